@@ -1,0 +1,45 @@
+import { readdirSync } from 'node:fs';
+import { Command, CommanderError } from 'commander';
+import { BerthError, errnoOf } from '../libs/errors/berth-error.ts';
+import { packageVersion } from '../libs/service/version.ts';
+
+const EXIT_FAILURE = 1;
+const EXIT_USAGE = 2;
+
+/** Each file in commands/ is named after its command and exports this. */
+interface CommandModule {
+  register(program: Command): void;
+}
+
+/** Loads only the command that was asked for, which keeps start-up short. */
+async function registerCommands(program: Command, asked: string | undefined): Promise<void> {
+  const folder = new URL('commands/', import.meta.url);
+  const files = readdirSync(folder).filter((file) => file.endsWith('.js'));
+  for (const file of files.includes(`${asked}.js`) ? [`${asked}.js`] : files.sort()) {
+    const command: CommandModule = await import(new URL(file, folder).href);
+    command.register(program);
+  }
+}
+
+// A reader that stops early, as `head` does, is not a failure.
+process.stdout.on('error', (error) => {
+  if (errnoOf(error) !== 'EPIPE') throw error;
+  process.exit();
+});
+
+const program = new Command('berth')
+  .description('Runs services, databases and fleet jobs on machines you own.')
+  .version(packageVersion())
+  .enablePositionalOptions()
+  .exitOverride();
+
+try {
+  await registerCommands(program, process.argv[2]);
+  await program.parseAsync();
+} catch (error) {
+  if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT_USAGE;
+  else {
+    console.error(error instanceof BerthError ? `error: ${error.message}` : error);
+    process.exitCode = EXIT_FAILURE;
+  }
+}

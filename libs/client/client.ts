@@ -1,0 +1,145 @@
+import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
+import { type ApplyResult, type DeleteResponse, ResourceService } from '../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError, hasCode } from '../errors/berth-error.ts';
+import type { Fence } from '../manager/term.ts';
+import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../resources/kinds.ts';
+import { metaOf } from '../resources/metadata.ts';
+import { type Channel, type Client, createChannel, createClient } from '../rpc/client.ts';
+import { homeFiles, homeOf, readIfPresent } from '../service/home.ts';
+
+const PAGE_SIZE = 2_000;
+const APPLY_TIMEOUT_MS = 120_000;
+
+export interface ConnectOptions {
+  /** "host:port". Default: $BERTH_ADDRESS, then the address in the home folder. */
+  readonly address?: string;
+  /** Default: $BERTH_TOKEN, then the administrator's token in the home folder. */
+  readonly token?: string;
+  /** Default: $BERTH_HOME, then ~/.berth. */
+  readonly home?: string;
+}
+
+export interface Filter {
+  /** Left out, every namespace. */
+  readonly namespace?: string;
+  /** In kubectl's syntax. */
+  readonly labelSelector?: string;
+}
+
+export interface WatchUpdate<Item> {
+  readonly changes: readonly { readonly object: Item; readonly removed: boolean }[];
+  /** True on the update that completes the initial state. */
+  readonly synced: boolean;
+}
+
+/** The public API. Every call fails with a BerthError. */
+export interface BerthClient {
+  /** Creates or replaces the objects. If any is refused, none is stored. */
+  apply(objects: readonly AnyObject[], options?: { dryRun?: boolean; fence?: Fence }): Promise<ApplyResult[]>;
+  /** Undefined when there is no such object. */
+  get<Of extends Kind>(kind: Of, name: string, namespace?: string): Promise<ObjectOf<Of> | undefined>;
+  list<Of extends Kind>(kind: Of, filter?: Filter): Promise<ObjectOf<Of>[]>;
+  watch<Of extends Kind>(
+    kind: Of,
+    filter?: Filter & { name?: string; signal?: AbortSignal },
+  ): AsyncIterable<WatchUpdate<ObjectOf<Of>>>;
+  delete(
+    kind: Kind,
+    name: string,
+    options?: { namespace?: string; gracePeriodSeconds?: number; force?: boolean; fence?: Fence },
+  ): Promise<DeleteResponse>;
+  /** The same calls as the protocol has them. */
+  readonly resources: Client<typeof ResourceService>;
+  /** For a manager's election. */
+  readonly leases: Client<typeof LeaseService>;
+  /** For createClient, to reach the API's other services. */
+  readonly channel: Channel;
+  close(): void;
+}
+
+async function readSetting(given: string | undefined, path: string): Promise<string> {
+  const value = given || (await readIfPresent(path))?.toString().trim();
+  if (value) return value;
+  throw new BerthError('Unavailable', `no cluster is set up here (${path} is missing); start one with "berth up"`);
+}
+
+/** Puts a failure to connect in plain words. */
+function explained(channel: Channel, address: string): Channel {
+  const explain = (cause: unknown): never => {
+    if (!hasCode(cause, 'Unavailable') || !cause.message.includes('No connection established')) throw cause;
+    throw new BerthError('Unavailable', `cannot reach Berth at ${address}; is "berth up" running?`, { cause });
+  };
+  return {
+    unary: (...call) => channel.unary(...call).catch(explain),
+    async *stream(...call) {
+      try {
+        yield* channel.stream(...call);
+      } catch (error) {
+        explain(error);
+      }
+    },
+    close: channel.close,
+  };
+}
+
+export async function connect({ home = homeOf(), ...options }: ConnectOptions = {}): Promise<BerthClient> {
+  const address = await readSetting(options.address ?? process.env.BERTH_ADDRESS, homeFiles.address(home));
+  const token = await readSetting(options.token ?? process.env.BERTH_TOKEN, homeFiles.adminToken(home));
+  const channel = explained(createChannel({ address, token }), address);
+  const resources = createClient(ResourceService, channel);
+
+  return {
+    resources,
+    leases: createClient(LeaseService, channel),
+    channel,
+    close: channel.close,
+    async apply(objects, options) {
+      const request = { ...options, resources: objects.map(wrap) };
+      const { results, problems } = await resources.apply(request, { timeoutMs: APPLY_TIMEOUT_MS });
+      const refusals = problems
+        .filter((problem) => !problem.warning)
+        .map(({ index, field, message }) => {
+          const object = objects[index];
+          return `${object && `${kindOf(object).name} ${metaOf(object).name}`}: ${field}: ${message}`;
+        });
+      if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+      return results;
+    },
+    async get<Of extends Kind>(kind: Of, name: string, namespace = '') {
+      try {
+        return unwrap((await resources.get({ name: { kind: kind.name, namespace, name } })).resource) as ObjectOf<Of>;
+      } catch (error) {
+        if (hasCode(error, 'NotFound')) return undefined;
+        throw error;
+      }
+    },
+    async list<Of extends Kind>(kind: Of, filter: Filter = {}) {
+      const objects: ObjectOf<Of>[] = [];
+      let pageToken = '';
+      do {
+        const page = await resources.list({ ...filter, kind: kind.name, pageSize: PAGE_SIZE, pageToken });
+        for (const resource of page.resources) objects.push(unwrap(resource) as ObjectOf<Of>);
+        pageToken = page.nextPageToken;
+      } while (pageToken !== '');
+      return objects;
+    },
+    async *watch<Of extends Kind>(
+      kind: Of,
+      { signal, ...filter }: Filter & { name?: string; signal?: AbortSignal } = {},
+    ) {
+      try {
+        for await (const { events, synced } of resources.watch({ ...filter, kind: kind.name }, { signal })) {
+          const changes = events.map(({ resource, removed }) => ({
+            object: unwrap(resource) as ObjectOf<Of>,
+            removed,
+          }));
+          yield { changes, synced };
+        }
+      } catch (error) {
+        if (!signal?.aborted) throw error;
+      }
+    },
+    delete: (kind, name, { namespace = '', ...options } = {}) =>
+      resources.delete({ ...options, names: [{ kind: kind.name, namespace, name }] }),
+  };
+}

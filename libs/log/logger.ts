@@ -1,0 +1,18 @@
+import { destination, type Logger, pino } from 'pino';
+
+export type { Logger };
+
+/** Writes JSON lines to stderr, or to `file`. Stdout is kept for results. */
+export function createLogger({ level, file }: { level: string; file?: string }): Logger {
+  return pino(
+    {
+      level,
+      base: null,
+      timestamp: pino.stdTimeFunctions.isoTime,
+      formatters: { level: (label) => ({ level: label }) },
+    },
+    destination({ dest: file ?? 2, sync: true }),
+  );
+}
+
+export const silentLogger: Logger = pino({ level: 'silent' }, { write() {} });

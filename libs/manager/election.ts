@@ -1,0 +1,82 @@
+import type { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
+import { sleep } from '../async/wait.ts';
+import { messageOf } from '../errors/berth-error.ts';
+import type { Logger } from '../log/logger.ts';
+import type { Client } from '../rpc/client.ts';
+
+export const LEASE_TTL_MS = 5_000;
+const ATTEMPTS_PER_TTL = 5;
+/** A leader stops this far into its lease, so that it has stopped before anyone else may start. */
+const GIVE_UP_FRACTION = 0.8;
+
+export type LeaseClient = Client<typeof LeaseService>;
+
+export interface ElectionOptions {
+  readonly leases: LeaseClient;
+  /** Replicas that name the same lease compete for it. */
+  readonly lease: string;
+  readonly ttlMs?: number;
+  /** See AcquireLeaseRequest.seat. */
+  readonly seat?: string;
+}
+
+export interface Election {
+  /** Resolves to the term once the lease is won, or to undefined when `signal` aborts. */
+  win(signal: AbortSignal): Promise<bigint | undefined>;
+  /** Renews the lease. Resolves when it is lost, cannot be renewed in time, or `signal` aborts. */
+  hold(term: bigint, signal: AbortSignal): Promise<void>;
+  release(term: bigint): Promise<void>;
+}
+
+export function createElection(options: ElectionOptions, identity: string, log: Logger): Election {
+  const { leases, lease, ttlMs = LEASE_TTL_MS, seat = '' } = options;
+  const intervalMs = ttlMs / ATTEMPTS_PER_TTL;
+  let campaigns = 0;
+  let holder = identity;
+  let renewedAtMs = 0;
+
+  /** The term if the lease is ours, "taken" if it is another's, and "unknown" without an answer. */
+  async function attempt(timeoutMs: number, signal: AbortSignal): Promise<bigint | 'taken' | 'unknown'> {
+    const sentAtMs = performance.now();
+    try {
+      const answer = await leases.acquireLease({ lease, holder, ttlMs, seat }, { timeoutMs, signal });
+      if (!answer.acquired) return 'taken';
+      renewedAtMs = sentAtMs;
+      return answer.term;
+    } catch (error) {
+      if (!signal.aborted) log.warn({ lease, reason: messageOf(error) }, 'no answer about the lease');
+      return 'unknown';
+    }
+  }
+
+  return {
+    async win(signal) {
+      // A new name for each campaign, so that winning again is a new term even if the old lease still stands.
+      holder = `${identity}/${++campaigns}`;
+      while (!signal.aborted) {
+        const outcome = await attempt(ttlMs * GIVE_UP_FRACTION, signal);
+        if (typeof outcome === 'bigint') return outcome;
+        await sleep(intervalMs, signal);
+      }
+      return undefined;
+    },
+    async hold(term, signal) {
+      const remainingMs = (): number => renewedAtMs + ttlMs * GIVE_UP_FRACTION - performance.now();
+      while (true) {
+        await sleep(Math.min(intervalMs, remainingMs()), signal);
+        if (signal.aborted) return;
+        // A process that was paused gets one short try: if the term is unchanged, nobody led meanwhile.
+        const outcome = await attempt(Math.max(remainingMs(), intervalMs / 2), signal);
+        if (outcome === term || (outcome === 'unknown' && remainingMs() > 0)) continue;
+        return;
+      }
+    },
+    async release(term) {
+      try {
+        await leases.releaseLease({ fence: { lease, term } }, { timeoutMs: intervalMs });
+      } catch (error) {
+        log.debug({ lease, reason: messageOf(error) }, 'lease not released; it will lapse');
+      }
+    },
+  };
+}

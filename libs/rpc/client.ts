@@ -1,0 +1,156 @@
+import type { DescMessage, DescMethod, DescService, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import { credentials, Client as GrpcClient, Metadata, type ServiceError } from '@grpc/grpc-js';
+import { createScope } from '../async/wait.ts';
+import { BerthError, ERROR_CODES } from '../errors/berth-error.ts';
+import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
+
+export const CALL_TIMEOUT_MS = 15_000;
+
+export interface CallOptions {
+  /** A unary call has 15 s unless told otherwise. A stream has no deadline unless given one. */
+  readonly timeoutMs?: number;
+  readonly signal?: AbortSignal;
+  /** In place of the channel's token. */
+  readonly token?: string;
+}
+
+type Call<Kind, In extends DescMessage, Out extends DescMessage> = Kind extends 'unary'
+  ? (request: MessageInitShape<In>, options?: CallOptions) => Promise<MessageShape<Out>>
+  : (
+      request: Kind extends 'server_streaming' ? MessageInitShape<In> : AsyncIterable<MessageInitShape<In>>,
+      options?: CallOptions,
+    ) => AsyncIterable<MessageShape<Out>>;
+
+/** A service's methods as functions. They fail with a BerthError. */
+export type Client<Service extends DescService> = {
+  readonly [Name in keyof Service['method']]: Call<
+    Service['method'][Name]['methodKind'],
+    Service['method'][Name]['input'],
+    Service['method'][Name]['output']
+  >;
+};
+
+/** A way to reach a server, shared by the clients of its services. */
+export interface Channel {
+  unary(method: DescMethod, request: AnyInit, options: CallOptions): Promise<unknown>;
+  stream(method: DescMethod, request: AnyInit | AsyncIterable<AnyInit>, options: CallOptions): AsyncIterable<unknown>;
+  close(): void;
+}
+
+export function createClient<Service extends DescService>(service: Service, channel: Channel): Client<Service> {
+  const calls = service.methods.map((method) => [
+    method.localName,
+    (request: AnyInit, options: CallOptions = {}) =>
+      method.methodKind === 'unary'
+        ? channel.unary(method, request, options)
+        : channel.stream(method, request, options),
+  ]);
+  return Object.fromEntries(calls);
+}
+
+function fromStatus(error: unknown): BerthError {
+  const { code, details, message } = error as ServiceError;
+  const name = ERROR_CODES[code];
+  return new BerthError(name === undefined || name === 'Ok' ? 'Unknown' : name, details || message, { cause: error });
+}
+
+function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIterable<AnyInit> {
+  return Symbol.asyncIterator in request;
+}
+
+/** Connects on first use, and again whenever the connection is lost. */
+export function createChannel({ address, token }: { address: string; token: string }): Channel {
+  const client = new GrpcClient(address, credentials.createInsecure(), {
+    ...CHANNEL_OPTIONS,
+    'grpc.enable_retries': 0,
+    'grpc.enable_http_proxy': 0,
+    // A shared pool would hand a new channel the back-off of a closed one.
+    'grpc.use_local_subchannel_pool': 1,
+    'grpc.initial_reconnect_backoff_ms': 100,
+    'grpc.max_reconnect_backoff_ms': 1_000,
+  });
+  let closed = false;
+
+  function prepare(options: CallOptions): Metadata {
+    if (closed || options.signal?.aborted) throw new BerthError('Cancelled', 'the call was cancelled');
+    const metadata = new Metadata();
+    metadata.set('authorization', `Bearer ${options.token ?? token}`);
+    return metadata;
+  }
+
+  return {
+    unary: (method, request, options) =>
+      new Promise((resolve, reject) => {
+        const { path, requestSerialize: write, responseDeserialize: read } = definitionOf(method);
+        const deadline = Date.now() + (options.timeoutMs ?? CALL_TIMEOUT_MS);
+        const cancel = (): void => call.cancel();
+        const call = client.makeUnaryRequest(
+          path,
+          write,
+          read,
+          request,
+          prepare(options),
+          { deadline },
+          (error, reply) => {
+            options.signal?.removeEventListener('abort', cancel);
+            if (error) reject(fromStatus(error));
+            else resolve(reply);
+          },
+        );
+        options.signal?.addEventListener('abort', cancel);
+      }),
+
+    async *stream(method, request, options) {
+      const { path, requestSerialize: write, responseDeserialize: read } = definitionOf(method);
+      const metadata = prepare(options);
+      const limits = options.timeoutMs === undefined ? {} : { deadline: Date.now() + options.timeoutMs };
+      const scope = createScope(options.signal);
+      // On the wire, a call with one request is a stream of one.
+      const call = client.makeBidiStreamRequest(path, write, read, metadata, limits);
+      scope.signal.addEventListener('abort', () => call.cancel());
+      // A failure is held until the messages before it have been read; the stream's own error would discard them.
+      let failure: unknown;
+      call.on('error', (error) => {
+        failure ??= fromStatus(error);
+      });
+      const ended = new Promise((resolve) => call.once('status', resolve));
+      if (isStream(request)) {
+        pump(request, call, scope.signal).then(
+          () => call.end(),
+          (error) => {
+            failure ??= error;
+            scope.abort();
+          },
+        );
+      } else call.end(request);
+
+      let wake = (): void => {};
+      let drained = false;
+      call.on('readable', () => wake());
+      call.on('end', () => {
+        drained = true;
+        wake();
+      });
+      try {
+        while (!drained) {
+          const message: unknown = call.read();
+          if (message !== null) yield message;
+          else {
+            await new Promise<void>((resolve) => {
+              wake = resolve;
+            });
+          }
+        }
+        await ended;
+        if (failure !== undefined) throw failure;
+      } finally {
+        scope.abort();
+      }
+    },
+
+    close() {
+      closed = true;
+      client.close();
+    },
+  };
+}

@@ -1,0 +1,150 @@
+import type { DescMessage, DescMethod, DescService, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import {
+  logVerbosity,
+  type Metadata,
+  Server,
+  ServerCredentials,
+  type ServerDuplexStream,
+  type ServerUnaryCall,
+  type StatusObject,
+  type sendUnaryData,
+  setLogVerbosity,
+  type UntypedHandleCall,
+} from '@grpc/grpc-js';
+import { HealthImplementation } from 'grpc-health-check';
+import { createScope, settlesWithin } from '../async/wait.ts';
+import { BerthError, ERROR_CODES, messageOf } from '../errors/berth-error.ts';
+import type { Logger } from '../log/logger.ts';
+import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
+
+const CLOSE_GRACE_MS = 1_000;
+
+export interface CallContext<Caller> {
+  readonly caller: Caller;
+  /** Aborts when the caller goes away, its deadline passes or the server closes. */
+  readonly signal: AbortSignal;
+}
+
+type Handler<Kind, In extends DescMessage, Out extends DescMessage, Caller> = (
+  request: Kind extends 'bidi_streaming' ? AsyncIterable<MessageShape<In>> : MessageShape<In>,
+  context: CallContext<Caller>,
+) => Kind extends 'unary'
+  ? MessageInitShape<Out> | Promise<MessageInitShape<Out>>
+  : AsyncIterable<MessageInitShape<Out>>;
+
+/** A BerthError that a handler throws reaches the caller with its code and message. */
+export type Handlers<Service extends DescService, Caller = unknown> = {
+  readonly [Name in keyof Service['method']]: Handler<
+    Service['method'][Name]['methodKind'],
+    Service['method'][Name]['input'],
+    Service['method'][Name]['output'],
+    Caller
+  >;
+};
+
+/** Says who holds a token, or throws to refuse the call. */
+export type Authenticate<Caller> = (token: string) => Caller | Promise<Caller>;
+
+export interface RpcServer {
+  add<Service extends DescService, Caller>(
+    service: Service,
+    authenticate: Authenticate<Caller>,
+    handlers: Handlers<Service, Caller>,
+  ): void;
+  /** Lets tools such as grpcurl discover these services. */
+  reflect(services: readonly DescService[]): Promise<void>;
+  /** Port 0 picks a free one. Resolves to "host:port". */
+  listen(host: string, port: number): Promise<string>;
+  /** What the standard gRPC health service answers. */
+  setHealthy(healthy: boolean): void;
+  close(): Promise<void>;
+}
+
+type AnyHandler = (request: unknown, context: CallContext<unknown>) => unknown;
+
+export function joinHostPort(host: string, port: number): string {
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+}
+
+function tokenOf(metadata: Metadata): string {
+  return /^Bearer (.+)$/i.exec(String(metadata.get('authorization')[0] ?? ''))?.[1] ?? '';
+}
+
+export function createRpcServer({ log }: { log: Logger }): RpcServer {
+  // grpc-js prints some failures that it also returns, such as a busy port.
+  if (process.env.GRPC_VERBOSITY === undefined) setLogVerbosity(logVerbosity.NONE);
+  const server = new Server(CHANNEL_OPTIONS);
+  const closing = createScope();
+  const health = new HealthImplementation({ '': 'SERVING' });
+  health.addToServer(server);
+
+  function toStatus(method: DescMethod, error: unknown): Partial<StatusObject> {
+    if (error instanceof BerthError) return { code: ERROR_CODES.indexOf(error.code), details: error.message };
+    log.error({ err: error, method: method.name }, 'call failed');
+    return { code: ERROR_CODES.indexOf('Internal'), details: messageOf(error) };
+  }
+
+  function adapt(method: DescMethod, authenticate: Authenticate<unknown>, handler: AnyHandler): UntypedHandleCall {
+    if (method.methodKind === 'unary') {
+      return async (call: ServerUnaryCall<unknown, unknown>, respond: sendUnaryData<unknown>) => {
+        const scope = createScope(closing.signal);
+        call.on('cancelled', () => scope.abort('cancelled'));
+        try {
+          const caller = await authenticate(tokenOf(call.metadata));
+          respond(null, await handler(call.request, { caller, signal: scope.signal }));
+        } catch (error) {
+          respond(toStatus(method, error));
+        } finally {
+          scope.abort('answered');
+        }
+      };
+    }
+    return async (call: ServerDuplexStream<unknown, AnyInit> & { request?: unknown }) => {
+      const scope = createScope(closing.signal);
+      call.on('cancelled', () => scope.abort('cancelled'));
+      try {
+        const caller = await authenticate(tokenOf(call.metadata));
+        // The default iterator would destroy the whole call once the requests end.
+        const input =
+          method.methodKind === 'server_streaming' ? call.request : call.iterator({ destroyOnReturn: false });
+        await pump(handler(input, { caller, signal: scope.signal }) as AsyncIterable<AnyInit>, call, scope.signal);
+        if (closing.signal.aborted) throw new BerthError('Unavailable', 'the server is shutting down');
+        call.end();
+      } catch (error) {
+        if (!call.cancelled) call.emit('error', toStatus(method, error));
+      } finally {
+        scope.abort('answered');
+      }
+    };
+  }
+
+  return {
+    add(service, authenticate, handlers) {
+      const byName = handlers as Readonly<Record<string, AnyHandler>>;
+      const each = <Value>(make: (method: DescMethod) => Value): Record<string, Value> =>
+        Object.fromEntries(service.methods.map((method) => [method.localName, make(method)]));
+      server.addService(
+        each(definitionOf),
+        each((method) => adapt(method, authenticate, byName[method.localName] as AnyHandler)),
+      );
+    },
+    async reflect(services) {
+      (await import('./reflection.ts')).addReflection(server, services);
+    },
+    listen: (host, port) =>
+      new Promise((resolve, reject) => {
+        const address = joinHostPort(host, port);
+        server.bindAsync(address, ServerCredentials.createInsecure(), (cause, bound) => {
+          if (cause === null) return resolve(joinHostPort(host, bound));
+          const reason = cause.message.includes('EADDRINUSE') ? 'another program is using that port' : cause.message;
+          reject(new BerthError('FailedPrecondition', `cannot listen on ${address}: ${reason}`, { cause }));
+        });
+      }),
+    setHealthy: (healthy) => health.setStatus('', healthy ? 'SERVING' : 'NOT_SERVING'),
+    async close() {
+      closing.abort();
+      await settlesWithin(CLOSE_GRACE_MS, new Promise((resolve) => server.tryShutdown(resolve)));
+      server.forceShutdown();
+    },
+  };
+}

@@ -1,0 +1,45 @@
+import { randomUUID } from 'node:crypto';
+import { mkdir, open, readFile, rename, rm } from 'node:fs/promises';
+import { homedir } from 'node:os';
+import { dirname, join, resolve } from 'node:path';
+import { errnoOf } from '../errors/berth-error.ts';
+
+export function homeOf(environment: NodeJS.ProcessEnv = process.env): string {
+  return resolve(environment.BERTH_HOME || join(homedir(), '.berth'));
+}
+
+/** Files in the home folder that more than one part of Berth reads. */
+export const homeFiles = {
+  /** The API's "host:port". */
+  address: (home: string): string => join(home, 'address'),
+  adminToken: (home: string): string => join(home, 'admin.token'),
+  serviceToken: (home: string): string => join(home, 'service.token'),
+};
+
+export async function readIfPresent(path: string): Promise<Buffer | undefined> {
+  try {
+    return await readFile(path);
+  } catch (error) {
+    if (errnoOf(error) === 'ENOENT') return undefined;
+    throw error;
+  }
+}
+
+/** Replaces a file so that a crash leaves the old content or the new, and only its owner can read it. */
+export async function writePrivateFile(path: string, content: string | Uint8Array): Promise<void> {
+  await mkdir(dirname(path), { recursive: true, mode: 0o700 });
+  const draft = `${path}.${randomUUID()}.tmp`;
+  const file = await open(draft, 'wx', 0o600);
+  try {
+    await file.writeFile(content);
+    await file.sync();
+    await rename(draft, path);
+  } catch (error) {
+    await rm(draft, { force: true });
+    throw error;
+  } finally {
+    await file.close();
+  }
+  const folder = await open(dirname(path), 'r');
+  await folder.sync().finally(() => folder.close());
+}

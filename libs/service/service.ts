@@ -1,0 +1,44 @@
+import { createHash, timingSafeEqual } from 'node:crypto';
+import type { Bus } from '../bus/bus.ts';
+import { BerthError } from '../errors/berth-error.ts';
+import type { Logger } from '../log/logger.ts';
+import type { ElectionOptions } from '../manager/election.ts';
+import type { Health } from '../manager/manager.ts';
+import type { Authenticate } from '../rpc/server.ts';
+import type { Store } from '../store/store.ts';
+
+/** What a service is started with, whether it has a process to itself or shares one. */
+export interface ServiceContext {
+  readonly bus: Bus;
+  readonly log: Logger;
+  /** $BERTH_HOME. A service keeps its files in a folder of its own name under it. */
+  readonly home: string;
+  /** The address to listen on. */
+  readonly host: string;
+  /** Proves to one service that a gRPC call comes from another. */
+  readonly serviceToken: string;
+  readonly leaseTtlMs: number;
+  /** See AcquireLeaseRequest.seat. Empty when replicas may run side by side. */
+  readonly seat: string;
+}
+
+export interface RunningService {
+  /** Resolves once this replica is doing the service's work: for one that is elected, when it first leads. */
+  ready(): Promise<void>;
+  health(): Health;
+  close(): Promise<void>;
+}
+
+/** The election among a service's replicas. */
+export function electionFor(role: string, store: Store, context: ServiceContext): ElectionOptions {
+  return { leases: store.leases, lease: role, ttlMs: context.leaseTtlMs, seat: context.seat };
+}
+
+/** Admits calls from Berth's other services. */
+export function servicesOnly({ serviceToken }: Pick<ServiceContext, 'serviceToken'>): Authenticate<void> {
+  const digest = (token: string): Buffer => createHash('sha256').update(token).digest();
+  const expected = digest(serviceToken);
+  return (token) => {
+    if (!timingSafeEqual(digest(token), expected)) throw new BerthError('Unauthenticated', 'wrong service token');
+  };
+}

@@ -1,0 +1,61 @@
+import { create, fromBinary, type MessageShape, toBinary } from '@bufbuild/protobuf';
+import { Action, type Operation, OperationSchema } from '../../gen/berth/internal/v1/storage_pb.ts';
+import type { FeedEntry } from '../feed/feed-source.ts';
+import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../resources/kinds.ts';
+import { keyOf, metaOf, revisionOf } from '../resources/metadata.ts';
+import type { Labels } from '../resources/selectors.ts';
+
+/** Every back end can take a transaction this large in one atomic write. */
+export const TRANSACTION_MAX_WRITES = 120;
+export const TRANSACTION_MAX_BYTES = 1280 * 1024;
+
+/** Lands whole or not at all. */
+export type Transaction = readonly Operation[];
+
+/** With `ifRevision`, the key must be at that revision; 0 means that it must not exist. */
+export interface Target {
+  readonly collection: string;
+  readonly key: string;
+  readonly ifRevision?: bigint;
+}
+
+export function put(target: Target, value: Uint8Array, labels: Labels = {}): Operation {
+  return { $typeName: OperationSchema.typeName, action: Action.PUT, ...target, value, labels };
+}
+
+export function remove(target: Target): Operation {
+  return create(OperationSchema, { action: Action.DELETE, ...target });
+}
+
+export function check(target: Required<Target>): Operation {
+  return create(OperationSchema, target);
+}
+
+/** An upper bound on what the operation adds to a write. */
+export function operationBytes({ collection, key, value, labels }: Operation): number {
+  let bytes = collection.length + key.length + value.length + 64;
+  for (const name in labels) bytes += name.length + (labels[name]?.length ?? 0) + 8;
+  return bytes;
+}
+
+/** An object's key, at the revision it was read at. For one that was never stored, that it does not exist. */
+export function targetOf(object: AnyObject): Required<Target> {
+  return { collection: kindOf(object).collection, key: keyOf(metaOf(object)), ifRevision: revisionOf(object) };
+}
+
+/** Writes any object but a pod, unless it has changed since it was read. Pods are in libs/pods. */
+export function putObject(object: AnyObject): Operation {
+  const { schema } = kindOf(object);
+  const stored = { ...object, metadata: { ...metaOf(object), resourceVersion: '' } };
+  return put(targetOf(object), toBinary(schema, stored as MessageShape<typeof schema>), stored.metadata.labels);
+}
+
+export function removeObject(object: AnyObject): Operation {
+  return remove(targetOf(object));
+}
+
+export function decodeObject<Of extends Kind>(kind: Of, entry: FeedEntry): ObjectOf<Of> {
+  const object = fromBinary(kind.schema, entry.value) as ObjectOf<Of>;
+  if (object.metadata) object.metadata.resourceVersion = String(entry.revision);
+  return object;
+}

@@ -1,0 +1,18 @@
+import { defineConfig } from 'vitest/config';
+
+function project(name: string, include: string[], env: Record<string, string> = {}) {
+  const patience = { testTimeout: 90_000, hookTimeout: 120_000, expect: { poll: { timeout: 30_000, interval: 20 } } };
+  return { test: { name, include, env, ...patience } };
+}
+
+export default defineConfig({
+  test: {
+    maxWorkers: 3,
+    projects: [
+      project('unit', ['{bench,cli,libs,services}/**/*.test.ts']),
+      project('embedded', ['test/{spine,features}/**/*.test.ts']),
+      project('separate', ['test/spine/**/*.test.ts'], { TEST_CLUSTER: 'separate' }),
+      project('heavy', ['test/heavy/**/*.test.ts']),
+    ],
+  },
+});
