@@ -1,0 +1,32 @@
+import type { RollingWorkload } from './workload.ts';
+
+/** How far an update may stray from the desired number of pods. */
+export interface Bounds {
+  readonly maxSurge: number;
+  readonly maxUnavailable: number;
+}
+
+/** Reads "3" or "25%" of `total`. */
+export function resolveCount(text: string, total: number, round: (value: number) => number): number {
+  return text.endsWith('%') ? round((Number(text.slice(0, -1)) * total) / 100) : Number(text);
+}
+
+/** With Kubernetes' defaults and rounding. Both can come to 0, which leaves an update no first step. */
+export function boundsOf(workload: RollingWorkload, desired: number): Bounds {
+  if (workload.$typeName === 'berth.v1.Deployment') {
+    const given = workload.spec?.strategy?.rollingUpdate;
+    return {
+      maxSurge: resolveCount(given?.maxSurge || '25%', desired, Math.ceil),
+      maxUnavailable: resolveCount(given?.maxUnavailable || '25%', desired, Math.floor),
+    };
+  }
+  const given = workload.spec?.updateStrategy?.rollingUpdate;
+  const unavailable = given?.maxUnavailable || '1';
+  if (workload.$typeName === 'berth.v1.StatefulSet') {
+    return { maxSurge: 0, maxUnavailable: Math.max(1, resolveCount(unavailable, desired, Math.floor)) };
+  }
+  return {
+    maxSurge: resolveCount(given?.maxSurge || '0', desired, Math.ceil),
+    maxUnavailable: resolveCount(unavailable, desired, Math.ceil),
+  };
+}

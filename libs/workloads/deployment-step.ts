@@ -1,0 +1,66 @@
+import type { Bounds } from './bounds.ts';
+import { countOf, leastWorthFirst, type Replica } from './replica.ts';
+
+export interface DeploymentGoal extends Bounds {
+  readonly desired: number;
+  /** The revision being rolled out. */
+  readonly revision: string;
+  /** How many of the desired pods should be on it: all, unless the update is paused or goes in rounds. */
+  readonly updated: number;
+  /** No new pod starts until every old one has exited. */
+  readonly recreate: boolean;
+}
+
+export interface DeploymentStep<Pod> {
+  readonly startUpdated: number;
+  /** Pods to start on the revision before, to keep a paused update at strength. */
+  readonly startPrevious: number;
+  readonly stop: readonly Pod[];
+}
+
+function surplus<Pod extends Replica>(pods: readonly Pod[], keep: number): Pod[] {
+  return pods.length > keep ? leastWorthFirst(pods).slice(0, pods.length - Math.max(0, keep)) : [];
+}
+
+/** Of the pods that are due to go, those that can go now without too few being left to serve. */
+function stoppable<Pod extends Replica>(due: readonly Pod[], staying: readonly Pod[], goal: DeploymentGoal): Pod[] {
+  const needed = goal.desired - goal.maxUnavailable;
+  let spareAvailable = countOf(staying, (pod) => pod.available) - needed;
+  // An old pod that is not ready may yet recover, so it too is kept until a new one has proved itself.
+  let spare = countOf(staying, (pod) => pod.available || pod.revision !== goal.revision) - needed;
+  return due.filter((pod) => {
+    if (spare <= 0 || (pod.available && spareAvailable <= 0)) return false;
+    spare--;
+    if (pod.available) spareAvailable--;
+    return true;
+  });
+}
+
+/**
+ * One step towards the goal. While two revisions exist, the pods, those still stopping included, never number more
+ * than desired + maxSurge, and no available pod is stopped that would leave fewer than desired - maxUnavailable.
+ * Pods that are leaving count on neither side.
+ */
+export function stepDeployment<Pod extends Replica>(pods: readonly Pod[], goal: DeploymentGoal): DeploymentStep<Pod> {
+  const isOld = (pod: Pod): boolean => pod.revision !== goal.revision;
+  const staying = pods.filter((pod) => !pod.stopping && !pod.leaving);
+  const old = staying.filter(isOld);
+  const updated = staying.filter((pod) => !isOld(pod));
+  const updating = pods.some(isOld);
+  if (goal.recreate && updating && goal.updated === goal.desired) {
+    return { startUpdated: 0, startPrevious: 0, stop: pods.filter((pod) => isOld(pod) && !pod.stopping) };
+  }
+
+  const total = goal.desired + goal.maxSurge;
+  const stopOld = stoppable(surplus(old, goal.desired - goal.updated), staying, goal);
+  const stopUpdated = surplus(updated, goal.desired);
+  // Scaling down in the middle of an update can leave too many. New pods that do not serve yet make up the difference.
+  const overflow = staying.length - stopOld.length - stopUpdated.length - total;
+  const unproven = overflow > 0 ? leastWorthFirst(updated).slice(stopUpdated.length) : [];
+  const stop = [...stopOld, ...stopUpdated, ...unproven.filter((pod) => !pod.available).slice(0, overflow)];
+
+  const room = Math.max(0, total - (updating ? countOf(pods, (pod) => pod.stopping || !pod.leaving) : staying.length));
+  const startUpdated = Math.min(room, Math.max(0, goal.updated - updated.length));
+  const missing = goal.desired - Math.max(goal.updated, updated.length) - old.length;
+  return { startUpdated, startPrevious: Math.min(room - startUpdated, Math.max(0, missing)), stop };
+}

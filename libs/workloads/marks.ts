@@ -1,0 +1,30 @@
+import { isFinal, isTerminating, type PodRecord } from '../pods/pod-record.ts';
+import { findCondition, own } from '../resources/metadata.ts';
+
+/** The reason on the Ready condition of a pod that was ready until its node went silent. */
+export const NODE_UNREACHABLE = 'NodeUnreachable';
+/** The reason in the status of a pod whose node has been silent for long enough to replace it. */
+export const NODE_LOST = 'NodeLost';
+/** On a Deployment's pod that a drain will stop once its replacement is ready. */
+export const DRAINING_ANNOTATION = 'berth/draining';
+/** On a pod being rescheduled: for this many seconds, its replacement may run only on the same node. */
+export const RETAIN_NODE_ANNOTATION = 'berth/retain-node-seconds';
+
+export function isLost(pod: PodRecord): boolean {
+  return pod.status?.reason === NODE_LOST && !isFinal(pod.status);
+}
+
+export function isDraining(pod: PodRecord): boolean {
+  return own(pod.metadata.annotations, DRAINING_ANNOTATION) !== undefined && !isTerminating(pod);
+}
+
+/** Why the scheduler has found no node for the pod, once it has tried. */
+export function whyUnplaced(pod: PodRecord): string | undefined {
+  const scheduled = pod.node === '' ? findCondition(pod.status?.conditions, 'PodScheduled') : undefined;
+  return scheduled?.status === 'False' ? scheduled.message : undefined;
+}
+
+/** Whether two copies of the pod could corrupt data, so that only a confirmed exit lets it be replaced. */
+export function isStateful(pod: PodRecord): boolean {
+  return pod.metadata.ownerReferences.some((owner) => owner.controller && owner.kind === 'StatefulSet');
+}

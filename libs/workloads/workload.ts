@@ -1,0 +1,20 @@
+import type { DaemonSet, Deployment, Job, StatefulSet } from '../../gen/berth/v1/workload_pb.ts';
+import type { AnyObject } from '../resources/kinds.ts';
+
+/** A kind whose pods are replaced when its template changes. */
+export type RollingWorkload = Deployment | StatefulSet | DaemonSet;
+
+/** A kind that owns pods. */
+export type Workload = RollingWorkload | Job;
+
+export function isRollingWorkload(object: AnyObject): object is RollingWorkload {
+  return ['berth.v1.Deployment', 'berth.v1.StatefulSet', 'berth.v1.DaemonSet'].includes(object.$typeName);
+}
+
+export function isWorkload(object: AnyObject): object is Workload {
+  return isRollingWorkload(object) || object.$typeName === 'berth.v1.Job';
+}
+
+export function replicasOf(workload: Deployment | StatefulSet): number {
+  return workload.spec?.replicas ?? 1;
+}
