@@ -1,0 +1,50 @@
+export interface FieldProblem {
+  /** As in a manifest: "spec.containers[0].name", or "metadata.labels[app]" for an entry of a map. */
+  readonly field: string;
+  readonly message: string;
+  /** A warning does not stop an apply. */
+  readonly warning: boolean;
+}
+
+/** A place in an object, at which problems are recorded. Its path is spelled out only if there is one. */
+export class Field {
+  readonly problems: FieldProblem[];
+  readonly #parent: Field | undefined;
+  readonly #step: string | number;
+  readonly #bracketed: boolean;
+
+  constructor(parent?: Field, step: string | number = '', bracketed = false) {
+    this.problems = parent?.problems ?? [];
+    this.#parent = parent;
+    this.#step = step;
+    this.#bracketed = bracketed;
+  }
+
+  get path(): string {
+    const above = this.#parent?.path ?? '';
+    if (this.#bracketed) return `${above}[${this.#step}]`;
+    return above === '' ? String(this.#step) : `${above}.${this.#step}`;
+  }
+
+  at(name: string): Field {
+    return new Field(this, name);
+  }
+
+  /** An item of a list, or an entry of a map. */
+  item(key: string | number): Field {
+    return new Field(this, key, true);
+  }
+
+  /** Visits each item of the list that is this field's child `name`. */
+  each<Item>(name: string, items: readonly Item[], visit: (item: Item, field: Field) => void): void {
+    for (const [index, item] of items.entries()) visit(item, this.at(name).item(index));
+  }
+
+  refuse(message: string): void {
+    this.problems.push({ field: this.path, message, warning: false });
+  }
+
+  warn(message: string): void {
+    this.problems.push({ field: this.path, message, warning: true });
+  }
+}

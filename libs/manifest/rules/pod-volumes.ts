@@ -1,0 +1,73 @@
+import { create } from '@bufbuild/protobuf';
+import { EmptyDirSourceSchema, type KeyToPath, type Volume, VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import type { Field } from '../field.ts';
+import { admitDownwardSource } from './environment.ts';
+import { checkName, nameForms } from './names.ts';
+import { checkOneOf, checkOptionalChoice, checkPath, checkQuantity, createUniqueCheck } from './values.ts';
+
+const DEFAULT_MODE = 0o644;
+const HOST_PATH_TYPES = [
+  'DirectoryOrCreate',
+  'Directory',
+  'FileOrCreate',
+  'File',
+  'Socket',
+  'CharDevice',
+  'BlockDevice',
+];
+const SOURCES = VolumeSchema.fields.filter((source) => source.fieldKind === 'message');
+
+function checkMode(mode: number | undefined, field: Field): void {
+  if (mode === undefined || (mode >= 0 && mode <= 0o777)) return;
+  field.refuse(`must be from 0 to 0777, but ${mode} is 0${mode.toString(8)}; write an octal mode with a leading 0`);
+}
+
+function admitFiles(source: { items: { path: string; mode?: number }[]; defaultMode?: number }, field: Field): void {
+  source.defaultMode ??= DEFAULT_MODE;
+  checkMode(source.defaultMode, field.at('defaultMode'));
+  const checkUniquePath = createUniqueCheck();
+  field.each('items', source.items, ({ path, mode }, item) => {
+    checkPath(path, item.at('path'), 'relative');
+    if (/^\.\.[^/]|^[./]*\.\/*$/.test(path)) item.at('path').refuse('must name a file, and not start with ".."');
+    checkUniquePath(path, item.at('path'));
+    checkMode(mode, item.at('mode'));
+  });
+}
+
+function admitKeyedFiles(source: { items: KeyToPath[]; defaultMode?: number }, field: Field): void {
+  admitFiles(source, field);
+  field.each('items', source.items, ({ key }, item) => checkName(key, item.at('key'), nameForms.dataKey));
+}
+
+export function admitVolume(volume: Volume, field: Field): void {
+  checkName(volume.name, field.at('name'), nameForms.label);
+  const given = SOURCES.filter(({ localName }) => volume[localName as keyof Volume] !== undefined);
+  if (given.length === 0) volume.emptyDir = create(EmptyDirSourceSchema);
+  if (given.length > 1)
+    field.refuse(`has ${given.map(({ jsonName }) => jsonName).join(' and ')}, but may have only one`);
+
+  const { emptyDir, hostPath, configMap, secret, downwardApi } = volume;
+  if (emptyDir) {
+    checkOptionalChoice(emptyDir.medium, field.at('emptyDir').at('medium'), ['Memory']);
+    if (emptyDir.sizeLimit !== '') checkQuantity('storage', emptyDir.sizeLimit, field.at('emptyDir').at('sizeLimit'));
+  }
+  if (hostPath) {
+    checkPath(hostPath.path, field.at('hostPath').at('path'), 'absolute');
+    checkOptionalChoice(hostPath.type, field.at('hostPath').at('type'), HOST_PATH_TYPES);
+  }
+  if (configMap) {
+    checkName(configMap.name, field.at('configMap').at('name'), nameForms.subdomain);
+    admitKeyedFiles(configMap, field.at('configMap'));
+  }
+  if (secret) {
+    checkName(secret.secretName, field.at('secret').at('secretName'), nameForms.subdomain);
+    admitKeyedFiles(secret, field.at('secret'));
+  }
+  if (downwardApi) {
+    admitFiles(downwardApi, field.at('downwardAPI'));
+    field.at('downwardAPI').each('items', downwardApi.items, (file, item) => {
+      checkOneOf(file, item, ['fieldRef', 'resourceFieldRef']);
+      admitDownwardSource(file, item, 'file');
+    });
+  }
+}

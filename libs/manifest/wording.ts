@@ -1,0 +1,42 @@
+const SHOWN_MAX_LENGTH = 80;
+
+/** A user's text in quotes, cut short and with control characters escaped. */
+export function quote(text: string): string {
+  return JSON.stringify(text.length > SHOWN_MAX_LENGTH ? `${text.slice(0, SHOWN_MAX_LENGTH)}…` : text);
+}
+
+/** "a, b or c". */
+export function anyOf(words: readonly string[]): string {
+  return words.length < 2 ? words.join('') : `${words.slice(0, -1).join(', ')} or ${words.at(-1)}`;
+}
+
+function editDistance(from: string, to: string): number {
+  let row = Array.from({ length: to.length + 1 }, (_, index) => index);
+  for (let down = 1; down <= from.length; down++) {
+    const above = row;
+    row = [down];
+    for (let across = 1; across <= to.length; across++) {
+      const substitute = (above[across - 1] ?? 0) + (from[down - 1] === to[across - 1] ? 0 : 1);
+      row.push(Math.min(substitute, (above[across] ?? 0) + 1, (row[across - 1] ?? 0) + 1));
+    }
+  }
+  return row[to.length] ?? 0;
+}
+
+/** The candidate that `word` is most likely a slip for, if any is close. */
+export function nearest(word: string, candidates: Iterable<string>): string | undefined {
+  let best: string | undefined;
+  let bestDistance = word.length < 5 ? 2 : 3;
+  for (const candidate of candidates) {
+    if (Math.abs(candidate.length - word.length) >= bestDistance) continue;
+    const distance = editDistance(word.toLowerCase(), candidate.toLowerCase());
+    if (distance < bestDistance) [best, bestDistance] = [candidate, distance];
+  }
+  return best;
+}
+
+/** To end a message with: `; did you mean "replicas"?`, or nothing. */
+export function suggestion(word: string, candidates: Iterable<string>): string {
+  const guess = nearest(word, candidates);
+  return guess === undefined ? '' : `; did you mean ${quote(guess)}?`;
+}
