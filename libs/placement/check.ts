@@ -1,0 +1,34 @@
+/** Why a node was ruled out. These words are part of the public API. */
+export type Reason =
+  | 'pinned'
+  | 'not-offering'
+  | 'cordoned'
+  | 'taint'
+  | 'node-selector'
+  | 'node-affinity'
+  | 'runtime'
+  | 'constraint'
+  | 'resource'
+  | 'host-port'
+  | 'pod-affinity'
+  | 'pod-anti-affinity'
+  | 'topology-spread';
+
+/** How one node fails one check. */
+export interface Miss {
+  /** Follows the node's name: "is 3 GiB short of memory". */
+  readonly detail: string;
+  /** What would make it pass, as an instruction. */
+  readonly remedy: string;
+  /** For a resource, how much is lacking, and that as a share of the request. */
+  readonly shortfall?: { readonly resource: string; readonly amount: number; readonly share: number };
+}
+
+/** One question about a node. Deciding asks only `admits`; words are made when someone wants to read them. */
+export interface Check<Subject> {
+  readonly reason: Reason;
+  /** Follows a number of nodes: "with too little memory". */
+  readonly summary: string;
+  admits(node: Subject): boolean;
+  explain(node: Subject): Miss;
+}
