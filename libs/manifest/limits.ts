@@ -2,11 +2,10 @@ const MIB = 1024 * 1024;
 
 /** Past any of these, input is refused at once. docs/manifests.md states them. */
 export const limits = {
-  fileBytes: 32 * MIB,
-  documentBytes: 8 * MIB,
+  fileBytes: 16 * MIB,
   nestingDepth: 64,
-  /** Values that the aliases of one document may add to it. */
-  aliasedValues: 100_000,
+  /** What the aliases of one file may add to it, were they written out. */
+  aliasedBytes: 8 * MIB,
   replicas: 100_000,
   configBytes: MIB,
   annotationBytes: 256 * 1024,

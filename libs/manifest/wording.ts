@@ -40,3 +40,10 @@ export function suggestion(word: string, candidates: Iterable<string>): string {
   const guess = nearest(word, candidates);
   return guess === undefined ? '' : `; did you mean ${quote(guess)}?`;
 }
+
+/** Text that cannot move a terminal's cursor, change its colours or reverse its direction. */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu, (character) =>
+    character === '\n' ? '\\n' : `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}

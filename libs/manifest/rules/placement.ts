@@ -7,6 +7,7 @@ import type {
   Toleration,
   TopologySpreadConstraint,
 } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { checkConstraints } from '../../placement/constraint-check.ts';
 import type { Field } from '../field.ts';
 import { limits } from '../limits.ts';
 import {
@@ -107,6 +108,7 @@ export function checkPlacement(spec: PodSpec, field: Field): void {
   if (podAntiAffinity) checkPodAffinity(podAntiAffinity, field.at('affinity').at('podAntiAffinity'));
   field.each('tolerations', spec.tolerations, checkToleration);
   field.each('topologySpreadConstraints', spec.topologySpreadConstraints, checkSpread);
+  for (const problem of checkConstraints(spec.constraints)) field.at(problem.field).refuse(problem.message);
   if (spec.gang) {
     checkName(spec.gang.name, field.at('gang').at('name'), nameForms.subdomain);
     checkRange(spec.gang.minMembers, field.at('gang').at('minMembers'), 1, limits.replicas);
