@@ -28,3 +28,10 @@ export function whyUnplaced(pod: PodRecord): string | undefined {
 export function isStateful(pod: PodRecord): boolean {
   return pod.metadata.ownerReferences.some((owner) => owner.controller && owner.kind === 'StatefulSet');
 }
+
+/** On an ended pod that its Job's status has counted, and that can therefore be removed. */
+export const COUNTED_ANNOTATION = 'berth/counted';
+
+export function isCounted(pod: PodRecord): boolean {
+  return own(pod.metadata.annotations, COUNTED_ANNOTATION) !== undefined;
+}

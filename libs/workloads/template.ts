@@ -104,3 +104,7 @@ export function specTemplateOf(stored: StoredTemplate): PodTemplateSpec {
   for (const label of [DEPLOYMENT_HASH_LABEL, REVISION_HASH_LABEL]) if (labels[label] === hash) delete labels[label];
   return template;
 }
+
+export function changeCauseOf(stored: StoredTemplate): string {
+  return own(metaOf(stored).annotations, CHANGE_CAUSE_ANNOTATION) ?? '';
+}

@@ -1,0 +1,38 @@
+import type { Bus } from '../../libs/bus/bus.ts';
+import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
+import type { FeedFollower } from '../../libs/feed/feed-follower.ts';
+import type { Informer } from '../../libs/feed/informer.ts';
+import type { Cache } from '../../libs/manager/term.ts';
+import { createOfferBook, type OfferBook } from '../../libs/offers/offer-book.ts';
+import { PODS } from '../../libs/pods/pod-record.ts';
+import { createPodCache, type PodCache } from '../../libs/pods/pod-table.ts';
+import { type AnyObject, allKinds, type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
+import type { Store } from '../../libs/store/store.ts';
+
+/** Every kind that has an informer. Pods have a cache of their own. */
+export const objectKinds: readonly Kind[] = allKinds.filter((kind) => kind !== kinds.Pod);
+
+/** The cluster's state, followed once for all controllers, on standbys too. */
+export interface Caches {
+  readonly pods: PodCache;
+  readonly offers: OfferBook;
+  /** Any kind but Pod. */
+  informer<Of extends Kind>(kind: Of): Informer<ObjectOf<Of>>;
+  followerOf(collection: string): FeedFollower | undefined;
+  readonly all: readonly Cache[];
+}
+
+export function createCaches(store: Store, bus: Bus): Caches {
+  const pods = createPodCache((sink) => store.follow(PODS, sink));
+  const offers = createOfferBook({ bus, cluster: LOCAL_CLUSTER });
+  const informers = new Map<string, Informer<AnyObject>>(
+    objectKinds.map((kind) => [kind.collection, store.informer(kind)]),
+  );
+  return {
+    pods,
+    offers,
+    informer: <Of extends Kind>(kind: Of) => informers.get(kind.collection) as Informer<ObjectOf<Of>>,
+    followerOf: (collection) => (collection === PODS ? pods : informers.get(collection)),
+    all: [pods, offers, ...informers.values()],
+  };
+}

@@ -1,0 +1,37 @@
+import type { Event } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { removePod } from '../../../libs/pods/pod-operations.ts';
+import { isFinal, isMirror, type PodRecord } from '../../../libs/pods/pod-record.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { removeObject } from '../../../libs/store/operations.ts';
+import { isCounted } from '../../../libs/workloads/marks.ts';
+import type { ControllerContext } from '../context.ts';
+
+function oldestBeyond<Item>(items: Item[], kept: number, timeMsOf: (item: Item) => number): Item[] {
+  if (items.length <= kept) return [];
+  return items.sort((left, right) => timeMsOf(left) - timeMsOf(right)).slice(0, items.length - kept);
+}
+
+function lastSeenMs(event: Event): number {
+  return Date.parse(event.lastTimestamp) || Date.parse(metaOf(event).creationTimestamp);
+}
+
+/** A Job would run again the work of a pod that was removed before it was counted. */
+function isSpent(pod: PodRecord): boolean {
+  return isFinal(pod.status) && !isMirror(pod) && (controllerOf(pod.metadata)?.kind !== 'Job' || isCounted(pod));
+}
+
+/** Bounds the age and number of events, and the number of ended pods. */
+export function startExpiry(term: Term, { settings, pods, informer, commit }: ControllerContext): void {
+  term.addWorkerLoop('expiry', settings.sweepPeriod, async () => {
+    const events = [...informer(kinds.Event).items.values()];
+    const cutoffMs = Date.now() - settings.eventTtl;
+    const fresh = events.filter((event) => lastSeenMs(event) > cutoffMs).length;
+    const spent = [...pods.pods.values()].filter(isSpent);
+    await commit([
+      ...oldestBeyond(events, Math.min(fresh, settings.eventsMax), lastSeenMs).map((event) => [removeObject(event)]),
+      ...oldestBeyond(spent, settings.endedPodsMax, (pod) => Number(pod.statusRevision)).map(removePod),
+    ]);
+  });
+}

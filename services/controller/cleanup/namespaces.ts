@@ -1,0 +1,50 @@
+import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { deletePod } from '../../../libs/pods/pod-operations.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { removeObject, type Transaction } from '../../../libs/store/operations.ts';
+import { objectKinds } from '../caches.ts';
+import type { ControllerContext } from '../context.ts';
+
+const RECHECK_MS = 250;
+
+function within<Item>(items: ReadonlyMap<string, Item>, namespace: string): Item[] {
+  const prefix = `${namespace}/`;
+  const found: Item[] = [];
+  for (const [key, item] of items) if (key.startsWith(prefix)) found.push(item);
+  return found;
+}
+
+/** Empties each namespace that is marked for deletion, and then removes it. */
+export function startNamespaceCleanup(term: Term, context: ControllerContext): void {
+  const { pods, commit } = context;
+  const namespaces = context.informer(kinds.Namespace);
+  const informers = objectKinds.filter((kind) => kind.namespaced).map((kind) => context.informer(kind));
+
+  /** One for each thing that is left. It is empty for a pod that is stopping, and for a template, which follows. */
+  function removals(name: string): Transaction[] {
+    return [
+      ...informers.flatMap(({ items }) => within(items, name)).map((object) => [removeObject(object)]),
+      ...within(pods.pods, name).map((pod) => deletePod(pod)),
+      ...within(pods.templates, name).map(() => []),
+    ];
+  }
+
+  const queue = createTaskQueue({
+    log: term.log,
+    async handle(name) {
+      const namespace = namespaces.items.get(name);
+      if (!namespace || !metaOf(namespace).deletionTimestamp) return;
+      await commit(removals(name));
+      if (removals(name).length === 0) {
+        await Promise.all([pods, ...informers].map((cache) => cache.catchUp()));
+        if (removals(name).length === 0 && (await commit([[removeObject(namespace)]]))) return;
+      }
+      queue.addAfter(name, RECHECK_MS);
+    },
+  });
+  for (const name of namespaces.items.keys()) queue.add(name);
+  namespaces.onChange((name) => queue.add(name), term.signal);
+  term.addRunnable('namespace clean-up', queue);
+}

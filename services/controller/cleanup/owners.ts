@@ -1,0 +1,140 @@
+import type { ObjectMeta, OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
+import { createWakeup } from '../../../libs/async/wakeup.ts';
+import type { ChangeListener } from '../../../libs/feed/listeners.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { deletePod } from '../../../libs/pods/pod-operations.ts';
+import { PODS } from '../../../libs/pods/pod-record.ts';
+import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf, timestamp } from '../../../libs/resources/metadata.ts';
+import { putObject, remove, removeObject, type Transaction } from '../../../libs/store/operations.ts';
+import { objectKinds } from '../caches.ts';
+import type { ControllerContext } from '../context.ts';
+
+/** One sort of thing that can have owners. */
+interface Source<Item> {
+  readonly items: ReadonlyMap<string, Item>;
+  onChange(listener: ChangeListener<Item>, signal: AbortSignal): void;
+  metadataOf(item: Item): ObjectMeta;
+  removal(item: Item): Transaction;
+}
+
+interface Dependent {
+  readonly metadata: ObjectMeta;
+  removal(): Transaction;
+}
+
+function deleteObject(object: AnyObject): Transaction {
+  if (kindOf(object) !== kinds.Namespace) return [removeObject(object)];
+  const metadata = metaOf(object);
+  if (metadata.deletionTimestamp) return [];
+  return [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
+}
+
+/** Deletes objects, pods and templates once all of their owners are gone. */
+export function startOwnerCleanup(term: Term, context: ControllerContext): void {
+  const { pods } = context;
+  const dependentsOf = new Map<string, Set<Dependent>>();
+  const suspects = new Set<Dependent>();
+  const wakeup = createWakeup();
+  const cacheOf = (kind: Kind) => (kind === kinds.Pod ? pods : context.informer(kind));
+
+  function exists(owner: OwnerReference, namespace: string): boolean {
+    const kind = findKind(owner.kind);
+    // Nothing can be said about an owner of a kind that Berth does not store.
+    if (kind === undefined) return true;
+    const key = keyOf({ namespace: kind.namespaced ? namespace : '', name: owner.name });
+    const found = kind === kinds.Pod ? pods.pods.get(key) : context.informer(kind).items.get(key);
+    return found !== undefined && (owner.uid === '' || metaOf(found).uid === owner.uid);
+  }
+
+  function isOrphan({ metadata }: Dependent): boolean {
+    return !metadata.ownerReferences.some((owner) => exists(owner, metadata.namespace));
+  }
+
+  function examine(dependent: Dependent): void {
+    if (!isOrphan(dependent)) return;
+    suspects.add(dependent);
+    wakeup.ring();
+  }
+
+  function examineDependents(uid: string): void {
+    for (const dependent of dependentsOf.get(uid) ?? []) examine(dependent);
+  }
+
+  function track<Item>(source: Source<Item>): void {
+    const tracked = new Map<string, Dependent>();
+
+    function forget(key: string): void {
+      const dependent = tracked.get(key);
+      if (dependent === undefined) return;
+      tracked.delete(key);
+      suspects.delete(dependent);
+      for (const { uid } of dependent.metadata.ownerReferences) {
+        const siblings = dependentsOf.get(uid);
+        if (siblings?.delete(dependent) && siblings.size === 0) dependentsOf.delete(uid);
+      }
+    }
+
+    const update: ChangeListener<Item> = (key, next, previous) => {
+      const metadata = next && source.metadataOf(next);
+      const before = previous && source.metadataOf(previous);
+      if (metadata === before) return;
+      forget(key);
+      if (before && before.uid !== metadata?.uid) examineDependents(before.uid);
+      if (metadata === undefined || metadata.ownerReferences.length === 0) return;
+      const removal = (): Transaction => {
+        const latest = source.items.get(key);
+        return latest ? source.removal(latest) : [];
+      };
+      const dependent = { metadata, removal };
+      tracked.set(key, dependent);
+      for (const { uid } of metadata.ownerReferences) {
+        dependentsOf.set(uid, (dependentsOf.get(uid) ?? new Set<Dependent>()).add(dependent));
+      }
+      examine(dependent);
+    };
+    for (const [key, item] of source.items) update(key, item, undefined);
+    source.onChange(update, term.signal);
+  }
+
+  for (const kind of objectKinds) track({ ...context.informer(kind), metadataOf: metaOf, removal: deleteObject });
+  track({ items: pods.pods, onChange: pods.onChange, metadataOf: (pod) => pod.metadata, removal: deletePod });
+  track({
+    items: pods.templates,
+    onChange: pods.onTemplateChange,
+    metadataOf: ({ stored }) => metaOf(stored),
+    // A pod that is still stopping needs its template, so templates go after their owner's last pod.
+    removal: ({ key, stored, entry }) =>
+      pods.ownedBy(controllerOf(metaOf(stored))?.uid ?? '').size > 0
+        ? []
+        : [remove({ collection: PODS, key, ifRevision: entry.revision })],
+  });
+  pods.onChange((_key, next, previous) => {
+    const owner = previous && next?.metadata.uid !== previous.metadata.uid && controllerOf(previous.metadata);
+    if (owner && pods.ownedBy(owner.uid).size === 0) examineDependents(owner.uid);
+  }, term.signal);
+
+  async function collect(): Promise<void> {
+    const due = [...suspects];
+    // Feeds lag each other, so an owner may only seem to be missing. One that is missing after this is gone.
+    const ownerKinds = new Set(due.flatMap(({ metadata }) => metadata.ownerReferences.map(({ kind }) => kind)));
+    await Promise.all([...ownerKinds].flatMap((name) => findKind(name) ?? []).map((kind) => cacheOf(kind).catchUp()));
+    // The pods that a workload made in its last moment keep their templates too.
+    await pods.catchUp();
+    const orphans = due.filter((dependent) => suspects.delete(dependent) && isOrphan(dependent));
+    let landed = false;
+    try {
+      landed = await context.commit(orphans.map((orphan) => orphan.removal()));
+    } finally {
+      if (!landed) for (const uid of ownerUidsOf(orphans)) examineDependents(uid);
+    }
+  }
+
+  term.addRunnable('owner clean-up', async (signal) => {
+    while (!signal.aborted) await (suspects.size > 0 ? collect() : wakeup.wait(signal));
+  });
+}
+
+function ownerUidsOf(dependents: readonly Dependent[]): Set<string> {
+  return new Set(dependents.flatMap(({ metadata }) => metadata.ownerReferences.map(({ uid }) => uid)));
+}

@@ -1,0 +1,24 @@
+import type { Bus } from '../../libs/bus/bus.ts';
+import type { Recorder } from '../../libs/events/recorder.ts';
+import { type AnyObject, kindOf } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import type { Store } from '../../libs/store/store.ts';
+import type { Caches } from './caches.ts';
+import type { settings } from './settings.ts';
+import type { Commit } from './writer.ts';
+
+/** What every controller is started with, as `start…(term, context)`. It lasts for one term. */
+export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'informer'> {
+  readonly bus: Bus;
+  readonly store: Store;
+  readonly settings: ValuesOf<typeof settings>;
+  readonly commit: Commit;
+  readonly record: Recorder;
+}
+
+/** An object, as an event names it. */
+export function about(object: AnyObject): Parameters<Recorder>[0]['about'] {
+  const { namespace, name, uid } = metaOf(object);
+  return { kind: kindOf(object).name, namespace, name, uid };
+}

@@ -1,0 +1,58 @@
+import { startRecorder } from '../../libs/events/recorder.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import { announceLeader } from '../../libs/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/rpc/server.ts';
+import { electionFor, type RunningService, type ServiceContext } from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { connectStore } from '../../libs/store/store.ts';
+import { createCaches } from './caches.ts';
+import { startExpiry } from './cleanup/expiry.ts';
+import { startNamespaceCleanup } from './cleanup/namespaces.ts';
+import { startOwnerCleanup } from './cleanup/owners.ts';
+import type { ControllerContext } from './context.ts';
+import { startNodes } from './nodes/nodes.ts';
+import type { settings as settingsTable } from './settings.ts';
+import { startDeployments } from './workloads/deployments.ts';
+import { createCommit } from './writer.ts';
+
+const ROLE = 'controller';
+
+export async function start(
+  service: ServiceContext,
+  settings: ValuesOf<typeof settingsTable>,
+): Promise<RunningService> {
+  const { bus, log } = service;
+  const store = connectStore(service);
+  const caches = createCaches(store, bus);
+  // gRPC services are added here, before it listens. Callers find it through the role's leader.
+  const server = createRpcServer({ log });
+  const address = await server.listen(service.host, 0);
+
+  const manager = createManager({
+    log,
+    election: electionFor(ROLE, store, service),
+    caches: caches.all,
+    setup(term) {
+      const commit = createCommit(term, store, caches);
+      const record = startRecorder(term, store, ROLE);
+      const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
+      startDeployments(term, context);
+      startNodes(term, context);
+      startOwnerCleanup(term, context);
+      startNamespaceCleanup(term, context);
+      startExpiry(term, context);
+      announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
+    },
+  });
+  manager.run();
+
+  return {
+    ready: manager.leading,
+    health: manager.health,
+    async close() {
+      await manager.close();
+      await server.close();
+      store.close();
+    },
+  };
+}

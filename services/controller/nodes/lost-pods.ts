@@ -1,0 +1,102 @@
+import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { checkPod, putStatus, removePod } from '../../../libs/pods/pod-operations.ts';
+import { isFinal, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { check, type Transaction } from '../../../libs/store/operations.ts';
+import { isLost, isStateful } from '../../../libs/workloads/marks.ts';
+import { about, type ControllerContext } from '../context.ts';
+import { isSilent, readyConditionOf } from './node-status.ts';
+import { asLost, asReachable, asUnreachable, patienceMs } from './pod-reach.ts';
+import { inMassSilence } from './silence.ts';
+
+const PERIOD_MAX_MS = 250;
+const MASS_SILENCE_MESSAGE = 'most nodes went silent at once, so their pods are not being replaced';
+
+function withStatus(pod: PodRecord, status: PodStatus | undefined): Transaction {
+  return status ? [checkPod(pod), putStatus(pod, status)] : [];
+}
+
+/**
+ * Looks after pods whose node is silent or deleted. On a silent node they turn not ready, and later lost, which lets
+ * their workloads replace them. Both marks come off if the node returns.
+ */
+export function startLostPods(
+  term: Term,
+  context: ControllerContext,
+  { periodMs, silentMs }: { periodMs: number; silentMs(node: string): number },
+): void {
+  const { pods, settings } = context;
+  const nodes = context.informer(kinds.Node);
+  /** When each silent node was found so, on the wall clock. */
+  const silentSinceMs = new Map<string, number>();
+  /** Nodes, returned or deleted, whose pods may need a write. */
+  const unsettled = new Set<string>();
+  const warned = new Set<string>();
+  let allowance = 0;
+  let refilledAtMs = performance.now();
+
+  function track(name: string): void {
+    const node = nodes.items.get(name);
+    if (isSilent(node)) silentSinceMs.set(name, Date.parse(readyConditionOf(node)?.lastTransitionTime ?? '') || 0);
+    else {
+      silentSinceMs.delete(name);
+      warned.delete(name);
+      unsettled.add(name);
+    }
+  }
+
+  function onSilentNode(pod: PodRecord, mayReplace: boolean): Transaction {
+    if (isFinal(pod.status)) return [];
+    const stopping = isTerminating(pod) && !isStateful(pod);
+    if (isLost(pod)) return stopping ? removePod(pod) : [];
+    const waitMs = (stopping ? undefined : patienceMs(pod.spec)) ?? settings.replacePodsAfter;
+    if (!mayReplace || allowance < 1 || silentMs(pod.node) < waitMs) return withStatus(pod, asUnreachable(pod));
+    allowance--;
+    return withStatus(pod, asLost(pod));
+  }
+
+  function silentWrites(): Transaction[] {
+    const nowMs = performance.now();
+    allowance = Math.min(settings.replaceRate, allowance + ((nowMs - refilledAtMs) * settings.replaceRate) / 1000);
+    refilledAtMs = nowMs;
+    const readyNodes = nodes.items.size - silentSinceMs.size;
+    const windowMs = Math.max(settings.replacePodsAfter, settings.nodeUnknownAfter);
+    const spared = inMassSilence(silentSinceMs, { readyNodes, windowMs });
+    for (const name of spared) {
+      const node = nodes.items.get(name);
+      if (node === undefined || warned.has(name) || silentMs(name) < settings.replacePodsAfter) continue;
+      warned.add(name);
+      context.record({
+        about: about(node),
+        type: 'Warning',
+        reason: 'ReplacementPaused',
+        message: MASS_SILENCE_MESSAGE,
+      });
+    }
+    return [...silentSinceMs.keys()].flatMap((name) =>
+      [...pods.onNode(name).values()].map((pod) => onSilentNode(pod, !spared.has(name))),
+    );
+  }
+
+  function settlingWrites(name: string): Transaction[] {
+    const held = silentSinceMs.has(name) ? [] : [...pods.onNode(name).values()];
+    // The node may be so new that only its pods have been heard of, hence the check.
+    const stillMissing = check({ collection: kinds.Node.collection, key: name, ifRevision: 0n });
+    const writes = held
+      .map((pod) => (nodes.items.has(name) ? withStatus(pod, asReachable(pod)) : [stillMissing, ...removePod(pod)]))
+      .filter((transaction) => transaction.length > 0);
+    if (writes.length === 0) unsettled.delete(name);
+    return writes;
+  }
+
+  for (const name of nodes.items.keys()) track(name);
+  for (const pod of pods.pods.values()) unsettled.add(pod.node);
+  nodes.onChange(track, term.signal);
+  pods.onChange((_key, next) => {
+    if (next?.node && !nodes.items.has(next.node)) unsettled.add(next.node);
+  }, term.signal);
+  term.addWorkerLoop('lost pods', Math.min(periodMs, PERIOD_MAX_MS), async () => {
+    await context.commit([...silentWrites(), ...[...unsettled].flatMap(settlingWrites)]);
+  });
+}

@@ -1,0 +1,42 @@
+import { create } from '@bufbuild/protobuf';
+import { type PodSpec, type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { isReady, type PodRecord } from '../../../libs/pods/pod-record.ts';
+import { findCondition, withCondition } from '../../../libs/resources/metadata.ts';
+import { NODE_LOST, NODE_UNREACHABLE } from '../../../libs/workloads/marks.ts';
+
+const UNREACHABLE_TAINT = 'node.kubernetes.io/unreachable';
+
+/** Undefined when the pod is not ready as it is. */
+export function asUnreachable({ status, node }: PodRecord): PodStatus | undefined {
+  if (status === undefined || !isReady(status)) return undefined;
+  const ready = { type: 'Ready', status: 'False', reason: NODE_UNREACHABLE, message: `${node} is silent` } as const;
+  return { ...status, conditions: withCondition(status.conditions, ready) };
+}
+
+export function asLost(pod: PodRecord): PodStatus {
+  const status = asUnreachable(pod) ?? pod.status ?? create(PodStatusSchema, { phase: 'Pending' });
+  return { ...status, reason: NODE_LOST, message: `${pod.node} is silent, and the pod may still be running there` };
+}
+
+/**
+ * Takes back the two marks above. An agent reports only changes, so it would not correct them by itself; had the pod
+ * changed, its report would have replaced them. Undefined when there is nothing to take back.
+ */
+export function asReachable({ status }: PodRecord): PodStatus | undefined {
+  const wasReady = findCondition(status?.conditions, 'Ready')?.reason === NODE_UNREACHABLE;
+  if (status === undefined || (!wasReady && status.reason !== NODE_LOST)) return undefined;
+  return {
+    ...status,
+    ...(status.reason === NODE_LOST && { reason: '', message: '' }),
+    ...(wasReady && { conditions: withCondition(status.conditions, { type: 'Ready', status: 'True' }) }),
+  };
+}
+
+/** How long the pod asks to be left on a silent node, by a toleration as in Kubernetes. */
+export function patienceMs({ tolerations }: PodSpec): number | undefined {
+  const toleration = tolerations.find(
+    ({ key, operator, effect }) =>
+      (key === UNREACHABLE_TAINT || (key === '' && operator === 'Exists')) && (effect === '' || effect === 'NoExecute'),
+  );
+  return toleration && (toleration.tolerationSeconds ?? Infinity) * 1000;
+}

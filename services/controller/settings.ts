@@ -1,0 +1,11 @@
+import { durationSetting, integerSetting } from '../../libs/settings/settings.ts';
+
+export const settings = {
+  nodeUnknownAfter: durationSetting('silence after which a node is no longer Ready', '20s', { minMs: 100 }),
+  replacePodsAfter: durationSetting("silence after which a node's stateless pods are replaced", '60s'),
+  replaceRate: integerSetting('most pods of lost nodes to replace in a second; 0 replaces none', 50, 1_000_000),
+  eventTtl: durationSetting('how long an event is kept', '1h'),
+  eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
+  endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),
+  sweepPeriod: durationSetting('how often old events and ended pods are looked for', '30s', { minMs: 10 }),
+};

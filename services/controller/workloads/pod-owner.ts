@@ -1,0 +1,143 @@
+import { chunksOf } from '../../../libs/async/chunks.ts';
+import type { TaskQueue } from '../../../libs/manager/task-queue.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { putPod } from '../../../libs/pods/pod-operations.ts';
+import { isReady, type PodRecord, type TemplateRecord } from '../../../libs/pods/pod-record.ts';
+import type { Kind, ObjectOf } from '../../../libs/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf, own, timestamp } from '../../../libs/resources/metadata.ts';
+import { check, TRANSACTION_MAX_WRITES, type Transaction, targetOf } from '../../../libs/store/operations.ts';
+import { RETAIN_NODE_ANNOTATION } from '../../../libs/workloads/marks.ts';
+import { type PodSlot, podMaker, podName } from '../../../libs/workloads/new-pod.ts';
+import { hashOfTemplate } from '../../../libs/workloads/template.ts';
+import type { Workload } from '../../../libs/workloads/workload.ts';
+import type { ControllerContext } from '../context.ts';
+import { type Outcome, startReconciler } from '../reconciler.ts';
+
+/** A look at a workload reads all its pods, so the larger it is, the longer their changes are gathered first. */
+const GATHER = { minMs: 2, perPodMs: 0.2, maxMs: 500 };
+const NAME_TAKEN_RETRY_MS = 1_000;
+const VACANCIES_MAX = 1_000;
+
+/** A node kept for the pod that will replace one that failed or was rescheduled there. */
+interface Vacancy {
+  readonly pod: string;
+  readonly requiredNode: string;
+  readonly requiredUntil: string;
+}
+
+/** What a leader remembers of a workload. Losing it costs only time: clocks and back-offs start again. */
+export interface Memory {
+  vacancies: Vacancy[];
+  /** When this leader saw each pod turn ready, by uid, on its own monotonic clock. */
+  readonly readyAtMs: Map<string, number>;
+  failures?: { readonly revision: string; readonly count: number; readonly atMs: number };
+  progress?: { readonly revision: string; readonly available: number; readonly old: number; readonly atMs: number };
+}
+
+/** A workload and what it owns, at one moment. */
+export interface Holdings<Owner extends Workload> {
+  readonly workload: Owner;
+  readonly pods: readonly PodRecord[];
+  /** By hash. */
+  readonly templates: ReadonlyMap<string, TemplateRecord>;
+  readonly memory: Memory;
+  readonly nowMs: number;
+  /** Creates pods of one revision in bulk, unless the workload has changed since it was read. */
+  start(revision: string, slots: readonly PodSlot[]): Transaction[];
+}
+
+export function keepNodeFor(pod: PodRecord, seconds: number, memory: Memory): void {
+  if (pod.node === '' || !(seconds > 0) || memory.vacancies.length >= VACANCIES_MAX) return;
+  const requiredUntil = timestamp(Date.now() + seconds * 1000);
+  memory.vacancies.push({ pod: pod.metadata.name, requiredNode: pod.node, requiredUntil });
+}
+
+/** `name` is given where a replacement has its predecessor's name, and only that one's node will do. */
+function fillVacancy(slot: PodSlot, memory: Memory, name: string | undefined): PodSlot {
+  if (slot.requiredNode) return slot;
+  const index = memory.vacancies.findIndex(({ pod }) => name === undefined || pod === name);
+  return index < 0 ? slot : { ...slot, ...memory.vacancies.splice(index, 1)[0] };
+}
+
+/** Reconciles a kind that owns pods, whenever one of its objects or their pods changes. */
+export function startPodOwner<Of extends Kind>(
+  term: Term,
+  context: ControllerContext,
+  { kind, reconcile }: { kind: Of; reconcile(holdings: Holdings<ObjectOf<Of> & Workload>): Outcome<ObjectOf<Of>> },
+): TaskQueue {
+  const { pods } = context;
+  const memories = new Map<string, Memory>();
+  const templatesOf = new Map<string, Map<string, TemplateRecord>>();
+
+  function indexTemplate(key: string, next: TemplateRecord | undefined, previous?: TemplateRecord): void {
+    const owner = controllerOf(metaOf((next ?? previous)?.stored ?? {}));
+    if (owner?.kind !== kind.name) return;
+    const templates = templatesOf.get(owner.uid) ?? new Map<string, TemplateRecord>();
+    if (next) templates.set(hashOfTemplate(key), next);
+    else templates.delete(hashOfTemplate(key));
+    if (templates.size > 0) templatesOf.set(owner.uid, templates);
+    else templatesOf.delete(owner.uid);
+  }
+
+  function startPods(workload: Workload, memory: Memory, revision: string, slots: readonly PodSlot[]): Transaction[] {
+    if (slots.length === 0) return [];
+    const make = podMaker(workload, revision);
+    const named = workload.$typeName === 'berth.v1.StatefulSet';
+    const now = timestamp();
+    memory.vacancies = memory.vacancies.filter(({ requiredUntil }) => requiredUntil > now);
+    const puts = slots.flatMap((slot) => {
+      const pod = make(fillVacancy(slot, memory, named ? podName(workload, revision, slot) : undefined));
+      if (!pods.pods.has(keyOf(metaOf(pod)))) return [putPod(pod, 0n)];
+      // Usually a pod of a deleted StatefulSet of this name, which has yet to exit.
+      queue.addAfter(keyOf(metaOf(workload)), NAME_TAKEN_RETRY_MS);
+      return [];
+    });
+    const unchanged = check(targetOf(workload));
+    return [...chunksOf(puts, TRANSACTION_MAX_WRITES - 1)].map((chunk) => [unchanged, ...chunk]);
+  }
+
+  const queue = startReconciler(term, context, {
+    kind,
+    reconcile(object) {
+      const workload = object as ObjectOf<Of> & Workload;
+      const { uid } = metaOf(workload);
+      const memory = memories.get(uid) ?? { vacancies: [], readyAtMs: new Map() };
+      memories.set(uid, memory);
+      return reconcile({
+        workload,
+        // A pod without a template was made by someone else, whatever owner it names.
+        pods: [...pods.ownedBy(uid).values()].filter((pod) => pod.stored.template !== ''),
+        templates: templatesOf.get(uid) ?? new Map(),
+        memory,
+        nowMs: performance.now(),
+        start: (revision, slots) => startPods(workload, memory, revision, slots),
+      });
+    },
+  });
+
+  function remember(memory: Memory, next: PodRecord | undefined, previous: PodRecord | undefined): void {
+    if (previous && previous.metadata.uid !== next?.metadata.uid) {
+      memory.readyAtMs.delete(previous.metadata.uid);
+      keepNodeFor(previous, Number(own(previous.metadata.annotations, RETAIN_NODE_ANNOTATION)), memory);
+    }
+    if (next && isReady(next.status) && !isReady(previous?.status)) {
+      memory.readyAtMs.set(next.metadata.uid, performance.now());
+    }
+  }
+
+  for (const [key, template] of pods.templates) indexTemplate(key, template);
+  pods.onTemplateChange(indexTemplate, term.signal);
+  pods.onChange((_key, next, previous) => {
+    const metadata = (next ?? previous)?.metadata;
+    const owner = metadata && controllerOf(metadata);
+    if (metadata === undefined || owner?.kind !== kind.name) return;
+    const memory = memories.get(owner.uid);
+    if (memory) remember(memory, next, previous);
+    const gatherMs = Math.min(GATHER.maxMs, GATHER.minMs + pods.ownedBy(owner.uid).size * GATHER.perPodMs);
+    queue.addAfter(`${metadata.namespace}/${owner.name}`, gatherMs);
+  }, term.signal);
+  context.informer(kind).onChange((_key, next, previous) => {
+    if (previous && metaOf(previous).uid !== next?.metadata?.uid) memories.delete(metaOf(previous).uid);
+  }, term.signal);
+  return queue;
+}
