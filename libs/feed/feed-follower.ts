@@ -22,7 +22,7 @@ export type FeedSink = (entries: readonly FeedEntry[], whole: boolean) => void;
 export interface FeedFollower extends Cache {
   /** The position that the sink has been brought to. While the sink runs, the one it is being brought to. */
   position(): FeedPosition;
-  /** Resolves once the sink has seen `revision`, which must be that of a write to this feed. */
+  /** Resolves once the sink has seen the effects of the commit that returned `revision`. */
   reach(revision: bigint): Promise<void>;
 }
 
@@ -119,6 +119,14 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
 
   const stoppedError = (): BerthError => new BerthError('Cancelled', `the ${feed} feed is no longer followed`);
 
+  async function catchUp(): Promise<void> {
+    if (stopped) throw stoppedError();
+    const done = createDeferred();
+    awaitingSync.push(done);
+    wakeup.ring();
+    await done.promise;
+  }
+
   return {
     position: () => position,
     async run(signal) {
@@ -134,19 +142,13 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
         for (const { done } of awaitingRevision) done.reject(stoppedError());
       }
     },
-    async catchUp() {
-      if (stopped) throw stoppedError();
-      const done = createDeferred();
-      awaitingSync.push(done);
-      wakeup.ring();
-      await done.promise;
-    },
+    catchUp,
     async reach(revision) {
       if (position.revision >= revision) return;
       if (stopped) throw stoppedError();
       const waiter = { revision, done: createDeferred() };
       awaitingRevision.add(waiter);
-      const timer = setTimeout(requestSync, ECHO_WAIT_MS);
+      const timer = setTimeout(() => catchUp().then(waiter.done.resolve, waiter.done.reject), ECHO_WAIT_MS);
       try {
         await waiter.done.promise;
       } finally {

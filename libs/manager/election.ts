@@ -1,6 +1,6 @@
 import type { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
 import { sleep } from '../async/wait.ts';
-import { messageOf } from '../errors/berth-error.ts';
+import { BerthError, messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
 import type { Client } from '../rpc/client.ts';
 
@@ -26,6 +26,11 @@ export interface Election {
   /** Renews the lease. Resolves when it is lost, cannot be renewed in time, or `signal` aborts. */
   hold(term: bigint, signal: AbortSignal): Promise<void>;
   release(term: bigint): Promise<void>;
+}
+
+export function checkLeaseTtl(ttlMs: number): void {
+  if (Number.isInteger(ttlMs) && ttlMs >= 100 && ttlMs <= 3_600_000) return;
+  throw new BerthError('InvalidArgument', `a lease lasts from 100 ms to an hour, not ${ttlMs} ms`);
 }
 
 export function createElection(options: ElectionOptions, identity: string, log: Logger): Election {

@@ -3,12 +3,11 @@ import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAbor
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import { type Logger, silentLogger } from '../log/logger.ts';
 import { type ClusterClient, type ClusterClients, createClusterClients } from './cluster-clients.ts';
-import { createElection, type Election, type ElectionOptions } from './election.ts';
+import { checkLeaseTtl, createElection, type Election, type ElectionOptions } from './election.ts';
 import { type Cache, createSupervisor, type OpenTerm, openTerm, type Term } from './term.ts';
 
 const SETUP_RETRY = { firstMs: 200, maxMs: 30_000 };
 const CLOSE_TIMEOUT_MS = 5_000;
-const TTL_RANGE_MS = { min: 100, max: 3_600_000 };
 
 export interface ManagerOptions {
   /** Called at the start of every term to add its caches, loops and runnables. A throw gives the lease up. */
@@ -129,11 +128,9 @@ export function createManager<Cluster extends ClusterClient = ClusterClient>(
     identity,
     clusters,
     prepare() {
-      const { lease, ttlMs = TTL_RANGE_MS.min } = options.election ?? {};
+      const { lease, ttlMs } = options.election ?? {};
       if (lease === '') throw new BerthError('InvalidArgument', 'an election needs the name of a lease');
-      if (!Number.isInteger(ttlMs) || ttlMs < TTL_RANGE_MS.min || ttlMs > TTL_RANGE_MS.max) {
-        throw new BerthError('InvalidArgument', `a lease lasts from 100 ms to an hour, not ${ttlMs} ms`);
-      }
+      if (ttlMs !== undefined) checkLeaseTtl(ttlMs);
     },
     run(signal) {
       if (campaign || closed) throw new BerthError('FailedPrecondition', 'a manager runs only once');

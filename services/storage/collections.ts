@@ -1,0 +1,122 @@
+import { fromBinary } from '@bufbuild/protobuf';
+import type { Key, ListRequest } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
+import { subjects } from '../../libs/bus/subjects.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import {
+  createFeedSource,
+  entryBytes,
+  type FeedEntry,
+  type FeedPosition,
+  type FeedSource,
+} from '../../libs/feed/feed-source.ts';
+import { type Labels, matchesSelector, parseSelector } from '../../libs/resources/selectors.ts';
+import type { Backend } from './backends/backend.ts';
+
+/** Their values never travel on the bus. */
+const CONFIDENTIAL = new Set(['secrets', 'credentials']);
+const RESPONSE_MAX_BYTES = 4 * 1024 * 1024;
+const DEFAULT_PAGE_SIZE = 500;
+
+export interface StoredEntry extends FeedEntry {
+  readonly labels: Labels;
+}
+
+/** Everything that is on disk, held in memory for one term. Each collection is a feed. */
+export interface Collections {
+  feed(collection: string): FeedSource<StoredEntry>;
+  get(collection: string, key: string): StoredEntry | undefined;
+  /** Stops early once the answer is large. */
+  getMany(keys: readonly Key[]): Partial<FeedEntry>[];
+  list(request: ListRequest): { entries: StoredEntry[]; more: boolean; revision: bigint };
+  /** Takes in changes that are on disk, and publishes them. */
+  append(collection: string, changes: readonly StoredEntry[]): void;
+  beat(): void;
+}
+
+export function checkCollectionName(collection: string): void {
+  if (/^[a-z][a-z0-9-]{0,62}$/.test(collection)) return;
+  throw new BerthError('InvalidArgument', `${JSON.stringify(collection)} is not a collection's name`);
+}
+
+export function backendKey(collection: string, key: string): string {
+  return `${collection}/${key}`;
+}
+
+function firstIndexWhere(keys: readonly string[], holds: (key: string) => boolean): number {
+  let low = 0;
+  for (let high = keys.length; low < high; ) {
+    const middle = (low + high) >>> 1;
+    if (holds(keys[middle] as string)) high = middle;
+    else low = middle + 1;
+  }
+  return low;
+}
+
+export async function loadCollections(backend: Backend, bus: Bus, start: FeedPosition): Promise<Collections> {
+  const feeds = new Map<string, FeedSource<StoredEntry>>();
+  const sortedKeys = new Map<string, string[]>();
+
+  function addFeed(collection: string, initial: readonly StoredEntry[]): FeedSource<StoredEntry> {
+    checkCollectionName(collection);
+    const subject = subjects.changes(collection);
+    const feed = createFeedSource({ bus, subject, ...start, initial, confidential: CONFIDENTIAL.has(collection) });
+    feeds.set(collection, feed);
+    return feed;
+  }
+
+  const loaded = new Map<string, StoredEntry[]>();
+  for await (const [path, bytes] of backend.load()) {
+    const collection = path.slice(0, path.indexOf('/'));
+    const { revision, value, labels } = fromBinary(EnvelopeSchema, bytes);
+    const entries = loaded.get(collection) ?? [];
+    entries.push({ key: path.slice(collection.length + 1), value, revision, labels, deleted: false });
+    loaded.set(collection, entries);
+  }
+  for (const [collection, entries] of loaded) addFeed(collection, entries);
+  loaded.clear();
+
+  const feed = (collection: string): FeedSource<StoredEntry> => feeds.get(collection) ?? addFeed(collection, []);
+
+  return {
+    feed,
+    get: (collection, key) => feeds.get(collection)?.entries.get(key),
+    getMany(keys) {
+      const found: Partial<FeedEntry>[] = [];
+      let bytes = 0;
+      for (const { collection, key } of keys) {
+        const entry = feeds.get(collection)?.entries.get(key);
+        found.push(entry ?? { deleted: true });
+        bytes += entry ? entryBytes(entry) : 0;
+        if (bytes >= RESPONSE_MAX_BYTES) break;
+      }
+      return found;
+    },
+    list({ collection, prefix, labelSelector, after, limit }) {
+      const selector = parseSelector(labelSelector);
+      const source = feed(collection);
+      const keys = sortedKeys.get(collection) ?? [...source.entries.keys()].sort();
+      sortedKeys.set(collection, keys);
+      const entries: StoredEntry[] = [];
+      let bytes = 0;
+      for (let index = firstIndexWhere(keys, (key) => key >= prefix && key > after); ; index++) {
+        const entry = source.entries.get(keys[index] ?? '');
+        if (!entry?.key.startsWith(prefix)) return { entries, more: false, revision: source.revision() };
+        if (!matchesSelector(selector, entry.labels)) continue;
+        const full = entries.length >= (limit > 0 ? limit : DEFAULT_PAGE_SIZE) || bytes >= RESPONSE_MAX_BYTES;
+        if (full) return { entries, more: true, revision: source.revision() };
+        entries.push(entry);
+        bytes += entryBytes(entry);
+      }
+    },
+    append(collection, changes) {
+      const source = feed(collection);
+      if (changes.some(({ key, deleted }) => deleted || !source.entries.has(key))) sortedKeys.delete(collection);
+      source.append(changes);
+    },
+    beat() {
+      for (const source of feeds.values()) source.beat();
+    },
+  };
+}

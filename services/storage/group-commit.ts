@@ -1,0 +1,183 @@
+import { toBinary } from '@bufbuild/protobuf';
+import { Action, type Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { createDeferred, type Deferred } from '../../libs/async/wait.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { Fence } from '../../libs/manager/term.ts';
+import {
+  operationBytes,
+  TRANSACTION_MAX_BYTES,
+  TRANSACTION_MAX_WRITES,
+  type Transaction,
+} from '../../libs/store/operations.ts';
+import type { Writes } from './backends/backend.ts';
+import { backendKey, type Collections, checkCollectionName, type StoredEntry } from './collections.ts';
+
+export const LEASES = 'leases';
+const KEY_MAX_BYTES = 1024;
+const QUEUE_MAX_BYTES = 256 * 1024 * 1024;
+const NO_BYTES = new Uint8Array();
+
+export interface Outcome {
+  readonly revision: bigint;
+  readonly conflict: string;
+}
+
+/** Resolves, with one outcome for each transaction, once all that passed their preconditions are on disk. */
+export type Commit = (transactions: readonly Transaction[], fence?: Fence) => Promise<Outcome[]>;
+
+interface Sized {
+  readonly operations: Transaction;
+  readonly writes: number;
+  readonly bytes: number;
+}
+
+interface Request {
+  readonly transactions: readonly Sized[];
+  readonly fence: Fence | undefined;
+  readonly outcomes: Outcome[];
+  readonly done: Deferred<Outcome[]>;
+}
+
+function measure(operations: Transaction): Sized {
+  const written = new Set<string>();
+  let bytes = 0;
+  for (const operation of operations) {
+    const { collection, key, action } = operation;
+    checkCollectionName(collection);
+    if (key === '' || key.includes('\0') || Buffer.byteLength(key) > KEY_MAX_BYTES) {
+      throw new BerthError('InvalidArgument', `a key is 1 to ${KEY_MAX_BYTES} bytes of text`);
+    }
+    if (action === Action.UNSPECIFIED) continue;
+    const path = backendKey(collection, key);
+    if (written.has(path)) throw new BerthError('InvalidArgument', `a transaction writes ${path} twice`);
+    written.add(path);
+    bytes += operationBytes(operation);
+  }
+  if (written.size <= TRANSACTION_MAX_WRITES && bytes <= TRANSACTION_MAX_BYTES) {
+    return { operations, writes: written.size, bytes };
+  }
+  const limits = `${TRANSACTION_MAX_WRITES} keys and ${TRANSACTION_MAX_BYTES} bytes`;
+  throw new BerthError(
+    'ResourceExhausted',
+    `a transaction writes ${written.size} keys, ${bytes} bytes; the limits are ${limits}`,
+  );
+}
+
+/** Transactions that will share one write to the back end. Each sees the effects of those before it. */
+function createGroup(collections: Collections, startRevision: bigint) {
+  const revisions = new Map<string, bigint>();
+  const revisionOf = (collection: string, key: string): bigint =>
+    revisions.get(backendKey(collection, key)) ?? collections.get(collection, key)?.revision ?? 0n;
+
+  function stage({ action, collection, key, value, labels }: Operation): void {
+    const { revision } = group;
+    const path = backendKey(collection, key);
+    const deleted = action === Action.DELETE;
+    if (!deleted)
+      group.writes.set(path, toBinary(EnvelopeSchema, { $typeName: EnvelopeSchema.typeName, revision, value, labels }));
+    else if (revisionOf(collection, key) !== 0n) group.writes.set(path, undefined);
+    revisions.set(path, deleted ? 0n : revision);
+    const changes = group.changes.get(collection) ?? [];
+    // A copy, since the value is a view that would keep its whole request in memory.
+    changes.push({ key, value: deleted ? NO_BYTES : Buffer.from(value), revision, labels, deleted });
+    group.changes.set(collection, changes);
+  }
+
+  const group = {
+    revision: startRevision,
+    bytes: 0,
+    writes: new Map<string, Uint8Array | undefined>(),
+    changes: new Map<string, StoredEntry[]>(),
+    admits: (fence: Fence | undefined): boolean =>
+      fence === undefined || (fence.term !== 0n && revisionOf(LEASES, fence.lease) === fence.term),
+    add({ operations, writes, bytes }: Sized): Outcome {
+      const failed = operations.find(
+        ({ collection, key, ifRevision }) => ifRevision !== undefined && ifRevision !== revisionOf(collection, key),
+      );
+      if (failed) return { revision: 0n, conflict: backendKey(failed.collection, failed.key) };
+      // Revision 0 would read as a conflict.
+      if (writes > 0 || group.revision === 0n) group.revision++;
+      group.bytes += bytes;
+      for (const operation of operations) if (operation.action !== Action.UNSPECIFIED) stage(operation);
+      return { revision: group.revision, conflict: '' };
+    },
+  };
+  return group;
+}
+
+export interface GroupCommitOptions {
+  readonly collections: Collections;
+  readonly revision: bigint;
+  readonly maxWrites: number;
+  persist(revision: bigint, writes: Writes): Promise<void>;
+}
+
+/**
+ * A flush costs the same for one write as for a thousand, so whatever arrives while one is under way shares the
+ * next. Preconditions are checked in memory; nothing becomes visible, and nobody is answered, before the flush.
+ */
+export function createGroupCommit({ collections, revision, maxWrites, persist }: GroupCommitOptions): Commit {
+  let committed = revision;
+  let queue: Request[] = [];
+  let queuedBytes = 0;
+  let flushing = false;
+
+  /** Adds as many of the request's remaining transactions as there is room for. */
+  function fill(group: ReturnType<typeof createGroup>, { transactions, outcomes }: Request): void {
+    for (let next = transactions[outcomes.length]; next; next = transactions[outcomes.length]) {
+      if (group.writes.size + next.writes > maxWrites || group.bytes + next.bytes > TRANSACTION_MAX_BYTES) return;
+      outcomes.push(group.add(next));
+    }
+  }
+
+  async function flushGroup(): Promise<void> {
+    const group = createGroup(collections, committed);
+    const requests = queue;
+    queue = [];
+    const isFinished = (request: Request): boolean => request.outcomes.length === request.transactions.length;
+    const admitted = requests.filter((request) => {
+      if (group.admits(request.fence)) fill(group, request);
+      else {
+        request.done.reject(new BerthError('FailedPrecondition', `the ${request.fence?.lease} lease has moved on`));
+        return false;
+      }
+      return true;
+    });
+    try {
+      if (group.revision !== committed) await persist(group.revision, group.writes);
+    } catch (error) {
+      for (const request of admitted) request.done.reject(error);
+      return;
+    }
+    committed = group.revision;
+    for (const [collection, changes] of group.changes) collections.append(collection, changes);
+    for (const request of admitted) {
+      // The rest of a large request goes to the back, so that it cannot hold up small ones.
+      if (isFinished(request)) request.done.resolve(request.outcomes);
+      else queue.push(request);
+    }
+  }
+
+  async function flush(): Promise<void> {
+    flushing = true;
+    try {
+      while (queue.length > 0) await flushGroup();
+    } finally {
+      flushing = false;
+    }
+  }
+
+  return async (batch, fence) => {
+    const transactions = batch.map(measure);
+    const bytes = transactions.reduce((sum, transaction) => sum + transaction.bytes, 0);
+    if (queuedBytes + bytes > QUEUE_MAX_BYTES) throw new BerthError('ResourceExhausted', 'too many writes are waiting');
+    const done = createDeferred<Outcome[]>();
+    queue.push({ transactions, fence, outcomes: [], done });
+    queuedBytes += bytes;
+    if (!flushing) void flush();
+    return done.promise.finally(() => {
+      queuedBytes -= bytes;
+    });
+  };
+}

@@ -1,0 +1,115 @@
+import { create, fromBinary, type MessageInitShape, toBinary } from '@bufbuild/protobuf';
+import { type Head, HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import {
+  type AcquireLeaseRequestSchema,
+  AcquireLeaseResponseSchema,
+  ReleaseLeaseResponseSchema,
+} from '../../gen/berth/v1/lease_service_pb.ts';
+import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
+import type { LeaseClient } from '../../libs/manager/election.ts';
+import type { Backend, Writes } from './backends/backend.ts';
+
+/** Raise it when an older release could misread what this one stores. */
+export const FORMAT_VERSION = 1;
+
+/**
+ * The head key is both storage's own lease and the guard on every write. A replica takes over by moving it, after
+ * which no write by the last leader can land, however late it arrives.
+ */
+export interface HeadKeeper {
+  /** For storage's manager. The other services' leases are ordinary keys, kept by the leader. */
+  readonly leases: LeaseClient;
+  revision(): bigint;
+  /** Whether no other replica can have taken over yet, so that reading from memory is safe. */
+  isSurelyLeading(term: bigint): boolean;
+  /** After any failure the term is over, since memory may no longer match the disk. */
+  commit(term: bigint, revision: bigint, writes: Writes): Promise<void>;
+}
+
+interface Observed {
+  readonly head: Head;
+  readonly bytes: Uint8Array | undefined;
+}
+
+async function readHead(backend: Backend): Promise<Observed> {
+  const bytes = await backend.readHead();
+  const head = bytes ? fromBinary(HeadSchema, bytes) : create(HeadSchema);
+  if (head.formatVersion <= FORMAT_VERSION) return { head, bytes };
+  throw new BerthError(
+    'FailedPrecondition',
+    `the store at ${backend.location} has format version ${head.formatVersion}, and this Berth reads up to ` +
+      `version ${FORMAT_VERSION}; upgrade Berth to open it`,
+  );
+}
+
+export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKeeper> {
+  let seen = await readHead(backend);
+  let seenSinceMs = performance.now();
+  let leading = false;
+  let confirmedAtMs = 0;
+  let lastWrite: Promise<unknown> = Promise.resolve();
+
+  function inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
+    const result = lastWrite.then(work);
+    lastWrite = result.catch(() => {});
+    return result;
+  }
+
+  async function move(change: Partial<Head>, writes: Writes = new Map()): Promise<boolean> {
+    const head = { ...seen.head, ...change, formatVersion: FORMAT_VERSION, beat: seen.head.beat + 1n };
+    const bytes = toBinary(HeadSchema, head);
+    const sentAtMs = performance.now();
+    try {
+      leading = await backend.commit(seen.bytes, bytes, writes);
+    } catch (cause) {
+      leading = false;
+      throw new BerthError('Unavailable', `cannot write to ${backend.location}: ${messageOf(cause)}`, { cause });
+    }
+    if (leading) {
+      seen = { head, bytes };
+      confirmedAtMs = sentAtMs;
+    }
+    return leading;
+  }
+
+  async function acquire({
+    holder = '',
+    seat = '',
+  }: MessageInitShape<typeof AcquireLeaseRequestSchema>): Promise<boolean> {
+    if (leading && seen.head.holder === holder) return backend.exclusive || move({});
+    leading = false;
+    const latest = await readHead(backend);
+    if (latest.head.beat !== seen.head.beat) seenSinceMs = performance.now();
+    seen = latest;
+    const vacant = backend.exclusive || seen.head.holder === '' || (seat !== '' && seen.head.seat === seat);
+    // The same replica, whose term ended with a write of unknown outcome, need not wait for itself.
+    const ours = seen.head.holder.split('/')[0] === holder.split('/')[0];
+    if (!vacant && !ours && performance.now() - seenSinceMs < ttlMs) return false;
+    return move({ term: seen.head.term + 1n, holder, seat });
+  }
+
+  const holds = (term: bigint | undefined): boolean => leading && seen.head.term === term;
+
+  return {
+    leases: {
+      acquireLease: (request) =>
+        inTurn(async () => {
+          const acquired = await acquire(request);
+          return create(AcquireLeaseResponseSchema, { acquired, holder: seen.head.holder, term: seen.head.term });
+        }),
+      releaseLease: ({ fence }) =>
+        inTurn(async () => {
+          if (holds(fence?.term)) await move({ holder: '', seat: '' });
+          leading = false;
+          return create(ReleaseLeaseResponseSchema);
+        }),
+    },
+    revision: () => seen.head.revision,
+    isSurelyLeading: (term) => holds(term) && (backend.exclusive || performance.now() - confirmedAtMs < ttlMs),
+    commit: (term, revision, writes) =>
+      inTurn(async () => {
+        if (holds(term) && (await move({ revision }, writes))) return;
+        throw new BerthError('Unavailable', 'this storage replica no longer leads');
+      }),
+  };
+}

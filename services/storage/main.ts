@@ -1,0 +1,90 @@
+import { join } from 'node:path';
+import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
+import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { FEED_BEAT_MS } from '../../libs/feed/feed-source.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import { announceLeader } from '../../libs/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/rpc/server.ts';
+import { type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { openBackend } from './backends/backend.ts';
+import { type Collections, loadCollections } from './collections.ts';
+import { type Commit, createGroupCommit } from './group-commit.ts';
+import { openHead } from './head.ts';
+import { createLeases } from './leases.ts';
+import type { settings } from './settings.ts';
+
+interface Active {
+  readonly term: bigint;
+  readonly collections: Collections;
+  readonly commit: Commit;
+  readonly leases: ReturnType<typeof createLeases>;
+}
+
+export async function start(context: ServiceContext, { store }: ValuesOf<typeof settings>): Promise<RunningService> {
+  const { bus, log, leaseTtlMs, seat } = context;
+  const backend = await openBackend(store, join(context.home, 'storage'));
+  const head = await openHead(backend, leaseTtlMs).catch(async (error) => {
+    await backend.close();
+    throw error;
+  });
+
+  let latest: Active | undefined;
+  function active(): Active {
+    if (latest && head.isSurelyLeading(latest.term)) return latest;
+    throw new BerthError('Unavailable', 'this storage replica does not lead');
+  }
+
+  const server = createRpcServer({ log });
+  const authenticate = servicesOnly(context);
+  server.add(StorageService, authenticate, {
+    get: ({ keys }) => ({ entries: active().collections.getMany(keys) }),
+    list: (request) => active().collections.list(request),
+    commit: async ({ transactions, fence }) => ({
+      results: await active().commit(
+        transactions.map(({ operations }) => operations),
+        fence,
+      ),
+    }),
+  });
+  server.add(FeedService, authenticate, {
+    async *sync(request) {
+      yield* active().collections.feed(request.feed).sync(request);
+    },
+  });
+  server.add(LeaseService, authenticate, {
+    acquireLease: (request, call) => active().leases.acquireLease(request, call),
+    releaseLease: (request, call) => active().leases.releaseLease(request, call),
+  });
+  const address = await server.listen(context.host, 0);
+
+  const manager = createManager({
+    log,
+    election: { leases: head.leases, lease: 'storage', ttlMs: leaseTtlMs, seat },
+    async setup({ id: term, signal, addWorkerLoop }) {
+      const revision = head.revision();
+      const collections = await loadCollections(backend, bus, { term, revision });
+      const persist = head.commit.bind(head, term);
+      const commit = createGroupCommit({ collections, revision, maxWrites: backend.maxWrites, persist });
+      latest = { term, collections, commit, leases: createLeases(collections, commit) };
+      signal.addEventListener('abort', () => {
+        latest = undefined;
+      });
+      announceLeader(bus, { role: 'storage', address, term, signal });
+      addWorkerLoop('feed-beat', FEED_BEAT_MS, collections.beat);
+    },
+  });
+  manager.run();
+
+  return {
+    ready: manager.leading,
+    health: manager.health,
+    async close() {
+      await server.close();
+      await manager.close();
+      await backend.close();
+    },
+  };
+}
