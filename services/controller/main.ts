@@ -2,7 +2,7 @@ import { startRecorder } from '../../libs/events/recorder.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
-import { electionFor, type RunningService, type ServiceContext } from '../../libs/service/service.ts';
+import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { createCaches } from './caches.ts';
@@ -11,6 +11,7 @@ import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
 import type { ControllerContext } from './context.ts';
 import { startNodes } from './nodes/nodes.ts';
+import { serveRoutes } from './routes/routes.ts';
 import type { settings as settingsTable } from './settings.ts';
 import { startDeployments } from './workloads/deployments.ts';
 import { createCommit } from './writer.ts';
@@ -26,6 +27,7 @@ export async function start(
   const caches = createCaches(store, bus);
   // gRPC services are added here, before it listens. Callers find it through the role's leader.
   const server = createRpcServer({ log });
+  const startRoutes = serveRoutes(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
 
   const manager = createManager({
@@ -38,6 +40,7 @@ export async function start(
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
       startDeployments(term, context);
       startNodes(term, context);
+      startRoutes(term, context);
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);
       startExpiry(term, context);

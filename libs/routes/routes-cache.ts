@@ -1,0 +1,96 @@
+import { fromBinary } from '@bufbuild/protobuf';
+import { FeedService, SyncResponseSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
+import { createDeferred, sleep } from '../async/wait.ts';
+import { createWakeup } from '../async/wakeup.ts';
+import type { Bus } from '../bus/bus.ts';
+import { subjects } from '../bus/subjects.ts';
+import { messageOf } from '../errors/berth-error.ts';
+import { createFeedFollower } from '../feed/feed-follower.ts';
+import type { Logger } from '../log/logger.ts';
+import { type Channel, createClient } from '../rpc/client.ts';
+import { encode } from '../rpc/wire.ts';
+import { readIfPresent, writePrivateFile } from '../service/home.ts';
+import { createRouteTable, ROUTES, type RouteChanges, type RouteTable } from './route-table.ts';
+
+const SAVE_PERIOD_MS = 1_000;
+
+/** The routes as a machine last heard them. They are kept in a file, so they outlast a restart while cut off. */
+export interface RoutesCache {
+  readonly table: RouteTable;
+  /** Resolves once there are routes to serve, whether saved or fresh. */
+  readonly loaded: Promise<void>;
+  onChange(listener: (changes: RouteChanges) => void): void;
+  /** Follows the feed and saves it, until `signal` aborts. */
+  run(signal: AbortSignal): Promise<void>;
+}
+
+export interface RoutesCacheOptions {
+  readonly bus: Bus;
+  /** To api. */
+  readonly channel: Channel;
+  readonly file: string;
+  readonly log: Logger;
+}
+
+export async function openRoutesCache({ bus, channel, file, log }: RoutesCacheOptions): Promise<RoutesCache> {
+  const table = createRouteTable();
+  const loaded = createDeferred();
+  const listeners: ((changes: RouteChanges) => void)[] = [];
+  const changed = createWakeup();
+  let unsaved = false;
+
+  try {
+    const saved = await readIfPresent(file);
+    if (saved) {
+      table.apply(fromBinary(SyncResponseSchema, saved).entries, true);
+      loaded.resolve();
+    }
+  } catch (error) {
+    table.apply([], true);
+    log.warn({ file, reason: messageOf(error) }, 'cannot read the saved routes; waiting for fresh ones');
+  }
+
+  const follower = createFeedFollower({
+    bus,
+    subject: subjects.routes,
+    feed: ROUTES,
+    client: createClient(FeedService, channel),
+    log,
+    sink(entries, whole) {
+      const changes = table.apply(entries, whole);
+      for (const listener of listeners) listener(changes);
+      loaded.resolve();
+      unsaved = true;
+      changed.ring();
+    },
+  });
+
+  async function save(): Promise<void> {
+    if (!unsaved) return;
+    unsaved = false;
+    try {
+      await writePrivateFile(file, encode(SyncResponseSchema, { entries: [...table.entries.values()] }));
+    } catch (error) {
+      // A full disk must not stop traffic. The next change tries again.
+      log.warn({ file, reason: messageOf(error) }, 'cannot save the routes');
+    }
+  }
+
+  async function keepSaved(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await changed.wait(signal);
+      await save();
+      await sleep(SAVE_PERIOD_MS, signal);
+    }
+    await save();
+  }
+
+  return {
+    table,
+    loaded: loaded.promise,
+    onChange: (listener) => listeners.push(listener),
+    async run(signal) {
+      await Promise.all([follower.run(signal), keepSaved(signal)]);
+    },
+  };
+}

@@ -1,0 +1,30 @@
+import type { Socket } from 'node:net';
+import type { Duplex } from 'node:stream';
+import { type Balancer, connectToAny } from './balancer.ts';
+import type { Target } from './route-table.ts';
+
+/** Joins two connections. Either may finish sending and still receive; a failure of one ends both. */
+export function splice(left: Duplex, right: Duplex): void {
+  for (const [from, to] of [
+    [left, right],
+    [right, left],
+  ] as const) {
+    from.on('error', () => to.destroy());
+    // What `from` sent before it closed may still be on its way out of `to`.
+    from.on('close', () => to.end(() => to.destroy()));
+    if (from.destroyed) to.destroy();
+    else from.pipe(to);
+  }
+}
+
+/** Hands a TCP client to one of `targets`. With none that answers it is reset, which is all that TCP can say. */
+export async function forwardConnection(
+  client: Socket,
+  balancer: Balancer,
+  targets: () => readonly Target[],
+): Promise<void> {
+  client.on('error', () => client.destroy());
+  const upstream = await connectToAny(balancer.attempts(targets)).catch(() => undefined);
+  if (upstream) splice(client, upstream);
+  else if (!client.destroyed) client.resetAndDestroy();
+}

@@ -1,0 +1,51 @@
+import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
+import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { keyOf } from '../../libs/resources/metadata.ts';
+import { ROUTES } from '../../libs/routes/route-table.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
+import type { Authenticate, RpcServer } from '../../libs/rpc/server.ts';
+import type { ServiceContext } from '../../libs/service/service.ts';
+import type { Store } from '../../libs/store/store.ts';
+
+export interface RouterServiceOptions {
+  readonly context: Pick<ServiceContext, 'bus' | 'serviceToken'>;
+  readonly store: Store;
+  /** Admits nodes and administrators. */
+  readonly authenticate: Authenticate<unknown>;
+}
+
+/** What a router needs and a node's credential may have: the routes feed, and the Ingresses' certificates. */
+export function serveRouters(
+  server: RpcServer,
+  { context, store, authenticate }: RouterServiceOptions,
+): { close(): void } {
+  const channel = createLeaderChannel({ bus: context.bus, role: 'controller', token: context.serviceToken });
+  const controller = createClient(FeedService, channel);
+
+  server.add(FeedService, authenticate, {
+    sync(request, { signal }) {
+      if (request.feed !== ROUTES) throw new BerthError('PermissionDenied', `only the ${ROUTES} feed is served here`);
+      return controller.sync(request, { signal });
+    },
+  });
+
+  server.add(CertificateService, authenticate, {
+    async getCertificate({ namespace, ingress, secret }) {
+      const named = await store.getObject(kinds.Ingress, keyOf({ namespace, name: ingress }));
+      if (!named?.spec?.tls.some(({ secretName }) => secretName === secret)) {
+        throw new BerthError('PermissionDenied', 'the Ingress does not name that Secret under tls');
+      }
+      const found = await store.getObject(kinds.Secret, keyOf({ namespace, name: secret }));
+      if (found === undefined) throw new BerthError('NotFound', 'it does not exist');
+      const { 'tls.crt': certificate, 'tls.key': key } = found.data;
+      if (!certificate?.length || !key?.length)
+        throw new BerthError('FailedPrecondition', 'it lacks tls.crt or tls.key');
+      return { certificate, key };
+    },
+  });
+
+  return channel;
+}

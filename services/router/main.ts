@@ -1,0 +1,92 @@
+import { createServer } from 'node:http';
+import { join } from 'node:path';
+import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import { createBalancer } from '../../libs/routes/balancer.ts';
+import { openRoutesCache } from '../../libs/routes/routes-cache.ts';
+import { createChannel, createClient } from '../../libs/rpc/client.ts';
+import { joinHostPort } from '../../libs/rpc/server.ts';
+import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { openCertificates } from './certificates.ts';
+import { chooseBackend, compileHostRules } from './host-rules.ts';
+import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http-proxy.ts';
+import { createHttpsDoor } from './https-door.ts';
+import { listen, withLoopback } from './listeners.ts';
+import { createPorts } from './ports.ts';
+import type { settings } from './settings.ts';
+import { createUpkeep } from './upkeep.ts';
+import { createUpstream } from './upstream.ts';
+
+export interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> {
+  readonly apiAddress: string;
+  /** An administrator's or a node's. */
+  readonly token: string;
+}
+
+export interface RunningRouter extends RunningService {
+  readonly httpAddress: string;
+  /** Missing while no Ingress has TLS. */
+  httpsPort(): number | undefined;
+}
+
+/** Sends HTTP by host name, and TCP by port, to ready pods. One runs on every machine, so there is no election. */
+export async function start(context: RouterContext, values: ValuesOf<typeof settings>): Promise<RunningRouter> {
+  const { bus, log } = context;
+  const folder = join(context.home, 'router');
+  const outward = values.routerHost || context.host;
+  const hosts = withLoopback(outward);
+  const channel = createChannel({ address: context.apiAddress, token: context.token });
+  const routes = await openRoutesCache({ bus, channel, file: join(folder, 'routes'), log });
+  const certificates = await openCertificates(join(folder, 'certificates'), createClient(CertificateService, channel));
+
+  const { table } = routes;
+  const balancer = createBalancer();
+  let rules = compileHostRules(table.ingresses.values());
+  const proxy: HttpProxyOptions = {
+    choose: (request) => chooseBackend(request, rules, table.services),
+    upstream: createUpstream(table, balancer),
+  };
+  const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, values.httpPort).catch(
+    (error) => {
+      channel.close();
+      throw error;
+    },
+  );
+  const https = createHttpsDoor({ table, certificates, proxy, hosts, port: values.httpsPort, log });
+  const ports = createPorts(table, balancer, outward);
+
+  const portsUpkeep = createUpkeep(ports.reconcile, log);
+  const httpsUpkeep = createUpkeep(https.reconcile, log);
+  routes.onChange((changed) => {
+    if (changed.services) portsUpkeep.ring();
+    if (!changed.ingresses) return;
+    rules = compileHostRules(table.ingresses.values());
+    httpsUpkeep.ring();
+  });
+
+  // The routes are not one of the manager's caches, which it would wait for: the saved ones are served meanwhile.
+  const manager = createManager({
+    log,
+    setup(term) {
+      term.addRunnable('routes', routes.run);
+      term.addRunnable('ports', portsUpkeep);
+      term.addRunnable('https', httpsUpkeep);
+    },
+  });
+  manager.run();
+
+  return {
+    httpAddress: joinHostPort(outward, http.port),
+    httpsPort: https.port,
+    ready: () => routes.loaded,
+    health() {
+      const { leading, problems } = manager.health();
+      return { leading, problems: [...problems, ...portsUpkeep.problems(), ...httpsUpkeep.problems()] };
+    },
+    async close() {
+      await manager.close();
+      for (const part of [http, https, ports, proxy.upstream, channel]) part.close();
+    },
+  };
+}

@@ -1,0 +1,153 @@
+import { once } from 'node:events';
+import { writeFile } from 'node:fs/promises';
+import { request } from 'node:https';
+import { connect, createServer } from 'node:net';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { expect, test } from 'vitest';
+import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
+import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { createChannel, createClient } from '../../libs/rpc/client.ts';
+import { remove } from '../../libs/store/operations.ts';
+import { freePort } from '../../test/support/ports.ts';
+import { closing } from '../../test/support/services.ts';
+import { backend, httpPod, listening, podSaying, selfSigned, startNetwork } from './router.fixture.ts';
+
+/** Answers only after the client has finished sending, so it needs half-closed connections to work. */
+const shouting = () =>
+  listening(
+    createServer({ allowHalfOpen: true }, (socket) => {
+      let heard = '';
+      socket.on('data', (data) => (heard += data)).on('end', () => socket.end(heard.toUpperCase()));
+    }),
+  );
+const say = (port: number, host = '127.0.0.1') => text(connect(port, host).end('hi')).catch((error) => error.code);
+
+async function fetchSecure(port: number | undefined, servername: string, ca: Buffer) {
+  const sent = request({ host: '127.0.0.1', port, servername, ca, agent: false, headers: { host: servername } });
+  return text((await once(sent.end(), 'response'))[0]);
+}
+
+const shop = {
+  rules: [{ host: 'shop.example', http: { paths: [{ path: '/', pathType: 'Prefix', backend: backend('web') }] } }],
+  tls: [{ hosts: ['shop.example'], secretName: 'shop' }],
+};
+
+test("a Service's ports carry TCP past a dead pod, and close with the Service", async () => {
+  const network = await startNetwork();
+  const [routerPort, nodePort] = [await freePort(), await freePort()];
+  await network.pod('db', await freePort());
+  await network.pod('db', (await shouting()).port);
+  await network.service('db', { type: 'NodePort', ports: [{ port: 80, routerPort, nodePort }] });
+  await expect.poll(() => say(nodePort)).toBe('HI');
+  expect([await say(routerPort), await say(routerPort)]).toEqual(['HI', 'HI']);
+  await network.store.write([remove({ collection: kinds.Service.collection, key: 'default/db' })]);
+  await expect.poll(() => say(routerPort)).toBe('ECONNREFUSED');
+});
+
+test.runIf(process.platform === 'linux')('only the node port faces outward', async () => {
+  const network = await startNetwork();
+  await network.router.close();
+  await network.startRouter({ routerHost: '127.0.0.2' });
+  const [routerPort, nodePort] = [await freePort(), await freePort()];
+  await network.pod('db', (await shouting()).port);
+  await network.service('db', { type: 'NodePort', ports: [{ port: 80, routerPort, nodePort }] });
+  await expect.poll(() => say(nodePort, '127.0.0.2')).toBe('HI');
+  expect([await say(routerPort), await say(routerPort, '127.0.0.2')]).toEqual(['HI', 'ECONNREFUSED']);
+});
+
+test("a busy port is named: the router's own stops it, and a Service's is taken once it is free", async () => {
+  const network = await startNetwork();
+  const squatter = await podSaying('');
+  const busy = `cannot listen on 127.0.0.1:${squatter.port}: another program is using that port`;
+  await expect(network.startRouter({ httpPort: String(squatter.port) })).rejects.toThrow(busy);
+  await network.pod('db', (await shouting()).port);
+  await network.service('db', { ports: [{ port: 80, routerPort: squatter.port }] });
+  await expect.poll(() => network.router.health().problems).toEqual([`Service default/db: ${busy}`]);
+  squatter.kill();
+  await expect.poll(() => say(squatter.port)).toBe('HI');
+  expect(network.router.health().problems).toEqual([]);
+});
+
+test('HTTPS opens with the first Ingress that has TLS, and follows its Secret, which stays off the bus', async () => {
+  const network = await startNetwork();
+  const { router } = network;
+  const onBus: Buffer[] = [];
+  network.context.bus.subscribe('berth.>', ({ data }) => void onBus.push(Buffer.from(data)));
+  await network.web(await httpPod(({ headers }, response) => response.end(headers['x-forwarded-proto'])));
+  expect(router.httpsPort()).toBeUndefined();
+  await network.ingress('shop', shop);
+  await expect.poll(() => router.health().problems.join()).toContain('Secret shop: it does not exist');
+
+  const [first, renewed] = [await selfSigned('shop.example'), await selfSigned('shop.example')];
+  for (const data of [first, renewed]) {
+    await network.secret('shop', data);
+    await expect.poll(() => fetchSecure(router.httpsPort(), 'shop.example', data['tls.crt'])).toBe('https');
+  }
+  await expect(fetchSecure(router.httpsPort(), 'other.example', renewed['tls.crt'])).rejects.toThrow('handshake');
+  await network.secret('shop', { ...renewed, 'tls.key': first['tls.key'] });
+  await expect.poll(() => router.health().problems.join()).toContain('key values mismatch');
+  expect(await fetchSecure(router.httpsPort(), 'shop.example', renewed['tls.crt'])).toBe('https');
+  expect(Buffer.concat(onBus).includes('shop.example')).toBe(true);
+  expect(Buffer.concat(onBus).includes('PRIVATE KEY')).toBe(false);
+});
+
+test('api gives routers no other feed and no other Secret', async () => {
+  const network = await startNetwork();
+  await network.ingress('shop', shop);
+  await network.secret('private', await selfSigned('private.example'));
+  const channel = closing(createChannel({ address: network.apiAddress, token: 'any' }));
+  const wanted = { namespace: 'default', ingress: 'shop', secret: 'private' };
+  const denied = { code: 'PermissionDenied' };
+  await expect(createClient(CertificateService, channel).getCertificate(wanted)).rejects.toMatchObject(denied);
+  const secrets = createClient(FeedService, channel).sync({ feed: 'secrets' });
+  await expect(secrets[Symbol.asyncIterator]().next()).rejects.toMatchObject(denied);
+});
+
+test('a router restarted while cut off serves its last routes and certificates', async () => {
+  const network = await startNetwork();
+  const data = await selfSigned('shop.example');
+  await network.secret('shop', data);
+  await network.ingress('shop', shop);
+  await network.web(await podSaying('still here'));
+  await expect.poll(() => fetchSecure(network.router.httpsPort(), 'shop.example', data['tls.crt'])).toBe('still here');
+  await Promise.all([network.controller.close(), network.api.close()]);
+  expect((await network.router.fetch('web.localhost')).body).toBe('still here');
+  await network.router.close();
+
+  const router = await network.startRouter();
+  expect((await router.fetch('web.localhost')).body).toBe('still here');
+  await expect.poll(() => fetchSecure(router.httpsPort(), 'shop.example', data['tls.crt'])).toBe('still here');
+});
+
+test('damaged saved routes are replaced by fresh ones', async () => {
+  const network = await startNetwork();
+  await network.web(await podSaying('ok'));
+  await network.router.close();
+  await writeFile(join(network.context.home, 'router', 'routes'), 'not routes');
+  expect((await (await network.startRouter()).fetch('web.localhost')).body).toBe('ok');
+});
+
+test('a new controller brings routers and counts up to date with what changed while none led', async () => {
+  const network = await startNetwork();
+  const count = async () => (await network.store.getObject(kinds.Service, 'default/web'))?.status?.readyEndpoints;
+  await network.service('web');
+  const removeOld = await network.pod('web', (await podSaying('old')).port);
+  await expect.poll(count).toBe(1);
+  await network.controller.close();
+  await removeOld();
+  for (const pod of [await podSaying('new'), await podSaying('new')]) await network.pod('web', pod.port);
+  await network.startController();
+  await network.settled();
+  for (let turn = 0; turn < 3; turn++) expect((await network.router.fetch('web.localhost')).body).toBe('new');
+  await expect.poll(count).toBe(2);
+});
+
+test('a target port that no container declares is reported on the Service', async () => {
+  const network = await startNetwork();
+  await network.service('web');
+  await network.pod('web', await freePort(), 8080);
+  const events = async () => (await network.store.list({ collection: kinds.Event.collection })).entries;
+  await expect.poll(async () => Buffer.from((await events())[0]?.value ?? []).toString()).toContain('declare port 80');
+});
