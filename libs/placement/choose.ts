@@ -1,0 +1,112 @@
+import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
+import { matchesNodeTerm } from './eligibility.ts';
+import type { Derivation, Fleet } from './fleet.ts';
+import type { Host } from './host.ts';
+import { getOrAdd } from './label-index.ts';
+import type { PlacementPod } from './pod.ts';
+import { Pool, type Questions } from './pool.ts';
+import { fitsNow, ignoresCordon, isEligible, type Profile, profileOf } from './profile.ts';
+import { isTolerated } from './taints.ts';
+
+/** What a PreferNoSchedule taint takes off: more than any few preferred terms, which give up to 100 each. */
+const TAINT_POINTS = 1_000;
+/** Bounds memory: past this many hosts over all pools, the pool used longest ago is dropped. */
+const POOLED_HOSTS_MAX = 250_000;
+const POOLS_MAX = 256;
+const COMMON_RESOURCES = ['cpu', 'memory', 'pods'];
+
+interface Search {
+  readonly poolId: string;
+  readonly questions: Questions;
+  open(): Pool;
+}
+
+/** Points that depend on the node alone. */
+function fixedPoints({ affinity, tolerations }: PodSpec, { node }: Host): number {
+  let points = 0;
+  for (const { preference, weight } of affinity?.nodeAffinity?.preferredDuringSchedulingIgnoredDuringExecution ?? []) {
+    if (preference && matchesNodeTerm(preference, node)) points += weight;
+  }
+  for (const taint of node.taints) {
+    if (taint.effect === 'PreferNoSchedule' && !isTolerated(tolerations, taint)) points -= TAINT_POINTS;
+  }
+  return points;
+}
+
+function findEligible(fleet: Fleet, profile: Profile): Host[] {
+  const { requiredNode, spec } = profile.pod;
+  const [label] = requiredNode ? [['hostname', requiredNode] as const] : Object.entries(spec.nodeSelector);
+  const hosts = label ? (fleet.domains(label[0]).get(label[1]) ?? []) : fleet.hosts.values();
+  return [...hosts].filter((host) => isEligible(profile, host)).sort((a, b) => (a.node.name < b.node.name ? -1 : 1));
+}
+
+function prepare(fleet: Fleet, profile: Profile): Search {
+  const { pod, demand, rules, preferences } = profile;
+  const { spec } = pod;
+  const strategy = (['spread', 'binpack'] as const).find((each) => each === spec.placementStrategy) ?? fleet.strategy;
+  const otherResource = [...demand.amounts.keys()].find((resource) => !COMMON_RESOURCES.includes(resource)) ?? '';
+  const topologyKeys = [...new Set([...rules, ...preferences].flatMap((each) => each.topologyKey ?? []))].sort();
+  const eligibility = [spec.nodeSelector, spec.affinity?.nodeAffinity, spec.tolerations, spec.constraints];
+  const runtimes = profile.checks.filter(({ reason }) => reason === 'runtime').map(({ summary }) => summary);
+  return {
+    poolId: JSON.stringify([strategy, otherResource, topologyKeys, eligibility, runtimes, ignoresCordon(pod)]),
+    questions: {
+      cellRules: rules.filter((each) => each.topologyKey !== undefined),
+      cellPreferences: preferences.filter((each) => each.topologyKey !== undefined),
+      hostRules: rules.filter((each) => each.topologyKey === undefined),
+      hostPreferences: preferences.filter((each) => each.topologyKey === undefined),
+    },
+    open: () =>
+      new Pool({
+        hosts: findEligible(fleet, profile),
+        strategy,
+        otherResource,
+        topologyKeys,
+        fixedPoints: (host) => fixedPoints(spec, host),
+      }),
+  };
+}
+
+const poolFinder: Derivation<(profile: Profile) => { pool: Pool; questions: Questions }> = (fleet) => {
+  const searches = new WeakMap<Profile, Search>();
+  /** In order of last use. */
+  const pools = new Map<string, Pool>();
+  let pooledHosts = 0;
+  let latest: Pool | undefined;
+
+  function open(search: Search): Pool {
+    for (const [id, oldest] of pools) {
+      if (pools.size < POOLS_MAX && pooledHosts < POOLED_HOSTS_MAX) break;
+      pools.delete(id);
+      pooledHosts -= oldest.hosts.length;
+      oldest.close();
+    }
+    const pool = search.open();
+    pooledHosts += pool.hosts.length;
+    return pool;
+  }
+
+  return (profile) => {
+    const search = getOrAdd(searches, profile, () => prepare(fleet, profile));
+    const pool = pools.get(search.poolId) ?? open(search);
+    if (pool !== latest) {
+      pools.delete(search.poolId);
+      pools.set(search.poolId, pool);
+      latest = pool;
+    }
+    return { pool, questions: search.questions };
+  };
+};
+
+/** The hosts the pod could use if they were empty, by name. */
+export function eligibleHosts(fleet: Fleet, profile: Profile): readonly Host[] {
+  return profile.pod.requiredNode ? findEligible(fleet, profile) : fleet.derived(poolFinder)(profile).pool.hosts;
+}
+
+/** The best host for a pod as things stand, or undefined when none can take it. Charges nothing. */
+export function chooseHost(fleet: Fleet, pod: PlacementPod): Host | undefined {
+  const profile = profileOf(fleet, pod);
+  if (pod.requiredNode) return findEligible(fleet, profile).find((host) => fitsNow(profile, host));
+  const { pool, questions } = fleet.derived(poolFinder)(profile);
+  return pool.best(profile.demand.amounts, questions);
+}

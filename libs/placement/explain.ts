@@ -1,0 +1,165 @@
+import { describeBytes, formatBytes, formatMilli } from '../resources/quantity.ts';
+import type { Check, Miss, Reason } from './check.ts';
+import type { Fleet } from './fleet.ts';
+import { addTo, freeOn, type Host } from './host.ts';
+import type { PlacementPod } from './pod.ts';
+import { profileOf } from './profile.ts';
+
+const MEBIBYTE = 1024 * 1024;
+
+/** Roughly how much it asks of an operator to get past each reason. A resource adds up to 1, by its shortfall. */
+const EFFORT: Readonly<Record<Reason, number>> = {
+  resource: 0.5,
+  cordoned: 1,
+  'host-port': 1.6,
+  'topology-spread': 1.6,
+  constraint: 1.7,
+  'pod-affinity': 1.7,
+  'pod-anti-affinity': 1.7,
+  taint: 1.8,
+  'node-selector': 1.9,
+  'node-affinity': 1.9,
+  'not-offering': 2,
+  runtime: 2,
+  pinned: 100,
+};
+
+export interface ReasonCount {
+  readonly reason: Reason | 'fits';
+  readonly summary: string;
+  readonly nodes: number;
+}
+
+/** Everything that keeps a pod off one node. */
+export interface Verdict {
+  readonly node: string;
+  readonly misses: readonly (Miss & { readonly reason: Reason })[];
+}
+
+function isBytes(resource: string): boolean {
+  return resource === 'memory' || resource === 'ephemeral-storage' || resource.startsWith('hugepages-');
+}
+
+/** As a manifest would write it. */
+export function formatAmount(resource: string, amount: number): string {
+  if (resource === 'cpu') return formatMilli(amount);
+  return isBytes(resource) ? formatBytes(amount) : String(amount);
+}
+
+function explainShortage(host: Host, resource: string, wanted: number): Miss {
+  const { name, allocatable } = host.node;
+  const capacity = allocatable.get(resource) ?? 0;
+  const amount = wanted + (host.used.get(resource) ?? 0) - capacity;
+  const shortfall = { resource, amount, share: Math.min(1, amount / wanted) };
+  if (capacity === 0) return { detail: `has no ${resource}`, remedy: `give ${name} ${resource}`, shortfall };
+  if (resource === 'pods') {
+    return { detail: `is full at ${capacity} pods`, remedy: `move ${amount} of its pods off ${name}`, shortfall };
+  }
+  const lacking = isBytes(resource) ? describeBytes(amount) : formatAmount(resource, amount);
+  const free = freeOn(host, resource);
+  const request = isBytes(resource) && free > MEBIBYTE ? free - (free % MEBIBYTE) : free;
+  const lower = `lower the pod's ${resource} request to ${formatAmount(resource, request)}`;
+  const detail = `is ${lacking} short of ${resource}`;
+  return { detail, remedy: free > 0 ? lower : `free ${lacking} of ${resource} on ${name}`, shortfall };
+}
+
+function resourceCheck([resource, wanted]: [string, number]): Check<Host> {
+  return {
+    reason: 'resource',
+    summary: resource === 'pods' ? 'at the pod limit' : `with too little ${resource}`,
+    admits: (host) => freeOn(host, resource) >= wanted,
+    explain: (host) => explainShortage(host, resource, wanted),
+  };
+}
+
+/** The very checks that placing makes, in the order in which a node is charged with them. */
+function checksFor(fleet: Fleet, pod: PlacementPod): Check<Host>[] {
+  const { checks, demand, rules } = profileOf(fleet, pod);
+  const onHost = checks.map(
+    (check): Check<Host> => ({
+      ...check,
+      admits: (host) => check.admits(host.node),
+      explain: (host) => check.explain(host.node),
+    }),
+  );
+  return [...onHost, ...[...demand.amounts].map(resourceCheck), ...rules];
+}
+
+/** Judges a pod without the room that is being held for it. */
+function withoutItself<Result>(fleet: Fleet, pod: PlacementPod, judge: () => Result): Result {
+  const held = fleet.remove(pod.uid);
+  try {
+    return judge();
+  } finally {
+    if (held) fleet.place(held.pod, held.host.node.name);
+  }
+}
+
+/** Each node counted once, under the first check it fails. Largest count first. */
+export function countReasons(fleet: Fleet, pod: PlacementPod): ReasonCount[] {
+  return withoutItself(fleet, pod, () => {
+    const checks = checksFor(fleet, pod);
+    const counts = new Map<Check<Host> | undefined, number>();
+    for (const host of fleet.hosts.values()) {
+      const failed = checks.find((check) => !check.admits(host));
+      addTo(counts, failed, 1);
+    }
+    const rows = new Map<string, ReasonCount>();
+    for (const check of [...checks, undefined]) {
+      const { reason, summary } = check ?? ({ reason: 'fits', summary: 'able to take it' } as const);
+      const nodes = (counts.get(check) ?? 0) + (rows.get(summary)?.nodes ?? 0);
+      if (nodes > 0) rows.set(summary, { reason, summary, nodes });
+    }
+    return [...rows.values()].sort((a, b) => b.nodes - a.nodes);
+  });
+}
+
+/** One line, as a waiting pod's status carries it. `obstacle` is its wait group's. */
+export function describeWait(counts: readonly ReasonCount[], obstacle = ''): string {
+  const total = counts.reduce((sum, { nodes }) => sum + nodes, 0);
+  if (obstacle !== '') return obstacle;
+  if (total === 0) return 'there are no nodes';
+  const fitting = counts.find(({ reason }) => reason === 'fits')?.nodes ?? 0;
+  const failing = counts.filter(({ reason }) => reason !== 'fits').map(({ nodes, summary }) => `${nodes} ${summary}`);
+  return `${fitting} of ${total} ${total === 1 ? 'node fits' : 'nodes fit'}${failing.length > 0 ? ': ' : ''}${failing.join(', ')}`;
+}
+
+function effortOf({ misses }: Verdict): number {
+  return misses.reduce((sum, { reason, shortfall }) => sum + EFFORT[reason] + (shortfall?.share ?? 0), 0);
+}
+
+/** A verdict for every node, the nearest miss first. */
+export function judgeNodes(fleet: Fleet, pod: PlacementPod): Verdict[] {
+  return withoutItself(fleet, pod, () => {
+    const checks = checksFor(fleet, pod);
+    return [...fleet.hosts.values()]
+      .map((host) => {
+        const failed = checks.filter((check) => !check.admits(host));
+        // A constraint is checked twice, for the attribute and for the count; one miss says it all.
+        const distinct = failed.filter(
+          ({ reason, summary }, index) =>
+            reason !== 'constraint' || failed.findIndex((each) => each.summary === summary) === index,
+        );
+        const verdict = {
+          node: host.node.name,
+          misses: distinct.map((check) => ({ reason: check.reason, ...check.explain(host) })),
+        };
+        return { verdict, effort: effortOf(verdict) };
+      })
+      .sort((a, b) => a.effort - b.effort || (a.verdict.node < b.verdict.node ? -1 : 1))
+      .map(({ verdict }) => verdict);
+  });
+}
+
+/** To follow the node's name: "is 3 GiB short of memory". */
+export function describeVerdict({ misses }: Verdict): string {
+  return misses.length === 0 ? 'could take it' : misses.map(({ detail }) => detail).join(' and ');
+}
+
+/** The smallest change that would place the pod, given its nearest miss. */
+export function adviceFor(pod: PlacementPod, nearest: Verdict | undefined): string {
+  if (nearest === undefined) return 'add a node';
+  if (nearest.misses.some(({ reason }) => reason === 'pinned')) return `add the node ${pod.requiredNode}`;
+  const remedies = [...new Set(nearest.misses.map(({ remedy }) => remedy))];
+  return remedies.length === 0 ? '' : `${remedies.join(', and ')}; it would then fit on ${nearest.node}`;
+}

@@ -1,0 +1,30 @@
+import { create } from '@bufbuild/protobuf';
+import { type WhyResponse, WhyResponseSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
+import { adviceFor, countReasons, describeVerdict, describeWait, formatAmount, judgeNodes } from './explain.ts';
+import type { Fleet } from './fleet.ts';
+import type { PlacementPod } from './pod.ts';
+
+const NEAREST_MISSES = 5;
+
+/** The whole answer to "why does this pod wait?". `obstacle` is what holds it up besides the nodes, if anything. */
+export function explainWait(fleet: Fleet, pod: PlacementPod, obstacle = ''): WhyResponse {
+  const reasons = countReasons(fleet, pod);
+  const verdicts = judgeNodes(fleet, pod);
+  const nearest = verdicts.filter(({ misses }) => misses.length > 0 && misses[0]?.reason !== 'pinned');
+  return create(WhyResponseSchema, {
+    pod: pod.key,
+    message: describeWait(reasons, obstacle),
+    nodes: fleet.hosts.size,
+    reasons,
+    nearest: nearest.slice(0, NEAREST_MISSES).map((verdict) => ({
+      node: verdict.node,
+      message: `${verdict.node} ${describeVerdict(verdict)}`,
+      shortfall: Object.fromEntries(
+        verdict.misses.flatMap(({ shortfall }) =>
+          shortfall ? [[shortfall.resource, formatAmount(shortfall.resource, shortfall.amount)]] : [],
+        ),
+      ),
+    })),
+    advice: adviceFor(pod, verdicts[0]),
+  });
+}

@@ -1,0 +1,111 @@
+import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
+import { affinityRules } from './affinity-rules.ts';
+import type { Check } from './check.ts';
+import { constraintRules } from './constraint-rules.ts';
+import { type Demand, demandOf } from './demand.ts';
+import { eligibilityChecks } from './eligibility.ts';
+import type { Derivation, Fleet } from './fleet.ts';
+import { type Host, hasRoom } from './host.ts';
+import type { PlacementNode } from './node.ts';
+import { isDaemon, type PlacementPod } from './pod.ts';
+import type { Preference, Rule, Rules } from './rule.ts';
+import { spreadRules } from './spread-rules.ts';
+import { isTolerated } from './taints.ts';
+
+const CORDON = { key: 'node.kubernetes.io/unschedulable', value: '', effect: 'NoSchedule' };
+const NO_RULES: Rules = { rules: [], preferences: [] };
+
+/** Everything a pod asks of a node, bound to one fleet's counts. Void once the fleet's nodes change. */
+export interface Profile {
+  /** The pod it was made for. It serves the other pods of that template too. */
+  readonly pod: PlacementPod;
+  readonly demand: Demand;
+  /** What depends on the node alone. */
+  readonly checks: readonly Check<PlacementNode>[];
+  readonly rules: readonly Rule[];
+  readonly preferences: readonly Preference[];
+}
+
+const OFFERING: Check<PlacementNode> = {
+  reason: 'not-offering',
+  summary: 'not making offers',
+  admits: (node) => node.offering,
+  explain: ({ name }) => ({ detail: 'has made no recent offer', remedy: `bring back the agent on ${name}` }),
+};
+
+const UNCORDONED: Check<PlacementNode> = {
+  reason: 'cordoned',
+  summary: 'cordoned',
+  admits: (node) => !node.cordoned,
+  explain: ({ name }) => ({ detail: 'is cordoned', remedy: `run "berth node uncordon ${name}"` }),
+};
+
+export function ignoresCordon(pod: PlacementPod): boolean {
+  return pod.spec.nodeName !== '' || isDaemon(pod) || isTolerated(pod.spec.tolerations, CORDON);
+}
+
+function pinCheck(required: string): Check<PlacementNode> {
+  return {
+    reason: 'pinned',
+    summary: `other than ${required}, to which the pod is pinned`,
+    admits: (node) => node.name === required,
+    explain: () => ({ detail: `is not ${required}, to which the pod is pinned`, remedy: `unpin it from ${required}` }),
+  };
+}
+
+function portRule(port: string): Rule {
+  return {
+    reason: 'host-port',
+    summary: `with host port ${port} in use`,
+    topologyKey: undefined,
+    easedByArrivals: false,
+    stamp: () => port,
+    admits: (host) => !host.ports.has(port),
+    explain: () => ({ detail: `has host port ${port} in use`, remedy: `use a host port other than ${port}` }),
+  };
+}
+
+function compile(fleet: Fleet, pod: PlacementPod): Profile {
+  const demand = demandOf(pod.spec);
+  // In Kubernetes a pod with a nodeName never meets the scheduler, so these rules do not apply to it.
+  const affinity = pod.spec.nodeName ? NO_RULES : affinityRules(fleet, pod);
+  const spread = pod.spec.nodeName ? NO_RULES : spreadRules(fleet, pod);
+  return {
+    pod,
+    demand,
+    checks: [
+      ...(pod.requiredNode ? [pinCheck(pod.requiredNode)] : []),
+      OFFERING,
+      ...(ignoresCordon(pod) ? [] : [UNCORDONED]),
+      ...eligibilityChecks(pod.spec),
+    ],
+    rules: [...demand.hostPorts.map(portRule), ...constraintRules(fleet, pod), ...affinity.rules, ...spread.rules],
+    preferences: [...affinity.preferences, ...spread.preferences],
+  };
+}
+
+/** Whether two pods with one spec ask the same. */
+export function asksTheSame(a: PlacementPod, b: PlacementPod): boolean {
+  return a.labels === b.labels && a.app === b.app && a.requiredNode === b.requiredNode && a.replaces === b.replaces;
+}
+
+const profiles: Derivation<WeakMap<PodSpec, { profile: Profile; heldTerms: number }>> = () => new WeakMap();
+
+export function profileOf(fleet: Fleet, pod: PlacementPod): Profile {
+  const cache = fleet.derived(profiles);
+  const known = cache.get(pod.spec);
+  const heldTerms = fleet.heldTerms.version();
+  if (known?.heldTerms === heldTerms && asksTheSame(known.profile.pod, pod)) return known.profile;
+  const profile = compile(fleet, pod);
+  cache.set(pod.spec, { profile, heldTerms });
+  return profile;
+}
+
+export function isEligible({ checks }: Profile, host: Host): boolean {
+  return checks.every((check) => check.admits(host.node));
+}
+
+/** For a host that is eligible. */
+export function fitsNow({ demand, rules }: Profile, host: Host): boolean {
+  return hasRoom(host, demand.amounts) && rules.every((rule) => rule.admits(host));
+}

@@ -1,0 +1,195 @@
+import { type Claim, claimByPreempting, claimFreeRoom, claimTogether, placedMembers } from './attempt.ts';
+import type { Fleet } from './fleet.ts';
+import { addTo } from './host.ts';
+import { gangOf, type PlacementPod } from './pod.ts';
+import { outranksAnyone } from './preemption.ts';
+import { profileOf } from './profile.ts';
+import { type Waiter, type WaitGroup, WaitList } from './wait-list.ts';
+
+/** A gang's binds travel in one message, which this many fit in however long their names. */
+export const GANG_MAX_MEMBERS = 750;
+
+/** The outcome of trying one pod, or one gang. Its binds stand or fall together. */
+export interface Decision {
+  readonly binds: readonly Claim[];
+  readonly preemptions: readonly Required<Claim>[];
+  /** The group in which pods were left waiting. */
+  readonly parked?: WaitGroup;
+}
+
+const NONE: readonly never[] = [];
+
+/** Places waiting pods on a fleet, one decision at a time. It has no clock: the same calls give the same decisions. */
+export class Scheduler {
+  readonly fleet: Fleet;
+  readonly waitList = new WaitList();
+  /** Rises whenever the fleet changes. */
+  changes = 0;
+  /** Gang members that have succeeded, by uid, and their number for each gang and application. */
+  readonly #finished = new Map<string, string>();
+  readonly #finishedCounts = new Map<string, number>();
+  #retry: 'none' | 'sensitive' | 'all' = 'none';
+
+  constructor(fleet: Fleet) {
+    this.fleet = fleet;
+  }
+
+  /** A pod that needs a node. Whatever was charged to it is released. */
+  submit(pod: PlacementPod, nominated = ''): void {
+    if (this.fleet.remove(pod.uid)) this.noteChange();
+    this.waitList.add(pod, this.waitList.waiters.get(pod.uid)?.nominated || nominated);
+  }
+
+  /** A pod that is known to be on a node. */
+  settle(pod: PlacementPod, node: string): void {
+    const waited = this.waitList.remove(pod.uid) !== undefined;
+    const before = this.fleet.placed.get(pod.uid);
+    const old = before?.host.node.name === node && !waited ? before.pod : undefined;
+    const sameRoom = old?.spec === pod.spec && old.labels === pod.labels && old.priority === pod.priority;
+    if (sameRoom && old.ready === pod.ready && old.terminating === pod.terminating) return;
+    this.fleet.place(pod, node);
+    this.noteChange(before === undefined || sameRoom ? 'sensitive' : 'all');
+  }
+
+  /** A pod that neither needs nor holds room any more. */
+  forget(uid: string): void {
+    const group = this.waitList.waiters.get(uid)?.group;
+    if (this.waitList.remove(uid)?.pod.spec.gang && group) this.waitList.wake(group);
+    if (this.fleet.remove(uid)) this.noteChange();
+    const finished = this.#finished.get(uid);
+    if (finished !== undefined && this.#finished.delete(uid)) addTo(this.#finishedCounts, finished, -1);
+  }
+
+  /** A pod that has succeeded. It still counts towards its gang, or a late member could never start. */
+  finish(pod: PlacementPod): void {
+    this.forget(pod.uid);
+    if (pod.spec.gang === undefined) return;
+    const run = `${gangOf(pod)} ${pod.app}`;
+    this.#finished.set(pod.uid, run);
+    addTo(this.#finishedCounts, run, 1);
+  }
+
+  /** Call it after changing the fleet directly. */
+  noteChange(helps: 'sensitive' | 'all' = 'all'): void {
+    this.changes++;
+    if (this.#retry !== 'all') this.#retry = helps;
+  }
+
+  /** Which parked pods the changes since the last retry may have helped. */
+  retryDue(): 'none' | 'sensitive' | 'all' {
+    return this.waitList.groups.size === 0 ? 'none' : this.#retry;
+  }
+
+  retry(): void {
+    const due = this.retryDue();
+    this.#retry = 'none';
+    if (due === 'none') return;
+    for (const group of this.waitList.groups.values()) if (due === 'all' || group.sensitive) this.waitList.wake(group);
+  }
+
+  /** Undefined when nothing is queued. */
+  step(): Decision | undefined {
+    const waiter = this.waitList.take();
+    if (waiter === undefined) return undefined;
+    // Changes made while nobody was parked cannot help those parked from now on.
+    if (this.waitList.groups.size === 0) this.#retry = 'none';
+    this.fleet.tidy();
+    const { pod, group } = waiter;
+    const gang = gangOf(pod);
+    if (gang === undefined || group === undefined) return this.#tryAlone(waiter);
+    const reserved = this.#reservedIn(group);
+    const present = placedMembers(this.fleet, gang) - reserved + (this.#finishedCounts.get(`${gang} ${pod.app}`) ?? 0);
+    const needed = (pod.spec.gang?.minMembers ?? 0) - present;
+    return needed > 0 ? this.#tryGang(waiter, group, needed) : this.#tryExtraMember(waiter, group);
+  }
+
+  /** Decides until nothing more can be placed. */
+  *drain(): Generator<Decision> {
+    do {
+      this.retry();
+      for (let decision = this.step(); decision; decision = this.step()) yield decision;
+    } while (this.retryDue() !== 'none');
+  }
+
+  #reservedIn(group: WaitGroup): number {
+    let reserved = 0;
+    for (const { pod } of group.waiters) if (this.fleet.placed.has(pod.uid)) reserved++;
+    return reserved;
+  }
+
+  #tryAlone(waiter: Waiter): Decision {
+    this.fleet.remove(waiter.pod.uid);
+    const claim = claimFreeRoom(this.fleet, waiter) ?? claimByPreempting(this.fleet, waiter);
+    return this.#conclude([waiter], claim ? [claim] : NONE);
+  }
+
+  /** Once a gang has its minimum, the rest come one by one. They may differ, so each gets its own turn. */
+  #tryExtraMember(waiter: Waiter, group: WaitGroup): Decision {
+    const decision = this.#tryAlone(waiter);
+    if (decision.parked) {
+      const [first] = group.waiters;
+      if (first === waiter) for (const other of group.waiters) if (other !== waiter) this.waitList.enqueue(other);
+    }
+    return decision;
+  }
+
+  #tryGang(waiter: Waiter, group: WaitGroup, needed: number): Decision {
+    const { name = '', minMembers = 0 } = waiter.pod.spec.gang ?? {};
+    const members = [...group.waiters];
+    for (const { pod } of members) this.fleet.remove(pod.uid);
+    const attempted = needed <= Math.min(members.length, GANG_MAX_MEMBERS);
+    const { claims, possible } = attempted ? claimTogether(this.fleet, members, needed) : { claims: [], possible: 0 };
+    const decision = this.#conclude(members, claims);
+    if (decision.binds.length > 0) this.waitList.wake(group);
+    if (claims.length > 0) return decision;
+    const present = minMembers - needed;
+    let lack = `there is room for only ${present + possible}`;
+    if (members.length < needed) lack = `only ${present + members.length} exist`;
+    if (needed > GANG_MAX_MEMBERS) lack = `at most ${GANG_MAX_MEMBERS} can be placed at once`;
+    group.obstacle = `gang ${name} needs ${minMembers} members together and ${lack}`;
+    return decision;
+  }
+
+  /** Binds the claims, or if any must wait for victims, holds the room of all. The other waiters are parked. */
+  #conclude(waiters: readonly Waiter[], claims: readonly Claim[]): Decision {
+    const mustWait = claims.some((claim) => claim.victims !== undefined);
+    const claimOf = new Map(claims.map((claim) => [claim.pod.uid, claim]));
+    const preemptions: Required<Claim>[] = [];
+    let parked: WaitGroup | undefined;
+    for (const waiter of waiters) {
+      const { pod, nominated } = waiter;
+      const { node = '', victims = NONE } = claimOf.get(pod.uid) ?? {};
+      if (nominated !== '' && node !== nominated) this.noteChange();
+      if (node !== '' && !mustWait) {
+        this.waitList.remove(pod.uid);
+        this.noteChange('sensitive');
+        continue;
+      }
+      if (node !== '' && (node !== nominated || victims.length > 0)) {
+        preemptions.push({ pod, node, victims: this.#displace(victims) });
+      }
+      waiter.nominated = node;
+      const sensitive =
+        outranksAnyone(this.fleet, pod) || profileOf(this.fleet, pod).rules.some((rule) => rule.easedByArrivals);
+      parked = this.waitList.park(waiter);
+      parked.sensitive ||= sensitive;
+      parked.obstacle = mustWait
+        ? `waiting for pods of lower priority to stop${pod.spec.gang ? '' : ` on ${node}`}`
+        : '';
+    }
+    return { binds: mustWait ? NONE : claims, preemptions, parked };
+  }
+
+  /** A victim that only held a nomination loses it and waits again. Returns those that have to be stopped. */
+  #displace(victims: readonly PlacementPod[]): PlacementPod[] {
+    this.noteChange('sensitive');
+    return victims.filter(({ uid }) => {
+      const waiter = this.waitList.waiters.get(uid);
+      if (waiter === undefined) return true;
+      this.fleet.remove(uid);
+      waiter.nominated = '';
+      this.waitList.enqueue(waiter);
+      return false;
+    });
+  }
+}

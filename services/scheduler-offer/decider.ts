@@ -1,0 +1,123 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Wakeup } from '../../libs/async/wakeup.ts';
+import type { Claim } from '../../libs/placement/attempt.ts';
+import type { PlacementPod } from '../../libs/placement/pod.ts';
+import type { Decision, Scheduler } from '../../libs/placement/scheduler.ts';
+import type { Courier } from './courier.ts';
+import type { Intake } from './intake.ts';
+import type { Reporter } from './reporter.ts';
+
+/** How long one batch may keep the event loop. */
+const SLICE_MS = 10;
+/** A request closes at this size, which leaves room for the decision that crosses it. */
+const REQUEST_BYTES = 96 * 1024;
+const REFERENCE_OVERHEAD_BYTES = 16;
+const UNANSWERED_REQUESTS_MAX = 8;
+/** Pods that fit nowhere are tried again only after this many times as long as their last tries took. */
+const RETRY_REST_FACTOR = 9;
+/** While new pods keep coming, those that only another's arrival could help are tried this often. */
+const SENSITIVE_RETRY_MS = 1_000;
+
+export interface DeciderOptions {
+  readonly scheduler: Scheduler;
+  readonly intake: Intake;
+  readonly reporter: Reporter;
+  readonly courier: Courier;
+  readonly wakeup: Wakeup;
+}
+
+interface Batch {
+  readonly binds: Claim[];
+  readonly preemptions: Required<Claim>[];
+  bytes: number;
+}
+
+const reference = ({ key, uid }: PlacementPod): { key: string; uid: string } => ({ key, uid });
+
+function bytesOf({ binds, preemptions }: Decision): number {
+  let bytes = 0;
+  for (const { pod, node, victims = [] } of preemptions.length === 0 ? binds : preemptions) {
+    for (const { key, uid } of [pod, ...victims]) bytes += key.length + uid.length + REFERENCE_OVERHEAD_BYTES;
+    bytes += node.length;
+  }
+  return bytes;
+}
+
+/** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
+export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
+  const { scheduler, intake, reporter, courier, wakeup } = options;
+  let unanswered = 0;
+  let retriedAtMs = 0;
+  let restUntilMs = 0;
+  let drained = true;
+
+  async function send({ binds, preemptions }: Batch): Promise<void> {
+    if (binds.length + preemptions.length === 0) return;
+    unanswered++;
+    const reply = await courier({
+      binds: binds.map(({ pod: { key, uid }, node }) => ({ key, uid, node })),
+      preemptions: preemptions.map(({ pod, node, victims }) => ({
+        pod: reference(pod),
+        node,
+        victims: victims.map(reference),
+      })),
+    });
+    unanswered--;
+    wakeup.ring();
+    if (reply === undefined) return;
+    for (const { index, reason } of reply.refusals) {
+      const claim = binds[index];
+      if (claim === undefined) continue;
+      intake.bindRefused(claim, reason);
+      reporter.noteRefusal(claim.pod);
+    }
+    for (const { victims } of preemptions) intake.preemptionTaken(victims);
+  }
+
+  function retryIfDue(nowMs: number): void {
+    const due = scheduler.retryDue();
+    if (due === 'none' || nowMs < restUntilMs) return;
+    if (due === 'sensitive' && !drained && nowMs - retriedAtMs < SENSITIVE_RETRY_MS) return;
+    scheduler.retry();
+    retriedAtMs = nowMs;
+    restUntilMs = nowMs + RETRY_REST_FACTOR * (performance.now() - nowMs);
+  }
+
+  function decideForASlice(): void {
+    const startMs = performance.now();
+    let batch: Batch = { binds: [], preemptions: [], bytes: 0 };
+    retryIfDue(startMs);
+    let fruitlessMs = 0;
+    for (let nowMs = performance.now(); nowMs - startMs < SLICE_MS || drained; ) {
+      const decision = scheduler.step();
+      drained = decision === undefined;
+      if (decision === undefined) break;
+      const bytes = bytesOf(decision);
+      if (batch.bytes + bytes > REQUEST_BYTES) {
+        void send(batch);
+        batch = { binds: [], preemptions: [], bytes: 0 };
+      }
+      batch.bytes += bytes;
+      batch.binds.push(...decision.binds);
+      batch.preemptions.push(...decision.preemptions);
+      for (const claim of decision.binds) intake.bindSent(claim);
+      for (const { victims } of decision.preemptions) intake.preemptionSent(victims);
+      if (decision.parked) reporter.noteParked(decision.parked);
+      const beforeMs = nowMs;
+      nowMs = performance.now();
+      if (bytes === 0) fruitlessMs += nowMs - beforeMs;
+    }
+    if (fruitlessMs > 0) restUntilMs = Math.max(restUntilMs, startMs) + RETRY_REST_FACTOR * fruitlessMs;
+    void send(batch);
+  }
+
+  while (!signal.aborted) {
+    if (unanswered >= UNANSWERED_REQUESTS_MAX) await wakeup.wait(signal);
+    else {
+      decideForASlice();
+      const restMs = scheduler.retryDue() === 'none' ? undefined : Math.max(0, restUntilMs - performance.now());
+      if (drained) await wakeup.wait(signal, restMs);
+    }
+    await nextTurn();
+  }
+}

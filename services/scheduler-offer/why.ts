@@ -1,0 +1,29 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { WhyRequest, WhyResponseSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { explainWait } from '../../libs/placement/explanation.ts';
+import { isFinal, isTerminating } from '../../libs/pods/pod-record.ts';
+import type { PodCache } from '../../libs/pods/pod-table.ts';
+import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
+import { keyOf } from '../../libs/resources/metadata.ts';
+import type { Leadership } from './cluster-service.ts';
+import { gateMessage } from './reporter.ts';
+
+export function why(
+  { namespace, name }: WhyRequest,
+  { scheduler, intake }: Leadership,
+  pods: PodCache,
+): MessageInitShape<typeof WhyResponseSchema> {
+  const key = keyOf({ namespace: namespace || DEFAULT_NAMESPACE, name });
+  const record = pods.pods.get(key);
+  if (record === undefined) throw new BerthError('NotFound', `there is no pod ${JSON.stringify(key)}`);
+  if (record.node !== '') return { pod: key, node: record.node, message: `it was placed on ${record.node}` };
+  if (isFinal(record.status) || isTerminating(record)) return { pod: key, message: 'it ended before it was placed' };
+
+  const pod = intake.describe(record);
+  const gates = gateMessage(record);
+  const obstacle = gates ?? scheduler.waitList.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
+  const explanation = explainWait(scheduler.fleet, pod, obstacle);
+  if (gates) explanation.advice = ['remove its schedulingGates', explanation.advice].filter(Boolean).join(', and ');
+  return explanation;
+}
