@@ -41,9 +41,16 @@ export function suggestion(word: string, candidates: Iterable<string>): string {
   return guess === undefined ? '' : `; did you mean ${quote(guess)}?`;
 }
 
-/** Text that cannot move a terminal's cursor, change its colours or reverse its direction. */
+function escapeCharacter(character: string): string {
+  return character === '\n' ? '\\n' : `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+}
+
+/** Escapes what JSON leaves alone but a terminal would act on. It is safe in JSON, and in YAML's double quotes. */
+export function escapeUnsafe(text: string): string {
+  return text.replace(/[\u007f-\u009f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufeff]/g, escapeCharacter);
+}
+
+/** One line that cannot move a terminal's cursor, change its colours or reverse its direction. */
 export function printable(text: string): string {
-  return text.replace(/[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu, (character) =>
-    character === '\n' ? '\\n' : `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
+  return escapeUnsafe(text).replace(/\p{Cc}/gu, escapeCharacter);
 }

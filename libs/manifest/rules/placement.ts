@@ -108,7 +108,9 @@ export function checkPlacement(spec: PodSpec, field: Field): void {
   if (podAntiAffinity) checkPodAffinity(podAntiAffinity, field.at('affinity').at('podAntiAffinity'));
   field.each('tolerations', spec.tolerations, checkToleration);
   field.each('topologySpreadConstraints', spec.topologySpreadConstraints, checkSpread);
-  for (const problem of checkConstraints(spec.constraints)) field.at(problem.field).refuse(problem.message);
+  for (const problem of checkConstraints(spec.constraints)) {
+    field.at(`constraints${problem.field}`).refuse(problem.message);
+  }
   if (spec.gang) {
     checkName(spec.gang.name, field.at('gang').at('name'), nameForms.subdomain);
     checkRange(spec.gang.minMembers, field.at('gang').at('minMembers'), 1, limits.replicas);

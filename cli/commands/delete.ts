@@ -1,0 +1,119 @@
+import { type Command, Option } from 'commander';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { throwIfRefused } from '../../libs/manifest/findings.ts';
+import { type AnyObject, kindOf, requireKind } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { type Followed, followUntil, withDeadline } from '../follow.ts';
+import { addFileOptions, readFiles } from '../manifest-input.ts';
+import { countOption, durationOption } from '../option-values.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import {
+  addSelectorOption,
+  describeMissing,
+  fetchTargets,
+  namespaceFor,
+  noteNothingFound,
+  parseTargets,
+  referenceTo,
+  type ScopeOptions,
+  throwIfMissing,
+} from '../targets.ts';
+
+const DELETE_TIMEOUT_MS = 120_000;
+const PATIENCE_MS = 2_000;
+
+interface Options extends ScopeOptions {
+  readonly filename?: string[];
+  readonly all?: boolean;
+  readonly force?: boolean;
+  readonly gracePeriod?: number;
+  readonly ignoreNotFound?: boolean;
+  readonly wait: 'true' | 'false';
+  readonly timeout?: number;
+}
+
+type Chooser = (client: BerthClient) => Promise<Followed[]>;
+
+function identify(object: AnyObject): Followed {
+  const { namespace, name } = metaOf(object);
+  return { kind: kindOf(object), namespace, name };
+}
+
+async function chooseFromFiles(words: string[], options: Options, command: Command): Promise<Chooser> {
+  if (words.length > 0 || options.all || options.selector !== undefined) {
+    command.error('error: with -f, give no names, --selector or --all');
+  }
+  const { manifests, findings } = await readFiles(command, { skipUnsupported: true });
+  // Only what identifies an object matters here: a field that could not be applied is no reason to keep it.
+  throwIfRefused(findings.filter(({ field }) => /^(|kind|apiVersion|items|metadata(\.name.*)?)$/.test(field)));
+  if (manifests.length + findings.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
+  return async () => manifests.map(({ object }) => identify(object));
+}
+
+function chooseFromWords(words: string[], options: Options, command: Command): Chooser {
+  const targets = parseTargets(words, command);
+  const named = targets.flatMap(({ kind, name }) =>
+    name ? { kind, name, namespace: namespaceFor(kind, options) } : [],
+  );
+  if (named.length > 0 && options.all) command.error('error: give names or --all, not both');
+  if (named.length > 0) return async () => named;
+  // An empty selector, as from an unset variable, would match everything.
+  if (!options.all && !options.selector?.trim())
+    command.error('error: say which to delete: names, --selector or --all');
+  return async (client) => {
+    const { objects } = await fetchTargets(client, targets, options);
+    if (objects.length === 0) noteNothingFound(targets, options);
+    return objects.map(identify);
+  };
+}
+
+async function waitUntilGone(client: BerthClient, deleted: readonly Followed[], timeoutMs: number): Promise<void> {
+  const hint = 'waiting for pods to stop; Ctrl-C ends the wait but not the deletion';
+  const notice = setTimeout(() => console.error(hint), PATIENCE_MS);
+  // One that is not marked is a new object of the same name, as a StatefulSet makes.
+  const settles = (_: Followed, object: AnyObject | undefined): boolean => !object?.metadata?.deletionTimestamp;
+  const left = await withDeadline(timeoutMs, (signal) => followUntil(client, deleted, { signal, settles })).finally(
+    () => clearTimeout(notice),
+  );
+  if (left.length === 0) return;
+  const names = left.map(({ kind, name }) => referenceTo(kind.name, name)).join(', ');
+  throw new BerthError('DeadlineExceeded', `timed out; still being deleted: ${names}`);
+}
+
+async function remove(words: string[], options: Options, command: Command): Promise<void> {
+  const choose = await (options.filename ? chooseFromFiles : chooseFromWords)(words, options, command);
+  await withClient(async (client) => {
+    const names = (await choose(client)).map((each) => ({ ...each, kind: each.kind.name }));
+    if (names.length === 0) return;
+    if (options.force) console.error('warning: --force does not wait for a pod to stop; it may still be running');
+    const request = { names, force: options.force, gracePeriodSeconds: options.gracePeriod };
+    const { deleted, notFound } = await client.resources.delete(request, { timeoutMs: DELETE_TIMEOUT_MS });
+    process.stdout.write(deleted.map(({ kind, name }) => `${referenceTo(kind, name)} deleted\n`).join(''));
+    if (options.wait === 'true') {
+      const awaited = deleted.map(({ kind, namespace, name }) => ({ kind: requireKind(kind), namespace, name }));
+      await waitUntilGone(client, awaited, options.timeout ?? 0);
+    }
+    // What a selector chose may have gone by itself since.
+    if (options.ignoreNotFound || options.all || options.selector !== undefined) return;
+    throwIfMissing(notFound.map(({ kind, name, namespace }) => describeMissing(kind, name, namespace)));
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('delete')
+    .description('Delete objects and what they own.')
+    .argument('[what...]', 'KIND[,KIND…] [NAME…] or KIND/NAME…');
+  for (const add of [addFileOptions, addNamespaceOption, addSelectorOption]) add(command);
+  const wait = new Option('--wait [choice]', 'wait until they are gone').choices(['true', 'false']);
+  command
+    .option('--all', 'every object of the kind in the namespace')
+    .option('--grace-period <seconds>', 'how long a pod has to stop before it is killed', countOption)
+    .option('--force', 'remove a pod without word from its node; be sure that it is not running')
+    .option('--ignore-not-found', 'say nothing about a name that does not exist')
+    .addOption(wait.default('true').preset('true'))
+    .option('--timeout <duration>', 'give up waiting after this long, such as 90s', durationOption)
+    .action(remove);
+  addExamples(command, 'berth delete -f shop.yaml', 'berth delete deploy/web svc/web', 'berth delete pods -l app=web');
+}

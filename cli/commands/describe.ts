@@ -1,0 +1,81 @@
+import type { Command } from 'commander';
+import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
+import type { Service } from '../../gen/berth/v1/network_pb.ts';
+import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import {
+  type AnyObject,
+  DEFAULT_NAMESPACE,
+  type Kind,
+  kindOf,
+  kinds,
+  type ObjectOf,
+} from '../../libs/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../libs/resources/metadata.ts';
+import { hasLabels } from '../../libs/resources/selectors.ts';
+import { isWorkload } from '../../libs/workloads/workload.ts';
+import { formatDescription } from '../output/description.ts';
+import { inReadingOrder } from '../output/objects.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import {
+  addAllNamespacesOption,
+  addSelectorOption,
+  fetchTargets,
+  noteNothingFound,
+  parseTargets,
+  type ScopeOptions,
+  throwIfMissing,
+} from '../targets.ts';
+
+/** Lists each namespace once, however many objects are described. */
+function createLister<Of extends Kind>(client: BerthClient, kind: Of): (namespace: string) => Promise<ObjectOf<Of>[]> {
+  const lists = new Map<string, Promise<ObjectOf<Of>[]>>();
+  return (namespace) => {
+    const list = lists.get(namespace) ?? client.list(kind, { namespace });
+    lists.set(namespace, list);
+    return list;
+  };
+}
+
+/** Tells the pods that belong to the object, if it is of a kind that has any. */
+function podTestFor(object: AnyObject): ((pod: Pod) => boolean) | undefined {
+  const { name, uid } = metaOf(object);
+  if (isWorkload(object)) return (pod) => controllerOf(metaOf(pod))?.uid === uid;
+  if (kindOf(object) === kinds.Node) return (pod) => pod.spec?.nodeName === name;
+  if (kindOf(object) !== kinds.Service) return undefined;
+  const selector = (object as Service).spec?.selector ?? {};
+  return (pod) => Object.keys(selector).length > 0 && hasLabels(selector, metaOf(pod).labels);
+}
+
+function isAbout({ involvedObject: involved }: Event, object: AnyObject): boolean {
+  const { name, uid } = metaOf(object);
+  return involved?.name === name && involved.kind === kindOf(object).name && (involved.uid || uid) === uid;
+}
+
+async function describe(words: string[], options: ScopeOptions, command: Command): Promise<void> {
+  const targets = parseTargets(words, command);
+  await withClient(async (client) => {
+    const { objects, missing } = await fetchTargets(client, targets, options);
+    const [listPods, listEvents] = [createLister(client, kinds.Pod), createLister(client, kinds.Event)];
+    for (const [index, object] of objects.entries()) {
+      const { namespace } = metaOf(object);
+      const belongs = podTestFor(object);
+      const pods = belongs && (await listPods(namespace)).filter(belongs);
+      const about = (await listEvents(namespace || DEFAULT_NAMESPACE)).filter((event) => isAbout(event, object));
+      const events = inReadingOrder(about, (event) => event);
+      process.stdout.write(`${index > 0 ? '\n' : ''}${formatDescription(object, { pods, events })}`);
+    }
+    throwIfMissing(missing);
+    if (objects.length === 0) noteNothingFound(targets, options);
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('describe')
+    .description("Show objects in full, with their pods and events. A Secret's values are never shown.")
+    .argument('<what...>', 'KIND[,KIND…] [NAME…] or KIND/NAME…')
+    .action(describe);
+  for (const add of [addNamespaceOption, addAllNamespacesOption, addSelectorOption]) add(command);
+  addExamples(command, 'berth describe deploy/web', 'berth describe pods -l app=web', 'berth describe node node-1');
+}

@@ -1,0 +1,48 @@
+import type { Command } from 'commander';
+import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import {
+  addAllNamespacesOption,
+  addSelectorOption,
+  fetchTargets,
+  noteNothingFound,
+  parseTargets,
+  type ScopeOptions,
+  throwIfMissing,
+} from '../targets.ts';
+import { watchObjects } from '../watch-objects.ts';
+
+interface Options extends ScopeOptions, OutputOptions {
+  readonly watch?: boolean;
+  readonly ignoreNotFound?: boolean;
+}
+
+async function get(words: string[], options: Options, command: Command): Promise<void> {
+  const targets = parseTargets(words, command);
+  const showKind = new Set(targets.map(({ kind }) => kind)).size > 1;
+  if (options.watch) return withClient((client) => watchObjects(client, targets, { ...options, showKind }));
+
+  const { objects, missing } = await withClient((client) => fetchTargets(client, targets, options));
+  const one = targets.length === 1 && targets[0]?.name !== undefined;
+  if (objects.length > 0 || missing.length === 0) {
+    const ordered = inReadingOrder(objects, (object) => object);
+    process.stdout.write(await formatObjects(ordered, { ...options, showKind, one }));
+  }
+  if (options.ignoreNotFound) return;
+  throwIfMissing(missing);
+  if (objects.length === 0 && (options.output ?? 'wide') === 'wide') noteNothingFound(targets, options);
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('get')
+    .description('List objects, or print them as manifests.')
+    .argument('<what...>', 'KIND[,KIND…] [NAME…], KIND/NAME…, all, or offers');
+  for (const add of [addNamespaceOption, addAllNamespacesOption, addSelectorOption, addOutputOptions]) add(command);
+  command
+    .option('-w, --watch', 'keep printing changes')
+    .option('--show-labels', 'add a column of labels')
+    .option('--ignore-not-found', 'say nothing about a name that does not exist')
+    .action(get);
+  addExamples(command, 'berth get pods -o wide', 'berth get deploy,svc -A -l app=shop', 'berth get deploy/web -o yaml');
+}

@@ -1,0 +1,94 @@
+import type { Command } from 'commander';
+import { backoffMs, sleep } from '../../libs/async/wait.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { countOption, durationOption } from '../option-values.ts';
+import { waitForRollouts } from '../rollout-wait.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import {
+  addSelectorOption,
+  describeMissing,
+  fetchTargets,
+  parseTargets,
+  referenceTo,
+  type ScopeOptions,
+  throwIfMissing,
+} from '../targets.ts';
+
+const SCALABLE = [kinds.Deployment, kinds.StatefulSet];
+const ATTEMPTS_MAX = 20;
+const RETRY = { firstMs: 10, maxMs: 500 };
+
+interface Options extends ScopeOptions {
+  readonly replicas: number;
+  readonly currentReplicas?: number;
+  readonly wait?: boolean;
+  readonly timeout?: number;
+}
+
+interface Scaled {
+  readonly kind: (typeof SCALABLE)[number];
+  readonly namespace: string;
+  readonly name: string;
+}
+
+async function scaleOne(client: BerthClient, { kind, namespace, name }: Scaled, options: Options): Promise<void> {
+  for (let attempt = 1; ; attempt++) {
+    const workload = await client.get(kind, name, namespace);
+    const spec = workload?.spec;
+    if (!workload || !spec) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
+    if (options.currentReplicas !== undefined && spec.replicas !== options.currentReplicas) {
+      const found = `${referenceTo(kind.name, name)} has ${spec.replicas} replicas`;
+      throw new BerthError('FailedPrecondition', `${found}, not ${options.currentReplicas}`);
+    }
+    spec.replicas = options.replicas;
+    try {
+      // It carries the resourceVersion that was read, so no one else's change is overwritten.
+      await client.apply([workload]);
+      return;
+    } catch (error) {
+      if (!hasCode(error, 'Aborted') || attempt === ATTEMPTS_MAX) throw error;
+      await sleep(Math.random() * backoffMs(attempt, RETRY));
+    }
+  }
+}
+
+async function scale(words: string[], options: Options, command: Command): Promise<void> {
+  if (options.timeout !== undefined && !options.wait) command.error('error: --timeout needs --wait');
+  const targets = parseTargets(words, command).map(({ kind, name }) => {
+    const scalable = SCALABLE.find((each) => each === kind);
+    if (!scalable) return command.error(`error: only deployments and statefulsets scale, not ${kind.collection}`);
+    if (!name && !options.selector?.trim()) command.error('error: say which to scale: names or --selector');
+    return { kind: scalable, name };
+  });
+  await withClient(async (client) => {
+    const chosen: Scaled[] = [];
+    for (const target of targets) {
+      const { objects, missing } = await fetchTargets(client, [target], options);
+      throwIfMissing(missing);
+      chosen.push(...objects.map(metaOf).map(({ namespace, name }) => ({ kind: target.kind, namespace, name })));
+    }
+    if (chosen.length === 0) throw new BerthError('NotFound', 'nothing matches the selector');
+    for (const each of chosen) {
+      await scaleOne(client, each, options);
+      console.log(`${referenceTo(each.kind.name, each.name)} scaled`);
+    }
+    if (options.wait) await waitForRollouts(client, chosen, { timeoutMs: options.timeout });
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('scale')
+    .description('Set the number of replicas of a Deployment or StatefulSet.')
+    .argument('<what...>', 'KIND NAME… or KIND/NAME…')
+    .requiredOption('--replicas <n>', 'the new number', countOption)
+    .option('--current-replicas <n>', 'only if this is the number now', countOption)
+    .option('--wait', 'wait until that many are available')
+    .option('--timeout <duration>', 'give up waiting after this long, such as 90s', durationOption)
+    .action(scale);
+  for (const add of [addNamespaceOption, addSelectorOption]) add(command);
+  addExamples(command, 'berth scale deploy/web --replicas 5 --wait');
+}

@@ -1,0 +1,112 @@
+import { createScope, sleep } from '../libs/async/wait.ts';
+import type { BerthClient, Filter, WatchUpdate } from '../libs/client/client.ts';
+import { hasCode } from '../libs/errors/berth-error.ts';
+import type { Kind, ObjectOf } from '../libs/resources/kinds.ts';
+import { keyOf, metaOf } from '../libs/resources/metadata.ts';
+
+const RETRY_PERIOD_MS = 500;
+const RETRIES_MAX = 120;
+
+/**
+ * A watch that outlasts a minute's break in the connection. Its first update is the whole initial state; after a
+ * break, the next holds just what changed meanwhile.
+ */
+export async function* follow<Of extends Kind>(
+  client: BerthClient,
+  kind: Of,
+  filter: Filter & { name?: string; signal?: AbortSignal },
+): AsyncGenerator<WatchUpdate<ObjectOf<Of>>['changes']> {
+  let known: Map<string, ObjectOf<Of>> | undefined;
+  let retries = 0;
+  while (!filter.signal?.aborted) {
+    const present = new Map<string, ObjectOf<Of>>();
+    try {
+      for await (const { changes, synced } of client.watch(kind, filter)) {
+        for (const { object, removed } of changes) {
+          if (removed) present.delete(keyOf(metaOf(object)));
+          else present.set(keyOf(metaOf(object)), object);
+        }
+        if (known === present) yield changes;
+        else if (synced) {
+          const missed = differences(known ?? new Map(), present);
+          [known, retries] = [present, 0];
+          yield missed;
+        }
+      }
+    } catch (error) {
+      const passing = hasCode(error, 'Unavailable', 'Aborted', 'Cancelled', 'ResourceExhausted');
+      if (!passing || known === undefined || ++retries > RETRIES_MAX) throw error;
+      if (retries === 1) console.error('warning: the connection to Berth was lost; trying again');
+    }
+    await sleep(RETRY_PERIOD_MS, filter.signal);
+  }
+}
+
+function differences<Item extends ObjectOf<Kind>>(
+  before: ReadonlyMap<string, Item>,
+  now: ReadonlyMap<string, Item>,
+): WatchUpdate<Item>['changes'] {
+  const gone = [...before].filter(([key]) => !now.has(key));
+  const changed = [...now].filter(([key, object]) => {
+    return before.get(key)?.metadata?.resourceVersion !== metaOf(object).resourceVersion;
+  });
+  return [
+    ...gone.map(([, object]) => ({ object, removed: true })),
+    ...changed.map(([, object]) => ({ object, removed: false })),
+  ];
+}
+
+/** Runs `work` with a signal that aborts when it ends, or after `timeoutMs` unless that is 0. */
+export async function withDeadline<Result>(
+  timeoutMs: number,
+  work: (signal: AbortSignal) => Promise<Result>,
+): Promise<Result> {
+  const scope = createScope();
+  if (timeoutMs > 0) void sleep(timeoutMs, scope.signal).then(() => scope.abort());
+  try {
+    return await work(scope.signal);
+  } finally {
+    scope.abort();
+  }
+}
+
+/** An object that is waited for. */
+export interface Followed {
+  readonly kind: Kind;
+  readonly namespace: string;
+  readonly name: string;
+}
+
+/**
+ * Shows `settles` each object, or undefined if there is none, and again at each change until it answers true.
+ * Gives those that had not settled when `signal` aborted. Any number of objects need one watch a kind and namespace.
+ */
+export async function followUntil<Item extends Followed>(
+  client: BerthClient,
+  items: readonly Item[],
+  { signal, settles }: { signal: AbortSignal; settles(item: Item, object: ObjectOf<Kind> | undefined): boolean },
+): Promise<Item[]> {
+  const groups = new Map<string, Map<string, Item>>();
+  for (const item of items) {
+    const key = `${item.kind.name} ${item.namespace}`;
+    groups.set(key, (groups.get(key) ?? new Map()).set(item.name, item));
+  }
+  async function followGroup(waiting: Map<string, Item>): Promise<void> {
+    const [first] = waiting.values();
+    if (first === undefined) return;
+    const filter = { namespace: first.namespace, name: waiting.size === 1 ? first.name : '', signal };
+    const unseen = new Set(waiting.keys());
+    const show = (name: string, object: ObjectOf<Kind> | undefined): void => {
+      const item = waiting.get(name);
+      unseen.delete(name);
+      if (item && settles(item, object)) waiting.delete(name);
+    };
+    for await (const changes of follow(client, first.kind, filter)) {
+      for (const { object, removed } of changes) show(metaOf(object).name, removed ? undefined : object);
+      for (const name of unseen) show(name, undefined);
+      if (waiting.size === 0) return;
+    }
+  }
+  await Promise.all([...groups.values()].map(followGroup));
+  return [...groups.values()].flatMap((waiting) => [...waiting.values()]);
+}

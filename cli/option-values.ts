@@ -1,0 +1,17 @@
+import { InvalidArgumentError } from 'commander';
+import { messageOf } from '../libs/errors/berth-error.ts';
+import { parseDurationMs } from '../libs/settings/settings.ts';
+
+/** Reads an option's duration as milliseconds. A bad one is wrong usage. */
+export function durationOption(text: string): number {
+  try {
+    return parseDurationMs(text);
+  } catch (error) {
+    throw new InvalidArgumentError(messageOf(error));
+  }
+}
+
+export function countOption(text: string): number {
+  if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError('expected a whole number');
+  return Number(text);
+}

@@ -1,0 +1,216 @@
+import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
+import type { LabelSelector } from '../../gen/berth/v1/meta_pb.ts';
+import type { ServicePort } from '../../gen/berth/v1/network_pb.ts';
+import type { Pod, PodTemplateSpec } from '../../gen/berth/v1/pod_pb.ts';
+import type { HorizontalPodAutoscaler, Job } from '../../gen/berth/v1/workload_pb.ts';
+import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
+import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
+import { describeBytes, parseQuantity } from '../../libs/resources/quantity.ts';
+import { formatSelector } from '../../libs/resources/selectors.ts';
+import type { RollingWorkload } from '../../libs/workloads/workload.ts';
+import { podStatusWord, readyCount } from '../pod-state.ts';
+import { desiredReplicas } from '../rollout-progress.ts';
+import { referenceTo } from '../targets.ts';
+import { formatAge, formatDuration, formatLabels, formatList, NONE } from './cells.ts';
+import type { Cell } from './table.ts';
+
+/** By heading. An empty cell shows as <none>. */
+type Columns<Item> = Readonly<Record<string, (object: Item) => Cell | undefined>>;
+
+/** What `get` shows between a kind's NAME and AGE, and what `-o wide` adds after them. */
+export interface KindColumns {
+  readonly usual: Columns<AnyObject>;
+  readonly wide: Columns<AnyObject>;
+}
+
+function columns<Of extends Kind>(
+  kind: Of,
+  usual: Columns<ObjectOf<Of>>,
+  wide: Columns<ObjectOf<Of>> = {},
+): [Kind, KindColumns] {
+  return [kind, { usual, wide } as KindColumns];
+}
+
+function images(template: PodTemplateSpec | undefined): string {
+  return formatList(template?.spec?.containers.map(({ image }) => image || '<process>'));
+}
+
+function selectorText(selector: LabelSelector | undefined): string | undefined {
+  return selector && formatSelector(selector);
+}
+
+export function nodeStatusWord({ spec, status }: Node): string {
+  const ready = findCondition(status?.conditions, 'Ready')?.status;
+  const word = ready === 'True' ? 'Ready' : ready === 'Unknown' ? 'Unknown' : 'NotReady';
+  return spec?.unschedulable ? `${word},SchedulingDisabled` : word;
+}
+
+function restarts({ status }: Pod): number {
+  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  return containers.reduce((sum, { restartCount }) => sum + restartCount, 0);
+}
+
+function hostPorts({ status }: Pod): string {
+  const ports = status?.containerStatuses.flatMap((container) => container.ports);
+  return formatList(ports?.map(({ containerPort, hostPort }) => `${containerPort}:${hostPort}`));
+}
+
+function servicePort({ port, nodePort, protocol }: ServicePort): string {
+  return `${port}${nodePort === 0 ? '' : `:${nodePort}`}/${protocol}`;
+}
+
+function jobEnd({ status }: Job): { type: string; lastTransitionTime: string } | undefined {
+  return status?.conditions.find((each) => each.status === 'True' && ['Complete', 'Failed'].includes(each.type));
+}
+
+function jobDuration(job: Job): string | undefined {
+  const end = job.status?.completionTime || jobEnd(job)?.lastTransitionTime;
+  const start = job.status?.startTime;
+  return start && formatDuration((end ? Date.parse(end) : Date.now()) - Date.parse(start));
+}
+
+function autoscalerTargets({ spec, status }: HorizontalPodAutoscaler): string {
+  const percent = status?.currentCpuUtilizationPercentage;
+  const targets = spec?.metrics.map(({ resource }) => {
+    const { averageValue, averageUtilization } = resource?.target ?? {};
+    return `cpu: ${averageValue || `${percent === undefined ? '<unknown>' : `${percent}%`}/${averageUtilization}%`}`;
+  });
+  return formatList(targets);
+}
+
+const rollout: Columns<RollingWorkload> = {
+  READY: (workload) => `${workload.status?.readyReplicas ?? 0}/${desiredReplicas(workload)}`,
+  'UP-TO-DATE': ({ status }) => status?.updatedReplicas ?? 0,
+  AVAILABLE: ({ status }) => status?.availableReplicas ?? 0,
+};
+
+const template: Columns<RollingWorkload> = {
+  CONTAINERS: ({ spec }) => formatList(spec?.template?.spec?.containers.map(({ name }) => name)),
+  IMAGES: ({ spec }) => images(spec?.template),
+  SELECTOR: ({ spec }) => selectorText(spec?.selector),
+};
+
+const columnsByKind = new Map([
+  columns(kinds.Namespace, { STATUS: (namespace) => (metaOf(namespace).deletionTimestamp ? 'Terminating' : 'Active') }),
+  columns(
+    kinds.Node,
+    {
+      STATUS: nodeStatusWord,
+      CPU: ({ status }) => status?.allocatable.cpu,
+      MEMORY: ({ status }) => status?.allocatable.memory && describeBytes(parseQuantity(status.allocatable.memory)),
+      RUNTIMES: ({ status }) => formatList(status?.runtimes),
+    },
+    {
+      ADDRESS: ({ status }) => status?.addresses[0]?.address,
+      OS: ({ status }) => status?.nodeInfo && `${status.nodeInfo.operatingSystem}/${status.nodeInfo.architecture}`,
+      VERSION: ({ status }) => status?.nodeInfo?.agentVersion,
+      TAINTS: ({ spec }) => formatList(spec?.taints.map(({ key, effect }) => `${key}:${effect}`)),
+    },
+  ),
+  columns(
+    kinds.Event,
+    {
+      'LAST SEEN': ({ lastTimestamp, count }) => `${formatAge(lastTimestamp)}${count > 1 ? ` (x${count})` : ''}`,
+      TYPE: ({ type }) => type,
+      REASON: ({ reason }) => reason,
+      OBJECT: ({ involvedObject }) => involvedObject && referenceTo(involvedObject.kind, involvedObject.name),
+      MESSAGE: ({ message }) => message,
+    },
+    { FROM: ({ reportingComponent }) => reportingComponent },
+  ),
+  columns(
+    kinds.Pod,
+    { READY: readyCount, STATUS: podStatusWord, RESTARTS: restarts },
+    { IP: ({ status }) => status?.podIp, NODE: ({ spec }) => spec?.nodeName, PORTS: hostPorts },
+  ),
+  columns(kinds.Deployment, rollout, template),
+  columns(kinds.StatefulSet, rollout, template),
+  columns(kinds.DaemonSet, rollout, template),
+  columns(
+    kinds.Job,
+    {
+      STATUS: (job) => jobEnd(job)?.type ?? (job.spec?.suspend ? 'Suspended' : 'Running'),
+      COMPLETIONS: ({ spec, status }) => `${status?.succeeded ?? 0}/${spec?.completions ?? 1}`,
+      DURATION: jobDuration,
+    },
+    { IMAGES: ({ spec }) => images(spec?.template) },
+  ),
+  columns(
+    kinds.CronJob,
+    {
+      SCHEDULE: ({ spec }) => spec?.schedule,
+      TIMEZONE: ({ spec }) => spec?.timeZone,
+      SUSPEND: ({ spec }) => (spec?.suspend ? 'True' : 'False'),
+      ACTIVE: ({ status }) => status?.active.length ?? 0,
+      'LAST SCHEDULE': ({ status }) => formatAge(status?.lastScheduleTime),
+    },
+    { IMAGES: ({ spec }) => images(spec?.jobTemplate?.spec?.template) },
+  ),
+  columns(kinds.HorizontalPodAutoscaler, {
+    REFERENCE: ({ spec }) => spec?.scaleTargetRef && referenceTo(spec.scaleTargetRef.kind, spec.scaleTargetRef.name),
+    TARGETS: autoscalerTargets,
+    MINPODS: ({ spec }) => spec?.minReplicas,
+    MAXPODS: ({ spec }) => spec?.maxReplicas,
+    REPLICAS: ({ status }) => status?.currentReplicas ?? 0,
+  }),
+  columns(
+    kinds.Service,
+    {
+      TYPE: ({ spec }) => (spec?.clusterIp === 'None' ? 'Headless' : spec?.type),
+      'PORT(S)': ({ spec }) => formatList(spec?.ports.map(servicePort)),
+      'ROUTER-PORT(S)': ({ spec }) => formatList(spec?.ports.map(({ routerPort }) => String(routerPort || '-'))),
+      ENDPOINTS: ({ status }) => status?.readyEndpoints ?? 0,
+    },
+    { SELECTOR: ({ spec }) => formatLabels(spec?.selector) },
+  ),
+  columns(kinds.Ingress, {
+    HOSTS: ({ spec }) => spec?.rules.map(({ host }) => host || '*').join(',') || '*',
+    TLS: ({ spec }) => formatList(spec?.tls.map(({ secretName }) => secretName)),
+  }),
+  columns(kinds.ConfigMap, { DATA: ({ data, binaryData }) => Object.keys({ ...data, ...binaryData }).length }),
+  columns(kinds.Secret, { TYPE: ({ type }) => type, DATA: ({ data }) => Object.keys(data).length }),
+  columns(kinds.PriorityClass, {
+    VALUE: ({ value }) => value,
+    'GLOBAL-DEFAULT': ({ globalDefault }) => String(globalDefault),
+    PREEMPTION: ({ preemptionPolicy }) => preemptionPolicy,
+  }),
+  columns(
+    kinds.PodDisruptionBudget,
+    {
+      'MIN AVAILABLE': ({ spec }) => spec?.minAvailable,
+      'MAX UNAVAILABLE': ({ spec }) => spec?.maxUnavailable,
+      'ALLOWED DISRUPTIONS': ({ status }) => status?.disruptionsAllowed ?? 0,
+    },
+    { SELECTOR: ({ spec }) => selectorText(spec?.selector) },
+  ),
+]);
+
+export interface TableOptions {
+  readonly wide?: boolean;
+  readonly allNamespaces?: boolean;
+  readonly showLabels?: boolean;
+  /** Write names as "pod/web", for output that mixes kinds. */
+  readonly showKind?: boolean;
+}
+
+export interface Layout {
+  readonly header: string[];
+  rowOf(object: AnyObject): Cell[];
+}
+
+export function layoutFor(kind: Kind, { wide, allNamespaces, showLabels, showKind }: TableOptions = {}): Layout {
+  const own = columnsByKind.get(kind);
+  // An event's name and age say nothing.
+  const named = kind !== kinds.Event;
+  const nameOf = ({ name }: { name: string }): string => (showKind ? referenceTo(kind.name, name) : name);
+  const shown: Columns<AnyObject> = {
+    ...(allNamespaces && kind.namespaced && { NAMESPACE: (object) => metaOf(object).namespace }),
+    ...(named && { NAME: (object) => nameOf(metaOf(object)) }),
+    ...own?.usual,
+    ...(named && { AGE: (object) => formatAge(metaOf(object).creationTimestamp) }),
+    ...(wide && own?.wide),
+    ...(showLabels && { LABELS: (object) => formatLabels(metaOf(object).labels) }),
+  };
+  const cells = Object.values(shown);
+  return { header: Object.keys(shown), rowOf: (object) => cells.map((cell) => String(cell(object) ?? '') || NONE) };
+}

@@ -1,0 +1,76 @@
+import type { JsonValue } from '@bufbuild/protobuf';
+import { type Command, Option } from 'commander';
+import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
+import { toManifest } from '../../libs/manifest/to-manifest.ts';
+import { escapeUnsafe } from '../../libs/manifest/wording.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { referenceOf } from '../targets.ts';
+import { layoutFor, type TableOptions } from './columns.ts';
+import { createTablePrinter, type TablePrinter } from './table.ts';
+
+const FORMATS = ['json', 'yaml', 'wide', 'name'] as const;
+
+export interface OutputOptions extends Omit<TableOptions, 'wide'> {
+  readonly output?: (typeof FORMATS)[number];
+  readonly headers?: boolean;
+}
+
+export interface Change {
+  readonly object: AnyObject;
+  readonly removed: boolean;
+}
+
+export function addOutputOptions(command: Command): Command {
+  return command
+    .addOption(new Option('-o, --output <format>', 'print in this form').choices(FORMATS))
+    .option('--no-headers', "leave out the table's first line");
+}
+
+export async function formatData(json: JsonValue, format: 'json' | 'yaml'): Promise<string> {
+  if (format === 'json') return `${escapeUnsafe(JSON.stringify(json, null, 2))}\n`;
+  const { toYaml } = await import('../../libs/manifest/to-yaml.ts');
+  return toYaml(json);
+}
+
+/** Events from oldest to newest. Anything else stays in the API's order. */
+export function inReadingOrder<Item>(items: readonly Item[], objectOf: (item: Item) => AnyObject): Item[] {
+  const timeOf = (item: Item): number => {
+    const object = objectOf(item);
+    return kindOf(object) === kinds.Event ? Date.parse((object as Event).lastTimestamp) : 0;
+  };
+  return items.toSorted((left, right) => timeOf(left) - timeOf(right));
+}
+
+/** Makes a function that formats each batch of changes as the continuation of those before. */
+export function createChangePrinter(options: OutputOptions): (changes: readonly Change[]) => Promise<string> {
+  const { output, headers = true } = options;
+  const tables = new Map<Kind, TablePrinter>();
+  return async (changes) => {
+    if (output === 'name') return changes.map(({ object }) => `${referenceOf(object)}\n`).join('');
+    if (output === 'json' || output === 'yaml') {
+      const documents = await Promise.all(changes.map(({ object }) => formatData(toManifest(object), output)));
+      return documents.map((text) => (output === 'yaml' ? `---\n${text}` : text)).join('');
+    }
+    const parts = [...new Set(changes.map(({ object }) => kindOf(object)))].map((kind) => {
+      const { header, rowOf } = layoutFor(kind, { ...options, wide: output === 'wide' });
+      const table = tables.get(kind) ?? createTablePrinter(headers ? header : undefined);
+      tables.set(kind, table);
+      const ofKind = changes.filter(({ object }) => kindOf(object) === kind);
+      return table.format(ofKind.map(({ object, removed }) => [...rowOf(object), removed ? '(deleted)' : '']));
+    });
+    return parts.join(headers ? '\n' : '');
+  };
+}
+
+/** As JSON or YAML, objects make a List unless just `one` was asked for. */
+export function formatObjects(
+  objects: readonly AnyObject[],
+  options: OutputOptions & { one?: boolean },
+): Promise<string> {
+  const { output, one } = options;
+  if (output !== 'json' && output !== 'yaml') {
+    return createChangePrinter(options)(objects.map((object) => ({ object, removed: false })));
+  }
+  const items = objects.map(toManifest);
+  return formatData((one && items[0]) || { apiVersion: 'v1', kind: 'List', items }, output);
+}

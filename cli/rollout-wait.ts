@@ -1,0 +1,124 @@
+import { backoffMs, sleep } from '../libs/async/wait.ts';
+import type { BerthClient } from '../libs/client/client.ts';
+import { BerthError } from '../libs/errors/berth-error.ts';
+import { printable } from '../libs/manifest/wording.ts';
+import type { AnyObject } from '../libs/resources/kinds.ts';
+import { metaOf } from '../libs/resources/metadata.ts';
+import { isWorkload, type Workload } from '../libs/workloads/workload.ts';
+import { type Followed, followUntil, withDeadline } from './follow.ts';
+import { formatDuration } from './output/cells.ts';
+import { ownedPods } from './owned-pods.ts';
+import { whyPodWaits } from './pod-state.ts';
+import { canWaitFor, type Progress, progressOf } from './rollout-progress.ts';
+import { referenceTo } from './targets.ts';
+
+/** Pods are polled, and ever less often: watching thousands of them would slow the rollout that is waited for. */
+const REASON_POLL = { firstMs: 500, maxMs: 4_000 };
+const REASON_WORKLOADS_MAX = 10;
+const PROGRESS_PERIOD_MS = 500;
+
+interface Rollout extends Followed {
+  latest?: AnyObject;
+  progress: Progress;
+  /** Why one of its pods waits. */
+  reason: string;
+  shown: { message: string; atMs: number };
+}
+
+export interface WaitOptions {
+  /** 0 waits for as long as it takes. */
+  readonly timeoutMs?: number;
+  /** Takes each line of progress. Default: standard error. */
+  readonly report?: (line: string) => void;
+}
+
+function lineAbout({ kind, name }: Followed, text: string): string {
+  return `${referenceTo(kind.name, name)}: ${printable(text)}`;
+}
+
+async function findWaitingPod(
+  client: BerthClient,
+  workload: Workload,
+  signal: AbortSignal,
+): Promise<{ name: string; reason: string } | undefined> {
+  try {
+    for await (const pods of ownedPods(client, workload, signal)) {
+      for (const pod of pods) {
+        const reason = whyPodWaits(pod);
+        if (reason) return { name: metaOf(pod).name, reason };
+      }
+    }
+  } catch (error) {
+    // The reason is a courtesy. If the API is really out of reach, the watch says so.
+    if (!(error instanceof BerthError)) throw error;
+  }
+  return undefined;
+}
+
+/**
+ * Waits until each workload is rolled out, each Job is complete and each Pod is ready; other kinds need no wait.
+ * Throws a BerthError naming those that failed, were deleted or ran out of time.
+ */
+export async function waitForRollouts(
+  client: BerthClient,
+  targets: readonly Followed[],
+  { timeoutMs = 0, report = console.error }: WaitOptions = {},
+): Promise<void> {
+  const rollouts = targets
+    .filter(({ kind }) => canWaitFor(kind))
+    .map((target): Rollout => {
+      const shown = { message: '', atMs: -Infinity };
+      return { ...target, progress: { state: 'moving', message: '' }, reason: '', shown };
+    });
+  const isMoving = ({ progress }: Rollout): boolean => progress.state === 'moving';
+
+  function show(rollout: Rollout): void {
+    const { progress, shown } = rollout;
+    const tooSoon = isMoving(rollout) && performance.now() - shown.atMs < PROGRESS_PERIOD_MS;
+    if (progress.state === 'failed' || progress.message === '' || progress.message === shown.message || tooSoon) return;
+    rollout.shown = { message: progress.message, atMs: performance.now() };
+    report(lineAbout(rollout, progress.message));
+  }
+
+  function settles(rollout: Rollout, object: AnyObject | undefined): boolean {
+    rollout.latest = object;
+    rollout.progress = object ? progressOf(object) : { state: 'failed', message: 'it was deleted' };
+    show(rollout);
+    return !isMoving(rollout);
+  }
+
+  async function explainWaits(signal: AbortSignal): Promise<void> {
+    for (let round = 1; !signal.aborted; round++) {
+      await sleep(backoffMs(round, REASON_POLL), signal);
+      if (signal.aborted) return;
+      const moving = rollouts.filter(isMoving);
+      for (const rollout of moving) show(rollout);
+      for (const rollout of moving.slice(0, REASON_WORKLOADS_MAX)) {
+        const { latest } = rollout;
+        const pod = latest && isWorkload(latest) ? await findWaitingPod(client, latest, signal) : undefined;
+        if (pod === undefined || !isMoving(rollout) || rollout.reason.endsWith(pod.reason)) continue;
+        rollout.reason = `pod ${pod.name}: ${pod.reason}`;
+        report(lineAbout(rollout, rollout.reason));
+      }
+    }
+  }
+
+  await withDeadline(timeoutMs, (signal) => {
+    return Promise.race([followUntil(client, rollouts, { signal, settles }), explainWaits(signal)]);
+  });
+  const failures = rollouts.flatMap((rollout) => {
+    const { progress, reason } = rollout;
+    if (progress.state === 'done' || progress.state === 'paused') return [];
+    const outcome = isMoving(rollout) ? `timed out after ${formatDuration(timeoutMs)}` : 'failed';
+    return lineAbout(
+      rollout,
+      [outcome, [progress.message, reason].filter(Boolean).join('; ')].filter(Boolean).join(': '),
+    );
+  });
+  if (failures.length > 0) {
+    throw new BerthError(
+      rollouts.some(isMoving) ? 'DeadlineExceeded' : 'FailedPrecondition',
+      failures.join('\nerror: '),
+    );
+  }
+}
