@@ -1,3 +1,4 @@
+import type { StoredPod } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { isFinal, isTerminating, type PodRecord } from '../pods/pod-record.ts';
 import { findCondition, own } from '../resources/metadata.ts';
 
@@ -34,4 +35,13 @@ export const COUNTED_ANNOTATION = 'berth/counted';
 
 export function isCounted(pod: PodRecord): boolean {
   return own(pod.metadata.annotations, COUNTED_ANNOTATION) !== undefined;
+}
+
+/** The pod's own record with an annotation set, or without it when `value` is undefined. */
+export function withAnnotation({ stored, metadata }: PodRecord, key: string, value: string | undefined): StoredPod {
+  const { [key]: _replaced, ...others } = metadata.annotations;
+  return {
+    ...stored,
+    metadata: { ...metadata, annotations: value === undefined ? others : { ...others, [key]: value } },
+  };
 }

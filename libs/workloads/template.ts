@@ -4,7 +4,6 @@ import { type StoredTemplate, StoredTemplateSchema } from '../../gen/berth/inter
 import { EnvVarSchema } from '../../gen/berth/v1/container_pb.ts';
 import { ObjectMetaSchema } from '../../gen/berth/v1/meta_pb.ts';
 import { type PodSpec, PodSpecSchema, type PodTemplateSpec, PodTemplateSpecSchema } from '../../gen/berth/v1/pod_pb.ts';
-import { TolerationSchema } from '../../gen/berth/v1/scheduling_pb.ts';
 import { kindOf } from '../resources/kinds.ts';
 import { metaOf, newMetadata, own, ownerReferenceTo } from '../resources/metadata.ts';
 import type { Workload } from './workload.ts';
@@ -12,16 +11,10 @@ import type { Workload } from './workload.ts';
 /** Set on a workload, it is copied to the revision that its template makes. */
 export const CHANGE_CAUSE_ANNOTATION = 'kubernetes.io/change-cause';
 export const COMPLETION_INDEX_ANNOTATION = 'batch.kubernetes.io/job-completion-index';
-export const CORDON_TAINT = 'node.kubernetes.io/unschedulable';
 
 const DEPLOYMENT_HASH_LABEL = 'pod-template-hash';
 const REVISION_HASH_LABEL = 'controller-revision-hash';
 const HASH_LENGTH = 10;
-
-function tolerateCordon({ tolerations }: PodSpec): void {
-  if (tolerations.some(({ key }) => key === CORDON_TAINT)) return;
-  tolerations.push(create(TolerationSchema, { key: CORDON_TAINT, operator: 'Exists', effect: 'NoSchedule' }));
-}
 
 function exposeCompletionIndex(spec: PodSpec): void {
   const name = 'JOB_COMPLETION_INDEX';
@@ -36,7 +29,6 @@ function completeTemplate(workload: Workload): PodTemplateSpec {
   const template = clone(PodTemplateSpecSchema, workload.spec?.template ?? create(PodTemplateSpecSchema));
   template.metadata ??= create(ObjectMetaSchema);
   template.spec ??= create(PodSpecSchema);
-  if (workload.$typeName === 'berth.v1.DaemonSet') tolerateCordon(template.spec);
   if (workload.$typeName === 'berth.v1.StatefulSet') template.spec.subdomain = workload.spec?.serviceName ?? '';
   if (workload.$typeName === 'berth.v1.Job') {
     const { name } = metaOf(workload);

@@ -1,5 +1,5 @@
 import type { DaemonSet, Deployment, Job, StatefulSet } from '../../gen/berth/v1/workload_pb.ts';
-import type { AnyObject } from '../resources/kinds.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
 
 /** A kind whose pods are replaced when its template changes. */
 export type RollingWorkload = Deployment | StatefulSet | DaemonSet;
@@ -7,8 +7,10 @@ export type RollingWorkload = Deployment | StatefulSet | DaemonSet;
 /** A kind that owns pods. */
 export type Workload = RollingWorkload | Job;
 
+export const rollingKinds: readonly Kind[] = [kinds.Deployment, kinds.StatefulSet, kinds.DaemonSet];
+
 export function isRollingWorkload(object: AnyObject): object is RollingWorkload {
-  return ['berth.v1.Deployment', 'berth.v1.StatefulSet', 'berth.v1.DaemonSet'].includes(object.$typeName);
+  return rollingKinds.includes(kindOf(object));
 }
 
 export function isWorkload(object: AnyObject): object is Workload {

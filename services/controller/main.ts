@@ -10,10 +10,17 @@ import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
 import type { ControllerContext } from './context.ts';
+import { startDisruptions } from './disruption/disruptions.ts';
 import { startNodes } from './nodes/nodes.ts';
+import { startTaintEviction } from './nodes/taint-eviction.ts';
 import { serveRoutes } from './routes/routes.ts';
 import type { settings as settingsTable } from './settings.ts';
+import { serveWorkloads } from './workload-rpc.ts';
+import { startCronJobs } from './workloads/cron-jobs.ts';
+import { startDaemonSets } from './workloads/daemon-sets.ts';
 import { startDeployments } from './workloads/deployments.ts';
+import { startJobs } from './workloads/jobs.ts';
+import { startStatefulSets } from './workloads/stateful-sets.ts';
 import { createCommit } from './writer.ts';
 
 const ROLE = 'controller';
@@ -28,6 +35,7 @@ export async function start(
   // gRPC services are added here, before it listens. Callers find it through the role's leader.
   const server = createRpcServer({ log });
   const startRoutes = serveRoutes(server, servicesOnly(service));
+  const answerForWorkloads = serveWorkloads(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
 
   const manager = createManager({
@@ -39,7 +47,14 @@ export async function start(
       const record = startRecorder(term, store, ROLE);
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
       startDeployments(term, context);
+      startStatefulSets(term, context);
+      startDaemonSets(term, context);
+      startJobs(term, context);
+      startCronJobs(term, context);
       startNodes(term, context);
+      startTaintEviction(term, context);
+      const disruptions = startDisruptions(term, context);
+      answerForWorkloads({ term, context, disruptions });
       startRoutes(term, context);
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);

@@ -4,6 +4,8 @@ export const settings = {
   nodeUnknownAfter: durationSetting('silence after which a node is no longer Ready', '20s', { minMs: 100 }),
   replacePodsAfter: durationSetting("silence after which a node's stateless pods are replaced", '60s'),
   replaceRate: integerSetting('most pods of lost nodes to replace in a second; 0 replaces none', 50, 1_000_000),
+  drainAbandonedAfter: durationSetting("how long a drain's extra pods outlive the client that asked for it", '30s'),
+  jobBackoff: durationSetting("wait before a Job's failed pod is replaced; it doubles with each failure", '10s'),
   eventTtl: durationSetting('how long an event is kept', '1h'),
   eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
   endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),

@@ -1,0 +1,31 @@
+import type { PodDisruptionBudget, PodDisruptionBudgetStatus } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { type Budgets, isHealthy } from './budgets.ts';
+
+/** Charges a pod to every budget that covers it, or charges none and says which refuses. */
+export type Allowance = (pod: PodRecord) => string | undefined;
+
+/** What the budgets allow at one moment, for a batch of evictions. */
+export function createAllowance(budgets: Budgets): Allowance {
+  const statuses = new Map<PodDisruptionBudget, PodDisruptionBudgetStatus>();
+  return (pod) => {
+    if (isTerminating(pod) || pod.status?.phase !== 'Running') return undefined;
+    const cost = isHealthy(pod) ? 1 : 0;
+    const charged = budgets
+      .covering(pod)
+      .filter(({ spec }) => cost > 0 || spec?.unhealthyPodEvictionPolicy !== 'AlwaysAllow')
+      .map((budget) => {
+        const status = statuses.get(budget) ?? budgets.statusOf(budget);
+        statuses.set(budget, status);
+        return { name: metaOf(budget).name, status };
+      });
+    const short = charged.find(({ status }) => status.currentHealthy - cost < status.desiredHealthy);
+    if (short) {
+      const { desiredHealthy, currentHealthy } = short.status;
+      return `the disruption budget ${short.name} needs ${desiredHealthy} ready and has ${currentHealthy}`;
+    }
+    for (const { status } of charged) status.currentHealthy -= cost;
+    return undefined;
+  };
+}

@@ -1,0 +1,143 @@
+import { create } from '@bufbuild/protobuf';
+import { type Node, NodeSpecSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { DrainRequest, EvictRequest, RemainingPod } from '../../../gen/berth/v1/workload_service_pb.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { deletePod, putPod } from '../../../libs/pods/pod-operations.ts';
+import { isMirror, type PodRecord } from '../../../libs/pods/pod-record.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../../libs/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { putObject, type Transaction } from '../../../libs/store/operations.ts';
+import {
+  DRAINING_ANNOTATION,
+  isDraining,
+  RETAIN_NODE_ANNOTATION,
+  withAnnotation,
+} from '../../../libs/workloads/marks.ts';
+import type { ControllerContext } from '../context.ts';
+import { isSilent } from '../nodes/node-status.ts';
+import { type Allowance, createAllowance } from './allowance.ts';
+import { startBudgets } from './budgets.ts';
+import { stepDrain } from './drain-step.ts';
+
+const ATTEMPTS_MAX = 10;
+const ABANDONED_CHECK_MS = 250;
+
+type Asked<Request, Needed extends keyof Request> = Pick<Request, Needed> & Partial<Request>;
+
+/** The one door for stopping pods by choice. Each call is safe to repeat. */
+export interface Disruptions {
+  evict(request: Asked<EvictRequest, 'namespace' | 'name'>): Promise<void>;
+  /** One step of a drain. Repeat it until no pod remains. */
+  drain(request: Asked<DrainRequest, 'node'>): Promise<readonly RemainingPod[]>;
+}
+
+function cordoned(node: Node): Node {
+  const metadata = { ...metaOf(node), generation: metaOf(node).generation + 1 };
+  return { ...node, metadata, spec: { ...(node.spec ?? create(NodeSpecSchema)), unschedulable: true } };
+}
+
+function retaining(pod: PodRecord, seconds: number): PodRecord {
+  const stored = withAnnotation(pod, RETAIN_NODE_ANNOTATION, String(seconds));
+  return { ...pod, stored, metadata: metaOf(stored) };
+}
+
+export function startDisruptions(term: Term, context: ControllerContext): Disruptions {
+  const { pods, settings } = context;
+  const nodes = context.informer(kinds.Node);
+  const deployments = context.informer(kinds.Deployment);
+  const budgets = startBudgets(term, context);
+  const caches = [
+    pods,
+    nodes,
+    deployments,
+    context.informer(kinds.StatefulSet),
+    context.informer(kinds.PodDisruptionBudget),
+  ];
+  /** When each node with draining pods was last asked to drain. */
+  const askedAtMs = new Map<string, number>();
+  let lastTurn: Promise<unknown> = Promise.resolve();
+
+  /**
+   * Two evictions that each saw room for one would together overdraw a budget. So decisions take turns, each on
+   * caches that hold the writes of the one before; the term's fence keeps out any other leader.
+   */
+  function inTurn<Result>(
+    decide: (allowance: Allowance) => { transactions: readonly Transaction[]; result: Result },
+  ): Promise<Result> {
+    const turn = lastTurn.then(async () => {
+      for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
+        await Promise.all(caches.map((cache) => cache.catchUp()));
+        if (term.signal.aborted) throw new BerthError('Unavailable', 'this controller no longer leads');
+        const { transactions, result } = decide(createAllowance(budgets));
+        if (await context.commit(transactions)) return result;
+      }
+      throw new BerthError('Aborted', 'the pods keep changing; try again');
+    });
+    // Its caller gets the failure; the next in line only needs to know that it is over.
+    lastTurn = turn.catch(() => {});
+    return turn;
+  }
+
+  /** Recreate is how a Deployment says that two copies must not run at once. */
+  function mayOverlap({ metadata }: PodRecord): boolean {
+    const owner = controllerOf(metadata);
+    const deployment =
+      owner?.kind === 'Deployment' ? deployments.items.get(`${metadata.namespace}/${owner.name}`) : undefined;
+    return deployment !== undefined && deployment.spec?.strategy?.type !== 'Recreate';
+  }
+
+  for (const pod of pods.pods.values()) if (isDraining(pod)) askedAtMs.set(pod.node, performance.now());
+  term.addWorkerLoop('abandoned drains', ABANDONED_CHECK_MS, async () => {
+    for (const [name, atMs] of askedAtMs) {
+      if (nodes.items.get(name)?.spec?.unschedulable && performance.now() - atMs < settings.drainAbandonedAfter)
+        continue;
+      const marked = [...pods.onNode(name).values()].filter(isDraining);
+      if (marked.length === 0) askedAtMs.delete(name);
+      await context.commit(
+        marked.map((pod) => [putPod(withAnnotation(pod, DRAINING_ANNOTATION, undefined), pod.entry.revision)]),
+      );
+    }
+  });
+
+  return {
+    evict: ({ namespace, name, uid, retainNodeSeconds = 0 }) =>
+      inTurn((allowance) => {
+        if (retainNodeSeconds < 0) throw new BerthError('InvalidArgument', 'retainNodeSeconds must not be negative');
+        const key = `${namespace || DEFAULT_NAMESPACE}/${name}`;
+        const pod = pods.pods.get(key);
+        if (!pod || (uid && uid !== pod.metadata.uid)) throw new BerthError('NotFound', `Pod ${key} does not exist`);
+        if (isMirror(pod))
+          throw new BerthError('FailedPrecondition', `${key} is a static pod; remove its file on ${pod.node}`);
+        const refusal = allowance(pod);
+        if (refusal) throw new BerthError('ResourceExhausted', `cannot stop ${key} now: ${refusal}`);
+        return {
+          transactions: [deletePod(retainNodeSeconds > 0 ? retaining(pod, retainNodeSeconds) : pod)],
+          result: undefined,
+        };
+      }),
+
+    async drain({ node: name, cordon, force = false, dryRun }) {
+      const requireNode = (): Node => {
+        const node = nodes.items.get(name);
+        if (node === undefined) throw new BerthError('NotFound', `Node ${name} does not exist`);
+        return node;
+      };
+      if (cordon && !dryRun) {
+        await inTurn(() => {
+          const node = requireNode();
+          return { transactions: node.spec?.unschedulable ? [] : [[putObject(cordoned(node))]], result: undefined };
+        });
+      }
+      return inTurn((allowance) => {
+        const node = requireNode();
+        if (!dryRun && !node.spec?.unschedulable) {
+          throw new BerthError('FailedPrecondition', `${name} is not cordoned, so it is not being drained`);
+        }
+        if (!dryRun) askedAtMs.set(name, performance.now());
+        const step = stepDrain({ node: name, silent: isSilent(node), force, pods, allowance, mayOverlap });
+        return { transactions: dryRun ? [] : step.transactions, result: step.remaining };
+      });
+    },
+  };
+}
