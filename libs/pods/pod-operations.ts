@@ -1,11 +1,13 @@
 import { toBinary } from '@bufbuild/protobuf';
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import {
+  BindingSchema,
   type StoredPod,
   StoredPodSchema,
   type StoredTemplate,
   StoredTemplateSchema,
 } from '../../gen/berth/internal/v1/stored_pb.ts';
+import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import { type PodStatus, PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { keyOf, metaOf, timestamp } from '../resources/metadata.ts';
 import { check, put, remove, type Transaction } from '../store/operations.ts';
@@ -29,6 +31,17 @@ export function putTemplate(stored: StoredTemplate, ifRevision: bigint): Operati
 
 export function checkPod(pod: PodRecord): Operation {
   return check({ collection: PODS, key: pod.key, ifRevision: pod.entry.revision });
+}
+
+/** That the pod is bound, or unbound, as it was when read. */
+export function checkBinding(pod: PodRecord): Operation {
+  return check({ collection: PODS, key: bindingKey(pod.key), ifRevision: pod.bindingRevision });
+}
+
+/** Only pod-source binds, and a pod is bound once. */
+export function putBinding(pod: ObjectMeta, node: string, time: string): Operation {
+  const binding = toBinary(BindingSchema, { $typeName: BindingSchema.typeName, node, podUid: pod.uid, time });
+  return put({ collection: PODS, key: bindingKey(keyOf(pod)), ifRevision: 0n }, binding);
 }
 
 /** Goes with checkPod, so that a status cannot outlive its pod. */

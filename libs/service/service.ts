@@ -4,6 +4,7 @@ import { BerthError } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
 import type { ElectionOptions } from '../manager/election.ts';
 import type { Health } from '../manager/manager.ts';
+import type { Term } from '../manager/term.ts';
 import type { Authenticate } from '../rpc/server.ts';
 import type { Store } from '../store/store.ts';
 
@@ -32,6 +33,30 @@ export interface RunningService {
 /** The election among a service's replicas. */
 export function electionFor(role: string, store: Store, context: ServiceContext): ElectionOptions {
   return { leases: store.leases, lease: role, ttlMs: context.leaseTtlMs, seat: context.seat };
+}
+
+/** Holds what a leader's gRPC handlers work on, which exists only during a term. */
+export interface TermSlot<State> {
+  set(term: Term, state: State): void;
+  /** Fails as Unavailable between terms, which sends the caller to look for the leader. */
+  get(): State;
+}
+
+export function createTermSlot<State>(role: string): TermSlot<State> {
+  let held: State | undefined;
+  return {
+    set(term, state) {
+      if (term.signal.aborted) return;
+      held = state;
+      term.signal.addEventListener('abort', () => {
+        held = undefined;
+      });
+    },
+    get() {
+      if (held === undefined) throw new BerthError('Unavailable', `this ${role} replica does not lead`);
+      return held;
+    },
+  };
 }
 
 /** Admits calls from Berth's other services. */

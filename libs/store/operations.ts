@@ -1,6 +1,7 @@
 import { create, fromBinary, type MessageShape, toBinary } from '@bufbuild/protobuf';
 import { Action, type Operation, OperationSchema } from '../../gen/berth/internal/v1/storage_pb.ts';
 import type { FeedEntry } from '../feed/feed-source.ts';
+import type { Fence } from '../manager/term.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../resources/kinds.ts';
 import { keyOf, metaOf, revisionOf } from '../resources/metadata.ts';
 import type { Labels } from '../resources/selectors.ts';
@@ -8,6 +9,9 @@ import type { Labels } from '../resources/selectors.ts';
 /** Every back end can take a transaction this large in one atomic write. */
 export const TRANSACTION_MAX_WRITES = 120;
 export const TRANSACTION_MAX_BYTES = 1280 * 1024;
+
+/** The collection of leases. The revision of one is its holder's term. */
+export const LEASES = 'leases';
 
 /** Lands whole or not at all. */
 export type Transaction = readonly Operation[];
@@ -29,6 +33,11 @@ export function remove(target: Target): Operation {
 
 export function check(target: Required<Target>): Operation {
   return create(OperationSchema, target);
+}
+
+/** For a write made on another leader's behalf, beside the writer's own fence. */
+export function checkFence({ lease, term }: Fence): Operation {
+  return check({ collection: LEASES, key: lease, ifRevision: term });
 }
 
 /** An upper bound on what the operation adds to a write. */

@@ -5,6 +5,7 @@ import { createDeferred, type Deferred } from '../../libs/async/wait.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Fence } from '../../libs/manager/term.ts';
 import {
+  LEASES,
   operationBytes,
   TRANSACTION_MAX_BYTES,
   TRANSACTION_MAX_WRITES,
@@ -13,7 +14,6 @@ import {
 import type { Writes } from './backends/backend.ts';
 import { backendKey, type Collections, checkCollectionName, type StoredEntry } from './collections.ts';
 
-export const LEASES = 'leases';
 const KEY_MAX_BYTES = 1024;
 const QUEUE_MAX_BYTES = 256 * 1024 * 1024;
 const NO_BYTES = new Uint8Array();

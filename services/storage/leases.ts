@@ -5,9 +5,9 @@ import { BerthError } from '../../libs/errors/berth-error.ts';
 import { checkLeaseTtl } from '../../libs/manager/election.ts';
 import type { Handlers } from '../../libs/rpc/server.ts';
 import { encode } from '../../libs/rpc/wire.ts';
-import { put, remove } from '../../libs/store/operations.ts';
+import { LEASES, put, remove } from '../../libs/store/operations.ts';
 import type { Collections } from './collections.ts';
-import { type Commit, LEASES } from './group-commit.ts';
+import type { Commit } from './group-commit.ts';
 
 const NAME_MAX_LENGTH = 300;
 

@@ -7,7 +7,7 @@ import { FEED_BEAT_MS } from '../../libs/feed/feed-source.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
-import { type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
+import { createTermSlot, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { openBackend } from './backends/backend.ts';
 import { type Collections, loadCollections } from './collections.ts';
@@ -31,10 +31,10 @@ export async function start(context: ServiceContext, { store }: ValuesOf<typeof 
     throw error;
   });
 
-  let latest: Active | undefined;
+  const leader = createTermSlot<Active>('storage');
   function active(): Active {
-    if (latest && head.isSurelyLeading(latest.term)) return latest;
-    throw new BerthError('Unavailable', 'this storage replica does not lead');
+    if (head.isSurelyLeading(leader.get().term)) return leader.get();
+    throw new BerthError('Unavailable', `storage has lost touch with ${backend.location}`);
   }
 
   const server = createRpcServer({ log });
@@ -63,17 +63,15 @@ export async function start(context: ServiceContext, { store }: ValuesOf<typeof 
   const manager = createManager({
     log,
     election: { leases: head.leases, lease: 'storage', ttlMs: leaseTtlMs, seat },
-    async setup({ id: term, signal, addWorkerLoop }) {
+    async setup(leadership) {
+      const { id: term, signal } = leadership;
       const revision = head.revision();
       const collections = await loadCollections(backend, bus, { term, revision });
       const persist = head.commit.bind(head, term);
       const commit = createGroupCommit({ collections, revision, maxWrites: backend.maxWrites, persist });
-      latest = { term, collections, commit, leases: createLeases(collections, commit) };
-      signal.addEventListener('abort', () => {
-        latest = undefined;
-      });
+      leader.set(leadership, { term, collections, commit, leases: createLeases(collections, commit) });
       announceLeader(bus, { role: 'storage', address, term, signal });
-      addWorkerLoop('feed-beat', FEED_BEAT_MS, collections.beat);
+      leadership.addWorkerLoop('feed-beat', FEED_BEAT_MS, collections.beat);
     },
   });
   manager.run();

@@ -2,15 +2,89 @@
 // @generated from file berth/internal/v1/binds.proto (package berth.internal.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { StoredPod } from "./stored_pb.ts";
+import { file_berth_internal_v1_stored } from "./stored_pb.ts";
+import type { Fence } from "../../v1/lease_service_pb.ts";
+import { file_berth_v1_lease_service } from "../../v1/lease_service_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/internal/v1/binds.proto.
  */
 export const file_berth_internal_v1_binds: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9iaW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEipgEKC0JpbmRSZXF1ZXN0EgwKBHRlcm0YASABKAQSJgoFYmluZHMYAiADKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5CaW5kEi0KCHVucGxhY2VkGAMgAygLMhsuYmVydGguaW50ZXJuYWwudjEuVW5wbGFjZWQSMgoLcHJlZW1wdGlvbnMYBCADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5QcmVlbXB0aW9uIigKDFBvZFJlZmVyZW5jZRILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJIi4KBEJpbmQSCwoDa2V5GAEgASgJEgsKA3VpZBgCIAEoCRIMCgRub2RlGAMgASgJIkoKCFVucGxhY2VkEi0KBHBvZHMYASADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2USDwoHbWVzc2FnZRgCIAEoCSJ6CgpQcmVlbXB0aW9uEiwKA3BvZBgBIAEoCzIfLmJlcnRoLmludGVybmFsLnYxLlBvZFJlZmVyZW5jZRIMCgRub2RlGAIgASgJEjAKB3ZpY3RpbXMYAyADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2UiOQoJQmluZFJlcGx5EiwKCHJlZnVzYWxzGAEgAygLMhouYmVydGguaW50ZXJuYWwudjEuUmVmdXNhbCIoCgdSZWZ1c2FsEg0KBWluZGV4GAEgASgNEg4KBnJlYXNvbhgCIAEoCWIGcHJvdG8z");
+  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9iaW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEibQoNUmVzaXplUmVxdWVzdBIrCgRwb2RzGAEgAygLMh0uYmVydGguaW50ZXJuYWwudjEuUmVzaXplZFBvZBIPCgdkcnlfcnVuGAIgASgIEh4KBWZlbmNlGAMgASgLMg8uYmVydGgudjEuRmVuY2UiTAoKUmVzaXplZFBvZBIpCgNwb2QYASABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5TdG9yZWRQb2QSEwoLaWZfcmV2aXNpb24YAiABKAQiPgoOUmVzaXplUmVzcG9uc2USLAoIcmVmdXNhbHMYASADKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5SZWZ1c2FsIqYBCgtCaW5kUmVxdWVzdBIMCgR0ZXJtGAEgASgEEiYKBWJpbmRzGAIgAygLMhcuYmVydGguaW50ZXJuYWwudjEuQmluZBItCgh1bnBsYWNlZBgDIAMoCzIbLmJlcnRoLmludGVybmFsLnYxLlVucGxhY2VkEjIKC3ByZWVtcHRpb25zGAQgAygLMh0uYmVydGguaW50ZXJuYWwudjEuUHJlZW1wdGlvbiIoCgxQb2RSZWZlcmVuY2USCwoDa2V5GAEgASgJEgsKA3VpZBgCIAEoCSIuCgRCaW5kEgsKA2tleRgBIAEoCRILCgN1aWQYAiABKAkSDAoEbm9kZRgDIAEoCSJKCghVbnBsYWNlZBItCgRwb2RzGAEgAygLMh8uYmVydGguaW50ZXJuYWwudjEuUG9kUmVmZXJlbmNlEg8KB21lc3NhZ2UYAiABKAkiegoKUHJlZW1wdGlvbhIsCgNwb2QYASABKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2USDAoEbm9kZRgCIAEoCRIwCgd2aWN0aW1zGAMgAygLMh8uYmVydGguaW50ZXJuYWwudjEuUG9kUmVmZXJlbmNlIjkKCUJpbmRSZXBseRIsCghyZWZ1c2FscxgBIAMoCzIaLmJlcnRoLmludGVybmFsLnYxLlJlZnVzYWwiKAoHUmVmdXNhbBINCgVpbmRleBgBIAEoDRIOCgZyZWFzb24YAiABKAkyYAoPQ2FwYWNpdHlTZXJ2aWNlEk0KBlJlc2l6ZRIgLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZVJlcXVlc3QaIS5iZXJ0aC5pbnRlcm5hbC52MS5SZXNpemVSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_stored, file_berth_v1_lease_service]);
+
+/**
+ * @generated from message berth.internal.v1.ResizeRequest
+ */
+export type ResizeRequest = Message<"berth.internal.v1.ResizeRequest"> & {
+  /**
+   * @generated from field: repeated berth.internal.v1.ResizedPod pods = 1;
+   */
+  pods: ResizedPod[];
+
+  /**
+   * @generated from field: bool dry_run = 2;
+   */
+  dryRun: boolean;
+
+  /**
+   * The caller's, checked beside pod-source's own.
+   *
+   * @generated from field: berth.v1.Fence fence = 3;
+   */
+  fence?: Fence | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.ResizeRequest.
+ * Use `create(ResizeRequestSchema)` to create a new message.
+ */
+export const ResizeRequestSchema: GenMessage<ResizeRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 0);
+
+/**
+ * @generated from message berth.internal.v1.ResizedPod
+ */
+export type ResizedPod = Message<"berth.internal.v1.ResizedPod"> & {
+  /**
+   * @generated from field: berth.internal.v1.StoredPod pod = 1;
+   */
+  pod?: StoredPod | undefined;
+
+  /**
+   * The call fails as Aborted unless the pod's record is at this revision.
+   *
+   * @generated from field: uint64 if_revision = 2;
+   */
+  ifRevision: bigint;
+};
+
+/**
+ * Describes the message berth.internal.v1.ResizedPod.
+ * Use `create(ResizedPodSchema)` to create a new message.
+ */
+export const ResizedPodSchema: GenMessage<ResizedPod> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 1);
+
+/**
+ * @generated from message berth.internal.v1.ResizeResponse
+ */
+export type ResizeResponse = Message<"berth.internal.v1.ResizeResponse"> & {
+  /**
+   * @generated from field: repeated berth.internal.v1.Refusal refusals = 1;
+   */
+  refusals: Refusal[];
+};
+
+/**
+ * Describes the message berth.internal.v1.ResizeResponse.
+ * Use `create(ResizeResponseSchema)` to create a new message.
+ */
+export const ResizeResponseSchema: GenMessage<ResizeResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 2);
 
 /**
  * On berth.binds.<cluster>, as a request. Sending one again is harmless.
@@ -46,7 +120,7 @@ export type BindRequest = Message<"berth.internal.v1.BindRequest"> & {
  * Use `create(BindRequestSchema)` to create a new message.
  */
 export const BindRequestSchema: GenMessage<BindRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 0);
+  messageDesc(file_berth_internal_v1_binds, 3);
 
 /**
  * @generated from message berth.internal.v1.PodReference
@@ -70,7 +144,7 @@ export type PodReference = Message<"berth.internal.v1.PodReference"> & {
  * Use `create(PodReferenceSchema)` to create a new message.
  */
 export const PodReferenceSchema: GenMessage<PodReference> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 1);
+  messageDesc(file_berth_internal_v1_binds, 4);
 
 /**
  * @generated from message berth.internal.v1.Bind
@@ -97,7 +171,7 @@ export type Bind = Message<"berth.internal.v1.Bind"> & {
  * Use `create(BindSchema)` to create a new message.
  */
 export const BindSchema: GenMessage<Bind> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 2);
+  messageDesc(file_berth_internal_v1_binds, 5);
 
 /**
  * Pods that wait, and the reason they share.
@@ -121,7 +195,7 @@ export type Unplaced = Message<"berth.internal.v1.Unplaced"> & {
  * Use `create(UnplacedSchema)` to create a new message.
  */
 export const UnplacedSchema: GenMessage<Unplaced> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 3);
+  messageDesc(file_berth_internal_v1_binds, 6);
 
 /**
  * Stop the victims so that the pod can take their place.
@@ -150,7 +224,7 @@ export type Preemption = Message<"berth.internal.v1.Preemption"> & {
  * Use `create(PreemptionSchema)` to create a new message.
  */
 export const PreemptionSchema: GenMessage<Preemption> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 4);
+  messageDesc(file_berth_internal_v1_binds, 7);
 
 /**
  * @generated from message berth.internal.v1.BindReply
@@ -169,14 +243,14 @@ export type BindReply = Message<"berth.internal.v1.BindReply"> & {
  * Use `create(BindReplySchema)` to create a new message.
  */
 export const BindReplySchema: GenMessage<BindReply> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 5);
+  messageDesc(file_berth_internal_v1_binds, 8);
 
 /**
  * @generated from message berth.internal.v1.Refusal
  */
 export type Refusal = Message<"berth.internal.v1.Refusal"> & {
   /**
-   * The bind's position in the request.
+   * The position in the request.
    *
    * @generated from field: uint32 index = 1;
    */
@@ -193,5 +267,24 @@ export type Refusal = Message<"berth.internal.v1.Refusal"> & {
  * Use `create(RefusalSchema)` to create a new message.
  */
 export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 6);
+  messageDesc(file_berth_internal_v1_binds, 9);
+
+/**
+ * Served by pod-source, the one door for anything that takes more of a node.
+ *
+ * @generated from service berth.internal.v1.CapacityService
+ */
+export const CapacityService: GenService<{
+  /**
+   * Rewrites bound pods if their nodes have room for all of them, and otherwise none.
+   *
+   * @generated from rpc berth.internal.v1.CapacityService.Resize
+   */
+  resize: {
+    methodKind: "unary";
+    input: typeof ResizeRequestSchema;
+    output: typeof ResizeResponseSchema;
+  },
+}> = /*@__PURE__*/
+  serviceDesc(file_berth_internal_v1_binds, 0);
 

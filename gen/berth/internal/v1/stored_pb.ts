@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/stored.proto.
  */
 export const file_berth_internal_v1_stored: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSJACgpDcmVkZW50aWFsEgwKBHJvbGUYASABKAkSDwoHc3ViamVjdBgCIAEoCRITCgtzdWJqZWN0X3VpZBgDIAEoCSKnAQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJIncKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBSI2CgdCaW5kaW5nEgwKBG5vZGUYASABKAkSDwoHcG9kX3VpZBgCIAEoCRIMCgR0aW1lGAMgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_pod]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSJVCgpDcmVkZW50aWFsEgwKBHJvbGUYASABKAkSDwoHc3ViamVjdBgCIAEoCRITCgtzdWJqZWN0X3VpZBgDIAEoCRITCgtzZWNyZXRfaGFzaBgEIAEoDCKnAQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJIncKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBSI2CgdCaW5kaW5nEgwKBG5vZGUYASABKAkSDwoHcG9kX3VpZBgCIAEoCRIMCgR0aW1lGAMgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_pod]);
 
 /**
  * The one key that every commit compares and sets.
@@ -125,7 +125,7 @@ export const LeaseSchema: GenMessage<Lease> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_stored, 2);
 
 /**
- * Keyed by the SHA-256 of its token.
+ * A token is "key:secret", where the key is the Credential's.
  *
  * @generated from message berth.internal.v1.Credential
  */
@@ -150,6 +150,13 @@ export type Credential = Message<"berth.internal.v1.Credential"> & {
    * @generated from field: string subject_uid = 3;
    */
   subjectUid: string;
+
+  /**
+   * SHA-256.
+   *
+   * @generated from field: bytes secret_hash = 4;
+   */
+  secretHash: Uint8Array;
 };
 
 /**

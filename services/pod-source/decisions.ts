@@ -1,0 +1,87 @@
+import { create, fromBinary } from '@bufbuild/protobuf';
+import { BindReplySchema, type BindRequest, BindRequestSchema } from '../../gen/berth/internal/v1/binds_pb.ts';
+import { type PodStatus, PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { untilAborted } from '../../libs/async/wait.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
+import type { Recorder } from '../../libs/events/recorder.ts';
+import type { Runnable } from '../../libs/manager/term.ts';
+import { checkBinding, checkPod, deletePod, putStatus } from '../../libs/pods/pod-operations.ts';
+import { isFinal, type PodRecord } from '../../libs/pods/pod-record.ts';
+import { findCondition, withCondition } from '../../libs/resources/metadata.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+import { checkFence, type Transaction } from '../../libs/store/operations.ts';
+import { type CapacityDoor, SCHEDULER_LEASE } from './capacity-door.ts';
+import type { PodWriter } from './pod-writer.ts';
+
+interface Dependencies {
+  readonly bus: Bus;
+  readonly door: CapacityDoor;
+  readonly writer: PodWriter;
+  readonly record: Recorder;
+}
+
+/** Changes the status of a pod that still waits. */
+function whileWaiting(pod: PodRecord, change: Partial<PodStatus>): Transaction {
+  if (pod.node !== '' || isFinal(pod.status)) return [];
+  const status = pod.status ?? create(PodStatusSchema, { phase: 'Pending' });
+  return [checkPod(pod), checkBinding(pod), putStatus(pod, { ...status, ...change })];
+}
+
+async function explainWaits({ unplaced, term }: BindRequest, { writer, record }: Dependencies): Promise<void> {
+  const waits = new Map(unplaced.flatMap(({ pods, message }) => pods.map(({ key, uid }) => [key, { uid, message }])));
+  await writer.update(waits.keys(), (pod, key) => {
+    const { uid, message = '' } = waits.get(key) ?? {};
+    if (pod === undefined || pod.metadata.uid !== uid || pod.node !== '') return [];
+    const earlier = findCondition(pod.status?.conditions, 'PodScheduled');
+    if (earlier?.message === message) return [];
+    record({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason: 'FailedScheduling', message });
+    const waiting = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message } as const;
+    return fenced(term, whileWaiting(pod, { conditions: withCondition(pod.status?.conditions, waiting) }));
+  });
+}
+
+function fenced(term: bigint, transaction: Transaction): Transaction {
+  return transaction.length === 0 ? [] : [checkFence({ lease: SCHEDULER_LEASE, term }), ...transaction];
+}
+
+async function preempt({ preemptions, term }: BindRequest, { writer, record }: Dependencies): Promise<void> {
+  const nominated = new Map(preemptions.map((preemption) => [preemption.pod?.key ?? '', preemption]));
+  const victims = new Map<string, { uid: string; node: string; by: string }>();
+  await writer.update(nominated.keys(), (pod, by) => {
+    const preemption = nominated.get(by);
+    // Nothing is stopped for a pod that has meanwhile gone, or found room.
+    if (!pod || !preemption || pod.metadata.uid !== preemption.pod?.uid || pod.node !== '') return [];
+    const { node } = preemption;
+    for (const { key, uid } of preemption.victims) victims.set(key, { uid, node, by });
+    return pod.status?.nominatedNodeName === node ? [] : fenced(term, whileWaiting(pod, { nominatedNodeName: node }));
+  });
+  await writer.update(victims.keys(), (pod, key) => {
+    const victim = victims.get(key);
+    if (!pod || pod.metadata.uid !== victim?.uid || pod.node !== victim.node) return [];
+    const transaction = deletePod(pod);
+    const message = `Stopped to make room for ${victim.by} on ${victim.node}`;
+    if (transaction.length > 0) record({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason: 'Preempted', message });
+    return fenced(term, transaction);
+  });
+}
+
+/** Commits the scheduler's decisions. It gets an answer only once they are on disk, and resends until it does. */
+export function commitDecisions(dependencies: Dependencies): Runnable {
+  const { bus, door } = dependencies;
+  let latestTerm = 0n;
+  return async (signal) => {
+    const unsubscribe = bus.subscribe(subjects.binds(LOCAL_CLUSTER), async (message) => {
+      const request = fromBinary(BindRequestSchema, message.data);
+      if (request.term < latestTerm) return;
+      latestTerm = request.term;
+      const decisions = request.binds.map(({ key, uid, node }, index) => ({ index, key, uid, node }));
+      const refusals = decisions.length > 0 ? await door.bind(decisions, request.term) : [];
+      await preempt(request, dependencies);
+      await explainWaits(request, dependencies);
+      message.respond(encode(BindReplySchema, { refusals }));
+    });
+    await untilAborted(signal);
+    unsubscribe();
+  };
+}

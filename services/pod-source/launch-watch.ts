@@ -1,0 +1,52 @@
+import type { PodStatus } from '../../gen/berth/v1/pod_pb.ts';
+import type { Recorder } from '../../libs/events/recorder.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import { deletePod } from '../../libs/pods/pod-operations.ts';
+import type { PodRecord } from '../../libs/pods/pod-record.ts';
+import type { PodWriter } from './pod-writer.ts';
+import type { RegistryEvent } from './registry.ts';
+
+const SWEEP_PERIOD_MAX_MS = 5_000;
+
+interface Launch {
+  readonly uid: string;
+  readonly dueAtMs: number;
+  readonly incompatible: boolean;
+}
+
+/** An init container that runs for an hour is work, not a failed launch. */
+function hasStarted(status: PodStatus | undefined): boolean {
+  if (status === undefined) return false;
+  return status.phase !== 'Pending' || status.initContainerStatuses.some(({ state }) => state?.running);
+}
+
+/** Stops pods that never start, and those the registry finds incompatible. Returns the registry's listener. */
+export function startLaunchWatch(
+  term: Term,
+  { writer, record, timeoutMs }: { writer: PodWriter; record: Recorder; timeoutMs: number },
+): (event: RegistryEvent, pod: PodRecord) => void {
+  const launches = new Map<string, Launch>();
+
+  term.addWorkerLoop('launch-watch', Math.min(SWEEP_PERIOD_MAX_MS, timeoutMs / 4), async () => {
+    const nowMs = performance.now();
+    const due = new Map([...launches].filter(([, launch]) => launch.dueAtMs <= nowMs));
+    await writer.update(due.keys(), (pod, key) => {
+      const launch = due.get(key);
+      if (pod === undefined || pod.metadata.uid !== launch?.uid) return [];
+      if (!launch.incompatible && hasStarted(pod.status)) return [];
+      const [reason, message] = launch.incompatible
+        ? ['Incompatible', 'Stopped because its containers are not the ones it was bound with']
+        : ['LaunchTimeout', `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`];
+      record({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason, message });
+      return deletePod(pod);
+    });
+    for (const [key, launch] of due) if (launches.get(key) === launch) launches.delete(key);
+  });
+
+  return (event, { key, metadata: { uid }, status }) => {
+    if (event === 'incompatible') launches.set(key, { uid, dueAtMs: 0, incompatible: true });
+    else if (event === 'bound' && timeoutMs > 0 && !hasStarted(status)) {
+      launches.set(key, { uid, dueAtMs: performance.now() + timeoutMs, incompatible: false });
+    }
+  };
+}

@@ -1,0 +1,91 @@
+import { CapacityService } from '../../gen/berth/internal/v1/binds_pb.ts';
+import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
+import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
+import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
+import { startRecorder } from '../../libs/events/recorder.ts';
+import type { FeedSource } from '../../libs/feed/feed-source.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import { createOfferBook } from '../../libs/offers/offer-book.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { announceLeader } from '../../libs/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/rpc/server.ts';
+import { createTermSlot, electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { connectStore } from '../../libs/store/store.ts';
+import { type CapacityDoor, createCapacityDoor } from './capacity-door.ts';
+import { commitDecisions } from './decisions.ts';
+import { startLaunchWatch } from './launch-watch.ts';
+import { createMirrors } from './mirrors.ts';
+import { createPlacementFeed } from './placement-feed.ts';
+import { createPodWriter } from './pod-writer.ts';
+import type { Fleet } from './room.ts';
+import type { settings } from './settings.ts';
+import { type Snapshots, startSnapshots } from './snapshots.ts';
+import { startStatusReports } from './status-reports.ts';
+
+const ROLE = 'pod-source';
+
+export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
+  const { bus, log } = context;
+  const store = connectStore(context);
+  const { pods, publish } = createPlacementFeed(store, bus);
+  const nodes = store.informer(kinds.Node);
+  const offers = createOfferBook({ bus, cluster: LOCAL_CLUSTER });
+  nodes.onChange((name, node) => node ?? offers.forget(name));
+  const fleet: Fleet = {
+    pod: (key) => pods.pods.get(key),
+    podsOn: (node) => pods.onNode(node).values(),
+    node: (name) => nodes.items.get(name),
+    offer: (node) => offers.offers.get(node)?.status,
+  };
+
+  const leader = createTermSlot<{ feed: Pick<FeedSource, 'sync'>; door: CapacityDoor; snapshots: Snapshots }>(ROLE);
+  const server = createRpcServer({ log });
+  const authenticate = servicesOnly(context);
+  server.add(FeedService, authenticate, {
+    async *sync(request) {
+      yield* leader.get().feed.sync(request);
+    },
+  });
+  server.add(SnapshotService, authenticate, {
+    buildSnapshot: ({ node }) => ({ snapshot: leader.get().snapshots.build(node) }),
+  });
+  server.add(CapacityService, authenticate, {
+    resize: async (request) => ({ refusals: await leader.get().door.resize(request) }),
+  });
+  const address = await server.listen(context.host, 0);
+
+  const manager = createManager({
+    log,
+    election: electionFor(ROLE, store, context),
+    caches: [pods, nodes, offers],
+    setup(term) {
+      const record = startRecorder(term, store, ROLE);
+      const writer = createPodWriter(term, store, pods);
+      const door = createCapacityDoor(fleet, writer, pods.catchUp);
+      const snapshots = startSnapshots(term, {
+        bus,
+        pods,
+        offers,
+        overlays: [values.envOverlay],
+        isBinding: door.isBusy,
+        onRegistryEvent: startLaunchWatch(term, { writer, record, timeoutMs: values.launchTimeout }),
+      });
+      startStatusReports(term, { bus, pods, writer, snapshots, record, mirrors: createMirrors(pods, writer, log) });
+      term.addRunnable('decisions', commitDecisions({ bus, door, writer, record }));
+      leader.set(term, { feed: publish(term), door, snapshots });
+      announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
+    },
+  });
+  manager.run();
+
+  return {
+    ready: manager.leading,
+    health: manager.health,
+    async close() {
+      await server.close();
+      await manager.close();
+      store.close();
+    },
+  };
+}

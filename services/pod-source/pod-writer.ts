@@ -1,0 +1,58 @@
+import type { TransactionResult } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { backoffMs, sleep } from '../../libs/async/wait.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import type { PodRecord } from '../../libs/pods/pod-record.ts';
+import type { PodCache } from '../../libs/pods/pod-table.ts';
+import { LEASES, type Transaction } from '../../libs/store/operations.ts';
+import type { Store } from '../../libs/store/store.ts';
+
+const RETRY = { firstMs: 50, maxMs: 1_000 };
+const ROUNDS_MAX = 5;
+
+/** Fenced writes whose effects are in the pod cache by the time they return. */
+export interface PodWriter {
+  /**
+   * Repeats the commit until the store answers, since a write of unknown outcome may be holding room that nothing
+   * else may be given. Every transaction must have a precondition that its own landing breaks.
+   */
+  commit(transactions: readonly Transaction[]): Promise<TransactionResult[]>;
+  /** Commits what `decide` makes of each pod, asking again if the pod changed meanwhile. Empty means no change. */
+  update(keys: Iterable<string>, decide: (pod: PodRecord | undefined, key: string) => Transaction): Promise<void>;
+}
+
+export function createPodWriter(term: Term, store: Store, pods: PodCache): PodWriter {
+  async function commit(transactions: readonly Transaction[]): Promise<TransactionResult[]> {
+    if (transactions.length === 0) return [];
+    for (let failures = 1; ; failures++) {
+      try {
+        const results = await store.commit(transactions, term.fence);
+        if (results.some(({ conflict }) => conflict.startsWith(`${LEASES}/`))) {
+          await pods.catchUp();
+          throw new BerthError('FailedPrecondition', "the sender's lease has moved on");
+        }
+        if (results.some((result) => result.revision === 0n)) await pods.catchUp();
+        else await pods.reach(results.at(-1)?.revision ?? 0n);
+        return results;
+      } catch (error) {
+        if (term.signal.aborted || !hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
+        await sleep(backoffMs(failures, RETRY), term.signal);
+      }
+    }
+  }
+
+  return {
+    commit,
+    async update(keys, decide) {
+      let remaining = [...keys];
+      for (let round = 0; remaining.length > 0; round++) {
+        if (round === ROUNDS_MAX) throw new BerthError('Aborted', `pod ${remaining[0]} keeps changing`);
+        const changes = remaining
+          .map((key) => ({ key, transaction: decide(pods.pods.get(key), key) }))
+          .filter(({ transaction }) => transaction.length > 0);
+        const results = await commit(changes.map(({ transaction }) => transaction));
+        remaining = changes.filter((_, index) => results[index]?.revision === 0n).map(({ key }) => key);
+      }
+    },
+  };
+}

@@ -1,0 +1,97 @@
+import { equals, fromBinary } from '@bufbuild/protobuf';
+import { type PodReport, type StatusReport, StatusReportSchema } from '../../gen/berth/internal/v1/node_pb.ts';
+import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { createWakeup } from '../../libs/async/wakeup.ts';
+import type { Bus, BusMessage } from '../../libs/bus/bus.ts';
+import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
+import type { Recorder } from '../../libs/events/recorder.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import { isOutOfDate, type Stamp } from '../../libs/offers/offer-book.ts';
+import { checkPod, putStatus, removePod } from '../../libs/pods/pod-operations.ts';
+import { isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
+import type { PodCache } from '../../libs/pods/pod-table.ts';
+import { keyOf } from '../../libs/resources/metadata.ts';
+import type { Transaction } from '../../libs/store/operations.ts';
+import type { Mirrors } from './mirrors.ts';
+import type { PodWriter } from './pod-writer.ts';
+import type { Snapshots } from './snapshots.ts';
+import { noticesOf } from './status-notices.ts';
+
+/** Reports past this are dropped unanswered, and their senders try again. */
+const WAITING_MAX = 20_000;
+const REPORTS_PER_COMMIT = 500;
+const ACKNOWLEDGED = new Uint8Array();
+
+interface Dependencies {
+  readonly bus: Bus;
+  readonly pods: PodCache;
+  readonly writer: PodWriter;
+  readonly snapshots: Snapshots;
+  readonly mirrors: Mirrors;
+  readonly record: Recorder;
+}
+
+/** What a node's word about its own pod changes. A final state never does. */
+function settle(pod: PodRecord, { status, stopped }: PodReport): Transaction {
+  if (stopped && isTerminating(pod)) return removePod(pod);
+  if (status === undefined || isFinal(pod.status)) return [];
+  if (pod.status && equals(PodStatusSchema, pod.status, status)) return [];
+  return [checkPod(pod), putStatus(pod, status)];
+}
+
+/** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
+export function startStatusReports(term: Term, { bus, pods, writer, snapshots, mirrors, record }: Dependencies): void {
+  const wakeup = createWakeup();
+  const waiting: BusMessage[] = [];
+  /** By pod key, or by node name for its static pods. The bus reorders, so an older word must not undo a newer. */
+  const stamps = new Map<string, Stamp & { heardAtMs: number }>();
+  pods.onChange((key, next) => next ?? stamps.delete(key), term.signal);
+
+  function isLatest(about: string, { boot, sequence }: StatusReport): boolean {
+    if (isOutOfDate({ boot, sequence }, stamps.get(about))) return false;
+    stamps.set(about, { boot, sequence, heardAtMs: performance.now() });
+    return true;
+  }
+
+  async function store(messages: readonly BusMessage[]): Promise<void> {
+    const latest = new Map<string, PodReport>();
+    const understood: BusMessage[] = [];
+    for (const message of messages) {
+      const node = nodeOfSubject(message.subject);
+      try {
+        const report = fromBinary(StatusReportSchema, message.data);
+        if (report.staticPods && isLatest(node, report)) await mirrors.set(node, report.staticPods.pods);
+        for (const about of report.pods) {
+          const key = keyOf(about);
+          const pod = pods.pods.get(key);
+          // The node runs something that is not its own: a snapshot without it makes it stop.
+          if (pod?.metadata.uid !== about.uid || pod.node !== node) snapshots.resend(node);
+          else if (isLatest(key, report)) latest.set(key, about);
+        }
+        understood.push(message);
+      } catch (err) {
+        term.log.warn({ err, node }, 'status report not taken');
+      }
+    }
+    await writer.update(latest.keys(), (pod, key) => {
+      const about = latest.get(key);
+      if (pod === undefined || pod.metadata.uid !== about?.uid) return [];
+      const transaction = settle(pod, about);
+      if (transaction.length > 0 && about.status && !about.stopped) noticesOf(pod, about.status).forEach(record);
+      return transaction;
+    });
+    for (const message of understood) message.respond(ACKNOWLEDGED);
+  }
+
+  term.addRunnable('status-reports', async (signal) => {
+    const unsubscribe = bus.subscribe(subjects.everyNode('status'), (message) => {
+      if (waiting.length < WAITING_MAX) waiting.push(message);
+      wakeup.ring();
+    });
+    signal.addEventListener('abort', unsubscribe);
+    while (!signal.aborted) {
+      if (waiting.length === 0) await wakeup.wait(signal);
+      else await store(waiting.splice(0, REPORTS_PER_COMMIT));
+    }
+  });
+}
