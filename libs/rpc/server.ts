@@ -51,8 +51,8 @@ export interface RpcServer {
     authenticate: Authenticate<Caller>,
     handlers: Handlers<Service, Caller>,
   ): void;
-  /** Lets tools such as grpcurl discover these services. */
-  reflect(services: readonly DescService[]): Promise<void>;
+  /** Lets tools such as grpcurl discover the services added so far whose names start with `prefix`. */
+  reflect(prefix: string): Promise<void>;
   /** Port 0 picks a free one. Resolves to "host:port". */
   listen(host: string, port: number): Promise<string>;
   /** What the standard gRPC health service answers. */
@@ -75,6 +75,7 @@ export function createRpcServer({ log }: { log: Logger }): RpcServer {
   if (process.env.GRPC_VERBOSITY === undefined) setLogVerbosity(logVerbosity.NONE);
   const server = new Server(CHANNEL_OPTIONS);
   const closing = createScope();
+  const added: DescService[] = [];
   const health = new HealthImplementation({ '': 'SERVING' });
   health.addToServer(server);
 
@@ -120,6 +121,7 @@ export function createRpcServer({ log }: { log: Logger }): RpcServer {
 
   return {
     add(service, authenticate, handlers) {
+      added.push(service);
       const byName = handlers as Readonly<Record<string, AnyHandler>>;
       const each = <Value>(make: (method: DescMethod) => Value): Record<string, Value> =>
         Object.fromEntries(service.methods.map((method) => [method.localName, make(method)]));
@@ -128,7 +130,8 @@ export function createRpcServer({ log }: { log: Logger }): RpcServer {
         each((method) => adapt(method, authenticate, byName[method.localName] as AnyHandler)),
       );
     },
-    async reflect(services) {
+    async reflect(prefix) {
+      const services = added.filter((service) => service.typeName.startsWith(prefix));
       (await import('./reflection.ts')).addReflection(server, services);
     },
     listen: (host, port) =>

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir, open, readFile, rename, rm } from 'node:fs/promises';
+import { link, mkdir, open, readFile, rename, rm } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
-import { errnoOf } from '../errors/berth-error.ts';
+import { BerthError, errnoOf } from '../errors/berth-error.ts';
 
 export function homeOf(environment: NodeJS.ProcessEnv = process.env): string {
   return resolve(environment.BERTH_HOME || join(homedir(), '.berth'));
@@ -42,4 +42,22 @@ export async function writePrivateFile(path: string, content: string | Uint8Arra
   }
   const folder = await open(dirname(path), 'r');
   await folder.sync().finally(() => folder.close());
+}
+
+/** The file's one line, written first if it is missing. Of processes that race to write it, all get the same. */
+export async function readOrCreateSecret(path: string, make: () => string): Promise<string> {
+  if ((await readIfPresent(path)) === undefined) {
+    const draft = `${path}.${randomUUID()}.new`;
+    await writePrivateFile(draft, `${make()}\n`);
+    try {
+      await link(draft, path);
+    } catch (error) {
+      if (errnoOf(error) !== 'EEXIST') throw error;
+    } finally {
+      await rm(draft);
+    }
+  }
+  const secret = (await readFile(path, 'utf8')).trim();
+  if (secret === '') throw new BerthError('FailedPrecondition', `${path} is empty; remove it to get a new one`);
+  return secret;
 }

@@ -46,12 +46,17 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: () 
       const review = reviewBinds(remaining, fleet);
       refusals.push(...review.refusals);
       const time = timestamp();
-      const operationsOf = ({ pod, decision }: Admitted) => [checkPod(pod), putBinding(pod.metadata, decision.node, time)];
+      const operationsOf = ({ pod, decision }: Admitted) => [
+        checkPod(pod),
+        putBinding(pod.metadata, decision.node, time),
+      ];
       const groups = [...chunksOf(review.units, size, (unit) => unit.length)].flatMap((units) => [
         ...chunksOf(units.flat(), TRANSACTION_MAX_WRITES),
       ]);
       const results = await writer.commit(groups.map((group) => [fence, ...group.flatMap(operationsOf)]));
-      remaining = groups.flatMap((group, index) => (results[index]?.revision ? [] : group.map(({ decision }) => decision)));
+      remaining = groups.flatMap((group, index) =>
+        results[index]?.revision ? [] : group.map(({ decision }) => decision),
+      );
     }
     const unbound = remaining.filter(({ key, node }) => fleet.pod(key)?.node !== node);
     return [...refusals, ...unbound.map(({ index }) => ({ index, reason: 'the pod keeps changing' }))];

@@ -61,7 +61,8 @@ async function preempt({ preemptions, term }: BindRequest, { writer, record }: D
     if (!pod || pod.metadata.uid !== victim?.uid || pod.node !== victim.node) return [];
     const transaction = deletePod(pod);
     const message = `Stopped to make room for ${victim.by} on ${victim.node}`;
-    if (transaction.length > 0) record({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason: 'Preempted', message });
+    if (transaction.length > 0)
+      record({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason: 'Preempted', message });
     return fenced(term, transaction);
   });
 }

@@ -36,7 +36,10 @@ export function startLaunchWatch(
       if (!launch.incompatible && hasStarted(pod.status)) return [];
       const [reason, message] = launch.incompatible
         ? ['Incompatible', 'Stopped because its containers are not the ones it was bound with']
-        : ['LaunchTimeout', `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`];
+        : [
+            'LaunchTimeout',
+            `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`,
+          ];
       record({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason, message });
       return deletePod(pod);
     });

@@ -9,7 +9,13 @@ import { createOfferBook } from '../../libs/offers/offer-book.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
-import { createTermSlot, electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
+import {
+  createTermSlot,
+  electionFor,
+  type RunningService,
+  type ServiceContext,
+  servicesOnly,
+} from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { type CapacityDoor, createCapacityDoor } from './capacity-door.ts';

@@ -17,7 +17,10 @@ export interface Mirrors {
 
 function createMirror(pod: Pod, node: string): Transaction {
   const { name, namespace, uid, labels, annotations } = metaOf(pod);
-  const metadata = { ...newMetadata({ name, namespace, labels, annotations: { ...annotations, [MIRROR_ANNOTATION]: uid } }), uid };
+  const metadata = {
+    ...newMetadata({ name, namespace, labels, annotations: { ...annotations, [MIRROR_ANNOTATION]: uid } }),
+    uid,
+  };
   return [putPod(create(StoredPodSchema, { metadata, spec: pod.spec }), 0n), putBinding(metadata, node, timestamp())];
 }
 
@@ -33,7 +36,9 @@ export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): M
 
   return {
     async set(node, staticPods) {
-      const wanted = new Map(staticPods.filter((pod) => isAcceptable(pod, node)).map((pod) => [keyOf(metaOf(pod)), pod]));
+      const wanted = new Map(
+        staticPods.filter((pod) => isAcceptable(pod, node)).map((pod) => [keyOf(metaOf(pod)), pod]),
+      );
       const isOutdated = (pod: PodRecord | undefined): pod is PodRecord =>
         pod?.node === node && isMirror(pod) && pod.metadata.uid !== wanted.get(pod.key)?.metadata?.uid;
       await writer.update(pods.onNode(node).keys(), (pod) => (isOutdated(pod) ? removePod(pod) : []));

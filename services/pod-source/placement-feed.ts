@@ -50,7 +50,13 @@ export function createPlacementFeed(store: Store, bus: Bus): PlacementFeed {
     publish(term) {
       const subject = subjects.pods(LOCAL_CLUSTER);
       const open = (): FeedSource =>
-        createFeedSource({ bus, subject, term: term.id, revision: follower.position().revision, initial: records.values() });
+        createFeedSource({
+          bus,
+          subject,
+          term: term.id,
+          revision: follower.position().revision,
+          initial: records.values(),
+        });
       let source = open();
       forward = (entries, whole) => {
         if (whole) source = open();

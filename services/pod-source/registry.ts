@@ -1,5 +1,5 @@
 import { equals } from '@bufbuild/protobuf';
-import { ContainerPortSchema, type Container } from '../../gen/berth/v1/container_pb.ts';
+import { type Container, ContainerPortSchema } from '../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { PodRecord } from '../../libs/pods/pod-record.ts';

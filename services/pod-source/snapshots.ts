@@ -51,7 +51,12 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
     const edited = spec !== (stored.spec ?? template?.stored.template?.spec);
     entries.push(edited ? { ...entry, value: toBinary(StoredPodSchema, { ...stored, spec }) } : entry);
     if (status && isFinal(status)) {
-      entries.push({ key: statusKey(key), value: toBinary(PodStatusSchema, status), revision: statusRevision, deleted: false });
+      entries.push({
+        key: statusKey(key),
+        value: toBinary(PodStatusSchema, status),
+        revision: statusRevision,
+        deleted: false,
+      });
     }
   }
   return [...templates.values(), ...entries];
@@ -89,7 +94,8 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
   function send(node: string): void {
     const snapshot = build(node);
     const bytes = encode(SnapshotSchema, snapshot);
-    const signalOnly = (): Uint8Array => encode(SnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
+    const signalOnly = (): Uint8Array =>
+      encode(SnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
     bus.publish(subjects.node(node, 'pods'), bytes.length <= MESSAGE_MAX_BYTES ? bytes : signalOnly());
   }
 

@@ -18,7 +18,10 @@ export function noticesOf(pod: PodRecord, next: PodStatus): Notice[] {
     const exit = lastState?.terminated;
     if (exit && restartCount > (before?.restartCount ?? 0)) {
       const cause = [exit.reason, exit.message].filter(Boolean).join(': ');
-      warnings.push(['Restarted', `Container ${name} was restarted after exit code ${exit.exitCode ?? 'unknown'} (${cause})`]);
+      warnings.push([
+        'Restarted',
+        `Container ${name} was restarted after exit code ${exit.exitCode ?? 'unknown'} (${cause})`,
+      ]);
     }
     const wait = state?.waiting;
     if (wait && !ROUTINE_WAITS.has(wait.reason) && wait.reason !== before?.state?.waiting?.reason) {
@@ -26,5 +29,10 @@ export function noticesOf(pod: PodRecord, next: PodStatus): Notice[] {
     }
   }
   if (next.phase === 'Failed') warnings.push([next.reason || 'Failed', next.message || 'The pod failed']);
-  return warnings.map(([reason, message]) => ({ about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason, message }));
+  return warnings.map(([reason, message]) => ({
+    about: { kind: 'Pod', ...pod.metadata },
+    type: 'Warning',
+    reason,
+    message,
+  }));
 }

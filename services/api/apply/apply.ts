@@ -1,0 +1,79 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { CapacityService } from '../../../gen/berth/internal/v1/binds_pb.ts';
+import type { ApplyRequest, ApplyResponseSchema } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { chunksOf } from '../../../libs/async/chunks.ts';
+import { sleep } from '../../../libs/async/wait.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { kinds, unwrap } from '../../../libs/resources/kinds.ts';
+import { splitKey } from '../../../libs/resources/metadata.ts';
+import { createClient } from '../../../libs/rpc/client.ts';
+import { operationBytes, TRANSACTION_MAX_BYTES, TRANSACTION_MAX_WRITES } from '../../../libs/store/operations.ts';
+import type { Api } from '../api-context.ts';
+import { storedFence } from '../leases.ts';
+import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../limits.ts';
+import { describeLocated } from '../lookup.ts';
+import { type Review, type Reviewed, review, type Submitted } from './review.ts';
+
+/** An object's share of a transaction, by count or by size, whichever is larger. One place is kept for the guard. */
+function shareOf({ change }: Reviewed): number {
+  const bytes = change?.writes.reduce((sum, operation) => sum + operationBytes(operation), 0) ?? 0;
+  return Math.max(1 / (TRANSACTION_MAX_WRITES - 1), bytes / (TRANSACTION_MAX_BYTES - 1024));
+}
+
+const isRefused = ({ items }: Review): boolean => items.some(({ problems }) => problems.some(({ warning }) => !warning));
+
+/** Adds a problem to each pod whose node has no room for its new size. */
+async function resize(api: Api, { items }: Review, { dryRun, fence }: ApplyRequest): Promise<void> {
+  const resized = items.flatMap(({ change, problems }) => (change?.resize ? [{ ...change.resize, problems }] : []));
+  if (resized.length === 0) return;
+  const capacity = createClient(CapacityService, api.channelTo('pod-source'));
+  const { refusals } = await capacity.resize({ pods: resized, dryRun, fence: storedFence(fence) });
+  for (const { index, reason } of refusals) {
+    resized[index]?.problems.push({ field: 'spec.containers', message: `cannot resize in place: ${reason}`, warning: false });
+  }
+}
+
+/** Returns the objects that lost a race and were not stored. */
+async function commit({ store }: Api, { items, portGuard }: Review, request: ApplyRequest): Promise<Reviewed[]> {
+  const writing = items.filter(({ change }) => change?.writes.length);
+  const namespacesFirst = writing.toSorted((a, b) => Number(a.kind.namespaced) - Number(b.kind.namespaced));
+  const groups = [...chunksOf(namespacesFirst, 1, shareOf)];
+  const transactions = groups.map((group) => [
+    ...(portGuard && group.some(({ kind }) => kind === kinds.Service) ? [portGuard] : []),
+    ...group.flatMap(({ change }) => change?.writes ?? []),
+  ]);
+  const results = await store.commit(transactions, storedFence(request.fence));
+  return groups.filter((_, index) => results[index]?.revision === 0n).flat();
+}
+
+/**
+ * Everything is checked before anything is stored. A request that fits one transaction lands at once; a larger one
+ * lands in several, and a part that loses a race with another writer is checked and planned again.
+ */
+export async function apply(api: Api, request: ApplyRequest): Promise<MessageInitShape<typeof ApplyResponseSchema>> {
+  checkBatchSize(request.resources.length);
+  const submitted = request.resources.map((resource, index) => ({ index, object: unwrap(resource) }));
+  const latest: Reviewed[] = [];
+  const problems = () => latest.flatMap(({ index, problems }) => problems.map((problem) => ({ index, ...problem })));
+
+  let remaining: readonly Submitted[] = submitted;
+  for (let stalls = 0; remaining.length > 0; ) {
+    const reviewed = await review(api.store, remaining);
+    for (const item of reviewed.items) latest[item.index] = item;
+    if (!isRefused(reviewed)) await resize(api, reviewed, request);
+    if (isRefused(reviewed)) return { problems: problems() };
+    const lost = request.dryRun ? [] : await commit(api, reviewed, request);
+    if (lost[0] && lost.length === remaining.length) {
+      if (++stalls === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(lost[0])} keeps changing`);
+      await sleep(Math.random() * 5 * stalls);
+    }
+    remaining = lost.flatMap(({ index }) => submitted[index] ?? []);
+  }
+
+  const results = latest.map(({ kind, key, change }) => ({
+    name: { kind: kind.name, ...splitKey(key) },
+    outcome: change?.outcome,
+    generation: change?.generation,
+  }));
+  return { results, problems: problems() };
+}

@@ -1,0 +1,113 @@
+import { clone } from '@bufbuild/protobuf';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import type { Service } from '../../../gen/berth/v1/network_pb.ts';
+import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { admit } from '../../../libs/manifest/admit.ts';
+import type { FieldProblem } from '../../../libs/manifest/field.ts';
+import { MIRROR_ANNOTATION } from '../../../libs/pods/pod-record.ts';
+import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
+import { metaOf, splitKey } from '../../../libs/resources/metadata.ts';
+import { operationBytes, TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
+import { type Change, planChange } from './change.ts';
+import { createPortAllocator } from './service-ports.ts';
+
+/** A ConfigMap's full megabyte, with room for its metadata. */
+const OBJECT_MAX_BYTES = TRANSACTION_MAX_BYTES - 1024;
+
+export interface Submitted {
+  /** Its position in the request. */
+  readonly index: number;
+  readonly object: AnyObject;
+}
+
+export interface Reviewed extends Submitted, Located {
+  readonly existing: AnyObject | undefined;
+  readonly problems: FieldProblem[];
+  /** Missing when a problem refuses the object. */
+  readonly change: Change | undefined;
+}
+
+export interface Review {
+  readonly items: readonly Reviewed[];
+  /** Set when the request has Services. */
+  readonly portGuard: Operation | undefined;
+}
+
+const refusal = (field: string, message: string): FieldProblem => ({ field, message, warning: false });
+
+/** Why nothing may be created in each namespace, for those where nothing may. */
+async function closedNamespaces(store: Store, located: readonly Located[]): Promise<Map<string, string>> {
+  const declared = new Set(located.filter(({ kind }) => kind === kinds.Namespace).map(({ key }) => key));
+  const names = [...new Set(located.filter(({ kind }) => kind.namespaced).map(({ key }) => splitKey(key).namespace))];
+  const found = await lookUp(store, names.map((key) => ({ kind: kinds.Namespace, key })));
+  const closed = new Map<string, string>();
+  for (const [index, name] of names.entries()) {
+    const namespace = found[index]?.object;
+    if (namespace?.metadata?.deletionTimestamp) closed.set(name, `namespace ${name} is being deleted`);
+    else if (!namespace && !declared.has(name)) closed.set(name, `there is no namespace ${name}; apply a Namespace of that name`);
+  }
+  return closed;
+}
+
+function checkPrecondition(object: AnyObject, located: Located, found: Found | undefined): void {
+  const { resourceVersion, uid } = metaOf(object);
+  const stored = found && metaOf(found.object);
+  // A version from a saved copy of an object that is gone asks for the object back.
+  if (resourceVersion === '' || stored === undefined) return;
+  if (stored.resourceVersion === resourceVersion && (uid === '' || uid === stored.uid)) return;
+  throw new BerthError('Aborted', `${describeLocated(located)} has changed since version ${resourceVersion}; get it again`);
+}
+
+async function checkPriorityClasses(store: Store, items: readonly Omit<Reviewed, 'change'>[]): Promise<void> {
+  const classOf = ({ kind, object, existing }: (typeof items)[number]): string =>
+    kind === kinds.Pod && !existing ? ((object as Pod).spec?.priorityClassName ?? '') : '';
+  const declared = new Set(items.filter(({ kind }) => kind === kinds.PriorityClass).map(({ key }) => key));
+  const names = [...new Set(items.map(classOf))].filter((name) => name !== '' && !declared.has(name));
+  const found = await lookUp(store, names.map((key) => ({ kind: kinds.PriorityClass, key })));
+  const missing = new Set(names.filter((_, index) => found[index] === undefined));
+  for (const item of items) {
+    if (missing.has(classOf(item))) item.problems.push(refusal('spec.priorityClassName', `there is no PriorityClass ${classOf(item)}`));
+  }
+}
+
+/** Checks every object against the store as it is now, and works out what applying it would write. Stores nothing. */
+export async function review(store: Store, submitted: readonly Submitted[]): Promise<Review> {
+  const located = submitted.map((each) => ({ ...each, ...locate(kindOf(each.object), metaOf(each.object)) }));
+  const hasServices = located.some(({ kind }) => kind === kinds.Service);
+  const ports = hasServices ? await createPortAllocator(store) : undefined;
+  const [found, closed] = await Promise.all([lookUp(store, located), closedNamespaces(store, located)]);
+
+  const seen = new Set<string>();
+  const items: Omit<Reviewed, 'change'>[] = [];
+  for (const [position, item] of located.entries()) {
+    const { kind, key } = item;
+    const existing = found[position]?.object;
+    checkPrecondition(item.object, item, found[position]);
+    // Admission writes into the object. What depends on the store must start afresh if this is planned again.
+    const draft = existing || kind === kinds.Service ? clone(kind.schema, item.object) : item.object;
+    const { object, problems } = admit(draft, existing);
+    const obstacle = existing ? undefined : closed.get(metaOf(object).namespace);
+    if (obstacle) problems.push(refusal('metadata.namespace', obstacle));
+    if (seen.has(`${kind.name} ${key}`)) problems.push(refusal('metadata.name', `${describeLocated(item)} is given twice`));
+    seen.add(`${kind.name} ${key}`);
+    if (MIRROR_ANNOTATION in metaOf(object).annotations) {
+      problems.push(refusal('metadata.annotations', 'a static pod is changed through its file on the node'));
+    }
+    if (kind === kinds.Service && ports) problems.push(...(await ports.assign(object as Service, existing as Service | undefined)));
+    items.push({ ...item, object, existing, problems });
+  }
+  await checkPriorityClasses(store, items);
+
+  const planned = items.map((item, position) => {
+    if (item.problems.some((problem) => !problem.warning)) return { ...item, change: undefined };
+    const change = planChange(item.object, found[position]);
+    const bytes = change.writes.reduce((sum, operation) => sum + operationBytes(operation), 0);
+    if (bytes <= OBJECT_MAX_BYTES) return { ...item, change };
+    item.problems.push(refusal('', `the object takes ${bytes} bytes; the limit is ${OBJECT_MAX_BYTES}`));
+    return { ...item, change: undefined };
+  });
+  return { items: planned, portGuard: ports?.guard };
+}

@@ -1,0 +1,52 @@
+import type { DeleteRequest, ResourceName } from '../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { deletePod, removePod } from '../../libs/pods/pod-operations.ts';
+import { isMirror } from '../../libs/pods/pod-record.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
+import { metaOf, timestamp } from '../../libs/resources/metadata.ts';
+import { putObject, removeObject, type Transaction } from '../../libs/store/operations.ts';
+import type { Api } from './api-context.ts';
+import { nodeCredentialKey, removeCredential } from './credentials.ts';
+import { storedFence } from './leases.ts';
+import { checkBatchSize, CONFLICT_ROUNDS_MAX } from './limits.ts';
+import { describeLocated, type Found, type Located, locateName, lookUp } from './lookup.ts';
+
+/** What an object owns is removed afterwards, by the controller. */
+function deletion({ kind, key }: Located, { object, pod }: Found, request: DeleteRequest): Transaction {
+  if (pod) {
+    if (request.force) return removePod(pod);
+    if (!isMirror(pod)) return deletePod(pod, request.gracePeriodSeconds);
+    throw new BerthError('FailedPrecondition', `${key} is a static pod; remove its file on ${pod.node} instead`);
+  }
+  if (kind === kinds.Node) return [removeObject(object), removeCredential(nodeCredentialKey(key))];
+  if (kind !== kinds.Namespace) return [removeObject(object)];
+  if (key === DEFAULT_NAMESPACE) throw new BerthError('FailedPrecondition', 'the default namespace cannot be deleted');
+  const metadata = metaOf(object);
+  return metadata.deletionTimestamp ? [] : [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
+}
+
+export async function deleteResources(
+  { store }: Api,
+  request: DeleteRequest,
+): Promise<{ deleted: ResourceName[]; notFound: ResourceName[] }> {
+  checkBatchSize(request.names.length);
+  if ((request.gracePeriodSeconds ?? 0) < 0) throw new BerthError('InvalidArgument', 'a grace period cannot be negative');
+  const targets = request.names.map((name) => ({ name, ...locateName(name), uid: undefined as string | undefined }));
+
+  let remaining = targets;
+  for (let round = 0; remaining[0] !== undefined; round++) {
+    if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
+    const found = await lookUp(store, remaining);
+    const transactions = remaining.map((target, index) => {
+      const current = found[index];
+      if (round === 0) target.uid = current?.object.metadata?.uid;
+      // A successor under the same name is not what was asked for.
+      return current && metaOf(current.object).uid === target.uid ? deletion(target, current, request) : [];
+    });
+    const results = await store.commit(transactions, storedFence(request.fence));
+    remaining = remaining.filter((_, index) => results[index]?.revision === 0n);
+  }
+  const namesWhere = (existed: boolean): ResourceName[] =>
+    targets.filter(({ uid }) => (uid !== undefined) === existed).map(({ name }) => name);
+  return { deleted: namesWhere(true), notFound: namesWhere(false) };
+}

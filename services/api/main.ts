@@ -1,0 +1,70 @@
+import { createManager } from '../../libs/manager/manager.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import type { Channel } from '../../libs/rpc/client.ts';
+import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/rpc/server.ts';
+import { homeFiles, writePrivateFile } from '../../libs/service/home.ts';
+import { createTermSlot, type RunningService, type ServiceContext } from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { connectStore } from '../../libs/store/store.ts';
+import type { Api } from './api-context.ts';
+import { createGates } from './credentials.ts';
+import { ensureAuthority, ensureFirstObjects } from './first-start.ts';
+import { serveLeases } from './leases.ts';
+import { serveNodes } from './nodes.ts';
+import { serveResources } from './resources.ts';
+import type { settings } from './settings.ts';
+import { createViews } from './views.ts';
+
+/** Every replica serves, so there is no election. */
+export async function start(
+  context: ServiceContext,
+  { port }: ValuesOf<typeof settings>,
+): Promise<RunningService & { readonly address: string }> {
+  const { bus, log, home, serviceToken: token } = context;
+  const store = connectStore(context);
+  const server = createRpcServer({ log });
+  const channels = new Map<string, Channel>();
+  const running = createTermSlot<Term>('api');
+  const api: Api = {
+    bus,
+    log,
+    store,
+    server,
+    gates: createGates(store),
+    views: createViews(store, (cache) => running.get().addCache(cache)),
+    channelTo(role) {
+      const channel = channels.get(role) ?? createLeaderChannel({ bus, role, token });
+      channels.set(role, channel);
+      return channel;
+    },
+  };
+
+  serveResources(api);
+  serveLeases(api);
+  serveNodes(api);
+  await server.reflect('berth.v1.');
+  const address = await server.listen(context.host, port);
+
+  const manager = createManager({
+    log,
+    async setup(term) {
+      running.set(term, term);
+      await Promise.all([ensureAuthority(home), ensureFirstObjects(home, store)]);
+      await writePrivateFile(homeFiles.address(home), `${address}\n`);
+    },
+  });
+  manager.run();
+
+  return {
+    address,
+    ready: manager.leading,
+    health: manager.health,
+    async close() {
+      await server.close();
+      for (const channel of channels.values()) channel.close();
+      store.close();
+      await manager.close();
+    },
+  };
+}

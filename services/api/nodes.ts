@@ -1,0 +1,58 @@
+import { create } from '@bufbuild/protobuf';
+import { type JoiningNode, NodeService, SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
+import { type Node, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { admit } from '../../libs/manifest/admit.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { keyOf, metaOf, newMetadata } from '../../libs/resources/metadata.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { check, putObject, type Transaction, targetOf } from '../../libs/store/operations.ts';
+import type { Store } from '../../libs/store/store.ts';
+import type { Api } from './api-context.ts';
+import { newToken, nodeCredentialKey, putCredential, requireRole } from './credentials.ts';
+import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
+import { lookUp } from './lookup.ts';
+import { podConfig } from './pod-config.ts';
+
+function enrolment({ name, labels }: JoiningNode, token: string, existing: Node | undefined): Transaction {
+  const stored = existing ? metaOf(existing) : newMetadata({ name });
+  const metadata = { ...stored, labels: { ...labels, ...stored.labels } };
+  const node = { ...(existing ?? create(NodeSchema, { spec: {} })), metadata };
+  const problem = admit(node, undefined).problems.find(({ warning }) => !warning);
+  if (problem) throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
+  const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;
+  return [
+    unchanged ? check(targetOf(node)) : putObject(node),
+    putCredential(token, { role: 'node', subject: name, subjectUid: metadata.uid }),
+  ];
+}
+
+async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string[]> {
+  checkBatchSize(nodes.length);
+  const joining = nodes.map((node) => ({ node, kind: kinds.Node, key: node.name, token: newToken(nodeCredentialKey(node.name)) }));
+  let remaining = joining;
+  for (let round = 0; remaining[0] !== undefined; round++) {
+    if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `node ${remaining[0].key} keeps changing`);
+    const found = await lookUp(store, remaining);
+    const results = await store.commit(
+      remaining.map(({ node, token }, index) => enrolment(node, token, found[index]?.object as Node | undefined)),
+    );
+    remaining = remaining.filter((_, index) => results[index]?.revision === 0n);
+  }
+  return joining.map(({ token }) => token);
+}
+
+export function serveNodes({ server, gates, store, channelTo }: Api): void {
+  const snapshots = createClient(SnapshotService, channelTo('pod-source'));
+  server.add(NodeService, gates.anyone, {
+    async join({ nodes }, { caller }) {
+      requireRole(caller, 'admin');
+      return { tokens: await join(store, nodes) };
+    },
+    getPodConfig: (pod, { caller }) => podConfig(store, requireRole(caller, 'node').subject, keyOf(pod)),
+    async getSnapshot(_request, { caller }) {
+      const { snapshot } = await snapshots.buildSnapshot({ node: requireRole(caller, 'node').subject });
+      return { snapshot };
+    },
+  });
+}

@@ -1,0 +1,118 @@
+import { toBinary } from '@bufbuild/protobuf';
+import { type Resource, ResourceSchema } from '../../gen/berth/v1/resource_pb.ts';
+import type { ListRequest, WatchRequest } from '../../gen/berth/v1/resource_service_pb.ts';
+import { chunksOf } from '../../libs/async/chunks.ts';
+import { createWakeup } from '../../libs/async/wakeup.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { type Kind, kinds, requireKind, wrap } from '../../libs/resources/kinds.ts';
+import { splitKey } from '../../libs/resources/metadata.ts';
+import { matchesSelector, parseSelector } from '../../libs/resources/selectors.ts';
+import { decodeObject } from '../../libs/store/operations.ts';
+import type { Api } from './api-context.ts';
+import type { Item } from './views.ts';
+
+const DEFAULT_PAGE_SIZE = 500;
+const PAGE_SIZE_MAX = 5_000;
+/** Under the 4 MiB that gRPC clients accept by default, with room for one more object of the largest size. */
+const RESPONSE_BYTES = 2 * 1024 * 1024;
+const WATCH_BACKLOG_MAX = 500_000;
+
+interface Page {
+  readonly resources: Resource[];
+  readonly nextPageToken: string;
+}
+
+const prefixOf = (kind: Kind, namespace: string): string => (kind.namespaced && namespace ? `${namespace}/` : '');
+const sizeOf = (resource: Resource): number => toBinary(ResourceSchema, resource).length;
+
+async function* storedPages({ store }: Api, kind: Kind, request: ListRequest, after: string, limit: number) {
+  const { labelSelector, namespace } = request;
+  const query = { collection: kind.collection, prefix: prefixOf(kind, namespace), labelSelector, limit: limit + 1 };
+  for (let from: string | undefined = after; from !== undefined; ) {
+    const { entries, more } = await store.list({ ...query, after: from });
+    for (const entry of entries) yield { key: entry.key, object: () => decodeObject(kind, entry) };
+    from = more ? entries.at(-1)?.key : undefined;
+  }
+}
+
+/** A pod's labels are partly its template's, so pods are selected here and not by storage. */
+async function* cachedPods({ views }: Api, { namespace, labelSelector }: ListRequest, after: string) {
+  const selector = parseSelector(labelSelector);
+  const prefix = prefixOf(kinds.Pod, namespace);
+  const view = await views.of(kinds.Pod);
+  for (const key of [...view.keys()].filter((each) => each > after && each.startsWith(prefix)).sort()) {
+    const item = view.get(key);
+    if (item && matchesSelector(selector, item.labels)) yield { key, object: item.object };
+  }
+}
+
+export async function list(api: Api, request: ListRequest): Promise<Page> {
+  const kind = requireKind(request.kind);
+  if (request.pageSize < 0 || request.pageSize > PAGE_SIZE_MAX) {
+    throw new BerthError('InvalidArgument', `a page holds at most ${PAGE_SIZE_MAX} objects`);
+  }
+  const limit = request.pageSize || DEFAULT_PAGE_SIZE;
+  const after = Buffer.from(request.pageToken, 'base64url').toString();
+  const found = kind === kinds.Pod ? cachedPods(api, request, after) : storedPages(api, kind, request, after, limit);
+  const resources: Resource[] = [];
+  let bytes = 0;
+  let lastKey = '';
+  for await (const { key, object } of found) {
+    if (resources.length >= limit || bytes >= RESPONSE_BYTES) {
+      return { resources, nextPageToken: Buffer.from(lastKey).toString('base64url') };
+    }
+    const resource = wrap(object());
+    resources.push(resource);
+    bytes += sizeOf(resource);
+    lastKey = key;
+  }
+  return { resources, nextPageToken: '' };
+}
+
+interface WatchEvent {
+  readonly resource: Resource;
+  readonly removed: boolean;
+}
+
+/** A slow reader is sent each object's latest state, not every step, so what waits for it stays bounded. */
+export async function* watch(
+  { views }: Api,
+  request: WatchRequest,
+  signal: AbortSignal,
+): AsyncIterable<{ events: WatchEvent[]; synced?: boolean }> {
+  const kind = requireKind(request.kind);
+  const selector = parseSelector(request.labelSelector);
+  const prefix = prefixOf(kind, request.namespace);
+  const isWatched = (key: string): boolean =>
+    key.startsWith(prefix) && (request.name === '' || splitKey(key).name === request.name);
+  const selected = (item: Item | undefined): Item | undefined =>
+    item && matchesSelector(selector, item.labels) ? item : undefined;
+
+  const view = await views.of(kind);
+  const wakeup = createWakeup();
+  /** Changed keys, each with the object as the reader last saw it. */
+  let due = new Map<string, Item | undefined>([...view.keys()].filter(isWatched).sort().map((key) => [key, undefined]));
+  let overrun = false;
+  view.onChange((key, previous) => {
+    if (!isWatched(key) || due.has(key)) return;
+    overrun ||= due.size >= WATCH_BACKLOG_MAX;
+    if (!overrun) due.set(key, selected(previous));
+    wakeup.ring();
+  }, signal);
+
+  function* eventsOf(changes: readonly (readonly [seen: Item | undefined, now: Item | undefined])[]): Iterable<WatchEvent> {
+    for (const [seen, now] of changes) {
+      const item = now ?? seen;
+      if (item) yield { resource: wrap(item.object()), removed: now === undefined };
+    }
+  }
+
+  for (let first = true; !signal.aborted; first = false) {
+    if (overrun) throw new BerthError('ResourceExhausted', 'the watch fell too far behind; start it again');
+    const changes = [...due].map(([key, seen]) => [seen, selected(view.get(key))] as const);
+    due = new Map();
+    for (const events of chunksOf(eventsOf(changes), RESPONSE_BYTES, ({ resource }) => sizeOf(resource))) yield { events };
+    if (first) yield { events: [], synced: true };
+    await wakeup.wait(signal);
+  }
+}

@@ -1,0 +1,23 @@
+import { ResourceService } from '../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { wrap } from '../../libs/resources/kinds.ts';
+import type { Api } from './api-context.ts';
+import { apply } from './apply/apply.ts';
+import { deleteResources } from './delete.ts';
+import { describeLocated, locateName, lookUp } from './lookup.ts';
+import { list, watch } from './reads.ts';
+
+export function serveResources(api: Api): void {
+  api.server.add(ResourceService, api.gates.admins, {
+    apply: (request) => apply(api, request),
+    async get({ name }) {
+      const located = locateName(name);
+      const [found] = await lookUp(api.store, [located]);
+      if (found === undefined) throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
+      return { resource: wrap(found.object) };
+    },
+    list: (request) => list(api, request),
+    watch: (request, { signal }) => watch(api, request, signal),
+    delete: (request) => deleteResources(api, request),
+  });
+}

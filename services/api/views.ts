@@ -1,0 +1,65 @@
+import type { Informer } from '../../libs/feed/informer.ts';
+import type { Cache } from '../../libs/manager/term.ts';
+import { PODS, wholePod } from '../../libs/pods/pod-record.ts';
+import { createPodCache, type PodCache } from '../../libs/pods/pod-table.ts';
+import { type AnyObject, type Kind, kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import type { Labels } from '../../libs/resources/selectors.ts';
+import type { Store } from '../../libs/store/store.ts';
+
+/** An object that is put together only if someone wants it. */
+export interface Item {
+  readonly labels: Labels;
+  object(): AnyObject;
+}
+
+/** One kind in memory, the same for pods as for the rest. */
+export interface View {
+  keys(): Iterable<string>;
+  get(key: string): Item | undefined;
+  onChange(listener: (key: string, previous: Item | undefined) => void, signal: AbortSignal): void;
+}
+
+/** Each is followed from its first use, so that api holds only what is asked for, and is caught up on every call. */
+export interface Views {
+  of(kind: Kind): Promise<View>;
+  pods(): Promise<PodCache>;
+}
+
+function viewOf<Held>(
+  items: ReadonlyMap<string, Held>,
+  onChange: Informer<Held>['onChange'],
+  toItem: (held: Held) => Item,
+): View {
+  const itemOf = (held: Held | undefined): Item | undefined => (held === undefined ? undefined : toItem(held));
+  return {
+    keys: () => items.keys(),
+    get: (key) => itemOf(items.get(key)),
+    onChange: (listener, signal) => onChange((key, _next, previous) => listener(key, itemOf(previous)), signal),
+  };
+}
+
+export function createViews(store: Store, follow: <Followed extends Cache>(cache: Followed) => Followed): Views {
+  const informers = new Map<Kind, Informer<AnyObject>>();
+  let podCache: PodCache | undefined;
+
+  async function pods(): Promise<PodCache> {
+    podCache ??= follow(createPodCache((sink) => store.follow(PODS, sink)));
+    await podCache.catchUp();
+    return podCache;
+  }
+
+  return {
+    pods,
+    async of(kind) {
+      if (kind === kinds.Pod) {
+        const cache = await pods();
+        return viewOf(cache.pods, cache.onChange, (pod) => ({ labels: pod.labels, object: () => wholePod(pod) }));
+      }
+      const informer = informers.get(kind) ?? follow(store.informer(kind));
+      informers.set(kind, informer);
+      await informer.catchUp();
+      return viewOf(informer.items, informer.onChange, (object) => ({ labels: metaOf(object).labels, object: () => object }));
+    },
+  };
+}
