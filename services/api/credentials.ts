@@ -46,7 +46,10 @@ export function removeCredential(key: string): Operation {
 
 export function requireRole(caller: Caller, role: Caller['role']): Caller {
   if (caller.role === role) return caller;
-  throw new BerthError('PermissionDenied', `this call needs ${role === 'admin' ? "an administrator's" : "a node's"} token`);
+  throw new BerthError(
+    'PermissionDenied',
+    `this call needs ${role === 'admin' ? "an administrator's" : "a node's"} token`,
+  );
 }
 
 /** Asks the store on every call, so that a revoked token stops working at once on every replica. */

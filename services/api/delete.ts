@@ -8,7 +8,7 @@ import { putObject, removeObject, type Transaction } from '../../libs/store/oper
 import type { Api } from './api-context.ts';
 import { nodeCredentialKey, removeCredential } from './credentials.ts';
 import { storedFence } from './leases.ts';
-import { checkBatchSize, CONFLICT_ROUNDS_MAX } from './limits.ts';
+import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
 import { describeLocated, type Found, type Located, locateName, lookUp } from './lookup.ts';
 
 /** What an object owns is removed afterwards, by the controller. */
@@ -22,7 +22,9 @@ function deletion({ kind, key }: Located, { object, pod }: Found, request: Delet
   if (kind !== kinds.Namespace) return [removeObject(object)];
   if (key === DEFAULT_NAMESPACE) throw new BerthError('FailedPrecondition', 'the default namespace cannot be deleted');
   const metadata = metaOf(object);
-  return metadata.deletionTimestamp ? [] : [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
+  return metadata.deletionTimestamp
+    ? []
+    : [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
 }
 
 export async function deleteResources(
@@ -30,12 +32,14 @@ export async function deleteResources(
   request: DeleteRequest,
 ): Promise<{ deleted: ResourceName[]; notFound: ResourceName[] }> {
   checkBatchSize(request.names.length);
-  if ((request.gracePeriodSeconds ?? 0) < 0) throw new BerthError('InvalidArgument', 'a grace period cannot be negative');
+  if ((request.gracePeriodSeconds ?? 0) < 0)
+    throw new BerthError('InvalidArgument', 'a grace period cannot be negative');
   const targets = request.names.map((name) => ({ name, ...locateName(name), uid: undefined as string | undefined }));
 
   let remaining = targets;
   for (let round = 0; remaining[0] !== undefined; round++) {
-    if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
+    if (round === CONFLICT_ROUNDS_MAX)
+      throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
     const found = await lookUp(store, remaining);
     const transactions = remaining.map((target, index) => {
       const current = found[index];

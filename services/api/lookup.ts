@@ -4,7 +4,14 @@ import type { ResourceName } from '../../gen/berth/v1/resource_service_pb.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { bindingKey, PODS, type PodRecord, statusKey, templateKey, wholePod } from '../../libs/pods/pod-record.ts';
 import { assemblePods } from '../../libs/pods/pod-table.ts';
-import { type AnyObject, DEFAULT_NAMESPACE, type Kind, kinds, type ObjectOf, requireKind } from '../../libs/resources/kinds.ts';
+import {
+  type AnyObject,
+  DEFAULT_NAMESPACE,
+  type Kind,
+  kinds,
+  type ObjectOf,
+  requireKind,
+} from '../../libs/resources/kinds.ts';
 import { keyOf, splitKey } from '../../libs/resources/metadata.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';
@@ -51,7 +58,10 @@ export async function readPods(store: Store, keys: readonly string[]): Promise<M
 export async function lookUp(store: Store, wanted: readonly Located[]): Promise<(Found | undefined)[]> {
   const others = wanted.filter(({ kind }) => kind !== kinds.Pod);
   const [pods, entries] = await Promise.all([
-    readPods(store, wanted.flatMap(({ kind, key }) => (kind === kinds.Pod ? [key] : []))),
+    readPods(
+      store,
+      wanted.flatMap(({ kind, key }) => (kind === kinds.Pod ? [key] : [])),
+    ),
     store.get(others.map(({ kind, key }) => ({ collection: kind.collection, key }))),
   ]);
   let next = 0;

@@ -8,11 +8,13 @@ import { createTermSlot, type RunningService, type ServiceContext } from '../../
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import type { Api } from './api-context.ts';
+import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
 import { ensureAuthority, ensureFirstObjects } from './first-start.ts';
 import { serveLeases } from './leases.ts';
 import { serveNodes } from './nodes.ts';
 import { serveResources } from './resources.ts';
+import { serveRouters } from './router-service.ts';
 import type { settings } from './settings.ts';
 import { createViews } from './views.ts';
 
@@ -43,6 +45,8 @@ export async function start(
   serveResources(api);
   serveLeases(api);
   serveNodes(api);
+  serveRouters(api);
+  serveCluster(api);
   await server.reflect('berth.v1.');
   const address = await server.listen(context.host, port);
 

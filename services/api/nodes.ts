@@ -19,7 +19,8 @@ function enrolment({ name, labels }: JoiningNode, token: string, existing: Node 
   const metadata = { ...stored, labels: { ...labels, ...stored.labels } };
   const node = { ...(existing ?? create(NodeSchema, { spec: {} })), metadata };
   const problem = admit(node, undefined).problems.find(({ warning }) => !warning);
-  if (problem) throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
+  if (problem)
+    throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
   const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;
   return [
     unchanged ? check(targetOf(node)) : putObject(node),
@@ -29,7 +30,12 @@ function enrolment({ name, labels }: JoiningNode, token: string, existing: Node 
 
 async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string[]> {
   checkBatchSize(nodes.length);
-  const joining = nodes.map((node) => ({ node, kind: kinds.Node, key: node.name, token: newToken(nodeCredentialKey(node.name)) }));
+  const joining = nodes.map((node) => ({
+    node,
+    kind: kinds.Node,
+    key: node.name,
+    token: newToken(nodeCredentialKey(node.name)),
+  }));
   let remaining = joining;
   for (let round = 0; remaining[0] !== undefined; round++) {
     if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `node ${remaining[0].key} keeps changing`);

@@ -29,7 +29,12 @@ function referencesOf(spec: PodSpec): { configMaps: Names; secrets: Names } {
   };
 }
 
-async function readNamed<Of extends Kind>(store: Store, kind: Of, pod: PodRecord, names: Names): Promise<ObjectOf<Of>[]> {
+async function readNamed<Of extends Kind>(
+  store: Store,
+  kind: Of,
+  pod: PodRecord,
+  names: Names,
+): Promise<ObjectOf<Of>[]> {
   const keys = [...new Set(names)].flatMap((name) => (name ? [`${pod.metadata.namespace}/${name}`] : []));
   const entries = await store.get(keys.map((key) => ({ collection: kind.collection, key })));
   return entries.flatMap((entry) => (entry ? [decodeObject(kind, entry)] : []));
@@ -43,7 +48,8 @@ export async function podConfig(
 ): Promise<MessageInitShape<typeof GetPodConfigResponseSchema>> {
   const pod = (await readPods(store, [key])).get(key);
   // A node writes its own static pods, so what they refer to would be whatever it liked.
-  if (pod?.node !== node || isMirror(pod)) throw new BerthError('PermissionDenied', `pod ${key} is not bound to ${node}`);
+  if (pod?.node !== node || isMirror(pod))
+    throw new BerthError('PermissionDenied', `pod ${key} is not bound to ${node}`);
   const references = referencesOf(pod.spec);
   const [configMaps, secrets, services] = await Promise.all([
     readNamed(store, kinds.ConfigMap, pod, references.configMaps),

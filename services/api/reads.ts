@@ -91,7 +91,12 @@ export async function* watch(
   const view = await views.of(kind);
   const wakeup = createWakeup();
   /** Changed keys, each with the object as the reader last saw it. */
-  let due = new Map<string, Item | undefined>([...view.keys()].filter(isWatched).sort().map((key) => [key, undefined]));
+  let due = new Map<string, Item | undefined>(
+    [...view.keys()]
+      .filter(isWatched)
+      .sort()
+      .map((key) => [key, undefined]),
+  );
   let overrun = false;
   view.onChange((key, previous) => {
     if (!isWatched(key) || due.has(key)) return;
@@ -100,7 +105,9 @@ export async function* watch(
     wakeup.ring();
   }, signal);
 
-  function* eventsOf(changes: readonly (readonly [seen: Item | undefined, now: Item | undefined])[]): Iterable<WatchEvent> {
+  function* eventsOf(
+    changes: readonly (readonly [seen: Item | undefined, now: Item | undefined])[],
+  ): Iterable<WatchEvent> {
     for (const [seen, now] of changes) {
       const item = now ?? seen;
       if (item) yield { resource: wrap(item.object()), removed: now === undefined };
@@ -111,7 +118,8 @@ export async function* watch(
     if (overrun) throw new BerthError('ResourceExhausted', 'the watch fell too far behind; start it again');
     const changes = [...due].map(([key, seen]) => [seen, selected(view.get(key))] as const);
     due = new Map();
-    for (const events of chunksOf(eventsOf(changes), RESPONSE_BYTES, ({ resource }) => sizeOf(resource))) yield { events };
+    for (const events of chunksOf(eventsOf(changes), RESPONSE_BYTES, ({ resource }) => sizeOf(resource)))
+      yield { events };
     if (first) yield { events: [], synced: true };
     await wakeup.wait(signal);
   }

@@ -5,34 +5,20 @@ import { kinds } from '../../libs/resources/kinds.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import { ROUTES } from '../../libs/routes/route-table.ts';
 import { createClient } from '../../libs/rpc/client.ts';
-import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
-import type { Authenticate, RpcServer } from '../../libs/rpc/server.ts';
-import type { ServiceContext } from '../../libs/service/service.ts';
-import type { Store } from '../../libs/store/store.ts';
-
-export interface RouterServiceOptions {
-  readonly context: Pick<ServiceContext, 'bus' | 'serviceToken'>;
-  readonly store: Store;
-  /** Admits nodes and administrators. */
-  readonly authenticate: Authenticate<unknown>;
-}
+import type { Api } from './api-context.ts';
 
 /** What a router needs and a node's credential may have: the routes feed, and the Ingresses' certificates. */
-export function serveRouters(
-  server: RpcServer,
-  { context, store, authenticate }: RouterServiceOptions,
-): { close(): void } {
-  const channel = createLeaderChannel({ bus: context.bus, role: 'controller', token: context.serviceToken });
-  const controller = createClient(FeedService, channel);
+export function serveRouters({ server, gates, store, channelTo }: Api): void {
+  const controller = createClient(FeedService, channelTo('controller'));
 
-  server.add(FeedService, authenticate, {
+  server.add(FeedService, gates.anyone, {
     sync(request, { signal }) {
       if (request.feed !== ROUTES) throw new BerthError('PermissionDenied', `only the ${ROUTES} feed is served here`);
       return controller.sync(request, { signal });
     },
   });
 
-  server.add(CertificateService, authenticate, {
+  server.add(CertificateService, gates.anyone, {
     async getCertificate({ namespace, ingress, secret }) {
       const named = await store.getObject(kinds.Ingress, keyOf({ namespace, name: ingress }));
       if (!named?.spec?.tls.some(({ secretName }) => secretName === secret)) {
@@ -46,6 +32,4 @@ export function serveRouters(
       return { certificate, key };
     },
   });
-
-  return channel;
 }

@@ -59,7 +59,10 @@ export function createViews(store: Store, follow: <Followed extends Cache>(cache
       const informer = informers.get(kind) ?? follow(store.informer(kind));
       informers.set(kind, informer);
       await informer.catchUp();
-      return viewOf(informer.items, informer.onChange, (object) => ({ labels: metaOf(object).labels, object: () => object }));
+      return viewOf(informer.items, informer.onChange, (object) => ({
+        labels: metaOf(object).labels,
+        object: () => object,
+      }));
     },
   };
 }

@@ -20,7 +20,8 @@ function shareOf({ change }: Reviewed): number {
   return Math.max(1 / (TRANSACTION_MAX_WRITES - 1), bytes / (TRANSACTION_MAX_BYTES - 1024));
 }
 
-const isRefused = ({ items }: Review): boolean => items.some(({ problems }) => problems.some(({ warning }) => !warning));
+const isRefused = ({ items }: Review): boolean =>
+  items.some(({ problems }) => problems.some(({ warning }) => !warning));
 
 /** Adds a problem to each pod whose node has no room for its new size. */
 async function resize(api: Api, { items }: Review, { dryRun, fence }: ApplyRequest): Promise<void> {
@@ -29,7 +30,11 @@ async function resize(api: Api, { items }: Review, { dryRun, fence }: ApplyReque
   const capacity = createClient(CapacityService, api.channelTo('pod-source'));
   const { refusals } = await capacity.resize({ pods: resized, dryRun, fence: storedFence(fence) });
   for (const { index, reason } of refusals) {
-    resized[index]?.problems.push({ field: 'spec.containers', message: `cannot resize in place: ${reason}`, warning: false });
+    resized[index]?.problems.push({
+      field: 'spec.containers',
+      message: `cannot resize in place: ${reason}`,
+      warning: false,
+    });
   }
 }
 
@@ -64,7 +69,8 @@ export async function apply(api: Api, request: ApplyRequest): Promise<MessageIni
     if (isRefused(reviewed)) return { problems: problems() };
     const lost = request.dryRun ? [] : await commit(api, reviewed, request);
     if (lost[0] && lost.length === remaining.length) {
-      if (++stalls === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(lost[0])} keeps changing`);
+      if (++stalls === CONFLICT_ROUNDS_MAX)
+        throw new BerthError('Aborted', `${describeLocated(lost[0])} keeps changing`);
       await sleep(Math.random() * 5 * stalls);
     }
     remaining = lost.flatMap(({ index }) => submitted[index] ?? []);

@@ -26,20 +26,31 @@ type WithStatus = AnyObject & { status?: Message };
 function merge(incoming: AnyObject, existing: WithStatus | undefined): WithStatus {
   const { name, namespace, labels, annotations, ownerReferences } = metaOf(incoming);
   if (existing === undefined) {
-    return { ...incoming, status: undefined, metadata: newMetadata({ name, namespace, labels, annotations, ownerReferences }) };
+    return {
+      ...incoming,
+      status: undefined,
+      metadata: newMetadata({ name, namespace, labels, annotations, ownerReferences }),
+    };
   }
   const stored = metaOf(existing);
   // A manifest rarely repeats who owns an object, and leaving that out must not orphan it.
   const owners = ownerReferences.length > 0 ? ownerReferences : stored.ownerReferences;
-  return { ...incoming, status: existing.status, metadata: { ...stored, labels, annotations, ownerReferences: owners } };
+  return {
+    ...incoming,
+    status: existing.status,
+    metadata: { ...stored, labels, annotations, ownerReferences: owners },
+  };
 }
 
 function without(map: Labels, inherited: Labels | undefined): Labels {
-  return inherited ? Object.fromEntries(Object.entries(map).filter(([key, value]) => own(inherited, key) !== value)) : map;
+  return inherited
+    ? Object.fromEntries(Object.entries(map).filter(([key, value]) => own(inherited, key) !== value))
+    : map;
 }
 
 function podWrites(pod: Pod, record: PodRecord | undefined): Pick<Change, 'writes' | 'resize'> {
-  if (record === undefined) return { writes: [putPod(create(StoredPodSchema, { metadata: pod.metadata, spec: pod.spec }), 0n)] };
+  if (record === undefined)
+    return { writes: [putPod(create(StoredPodSchema, { metadata: pod.metadata, spec: pod.spec }), 0n)] };
   const inherited = record.template?.stored.template?.metadata;
   const { labels, annotations } = metaOf(pod);
   const metadata = {
@@ -51,7 +62,8 @@ function podWrites(pod: Pod, record: PodRecord | undefined): Pick<Change, 'write
   // The API shows the bound node in the spec, but it is stored in the binding.
   const spec = pod.spec && { ...pod.spec, nodeName: record.spec.nodeName };
   const ifRevision = record.entry.revision;
-  if (!spec || equals(PodSpecSchema, spec, record.spec)) return { writes: [putPod({ ...record.stored, metadata }, ifRevision)] };
+  if (!spec || equals(PodSpecSchema, spec, record.spec))
+    return { writes: [putPod({ ...record.stored, metadata }, ifRevision)] };
   const stored = { ...record.stored, metadata, spec };
   if (record.node === '') return { writes: [checkBinding(record), putPod(stored, ifRevision)] };
   return { writes: [], resize: { pod: stored, ifRevision } };

@@ -42,12 +42,16 @@ const refusal = (field: string, message: string): FieldProblem => ({ field, mess
 async function closedNamespaces(store: Store, located: readonly Located[]): Promise<Map<string, string>> {
   const declared = new Set(located.filter(({ kind }) => kind === kinds.Namespace).map(({ key }) => key));
   const names = [...new Set(located.filter(({ kind }) => kind.namespaced).map(({ key }) => splitKey(key).namespace))];
-  const found = await lookUp(store, names.map((key) => ({ kind: kinds.Namespace, key })));
+  const found = await lookUp(
+    store,
+    names.map((key) => ({ kind: kinds.Namespace, key })),
+  );
   const closed = new Map<string, string>();
   for (const [index, name] of names.entries()) {
     const namespace = found[index]?.object;
     if (namespace?.metadata?.deletionTimestamp) closed.set(name, `namespace ${name} is being deleted`);
-    else if (!namespace && !declared.has(name)) closed.set(name, `there is no namespace ${name}; apply a Namespace of that name`);
+    else if (!namespace && !declared.has(name))
+      closed.set(name, `there is no namespace ${name}; apply a Namespace of that name`);
   }
   return closed;
 }
@@ -58,7 +62,10 @@ function checkPrecondition(object: AnyObject, located: Located, found: Found | u
   // A version from a saved copy of an object that is gone asks for the object back.
   if (resourceVersion === '' || stored === undefined) return;
   if (stored.resourceVersion === resourceVersion && (uid === '' || uid === stored.uid)) return;
-  throw new BerthError('Aborted', `${describeLocated(located)} has changed since version ${resourceVersion}; get it again`);
+  throw new BerthError(
+    'Aborted',
+    `${describeLocated(located)} has changed since version ${resourceVersion}; get it again`,
+  );
 }
 
 async function checkPriorityClasses(store: Store, items: readonly Omit<Reviewed, 'change'>[]): Promise<void> {
@@ -66,10 +73,14 @@ async function checkPriorityClasses(store: Store, items: readonly Omit<Reviewed,
     kind === kinds.Pod && !existing ? ((object as Pod).spec?.priorityClassName ?? '') : '';
   const declared = new Set(items.filter(({ kind }) => kind === kinds.PriorityClass).map(({ key }) => key));
   const names = [...new Set(items.map(classOf))].filter((name) => name !== '' && !declared.has(name));
-  const found = await lookUp(store, names.map((key) => ({ kind: kinds.PriorityClass, key })));
+  const found = await lookUp(
+    store,
+    names.map((key) => ({ kind: kinds.PriorityClass, key })),
+  );
   const missing = new Set(names.filter((_, index) => found[index] === undefined));
   for (const item of items) {
-    if (missing.has(classOf(item))) item.problems.push(refusal('spec.priorityClassName', `there is no PriorityClass ${classOf(item)}`));
+    if (missing.has(classOf(item)))
+      item.problems.push(refusal('spec.priorityClassName', `there is no PriorityClass ${classOf(item)}`));
   }
 }
 
@@ -91,12 +102,14 @@ export async function review(store: Store, submitted: readonly Submitted[]): Pro
     const { object, problems } = admit(draft, existing);
     const obstacle = existing ? undefined : closed.get(metaOf(object).namespace);
     if (obstacle) problems.push(refusal('metadata.namespace', obstacle));
-    if (seen.has(`${kind.name} ${key}`)) problems.push(refusal('metadata.name', `${describeLocated(item)} is given twice`));
+    if (seen.has(`${kind.name} ${key}`))
+      problems.push(refusal('metadata.name', `${describeLocated(item)} is given twice`));
     seen.add(`${kind.name} ${key}`);
     if (MIRROR_ANNOTATION in metaOf(object).annotations) {
       problems.push(refusal('metadata.annotations', 'a static pod is changed through its file on the node'));
     }
-    if (kind === kinds.Service && ports) problems.push(...(await ports.assign(object as Service, existing as Service | undefined)));
+    if (kind === kinds.Service && ports)
+      problems.push(...(await ports.assign(object as Service, existing as Service | undefined)));
     items.push({ ...item, object, existing, problems });
   }
   await checkPriorityClasses(store, items);

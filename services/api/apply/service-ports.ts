@@ -64,7 +64,11 @@ export async function createPortAllocator(store: Store): Promise<PortAllocator> 
         const owner = owners.get(nodePort) ?? key;
         if (owner === key && nodePort !== 0) owners.set(nodePort, key);
         if (owner === key) continue;
-        problems.push({ field: `spec.ports[${index}].nodePort`, message: `${nodePort} is taken by Service ${owner}`, warning: false });
+        problems.push({
+          field: `spec.ports[${index}].nodePort`,
+          message: `${nodePort} is taken by Service ${owner}`,
+          warning: false,
+        });
       }
       const keepOrPick = async (kept: number | undefined, range: typeof ROUTER_PORTS): Promise<number> => {
         const port = kept && !used.has(kept) ? kept : await pick(range);
@@ -75,7 +79,8 @@ export async function createPortAllocator(store: Store): Promise<PortAllocator> 
       for (const port of ports) {
         const before = counterpart(port, existing);
         port.routerPort = await keepOrPick(before?.routerPort, ROUTER_PORTS);
-        if (type === 'NodePort' || type === 'LoadBalancer') port.nodePort ||= await keepOrPick(before?.nodePort, NODE_PORTS);
+        if (type === 'NodePort' || type === 'LoadBalancer')
+          port.nodePort ||= await keepOrPick(before?.nodePort, NODE_PORTS);
       }
       return problems;
     },
