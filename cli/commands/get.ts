@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { getOffers, offerNamesIn } from '../get-offers.ts';
 import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import {
@@ -18,6 +19,8 @@ interface Options extends ScopeOptions, OutputOptions {
 }
 
 async function get(words: string[], options: Options, command: Command): Promise<void> {
+  const offerNames = offerNamesIn(words);
+  if (offerNames) return getOffers(offerNames, options, command);
   const targets = parseTargets(words, command);
   const showKind = new Set(targets.map(({ kind }) => kind)).size > 1;
   if (options.watch) return withClient((client) => watchObjects(client, targets, { ...options, showKind }));

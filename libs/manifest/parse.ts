@@ -56,7 +56,7 @@ function explain({ code, message }: YAMLError, line: string): string {
     return 'is not valid YAML: check the indentation here and on the next line, and quote any value that holds ": "';
   }
   // The library quotes the text it tripped on, which may be a Secret's.
-  return `is not valid YAML: ${message.replace(/: ".*$/s, '').slice(0, 200)}`;
+  return `is not valid YAML: ${message.replace(/: .*$/s, '').slice(0, 200)}`;
 }
 
 /** Reads YAML or JSON text whose lines end in "\n". A document that cannot be parsed does not hide the next. */
@@ -79,7 +79,10 @@ export function parseDocuments(text: string): Parsed {
       for (const { errors, contents } of new Composer(COMPOSER_OPTIONS).compose(tokensOf(piece, lines), true)) {
         // Errors after the first are mostly its echoes.
         if (errors[0]) reportSyntax(errors[0]);
-        else if (contents) parsed.documents.push(createResolver({ lineOf, report, budget })(contents));
+        if (errors[0] || contents === null) continue;
+        const flawsBefore = parsed.flaws.length;
+        const tree = createResolver({ lineOf, report, budget })(contents);
+        if (parsed.flaws.length === flawsBefore) parsed.documents.push(tree);
       }
     } catch (error) {
       if (!(error instanceof LimitReached)) throw error;

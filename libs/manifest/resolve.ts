@@ -50,7 +50,7 @@ export function createResolver({ lineOf, report, budget }: Source): (root: Parse
   function follow({ source, range: [offset] }: Alias.Parsed, line: number, depth: number): Tree {
     const anchored = anchors.get(source);
     if (anchored === undefined) {
-      report(offset, `the alias ${quote(`*${source}`)} has no anchor that ends before it in this document`);
+      report(offset, 'has an alias with no anchor that ends before it; quote a value that starts with "*"');
       return nullAt(line);
     }
     budget.aliasedBytes -= anchored.bytes;
@@ -66,7 +66,8 @@ export function createResolver({ lineOf, report, budget }: Source): (root: Parse
     if (['plain', 'int', 'float', 'bool', 'null'].includes(name)) {
       return { shape: 'leaf', line, value: resolvePlain(text), text };
     }
-    if (name !== 'str' && name !== '!') report(range[0], `has the tag ${quote(name)}, which is not supported`);
+    if (name !== 'str' && name !== '!')
+      report(range[0], 'has a tag that is not supported; quote a value that starts with "!"');
     return { shape: 'leaf', line, value: text, text };
   }
 

@@ -5,6 +5,7 @@ import type {
   SeccompProfile,
   SecurityContext,
 } from '../../../gen/berth/v1/container_pb.ts';
+import { parseMilli } from '../../resources/quantity.ts';
 import type { Field } from '../field.ts';
 import { quote, suggestion } from '../wording.ts';
 import { admitEnvironment } from './environment.ts';
@@ -22,6 +23,8 @@ import {
 
 export const PROTOCOLS = ['TCP', 'UDP', 'SCTP'];
 const PLAIN_RESOURCES = ['cpu', 'memory', 'ephemeral-storage'];
+/** Larger amounts cannot be counted in thousandths. */
+const MILLI_SAFE_MAX = Number.MAX_SAFE_INTEGER / 1000;
 
 /** What a container needs to know of its pod. */
 export interface Surroundings {
@@ -35,7 +38,8 @@ function admitImage(container: Container, field: Field): void {
     if (container.command.length === 0) field.refuse('needs an image, or a command to run as a host process');
   } else {
     if (/[^!-~]/.test(image)) field.at('image').refuse(`${quote(image)} is not an image's name`);
-    const tag = /:([^:/]+)$/.exec(image)?.[1] ?? 'latest';
+    const [name = '', digest] = image.split('@');
+    const tag = /:([^:/]+)$/.exec(name)?.[1] ?? (digest ? '' : 'latest');
     container.imagePullPolicy ||= tag === 'latest' ? 'Always' : 'IfNotPresent';
   }
   checkOptionalChoice(container.imagePullPolicy, field.at('imagePullPolicy'), ['Always', 'IfNotPresent', 'Never']);
@@ -53,20 +57,28 @@ function admitPort(port: ContainerPort, field: Field, hostNetwork: boolean): voi
   }
 }
 
-function admitResources({ requests, limits }: ResourceRequirements, field: Field): void {
-  const limited = checkResourceList(limits, field.at('limits'));
-  for (const [resource, limit] of Object.entries(limits)) {
-    if (limited.has(resource) && !Object.hasOwn(requests, resource)) requests[resource] = limit;
-  }
-  for (const [resource, amount] of checkResourceList(requests, field.at('requests'))) {
-    const limit = limited.get(resource);
-    const entry = field.at('requests').item(resource);
-    if (limit !== undefined && amount > limit) {
-      entry.refuse(`${requests[resource]} is more than the limit, ${limits[resource]}`);
+function checkAmounts(list: Readonly<Record<string, string>>, field: Field): Map<string, number> {
+  const amounts = checkResourceList(list, field);
+  for (const [resource, amount] of amounts) {
+    if (PLAIN_RESOURCES.includes(resource) || resource.startsWith('hugepages-')) continue;
+    if (!resource.includes('/')) {
+      const advice = suggestion(resource, PLAIN_RESOURCES) || '; an extended one has a domain, as in example.com/gpu';
+      field.item(resource).refuse(`is not a resource${advice}`);
+    } else if (amount < MILLI_SAFE_MAX && parseMilli(list[resource] ?? '') % 1000 !== 0) {
+      field.item(resource).refuse(`must be a whole number, such as ${amount}`);
     }
-    if (PLAIN_RESOURCES.includes(resource) || resource.includes('/') || resource.startsWith('hugepages-')) continue;
-    const advice = suggestion(resource, PLAIN_RESOURCES) || '; an extended one has a domain, as in example.com/gpu';
-    (limit === undefined ? entry : field.at('limits').item(resource)).refuse(`is not a resource${advice}`);
+  }
+  return amounts;
+}
+
+function admitResources({ requests, limits }: ResourceRequirements, field: Field): void {
+  const limited = checkAmounts(limits, field.at('limits'));
+  for (const [resource, amount] of checkAmounts(requests, field.at('requests'))) {
+    if (amount <= (limited.get(resource) ?? amount)) continue;
+    field.at('requests').item(resource).refuse(`${requests[resource]} is more than the limit, ${limits[resource]}`);
+  }
+  for (const [resource, limit] of Object.entries(limits)) {
+    if (!Object.hasOwn(requests, resource)) requests[resource] = limit;
   }
 }
 

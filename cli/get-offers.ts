@@ -1,0 +1,90 @@
+import { type JsonObject, toJson } from '@bufbuild/protobuf';
+import type { Command } from 'commander';
+import { ClusterService, type NodeOffer, NodeOfferSchema } from '../gen/berth/v1/cluster_service_pb.ts';
+import { sleep } from '../libs/async/wait.ts';
+import type { BerthClient } from '../libs/client/client.ts';
+import { kinds } from '../libs/resources/kinds.ts';
+import { metaOf } from '../libs/resources/metadata.ts';
+import { describeBytes, parseQuantity } from '../libs/resources/quantity.ts';
+import { createClient } from '../libs/rpc/client.ts';
+import { formatDuration, formatList } from './output/cells.ts';
+import { formatData, type OutputOptions } from './output/objects.ts';
+import { type Cell, createTablePrinter } from './output/table.ts';
+import { withClient } from './session.ts';
+import { describeMissing, referenceTo, throwIfMissing } from './targets.ts';
+
+const HEADER = ['NODE', 'STATUS', 'CPU FREE', 'MEMORY FREE', 'PODS', 'RUNTIMES', 'AGE'];
+const WATCH_PERIOD_MS = 1_000;
+
+interface Options extends OutputOptions {
+  readonly selector?: string;
+  readonly watch?: boolean;
+  readonly ignoreNotFound?: boolean;
+}
+
+/** The nodes named after "offers" or in "offer/NODE", or undefined if the words ask for something else. */
+export function offerNamesIn(words: readonly string[]): string[] | undefined {
+  if (/^offers?$/i.test(words[0] ?? '')) return words.slice(1);
+  const names = words.map((word) => /^offers?\/(.+)/i.exec(word)?.[1]);
+  return names.every((name) => name !== undefined) ? names : undefined;
+}
+
+function rowOf(offer: NodeOffer, wide: boolean): Cell[] {
+  const { cpu = '0', memory = '0', pods = '0', ...others } = offer.allocatable;
+  const bytes = (quantity = '0'): string => describeBytes(parseQuantity(quantity));
+  const status = offer.expired ? 'Expired' : offer.cordoned ? 'Cordoned' : 'Offering';
+  const othersFree = Object.entries(others).map(([name, amount]) => `${name}=${offer.free[name]}/${amount}`);
+  return [
+    offer.node,
+    status,
+    `${offer.free.cpu ?? 0}/${cpu}`,
+    `${bytes(offer.free.memory)}/${bytes(memory)}`.replaceAll(' ', ''),
+    `${offer.pods}/${pods}`,
+    formatList(offer.runtimes),
+    formatDuration(offer.ageSeconds * 1000),
+    ...(wide ? [formatList(othersFree)] : []),
+  ];
+}
+
+async function fetchOffers(client: BerthClient, names: readonly string[], selector?: string): Promise<NodeOffer[]> {
+  const { offers } = await createClient(ClusterService, client.channel).listOffers({});
+  const labelled = selector ? await client.list(kinds.Node, { labelSelector: selector }) : undefined;
+  const wanted = new Set(labelled?.map((node) => metaOf(node).name) ?? names);
+  return labelled || names.length > 0 ? offers.filter(({ node }) => wanted.has(node)) : offers;
+}
+
+function createOfferPrinter({ output, headers }: Options, one: boolean): (offers: NodeOffer[]) => Promise<string> {
+  const wide = output === 'wide';
+  const table = createTablePrinter(headers ? [...HEADER, ...(wide ? ['OTHER FREE'] : [])] : undefined);
+  return async (offers) => {
+    if (output === 'name') return offers.map(({ node }) => `${referenceTo('offer', node)}\n`).join('');
+    if (output === undefined || wide) return table.format(offers.map((offer) => rowOf(offer, wide)));
+    const items = offers.map((offer) => toJson(NodeOfferSchema, offer, { alwaysEmitImplicit: true }) as JsonObject);
+    return formatData((one && items[0]) || { items }, output);
+  };
+}
+
+/** Offers are the scheduler's live view and are not stored, so a watch polls them. */
+export function getOffers(names: readonly string[], options: Options, command: Command): Promise<void> {
+  if (options.showLabels) command.error('error: offers have no labels; see "berth get nodes --show-labels"');
+  if (options.selector !== undefined && names.length > 0) command.error('error: give names or --selector, not both');
+  const print = createOfferPrinter(options, names.length === 1);
+  return withClient(async (client) => {
+    const shown = new Map<string, string>();
+    while (options.watch) {
+      const news = (await fetchOffers(client, names, options.selector)).filter((offer) => {
+        const [before, now] = [shown.get(offer.node), JSON.stringify({ ...offer, ageSeconds: 0 })];
+        shown.set(offer.node, now);
+        return now !== before;
+      });
+      if (news.length > 0) process.stdout.write(`${options.output === 'yaml' ? '---\n' : ''}${await print(news)}`);
+      await sleep(WATCH_PERIOD_MS);
+    }
+    const offers = await fetchOffers(client, names, options.selector);
+    const missing = names.filter((name) => !offers.some(({ node }) => node === name));
+    if (offers.length > 0 || missing.length === 0) process.stdout.write(await print(offers));
+    if (options.ignoreNotFound) return;
+    throwIfMissing(missing.map((name) => describeMissing('offer', name, '')));
+    if (offers.length === 0) console.error('No offers found.');
+  });
+}
