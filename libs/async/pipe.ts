@@ -1,0 +1,51 @@
+import { createWakeup } from './wakeup.ts';
+
+/** Hands items from any number of senders to one reader. Senders that await go no faster than it reads. */
+export interface Pipe<Item> extends AsyncIterable<Item> {
+  /** Resolves once the reader has taken the item, or never will. */
+  send(item: Item): Promise<void>;
+  /** The reader gets what was sent before, then the end or the error. Only the first call counts. */
+  end(error?: unknown): void;
+}
+
+/** When `signal` aborts, reading ends at once and what is waiting is dropped. */
+export function createPipe<Item>(signal: AbortSignal): Pipe<Item> {
+  const waiting: { item: Item; release(): void }[] = [];
+  const wakeup = createWakeup();
+  let ending: { error?: unknown } | undefined = signal.aborted ? {} : undefined;
+
+  function drop(): void {
+    ending ??= {};
+    signal.removeEventListener('abort', drop);
+    for (const { release } of waiting.splice(0)) release();
+  }
+  signal.addEventListener('abort', drop);
+
+  return {
+    send: (item) =>
+      new Promise((release) => {
+        if (ending) return release();
+        waiting.push({ item, release });
+        wakeup.ring();
+      }),
+    end(error) {
+      ending ??= { error };
+      wakeup.ring();
+    },
+    async *[Symbol.asyncIterator]() {
+      try {
+        while (!signal.aborted) {
+          const next = waiting.shift();
+          if (next) {
+            next.release();
+            yield next.item;
+          } else if (ending?.error !== undefined) throw ending.error;
+          else if (ending) return;
+          else await wakeup.wait(signal);
+        }
+      } finally {
+        drop();
+      }
+    },
+  };
+}
