@@ -1,0 +1,85 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { EventSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { type AnyObject, kinds } from '../../../libs/resources/kinds.ts';
+import { newMetadata, ownerReferenceTo, timestamp } from '../../../libs/resources/metadata.ts';
+import { putObject } from '../../../libs/store/operations.ts';
+import { objectOf, startController, workload } from '../controller.fixture.ts';
+
+const { ConfigMap, Secret, Deployment, Namespace } = kinds;
+
+function stored(object: AnyObject, ...owners: AnyObject[]): AnyObject {
+  return { ...object, metadata: { ...newMetadata(object.metadata), ownerReferences: owners.map(ownerReferenceTo) } };
+}
+
+test("a deleted workload's pods are stopped, and its templates go only after them", async () => {
+  const { rollOut, remove, fleet, pods, running } = await startController();
+  await rollOut(workload(Deployment, 'web', 'v1', { replicas: 2 }), 2);
+  fleet.slowExits = true;
+  await remove(Deployment, 'web');
+  await expect.poll(() => running('web')).toEqual(['v1?', 'v1?']);
+  expect(pods.templates.size).toBe(1);
+  fleet.slowExits = false;
+  await expect.poll(() => pods.pods.size + pods.templates.size).toBe(0);
+});
+
+test('an object goes with the last of its owners, and one made again under the name is no owner', async () => {
+  const { store, remove, get, apply } = await startController();
+  const [first, second] = ['first', 'second'].map((name) => stored(objectOf(ConfigMap, name)));
+  const shared = stored(objectOf(Secret, 'shared'), first, second);
+  const single = stored(objectOf(Secret, 'single'), first);
+  // The dependents come first, as they can in the controller's feeds.
+  await store.write([shared, single, first, second].map(putObject));
+  await remove(ConfigMap, 'first');
+  await apply(objectOf(ConfigMap, 'first'));
+  await expect.poll(() => get(Secret, 'single')).toBeUndefined();
+  expect(await get(Secret, 'shared')).toBeDefined();
+  await remove(ConfigMap, 'second');
+  await expect.poll(() => get(Secret, 'shared')).toBeUndefined();
+});
+
+test("an owner that the controller's feed has yet to bring is not taken for gone", async () => {
+  const { store, get, bus } = await startController();
+  const { publish } = bus;
+  bus.publish = (subject, data) => (subject === 'berth.changes.configmaps' ? undefined : publish(subject, data));
+  const owner = stored(objectOf(ConfigMap, 'owner'));
+  const neverStored = stored(objectOf(Namespace, 'nowhere'));
+  const dependents = [stored(objectOf(Secret, 'owned'), owner), stored(objectOf(Secret, 'orphan'), neverStored)];
+  await store.write([owner, ...dependents].map(putObject));
+  await expect.poll(() => get(Secret, 'orphan')).toBeUndefined();
+  expect(await get(Secret, 'owned')).toBeDefined();
+});
+
+test('a deleted namespace is emptied and then removed, and its neighbour is left alone', async () => {
+  const { apply, edit, get, pods, fleet, running } = await startController();
+  for (const namespace of ['team', 'team-b']) {
+    await apply(objectOf(Namespace, namespace));
+    await apply(objectOf(Secret, 'key', {}, { namespace }));
+  }
+  const web = workload(Deployment, 'web', 'v1');
+  await apply({ ...web, metadata: { ...web.metadata, namespace: 'team' } });
+  await expect.poll(() => running('web')).toEqual(['v1']);
+  fleet.slowExits = true;
+  await edit(Namespace, 'team', ({ metadata }) => void Object.assign(metadata, { deletionTimestamp: timestamp() }));
+  await expect.poll(() => running('web')).toEqual(['v1?']);
+  expect(await get(Namespace, 'team')).toBeDefined();
+  fleet.slowExits = false;
+  await expect.poll(() => get(Namespace, 'team')).toBeUndefined();
+  await pods.catchUp();
+  expect([pods.pods.size, pods.templates.size, await get(Secret, 'team/key')]).toEqual([0, 0, undefined]);
+  expect(await get(Secret, 'team-b/key')).toBeDefined();
+});
+
+test.each([
+  [{ eventTtl: '150s' }, ['1', '2']],
+  [{ eventsMax: '1' }, ['1']],
+])('with %o, the oldest events go', async (flags, kept) => {
+  const { store } = await startController({ flags: { ...flags, sweepPeriod: '10ms' } });
+  const events = [1, 2, 3].map((minutes) => {
+    const metadata = newMetadata({ namespace: 'default', name: `${minutes}` });
+    return create(EventSchema, { metadata, lastTimestamp: timestamp(Date.now() - minutes * 60_000) });
+  });
+  await store.write(events.map(putObject));
+  const names = async () => (await store.list({ collection: 'events' })).entries.map(({ key }) => key.slice(-1));
+  await expect.poll(names).toEqual(kept);
+});

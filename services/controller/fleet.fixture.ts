@@ -1,0 +1,74 @@
+import { create } from '@bufbuild/protobuf';
+import { NodeDescriptionSchema, OfferSchema } from '../../gen/berth/internal/v1/node_pb.ts';
+import { BindingSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { sleep } from '../../libs/async/wait.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
+import { checkPod, putStatus, removePod } from '../../libs/pods/pod-operations.ts';
+import { bindingKey, isFinal, isTerminating, PODS, type PodRecord } from '../../libs/pods/pod-record.ts';
+import type { PodCache } from '../../libs/pods/pod-table.ts';
+import { timestamp } from '../../libs/resources/metadata.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+import { put, type Transaction } from '../../libs/store/operations.ts';
+import type { Store } from '../../libs/store/store.ts';
+
+const description = encode(NodeDescriptionSchema, { status: { allocatable: { cpu: '4' }, runtimes: ['process'] } });
+
+export const commandOf = (pod: PodRecord): string => pod.spec.containers[0].command[0];
+
+function statusFor(command: string) {
+  const phase = { done: 'Succeeded', fail: 'Failed' }[command] ?? 'Running';
+  const ready = phase === 'Running' && command !== 'broken';
+  const conditions = [{ type: 'Ready', status: ready ? 'True' : 'False', lastTransitionTime: timestamp() }];
+  return create(PodStatusSchema, { phase, conditions });
+}
+
+/**
+ * Plays the scheduler, pod-source and the agents, so that a test decides what happens to each pod. A pod's command
+ * says how it goes: "broken" never gets ready, "done" succeeds, "fail" fails, and any other runs and is ready.
+ */
+export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store; pods: PodCache; names: string[] }) {
+  const fleet = {
+    /** Nodes that neither offer nor report. */
+    silent: new Set<string>(),
+    /** Nodes that take no new pod. */
+    full: new Set<string>(),
+    /** While set, a pod that is told to stop does not exit. */
+    slowExits: false,
+    async close() {
+      stop.abort();
+      await running;
+    },
+  };
+
+  let turn = 0;
+  function place(pod: PodRecord): Transaction {
+    const { requiredNode } = pod.stored;
+    const open = names.filter((name) => !fleet.silent.has(name) && !fleet.full.has(name));
+    const node = requiredNode ? open.find((name) => name === requiredNode) : open[turn++ % open.length];
+    const target = { collection: PODS, key: bindingKey(pod.key), ifRevision: 0n };
+    if (node) return [checkPod(pod), put(target, encode(BindingSchema, { node, podUid: pod.metadata.uid }))];
+    const conditions = [{ type: 'PodScheduled', status: 'False', message: 'no room' }];
+    return pod.status ? [] : [checkPod(pod), putStatus(pod, create(PodStatusSchema, { phase: 'Pending', conditions }))];
+  }
+
+  function advance(pod: PodRecord): Transaction {
+    if (pod.node === '') return place(pod);
+    if (fleet.silent.has(pod.node)) return [];
+    if (isTerminating(pod)) return fleet.slowExits ? [] : removePod(pod);
+    if (pod.status?.phase === 'Running' || isFinal(pod.status)) return [];
+    return [checkPod(pod), putStatus(pod, statusFor(commandOf(pod)))];
+  }
+
+  const stop = new AbortController();
+  const running = (async () => {
+    for (let sequence = 0; !stop.signal.aborted; sequence++) {
+      const offer = encode(OfferSchema, { description, sequence });
+      for (const name of names) if (!fleet.silent.has(name)) bus.publish(subjects.offer(LOCAL_CLUSTER, name), offer);
+      await store.commit([...pods.pods.values()].map(advance).filter((transaction) => transaction.length > 0));
+      await sleep(5, stop.signal);
+    }
+  })();
+  return fleet;
+}

@@ -1,0 +1,126 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { ContainerStatusSchema } from '../../../gen/berth/v1/container_pb.ts';
+import { checkPod, putStatus } from '../../../libs/pods/pod-operations.ts';
+import { isFinal } from '../../../libs/pods/pod-record.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { newMetadata } from '../../../libs/resources/metadata.ts';
+import { putObject } from '../../../libs/store/operations.ts';
+import { objectOf, startController, workload } from '../controller.fixture.ts';
+import { stepCronJob } from './cron-step.ts';
+
+const { Job, CronJob } = kinds;
+const job = (command: string, spec = {}) => workload(Job, 'task', command, spec);
+
+test('an Indexed Job runs each index once, within its parallelism, though its ended pods are swept away', async () => {
+  const { apply, pods, podsOf, get, condition, failOver } = await startController({
+    flags: { endedPodsMax: '0', sweepPeriod: '10ms' },
+  });
+  const started: number[] = [];
+  let most = 0;
+  pods.onChange((_key, next, previous) => {
+    if (!previous) started.push(Number(next.labels['batch.kubernetes.io/job-completion-index']));
+    most = Math.max(most, podsOf('task').filter((pod) => !isFinal(pod.status)).length);
+  });
+  await apply(job('done', { completions: 12, parallelism: 3, completionMode: 'Indexed' }));
+  await failOver();
+  await expect.poll(() => condition(Job, 'task', 'Complete')).toMatchObject({ status: 'True' });
+  expect((await get(Job, 'task')).status).toMatchObject({
+    succeeded: 12,
+    failed: 0,
+    active: 0,
+    completedIndexes: '0-11',
+  });
+  expect(started.sort((a, b) => a - b)).toEqual([...Array(12).keys()]);
+  expect(most).toBe(3);
+});
+
+test('a Job fails once it is past its backoffLimit, and keeps the failed pods', async () => {
+  const { apply, podsOf, condition } = await startController({ flags: { jobBackoff: '10ms' } });
+  await apply(job('fail', { backoffLimit: 2 }));
+  await expect.poll(() => condition(Job, 'task', 'Failed')).toMatchObject({ reason: 'BackoffLimitExceeded' });
+  expect(podsOf('task')).toHaveLength(3);
+});
+
+test('restarts in place count against the backoffLimit', async () => {
+  const { apply, podsOf, condition, running, store } = await startController();
+  await apply(job('work', { backoffLimit: 2, pod: { restartPolicy: 'OnFailure' } }));
+  await expect.poll(() => running('task')).toEqual(['work']);
+  const [pod] = podsOf('task');
+  const containerStatuses = [create(ContainerStatusSchema, { restartCount: 2 })];
+  await store.write([checkPod(pod), putStatus(pod, { ...pod.status, containerStatuses })]);
+  await expect.poll(() => condition(Job, 'task', 'Failed')).toMatchObject({ reason: 'BackoffLimitExceeded' });
+  await expect.poll(() => running('task')).toEqual([]);
+});
+
+test('suspending a Job stops its pods without counting a failure, and its deadline ends it once resumed', async () => {
+  const { apply, running, get, condition } = await startController();
+  await apply(job('work'));
+  await expect.poll(() => running('task')).toEqual(['work']);
+  await apply(job('work', { suspend: true }));
+  await expect.poll(() => running('task')).toEqual([]);
+  expect((await get(Job, 'task')).status.failed).toBe(0);
+  await apply(job('work', { activeDeadlineSeconds: 1 }));
+  await expect.poll(() => condition(Job, 'task', 'Failed')).toMatchObject({ reason: 'DeadlineExceeded' });
+});
+
+test('a finished Job goes, with its pods, after ttlSecondsAfterFinished', async () => {
+  const { apply, get, pods } = await startController();
+  await apply(job('done', { ttlSecondsAfterFinished: 0 }));
+  await expect.poll(() => get(Job, 'task')).toBeUndefined();
+  await expect.poll(() => pods.pods.size + pods.templates.size).toBe(0);
+});
+
+const jobTemplate = {
+  spec: { template: { spec: { restartPolicy: 'Never', containers: [{ name: 'main', command: ['done'] }] } } },
+};
+function cronJob(spec: object) {
+  const object = objectOf(CronJob, 'report', { spec: { schedule: '0 9 * * *', jobTemplate, ...spec } });
+  return { ...object, metadata: { ...newMetadata(object.metadata), creationTimestamp: '2024-03-01T00:00:00.000Z' } };
+}
+const at = (time: string) => Date.parse(`2024-03-${time}Z`);
+
+test('a CronJob that is overdue makes up one run, and notes its success', async () => {
+  const { store, get } = await startController();
+  await store.write([putObject(cronJob({ schedule: '0 0 1 1 *' }))]);
+  await expect.poll(async () => (await get(CronJob, 'report')).status?.lastSuccessfulTime).toBeTruthy();
+  expect((await store.list({ collection: Job.collection })).entries).toHaveLength(1);
+});
+
+test('a run starts at its time in its time zone, and only once', () => {
+  const report = cronJob({ timeZone: 'Europe/Paris' });
+  expect(stepCronJob(report, [], at('01T07:59:59.999'))).toMatchObject({ nextDueEpochMs: at('01T08:00:00') });
+  expect(stepCronJob(report, [], at('01T07:59:59.999')).start).toBeUndefined();
+  const { start, status } = stepCronJob(report, [], at('01T08:00:00'));
+  expect(start.metadata.name).toBe(`report-${at('01T08:00:00') / 60_000}`);
+  expect(stepCronJob({ ...report, status }, [], at('01T08:00:01')).start).toBeUndefined();
+});
+
+test('a run later than startingDeadlineSeconds is given up and named', () => {
+  const step = stepCronJob(cronJob({ startingDeadlineSeconds: 60 }), [], at('05T09:02:00'));
+  expect([step.start, step.missed]).toEqual([undefined, '2024-03-05T09:00:00.000Z']);
+});
+
+test.each([
+  ['Allow', true, 0],
+  ['Forbid', false, 0],
+  ['Replace', true, 1],
+])('with a run still going, %s starts another: %s, and removes %d', (concurrencyPolicy, starts, removed) => {
+  const report = cronJob({ concurrencyPolicy });
+  const first = stepCronJob(report, [], at('01T09:00:00'));
+  const second = stepCronJob({ ...report, status: first.status }, [first.start], at('02T09:00:00'));
+  expect([second.start !== undefined, second.remove.length]).toEqual([starts, removed]);
+});
+
+test('only the newest finished runs are kept', () => {
+  const ended = (day: number) => ({
+    metadata: { name: `run-${day}`, creationTimestamp: `2024-03-0${day}T09:00:00Z` },
+    status: { conditions: [{ type: 'Complete', status: 'True' }] },
+  });
+  const { remove } = stepCronJob(
+    cronJob({ suspend: true, successfulJobsHistoryLimit: 2 }),
+    [2, 1, 3].map(ended),
+    at('04T00:00:00'),
+  );
+  expect(remove.map(({ metadata }) => metadata.name)).toEqual(['run-1']);
+});
