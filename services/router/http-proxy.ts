@@ -1,10 +1,10 @@
 import { type IncomingMessage, type Server, type ServerOptions, type ServerResponse, STATUS_CODES } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../libs/errors/berth-error.ts';
+import { isFromThisMachine } from '../../libs/routes/listeners.ts';
 import { splice } from '../../libs/routes/splice.ts';
 import { endToEndHeaders, forwardedHeaders, responseHead } from './headers.ts';
 import type { Backend, Refusal, RequestLine } from './host-rules.ts';
-import { isFromThisMachine } from './listeners.ts';
 import type { Answer, Outgoing, Upstream } from './upstream.ts';
 
 /** An upload may take as long as it needs; only its headers must be prompt. */

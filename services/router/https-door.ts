@@ -1,10 +1,10 @@
 import type { SecureContext } from 'node:tls';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
+import { type Listener, listen } from '../../libs/routes/listeners.ts';
 import type { RouteTable } from '../../libs/routes/route-table.ts';
 import type { Certificates } from './certificates.ts';
 import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http-proxy.ts';
-import { type Listener, listen } from './listeners.ts';
 
 /** The HTTPS port, which is open only while some Ingress has TLS. */
 export interface HttpsDoor {

@@ -3,10 +3,10 @@ import type { ServiceRoute } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Balancer } from '../../libs/routes/balancer.ts';
+import { type Listener, LOOPBACK, listen, withLoopback } from '../../libs/routes/listeners.ts';
 import type { RouteTable } from '../../libs/routes/route-table.ts';
 import { forwardConnection } from '../../libs/routes/splice.ts';
 import type { Backend } from './host-rules.ts';
-import { type Listener, LOOPBACK, listen, withLoopback } from './listeners.ts';
 
 interface WantedPort extends Backend {
   readonly hosts: readonly string[];

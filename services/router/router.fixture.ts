@@ -15,11 +15,11 @@ import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { putPod } from '../../libs/pods/pod-operations.ts';
 import { PODS, statusKey } from '../../libs/pods/pod-record.ts';
 import { newMetadata } from '../../libs/resources/metadata.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
 import { encode } from '../../libs/rpc/wire.ts';
+import { homeFiles } from '../../libs/service/home.ts';
 import { put, putObject, remove } from '../../libs/store/operations.ts';
 import { closing, settingsWith, startTestServices, temporaryFolder } from '../../test/support/services.ts';
-import { serveRouters } from '../api/router-service.ts';
+import { start as startApi } from '../api/main.ts';
 import { start as startControllerService } from '../controller/main.ts';
 import { settings as controllerSettings } from '../controller/settings.ts';
 import { start } from './main.ts';
@@ -50,7 +50,7 @@ export async function selfSigned(host: string) {
   return { 'tls.crt': readFileSync(join(folder, 'crt')), 'tls.key': readFileSync(join(folder, 'key')) };
 }
 
-/** Real storage, the controller, api's relay and a router. Tests write the store as the other services would. */
+/** Real storage, the controller, api and a router. Tests write the store as the other services would. */
 export async function startNetwork() {
   const { context, store } = await startTestServices();
   const overwrite = (object) => store.write([{ ...putObject(object), ifRevision: undefined }]);
@@ -63,13 +63,14 @@ export async function startNetwork() {
   }
 
   const controller = await startController();
-  const api = closing(createRpcServer(context));
-  closing(serveRouters(api, { context, store, authenticate: () => {} }));
-  const apiAddress = await api.listen('127.0.0.1', 0);
+  const api = closing(await startApi(context, { port: 0 }));
+  await api.ready();
+  const apiAddress = api.address;
+  const token = readFileSync(homeFiles.adminToken(context.home), 'utf8').trim();
 
   async function startRouter(flags = {}) {
     const values = settingsWith(settings, { httpPort: '0', httpsPort: '0', ...flags });
-    const router = closing(await start({ ...context, apiAddress, token: 'any' }, values));
+    const router = closing(await start({ ...context, apiAddress, token }, values));
     await router.ready();
     const port = Number(router.httpAddress.split(':').at(-1));
     const open = (host: string, options: RequestOptions = {}) =>
@@ -87,6 +88,7 @@ export async function startNetwork() {
     store,
     api,
     apiAddress,
+    token,
     controller,
     router,
     startController,

@@ -97,7 +97,7 @@ test('api gives routers no other feed and no other Secret', async () => {
   const network = await startNetwork();
   await network.ingress('shop', shop);
   await network.secret('private', await selfSigned('private.example'));
-  const channel = closing(createChannel({ address: network.apiAddress, token: 'any' }));
+  const channel = closing(createChannel({ address: network.apiAddress, token: network.token }));
   const wanted = { namespace: 'default', ingress: 'shop', secret: 'private' };
   const denied = { code: 'PermissionDenied' };
   await expect(createClient(CertificateService, channel).getCertificate(wanted)).rejects.toMatchObject(denied);
