@@ -2,6 +2,7 @@ import { clone } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import type { Service } from '../../../gen/berth/v1/network_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
+import { ApplyOutcome } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { admit } from '../../../libs/manifest/admit.ts';
 import type { FieldProblem } from '../../../libs/manifest/field.ts';
@@ -96,7 +97,6 @@ export async function review(store: Store, submitted: readonly Submitted[]): Pro
   for (const [position, item] of located.entries()) {
     const { kind, key } = item;
     const existing = found[position]?.object;
-    checkPrecondition(item.object, item, found[position]);
     // Admission writes into the object. What depends on the store must start afresh if this is planned again.
     const draft = existing || kind === kinds.Service ? clone(kind.schema, item.object) : item.object;
     const { object, problems } = admit(draft, existing);
@@ -115,8 +115,11 @@ export async function review(store: Store, submitted: readonly Submitted[]): Pro
   await checkPriorityClasses(store, items);
 
   const planned = items.map((item, position) => {
-    if (item.problems.some((problem) => !problem.warning)) return { ...item, change: undefined };
-    const change = planChange(item.object, found[position]);
+    const refused = item.problems.some((problem) => !problem.warning);
+    const change = refused ? undefined : planChange(item.object, found[position]);
+    // A status update outdates a saved copy within moments. One that would change nothing cannot overwrite anything.
+    if (change?.outcome !== ApplyOutcome.UNCHANGED) checkPrecondition(item.object, item, found[position]);
+    if (change === undefined) return { ...item, change };
     const bytes = change.writes.reduce((sum, operation) => sum + operationBytes(operation), 0);
     if (bytes <= OBJECT_MAX_BYTES) return { ...item, change };
     item.problems.push(refusal('', `the object takes ${bytes} bytes; the limit is ${OBJECT_MAX_BYTES}`));
