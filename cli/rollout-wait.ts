@@ -6,7 +6,6 @@ import type { AnyObject } from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
 import { isWorkload, type Workload } from '../libs/workloads/workload.ts';
 import { type Followed, followUntil, withDeadline } from './follow.ts';
-import { formatDuration } from './output/cells.ts';
 import { ownedPods } from './owned-pods.ts';
 import { whyPodWaits } from './pod-state.ts';
 import { canWaitFor, type Progress, progressOf } from './rollout-progress.ts';
@@ -109,7 +108,7 @@ export async function waitForRollouts(
   const failures = rollouts.flatMap((rollout) => {
     const { progress, reason } = rollout;
     if (progress.state === 'done' || progress.state === 'paused') return [];
-    const outcome = isMoving(rollout) ? `timed out after ${formatDuration(timeoutMs)}` : 'failed';
+    const outcome = isMoving(rollout) ? `timed out after ${timeoutMs / 1000}s` : 'failed';
     return lineAbout(
       rollout,
       [outcome, [progress.message, reason].filter(Boolean).join('; ')].filter(Boolean).join(': '),

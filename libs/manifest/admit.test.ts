@@ -1,4 +1,5 @@
 import { describe, expect, test } from 'vitest';
+import { admit } from './admit.ts';
 import { admitted, cronJob, job, object, pod, problemsOf, service, workload } from './manifest.fixture.ts';
 import { toManifest } from './to-manifest.ts';
 
@@ -144,6 +145,7 @@ test.each([
   [service({ ports: [{ port: 80, name: 'a' }, { port: 81 }] }), 'ports[1].name: is required'],
   [ingress('10.0.0.1'), 'not an address'],
   [ingress('a.example', 'api'), 'must start with "/"'],
+  [named(ingress('a'), 'i', { annotations: { 'nginx.ingress.kubernetes.io/auth-type': 'basic' } }), /^warning: /],
   [autoscaler({ minReplicas: 4 }), 'maxReplicas: must be from 4'],
   [object('v1', 'ConfigMap', { data: { '../x': '' } }), 'data[../x]'],
   [object('v1', 'ConfigMap', { data: { a: 'é'.repeat(600_000) } }), 'the limit is 1048576'],
@@ -160,6 +162,15 @@ describe('updates', () => {
   const frozen = (data) => object('v1', 'ConfigMap', { immutable: true, data });
   const gated = (...names) => pod({ schedulingGates: names.map((name) => ({ name })) });
   const stuck = { replicas: 5, ...rolling(0, '10%') };
+
+  test('a restart is not repeated by the next apply, but can be undone', () => {
+    const annotations = { 'kubectl.kubernetes.io/restartedAt': '2025-01-01T00:00:00Z' };
+    const restarted = admitted(deployment());
+    restarted.spec.template.metadata.annotations = annotations;
+    const undone = admitted(named(deployment(), 'web', { resourceVersion: '7' }));
+    expect(admit(admitted(deployment()), restarted).object).toEqual(restarted);
+    expect(admit(undone, restarted).object.spec.template.metadata.annotations).toEqual({});
+  });
 
   test.each([
     ['a resize', pod(), requesting({ cpu: 1, memory: '1Gi' })],

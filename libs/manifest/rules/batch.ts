@@ -35,7 +35,6 @@ export function admitJob({ spec }: Job, root: Field, existing: Job | undefined):
   admitJobSpec(spec, field);
   const before = existing?.spec;
   if (before === undefined) return;
-  if (spec.template?.spec) spec.template.spec.priority ??= before.template?.spec?.priority;
   checkUnchanged(PodTemplateSpecSchema, [spec.template, before.template], field.at('template'));
   for (const name of ['completions', 'completionMode'] as const) {
     if (spec[name] !== before[name]) field.at(name).refuse(IMMUTABLE);

@@ -6,6 +6,8 @@ import { PROTOCOLS } from './container.ts';
 import { checkLabels, checkName, checkOptionalName, nameForms } from './names.ts';
 import { checkChoice, checkPort, createUniqueCheck, isPresent } from './values.ts';
 
+const CONTROLLER_ANNOTATION = /^[^/]*(ingress|nginx|traefik|haproxy|konghq|cert-manager)[^/]*\//;
+
 function admitServicePort(port: ServicePort, field: Field): void {
   port.protocol ||= 'TCP';
   checkOptionalName(port.name, field.at('name'), nameForms.label);
@@ -72,7 +74,11 @@ function admitIngressPath(path: IngressPath, field: Field): void {
   checkBackend(path.backend, field.at('backend'));
 }
 
-export function admitIngress({ spec }: Ingress, root: Field): void {
+export function admitIngress({ metadata, spec }: Ingress, root: Field): void {
+  // These can ask for authentication or a rewrite, which nobody should believe they got.
+  for (const key of Object.keys(metadata?.annotations ?? {}).filter((each) => CONTROLLER_ANNOTATION.test(each))) {
+    root.at('metadata.annotations').item(key).warn("is meant for another controller; Berth's routers ignore it");
+  }
   const field = root.at('spec');
   if (!isPresent(spec, field)) return;
   if (spec.defaultBackend) checkBackend(spec.defaultBackend, field.at('defaultBackend'));

@@ -12,6 +12,7 @@ import {
   UpdateStrategySchema,
 } from '../../../gen/berth/v1/workload_pb.ts';
 import { formatSelector, matchesSelector } from '../../resources/selectors.ts';
+import type { RollingWorkload } from '../../workloads/workload.ts';
 import type { Field } from '../field.ts';
 import { limits } from '../limits.ts';
 import { quote } from '../wording.ts';
@@ -19,6 +20,7 @@ import { checkOptionalName, checkSelector, nameForms } from './names.ts';
 import { admitTemplate } from './pod.ts';
 import { checkChoice, checkRange, checkShare, checkUnchanged, IMMUTABLE, isPresent } from './values.ts';
 
+const RESTARTED_AT_ANNOTATION = 'kubectl.kubernetes.io/restartedAt';
 const DEFAULT_HISTORY_LIMIT = 10;
 const DEFAULT_PROGRESS_DEADLINE_SECONDS = 600;
 
@@ -50,6 +52,16 @@ function admitWorkload(
   else if (template && !matchesSelector(selector, template.metadata?.labels ?? {})) {
     field.at('template.metadata.labels').refuse(`do not match the selector, ${quote(wanted)}`);
   }
+}
+
+/**
+ * A manifest on disk knows nothing of `rollout restart`, and applying it must not restart the pods a second time.
+ * An edited copy of the stored object, which has a resourceVersion, means what it leaves out.
+ */
+function keepRestartMark({ metadata, spec }: RollingWorkload, existing: RollingWorkload | undefined): void {
+  const mark = existing?.spec?.template?.metadata?.annotations[RESTARTED_AT_ANNOTATION];
+  const annotations = spec?.template?.metadata?.annotations;
+  if (mark !== undefined && annotations && !metadata?.resourceVersion) annotations[RESTARTED_AT_ANNOTATION] ??= mark;
 }
 
 /** A manifest without a count leaves it to whoever scales the workload, such as an autoscaler. */
@@ -106,7 +118,9 @@ function checkRounding(spec: DeploymentSpec, field: Field, before: DeploymentSpe
   else bound.warn(message);
 }
 
-export function admitDeployment({ spec }: Deployment, root: Field, existing: Deployment | undefined): void {
+export function admitDeployment(workload: Deployment, root: Field, existing: Deployment | undefined): void {
+  const { spec } = workload;
+  keepRestartMark(workload, existing);
   const field = root.at('spec');
   if (!isPresent(spec, field)) return;
   admitWorkload(spec, field, { before: existing?.spec });
@@ -122,7 +136,9 @@ export function admitDeployment({ spec }: Deployment, root: Field, existing: Dep
   checkRounding(spec, field, existing?.spec);
 }
 
-export function admitStatefulSet({ spec }: StatefulSet, root: Field, existing: StatefulSet | undefined): void {
+export function admitStatefulSet(workload: StatefulSet, root: Field, existing: StatefulSet | undefined): void {
+  const { spec } = workload;
+  keepRestartMark(workload, existing);
   const field = root.at('spec');
   if (!isPresent(spec, field)) return;
   admitWorkload(spec, field, { before: existing?.spec });
@@ -142,7 +158,9 @@ export function admitStatefulSet({ spec }: StatefulSet, root: Field, existing: S
   if (update?.maxSurge) strategy.at('rollingUpdate.maxSurge').refuse('is not allowed: a replica never runs twice');
 }
 
-export function admitDaemonSet({ spec }: DaemonSet, root: Field, existing: DaemonSet | undefined): void {
+export function admitDaemonSet(workload: DaemonSet, root: Field, existing: DaemonSet | undefined): void {
+  const { spec } = workload;
+  keepRestartMark(workload, existing);
   const field = root.at('spec');
   if (!isPresent(spec, field)) return;
   admitWorkload(spec, field, { before: existing?.spec });

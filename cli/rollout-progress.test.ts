@@ -1,0 +1,51 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { kinds } from '../libs/resources/kinds.ts';
+import { podStatusWord, whyPodWaits } from './pod-state.ts';
+import { progressOf } from './rollout-progress.ts';
+
+const settled = { observedGeneration: 2, replicas: 3, updatedReplicas: 3, availableReplicas: 3, desiredReplicas: 3 };
+const stalled = { conditions: [{ type: 'Progressing', status: 'False', message: 'no progress' }] };
+
+test.each([
+  ['done', 'Deployment', {}, {}],
+  ['moving', 'Deployment', {}, { observedGeneration: 1 }],
+  ['moving', 'Deployment', {}, { observedGeneration: 1, ...stalled }],
+  ['moving', 'Deployment', {}, { replicas: 4 }],
+  ['moving', 'Deployment', {}, { updatedReplicas: 2 }],
+  ['moving', 'Deployment', {}, { availableReplicas: 2 }],
+  ['failed', 'Deployment', {}, stalled],
+  ['paused', 'Deployment', { paused: true }, { updatedReplicas: 1 }],
+  ['done', 'StatefulSet', { updateStrategy: { rollingUpdate: { partition: 2 } } }, { updatedReplicas: 1 }],
+  ['moving', 'StatefulSet', { updateStrategy: { rollingUpdate: { partition: 1 } } }, { updatedReplicas: 1 }],
+  ['done', 'DaemonSet', { updateStrategy: { type: 'OnDelete' } }, { updatedReplicas: 0 }],
+  ['moving', 'DaemonSet', {}, { desiredReplicas: 4 }],
+  ['moving', 'Job', {}, { failed: 1 }],
+  ['done', 'Job', {}, { conditions: [{ type: 'Complete', status: 'True' }] }],
+  ['failed', 'Job', {}, { conditions: [{ type: 'Failed', status: 'True' }] }],
+])('%s: a %s with %j and %j', (state, kind, spec, status) => {
+  const init = { metadata: { generation: 2 }, spec: { replicas: 3, ...spec }, status: { ...settled, ...status } };
+  expect(progressOf(create(kinds[kind].schema, init)).state).toBe(state);
+});
+
+const crashing = {
+  name: 'main',
+  state: { waiting: { reason: 'CrashLoopBackOff' } },
+  lastState: { terminated: { exitCode: 3 } },
+};
+
+test.each([
+  [{}, 'Pending', undefined],
+  [{ conditions: [{ type: 'PodScheduled', status: 'False', message: 'no room' }] }, 'Pending', 'no room'],
+  [{ containerStatuses: [crashing] }, 'CrashLoopBackOff', 'container main: CrashLoopBackOff (exit code 3)'],
+  [{ initContainerStatuses: [crashing] }, 'Init:CrashLoopBackOff', 'container main: CrashLoopBackOff (exit code 3)'],
+  [
+    { initContainerStatuses: [{ state: { terminated: { exitCode: 0 } } }, { state: { running: {} } }] },
+    'Init:1/2',
+    undefined,
+  ],
+  [{ phase: 'Succeeded' }, 'Completed', undefined],
+])('a pod with %j shows as %s', (status, word, why) => {
+  const pod = create(kinds.Pod.schema, { status });
+  expect([podStatusWord(pod), whyPodWaits(pod)]).toEqual([word, why]);
+});
