@@ -20,6 +20,8 @@ export const unsafeToSkip: ReadonlyMap<string, string> = new Map([
 /** Earlier versions that mean the same as today's, or that the reader converts. */
 const OLDER_VERSIONS = new Set(['batch/v1beta1', 'autoscaling/v1', 'autoscaling/v2beta2']);
 
+const DOMAIN = /^[a-z0-9-]+(\.[a-z0-9-]+)+$/;
+
 export type KindSupport =
   | { readonly verdict: 'supported'; readonly kind: Kind }
   | { readonly verdict: 'mistaken'; readonly field: 'apiVersion' | 'kind'; readonly message: string }
@@ -41,7 +43,7 @@ export function supportFor(apiVersion: string, name: string): KindSupport {
   const group = groupOf(apiVersion);
   const sameGroup = kind !== undefined && group === groupOf(kind.apiVersion);
   // Another project's group has a domain, and may reuse a name of ours, as Knative does with Service.
-  if (kind && (sameGroup || !group.includes('.'))) {
+  if (kind && (!DOMAIN.test(group) || nearest(group, [groupOf(kind.apiVersion)]))) {
     if (kind.name !== name) {
       return { verdict: 'mistaken', field: 'kind', message: `${quote(name)} is unknown; did you mean "${kind.name}"?` };
     }
@@ -52,6 +54,13 @@ export function supportFor(apiVersion: string, name: string): KindSupport {
       verdict: 'mistaken',
       field: 'apiVersion',
       message: `must be ${kind.apiVersion}, not ${quote(apiVersion)}`,
+    };
+  }
+  if (!/^([a-z0-9.-]+\/)?[a-z0-9]+$/.test(apiVersion) || !/^[A-Za-z][A-Za-z0-9-]*$/.test(name)) {
+    return {
+      verdict: 'mistaken',
+      field: 'kind',
+      message: `${quote(`${apiVersion} ${name}`)} cannot be a version and kind`,
     };
   }
   const harm = unsafeToSkip.get(name) ?? unsafeToSkip.get(nearest(name, unsafeToSkip.keys()) ?? '');
