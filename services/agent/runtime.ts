@@ -4,11 +4,17 @@ import type { Container, ContainerPort } from '../../gen/berth/v1/container_pb.t
 import type { Service, ServicePort } from '../../gen/berth/v1/network_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import type { Logger } from '../../libs/log/logger.ts';
+import type { HostFeature } from './settings.ts';
 
 export type RuntimeName = 'process' | 'container';
 
 export function runtimeNameOf(container: Container): RuntimeName {
   return container.image === '' ? 'process' : 'container';
+}
+
+/** A port's, volume's or Service's name as part of a variable's. */
+export function variableName(name: string): string {
+  return name.toUpperCase().replaceAll('-', '_');
 }
 
 /** What a runtime is opened with. Several nodes may share a machine, and so its container engine. */
@@ -21,6 +27,8 @@ export interface RuntimeContext {
   readonly log: Logger;
   /** A run keeps at most two log files of this size. */
   readonly logFileBytes: number;
+  /** What host processes must do without, even if the machine has it. */
+  readonly without?: readonly HostFeature[];
 }
 
 export interface PodIdentity {

@@ -1,3 +1,4 @@
+import { openProcessRuntime } from './process/process-runtime.ts';
 import type { Runtime, RuntimeContext, RuntimeName } from './runtime.ts';
 
 export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
@@ -5,7 +6,7 @@ export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
 /** Resolves to undefined where the machine cannot run this sort of container. */
 type OpenRuntime = (context: RuntimeContext) => Promise<Runtime | undefined>;
 
-const openers: readonly OpenRuntime[] = [];
+const openers: readonly OpenRuntime[] = [openProcessRuntime];
 
 /** The runtimes this machine has. */
 export async function openRuntimes(context: RuntimeContext): Promise<Runtimes> {

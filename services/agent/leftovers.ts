@@ -1,0 +1,36 @@
+import { join } from 'node:path';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { Logger } from '../../libs/log/logger.ts';
+import type { Channel } from '../../libs/rpc/client.ts';
+import { resolveSettings } from '../../libs/settings/settings.ts';
+import { nodeFactsOf } from './machine.ts';
+import { agentsFolder, openNode } from './open-node.ts';
+import { namesIn } from './paths.ts';
+import { settings as table } from './settings.ts';
+
+function unreachable(): never {
+  throw new BerthError('Unavailable', 'Berth is not running');
+}
+
+const NO_API: Channel = { unary: async () => unreachable(), stream: unreachable, close() {} };
+
+/** Stops the pods of a node whose agent is not running, so that its next agent runs them again. */
+export async function stopPodsOf(nodeName: string, home: string, log: Logger): Promise<void> {
+  const folder = join(agentsFolder(home), nodeName);
+  if ((await namesIn(join(folder, 'pods'))).length === 0) return;
+  const settings = { ...resolveSettings(table), nodeName, stopDelay: 0 };
+  const opened = await openNode({
+    ...nodeFactsOf(settings, '127.0.0.1'),
+    folder,
+    api: NO_API,
+    log,
+    settings,
+    report() {},
+  });
+  await opened.pods.suspendAll().finally(opened.close);
+}
+
+/** The same for every node in `home`. No agent may be running there. */
+export async function stopLeftoverPods(home: string, log: Logger): Promise<void> {
+  await Promise.all((await namesIn(agentsFolder(home))).map((nodeName) => stopPodsOf(nodeName, home, log)));
+}

@@ -1,0 +1,61 @@
+import { availableParallelism, hostname, networkInterfaces, release, totalmem } from 'node:os';
+import type { Amounts } from '../../libs/placement/demand.ts';
+import { formatBytes, formatMilli } from '../../libs/resources/quantity.ts';
+import { packageVersion } from '../../libs/service/version.ts';
+import type { NodeFacts } from './pod/downward.ts';
+import { VOLUME_LIMITATIONS } from './pod/volumes.ts';
+import { PLATFORM } from './protocol/join.ts';
+import { encodeDescription } from './protocol/offers.ts';
+import type { Runtimes } from './runtimes.ts';
+import type { AgentSettings } from './settings.ts';
+
+/** Where others reach a machine that listens on `host`, which may be every address. */
+function addressOf(host: string): string {
+  if (host !== '0.0.0.0' && host !== '::') return host;
+  const outward = Object.values(networkInterfaces()).flatMap((all) => all?.filter(({ internal }) => !internal) ?? []);
+  return outward.find(({ family }) => family === 'IPv4')?.address ?? '127.0.0.1';
+}
+
+export function nodeFactsOf(settings: AgentSettings, host: string): NodeFacts {
+  const ownName = hostname()
+    .toLowerCase()
+    .replace(/[^a-z0-9.-]+/g, '-');
+  return {
+    name: settings.nodeName || ownName,
+    address: settings.nodeAddress || addressOf(host),
+    allocatable: new Map([
+      ['cpu', settings.nodeCpu ?? availableParallelism() * 1000],
+      // Less than the machine has when the agent itself runs under a limit.
+      ['memory', settings.nodeMemory ?? Math.min(totalmem(), process.constrainedMemory() || totalmem())],
+      ['pods', settings.nodePods ?? 0],
+    ]),
+  };
+}
+
+function asQuantities(amounts: Amounts): Record<string, string> {
+  const format = (resource: string): ((amount: number) => string) =>
+    resource === 'cpu' ? formatMilli : resource === 'memory' ? formatBytes : String;
+  return Object.fromEntries([...amounts].map(([resource, amount]) => [resource, format(resource)(amount)]));
+}
+
+/** What the node's offers say. */
+export function describeNode({ name, address, allocatable }: NodeFacts, runtimes: Runtimes): Uint8Array {
+  return encodeDescription({
+    status: {
+      capacity: asQuantities(allocatable),
+      allocatable: asQuantities(allocatable),
+      addresses: [
+        { type: 'InternalIP', address },
+        { type: 'Hostname', address: name },
+      ],
+      nodeInfo: {
+        ...PLATFORM,
+        kernelVersion: release(),
+        agentVersion: packageVersion(),
+        containerRuntimeVersion: runtimes.get('container')?.version,
+      },
+      runtimes: [...runtimes.keys()],
+      limitations: [...[...runtimes.values()].flatMap(({ limitations }) => limitations), ...VOLUME_LIMITATIONS],
+    },
+  });
+}

@@ -1,0 +1,104 @@
+import { join } from 'node:path';
+import { NodeService } from '../../gen/berth/internal/v1/node_pb.ts';
+import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAborted } from '../../libs/async/wait.ts';
+import { subjects } from '../../libs/bus/subjects.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import type { RunningService } from '../../libs/service/service.ts';
+import { stopPodsOf } from './leftovers.ts';
+import type { LocalNode } from './local-node.ts';
+import { describeNode, nodeFactsOf } from './machine.ts';
+import { agentsFolder, openNode } from './open-node.ts';
+import { openPodSources } from './pod-sources.ts';
+import { type AgentContext, JOIN_RETRY, joiningNode } from './protocol/join.ts';
+import { createMembership } from './protocol/membership.ts';
+import { createOfferSender } from './protocol/offers.ts';
+import { createStatusReporter } from './protocol/status-reporter.ts';
+import type { AgentSettings } from './settings.ts';
+
+export { stopLeftoverPods } from './leftovers.ts';
+export type { AgentContext };
+
+const LAST_REPORT_WAIT_MS = 1_000;
+
+export interface RunningAgent extends RunningService {
+  readonly local: LocalNode;
+  /** Stops the pods gracefully, without failing them, so that the next start runs them again. `close` leaves them. */
+  stopPods(): Promise<void>;
+}
+
+export async function start(context: AgentContext, settings: AgentSettings): Promise<RunningAgent> {
+  const { bus, home } = context;
+  const facts = nodeFactsOf(settings, context.host);
+  const { name } = facts;
+  const log = context.log.child({ node: name });
+  const folder = join(agentsFolder(home), name);
+  const sender = { bus, node: name, boot: BigInt(Date.now()) };
+  const reporting = createScope();
+  const reporter = createStatusReporter(sender, log, reporting.signal);
+  const { api, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
+
+  const opened = await openNode({ ...facts, folder, api, log, settings, report: reporter.report });
+  const { node, pods } = opened;
+  const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
+  pods.release();
+  const local: LocalNode = { name, host: facts.address, folder, bus, log, api, pods };
+  const offered = createDeferred();
+  offered.promise.catch(() => {});
+  const sendOffer = createOfferSender(sender);
+
+  async function heartbeats(signal: AbortSignal): Promise<void> {
+    await joined().catch((refusal) => {
+      offered.reject(refusal);
+      throw refusal;
+    });
+    while (!signal.aborted) {
+      sendOffer(describeNode(node, node.runtimes), snapshots.applied());
+      offered.resolve();
+      await sleep(settings.heartbeat, signal);
+    }
+  }
+
+  async function followSnapshots(signal: AbortSignal): Promise<void> {
+    const unsubscribe = bus.subscribe(subjects.node(name, 'pods'), ({ data }) => snapshots.receive(data));
+    // Asking once also proves the saved token, so a node that the cluster has forgotten joins again.
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        const { snapshot } = await createClient(NodeService, api).getSnapshot({}, { signal });
+        if (snapshot) await snapshots.receive(snapshot);
+        await untilAborted(signal);
+      } catch (err) {
+        log.debug({ err }, 'first snapshot not fetched');
+        await sleep(backoffMs(failures, JOIN_RETRY), signal);
+      }
+    }
+    unsubscribe();
+  }
+
+  function setup(term: Term): void {
+    term.addRunnable('snapshots', followSnapshots);
+    term.addRunnable('heartbeats', heartbeats);
+    if (settings.staticPods) term.addWorkerLoop('static-pods', settings.staticPodsPeriod, readStaticPods);
+  }
+
+  const manager = createManager({ setup, log });
+  manager.run();
+  let closed: Promise<void> | undefined;
+
+  return {
+    local,
+    ready: () => offered.promise,
+    health: () => ({ ...manager.health(), problems: [...manager.health().problems, ...problems()] }),
+    async stopPods() {
+      if (closed) return closed.then(() => stopPodsOf(name, home, log));
+      await pods.suspendAll();
+      await settlesWithin(LAST_REPORT_WAIT_MS, reporter.flushed());
+    },
+    close() {
+      reporting.abort();
+      closed ??= Promise.all([manager.close(), opened.close(), api.close()]).then(() => {});
+      return closed;
+    },
+  };
+}

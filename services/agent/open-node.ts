@@ -1,0 +1,35 @@
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { createScope } from '../../libs/async/wait.ts';
+import type { NodeContext } from './pod/pod-context.ts';
+import { openPodSet, type PodSet } from './pod/pod-set.ts';
+import { openRuntimes } from './runtimes.ts';
+
+export const agentsFolder = (home: string): string => join(home, 'agent');
+
+export interface OpenNode {
+  readonly node: NodeContext;
+  readonly pods: PodSet;
+  /** Leaves the pods running. */
+  close(): Promise<void>;
+}
+
+/** Opens the machine's runtimes and adopts the pods in the node's folder. Starts none until `pods.release()`. */
+export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>): Promise<OpenNode> {
+  const { name: nodeName, folder, address: host, log, settings } = given;
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  const scope = createScope();
+  const limits = { logFileBytes: settings.podLogSize, without: settings.withoutHostFeature };
+  const runtimes = await openRuntimes({ nodeName, folder, host, log, ...limits });
+  const node = { ...given, runtimes, signal: scope.signal };
+  const pods = await openPodSet(node);
+  return {
+    node,
+    pods,
+    async close() {
+      scope.abort();
+      await pods.settled();
+      await Promise.all([...runtimes.values()].map((runtime) => runtime.close()));
+    },
+  };
+}

@@ -1,0 +1,91 @@
+import { join } from 'node:path';
+import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { NodeService, PodReportSchema, type Snapshot, SnapshotSchema } from '../../gen/berth/internal/v1/node_pb.ts';
+import { PodSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { annotationsOf, isFinal, isMirror, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
+import { assemblePods } from '../../libs/pods/pod-table.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { readIfPresent, writePrivateFile } from '../../libs/service/home.ts';
+import type { NodeContext } from './pod/pod-context.ts';
+import type { ListedPod, PodSet } from './pod/pod-set.ts';
+import { createSnapshotGate, NO_SNAPSHOT, type SnapshotGate } from './protocol/snapshots.ts';
+import type { StatusReporter } from './protocol/status-reporter.ts';
+import { createStaticReader, staticPodsToRun } from './static-pods.ts';
+
+/** The two places a node's pods come from: the cluster's snapshots, and its own folder of static pods. */
+export interface PodSources {
+  readonly snapshots: SnapshotGate;
+  readStaticPods(): Promise<void>;
+  problems(): readonly string[];
+}
+
+function asListed(pod: PodRecord): ListedPod {
+  const metadata = { ...pod.metadata, labels: pod.labels, annotations: annotationsOf(pod) };
+  return { metadata, spec: pod.spec, isStatic: false, ended: isFinal(pod.status) };
+}
+
+/** Gives `pods` what is on the node's disk, so that it needs no server to start. */
+export async function openPodSources(node: NodeContext, pods: PodSet, reporter: StatusReporter): Promise<PodSources> {
+  const { log } = node;
+  const snapshotFile = join(node.folder, 'snapshot.bin');
+  const readFolder = createStaticReader(node.settings.staticPods, node.name);
+  let staticPods: readonly ListedPod[] = [];
+  let mirrored = new Set<string>();
+  let problems: readonly string[] = [];
+
+  function reportStaticPods(): void {
+    reporter.reportStaticPods(staticPods.map(({ metadata, spec }) => create(PodSchema, { metadata, spec })));
+  }
+
+  async function readStaticPods(): Promise<void> {
+    const reading = await readFolder();
+    if (reading === undefined) return;
+    problems = reading.problems;
+    for (const problem of [...problems, ...reading.warnings]) log.warn({ problem }, 'static pod manifest');
+    staticPods = staticPodsToRun(reading, pods.staticPods());
+    pods.replace('static', staticPods);
+    if (staticPods.length > 0 || mirrored.size > 0) reportStaticPods();
+  }
+
+  /** Deleting a mirror does not stop its static pod: the mirror goes, and is made again. */
+  function tendMirrors(mirrors: readonly PodRecord[]): void {
+    for (const { namespace, name, uid } of mirrors.filter(isTerminating).map(({ metadata }) => metadata)) {
+      reporter.report(create(PodReportSchema, { namespace, name, uid, stopped: true }));
+    }
+    const before = mirrored;
+    mirrored = new Set(mirrors.filter((mirror) => !isTerminating(mirror)).map(({ metadata }) => metadata.uid));
+    for (const uid of mirrored) if (!before.has(uid)) pods.reportAgain(uid);
+    const matched = staticPods.filter(({ metadata }) => mirrored.has(metadata.uid)).length;
+    if (matched !== staticPods.length || matched !== mirrored.size) reportStaticPods();
+  }
+
+  function act(records: readonly PodRecord[]): void {
+    pods.replace('cluster', records.filter((pod) => !isMirror(pod)).map(asListed));
+    tendMirrors(records.filter(isMirror));
+  }
+
+  async function recall(): Promise<Snapshot | undefined> {
+    try {
+      const bytes = await readIfPresent(snapshotFile);
+      const saved = bytes && fromBinary(SnapshotSchema, bytes);
+      if (saved) act(assemblePods(saved.entries));
+      return saved;
+    } catch (err) {
+      log.warn({ err }, 'saved snapshot not readable; keeping the pods as they are');
+      return undefined;
+    }
+  }
+
+  await readStaticPods();
+  const { term, revision } = (await recall()) ?? NO_SNAPSHOT;
+  const snapshots = createSnapshotGate({
+    applied: { term, revision },
+    fetchWhole: async () => (await createClient(NodeService, node.api).getSnapshot({})).snapshot,
+    async apply(snapshot) {
+      const records = assemblePods(snapshot.entries);
+      await writePrivateFile(snapshotFile, toBinary(SnapshotSchema, snapshot));
+      act(records);
+    },
+  });
+  return { snapshots, readStaticPods, problems: () => problems };
+}

@@ -1,0 +1,26 @@
+import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import { type Amounts, demandOf } from '../../../libs/placement/demand.ts';
+import { describeBytes, formatMilli } from '../../../libs/resources/quantity.ts';
+import type { Failure } from './pod-state.ts';
+
+function describe(resource: string, amount: number): string {
+  return resource === 'cpu' ? formatMilli(amount) : resource === 'memory' ? describeBytes(amount) : String(amount);
+}
+
+/** Why a pod cannot run beside `others`, if it cannot. Resources that the operator declares are not the agent's to judge. */
+export function refusalOf(spec: PodSpec, others: readonly PodSpec[], allocatable: Amounts): Failure | undefined {
+  const demand = demandOf(spec);
+  const taken = others.map(demandOf);
+  for (const [resource, total] of allocatable) {
+    const wanted = demand.amounts.get(resource) ?? 0;
+    const free = Math.max(
+      0,
+      taken.reduce((left, { amounts }) => left - (amounts.get(resource) ?? 0), total),
+    );
+    if (wanted <= free) continue;
+    const message = `the pod needs ${describe(resource, wanted)} ${resource}, and the node has ${describe(resource, free)} free`;
+    return { reason: `OutOf${resource}`, message };
+  }
+  const busy = demand.hostPorts.find((port) => taken.some(({ hostPorts }) => hostPorts.includes(port)));
+  return busy ? { reason: 'NodePorts', message: `another pod on the node has host port ${busy}` } : undefined;
+}

@@ -1,0 +1,110 @@
+import { once } from 'node:events';
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import { connect } from 'node:net';
+import { finished } from 'node:stream/promises';
+import type {
+  ExecAction,
+  GrpcAction,
+  HttpGetAction,
+  SleepAction,
+  TcpSocketAction,
+} from '../../../gen/berth/v1/container_pb.ts';
+import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/async/wait.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Instance } from '../runtime.ts';
+
+const REDIRECTS_MAX = 10;
+const OUTPUT_WAIT_MS = 100;
+
+/** A probe's or a hook's action. One field is set. */
+export interface Action {
+  readonly exec?: ExecAction;
+  readonly httpGet?: HttpGetAction;
+  readonly tcpSocket?: TcpSocketAction;
+  readonly grpc?: GrpcAction;
+  readonly sleep?: SleepAction;
+}
+
+export interface Target {
+  readonly instance: Pick<Instance, 'exec'>;
+  readonly host: string;
+  /** Fails for a name that no port has. */
+  hostPort(port: string | number): number;
+}
+
+const authorityOf = (host: string, port: number): string => `${host.includes(':') ? `[${host}]` : host}:${port}`;
+
+async function checkTcp(host: string, port: number, signal: AbortSignal): Promise<void> {
+  const socket = connect({ host, port });
+  await once(socket, 'connect', { signal }).finally(() => socket.destroy());
+}
+
+export function isListening(host: string, port: number): Promise<boolean> {
+  return checkTcp(host, port, AbortSignal.timeout(1_000)).then(
+    () => true,
+    () => false,
+  );
+}
+
+async function checkHttp(action: HttpGetAction, target: Target, signal: AbortSignal): Promise<void> {
+  const scheme = action.scheme === 'HTTPS' ? 'https' : 'http';
+  const { get } = await (scheme === 'https' ? import('node:https') : import('node:http'));
+  const headers: OutgoingHttpHeaders = { 'user-agent': 'berth-probe', accept: '*/*' };
+  for (const { name, value } of action.httpHeaders) headers[name.toLowerCase()] = value;
+  const origin = `${scheme}://${authorityOf(target.host, target.hostPort(action.port))}`;
+  let url = new URL(`${origin}/${action.path.replace(/^\//, '')}`);
+  for (let redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
+    // As in Kubernetes, a pod's certificate is not checked.
+    const options = { headers, signal, agent: false, rejectUnauthorized: false };
+    const response = await new Promise<IncomingMessage>((resolve, reject) =>
+      get(url, options, resolve).on('error', reject),
+    );
+    response.on('error', () => {}).resume();
+    const { statusCode = 0, headers: answered } = response;
+    if (statusCode < 200 || statusCode >= 400) throw new Error(`HTTP status ${statusCode}`);
+    const next = statusCode >= 300 && answered.location ? new URL(answered.location, url) : undefined;
+    // A redirect away from the pod passes, and is not followed.
+    if (next?.origin !== url.origin) {
+      await settlesWithin(OUTPUT_WAIT_MS, finished(response));
+      return;
+    }
+    url = next;
+  }
+  throw new Error(`more than ${REDIRECTS_MAX} redirects`);
+}
+
+async function checkGrpc({ port, service }: GrpcAction, target: Target, signal: AbortSignal): Promise<void> {
+  const { checkHealth } = await import('./grpc-health.ts');
+  await checkHealth(authorityOf(target.host, target.hostPort(port)), service, signal);
+}
+
+/** The command's output stays out of the verdict, which anyone who can read the pod sees. It may hold secrets. */
+async function checkCommand({ command }: ExecAction, target: Target, signal: AbortSignal): Promise<void> {
+  const session = await target.instance.exec(command, { signal });
+  session.stdout.on('error', () => {}).resume();
+  session.stderr.on('error', () => {}).resume();
+  const code = await session.exitCode;
+  if (code !== 0) throw new Error(`${command[0]} exited with code ${code}`);
+}
+
+async function act(action: Action, target: Target, signal: AbortSignal): Promise<void> {
+  if (action.exec) await checkCommand(action.exec, target, signal);
+  else if (action.httpGet) await checkHttp(action.httpGet, target, signal);
+  else if (action.tcpSocket) await checkTcp(target.host, target.hostPort(action.tcpSocket.port), signal);
+  else if (action.grpc) await checkGrpc(action.grpc, target, signal);
+  else if (action.sleep) await sleep(action.sleep.seconds * 1000, signal);
+}
+
+/** Resolves to why the action failed, or to undefined if it passed. */
+export async function perform(
+  action: Action,
+  target: Target,
+  { signal, timeoutMs = TIMER_MAX_MS }: { signal: AbortSignal; timeoutMs?: number },
+): Promise<string | undefined> {
+  const scope = createScope(signal);
+  const outcome = act(action, target, scope.signal).then(() => undefined, messageOf);
+  const answered = await settlesWithin(timeoutMs, Promise.race([outcome, untilAborted(scope.signal)]));
+  scope.abort();
+  if (signal.aborted) return 'it was cut short';
+  return answered ? outcome : `no answer within ${timeoutMs / 1000} s`;
+}

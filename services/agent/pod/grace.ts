@@ -1,0 +1,35 @@
+import { createScope, TIMER_MAX_MS } from '../../../libs/async/wait.ts';
+import type { WantedPod } from './pod-state.ts';
+
+const DEFAULT_GRACE_SECONDS = 30;
+
+/** The time a stop may take. It can be cut short, never lengthened. */
+export interface Grace {
+  limitTo(ms: number): void;
+  remainingMs(): number;
+  /** Aborts when none is left. */
+  readonly over: AbortSignal;
+  /** For when the stop is complete. */
+  cancel(): void;
+}
+
+export function graceMsOf({ metadata, spec }: WantedPod): number {
+  return (metadata.deletionGracePeriodSeconds ?? spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS) * 1000;
+}
+
+export function createGrace(): Grace {
+  const scope = createScope();
+  let endsAtMs = Number.POSITIVE_INFINITY;
+  let timer: NodeJS.Timeout | undefined;
+  const remainingMs = (): number => (scope.signal.aborted ? 0 : Math.max(0, endsAtMs - performance.now()));
+  return {
+    limitTo(ms) {
+      endsAtMs = Math.min(endsAtMs, performance.now() + ms);
+      clearTimeout(timer);
+      timer = setTimeout(() => scope.abort(), Math.min(remainingMs(), TIMER_MAX_MS));
+    },
+    remainingMs,
+    over: scope.signal,
+    cancel: () => clearTimeout(timer),
+  };
+}

@@ -1,0 +1,73 @@
+import { join } from 'node:path';
+import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import {
+  type GetPodConfigResponse,
+  GetPodConfigResponseSchema,
+  NodeService,
+} from '../../../gen/berth/internal/v1/node_pb.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { type Channel, createClient } from '../../../libs/rpc/client.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import { configError } from './downward.ts';
+import type { WantedPod } from './pod-state.ts';
+
+export type PodConfig = GetPodConfigResponse;
+export type ConfigKind = 'ConfigMap' | 'Secret';
+
+/** With a copy to fall back on, a silent server is not waited for long. */
+const TIMEOUT_WITH_COPY_MS = 2_000;
+
+/** A ConfigMap's or Secret's keys. Undefined when it does not exist and is `optional`. */
+export function dataOf(
+  config: PodConfig,
+  kind: ConfigKind,
+  { name, optional }: { name: string; optional: boolean },
+): Map<string, Buffer> | undefined {
+  const object = (kind === 'Secret' ? config.secrets : config.configMaps).find((each) => metaOf(each).name === name);
+  if (object === undefined && optional) return undefined;
+  if (object === undefined) throw configError(`${kind} "${name}" does not exist`);
+  const data: Record<string, string | Uint8Array> = {
+    ...object.data,
+    ...('binaryData' in object && object.binaryData),
+  };
+  return new Map(Object.entries(data).map(([key, value]) => [key, Buffer.from(value)]));
+}
+
+export function missingKey(kind: ConfigKind, name: string, key: string): Error {
+  return configError(`${kind} "${name}" has no key "${key}"`);
+}
+
+/** Fetches a pod's config, and keeps a private copy so that it can restart while the servers are out of reach. */
+export function createConfigSource(
+  api: Channel,
+  { metadata, isStatic }: WantedPod,
+  folder: string,
+): () => Promise<PodConfig> {
+  const path = join(folder, 'config.bin');
+  const { namespace, name } = metadata;
+  let fetching: Promise<PodConfig> | undefined;
+
+  async function fetchOrRecall(): Promise<PodConfig> {
+    if (isStatic) return create(GetPodConfigResponseSchema);
+    const copy = await readIfPresent(path);
+    let config: PodConfig;
+    try {
+      const options = copy ? { timeoutMs: TIMEOUT_WITH_COPY_MS } : {};
+      config = await createClient(NodeService, api).getPodConfig({ namespace, name }, options);
+    } catch (error) {
+      if (copy) return fromBinary(GetPodConfigResponseSchema, copy);
+      throw configError(`cannot fetch the pod's ConfigMaps, Secrets and Services: ${messageOf(error)}`);
+    }
+    const bytes = toBinary(GetPodConfigResponseSchema, config);
+    if (!copy?.equals(bytes)) await writePrivateFile(path, bytes);
+    return config;
+  }
+
+  return () => {
+    fetching ??= fetchOrRecall().finally(() => {
+      fetching = undefined;
+    });
+    return fetching;
+  };
+}

@@ -1,0 +1,73 @@
+import type { PodReport } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { Container } from '../../../gen/berth/v1/container_pb.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { parseMilli, parseQuantity } from '../../../libs/resources/quantity.ts';
+import type { Channel } from '../../../libs/rpc/client.ts';
+import type { Launch, PodIdentity, Resources, Run, Runtime } from '../runtime.ts';
+import type { Runtimes } from '../runtimes.ts';
+import type { AgentSettings } from '../settings.ts';
+import type { NodeFacts } from './downward.ts';
+import { environmentOf, expand } from './environment.ts';
+import type { PodConfig } from './pod-config.ts';
+import type { Failure, PodState } from './pod-state.ts';
+import type { PodVolumes } from './volumes.ts';
+
+/** What a node gives each of its pods. */
+export interface NodeContext extends NodeFacts {
+  readonly folder: string;
+  readonly runtimes: Runtimes;
+  readonly api: Channel;
+  readonly log: Logger;
+  readonly settings: AgentSettings;
+  /** Aborts when the agent closes. Pods are then left exactly as they are. */
+  readonly signal: AbortSignal;
+  report(report: PodReport): void;
+}
+
+/** What a pod gives each of its containers. */
+export interface PodContext {
+  readonly node: NodeContext;
+  readonly identity: PodIdentity;
+  readonly state: PodState;
+  readonly log: Logger;
+  readonly volumes: PodVolumes;
+  config(): Promise<PodConfig>;
+  /** Reports the status, and resolves once the state is on disk. */
+  changed(): Promise<void>;
+  /** Once the pod has been reported not ready, waits for routers to take it out. */
+  drain(graceMs: number, signal: AbortSignal): Promise<void>;
+  fail(failure: Failure): void;
+}
+
+export function resourcesOf({ resources }: Container): Resources {
+  const { requests = {}, limits = {} } = resources ?? {};
+  return {
+    cpuRequestMilli: parseMilli(requests.cpu ?? limits.cpu ?? '0'),
+    cpuLimitMilli: parseMilli(limits.cpu ?? '0'),
+    memoryLimitBytes: parseQuantity(limits.memory ?? '0'),
+  };
+}
+
+/** Gathers a run's config, volumes and variables. Fails with a StartError that says what is missing. */
+export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, runtime: Runtime): Promise<Launch> {
+  const { node, state } = pod;
+  const config = await pod.config();
+  const ports = state.ports ?? new Map();
+  const environment = environmentOf(spec, {
+    pod: state.pod,
+    node,
+    config,
+    ports: ports.get(spec.name) ?? [],
+    serviceAddress: (service, port) => runtime.serviceAddress(service, port),
+  });
+  return {
+    ...run,
+    pod: { ...pod.identity, spec: state.pod.spec, ports, config },
+    spec,
+    command: spec.command.map((word) => expand(word, environment)),
+    args: spec.args.map((word) => expand(word, environment)),
+    environment,
+    mounts: await pod.volumes.mountsFor(spec, config),
+    resources: resourcesOf(spec),
+  };
+}

@@ -1,0 +1,140 @@
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { create } from '@bufbuild/protobuf';
+import { PodReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { createDeferred } from '../../../libs/async/wait.ts';
+import { keyOf } from '../../../libs/resources/metadata.ts';
+import type { LocalPods } from '../local-node.ts';
+import { namesIn, removeFolder } from '../paths.ts';
+import { refusalOf } from './admission.ts';
+import type { NodeContext } from './pod-context.ts';
+import { type Failure, loadPodState, newPodState, type PodState, type WantedPod } from './pod-state.ts';
+import { type PodWorker, startPodWorker } from './pod-worker.ts';
+
+/** `ended` means that the cluster has recorded the pod's end, so it must not run again. */
+export type ListedPod = WantedPod & { readonly ended: boolean };
+
+/** The pods on a node. */
+export interface PodSet extends LocalPods {
+  /** Makes the node's static pods, or all its others, be exactly these. */
+  replace(origin: 'static' | 'cluster', pods: readonly ListedPod[]): void;
+  staticPods(): WantedPod[];
+  reportAgain(uid: string): void;
+  /** Lets pods start. Until then they are only adopted, as it is not yet known which are still wanted. */
+  release(): void;
+  /** Stops every pod so that the next agent runs it again, and starts no more. */
+  suspendAll(): Promise<void>;
+  /** Once the node's signal has aborted, resolves when no more will be written to its folder. */
+  settled(): Promise<void>;
+}
+
+async function loadAll({ folder, runtimes }: NodeContext): Promise<PodState[]> {
+  const pods = join(folder, 'pods');
+  await mkdir(pods, { recursive: true, mode: 0o700 });
+  const states = await Promise.all(
+    (await namesIn(pods)).map(async (uid) => {
+      const state = await loadPodState(join(pods, uid));
+      if (state) return [state];
+      // An agent died while making or removing this folder.
+      const pod = { namespace: '', name: '', uid, folder: join(pods, uid) };
+      for (const runtime of runtimes.values()) await runtime.removePod(pod);
+      await removeFolder(pod.folder);
+      return [];
+    }),
+  );
+  return states.flat();
+}
+
+/** Takes over the pods that an earlier agent left in the node's folder. */
+export async function openPodSet(node: NodeContext): Promise<PodSet> {
+  const workers = new Map<string, PodWorker>();
+  /** Those that have been given room. */
+  const admitted = new WeakSet<PodState>();
+  /** Those that are no longer listed, and are on their way out. */
+  const removals = new Map<PodWorker, Promise<void>>();
+  const listed = { static: new Map<string, ListedPod>(), cluster: new Map<string, ListedPod>() };
+  const released = createDeferred();
+  let suspended = false;
+
+  async function admit(state: PodState): Promise<Failure | undefined> {
+    await released.promise;
+    while (!admitted.has(state)) {
+      const { metadata, spec } = state.pod;
+      const others = [...workers.values()].filter((other) => admitted.has(other.state) && !other.isDone());
+      const refusal = (beside: PodWorker[]) =>
+        refusalOf(
+          spec,
+          beside.map((other) => other.state.pod.spec),
+          node.allocatable,
+        );
+      const leaving = others.filter((other) => other.isStopping());
+      const lasting = refusal(others.filter((other) => !other.isStopping()));
+      if (lasting) return lasting;
+      // The cluster forgets a pod that is deleted by force at once, while it still has its name and its room here.
+      const namesake = leaving.some((other) => keyOf(other.state.pod.metadata) === keyOf(metadata));
+      if (namesake || refusal(others)) await Promise.race(leaving.map(({ done }) => done));
+      else admitted.add(state);
+    }
+    return undefined;
+  }
+
+  function add(state: PodState): PodWorker {
+    if (state.ports) admitted.add(state);
+    const worker = startPodWorker(node, state, () => admit(state));
+    workers.set(state.pod.metadata.uid, worker);
+    return worker;
+  }
+
+  async function remove(worker: PodWorker): Promise<void> {
+    const { uid } = worker.state.pod.metadata;
+    await worker.remove();
+    workers.delete(uid);
+    removals.delete(worker);
+    // A static pod's uid follows its content, so one that was taken away may be back already.
+    const again = listed.static.get(uid) ?? listed.cluster.get(uid);
+    if (again) reconcile(again);
+  }
+
+  function reconcile(pod: ListedPod): void {
+    const { namespace, name, uid, deletionTimestamp } = pod.metadata;
+    const worker = workers.get(uid);
+    if (suspended || node.signal.aborted || (worker && removals.has(worker))) return;
+    if (worker) {
+      worker.update(pod);
+      if (pod.ended) worker.stop();
+    } else if (deletionTimestamp) node.report(create(PodReportSchema, { namespace, name, uid, stopped: true }));
+    else if (!pod.ended) add(newPodState(pod));
+  }
+
+  for (const state of await loadAll(node)) add(state);
+  const current = (): PodWorker[] => [...workers.values()].filter((worker) => !removals.has(worker));
+  const settled = async (): Promise<void> => {
+    await Promise.all([...[...workers.values()].map(({ done }) => done), ...removals.values()]);
+  };
+
+  return {
+    replace(origin, pods) {
+      listed[origin] = new Map(pods.map((pod) => [pod.metadata.uid, pod]));
+      for (const worker of current()) {
+        const { isStatic, metadata } = worker.state.pod;
+        if (isStatic === (origin === 'static') && !listed[origin].has(metadata.uid))
+          removals.set(worker, remove(worker));
+      }
+      for (const pod of pods) reconcile(pod);
+    },
+    staticPods: () => current().flatMap(({ state: { pod } }) => (pod.isStatic ? pod : [])),
+    reportAgain: (uid) => workers.get(uid)?.reportAgain(),
+    release: () => released.resolve(),
+    suspendAll() {
+      suspended = true;
+      for (const worker of workers.values()) worker.suspend();
+      return settled();
+    },
+    settled,
+    find: (namespace, name) =>
+      current()
+        .find(({ state: { pod } }) => pod.metadata.namespace === namespace && pod.metadata.name === name)
+        ?.lookUp(),
+    list: () => current().map((worker) => worker.lookUp()),
+  };
+}

@@ -1,0 +1,114 @@
+import { join } from 'node:path';
+import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
+import type { Condition, ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
+import { PodSchema, type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import type { Exit } from '../runtime.ts';
+
+const FORMAT_VERSION = 1;
+
+/** A pod as its node is told to run it. */
+export interface WantedPod {
+  readonly metadata: ObjectMeta;
+  readonly spec: PodSpec;
+  /** From the node's own folder of manifests. */
+  readonly isStatic: boolean;
+}
+
+export interface EndedRun extends Exit {
+  readonly attempt: number;
+  readonly startedAtMs: number;
+}
+
+export interface ContainerState {
+  /** The run that is under way or due next, or the last one once `result` is set. */
+  attempt: number;
+  restarts: number;
+  /** Runs in a row that ended soon after they began. The back-off grows with it. */
+  crashes: number;
+  /** Set while the run is under way. */
+  startedAtMs?: number;
+  /** It has passed its postStart hook and its startup probe. */
+  started: boolean;
+  ready: boolean;
+  /** When Berth itself was told to shut down. An exit after that does not count. */
+  interruptedAtMs?: number;
+  last?: EndedRun;
+  /** Set once it will not run again. */
+  result?: EndedRun;
+}
+
+export interface Failure {
+  readonly reason: string;
+  readonly message: string;
+}
+
+/** What the agent remembers of a pod across its own restarts. */
+export interface PodState {
+  pod: WantedPod;
+  readonly acceptedAtMs: number;
+  /** Missing until the node has found room for the pod. */
+  ports: ReadonlyMap<string, readonly ContainerPort[]> | undefined;
+  readonly containers: ReadonlyMap<string, ContainerState>;
+  conditions: Condition[];
+  /** Why the pod as a whole has failed, whatever its containers say. */
+  failure: Failure | undefined;
+}
+
+export const containersOf = (spec: PodSpec): Container[] => [...spec.initContainers, ...spec.containers];
+export const isSidecar = (container: Container): boolean => container.restartPolicy === 'Always';
+
+export function newPodState(pod: WantedPod): PodState {
+  const fresh = (): ContainerState => ({ attempt: 0, restarts: 0, crashes: 0, started: false, ready: false });
+  const containers = new Map(containersOf(pod.spec).map(({ name }) => [name, fresh()]));
+  return { pod, acceptedAtMs: Date.now(), ports: undefined, containers, conditions: [], failure: undefined };
+}
+
+function serialize({ pod, ports, containers, conditions, ...rest }: PodState): string {
+  const whole = create(PodSchema, { metadata: pod.metadata, spec: pod.spec, status: { conditions } });
+  return JSON.stringify({
+    version: FORMAT_VERSION,
+    pod: Buffer.from(toBinary(PodSchema, whole)).toString('base64'),
+    isStatic: pod.isStatic,
+    ports: ports && [...ports],
+    containers: [...containers],
+    ...rest,
+  });
+}
+
+export async function loadPodState(folder: string): Promise<PodState | undefined> {
+  const text = await readIfPresent(join(folder, 'state.json'));
+  if (text === undefined) return undefined;
+  const saved = JSON.parse(text.toString());
+  if (saved.version !== FORMAT_VERSION) {
+    throw new BerthError('FailedPrecondition', `${folder} was written by a newer Berth (format ${saved.version})`);
+  }
+  const whole = fromBinary(PodSchema, Buffer.from(saved.pod, 'base64'));
+  const ports: [string, ContainerPort[]][] | undefined = saved.ports;
+  return {
+    pod: { metadata: metaOf(whole), spec: whole.spec ?? create(PodSpecSchema), isStatic: saved.isStatic },
+    acceptedAtMs: saved.acceptedAtMs,
+    ports: ports && new Map(ports.map(([name, own]) => [name, own.map((port) => create(ContainerPortSchema, port))])),
+    containers: new Map(saved.containers),
+    conditions: whole.status?.conditions ?? [],
+    failure: saved.failure,
+  };
+}
+
+/** The function it returns resolves once the state, as it was at the call or later, is on disk. */
+export function createStateSaver(folder: string, state: PodState): () => Promise<void> {
+  let written = '';
+  let queue = Promise.resolve();
+  return () => {
+    const saving = queue.then(async () => {
+      const text = serialize(state);
+      if (text !== written) await writePrivateFile(join(folder, 'state.json'), text);
+      written = text;
+    });
+    queue = saving.catch(() => {});
+    return saving;
+  };
+}

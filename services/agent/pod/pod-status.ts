@@ -1,0 +1,112 @@
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import type {
+  Container,
+  ContainerStateSchema,
+  ContainerStatusSchema,
+  ResourceRequirements,
+} from '../../../gen/berth/v1/container_pb.ts';
+import { type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { timestamp, withCondition } from '../../../libs/resources/metadata.ts';
+import type { Instance } from '../runtime.ts';
+import { type ContainerState, type EndedRun, type Failure, isSidecar, type PodState } from './pod-state.ts';
+
+/** What is true of a container now, beyond what is saved. */
+export interface ContainerView {
+  readonly spec: Container;
+  readonly state: ContainerState;
+  readonly instance: Instance | undefined;
+  readonly waiting: Failure | undefined;
+  /** Why its probes do not pass. */
+  readonly complaint: string | undefined;
+  /** In force, which trails the spec during a resize. */
+  readonly resources: ResourceRequirements | undefined;
+  readonly resizeFailure: string | undefined;
+}
+
+export interface PodView {
+  readonly state: PodState;
+  readonly address: string;
+  readonly init: readonly ContainerView[];
+  readonly main: readonly ContainerView[];
+  /** It is being stopped, so it must get no more traffic. */
+  readonly stopping: boolean;
+  /** Nothing of it runs, or ever will again. */
+  readonly over: boolean;
+}
+
+function terminated(run: EndedRun): MessageInitShape<typeof ContainerStateSchema> {
+  const { code, reason = code === 0 ? 'Completed' : 'Error', message } = run;
+  const times = { startedAt: timestamp(run.startedAtMs), finishedAt: timestamp(run.finishedAtMs) };
+  return { terminated: { exitCode: code, reason, message, ...times } };
+}
+
+function containerStatus(
+  view: ContainerView,
+  pod: PodView,
+  idleReason: string,
+): MessageInitShape<typeof ContainerStatusSchema> {
+  const { spec, state, instance, waiting } = view;
+  const idle = state.result ? terminated(state.result) : { waiting: waiting ?? { reason: idleReason } };
+  const initialised = pod.init.includes(view) && !isSidecar(spec) && state.result?.code === 0;
+  return {
+    name: spec.name,
+    image: spec.image,
+    ready: initialised || (state.ready && !pod.stopping),
+    started: state.started,
+    restartCount: state.restarts,
+    state: instance ? { running: { startedAt: timestamp(instance.startedAtMs) } } : idle,
+    lastState: state.last && terminated(state.last),
+    containerId: instance?.id,
+    pid: instance?.pid,
+    ports: [...(pod.state.ports?.get(spec.name) ?? [])],
+    resources: view.resources,
+  };
+}
+
+const hasRun = ({ state, instance }: ContainerView): boolean => Boolean(instance ?? state.last ?? state.result);
+
+function phaseOf({ state, main, over }: PodView): string {
+  if (!over) return main.every(hasRun) ? 'Running' : 'Pending';
+  return state.failure === undefined && main.every((view) => view.state.result?.code === 0) ? 'Succeeded' : 'Failed';
+}
+
+function unreadiness(pod: PodView): Failure | undefined {
+  if (pod.over) return { reason: 'PodCompleted', message: '' };
+  if (pod.stopping) return { reason: 'Stopping', message: '' };
+  const unready = [...pod.init.filter(({ spec }) => isSidecar(spec)), ...pod.main].filter(({ state }) => !state.ready);
+  const lines = unready.map(({ spec, complaint, waiting }) => {
+    return `${spec.name}: ${complaint ?? (waiting?.message || waiting?.reason) ?? 'not ready'}`;
+  });
+  return unready.length > 0 ? { reason: 'ContainersNotReady', message: lines.join('; ') } : undefined;
+}
+
+export function statusOf(pod: PodView, now: string = timestamp()): PodStatus {
+  const { state, address, init, main } = pod;
+  const pending = init.filter((view) => (isSidecar(view.spec) ? !view.state.started : view.state.result?.code !== 0));
+  const initialised = pending.length === 0 || main.some(hasRun);
+  const waitingFor = { reason: 'ContainersNotInitialized', message: `waiting for ${pending[0]?.spec.name}` };
+  const unready = unreadiness(pod);
+  const resizeFailure = [...init, ...main].find((view) => view.resizeFailure)?.resizeFailure;
+
+  let conditions = state.conditions.filter(({ type }) => type !== 'PodResizeInProgress' || resizeFailure);
+  const set = (type: string, holds: boolean, why?: Failure): void => {
+    conditions = withCondition(conditions, { type, status: holds ? 'True' : 'False', ...why }, now);
+  };
+  set('Initialized', initialised, initialised ? undefined : waitingFor);
+  set('ContainersReady', unready === undefined, unready);
+  set('Ready', unready === undefined, unready);
+  if (resizeFailure) set('PodResizeInProgress', true, { reason: 'Error', message: resizeFailure });
+
+  return create(PodStatusSchema, {
+    phase: phaseOf(pod),
+    ...state.failure,
+    conditions,
+    hostIp: address,
+    podIp: address,
+    startTime: timestamp(state.acceptedAtMs),
+    initContainerStatuses: init.map((view) => containerStatus(view, pod, 'PodInitializing')),
+    containerStatuses: main.map((view) =>
+      containerStatus(view, pod, initialised ? 'ContainerCreating' : 'PodInitializing'),
+    ),
+  });
+}

@@ -1,0 +1,260 @@
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { create, equals } from '@bufbuild/protobuf';
+import { type PodReport, PodReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { backoffMs, createScope, sleep, untilAborted } from '../../../libs/async/wait.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { keyOf } from '../../../libs/resources/metadata.ts';
+import type { LocalPod } from '../local-node.ts';
+import { removeFolder } from '../paths.ts';
+import { isListening } from './checks.ts';
+import { ContainerWorker } from './container-worker.ts';
+import { createGrace, graceMsOf } from './grace.ts';
+import { createConfigSource } from './pod-config.ts';
+import type { NodeContext, PodContext } from './pod-context.ts';
+import { containersOf, createStateSaver, type Failure, isSidecar, type PodState, type WantedPod } from './pod-state.ts';
+import { statusOf } from './pod-status.ts';
+import { assignPorts, holdPorts, hostPortOf, releasePorts } from './ports.ts';
+import { createPodVolumes } from './volumes.ts';
+
+const RETRY = { firstMs: 200, maxMs: 30_000 };
+
+/** One pod on the node, from its admission until its folder is gone. */
+export interface PodWorker {
+  readonly state: PodState;
+  /** Resolves once nothing of the pod runs, nor will under this agent. */
+  readonly done: Promise<void>;
+  /** Whether it has been told to stop, or has ended. */
+  isStopping(): boolean;
+  isDone(): boolean;
+  update(pod: WantedPod): void;
+  /** Stops it for good. A second call may shorten the grace period. */
+  stop(): void;
+  /** Stops it so that the next agent runs it again. */
+  suspend(): void;
+  /** Stops it, then removes every trace. */
+  remove(): Promise<void>;
+  /** Reports the status even if it has not changed. */
+  reportAgain(): void;
+  lookUp(): LocalPod;
+}
+
+/** Resolves when the pod may have its room, or to why it may not. */
+export type Admit = () => Promise<Failure | undefined>;
+
+export function podFolder(nodeFolder: string, uid: string): string {
+  return join(nodeFolder, 'pods', encodeURIComponent(uid).replaceAll('.', '%2E'));
+}
+
+export function startPodWorker(node: NodeContext, state: PodState, admit: Admit): PodWorker {
+  const { namespace, name, uid } = state.pod.metadata;
+  const identity = { namespace, name, uid, folder: podFolder(node.folder, uid) };
+  const log = node.log.child({ pod: keyOf(identity) });
+  const save = createStateSaver(identity.folder, state);
+  const stopping = createScope(node.signal);
+  const grace = createGrace();
+  let stage: 'adopting' | 'running' | 'done' | 'removed' = 'adopting';
+  let suspended = false;
+  let reported: PodReport | undefined;
+
+  const context: PodContext = {
+    node,
+    identity,
+    state,
+    log,
+    volumes: createPodVolumes(state, node, identity.folder),
+    config: createConfigSource(node.api, state.pod, identity.folder),
+    changed,
+    drain,
+    fail,
+  };
+  const all = containersOf(state.pod.spec).flatMap((spec) => {
+    const saved = state.containers.get(spec.name);
+    return saved ? new ContainerWorker(context, spec, saved) : [];
+  });
+  const init = all.slice(0, state.pod.spec.initContainers.length);
+  const main = all.slice(init.length);
+  const sidecars = init.filter(({ spec }) => isSidecar(spec));
+
+  function report(): void {
+    const over = stage === 'done' && !suspended;
+    const status = statusOf({ state, address: node.address, init, main, stopping: stopping.signal.aborted, over });
+    const stopped = over && state.pod.metadata.deletionTimestamp !== '';
+    const next = create(PodReportSchema, { namespace, name, uid, status, stopped });
+    state.conditions = status.conditions;
+    if (reported && equals(PodReportSchema, reported, next)) return;
+    reported = next;
+    node.report(next);
+  }
+
+  async function changed(): Promise<void> {
+    // Lets the changes of one step make one report.
+    await Promise.resolve();
+    if (stage === 'adopting' || stage === 'removed' || node.signal.aborted) return;
+    report();
+    // A full disk must not stop pods from being restarted or stopped.
+    await save().catch((err) => log.error({ err }, 'pod state not saved'));
+  }
+
+  async function servesPorts(): Promise<boolean> {
+    const ports = [...(state.ports?.values() ?? [])].flat();
+    if (ports.some(({ containerPort }) => containerPort > 0)) return true;
+    const listening = await Promise.all(ports.map(({ hostPort }) => isListening(node.address, hostPort)));
+    return listening.includes(true);
+  }
+
+  /** At most half of the grace period, so that the process has the rest. */
+  async function drain(graceMs: number, signal: AbortSignal): Promise<void> {
+    if (await servesPorts()) await sleep(Math.min(node.settings.stopDelay, graceMs / 2), signal);
+  }
+
+  function stop(): void {
+    if (stage !== 'done' && stage !== 'removed') grace.limitTo(graceMsOf(state.pod));
+    stopping.abort();
+    for (const container of all) if (!sidecars.includes(container)) container.retire();
+    void changed();
+  }
+
+  function fail(failure: Failure): void {
+    if (stopping.signal.aborted) return;
+    log.warn(failure, 'pod failed');
+    state.failure = failure;
+    stop();
+  }
+
+  async function persistently(what: string, work: () => Promise<unknown>): Promise<void> {
+    for (let failures = 1; !node.signal.aborted; failures++) {
+      try {
+        await work();
+        return;
+      } catch (error) {
+        log.warn({ err: error, step: what }, 'step failed and will be tried again');
+        await sleep(backoffMs(failures, RETRY), node.signal);
+      }
+    }
+  }
+
+  /** Nothing is started before the pod is on disk, or a crash could leave a process that no agent knows. */
+  async function takeRoom(): Promise<void> {
+    if (state.ports && all.some(({ instance }) => instance)) return holdPorts(uid, state.ports);
+    const refusal = await Promise.race([admit(), untilAborted(stopping.signal)]);
+    if (refusal) fail(refusal);
+    if (stopping.signal.aborted) return;
+    try {
+      // While nothing of the pod ran, another program may have taken a port that it had.
+      state.ports = await assignPorts(uid, state.pod.spec, node.settings.podPorts, state.ports);
+      // Another user may pass through to its volumes, from a working directory inside.
+      await mkdir(identity.folder, { recursive: true, mode: 0o711 });
+      await save();
+    } catch (error) {
+      fail({ reason: 'UnexpectedAdmissionError', message: messageOf(error) });
+    }
+  }
+
+  async function enforceDeadline(): Promise<void> {
+    const seconds = state.pod.spec.activeDeadlineSeconds;
+    if (seconds === undefined) return;
+    const dueMs = performance.now() + Math.min(seconds * 1000, state.acceptedAtMs + seconds * 1000 - Date.now());
+    // One timer cannot wait longer than 24 days.
+    do await sleep(dueMs - performance.now(), stopping.signal);
+    while (performance.now() < dueMs && !stopping.signal.aborted);
+    fail({ reason: 'DeadlineExceeded', message: `the pod was active for longer than its deadline of ${seconds} s` });
+  }
+
+  async function tendVolumes(): Promise<void> {
+    while (state.pod.spec.volumes.length > 0) {
+      await sleep(node.settings.volumeRefresh, stopping.signal);
+      if (stopping.signal.aborted) return;
+      await context.volumes.refresh(context.config).catch((err) => log.debug({ err }, 'volumes not refreshed'));
+      const overflow = await context.volumes.overflow();
+      if (overflow) fail(overflow);
+    }
+  }
+
+  /** Resolves once the main containers have ended for good, or an init container has. */
+  function runContainers(): Promise<unknown> {
+    let gate: Promise<unknown> = Promise.resolve();
+    const initFailures = init.map(async (container) => {
+      const ran = container.run(gate);
+      gate = Promise.all([gate, container.passed]);
+      await ran;
+      if (isSidecar(container.spec) || container.state.result?.code === 0) await untilAborted(stopping.signal);
+    });
+    return Promise.race([...initFailures, Promise.all(main.map((container) => container.run(gate)))]);
+  }
+
+  /** Sidecars go last, in the reverse of the order they started in. */
+  async function stopContainers(): Promise<void> {
+    const serving = main.some(({ state: { ready } }) => ready);
+    stop();
+    await changed();
+    if (serving) await drain(grace.remainingMs(), grace.over);
+    await Promise.all(all.filter((each) => !sidecars.includes(each)).map((container) => container.stop(grace)));
+    for (const sidecar of sidecars.toReversed()) await sidecar.stop(grace);
+  }
+
+  async function live(): Promise<void> {
+    await persistently('adopt', () => Promise.all(all.map((container) => container.adopt())));
+    if (state.failure) stop();
+    if (!stopping.signal.aborted && !main.every((container) => container.state.result)) await takeRoom();
+    stage = 'running';
+    if (stopping.signal.aborted) for (const container of all) container.retire();
+    const tending = Promise.all([enforceDeadline(), tendVolumes()]);
+    await Promise.race([runContainers(), untilAborted(stopping.signal)]);
+    if (!node.signal.aborted) await stopContainers();
+    await Promise.all([tending, ...all.map((container) => container.run(Promise.resolve()))]);
+    grace.cancel();
+    releasePorts(uid);
+    stage = 'done';
+    await changed();
+  }
+
+  const done = live();
+  let removal: Promise<void> | undefined;
+
+  async function remove(): Promise<void> {
+    stop();
+    await done;
+    await changed();
+    stage = 'removed';
+    await persistently('remove', async () => {
+      for (const runtime of node.runtimes.values()) await runtime.removePod(identity);
+      await context.volumes.release();
+      await removeFolder(identity.folder);
+    });
+  }
+
+  return {
+    state,
+    done,
+    isStopping: () => stopping.signal.aborted,
+    isDone: () => stage === 'done' || stage === 'removed',
+    update(pod) {
+      state.pod = pod;
+      if (pod.metadata.deletionTimestamp) stop();
+      for (const container of all) container.resize();
+      void changed();
+    },
+    stop,
+    suspend() {
+      if (stopping.signal.aborted || state.failure) return;
+      suspended = true;
+      for (const container of all) container.interrupt();
+      stop();
+    },
+    remove() {
+      removal ??= remove();
+      return removal;
+    },
+    reportAgain() {
+      reported = undefined;
+      void changed();
+    },
+    lookUp: () => ({
+      ...identity,
+      spec: state.pod.spec,
+      container: (wanted) => all.find(({ spec }) => spec.name === wanted)?.lookUp(),
+      hostPort: (port) => state.ports && hostPortOf(state.ports, port),
+    }),
+  };
+}

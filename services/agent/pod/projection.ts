@@ -1,0 +1,93 @@
+import { createHash } from 'node:crypto';
+import { chmod, chown, mkdir, readlink, rename, rm, symlink, writeFile } from 'node:fs/promises';
+import { dirname, isAbsolute, join, normalize } from 'node:path';
+import type { ConfigMapSource, Volume } from '../../../gen/berth/v1/pod_pb.ts';
+import { namesIn, removeFolder } from '../paths.ts';
+import { configError, fieldValue, type NodeFacts, resourceValue } from './downward.ts';
+import { type ConfigKind, dataOf, missingKey, type PodConfig } from './pod-config.ts';
+import type { WantedPod } from './pod-state.ts';
+
+const DEFAULT_MODE = 0o644;
+const CURRENT = '..data';
+
+export interface ProjectedFile {
+  readonly path: string;
+  readonly content: Buffer;
+  readonly mode: number;
+}
+
+function keyFiles(
+  config: PodConfig,
+  kind: ConfigKind,
+  source: Pick<ConfigMapSource, 'name' | 'items' | 'defaultMode' | 'optional'>,
+): ProjectedFile[] {
+  const data = dataOf(config, kind, source) ?? new Map<string, Buffer>();
+  const everyKey = [...data.keys()].sort().map((key) => ({ key, path: key, mode: undefined }));
+  return (source.items.length > 0 ? source.items : everyKey).flatMap(({ key, path, mode }) => {
+    const content = data.get(key);
+    if (content === undefined && !source.optional) throw missingKey(kind, source.name, key);
+    return content ? { path, content, mode: mode ?? source.defaultMode ?? DEFAULT_MODE } : [];
+  });
+}
+
+/** The files of a configMap, secret or downwardAPI volume. Undefined for any other sort. */
+export function filesOf(
+  volume: Volume,
+  pod: WantedPod,
+  node: NodeFacts,
+  config: PodConfig,
+): ProjectedFile[] | undefined {
+  const { configMap, secret, downwardApi } = volume;
+  if (configMap) return keyFiles(config, 'ConfigMap', configMap);
+  if (secret) return keyFiles(config, 'Secret', { ...secret, name: secret.secretName });
+  return downwardApi?.items.map(({ path, fieldRef, resourceFieldRef, mode }) => {
+    const text = fieldRef
+      ? fieldValue(fieldRef, pod, node)
+      : resourceFieldRef && resourceValue(resourceFieldRef, pod, node);
+    return { path, content: Buffer.from(text ?? ''), mode: mode ?? downwardApi.defaultMode ?? DEFAULT_MODE };
+  });
+}
+
+function topName(path: string): string {
+  const [name = ''] = normalize(path).split('/');
+  if (isAbsolute(path) || name.startsWith('..') || name === '.')
+    throw configError(`"${path}" is not a path inside its volume`);
+  return name;
+}
+
+/**
+ * Makes `folder` hold `files`, all changing at one instant. The layout is Kubernetes', which programs that watch their
+ * config rely on: each name is a link through `..data`, which is itself a link to the current version.
+ */
+export async function project(
+  folder: string,
+  files: readonly ProjectedFile[],
+  group: number | undefined,
+): Promise<void> {
+  const names = new Set(files.map(({ path }) => topName(path)));
+  const digest = createHash('sha256');
+  for (const { path, content, mode } of files) digest.update(`${path}\0${mode}\0${content.length}\0`).update(content);
+  const version = `..${digest.digest('hex').slice(0, 16)}`;
+  const targetOf = (name: string): Promise<string | undefined> => readlink(join(folder, name)).catch(() => undefined);
+
+  if ((await targetOf(CURRENT)) !== version) {
+    await removeFolder(join(folder, version));
+    await mkdir(join(folder, version), { recursive: true });
+    for (const { path, content, mode } of files) {
+      const file = join(folder, version, path);
+      await mkdir(dirname(file), { recursive: true });
+      await writeFile(file, content, { mode: 0o600 });
+      if (group !== undefined) await chown(file, -1, group);
+      await chmod(file, group === undefined ? mode : mode | 0o440);
+    }
+    await rm(join(folder, '..next'), { force: true });
+    await symlink(version, join(folder, '..next'));
+    await rename(join(folder, '..next'), join(folder, CURRENT));
+  }
+  for (const name of await namesIn(folder)) {
+    if (names.delete(name) || name === CURRENT || name === version) continue;
+    // Anything else here is the mount point of a volume inside this one.
+    if (name.startsWith('..') || (await targetOf(name)) === join(CURRENT, name)) await removeFolder(join(folder, name));
+  }
+  for (const name of names) await symlink(join(CURRENT, name), join(folder, name));
+}

@@ -1,0 +1,140 @@
+import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { chmod, chown, lstat, mkdir, realpath, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Container } from '../../../gen/berth/v1/container_pb.ts';
+import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
+import { errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
+import { describeBytes, parseQuantity } from '../../../libs/resources/quantity.ts';
+import { isWithin, namesIn, removeFolder } from '../paths.ts';
+import { type Mount, StartError } from '../runtime.ts';
+import type { NodeFacts } from './downward.ts';
+import { prepareHostPath } from './host-path.ts';
+import type { PodConfig } from './pod-config.ts';
+import type { Failure, PodState } from './pod-state.ts';
+import { filesOf, project } from './projection.ts';
+
+const SHARED_MEMORY = '/dev/shm';
+const BLOCK_BYTES = 512;
+
+export const VOLUME_LIMITATIONS = existsSync(SHARED_MEMORY)
+  ? []
+  : [`An emptyDir with medium Memory is kept on disk: there is no ${SHARED_MEMORY}.`];
+
+export interface PodVolumes {
+  /** Makes a container's volumes ready, or fails with a StartError that says why not. */
+  mountsFor(container: Container, config: PodConfig): Promise<Mount[]>;
+  /** Brings the files of configMap, secret and downwardAPI volumes up to date. */
+  refresh(config: () => Promise<PodConfig>): Promise<void>;
+  /** Set when an emptyDir has outgrown its sizeLimit. */
+  overflow(): Promise<Failure | undefined>;
+  /** Drops what is kept outside the pod's folder. */
+  release(): Promise<void>;
+}
+
+const isProjected = (volume: Volume): boolean => Boolean(volume.configMap ?? volume.secret ?? volume.downwardApi);
+
+async function bytesUnder(path: string): Promise<number> {
+  const stats = await lstat(path).catch(() => undefined);
+  let total = (stats?.blocks ?? 0) * BLOCK_BYTES;
+  if (!stats?.isDirectory()) return total;
+  for (const name of await namesIn(path).catch(() => [])) total += await bytesUnder(join(path, name));
+  return total;
+}
+
+/** Checked a step at a time, since a pod may have left a link in the volume that leads out of it. */
+async function prepareSubPath(volume: string, subPath: string): Promise<string> {
+  const top = await realpath(volume);
+  let path = volume;
+  for (const step of subPath.split('/').filter(Boolean)) {
+    path = join(path, step);
+    if (isWithin(volume, path) && !(await lstat(path).catch(() => undefined))) {
+      await mkdir(path);
+      await chmod(path, (await stat(top)).mode);
+    }
+    if (!isWithin(top, await realpath(path))) throw new Error(`subPath ${subPath} leads out of it`);
+  }
+  return path;
+}
+
+export function createPodVolumes(state: PodState, node: NodeFacts, folder: string): PodVolumes {
+  const onDisk = join(folder, 'volumes');
+  const inMemory = join(SHARED_MEMORY, `berth-${createHash('sha256').update(folder).digest('hex').slice(0, 32)}`);
+  const fsGroup = process.getuid?.() === 0 ? state.pod.spec.securityContext?.fsGroup : undefined;
+  const usesMemory = (volume: Volume): boolean =>
+    volume.emptyDir?.medium === 'Memory' && VOLUME_LIMITATIONS.length === 0;
+  const pathOf = (volume: Volume): string => join(usesMemory(volume) ? inMemory : onDisk, volume.name);
+  let queue: Promise<unknown> = Promise.resolve();
+
+  /** Containers start side by side, and share volumes. */
+  function inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
+    const result = queue.then(work);
+    queue = result.catch(() => {});
+    return result;
+  }
+
+  async function claimMemory(): Promise<void> {
+    await mkdir(inMemory, { mode: 0o700 }).catch((error) => {
+      if (errnoOf(error) !== 'EEXIST') throw error;
+    });
+    const stats = await lstat(inMemory);
+    if (!stats.isDirectory() || stats.uid !== process.getuid?.()) throw new Error(`${inMemory} is someone else's`);
+  }
+
+  async function prepare(volume: Volume, config: PodConfig): Promise<string> {
+    if (volume.hostPath) return prepareHostPath(volume.hostPath);
+    const path = pathOf(volume);
+    const files = filesOf(volume, state.pod, node, config);
+    if (usesMemory(volume)) await claimMemory();
+    const created = await mkdir(path, { recursive: true });
+    if (files) await project(path, files, fsGroup);
+    else if (created) {
+      if (fsGroup !== undefined) await chown(path, -1, fsGroup);
+      // Open to whichever user the pod runs as. The folders above keep everyone else out.
+      await chmod(path, fsGroup === undefined ? 0o777 : 0o2777);
+    }
+    return path;
+  }
+
+  async function mountsFor(container: Container, config: PodConfig): Promise<Mount[]> {
+    const mounts: Mount[] = [];
+    for (const { name, mountPath, readOnly, subPath } of container.volumeMounts) {
+      try {
+        const volume = state.pod.spec.volumes.find((each) => each.name === name);
+        if (volume === undefined) throw new Error('the pod does not define it');
+        const hostPath = await prepareSubPath(await prepare(volume, config), subPath);
+        mounts.push({
+          volume: name,
+          hostPath,
+          mountPath: join('/', mountPath),
+          readOnly: readOnly || isProjected(volume),
+        });
+      } catch (cause) {
+        const reason = cause instanceof StartError ? cause.reason : 'FailedMount';
+        throw new StartError(reason, `volume "${name}": ${messageOf(cause)}`, { cause });
+      }
+    }
+    return mounts;
+  }
+
+  return {
+    mountsFor: (container, config) => inTurn(() => mountsFor(container, config)),
+    async refresh(config) {
+      const projected = state.pod.spec.volumes.filter((volume) => isProjected(volume) && existsSync(pathOf(volume)));
+      if (projected.length === 0) return;
+      const fresh = await config();
+      // One whose source has gone keeps its last files, and does not hold up the others.
+      const results = await Promise.allSettled(projected.map((volume) => inTurn(() => prepare(volume, fresh))));
+      for (const result of results) if (result.status === 'rejected') throw result.reason;
+    },
+    async overflow() {
+      for (const volume of state.pod.spec.volumes) {
+        const limit = parseQuantity(volume.emptyDir?.sizeLimit || '0');
+        if (limit === 0 || (await bytesUnder(pathOf(volume))) <= limit) continue;
+        return { reason: 'Evicted', message: `emptyDir "${volume.name}" holds more than its ${describeBytes(limit)}` };
+      }
+      return undefined;
+    },
+    release: async () => (state.pod.spec.volumes.some(usesMemory) ? removeFolder(inMemory) : undefined),
+  };
+}

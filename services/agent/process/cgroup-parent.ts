@@ -1,0 +1,82 @@
+import { randomUUID } from 'node:crypto';
+import { access, constants } from 'node:fs/promises';
+import { dirname, join, relative } from 'node:path';
+import { readIfPresent } from '../../../libs/service/home.ts';
+import { type Cgroup, childOf, createCgroup, joinScript, removeCgroup } from './cgroups.ts';
+import { runTool, SH } from './shell.ts';
+
+/** The contents of /proc/self/mountinfo and /proc/self/cgroup. */
+export interface CgroupLayout {
+  readonly mounts: string;
+  readonly membership: string;
+}
+
+/** The agent's own cgroup for a version 1 controller, or for "" in version 2, and where that hierarchy is mounted. */
+function ownCgroup({ mounts, membership }: CgroupLayout, controller: string): { top: string; own: string } | undefined {
+  const [, , path] =
+    membership
+      .split('\n')
+      .map((line) => /^\d+:([^:]*):(.*)$/.exec(line) ?? [])
+      .find(([, controllers]) => controllers?.split(',').includes(controller)) ?? [];
+  for (const line of mounts.split('\n')) {
+    const [, root = '', top = '', type, options = ''] =
+      /^(?:\S+ ){3}(\S+) (\S+) .* - (\S+) \S+ (\S+)$/.exec(line) ?? [];
+    const matches =
+      controller === '' ? type === 'cgroup2' : type === 'cgroup' && options.split(',').includes(controller);
+    const below = path && relative(root, path);
+    if (matches && below !== undefined && !below.startsWith('..')) return { top, own: join(top, below) };
+  }
+  return undefined;
+}
+
+function isWritable(folder: string): Promise<boolean> {
+  return access(folder, constants.W_OK).then(
+    () => true,
+    () => false,
+  );
+}
+
+/**
+ * In version 2 a cgroup with processes, such as the agent's, cannot hand controllers to children. So runs go under the
+ * nearest one above it that already does, and no existing cgroup is changed.
+ */
+async function delegatingAncestor({ top, own }: { top: string; own: string }): Promise<Cgroup | undefined> {
+  let memoryOnly: Cgroup | undefined;
+  for (let folder = own; folder.startsWith(top) && folder !== '/'; folder = dirname(folder)) {
+    const controllers = String(await readIfPresent(join(folder, 'cgroup.subtree_control'))).split(/\s+/);
+    if (!controllers.includes('memory') || !(await isWritable(folder))) continue;
+    if (controllers.includes('cpu')) return { version: 2, memory: folder, cpu: folder };
+    memoryOnly ??= { version: 2, memory: folder };
+  }
+  return memoryOnly;
+}
+
+export async function chooseParent(layout: CgroupLayout): Promise<Cgroup | undefined> {
+  const [memory, cpu, cpuacct] = await Promise.all(
+    ['memory', 'cpu', 'cpuacct'].map(async (controller) => {
+      const folder = ownCgroup(layout, controller)?.own;
+      return folder && (await isWritable(folder)) ? folder : undefined;
+    }),
+  );
+  if (memory) return { version: 1, memory, cpu, cpuacct };
+  const unified = ownCgroup(layout, '');
+  return unified && delegatingAncestor(unified);
+}
+
+/** Where runs' cgroups are made, once a trial has shown that a process can be put there. Fails with the reason. */
+export async function findCgroupParent(): Promise<Cgroup> {
+  const [mounts, membership] = await Promise.all(
+    ['mountinfo', 'cgroup'].map((file) => readIfPresent(`/proc/self/${file}`)),
+  );
+  if (!mounts || !membership) throw new Error('this system has no cgroups');
+  const parent = await chooseParent({ mounts: mounts.toString(), membership: membership.toString() });
+  if (parent === undefined) throw new Error('the agent may not create a cgroup with the memory controller');
+  const trial = childOf(parent, `berth-trial-${randomUUID()}`);
+  try {
+    await createCgroup(trial);
+    await runTool([SH, '-c', joinScript(trial)]);
+  } finally {
+    await removeCgroup(trial);
+  }
+  return parent;
+}

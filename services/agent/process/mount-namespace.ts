@@ -1,0 +1,96 @@
+import type { Stats } from 'node:fs';
+import { chmod, mkdir, readdir, readlink, realpath, stat, symlink, writeFile } from 'node:fs/promises';
+import { basename, dirname, join, relative } from 'node:path';
+import { errnoOf } from '../../../libs/errors/berth-error.ts';
+import { isWithin } from '../paths.ts';
+import { type Mount, StartError } from '../runtime.ts';
+import { before, quote } from './shell.ts';
+
+/** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */
+export const UNSHARE = ['unshare', '--mount', '--propagation', 'slave'];
+const STAND_IN_MAX_ENTRIES = 2_000;
+
+type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
+
+/** The part of a path that exists, with links resolved, and the whole path continued from it. */
+async function locate(path: string): Promise<{ existing: string; whole: string }> {
+  try {
+    const existing = await realpath(path);
+    return { existing, whole: existing };
+  } catch (error) {
+    if (errnoOf(error) !== 'ENOENT') throw error;
+    const { existing, whole } = await locate(dirname(path));
+    return { existing, whole: join(whole, basename(path)) };
+  }
+}
+
+async function makeMountPoint(path: string, like: Pick<Stats, 'isDirectory'>): Promise<void> {
+  await mkdir(like.isDirectory() ? path : dirname(path), { recursive: true, mode: 0o755 });
+  if (like.isDirectory()) return;
+  await writeFile(path, '', { flag: 'wx' }).catch((error) => {
+    if (errnoOf(error) !== 'EEXIST') throw error;
+  });
+}
+
+/** Fills `standIn` with a mount point or link for everything in `folder`. Returns the paths to bind over them. */
+async function imitate(folder: string, standIn: string): Promise<string[]> {
+  const entries = await readdir(folder, { withFileTypes: true });
+  if (entries.length > STAND_IN_MAX_ENTRIES) {
+    const advice = 'create the mountPath on the node, or choose another';
+    throw new StartError('CreateContainerError', `${folder} has too many entries to add a mount point to; ${advice}`);
+  }
+  await mkdir(standIn, { recursive: true });
+  await chmod(standIn, (await stat(folder)).mode);
+  await Promise.all(
+    entries.map(async (entry) => {
+      const copy = join(standIn, entry.name);
+      if (entry.isSymbolicLink()) await symlink(await readlink(join(folder, entry.name)), copy);
+      else await (entry.isDirectory() ? mkdir(copy) : writeFile(copy, ''));
+    }),
+  );
+  return entries.filter((entry) => !entry.isSymbolicLink()).map(({ name }) => join(folder, name));
+}
+
+function fstabLine(source: string, target: string, options: string): string {
+  const field = (path: string): string =>
+    path.replace(/[ \t\n\r\\]/g, (character) => `\\${character.charCodeAt(0).toString(8).padStart(3, '0')}`);
+  return `${field(source)} ${field(target)} none ${options} 0 0\n`;
+}
+
+/**
+ * Prepares a private view of the machine with each volume at its mountPath, and returns the arguments that enter it.
+ *
+ * A mount needs something to be mounted on, and creating /data or /etc/shop for real would litter the machine. So
+ * the nearest folder that exists is replaced, in this view alone, by a stand-in that has the new mount point and
+ * everything the real one has. One `mount` process does it all, from a table.
+ */
+export async function prepareMountNamespace(folder: string, bindings: readonly Binding[]): Promise<string[]> {
+  const root = join(folder, 'root');
+  const located = await Promise.all(bindings.map(async (each) => ({ ...each, ...(await locate(each.mountPath)) })));
+  located.sort((a, b) => a.whole.length - b.whole.length);
+  const standIns = new Map<string, { path: string; entries: string[] }>();
+
+  for (const [index, { hostPath, existing, whole }] of located.entries()) {
+    const source = await stat(hostPath);
+    const outer = located.slice(0, index).findLast((other) => isWithin(other.whole, whole));
+    if (outer) await makeMountPoint(join(outer.hostPath, relative(outer.whole, whole)), source);
+    else if (existing !== whole) {
+      const path = standIns.get(existing)?.path ?? join(folder, `stand-in.${standIns.size}`);
+      if (!standIns.has(existing)) standIns.set(existing, { path, entries: await imitate(existing, path) });
+      await makeMountPoint(join(path, relative(existing, whole)), source);
+    }
+  }
+
+  const table = standIns.has('/') ? [] : [fstabLine('/', root, 'rbind')];
+  for (const [real, { path, entries }] of [...standIns].sort(([a], [b]) => a.length - b.length)) {
+    table.push(fstabLine(path, join(root, real), 'bind'));
+    // An entry may be deleted before it is bound.
+    table.push(...entries.map((entry) => fstabLine(entry, join(root, entry), 'rbind,nofail')));
+  }
+  for (const { hostPath, whole, readOnly } of located) {
+    table.push(fstabLine(hostPath, join(root, whole), readOnly ? 'rbind,ro' : 'rbind'));
+  }
+  const fstab = join(folder, 'fstab');
+  await Promise.all([mkdir(root), writeFile(fstab, table.join(''))]);
+  return [...UNSHARE, ...before(`mount --no-mtab --all --fstab ${quote(fstab)}`), 'chroot', root];
+}

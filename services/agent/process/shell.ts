@@ -1,0 +1,27 @@
+import { execFile } from 'node:child_process';
+
+export const SH = '/bin/sh';
+/** Where Berth's own helpers are found, whatever a pod sets as its PATH. */
+export const SYSTEM_PATH = `/usr/sbin:/usr/bin:/sbin:/bin:${process.env.PATH ?? ''}`.replace(/:$/, '');
+const TOOL_TIMEOUT_MS = 10_000;
+
+/** Makes any text one word of a shell script. */
+export function quote(word: string): string {
+  return `'${word.replaceAll("'", `'\\''`)}'`;
+}
+
+/** Arguments that run `script`, then become the command that follows them. The process id stays the same. */
+export function before(script: string): string[] {
+  return [SH, '-c', `${script} && exec "$@"`, 'berth'];
+}
+
+/** A system tool's output. Fails with what it wrote to stderr. */
+export function runTool([program = '', ...args]: readonly string[]): Promise<string> {
+  const options = { env: { PATH: SYSTEM_PATH, LC_ALL: 'C' }, timeout: TOOL_TIMEOUT_MS, maxBuffer: 256 * 1024 * 1024 };
+  return new Promise((resolve, reject) => {
+    execFile(program, args, options, (cause, stdout, stderr) => {
+      if (cause) reject(new Error(stderr.trim() || cause.message, { cause }));
+      else resolve(stdout);
+    });
+  });
+}

@@ -1,0 +1,54 @@
+import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { backoffMs, sleep } from '../../../libs/async/wait.ts';
+import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { type Channel, createClient } from '../../../libs/rpc/client.ts';
+import type { ServiceContext } from '../../../libs/service/service.ts';
+
+export const JOIN_RETRY = { firstMs: 100, maxMs: 7_000 };
+
+export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> & {
+  readonly apiAddress: string;
+  readonly joinToken: string;
+};
+
+export interface JoiningNode {
+  readonly name: string;
+  readonly labels: Record<string, string>;
+}
+
+/** The machine in Kubernetes' words, which are Go's. */
+export const PLATFORM = {
+  operatingSystem: process.platform,
+  architecture: process.arch === 'x64' ? 'amd64' : process.arch,
+};
+
+export function joiningNode(name: string, labels: Readonly<Record<string, string>>): JoiningNode {
+  const wellKnown = {
+    // A label's value is shorter than a node's name may be.
+    'kubernetes.io/hostname': name.slice(0, 63).replace(/[.-]+$/, ''),
+    'kubernetes.io/os': PLATFORM.operatingSystem,
+    'kubernetes.io/arch': PLATFORM.architecture,
+  };
+  return { name, labels: { ...wellKnown, ...labels } };
+}
+
+/** Each node's own token. Keeps trying while `api` cannot answer, and fails if it refuses. */
+export async function joinNodes(
+  nodes: JoiningNode[],
+  { channel, log, signal }: { channel: Channel; log: Logger; signal: AbortSignal },
+): Promise<string[]> {
+  for (let failures = 1; ; failures++) {
+    try {
+      return (await createClient(NodeService, channel).join({ nodes }, { signal })).tokens;
+    } catch (cause) {
+      if (signal.aborted) throw cause;
+      if (hasCode(cause, 'Unauthenticated', 'PermissionDenied', 'InvalidArgument')) {
+        throw new BerthError(cause.code, `${nodes[0]?.name} cannot join: ${cause.message}`, { cause });
+      }
+      const delayMs = backoffMs(failures, JOIN_RETRY);
+      log[delayMs < JOIN_RETRY.maxMs ? 'debug' : 'warn']({ err: cause }, 'cannot join yet');
+      await sleep(delayMs, signal);
+    }
+  }
+}

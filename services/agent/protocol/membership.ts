@@ -1,0 +1,82 @@
+import { join } from 'node:path';
+import { createScope, settlesWithin } from '../../../libs/async/wait.ts';
+import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
+import { CALL_TIMEOUT_MS, type CallOptions, type Channel, createChannel } from '../../../libs/rpc/client.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import { type AgentContext, type JoiningNode, joinNodes } from './join.ts';
+
+export interface Membership {
+  /** Calls as this node. When its token is refused, it joins again. */
+  readonly api: Channel;
+  /** Resolves once the node has a token, which needs no server if one was saved. */
+  joined(): Promise<unknown>;
+}
+
+export function createMembership(context: AgentContext, node: JoiningNode, folder: string): Membership {
+  const channel = createChannel({ address: context.apiAddress, token: context.joinToken });
+  const open = createScope();
+  const tokenFile = join(folder, 'node.token');
+  const labelsFile = join(folder, 'labels.json');
+  const labels = JSON.stringify(node.labels);
+  let current: Promise<string> | undefined;
+
+  async function joinAfresh(): Promise<string> {
+    const [token = ''] = await joinNodes([node], { channel, log: context.log, signal: open.signal });
+    await Promise.all([writePrivateFile(tokenFile, token), writePrivateFile(labelsFile, labels)]);
+    return token;
+  }
+
+  async function loadOrJoin(): Promise<string> {
+    const saved = (await readIfPresent(tokenFile))?.toString().trim();
+    // Labels travel only with a join.
+    return saved && (await readIfPresent(labelsFile))?.toString() === labels ? saved : joinAfresh();
+  }
+
+  function adopt(token: Promise<string>): Promise<string> {
+    current = token;
+    token.catch(() => {
+      if (current === token) current = undefined;
+    });
+    return token;
+  }
+
+  const token = (): Promise<string> => current ?? adopt(loadOrJoin());
+  /** Many calls may be refused at once, and only the first joins again. */
+  const replace = (refused: Promise<string>): Promise<string> => (current === refused ? adopt(joinAfresh()) : token());
+
+  async function signed(options: CallOptions, pending: Promise<string>): Promise<CallOptions> {
+    if (await settlesWithin(options.timeoutMs ?? CALL_TIMEOUT_MS, pending)) return { ...options, token: await pending };
+    throw new BerthError('Unavailable', `${node.name} has not joined the cluster yet`);
+  }
+
+  return {
+    joined: token,
+    api: {
+      async unary(method, request, options) {
+        const used = token();
+        const first = await signed(options, used);
+        try {
+          return await channel.unary(method, request, first);
+        } catch (error) {
+          if (!hasCode(error, 'Unauthenticated')) throw error;
+          return channel.unary(method, request, await signed(options, replace(used)));
+        }
+      },
+      async *stream(method, request, options) {
+        const used = token();
+        const first = await signed(options, used);
+        try {
+          yield* channel.stream(method, request, first);
+        } catch (error) {
+          // Its requests are spent, so only the next call can gain from the new token.
+          if (hasCode(error, 'Unauthenticated')) void replace(used);
+          throw error;
+        }
+      },
+      close() {
+        open.abort();
+        channel.close();
+      },
+    },
+  };
+}

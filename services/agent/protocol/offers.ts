@@ -1,0 +1,28 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { NodeDescriptionSchema, OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { Bus } from '../../../libs/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../../libs/bus/subjects.ts';
+import type { FeedPosition } from '../../../libs/feed/feed-source.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+
+/** Who a message is from. `boot` orders one life of an agent after the last. */
+export interface Sender {
+  readonly bus: Bus;
+  readonly node: string;
+  readonly boot: bigint;
+}
+
+export type SendOffer = (description: Uint8Array, applied: FeedPosition) => void;
+
+export function encodeDescription(description: MessageInitShape<typeof NodeDescriptionSchema>): Uint8Array {
+  return encode(NodeDescriptionSchema, description);
+}
+
+export function createOfferSender({ bus, node, boot }: Sender): SendOffer {
+  const subject = subjects.offer(LOCAL_CLUSTER, node);
+  let sequence = 0;
+  return (description, { term, revision }) => {
+    const offer = { description, appliedTerm: term, appliedRevision: revision, boot, sequence: ++sequence };
+    bus.publish(subject, encode(OfferSchema, offer));
+  };
+}

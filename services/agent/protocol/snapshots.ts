@@ -1,0 +1,55 @@
+import { fromBinary } from '@bufbuild/protobuf';
+import { type Snapshot, SnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { FeedPosition } from '../../../libs/feed/feed-source.ts';
+
+export const NO_SNAPSHOT: FeedPosition = { term: 0n, revision: 0n };
+
+export function isNewer(next: FeedPosition, current: FeedPosition): boolean {
+  return next.term === current.term ? next.revision > current.revision : next.term > current.term;
+}
+
+export interface SnapshotGate {
+  /** The version in force, which heartbeats carry. */
+  applied(): FeedPosition;
+  /** Resolves once no snapshot is waiting. After a failure, the stale heartbeat brings a resend. */
+  receive(snapshot: Snapshot | Uint8Array): Promise<void>;
+}
+
+export interface SnapshotGateOptions {
+  readonly applied: FeedPosition;
+  fetchWhole(): Promise<Snapshot | undefined>;
+  apply(snapshot: Snapshot): void | Promise<void>;
+}
+
+/** Lets only newer snapshots through, one at a time. Of those that arrive meanwhile, only the newest is applied. */
+export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
+  let { applied } = options;
+  let waiting: Snapshot | undefined;
+  let draining: Promise<void> | undefined;
+
+  async function drain(): Promise<void> {
+    try {
+      while (waiting) {
+        const heard = waiting;
+        waiting = undefined;
+        const snapshot = await (heard.oversized ? options.fetchWhole() : heard);
+        if (snapshot === undefined || !isNewer(snapshot, applied)) continue;
+        await options.apply(snapshot);
+        applied = { term: snapshot.term, revision: snapshot.revision };
+      }
+    } finally {
+      draining = undefined;
+    }
+  }
+
+  return {
+    applied: () => applied,
+    async receive(message) {
+      const snapshot = message instanceof Uint8Array ? fromBinary(SnapshotSchema, message) : message;
+      if (!isNewer(snapshot, waiting ?? applied)) return;
+      waiting = snapshot;
+      draining ??= drain();
+      await draining;
+    },
+  };
+}

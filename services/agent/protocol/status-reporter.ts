@@ -1,0 +1,84 @@
+import { toBinary } from '@bufbuild/protobuf';
+import { type PodReport, PodReportSchema, StatusReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
+import { backoffMs, sleep } from '../../../libs/async/wait.ts';
+import { subjects } from '../../../libs/bus/subjects.ts';
+import { hasCode } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+import type { Sender } from './offers.ts';
+
+/** Half of what the bus takes, which leaves the rest for static pods. */
+const BATCH_MAX_BYTES = 256 * 1024;
+const ANSWER_WAIT = { firstMs: 1_000, maxMs: 4_000 };
+const PAUSE = { firstMs: 50, maxMs: 2_000 };
+
+export interface StatusReporter {
+  /** Replaces any report on the same pod that is not yet acknowledged. */
+  report(report: PodReport): void;
+  reportStaticPods(pods: readonly Pod[]): void;
+  /** Resolves once everything reported so far is acknowledged, or the reporter has been stopped. */
+  flushed(): Promise<void>;
+}
+
+function firstBatch(reports: Iterable<PodReport>, count: number): PodReport[] {
+  // Measuring costs a second encoding, which the usual handful of reports can do without.
+  if (count <= 8) return [...reports];
+  const batch: PodReport[] = [];
+  let bytes = 0;
+  for (const report of reports) {
+    bytes += toBinary(PodReportSchema, report).length;
+    if (bytes > BATCH_MAX_BYTES && batch.length > 0) break;
+    batch.push(report);
+  }
+  return batch;
+}
+
+/**
+ * Sends reports until they are acknowledged, one request at a time. A retry is a new request with a higher sequence
+ * and the latest news, so a late copy of an earlier one cannot undo it. Idle, it holds no timer.
+ */
+export function createStatusReporter({ bus, node, boot }: Sender, log: Logger, signal: AbortSignal): StatusReporter {
+  const pending = new Map<string, PodReport>();
+  let staticPods: Pod[] | undefined;
+  let sequence = 0;
+  let sending: Promise<void> | undefined;
+
+  async function sendBatch(timeoutMs: number): Promise<void> {
+    const pods = firstBatch(pending.values(), pending.size);
+    const sent = staticPods;
+    const data = encode(StatusReportSchema, { boot, sequence: ++sequence, pods, staticPods: sent && { pods: sent } });
+    await bus.request(subjects.node(node, 'status'), data, { timeoutMs });
+    for (const report of pods) if (pending.get(report.uid) === report) pending.delete(report.uid);
+    if (staticPods === sent) staticPods = undefined;
+  }
+
+  async function sendAll(): Promise<void> {
+    // Lets the reports of one turn share a request.
+    await Promise.resolve();
+    for (let failures = 0; !signal.aborted && (pending.size > 0 || staticPods); ) {
+      try {
+        await sendBatch(backoffMs(failures + 1, ANSWER_WAIT));
+        failures = 0;
+      } catch (error) {
+        failures++;
+        if (hasCode(error, 'DeadlineExceeded')) continue;
+        if (!hasCode(error, 'Unavailable')) log.warn({ err: error, node }, 'status not sent');
+        await sleep(backoffMs(failures, PAUSE), signal);
+      }
+    }
+    sending = undefined;
+  }
+
+  return {
+    report(report) {
+      pending.set(report.uid, report);
+      sending ??= sendAll();
+    },
+    reportStaticPods(pods) {
+      staticPods = [...pods];
+      sending ??= sendAll();
+    },
+    flushed: async () => sending,
+  };
+}

@@ -1,0 +1,88 @@
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { parseAmount, parseQuantity } from '../../libs/resources/quantity.ts';
+import {
+  durationSetting,
+  listSetting,
+  type Setting,
+  textSetting,
+  type ValuesOf,
+} from '../../libs/settings/settings.ts';
+
+/** What host processes use where the machine has it, and do without where it does not. */
+export const HOST_FEATURES = ['cgroups', 'proc', 'mounts', 'setpriv', 'env-split'] as const;
+export type HostFeature = (typeof HOST_FEATURES)[number];
+
+export interface PortRange {
+  readonly first: number;
+  readonly last: number;
+}
+
+function refuse(text: string, expected: string): never {
+  throw new BerthError('InvalidArgument', `expected ${expected}, got ${JSON.stringify(text)}`);
+}
+
+function commaList(text: string): string[] {
+  return text
+    .split(/[,\n]/)
+    .map((item) => item.trim())
+    .filter(Boolean);
+}
+
+function parseLabel(pair: string): [string, string] {
+  const equals = pair.indexOf('=');
+  return equals > 0 ? [pair.slice(0, equals), pair.slice(equals + 1)] : refuse(pair, 'key=value');
+}
+
+function parseNodeName(text: string): string {
+  const valid = text.length <= 253 && /^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$/.test(text);
+  return valid ? text : refuse(text, 'a name of lower-case letters, digits, "-" and "."');
+}
+
+function parsePortRange(text: string): PortRange {
+  const [first = 0, last = 0] = /^\d+-\d+$/.test(text) ? text.split('-').map(Number) : [];
+  return first > 0 && first <= last && last <= 65_535 ? { first, last } : refuse(text, 'a range such as 10000-19999');
+}
+
+function parseFeature(name: string): HostFeature {
+  return HOST_FEATURES.find((feature) => feature === name) ?? refuse(name, `one of ${HOST_FEATURES.join(', ')}`);
+}
+
+/** Undefined when it is left to the machine. */
+function amountSetting(description: string, resource: string, fallback = ''): Setting<number | undefined> {
+  const parse = (text: string): number | undefined => {
+    const amount = text === '' ? undefined : parseAmount(resource, text);
+    return amount === undefined || amount >= 0 ? amount : refuse(text, 'a quantity of 0 or more');
+  };
+  return { description, placeholder: 'quantity', fallback, parse };
+}
+
+export const settings = {
+  nodeName: { ...textSetting("the node's name (default: the host name)", 'name'), parse: parseNodeName },
+  nodeLabel: {
+    ...listSetting('a label for the node', 'key=value'),
+    parse: (text: string): Record<string, string> => Object.fromEntries(commaList(text).map(parseLabel)),
+  },
+  nodeAddress: textSetting("the address at which the node's pods are reached", 'address'),
+  nodeCpu: amountSetting('CPU to offer (default: every core)', 'cpu'),
+  nodeMemory: amountSetting('memory to offer (default: all of it)', 'memory'),
+  nodePods: amountSetting('most pods to run on the node', 'pods', '110'),
+  staticPods: textSetting('a folder of Pod manifests to run without the control plane', 'folder'),
+  staticPodsPeriod: durationSetting('how often the static-pod folder is read', '2s', { minMs: 10 }),
+  heartbeat: durationSetting('how often a node offers its resources', '5s', { minMs: 10 }),
+  podPorts: { ...textSetting('host ports to assign to pods', 'first-last', '10000-19999'), parse: parsePortRange },
+  podLogSize: {
+    ...textSetting("size of each of a run's two log files", 'quantity', '10Mi'),
+    parse: (text: string): number =>
+      parseQuantity(text) >= 65_536 ? parseQuantity(text) : refuse(text, '64Ki or more'),
+  },
+  restartBackoff: durationSetting("wait before a container's second restart; it then doubles", '10s', { minMs: 1 }),
+  restartBackoffMax: durationSetting('longest wait between restarts', '5m', { minMs: 1 }),
+  stopDelay: durationSetting('time for routers to take a pod out before it is signalled', '1s'),
+  volumeRefresh: durationSetting('how often config volumes are updated and emptyDirs measured', '30s', { minMs: 10 }),
+  withoutHostFeature: {
+    ...listSetting(`run host processes without one of: ${HOST_FEATURES.join(', ')}`, 'feature'),
+    parse: (text: string): HostFeature[] => commaList(text).map(parseFeature),
+  },
+};
+
+export type AgentSettings = ValuesOf<typeof settings>;
