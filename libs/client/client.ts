@@ -82,9 +82,14 @@ function explained(channel: Channel, address: string): Channel {
   };
 }
 
-export async function connect({ home = homeOf(), ...options }: ConnectOptions = {}): Promise<BerthClient> {
+export async function findCluster({ home = homeOf(), ...options }: ConnectOptions): Promise<{ address: string; token: string }> {
   const address = await readSetting(options.address ?? process.env.BERTH_ADDRESS, homeFiles.address(home));
   const token = await readSetting(options.token ?? process.env.BERTH_TOKEN, homeFiles.adminToken(home));
+  return { address, token };
+}
+
+export async function connect(options: ConnectOptions = {}): Promise<BerthClient> {
+  const { address, token } = await findCluster(options);
   const channel = explained(createChannel({ address, token }), address);
   const resources = createClient(ResourceService, channel);
 

@@ -12,6 +12,8 @@ export function homeOf(environment: NodeJS.ProcessEnv = process.env): string {
 export const homeFiles = {
   /** The API's "host:port". */
   address: (home: string): string => join(home, 'address'),
+  /** The local router's, written by `berth up`. */
+  httpAddress: (home: string): string => join(home, 'http-address'),
   adminToken: (home: string): string => join(home, 'admin.token'),
   serviceToken: (home: string): string => join(home, 'service.token'),
 };
@@ -57,6 +59,10 @@ export async function readOrCreateSecret(path: string, make: () => string): Prom
       await rm(draft);
     }
   }
+  return readSecret(path);
+}
+
+export async function readSecret(path: string): Promise<string> {
   const secret = (await readFile(path, 'utf8')).trim();
   if (secret === '') throw new BerthError('FailedPrecondition', `${path} is empty; remove it to get a new one`);
   return secret;

@@ -24,6 +24,8 @@ export interface ServiceContext {
 }
 
 export interface RunningService {
+  /** "host:port", for a service that users connect to. */
+  readonly address?: string;
   /** Resolves once this replica is doing the service's work: for one that is elected, when it first leads. */
   ready(): Promise<void>;
   health(): Health;

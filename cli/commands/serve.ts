@@ -1,0 +1,68 @@
+import type { Command } from 'commander';
+import type { Bus } from '../../libs/bus/bus.ts';
+import { createLogger, type Logger } from '../../libs/log/logger.ts';
+import { homeOf } from '../../libs/service/home.ts';
+import type { ServiceContext } from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { addExamples } from '../session.ts';
+import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
+import { addSettings, readSettings } from '../host/flags.ts';
+import { createTeardown, openBus, serviceTokenOf, stopRequested } from '../host/host.ts';
+import { checkClosed, processSettings } from '../host/process-settings.ts';
+
+type ContextMaker<Context> = (
+  basics: { bus: Bus; log: Logger; home: string; host: string },
+  values: ValuesOf<typeof processSettings>,
+) => Promise<Context>;
+
+const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, { leaseTtl }) => ({
+  ...basics,
+  serviceToken: await serviceTokenOf(basics.home),
+  leaseTtlMs: leaseTtl,
+  seat: '',
+});
+
+const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
+  const { address, token } = await (await import('../../libs/client/client.ts')).findCluster({ home: basics.home });
+  checkClosed(values, address);
+  return { ...basics, apiAddress: address, token };
+};
+
+function addService<Context>(serve: Command, name: string, listed: Listed<Context>, makeContext: ContextMaker<Context>): void {
+  const command = serve.command(name).description(listed.summary);
+  addSettings(command, 'Options', { ...processSettings, ...listed.settings });
+  addExamples(command, `berth serve ${name} --nats nats://127.0.0.1:4222`);
+  command.action(async () => {
+    const values = readSettings(command, processSettings);
+    const own = readSettings(command, listed.settings);
+    if (values.nats === '') command.error('error: a service in its own process needs --nats, or $BERTH_NATS');
+    checkClosed(values, values.nats, String(own.store ?? ''));
+    const stop = stopRequested();
+    const log = createLogger({ level: values.logLevel }).child({ service: name });
+    const teardown = createTeardown(log);
+    try {
+      const bus = teardown.add(await openBus(values.nats, log));
+      const context = await makeContext({ bus, log, home: homeOf(), host: values.host }, values);
+      const service = teardown.add(await listed.start(context, own));
+      console.log(`${name} has started`);
+      void service.ready().then(() => console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`));
+      await stop;
+    } finally {
+      await teardown.close();
+    }
+    process.exit();
+  });
+}
+
+export function register(program: Command): void {
+  const serve = program
+    .command('serve')
+    .summary('run one service in this process')
+    .description(
+      'Runs one service. The control plane shares $BERTH_SERVICE_TOKEN, or a home folder. An agent or router finds ' +
+        'the API as a client does, through $BERTH_ADDRESS and $BERTH_TOKEN. Stopping an agent leaves its pods running.',
+    );
+  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(controlPlane)) addService(serve, name, listed, controlPlaneContext);
+  for (const [name, listed] of Object.entries<Listed<MachineContext>>(perMachine)) addService(serve, name, listed, machineContext);
+  addExamples(serve, 'berth serve storage --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379');
+}

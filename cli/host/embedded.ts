@@ -1,0 +1,68 @@
+import { randomUUID } from 'node:crypto';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import type { Bus } from '../../libs/bus/bus.ts';
+import type { Logger } from '../../libs/log/logger.ts';
+import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
+import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
+import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
+import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
+import { serviceTokenOf, type Teardown } from './host.ts';
+
+export interface EmbeddedOptions {
+  readonly bus: Bus;
+  readonly log: Logger;
+  /** The caller must hold its lock. */
+  readonly home: string;
+  readonly host: string;
+  readonly leaseTtlMs: number;
+  readonly nodes: number;
+  readonly simulatedNodes: number;
+  readonly teardown: Teardown;
+  valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
+}
+
+export interface Embedded {
+  readonly apiAddress: string;
+  readonly httpAddress: string;
+  stopPods(): Promise<void>;
+}
+
+/** Every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could be run. */
+export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
+  const { bus, log, home, host, leaseTtlMs, teardown, valuesFor } = options;
+  const serviceToken = await serviceTokenOf(home);
+  // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
+  const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
+  const contextFor = (service: string): ServiceContext => ({ bus, log: log.child({ service }), home, host, serviceToken, leaseTtlMs, seat });
+
+  const { storage, api: apiListing, ...elected } = controlPlane;
+  teardown.add(await storage.start(contextFor('storage'), valuesFor(storage.settings)));
+  const api = teardown.add(await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
+  const services: RunningService[] = [api];
+  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
+    services.push(teardown.add(await listed.start(contextFor(name), valuesFor(listed.settings))));
+  }
+  await api.ready();
+
+  const token = await readSecret(homeFiles.adminToken(home));
+  const machineFor = (service: string): MachineContext => ({ bus, log: log.child({ service }), home, host, apiAddress: api.address, token });
+  const router = teardown.add(await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)));
+  const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
+  for (let number = 1; number <= options.nodes; number++) {
+    const nodeName = `node-${number}`;
+    agents.push(teardown.add(await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName })));
+  }
+  if (options.simulatedNodes > 0) {
+    const { startSimulatedNodes } = await import('../../services/agent/simulated.ts');
+    const context = { ...machineFor('simulated'), joinToken: token };
+    services.push(teardown.add(await startSimulatedNodes(context, { count: options.simulatedNodes })));
+  }
+  await Promise.all([...services, router, ...agents].map((service) => service.ready()));
+
+  return {
+    apiAddress: api.address,
+    httpAddress: router.httpAddress,
+    stopPods: async () => void (await Promise.all(agents.map((agent) => agent.stopPods()))),
+  };
+}

@@ -1,0 +1,28 @@
+import { type Command, Option } from 'commander';
+import { hasCode } from '../../libs/errors/berth-error.ts';
+import { flagOf, resolveSettings, type Settings, type ValuesOf, variableOf } from '../../libs/settings/settings.ts';
+
+/** Offers a table of settings as flags, under a heading in the help. */
+export function addSettings(command: Command, heading: string, table: Settings): void {
+  for (const [key, { description, placeholder, fallback, repeatable }] of Object.entries(table)) {
+    const notes = [...(placeholder && fallback ? [`default: ${fallback}`] : []), `$${variableOf(key)}`];
+    const option = new Option(`${flagOf(key)}${placeholder ? ` <${placeholder}>` : ''}`, `${description} (${notes.join(', ')})`);
+    if (repeatable) option.argParser((value: string, earlier: string[] = []) => [...earlier, value]);
+    command.addOption(option.helpGroup(`${heading}:`));
+  }
+}
+
+/** A value that cannot be read is wrong usage. `fallbacks` replace the table's own. */
+export function readSettings<Table extends Settings>(
+  command: Command,
+  table: Table,
+  fallbacks: Partial<Record<keyof Table, string>> = {},
+): ValuesOf<Table> {
+  const adjusted = Object.entries(table).map(([key, setting]) => [key, { ...setting, fallback: fallbacks[key] ?? setting.fallback }]);
+  try {
+    return resolveSettings(Object.fromEntries(adjusted) as Table, command.opts(), process.env);
+  } catch (error) {
+    if (hasCode(error, 'InvalidArgument')) command.error(`error: ${error.message}`);
+    throw error;
+  }
+}

@@ -1,0 +1,84 @@
+import { join } from 'node:path';
+import { freePort } from './ports.ts';
+import { type Started, startProcess } from './processes.ts';
+import { projectRoot } from './programs.ts';
+import { startServer } from './servers.ts';
+
+export const BERTH = join(projectRoot, 'bin', 'berth.js');
+
+export interface DeploymentOptions {
+  readonly nodes: number;
+  /** Embedded only. */
+  readonly simulatedNodes: number;
+  readonly env: NodeJS.ProcessEnv;
+}
+
+/** Berth's own processes, in one of its two shapes. */
+export interface Deployment {
+  httpPort(): number;
+  /** What they have logged. */
+  output(): string;
+  /** Sends every one of them a signal, and waits for them to end. */
+  kill(signal: NodeJS.Signals): Promise<void>;
+  /** Starts them again on the same state. */
+  restart(): Promise<void>;
+  close(): Promise<void>;
+}
+
+function supervise(launch: (run: (...args: string[]) => Started) => Promise<number>, env: NodeJS.ProcessEnv): Deployment {
+  const processes: Started[] = [];
+  let httpPort = 0;
+  const kill = async (signal: NodeJS.Signals) => void (await Promise.all(processes.map((each) => each.stop(signal))));
+  function run(...args: string[]): Started {
+    const started = startProcess(process.execPath, [BERTH, ...args], env);
+    processes.push(started);
+    return started;
+  }
+  return {
+    httpPort: () => httpPort,
+    output: () => processes.map((each) => each.output()).join(''),
+    kill,
+    async restart() {
+      try {
+        httpPort = await launch(run);
+      } catch (error) {
+        await kill('SIGKILL');
+        throw error;
+      }
+    },
+    close: () => kill('SIGKILL'),
+  };
+}
+
+export async function deployEmbedded({ nodes, simulatedNodes, env }: DeploymentOptions): Promise<Deployment> {
+  const deployment = supervise(async (run) => {
+    const up = run('up', '--port', '0', '--nodes', `${nodes}`, '--simulated-nodes', `${simulatedNodes}`);
+    return Number((await up.waitFor(/^Berth is ready.*HTTP on [\d.]+:(\d+),/m))[1]);
+  }, env);
+  await deployment.restart();
+  return deployment;
+}
+
+export async function deploySeparately({ nodes, env }: DeploymentOptions): Promise<Deployment> {
+  const [nats, etcd] = await Promise.all([startServer('nats'), startServer('etcd')]);
+  const closeServers = async () => void (await Promise.all([nats.close(), etcd.close()]));
+  const deployment = supervise(async (run) => {
+    const serve = (service: string, ...args: string[]) => run('serve', service, '--nats', nats.url, ...args).waitFor(/ is ready/);
+    const httpPort = await freePort();
+    await Promise.all([
+      serve('storage', '--store', etcd.url),
+      serve('api', '--port', '0'),
+      ...['pod-source', 'scheduler-offer', 'controller'].map((service) => serve(service)),
+    ]);
+    await Promise.all([
+      serve('router', '--http-port', `${httpPort}`, '--https-port', '0'),
+      ...Array.from({ length: nodes }, (_, index) => serve('agent', '--node-name', `node-${index + 1}`)),
+    ]);
+    return httpPort;
+  }, env);
+  await deployment.restart().catch(async (error) => {
+    await closeServers();
+    throw error;
+  });
+  return { ...deployment, close: () => deployment.close().then(closeServers) };
+}
