@@ -1,12 +1,12 @@
+import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import { sleep } from '../../libs/async/wait.ts';
 import { BerthError, errnoOf } from '../../libs/errors/berth-error.ts';
 import { createLogger } from '../../libs/log/logger.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import { birthOf, lockHolder, takeProcessLock } from '../../libs/service/process-lock.ts';
-import { existsSync } from 'node:fs';
-import { addExamples } from '../session.ts';
 import { UP_LOCK } from '../host/host.ts';
+import { addExamples } from '../session.ts';
 
 const POLL_MS = 50;
 
@@ -15,7 +15,8 @@ async function interrupt(pid: number): Promise<void> {
   try {
     process.kill(pid, 'SIGINT');
   } catch (cause) {
-    if (errnoOf(cause) === 'EPERM') throw new BerthError('PermissionDenied', `process ${pid} belongs to another user`, { cause });
+    if (errnoOf(cause) === 'EPERM')
+      throw new BerthError('PermissionDenied', `process ${pid} belongs to another user`, { cause });
     if (errnoOf(cause) !== 'ESRCH') throw cause;
   }
   console.error(`Waiting for Berth (process ${pid}) and its pods to stop.`);
@@ -38,6 +39,9 @@ async function down(): Promise<void> {
 }
 
 export function register(program: Command): void {
-  const command = program.command('down').description('stop "berth up" and its local pods; stored state is kept').action(down);
+  const command = program
+    .command('down')
+    .description('stop "berth up" and its local pods; stored state is kept')
+    .action(down);
   addExamples(command, 'berth down');
 }

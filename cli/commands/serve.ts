@@ -4,11 +4,11 @@ import { createLogger, type Logger } from '../../libs/log/logger.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import type { ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
-import { addExamples } from '../session.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
 import { createTeardown, openBus, serviceTokenOf, stopRequested } from '../host/host.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
+import { addExamples } from '../session.ts';
 
 type ContextMaker<Context> = (
   basics: { bus: Bus; log: Logger; home: string; host: string },
@@ -28,7 +28,12 @@ const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
   return { ...basics, apiAddress: address, token };
 };
 
-function addService<Context>(serve: Command, name: string, listed: Listed<Context>, makeContext: ContextMaker<Context>): void {
+function addService<Context>(
+  serve: Command,
+  name: string,
+  listed: Listed<Context>,
+  makeContext: ContextMaker<Context>,
+): void {
   const command = serve.command(name).description(listed.summary);
   addSettings(command, 'Options', { ...processSettings, ...listed.settings });
   addExamples(command, `berth serve ${name} --nats nats://127.0.0.1:4222`);
@@ -45,7 +50,9 @@ function addService<Context>(serve: Command, name: string, listed: Listed<Contex
       const context = await makeContext({ bus, log, home: homeOf(), host: values.host }, values);
       const service = teardown.add(await listed.start(context, own));
       console.log(`${name} has started`);
-      void service.ready().then(() => console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`));
+      void service
+        .ready()
+        .then(() => console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`));
       await stop;
     } finally {
       await teardown.close();
@@ -62,7 +69,9 @@ export function register(program: Command): void {
       'Runs one service. The control plane shares $BERTH_SERVICE_TOKEN, or a home folder. An agent or router finds ' +
         'the API as a client does, through $BERTH_ADDRESS and $BERTH_TOKEN. Stopping an agent leaves its pods running.',
     );
-  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(controlPlane)) addService(serve, name, listed, controlPlaneContext);
-  for (const [name, listed] of Object.entries<Listed<MachineContext>>(perMachine)) addService(serve, name, listed, machineContext);
+  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(controlPlane))
+    addService(serve, name, listed, controlPlaneContext);
+  for (const [name, listed] of Object.entries<Listed<MachineContext>>(perMachine))
+    addService(serve, name, listed, machineContext);
   addExamples(serve, 'berth serve storage --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379');
 }

@@ -29,7 +29,8 @@ function portsAfter(port: number): Record<string, string> {
 async function up(command: Command): Promise<void> {
   const values = readSettings(command, upSettings);
   const fallbacks = portsAfter(readSettings(command, controlPlane.api.settings).port);
-  const valuesFor = <Table extends Settings>(table: Table): ValuesOf<Table> => readSettings<Settings>(command, table, fallbacks) as ValuesOf<Table>;
+  const valuesFor = <Table extends Settings>(table: Table): ValuesOf<Table> =>
+    readSettings<Settings>(command, table, fallbacks) as ValuesOf<Table>;
   // A mistake in any setting shows before anything starts.
   for (const [, { settings }] of services) valuesFor(settings);
   checkClosed(values, values.nats, valuesFor(controlPlane.storage.settings).store);
@@ -74,5 +75,10 @@ export function register(program: Command): void {
     const { nodeName: _fixedHere, ...offered } = settings;
     addSettings(command, `Settings of ${name}`, offered);
   }
-  addExamples(command, 'berth up', 'berth up --nodes 3 --detach', 'berth up --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379');
+  addExamples(
+    command,
+    'berth up',
+    'berth up --nodes 3 --detach',
+    'berth up --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379',
+  );
 }

@@ -17,7 +17,9 @@ export async function detach(home: string): Promise<void> {
   const child = spawn(process.execPath, args, { env, detached: true, stdio: ['ignore', log, log, 'ipc'] });
   closeSync(log);
 
-  const readyLine = await new Promise<unknown>((resolve) => child.once('message', resolve).once('exit', () => resolve(undefined)));
+  const readyLine = await new Promise<unknown>((resolve) =>
+    child.once('message', resolve).once('exit', () => resolve(undefined)),
+  );
   if (readyLine === undefined) {
     process.stderr.write(readFileSync(logPath).subarray(logStart));
     process.exitCode = child.exitCode || 1;

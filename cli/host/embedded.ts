@@ -34,7 +34,15 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   const serviceToken = await serviceTokenOf(home);
   // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
   const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
-  const contextFor = (service: string): ServiceContext => ({ bus, log: log.child({ service }), home, host, serviceToken, leaseTtlMs, seat });
+  const contextFor = (service: string): ServiceContext => ({
+    bus,
+    log: log.child({ service }),
+    home,
+    host,
+    serviceToken,
+    leaseTtlMs,
+    seat,
+  });
 
   const { storage, api: apiListing, ...elected } = controlPlane;
   teardown.add(await storage.start(contextFor('storage'), valuesFor(storage.settings)));
@@ -46,12 +54,25 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   await api.ready();
 
   const token = await readSecret(homeFiles.adminToken(home));
-  const machineFor = (service: string): MachineContext => ({ bus, log: log.child({ service }), home, host, apiAddress: api.address, token });
-  const router = teardown.add(await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)));
+  const machineFor = (service: string): MachineContext => ({
+    bus,
+    log: log.child({ service }),
+    home,
+    host,
+    apiAddress: api.address,
+    token,
+  });
+  const router = teardown.add(
+    await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
+  );
   const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
   for (let number = 1; number <= options.nodes; number++) {
     const nodeName = `node-${number}`;
-    agents.push(teardown.add(await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName })));
+    agents.push(
+      teardown.add(
+        await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
+      ),
+    );
   }
   if (options.simulatedNodes > 0) {
     const { startSimulatedNodes } = await import('../../services/agent/simulated.ts');

@@ -6,7 +6,10 @@ import { flagOf, resolveSettings, type Settings, type ValuesOf, variableOf } fro
 export function addSettings(command: Command, heading: string, table: Settings): void {
   for (const [key, { description, placeholder, fallback, repeatable }] of Object.entries(table)) {
     const notes = [...(placeholder && fallback ? [`default: ${fallback}`] : []), `$${variableOf(key)}`];
-    const option = new Option(`${flagOf(key)}${placeholder ? ` <${placeholder}>` : ''}`, `${description} (${notes.join(', ')})`);
+    const option = new Option(
+      `${flagOf(key)}${placeholder ? ` <${placeholder}>` : ''}`,
+      `${description} (${notes.join(', ')})`,
+    );
     if (repeatable) option.argParser((value: string, earlier: string[] = []) => [...earlier, value]);
     command.addOption(option.helpGroup(`${heading}:`));
   }
@@ -18,7 +21,10 @@ export function readSettings<Table extends Settings>(
   table: Table,
   fallbacks: Partial<Record<keyof Table, string>> = {},
 ): ValuesOf<Table> {
-  const adjusted = Object.entries(table).map(([key, setting]) => [key, { ...setting, fallback: fallbacks[key] ?? setting.fallback }]);
+  const adjusted = Object.entries(table).map(([key, setting]) => [
+    key,
+    { ...setting, fallback: fallbacks[key] ?? setting.fallback },
+  ]);
   try {
     return resolveSettings(Object.fromEntries(adjusted) as Table, command.opts(), process.env);
   } catch (error) {

@@ -12,7 +12,9 @@ const CLOSE_TIMEOUT_MS = 10_000;
 const ECHO_WINDOW_MS = 1_000;
 
 export async function openBus(url: string, log: Logger): Promise<Bus> {
-  return url === '' ? createMemoryBus({ log }) : (await import('../../libs/bus/nats-bus.ts')).connectNatsBus({ url, log });
+  return url === ''
+    ? createMemoryBus({ log })
+    : (await import('../../libs/bus/nats-bus.ts')).connectNatsBus({ url, log });
 }
 
 /** Services on one machine share the file in their home folder; elsewhere they are given the same variable. */

@@ -2,7 +2,11 @@ import { isIP } from 'node:net';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { choiceSetting, durationSetting, switchSetting, textSetting } from '../../libs/settings/settings.ts';
 
-const hostText = textSetting('the address to listen on, and by which other machines reach this one', 'address', '127.0.0.1');
+const hostText = textSetting(
+  'the address to listen on, and by which other machines reach this one',
+  'address',
+  '127.0.0.1',
+);
 
 function parseHost(text: string): string {
   if (isIP(text) !== 0 && !/^[0:.]+$/.test(text)) return text;

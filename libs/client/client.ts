@@ -82,7 +82,10 @@ function explained(channel: Channel, address: string): Channel {
   };
 }
 
-export async function findCluster({ home = homeOf(), ...options }: ConnectOptions): Promise<{ address: string; token: string }> {
+export async function findCluster({
+  home = homeOf(),
+  ...options
+}: ConnectOptions): Promise<{ address: string; token: string }> {
   const address = await readSetting(options.address ?? process.env.BERTH_ADDRESS, homeFiles.address(home));
   const token = await readSetting(options.token ?? process.env.BERTH_TOKEN, homeFiles.adminToken(home));
   return { address, token };

@@ -51,7 +51,11 @@ export function environmentFor(home: string, settings: Record<string, string> = 
 }
 
 /** The built product, in a fresh home on free ports. `close` stops it and its pods, and removes the home. */
-export async function startCluster({ nodes = 1, simulatedNodes = 0, ...options }: ClusterOptions = {}): Promise<Cluster> {
+export async function startCluster({
+  nodes = 1,
+  simulatedNodes = 0,
+  ...options
+}: ClusterOptions = {}): Promise<Cluster> {
   const home = await mkdtemp(join(tmpdir(), 'berth-'));
   const env = environmentFor(home, options.env);
   const deployment = await (separate ? deploySeparately : deployEmbedded)({ nodes, simulatedNodes, env });
@@ -74,7 +78,12 @@ export async function startCluster({ nodes = 1, simulatedNodes = 0, ...options }
       new Promise((resolve, reject) => {
         const target = { host: '127.0.0.1', port: deployment.httpPort(), path, headers: { host }, agent: false };
         get(target, (response) => {
-          response.toArray().then((parts) => resolve({ status: response.statusCode ?? 0, body: Buffer.concat(parts).toString() }), reject);
+          response
+            .toArray()
+            .then(
+              (parts) => resolve({ status: response.statusCode ?? 0, body: Buffer.concat(parts).toString() }),
+              reject,
+            );
         }).on('error', reject);
       }),
     async restart() {

@@ -25,7 +25,10 @@ export interface Deployment {
   close(): Promise<void>;
 }
 
-function supervise(launch: (run: (...args: string[]) => Started) => Promise<number>, env: NodeJS.ProcessEnv): Deployment {
+function supervise(
+  launch: (run: (...args: string[]) => Started) => Promise<number>,
+  env: NodeJS.ProcessEnv,
+): Deployment {
   const processes: Started[] = [];
   let httpPort = 0;
   const kill = async (signal: NodeJS.Signals) => void (await Promise.all(processes.map((each) => each.stop(signal))));
@@ -63,7 +66,8 @@ export async function deploySeparately({ nodes, env }: DeploymentOptions): Promi
   const [nats, etcd] = await Promise.all([startServer('nats'), startServer('etcd')]);
   const closeServers = async () => void (await Promise.all([nats.close(), etcd.close()]));
   const deployment = supervise(async (run) => {
-    const serve = (service: string, ...args: string[]) => run('serve', service, '--nats', nats.url, ...args).waitFor(/ is ready/);
+    const serve = (service: string, ...args: string[]) =>
+      run('serve', service, '--nats', nats.url, ...args).waitFor(/ is ready/);
     const httpPort = await freePort();
     await Promise.all([
       serve('storage', '--store', etcd.url),
