@@ -38,6 +38,7 @@ export type ObjectMeta = Message<"berth.v1.ObjectMeta"> & {
 
   /**
    * Opaque. An apply that carries one succeeds only if the stored object still has it.
+   * If the object is gone, the apply creates it anew, unless it carries a uid too.
    *
    * @generated from field: string resource_version = 4;
    */

@@ -60,8 +60,12 @@ async function closedNamespaces(store: Store, located: readonly Located[]): Prom
 function checkPrecondition(object: AnyObject, located: Located, found: Found | undefined): void {
   const { resourceVersion, uid } = metaOf(object);
   const stored = found && metaOf(found.object);
-  // A version from a saved copy of an object that is gone asks for the object back.
-  if (resourceVersion === '' || stored === undefined) return;
+  if (resourceVersion === '') return;
+  if (stored === undefined) {
+    // A saved manifest asks for the object back. A copy with its uid is a change to that one object, which came too late.
+    if (uid === '') return;
+    throw new BerthError('Aborted', `${describeLocated(located)} no longer exists`);
+  }
   if (stored.resourceVersion === resourceVersion && (uid === '' || uid === stored.uid)) return;
   throw new BerthError(
     'Aborted',

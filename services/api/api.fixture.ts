@@ -1,0 +1,25 @@
+import { create } from '@bufbuild/protobuf';
+import { connect } from '../../libs/client/client.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { closing, startTestServices } from '../../test/support/services.ts';
+import { start } from './main.ts';
+
+/** The real api on the real storage, with nothing acting on what is stored. */
+export async function startApi() {
+  const { context, store } = await startTestServices();
+  const api = closing(await start(context, { port: 0 }));
+  await api.ready();
+  return { context, store, api, client: closing(await connect({ home: context.home, address: api.address })) };
+}
+
+export const configMap = (name: string, data: Record<string, string> = {}, metadata: object = {}) =>
+  create(kinds.ConfigMap.schema, { metadata: { name, ...metadata }, data });
+
+export const service = (name: string, nodePort = 0) =>
+  create(kinds.Service.schema, { metadata: { name }, spec: { type: 'NodePort', ports: [{ port: 80, nodePort }] } });
+
+export const pod = (name: string, container: object = {}) =>
+  create(kinds.Pod.schema, {
+    metadata: { name },
+    spec: { containers: [{ name: 'main', command: ['true'], ...container }] },
+  });

@@ -1,0 +1,31 @@
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import type { PodSpecSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { putPod } from '../../libs/pods/pod-operations.ts';
+import type { PodRecord } from '../../libs/pods/pod-record.ts';
+import { assemblePods } from '../../libs/pods/pod-table.ts';
+
+export interface PodSketch {
+  readonly namespace?: string;
+  readonly uid?: string;
+  readonly annotations?: Record<string, string>;
+  readonly cpu?: string;
+  readonly spec?: MessageInitShape<typeof PodSpecSchema>;
+}
+
+/** Its uid is its name unless told otherwise. */
+export function storedPod(
+  name: string,
+  { namespace = 'default', uid = name, annotations, cpu = '1', spec }: PodSketch = {},
+) {
+  const containers = [{ name: 'main', command: ['true'], resources: { requests: { cpu } } }];
+  return create(StoredPodSchema, {
+    metadata: { name, namespace, uid, annotations },
+    spec: { containers, ...spec } as PodSketch['spec'],
+  });
+}
+
+export function podRecord(name: string, sketch: PodSketch = {}, revision = 1n): PodRecord {
+  const { key, value } = putPod(storedPod(name, sketch), 0n);
+  return assemblePods([{ key, value, revision, deleted: false }])[0] as PodRecord;
+}
