@@ -1,4 +1,5 @@
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
+import { PodService } from '../../gen/berth/v1/pod_service_pb.ts';
 import { type ApplyResult, type DeleteResponse, ResourceService } from '../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError, hasCode } from '../errors/berth-error.ts';
 import type { Fence } from '../manager/term.ts';
@@ -32,6 +33,19 @@ export interface WatchUpdate<Item> {
   readonly synced: boolean;
 }
 
+export interface LogOptions {
+  readonly namespace?: string;
+  /** Left out, the pod's first. */
+  readonly container?: string;
+  /** Goes on until the container exits or `signal` aborts. */
+  readonly follow?: boolean;
+  /** The run before the last restart. */
+  readonly previous?: boolean;
+  /** Left out, everything that is kept. */
+  readonly tailLines?: number;
+  readonly signal?: AbortSignal;
+}
+
 /** The public API. Every call fails with a BerthError. */
 export interface BerthClient {
   /** Creates or replaces the objects. If any is refused, none is stored. */
@@ -48,6 +62,10 @@ export interface BerthClient {
     name: string,
     options?: { namespace?: string; gracePeriodSeconds?: number; force?: boolean; fence?: Fence },
   ): Promise<DeleteResponse>;
+  /** A container's output, in pieces that need not end where lines or characters do. */
+  logs(pod: string, options?: LogOptions): AsyncIterable<Uint8Array>;
+  /** Exec, attach, port forwarding, sending to many pods, and usage. */
+  readonly pods: Client<typeof PodService>;
   /** The same calls as the protocol has them. */
   readonly resources: Client<typeof ResourceService>;
   /** For a manager's election. */
@@ -95,9 +113,11 @@ export async function connect(options: ConnectOptions = {}): Promise<BerthClient
   const { address, token } = await findCluster(options);
   const channel = explained(createChannel({ address, token }), address);
   const resources = createClient(ResourceService, channel);
+  const pods = createClient(PodService, channel);
 
   return {
     resources,
+    pods,
     leases: createClient(LeaseService, channel),
     channel,
     close: channel.close,
@@ -143,6 +163,13 @@ export async function connect(options: ConnectOptions = {}): Promise<BerthClient
           }));
           yield { changes, synced };
         }
+      } catch (error) {
+        if (!signal?.aborted) throw error;
+      }
+    },
+    async *logs(name, { signal, ...options } = {}) {
+      try {
+        for await (const { data } of pods.logs({ ...options, name }, { signal })) yield data;
       } catch (error) {
         if (!signal?.aborted) throw error;
       }

@@ -10,6 +10,7 @@ import { kinds } from '../../libs/resources/kinds.ts';
 import { homeFiles } from '../../libs/service/home.ts';
 import { closing, settingsWith, startTestServices } from '../../test/support/services.ts';
 import * as api from '../api/main.ts';
+import { settings as apiSettings } from '../api/settings.ts';
 import * as podSource from '../pod-source/main.ts';
 import { settings as podSourceSettings } from '../pod-source/settings.ts';
 import * as scheduler from '../scheduler-offer/main.ts';
@@ -55,7 +56,7 @@ export function isAlive(pid: number): boolean {
 /** The real services that an agent talks to. */
 export async function startControlPlane() {
   const { context } = await startTestServices();
-  const door = closing(await api.start(context, { port: 0 }));
+  const door = closing(await api.start(context, settingsWith(apiSettings, { port: '0' })));
   const others = [
     closing(await podSource.start(context, settingsWith(podSourceSettings))),
     closing(await scheduler.start(context, settingsWith(schedulerSettings))),

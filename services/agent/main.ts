@@ -6,6 +6,7 @@ import { createManager } from '../../libs/manager/manager.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
+import { serveAccess } from './access/access.ts';
 import { stopPodsOf } from './leftovers.ts';
 import type { LocalNode } from './local-node.ts';
 import { describeNode, nodeFactsOf } from './machine.ts';
@@ -37,7 +38,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const sender = { bus, node: name, boot: BigInt(Date.now()) };
   const reporting = createScope();
   const reporter = createStatusReporter(sender, log, reporting.signal);
-  const { api, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
+  const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
   const opened = await openNode({ ...facts, folder, api, log, settings, report: reporter.report });
   const { node, pods } = opened;
@@ -78,6 +79,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
 
   function setup(term: Term): void {
     term.addRunnable('snapshots', followSnapshots);
+    term.addRunnable('access', (signal) => serveAccess(local, { apiAt, signal }));
     term.addRunnable('heartbeats', heartbeats);
     if (settings.staticPods) term.addWorkerLoop('static-pods', settings.staticPodsPeriod, readStaticPods);
   }

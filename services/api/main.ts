@@ -7,6 +7,7 @@ import { homeFiles, writePrivateFile } from '../../libs/service/home.ts';
 import { createTermSlot, type RunningService, type ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
+import { servePodAccess } from './access/access.ts';
 import type { Api } from './api-context.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
@@ -21,7 +22,7 @@ import { createViews } from './views.ts';
 /** Every replica serves, so there is no election. */
 export async function start(
   context: ServiceContext,
-  { port }: ValuesOf<typeof settings>,
+  { port, nodeAnswerTimeout, maxSessions }: ValuesOf<typeof settings>,
 ): Promise<RunningService & { readonly address: string }> {
   const { bus, log, home, serviceToken: token } = context;
   const store = connectStore(context);
@@ -47,8 +48,9 @@ export async function start(
   serveNodes(api);
   serveRouters(api);
   serveCluster(api);
+  servePodAccess(api, { address: () => address, answerTimeoutMs: nodeAnswerTimeout, sessionsMax: maxSessions });
   await server.reflect('berth.v1.');
-  const address = await server.listen(context.host, port);
+  const address: string = await server.listen(context.host, port);
 
   const manager = createManager({
     log,

@@ -1,5 +1,13 @@
-import { portSetting } from '../../libs/settings/settings.ts';
+import { durationSetting, integerSetting, portSetting } from '../../libs/settings/settings.ts';
 
 export const settings = {
   port: portSetting("the API's port; 0 picks a free one", 7400),
+  nodeAnswerTimeout: durationSetting('how long a node has to answer a call for logs, exec and the like', '10s', {
+    minMs: 100,
+  }),
+  maxSessions: integerSetting(
+    'how many log streams, commands and forwarded connections one API replica carries',
+    2_048,
+    100_000,
+  ),
 };

@@ -8,6 +8,8 @@ import { type AgentContext, type JoiningNode, joinNodes } from './join.ts';
 export interface Membership {
   /** Calls as this node. When its token is refused, it joins again. */
   readonly api: Channel;
+  /** The same, to one replica. The caller closes it. */
+  apiAt(address: string): Channel;
   /** Resolves once the node has a token, which needs no server if one was saved. */
   joined(): Promise<unknown>;
 }
@@ -49,30 +51,38 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
     throw new BerthError('Unavailable', `${node.name} has not joined the cluster yet`);
   }
 
-  return {
-    joined: token,
-    api: {
+  function asNode(to: Channel): Channel {
+    return {
       async unary(method, request, options) {
         const used = token();
         const first = await signed(options, used);
         try {
-          return await channel.unary(method, request, first);
+          return await to.unary(method, request, first);
         } catch (error) {
           if (!hasCode(error, 'Unauthenticated')) throw error;
-          return channel.unary(method, request, await signed(options, replace(used)));
+          return to.unary(method, request, await signed(options, replace(used)));
         }
       },
       async *stream(method, request, options) {
         const used = token();
         const first = await signed(options, used);
         try {
-          yield* channel.stream(method, request, first);
+          yield* to.stream(method, request, first);
         } catch (error) {
           // Its requests are spent, so only the next call can gain from the new token.
           if (hasCode(error, 'Unauthenticated')) void replace(used);
           throw error;
         }
       },
+      close: to.close,
+    };
+  }
+
+  return {
+    joined: token,
+    apiAt: (address) => asNode(createChannel({ address, token: '' })),
+    api: {
+      ...asNode(channel),
       close() {
         open.abort();
         channel.close();

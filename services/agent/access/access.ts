@@ -1,0 +1,71 @@
+import { fromBinary } from '@bufbuild/protobuf';
+import {
+  type Ring,
+  RingSchema,
+  UsageQuerySchema,
+  UsageReportSchema,
+} from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { untilAborted } from '../../../libs/async/wait.ts';
+import { subjects } from '../../../libs/bus/subjects.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import type { Channel } from '../../../libs/rpc/client.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+import type { LocalNode } from '../local-node.ts';
+import { answer, type Perform } from './answer.ts';
+import { performTask } from './tasks.ts';
+import { createUsageReader } from './usage.ts';
+
+export const NODE_SESSIONS_MAX = 256;
+
+export interface AccessOptions {
+  /** A channel to one api replica, with the node's token. */
+  apiAt(address: string): Channel;
+  readonly signal: AbortSignal;
+  readonly sessionsMax?: number;
+}
+
+/** Lets api reach into this node's pods, until `signal` aborts. */
+export async function serveAccess(node: LocalNode, options: AccessOptions): Promise<void> {
+  const { apiAt, signal, sessionsMax = NODE_SESSIONS_MAX } = options;
+  const readUsage = createUsageReader(node.pods);
+  const answering = new Set<string>();
+  let sessions = 0;
+
+  const perform: Perform = async (task, line) => {
+    if (sessions >= sessionsMax) {
+      throw new BerthError(
+        'ResourceExhausted',
+        `node ${node.name} has ${sessionsMax} sessions open, which is its limit`,
+      );
+    }
+    sessions++;
+    try {
+      return await performTask(node, task, line);
+    } finally {
+      sessions--;
+    }
+  };
+
+  /** The usual address comes first: it is known to work from here, and with one replica it is always right. */
+  async function callBack({ sessionId, apiAddress }: Ring): Promise<void> {
+    const call = { sessionId, perform, log: node.log, signal };
+    if ((await answer(node.api, call)) || signal.aborted) return;
+    const replica = apiAt(apiAddress);
+    await answer(replica, call).finally(() => replica.close());
+  }
+
+  const subscriptions = [
+    node.bus.subscribe(subjects.node(node.name, 'access'), async ({ data }) => {
+      const ring = fromBinary(RingSchema, data);
+      // Calls past the limit are made too, up to a point, so that the caller learns why it is refused.
+      if (answering.has(ring.sessionId) || answering.size >= 2 * sessionsMax) return;
+      answering.add(ring.sessionId);
+      await callBack(ring).finally(() => answering.delete(ring.sessionId));
+    }),
+    node.bus.subscribe(subjects.node(node.name, 'usage'), async (message) => {
+      message.respond(encode(UsageReportSchema, await readUsage(fromBinary(UsageQuerySchema, message.data))));
+    }),
+  ];
+  await untilAborted(signal);
+  for (const unsubscribe of subscriptions) unsubscribe();
+}

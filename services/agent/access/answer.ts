@@ -1,0 +1,79 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import {
+  type AnswerRequestSchema,
+  type AnswerResponse,
+  PodAccessService,
+  type PodTask,
+} from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { createPipe, type Pipe } from '../../../libs/async/pipe.ts';
+import { createScope } from '../../../libs/async/wait.ts';
+import { BerthError, ERROR_CODES, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { type Channel, createClient } from '../../../libs/rpc/client.ts';
+
+type Message = MessageInitShape<typeof AnswerRequestSchema>;
+type Input = AnswerResponse['event'];
+
+/** A task's end of a session. */
+export interface Line {
+  /** The next piece is asked for only once the last has been dealt with. */
+  readonly input: AsyncIterable<Input>;
+  /** Waits while the reader at the far end is behind. */
+  send(event: Message['event']): Promise<void>;
+  /** Aborts when the session is over, for whatever reason. */
+  readonly signal: AbortSignal;
+}
+
+/** Resolves to the exit code. */
+export type Perform = (task: PodTask, line: Line) => Promise<number>;
+
+interface Call {
+  readonly sessionId: string;
+  readonly perform: Perform;
+  readonly log: Logger;
+  readonly signal: AbortSignal;
+}
+
+async function* acknowledged(inbox: Pipe<Input>, outbox: Pipe<Message>): AsyncIterable<Input> {
+  for await (const input of inbox) {
+    yield input;
+    void outbox.send({ event: { case: 'inputTaken', value: true } });
+  }
+}
+
+/** Calls api and serves the session until api hangs up. False if no task was given, so nothing was done. */
+export async function answer(api: Channel, { sessionId, perform, log, signal: closing }: Call): Promise<boolean> {
+  const scope = createScope(closing);
+  const { signal } = scope;
+  const inbox = createPipe<Input>(signal);
+  const outbox = createPipe<Message>(signal);
+  const line: Line = { input: acknowledged(inbox, outbox), send: (event) => outbox.send({ event }), signal };
+
+  async function run(task: PodTask): Promise<void> {
+    try {
+      await line.send({ case: 'exitCode', value: await perform(task, line) });
+    } catch (err) {
+      if (!(err instanceof BerthError || signal.aborted)) log.error({ err, pod: task.name }, 'session failed');
+      const code = ERROR_CODES.indexOf(err instanceof BerthError ? err.code : 'Internal');
+      await line.send({ case: 'failure', value: { code, message: messageOf(err) } });
+    }
+    outbox.end();
+  }
+
+  let given = false;
+  void line.send({ case: 'sessionId', value: sessionId });
+  try {
+    for await (const { event } of createClient(PodAccessService, api).answer(outbox, { signal })) {
+      if (given) void inbox.send(event);
+      else if (event.case === 'task') {
+        given = true;
+        void run(event.value);
+      }
+    }
+  } catch (err) {
+    log.debug({ err }, 'call to api ended');
+  } finally {
+    scope.abort();
+  }
+  return given;
+}

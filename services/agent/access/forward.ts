@@ -1,0 +1,40 @@
+import { once } from 'node:events';
+import { Socket } from 'node:net';
+import { finished } from 'node:stream/promises';
+import { BerthError, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
+import { quote } from '../../../libs/manifest/wording.ts';
+import type { LocalPod } from '../local-node.ts';
+import type { Line } from './answer.ts';
+import { relayInput, relayOutput } from './relay.ts';
+
+const LOOPBACK = '127.0.0.1';
+
+async function connect(host: string, port: number, signal: AbortSignal): Promise<Socket> {
+  const socket = new Socket({ allowHalfOpen: true, signal }).setNoDelay().on('error', () => {});
+  await once(socket.connect(port, host), 'connect');
+  return socket;
+}
+
+/** Carries one connection to a port of the pod. The node's other ports are out of reach. */
+export async function forwardPort(host: string, pod: LocalPod, port: string, line: Line): Promise<number> {
+  const hostPort = pod.hostPort(port);
+  if (hostPort === undefined) throw new BerthError('NotFound', `pod ${pod.name} declares no TCP port ${quote(port)}`);
+  const where = `port ${port} of pod ${pod.name}`;
+  const socket = await connect(host, hostPort, line.signal)
+    // A debugging port often listens on loopback alone, which is a reason to forward it.
+    .catch((error) => (host === LOOPBACK ? Promise.reject(error) : connect(LOOPBACK, hostPort, line.signal)))
+    .catch((cause) => {
+      const reason = errnoOf(cause) === 'ECONNREFUSED' ? 'nothing is listening' : messageOf(cause);
+      throw new BerthError('Unavailable', `cannot connect to ${where} (host port ${hostPort}): ${reason}`, { cause });
+    });
+  void line.send({ case: 'started', value: {} });
+  void relayInput(line, socket);
+  try {
+    await relayOutput(socket, 'stdout', line);
+    await line.send({ case: 'endOfOutput', value: true });
+    await finished(socket);
+    return 0;
+  } catch (cause) {
+    throw new BerthError('Aborted', `the connection to ${where} broke: ${messageOf(cause)}`, { cause });
+  }
+}

@@ -1,0 +1,73 @@
+import { constants } from 'node:os';
+import type { PodTask } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import type { LogsRequest } from '../../../gen/berth/v1/pod_service_pb.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { quote } from '../../../libs/manifest/wording.ts';
+import type { LocalContainer, LocalNode } from '../local-node.ts';
+import type { Instance } from '../runtime.ts';
+import type { Line } from './answer.ts';
+import { forwardPort } from './forward.ts';
+import { relaySession } from './relay.ts';
+import { writeFile } from './write-file.ts';
+
+async function sendLogs(container: LocalContainer, request: LogsRequest, line: Line): Promise<number> {
+  const { follow, previous, tailLines } = request;
+  const run = previous ? container.previousRun : container.run;
+  if (run === undefined || container.runtime === undefined) {
+    const reason = previous ? 'has no previous run' : 'has not started yet';
+    throw new BerthError('FailedPrecondition', `container ${container.name} ${reason}`);
+  }
+  for await (const data of container.runtime.logs(run, { follow, tailLines, signal: line.signal })) {
+    await line.send({ case: 'stdout', value: data });
+  }
+  return 0;
+}
+
+function running({ name, instance }: LocalContainer): Instance {
+  if (instance === undefined) throw new BerthError('FailedPrecondition', `container ${name} is not running`);
+  return instance;
+}
+
+function isSignal(name: string): name is NodeJS.Signals {
+  return Object.hasOwn(constants.signals, name);
+}
+
+/** Does what a session was opened for, and resolves to its exit code. */
+export async function performTask(node: LocalNode, task: PodTask, line: Line): Promise<number> {
+  const { work } = task;
+  const { signal } = line;
+  const pod = node.pods.find(task.namespace, task.name);
+  if (pod === undefined || pod.uid !== task.uid) {
+    throw new BerthError(
+      'FailedPrecondition',
+      `pod ${task.name} has not reached node ${node.name} yet, or has left it`,
+    );
+  }
+  if (work.case === 'forwardPort') return forwardPort(node.host, pod, work.value, line);
+  const container = pod.container(task.container);
+  if (container === undefined) throw new BerthError('NotFound', `pod ${pod.name} has no container ${task.container}`);
+
+  switch (work.case) {
+    case 'logs':
+      return sendLogs(container, work.value, line);
+    case 'exec': {
+      const { command, stdin, terminal } = work.value;
+      return relaySession(await running(container).exec(command, { stdin, terminal, signal }), line);
+    }
+    case 'attach': {
+      const { stdin, terminal } = work.value;
+      return relaySession(await running(container).attach({ stdin, terminal, signal }), line);
+    }
+    case 'signal':
+      if (!isSignal(work.value)) {
+        throw new BerthError('InvalidArgument', `node ${node.name} has no signal ${quote(work.value)}`);
+      }
+      await running(container).signal(work.value);
+      return 0;
+    case 'file':
+      await writeFile({ spec: pod.spec, container: container.name, instance: running(container) }, work.value, signal);
+      return 0;
+    default:
+      throw new BerthError('Unimplemented', `the agent on node ${node.name} is too old to do this`);
+  }
+}

@@ -1,0 +1,79 @@
+import { cpus, freemem, totalmem } from 'node:os';
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { UsageQuery, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { sleep } from '../../../libs/async/wait.ts';
+import type { Use } from '../../../libs/usage/usage.ts';
+import type { LocalPod, LocalPods } from '../local-node.ts';
+import type { Instance, Usage } from '../runtime.ts';
+
+const WINDOW_MIN_MS = 500;
+const WINDOW_MAX_MS = 30_000;
+/** Longer than a caller waits before it asks again, so that a slow reading is there for its next try. */
+const FRESH_MS = 2_000;
+
+type Meter = () => Promise<Use>;
+
+/** Turns a CPU counter into a rate. It reads only when asked, so an idle agent does no work for it. */
+export function createMeter(read: () => Promise<Usage>): Meter {
+  let last: (Usage & { readonly atMs: number }) | undefined;
+  let current: Promise<Use> | undefined;
+  let staleAtMs = 0;
+  const sample = async (): Promise<Usage & { atMs: number }> => ({ ...(await read()), atMs: performance.now() });
+
+  async function measure(): Promise<Use> {
+    if (last === undefined || performance.now() - last.atMs > WINDOW_MAX_MS) {
+      last = await sample();
+      await sleep(WINDOW_MIN_MS);
+    }
+    const before = last;
+    last = await sample();
+    // Without a cgroup, the count drops when a child process exits.
+    const cpuMs = Math.max(0, last.cpuMs - before.cpuMs);
+    return { cpuMilli: (1_000 * cpuMs) / (last.atMs - before.atMs), memoryBytes: last.memoryBytes };
+  }
+
+  return () => {
+    if (current && performance.now() < staleAtMs) return current;
+    staleAtMs = Number.POSITIVE_INFINITY;
+    current = measure().finally(() => {
+      staleAtMs = performance.now() + FRESH_MS;
+    });
+    return current;
+  };
+}
+
+async function machineUsage(): Promise<Usage> {
+  const cpuMs = cpus().reduce((sum, { times }) => sum + times.user + times.nice + times.sys + times.irq, 0);
+  return { cpuMs, memoryBytes: totalmem() - freemem() };
+}
+
+export function createUsageReader(
+  pods: LocalPods,
+): (query: UsageQuery) => Promise<MessageInitShape<typeof UsageReportSchema>> {
+  const meters = new WeakMap<Instance, Meter>();
+  const machineMeter = createMeter(machineUsage);
+
+  function measure(instance: Instance): Promise<Use> {
+    const meter = meters.get(instance) ?? createMeter(() => instance.usage());
+    meters.set(instance, meter);
+    return meter();
+  }
+
+  async function readPod(pod: LocalPod): Promise<{ uid: string; containers: { name: string; usage: Use }[] }> {
+    const readings = [...pod.spec.initContainers, ...pod.spec.containers].flatMap(({ name }) => {
+      const instance = pod.container(name)?.instance;
+      return instance ? measure(instance).then((usage) => ({ name, usage })) : [];
+    });
+    // A container may exit while it is read. No reading is better than one that leaves it out of the sum.
+    return { uid: pod.uid, containers: await Promise.all(readings).catch(() => []) };
+  }
+
+  return async (query) => {
+    const wanted = new Set(query.podUids);
+    const [machine, readings] = await Promise.all([
+      query.machine ? machineMeter() : undefined,
+      Promise.all(pods.list().flatMap((pod) => (wanted.has(pod.uid) ? readPod(pod) : []))),
+    ]);
+    return { machine, pods: readings.filter(({ containers }) => containers.length > 0) };
+  };
+}

@@ -1,0 +1,95 @@
+import { posix } from 'node:path';
+import { text } from 'node:stream/consumers';
+import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import type { SentFile } from '../../../gen/berth/v1/pod_service_pb.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { quote } from '../../../libs/manifest/wording.ts';
+import { isWithin } from '../paths.ts';
+import { type Instance, runtimeNameOf, variableName } from '../runtime.ts';
+
+const DEFAULT_MODE = 0o644;
+
+/**
+ * Runs inside the container, so it has the container's user and view of the disk and never the agent's. Nothing is
+ * pasted into this text: every value arrives as an argument. It steps down one folder at a time, so that in a host
+ * process, whose links can lead anywhere on the machine, it can refuse to follow one.
+ */
+const SCRIPT = `
+PATH=$PATH:/usr/bin:/bin variable=$1 start=$2 links=$3 name=$4 mode=$5 size=$6
+shift 6
+fail() { printf '%s\\n' "$1" >&2; exit 1; }
+[ -z "$variable" ] || start=$(printenv "$variable") || fail "$variable is not set"
+cd -P "$start" || exit
+for folder do
+  [ "$links" = follow ] || [ ! -L "./$folder" ] || fail "$folder is a link, which could lead out of the pod"
+  [ -d "./$folder" ] || mkdir "./$folder" || exit
+  cd -P "./$folder" || exit
+done
+[ ! -d "./$name" ] || fail "$name is a folder"
+part=./.berth-part.$$
+trap 'rm -f "$part"' EXIT
+(set -C; umask 077; cat >"$part") || exit
+[ $(wc -c <"$part") -eq "$size" ] || fail "the content was cut short"
+chmod "$mode" "$part" && mv -f "$part" "./$name"`;
+
+/** Where the script starts from, and the names that lead from there to the file. */
+export interface Destination {
+  /** The variable that holds the starting folder, when that is a host process's volume. */
+  readonly variable: string;
+  readonly start: '.' | '/';
+  readonly followLinks: boolean;
+  readonly names: readonly string[];
+}
+
+export function destinationOf(spec: PodSpec, containerName: string, path: string): Destination {
+  const refuse = (reason: string): never => {
+    throw new BerthError('InvalidArgument', `cannot write ${quote(path)}: ${reason}`);
+  };
+  const namesOf = (text: string): string[] => text.split('/').filter((name) => name !== '' && name !== '.');
+  if (namesOf(path).includes('..')) refuse('".." could lead out of the pod');
+  const container =
+    [...spec.containers, ...spec.initContainers].find(({ name }) => name === containerName) ??
+    refuse('the pod has no such container');
+  const absolute = posix.isAbsolute(path);
+  const whole = absolute ? path : posix.join('/', container.workingDir, path);
+  const mount = container.volumeMounts
+    .filter(({ mountPath }) => isWithin(mountPath, whole))
+    .sort((a, b) => b.mountPath.length - a.mountPath.length)[0];
+  if (runtimeNameOf(container) === 'container') {
+    return { variable: '', start: absolute ? '/' : '.', followLinks: true, names: namesOf(path) };
+  }
+
+  if (mount === undefined) {
+    if (absolute) refuse("it is in none of the host process's volumes; use a path relative to its working directory");
+    return { variable: '', start: '.', followLinks: false, names: namesOf(path) };
+  }
+  // Checked here because, without a mount namespace, nothing else enforces it.
+  const volume = spec.volumes.find(({ name }) => name === mount.name);
+  if (mount.readOnly || volume?.configMap || volume?.secret || volume?.downwardApi) {
+    refuse(`volume ${mount.name} is read-only`);
+  }
+  const names = namesOf(posix.relative(mount.mountPath, whole));
+  if (names.length === 0) refuse(`volume ${mount.name} is mounted there`);
+  // The variable leads to a volume's first mount, which is the same folder only if the subPaths agree.
+  if (container.volumeMounts.find(({ name }) => name === mount.name)?.subPath !== mount.subPath) {
+    refuse(`volume ${mount.name} is mounted more than once, and only its first subPath can be written`);
+  }
+  return { variable: `BERTH_VOLUME_${variableName(mount.name)}`, start: '.', followLinks: false, names };
+}
+
+/** Puts a file in a running container. A reader sees the old content or the new, never a part. */
+export async function writeFile(
+  { spec, container, instance }: { spec: PodSpec; container: string; instance: Instance },
+  { path, content, mode = DEFAULT_MODE }: SentFile,
+  signal: AbortSignal,
+): Promise<void> {
+  const { variable, start, followLinks, names } = destinationOf(spec, container, path);
+  const file = [names.at(-1) ?? '', mode.toString(8), String(content.length)];
+  const values = [variable, start, followLinks ? 'follow' : 'refuse', ...file, ...names.slice(0, -1)];
+  const session = await instance.exec(['/bin/sh', '-c', SCRIPT, 'berth', ...values], { stdin: true, signal });
+  session.stdin?.end(content);
+  const [out, err, code] = await Promise.all([text(session.stdout), text(session.stderr), session.exitCode]);
+  if (code === 0) return;
+  const reason = (err || out).trim().slice(0, 1_000) || `/bin/sh exited with code ${code}`;
+  throw new BerthError('FailedPrecondition', `cannot write ${quote(path)}: ${reason}`);
+}

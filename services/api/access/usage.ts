@@ -1,0 +1,55 @@
+import type { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
+import { chunksOf } from '../../../libs/async/chunks.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { isFinal } from '../../../libs/pods/pod-record.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { matchesSelector, parseSelector } from '../../../libs/resources/selectors.ts';
+import type { Handlers } from '../../../libs/rpc/server.ts';
+import { readNodeUsage, readPodUsage } from '../../../libs/usage/usage.ts';
+import type { Api } from '../api-context.ts';
+import { describeLocated, locate } from '../lookup.ts';
+
+const PODS_PER_RESPONSE = 1_000;
+
+export function usageHandlers({
+  bus,
+  views,
+}: Api): Pick<Handlers<typeof PodService>, 'listPodUsage' | 'listNodeUsage'> {
+  return {
+    async *listPodUsage({ namespace, name, labelSelector }, { signal }) {
+      const selector = parseSelector(labelSelector);
+      const matching = [...(await views.pods()).pods.values()].filter(
+        ({ metadata, labels }) =>
+          (namespace === '' || metadata.namespace === namespace) &&
+          (name === '' || metadata.name === name) &&
+          matchesSelector(selector, labels),
+      );
+      if (name !== '' && matching.length === 0) {
+        throw new BerthError('NotFound', `${describeLocated(locate(kinds.Pod, { namespace, name }))} not found`);
+      }
+      const running = matching.filter(({ node, status }) => node !== '' && !isFinal(status));
+      running.sort((a, b) => (a.key < b.key ? -1 : 1));
+      const readings = await readPodUsage(bus, running, { signal });
+      for (const chunk of chunksOf(running, PODS_PER_RESPONSE)) {
+        const pods = chunk.map(({ metadata, node }) => {
+          const usage = readings.get(metadata.uid);
+          const containers = [...(usage?.containers ?? [])].map(([name, usage]) => ({ name, usage }));
+          return { namespace: metadata.namespace, name: metadata.name, node, usage, containers };
+        });
+        yield { pods };
+      }
+    },
+
+    async listNodeUsage({ name, labelSelector }, { signal }) {
+      const selector = parseSelector(labelSelector);
+      const view = await views.of(kinds.Node);
+      if (name !== '' && view.get(name) === undefined) {
+        throw new BerthError('NotFound', `${describeLocated({ kind: kinds.Node, key: name })} not found`);
+      }
+      const candidates = name === '' ? [...view.keys()].sort() : [name];
+      const names = candidates.filter((each) => matchesSelector(selector, view.get(each)?.labels ?? {}));
+      const readings = await readNodeUsage(bus, names, { signal });
+      return { nodes: names.map((each) => ({ name: each, usage: readings.get(each) })) };
+    },
+  };
+}
