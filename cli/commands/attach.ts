@@ -1,0 +1,35 @@
+import type { Command } from 'commander';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../access/choose-pods.ts';
+import { interact, type StreamOptions, streamsFor } from '../access/interact.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+
+interface Options extends StreamOptions {
+  readonly namespace: string;
+  readonly container?: string;
+}
+
+async function attach(word: string, options: Options, command: Command): Promise<void> {
+  const target = parsePodTarget(word, command);
+  const { namespace } = options;
+  process.exitCode = await withClient(async (client) => {
+    const pod = await choosePod(client, await fetchTarget(client, target, namespace));
+    const container = chooseContainer(pod, options.container).name;
+    const start = { namespace, name: metaOf(pod).name, container, ...streamsFor(options) };
+    const keys = start.stdin && start.terminal ? 'Ctrl-P then Ctrl-Q' : 'Ctrl-C';
+    const onStart = (): void => console.error(`Attached to container ${container}. ${keys} detaches.`);
+    return interact<typeof start>(client.pods.attach, start, { detachable: true, onStart });
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('attach')
+    .description("Connect to a container's main process, and leave it running on detaching.")
+    .argument('<pod>', 'POD, or KIND/NAME for one pod of a workload or Service')
+    .option('-i, --stdin', 'pass this input to it; the container needs "stdin: true"')
+    .option('-t, --tty', 'use its terminal; the container needs "tty: true"')
+    .action(attach);
+  for (const add of [addContainerOption, addNamespaceOption]) add(command);
+  addExamples(command, 'berth attach -it console');
+}

@@ -1,0 +1,38 @@
+import type { Command } from 'commander';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../access/choose-pods.ts';
+import { interact, type StreamOptions, streamsFor } from '../access/interact.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+
+interface Options extends StreamOptions {
+  readonly namespace: string;
+  readonly container?: string;
+}
+
+async function exec(word: string, words: string[], options: Options, command: Command): Promise<void> {
+  // Without it, an option meant for the command, such as -c or -n, would be taken for one of ours.
+  if (process.argv.at(-words.length - 1) !== '--')
+    command.error('error: put the command after "--": exec POD -- ls -l');
+  const target = parsePodTarget(word, command);
+  const { namespace } = options;
+  process.exitCode = await withClient(async (client) => {
+    const pod = await choosePod(client, await fetchTarget(client, target, namespace));
+    const container = chooseContainer(pod, options.container).name;
+    const start = { namespace, name: metaOf(pod).name, container, command: words, ...streamsFor(options) };
+    return interact<typeof start>(client.pods.exec, start);
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('exec')
+    .description("Run a command in a container, and exit with the command's code.")
+    .usage('[options] <pod> -- <command...>')
+    .argument('<pod>', 'POD, or KIND/NAME for one pod of a workload or Service')
+    .argument('<command...>', 'the program and its arguments; no shell reads them')
+    .option('-i, --stdin', 'pass this input to the command')
+    .option('-t, --tty', 'give the command a terminal')
+    .action(exec);
+  for (const add of [addContainerOption, addNamespaceOption]) add(command);
+  addExamples(command, 'berth exec -it deployment/web -- sh', 'berth exec -i db-0 -- psql shop < dump.sql');
+}
