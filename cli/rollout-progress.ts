@@ -3,6 +3,7 @@ import type { Pod } from '../gen/berth/v1/pod_pb.ts';
 import type { Job } from '../gen/berth/v1/workload_pb.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../libs/resources/metadata.ts';
+import { REVERTED_REASON } from '../libs/workloads/revert.ts';
 import { isRollingWorkload, type RollingWorkload } from '../libs/workloads/workload.ts';
 import { isPodReady, podStatusWord, whyPodWaits } from './pod-state.ts';
 
@@ -32,13 +33,14 @@ function failure({ message, reason }: Condition): Progress {
   return { state: 'failed', message: message || reason };
 }
 
-function workloadProgress(workload: RollingWorkload): Progress {
+function workloadProgress(workload: RollingWorkload, applied: number | undefined): Progress {
   const { status } = workload;
   if (status === undefined || status.observedGeneration < metaOf(workload).generation) {
     return { state: 'moving', message: '' };
   }
   const progressing = findCondition(status.conditions, 'Progressing');
-  if (progressing?.status === 'False') return failure(progressing);
+  const forEarlier = progressing?.reason === REVERTED_REASON && applied === metaOf(workload).generation;
+  if (progressing?.status === 'False' && !forEarlier) return failure(progressing);
   const { replicas, updatedReplicas: updated, availableReplicas: available } = status;
   const desired = desiredReplicas(workload);
   const counts = `${updated} of ${desired} updated, ${available} available`;
@@ -71,8 +73,8 @@ function podProgress(pod: Pod): Progress {
   return { state: phase === 'Failed' ? 'failed' : 'moving', message: whyPodWaits(pod) || podStatusWord(pod) };
 }
 
-export function progressOf(object: AnyObject): Progress {
-  if (isRollingWorkload(object)) return workloadProgress(object);
+export function progressOf(object: AnyObject, appliedGeneration?: number): Progress {
+  if (isRollingWorkload(object)) return workloadProgress(object, appliedGeneration);
   if (kindOf(object) === kinds.Job) return jobProgress(object as Job);
   return kindOf(object) === kinds.Pod ? podProgress(object as Pod) : { state: 'done', message: 'ready' };
 }

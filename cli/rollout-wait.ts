@@ -16,7 +16,12 @@ const REASON_POLL = { firstMs: 500, maxMs: 4_000 };
 const REASON_WORKLOADS_MAX = 10;
 const PROGRESS_PERIOD_MS = 500;
 
-interface Rollout extends Followed {
+export interface RolloutTarget extends Followed {
+  /** The generation that was just applied. A revert that led to it is then no failure of it. */
+  readonly generation?: number;
+}
+
+interface Rollout extends RolloutTarget {
   latest?: AnyObject;
   progress: Progress;
   /** Why one of its pods waits. */
@@ -60,7 +65,7 @@ async function findWaitingPod(
  */
 export async function waitForRollouts(
   client: BerthClient,
-  targets: readonly Followed[],
+  targets: readonly RolloutTarget[],
   { timeoutMs = 0, report = console.error }: WaitOptions = {},
 ): Promise<void> {
   const rollouts = targets
@@ -81,7 +86,7 @@ export async function waitForRollouts(
 
   function settles(rollout: Rollout, object: AnyObject | undefined): boolean {
     rollout.latest = object;
-    rollout.progress = object ? progressOf(object) : { state: 'failed', message: 'it was deleted' };
+    rollout.progress = object ? progressOf(object, rollout.generation) : { state: 'failed', message: 'it was deleted' };
     show(rollout);
     return !isMoving(rollout);
   }

@@ -37,9 +37,9 @@ async function apply({ dryRun = 'none', wait, timeout }: Options, command: Comma
     });
     process.stdout.write(lines.join(''));
     if (!wait) return;
-    const targets = objects.map((object) => {
+    const targets = objects.map((object, index) => {
       const { namespace, name } = metaOf(object);
-      return { kind: kindOf(object), namespace, name };
+      return { kind: kindOf(object), namespace, name, generation: results[index]?.generation };
     });
     await waitForRollouts(client, targets, { timeoutMs: timeout });
   });

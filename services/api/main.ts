@@ -18,6 +18,7 @@ import { serveResources } from './resources.ts';
 import { serveRouters } from './router-service.ts';
 import type { settings } from './settings.ts';
 import { createViews } from './views.ts';
+import { serveWorkloads } from './workloads.ts';
 
 /** Every replica serves, so there is no election. */
 export async function start(
@@ -49,6 +50,7 @@ export async function start(
   serveRouters(api);
   serveCluster(api);
   servePodAccess(api, { address: () => address, answerTimeoutMs: nodeAnswerTimeout, sessionsMax: maxSessions });
+  serveWorkloads(api);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
 

@@ -5,6 +5,7 @@ import { createRpcServer } from '../../libs/rpc/server.ts';
 import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
+import { startAutoscalers } from './autoscaling/autoscalers.ts';
 import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
@@ -35,7 +36,7 @@ export async function start(
   // gRPC services are added here, before it listens. Callers find it through the role's leader.
   const server = createRpcServer({ log });
   const startRoutes = serveRoutes(server, servicesOnly(service));
-  const answerForWorkloads = serveWorkloads(server, servicesOnly(service));
+  const workloadCalls = serveWorkloads(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
 
   const manager = createManager({
@@ -51,10 +52,11 @@ export async function start(
       startDaemonSets(term, context);
       startJobs(term, context);
       startCronJobs(term, context);
+      startAutoscalers(term, context);
       startNodes(term, context);
       startTaintEviction(term, context);
       const disruptions = startDisruptions(term, context);
-      answerForWorkloads({ term, context, disruptions });
+      workloadCalls.set(term, { context, disruptions });
       startRoutes(term, context);
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);

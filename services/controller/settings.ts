@@ -6,6 +6,7 @@ export const settings = {
   replaceRate: integerSetting('most pods of lost nodes to replace in a second; 0 replaces none', 50, 1_000_000),
   drainAbandonedAfter: durationSetting("how long a drain's extra pods outlive the client that asked for it", '30s'),
   jobBackoff: durationSetting("wait before a Job's failed pod is replaced; it doubles with each failure", '10s'),
+  autoscalePeriod: durationSetting("how often each autoscaler reads its pods' CPU use", '15s', { minMs: 100 }),
   eventTtl: durationSetting('how long an event is kept', '1h'),
   eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
   endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),

@@ -1,0 +1,136 @@
+import { create } from '@bufbuild/protobuf';
+import { type Command, Option } from 'commander';
+import { type Node, type NodeSpec, NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { quote } from '../../libs/manifest/wording.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { editObject } from '../edit-object.ts';
+import { type DrainOptions, drain } from '../node-drain.ts';
+import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../node-edits.ts';
+import { durationOption } from '../option-values.ts';
+import { addExamples, withClient } from '../session.ts';
+import { addSelectorOption, fetchTargets, referenceTo, throwIfMissing } from '../targets.ts';
+
+/** Runs `work` on each node that is named or selected, in turn, once all are known to exist. */
+async function forEachNode(
+  names: readonly string[],
+  command: Command,
+  work: (client: BerthClient, name: string) => Promise<void>,
+): Promise<void> {
+  const { selector } = command.opts<{ selector?: string }>();
+  if (names.length > 0 && selector !== undefined) command.error('error: give names or --selector, not both');
+  if (names.includes('') || (names.length === 0 && !selector?.trim()))
+    command.error('error: say which nodes: names or --selector');
+  const wanted = names.length > 0 ? [...new Set(names.map((name) => name.replace(/^nodes?\//, '')))] : [undefined];
+  await withClient(async (client) => {
+    const targets = wanted.map((name) => ({ kind: kinds.Node, name }));
+    const { objects, missing } = await fetchTargets(client, targets, { namespace: '', selector });
+    throwIfMissing(missing);
+    if (objects.length === 0) throw new BerthError('NotFound', 'no node matches the selector');
+    for (const node of objects) await work(client, metaOf(node).name);
+  });
+}
+
+function editNodes(
+  names: readonly string[],
+  command: Command,
+  done: string,
+  edit: (node: Node) => Node,
+): Promise<void> {
+  return forEachNode(names, command, async (client, name) => {
+    const { changed } = await editObject(client, { kind: kinds.Node, namespace: '', name }, edit);
+    console.log(`${referenceTo('Node', name)} ${changed ? done : 'unchanged'}`);
+  });
+}
+
+function withSpec(node: Node, change: (spec: NodeSpec) => Partial<NodeSpec>): Node {
+  const spec = node.spec ?? create(NodeSpecSchema);
+  return { ...node, spec: { ...spec, ...change(spec) } };
+}
+
+interface Editor<Change> {
+  readonly description: string;
+  readonly forms: string;
+  readonly examples: readonly string[];
+  readonly done: string;
+  parse(word: string): Change | undefined;
+  edit(node: Node, changes: readonly Change[]): Node;
+}
+
+function addEditor<Change>(
+  parent: Command,
+  name: string,
+  { description, forms, examples, done, parse, edit }: Editor<Change>,
+): void {
+  const command: Command = parent
+    .command(name)
+    .description(description)
+    .argument('<words...>', `node names, then changes: ${forms}`);
+  // kubectl's scripts pass it; here a value is always overwritten.
+  addSelectorOption(command).addOption(new Option('--overwrite').hideHelp());
+  addExamples(command, ...examples).action((words: string[]) => {
+    const first = words.findIndex(isChange);
+    if (first < 0) command.error(`error: give at least one change: ${forms}`);
+    const changes = words
+      .slice(first)
+      .map((word) => parse(word) ?? command.error(`error: cannot read ${quote(word)}; write ${forms}`));
+    return editNodes(words.slice(0, first), command, done, (node) => edit(node, changes));
+  });
+}
+
+function addCordon(parent: Command, name: string, description: string): void {
+  const command = addSelectorOption(parent.command(name).description(description).argument('[nodes...]'));
+  addExamples(command, `berth node ${name} n17`).action((names: string[]) =>
+    editNodes(names, command, `${name}ed`, (node) => withSpec(node, () => ({ unschedulable: name === 'cordon' }))),
+  );
+}
+
+function addDrain(parent: Command): void {
+  const command = parent
+    .command('drain')
+    .description('Cordon nodes and move their pods off, one node after another, within disruption budgets.')
+    .argument('[nodes...]')
+    .option('--force', "also stop pods that nothing would replace, and a Deployment's last ready pod")
+    .option('--dry-run', 'list the pods that would move, and change nothing')
+    .option('--timeout <duration>', 'give up on a node after this long, such as 10m', durationOption);
+  // kubectl's scripts pass these, and they ask for what is always done.
+  for (const flag of ['--ignore-daemonsets', '--delete-emptydir-data']) command.addOption(new Option(flag).hideHelp());
+  addExamples(addSelectorOption(command), 'berth node drain n17', 'berth node drain -l rack=r3 --timeout 10m');
+  command.action((names: string[], options: DrainOptions) =>
+    forEachNode(names, command, (client, name) => drain(client, name, options)),
+  );
+}
+
+export function register(program: Command): void {
+  const parent = program.command('node').description('Label, taint, cordon and drain machines.');
+  addExamples(parent, 'berth node label n17 rack=r3', 'berth node drain n17');
+  addEditor(parent, 'label', {
+    description: 'Set or remove labels, which placement rules read as attributes.',
+    forms: 'KEY=VALUE, or KEY- to remove',
+    examples: ['berth node label n17 n18 rack=r3 spare-'],
+    done: 'labeled',
+    parse: parseAssignment,
+    edit: (node, changes) => ({ ...node, metadata: { ...metaOf(node), labels: assign(metaOf(node).labels, changes) } }),
+  });
+  addEditor(parent, 'taint', {
+    description: 'Set or remove taints, which keep off the pods that do not tolerate them.',
+    forms: 'KEY[=VALUE]:EFFECT, or KEY[:EFFECT]- to remove',
+    examples: ['berth node taint n17 gpu=yes:NoSchedule', 'berth node taint n17 gpu-'],
+    done: 'taints changed',
+    parse: parseTaintChange,
+    edit: (node, changes) => withSpec(node, ({ taints }) => ({ taints: changeTaints(taints, changes) })),
+  });
+  addEditor(parent, 'resource', {
+    description: 'Set or remove extended resources, such as licences, which pods can then request.',
+    forms: 'NAME=QUANTITY, or NAME- to remove',
+    examples: ['berth node resource n17 example.com/licence=4'],
+    done: 'resources changed',
+    parse: parseAssignment,
+    edit: (node, changes) => withSpec(node, (spec) => ({ extendedResources: assign(spec.extendedResources, changes) })),
+  });
+  addCordon(parent, 'cordon', 'Keep new pods off nodes. Those that run there stay.');
+  addCordon(parent, 'uncordon', 'Let nodes take new pods again. This also ends a drain.');
+  addDrain(parent);
+}

@@ -1,0 +1,111 @@
+import type { Command } from 'commander';
+import type { Container } from '../../gen/berth/v1/container_pb.ts';
+import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { isFinal } from '../../libs/pods/pod-record.ts';
+import { kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
+import { editObject } from '../edit-object.ts';
+import { followUntil, withDeadline } from '../follow.ts';
+import { durationOption } from '../option-values.ts';
+import { formatDuration } from '../output/cells.ts';
+import { ownedPods } from '../owned-pods.ts';
+import { chooseContainer, isSizeInForce, type Resize, resizeIn, sizesOption } from '../pod-sizes.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { fetchTargets, parseTargets, referenceOf, throwIfMissing } from '../targets.ts';
+
+const DEFAULT_TIMEOUT_MS = 60_000;
+
+interface Options extends Resize {
+  readonly namespace: string;
+  readonly timeout?: number;
+}
+
+async function resizePod(client: BerthClient, pod: Pod, resize: Resize, timeoutMs: number): Promise<void> {
+  const { namespace, name } = metaOf(pod);
+  const target = { kind: kinds.Pod, namespace, name };
+  await editObject(client, target, (latest) => void resizeIn(latest.spec, resize));
+  const inForce = (latest: Pod): boolean => isSizeInForce(latest, chooseContainer(latest.spec, resize.container));
+  const unconfirmed = await withDeadline(timeoutMs, (signal) =>
+    followUntil(client, [target], { signal, settles: (_target, latest) => !latest || inForce(latest as Pod) }),
+  );
+  if (unconfirmed.length > 0) {
+    const wait = formatDuration(timeoutMs);
+    throw new BerthError('DeadlineExceeded', `${pod.spec?.nodeName} has not confirmed the new size within ${wait}`);
+  }
+}
+
+async function livePodsOf(client: BerthClient, workload: RollingWorkload): Promise<Pod[]> {
+  const pods: Pod[] = [];
+  for await (const page of ownedPods(client, workload)) pods.push(...page);
+  return pods
+    .filter((pod) => !metaOf(pod).deletionTimestamp && !isFinal(pod.status))
+    .sort((left, right) => Date.parse(metaOf(left).creationTimestamp) - Date.parse(metaOf(right).creationTimestamp));
+}
+
+/** Pods first, and the template last: the controller then finds each pod as the template wants it, and keeps it. */
+async function resizeWorkload(
+  client: BerthClient,
+  workload: RollingWorkload,
+  options: Options,
+  timeoutMs: number,
+): Promise<void> {
+  const { name: container, resources }: Container = resizeIn(workload.spec?.template?.spec, options);
+  await client.apply([{ ...workload, metadata: { ...metaOf(workload), resourceVersion: '' } }], { dryRun: true });
+  // A request that the template leaves out follows its limit, whatever the pod had.
+  const resize = { container, limits: resources?.limits, requests: { ...resources?.limits, ...resources?.requests } };
+  const pods = await livePodsOf(client, workload);
+  for (const [index, pod] of pods.entries()) {
+    try {
+      await resizePod(client, pod, resize, timeoutMs);
+    } catch (cause) {
+      if (!(cause instanceof BerthError)) throw cause;
+      if (cause.code === 'NotFound') continue;
+      const state = `${index} of ${pods.length} pods were resized, and the template is unchanged`;
+      throw new BerthError(cause.code, `${referenceOf(pod)}: ${cause.message}\n${state}`, { cause });
+    }
+    console.error(`${referenceOf(pod)} resized`);
+  }
+  const { namespace, name } = metaOf(workload);
+  await editObject(
+    client,
+    { kind: kindOf(workload), namespace, name },
+    (latest) => void resizeIn((latest as RollingWorkload).spec?.template?.spec, options),
+  );
+}
+
+async function resize(words: string[], options: Options, command: Command): Promise<void> {
+  if (!options.requests && !options.limits) command.error('error: give --requests, --limits or both');
+  const targets = parseTargets(words, command);
+  for (const { kind, name } of targets) {
+    if (kind !== kinds.Pod && !rollingKinds.includes(kind)) {
+      command.error(`error: only pods, deployments, statefulsets and daemonsets are resized, not ${kind.collection}`);
+    }
+    if (!name) command.error('error: name what to resize');
+  }
+  const { timeout = DEFAULT_TIMEOUT_MS } = options;
+  await withClient(async (client) => {
+    const { objects, missing } = await fetchTargets(client, targets, options);
+    throwIfMissing(missing);
+    for (const object of objects) {
+      if (isRollingWorkload(object)) await resizeWorkload(client, object, options, timeout);
+      else await resizePod(client, object as Pod, options, timeout);
+      console.log(`${referenceOf(object)} resized`);
+    }
+  });
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('resize')
+    .description("Change the CPU and memory of a pod, or of a workload's pods and template, without a restart.")
+    .argument('<what...>', 'KIND NAME… or KIND/NAME…')
+    .option('--requests <sizes>', 'such as cpu=500m,memory=1Gi', sizesOption)
+    .option('--limits <sizes>', 'such as cpu=2,memory=2Gi', sizesOption)
+    .option('-c, --container <name>', 'the container to resize, if there are several')
+    .option('--timeout <duration>', "how long to wait for each pod's node to confirm (default: 1m)", durationOption)
+    .action(resize);
+  addExamples(addNamespaceOption(command), 'berth resize deploy/web --requests cpu=500m --limits memory=1Gi');
+}
