@@ -3,7 +3,7 @@ import type { LabelSelector } from '../../gen/berth/v1/meta_pb.ts';
 import type { ServicePort } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod, PodTemplateSpec } from '../../gen/berth/v1/pod_pb.ts';
 import type { HorizontalPodAutoscaler, Job } from '../../gen/berth/v1/workload_pb.ts';
-import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
+import { type AnyObject, type Kind, kinds } from '../../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
 import { describeBytes, parseQuantity } from '../../libs/resources/quantity.ts';
 import { formatSelector } from '../../libs/resources/selectors.ts';
@@ -12,24 +12,9 @@ import { podStatusWord, readyCount } from '../pod-state.ts';
 import { desiredReplicas } from '../rollout-progress.ts';
 import { referenceTo } from '../targets.ts';
 import { formatAge, formatDuration, formatLabels, formatList, NONE } from './cells.ts';
+import { type Columns, columns } from './kind-columns.ts';
+import { storageColumns } from './storage-columns.ts';
 import type { Cell } from './table.ts';
-
-/** By heading. An empty cell shows as <none>. */
-type Columns<Item> = Readonly<Record<string, (object: Item) => Cell | undefined>>;
-
-/** What `get` shows between a kind's NAME and AGE, and what `-o wide` adds after them. */
-export interface KindColumns {
-  readonly usual: Columns<AnyObject>;
-  readonly wide: Columns<AnyObject>;
-}
-
-function columns<Of extends Kind>(
-  kind: Of,
-  usual: Columns<ObjectOf<Of>>,
-  wide: Columns<ObjectOf<Of>> = {},
-): [Kind, KindColumns] {
-  return [kind, { usual, wide } as KindColumns];
-}
 
 function images(template: PodTemplateSpec | undefined): string {
   return formatList(template?.spec?.containers.map(({ image }) => image || '<process>'));
@@ -183,6 +168,7 @@ const columnsByKind = new Map([
     },
     { SELECTOR: ({ spec }) => selectorText(spec?.selector) },
   ),
+  ...storageColumns,
 ]);
 
 export interface TableOptions {

@@ -3,12 +3,14 @@ import { ObjectMetaSchema } from '../../gen/berth/v1/meta_pb.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, type Kind, kindOf, kinds, type ObjectOf } from '../resources/kinds.ts';
 import { Field, type FieldProblem } from './field.ts';
 import { admitCronJob, admitJob } from './rules/batch.ts';
+import { admitClaim } from './rules/claims.ts';
 import { admitNode, admitPriorityClass } from './rules/cluster.ts';
 import { admitConfigMap, admitSecret } from './rules/config.ts';
 import { checkLabelsAndAnnotations, checkName, type NameForm, nameForms } from './rules/names.ts';
 import { admitIngress, admitService } from './rules/network.ts';
 import { admitPod } from './rules/pod.ts';
 import { admitAutoscaler, admitDisruptionBudget } from './rules/policy.ts';
+import { admitPersistentVolume, admitStorageClass, admitVolumeSnapshot } from './rules/storage.ts';
 import { admitDaemonSet, admitDeployment, admitStatefulSet } from './rules/workloads.ts';
 
 export interface Admission {
@@ -46,6 +48,10 @@ const rulesByKind = new Map([
   rulesFor(kinds.Secret, subdomain, admitSecret),
   rulesFor(kinds.PriorityClass, subdomain, admitPriorityClass),
   rulesFor(kinds.PodDisruptionBudget, subdomain, admitDisruptionBudget),
+  rulesFor(kinds.StorageClass, subdomain, admitStorageClass),
+  rulesFor(kinds.PersistentVolumeClaim, subdomain, admitClaim),
+  rulesFor(kinds.PersistentVolume, subdomain, admitPersistentVolume),
+  rulesFor(kinds.VolumeSnapshot, subdomain, admitVolumeSnapshot),
 ]);
 
 /**

@@ -99,17 +99,33 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   SecurityContext: { ...confinement, procMount: refused('/proc is always masked', 'Default') },
   SeccompProfile: { localhostProfile: refused('use the type RuntimeDefault') },
   Volume: {
-    ...all('persistentVolumeClaim ephemeral', refused('there are no persistent volumes')),
     projected: refused('mount each configMap, secret or downwardAPI as a volume of its own'),
     ...all('gitRepo image', refused('fill an emptyDir from an init container')),
     ...all(
-      `awsElasticBlockStore azureDisk azureFile cephfs cinder csi fc flexVolume flocker gcePersistentDisk glusterfs
+      `awsElasticBlockStore azureDisk azureFile cephfs cinder fc flexVolume flocker gcePersistentDisk glusterfs
        iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume`,
       refused('volumes are local; mount remote storage on the node and use hostPath'),
     ),
   },
+  InlineSource: { nodePublishSecretRef: refused('a local volume needs no credentials') },
+  ClaimTemplate: all('apiVersion kind status', dropped),
+  ClaimSpec: {
+    selector: refused('name a retained volume in volumeName'),
+    volumeAttributesClassName: refused("a volume's attributes come from its StorageClass"),
+  },
+  DataSource: { namespace: refused("the snapshot must be in the claim's namespace") },
+  StorageClass: { allowedTopologies: refused('give the pod a node affinity') },
+  VolumeSpec: {
+    ...all(
+      'hostPath local nfs iscsi fc rbd cephfs',
+      refused('Berth makes volumes from claims; mount a path with hostPath in the pod'),
+    ),
+    volumeAttributesClassName: refused("a volume's attributes come from its StorageClass"),
+  },
+  VolumeSnapshotSource: { volumeSnapshotContentName: refused('a snapshot is taken of a claim') },
+  NodeLocalStorageSpec: all('nodeName listConfig resourceToBeInited', dropped),
+  SpdkConfig: all('rpcSocket', dropped),
   StatefulSetSpec: {
-    volumeClaimTemplates: refused('there are no persistent volumes'),
     persistentVolumeClaimRetentionPolicy: warned('claims are always kept'),
     ordinals: refused('ordinals start at 0'),
   },

@@ -7,6 +7,13 @@ import { PodSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { type Resource, ResourceSchema } from '../../gen/berth/v1/resource_pb.ts';
 import { PodDisruptionBudgetSchema, PriorityClassSchema } from '../../gen/berth/v1/scheduling_pb.ts';
 import {
+  NodeLocalStorageSchema,
+  PersistentVolumeClaimSchema,
+  PersistentVolumeSchema,
+  StorageClassSchema,
+  VolumeSnapshotSchema,
+} from '../../gen/berth/v1/volume_pb.ts';
+import {
   CronJobSchema,
   DaemonSetSchema,
   DeploymentSchema,
@@ -64,6 +71,20 @@ export const kinds = {
     namespaced: false,
   }),
   PodDisruptionBudget: define(PodDisruptionBudgetSchema, 'policy/v1', 'poddisruptionbudgets', { shortNames: ['pdb'] }),
+  StorageClass: define(StorageClassSchema, 'storage.k8s.io/v1', 'storageclasses', {
+    shortNames: ['sc'],
+    namespaced: false,
+  }),
+  PersistentVolumeClaim: define(PersistentVolumeClaimSchema, 'v1', 'persistentvolumeclaims', { shortNames: ['pvc'] }),
+  PersistentVolume: define(PersistentVolumeSchema, 'v1', 'persistentvolumes', {
+    shortNames: ['pv'],
+    namespaced: false,
+  }),
+  VolumeSnapshot: define(VolumeSnapshotSchema, 'snapshot.storage.k8s.io/v1', 'volumesnapshots', { shortNames: ['vs'] }),
+  NodeLocalStorage: define(NodeLocalStorageSchema, 'csi.aliyun.com/v1alpha1', 'nodelocalstorages', {
+    shortNames: ['nls'],
+    namespaced: false,
+  }),
 };
 
 export const allKinds: readonly Kind[] = Object.values(kinds);

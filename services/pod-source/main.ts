@@ -2,6 +2,7 @@ import { CapacityService } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
 import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
 import { startRecorder } from '../../libs/events/recorder.ts';
 import type { FeedSource } from '../../libs/feed/feed-source.ts';
 import { createManager } from '../../libs/manager/manager.ts';
@@ -58,6 +59,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   });
   server.add(CapacityService, authenticate, {
     resize: async (request) => ({ refusals: await leader.get().door.resize(request) }),
+    allocate: () => Promise.reject(new BerthError('Unimplemented', 'this pod-source does not allocate disks')),
   });
   const address = await server.listen(context.host, 0);
 

@@ -10,13 +10,15 @@ import type { Condition, LocalObjectReference, ObjectMeta } from "./meta_pb.ts";
 import { file_berth_v1_meta } from "./meta_pb.ts";
 import type { Affinity, Constraint, Gang, Toleration, TopologySpreadConstraint } from "./scheduling_pb.ts";
 import { file_berth_v1_scheduling } from "./scheduling_pb.ts";
+import type { ClaimSpec } from "./volume_pb.ts";
+import { file_berth_v1_volume } from "./volume_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/v1/pod.proto.
  */
 export const file_berth_v1_pod: GenFile = /*@__PURE__*/
-  fileDesc("ChJiZXJ0aC92MS9wb2QucHJvdG8SCGJlcnRoLnYxInMKA1BvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSIwoGc3RhdHVzGAMgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzIloKD1BvZFRlbXBsYXRlU3BlYxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMitgkKB1BvZFNwZWMSJwoKY29udGFpbmVycxgBIAMoCzITLmJlcnRoLnYxLkNvbnRhaW5lchIsCg9pbml0X2NvbnRhaW5lcnMYAiADKAsyEy5iZXJ0aC52MS5Db250YWluZXISIQoHdm9sdW1lcxgDIAMoCzIQLmJlcnRoLnYxLlZvbHVtZRIWCg5yZXN0YXJ0X3BvbGljeRgEIAEoCRItCiB0ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kcxgFIAEoBUgAiAEBEiQKF2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzGAYgASgFSAGIAQESEQoJbm9kZV9uYW1lGAcgASgJEjoKDW5vZGVfc2VsZWN0b3IYCCADKAsyIy5iZXJ0aC52MS5Qb2RTcGVjLk5vZGVTZWxlY3RvckVudHJ5EiQKCGFmZmluaXR5GAkgASgLMhIuYmVydGgudjEuQWZmaW5pdHkSKQoLdG9sZXJhdGlvbnMYCiADKAsyFC5iZXJ0aC52MS5Ub2xlcmF0aW9uEkcKG3RvcG9sb2d5X3NwcmVhZF9jb25zdHJhaW50cxgLIAMoCzIiLmJlcnRoLnYxLlRvcG9sb2d5U3ByZWFkQ29uc3RyYWludBIpCgtjb25zdHJhaW50cxgMIAMoCzIULmJlcnRoLnYxLkNvbnN0cmFpbnQSHAoEZ2FuZxgNIAEoCzIOLmJlcnRoLnYxLkdhbmcSGwoTcHJpb3JpdHlfY2xhc3NfbmFtZRgOIAEoCRIVCghwcmlvcml0eRgPIAEoBUgCiAEBEhkKEXByZWVtcHRpb25fcG9saWN5GBAgASgJEjcKCG92ZXJoZWFkGBEgAygLMh8uYmVydGgudjEuUG9kU3BlYy5PdmVyaGVhZEVudHJ5QgTI8xgBEjIKEHNjaGVkdWxpbmdfZ2F0ZXMYEiADKAsyGC5iZXJ0aC52MS5TY2hlZHVsaW5nR2F0ZRIUCgxob3N0X25ldHdvcmsYEyABKAgSEAoIaG9zdG5hbWUYFCABKAkSEQoJc3ViZG9tYWluGBUgASgJEjYKEHNlY3VyaXR5X2NvbnRleHQYFiABKAsyHC5iZXJ0aC52MS5Qb2RTZWN1cml0eUNvbnRleHQSOgoSaW1hZ2VfcHVsbF9zZWNyZXRzGBcgAygLMh4uYmVydGgudjEuTG9jYWxPYmplY3RSZWZlcmVuY2USIQoUZW5hYmxlX3NlcnZpY2VfbGlua3MYGCABKAhIA4gBARIaChJwbGFjZW1lbnRfc3RyYXRlZ3kYGSABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgaIAEoBRozChFOb2RlU2VsZWN0b3JFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDU92ZXJoZWFkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIjCiFfdGVybWluYXRpb25fZ3JhY2VfcGVyaW9kX3NlY29uZHNCGgoYX2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzQgsKCV9wcmlvcml0eUIXChVfZW5hYmxlX3NlcnZpY2VfbGlua3MiHgoOU2NoZWR1bGluZ0dhdGUSDAoEbmFtZRgBIAEoCSKQAgoSUG9kU2VjdXJpdHlDb250ZXh0EhgKC3J1bl9hc191c2VyGAEgASgNSACIAQESGQoMcnVuX2FzX2dyb3VwGAIgASgNSAGIAQESHAoPcnVuX2FzX25vbl9yb290GAMgASgISAKIAQESFQoIZnNfZ3JvdXAYBCABKA1IA4gBARIbChNzdXBwbGVtZW50YWxfZ3JvdXBzGAUgAygNEjEKD3NlY2NvbXBfcHJvZmlsZRgGIAEoCzIYLmJlcnRoLnYxLlNlY2NvbXBQcm9maWxlQg4KDF9ydW5fYXNfdXNlckIPCg1fcnVuX2FzX2dyb3VwQhIKEF9ydW5fYXNfbm9uX3Jvb3RCCwoJX2ZzX2dyb3VwIocCCgZWb2x1bWUSDAoEbmFtZRgBIAEoCRIrCgllbXB0eV9kaXIYAiABKAsyGC5iZXJ0aC52MS5FbXB0eURpclNvdXJjZRIrCglob3N0X3BhdGgYAyABKAsyGC5iZXJ0aC52MS5Ib3N0UGF0aFNvdXJjZRItCgpjb25maWdfbWFwGAQgASgLMhkuYmVydGgudjEuQ29uZmlnTWFwU291cmNlEiYKBnNlY3JldBgFIAEoCzIWLmJlcnRoLnYxLlNlY3JldFNvdXJjZRI+Cgxkb3dud2FyZF9hcGkYBiABKAsyGy5iZXJ0aC52MS5Eb3dud2FyZEFwaVNvdXJjZVILZG93bndhcmRBUEkiOgoORW1wdHlEaXJTb3VyY2USDgoGbWVkaXVtGAEgASgJEhgKCnNpemVfbGltaXQYAiABKAlCBMjzGAEiLAoOSG9zdFBhdGhTb3VyY2USDAoEcGF0aBgBIAEoCRIMCgR0eXBlGAIgASgJIoEBCg9Db25maWdNYXBTb3VyY2USDAoEbmFtZRgBIAEoCRIiCgVpdGVtcxgCIAMoCzITLmJlcnRoLnYxLktleVRvUGF0aBIZCgxkZWZhdWx0X21vZGUYAyABKAVIAIgBARIQCghvcHRpb25hbBgEIAEoCEIPCg1fZGVmYXVsdF9tb2RlIoUBCgxTZWNyZXRTb3VyY2USEwoLc2VjcmV0X25hbWUYASABKAkSIgoFaXRlbXMYAiADKAsyEy5iZXJ0aC52MS5LZXlUb1BhdGgSGQoMZGVmYXVsdF9tb2RlGAMgASgFSACIAQESEAoIb3B0aW9uYWwYBCABKAhCDwoNX2RlZmF1bHRfbW9kZSJCCglLZXlUb1BhdGgSCwoDa2V5GAEgASgJEgwKBHBhdGgYAiABKAkSEQoEbW9kZRgDIAEoBUgAiAEBQgcKBV9tb2RlImkKEURvd253YXJkQXBpU291cmNlEigKBWl0ZW1zGAEgAygLMhkuYmVydGgudjEuRG93bndhcmRBcGlGaWxlEhkKDGRlZmF1bHRfbW9kZRgCIAEoBUgAiAEBQg8KDV9kZWZhdWx0X21vZGUiqgEKD0Rvd253YXJkQXBpRmlsZRIMCgRwYXRoGAEgASgJEjAKCWZpZWxkX3JlZhgCIAEoCzIdLmJlcnRoLnYxLk9iamVjdEZpZWxkU2VsZWN0b3ISOwoScmVzb3VyY2VfZmllbGRfcmVmGAMgASgLMh8uYmVydGgudjEuUmVzb3VyY2VGaWVsZFNlbGVjdG9yEhEKBG1vZGUYBCABKAVIAIgBAUIHCgVfbW9kZSK4AgoJUG9kU3RhdHVzEg0KBXBoYXNlGAEgASgJEg4KBnJlYXNvbhgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEicKCmNvbmRpdGlvbnMYBCADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SFwoHaG9zdF9pcBgFIAEoCVIGaG9zdElQEhUKBnBvZF9pcBgGIAEoCVIFcG9kSVASEgoKc3RhcnRfdGltZRgHIAEoCRI1ChJjb250YWluZXJfc3RhdHVzZXMYCCADKAsyGS5iZXJ0aC52MS5Db250YWluZXJTdGF0dXMSOgoXaW5pdF9jb250YWluZXJfc3RhdHVzZXMYCSADKAsyGS5iZXJ0aC52MS5Db250YWluZXJTdGF0dXMSGwoTbm9taW5hdGVkX25vZGVfbmFtZRgKIAEoCWIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling]);
+  fileDesc("ChJiZXJ0aC92MS9wb2QucHJvdG8SCGJlcnRoLnYxInMKA1BvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSIwoGc3RhdHVzGAMgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzIloKD1BvZFRlbXBsYXRlU3BlYxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMitgkKB1BvZFNwZWMSJwoKY29udGFpbmVycxgBIAMoCzITLmJlcnRoLnYxLkNvbnRhaW5lchIsCg9pbml0X2NvbnRhaW5lcnMYAiADKAsyEy5iZXJ0aC52MS5Db250YWluZXISIQoHdm9sdW1lcxgDIAMoCzIQLmJlcnRoLnYxLlZvbHVtZRIWCg5yZXN0YXJ0X3BvbGljeRgEIAEoCRItCiB0ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kcxgFIAEoBUgAiAEBEiQKF2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzGAYgASgFSAGIAQESEQoJbm9kZV9uYW1lGAcgASgJEjoKDW5vZGVfc2VsZWN0b3IYCCADKAsyIy5iZXJ0aC52MS5Qb2RTcGVjLk5vZGVTZWxlY3RvckVudHJ5EiQKCGFmZmluaXR5GAkgASgLMhIuYmVydGgudjEuQWZmaW5pdHkSKQoLdG9sZXJhdGlvbnMYCiADKAsyFC5iZXJ0aC52MS5Ub2xlcmF0aW9uEkcKG3RvcG9sb2d5X3NwcmVhZF9jb25zdHJhaW50cxgLIAMoCzIiLmJlcnRoLnYxLlRvcG9sb2d5U3ByZWFkQ29uc3RyYWludBIpCgtjb25zdHJhaW50cxgMIAMoCzIULmJlcnRoLnYxLkNvbnN0cmFpbnQSHAoEZ2FuZxgNIAEoCzIOLmJlcnRoLnYxLkdhbmcSGwoTcHJpb3JpdHlfY2xhc3NfbmFtZRgOIAEoCRIVCghwcmlvcml0eRgPIAEoBUgCiAEBEhkKEXByZWVtcHRpb25fcG9saWN5GBAgASgJEjcKCG92ZXJoZWFkGBEgAygLMh8uYmVydGgudjEuUG9kU3BlYy5PdmVyaGVhZEVudHJ5QgTI8xgBEjIKEHNjaGVkdWxpbmdfZ2F0ZXMYEiADKAsyGC5iZXJ0aC52MS5TY2hlZHVsaW5nR2F0ZRIUCgxob3N0X25ldHdvcmsYEyABKAgSEAoIaG9zdG5hbWUYFCABKAkSEQoJc3ViZG9tYWluGBUgASgJEjYKEHNlY3VyaXR5X2NvbnRleHQYFiABKAsyHC5iZXJ0aC52MS5Qb2RTZWN1cml0eUNvbnRleHQSOgoSaW1hZ2VfcHVsbF9zZWNyZXRzGBcgAygLMh4uYmVydGgudjEuTG9jYWxPYmplY3RSZWZlcmVuY2USIQoUZW5hYmxlX3NlcnZpY2VfbGlua3MYGCABKAhIA4gBARIaChJwbGFjZW1lbnRfc3RyYXRlZ3kYGSABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgaIAEoBRozChFOb2RlU2VsZWN0b3JFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDU92ZXJoZWFkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIjCiFfdGVybWluYXRpb25fZ3JhY2VfcGVyaW9kX3NlY29uZHNCGgoYX2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzQgsKCV9wcmlvcml0eUIXChVfZW5hYmxlX3NlcnZpY2VfbGlua3MiHgoOU2NoZWR1bGluZ0dhdGUSDAoEbmFtZRgBIAEoCSKQAgoSUG9kU2VjdXJpdHlDb250ZXh0EhgKC3J1bl9hc191c2VyGAEgASgNSACIAQESGQoMcnVuX2FzX2dyb3VwGAIgASgNSAGIAQESHAoPcnVuX2FzX25vbl9yb290GAMgASgISAKIAQESFQoIZnNfZ3JvdXAYBCABKA1IA4gBARIbChNzdXBwbGVtZW50YWxfZ3JvdXBzGAUgAygNEjEKD3NlY2NvbXBfcHJvZmlsZRgGIAEoCzIYLmJlcnRoLnYxLlNlY2NvbXBQcm9maWxlQg4KDF9ydW5fYXNfdXNlckIPCg1fcnVuX2FzX2dyb3VwQhIKEF9ydW5fYXNfbm9uX3Jvb3RCCwoJX2ZzX2dyb3VwIpIDCgZWb2x1bWUSDAoEbmFtZRgBIAEoCRIrCgllbXB0eV9kaXIYAiABKAsyGC5iZXJ0aC52MS5FbXB0eURpclNvdXJjZRIrCglob3N0X3BhdGgYAyABKAsyGC5iZXJ0aC52MS5Ib3N0UGF0aFNvdXJjZRItCgpjb25maWdfbWFwGAQgASgLMhkuYmVydGgudjEuQ29uZmlnTWFwU291cmNlEiYKBnNlY3JldBgFIAEoCzIWLmJlcnRoLnYxLlNlY3JldFNvdXJjZRI+Cgxkb3dud2FyZF9hcGkYBiABKAsyGy5iZXJ0aC52MS5Eb3dud2FyZEFwaVNvdXJjZVILZG93bndhcmRBUEkSNgoXcGVyc2lzdGVudF92b2x1bWVfY2xhaW0YByABKAsyFS5iZXJ0aC52MS5DbGFpbVNvdXJjZRIsCgllcGhlbWVyYWwYCCABKAsyGS5iZXJ0aC52MS5FcGhlbWVyYWxTb3VyY2USIwoDY3NpGAkgASgLMhYuYmVydGgudjEuSW5saW5lU291cmNlIjQKC0NsYWltU291cmNlEhIKCmNsYWltX25hbWUYASABKAkSEQoJcmVhZF9vbmx5GAIgASgIIkkKD0VwaGVtZXJhbFNvdXJjZRI2ChV2b2x1bWVfY2xhaW1fdGVtcGxhdGUYASABKAsyFy5iZXJ0aC52MS5DbGFpbVRlbXBsYXRlIloKDUNsYWltVGVtcGxhdGUSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5DbGFpbVNwZWMixAEKDElubGluZVNvdXJjZRIOCgZkcml2ZXIYASABKAkSRwoRdm9sdW1lX2F0dHJpYnV0ZXMYAiADKAsyLC5iZXJ0aC52MS5JbmxpbmVTb3VyY2UuVm9sdW1lQXR0cmlidXRlc0VudHJ5Eg8KB2ZzX3R5cGUYAyABKAkSEQoJcmVhZF9vbmx5GAQgASgIGjcKFVZvbHVtZUF0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjoKDkVtcHR5RGlyU291cmNlEg4KBm1lZGl1bRgBIAEoCRIYCgpzaXplX2xpbWl0GAIgASgJQgTI8xgBIiwKDkhvc3RQYXRoU291cmNlEgwKBHBhdGgYASABKAkSDAoEdHlwZRgCIAEoCSKBAQoPQ29uZmlnTWFwU291cmNlEgwKBG5hbWUYASABKAkSIgoFaXRlbXMYAiADKAsyEy5iZXJ0aC52MS5LZXlUb1BhdGgSGQoMZGVmYXVsdF9tb2RlGAMgASgFSACIAQESEAoIb3B0aW9uYWwYBCABKAhCDwoNX2RlZmF1bHRfbW9kZSKFAQoMU2VjcmV0U291cmNlEhMKC3NlY3JldF9uYW1lGAEgASgJEiIKBWl0ZW1zGAIgAygLMhMuYmVydGgudjEuS2V5VG9QYXRoEhkKDGRlZmF1bHRfbW9kZRgDIAEoBUgAiAEBEhAKCG9wdGlvbmFsGAQgASgIQg8KDV9kZWZhdWx0X21vZGUiQgoJS2V5VG9QYXRoEgsKA2tleRgBIAEoCRIMCgRwYXRoGAIgASgJEhEKBG1vZGUYAyABKAVIAIgBAUIHCgVfbW9kZSJpChFEb3dud2FyZEFwaVNvdXJjZRIoCgVpdGVtcxgBIAMoCzIZLmJlcnRoLnYxLkRvd253YXJkQXBpRmlsZRIZCgxkZWZhdWx0X21vZGUYAiABKAVIAIgBAUIPCg1fZGVmYXVsdF9tb2RlIqoBCg9Eb3dud2FyZEFwaUZpbGUSDAoEcGF0aBgBIAEoCRIwCglmaWVsZF9yZWYYAiABKAsyHS5iZXJ0aC52MS5PYmplY3RGaWVsZFNlbGVjdG9yEjsKEnJlc291cmNlX2ZpZWxkX3JlZhgDIAEoCzIfLmJlcnRoLnYxLlJlc291cmNlRmllbGRTZWxlY3RvchIRCgRtb2RlGAQgASgFSACIAQFCBwoFX21vZGUiuAIKCVBvZFN0YXR1cxINCgVwaGFzZRgBIAEoCRIOCgZyZWFzb24YAiABKAkSDwoHbWVzc2FnZRgDIAEoCRInCgpjb25kaXRpb25zGAQgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEhcKB2hvc3RfaXAYBSABKAlSBmhvc3RJUBIVCgZwb2RfaXAYBiABKAlSBXBvZElQEhIKCnN0YXJ0X3RpbWUYByABKAkSNQoSY29udGFpbmVyX3N0YXR1c2VzGAggAygLMhkuYmVydGgudjEuQ29udGFpbmVyU3RhdHVzEjoKF2luaXRfY29udGFpbmVyX3N0YXR1c2VzGAkgAygLMhkuYmVydGgudjEuQ29udGFpbmVyU3RhdHVzEhsKE25vbWluYXRlZF9ub2RlX25hbWUYCiABKAliBnByb3RvMw", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.v1.Pod
@@ -309,6 +311,25 @@ export type Volume = Message<"berth.v1.Volume"> & {
    * @generated from field: berth.v1.DownwardApiSource downward_api = 6 [json_name = "downwardAPI"];
    */
   downwardApi?: DownwardApiSource | undefined;
+
+  /**
+   * @generated from field: berth.v1.ClaimSource persistent_volume_claim = 7;
+   */
+  persistentVolumeClaim?: ClaimSource | undefined;
+
+  /**
+   * The claim "<pod>-<volume>", which is made for the pod, and wiped when the pod is deleted.
+   *
+   * @generated from field: berth.v1.EphemeralSource ephemeral = 8;
+   */
+  ephemeral?: EphemeralSource | undefined;
+
+  /**
+   * An inline volume: LVM without a claim, wiped when the pod ends.
+   *
+   * @generated from field: berth.v1.InlineSource csi = 9;
+   */
+  csi?: InlineSource | undefined;
 };
 
 /**
@@ -317,6 +338,101 @@ export type Volume = Message<"berth.v1.Volume"> & {
  */
 export const VolumeSchema: GenMessage<Volume> = /*@__PURE__*/
   messageDesc(file_berth_v1_pod, 5);
+
+/**
+ * @generated from message berth.v1.ClaimSource
+ */
+export type ClaimSource = Message<"berth.v1.ClaimSource"> & {
+  /**
+   * @generated from field: string claim_name = 1;
+   */
+  claimName: string;
+
+  /**
+   * @generated from field: bool read_only = 2;
+   */
+  readOnly: boolean;
+};
+
+/**
+ * Describes the message berth.v1.ClaimSource.
+ * Use `create(ClaimSourceSchema)` to create a new message.
+ */
+export const ClaimSourceSchema: GenMessage<ClaimSource> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 6);
+
+/**
+ * @generated from message berth.v1.EphemeralSource
+ */
+export type EphemeralSource = Message<"berth.v1.EphemeralSource"> & {
+  /**
+   * @generated from field: berth.v1.ClaimTemplate volume_claim_template = 1;
+   */
+  volumeClaimTemplate?: ClaimTemplate | undefined;
+};
+
+/**
+ * Describes the message berth.v1.EphemeralSource.
+ * Use `create(EphemeralSourceSchema)` to create a new message.
+ */
+export const EphemeralSourceSchema: GenMessage<EphemeralSource> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 7);
+
+/**
+ * @generated from message berth.v1.ClaimTemplate
+ */
+export type ClaimTemplate = Message<"berth.v1.ClaimTemplate"> & {
+  /**
+   * @generated from field: berth.v1.ObjectMeta metadata = 1;
+   */
+  metadata?: ObjectMeta | undefined;
+
+  /**
+   * @generated from field: berth.v1.ClaimSpec spec = 2;
+   */
+  spec?: ClaimSpec | undefined;
+};
+
+/**
+ * Describes the message berth.v1.ClaimTemplate.
+ * Use `create(ClaimTemplateSchema)` to create a new message.
+ */
+export const ClaimTemplateSchema: GenMessage<ClaimTemplate> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 8);
+
+/**
+ * @generated from message berth.v1.InlineSource
+ */
+export type InlineSource = Message<"berth.v1.InlineSource"> & {
+  /**
+   * @generated from field: string driver = 1;
+   */
+  driver: string;
+
+  /**
+   * vgName is required; size is 1Gi unless given.
+   *
+   * @generated from field: map<string, string> volume_attributes = 2;
+   */
+  volumeAttributes: { [key: string]: string };
+
+  /**
+   * @generated from field: string fs_type = 3;
+   */
+  fsType: string;
+
+  /**
+   * @generated from field: bool read_only = 4;
+   */
+  readOnly: boolean;
+};
+
+/**
+ * Describes the message berth.v1.InlineSource.
+ * Use `create(InlineSourceSchema)` to create a new message.
+ */
+export const InlineSourceSchema: GenMessage<InlineSource> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 9);
 
 /**
  * @generated from message berth.v1.EmptyDirSource
@@ -338,7 +454,7 @@ export type EmptyDirSource = Message<"berth.v1.EmptyDirSource"> & {
  * Use `create(EmptyDirSourceSchema)` to create a new message.
  */
 export const EmptyDirSourceSchema: GenMessage<EmptyDirSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 6);
+  messageDesc(file_berth_v1_pod, 10);
 
 /**
  * @generated from message berth.v1.HostPathSource
@@ -360,7 +476,7 @@ export type HostPathSource = Message<"berth.v1.HostPathSource"> & {
  * Use `create(HostPathSourceSchema)` to create a new message.
  */
 export const HostPathSourceSchema: GenMessage<HostPathSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 7);
+  messageDesc(file_berth_v1_pod, 11);
 
 /**
  * @generated from message berth.v1.ConfigMapSource
@@ -392,7 +508,7 @@ export type ConfigMapSource = Message<"berth.v1.ConfigMapSource"> & {
  * Use `create(ConfigMapSourceSchema)` to create a new message.
  */
 export const ConfigMapSourceSchema: GenMessage<ConfigMapSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 8);
+  messageDesc(file_berth_v1_pod, 12);
 
 /**
  * @generated from message berth.v1.SecretSource
@@ -424,7 +540,7 @@ export type SecretSource = Message<"berth.v1.SecretSource"> & {
  * Use `create(SecretSourceSchema)` to create a new message.
  */
 export const SecretSourceSchema: GenMessage<SecretSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 9);
+  messageDesc(file_berth_v1_pod, 13);
 
 /**
  * @generated from message berth.v1.KeyToPath
@@ -451,7 +567,7 @@ export type KeyToPath = Message<"berth.v1.KeyToPath"> & {
  * Use `create(KeyToPathSchema)` to create a new message.
  */
 export const KeyToPathSchema: GenMessage<KeyToPath> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 10);
+  messageDesc(file_berth_v1_pod, 14);
 
 /**
  * @generated from message berth.v1.DownwardApiSource
@@ -473,7 +589,7 @@ export type DownwardApiSource = Message<"berth.v1.DownwardApiSource"> & {
  * Use `create(DownwardApiSourceSchema)` to create a new message.
  */
 export const DownwardApiSourceSchema: GenMessage<DownwardApiSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 11);
+  messageDesc(file_berth_v1_pod, 15);
 
 /**
  * @generated from message berth.v1.DownwardApiFile
@@ -505,7 +621,7 @@ export type DownwardApiFile = Message<"berth.v1.DownwardApiFile"> & {
  * Use `create(DownwardApiFileSchema)` to create a new message.
  */
 export const DownwardApiFileSchema: GenMessage<DownwardApiFile> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 12);
+  messageDesc(file_berth_v1_pod, 16);
 
 /**
  * @generated from message berth.v1.PodStatus
@@ -571,5 +687,5 @@ export type PodStatus = Message<"berth.v1.PodStatus"> & {
  * Use `create(PodStatusSchema)` to create a new message.
  */
 export const PodStatusSchema: GenMessage<PodStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 13);
+  messageDesc(file_berth_v1_pod, 17);
 

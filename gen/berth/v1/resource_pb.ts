@@ -14,6 +14,8 @@ import type { Pod } from "./pod_pb.ts";
 import { file_berth_v1_pod } from "./pod_pb.ts";
 import type { PodDisruptionBudget, PriorityClass } from "./scheduling_pb.ts";
 import { file_berth_v1_scheduling } from "./scheduling_pb.ts";
+import type { NodeLocalStorage, PersistentVolume, PersistentVolumeClaim, StorageClass, VolumeSnapshot } from "./volume_pb.ts";
+import { file_berth_v1_volume } from "./volume_pb.ts";
 import type { CronJob, DaemonSet, Deployment, HorizontalPodAutoscaler, Job, StatefulSet } from "./workload_pb.ts";
 import { file_berth_v1_workload } from "./workload_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
@@ -22,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/resource.proto.
  */
 export const file_berth_v1_resource: GenFile = /*@__PURE__*/
-  fileDesc("ChdiZXJ0aC92MS9yZXNvdXJjZS5wcm90bxIIYmVydGgudjEivQUKCFJlc291cmNlEigKCW5hbWVzcGFjZRgBIAEoCzITLmJlcnRoLnYxLk5hbWVzcGFjZUgAEh4KBG5vZGUYAiABKAsyDi5iZXJ0aC52MS5Ob2RlSAASIAoFZXZlbnQYAyABKAsyDy5iZXJ0aC52MS5FdmVudEgAEhwKA3BvZBgEIAEoCzINLmJlcnRoLnYxLlBvZEgAEioKCmRlcGxveW1lbnQYBSABKAsyFC5iZXJ0aC52MS5EZXBsb3ltZW50SAASLQoMc3RhdGVmdWxfc2V0GAYgASgLMhUuYmVydGgudjEuU3RhdGVmdWxTZXRIABIpCgpkYWVtb25fc2V0GAcgASgLMhMuYmVydGgudjEuRGFlbW9uU2V0SAASHAoDam9iGAggASgLMg0uYmVydGgudjEuSm9iSAASJQoIY3Jvbl9qb2IYCSABKAsyES5iZXJ0aC52MS5Dcm9uSm9iSAASRgoZaG9yaXpvbnRhbF9wb2RfYXV0b3NjYWxlchgKIAEoCzIhLmJlcnRoLnYxLkhvcml6b250YWxQb2RBdXRvc2NhbGVySAASJAoHc2VydmljZRgLIAEoCzIRLmJlcnRoLnYxLlNlcnZpY2VIABIkCgdpbmdyZXNzGAwgASgLMhEuYmVydGgudjEuSW5ncmVzc0gAEikKCmNvbmZpZ19tYXAYDSABKAsyEy5iZXJ0aC52MS5Db25maWdNYXBIABIiCgZzZWNyZXQYDiABKAsyEC5iZXJ0aC52MS5TZWNyZXRIABIxCg5wcmlvcml0eV9jbGFzcxgPIAEoCzIXLmJlcnRoLnYxLlByaW9yaXR5Q2xhc3NIABI+ChVwb2RfZGlzcnVwdGlvbl9idWRnZXQYECABKAsyHS5iZXJ0aC52MS5Qb2REaXNydXB0aW9uQnVkZ2V0SABCBgoEa2luZCJJCgdQcm9ibGVtEg0KBWluZGV4GAEgASgFEg0KBWZpZWxkGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSDwoHd2FybmluZxgEIAEoCGIGcHJvdG8z", [file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_workload]);
+  fileDesc("ChdiZXJ0aC92MS9yZXNvdXJjZS5wcm90bxIIYmVydGgudjEi2gcKCFJlc291cmNlEigKCW5hbWVzcGFjZRgBIAEoCzITLmJlcnRoLnYxLk5hbWVzcGFjZUgAEh4KBG5vZGUYAiABKAsyDi5iZXJ0aC52MS5Ob2RlSAASIAoFZXZlbnQYAyABKAsyDy5iZXJ0aC52MS5FdmVudEgAEhwKA3BvZBgEIAEoCzINLmJlcnRoLnYxLlBvZEgAEioKCmRlcGxveW1lbnQYBSABKAsyFC5iZXJ0aC52MS5EZXBsb3ltZW50SAASLQoMc3RhdGVmdWxfc2V0GAYgASgLMhUuYmVydGgudjEuU3RhdGVmdWxTZXRIABIpCgpkYWVtb25fc2V0GAcgASgLMhMuYmVydGgudjEuRGFlbW9uU2V0SAASHAoDam9iGAggASgLMg0uYmVydGgudjEuSm9iSAASJQoIY3Jvbl9qb2IYCSABKAsyES5iZXJ0aC52MS5Dcm9uSm9iSAASRgoZaG9yaXpvbnRhbF9wb2RfYXV0b3NjYWxlchgKIAEoCzIhLmJlcnRoLnYxLkhvcml6b250YWxQb2RBdXRvc2NhbGVySAASJAoHc2VydmljZRgLIAEoCzIRLmJlcnRoLnYxLlNlcnZpY2VIABIkCgdpbmdyZXNzGAwgASgLMhEuYmVydGgudjEuSW5ncmVzc0gAEikKCmNvbmZpZ19tYXAYDSABKAsyEy5iZXJ0aC52MS5Db25maWdNYXBIABIiCgZzZWNyZXQYDiABKAsyEC5iZXJ0aC52MS5TZWNyZXRIABIxCg5wcmlvcml0eV9jbGFzcxgPIAEoCzIXLmJlcnRoLnYxLlByaW9yaXR5Q2xhc3NIABI+ChVwb2RfZGlzcnVwdGlvbl9idWRnZXQYECABKAsyHS5iZXJ0aC52MS5Qb2REaXNydXB0aW9uQnVkZ2V0SAASLwoNc3RvcmFnZV9jbGFzcxgeIAEoCzIWLmJlcnRoLnYxLlN0b3JhZ2VDbGFzc0gAEkIKF3BlcnNpc3RlbnRfdm9sdW1lX2NsYWltGB8gASgLMh8uYmVydGgudjEuUGVyc2lzdGVudFZvbHVtZUNsYWltSAASNwoRcGVyc2lzdGVudF92b2x1bWUYICABKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lSAASMwoPdm9sdW1lX3NuYXBzaG90GCEgASgLMhguYmVydGgudjEuVm9sdW1lU25hcHNob3RIABI4ChJub2RlX2xvY2FsX3N0b3JhZ2UYIiABKAsyGi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlSABCBgoEa2luZCJJCgdQcm9ibGVtEg0KBWluZGV4GAEgASgFEg0KBWZpZWxkGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSDwoHd2FybmluZxgEIAEoCGIGcHJvdG8z", [file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_volume, file_berth_v1_workload]);
 
 /**
  * An object of any kind.
@@ -129,6 +131,36 @@ export type Resource = Message<"berth.v1.Resource"> & {
      */
     value: PodDisruptionBudget;
     case: "podDisruptionBudget";
+  } | {
+    /**
+     * @generated from field: berth.v1.StorageClass storage_class = 30;
+     */
+    value: StorageClass;
+    case: "storageClass";
+  } | {
+    /**
+     * @generated from field: berth.v1.PersistentVolumeClaim persistent_volume_claim = 31;
+     */
+    value: PersistentVolumeClaim;
+    case: "persistentVolumeClaim";
+  } | {
+    /**
+     * @generated from field: berth.v1.PersistentVolume persistent_volume = 32;
+     */
+    value: PersistentVolume;
+    case: "persistentVolume";
+  } | {
+    /**
+     * @generated from field: berth.v1.VolumeSnapshot volume_snapshot = 33;
+     */
+    value: VolumeSnapshot;
+    case: "volumeSnapshot";
+  } | {
+    /**
+     * @generated from field: berth.v1.NodeLocalStorage node_local_storage = 34;
+     */
+    value: NodeLocalStorage;
+    case: "nodeLocalStorage";
   } | { case: undefined; value?: undefined };
 };
 

@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { EmptyDirSourceSchema, type KeyToPath, type Volume, VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../field.ts';
+import { admitClaimTemplate, checkInlineVolume } from './claims.ts';
 import { admitDownwardSource } from './environment.ts';
 import { checkName, nameForms } from './names.ts';
 import { checkOneOf, checkOptionalChoice, checkPath, checkQuantity, createUniqueCheck } from './values.ts';
@@ -47,6 +48,12 @@ export function admitVolume(volume: Volume, field: Field): void {
     field.refuse(`has ${given.map(({ jsonName }) => jsonName).join(' and ')}, but may have only one`);
 
   const { emptyDir, hostPath, configMap, secret, downwardApi } = volume;
+  const { persistentVolumeClaim, ephemeral, csi } = volume;
+  if (persistentVolumeClaim) {
+    checkName(persistentVolumeClaim.claimName, field.at('persistentVolumeClaim.claimName'), nameForms.subdomain);
+  }
+  if (ephemeral) admitClaimTemplate(ephemeral.volumeClaimTemplate, field.at('ephemeral.volumeClaimTemplate'));
+  if (csi) checkInlineVolume(csi, field.at('csi'));
   if (emptyDir) {
     checkOptionalChoice(emptyDir.medium, field.at('emptyDir').at('medium'), ['Memory']);
     if (emptyDir.sizeLimit !== '') checkQuantity('storage', emptyDir.sizeLimit, field.at('emptyDir').at('sizeLimit'));

@@ -16,6 +16,7 @@ import type { RollingWorkload } from '../../workloads/workload.ts';
 import type { Field } from '../field.ts';
 import { limits } from '../limits.ts';
 import { quote } from '../wording.ts';
+import { admitSetClaims } from './claims.ts';
 import { checkOptionalName, checkSelector, nameForms } from './names.ts';
 import { admitTemplate } from './pod.ts';
 import { checkChoice, checkRange, checkShare, checkUnchanged, IMMUTABLE, isPresent } from './values.ts';
@@ -141,7 +142,8 @@ export function admitStatefulSet(workload: StatefulSet, root: Field, existing: S
   keepRestartMark(workload, existing);
   const field = root.at('spec');
   if (!isPresent(spec, field)) return;
-  admitWorkload(spec, field, { before: existing?.spec });
+  const addedVolumeNames = admitSetClaims(spec, field, existing?.spec);
+  admitWorkload(spec, field, { before: existing?.spec, addedVolumeNames });
   admitReplicas(spec, field, existing?.spec);
   checkOptionalName(spec.serviceName, field.at('serviceName'), nameForms.label);
   spec.podManagementPolicy ||= 'OrderedReady';

@@ -14,7 +14,119 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/binds.proto.
  */
 export const file_berth_internal_v1_binds: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9iaW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEibQoNUmVzaXplUmVxdWVzdBIrCgRwb2RzGAEgAygLMh0uYmVydGguaW50ZXJuYWwudjEuUmVzaXplZFBvZBIPCgdkcnlfcnVuGAIgASgIEh4KBWZlbmNlGAMgASgLMg8uYmVydGgudjEuRmVuY2UiTAoKUmVzaXplZFBvZBIpCgNwb2QYASABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5TdG9yZWRQb2QSEwoLaWZfcmV2aXNpb24YAiABKAQiPgoOUmVzaXplUmVzcG9uc2USLAoIcmVmdXNhbHMYASADKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5SZWZ1c2FsIqYBCgtCaW5kUmVxdWVzdBIMCgR0ZXJtGAEgASgEEiYKBWJpbmRzGAIgAygLMhcuYmVydGguaW50ZXJuYWwudjEuQmluZBItCgh1bnBsYWNlZBgDIAMoCzIbLmJlcnRoLmludGVybmFsLnYxLlVucGxhY2VkEjIKC3ByZWVtcHRpb25zGAQgAygLMh0uYmVydGguaW50ZXJuYWwudjEuUHJlZW1wdGlvbiIoCgxQb2RSZWZlcmVuY2USCwoDa2V5GAEgASgJEgsKA3VpZBgCIAEoCSIuCgRCaW5kEgsKA2tleRgBIAEoCRILCgN1aWQYAiABKAkSDAoEbm9kZRgDIAEoCSJKCghVbnBsYWNlZBItCgRwb2RzGAEgAygLMh8uYmVydGguaW50ZXJuYWwudjEuUG9kUmVmZXJlbmNlEg8KB21lc3NhZ2UYAiABKAkiegoKUHJlZW1wdGlvbhIsCgNwb2QYASABKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWZlcmVuY2USDAoEbm9kZRgCIAEoCRIwCgd2aWN0aW1zGAMgAygLMh8uYmVydGguaW50ZXJuYWwudjEuUG9kUmVmZXJlbmNlIjkKCUJpbmRSZXBseRIsCghyZWZ1c2FscxgBIAMoCzIaLmJlcnRoLmludGVybmFsLnYxLlJlZnVzYWwiKAoHUmVmdXNhbBINCgVpbmRleBgBIAEoDRIOCgZyZWFzb24YAiABKAkyYAoPQ2FwYWNpdHlTZXJ2aWNlEk0KBlJlc2l6ZRIgLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZVJlcXVlc3QaIS5iZXJ0aC5pbnRlcm5hbC52MS5SZXNpemVSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_stored, file_berth_v1_lease_service]);
+  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9iaW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiYQoPQWxsb2NhdGVSZXF1ZXN0Ei4KB2NoYW5nZXMYASADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5EaXNrQ2hhbmdlEh4KBWZlbmNlGAIgASgLMg8uYmVydGgudjEuRmVuY2UiqAEKCkRpc2tDaGFuZ2USLwoKYmluZF9jbGFpbRgBIAEoCzIZLmJlcnRoLmludGVybmFsLnYxLk9uTm9kZUgAEhQKCmdyb3dfY2xhaW0YAiABKAlIABIXCg10YWtlX3NuYXBzaG90GAMgASgJSAASMAoLY29weV92b2x1bWUYBCABKAsyGS5iZXJ0aC5pbnRlcm5hbC52MS5Pbk5vZGVIAEIICgZjaGFuZ2UiIwoGT25Ob2RlEgsKA2tleRgBIAEoCRIMCgRub2RlGAIgASgJIkAKEEFsbG9jYXRlUmVzcG9uc2USLAoIcmVmdXNhbHMYASADKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5SZWZ1c2FsIm0KDVJlc2l6ZVJlcXVlc3QSKwoEcG9kcxgBIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZWRQb2QSDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIkwKClJlc2l6ZWRQb2QSKQoDcG9kGAEgASgLMhwuYmVydGguaW50ZXJuYWwudjEuU3RvcmVkUG9kEhMKC2lmX3JldmlzaW9uGAIgASgEIj4KDlJlc2l6ZVJlc3BvbnNlEiwKCHJlZnVzYWxzGAEgAygLMhouYmVydGguaW50ZXJuYWwudjEuUmVmdXNhbCKmAQoLQmluZFJlcXVlc3QSDAoEdGVybRgBIAEoBBImCgViaW5kcxgCIAMoCzIXLmJlcnRoLmludGVybmFsLnYxLkJpbmQSLQoIdW5wbGFjZWQYAyADKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5VbnBsYWNlZBIyCgtwcmVlbXB0aW9ucxgEIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlByZWVtcHRpb24iKAoMUG9kUmVmZXJlbmNlEgsKA2tleRgBIAEoCRILCgN1aWQYAiABKAkiLgoEQmluZBILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEgwKBG5vZGUYAyABKAkiSgoIVW5wbGFjZWQSLQoEcG9kcxgBIAMoCzIfLmJlcnRoLmludGVybmFsLnYxLlBvZFJlZmVyZW5jZRIPCgdtZXNzYWdlGAIgASgJInoKClByZWVtcHRpb24SLAoDcG9kGAEgASgLMh8uYmVydGguaW50ZXJuYWwudjEuUG9kUmVmZXJlbmNlEgwKBG5vZGUYAiABKAkSMAoHdmljdGltcxgDIAMoCzIfLmJlcnRoLmludGVybmFsLnYxLlBvZFJlZmVyZW5jZSI5CglCaW5kUmVwbHkSLAoIcmVmdXNhbHMYASADKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5SZWZ1c2FsIigKB1JlZnVzYWwSDQoFaW5kZXgYASABKA0SDgoGcmVhc29uGAIgASgJMrUBCg9DYXBhY2l0eVNlcnZpY2USTQoGUmVzaXplEiAuYmVydGguaW50ZXJuYWwudjEuUmVzaXplUmVxdWVzdBohLmJlcnRoLmludGVybmFsLnYxLlJlc2l6ZVJlc3BvbnNlElMKCEFsbG9jYXRlEiIuYmVydGguaW50ZXJuYWwudjEuQWxsb2NhdGVSZXF1ZXN0GiMuYmVydGguaW50ZXJuYWwudjEuQWxsb2NhdGVSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_stored, file_berth_v1_lease_service]);
+
+/**
+ * @generated from message berth.internal.v1.AllocateRequest
+ */
+export type AllocateRequest = Message<"berth.internal.v1.AllocateRequest"> & {
+  /**
+   * @generated from field: repeated berth.internal.v1.DiskChange changes = 1;
+   */
+  changes: DiskChange[];
+
+  /**
+   * The caller's, checked beside pod-source's own.
+   *
+   * @generated from field: berth.v1.Fence fence = 2;
+   */
+  fence?: Fence | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.AllocateRequest.
+ * Use `create(AllocateRequestSchema)` to create a new message.
+ */
+export const AllocateRequestSchema: GenMessage<AllocateRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 0);
+
+/**
+ * @generated from message berth.internal.v1.DiskChange
+ */
+export type DiskChange = Message<"berth.internal.v1.DiskChange"> & {
+  /**
+   * @generated from oneof berth.internal.v1.DiskChange.change
+   */
+  change: {
+    /**
+     * Makes the volume of a claim ("namespace/name") that no pod is waiting for.
+     *
+     * @generated from field: berth.internal.v1.OnNode bind_claim = 1;
+     */
+    value: OnNode;
+    case: "bindClaim";
+  } | {
+    /**
+     * Raises the volume of this claim to what the claim asks for.
+     *
+     * @generated from field: string grow_claim = 2;
+     */
+    value: string;
+    case: "growClaim";
+  } | {
+    /**
+     * Sets the allocation of this VolumeSnapshot.
+     *
+     * @generated from field: string take_snapshot = 3;
+     */
+    value: string;
+    case: "takeSnapshot";
+  } | {
+    /**
+     * Sets the second copy of a PersistentVolume, in a pool that its class allows.
+     *
+     * @generated from field: berth.internal.v1.OnNode copy_volume = 4;
+     */
+    value: OnNode;
+    case: "copyVolume";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message berth.internal.v1.DiskChange.
+ * Use `create(DiskChangeSchema)` to create a new message.
+ */
+export const DiskChangeSchema: GenMessage<DiskChange> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 1);
+
+/**
+ * @generated from message berth.internal.v1.OnNode
+ */
+export type OnNode = Message<"berth.internal.v1.OnNode"> & {
+  /**
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * @generated from field: string node = 2;
+   */
+  node: string;
+};
+
+/**
+ * Describes the message berth.internal.v1.OnNode.
+ * Use `create(OnNodeSchema)` to create a new message.
+ */
+export const OnNodeSchema: GenMessage<OnNode> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 2);
+
+/**
+ * @generated from message berth.internal.v1.AllocateResponse
+ */
+export type AllocateResponse = Message<"berth.internal.v1.AllocateResponse"> & {
+  /**
+   * @generated from field: repeated berth.internal.v1.Refusal refusals = 1;
+   */
+  refusals: Refusal[];
+};
+
+/**
+ * Describes the message berth.internal.v1.AllocateResponse.
+ * Use `create(AllocateResponseSchema)` to create a new message.
+ */
+export const AllocateResponseSchema: GenMessage<AllocateResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_binds, 3);
 
 /**
  * @generated from message berth.internal.v1.ResizeRequest
@@ -43,7 +155,7 @@ export type ResizeRequest = Message<"berth.internal.v1.ResizeRequest"> & {
  * Use `create(ResizeRequestSchema)` to create a new message.
  */
 export const ResizeRequestSchema: GenMessage<ResizeRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 0);
+  messageDesc(file_berth_internal_v1_binds, 4);
 
 /**
  * @generated from message berth.internal.v1.ResizedPod
@@ -67,7 +179,7 @@ export type ResizedPod = Message<"berth.internal.v1.ResizedPod"> & {
  * Use `create(ResizedPodSchema)` to create a new message.
  */
 export const ResizedPodSchema: GenMessage<ResizedPod> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 1);
+  messageDesc(file_berth_internal_v1_binds, 5);
 
 /**
  * @generated from message berth.internal.v1.ResizeResponse
@@ -84,7 +196,7 @@ export type ResizeResponse = Message<"berth.internal.v1.ResizeResponse"> & {
  * Use `create(ResizeResponseSchema)` to create a new message.
  */
 export const ResizeResponseSchema: GenMessage<ResizeResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 2);
+  messageDesc(file_berth_internal_v1_binds, 6);
 
 /**
  * On berth.binds.<cluster>, as a request. Sending one again is harmless.
@@ -120,7 +232,7 @@ export type BindRequest = Message<"berth.internal.v1.BindRequest"> & {
  * Use `create(BindRequestSchema)` to create a new message.
  */
 export const BindRequestSchema: GenMessage<BindRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 3);
+  messageDesc(file_berth_internal_v1_binds, 7);
 
 /**
  * @generated from message berth.internal.v1.PodReference
@@ -144,7 +256,7 @@ export type PodReference = Message<"berth.internal.v1.PodReference"> & {
  * Use `create(PodReferenceSchema)` to create a new message.
  */
 export const PodReferenceSchema: GenMessage<PodReference> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 4);
+  messageDesc(file_berth_internal_v1_binds, 8);
 
 /**
  * @generated from message berth.internal.v1.Bind
@@ -171,7 +283,7 @@ export type Bind = Message<"berth.internal.v1.Bind"> & {
  * Use `create(BindSchema)` to create a new message.
  */
 export const BindSchema: GenMessage<Bind> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 5);
+  messageDesc(file_berth_internal_v1_binds, 9);
 
 /**
  * Pods that wait, and the reason they share.
@@ -195,7 +307,7 @@ export type Unplaced = Message<"berth.internal.v1.Unplaced"> & {
  * Use `create(UnplacedSchema)` to create a new message.
  */
 export const UnplacedSchema: GenMessage<Unplaced> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 6);
+  messageDesc(file_berth_internal_v1_binds, 10);
 
 /**
  * Stop the victims so that the pod can take their place.
@@ -224,7 +336,7 @@ export type Preemption = Message<"berth.internal.v1.Preemption"> & {
  * Use `create(PreemptionSchema)` to create a new message.
  */
 export const PreemptionSchema: GenMessage<Preemption> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 7);
+  messageDesc(file_berth_internal_v1_binds, 11);
 
 /**
  * @generated from message berth.internal.v1.BindReply
@@ -243,7 +355,7 @@ export type BindReply = Message<"berth.internal.v1.BindReply"> & {
  * Use `create(BindReplySchema)` to create a new message.
  */
 export const BindReplySchema: GenMessage<BindReply> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 8);
+  messageDesc(file_berth_internal_v1_binds, 12);
 
 /**
  * @generated from message berth.internal.v1.Refusal
@@ -267,7 +379,7 @@ export type Refusal = Message<"berth.internal.v1.Refusal"> & {
  * Use `create(RefusalSchema)` to create a new message.
  */
 export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_binds, 9);
+  messageDesc(file_berth_internal_v1_binds, 13);
 
 /**
  * Served by pod-source, the one door for anything that takes more of a node.
@@ -284,6 +396,17 @@ export const CapacityService: GenService<{
     methodKind: "unary";
     input: typeof ResizeRequestSchema;
     output: typeof ResizeResponseSchema;
+  },
+  /**
+   * Takes room on disks. Each change is stored or refused by itself, and repeating one is harmless.
+   * Giving room back, or swapping a volume's two copies, is an ordinary write that needs no call here.
+   *
+   * @generated from rpc berth.internal.v1.CapacityService.Allocate
+   */
+  allocate: {
+    methodKind: "unary";
+    input: typeof AllocateRequestSchema;
+    output: typeof AllocateResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_internal_v1_binds, 0);

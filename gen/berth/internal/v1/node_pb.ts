@@ -14,13 +14,15 @@ import type { Service } from "../../v1/network_pb.ts";
 import { file_berth_v1_network } from "../../v1/network_pb.ts";
 import type { Pod, PodStatus } from "../../v1/pod_pb.ts";
 import { file_berth_v1_pod } from "../../v1/pod_pb.ts";
+import type { DataState, NodeDisks, PersistentVolume, VolumeSnapshot } from "../../v1/volume_pb.ts";
+import { file_berth_v1_volume } from "../../v1/volume_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/internal/v1/node.proto.
  */
 export const file_berth_internal_v1_node: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9ub2RlLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSI8CgtKb2luUmVxdWVzdBItCgVub2RlcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5pbmdOb2RlIoYBCgtKb2luaW5nTm9kZRIMCgRuYW1lGAEgASgJEjoKBmxhYmVscxgCIAMoCzIqLmJlcnRoLmludGVybmFsLnYxLkpvaW5pbmdOb2RlLkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiHgoMSm9pblJlc3BvbnNlEg4KBnRva2VucxgBIAMoCSI2ChNHZXRQb2RDb25maWdSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJIogBChRHZXRQb2RDb25maWdSZXNwb25zZRIoCgtjb25maWdfbWFwcxgBIAMoCzITLmJlcnRoLnYxLkNvbmZpZ01hcBIhCgdzZWNyZXRzGAIgAygLMhAuYmVydGgudjEuU2VjcmV0EiMKCHNlcnZpY2VzGAMgAygLMhEuYmVydGgudjEuU2VydmljZSIUChJHZXRTbmFwc2hvdFJlcXVlc3QiRAoTR2V0U25hcHNob3RSZXNwb25zZRItCghzbmFwc2hvdBgBIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLlNuYXBzaG90IiQKFEJ1aWxkU25hcHNob3RSZXF1ZXN0EgwKBG5vZGUYASABKAkiRgoVQnVpbGRTbmFwc2hvdFJlc3BvbnNlEi0KCHNuYXBzaG90GAEgASgLMhsuYmVydGguaW50ZXJuYWwudjEuU25hcHNob3QibAoFT2ZmZXISEwoLZGVzY3JpcHRpb24YASABKAwSFAoMYXBwbGllZF90ZXJtGAIgASgEEhgKEGFwcGxpZWRfcmV2aXNpb24YAyABKAQSDAoEYm9vdBgEIAEoBBIQCghzZXF1ZW5jZRgFIAEoDSI3Cg9Ob2RlRGVzY3JpcHRpb24SJAoGc3RhdHVzGAEgASgLMhQuYmVydGgudjEuTm9kZVN0YXR1cyJoCghTbmFwc2hvdBIMCgR0ZXJtGAEgASgEEhAKCHJldmlzaW9uGAIgASgEEikKB2VudHJpZXMYAyADKAsyGC5iZXJ0aC5pbnRlcm5hbC52MS5FbnRyeRIRCglvdmVyc2l6ZWQYBCABKAgijgEKDFN0YXR1c1JlcG9ydBIMCgRib290GAEgASgEEhAKCHNlcXVlbmNlGAIgASgNEioKBHBvZHMYAyADKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZXBvcnQSMgoLc3RhdGljX3BvZHMYBCABKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5TdGF0aWNQb2RzIm8KCVBvZFJlcG9ydBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSIwoGc3RhdHVzGAQgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzEg8KB3N0b3BwZWQYBSABKAgiKQoKU3RhdGljUG9kcxIbCgRwb2RzGAEgAygLMg0uYmVydGgudjEuUG9kIgsKCVN0YXR1c0FjazKVAgoLTm9kZVNlcnZpY2USRwoESm9pbhIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5SZXF1ZXN0Gh8uYmVydGguaW50ZXJuYWwudjEuSm9pblJlc3BvbnNlEl8KDEdldFBvZENvbmZpZxImLmJlcnRoLmludGVybmFsLnYxLkdldFBvZENvbmZpZ1JlcXVlc3QaJy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRQb2RDb25maWdSZXNwb25zZRJcCgtHZXRTbmFwc2hvdBIlLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVxdWVzdBomLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVzcG9uc2UydQoPU25hcHNob3RTZXJ2aWNlEmIKDUJ1aWxkU25hcHNob3QSJy5iZXJ0aC5pbnRlcm5hbC52MS5CdWlsZFNuYXBzaG90UmVxdWVzdBooLmJlcnRoLmludGVybmFsLnYxLkJ1aWxkU25hcHNob3RSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_feed, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_pod]);
+  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9ub2RlLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSI8CgtKb2luUmVxdWVzdBItCgVub2RlcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5pbmdOb2RlIoYBCgtKb2luaW5nTm9kZRIMCgRuYW1lGAEgASgJEjoKBmxhYmVscxgCIAMoCzIqLmJlcnRoLmludGVybmFsLnYxLkpvaW5pbmdOb2RlLkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiHgoMSm9pblJlc3BvbnNlEg4KBnRva2VucxgBIAMoCSI2ChNHZXRQb2RDb25maWdSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJIogBChRHZXRQb2RDb25maWdSZXNwb25zZRIoCgtjb25maWdfbWFwcxgBIAMoCzITLmJlcnRoLnYxLkNvbmZpZ01hcBIhCgdzZWNyZXRzGAIgAygLMhAuYmVydGgudjEuU2VjcmV0EiMKCHNlcnZpY2VzGAMgAygLMhEuYmVydGgudjEuU2VydmljZSIUChJHZXRTbmFwc2hvdFJlcXVlc3QiRAoTR2V0U25hcHNob3RSZXNwb25zZRItCghzbmFwc2hvdBgBIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLlNuYXBzaG90IiQKFEJ1aWxkU25hcHNob3RSZXF1ZXN0EgwKBG5vZGUYASABKAkiRgoVQnVpbGRTbmFwc2hvdFJlc3BvbnNlEi0KCHNuYXBzaG90GAEgASgLMhsuYmVydGguaW50ZXJuYWwudjEuU25hcHNob3QibAoFT2ZmZXISEwoLZGVzY3JpcHRpb24YASABKAwSFAoMYXBwbGllZF90ZXJtGAIgASgEEhgKEGFwcGxpZWRfcmV2aXNpb24YAyABKAQSDAoEYm9vdBgEIAEoBBIQCghzZXF1ZW5jZRgFIAEoDSJbCg9Ob2RlRGVzY3JpcHRpb24SJAoGc3RhdHVzGAEgASgLMhQuYmVydGgudjEuTm9kZVN0YXR1cxIiCgVkaXNrcxgCIAEoCzITLmJlcnRoLnYxLk5vZGVEaXNrcyLJAQoIU25hcHNob3QSDAoEdGVybRgBIAEoBBIQCghyZXZpc2lvbhgCIAEoBBIpCgdlbnRyaWVzGAMgAygLMhguYmVydGguaW50ZXJuYWwudjEuRW50cnkSEQoJb3ZlcnNpemVkGAQgASgIEisKB3ZvbHVtZXMYBSADKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lEjIKEHZvbHVtZV9zbmFwc2hvdHMYBiADKAsyGC5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdCL3AQoMU3RhdHVzUmVwb3J0EgwKBGJvb3QYASABKAQSEAoIc2VxdWVuY2UYAiABKA0SKgoEcG9kcxgDIAMoCzIcLmJlcnRoLmludGVybmFsLnYxLlBvZFJlcG9ydBIyCgtzdGF0aWNfcG9kcxgEIAEoCzIdLmJlcnRoLmludGVybmFsLnYxLlN0YXRpY1BvZHMSLgoHdm9sdW1lcxgFIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLkRhdGFSZXBvcnQSNwoQdm9sdW1lX3NuYXBzaG90cxgGIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLkRhdGFSZXBvcnQiYgoKRGF0YVJlcG9ydBILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEhcKD2RhdGFfZ2VuZXJhdGlvbhgDIAEoBRIhCgRkYXRhGAQgASgLMhMuYmVydGgudjEuRGF0YVN0YXRlIm8KCVBvZFJlcG9ydBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSIwoGc3RhdHVzGAQgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzEg8KB3N0b3BwZWQYBSABKAgiKQoKU3RhdGljUG9kcxIbCgRwb2RzGAEgAygLMg0uYmVydGgudjEuUG9kIgsKCVN0YXR1c0FjazKVAgoLTm9kZVNlcnZpY2USRwoESm9pbhIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5SZXF1ZXN0Gh8uYmVydGguaW50ZXJuYWwudjEuSm9pblJlc3BvbnNlEl8KDEdldFBvZENvbmZpZxImLmJlcnRoLmludGVybmFsLnYxLkdldFBvZENvbmZpZ1JlcXVlc3QaJy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRQb2RDb25maWdSZXNwb25zZRJcCgtHZXRTbmFwc2hvdBIlLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVxdWVzdBomLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVzcG9uc2UydQoPU25hcHNob3RTZXJ2aWNlEmIKDUJ1aWxkU25hcHNob3QSJy5iZXJ0aC5pbnRlcm5hbC52MS5CdWlsZFNuYXBzaG90UmVxdWVzdBooLmJlcnRoLmludGVybmFsLnYxLkJ1aWxkU25hcHNob3RSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_feed, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_pod, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.internal.v1.JoinRequest
@@ -252,6 +254,13 @@ export type NodeDescription = Message<"berth.internal.v1.NodeDescription"> & {
    * @generated from field: berth.v1.NodeStatus status = 1;
    */
   status?: NodeStatus | undefined;
+
+  /**
+   * The controller stores it as the status of the node's NodeLocalStorage, and placement reads it there.
+   *
+   * @generated from field: berth.v1.NodeDisks disks = 2;
+   */
+  disks?: NodeDisks | undefined;
 };
 
 /**
@@ -290,6 +299,27 @@ export type Snapshot = Message<"berth.internal.v1.Snapshot"> & {
    * @generated from field: bool oversized = 4;
    */
   oversized: boolean;
+
+  /**
+   * Every volume with an allocation or a second copy on this node, whether or not a pod uses it.
+   *
+   * For one allocated here, the node makes it unless it is `status.provisioned`, fills it from `spec.origin`, grows it
+   * to `spec.allocation.bytes`, and destroys it in the phase Wiping, once no pod has it mounted. A second copy is
+   * touched only by the steps of its move. Unlike a pod, a volume that is left out is kept, and so is its data.
+   *
+   * A pod may arrive before its volumes, and waits until each is Ready. libs/volumes finds a pod's volumes among these.
+   *
+   * @generated from field: repeated berth.v1.PersistentVolume volumes = 5;
+   */
+  volumes: PersistentVolume[];
+
+  /**
+   * Those allocated on this node. It takes each that has no `status.creation_time`, and destroys each that is
+   * `status.wiping`. One that is left out is kept.
+   *
+   * @generated from field: repeated berth.v1.VolumeSnapshot volume_snapshots = 6;
+   */
+  volumeSnapshots: VolumeSnapshot[];
 };
 
 /**
@@ -328,6 +358,18 @@ export type StatusReport = Message<"berth.internal.v1.StatusReport"> & {
    * @generated from field: berth.internal.v1.StaticPods static_pods = 4;
    */
   staticPods?: StaticPods | undefined;
+
+  /**
+   * Those whose state differs from the status that the node's snapshot shows. Repeating one is harmless.
+   *
+   * @generated from field: repeated berth.internal.v1.DataReport volumes = 5;
+   */
+  volumes: DataReport[];
+
+  /**
+   * @generated from field: repeated berth.internal.v1.DataReport volume_snapshots = 6;
+   */
+  volumeSnapshots: DataReport[];
 };
 
 /**
@@ -336,6 +378,45 @@ export type StatusReport = Message<"berth.internal.v1.StatusReport"> & {
  */
 export const StatusReportSchema: GenMessage<StatusReport> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_node, 12);
+
+/**
+ * It counts only if the sender is the node of the object's allocation. Wiped removes the record of an object that is
+ * being wiped, which frees its room, and is ignored for any other.
+ *
+ * @generated from message berth.internal.v1.DataReport
+ */
+export type DataReport = Message<"berth.internal.v1.DataReport"> & {
+  /**
+   * A PersistentVolume's name, or a VolumeSnapshot's "namespace/name".
+   *
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * @generated from field: string uid = 2;
+   */
+  uid: string;
+
+  /**
+   * For a volume, the `spec.data_generation` that the report is about. A report on another is ignored.
+   *
+   * @generated from field: int32 data_generation = 3;
+   */
+  dataGeneration: number;
+
+  /**
+   * @generated from field: berth.v1.DataState data = 4;
+   */
+  data?: DataState | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.DataReport.
+ * Use `create(DataReportSchema)` to create a new message.
+ */
+export const DataReportSchema: GenMessage<DataReport> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_node, 13);
 
 /**
  * @generated from message berth.internal.v1.PodReport
@@ -374,7 +455,7 @@ export type PodReport = Message<"berth.internal.v1.PodReport"> & {
  * Use `create(PodReportSchema)` to create a new message.
  */
 export const PodReportSchema: GenMessage<PodReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 13);
+  messageDesc(file_berth_internal_v1_node, 14);
 
 /**
  * @generated from message berth.internal.v1.StaticPods
@@ -391,7 +472,7 @@ export type StaticPods = Message<"berth.internal.v1.StaticPods"> & {
  * Use `create(StaticPodsSchema)` to create a new message.
  */
 export const StaticPodsSchema: GenMessage<StaticPods> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 14);
+  messageDesc(file_berth_internal_v1_node, 15);
 
 /**
  * The report is on disk.
@@ -406,7 +487,7 @@ export type StatusAck = Message<"berth.internal.v1.StatusAck"> & {
  * Use `create(StatusAckSchema)` to create a new message.
  */
 export const StatusAckSchema: GenMessage<StatusAck> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 15);
+  messageDesc(file_berth_internal_v1_node, 16);
 
 /**
  * Served by api to agents, for what is secret or large. A node's token reaches only its own pods.

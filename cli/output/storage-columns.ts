@@ -1,0 +1,77 @@
+import type { PersistentVolume, PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
+import { describeBytes } from '../../libs/resources/quantity.ts';
+import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/volumes/classes.ts';
+import { formatList } from './cells.ts';
+import { columns } from './kind-columns.ts';
+
+function phaseWord({ metadata, status }: PersistentVolume | PersistentVolumeClaim): string {
+  return metadata?.deletionTimestamp && status?.phase !== 'Wiping' ? 'Terminating' : (status?.phase ?? 'Pending');
+}
+
+function dataWord({ status }: PersistentVolume): string {
+  const { state = 'Preparing', sizeEnforced } = status?.data ?? {};
+  return state === 'Ready' && !sizeEnforced ? 'Ready,SizeNotEnforced' : state;
+}
+
+function poolList(
+  pools: readonly { name: string; allocatable: bigint }[] = [],
+  offered: readonly string[] = [],
+): string {
+  const shown = pools.filter(({ name }) => offered.includes(name));
+  return formatList(shown.map(({ name, allocatable }) => `${name} (${describeBytes(Number(allocatable))})`));
+}
+
+export const storageColumns = [
+  columns(kinds.StorageClass, {
+    PROVISIONER: ({ provisioner }) => provisioner,
+    TYPE: volumeTypeOf,
+    'RECLAIM POLICY': ({ reclaimPolicy }) => reclaimPolicy,
+    EXPANDABLE: ({ allowVolumeExpansion }) => String(allowVolumeExpansion),
+    DEFAULT: (each) => String(metaOf(each).annotations[DEFAULT_CLASS_ANNOTATION] === 'true'),
+  }),
+  columns(
+    kinds.PersistentVolumeClaim,
+    {
+      STATUS: phaseWord,
+      VOLUME: ({ spec }) => spec?.volumeName,
+      CAPACITY: ({ status }) => status?.capacity.storage,
+      STORAGECLASS: ({ spec }) => spec?.storageClassName,
+      NODE: ({ status }) => status?.node,
+    },
+    { 'ACCESS MODES': ({ spec }) => formatList(spec?.accessModes), VOLUMEMODE: ({ spec }) => spec?.volumeMode },
+  ),
+  columns(
+    kinds.PersistentVolume,
+    {
+      CAPACITY: ({ spec }) => spec?.capacity.storage,
+      'RECLAIM POLICY': ({ spec }) => spec?.persistentVolumeReclaimPolicy,
+      STATUS: phaseWord,
+      DATA: dataWord,
+      CLAIM: ({ spec }) => spec?.claimRef && keyOf(spec.claimRef),
+      NODE: ({ spec }) => spec?.allocation?.node,
+      TYPE: ({ spec }) => spec?.allocation?.type,
+    },
+    {
+      POOL: ({ spec }) => spec?.allocation?.pool,
+      STORAGECLASS: ({ spec }) => spec?.storageClassName,
+      PATH: ({ status }) => status?.data?.path,
+    },
+  ),
+  columns(kinds.VolumeSnapshot, {
+    READYTOUSE: ({ status }) => String(status?.readyToUse ?? false),
+    SOURCEPVC: ({ spec }) => spec?.source?.persistentVolumeClaimName,
+    RESTORESIZE: ({ status }) => status?.restoreSize,
+    NODE: ({ status }) => status?.allocation?.node,
+    ERROR: ({ status }) => status?.error?.message,
+  }),
+  columns(kinds.NodeLocalStorage, {
+    'VOLUME GROUPS': ({ status }) =>
+      poolList(status?.nodeStorageInfo?.volumeGroups, status?.filteredStorageInfo?.volumeGroups),
+    DIRECTORIES: ({ status }) =>
+      poolList(status?.nodeStorageInfo?.directories, status?.filteredStorageInfo?.directories),
+    'MOUNT POINTS': ({ status }) => status?.filteredStorageInfo?.mountPoints.length ?? 0,
+    DEVICES: ({ status }) => status?.filteredStorageInfo?.devices.length ?? 0,
+  }),
+];
