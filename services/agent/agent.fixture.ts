@@ -98,7 +98,14 @@ export async function startNode(flags: Flags = {}, throughBus: (bus: Bus) => Bus
   const launch = (overrides: Partial<AgentContext> = {}, more: Flags = {}) =>
     start(
       { ...plane.context, bus: throughBus(plane.context.bus), ...overrides },
-      settingsWith(settings, { nodeName: 'n1', heartbeat: '100ms', stopDelay: '0', ...flags, ...more }),
+      settingsWith(settings, {
+        nodeName: 'n1',
+        heartbeat: '100ms',
+        stopDelay: '0',
+        containerEngine: 'off',
+        ...flags,
+        ...more,
+      }),
     );
   let agent = await launch();
   onTestFinished(async () => {

@@ -40,7 +40,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const reporter = createStatusReporter(sender, log, reporting.signal);
   const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
-  const opened = await openNode({ ...facts, folder, api, log, settings, report: reporter.report });
+  const opened = await openNode({ ...facts, folder, api, log, settings, report: reporter.report }, bus);
   const { node, pods } = opened;
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
   pods.release();

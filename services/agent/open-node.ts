@@ -1,6 +1,7 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createScope } from '../../libs/async/wait.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
 import type { NodeContext } from './pod/pod-context.ts';
 import { openPodSet, type PodSet } from './pod/pod-set.ts';
 import { openRuntimes } from './runtimes.ts';
@@ -15,12 +16,13 @@ export interface OpenNode {
 }
 
 /** Opens the machine's runtimes and adopts the pods in the node's folder. Starts none until `pods.release()`. */
-export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>): Promise<OpenNode> {
+export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, bus?: Bus): Promise<OpenNode> {
   const { name: nodeName, folder, address: host, log, settings } = given;
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const scope = createScope();
   const limits = { logFileBytes: settings.podLogSize, without: settings.withoutHostFeature };
-  const runtimes = await openRuntimes({ nodeName, folder, host, log, ...limits });
+  const containers = bus && { engine: settings.containerEngine, names: settings.containerNames, bus, api: given.api };
+  const runtimes = await openRuntimes({ nodeName, folder, host, log, containers, ...limits });
   const node = { ...given, runtimes, signal: scope.signal };
   const pods = await openPodSet(node);
   return {

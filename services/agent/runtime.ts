@@ -3,7 +3,9 @@ import type { GetPodConfigResponse } from '../../gen/berth/internal/v1/node_pb.t
 import type { Container, ContainerPort } from '../../gen/berth/v1/container_pb.ts';
 import type { Service, ServicePort } from '../../gen/berth/v1/network_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
 import type { Logger } from '../../libs/log/logger.ts';
+import type { Channel } from '../../libs/rpc/client.ts';
 import type { HostFeature } from './settings.ts';
 
 export type RuntimeName = 'process' | 'container';
@@ -29,6 +31,17 @@ export interface RuntimeContext {
   readonly logFileBytes: number;
   /** What host processes must do without, even if the machine has it. */
   readonly without?: readonly HostFeature[];
+  /** Missing when the node is opened only to stop its pods, on the engine it last used. */
+  readonly containers?: ContainerContext;
+}
+
+export interface ContainerContext {
+  /** "auto", "off" or a socket. */
+  readonly engine: string;
+  readonly names: 'auto' | 'off';
+  /** For following the routes. */
+  readonly bus: Bus;
+  readonly api: Channel;
 }
 
 export interface PodIdentity {
@@ -127,6 +140,8 @@ export interface Instance {
   /** Such as "process://4711" or "container://9f2c…". */
   readonly id: string;
   readonly pid: number;
+  /** Where the node reaches its ports under their own numbers, if it can. */
+  readonly address?: string;
   readonly startedAtMs: number;
   /** Resolves once nothing of the run is left running. Never rejects. */
   readonly exited: Promise<Exit>;
@@ -179,7 +194,7 @@ export interface Runtime {
   /** For NodeStatus.limitations. */
   readonly limitations: readonly string[];
   /** Where this runtime's containers reach a Service's port: its `_SERVICE_HOST` and `_SERVICE_PORT`. */
-  serviceAddress(service: Service, port: ServicePort): { readonly host: string; readonly port: number };
+  serviceAddress(service: Service, port: ServicePort, pod: PodSpec): { readonly host: string; readonly port: number };
   /** After a failure the same run is tried again, so it must leave nothing in its own way. */
   start(launch: Launch, options: StartOptions): Promise<Instance>;
   /** A run that an earlier agent started, ended or not. Undefined if it never started or has been removed. */

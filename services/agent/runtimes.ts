@@ -1,3 +1,4 @@
+import { openContainerRuntime } from './container/container-runtime.ts';
 import { openProcessRuntime } from './process/process-runtime.ts';
 import type { Runtime, RuntimeContext, RuntimeName } from './runtime.ts';
 
@@ -6,7 +7,7 @@ export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
 /** Resolves to undefined where the machine cannot run this sort of container. */
 type OpenRuntime = (context: RuntimeContext) => Promise<Runtime | undefined>;
 
-const openers: readonly OpenRuntime[] = [openProcessRuntime];
+const openers: readonly OpenRuntime[] = [openProcessRuntime, openContainerRuntime];
 
 /** The runtimes this machine has. */
 export async function openRuntimes(context: RuntimeContext): Promise<Runtimes> {

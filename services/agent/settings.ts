@@ -1,6 +1,7 @@
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { parseAmount, parseQuantity } from '../../libs/resources/quantity.ts';
 import {
+  choiceSetting,
   durationSetting,
   listSetting,
   type Setting,
@@ -79,6 +80,8 @@ export const settings = {
   restartBackoffMax: durationSetting('longest wait between restarts', '5m', { minMs: 1 }),
   stopDelay: durationSetting('time for routers to take a pod out before it is signalled', '1s'),
   volumeRefresh: durationSetting('how often config volumes are updated and emptyDirs measured', '30s', { minMs: 10 }),
+  containerEngine: textSetting("Docker's or Podman's socket; auto looks for one", 'auto|off|socket', 'auto'),
+  containerNames: choiceSetting('whether the names of Services resolve inside containers', ['auto', 'off']),
   withoutHostFeature: {
     ...listSetting(`run host processes without one of: ${HOST_FEATURES.join(', ')}`, 'feature'),
     parse: (text: string): HostFeature[] => commaList(text).map(parseFeature),

@@ -16,7 +16,7 @@ import { createGrace, type Grace, graceMsOf } from './grace.ts';
 import { type PodContext, prepareLaunch, resourcesOf } from './pod-context.ts';
 import { type ContainerState, containersOf, type Failure, isSidecar } from './pod-state.ts';
 import type { ContainerView } from './pod-status.ts';
-import { hostPortOf } from './ports.ts';
+import { hostPortOf, unpublished } from './ports.ts';
 import { type Backoff, crashesAfter, restartDelayMs, restartsAfter } from './restart-policy.ts';
 import { type Sentence, watchHealth } from './run-health.ts';
 
@@ -131,12 +131,14 @@ export class ContainerWorker implements ContainerView {
   }
 
   #target(instance: Instance): Target {
+    // Docker's proxy accepts on a published port even when nothing listens behind it, so probes go around it.
+    const ports = (instance.address ? unpublished(this.#pod.state.ports) : this.#pod.state.ports) ?? new Map();
     const hostPort = (port: string | number): number => {
-      const found = hostPortOf(this.#pod.state.ports ?? new Map(), port, this.spec.name) ?? Number(port);
+      const found = hostPortOf(ports, port, this.spec.name) ?? Number(port);
       if (Number.isNaN(found)) throw new Error(`the pod has no port named "${port}"`);
       return found;
     };
-    return { instance, host: this.#pod.node.address, hostPort };
+    return { instance, host: instance.address ?? this.#pod.node.address, hostPort };
   }
 
   async #keepRunning(gate: Promise<unknown>): Promise<void> {

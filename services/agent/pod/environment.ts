@@ -26,7 +26,7 @@ function* serviceVariables({ pod, config, serviceAddress }: EnvironmentSources):
     const prefix = `${variableName(metaOf(service).name)}_SERVICE`;
     const served = service.spec?.ports.filter(({ routerPort }) => routerPort > 0) ?? [];
     for (const [index, servicePort] of served.entries()) {
-      const { host, port } = serviceAddress(service, servicePort);
+      const { host, port } = serviceAddress(service, servicePort, pod.spec);
       if (index === 0) yield* Object.entries({ [`${prefix}_HOST`]: host, [`${prefix}_PORT`]: String(port) });
       if (servicePort.name) yield [`${prefix}_PORT_${variableName(servicePort.name)}`, String(port)];
     }

@@ -58,7 +58,7 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
     node,
     config,
     ports: ports.get(spec.name) ?? [],
-    serviceAddress: (service, port) => runtime.serviceAddress(service, port),
+    serviceAddress: (...asked) => runtime.serviceAddress(...asked),
   });
   return {
     ...run,

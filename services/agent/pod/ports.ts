@@ -102,3 +102,10 @@ export function hostPortOf(ports: PodPorts, port: string | number, container = '
   const undeclared = (ports.get(container) ?? all).find(({ containerPort }) => containerPort === 0);
   return (declared ?? undeclared)?.hostPort;
 }
+
+/** The same ports as they are reached at a container's own address. */
+export function unpublished(ports: PodPorts = new Map()): PodPorts {
+  return new Map(
+    [...ports].map(([name, own]) => [name, own.map((port) => ({ ...port, hostPort: port.containerPort }))]),
+  );
+}

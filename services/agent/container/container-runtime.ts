@@ -1,0 +1,55 @@
+import { join } from 'node:path';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import type { Runtime, RuntimeContext } from '../runtime.ts';
+import { createAddressBook } from './addresses.ts';
+import type { Containers } from './containers.ts';
+import { type Discovery, findEngine } from './discovery.ts';
+import { findNameTools } from './name-support.ts';
+
+const HOST_NAMES = { docker: 'host.docker.internal', podman: 'host.containers.internal' };
+
+/** Stays with the engine that has the node's containers, and looks for another only when that one is away. */
+async function chooseEngine({ containers }: RuntimeContext, lastSocket: string | undefined): Promise<Discovery> {
+  const setting = containers?.engine ?? 'off';
+  if (lastSocket === undefined || (containers && setting !== 'auto')) return findEngine(setting, process.env);
+  const last = await findEngine('auto', { DOCKER_HOST: lastSocket });
+  return last.engine || !containers ? last : findEngine(setting, process.env);
+}
+
+/** Runs containers that have an image, on Docker or Podman. Undefined on a machine with neither. */
+export async function openContainerRuntime(context: RuntimeContext): Promise<Runtime | undefined> {
+  const socketFile = join(context.folder, 'container-engine');
+  const lastSocket = (await readIfPresent(socketFile))?.toString();
+  const { engine: info, problems } = await chooseEngine(context, lastSocket);
+  for (const problem of problems) context.log.warn({ problem }, 'this node will run no images');
+  if (info === undefined) return undefined;
+  if (info.socket !== lastSocket) await writePrivateFile(socketFile, info.socket);
+
+  const support = context.containers?.names === 'auto' ? findNameTools(info) : { lacking: '--container-names is off' };
+  const tools = 'lacking' in support ? undefined : support;
+  const addresses = createAddressBook();
+  // dockerode is loaded at the first use, so a machine that merely has an engine starts as fast as any other.
+  let loading: Promise<Containers> | undefined;
+  const containers = (): Promise<Containers> =>
+    (loading ??= import('./containers.ts').then((it) => it.createContainers({ info, context, tools, addresses })));
+
+  return {
+    name: 'container',
+    version: `${info.product}://${info.version}`,
+    limitations: 'lacking' in support ? [`Service names do not resolve in containers: ${support.lacking}`] : [],
+    serviceAddress(service, { routerPort }, pod) {
+      const { name, namespace } = metaOf(service);
+      if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
+      return { host: tools ? addresses(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
+    },
+    start: async (launch, options) => (await containers()).start(launch, options),
+    adopt: async (run) => (await containers()).adopt(run),
+    async *logs(run, options) {
+      yield* (await containers()).logs(run, options);
+    },
+    remove: async (run) => (await containers()).remove(run),
+    removePod: async (pod) => (await containers()).removePod(pod),
+    close: async () => (await loading)?.close(),
+  };
+}

@@ -1,0 +1,97 @@
+import { createHash } from 'node:crypto';
+import Docker from 'dockerode';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import type { PodIdentity, Run } from '../runtime.ts';
+import type { EngineInfo } from './discovery.ts';
+
+/** On every container of a pod, with the pod's `tagOf`. */
+export const POD_LABEL = 'berth.pod';
+
+export interface Engine extends EngineInfo {
+  readonly docker: Docker;
+  /** Aborts when the runtime closes. */
+  readonly closing: AbortSignal;
+}
+
+export function connectEngine(info: EngineInfo, closing: AbortSignal): Engine {
+  // Without a host of its own, dockerode would take one from DOCKER_HOST.
+  return { ...info, closing, docker: new Docker({ socketPath: info.socket, host: undefined, protocol: 'http' }) };
+}
+
+/** The folder is part of it, since several nodes, or two homes restored from one backup, may share an engine. */
+export function tagOf(pod: PodIdentity): string {
+  return createHash('sha256').update(`${pod.folder}\n${pod.uid}`).digest('hex').slice(0, 12);
+}
+
+export function sandboxNameOf(pod: PodIdentity): string {
+  return `berth_${pod.namespace}_${pod.name}_${tagOf(pod)}`;
+}
+
+export function containerNameOf({ pod, container, attempt }: Run): string {
+  return `${sandboxNameOf(pod)}_${container}_${attempt}`;
+}
+
+/** Missing when the engine did not answer at all. */
+export function statusOf(error: unknown): number | undefined {
+  return error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : undefined;
+}
+
+/** The engine's own words, without the prefix that dockerode guesses from the status. */
+export function reasonOf(error: unknown): string {
+  if (statusOf(error) === undefined) return messageOf(error);
+  return messageOf(error)
+    .replace(/^\(HTTP code \d+\) .*? - /, '')
+    .trim();
+}
+
+export async function unlessMissing<Value>(call: Promise<Value>): Promise<Value | undefined> {
+  try {
+    return await call;
+  } catch (error) {
+    if (statusOf(error) === 404) return undefined;
+    throw error;
+  }
+}
+
+export function inspect({ docker }: Engine, name: string): Promise<Docker.ContainerInspectInfo | undefined> {
+  return unlessMissing(docker.getContainer(name).inspect());
+}
+
+/** Left to itself, dockerode repeats the whole configuration in the URL, where engines log it, Secrets and all. */
+export async function createContainer(
+  engine: Engine,
+  name: string,
+  config: Docker.ContainerCreateOptions,
+): Promise<string> {
+  const split = { _query: { name }, _body: config };
+  return (await engine.docker.createContainer(split as Docker.ContainerCreateOptions)).id;
+}
+
+/** Does nothing to a container that has already ended, for which engines differ in their error. */
+export async function sendSignal(engine: Engine, name: string, signal: string): Promise<void> {
+  try {
+    await engine.docker.getContainer(name).kill({ signal });
+  } catch (error) {
+    if ((await inspect(engine, name))?.State.Running) throw error;
+  }
+}
+
+export async function removeContainer(engine: Engine, name: string): Promise<void> {
+  // Podman's forced removal would first wait out a graceful stop.
+  if ((await inspect(engine, name))?.State.Running) await sendSignal(engine, name, 'SIGKILL');
+  await unlessMissing(engine.docker.getContainer(name).remove({ force: true, v: true }));
+}
+
+/** The names of a pod's containers, without its sandbox. */
+export async function containersOf({ docker }: Engine, pod: PodIdentity): Promise<string[]> {
+  const found = await docker.listContainers({ all: true, filters: { label: [`${POD_LABEL}=${tagOf(pod)}`] } });
+  return found.map(({ Names }) => Names[0]?.slice(1) ?? '').filter((name) => name !== sandboxNameOf(pod));
+}
+
+/** For the calls that dockerode lacks, or buffers or pads in ways we cannot use. */
+export function dial<Reply>({ docker }: Engine, options: Parameters<Docker['modem']['dial']>[0]): Promise<Reply> {
+  return new Promise((resolve, reject) => {
+    const call = { statusCodes: { 200: true, 201: true }, ...options };
+    docker.modem.dial(call, (error, reply) => (error ? reject(error) : resolve(reply as Reply)));
+  });
+}

@@ -1,0 +1,80 @@
+import { createServer } from 'node:net';
+import { create } from '@bufbuild/protobuf';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { ServicePortSchema, ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { remove } from '../../../libs/store/operations.ts';
+import { listening, podSaying } from '../../../services/router/router.fixture.ts';
+import { freePort } from '../../support/ports.ts';
+import { notIsolated, type Podman, startPodman } from './podman.ts';
+import { exec, IMAGE, idle, openNode, shell } from './runtime.fixture.ts';
+
+async function get(instance, address: string) {
+  const { stdout, stderr } = await exec(instance, `wget -qO- http://${address}`);
+  return stdout || stderr;
+}
+
+describe.skipIf(notIsolated)('inside a container', () => {
+  let podman: Podman;
+  beforeAll(async () => {
+    podman = await startPodman();
+    await podman.makeImage(IMAGE);
+  });
+  afterAll(() => podman?.close());
+
+  test('Services share port 80 with each other and with the pod, whenever they were made', async () => {
+    const node = await openNode(podman);
+    const { network } = node;
+    await network.web(await podSaying('web'));
+    const instance = await node.start(node.pod([shell('echo self > /tmp/index.html; exec httpd -f -h /tmp')]));
+    for (const name of ['web', 'web.default', 'web.default.svc', 'web.default.svc.cluster.local']) {
+      expect(await get(instance, name)).toBe('web');
+    }
+    await network.pod('later', (await podSaying('later')).port);
+    await network.service('later');
+    await expect.poll(() => get(instance, 'later')).toBe('later');
+    expect([await get(instance, 'web'), await get(instance, 'pod')]).toEqual(['web', 'self']);
+    expect(await get(instance, 'web:81')).toContain('Connection refused');
+    await network.store.write([remove({ collection: kinds.Service.collection, key: 'default/later' })]);
+    await expect.poll(async () => (await exec(instance, 'cat /etc/hosts')).stdout).not.toContain('later');
+  });
+
+  test('a connection may finish sending and still be answered', async () => {
+    const node = await openNode(podman);
+    const server = createServer({ allowHalfOpen: true }, (socket) =>
+      socket.resume().on('end', () => socket.end('all heard')),
+    );
+    await node.network.web(await listening(server));
+    const instance = await node.start(node.pod([idle]));
+    expect((await exec(instance, 'echo question | nc web 80')).stdout).toBe('all heard');
+  });
+
+  test('an address that was looked up still answers after the agent restarts while cut off', async () => {
+    const node = await openNode(podman);
+    await node.network.web(await podSaying('web'));
+    const first = await node.start(node.pod([idle]));
+    const address = (await exec(first, "awk '/ web$/ { print $1 }' /etc/hosts")).stdout;
+    expect(await get(first, address)).toBe('web');
+    await node.network.api.close();
+    await node.restart();
+    expect(await get(await node.runtime.adopt(first.run), address)).toBe('web');
+  });
+
+  test.each([
+    ['with names', 'auto', {}],
+    ['without names', 'off', {}],
+    ["on the host's network", 'auto', { hostNetwork: true }],
+  ] as const)("%s, a Service's variables lead to it", async (_how, names, podSpec) => {
+    const node = await openNode(podman, names);
+    const servicePort = create(ServicePortSchema, { port: 80, routerPort: await freePort() });
+    await node.network.pod('web', (await podSaying('web')).port);
+    await node.network.service('web', { ports: [servicePort] });
+    await node.network.settled();
+    const pod = node.pod([idle], podSpec);
+    const service = create(ServiceSchema, { metadata: { namespace: 'default', name: 'web' } });
+    const { host, port } = node.runtime.serviceAddress(service, servicePort, pod.spec);
+    expect(port).toBe(servicePort.routerPort);
+    expect(await get(await node.start(pod), `${host}:${port}`)).toBe('web');
+    expect(node.runtime.limitations).toHaveLength(names === 'off' ? 1 : 0);
+  });
+});

@@ -1,0 +1,118 @@
+import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { sleep } from '../../../libs/async/wait.ts';
+import { startProcess } from '../../support/processes.ts';
+
+/** These tests make bridges and firewall rules, so they run only inside the namespaces that their script makes. */
+export const notIsolated = process.env.TEST_ISOLATED !== 'true';
+if (notIsolated) {
+  const advice = 'run the container tests as root, with .ci/suites/containers.sh';
+  if (process.env.CI === 'true') throw new Error(advice);
+  process.stderr.write(`\nSKIPPING: ${advice}\n`);
+}
+
+export async function run(command: readonly string[], env = process.env): Promise<string> {
+  return (await promisify(execFile)(command[0], command.slice(1), { env })).stdout.trim();
+}
+
+const CONFIGURATION = (folder: string) => `
+[containers]
+default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
+[network]
+network_backend = "netavark"
+network_config_dir = "${folder}/networks"
+[engine]
+cgroup_manager = "cgroupfs"
+events_logger = "file"
+runtime = "runc"
+tmp_dir = "${folder}/tmp"
+`;
+
+/** Copies programs, with the libraries they need, into a folder that becomes an image. Busybox is always there. */
+const ASSEMBLE = `
+root=$1; shift
+mkdir -p "$root/bin" "$root/etc"; mkdir -m 1777 "$root/tmp"
+cp /bin/busybox "$root/bin/"
+for applet in $(/bin/busybox --list); do [ "$applet" = busybox ] || ln -s busybox "$root/bin/$applet"; done
+echo 'root:x:0:0::/:/bin/sh' > "$root/etc/passwd"
+for pair; do
+  cp "\${pair#*=}" "$root/bin/\${pair%%=*}"
+  ldd "\${pair#*=}" | grep -o '/[^ ]*' | xargs -r cp -L --parents -t "$root"
+done
+tar -C "$root" -cf "$root.tar" .`;
+
+export type Podman = Awaited<ReturnType<typeof startPodman>>;
+
+/** Podman's Docker API, with storage of its own. `enter` is a command that runs it in a network namespace. */
+export async function startPodman(enter: readonly string[] = []) {
+  const folder = await mkdtemp(join(tmpdir(), 'podman-'));
+  // Overlays work on any tmpfs, but not on every /tmp; and nothing here needs to reach a disk.
+  await run(['mount', '-t', 'tmpfs', 'tmpfs', folder]);
+  await mkdir(join(folder, 'networks'));
+  await writeFile(join(folder, 'containers.conf'), CONFIGURATION(folder));
+  await writeFile(join(folder, 'registries.conf'), '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n');
+  const env = {
+    ...process.env,
+    CONTAINERS_CONF: join(folder, 'containers.conf'),
+    CONTAINERS_REGISTRIES_CONF: join(folder, 'registries.conf'),
+  };
+  // Podman leaves a file called "oom" in its working folder.
+  const command = [
+    ...enter,
+    'env',
+    '-C',
+    folder,
+    'podman',
+    '--storage-driver',
+    'overlay',
+    '--root',
+    join(folder, 'root'),
+    '--runroot',
+    join(folder, 'run'),
+  ];
+  const cli = (...args: string[]) => run([...command, ...args], env);
+  const socket = join(folder, 'podman.sock');
+
+  async function serve() {
+    const service = startProcess(
+      command[0],
+      [...command.slice(1), 'system', 'service', '-t0', `unix://${socket}`],
+      env,
+    );
+    while (!existsSync(socket)) {
+      if (service.child.exitCode !== null) throw new Error(`Podman did not start:\n${service.output()}`);
+      await sleep(20);
+    }
+    return service;
+  }
+  let service = await serve();
+
+  return {
+    socket,
+    cli,
+    /** `programs` maps a name in /bin to a program of this machine; `changes` are Dockerfile instructions. */
+    async makeImage(name: string, programs: Record<string, string> = {}, changes: string[] = []) {
+      const root = await mkdtemp(join(folder, 'image-'));
+      const pairs = Object.entries(programs).map((pair) => pair.join('='));
+      await run(['sh', '-euc', `chmod 755 "$1"; ${ASSEMBLE}`, 'sh', root, ...pairs]);
+      await cli('import', ...['ENV PATH=/bin', ...changes].flatMap((change) => ['-c', change]), `${root}.tar`, name);
+    },
+    /** The engine is away while `meanwhile` runs. Its containers go on. */
+    async restart(meanwhile: () => unknown) {
+      await service.stop('SIGKILL');
+      await rm(socket);
+      await meanwhile();
+      service = await serve();
+    },
+    async close() {
+      await cli('rm', '--all', '--force', '--depend', '--time', '0');
+      await service.stop('SIGKILL');
+      await run(['umount', '--lazy', folder]);
+      await rm(folder, { recursive: true, force: true });
+    },
+  };
+}

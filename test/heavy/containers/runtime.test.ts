@@ -1,0 +1,201 @@
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { freePort } from '../../support/ports.ts';
+import { temporaryFolder } from '../../support/services.ts';
+import { notIsolated, type Podman, startPodman } from './podman.ts';
+import { exec, forever, IMAGE, idle, NO_RESOURCES, openNode, shell } from './runtime.fixture.ts';
+
+const MIB = 2 ** 20;
+const READ_LIMITS = `cd /sys/fs/cgroup
+  if [ -e memory.max ]; then cat memory.max cpu.max; else cat memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us; fi`;
+
+describe.skipIf(notIsolated)('on Podman', () => {
+  let podman: Podman;
+  beforeAll(async () => {
+    podman = await startPodman();
+    await podman.makeImage(IMAGE, {}, ['ENTRYPOINT ["echo", "entrypoint"]', 'CMD ["cmd"]']);
+  });
+  afterAll(() => podman?.close());
+
+  test("command and args replace the image's as in Kubernetes", async () => {
+    const { output, runtime } = await openNode(podman);
+    expect(runtime.version).toMatch(/^podman:\/\/\d/);
+    expect(runtime.limitations).toEqual([]);
+    const outputs = [{}, { args: ['own'] }, { command: ['echo', 'own'] }].map((container) => output(container));
+    expect(await Promise.all(outputs)).toEqual(['entrypoint cmd', 'entrypoint own', 'own']);
+  });
+
+  test('a container gets its variables, folder and mounts, and its exit and output are kept', async () => {
+    const node = await openNode(podman);
+    const hostPath = await temporaryFolder();
+    const script =
+      'echo "$GREETING" $PWD $(hostname); echo kept > "/da ta/file"; touch /fixed/file 2>&-; exit $((6 + $?))';
+    const mounts = [
+      { volume: 'a', hostPath, mountPath: '/da ta', readOnly: false },
+      { volume: 'a', hostPath, mountPath: '/fixed', readOnly: true },
+    ];
+    const pod = node.pod([{ ...shell(script), workingDir: '/tmp' }]);
+    const { exited, run } = await node.start(pod, { mounts, environment: new Map([['GREETING', 'a=b\n"c"']]) });
+    expect((await exited).code).toBe(7);
+    expect(await node.logs(run)).toBe('a=b\n"c" /tmp pod\n');
+    expect(await node.logs(run, { tailLines: 1 })).toBe('"c" /tmp pod\n');
+    expect(await readFile(join(hostPath, 'file'), 'utf8')).toBe('kept\n');
+  });
+
+  test("a pod's containers share localhost, and its published port outlasts a restart", async () => {
+    const node = await openNode(podman);
+    const hostPort = await freePort();
+    const server = shell('echo hello > /tmp/index.html; exec httpd -f -h /tmp');
+    const pod = node.pod([{ ...server, ports: [{ containerPort: 80, hostPort }] }, idle]);
+    const [first, neighbour] = await Promise.all([node.start(pod), node.start(pod, { container: 'c1' })]);
+    await first.stop(0);
+    await node.start(pod, { attempt: 1 });
+    await expect.poll(async () => (await fetch(`http://127.0.0.1:${hostPort}`)).text()).toBe('hello\n');
+    expect((await exec(neighbour, 'wget -qO- http://127.0.0.1')).stdout).toBe('hello');
+    await node.runtime.removePod(pod);
+    expect(await podman.cli('ps', '--all', '--quiet')).toBe('');
+  });
+
+  test('limits are set, change in place, and are enforced', async () => {
+    const node = await openNode(podman);
+    const resources = { cpuRequestMilli: 100, cpuLimitMilli: 500, memoryLimitBytes: 32 * MIB };
+    const instance = await node.start(node.pod([idle]), { resources });
+    expect((await exec(instance, READ_LIMITS)).stdout).toMatch(/^33554432\n50000\b/);
+    await instance.resize({ ...resources, cpuLimitMilli: 250, memoryLimitBytes: 64 * MIB });
+    expect((await exec(instance, READ_LIMITS)).stdout).toMatch(/^67108864\n25000\b/);
+    await exec(instance, 'head -c 8000000 /dev/zero > /dev/shm/ballast');
+    const { cpuMs, memoryBytes } = await instance.usage();
+    expect(cpuMs).toBeGreaterThan(0);
+    expect(memoryBytes).toBeGreaterThan(8e6);
+    expect(memoryBytes).toBeLessThan(64 * MIB);
+    await instance.resize(NO_RESOURCES);
+    expect((await exec(instance, READ_LIMITS)).stdout).toMatch(/\n(-1|max)\b/);
+    const hog = await node.start(node.pod([shell('head -c 200000000 /dev/zero | tail')]), { resources });
+    // Podman 4.3 does not record that it was for memory.
+    expect((await hog.exited).code).toBe(137);
+  });
+
+  test('logs can be followed to the end, and stay within their cap', async () => {
+    const node = await openNode(podman);
+    const { run } = await node.start(node.pod([shell('echo one; sleep 1; echo two >&2')]));
+    expect(await node.logs(run, { follow: true })).toBe('one\ntwo\n');
+    const flood = await node.output(shell('head -c 3000000 /dev/zero | tr "\\0" x; sleep 0.2; echo; echo last'));
+    expect(flood.length).toBeLessThan(2 * 65_536);
+    expect(flood).toMatch(/last$/);
+  });
+
+  test('exec has input, two outputs, an exit code and a terminal, and ends when abandoned', async () => {
+    const node = await openNode(podman);
+    const instance = await node.start(node.pod([idle]));
+    expect(await exec(instance, 'echo out; echo err >&2; exit 3')).toEqual({ stdout: 'out', stderr: 'err', code: 3 });
+    const counting = await instance.exec(['wc', '-c'], { stdin: true, signal: forever });
+    counting.stdin.end(Buffer.alloc(300_000));
+    expect([await text(counting.stdout), await counting.exitCode]).toEqual(['300000\n', 0]);
+
+    const wait = 'until [ "$(stty size)" = "$0" ]; do sleep 0.1; done; echo "$0"';
+    const terminal = { columns: 100, rows: 30 };
+    const sized = await instance.exec(['sh', '-c', `sh -c '${wait}' '30 100'; sh -c '${wait}' '9 50'`], {
+      terminal,
+      signal: forever,
+    });
+    await once(sized.stdout, 'readable');
+    sized.resize({ columns: 50, rows: 9 });
+    expect(await text(sized.stdout)).toBe('30 100\r\n9 50\r\n');
+
+    const abandon = new AbortController();
+    const stuck = await instance.exec(['sh', '-c', 'echo started; sleep 777; true'], { signal: abandon.signal });
+    await once(stuck.stdout, 'data');
+    abandon.abort();
+    expect(await stuck.exitCode).toBe(137);
+    await expect.poll(async () => (await exec(instance, 'ps')).stdout).not.toContain('sleep 777');
+    const missing = await instance.exec(['no-such-program'], { signal: forever });
+    expect(await missing.exitCode).toBeGreaterThan(125);
+  });
+
+  test('attach talks to the main process, which a watcher may leave without harm', async () => {
+    const node = await openNode(podman);
+    const instance = await node.start(node.pod([{ ...shell('while read l; do echo "<$l>"; done'), stdin: true }]));
+    const detach = new AbortController();
+    const watcher = await instance.attach({ signal: detach.signal });
+    expect(watcher.stdin).toBeUndefined();
+    detach.abort();
+    const session = await instance.attach({ stdin: true, signal: forever });
+    session.stdin.write('one\n');
+    expect(String((await once(session.stdout, 'data'))[0])).toBe('<one>\n');
+    await instance.signal('SIGKILL');
+    expect(await session.exitCode).toBe(137);
+  });
+
+  test('securityContext is honoured', async () => {
+    const node = await openNode(podman);
+    const securityContext = {
+      runAsUser: 1234,
+      readOnlyRootFilesystem: true,
+      allowPrivilegeEscalation: false,
+      capabilities: { drop: ['ALL'], add: ['NET_RAW'] },
+    };
+    const script = `id; grep -E '^(CapBnd|NoNewPrivs)' /proc/self/status; grep ' / ' /proc/mounts; httpd -p 80 && echo listens`;
+    const pod = {
+      securityContext: { runAsUser: 1, runAsGroup: 55, runAsNonRoot: true, fsGroup: 66, supplementalGroups: [77] },
+    };
+    expect(await node.output({ ...shell(script), securityContext }, pod)).toMatch(
+      /^uid=1234\S* gid=55\S* groups=\S*66,77\nCapBnd:\t0+2000\nNoNewPrivs:\t1\n\S+ \/ \S+ ro,.*\nlistens$/,
+    );
+    await expect(node.output(idle, { securityContext: { runAsNonRoot: true } })).rejects.toMatchObject({
+      reason: 'CreateContainerConfigError',
+      message: expect.stringContaining('would run as root'),
+    });
+  });
+
+  test('a container that cannot start says why, and can be tried again', async () => {
+    const node = await openNode(podman);
+    const pod = node.pod([{ command: ['no-such-program'] }]);
+    await expect(node.start(pod)).rejects.toMatchObject({
+      reason: 'RunContainerError',
+      message: expect.stringContaining('no-such-program'),
+    });
+    expect(await node.runtime.adopt({ pod, container: 'c0', attempt: 0 })).toBeUndefined();
+    expect((await (await node.start(pod, { command: ['true'] })).exited).code).toBe(0);
+  });
+
+  test('stop asks first, and forces a container that does not listen', async () => {
+    const node = await openNode(podman);
+    const pod = node.pod([shell('trap "exit 5" TERM; echo ready; sleep 600 & wait'), { command: ['sleep', '600'] }]);
+    const [polite, deaf] = [await node.start(pod), await node.start(pod, { container: 'c1' })];
+    await expect.poll(() => node.logs(polite.run)).toBe('ready\n');
+    await Promise.all([polite.stop(60_000), deaf.stop(200)]);
+    expect([(await polite.exited).code, (await deaf.exited).code]).toEqual([5, 137]);
+  });
+
+  test('containers outlive the agent and the engine, and an exit in between is not lost', async () => {
+    const node = await openNode(podman);
+    const pod = node.pod([idle, idle]);
+    const [stays, dies] = [await node.start(pod), await node.start(pod, { container: 'c1' })];
+    await node.restart();
+    process.kill(dies.pid, 'SIGKILL');
+    expect((await (await node.runtime.adopt(dies.run)).exited).code).toBe(137);
+    const adopted = await node.runtime.adopt(stays.run);
+    expect(adopted).toMatchObject({ id: stays.id, pid: stays.pid, startedAtMs: stays.startedAtMs });
+    let stopped: Promise<void>;
+    await podman.restart(() => {
+      stopped = adopted.stop(60_000);
+      expect(existsSync(`/proc/${stays.pid}`)).toBe(true);
+    });
+    await stopped;
+    expect((await adopted.exited).code).toBe(0);
+  });
+
+  test('containers whose sandbox dies are ended, and start again in a working one', async () => {
+    const node = await openNode(podman);
+    const pod = node.pod([idle]);
+    const first = await node.start(pod);
+    await podman.cli('kill', await podman.cli('ps', '--quiet', '--filter', 'ancestor=localhost/berth-sandbox:1'));
+    expect((await first.exited).code).toBe(137);
+    const second = await node.start(pod, { attempt: 1 });
+    expect((await exec(second, 'ip address')).stdout).toContain(`inet ${second.address}/`);
+  });
+});
