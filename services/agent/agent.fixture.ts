@@ -1,14 +1,18 @@
 import { execFileSync } from 'node:child_process';
 import { readFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { expect, onTestFinished } from 'vitest';
 import type { Bus } from '../../libs/bus/bus.ts';
+import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
 import { connect } from '../../libs/client/client.ts';
 import { parseObjects } from '../../libs/manifest/read.ts';
+import { createOfferBook } from '../../libs/offers/offer-book.ts';
 import { isReady } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { homeFiles } from '../../libs/service/home.ts';
-import { closing, settingsWith, startTestServices } from '../../test/support/services.ts';
+import { closing, following, settingsWith, startTestServices } from '../../test/support/services.ts';
 import * as api from '../api/main.ts';
 import { settings as apiSettings } from '../api/settings.ts';
 import * as podSource from '../pod-source/main.ts';
@@ -16,12 +20,15 @@ import { settings as podSourceSettings } from '../pod-source/settings.ts';
 import * as scheduler from '../scheduler-offer/main.ts';
 import { settings as schedulerSettings } from '../scheduler-offer/settings.ts';
 import { type AgentContext, start, stopLeftoverPods } from './main.ts';
+import { inspectHost } from './process/host.ts';
 import { settings } from './settings.ts';
 
 export type Flags = Partial<Record<keyof typeof settings, string>>;
 
 /** Everything that a machine without root, /proc or GNU tools lacks. */
 export const BARE: Flags = { withoutHostFeature: 'cgroups,proc,mounts,setpriv,env-split' };
+/** What this machine has, for the tests that need it. */
+export const host = await inspectHost(tmpdir(), []);
 export const FOREVER = 'exec sleep 600';
 
 export const sh = (script: string, more: object = {}) => ({ name: 'main', command: ['sh', '-c', script], ...more });
@@ -64,6 +71,7 @@ export async function startControlPlane() {
   await Promise.all([door, ...others].map((service) => service.ready()));
   const joinToken = (await readFile(homeFiles.adminToken(context.home), 'utf8')).trim();
   const client = closing(await connect({ home: context.home }));
+  const { offers } = await following(createOfferBook({ bus: context.bus, cluster: LOCAL_CLUSTER }));
   const get = (name: string) => client.get(kinds.Pod, name, 'default');
   const status = async (name: string) => (await get(name))?.status;
   const container = async (name: string) => (await status(name))?.containerStatuses[0];
@@ -79,6 +87,10 @@ export async function startControlPlane() {
     async ready(name: string) {
       await expect.poll(async () => isReady(await status(name)) || status(name)).toBe(true);
       return (await container(name)) ?? expect.unreachable();
+    },
+    async offerOf(name: string) {
+      await expect.poll(() => offers.has(name)).toBe(true);
+      return offers.get(name) ?? expect.unreachable();
     },
     async ended(name: string) {
       await expect.poll(async () => (await status(name))?.phase).toMatch(/Succeeded|Failed/);
@@ -116,12 +128,14 @@ export async function startNode(flags: Flags = {}, throughBus: (bus: Bus) => Bus
 
   const local = (name: string) =>
     agent.local.pods.find('default', name) ?? expect.unreachable(`${name} is not on the node`);
+  const instance = (name: string) =>
+    local(name).container('main')?.instance ?? expect.unreachable(`${name} is not running`);
   return {
     ...plane,
     folder: join(home, 'agent', 'n1'),
     agent: () => agent,
     local,
-    instance: (name: string) => local(name).container('main')?.instance ?? expect.unreachable(`${name} is not running`),
+    instance,
     /** A file in the pod's working directory, or "" while there is none. */
     file: async (name: string, path: string) =>
       readFile(join(local(name).folder, 'work', path), 'utf8').catch(() => ''),
@@ -135,6 +149,13 @@ export async function startNode(flags: Flags = {}, throughBus: (bus: Bus) => Bus
       const signal = new AbortController().signal;
       for await (const chunk of (run && found?.runtime?.logs(run, { tailLines, signal })) ?? []) chunks.push(chunk);
       return Buffer.concat(chunks).toString();
+    },
+    read: (path: string) => readFile(path, 'utf8').catch(() => ''),
+    async exec(name: string, command: string[], input = '') {
+      const session = await instance(name).exec(command, { stdin: true, signal: new AbortController().signal });
+      session.stdin?.end(input);
+      const [stdout, stderr] = await Promise.all([session.stdout, session.stderr].map(text));
+      return { code: await session.exitCode, stdout, stderr };
     },
     /** A new agent in the same folder, after closing the last if it is still open. */
     async restart(overrides: Partial<AgentContext> = {}, more: Flags = {}) {

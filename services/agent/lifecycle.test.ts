@@ -152,8 +152,10 @@ test('init containers run in turn, and a sidecar starts before the main containe
   expect(existsSync(join(n.local('stuck').folder, 'work', 'ran'))).toBe(false);
 });
 
-test('a pod past its deadline is stopped and fails', async () => {
+test('a pod past its deadline is stopped and fails, also when the deadline is set later', async () => {
   const n = await startNode();
+  await n.apply(pod('slow', sh(FOREVER)));
+  await n.ready('slow');
   await n.apply(pod('slow', sh(FOREVER), { activeDeadlineSeconds: 1 }));
   const status = await n.ended('slow');
   expect(status).toMatchObject({ phase: 'Failed', reason: 'DeadlineExceeded' });

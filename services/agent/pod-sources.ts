@@ -47,7 +47,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     if (staticPods.length > 0 || mirrored.size > 0) reportStaticPods();
   }
 
-  /** Deleting a mirror does not stop its static pod: the mirror goes, and is made again. */
+  /** A mirror may be deleted, with its Node say. That does not stop its static pod, and it is made again. */
   function tendMirrors(mirrors: readonly PodRecord[]): void {
     for (const { namespace, name, uid } of mirrors.filter(isTerminating).map(({ metadata }) => metadata)) {
       reporter.report(create(PodReportSchema, { namespace, name, uid, stopped: true }));

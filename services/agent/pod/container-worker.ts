@@ -152,10 +152,11 @@ export class ContainerWorker implements ContainerView {
     if (this.instance && state.interruptedAtMs !== undefined && !retired.aborted) {
       this.instance.stop(graceMsOf(this.#pod.state.pod)).catch((err) => this.#pod.log.warn({ err }, 'run not stopped'));
     }
+    const mayStart = Promise.race([gate, untilAborted(retired)]);
     while (state.result === undefined) {
       if (this.instance === undefined) {
         await this.#waitOutBackoff();
-        await Promise.race([gate, untilAborted(retired)]);
+        await mayStart;
         await this.#start();
       }
       if (this.instance === undefined) return;
@@ -252,9 +253,9 @@ export class ContainerWorker implements ContainerView {
   /** Kills a run that failed a probe or a hook. */
   async #execute({ message, graceSeconds }: Sentence, instance: Instance, running: AbortSignal): Promise<void> {
     const wasReady = this.state.ready;
-    const grace = createGrace();
+    const grace = createGrace(running);
     grace.limitTo(graceSeconds === undefined ? graceMsOf(this.#pod.state.pod) : graceSeconds * 1000);
-    void untilAborted(running).then(grace.cancel);
+
     this.#pod.log.warn({ container: this.spec.name, cause: message }, 'killing a container');
     [this.state.ready, this.complaint] = [false, message];
     void this.#pod.changed();
@@ -268,7 +269,7 @@ export class ContainerWorker implements ContainerView {
     const hook = createScope(grace.over);
     void instance.exited.then(() => hook.abort());
     const failure = preStop && (await perform(preStop, this.#target(instance), { signal: hook.signal }));
-    if (failure) log.warn({ container: this.spec.name, cause: failure }, 'preStop hook failed');
+    if (failure && !hook.signal.aborted) log.warn({ container: this.spec.name, cause: failure }, 'preStop hook failed');
 
     const stop = async (): Promise<void> => {
       for (let failures = 1; this.instance === instance && !node.signal.aborted; failures++) {

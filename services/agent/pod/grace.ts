@@ -9,27 +9,29 @@ export interface Grace {
   remainingMs(): number;
   /** Aborts when none is left. */
   readonly over: AbortSignal;
-  /** For when the stop is complete. */
-  cancel(): void;
+  end(): void;
 }
 
 export function graceMsOf({ metadata, spec }: WantedPod): number {
   return (metadata.deletionGracePeriodSeconds ?? spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS) * 1000;
 }
 
-export function createGrace(): Grace {
-  const scope = createScope();
+/** It is also over once `signal` aborts. */
+export function createGrace(signal: AbortSignal): Grace {
+  const scope = createScope(signal);
   let endsAtMs = Number.POSITIVE_INFINITY;
   let timer: NodeJS.Timeout | undefined;
   const remainingMs = (): number => (scope.signal.aborted ? 0 : Math.max(0, endsAtMs - performance.now()));
+  scope.signal.addEventListener('abort', () => clearTimeout(timer));
   return {
     limitTo(ms) {
       endsAtMs = Math.min(endsAtMs, performance.now() + ms);
       clearTimeout(timer);
+      if (scope.signal.aborted) return;
       timer = setTimeout(() => scope.abort(), Math.min(remainingMs(), TIMER_MAX_MS));
     },
     remainingMs,
     over: scope.signal,
-    cancel: () => clearTimeout(timer),
+    end: () => scope.abort(),
   };
 }

@@ -63,7 +63,7 @@ function containerStatus(
   };
 }
 
-const hasRun = ({ state, instance }: ContainerView): boolean => Boolean(instance ?? state.last ?? state.result);
+const hasRun = ({ state, instance }: ContainerView): boolean => Boolean(instance ?? state.result) || state.attempt > 0;
 
 function phaseOf({ state, main, over }: PodView): string {
   if (!over) return main.every(hasRun) ? 'Running' : 'Pending';

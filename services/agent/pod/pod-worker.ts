@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { create, equals } from '@bufbuild/protobuf';
 import { type PodReport, PodReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { backoffMs, createScope, sleep, untilAborted } from '../../../libs/async/wait.ts';
+import { createWakeup } from '../../../libs/async/wakeup.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { keyOf } from '../../../libs/resources/metadata.ts';
 import type { LocalPod } from '../local-node.ts';
@@ -52,7 +53,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   const log = node.log.child({ pod: keyOf(identity) });
   const save = createStateSaver(identity.folder, state);
   const stopping = createScope(node.signal);
-  const grace = createGrace();
+  const grace = createGrace(node.signal);
+  const updated = createWakeup();
   let stage: 'adopting' | 'running' | 'done' | 'removed' = 'adopting';
   let suspended = false;
   let reported: PodReport | undefined;
@@ -109,7 +111,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   }
 
   function stop(): void {
-    if (stage !== 'done' && stage !== 'removed') grace.limitTo(graceMsOf(state.pod));
+    grace.limitTo(graceMsOf(state.pod));
     stopping.abort();
     for (const container of all) if (!sidecars.includes(container)) container.retire();
     void changed();
@@ -152,19 +154,25 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   }
 
   async function enforceDeadline(): Promise<void> {
-    const seconds = state.pod.spec.activeDeadlineSeconds;
-    if (seconds === undefined) return;
-    const dueMs = performance.now() + Math.min(seconds * 1000, state.acceptedAtMs + seconds * 1000 - Date.now());
-    // One timer cannot wait longer than 24 days.
-    do await sleep(dueMs - performance.now(), stopping.signal);
-    while (performance.now() < dueMs && !stopping.signal.aborted);
-    fail({ reason: 'DeadlineExceeded', message: `the pod was active for longer than its deadline of ${seconds} s` });
+    const acceptedAtMs = performance.now() - Math.max(0, Date.now() - state.acceptedAtMs);
+    while (!stopping.signal.aborted) {
+      const seconds = state.pod.spec.activeDeadlineSeconds ?? Number.POSITIVE_INFINITY;
+      const leftMs = acceptedAtMs + seconds * 1000 - performance.now();
+      if (leftMs > 0) await updated.wait(stopping.signal, leftMs);
+      else
+        fail({
+          reason: 'DeadlineExceeded',
+          message: `the pod was active for longer than its deadline of ${seconds} s`,
+        });
+    }
   }
 
-  async function tendVolumes(): Promise<void> {
-    while (state.pod.spec.volumes.length > 0) {
+  async function tend(): Promise<void> {
+    while (true) {
       await sleep(node.settings.volumeRefresh, stopping.signal);
       if (stopping.signal.aborted) return;
+      // One that failed may succeed now that less memory is in use.
+      for (const container of all) container.resize();
       await context.volumes.refresh(context.config).catch((err) => log.debug({ err }, 'volumes not refreshed'));
       const overflow = await context.volumes.overflow();
       if (overflow) fail(overflow);
@@ -199,11 +207,11 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     if (!stopping.signal.aborted && !main.every((container) => container.state.result)) await takeRoom();
     stage = 'running';
     if (stopping.signal.aborted) for (const container of all) container.retire();
-    const tending = Promise.all([enforceDeadline(), tendVolumes()]);
+    const tending = Promise.all([enforceDeadline(), tend()]);
     await Promise.race([runContainers(), untilAborted(stopping.signal)]);
     if (!node.signal.aborted) await stopContainers();
     await Promise.all([tending, ...all.map((container) => container.run(Promise.resolve()))]);
-    grace.cancel();
+    grace.end();
     releasePorts(uid);
     stage = 'done';
     await changed();
@@ -231,6 +239,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     isDone: () => stage === 'done' || stage === 'removed',
     update(pod) {
       state.pod = pod;
+      updated.ring();
       if (pod.metadata.deletionTimestamp) stop();
       for (const container of all) container.resize();
       void changed();

@@ -19,13 +19,15 @@ export interface ProbeOptions {
   readonly startedAtMs: number;
   /** Until its first pass, try more often than the period says. Only failures a period apart count. */
   readonly eager: boolean;
+  /** No failure counts in the first period, so a container has all of failureThreshold × periodSeconds. */
+  readonly lenient: boolean;
   readonly signal: AbortSignal;
 }
 
 /** Yields whenever the probe has passed or failed as many times in a row as its thresholds ask. */
 export async function* verdictsOf(
   probe: Probe,
-  { target, startedAtMs, eager, signal }: ProbeOptions,
+  { target, startedAtMs, eager, lenient, signal }: ProbeOptions,
 ): AsyncIterable<Verdict> {
   const periodMs = (probe.periodSeconds || 10) * 1000;
   const timeoutMs = (probe.timeoutSeconds || 1) * 1000;
@@ -33,7 +35,8 @@ export async function* verdictsOf(
   await sleep(Math.min(delayMs, startedAtMs + delayMs - Date.now()), signal);
 
   const firstTryMs = performance.now();
-  let dueMs = firstTryMs;
+  let dueMs = firstTryMs + (lenient ? periodMs : 0);
+  if (lenient && !eager) await sleep(periodMs, signal);
   let hurrying = eager;
   let passes = 0;
   let failures = 0;

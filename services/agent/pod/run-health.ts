@@ -22,7 +22,8 @@ export interface Sentence {
 /** Runs the postStart hook and the probes. Resolves when the run must be killed, or with nothing when `signal` aborts. */
 export async function watchHealth(watch: HealthWatch): Promise<Sentence | undefined> {
   const { spec, state, target, startedAtMs, signal, onChange } = watch;
-  const verdicts = (probe: Probe, eager: boolean) => verdictsOf(probe, { target, startedAtMs, eager, signal });
+  const verdicts = (probe: Probe, eager: boolean) =>
+    verdictsOf(probe, { target, startedAtMs, eager, lenient: probe !== spec.readinessProbe, signal });
   const sentence = (name: string, probe: Probe, failure: string | undefined): Sentence => ({
     message: `${name} probe failed: ${failure}`,
     graceSeconds: probe.terminationGracePeriodSeconds,

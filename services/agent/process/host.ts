@@ -2,7 +2,7 @@ import { messageOf } from '../../../libs/errors/berth-error.ts';
 import type { HostFeature } from '../settings.ts';
 import { findCgroupParent } from './cgroup-parent.ts';
 import type { Cgroup } from './cgroups.ts';
-import { UNSHARE } from './mount-namespace.ts';
+import { tryMountNamespace } from './mount-namespace.ts';
 import { hasProc, type ReadProcessTable, readFromProc, readFromPs, shared } from './process-table.ts';
 import { runTool } from './shell.ts';
 
@@ -21,7 +21,7 @@ export interface Host {
 
 type Trial<Value> = { readonly value: Value; readonly failure?: undefined } | { value?: undefined; failure: string };
 
-export async function inspectHost(without: readonly HostFeature[]): Promise<Host> {
+export async function inspectHost(folder: string, without: readonly HostFeature[]): Promise<Host> {
   const uid = process.getuid?.() ?? 0;
 
   async function attempt<Value>(feature: HostFeature, trial: () => Promise<Value>): Promise<Trial<Value>> {
@@ -34,10 +34,7 @@ export async function inspectHost(without: readonly HostFeature[]): Promise<Host
 
   const [cgroups, mounts, setpriv, envSplit] = await Promise.all([
     attempt('cgroups', findCgroupParent),
-    attempt('mounts', async () => {
-      if (uid !== 0) throw new Error('the agent does not run as root');
-      await runTool([...UNSHARE, 'chroot', '/', 'mount', '--all', '--fstab', '/dev/null']);
-    }),
+    attempt('mounts', () => tryMountNamespace(folder)),
     attempt('setpriv', () => runTool(['setpriv', '--no-new-privs', '--inh-caps=-all', 'true'])),
     attempt('env-split', () => runTool(['env', '-S', 'true'])),
   ]);

@@ -4,10 +4,21 @@ import { basename, dirname, join, relative } from 'node:path';
 import { errnoOf } from '../../../libs/errors/berth-error.ts';
 import { isWithin } from '../paths.ts';
 import { type Mount, StartError } from '../runtime.ts';
-import { before, quote } from './shell.ts';
+import { before, quote, runTool } from './shell.ts';
 
+const ROOTLESS = process.getuid?.() !== 0;
 /** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */
-export const UNSHARE = ['unshare', '--mount', '--propagation', 'slave'];
+const UNSHARE = [
+  'unshare',
+  '--mount',
+  '--propagation',
+  'slave',
+  ...(ROOTLESS ? ['--map-current-user', '--keep-caps'] : []),
+];
+/** Without root, the right to mount is borrowed from a user namespace, and given back before the command runs. */
+const GIVE_BACK = ROOTLESS ? ['setpriv', '--inh-caps=-all', '--ambient-caps=-all', '--'] : [];
+/** Without root, a mount may not shed a flag that its source has, and these two are common. */
+const READ_ONLY = ROOTLESS ? 'rbind,ro,nosuid,nodev' : 'rbind,ro';
 const STAND_IN_MAX_ENTRIES = 2_000;
 
 type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
@@ -40,7 +51,7 @@ async function imitate(folder: string, standIn: string): Promise<string[]> {
     throw new StartError('CreateContainerError', `${folder} has too many entries to add a mount point to; ${advice}`);
   }
   await mkdir(standIn, { recursive: true });
-  await chmod(standIn, (await stat(folder)).mode);
+  await chmod(standIn, (await stat(folder)).mode | 0o700);
   await Promise.all(
     entries.map(async (entry) => {
       const copy = join(standIn, entry.name);
@@ -88,9 +99,15 @@ export async function prepareMountNamespace(folder: string, bindings: readonly B
     table.push(...entries.map((entry) => fstabLine(entry, join(root, entry), 'rbind,nofail')));
   }
   for (const { hostPath, whole, readOnly } of located) {
-    table.push(fstabLine(hostPath, join(root, whole), readOnly ? 'rbind,ro' : 'rbind'));
+    table.push(fstabLine(hostPath, join(root, whole), readOnly ? READ_ONLY : 'rbind'));
   }
   const fstab = join(folder, 'fstab');
   await Promise.all([mkdir(root), writeFile(fstab, table.join(''))]);
-  return [...UNSHARE, ...before(`mount --no-mtab --all --fstab ${quote(fstab)}`), 'chroot', root];
+  return [...UNSHARE, ...before(`mount --no-mtab --all --fstab ${quote(fstab)}`), 'chroot', root, ...GIVE_BACK];
+}
+
+/** Fails, with the reason, where the agent may not make such a view. */
+export async function tryMountNamespace(folder: string): Promise<void> {
+  const mount = `mount --no-mtab -o ${READ_ONLY} ${quote(folder)} ${quote(folder)}`;
+  await runTool([...UNSHARE, ...before(mount), 'chroot', '/', ...GIVE_BACK, 'true']);
 }

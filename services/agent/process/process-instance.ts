@@ -11,8 +11,10 @@ import { lastLogLine } from './logs.ts';
 import type { ProcessRow, ReadProcessTable } from './process-table.ts';
 import { identityOf, membersOf, signalIfThere } from './process-tree.ts';
 import { attachTo, execIn, type RunFiles } from './sessions.ts';
-import { readExit, type Started, shimIsAlive } from './shim.ts';
+import { readExit, type Started, shimIsAlive, watchExit } from './shim.ts';
 
+/** An exit is signalled. Looking also finds a shim that was itself killed. */
+const LOOK_PERIOD_MS = 2_000;
 const SWEEP = { firstMs: 2, maxMs: 100 };
 /** For the logger to write what is still in the pipe. */
 const LOG_DRAIN_MS = 2_000;
@@ -20,9 +22,8 @@ const KILLED = 137;
 
 export interface InstanceOptions extends RunFiles {
   readonly started: Started;
-  /** Rung when the shim has something to tell. An adopted shim cannot ring, and is looked at every `pollMs`. */
+  /** Rung when there may be something new to see. */
   readonly news: Wakeup;
-  readonly pollMs: number;
   readonly processes: ReadProcessTable;
   readonly log: Logger;
   /** Ends the watch, and leaves the run as it is. */
@@ -64,7 +65,7 @@ export function watchProcess(options: InstanceOptions): Instance {
       const exit = await readExit(folder);
       if (exit || !alive) return exit;
       if (mustForce()) await signalAll('SIGKILL');
-      await news.wait(signal, forceAtMs === undefined ? options.pollMs : backoffMs(checks++, SWEEP));
+      await news.wait(signal, forceAtMs === undefined ? LOOK_PERIOD_MS : backoffMs(checks++, SWEEP));
     }
     return undefined;
   }
@@ -98,7 +99,8 @@ export function watchProcess(options: InstanceOptions): Instance {
   }
 
   async function watch(): Promise<void> {
-    const exit = await mainExit();
+    const unwatch = watchExit(folder, news.ring);
+    const exit = await mainExit().finally(unwatch);
     await sweep();
     if (signal.aborted) return;
     const explained = await explain(exit);
@@ -139,7 +141,13 @@ export function watchProcess(options: InstanceOptions): Instance {
       await exited.promise;
     },
     async resize(resources) {
-      if (cgroup && !ended) await setLimits(cgroup, resources);
+      if (!cgroup || ended) return;
+      const usedBytes = (await usageOf(cgroup))?.memoryBytes ?? 0;
+      // The kernel would make it fit by killing it.
+      if (resources.memoryLimitBytes > 0 && usedBytes > resources.memoryLimitBytes) {
+        throw new BerthError('FailedPrecondition', 'it uses more memory than the new limit');
+      }
+      await setLimits(cgroup, resources);
     },
     async exec(command, sessionOptions) {
       checkRunning();

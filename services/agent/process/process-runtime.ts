@@ -14,20 +14,16 @@ import { announce, readStarted, shimIsAlive, spawnShim } from './shim.ts';
 import { DEFAULT_SIZE, onTerminal } from './terminal.ts';
 import { asProgram } from './variables.ts';
 
-const ADOPTED_POLL_MS = 250;
-/** A shim that this agent started tells it of an exit. Looking is only a safety net. */
-const OWN_POLL_MS = 10_000;
-
 const runsFolderOf = (pod: Run['pod']): string => join(pod.folder, 'process');
 const folderOf = ({ pod, container, attempt }: Run): string => join(runsFolderOf(pod), `${container}.${attempt}`);
 
 /** Runs a container that has no image as a process on the node. */
 export async function openProcessRuntime(context: RuntimeContext): Promise<Runtime> {
-  const host = await inspectHost(context.without ?? []);
+  const host = await inspectHost(context.folder, context.without ?? []);
   const open = createScope();
   const watched = new Map<string, Instance>();
 
-  async function watch(folder: string, news?: Wakeup): Promise<Instance | undefined> {
+  async function watch(folder: string, news: Wakeup = createWakeup()): Promise<Instance | undefined> {
     let started = await readStarted(folder);
     // The last agent may have died just after starting the shim.
     while (started === undefined && shimIsAlive(folder) && !open.signal.aborted) {
@@ -42,8 +38,7 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
         folder,
         entry,
         started,
-        news: news ?? createWakeup(),
-        pollMs: news ? OWN_POLL_MS : ADOPTED_POLL_MS,
+        news,
         processes: host.processes,
         log: context.log,
         signal: open.signal,

@@ -39,6 +39,7 @@ export const readFromProc: ReadProcessTable = async () =>
     // The name before these is the program's own choice, and may hold spaces and brackets.
     const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
     if (stat === '' || (fields[0] === 'Z' && fields[17] === '1')) return [];
+    let variables: string[] | undefined;
     return {
       pid: Number(pid),
       parent: Number(fields[1]),
@@ -46,7 +47,10 @@ export const readFromProc: ReadProcessTable = async () =>
       born: fields[19] ?? '',
       cpuMs: fields.slice(11, 15).reduce((sum, ticks) => sum + Number(ticks) * TICK_MS, 0),
       residentBytes: () => Number(/^VmRSS:\s*(\d+)/m.exec(readProc(pid, 'status'))?.[1] ?? 0) * 1024,
-      hasRunId: (id: string) => readProc(pid, 'environ').split('\0').includes(`${RUN_VARIABLE}=${id}`),
+      hasRunId(id: string) {
+        variables ??= readProc(pid, 'environ').split('\0');
+        return variables.includes(`${RUN_VARIABLE}=${id}`);
+      },
     };
   });
 

@@ -1,4 +1,5 @@
 import { execFile } from 'node:child_process';
+import { errnoOf } from '../../../libs/errors/berth-error.ts';
 
 export const SH = '/bin/sh';
 /** Where Berth's own helpers are found, whatever a pod sets as its PATH. */
@@ -20,7 +21,8 @@ export function runTool([program = '', ...args]: readonly string[]): Promise<str
   const options = { env: { PATH: SYSTEM_PATH, LC_ALL: 'C' }, timeout: TOOL_TIMEOUT_MS, maxBuffer: 256 * 1024 * 1024 };
   return new Promise((resolve, reject) => {
     execFile(program, args, options, (cause, stdout, stderr) => {
-      if (cause) reject(new Error(stderr.trim() || cause.message, { cause }));
+      const missing = errnoOf(cause) === 'ENOENT' ? `there is no "${program}" program` : undefined;
+      if (cause) reject(new Error(missing ?? (stderr.trim() || cause.message), { cause }));
       else resolve(stdout);
     });
   });

@@ -1,5 +1,5 @@
 import { spawn } from 'node:child_process';
-import { closeSync, constants, openSync } from 'node:fs';
+import { closeSync, constants, openSync, watch } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createDeferred } from '../../../libs/async/wait.ts';
@@ -15,6 +15,7 @@ import { before, quote, SH } from './shell.ts';
  * - `alive` is a FIFO that it holds open. That is how a later agent knows that the recorded process ids are still
  *   these processes: the kernel lets go when the shim dies, whoever gets its id next.
  * - `dd` copies each read at once, and no more reads than the file has room for, so the cap holds for any writer.
+ * - `exit` is made first and written over in place, so that it can be watched and needs no room on a full disk.
  * - The command runs in the foreground, since a background one would start with SIGINT ignored.
  */
 const SHIM = `
@@ -31,13 +32,12 @@ keep_log() {
   done
 }
 trap : HUP INT QUIT TERM USR1 USR2
-mkfifo -m 666 alive output input && : >log.0 || exit
+mkfifo -m 666 alive output input && : >log.0 && echo >exit || exit
 exec 4<>alive
 keep_log <output 3>&- 4>&- 2>/dev/null &
 echo $$ $! >helpers
 (exec "$@" >output 2>&1 <>"$input" 4>&-)
-echo $? >exit.new && mv exit.new exit
-(echo exited >&3)
+echo $? 1<>exit
 wait
 kill -s KILL 0
 `;
@@ -68,8 +68,8 @@ export interface ShimOptions {
   readonly stdin: boolean;
 }
 
-/** Resolves once the command has started or failed to. `onNews` is called when it ends, and when the shim does. */
-export function spawnShim(options: ShimOptions, onNews: () => void): Promise<void> {
+/** Resolves once the command has started or failed to. `onExit` is called when the shim itself ends. */
+export async function spawnShim(options: ShimOptions, onExit: () => void): Promise<void> {
   const args = [String(options.logFileBytes), options.stdin ? 'input' : '/dev/null', ...options.command];
   const child = spawn(SH, ['-c', SHIM, 'berth-shim', ...args], {
     cwd: options.folder,
@@ -78,16 +78,25 @@ export function spawnShim(options: ShimOptions, onNews: () => void): Promise<voi
     stdio: ['ignore', 'ignore', 'ignore', 'pipe'],
   });
   const heard = createDeferred();
-  const tell = (): void => {
-    heard.resolve();
-    onNews();
-  };
-  child.on('error', heard.reject).on('exit', tell).unref();
+  child
+    .on('error', heard.reject)
+    .on('exit', () => heard.resolve())
+    .on('exit', onExit)
+    .unref();
   // Missing when the spawn itself failed.
   const news = child.stdio?.[3];
-  news?.on('data', tell).on('error', tell);
-  if (news && 'unref' in news && typeof news.unref === 'function') heard.promise.then(news.unref.bind(news), () => {});
-  return heard.promise;
+  news?.on('data', () => heard.resolve()).on('error', heard.reject);
+  await heard.promise.finally(() => news?.destroy());
+}
+
+/** Calls back when the command's exit is recorded. Where the system has no watch to spare, it never does. */
+export function watchExit(folder: string, onExit: () => void): () => void {
+  try {
+    const watcher = watch(join(folder, 'exit'), { persistent: false }, onExit).on('error', onExit);
+    return () => watcher.close();
+  } catch {
+    return () => {};
+  }
 }
 
 export function shimIsAlive(folder: string): boolean {

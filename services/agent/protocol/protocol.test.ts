@@ -1,0 +1,73 @@
+import { create, fromBinary } from '@bufbuild/protobuf';
+import fc from 'fast-check';
+import { expect, test } from 'vitest';
+import {
+  PodReportSchema,
+  SnapshotSchema,
+  type StatusReport,
+  StatusReportSchema,
+} from '../../../gen/berth/internal/v1/node_pb.ts';
+import { createMemoryBus } from '../../../libs/bus/memory-bus.ts';
+import { subjects } from '../../../libs/bus/subjects.ts';
+import { closing, testLog } from '../../../test/support/services.ts';
+import { createSnapshotGate, isNewer, NO_SNAPSHOT } from './snapshots.ts';
+import { createStatusReporter } from './status-reporter.ts';
+
+test('however snapshots are repeated and reordered, each one applied is newer and the last is the newest', async () => {
+  const version = fc.record({
+    term: fc.bigInt(1n, 3n),
+    revision: fc.bigInt(1n, 9n),
+    oversized: fc.boolean(),
+    pause: fc.boolean(),
+  });
+  const property = fc.asyncProperty(fc.array(version, { minLength: 1 }), async (heard) => {
+    const { term, revision } = heard.reduce((best, next) => (isNewer(next, best) ? next : best));
+    const applied = [NO_SNAPSHOT];
+    const gate = createSnapshotGate({
+      applied: NO_SNAPSHOT,
+      fetchWhole: async () => create(SnapshotSchema, { term, revision }),
+      apply: async (snapshot) => void applied.push(snapshot.oversized ? NO_SNAPSHOT : snapshot),
+    });
+    const received: Promise<void>[] = [];
+    for (const each of heard) {
+      received.push(gate.receive(create(SnapshotSchema, each)));
+      if (each.pause) await Promise.resolve();
+    }
+    await Promise.all(received);
+    expect(applied.slice(1).every((next, index) => isNewer(next, applied[index]))).toBe(true);
+    expect(gate.applied()).toEqual({ term, revision });
+  });
+  await fc.assert(property, { seed: 1 });
+});
+
+test('a snapshot that could not be saved is not claimed, so it is taken when it comes again', async () => {
+  const outcomes = [() => Promise.reject(new Error('disk full')), () => Promise.resolve()];
+  const gate = createSnapshotGate({
+    applied: NO_SNAPSHOT,
+    fetchWhole: async () => undefined,
+    apply: () => outcomes.shift()?.(),
+  });
+  const snapshot = create(SnapshotSchema, { term: 1n, revision: 5n });
+  await expect(gate.receive(snapshot)).rejects.toThrow('disk full');
+  expect(gate.applied()).toEqual(NO_SNAPSHOT);
+  await gate.receive(snapshot);
+  expect(gate.applied().revision).toBe(5n);
+});
+
+test('an unanswered report is sent again with the latest news, in batches that fit the bus', async () => {
+  const bus = closing(createMemoryBus({ log: testLog }));
+  const reporter = createStatusReporter({ bus, node: 'n1', boot: 1n }, testLog, new AbortController().signal);
+  const report = (uid: number, phase: string) =>
+    reporter.report(create(PodReportSchema, { uid: String(uid), status: { phase, message: 'x'.repeat(10_000) } }));
+  const heard: StatusReport[] = [];
+  bus.subscribe(subjects.node('n1', 'status'), ({ data, respond }) => {
+    if (heard.push(fromBinary(StatusReportSchema, data)) === 1) report(0, 'Failed');
+    else respond(new Uint8Array());
+  });
+  for (let uid = 0; uid < 100; uid++) report(uid, 'Running');
+  await reporter.flushed();
+
+  const stored = heard.slice(1).flatMap(({ pods }) => pods.map(({ status }) => status?.phase));
+  expect(stored).toEqual(['Failed', ...Array(99).fill('Running')]);
+  expect(heard.map(({ sequence }) => sequence)).toEqual(heard.map((_, index) => index + 1));
+});
