@@ -6,6 +6,7 @@ import { hasLabels, meetsRequirement } from '../resources/selectors.ts';
 import { attributeTest, formatConstraint } from './attribute-rules.ts';
 import type { Check } from './check.ts';
 import { alternativesOf } from './constraint-check.ts';
+import { getOrAdd } from './label-index.ts';
 import { attributesOf, type PlacementNode } from './node.ts';
 import { formatTaint, isTolerated } from './taints.ts';
 
@@ -110,7 +111,26 @@ export function eligibilityChecks(spec: PodSpec): Check<Labelled & Pick<Placemen
   ];
 }
 
-const lastingChecks = new WeakMap<PodSpec, Check<Labelled>[]>();
+export function pinCheck(required: string): Check<Pick<PlacementNode, 'name'>> {
+  return {
+    reason: 'pinned',
+    summary: `other than ${required}, to which the pod is pinned`,
+    admits: (node) => node.name === required,
+    explain: () => ({ detail: `is not ${required}, to which the pod is pinned`, remedy: `unpin it from ${required}` }),
+  };
+}
+
+const labelChecks = new WeakMap<PodSpec, Check<Labelled>[]>();
+
+/** The checks behind mayRunOn. */
+export function lastingChecks(spec: PodSpec, running: boolean): Check<Labelled>[] {
+  const onLabels = getOrAdd(labelChecks, spec, () => [
+    ...(spec.nodeName ? [pinCheck(spec.nodeName)] : []),
+    ...selectionChecks(spec),
+    ...spec.constraints.map(attributeCheck),
+  ]);
+  return [...onLabels, taintCheck(spec, { onlyNoExecute: running || spec.nodeName !== '' })];
+}
 
 /**
  * Whether a node's labels and taints allow the pod: its nodeName, nodeSelector, required node affinity, tolerations
@@ -118,10 +138,6 @@ const lastingChecks = new WeakMap<PodSpec, Check<Labelled>[]>();
  * With `running`, NoSchedule taints are not either, since they do not remove a pod that is already there.
  */
 export function mayRunOn(spec: PodSpec, node: Node, { running = false } = {}): boolean {
-  const checks = lastingChecks.get(spec) ?? [...selectionChecks(spec), ...spec.constraints.map(attributeCheck)];
-  lastingChecks.set(spec, checks);
   const subject = { name: metaOf(node).name, attributes: attributesOf(node), taints: node.spec?.taints ?? [] };
-  if (spec.nodeName !== '' && spec.nodeName !== subject.name) return false;
-  const taints = taintCheck(spec, { onlyNoExecute: running || spec.nodeName !== '' });
-  return taints.admits(subject) && checks.every((check) => check.admits(subject));
+  return lastingChecks(spec, running).every((check) => check.admits(subject));
 }

@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { type WhyResponse, WhyResponseSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { adviceFor, countReasons, describeVerdict, describeWait, formatAmount, judgeNodes } from './explain.ts';
 import type { Fleet } from './fleet.ts';
-import type { PlacementPod } from './pod.ts';
+import { gateMessage, type PlacementPod } from './pod.ts';
 
 const NEAREST_MISSES = 5;
 
@@ -11,9 +11,11 @@ export function explainWait(fleet: Fleet, pod: PlacementPod, obstacle = ''): Why
   const reasons = countReasons(fleet, pod);
   const verdicts = judgeNodes(fleet, pod);
   const nearest = verdicts.filter(({ misses }) => misses.length > 0 && misses[0]?.reason !== 'pinned');
+  const gates = gateMessage(pod.spec);
+  const advice = [gates && 'remove its schedulingGates', adviceFor(pod, verdicts[0])];
   return create(WhyResponseSchema, {
     pod: pod.key,
-    message: describeWait(reasons, obstacle),
+    message: describeWait(reasons, gates ?? obstacle),
     nodes: fleet.hosts.size,
     reasons,
     nearest: nearest.slice(0, NEAREST_MISSES).map((verdict) => ({
@@ -25,6 +27,6 @@ export function explainWait(fleet: Fleet, pod: PlacementPod, obstacle = ''): Why
         ),
       ),
     })),
-    advice: adviceFor(pod, verdicts[0]),
+    advice: advice.filter(Boolean).join(', and '),
   });
 }

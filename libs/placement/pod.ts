@@ -56,6 +56,18 @@ export function gangOf({ namespace, spec }: PlacementPod): string | undefined {
   return spec.gang && `${namespace}/${spec.gang.name}`;
 }
 
+/** Why a pod is not even tried, if it has scheduling gates. */
+export function gateMessage({ schedulingGates }: PodSpec): string | undefined {
+  const gates = schedulingGates.map(({ name }) => name);
+  return gates.length === 0 ? undefined : `held by scheduling gates: ${gates.join(', ')}`;
+}
+
+/** "Deployment/web". Empty for a pod without an owner. */
+export function workloadOf(app: string): string {
+  const [, kind, name] = app.split('/');
+  return kind === 'Pod' || kind === 'app' ? '' : `${kind}/${name}`;
+}
+
 export type Priorities = (spec: PodSpec) => Pick<PlacementPod, 'priority' | 'mayPreempt'>;
 
 const BUILT_IN_CLASSES = [

@@ -3,16 +3,15 @@ import { affinityRules } from './affinity-rules.ts';
 import type { Check } from './check.ts';
 import { constraintRules } from './constraint-rules.ts';
 import { type Demand, demandOf } from './demand.ts';
-import { eligibilityChecks } from './eligibility.ts';
+import { eligibilityChecks, pinCheck } from './eligibility.ts';
 import type { Derivation, Fleet } from './fleet.ts';
 import { type Host, hasRoom } from './host.ts';
 import type { PlacementNode } from './node.ts';
 import { isDaemon, type PlacementPod } from './pod.ts';
 import type { Preference, Rule, Rules } from './rule.ts';
 import { spreadRules } from './spread-rules.ts';
-import { isTolerated } from './taints.ts';
+import { toleratesCordon } from './taints.ts';
 
-const CORDON = { key: 'node.kubernetes.io/unschedulable', value: '', effect: 'NoSchedule' };
 const NO_RULES: Rules = { rules: [], preferences: [] };
 
 /** Everything a pod asks of a node, bound to one fleet's counts. Void once the fleet's nodes change. */
@@ -41,16 +40,7 @@ const UNCORDONED: Check<PlacementNode> = {
 };
 
 export function ignoresCordon(pod: PlacementPod): boolean {
-  return pod.spec.nodeName !== '' || isDaemon(pod) || isTolerated(pod.spec.tolerations, CORDON);
-}
-
-function pinCheck(required: string): Check<PlacementNode> {
-  return {
-    reason: 'pinned',
-    summary: `other than ${required}, to which the pod is pinned`,
-    admits: (node) => node.name === required,
-    explain: () => ({ detail: `is not ${required}, to which the pod is pinned`, remedy: `unpin it from ${required}` }),
-  };
+  return pod.spec.nodeName !== '' || isDaemon(pod) || toleratesCordon(pod.spec.tolerations);
 }
 
 function portRule(port: string): Rule {

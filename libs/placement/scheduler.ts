@@ -111,6 +111,16 @@ export class Scheduler {
     } while (this.retryDue() !== 'none');
   }
 
+  /** A scratch copy, with every waiting pod queued. */
+  clone(): Scheduler {
+    const copy = new Scheduler(this.fleet.clone());
+    for (const { pod, nominated } of [...this.waitList.waiters.values()].sort((a, b) => a.order - b.order)) {
+      copy.waitList.add(pod, nominated);
+    }
+    for (const [run, count] of this.#finishedCounts) copy.#finishedCounts.set(run, count);
+    return copy;
+  }
+
   #reservedIn(group: WaitGroup): number {
     let reserved = 0;
     for (const { pod } of group.waiters) if (this.fleet.placed.has(pod.uid)) reserved++;

@@ -13,6 +13,11 @@ export function isTolerated(tolerations: readonly Toleration[], taint: TaintFiel
   return tolerations.some((toleration) => tolerates(toleration, taint));
 }
 
+/** In Kubernetes a cordon is also this taint, so a pod can ask to be let past it. */
+export function toleratesCordon(tolerations: readonly Toleration[]): boolean {
+  return isTolerated(tolerations, { key: 'node.kubernetes.io/unschedulable', value: '', effect: 'NoSchedule' });
+}
+
 /** How long a running pod may stay once a NoExecute taint is added: 0 if it is not tolerated, and at most Infinity. */
 export function toleratedSeconds(tolerations: readonly Toleration[], taint: TaintFields): number {
   const matching = tolerations.filter((toleration) => tolerates(toleration, taint));

@@ -1,3 +1,4 @@
+import { toleratesCordon } from '../../libs/placement/taints.ts';
 import { isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
 import { createRoom, type Fleet, type Room } from './room.ts';
 
@@ -27,7 +28,8 @@ function objection({ node }: Decision, pod: PodRecord, fleet: Fleet, room: Room)
   if (target === undefined) return `there is no node ${node}`;
   const pinnedTo = pod.spec.nodeName || (pod.stored.requiredUntil === '' ? pod.stored.requiredNode : '');
   if (pinnedTo !== '' && pinnedTo !== node) return `the pod may run only on ${pinnedTo}`;
-  if (pinnedTo === '' && target.spec?.unschedulable) return `${node} is cordoned`;
+  if (pinnedTo === '' && target.spec?.unschedulable && !toleratesCordon(pod.spec.tolerations))
+    return `${node} is cordoned`;
   return room.take(node, pod.spec);
 }
 

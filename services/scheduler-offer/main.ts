@@ -1,4 +1,3 @@
-import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
 import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
 import { createManager } from '../../libs/manager/manager.ts';
@@ -6,10 +5,16 @@ import { Fleet } from '../../libs/placement/fleet.ts';
 import { Scheduler } from '../../libs/placement/scheduler.ts';
 import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
-import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
+import {
+  createTermSlot,
+  electionFor,
+  type RunningService,
+  type ServiceContext,
+  servicesOnly,
+} from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
-import { clusterHandlers, type Leadership } from './cluster-service.ts';
+import { type Leadership, serveQuestions } from './cluster-service.ts';
 import { createCourier } from './courier.ts';
 import { runDecider } from './decider.ts';
 import { startIntake } from './intake.ts';
@@ -26,9 +31,9 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const podSource = createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken });
   const sources = createSources(context, { cluster, store, podSource, offerLifetimeMs: values.offerLifetime });
 
-  let leadership: Leadership | undefined;
+  const leadership = createTermSlot<Leadership>(ROLE);
   const server = createRpcServer({ log });
-  server.add(ClusterService, servicesOnly(context), clusterHandlers({ sources, store, leadership: () => leadership }));
+  serveQuestions(server, servicesOnly(context), { sources, leadership });
   const address = await server.listen(context.host, 0);
 
   const manager = createManager({
@@ -46,7 +51,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
       );
       term.addRunnable('decider', (signal) => runDecider({ scheduler, intake, reporter, courier, wakeup }, signal));
       term.addRunnable('reporter', reporter.run);
-      leadership = { scheduler, intake, signal: term.signal };
+      leadership.set(term, { scheduler, intake });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

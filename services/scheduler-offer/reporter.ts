@@ -3,7 +3,7 @@ import { sleep } from '../../libs/async/wait.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
 import { countReasons, describeWait } from '../../libs/placement/explain.ts';
 import { getOrAdd } from '../../libs/placement/label-index.ts';
-import type { PlacementPod } from '../../libs/placement/pod.ts';
+import { gateMessage, type PlacementPod } from '../../libs/placement/pod.ts';
 import type { Scheduler } from '../../libs/placement/scheduler.ts';
 import type { WaitGroup } from '../../libs/placement/wait-list.ts';
 import type { PodRecord } from '../../libs/pods/pod-record.ts';
@@ -32,11 +32,6 @@ export interface ReporterOptions {
   readonly pods: PodCache;
   readonly courier: Courier;
   readonly refreshMs: number;
-}
-
-export function gateMessage({ spec }: PodRecord): string | undefined {
-  const gates = spec.schedulingGates.map(({ name }) => name);
-  return gates.length === 0 ? undefined : `held by scheduling gates: ${gates.join(', ')}`;
 }
 
 export function createReporter(options: ReporterOptions, termSignal: AbortSignal): Reporter {
@@ -90,7 +85,7 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
   }
 
   const tellGates = (record: PodRecord): void =>
-    tell({ key: record.key, uid: record.metadata.uid }, gateMessage(record));
+    tell({ key: record.key, uid: record.metadata.uid }, gateMessage(record.spec));
   for (const record of pods.pods.values()) tellGates(record);
   pods.onChange((key, next, previous) => {
     if (next?.node !== '' || next.metadata.uid !== previous?.metadata.uid) {

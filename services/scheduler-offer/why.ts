@@ -7,7 +7,6 @@ import type { PodCache } from '../../libs/pods/pod-table.ts';
 import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Leadership } from './cluster-service.ts';
-import { gateMessage } from './reporter.ts';
 
 export function why(
   { namespace, name }: WhyRequest,
@@ -21,9 +20,6 @@ export function why(
   if (isFinal(record.status) || isTerminating(record)) return { pod: key, message: 'it ended before it was placed' };
 
   const pod = intake.describe(record);
-  const gates = gateMessage(record);
-  const obstacle = gates ?? scheduler.waitList.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
-  const explanation = explainWait(scheduler.fleet, pod, obstacle);
-  if (gates) explanation.advice = ['remove its schedulingGates', explanation.advice].filter(Boolean).join(', and ');
-  return explanation;
+  const obstacle = scheduler.waitList.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
+  return explainWait(scheduler.fleet, pod, obstacle);
 }

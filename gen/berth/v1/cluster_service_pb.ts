@@ -5,13 +5,17 @@
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import { file_berth_v1_meta } from "./meta_pb.ts";
+import type { Problem, Resource } from "./resource_pb.ts";
+import { file_berth_v1_resource } from "./resource_pb.ts";
+import type { ApplyOutcome, ResourceName } from "./resource_service_pb.ts";
+import { file_berth_v1_resource_service } from "./resource_service_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/v1/cluster_service.proto.
  */
 export const file_berth_v1_cluster_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC92MS9jbHVzdGVyX3NlcnZpY2UucHJvdG8SCGJlcnRoLnYxIhMKEUxpc3RPZmZlcnNSZXF1ZXN0IjkKEkxpc3RPZmZlcnNSZXNwb25zZRIjCgZvZmZlcnMYASADKAsyEy5iZXJ0aC52MS5Ob2RlT2ZmZXIixgIKCU5vZGVPZmZlchIMCgRub2RlGAEgASgJEj8KC2FsbG9jYXRhYmxlGAIgAygLMiQuYmVydGgudjEuTm9kZU9mZmVyLkFsbG9jYXRhYmxlRW50cnlCBMjzGAESMQoEZnJlZRgDIAMoCzIdLmJlcnRoLnYxLk5vZGVPZmZlci5GcmVlRW50cnlCBMjzGAESDAoEcG9kcxgEIAEoBRIQCghydW50aW1lcxgFIAMoCRITCgthZ2Vfc2Vjb25kcxgGIAEoBRIPCgdleHBpcmVkGAcgASgIEhAKCGNvcmRvbmVkGAggASgIGjIKEEFsbG9jYXRhYmxlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARorCglGcmVlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASItCgpXaHlSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJIqUBCgtXaHlSZXNwb25zZRILCgNwb2QYASABKAkSDAoEbm9kZRgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEg0KBW5vZGVzGAQgASgFEiYKB3JlYXNvbnMYBSADKAsyFS5iZXJ0aC52MS5SZWFzb25Db3VudBIjCgduZWFyZXN0GAYgAygLMhIuYmVydGgudjEuTmVhck1pc3MSDgoGYWR2aWNlGAcgASgJIj0KC1JlYXNvbkNvdW50Eg4KBnJlYXNvbhgBIAEoCRIPCgdzdW1tYXJ5GAIgASgJEg0KBW5vZGVzGAMgASgFIpcBCghOZWFyTWlzcxIMCgRub2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSOgoJc2hvcnRmYWxsGAMgAygLMiEuYmVydGgudjEuTmVhck1pc3MuU2hvcnRmYWxsRW50cnlCBMjzGAEaMAoOU2hvcnRmYWxsRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ATKNAQoOQ2x1c3RlclNlcnZpY2USRwoKTGlzdE9mZmVycxIbLmJlcnRoLnYxLkxpc3RPZmZlcnNSZXF1ZXN0GhwuYmVydGgudjEuTGlzdE9mZmVyc1Jlc3BvbnNlEjIKA1doeRIULmJlcnRoLnYxLldoeVJlcXVlc3QaFS5iZXJ0aC52MS5XaHlSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_meta]);
+  fileDesc("Ch5iZXJ0aC92MS9jbHVzdGVyX3NlcnZpY2UucHJvdG8SCGJlcnRoLnYxIhMKEUxpc3RPZmZlcnNSZXF1ZXN0IjkKEkxpc3RPZmZlcnNSZXNwb25zZRIjCgZvZmZlcnMYASADKAsyEy5iZXJ0aC52MS5Ob2RlT2ZmZXIixgIKCU5vZGVPZmZlchIMCgRub2RlGAEgASgJEj8KC2FsbG9jYXRhYmxlGAIgAygLMiQuYmVydGgudjEuTm9kZU9mZmVyLkFsbG9jYXRhYmxlRW50cnlCBMjzGAESMQoEZnJlZRgDIAMoCzIdLmJlcnRoLnYxLk5vZGVPZmZlci5GcmVlRW50cnlCBMjzGAESDAoEcG9kcxgEIAEoBRIQCghydW50aW1lcxgFIAMoCRITCgthZ2Vfc2Vjb25kcxgGIAEoBRIPCgdleHBpcmVkGAcgASgIEhAKCGNvcmRvbmVkGAggASgIGjIKEEFsbG9jYXRhYmxlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARorCglGcmVlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASItCgpXaHlSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJIqUBCgtXaHlSZXNwb25zZRILCgNwb2QYASABKAkSDAoEbm9kZRgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEg0KBW5vZGVzGAQgASgFEiYKB3JlYXNvbnMYBSADKAsyFS5iZXJ0aC52MS5SZWFzb25Db3VudBIjCgduZWFyZXN0GAYgAygLMhIuYmVydGgudjEuTmVhck1pc3MSDgoGYWR2aWNlGAcgASgJIj0KC1JlYXNvbkNvdW50Eg4KBnJlYXNvbhgBIAEoCRIPCgdzdW1tYXJ5GAIgASgJEg0KBW5vZGVzGAMgASgFIpcBCghOZWFyTWlzcxIMCgRub2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSOgoJc2hvcnRmYWxsGAMgAygLMiEuYmVydGgudjEuTmVhck1pc3MuU2hvcnRmYWxsRW50cnlCBMjzGAEaMAoOU2hvcnRmYWxsRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI0CgtQbGFuUmVxdWVzdBIlCglyZXNvdXJjZXMYASADKAsyEi5iZXJ0aC52MS5SZXNvdXJjZSKXAQoMUGxhblJlc3BvbnNlEiMKCHByb2JsZW1zGAEgAygLMhEuYmVydGgudjEuUHJvYmxlbRInCgdjaGFuZ2VzGAIgAygLMhYuYmVydGgudjEuT2JqZWN0Q2hhbmdlEiQKCGZvcmVjYXN0GAMgASgLMhIuYmVydGgudjEuRm9yZWNhc3QSEwoLZmluZ2VycHJpbnQYBCABKAkingEKDE9iamVjdENoYW5nZRIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEicKB291dGNvbWUYAiABKA4yFi5iZXJ0aC52MS5BcHBseU91dGNvbWUSJQoGZmllbGRzGAMgAygLMhUuYmVydGgudjEuRmllbGRDaGFuZ2USGAoQcmVzb3VyY2VfdmVyc2lvbhgEIAEoCSI7CgtGaWVsZENoYW5nZRINCgVmaWVsZBgBIAEoCRIOCgZiZWZvcmUYAiABKAkSDQoFYWZ0ZXIYAyABKAkikQEKCEZvcmVjYXN0EiQKBnBsYWNlZBgBIAMoCzIULmJlcnRoLnYxLlBsYW5uZWRQb2QSJgoHcGVuZGluZxgCIAMoCzIVLmJlcnRoLnYxLldhaXRpbmdQb2RzEiUKB3N0b3BwZWQYAyADKAsyFC5iZXJ0aC52MS5QbGFubmVkUG9kEhAKCHdhcm5pbmdzGAQgAygJIkkKClBsYW5uZWRQb2QSCwoDcG9kGAEgASgJEhAKCHdvcmtsb2FkGAIgASgJEgwKBG5vZGUYAyABKAkSDgoGcmVhc29uGAQgASgJIlEKC1dhaXRpbmdQb2RzEgwKBHBvZHMYASADKAkSEAoId29ya2xvYWQYAiABKAkSIgoDd2h5GAMgASgLMhUuYmVydGgudjEuV2h5UmVzcG9uc2UyxAEKDkNsdXN0ZXJTZXJ2aWNlEkcKCkxpc3RPZmZlcnMSGy5iZXJ0aC52MS5MaXN0T2ZmZXJzUmVxdWVzdBocLmJlcnRoLnYxLkxpc3RPZmZlcnNSZXNwb25zZRIyCgNXaHkSFC5iZXJ0aC52MS5XaHlSZXF1ZXN0GhUuYmVydGgudjEuV2h5UmVzcG9uc2USNQoEUGxhbhIVLmJlcnRoLnYxLlBsYW5SZXF1ZXN0GhYuYmVydGgudjEuUGxhblJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_resource, file_berth_v1_resource_service]);
 
 /**
  * @generated from message berth.v1.ListOffersRequest
@@ -242,6 +246,229 @@ export const NearMissSchema: GenMessage<NearMiss> = /*@__PURE__*/
   messageDesc(file_berth_v1_cluster_service, 6);
 
 /**
+ * @generated from message berth.v1.PlanRequest
+ */
+export type PlanRequest = Message<"berth.v1.PlanRequest"> & {
+  /**
+   * @generated from field: repeated berth.v1.Resource resources = 1;
+   */
+  resources: Resource[];
+};
+
+/**
+ * Describes the message berth.v1.PlanRequest.
+ * Use `create(PlanRequestSchema)` to create a new message.
+ */
+export const PlanRequestSchema: GenMessage<PlanRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 7);
+
+/**
+ * @generated from message berth.v1.PlanResponse
+ */
+export type PlanResponse = Message<"berth.v1.PlanResponse"> & {
+  /**
+   * As from Apply. After one that is not a warning, nothing else is set.
+   *
+   * @generated from field: repeated berth.v1.Problem problems = 1;
+   */
+  problems: Problem[];
+
+  /**
+   * One for each resource, in order.
+   *
+   * @generated from field: repeated berth.v1.ObjectChange changes = 2;
+   */
+  changes: ObjectChange[];
+
+  /**
+   * @generated from field: berth.v1.Forecast forecast = 3;
+   */
+  forecast?: Forecast | undefined;
+
+  /**
+   * The same for the same resources until one of the stored objects, or the forecast, changes.
+   *
+   * @generated from field: string fingerprint = 4;
+   */
+  fingerprint: string;
+};
+
+/**
+ * Describes the message berth.v1.PlanResponse.
+ * Use `create(PlanResponseSchema)` to create a new message.
+ */
+export const PlanResponseSchema: GenMessage<PlanResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 8);
+
+/**
+ * @generated from message berth.v1.ObjectChange
+ */
+export type ObjectChange = Message<"berth.v1.ObjectChange"> & {
+  /**
+   * @generated from field: berth.v1.ResourceName name = 1;
+   */
+  name?: ResourceName | undefined;
+
+  /**
+   * @generated from field: berth.v1.ApplyOutcome outcome = 2;
+   */
+  outcome: ApplyOutcome;
+
+  /**
+   * For an object that exists.
+   *
+   * @generated from field: repeated berth.v1.FieldChange fields = 3;
+   */
+  fields: FieldChange[];
+
+  /**
+   * The version it was compared with, to apply it only if it is still that.
+   *
+   * @generated from field: string resource_version = 4;
+   */
+  resourceVersion: string;
+};
+
+/**
+ * Describes the message berth.v1.ObjectChange.
+ * Use `create(ObjectChangeSchema)` to create a new message.
+ */
+export const ObjectChangeSchema: GenMessage<ObjectChange> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 9);
+
+/**
+ * @generated from message berth.v1.FieldChange
+ */
+export type FieldChange = Message<"berth.v1.FieldChange"> & {
+  /**
+   * As in a manifest: "spec.replicas".
+   *
+   * @generated from field: string field = 1;
+   */
+  field: string;
+
+  /**
+   * As JSON, and empty where the field is not set. A Secret's values are given as "(hidden)".
+   *
+   * @generated from field: string before = 2;
+   */
+  before: string;
+
+  /**
+   * @generated from field: string after = 3;
+   */
+  after: string;
+};
+
+/**
+ * Describes the message berth.v1.FieldChange.
+ * Use `create(FieldChangeSchema)` to create a new message.
+ */
+export const FieldChangeSchema: GenMessage<FieldChange> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 10);
+
+/**
+ * How things would stand once every pod that can start is ready. The random end of a new pod's name is made up.
+ *
+ * @generated from message berth.v1.Forecast
+ */
+export type Forecast = Message<"berth.v1.Forecast"> & {
+  /**
+   * @generated from field: repeated berth.v1.PlannedPod placed = 1;
+   */
+  placed: PlannedPod[];
+
+  /**
+   * @generated from field: repeated berth.v1.WaitingPods pending = 2;
+   */
+  pending: WaitingPods[];
+
+  /**
+   * @generated from field: repeated berth.v1.PlannedPod stopped = 3;
+   */
+  stopped: PlannedPod[];
+
+  /**
+   * Such as an update that could not finish.
+   *
+   * @generated from field: repeated string warnings = 4;
+   */
+  warnings: string[];
+};
+
+/**
+ * Describes the message berth.v1.Forecast.
+ * Use `create(ForecastSchema)` to create a new message.
+ */
+export const ForecastSchema: GenMessage<Forecast> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 11);
+
+/**
+ * @generated from message berth.v1.PlannedPod
+ */
+export type PlannedPod = Message<"berth.v1.PlannedPod"> & {
+  /**
+   * @generated from field: string pod = 1;
+   */
+  pod: string;
+
+  /**
+   * "Deployment/web". Empty for a pod without an owner.
+   *
+   * @generated from field: string workload = 2;
+   */
+  workload: string;
+
+  /**
+   * @generated from field: string node = 3;
+   */
+  node: string;
+
+  /**
+   * For a pod that would be stopped.
+   *
+   * @generated from field: string reason = 4;
+   */
+  reason: string;
+};
+
+/**
+ * Describes the message berth.v1.PlannedPod.
+ * Use `create(PlannedPodSchema)` to create a new message.
+ */
+export const PlannedPodSchema: GenMessage<PlannedPod> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 12);
+
+/**
+ * Pods that would wait for one reason.
+ *
+ * @generated from message berth.v1.WaitingPods
+ */
+export type WaitingPods = Message<"berth.v1.WaitingPods"> & {
+  /**
+   * @generated from field: repeated string pods = 1;
+   */
+  pods: string[];
+
+  /**
+   * @generated from field: string workload = 2;
+   */
+  workload: string;
+
+  /**
+   * @generated from field: berth.v1.WhyResponse why = 3;
+   */
+  why?: WhyResponse | undefined;
+};
+
+/**
+ * Describes the message berth.v1.WaitingPods.
+ * Use `create(WaitingPodsSchema)` to create a new message.
+ */
+export const WaitingPodsSchema: GenMessage<WaitingPods> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster_service, 13);
+
+/**
  * Questions for the scheduler. None of them changes anything. A pod is named "namespace/name".
  *
  * @generated from service berth.v1.ClusterService
@@ -266,6 +493,16 @@ export const ClusterService: GenService<{
     methodKind: "unary";
     input: typeof WhyRequestSchema;
     output: typeof WhyResponseSchema;
+  },
+  /**
+   * What applying these resources would change, and where their pods would go.
+   *
+   * @generated from rpc berth.v1.ClusterService.Plan
+   */
+  plan: {
+    methodKind: "unary";
+    input: typeof PlanRequestSchema;
+    output: typeof PlanResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_v1_cluster_service, 0);

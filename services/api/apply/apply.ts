@@ -4,7 +4,7 @@ import type { ApplyRequest, ApplyResponseSchema } from '../../../gen/berth/v1/re
 import { chunksOf } from '../../../libs/async/chunks.ts';
 import { sleep } from '../../../libs/async/wait.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { kinds, unwrap } from '../../../libs/resources/kinds.ts';
+import { type AnyObject, kinds, unwrap } from '../../../libs/resources/kinds.ts';
 import { splitKey } from '../../../libs/resources/metadata.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
 import { operationBytes, TRANSACTION_MAX_BYTES, TRANSACTION_MAX_WRITES } from '../../../libs/store/operations.ts';
@@ -24,7 +24,11 @@ const isRefused = ({ items }: Review): boolean =>
   items.some(({ problems }) => problems.some(({ warning }) => !warning));
 
 /** Adds a problem to each pod whose node has no room for its new size. */
-async function resize(api: Api, { items }: Review, { dryRun, fence }: ApplyRequest): Promise<void> {
+async function resize(
+  api: Api,
+  { items }: Review,
+  { dryRun, fence }: Pick<ApplyRequest, 'dryRun' | 'fence'>,
+): Promise<void> {
   const resized = items.flatMap(({ change, problems }) => (change?.resize ? [{ ...change.resize, problems }] : []));
   if (resized.length === 0) return;
   const capacity = createClient(CapacityService, api.channelTo('pod-source'));
@@ -36,6 +40,17 @@ async function resize(api: Api, { items }: Review, { dryRun, fence }: ApplyReque
       warning: false,
     });
   }
+}
+
+/** All of an apply's checks, and what it would write. Stores nothing. */
+export async function check(api: Api, objects: readonly AnyObject[]): Promise<Review> {
+  checkBatchSize(objects.length);
+  const reviewed = await review(
+    api.store,
+    objects.map((object, index) => ({ index, object })),
+  );
+  if (!isRefused(reviewed)) await resize(api, reviewed, { dryRun: true });
+  return reviewed;
 }
 
 /** Returns the objects that lost a race and were not stored. */

@@ -1,0 +1,84 @@
+import { once } from 'node:events';
+import { type Command, Option } from 'commander';
+import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
+import { explainWait } from '../../libs/placement/explanation.ts';
+import type { Strategy } from '../../libs/placement/fleet.ts';
+import { workloadOf } from '../../libs/placement/pod.ts';
+import { reasonsByNode, type Simulation, simulate } from '../../libs/placement/preview/simulate.ts';
+import { addSkipUnsupportedOption, readManifests } from '../manifest-input.ts';
+import { explanationLines } from '../output/explanation.ts';
+import { formatTable } from '../output/table.ts';
+import { addExamples, addNamespaceOption } from '../session.ts';
+
+interface Options {
+  readonly output?: 'json';
+  readonly placementStrategy: Strategy;
+}
+
+/** In pieces, since a reason for every node and every waiting pod can outgrow a string. */
+function* asJson({ placed, pending, fleet }: Simulation): Generator<string> {
+  const json = (value: unknown): string => escapeUnsafe(JSON.stringify(value));
+  const entries = placed.map(({ pod, node }) => `\n    ${json({ pod: pod.key, node })}`);
+  yield `{\n  "placed": [${entries.join(',')}${entries.length > 0 ? '\n  ' : ''}],\n  "pending": [`;
+  let separator = '';
+  for (const waiting of pending) {
+    const reasons = json(reasonsByNode(fleet, waiting));
+    for (const { key } of waiting.pods) {
+      yield `${separator}\n    {"pod":${json(key)},"reasons":${reasons}}`;
+      separator = ',';
+    }
+  }
+  yield `${pending.length > 0 ? '\n  ' : ''}]\n}\n`;
+}
+
+function* asText({ placed, pending, fleet }: Simulation): Generator<string> {
+  const unplaced = pending.flatMap(({ pods }) => pods.map(({ key }) => [key, '<pending>']));
+  yield formatTable(['POD', 'NODE'], [...placed.map(({ pod, node }) => [pod.key, node]), ...unplaced]);
+  for (const { pods, obstacle } of pending) {
+    const why = explainWait(fleet, pods[0], obstacle);
+    const headline = `${why.pod}${pods.length > 1 ? ` and ${pods.length - 1} more` : ''}: ${why.message}`;
+    yield `\n${[printable(headline), ...explanationLines(why, { counts: false })].join('\n')}\n`;
+  }
+  yield `\n${placed.length} placed, ${unplaced.length} pending.\n`;
+}
+
+function warningsOf({ fleet, stopped, warnings }: Simulation): string[] {
+  const strays = [...fleet.placed.values()].filter(({ host }) => !fleet.hosts.has(host.node.name));
+  const sizeless = [...fleet.hosts.values()].filter(({ node }) => node.allocatable.size === 1);
+  return [
+    ...(fleet.hosts.size === 0 ? ['the input has no Nodes'] : []),
+    ...sizeless.map(({ node }) => `Node ${node.name} has no status.allocatable, so only pods without requests fit`),
+    ...strays.map(({ pod, host }) => `${pod.key} is on ${host.node.name}, which is not among the Nodes`),
+    ...stopped.map(({ pod, reason }) => `${pod.key} would be stopped: ${reason}`),
+    ...warnings.map(({ app, message }) => `${workloadOf(app)}: ${message}`),
+  ];
+}
+
+async function run({ output, placementStrategy }: Options, command: Command): Promise<void> {
+  const manifests = await readManifests(command, { admit: true });
+  const simulation = simulate(
+    manifests.map(({ object }) => object),
+    placementStrategy,
+  );
+  for (const warning of warningsOf(simulation)) console.error(`warning: ${printable(warning)}`);
+  for (const piece of (output === 'json' ? asJson : asText)(simulation)) {
+    if (!process.stdout.write(piece)) await once(process.stdout, 'drain');
+  }
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('simulate')
+    .description(
+      'Place the pods and workloads in some files on the Nodes in them, with the real scheduler and no cluster.',
+    )
+    .option('-f, --filename <path...>', 'YAML or JSON files, folders, or - for standard input')
+    .option('-R, --recursive', 'read subfolders too');
+  for (const add of [addNamespaceOption, addSkipUnsupportedOption]) add(command);
+  const strategy = new Option('--placement-strategy <strategy>', 'how to place pods that name no strategy');
+  command
+    .addOption(strategy.choices(['spread', 'binpack']).default('spread'))
+    .addOption(new Option('-o, --output <format>', 'print in this form').choices(['json']))
+    .action(run);
+  addExamples(command, 'berth simulate -f nodes.yaml shop.yaml', 'berth simulate -f fleet/ -o json');
+}

@@ -1,0 +1,61 @@
+import { create } from '@bufbuild/protobuf';
+import { type Node, NodeSchema, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { type Pod, PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { isFinal } from '../../pods/pod-record.ts';
+import type { AnyObject } from '../../resources/kinds.ts';
+import { findCondition, metaOf } from '../../resources/metadata.ts';
+import { describeVerdict, judgeNodes } from '../explain.ts';
+import { Fleet, type Strategy } from '../fleet.ts';
+import { type PlacementNode, toPlacementNode } from '../node.ts';
+import { prioritiesFrom } from '../pod.ts';
+import { Scheduler } from '../scheduler.ts';
+import { fromManifest, objectsOf, type Preview, preview, runToEnd, type Waiting } from './preview.ts';
+
+const DEFAULT_POD_LIMIT = '110';
+
+export interface Simulation extends Preview {
+  /** As it is once everything has been placed. */
+  readonly fleet: Fleet;
+}
+
+/** A manifest's status stands in for the node's offer. What it leaves out is as on an ordinary machine. */
+function fromNodeManifest(node: Node): PlacementNode {
+  const { capacity, allocatable, runtimes = [], conditions } = node.status ?? {};
+  const offered = create(NodeStatusSchema, {
+    allocatable: { pods: DEFAULT_POD_LIMIT, ...capacity, ...allocatable },
+    runtimes: runtimes.length > 0 ? runtimes : ['process', 'container'],
+  });
+  const offering = (findCondition(conditions, 'Ready')?.status ?? 'True') === 'True';
+  return { ...toPlacementNode(node, offered), offering };
+}
+
+/** Places the pods and workloads among some admitted objects on the Nodes among them. */
+export function simulate(objects: readonly AnyObject[], strategy: Strategy = 'spread'): Simulation {
+  const fleet = new Fleet(strategy);
+  const scheduler = new Scheduler(fleet);
+  const priorities = prioritiesFrom(objectsOf(objects, PriorityClassSchema));
+  for (const node of objectsOf(objects, NodeSchema)) fleet.setNode(fromNodeManifest(node));
+
+  const live = objectsOf(objects, PodSchema).filter((pod) => !isFinal(pod.status));
+  const isPlaced = (pod: Pod): boolean => Boolean(pod.spec?.nodeName);
+  const incumbents = live.filter(isPlaced).flatMap((each) => {
+    const pod = fromManifest(each, priorities);
+    fleet.place(pod, pod.spec.nodeName);
+    // The files are one moment: a pod that is stopping in them keeps its room.
+    return pod.terminating ? [] : [{ pod, revision: undefined, createdAt: metaOf(each).creationTimestamp }];
+  });
+  const newPods = live.filter((pod) => !isPlaced(pod) && metaOf(pod).deletionTimestamp === '');
+  return { fleet, ...runToEnd(preview({ scheduler, incumbents, objects, newPods, priorities })) };
+}
+
+/** Why the pods are not on each node, in order of node name. */
+export function reasonsByNode(fleet: Fleet, { pods: [pod], obstacle }: Waiting): Record<string, string> {
+  const verdicts = judgeNodes(fleet, pod).sort((a, b) => (a.node < b.node ? -1 : 1));
+  return Object.fromEntries(
+    verdicts.map((verdict) => [
+      verdict.node,
+      verdict.misses.length === 0 && obstacle !== '' ? obstacle : `${verdict.node} ${describeVerdict(verdict)}`,
+    ]),
+  );
+}
