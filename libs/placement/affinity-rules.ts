@@ -5,18 +5,19 @@ import type { PlacementPod } from './pod.ts';
 import { type Preference, pods, type Rule, type Rules, topologyKeyFor, whereabouts } from './rule.ts';
 import type { Tally } from './tally.ts';
 
-function selectedByAll(fleet: Fleet, terms: readonly Term[]): Tally {
+/** With `present`, a pod that is only awaited is left out: it may never come. */
+function selectedByAll(fleet: Fleet, terms: readonly Term[], { present = false } = {}): Tally {
   return fleet.census.tally({
-    id: terms.map((term) => term.selects).join(' and '),
+    id: `${terms.map((term) => term.selects).join(' and ')} ${present}`,
     anchors: terms.flatMap((term) => anchorsOf(term.selector)),
-    matches: (pod) => terms.every((term) => term.matches(pod, fleet.namespaces)),
+    matches: (pod) => !(present && pod.awaited) && terms.every((term) => term.matches(pod, fleet.namespaces)),
   });
 }
 
 /** As in kube-scheduler, a neighbour counts only if it matches every required term. */
 function attractions(fleet: Fleet, pod: PlacementPod, terms: readonly Term[]): Rule[] {
   if (terms.length === 0) return [];
-  const wanted = selectedByAll(fleet, terms);
+  const wanted = selectedByAll(fleet, terms, { present: true });
   const allSums = terms.map((term) => wanted.by(term.topologyKey));
   const selectsItself = terms.every((term) => term.matches(pod, fleet.namespaces));
   // Pods that want each other could never start unless the first may go anywhere.

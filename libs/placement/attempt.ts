@@ -30,6 +30,28 @@ export function claimFreeRoom(fleet: Fleet, { pod, nominated }: Applicant): Clai
   return { pod, node: host.node.name };
 }
 
+/** Whether pods that this one outranks have yet to leave the node. */
+export function isBeingCleared(fleet: Fleet, pod: PlacementPod, node: string): boolean {
+  const residents = [...(fleet.hosts.get(node)?.pods ?? [])];
+  return residents.some((other) => other.terminating && !other.awaited && other.priority < pod.priority);
+}
+
+/**
+ * Whether to go on waiting for the room that is held for these pods. Choosing afresh at every change would let two
+ * preemptors undo each other for ever.
+ */
+export function arePromisesGood(fleet: Fleet, holders: readonly Applicant[]): boolean {
+  const isUsable = ({ pod, nominated }: Applicant): boolean => {
+    const host = fleet.hosts.get(nominated);
+    return host !== undefined && isEligible(profileOf(fleet, pod), host);
+  };
+  return holders.every(isUsable) && holders.some(({ pod, nominated }) => isBeingCleared(fleet, pod, nominated));
+}
+
+export function renewPromise({ pod, nominated }: Applicant): Claim {
+  return { pod, node: nominated, victims: [] };
+}
+
 /** The pod is charged at once, on top of its victims, so that nobody else takes the room as they leave. */
 export function claimByPreempting(fleet: Fleet, { pod, nominated }: Applicant): Claim | undefined {
   const clearance = findClearance(fleet, pod, nominated);
@@ -51,7 +73,7 @@ export function placedMembers(fleet: Fleet, gang: string): number {
   return fleet.census.tally({
     id: `members of ${gang}`,
     anchors: [{ key: BY_GANG, values: [gang] }],
-    matches: (pod) => gangOf(pod) === gang && !pod.terminating,
+    matches: (pod) => gangOf(pod) === gang && !pod.terminating && !pod.awaited,
   }).total;
 }
 
@@ -65,11 +87,11 @@ function largestFirst(a: Applicant, b: Applicant): number {
 export function claimTogether(
   fleet: Fleet,
   members: readonly Applicant[],
-  needed: number,
+  { needed, preempting }: { needed: number; preempting: boolean },
 ): { claims: Claim[]; possible: number } {
   const claims: Claim[] = [];
   let left = members.toSorted(largestFirst);
-  for (const claimRoom of [claimFreeRoom, claimByPreempting]) {
+  for (const claimRoom of preempting ? [claimFreeRoom, claimByPreempting] : [claimFreeRoom]) {
     // One member's arrival can open a node to another, through affinity or spread.
     for (let before = -1; before < claims.length && claims.length < needed; ) {
       before = claims.length;

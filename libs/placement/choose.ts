@@ -41,9 +41,8 @@ function findEligible(fleet: Fleet, profile: Profile): Host[] {
 }
 
 function prepare(fleet: Fleet, profile: Profile): Search {
-  const { pod, demand, rules, preferences } = profile;
+  const { pod, demand, strategy, rules, preferences } = profile;
   const { spec } = pod;
-  const strategy = (['spread', 'binpack'] as const).find((each) => each === spec.placementStrategy) ?? fleet.strategy;
   const otherResource = [...demand.amounts.keys()].find((resource) => !COMMON_RESOURCES.includes(resource)) ?? '';
   const topologyKeys = [...new Set([...rules, ...preferences].flatMap((each) => each.topologyKey ?? []))].sort();
   const eligibility = [spec.nodeSelector, spec.affinity?.nodeAffinity, spec.tolerations, spec.constraints];

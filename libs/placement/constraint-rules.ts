@@ -10,7 +10,7 @@ import { pods, type Rule, topologyKeyFor, whereabouts } from './rule.ts';
 
 type Test = Pick<Rule, 'topologyKey' | 'stamp' | 'admits'> & { describe(host: Host): string | undefined };
 
-function replicasOf({ app, replaces }: PlacementPod): PodQuery {
+export function replicasOf({ app, replaces }: PlacementPod): PodQuery {
   return {
     id: `replicas of ${app} but ${replaces}`,
     anchors: [{ key: BY_APP, values: [app] }],

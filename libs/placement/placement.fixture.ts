@@ -70,7 +70,9 @@ export function run(scheduler: Scheduler, pods: readonly PlacementPod[] = []) {
   const decisions = [...scheduler.drain()];
   return {
     bound: Object.fromEntries(decisions.flatMap(({ binds }) => binds.map((bind) => [bind.pod.uid, bind.node]))),
-    victims: decisions.flatMap(({ preemptions }) => preemptions.flatMap(({ victims }) => victims.map(({ uid }) => uid))),
+    victims: decisions.flatMap(({ preemptions }) =>
+      preemptions.flatMap(({ victims }) => victims.map(({ uid }) => uid)),
+    ),
   };
 }
 

@@ -24,6 +24,8 @@ export interface PlacementPod {
   readonly terminating: boolean;
   /** It stands for a static pod, which only its node can stop. */
   readonly mirror: boolean;
+  /** It is not on its node yet: room is held for it there while others stop. */
+  readonly awaited?: boolean;
 }
 
 /** The state of a pod that has just been created. */

@@ -4,14 +4,15 @@ import type { Check } from './check.ts';
 import { constraintRules } from './constraint-rules.ts';
 import { type Demand, demandOf } from './demand.ts';
 import { eligibilityChecks, pinCheck } from './eligibility.ts';
-import type { Derivation, Fleet } from './fleet.ts';
+import type { Derivation, Fleet, Strategy } from './fleet.ts';
 import { type Host, hasRoom } from './host.ts';
 import type { PlacementNode } from './node.ts';
-import { isDaemon, type PlacementPod } from './pod.ts';
+import { isDaemon, type PlacementPod, workloadOf } from './pod.ts';
 import type { Preference, Rule, Rules } from './rule.ts';
-import { spreadRules } from './spread-rules.ts';
+import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
 
+const STRATEGIES: readonly Strategy[] = ['spread', 'binpack'];
 const NO_RULES: Rules = { rules: [], preferences: [] };
 
 /** Everything a pod asks of a node, bound to one fleet's counts. Void once the fleet's nodes change. */
@@ -19,6 +20,7 @@ export interface Profile {
   /** The pod it was made for. It serves the other pods of that template too. */
   readonly pod: PlacementPod;
   readonly demand: Demand;
+  readonly strategy: Strategy;
   /** What depends on the node alone. */
   readonly checks: readonly Check<PlacementNode>[];
   readonly rules: readonly Rule[];
@@ -60,9 +62,12 @@ function compile(fleet: Fleet, pod: PlacementPod): Profile {
   // In Kubernetes a pod with a nodeName never meets the scheduler, so these rules do not apply to it.
   const affinity = pod.spec.nodeName ? NO_RULES : affinityRules(fleet, pod);
   const spread = pod.spec.nodeName ? NO_RULES : spreadRules(fleet, pod);
+  const strategy = STRATEGIES.find((each) => each === pod.spec.placementStrategy) ?? fleet.strategy;
+  const apart = strategy === 'spread' && !pod.requiredNode && workloadOf(pod.app) ? [replicasApart(fleet, pod)] : [];
   return {
     pod,
     demand,
+    strategy,
     checks: [
       ...(pod.requiredNode ? [pinCheck(pod.requiredNode)] : []),
       OFFERING,
@@ -70,7 +75,7 @@ function compile(fleet: Fleet, pod: PlacementPod): Profile {
       ...eligibilityChecks(pod.spec),
     ],
     rules: [...demand.hostPorts.map(portRule), ...constraintRules(fleet, pod), ...affinity.rules, ...spread.rules],
-    preferences: [...affinity.preferences, ...spread.preferences],
+    preferences: [...affinity.preferences, ...spread.preferences, ...apart],
   };
 }
 

@@ -1,4 +1,13 @@
-import { type Claim, claimByPreempting, claimFreeRoom, claimTogether, placedMembers } from './attempt.ts';
+import {
+  arePromisesGood,
+  type Claim,
+  claimByPreempting,
+  claimFreeRoom,
+  claimTogether,
+  isBeingCleared,
+  placedMembers,
+  renewPromise,
+} from './attempt.ts';
 import type { Fleet } from './fleet.ts';
 import { addTo } from './host.ts';
 import { gangOf, type PlacementPod } from './pod.ts';
@@ -97,8 +106,7 @@ export class Scheduler {
     const { pod, group } = waiter;
     const gang = gangOf(pod);
     if (gang === undefined || group === undefined) return this.#tryAlone(waiter);
-    const reserved = this.#reservedIn(group);
-    const present = placedMembers(this.fleet, gang) - reserved + (this.#finishedCounts.get(`${gang} ${pod.app}`) ?? 0);
+    const present = placedMembers(this.fleet, gang) + (this.#finishedCounts.get(`${gang} ${pod.app}`) ?? 0);
     const needed = (pod.spec.gang?.minMembers ?? 0) - present;
     return needed > 0 ? this.#tryGang(waiter, group, needed) : this.#tryExtraMember(waiter, group);
   }
@@ -121,15 +129,12 @@ export class Scheduler {
     return copy;
   }
 
-  #reservedIn(group: WaitGroup): number {
-    let reserved = 0;
-    for (const { pod } of group.waiters) if (this.fleet.placed.has(pod.uid)) reserved++;
-    return reserved;
-  }
-
   #tryAlone(waiter: Waiter): Decision {
-    this.fleet.remove(waiter.pod.uid);
-    const claim = claimFreeRoom(this.fleet, waiter) ?? claimByPreempting(this.fleet, waiter);
+    const { fleet } = this;
+    const wasHeld = fleet.remove(waiter.pod.uid) !== undefined;
+    const claim =
+      claimFreeRoom(fleet, waiter) ??
+      (wasHeld && arePromisesGood(fleet, [waiter]) ? renewPromise(waiter) : claimByPreempting(fleet, waiter));
     return this.#conclude([waiter], claim ? [claim] : NONE);
   }
 
@@ -146,9 +151,13 @@ export class Scheduler {
   #tryGang(waiter: Waiter, group: WaitGroup, needed: number): Decision {
     const { name = '', minMembers = 0 } = waiter.pod.spec.gang ?? {};
     const members = [...group.waiters];
-    for (const { pod } of members) this.fleet.remove(pod.uid);
-    const attempted = needed <= Math.min(members.length, GANG_MAX_MEMBERS);
-    const { claims, possible } = attempted ? claimTogether(this.fleet, members, needed) : { claims: [], possible: 0 };
+    const holders = members.filter(({ pod }) => this.fleet.remove(pod.uid));
+    const isPatient = holders.length === needed && arePromisesGood(this.fleet, holders);
+    const { claims: found, possible } =
+      needed <= Math.min(members.length, GANG_MAX_MEMBERS)
+        ? claimTogether(this.fleet, members, { needed, preempting: !isPatient })
+        : { claims: [], possible: 0 };
+    const claims = isPatient && found.length === 0 ? holders.map(renewPromise) : found;
     const decision = this.#conclude(members, claims);
     if (decision.binds.length > 0) this.waitList.wake(group);
     if (claims.length > 0) return decision;
@@ -162,44 +171,51 @@ export class Scheduler {
 
   /** Binds the claims, or if any must wait for victims, holds the room of all. The other waiters are parked. */
   #conclude(waiters: readonly Waiter[], claims: readonly Claim[]): Decision {
-    const mustWait = claims.some((claim) => claim.victims !== undefined);
+    const mustWait = claims.some(({ pod, node, victims }) => victims && isBeingCleared(this.fleet, pod, node));
     const claimOf = new Map(claims.map((claim) => [claim.pod.uid, claim]));
     const preemptions: Required<Claim>[] = [];
     let parked: WaitGroup | undefined;
     for (const waiter of waiters) {
       const { pod, nominated } = waiter;
-      const { node = '', victims = NONE } = claimOf.get(pod.uid) ?? {};
+      const { node = '', victims: outranked = NONE } = claimOf.get(pod.uid) ?? {};
+      const victims = outranked.filter((victim) => !this.#revokePromise(victim));
       if (nominated !== '' && node !== nominated) this.noteChange();
       if (node !== '' && !mustWait) {
         this.waitList.remove(pod.uid);
         this.noteChange('sensitive');
         continue;
       }
+      if (node !== '') this.fleet.place({ ...pod, awaited: true }, node);
       if (node !== '' && (node !== nominated || victims.length > 0)) {
-        preemptions.push({ pod, node, victims: this.#displace(victims) });
+        preemptions.push({ pod, node, victims });
+        this.noteChange('sensitive');
       }
       waiter.nominated = node;
-      const sensitive =
-        outranksAnyone(this.fleet, pod) || profileOf(this.fleet, pod).rules.some((rule) => rule.easedByArrivals);
-      parked = this.waitList.park(waiter);
-      parked.sensitive ||= sensitive;
+      parked = this.#park(waiter);
       parked.obstacle = mustWait
         ? `waiting for pods of lower priority to stop${pod.spec.gang ? '' : ` on ${node}`}`
         : '';
     }
-    return { binds: mustWait ? NONE : claims, preemptions, parked };
+    const binds = mustWait ? NONE : claims.map(({ pod, node }) => ({ pod, node }));
+    return { binds, preemptions, parked };
   }
 
-  /** A victim that only held a nomination loses it and waits again. Returns those that have to be stopped. */
-  #displace(victims: readonly PlacementPod[]): PlacementPod[] {
-    this.noteChange('sensitive');
-    return victims.filter(({ uid }) => {
-      const waiter = this.waitList.waiters.get(uid);
-      if (waiter === undefined) return true;
-      this.fleet.remove(uid);
-      waiter.nominated = '';
-      this.waitList.enqueue(waiter);
-      return false;
-    });
+  #park(waiter: Waiter): WaitGroup {
+    const { fleet } = this;
+    const group = this.waitList.park(waiter);
+    group.sensitive ||=
+      outranksAnyone(fleet, waiter.pod) || profileOf(fleet, waiter.pod).rules.some((rule) => rule.easedByArrivals);
+    return group;
+  }
+
+  /** A victim that was only awaited need not be stopped: it loses its room and waits again. */
+  #revokePromise({ uid }: PlacementPod): boolean {
+    const waiter = this.waitList.waiters.get(uid);
+    if (waiter === undefined) return false;
+    this.fleet.remove(uid);
+    waiter.nominated = '';
+    this.waitList.enqueue(waiter);
+    this.noteChange();
+    return true;
   }
 }

@@ -2,6 +2,7 @@ import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import type { TopologySpreadConstraint } from '../../gen/berth/v1/scheduling_pb.ts';
 import { matchesSelector } from '../resources/selectors.ts';
 import { narrowed, selectorId } from './affinity-terms.ts';
+import { replicasOf } from './constraint-rules.ts';
 import { selectionChecks, taintCheck } from './eligibility.ts';
 import type { Derivation, Fleet } from './fleet.ts';
 import { anchorsOf, getOrAdd } from './label-index.ts';
@@ -11,6 +12,9 @@ import type { Scope } from './tally.ts';
 
 /** What a ScheduleAnyway constraint takes off for each matching pod: as much as the heaviest preferred term gives. */
 const CROWDING_POINTS = 100;
+
+/** Far below any weight, so it only breaks ties. A power of two keeps sums exact. */
+const REPLICA_POINTS = 2 ** -12;
 
 const isRequired = (spread: TopologySpreadConstraint): boolean => spread.whenUnsatisfiable !== 'ScheduleAnyway';
 
@@ -75,6 +79,17 @@ function compile(fleet: Fleet, pod: PlacementPod, spread: TopologySpreadConstrai
     },
     // A node without the label comes after every node with it.
     points: (host) => -CROWDING_POINTS * (sums.at(host) ?? 2 ** 31),
+    favoured: () => [],
+  };
+}
+
+/** Under the spread strategy, one machine's failure should not take a workload's every replica. */
+export function replicasApart(fleet: Fleet, pod: PlacementPod): Preference {
+  const replicas = fleet.census.tally(replicasOf(pod));
+  return {
+    topologyKey: undefined,
+    stamp: () => `replicas ${replicas.serial}`,
+    points: (host) => -REPLICA_POINTS * (replicas.hosts.get(host) ?? 0),
     favoured: () => [],
   };
 }
