@@ -47,7 +47,7 @@ export function runBerth(env: NodeJS.ProcessEnv, args: readonly string[], input 
 /** The environment of a cluster in `home`, untouched by the developer's own settings or container engine. */
 export function environmentFor(home: string, settings: Record<string, string> = {}): NodeJS.ProcessEnv {
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith('BERTH_'));
-  return { ...Object.fromEntries(inherited), BERTH_HOME: home, ...settings };
+  return { ...Object.fromEntries(inherited), BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', ...settings };
 }
 
 /** The built product, in a fresh home on free ports. `close` stops it and its pods, and removes the home. */
