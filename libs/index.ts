@@ -2,7 +2,14 @@
 export { create } from '@bufbuild/protobuf';
 export type { Resource } from '../gen/berth/v1/resource_pb.ts';
 export { ApplyOutcome, type ApplyResult } from '../gen/berth/v1/resource_service_pb.ts';
-export { type BerthClient, type ConnectOptions, connect, type Filter, type WatchUpdate } from './client/client.ts';
+export {
+  type BerthClient,
+  type ConnectOptions,
+  connect,
+  type Filter,
+  type LogOptions,
+  type WatchUpdate,
+} from './client/client.ts';
 export { BerthError, type ErrorCode } from './errors/berth-error.ts';
 export type { ClusterClient, ClusterClients } from './manager/cluster-clients.ts';
 export type { ElectionOptions } from './manager/election.ts';

@@ -1,4 +1,4 @@
-import { expect } from 'vitest';
+import { expect, vi } from 'vitest';
 import { isReady } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import type { Cluster } from './cluster.ts';
@@ -28,6 +28,7 @@ export async function readyPods(cluster: Cluster, app: string, count: number): P
     (await cluster.client.list(kinds.Pod, { labelSelector: `app=${app}` }))
       .filter(({ status, metadata }) => isReady(status) && !metadata?.deletionTimestamp)
       .map(({ metadata }) => metadata?.name ?? '');
-  await expect.poll(names).toHaveLength(count);
+  // Unlike expect.poll, this works in beforeAll too.
+  await vi.waitFor(async () => expect(await names()).toHaveLength(count), { timeout: 60_000 });
   return (await names()).sort();
 }
