@@ -13,7 +13,7 @@ export function resolvePlain(text: string): Leaf['value'] {
   if (NULL.test(text)) return null;
   if (TRUE.test(text)) return true;
   if (FALSE.test(text)) return false;
-  if (!/^[-+.\d]/.test(text) || text.length > NUMBER_MAX_LENGTH) return text;
+  if (!/^([-+\d]|\.[^_])/.test(text) || text.length > NUMBER_MAX_LENGTH) return text;
   if (NOT_FINITE.test(text)) return Number.NaN;
   const digits = text.replaceAll('_', '');
   const [, sign, magnitude] = INTEGER.exec(digits) ?? [];
