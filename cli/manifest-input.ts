@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { BerthError } from '../libs/errors/berth-error.ts';
 import { type Finding, formatFinding, inOrder, type Manifest, throwIfRefused } from '../libs/manifest/findings.ts';
 import type { Reading } from '../libs/manifest/read.ts';
+import { shortOption } from './option-values.ts';
 
 interface FileOptions {
   readonly filename?: string[];
@@ -11,7 +12,7 @@ interface FileOptions {
 }
 
 export function addFileOptions(command: Command): Command {
-  const collect = (path: string, paths: string[] = []): string[] => [...paths, path];
+  const collect = (path: string, paths: string[] = []): string[] => [...paths, shortOption(path)];
   return command
     .option('-f, --filename <path>', 'a YAML or JSON file, a folder, or - for standard input; may be repeated', collect)
     .option('-R, --recursive', 'read subfolders too');

@@ -15,3 +15,8 @@ export function countOption(text: string): number {
   if (!/^\d{1,9}$/.test(text)) throw new InvalidArgumentError('expected a whole number');
   return Number(text);
 }
+
+/** kubectl takes "-n=shop" for "-n shop", and the parser leaves that "=" on the value. */
+export function shortOption(text: string): string {
+  return text.replace(/^=/, '');
+}

@@ -28,6 +28,13 @@ test.each([
   expect(progressOf(create(kinds[kind].schema, init)).state).toBe(state);
 });
 
+test('a revert fails the apply that caused it, but not a later one of the good manifest', () => {
+  const conditions = [{ type: 'Progressing', status: 'False', reason: 'Reverted' }];
+  const init = { metadata: { generation: 2 }, spec: { replicas: 3 }, status: { ...settled, conditions } };
+  const reverted = create(kinds.Deployment.schema, init);
+  expect([1, undefined, 2].map((asked) => progressOf(reverted, asked).state)).toEqual(['failed', 'failed', 'done']);
+});
+
 const crashing = {
   name: 'main',
   state: { waiting: { reason: 'CrashLoopBackOff' } },

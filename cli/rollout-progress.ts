@@ -33,14 +33,15 @@ function failure({ message, reason }: Condition): Progress {
   return { state: 'failed', message: message || reason };
 }
 
-function workloadProgress(workload: RollingWorkload, applied: number | undefined): Progress {
+function workloadProgress(workload: RollingWorkload, askedGeneration: number | undefined): Progress {
   const { status } = workload;
   if (status === undefined || status.observedGeneration < metaOf(workload).generation) {
     return { state: 'moving', message: '' };
   }
   const progressing = findCondition(status.conditions, 'Progressing');
-  const forEarlier = progressing?.reason === REVERTED_REASON && applied === metaOf(workload).generation;
-  if (progressing?.status === 'False' && !forEarlier) return failure(progressing);
+  // A revert is the failure of the generation before it, and not of one that asks for what was reverted to.
+  const excused = progressing?.reason === REVERTED_REASON && askedGeneration === metaOf(workload).generation;
+  if (progressing?.status === 'False' && !excused) return failure(progressing);
   const { replicas, updatedReplicas: updated, availableReplicas: available } = status;
   const desired = desiredReplicas(workload);
   const counts = `${updated} of ${desired} updated, ${available} available`;
@@ -73,8 +74,9 @@ function podProgress(pod: Pod): Progress {
   return { state: phase === 'Failed' ? 'failed' : 'moving', message: whyPodWaits(pod) || podStatusWord(pod) };
 }
 
-export function progressOf(object: AnyObject, appliedGeneration?: number): Progress {
-  if (isRollingWorkload(object)) return workloadProgress(object, appliedGeneration);
+/** `askedGeneration` is the one that the caller's own apply came to, if there was one. */
+export function progressOf(object: AnyObject, askedGeneration?: number): Progress {
+  if (isRollingWorkload(object)) return workloadProgress(object, askedGeneration);
   if (kindOf(object) === kinds.Job) return jobProgress(object as Job);
   return kindOf(object) === kinds.Pod ? podProgress(object as Pod) : { state: 'done', message: 'ready' };
 }

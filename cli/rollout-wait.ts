@@ -11,21 +11,26 @@ import { whyPodWaits } from './pod-state.ts';
 import { canWaitFor, type Progress, progressOf } from './rollout-progress.ts';
 import { referenceTo } from './targets.ts';
 
-/** Pods are polled, and ever less often: watching thousands of them would slow the rollout that is waited for. */
-const REASON_POLL = { firstMs: 500, maxMs: 4_000 };
+/** Pods are polled, once they have had time to start: watching thousands would slow the rollout that is waited for. */
+const REASON_POLL = { firstMs: 2_000, maxMs: 5_000 };
 const REASON_WORKLOADS_MAX = 10;
 const PROGRESS_PERIOD_MS = 500;
 
+interface WaitingPod {
+  readonly name: string;
+  readonly reason: string;
+}
+
 export interface RolloutTarget extends Followed {
-  /** The generation that was just applied. A revert that led to it is then no failure of it. */
+  /** The generation that the caller applied, if it applied one. */
   readonly generation?: number;
 }
 
 interface Rollout extends RolloutTarget {
   latest?: AnyObject;
   progress: Progress;
-  /** Why one of its pods waits. */
-  reason: string;
+  waiting?: WaitingPod;
+  shownReason?: string;
   shown: { message: string; atMs: number };
 }
 
@@ -40,11 +45,23 @@ function lineAbout({ kind, name }: Followed, text: string): string {
   return `${referenceTo(kind.name, name)}: ${printable(text)}`;
 }
 
+function describeWait({ name, reason }: WaitingPod): string {
+  return `pod ${name}: ${reason}`;
+}
+
+function describeFailure({ progress: { state, message }, waiting }: Rollout, timeoutMs: number): string {
+  const outcome = state === 'moving' ? `timed out after ${timeoutMs / 1000}s` : 'failed';
+  const cause =
+    waiting && !message.includes(waiting.name) && !message.includes(waiting.reason) && describeWait(waiting);
+  const details = [message, cause].filter(Boolean).join('; ');
+  return details === '' ? outcome : `${outcome}: ${details}`;
+}
+
 async function findWaitingPod(
   client: BerthClient,
   workload: Workload,
   signal: AbortSignal,
-): Promise<{ name: string; reason: string } | undefined> {
+): Promise<WaitingPod | undefined> {
   try {
     for await (const pods of ownedPods(client, workload, signal)) {
       for (const pod of pods) {
@@ -72,7 +89,7 @@ export async function waitForRollouts(
     .filter(({ kind }) => canWaitFor(kind))
     .map((target): Rollout => {
       const shown = { message: '', atMs: -Infinity };
-      return { ...target, progress: { state: 'moving', message: '' }, reason: '', shown };
+      return { ...target, progress: { state: 'moving', message: '' }, shown };
     });
   const isMoving = ({ progress }: Rollout): boolean => progress.state === 'moving';
 
@@ -100,9 +117,11 @@ export async function waitForRollouts(
       for (const rollout of moving.slice(0, REASON_WORKLOADS_MAX)) {
         const { latest } = rollout;
         const pod = latest && isWorkload(latest) ? await findWaitingPod(client, latest, signal) : undefined;
-        if (pod === undefined || !isMoving(rollout) || rollout.reason.endsWith(pod.reason)) continue;
-        rollout.reason = `pod ${pod.name}: ${pod.reason}`;
-        report(lineAbout(rollout, rollout.reason));
+        if (!isMoving(rollout) || signal.aborted) continue;
+        rollout.waiting = pod;
+        if (pod === undefined || pod.reason === rollout.shownReason) continue;
+        rollout.shownReason = pod.reason;
+        report(lineAbout(rollout, describeWait(pod)));
       }
     }
   }
@@ -110,15 +129,9 @@ export async function waitForRollouts(
   await withDeadline(timeoutMs, (signal) => {
     return Promise.race([followUntil(client, rollouts, { signal, settles }), explainWaits(signal)]);
   });
-  const failures = rollouts.flatMap((rollout) => {
-    const { progress, reason } = rollout;
-    if (progress.state === 'done' || progress.state === 'paused') return [];
-    const outcome = isMoving(rollout) ? `timed out after ${timeoutMs / 1000}s` : 'failed';
-    return lineAbout(
-      rollout,
-      [outcome, [progress.message, reason].filter(Boolean).join('; ')].filter(Boolean).join(': '),
-    );
-  });
+  const failures = rollouts
+    .filter(({ progress }) => progress.state === 'moving' || progress.state === 'failed')
+    .map((rollout) => lineAbout(rollout, describeFailure(rollout, timeoutMs)));
   if (failures.length > 0) {
     throw new BerthError(
       rollouts.some(isMoving) ? 'DeadlineExceeded' : 'FailedPrecondition',

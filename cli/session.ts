@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { type BerthClient, connect } from '../libs/client/client.ts';
 import { DEFAULT_NAMESPACE } from '../libs/resources/kinds.ts';
+import { shortOption } from './option-values.ts';
 
 /** Runs a command's work against the cluster, and hangs up afterwards. */
 export async function withClient<Result>(work: (client: BerthClient) => Promise<Result>): Promise<Result> {
@@ -13,7 +14,7 @@ export async function withClient<Result>(work: (client: BerthClient) => Promise<
 }
 
 export function addNamespaceOption(command: Command): Command {
-  return command.option('-n, --namespace <name>', 'the namespace to work in', DEFAULT_NAMESPACE);
+  return command.option('-n, --namespace <name>', 'the namespace to work in', shortOption, DEFAULT_NAMESPACE);
 }
 
 /** Ends a command's help with examples. */

@@ -4,6 +4,7 @@ import { BerthError } from '../libs/errors/berth-error.ts';
 import { printable, quote, suggestion } from '../libs/manifest/wording.ts';
 import { type AnyObject, allKinds, findKind, type Kind, kindOf, kinds } from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
+import { shortOption } from './option-values.ts';
 
 /** One object, or without a name, those of a kind. */
 export interface Target {
@@ -29,7 +30,11 @@ const ALL: readonly Kind[] = [
 ];
 
 export function addSelectorOption(command: Command): Command {
-  return command.option('-l, --selector <selector>', 'only objects with these labels, such as app=web,tier!=db');
+  return command.option(
+    '-l, --selector <selector>',
+    'only objects with these labels, such as app=web,tier!=db',
+    shortOption,
+  );
 }
 
 export function addAllNamespacesOption(command: Command): Command {

@@ -5,7 +5,7 @@ import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { countOption, durationOption } from '../option-values.ts';
-import { waitForRollouts } from '../rollout-wait.ts';
+import { type RolloutTarget, waitForRollouts } from '../rollout-wait.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import {
   addSelectorOption,
@@ -34,7 +34,12 @@ interface Scaled {
   readonly name: string;
 }
 
-async function scaleOne(client: BerthClient, { kind, namespace, name }: Scaled, options: Options): Promise<void> {
+/** Gives the workload's new generation. */
+async function scaleOne(
+  client: BerthClient,
+  { kind, namespace, name }: Scaled,
+  options: Options,
+): Promise<number | undefined> {
   for (let attempt = 1; ; attempt++) {
     const workload = await client.get(kind, name, namespace);
     const spec = workload?.spec;
@@ -46,8 +51,8 @@ async function scaleOne(client: BerthClient, { kind, namespace, name }: Scaled, 
     spec.replicas = options.replicas;
     try {
       // It carries the resourceVersion that was read, so no one else's change is overwritten.
-      await client.apply([workload]);
-      return;
+      const [result] = await client.apply([workload]);
+      return result?.generation;
     } catch (error) {
       if (!hasCode(error, 'Aborted') || attempt === ATTEMPTS_MAX) throw error;
       await sleep(Math.random() * backoffMs(attempt, RETRY));
@@ -71,11 +76,12 @@ async function scale(words: string[], options: Options, command: Command): Promi
       chosen.push(...objects.map(metaOf).map(({ namespace, name }) => ({ kind: target.kind, namespace, name })));
     }
     if (chosen.length === 0) throw new BerthError('NotFound', 'nothing matches the selector');
+    const rollouts: RolloutTarget[] = [];
     for (const each of chosen) {
-      await scaleOne(client, each, options);
+      rollouts.push({ ...each, generation: await scaleOne(client, each, options) });
       console.log(`${referenceTo(each.kind.name, each.name)} scaled`);
     }
-    if (options.wait) await waitForRollouts(client, chosen, { timeoutMs: options.timeout });
+    if (options.wait) await waitForRollouts(client, rollouts, { timeoutMs: options.timeout });
   });
 }
 

@@ -37,7 +37,9 @@ function restarts({ status }: Pod): number {
 
 function hostPorts({ status }: Pod): string {
   const ports = status?.containerStatuses.flatMap((container) => container.ports);
-  return formatList(ports?.map(({ containerPort, hostPort }) => `${containerPort}:${hostPort}`));
+  return formatList(
+    ports?.map(({ containerPort, hostPort }) => (containerPort ? `${containerPort}:${hostPort}` : `${hostPort}`)),
+  );
 }
 
 function servicePort({ port, nodePort, protocol }: ServicePort): string {

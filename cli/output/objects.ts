@@ -4,6 +4,7 @@ import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
 import { toManifest } from '../../libs/manifest/to-manifest.ts';
 import { escapeUnsafe } from '../../libs/manifest/wording.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { shortOption } from '../option-values.ts';
 import { referenceOf } from '../targets.ts';
 import { layoutFor, type TableOptions } from './columns.ts';
 import { createTablePrinter, type TablePrinter } from './table.ts';
@@ -21,8 +22,10 @@ export interface Change {
 }
 
 export function addOutputOptions(command: Command): Command {
+  const output = new Option('-o, --output <format>', 'print in this form').choices(FORMATS);
+  const checkChoice = output.parseArg;
   return command
-    .addOption(new Option('-o, --output <format>', 'print in this form').choices(FORMATS))
+    .addOption(output.argParser((text) => checkChoice?.(shortOption(text), '')))
     .option('--no-headers', "leave out the table's first line");
 }
 
