@@ -56,6 +56,10 @@ describe('defaults', () => {
     expect(admitted(pod({}, { image })).spec.containers[0].imagePullPolicy).toBe(policy);
   });
 
+  test('a pull secret without a name is dropped', () => {
+    expect(admitted(pod({ imagePullSecrets: [{ name: '' }] })).spec.imagePullSecrets).toEqual([]);
+  });
+
   test('zero is kept where it differs from the default', () => {
     const { spec } = admitted(deployment({ replicas: 0 }, { terminationGracePeriodSeconds: 0 }));
     expect([spec.replicas, spec.template.spec.terminationGracePeriodSeconds]).toEqual([0, 0]);

@@ -2,7 +2,7 @@ import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Pod, PodSpec, PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../field.ts';
 import { admitContainer, checkSeccomp } from './container.ts';
-import { checkLabelsAndAnnotations, checkName, checkOptionalName, nameForms } from './names.ts';
+import { checkLabelsAndAnnotations, checkOptionalName, nameForms } from './names.ts';
 import { checkPlacement } from './placement.ts';
 import { checkPodUpdate } from './pod-update.ts';
 import { admitVolume } from './pod-volumes.ts';
@@ -57,8 +57,10 @@ function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
   checkOptionalName(spec.subdomain, field.at('subdomain'), nameForms.label);
   checkSeccomp(spec.securityContext?.seccompProfile, field.at('securityContext'));
   field.each('imagePullSecrets', spec.imagePullSecrets, ({ name }, item) => {
-    checkName(name, item.at('name'), nameForms.subdomain);
+    checkOptionalName(name, item.at('name'), nameForms.subdomain);
   });
+  // Charts write one with an empty name when none is configured.
+  spec.imagePullSecrets = spec.imagePullSecrets.filter(({ name }) => name !== '');
   const checkUniqueVolume = createUniqueCheck();
   field.each('volumes', spec.volumes, (volume, item) => {
     admitVolume(volume, item);
