@@ -4,12 +4,10 @@ import type { Deployment } from '../gen/berth/v1/workload_pb.ts';
 import type { Revision } from '../gen/berth/v1/workload_service_pb.ts';
 import { BerthError } from '../libs/errors/berth-error.ts';
 import { findCondition, metaOf, timestamp } from '../libs/resources/metadata.ts';
-import { REVERTED_REASON, withRevision } from '../libs/workloads/revert.ts';
+import { RESTARTED_ANNOTATION, REVERTED_REASON, withRevision } from '../libs/workloads/revert.ts';
 import { templateHash } from '../libs/workloads/template.ts';
 import type { RollingWorkload } from '../libs/workloads/workload.ts';
 import { referenceOf } from './targets.ts';
-
-const RESTARTED_ANNOTATION = 'kubectl.kubernetes.io/restartedAt';
 
 function refuse(workload: RollingWorkload, problem: string): never {
   throw new BerthError('FailedPrecondition', `${referenceOf(workload)} ${problem}`);

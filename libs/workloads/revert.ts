@@ -9,6 +9,9 @@ import type { RollingWorkload } from './workload.ts';
  */
 export const REVERTED_REASON = 'Reverted';
 
+/** On a template, the time of the last `rollout restart`. */
+export const RESTARTED_ANNOTATION = 'kubectl.kubernetes.io/restartedAt';
+
 /** The workload with an earlier revision's template, and the cause that was given for it. */
 export function withRevision<Owner extends RollingWorkload>(
   workload: Owner,

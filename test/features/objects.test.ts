@@ -79,6 +79,10 @@ test('a mistake that the API finds names its file and line, and nothing is store
 });
 
 test('a wait says why a pod is pending, and fails when the rollout or the clock does', async () => {
+  const file = join(cluster().home, 'patient.yaml');
+  await writeFile(file, deployment('patient', { cpu: '64' }));
+  const patient = startProcess(process.execPath, [BERTH, 'apply', '-f', file, '--wait'], cluster().env);
+  onTestFinished(() => patient.stop());
   const [stalled, late] = await Promise.all([
     tryApply(deployment('huge', { cpu: '64', extra: 'progressDeadlineSeconds: 2' }), '--wait'),
     tryApply(deployment('late', { cpu: '64' }), '--wait', '--timeout', '500ms'),
@@ -86,6 +90,9 @@ test('a wait says why a pod is pending, and fails when the rollout or the clock 
   expect([stalled.code, late.code]).toEqual([1, 1]);
   expect(stalled.stderr).toMatch(/error: deployment\/huge: failed: no progress.*cpu/i);
   expect(late.stderr).toContain('error: deployment/late: timed out after 0.5s');
+  await patient.waitFor(/^deployment\/patient: pod patient-\S+: .*cpu/im);
+  await cluster().client.delete(kinds.Deployment, 'patient');
+  expect(await patient.exited).toBe(1);
   const events = async () => (await cluster().berth('events', '--for', 'deploy/huge', '--types', 'Warning')).stdout;
   await expect.poll(events).toMatch(/^LAST SEEN.*\n.*ProgressDeadlineExceeded +deployment\/huge .*\n$/);
 });

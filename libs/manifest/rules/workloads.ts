@@ -12,6 +12,7 @@ import {
   UpdateStrategySchema,
 } from '../../../gen/berth/v1/workload_pb.ts';
 import { formatSelector, matchesSelector } from '../../resources/selectors.ts';
+import { RESTARTED_ANNOTATION } from '../../workloads/revert.ts';
 import type { RollingWorkload } from '../../workloads/workload.ts';
 import type { Field } from '../field.ts';
 import { limits } from '../limits.ts';
@@ -21,7 +22,6 @@ import { checkOptionalName, checkSelector, nameForms } from './names.ts';
 import { admitTemplate } from './pod.ts';
 import { checkChoice, checkRange, checkShare, checkUnchanged, IMMUTABLE, isPresent } from './values.ts';
 
-const RESTARTED_AT_ANNOTATION = 'kubectl.kubernetes.io/restartedAt';
 const DEFAULT_HISTORY_LIMIT = 10;
 const DEFAULT_PROGRESS_DEADLINE_SECONDS = 600;
 
@@ -60,9 +60,9 @@ function admitWorkload(
  * An edited copy of the stored object, which has a resourceVersion, means what it leaves out.
  */
 function keepRestartMark({ metadata, spec }: RollingWorkload, existing: RollingWorkload | undefined): void {
-  const mark = existing?.spec?.template?.metadata?.annotations[RESTARTED_AT_ANNOTATION];
+  const mark = existing?.spec?.template?.metadata?.annotations[RESTARTED_ANNOTATION];
   const annotations = spec?.template?.metadata?.annotations;
-  if (mark !== undefined && annotations && !metadata?.resourceVersion) annotations[RESTARTED_AT_ANNOTATION] ??= mark;
+  if (mark !== undefined && annotations && !metadata?.resourceVersion) annotations[RESTARTED_ANNOTATION] ??= mark;
 }
 
 /** A manifest without a count leaves it to whoever scales the workload, such as an autoscaler. */
