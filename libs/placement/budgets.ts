@@ -4,6 +4,7 @@ import { matchesSelector } from '../resources/selectors.ts';
 import { resolveCount } from '../workloads/bounds.ts';
 import { selectorId } from './affinity-terms.ts';
 import type { Fleet } from './fleet.ts';
+import { addTo } from './host.ts';
 import { anchorsOf } from './label-index.ts';
 import type { PlacementPod } from './pod.ts';
 
@@ -32,23 +33,26 @@ function spareOf(fleet: Fleet, budget: PodDisruptionBudget): number {
   return healthy - resolveCount(minAvailable || '0', expected, Math.ceil);
 }
 
-/** What the disruption budgets allow at one moment. */
-export interface Allowance {
-  /** Whether stopping the pod would use up some budget. */
-  guards(pod: PlacementPod): boolean;
-  permits(victims: readonly PlacementPod[]): boolean;
-}
+/** Of some pods to be stopped in this order, those that a budget would no longer allow. */
+export type Allowance = (pods: readonly PlacementPod[]) => Set<PlacementPod>;
 
+/** What the disruption budgets allow at this moment. */
 export function allowanceOf(fleet: Fleet): Allowance {
   const spares = [...fleet.budgets.values()].map((budget) => ({ budget, spare: spareOf(fleet, budget) }));
-  return {
-    guards: (pod) => spares.some(({ budget }) => covers(budget, pod)),
-    permits: (victims) =>
-      spares.every(({ budget, spare }) => {
-        const covered = victims.filter((pod) => covers(budget, pod));
-        const healthy = covered.filter((pod) => pod.ready).length;
-        const isFree = healthy === 0 && budget.spec?.unhealthyPodEvictionPolicy === 'AlwaysAllow';
-        return covered.length === 0 || isFree || healthy <= spare;
-      }),
+  return (pods) => {
+    const spent = new Map<PodDisruptionBudget, number>();
+    const forbidden = new Set<PlacementPod>();
+    for (const pod of pods) {
+      const covering = spares.filter(({ budget }) => covers(budget, pod));
+      // A pod that is not ready costs nothing, but may go only while its budget is kept, unless that says otherwise.
+      const isAllowed = covering.every(({ budget, spare }) =>
+        pod.ready
+          ? (spent.get(budget) ?? 0) < spare
+          : spare >= 0 || budget.spec?.unhealthyPodEvictionPolicy === 'AlwaysAllow',
+      );
+      if (!isAllowed) forbidden.add(pod);
+      else if (pod.ready) for (const { budget } of covering) addTo(spent, budget, 1);
+    }
+    return forbidden;
   };
 }

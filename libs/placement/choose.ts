@@ -5,7 +5,7 @@ import type { Host } from './host.ts';
 import { getOrAdd } from './label-index.ts';
 import type { PlacementPod } from './pod.ts';
 import { Pool, type Questions } from './pool.ts';
-import { fitsNow, ignoresCordon, isEligible, type Profile, profileOf } from './profile.ts';
+import { fitsNow, ignoresCordon, isEligible, PROFILES_KEPT, type Profile, profileOf } from './profile.ts';
 import { isTolerated } from './taints.ts';
 
 /** What a PreferNoSchedule taint takes off: more than any few preferred terms, which give up to 100 each. */
@@ -67,7 +67,7 @@ function prepare(fleet: Fleet, profile: Profile): Search {
 }
 
 const poolFinder: Derivation<(profile: Profile) => { pool: Pool; questions: Questions }> = (fleet) => {
-  const searches = new WeakMap<Profile, Search>();
+  const searches = new Map<Profile, Search>();
   /** In order of last use. */
   const pools = new Map<string, Pool>();
   let pooledHosts = 0;
@@ -86,6 +86,7 @@ const poolFinder: Derivation<(profile: Profile) => { pool: Pool; questions: Ques
   }
 
   return (profile) => {
+    if (searches.size > PROFILES_KEPT) searches.clear();
     const search = getOrAdd(searches, profile, () => prepare(fleet, profile));
     const pool = pools.get(search.poolId) ?? open(search);
     if (pool !== latest) {

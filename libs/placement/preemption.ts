@@ -25,10 +25,15 @@ const amountOf = (pod: PlacementPod, resource: string): number => demandOf(pod.s
 /** The pods on a host that could be stopped, or none if that could not free enough. */
 function outranked({ pod, demand }: Profile, host: Host): PlacementPod[] {
   const lower = [...host.pods].filter((other) => other.priority < pod.priority && !other.mirror);
+  if (lower.length === 0) return lower;
   for (const [resource, amount] of demand.amounts) {
     if (lower.reduce((free, other) => free + amountOf(other, resource), freeOn(host, resource)) < amount) return [];
   }
   return lower;
+}
+
+function byWorth(a: PlacementPod, b: PlacementPod): number {
+  return a.priority - b.priority || Number(a.ready) - Number(b.ready) || (a.key < b.key ? 1 : -1);
 }
 
 /** Takes every outranked pod off the host, then puts back as many as can stay, those most worth keeping first. */
@@ -36,17 +41,9 @@ function victimsOn(fleet: Fleet, profile: Profile, host: Host, allowance: Allowa
   const lower = outranked(profile, host);
   if (lower.length === 0) return undefined;
   const stopping = lower.filter((pod) => pod.terminating);
-  const running = lower
-    .filter((pod) => !pod.terminating)
-    .map((pod) => ({ pod, guarded: Number(allowance.guards(pod)) }))
-    .sort(
-      (a, b) =>
-        b.guarded - a.guarded ||
-        b.pod.priority - a.pod.priority ||
-        Number(b.pod.ready) - Number(a.pod.ready) ||
-        Number(a.pod.key > b.pod.key) - Number(a.pod.key < b.pod.key),
-    )
-    .map(({ pod }) => pod);
+  const leastFirst = lower.filter((pod) => !pod.terminating).sort(byWorth);
+  const guarded = allowance(leastFirst);
+  const running = [...leastFirst.filter((pod) => !guarded.has(pod)), ...guarded].reverse();
 
   for (const pod of lower) fleet.remove(pod.uid);
   const possible = fitsNow(profile, host);
@@ -83,7 +80,7 @@ export function findClearance(fleet: Fleet, pod: PlacementPod, nominated: string
   let candidates = 0;
   for (const host of promised && isEligible(profile, promised) ? [promised, ...hosts] : hosts) {
     const victims = victimsOn(fleet, profile, host, allowance);
-    if (victims === undefined || !allowance.permits(victims)) continue;
+    if (victims === undefined || allowance(victims).size > 0) continue;
     if (victims.length === 0) return { host, victims };
     if (best === undefined || isGentler({ host, victims }, best)) best = { host, victims };
     if (++candidates === CANDIDATES_MAX) break;

@@ -13,6 +13,8 @@ import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
 
 const STRATEGIES: readonly Strategy[] = ['spread', 'binpack'];
+/** Pods of one template come together, so a few are enough. Keeping one for every single pod costs more than it saves. */
+export const PROFILES_KEPT = 64;
 const NO_RULES: Rules = { rules: [], preferences: [] };
 
 /** Everything a pod asks of a node, bound to one fleet's counts. Void once the fleet's nodes change. */
@@ -84,7 +86,7 @@ export function asksTheSame(a: PlacementPod, b: PlacementPod): boolean {
   return a.labels === b.labels && a.app === b.app && a.requiredNode === b.requiredNode && a.replaces === b.replaces;
 }
 
-const profiles: Derivation<WeakMap<PodSpec, { profile: Profile; heldTerms: number }>> = () => new WeakMap();
+const profiles: Derivation<Map<PodSpec, { profile: Profile; heldTerms: number }>> = () => new Map();
 
 export function profileOf(fleet: Fleet, pod: PlacementPod): Profile {
   const cache = fleet.derived(profiles);
@@ -92,6 +94,7 @@ export function profileOf(fleet: Fleet, pod: PlacementPod): Profile {
   const heldTerms = fleet.heldTerms.version();
   if (known?.heldTerms === heldTerms && asksTheSame(known.profile.pod, pod)) return known.profile;
   const profile = compile(fleet, pod);
+  if (cache.size >= PROFILES_KEPT) cache.clear();
   cache.set(pod.spec, { profile, heldTerms });
   return profile;
 }

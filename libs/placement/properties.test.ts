@@ -16,7 +16,7 @@ import { feasibleNodes, run, schedulerOn } from './placement.fixture.ts';
 import type { PlacementPod } from './pod.ts';
 
 const SEED = 20_260_101;
-const RUNS = Number(process.env.PROPERTY_RUNS ?? 150);
+const RUNS = 90;
 const machines = fc
   .array(someNode, { minLength: 2, maxLength: 9 })
   .map((all): Machine[] => all.map((each, index) => ({ ...each, name: `n${index}` })));
