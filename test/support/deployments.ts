@@ -11,11 +11,17 @@ export interface DeploymentOptions {
   /** Embedded only. */
   readonly simulatedNodes: number;
   readonly env: NodeJS.ProcessEnv;
+  /** Separate only. */
+  readonly etcdArgs?: readonly string[];
 }
 
 /** Berth's own processes, in one of its two shapes. */
 export interface Deployment {
   httpPort(): number;
+  /** Empty when embedded. */
+  readonly natsUrl: string;
+  /** The id of the latest process that was started with this argument, such as "agent". */
+  pidOf(argument: string): number;
   /** What they have logged. */
   output(): string;
   /** Sends every one of them a signal, and waits for them to end. */
@@ -39,6 +45,8 @@ function supervise(
   }
   return {
     httpPort: () => httpPort,
+    natsUrl: '',
+    pidOf: (argument) => processes.findLast(({ child }) => child.spawnargs.includes(argument))?.child.pid ?? Number.NaN,
     output: () => processes.map((each) => each.output()).join(''),
     kill,
     async restart() {
@@ -62,8 +70,8 @@ export async function deployEmbedded({ nodes, simulatedNodes, env }: DeploymentO
   return deployment;
 }
 
-export async function deploySeparately({ nodes, env }: DeploymentOptions): Promise<Deployment> {
-  const [nats, etcd] = await Promise.all([startServer('nats'), startServer('etcd')]);
+export async function deploySeparately({ nodes, env, etcdArgs }: DeploymentOptions): Promise<Deployment> {
+  const [nats, etcd] = await Promise.all([startServer('nats'), startServer('etcd', { args: etcdArgs })]);
   const closeServers = async () => void (await Promise.all([nats.close(), etcd.close()]));
   const deployment = supervise(async (run) => {
     const serve = (service: string, ...args: string[]) =>
@@ -84,5 +92,5 @@ export async function deploySeparately({ nodes, env }: DeploymentOptions): Promi
     await closeServers();
     throw error;
   });
-  return { ...deployment, close: () => deployment.close().then(closeServers) };
+  return { ...deployment, natsUrl: nats.url, close: () => deployment.close().then(closeServers) };
 }
