@@ -77,7 +77,14 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   if (options.simulatedNodes > 0) {
     const { startSimulatedNodes } = await import('../../services/agent/simulated.ts');
     const context = { ...machineFor('simulated'), joinToken: token };
-    services.push(teardown.add(await startSimulatedNodes(context, { count: options.simulatedNodes })));
+    services.push(
+      teardown.add(
+        await startSimulatedNodes(context, {
+          count: options.simulatedNodes,
+          heartbeatMs: valuesFor(perMachine.agent.settings).heartbeat,
+        }),
+      ),
+    );
   }
   await Promise.all([...services, router, ...agents].map((service) => service.ready()));
 

@@ -37,7 +37,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const folder = join(agentsFolder(home), name);
   const sender = { bus, node: name, boot: BigInt(Date.now()) };
   const reporting = createScope();
-  const reporter = createStatusReporter(sender, log, reporting.signal);
+  const reporter = createStatusReporter(sender, { log, signal: reporting.signal, heartbeatMs: settings.heartbeat });
   const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
   const opened = await openNode({ ...facts, folder, api, log, settings, report: reporter.report }, bus);

@@ -81,7 +81,7 @@ export async function startSimulatedNodes(
     const snapshots = createSnapshotGate({
       applied: NO_SNAPSHOT,
       fetchWhole: async () => (await api.getSnapshot({}, { token })).snapshot,
-      apply: pretendToRun(createStatusReporter(sender, log, scope.signal)),
+      apply: pretendToRun(createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs })),
     });
     const sendOffer = createOfferSender(sender);
     return { snapshots, offer: () => sendOffer(description, snapshots.applied()) };

@@ -9,14 +9,19 @@ import { lacks, startServer } from '../support/servers.ts';
 import { closing, temporaryFolder } from '../support/services.ts';
 import { readyPids } from '../support/shop.ts';
 
-const SLEEPER = '{ apiVersion: v1, kind: Pod, metadata: { name: sleeper }, spec: { containers: [{ name: main, command: [sleep, "600"] }] } }';
+const SLEEPER =
+  '{ apiVersion: v1, kind: Pod, metadata: { name: sleeper }, spec: { containers: [{ name: main, command: [sleep, "600"] }] } }';
 const noServers = await lacks('nats', 'etcd');
 
 async function emptyHome() {
   const home = await temporaryFolder();
   const berth = (...args: string[]) => runBerth(environmentFor(home), args);
   onTestFinished(async () => void (await berth('down')));
-  return { home, berth, apply: (manifest: string) => runBerth(environmentFor(home), ['apply', '-f', '-', '--wait'], manifest) };
+  return {
+    home,
+    berth,
+    apply: (manifest: string) => runBerth(environmentFor(home), ['apply', '-f', '-', '--wait'], manifest),
+  };
 }
 
 test('SIGTERM leaves pods running, Ctrl-C stops them, and the next start runs them again', async () => {
@@ -24,7 +29,10 @@ test('SIGTERM leaves pods running, Ctrl-C stops them, and the next start runs th
   await cluster.apply(SLEEPER, '--wait');
   const { sleeper: first = 0 } = await readyPids(cluster);
   const second = await cluster.berth('up', '--port', '0');
-  expect(second).toMatchObject({ code: 1, stderr: expect.stringMatching(/^error: Berth is already running in .* \(process \d+\)\n$/) });
+  expect(second).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/^error: Berth is already running in .* \(process \d+\)\n$/),
+  });
 
   await cluster.kill('SIGTERM');
   expect(birthOf(first)).toBeDefined();
@@ -54,7 +62,18 @@ test('static pods are mirrored, and the overlay reaches every pod', async () => 
 test.skipIf(noServers)('--detach returns once ready, on outside NATS and etcd too, and down stops it', async () => {
   const [nats, etcd] = (await Promise.all([startServer('nats'), startServer('etcd')])).map(closing);
   const { home, berth, apply } = await emptyHome();
-  const up = await berth('up', '--detach', '--port', '0', '--simulated-nodes', '2', '--nats', `${nats?.url}`, '--store', `${etcd?.url}`);
+  const up = await berth(
+    'up',
+    '--detach',
+    '--port',
+    '0',
+    '--simulated-nodes',
+    '2',
+    '--nats',
+    `${nats?.url}`,
+    '--store',
+    `${etcd?.url}`,
+  );
   expect(up).toMatchObject({ code: 0, stdout: expect.stringMatching(/^Berth is ready/) });
   expect((await berth('get', 'nodes', '-o', 'name')).stdout).toBe('node/node-1\nnode/sim-1\nnode/sim-2\n');
   expect((await apply(SLEEPER)).code).toBe(0);

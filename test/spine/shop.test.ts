@@ -23,14 +23,21 @@ describe.skipIf(cannotRun)('the example shop', () => {
   });
 
   test('its worker finds the Service and has the Secret', async () => {
-    await expect.poll(async () => (await cluster().berth('logs', 'deployment/worker')).stdout).toMatch(/Order \d+ taken by web-/);
+    await expect
+      .poll(async () => (await cluster().berth('logs', 'deployment/worker')).stdout)
+      .toMatch(/Order \d+ taken by web-/);
     expect((await cluster().fetch('web.localhost', '/orders')).status).toBe(401);
   });
 
   test('applying it again changes nothing', async () => {
     const before = await readyPids(cluster());
     const { stdout } = await cluster().berth('apply', '-f', SHOP, '--wait');
-    expect(stdout.trim().split('\n').map((line) => line.split(' ')[1])).toEqual(Array(5).fill('unchanged'));
+    expect(
+      stdout
+        .trim()
+        .split('\n')
+        .map((line) => line.split(' ')[1]),
+    ).toEqual(Array(5).fill('unchanged'));
     expect(await readyPids(cluster())).toEqual(before);
   });
 
@@ -56,16 +63,35 @@ describe.skipIf(cannotRun)('the example shop', () => {
       metadata: { name: licensed }
       spec:
         containers: [{ name: main, command: [sleep, "600"], resources: { limits: { example.com/licence: 1 } } }]`);
-    await expect.poll(async () => (await cluster().berth('describe', 'pod', 'licensed')).stdout).toMatch(/Why: +0 of 2 nodes fit.*example\.com\/licence/);
-    await cluster().apply(`{ apiVersion: v1, kind: Node, metadata: { name: node-2 }, spec: { extendedResources: { example.com/licence: 1 } } }`);
-    await expect.poll(() => cluster().client.get(kinds.Pod, 'licensed')).toMatchObject({ spec: { nodeName: 'node-2' }, status: { phase: 'Running' } });
+    await expect
+      .poll(async () => (await cluster().berth('describe', 'pod', 'licensed')).stdout)
+      .toMatch(/Why: +0 of 2 nodes fit.*example\.com\/licence/);
+    await cluster().apply(
+      `{ apiVersion: v1, kind: Node, metadata: { name: node-2 }, spec: { extendedResources: { example.com/licence: 1 } } }`,
+    );
+    await expect
+      .poll(() => cluster().client.get(kinds.Pod, 'licensed'))
+      .toMatchObject({ spec: { nodeName: 'node-2' }, status: { phase: 'Running' } });
     expect((await cluster().berth('get', 'offers')).stdout).toMatch(/node-1.*\n.*node-2/);
   });
 
   test('a mistake names its line and field, and nothing from that apply is stored', async () => {
-    const manifest = ['apiVersion: v1', 'kind: ConfigMap', 'metadata: { name: fine }', '---', 'apiVersion: v1', 'kind: ConfigMap', 'metadata:', '  name: b', '  namespace: nowhere'];
+    const manifest = [
+      'apiVersion: v1',
+      'kind: ConfigMap',
+      'metadata: { name: fine }',
+      '---',
+      'apiVersion: v1',
+      'kind: ConfigMap',
+      'metadata:',
+      '  name: b',
+      '  namespace: nowhere',
+    ];
     const refused = await runBerth(cluster().env, ['apply', '-f', '-'], manifest.join('\n'));
-    expect(refused).toMatchObject({ code: 1, stderr: expect.stringMatching(/:9\b.*metadata\.namespace.*no namespace nowhere/) });
+    expect(refused).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/:9\b.*metadata\.namespace.*no namespace nowhere/),
+    });
     expect(await cluster().client.get(kinds.ConfigMap, 'fine')).toBeUndefined();
   });
 

@@ -5,8 +5,17 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll } from 'vitest';
 import { type BerthClient, connect } from '../../libs/client/client.ts';
-import { BERTH, type Deployment, type DeploymentOptions, deployEmbedded, deploySeparately } from './deployments.ts';
+import {
+  BERTH,
+  type Deployment,
+  type DeploymentOptions,
+  deployEmbedded,
+  deploySeparately,
+  environmentFor,
+} from './deployments.ts';
 import { lacks } from './servers.ts';
+
+export { environmentFor };
 
 /** Whether each service has its own process, on real NATS and etcd. The tests in test/spine run both ways. */
 export const separate = process.env.TEST_CLUSTER === 'separate';
@@ -42,12 +51,6 @@ export function runBerth(env: NodeJS.ProcessEnv, args: readonly string[], input 
     );
     child.stdin?.on('error', () => {}).end(input);
   });
-}
-
-/** The environment of a cluster in `home`, untouched by the developer's own settings or container engine. */
-export function environmentFor(home: string, settings: Record<string, string> = {}): NodeJS.ProcessEnv {
-  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith('BERTH_'));
-  return { ...Object.fromEntries(inherited), BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', ...settings };
 }
 
 /** The built product, in a fresh home on free ports. `close` stops it and its pods, and removes the home. */

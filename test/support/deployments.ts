@@ -31,6 +31,12 @@ export interface Deployment {
   close(): Promise<void>;
 }
 
+/** The environment of a cluster in `home`, untouched by the developer's own settings or container engine. */
+export function environmentFor(home: string, settings: Record<string, string> = {}): NodeJS.ProcessEnv {
+  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith('BERTH_'));
+  return { ...Object.fromEntries(inherited), BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', ...settings };
+}
+
 function supervise(
   launch: (run: (...args: string[]) => Started) => Promise<number>,
   env: NodeJS.ProcessEnv,

@@ -10,7 +10,6 @@ import type { Sender } from './offers.ts';
 
 /** Half of what the bus takes, which leaves the rest for static pods. */
 const BATCH_MAX_BYTES = 256 * 1024;
-const ANSWER_WAIT = { firstMs: 1_000, maxMs: 4_000 };
 const PAUSE = { firstMs: 50, maxMs: 2_000 };
 
 export interface StatusReporter {
@@ -38,7 +37,12 @@ function firstBatch(reports: Iterable<PodReport>, count: number): PodReport[] {
  * Sends reports until they are acknowledged, one request at a time. A retry is a new request with a higher sequence
  * and the latest news, so a late copy of an earlier one cannot undo it. Idle, it holds no timer.
  */
-export function createStatusReporter({ bus, node, boot }: Sender, log: Logger, signal: AbortSignal): StatusReporter {
+export function createStatusReporter(
+  { bus, node, boot }: Sender,
+  { log, signal, heartbeatMs = 5_000 }: { log: Logger; signal: AbortSignal; heartbeatMs?: number },
+): StatusReporter {
+  // A report is never retried more slowly than the node's heartbeat.
+  const answerWait = { firstMs: Math.max(100, heartbeatMs / 5), maxMs: Math.max(400, heartbeatMs * 0.8) };
   const pending = new Map<string, PodReport>();
   let staticPods: Pod[] | undefined;
   let sequence = 0;
@@ -58,7 +62,7 @@ export function createStatusReporter({ bus, node, boot }: Sender, log: Logger, s
     await Promise.resolve();
     for (let failures = 0; !signal.aborted && (pending.size > 0 || staticPods); ) {
       try {
-        await sendBatch(backoffMs(failures + 1, ANSWER_WAIT));
+        await sendBatch(backoffMs(failures + 1, answerWait));
         failures = 0;
       } catch (error) {
         failures++;

@@ -1,0 +1,28 @@
+import { cpus, totalmem } from 'node:os';
+import { Argument, Command } from 'commander';
+import { type Figure, formatFigure, median } from './figures.ts';
+
+const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): AsyncIterable<Figure> }>>> = {
+  binds: () => import('./binds.ts'),
+  footprint: () => import('./footprint.ts'),
+};
+
+const command = new Command('npm run bench --')
+  .addArgument(new Argument('[suites...]', 'what to measure (default: everything)').choices(Object.keys(SUITES)))
+  .option('--runs <n>', 'runs of each measurement', '3')
+  .option('--json', 'print JSON')
+  .parse();
+const { runs, json } = command.opts<{ runs: string; json?: boolean }>();
+if (!/^[1-9]\d?$/.test(runs)) command.error('error: --runs takes a number from 1 to 99');
+
+const machine = `${cpus().length} × ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`;
+console.error(`${machine}. Medians, with their range.`);
+const figures = [];
+for (const [name, load] of Object.entries(SUITES)) {
+  if (command.args.length > 0 && !command.args.includes(name)) continue;
+  for await (const figure of (await load()).measure(Number(runs))) {
+    figures.push({ ...figure, median: median(figure.samples) });
+    (json ? console.error : console.log)(formatFigure(figure));
+  }
+}
+if (json) console.log(JSON.stringify({ machine, figures }, undefined, 2));
