@@ -18,6 +18,7 @@ import type { Logger } from '../log/logger.ts';
 import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
 
 const CLOSE_GRACE_MS = 1_000;
+const HEALTH_PERIOD_MS = 1_000;
 
 export interface CallContext<Caller> {
   readonly caller: Caller;
@@ -55,8 +56,8 @@ export interface RpcServer {
   reflect(prefix: string): Promise<void>;
   /** Port 0 picks a free one. Resolves to "host:port". */
   listen(host: string, port: number): Promise<string>;
-  /** What the standard gRPC health service answers. */
-  setHealthy(healthy: boolean): void;
+  /** The standard gRPC health service answers SERVING while this finds no problem. */
+  reportHealth(health: () => { readonly problems: readonly string[] }): void;
   close(): Promise<void>;
 }
 
@@ -143,7 +144,11 @@ export function createRpcServer({ log }: { log: Logger }): RpcServer {
           reject(new BerthError('FailedPrecondition', `cannot listen on ${address}: ${reason}`, { cause }));
         });
       }),
-    setHealthy: (healthy) => health.setStatus('', healthy ? 'SERVING' : 'NOT_SERVING'),
+    reportHealth(check) {
+      const report = (): void => health.setStatus('', check().problems.length === 0 ? 'SERVING' : 'NOT_SERVING');
+      const timer = setInterval(report, HEALTH_PERIOD_MS).unref();
+      closing.signal.addEventListener('abort', () => clearInterval(timer));
+    },
     async close() {
       closing.abort();
       await settlesWithin(CLOSE_GRACE_MS, new Promise((resolve) => server.tryShutdown(resolve)));
