@@ -63,6 +63,7 @@ export async function start(
     },
   });
   manager.run();
+  server.reportHealth(manager.health);
 
   return {
     address,

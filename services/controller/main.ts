@@ -65,6 +65,7 @@ export async function start(
     },
   });
   manager.run();
+  server.reportHealth(manager.health);
 
   return {
     ready: manager.leading,

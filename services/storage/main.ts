@@ -75,6 +75,7 @@ export async function start(context: ServiceContext, { store }: ValuesOf<typeof 
     },
   });
   manager.run();
+  server.reportHealth(manager.health);
 
   return {
     ready: manager.leading,

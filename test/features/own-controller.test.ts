@@ -17,7 +17,9 @@ function runExample() {
 test("the example controller runs on the package's exports, and its standby takes over", async () => {
   const { client } = cluster();
   const addPod = (name: string) =>
-    client.apply([create(kinds.Pod.schema, { metadata: { name }, spec: { containers: [{ name, command: ['true'] }] } })]);
+    client.apply([
+      create(kinds.Pod.schema, { metadata: { name }, spec: { containers: [{ name, command: ['true'] }] } }),
+    ]);
   const census = async () => (await client.get(kinds.ConfigMap, 'census'))?.data.pods;
 
   const leader = runExample();

@@ -26,7 +26,7 @@ export interface Deployment {
   output(): string;
   /** Sends every one of them a signal, and waits for them to end. */
   kill(signal: NodeJS.Signals): Promise<void>;
-  /** Starts them again on the same state. */
+  /** Starts them again on the same state, after `kill`. */
   restart(): Promise<void>;
   close(): Promise<void>;
 }
