@@ -124,10 +124,11 @@ export function register(program: Command): void {
   });
   addEditor(parent, 'resource', {
     description: 'Set or remove extended resources, such as licences, which pods can then request.',
-    forms: 'NAME=QUANTITY, or NAME- to remove',
+    forms: 'DOMAIN/NAME=QUANTITY, or DOMAIN/NAME- to remove',
     examples: ['berth node resource n17 example.com/licence=4'],
     done: 'resources changed',
-    parse: parseAssignment,
+    // A name without a domain, such as cpu, is the agent's to offer.
+    parse: (word) => (/^[^=]+\//.test(word) ? parseAssignment(word) : undefined),
     edit: (node, changes) => withSpec(node, (spec) => ({ extendedResources: assign(spec.extendedResources, changes) })),
   });
   addCordon(parent, 'cordon', 'Keep new pods off nodes. Those that run there stay.');

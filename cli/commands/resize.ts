@@ -33,7 +33,10 @@ async function resizePod(client: BerthClient, pod: Pod, resize: Resize, timeoutM
   );
   if (unconfirmed.length > 0) {
     const wait = formatDuration(timeoutMs);
-    throw new BerthError('DeadlineExceeded', `${pod.spec?.nodeName} has not confirmed the new size within ${wait}`);
+    throw new BerthError(
+      'DeadlineExceeded',
+      `${pod.spec?.nodeName} has not confirmed the new size of ${name} within ${wait}`,
+    );
   }
 }
 
@@ -64,7 +67,7 @@ async function resizeWorkload(
       if (!(cause instanceof BerthError)) throw cause;
       if (cause.code === 'NotFound') continue;
       const state = `${index} of ${pods.length} pods were resized, and the template is unchanged`;
-      throw new BerthError(cause.code, `${referenceOf(pod)}: ${cause.message}\n${state}`, { cause });
+      throw new BerthError(cause.code, `${cause.message}\n${state}`, { cause });
     }
     console.error(`${referenceOf(pod)} resized`);
   }

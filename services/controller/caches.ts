@@ -18,8 +18,26 @@ export interface Caches {
   readonly offers: OfferBook;
   /** Any kind but Pod. */
   informer<Of extends Kind>(kind: Of): Informer<ObjectOf<Of>>;
+  /** Whether any pod, of whatever owner, is made from the template of this key. */
+  isTemplateUsed(key: string): boolean;
   followerOf(collection: string): FeedFollower | undefined;
   readonly all: readonly Cache[];
+}
+
+function trackTemplateUse(pods: PodCache): Caches['isTemplateUsed'] {
+  const users = new Map<string, number>();
+  function count(key: string | undefined, change: number): void {
+    if (key === undefined) return;
+    const total = (users.get(key) ?? 0) + change;
+    if (total > 0) users.set(key, total);
+    else users.delete(key);
+  }
+  pods.onChange((_key, next, previous) => {
+    if (next?.template === previous?.template) return;
+    count(next?.template?.key, 1);
+    count(previous?.template?.key, -1);
+  });
+  return (key) => users.has(key);
 }
 
 export function createCaches(store: Store, bus: Bus): Caches {
@@ -32,6 +50,7 @@ export function createCaches(store: Store, bus: Bus): Caches {
     pods,
     offers,
     informer: <Of extends Kind>(kind: Of) => informers.get(kind.collection) as Informer<ObjectOf<Of>>,
+    isTemplateUsed: trackTemplateUse(pods),
     followerOf: (collection) => (collection === PODS ? pods : informers.get(collection)),
     all: [pods, offers, ...informers.values()],
   };

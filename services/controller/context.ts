@@ -9,7 +9,7 @@ import type { settings } from './settings.ts';
 import type { Commit } from './writer.ts';
 
 /** What every controller is started with, as `start…(term, context)`. It lasts for one term. */
-export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'informer'> {
+export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'informer' | 'isTemplateUsed'> {
   readonly bus: Bus;
   readonly store: Store;
   readonly settings: ValuesOf<typeof settings>;

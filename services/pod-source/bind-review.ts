@@ -1,5 +1,5 @@
 import { toleratesCordon } from '../../libs/placement/taints.ts';
-import { isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
+import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
 import { createRoom, type Fleet, type Room } from './room.ts';
 
 export interface Decision {
@@ -30,6 +30,10 @@ function objection({ node }: Decision, pod: PodRecord, fleet: Fleet, room: Room)
   if (pinnedTo !== '' && pinnedTo !== node) return `the pod may run only on ${pinnedTo}`;
   if (pinnedTo === '' && target.spec?.unschedulable && !toleratesCordon(pod.spec.tolerations))
     return `${node} is cordoned`;
+  // A lost node that returns must find its pod as it was, and no second copy beside it.
+  const { replaces } = pod.stored;
+  if (replaces !== '' && [...fleet.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsRoom(other)))
+    return `the pod it replaces is still on ${node}`;
   return room.take(node, pod.spec);
 }
 

@@ -234,3 +234,12 @@ test('a pod that starts nothing in time is stopped, and one that runs is not', a
   await expect.poll(async () => (await pod('stuck'))?.metadata.deletionTimestamp).not.toBe('');
   expect((await pod('fine'))?.metadata.deletionTimestamp).toBe('');
 });
+
+test('a replacement is not bound beside the pod it replaces', async () => {
+  const { bind, pod, store } = await setUp({ old: {}, next: {} });
+  expect(await bind('old>n1')).toEqual([]);
+  const [old, next] = [await pod('old'), await pod('next')];
+  await store.write([putPod({ ...next.stored, replaces: old.metadata.uid }, next.entry.revision)]);
+  expect(await bind('next>n1')).toEqual(['0: the pod it replaces is still on n1']);
+  expect(await bind('next>n2')).toEqual([]);
+});

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
 
-const cluster = useCluster({ nodes: 2 });
+const cluster = useCluster({ nodes: 2, env: { BERTH_STOP_DELAY: '0' } });
 const berth = (line: string) => cluster().berth(...line.split(' '));
 const podsOf = (app: string) => cluster().client.list(kinds.Pod, { labelSelector: `app=${app}` });
 const pidsOf = async (app: string) => (await podsOf(app)).map(({ status }) => status.containerStatuses[0]?.pid);
@@ -80,4 +80,30 @@ test('an update that its own uniqueness rule blocks says so, and the old replica
     /UNIQUE.*maxUnavailable \(0\) lets no old pod stop first/,
   );
   await expect.poll(() => pidsOf('edge')).toEqual(pids);
+});
+
+test('an update puts no new replica beside a UNIQUE one that is slow to stop', async () => {
+  const pod = { constraints: [{ attribute: 'hostname', op: 'UNIQUE' }], terminationGracePeriodSeconds: 1 };
+  const spec = { replicas: 2, strategy: { rollingUpdate: { maxSurge: 2, maxUnavailable: 2 } } };
+  const version = (cpu: string) => {
+    const container = { command: ['sh', '-c', 'trap "" TERM; sleep 600'], resources: { requests: { cpu } } };
+    return manifest('Deployment', 'slow', { spec, pod, container });
+  };
+  await cluster().apply(version('10m'), '--wait');
+  const nodeOf = new Map<string, string>();
+  let update: Promise<unknown> | undefined;
+  let waited = false;
+  for await (const { changes } of cluster().client.watch(kinds.Pod, { labelSelector: 'app=slow' })) {
+    update ??= cluster().apply(version('20m'), '--wait');
+    // Removals first, since one batch can hold an exit and the bind that it allowed.
+    for (const { object, removed } of changes.toSorted((a, b) => Number(b.removed) - Number(a.removed))) {
+      if (removed) nodeOf.delete(object.metadata.uid);
+      else nodeOf.set(object.metadata.uid, object.spec.nodeName);
+    }
+    const taken = [...nodeOf.values()].filter(Boolean);
+    expect(new Set(taken).size).toBe(taken.length);
+    waited ||= nodeOf.size > 2;
+    if (waited && nodeOf.size === 2 && taken.length === 2) break;
+  }
+  await update;
 });

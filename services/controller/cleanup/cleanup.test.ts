@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { EventSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { putPod } from '../../../libs/pods/pod-operations.ts';
 import { type AnyObject, kinds } from '../../../libs/resources/kinds.ts';
 import { newMetadata, ownerReferenceTo, timestamp } from '../../../libs/resources/metadata.ts';
 import { putObject } from '../../../libs/store/operations.ts';
@@ -82,4 +83,22 @@ test.each([
   await store.write(events.map(putObject));
   const names = async () => (await store.list({ collection: 'events' })).entries.map(({ key }) => key.slice(-1));
   await expect.poll(names).toEqual(kept);
+});
+
+test('a template outlives its workload for as long as a pod that was given to another owner uses it', async () => {
+  const { rollOut, apply, remove, store, pods, podsOf } = await startController();
+  await rollOut(workload(Deployment, 'web', 'v1'), 1);
+  const [pod] = podsOf('web');
+  const ownerReferences = [ownerReferenceTo(await apply(objectOf(ConfigMap, 'keeper')))];
+  await store.write([putPod({ ...pod.stored, metadata: { ...pod.metadata, ownerReferences } }, pod.entry.revision)]);
+  await expect.poll(() => podsOf('web')).toHaveLength(2);
+  await remove(Deployment, 'web');
+  await expect.poll(() => podsOf('web')).toHaveLength(1);
+  // Clean-up goes in order, so by the time this has gone, the template has been looked at.
+  await store.write([putObject(stored(objectOf(Secret, 'orphan'), stored(objectOf(ConfigMap, 'absent'))))]);
+  await expect.poll(() => store.getObject(Secret, 'default/orphan')).toBeUndefined();
+  await pods.catchUp();
+  expect(pods.templates.size).toBe(1);
+  await remove(ConfigMap, 'keeper');
+  await expect.poll(() => pods.pods.size + pods.templates.size).toBe(0);
 });

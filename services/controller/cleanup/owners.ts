@@ -5,7 +5,7 @@ import type { Term } from '../../../libs/manager/term.ts';
 import { deletePod } from '../../../libs/pods/pod-operations.ts';
 import { PODS } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, keyOf, metaOf, timestamp } from '../../../libs/resources/metadata.ts';
+import { keyOf, metaOf, timestamp } from '../../../libs/resources/metadata.ts';
 import { putObject, remove, removeObject, type Transaction } from '../../../libs/store/operations.ts';
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
@@ -103,15 +103,14 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
     items: pods.templates,
     onChange: pods.onTemplateChange,
     metadataOf: ({ stored }) => metaOf(stored),
-    // A pod that is still stopping needs its template, so templates go after their owner's last pod.
-    removal: ({ key, stored, entry }) =>
-      pods.ownedBy(controllerOf(metaOf(stored))?.uid ?? '').size > 0
-        ? []
-        : [remove({ collection: PODS, key, ifRevision: entry.revision })],
+    // A pod that is still stopping needs its template, so that goes after its last pod.
+    removal: ({ key, entry }) =>
+      context.isTemplateUsed(key) ? [] : [remove({ collection: PODS, key, ifRevision: entry.revision })],
   });
-  pods.onChange((_key, next, previous) => {
-    const owner = previous && next?.metadata.uid !== previous.metadata.uid && controllerOf(previous.metadata);
-    if (owner && pods.ownedBy(owner.uid).size === 0) examineDependents(owner.uid);
+  pods.onChange((_key, _next, previous) => {
+    const template = previous?.template;
+    if (template === undefined || context.isTemplateUsed(template.key)) return;
+    for (const { uid } of metaOf(template.stored).ownerReferences) examineDependents(uid);
   }, term.signal);
 
   async function collect(): Promise<void> {

@@ -58,6 +58,7 @@ test('a node that returns before its pod has a replacement keeps that pod, and n
         .sort(),
     )
     .toEqual(['', metadata.uid]);
+  // As pod-source would, which binds no replacement beside the pod it replaces.
   fleet.full.add('n1');
   fleet.silent.clear();
   await expect

@@ -113,7 +113,7 @@ function watchDeadline(
   const conflict = conflictOf(rollout, situation);
   if (leftMs > 0) {
     const reason = conflict ? BLOCKED_REASON : UPDATING_REASON;
-    const message = conflict ? `the update cannot move: ${conflict}` : `rolling out revision ${revision}`;
+    const message = conflict ? `the update cannot move: ${conflict}` : `rolling out template ${revision}`;
     return {
       next: { ...workload, status: withProgressing(status, { status: 'True', reason, message }) },
       notices: conflict && before !== reason ? [{ type: 'Warning', reason, message }] : [],
@@ -156,7 +156,7 @@ export function assessProgress(rollout: Rollout<Deployment>, situation: Situatio
     return { next: { ...workload, status } };
 
   if (complete) {
-    const message = `revision ${revision} is rolled out`;
+    const message = `template ${revision} is rolled out`;
     return {
       next: { ...workload, status: withProgressing(status, { status: 'True', reason: COMPLETE_REASON, message }) },
       notices: counted.currentRevision === revision ? [] : [{ type: 'Normal', reason: 'RolledOut', message }],

@@ -6,7 +6,7 @@ import { putPod, putTemplate } from '../../../libs/pods/pod-operations.ts';
 import { isTerminating, PODS, type PodRecord, type TemplateRecord } from '../../../libs/pods/pod-record.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { check, remove, type Transaction, targetOf } from '../../../libs/store/operations.ts';
-import { hashOfTemplate, specTemplateOf, storedTemplateOf, templateHash } from '../../../libs/workloads/template.ts';
+import { specTemplateOf, storedTemplateOf, templateHash } from '../../../libs/workloads/template.ts';
 import type { RollingWorkload, Workload } from '../../../libs/workloads/workload.ts';
 import type { Holdings } from './pod-owner.ts';
 
@@ -22,16 +22,18 @@ export function recordRevision({ workload, templates }: Holdings<Workload>): Tra
 }
 
 /** Removes the oldest revisions beyond the limit, but none that a pod uses or that a revert would need. */
-export function pruneHistory({ workload, templates, pods }: Holdings<RollingWorkload>): Transaction[] {
+export function pruneHistory(
+  { workload, templates }: Holdings<RollingWorkload>,
+  isUsed: (key: string) => boolean,
+): Transaction[] {
   const revision = templateHash(workload);
   const earlier = [...templates].filter(([hash]) => hash !== revision);
   const excess = earlier.length - (workload.spec?.revisionHistoryLimit ?? DEFAULT_HISTORY_LIMIT);
   if (excess <= 0) return [];
-  const needed = new Set([workload.status?.currentRevision, ...pods.map((pod) => hashOfTemplate(pod.stored.template))]);
   return earlier
     .sort(([, left], [, right]) => left.stored.revision - right.stored.revision)
     .slice(0, excess)
-    .filter(([hash]) => !needed.has(hash))
+    .filter(([hash, { key }]) => hash !== workload.status?.currentRevision && !isUsed(key))
     .map(([, { key, entry }]) => [remove({ collection: PODS, key, ifRevision: entry.revision })]);
 }
 

@@ -125,16 +125,21 @@ export function startPodOwner<Of extends Kind>(
     }
   }
 
+  function wakeOwnerOf({ metadata }: PodRecord): void {
+    const owner = controllerOf(metadata);
+    if (owner?.kind !== kind.name) return;
+    const gatherMs = Math.min(GATHER.maxMs, GATHER.minMs + pods.ownedBy(owner.uid).size * GATHER.perPodMs);
+    queue.addAfter(`${metadata.namespace}/${owner.name}`, gatherMs);
+  }
+
   for (const [key, template] of pods.templates) indexTemplate(key, template);
   pods.onTemplateChange(indexTemplate, term.signal);
   pods.onChange((_key, next, previous) => {
-    const metadata = (next ?? previous)?.metadata;
-    const owner = metadata && controllerOf(metadata);
-    if (metadata === undefined || owner?.kind !== kind.name) return;
-    const memory = memories.get(owner.uid);
+    const memory = memories.get(controllerOf(metaOf(next ?? previous ?? {}))?.uid ?? '');
     if (memory) remember(memory, next, previous);
-    const gatherMs = Math.min(GATHER.maxMs, GATHER.minMs + pods.ownedBy(owner.uid).size * GATHER.perPodMs);
-    queue.addAfter(`${metadata.namespace}/${owner.name}`, gatherMs);
+    if (next) wakeOwnerOf(next);
+    // A pod that was given to another owner leaves a gap too.
+    if (previous && previous.metadata !== next?.metadata) wakeOwnerOf(previous);
   }, term.signal);
   context.informer(kind).onChange((_key, next, previous) => {
     if (previous && metaOf(previous).uid !== next?.metadata?.uid) memories.delete(metaOf(previous).uid);

@@ -138,7 +138,7 @@ export function startRollingOwner<Of extends Kind>(
       const outcome = reconcile({ ...holdings, revision: templateHash(holdings.workload), replicas });
       return {
         ...outcome,
-        transactions: [recorded, ...(outcome.transactions ?? []), ...pruneHistory(holdings)],
+        transactions: [recorded, ...(outcome.transactions ?? []), ...pruneHistory(holdings, context.isTemplateUsed)],
         againMs: Math.min(againMs, outcome.againMs ?? Infinity),
       };
     },
