@@ -46,6 +46,11 @@ export function formatAmount(resource: string, amount: number): string {
   return isBytes(resource) ? formatBytes(amount) : String(amount);
 }
 
+function describeAmount(resource: string, amount: number): string {
+  if (resource === 'cpu') return amount === 1_000 ? '1 core' : `${amount / 1_000} cores`;
+  return isBytes(resource) ? describeBytes(amount) : String(amount);
+}
+
 function explainShortage(host: Host, resource: string, wanted: number): Miss {
   const { name, allocatable } = host.node;
   const capacity = allocatable.get(resource) ?? 0;
@@ -55,7 +60,7 @@ function explainShortage(host: Host, resource: string, wanted: number): Miss {
   if (resource === 'pods') {
     return { detail: `is full at ${capacity} pods`, remedy: `move ${amount} of its pods off ${name}`, shortfall };
   }
-  const lacking = isBytes(resource) ? describeBytes(amount) : formatAmount(resource, amount);
+  const lacking = describeAmount(resource, amount);
   const free = freeOn(host, resource);
   const request = isBytes(resource) && free > MEBIBYTE ? free - (free % MEBIBYTE) : free;
   const lower = `lower the pod's ${resource} request to ${formatAmount(resource, request)}`;
@@ -121,7 +126,8 @@ export function describeWait(counts: readonly ReasonCount[], obstacle = ''): str
   if (total === 0) return 'there are no nodes';
   const fitting = counts.find(({ reason }) => reason === 'fits')?.nodes ?? 0;
   const failing = counts.filter(({ reason }) => reason !== 'fits').map(({ nodes, summary }) => `${nodes} ${summary}`);
-  return `${fitting} of ${total} ${total === 1 ? 'node fits' : 'nodes fit'}${failing.length > 0 ? ': ' : ''}${failing.join(', ')}`;
+  const headline = `${fitting} of ${total} ${total === 1 ? 'node fits' : 'nodes fit'}`;
+  return failing.length === 0 ? headline : `${headline}: ${failing.join(', ')}`;
 }
 
 function effortOf({ misses }: Verdict): number {

@@ -54,6 +54,9 @@ export function isDaemon(pod: PlacementPod): boolean {
   return pod.app.startsWith('DaemonSet/', pod.namespace.length + 1);
 }
 
+/** A gang's binds travel in one message, which this many fit in however long their names. */
+export const GANG_MAX_MEMBERS = 750;
+
 export function gangOf({ namespace, spec }: PlacementPod): string | undefined {
   return spec.gang && `${namespace}/${spec.gang.name}`;
 }

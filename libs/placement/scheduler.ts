@@ -10,13 +10,10 @@ import {
 } from './attempt.ts';
 import type { Fleet } from './fleet.ts';
 import { addTo } from './host.ts';
-import { gangOf, type PlacementPod } from './pod.ts';
+import { GANG_MAX_MEMBERS, gangOf, type PlacementPod } from './pod.ts';
 import { outranksAnyone } from './preemption.ts';
 import { profileOf } from './profile.ts';
 import { type Waiter, type WaitGroup, WaitList } from './wait-list.ts';
-
-/** A gang's binds travel in one message, which this many fit in however long their names. */
-export const GANG_MAX_MEMBERS = 750;
 
 /** The outcome of trying one pod, or one gang. Its binds stand or fall together. */
 export interface Decision {
@@ -34,6 +31,8 @@ export class Scheduler {
   readonly waitList = new WaitList();
   /** Rises whenever the fleet changes. */
   changes = 0;
+  /** Turn it off while the fleet may have room that is not known yet. */
+  preempting = true;
   /** Gang members that have succeeded, by uid, and their number for each gang and application. */
   readonly #finished = new Map<string, string>();
   readonly #finishedCounts = new Map<string, number>();
@@ -132,9 +131,9 @@ export class Scheduler {
   #tryAlone(waiter: Waiter): Decision {
     const { fleet } = this;
     const wasHeld = fleet.remove(waiter.pod.uid) !== undefined;
-    const claim =
-      claimFreeRoom(fleet, waiter) ??
-      (wasHeld && arePromisesGood(fleet, [waiter]) ? renewPromise(waiter) : claimByPreempting(fleet, waiter));
+    let claim = claimFreeRoom(fleet, waiter);
+    if (wasHeld && arePromisesGood(fleet, [waiter])) claim ??= renewPromise(waiter);
+    if (this.preempting) claim ??= claimByPreempting(fleet, waiter);
     return this.#conclude([waiter], claim ? [claim] : NONE);
   }
 
@@ -155,7 +154,7 @@ export class Scheduler {
     const isPatient = holders.length === needed && arePromisesGood(this.fleet, holders);
     const { claims: found, possible } =
       needed <= Math.min(members.length, GANG_MAX_MEMBERS)
-        ? claimTogether(this.fleet, members, { needed, preempting: !isPatient })
+        ? claimTogether(this.fleet, members, { needed, preempting: this.preempting && !isPatient })
         : { claims: [], possible: 0 };
     const claims = isPatient && found.length === 0 ? holders.map(renewPromise) : found;
     const decision = this.#conclude(members, claims);

@@ -9,7 +9,7 @@ import type { Reporter } from './reporter.ts';
 
 /** How long one batch may keep the event loop. */
 const SLICE_MS = 10;
-/** A request closes at this size, which leaves room for the decision that crosses it. */
+/** About a thousand binds. Only a large gang makes a larger request. */
 const REQUEST_BYTES = 96 * 1024;
 const REFERENCE_OVERHEAD_BYTES = 16;
 const UNANSWERED_REQUESTS_MAX = 8;
@@ -34,14 +34,16 @@ interface Batch {
 
 const reference = ({ key, uid }: PlacementPod): { key: string; uid: string } => ({ key, uid });
 
-function bytesOf({ binds, preemptions }: Decision): number {
+function bytesOf(claims: readonly Claim[]): number {
   let bytes = 0;
-  for (const { pod, node, victims = [] } of preemptions.length === 0 ? binds : preemptions) {
+  for (const { pod, node, victims = [] } of claims) {
     for (const { key, uid } of [pod, ...victims]) bytes += key.length + uid.length + REFERENCE_OVERHEAD_BYTES;
     bytes += node.length;
   }
   return bytes;
 }
+
+const emptyBatch = (): Batch => ({ binds: [], preemptions: [], bytes: 0 });
 
 /** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
 export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
@@ -50,6 +52,7 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
   let retriedAtMs = 0;
   let restUntilMs = 0;
   let drained = true;
+  let batch = emptyBatch();
 
   async function send({ binds, preemptions }: Batch): Promise<void> {
     if (binds.length + preemptions.length === 0) return;
@@ -83,32 +86,43 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     restUntilMs = nowMs + RETRY_REST_FACTOR * (performance.now() - nowMs);
   }
 
+  function flush(): void {
+    void send(batch);
+    batch = emptyBatch();
+  }
+
+  /** The batch that these claims go in, all together. */
+  function batchFor(claims: readonly Claim[]): Batch {
+    const bytes = bytesOf(claims);
+    if (batch.bytes + bytes > REQUEST_BYTES) flush();
+    batch.bytes += bytes;
+    return batch;
+  }
+
+  function carryOut({ binds, preemptions, parked }: Decision): void {
+    batchFor(binds).binds.push(...binds);
+    for (const claim of binds) intake.bindSent(claim);
+    for (const preemption of preemptions) {
+      batchFor([preemption]).preemptions.push(preemption);
+      intake.preemptionSent(preemption.victims);
+    }
+    if (parked) reporter.noteParked(parked);
+  }
+
   function decideForASlice(): void {
     const startMs = performance.now();
-    let batch: Batch = { binds: [], preemptions: [], bytes: 0 };
     retryIfDue(startMs);
-    let fruitlessMs = 0;
-    for (let nowMs = performance.now(); nowMs - startMs < SLICE_MS || drained; ) {
+    let nowMs = performance.now();
+    do {
       const decision = scheduler.step();
       drained = decision === undefined;
       if (decision === undefined) break;
-      const bytes = bytesOf(decision);
-      if (batch.bytes + bytes > REQUEST_BYTES) {
-        void send(batch);
-        batch = { binds: [], preemptions: [], bytes: 0 };
-      }
-      batch.bytes += bytes;
-      batch.binds.push(...decision.binds);
-      batch.preemptions.push(...decision.preemptions);
-      for (const claim of decision.binds) intake.bindSent(claim);
-      for (const { victims } of decision.preemptions) intake.preemptionSent(victims);
-      if (decision.parked) reporter.noteParked(decision.parked);
-      const beforeMs = nowMs;
-      nowMs = performance.now();
-      if (bytes === 0) fruitlessMs += nowMs - beforeMs;
-    }
-    if (fruitlessMs > 0) restUntilMs = Math.max(restUntilMs, startMs) + RETRY_REST_FACTOR * fruitlessMs;
-    void send(batch);
+      carryOut(decision);
+      const tookMs = performance.now() - nowMs;
+      nowMs += tookMs;
+      if (decision.binds.length === 0) restUntilMs = Math.max(restUntilMs, nowMs) + RETRY_REST_FACTOR * tookMs;
+    } while (nowMs - startMs < SLICE_MS);
+    flush();
   }
 
   while (!signal.aborted) {

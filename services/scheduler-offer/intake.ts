@@ -1,4 +1,4 @@
-import { backoffMs, TIMER_MAX_MS } from '../../libs/async/wait.ts';
+import { backoffMs, sleep, TIMER_MAX_MS, untilAborted } from '../../libs/async/wait.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import type { Claim } from '../../libs/placement/attempt.ts';
 import { toPlacementNode } from '../../libs/placement/node.ts';
@@ -12,6 +12,7 @@ import type { Sources } from './sources.ts';
 const REFUSAL_BACKOFF = { firstMs: 50, maxMs: 5_000 };
 /** How long after pod-source has taken a preemption its victims count as stopping without the feed saying so. */
 const VICTIM_GRACE_MS = 5_000;
+const WARM_UP_POLL_MS = 200;
 
 /** Keeps a scheduler in step with its sources, and with decisions that they do not show yet. */
 export interface Intake {
@@ -137,6 +138,15 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     if (previous && previous.metadata.uid !== next?.metadata.uid) forgetPod(previous.metadata.uid);
     if (next) readPod(next);
   }, signal);
+  // Just after a start, a node with room may simply not have been heard yet. Nothing is stopped until it could have been.
+  const knowsFleet = (): boolean => offers.hasHeardAll() || [...nodes.items.keys()].every(offers.usable);
+  scheduler.preempting = knowsFleet();
+  term.addRunnable('warm-up', async (stop) => {
+    while (!stop.aborted && !knowsFleet()) await sleep(WARM_UP_POLL_MS, stop);
+    scheduler.preempting = true;
+    changed();
+    await untilAborted(stop);
+  });
   signal.addEventListener('abort', () => timers.forEach(clearTimeout));
 
   return {

@@ -13,6 +13,8 @@ export interface OfferPool extends Cache {
   ageMs(node: string): number | undefined;
   /** Called when `usable` has a new answer for a node, until `signal` aborts. */
   onChange(listener: (node: string) => void, signal: AbortSignal): void;
+  /** Whether it has listened for a whole lifetime, so that a node without an offer is really silent. */
+  hasHeardAll(): boolean;
   forget(node: string): void;
 }
 
@@ -65,6 +67,7 @@ export function createOfferPool({
       listeners.add(listener);
       signal.addEventListener('abort', () => listeners.delete(listener));
     },
+    hasHeardAll: () => tick > TICKS_PER_LIFETIME,
     forget(node) {
       book.forget(node);
       heardAt.delete(node);

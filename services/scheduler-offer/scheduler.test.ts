@@ -157,6 +157,20 @@ test('a new leader finishes a preemption without stopping anything more', async 
   await expect.poll(fate('top')).toBe('n1');
 });
 
+test('a scheduler that has just started stops nothing until it has heard every node', async () => {
+  const { add, fate, pod, leader, startReplica, offering } = await setUp(['n1', 'n2']);
+  await add(storedPod('low', { cpu: '2' }));
+  await expect.poll(fate('low')).toBe('n1');
+  await leader.close();
+  offering.delete('n2');
+  await add(storedPod('top', { cpu: '2', spec: { priority: 5 } }));
+  await startReplica();
+  await expect.poll(fate('top')).toMatch(/1 with too little cpu/);
+  offering.add('n2');
+  await expect.poll(fate('top')).toBe('n2');
+  expect(isTerminating(pod('low'))).toBe(false);
+});
+
 test("a gang's binds travel in one request", async () => {
   const { add, fate, requests } = await setUp(['n1', 'n2']);
   const member = (name: string) => storedPod(name, { cpu: '2', spec: { gang: { name: 'mpi', minMembers: 2 } } });

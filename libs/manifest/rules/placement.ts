@@ -8,8 +8,8 @@ import type {
   TopologySpreadConstraint,
 } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { checkConstraints } from '../../placement/constraint-check.ts';
+import { GANG_MAX_MEMBERS } from '../../placement/pod.ts';
 import type { Field } from '../field.ts';
-import { limits } from '../limits.ts';
 import {
   checkLabelKey,
   checkLabels,
@@ -113,7 +113,7 @@ export function checkPlacement(spec: PodSpec, field: Field): void {
   }
   if (spec.gang) {
     checkName(spec.gang.name, field.at('gang').at('name'), nameForms.subdomain);
-    checkRange(spec.gang.minMembers, field.at('gang').at('minMembers'), 1, limits.replicas);
+    checkRange(spec.gang.minMembers, field.at('gang').at('minMembers'), 1, GANG_MAX_MEMBERS);
   }
   checkOptionalName(spec.priorityClassName, field.at('priorityClassName'), nameForms.subdomain);
   checkOptionalChoice(spec.preemptionPolicy, field.at('preemptionPolicy'), PREEMPTION_POLICIES);

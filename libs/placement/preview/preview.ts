@@ -92,12 +92,13 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
   const stage = new Stage(scheduler, input.incumbents);
   for (const pod of input.newPods) stage.start(fromManifest(pod, priorities));
   const rollouts = inOrderOfCreation(objects).map((workload) => rolloutOf(workload, stage, priorities));
-  for (let moving = true; moving; ) {
-    const stoppedBefore = stage.stopped.length;
-    for (const rollout of rollouts) yield rollout.advance();
+  let due = rollouts;
+  do {
+    stage.touched.clear();
+    for (const rollout of due) yield rollout.advance();
     yield* stage.place();
-    moving = stage.settle() || stage.stopped.length > stoppedBefore;
-  }
+    due = rollouts.filter(({ app }) => stage.touched.has(app));
+  } while (stage.settle() || due.length > 0);
 
   const heldBack = rollouts.flatMap((rollout) => rollout.heldBack?.() ?? []);
   return {

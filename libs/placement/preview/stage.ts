@@ -1,6 +1,6 @@
 import type { Replica } from '../../workloads/replica.ts';
 import { getOrAdd } from '../label-index.ts';
-import type { PlacementPod } from '../pod.ts';
+import { type PlacementPod, workloadOf } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
 
 /** A pod that exists before the preview starts. */
@@ -31,6 +31,8 @@ export class Stage {
   /** The pods that were given a node, by uid, in that order. */
   readonly placed = new Map<string, { pod: PlacementPod; node: string }>();
   readonly stopped: Stop[] = [];
+  /** The applications whose pods have changed since their controller last looked. */
+  readonly touched = new Set<string>();
   /** By application, then uid. */
   readonly #actors = new Map<string, Map<string, Actor>>();
   #exiting: PlacementPod[] = [];
@@ -69,6 +71,7 @@ export class Stage {
 
   start(pod: PlacementPod, revision?: string): void {
     this.#actorsOf(pod.app).set(pod.uid, { pod, revision, createdAt: NOT_YET, isNew: true });
+    this.touched.add(pod.app);
     if (pod.spec.schedulingGates.length === 0) this.scheduler.submit(pod);
   }
 
@@ -77,7 +80,9 @@ export class Stage {
     const isNew = this.#actorsOf(pod.app).get(pod.uid)?.isNew;
     this.#actorsOf(pod.app).delete(pod.uid);
     this.placed.delete(pod.uid);
-    if (!isNew) this.stopped.push({ pod, node, reason });
+    this.touched.add(pod.app);
+    // A workload's pod that came and went is only a step on the way.
+    if (!isNew || workloadOf(pod.app) === '') this.stopped.push({ pod, node, reason });
     if (node === '') this.scheduler.forget(pod.uid);
     else {
       this.scheduler.settle({ ...pod, terminating: true }, node);
@@ -91,6 +96,7 @@ export class Stage {
       for (const { pod, node } of binds) {
         this.placed.set(pod.uid, { pod, node });
         this.#starting.push(pod.uid);
+        this.touched.add(pod.app);
       }
       for (const { pod, victims } of preemptions) {
         for (const victim of victims) this.stop(victim, `preempted by ${pod.key}`);
