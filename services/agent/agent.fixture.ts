@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished } from 'vitest';
-import type { Bus } from '../../libs/bus/bus.ts';
+
 import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
 import { connect } from '../../libs/client/client.ts';
 import { parseObjects } from '../../libs/manifest/read.ts';
@@ -104,12 +104,12 @@ export async function startControlPlane() {
 }
 
 /** A real agent, "n1", on a real control plane. Its pods are stopped when the test ends. */
-export async function startNode(flags: Flags = {}, throughBus: (bus: Bus) => Bus = (bus) => bus) {
+export async function startNode(flags: Flags = {}) {
   const plane = await startControlPlane();
   const { home, log } = plane.context;
   const launch = (overrides: Partial<AgentContext> = {}, more: Flags = {}) =>
     start(
-      { ...plane.context, bus: throughBus(plane.context.bus), ...overrides },
+      { ...plane.context, ...overrides },
       settingsWith(settings, {
         nodeName: 'n1',
         heartbeat: '100ms',

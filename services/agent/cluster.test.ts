@@ -40,7 +40,9 @@ test('a node joins with its labels, offers what it was told to, and joins again 
 
 test('a wrong join token fails the start, and says so', async () => {
   const { context } = await startControlPlane();
-  const agent = closing(await start({ ...context, joinToken: 'wrong' }, settingsWith(settings, { nodeName: 'n1' })));
+  const agent = closing(
+    await start({ ...context, joinToken: 'wrong' }, settingsWith(settings, { nodeName: 'n1', containerEngine: 'off' })),
+  );
   await expect(agent.ready()).rejects.toThrow(/^n1 cannot join/);
 });
 

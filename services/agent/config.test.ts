@@ -1,6 +1,7 @@
 import { execFileSync } from 'node:child_process';
+import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { mkdir, readFile, stat, symlink } from 'node:fs/promises';
+import { mkdir, readFile, rm, stat, symlink } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { kinds } from '../../libs/resources/kinds.ts';
@@ -179,3 +180,25 @@ test('a pod whose emptyDir outgrows its sizeLimit is evicted', async () => {
     message: 'emptyDir "v" holds more than its 100 KiB',
   });
 });
+
+test.runIf(existsSync('/dev/shm'))(
+  'init containers run again when a reboot has emptied the memory they filled',
+  async () => {
+    const n = await startNode();
+    const volumeMounts = [{ name: 'v', mountPath: '/berth-test' }];
+    const initContainers = [sh('echo >>seedings; echo seeded >berth-test/seed', { name: 'seed', volumeMounts })];
+    const volumes = [{ name: 'v', emptyDir: { medium: 'Memory' } }];
+    await n.apply(pod('app', sh(`cat berth-test/seed; ${FOREVER}`, { volumeMounts }), { initContainers, volumes }));
+    await n.ready('app');
+    const { folder } = n.local('app');
+    await n.agent().stopPods();
+    const inMemory = `/dev/shm/berth-${createHash('sha256').update(folder).digest('hex').slice(0, 32)}`;
+    await rm(inMemory, { recursive: true });
+
+    await n.restart();
+    await expect.poll(() => n.logs('app')).toBe('seeded\n');
+    expect(await n.file('app', 'seedings')).toBe('\n\n');
+    await n.remove('app');
+    await expect.poll(() => existsSync(inMemory)).toBe(false);
+  },
+);

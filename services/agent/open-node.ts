@@ -4,7 +4,7 @@ import { createScope } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import type { NodeContext } from './pod/pod-context.ts';
 import { openPodSet, type PodSet } from './pod/pod-set.ts';
-import { openRuntimes } from './runtimes.ts';
+import { awaitContainerEngine, openRuntimes } from './runtimes.ts';
 
 export const agentsFolder = (home: string): string => join(home, 'agent');
 
@@ -22,15 +22,17 @@ export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, 
   const scope = createScope();
   const limits = { logFileBytes: settings.podLogSize, without: settings.withoutHostFeature };
   const containers = bus && { engine: settings.containerEngine, names: settings.containerNames, bus, api: given.api };
-  const runtimes = await openRuntimes({ nodeName, folder, host, log, containers, ...limits });
+  const context = { nodeName, folder, host, log, containers, ...limits };
+  const runtimes = await openRuntimes(context);
   const node = { ...given, runtimes, signal: scope.signal };
   const pods = await openPodSet(node);
+  const looking = awaitContainerEngine(runtimes, context, scope.signal);
   return {
     node,
     pods,
     async close() {
       scope.abort();
-      await pods.settled();
+      await Promise.all([pods.settled(), looking]);
       await Promise.all([...runtimes.values()].map((runtime) => runtime.close()));
     },
   };

@@ -135,7 +135,7 @@ test.runIf(host.cgroupParent)('limits are enforced, change without a restart, an
   const files = limitFiles(cgroup, { memoryLimitBytes: 64 * 2 ** 20, cpuLimitMilli: 250, cpuRequestMilli: 250 });
   for (const [path, value] of files) expect(await n.read(path)).toBe(`${value}\n`);
   await n.remove('app');
-  expect(files.filter(([path]) => existsSync(path))).toEqual([]);
+  expect(files.filter(([path]) => existsSync(join(path, '../..')))).toEqual([]);
 });
 
 test.runIf(host.uid === 0 && host.setpriv)('a securityContext sets the user, groups and capabilities', async () => {

@@ -9,6 +9,9 @@ import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
 import type { ListedPod } from './pod/pod-set.ts';
 import { containersOf, type WantedPod } from './pod/pod-state.ts';
 
+/** They travel in one status report. */
+const TOTAL_MAX_BYTES = 128 * 1024;
+
 export interface StaticReading {
   readonly pods: readonly ListedPod[];
   /** One for each file that could not be used. */
@@ -47,14 +50,19 @@ async function readFiles(files: readonly string[], node: string): Promise<Static
   const { manifests, findings } = admitAll(await readPaths(files));
   const refusals = findings.filter(({ warning }) => !warning);
   const problems = refusals.map(formatFinding);
-  const pods = manifests.flatMap(({ object, file, lineOf }) => {
-    if (refusals.some((refusal) => refusal.file === file)) return [];
-    const spec = isMessage(object, PodSchema) ? object.spec : undefined;
-    if (isMessage(object, PodSchema) && spec && !refersToConfig(spec)) return asStatic(object, spec, node);
-    const cause = spec ? 'a static pod cannot refer to a ConfigMap or a Secret' : 'only a Pod can be static';
-    problems.push(`${file}:${lineOf('')}: ${cause}`);
-    return [];
-  });
+  const pods: ListedPod[] = [];
+  let bytes = 0;
+  for (const { object, file, lineOf } of manifests) {
+    if (refusals.some((refusal) => refusal.file === file)) continue;
+    const refuse = (cause: string): void => void problems.push(`${file}:${lineOf('')}: ${cause}`);
+    if (!isMessage(object, PodSchema) || !object.spec) refuse('only a Pod can be static');
+    else if (refersToConfig(object.spec)) refuse('a static pod cannot refer to a ConfigMap or a Secret');
+    else {
+      bytes += toBinary(PodSchema, object).length;
+      if (bytes > TOTAL_MAX_BYTES) refuse("a node's static pods may take 128 KiB in all");
+      else pods.push(asStatic(object, object.spec, node));
+    }
+  }
   return { pods, problems, warnings: findings.filter(({ warning }) => warning).map(formatFinding) };
 }
 

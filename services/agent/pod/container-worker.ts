@@ -22,8 +22,10 @@ import { type Sentence, watchHealth } from './run-health.ts';
 
 /** What is missing, such as a Secret, often comes a moment later, and asking again is cheap. */
 const START_RETRY: Backoff = { firstMs: 100, maxMs: 5_000 };
+const ADOPT_RETRY: Backoff = { firstMs: 100, maxMs: 1_000 };
 /** Files are stamped by a coarser clock than the one the agent reads. */
 const CLOCK_SLACK_MS = 50;
+const NO_ENGINE = 'it has an image, and the node has neither Docker nor Podman running';
 
 /** Keeps one container of a pod running, as its restart policy says. */
 export class ContainerWorker implements ContainerView {
@@ -33,10 +35,12 @@ export class ContainerWorker implements ContainerView {
   complaint: string | undefined;
   resources: ResourceRequirements | undefined;
   resizeFailure: string | undefined;
+  /** Its runtime cannot be asked, so a run may be under way unseen. */
+  unaccounted = false;
 
   readonly #pod: PodContext;
   readonly #first: Container;
-  readonly #runtime: Runtime | undefined;
+
   readonly #backoff: Backoff;
   /** Aborts once no new run may start. */
   readonly #retired: AbortController;
@@ -46,11 +50,11 @@ export class ContainerWorker implements ContainerView {
   #resizing = Promise.resolve();
 
   constructor(pod: PodContext, spec: Container, state: ContainerState) {
-    const { runtimes, settings, signal } = pod.node;
+    const { settings, signal } = pod.node;
     this.state = state;
     this.#pod = pod;
     this.#first = spec;
-    this.#runtime = runtimes.get(runtimeNameOf(spec));
+
     this.#backoff = { firstMs: settings.restartBackoff, maxMs: settings.restartBackoffMax };
     this.#retired = createScope(signal);
   }
@@ -68,14 +72,28 @@ export class ContainerWorker implements ContainerView {
   /** Finds the run that an earlier agent left, if there is one. */
   async adopt(): Promise<void> {
     if (this.state.result) return;
-    this.instance = await this.#runtime?.adopt(this.#run(this.state.attempt));
-    if (this.instance) this.resize();
+    try {
+      if (!this.#runtime && this.state.startedAtMs !== undefined) throw new Error(NO_ENGINE);
+      this.instance = await this.#runtime?.adopt(this.#run(this.state.attempt));
+      [this.unaccounted, this.waiting] = [false, undefined];
+      this.resize();
+    } catch (error) {
+      [this.unaccounted, this.state.ready] = [true, false];
+      this.#show('RuntimeUnavailable', messageOf(error));
+    }
   }
 
   /** Resolves once the container will not run again. It starts no sooner than `gate` resolves. */
   run(gate: Promise<unknown>): Promise<void> {
     this.#finished ??= this.#keepRunning(gate);
     return this.#finished;
+  }
+
+  /** Forgets that it has succeeded. Call it before `run`. */
+  runAgain(): void {
+    const { state } = this;
+    if (state.result?.code === 0)
+      [state.last, state.result, state.attempt] = [state.result, undefined, state.attempt + 1];
   }
 
   /** From now on, an exit is not followed by a restart. */
@@ -93,7 +111,7 @@ export class ContainerWorker implements ContainerView {
   async stop(grace: Grace): Promise<void> {
     this.retire();
     // A start that was under way may still produce a run.
-    while (this.#finished && !this.instance && !(await settlesWithin(10, this.#finished)));
+    while (this.#finished && !this.instance && !(await settlesWithin(50, this.#finished)));
     if (this.instance) await this.#kill(this.instance, grace);
     await this.#finished;
   }
@@ -126,6 +144,10 @@ export class ContainerWorker implements ContainerView {
     };
   }
 
+  get #runtime(): Runtime | undefined {
+    return this.#pod.node.runtimes.get(runtimeNameOf(this.#first));
+  }
+
   #run(attempt: number): Run {
     return { pod: this.#pod.identity, container: this.#first.name, attempt };
   }
@@ -141,17 +163,31 @@ export class ContainerWorker implements ContainerView {
     return { instance, host: instance.address ?? this.#pod.node.address, hostPort };
   }
 
-  async #keepRunning(gate: Promise<unknown>): Promise<void> {
+  /** Settles what became of the run that an earlier agent left. False if Berth shuts down before that is known. */
+  async #takeOver(): Promise<boolean> {
     const { state } = this;
-    const retired = this.#retired.signal;
-    if (!this.instance && state.startedAtMs !== undefined && this.#runtime) {
+    const { node, log } = this.#pod;
+    // Until then the container is neither started again nor reported stopped: either could leave two copies running.
+    for (let failures = 1; this.unaccounted; failures++) {
+      if (node.signal.aborted || (this.#retired.signal.aborted && state.interruptedAtMs !== undefined)) return false;
+      await sleep(backoffMs(failures, ADOPT_RETRY), node.signal);
+      await this.adopt();
+    }
+    if (!this.instance && state.startedAtMs !== undefined) {
       const message = 'its runtime no longer knows the container';
       await this.#record({ code: 137, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() });
     }
     // The last agent died while it was stopping this run.
-    if (this.instance && state.interruptedAtMs !== undefined && !retired.aborted) {
-      this.instance.stop(graceMsOf(this.#pod.state.pod)).catch((err) => this.#pod.log.warn({ err }, 'run not stopped'));
+    if (this.instance && state.interruptedAtMs !== undefined && !this.#retired.signal.aborted) {
+      this.instance.stop(graceMsOf(this.#pod.state.pod)).catch((err) => log.warn({ err }, 'run not stopped'));
     }
+    return true;
+  }
+
+  async #keepRunning(gate: Promise<unknown>): Promise<void> {
+    const { state } = this;
+    const retired = this.#retired.signal;
+    if (!(await this.#takeOver())) return;
     const mayStart = Promise.race([gate, untilAborted(retired)]);
     while (state.result === undefined) {
       if (this.instance === undefined) {
@@ -203,9 +239,7 @@ export class ContainerWorker implements ContainerView {
   async #launch(signal: AbortSignal): Promise<void> {
     const { state, spec } = this;
     const runtime = this.#runtime;
-    if (runtime === undefined) {
-      throw new StartError('RuntimeUnavailable', 'it has an image, and the node has neither Docker nor Podman running');
-    }
+    if (runtime === undefined) throw new StartError('RuntimeUnavailable', NO_ENGINE);
     const launch = await prepareLaunch(this.#pod, spec, this.#run(state.attempt), runtime);
     if (signal.aborted) return;
     state.interruptedAtMs = undefined;

@@ -1,3 +1,4 @@
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
 import {
@@ -60,7 +61,9 @@ export function createConfigSource(
       throw configError(`cannot fetch the pod's ConfigMaps, Secrets and Services: ${messageOf(error)}`);
     }
     const bytes = toBinary(GetPodConfigResponseSchema, config);
-    if (!copy?.equals(bytes)) await writePrivateFile(path, bytes);
+    // The first copy is not flushed: it has nothing to spoil, and the pod's start would wait for the disk.
+    if (copy === undefined) await writeFile(path, bytes, { mode: 0o600 });
+    else if (!copy.equals(bytes)) await writePrivateFile(path, bytes);
     return config;
   }
 

@@ -3,7 +3,7 @@ import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
 import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { Condition, ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { PodSchema, type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
 import type { Exit } from '../runtime.ts';
@@ -82,10 +82,20 @@ function serialize({ pod, ports, containers, conditions, ...rest }: PodState): s
 export async function loadPodState(folder: string): Promise<PodState | undefined> {
   const text = await readIfPresent(join(folder, 'state.json'));
   if (text === undefined) return undefined;
-  const saved = JSON.parse(text.toString());
-  if (saved.version !== FORMAT_VERSION) {
-    throw new BerthError('FailedPrecondition', `${folder} was written by a newer Berth (format ${saved.version})`);
+  try {
+    return deserialize(text.toString());
+  } catch (cause) {
+    // Going on without it could start a second copy of a pod that is running.
+    const advice = 'removing the file makes the agent stop that pod and run it afresh';
+    throw new BerthError('DataLoss', `cannot read ${join(folder, 'state.json')}: ${messageOf(cause)}; ${advice}`, {
+      cause,
+    });
   }
+}
+
+function deserialize(text: string): PodState {
+  const saved = JSON.parse(text);
+  if (saved.version !== FORMAT_VERSION) throw new Error(`it has format ${saved.version}, from a newer Berth`);
   const whole = fromBinary(PodSchema, Buffer.from(saved.pod, 'base64'));
   const ports: [string, ContainerPort[]][] | undefined = saved.ports;
   return {

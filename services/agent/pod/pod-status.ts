@@ -47,11 +47,11 @@ function containerStatus(
 ): MessageInitShape<typeof ContainerStatusSchema> {
   const { spec, state, instance, waiting } = view;
   const idle = state.result ? terminated(state.result) : { waiting: waiting ?? { reason: idleReason } };
-  const initialised = pod.init.includes(view) && !isSidecar(spec) && state.result?.code === 0;
+  const runsOnce = pod.init.includes(view) && !isSidecar(spec);
   return {
     name: spec.name,
     image: spec.image,
-    ready: initialised || (state.ready && !pod.stopping),
+    ready: runsOnce ? state.result?.code === 0 : state.ready && !pod.stopping,
     started: state.started,
     restartCount: state.restarts,
     state: instance ? { running: { startedAt: timestamp(instance.startedAtMs) } } : idle,

@@ -57,6 +57,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   const updated = createWakeup();
   let stage: 'adopting' | 'running' | 'done' | 'removed' = 'adopting';
   let suspended = false;
+  let saved = Promise.resolve();
   let reported: PodReport | undefined;
 
   const context: PodContext = {
@@ -95,7 +96,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     if (stage === 'adopting' || stage === 'removed' || node.signal.aborted) return;
     report();
     // A full disk must not stop pods from being restarted or stopped.
-    await save().catch((err) => log.error({ err }, 'pod state not saved'));
+    saved = save().catch((err) => log.error({ err }, 'pod state not saved'));
+    await saved;
   }
 
   async function servesPorts(): Promise<boolean> {
@@ -124,21 +126,10 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     stop();
   }
 
-  async function persistently(what: string, work: () => Promise<unknown>): Promise<void> {
-    for (let failures = 1; !node.signal.aborted; failures++) {
-      try {
-        await work();
-        return;
-      } catch (error) {
-        log.warn({ err: error, step: what }, 'step failed and will be tried again');
-        await sleep(backoffMs(failures, RETRY), node.signal);
-      }
-    }
-  }
-
   /** Nothing is started before the pod is on disk, or a crash could leave a process that no agent knows. */
   async function takeRoom(): Promise<void> {
-    if (state.ports && all.some(({ instance }) => instance)) return holdPorts(uid, state.ports);
+    if (state.ports && all.some(({ instance, unaccounted }) => instance ?? unaccounted))
+      return holdPorts(uid, state.ports);
     const refusal = await Promise.race([admit(), untilAborted(stopping.signal)]);
     if (refusal) fail(refusal);
     if (stopping.signal.aborted) return;
@@ -202,9 +193,14 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   }
 
   async function live(): Promise<void> {
-    await persistently('adopt', () => Promise.all(all.map((container) => container.adopt())));
+    await Promise.all(all.map((container) => container.adopt()));
     if (state.failure) stop();
-    if (!stopping.signal.aborted && !main.every((container) => container.state.result)) await takeRoom();
+    if (!stopping.signal.aborted && !main.every((container) => container.state.result)) {
+      if (init.some(({ spec, state: { result } }) => result?.code === 0 && context.volumes.lostWorkOf(spec))) {
+        for (const container of init) container.runAgain();
+      }
+      await takeRoom();
+    }
     stage = 'running';
     if (stopping.signal.aborted) for (const container of all) container.retire();
     const tending = Promise.all([enforceDeadline(), tend()]);
@@ -215,6 +211,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     releasePorts(uid);
     stage = 'done';
     await changed();
+    await saved;
   }
 
   const done = live();
@@ -223,13 +220,19 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   async function remove(): Promise<void> {
     stop();
     await done;
+    if (all.some(({ unaccounted }) => unaccounted)) return;
     await changed();
     stage = 'removed';
-    await persistently('remove', async () => {
-      for (const runtime of node.runtimes.values()) await runtime.removePod(identity);
-      await context.volumes.release();
-      await removeFolder(identity.folder);
-    });
+    for (let failures = 1; !node.signal.aborted; failures++) {
+      try {
+        for (const runtime of node.runtimes.values()) await runtime.removePod(identity);
+        await context.volumes.release();
+        return await removeFolder(identity.folder);
+      } catch (err) {
+        log.warn({ err }, 'pod not removed yet');
+        await sleep(backoffMs(failures, RETRY), node.signal);
+      }
+    }
   }
 
   return {
@@ -246,7 +249,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     },
     stop,
     suspend() {
-      if (stopping.signal.aborted || state.failure) return;
+      // A pod that is already on its way out goes on stopping, unless its runtime is away and it never could.
+      if ((stopping.signal.aborted || state.failure) && !all.some(({ unaccounted }) => unaccounted)) return;
       suspended = true;
       for (const container of all) container.interrupt();
       stop();

@@ -28,6 +28,8 @@ export interface PodVolumes {
   refresh(config: () => Promise<PodConfig>): Promise<void>;
   /** Set when an emptyDir has outgrown its sizeLimit. */
   overflow(): Promise<Failure | undefined>;
+  /** Whether a volume that `container` has used was in memory, and went with a restart of the machine. */
+  lostWorkOf(container: Container): boolean;
   /** Drops what is kept outside the pod's folder. */
   release(): Promise<void>;
 }
@@ -135,6 +137,11 @@ export function createPodVolumes(state: PodState, node: NodeFacts, folder: strin
       }
       return undefined;
     },
+    lostWorkOf: ({ volumeMounts }) =>
+      state.pod.spec.volumes.some(
+        (volume) =>
+          usesMemory(volume) && volumeMounts.some(({ name }) => name === volume.name) && !existsSync(pathOf(volume)),
+      ),
     release: async () => (state.pod.spec.volumes.some(usesMemory) ? removeFolder(inMemory) : undefined),
   };
 }

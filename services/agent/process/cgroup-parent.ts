@@ -1,8 +1,8 @@
-import { randomUUID } from 'node:crypto';
+import { createHash, randomUUID } from 'node:crypto';
 import { access, constants } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
 import { readIfPresent } from '../../../libs/service/home.ts';
-import { type Cgroup, childOf, createCgroup, joinScript, removeCgroup } from './cgroups.ts';
+import { type Cgroup, childOf, createCgroup, joinScript, NODE_PREFIX, removeCgroup } from './cgroups.ts';
 import { runTool, SH } from './shell.ts';
 
 /** The contents of /proc/self/mountinfo and /proc/self/cgroup. */
@@ -63,20 +63,21 @@ export async function chooseParent(layout: CgroupLayout): Promise<Cgroup | undef
   return unified && delegatingAncestor(unified);
 }
 
-/** Where runs' cgroups are made, once a trial has shown that a process can be put there. Fails with the reason. */
-export async function findCgroupParent(): Promise<Cgroup> {
+/** The cgroup for the runs of the node in `folder`, once a trial has shown that a process can be put there. Fails with the reason. */
+export async function findCgroupParent(folder: string): Promise<Cgroup> {
   const [mounts, membership] = await Promise.all(
     ['mountinfo', 'cgroup'].map((file) => readIfPresent(`/proc/self/${file}`)),
   );
   if (!mounts || !membership) throw new Error('this system has no cgroups');
   const parent = await chooseParent({ mounts: mounts.toString(), membership: membership.toString() });
   if (parent === undefined) throw new Error('the agent may not create a cgroup with the memory controller');
-  const trial = childOf(parent, `berth-trial-${randomUUID()}`);
+  const node = childOf(parent, NODE_PREFIX + createHash('sha256').update(folder).digest('hex').slice(0, 16));
+  const trial = childOf(node, randomUUID());
   try {
     await createCgroup(trial);
     await runTool([SH, '-c', joinScript(trial)]);
   } finally {
     await removeCgroup(trial);
   }
-  return parent;
+  return node;
 }

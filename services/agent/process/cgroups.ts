@@ -1,10 +1,12 @@
 import { mkdir, rmdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { availableParallelism } from 'node:os';
+import { basename, join } from 'node:path';
 import { errnoOf } from '../../../libs/errors/berth-error.ts';
 import { readIfPresent } from '../../../libs/service/home.ts';
 import type { Resources, Usage } from '../runtime.ts';
 import { quote } from './shell.ts';
 
+export const NODE_PREFIX = 'berth-node-';
 const PERIOD_US = 100_000;
 const QUOTA_MIN_US = 1_000;
 
@@ -48,8 +50,17 @@ export async function setLimits(cgroup: Cgroup, resources: Resources): Promise<v
   await Promise.all(limitFiles(cgroup, resources).map(([path, value]) => writeFile(path, value)));
 }
 
+/**
+ * Also makes the node's own cgroup, which holds every run's. It weighs as much as the machine's cores, so requests
+ * rank pods against each other, and a pod without one is not starved by whatever else the machine runs.
+ */
 export async function createCgroup(cgroup: Cgroup): Promise<void> {
+  // First, since a child is what keeps the node's cgroup from being removed.
   await Promise.all(foldersOf(cgroup).map((folder) => mkdir(folder, { recursive: true })));
+  const node = childOf(cgroup, '..');
+  if (node.version === 2)
+    await writeFile(join(node.memory, 'cgroup.subtree_control'), node.cpu ? '+memory +cpu' : '+memory');
+  await setLimits(node, { cpuRequestMilli: availableParallelism() * 1000, cpuLimitMilli: 0, memoryLimitBytes: 0 });
   // Swap would let a process pass its limit. A kernel built without swap has no such file.
   const noSwap = join(cgroup.memory, cgroup.version === 1 ? 'memory.swappiness' : 'memory.swap.max');
   await writeFile(noSwap, '0', { flag: 'r+' }).catch(() => {});
@@ -93,8 +104,15 @@ export async function usageOf({ version, memory, cpuacct }: Cgroup): Promise<Usa
   };
 }
 
-/** False while the kernel still counts a process in it. */
+/** False while the kernel still counts a process in it. The node's own cgroup goes with its last child. */
 export async function removeCgroup(cgroup: Cgroup): Promise<boolean> {
+  const removed = await removeFolders(cgroup);
+  const node = childOf(cgroup, '..');
+  if (removed && basename(node.memory).startsWith(NODE_PREFIX)) await removeFolders(node);
+  return removed;
+}
+
+async function removeFolders(cgroup: Cgroup): Promise<boolean> {
   const removed = foldersOf(cgroup).map((folder) =>
     rmdir(folder).then(
       () => true,

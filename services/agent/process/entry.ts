@@ -116,7 +116,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: Host): 
     host.envSplit,
   );
   const homeMount = home === work ? [] : [{ hostPath: work, mountPath: home, readOnly: false }];
-  const cgroup = host.cgroupParent && childOf(host.cgroupParent, `berth-${runId}`);
+  const cgroup = host.cgroupParent && childOf(host.cgroupParent, runId);
   const steps = [
     ...(cgroup ? before(joinScript(cgroup)) : []),
     ...(mounted ? await prepareMountNamespace(folder, [...launch.mounts, ...homeMount]) : []),

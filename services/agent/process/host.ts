@@ -33,7 +33,7 @@ export async function inspectHost(folder: string, without: readonly HostFeature[
   }
 
   const [cgroups, mounts, setpriv, envSplit] = await Promise.all([
-    attempt('cgroups', findCgroupParent),
+    attempt('cgroups', () => findCgroupParent(folder)),
     attempt('mounts', () => tryMountNamespace(folder)),
     attempt('setpriv', () => runTool(['setpriv', '--no-new-privs', '--inh-caps=-all', 'true'])),
     attempt('env-split', () => runTool(['env', '-S', 'true'])),
