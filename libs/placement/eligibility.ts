@@ -83,7 +83,11 @@ function attributeCheck(constraint: Constraint): Check<Labelled> {
         const value = own(node.attributes, name);
         return value === undefined ? `no ${name} label` : `${name}=${value}`;
       });
-      return { detail: `has ${held.join(' and ')}, which fails ${text}`, remedy: `drop the constraint ${text}` };
+      return {
+        detail: `has ${held.join(' and ')}, which fails ${text}`,
+        remedy: `drop the constraint ${text}`,
+        unwanted: true,
+      };
     },
   };
 }

@@ -131,7 +131,11 @@ export function describeWait(counts: readonly ReasonCount[], obstacle = ''): str
 }
 
 function effortOf({ misses }: Verdict): number {
-  return misses.reduce((sum, { reason, shortfall }) => sum + EFFORT[reason] + (shortfall?.share ?? 0), 0);
+  let effort = 0;
+  for (const { reason, unwanted, shortfall } of misses) {
+    effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? 0);
+  }
+  return effort;
 }
 
 /** A verdict for every node, the nearest miss first. */

@@ -265,3 +265,14 @@ test('why counts each node once, puts the nearest miss first, and gives advice t
   const [, advised] = /memory request to (\w+)/.exec(why.advice);
   expect(run(scheduler, [asking(advised)]).bound).toEqual({ 'db-1': 'n17' });
 });
+
+test('a node that holds a replica is a nearer miss than one the pod never wanted', () => {
+  const scheduler = schedulerOn(two());
+  const constraints = [
+    { attribute: 'hostname', op: 'UNIQUE' },
+    { attribute: 'hostname', op: 'CLUSTER', value: 'n2' },
+  ];
+  scheduler.settle(pod('db-0'), 'n2');
+  const { nearest } = explainWait(scheduler.fleet, pod('db-1', { spec: { constraints } }));
+  expect(nearest.map((miss) => miss.node)).toEqual(['n2', 'n1']);
+});
