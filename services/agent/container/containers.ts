@@ -25,7 +25,7 @@ import {
 import { createGatewayAccess, throughRouter } from './gateway-access.ts';
 import { ensureImage } from './images.ts';
 import { watchContainer } from './instance.ts';
-import { type NameTools, sharesKernel } from './name-support.ts';
+import type { NameTools } from './name-support.ts';
 import { createNamedAccess } from './named-access.ts';
 import { createPodNetworks, type PodNetwork } from './pod-networks.ts';
 import type { ServiceAccess } from './service-access.ts';
@@ -50,17 +50,17 @@ export function createContainers({ info, context, tools, addresses }: Containers
   const closing = createScope();
   const engine = connectEngine(info, closing.signal);
   // Podman and Docker Desktop have a name for the host already.
-  const needsHostName = !tools && info.product === 'docker' && sharesKernel(info);
+  const needsHostName = !tools && info.product === 'docker' && info.sharesKernel;
   const extraHosts = needsHostName ? ['host.docker.internal:host-gateway'] : [];
   const rootless = info.ownerUid !== 0;
   // The bridge of an engine without root, or in a virtual machine, cannot be reached from here.
   const addressIn = (network: PodNetwork | undefined): string | undefined =>
-    (!rootless && sharesKernel(info) && network?.address) || undefined;
+    (!rootless && info.sharesKernel && network?.address) || undefined;
   const networks = createPodNetworks({ engine, context, extraHosts, createAccess });
 
   function createAccess(routes: RoutesCache): ServiceAccess {
     if (tools) return createNamedAccess({ routes, tools, addresses, log });
-    return sharesKernel(info) ? createGatewayAccess(routes, log) : throughRouter;
+    return info.sharesKernel ? createGatewayAccess(routes, log) : throughRouter;
   }
 
   async function start(launch: Launch, options: StartOptions): Promise<Instance> {

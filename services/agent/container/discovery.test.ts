@@ -1,13 +1,14 @@
 import { once } from 'node:events';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { createServer } from 'node:http';
+import { release } from 'node:os';
 import { dirname, join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { temporaryFolder } from '../../../test/support/services.ts';
 import { findEngine } from './discovery.ts';
 
-const DOCKER = { Version: '27.1.0', Arch: 'arm64', Components: [{ Name: 'Engine' }] };
-const PODMAN = { Version: '4.3.1', Arch: 'amd64', Components: [{ Name: 'Podman Engine' }] };
+const DOCKER = { Version: '27.1.0', Arch: 'arm64', KernelVersion: '6.10.0-linuxkit' };
+const PODMAN = { Version: '4.3.1' };
 
 /** A made-up machine: every path that discovery tries is inside one temporary folder. */
 async function machine() {
@@ -19,7 +20,11 @@ async function machine() {
     async serve(path: string, reply: unknown) {
       const socket = join(root, path);
       await mkdir(dirname(socket), { recursive: true });
-      const server = createServer((_request, response) => response.end(JSON.stringify(reply)));
+      const server = createServer((_request, response) =>
+        response
+          .writeHead(200, reply === PODMAN ? { 'Libpod-Api-Version': PODMAN.Version } : {})
+          .end(JSON.stringify(reply)),
+      );
       await once(server.listen(socket), 'listening');
       onTestFinished(() => void server.close());
       return socket;
@@ -36,7 +41,17 @@ test.each([
 ])('%s is found', async (_name, path, reply, product) => {
   const { serve, find } = await machine();
   const socket = await serve(path, reply);
-  expect((await find()).engine).toMatchObject({ socket, product, version: reply.Version, architecture: reply.Arch });
+  expect((await find()).engine).toMatchObject({ socket, product, version: reply.Version });
+});
+
+test('an engine in a virtual machine is told from one on this kernel', async () => {
+  const { serve, find } = await machine();
+  expect((await find(await serve('a.sock', DOCKER))).engine).toMatchObject({
+    architecture: 'arm64',
+    sharesKernel: false,
+  });
+  const local = await find(await serve('b.sock', { ...DOCKER, KernelVersion: release() }));
+  expect(local.engine?.sharesKernel).toBe(process.platform === 'linux');
 });
 
 test('a machine without an engine has none, and no complaint', async () => {

@@ -1,10 +1,11 @@
 import { stat } from 'node:fs/promises';
 import { get, type IncomingMessage } from 'node:http';
+import { release } from 'node:os';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { BerthError, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
 
-const PROBE_TIMEOUT_MS = 5_000;
+const PROBE_TIMEOUT_MS = 15_000;
 
 export interface EngineInfo {
   readonly socket: string;
@@ -12,8 +13,8 @@ export interface EngineInfo {
   readonly version: string;
   /** In Go's spelling, such as "amd64". */
   readonly architecture: string;
-  /** Differs from this machine's when the engine runs in a virtual machine. */
-  readonly kernel: string;
+  /** False when the engine runs in a virtual machine. */
+  readonly sharesKernel: boolean;
   /** The user that owns the socket, and so runs the engine. */
   readonly ownerUid: number;
 }
@@ -28,7 +29,6 @@ interface VersionReply {
   readonly Version?: string;
   readonly Arch?: string;
   readonly KernelVersion?: string;
-  readonly Components?: readonly { Name: string }[];
 }
 
 /** Where Docker, Docker Desktop, Colima, OrbStack, Rancher Desktop and Podman listen, the user's own engines first. */
@@ -45,24 +45,28 @@ export function usualSockets(environment: NodeJS.ProcessEnv, root = '/'): string
 }
 
 /** Asks without dockerode, which is too heavy to load on a machine that may never run a container. */
+function ask(socketPath: string, path: string): Promise<IncomingMessage> {
+  return new Promise((resolve, reject) => {
+    const request = get({ socketPath, path, agent: false, timeout: PROBE_TIMEOUT_MS }, resolve).on('error', reject);
+    request.on('timeout', () => request.destroy(new Error(`no answer within ${PROBE_TIMEOUT_MS / 1000} s`)));
+  });
+}
+
 async function identify(address: string): Promise<EngineInfo> {
   const socket = address.replace(/^unix:\/\//, '');
   if (socket.includes('://')) throw new Error('only a unix socket will do, since pods use local files and ports');
-  const response = await new Promise<IncomingMessage>((resolve, reject) => {
-    const signal = AbortSignal.timeout(PROBE_TIMEOUT_MS);
-    get({ socketPath: socket, path: '/version', agent: false, signal }, resolve).on('error', reject);
-  });
-  const reply = (await json(response).catch(() => undefined)) as VersionReply | undefined;
+  const ownerUid = (await stat(socket)).uid;
+  // Podman takes about a second over /version, and says enough in its answer to a ping.
+  const podman = (await ask(socket, '/_ping')).resume().headers['libpod-api-version'];
+  if (podman) {
+    const architecture = process.arch === 'x64' ? 'amd64' : process.arch;
+    const sharesKernel = process.platform === 'linux';
+    return { socket, ownerUid, product: 'podman', version: String(podman), architecture, sharesKernel };
+  }
+  const reply = (await json(await ask(socket, '/version')).catch(() => undefined)) as VersionReply | undefined;
   if (!reply?.Version) throw new Error('it does not speak the Docker API');
-  const product = reply.Components?.some(({ Name }) => Name.includes('Podman')) ? 'podman' : 'docker';
-  return {
-    socket,
-    product,
-    version: reply.Version,
-    architecture: reply.Arch ?? '',
-    kernel: reply.KernelVersion ?? '',
-    ownerUid: (await stat(socket)).uid,
-  };
+  const sharesKernel = process.platform === 'linux' && reply.KernelVersion === release();
+  return { socket, ownerUid, product: 'docker', version: reply.Version, architecture: reply.Arch ?? '', sharesKernel };
 }
 
 function explain(address: string, error: unknown): string {

@@ -1,4 +1,3 @@
-import { createInterface } from 'node:readline';
 import type Docker from 'dockerode';
 import { createScope } from '../../../libs/async/wait.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
@@ -35,12 +34,19 @@ function createTally(): (event: PullEvent) => string | undefined {
 
 /** A pull that fails after it has begun still has the status 200, and says so only in its stream. */
 export async function readEvents(stream: NodeJS.ReadableStream, onEvent?: (event: PullEvent) => void): Promise<void> {
-  for await (const line of createInterface({ input: stream })) {
-    if (line.trim() === '') continue;
+  const read = (line: string): void => {
+    if (line.trim() === '') return;
     const event: PullEvent = JSON.parse(line);
     if (event.error) throw new Error(event.error);
     onEvent?.(event);
+  };
+  let unfinished = '';
+  for await (const text of stream.setEncoding('utf8')) {
+    const lines = (unfinished + text).split('\n');
+    unfinished = lines.pop() ?? '';
+    lines.forEach(read);
   }
+  read(unfinished);
 }
 
 export async function pull(engine: Engine, image: string, options: StartOptions, login?: Credentials): Promise<void> {

@@ -1,5 +1,4 @@
 import { existsSync } from 'node:fs';
-import { release } from 'node:os';
 import { delimiter, join } from 'node:path';
 import type { EngineInfo } from './discovery.ts';
 
@@ -14,13 +13,9 @@ function findProgram(name: string): string | undefined {
   return folders.map((folder) => join(folder, name)).find((path) => path.startsWith('/') && existsSync(path));
 }
 
-export function sharesKernel(engine: EngineInfo): boolean {
-  return process.platform === 'linux' && engine.kernel === release();
-}
-
 /** The tools, or why this node cannot enter its pods' networks. */
 export function findNameTools(engine: EngineInfo): NameTools | { readonly lacking: string } {
-  if (!sharesKernel(engine)) return { lacking: 'the engine runs in a virtual machine' };
+  if (!engine.sharesKernel) return { lacking: 'the engine runs in a virtual machine' };
   const uid = process.getuid?.();
   if (uid !== 0 && engine.ownerUid !== uid) return { lacking: 'the engine runs as root and Berth does not' };
   const [nsenter, iptablesRestore] = [findProgram('nsenter'), findProgram('iptables-restore')];

@@ -19,11 +19,23 @@ export async function run(command: readonly string[], env = process.env): Promis
   return (await promisify(execFile)(command[0], command.slice(1), { env })).stdout.trim();
 }
 
+/** Test files run side by side, so each one's engine has a bridge and a subnet of its own. */
+const WORKER = Number(process.env.VITEST_POOL_ID);
+const NETWORK = {
+  name: `worker${WORKER}`,
+  id: String(WORKER).padStart(64, '0'),
+  driver: 'bridge',
+  network_interface: `worker${WORKER}`,
+  subnets: [{ subnet: `10.99.${WORKER}.0/24`, gateway: `10.99.${WORKER}.1` }],
+  ipam_options: { driver: 'host-local' },
+};
+
 const CONFIGURATION = (folder: string) => `
 [containers]
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
 [network]
 network_backend = "netavark"
+default_network = "${NETWORK.name}"
 network_config_dir = "${folder}/networks"
 [engine]
 cgroup_manager = "cgroupfs"
@@ -53,6 +65,7 @@ export async function startPodman(enter: readonly string[] = []) {
   // Overlays work on any tmpfs, but not on every /tmp; and nothing here needs to reach a disk.
   await run(['mount', '-t', 'tmpfs', 'tmpfs', folder]);
   await mkdir(join(folder, 'networks'));
+  await writeFile(join(folder, 'networks', `${NETWORK.name}.json`), JSON.stringify(NETWORK));
   await writeFile(join(folder, 'containers.conf'), CONFIGURATION(folder));
   await writeFile(join(folder, 'registries.conf'), '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n');
   const env = {
