@@ -1,9 +1,7 @@
 import { type DescFile, type DescService, toBinary } from '@bufbuild/protobuf';
 import { FileDescriptorProtoSchema } from '@bufbuild/protobuf/wkt';
 import type { Server } from '@grpc/grpc-js';
-import { loadSync } from '@grpc/proto-loader';
 import { ReflectionService } from '@grpc/reflection';
-import { protoPath as healthProto } from 'grpc-health-check';
 
 export function addReflection(server: Server, services: readonly DescService[]): void {
   const files = new Set<DescFile>(services.map((service) => service.file));
@@ -11,6 +9,6 @@ export function addReflection(server: Server, services: readonly DescService[]):
   const fileDescriptorProtos = [...files].map((file) => Buffer.from(toBinary(FileDescriptorProtoSchema, file.proto)));
   // The library expects proto-loader's output, of which it reads only the descriptors.
   const definitions = { berth: { format: 'Protocol Buffer 3 DescriptorProto', type: {}, fileDescriptorProtos } };
-  const options = { services: ['grpc.health.v1.Health', ...services.map((service) => service.typeName)] };
-  new ReflectionService({ ...loadSync(healthProto), ...(definitions as object) }, options).addToServer(server);
+  const options = { services: services.map((service) => service.typeName) };
+  new ReflectionService(definitions as never, options).addToServer(server);
 }
