@@ -1,9 +1,10 @@
+import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { BARE, FOREVER, host, isAlive, node, pod, sh, startNode } from './agent.fixture.ts';
-import { limitFiles } from './process/cgroups.ts';
+import { childOf, createCgroup, limitFiles, removeCgroup, setLimits } from './process/cgroups.ts';
 import { readEntry } from './process/entry.ts';
 
 function untilTestEnds(): AbortSignal {
@@ -164,4 +165,15 @@ test('a node says what it cannot enforce, and refuses a securityContext it canno
   expect((await n.offerOf('n1')).status.limitations.join()).toMatch(
     /limits of host processes are not enforced.*not at mountPath/,
   );
+});
+
+test.runIf(host.cgroupParent?.cpu)('a CPU limit above the one the agent runs under is no error', async () => {
+  const outer = childOf(host.cgroupParent ?? expect.unreachable(), randomUUID());
+  const inner = childOf(outer, 'inner');
+  onTestFinished(async () => void (await removeCgroup(inner).then(() => removeCgroup(outer))));
+  const limit = (cpuLimitMilli: number) => ({ cpuRequestMilli: 0, cpuLimitMilli, memoryLimitBytes: 0 });
+  await createCgroup(outer);
+  await createCgroup(inner);
+  await setLimits(outer, limit(500));
+  await expect(setLimits(inner, limit(2_000))).resolves.toBeUndefined();
 });

@@ -47,7 +47,14 @@ export function limitFiles({ version, memory, cpu }: Cgroup, resources: Resource
 }
 
 export async function setLimits(cgroup: Cgroup, resources: Resources): Promise<void> {
-  await Promise.all(limitFiles(cgroup, resources).map(([path, value]) => writeFile(path, value)));
+  const writes = limitFiles(cgroup, resources).map(([path, value]) =>
+    writeFile(path, value).catch((error) => {
+      // Version 1 refuses a quota above the one the agent itself runs under, which then is the limit anyway.
+      if (errnoOf(error) !== 'EINVAL' || basename(path) !== 'cpu.cfs_quota_us') throw error;
+      return writeFile(path, '-1');
+    }),
+  );
+  await Promise.all(writes);
 }
 
 /**
