@@ -54,6 +54,6 @@ test('a gRPC probe passes only on SERVING', async () => {
   const port = Number((await server.listen('127.0.0.1', 0)).split(':')[1]);
   expect(await probe(port, { grpc: {} })).toBeUndefined();
   expect(await probe(port, { grpc: { service: 'unknown' } })).toContain('NOT_FOUND');
-  server.setHealthy(false);
-  expect(await probe(port, { grpc: {} })).toBe('gRPC health is NOT_SERVING');
+  server.reportHealth(() => ({ problems: ['unwell'] }));
+  await expect.poll(() => probe(port, { grpc: {} })).toBe('gRPC health is NOT_SERVING');
 });

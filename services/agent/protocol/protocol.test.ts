@@ -56,7 +56,10 @@ test('a snapshot that could not be saved is not claimed, so it is taken when it 
 
 test('an unanswered report is sent again with the latest news, in batches that fit the bus', async () => {
   const bus = closing(createMemoryBus({ log: testLog }));
-  const reporter = createStatusReporter({ bus, node: 'n1', boot: 1n }, testLog, new AbortController().signal);
+  const reporter = createStatusReporter(
+    { bus, node: 'n1', boot: 1n },
+    { log: testLog, signal: new AbortController().signal },
+  );
   const report = (uid: number, phase: string) =>
     reporter.report(create(PodReportSchema, { uid: String(uid), status: { phase, message: 'x'.repeat(10_000) } }));
   const heard: StatusReport[] = [];
