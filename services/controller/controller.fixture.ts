@@ -100,6 +100,7 @@ export async function startController({
       .sort();
 
   return {
+    context,
     bus,
     store,
     pods,

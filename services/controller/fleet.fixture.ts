@@ -13,7 +13,9 @@ import { encode } from '../../libs/rpc/wire.ts';
 import { put, type Transaction } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';
 
-const description = encode(NodeDescriptionSchema, { status: { allocatable: { cpu: '4' }, runtimes: ['process'] } });
+const description = encode(NodeDescriptionSchema, {
+  status: { allocatable: { cpu: '4', pods: '110' }, runtimes: ['process'] },
+});
 
 export const commandOf = (pod: PodRecord): string => pod.spec.containers[0].command[0];
 
@@ -36,6 +38,8 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
     full: new Set<string>(),
     /** While set, a pod that is told to stop does not exit. */
     slowExits: false,
+    /** Cleared by a test that runs the real scheduler. */
+    places: true,
     async close() {
       stop.abort();
       await running;
@@ -54,7 +58,7 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
   }
 
   function advance(pod: PodRecord): Transaction {
-    if (pod.node === '') return place(pod);
+    if (pod.node === '') return fleet.places ? place(pod) : [];
     if (fleet.silent.has(pod.node)) return [];
     if (isTerminating(pod)) return fleet.slowExits ? [] : removePod(pod);
     if (pod.status?.phase === 'Running' || isFinal(pod.status)) return [];

@@ -7,12 +7,15 @@ import { useCluster } from '../support/cluster.ts';
 const cluster = useCluster({ nodes: 2 });
 const HOST = 'web.default.localhost';
 const REQUEST_PERIOD_MS = 10;
+/** Three are usual. A starved machine gets fewer requests, and not a queue that grows until they time out. */
+const IN_FLIGHT_MAX = 10;
 
-/** Answers slowly enough that requests are always in flight, and dies on SIGTERM without finishing them. */
-const SERVER = `require('node:http').createServer((request, response) => {
+/** Answers slowly enough that requests are always in flight, and finishes those on SIGTERM. */
+const SERVER = `const server = require('node:http').createServer((request, response) => {
   response.statusCode = process.env.VERSION === 'broken' ? 500 : 200;
   setTimeout(() => response.end(process.env.VERSION), 30);
-}).listen(process.env.PORT)`;
+}).listen(process.env.PORT);
+process.on('SIGTERM', () => server.close())`;
 
 function web(version: string, spec: object = {}): string {
   const container = {
@@ -59,7 +62,7 @@ async function answersDuring(work: () => Promise<unknown>): Promise<string[]> {
           .fetch(HOST)
           .then(({ status, body }) => `${status} ${body}`, messageOf),
       );
-      await sleep(dueMs - performance.now());
+      await Promise.all([sleep(dueMs - performance.now()), answers.at(-IN_FLIGHT_MAX)]);
     }
   })();
   try {

@@ -3,7 +3,11 @@ import { removePod } from '../../../libs/pods/pod-operations.ts';
 import { isReady } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { isLost } from '../../../libs/workloads/marks.ts';
-import { following } from '../../../test/support/services.ts';
+import { closing, following, settingsWith } from '../../../test/support/services.ts';
+import * as podSource from '../../pod-source/main.ts';
+import { settings as podSourceSettings } from '../../pod-source/settings.ts';
+import * as scheduler from '../../scheduler-offer/main.ts';
+import { settings as schedulerSettings } from '../../scheduler-offer/settings.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 
 const { Node, Deployment, StatefulSet } = kinds;
@@ -45,10 +49,14 @@ test('a lost node loses its stateless pods, but a StatefulSet waits for the oper
   await expect.poll(() => running('db')).toEqual(['v1']);
 });
 
-test('a node that returns before its pod has a replacement keeps that pod, and no second copy starts', async () => {
-  const { rollOut, podsOf, fleet } = await startController({ flags: quick });
-  fleet.full.add('n2');
-  await rollOut(workload(Deployment, 'web', 'v1'), 1);
+test('a pinned pod survives its node being lost and returning, and the real scheduler starts no second copy', async () => {
+  const { context, rollOut, pods, podsOf, fleet } = await startController({ flags: quick });
+  fleet.places = false;
+  await closing(await podSource.start(context, settingsWith(podSourceSettings))).ready();
+  await closing(await scheduler.start(context, settingsWith(schedulerSettings))).ready();
+  const everBound = new Set<string>();
+  pods.onChange((_key, next) => next?.node && everBound.add(next.metadata.uid));
+  await rollOut(workload(Deployment, 'web', 'v1', { pod: { nodeSelector: { hostname: 'n1' } } }), 1);
   const [{ metadata }] = podsOf('web');
   fleet.silent.add('n1');
   await expect
@@ -58,12 +66,11 @@ test('a node that returns before its pod has a replacement keeps that pod, and n
         .sort(),
     )
     .toEqual(['', metadata.uid]);
-  // As pod-source would, which binds no replacement beside the pod it replaces.
-  fleet.full.add('n1');
   fleet.silent.clear();
   await expect
     .poll(() => podsOf('web').map((pod) => [pod.metadata.uid, isReady(pod.status), isLost(pod)]))
     .toEqual([[metadata.uid, true, false]]);
+  expect([...everBound]).toEqual([metadata.uid]);
 });
 
 test('nothing is replaced when most nodes go quiet at once, until enough are back', async () => {
