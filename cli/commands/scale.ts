@@ -1,15 +1,14 @@
 import type { Command } from 'commander';
-import { backoffMs, sleep } from '../../libs/async/wait.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
+import { editObject } from '../edit-object.ts';
 import { countOption, durationOption } from '../option-values.ts';
 import { type RolloutTarget, waitForRollouts } from '../rollout-wait.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import {
   addSelectorOption,
-  describeMissing,
   fetchTargets,
   parseTargets,
   referenceTo,
@@ -18,8 +17,6 @@ import {
 } from '../targets.ts';
 
 const SCALABLE = [kinds.Deployment, kinds.StatefulSet];
-const ATTEMPTS_MAX = 20;
-const RETRY = { firstMs: 10, maxMs: 500 };
 
 interface Options extends ScopeOptions {
   readonly replicas: number;
@@ -40,24 +37,15 @@ async function scaleOne(
   { kind, namespace, name }: Scaled,
   options: Options,
 ): Promise<number | undefined> {
-  for (let attempt = 1; ; attempt++) {
-    const workload = await client.get(kind, name, namespace);
-    const spec = workload?.spec;
-    if (!workload || !spec) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
-    if (options.currentReplicas !== undefined && spec.replicas !== options.currentReplicas) {
-      const found = `${referenceTo(kind.name, name)} has ${spec.replicas} replicas`;
+  const { generation } = await editObject(client, { kind, namespace, name }, ({ spec }) => {
+    if (options.currentReplicas !== undefined && spec?.replicas !== options.currentReplicas) {
+      const found = `${referenceTo(kind.name, name)} has ${spec?.replicas} replicas`;
       throw new BerthError('FailedPrecondition', `${found}, not ${options.currentReplicas}`);
     }
-    spec.replicas = options.replicas;
-    try {
-      // It carries the resourceVersion that was read, so no one else's change is overwritten.
-      const [result] = await client.apply([workload]);
-      return result?.generation;
-    } catch (error) {
-      if (!hasCode(error, 'Aborted') || attempt === ATTEMPTS_MAX) throw error;
-      await sleep(Math.random() * backoffMs(attempt, RETRY));
-    }
-  }
+    if (spec) spec.replicas = options.replicas;
+    return undefined;
+  });
+  return generation;
 }
 
 async function scale(words: string[], options: Options, command: Command): Promise<void> {

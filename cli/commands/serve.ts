@@ -50,9 +50,9 @@ function addService<Context>(
       const context = await makeContext({ bus, log, home: homeOf(), host: values.host }, values);
       const service = teardown.add(await listed.start(context, own));
       console.log(`${name} has started`);
-      void service
-        .ready()
-        .then(() => console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`));
+      if (await Promise.race([service.ready().then(() => true), stop.then(() => false)])) {
+        console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`);
+      }
       await stop;
     } finally {
       await teardown.close();

@@ -20,7 +20,7 @@ export async function stopPodsOf(nodeName: string, home: string, log: Logger): P
   if ((await namesIn(join(folder, 'pods'))).length === 0) return;
   const settings = { ...resolveSettings(table), nodeName, stopDelay: 0 };
   const opened = await openNode({
-    ...nodeFactsOf(settings, '127.0.0.1'),
+    ...nodeFactsOf(settings, { host: '127.0.0.1', home }),
     folder,
     api: NO_API,
     log,

@@ -1,3 +1,4 @@
+import { mkdirSync, statfsSync } from 'node:fs';
 import { availableParallelism, hostname, networkInterfaces, release, totalmem } from 'node:os';
 import type { Amounts } from '../../libs/placement/demand.ts';
 import { formatBytes, formatMilli } from '../../libs/resources/quantity.ts';
@@ -16,7 +17,14 @@ function addressOf(host: string): string {
   return outward.find(({ family }) => family === 'IPv4')?.address ?? '127.0.0.1';
 }
 
-export function nodeFactsOf(settings: AgentSettings, host: string): NodeFacts {
+/** Pods' folders and logs are in the home folder. */
+function diskBytesOf(home: string): number {
+  mkdirSync(home, { recursive: true, mode: 0o700 });
+  const { blocks, bsize } = statfsSync(home);
+  return Math.min(blocks * bsize, Number.MAX_SAFE_INTEGER);
+}
+
+export function nodeFactsOf(settings: AgentSettings, { host, home }: { host: string; home: string }): NodeFacts {
   const ownName = hostname()
     .toLowerCase()
     .replace(/[^a-z0-9.-]+/g, '-');
@@ -27,6 +35,7 @@ export function nodeFactsOf(settings: AgentSettings, host: string): NodeFacts {
       ['cpu', settings.nodeCpu ?? availableParallelism() * 1000],
       // Less than the machine has when the agent itself runs under a limit.
       ['memory', settings.nodeMemory ?? Math.min(totalmem(), process.constrainedMemory() || totalmem())],
+      ['ephemeral-storage', diskBytesOf(home)],
       ['pods', settings.nodePods ?? 0],
     ]),
   };
@@ -34,7 +43,7 @@ export function nodeFactsOf(settings: AgentSettings, host: string): NodeFacts {
 
 function asQuantities(amounts: Amounts): Record<string, string> {
   const format = (resource: string): ((amount: number) => string) =>
-    resource === 'cpu' ? formatMilli : resource === 'memory' ? formatBytes : String;
+    resource === 'cpu' ? formatMilli : resource === 'pods' ? String : formatBytes;
   return Object.fromEntries([...amounts].map(([resource, amount]) => [resource, format(resource)(amount)]));
 }
 

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import { NodeService } from '../../gen/berth/internal/v1/node_pb.ts';
 import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAborted } from '../../libs/async/wait.ts';
 import { subjects } from '../../libs/bus/subjects.ts';
+import { hasCode } from '../../libs/errors/berth-error.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { createClient } from '../../libs/rpc/client.ts';
@@ -31,7 +32,7 @@ export interface RunningAgent extends RunningService {
 
 export async function start(context: AgentContext, settings: AgentSettings): Promise<RunningAgent> {
   const { bus, home } = context;
-  const facts = nodeFactsOf(settings, context.host);
+  const facts = nodeFactsOf(settings, context);
   const { name } = facts;
   const log = context.log.child({ node: name });
   const folder = join(agentsFolder(home), name);
@@ -70,7 +71,10 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
         if (snapshot) await snapshots.receive(snapshot);
         await untilAborted(signal);
       } catch (err) {
-        log.debug({ err }, 'first snapshot not fetched');
+        log[hasCode(err, 'PermissionDenied', 'Unauthenticated') ? 'error' : 'debug'](
+          { err },
+          'first snapshot not fetched',
+        );
         await sleep(backoffMs(failures, JOIN_RETRY), signal);
       }
     }

@@ -18,7 +18,7 @@ import { createStatusReporter, type StatusReporter } from './protocol/status-rep
 
 const JOIN_BATCH = 500;
 const SLOT_MS = 100;
-const CAPACITY = { cpu: '32', memory: '128Gi', pods: '110' };
+const CAPACITY = { cpu: '32', memory: '128Gi', 'ephemeral-storage': '1Ti', pods: '110' };
 
 interface SimulatedNode {
   readonly snapshots: SnapshotGate;
@@ -92,7 +92,7 @@ export async function startSimulatedNodes(
       joiningNode(`sim-${index + 1}`, { 'berth/simulated': 'true' }),
     );
     for (const batch of chunksOf(all, JOIN_BATCH)) {
-      const tokens = await joinNodes(batch, { channel, log, signal: scope.signal });
+      const { tokens } = await joinNodes({ nodes: batch }, { channel, log, signal: scope.signal });
       for (const [index, { name }] of batch.entries()) {
         const node = simulate({ bus, node: name, boot }, tokens[index]);
         slots[nodes.size % slots.length]?.push(node);

@@ -59,7 +59,7 @@ test("a node's token reaches only what its own pods refer to, and goes with the 
   await expect(ask(token)).rejects.toMatchObject({ code: 'Unauthenticated' });
 });
 
-test("joining again keeps the operator's labels and cordon, and a bad name is refused", async () => {
+test("joining again keeps the operator's labels and cordon, and a bad name or another cluster's node is refused", async () => {
   const { client } = await startApi();
   await client.apply([
     create(kinds.Node.schema, { metadata: { name: 'n1', labels: { rack: 'mine' } }, spec: { unschedulable: true } }),
@@ -70,5 +70,6 @@ test("joining again keeps the operator's labels and cordon, and a bad name is re
     metadata: { labels: { rack: 'mine', disk: 'ssd' } },
     spec: { unschedulable: true },
   });
+  await expect(nodes.join({ nodes: [{ name: 'n2' }], clusterId: 'other' })).rejects.toThrow('another cluster');
   await expect(nodes.join({ nodes: [{ name: 'a b' }] })).rejects.toMatchObject({ code: 'InvalidArgument' });
 });

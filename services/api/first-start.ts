@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { NamespaceSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
-import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import { newMetadata } from '../../libs/resources/metadata.ts';
 import { homeFiles, readIfPresent, readOrCreateSecret, writePrivateFile } from '../../libs/service/home.ts';
 import { putObject } from '../../libs/store/operations.ts';
@@ -18,6 +18,21 @@ export async function ensureAuthority(home: string): Promise<void> {
   await writePrivateFile(join(home, 'ca.crt'), certificate);
 }
 
+/** The default namespace is made with the store and never deleted, so its uid names the cluster. */
+export async function clusterIdOf(store: Store): Promise<string> {
+  return (await store.getObject(kinds.Namespace, DEFAULT_NAMESPACE))?.metadata?.uid ?? '';
+}
+
+/** A mistyped --store would otherwise look like a cluster whose every pod has been deleted. */
+async function checkSameCluster(home: string, store: Store): Promise<void> {
+  const id = await clusterIdOf(store);
+  if ((await readOrCreateSecret(join(home, 'cluster.id'), () => id)) === id) return;
+  throw new BerthError(
+    'FailedPrecondition',
+    `${home} belongs to another cluster than the one in this store; use the --store it had, or another BERTH_HOME`,
+  );
+}
+
 /** Whoever can read the home folder is an administrator: its token is made if missing, and honoured on every start. */
 export async function ensureFirstObjects(home: string, store: Store): Promise<void> {
   const path = homeFiles.adminToken(home);
@@ -26,5 +41,7 @@ export async function ensureFirstObjects(home: string, store: Store): Promise<vo
     throw new BerthError('FailedPrecondition', `${path} holds no administrator's token; remove it to get a new one`);
   }
   const namespace = create(NamespaceSchema, { metadata: newMetadata({ name: DEFAULT_NAMESPACE }) });
-  await store.commit([[putCredential(token, { role: 'admin', subject: 'admin' })], [putObject(namespace)]]);
+  await store.commit([[putObject(namespace)]]);
+  await checkSameCluster(home, store);
+  await store.write([putCredential(token, { role: 'admin', subject: 'admin' })]);
 }

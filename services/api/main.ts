@@ -1,3 +1,5 @@
+import { createDeferred, untilAborted } from '../../libs/async/wait.ts';
+import { hasCode } from '../../libs/errors/berth-error.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import type { Channel } from '../../libs/rpc/client.ts';
@@ -54,11 +56,19 @@ export async function start(
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
 
+  const refused = createDeferred<never>();
+  refused.promise.catch(() => {});
   const manager = createManager({
     log,
     async setup(term) {
       running.set(term, term);
-      await Promise.all([ensureAuthority(home), ensureFirstObjects(home, store)]);
+      await Promise.all([ensureAuthority(home), ensureFirstObjects(home, store)]).catch((error) => {
+        // Trying again cannot mend what is wrong with the home folder.
+        if (!hasCode(error, 'FailedPrecondition')) throw error;
+        refused.reject(error);
+        return untilAborted(term.signal);
+      });
+      if (term.signal.aborted) return;
       await writePrivateFile(homeFiles.address(home), `${address}\n`);
     },
   });
@@ -67,7 +77,7 @@ export async function start(
 
   return {
     address,
-    ready: manager.leading,
+    ready: () => Promise.race([manager.leading(), refused.promise]),
     health: manager.health,
     async close() {
       await server.close();

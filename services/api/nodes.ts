@@ -10,6 +10,7 @@ import { check, putObject, type Transaction, targetOf } from '../../libs/store/o
 import type { Store } from '../../libs/store/store.ts';
 import type { Api } from './api-context.ts';
 import { newToken, nodeCredentialKey, putCredential, requireRole } from './credentials.ts';
+import { clusterIdOf } from './first-start.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
 import { lookUp } from './lookup.ts';
 import { podConfig } from './pod-config.ts';
@@ -51,9 +52,16 @@ async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string
 export function serveNodes({ server, gates, store, channelTo }: Api): void {
   const snapshots = createClient(SnapshotService, channelTo('pod-source'));
   server.add(NodeService, gates.anyone, {
-    async join({ nodes }, { caller }) {
+    async join({ nodes, clusterId: known }, { caller }) {
       requireRole(caller, 'admin');
-      return { tokens: await join(store, nodes) };
+      const clusterId = await clusterIdOf(store);
+      if (known !== '' && known !== clusterId) {
+        throw new BerthError(
+          'PermissionDenied',
+          'its home folder belongs to another cluster; give it another BERTH_HOME',
+        );
+      }
+      return { tokens: await join(store, nodes), clusterId };
     },
     getPodConfig: (pod, { caller }) => podConfig(store, requireRole(caller, 'node').subject, keyOf(pod)),
     async getSnapshot(_request, { caller }) {

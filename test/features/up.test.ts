@@ -79,6 +79,11 @@ test.skipIf(noServers)('--detach returns once ready, on outside NATS and etcd to
   expect((await apply(SLEEPER)).code).toBe(0);
   expect((await berth('down')).code).toBe(0);
   expect(await lockHolder(home, 'up')).toBeUndefined();
+  const withoutItsStore = await berth('up', '--port', '0');
+  expect(withoutItsStore).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/^error: .* belongs to another cluster/),
+  });
 });
 
 test('a busy port gets a plain message, in the background too', async () => {

@@ -62,7 +62,7 @@ describe.skipIf(cannotRun)('the example shop', () => {
       kind: Pod
       metadata: { name: licensed }
       spec:
-        containers: [{ name: main, command: [sleep, "600"], resources: { limits: { example.com/licence: 1 } } }]`);
+        containers: [{ name: main, command: [sleep, "600"], resources: { limits: { example.com/licence: 1, ephemeral-storage: 1Mi } } }]`);
     await expect
       .poll(async () => (await cluster().berth('describe', 'pod', 'licensed')).stdout)
       .toMatch(/Why: +0 of 2 nodes fit.*example\.com\/licence/);

@@ -8,6 +8,8 @@ import { checkChoice, checkResourceList, createUniqueCheck, IMMUTABLE } from './
 /** Higher values are kept for the classes whose names start with "system-". */
 const USER_PRIORITY_MAX = 1_000_000_000;
 
+const OFFERED_BY_AGENTS = ['cpu', 'memory', 'ephemeral-storage', 'pods'];
+
 export function admitNode({ spec, status }: Node, root: Field): void {
   const checkUniqueTaint = createUniqueCheck();
   root.at('spec').each('taints', spec?.taints ?? [], ({ key, value, effect }, item) => {
@@ -17,6 +19,10 @@ export function admitNode({ spec, status }: Node, root: Field): void {
     checkUniqueTaint(`${key}:${effect}`, item);
   });
   checkResourceList(spec?.extendedResources ?? {}, root.at('spec.extendedResources'));
+  for (const name of Object.keys(spec?.extendedResources ?? {})) {
+    if (OFFERED_BY_AGENTS.includes(name))
+      root.at('spec.extendedResources').refuse(`${name} is offered by the node's agent`);
+  }
   // A simulation takes a node's size from its status.
   checkResourceList(status?.capacity ?? {}, root.at('status.capacity'));
   checkResourceList(status?.allocatable ?? {}, root.at('status.allocatable'));

@@ -28,7 +28,7 @@ test('while its runtime is away, a pod is neither started again nor reported sto
     onTestFinished(() => scope.abort());
     const given = { folder, runtimes, api, log, settings, signal: scope.signal };
     const pods = await openPodSet({
-      ...nodeFactsOf(settings, '127.0.0.1'),
+      ...nodeFactsOf(settings, { host: '127.0.0.1', home: folder }),
       ...given,
       report: (report) => reports.push(report),
     });

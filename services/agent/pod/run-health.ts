@@ -1,7 +1,11 @@
 import type { Container, Probe } from '../../../gen/berth/v1/container_pb.ts';
+import { sleep } from '../../../libs/async/wait.ts';
 import { perform, type Target } from './checks.ts';
 import type { ContainerState } from './pod-state.ts';
 import { verdictsOf } from './probes.ts';
+
+/** A mistyped command has a process for a moment. Were that ready, an update would stop a good pod for it. */
+const UNPROBED_READY_MS = 250;
 
 export interface HealthWatch {
   readonly spec: Container;
@@ -36,6 +40,13 @@ export async function watchHealth(watch: HealthWatch): Promise<Sentence | undefi
     }
   }
 
+  async function readyIfItLasts(): Promise<void> {
+    await sleep(UNPROBED_READY_MS, signal);
+    if (signal.aborted) return;
+    state.ready = true;
+    onChange(undefined);
+  }
+
   if (!state.started) {
     const { postStart } = spec.lifecycle ?? {};
     const hookFailure = postStart && (await perform(postStart, target, { signal }));
@@ -50,7 +61,7 @@ export async function watchHealth(watch: HealthWatch): Promise<Sentence | undefi
   if (signal.aborted) return undefined;
   state.started = true;
   if (spec.readinessProbe) void followReadiness(spec.readinessProbe);
-  else state.ready = true;
+  else if (!state.ready) void readyIfItLasts();
   onChange(undefined);
 
   if (spec.livenessProbe) {

@@ -1,4 +1,4 @@
-import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { type JoinResponse, NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { backoffMs, sleep } from '../../../libs/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
@@ -35,12 +35,12 @@ export function joiningNode(name: string, labels: Readonly<Record<string, string
 
 /** Each node's own token. Keeps trying while `api` cannot answer, and fails if it refuses. */
 export async function joinNodes(
-  nodes: JoiningNode[],
+  { nodes, clusterId }: { nodes: JoiningNode[]; clusterId?: string },
   { channel, log, signal }: { channel: Channel; log: Logger; signal: AbortSignal },
-): Promise<string[]> {
+): Promise<JoinResponse> {
   for (let failures = 1; ; failures++) {
     try {
-      return (await createClient(NodeService, channel).join({ nodes }, { signal })).tokens;
+      return await createClient(NodeService, channel).join({ nodes, clusterId }, { signal });
     } catch (cause) {
       if (signal.aborted) throw cause;
       if (hasCode(cause, 'Unauthenticated', 'PermissionDenied', 'InvalidArgument')) {

@@ -19,11 +19,17 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
   const open = createScope();
   const tokenFile = join(folder, 'node.token');
   const labelsFile = join(folder, 'labels.json');
+  const clusterFile = join(folder, 'cluster.id');
   const labels = JSON.stringify(node.labels);
   let current: Promise<string> | undefined;
 
   async function joinAfresh(): Promise<string> {
-    const [token = ''] = await joinNodes([node], { channel, log: context.log, signal: open.signal });
+    const request = { nodes: [node], clusterId: (await readIfPresent(clusterFile))?.toString() };
+    const {
+      tokens: [token = ''],
+      clusterId,
+    } = await joinNodes(request, { channel, log: context.log, signal: open.signal });
+    await writePrivateFile(clusterFile, clusterId);
     await Promise.all([writePrivateFile(tokenFile, token), writePrivateFile(labelsFile, labels)]);
     return token;
   }
