@@ -19,7 +19,7 @@ export function formatList(items: readonly string[] | undefined): string {
   return items?.join(',') || NONE;
 }
 
-export function formatLabels(labels: Readonly<Record<string, string>> | undefined): string {
+export function formatLabels(labels: Readonly<Record<string, string | number>> | undefined): string {
   return formatList(
     Object.entries(labels ?? {})
       .map(([key, value]) => `${key}=${value}`)

@@ -11,6 +11,7 @@ import type { RollingWorkload } from '../../libs/workloads/workload.ts';
 import { podStatusWord, readyCount } from '../pod-state.ts';
 import { desiredReplicas } from '../rollout-progress.ts';
 import { referenceTo } from '../targets.ts';
+import { appColumns } from './app-columns.ts';
 import { formatAge, formatDuration, formatLabels, formatList, NONE } from './cells.ts';
 import { type Columns, columns } from './kind-columns.ts';
 import { storageColumns } from './storage-columns.ts';
@@ -171,6 +172,7 @@ const columnsByKind = new Map([
     { SELECTOR: ({ spec }) => selectorText(spec?.selector) },
   ),
   ...storageColumns,
+  ...appColumns,
 ]);
 
 export interface TableOptions {

@@ -2,6 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { ObjectMetaSchema } from '../../gen/berth/v1/meta_pb.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, type Kind, kindOf, kinds, type ObjectOf } from '../resources/kinds.ts';
 import { Field, type FieldProblem } from './field.ts';
+import { admitApp, admitDomain, admitRelease, appNameForm } from './rules/apps.ts';
 import { admitCronJob, admitJob } from './rules/batch.ts';
 import { admitClaim } from './rules/claims.ts';
 import { admitNode, admitPriorityClass } from './rules/cluster.ts';
@@ -52,6 +53,9 @@ const rulesByKind = new Map([
   rulesFor(kinds.PersistentVolumeClaim, subdomain, admitClaim),
   rulesFor(kinds.PersistentVolume, subdomain, admitPersistentVolume),
   rulesFor(kinds.VolumeSnapshot, subdomain, admitVolumeSnapshot),
+  rulesFor(kinds.App, appNameForm, admitApp),
+  rulesFor(kinds.Release, label, admitRelease),
+  rulesFor(kinds.Domain, subdomain, admitDomain),
 ]);
 
 /**

@@ -1,4 +1,5 @@
 import { create, type DescMessage, type Message, type MessageShape } from '@bufbuild/protobuf';
+import { AppSchema, DomainSchema, ReleaseSchema } from '../../gen/berth/v1/app_pb.ts';
 import { EventSchema, NamespaceSchema, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { ConfigMapSchema, SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
@@ -85,6 +86,9 @@ export const kinds = {
     shortNames: ['nls'],
     namespaced: false,
   }),
+  App: define(AppSchema, 'berth/v1', 'apps'),
+  Release: define(ReleaseSchema, 'berth/v1', 'releases'),
+  Domain: define(DomainSchema, 'berth/v1', 'domains', { namespaced: false }),
 };
 
 export const allKinds: readonly Kind[] = Object.values(kinds);
