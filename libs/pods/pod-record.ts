@@ -5,6 +5,7 @@ import { type Pod, PodSchema, type PodSpec, type PodStatus, PodStatusSchema } fr
 import type { FeedEntry } from '../feed/feed-source.ts';
 import { findCondition, metaOf, withCondition } from '../resources/metadata.ts';
 import type { Labels } from '../resources/selectors.ts';
+import { withClaimNames } from '../volumes/claims.ts';
 
 /**
  * One collection holds four sorts of record, so that a single feed keeps them consistent:
@@ -95,7 +96,11 @@ export function wholePod(pod: PodRecord): Pod {
       labels: pod.labels,
       annotations: annotationsOf(pod),
     },
-    spec: { ...pod.spec, nodeName: pod.node || pod.spec.nodeName },
+    spec: {
+      ...pod.spec,
+      nodeName: pod.node || pod.spec.nodeName,
+      volumes: withClaimNames(pod.metadata.name, pod.spec.volumes),
+    },
     status: { ...status, conditions },
   };
 }

@@ -14,16 +14,38 @@ export function isPersistent({ persistentVolumeClaim, ephemeral, csi }: Volume):
   return persistentVolumeClaim !== undefined || ephemeral !== undefined || csi !== undefined;
 }
 
-export function usesDisks(spec: PodSpec): boolean {
+export function usesDisks(spec: Pick<PodSpec, 'volumes'>): boolean {
   return spec.volumes.some(isPersistent);
 }
 
+/** The pods of a StatefulSet share one spec, so the name of each one's claim is left out of it. */
+export function isFromSetTemplate({ persistentVolumeClaim }: Volume): boolean {
+  return persistentVolumeClaim?.claimName === '';
+}
+
+/** The pod's volumes as the API shows them, with every claim named. */
+export function withClaimNames(podName: string, volumes: Volume[]): Volume[] {
+  if (!volumes.some(isFromSetTemplate)) return volumes;
+  return volumes.map((volume) => {
+    const source = volume.persistentVolumeClaim;
+    return source
+      ? { ...volume, persistentVolumeClaim: { ...source, claimName: claimNameOf(podName, volume) ?? '' } }
+      : volume;
+  });
+}
+
+/** True of the claim of an ephemeral volume. */
+export function isEphemeral({ metadata }: PersistentVolumeClaim): boolean {
+  return metadata?.ownerReferences.some(({ kind, controller }) => controller && kind === 'Pod') ?? false;
+}
+
 export function claimNameOf(podName: string, volume: Volume): string | undefined {
+  if (isFromSetTemplate(volume)) return `${volume.name}-${podName}`;
   return volume.ephemeral ? `${podName}-${volume.name}` : volume.persistentVolumeClaim?.claimName;
 }
 
 /** The "namespace/name" of each claim that the pod uses, once each. */
-export function claimKeysOf({ namespace, name }: PodIdentity, spec: PodSpec): string[] {
+export function claimKeysOf({ namespace, name }: PodIdentity, spec: Pick<PodSpec, 'volumes'>): string[] {
   const names = spec.volumes.flatMap((volume) => claimNameOf(name, volume) ?? []);
   return [...new Set(names)].map((claim) => `${namespace}/${claim}`);
 }

@@ -3,9 +3,17 @@ import { clone, create, type JsonValue, toJson } from '@bufbuild/protobuf';
 import { type StoredTemplate, StoredTemplateSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { EnvVarSchema } from '../../gen/berth/v1/container_pb.ts';
 import { ObjectMetaSchema } from '../../gen/berth/v1/meta_pb.ts';
-import { type PodSpec, PodSpecSchema, type PodTemplateSpec, PodTemplateSpecSchema } from '../../gen/berth/v1/pod_pb.ts';
+import {
+  type ClaimTemplate,
+  type PodSpec,
+  PodSpecSchema,
+  type PodTemplateSpec,
+  PodTemplateSpecSchema,
+  VolumeSchema,
+} from '../../gen/berth/v1/pod_pb.ts';
 import { kindOf } from '../resources/kinds.ts';
 import { metaOf, newMetadata, own, ownerReferenceTo } from '../resources/metadata.ts';
+import { isFromSetTemplate } from '../volumes/claims.ts';
 import type { Workload } from './workload.ts';
 
 /** Set on a workload, it is copied to the revision that its template makes. */
@@ -24,12 +32,24 @@ function exposeCompletionIndex(spec: PodSpec): void {
   }
 }
 
+/** As in Kubernetes, a claim template takes the place of a volume of the same name. */
+function addClaimVolumes(spec: PodSpec, templates: readonly ClaimTemplate[]): void {
+  const names = templates.map((template) => metaOf(template).name);
+  spec.volumes = [
+    ...names.map((name) => create(VolumeSchema, { name, persistentVolumeClaim: {} })),
+    ...spec.volumes.filter(({ name }) => !names.includes(name)),
+  ];
+}
+
 /** A copy of the workload's template with what its kind adds. Doing it to its own result changes nothing. */
 function completeTemplate(workload: Workload): PodTemplateSpec {
   const template = clone(PodTemplateSpecSchema, workload.spec?.template ?? create(PodTemplateSpecSchema));
   template.metadata ??= create(ObjectMetaSchema);
   template.spec ??= create(PodSpecSchema);
-  if (workload.$typeName === 'berth.v1.StatefulSet') template.spec.subdomain = workload.spec?.serviceName ?? '';
+  if (workload.$typeName === 'berth.v1.StatefulSet') {
+    template.spec.subdomain = workload.spec?.serviceName ?? '';
+    addClaimVolumes(template.spec, workload.spec?.volumeClaimTemplates ?? []);
+  }
   if (workload.$typeName === 'berth.v1.Job') {
     const { name } = metaOf(workload);
     Object.assign(template.metadata.labels, { 'job-name': name, 'batch.kubernetes.io/job-name': name });
@@ -94,6 +114,7 @@ export function specTemplateOf(stored: StoredTemplate): PodTemplateSpec {
   const { labels } = metaOf(template);
   const hash = hashOfTemplate(metaOf(stored).name);
   for (const label of [DEPLOYMENT_HASH_LABEL, REVISION_HASH_LABEL]) if (labels[label] === hash) delete labels[label];
+  if (template.spec) template.spec.volumes = template.spec.volumes.filter((volume) => !isFromSetTemplate(volume));
   return template;
 }
 

@@ -344,6 +344,8 @@ export const VolumeSchema: GenMessage<Volume> = /*@__PURE__*/
  */
 export type ClaimSource = Message<"berth.v1.ClaimSource"> & {
   /**
+   * Stored empty in the template that a StatefulSet's pods share, where it stands for "<volume>-<pod>".
+   *
    * @generated from field: string claim_name = 1;
    */
   claimName: string;

@@ -6,7 +6,7 @@ import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
 import type { ResourceRequirements } from "./container_pb.ts";
 import { file_berth_v1_container } from "./container_pb.ts";
-import type { Condition, ObjectMeta, ObjectReference } from "./meta_pb.ts";
+import type { Condition, ObjectMeta, ObjectReference, OwnerReference } from "./meta_pb.ts";
 import { file_berth_v1_meta } from "./meta_pb.ts";
 import type { NodeSelector } from "./scheduling_pb.ts";
 import { file_berth_v1_scheduling } from "./scheduling_pb.ts";
@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/volume.proto.
  */
 export const file_berth_v1_volume: GenFile = /*@__PURE__*/
-  fileDesc("ChViZXJ0aC92MS92b2x1bWUucHJvdG8SCGJlcnRoLnYxIqYCCgxTdG9yYWdlQ2xhc3MSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEhMKC3Byb3Zpc2lvbmVyGAIgASgJEjoKCnBhcmFtZXRlcnMYAyADKAsyJi5iZXJ0aC52MS5TdG9yYWdlQ2xhc3MuUGFyYW1ldGVyc0VudHJ5EhYKDnJlY2xhaW1fcG9saWN5GAQgASgJEhsKE3ZvbHVtZV9iaW5kaW5nX21vZGUYBSABKAkSHgoWYWxsb3dfdm9sdW1lX2V4cGFuc2lvbhgGIAEoCBIVCg1tb3VudF9vcHRpb25zGAcgAygJGjEKD1BhcmFtZXRlcnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIokBChVQZXJzaXN0ZW50Vm9sdW1lQ2xhaW0SJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5DbGFpbVNwZWMSJQoGc3RhdHVzGAMgASgLMhUuYmVydGgudjEuQ2xhaW1TdGF0dXMikAIKCUNsYWltU3BlYxIUCgxhY2Nlc3NfbW9kZXMYASADKAkSMQoJcmVzb3VyY2VzGAIgASgLMh4uYmVydGgudjEuUmVzb3VyY2VSZXF1aXJlbWVudHMSHwoSc3RvcmFnZV9jbGFzc19uYW1lGAMgASgJSACIAQESEwoLdm9sdW1lX25hbWUYBCABKAkSEwoLdm9sdW1lX21vZGUYBSABKAkSKQoLZGF0YV9zb3VyY2UYBiABKAsyFC5iZXJ0aC52MS5EYXRhU291cmNlEi0KD2RhdGFfc291cmNlX3JlZhgHIAEoCzIULmJlcnRoLnYxLkRhdGFTb3VyY2VCFQoTX3N0b3JhZ2VfY2xhc3NfbmFtZSI7CgpEYXRhU291cmNlEhEKCWFwaV9ncm91cBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBG5hbWUYAyABKAkiwQEKC0NsYWltU3RhdHVzEg0KBXBoYXNlGAEgASgJEjsKCGNhcGFjaXR5GAIgAygLMiMuYmVydGgudjEuQ2xhaW1TdGF0dXMuQ2FwYWNpdHlFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAMgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEgwKBG5vZGUYBCABKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIoYBChBQZXJzaXN0ZW50Vm9sdW1lEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIiCgRzcGVjGAIgASgLMhQuYmVydGgudjEuVm9sdW1lU3BlYxImCgZzdGF0dXMYAyABKAsyFi5iZXJ0aC52MS5Wb2x1bWVTdGF0dXMiwwQKClZvbHVtZVNwZWMSOgoIY2FwYWNpdHkYASADKAsyIi5iZXJ0aC52MS5Wb2x1bWVTcGVjLkNhcGFjaXR5RW50cnlCBMjzGAESFAoMYWNjZXNzX21vZGVzGAIgAygJEiwKCWNsYWltX3JlZhgDIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIoCiBwZXJzaXN0ZW50X3ZvbHVtZV9yZWNsYWltX3BvbGljeRgEIAEoCRIaChJzdG9yYWdlX2NsYXNzX25hbWUYBSABKAkSEwoLdm9sdW1lX21vZGUYBiABKAkSFQoNbW91bnRfb3B0aW9ucxgHIAMoCRIoCgphbGxvY2F0aW9uGAggASgLMhQuYmVydGgudjEuQWxsb2NhdGlvbhIpCgtzZWNvbmRfY29weRgJIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24SFwoPZGF0YV9nZW5lcmF0aW9uGAogASgFEg8KB2ZzX3R5cGUYCyABKAkSEgoKcG9kX3ZvbHVtZRgMIAEoCRIoCgZvcmlnaW4YDSABKAsyGC5iZXJ0aC52MS5TbmFwc2hvdE9yaWdpbhIgCgNjc2kYDiABKAsyEy5iZXJ0aC52MS5Dc2lWb2x1bWUSMwoNbm9kZV9hZmZpbml0eRgPIAEoCzIcLmJlcnRoLnYxLlZvbHVtZU5vZGVBZmZpbml0eRovCg1DYXBhY2l0eUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRQoKQWxsb2NhdGlvbhIMCgRub2RlGAEgASgJEgwKBHR5cGUYAiABKAkSDAoEcG9vbBgDIAEoCRINCgVieXRlcxgEIAEoAyJeCg5TbmFwc2hvdE9yaWdpbhIrCghzbmFwc2hvdBgBIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIMCgRub2RlGAIgASgJEhEKCXJlYWRfb25seRgDIAEoCCLCAQoJQ3NpVm9sdW1lEg4KBmRyaXZlchgBIAEoCRIVCg12b2x1bWVfaGFuZGxlGAIgASgJEg8KB2ZzX3R5cGUYAyABKAkSRAoRdm9sdW1lX2F0dHJpYnV0ZXMYBCADKAsyKS5iZXJ0aC52MS5Dc2lWb2x1bWUuVm9sdW1lQXR0cmlidXRlc0VudHJ5GjcKFVZvbHVtZUF0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIj4KElZvbHVtZU5vZGVBZmZpbml0eRIoCghyZXF1aXJlZBgBIAEoCzIWLmJlcnRoLnYxLk5vZGVTZWxlY3RvciJVCgxWb2x1bWVTdGF0dXMSDQoFcGhhc2UYASABKAkSEwoLcHJvdmlzaW9uZWQYAiABKAgSIQoEZGF0YRgDIAEoCzITLmJlcnRoLnYxLkRhdGFTdGF0ZSJfCglEYXRhU3RhdGUSDQoFc3RhdGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCRINCgVieXRlcxgDIAEoAxIVCg1zaXplX2VuZm9yY2VkGAQgASgIEgwKBHBhdGgYBSABKAkilAEKDlZvbHVtZVNuYXBzaG90EiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIqCgRzcGVjGAIgASgLMhwuYmVydGgudjEuVm9sdW1lU25hcHNob3RTcGVjEi4KBnN0YXR1cxgDIAEoCzIeLmJlcnRoLnYxLlZvbHVtZVNuYXBzaG90U3RhdHVzImgKElZvbHVtZVNuYXBzaG90U3BlYxIuCgZzb3VyY2UYASABKAsyHi5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdFNvdXJjZRIiChp2b2x1bWVfc25hcHNob3RfY2xhc3NfbmFtZRgCIAEoCSI8ChRWb2x1bWVTbmFwc2hvdFNvdXJjZRIkChxwZXJzaXN0ZW50X3ZvbHVtZV9jbGFpbV9uYW1lGAEgASgJIpICChRWb2x1bWVTbmFwc2hvdFN0YXR1cxIUCgxyZWFkeV90b191c2UYASABKAgSFQoNY3JlYXRpb25fdGltZRgCIAEoCRIaCgxyZXN0b3JlX3NpemUYAyABKAlCBMjzGAESJgoFZXJyb3IYBCABKAsyFy5iZXJ0aC52MS5TbmFwc2hvdEVycm9yEigKCmFsbG9jYXRpb24YBSABKAsyFC5iZXJ0aC52MS5BbGxvY2F0aW9uEikKBnZvbHVtZRgGIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRITCgt2b2x1bWVfbW9kZRgHIAEoCRIPCgdmc190eXBlGAggASgJEg4KBndpcGluZxgJIAEoCCIgCg1TbmFwc2hvdEVycm9yEg8KB21lc3NhZ2UYASABKAkijQEKEE5vZGVMb2NhbFN0b3JhZ2USJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiwKBHNwZWMYAiABKAsyHi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlU3BlYxIjCgZzdGF0dXMYAyABKAsyEy5iZXJ0aC52MS5Ob2RlRGlza3MiQQoUTm9kZUxvY2FsU3RvcmFnZVNwZWMSKQoLc3Bka19jb25maWcYASABKAsyFC5iZXJ0aC52MS5TcGRrQ29uZmlnIiEKClNwZGtDb25maWcSEwoLZGV2aWNlX3R5cGUYASABKAkidgoJTm9kZURpc2tzEjIKEW5vZGVfc3RvcmFnZV9pbmZvGAEgASgLMhcuYmVydGgudjEuRGlza0ludmVudG9yeRI1ChVmaWx0ZXJlZF9zdG9yYWdlX2luZm8YAiABKAsyFi5iZXJ0aC52MS5PZmZlcmVkRGlza3MiygEKDURpc2tJbnZlbnRvcnkSMAoNdm9sdW1lX2dyb3VwcxgBIAMoCzIZLmJlcnRoLnYxLlZvbHVtZUdyb3VwSW5mbxIuCgxtb3VudF9wb2ludHMYAiADKAsyGC5iZXJ0aC52MS5Nb3VudFBvaW50SW5mbxIpCgtkZXZpY2VfaW5mbxgDIAMoCzIULmJlcnRoLnYxLkRldmljZUluZm8SLAoLZGlyZWN0b3JpZXMYBCADKAsyFy5iZXJ0aC52MS5EaXJlY3RvcnlJbmZvImEKDE9mZmVyZWREaXNrcxIVCg12b2x1bWVfZ3JvdXBzGAEgAygJEhQKDG1vdW50X3BvaW50cxgCIAMoCRIPCgdkZXZpY2VzGAMgAygJEhMKC2RpcmVjdG9yaWVzGAQgAygJInAKD1ZvbHVtZUdyb3VwSW5mbxIMCgRuYW1lGAEgASgJEg0KBXRvdGFsGAIgASgDEhMKC2FsbG9jYXRhYmxlGAMgASgDEhgKEHBoeXNpY2FsX3ZvbHVtZXMYBCADKAkSEQoJY29uZGl0aW9uGAUgASgJInQKDk1vdW50UG9pbnRJbmZvEgwKBG5hbWUYASABKAkSDQoFdG90YWwYAiABKAMSDgoGZGV2aWNlGAMgASgJEg8KB2ZzX3R5cGUYBCABKAkSEQoJcmVhZF9vbmx5GAUgASgIEhEKCWNvbmRpdGlvbhgGIAEoCSKiAQoKRGV2aWNlSW5mbxIMCgRuYW1lGAEgASgJEg0KBXRvdGFsGAIgASgDEhIKCm1lZGlhX3R5cGUYAyABKAkSEQoJcmVhZF9vbmx5GAQgASgIEhEKCWNvbmRpdGlvbhgFIAEoCRIMCgRwYXRoGAYgASgJEg4KBnNlcmlhbBgHIAEoCRINCgVtb2RlbBgIIAEoCRIQCghjb250ZW50cxgJIAEoCSJqCg1EaXJlY3RvcnlJbmZvEgwKBG5hbWUYASABKAkSDAoEcGF0aBgCIAEoCRITCgthbGxvY2F0YWJsZRgDIAEoAxIVCg1zaXplX2VuZm9yY2VkGAQgASgIEhEKCWNvbmRpdGlvbhgFIAEoCWIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling]);
+  fileDesc("ChViZXJ0aC92MS92b2x1bWUucHJvdG8SCGJlcnRoLnYxIqYCCgxTdG9yYWdlQ2xhc3MSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEhMKC3Byb3Zpc2lvbmVyGAIgASgJEjoKCnBhcmFtZXRlcnMYAyADKAsyJi5iZXJ0aC52MS5TdG9yYWdlQ2xhc3MuUGFyYW1ldGVyc0VudHJ5EhYKDnJlY2xhaW1fcG9saWN5GAQgASgJEhsKE3ZvbHVtZV9iaW5kaW5nX21vZGUYBSABKAkSHgoWYWxsb3dfdm9sdW1lX2V4cGFuc2lvbhgGIAEoCBIVCg1tb3VudF9vcHRpb25zGAcgAygJGjEKD1BhcmFtZXRlcnNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIokBChVQZXJzaXN0ZW50Vm9sdW1lQ2xhaW0SJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5DbGFpbVNwZWMSJQoGc3RhdHVzGAMgASgLMhUuYmVydGgudjEuQ2xhaW1TdGF0dXMikAIKCUNsYWltU3BlYxIUCgxhY2Nlc3NfbW9kZXMYASADKAkSMQoJcmVzb3VyY2VzGAIgASgLMh4uYmVydGgudjEuUmVzb3VyY2VSZXF1aXJlbWVudHMSHwoSc3RvcmFnZV9jbGFzc19uYW1lGAMgASgJSACIAQESEwoLdm9sdW1lX25hbWUYBCABKAkSEwoLdm9sdW1lX21vZGUYBSABKAkSKQoLZGF0YV9zb3VyY2UYBiABKAsyFC5iZXJ0aC52MS5EYXRhU291cmNlEi0KD2RhdGFfc291cmNlX3JlZhgHIAEoCzIULmJlcnRoLnYxLkRhdGFTb3VyY2VCFQoTX3N0b3JhZ2VfY2xhc3NfbmFtZSI7CgpEYXRhU291cmNlEhEKCWFwaV9ncm91cBgBIAEoCRIMCgRraW5kGAIgASgJEgwKBG5hbWUYAyABKAkiwQEKC0NsYWltU3RhdHVzEg0KBXBoYXNlGAEgASgJEjsKCGNhcGFjaXR5GAIgAygLMiMuYmVydGgudjEuQ2xhaW1TdGF0dXMuQ2FwYWNpdHlFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAMgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEgwKBG5vZGUYBCABKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIoYBChBQZXJzaXN0ZW50Vm9sdW1lEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIiCgRzcGVjGAIgASgLMhQuYmVydGgudjEuVm9sdW1lU3BlYxImCgZzdGF0dXMYAyABKAsyFi5iZXJ0aC52MS5Wb2x1bWVTdGF0dXMiwwQKClZvbHVtZVNwZWMSOgoIY2FwYWNpdHkYASADKAsyIi5iZXJ0aC52MS5Wb2x1bWVTcGVjLkNhcGFjaXR5RW50cnlCBMjzGAESFAoMYWNjZXNzX21vZGVzGAIgAygJEiwKCWNsYWltX3JlZhgDIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIoCiBwZXJzaXN0ZW50X3ZvbHVtZV9yZWNsYWltX3BvbGljeRgEIAEoCRIaChJzdG9yYWdlX2NsYXNzX25hbWUYBSABKAkSEwoLdm9sdW1lX21vZGUYBiABKAkSFQoNbW91bnRfb3B0aW9ucxgHIAMoCRIoCgphbGxvY2F0aW9uGAggASgLMhQuYmVydGgudjEuQWxsb2NhdGlvbhIpCgtzZWNvbmRfY29weRgJIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24SFwoPZGF0YV9nZW5lcmF0aW9uGAogASgFEg8KB2ZzX3R5cGUYCyABKAkSEgoKcG9kX3ZvbHVtZRgMIAEoCRIoCgZvcmlnaW4YDSABKAsyGC5iZXJ0aC52MS5TbmFwc2hvdE9yaWdpbhIgCgNjc2kYDiABKAsyEy5iZXJ0aC52MS5Dc2lWb2x1bWUSMwoNbm9kZV9hZmZpbml0eRgPIAEoCzIcLmJlcnRoLnYxLlZvbHVtZU5vZGVBZmZpbml0eRovCg1DYXBhY2l0eUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRQoKQWxsb2NhdGlvbhIMCgRub2RlGAEgASgJEgwKBHR5cGUYAiABKAkSDAoEcG9vbBgDIAEoCRINCgVieXRlcxgEIAEoAyJeCg5TbmFwc2hvdE9yaWdpbhIrCghzbmFwc2hvdBgBIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIMCgRub2RlGAIgASgJEhEKCXJlYWRfb25seRgDIAEoCCLCAQoJQ3NpVm9sdW1lEg4KBmRyaXZlchgBIAEoCRIVCg12b2x1bWVfaGFuZGxlGAIgASgJEg8KB2ZzX3R5cGUYAyABKAkSRAoRdm9sdW1lX2F0dHJpYnV0ZXMYBCADKAsyKS5iZXJ0aC52MS5Dc2lWb2x1bWUuVm9sdW1lQXR0cmlidXRlc0VudHJ5GjcKFVZvbHVtZUF0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIj4KElZvbHVtZU5vZGVBZmZpbml0eRIoCghyZXF1aXJlZBgBIAEoCzIWLmJlcnRoLnYxLk5vZGVTZWxlY3RvciJ8CgxWb2x1bWVTdGF0dXMSDQoFcGhhc2UYASABKAkSEwoLcHJvdmlzaW9uZWQYAiABKAgSIQoEZGF0YRgDIAEoCzITLmJlcnRoLnYxLkRhdGFTdGF0ZRIlCglrZXB0X3Jvb20YBCABKAsyEi5iZXJ0aC52MS5LZXB0Um9vbSKrAQoIS2VwdFJvb20SCwoDcG9kGAEgASgJEicKBW93bmVyGAIgASgLMhguYmVydGgudjEuT3duZXJSZWZlcmVuY2USOAoIcmVxdWVzdHMYAyADKAsyIC5iZXJ0aC52MS5LZXB0Um9vbS5SZXF1ZXN0c0VudHJ5QgTI8xgBGi8KDVJlcXVlc3RzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJfCglEYXRhU3RhdGUSDQoFc3RhdGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCRINCgVieXRlcxgDIAEoAxIVCg1zaXplX2VuZm9yY2VkGAQgASgIEgwKBHBhdGgYBSABKAkilAEKDlZvbHVtZVNuYXBzaG90EiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIqCgRzcGVjGAIgASgLMhwuYmVydGgudjEuVm9sdW1lU25hcHNob3RTcGVjEi4KBnN0YXR1cxgDIAEoCzIeLmJlcnRoLnYxLlZvbHVtZVNuYXBzaG90U3RhdHVzImgKElZvbHVtZVNuYXBzaG90U3BlYxIuCgZzb3VyY2UYASABKAsyHi5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdFNvdXJjZRIiChp2b2x1bWVfc25hcHNob3RfY2xhc3NfbmFtZRgCIAEoCSI8ChRWb2x1bWVTbmFwc2hvdFNvdXJjZRIkChxwZXJzaXN0ZW50X3ZvbHVtZV9jbGFpbV9uYW1lGAEgASgJIpICChRWb2x1bWVTbmFwc2hvdFN0YXR1cxIUCgxyZWFkeV90b191c2UYASABKAgSFQoNY3JlYXRpb25fdGltZRgCIAEoCRIaCgxyZXN0b3JlX3NpemUYAyABKAlCBMjzGAESJgoFZXJyb3IYBCABKAsyFy5iZXJ0aC52MS5TbmFwc2hvdEVycm9yEigKCmFsbG9jYXRpb24YBSABKAsyFC5iZXJ0aC52MS5BbGxvY2F0aW9uEikKBnZvbHVtZRgGIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRITCgt2b2x1bWVfbW9kZRgHIAEoCRIPCgdmc190eXBlGAggASgJEg4KBndpcGluZxgJIAEoCCIgCg1TbmFwc2hvdEVycm9yEg8KB21lc3NhZ2UYASABKAkijQEKEE5vZGVMb2NhbFN0b3JhZ2USJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiwKBHNwZWMYAiABKAsyHi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlU3BlYxIjCgZzdGF0dXMYAyABKAsyEy5iZXJ0aC52MS5Ob2RlRGlza3MiQQoUTm9kZUxvY2FsU3RvcmFnZVNwZWMSKQoLc3Bka19jb25maWcYASABKAsyFC5iZXJ0aC52MS5TcGRrQ29uZmlnIiEKClNwZGtDb25maWcSEwoLZGV2aWNlX3R5cGUYASABKAkidgoJTm9kZURpc2tzEjIKEW5vZGVfc3RvcmFnZV9pbmZvGAEgASgLMhcuYmVydGgudjEuRGlza0ludmVudG9yeRI1ChVmaWx0ZXJlZF9zdG9yYWdlX2luZm8YAiABKAsyFi5iZXJ0aC52MS5PZmZlcmVkRGlza3MiygEKDURpc2tJbnZlbnRvcnkSMAoNdm9sdW1lX2dyb3VwcxgBIAMoCzIZLmJlcnRoLnYxLlZvbHVtZUdyb3VwSW5mbxIuCgxtb3VudF9wb2ludHMYAiADKAsyGC5iZXJ0aC52MS5Nb3VudFBvaW50SW5mbxIpCgtkZXZpY2VfaW5mbxgDIAMoCzIULmJlcnRoLnYxLkRldmljZUluZm8SLAoLZGlyZWN0b3JpZXMYBCADKAsyFy5iZXJ0aC52MS5EaXJlY3RvcnlJbmZvImEKDE9mZmVyZWREaXNrcxIVCg12b2x1bWVfZ3JvdXBzGAEgAygJEhQKDG1vdW50X3BvaW50cxgCIAMoCRIPCgdkZXZpY2VzGAMgAygJEhMKC2RpcmVjdG9yaWVzGAQgAygJInAKD1ZvbHVtZUdyb3VwSW5mbxIMCgRuYW1lGAEgASgJEg0KBXRvdGFsGAIgASgDEhMKC2FsbG9jYXRhYmxlGAMgASgDEhgKEHBoeXNpY2FsX3ZvbHVtZXMYBCADKAkSEQoJY29uZGl0aW9uGAUgASgJInQKDk1vdW50UG9pbnRJbmZvEgwKBG5hbWUYASABKAkSDQoFdG90YWwYAiABKAMSDgoGZGV2aWNlGAMgASgJEg8KB2ZzX3R5cGUYBCABKAkSEQoJcmVhZF9vbmx5GAUgASgIEhEKCWNvbmRpdGlvbhgGIAEoCSKiAQoKRGV2aWNlSW5mbxIMCgRuYW1lGAEgASgJEg0KBXRvdGFsGAIgASgDEhIKCm1lZGlhX3R5cGUYAyABKAkSEQoJcmVhZF9vbmx5GAQgASgIEhEKCWNvbmRpdGlvbhgFIAEoCRIMCgRwYXRoGAYgASgJEg4KBnNlcmlhbBgHIAEoCRINCgVtb2RlbBgIIAEoCRIQCghjb250ZW50cxgJIAEoCSJqCg1EaXJlY3RvcnlJbmZvEgwKBG5hbWUYASABKAkSDAoEcGF0aBgCIAEoCRITCgthbGxvY2F0YWJsZRgDIAEoAxIVCg1zaXplX2VuZm9yY2VkGAQgASgIEhEKCWNvbmRpdGlvbhgFIAEoCWIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling]);
 
 /**
  * @generated from message berth.v1.StorageClass
@@ -190,7 +190,7 @@ export const DataSourceSchema: GenMessage<DataSource> = /*@__PURE__*/
  */
 export type ClaimStatus = Message<"berth.v1.ClaimStatus"> & {
   /**
-   * Pending, Bound, or Lost when its volume's record is gone.
+   * Pending until a node has made its volume, then Bound; or Lost, when its volume's record is gone.
    *
    * @generated from field: string phase = 1;
    */
@@ -204,7 +204,7 @@ export type ClaimStatus = Message<"berth.v1.ClaimStatus"> & {
   capacity: { [key: string]: string };
 
   /**
-   * Resizing, while the request is above the capacity.
+   * Provisioning, when something holds that up, and Resizing, while the request is above the capacity.
    *
    * @generated from field: repeated berth.v1.Condition conditions = 3;
    */
@@ -506,6 +506,11 @@ export type VolumeStatus = Message<"berth.v1.VolumeStatus"> & {
    * @generated from field: berth.v1.DataState data = 3;
    */
   data?: DataState | undefined;
+
+  /**
+   * @generated from field: berth.v1.KeptRoom kept_room = 4;
+   */
+  keptRoom?: KeptRoom | undefined;
 };
 
 /**
@@ -514,6 +519,37 @@ export type VolumeStatus = Message<"berth.v1.VolumeStatus"> & {
  */
 export const VolumeStatusSchema: GenMessage<VolumeStatus> = /*@__PURE__*/
   messageDesc(file_berth_v1_volume, 11);
+
+/**
+ * What the last pod to use a volume asked for. While no pod uses the volume, its node gives that to no other.
+ *
+ * @generated from message berth.v1.KeptRoom
+ */
+export type KeptRoom = Message<"berth.v1.KeptRoom"> & {
+  /**
+   * @generated from field: string pod = 1;
+   */
+  pod: string;
+
+  /**
+   * The room is given up when this workload is deleted.
+   *
+   * @generated from field: berth.v1.OwnerReference owner = 2;
+   */
+  owner?: OwnerReference | undefined;
+
+  /**
+   * @generated from field: map<string, string> requests = 3;
+   */
+  requests: { [key: string]: string };
+};
+
+/**
+ * Describes the message berth.v1.KeptRoom.
+ * Use `create(KeptRoomSchema)` to create a new message.
+ */
+export const KeptRoomSchema: GenMessage<KeptRoom> = /*@__PURE__*/
+  messageDesc(file_berth_v1_volume, 12);
 
 /**
  * What a node says of a volume or a snapshot. It holds nothing that changes by itself, such as bytes in use.
@@ -563,7 +599,7 @@ export type DataState = Message<"berth.v1.DataState"> & {
  * Use `create(DataStateSchema)` to create a new message.
  */
 export const DataStateSchema: GenMessage<DataState> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 12);
+  messageDesc(file_berth_v1_volume, 13);
 
 /**
  * A copy of an LVM or Directory volume at one moment, in the same pool. It is no backup.
@@ -592,7 +628,7 @@ export type VolumeSnapshot = Message<"berth.v1.VolumeSnapshot"> & {
  * Use `create(VolumeSnapshotSchema)` to create a new message.
  */
 export const VolumeSnapshotSchema: GenMessage<VolumeSnapshot> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 13);
+  messageDesc(file_berth_v1_volume, 14);
 
 /**
  * @generated from message berth.v1.VolumeSnapshotSpec
@@ -614,7 +650,7 @@ export type VolumeSnapshotSpec = Message<"berth.v1.VolumeSnapshotSpec"> & {
  * Use `create(VolumeSnapshotSpecSchema)` to create a new message.
  */
 export const VolumeSnapshotSpecSchema: GenMessage<VolumeSnapshotSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 14);
+  messageDesc(file_berth_v1_volume, 15);
 
 /**
  * @generated from message berth.v1.VolumeSnapshotSource
@@ -631,7 +667,7 @@ export type VolumeSnapshotSource = Message<"berth.v1.VolumeSnapshotSource"> & {
  * Use `create(VolumeSnapshotSourceSchema)` to create a new message.
  */
 export const VolumeSnapshotSourceSchema: GenMessage<VolumeSnapshotSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 15);
+  messageDesc(file_berth_v1_volume, 16);
 
 /**
  * @generated from message berth.v1.VolumeSnapshotStatus
@@ -698,7 +734,7 @@ export type VolumeSnapshotStatus = Message<"berth.v1.VolumeSnapshotStatus"> & {
  * Use `create(VolumeSnapshotStatusSchema)` to create a new message.
  */
 export const VolumeSnapshotStatusSchema: GenMessage<VolumeSnapshotStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 16);
+  messageDesc(file_berth_v1_volume, 17);
 
 /**
  * @generated from message berth.v1.SnapshotError
@@ -715,7 +751,7 @@ export type SnapshotError = Message<"berth.v1.SnapshotError"> & {
  * Use `create(SnapshotErrorSchema)` to create a new message.
  */
 export const SnapshotErrorSchema: GenMessage<SnapshotError> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 17);
+  messageDesc(file_berth_v1_volume, 18);
 
 /**
  * A node's disks, in open-local's shape. Named after the node, and written from its offers.
@@ -744,7 +780,7 @@ export type NodeLocalStorage = Message<"berth.v1.NodeLocalStorage"> & {
  * Use `create(NodeLocalStorageSchema)` to create a new message.
  */
 export const NodeLocalStorageSchema: GenMessage<NodeLocalStorage> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 18);
+  messageDesc(file_berth_v1_volume, 19);
 
 /**
  * @generated from message berth.v1.NodeLocalStorageSpec
@@ -761,7 +797,7 @@ export type NodeLocalStorageSpec = Message<"berth.v1.NodeLocalStorageSpec"> & {
  * Use `create(NodeLocalStorageSpecSchema)` to create a new message.
  */
 export const NodeLocalStorageSpecSchema: GenMessage<NodeLocalStorageSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 19);
+  messageDesc(file_berth_v1_volume, 20);
 
 /**
  * @generated from message berth.v1.SpdkConfig
@@ -778,7 +814,7 @@ export type SpdkConfig = Message<"berth.v1.SpdkConfig"> & {
  * Use `create(SpdkConfigSchema)` to create a new message.
  */
 export const SpdkConfigSchema: GenMessage<SpdkConfig> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 20);
+  messageDesc(file_berth_v1_volume, 21);
 
 /**
  * Every change is a write to the store, so this holds nothing that moves with use, such as free space.
@@ -806,7 +842,7 @@ export type NodeDisks = Message<"berth.v1.NodeDisks"> & {
  * Use `create(NodeDisksSchema)` to create a new message.
  */
 export const NodeDisksSchema: GenMessage<NodeDisks> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 21);
+  messageDesc(file_berth_v1_volume, 22);
 
 /**
  * Volumes record a `name`, so it must mean the same disk after a reboot: a /dev/disk/by-id path, not /dev/sdb.
@@ -840,7 +876,7 @@ export type DiskInventory = Message<"berth.v1.DiskInventory"> & {
  * Use `create(DiskInventorySchema)` to create a new message.
  */
 export const DiskInventorySchema: GenMessage<DiskInventory> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 22);
+  messageDesc(file_berth_v1_volume, 23);
 
 /**
  * @generated from message berth.v1.OfferedDisks
@@ -872,7 +908,7 @@ export type OfferedDisks = Message<"berth.v1.OfferedDisks"> & {
  * Use `create(OfferedDisksSchema)` to create a new message.
  */
 export const OfferedDisksSchema: GenMessage<OfferedDisks> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 23);
+  messageDesc(file_berth_v1_volume, 24);
 
 /**
  * @generated from message berth.v1.VolumeGroupInfo
@@ -913,7 +949,7 @@ export type VolumeGroupInfo = Message<"berth.v1.VolumeGroupInfo"> & {
  * Use `create(VolumeGroupInfoSchema)` to create a new message.
  */
 export const VolumeGroupInfoSchema: GenMessage<VolumeGroupInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 24);
+  messageDesc(file_berth_v1_volume, 25);
 
 /**
  * @generated from message berth.v1.MountPointInfo
@@ -959,7 +995,7 @@ export type MountPointInfo = Message<"berth.v1.MountPointInfo"> & {
  * Use `create(MountPointInfoSchema)` to create a new message.
  */
 export const MountPointInfoSchema: GenMessage<MountPointInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 25);
+  messageDesc(file_berth_v1_volume, 26);
 
 /**
  * @generated from message berth.v1.DeviceInfo
@@ -1022,7 +1058,7 @@ export type DeviceInfo = Message<"berth.v1.DeviceInfo"> & {
  * Use `create(DeviceInfoSchema)` to create a new message.
  */
 export const DeviceInfoSchema: GenMessage<DeviceInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 26);
+  messageDesc(file_berth_v1_volume, 27);
 
 /**
  * A folder that Directory volumes share by bytes. An agent's own is named "default".
@@ -1063,5 +1099,5 @@ export type DirectoryInfo = Message<"berth.v1.DirectoryInfo"> & {
  * Use `create(DirectoryInfoSchema)` to create a new message.
  */
 export const DirectoryInfoSchema: GenMessage<DirectoryInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_volume, 27);
+  messageDesc(file_berth_v1_volume, 28);
 

@@ -9,6 +9,7 @@ import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts'
 import { metaOf, newMetadata, own } from '../../../libs/resources/metadata.ts';
 import type { Labels } from '../../../libs/resources/selectors.ts';
 import { putObject, type Transaction } from '../../../libs/store/operations.ts';
+import { withClaimNames } from '../../../libs/volumes/claims.ts';
 import type { Found } from '../lookup.ts';
 
 /** What applying one admitted object comes to. */
@@ -62,7 +63,8 @@ function podWrites(pod: Pod, record: PodRecord | undefined): Pick<Change, 'write
   // The API shows the bound node in the spec, but it is stored in the binding.
   const spec = pod.spec && { ...pod.spec, nodeName: record.spec.nodeName };
   const ifRevision = record.entry.revision;
-  if (!spec || equals(PodSpecSchema, spec, record.spec))
+  const shown = { ...record.spec, volumes: withClaimNames(record.metadata.name, record.spec.volumes) };
+  if (!spec || equals(PodSpecSchema, spec, shown))
     return { writes: [putPod({ ...record.stored, metadata }, ifRevision)] };
   const stored = { ...record.stored, metadata, spec };
   if (record.node === '') return { writes: [checkBinding(record), putPod(stored, ifRevision)] };
