@@ -69,7 +69,7 @@ function chooseFromWords(words: string[], options: Options, command: Command): C
 }
 
 async function waitUntilGone(client: BerthClient, deleted: readonly Followed[], timeoutMs: number): Promise<void> {
-  const hint = 'waiting for pods to stop; Ctrl-C ends the wait but not the deletion';
+  const hint = 'waiting for pods to stop and volumes to be let go; Ctrl-C ends the wait but not the deletion';
   const notice = setTimeout(() => console.error(hint), PATIENCE_MS);
   // One that is not marked is a new object of the same name, as a StatefulSet makes.
   const settles = (_: Followed, object: AnyObject | undefined): boolean => !object?.metadata?.deletionTimestamp;
@@ -86,7 +86,11 @@ async function remove(words: string[], options: Options, command: Command): Prom
   await withClient(async (client) => {
     const names = (await choose(client)).map((each) => ({ ...each, kind: each.kind.name }));
     if (names.length === 0) return;
-    if (options.force) console.error('warning: --force does not wait for a pod to stop; it may still be running');
+    if (options.force) {
+      const isData = names.some(({ kind }) => kind === 'PersistentVolume' || kind === 'VolumeSnapshot');
+      const risk = isData ? 'a node to wipe the data; it stays on the disk' : 'a pod to stop; it may still be running';
+      console.error(`warning: --force does not wait for ${risk}`);
+    }
     const request = { names, force: options.force, gracePeriodSeconds: options.gracePeriod };
     const { deleted, notFound } = await client.resources.delete(request, { timeoutMs: DELETE_TIMEOUT_MS });
     process.stdout.write(deleted.map(({ kind, name }) => `${referenceTo(kind, name)} deleted\n`).join(''));
@@ -110,7 +114,7 @@ export function register(program: Command): void {
   command
     .option('--all', 'every object of the kind in the namespace')
     .option('--grace-period <seconds>', 'how long a pod has to stop before it is killed', countOption)
-    .option('--force', 'remove a pod without word from its node; be sure that it is not running')
+    .option('--force', 'remove a pod, volume or snapshot without word from its node; be sure that it is gone')
     .option('--ignore-not-found', 'say nothing about a name that does not exist')
     .addOption(wait.default('true').preset('true'))
     .option('--timeout <duration>', 'give up waiting after this long, such as 90s', durationOption)

@@ -2,7 +2,14 @@ import type { Command } from 'commander';
 import { createLogger } from '../../libs/log/logger.ts';
 import { homeFiles, homeOf, writePrivateFile } from '../../libs/service/home.ts';
 import { takeProcessLock } from '../../libs/service/process-lock.ts';
-import { integerSetting, type Settings, switchSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import {
+  integerSetting,
+  listSetting,
+  type Settings,
+  switchSetting,
+  type ValuesOf,
+} from '../../libs/settings/settings.ts';
+import { parseSimulatedDisks } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, perMachine } from '../host/catalogue.ts';
 import { announceReady, detach } from '../host/detach.ts';
 import { startEmbedded } from '../host/embedded.ts';
@@ -14,6 +21,10 @@ import { addExamples } from '../session.ts';
 const upSettings = {
   nodes: integerSetting('agents to run on this machine, named node-1 and up', 1, 100),
   simulatedNodes: integerSetting('nodes that speak the real protocol and run nothing', 0, 20_000),
+  simulatedDisk: {
+    ...listSetting('a disk for each simulated node to offer, such as LVM:fast=1Ti or Device:ssd=500Gi', 'disk'),
+    parse: parseSimulatedDisks,
+  },
   detach: switchSetting('return once ready, and keep running in the background'),
   ...processSettings,
 };

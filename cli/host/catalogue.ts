@@ -7,6 +7,7 @@ import { settings as podSource } from '../../services/pod-source/settings.ts';
 import { settings as router } from '../../services/router/settings.ts';
 import { settings as scheduler } from '../../services/scheduler-offer/settings.ts';
 import { settings as storage } from '../../services/storage/settings.ts';
+import { settings as extender } from '../../services/storage-extender/settings.ts';
 
 /** What the services that run on every machine get in place of the service token. */
 export interface MachineContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> {
@@ -45,6 +46,12 @@ export const controlPlane = {
     settings: scheduler,
     start: async (context: ServiceContext, values: ValuesOf<typeof scheduler>) =>
       (await import('../../services/scheduler-offer/main.ts')).start(context, values),
+  },
+  'storage-extender': {
+    summary: "the ledger of nodes' disks: fit, score and reserve",
+    settings: extender,
+    start: async (context: ServiceContext, values: ValuesOf<typeof extender>) =>
+      (await import('../../services/storage-extender/main.ts')).start(context, values),
   },
   controller: {
     summary: 'workloads, node health, routes and clean-up',

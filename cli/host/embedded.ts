@@ -6,6 +6,7 @@ import type { Logger } from '../../libs/log/logger.ts';
 import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
+import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
 import { serviceTokenOf, type Teardown } from './host.ts';
 
@@ -18,6 +19,7 @@ export interface EmbeddedOptions {
   readonly leaseTtlMs: number;
   readonly nodes: number;
   readonly simulatedNodes: number;
+  readonly simulatedDisk?: readonly SimulatedDisk[];
   readonly teardown: Teardown;
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
 }
@@ -81,6 +83,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
       teardown.add(
         await startSimulatedNodes(context, {
           count: options.simulatedNodes,
+          disks: options.simulatedDisk,
           heartbeatMs: valuesFor(perMachine.agent.settings).heartbeat,
         }),
       ),

@@ -33,9 +33,16 @@ function fixedPoints({ affinity, tolerations }: PodSpec, { node }: Host): number
   return points;
 }
 
+/** Whether the pod has one node to go to at most, so that nothing needs ranking. */
+function isTied({ pod, disks }: Profile): boolean {
+  return Boolean(pod.requiredNode || disks?.home || disks?.request.fault);
+}
+
 function findEligible(fleet: Fleet, profile: Profile): Host[] {
-  const { requiredNode, spec } = profile.pod;
-  const [label] = requiredNode ? [['hostname', requiredNode] as const] : Object.entries(spec.nodeSelector);
+  const { pod, disks } = profile;
+  if (disks?.request.fault) return [];
+  const only = pod.requiredNode || disks?.home;
+  const [label] = only ? [['hostname', only] as const] : Object.entries(pod.spec.nodeSelector);
   const hosts = label ? (fleet.domains(label[0]).get(label[1]) ?? []) : fleet.hosts.values();
   return [...hosts].filter((host) => isEligible(profile, host)).sort((a, b) => (a.node.name < b.node.name ? -1 : 1));
 }
@@ -48,7 +55,15 @@ function prepare(fleet: Fleet, profile: Profile): Search {
   const eligibility = [spec.nodeSelector, spec.affinity?.nodeAffinity, spec.tolerations, spec.constraints];
   const runtimes = profile.checks.filter(({ reason }) => reason === 'runtime').map(({ summary }) => summary);
   return {
-    poolId: JSON.stringify([strategy, otherResource, topologyKeys, eligibility, runtimes, ignoresCordon(pod)]),
+    poolId: JSON.stringify([
+      strategy,
+      otherResource,
+      topologyKeys,
+      eligibility,
+      runtimes,
+      ignoresCordon(pod),
+      profile.disks?.id,
+    ]),
     questions: {
       cellRules: rules.filter((each) => each.topologyKey !== undefined),
       cellPreferences: preferences.filter((each) => each.topologyKey !== undefined),
@@ -100,13 +115,13 @@ const poolFinder: Derivation<(profile: Profile) => { pool: Pool; questions: Ques
 
 /** The hosts the pod could use if they were empty, by name. */
 export function eligibleHosts(fleet: Fleet, profile: Profile): readonly Host[] {
-  return profile.pod.requiredNode ? findEligible(fleet, profile) : fleet.derived(poolFinder)(profile).pool.hosts;
+  return isTied(profile) ? findEligible(fleet, profile) : fleet.derived(poolFinder)(profile).pool.hosts;
 }
 
 /** The best host for a pod as things stand, or undefined when none can take it. Charges nothing. */
 export function chooseHost(fleet: Fleet, pod: PlacementPod): Host | undefined {
   const profile = profileOf(fleet, pod);
-  if (pod.requiredNode) return findEligible(fleet, profile).find((host) => fitsNow(profile, host));
+  if (isTied(profile)) return findEligible(fleet, profile).find((host) => fitsNow(profile, host));
   const { pool, questions } = fleet.derived(poolFinder)(profile);
   return pool.best(profile.demand.amounts, questions);
 }

@@ -10,6 +10,8 @@ const MEBIBYTE = 1024 * 1024;
 /** Roughly how much it asks of an operator to get past each reason. A resource adds up to 1, by its shortfall. */
 const EFFORT: Readonly<Record<Reason, number>> = {
   resource: 0.5,
+  storage: 0.5,
+  claim: 1,
   cordoned: 1,
   'host-port': 1.6,
   'topology-spread': 1.6,
@@ -21,6 +23,7 @@ const EFFORT: Readonly<Record<Reason, number>> = {
   'node-affinity': 1.9,
   'not-offering': 2,
   runtime: 2,
+  'volume-node': 50,
   pinned: 100,
 };
 
@@ -37,7 +40,12 @@ export interface Verdict {
 }
 
 function isBytes(resource: string): boolean {
-  return resource === 'memory' || resource === 'ephemeral-storage' || resource.startsWith('hugepages-');
+  return (
+    resource === 'memory' ||
+    resource === 'storage' ||
+    resource === 'ephemeral-storage' ||
+    resource.startsWith('hugepages-')
+  );
 }
 
 /** As a manifest would write it. */
@@ -64,7 +72,9 @@ function explainShortage(host: Host, resource: string, wanted: number): Miss {
   const free = freeOn(host, resource);
   const request = isBytes(resource) && free > MEBIBYTE ? free - (free % MEBIBYTE) : free;
   const lower = `lower the pod's ${resource} request to ${formatAmount(resource, request)}`;
-  const detail = `is ${lacking} short of ${resource}`;
+  const kept = host.kept.get(resource);
+  const note = kept ? ` (it keeps ${formatAmount(resource, kept)} for stopped pods whose volumes it holds)` : '';
+  const detail = `is ${lacking} short of ${resource}${note}`;
   return { detail, remedy: free > 0 ? lower : `free ${lacking} of ${resource} on ${name}`, shortfall };
 }
 
@@ -170,6 +180,9 @@ export function describeVerdict({ misses }: Verdict): string {
 export function adviceFor(pod: PlacementPod, nearest: Verdict | undefined): string {
   if (nearest === undefined) return 'add a node';
   if (nearest.misses.some(({ reason }) => reason === 'pinned')) return `add the node ${pod.requiredNode}`;
+  // What the volume asks of a node is not known until the claim is in order.
+  const fault = nearest.misses.find(({ reason }) => reason === 'claim');
+  if (fault) return fault.remedy;
   const remedies = [...new Set(nearest.misses.map(({ remedy }) => remedy))];
   return remedies.length === 0 ? '' : `${remedies.join(', and ')}; it would then fit on ${nearest.node}`;
 }

@@ -5,12 +5,13 @@ import type { Fleet } from './fleet.ts';
 import { gateMessage, type PlacementPod } from './pod.ts';
 
 const NEAREST_MISSES = 5;
+const NEVER_NEAR = ['pinned', 'claim', 'volume-node'];
 
 /** The whole answer to "why does this pod wait?". `obstacle` is what holds it up besides the nodes, if anything. */
 export function explainWait(fleet: Fleet, pod: PlacementPod, obstacle = ''): WhyResponse {
   const reasons = countReasons(fleet, pod);
   const verdicts = judgeNodes(fleet, pod);
-  const nearest = verdicts.filter(({ misses }) => misses.length > 0 && misses[0]?.reason !== 'pinned');
+  const nearest = verdicts.filter(({ misses }) => misses[0] && !NEVER_NEAR.includes(misses[0].reason));
   const gates = gateMessage(pod.spec);
   const advice = [gates && 'remove its schedulingGates', adviceFor(pod, verdicts[0])];
   return create(WhyResponseSchema, {

@@ -2,9 +2,13 @@ import { isDeepStrictEqual } from 'node:util';
 import type { PodDisruptionBudget } from '../../gen/berth/v1/scheduling_pb.ts';
 import { own } from '../resources/metadata.ts';
 import type { Labels } from '../resources/selectors.ts';
+import { usesDisks } from '../volumes/claims.ts';
 import { createHeldTerms } from './affinity-terms.ts';
 import { type Census, createCensus } from './census.ts';
-import { addTo, charge, createHost, type Host } from './host.ts';
+import { totalOf } from './disks/kept-room.ts';
+import { DiskLedger } from './disks/ledger.ts';
+import type { AntiAffinity } from './disks/score.ts';
+import { addTo, charge, createHost, type Host, setKept } from './host.ts';
 import { addToGroup, getOrAdd } from './label-index.ts';
 import type { PlacementNode } from './node.ts';
 import type { PlacementPod } from './pod.ts';
@@ -33,6 +37,9 @@ const hostsByLabel: Derivation<Map<string, Map<string, Set<Host>>>> = () => new 
 export class Fleet {
   /** For pods that name none. */
   readonly strategy: Strategy;
+  /** Pods that are charged to a node hold reservations in it for the volumes they still lack. */
+  readonly disks: DiskLedger;
+  readonly diskAntiAffinity: AntiAffinity;
   readonly hosts = new Map<string, Host>();
   /** By pod uid. */
   readonly placed = new Map<string, Placement>();
@@ -48,8 +55,15 @@ export class Fleet {
   #stale = false;
   #talliesMax = TALLIES_SLACK;
 
-  constructor(strategy: Strategy = 'spread') {
+  constructor(strategy: Strategy = 'spread', { disks = new DiskLedger(), diskAntiAffinity = {} } = {}) {
     this.strategy = strategy;
+    this.disks = disks;
+    this.diskAntiAffinity = diskAntiAffinity;
+    disks.onNodeChange = (name) => this.#readDisks(name);
+  }
+
+  strategyFor({ spec: { placementStrategy } }: PlacementPod): Strategy {
+    return placementStrategy === 'spread' || placementStrategy === 'binpack' ? placementStrategy : this.strategy;
   }
 
   /** Returns whether anything changed. */
@@ -59,6 +73,7 @@ export class Fleet {
     if (host) host.node = node;
     this.#unknown.delete(node.name);
     this.hosts.set(node.name, host ?? createHost(node));
+    this.#readDisks(node.name);
     this.#stale = true;
     return true;
   }
@@ -86,6 +101,9 @@ export class Fleet {
     const host = this.hosts.get(node) ?? getOrAdd(this.#unknown, node, () => createHost(unknownNode(node)));
     this.placed.set(pod.uid, { pod, host });
     this.#record(pod, host, 1);
+    if (!usesDisks(pod.spec)) return;
+    this.disks.reserve(pod, node, this.strategyFor(pod));
+    this.disks.occupy(pod, node);
   }
 
   remove(uid: string): Placement | undefined {
@@ -94,6 +112,10 @@ export class Fleet {
     const { pod, host } = placement;
     this.placed.delete(uid);
     this.#record(pod, host, -1);
+    if (usesDisks(pod.spec)) {
+      this.disks.release(uid);
+      this.disks.vacate(uid);
+    }
     if (host.pods.size === 0) this.#unknown.delete(host.node.name);
     return placement;
   }
@@ -129,14 +151,20 @@ export class Fleet {
     this.#talliesMax = 2 * this.heldTerms.size() + TALLIES_SLACK;
   }
 
-  /** A scratch copy. */
+  /** A scratch copy, in which a pod need not wait for the claims of its ephemeral volumes to be made. */
   clone(): Fleet {
-    const copy = new Fleet(this.strategy);
+    const disks = this.disks.clone({ ...this.disks.options, readsTemplates: true });
+    const copy = new Fleet(this.strategy, { disks, diskAntiAffinity: this.diskAntiAffinity });
     for (const { node } of this.hosts.values()) copy.setNode(node);
     for (const [name, labels] of this.namespaces) copy.namespaces.set(name, labels);
     for (const [key, budget] of this.budgets) copy.budgets.set(key, budget);
     for (const { pod, host } of this.placed.values()) copy.place(pod, host.node.name);
     return copy;
+  }
+
+  #readDisks(name: string): void {
+    const host = this.hosts.get(name);
+    if (host) setKept(host, totalOf(this.disks.keepingsOn(name)));
   }
 
   #recount(): void {

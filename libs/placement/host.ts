@@ -6,21 +6,26 @@ import type { PlacementPod } from './pod.ts';
 const NOMINAL_MILLI_CPU = 100;
 const NOMINAL_MEMORY_BYTES = 200 * 1024 * 1024;
 
+const NOTHING: Amounts = new Map();
+
 /** A node and what is charged to it. Only a Fleet changes one. */
 export interface Host {
   node: PlacementNode;
   readonly pods: Set<PlacementPod>;
+  /** Includes what is kept. */
   readonly used: Map<string, number>;
+  /** For absent pods whose volumes are here. */
+  kept: Amounts;
   /** Host ports, with the number of pods that hold each. */
   readonly ports: Map<string, number>;
   readonly nominal: { cpu: number; memory: number };
-  /** The host adds itself to each of these whenever its pods change. */
+  /** The host adds itself to each of these whenever its pods or its disks change. */
   readonly watchers: Set<Set<Host>>;
 }
 
 export function createHost(node: PlacementNode): Host {
   const nominal = { cpu: 0, memory: 0 };
-  return { node, pods: new Set(), used: new Map(), ports: new Map(), nominal, watchers: new Set() };
+  return { node, pods: new Set(), used: new Map(), kept: NOTHING, ports: new Map(), nominal, watchers: new Set() };
 }
 
 /** Adds to a count and returns the new one. A count of zero is not kept. */
@@ -39,6 +44,13 @@ export function charge(host: Host, pod: PlacementPod, sign: 1 | -1): void {
   for (const port of hostPorts) addTo(host.ports, port, sign);
   host.nominal.cpu += sign * (amounts.get('cpu') ?? NOMINAL_MILLI_CPU);
   host.nominal.memory += sign * (amounts.get('memory') ?? NOMINAL_MEMORY_BYTES);
+  for (const changed of host.watchers) changed.add(host);
+}
+
+export function setKept(host: Host, kept: Amounts): void {
+  for (const [resource, amount] of host.kept) addTo(host.used, resource, -amount);
+  for (const [resource, amount] of kept) addTo(host.used, resource, amount);
+  host.kept = kept.size === 0 ? NOTHING : kept;
   for (const changed of host.watchers) changed.add(host);
 }
 

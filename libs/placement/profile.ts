@@ -1,8 +1,10 @@
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
+import { usesDisks } from '../volumes/claims.ts';
 import { affinityRules } from './affinity-rules.ts';
 import type { Check } from './check.ts';
 import { constraintRules } from './constraint-rules.ts';
 import { type Demand, demandOf } from './demand.ts';
+import { type DiskAsking, diskAskingOf, diskChecks, diskRules, lessKept } from './disks/rules.ts';
 import { eligibilityChecks, pinCheck } from './eligibility.ts';
 import type { Derivation, Fleet, Strategy } from './fleet.ts';
 import { type Host, hasRoom } from './host.ts';
@@ -12,7 +14,6 @@ import type { Preference, Rule, Rules } from './rule.ts';
 import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
 
-const STRATEGIES: readonly Strategy[] = ['spread', 'binpack'];
 /** Pods of one template come together, so a few are enough. Keeping one for every single pod costs more than it saves. */
 export const PROFILES_KEPT = 64;
 const NO_RULES: Rules = { rules: [], preferences: [] };
@@ -21,7 +22,10 @@ const NO_RULES: Rules = { rules: [], preferences: [] };
 export interface Profile {
   /** The pod it was made for. It serves the other pods of that template too. */
   readonly pod: PlacementPod;
+  /** Less what its volumes' node keeps for it. */
   readonly demand: Demand;
+  /** Undefined for a pod without claims. */
+  readonly disks: DiskAsking | undefined;
   readonly strategy: Strategy;
   /** What depends on the node alone. */
   readonly checks: readonly Check<PlacementNode>[];
@@ -59,25 +63,35 @@ function portRule(port: string): Rule {
   };
 }
 
-function compile(fleet: Fleet, pod: PlacementPod): Profile {
-  const demand = demandOf(pod.spec);
+function compile(fleet: Fleet, pod: PlacementPod, disks: DiskAsking | undefined): Profile {
+  const whole = demandOf(pod.spec);
+  const demand = disks?.kept.size ? { ...whole, amounts: lessKept(whole.amounts, disks.kept) } : whole;
+  const storage = disks ? diskRules(fleet, pod, disks) : NO_RULES;
   // In Kubernetes a pod with a nodeName never meets the scheduler, so these rules do not apply to it.
   const affinity = pod.spec.nodeName ? NO_RULES : affinityRules(fleet, pod);
   const spread = pod.spec.nodeName ? NO_RULES : spreadRules(fleet, pod);
-  const strategy = STRATEGIES.find((each) => each === pod.spec.placementStrategy) ?? fleet.strategy;
+  const strategy = fleet.strategyFor(pod);
   const apart = strategy === 'spread' && !pod.requiredNode && workloadOf(pod.app) ? [replicasApart(fleet, pod)] : [];
   return {
     pod,
     demand,
+    disks,
     strategy,
     checks: [
       ...(pod.requiredNode ? [pinCheck(pod.requiredNode)] : []),
+      ...(disks ? diskChecks(fleet, disks) : []),
       OFFERING,
       ...(ignoresCordon(pod) ? [] : [UNCORDONED]),
       ...eligibilityChecks(pod.spec),
     ],
-    rules: [...demand.hostPorts.map(portRule), ...constraintRules(fleet, pod), ...affinity.rules, ...spread.rules],
-    preferences: [...affinity.preferences, ...spread.preferences, ...apart],
+    rules: [
+      ...demand.hostPorts.map(portRule),
+      ...constraintRules(fleet, pod),
+      ...affinity.rules,
+      ...spread.rules,
+      ...storage.rules,
+    ],
+    preferences: [...affinity.preferences, ...spread.preferences, ...apart, ...storage.preferences],
   };
 }
 
@@ -92,8 +106,10 @@ export function profileOf(fleet: Fleet, pod: PlacementPod): Profile {
   const cache = fleet.derived(profiles);
   const known = cache.get(pod.spec);
   const heldTerms = fleet.heldTerms.version();
-  if (known?.heldTerms === heldTerms && asksTheSame(known.profile.pod, pod)) return known.profile;
-  const profile = compile(fleet, pod);
+  const disks = usesDisks(pod.spec) ? diskAskingOf(fleet, pod) : undefined;
+  if (known?.heldTerms === heldTerms && known.profile.disks?.id === disks?.id && asksTheSame(known.profile.pod, pod))
+    return known.profile;
+  const profile = compile(fleet, pod, disks);
   if (cache.size >= PROFILES_KEPT) cache.clear();
   cache.set(pod.spec, { profile, heldTerms });
   return profile;

@@ -191,9 +191,7 @@ export class Scheduler {
       }
       waiter.nominated = node;
       parked = this.#park(waiter);
-      parked.obstacle = mustWait
-        ? `waiting for pods of lower priority to stop${pod.spec.gang ? '' : ` on ${node}`}`
-        : '';
+      if (mustWait) parked.obstacle = `waiting for pods of lower priority to stop${pod.spec.gang ? '' : ` on ${node}`}`;
     }
     const binds = mustWait ? NONE : claims.map(({ pod, node }) => ({ pod, node }));
     return { binds, preemptions, parked };
@@ -201,9 +199,10 @@ export class Scheduler {
 
   #park(waiter: Waiter): WaitGroup {
     const { fleet } = this;
-    const group = this.waitList.park(waiter);
-    group.sensitive ||=
-      outranksAnyone(fleet, waiter.pod) || profileOf(fleet, waiter.pod).rules.some((rule) => rule.easedByArrivals);
+    const { rules, disks } = profileOf(fleet, waiter.pod);
+    const group = this.waitList.park(waiter, disks?.id);
+    group.obstacle = disks?.request.fault?.message ?? '';
+    group.sensitive ||= outranksAnyone(fleet, waiter.pod) || rules.some((rule) => rule.easedByArrivals);
     return group;
   }
 

@@ -91,9 +91,10 @@ export class WaitList {
     return undefined;
   }
 
-  park(waiter: Waiter): WaitGroup {
+  /** `disks` tells apart pods whose specs agree but whose claims do not. */
+  park(waiter: Waiter, disks = ''): WaitGroup {
     const { pod, nominated } = waiter;
-    const id = gangOf(pod) ?? (nominated ? `nominated ${pod.uid}` : askingOf(pod));
+    const id = gangOf(pod) ?? (nominated ? `nominated ${pod.uid}` : askingOf(pod) + disks);
     if (waiter.group && waiter.group.id !== id) {
       this.#handOver(waiter);
       this.#leaveGroup(waiter);

@@ -12,7 +12,7 @@ export function resolveCount(text: string, total: number, round: (value: number)
 }
 
 /** With Kubernetes' defaults and rounding. Both can come to 0, which leaves an update no first step. */
-export function boundsOf(workload: RollingWorkload, desired: number): Bounds {
+function statedBounds(workload: RollingWorkload, desired: number): Bounds {
   if (workload.$typeName === 'berth.v1.Deployment') {
     const given = workload.spec?.strategy?.rollingUpdate;
     return {
@@ -29,4 +29,12 @@ export function boundsOf(workload: RollingWorkload, desired: number): Bounds {
     maxSurge: resolveCount(given?.maxSurge || '0', desired, Math.ceil),
     maxUnavailable: resolveCount(unavailable, desired, Math.ceil),
   };
+}
+
+/** A pod that can write to a claim stops before its replacement starts, whatever surge the workload allows. */
+export function boundsOf(workload: RollingWorkload, desired: number): Bounds {
+  const bounds = statedBounds(workload, desired);
+  const volumes = workload.spec?.template?.spec?.volumes ?? [];
+  const writes = volumes.some(({ persistentVolumeClaim }) => persistentVolumeClaim?.readOnly === false);
+  return writes ? { maxSurge: 0, maxUnavailable: Math.max(1, bounds.maxUnavailable) } : bounds;
 }

@@ -1,6 +1,7 @@
 import type { StoredPod } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { isFinal, isTerminating, type PodRecord } from '../pods/pod-record.ts';
 import { findCondition, own } from '../resources/metadata.ts';
+import { usesDisks } from '../volumes/claims.ts';
 
 /** The reason on the Ready condition of a pod that was ready until its node went silent. */
 export const NODE_UNREACHABLE = 'NodeUnreachable';
@@ -27,6 +28,10 @@ export function whyUnplaced(pod: PodRecord): string | undefined {
 
 /** Whether two copies of the pod could corrupt data, so that only a confirmed exit lets it be replaced. */
 export function isStateful(pod: PodRecord): boolean {
+  return isOfStatefulSet(pod) || usesDisks(pod.spec);
+}
+
+export function isOfStatefulSet(pod: PodRecord): boolean {
   return pod.metadata.ownerReferences.some((owner) => owner.controller && owner.kind === 'StatefulSet');
 }
 

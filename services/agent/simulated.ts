@@ -11,10 +11,12 @@ import { timestamp } from '../../libs/resources/metadata.ts';
 import { createChannel, createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
+import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { type AgentContext, joiningNode, joinNodes, PLATFORM } from './protocol/join.ts';
 import { createOfferSender, encodeDescription, type Sender } from './protocol/offers.ts';
 import { createSnapshotGate, NO_SNAPSHOT, type SnapshotGate } from './protocol/snapshots.ts';
 import { createStatusReporter, type StatusReporter } from './protocol/status-reporter.ts';
+import { describeSimulatedDisks, pretendToStore } from './simulated-disks.ts';
 
 const JOIN_BATCH = 500;
 const SLOT_MS = 100;
@@ -43,12 +45,13 @@ function runningStatus({ containers, initContainers }: PodSpec): PodStatus {
 }
 
 /** Reports each pod running at once, and stopped as soon as it is deleted. */
-function pretendToRun(reporter: StatusReporter): (snapshot: Snapshot) => void {
+function pretendToRun(node: string, reporter: StatusReporter): (snapshot: Snapshot) => void {
   let reported = new Map<string, bigint>();
-  return ({ entries }) => {
+  return (snapshot) => {
+    pretendToStore(node, snapshot, reporter);
     const before = reported;
     reported = new Map();
-    for (const pod of assemblePods(entries)) {
+    for (const pod of assemblePods(snapshot.entries)) {
       const { namespace, name, uid } = pod.metadata;
       const stopped = isTerminating(pod);
       reported.set(uid, pod.entry.revision);
@@ -62,7 +65,7 @@ function pretendToRun(reporter: StatusReporter): (snapshot: Snapshot) => void {
 /** Nodes `sim-1`… that speak the real protocol and run nothing. They have no address, so no traffic is sent to them. */
 export async function startSimulatedNodes(
   context: AgentContext,
-  { count, heartbeatMs = 5_000 }: { count: number; heartbeatMs?: number },
+  { count, heartbeatMs = 5_000, disks = [] }: { count: number; heartbeatMs?: number; disks?: readonly SimulatedDisk[] },
 ): Promise<RunningService> {
   const { bus, log } = context;
   const scope = createScope();
@@ -71,6 +74,7 @@ export async function startSimulatedNodes(
   const boot = BigInt(Date.now());
   const nodeInfo = { ...PLATFORM, agentVersion: packageVersion() };
   const description = encodeDescription({
+    disks: describeSimulatedDisks(disks),
     status: { capacity: CAPACITY, allocatable: CAPACITY, nodeInfo, runtimes: ['process', 'container'] },
   });
   const nodes = new Map<string, SimulatedNode>();
@@ -81,7 +85,7 @@ export async function startSimulatedNodes(
     const snapshots = createSnapshotGate({
       applied: NO_SNAPSHOT,
       fetchWhole: async () => (await api.getSnapshot({}, { token })).snapshot,
-      apply: pretendToRun(createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs })),
+      apply: pretendToRun(sender.node, createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs })),
     });
     const sendOffer = createOfferSender(sender);
     return { snapshots, offer: () => sendOffer(description, snapshots.applied()) };

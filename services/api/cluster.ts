@@ -8,7 +8,7 @@ import {
   type PlanResponseSchema,
 } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { type AnyObject, type Kind, kinds, unwrap, wrap } from '../../libs/resources/kinds.ts';
-import { metaOf, splitKey } from '../../libs/resources/metadata.ts';
+import { metaOf, splitKey, timestamp } from '../../libs/resources/metadata.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import { isWorkload } from '../../libs/workloads/workload.ts';
 import type { Api } from './api-context.ts';
@@ -25,10 +25,14 @@ const PLACEMENT_KINDS: readonly Kind[] = [
   kinds.Namespace,
   kinds.PriorityClass,
   kinds.PodDisruptionBudget,
+  kinds.StorageClass,
+  kinds.PersistentVolumeClaim,
 ];
 
 function asStored({ object, existing }: Reviewed): AnyObject & { status: unknown } {
-  return { ...object, status: existing && 'status' in existing ? existing.status : undefined };
+  // Of several default classes, the newest counts.
+  const metadata = { ...metaOf(object), creationTimestamp: existing?.metadata?.creationTimestamp ?? timestamp() };
+  return { ...object, metadata, status: existing && 'status' in existing ? existing.status : undefined };
 }
 
 /** Covers what a plan promises and no more, so a status or a change elsewhere that moves no pod leaves it good. */

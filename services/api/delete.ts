@@ -5,11 +5,13 @@ import { isMirror } from '../../libs/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import { metaOf, timestamp } from '../../libs/resources/metadata.ts';
 import { putObject, removeObject, type Transaction } from '../../libs/store/operations.ts';
+import { deleteOrMark } from '../../libs/volumes/deletion.ts';
 import type { Api } from './api-context.ts';
 import { nodeCredentialKey, removeCredential } from './credentials.ts';
 import { storedFence } from './leases.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
 import { describeLocated, type Found, type Located, locateName, lookUp } from './lookup.ts';
+import { refuseClaimedVolumes } from './volume-protection.ts';
 
 /** What an object owns is removed afterwards, by the controller. */
 function deletion({ kind, key }: Located, { object, pod }: Found, request: DeleteRequest): Transaction {
@@ -19,7 +21,9 @@ function deletion({ kind, key }: Located, { object, pod }: Found, request: Delet
     throw new BerthError('FailedPrecondition', `${key} is a static pod; remove its file on ${pod.node} instead`);
   }
   if (kind === kinds.Node) return [removeObject(object), removeCredential(nodeCredentialKey(key))];
-  if (kind !== kinds.Namespace) return [removeObject(object)];
+  // Force is the operator's word that a node is gone for good. A claim needs no node to be removed.
+  if (request.force && kind !== kinds.PersistentVolumeClaim && kind !== kinds.Namespace) return [removeObject(object)];
+  if (kind !== kinds.Namespace) return deleteOrMark(object);
   if (key === DEFAULT_NAMESPACE) throw new BerthError('FailedPrecondition', 'the default namespace cannot be deleted');
   const metadata = metaOf(object);
   return metadata.deletionTimestamp
@@ -41,6 +45,7 @@ export async function deleteResources(
     if (round === CONFLICT_ROUNDS_MAX)
       throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
     const found = await lookUp(store, remaining);
+    if (!request.force) await refuseClaimedVolumes(store, found);
     const transactions = remaining.map((target, index) => {
       const current = found[index];
       if (round === 0) target.uid = current?.object.metadata?.uid;

@@ -16,6 +16,7 @@ import { startNodes } from './nodes/nodes.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
 import { serveRoutes } from './routes/routes.ts';
 import type { settings as settingsTable } from './settings.ts';
+import { startVolumes } from './volumes/volumes.ts';
 import { serveWorkloads } from './workload-rpc.ts';
 import { startCronJobs } from './workloads/cron-jobs.ts';
 import { startDaemonSets } from './workloads/daemon-sets.ts';
@@ -58,6 +59,7 @@ export async function start(
       const disruptions = startDisruptions(term, context);
       workloadCalls.set(term, { context, disruptions });
       startRoutes(term, context);
+      startVolumes(term, context, service.serviceToken);
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);
       startExpiry(term, context);

@@ -7,6 +7,9 @@ export const settings = {
   drainAbandonedAfter: durationSetting("how long a drain's extra pods outlive the client that asked for it", '30s'),
   jobBackoff: durationSetting("wait before a Job's failed pod is replaced; it doubles with each failure", '10s'),
   autoscalePeriod: durationSetting("how often each autoscaler reads its pods' CPU use", '15s', { minMs: 100 }),
+  volumeRetry: durationSetting('how often growth, a snapshot or a claim that found no room is tried again', '5s', {
+    minMs: 10,
+  }),
   eventTtl: durationSetting('how long an event is kept', '1h'),
   eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
   endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),

@@ -1,5 +1,8 @@
+import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { toleratesCordon } from '../../libs/placement/taints.ts';
 import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
+import { usesDisks } from '../../libs/volumes/claims.ts';
+import { createDiskRoom, type DiskAnswer, type DiskRoom } from './disk-room.ts';
 import { createRoom, type Fleet, type Room } from './room.ts';
 
 export interface Decision {
@@ -8,20 +11,34 @@ export interface Decision {
   readonly key: string;
   readonly uid: string;
   readonly node: string;
+  readonly binpack?: boolean;
 }
 
 export interface Admitted {
   readonly decision: Decision;
   readonly pod: PodRecord;
+  /** What makes or guards its volumes, and goes in the transaction of its binding. */
+  volumes?: readonly Operation[];
 }
 
 export interface Review {
   /** Each unit must be committed whole: one pod, or a gang. */
   readonly units: Admitted[][];
   readonly refusals: { index: number; reason: string }[];
+  /** To be reviewed again once the units are committed. */
+  readonly postponed: Decision[];
 }
 
-function objection({ node }: Decision, pod: PodRecord, fleet: Fleet, room: Room): string | undefined {
+interface Accounts {
+  readonly fleet: Fleet;
+  readonly room: Room;
+  readonly disks: DiskRoom;
+}
+
+/** A charge that succeeded can be taken back. */
+type Outcome = Exclude<DiskAnswer, { operations: unknown }> | { undo(): void };
+
+function objection({ node }: Decision, pod: PodRecord, fleet: Fleet): string | undefined {
   if (pod.node !== '') return `the pod is already bound to ${pod.node}`;
   if (isTerminating(pod) || isFinal(pod.status)) return 'the pod has ended';
   const target = fleet.node(node);
@@ -34,12 +51,57 @@ function objection({ node }: Decision, pod: PodRecord, fleet: Fleet, room: Room)
   const { replaces } = pod.stored;
   if (replaces !== '' && [...fleet.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsRoom(other)))
     return `the pod it replaces is still on ${node}`;
-  return room.take(node, pod.spec);
+  return undefined;
+}
+
+function chargeWithDisks(member: Admitted, unit: readonly Admitted[], { room, disks }: Accounts): Outcome {
+  const { decision, pod } = member;
+  const { node } = decision;
+  const kept = disks.keptFor(pod, node);
+  room.unkeep(node, kept);
+  const refusal = room.take(node, pod.spec);
+  function undo(): void {
+    if (refusal === undefined) room.giveBack(node, pod.spec);
+    room.unkeep(node, kept, -1);
+    disks.giveBack(pod);
+  }
+  const answer = refusal === undefined ? disks.take(pod, decision, unit) : { refusal };
+  if (!('operations' in answer)) {
+    undo();
+    return answer;
+  }
+  member.volumes = answer.operations;
+  return { undo };
+}
+
+function charge(member: Admitted, unit: readonly Admitted[], accounts: Accounts): Outcome {
+  const { decision, pod } = member;
+  const { fleet, room } = accounts;
+  const objected = objection(decision, pod, fleet);
+  if (objected === undefined && usesDisks(pod.spec)) return chargeWithDisks(member, unit, accounts);
+  const refusal = objected ?? room.take(decision.node, pod.spec);
+  return refusal === undefined ? { undo: () => room.giveBack(decision.node, pod.spec) } : { refusal };
+}
+
+function reviewUnit(unit: Admitted[], accounts: Accounts, review: Review): void {
+  const outcomes = unit.map((member) => charge(member, unit, accounts));
+  if (outcomes.every((outcome) => 'undo' in outcome)) {
+    review.units.push(unit);
+    return;
+  }
+  const reasons = outcomes.map((outcome) => ('refusal' in outcome ? outcome.refusal : undefined));
+  const first = reasons.find((reason) => reason !== undefined);
+  for (const outcome of outcomes) if ('undo' in outcome) outcome.undo();
+  for (const [position, { decision }] of unit.entries()) {
+    const reason = reasons[position] ?? `another pod of its gang was refused: ${first}`;
+    if (first === undefined) review.postponed.push(decision);
+    else review.refusals.push({ index: decision.index, reason });
+  }
 }
 
 /** Checks the scheduler's decisions against what is committed. One that is already on disk needs nothing more. */
 export function reviewBinds(decisions: readonly Decision[], fleet: Fleet): Review {
-  const review: Review = { units: [], refusals: [] };
+  const review: Review = { units: [], refusals: [], postponed: [] };
   const units = new Map<string, Admitted[]>();
   const seen = new Set<string>();
   for (const decision of decisions) {
@@ -57,18 +119,11 @@ export function reviewBinds(decisions: readonly Decision[], fleet: Fleet): Revie
   }
 
   const room = createRoom(fleet);
-  for (const unit of units.values()) {
-    const objections = unit.map(({ decision, pod }) => objection(decision, pod, fleet, room));
-    const first = objections.find((reason) => reason !== undefined);
-    if (first === undefined) {
-      review.units.push(unit);
-      continue;
-    }
-    for (const [position, { decision, pod }] of unit.entries()) {
-      const own = objections[position];
-      if (own === undefined) room.giveBack(decision.node, pod.spec);
-      review.refusals.push({ index: decision.index, reason: own ?? `another pod of its gang was refused: ${first}` });
-    }
+  const disks = createDiskRoom(fleet.disks);
+  try {
+    for (const unit of units.values()) reviewUnit(unit, { fleet, room, disks }, review);
+  } finally {
+    disks.close();
   }
   return review;
 }

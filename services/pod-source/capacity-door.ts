@@ -1,16 +1,20 @@
-import type { ResizeRequest } from '../../gen/berth/internal/v1/binds_pb.ts';
+import type { AllocateRequest, ResizeRequest } from '../../gen/berth/internal/v1/binds_pb.ts';
+import { Action } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { chunksOf } from '../../libs/async/chunks.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { checkPod, putBinding, putPod } from '../../libs/pods/pod-operations.ts';
 import { holdsRoom } from '../../libs/pods/pod-record.ts';
 import { keyOf, metaOf, timestamp } from '../../libs/resources/metadata.ts';
 import { checkFence, TRANSACTION_MAX_WRITES } from '../../libs/store/operations.ts';
+import { usesDisks } from '../../libs/volumes/claims.ts';
 import { type Admitted, type Decision, type Review, reviewBinds } from './bind-review.ts';
+import { reviewDiskChanges } from './disk-changes.ts';
 import type { PodWriter } from './pod-writer.ts';
 import { createRoom, type Fleet } from './room.ts';
 
 export const SCHEDULER_LEASE = 'scheduler-offer';
 const WAITING_MAX = 256;
+const ALLOCATE_ROUNDS_MAX = 3;
 /** Binds share transactions, which is cheaper. After a conflict each gets its own, so that one cannot fail the rest. */
 const BINDS_PER_TRANSACTION_BY_ROUND = [TRANSACTION_MAX_WRITES, 1, 1];
 
@@ -23,10 +27,21 @@ type Refusals = Review['refusals'];
 export interface CapacityDoor {
   bind(decisions: readonly Decision[], schedulerTerm: bigint): Promise<Refusals>;
   resize(request: ResizeRequest): Promise<Refusals>;
+  allocate(request: AllocateRequest): Promise<Refusals>;
   isBusy(): boolean;
 }
 
-export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: () => Promise<void>): CapacityDoor {
+/** Each brings some of the caches behind the fleet up to date. */
+export interface CatchUp {
+  pods(): Promise<void>;
+  storage(): Promise<void>;
+}
+
+function writesOf({ volumes }: Admitted): number {
+  return 1 + (volumes?.filter(({ action }) => action === Action.PUT).length ?? 0);
+}
+
+export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: CatchUp): CapacityDoor {
   let last: Promise<unknown> = Promise.resolve();
   let waiting = 0;
 
@@ -42,28 +57,33 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: () 
     const fence = checkFence({ lease: SCHEDULER_LEASE, term: schedulerTerm });
     const refusals: Refusals = [];
     let remaining = decisions;
+    const needsStorage = ({ key }: Decision): boolean => usesDisks(fleet.pod(key)?.spec ?? { volumes: [] });
+    // The scheduler may have heard of a claim, or of room that was freed, first.
+    if (decisions.some(needsStorage)) await catchUp.storage();
     for (const size of BINDS_PER_TRANSACTION_BY_ROUND) {
       const review = reviewBinds(remaining, fleet);
       refusals.push(...review.refusals);
       const time = timestamp();
-      const operationsOf = ({ pod, decision }: Admitted) => [
+      const operationsOf = ({ pod, decision, volumes = [] }: Admitted) => [
         checkPod(pod),
         putBinding(pod.metadata, decision.node, time),
+        ...volumes,
       ];
-      const groups = [...chunksOf(review.units, size, (unit) => unit.length)].flatMap((units) => [
-        ...chunksOf(units.flat(), TRANSACTION_MAX_WRITES),
+      const writesIn = (unit: Admitted[]): number => unit.reduce((sum, member) => sum + writesOf(member), 0);
+      const groups = [...chunksOf(review.units, size, writesIn)].flatMap((units) => [
+        ...chunksOf(units.flat(), TRANSACTION_MAX_WRITES, writesOf),
       ]);
       const results = await writer.commit(groups.map((group) => [fence, ...group.flatMap(operationsOf)]));
-      remaining = groups.flatMap((group, index) =>
-        results[index]?.revision ? [] : group.map(({ decision }) => decision),
-      );
+      remaining = groups
+        .flatMap((group, index) => (results[index]?.revision ? [] : group.map(({ decision }) => decision)))
+        .concat(review.postponed);
     }
     const unbound = remaining.filter(({ key, node }) => fleet.pod(key)?.node !== node);
     return [...refusals, ...unbound.map(({ index }) => ({ index, reason: 'the pod keeps changing' }))];
   }
 
   async function resize({ pods, dryRun, fence }: ResizeRequest): Promise<Refusals> {
-    await catchUp();
+    await catchUp.pods();
     const room = createRoom(fleet);
     const refusals: Refusals = [];
     const transactions = pods.map(({ pod: resized, ifRevision }, index) => {
@@ -82,7 +102,31 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: () 
     return [];
   }
 
+  async function allocate({ changes, fence }: AllocateRequest): Promise<Refusals> {
+    await Promise.all([catchUp.pods(), catchUp.storage()]);
+    const refusals: Refusals = [];
+    let remaining = changes.map((change, index) => ({ change, index }));
+    for (let round = 0; round < ALLOCATE_ROUNDS_MAX && remaining.length > 0; round++) {
+      const reviewed = reviewDiskChanges(
+        remaining.map(({ change }) => change),
+        fleet,
+      );
+      const writing = remaining.flatMap((item, position) => {
+        const writes = reviewed[position] ?? [];
+        if (typeof writes !== 'string') return writes.length > 0 ? [{ ...item, writes }] : [];
+        refusals.push({ index: item.index, reason: writes });
+        return [];
+      });
+      const results = await writer.commit(
+        writing.map(({ writes }) => [...(fence ? [checkFence(fence)] : []), ...writes]),
+      );
+      remaining = writing.filter((_, position) => results[position]?.revision === 0n);
+    }
+    return [...refusals, ...remaining.map(({ index }) => ({ index, reason: 'the volume keeps changing' }))];
+  }
+
   return {
+    allocate: (request) => inTurn(() => allocate(request)),
     bind: (decisions, schedulerTerm) => inTurn(() => bind(decisions, schedulerTerm)),
     resize: (request) => inTurn(() => resize(request)),
     isBusy: () => waiting > 0,

@@ -76,7 +76,7 @@ export function commitDecisions(dependencies: Dependencies): Runnable {
       const request = fromBinary(BindRequestSchema, message.data);
       if (request.term < latestTerm) return;
       latestTerm = request.term;
-      const decisions = request.binds.map(({ key, uid, node }, index) => ({ index, key, uid, node }));
+      const decisions = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
       const refusals = decisions.length > 0 ? await door.bind(decisions, request.term) : [];
       await preempt(request, dependencies);
       await explainWaits(request, dependencies);

@@ -2,11 +2,13 @@ import { CapacityService } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
 import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
 import { startRecorder } from '../../libs/events/recorder.ts';
+import type { FeedFollower } from '../../libs/feed/feed-follower.ts';
 import type { FeedSource } from '../../libs/feed/feed-source.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import { createOfferBook } from '../../libs/offers/offer-book.ts';
+import { DiskLedger } from '../../libs/placement/disks/ledger.ts';
+import { PODS } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
@@ -19,8 +21,11 @@ import {
 } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
+import { catchUpAll, createStorageCaches, feedLedger, listCaches } from '../../libs/volumes/storage-caches.ts';
 import { type CapacityDoor, createCapacityDoor } from './capacity-door.ts';
+import { createDataReports } from './data-reports.ts';
 import { commitDecisions } from './decisions.ts';
+import { followOccupants } from './disk-room.ts';
 import { startLaunchWatch } from './launch-watch.ts';
 import { createMirrors } from './mirrors.ts';
 import { createPlacementFeed } from './placement-feed.ts';
@@ -39,7 +44,18 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const nodes = store.informer(kinds.Node);
   const offers = createOfferBook({ bus, cluster: LOCAL_CLUSTER });
   nodes.onChange((name, node) => node ?? offers.forget(name));
+  const storage = createStorageCaches(store);
+  const disks = new DiskLedger();
+  feedLedger(disks, storage);
+  followOccupants(disks, pods);
+  const followers = new Map<string, FeedFollower>([
+    [PODS, pods],
+    [kinds.PersistentVolumeClaim.collection, storage.claims],
+    [kinds.PersistentVolume.collection, storage.volumes],
+    [kinds.VolumeSnapshot.collection, storage.volumeSnapshots],
+  ]);
   const fleet: Fleet = {
+    disks,
     pod: (key) => pods.pods.get(key),
     podsOn: (node) => pods.onNode(node).values(),
     node: (name) => nodes.items.get(name),
@@ -59,27 +75,31 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   });
   server.add(CapacityService, authenticate, {
     resize: async (request) => ({ refusals: await leader.get().door.resize(request) }),
-    allocate: () => Promise.reject(new BerthError('Unimplemented', 'this pod-source does not allocate disks')),
+    allocate: async (request) => ({ refusals: await leader.get().door.allocate(request) }),
   });
   const address = await server.listen(context.host, 0);
 
   const manager = createManager({
     log,
     election: electionFor(ROLE, store, context),
-    caches: [pods, nodes, offers],
+    caches: [pods, nodes, offers, ...listCaches(storage)],
     setup(term) {
       const record = startRecorder(term, store, ROLE);
-      const writer = createPodWriter(term, store, pods);
-      const door = createCapacityDoor(fleet, writer, pods.catchUp);
+      const writer = createPodWriter(term, store, pods, followers);
+      const door = createCapacityDoor(fleet, writer, { pods: pods.catchUp, storage: () => catchUpAll(storage) });
       const snapshots = startSnapshots(term, {
         bus,
         pods,
         offers,
+        storage,
+        catalogue: disks.catalogue,
         overlays: [values.envOverlay],
         isBinding: door.isBusy,
         onRegistryEvent: startLaunchWatch(term, { writer, record, timeoutMs: values.launchTimeout }),
       });
-      startStatusReports(term, { bus, pods, writer, snapshots, record, mirrors: createMirrors(pods, writer, log) });
+      const mirrors = createMirrors(pods, writer, log);
+      const storeData = createDataReports(disks.catalogue, writer, record);
+      startStatusReports(term, { bus, pods, writer, snapshots, record, mirrors, storeData });
       term.addRunnable('decisions', commitDecisions({ bus, door, writer, record }));
       leader.set(term, { feed: publish(term), door, snapshots });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });

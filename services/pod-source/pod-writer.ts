@@ -1,6 +1,7 @@
-import type { TransactionResult } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { Action, type TransactionResult } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { backoffMs, sleep } from '../../libs/async/wait.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import type { FeedFollower } from '../../libs/feed/feed-follower.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import type { PodRecord } from '../../libs/pods/pod-record.ts';
 import type { PodCache } from '../../libs/pods/pod-table.ts';
@@ -10,7 +11,7 @@ import type { Store } from '../../libs/store/store.ts';
 const RETRY = { firstMs: 50, maxMs: 1_000 };
 const ROUNDS_MAX = 5;
 
-/** Fenced writes whose effects are in the pod cache by the time they return. */
+/** Fenced writes whose effects are in the caches by the time they return. */
 export interface PodWriter {
   /**
    * Repeats the commit until the store answers, since a write of unknown outcome may be holding room that nothing
@@ -21,18 +22,39 @@ export interface PodWriter {
   update(keys: Iterable<string>, decide: (pod: PodRecord | undefined, key: string) => Transaction): Promise<void>;
 }
 
-export function createPodWriter(term: Term, store: Store, pods: PodCache): PodWriter {
+/** `followers` are by collection, the pods' among them. */
+export function createPodWriter(
+  term: Term,
+  store: Store,
+  pods: PodCache,
+  followers: ReadonlyMap<string, FeedFollower>,
+): PodWriter {
+  /** Waits for what landed, and for whatever the rest conflicted with. */
+  async function readBack(transactions: readonly Transaction[], results: readonly TransactionResult[]): Promise<void> {
+    const written = new Map<string, bigint>();
+    const doubtful = new Set<string>();
+    for (const [index, transaction] of transactions.entries()) {
+      const revision = results[index]?.revision;
+      for (const { collection, action } of transaction) {
+        if (!revision) doubtful.add(collection);
+        else if (action !== Action.UNSPECIFIED) written.set(collection, revision);
+      }
+    }
+    await Promise.all([
+      ...Array.from(written, ([collection, revision]) => followers.get(collection)?.reach(revision)),
+      ...Array.from(doubtful, (collection) => followers.get(collection)?.catchUp()),
+    ]);
+  }
+
   async function commit(transactions: readonly Transaction[]): Promise<TransactionResult[]> {
     if (transactions.length === 0) return [];
     for (let failures = 1; ; failures++) {
       try {
         const results = await store.commit(transactions, term.fence);
+        await readBack(transactions, results);
         if (results.some(({ conflict }) => conflict.startsWith(`${LEASES}/`))) {
-          await pods.catchUp();
           throw new BerthError('FailedPrecondition', "the sender's lease has moved on");
         }
-        if (results.some((result) => result.revision === 0n)) await pods.catchUp();
-        else await pods.reach(results.at(-1)?.revision ?? 0n);
         return results;
       } catch (error) {
         if (term.signal.aborted || !hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;

@@ -10,9 +10,11 @@ import { subjects } from '../../libs/bus/subjects.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import type { OfferBook } from '../../libs/offers/offer-book.ts';
+import { type Catalogue, nodesOf } from '../../libs/placement/disks/catalogue.ts';
 import { isFinal, isMirror, type PodRecord, statusKey } from '../../libs/pods/pod-record.ts';
 import type { PodCache } from '../../libs/pods/pod-table.ts';
 import { encode } from '../../libs/rpc/wire.ts';
+import type { StorageCaches } from '../../libs/volumes/storage-caches.ts';
 import { buildChain, type Filter, type Overlay, runFilters } from './filter-chain.ts';
 import { createRegistry, type Registry, type RegistryEvent, registeredFilter } from './registry.ts';
 
@@ -30,6 +32,8 @@ interface Dependencies {
   readonly bus: Bus;
   readonly pods: PodCache;
   readonly offers: OfferBook;
+  readonly storage: StorageCaches;
+  readonly catalogue: Catalogue;
   readonly overlays: readonly Overlay[];
   isBinding(): boolean;
   onRegistryEvent(event: RegistryEvent, pod: PodRecord): void;
@@ -62,33 +66,37 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
   return [...templates.values(), ...entries];
 }
 
-/** Sends a node its whole set of pods when that changes, or when its heartbeat shows an older one. */
+/** Sends a node its whole set of pods and volumes when that changes, or when its heartbeat shows an older one. */
 export function startSnapshots(term: Term, dependencies: Dependencies): Snapshots {
-  const { bus, pods, offers, overlays, isBinding, onRegistryEvent } = dependencies;
+  const { bus, pods, offers, storage, catalogue, overlays, isBinding, onRegistryEvent } = dependencies;
   const sources = new Map<string, NodeSource>();
   const due = new Set<string>();
   const wakeup = createWakeup();
+
+  /** A snapshot draws on several feeds, so no one of their revisions can order it. This rises with each change. */
+  let revision = pods.position().revision;
 
   function resend(node: string): void {
     due.add(node);
     wakeup.ring();
   }
 
-  function noteChange(pod: PodRecord): NodeSource {
-    let source = sources.get(pod.node);
+  function noteChange(node: string): NodeSource {
+    let source = sources.get(node);
     if (source === undefined) {
       const registry = createRegistry(onRegistryEvent);
       source = { registry, chain: buildChain(overlays, registeredFilter(registry)), changedAt: 0n };
-      sources.set(pod.node, source);
+      sources.set(node, source);
     }
-    source.changedAt = pods.position().revision;
-    resend(pod.node);
+    source.changedAt = ++revision;
+    resend(node);
     return source;
   }
 
   function build(node: string): MessageInitShape<typeof SnapshotSchema> {
     const accepted = runFilters(sources.get(node)?.chain ?? [], [...pods.onNode(node).values()]);
-    return { term: term.id, revision: pods.position().revision, entries: entriesOf(accepted) };
+    const data = { volumes: [...catalogue.volumesOn(node)], volumeSnapshots: [...catalogue.snapshotsOn(node)] };
+    return { term: term.id, revision, entries: entriesOf(accepted), ...data };
   }
 
   function send(node: string): void {
@@ -102,14 +110,19 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
   function follow(next: PodRecord | undefined, previous: PodRecord | undefined): void {
     const unchanged = next?.entry === previous?.entry && next?.node === previous?.node;
     if (unchanged && isFinal(next?.status) === isFinal(previous?.status)) return;
-    if (previous?.node) noteChange(previous);
+    if (previous?.node) noteChange(previous.node);
     if (!next?.node) return;
-    const { registry } = noteChange(next);
+    const { registry } = noteChange(next.node);
     if (!isMirror(next)) registry.bind(next);
   }
 
   for (const pod of pods.pods.values()) follow(pod, undefined);
   pods.onChange((_key, next, previous) => follow(next, previous), term.signal);
+  for (const cache of [storage.volumes, storage.volumeSnapshots]) {
+    cache.onChange((_key, next, previous) => {
+      for (const object of [previous, next]) if (object) nodesOf(object).forEach(noteChange);
+    }, term.signal);
+  }
   for (const node of offers.offers.keys()) resend(node);
   offers.onOffer(({ node, applied }) => {
     if (applied.term < term.id || applied.revision < (sources.get(node)?.changedAt ?? 0n)) resend(node);

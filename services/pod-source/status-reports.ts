@@ -12,6 +12,7 @@ import { isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-reco
 import type { PodCache } from '../../libs/pods/pod-table.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Transaction } from '../../libs/store/operations.ts';
+import type { StoreDataReports } from './data-reports.ts';
 import type { Mirrors } from './mirrors.ts';
 import type { PodWriter } from './pod-writer.ts';
 import type { Snapshots } from './snapshots.ts';
@@ -29,6 +30,7 @@ interface Dependencies {
   readonly snapshots: Snapshots;
   readonly mirrors: Mirrors;
   readonly record: Recorder;
+  readonly storeData: StoreDataReports;
 }
 
 /** What a node's word about its own pod changes. A final state never does. */
@@ -40,7 +42,8 @@ function settle(pod: PodRecord, { status, stopped }: PodReport): Transaction {
 }
 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
-export function startStatusReports(term: Term, { bus, pods, writer, snapshots, mirrors, record }: Dependencies): void {
+export function startStatusReports(term: Term, dependencies: Dependencies): void {
+  const { bus, pods, writer, snapshots, mirrors, record, storeData } = dependencies;
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
   /** By pod key, or by node name for its static pods. The bus reorders, so an older word must not undo a newer. */
@@ -56,6 +59,7 @@ export function startStatusReports(term: Term, { bus, pods, writer, snapshots, m
   async function store(messages: readonly BusMessage[]): Promise<void> {
     const latest = new Map<string, PodReport>();
     const understood: BusMessage[] = [];
+    const aboutData: { node: string; report: StatusReport }[] = [];
     for (const message of messages) {
       const node = nodeOfSubject(message.subject);
       try {
@@ -68,11 +72,13 @@ export function startStatusReports(term: Term, { bus, pods, writer, snapshots, m
           if (pod?.metadata.uid !== about.uid || pod.node !== node) snapshots.resend(node);
           else if (isLatest(key, report)) latest.set(key, about);
         }
+        if (report.volumes.length + report.volumeSnapshots.length > 0) aboutData.push({ node, report });
         understood.push(message);
       } catch (err) {
         term.log.warn({ err, node }, 'status report not taken');
       }
     }
+    await storeData(aboutData);
     await writer.update(latest.keys(), (pod, key) => {
       const about = latest.get(key);
       if (pod === undefined || pod.metadata.uid !== about?.uid) return [];

@@ -4,6 +4,7 @@ import type { Claim } from '../../libs/placement/attempt.ts';
 import type { PlacementPod } from '../../libs/placement/pod.ts';
 import type { Decision, Scheduler } from '../../libs/placement/scheduler.ts';
 import type { Courier } from './courier.ts';
+import type { DiskReserver } from './disk-reserver.ts';
 import type { Intake } from './intake.ts';
 import type { Reporter } from './reporter.ts';
 
@@ -23,6 +24,7 @@ export interface DeciderOptions {
   readonly intake: Intake;
   readonly reporter: Reporter;
   readonly courier: Courier;
+  readonly disks: DiskReserver;
   readonly wakeup: Wakeup;
 }
 
@@ -47,18 +49,32 @@ const emptyBatch = (): Batch => ({ binds: [], preemptions: [], bytes: 0 });
 
 /** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
 export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
-  const { scheduler, intake, reporter, courier, wakeup } = options;
+  const { scheduler, intake, reporter, courier, disks, wakeup } = options;
   let unanswered = 0;
   let retriedAtMs = 0;
   let restUntilMs = 0;
   let drained = true;
   let batch = emptyBatch();
 
-  async function send({ binds, preemptions }: Batch): Promise<void> {
-    if (binds.length + preemptions.length === 0) return;
+  function takeBack(claim: Claim, reason: string): void {
+    intake.bindRefused(claim, reason);
+    reporter.noteRefusal(claim.pod);
+  }
+
+  async function send({ binds: decided, preemptions }: Batch): Promise<void> {
+    if (decided.length + preemptions.length === 0) return;
     unanswered++;
+    const reserving = disks.reserve(decided);
+    const turnedDown = reserving && (await reserving);
+    for (const [claim, reason] of turnedDown ?? []) takeBack(claim, reason);
+    const binds = turnedDown ? decided.filter((claim) => !turnedDown.has(claim)) : decided;
     const reply = await courier({
-      binds: binds.map(({ pod: { key, uid }, node }) => ({ key, uid, node })),
+      binds: binds.map(({ pod, node }) => ({
+        key: pod.key,
+        uid: pod.uid,
+        node,
+        binpack: scheduler.fleet.strategyFor(pod) === 'binpack',
+      })),
       preemptions: preemptions.map(({ pod, node, victims }) => ({
         pod: reference(pod),
         node,
@@ -70,10 +86,9 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     if (reply === undefined) return;
     for (const { index, reason } of reply.refusals) {
       const claim = binds[index];
-      if (claim === undefined) continue;
-      intake.bindRefused(claim, reason);
-      reporter.noteRefusal(claim.pod);
+      if (claim) takeBack(claim, reason);
     }
+    disks.release(reply.refusals.flatMap(({ index }) => binds[index] ?? []));
     for (const { victims } of preemptions) intake.preemptionTaken(victims);
   }
 

@@ -1,18 +1,24 @@
 import { backoffMs, sleep, TIMER_MAX_MS, untilAborted } from '../../libs/async/wait.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import type { Claim } from '../../libs/placement/attempt.ts';
+import { holderOf, type StorageObject } from '../../libs/placement/disks/catalogue.ts';
 import { toPlacementNode } from '../../libs/placement/node.ts';
 import { type PlacementPod, prioritiesFrom } from '../../libs/placement/pod.ts';
 import { pinExpiryMs, toPlacementPod } from '../../libs/placement/pod-record.ts';
 import type { Scheduler } from '../../libs/placement/scheduler.ts';
 import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
+import { indexClaimUsers } from '../../libs/volumes/claim-users.ts';
+import { claimNameOf, isFromSetTemplate, usesDisks } from '../../libs/volumes/claims.ts';
+import { feedLedger } from '../../libs/volumes/storage-caches.ts';
 import type { Sources } from './sources.ts';
 
 const REFUSAL_BACKOFF = { firstMs: 50, maxMs: 5_000 };
 /** How long after pod-source has taken a preemption its victims count as stopping without the feed saying so. */
 const VICTIM_GRACE_MS = 5_000;
 const WARM_UP_POLL_MS = 200;
+/** How long a new pod is left alone while the controller makes its claims, before it is said to be waiting. */
+const CLAIM_PATIENCE_MS = 3_000;
 
 /** Keeps a scheduler in step with its sources, and with decisions that they do not show yet. */
 export interface Intake {
@@ -64,6 +70,15 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     onChange();
   }
 
+  function awaitsClaims({ metadata, spec }: PodRecord): boolean {
+    if (!usesDisks(spec) || !(Math.abs(Date.now() - Date.parse(metadata.creationTimestamp)) < CLAIM_PATIENCE_MS))
+      return false;
+    const made = spec.volumes.filter((volume) => volume.ephemeral || isFromSetTemplate(volume));
+    return made.some(
+      (volume) => !fleet.disks.catalogue.claims.has(`${metadata.namespace}/${claimNameOf(metadata.name, volume)}`),
+    );
+  }
+
   function readPod(record: PodRecord): void {
     const pod = describe(record);
     const { uid } = pod;
@@ -76,6 +91,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
       forgetPod(uid);
       if (record.status?.phase === 'Succeeded') scheduler.finish(pod);
     } else if (sentTo !== undefined) scheduler.settle(pod, sentTo);
+    else if (!refused.has(uid) && awaitsClaims(record)) revisit(pod, CLAIM_PATIENCE_MS);
     else if (!refused.get(uid)?.resting) {
       scheduler.submit(pod, record.status?.nominatedNodeName);
       const pinnedMs = pinExpiryMs(record) - Date.now();
@@ -109,6 +125,15 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     changed('sensitive');
   }
 
+  /** Pods wait in groups of those that ask the same, which a change to one's claim makes untrue. */
+  function readStorage(object: StorageObject): void {
+    const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
+    const claim = isVolume ? holderOf(object) : keyOf(metaOf(object));
+    for (const record of usersOf(claim ?? ''))
+      if (record.node === '' && !sent.has(record.metadata.uid)) readPod(record);
+    changed();
+  }
+
   function readPriorities(): void {
     const before = priorities;
     priorities = prioritiesFrom(priorityClasses.items.values());
@@ -123,6 +148,8 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     onChange();
   }
 
+  const usersOf = indexClaimUsers(pods, signal);
+  feedLedger(fleet.disks, sources, { signal, onChange: readStorage });
   for (const name of namespaces.items.keys()) readNamespace(name);
   for (const name of nodes.items.keys()) readNode(name);
   for (const key of budgets.items.keys()) readBudget(key);

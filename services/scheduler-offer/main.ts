@@ -17,6 +17,7 @@ import { connectStore } from '../../libs/store/store.ts';
 import { type Leadership, serveQuestions } from './cluster-service.ts';
 import { createCourier } from './courier.ts';
 import { runDecider } from './decider.ts';
+import { createDiskReserver } from './disk-reserver.ts';
 import { startIntake } from './intake.ts';
 import { createReporter } from './reporter.ts';
 import type { settings } from './settings.ts';
@@ -29,6 +30,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const cluster = LOCAL_CLUSTER;
   const store = connectStore(context);
   const podSource = createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken });
+  const extender = createLeaderChannel({ bus, role: 'storage-extender', token: context.serviceToken });
   const sources = createSources(context, { cluster, store, podSource, offerLifetimeMs: values.offerLifetime });
 
   const leadership = createTermSlot<Leadership>(ROLE);
@@ -41,7 +43,9 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     election: electionFor(ROLE, store, context),
     caches: Object.values(sources),
     setup(term) {
-      const scheduler = new Scheduler(new Fleet(values.placementStrategy));
+      const scheduler = new Scheduler(
+        new Fleet(values.placementStrategy, { diskAntiAffinity: values.diskAntiAffinity }),
+      );
       const wakeup = createWakeup();
       const intake = startIntake(term, sources, scheduler, wakeup.ring);
       const courier = createCourier(term, { bus, cluster, timeoutMs: values.bindTimeout });
@@ -49,7 +53,10 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
         { scheduler, intake, courier, pods: sources.pods, refreshMs: values.reasonRefresh },
         term.signal,
       );
-      term.addRunnable('decider', (signal) => runDecider({ scheduler, intake, reporter, courier, wakeup }, signal));
+      const disks = createDiskReserver(term, { extender, scheduler, onChange: wakeup.ring });
+      term.addRunnable('decider', (signal) =>
+        runDecider({ scheduler, intake, reporter, courier, disks, wakeup }, signal),
+      );
       term.addRunnable('reporter', reporter.run);
       leadership.set(term, { scheduler, intake });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
@@ -64,6 +71,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     async close() {
       await Promise.all([manager.close(), server.close()]);
       podSource.close();
+      extender.close();
       store.close();
     },
   };

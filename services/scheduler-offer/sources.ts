@@ -9,10 +9,11 @@ import { kinds } from '../../libs/resources/kinds.ts';
 import { type Channel, createClient } from '../../libs/rpc/client.ts';
 import type { ServiceContext } from '../../libs/service/service.ts';
 import type { Store } from '../../libs/store/store.ts';
+import { createStorageCaches, type StorageCaches } from '../../libs/volumes/storage-caches.ts';
 import { createOfferPool, type OfferPool } from './offer-pool.ts';
 
 /** All that the scheduler reads about one cluster. Standbys follow these too. */
-export type Sources = {
+export type Sources = StorageCaches & {
   readonly pods: PodCache;
   readonly offers: OfferPool;
   readonly nodes: Informer<Node>;
@@ -36,6 +37,7 @@ export function createSources(
     pods: createPodCache((sink) =>
       createFeedFollower({ bus, subject: subjects.pods(cluster), feed: cluster, client, sink, log }),
     ),
+    ...createStorageCaches(store),
     offers,
     nodes,
     namespaces: store.informer(kinds.Namespace),

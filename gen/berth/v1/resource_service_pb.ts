@@ -326,6 +326,7 @@ export type DeleteRequest = Message<"berth.v1.DeleteRequest"> & {
 
   /**
    * The operator's word that a pod is not running: remove it without waiting for its node.
+   * A PersistentVolume or a VolumeSnapshot is likewise forgotten at once, and its data is not wiped.
    *
    * @generated from field: bool force = 3;
    */

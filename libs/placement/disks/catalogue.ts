@@ -5,12 +5,25 @@ import type {
   StorageClass,
   VolumeSnapshot,
 } from '../../../gen/berth/v1/volume_pb.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../../resources/kinds.ts';
 import { keyOf, metaOf } from '../../resources/metadata.ts';
 import { defaultClassOf } from '../../volumes/classes.ts';
 import { addToGroup, removeFromGroup } from '../label-index.ts';
 import { type Inventory, inventoryOf, unitOf } from './inventory.ts';
 
 export type StorageObject = NodeLocalStorage | StorageClass | PersistentVolumeClaim | PersistentVolume | VolumeSnapshot;
+
+const STORAGE_KINDS: readonly Kind[] = [
+  kinds.NodeLocalStorage,
+  kinds.StorageClass,
+  kinds.PersistentVolumeClaim,
+  kinds.PersistentVolume,
+  kinds.VolumeSnapshot,
+];
+
+export function isStorageObject(object: AnyObject): object is StorageObject {
+  return STORAGE_KINDS.includes(kindOf(object));
+}
 
 const NONE: ReadonlySet<never> = new Set();
 
@@ -20,7 +33,8 @@ export function holderOf({ spec, status }: PersistentVolume): string | undefined
   return spec?.claimRef && !isLetGo ? keyOf(spec.claimRef) : undefined;
 }
 
-function nodesOf(object: PersistentVolume | VolumeSnapshot): string[] {
+/** The nodes that hold a copy. */
+export function nodesOf(object: PersistentVolume | VolumeSnapshot): string[] {
   const places =
     object.$typeName === 'berth.v1.VolumeSnapshot'
       ? [object.status?.allocation]

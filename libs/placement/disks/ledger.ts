@@ -14,7 +14,7 @@ import {
   type RequestContext,
   readRequest,
 } from './request.ts';
-import { type DiskFit, fitDisks } from './search.ts';
+import { type Choice, type DiskFit, fitDisks } from './search.ts';
 import { type NodeSpace, spaceOn } from './space.ts';
 
 export type LedgerOptions = Partial<Pick<RequestContext, 'leavesForeign' | 'readsTemplates'>>;
@@ -39,7 +39,11 @@ interface Occupant {
   readonly claims: readonly string[];
 }
 
-export function claimsOfUser({ key, uid, spec }: DiskUser): string[] {
+export function reservationsFor(node: string, choices: readonly Choice[]): Reservation[] {
+  return choices.map(({ need, pool, bytes }) => ({ id: need.id, node, type: pool.type, pool: pool.name, bytes }));
+}
+
+function claimsOfUser({ key, uid, spec }: DiskUser): string[] {
   return claimKeysOf({ ...splitKey(key), uid }, spec);
 }
 
@@ -102,14 +106,7 @@ export class DiskLedger {
     if (!fit.fits) this.hold(pod.uid, before);
     else {
       const shared = request.reserved.flatMap((id) => this.#promised.get(id)?.reservation ?? []);
-      const chosen = fit.choices.map(({ need, pool, bytes }) => ({
-        id: need.id,
-        node,
-        type: pool.type,
-        pool: pool.name,
-        bytes,
-      }));
-      this.hold(pod.uid, [...shared, ...chosen]);
+      this.hold(pod.uid, [...shared, ...reservationsFor(node, fit.choices)]);
     }
     return { request, fit };
   }

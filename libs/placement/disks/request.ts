@@ -1,4 +1,5 @@
-import type { ClaimTemplate, InlineSource, PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import { create } from '@bufbuild/protobuf';
+import { type ClaimTemplate, type InlineSource, type PodSpec, VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type {
   ClaimSpec,
   PersistentVolume,
@@ -7,7 +8,7 @@ import type {
   VolumeSnapshot,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { messageOf } from '../../errors/berth-error.ts';
-import { controllerOf, keyOf, metaOf } from '../../resources/metadata.ts';
+import { controllerOf, keyOf, metaOf, splitKey } from '../../resources/metadata.ts';
 import { formatBytes, parseQuantity } from '../../resources/quantity.ts';
 import { claimNameOf, INLINE_DEFAULT_SIZE, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../volumes/claims.ts';
 import { isShared, MEDIA_TYPES, PROVISIONERS, type VolumeType, volumeTypeOf } from '../../volumes/classes.ts';
@@ -68,7 +69,7 @@ export interface RequestContext {
   readonly catalogue: Catalogue;
   /** Someone else makes the volumes that are not ours, as in Kubernetes. Otherwise their pods wait. */
   readonly leavesForeign: boolean;
-  /** An ephemeral volume's template stands in for a claim that has not been made yet. */
+  /** Takes the controller's work as done: an ephemeral volume's claim made, a retained volume handed over. */
   readonly readsTemplates: boolean;
   reservedOn(id: string): string | undefined;
 }
@@ -89,7 +90,7 @@ export function shapeOf(storageClass: StorageClass): Shape | undefined {
 
 /** Reads a pod's volumes one at a time. Each method returns a fault, or adds to the request. */
 class Reader {
-  readonly request: DiskRequest = { needs: [], inPlace: [], homes: [], volumes: [], reserved: [], hasVolumes: false };
+  readonly request = requestFor();
   readonly #pod: DiskUser;
   readonly #context: RequestContext;
 
@@ -133,10 +134,12 @@ class Reader {
     if (!isOwn) return { message: `claim ${name} was not made for this pod`, remedy: `delete the claim ${name}` };
 
     const { volumeName } = claim.spec;
-    const volume = catalogue.volumeOf(claim) ?? (leavesForeign ? catalogue.volumes.get(volumeName) : undefined);
+    const named = catalogue.volumes.get(volumeName);
+    const willAdopt = leavesForeign || (readsTemplates && named?.status?.phase !== 'Bound');
+    const volume = catalogue.volumeOf(claim) ?? (willAdopt ? named : undefined);
     if (volume) return this.#bound(volume);
     if (volumeName !== '') {
-      const message = `claim ${name} ${catalogue.volumes.has(volumeName) ? 'has not been given' : 'has lost'} its volume ${volumeName}`;
+      const message = `claim ${name} ${named ? 'has not been given' : 'has lost'} its volume ${volumeName}`;
       return { message, remedy: `see "berth describe pvc ${name}"` };
     }
     const selected = annotations[SELECTED_NODE_ANNOTATION];
@@ -224,6 +227,17 @@ class Reader {
     }
     return undefined;
   }
+}
+
+export function requestFor(...needs: Need[]): DiskRequest {
+  return { needs, inPlace: [], homes: [], volumes: [], reserved: [], hasVolumes: needs.length > 0 };
+}
+
+/** Stands in for a pod, to place one claim by itself. */
+export function userOfClaim(key: string): DiskUser {
+  const { namespace, name } = splitKey(key);
+  const volume = create(VolumeSchema, { name, persistentVolumeClaim: { claimName: name } });
+  return { key, uid: `claim ${key}`, namespace, spec: { volumes: [volume] } };
 }
 
 export function readRequest(pod: DiskUser, context: RequestContext): DiskRequest {

@@ -6,6 +6,7 @@ import { isFinal, isReady, MIRROR_ANNOTATION } from '../../pods/pod-record.ts';
 import type { AnyObject } from '../../resources/kinds.ts';
 import { keyOf, metaOf } from '../../resources/metadata.ts';
 import { isWorkload, type Workload } from '../../workloads/workload.ts';
+import { isStorageObject } from '../disks/catalogue.ts';
 import { getOrAdd } from '../label-index.ts';
 import { appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
@@ -88,6 +89,8 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
   const { fleet } = scheduler;
   for (const { name, labels } of objectsOf(objects, NamespaceSchema).map(metaOf)) fleet.setNamespace(name, labels);
   for (const budget of objectsOf(objects, PodDisruptionBudgetSchema)) fleet.budgets.set(keyOf(metaOf(budget)), budget);
+
+  for (const object of objects.filter(isStorageObject)) fleet.disks.set(object);
 
   const stage = new Stage(scheduler, input.incumbents);
   for (const pod of input.newPods) stage.start(fromManifest(pod, priorities));

@@ -3,6 +3,7 @@ import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type { DaemonSet, Deployment, Job, StatefulSet } from '../../../gen/berth/v1/workload_pb.ts';
 import { kindOf } from '../../resources/kinds.ts';
 import { findCondition, keyOf, metaOf } from '../../resources/metadata.ts';
+import { missingClaims } from '../../volumes/new-claims.ts';
 import { boundsOf } from '../../workloads/bounds.ts';
 import { stepDaemonSet } from '../../workloads/daemon-set-step.ts';
 import { stepDeployment } from '../../workloads/deployment-step.ts';
@@ -43,6 +44,11 @@ function prepare(workload: Workload, stage: Stage, priorities: Priorities) {
   function podFor(slot: PodSlot): PlacementPod {
     const metadata = metaOf(make({ ...slot, suffix: made++ }));
     const labels = slot.index === undefined ? shared : { ...shared, ...metadata.labels };
+    if (workload.$typeName === 'berth.v1.StatefulSet') {
+      const { disks } = stage.scheduler.fleet;
+      const exists = (key: string): boolean => disks.catalogue.claims.has(key);
+      for (const claim of missingClaims(metadata, { spec, set: workload, exists })) disks.set(claim);
+    }
     const requiredNode = spec.nodeName || (slot.requiredNode ?? '');
     const identity = { key: keyOf(metadata), uid: `${app} ${made}`, namespace, app };
     return { ...NEW_POD, ...identity, ...priorities(spec), labels, spec, requiredNode };

@@ -5,6 +5,9 @@ import { PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { isFinal } from '../../pods/pod-record.ts';
 import type { AnyObject } from '../../resources/kinds.ts';
 import { findCondition, metaOf } from '../../resources/metadata.ts';
+import { builtInClass } from '../../volumes/new-claims.ts';
+import { isStorageObject } from '../disks/catalogue.ts';
+import { DiskLedger } from '../disks/ledger.ts';
 import { describeVerdict, judgeNodes } from '../explain.ts';
 import { Fleet, type Strategy } from '../fleet.ts';
 import { type PlacementNode, toPlacementNode } from '../node.ts';
@@ -30,9 +33,22 @@ function fromNodeManifest(node: Node): PlacementNode {
   return { ...toPlacementNode(node, offered), offering };
 }
 
+/** The files may be a Kubernetes cluster's, so claims of other provisioners, or of no class, are taken to be served. */
+function ledgerOf(objects: readonly AnyObject[]): DiskLedger {
+  const ledger = new DiskLedger({ leavesForeign: true, readsTemplates: true });
+  for (const object of objects.filter(isStorageObject)) ledger.set(object);
+  const { inventories, classes } = ledger.catalogue;
+  const builtIn = builtInClass();
+  const hasDirectories = [...inventories.values()].some(({ pools }) => pools.some(({ type }) => type === 'Directory'));
+  if (!hasDirectories || classes.has(metaOf(builtIn).name)) return ledger;
+  if (ledger.catalogue.classNamed(undefined)) metaOf(builtIn).annotations = {};
+  ledger.set(builtIn);
+  return ledger;
+}
+
 /** Places the pods and workloads among some admitted objects on the Nodes among them. */
 export function simulate(objects: readonly AnyObject[], strategy: Strategy = 'spread'): Simulation {
-  const fleet = new Fleet(strategy);
+  const fleet = new Fleet(strategy, { disks: ledgerOf(objects) });
   const scheduler = new Scheduler(fleet);
   const priorities = prioritiesFrom(objectsOf(objects, PriorityClassSchema));
   for (const node of objectsOf(objects, NodeSchema)) fleet.setNode(fromNodeManifest(node));

@@ -1,5 +1,10 @@
 import { toBinary } from '@bufbuild/protobuf';
-import { type PodReport, PodReportSchema, StatusReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import {
+  type DataReport,
+  type PodReport,
+  PodReportSchema,
+  StatusReportSchema,
+} from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import { backoffMs, sleep } from '../../../libs/async/wait.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
@@ -10,12 +15,17 @@ import type { Sender } from './offers.ts';
 
 /** Half of what the bus takes, which leaves the rest for static pods. */
 const BATCH_MAX_BYTES = 256 * 1024;
+const DATA_REPORTS_PER_BATCH = 100;
 const PAUSE = { firstMs: 50, maxMs: 2_000 };
+
+type DataList = 'volumes' | 'volumeSnapshots';
 
 export interface StatusReporter {
   /** Replaces any report on the same pod that is not yet acknowledged. */
   report(report: PodReport): void;
   reportStaticPods(pods: readonly Pod[]): void;
+  /** Replaces any report on the same volume or snapshot that is not yet acknowledged. */
+  reportData(list: DataList, report: DataReport): void;
   /** Resolves once everything reported so far is acknowledged, or the reporter has been stopped. */
   flushed(): Promise<void>;
 }
@@ -44,6 +54,7 @@ export function createStatusReporter(
   // A report is never retried more slowly than the node's heartbeat.
   const answerWait = { firstMs: Math.max(100, heartbeatMs / 5), maxMs: Math.max(400, heartbeatMs * 0.8) };
   const pending = new Map<string, PodReport>();
+  const pendingData = new Map<string, { list: DataList; report: DataReport }>();
   let staticPods: Pod[] | undefined;
   let sequence = 0;
   let sending: Promise<void> | undefined;
@@ -51,16 +62,27 @@ export function createStatusReporter(
   async function sendBatch(timeoutMs: number): Promise<void> {
     const pods = firstBatch(pending.values(), pending.size);
     const sent = staticPods;
-    const data = encode(StatusReportSchema, { boot, sequence: ++sequence, pods, staticPods: sent && { pods: sent } });
+    const stored = [...pendingData.values()].slice(0, DATA_REPORTS_PER_BATCH);
+    const listed = (name: DataList): DataReport[] =>
+      stored.flatMap(({ list, report }) => (list === name ? report : []));
+    const data = encode(StatusReportSchema, {
+      boot,
+      sequence: ++sequence,
+      pods,
+      volumes: listed('volumes'),
+      volumeSnapshots: listed('volumeSnapshots'),
+      staticPods: sent && { pods: sent },
+    });
     await bus.request(subjects.node(node, 'status'), data, { timeoutMs });
     for (const report of pods) if (pending.get(report.uid) === report) pending.delete(report.uid);
+    for (const each of stored) if (pendingData.get(each.report.uid) === each) pendingData.delete(each.report.uid);
     if (staticPods === sent) staticPods = undefined;
   }
 
   async function sendAll(): Promise<void> {
     // Lets the reports of one turn share a request.
     await Promise.resolve();
-    for (let failures = 0; !signal.aborted && (pending.size > 0 || staticPods); ) {
+    for (let failures = 0; !signal.aborted && (pending.size + pendingData.size > 0 || staticPods); ) {
       try {
         await sendBatch(backoffMs(failures + 1, answerWait));
         failures = 0;
@@ -81,6 +103,10 @@ export function createStatusReporter(
     },
     reportStaticPods(pods) {
       staticPods = [...pods];
+      sending ??= sendAll();
+    },
+    reportData(list, report) {
+      pendingData.set(report.uid, { list, report });
       sending ??= sendAll();
     },
     flushed: async () => sending,

@@ -14,6 +14,7 @@ import type { Store } from '../../../libs/store/store.ts';
 import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
 import { type Change, planChange } from './change.ts';
 import { createPortAllocator } from './service-ports.ts';
+import { checkStorage } from './storage-checks.ts';
 
 /** A ConfigMap's full megabyte, with room for its metadata. */
 const OBJECT_MAX_BYTES = TRANSACTION_MAX_BYTES - 1024;
@@ -117,6 +118,7 @@ export async function review(store: Store, submitted: readonly Submitted[]): Pro
     items.push({ ...item, object, existing, problems });
   }
   await checkPriorityClasses(store, items);
+  await checkStorage(store, items);
 
   const planned = items.map((item, position) => {
     const refused = item.problems.some((problem) => !problem.warning);

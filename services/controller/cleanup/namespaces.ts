@@ -4,6 +4,7 @@ import { deletePod } from '../../../libs/pods/pod-operations.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { removeObject, type Transaction } from '../../../libs/store/operations.ts';
+import { deleteOrMark } from '../../../libs/volumes/deletion.ts';
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 
@@ -25,7 +26,7 @@ export function startNamespaceCleanup(term: Term, context: ControllerContext): v
   /** One for each thing that is left. It is empty for a pod that is stopping, and for a template, which follows. */
   function removals(name: string): Transaction[] {
     return [
-      ...informers.flatMap(({ items }) => within(items, name)).map((object) => [removeObject(object)]),
+      ...informers.flatMap(({ items }) => within(items, name)).map(deleteOrMark),
       ...within(pods.pods, name).map((pod) => deletePod(pod)),
       ...within(pods.templates, name).map(() => []),
     ];

@@ -6,7 +6,8 @@ import { deletePod } from '../../../libs/pods/pod-operations.ts';
 import { PODS } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/resources/kinds.ts';
 import { keyOf, metaOf, timestamp } from '../../../libs/resources/metadata.ts';
-import { putObject, remove, removeObject, type Transaction } from '../../../libs/store/operations.ts';
+import { putObject, remove, type Transaction } from '../../../libs/store/operations.ts';
+import { deleteOrMark } from '../../../libs/volumes/deletion.ts';
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 
@@ -24,7 +25,7 @@ interface Dependent {
 }
 
 function deleteObject(object: AnyObject): Transaction {
-  if (kindOf(object) !== kinds.Namespace) return [removeObject(object)];
+  if (kindOf(object) !== kinds.Namespace) return deleteOrMark(object);
   const metadata = metaOf(object);
   if (metadata.deletionTimestamp) return [];
   return [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];

@@ -4,7 +4,7 @@ import { checkPod, putStatus, removePod } from '../../../libs/pods/pod-operation
 import { isFinal, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { check, type Transaction } from '../../../libs/store/operations.ts';
-import { isLost, isStateful } from '../../../libs/workloads/marks.ts';
+import { isLost, isOfStatefulSet, isStateful } from '../../../libs/workloads/marks.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { isSilent, readyConditionOf } from './node-status.ts';
 import { asLost, asReachable, asUnreachable, patienceMs } from './pod-reach.ts';
@@ -50,6 +50,8 @@ export function startLostPods(
     if (isFinal(pod.status)) return [];
     const stopping = isTerminating(pod) && !isStateful(pod);
     if (isLost(pod)) return stopping ? removePod(pod) : [];
+    // Only a StatefulSet waits for a pod that is marked lost; the other workloads would replace it.
+    if (isStateful(pod) && !isOfStatefulSet(pod)) return withStatus(pod, asUnreachable(pod));
     const waitMs = (stopping ? undefined : patienceMs(pod.spec)) ?? settings.replacePodsAfter;
     if (!mayReplace || allowance < 1 || silentMs(pod.node) < waitMs) return withStatus(pod, asUnreachable(pod));
     allowance--;

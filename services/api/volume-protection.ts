@@ -1,0 +1,23 @@
+import { isMessage } from '@bufbuild/protobuf';
+import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
+import type { Store } from '../../libs/store/store.ts';
+import type { Found } from './lookup.ts';
+
+/** A deletion cannot be taken back, so one that would wait for a claim and then wipe its data is refused instead. */
+export async function refuseClaimedVolumes(store: Store, found: readonly (Found | undefined)[]): Promise<void> {
+  const leaving = new Set(found.map((each) => each?.object.metadata?.uid));
+  for (const { object } of found.filter((each) => each !== undefined)) {
+    const holder =
+      isMessage(object, PersistentVolumeSchema) && object.status?.phase === 'Bound' ? object.spec?.claimRef : undefined;
+    if (holder === undefined || leaving.has(holder.uid)) continue;
+    const claim = await store.getObject(kinds.PersistentVolumeClaim, keyOf(holder));
+    if (claim?.metadata?.uid !== holder.uid || claim.metadata.deletionTimestamp) continue;
+    throw new BerthError(
+      'FailedPrecondition',
+      `volume ${metaOf(object).name} is bound to the claim ${keyOf(holder)}; delete that first`,
+    );
+  }
+}

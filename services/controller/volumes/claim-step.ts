@@ -1,0 +1,106 @@
+import { create } from '@bufbuild/protobuf';
+import { type Condition, ObjectReferenceSchema } from '../../../gen/berth/v1/meta_pb.ts';
+import {
+  ClaimStatusSchema,
+  type PersistentVolume,
+  type PersistentVolumeClaim,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { holdsRoom } from '../../../libs/pods/pod-record.ts';
+import { keyOf, metaOf, withCondition } from '../../../libs/resources/metadata.ts';
+import { formatBytes } from '../../../libs/resources/quantity.ts';
+import { check, putObject, removeObject, targetOf } from '../../../libs/store/operations.ts';
+import { capacityBytes, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../libs/volumes/claims.ts';
+import { isShared } from '../../../libs/volumes/classes.ts';
+import type { Step, StorageView } from './step.ts';
+import { asReleased } from './volume-step.ts';
+
+type Claim = PersistentVolumeClaim;
+
+/** A claim has one condition at a time: what it is waiting for. */
+function conditionOf({ status }: Claim, next: Parameters<typeof withCondition>[1]): Condition[] {
+  return withCondition(status?.conditions, next).filter(({ type }) => type === next.type);
+}
+
+function withoutVolume(claim: Claim, phase: 'Pending' | 'Lost', message = ''): Claim {
+  const conditions = message ? conditionOf(claim, { type: 'Provisioning', status: 'False', message }) : [];
+  return { ...claim, status: create(ClaimStatusSchema, { phase, conditions }) };
+}
+
+function stepDeleted(claim: Claim, view: StorageView): Step<Claim> {
+  const users = view.usersOf(keyOf(metaOf(claim))).filter(holdsRoom);
+  if (users.length > 0) {
+    const message = `it is kept until ${users
+      .map(({ metadata }) => metadata.name)
+      .sort()
+      .slice(0, 5)
+      .join(', ')} has exited`;
+    const conditions = conditionOf(claim, { type: 'InUse', status: 'True', message });
+    return { next: { ...claim, status: { ...(claim.status ?? create(ClaimStatusSchema)), conditions } } };
+  }
+  const volume = view.catalogue.volumeOf(claim);
+  // Together, so that a new claim of the same name can never be taken for this volume's.
+  return { irreversible: true, writes: [removeObject(claim), ...(volume ? [putObject(asReleased(volume))] : [])] };
+}
+
+function stepBound(claim: Claim, volume: PersistentVolume, refusal: string | undefined): Step<Claim> {
+  const { allocation, storageClassName, capacity } = volume.spec ?? {};
+  const { provisioned, data } = volume.status ?? {};
+  if (!provisioned || !claim.spec || !allocation) {
+    return { next: withoutVolume(claim, 'Pending', data?.state === 'Preparing' ? '' : data?.message) };
+  }
+  const madeBytes = data?.bytes ?? 0n;
+  const isWhole = !isShared(allocation.type) || madeBytes >= allocation.bytes;
+  const mustGrow = requestedBytes(claim.spec) > capacityBytes(volume);
+  const isGrowing = mustGrow || (!isWhole && data?.state === 'Ready');
+  const resizing = { type: 'Resizing', status: refusal ? 'False' : 'True', message: refusal ?? data?.message } as const;
+  const storage = isWhole ? capacity?.storage : claim.status?.capacity.storage;
+  const status = create(ClaimStatusSchema, {
+    phase: 'Bound',
+    node: allocation.node,
+    capacity: { storage: storage ?? formatBytes(Number(madeBytes)) },
+    conditions: isGrowing ? conditionOf(claim, resizing) : [],
+  });
+  const spec = {
+    ...claim.spec,
+    volumeName: metaOf(volume).name,
+    storageClassName: claim.spec.storageClassName ?? storageClassName,
+  };
+  return { next: { ...claim, spec, status }, ask: mustGrow ? 'grow' : undefined };
+}
+
+function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume): string | undefined {
+  const holder = spec?.claimRef;
+  if (metadata?.deletionTimestamp || status?.phase === 'Wiping') return 'is being deleted';
+  if (status?.phase === 'Bound') return `is bound to ${holder && keyOf(holder)}`;
+  if (holder && holder.namespace !== metaOf(claim).namespace)
+    return `holds the data of ${keyOf(holder)}; remove its spec.claimRef to share that`;
+  if (spec?.podVolume) return 'is an inline volume';
+  return spec?.volumeMode === claim.spec?.volumeMode ? undefined : `has the volumeMode ${spec?.volumeMode}`;
+}
+
+/** For a claim that names a volume it does not have: a retained one that it is to take over, or its own, gone. */
+function stepNamed(claim: Claim, volumeName: string, { catalogue }: StorageView): Step<Claim> {
+  const volume = catalogue.volumes.get(volumeName);
+  if (!volume?.spec || !volume.status) {
+    const phase = claim.status === undefined || claim.status.phase === 'Pending' ? 'Pending' : 'Lost';
+    return { next: withoutVolume(claim, phase, `there is no volume ${volumeName}`), irreversible: phase === 'Lost' };
+  }
+  const objection = whyNotAdopt(claim, volume);
+  if (objection) return { next: withoutVolume(claim, 'Pending', `volume ${volumeName} ${objection}`), waits: true };
+  const { namespace, name, uid } = metaOf(claim);
+  const claimRef = create(ObjectReferenceSchema, { kind: 'PersistentVolumeClaim', namespace, name, uid });
+  const adopted = { ...volume, spec: { ...volume.spec, claimRef }, status: { ...volume.status, phase: 'Bound' } };
+  return { writes: [check(targetOf(claim)), putObject(adopted)] };
+}
+
+/** `refusal` is why the room that this step last asked for was not given. */
+export function stepClaim(claim: Claim, view: StorageView, refusal?: string): Step<Claim> {
+  const { deletionTimestamp, annotations } = metaOf(claim);
+  if (deletionTimestamp) return stepDeleted(claim, view);
+  const volume = view.catalogue.volumeOf(claim);
+  if (volume) return stepBound(claim, volume, refusal);
+  if (claim.spec?.volumeName) return stepNamed(claim, claim.spec.volumeName, view);
+  const isImmediate = view.catalogue.classNamed(claim.spec?.storageClassName)?.volumeBindingMode === 'Immediate';
+  const ask = isImmediate || annotations[SELECTED_NODE_ANNOTATION] ? 'bind' : undefined;
+  return { next: withoutVolume(claim, 'Pending', refusal), ask };
+}

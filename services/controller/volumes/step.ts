@@ -1,0 +1,27 @@
+import type { OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
+import type { Catalogue } from '../../../libs/placement/disks/catalogue.ts';
+import type { PodRecord } from '../../../libs/pods/pod-record.ts';
+import type { Transaction } from '../../../libs/store/operations.ts';
+
+/** What the steps for claims, volumes and snapshots are decided from. */
+export interface StorageView {
+  readonly catalogue: Catalogue;
+  pod(key: string): PodRecord | undefined;
+  /** The pods that name a claim, placed or not. */
+  usersOf(claimKey: string): PodRecord[];
+  exists(owner: OwnerReference, namespace: string): boolean;
+}
+
+/** What one look at an object calls for. */
+export interface Step<Item> {
+  /** The object as it should be stored. */
+  readonly next?: Item;
+  /** In place of `next`. */
+  readonly writes?: Transaction;
+  /** It rests on something being absent, and cannot be undone, so it is decided again on caches that are caught up. */
+  readonly irreversible?: boolean;
+  /** Room to ask for. If it is refused, the step is decided again with the reason. */
+  readonly ask?: 'bind' | 'grow' | 'snapshot';
+  /** It waits for something whose change does not bring it up again. */
+  readonly waits?: boolean;
+}

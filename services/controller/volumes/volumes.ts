@@ -1,0 +1,138 @@
+import { equals } from '@bufbuild/protobuf';
+import { DiskService } from '../../../gen/berth/internal/v1/disks_pb.ts';
+import { BerthError, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import { createTaskQueue, type TaskQueue } from '../../../libs/manager/task-queue.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
+import { holdsRoom } from '../../../libs/pods/pod-record.ts';
+import { type AnyObject, findKind, type Kind, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
+import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { createClient } from '../../../libs/rpc/client.ts';
+import { createLeaderChannel } from '../../../libs/rpc/leader-channel.ts';
+import { putObject } from '../../../libs/store/operations.ts';
+import { createAllocator } from '../../../libs/volumes/allocator.ts';
+import { indexClaimUsers } from '../../../libs/volumes/claim-users.ts';
+import { claimKeysOf, SELECTED_NODE_ANNOTATION, usesDisks } from '../../../libs/volumes/claims.ts';
+import { catchUpAll, createStorageCaches, feedLedger } from '../../../libs/volumes/storage-caches.ts';
+import { about, type ControllerContext } from '../context.ts';
+import { stepClaim } from './claim-step.ts';
+import { startDefaultClass, startInventories, startPodClaims } from './provided.ts';
+import { stepSnapshot } from './snapshot-step.ts';
+import type { Step, StorageView } from './step.ts';
+import { stepVolume } from './volume-step.ts';
+
+const WORKERS = 256;
+const REFUSAL_REASONS = { bind: 'ProvisioningFailed', grow: 'VolumeResizeFailed', snapshot: 'SnapshotFailed' };
+
+/** Resolves to the reason if the room is refused. */
+type AskForRoom = (ask: keyof typeof REFUSAL_REASONS, object: AnyObject) => Promise<string | undefined>;
+
+function connect(term: Term, { bus }: ControllerContext, token: string): AskForRoom {
+  const podSource = createLeaderChannel({ bus, role: 'pod-source', token });
+  const extender = createLeaderChannel({ bus, role: 'storage-extender', token });
+  for (const channel of [podSource, extender]) term.signal.addEventListener('abort', () => channel.close());
+  const allocate = createAllocator(podSource, term.fence);
+  const disks = createClient(DiskService, extender);
+
+  return async (ask, object) => {
+    const key = keyOf(metaOf(object));
+    if (ask !== 'bind') return allocate({ case: ask === 'grow' ? 'growClaim' : 'takeSnapshot', value: key });
+    try {
+      await disks.bindClaim({ key, node: metaOf(object).annotations[SELECTED_NODE_ANNOTATION] });
+      return undefined;
+    } catch (error) {
+      if (hasCode(error, 'FailedPrecondition')) return messageOf(error);
+      throw error;
+    }
+  };
+}
+
+/** Keeps claims, volumes and snapshots in step with each other and with pods. It takes no room itself. */
+export function startVolumes(term: Term, context: ControllerContext, serviceToken: string): void {
+  const { pods } = context;
+  const storage = createStorageCaches(context);
+  const ledger = new DiskLedger();
+  feedLedger(ledger, storage, { signal: term.signal });
+  const { catalogue } = ledger;
+  const askForRoom = connect(term, context, serviceToken);
+  const view: StorageView = {
+    catalogue,
+    pod: (key) => pods.pods.get(key),
+    usersOf: indexClaimUsers(pods, term.signal),
+    exists({ kind: kindName, name, uid }, namespace) {
+      const kind = findKind(kindName);
+      if (kind === undefined || kind === kinds.Pod) return true;
+      return context.informer(kind).items.get(kind.namespaced ? `${namespace}/${name}` : name)?.metadata?.uid === uid;
+    },
+  };
+
+  function reconcile<Of extends Kind>(
+    kind: Of,
+    decide: (object: ObjectOf<Of>, view: StorageView, refusal?: string) => Step<ObjectOf<Of>>,
+  ): TaskQueue {
+    const { items, onChange } = context.informer(kind);
+
+    async function handle(key: string): Promise<void> {
+      const object = items.get(key);
+      if (object === undefined) return;
+      let step = decide(object, view);
+      const { ask } = step;
+      const refusal = ask && (await askForRoom(ask, object));
+      // What was granted is on its way through the feeds, and brings the object up again.
+      if (ask && refusal === undefined) return queue.addAfter(key, context.settings.volumeRetry);
+      if (step.irreversible) await Promise.all([pods.catchUp(), catchUpAll(storage)]);
+      if (ask || step.irreversible) step = decide(object, view, refusal);
+      const { next = object } = step;
+      const writes = step.writes ?? (next === object || equals(kind.schema, next, object) ? [] : [putObject(next)]);
+      if (!(await context.commit([writes]))) throw new BerthError('Aborted', `${kind.name} ${key} changed meanwhile`);
+      if (ask && refusal && writes.length > 0) {
+        context.record({ about: about(object), type: 'Warning', reason: REFUSAL_REASONS[ask], message: refusal });
+      }
+      if (step.waits || refusal) queue.addAfter(key, context.settings.volumeRetry);
+    }
+
+    const queue = createTaskQueue({ workers: WORKERS, log: term.log.child({ controller: kind.collection }), handle });
+    for (const key of items.keys()) queue.add(key);
+    onChange((key) => queue.add(key), term.signal);
+    term.addRunnable(kind.collection, queue);
+    return queue;
+  }
+
+  const claims = reconcile(kinds.PersistentVolumeClaim, stepClaim);
+  const volumes = reconcile(kinds.PersistentVolume, stepVolume);
+  reconcile(kinds.VolumeSnapshot, stepSnapshot);
+
+  function revisitVolumesOf(holder: string): void {
+    for (const volume of catalogue.heldBy(holder)) volumes.add(metaOf(volume).name);
+  }
+
+  storage.claims.onChange(revisitVolumesOf, term.signal);
+  storage.volumes.onChange((_name, next, previous) => {
+    for (const volume of [next, previous]) if (volume?.spec?.claimRef) claims.add(keyOf(volume.spec.claimRef));
+  }, term.signal);
+  storage.storageClasses.onChange(() => {
+    for (const [key, { status }] of storage.claims.items) if (status?.phase !== 'Bound') claims.add(key);
+  }, term.signal);
+  pods.onChange((key, next, previous) => {
+    const held = [next, previous].filter((pod) => pod && usesDisks(pod.spec) && holdsRoom(pod));
+    const [pod] = held;
+    if (!pod || (held.length === 2 && next?.entry === previous?.entry)) return;
+    revisitVolumesOf(key);
+    for (const claim of held.flatMap((each) => (each ? claimKeysOf(each.metadata, each.spec) : []))) {
+      if (storage.claims.items.get(claim)?.metadata?.deletionTimestamp) claims.add(claim);
+      revisitVolumesOf(claim);
+    }
+  }, term.signal);
+  for (const kind of [kinds.StatefulSet, kinds.Deployment, kinds.DaemonSet]) {
+    context.informer<Kind>(kind).onChange((_key, next, previous) => {
+      const gone = previous?.metadata?.uid;
+      if (gone === undefined || gone === next?.metadata?.uid) return;
+      for (const [name, volume] of catalogue.volumes)
+        if (volume.status?.keptRoom?.owner?.uid === gone) volumes.add(name);
+    }, term.signal);
+  }
+
+  startPodClaims(term, context, view);
+  startInventories(term, context);
+  startDefaultClass(term, context);
+}

@@ -1,0 +1,81 @@
+import { DiskService } from '../../gen/berth/internal/v1/disks_pb.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import { DiskLedger } from '../../libs/placement/disks/ledger.ts';
+import { parseAntiAffinity } from '../../libs/placement/disks/score.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/rpc/server.ts';
+import {
+  createTermSlot,
+  electionFor,
+  type RunningService,
+  type ServiceContext,
+  servicesOnly,
+} from '../../libs/service/service.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { connectStore } from '../../libs/store/store.ts';
+import { type Allocate, createAllocator } from '../../libs/volumes/allocator.ts';
+import { catchUpAll, createStorageCaches, feedLedger, listCaches } from '../../libs/volumes/storage-caches.ts';
+import { bindClaim } from './bind-claim.ts';
+import { createReservations, type Reservations } from './reservations.ts';
+import type { settings } from './settings.ts';
+import { judge } from './verdicts.ts';
+
+const ROLE = 'storage-extender';
+const EXPIRY_PERIOD_MAX_MS = 1_000;
+
+export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
+  const { bus, log } = context;
+  const store = connectStore(context);
+  const podSource = createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken });
+  const storage = createStorageCaches(store);
+  const catchUp = (): Promise<void> => catchUpAll(storage);
+  const leader = createTermSlot<{ ledger: DiskLedger; reservations: Reservations; allocate: Allocate }>(ROLE);
+
+  async function currentLedger(): Promise<DiskLedger> {
+    await catchUp();
+    return leader.get().ledger;
+  }
+
+  const server = createRpcServer({ log });
+  server.add(DiskService, servicesOnly(context), {
+    fit: async (request) => ({ pods: await judge(await currentLedger(), request) }),
+    score: async (request) => ({
+      pods: await judge(await currentLedger(), request, parseAntiAffinity(request.antiAffinity)),
+    }),
+    reserve: ({ pods }) => leader.get().reservations.reserve(pods),
+    release({ podUids }) {
+      leader.get().reservations.release(podUids);
+      return {};
+    },
+    bindClaim: (request) =>
+      bindClaim(request, { ...leader.get(), catchUp, node: (name) => store.getObject(kinds.Node, name) }),
+  });
+  const address = await server.listen(context.host, 0);
+
+  const manager = createManager({
+    log,
+    election: electionFor(ROLE, store, context),
+    caches: listCaches(storage),
+    setup(term) {
+      const ledger = new DiskLedger();
+      feedLedger(ledger, storage, { signal: term.signal });
+      const lifetimeMs = values.reservationLifetime;
+      const reservations = createReservations(ledger, { lifetimeMs, catchUp });
+      term.addWorkerLoop('reservation expiry', Math.min(lifetimeMs / 2, EXPIRY_PERIOD_MAX_MS), reservations.expire);
+      leader.set(term, { ledger, reservations, allocate: createAllocator(podSource, term.fence) });
+      announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
+    },
+  });
+  manager.run();
+
+  return {
+    ready: manager.leading,
+    health: manager.health,
+    async close() {
+      await Promise.all([manager.close(), server.close()]);
+      podSource.close();
+      store.close();
+    },
+  };
+}
