@@ -15,27 +15,25 @@ import { answer, type Perform } from './answer.ts';
 import { performTask } from './tasks.ts';
 import { createUsageReader } from './usage.ts';
 
-export const NODE_SESSIONS_MAX = 256;
+const SESSIONS_MAX = 256;
 
 export interface AccessOptions {
   /** A channel to one api replica, with the node's token. */
   apiAt(address: string): Channel;
   readonly signal: AbortSignal;
-  readonly sessionsMax?: number;
 }
 
 /** Lets api reach into this node's pods, until `signal` aborts. */
-export async function serveAccess(node: LocalNode, options: AccessOptions): Promise<void> {
-  const { apiAt, signal, sessionsMax = NODE_SESSIONS_MAX } = options;
+export async function serveAccess(node: LocalNode, { apiAt, signal }: AccessOptions): Promise<void> {
   const readUsage = createUsageReader(node.pods);
   const answering = new Set<string>();
   let sessions = 0;
 
   const perform: Perform = async (task, line) => {
-    if (sessions >= sessionsMax) {
+    if (sessions >= SESSIONS_MAX) {
       throw new BerthError(
         'ResourceExhausted',
-        `node ${node.name} has ${sessionsMax} sessions open, which is its limit`,
+        `node ${node.name} has ${SESSIONS_MAX} sessions open, which is its limit`,
       );
     }
     sessions++;
@@ -58,7 +56,7 @@ export async function serveAccess(node: LocalNode, options: AccessOptions): Prom
     node.bus.subscribe(subjects.node(node.name, 'access'), async ({ data }) => {
       const ring = fromBinary(RingSchema, data);
       // Calls past the limit are made too, up to a point, so that the caller learns why it is refused.
-      if (answering.has(ring.sessionId) || answering.size >= 2 * sessionsMax) return;
+      if (answering.has(ring.sessionId) || answering.size >= 2 * SESSIONS_MAX) return;
       answering.add(ring.sessionId);
       await callBack(ring).finally(() => answering.delete(ring.sessionId));
     }),

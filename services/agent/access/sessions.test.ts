@@ -2,10 +2,11 @@ import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodAccessService, RingSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { createScope, untilAborted } from '../../../libs/async/wait.ts';
 import type { Bus } from '../../../libs/bus/bus.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
-import { FOREVER, isAlive, pod, sh, startNode } from '../agent.fixture.ts';
+import { FOREVER, isAlive, node, pod, sh, startNode } from '../agent.fixture.ts';
 import { all, anotherReplica, logsOf, startExec } from './access.fixture.ts';
 
 const MIB = 1024 * 1024;
@@ -155,4 +156,23 @@ test('a session that loses its agent fails, and bad requests are refused by caus
   await expect.poll(() => exec.seen.stdout).toBe('up\n');
   await n.agent().close();
   await expect(exec.done).rejects.toThrow('the connection to node n1 was lost');
+});
+
+test('a node refuses sessions past its limit, and takes more once some end', async () => {
+  const n = await startNode();
+  const server = `require('net').createServer((socket) => socket.on('error', () => {}))
+    .listen(process.env.PORT, () => console.log('up'))`;
+  await n.apply(pod('web', node(server)));
+  await expect.poll(() => n.logs('web')).toBe('up\n');
+  const scope = createScope();
+  const { client } = n;
+  async function* start() {
+    yield { event: { case: 'start' as const, value: { name: 'web', port: '80' } } };
+    await untilAborted(scope.signal);
+  }
+  const open = () => client.pods.portForward(start(), { signal: scope.signal })[Symbol.asyncIterator]().next();
+  for (let opened = 0; opened < 256; opened += 32) await Promise.all(Array.from({ length: 32 }, open));
+  await expect(logsOf(client, 'web')).rejects.toThrow('node n1 has 256 sessions open');
+  scope.abort();
+  await expect.poll(() => logsOf(client, 'web').then(String)).toBe('up\n');
 });
