@@ -7,6 +7,7 @@ import {
   GetCertificateResponseSchema,
   type IngressRoute,
 } from '../../gen/berth/internal/v1/routes_pb.ts';
+import type { IngressSpec, IngressTls } from '../../gen/berth/v1/network_pb.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
@@ -33,11 +34,16 @@ function hold(entry: FeedEntry): Held {
   return { entry, context: createSecureContext({ cert: Buffer.from(certificate), key: Buffer.from(key) }) };
 }
 
+/** An entry without a Secret, which apply warns about, gives no certificate. */
+export function tlsOf(spec: IngressSpec | undefined): IngressTls[] {
+  return spec?.tls.filter(({ secretName }) => secretName !== '') ?? [];
+}
+
 /** The Secret for each host. An entry without hosts covers those of its Ingress's rules. */
 function secretsByHost(ingresses: readonly IngressRoute[]): Map<string, string> {
   const secrets = new Map<string, string>();
   for (const { namespace, spec } of ingresses) {
-    for (const { hosts, secretName } of spec?.tls ?? []) {
+    for (const { hosts, secretName } of tlsOf(spec)) {
       const ruleHosts = spec?.rules.length ? spec.rules.map((rule) => rule.host) : [''];
       for (const host of hosts.length > 0 ? hosts : ruleHosts) {
         if (!secrets.has(host)) secrets.set(host, keyOf({ namespace, name: secretName }));
@@ -91,7 +97,7 @@ export async function openCertificates(file: string, client: Client<typeof Certi
       const problems: string[] = [];
       const unused = new Set(held.keys());
       for (const ingress of ordered) {
-        for (const { secretName } of ingress.spec?.tls ?? []) {
+        for (const { secretName } of tlsOf(ingress.spec)) {
           unused.delete(keyOf({ namespace: ingress.namespace, name: secretName }));
           await refresh(ingress, secretName, signal).catch((error) => {
             problems.push(`Ingress ${keyOf(ingress)} cannot use Secret ${secretName}: ${messageOf(error)}`);

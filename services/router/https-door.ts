@@ -3,7 +3,7 @@ import { messageOf } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
 import { type Listener, listen } from '../../libs/routes/listeners.ts';
 import type { RouteTable } from '../../libs/routes/route-table.ts';
-import type { Certificates } from './certificates.ts';
+import { type Certificates, tlsOf } from './certificates.ts';
 import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http-proxy.ts';
 
 /** The HTTPS port, which is open only while some Ingress has TLS. */
@@ -44,7 +44,7 @@ export function createHttpsDoor({ table, certificates, proxy, hosts, port, log }
 
   return {
     async reconcile(signal) {
-      const secured = [...table.ingresses.values()].filter(({ spec }) => spec?.tls.length);
+      const secured = [...table.ingresses.values()].filter(({ spec }) => tlsOf(spec).length > 0);
       const problems: string[] = [];
       // The certificates are fetched meanwhile, so that a slow api cannot keep the saved ones from being served.
       const fetching = certificates.reconcile(secured, signal);

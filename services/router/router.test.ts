@@ -31,7 +31,7 @@ async function fetchSecure(port: number | undefined, servername: string, ca: Buf
 
 const shop = {
   rules: [{ host: 'shop.example', http: { paths: [{ path: '/', pathType: 'Prefix', backend: backend('web') }] } }],
-  tls: [{ hosts: ['shop.example'], secretName: 'shop' }],
+  tls: [{ hosts: ['shop.example'] }, { hosts: ['shop.example'], secretName: 'shop' }],
 };
 
 test("a Service's ports carry TCP past a dead pod, and close with the Service", async () => {
