@@ -203,6 +203,8 @@ export interface Runtime {
   logs(run: Run, options: LogOptions): AsyncIterable<Uint8Array>;
   /** Drops an ended run and its logs. The agent keeps a container's last two. Safe to repeat. */
   remove(run: Run): Promise<void>;
+  /** Frees what a pod's containers shared, such as its ports, once none runs. Their logs are kept. */
+  releasePod?(pod: PodIdentity): Promise<void>;
   /** Kills and drops whatever is left of a pod. Safe to repeat, and for a pod this runtime never saw. */
   removePod(pod: PodIdentity): Promise<void>;
   /** Stops watching, and leaves everything running. */

@@ -1,7 +1,7 @@
-import type { ContainerCreateOptions, HostConfig } from 'dockerode';
+import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig } from 'dockerode';
 import { type Launch, type Mount, type PodIdentity, type PodSetup, type Resources, StartError } from '../runtime.ts';
 import type { EngineInfo } from './discovery.ts';
-import { POD_LABEL, tagOf } from './engine.ts';
+import { CONTAINER_LABEL, POD_LABEL, tagOf } from './engine.ts';
 import { SANDBOX_COMMAND } from './sandbox-image.ts';
 
 const CPU_PERIOD_MICROS = 100_000;
@@ -11,6 +11,7 @@ const HOSTNAME_MAX_LENGTH = 63;
 
 /** On a sandbox, so that an agent that adopts it knows the pod's own name under its Service. */
 export const SUBDOMAIN_LABEL = 'berth.pod.subdomain';
+const PORTS_LABEL = 'berth.pod.ports';
 
 export interface Limits {
   readonly CpuShares: number;
@@ -52,6 +53,25 @@ function labelsOf(pod: PodIdentity): Record<string, string> {
   return { [POD_LABEL]: tagOf(pod), 'berth.pod.namespace': pod.namespace, 'berth.pod.name': pod.name };
 }
 
+type Bindings = Record<string, { HostIp: string; HostPort: string }[]>;
+
+function bindingsOf(pod: PodSetup, host: string): Bindings {
+  const bindings: Bindings = {};
+  for (const container of [...pod.spec.initContainers, ...pod.spec.containers]) {
+    if (container.image === '') continue;
+    for (const { containerPort, hostPort, protocol } of pod.ports.get(container.name) ?? []) {
+      const port = `${containerPort}/${(protocol || 'TCP').toLowerCase()}`;
+      bindings[port] = [...(bindings[port] ?? []), { HostIp: host, HostPort: String(hostPort) }];
+    }
+  }
+  return bindings;
+}
+
+/** An engine cannot change what a container publishes, and a pod may get other ports while nothing of it runs. */
+export function publishesPortsOf(sandbox: ContainerInspectInfo, pod: PodSetup, host: string): boolean {
+  return sandbox.Config.Labels[PORTS_LABEL] === JSON.stringify(bindingsOf(pod, host));
+}
+
 /** The container that holds a pod's network and its published ports while the others come and go. */
 export function sandboxConfig(
   pod: PodSetup,
@@ -59,19 +79,12 @@ export function sandboxConfig(
   host: string,
   extraHosts: string[],
 ): ContainerCreateOptions {
-  const PortBindings: Record<string, { HostIp: string; HostPort: string }[]> = {};
-  for (const container of [...pod.spec.initContainers, ...pod.spec.containers]) {
-    if (container.image === '') continue;
-    for (const { containerPort, hostPort, protocol } of pod.ports.get(container.name) ?? []) {
-      const port = `${containerPort}/${(protocol || 'TCP').toLowerCase()}`;
-      PortBindings[port] = [...(PortBindings[port] ?? []), { HostIp: host, HostPort: String(hostPort) }];
-    }
-  }
+  const PortBindings = bindingsOf(pod, host);
   return {
     Image: image,
     Entrypoint: [SANDBOX_COMMAND],
     Hostname: hostnameOf(pod),
-    Labels: { ...labelsOf(pod), [SUBDOMAIN_LABEL]: pod.spec.subdomain },
+    Labels: { ...labelsOf(pod), [SUBDOMAIN_LABEL]: pod.spec.subdomain, [PORTS_LABEL]: JSON.stringify(PortBindings) },
     // The program handles no signal, so a polite one would only hold up the engine's shutdown.
     StopSignal: 'SIGKILL',
     ExposedPorts: Object.fromEntries(Object.keys(PortBindings).map((port) => [port, {}])),
@@ -132,7 +145,7 @@ function bindOf({ hostPath, mountPath, readOnly }: Omit<Mount, 'volume'>): strin
 }
 
 export interface Surroundings {
-  readonly image: { readonly id: string; readonly user: string };
+  readonly image: { readonly id: string; readonly user: string; readonly hasHealthcheck: boolean };
   /** The sandbox's id. Missing for a pod on the host's network. */
   readonly sandbox: string | undefined;
   /** Missing where the engine's own is used. */
@@ -158,9 +171,9 @@ export function containerConfig(launch: Launch, around: Surroundings): Container
     User: userOf(launch, around.image.user),
     OpenStdin: spec.stdin,
     Tty: spec.tty,
-    Labels: { ...labelsOf(pod), 'berth.container': spec.name },
+    Labels: { ...labelsOf(pod), [CONTAINER_LABEL]: spec.name },
     // Probes are the manifest's business, as in Kubernetes.
-    Healthcheck: { Test: ['NONE'] },
+    ...(around.image.hasHealthcheck && { Healthcheck: { Test: ['NONE'] } }),
     HostConfig: {
       ...privilegesOf(launch),
       ...initialLimits(launch.resources, around.rootless),

@@ -1,3 +1,5 @@
+import { existsSync } from 'node:fs';
+import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
@@ -5,6 +7,7 @@ import type { Runtime, RuntimeContext } from '../runtime.ts';
 import { createAddressBook } from './addresses.ts';
 import type { Containers } from './containers.ts';
 import { type Discovery, findEngine } from './discovery.ts';
+import { ownFolderOf } from './folder.ts';
 import { findNameTools } from './name-support.ts';
 
 const HOST_NAMES = { docker: 'host.docker.internal', podman: 'host.containers.internal' };
@@ -43,13 +46,18 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
       if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
       return { host: tools ? addresses(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
     },
-    start: async (launch, options) => (await containers()).start(launch, options),
+    async start(launch, options) {
+      await mkdir(ownFolderOf(launch.pod), { recursive: true });
+      return (await containers()).start(launch, options);
+    },
     adopt: async (run) => (await containers()).adopt(run),
     async *logs(run, options) {
       yield* (await containers()).logs(run, options);
     },
     remove: async (run) => (await containers()).remove(run),
-    removePod: async (pod) => (await containers()).removePod(pod),
+    // A pod of host processes must not need the engine in order to end.
+    releasePod: async (pod) => (existsSync(ownFolderOf(pod)) ? (await containers()).releasePod(pod) : undefined),
+    removePod: async (pod) => (existsSync(ownFolderOf(pod)) ? (await containers()).removePod(pod) : undefined),
     close: async () => (await loading)?.close(),
   };
 }

@@ -14,12 +14,10 @@ import type { EngineInfo } from './discovery.ts';
 import {
   connectEngine,
   containerNameOf,
-  containersOf,
   createContainer,
   inspect,
   reasonOf,
   removeContainer,
-  sandboxNameOf,
   statusOf,
 } from './engine.ts';
 import { createGatewayAccess, throughRouter } from './gateway-access.ts';
@@ -34,7 +32,7 @@ import { readLogs } from './streams.ts';
 const ENGINE_RETRY = { firstMs: 50, maxMs: 2_000 };
 
 /** The part of the runtime that talks to the engine. */
-export type Containers = Pick<Runtime, 'start' | 'adopt' | 'logs' | 'remove' | 'removePod' | 'close'>;
+export type Containers = Required<Omit<Runtime, 'name' | 'version' | 'limitations' | 'serviceAddress'>>;
 
 export interface ContainersOptions {
   readonly info: EngineInfo;
@@ -68,7 +66,7 @@ export function createContainers({ info, context, tools, addresses }: Containers
     const image = await ensureImage(engine, launch, options);
     const network = launch.pod.spec.hostNetwork ? undefined : await networks.ensure(launch.pod, options);
     const config = containerConfig(launch, {
-      image: { id: image.Id, user: image.Config?.User ?? '' },
+      image: { id: image.Id, user: image.Config?.User ?? '', hasHealthcheck: 'Healthcheck' in (image.Config ?? {}) },
       sandbox: network?.sandbox,
       hostsFile: network?.hostsFile,
       logFileBytes,
@@ -114,11 +112,8 @@ export function createContainers({ info, context, tools, addresses }: Containers
     },
     logs: (run, options) => readLogs(engine, containerNameOf(run), options),
     remove: (run) => removeContainer(engine, containerNameOf(run)),
-    async removePod(pod) {
-      await networks.forget(pod);
-      await Promise.all((await containersOf(engine, pod)).map((name) => removeContainer(engine, name)));
-      await removeContainer(engine, sandboxNameOf(pod));
-    },
+    releasePod: networks.release,
+    removePod: networks.remove,
     close() {
       closing.abort();
       return networks.closed();

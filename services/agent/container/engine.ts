@@ -6,6 +6,8 @@ import type { EngineInfo } from './discovery.ts';
 
 /** On every container of a pod, with the pod's `tagOf`. */
 export const POD_LABEL = 'berth.pod';
+/** On all but the sandbox, with the container's name in the manifest. */
+export const CONTAINER_LABEL = 'berth.container';
 
 export interface Engine extends EngineInfo {
   readonly docker: Docker;
@@ -82,10 +84,21 @@ export async function removeContainer(engine: Engine, name: string): Promise<voi
   await unlessMissing(engine.docker.getContainer(name).remove({ force: true, v: true }));
 }
 
-/** The names of a pod's containers, without its sandbox. */
-export async function containersOf({ docker }: Engine, pod: PodIdentity): Promise<string[]> {
+/** Ids, found by label: an agent that cleans up after a crash may know no more of a pod than its folder. */
+export async function containersOf(
+  { docker }: Engine,
+  pod: PodIdentity,
+): Promise<Record<'own' | 'sandboxes', string[]>> {
   const found = await docker.listContainers({ all: true, filters: { label: [`${POD_LABEL}=${tagOf(pod)}`] } });
-  return found.map(({ Names }) => Names[0]?.slice(1) ?? '').filter((name) => name !== sandboxNameOf(pod));
+  const ids = (own: boolean): string[] =>
+    found.filter(({ Labels }) => CONTAINER_LABEL in Labels === own).map(({ Id }) => Id);
+  return { own: ids(true), sandboxes: ids(false) };
+}
+
+/** The sandbox goes last, since Podman keeps one that others depend on. */
+export async function removeContainersOf(engine: Engine, pod: PodIdentity): Promise<void> {
+  const { own, sandboxes } = await containersOf(engine, pod);
+  for (const ids of [own, sandboxes]) await Promise.all(ids.map((id) => removeContainer(engine, id)));
 }
 
 /** For the calls that dockerode lacks, or buffers or pads in ways we cannot use. */

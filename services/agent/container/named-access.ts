@@ -1,4 +1,4 @@
-import { constants, mkdir, open } from 'node:fs/promises';
+import { constants, open } from 'node:fs/promises';
 import type { AddressInfo, Socket } from 'node:net';
 import { join } from 'node:path';
 import type Docker from 'dockerode';
@@ -11,6 +11,7 @@ import type { PodIdentity } from '../runtime.ts';
 import type { AddressBook } from './addresses.ts';
 import { SUBDOMAIN_LABEL } from './container-config.ts';
 import { createDirectoryBuilder, type Directory, hostsFile, natRules } from './directory.ts';
+import { ownFolderOf } from './folder.ts';
 import type { NameTools } from './name-support.ts';
 import { openNetworkNamespace } from './network-namespace.ts';
 import { addressOfSandbox } from './sandbox.ts';
@@ -113,8 +114,7 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
 
   return {
     async join(pod, sandbox) {
-      await mkdir(join(pod.folder, 'container'), { recursive: true });
-      const hostsPath = join(pod.folder, 'container', 'hosts');
+      const hostsPath = join(ownFolderOf(pod), 'hosts');
       const member = await admit(pod, sandbox, hostsPath);
       await member.update().catch(async (error) => {
         await member.close();

@@ -1,10 +1,22 @@
+import { settlesWithin } from '../../../libs/async/wait.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import type { RoutesCache } from '../../../libs/routes/routes-cache.ts';
 import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../runtime.ts';
-import { containersOf, type Engine, inspect, reasonOf, sandboxNameOf, sendSignal } from './engine.ts';
+import { publishesPortsOf } from './container-config.ts';
+import {
+  containersOf,
+  type Engine,
+  inspect,
+  reasonOf,
+  removeContainersOf,
+  sandboxNameOf,
+  sendSignal,
+} from './engine.ts';
 import { waitForExit } from './instance.ts';
 import { addressOfSandbox, createSandboxStarter } from './sandbox.ts';
 import { type ServiceAccess, startServiceAccess } from './service-access.ts';
+
+const RELEASE_WAIT_MS = 10_000;
 
 export interface PodNetwork {
   readonly sandbox: string;
@@ -18,7 +30,10 @@ export interface PodNetworks {
   ensure(pod: PodSetup, options: StartOptions): Promise<PodNetwork>;
   /** Takes up a sandbox that an earlier agent started, if it still runs. */
   adopt(pod: PodIdentity): Promise<PodNetwork | undefined>;
-  forget(pod: PodIdentity): Promise<void>;
+  /** Stops the sandbox, which frees its ports. */
+  release(pod: PodIdentity): Promise<void>;
+  /** Removes the sandbox and every container in it. */
+  remove(pod: PodIdentity): Promise<void>;
   /** Call it after the engine's `closing` has aborted. */
   closed(): Promise<void>;
 }
@@ -61,7 +76,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   }
 
   async function killContainers(pod: PodIdentity): Promise<void> {
-    await Promise.all((await containersOf(engine, pod)).map((name) => sendSignal(engine, name, 'SIGKILL')));
+    await Promise.all((await containersOf(engine, pod)).own.map((id) => sendSignal(engine, id, 'SIGKILL')));
   }
 
   async function join(pod: PodIdentity): Promise<PodNetwork | undefined> {
@@ -87,6 +102,8 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   return {
     ensure: (pod, options) =>
       inTurn(pod, async () => {
+        const old = await inspect(engine, sandboxNameOf(pod));
+        if (old && !publishesPortsOf(old, pod, context.host)) await removeContainersOf(engine, pod);
         const running = await join(pod);
         if (running) return running;
         await startSandbox(pod, options).catch((cause) => {
@@ -97,7 +114,13 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
         throw new StartError('CreatePodSandboxError', "the pod's sandbox ended as soon as it started");
       }),
     adopt: (pod) => inTurn(pod, () => join(pod)),
-    forget: (pod) => inTurn(pod, () => leave(pod)),
+    release: (pod) =>
+      inTurn(pod, async () => {
+        await leave(pod);
+        await sendSignal(engine, sandboxNameOf(pod), 'SIGKILL');
+        await settlesWithin(RELEASE_WAIT_MS, waitForExit(engine, sandboxNameOf(pod)));
+      }),
+    remove: (pod) => inTurn(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
     async closed() {
       await Promise.all(turns.values());
       accessClosing.abort();

@@ -38,9 +38,12 @@ function inputTo(socket: Socket): Writable {
   return stdin;
 }
 
-/** A failure means the session has ended, which its exit code reports. */
+/** One call at a time, so that the last size wins. A failure means the session has ended, which its exit code reports. */
 function resizer(target: Docker.Exec | Docker.Container): (size: TerminalSize) => void {
-  return ({ columns, rows }) => void target.resize({ w: columns, h: rows }).catch(() => {});
+  let last: Promise<unknown> = Promise.resolve();
+  return ({ columns, rows }) => {
+    last = last.then(() => target.resize({ w: columns, h: rows })).catch(() => {});
+  };
 }
 
 /** The Docker API cannot end an executed command, so it is signalled directly where this machine can see it. */

@@ -208,6 +208,9 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     if (!node.signal.aborted) await stopContainers();
     await Promise.all([tending, ...all.map((container) => container.run(Promise.resolve()))]);
     grace.end();
+    for (const runtime of node.signal.aborted ? [] : node.runtimes.values()) {
+      await runtime.releasePod?.(identity).catch((err) => log.warn({ err }, "pod's network not released"));
+    }
     releasePorts(uid);
     stage = 'done';
     await changed();
