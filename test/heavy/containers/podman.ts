@@ -122,7 +122,10 @@ export async function startPodman(enter: readonly string[] = []) {
       service = await serve();
     },
     async close() {
-      await cli('rm', '--all', '--force', '--depend', '--time', '0');
+      // Sandboxes go second, since the others depend on them.
+      const own = await cli('ps', '--all', '--quiet', '--filter', 'label=berth.container');
+      if (own) await cli('rm', '--force', '--time', '0', ...own.split('\n'));
+      await cli('rm', '--all', '--force', '--time', '0');
       await service.stop('SIGKILL');
       await run(['umount', '--lazy', folder]);
       await rm(folder, { recursive: true, force: true });

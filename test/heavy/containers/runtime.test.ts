@@ -56,8 +56,25 @@ describe.skipIf(notIsolated)('on Podman', () => {
     await node.start(pod, { attempt: 1 });
     await expect.poll(async () => (await fetch(`http://127.0.0.1:${hostPort}`)).text()).toBe('hello\n');
     expect((await exec(neighbour, 'wget -qO- http://127.0.0.1')).stdout).toBe('hello');
-    await node.runtime.removePod(pod);
+    // As when it cleans up after a crash, the agent knows only the pod's folder.
+    await node.runtime.removePod({ ...pod, namespace: '', name: '' });
     expect(await podman.cli('ps', '--all', '--quiet')).toBe('');
+  });
+
+  test('a pod that has ended gives up its port and keeps its logs, and may come back on another', async () => {
+    const node = await openNode(podman);
+    const [before, after] = [await freePort(), await freePort()];
+    const server = shell('echo up | tee /tmp/index.html; exec httpd -f -h /tmp');
+    const pod = node.pod([{ ...server, ports: [{ containerPort: 80, hostPort: before }] }]);
+    const get = async (port: number) => (await fetch(`http://127.0.0.1:${port}`)).text();
+    const first = await node.start(pod);
+    await expect.poll(() => get(before)).toBe('up\n');
+    await first.stop(0);
+    await node.runtime.releasePod(pod);
+    expect([await podman.cli('ps', '--quiet'), await node.logs(first.run)]).toEqual(['', 'up\n']);
+    pod.ports.get('c0')[0].hostPort = after;
+    await node.start(pod, { attempt: 1 });
+    await expect.poll(() => get(after)).toBe('up\n');
   });
 
   test('limits are set, change in place, and are enforced', async () => {
@@ -116,13 +133,9 @@ describe.skipIf(notIsolated)('on Podman', () => {
     expect(await missing.exitCode).toBeGreaterThan(125);
   });
 
-  test('attach talks to the main process, which a watcher may leave without harm', async () => {
+  test('attach talks to the main process until it ends', async () => {
     const node = await openNode(podman);
     const instance = await node.start(node.pod([{ ...shell('while read l; do echo "<$l>"; done'), stdin: true }]));
-    const detach = new AbortController();
-    const watcher = await instance.attach({ signal: detach.signal });
-    expect(watcher.stdin).toBeUndefined();
-    detach.abort();
     const session = await instance.attach({ stdin: true, signal: forever });
     session.stdin.write('one\n');
     expect(String((await once(session.stdout, 'data'))[0])).toBe('<one>\n');

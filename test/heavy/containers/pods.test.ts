@@ -1,0 +1,107 @@
+import { text } from 'node:stream/consumers';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { type Cluster, startCluster } from '../../support/cluster.ts';
+import { berth, manifests, pod, statusOf } from './cluster.fixture.ts';
+import { notIsolated, type Podman, startPodman } from './podman.ts';
+
+const image = 'localhost/busybox:1';
+const metadata = { labels: { app: 'db' } };
+const serveName = ['sh', '-c', 'hostname > /tmp/index.html; httpd -p 2380 -h /tmp; exec httpd -f -h /tmp'];
+const database = [
+  {
+    apiVersion: 'v1',
+    kind: 'Service',
+    metadata: { name: 'db' },
+    spec: { clusterIP: 'None', selector: metadata.labels, ports: [{ port: 80 }] },
+  },
+  {
+    apiVersion: 'apps/v1',
+    kind: 'StatefulSet',
+    metadata: { name: 'db' },
+    spec: {
+      serviceName: 'db',
+      replicas: 2,
+      selector: { matchLabels: metadata.labels },
+      template: {
+        metadata,
+        spec: pod('db', {
+          image,
+          command: serveName,
+          ports: [{ containerPort: 80 }, { containerPort: 2380 }],
+          readinessProbe: { httpGet: { port: 80 } },
+        }).spec,
+      },
+    },
+  },
+];
+
+describe.skipIf(notIsolated)('berth up on Podman', () => {
+  let podman: Podman;
+  let cluster: Cluster;
+  beforeAll(async () => {
+    podman = await startPodman();
+    await podman.makeImage(image);
+    cluster = await startCluster({ env: { BERTH_CONTAINER_ENGINE: podman.socket } });
+    await cluster.apply(manifests(...database), '--wait');
+  });
+  afterAll(async () => {
+    await cluster?.close();
+    await podman?.close();
+  });
+
+  const get = async (from: string, address: string) =>
+    (await cluster.berth('exec', from, '--', 'wget', '-qO-', `http://${address}`)).stdout.trim();
+  const isReady = async (name: string) => (await statusOf(cluster, name)).containerStatuses[0].ready;
+  const logsOf = (name: string) => text(cluster.client.logs(name));
+
+  test("a StatefulSet's pods find each other by name, on their own ports", async () => {
+    await expect.poll(() => get('db-0', 'db-1.db')).toBe('db-1');
+    expect(await get('db-1', 'db-0.db.default.svc.cluster.local:2380')).toBe('db-0');
+    expect(await get('db-1', 'db-1.db')).toBe('db-1');
+    expect((await cluster.fetch('db.localhost')).body).toMatch(/^db-[01]\n$/);
+  });
+
+  test('probes gate readiness and restart a container, which keeps its volume', async () => {
+    const volumeMounts = [{ name: 'shared', mountPath: '/shared' }];
+    const main = {
+      image,
+      command: ['sh', '-c', 'cat /shared/*; echo again > /shared/more; touch /tmp/alive; sleep 600'],
+      volumeMounts,
+      readinessProbe: { tcpSocket: { port: 8080 }, periodSeconds: 1 },
+      livenessProbe: {
+        exec: { command: ['cat', '/tmp/alive'] },
+        periodSeconds: 2,
+        timeoutSeconds: 20,
+        failureThreshold: 1,
+        initialDelaySeconds: 2,
+      },
+    };
+    const prepare = { name: 'prepare', image, command: ['sh', '-c', 'echo prepared > /shared/first'], volumeMounts };
+    const rest = { initContainers: [prepare], volumes: [{ name: 'shared', emptyDir: {} }] };
+    await cluster.apply(manifests(pod('probed', main, rest)));
+    await expect.poll(() => logsOf('probed')).toBe('prepared\n');
+    expect(await isReady('probed')).toBe(false);
+    await berth(cluster, 'exec', 'probed', '--', 'httpd', '-p', '8080');
+    await expect.poll(() => isReady('probed')).toBe(true);
+    await berth(cluster, 'exec', 'probed', '--', 'rm', '/tmp/alive');
+    await expect.poll(() => logsOf('probed')).toBe('prepared\nagain\n');
+    await berth(cluster, 'delete', 'pod', 'probed');
+    await expect.poll(() => podman.cli('ps', '--all', '--quiet', '--filter', 'label=berth.pod.name=probed')).toBe('');
+  });
+
+  test('after kill -9, the next up adopts the containers, and down stops them', async () => {
+    const running = () =>
+      podman.cli('ps', '--sort', 'id', '--format', '{{.ID}} {{.Pid}}', '--filter', 'label=berth.pod.namespace');
+    const before = await running();
+    expect(before.split('\n')).toHaveLength(4);
+    await cluster.kill('SIGKILL');
+    await cluster.restart();
+    await expect.poll(() => get('db-0', 'db-1.db')).toBe('db-1');
+    expect(await running()).toBe(before);
+    await cluster.kill('SIGKILL');
+    await berth(cluster, 'down');
+    expect(await running()).toBe('');
+    await cluster.restart();
+    await expect.poll(() => get('db-0', 'db-1.db')).toBe('db-1');
+  });
+});
