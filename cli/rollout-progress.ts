@@ -1,6 +1,8 @@
 import type { Condition } from '../gen/berth/v1/meta_pb.ts';
+import type { Operation } from '../gen/berth/v1/operation_pb.ts';
 import type { Pod } from '../gen/berth/v1/pod_pb.ts';
 import type { Job } from '../gen/berth/v1/workload_pb.ts';
+import { isFinished, statusOf } from '../libs/commands/phases.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../libs/resources/metadata.ts';
 import { REVERTED_REASON } from '../libs/workloads/revert.ts';
@@ -14,7 +16,14 @@ export interface Progress {
 }
 
 export function canWaitFor(kind: Kind): boolean {
-  const waitable: Kind[] = [kinds.Deployment, kinds.StatefulSet, kinds.DaemonSet, kinds.Job, kinds.Pod];
+  const waitable: Kind[] = [
+    kinds.Deployment,
+    kinds.StatefulSet,
+    kinds.DaemonSet,
+    kinds.Job,
+    kinds.Pod,
+    kinds.Operation,
+  ];
   return waitable.includes(kind);
 }
 
@@ -74,9 +83,21 @@ function podProgress(pod: Pod): Progress {
   return { state: phase === 'Failed' ? 'failed' : 'moving', message: whyPodWaits(pod) || podStatusWord(pod) };
 }
 
+function operationProgress(operation: Operation): Progress {
+  const { phase, message, steps } = statusOf(operation);
+  if (phase === 'Succeeded') return { state: 'done', message: 'succeeded' };
+  if (isFinished(operation)) return { state: 'failed', message };
+  const step = steps.find((each) => each.phase === 'Running');
+  return {
+    state: 'moving',
+    message: step ? `step ${step.name}: ${step.succeeded} of ${step.nodes} succeeded` : message,
+  };
+}
+
 /** `askedGeneration` is the one that the caller's own apply came to, if there was one. */
 export function progressOf(object: AnyObject, askedGeneration?: number): Progress {
   if (isRollingWorkload(object)) return workloadProgress(object, askedGeneration);
   if (kindOf(object) === kinds.Job) return jobProgress(object as Job);
+  if (kindOf(object) === kinds.Operation) return operationProgress(object as Operation);
   return kindOf(object) === kinds.Pod ? podProgress(object as Pod) : { state: 'done', message: 'ready' };
 }

@@ -10,6 +10,8 @@ export {
   type LogOptions,
   type WatchUpdate,
 } from './client/client.ts';
+export type { CommandDelivery, CommandRoute, OperationOptions } from './commands/delivery.ts';
+export type { OperationState } from './commands/follow.ts';
 export { BerthError, type ErrorCode } from './errors/berth-error.ts';
 export type { ClusterClient, ClusterClients } from './manager/cluster-clients.ts';
 export type { ElectionOptions } from './manager/election.ts';

@@ -2,6 +2,7 @@ import type { RunningService, ServiceContext } from '../../libs/service/service.
 import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
 import { settings as agent } from '../../services/agent/settings.ts';
 import { settings as api } from '../../services/api/settings.ts';
+import { settings as commandDelivery } from '../../services/command-delivery/settings.ts';
 import { settings as controller } from '../../services/controller/settings.ts';
 import { settings as podSource } from '../../services/pod-source/settings.ts';
 import { settings as router } from '../../services/router/settings.ts';
@@ -58,6 +59,12 @@ export const controlPlane = {
     settings: controller,
     start: async (context: ServiceContext, values: ValuesOf<typeof controller>) =>
       (await import('../../services/controller/main.ts')).start(context, values),
+  },
+  'command-delivery': {
+    summary: 'runs operations and commands on nodes',
+    settings: commandDelivery,
+    start: async (context: ServiceContext, values: ValuesOf<typeof commandDelivery>) =>
+      (await import('../../services/command-delivery/main.ts')).start(context, values),
   },
 };
 

@@ -3,6 +3,7 @@ import type { LabelSelector } from '../../gen/berth/v1/meta_pb.ts';
 import type { ServicePort } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod, PodTemplateSpec } from '../../gen/berth/v1/pod_pb.ts';
 import type { HorizontalPodAutoscaler, Job } from '../../gen/berth/v1/workload_pb.ts';
+import { hasStarted } from '../../libs/commands/phases.ts';
 import { type AnyObject, type Kind, kinds } from '../../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
 import { describeBytes, parseQuantity } from '../../libs/resources/quantity.ts';
@@ -173,6 +174,19 @@ const columnsByKind = new Map([
   ),
   ...storageColumns,
   ...appColumns,
+  columns(
+    kinds.Operation,
+    {
+      STATUS: ({ status }) => status?.phase,
+      STEP: ({ spec, status }) => `${(status?.steps ?? []).findLastIndex(hasStarted) + 1}/${spec?.steps.length}`,
+      NODES: ({ status }) => {
+        const step = status?.steps.findLast(hasStarted);
+        return step && `${step.succeeded}/${step.nodes}`;
+      },
+      SENDER: ({ status }) => status?.sender,
+    },
+    { RETRIES: ({ status }) => status?.round, MESSAGE: ({ status }) => status?.message },
+  ),
 ]);
 
 export interface TableOptions {

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAborted } from '../async/wait.ts';
+import type { CommandRoute } from '../commands/delivery.ts';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import { type Logger, silentLogger } from '../log/logger.ts';
 import { type ClusterClient, type ClusterClients, createClusterClients } from './cluster-clients.ts';
@@ -16,6 +17,8 @@ export interface ManagerOptions {
   readonly election?: ElectionOptions;
   /** Followed while on standby too, and caught up before each setup. */
   readonly caches?: readonly Cache[];
+  /** Where each term's `commands` go. A BerthClient will do. */
+  readonly commands?: CommandRoute;
   readonly log?: Logger;
   /** How long `close` waits for work to end. */
   readonly closeTimeoutMs?: number;
@@ -75,7 +78,7 @@ export function createManager<Cluster extends ClusterClient = ClusterClient>(
   async function lead(id: bigint): Promise<void> {
     const scope = createScope(campaigning.signal);
     const fence = options.election && { lease: options.election.lease, term: id };
-    const opened = openTerm({ id, fence, signal: scope.signal, log });
+    const opened = openTerm({ id, fence, signal: scope.signal, log }, options.commands);
     const held = election.hold(id, scope.signal).finally(() => scope.abort());
     try {
       await start(opened);

@@ -1,4 +1,5 @@
 import { backoffMs, createScope, sleep } from '../async/wait.ts';
+import { type CommandDelivery, type CommandRoute, createCommandDelivery } from '../commands/delivery.ts';
 import { messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
 
@@ -31,6 +32,8 @@ export interface Term {
   /** Aborts when the term ends. */
   readonly signal: AbortSignal;
   readonly log: Logger;
+  /** Runs commands on nodes, under this term's fence. Needs the manager's `commands` option. */
+  readonly commands: CommandDelivery;
   addCache<Added extends Cache>(cache: Added): Added;
   addRunnable(name: string, runnable: Runnable): void;
   /** Runs at once, then `periodMs` after each run ends (0 means a second). A throw is logged and the loop goes on. */
@@ -91,7 +94,7 @@ export interface OpenTerm {
   begin(): Promise<void>;
 }
 
-export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>): OpenTerm {
+export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>, commands?: CommandRoute): OpenTerm {
   const { signal, log } = identity;
   const supervisor = createSupervisor(signal, log);
   const caches: Cache[] = [];
@@ -106,6 +109,7 @@ export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>
 
   const term: Term = {
     ...identity,
+    commands: createCommandDelivery(commands, identity),
     addCache(cache) {
       if (stage === 'setup') caches.push(cache);
       else supervisor.start('cache', (stop) => cache.run(stop));

@@ -9,6 +9,7 @@ import { admitNode, admitPriorityClass } from './rules/cluster.ts';
 import { admitConfigMap, admitSecret } from './rules/config.ts';
 import { checkLabelsAndAnnotations, checkName, type NameForm, nameForms } from './rules/names.ts';
 import { admitIngress, admitService } from './rules/network.ts';
+import { admitOperation } from './rules/operation.ts';
 import { admitPod } from './rules/pod.ts';
 import { admitAutoscaler, admitDisruptionBudget } from './rules/policy.ts';
 import { admitPersistentVolume, admitStorageClass, admitVolumeSnapshot } from './rules/storage.ts';
@@ -56,6 +57,7 @@ const rulesByKind = new Map([
   rulesFor(kinds.App, appNameForm, admitApp),
   rulesFor(kinds.Release, label, admitRelease),
   rulesFor(kinds.Domain, subdomain, admitDomain),
+  rulesFor(kinds.Operation, subdomain, admitOperation),
 ]);
 
 /**

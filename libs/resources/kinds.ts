@@ -4,6 +4,7 @@ import { EventSchema, NamespaceSchema, NodeSchema } from '../../gen/berth/v1/clu
 import { ConfigMapSchema, SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import { IngressSchema, ServiceSchema } from '../../gen/berth/v1/network_pb.ts';
+import { OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { PodSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { type Resource, ResourceSchema } from '../../gen/berth/v1/resource_pb.ts';
 import { PodDisruptionBudgetSchema, PriorityClassSchema } from '../../gen/berth/v1/scheduling_pb.ts';
@@ -89,6 +90,7 @@ export const kinds = {
   App: define(AppSchema, 'berth/v1', 'apps'),
   Release: define(ReleaseSchema, 'berth/v1', 'releases'),
   Domain: define(DomainSchema, 'berth/v1', 'domains', { namespaced: false }),
+  Operation: define(OperationSchema, 'berth/v1', 'operations', { shortNames: ['op'], namespaced: false }),
 };
 
 export const allKinds: readonly Kind[] = Object.values(kinds);

@@ -8,6 +8,7 @@ import type { Term } from '../../libs/manager/term.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { serveAccess } from './access/access.ts';
+import { createNodeCommands } from './commands/commands.ts';
 import { stopPodsOf } from './leftovers.ts';
 import type { LocalNode } from './local-node.ts';
 import { describeNode, nodeFactsOf } from './machine.ts';
@@ -46,6 +47,8 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
   pods.release();
   const local: LocalNode = { name, host: facts.address, folder, bus, log, api, pods };
+  // Modules offer their work to operations here, with commands.addHandler.
+  const commands = createNodeCommands(local, settings);
   const offered = createDeferred();
   offered.promise.catch(() => {});
   const sendOffer = createOfferSender(sender);
@@ -84,6 +87,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   function setup(term: Term): void {
     term.addRunnable('snapshots', followSnapshots);
     term.addRunnable('access', (signal) => serveAccess(local, { apiAt, signal }));
+    commands.serve(term);
     term.addRunnable('heartbeats', heartbeats);
     if (settings.staticPods) term.addWorkerLoop('static-pods', settings.staticPodsPeriod, readStaticPods);
   }

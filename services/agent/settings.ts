@@ -82,6 +82,17 @@ export const settings = {
   volumeRefresh: durationSetting('how often config volumes are updated and emptyDirs measured', '30s', { minMs: 10 }),
   containerEngine: textSetting("Docker's or Podman's socket; auto looks for one", 'auto|off|socket', 'auto'),
   containerNames: choiceSetting('whether the names of Services resolve inside containers', ['auto', 'off']),
+  commands: choiceSetting('run fleet commands: all, none, or only handlers built into the agent', [
+    'on',
+    'off',
+    'handlers',
+  ]),
+  commandKillGrace: durationSetting('time between SIGTERM and SIGKILL for a fleet command', '3s'),
+  commandLogSize: {
+    ...textSetting("size of a step's log on each node", 'quantity', '16Mi'),
+    parse: (text: string): number => (parseQuantity(text) >= 1024 ? parseQuantity(text) : refuse(text, '1Ki or more')),
+  },
+  commandLogTtl: durationSetting("how long a node keeps a step's log", '7d', { minMs: 1 }),
   withoutHostFeature: {
     ...listSetting(`run host processes without one of: ${HOST_FEATURES.join(', ')}`, 'feature'),
     parse: (text: string): HostFeature[] => commaList(text).map(parseFeature),

@@ -12,6 +12,7 @@ import { createChannel, createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
 import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
+import { simulateCommands } from './commands/simulated.ts';
 import { type AgentContext, joiningNode, joinNodes, PLATFORM } from './protocol/join.ts';
 import { createOfferSender, encodeDescription, type Sender } from './protocol/offers.ts';
 import { createSnapshotGate, NO_SNAPSHOT, type SnapshotGate } from './protocol/snapshots.ts';
@@ -110,6 +111,7 @@ export async function startSimulatedNodes(
   const unsubscribe = bus.subscribe(subjects.everyNode('pods'), ({ subject, data }) =>
     nodes.get(nodeOfSubject(subject))?.snapshots.receive(data),
   );
+  const stopCommands = simulateCommands(context, (node) => nodes.has(node));
   let tick = 0;
   const heartbeats = setInterval(() => {
     for (const node of slots[tick++ % slots.length] ?? []) node.offer();
@@ -124,6 +126,7 @@ export async function startSimulatedNodes(
       scope.abort();
       clearInterval(heartbeats);
       unsubscribe();
+      stopCommands();
       channel.close();
     },
   };

@@ -16,6 +16,7 @@ import { createGates } from './credentials.ts';
 import { ensureAuthority, ensureFirstObjects } from './first-start.ts';
 import { serveLeases } from './leases.ts';
 import { serveNodes } from './nodes.ts';
+import { serveOperations } from './operations.ts';
 import { serveResources } from './resources.ts';
 import { serveRouters } from './router-service.ts';
 import type { settings } from './settings.ts';
@@ -53,6 +54,7 @@ export async function start(
   serveCluster(api);
   servePodAccess(api, { address: () => address, answerTimeoutMs: nodeAnswerTimeout, sessionsMax: maxSessions });
   serveWorkloads(api);
+  serveOperations(api);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
 

@@ -9,7 +9,7 @@ import { list, watch } from './reads.ts';
 
 export function serveResources(api: Api): void {
   api.server.add(ResourceService, api.gates.admins, {
-    apply: (request) => apply(api, request),
+    apply: (request, { caller }) => apply(api, request, caller.subject),
     async get({ name }) {
       const located = locateName(name);
       const [found] = await lookUp(api.store, [located]);

@@ -1,6 +1,7 @@
+import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
 import { startRecorder } from '../../libs/events/recorder.ts';
 import { createManager } from '../../libs/manager/manager.ts';
-import { announceLeader } from '../../libs/rpc/leader-channel.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
 import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
@@ -39,11 +40,13 @@ export async function start(
   const startRoutes = serveRoutes(server, servicesOnly(service));
   const workloadCalls = serveWorkloads(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
+  const delivery = createLeaderChannel({ bus, role: DELIVERY_ROLE, token: service.serviceToken });
 
   const manager = createManager({
     log,
     election: electionFor(ROLE, store, service),
     caches: caches.all,
+    commands: { channel: delivery, sender: ROLE },
     setup(term) {
       const commit = createCommit(term, store, caches);
       const record = startRecorder(term, store, ROLE);
@@ -75,6 +78,7 @@ export async function start(
     async close() {
       await manager.close();
       await server.close();
+      delivery.close();
       store.close();
     },
   };

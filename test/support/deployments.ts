@@ -86,7 +86,9 @@ export async function deploySeparately({ nodes, env, etcdArgs }: DeploymentOptio
     await Promise.all([
       serve('storage', '--store', etcd.url),
       serve('api', '--port', '0'),
-      ...['pod-source', 'scheduler-offer', 'storage-extender', 'controller'].map((service) => serve(service)),
+      ...['pod-source', 'scheduler-offer', 'storage-extender', 'controller', 'command-delivery'].map((service) =>
+        serve(service),
+      ),
     ]);
     await Promise.all([
       serve('router', '--http-port', `${httpPort}`, '--https-port', '0'),

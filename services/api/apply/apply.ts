@@ -47,7 +47,7 @@ export async function check(api: Api, objects: readonly AnyObject[]): Promise<Re
   checkBatchSize(objects.length);
   const reviewed = await review(
     api.store,
-    objects.map((object, index) => ({ index, object })),
+    objects.map((object, index) => ({ index, object, sender: '' })),
   );
   if (!isRefused(reviewed)) await resize(api, reviewed, { dryRun: true });
   return reviewed;
@@ -70,9 +70,13 @@ async function commit({ store }: Api, { items, portGuard }: Review, request: App
  * Everything is checked before anything is stored. A request that fits one transaction lands at once; a larger one
  * lands in several, and a part that loses a race with another writer is checked and planned again.
  */
-export async function apply(api: Api, request: ApplyRequest): Promise<MessageInitShape<typeof ApplyResponseSchema>> {
+export async function apply(
+  api: Api,
+  request: ApplyRequest,
+  sender: string,
+): Promise<MessageInitShape<typeof ApplyResponseSchema>> {
   checkBatchSize(request.resources.length);
-  const submitted = request.resources.map((resource, index) => ({ index, object: unwrap(resource) }));
+  const submitted = request.resources.map((resource, index) => ({ index, object: unwrap(resource), sender }));
   const latest: Reviewed[] = [];
   const problems = () => latest.flatMap(({ index, problems }) => problems.map((problem) => ({ index, ...problem })));
 

@@ -3,6 +3,7 @@ import { type StoredPod, StoredPodSchema } from '../../../gen/berth/internal/v1/
 import { ObjectMetaSchema } from '../../../gen/berth/v1/meta_pb.ts';
 import { type Pod, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { ApplyOutcome } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { firstStatus } from '../../../libs/commands/phases.ts';
 import { checkBinding, putPod } from '../../../libs/pods/pod-operations.ts';
 import type { PodRecord } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
@@ -71,10 +72,11 @@ function podWrites(pod: Pod, record: PodRecord | undefined): Pick<Change, 'write
   return { writes: [], resize: { pod: stored, ifRevision } };
 }
 
-export function planChange(incoming: AnyObject, found: Found | undefined): Change {
+export function planChange(incoming: AnyObject, found: Found | undefined, sender: string): Change {
   const kind = kindOf(incoming);
   const existing = found?.object;
   const object = merge(incoming, existing);
+  if (!existing && kind === kinds.Operation) object.status = firstStatus(sender);
   const metadata = metaOf(object);
   if (existing) {
     const sameContent = equals(kind.schema, { ...object, metadata: existing.metadata } as AnyObject, existing);

@@ -23,6 +23,8 @@ export interface Submitted {
   /** Its position in the request. */
   readonly index: number;
   readonly object: AnyObject;
+  /** Whose token sent it. */
+  readonly sender: string;
 }
 
 export interface Reviewed extends Submitted, Located {
@@ -122,7 +124,7 @@ export async function review(store: Store, submitted: readonly Submitted[]): Pro
 
   const planned = items.map((item, position) => {
     const refused = item.problems.some((problem) => !problem.warning);
-    const change = refused ? undefined : planChange(item.object, found[position]);
+    const change = refused ? undefined : planChange(item.object, found[position], item.sender);
     // A status update outdates a saved copy within moments. One that would change nothing cannot overwrite anything.
     if (change?.outcome !== ApplyOutcome.UNCHANGED) checkPrecondition(item.object, item, found[position]);
     if (change === undefined) return { ...item, change };

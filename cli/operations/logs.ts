@@ -1,0 +1,131 @@
+import { once } from 'node:events';
+import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
+import { createDeferred, createScope, sleep } from '../../libs/async/wait.ts';
+import { followOperation, type OperationState } from '../../libs/commands/follow.ts';
+import { hasEnded, isFinished, statusOf } from '../../libs/commands/phases.ts';
+import { compareNodeNames } from '../../libs/commands/targets.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import { printable } from '../../libs/manifest/wording.ts';
+import { safeText } from './report.ts';
+import type { Operations } from './watch.ts';
+
+const POLL_MS = 250;
+
+export interface LogOptions {
+  readonly node?: string;
+  readonly step?: string;
+  readonly follow?: boolean;
+  readonly offset?: number;
+}
+
+/** Bytes as they are into a file or a pipe. A terminal gets them with control characters escaped. */
+function createWriter(): (bytes: Uint8Array) => Promise<void> {
+  const decoder = new TextDecoder();
+  return async (bytes) => {
+    const { stdout } = process;
+    if (!stdout.write(stdout.isTTY ? safeText(decoder.decode(bytes, { stream: true })) : bytes))
+      await once(stdout, 'drain');
+  };
+}
+
+/** The logs that there are, in the order of the steps. */
+function chooseLogs({ operation, results }: OperationState, { node, step }: LogOptions): NodeResult[] {
+  const hasLog = ({ attempt, phase, startTime }: NodeResult): boolean =>
+    attempt > 1 || (startTime !== '' && phase !== 'Draining');
+  const chosen = results
+    .filter(
+      (result) => hasLog(result) && result.node === (node ?? result.node) && result.step === (step ?? result.step),
+    )
+    .sort((left, right) => compareNodeNames(left.node, right.node));
+  return statusOf(operation).steps.flatMap(({ name }) => chosen.filter((result) => result.step === name));
+}
+
+async function checkChoice(operations: Operations, state: OperationState, { node, step }: LogOptions): Promise<void> {
+  const operation = state.operation.metadata?.name;
+  const steps = state.operation.spec?.steps.map(({ name }) => name) ?? [];
+  if (step !== undefined && !steps.includes(step))
+    throw new BerthError(
+      'InvalidArgument',
+      `${operation} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`,
+    );
+  // Fails if there is no such node.
+  if (node !== undefined && !state.results.some((result) => result.node === node))
+    await operations.readStepLog({ operation, step: steps[0], node, length: 1 });
+}
+
+export async function printLogs(operations: Operations, operation: string, options: LogOptions): Promise<void> {
+  const scope = createScope();
+  const firstState = createDeferred<OperationState>();
+  let state: OperationState | undefined;
+  let lost: unknown;
+  followOperation(
+    operations,
+    { name: operation },
+    {
+      signal: scope.signal,
+      onProgress(latest) {
+        state = latest;
+        firstState.resolve(latest);
+      },
+      onInterruption(error) {
+        if (state === undefined) throw error;
+      },
+    },
+  ).catch((error) => {
+    lost = error;
+    firstState.reject(error);
+  });
+
+  const write = createWriter();
+  const offsets = new Map<string, bigint>();
+  /** The attempt up to whose end each log has been printed. */
+  const complete = new Map<string, number>();
+  const unread: string[] = [];
+  let headed = '';
+
+  async function printNew({ step, node }: NodeResult, place: string, { heading }: { heading: boolean }): Promise<void> {
+    for (let offset = offsets.get(place) ?? BigInt(options.offset ?? 0); ; ) {
+      const { content, size, storedTail } = await operations.readStepLog({ operation, step, node, offset });
+      if (storedTail && offset > 0n) throw new BerthError('NotFound', `${node} cannot supply the rest of the log`);
+      if (storedTail)
+        console.error(`warning: ${node} cannot supply the log; this is the end of it, stored when it failed`);
+      if (heading && content.length > 0 && headed !== place) {
+        await write(Buffer.from(`${headed ? '\n' : ''}==> ${node}, step ${step}\n`));
+        headed = place;
+      }
+      await write(content);
+      offset += BigInt(content.length);
+      offsets.set(place, offset);
+      if (offset >= size || content.length === 0) return;
+    }
+  }
+
+  try {
+    const first = await firstState.promise;
+    await checkChoice(operations, first, options);
+    const oneStep = options.step !== undefined || first.operation.spec?.steps.length === 1;
+    const heading = options.node === undefined || !oneStep;
+    if (heading && options.offset)
+      throw new BerthError('InvalidArgument', 'an offset is into one log; name its --node and --step');
+    for (let last = false; !last; await sleep(last ? 0 : POLL_MS)) {
+      if (lost) throw lost;
+      const now = state ?? first;
+      last = !options.follow || isFinished(now.operation);
+      for (const result of chooseLogs(now, options)) {
+        const place = `${result.step}/${result.node}`;
+        if (complete.get(place) === result.attempt) continue;
+        try {
+          await printNew(result, place, { heading });
+          if (hasEnded(result)) complete.set(place, result.attempt);
+        } catch (error) {
+          if (!hasCode(error, 'NotFound', 'DeadlineExceeded', 'Unavailable', 'FailedPrecondition')) throw error;
+          if (last) unread.push(printable(error.message));
+        }
+      }
+    }
+  } finally {
+    scope.abort();
+  }
+  if (unread.length > 0) throw new BerthError('Unavailable', [...new Set(unread)].join('\nerror: '));
+  if (offsets.size === 0) console.error('no log: nothing that was asked for has started');
+}

@@ -1,0 +1,89 @@
+import { type Command, Option } from 'commander';
+import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { followOperation, type OperationState } from '../../libs/commands/follow.ts';
+import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { type Client, createClient } from '../../libs/rpc/client.ts';
+import { withClient } from '../session.ts';
+import { showProgress } from './progress.ts';
+import { formatReport, reportAsJson } from './report.ts';
+
+const EXIT_INTERRUPTED = 130;
+
+export type Operations = Client<typeof OperationService>;
+
+export interface ReportOptions {
+  readonly output?: 'json';
+  readonly dryRun?: boolean;
+}
+
+export function withOperations<Result>(
+  work: (operations: Operations, client: BerthClient) => Promise<Result>,
+): Promise<Result> {
+  return withClient((client) => work(createClient(OperationService, client.channel), client));
+}
+
+export function addReportOption(command: Command): Command {
+  return command.addOption(new Option('-o, --output <format>', "print every node's result as JSON").choices(['json']));
+}
+
+/** Takes the name as `get` and `run --detach` print it too. */
+export function operationName(text: string): string {
+  return text.replace(/^(operations?|op)\//i, '');
+}
+
+export function printReport(state: OperationState, { output, dryRun }: ReportOptions): void {
+  const json = (): string => `${escapeUnsafe(JSON.stringify(reportAsJson(state), undefined, 2))}\n`;
+  process.stdout.write(output === 'json' ? json() : formatReport(state, { dryRun }));
+}
+
+/** Prints the results, and throws unless the operation succeeded. */
+export function conclude(state: OperationState, options: ReportOptions): void {
+  printReport(state, options);
+  const { phase, message } = statusOf(state.operation);
+  const subject = options.dryRun ? 'the dry run' : `operation/${metaOf(state.operation).name}`;
+  if (phase === 'Succeeded') console.error(`${subject}: ${describeCounts(countResults(state.results))}`);
+  else
+    throw new BerthError(
+      'FailedPrecondition',
+      `${subject} ${phase === 'Failed' ? 'failed' : 'was stopped'}: ${printable(message)}`,
+    );
+}
+
+/** Shows progress until the operation ends. Leaving, by Ctrl-C or otherwise, does not touch it. */
+export async function watchToEnd(
+  operations: Operations,
+  target: { name: string; uid?: string },
+): Promise<OperationState> {
+  const progress = showProgress();
+  let reached = target.uid !== undefined;
+
+  function onInterrupt(): void {
+    progress.note(
+      `operation/${target.name} goes on; follow or stop it with "berth operation watch|cancel ${target.name}"`,
+    );
+    process.exit(EXIT_INTERRUPTED);
+  }
+
+  process.once('SIGINT', onInterrupt);
+  try {
+    return await followOperation(operations, target, {
+      onProgress(state) {
+        reached = true;
+        progress.update(state);
+      },
+      onInterruption(error) {
+        if (!reached) throw error;
+        progress.note(
+          `warning: lost contact (${printable(error.message)}); the operation goes on, and so does this watch`,
+        );
+      },
+    });
+  } finally {
+    process.off('SIGINT', onInterrupt);
+    progress.close();
+  }
+}

@@ -1,0 +1,109 @@
+import { mkdir } from 'node:fs/promises';
+import { fromBinary } from '@bufbuild/protobuf';
+import type { Outcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
+import { backoffMs, settlesWithin, sleep, untilAborted } from '../../../libs/async/wait.ts';
+import { commandsOf } from '../../../libs/commands/describe.ts';
+import { timestamp } from '../../../libs/resources/metadata.ts';
+import { createTail, type Sink } from './capture.ts';
+import { outcomeOf, StepFailure, type Verdict } from './outcome.ts';
+import type { ProcessFamily } from './program.ts';
+import type { CommandRegistry } from './registry.ts';
+import type { Assignment } from './responder.ts';
+import { createSequence, type Sequence, type SequenceContext, type Transcript } from './sequence.ts';
+import type { StepLogs } from './step-logs.ts';
+
+const RETRY = { firstMs: 200, maxMs: 10_000 };
+const MESSAGE_MAX_LENGTH = 512;
+/** Beyond the grace period, for a program's last output to be read. */
+const WIND_DOWN_MS = 1_000;
+const NEWLINE = 0x0a;
+
+export interface AttemptEnvironment {
+  readonly node: string;
+  readonly folder: string;
+  readonly registry: CommandRegistry;
+  readonly logs: StepLogs;
+  readonly graceMs: number;
+  /** Programs and templates are refused. */
+  readonly handlersOnly: boolean;
+  familyOf(key: string): ProcessFamily;
+}
+
+function createTranscript(sinks: readonly Sink[]): Transcript {
+  let atLineStart = true;
+  function write(bytes: Uint8Array): void {
+    if (bytes.length > 0) atLineStart = bytes.at(-1) === NEWLINE;
+    for (const sink of sinks) sink.write(bytes);
+  }
+  return { write, note: (line) => write(Buffer.from(`${atLineStart ? '' : '\n'}[${timestamp()}] ${line}\n`)) };
+}
+
+async function tryUntilDone(context: SequenceContext, next: () => Sequence): Promise<Verdict> {
+  const { step, signal, transcript, goAhead } = context;
+  for (let tries = 1; ; tries++) {
+    try {
+      await next().run();
+      return { phase: 'Succeeded' };
+    } catch (error) {
+      if (signal.aborted) return signal.reason;
+      if (!(error instanceof StepFailure)) throw error;
+      const failure: Verdict = { phase: 'Failed', reason: error.reason, message: error.message };
+      if (error.final || goAhead.dryRun || tries > step.retries) return failure;
+      transcript.note(error.message);
+      await sleep(backoffMs(tries, RETRY), signal);
+      // The last try is known to have failed, so running out of time here leaves nothing in doubt.
+      if (signal.aborted) return signal.reason.reason === 'TimedOut' ? failure : signal.reason;
+      transcript.note(`---- try ${tries + 1} of ${step.retries + 1} ----`);
+    }
+  }
+}
+
+async function runUntilStopped(context: SequenceContext, graceMs: number, next: () => Sequence): Promise<Verdict> {
+  const { signal, family } = context;
+  const tries = tryUntilDone(context, next);
+  await Promise.race([tries, untilAborted(signal)]);
+  if (!signal.aborted) return tries;
+  const [stopped] = await Promise.all([settlesWithin(graceMs + WIND_DOWN_MS, tries), family.terminate()]);
+  if (stopped) return tries;
+  return { phase: 'OutcomeUnknown', reason: 'NotStopped', message: 'it was told to stop, and may still be running' };
+}
+
+/** Runs a step's sequence, with its retries, inside its one timeout. */
+export async function runAttempt(assignment: Assignment, environment: AttemptEnvironment): Promise<Outcome> {
+  const { attempt, goAhead } = assignment;
+  const step = fromBinary(StepSchema, goAhead.step);
+  if (environment.handlersOnly && commandsOf(step).some(({ handler }) => handler === undefined)) {
+    return outcomeOf({ phase: 'Failed', reason: 'CommandsOff', message: 'this agent runs only its own handlers' });
+  }
+
+  const file = goAhead.keepLog ? environment.logs.append(attempt) : undefined;
+  const tail = createTail(goAhead.tailLimit);
+  const transcript = createTranscript(file ? [file, tail] : []);
+  const stop = new AbortController();
+  const timedOut: Verdict = { phase: 'Failed', reason: 'TimedOut', message: `timed out after ${step.timeoutSeconds}s` };
+  const timer = setTimeout(() => stop.abort(timedOut), step.timeoutSeconds * 1000);
+  const passOn = (): void => stop.abort(assignment.signal.reason);
+  if (assignment.signal.aborted) passOn();
+  else assignment.signal.addEventListener('abort', passOn);
+
+  const family = environment.familyOf(assignment.key);
+  const context = { ...assignment, ...environment, step, family, transcript, signal: stop.signal };
+  let latest: Sequence | undefined;
+  const next = (): Sequence => {
+    latest = createSequence(context);
+    return latest;
+  };
+  try {
+    if (attempt.number > 1) transcript.note(`==== attempt ${attempt.number} ====`);
+    await mkdir(environment.folder, { recursive: true, mode: 0o700 });
+    const verdict = await runUntilStopped(context, environment.graceMs, next);
+    const message = verdict.message?.slice(0, MESSAGE_MAX_LENGTH);
+    if (message) transcript.note(message);
+    const logTail = verdict.phase === 'Succeeded' ? undefined : tail.bytes();
+    return outcomeOf({ ...latest?.produced(), ...verdict, message }, logTail);
+  } finally {
+    clearTimeout(timer);
+    file?.close();
+  }
+}

@@ -1,0 +1,44 @@
+import { createHash } from 'node:crypto';
+import type { NodeResult } from '../../../gen/berth/v1/operation_pb.ts';
+
+export interface Sink {
+  write(bytes: Uint8Array): void;
+}
+
+/** Keeps the start of a stream, and enough about the rest to tell two streams apart. */
+export interface Head extends Sink {
+  summary(): Pick<NodeResult, 'output' | 'outputSize' | 'outputDigest'>;
+}
+
+export function createHead(limitBytes: number): Head {
+  const parts: Uint8Array[] = [];
+  const hash = createHash('sha256');
+  let size = 0;
+  return {
+    write(bytes) {
+      if (size < limitBytes) parts.push(bytes.subarray(0, limitBytes - size));
+      size += bytes.length;
+      hash.update(bytes);
+    },
+    summary: () => ({
+      output: Buffer.concat(parts),
+      outputSize: BigInt(size),
+      outputDigest: size === 0 ? '' : hash.copy().digest('base64url').slice(0, 22),
+    }),
+  };
+}
+
+export interface Tail extends Sink {
+  bytes(): Uint8Array;
+}
+
+export function createTail(limitBytes: number): Tail {
+  const lastOf = (bytes: Uint8Array): Uint8Array => bytes.subarray(Math.max(0, bytes.length - limitBytes));
+  let kept: Uint8Array = new Uint8Array();
+  return {
+    write(bytes) {
+      kept = lastOf(Buffer.concat([kept, lastOf(bytes)]));
+    },
+    bytes: () => kept,
+  };
+}

@@ -1,0 +1,89 @@
+import { join } from 'node:path';
+import { fromBinary } from '@bufbuild/protobuf';
+import { LogReplySchema, OrderSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { untilAborted } from '../../../libs/async/wait.ts';
+import type { BusMessage } from '../../../libs/bus/bus.ts';
+import { subjects } from '../../../libs/bus/subjects.ts';
+import { isWellFormed, ORDERS_TOPIC, TIMEOUT_MAX_SECONDS } from '../../../libs/commands/protocol.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+import type { LocalNode } from '../local-node.ts';
+import { hasProc, readFromProc, readFromPs, shared } from '../process/process-table.ts';
+import type { AgentSettings } from '../settings.ts';
+import { runAttempt } from './attempt.ts';
+import { renderFile } from './files.ts';
+import { openJournal } from './journal.ts';
+import type { Verdict } from './outcome.ts';
+import { createProcessFamily, type ProcessFamily } from './program.ts';
+import { type CommandRegistry, createCommandRegistry } from './registry.ts';
+import { createResponder, type Responder } from './responder.ts';
+import { createStepLogs, type StepLogs } from './step-logs.ts';
+
+const PRUNE_PERIOD_MS = 10 * 60_000;
+const DAY_MS = 86_400_000;
+const JOURNAL_RETENTION = { ageMaxMs: TIMEOUT_MAX_SECONDS * 1000 + DAY_MS, filesMax: 20_000, bytesMax: 2 ** 30 };
+const LOG_RETENTION = { filesMax: 10_000, bytesMax: 2 ** 30 };
+const TURNED_OFF: Verdict = { phase: 'Failed', reason: 'CommandsOff', message: 'this agent has commands turned off' };
+
+export type CommandSettings = Pick<AgentSettings, 'commands' | 'commandKillGrace' | 'commandLogSize' | 'commandLogTtl'>;
+
+export interface NodeCommands extends CommandRegistry {
+  /** Takes orders for as long as the term lasts. What is still running at its end is killed. */
+  serve(term: Term): void;
+}
+
+/** Handles one message from a node's orders subject. A request that cannot be served is answered with the error. */
+export async function answerOrder(
+  { data, respond }: BusMessage,
+  responder: Responder,
+  logs: Pick<StepLogs, 'read'>,
+): Promise<void> {
+  try {
+    const order = fromBinary(OrderSchema, data);
+    if (order.kind.case !== 'readLog' || !isWellFormed(order.attempt)) await responder.receive(order);
+    else respond(encode(LogReplySchema, { part: await logs.read(order.attempt, order.kind.value) }));
+  } catch (error) {
+    respond(encode(LogReplySchema, { error: messageOf(error) }));
+    throw error;
+  }
+}
+
+export function createNodeCommands(
+  { name: node, folder: nodeFolder, bus, log }: Pick<LocalNode, 'name' | 'folder' | 'bus' | 'log'>,
+  settings: CommandSettings,
+): NodeCommands {
+  const folder = join(nodeFolder, 'commands');
+  const registry = createCommandRegistry();
+  registry.addRenderer('file', renderFile);
+  const logs = createStepLogs(join(folder, 'logs'), { limitBytes: settings.commandLogSize, log });
+  const killing = { processes: shared(hasProc() ? readFromProc : readFromPs), graceMs: settings.commandKillGrace };
+
+  async function takeOrders(term: Term, signal: AbortSignal): Promise<void> {
+    const journal = await openJournal(join(folder, 'journal'));
+    const familyOf = (key: string): ProcessFamily => createProcessFamily(`${journal.id}.${key}`, killing);
+    const handlersOnly = settings.commands === 'handlers';
+    const environment = { ...killing, node, folder: join(folder, 'work'), registry, logs, handlersOnly, familyOf };
+    const responder = createResponder({
+      bus,
+      node,
+      log,
+      journal,
+      refusal: settings.commands === 'off' ? TURNED_OFF : undefined,
+      execute: (assignment) => runAttempt(assignment, environment),
+    });
+    for (const key of journal.interrupted) responder.recover(key, familyOf(key).terminate);
+    term.addWorkerLoop('command retention', PRUNE_PERIOD_MS, async () => {
+      await journal.prune(JOURNAL_RETENTION);
+      await logs.prune({ ...LOG_RETENTION, ageMaxMs: settings.commandLogTtl });
+    });
+    const unsubscribe = bus.subscribe(subjects.node(node, ORDERS_TOPIC), (message) =>
+      answerOrder(message, responder, logs),
+    );
+    await untilAborted(signal);
+    unsubscribe();
+    await responder.close();
+  }
+
+  return { ...registry, serve: (term) => term.addRunnable('commands', (signal) => takeOrders(term, signal)) };
+}

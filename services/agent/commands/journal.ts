@@ -1,0 +1,68 @@
+import { randomUUID } from 'node:crypto';
+import { readdir, readFile, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { fromBinary, toBinary } from '@bufbuild/protobuf';
+import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { readOrCreateSecret, writePrivateFile } from '../../../libs/service/home.ts';
+import { filesToPrune, type Retention } from './retention.ts';
+
+const STARTED = '.started';
+const ENDED = '.ended';
+
+/** Which attempts this node has started, and how they ended. */
+export interface Journal {
+  /** Differs for a journal that was lost and made anew. */
+  readonly id: string;
+  has(key: string): boolean;
+  /** Resolves once a crash cannot lose the entry. */
+  begin(key: string): Promise<void>;
+  end(key: string, outcome: Outcome): Promise<void>;
+  /** Undefined when it was never written or cannot be read. */
+  outcome(key: string): Promise<Outcome | undefined>;
+}
+
+export interface DiskJournal extends Journal {
+  /** Begun by an earlier agent, and never ended. */
+  readonly interrupted: readonly string[];
+  prune(retention: Retention): Promise<void>;
+}
+
+/** One file for each attempt: an empty KEY.started, which KEY.ended then replaces. */
+export async function openJournal(folder: string): Promise<DiskJournal> {
+  const id = await readOrCreateSecret(join(folder, 'id'), randomUUID);
+  const files = await readdir(folder);
+  const keysOf = (suffix: string): string[] =>
+    files.filter((file) => file.endsWith(suffix)).map((file) => file.slice(0, -suffix.length));
+  const keys = new Set(keysOf(ENDED));
+  const interrupted = keysOf(STARTED).filter((key) => !keys.has(key));
+  for (const key of interrupted) keys.add(key);
+
+  return {
+    id,
+    interrupted,
+    has: (key) => keys.has(key),
+    async begin(key) {
+      await writePrivateFile(join(folder, key + STARTED), '');
+      keys.add(key);
+    },
+    async end(key, outcome) {
+      await writePrivateFile(join(folder, key + ENDED), toBinary(OutcomeSchema, outcome));
+      keys.add(key);
+      await rm(join(folder, key + STARTED), { force: true });
+    },
+    outcome: (key) =>
+      readFile(join(folder, key + ENDED))
+        .then((bytes) => fromBinary(OutcomeSchema, bytes))
+        .then(
+          (outcome) => (outcome.result ? outcome : undefined),
+          () => undefined,
+        ),
+    async prune(retention) {
+      for (const file of await filesToPrune(folder, ENDED, retention)) {
+        const key = file.slice(0, -ENDED.length);
+        await Promise.all([STARTED, ENDED].map((suffix) => rm(join(folder, key + suffix), { force: true })));
+        keys.delete(key);
+      }
+    },
+  };
+}

@@ -1,0 +1,28 @@
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { NodeResultSchema } from '../../../gen/berth/v1/operation_pb.ts';
+import type { Ending } from '../../../libs/commands/phases.ts';
+
+export interface Verdict {
+  readonly phase: Ending;
+  readonly reason?: string;
+  readonly message?: string;
+}
+
+export function outcomeOf(result: Verdict & MessageInitShape<typeof NodeResultSchema>, logTail?: Uint8Array): Outcome {
+  return create(OutcomeSchema, { result: create(NodeResultSchema, result), logTail });
+}
+
+/** Ends a try of the sequence. */
+export class StepFailure extends Error {
+  override readonly name = 'StepFailure';
+  readonly reason: string;
+  /** Trying again cannot help. */
+  readonly final: boolean;
+
+  constructor(reason: string, message: string, { final = false, cause }: { final?: boolean; cause?: unknown } = {}) {
+    super(message, { cause });
+    this.reason = reason;
+    this.final = final;
+  }
+}

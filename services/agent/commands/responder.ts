@@ -1,0 +1,190 @@
+import { randomUUID } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import {
+  type AttemptId,
+  AttemptIdSchema,
+  type AttemptReport,
+  AttemptReportSchema,
+  type GoAhead,
+  type Order,
+  type Outcome,
+} from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { type StepProgress, StepProgressSchema } from '../../../gen/berth/v1/operation_pb.ts';
+import type { Bus } from '../../../libs/bus/bus.ts';
+import { subjects } from '../../../libs/bus/subjects.ts';
+import { isWellFormed, REPORTS_TOPIC } from '../../../libs/commands/protocol.ts';
+import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+import type { Journal } from './journal.ts';
+import { outcomeOf, type Verdict } from './outcome.ts';
+
+const NONCE_LIFE_MS = 10_000;
+/** A term that is no longer heard is forgotten, so that a cluster that was built anew can be obeyed. */
+const TERM_LIFE_MS = 60_000;
+const BEAT_MS = 2_000;
+const PROGRESS_DELAY_MS = 200;
+
+export const INTERRUPTED: Verdict = {
+  phase: 'OutcomeUnknown',
+  reason: 'Interrupted',
+  message: 'the agent stopped while the step was running',
+};
+
+export interface Assignment {
+  readonly attempt: AttemptId;
+  readonly key: string;
+  readonly goAhead: GoAhead;
+  /** Aborts with the Verdict to report. */
+  readonly signal: AbortSignal;
+  progress(progress: StepProgress): void;
+}
+
+export interface ResponderOptions {
+  readonly bus: Bus;
+  readonly node: string;
+  readonly log: Logger;
+  readonly journal: Journal;
+  /** When set, the answer for every attempt that has not started. */
+  readonly refusal?: Verdict;
+  execute(assignment: Assignment): Promise<Outcome>;
+}
+
+/** The agent's side of the protocol in commands.proto. */
+export interface Responder {
+  receive(order: Order): Promise<void>;
+  /** Counts an interrupted attempt as running until `cleanUp` has ended, so that no repeat starts beside it. */
+  recover(key: string, cleanUp: () => Promise<void>): void;
+  /** Stops what is running, and resolves once the journal says so. */
+  close(): Promise<void>;
+}
+
+interface Run {
+  readonly stop: AbortController;
+  state: AttemptReport['state'];
+  over?: Promise<void>;
+}
+
+const keyOf = ({ operation, step, number }: AttemptId): string => `${operation}.${step}.${number}`;
+
+function attemptOf(key: string): AttemptId {
+  const [operation, step, number] = key.split('.');
+  return create(AttemptIdSchema, { operation, step, number: Number(number) });
+}
+
+/** The monotonic clock may stand still while a machine sleeps, and the wall clock may be set back. */
+function startStopwatch(): () => number {
+  const [monotonicMs, wallMs] = [performance.now(), Date.now()];
+  return () => Math.max(performance.now() - monotonicMs, Date.now() - wallMs);
+}
+
+export function createResponder({ bus, node, log, journal, refusal, execute }: ResponderOptions): Responder {
+  const subject = subjects.node(node, REPORTS_TOPIC);
+  const runs = new Map<string, Run>();
+  /** Oldest first. */
+  const nonces = new Map<string, { value: string; ageMs(): number }>();
+  let highest = { term: 0n, heardAtMs: 0 };
+  let closed = false;
+
+  function report(attempt: AttemptId, state: AttemptReport['state']): void {
+    bus.publish(subject, encode(AttemptReportSchema, { term: highest.term, attempt, journal: journal.id, state }));
+  }
+
+  function nonceFor(key: string): string {
+    for (const [oldKey, { ageMs }] of nonces) {
+      if (ageMs() < NONCE_LIFE_MS) break;
+      nonces.delete(oldKey);
+    }
+    const current = nonces.get(key);
+    if (current && current.ageMs() < NONCE_LIFE_MS / 2) return current.value;
+    const value = randomUUID();
+    nonces.delete(key);
+    nonces.set(key, { value, ageMs: startStopwatch() });
+    return value;
+  }
+
+  function launch(key: string, work: (assignment: Omit<Assignment, 'goAhead'>) => Promise<Outcome>): void {
+    const attempt = attemptOf(key);
+    const run: Run = { stop: new AbortController(), state: { case: 'running', value: create(StepProgressSchema) } };
+    const tell = (): void => report(attempt, run.state);
+    // Unasked, so that the leader hears of an attempt whose operation is gone, and has it killed.
+    const beat = setInterval(tell, BEAT_MS);
+    let progressDue: NodeJS.Timeout | undefined;
+
+    function progress(value: StepProgress): void {
+      if (run.state.case !== 'running') return;
+      run.state = { case: 'running', value };
+      progressDue ??= setTimeout(() => {
+        progressDue = undefined;
+        tell();
+      }, PROGRESS_DELAY_MS);
+    }
+
+    async function conclude(outcome: Outcome): Promise<void> {
+      clearInterval(beat);
+      clearTimeout(progressDue);
+      run.state = { case: 'outcome', value: outcome };
+      tell();
+      await journal.end(key, outcome);
+      runs.delete(key);
+    }
+
+    runs.set(key, run);
+    run.over = work({ attempt, key, signal: run.stop.signal, progress })
+      .catch((error) => outcomeOf({ phase: 'OutcomeUnknown', reason: 'AgentError', message: messageOf(error) }))
+      .then(conclude)
+      .catch((err) => log.error({ err, attempt: key }, 'outcome of a step not journalled; keeping it in memory'));
+  }
+
+  function start(key: string, goAhead: GoAhead): void {
+    nonces.delete(key);
+    launch(key, async (assignment) => {
+      try {
+        await journal.begin(key);
+      } catch (error) {
+        const message = `not started, since the journal cannot be written: ${messageOf(error)}`;
+        return outcomeOf({ phase: 'Failed', reason: 'JournalFailed', message });
+      }
+      return execute({ ...assignment, goAhead });
+    });
+  }
+
+  function answerUnstarted(attempt: AttemptId, key: string, { kind }: Order): void {
+    const nonce = nonces.get(key);
+    if (refusal) report(attempt, { case: 'outcome', value: outcomeOf(refusal) });
+    else if (kind.case === 'stop') {
+      nonces.delete(key);
+      report(attempt, { case: 'stopped', value: true });
+    } else if (kind.case === 'goAhead' && kind.value.nonce === nonce?.value && nonce.ageMs() < NONCE_LIFE_MS) {
+      start(key, kind.value);
+    } else report(attempt, { case: 'ready', value: nonceFor(key) });
+  }
+
+  return {
+    async receive(order) {
+      const { term, attempt, kind } = order;
+      if (!isWellFormed(attempt) || kind.case === undefined || kind.case === 'readLog')
+        throw new BerthError('InvalidArgument', 'the order is malformed, or of a kind that this agent does not know');
+      if (closed || (term < highest.term && performance.now() - highest.heardAtMs < TERM_LIFE_MS)) return;
+      highest = { term, heardAtMs: performance.now() };
+
+      // Nothing is awaited between looking an attempt up and starting it, so a repeated go-ahead finds the run.
+      const key = keyOf(attempt);
+      const run = runs.get(key);
+      if (run) {
+        if (kind.case === 'stop' && kind.value.kill)
+          run.stop.abort({ phase: 'Cancelled', reason: 'Killed', message: 'killed while it ran' } satisfies Verdict);
+        report(attempt, run.state);
+      } else if (journal.has(key)) {
+        const unreadable = { ...INTERRUPTED, reason: 'JournalLost', message: "the node's journal cannot be read" };
+        report(attempt, { case: 'outcome', value: (await journal.outcome(key)) ?? outcomeOf(unreadable) });
+      } else answerUnstarted(attempt, key, order);
+    },
+    recover: (key, cleanUp) => launch(key, () => cleanUp().then(() => outcomeOf(INTERRUPTED))),
+    async close() {
+      closed = true;
+      for (const { stop } of runs.values()) stop.abort(INTERRUPTED);
+      await Promise.all([...runs.values()].map(({ over }) => over));
+    },
+  };
+}

@@ -1,0 +1,155 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  type NodeResult,
+  type RegisteredCall,
+  type Step,
+  type StepCommand,
+  StepProgressSchema,
+} from '../../../gen/berth/v1/operation_pb.ts';
+import { commandsOf, describeCommand } from '../../../libs/commands/describe.ts';
+import { OUTPUT_MAX_BYTES } from '../../../libs/commands/protocol.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { SH } from '../process/shell.ts';
+import { createHead, createTail, type Head, type Sink } from './capture.ts';
+import { checkRenderedPath, writeRenderedFile } from './files.ts';
+import { StepFailure } from './outcome.ts';
+import type { ProcessFamily } from './program.ts';
+import type { Call, CommandRegistry, Handler } from './registry.ts';
+import type { Assignment } from './responder.ts';
+
+const PROGRESS_MESSAGE_MAX_LENGTH = 256;
+
+export interface Transcript extends Sink {
+  /** Adds a line of Berth's own, with the time. */
+  note(line: string): void;
+}
+
+export interface SequenceContext extends Assignment {
+  readonly node: string;
+  readonly step: Step;
+  /** Programs start here. */
+  readonly folder: string;
+  readonly registry: CommandRegistry;
+  readonly family: ProcessFamily;
+  readonly transcript: Transcript;
+}
+
+/** One try of a step's commands. */
+export interface Sequence {
+  /** Throws at the first error, and when the signal aborts. */
+  run(): Promise<void>;
+  /** What it has produced so far. */
+  produced(): Pick<NodeResult, 'exitCode' | 'output' | 'outputSize' | 'outputDigest' | 'errorOutput'>;
+}
+
+function unknown(what: 'Handler' | 'Renderer', name: string, known: ReadonlyMap<string, unknown>): StepFailure {
+  const message = `this agent has no ${what.toLowerCase()} ${JSON.stringify(name)}; it has ${[...known.keys()].join(', ') || 'none'}`;
+  return new StepFailure(`Unknown${what}`, message, { final: true });
+}
+
+const amountOf = (value = 0): bigint => BigInt(Number.isFinite(value) ? Math.max(0, Math.round(value)) : 0);
+
+export function createSequence(context: SequenceContext): Sequence {
+  const { node, step, goAhead, registry, transcript, signal } = context;
+  const { dryRun, input } = goAhead;
+  const errors = createTail(goAhead.tailLimit);
+  const plan = createHead(goAhead.outputLimit);
+  let returned: Head | undefined;
+  let printed = createHead(0);
+  let exitCode: number | undefined;
+
+  const would = (what: string): void => plan.write(Buffer.from(`would ${what}\n`));
+
+  function callFor({ data }: RegisteredCall): Call {
+    const progress: Call['progress'] = ({ message = '', done, total }) => {
+      const amounts = { done: amountOf(done), total: amountOf(total) };
+      context.progress(
+        create(StepProgressSchema, { ...amounts, message: message.slice(0, PROGRESS_MESSAGE_MAX_LENGTH) }),
+      );
+    };
+    return { node, data, input, dryRun, signal, progress, log: transcript.note };
+  }
+
+  function variables(): Record<string, string> {
+    const text = Buffer.from(input).toString().replace(/\n$/, '');
+    const fits = input.length <= OUTPUT_MAX_BYTES && !text.includes('\0');
+    const names = { BERTH_NODE: node, BERTH_OPERATION: goAhead.operationName, BERTH_STEP: step.name };
+    return fits ? { ...names, BERTH_INPUT: text } : names;
+  }
+
+  async function runProgram(command: readonly string[]): Promise<void> {
+    const head = createHead(goAhead.outputLimit);
+    const stdout = (bytes: Uint8Array): void => {
+      printed = head;
+      head.write(bytes);
+      if (!step.secretOutput) transcript.write(bytes);
+    };
+    const stderr = (bytes: Uint8Array): void => {
+      errors.write(bytes);
+      transcript.write(bytes);
+    };
+    const streams = { input, stdout: { write: stdout }, stderr: { write: stderr } };
+    const end = await context.family.run({ command, variables: variables(), folder: context.folder, ...streams });
+    signal.throwIfAborted();
+    if (typeof end === 'string') throw new StepFailure('Signal', `killed by ${end}`);
+    exitCode = end;
+    if (end !== 0) throw new StepFailure('ExitCode', `exit code ${end}`);
+  }
+
+  async function render(template: RegisteredCall): Promise<void> {
+    const renderer = registry.renderers.get(template.name);
+    if (renderer === undefined) throw unknown('Renderer', template.name, registry.renderers);
+    const files = await renderer(callFor(template));
+    for (const file of files) checkRenderedPath(file);
+    for (const file of files) {
+      signal.throwIfAborted();
+      const what = `write ${file.path} (${Buffer.byteLength(file.content)} bytes, mode ${file.mode.toString(8)})`;
+      transcript.note(what);
+      if (dryRun) would(what);
+      else await writeRenderedFile(file);
+    }
+  }
+
+  async function callHandler(call: RegisteredCall): Promise<void> {
+    const handler = registry.handlers.get(call.name);
+    if (handler === undefined) throw unknown('Handler', call.name, registry.handlers);
+    const action = step.action.toLowerCase() as keyof Handler;
+    const method = handler[action];
+    if (!method) throw new StepFailure('UnknownHandler', `the handler ${call.name} cannot ${action}`, { final: true });
+    const value = await method.call(handler, callFor(call));
+    const bytes = typeof value === 'string' ? Buffer.from(value) : value;
+    if (dryRun)
+      would(`call ${call.name} to ${action}${bytes?.length && !step.secretOutput ? `: ${Buffer.from(bytes)}` : ''}`);
+    if (bytes === undefined) return;
+    if (bytes.length > OUTPUT_MAX_BYTES) {
+      const message = `${call.name} returned ${bytes.length} bytes; the limit is ${OUTPUT_MAX_BYTES}`;
+      throw new StepFailure('OutputTooLarge', message, { final: true });
+    }
+    returned = createHead(goAhead.outputLimit);
+    returned.write(bytes);
+  }
+
+  async function runCommand(command: StepCommand): Promise<void> {
+    const { exec, script, template, handler } = command;
+    if (template) return render(template);
+    if (handler) return callHandler(handler);
+    if (exec.length === 0 && script === '')
+      throw new StepFailure('UnknownCommand', 'this agent does not know that kind of command', { final: true });
+    if (dryRun) return would(describeCommand(command));
+    return runProgram(script === '' ? exec : [SH, '-e', '-c', script]);
+  }
+
+  return {
+    async run() {
+      for (const command of commandsOf(step)) {
+        signal.throwIfAborted();
+        transcript.note(describeCommand(command));
+        exitCode = undefined;
+        await runCommand(command).catch((cause) => {
+          throw cause instanceof StepFailure ? cause : new StepFailure('Error', messageOf(cause), { cause });
+        });
+      }
+    },
+    produced: () => ({ ...(dryRun ? plan : (returned ?? printed)).summary(), exitCode, errorOutput: errors.bytes() }),
+  };
+}

@@ -1,0 +1,43 @@
+import { randomUUID } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { OperationService, type Origin, OriginSchema } from '../../gen/berth/v1/operation_service_pb.ts';
+import { requestCancel } from '../../libs/commands/amend.ts';
+import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
+import { stepCallTimeoutMs } from '../../libs/commands/timeouts.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import type { Api } from './api-context.ts';
+import type { Caller } from './credentials.ts';
+import { storedFence } from './leases.ts';
+
+/** The sender is whoever holds the token, whatever the request says. */
+function signed<Request extends { origin?: Origin }>(request: Request, { subject }: Caller): Request {
+  return { ...request, origin: create(OriginSchema, { sender: subject, fence: storedFence(request.origin?.fence) }) };
+}
+
+/** A call is repeated across a change of leader, and its id keeps the node from running it twice. */
+function identified<Request extends { id: string }>(request: Request): Request {
+  return { ...request, id: request.id || randomUUID() };
+}
+
+/** The leader of command-delivery answers all but cancellation, which must work without one. */
+export function serveOperations({ server, gates, store, channelTo }: Api): void {
+  const delivery = createClient(OperationService, channelTo(DELIVERY_ROLE));
+  server.add(OperationService, gates.admins, {
+    submitOperation: (request, { caller, signal }) => delivery.submitOperation(signed(request, caller), { signal }),
+    watchOperation: (request, { signal }) => delivery.watchOperation(request, { signal }),
+    dryRunOperation: (request, { signal }) =>
+      delivery.dryRunOperation(request, { signal, timeoutMs: stepCallTimeoutMs(request.operation?.spec?.steps ?? []) }),
+    cancelOperation: async ({ name, origin }, { caller }) => ({
+      operation: await requestCancel(store, { name, sender: caller.subject, fence: storedFence(origin?.fence) }),
+    }),
+    retryOperation: (request, { caller, signal }) => delivery.retryOperation(signed(request, caller), { signal }),
+    runStep: (request, { caller, signal }) =>
+      delivery.runStep(identified(signed(request, caller)), {
+        signal,
+        timeoutMs: stepCallTimeoutMs([request.step ?? {}]),
+      }),
+    runCommand: (request, { caller, signal }) =>
+      delivery.runCommand(identified(signed(request, caller)), { signal, timeoutMs: stepCallTimeoutMs([request]) }),
+    readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),
+  });
+}

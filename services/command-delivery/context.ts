@@ -1,0 +1,21 @@
+import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
+import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
+import type { Recorder } from '../../libs/events/recorder.ts';
+import type { Informer } from '../../libs/feed/informer.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import type { Store } from '../../libs/store/store.ts';
+import type { Drains } from './drains.ts';
+import type { Exchange } from './exchange.ts';
+import type { DeliverySettings } from './settings.ts';
+
+/** What the parts of command delivery share during one term. */
+export interface Delivery {
+  readonly term: Term;
+  readonly store: Store;
+  readonly settings: DeliverySettings;
+  readonly nodes: Informer<Node>;
+  readonly operations: Informer<Operation>;
+  readonly exchange: Exchange;
+  readonly drains: Drains;
+  readonly record: Recorder;
+}

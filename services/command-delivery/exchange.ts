@@ -1,0 +1,86 @@
+import { fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
+import {
+  type AttemptIdSchema,
+  type AttemptReport,
+  AttemptReportSchema,
+  LogReplySchema,
+  OrderSchema,
+} from '../../gen/berth/internal/v1/commands_pb.ts';
+import type { ReadStepLogResponse } from '../../gen/berth/v1/operation_service_pb.ts';
+import { untilAborted } from '../../libs/async/wait.ts';
+import type { Bus, BusMessage } from '../../libs/bus/bus.ts';
+import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
+import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../libs/commands/protocol.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+
+/** Time for the callers of unstored steps to find a new leader, before what they started counts as abandoned. */
+const ADOPTION_MS = 5_000;
+/** One for each try, 10 s in all. */
+const LOG_READ_TIMEOUTS_MS = [500, 1_500, 3_000, 5_000];
+
+export type AttemptInit = MessageInitShape<typeof AttemptIdSchema>;
+export type OrderKind = MessageInitShape<typeof OrderSchema>['kind'];
+
+/** The leader's end of the bus. */
+export interface Exchange {
+  send(node: string, attempt: AttemptInit, kind: OrderKind): void;
+  /** Hands over the reports on one step. Returns the function that stops that. */
+  listen(operation: string, step: string, hear: (node: string, report: AttemptReport) => void): () => void;
+  readLog(node: string, attempt: AttemptInit, range: { offset: bigint; length: number }): Promise<ReadStepLogResponse>;
+  isConnected(): boolean;
+}
+
+/** `isUnfinished` tells, by uid, the operations that this leader is running or is about to. */
+export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: string) => boolean): Exchange {
+  const listeners = new Map<string, (node: string, report: AttemptReport) => void>();
+  const startedAtMs = performance.now();
+  const orderOf = (attempt: AttemptInit, kind: OrderKind): Uint8Array =>
+    encode(OrderSchema, { term: term.id, attempt, kind });
+
+  function send(node: string, attempt: AttemptInit, kind: OrderKind): void {
+    if (!term.signal.aborted) bus.publish(subjects.node(node, ORDERS_TOPIC), orderOf(attempt, kind));
+  }
+
+  function receive({ subject, data }: BusMessage): void {
+    const node = nodeOfSubject(subject);
+    const report = fromBinary(AttemptReportSchema, data);
+    const { attempt, state } = report;
+    // A report under a higher term shows that this leader has been replaced, and knows nothing of what is running.
+    if (attempt === undefined || report.term > term.id) return;
+    const hear = listeners.get(`${attempt.operation}/${attempt.step}`);
+    if (hear) hear(node, report);
+    else if (state.case === 'running' && performance.now() - startedAtMs > ADOPTION_MS) {
+      if (!isUnfinished(attempt.operation)) send(node, attempt, { case: 'stop', value: { kill: true } });
+    }
+  }
+
+  const unsubscribe = bus.subscribe(subjects.everyNode(REPORTS_TOPIC), receive);
+  void untilAborted(term.signal).then(unsubscribe);
+
+  return {
+    send,
+    isConnected: () => bus.isConnected(),
+    listen(operation, step, hear) {
+      listeners.set(`${operation}/${step}`, hear);
+      return () => listeners.delete(`${operation}/${step}`);
+    },
+    async readLog(node, attempt, range) {
+      const order = orderOf(attempt, { case: 'readLog', value: range });
+      for (const timeoutMs of LOG_READ_TIMEOUTS_MS) {
+        try {
+          const reply = await bus.request(subjects.node(node, ORDERS_TOPIC), order, { timeoutMs });
+          const { part, error } = fromBinary(LogReplySchema, reply);
+          if (part) return part;
+          throw new BerthError('FailedPrecondition', `${node} cannot read the log: ${error}`);
+        } catch (error) {
+          if (hasCode(error, 'Unavailable')) break;
+          if (!hasCode(error, 'DeadlineExceeded')) throw error;
+        }
+      }
+      // Not Unavailable, which would send the caller looking for another leader.
+      throw new BerthError('DeadlineExceeded', `${node} holds the log, and is not answering`);
+    },
+  };
+}

@@ -1,0 +1,66 @@
+import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
+import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
+import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
+import { startRecorder } from '../../libs/events/recorder.ts';
+import { createManager } from '../../libs/manager/manager.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/rpc/server.ts';
+import {
+  createTermSlot,
+  electionFor,
+  type RunningService,
+  type ServiceContext,
+  servicesOnly,
+} from '../../libs/service/service.ts';
+import { connectStore } from '../../libs/store/store.ts';
+import type { Delivery } from './context.ts';
+import { createDrains } from './drains.ts';
+import { startExchange } from './exchange.ts';
+import { handlersFor, type Leader } from './rpc.ts';
+import { startRunner } from './runner.ts';
+import type { DeliverySettings } from './settings.ts';
+import { createUnstoredCalls } from './unstored-calls.ts';
+
+export async function start(context: ServiceContext, settings: DeliverySettings): Promise<RunningService> {
+  const { bus, log } = context;
+  const store = connectStore(context);
+  const nodes = store.informer(kinds.Node);
+  const operations = store.informer(kinds.Operation);
+  const controller = createLeaderChannel({ bus, role: 'controller', token: context.serviceToken });
+  const leader = createTermSlot<Leader>(DELIVERY_ROLE);
+  const server = createRpcServer({ log });
+  server.add(OperationService, servicesOnly(context), handlersFor(leader.get));
+  const address = await server.listen(context.host, 0);
+
+  const manager = createManager({
+    log,
+    election: electionFor(DELIVERY_ROLE, store, context),
+    caches: [nodes, operations],
+    setup(term) {
+      const unfinished = new Map<string, Operation>();
+      const exchange = startExchange(term, bus, (uid) => unfinished.has(uid));
+      const drains = createDrains(term, store, controller);
+      const record = startRecorder(term, store, DELIVERY_ROLE);
+      const delivery: Delivery = { term, store, settings, nodes, operations, exchange, drains, record };
+      leader.set(term, {
+        ...delivery,
+        runner: startRunner(delivery, unfinished),
+        unstored: createUnstoredCalls(delivery),
+      });
+      announceLeader(bus, { role: DELIVERY_ROLE, address, term: term.id, signal: term.signal });
+    },
+  });
+  manager.run();
+
+  return {
+    ready: manager.leading,
+    health: manager.health,
+    async close() {
+      await manager.close();
+      await server.close();
+      controller.close();
+      store.close();
+    },
+  };
+}

@@ -1,0 +1,45 @@
+import type { Operation, OperationStatus } from '../../gen/berth/v1/operation_pb.ts';
+import { statusOf } from '../../libs/commands/phases.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { putObject, type Transaction } from '../../libs/store/operations.ts';
+import type { Delivery } from './context.ts';
+import { untilStored } from './persist.ts';
+
+export interface StatusWriter {
+  /** As last written or read. */
+  current(): Operation;
+  /** Writes land in order, each with its `alongside` or not at all. False if the operation has been deleted. */
+  write(change: Partial<OperationStatus>, alongside?: Transaction): Promise<boolean>;
+}
+
+/** Keeps whatever others change meanwhile: labels, and a request to cancel. */
+export function createStatusWriter({ store, term }: Pick<Delivery, 'store' | 'term'>, first: Operation): StatusWriter {
+  const { name, uid } = metaOf(first);
+  let current = first;
+  let lastWrite: Promise<unknown> = Promise.resolve();
+
+  async function tryToWrite(change: Partial<OperationStatus>, alongside: Transaction): Promise<boolean | undefined> {
+    const next = { ...current, status: { ...statusOf(current), ...change } };
+    const [result] = await store.commit([[putObject(next), ...alongside]], term.fence);
+    if (result?.revision) {
+      current = { ...next, metadata: { ...metaOf(next), resourceVersion: `${result.revision}` } };
+      return true;
+    }
+    const stored = await store.getObject(kinds.Operation, name);
+    if (stored?.metadata?.uid !== uid) return false;
+    current = stored;
+    // A later round means that this write landed though its answer was lost, and that someone has retried since.
+    return statusOf(stored).round > next.status.round ? true : undefined;
+  }
+
+  return {
+    current: () => current,
+    write(change, alongside = []) {
+      const written = lastWrite.then(() => untilStored(term, () => tryToWrite(change, alongside)));
+      // Its caller gets the failure; the next in line only needs to know that it is over.
+      lastWrite = written.catch(() => {});
+      return written;
+    },
+  };
+}

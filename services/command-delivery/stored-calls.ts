@@ -1,0 +1,122 @@
+import { create } from '@bufbuild/protobuf';
+import { type Operation, OperationRetrySchema } from '../../gen/berth/v1/operation_pb.ts';
+import type {
+  ReadStepLogRequest,
+  ReadStepLogResponse,
+  RetryOperationRequest,
+  SubmitOperationRequest,
+} from '../../gen/berth/v1/operation_service_pb.ts';
+import { amendStatus, requireOperation } from '../../libs/commands/amend.ts';
+import { isFinished, statusOf } from '../../libs/commands/phases.ts';
+import { LOG_READ_MAX_BYTES } from '../../libs/commands/protocol.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import { isSameWork } from '../../libs/manifest/rules/operation.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf, revisionOf, timestamp } from '../../libs/resources/metadata.ts';
+import { putObject } from '../../libs/store/operations.ts';
+import { admitted } from './admission.ts';
+import type { Delivery } from './context.ts';
+import { loadRecords, placeOf } from './records.ts';
+import { nextRound, planRoster, runsAgain, specOf } from './rounds.ts';
+import { isOlder } from './runner.ts';
+
+const DEFAULT_TTL_SECONDS = 7 * 24 * 3600;
+
+export async function submitOperation(delivery: Delivery, request: SubmitOperationRequest): Promise<Operation> {
+  const { store, nodes, operations } = delivery;
+  const operation = admitted(request.operation, request.origin?.sender);
+  const { name } = metaOf(operation);
+  const spec = specOf(operation);
+  spec.ttlSecondsAfterFinished ??= DEFAULT_TTL_SECONDS;
+  // One that exists is joined whatever has become of its nodes.
+  if (!operations.items.has(name)) {
+    await nodes.catchUp();
+    planRoster(spec, nodes.items);
+  }
+  const [result] = await store.commit([[putObject(operation)]], request.origin?.fence);
+  if (result?.revision) {
+    await operations.reach(result.revision);
+    return { ...operation, metadata: { ...metaOf(operation), resourceVersion: `${result.revision}` } };
+  }
+  const existing = await requireOperation(store, name);
+  if (isSameWork(spec, specOf(existing))) return existing;
+  throw new BerthError('AlreadyExists', `there is already an Operation ${name}, with a different spec`);
+}
+
+function whyNoRetry(operation: Operation, all: Iterable<Operation>): string | undefined {
+  const { queue, retryPolicy } = specOf(operation);
+  const { phase } = statusOf(operation);
+  if (!isFinished(operation)) return `it is still ${phase.toLowerCase()}`;
+  if (phase === 'Succeeded') return 'it has succeeded';
+  if (retryPolicy === 'Never') return 'its retryPolicy is Never';
+  const newer = queue && [...all].find((other) => specOf(other).queue === queue && isOlder(operation, other));
+  return newer ? `${metaOf(newer).name} has come after it in the queue ${queue}` : undefined;
+}
+
+/** Whether the step that stopped the operation has only nodes left that a plain retry would pass over. */
+async function hasOnlyDoubtsLeft({ store }: Delivery, operation: Operation): Promise<boolean> {
+  const status = statusOf(operation);
+  const index = status.steps.findIndex(({ phase }) => phase === 'Failed' || phase === 'Cancelled');
+  const step = specOf(operation).steps[index];
+  if (step === undefined) return false;
+  const { latest } = await loadRecords(store, metaOf(operation).uid, `${step.name}/`);
+  const plain = { ...operation, status: { ...status, retry: undefined } };
+  return [...latest.values()].every(({ result }) => result.phase === 'Succeeded' || !runsAgain(result, step, plain));
+}
+
+export async function retryOperation(delivery: Delivery, request: RetryOperationRequest): Promise<Operation> {
+  const { store, operations } = delivery;
+  const { name, includeUnknown, origin } = request;
+  const refusal = (why: string): BerthError =>
+    new BerthError('FailedPrecondition', `${name} cannot be retried: ${why}`);
+  const [found] = await Promise.all([requireOperation(store, name), operations.catchUp()]);
+  const obstacle = whyNoRetry(found, operations.items.values());
+  if (obstacle) throw refusal(obstacle);
+  if (!includeUnknown && (await hasOnlyDoubtsLeft(delivery, found))) {
+    throw refusal(
+      'the step may already have done its work on every node that is left; check them, then use --include-unknown',
+    );
+  }
+  const retry = create(OperationRetrySchema, { sender: origin?.sender, time: timestamp(), includeUnknown });
+  const retried = await amendStatus(store, { name, fence: origin?.fence }, (operation) => {
+    const same = metaOf(operation).uid === metaOf(found).uid && statusOf(operation).round === statusOf(found).round;
+    if (!same) throw refusal('someone else has just retried or replaced it');
+    return { ...nextRound(operation), phase: 'Pending', message: '', retry };
+  });
+  await operations.reach(revisionOf(retried));
+  return retried;
+}
+
+type LogPart = Pick<ReadStepLogResponse, 'content' | 'size' | 'storedTail'>;
+
+export async function readStepLog({ store, exchange }: Delivery, request: ReadStepLogRequest): Promise<LogPart> {
+  const { step, node, offset } = request;
+  const length = Math.min(request.length || LOG_READ_MAX_BYTES, LOG_READ_MAX_BYTES);
+  const operation = await requireOperation(store, request.operation);
+  const { uid, name } = metaOf(operation);
+  const steps = specOf(operation).steps.map((each) => each.name);
+  if (!steps.includes(step))
+    throw new BerthError('InvalidArgument', `${name} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`);
+
+  async function storedTail(): Promise<LogPart | undefined> {
+    const place = placeOf({ step, node });
+    const tail = (await loadRecords(store, uid, `${place}/`)).latest.get(place)?.logTail;
+    if (!tail?.length) return undefined;
+    return {
+      content: tail.subarray(Number(offset), Number(offset) + length),
+      size: BigInt(tail.length),
+      storedTail: true,
+    };
+  }
+
+  try {
+    if (node === '' || !(await store.getObject(kinds.Node, node)))
+      throw new BerthError('NotFound', `there is no Node ${node}`);
+    const part = await exchange.readLog(node, { operation: uid, step }, { offset, length });
+    return part.size > 0n ? part : ((await storedTail()) ?? part);
+  } catch (error) {
+    const tail = hasCode(error, 'NotFound', 'DeadlineExceeded', 'FailedPrecondition') && (await storedTail());
+    if (tail) return tail;
+    throw error;
+  }
+}
