@@ -52,13 +52,14 @@ export function createContainers({ info, context, tools, addresses }: Containers
   const extraHosts = needsHostName ? ['host.docker.internal:host-gateway'] : [];
   const rootless = info.ownerUid !== 0;
   // The bridge of an engine without root, or in a virtual machine, cannot be reached from here.
+  const hasLocalBridge = !rootless && info.sharesKernel;
   const addressIn = (network: PodNetwork | undefined): string | undefined =>
-    (!rootless && info.sharesKernel && network?.address) || undefined;
+    (hasLocalBridge && network?.address) || undefined;
   const networks = createPodNetworks({ engine, context, extraHosts, createAccess });
 
   function createAccess(routes: RoutesCache): ServiceAccess {
     if (tools) return createNamedAccess({ routes, tools, addresses, log });
-    return info.sharesKernel ? createGatewayAccess(routes, log) : throughRouter;
+    return hasLocalBridge ? createGatewayAccess(routes, log) : throughRouter;
   }
 
   async function start(launch: Launch, options: StartOptions): Promise<Instance> {
