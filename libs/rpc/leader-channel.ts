@@ -8,6 +8,7 @@ import { CALL_TIMEOUT_MS, type Channel, createChannel } from './client.ts';
 import { encode } from './wire.ts';
 
 const LOOKUP_TIMEOUT_MS = 250;
+const RECHECK_MS = 1_000;
 const RETRY = { firstMs: 10, maxMs: 250 };
 
 /** Tells callers where the role's leader listens, until `signal` aborts. */
@@ -21,24 +22,44 @@ export function announceLeader(
   signal.addEventListener('abort', unsubscribe);
 }
 
+interface Leader {
+  readonly address: string;
+  readonly channel: Channel;
+  /** The calls that wait for it. */
+  readonly calls: Set<AbortController>;
+  term: bigint;
+}
+
 /**
- * A channel to whichever replica leads `role`. The address is kept until a call fails, so calls go on while the bus
- * is down. A unary call is retried across a change of leader until its deadline, so it must be safe to repeat.
+ * A channel to whichever replica leads `role`. The address is kept until a call fails or another leader answers, so
+ * calls go on while the bus is down. A unary call is retried across a change of leader until its deadline, so it must
+ * be safe to repeat.
  */
 export function createLeaderChannel({ bus, role, token }: { bus: Bus; role: string; token: string }): Channel {
   const closing = createScope();
-  let current: { address: string; channel: Channel } | undefined;
+  let current: Leader | undefined;
   let doubted = true;
   let lookup: Promise<void> | undefined;
+  let recheck: NodeJS.Timeout | undefined;
+
+  function follow({ address, term }: Pick<Leader, 'address' | 'term'>): void {
+    // A former leader that has just woken may answer too.
+    if (closing.signal.aborted || (!doubted && current && term < current.term)) return;
+    doubted = false;
+    if (address === current?.address) {
+      current.term = term;
+      return;
+    }
+    const replaced = new BerthError('Unavailable', `the ${role} service has a new leader`);
+    for (const call of current?.calls ?? []) call.abort(replaced);
+    current?.channel.close();
+    current = { address, term, channel: createChannel({ address, token }), calls: new Set() };
+  }
 
   async function ask(): Promise<void> {
     try {
       const answer = await bus.request(subjects.leader(role), new Uint8Array(), { timeoutMs: LOOKUP_TIMEOUT_MS });
-      const { address } = fromBinary(LeaderSchema, answer);
-      doubted = false;
-      if (address === current?.address || closing.signal.aborted) return;
-      current?.channel.close();
-      current = { address, channel: createChannel({ address, token }) };
+      follow(fromBinary(LeaderSchema, answer));
     } catch (error) {
       // With no answer, the last known address is still the best guess.
       if (!hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
@@ -47,28 +68,65 @@ export function createLeaderChannel({ bus, role, token }: { bus: Bus; role: stri
     }
   }
 
-  async function locate(): Promise<Channel> {
+  /** A leader that is frozen, or whose machine lost power, fails no call. Only its successor shows that it is gone. */
+  function recheckWhileWaiting(): void {
+    recheck ??= setTimeout(() => {
+      recheck = undefined;
+      if (closing.signal.aborted || !current?.calls.size) return;
+      lookup ??= ask();
+      // Nobody is waiting for this answer, and it is asked for again.
+      lookup.catch(() => {});
+      recheckWhileWaiting();
+    }, RECHECK_MS).unref();
+  }
+
+  async function begin(signal: AbortSignal | undefined) {
     if (doubted) {
       lookup ??= ask();
       await lookup;
     }
     if (current === undefined) throw new BerthError('Unavailable', `no ${role} service is answering`);
-    return current.channel;
-  }
-
-  function doubt(error: unknown): void {
-    if (hasCode(error, 'Unavailable', 'DeadlineExceeded')) doubted = true;
+    const { channel, calls } = current;
+    const call = createScope(signal);
+    calls.add(call);
+    recheckWhileWaiting();
+    return {
+      channel,
+      signal: call.signal,
+      /** What the caller is told in place of `error`. */
+      failure(error: unknown): unknown {
+        if (call.signal.reason instanceof BerthError) return call.signal.reason;
+        if (hasCode(error, 'Unavailable', 'DeadlineExceeded')) doubted = true;
+        return error;
+      },
+      end(): void {
+        calls.delete(call);
+        call.abort('ended');
+      },
+    };
   }
 
   return {
     async unary(method, request, options) {
       const deadlineMs = performance.now() + (options.timeoutMs ?? CALL_TIMEOUT_MS);
+      async function attempt(): Promise<unknown> {
+        const { channel, signal, failure, end } = await begin(options.signal);
+        try {
+          return await channel.unary(method, request, {
+            ...options,
+            signal,
+            timeoutMs: deadlineMs - performance.now(),
+          });
+        } catch (error) {
+          throw failure(error);
+        } finally {
+          end();
+        }
+      }
       for (let failures = 1; ; failures++) {
         try {
-          const channel = await locate();
-          return await channel.unary(method, request, { ...options, timeoutMs: deadlineMs - performance.now() });
+          return await attempt();
         } catch (error) {
-          doubt(error);
           const waitMs = backoffMs(failures, RETRY);
           if (!hasCode(error, 'Unavailable') || performance.now() + 2 * waitMs > deadlineMs) throw error;
           await sleep(waitMs, closing.signal);
@@ -77,15 +135,18 @@ export function createLeaderChannel({ bus, role, token }: { bus: Bus; role: stri
       }
     },
     async *stream(method, request, options) {
+      const { channel, signal, failure, end } = await begin(options.signal);
       try {
-        yield* (await locate()).stream(method, request, options);
+        yield* channel.stream(method, request, { ...options, signal });
       } catch (error) {
-        doubt(error);
-        throw error;
+        throw failure(error);
+      } finally {
+        end();
       }
     },
     close() {
       closing.abort();
+      clearTimeout(recheck);
       current?.channel.close();
     },
   };

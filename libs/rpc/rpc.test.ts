@@ -86,3 +86,30 @@ test('calls follow the leader from one replica to the next', async () => {
     await server.close();
   }
 });
+
+test('calls that wait for a frozen leader move to its successor', async () => {
+  const bus = closing(createMemoryBus({ log }));
+  const channel = closing(createLeaderChannel({ bus, role: 'job', token: '' }));
+  let waiting = 0;
+  const freeze = (signal: AbortSignal) => {
+    waiting++;
+    return untilAborted(signal).then(() => ({}));
+  };
+  const frozen = await serve({
+    acquireLease: (_request, { signal }) => freeze(signal),
+    async *sync(_request, { signal }) {
+      yield await freeze(signal);
+    },
+  });
+  const firstTerm = new AbortController();
+  announceLeader(bus, { role: 'job', address: frozen.address, term: 1n, signal: firstTerm.signal });
+  const answer = createClient(LeaseService, channel).acquireLease({});
+  const streamed = createClient(FeedService, channel).sync({})[Symbol.asyncIterator]().next();
+  await expect.poll(() => waiting).toBe(2);
+
+  firstTerm.abort();
+  const { address } = await serve({ acquireLease: () => ({ holder: 'successor' }) });
+  announceLeader(bus, { role: 'job', address, term: 2n, signal: new AbortController().signal });
+  await expect(streamed).rejects.toMatchObject({ code: 'Unavailable' });
+  expect((await answer).holder).toBe('successor');
+});
