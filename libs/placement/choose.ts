@@ -76,6 +76,7 @@ function prepare(fleet: Fleet, profile: Profile): Search {
         strategy,
         otherResource,
         topologyKeys,
+        diskScore: profile.diskScore,
         fixedPoints: (host) => fixedPoints(spec, host),
       }),
   };

@@ -143,7 +143,8 @@ export function describeWait(counts: readonly ReasonCount[], obstacle = ''): str
 function effortOf({ misses }: Verdict): number {
   let effort = 0;
   for (const { reason, unwanted, shortfall } of misses) {
-    effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? 0);
+    // A node without the kind of disk lacks all of what is asked.
+    effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? Number(reason === 'storage'));
   }
   return effort;
 }
@@ -183,6 +184,9 @@ export function adviceFor(pod: PlacementPod, nearest: Verdict | undefined): stri
   // What the volume asks of a node is not known until the claim is in order.
   const fault = nearest.misses.find(({ reason }) => reason === 'claim');
   if (fault) return fault.remedy;
+  // Its own node would have come nearer than any other, so that node is gone.
+  const stranded = nearest.misses.find(({ reason }) => reason === 'volume-node');
+  if (stranded) return stranded.remedy;
   const remedies = [...new Set(nearest.misses.map(({ remedy }) => remedy))];
   return remedies.length === 0 ? '' : `${remedies.join(', and ')}; it would then fit on ${nearest.node}`;
 }

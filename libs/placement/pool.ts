@@ -5,6 +5,9 @@ import { getOrAdd } from './label-index.ts';
 import { Entry, isCheaper, Ranking, type Room, roomOf } from './ranking.ts';
 import type { Preference, Rule } from './rule.ts';
 
+/** More than any host's load. */
+const DISK_SCORE_COST = 1_024;
+
 /** A pod's rules and preferences, split by whether a whole cell or each host has to be asked. */
 export interface Questions {
   readonly cellRules: readonly Rule[];
@@ -21,6 +24,8 @@ export interface PoolOptions {
   /** Hosts share a cell when they agree on these labels and on their fixed points. */
   readonly topologyKeys: readonly string[];
   fixedPoints(host: Host): number;
+  /** Among equal points, it counts before the strategy's view of CPU and memory. */
+  diskScore?(host: Host): number;
 }
 
 interface Cell {
@@ -139,6 +144,7 @@ export class Pool {
     if (!admitted || entry.points !== 0) this.#judged.add(host);
     if (!admitted) return;
     entry.cost = this.#options.strategy === 'spread' ? loadOf(host) : -loadOf(host);
+    entry.cost -= DISK_SCORE_COST * (this.#options.diskScore?.(host) ?? 0);
     entry.room = roomOf(freeOn(host, 'cpu'), freeOn(host, 'memory'), freeOn(host, this.#options.otherResource));
     ranking.add(entry);
   }

@@ -4,7 +4,7 @@ import { affinityRules } from './affinity-rules.ts';
 import type { Check } from './check.ts';
 import { constraintRules } from './constraint-rules.ts';
 import { type Demand, demandOf } from './demand.ts';
-import { type DiskAsking, diskAskingOf, diskChecks, diskRules, lessKept } from './disks/rules.ts';
+import { type DiskAsking, type DiskRules, diskAskingOf, diskChecks, diskRules, lessKept } from './disks/rules.ts';
 import { eligibilityChecks, pinCheck } from './eligibility.ts';
 import type { Derivation, Fleet, Strategy } from './fleet.ts';
 import { type Host, hasRoom } from './host.ts';
@@ -26,6 +26,7 @@ export interface Profile {
   readonly demand: Demand;
   /** Undefined for a pod without claims. */
   readonly disks: DiskAsking | undefined;
+  readonly diskScore: DiskRules['score'];
   readonly strategy: Strategy;
   /** What depends on the node alone. */
   readonly checks: readonly Check<PlacementNode>[];
@@ -66,7 +67,7 @@ function portRule(port: string): Rule {
 function compile(fleet: Fleet, pod: PlacementPod, disks: DiskAsking | undefined): Profile {
   const whole = demandOf(pod.spec);
   const demand = disks?.kept.size ? { ...whole, amounts: lessKept(whole.amounts, disks.kept) } : whole;
-  const storage = disks ? diskRules(fleet, pod, disks) : NO_RULES;
+  const storage = disks && diskRules(fleet, pod, disks);
   // In Kubernetes a pod with a nodeName never meets the scheduler, so these rules do not apply to it.
   const affinity = pod.spec.nodeName ? NO_RULES : affinityRules(fleet, pod);
   const spread = pod.spec.nodeName ? NO_RULES : spreadRules(fleet, pod);
@@ -76,6 +77,7 @@ function compile(fleet: Fleet, pod: PlacementPod, disks: DiskAsking | undefined)
     pod,
     demand,
     disks,
+    diskScore: storage?.score,
     strategy,
     checks: [
       ...(pod.requiredNode ? [pinCheck(pod.requiredNode)] : []),
@@ -89,9 +91,9 @@ function compile(fleet: Fleet, pod: PlacementPod, disks: DiskAsking | undefined)
       ...constraintRules(fleet, pod),
       ...affinity.rules,
       ...spread.rules,
-      ...storage.rules,
+      ...(storage?.rules ?? []),
     ],
-    preferences: [...affinity.preferences, ...spread.preferences, ...apart, ...storage.preferences],
+    preferences: [...affinity.preferences, ...spread.preferences, ...apart],
   };
 }
 

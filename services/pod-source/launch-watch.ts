@@ -3,6 +3,7 @@ import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { deletePod } from '../../libs/pods/pod-operations.ts';
 import type { PodRecord } from '../../libs/pods/pod-record.ts';
+import { usesDisks } from '../../libs/volumes/claims.ts';
 import type { PodWriter } from './pod-writer.ts';
 import type { RegistryEvent } from './registry.ts';
 
@@ -46,9 +47,10 @@ export function startLaunchWatch(
     for (const [key, launch] of due) if (launches.get(key) === launch) launches.delete(key);
   });
 
-  return (event, { key, metadata: { uid }, status }) => {
+  return (event, { key, metadata: { uid }, spec, status }) => {
     if (event === 'incompatible') launches.set(key, { uid, dueAtMs: 0, incompatible: true });
-    else if (event === 'bound' && timeoutMs > 0 && !hasStarted(status)) {
+    // A restore may take hours, and stopping a pod that waits for its disk would only bring it back to the same one.
+    else if (event === 'bound' && timeoutMs > 0 && !hasStarted(status) && !usesDisks(spec)) {
       launches.set(key, { uid, dueAtMs: performance.now() + timeoutMs, incompatible: false });
     }
   };

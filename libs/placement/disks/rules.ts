@@ -4,7 +4,7 @@ import type { Fleet } from '../fleet.ts';
 import type { Host } from '../host.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
-import type { Rule, Rules } from '../rule.ts';
+import type { Rule } from '../rule.ts';
 import { totalOf } from './kept-room.ts';
 import { type DiskRequest, type Fault, signatureOf } from './request.ts';
 import { rawScore, scoreDisks } from './score.ts';
@@ -84,8 +84,14 @@ export function diskChecks(fleet: Fleet, { request }: DiskAsking): Check<Placeme
   ];
 }
 
-export function diskRules(fleet: Fleet, pod: PlacementPod, { id, request }: DiskAsking): Rules {
-  if (request.fault) return { rules: [], preferences: [] };
+export interface DiskRules {
+  readonly rules: readonly Rule[];
+  /** From 0 to 50. It decides between nodes that the pod's own preferences rank alike. */
+  readonly score?: (host: Host) => number;
+}
+
+export function diskRules(fleet: Fleet, pod: PlacementPod, { id, request }: DiskAsking): DiskRules {
+  if (request.fault) return { rules: [] };
   const policy = { strategy: fleet.strategyFor(pod), antiAffinity: fleet.diskAntiAffinity };
   // Each host is put all three questions in a row, and one search answers them.
   let last: { space: NodeSpace; fit: DiskFit } | undefined;
@@ -95,9 +101,9 @@ export function diskRules(fleet: Fleet, pod: PlacementPod, { id, request }: Disk
     return last;
   }
 
-  const position = { topologyKey: undefined, stamp: () => id };
   const ruleAgainst = (reasons: readonly DiskReason[], summary: string): Rule => ({
-    ...position,
+    topologyKey: undefined,
+    stamp: () => id,
     reason: 'storage',
     summary,
     easedByArrivals: false,
@@ -110,7 +116,7 @@ export function diskRules(fleet: Fleet, pod: PlacementPod, { id, request }: Disk
       return fit.fits ? { detail: '', remedy: '' } : explainMisfit(request, space, fit);
     },
   });
-  function points(host: Host): number {
+  function score(host: Host): number {
     const { space, fit } = search(host);
     return fit.fits ? rawScore(scoreDisks(request, space, fit.choices, policy)) : 0;
   }
@@ -119,6 +125,6 @@ export function diskRules(fleet: Fleet, pod: PlacementPod, { id, request }: Disk
       ruleAgainst(LACKS, 'without the kind of storage it needs'),
       ruleAgainst(SHORTAGES, 'with too little free storage'),
     ],
-    preferences: [{ ...position, points, favoured: () => fleet.hosts.values() }],
+    score,
   };
 }

@@ -2,13 +2,17 @@ import { create, type DescMessage, isMessage, type MessageShape } from '@bufbuil
 import { NamespaceSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { type Pod, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { PodDisruptionBudgetSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { PersistentVolumeClaimSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { isFinal, isReady, MIRROR_ANNOTATION } from '../../pods/pod-record.ts';
 import type { AnyObject } from '../../resources/kinds.ts';
 import { keyOf, metaOf } from '../../resources/metadata.ts';
+import { describeBytes } from '../../resources/quantity.ts';
 import { isWorkload, type Workload } from '../../workloads/workload.ts';
 import { isStorageObject } from '../disks/catalogue.ts';
+import { unitOf } from '../disks/inventory.ts';
+import type { DiskLedger } from '../disks/ledger.ts';
 import { getOrAdd } from '../label-index.ts';
-import { appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
+import { appName, appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
 import { rolloutOf } from './rollouts.ts';
 import { type Incumbent, Stage, type Stop } from './stage.ts';
@@ -67,6 +71,18 @@ function inOrderOfCreation(objects: readonly AnyObject[]): Workload[] {
   return [...byKind.values()].flat();
 }
 
+function growthWarnings(objects: readonly AnyObject[], ledger: DiskLedger): Preview['warnings'] {
+  return objectsOf(objects, PersistentVolumeClaimSchema).flatMap((claim) => {
+    const volume = ledger.catalogue.volumeOf(claim);
+    const node = volume && unitOf(volume)?.node;
+    const lacking = node && ledger.spaceOn(node).growth.get(metaOf(volume).name);
+    if (!lacking) return [];
+    const { namespace, name } = metaOf(claim);
+    const message = `it would not grow, since ${node} is ${describeBytes(lacking)} short`;
+    return [{ app: appName(namespace, 'PersistentVolumeClaim', name), message }];
+  });
+}
+
 function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallback: string): Waiting[] {
   const groups = new Map<string, Waiting>();
   for (const pod of pods) {
@@ -112,10 +128,13 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
       'it is started only once the pods before it are ready',
     ),
     stopped: stage.stopped,
-    warnings: rollouts.flatMap(({ app, warning }) => {
-      const message = warning?.();
-      return message === undefined ? [] : [{ app, message }];
-    }),
+    warnings: [
+      ...growthWarnings(objects, fleet.disks),
+      ...rollouts.flatMap(({ app, warning }) => {
+        const message = warning?.();
+        return message === undefined ? [] : [{ app, message }];
+      }),
+    ],
   };
 }
 
