@@ -218,7 +218,7 @@ test('ephemeral and inline volumes go with their pod, and a Delete class wipes w
   await expect.poll(() => volumesOf('brief')).toEqual([]);
 });
 
-test('replicas that share a new claim all go to its one volume', async () => {
+test('replicas that share a new claim all go to its one volume, and are updated there', async () => {
   await apply(
     claim('shared', '1Gi'),
     workload('Deployment', 'shared', podSpec('0', mounting('shared')), { replicas: 6 }),
@@ -226,6 +226,9 @@ test('replicas that share a new claim all go to its one volume', async () => {
   await expect.poll(async () => (await nodesOf('shared')).filter(Boolean)).toHaveLength(6);
   const volumes = await volumesOf('shared');
   expect([...new Set(await nodesOf('shared'))]).toEqual(volumes.map(({ spec }) => spec.allocation.node));
+  const updated = workload('Deployment', 'shared', podSpec('1m', mounting('shared')), { replicas: 2 });
+  await cluster().apply(JSON.stringify(updated), '--wait', '--timeout', '30s');
+  await expect.poll(() => nodesOf('shared')).toEqual(Array(2).fill(volumes[0].spec.allocation.node));
 });
 
 test('simulate, given what get prints, finds the same shortage as the cluster', async () => {

@@ -86,7 +86,7 @@ test('a pod goes by free space, past nodes without the group', () => {
   expect(run(scheduler, [using('db', ['a'])]).bound).toEqual({ db: 'large' });
   expect(explainWait(scheduler.fleet, using('next', ['b']))).toMatchObject({
     message: '0 of 4 nodes fit: 2 without the kind of storage it needs, 2 with too little free storage',
-    advice: 'lower the storage request to 30Gi; it would then fit on large',
+    advice: 'lower the storage request of claim b to 30Gi; it would then fit on large',
   });
 });
 

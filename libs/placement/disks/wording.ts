@@ -1,4 +1,5 @@
 import { describeBytes, formatBytes } from '../../resources/quantity.ts';
+import { isEphemeral } from '../../volumes/claims.ts';
 import { isShared, type VolumeType } from '../../volumes/classes.ts';
 import type { Miss } from '../check.ts';
 import { chargeFor } from './inventory.ts';
@@ -34,12 +35,15 @@ function sharedMiss(node: string, type: VolumeType, needs: readonly Need[], pool
   const amount = short.reduce((sum, { free }) => sum - free, 0);
   const where = `${word} ${short.map(({ name }) => name).join(' and ')}`;
   const wanted = needs.reduce((sum, { bytes }) => sum + chargeFor(type, bytes), 0);
+  // Changing a StatefulSet's template would not reach a claim that exists, so the advice names the claim.
+  const claim = needs[0]?.claim;
+  const whose = claim && !isEphemeral(claim) ? ` of claim ${claim.metadata?.name}` : '';
   const smaller = wanted - amount - ((wanted - amount) % ADVICE_STEP_BYTES);
   return {
     detail: `is ${describeBytes(amount)} short in ${where}`,
     remedy:
       needs.length === 1 && smaller > 0
-        ? `lower the storage request to ${formatBytes(smaller)}`
+        ? `lower the storage request${whose} to ${formatBytes(smaller)}`
         : `free or add ${describeBytes(amount)} in ${where} on ${node}`,
     shortfall: { resource: 'storage', amount, share: Math.min(1, amount / wanted) },
   };
