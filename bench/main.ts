@@ -4,6 +4,7 @@ import { type Figure, formatFigure, median } from './figures.ts';
 
 const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): AsyncIterable<Figure> }>>> = {
   binds: () => import('./binds.ts'),
+  commands: () => import('./commands.ts'),
   footprint: () => import('./footprint.ts'),
 };
 

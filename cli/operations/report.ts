@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
+import type { NodeResult, Step } from '../../gen/berth/v1/operation_pb.ts';
 import type { OperationState } from '../../libs/commands/follow.ts';
 import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
 import { compareNodeNames } from '../../libs/commands/targets.ts';
@@ -74,16 +74,26 @@ function formatGroup(group: readonly NodeResult[], operation: string): string {
   ].join('');
 }
 
+/** What a dry run does not ask the nodes about. */
+function describePace(step: Step | undefined): string {
+  if (step?.waves === undefined) return '';
+  const { canary, size, maxFailures } = step.waves;
+  const first = canary > 0 ? `${canary} first, then ` : '';
+  const drain = step.drain ? ', draining each beforehand' : '';
+  return `Would run on ${first}${size} at a time${drain}, and stop after more than ${maxFailures} failed.\n`;
+}
+
 /** Every node of every step, once. A dry run has no logs to point to. */
 export function formatReport({ operation, results }: OperationState, { dryRun = false } = {}): string {
   const { steps } = statusOf(operation);
   return steps
-    .map(({ name, phase }) => {
+    .map(({ name, phase }, index) => {
       const own = results.filter(({ step }) => step === name);
       const summary = [phase.toLowerCase(), own.length > 0 && `(${describeCounts(countResults(own))})`];
       const heading = steps.length > 1 ? `Step ${name}: ${summary.filter(Boolean).join(' ')}\n` : '';
       return (
         heading +
+        (dryRun ? describePace(operation.spec?.steps[index]) : '') +
         groupResults(own)
           .map((group) => formatGroup(group, dryRun ? '' : metaOf(operation).name))
           .join('')
