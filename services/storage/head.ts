@@ -5,7 +5,7 @@ import {
   AcquireLeaseResponseSchema,
   ReleaseLeaseResponseSchema,
 } from '../../gen/berth/v1/lease_service_pb.ts';
-import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
 import type { LeaseClient } from '../../libs/manager/election.ts';
 import type { Backend, Writes } from './backends/backend.ts';
 
@@ -22,7 +22,7 @@ export interface HeadKeeper {
   revision(): bigint;
   /** Whether no other replica can have taken over yet, so that reading from memory is safe. */
   isSurelyLeading(term: bigint): boolean;
-  /** After any failure the term is over, since memory may no longer match the disk. */
+  /** After any failure but a full store the term is over, since memory may no longer match the disk. */
   commit(term: bigint, revision: bigint, writes: Writes): Promise<void>;
 }
 
@@ -47,6 +47,7 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
   let seenSinceMs = performance.now();
   let leading = false;
   let confirmedAtMs = 0;
+  let wasFull = false;
   let lastWrite: Promise<unknown> = Promise.resolve();
 
   function inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
@@ -62,6 +63,7 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
     try {
       leading = await backend.commit(seen.bytes, bytes, writes);
     } catch (cause) {
+      if (hasCode(cause, 'ResourceExhausted')) throw cause;
       leading = false;
       throw new BerthError('Unavailable', `cannot write to ${backend.location}: ${messageOf(cause)}`, { cause });
     }
@@ -72,14 +74,34 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
     return leading;
   }
 
+  /** A full store cannot take the beat, but has shown that the head is still ours, so reading goes on. */
+  async function renew(): Promise<boolean> {
+    const sentAtMs = performance.now();
+    try {
+      return await move({});
+    } catch (error) {
+      if (!hasCode(error, 'ResourceExhausted')) throw error;
+      confirmedAtMs = sentAtMs;
+      return true;
+    }
+  }
+
+  /** Whether the holder may have renewed since the last look. It does so unseen for as long as the store is full. */
+  async function mayHaveRenewed(latest: Head): Promise<boolean> {
+    const hasMoved = latest.beat !== seen.head.beat;
+    const untilNow = wasFull;
+    wasFull = !hasMoved && (await backend.isFull());
+    return hasMoved || wasFull || untilNow;
+  }
+
   async function acquire({
     holder = '',
     seat = '',
   }: MessageInitShape<typeof AcquireLeaseRequestSchema>): Promise<boolean> {
-    if (leading && seen.head.holder === holder) return backend.exclusive || move({});
+    if (leading && seen.head.holder === holder) return backend.exclusive || renew();
     leading = false;
     const latest = await readHead(backend);
-    if (latest.head.beat !== seen.head.beat) seenSinceMs = performance.now();
+    if (await mayHaveRenewed(latest.head)) seenSinceMs = performance.now();
     seen = latest;
     const vacant = backend.exclusive || seen.head.holder === '' || (seat !== '' && seen.head.seat === seat);
     // The same replica, whose term ended with a write of unknown outcome, need not wait for itself.
@@ -99,8 +121,11 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
         }),
       releaseLease: ({ fence }) =>
         inTurn(async () => {
-          if (holds(fence?.term)) await move({ holder: '', seat: '' });
-          leading = false;
+          try {
+            if (holds(fence?.term)) await move({ holder: '', seat: '' });
+          } finally {
+            leading = false;
+          }
           return create(ReleaseLeaseResponseSchema);
         }),
     },

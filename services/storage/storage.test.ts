@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { join } from 'node:path';
+import { Etcd3 } from 'etcd3';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { createInformer } from '../../libs/feed/informer.ts';
@@ -179,6 +180,45 @@ test.skipIf(noEtcd)(
     expect(Object.fromEntries(things.items)).toEqual({ a: 'before', b: 'after' });
   },
 );
+
+test.skipIf(noEtcd)('a full etcd refuses writes by name, is still read, and takes writes once emptied', async () => {
+  const small = closing(await startServer('etcd', { args: [`--quota-backend-bytes=${4 * 2 ** 20}`] }));
+  const context = await createTestContext();
+  const store = closing(connectStore(context));
+  await closing(await start(context, { store: small.url })).ready();
+  let acknowledged = 0;
+  const churn = async () => {
+    for (; ; acknowledged++) await store.write([set('a', `${acknowledged + 1}`), set('big', 'x'.repeat(500_000))]);
+  };
+  await expect(churn()).rejects.toThrow(/etcd at .* is full; run "etcdctl compact"/);
+  expect(await read(store, 'a')).toBe(`${acknowledged}`);
+
+  const admin = closing(new Etcd3({ hosts: small.url.replace('etcd:', 'http:') }));
+  const { header } = await admin.maintenance.status();
+  const { alarms } = await admin.maintenance.alarm({ action: 'Get' });
+  await admin.kv.compact({ revision: header.revision, physical: true });
+  await admin.maintenance.defragment();
+  for (const alarm of alarms) await admin.maintenance.alarm({ ...alarm, action: 'Deactivate' });
+  await store.write([set('a', 'mended')]);
+});
+
+test.skipIf(noEtcd)('while etcd is full its leader keeps the head, and no standby counts the silence', async () => {
+  const own = closing(await startServer('etcd'));
+  const disk = closing(await openBackend(own.url, ''));
+  const admin = closing(new Etcd3({ hosts: own.url.replace('etcd:', 'http:') }));
+  const [leader, standby] = [await openHead(disk, 100), await openHead(disk, 100)];
+  const takesOver = async () => (await standby.leases.acquireLease({ holder: 'standby' })).acquired;
+  const { term } = await leader.leases.acquireLease({ holder: 'leader' });
+  expect(await takesOver()).toBe(false);
+
+  await admin.maintenance.alarm({ action: 'Activate', alarm: 'Nospace', memberID: 1 });
+  await expect.poll(() => leader.isSurelyLeading(term)).toBe(false);
+  expect(await leader.leases.acquireLease({ holder: 'leader' })).toMatchObject({ acquired: true, term });
+  expect(await takesOver()).toBe(false);
+  await admin.maintenance.alarm({ action: 'Deactivate', alarm: 'Nospace', memberID: 1 });
+  expect(await takesOver()).toBe(false);
+  await expect.poll(takesOver).toBe(true);
+});
 
 test('the value of a secret reaches followers without crossing the bus', async () => {
   const { store, context } = await running('lmdb');

@@ -16,9 +16,12 @@ export interface Backend {
   load(): AsyncIterable<readonly [key: string, value: Uint8Array]>;
   /**
    * If the head still holds `expected`, replaces it and applies the writes, atomically, and resolves to true once
-   * they are on disk. Resolves to false if the head has moved. After a throw, the writes may or may not have landed.
+   * they are on disk. Resolves to false if the head has moved. A full store throws ResourceExhausted, which means that
+   * the head still holds `expected` and nothing landed. After any other throw, the writes may or may not have.
    */
   commit(expected: Uint8Array | undefined, head: Uint8Array, writes: Writes): Promise<boolean>;
+  /** Whether every write is being refused for lack of room, so that a leader cannot show that it lives. */
+  isFull(): Promise<boolean>;
   close(): Promise<void>;
 }
 
