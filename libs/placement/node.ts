@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { type Node, type NodeStatus, NodeStatusSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import type { Taint } from '../../gen/berth/v1/scheduling_pb.ts';
-import { metaOf } from '../resources/metadata.ts';
+import { findCondition, metaOf } from '../resources/metadata.ts';
 import type { Labels } from '../resources/selectors.ts';
 import { type Amounts, allocatableOf } from './demand.ts';
 
@@ -14,7 +14,7 @@ export interface PlacementNode {
   readonly attributes: Labels;
   readonly taints: readonly Taint[];
   readonly cordoned: boolean;
-  /** It has a fresh offer. */
+  /** It has a fresh offer, and has not been found silent since. */
   readonly offering: boolean;
   readonly runtimes: readonly string[];
   readonly allocatable: Amounts;
@@ -33,7 +33,7 @@ export function toPlacementNode(node: Node, offered: NodeStatus | undefined): Pl
     attributes: attributesOf(node),
     taints: node.spec?.taints ?? [],
     cordoned: node.spec?.unschedulable ?? false,
-    offering: offered !== undefined,
+    offering: offered !== undefined && findCondition(node.status?.conditions, 'Ready')?.status !== 'Unknown',
     runtimes: status.runtimes,
     allocatable: allocatableOf(node, status),
   };

@@ -10,6 +10,7 @@ import { BerthError } from '../../libs/errors/berth-error.ts';
 import { putPod, removePod } from '../../libs/pods/pod-operations.ts';
 import { isTerminating, PODS } from '../../libs/pods/pod-record.ts';
 import { createPodCache } from '../../libs/pods/pod-table.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
 import { newMetadata, timestamp } from '../../libs/resources/metadata.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
@@ -65,6 +66,12 @@ async function setUp(names: string[], { flags = {}, meddle }: { flags?: object; 
   const pod = (name: string) => pods.pods.get(`default/${name}`);
   return {
     ...{ leader, startReplica, offering, requests, questions, usable, pod },
+    async markReady(name: string, status: string) {
+      const node = await store.getObject(kinds.Node, name);
+      await store.write([
+        putObject(create(NodeSchema, { metadata: node.metadata, status: { conditions: [{ type: 'Ready', status }] } })),
+      ]);
+    },
     add: (...stored) => store.write(stored.map((each) => putPod(each, 0n))),
     remove: (name: string) => store.write(removePod(pod(name))),
     /** The pod's node, or why it has none. */
@@ -106,6 +113,15 @@ test('a refused bind is uncharged, explained and tried again', async () => {
   await add(storedPod('web', { cpu: '2' }));
   await expect.poll(fate('web')).toBe('the bind to n1 was refused: n1 is full');
   isMisled = false;
+  await expect.poll(fate('web')).toBe('n1');
+});
+
+test('nothing is placed on a node that the controller has found silent, however fresh its offer seems', async () => {
+  const { add, fate, markReady } = await setUp(['n1']);
+  await markReady('n1', 'Unknown');
+  await add(storedPod('web'));
+  await expect.poll(fate('web')).toMatch(/^0 of 1 node fits/);
+  await markReady('n1', 'True');
   await expect.poll(fate('web')).toBe('n1');
 });
 
