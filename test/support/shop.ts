@@ -7,7 +7,10 @@ import { projectRoot } from './programs.ts';
 export const SHOP = join(projectRoot, 'examples', 'shop.yaml');
 
 /** The process id of each pod that is ready, by the pod's name. */
-export async function readyPids({ client }: Cluster, labelSelector = ''): Promise<Record<string, number>> {
+export async function readyPids(
+  { client }: Pick<Cluster, 'client'>,
+  labelSelector = '',
+): Promise<Record<string, number>> {
   const pods = (await client.list(kinds.Pod, { labelSelector })).filter((pod) => isReady(pod.status));
   return Object.fromEntries(pods.map((pod) => [pod.metadata?.name, pod.status?.containerStatuses[0]?.pid]));
 }

@@ -1,0 +1,43 @@
+import { execFileSync } from 'node:child_process';
+import { rm, stat, truncate, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { create } from '@bufbuild/protobuf';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { birthOf } from '../../../libs/service/process-lock.ts';
+import { startCluster } from '../../support/cluster.ts';
+import { applyAll, deploymentManifest, readyPods, shell } from '../../support/pods.ts';
+import { closing, temporaryFolder } from '../../support/services.ts';
+import { readyPids } from '../../support/shop.ts';
+
+const DISK_BYTES = 16 * 2 ** 20;
+
+test('on a full disk writes fail by name while reads and pods go on, and freeing space mends it', async () => {
+  const disk = await temporaryFolder();
+  execFileSync('mount', ['-t', 'tmpfs', '-o', `size=${DISK_BYTES}`, 'none', disk]);
+  onTestFinished(() => void execFileSync('umount', ['--lazy', disk]));
+  vi.stubEnv('TMPDIR', disk);
+  const cluster = closing(await startCluster().finally(() => vi.unstubAllEnvs()));
+  await applyAll(cluster, deploymentManifest('web', 1, [shell('while echo busy; do sleep 0.05; done')]));
+  await readyPods(cluster, 'web', 1);
+  const pids = await readyPids(cluster);
+  const large = create(kinds.ConfigMap.schema, { metadata: { name: 'large' }, data: { a: 'x'.repeat(500_000) } });
+
+  const filler = join(disk, 'filler');
+  await expect(writeFile(filler, Buffer.alloc(DISK_BYTES))).rejects.toMatchObject({ code: 'ENOSPC' });
+  // The first write finds a little room and is cut short. The later ones find none.
+  await truncate(filler, (await stat(filler)).size - 100_000);
+  for (let round = 0; round < 3; round++) {
+    await expect(cluster.client.apply([large])).rejects.toThrow(/the disk that holds .* is full/);
+    expect(await cluster.berth('get', 'configmaps', '-o', 'name')).toMatchObject({ code: 0, stdout: '' });
+  }
+  // Whether or not there is room to store this, the agent and the controllers must come through it.
+  await cluster.berth('scale', 'deploy/web', '--replicas', '3');
+
+  await rm(filler);
+  await cluster.client.apply([large]);
+  await cluster.berth('scale', 'deploy/web', '--replicas', '3');
+  await readyPods(cluster, 'web', 3);
+  expect(await readyPids(cluster)).toMatchObject(pids);
+  expect(Object.values(pids).filter((pid) => birthOf(pid))).toHaveLength(1);
+});
