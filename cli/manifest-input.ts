@@ -33,7 +33,7 @@ export async function readFiles(command: Command, { skipUnsupported = false } = 
   const { filename, namespace, ...options } = command.opts<FileOptions>();
   if (filename === undefined) return command.error('error: name the manifests with -f');
   const { readPaths } = await import('../libs/manifest/read.ts');
-  const asked = command.getOptionValueSource('namespace') === 'cli' ? namespace : undefined;
+  const asked = command.getOptionValueSource('namespace') === 'default' ? undefined : namespace;
   return readPaths(filename, { skipUnsupported, ...options, namespace: asked });
 }
 

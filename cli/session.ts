@@ -1,4 +1,4 @@
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import { type BerthClient, connect } from '../libs/client/client.ts';
 import { DEFAULT_NAMESPACE } from '../libs/resources/kinds.ts';
 import { shortOption } from './option-values.ts';
@@ -14,7 +14,8 @@ export async function withClient<Result>(work: (client: BerthClient) => Promise<
 }
 
 export function addNamespaceOption(command: Command): Command {
-  return command.option('-n, --namespace <name>', 'the namespace to work in', shortOption, DEFAULT_NAMESPACE);
+  const option = new Option('-n, --namespace <name>', 'the namespace to work in');
+  return command.addOption(option.argParser(shortOption).default(DEFAULT_NAMESPACE).env('BERTH_NAMESPACE'));
 }
 
 /** Ends a command's help with examples. */

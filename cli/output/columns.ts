@@ -17,6 +17,7 @@ import { formatAge, formatDuration, formatLabels, formatList, NONE } from './cel
 import { type Columns, columns } from './kind-columns.ts';
 import { storageColumns } from './storage-columns.ts';
 import type { Cell } from './table.ts';
+import { tenantColumns } from './tenant-columns.ts';
 
 function images(template: PodTemplateSpec | undefined): string {
   return formatList(template?.spec?.containers.map(({ image }) => image || '<process>'));
@@ -80,7 +81,6 @@ const template: Columns<RollingWorkload> = {
 };
 
 const columnsByKind = new Map([
-  columns(kinds.Namespace, { STATUS: (namespace) => (metaOf(namespace).deletionTimestamp ? 'Terminating' : 'Active') }),
   columns(
     kinds.Node,
     {
@@ -174,6 +174,7 @@ const columnsByKind = new Map([
   ),
   ...storageColumns,
   ...appColumns,
+  ...tenantColumns,
   columns(
     kinds.Operation,
     {

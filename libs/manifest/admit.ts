@@ -2,6 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { ObjectMetaSchema } from '../../gen/berth/v1/meta_pb.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, type Kind, kindOf, kinds, type ObjectOf } from '../resources/kinds.ts';
 import { Field, type FieldProblem } from './field.ts';
+import { admitAddon } from './rules/addons.ts';
 import { admitApp, admitDomain, admitRelease, appNameForm } from './rules/apps.ts';
 import { admitCronJob, admitJob } from './rules/batch.ts';
 import { admitClaim } from './rules/claims.ts';
@@ -13,6 +14,7 @@ import { admitOperation } from './rules/operation.ts';
 import { admitPod } from './rules/pod.ts';
 import { admitAutoscaler, admitDisruptionBudget } from './rules/policy.ts';
 import { admitPersistentVolume, admitStorageClass, admitVolumeSnapshot } from './rules/storage.ts';
+import { admitNamespace, admitPlan } from './rules/tenancy.ts';
 import { admitDaemonSet, admitDeployment, admitStatefulSet } from './rules/workloads.ts';
 
 export interface Admission {
@@ -35,7 +37,9 @@ function rulesFor<Of extends Kind>(kind: Of, nameForm: NameForm, rule?: Rule<Obj
 const { label, subdomain } = nameForms;
 
 const rulesByKind = new Map([
-  rulesFor(kinds.Namespace, label),
+  rulesFor(kinds.Namespace, label, admitNamespace),
+  rulesFor(kinds.Plan, subdomain, admitPlan),
+  rulesFor(kinds.Addon, appNameForm, admitAddon),
   rulesFor(kinds.Node, subdomain, admitNode),
   rulesFor(kinds.Pod, subdomain, admitPod),
   rulesFor(kinds.Deployment, nameForms.podOwner, admitDeployment),

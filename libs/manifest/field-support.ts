@@ -45,7 +45,7 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   },
   OwnerReference: { blockOwnerDeletion: dropped },
   ObjectReference: all('resourceVersion fieldPath', dropped),
-  Namespace: all('spec status', dropped),
+  NamespaceSpec: all('finalizers', dropped),
   NodeSpec: all('podCIDR podCIDRs providerID externalID configSource', dropped),
   Event: all('source eventTime series action related reportingInstance', dropped),
   PodSpec: {

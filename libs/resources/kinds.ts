@@ -1,10 +1,12 @@
 import { create, type DescMessage, type Message, type MessageShape } from '@bufbuild/protobuf';
+import { AddonSchema } from '../../gen/berth/v1/addon_pb.ts';
 import { AppSchema, DomainSchema, ReleaseSchema } from '../../gen/berth/v1/app_pb.ts';
 import { EventSchema, NamespaceSchema, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { ConfigMapSchema, SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import { IngressSchema, ServiceSchema } from '../../gen/berth/v1/network_pb.ts';
 import { OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
+import { PlanSchema } from '../../gen/berth/v1/plan_pb.ts';
 import { PodSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { type Resource, ResourceSchema } from '../../gen/berth/v1/resource_pb.ts';
 import { PodDisruptionBudgetSchema, PriorityClassSchema } from '../../gen/berth/v1/scheduling_pb.ts';
@@ -91,6 +93,8 @@ export const kinds = {
   Release: define(ReleaseSchema, 'berth/v1', 'releases'),
   Domain: define(DomainSchema, 'berth/v1', 'domains', { namespaced: false }),
   Operation: define(OperationSchema, 'berth/v1', 'operations', { shortNames: ['op'], namespaced: false }),
+  Plan: define(PlanSchema, 'berth/v1', 'plans', { namespaced: false }),
+  Addon: define(AddonSchema, 'berth/v1', 'addons'),
 };
 
 export const allKinds: readonly Kind[] = Object.values(kinds);

@@ -7,7 +7,7 @@ import { start } from './main.ts';
 /** The real api on the real storage, with nothing acting on what is stored. */
 export async function startApi() {
   const { context, store } = await startTestServices();
-  const api = closing(await start(context, { port: 0 }));
+  const api = closing(await start(context, { port: 0, tokenRecheck: 200 }));
   await api.ready();
   return { context, store, api, client: closing(await connect({ home: context.home, address: api.address })) };
 }

@@ -10,10 +10,12 @@ import {
 import { type AnyObject, type Kind, kinds, unwrap, wrap } from '../../libs/resources/kinds.ts';
 import { metaOf, splitKey, timestamp } from '../../libs/resources/metadata.ts';
 import { createClient } from '../../libs/rpc/client.ts';
+import type { CallContext } from '../../libs/rpc/server.ts';
 import { isWorkload } from '../../libs/workloads/workload.ts';
 import type { Api } from './api-context.ts';
 import { check } from './apply/apply.ts';
 import type { Reviewed } from './apply/review.ts';
+import type { Caller } from './credentials.ts';
 import { appliedFields, fieldChanges } from './field-changes.ts';
 
 const SCHEDULER = 'scheduler-offer';
@@ -49,9 +51,9 @@ function fingerprintOf(items: readonly Reviewed[], forecast: Forecast | undefine
 async function plan(
   api: Api,
   request: PlanRequest,
-  signal: AbortSignal,
+  { caller, signal }: CallContext<Caller>,
 ): Promise<MessageInitShape<typeof PlanResponseSchema>> {
-  const { items } = await check(api, request.resources.map(unwrap));
+  const { items } = await check(api, request.resources.map(unwrap), caller);
   const problems = items.flatMap(({ index, problems }) => problems.map((problem) => ({ index, ...problem })));
   if (problems.some(({ warning }) => !warning)) return { problems };
 
@@ -76,6 +78,6 @@ export function serveCluster(api: Api): void {
   api.server.add(ClusterService, api.gates.admins, {
     listOffers: (request, { signal }) => scheduler.listOffers(request, { signal }),
     why: (request, { signal }) => scheduler.why(request, { signal }),
-    plan: (request, { signal }) => plan(api, request, signal),
+    plan: (request, context) => plan(api, request, context),
   });
 }

@@ -1,27 +1,35 @@
 import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
-import { fromBinary } from '@bufbuild/protobuf';
+import { create, fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { CredentialSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { type TenantScope, type TokenInfo, TokenInfoSchema } from '../../gen/berth/v1/token_service_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import type { Authenticate } from '../../libs/rpc/server.ts';
 import { encode } from '../../libs/rpc/wire.ts';
 import { put, remove } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';
 
-const CREDENTIALS = 'credentials';
+export const CREDENTIALS = 'credentials';
 const TOKEN = /^([\w./-]{1,300}):([\w-]{1,100})$/;
 
 export interface Caller {
-  readonly role: 'admin' | 'node';
+  readonly role: 'admin' | 'node' | 'tenant';
   /** A person's or a node's name. */
   readonly subject: string;
+  readonly tokenId: string;
+  /** Set for a tenant, and only for one. */
+  readonly scope?: TenantScope;
 }
 
-/** What to pass to RpcServer.add, by who may call. */
+/** What to pass to RpcServer.add, by who may call. Tenants pass neither: see authorization/call-table.ts. */
 export interface Gates {
   readonly admins: Authenticate<Caller>;
+  /** Administrators and nodes. */
   readonly anyone: Authenticate<Caller>;
+  /** Says who holds a token, tenants included, and decides nothing. Follow it with `authorize`. */
+  identify(token: string): Promise<Caller>;
 }
 
 const hashOf = (secret: string): Buffer => createHash('sha256').update(secret).digest();
@@ -34,7 +42,10 @@ export function newToken(key: string): string {
 export const nodeCredentialKey = (node: string): string => `node/${node}`;
 
 /** Stores the token's hash, never the token. */
-export function putCredential(token: string, holder: Caller & { readonly subjectUid?: string }): Operation {
+export function putCredential(
+  token: string,
+  holder: Omit<MessageInitShape<typeof CredentialSchema>, '$typeName'>,
+): Operation {
   const [, key, secret] = TOKEN.exec(token) ?? [];
   if (key === undefined || secret === undefined) throw new BerthError('InvalidArgument', 'that is not a Berth token');
   return put({ collection: CREDENTIALS, key }, encode(CredentialSchema, { ...holder, secretHash: hashOf(secret) }));
@@ -44,34 +55,53 @@ export function removeCredential(key: string): Operation {
   return remove({ collection: CREDENTIALS, key });
 }
 
-export function requireRole(caller: Caller, role: Caller['role']): Caller {
+export function describeCredential({ key, value }: FeedEntry): TokenInfo {
+  const { subject, scope, creationTimestamp, expiryTimestamp } = fromBinary(CredentialSchema, value);
+  return create(TokenInfoSchema, { id: key, subject, scope, creationTimestamp, expiryTimestamp });
+}
+
+export const isTenantToken = (token: string): boolean => token.startsWith('tenant/');
+
+export function deny(message: string): never {
+  throw new BerthError('PermissionDenied', message);
+}
+
+export function requireRole(caller: Caller, role: 'admin' | 'node'): Caller {
   if (caller.role === role) return caller;
-  throw new BerthError(
-    'PermissionDenied',
-    `this call needs ${role === 'admin' ? "an administrator's" : "a node's"} token`,
-  );
+  return deny(`this call needs ${role === 'admin' ? "an administrator's" : "a node's"} token`);
 }
 
 /** Asks the store on every call, so that a revoked token stops working at once on every replica. */
 export function createGates(store: Store): Gates {
-  async function identify(token: string): Promise<Caller | undefined> {
+  async function holderOf(token: string): Promise<Caller | undefined> {
     const [, key, secret] = TOKEN.exec(token) ?? [];
     if (key === undefined || secret === undefined) return undefined;
     const [entry] = await store.get([{ collection: CREDENTIALS, key }]);
     if (entry === undefined) return undefined;
-    const { role, subject, subjectUid, secretHash } = fromBinary(CredentialSchema, entry.value);
+    const { role, subject, subjectUid, secretHash, scope, expiryTimestamp } = fromBinary(CredentialSchema, entry.value);
     if (!timingSafeEqual(secretHash, hashOf(secret))) return undefined;
-    if (role === 'admin') return { role, subject };
+    if (expiryTimestamp !== '' && Date.parse(expiryTimestamp) <= Date.now()) {
+      throw new BerthError('Unauthenticated', `the token expired at ${expiryTimestamp}`);
+    }
+    if (role === 'admin') return { role, subject, tokenId: key };
+    if (role === 'tenant' && scope) return { role, subject, tokenId: key, scope };
     const node = role === 'node' ? await store.getObject(kinds.Node, subject) : undefined;
-    return node?.metadata?.uid === subjectUid ? { role: 'node', subject } : undefined;
+    return node?.metadata?.uid === subjectUid ? { role: 'node', subject, tokenId: key } : undefined;
   }
 
-  async function anyone(token: string): Promise<Caller> {
+  async function identify(token: string): Promise<Caller> {
     if (token === '') throw new BerthError('Unauthenticated', 'send a token as "authorization: Bearer TOKEN"');
-    const caller = await identify(token);
+    const caller = await holderOf(token);
     if (caller) return caller;
     throw new BerthError('Unauthenticated', 'the token is wrong, or has been revoked');
   }
 
-  return { anyone, admins: async (token) => requireRole(await anyone(token), 'admin') };
+  return {
+    identify,
+    admins: async (token) => requireRole(await identify(token), 'admin'),
+    async anyone(token) {
+      const caller = await identify(token);
+      return caller.role === 'node' ? caller : requireRole(caller, 'admin');
+    },
+  };
 }

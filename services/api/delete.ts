@@ -11,6 +11,7 @@ import { nodeCredentialKey, removeCredential } from './credentials.ts';
 import { storedFence } from './leases.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
 import { describeLocated, type Found, type Located, locateName, lookUp } from './lookup.ts';
+import { refusePlansInUse } from './tenancy/plan-checks.ts';
 import { refuseClaimedVolumes } from './volume-protection.ts';
 
 /** What an object owns is removed afterwards, by the controller. */
@@ -46,6 +47,7 @@ export async function deleteResources(
       throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
     const found = await lookUp(store, remaining);
     if (!request.force) await refuseClaimedVolumes(store, found);
+    await refusePlansInUse(store, found);
     const transactions = remaining.map((target, index) => {
       const current = found[index];
       if (round === 0) target.uid = current?.object.metadata?.uid;

@@ -11,6 +11,7 @@ import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { servePodAccess } from './access/access.ts';
 import type { Api } from './api-context.ts';
+import { guardServer } from './authorization/guard.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
 import { ensureAuthority, ensureFirstObjects } from './first-start.ts';
@@ -20,17 +21,19 @@ import { serveOperations } from './operations.ts';
 import { serveResources } from './resources.ts';
 import { serveRouters } from './router-service.ts';
 import type { settings } from './settings.ts';
+import { serveTokens } from './tokens.ts';
 import { createViews } from './views.ts';
 import { serveWorkloads } from './workloads.ts';
 
 /** Every replica serves, so there is no election. */
 export async function start(
   context: ServiceContext,
-  { port, nodeAnswerTimeout, maxSessions }: ValuesOf<typeof settings>,
+  { port, nodeAnswerTimeout, maxSessions, tokenRecheck }: ValuesOf<typeof settings>,
 ): Promise<RunningService & { readonly address: string }> {
   const { bus, log, home, serviceToken: token } = context;
   const store = connectStore(context);
-  const server = createRpcServer({ log });
+  const gates = createGates(store);
+  const server = guardServer(createRpcServer({ log }), { store, gates, recheckMs: tokenRecheck });
   const channels = new Map<string, Channel>();
   const running = createTermSlot<Term>('api');
   const api: Api = {
@@ -38,7 +41,7 @@ export async function start(
     log,
     store,
     server,
-    gates: createGates(store),
+    gates,
     views: createViews(store, (cache) => running.get().addCache(cache)),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel({ bus, role, token });
@@ -48,6 +51,7 @@ export async function start(
   };
 
   serveResources(api);
+  serveTokens(api);
   serveLeases(api);
   serveNodes(api);
   serveRouters(api);

@@ -51,10 +51,12 @@ export async function podConfig(
   if (pod?.node !== node || isMirror(pod))
     throw new BerthError('PermissionDenied', `pod ${key} is not bound to ${node}`);
   const references = referencesOf(pod.spec);
-  const [configMaps, secrets, services] = await Promise.all([
+  const [configMaps, secrets, services, namespace] = await Promise.all([
     readNamed(store, kinds.ConfigMap, pod, references.configMaps),
     readNamed(store, kinds.Secret, pod, references.secrets),
     listAll(store, kinds.Service, `${pod.metadata.namespace}/`),
+    store.getObject(kinds.Namespace, pod.metadata.namespace),
   ]);
-  return { configMaps, secrets, services };
+  if (namespace === undefined) throw new BerthError('NotFound', `there is no namespace ${pod.metadata.namespace}`);
+  return { configMaps, secrets, services, tenantUser: namespace.spec?.user };
 }

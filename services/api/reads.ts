@@ -7,8 +7,11 @@ import { BerthError } from '../../libs/errors/berth-error.ts';
 import { type Kind, kinds, requireKind, wrap } from '../../libs/resources/kinds.ts';
 import { splitKey } from '../../libs/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../libs/resources/selectors.ts';
+import type { CallContext } from '../../libs/rpc/server.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
 import type { Api } from './api-context.ts';
+import { visibilityFor } from './authorization/tenant-access.ts';
+import type { Caller } from './credentials.ts';
 import type { Item } from './views.ts';
 
 const DEFAULT_PAGE_SIZE = 500;
@@ -46,7 +49,7 @@ async function* cachedPods({ views }: Api, { namespace, labelSelector }: ListReq
   }
 }
 
-export async function list(api: Api, request: ListRequest): Promise<Page> {
+export async function list(api: Api, request: ListRequest, caller: Caller): Promise<Page> {
   const kind = requireKind(request.kind);
   if (request.pageSize < 0 || request.pageSize > PAGE_SIZE_MAX) {
     throw new BerthError('InvalidArgument', `a page holds at most ${PAGE_SIZE_MAX} objects`);
@@ -54,10 +57,12 @@ export async function list(api: Api, request: ListRequest): Promise<Page> {
   const limit = request.pageSize || DEFAULT_PAGE_SIZE;
   const after = Buffer.from(request.pageToken, 'base64url').toString();
   const found = kind === kinds.Pod ? cachedPods(api, request, after) : storedPages(api, kind, request, after, limit);
+  const visible = await visibilityFor(api, caller, kind);
   const resources: Resource[] = [];
   let bytes = 0;
   let lastKey = '';
   for await (const { key, object } of found) {
+    if (!visible(key, object)) continue;
     if (resources.length >= limit || bytes >= RESPONSE_BYTES) {
       return { resources, nextPageToken: Buffer.from(lastKey).toString('base64url') };
     }
@@ -76,19 +81,20 @@ interface WatchEvent {
 
 /** A slow reader is sent each object's latest state, not every step, so what waits for it stays bounded. */
 export async function* watch(
-  { views }: Api,
+  api: Api,
   request: WatchRequest,
-  signal: AbortSignal,
+  { caller, signal }: CallContext<Caller>,
 ): AsyncIterable<{ events: WatchEvent[]; synced?: boolean }> {
   const kind = requireKind(request.kind);
   const selector = parseSelector(request.labelSelector);
   const prefix = prefixOf(kind, request.namespace);
   const isWatched = (key: string): boolean =>
     key.startsWith(prefix) && (request.name === '' || splitKey(key).name === request.name);
-  const selected = (item: Item | undefined): Item | undefined =>
-    item && matchesSelector(selector, item.labels) ? item : undefined;
+  const visible = await visibilityFor(api, caller, kind);
+  const selected = (key: string, item: Item | undefined): Item | undefined =>
+    item && matchesSelector(selector, item.labels) && visible(key, item.object) ? item : undefined;
 
-  const view = await views.of(kind);
+  const view = await api.views.of(kind);
   const wakeup = createWakeup();
   /** Changed keys, each with the object as the reader last saw it. */
   let due = new Map<string, Item | undefined>(
@@ -101,7 +107,7 @@ export async function* watch(
   view.onChange((key, previous) => {
     if (!isWatched(key) || due.has(key)) return;
     overrun ||= due.size >= WATCH_BACKLOG_MAX;
-    if (!overrun) due.set(key, selected(previous));
+    if (!overrun) due.set(key, selected(key, previous));
     wakeup.ring();
   }, signal);
 
@@ -116,7 +122,7 @@ export async function* watch(
 
   for (let first = true; !signal.aborted; first = false) {
     if (overrun) throw new BerthError('ResourceExhausted', 'the watch fell too far behind; start it again');
-    const changes = [...due].map(([key, seen]) => [seen, selected(view.get(key))] as const);
+    const changes = [...due].map(([key, seen]) => [seen, selected(key, view.get(key))] as const);
     due = new Map();
     for (const events of chunksOf(eventsOf(changes), RESPONSE_BYTES, ({ resource }) => sizeOf(resource)))
       yield { events };

@@ -3,21 +3,24 @@ import { BerthError } from '../../libs/errors/berth-error.ts';
 import { wrap } from '../../libs/resources/kinds.ts';
 import type { Api } from './api-context.ts';
 import { apply } from './apply/apply.ts';
+import { visibilityFor } from './authorization/tenant-access.ts';
 import { deleteResources } from './delete.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
 import { list, watch } from './reads.ts';
 
 export function serveResources(api: Api): void {
   api.server.add(ResourceService, api.gates.admins, {
-    apply: (request, { caller }) => apply(api, request, caller.subject),
-    async get({ name }) {
+    apply: (request, { caller }) => apply(api, request, caller),
+    async get({ name }, { caller }) {
       const located = locateName(name);
       const [found] = await lookUp(api.store, [located]);
-      if (found === undefined) throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
+      const visible = await visibilityFor(api, caller, located.kind);
+      if (found === undefined || !visible(located.key, () => found.object))
+        throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
       return { resource: wrap(found.object) };
     },
-    list: (request) => list(api, request),
-    watch: (request, { signal }) => watch(api, request, signal),
+    list: (request, { caller }) => list(api, request, caller),
+    watch: (request, context) => watch(api, request, context),
     delete: (request) => deleteResources(api, request),
   });
 }

@@ -10,4 +10,5 @@ export const settings = {
     2_048,
     100_000,
   ),
+  tokenRecheck: durationSetting("how often an open stream's token and roles are checked again", '5s', { minMs: 10 }),
 };

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/cluster.proto.
  */
 export const file_berth_v1_cluster: GenFile = /*@__PURE__*/
-  fileDesc("ChZiZXJ0aC92MS9jbHVzdGVyLnByb3RvEghiZXJ0aC52MSIzCglOYW1lc3BhY2USJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhInYKBE5vZGUSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiAKBHNwZWMYAiABKAsyEi5iZXJ0aC52MS5Ob2RlU3BlYxIkCgZzdGF0dXMYAyABKAsyFC5iZXJ0aC52MS5Ob2RlU3RhdHVzIskBCghOb2RlU3BlYxIVCg11bnNjaGVkdWxhYmxlGAEgASgIEh8KBnRhaW50cxgCIAMoCzIPLmJlcnRoLnYxLlRhaW50EksKEmV4dGVuZGVkX3Jlc291cmNlcxgDIAMoCzIpLmJlcnRoLnYxLk5vZGVTcGVjLkV4dGVuZGVkUmVzb3VyY2VzRW50cnlCBMjzGAEaOAoWRXh0ZW5kZWRSZXNvdXJjZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIpADCgpOb2RlU3RhdHVzEjoKCGNhcGFjaXR5GAEgAygLMiIuYmVydGgudjEuTm9kZVN0YXR1cy5DYXBhY2l0eUVudHJ5QgTI8xgBEkAKC2FsbG9jYXRhYmxlGAIgAygLMiUuYmVydGgudjEuTm9kZVN0YXR1cy5BbGxvY2F0YWJsZUVudHJ5QgTI8xgBEicKCmNvbmRpdGlvbnMYAyADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SKAoJYWRkcmVzc2VzGAQgAygLMhUuYmVydGgudjEuTm9kZUFkZHJlc3MSJQoJbm9kZV9pbmZvGAUgASgLMhIuYmVydGgudjEuTm9kZUluZm8SEAoIcnVudGltZXMYBiADKAkSEwoLbGltaXRhdGlvbnMYByADKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGjIKEEFsbG9jYXRhYmxlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIsCgtOb2RlQWRkcmVzcxIMCgR0eXBlGAEgASgJEg8KB2FkZHJlc3MYAiABKAkijAEKCE5vZGVJbmZvEhgKEG9wZXJhdGluZ19zeXN0ZW0YASABKAkSFAoMYXJjaGl0ZWN0dXJlGAIgASgJEhYKDmtlcm5lbF92ZXJzaW9uGAMgASgJEhUKDWFnZW50X3ZlcnNpb24YBCABKAkSIQoZY29udGFpbmVyX3J1bnRpbWVfdmVyc2lvbhgFIAEoCSLvAQoFRXZlbnQSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEjIKD2ludm9sdmVkX29iamVjdBgCIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIMCgR0eXBlGAMgASgJEg4KBnJlYXNvbhgEIAEoCRIPCgdtZXNzYWdlGAUgASgJEg0KBWNvdW50GAYgASgFEhcKD2ZpcnN0X3RpbWVzdGFtcBgHIAEoCRIWCg5sYXN0X3RpbWVzdGFtcBgIIAEoCRIbChNyZXBvcnRpbmdfY29tcG9uZW50GAkgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_scheduling]);
+  fileDesc("ChZiZXJ0aC92MS9jbHVzdGVyLnByb3RvEghiZXJ0aC52MSKFAQoJTmFtZXNwYWNlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIlCgRzcGVjGAIgASgLMhcuYmVydGgudjEuTmFtZXNwYWNlU3BlYxIpCgZzdGF0dXMYAyABKAsyGS5iZXJ0aC52MS5OYW1lc3BhY2VTdGF0dXMiXgoNTmFtZXNwYWNlU3BlYxINCgVvd25lchgBIAEoCRIMCgRwbGFuGAIgASgJEiIKBWdyYW50GAMgASgLMhMuYmVydGgudjEuUm9sZUdyYW50EgwKBHVzZXIYBCABKA0iGgoJUm9sZUdyYW50Eg0KBXJvbGVzGAEgAygJIqMCCg9OYW1lc3BhY2VTdGF0dXMSDAoEcGxhbhgBIAEoCRINCgVyb2xlcxgCIAMoCRI3CgRoYXJkGAMgAygLMiMuYmVydGgudjEuTmFtZXNwYWNlU3RhdHVzLkhhcmRFbnRyeUIEyPMYARI3CgR1c2VkGAQgAygLMiMuYmVydGgudjEuTmFtZXNwYWNlU3RhdHVzLlVzZWRFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAUgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uGisKCUhhcmRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGisKCVVzZWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInYKBE5vZGUSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiAKBHNwZWMYAiABKAsyEi5iZXJ0aC52MS5Ob2RlU3BlYxIkCgZzdGF0dXMYAyABKAsyFC5iZXJ0aC52MS5Ob2RlU3RhdHVzIskBCghOb2RlU3BlYxIVCg11bnNjaGVkdWxhYmxlGAEgASgIEh8KBnRhaW50cxgCIAMoCzIPLmJlcnRoLnYxLlRhaW50EksKEmV4dGVuZGVkX3Jlc291cmNlcxgDIAMoCzIpLmJlcnRoLnYxLk5vZGVTcGVjLkV4dGVuZGVkUmVzb3VyY2VzRW50cnlCBMjzGAEaOAoWRXh0ZW5kZWRSZXNvdXJjZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIpADCgpOb2RlU3RhdHVzEjoKCGNhcGFjaXR5GAEgAygLMiIuYmVydGgudjEuTm9kZVN0YXR1cy5DYXBhY2l0eUVudHJ5QgTI8xgBEkAKC2FsbG9jYXRhYmxlGAIgAygLMiUuYmVydGgudjEuTm9kZVN0YXR1cy5BbGxvY2F0YWJsZUVudHJ5QgTI8xgBEicKCmNvbmRpdGlvbnMYAyADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SKAoJYWRkcmVzc2VzGAQgAygLMhUuYmVydGgudjEuTm9kZUFkZHJlc3MSJQoJbm9kZV9pbmZvGAUgASgLMhIuYmVydGgudjEuTm9kZUluZm8SEAoIcnVudGltZXMYBiADKAkSEwoLbGltaXRhdGlvbnMYByADKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGjIKEEFsbG9jYXRhYmxlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIsCgtOb2RlQWRkcmVzcxIMCgR0eXBlGAEgASgJEg8KB2FkZHJlc3MYAiABKAkijAEKCE5vZGVJbmZvEhgKEG9wZXJhdGluZ19zeXN0ZW0YASABKAkSFAoMYXJjaGl0ZWN0dXJlGAIgASgJEhYKDmtlcm5lbF92ZXJzaW9uGAMgASgJEhUKDWFnZW50X3ZlcnNpb24YBCABKAkSIQoZY29udGFpbmVyX3J1bnRpbWVfdmVyc2lvbhgFIAEoCSLvAQoFRXZlbnQSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEjIKD2ludm9sdmVkX29iamVjdBgCIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIMCgR0eXBlGAMgASgJEg4KBnJlYXNvbhgEIAEoCRIPCgdtZXNzYWdlGAUgASgJEg0KBWNvdW50GAYgASgFEhcKD2ZpcnN0X3RpbWVzdGFtcBgHIAEoCRIWCg5sYXN0X3RpbWVzdGFtcBgIIAEoCRIbChNyZXBvcnRpbmdfY29tcG9uZW50GAkgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_scheduling]);
 
 /**
  * @generated from message berth.v1.Namespace
@@ -24,6 +24,16 @@ export type Namespace = Message<"berth.v1.Namespace"> & {
    * @generated from field: berth.v1.ObjectMeta metadata = 1;
    */
   metadata?: ObjectMeta | undefined;
+
+  /**
+   * @generated from field: berth.v1.NamespaceSpec spec = 2;
+   */
+  spec?: NamespaceSpec | undefined;
+
+  /**
+   * @generated from field: berth.v1.NamespaceStatus status = 3;
+   */
+  status?: NamespaceStatus | undefined;
 };
 
 /**
@@ -32,6 +42,104 @@ export type Namespace = Message<"berth.v1.Namespace"> & {
  */
 export const NamespaceSchema: GenMessage<Namespace> = /*@__PURE__*/
   messageDesc(file_berth_v1_cluster, 0);
+
+/**
+ * @generated from message berth.v1.NamespaceSpec
+ */
+export type NamespaceSpec = Message<"berth.v1.NamespaceSpec"> & {
+  /**
+   * The tenant it belongs to, for good. Without one it is the administrators', and nothing in it is confined.
+   *
+   * @generated from field: string owner = 1;
+   */
+  owner: string;
+
+  /**
+   * Empty takes the default Plan.
+   *
+   * @generated from field: string plan = 2;
+   */
+  plan: string;
+
+  /**
+   * When set, replaces the plan's optional roles.
+   *
+   * @generated from field: berth.v1.RoleGrant grant = 3;
+   */
+  grant?: RoleGrant | undefined;
+
+  /**
+   * Assigned once: the user id of a tenant's host processes.
+   *
+   * @generated from field: uint32 user = 4;
+   */
+  user: number;
+};
+
+/**
+ * Describes the message berth.v1.NamespaceSpec.
+ * Use `create(NamespaceSpecSchema)` to create a new message.
+ */
+export const NamespaceSpecSchema: GenMessage<NamespaceSpec> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster, 1);
+
+/**
+ * @generated from message berth.v1.RoleGrant
+ */
+export type RoleGrant = Message<"berth.v1.RoleGrant"> & {
+  /**
+   * @generated from field: repeated string roles = 1;
+   */
+  roles: string[];
+};
+
+/**
+ * Describes the message berth.v1.RoleGrant.
+ * Use `create(RoleGrantSchema)` to create a new message.
+ */
+export const RoleGrantSchema: GenMessage<RoleGrant> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster, 2);
+
+/**
+ * Written for a tenant's namespace only.
+ *
+ * @generated from message berth.v1.NamespaceStatus
+ */
+export type NamespaceStatus = Message<"berth.v1.NamespaceStatus"> & {
+  /**
+   * @generated from field: string plan = 1;
+   */
+  plan: string;
+
+  /**
+   * @generated from field: repeated string roles = 2;
+   */
+  roles: string[];
+
+  /**
+   * @generated from field: map<string, string> hard = 3;
+   */
+  hard: { [key: string]: string };
+
+  /**
+   * @generated from field: map<string, string> used = 4;
+   */
+  used: { [key: string]: string };
+
+  /**
+   * "Ready" says what keeps it from taking workloads.
+   *
+   * @generated from field: repeated berth.v1.Condition conditions = 5;
+   */
+  conditions: Condition[];
+};
+
+/**
+ * Describes the message berth.v1.NamespaceStatus.
+ * Use `create(NamespaceStatusSchema)` to create a new message.
+ */
+export const NamespaceStatusSchema: GenMessage<NamespaceStatus> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster, 3);
 
 /**
  * @generated from message berth.v1.Node
@@ -58,7 +166,7 @@ export type Node = Message<"berth.v1.Node"> & {
  * Use `create(NodeSchema)` to create a new message.
  */
 export const NodeSchema: GenMessage<Node> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 1);
+  messageDesc(file_berth_v1_cluster, 4);
 
 /**
  * @generated from message berth.v1.NodeSpec
@@ -87,7 +195,7 @@ export type NodeSpec = Message<"berth.v1.NodeSpec"> & {
  * Use `create(NodeSpecSchema)` to create a new message.
  */
 export const NodeSpecSchema: GenMessage<NodeSpec> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 2);
+  messageDesc(file_berth_v1_cluster, 5);
 
 /**
  * @generated from message berth.v1.NodeStatus
@@ -119,7 +227,7 @@ export type NodeStatus = Message<"berth.v1.NodeStatus"> & {
   nodeInfo?: NodeInfo | undefined;
 
   /**
-   * What the node can run: "process", "container" or both.
+   * What the node can run: "process", "container", and "isolated-process" for tenants' host processes.
    *
    * @generated from field: repeated string runtimes = 6;
    */
@@ -138,7 +246,7 @@ export type NodeStatus = Message<"berth.v1.NodeStatus"> & {
  * Use `create(NodeStatusSchema)` to create a new message.
  */
 export const NodeStatusSchema: GenMessage<NodeStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 3);
+  messageDesc(file_berth_v1_cluster, 6);
 
 /**
  * @generated from message berth.v1.NodeAddress
@@ -160,7 +268,7 @@ export type NodeAddress = Message<"berth.v1.NodeAddress"> & {
  * Use `create(NodeAddressSchema)` to create a new message.
  */
 export const NodeAddressSchema: GenMessage<NodeAddress> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 4);
+  messageDesc(file_berth_v1_cluster, 7);
 
 /**
  * @generated from message berth.v1.NodeInfo
@@ -197,7 +305,7 @@ export type NodeInfo = Message<"berth.v1.NodeInfo"> & {
  * Use `create(NodeInfoSchema)` to create a new message.
  */
 export const NodeInfoSchema: GenMessage<NodeInfo> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 5);
+  messageDesc(file_berth_v1_cluster, 8);
 
 /**
  * @generated from message berth.v1.Event
@@ -256,5 +364,5 @@ export type Event = Message<"berth.v1.Event"> & {
  * Use `create(EventSchema)` to create a new message.
  */
 export const EventSchema: GenMessage<Event> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 6);
+  messageDesc(file_berth_v1_cluster, 9);
 

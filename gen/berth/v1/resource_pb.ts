@@ -4,6 +4,8 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Addon } from "./addon_pb.ts";
+import { file_berth_v1_addon } from "./addon_pb.ts";
 import type { App, Domain, Release } from "./app_pb.ts";
 import { file_berth_v1_app } from "./app_pb.ts";
 import type { Event, Namespace, Node } from "./cluster_pb.ts";
@@ -14,6 +16,8 @@ import type { Ingress, Service } from "./network_pb.ts";
 import { file_berth_v1_network } from "./network_pb.ts";
 import type { Operation } from "./operation_pb.ts";
 import { file_berth_v1_operation } from "./operation_pb.ts";
+import type { Plan } from "./plan_pb.ts";
+import { file_berth_v1_plan } from "./plan_pb.ts";
 import type { Pod } from "./pod_pb.ts";
 import { file_berth_v1_pod } from "./pod_pb.ts";
 import type { PodDisruptionBudget, PriorityClass } from "./scheduling_pb.ts";
@@ -28,7 +32,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/resource.proto.
  */
 export const file_berth_v1_resource: GenFile = /*@__PURE__*/
-  fileDesc("ChdiZXJ0aC92MS9yZXNvdXJjZS5wcm90bxIIYmVydGgudjEi7AgKCFJlc291cmNlEigKCW5hbWVzcGFjZRgBIAEoCzITLmJlcnRoLnYxLk5hbWVzcGFjZUgAEh4KBG5vZGUYAiABKAsyDi5iZXJ0aC52MS5Ob2RlSAASIAoFZXZlbnQYAyABKAsyDy5iZXJ0aC52MS5FdmVudEgAEhwKA3BvZBgEIAEoCzINLmJlcnRoLnYxLlBvZEgAEioKCmRlcGxveW1lbnQYBSABKAsyFC5iZXJ0aC52MS5EZXBsb3ltZW50SAASLQoMc3RhdGVmdWxfc2V0GAYgASgLMhUuYmVydGgudjEuU3RhdGVmdWxTZXRIABIpCgpkYWVtb25fc2V0GAcgASgLMhMuYmVydGgudjEuRGFlbW9uU2V0SAASHAoDam9iGAggASgLMg0uYmVydGgudjEuSm9iSAASJQoIY3Jvbl9qb2IYCSABKAsyES5iZXJ0aC52MS5Dcm9uSm9iSAASRgoZaG9yaXpvbnRhbF9wb2RfYXV0b3NjYWxlchgKIAEoCzIhLmJlcnRoLnYxLkhvcml6b250YWxQb2RBdXRvc2NhbGVySAASJAoHc2VydmljZRgLIAEoCzIRLmJlcnRoLnYxLlNlcnZpY2VIABIkCgdpbmdyZXNzGAwgASgLMhEuYmVydGgudjEuSW5ncmVzc0gAEikKCmNvbmZpZ19tYXAYDSABKAsyEy5iZXJ0aC52MS5Db25maWdNYXBIABIiCgZzZWNyZXQYDiABKAsyEC5iZXJ0aC52MS5TZWNyZXRIABIxCg5wcmlvcml0eV9jbGFzcxgPIAEoCzIXLmJlcnRoLnYxLlByaW9yaXR5Q2xhc3NIABI+ChVwb2RfZGlzcnVwdGlvbl9idWRnZXQYECABKAsyHS5iZXJ0aC52MS5Qb2REaXNydXB0aW9uQnVkZ2V0SAASKAoJb3BlcmF0aW9uGBEgASgLMhMuYmVydGgudjEuT3BlcmF0aW9uSAASLwoNc3RvcmFnZV9jbGFzcxgeIAEoCzIWLmJlcnRoLnYxLlN0b3JhZ2VDbGFzc0gAEkIKF3BlcnNpc3RlbnRfdm9sdW1lX2NsYWltGB8gASgLMh8uYmVydGgudjEuUGVyc2lzdGVudFZvbHVtZUNsYWltSAASNwoRcGVyc2lzdGVudF92b2x1bWUYICABKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lSAASMwoPdm9sdW1lX3NuYXBzaG90GCEgASgLMhguYmVydGgudjEuVm9sdW1lU25hcHNob3RIABI4ChJub2RlX2xvY2FsX3N0b3JhZ2UYIiABKAsyGi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlSAASHAoDYXBwGDwgASgLMg0uYmVydGgudjEuQXBwSAASJAoHcmVsZWFzZRg9IAEoCzIRLmJlcnRoLnYxLlJlbGVhc2VIABIiCgZkb21haW4YPiABKAsyEC5iZXJ0aC52MS5Eb21haW5IAEIGCgRraW5kIkkKB1Byb2JsZW0SDQoFaW5kZXgYASABKAUSDQoFZmllbGQYAiABKAkSDwoHbWVzc2FnZRgDIAEoCRIPCgd3YXJuaW5nGAQgASgIYgZwcm90bzM", [file_berth_v1_app, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_operation, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_volume, file_berth_v1_workload]);
+  fileDesc("ChdiZXJ0aC92MS9yZXNvdXJjZS5wcm90bxIIYmVydGgudjEirgkKCFJlc291cmNlEigKCW5hbWVzcGFjZRgBIAEoCzITLmJlcnRoLnYxLk5hbWVzcGFjZUgAEh4KBG5vZGUYAiABKAsyDi5iZXJ0aC52MS5Ob2RlSAASIAoFZXZlbnQYAyABKAsyDy5iZXJ0aC52MS5FdmVudEgAEhwKA3BvZBgEIAEoCzINLmJlcnRoLnYxLlBvZEgAEioKCmRlcGxveW1lbnQYBSABKAsyFC5iZXJ0aC52MS5EZXBsb3ltZW50SAASLQoMc3RhdGVmdWxfc2V0GAYgASgLMhUuYmVydGgudjEuU3RhdGVmdWxTZXRIABIpCgpkYWVtb25fc2V0GAcgASgLMhMuYmVydGgudjEuRGFlbW9uU2V0SAASHAoDam9iGAggASgLMg0uYmVydGgudjEuSm9iSAASJQoIY3Jvbl9qb2IYCSABKAsyES5iZXJ0aC52MS5Dcm9uSm9iSAASRgoZaG9yaXpvbnRhbF9wb2RfYXV0b3NjYWxlchgKIAEoCzIhLmJlcnRoLnYxLkhvcml6b250YWxQb2RBdXRvc2NhbGVySAASJAoHc2VydmljZRgLIAEoCzIRLmJlcnRoLnYxLlNlcnZpY2VIABIkCgdpbmdyZXNzGAwgASgLMhEuYmVydGgudjEuSW5ncmVzc0gAEikKCmNvbmZpZ19tYXAYDSABKAsyEy5iZXJ0aC52MS5Db25maWdNYXBIABIiCgZzZWNyZXQYDiABKAsyEC5iZXJ0aC52MS5TZWNyZXRIABIxCg5wcmlvcml0eV9jbGFzcxgPIAEoCzIXLmJlcnRoLnYxLlByaW9yaXR5Q2xhc3NIABI+ChVwb2RfZGlzcnVwdGlvbl9idWRnZXQYECABKAsyHS5iZXJ0aC52MS5Qb2REaXNydXB0aW9uQnVkZ2V0SAASKAoJb3BlcmF0aW9uGBEgASgLMhMuYmVydGgudjEuT3BlcmF0aW9uSAASLwoNc3RvcmFnZV9jbGFzcxgeIAEoCzIWLmJlcnRoLnYxLlN0b3JhZ2VDbGFzc0gAEkIKF3BlcnNpc3RlbnRfdm9sdW1lX2NsYWltGB8gASgLMh8uYmVydGgudjEuUGVyc2lzdGVudFZvbHVtZUNsYWltSAASNwoRcGVyc2lzdGVudF92b2x1bWUYICABKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lSAASMwoPdm9sdW1lX3NuYXBzaG90GCEgASgLMhguYmVydGgudjEuVm9sdW1lU25hcHNob3RIABI4ChJub2RlX2xvY2FsX3N0b3JhZ2UYIiABKAsyGi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlSAASHAoDYXBwGDwgASgLMg0uYmVydGgudjEuQXBwSAASJAoHcmVsZWFzZRg9IAEoCzIRLmJlcnRoLnYxLlJlbGVhc2VIABIiCgZkb21haW4YPiABKAsyEC5iZXJ0aC52MS5Eb21haW5IABIeCgRwbGFuGEYgASgLMg4uYmVydGgudjEuUGxhbkgAEiAKBWFkZG9uGEcgASgLMg8uYmVydGgudjEuQWRkb25IAEIGCgRraW5kIkkKB1Byb2JsZW0SDQoFaW5kZXgYASABKAUSDQoFZmllbGQYAiABKAkSDwoHbWVzc2FnZRgDIAEoCRIPCgd3YXJuaW5nGAQgASgIYgZwcm90bzM", [file_berth_v1_addon, file_berth_v1_app, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_operation, file_berth_v1_plan, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_volume, file_berth_v1_workload]);
 
 /**
  * An object of any kind.
@@ -189,6 +193,18 @@ export type Resource = Message<"berth.v1.Resource"> & {
      */
     value: Domain;
     case: "domain";
+  } | {
+    /**
+     * @generated from field: berth.v1.Plan plan = 70;
+     */
+    value: Plan;
+    case: "plan";
+  } | {
+    /**
+     * @generated from field: berth.v1.Addon addon = 71;
+     */
+    value: Addon;
+    case: "addon";
   } | { case: undefined; value?: undefined };
 };
 

@@ -1,28 +1,30 @@
 import type { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { chunksOf } from '../../../libs/async/chunks.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { isFinal } from '../../../libs/pods/pod-record.ts';
+import { isFinal, wholePod } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { matchesSelector, parseSelector } from '../../../libs/resources/selectors.ts';
 import type { Handlers } from '../../../libs/rpc/server.ts';
 import { readNodeUsage, readPodUsage } from '../../../libs/usage/usage.ts';
 import type { Api } from '../api-context.ts';
+import { visibilityFor } from '../authorization/tenant-access.ts';
+import type { Caller } from '../credentials.ts';
 import { describeLocated, locate } from '../lookup.ts';
 
 const PODS_PER_RESPONSE = 1_000;
 
-export function usageHandlers({
-  bus,
-  views,
-}: Api): Pick<Handlers<typeof PodService>, 'listPodUsage' | 'listNodeUsage'> {
+export function usageHandlers(api: Api): Pick<Handlers<typeof PodService, Caller>, 'listPodUsage' | 'listNodeUsage'> {
+  const { bus, views } = api;
   return {
-    async *listPodUsage({ namespace, name, labelSelector }, { signal }) {
+    async *listPodUsage({ namespace, name, labelSelector }, { caller, signal }) {
       const selector = parseSelector(labelSelector);
+      const visible = await visibilityFor(api, caller, kinds.Pod);
       const matching = [...(await views.pods()).pods.values()].filter(
-        ({ metadata, labels }) =>
-          (namespace === '' || metadata.namespace === namespace) &&
-          (name === '' || metadata.name === name) &&
-          matchesSelector(selector, labels),
+        (pod) =>
+          (namespace === '' || pod.metadata.namespace === namespace) &&
+          (name === '' || pod.metadata.name === name) &&
+          matchesSelector(selector, pod.labels) &&
+          visible(pod.key, () => wholePod(pod)),
       );
       if (name !== '' && matching.length === 0) {
         throw new BerthError('NotFound', `${describeLocated(locate(kinds.Pod, { namespace, name }))} not found`);

@@ -9,15 +9,16 @@ import { splitKey } from '../../../libs/resources/metadata.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
 import { operationBytes, TRANSACTION_MAX_BYTES, TRANSACTION_MAX_WRITES } from '../../../libs/store/operations.ts';
 import type { Api } from '../api-context.ts';
+import type { Caller } from '../credentials.ts';
 import { storedFence } from '../leases.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../limits.ts';
 import { describeLocated } from '../lookup.ts';
 import { type Review, type Reviewed, review, type Submitted } from './review.ts';
 
 /** An object's share of a transaction, by count or by size, whichever is larger. One place is kept for the guard. */
-function shareOf({ change }: Reviewed): number {
+function shareOf({ change, guards }: Reviewed): number {
   const bytes = change?.writes.reduce((sum, operation) => sum + operationBytes(operation), 0) ?? 0;
-  return Math.max(1 / (TRANSACTION_MAX_WRITES - 1), bytes / (TRANSACTION_MAX_BYTES - 1024));
+  return Math.max((1 + guards.length) / (TRANSACTION_MAX_WRITES - 1), bytes / (TRANSACTION_MAX_BYTES - 1024));
 }
 
 const isRefused = ({ items }: Review): boolean =>
@@ -43,11 +44,12 @@ async function resize(
 }
 
 /** All of an apply's checks, and what it would write. Stores nothing. */
-export async function check(api: Api, objects: readonly AnyObject[]): Promise<Review> {
+export async function check(api: Api, objects: readonly AnyObject[], caller: Caller): Promise<Review> {
   checkBatchSize(objects.length);
   const reviewed = await review(
     api.store,
-    objects.map((object, index) => ({ index, object, sender: '' })),
+    objects.map((object, index) => ({ index, object })),
+    caller,
   );
   if (!isRefused(reviewed)) await resize(api, reviewed, { dryRun: true });
   return reviewed;
@@ -60,6 +62,7 @@ async function commit({ store }: Api, { items, portGuard }: Review, request: App
   const groups = [...chunksOf(namespacesFirst, 1, shareOf)];
   const transactions = groups.map((group) => [
     ...(portGuard && group.some(({ kind }) => kind === kinds.Service) ? [portGuard] : []),
+    ...new Set(group.flatMap(({ guards }) => guards)),
     ...group.flatMap(({ change }) => change?.writes ?? []),
   ]);
   const results = await store.commit(transactions, storedFence(request.fence));
@@ -73,16 +76,16 @@ async function commit({ store }: Api, { items, portGuard }: Review, request: App
 export async function apply(
   api: Api,
   request: ApplyRequest,
-  sender: string,
+  caller: Caller,
 ): Promise<MessageInitShape<typeof ApplyResponseSchema>> {
   checkBatchSize(request.resources.length);
-  const submitted = request.resources.map((resource, index) => ({ index, object: unwrap(resource), sender }));
+  const submitted = request.resources.map((resource, index) => ({ index, object: unwrap(resource) }));
   const latest: Reviewed[] = [];
   const problems = () => latest.flatMap(({ index, problems }) => problems.map((problem) => ({ index, ...problem })));
 
   let remaining: readonly Submitted[] = submitted;
   for (let stalls = 0; remaining.length > 0; ) {
-    const reviewed = await review(api.store, remaining);
+    const reviewed = await review(api.store, remaining, caller);
     for (const item of reviewed.items) latest[item.index] = item;
     if (!isRefused(reviewed)) await resize(api, reviewed, request);
     if (isRefused(reviewed)) return { problems: problems() };

@@ -11,7 +11,9 @@ import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts'
 import { metaOf, splitKey } from '../../../libs/resources/metadata.ts';
 import { operationBytes, TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
 import type { Store } from '../../../libs/store/store.ts';
+import type { Caller } from '../credentials.ts';
 import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
+import { type Draft, openTenancy } from '../tenancy/tenancy.ts';
 import { type Change, planChange } from './change.ts';
 import { createPortAllocator } from './service-ports.ts';
 import { checkStorage } from './storage-checks.ts';
@@ -23,13 +25,9 @@ export interface Submitted {
   /** Its position in the request. */
   readonly index: number;
   readonly object: AnyObject;
-  /** Whose token sent it. */
-  readonly sender: string;
 }
 
-export interface Reviewed extends Submitted, Located {
-  readonly existing: AnyObject | undefined;
-  readonly problems: FieldProblem[];
+export interface Reviewed extends Submitted, Draft {
   /** Missing when a problem refuses the object. */
   readonly change: Change | undefined;
 }
@@ -93,20 +91,25 @@ async function checkPriorityClasses(store: Store, items: readonly Omit<Reviewed,
 }
 
 /** Checks every object against the store as it is now, and works out what applying it would write. Stores nothing. */
-export async function review(store: Store, submitted: readonly Submitted[]): Promise<Review> {
+export async function review(store: Store, submitted: readonly Submitted[], caller: Caller): Promise<Review> {
   const located = submitted.map((each) => ({ ...each, ...locate(kindOf(each.object), metaOf(each.object)) }));
   const hasServices = located.some(({ kind }) => kind === kinds.Service);
   const ports = hasServices ? await createPortAllocator(store) : undefined;
   const [found, closed] = await Promise.all([lookUp(store, located), closedNamespaces(store, located)]);
 
-  const seen = new Set<string>();
-  const items: Omit<Reviewed, 'change'>[] = [];
-  for (const [position, item] of located.entries()) {
-    const { kind, key } = item;
+  const items = located.map((item, position): Omit<Reviewed, 'change'> => {
     const existing = found[position]?.object;
     // Admission writes into the object. What depends on the store must start afresh if this is planned again.
-    const draft = existing || kind === kinds.Service ? clone(kind.schema, item.object) : item.object;
-    const { object, problems } = admit(draft, existing);
+    const object = existing || item.kind === kinds.Service ? clone(item.kind.schema, item.object) : item.object;
+    return { ...item, object, existing, problems: [], guards: [] };
+  });
+  const tenancy = await openTenancy(store, items, caller);
+
+  const seen = new Set<string>();
+  const rank = ({ kind }: Located): number => (kind === kinds.Plan ? 0 : kind.namespaced ? 2 : 1);
+  for (const item of items.toSorted((a, b) => rank(a) - rank(b))) {
+    const { kind, key, object, existing, problems } = item;
+    tenancy.admit(item, () => admit(object, existing).problems);
     const obstacle = existing ? undefined : closed.get(metaOf(object).namespace);
     if (obstacle) problems.push(refusal('metadata.namespace', obstacle));
     if (seen.has(`${kind.name} ${key}`))
@@ -117,14 +120,14 @@ export async function review(store: Store, submitted: readonly Submitted[]): Pro
     }
     if (kind === kinds.Service && ports)
       problems.push(...(await ports.assign(object as Service, existing as Service | undefined)));
-    items.push({ ...item, object, existing, problems });
   }
+  await tenancy.checkLimits();
   await checkPriorityClasses(store, items);
   await checkStorage(store, items);
 
   const planned = items.map((item, position) => {
     const refused = item.problems.some((problem) => !problem.warning);
-    const change = refused ? undefined : planChange(item.object, found[position], item.sender);
+    const change = refused ? undefined : planChange(item.object, found[position], caller.subject);
     // A status update outdates a saved copy within moments. One that would change nothing cannot overwrite anything.
     if (change?.outcome !== ApplyOutcome.UNCHANGED) checkPrecondition(item.object, item, found[position]);
     if (change === undefined) return { ...item, change };

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/routes.proto.
  */
 export const file_berth_internal_v1_routes: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9yb3V0ZXMucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIksKFUdldENlcnRpZmljYXRlUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoHaW5ncmVzcxgCIAEoCRIOCgZzZWNyZXQYAyABKAkiOgoWR2V0Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoDBILCgNrZXkYAiABKAwiZgoMU2VydmljZVJvdXRlEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB291dHdhcmQYAyABKAgSJAoFcG9ydHMYBCADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydCLLAQoIRW5kcG9pbnQSDwoHYWRkcmVzcxgBIAEoCRI+Cgpob3N0X3BvcnRzGAIgAygLMiouYmVydGguaW50ZXJuYWwudjEuRW5kcG9pbnQuSG9zdFBvcnRzRW50cnkSEAoIaG9zdG5hbWUYAyABKAkSKgoJcG9kX3BvcnRzGAQgAygLMhcuYmVydGgudjEuQ29udGFpbmVyUG9ydBowCg5Ib3N0UG9ydHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAU6AjgBIqMBCgxJbmdyZXNzUm91dGUSEQoJbmFtZXNwYWNlGAEgASgJEgwKBG5hbWUYAiABKAkSGgoSY3JlYXRpb25fdGltZXN0YW1wGAMgASgJEiMKBHNwZWMYBCABKAsyFS5iZXJ0aC52MS5JbmdyZXNzU3BlYxIxCgdzZWNyZXRzGAUgAygLMiAuYmVydGguaW50ZXJuYWwudjEuU2VjcmV0VmVyc2lvbiIvCg1TZWNyZXRWZXJzaW9uEgwKBG5hbWUYASABKAkSEAoIcmV2aXNpb24YAiABKAQyewoSQ2VydGlmaWNhdGVTZXJ2aWNlEmUKDkdldENlcnRpZmljYXRlEiguYmVydGguaW50ZXJuYWwudjEuR2V0Q2VydGlmaWNhdGVSZXF1ZXN0GikuYmVydGguaW50ZXJuYWwudjEuR2V0Q2VydGlmaWNhdGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_container, file_berth_v1_network]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9yb3V0ZXMucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIksKFUdldENlcnRpZmljYXRlUmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDwoHaW5ncmVzcxgCIAEoCRIOCgZzZWNyZXQYAyABKAkiOgoWR2V0Q2VydGlmaWNhdGVSZXNwb25zZRITCgtjZXJ0aWZpY2F0ZRgBIAEoDBILCgNrZXkYAiABKAwiZgoMU2VydmljZVJvdXRlEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB291dHdhcmQYAyABKAgSJAoFcG9ydHMYBCADKAsyFS5iZXJ0aC52MS5TZXJ2aWNlUG9ydCLLAQoIRW5kcG9pbnQSDwoHYWRkcmVzcxgBIAEoCRI+Cgpob3N0X3BvcnRzGAIgAygLMiouYmVydGguaW50ZXJuYWwudjEuRW5kcG9pbnQuSG9zdFBvcnRzRW50cnkSEAoIaG9zdG5hbWUYAyABKAkSKgoJcG9kX3BvcnRzGAQgAygLMhcuYmVydGgudjEuQ29udGFpbmVyUG9ydBowCg5Ib3N0UG9ydHNFbnRyeRILCgNrZXkYASABKAUSDQoFdmFsdWUYAiABKAU6AjgBIqMBCgxJbmdyZXNzUm91dGUSEQoJbmFtZXNwYWNlGAEgASgJEgwKBG5hbWUYAiABKAkSGgoSY3JlYXRpb25fdGltZXN0YW1wGAMgASgJEiMKBHNwZWMYBCABKAsyFS5iZXJ0aC52MS5JbmdyZXNzU3BlYxIxCgdzZWNyZXRzGAUgAygLMiAuYmVydGguaW50ZXJuYWwudjEuU2VjcmV0VmVyc2lvbiIvCg1TZWNyZXRWZXJzaW9uEgwKBG5hbWUYASABKAkSEAoIcmV2aXNpb24YAiABKAQiGwoLVGVuYW50Um91dGUSDAoEdXNlchgBIAEoDTJ7ChJDZXJ0aWZpY2F0ZVNlcnZpY2USZQoOR2V0Q2VydGlmaWNhdGUSKC5iZXJ0aC5pbnRlcm5hbC52MS5HZXRDZXJ0aWZpY2F0ZVJlcXVlc3QaKS5iZXJ0aC5pbnRlcm5hbC52MS5HZXRDZXJ0aWZpY2F0ZVJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_container, file_berth_v1_network]);
 
 /**
  * @generated from message berth.internal.v1.GetCertificateRequest
@@ -209,6 +209,27 @@ export type SecretVersion = Message<"berth.internal.v1.SecretVersion"> & {
  */
 export const SecretVersionSchema: GenMessage<SecretVersion> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_routes, 5);
+
+/**
+ * The routes feed holds "tenant/<namespace>" for each tenant's namespace, whose pods reach only its own Services.
+ *
+ * @generated from message berth.internal.v1.TenantRoute
+ */
+export type TenantRoute = Message<"berth.internal.v1.TenantRoute"> & {
+  /**
+   * The user id of its host processes.
+   *
+   * @generated from field: uint32 user = 1;
+   */
+  user: number;
+};
+
+/**
+ * Describes the message berth.internal.v1.TenantRoute.
+ * Use `create(TenantRouteSchema)` to create a new message.
+ */
+export const TenantRouteSchema: GenMessage<TenantRoute> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_routes, 6);
 
 /**
  * Served by api to routers, beside a FeedService that relays the "routes" feed from the controller.

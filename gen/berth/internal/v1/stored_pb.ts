@@ -10,13 +10,15 @@ import type { ObjectMeta } from "../../v1/meta_pb.ts";
 import { file_berth_v1_meta } from "../../v1/meta_pb.ts";
 import type { PodSpec, PodTemplateSpec } from "../../v1/pod_pb.ts";
 import { file_berth_v1_pod } from "../../v1/pod_pb.ts";
+import type { TenantScope } from "../../v1/token_service_pb.ts";
+import { file_berth_v1_token_service } from "../../v1/token_service_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/internal/v1/stored.proto.
  */
 export const file_berth_internal_v1_stored: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSJVCgpDcmVkZW50aWFsEgwKBHJvbGUYASABKAkSDwoHc3ViamVjdBgCIAEoCRITCgtzdWJqZWN0X3VpZBgDIAEoCRITCgtzZWNyZXRfaGFzaBgEIAEoDCKnAQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJIncKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBSI2CgdCaW5kaW5nEgwKBG5vZGUYASABKAkSDwoHcG9kX3VpZBgCIAEoCRIMCgR0aW1lGAMgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_pod]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSKxAQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCSKnAQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJIncKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBSI2CgdCaW5kaW5nEgwKBG5vZGUYASABKAkSDwoHcG9kX3VpZBgCIAEoCRIMCgR0aW1lGAMgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_token_service]);
 
 /**
  * The one key that every commit compares and sets.
@@ -131,7 +133,7 @@ export const LeaseSchema: GenMessage<Lease> = /*@__PURE__*/
  */
 export type Credential = Message<"berth.internal.v1.Credential"> & {
   /**
-   * "admin" or "node".
+   * "admin", "node" or "tenant".
    *
    * @generated from field: string role = 1;
    */
@@ -157,6 +159,25 @@ export type Credential = Message<"berth.internal.v1.Credential"> & {
    * @generated from field: bytes secret_hash = 4;
    */
   secretHash: Uint8Array;
+
+  /**
+   * For a tenant.
+   *
+   * @generated from field: berth.v1.TenantScope scope = 10;
+   */
+  scope?: TenantScope | undefined;
+
+  /**
+   * @generated from field: string creation_timestamp = 11;
+   */
+  creationTimestamp: string;
+
+  /**
+   * Empty means never.
+   *
+   * @generated from field: string expiry_timestamp = 12;
+   */
+  expiryTimestamp: string;
 };
 
 /**

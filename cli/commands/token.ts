@@ -1,0 +1,123 @@
+import { toJson } from '@bufbuild/protobuf';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type TokenInfo, TokenInfoSchema, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
+import { type Client, createClient } from '../../libs/rpc/client.ts';
+import { ROLES } from '../../libs/tenants/roles.ts';
+import { durationOption, shortOption } from '../option-values.ts';
+import { formatAge, formatDuration } from '../output/cells.ts';
+import { formatTable } from '../output/table.ts';
+import { addExamples, withClient } from '../session.ts';
+
+const DAY_SECONDS = 86_400;
+const LIFETIME_DEFAULT_DAYS = 90;
+const LIFETIME_MAX_DAYS = 3_650;
+
+interface CreateOptions {
+  readonly admin?: boolean;
+  readonly tenant?: string;
+  readonly namespace?: string[];
+  readonly role?: string[];
+  /** In seconds; 0 is never. */
+  readonly expires: number;
+}
+
+function withTokens<Result>(work: (tokens: Client<typeof TokenService>) => Promise<Result>): Promise<Result> {
+  return withClient(({ channel }) => work(createClient(TokenService, channel)));
+}
+
+function lifetimeOption(text: string): number {
+  if (text === 'never') return 0;
+  const days = /^(\d+)d$/.exec(text)?.[1];
+  const seconds = days === undefined ? Math.ceil(durationOption(text) / 1000) : Number(days) * DAY_SECONDS;
+  if (seconds > 0 && seconds <= LIFETIME_MAX_DAYS * DAY_SECONDS) return seconds;
+  throw new InvalidArgumentError(`expected 1s to ${LIFETIME_MAX_DAYS}d, or "never"`);
+}
+
+const collect = (text: string, earlier: string[] = []): string[] => [...earlier, ...shortOption(text).split(',')];
+
+function describeExpiry({ expiryTimestamp }: TokenInfo): string {
+  if (expiryTimestamp === '') return 'never';
+  const leftMs = Date.parse(expiryTimestamp) - Date.now();
+  return leftMs > 0 ? `in ${formatDuration(leftMs)}` : 'expired';
+}
+
+function print(tokens: readonly TokenInfo[], { output }: { output?: string }): void {
+  const rows = tokens.map((token) => [
+    token.id,
+    token.subject,
+    token.scope?.tenant ?? '<administrator>',
+    token.scope?.namespaces.join() || '<all>',
+    token.scope?.roles.join() || '<all>',
+    describeExpiry(token),
+    formatAge(token.creationTimestamp),
+  ]);
+  const items = tokens.map((token) => toJson(TokenInfoSchema, token));
+  if (output === 'json') console.log(JSON.stringify({ items }, undefined, 2));
+  else process.stdout.write(formatTable(['ID', 'SUBJECT', 'TENANT', 'NAMESPACES', 'ROLES', 'EXPIRES', 'AGE'], rows));
+}
+
+async function create(subject: string, options: CreateOptions, command: Command): Promise<void> {
+  const { admin, tenant, namespace: namespaces, role: roles, expires: lifetimeSeconds } = options;
+  if (!admin && tenant === undefined) command.error('error: say whose token it is, with --tenant NAME or --admin');
+  const access = admin
+    ? ({ case: 'administrator', value: true } as const)
+    : ({ case: 'scope', value: { tenant, namespaces, roles } } as const);
+  const { token, info } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
+  console.log(token);
+  console.error(`Use it as BERTH_TOKEN. It is shown only this once, and expires ${info && describeExpiry(info)}.`);
+}
+
+const outputOption = (): Option => new Option('-o, --output <format>', 'in place of a table').choices(['json']);
+
+export function register(program: Command): void {
+  const token = program.command('token').description("Issue, list and revoke administrators' and tenants' tokens.");
+  addExamples(token, 'berth token create ann --tenant acme', 'berth token list');
+
+  const creating = token
+    .command('create')
+    .description('Print a new token.')
+    .argument('<subject>', 'who will hold it: a person or a program')
+    .option('--tenant <name>', 'it reaches the namespaces that this tenant owns')
+    .option('-n, --namespace <name>', 'only this one of them; may be repeated', collect)
+    .option('--role <role>', `only this role; may be repeated (${ROLES.join(', ')})`, collect)
+    .addOption(new Option('--admin', 'it may do everything').conflicts(['tenant', 'namespace', 'role']))
+    .addOption(
+      new Option('--expires <duration>', 'how long it lasts, or "never"')
+        .argParser(lifetimeOption)
+        .default(LIFETIME_DEFAULT_DAYS * DAY_SECONDS, `${LIFETIME_DEFAULT_DAYS}d`),
+    )
+    .action(create);
+  addExamples(
+    creating,
+    'berth token create ann --tenant acme',
+    'berth token create dashboard --tenant acme -n shop --role view --expires 30d',
+  );
+
+  const listing = token
+    .command('list')
+    .description('List the tokens, without their secrets.')
+    .addOption(outputOption())
+    .action(async (options) => print((await withTokens((tokens) => tokens.listTokens({}))).tokens, options));
+  addExamples(listing, 'berth token list -o json');
+
+  const revoking = token
+    .command('revoke')
+    .description('Stop a token from working, and end its open streams.')
+    .argument('<id>', 'from "berth token list", or the whole token')
+    .action(async (given: string) => {
+      const [id = ''] = given.split(':');
+      await withTokens((tokens) => tokens.revokeToken({ id }));
+      console.log(`token ${id} revoked`);
+    });
+  addExamples(revoking, 'berth token revoke tenant/3f9c2a71b0de');
+
+  const asking = token
+    .command('whoami')
+    .description('Describe the token in use.')
+    .addOption(outputOption())
+    .action(async (options) => {
+      const { info } = await withTokens((tokens) => tokens.getIdentity({}));
+      print(info ? [info] : [], options);
+    });
+  addExamples(asking, 'berth token whoami');
+}

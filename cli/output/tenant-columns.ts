@@ -1,0 +1,44 @@
+import type { NamespaceStatus } from '../../gen/berth/v1/cluster_pb.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { findCondition } from '../../libs/resources/metadata.ts';
+import { formatLabels, formatList } from './cells.ts';
+import { columns } from './kind-columns.ts';
+
+function formatQuota(status: NamespaceStatus | undefined): string {
+  return formatList(Object.entries(status?.hard ?? {}).map(([name, most]) => `${name}=${status?.used[name]}/${most}`));
+}
+
+export const tenantColumns = [
+  columns(
+    kinds.Namespace,
+    { STATUS: ({ metadata }) => (metadata?.deletionTimestamp ? 'Terminating' : 'Active') },
+    {
+      OWNER: ({ spec }) => spec?.owner,
+      PLAN: ({ spec, status }) => status?.plan || spec?.plan,
+      QUOTA: ({ status }) => formatQuota(status),
+    },
+  ),
+  columns(
+    kinds.Plan,
+    {
+      TYPE: ({ spec }) => spec?.type,
+      SIZE: ({ spec }) => spec?.storage || formatLabels({ ...spec?.resources?.requests, ...spec?.resources?.limits }),
+      OWNER: ({ spec }) => spec?.owner,
+      STATUS: ({ spec }) => (spec?.disabled ? 'Disabled' : spec?.default ? 'Default' : 'Active'),
+    },
+    { QUOTA: ({ spec }) => formatLabels(spec?.hard), ROLES: ({ spec }) => formatList(spec?.roles) },
+  ),
+  columns(
+    kinds.Addon,
+    {
+      TYPE: ({ spec }) => spec?.type,
+      STATUS: ({ status }) => findCondition(status?.conditions, 'Ready')?.reason,
+      LINKS: ({ spec }) => formatList(spec?.links.map(({ app, variable }) => `${app}:${variable}`)),
+    },
+    {
+      RUNTIME: ({ status }) => status?.runtime,
+      PLAN: ({ status }) => status?.plan,
+      MESSAGE: ({ status }) => findCondition(status?.conditions, 'Ready')?.message,
+    },
+  ),
+];

@@ -1,0 +1,59 @@
+import { randomInt } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { type Namespace, NamespaceSpecSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
+import { quote } from '../../../libs/manifest/wording.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { put } from '../../../libs/store/operations.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import { ownerOf, TENANT_USERS } from '../../../libs/tenants/namespaces.ts';
+import { computePlan, type Plans } from '../../../libs/tenants/plans.ts';
+import { namespacesAllowed } from '../../../libs/tenants/quota.ts';
+import { reaches } from '../authorization/tenant-access.ts';
+import { deny } from '../credentials.ts';
+import { listAll } from '../lookup.ts';
+
+/** Gives a tenant's Namespace its owner, in place. Throws if it says anything that only an administrator may. */
+export function stampForTenant(namespace: Namespace, existing: Namespace | undefined, scope: TenantScope): void {
+  const { name, ownerReferences } = metaOf(namespace);
+  if (existing && !reaches(scope, existing)) deny(`the name ${quote(name)} is taken; choose another`);
+  if (!existing && scope.namespaces.length > 0) deny('creating a namespace needs a token for all of the tenant');
+  const terms = existing?.spec ?? create(NamespaceSpecSchema, { owner: scope.tenant });
+  for (const field of ['owner', 'plan', 'grant'] as const) {
+    const asked = namespace.spec?.[field];
+    if (asked && JSON.stringify(asked) !== JSON.stringify(terms[field])) {
+      deny(`only an administrator may set a namespace's ${field}`);
+    }
+  }
+  if (ownerReferences.length > 0) deny("only an administrator may set a namespace's ownerReferences");
+  namespace.spec = { ...terms };
+}
+
+/**
+ * Gives a new Namespace its user id, in place, and returns the write that claims it. A claim is never removed, since
+ * files of that user may outlive the namespace; one that is taken fails the commit, and another is drawn.
+ */
+export function assignUser({ spec, metadata }: Namespace): Operation[] {
+  if (spec === undefined) return [];
+  spec.user = spec.owner ? randomInt(TENANT_USERS.first, TENANT_USERS.last + 1) : 0;
+  if (spec.user === 0) return [];
+  return [
+    put({ collection: 'tenantusers', key: String(spec.user), ifRevision: 0n }, Buffer.from(metadata?.name ?? '')),
+  ];
+}
+
+/** Why a tenant may not create these namespaces of its own, if it may not. */
+export async function namespacesRefusal(
+  store: Store,
+  plans: Plans,
+  created: readonly Namespace[],
+): Promise<string | undefined> {
+  const tenant = ownerOf(created[0]);
+  const { plan, problem } = computePlan(plans, created[0]);
+  const held = (await listAll(store, kinds.Namespace)).filter((each) => ownerOf(each) === tenant).length;
+  const most = namespacesAllowed(plan);
+  if (problem || held + created.length <= most) return problem;
+  return `exceeds the quota of tenant ${tenant} (plan ${plan?.metadata?.name}): namespaces is limited to ${most}, with ${held} in use`;
+}

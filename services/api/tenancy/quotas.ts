@@ -1,0 +1,69 @@
+import { randomBytes } from 'node:crypto';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { FeedEntry } from '../../../libs/feed/feed-source.ts';
+import { PODS, wholePod } from '../../../libs/pods/pod-record.ts';
+import { assemblePods } from '../../../libs/pods/pod-table.ts';
+import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { put } from '../../../libs/store/operations.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import { computePlan, type Plans } from '../../../libs/tenants/plans.ts';
+import { excesses, hardLimitsOf, quotaKinds, usageOf } from '../../../libs/tenants/quota.ts';
+import { listAll } from '../lookup.ts';
+
+const TURNS = 'turns';
+
+/**
+ * Read before a limit is checked, and written with whatever passed the check. Of two requests that each fit alone, on
+ * any replicas, the slower one then meets a conflict and is checked again.
+ */
+export async function takeTurn(store: Store, key: string): Promise<Operation> {
+  const [entry] = await store.get([{ collection: TURNS, key }]);
+  return put({ collection: TURNS, key, ifRevision: entry?.revision ?? 0n }, randomBytes(4));
+}
+
+async function podsUnder(store: Store, prefix: string): Promise<AnyObject[]> {
+  const found: FeedEntry[] = [];
+  for (let after: string | undefined = ''; after !== undefined; ) {
+    const { entries, more } = await store.list({ collection: PODS, prefix, after, limit: 5_000 });
+    for (const entry of entries) found.push(entry);
+    after = more ? entries.at(-1)?.key : undefined;
+  }
+  return assemblePods(found).map(wholePod);
+}
+
+export interface QuotaVerdict {
+  /** To be committed with the objects. Missing where there is no quota. */
+  readonly turn?: Operation;
+  /** Each with the position of one of the objects that ask for too much. */
+  readonly refusals: readonly { readonly index: number; readonly message: string }[];
+}
+
+/** Whether a namespace has room for `incoming`, each in place of the object of its kind and name. */
+export async function checkQuota(
+  store: Store,
+  { namespace, plans }: { namespace: Namespace; plans: Plans },
+  incoming: readonly AnyObject[],
+): Promise<QuotaVerdict> {
+  const { name } = metaOf(namespace);
+  const { plan } = computePlan(plans, namespace);
+  const hard = hardLimitsOf(plan);
+  if (hard.size === 0) return { refusals: [] };
+  const turn = await takeTurn(store, `namespace/${name}`);
+  const lists = quotaKinds.map((kind) =>
+    kind === kinds.Pod ? podsUnder(store, `${name}/`) : listAll(store, kind, `${name}/`),
+  );
+  const stored = (await Promise.all(lists)).flat();
+  const idOf = (object: AnyObject): string => `${kindOf(object).name}/${metaOf(object).name}`;
+  const after = new Map([...stored, ...incoming].map((object) => [idOf(object), object]));
+  const usage = (objects: readonly AnyObject[]) => usageOf(objects, namespace, plans);
+  const refusals = excesses(hard, usage(stored), usage([...after.values()])).map((excess) => ({
+    index: Math.max(
+      0,
+      incoming.findLastIndex((object) => usage([object]).get(excess.name)),
+    ),
+    message: `exceeds the quota of namespace ${name} (plan ${plan?.metadata?.name}): ${excess.message}`,
+  }));
+  return { turn, refusals };
+}

@@ -1,0 +1,86 @@
+import { randomBytes } from 'node:crypto';
+import { type CreateTokenRequest, type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { Field } from '../../libs/manifest/field.ts';
+import { checkName, type NameForm, nameForms } from '../../libs/manifest/rules/names.ts';
+import { checkChoice } from '../../libs/manifest/rules/values.ts';
+import { quote } from '../../libs/manifest/wording.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { timestamp } from '../../libs/resources/metadata.ts';
+import type { Store } from '../../libs/store/store.ts';
+import { ownerOf } from '../../libs/tenants/namespaces.ts';
+import { ROLES } from '../../libs/tenants/roles.ts';
+import type { Api } from './api-context.ts';
+import { CREDENTIALS, describeCredential, newToken, putCredential, removeCredential } from './credentials.ts';
+
+const SCOPE_NAMESPACES_MAX = 100;
+/** Nodes' and builds' credentials come and go with what they belong to. */
+const ISSUED = ['admin/', 'tenant/'];
+const subjectForm: NameForm = { pattern: /^\w[-\w.@+]*$/, maxLength: 100, advice: 'letters, digits and "-_.@+"' };
+
+async function checkRequest(store: Store, { subject, access }: CreateTokenRequest): Promise<void> {
+  const root = new Field();
+  checkName(subject, root.at('subject'), subjectForm);
+  if (!access.value) root.at('access').refuse('must be a tenant scope, or administrator');
+  if (access.case === 'scope') {
+    const { tenant, namespaces, roles } = access.value;
+    checkName(tenant, root.at('tenant'), nameForms.label);
+    for (const role of roles) checkChoice(role, root.at('role'), ROLES);
+    if (namespaces.length > SCOPE_NAMESPACES_MAX) root.at('namespaces').refuse(`are at most ${SCOPE_NAMESPACES_MAX}`);
+    for (const name of namespaces.slice(0, SCOPE_NAMESPACES_MAX)) {
+      if (ownerOf(await store.getObject(kinds.Namespace, name)) === tenant) continue;
+      root.at('namespace').refuse(`tenant ${tenant} has no namespace ${quote(name)}`);
+    }
+  }
+  const [problem] = root.problems;
+  if (problem) throw new BerthError('InvalidArgument', `${problem.field}: ${problem.message}`);
+}
+
+async function listTokens(store: Store): Promise<TokenInfo[]> {
+  const tokens: TokenInfo[] = [];
+  for (const prefix of ISSUED) {
+    for (let after: string | undefined = ''; after !== undefined; ) {
+      const { entries, more } = await store.list({ collection: CREDENTIALS, prefix, after, limit: 5_000 });
+      tokens.push(...entries.map(describeCredential));
+      after = more ? entries.at(-1)?.key : undefined;
+    }
+  }
+  return tokens.sort((a, b) => a.creationTimestamp.localeCompare(b.creationTimestamp));
+}
+
+export function serveTokens({ server, gates, store, log }: Api): void {
+  async function find(id: string): Promise<TokenInfo> {
+    const issued = ISSUED.some((prefix) => id.startsWith(prefix));
+    const [entry] = issued ? await store.get([{ collection: CREDENTIALS, key: id }]) : [];
+    if (entry) return describeCredential(entry);
+    // What follows a colon would be a secret.
+    throw new BerthError('NotFound', `there is no token ${quote(id.split(':')[0] ?? '')}; see "berth token list"`);
+  }
+
+  server.add(TokenService, gates.admins, {
+    async createToken(request, { caller }) {
+      await checkRequest(store, request);
+      const { subject, access, lifetimeSeconds } = request;
+      const scope = access.case === 'scope' ? access.value : undefined;
+      const role = scope ? 'tenant' : 'admin';
+      const id = `${role}/${randomBytes(6).toString('hex')}`;
+      const token = newToken(id);
+      const expiryTimestamp = lifetimeSeconds > 0 ? timestamp(Date.now() + lifetimeSeconds * 1000) : '';
+      await store.write([
+        putCredential(token, { role, subject, scope, creationTimestamp: timestamp(), expiryTimestamp }),
+      ]);
+      log.info({ id, subject, by: caller.subject }, 'token created');
+      return { token, info: await find(id) };
+    },
+    listTokens: async () => ({ tokens: await listTokens(store) }),
+    async revokeToken({ id }, { caller }) {
+      if ((await find(id)).id === caller.tokenId) {
+        throw new BerthError('FailedPrecondition', 'a token cannot revoke itself, which could leave no way in');
+      }
+      await store.write([removeCredential(id)]);
+      log.info({ id, by: caller.subject }, 'token revoked');
+      return {};
+    },
+    getIdentity: async (_request, { caller }) => ({ info: await find(caller.tokenId) }),
+  });
+}
