@@ -1,4 +1,5 @@
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
+import { ISOLATED_PROCESS, OWNER_LABEL } from '../tenants/namespaces.ts';
 import { usesDisks } from '../volumes/claims.ts';
 import { affinityRules } from './affinity-rules.ts';
 import type { Check } from './check.ts';
@@ -48,6 +49,21 @@ const UNCORDONED: Check<PlacementNode> = {
   explain: ({ name }) => ({ detail: 'is cordoned', remedy: `run "berth node uncordon ${name}"` }),
 };
 
+const ISOLATING: Check<PlacementNode> = {
+  reason: 'runtime',
+  summary: "unable to isolate a tenant's host process",
+  admits: (node) => node.runtimes.includes(ISOLATED_PROCESS),
+  explain: ({ name }) => ({
+    detail: "cannot give a tenant's host process a user and a view of its own",
+    remedy: `give every container an image, or run the agent on ${name} as root on Linux`,
+  }),
+};
+
+function needsIsolating(fleet: Fleet, { namespace, spec }: PlacementPod): boolean {
+  const isTenant = fleet.namespaces.get(namespace)?.[OWNER_LABEL] !== undefined;
+  return isTenant && [...spec.initContainers, ...spec.containers].some(({ image }) => image === '');
+}
+
 export function ignoresCordon(pod: PlacementPod): boolean {
   return pod.spec.nodeName !== '' || isDaemon(pod) || toleratesCordon(pod.spec.tolerations);
 }
@@ -85,6 +101,7 @@ function compile(fleet: Fleet, pod: PlacementPod, disks: DiskAsking | undefined)
       OFFERING,
       ...(ignoresCordon(pod) ? [] : [UNCORDONED]),
       ...eligibilityChecks(pod.spec),
+      ...(needsIsolating(fleet, pod) ? [ISOLATING] : []),
     ],
     rules: [
       ...demand.hostPorts.map(portRule),

@@ -6,6 +6,7 @@ import {
   IngressRouteSchema,
   type ServiceRoute,
   ServiceRouteSchema,
+  TenantRouteSchema,
 } from '../../gen/berth/internal/v1/routes_pb.ts';
 import type { FeedEntry } from '../feed/feed-source.ts';
 
@@ -17,6 +18,8 @@ export const routeKeys = {
   service: (service: string): string => `service/${service}`,
   endpoint: (service: string, podName: string): string => `endpoint/${service}/${podName}`,
   ingress: (ingress: string): string => `ingress/${ingress}`,
+  /** Takes the namespace alone. */
+  tenant: (namespace: string): string => `tenant/${namespace}`,
 };
 
 /** Where one port of one pod is reached. */
@@ -35,6 +38,8 @@ export interface RouteTable {
   readonly entries: ReadonlyMap<string, FeedEntry>;
   readonly services: ReadonlyMap<string, ServiceRoute>;
   readonly ingresses: ReadonlyMap<string, IngressRoute>;
+  /** Tenants' namespaces, each with the user id of its host processes. */
+  readonly tenants: ReadonlyMap<string, number>;
   /** By pod name. */
   endpointsOf(service: string): ReadonlyMap<string, Endpoint>;
   /** The same array until the Service's endpoints change. */
@@ -46,6 +51,7 @@ export function createRouteTable(): RouteTable {
   const entries = new Map<string, FeedEntry>();
   const services = new Map<string, ServiceRoute>();
   const ingresses = new Map<string, IngressRoute>();
+  const tenants = new Map<string, number>();
   const endpoints = new Map<string, Map<string, Endpoint>>();
   const targets = new Map<string, Map<number, Target[]>>();
 
@@ -61,7 +67,7 @@ export function createRouteTable(): RouteTable {
   }
 
   function applyEntry(entry: FeedEntry, changes: RouteChanges): void {
-    const [sort, namespace, name, pod = ''] = entry.key.split('/');
+    const [sort, namespace = '', name, pod = ''] = entry.key.split('/');
     const key = `${namespace}/${name}`;
     if (sort === 'endpoint') applyEndpoint(key, pod, entry, changes);
     else if (sort === 'service') {
@@ -73,6 +79,10 @@ export function createRouteTable(): RouteTable {
       changes.ingresses = true;
       if (entry.deleted) ingresses.delete(key);
       else ingresses.set(key, fromBinary(IngressRouteSchema, entry.value));
+    } else if (sort === 'tenant') {
+      changes.services = true;
+      if (entry.deleted) tenants.delete(namespace);
+      else tenants.set(namespace, fromBinary(TenantRouteSchema, entry.value).user);
     }
     if (entry.deleted) entries.delete(entry.key);
     else entries.set(entry.key, entry);
@@ -84,6 +94,7 @@ export function createRouteTable(): RouteTable {
     entries,
     services,
     ingresses,
+    tenants,
     endpointsOf,
     targetsOf(service, port) {
       const known = targets.get(service)?.get(port);
@@ -97,7 +108,7 @@ export function createRouteTable(): RouteTable {
     },
     apply(changed, whole) {
       const changes = { services: whole, ingresses: whole, peers: whole };
-      if (whole) for (const map of [entries, services, ingresses, endpoints, targets]) map.clear();
+      if (whole) for (const map of [entries, services, ingresses, tenants, endpoints, targets]) map.clear();
       for (const entry of changed) applyEntry(entry, changes);
       return changes;
     },

@@ -3,6 +3,7 @@ import { availableParallelism, hostname, networkInterfaces, release, totalmem } 
 import type { Amounts } from '../../libs/placement/demand.ts';
 import { formatBytes, formatMilli } from '../../libs/resources/quantity.ts';
 import { packageVersion } from '../../libs/service/version.ts';
+import { ISOLATED_PROCESS } from '../../libs/tenants/namespaces.ts';
 import type { NodeFacts } from './pod/downward.ts';
 import { VOLUME_LIMITATIONS } from './pod/volumes.ts';
 import { PLATFORM } from './protocol/join.ts';
@@ -63,7 +64,7 @@ export function describeNode({ name, address, allocatable }: NodeFacts, runtimes
         agentVersion: packageVersion(),
         containerRuntimeVersion: runtimes.get('container')?.version,
       },
-      runtimes: [...runtimes.keys()],
+      runtimes: [...runtimes.keys(), ...(runtimes.get('process')?.isolatesUsers ? [ISOLATED_PROCESS] : [])],
       limitations: [...[...runtimes.values()].flatMap(({ limitations }) => limitations), ...VOLUME_LIMITATIONS],
     },
   });

@@ -193,6 +193,8 @@ export interface Runtime {
   readonly version: string;
   /** For NodeStatus.limitations. */
   readonly limitations: readonly string[];
+  /** Whether it can run each tenant's host processes as a user of their own. */
+  readonly isolatesUsers?: boolean;
   /** Where this runtime's containers reach a Service's port: its `_SERVICE_HOST` and `_SERVICE_PORT`. */
   serviceAddress(service: Service, port: ServicePort, pod: PodSpec): { readonly host: string; readonly port: number };
   /** After a failure the same run is tried again, so it must leave nothing in its own way. */

@@ -11,6 +11,7 @@ import { timestamp } from '../../libs/resources/metadata.ts';
 import { createChannel, createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
+import { ISOLATED_PROCESS } from '../../libs/tenants/namespaces.ts';
 import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { simulateCommands } from './commands/simulated.ts';
 import { type AgentContext, joiningNode, joinNodes, PLATFORM } from './protocol/join.ts';
@@ -76,7 +77,12 @@ export async function startSimulatedNodes(
   const nodeInfo = { ...PLATFORM, agentVersion: packageVersion() };
   const description = encodeDescription({
     disks: describeSimulatedDisks(disks),
-    status: { capacity: CAPACITY, allocatable: CAPACITY, nodeInfo, runtimes: ['process', 'container'] },
+    status: {
+      capacity: CAPACITY,
+      allocatable: CAPACITY,
+      nodeInfo,
+      runtimes: ['process', 'container', ISOLATED_PROCESS],
+    },
   });
   const nodes = new Map<string, SimulatedNode>();
   const slots = Array.from({ length: Math.ceil(heartbeatMs / SLOT_MS) }, (): SimulatedNode[] => []);

@@ -17,6 +17,8 @@ import { startNodes } from './nodes/nodes.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
 import { serveRoutes } from './routes/routes.ts';
 import type { settings as settingsTable } from './settings.ts';
+import { startResourceAllocator } from './tenants/allocator.ts';
+import { startNamespaces } from './tenants/namespaces.ts';
 import { startVolumes } from './volumes/volumes.ts';
 import { serveWorkloads } from './workload-rpc.ts';
 import { startCronJobs } from './workloads/cron-jobs.ts';
@@ -63,6 +65,8 @@ export async function start(
       workloadCalls.set(term, { context, disruptions });
       startRoutes(term, context);
       startVolumes(term, context, service.serviceToken);
+      startNamespaces(term, context);
+      startResourceAllocator(term, context);
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);
       startExpiry(term, context);

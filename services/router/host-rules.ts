@@ -13,6 +13,8 @@ export interface Refusal {
 export interface Backend {
   readonly service: string;
   readonly port: number;
+  /** Reached by a name that only this machine may use. */
+  readonly inward?: boolean;
 }
 
 interface PathRule {
@@ -90,7 +92,7 @@ function backendOfName(request: RequestLine, services: ReadonlyMap<string, Servi
   const route = name === undefined ? undefined : services.get(keyOf({ namespace, name }));
   if (route === undefined || !(route.outward || request.fromThisMachine)) return undefined;
   const port = httpPortOf(route.ports);
-  return port && { service: keyOf(route), port: port.port };
+  return port && { service: keyOf(route), port: port.port, inward: !route.outward };
 }
 
 /** An Ingress for the very host comes first, then a Service's own name, then a wildcard, then rules for any host. */

@@ -1,4 +1,5 @@
 import { type IncomingMessage, type Server, type ServerOptions, type ServerResponse, STATUS_CODES } from 'node:http';
+import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import { isFromThisMachine } from '../../libs/routes/listeners.ts';
@@ -12,6 +13,8 @@ export const SERVER_OPTIONS: ServerOptions = { requestTimeout: 0, headersTimeout
 
 export interface HttpProxyOptions {
   choose(request: RequestLine): Backend | Refusal;
+  /** Whether a client on this machine may reach a Service that does not face outward. */
+  admits(client: Socket, service: string): Promise<boolean>;
   readonly upstream: Upstream;
 }
 
@@ -71,7 +74,10 @@ function declineUpgrade(server: Server, request: IncomingMessage, head: Buffer):
 }
 
 /** Makes `server` send each request, and each WebSocket, to a ready pod. */
-export function proxyHttp<Served extends Server>(server: Served, { choose, upstream }: HttpProxyOptions): Served {
+export function proxyHttp<Served extends Server>(
+  server: Served,
+  { choose, admits, upstream }: HttpProxyOptions,
+): Served {
   async function send(
     incoming: IncomingMessage,
     client: Outgoing['client'],
@@ -84,6 +90,9 @@ export function proxyHttp<Served extends Server>(server: Served, { choose, upstr
       fromThisMachine: isFromThisMachine(incoming.socket),
     });
     if ('reason' in backend) return backend;
+    if (backend.inward && !(await admits(incoming.socket, backend.service))) {
+      return { status: 403, reason: "a tenant's pod reaches only the Services of its own namespace" };
+    }
     const headers = [...forwardedHeaders(incoming, authority), ...extraHeaders];
     return upstream.send({ incoming, backend, path, headers, client });
   }

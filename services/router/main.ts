@@ -5,6 +5,7 @@ import { createManager } from '../../libs/manager/manager.ts';
 import { createBalancer } from '../../libs/routes/balancer.ts';
 import { listen, withLoopback } from '../../libs/routes/listeners.ts';
 import { openRoutesCache } from '../../libs/routes/routes-cache.ts';
+import { mayReachLocally } from '../../libs/routes/tenancy.ts';
 import { createChannel, createClient } from '../../libs/rpc/client.ts';
 import { joinHostPort } from '../../libs/rpc/server.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
@@ -45,6 +46,7 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
   let rules = compileHostRules(table.ingresses.values());
   const proxy: HttpProxyOptions = {
     choose: (request) => chooseBackend(request, rules, table.services),
+    admits: (client, service) => mayReachLocally(table, client, service),
     upstream: createUpstream(table, balancer),
   };
   const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, values.httpPort).catch(

@@ -1,4 +1,4 @@
-import { createServer } from 'node:net';
+import { createServer, type Socket } from 'node:net';
 import type { ServiceRoute } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
@@ -6,10 +6,13 @@ import type { Balancer } from '../../libs/routes/balancer.ts';
 import { type Listener, LOOPBACK, listen, withLoopback } from '../../libs/routes/listeners.ts';
 import type { RouteTable } from '../../libs/routes/route-table.ts';
 import { forwardConnection } from '../../libs/routes/splice.ts';
+import { mayReachLocally } from '../../libs/routes/tenancy.ts';
 import type { Backend } from './host-rules.ts';
 
 interface WantedPort extends Backend {
   readonly hosts: readonly string[];
+  /** A node port, which is open to all. */
+  readonly toAll: boolean;
 }
 
 /** The TCP ports of Services. */
@@ -24,8 +27,8 @@ function wantedPorts(services: Iterable<ServiceRoute>, outward: string): Map<num
   for (const route of services) {
     const service = keyOf(route);
     for (const { port, routerPort, nodePort } of route.ports) {
-      if (routerPort) wanted.set(routerPort, { service, port, hosts: [LOOPBACK] });
-      if (nodePort && route.outward) wanted.set(nodePort, { service, port, hosts: withLoopback(outward) });
+      if (routerPort) wanted.set(routerPort, { service, port, hosts: [LOOPBACK], toAll: false });
+      if (nodePort && route.outward) wanted.set(nodePort, { service, port, hosts: withLoopback(outward), toAll: true });
     }
   }
   return wanted;
@@ -34,10 +37,15 @@ function wantedPorts(services: Iterable<ServiceRoute>, outward: string): Map<num
 export function createPorts(table: RouteTable, balancer: Balancer, outward: string): Ports {
   const open = new Map<number, { listener: Listener; serving: string }>();
 
-  function serve(number: number, { service, port, hosts }: WantedPort): Promise<Listener> {
+  function serve(number: number, { service, port, hosts, toAll }: WantedPort): Promise<Listener> {
     const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
     const targets = () => table.targetsOf(service, port);
-    return listen(() => createServer(options, (client) => forwardConnection(client, balancer, targets)), hosts, number);
+    async function accept(client: Socket): Promise<void> {
+      client.on('error', () => client.destroy());
+      const allowed = toAll || (await mayReachLocally(table, client, service));
+      await forwardConnection(client, balancer, allowed ? targets : () => []);
+    }
+    return listen(() => createServer(options, accept), hosts, number);
   }
 
   return {

@@ -5,6 +5,7 @@ import { PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { isFinal } from '../../pods/pod-record.ts';
 import type { AnyObject } from '../../resources/kinds.ts';
 import { findCondition, metaOf } from '../../resources/metadata.ts';
+import { ISOLATED_PROCESS } from '../../tenants/namespaces.ts';
 import { builtInClass } from '../../volumes/new-claims.ts';
 import { isStorageObject } from '../disks/catalogue.ts';
 import { DiskLedger } from '../disks/ledger.ts';
@@ -27,7 +28,7 @@ function fromNodeManifest(node: Node): PlacementNode {
   const { capacity, allocatable, runtimes = [], conditions } = node.status ?? {};
   const offered = create(NodeStatusSchema, {
     allocatable: { pods: DEFAULT_POD_LIMIT, ...capacity, ...allocatable },
-    runtimes: runtimes.length > 0 ? runtimes : ['process', 'container'],
+    runtimes: runtimes.length > 0 ? runtimes : ['process', 'container', ISOLATED_PROCESS],
   });
   const offering = (findCondition(conditions, 'Ready')?.status ?? 'True') === 'True';
   return { ...toPlacementNode(node, offered), offering };

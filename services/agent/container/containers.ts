@@ -32,7 +32,9 @@ import { readLogs } from './streams.ts';
 const ENGINE_RETRY = { firstMs: 50, maxMs: 2_000 };
 
 /** The part of the runtime that talks to the engine. */
-export type Containers = Required<Omit<Runtime, 'name' | 'version' | 'limitations' | 'serviceAddress'>>;
+export type Containers = Required<
+  Omit<Runtime, 'name' | 'version' | 'isolatesUsers' | 'limitations' | 'serviceAddress'>
+>;
 
 export interface ContainersOptions {
   readonly info: EngineInfo;

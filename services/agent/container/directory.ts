@@ -13,6 +13,7 @@ interface Listing {
 
 /** One port of one listing. */
 interface Door {
+  readonly namespace: string;
   readonly address: string;
   readonly port: number;
   /** The loopback address it is turned into, from which the pod's one listener learns what was asked for. */
@@ -51,7 +52,7 @@ export function createDirectoryBuilder(addressOf: AddressBook): (table: RouteTab
         if (port === 0 || kept.has(key)) continue;
         const loopback = known.get(key) ?? formatAddress(DOORS.first + (issued++ % DOORS.count));
         kept.set(key, loopback);
-        doors.set(loopback, { address, port, loopback, targets });
+        doors.set(loopback, { namespace, address, port, loopback, targets });
       }
     }
 
@@ -73,6 +74,14 @@ export function createDirectoryBuilder(addressOf: AddressBook): (table: RouteTab
     }
     known = kept;
     return { listings, doors };
+  };
+}
+
+/** The part that a tenant's pod sees. */
+export function within({ listings, doors }: Directory, namespace: string): Directory {
+  return {
+    listings: listings.filter((listing) => listing.namespace === namespace),
+    doors: new Map([...doors].filter(([, door]) => door.namespace === namespace)),
   };
 }
 

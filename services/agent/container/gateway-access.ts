@@ -2,10 +2,12 @@ import { createServer } from 'node:net';
 import { untilAborted } from '../../../libs/async/wait.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
+import { splitKey } from '../../../libs/resources/metadata.ts';
 import { createBalancer } from '../../../libs/routes/balancer.ts';
 import { type Listener, listen } from '../../../libs/routes/listeners.ts';
 import type { RoutesCache } from '../../../libs/routes/routes-cache.ts';
 import { forwardConnection } from '../../../libs/routes/splice.ts';
+import { mayReach } from '../../../libs/routes/tenancy.ts';
 import { addressOfSandbox, gatewayOfSandbox } from './sandbox.ts';
 import type { ServiceAccess } from './service-access.ts';
 
@@ -16,7 +18,7 @@ import type { ServiceAccess } from './service-access.ts';
 export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAccess {
   const { table } = routes;
   const balancer = createBalancer();
-  const podAddresses = new Map<string, string>();
+  const podAddresses = new Map<string, { address: string; namespace: string }>();
   const open = new Map<number, Listener>();
   let gateway = '';
   let backends = new Map<number, { service: string; port: number }>();
@@ -25,7 +27,9 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
   function serve(routerPort: number): Promise<Listener> {
     const accept = () =>
       createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
-        const backend = [...podAddresses.values()].includes(client.remoteAddress ?? '') && backends.get(routerPort);
+        const pod = [...podAddresses.values()].find(({ address }) => address === client.remoteAddress);
+        const wanted = backends.get(routerPort);
+        const backend = pod && wanted && mayReach(table, pod.namespace, splitKey(wanted.service).namespace) && wanted;
         void forwardConnection(client, balancer, () => (backend ? table.targetsOf(backend.service, backend.port) : []));
       });
     return listen(accept, [gateway], routerPort);
@@ -54,7 +58,7 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
 
   return {
     async join(pod, sandbox) {
-      podAddresses.set(pod.uid, addressOfSandbox(sandbox));
+      podAddresses.set(pod.uid, { address: addressOfSandbox(sandbox), namespace: pod.namespace });
       gateway ||= gatewayOfSandbox(sandbox);
       await reconcileOrRetry();
       return undefined;

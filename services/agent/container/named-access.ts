@@ -7,10 +7,11 @@ import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
 import { createBalancer } from '../../../libs/routes/balancer.ts';
 import type { RoutesCache } from '../../../libs/routes/routes-cache.ts';
 import { forwardConnection } from '../../../libs/routes/splice.ts';
+import { mayReach } from '../../../libs/routes/tenancy.ts';
 import type { PodIdentity } from '../runtime.ts';
 import type { AddressBook } from './addresses.ts';
 import { SUBDOMAIN_LABEL } from './container-config.ts';
-import { createDirectoryBuilder, type Directory, hostsFile, natRules } from './directory.ts';
+import { createDirectoryBuilder, type Directory, hostsFile, natRules, within } from './directory.ts';
 import { ownFolderOf } from './folder.ts';
 import type { NameTools } from './name-support.ts';
 import { openNetworkNamespace } from './network-namespace.ts';
@@ -76,8 +77,11 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
     server.on('connection', (client) => {
       clients.add(client.once('close', () => clients.delete(client)));
       client.setNoDelay().allowHalfOpen = true;
-      const door = client.localAddress ?? '';
-      void forwardConnection(client, balancer, () => directory().doors.get(door)?.targets() ?? []);
+      const loopback = client.localAddress ?? '';
+      void forwardConnection(client, balancer, () => {
+        const door = directory().doors.get(loopback);
+        return door && mayReach(routes.table, pod.namespace, door.namespace) ? door.targets() : [];
+      });
     });
     const { port } = server.address() as AddressInfo;
     const { Hostname: hostname, Labels } = sandbox.Config;
@@ -91,7 +95,8 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
     let applied = { rules: '', hosts: '' };
     return {
       async update() {
-        const next = { rules: natRules(directory(), port), hosts: hostsFile(directory(), resident) };
+        const seen = routes.table.tenants.has(pod.namespace) ? within(directory(), pod.namespace) : directory();
+        const next = { rules: natRules(seen, port), hosts: hostsFile(seen, resident) };
         // Rules first, so that a name answers as soon as it resolves.
         if (next.rules !== applied.rules) await network.setRules(next.rules);
         applied = { ...applied, rules: next.rules };

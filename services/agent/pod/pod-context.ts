@@ -6,6 +6,7 @@ import type { Channel } from '../../../libs/rpc/client.ts';
 import type { Launch, PodIdentity, Resources, Run, Runtime } from '../runtime.ts';
 import type { Runtimes } from '../runtimes.ts';
 import type { AgentSettings } from '../settings.ts';
+import { confine, requireConfined } from './confine.ts';
 import type { NodeFacts } from './downward.ts';
 import { environmentOf, expand } from './environment.ts';
 import type { PodConfig } from './pod-config.ts';
@@ -52,6 +53,7 @@ export function resourcesOf({ resources }: Container): Resources {
 export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, runtime: Runtime): Promise<Launch> {
   const { node, state } = pod;
   const config = await pod.config();
+  if (config.tenantUser) requireConfined(state.pod.spec);
   const ports = state.ports ?? new Map();
   const environment = environmentOf(spec, {
     pod: state.pod,
@@ -60,7 +62,7 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
     ports: ports.get(spec.name) ?? [],
     serviceAddress: (...asked) => runtime.serviceAddress(...asked),
   });
-  return {
+  const launch = {
     ...run,
     pod: { ...pod.identity, spec: state.pod.spec, ports, config },
     spec,
@@ -70,4 +72,5 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
     mounts: await pod.volumes.mountsFor(spec, config),
     resources: resourcesOf(spec),
   };
+  return config.tenantUser ? confine(launch) : launch;
 }

@@ -12,6 +12,7 @@ import { prepareMountNamespace } from './mount-namespace.ts';
 import { RUN_VARIABLE } from './process-table.ts';
 import { privilegesOf } from './security.ts';
 import { before, quote, SYSTEM_PATH } from './shell.ts';
+import { tenantBindings, tenantSetup } from './tenant-view.ts';
 import { carry } from './variables.ts';
 
 /** Where another user sees the pod's folder, whose real path leads through folders that only the agent may enter. */
@@ -92,6 +93,8 @@ function workingDirectoryOf({ spec: { workingDir }, mounts }: Launch, home: stri
 
 /** Prepares all that a run needs, in its `folder`, which must be empty. */
 export async function prepareEntry(launch: Launch, folder: string, host: Host): Promise<Entry> {
+  const isTenant = launch.pod.config.tenantUser !== 0;
+  const tenantMounts = isTenant ? await tenantBindings(launch, folder, host, BORROWED_HOME) : [];
   const privileges = privilegesOf(launch.pod.spec, launch.spec, host);
   const otherUser = privileges.uid !== host.uid;
   const mounted = host.mountNamespaces && (launch.mounts.length > 0 || otherUser);
@@ -99,7 +102,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: Host): 
   const home = mounted && otherUser ? BORROWED_HOME : work;
   await mkdir(work, { recursive: true });
   if (otherUser) await chown(work, privileges.uid, privileges.gid);
-  await linkVolumes(launch, work, mounted);
+  if (!isTenant) await linkVolumes(launch, work, mounted);
 
   const runId = randomUUID();
   const { variables, command: setVariables } = carry(
@@ -117,11 +120,13 @@ export async function prepareEntry(launch: Launch, folder: string, host: Host): 
   );
   const homeMount = home === work ? [] : [{ hostPath: work, mountPath: home, readOnly: false }];
   const cgroup = host.cgroupParent && childOf(host.cgroupParent, runId);
+  const workingDirectory = workingDirectoryOf(launch, home, mounted);
   const steps = [
     ...(cgroup ? before(joinScript(cgroup)) : []),
-    ...(mounted ? await prepareMountNamespace(folder, [...launch.mounts, ...homeMount]) : []),
-    ...before(`cd ${quote(workingDirectoryOf(launch, home, mounted))}`),
+    ...(mounted ? await prepareMountNamespace(folder, [...launch.mounts, ...homeMount, ...tenantMounts]) : []),
+    ...(isTenant ? [] : before(`cd ${quote(workingDirectory)}`)),
     ...privileges.command,
+    ...(isTenant ? before(tenantSetup(launch, home, workingDirectory)) : []),
     ...setVariables,
   ];
   const entry = { runId, steps, variables, cgroup, stdin: launch.spec.stdin, tty: launch.spec.tty };

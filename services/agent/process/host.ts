@@ -1,4 +1,6 @@
+import { join } from 'node:path';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { TENANT_USERS } from '../../../libs/tenants/namespaces.ts';
 import type { HostFeature } from '../settings.ts';
 import { findCgroupParent } from './cgroup-parent.ts';
 import type { Cgroup } from './cgroups.ts';
@@ -15,6 +17,10 @@ export interface Host {
   readonly setpriv: boolean;
   /** Whether `env` has -S. */
   readonly envSplit: boolean;
+  /** Why it can run no tenant's host process, if it cannot. */
+  readonly cannotIsolate: string | undefined;
+  /** The home folder that holds the node's. */
+  readonly berthHome: string;
   readonly processes: ReadProcessTable;
   readonly limitations: readonly string[];
 }
@@ -32,13 +38,25 @@ export async function inspectHost(folder: string, without: readonly HostFeature[
     );
   }
 
-  const [cgroups, mounts, setpriv, envSplit] = await Promise.all([
+  const [cgroups, mounts, setpriv, envSplit, tenantUser] = await Promise.all([
     attempt('cgroups', () => findCgroupParent(folder)),
     attempt('mounts', () => tryMountNamespace(folder)),
     attempt('setpriv', () => runTool(['setpriv', '--no-new-privs', '--inh-caps=-all', 'true'])),
     attempt('env-split', () => runTool(['env', '-S', 'true'])),
+    attempt('setpriv', async () => {
+      if (uid !== 0) throw new Error('the agent does not run as root');
+      await runTool([
+        'setpriv',
+        `--reuid=${TENANT_USERS.last}`,
+        `--regid=${TENANT_USERS.last}`,
+        '--clear-groups',
+        'true',
+      ]);
+    }),
   ]);
+  const cannotIsolate = tenantUser.failure ?? mounts.failure;
   const limitations = [
+    cannotIsolate && `Tenants' host processes are not placed here: ${cannotIsolate}.`,
     cgroups.failure && `CPU and memory limits of host processes are not enforced: ${cgroups.failure}.`,
     cgroups.value &&
       !cgroups.value.cpu &&
@@ -53,6 +71,8 @@ export async function inspectHost(folder: string, without: readonly HostFeature[
     mountNamespaces: mounts.failure === undefined,
     setpriv: setpriv.failure === undefined,
     envSplit: envSplit.failure === undefined,
+    cannotIsolate,
+    berthHome: join(folder, '..', '..'),
     processes: shared(hasProc() && !without.includes('proc') ? readFromProc : readFromPs),
     limitations: limitations.filter((sentence) => typeof sentence === 'string'),
   };

@@ -81,6 +81,7 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     name: 'process',
     version: '',
     limitations: host.limitations,
+    isolatesUsers: host.cannotIsolate === undefined,
     serviceAddress: (_service, { routerPort }) => ({ host: '127.0.0.1', port: routerPort }),
     start,
     adopt: (run) => watch(folderOf(run)),

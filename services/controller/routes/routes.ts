@@ -1,12 +1,15 @@
 import { create, equals } from '@bufbuild/protobuf';
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { type Service, ServiceSpecSchema, ServiceStatusSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../libs/feed/feed-source.ts';
 import { createTaskQueue, type TaskQueue } from '../../../libs/manager/task-queue.ts';
 import type { Term } from '../../../libs/manager/term.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
+import { routeKeys } from '../../../libs/routes/route-table.ts';
 import type { Authenticate, RpcServer } from '../../../libs/rpc/server.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
 import { putObject } from '../../../libs/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { createPublisher } from './publisher.ts';
@@ -69,6 +72,14 @@ function publishRoutes(term: Term, context: ControllerContext): FeedSource {
   services.onChange(serviceChanged, term.signal);
   ingresses.onChange(book.ingressChanged, term.signal);
   secrets.onChange(book.secretChanged, term.signal);
+
+  const namespaces = context.informer(kinds.Namespace);
+  function namespaceChanged(name: string): void {
+    const user = namespaces.items.get(name)?.spec?.user;
+    publisher.write(routeKeys.tenant(name), user ? encode(TenantRouteSchema, { user }) : undefined);
+  }
+  for (const name of namespaces.items.keys()) namespaceChanged(name);
+  namespaces.onChange(namespaceChanged, term.signal);
 
   const source = publisher.open();
   term.addWorkerLoop('routes beat', FEED_BEAT_MS, source.beat);
