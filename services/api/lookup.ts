@@ -73,13 +73,4 @@ export async function lookUp(store: Store, wanted: readonly Located[]): Promise<
   });
 }
 
-/** Every object of any kind but Pod whose key starts with `prefix`. */
-export async function listAll<Of extends Kind>(store: Store, kind: Of, prefix = ''): Promise<ObjectOf<Of>[]> {
-  const objects: ObjectOf<Of>[] = [];
-  for (let after: string | undefined = ''; after !== undefined; ) {
-    const { entries, more } = await store.list({ collection: kind.collection, prefix, after, limit: 5_000 });
-    for (const entry of entries) objects.push(decodeObject(kind, entry));
-    after = more ? entries.at(-1)?.key : undefined;
-  }
-  return objects;
-}
+export { listAll } from '../../libs/store/list-all.ts';

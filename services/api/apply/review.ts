@@ -15,7 +15,7 @@ import type { Caller } from '../credentials.ts';
 import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
 import { type Draft, openTenancy } from '../tenancy/tenancy.ts';
 import { type Change, planChange } from './change.ts';
-import { createPortAllocator } from './service-ports.ts';
+import { createPortAllocator } from '../../../libs/routes/service-ports.ts';
 import { checkStorage } from './storage-checks.ts';
 
 /** A ConfigMap's full megabyte, with room for its metadata. */

@@ -1,14 +1,14 @@
 import { randomInt } from 'node:crypto';
 import { createServer } from 'node:net';
-import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import type { FieldProblem } from '../../../libs/manifest/field.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { put } from '../../../libs/store/operations.ts';
-import type { Store } from '../../../libs/store/store.ts';
-import { listAll } from '../lookup.ts';
+import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
+import type { Service, ServicePort } from '../../gen/berth/v1/network_pb.ts';
+import { BerthError } from '../errors/berth-error.ts';
+import type { FieldProblem } from '../manifest/field.ts';
+import { kinds } from '../resources/kinds.ts';
+import { keyOf, metaOf } from '../resources/metadata.ts';
+import { put } from '../store/operations.ts';
+import type { Store } from '../store/store.ts';
+import { listAll } from '../store/list-all.ts';
 
 /** Both lie below the ports that Linux and macOS hand out for outgoing connections. */
 const ROUTER_PORTS = { first: 20_000, count: 10_000 };
