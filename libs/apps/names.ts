@@ -2,6 +2,8 @@
 export const APP_LABEL = 'berth/app';
 /** On pods: a Procfile process type, or "build", "release" or "run". */
 export const PROCESS_LABEL = 'berth/process';
+/** On pods: their release's number. */
+export const RELEASE_LABEL = 'berth/release';
 
 /** The only process that is routed to. */
 export const WEB = 'web';
@@ -15,6 +17,8 @@ export const PROCESS_TYPE = /^[A-Za-z0-9]([-\w]{0,28}[A-Za-z0-9])?$/;
 export const appNames = {
   config: (app: string): string => `${app}-config`,
   github: (app: string): string => `${app}-github`,
+  /** A certificate for its host names, if its owner supplies one. */
+  tls: (app: string): string => `${app}-tls`,
   /** The Secret with which its pods fetch its slugs. */
   slugToken: (app: string): string => `${app}-slugs`,
   claim: (app: string): string => `d-${app}`,
@@ -25,3 +29,13 @@ export const appNames = {
   buildJob: (release: string): string => `sb-${release}`,
   releaseJob: (release: string): string => `${release}-release`,
 };
+
+/** On an App, when its processes were last asked to restart. */
+export const RESTARTED_ANNOTATION = 'berth/restartedAt';
+/** Where api's replicas list their HTTP addresses. */
+export const HTTP_ADDRESSES = { collection: 'addresses', key: 'http' };
+/** The keys of the Secrets with which pods call api's HTTP side. */
+export const accessKeys = { token: 'BERTH_APP_TOKEN', urls: 'BERTH_URLS' };
+export const githubKeys = { webhookSecret: 'webhook-secret', token: 'token' };
+
+export const appPath = (namespace: string, app: string): string => `/apps/${namespace}/${app}`;

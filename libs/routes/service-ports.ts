@@ -6,9 +6,9 @@ import { BerthError } from '../errors/berth-error.ts';
 import type { FieldProblem } from '../manifest/field.ts';
 import { kinds } from '../resources/kinds.ts';
 import { keyOf, metaOf } from '../resources/metadata.ts';
+import { listAll } from '../store/list-all.ts';
 import { put } from '../store/operations.ts';
 import type { Store } from '../store/store.ts';
-import { listAll } from '../store/list-all.ts';
 
 /** Both lie below the ports that Linux and macOS hand out for outgoing connections. */
 const ROUTER_PORTS = { first: 20_000, count: 10_000 };

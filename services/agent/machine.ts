@@ -63,6 +63,7 @@ export function describeNode({ name, address, allocatable }: NodeFacts, runtimes
         kernelVersion: release(),
         agentVersion: packageVersion(),
         containerRuntimeVersion: runtimes.get('container')?.version,
+        containerRuntimeSocket: runtimes.get('container')?.socket,
       },
       runtimes: [...runtimes.keys(), ...(runtimes.get('process')?.isolatesUsers ? [ISOLATED_PROCESS] : [])],
       limitations: [...[...runtimes.values()].flatMap(({ limitations }) => limitations), ...VOLUME_LIMITATIONS],

@@ -189,6 +189,8 @@ export class StartError extends Error {
 /** Runs containers. Restarts, probes, hooks, volumes, ports and variables are the agent's work, not a runtime's. */
 export interface Runtime {
   readonly name: RuntimeName;
+  /** Where its engine listens, if it has one. */
+  readonly socket?: string;
   /** For NodeInfo.containerRuntimeVersion, such as "podman://4.3.1". */
   readonly version: string;
   /** For NodeStatus.limitations. */

@@ -1,13 +1,15 @@
 import { create } from '@bufbuild/protobuf';
 import { connect } from '../../libs/client/client.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
+import { resolveSettings } from '../../libs/settings/settings.ts';
 import { closing, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
+import { settings as apiSettings } from './settings.ts';
 
 /** The real api on the real storage, with nothing acting on what is stored. */
 export async function startApi() {
   const { context, store } = await startTestServices();
-  const api = closing(await start(context, { port: 0, tokenRecheck: 200 }));
+  const api = closing(await start(context, resolveSettings(apiSettings, { port: '0', tokenRecheck: '200ms' })));
   await api.ready();
   return { context, store, api, client: closing(await connect({ home: context.home, address: api.address })) };
 }

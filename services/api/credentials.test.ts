@@ -8,9 +8,11 @@ import { putBinding } from '../../libs/pods/pod-operations.ts';
 import { type AnyObject, kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { createClient } from '../../libs/rpc/client.ts';
+import { resolveSettings } from '../../libs/settings/settings.ts';
 import { closing } from '../../test/support/services.ts';
 import { pod, startApi } from './api.fixture.ts';
 import { start } from './main.ts';
+import { settings as apiSettings } from './settings.ts';
 
 test('the first start makes a CA and a token that only their owner can read, and later starts keep them', async () => {
   const { context, api, store } = await startApi();
@@ -27,7 +29,7 @@ test('the first start makes a CA and a token that only their owner can read, and
   const { entries } = await store.list({ collection: 'credentials' });
   expect(entries.map(({ value }) => Buffer.from(value).includes(token.trim().slice(-20)))).toEqual([false]);
   await api.close();
-  await closing(await start(context, { port: 0 })).ready();
+  await closing(await start(context, resolveSettings(apiSettings, { port: '0' }))).ready();
   expect(await read()).toEqual([certificate, key, token]);
 });
 

@@ -4,14 +4,7 @@ import type { ResourceName } from '../../gen/berth/v1/resource_service_pb.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { bindingKey, PODS, type PodRecord, statusKey, templateKey, wholePod } from '../../libs/pods/pod-record.ts';
 import { assemblePods } from '../../libs/pods/pod-table.ts';
-import {
-  type AnyObject,
-  DEFAULT_NAMESPACE,
-  type Kind,
-  kinds,
-  type ObjectOf,
-  requireKind,
-} from '../../libs/resources/kinds.ts';
+import { type AnyObject, DEFAULT_NAMESPACE, type Kind, kinds, requireKind } from '../../libs/resources/kinds.ts';
 import { keyOf, splitKey } from '../../libs/resources/metadata.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';

@@ -11,10 +11,13 @@ import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { servePodAccess } from './access/access.ts';
 import type { Api } from './api-context.ts';
+import { serveApps } from './apps/apps.ts';
 import { guardServer } from './authorization/guard.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
 import { ensureAuthority, ensureFirstObjects } from './first-start.ts';
+import { createHttpServer } from './http/server.ts';
+import { httpPortBeside } from './http/settings.ts';
 import { serveLeases } from './leases.ts';
 import { serveNodes } from './nodes.ts';
 import { serveOperations } from './operations.ts';
@@ -28,8 +31,9 @@ import { serveWorkloads } from './workloads.ts';
 /** Every replica serves, so there is no election. */
 export async function start(
   context: ServiceContext,
-  { port, nodeAnswerTimeout, maxSessions, tokenRecheck }: ValuesOf<typeof settings>,
+  values: ValuesOf<typeof settings>,
 ): Promise<RunningService & { readonly address: string }> {
+  const { port, nodeAnswerTimeout, maxSessions, tokenRecheck } = values;
   const { bus, log, home, serviceToken: token } = context;
   const store = connectStore(context);
   const gates = createGates(store);
@@ -56,11 +60,21 @@ export async function start(
   serveNodes(api);
   serveRouters(api);
   serveCluster(api);
-  servePodAccess(api, { address: () => address, answerTimeoutMs: nodeAnswerTimeout, sessionsMax: maxSessions });
+  const podLogs = servePodAccess(api, {
+    address: () => address,
+    answerTimeoutMs: nodeAnswerTimeout,
+    sessionsMax: maxSessions,
+  });
   serveWorkloads(api);
+  const http = createHttpServer(log);
+  const apps = serveApps(api, { context, settings: values, http, podLogs });
   serveOperations(api);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
+  await http.listen(context.host, values.apiHttpPort ?? httpPortBeside(port)).catch(async (error) => {
+    await server.close();
+    throw error;
+  });
 
   const refused = createDeferred<never>();
   refused.promise.catch(() => {});
@@ -68,12 +82,14 @@ export async function start(
     log,
     async setup(term) {
       running.set(term, term);
-      await Promise.all([ensureAuthority(home), ensureFirstObjects(home, store)]).catch((error) => {
-        // Trying again cannot mend what is wrong with the home folder.
-        if (!hasCode(error, 'FailedPrecondition')) throw error;
-        refused.reject(error);
-        return untilAborted(term.signal);
-      });
+      await Promise.all([ensureAuthority(home), ensureFirstObjects(home, store).then(() => apps.start(term))]).catch(
+        (error) => {
+          // Trying again cannot mend what is wrong with the home folder.
+          if (!hasCode(error, 'FailedPrecondition')) throw error;
+          refused.reject(error);
+          return untilAborted(term.signal);
+        },
+      );
       if (term.signal.aborted) return;
       await writePrivateFile(homeFiles.address(home), `${address}\n`);
     },
@@ -86,7 +102,7 @@ export async function start(
     ready: () => Promise.race([manager.leading(), refused.promise]),
     health: manager.health,
     async close() {
-      await server.close();
+      await Promise.all([server.close(), http.close(), apps.close()]);
       for (const channel of channels.values()) channel.close();
       store.close();
       await manager.close();

@@ -1,4 +1,5 @@
 import { durationSetting, integerSetting, portSetting } from '../../libs/settings/settings.ts';
+import { httpSettings } from './http/settings.ts';
 
 export const settings = {
   port: portSetting("the API's port; 0 picks a free one", 7400),
@@ -11,4 +12,5 @@ export const settings = {
     100_000,
   ),
   tokenRecheck: durationSetting("how often an open stream's token and roles are checked again", '5s', { minMs: 10 }),
+  ...httpSettings,
 };

@@ -15,6 +15,7 @@ import type { ControllerContext } from './context.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
 import { startNodes } from './nodes/nodes.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
+import { servePlatform } from './platform/platform.ts';
 import { serveRoutes } from './routes/routes.ts';
 import type { settings as settingsTable } from './settings.ts';
 import { startResourceAllocator } from './tenants/allocator.ts';
@@ -40,6 +41,7 @@ export async function start(
   // gRPC services are added here, before it listens. Callers find it through the role's leader.
   const server = createRpcServer({ log });
   const startRoutes = serveRoutes(server, servicesOnly(service));
+  const startPlatform = servePlatform(server, servicesOnly(service));
   const workloadCalls = serveWorkloads(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel({ bus, role: DELIVERY_ROLE, token: service.serviceToken });
@@ -64,6 +66,7 @@ export async function start(
       const disruptions = startDisruptions(term, context);
       workloadCalls.set(term, { context, disruptions });
       startRoutes(term, context);
+      startPlatform(term, context);
       startVolumes(term, context, service.serviceToken);
       startNamespaces(term, context);
       startResourceAllocator(term, context);

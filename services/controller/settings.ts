@@ -1,4 +1,5 @@
 import { durationSetting, integerSetting } from '../../libs/settings/settings.ts';
+import { platformSettings } from './platform/settings.ts';
 
 export const settings = {
   nodeUnknownAfter: durationSetting('silence after which a node is no longer Ready', '20s', { minMs: 100 }),
@@ -14,4 +15,5 @@ export const settings = {
   eventsMax: integerSetting('most events kept; the oldest go first', 10_000, 1_000_000),
   endedPodsMax: integerSetting('most ended pods kept; the oldest go first', 5_000, 1_000_000),
   sweepPeriod: durationSetting('how often old events and ended pods are looked for', '30s', { minMs: 10 }),
+  ...platformSettings,
 };

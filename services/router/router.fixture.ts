@@ -17,9 +17,11 @@ import { PODS, statusKey } from '../../libs/pods/pod-record.ts';
 import { newMetadata } from '../../libs/resources/metadata.ts';
 import { encode } from '../../libs/rpc/wire.ts';
 import { homeFiles } from '../../libs/service/home.ts';
+import { resolveSettings } from '../../libs/settings/settings.ts';
 import { put, putObject, remove } from '../../libs/store/operations.ts';
 import { closing, settingsWith, startTestServices, temporaryFolder } from '../../test/support/services.ts';
 import { start as startApi } from '../api/main.ts';
+import { settings as apiSettings } from '../api/settings.ts';
 import { start as startControllerService } from '../controller/main.ts';
 import { settings as controllerSettings } from '../controller/settings.ts';
 import { start } from './main.ts';
@@ -63,7 +65,7 @@ export async function startNetwork() {
   }
 
   const controller = await startController();
-  const api = closing(await startApi(context, { port: 0 }));
+  const api = closing(await startApi(context, resolveSettings(apiSettings, { port: '0' })));
   await api.ready();
   const apiAddress = api.address;
   const token = readFileSync(homeFiles.adminToken(context.home), 'utf8').trim();

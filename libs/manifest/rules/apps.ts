@@ -75,6 +75,7 @@ export function admitApp(app: App, root: Field, existing: App | undefined): void
   checkRange(spec.readyTimeoutSeconds, field.at('readyTimeoutSeconds'), 1, 3600);
   checkOptionalName(spec.plan, field.at('plan'), nameForms.subdomain);
   checkOptionalName(spec.branch, field.at('branch'), branchForm);
+  if (spec.sourcePath !== '') checkPath(spec.sourcePath, field.at('sourcePath'), 'relative');
   checkScale(spec, field.at('scale'));
   const checkUniqueHost = createUniqueCheck();
   field.each('domains', spec.domains, (host, item) => {

@@ -40,6 +40,7 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
   return {
     name: 'container',
     version: `${info.product}://${info.version}`,
+    socket: info.socket,
     limitations: 'lacking' in support ? [`Service names do not resolve in containers: ${support.lacking}`] : [],
     serviceAddress(service, { routerPort }, pod) {
       const { name, namespace } = metaOf(service);

@@ -7,16 +7,21 @@ import { sessionHandlers } from './sessions.ts';
 import { createSwitchboard, type SwitchboardOptions } from './switchboard.ts';
 import { usageHandlers } from './usage.ts';
 
+/** For api's own use. It checks no permission. */
+export type PodLogs = ReturnType<typeof sessionHandlers>['logs'];
+
 /** Both ends of reaching into pods: the public calls, and the one on which agents call back. */
-export function servePodAccess(api: Api, options: Omit<SwitchboardOptions, 'bus'>): void {
+export function servePodAccess(api: Api, options: Omit<SwitchboardOptions, 'bus'>): PodLogs {
   const { bus, server, gates, store } = api;
   const switchboard = createSwitchboard({ bus, ...options });
+  const sessions = sessionHandlers(store, switchboard);
   server.add(PodService, gates.admins, {
-    ...sessionHandlers(store, switchboard),
+    ...sessions,
     ...usageHandlers(api),
     send: (request, { signal }) => send(api, switchboard, request, signal),
   });
   server.add(PodAccessService, gates.anyone, {
     answer: (messages, { caller }) => switchboard.answer(requireRole(caller, 'node').subject, messages),
   });
+  return sessions.logs;
 }

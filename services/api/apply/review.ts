@@ -9,13 +9,13 @@ import type { FieldProblem } from '../../../libs/manifest/field.ts';
 import { MIRROR_ANNOTATION } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../libs/resources/metadata.ts';
+import { createPortAllocator } from '../../../libs/routes/service-ports.ts';
 import { operationBytes, TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
 import type { Store } from '../../../libs/store/store.ts';
 import type { Caller } from '../credentials.ts';
 import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
 import { type Draft, openTenancy } from '../tenancy/tenancy.ts';
 import { type Change, planChange } from './change.ts';
-import { createPortAllocator } from '../../../libs/routes/service-ports.ts';
 import { checkStorage } from './storage-checks.ts';
 
 /** A ConfigMap's full megabyte, with room for its metadata. */

@@ -1,4 +1,5 @@
 import type { DescMessage, DescMethod, MessageShape } from '@bufbuild/protobuf';
+import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { ClusterService } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import {
   type AttachRequest,
@@ -90,6 +91,14 @@ export const tenantCalls: ReadonlyMap<DescMethod, Rule> = new Map([
   row(PodService.method.send, ({ namespace, workload, payload }) =>
     need(payload.case === 'signal' ? 'base' : 'exec-allow', namespace || workload?.namespace),
   ),
+
+  row(AppService.method.locateApp, inItsNamespace('view')),
+  row(AppService.method.followRelease, inItsNamespace('view')),
+  row(AppService.method.setConfig, inItsNamespace('base')),
+  row(AppService.method.deploy, inItsNamespace('base')),
+  row(AppService.method.rollback, inItsNamespace('base')),
+  row(AppService.method.cancelRelease, inItsNamespace('base')),
+  row(AppService.method.startOneOff, inItsNamespace('exec-allow')),
 
   row(WorkloadService.method.listRevisions, ({ name }) => need('view', name?.namespace)),
   row(WorkloadService.method.evict, inItsNamespace('base')),

@@ -1,0 +1,117 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import type { App } from '../../gen/berth/v1/app_pb.ts';
+import { AppService } from '../../gen/berth/v1/app_service_pb.ts';
+import { phaseOf } from '../../libs/apps/releases.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { printable } from '../../libs/manifest/wording.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { type Client, createClient } from '../../libs/rpc/client.ts';
+import { write } from '../access/write.ts';
+import { editObject } from '../edit-object.ts';
+import { shortOption } from '../option-values.ts';
+import { addNamespaceOption, withClient } from '../session.ts';
+import { appOfUrl, DEFAULT_REMOTE, urlOfRemote } from './git-remote.ts';
+
+export interface AppTarget {
+  readonly namespace: string;
+  readonly app: string;
+}
+
+/** A connection, and the app that a command is about. */
+export interface AppSession {
+  readonly client: BerthClient;
+  readonly apps: Client<typeof AppService>;
+  readonly target: AppTarget;
+}
+
+export function addAppOptions(command: Command): Command {
+  const description = `the app (default: the one that the git remote "${DEFAULT_REMOTE}" names)`;
+  return addNamespaceOption(command.option('-a, --app <name>', description, shortOption));
+}
+
+async function targetOf(command: Command): Promise<AppTarget> {
+  const { app, namespace } = command.opts<{ app?: string; namespace: string }>();
+  if (app) return { app, namespace };
+  const remote = appOfUrl(await urlOfRemote(DEFAULT_REMOTE));
+  if (remote === undefined) return command.error(`error: name the app with -a; no git remote "${DEFAULT_REMOTE}" does`);
+  return command.getOptionValueSource('namespace') === 'default' ? remote : { ...remote, namespace };
+}
+
+export function withAppNamed<Result>(
+  target: AppTarget,
+  work: (session: AppSession) => Promise<Result>,
+): Promise<Result> {
+  return withClient((client) => work({ client, target, apps: createClient(AppService, client.channel) }));
+}
+
+export async function withApp<Result>(
+  command: Command,
+  work: (session: AppSession) => Promise<Result>,
+): Promise<Result> {
+  return withAppNamed(await targetOf(command), work);
+}
+
+const missing = ({ app, namespace }: AppTarget): BerthError =>
+  new BerthError('NotFound', `there is no app ${printable(app)} in namespace ${printable(namespace)}`);
+
+export async function fetchApp({ client, target }: AppSession): Promise<App> {
+  const app = await client.get(kinds.App, target.app, target.namespace);
+  if (app === undefined) throw missing(target);
+  return app;
+}
+
+export async function waitForApp({ client, target }: AppSession, isDone: (app: App) => boolean): Promise<App> {
+  let app: App | undefined;
+  for await (const { changes } of client.watch(kinds.App, { namespace: target.namespace, name: target.app })) {
+    for (const { object, removed } of changes) app = removed ? undefined : object;
+    if (app === undefined) break;
+    if (isDone(app)) return app;
+  }
+  throw missing(target);
+}
+
+/** Resolves to the app once the controller has looked at this generation of it. */
+export function observed(session: AppSession, generation = 1): Promise<App> {
+  return waitForApp(session, ({ status }) => (status?.observedGeneration ?? 0) >= generation);
+}
+
+export async function editApp(
+  session: AppSession,
+  edit: (app: App & { spec: NonNullable<App['spec']> }) => void,
+): Promise<App> {
+  const { client, target } = session;
+  const { generation } = await editObject(
+    client,
+    { kind: kinds.App, namespace: target.namespace, name: target.app },
+    (app) => {
+      if (app.spec) edit({ ...app, spec: app.spec });
+      return app;
+    },
+  );
+  return observed(session, generation);
+}
+
+export function warnOfConditions({ status }: App): void {
+  for (const { message } of status?.conditions ?? []) if (message) console.error(`warning: ${printable(message)}`);
+}
+
+/** Reads "v12" or "12". */
+export function releaseArgument(text: string): number {
+  if (!/^v?[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('expected a release, such as v3');
+  return Number(text.replace('v', ''));
+}
+
+/** Shows a release's progress until it rests, and fails if it did. */
+export async function follow(
+  { apps, target }: AppSession,
+  release: number,
+  output = process.stderr as NodeJS.WriteStream,
+): Promise<void> {
+  for await (const { event } of apps.followRelease({ ...target, release })) {
+    if (event.case === 'output') await write(output, event.value);
+    else if (event.case === 'settled' && ['Failed', 'Cancelled'].includes(phaseOf(event.value))) {
+      throw new BerthError('FailedPrecondition', printable(event.value.status?.message ?? ''));
+    }
+  }
+}

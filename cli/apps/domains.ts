@@ -1,0 +1,72 @@
+import { create } from '@bufbuild/protobuf';
+import type { Command } from 'commander';
+import { DomainSchema } from '../../gen/berth/v1/app_pb.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import { printable } from '../../libs/manifest/wording.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { findCondition } from '../../libs/resources/metadata.ts';
+import { addExamples } from '../session.ts';
+import { type AppSession, addAppOptions, editApp, fetchApp, warnOfConditions, withApp } from './app-session.ts';
+
+function without(session: AppSession, host: string): Promise<unknown> {
+  return editApp(session, ({ spec }) => {
+    spec.domains = spec.domains.filter((each) => each !== host);
+  });
+}
+
+async function claim({ client, target }: AppSession, name: string): Promise<void> {
+  const domain = create(DomainSchema, { metadata: { name }, spec: { owner: target.namespace } });
+  if ((await client.get(kinds.Domain, name))?.spec?.owner === target.namespace) return;
+  await client.apply([domain]).catch((error) => {
+    if (!hasCode(error, 'InvalidArgument') || !error.message.includes('spec.owner')) throw error;
+    throw new BerthError('AlreadyExists', `another namespace holds the Domain ${name}`);
+  });
+}
+
+function add(given: string, options: { claim?: boolean }, command: Command): Promise<void> {
+  const host = given.toLowerCase();
+  return withApp(command, async (session) => {
+    const { status } = await editApp(session, ({ spec }) => {
+      spec.domains = [...new Set([...spec.domains, host])];
+    });
+    if (!status?.hosts.includes(host)) {
+      await without(session, host);
+      throw new BerthError('FailedPrecondition', findCondition(status?.conditions, 'Routed')?.message ?? '');
+    }
+    if (options.claim) await claim(session, host);
+    console.log(`${host} leads to ${session.target.app}`);
+    console.error('Point its DNS record at a machine that runs a router.');
+  });
+}
+
+function remove(given: string, _options: object, command: Command): Promise<void> {
+  const host = given.toLowerCase();
+  return withApp(command, async (session) => {
+    const { app } = session.target;
+    if (!(await fetchApp(session)).spec?.domains.includes(host)) {
+      throw new BerthError('NotFound', `${printable(host)} was not added to ${app}`);
+    }
+    await without(session, host);
+    console.log(`${host} no longer leads to ${app}`);
+  });
+}
+
+function list(_options: object, command: Command): Promise<void> {
+  return withApp(command, async (session) => {
+    const app = await fetchApp(session);
+    for (const host of app.status?.hosts ?? []) console.log(host);
+    warnOfConditions(app);
+  });
+}
+
+export function addDomainCommands(app: Command): void {
+  const domains = app.command('domains').description("An app's host names.");
+  addExamples(domains, 'berth app domains add shop.example.com');
+  const listing = domains.command('list', { isDefault: true }).description('Print the host names that lead to it.');
+  addExamples(addAppOptions(listing), 'berth app domains -a shop').action(list);
+  const adding = domains.command('add').description('Route a host name to it.').argument('<host>');
+  adding.option('--claim', 'also keep the name, and all under it, for this namespace');
+  addExamples(addAppOptions(adding), 'berth app domains add example.com --claim').action(add);
+  const removing = domains.command('remove').description('Stop routing a host name to it.').argument('<host>');
+  addExamples(addAppOptions(removing), 'berth app domains remove shop.example.com').action(remove);
+}

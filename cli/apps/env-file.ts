@@ -1,0 +1,65 @@
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { decodeText, normalizeText } from '../../libs/manifest/encoding.ts';
+
+const ESCAPES = new Map(Object.entries({ n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$' }));
+
+function closingQuote(text: string, start: number): number {
+  const mark = text[start];
+  for (let at = start + 1; at < text.length; at++) {
+    if (text[at] === mark) return at;
+    if (mark === '"' && text[at] === '\\') at++;
+  }
+  return -1;
+}
+
+/**
+ * Reads NAME=VALUE lines. Quotes may span lines, only double quotes have escapes, and `$` is never expanded.
+ * A mistake is named by its line alone, since what is on the line may be secret.
+ */
+export function parseEnvFile(bytes: Buffer, file: string): Map<string, string> {
+  const decoded = decodeText(bytes);
+  if (typeof decoded !== 'string')
+    throw new BerthError('InvalidArgument', `${file}:${decoded.line}: ${decoded.message}`);
+  const text = `${normalizeText(decoded)}\n`;
+  const variables = new Map<string, string>();
+  for (let at = 0; at < text.length; at = text.indexOf('\n', at) + 1) {
+    const start = at;
+    const refuse = (message: string): never => {
+      throw new BerthError('InvalidArgument', `${file}:${text.slice(0, start).split('\n').length}: ${message}`);
+    };
+    const restOfLine = (): string => text.slice(at, text.indexOf('\n', at));
+    if (/^\s*(#|$)/.test(restOfLine())) continue;
+    const [head = '', name] = /^\s*(?:export\s+)?([A-Za-z_]\w*)\s*=/.exec(restOfLine()) ?? [];
+    if (name === undefined) return refuse('expected NAME=VALUE');
+    if (variables.has(name)) refuse(`${name} is set twice`);
+    at += head.length;
+    const indent = /^[ \t]*(?=["'])/.exec(restOfLine())?.[0];
+    if (indent === undefined) {
+      variables.set(
+        name,
+        restOfLine()
+          .split(/[ \t]#/)[0]
+          ?.trim() ?? '',
+      );
+      continue;
+    }
+    at += indent.length;
+    const end = closingQuote(text, at);
+    if (end < 0) refuse(`the quote in the value of ${name} is not closed`);
+    const quoted = text.slice(at + 1, end);
+    variables.set(
+      name,
+      text[at] === "'" ? quoted : quoted.replace(/\\(.)/g, (whole, next) => ESCAPES.get(next) ?? whole),
+    );
+    at = end + 1;
+    if (!/^\s*(#|$)/.test(restOfLine())) refuse(`there is text after the closing quote of ${name}`);
+  }
+  return variables;
+}
+
+/** A line that parseEnvFile reads back as the same value. */
+export function formatEnvLine(name: string, value: string): string {
+  if (/^[-\w@%+=:,./]*$/.test(value)) return `${name}=${value}`;
+  const escapes = new Map([...ESCAPES].map(([letter, character]) => [character, `\\${letter}`]));
+  return `${name}="${[...value].map((character) => escapes.get(character) ?? character).join('')}"`;
+}

@@ -1,0 +1,13 @@
+import type { Release } from '../../gen/berth/v1/app_pb.ts';
+import { APP_LABEL } from '../../libs/apps/names.ts';
+import { isOwnedBy, numberOf } from '../../libs/apps/releases.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { type AppSession, fetchApp } from './app-session.ts';
+
+/** Newest first. */
+export async function fetchReleases(session: AppSession): Promise<Release[]> {
+  const { namespace, app: name } = session.target;
+  const app = await fetchApp(session);
+  const labelled = await session.client.list(kinds.Release, { namespace, labelSelector: `${APP_LABEL}=${name}` });
+  return labelled.filter((release) => isOwnedBy(release, app)).sort((a, b) => numberOf(b) - numberOf(a));
+}

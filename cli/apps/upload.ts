@@ -1,0 +1,74 @@
+import { createReadStream } from 'node:fs';
+import { lstat, readdir, readlink, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { createGzip } from 'node:zlib';
+import { pack } from 'tar-stream';
+import { send } from '../../libs/build/transfer.ts';
+import { findCluster } from '../../libs/client/client.ts';
+import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
+import { askGit } from './git-remote.ts';
+
+/** Outside a repository, where no .gitignore says. */
+const LEFT_OUT = ['.git', '.env', 'node_modules'];
+
+async function* walk(root: string, folder: string): AsyncIterable<string> {
+  for (const entry of await readdir(join(root, folder), { withFileTypes: true })) {
+    const path = join(folder, entry.name);
+    if (LEFT_OUT.includes(entry.name)) console.error(`Leaving out ${path}`);
+    else if (entry.isDirectory()) yield* walk(root, path);
+    else yield path;
+  }
+}
+
+async function* filesOf(root: string): AsyncIterable<string> {
+  const listed = await askGit(['ls-files', '-z', '--cached', '--others', '--exclude-standard'], root);
+  // A folder that git ignores as a whole, such as dist/, lists nothing.
+  if (!listed) return yield* walk(root, '');
+  for (const path of new Set(listed.split('\0').filter(Boolean))) {
+    const found = await lstat(join(root, path)).catch(() => undefined);
+    if (found?.isDirectory()) yield* walk(root, path);
+    else if (found) yield path;
+  }
+}
+
+function archiveOf(root: string): Readable {
+  const tar = pack();
+  async function fill(): Promise<void> {
+    for await (const name of filesOf(root)) {
+      const path = join(root, name);
+      const found = await lstat(path);
+      const header = { name, mode: found.mode & 0o111 ? 0o755 : 0o644, mtime: found.mtime };
+      if (found.isSymbolicLink()) tar.entry({ ...header, type: 'symlink', linkname: await readlink(path) });
+      else if (!found.isFile()) console.error(`Leaving out ${name}, which is not a file`);
+      else {
+        const entry = tar.entry({ ...header, size: found.size });
+        entry.on('error', (error) => tar.destroy(error));
+        for await (const chunk of createReadStream(path)) {
+          if (!entry.write(chunk)) await new Promise((resolve) => entry.once('drain', () => resolve(undefined)));
+        }
+        entry.end(null);
+      }
+    }
+    tar.finalize();
+  }
+  fill().catch((error) => tar.destroy(error));
+  return Readable.from(tar).compose(createGzip());
+}
+
+/** Sends a folder, or a gzipped tar of one. Resolves to the release's number. */
+export async function upload(path: string, url: string): Promise<number> {
+  const found = await stat(path).catch((cause) => {
+    throw new BerthError('NotFound', `cannot read ${path}: ${messageOf(cause)}`, { cause });
+  });
+  const headers = { authorization: `Bearer ${(await findCluster({})).token}`, 'content-type': 'application/gzip' };
+  const body = found.isDirectory() ? archiveOf(path) : createReadStream(path);
+  const response = await send(new URL(url), { method: 'POST', headers }, body).catch((cause) => {
+    throw new BerthError('Unavailable', `cannot send ${path} to ${url}: ${messageOf(cause)}`, { cause });
+  });
+  const answer = await text(response);
+  body.destroy();
+  if (response.statusCode !== 200) throw new BerthError('InvalidArgument', answer.trim());
+  return JSON.parse(answer).release;
+}

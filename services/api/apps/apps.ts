@@ -1,0 +1,80 @@
+import { join } from 'node:path';
+import { fromBinary } from '@bufbuild/protobuf';
+import { HttpAddressesSchema } from '../../../gen/berth/internal/v1/apps_pb.ts';
+import { HTTP_ADDRESSES } from '../../../libs/apps/names.ts';
+import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+import type { ServiceContext } from '../../../libs/service/service.ts';
+import { put } from '../../../libs/store/operations.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import type { Api } from '../api-context.ts';
+import { clusterIdOf } from '../first-start.ts';
+import { addAppRoutes } from '../http/routes.ts';
+import type { HttpServer } from '../http/server.ts';
+import { addAppService } from './app-service.ts';
+import type { BlobStore } from './blobs/blob-store.ts';
+import type { Platform } from './platform.ts';
+
+const ADDRESSES_MAX = 8;
+const WITHDRAW_TIMEOUT_MS = 1_000;
+
+async function editAddresses(store: Store, edit: (urls: string[]) => string[]): Promise<void> {
+  for (let landed = false; !landed; ) {
+    const [entry] = await store.get([HTTP_ADDRESSES]);
+    const urls = edit(entry ? fromBinary(HttpAddressesSchema, entry.value).urls : []).slice(0, ADDRESSES_MAX);
+    const target = { ...HTTP_ADDRESSES, ifRevision: entry?.revision ?? 0n };
+    const [result] = await store.commit([[put(target, encode(HttpAddressesSchema, { urls }))]]);
+    landed = Boolean(result?.revision);
+  }
+}
+
+/** Under the cluster's id, so that clusters which share a place never sweep each other's files. */
+async function openBlobs({ store, home, settings: { slugStore } }: Platform): Promise<BlobStore> {
+  const place = `${slugStore || join(home, 'api', 'slugs')}/${await clusterIdOf(store)}`;
+  if (place.startsWith('s3+')) return (await import('./blobs/s3.ts')).openS3Store(place.slice(3), process.env);
+  return (await import('./blobs/folder.ts')).openFolderStore(place);
+}
+
+interface Options extends Pick<Platform, 'settings' | 'podLogs'> {
+  readonly context: ServiceContext;
+  readonly http: HttpServer;
+}
+
+/** api's part of the application platform: AppService, git, uploads, webhooks and the slug store. */
+export function serveApps(api: Api, { context, http, settings, podLogs }: Options) {
+  let blobs: BlobStore | undefined;
+  const platform: Platform = {
+    ...api,
+    home: context.home,
+    settings,
+    podLogs,
+    httpUrl: () => settings.apiHttpUrl || http.url(),
+    async blobs() {
+      blobs ??= await openBlobs(platform);
+      return blobs;
+    },
+  };
+  addAppService(platform);
+  addAppRoutes(http, platform);
+  const isAlone = context.seat !== '';
+  const others = (urls: string[]): string[] => (isAlone ? [] : urls.filter((url) => url !== platform.httpUrl()));
+
+  return {
+    /** Tells pods where this replica is. Fails if the slug store cannot be opened. */
+    async start(term: Term): Promise<void> {
+      if (settings.slugStore !== '') await platform.blobs();
+      await editAddresses(api.store, (urls) => [platform.httpUrl(), ...others(urls)]);
+      term.addRunnable('slug sweep', async (signal) => {
+        while (!signal.aborted) {
+          await sleep(settings.slugSweepPeriod, signal);
+          if (!signal.aborted) await (await import('./sweep.ts')).sweep(platform);
+        }
+      });
+    },
+    /** A URL that was given stays listed, since other replicas may be behind it. */
+    async close(): Promise<void> {
+      if (!isAlone && !settings.apiHttpUrl) await settlesWithin(WITHDRAW_TIMEOUT_MS, editAddresses(api.store, others));
+    },
+  };
+}

@@ -1,0 +1,92 @@
+import { createReadStream } from 'node:fs';
+import { posix } from 'node:path';
+import { createGunzip } from 'node:zlib';
+import { extract, type Header } from 'tar-stream';
+import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
+import { quote } from '../../../libs/manifest/wording.ts';
+import { limited } from '../http/bodies.ts';
+
+const ENTRIES_MAX = 200_000;
+const LINK_HOPS_MAX = 40;
+const PATH_MAX_LENGTH = 1024;
+
+function refuse(name: string, fault: string): never {
+  throw new BerthError('InvalidArgument', `the archive's entry ${quote(name)} ${fault}`);
+}
+
+/** Some file systems ignore case, and would follow the link "A" for the path "a/b". */
+const fold = (path: string): string => path.normalize('NFD').toLowerCase();
+
+/** Whether a link leads out of the archive, when the links on its way are followed as the kernel would. */
+function leadsOut(path: string, links: ReadonlyMap<string, string>): boolean {
+  const reached: string[] = [];
+  const ahead = path.split('/');
+  for (let hops = 0, name = ahead.shift(); name !== undefined; name = ahead.shift()) {
+    if (name === '' || name === '.') continue;
+    if (name === '..') {
+      if (reached.pop() === undefined) return true;
+      continue;
+    }
+    const target = links.get([...reached, name].join('/'));
+    if (target === undefined) reached.push(name);
+    else if (target.startsWith('/') || ++hops > LINK_HOPS_MAX) return true;
+    else ahead.unshift(...target.split('/'));
+  }
+  return false;
+}
+
+function checkPaths(headers: readonly Pick<Header, 'name' | 'type' | 'linkname'>[]): void {
+  const pathOf = (name: string): string => fold(posix.normalize(name).replace(/\/$/, ''));
+  const isOutside = (name: string): boolean => name.startsWith('/') || name.split('/').includes('..');
+  const links = new Map<string, string>();
+  for (const { name, type, linkname } of headers) {
+    if (isOutside(name) || (type === 'link' && isOutside(linkname))) refuse(name, 'leads out of the app');
+    if (!['file', 'directory', 'symlink', 'link'].includes(type)) refuse(name, `is a ${type ?? 'special file'}`);
+    if (links.has(pathOf(name))) refuse(name, 'is written over a link');
+    if (type === 'symlink') links.set(pathOf(name), fold(linkname ?? ''));
+  }
+  const crossesLink = (path: string): boolean => path !== '.' && (links.has(path) || crossesLink(posix.dirname(path)));
+  for (const { name, type, linkname } of headers) {
+    const path = pathOf(name);
+    if (links.has(path) && leadsOut(path, links))
+      refuse(name, `is a link that leads out of the app, to ${quote(linkname)}`);
+    if (crossesLink(posix.dirname(path)) || (type === 'link' && crossesLink(pathOf(linkname)))) {
+      refuse(name, 'goes through a link');
+    }
+  }
+}
+
+/** Fails unless the file is a gzipped tar that unpacks to at most `maxBytes`, all inside one folder. */
+export async function inspectArchive(file: string, maxBytes: number): Promise<{ dockerfile: boolean }> {
+  const headers: Header[] = [];
+  const entries = extract();
+  const input = createReadStream(file);
+  const unzipped = input.on('error', (error) => entries.destroy(error)).pipe(createGunzip());
+  const feed = async (): Promise<void> => {
+    for await (const chunk of limited(unzipped, { what: 'the unpacked code', maxBytes })) {
+      if (!entries.write(chunk)) await new Promise((resolve) => entries.once('drain', () => resolve(undefined)));
+    }
+    entries.end(null);
+  };
+  feed().catch((error) => entries.destroy(error));
+  try {
+    for await (const entry of entries) {
+      if (headers.push(entry.header) > ENTRIES_MAX) {
+        throw new BerthError('OutOfRange', `the archive has more than ${ENTRIES_MAX} entries`);
+      }
+      const { name, linkname } = entry.header;
+      if (name.length + (linkname?.length ?? 0) > PATH_MAX_LENGTH) refuse(name, 'has too long a name');
+      entry.resume();
+    }
+  } catch (cause) {
+    if (cause instanceof BerthError) throw cause;
+    throw new BerthError('InvalidArgument', `the code is not a whole gzipped tar: ${messageOf(cause)}`, { cause });
+  } finally {
+    input.destroy();
+    unzipped.destroy();
+  }
+  checkPaths(headers);
+  return {
+    dockerfile: headers.some(({ name, type }) => type !== 'directory' && posix.normalize(name) === 'Dockerfile'),
+  };
+}

@@ -1,0 +1,46 @@
+import { createHash, timingSafeEqual } from 'node:crypto';
+import type { App, Release } from '../../../gen/berth/v1/app_pb.ts';
+import { accessKeys, appNames } from '../../../libs/apps/names.ts';
+import { isBeingBuilt, isOwnedBy, keyBeside } from '../../../libs/apps/releases.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import type { Exchange } from '../http/server.ts';
+
+// The tokens that an app's own pods hold. Each lives in a Secret that the controller makes, and opens nothing but the
+// routes below its app or its release.
+
+const digestOf = (value: string | Uint8Array): Buffer => createHash('sha256').update(value).digest();
+
+async function holds(store: Store, token: string, owner: App | Release, secretName: string): Promise<boolean> {
+  const secret = await store.getObject(kinds.Secret, keyBeside(owner, secretName));
+  const expected = secret && isOwnedBy(secret, owner) ? secret.data[accessKeys.token] : undefined;
+  return token !== '' && expected !== undefined && timingSafeEqual(digestOf(token), digestOf(expected));
+}
+
+function readApp(store: Store, { params: { namespace = '', app: name = '' } }: Exchange): Promise<App | undefined> {
+  return store.getObject(kinds.App, keyOf({ namespace, name }));
+}
+
+/** Good for downloading one app's slugs, for as long as the app exists. */
+export async function requireSlugToken(store: Store, exchange: Exchange): Promise<App> {
+  const app = await readApp(store, exchange);
+  if (app && (await holds(store, exchange.token, app, appNames.slugToken(metaOf(app).name)))) return app;
+  throw new BerthError('Unauthenticated', "that is not this app's slug token");
+}
+
+/** Good for one release's source, slug and report, and its app's cache, until the build has reported. */
+export async function requireBuildToken(store: Store, exchange: Exchange): Promise<{ app: App; release: Release }> {
+  const app = await readApp(store, exchange);
+  const name = appNames.release(app?.metadata?.name ?? '', Number(exchange.params.release));
+  const release = app && (await store.getObject(kinds.Release, keyBeside(app, name)));
+  if (app && release && isOwnedBy(release, app) && isBeingBuilt(release) && !hasReported(release)) {
+    if (await holds(store, exchange.token, release, appNames.buildJob(name))) return { app, release };
+  }
+  throw new BerthError('Unauthenticated', 'that is not the token of a build that is under way');
+}
+
+export function hasReported({ status }: Release): boolean {
+  return Boolean(status?.build || status?.message);
+}

@@ -1,0 +1,44 @@
+import { readdir, rm, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { isBeingBuilt } from '../../../libs/apps/releases.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { listAll } from '../../../libs/store/list-all.ts';
+import { blobKeys, spoolFolder } from './blobs/blob-store.ts';
+import { unlessMissing } from './blobs/folder.ts';
+import type { Platform } from './platform.ts';
+import { repositoriesFolder } from './repository.ts';
+
+const SPOOL_MAX_AGE_MS = 86_400_000;
+
+async function removeFrom(folder: string, isUnused: (name: string, modifiedMs: number) => boolean): Promise<void> {
+  for (const name of (await readdir(folder).catch(unlessMissing)) ?? []) {
+    const found = await stat(join(folder, name)).catch(unlessMissing);
+    if (found && isUnused(name, found.mtimeMs)) await rm(join(folder, name), { recursive: true, force: true });
+  }
+}
+
+/**
+ * Removes the files that no app or release names, so an app that was deleted while api was down loses them too.
+ * A file is stored before the release that names it, and so is left alone until it is a period old.
+ */
+export async function sweep(platform: Platform): Promise<void> {
+  const { store, home, settings } = platform;
+  const beforeMs = Date.now() - settings.slugSweepPeriod;
+  const [apps, releases] = await Promise.all([listAll(store, kinds.App), listAll(store, kinds.Release)]);
+  const uids = new Set(apps.map((app) => metaOf(app).uid));
+  const used = new Set(apps.map(blobKeys.cache));
+  const building = new Set<string>();
+  for (const release of releases) {
+    const uid = controllerOf(metaOf(release))?.uid ?? '';
+    const { build, pruned } = release.status ?? {};
+    if (isBeingBuilt(release)) building.add(uid);
+    if (build?.slug && !pruned) used.add(blobKeys.of(uid, build.slug));
+  }
+  const blobs = await platform.blobs();
+  for await (const { key, modifiedMs } of blobs.list()) {
+    if (modifiedMs < beforeMs && !used.has(key) && !building.has(key.split('/')[0] ?? '')) await blobs.remove(key);
+  }
+  await removeFrom(repositoriesFolder(home), (uid, modifiedMs) => modifiedMs < beforeMs && !uids.has(uid));
+  await removeFrom(spoolFolder(home), (_name, modifiedMs) => modifiedMs < Date.now() - SPOOL_MAX_AGE_MS);
+}

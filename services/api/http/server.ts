@@ -1,0 +1,115 @@
+import { once } from 'node:events';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { type AddressInfo, isIPv6 } from 'node:net';
+import { hostname } from 'node:os';
+import { createScope } from '../../../libs/async/wait.ts';
+import { BerthError, type ErrorCode, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+
+/** For a request's body to arrive. An answer, such as a build's output, may take longer. */
+const REQUEST_TIMEOUT_MS = 15 * 60_000;
+
+const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
+  InvalidArgument: 400,
+  Unauthenticated: 401,
+  PermissionDenied: 403,
+  NotFound: 404,
+  Aborted: 409,
+  FailedPrecondition: 409,
+  OutOfRange: 413,
+  ResourceExhausted: 429,
+  Unimplemented: 501,
+  Unavailable: 503,
+};
+
+export interface Exchange {
+  readonly request: IncomingMessage;
+  readonly response: ServerResponse;
+  /** The route's named groups, as they are in the URL. */
+  readonly params: Readonly<Record<string, string | undefined>>;
+  readonly query: URLSearchParams;
+  /** A Bearer token or a Basic password. Empty when there is neither. */
+  readonly token: string;
+  /** Aborts when the answer is over, or the client has gone. */
+  readonly signal: AbortSignal;
+}
+
+/** A BerthError that it throws becomes a status and a line of plain text. */
+export type HttpHandler = (exchange: Exchange) => Promise<void>;
+
+/** api's HTTP side. */
+export interface HttpServer {
+  /** The first route whose method and path match takes the request. */
+  route(method: string, path: RegExp, handler: HttpHandler): void;
+  listen(host: string, port: number): Promise<void>;
+  /** "http://host:port", once it listens. */
+  url(): string;
+  close(): Promise<void>;
+}
+
+function tokenOf({ headers }: IncomingMessage): string {
+  const [, scheme = '', value = ''] = /^(\w+) +(\S+)$/.exec(headers.authorization ?? '') ?? [];
+  if (scheme.toLowerCase() === 'bearer') return value;
+  const pair = scheme.toLowerCase() === 'basic' ? Buffer.from(value, 'base64').toString() : '';
+  return pair.slice(pair.indexOf(':') + 1);
+}
+
+export function reply(response: ServerResponse, body: string | object, status = 200): void {
+  const plain = typeof body === 'string';
+  response.writeHead(status, { 'content-type': plain ? 'text/plain; charset=utf-8' : 'application/json' });
+  response.end(`${plain ? body : JSON.stringify(body)}\n`);
+}
+
+export function createHttpServer(log: Logger): HttpServer {
+  const routes: { method: string; path: RegExp; handler: HttpHandler }[] = [];
+  let url = '';
+
+  async function dispatch(request: IncomingMessage, response: ServerResponse, signal: AbortSignal): Promise<void> {
+    const [pathname = '', search] = (request.url ?? '').split('?');
+    const route = routes.find(({ method, path }) => method === request.method && path.test(pathname));
+    if (route === undefined) throw new BerthError('NotFound', 'there is nothing at this path');
+    const params = route.path.exec(pathname)?.groups ?? {};
+    await route.handler({
+      request,
+      response,
+      params,
+      query: new URLSearchParams(search),
+      token: tokenOf(request),
+      signal,
+    });
+  }
+
+  const server = createServer({ requestTimeout: REQUEST_TIMEOUT_MS }, (request, response) => {
+    const scope = createScope();
+    response.on('close', () => scope.abort());
+    response.setHeader('x-content-type-options', 'nosniff');
+    dispatch(request, response, scope.signal).catch((err) => {
+      const expected = err instanceof BerthError;
+      if (!expected && !scope.signal.aborted) log.error({ err }, 'an HTTP request failed');
+      if (response.headersSent) return void response.destroy();
+      const status = (expected && STATUS_BY_CODE[err.code]) || 500;
+      if (status === 401) response.setHeader('www-authenticate', 'Basic realm="Berth"');
+      // A client that is still sending reads the answer only once the rest has been taken.
+      request.resume();
+      reply(response, expected ? err.message : "internal error; see the API's log", status);
+    });
+  });
+
+  return {
+    route: (method, path, handler) => void routes.push({ method, path, handler }),
+    url: () => url,
+    async listen(host, port) {
+      await once(server.listen(port, host), 'listening').catch((cause) => {
+        const why = errnoOf(cause) === 'EADDRINUSE' ? 'the port is in use; see --api-http-port' : messageOf(cause);
+        throw new BerthError('Unavailable', `cannot listen on ${host}:${port}: ${why}`, { cause });
+      });
+      const name = ['0.0.0.0', '::'].includes(host) ? hostname() : host;
+      url = `http://${isIPv6(name) ? `[${name}]` : name}:${(server.address() as AddressInfo).port}`;
+    },
+    async close() {
+      const closed = new Promise((resolve) => server.close(resolve));
+      server.closeAllConnections();
+      await closed;
+    },
+  };
+}
