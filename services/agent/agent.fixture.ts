@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished } from 'vitest';
 
+import type { Bus } from '../../libs/bus/bus.ts';
 import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
 import { connect } from '../../libs/client/client.ts';
 import { parseObjects } from '../../libs/manifest/read.ts';
@@ -104,12 +105,12 @@ export async function startControlPlane() {
 }
 
 /** A real agent, "n1", on a real control plane. Its pods are stopped when the test ends. */
-export async function startNode(flags: Flags = {}) {
+export async function startNode(flags: Flags = {}, wrapBus = (bus: Bus) => bus) {
   const plane = await startControlPlane();
   const { home, log } = plane.context;
   const launch = (overrides: Partial<AgentContext> = {}, more: Flags = {}) =>
     start(
-      { ...plane.context, ...overrides },
+      { ...plane.context, bus: wrapBus(plane.context.bus), ...overrides },
       settingsWith(settings, {
         nodeName: 'n1',
         heartbeat: '100ms',

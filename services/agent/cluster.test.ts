@@ -27,7 +27,12 @@ test('a node joins with its labels, offers what it was told to, and joins again 
     'kubernetes.io/hostname': 'n1',
     'kubernetes.io/os': process.platform,
   });
-  expect((await n.offerOf('n1')).status.allocatable).toEqual({ cpu: '1500m', memory: '2Gi', pods: '7' });
+  expect((await n.offerOf('n1')).status.allocatable).toEqual({
+    cpu: '1500m',
+    memory: '2Gi',
+    pods: '7',
+    'ephemeral-storage': expect.stringMatching(/^[1-9]/),
+  });
   expect((await stat(join(n.folder, 'node.token'))).mode & 0o777).toBe(0o600);
 
   await n.agent().close();
