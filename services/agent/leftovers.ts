@@ -3,6 +3,7 @@ import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
 import type { Channel } from '../../libs/rpc/client.ts';
 import { resolveSettings } from '../../libs/settings/settings.ts';
+import { releaseCopies } from './disks/copies.ts';
 import { nodeFactsOf } from './machine.ts';
 import { agentsFolder, openNode } from './open-node.ts';
 import { namesIn } from './paths.ts';
@@ -17,7 +18,7 @@ const NO_API: Channel = { unary: async () => unreachable(), stream: unreachable,
 /** Stops the pods of a node whose agent is not running, so that its next agent runs them again. */
 export async function stopPodsOf(nodeName: string, home: string, log: Logger): Promise<void> {
   const folder = join(agentsFolder(home), nodeName);
-  if ((await namesIn(join(folder, 'pods'))).length === 0) return;
+  if ((await namesIn(join(folder, 'pods'))).length === 0) return releaseCopies(folder);
   const settings = { ...resolveSettings(table), nodeName, stopDelay: 0 };
   const opened = await openNode({
     ...nodeFactsOf(settings, { host: '127.0.0.1', home }),
@@ -28,6 +29,7 @@ export async function stopPodsOf(nodeName: string, home: string, log: Logger): P
     report() {},
   });
   await opened.pods.suspendAll().finally(opened.close);
+  await releaseCopies(folder);
 }
 
 /** The same for every node in `home`. No agent may be running there. */

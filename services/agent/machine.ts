@@ -1,5 +1,6 @@
 import { mkdirSync, statfsSync } from 'node:fs';
 import { availableParallelism, hostname, networkInterfaces, release, totalmem } from 'node:os';
+import type { NodeDisks } from '../../gen/berth/v1/volume_pb.ts';
 import type { Amounts } from '../../libs/placement/demand.ts';
 import { formatBytes, formatMilli } from '../../libs/resources/quantity.ts';
 import { packageVersion } from '../../libs/service/version.ts';
@@ -49,8 +50,13 @@ function asQuantities(amounts: Amounts): Record<string, string> {
 }
 
 /** What the node's offers say. */
-export function describeNode({ name, address, allocatable }: NodeFacts, runtimes: Runtimes): Uint8Array {
+export function describeNode(
+  { name, address, allocatable }: NodeFacts,
+  runtimes: Runtimes,
+  disks: NodeDisks,
+): Uint8Array {
   return encodeDescription({
+    disks,
     status: {
       capacity: asQuantities(allocatable),
       allocatable: asQuantities(allocatable),

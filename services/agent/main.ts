@@ -9,10 +9,14 @@ import { createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { serveAccess } from './access/access.ts';
 import { createNodeCommands } from './commands/commands.ts';
+import { releaseCopies } from './disks/copies.ts';
+import { openDisks } from './disks/disks.ts';
+import { serveDiskSession } from './disks/sessions.ts';
+import { addDiskHandlers } from './disks/steps.ts';
 import { stopPodsOf } from './leftovers.ts';
 import type { LocalNode } from './local-node.ts';
 import { describeNode, nodeFactsOf } from './machine.ts';
-import { agentsFolder, openNode } from './open-node.ts';
+import { agentsFolder, type OpenNode, openNode } from './open-node.ts';
 import { openPodSources } from './pod-sources.ts';
 import { type AgentContext, JOIN_RETRY, joiningNode } from './protocol/join.ts';
 import { createMembership } from './protocol/membership.ts';
@@ -42,13 +46,19 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const reporter = createStatusReporter(sender, { log, signal: reporting.signal, heartbeatMs: settings.heartbeat });
   const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
-  const opened = await openNode({ ...facts, folder, api, log, settings, report: reporter.report }, bus);
+  const mayRun = (uid: string): boolean => opened.pods.mayRun(uid);
+  const disks = await openDisks({ name, folder, api, log, settings, mayRun, report: reporter.reportData });
+  const opened: OpenNode = await openNode(
+    { ...facts, folder, api, log, settings, disks, report: reporter.report },
+    bus,
+  );
   const { node, pods } = opened;
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
   pods.release();
   const local: LocalNode = { name, host: facts.address, folder, bus, log, api, pods };
   // Modules offer their work to operations here, with commands.addHandler.
   const commands = createNodeCommands(local, settings);
+  addDiskHandlers(commands, disks);
   const offered = createDeferred();
   offered.promise.catch(() => {});
   const sendOffer = createOfferSender(sender);
@@ -59,7 +69,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
       throw refusal;
     });
     while (!signal.aborted) {
-      sendOffer(describeNode(node, node.runtimes), snapshots.applied());
+      sendOffer(describeNode(node, node.runtimes, disks.inventory()), snapshots.applied());
       offered.resolve();
       await sleep(settings.heartbeat, signal);
     }
@@ -86,7 +96,9 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
 
   function setup(term: Term): void {
     term.addRunnable('snapshots', followSnapshots);
-    term.addRunnable('access', (signal) => serveAccess(local, { apiAt, signal }));
+    term.addRunnable('access', (signal) =>
+      serveAccess(local, { apiAt, signal, onDisk: serveDiskSession(disks.context) }),
+    );
     commands.serve(term);
     term.addRunnable('heartbeats', heartbeats);
     if (settings.staticPods) term.addWorkerLoop('static-pods', settings.staticPodsPeriod, readStaticPods);
@@ -103,11 +115,13 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     async stopPods() {
       if (closed) return closed.then(() => stopPodsOf(name, home, log));
       await pods.suspendAll();
+      await disks.close();
+      await releaseCopies(folder).catch((err) => log.warn({ err }, 'volumes left mounted'));
       await settlesWithin(LAST_REPORT_WAIT_MS, reporter.flushed());
     },
     close() {
       reporting.abort();
-      closed ??= Promise.all([manager.close(), opened.close(), api.close()]).then(() => {});
+      closed ??= Promise.all([manager.close(), opened.close(), disks.close(), api.close()]).then(() => {});
       return closed;
     },
   };

@@ -68,6 +68,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     try {
       const bytes = await readIfPresent(snapshotFile);
       const saved = bytes && fromBinary(SnapshotSchema, bytes);
+      if (saved) node.disks?.follow(saved);
       if (saved) act(assemblePods(saved.entries));
       return saved;
     } catch (err) {
@@ -84,6 +85,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     async apply(snapshot) {
       const records = assemblePods(snapshot.entries);
       await writePrivateFile(snapshotFile, toBinary(SnapshotSchema, snapshot));
+      node.disks?.follow(snapshot);
       act(records);
     },
   });

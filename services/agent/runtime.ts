@@ -75,6 +75,8 @@ export interface Mount {
   readonly hostPath: string;
   readonly mountPath: string;
   readonly readOnly: boolean;
+  /** A block volume: a device, or without root the file that stands for one. */
+  readonly device?: boolean;
 }
 
 export interface Launch extends Run {

@@ -8,6 +8,7 @@ import {
   textSetting,
   type ValuesOf,
 } from '../../libs/settings/settings.ts';
+import { diskSettings } from './disks/settings.ts';
 
 /** What host processes use where the machine has it, and do without where it does not. */
 export const HOST_FEATURES = ['cgroups', 'proc', 'mounts', 'setpriv', 'env-split'] as const;
@@ -79,7 +80,7 @@ export const settings = {
   restartBackoff: durationSetting("wait before a container's second restart; it then doubles", '10s', { minMs: 1 }),
   restartBackoffMax: durationSetting('longest wait between restarts', '5m', { minMs: 1 }),
   stopDelay: durationSetting('time for routers to take a pod out before it is signalled', '1s'),
-  volumeRefresh: durationSetting('how often config volumes are updated and emptyDirs measured', '30s', { minMs: 10 }),
+  volumeRefresh: durationSetting('how often volumes and disks are looked over', '30s', { minMs: 10 }),
   containerEngine: textSetting("Docker's or Podman's socket; auto looks for one", 'auto|off|socket', 'auto'),
   containerNames: choiceSetting('whether the names of Services resolve inside containers', ['auto', 'off']),
   commands: choiceSetting('run fleet commands: all, none, or only handlers built into the agent', [
@@ -97,6 +98,7 @@ export const settings = {
     ...listSetting(`run host processes without one of: ${HOST_FEATURES.join(', ')}`, 'feature'),
     parse: (text: string): HostFeature[] => commaList(text).map(parseFeature),
   },
+  ...diskSettings,
 };
 
 export type AgentSettings = ValuesOf<typeof settings>;

@@ -5,13 +5,14 @@ import {
   UsageQuerySchema,
   UsageReportSchema,
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import type { DiskTask } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { untilAborted } from '../../../libs/async/wait.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import type { Channel } from '../../../libs/rpc/client.ts';
 import { encode } from '../../../libs/rpc/wire.ts';
 import type { LocalNode } from '../local-node.ts';
-import { answer, type Perform } from './answer.ts';
+import { answer, type Line, type Perform } from './answer.ts';
 import { performTask } from './tasks.ts';
 import { createUsageReader } from './usage.ts';
 
@@ -21,10 +22,12 @@ export interface AccessOptions {
   /** A channel to one api replica, with the node's token. */
   apiAt(address: string): Channel;
   readonly signal: AbortSignal;
+  /** Serves the sessions that concern a volume and no pod. */
+  onDisk?(task: DiskTask, line: Line): Promise<number>;
 }
 
 /** Lets api reach into this node's pods, until `signal` aborts. */
-export async function serveAccess(node: LocalNode, { apiAt, signal }: AccessOptions): Promise<void> {
+export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: AccessOptions): Promise<void> {
   const readUsage = createUsageReader(node.pods);
   const answering = new Set<string>();
   let sessions = 0;
@@ -38,6 +41,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal }: AccessOpti
     }
     sessions++;
     try {
+      if (task.work.case === 'disk' && onDisk) return await onDisk(task.work.value, line);
       return await performTask(node, task, line);
     } finally {
       sessions--;

@@ -138,6 +138,8 @@ function privilegesOf({ pod, spec }: Launch): HostConfig {
   };
 }
 
+const isDevice = ({ device, hostPath }: Mount): boolean => Boolean(device) && hostPath.startsWith('/dev/');
+
 function bindOf({ hostPath, mountPath, readOnly }: Omit<Mount, 'volume'>): string {
   const ambiguous = [hostPath, mountPath].find((path) => path.includes(':'));
   if (ambiguous) refuse(`the engine cannot mount ${ambiguous}, which has a colon`);
@@ -179,7 +181,12 @@ export function containerConfig(launch: Launch, around: Surroundings): Container
       ...initialLimits(launch.resources, around.rootless),
       NetworkMode: shared || 'host',
       ...(shared && { IpcMode: shared }),
-      Binds: [...mounts, ...hosts].map(bindOf),
+      Binds: [...mounts.filter((mount) => !isDevice(mount)), ...hosts].map(bindOf),
+      Devices: mounts.filter(isDevice).map(({ hostPath, mountPath, readOnly }) => ({
+        PathOnHost: hostPath,
+        PathInContainer: mountPath,
+        CgroupPermissions: readOnly ? 'r' : 'rw',
+      })),
       LogConfig: { Type: 'json-file', Config: { 'max-size': String(around.logFileBytes), 'max-file': '2' } },
     },
   };

@@ -3,6 +3,7 @@ import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { parseMilli, parseQuantity } from '../../../libs/resources/quantity.ts';
 import type { Channel } from '../../../libs/rpc/client.ts';
+import type { Disks } from '../disks/disks.ts';
 import type { Launch, PodIdentity, Resources, Run, Runtime } from '../runtime.ts';
 import type { Runtimes } from '../runtimes.ts';
 import type { AgentSettings } from '../settings.ts';
@@ -22,6 +23,8 @@ export interface NodeContext extends NodeFacts {
   readonly settings: AgentSettings;
   /** Aborts when the agent closes. Pods are then left exactly as they are. */
   readonly signal: AbortSignal;
+  /** Missing when the node is opened only to stop its pods. */
+  readonly disks?: Disks;
   report(report: PodReport): void;
 }
 

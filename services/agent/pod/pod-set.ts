@@ -20,6 +20,8 @@ export interface PodSet extends LocalPods {
   replace(origin: 'static' | 'cluster', pods: readonly ListedPod[]): void;
   staticPods(): WantedPod[];
   reportAgain(uid: string): void;
+  /** False only when nothing of the pod runs here. */
+  mayRun(uid: string): boolean;
   /** Lets pods start. Until then they are only adopted, as it is not yet known which are still wanted. */
   release(): void;
   /** Stops every pod so that the next agent runs it again, and starts no more. */
@@ -124,6 +126,7 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
     },
     staticPods: () => current().flatMap(({ state: { pod } }) => (pod.isStatic ? pod : [])),
     reportAgain: (uid) => workers.get(uid)?.reportAgain(),
+    mayRun: (uid) => node.signal.aborted || (workers.get(uid)?.mayRun() ?? false),
     release: () => released.resolve(),
     suspendAll() {
       suspended = true;

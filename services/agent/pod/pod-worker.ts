@@ -28,6 +28,8 @@ export interface PodWorker {
   /** Whether it has been told to stop, or has ended. */
   isStopping(): boolean;
   isDone(): boolean;
+  /** Until it is done, and after that if a runtime could not say what became of a container. */
+  mayRun(): boolean;
   update(pod: WantedPod): void;
   /** Stops it for good. A second call may shorten the grace period. */
   stop(): void;
@@ -243,6 +245,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     done,
     isStopping: () => stopping.signal.aborted,
     isDone: () => stage === 'done' || stage === 'removed',
+    mayRun: () => stage === 'adopting' || stage === 'running' || all.some(({ unaccounted }) => unaccounted),
     update(pod) {
       state.pod = pod;
       updated.ring();

@@ -6,6 +6,8 @@ import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
 import { errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
 import { describeBytes, parseQuantity } from '../../../libs/resources/quantity.ts';
+import { isPersistent } from '../../../libs/volumes/claims.ts';
+import type { Disks, GivenVolume } from '../disks/disks.ts';
 import { isWithin, namesIn, removeFolder } from '../paths.ts';
 import { type Mount, StartError } from '../runtime.ts';
 import type { NodeFacts } from './downward.ts';
@@ -16,6 +18,7 @@ import { filesOf, project } from './projection.ts';
 
 const SHARED_MEMORY = '/dev/shm';
 const BLOCK_BYTES = 512;
+const WHOLE_DEVICE = { readOnly: false, subPath: '', device: true };
 
 export const VOLUME_LIMITATIONS = existsSync(SHARED_MEMORY)
   ? []
@@ -59,7 +62,7 @@ async function prepareSubPath(volume: string, subPath: string): Promise<string> 
   return path;
 }
 
-export function createPodVolumes(state: PodState, node: NodeFacts, folder: string): PodVolumes {
+export function createPodVolumes(state: PodState, node: NodeFacts & { disks?: Disks }, folder: string): PodVolumes {
   const onDisk = join(folder, 'volumes');
   const inMemory = join(SHARED_MEMORY, `berth-${createHash('sha256').update(folder).digest('hex').slice(0, 32)}`);
   const fsGroup = process.getuid?.() === 0 ? state.pod.spec.securityContext?.fsGroup : undefined;
@@ -98,18 +101,32 @@ export function createPodVolumes(state: PodState, node: NodeFacts, folder: strin
     return path;
   }
 
+  async function acquire(volume: Volume, device: boolean): Promise<GivenVolume> {
+    const given = await node.disks?.acquire(state.pod.metadata, volume, fsGroup);
+    if (given === undefined) throw new Error('the agent is not running');
+    if (given.block !== device) throw new Error(`list it under ${given.block ? 'volumeDevices' : 'volumeMounts'}`);
+    return { ...given, readOnly: given.readOnly || (volume.persistentVolumeClaim?.readOnly ?? false) };
+  }
+
   async function mountsFor(container: Container, config: PodConfig): Promise<Mount[]> {
     const mounts: Mount[] = [];
-    for (const { name, mountPath, readOnly, subPath } of container.volumeMounts) {
+    const wanted = [
+      ...container.volumeMounts.map((mount) => ({ ...mount, device: false })),
+      ...container.volumeDevices.map(({ name, devicePath }) => ({ name, mountPath: devicePath, ...WHOLE_DEVICE })),
+    ];
+    for (const { name, mountPath, readOnly, subPath, device } of wanted) {
       try {
         const volume = state.pod.spec.volumes.find((each) => each.name === name);
         if (volume === undefined) throw new Error('the pod does not define it');
-        const hostPath = await prepareSubPath(await prepare(volume, config), subPath);
+        if (device && !isPersistent(volume)) throw new Error('only a claim can be a device');
+        const given = isPersistent(volume) ? await acquire(volume, device) : undefined;
+        const hostPath = await prepareSubPath(given?.path ?? (await prepare(volume, config)), subPath);
         mounts.push({
           volume: name,
           hostPath,
           mountPath: join('/', mountPath),
-          readOnly: readOnly || isProjected(volume),
+          readOnly: readOnly || (given?.readOnly ?? isProjected(volume)),
+          ...(device && { device }),
         });
       } catch (cause) {
         const reason = cause instanceof StartError ? cause.reason : 'FailedMount';

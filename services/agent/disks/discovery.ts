@@ -1,0 +1,79 @@
+import { statfs } from 'node:fs/promises';
+import { create } from '@bufbuild/protobuf';
+import {
+  DeviceInfoSchema,
+  DirectoryInfoSchema,
+  DiskInventorySchema,
+  MountPointInfoSchema,
+  type NodeDisks,
+  NodeDisksSchema,
+  OfferedDisksSchema,
+  VolumeGroupInfoSchema,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Copies } from './copies.ts';
+import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
+import { findGroup } from './drivers/lvm.ts';
+import { filesOn, findMount } from './drivers/whole-disks.ts';
+import { missing, refuse } from './tools.ts';
+
+/** Looks at each listed pool. One that is absent, or holds someone else's data, is withdrawn with the reason. */
+export async function discover({ pools, listedIn, enforcesSize }: Copies): Promise<NodeDisks> {
+  const found = create(DiskInventorySchema);
+  const offered = create(OfferedDisksSchema);
+  // Asked after the look at the disk, since a volume may be made on it meanwhile.
+  const isOurs = (name: string): boolean => listedIn(name).length > 0;
+
+  async function inspect<Info extends { name: string; condition: string; message: string }>(
+    info: Info,
+    [all, usable]: [Info[], string[]],
+    look: (info: Info) => Promise<void>,
+  ): Promise<void> {
+    all.push(info);
+    try {
+      await look(info);
+      usable.push(info.name);
+    } catch (error) {
+      Object.assign(info, { condition: 'DiskFault', message: messageOf(error) });
+    }
+  }
+
+  for (const name of pools.directories) {
+    await inspect(create(DirectoryInfoSchema, { name }), [found.directories, offered.directories], async (info) => {
+      const { path, bytes } = await pools.openDirectory(name);
+      Object.assign(info, { path, allocatable: BigInt(bytes), sizeEnforced: enforcesSize() });
+    });
+  }
+  for (const name of pools.groups()) {
+    await inspect(create(VolumeGroupInfoSchema, { name }), [found.volumeGroups, offered.volumeGroups], async (info) => {
+      const group = (await findGroup(name)) ?? missing('there is no such volume group');
+      const ours = [...group.volumes.values()].reduce((sum, { bytes }) => sum + bytes, 0);
+      info.total = BigInt(group.bytes);
+      info.allocatable = BigInt(Math.min(group.bytes, group.freeBytes + ours));
+      info.physicalVolumes = [...group.disks];
+      if (group.partial) missing('one of its disks is missing');
+    });
+  }
+  for (const name of pools.mountPoints) {
+    await inspect(create(MountPointInfoSchema, { name }), [found.mountPoints, offered.mountPoints], async (info) => {
+      const { source, fstype, options } = await findMount(name);
+      const { blocks, bsize } = await statfs(name, { bigint: true });
+      const readOnly = options.split(',').includes('ro');
+      Object.assign(info, { total: blocks * bsize, device: source, fsType: fstype, readOnly });
+      if (!source.startsWith('/dev/')) refuse(`it is ${fstype}, and not on a local disk`);
+      const facts = await factsOf(source);
+      found.deviceInfo.push(create(DeviceInfoSchema, { ...facts, name: source, path: source, contents: fstype }));
+      const [first] = await filesOn(name);
+      if (first && !isOurs(name)) refuse(`it holds ${first}, and Berth erases nothing that it did not write`);
+    });
+  }
+  for (const name of pools.devices) {
+    await inspect(create(DeviceInfoSchema, { name }), [found.deviceInfo, offered.devices], async (info) => {
+      info.path = await findDevice(name);
+      Object.assign(info, await factsOf(info.path));
+      if (!isOurs(name)) await checkBlank('it', info.path).catch((error) => isOurs(name) || Promise.reject(error));
+      if (isOurs(name)) info.contents = 'a volume';
+    });
+  }
+  return create(NodeDisksSchema, { nodeStorageInfo: found, filteredStorageInfo: offered });
+}

@@ -1,0 +1,174 @@
+import { chmod, chown, stat } from 'node:fs/promises';
+import { create, equals } from '@bufbuild/protobuf';
+import { type DataReport, DataReportSchema, type Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
+import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
+import { type DataState, DataStateSchema, type NodeDisks } from '../../../gen/berth/v1/volume_pb.ts';
+import { backoffMs, createScope, settlesWithin, sleep } from '../../../libs/async/wait.ts';
+import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
+import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
+import type { Channel } from '../../../libs/rpc/client.ts';
+import { findVolume } from '../../../libs/volumes/claims.ts';
+import type { DiskContext, Wanted } from './context.ts';
+import { openCopies } from './copies.ts';
+import { discover } from './discovery.ts';
+import { reconcileSnapshot, reconcileVolume } from './reconcile.ts';
+import type { DiskSettings } from './settings.ts';
+import { refuse } from './tools.ts';
+
+const RETRY = { firstMs: 200, maxMs: 10_000 };
+const WORKERS = 16;
+const NOT_HEARD: Wanted = { volumes: new Map(), snapshots: new Map() };
+/** A pod that waits longer says why, and can be deleted meanwhile. */
+const BUSY_WAIT_MS = 10_000;
+const CLOSE_WAIT_MS = 2_000;
+
+export interface DiskOptions {
+  readonly name: string;
+  readonly folder: string;
+  readonly api: Channel;
+  readonly log: Logger;
+  readonly settings: DiskSettings & { readonly volumeRefresh: number };
+  report(kind: 'volumes' | 'volumeSnapshots', report: DataReport): void;
+  /** Whether anything of a pod may be running. */
+  mayRun(podUid: string): boolean;
+}
+
+export interface GivenVolume {
+  readonly path: string;
+  readonly block: boolean;
+  readonly readOnly: boolean;
+}
+
+/** A node's persistent volumes and snapshots. */
+export interface Disks {
+  readonly context: DiskContext;
+  /** For the node's offers. */
+  inventory(): NodeDisks;
+  rediscover(): Promise<void>;
+  follow(snapshot: Pick<Snapshot, 'volumes' | 'volumeSnapshots'>): void;
+  /** Gives a pod one of its volumes, or fails with the reason why it has to wait. */
+  acquire(pod: ObjectMeta, volume: Volume, fsGroup: number | undefined): Promise<GivenVolume>;
+  /** Leaves everything mounted. */
+  close(): Promise<void>;
+}
+
+async function shareWithGroup({ path, block }: GivenVolume, group: number): Promise<void> {
+  const { gid, mode } = await stat(path);
+  if (gid === group) return;
+  await chown(path, -1, group);
+  await chmod(path, mode | (block ? 0o060 : 0o2070));
+}
+
+export async function openDisks({ name: node, folder, api, log, settings, ...options }: DiskOptions): Promise<Disks> {
+  let wanted = NOT_HEARD;
+  const isForgotten = (id: string): boolean => wanted !== NOT_HEARD && !wanted.volumes.has(id);
+  const copies = await openCopies({ node, nodeFolder: folder, settings, isForgotten });
+  const { records } = copies;
+  const scope = createScope();
+  const states = new Map<string, DataState>();
+  const failures = new Map<string, number>();
+  const queue = createTaskQueue({ workers: WORKERS, log, handle: (id) => copies.inTurn(id, () => reconcile(id)) });
+  let inventory = await discover(copies);
+  const context: DiskContext = {
+    node,
+    api,
+    copies,
+    signal: scope.signal,
+    wanted: () => wanted,
+    usersOf: (id) => records.get(id)?.users.filter(options.mayRun) ?? [],
+    revisit: queue.add,
+  };
+
+  function stateAfter(id: string, error: unknown): DataState {
+    const count = (failures.get(id) ?? 0) + 1;
+    failures.set(id, count);
+    queue.addAfter(id, backoffMs(count, RETRY));
+    const state = hasCode(error, 'NotFound') ? 'Missing' : 'Failed';
+    return create(DataStateSchema, { state, message: messageOf(error) });
+  }
+
+  async function reconcile(id: string): Promise<void> {
+    const [volume, snapshot] = [wanted.volumes.get(id), wanted.snapshots.get(id)];
+    const object = volume?.spec?.allocation?.node === node ? volume : snapshot;
+    if (object === undefined) {
+      states.delete(id);
+      // Data that the snapshot leaves out is kept. Only the note that there is none may go.
+      if (volume === undefined && records.get(id)?.stage === 'wiped') await records.forget(id);
+      return;
+    }
+    const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
+    const work = isVolume ? reconcileVolume(context, object) : reconcileSnapshot(context, object);
+    const data = await work.catch((error) => stateAfter(id, error));
+    if (data.state === 'Ready' || data.state === 'Wiped') failures.delete(id);
+    states.set(id, data);
+    const stored = volume?.status?.data;
+    const isKnown = volume
+      ? stored && equals(DataStateSchema, stored, data)
+      : data.state === 'Ready' && snapshot?.status?.readyToUse;
+    const report = { key: keyOf(metaOf(object)), uid: id, dataGeneration: volume?.spec?.dataGeneration, data };
+    if (!isKnown) options.report(volume ? 'volumes' : 'volumeSnapshots', create(DataReportSchema, report));
+  }
+
+  async function acquire(pod: ObjectMeta, given: Volume, fsGroup: number | undefined): Promise<GivenVolume> {
+    const find = () =>
+      findVolume(pod, given, [...wanted.volumes.values()]) ?? refuse('it has not reached this node yet');
+    const { uid } = metaOf(find());
+    const looked = copies.inTurn(uid, () => reconcile(uid));
+    if (!(await settlesWithin(BUSY_WAIT_MS, looked))) refuse('it is being made, copied or grown');
+    await looked;
+    return copies.inTurn(uid, async () => {
+      const { spec } = find();
+      const { state, message, path } = states.get(uid) ?? refuse(`its data is on ${spec?.allocation?.node}`);
+      if (state !== 'Ready') refuse(message);
+      const readOnly = spec?.origin?.readOnly ?? false;
+      const id = (readOnly && spec?.origin?.snapshot?.uid) || uid;
+      const record = records.get(id) ?? refuse('its data is not here');
+      if (record.move) refuse('it is being moved to another node');
+      if (!record.users.includes(pod.uid)) await records.save({ ...record, users: [...context.usersOf(id), pod.uid] });
+      const volume = { path, block: record.block, readOnly };
+      if (fsGroup !== undefined && !readOnly) await shareWithGroup(volume, fsGroup);
+      return volume;
+    });
+  }
+
+  async function rediscover(): Promise<void> {
+    inventory = await discover(copies);
+  }
+
+  async function keepWatch(): Promise<void> {
+    while (true) {
+      await sleep(settings.volumeRefresh, scope.signal);
+      if (scope.signal.aborted) return;
+      for (const id of states.keys()) queue.add(id);
+      await rediscover();
+    }
+  }
+
+  const running = Promise.all([queue.start(scope.signal), keepWatch()]);
+  return {
+    context,
+    inventory: () => inventory,
+    rediscover,
+    acquire,
+    follow({ volumes, volumeSnapshots }) {
+      const versionsOf = ({ volumes, snapshots }: Wanted): Map<string, string> =>
+        new Map([...volumes, ...snapshots].map(([id, object]) => [id, metaOf(object).resourceVersion]));
+      const before = versionsOf(wanted);
+      wanted = {
+        volumes: new Map(volumes.map((each) => [metaOf(each).uid, each])),
+        snapshots: new Map(volumeSnapshots.map((each) => [metaOf(each).uid, each])),
+      };
+      const now = versionsOf(wanted);
+      for (const [id, version] of now) if (before.get(id) !== version) queue.add(id);
+      for (const id of [...before.keys(), ...records.all().map((each) => each.id)]) if (!now.has(id)) queue.add(id);
+    },
+    async close() {
+      scope.abort();
+      // A long wipe or copy is safe to cut short, and is done again.
+      await settlesWithin(CLOSE_WAIT_MS, running);
+    },
+  };
+}

@@ -1,0 +1,98 @@
+import { constants, open, readFile, realpath } from 'node:fs/promises';
+import { basename } from 'node:path';
+import { errnoOf } from '../../../../libs/errors/berth-error.ts';
+import { isPresent, missing, refuse, run } from '../tools.ts';
+
+const HEAD_BYTES = 1024 * 1024;
+const SECTOR_BYTES = 512;
+
+/** The loop devices that show this file. */
+export async function loopsOf(file: string): Promise<string[]> {
+  const listed = await run('losetup', '--noheadings', '--output', 'NAME', '--associated', file);
+  return listed.split('\n').filter(Boolean);
+}
+
+export async function detachLoops(file: string): Promise<void> {
+  if (process.getuid?.() !== 0 || process.platform !== 'linux' || !(await isPresent(file))) return;
+  for (const loop of await loopsOf(file)) await run('losetup', '--detach', loop);
+}
+
+/** Whether a name means the same disk after a reboot: a link that udev makes from the disk, or a loop device's file. */
+export function isStableName(name: string): boolean {
+  return /^\/dev\/disk\/by-(id|partuuid)\/[^/]+$/.test(name) || (name.startsWith('/') && !name.startsWith('/dev/'));
+}
+
+export const STABLE_NAMES = 'a path in /dev/disk/by-id or /dev/disk/by-partuuid, or the file behind a loop device';
+
+/** What the kernel calls the disk now. */
+export async function findDevice(name: string): Promise<string> {
+  if (!(await isPresent(name))) missing(`the disk ${name} is not there`);
+  if (name.startsWith('/dev/')) return realpath(name);
+  return (await loopsOf(name))[0] ?? missing(`no loop device shows ${name}`);
+}
+
+/** Of a device or a file. */
+export async function sizeOf(path: string): Promise<number> {
+  const file = await open(path, 'r');
+  const stats = await file.stat().finally(() => file.close());
+  if (!stats.isBlockDevice()) return stats.size;
+  return Number(await run('blockdev', '--getsize64', path));
+}
+
+export async function startsWithZeros(path: string): Promise<boolean> {
+  const file = await open(path, 'r');
+  const { buffer } = await file.read(Buffer.alloc(HEAD_BYTES), 0, HEAD_BYTES, 0).finally(() => file.close());
+  return buffer.equals(Buffer.alloc(HEAD_BYTES));
+}
+
+/** The kernel refuses an exclusive open of a device that is mounted, or is part of an array or a volume group. */
+async function isBusy(device: string): Promise<boolean> {
+  try {
+    await (await open(device, constants.O_RDONLY | constants.O_EXCL)).close();
+    return false;
+  } catch (error) {
+    if (errnoOf(error) === 'EBUSY') return true;
+    throw error;
+  }
+}
+
+/** Empty for a blank disk. Databases write to raw disks without any signature, so those count as data too. */
+export async function contentsOf(device: string): Promise<string> {
+  const signatures = await run('wipefs', '--no-act', '--noheadings', '--output', 'TYPE', device);
+  if (signatures !== '') return [...new Set(signatures.split(/\s+/))].join(', ');
+  if (!(await startsWithZeros(device))) return 'data of an unknown kind';
+  return (await isBusy(device)) ? 'something that is in use' : '';
+}
+
+export async function checkBlank(name: string, device: string): Promise<void> {
+  const contents = await contentsOf(device);
+  if (contents) refuse(`${name} holds ${contents}, and Berth erases nothing that it did not write`);
+}
+
+/** Overwrites all of a device, since a discard alone may leave it readable. */
+export async function zero(device: string): Promise<void> {
+  if (await isBusy(device)) refuse(`${device} is still in use`);
+  await run('blkdiscard', '--force', '--zeroout', device);
+}
+
+export interface DeviceFacts {
+  readonly total: bigint;
+  readonly mediaType: string;
+  readonly readOnly: boolean;
+  readonly serial: string;
+  readonly model: string;
+}
+
+export async function factsOf(device: string): Promise<DeviceFacts> {
+  const folder = `/sys/class/block/${basename(await realpath(device))}`;
+  const read = async (name: string): Promise<string> => (await readFile(`${folder}/${name}`, 'utf8')).trim();
+  // A partition has these from its disk, and many disks have no serial number or model.
+  const ofDisk = (name: string): Promise<string> => read(name).catch(() => read(`../${name}`).catch(() => ''));
+  return {
+    total: BigInt(await read('size')) * BigInt(SECTOR_BYTES),
+    mediaType: (await ofDisk('queue/rotational')) === '1' ? 'hdd' : 'ssd',
+    readOnly: (await read('ro')) === '1',
+    serial: await ofDisk('device/serial'),
+    model: await ofDisk('device/model'),
+  };
+}

@@ -1,0 +1,73 @@
+import { join } from 'node:path';
+import { namesIn, removeFolder } from '../../paths.ts';
+import type { Place } from '../records.ts';
+import { missing, refuse, run, syncPath } from '../tools.ts';
+import { checkBlank, findDevice, zero } from './block.ts';
+import type { Driver } from './driver.ts';
+import { dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
+
+export interface Mounted {
+  readonly source: string;
+  readonly fstype: string;
+  readonly options: string;
+}
+
+/** Fails as NotFound for a folder that has nothing mounted on it. */
+export async function findMount(path: string): Promise<Mounted> {
+  const listed = await run('findmnt', '--json', '--list', '--nofsroot', '--output', 'TARGET,SOURCE,FSTYPE,OPTIONS');
+  const mounts: (Mounted & { target: string })[] = JSON.parse(listed).filesystems;
+  return mounts.findLast(({ target }) => target === path) ?? missing(`nothing is mounted on ${path}`);
+}
+
+export async function filesOn(mountPoint: string): Promise<string[]> {
+  return (await namesIn(mountPoint)).filter((name) => name !== 'lost+found');
+}
+
+/** The folder is named after the volume, so another disk on the same mount point is never taken for this one. */
+async function folderOf({ pool, id }: Place): Promise<string> {
+  await findMount(pool);
+  return join(pool, `berth-${id}`);
+}
+
+export const mountPointDriver: Driver = {
+  async checkVacant({ pool, block }) {
+    if (block) refuse('a mount point cannot be a block volume');
+    await findMount(pool);
+    const [first] = await filesOn(pool);
+    if (first) refuse(`${pool} holds ${first}, and Berth erases nothing that it did not write`);
+  },
+  create: async (place) => makeDataFolder(await folderOf(place)),
+  attach: async (place) => ({ path: await dataFolderIn(await folderOf(place)), sizeEnforced: true }),
+  async wipe(place) {
+    await removeFolder(await folderOf(place));
+    await syncPath(place.pool);
+  },
+};
+
+export function createDeviceDriver(fileSystems: FileSystems): Driver {
+  /** The disk, unless it has a file system that is not this volume's. */
+  async function findOwn(place: Place): Promise<string> {
+    const device = await findDevice(place.pool);
+    if (place.block) return device;
+    const uuids = await run('wipefs', '--no-act', '--noheadings', '--output', 'UUID', device);
+    const other = uuids.split(/\s+/).find((uuid) => uuid !== '' && uuid !== place.id);
+    return other ? missing(`${place.pool} holds another file system, ${other}`) : device;
+  }
+
+  return {
+    checkVacant: async ({ pool }) => checkBlank(pool, await findDevice(pool)),
+    async create(place) {
+      const device = await findOwn(place);
+      if (!place.block) await fileSystems.format(place, device);
+    },
+    async attach(place) {
+      const device = await findOwn(place);
+      return { path: place.block ? device : await fileSystems.attach(place, device), sizeEnforced: true };
+    },
+    async wipe(place) {
+      const device = await findOwn(place);
+      await fileSystems.unmount(place);
+      await zero(device);
+    },
+  };
+}

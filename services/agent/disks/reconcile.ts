@@ -1,0 +1,111 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  type DataState,
+  DataStateSchema,
+  type PersistentVolume,
+  type VolumeSnapshot,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import type { DiskContext } from './context.ts';
+import { placeOfSnapshot, placeOfVolume } from './copies.ts';
+import type { Attached } from './drivers/driver.ts';
+import type { CopyRecord, Place } from './records.ts';
+import { missing, refuse } from './tools.ts';
+import { Receiver } from './transfer/receiver.ts';
+import { withRemoteSource } from './transfer/remote.ts';
+
+function ready(attached: Attached, bytes: number, message = ''): DataState {
+  return create(DataStateSchema, { ...attached, state: 'Ready', bytes: BigInt(bytes), message });
+}
+
+/** The agent's folder was lost, but the disk was not. The data is taken back if it is found under its own uid. */
+async function adopt({ copies }: DiskContext, place: Place, generation: number): Promise<CopyRecord> {
+  await copies.attach(place);
+  return copies.records.save({ ...place, stage: 'ready', generation, users: [] });
+}
+
+async function destroy(context: DiskContext, place: Place, wasMade: boolean): Promise<DataState> {
+  const { copies } = context;
+  if (context.usersOf(place.id).length > 0) refuse('a pod is still using it');
+  // With no record of a volume that was never made, whatever is on the disk is someone else's.
+  const lost: CopyRecord | undefined = wasMade ? { ...place, stage: 'ready', generation: 0, users: [] } : undefined;
+  const record = copies.records.get(place.id) ?? lost;
+  if (record) await copies.wipe(record);
+  return create(DataStateSchema, { state: 'Wiped' });
+}
+
+async function provision(context: DiskContext, volume: PersistentVolume, place: Place): Promise<CopyRecord> {
+  const { copies, api, signal } = context;
+  const record = await copies.begin(place, volume.spec?.dataGeneration ?? 0);
+  await copies.driverOf(record).create(record);
+  if (volume.spec?.origin) {
+    const receiver = new Receiver((await copies.attach(record)).path, place.block);
+    await withRemoteSource({ api, volume: metaOf(volume).name, signal }, (source) =>
+      receiver.pull(source, { signal, exact: true }),
+    );
+  }
+  return copies.records.save({ ...record, stage: 'ready' });
+}
+
+/** The record of a copy that holds the volume's current data, making the volume if it is new. */
+async function currentCopy(context: DiskContext, volume: PersistentVolume, place: Place): Promise<CopyRecord> {
+  const { records } = context.copies;
+  const generation = volume.spec?.dataGeneration ?? 0;
+  const record = records.get(place.id);
+  if (!volume.status?.provisioned && (!record || record.stage === 'making')) return provision(context, volume, place);
+  if (record === undefined) return adopt(context, place, generation);
+  if (record.generation !== generation)
+    missing(`the copy here is of generation ${record.generation}, not ${generation}`);
+  if (record.stage === 'verified') return records.save({ ...record, stage: 'ready', move: undefined });
+  return record.stage === 'ready' ? record : missing(`the copy here is ${record.stage}`);
+}
+
+/** Brings about what the snapshot asks of a volume that is allocated on this node. Call it in the volume's turn. */
+export async function reconcileVolume(context: DiskContext, volume: PersistentVolume): Promise<DataState> {
+  const { copies } = context;
+  const { origin } = volume.spec ?? {};
+  const place = placeOfVolume(volume);
+  const isWiping = volume.status?.phase === 'Wiping';
+  if (origin?.readOnly) {
+    if (isWiping) return create(DataStateSchema, { state: 'Wiped' });
+    const snapshot = copies.records.get(origin.snapshot?.uid ?? '');
+    if (snapshot?.stage !== 'ready') missing('its snapshot is not here');
+    return ready(await copies.inTurn(snapshot.id, () => copies.attach(snapshot)), 0);
+  }
+  if (isWiping) return destroy(context, place, volume.status?.provisioned ?? false);
+
+  const record = await currentCopy(context, volume, place);
+  const attached = await copies.attach(record);
+  if (record.bytes >= place.bytes || record.move) return ready(attached, record.bytes);
+  try {
+    const grown = { ...record, bytes: place.bytes };
+    await copies.driverOf(record).grow?.(grown, { idle: context.usersOf(place.id).length === 0 });
+    await copies.records.save(grown);
+    return ready(await copies.attach(grown), grown.bytes);
+  } catch (error) {
+    return ready(await copies.attach(record), record.bytes, messageOf(error));
+  }
+}
+
+/** The same for a VolumeSnapshot. */
+export async function reconcileSnapshot(context: DiskContext, snapshot: VolumeSnapshot): Promise<DataState> {
+  const { copies, signal } = context;
+  const { wiping, creationTime, volume } = snapshot.status ?? {};
+  const place = placeOfSnapshot(snapshot);
+  if (wiping) return destroy(context, place, Boolean(creationTime));
+  let record = copies.records.get(place.id);
+  if (creationTime) record ??= await adopt(context, place, 0);
+  else if (record === undefined || record.stage === 'making') {
+    const making = await copies.begin(place, 0);
+    await copies.inTurn(volume?.uid ?? '', async () => {
+      const source = copies.records.get(volume?.uid ?? '');
+      if (source?.stage !== 'ready') refuse('its volume is no longer on this node');
+      const driver = copies.driverOf(source);
+      await (driver.snapshot?.(source, making, signal) ?? refuse(`a ${source.type} volume cannot have snapshots`));
+    });
+    record = await copies.records.save({ ...making, stage: 'ready' });
+  }
+  if (record.stage !== 'ready') missing(`the snapshot here is ${record.stage}`);
+  return ready(await copies.attach(record), record.bytes);
+}

@@ -1,0 +1,49 @@
+import { isAbsolute, resolve } from 'node:path';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { parseQuantity } from '../../../libs/resources/quantity.ts';
+import { choiceSetting, listSetting, type Setting, type ValuesOf } from '../../../libs/settings/settings.ts';
+import { isStableName, STABLE_NAMES } from './drivers/block.ts';
+
+export interface ListedDirectory {
+  readonly name: string;
+  /** Empty for the agent's own folder. */
+  readonly path: string;
+  readonly bytes?: number;
+}
+
+function expected(what: string, text: string): never {
+  throw new BerthError('InvalidArgument', `expected ${what}, got ${JSON.stringify(text)}`);
+}
+
+function listOf<Item>(description: string, placeholder: string, parse: (text: string) => Item): Setting<Item[]> {
+  const list = listSetting(description, placeholder);
+  return { ...list, parse: (text) => [...new Set(list.parse(text))].map(parse) };
+}
+
+function parseDirectory(text: string): ListedDirectory {
+  const [, name, path = '', size] = /^([a-z0-9][a-z0-9-]*)=(\/[^:]*)?(?::(.+))?$/.exec(text) ?? [];
+  const bytes = size === undefined ? undefined : parseQuantity(size);
+  if (!name || (!path && name !== 'default') || (bytes ?? 0) < 0) expected('NAME=/PATH or NAME=/PATH:SIZE', text);
+  return { name, path, bytes };
+}
+
+export function parseGroupName(text: string): string {
+  return /^[\w+][\w+.-]{0,63}$/.test(text) ? text : expected("a volume group's name", text);
+}
+
+export function parseDeviceName(text: string): string {
+  const name = isAbsolute(text) ? resolve(text) : '';
+  return isStableName(name) ? name : expected(`a name that survives a reboot (${STABLE_NAMES})`, text);
+}
+
+export const diskSettings = {
+  volumeDirectory: listOf('a folder for Directory volumes', 'name=/path[:size]', parseDirectory),
+  volumeGroup: listOf('an LVM volume group for volumes', 'name', parseGroupName),
+  volumeMountPoint: listOf('an empty mounted file system, for one volume', 'path', (text) =>
+    isAbsolute(text) ? resolve(text) : expected('an absolute path', text),
+  ),
+  volumeDevice: listOf('a blank disk, for one volume', '/dev/disk/by-id/…', parseDeviceName),
+  volumeImages: choiceSetting('whether Directory volumes are image files of a fixed size', ['auto', 'off']),
+};
+
+export type DiskSettings = ValuesOf<typeof diskSettings>;

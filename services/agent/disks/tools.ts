@@ -1,0 +1,50 @@
+import { execFile } from 'node:child_process';
+import { lstat, open } from 'node:fs/promises';
+import { BerthError, errnoOf } from '../../../libs/errors/berth-error.ts';
+import { SYSTEM_PATH } from '../process/shell.ts';
+
+export const TOOL_ENVIRONMENT = {
+  PATH: SYSTEM_PATH,
+  LC_ALL: 'C',
+  LVM_SUPPRESS_FD_WARNINGS: '1',
+  // Set on machines that run no udev.
+  DM_DISABLE_UDEV: process.env.DM_DISABLE_UDEV,
+};
+
+/** A disk tool's output. There is no timeout: wiping a disk takes hours, and half a resize helps nobody. */
+export function run(program: string, ...args: string[]): Promise<string> {
+  return new Promise((resolve, reject) => {
+    execFile(program, args, { env: TOOL_ENVIRONMENT, maxBuffer: 2 ** 26 }, (cause, stdout, stderr) => {
+      if (cause === null) return resolve(stdout.trim());
+      const why = errnoOf(cause) === 'ENOENT' ? 'it is not installed' : stderr.trim() || cause.message;
+      reject(new BerthError('FailedPrecondition', `${program} failed: ${why.replace(/\s*\n\s*/g, '; ')}`, { cause }));
+    });
+  });
+}
+
+export function refuse(message: string): never {
+  throw new BerthError('FailedPrecondition', message);
+}
+
+/** A disk, or the data that should be on it, is not there. */
+export function missing(message: string): never {
+  throw new BerthError('NotFound', message);
+}
+
+/** Only "no such file" counts as absent. A disk that fails to answer must not pass for an empty one. */
+export function isPresent(path: string | Buffer): Promise<boolean> {
+  return lstat(path).then(
+    () => true,
+    (error) => (errnoOf(error) === 'ENOENT' ? false : Promise.reject(error)),
+  );
+}
+
+export async function syncPath(path: string): Promise<void> {
+  const file = await open(path, 'r');
+  await file.sync().finally(() => file.close());
+}
+
+/** Puts on disk everything written to the file system that holds `folder`. */
+export async function syncFileSystem(folder: string): Promise<void> {
+  await (process.platform === 'linux' ? run('sync', '--file-system', folder) : run('sync'));
+}
