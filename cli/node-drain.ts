@@ -4,20 +4,26 @@ import { BerthError } from '../libs/errors/berth-error.ts';
 import { printable } from '../libs/manifest/wording.ts';
 import { keyOf } from '../libs/resources/metadata.ts';
 import { createClient } from '../libs/rpc/client.ts';
-import { drainNode } from '../libs/workloads/drain.ts';
+import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../libs/workloads/drain.ts';
 import { withDeadline } from './follow.ts';
 import { formatDuration } from './output/cells.ts';
 import { formatTable } from './output/table.ts';
 import { referenceTo } from './targets.ts';
+import { formatMoves } from './volumes/plan.ts';
+import { createProgress } from './volumes/progress.ts';
 
 export interface DrainOptions {
   readonly force?: boolean;
   readonly dryRun?: boolean;
+  readonly plan?: boolean;
+  readonly bandwidth?: string;
   readonly timeout?: number;
 }
 
+const subjectOf = (pod: RemainingPod): string => (pod.name ? `pod ${keyOf(pod)}` : `volume ${pod.volumes.join(', ')}`);
+
 function lineAbout(pod: RemainingPod): string {
-  return printable(`pod ${keyOf(pod)}: ${pod.message}`);
+  return printable(`${subjectOf(pod)}: ${pod.message}`);
 }
 
 function failure(summary: string, pods: readonly RemainingPod[]): string {
@@ -28,32 +34,34 @@ function failure(summary: string, pods: readonly RemainingPod[]): string {
 export async function drain(
   client: BerthClient,
   node: string,
-  { force, dryRun, timeout = 0 }: DrainOptions,
+  { force, dryRun, plan, bandwidth, timeout = 0 }: DrainOptions,
 ): Promise<void> {
   const workloads = createClient(WorkloadService, client.channel);
   const reference = referenceTo('Node', node);
-  const { remaining: planned } = await workloads.drain({ node, force, dryRun: true });
-  if (dryRun) {
-    const rows = planned.map(({ namespace, name, message }) => [namespace, name, message]);
-    process.stdout.write(formatTable(['NAMESPACE', 'POD', 'FIRST STEP'], rows) || `${reference} has no pods to move\n`);
+  const request = { node, force, bandwidth, dryRun: true, plan: plan || dryRun };
+  const { remaining: planned, moves, warnings } = await workloads.drain(request, { timeoutMs: DRAIN_CALL_TIMEOUT_MS });
+  for (const warning of warnings) console.error(printable(`warning: ${warning}`));
+  if (request.plan) {
+    const rows = planned.filter(({ name }) => name).map(({ namespace, name, message }) => [namespace, name, message]);
+    const parts = [formatTable(['NAMESPACE', 'POD', 'FIRST STEP'], rows), formatMoves(moves, bandwidth)];
+    process.stdout.write(parts.filter(Boolean).join('\n') || `${reference} has no pods to move\n`);
     return;
   }
   const stuck = planned.filter((pod) => pod.needsForce);
   if (stuck.length > 0)
     throw new BerthError('FailedPrecondition', failure(`${reference} needs --force; nothing was changed`, stuck));
 
-  const shown = new Map<string, string>();
+  const progress = createProgress();
   function onProgress(remaining: readonly RemainingPod[]): void {
-    for (const pod of remaining) {
-      if (shown.get(keyOf(pod)) !== pod.message) console.error(lineAbout(pod));
-      shown.set(keyOf(pod), pod.message);
-    }
+    for (const pod of remaining) progress.show(subjectOf(pod), pod.message);
   }
-  const left = await withDeadline(timeout, (signal) => drainNode(workloads, { node, force, signal, onProgress }));
+  const left = await withDeadline(timeout, (signal) =>
+    drainNode(workloads, { node, force, bandwidth, signal, onProgress }),
+  ).finally(progress.end);
   if (left.length > 0) {
     const why = left.every((pod) => pod.needsForce)
       ? 'needs --force'
-      : `was not drained within ${formatDuration(timeout)}`;
+      : `was not drained${left.some((pod) => pod.givenUp) ? '' : ` within ${formatDuration(timeout)}`}`;
     throw new BerthError('FailedPrecondition', failure(`${reference} ${why}, and stays cordoned`, left));
   }
   console.log(`${reference} drained`);

@@ -1,5 +1,6 @@
 import { InvalidArgumentError } from 'commander';
 import { messageOf } from '../libs/errors/berth-error.ts';
+import { parseQuantity } from '../libs/resources/quantity.ts';
 import { parseDurationMs } from '../libs/settings/settings.ts';
 
 /** Reads an option's duration as milliseconds. A bad one is wrong usage. */
@@ -19,4 +20,14 @@ export function countOption(text: string): number {
 /** kubectl takes "-n=shop" for "-n shop", and the parser leaves that "=" on the value. */
 export function shortOption(text: string): string {
   return text.replace(/^=/, '');
+}
+
+/** A number of bytes above 0, left as it was written. */
+export function sizeOption(text: string): string {
+  try {
+    if (parseQuantity(text) > 0) return text;
+  } catch (error) {
+    throw new InvalidArgumentError(messageOf(error));
+  }
+  throw new InvalidArgumentError('expected a size above 0, such as 10Gi');
 }

@@ -9,9 +9,10 @@ import { metaOf } from '../../libs/resources/metadata.ts';
 import { editObject } from '../edit-object.ts';
 import { type DrainOptions, drain } from '../node-drain.ts';
 import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../node-edits.ts';
-import { durationOption } from '../option-values.ts';
+import { durationOption, sizeOption } from '../option-values.ts';
 import { addExamples, withClient } from '../session.ts';
 import { addSelectorOption, fetchTargets, referenceTo, throwIfMissing } from '../targets.ts';
+import { addDisks } from '../volumes/node-disks.ts';
 
 /** Runs `work` on each node that is named or selected, in turn, once all are known to exist. */
 async function forEachNode(
@@ -90,21 +91,28 @@ function addCordon(parent: Command, name: string, description: string): void {
 function addDrain(parent: Command): void {
   const command = parent
     .command('drain')
-    .description('Cordon nodes and move their pods off, one node after another, within disruption budgets.')
+    .description('Cordon nodes and move their pods and volumes off, one node after another, within disruption budgets.')
     .argument('[nodes...]')
     .option('--force', "also stop pods that nothing would replace, and a Deployment's last ready pod")
-    .option('--dry-run', 'list the pods that would move, and change nothing')
+    .option('--plan', 'show what would move and where, how much data, and what is in the way; change nothing')
+    .option('--dry-run', 'the same as --plan')
+    .option('--bandwidth <quantity>', 'most bytes a second to copy, such as 100Mi', sizeOption)
     .option('--timeout <duration>', 'give up on a node after this long, such as 10m', durationOption);
   // kubectl's scripts pass these, and they ask for what is always done.
   for (const flag of ['--ignore-daemonsets', '--delete-emptydir-data']) command.addOption(new Option(flag).hideHelp());
-  addExamples(addSelectorOption(command), 'berth node drain n17', 'berth node drain -l rack=r3 --timeout 10m');
+  addExamples(
+    addSelectorOption(command),
+    'berth node drain n17 --plan',
+    'berth node drain n17 --bandwidth 100Mi',
+    'berth node drain -l rack=r3 --timeout 10m',
+  );
   command.action((names: string[], options: DrainOptions) =>
     forEachNode(names, command, (client, name) => drain(client, name, options)),
   );
 }
 
 export function register(program: Command): void {
-  const parent = program.command('node').description('Label, taint, cordon and drain machines.');
+  const parent = program.command('node').description('Label, taint, cordon and drain machines, and see their disks.');
   addExamples(parent, 'berth node label n17 rack=r3', 'berth node drain n17');
   addEditor(parent, 'label', {
     description: 'Set or remove labels, which placement rules read as attributes.',
@@ -134,4 +142,5 @@ export function register(program: Command): void {
   addCordon(parent, 'cordon', 'Keep new pods off nodes. Those that run there stay.');
   addCordon(parent, 'uncordon', 'Let nodes take new pods again. This also ends a drain.');
   addDrain(parent);
+  addDisks(parent);
 }

@@ -3,14 +3,15 @@ import { kinds } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
 import { describeBytes } from '../../libs/resources/quantity.ts';
 import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/volumes/classes.ts';
+import { describeMove } from '../../libs/volumes/move-progress.ts';
 import { formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 
-function phaseWord({ metadata, status }: PersistentVolume | PersistentVolumeClaim): string {
+export function phaseWord({ metadata, status }: PersistentVolume | PersistentVolumeClaim): string {
   return metadata?.deletionTimestamp && status?.phase !== 'Wiping' ? 'Terminating' : (status?.phase ?? 'Pending');
 }
 
-function dataWord({ status }: PersistentVolume): string {
+export function dataWord({ status }: PersistentVolume): string {
   const { state = 'Preparing', sizeEnforced } = status?.data ?? {};
   return state === 'Ready' && !sizeEnforced ? 'Ready,SizeNotEnforced' : state;
 }
@@ -65,6 +66,12 @@ export const storageColumns = [
     RESTORESIZE: ({ status }) => status?.restoreSize,
     NODE: ({ status }) => status?.allocation?.node,
     ERROR: ({ status }) => status?.error?.message,
+  }),
+  columns(kinds.VolumeMove, {
+    VOLUME: ({ spec }) => spec?.volumeName,
+    FROM: ({ status }) => status?.source,
+    STATUS: ({ status }) => status?.phase ?? 'Pending',
+    PROGRESS: describeMove,
   }),
   columns(kinds.NodeLocalStorage, {
     'VOLUME GROUPS': ({ status }) =>

@@ -15,6 +15,7 @@ import { admitPod } from './rules/pod.ts';
 import { admitAutoscaler, admitDisruptionBudget } from './rules/policy.ts';
 import { admitPersistentVolume, admitStorageClass, admitVolumeSnapshot } from './rules/storage.ts';
 import { admitNamespace, admitPlan } from './rules/tenancy.ts';
+import { admitVolumeMove } from './rules/volume-move.ts';
 import { admitDaemonSet, admitDeployment, admitStatefulSet } from './rules/workloads.ts';
 
 export interface Admission {
@@ -58,6 +59,7 @@ const rulesByKind = new Map([
   rulesFor(kinds.PersistentVolumeClaim, subdomain, admitClaim),
   rulesFor(kinds.PersistentVolume, subdomain, admitPersistentVolume),
   rulesFor(kinds.VolumeSnapshot, subdomain, admitVolumeSnapshot),
+  rulesFor(kinds.VolumeMove, subdomain, admitVolumeMove),
   rulesFor(kinds.App, appNameForm, admitApp),
   rulesFor(kinds.Release, label, admitRelease),
   rulesFor(kinds.Domain, subdomain, admitDomain),

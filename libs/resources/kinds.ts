@@ -10,6 +10,7 @@ import { PlanSchema } from '../../gen/berth/v1/plan_pb.ts';
 import { PodSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { type Resource, ResourceSchema } from '../../gen/berth/v1/resource_pb.ts';
 import { PodDisruptionBudgetSchema, PriorityClassSchema } from '../../gen/berth/v1/scheduling_pb.ts';
+import { VolumeMoveSchema } from '../../gen/berth/v1/volume_move_pb.ts';
 import {
   NodeLocalStorageSchema,
   PersistentVolumeClaimSchema,
@@ -85,6 +86,7 @@ export const kinds = {
     namespaced: false,
   }),
   VolumeSnapshot: define(VolumeSnapshotSchema, 'snapshot.storage.k8s.io/v1', 'volumesnapshots', { shortNames: ['vs'] }),
+  VolumeMove: define(VolumeMoveSchema, 'berth/v1', 'volumemoves', { namespaced: false }),
   NodeLocalStorage: define(NodeLocalStorageSchema, 'csi.aliyun.com/v1alpha1', 'nodelocalstorages', {
     shortNames: ['nls'],
     namespaced: false,

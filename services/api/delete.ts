@@ -12,7 +12,7 @@ import { storedFence } from './leases.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
 import { describeLocated, type Found, type Located, locateName, lookUp } from './lookup.ts';
 import { refusePlansInUse } from './tenancy/plan-checks.ts';
-import { refuseClaimedVolumes } from './volume-protection.ts';
+import { refuseClaimedVolumes, refuseMovesUnderWay } from './volume-protection.ts';
 
 /** What an object owns is removed afterwards, by the controller. */
 function deletion({ kind, key }: Located, { object, pod }: Found, request: DeleteRequest): Transaction {
@@ -46,6 +46,7 @@ export async function deleteResources(
     if (round === CONFLICT_ROUNDS_MAX)
       throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
     const found = await lookUp(store, remaining);
+    refuseMovesUnderWay(found);
     if (!request.force) await refuseClaimedVolumes(store, found);
     await refusePlansInUse(store, found);
     const transactions = remaining.map((target, index) => {

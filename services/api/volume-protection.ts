@@ -1,9 +1,11 @@
 import { isMessage } from '@bufbuild/protobuf';
+import { VolumeMoveSchema } from '../../gen/berth/v1/volume_move_pb.ts';
 import { PersistentVolumeSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
 import type { Store } from '../../libs/store/store.ts';
+import { isOver } from '../../libs/volumes/moves.ts';
 import type { Found } from './lookup.ts';
 
 /** A deletion cannot be taken back, so one that would wait for a claim and then wipe its data is refused instead. */
@@ -19,5 +21,13 @@ export async function refuseClaimedVolumes(store: Store, found: readonly (Found 
       'FailedPrecondition',
       `volume ${metaOf(object).name} is bound to the claim ${keyOf(holder)}; delete that first`,
     );
+  }
+}
+
+/** Only its move can unseal a volume and free its second copy, so not even force removes one that is under way. */
+export function refuseMovesUnderWay(found: readonly (Found | undefined)[]): void {
+  for (const { object } of found.filter((each) => each !== undefined)) {
+    if (!isMessage(object, VolumeMoveSchema) || !object.status?.source || isOver(object)) continue;
+    throw new BerthError('FailedPrecondition', `the move ${metaOf(object).name} is under way; cancel it first`);
   }
 }

@@ -1,5 +1,6 @@
 import { WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
 import { createClient } from '../../libs/rpc/client.ts';
+import { DRAIN_CALL_TIMEOUT_MS } from '../../libs/workloads/drain.ts';
 import type { Api } from './api-context.ts';
 
 /** The controller's leader answers these, since evictions must take turns in one place. */
@@ -8,6 +9,6 @@ export function serveWorkloads({ server, gates, channelTo }: Api): void {
   server.add(WorkloadService, gates.admins, {
     listRevisions: (request, { signal }) => controller.listRevisions(request, { signal }),
     evict: (request, { signal }) => controller.evict(request, { signal }),
-    drain: (request, { signal }) => controller.drain(request, { signal }),
+    drain: (request, { signal }) => controller.drain(request, { signal, timeoutMs: DRAIN_CALL_TIMEOUT_MS }),
   });
 }

@@ -13,6 +13,7 @@ import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
 import type { ControllerContext } from './context.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
+import { startMoves } from './moves/moves.ts';
 import { startNodes } from './nodes/nodes.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
 import { servePlatform } from './platform/platform.ts';
@@ -64,7 +65,8 @@ export async function start(
       startNodes(term, context);
       startTaintEviction(term, context);
       const disruptions = startDisruptions(term, context);
-      workloadCalls.set(term, { context, disruptions });
+      const drain = startMoves(term, context, { disruptions, serviceToken: service.serviceToken });
+      workloadCalls.set(term, { context, disruptions, drain });
       startRoutes(term, context);
       startPlatform(term, context);
       startVolumes(term, context, service.serviceToken);

@@ -3,11 +3,13 @@ import type { Authenticate, RpcServer } from '../../libs/rpc/server.ts';
 import { createTermSlot, type TermSlot } from '../../libs/service/service.ts';
 import type { ControllerContext } from './context.ts';
 import type { Disruptions } from './disruption/disruptions.ts';
+import type { DrainWithData } from './moves/drain.ts';
 import { listRevisions } from './workloads/revisions.ts';
 
 interface Leadership {
   readonly context: ControllerContext;
   readonly disruptions: Disruptions;
+  readonly drain: DrainWithData;
 }
 
 /** Serves WorkloadService to api and the other services, from what each term puts in the slot. */
@@ -19,7 +21,7 @@ export function serveWorkloads(server: RpcServer, authenticate: Authenticate<voi
       await leading.get().disruptions.evict(request);
       return {};
     },
-    drain: async (request) => ({ remaining: [...(await leading.get().disruptions.drain(request))] }),
+    drain: (request) => leading.get().drain(request),
   });
   return leading;
 }

@@ -4,7 +4,7 @@ import { AllocationSchema, type PersistentVolume, VolumeSnapshotStatusSchema } f
 import { chargeFor, type Unit } from '../../libs/placement/disks/inventory.ts';
 import { amountsKeptBy } from '../../libs/placement/disks/kept-room.ts';
 import type { DiskLedger } from '../../libs/placement/disks/ledger.ts';
-import { type Need, requestFor, shapeOf, userOfClaim } from '../../libs/placement/disks/request.ts';
+import { type Need, requestFor, userOfClaim } from '../../libs/placement/disks/request.ts';
 import { fitDisks } from '../../libs/placement/disks/search.ts';
 import { growthTarget } from '../../libs/placement/disks/space.ts';
 import { explainMisfit, POOL_WORDS } from '../../libs/placement/disks/wording.ts';
@@ -13,6 +13,7 @@ import { describeBytes, formatBytes } from '../../libs/resources/quantity.ts';
 import { check, putObject, type Transaction, targetOf } from '../../libs/store/operations.ts';
 import { capacityBytes, requestedBytes } from '../../libs/volumes/claims.ts';
 import { isShared, type VolumeType } from '../../libs/volumes/classes.ts';
+import { shapeOfCopy } from '../../libs/volumes/moves.ts';
 import { volumeOperations } from './new-volumes.ts';
 import { createRoom, type Fleet, type Room } from './room.ts';
 
@@ -119,12 +120,7 @@ function copyVolume({ key, node }: OnNode, batch: Batch): Reviewed {
   if (spec.allocation.node === node) return `it is already on ${node}`;
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
   if (fleet.node(node) === undefined) return `there is no node ${node}`;
-  const type = spec.allocation.type as VolumeType;
-  const storageClass = ledger.catalogue.classes.get(spec.storageClassName);
-  const shape = storageClass && shapeOf(storageClass);
-  const { pool, media } =
-    shape?.type === type ? shape : { pool: spec.podVolume ? spec.allocation.pool : '', media: '' };
-  const unit = findRoom(batch, node, { id: `copy ${key}`, type, bytes: capacityBytes(volume), pool, media });
+  const unit = findRoom(batch, node, shapeOfCopy(volume, ledger.catalogue));
   if (typeof unit === 'string') return unit;
   const keptFor = `${spec.claimRef?.namespace}/${volume.status?.keptRoom?.pod}`;
   const shortage = room.keep(node, keptFor, amountsKeptBy(volume));

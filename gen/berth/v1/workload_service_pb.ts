@@ -8,13 +8,15 @@ import type { PodTemplateSpec } from "./pod_pb.ts";
 import { file_berth_v1_pod } from "./pod_pb.ts";
 import type { ResourceName } from "./resource_service_pb.ts";
 import { file_berth_v1_resource_service } from "./resource_service_pb.ts";
+import type { PlannedMove } from "./volume_move_pb.ts";
+import { file_berth_v1_volume_move } from "./volume_move_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/v1/workload_service.proto.
  */
 export const file_berth_v1_workload_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch9iZXJ0aC92MS93b3JrbG9hZF9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSI8ChRMaXN0UmV2aXNpb25zUmVxdWVzdBIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lIj4KFUxpc3RSZXZpc2lvbnNSZXNwb25zZRIlCglyZXZpc2lvbnMYASADKAsyEi5iZXJ0aC52MS5SZXZpc2lvbiKVAQoIUmV2aXNpb24SDgoGbnVtYmVyGAEgASgFEgwKBGhhc2gYAiABKAkSKwoIdGVtcGxhdGUYAyABKAsyGS5iZXJ0aC52MS5Qb2RUZW1wbGF0ZVNwZWMSFAoMY2hhbmdlX2NhdXNlGAQgASgJEhoKEmNyZWF0aW9uX3RpbWVzdGFtcBgFIAEoCRIMCgRwb2RzGAYgASgFIlkKDEV2aWN0UmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgEIAEoBSIPCg1FdmljdFJlc3BvbnNlIkwKDERyYWluUmVxdWVzdBIMCgRub2RlGAEgASgJEg4KBmNvcmRvbhgCIAEoCBINCgVmb3JjZRgDIAEoCBIPCgdkcnlfcnVuGAQgASgIIjoKDURyYWluUmVzcG9uc2USKQoJcmVtYWluaW5nGAEgAygLMhYuYmVydGgudjEuUmVtYWluaW5nUG9kIlUKDFJlbWFpbmluZ1BvZBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEhMKC25lZWRzX2ZvcmNlGAQgASgIMtcBCg9Xb3JrbG9hZFNlcnZpY2USUAoNTGlzdFJldmlzaW9ucxIeLmJlcnRoLnYxLkxpc3RSZXZpc2lvbnNSZXF1ZXN0Gh8uYmVydGgudjEuTGlzdFJldmlzaW9uc1Jlc3BvbnNlEjgKBUV2aWN0EhYuYmVydGgudjEuRXZpY3RSZXF1ZXN0GhcuYmVydGgudjEuRXZpY3RSZXNwb25zZRI4CgVEcmFpbhIWLmJlcnRoLnYxLkRyYWluUmVxdWVzdBoXLmJlcnRoLnYxLkRyYWluUmVzcG9uc2ViBnByb3RvMw", [file_berth_v1_pod, file_berth_v1_resource_service]);
+  fileDesc("Ch9iZXJ0aC92MS93b3JrbG9hZF9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSI8ChRMaXN0UmV2aXNpb25zUmVxdWVzdBIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lIj4KFUxpc3RSZXZpc2lvbnNSZXNwb25zZRIlCglyZXZpc2lvbnMYASADKAsyEi5iZXJ0aC52MS5SZXZpc2lvbiKVAQoIUmV2aXNpb24SDgoGbnVtYmVyGAEgASgFEgwKBGhhc2gYAiABKAkSKwoIdGVtcGxhdGUYAyABKAsyGS5iZXJ0aC52MS5Qb2RUZW1wbGF0ZVNwZWMSFAoMY2hhbmdlX2NhdXNlGAQgASgJEhoKEmNyZWF0aW9uX3RpbWVzdGFtcBgFIAEoCRIMCgRwb2RzGAYgASgFIlkKDEV2aWN0UmVxdWVzdBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgEIAEoBSIPCg1FdmljdFJlc3BvbnNlIm0KDERyYWluUmVxdWVzdBIMCgRub2RlGAEgASgJEg4KBmNvcmRvbhgCIAEoCBINCgVmb3JjZRgDIAEoCBIPCgdkcnlfcnVuGAQgASgIEhEKCWJhbmR3aWR0aBgFIAEoCRIMCgRwbGFuGAYgASgIInIKDURyYWluUmVzcG9uc2USKQoJcmVtYWluaW5nGAEgAygLMhYuYmVydGgudjEuUmVtYWluaW5nUG9kEiQKBW1vdmVzGAIgAygLMhUuYmVydGgudjEuUGxhbm5lZE1vdmUSEAoId2FybmluZ3MYAyADKAkieAoMUmVtYWluaW5nUG9kEhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSEwoLbmVlZHNfZm9yY2UYBCABKAgSDwoHdm9sdW1lcxgFIAMoCRIQCghnaXZlbl91cBgGIAEoCDLXAQoPV29ya2xvYWRTZXJ2aWNlElAKDUxpc3RSZXZpc2lvbnMSHi5iZXJ0aC52MS5MaXN0UmV2aXNpb25zUmVxdWVzdBofLmJlcnRoLnYxLkxpc3RSZXZpc2lvbnNSZXNwb25zZRI4CgVFdmljdBIWLmJlcnRoLnYxLkV2aWN0UmVxdWVzdBoXLmJlcnRoLnYxLkV2aWN0UmVzcG9uc2USOAoFRHJhaW4SFi5iZXJ0aC52MS5EcmFpblJlcXVlc3QaFy5iZXJ0aC52MS5EcmFpblJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_pod, file_berth_v1_resource_service, file_berth_v1_volume_move]);
 
 /**
  * @generated from message berth.v1.ListRevisionsRequest
@@ -178,6 +180,20 @@ export type DrainRequest = Message<"berth.v1.DrainRequest"> & {
    * @generated from field: bool dry_run = 4;
    */
   dryRun: boolean;
+
+  /**
+   * For the moves of volumes that this call starts, in bytes a second, as a quantity.
+   *
+   * @generated from field: string bandwidth = 5;
+   */
+  bandwidth: string;
+
+  /**
+   * Also say where each volume would go.
+   *
+   * @generated from field: bool plan = 6;
+   */
+  plan: boolean;
 };
 
 /**
@@ -197,6 +213,18 @@ export type DrainResponse = Message<"berth.v1.DrainResponse"> & {
    * @generated from field: repeated berth.v1.RemainingPod remaining = 1;
    */
   remaining: RemainingPod[];
+
+  /**
+   * @generated from field: repeated berth.v1.PlannedMove moves = 2;
+   */
+  moves: PlannedMove[];
+
+  /**
+   * About data that a drain leaves on the node.
+   *
+   * @generated from field: repeated string warnings = 3;
+   */
+  warnings: string[];
 };
 
 /**
@@ -207,6 +235,8 @@ export const DrainResponseSchema: GenMessage<DrainResponse> = /*@__PURE__*/
   messageDesc(file_berth_v1_workload_service, 6);
 
 /**
+ * Or volumes that no pod is using, and then it has no name.
+ *
  * @generated from message berth.v1.RemainingPod
  */
 export type RemainingPod = Message<"berth.v1.RemainingPod"> & {
@@ -233,6 +263,20 @@ export type RemainingPod = Message<"berth.v1.RemainingPod"> & {
    * @generated from field: bool needs_force = 4;
    */
   needsForce: boolean;
+
+  /**
+   * The claims that move with it. A volume without a claim goes by its own name.
+   *
+   * @generated from field: repeated string volumes = 5;
+   */
+  volumes: string[];
+
+  /**
+   * Their move was cancelled or failed. The next call with `cordon` tries again.
+   *
+   * @generated from field: bool given_up = 6;
+   */
+  givenUp: boolean;
 };
 
 /**

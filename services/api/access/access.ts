@@ -2,6 +2,7 @@ import { PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.t
 import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
 import type { Api } from '../api-context.ts';
 import { requireRole } from '../credentials.ts';
+import { serveVolumeData } from '../volumes/data.ts';
 import { send } from './send.ts';
 import { sessionHandlers } from './sessions.ts';
 import { createSwitchboard, type SwitchboardOptions } from './switchboard.ts';
@@ -20,6 +21,7 @@ export function servePodAccess(api: Api, options: Omit<SwitchboardOptions, 'bus'
     ...usageHandlers(api),
     send: (request, { signal }) => send(api, switchboard, request, signal),
   });
+  serveVolumeData(api, switchboard);
   server.add(PodAccessService, gates.anyone, {
     answer: (messages, { caller }) => switchboard.answer(requireRole(caller, 'node').subject, messages),
   });

@@ -28,8 +28,10 @@ type Asked<Request, Needed extends keyof Request> = Pick<Request, Needed> & Part
 /** The one door for stopping pods by choice. Each call is safe to repeat. */
 export interface Disruptions {
   evict(request: Asked<EvictRequest, 'namespace' | 'name'>): Promise<void>;
-  /** One step of a drain. Repeat it until no pod remains. */
-  drain(request: Asked<DrainRequest, 'node'>): Promise<readonly RemainingPod[]>;
+  /** Stops all of the pods and commits `also`, or does neither and resolves to the refusal of a budget. */
+  evictTogether(pods: () => readonly PodRecord[], also: Transaction): Promise<string | undefined>;
+  /** One step of a drain. Repeat it until no pod remains. It leaves out the pods that go with their volumes. */
+  drain(request: Asked<DrainRequest, 'node'>, carried: () => ReadonlySet<string>): Promise<readonly RemainingPod[]>;
 }
 
 function cordoned(node: Node): Node {
@@ -117,7 +119,16 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
         };
       }),
 
-    async drain({ node: name, cordon, force = false, dryRun }) {
+    evictTogether: (find, also) =>
+      inTurn((allowance) => {
+        const refusal = find().map(allowance).find(Boolean);
+        return {
+          transactions: refusal ? [] : [[...also, ...find().flatMap((pod) => deletePod(pod))]],
+          result: refusal,
+        };
+      }),
+
+    async drain({ node: name, cordon, force = false, dryRun }, carried) {
       const requireNode = (): Node => {
         const node = nodes.items.get(name);
         if (node === undefined) throw new BerthError('NotFound', `Node ${name} does not exist`);
@@ -135,7 +146,15 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
           throw new BerthError('FailedPrecondition', `${name} is not cordoned, so it is not being drained`);
         }
         if (!dryRun) askedAtMs.set(name, performance.now());
-        const step = stepDrain({ node: name, silent: isSilent(node), force, pods, allowance, mayOverlap });
+        const step = stepDrain({
+          node: name,
+          silent: isSilent(node),
+          force,
+          pods,
+          allowance,
+          mayOverlap,
+          carried: carried(),
+        });
         return { transactions: dryRun ? [] : step.transactions, result: step.remaining };
       });
     },

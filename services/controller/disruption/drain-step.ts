@@ -22,6 +22,8 @@ export interface DrainInput {
   readonly force: boolean;
   readonly pods: Pick<PodTable, 'onNode' | 'ownedBy'>;
   readonly allowance: Allowance;
+  /** The keys of the pods that the moves of their volumes will stop. */
+  readonly carried: ReadonlySet<string>;
   /** Whether the pod's workload may run its replacement beside it. */
   mayOverlap(pod: PodRecord): boolean;
 }
@@ -49,7 +51,7 @@ function staysOnNode(pod: PodRecord): boolean {
 }
 
 /** What can be done now about each pod on a node that is being drained. */
-export function stepDrain({ node, silent, force, pods, allowance, mayOverlap }: DrainInput): DrainStep {
+export function stepDrain({ node, silent, force, pods, allowance, mayOverlap, carried }: DrainInput): DrainStep {
   const siblingsByOwner = new Map<string, Siblings>();
 
   function siblingsOf(ownerUid: string): Siblings {
@@ -100,7 +102,7 @@ export function stepDrain({ node, silent, force, pods, allowance, mayOverlap }: 
   }
 
   const moves = [...pods.onNode(node).values()]
-    .filter((pod) => !staysOnNode(pod))
+    .filter((pod) => !staysOnNode(pod) && !carried.has(pod.key))
     .sort((left, right) => (left.key < right.key ? -1 : 1))
     .map((pod) => ({ ...moveOf(pod), namespace: pod.metadata.namespace, name: pod.metadata.name }));
   return {

@@ -47,11 +47,10 @@ function stepHeld(volume: PersistentVolume, holder: string, view: StorageView): 
   return { next: asReleased(volume), irreversible: true };
 }
 
-/** LVM's snapshots go with their volume. A Directory's need it only until they have been taken. */
+/** A snapshot needs its volume only until it has been taken. */
 function hasDependents({ metadata, spec }: PersistentVolume, { catalogue }: StorageView): boolean {
   return [...catalogue.snapshotsOn(spec?.allocation?.node ?? '')].some(
-    ({ status }) =>
-      status?.volume?.uid === metadata?.uid && (status?.allocation?.type === 'LVM' || !status?.creationTime),
+    ({ status }) => status?.volume?.uid === metadata?.uid && !status?.creationTime,
   );
 }
 

@@ -1,0 +1,145 @@
+import type { Command } from 'commander';
+import { VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { holderOf } from '../../libs/placement/disks/catalogue.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { durationOption, sizeOption } from '../option-values.ts';
+import { dataWord, phaseWord } from '../output/storage-columns.ts';
+import { formatTable } from '../output/table.ts';
+import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { exportVolume, importVolume, openInput } from '../volumes/archives.ts';
+import { createClaim, growClaim, type NewClaimOptions, restoreSnapshot, takeSnapshot } from '../volumes/claims.ts';
+import { cancelMove, type MoveOptions, moveVolume } from '../volumes/moves.ts';
+
+interface Common {
+  readonly namespace: string;
+  readonly timeout?: number;
+}
+
+function add(parent: Command, usage: string, description: string, ...examples: string[]): Command {
+  const command = addNamespaceOption(parent.command(usage).description(description));
+  return addExamples(command, ...examples.map((example) => `berth volume ${command.name()} ${example}`.trim()));
+}
+
+const waiting = (command: Command): Command =>
+  command.option('--timeout <duration>', 'stop waiting after this long; the work goes on', durationOption);
+
+const placing = (command: Command): Command =>
+  waiting(command)
+    .option('--node <name>', 'make the volume on this node now, and not when a pod first needs it')
+    .option('--class <name>', 'its StorageClass');
+
+async function list(client: BerthClient, namespace: string | undefined): Promise<void> {
+  const rows = (await client.list(kinds.PersistentVolume))
+    .filter(({ spec }) => namespace === undefined || (spec?.claimRef?.namespace ?? namespace) === namespace)
+    .map((volume) => {
+      const { allocation, secondCopy, capacity } = volume.spec ?? {};
+      const node = secondCopy ? `${allocation?.node} (copy on ${secondCopy.node})` : allocation?.node;
+      const state = [phaseWord(volume), dataWord(volume), volume.status?.data?.message].filter(Boolean).join(', ');
+      return [holderOf(volume) ?? '<none>', capacity?.storage, allocation?.type, node, metaOf(volume).name, state].map(
+        (cell) => cell ?? '',
+      );
+    });
+  if (rows.length === 0) console.error('No volumes found.');
+  process.stdout.write(formatTable(['CLAIM', 'SIZE', 'TYPE', 'NODE', 'VOLUME', 'STATE'], rows.sort()));
+}
+
+function addLifeCycle(parent: Command): void {
+  add(parent, 'list', 'Show volumes, where they are and how they fare.', '-A')
+    .alias('ls')
+    .option('-A, --all-namespaces', 'in every namespace')
+    .action(({ namespace, allNamespaces }: Common & { allNamespaces?: boolean }) =>
+      withClient((client) => list(client, allNamespaces ? undefined : namespace)),
+    );
+  placing(add(parent, 'create <claim>', 'Make a claim.', 'scratch --size 10Gi --node n17'))
+    .requiredOption('--size <quantity>', 'such as 10Gi', sizeOption)
+    .option('--block', 'a raw device, with no file system')
+    .action(async (claim: string, options: NewClaimOptions) => {
+      await withClient((client) => createClaim(client, claim, options));
+      console.log(`persistentvolumeclaim/${claim} created`);
+    });
+  waiting(add(parent, 'grow <claim>', 'Make a volume larger while it is in use.', 'data-db-0 400Gi'))
+    .argument('<size>', 'the new size', sizeOption)
+    .action(async (name: string, size: string, options: Common) => {
+      await withClient((client) => growClaim(client, { ...options, name }, size));
+      console.log(`persistentvolumeclaim/${name} is ${size}`);
+    });
+  const snapshot = 'Copy a volume as it is now, in the same pool. A snapshot is lost with its disk: it is no backup.';
+  waiting(add(parent, 'snapshot <claim> <snapshot>', snapshot, 'data-db-0 before-upgrade')).action(
+    async (claim: string, name: string, options: Common) => {
+      await withClient((client) => takeSnapshot(client, { ...options, name: claim }, name));
+      console.log(`volumesnapshot/${name} is ready`);
+    },
+  );
+  placing(add(parent, 'restore <snapshot> <new-claim>', 'Make a claim from a snapshot.', 'nightly copy --node n18'))
+    .option('--size <quantity>', "default: the snapshot's", sizeOption)
+    .action(async (name: string, claim: string, options: NewClaimOptions) => {
+      await withClient((client) => restoreSnapshot(client, name, claim, options));
+      console.log(
+        `persistentvolumeclaim/${claim} ${options.node ? 'restored' : 'is restored when a pod first uses it'}`,
+      );
+    });
+}
+
+function addMoves(parent: Command): void {
+  const move = 'Take a volume to another node, with its pods and their other volumes.';
+  waiting(add(parent, 'move <claim>', move, 'data-db-0', 'data-db-0 --to n18 --bandwidth 100Mi'))
+    .option('--to <node>', 'default: a node that has room and suits its pods')
+    .option('--bandwidth <quantity>', 'most bytes a second to copy', sizeOption)
+    .option('--force', 'also stop a pod that nothing would replace')
+    .option('--detach', 'return once it has started')
+    .action((name: string, { namespace, ...options }: Common & MoveOptions) =>
+      withClient((client) => moveVolume(client, { namespace, name }, options)),
+    );
+  waiting(add(parent, 'cancel <claim>', "Cancel a volume's move, a drain's included.", 'data-db-0')).action(
+    (name: string, { namespace, timeout }: Common) =>
+      withClient((client) => cancelMove(client, { namespace, name }, timeout)),
+  );
+  const description = 'Give a claim another volume, as when its node is gone for good. The old one is retained.';
+  const replace: Command = add(parent, 'replace <claim>', description, 'data-db-0 --with restored --node-is-gone')
+    .option('--with <claim>', "take over this claim's volume, and remove that claim")
+    .option('--empty', 'start with a new, empty volume')
+    .option('--node-is-gone', "your word that the volume's silent node is off, so its pod is not waited for");
+  replace.action(async (claim: string, options: Common & { with?: string; empty?: boolean; nodeIsGone?: boolean }) => {
+    const { namespace, with: withClaim, empty, nodeIsGone } = options;
+    if (Boolean(withClaim) === Boolean(empty)) replace.error('error: give either --with or --empty');
+    const { retainedVolume } = await withClient((client) =>
+      createClient(VolumeService, client.channel).replaceVolume({ namespace, claim, withClaim, nodeIsGone }),
+    );
+    console.log(`persistentvolumeclaim/${claim} replaced; its old volume ${retainedVolume} is retained`);
+  });
+}
+
+function addArchives(parent: Command): void {
+  const out = 'Write a snapshot, or a claim that no pod is using, as a tar archive; a block volume as its bytes.';
+  const exporting: Command = add(
+    parent,
+    'export <name>',
+    out,
+    'data-db-0 -f db.tar',
+    'nightly --snapshot | gzip > db.tgz',
+  )
+    .option('--snapshot', "the name is a snapshot's")
+    .option('-f, --file <path>', 'where to write it', '-');
+  exporting.action((value: string, { namespace, snapshot, file }: Common & { snapshot?: boolean; file: string }) => {
+    if (file === '-' && process.stdout.isTTY) exporting.error('error: give --file, or redirect the output');
+    const source = { case: snapshot ? 'snapshot' : 'claim', value } as const;
+    return withClient((client) => exportVolume(client, { namespace, source }, file));
+  });
+  add(parent, 'import <claim>', 'Fill the empty volume of a claim that no pod is using.', 'restored -f db.tar')
+    .requiredOption('-f, --file <path>', 'what export wrote, or any tar archive; - for standard input')
+    .action(async (name: string, { namespace, file }: Common & { file: string }) => {
+      await withClient(async (client) => importVolume(client, { namespace, name }, await openInput(file)));
+      console.log(`persistentvolumeclaim/${name} imported`);
+    });
+}
+
+export function register(program: Command): void {
+  const parent = program.command('volume').description('Grow, snapshot, move, export and import volumes.');
+  addExamples(parent, 'berth volume list', 'berth volume move data-db-0 --to n18');
+  addLifeCycle(parent);
+  addMoves(parent);
+  addArchives(parent);
+}

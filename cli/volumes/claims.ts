@@ -1,0 +1,166 @@
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import {
+  type ClaimSpecSchema,
+  type PersistentVolume,
+  type PersistentVolumeClaim,
+  PersistentVolumeClaimSchema,
+  VolumeSnapshotSchema,
+} from '../../gen/berth/v1/volume_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
+import { keyOf } from '../../libs/resources/metadata.ts';
+import { parseQuantity } from '../../libs/resources/quantity.ts';
+import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/volumes/claims.ts';
+import { editObject } from '../edit-object.ts';
+import { follow, withDeadline } from '../follow.ts';
+import { describeMissing } from '../targets.ts';
+import { createProgress } from './progress.ts';
+
+export interface Name {
+  readonly namespace: string;
+  readonly name: string;
+}
+
+export interface NewClaimOptions {
+  readonly namespace: string;
+  readonly node?: string;
+  readonly class?: string;
+  readonly size?: string;
+  readonly block?: boolean;
+  readonly timeout?: number;
+}
+
+export async function fetchObject<Of extends Kind>(
+  client: BerthClient,
+  kind: Of,
+  { name, namespace }: Name,
+): Promise<ObjectOf<Of>> {
+  const object = await client.get(kind, name, namespace);
+  if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
+  return object;
+}
+
+/** By the name of its claim, or by its own. */
+export async function fetchVolume(client: BerthClient, { name, namespace }: Name): Promise<PersistentVolume> {
+  const claim = await client.get(kinds.PersistentVolumeClaim, name, namespace);
+  const volumeName = claim ? claim.spec?.volumeName : name;
+  const volume = volumeName ? await client.get(kinds.PersistentVolume, volumeName) : undefined;
+  if (volume) return volume;
+  if (claim) throw new BerthError('FailedPrecondition', `claim ${name} has no volume yet`);
+  throw new BerthError('NotFound', describeMissing(kinds.PersistentVolumeClaim.name, name, namespace));
+}
+
+/** Follows an object for as long as `pending` gives a line of progress for it, which may be empty. */
+export async function waitFor<Of extends Kind>(
+  client: BerthClient,
+  { kind, timeout = 0, subject, ...name }: Name & { kind: Of; timeout?: number; subject?: string },
+  pending: (object: ObjectOf<Of>) => string | undefined,
+): Promise<ObjectOf<Of>> {
+  const progress = createProgress();
+  const label = subject ?? keyOf(name);
+  let message: string | undefined;
+  return withDeadline(timeout, async (signal) => {
+    for await (const changes of follow(client, kind, { ...name, signal })) {
+      for (const { object, removed } of changes) {
+        if (removed) throw new BerthError('NotFound', `${label} was deleted`);
+        message = pending(object);
+        if (message === undefined) return object;
+        if (message) progress.show(label, message);
+      }
+    }
+    throw new BerthError(
+      'DeadlineExceeded',
+      `stopped waiting for ${label}, which goes on${message ? `: ${message}` : ''}`,
+    );
+  }).finally(progress.end);
+}
+
+const troubleOf = ({ status }: PersistentVolumeClaim): string => status?.conditions[0]?.message ?? '';
+
+async function refuseExisting(client: BerthClient, kind: Kind, { name, namespace }: Name): Promise<void> {
+  if (await client.get(kind, name, namespace))
+    throw new BerthError('AlreadyExists', `${kind.name} ${name} already exists`);
+}
+
+/** With a node, it waits for the volume to be made there. Without, that is left to the claim's first pod. */
+export async function createClaim(
+  client: BerthClient,
+  name: string,
+  {
+    namespace,
+    node,
+    size = '',
+    block,
+    timeout,
+    ...options
+  }: NewClaimOptions & Pick<MessageInitShape<typeof ClaimSpecSchema>, 'dataSource'>,
+): Promise<void> {
+  const kind = kinds.PersistentVolumeClaim;
+  await refuseExisting(client, kind, { namespace, name });
+  if (node) await fetchObject(client, kinds.Node, { namespace: '', name: node });
+  const annotations: Record<string, string> = node ? { [SELECTED_NODE_ANNOTATION]: node } : {};
+  const metadata = { namespace, name, annotations };
+  const spec = {
+    accessModes: ['ReadWriteOnce'],
+    resources: { requests: { storage: size } },
+    storageClassName: options.class,
+    volumeMode: block ? 'Block' : 'Filesystem',
+    dataSource: options.dataSource,
+  };
+  await client.apply([create(PersistentVolumeClaimSchema, { metadata, spec })]);
+  if (!node) return;
+  await waitFor(client, { kind, namespace, name, timeout }, (claim) =>
+    claim.status?.phase === 'Bound' ? undefined : troubleOf(claim),
+  );
+}
+
+export async function growClaim(client: BerthClient, name: Name & { timeout?: number }, size: string): Promise<void> {
+  const kind = kinds.PersistentVolumeClaim;
+  await editObject(client, { kind, ...name }, (claim) => {
+    if (claim.spec?.resources) claim.spec.resources.requests.storage = size;
+    return claim;
+  });
+  await waitFor(client, { kind, ...name }, (claim) => {
+    if (capacityOfClaim(claim) >= parseQuantity(size) || claim.status?.phase === 'Pending') return undefined;
+    if (troubleOf(claim))
+      throw new BerthError('FailedPrecondition', `${name.name} has not grown yet: ${troubleOf(claim)}`);
+    return '';
+  });
+}
+
+export async function takeSnapshot(
+  client: BerthClient,
+  claim: Name & { timeout?: number },
+  name: string,
+): Promise<void> {
+  const { namespace } = claim;
+  await fetchObject(client, kinds.PersistentVolumeClaim, claim);
+  await refuseExisting(client, kinds.VolumeSnapshot, { namespace, name });
+  const spec = { source: { persistentVolumeClaimName: claim.name } };
+  await client.apply([create(VolumeSnapshotSchema, { metadata: { namespace, name }, spec })]);
+  await waitFor(client, { ...claim, kind: kinds.VolumeSnapshot, name }, ({ status }) => {
+    const failure = status?.error?.message;
+    if (failure) throw new BerthError('FailedPrecondition', `snapshot ${name} is not taken yet: ${failure}`);
+    return status?.readyToUse ? undefined : '';
+  });
+}
+
+/** The new claim is like the one that the snapshot was taken of, unless told otherwise. */
+export async function restoreSnapshot(
+  client: BerthClient,
+  snapshot: string,
+  name: string,
+  options: NewClaimOptions,
+): Promise<void> {
+  const { metadata, status } = await fetchObject(client, kinds.VolumeSnapshot, { ...options, name: snapshot });
+  if (!status?.readyToUse) throw new BerthError('FailedPrecondition', `snapshot ${metadata?.name} is not ready`);
+  const original = await client.get(kinds.PersistentVolume, status.volume?.name ?? '');
+  const like = {
+    size: status.restoreSize,
+    class: original?.spec?.storageClassName || undefined,
+    block: status.volumeMode === 'Block',
+  };
+  const dataSource = { apiGroup: 'snapshot.storage.k8s.io', kind: 'VolumeSnapshot', name: snapshot };
+  await createClaim(client, name, { ...like, ...options, dataSource });
+}

@@ -1,0 +1,66 @@
+import { randomBytes } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { type VolumeMove, VolumeMoveSchema } from '../../gen/berth/v1/volume_move_pb.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { printable } from '../../libs/manifest/wording.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { describeMove } from '../../libs/volumes/move-progress.ts';
+import { hasSwitched, isOver } from '../../libs/volumes/moves.ts';
+import { editObject } from '../edit-object.ts';
+import { fetchVolume, type Name, waitFor } from './claims.ts';
+
+export interface MoveOptions {
+  readonly to?: string;
+  readonly bandwidth?: string;
+  readonly force?: boolean;
+  readonly detach?: boolean;
+  readonly timeout?: number;
+}
+
+async function findMove(client: BerthClient, volume: string): Promise<VolumeMove | undefined> {
+  const concerns = ({ spec, status }: VolumeMove): boolean =>
+    spec?.volumeName === volume || (status?.volumes.some(({ name }) => name === volume) ?? false);
+  return (await client.list(kinds.VolumeMove)).find((move) => !isOver(move) && concerns(move));
+}
+
+function waitForEnd(
+  client: BerthClient,
+  move: VolumeMove,
+  options: { subject: string; timeout?: number },
+): Promise<VolumeMove> {
+  const name = { kind: kinds.VolumeMove, namespace: '', name: metaOf(move).name };
+  return waitFor(client, { ...name, ...options }, (latest) => (isOver(latest) ? undefined : describeMove(latest)));
+}
+
+/** Joins the volume's move if it has one, so that the command can be run again after it was interrupted. */
+export async function moveVolume(client: BerthClient, claim: Name, options: MoveOptions): Promise<void> {
+  const { to: node, bandwidth, force, detach, timeout } = options;
+  const volumeName = metaOf(await fetchVolume(client, claim)).name;
+  const running = await findMove(client, volumeName);
+  if (running && node && node !== (running.status?.destination || running.spec?.node)) {
+    throw new BerthError('FailedPrecondition', `${claim.name} is already being moved: ${describeMove(running)}`);
+  }
+  if (running) console.error(`following the move ${metaOf(running).name}, which keeps its own settings`);
+  const name = `${claim.name.slice(0, 200).replace(/\W+$/, '')}-${randomBytes(3).toString('hex')}`;
+  const move =
+    running ?? create(VolumeMoveSchema, { metadata: { name }, spec: { volumeName, node, bandwidth, force } });
+  if (!running) await client.apply([move]);
+  if (detach) return console.log(`volumemove/${metaOf(move).name} started`);
+  const ended = await waitForEnd(client, move, { subject: claim.name, timeout });
+  if (!hasSwitched(ended)) throw new BerthError('FailedPrecondition', `${claim.name}: ${describeMove(ended)}`);
+  console.log(printable(`${claim.name} ${describeMove(ended)}`));
+}
+
+export async function cancelMove(client: BerthClient, claim: Name, timeout: number | undefined): Promise<void> {
+  const move = await findMove(client, metaOf(await fetchVolume(client, claim)).name);
+  if (move === undefined) throw new BerthError('NotFound', `${claim.name} is not being moved`);
+  await editObject(client, { kind: kinds.VolumeMove, namespace: '', name: metaOf(move).name }, (latest) => {
+    if (latest.spec) latest.spec.cancel = true;
+    return latest;
+  });
+  const ended = await waitForEnd(client, move, { subject: claim.name, timeout });
+  if (hasSwitched(ended)) throw new BerthError('FailedPrecondition', `too late: ${claim.name} ${describeMove(ended)}`);
+  console.log(printable(`${claim.name}: ${describeMove(ended)}`));
+}

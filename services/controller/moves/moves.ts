@@ -1,0 +1,127 @@
+import { create, equals } from '@bufbuild/protobuf';
+import { type VolumeMove, VolumeMoveSchema, VolumeMoveStatusSchema } from '../../../gen/berth/v1/volume_move_pb.ts';
+import { sleep } from '../../../libs/async/wait.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { metaOf, timestamp } from '../../../libs/resources/metadata.ts';
+import { createLeaderChannel } from '../../../libs/rpc/leader-channel.ts';
+import { putObject, removeObject, type Transaction } from '../../../libs/store/operations.ts';
+import { createAllocator } from '../../../libs/volumes/allocator.ts';
+import { indexClaimUsers } from '../../../libs/volumes/claim-users.ts';
+import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../../libs/volumes/moves.ts';
+import { createStorageCaches, feedLedger } from '../../../libs/volumes/storage-caches.ts';
+import { about, type ControllerContext } from '../context.ts';
+import type { Disruptions } from '../disruption/disruptions.ts';
+import { createAsk, type MoveContext } from './context.ts';
+import { type DrainWithData, drainWithData } from './drain.ts';
+import { isHoldingPodsUp, type Notes, type Outcome, PHASES, type Step } from './phases.ts';
+import { createPlanner } from './planner.ts';
+
+const WORKERS = 256;
+const RETRY_MS = 500;
+const KEPT_MS = 7 * 86_400_000;
+
+function isCalledOff({ move, status, context }: Step): boolean {
+  const drained = metaOf(move).annotations[DRAIN_ANNOTATION];
+  const isDrainOver = drained !== undefined && !context.informer(kinds.Node).items.get(drained)?.spec?.unschedulable;
+  return (move.spec?.cancel || isDrainOver) && !hasSwitched(move) && status.phase !== 'Undoing';
+}
+
+async function decide(step: Step): Promise<Outcome> {
+  const { status, notes, context } = step;
+  if (isCalledOff(step)) return { status: { phase: status.phase === 'Pending' ? 'Cancelled' : 'Undoing' } };
+  try {
+    const outcome = await PHASES.get(status.phase)?.(step);
+    notes.failingSinceMs = undefined;
+    return outcome ?? { status: { message: 'a newer controller began this move' }, waitMs: KEPT_MS };
+  } catch (error) {
+    const message = messageOf(error);
+    const nowMs = performance.now();
+    notes.failingSinceMs = isHoldingPodsUp(step) ? (notes.failingSinceMs ?? nowMs) : undefined;
+    const isHopeless = nowMs - (notes.failingSinceMs ?? nowMs) > context.settings.moveGiveUpAfter;
+    return isHopeless ? { status: { phase: 'Undoing', failure: message } } : { status: { message }, waitMs: RETRY_MS };
+  }
+}
+
+function withStatus({ move, status: before }: Step, change: Outcome['status']): VolumeMove {
+  const next = { ...move, status: { ...before, message: '', ...change } };
+  if (isOver(next)) next.status.completionTime = timestamp();
+  return next;
+}
+
+/** Drives each VolumeMove through its phases, and returns the drain that takes volumes along. */
+export function startMoves(
+  term: Term,
+  given: ControllerContext,
+  { disruptions, serviceToken: token }: { disruptions: Disruptions; serviceToken: string },
+): DrainWithData {
+  const moves = given.informer(kinds.VolumeMove);
+  const ledger = new DiskLedger();
+  feedLedger(ledger, createStorageCaches(given), { signal: term.signal });
+  const podSource = createLeaderChannel({ bus: given.bus, role: 'pod-source', token });
+  term.signal.addEventListener('abort', () => podSource.close());
+  const view = { catalogue: ledger.catalogue, usersOf: indexClaimUsers(given.pods, term.signal) };
+  const underWay = (): VolumeMove[] => [...moves.items.values()].filter((move) => move.status?.source && !isOver(move));
+  const context: MoveContext = {
+    ...given,
+    view,
+    disruptions,
+    underWay,
+    allocate: createAllocator(podSource, term.fence),
+    ask: createAsk(term),
+    openPlanner() {
+      const arriving = underWay().filter(({ status }) => status?.phase !== 'Undoing');
+      return createPlanner(given, { ledger, view, underWay: arriving });
+    },
+  };
+  const notesByUid = new Map<string, Notes>();
+  let choosing: Promise<unknown> = Promise.resolve();
+
+  /** The move is in every transaction, so a cancellation and the switch cannot both land. Resolves to a wait. */
+  async function advance(move: VolumeMove): Promise<number> {
+    const { uid } = metaOf(move);
+    const notes = notesByUid.get(uid) ?? { finished: new Map() };
+    notesByUid.set(uid, notes);
+    const step = { move, notes, context, status: move.status ?? create(VolumeMoveStatusSchema, { phase: 'Pending' }) };
+    const { status, writes = [], evicts, waitMs = 0 } = await decide(step);
+    const next = withStatus(step, status);
+    const isSame = writes.length === 0 && equals(VolumeMoveSchema, next, move);
+    const transaction: Transaction = isSame ? [] : [putObject(next), ...writes];
+    const refusal = evicts && (await disruptions.evictTogether(evicts, transaction));
+    if (refusal) {
+      const held = { ...status, phase: step.status.phase, stoppedPods: 0, message: `waiting: ${refusal}` };
+      await context.commit([[putObject(withStatus(step, held))]]);
+      await sleep(context.settings.volumeRetry, term.signal);
+    } else if ((evicts || (await context.commit([transaction]))) && isOver(next)) {
+      const { phase, failure, source, destination } = next.status ?? step.status;
+      const message = failure || `${move.spec?.volumeName} from ${source} to ${destination}`;
+      context.record({ about: about(move), type: failure ? 'Warning' : 'Normal', reason: phase, message });
+    }
+    return waitMs;
+  }
+
+  async function handle(name: string): Promise<void> {
+    const move = moves.items.get(name);
+    if (move === undefined) return;
+    if (isOver(move)) {
+      notesByUid.delete(metaOf(move).uid);
+      const leftMs = Date.parse(move.status?.completionTime ?? '') + KEPT_MS - Date.now();
+      return leftMs > 0 ? queue.addAfter(name, leftMs) : void (await context.commit([[removeObject(move)]]));
+    }
+    // Destinations are chosen one at a time, so that two replicas never pick the same rack.
+    const advancing = move.status?.source ? advance(move) : choosing.then(() => advance(move));
+    if (!move.status?.source) choosing = advancing.catch(() => {});
+    queue.addAfter(name, await advancing);
+  }
+
+  const queue = createTaskQueue({ workers: WORKERS, log: term.log.child({ controller: 'volumemoves' }), handle });
+  for (const name of moves.items.keys()) queue.add(name);
+  moves.onChange((name, next, previous) => {
+    if (next?.metadata?.generation !== previous?.metadata?.generation) queue.add(name);
+  }, term.signal);
+  term.addRunnable('volumemoves', queue);
+  return drainWithData(context);
+}
