@@ -13,7 +13,7 @@ import {
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Copies } from './copies.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
-import { findGroup } from './drivers/lvm.ts';
+import { disksOf, findGroup } from './drivers/lvm.ts';
 import { filesOn, findMount } from './drivers/whole-disks.ts';
 import { missing, refuse } from './tools.ts';
 
@@ -50,7 +50,7 @@ export async function discover({ pools, listedIn, enforcesSize }: Copies): Promi
       const ours = [...group.volumes.values()].reduce((sum, { bytes }) => sum + bytes, 0);
       info.total = BigInt(group.bytes);
       info.allocatable = BigInt(Math.min(group.bytes, group.freeBytes + ours));
-      info.physicalVolumes = [...group.disks];
+      info.physicalVolumes = await disksOf(name);
       if (group.partial) missing('one of its disks is missing');
     });
   }

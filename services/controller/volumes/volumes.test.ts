@@ -41,7 +41,7 @@ test.each([
   ['deleted by name', volume('Released', {}, marked), [], 'Wiping'],
   ['offered to a new claim', volume('Released', { ...deleting, claimRef: undefined }), [], 'Available'],
   ['with a copy elsewhere', volume('Released', { ...deleting, secondCopy: { node: 'n2' } }), [], 'Released'],
-  ['under an LVM snapshot', volume('Released', deleting), [snapshot('LVM')], 'Released'],
+  ['with a snapshot on LVM', volume('Released', deleting), [snapshot('LVM')], 'Wiping'],
   ['with a snapshot that is a copy', volume('Released', deleting), [snapshot('Directory')], 'Wiping'],
 ])('data is wiped only when someone asked and nothing needs it: a volume %s', (_what, subject, others, phase) => {
   expect((stepVolume(subject, viewOf(subject, ...others)).next ?? subject).status.phase).toBe(phase);

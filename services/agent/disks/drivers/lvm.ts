@@ -15,29 +15,34 @@ export interface VolumeGroup {
   readonly extentBytes: number;
   /** One of its disks is missing. */
   readonly partial: boolean;
-  readonly disks: readonly string[];
   /** Berth's own, by name. */
   readonly volumes: ReadonlyMap<string, { bytes: number; active: boolean; origin: string }>;
 }
 
 type Row = Partial<Record<string, string>>;
 
-async function report(command: 'vgs' | 'lvs', fields: string, group: string): Promise<Row[]> {
+async function report(fields: string, group: string): Promise<Row[]> {
   const options = ['--reportformat', 'json', '--units', 'b', '--nosuffix', '--options', fields];
-  const [tables] = JSON.parse(await run('lvm', command, ...options, '--select', `vg_name="${group}"`)).report;
+  const [tables] = JSON.parse(await run('lvm', 'vgs', ...options, '--select', `vg_name="${group}"`)).report;
   return Object.values<Row[]>(tables).flat();
 }
 
+export async function disksOf(group: string): Promise<string[]> {
+  return (await report('pv_name', group)).flatMap(({ pv_name }) => pv_name ?? []);
+}
+
 export async function findGroup(name: string): Promise<VolumeGroup | undefined> {
-  const rows = await report('vgs', 'vg_uuid,vg_size,vg_free,vg_extent_size,vg_missing_pv_count,pv_name', name);
+  const rows = await report(
+    'vg_uuid,vg_size,vg_free,vg_extent_size,vg_missing_pv_count,lv_name,lv_size,lv_active,origin',
+    name,
+  );
   const [group] = rows;
   if (group === undefined) return undefined;
   if (rows.some(({ vg_uuid }) => vg_uuid !== group.vg_uuid)) refuse(`two volume groups are named ${name}`);
-  const volumes = (await report('lvs', 'lv_name,lv_size,lv_active,origin', name)).flatMap(
-    ({ lv_name = '', lv_size, lv_active, origin = '' }) =>
-      lv_name.startsWith(PREFIX)
-        ? [[lv_name, { bytes: Number(lv_size), active: lv_active === 'active', origin }] as const]
-        : [],
+  const volumes = rows.flatMap(({ lv_name = '', lv_size, lv_active, origin = '' }) =>
+    lv_name.startsWith(PREFIX)
+      ? [[lv_name, { bytes: Number(lv_size), active: lv_active === 'active', origin }] as const]
+      : [],
   );
   return {
     name,
@@ -45,7 +50,6 @@ export async function findGroup(name: string): Promise<VolumeGroup | undefined> 
     freeBytes: Number(group.vg_free),
     extentBytes: Number(group.vg_extent_size),
     partial: Number(group.vg_missing_pv_count) > 0,
-    disks: rows.flatMap(({ pv_name }) => pv_name ?? []),
     volumes: new Map(volumes),
   };
 }
