@@ -2,6 +2,7 @@ import { readdirSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
 import { BerthError, errnoOf } from '../libs/errors/berth-error.ts';
 import { packageVersion } from '../libs/service/version.ts';
+import { commandNameIn, moveEarlyOptions } from './early-options.ts';
 
 const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;
@@ -34,8 +35,9 @@ const program = new Command('berth')
   .exitOverride();
 
 try {
-  await registerCommands(program, process.argv[2]);
-  await program.parseAsync();
+  const args = process.argv.slice(2);
+  await registerCommands(program, commandNameIn(args));
+  await program.parseAsync(moveEarlyOptions(program, args), { from: 'user' });
 } catch (error) {
   if (error instanceof CommanderError) process.exitCode = error.exitCode === 0 ? 0 : EXIT_USAGE;
   else {
