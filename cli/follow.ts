@@ -4,8 +4,14 @@ import { hasCode } from '../libs/errors/berth-error.ts';
 import type { Kind, ObjectOf } from '../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../libs/resources/metadata.ts';
 
-const RETRY_PERIOD_MS = 500;
+export const RETRY_PERIOD_MS = 500;
 const RETRIES_MAX = 120;
+
+/** Rethrows `error` unless it is a break that a watch should sit out. `retries` counts this one. */
+export function bearBreak(error: unknown, retries: number): void {
+  if (!hasCode(error, 'Unavailable', 'Aborted', 'Cancelled', 'ResourceExhausted') || retries > RETRIES_MAX) throw error;
+  if (retries === 1) console.error('warning: the connection to Berth was lost; trying again');
+}
 
 /**
  * A watch that outlasts a minute's break in the connection. Its first update is the whole initial state; after a
@@ -34,9 +40,8 @@ export async function* follow<Of extends Kind>(
         }
       }
     } catch (error) {
-      const passing = hasCode(error, 'Unavailable', 'Aborted', 'Cancelled', 'ResourceExhausted');
-      if (!passing || known === undefined || ++retries > RETRIES_MAX) throw error;
-      if (retries === 1) console.error('warning: the connection to Berth was lost; trying again');
+      if (known === undefined) throw error;
+      bearBreak(error, ++retries);
     }
     await sleep(RETRY_PERIOD_MS, filter.signal);
   }

@@ -7,6 +7,7 @@ import { kinds } from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
 import { describeBytes, parseQuantity } from '../libs/resources/quantity.ts';
 import { createClient } from '../libs/rpc/client.ts';
+import { bearBreak, RETRY_PERIOD_MS } from './follow.ts';
 import { formatDuration, formatList } from './output/cells.ts';
 import { formatData, type OutputOptions } from './output/objects.ts';
 import { type Cell, createTablePrinter } from './output/table.ts';
@@ -53,33 +54,52 @@ async function fetchOffers(client: BerthClient, names: readonly string[], select
   return labelled || names.length > 0 ? offers.filter(({ node }) => wanted.has(node)) : offers;
 }
 
-function createOfferPrinter({ output, headers }: Options, one: boolean): (offers: NodeOffer[]) => Promise<string> {
+type OfferPrinter = (offers: NodeOffer[], deleted?: boolean) => Promise<string>;
+
+function createOfferPrinter({ output, headers }: Options, one: boolean): OfferPrinter {
   const wide = output === 'wide';
   const table = createTablePrinter(headers ? [...HEADER, ...(wide ? ['OTHER FREE'] : [])] : undefined);
-  return async (offers) => {
+  return async (offers, deleted) => {
     if (output === 'name') return offers.map(({ node }) => `${referenceTo('offer', node)}\n`).join('');
-    if (output === undefined || wide) return table.format(offers.map((offer) => rowOf(offer, wide)));
+    if (output === undefined || wide)
+      return table.format(offers.map((offer) => [...rowOf(offer, wide), deleted ? '(deleted)' : '']));
     const items = offers.map((offer) => toJson(NodeOfferSchema, offer, { alwaysEmitImplicit: true }) as JsonObject);
     return formatData((one && items[0]) || { items }, output);
   };
 }
 
 /** Offers are the scheduler's live view and are not stored, so a watch polls them. */
+async function watchOffers(fetch: () => Promise<NodeOffer[]>, print: OfferPrinter, { output }: Options): Promise<void> {
+  const contentOf = (offer: NodeOffer | undefined): string => JSON.stringify({ ...offer, ageSeconds: 0 });
+  async function show(offers: NodeOffer[], deleted: boolean): Promise<void> {
+    if (offers.length > 0) process.stdout.write(`${output === 'yaml' ? '---\n' : ''}${await print(offers, deleted)}`);
+  }
+  async function fetchAgain(): Promise<NodeOffer[]> {
+    await sleep(WATCH_PERIOD_MS);
+    for (let retries = 1; ; retries++) {
+      const offers = await fetch().catch((error) => bearBreak(error, retries));
+      if (offers) return offers;
+      await sleep(RETRY_PERIOD_MS);
+    }
+  }
+
+  let shown = new Map<string, NodeOffer>();
+  for (let offers = await fetch(); ; offers = await fetchAgain()) {
+    const present = new Map(offers.map((offer) => [offer.node, offer]));
+    const gone = [...shown.values()].filter(({ node }) => !present.has(node));
+    const changed = offers.filter((offer) => contentOf(offer) !== contentOf(shown.get(offer.node)));
+    await show(gone, true);
+    await show(changed, false);
+    shown = present;
+  }
+}
+
 export function getOffers(names: readonly string[], options: Options, command: Command): Promise<void> {
   if (options.showLabels) command.error('error: offers have no labels; see "berth get nodes --show-labels"');
   if (options.selector !== undefined && names.length > 0) command.error('error: give names or --selector, not both');
   const print = createOfferPrinter(options, names.length === 1);
   return withClient(async (client) => {
-    const shown = new Map<string, string>();
-    while (options.watch) {
-      const news = (await fetchOffers(client, names, options.selector)).filter((offer) => {
-        const [before, now] = [shown.get(offer.node), JSON.stringify({ ...offer, ageSeconds: 0 })];
-        shown.set(offer.node, now);
-        return now !== before;
-      });
-      if (news.length > 0) process.stdout.write(`${options.output === 'yaml' ? '---\n' : ''}${await print(news)}`);
-      await sleep(WATCH_PERIOD_MS);
-    }
+    if (options.watch) return watchOffers(() => fetchOffers(client, names, options.selector), print, options);
     const offers = await fetchOffers(client, names, options.selector);
     const missing = names.filter((name) => !offers.some(({ node }) => node === name));
     if (offers.length > 0 || missing.length === 0) process.stdout.write(await print(offers));

@@ -142,6 +142,19 @@ test('a watch shows what it missed while it was cut off, and repeats nothing', a
   expect(watch.output().match(/^one /gm)).toHaveLength(1);
 });
 
+test('a watch of offers outlasts a break too, and shows a node that has gone', async () => {
+  const link = await startLink();
+  const env = { ...cluster().env, BERTH_ADDRESS: link.address };
+  const watch = startProcess(process.execPath, [BERTH, '-o', 'wide', 'get', 'offers', '--watch'], env);
+  onTestFinished(() => watch.stop());
+  await watch.waitFor(/^sim-2 /m);
+  link.setOpen(false);
+  await watch.waitFor(/connection to Berth was lost/);
+  await cluster().client.resources.delete({ names: [{ kind: 'Node', name: 'sim-2' }] });
+  link.setOpen(true);
+  await watch.waitFor(/^sim-2 .*\(deleted\)$/m);
+});
+
 test('delete returns once the objects of a manifest are gone', async () => {
   const manifest =
     simple('Namespace', 'brief') + simple('Pod', 'p', 'spec: { containers: [{ name: a, command: [a] }] }');
