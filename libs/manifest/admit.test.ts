@@ -76,6 +76,7 @@ describe('defaults', () => {
   test.each([
     mounting({ secret: { secretName: 's' } }),
     mounting({}),
+    mounting({ projected: { sources: [{}, { secret: { name: 's' } }] } }),
     deployment(),
     workload('StatefulSet'),
     workload('DaemonSet'),
@@ -127,6 +128,11 @@ test.each([
   [mounting({}, { subPath: '/etc' }), 'must not start with "/"'],
   [mounting({ configMap: { name: 'c', items: [{ key: 'k', path: '../k' }] } }), 'items[0].path'],
   [mounting({ configMap: { name: 'c', defaultMode: 644 } }), 'leading 0'],
+  [
+    mounting({ projected: { sources: [{ secret: { name: 's', items: [{ key: 'k', path: '../k' }] } }] } }),
+    'secret.items[0].path',
+  ],
+  [mounting({ projected: { sources: [{ secret: { name: 's' }, configMap: { name: 'c' } }] } }), 'only one of'],
   [mounting({ emptyDir: {}, hostPath: { path: '/x' } }), 'emptyDir and hostPath'],
   [pod({ tolerations: [{ key: 'k', tolerationSeconds: 5 }] }), 'must be NoExecute'],
   [pod({ affinity: { podAffinity: { requiredDuringSchedulingIgnoredDuringExecution: [{}] } } }), 'topologyKey'],

@@ -98,8 +98,11 @@ export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, 
   LifecycleHandler: { tcpSocket: refused('Kubernetes does not run it either') },
   SecurityContext: { ...confinement, procMount: refused('/proc is always masked', 'Default') },
   SeccompProfile: { localhostProfile: refused('use the type RuntimeDefault') },
+  VolumeProjection: {
+    serviceAccountToken: warned(NO_ACCOUNTS),
+    ...all('clusterTrustBundle podCertificate', refused('put the certificates in a ConfigMap or a Secret')),
+  },
   Volume: {
-    projected: refused('mount each configMap, secret or downwardAPI as a volume of its own'),
     ...all('gitRepo image', refused('fill an emptyDir from an init container')),
     ...all(
       `awsElasticBlockStore azureDisk azureFile cephfs cinder fc flexVolume flocker gcePersistentDisk glusterfs

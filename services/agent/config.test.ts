@@ -202,3 +202,18 @@ test.runIf(existsSync('/dev/shm'))(
     await expect.poll(() => existsSync(inMemory)).toBe(false);
   },
 );
+
+test('a projected volume holds the files of all its sources, the later winning a path', async () => {
+  const n = await startNode();
+  const sources = [
+    { configMap: { name: 'settings' } },
+    { configMap: { name: 'absent', optional: true } },
+    { secret: { name: 'keys', items: [{ key: 'token', path: 'constructor', mode: 0o400 }] } },
+    { downwardAPI: { items: [{ path: 'pod/name', fieldRef: { fieldPath: 'metadata.name' } }] } },
+  ];
+  const script = 'cd "$BERTH_VOLUME_ALL"; ls -lL COLOUR constructor | cut -c1-10; cat COLOUR constructor pod/name';
+  const container = sh(script, { volumeMounts: [{ name: 'all', mountPath: '/berth-all' }] });
+  const volumes = [{ name: 'all', projected: { sources, defaultMode: 0o440 } }];
+  await n.apply(settings, keys, pod('app', container, { volumes, restartPolicy: 'Never' }));
+  await expect.poll(() => n.logs('app')).toBe(`-r--r-----\n-r--------\nteal${SECRET}app`);
+});

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { isMessage, toBinary } from '@bufbuild/protobuf';
 import { type Pod, PodSchema, type PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
+import { fileSourcesOf } from '../../libs/pods/volume-files.ts';
 import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
 import type { ListedPod } from './pod/pod-set.ts';
@@ -26,7 +27,9 @@ function refersToConfig(spec: PodSpec): boolean {
       envFrom.length > 0 || env.some(({ valueFrom }) => valueFrom?.secretKeyRef ?? valueFrom?.configMapKeyRef),
   );
   return (
-    inVariables || spec.imagePullSecrets.length > 0 || spec.volumes.some((volume) => volume.secret ?? volume.configMap)
+    inVariables ||
+    spec.imagePullSecrets.length > 0 ||
+    fileSourcesOf(spec.volumes).some(({ secret, configMap }) => secret ?? configMap)
   );
 }
 

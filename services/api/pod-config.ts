@@ -3,6 +3,7 @@ import type { GetPodConfigResponseSchema } from '../../gen/berth/internal/v1/nod
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { isMirror, type PodRecord } from '../../libs/pods/pod-record.ts';
+import { fileSourcesOf } from '../../libs/pods/volume-files.ts';
 import { type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';
@@ -14,16 +15,17 @@ function referencesOf(spec: PodSpec): { configMaps: Names; secrets: Names } {
   const containers = [...spec.initContainers, ...spec.containers];
   const values = containers.flatMap(({ env }) => env.map(({ valueFrom }) => valueFrom));
   const sources = containers.flatMap(({ envFrom }) => envFrom);
+  const files = fileSourcesOf(spec.volumes);
   return {
     configMaps: [
       ...values.map((value) => value?.configMapKeyRef?.name),
       ...sources.map((source) => source.configMapRef?.name),
-      ...spec.volumes.map((volume) => volume.configMap?.name),
+      ...files.map((source) => source.configMap?.name),
     ],
     secrets: [
       ...values.map((value) => value?.secretKeyRef?.name),
       ...sources.map((source) => source.secretRef?.name),
-      ...spec.volumes.map((volume) => volume.secret?.secretName),
+      ...files.map((source) => source.secret?.name),
       ...spec.imagePullSecrets.map(({ name }) => name),
     ],
   };

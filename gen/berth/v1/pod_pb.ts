@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/pod.proto.
  */
 export const file_berth_v1_pod: GenFile = /*@__PURE__*/
-  fileDesc("ChJiZXJ0aC92MS9wb2QucHJvdG8SCGJlcnRoLnYxInMKA1BvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSIwoGc3RhdHVzGAMgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzIloKD1BvZFRlbXBsYXRlU3BlYxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMitgkKB1BvZFNwZWMSJwoKY29udGFpbmVycxgBIAMoCzITLmJlcnRoLnYxLkNvbnRhaW5lchIsCg9pbml0X2NvbnRhaW5lcnMYAiADKAsyEy5iZXJ0aC52MS5Db250YWluZXISIQoHdm9sdW1lcxgDIAMoCzIQLmJlcnRoLnYxLlZvbHVtZRIWCg5yZXN0YXJ0X3BvbGljeRgEIAEoCRItCiB0ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kcxgFIAEoBUgAiAEBEiQKF2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzGAYgASgFSAGIAQESEQoJbm9kZV9uYW1lGAcgASgJEjoKDW5vZGVfc2VsZWN0b3IYCCADKAsyIy5iZXJ0aC52MS5Qb2RTcGVjLk5vZGVTZWxlY3RvckVudHJ5EiQKCGFmZmluaXR5GAkgASgLMhIuYmVydGgudjEuQWZmaW5pdHkSKQoLdG9sZXJhdGlvbnMYCiADKAsyFC5iZXJ0aC52MS5Ub2xlcmF0aW9uEkcKG3RvcG9sb2d5X3NwcmVhZF9jb25zdHJhaW50cxgLIAMoCzIiLmJlcnRoLnYxLlRvcG9sb2d5U3ByZWFkQ29uc3RyYWludBIpCgtjb25zdHJhaW50cxgMIAMoCzIULmJlcnRoLnYxLkNvbnN0cmFpbnQSHAoEZ2FuZxgNIAEoCzIOLmJlcnRoLnYxLkdhbmcSGwoTcHJpb3JpdHlfY2xhc3NfbmFtZRgOIAEoCRIVCghwcmlvcml0eRgPIAEoBUgCiAEBEhkKEXByZWVtcHRpb25fcG9saWN5GBAgASgJEjcKCG92ZXJoZWFkGBEgAygLMh8uYmVydGgudjEuUG9kU3BlYy5PdmVyaGVhZEVudHJ5QgTI8xgBEjIKEHNjaGVkdWxpbmdfZ2F0ZXMYEiADKAsyGC5iZXJ0aC52MS5TY2hlZHVsaW5nR2F0ZRIUCgxob3N0X25ldHdvcmsYEyABKAgSEAoIaG9zdG5hbWUYFCABKAkSEQoJc3ViZG9tYWluGBUgASgJEjYKEHNlY3VyaXR5X2NvbnRleHQYFiABKAsyHC5iZXJ0aC52MS5Qb2RTZWN1cml0eUNvbnRleHQSOgoSaW1hZ2VfcHVsbF9zZWNyZXRzGBcgAygLMh4uYmVydGgudjEuTG9jYWxPYmplY3RSZWZlcmVuY2USIQoUZW5hYmxlX3NlcnZpY2VfbGlua3MYGCABKAhIA4gBARIaChJwbGFjZW1lbnRfc3RyYXRlZ3kYGSABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgaIAEoBRozChFOb2RlU2VsZWN0b3JFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDU92ZXJoZWFkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIjCiFfdGVybWluYXRpb25fZ3JhY2VfcGVyaW9kX3NlY29uZHNCGgoYX2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzQgsKCV9wcmlvcml0eUIXChVfZW5hYmxlX3NlcnZpY2VfbGlua3MiHgoOU2NoZWR1bGluZ0dhdGUSDAoEbmFtZRgBIAEoCSKQAgoSUG9kU2VjdXJpdHlDb250ZXh0EhgKC3J1bl9hc191c2VyGAEgASgNSACIAQESGQoMcnVuX2FzX2dyb3VwGAIgASgNSAGIAQESHAoPcnVuX2FzX25vbl9yb290GAMgASgISAKIAQESFQoIZnNfZ3JvdXAYBCABKA1IA4gBARIbChNzdXBwbGVtZW50YWxfZ3JvdXBzGAUgAygNEjEKD3NlY2NvbXBfcHJvZmlsZRgGIAEoCzIYLmJlcnRoLnYxLlNlY2NvbXBQcm9maWxlQg4KDF9ydW5fYXNfdXNlckIPCg1fcnVuX2FzX2dyb3VwQhIKEF9ydW5fYXNfbm9uX3Jvb3RCCwoJX2ZzX2dyb3VwIpIDCgZWb2x1bWUSDAoEbmFtZRgBIAEoCRIrCgllbXB0eV9kaXIYAiABKAsyGC5iZXJ0aC52MS5FbXB0eURpclNvdXJjZRIrCglob3N0X3BhdGgYAyABKAsyGC5iZXJ0aC52MS5Ib3N0UGF0aFNvdXJjZRItCgpjb25maWdfbWFwGAQgASgLMhkuYmVydGgudjEuQ29uZmlnTWFwU291cmNlEiYKBnNlY3JldBgFIAEoCzIWLmJlcnRoLnYxLlNlY3JldFNvdXJjZRI+Cgxkb3dud2FyZF9hcGkYBiABKAsyGy5iZXJ0aC52MS5Eb3dud2FyZEFwaVNvdXJjZVILZG93bndhcmRBUEkSNgoXcGVyc2lzdGVudF92b2x1bWVfY2xhaW0YByABKAsyFS5iZXJ0aC52MS5DbGFpbVNvdXJjZRIsCgllcGhlbWVyYWwYCCABKAsyGS5iZXJ0aC52MS5FcGhlbWVyYWxTb3VyY2USIwoDY3NpGAkgASgLMhYuYmVydGgudjEuSW5saW5lU291cmNlIjQKC0NsYWltU291cmNlEhIKCmNsYWltX25hbWUYASABKAkSEQoJcmVhZF9vbmx5GAIgASgIIkkKD0VwaGVtZXJhbFNvdXJjZRI2ChV2b2x1bWVfY2xhaW1fdGVtcGxhdGUYASABKAsyFy5iZXJ0aC52MS5DbGFpbVRlbXBsYXRlIloKDUNsYWltVGVtcGxhdGUSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5DbGFpbVNwZWMixAEKDElubGluZVNvdXJjZRIOCgZkcml2ZXIYASABKAkSRwoRdm9sdW1lX2F0dHJpYnV0ZXMYAiADKAsyLC5iZXJ0aC52MS5JbmxpbmVTb3VyY2UuVm9sdW1lQXR0cmlidXRlc0VudHJ5Eg8KB2ZzX3R5cGUYAyABKAkSEQoJcmVhZF9vbmx5GAQgASgIGjcKFVZvbHVtZUF0dHJpYnV0ZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjoKDkVtcHR5RGlyU291cmNlEg4KBm1lZGl1bRgBIAEoCRIYCgpzaXplX2xpbWl0GAIgASgJQgTI8xgBIiwKDkhvc3RQYXRoU291cmNlEgwKBHBhdGgYASABKAkSDAoEdHlwZRgCIAEoCSKBAQoPQ29uZmlnTWFwU291cmNlEgwKBG5hbWUYASABKAkSIgoFaXRlbXMYAiADKAsyEy5iZXJ0aC52MS5LZXlUb1BhdGgSGQoMZGVmYXVsdF9tb2RlGAMgASgFSACIAQESEAoIb3B0aW9uYWwYBCABKAhCDwoNX2RlZmF1bHRfbW9kZSKFAQoMU2VjcmV0U291cmNlEhMKC3NlY3JldF9uYW1lGAEgASgJEiIKBWl0ZW1zGAIgAygLMhMuYmVydGgudjEuS2V5VG9QYXRoEhkKDGRlZmF1bHRfbW9kZRgDIAEoBUgAiAEBEhAKCG9wdGlvbmFsGAQgASgIQg8KDV9kZWZhdWx0X21vZGUiQgoJS2V5VG9QYXRoEgsKA2tleRgBIAEoCRIMCgRwYXRoGAIgASgJEhEKBG1vZGUYAyABKAVIAIgBAUIHCgVfbW9kZSJpChFEb3dud2FyZEFwaVNvdXJjZRIoCgVpdGVtcxgBIAMoCzIZLmJlcnRoLnYxLkRvd253YXJkQXBpRmlsZRIZCgxkZWZhdWx0X21vZGUYAiABKAVIAIgBAUIPCg1fZGVmYXVsdF9tb2RlIqoBCg9Eb3dud2FyZEFwaUZpbGUSDAoEcGF0aBgBIAEoCRIwCglmaWVsZF9yZWYYAiABKAsyHS5iZXJ0aC52MS5PYmplY3RGaWVsZFNlbGVjdG9yEjsKEnJlc291cmNlX2ZpZWxkX3JlZhgDIAEoCzIfLmJlcnRoLnYxLlJlc291cmNlRmllbGRTZWxlY3RvchIRCgRtb2RlGAQgASgFSACIAQFCBwoFX21vZGUiuAIKCVBvZFN0YXR1cxINCgVwaGFzZRgBIAEoCRIOCgZyZWFzb24YAiABKAkSDwoHbWVzc2FnZRgDIAEoCRInCgpjb25kaXRpb25zGAQgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uEhcKB2hvc3RfaXAYBSABKAlSBmhvc3RJUBIVCgZwb2RfaXAYBiABKAlSBXBvZElQEhIKCnN0YXJ0X3RpbWUYByABKAkSNQoSY29udGFpbmVyX3N0YXR1c2VzGAggAygLMhkuYmVydGgudjEuQ29udGFpbmVyU3RhdHVzEjoKF2luaXRfY29udGFpbmVyX3N0YXR1c2VzGAkgAygLMhkuYmVydGgudjEuQ29udGFpbmVyU3RhdHVzEhsKE25vbWluYXRlZF9ub2RlX25hbWUYCiABKAliBnByb3RvMw", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling, file_berth_v1_volume]);
+  fileDesc("ChJiZXJ0aC92MS9wb2QucHJvdG8SCGJlcnRoLnYxInMKA1BvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSIwoGc3RhdHVzGAMgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzIloKD1BvZFRlbXBsYXRlU3BlYxImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESHwoEc3BlYxgCIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMitgkKB1BvZFNwZWMSJwoKY29udGFpbmVycxgBIAMoCzITLmJlcnRoLnYxLkNvbnRhaW5lchIsCg9pbml0X2NvbnRhaW5lcnMYAiADKAsyEy5iZXJ0aC52MS5Db250YWluZXISIQoHdm9sdW1lcxgDIAMoCzIQLmJlcnRoLnYxLlZvbHVtZRIWCg5yZXN0YXJ0X3BvbGljeRgEIAEoCRItCiB0ZXJtaW5hdGlvbl9ncmFjZV9wZXJpb2Rfc2Vjb25kcxgFIAEoBUgAiAEBEiQKF2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzGAYgASgFSAGIAQESEQoJbm9kZV9uYW1lGAcgASgJEjoKDW5vZGVfc2VsZWN0b3IYCCADKAsyIy5iZXJ0aC52MS5Qb2RTcGVjLk5vZGVTZWxlY3RvckVudHJ5EiQKCGFmZmluaXR5GAkgASgLMhIuYmVydGgudjEuQWZmaW5pdHkSKQoLdG9sZXJhdGlvbnMYCiADKAsyFC5iZXJ0aC52MS5Ub2xlcmF0aW9uEkcKG3RvcG9sb2d5X3NwcmVhZF9jb25zdHJhaW50cxgLIAMoCzIiLmJlcnRoLnYxLlRvcG9sb2d5U3ByZWFkQ29uc3RyYWludBIpCgtjb25zdHJhaW50cxgMIAMoCzIULmJlcnRoLnYxLkNvbnN0cmFpbnQSHAoEZ2FuZxgNIAEoCzIOLmJlcnRoLnYxLkdhbmcSGwoTcHJpb3JpdHlfY2xhc3NfbmFtZRgOIAEoCRIVCghwcmlvcml0eRgPIAEoBUgCiAEBEhkKEXByZWVtcHRpb25fcG9saWN5GBAgASgJEjcKCG92ZXJoZWFkGBEgAygLMh8uYmVydGgudjEuUG9kU3BlYy5PdmVyaGVhZEVudHJ5QgTI8xgBEjIKEHNjaGVkdWxpbmdfZ2F0ZXMYEiADKAsyGC5iZXJ0aC52MS5TY2hlZHVsaW5nR2F0ZRIUCgxob3N0X25ldHdvcmsYEyABKAgSEAoIaG9zdG5hbWUYFCABKAkSEQoJc3ViZG9tYWluGBUgASgJEjYKEHNlY3VyaXR5X2NvbnRleHQYFiABKAsyHC5iZXJ0aC52MS5Qb2RTZWN1cml0eUNvbnRleHQSOgoSaW1hZ2VfcHVsbF9zZWNyZXRzGBcgAygLMh4uYmVydGgudjEuTG9jYWxPYmplY3RSZWZlcmVuY2USIQoUZW5hYmxlX3NlcnZpY2VfbGlua3MYGCABKAhIA4gBARIaChJwbGFjZW1lbnRfc3RyYXRlZ3kYGSABKAkSGwoTcmV0YWluX25vZGVfc2Vjb25kcxgaIAEoBRozChFOb2RlU2VsZWN0b3JFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGi8KDU92ZXJoZWFkRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIjCiFfdGVybWluYXRpb25fZ3JhY2VfcGVyaW9kX3NlY29uZHNCGgoYX2FjdGl2ZV9kZWFkbGluZV9zZWNvbmRzQgsKCV9wcmlvcml0eUIXChVfZW5hYmxlX3NlcnZpY2VfbGlua3MiHgoOU2NoZWR1bGluZ0dhdGUSDAoEbmFtZRgBIAEoCSKQAgoSUG9kU2VjdXJpdHlDb250ZXh0EhgKC3J1bl9hc191c2VyGAEgASgNSACIAQESGQoMcnVuX2FzX2dyb3VwGAIgASgNSAGIAQESHAoPcnVuX2FzX25vbl9yb290GAMgASgISAKIAQESFQoIZnNfZ3JvdXAYBCABKA1IA4gBARIbChNzdXBwbGVtZW50YWxfZ3JvdXBzGAUgAygNEjEKD3NlY2NvbXBfcHJvZmlsZRgGIAEoCzIYLmJlcnRoLnYxLlNlY2NvbXBQcm9maWxlQg4KDF9ydW5fYXNfdXNlckIPCg1fcnVuX2FzX2dyb3VwQhIKEF9ydW5fYXNfbm9uX3Jvb3RCCwoJX2ZzX2dyb3VwIsADCgZWb2x1bWUSDAoEbmFtZRgBIAEoCRIrCgllbXB0eV9kaXIYAiABKAsyGC5iZXJ0aC52MS5FbXB0eURpclNvdXJjZRIrCglob3N0X3BhdGgYAyABKAsyGC5iZXJ0aC52MS5Ib3N0UGF0aFNvdXJjZRItCgpjb25maWdfbWFwGAQgASgLMhkuYmVydGgudjEuQ29uZmlnTWFwU291cmNlEiYKBnNlY3JldBgFIAEoCzIWLmJlcnRoLnYxLlNlY3JldFNvdXJjZRI+Cgxkb3dud2FyZF9hcGkYBiABKAsyGy5iZXJ0aC52MS5Eb3dud2FyZEFwaVNvdXJjZVILZG93bndhcmRBUEkSNgoXcGVyc2lzdGVudF92b2x1bWVfY2xhaW0YByABKAsyFS5iZXJ0aC52MS5DbGFpbVNvdXJjZRIsCgllcGhlbWVyYWwYCCABKAsyGS5iZXJ0aC52MS5FcGhlbWVyYWxTb3VyY2USIwoDY3NpGAkgASgLMhYuYmVydGgudjEuSW5saW5lU291cmNlEiwKCXByb2plY3RlZBgKIAEoCzIZLmJlcnRoLnYxLlByb2plY3RlZFNvdXJjZSI0CgtDbGFpbVNvdXJjZRISCgpjbGFpbV9uYW1lGAEgASgJEhEKCXJlYWRfb25seRgCIAEoCCJJCg9FcGhlbWVyYWxTb3VyY2USNgoVdm9sdW1lX2NsYWltX3RlbXBsYXRlGAEgASgLMhcuYmVydGgudjEuQ2xhaW1UZW1wbGF0ZSJaCg1DbGFpbVRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIhCgRzcGVjGAIgASgLMhMuYmVydGgudjEuQ2xhaW1TcGVjIsQBCgxJbmxpbmVTb3VyY2USDgoGZHJpdmVyGAEgASgJEkcKEXZvbHVtZV9hdHRyaWJ1dGVzGAIgAygLMiwuYmVydGgudjEuSW5saW5lU291cmNlLlZvbHVtZUF0dHJpYnV0ZXNFbnRyeRIPCgdmc190eXBlGAMgASgJEhEKCXJlYWRfb25seRgEIAEoCBo3ChVWb2x1bWVBdHRyaWJ1dGVzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI6Cg5FbXB0eURpclNvdXJjZRIOCgZtZWRpdW0YASABKAkSGAoKc2l6ZV9saW1pdBgCIAEoCUIEyPMYASIsCg5Ib3N0UGF0aFNvdXJjZRIMCgRwYXRoGAEgASgJEgwKBHR5cGUYAiABKAkigQEKD0NvbmZpZ01hcFNvdXJjZRIMCgRuYW1lGAEgASgJEiIKBWl0ZW1zGAIgAygLMhMuYmVydGgudjEuS2V5VG9QYXRoEhkKDGRlZmF1bHRfbW9kZRgDIAEoBUgAiAEBEhAKCG9wdGlvbmFsGAQgASgIQg8KDV9kZWZhdWx0X21vZGUihQEKDFNlY3JldFNvdXJjZRITCgtzZWNyZXRfbmFtZRgBIAEoCRIiCgVpdGVtcxgCIAMoCzITLmJlcnRoLnYxLktleVRvUGF0aBIZCgxkZWZhdWx0X21vZGUYAyABKAVIAIgBARIQCghvcHRpb25hbBgEIAEoCEIPCg1fZGVmYXVsdF9tb2RlImoKD1Byb2plY3RlZFNvdXJjZRIrCgdzb3VyY2VzGAEgAygLMhouYmVydGgudjEuVm9sdW1lUHJvamVjdGlvbhIZCgxkZWZhdWx0X21vZGUYAiABKAVIAIgBAUIPCg1fZGVmYXVsdF9tb2RlIqwBChBWb2x1bWVQcm9qZWN0aW9uEisKCmNvbmZpZ19tYXAYASABKAsyFy5iZXJ0aC52MS5LZXlQcm9qZWN0aW9uEicKBnNlY3JldBgCIAEoCzIXLmJlcnRoLnYxLktleVByb2plY3Rpb24SQgoMZG93bndhcmRfYXBpGAMgASgLMh8uYmVydGgudjEuRG93bndhcmRBcGlQcm9qZWN0aW9uUgtkb3dud2FyZEFQSSJTCg1LZXlQcm9qZWN0aW9uEgwKBG5hbWUYASABKAkSIgoFaXRlbXMYAiADKAsyEy5iZXJ0aC52MS5LZXlUb1BhdGgSEAoIb3B0aW9uYWwYAyABKAgiQQoVRG93bndhcmRBcGlQcm9qZWN0aW9uEigKBWl0ZW1zGAEgAygLMhkuYmVydGgudjEuRG93bndhcmRBcGlGaWxlIkIKCUtleVRvUGF0aBILCgNrZXkYASABKAkSDAoEcGF0aBgCIAEoCRIRCgRtb2RlGAMgASgFSACIAQFCBwoFX21vZGUiaQoRRG93bndhcmRBcGlTb3VyY2USKAoFaXRlbXMYASADKAsyGS5iZXJ0aC52MS5Eb3dud2FyZEFwaUZpbGUSGQoMZGVmYXVsdF9tb2RlGAIgASgFSACIAQFCDwoNX2RlZmF1bHRfbW9kZSKqAQoPRG93bndhcmRBcGlGaWxlEgwKBHBhdGgYASABKAkSMAoJZmllbGRfcmVmGAIgASgLMh0uYmVydGgudjEuT2JqZWN0RmllbGRTZWxlY3RvchI7ChJyZXNvdXJjZV9maWVsZF9yZWYYAyABKAsyHy5iZXJ0aC52MS5SZXNvdXJjZUZpZWxkU2VsZWN0b3ISEQoEbW9kZRgEIAEoBUgAiAEBQgcKBV9tb2RlIrgCCglQb2RTdGF0dXMSDQoFcGhhc2UYASABKAkSDgoGcmVhc29uGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSJwoKY29uZGl0aW9ucxgEIAMoCzITLmJlcnRoLnYxLkNvbmRpdGlvbhIXCgdob3N0X2lwGAUgASgJUgZob3N0SVASFQoGcG9kX2lwGAYgASgJUgVwb2RJUBISCgpzdGFydF90aW1lGAcgASgJEjUKEmNvbnRhaW5lcl9zdGF0dXNlcxgIIAMoCzIZLmJlcnRoLnYxLkNvbnRhaW5lclN0YXR1cxI6Chdpbml0X2NvbnRhaW5lcl9zdGF0dXNlcxgJIAMoCzIZLmJlcnRoLnYxLkNvbnRhaW5lclN0YXR1cxIbChNub21pbmF0ZWRfbm9kZV9uYW1lGAogASgJYgZwcm90bzM", [file_berth_v1_container, file_berth_v1_meta, file_berth_v1_scheduling, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.v1.Pod
@@ -330,6 +330,11 @@ export type Volume = Message<"berth.v1.Volume"> & {
    * @generated from field: berth.v1.InlineSource csi = 9;
    */
   csi?: InlineSource | undefined;
+
+  /**
+   * @generated from field: berth.v1.ProjectedSource projected = 10;
+   */
+  projected?: ProjectedSource | undefined;
 };
 
 /**
@@ -545,6 +550,103 @@ export const SecretSourceSchema: GenMessage<SecretSource> = /*@__PURE__*/
   messageDesc(file_berth_v1_pod, 13);
 
 /**
+ * The files of several sources in one folder. Of two with the same path, the later wins.
+ *
+ * @generated from message berth.v1.ProjectedSource
+ */
+export type ProjectedSource = Message<"berth.v1.ProjectedSource"> & {
+  /**
+   * @generated from field: repeated berth.v1.VolumeProjection sources = 1;
+   */
+  sources: VolumeProjection[];
+
+  /**
+   * @generated from field: optional int32 default_mode = 2;
+   */
+  defaultMode?: number | undefined;
+};
+
+/**
+ * Describes the message berth.v1.ProjectedSource.
+ * Use `create(ProjectedSourceSchema)` to create a new message.
+ */
+export const ProjectedSourceSchema: GenMessage<ProjectedSource> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 14);
+
+/**
+ * At most one source is set.
+ *
+ * @generated from message berth.v1.VolumeProjection
+ */
+export type VolumeProjection = Message<"berth.v1.VolumeProjection"> & {
+  /**
+   * @generated from field: berth.v1.KeyProjection config_map = 1;
+   */
+  configMap?: KeyProjection | undefined;
+
+  /**
+   * @generated from field: berth.v1.KeyProjection secret = 2;
+   */
+  secret?: KeyProjection | undefined;
+
+  /**
+   * @generated from field: berth.v1.DownwardApiProjection downward_api = 3 [json_name = "downwardAPI"];
+   */
+  downwardApi?: DownwardApiProjection | undefined;
+};
+
+/**
+ * Describes the message berth.v1.VolumeProjection.
+ * Use `create(VolumeProjectionSchema)` to create a new message.
+ */
+export const VolumeProjectionSchema: GenMessage<VolumeProjection> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 15);
+
+/**
+ * @generated from message berth.v1.KeyProjection
+ */
+export type KeyProjection = Message<"berth.v1.KeyProjection"> & {
+  /**
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * @generated from field: repeated berth.v1.KeyToPath items = 2;
+   */
+  items: KeyToPath[];
+
+  /**
+   * @generated from field: bool optional = 3;
+   */
+  optional: boolean;
+};
+
+/**
+ * Describes the message berth.v1.KeyProjection.
+ * Use `create(KeyProjectionSchema)` to create a new message.
+ */
+export const KeyProjectionSchema: GenMessage<KeyProjection> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 16);
+
+/**
+ * @generated from message berth.v1.DownwardApiProjection
+ */
+export type DownwardApiProjection = Message<"berth.v1.DownwardApiProjection"> & {
+  /**
+   * @generated from field: repeated berth.v1.DownwardApiFile items = 1;
+   */
+  items: DownwardApiFile[];
+};
+
+/**
+ * Describes the message berth.v1.DownwardApiProjection.
+ * Use `create(DownwardApiProjectionSchema)` to create a new message.
+ */
+export const DownwardApiProjectionSchema: GenMessage<DownwardApiProjection> = /*@__PURE__*/
+  messageDesc(file_berth_v1_pod, 17);
+
+/**
  * @generated from message berth.v1.KeyToPath
  */
 export type KeyToPath = Message<"berth.v1.KeyToPath"> & {
@@ -569,7 +671,7 @@ export type KeyToPath = Message<"berth.v1.KeyToPath"> & {
  * Use `create(KeyToPathSchema)` to create a new message.
  */
 export const KeyToPathSchema: GenMessage<KeyToPath> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 14);
+  messageDesc(file_berth_v1_pod, 18);
 
 /**
  * @generated from message berth.v1.DownwardApiSource
@@ -591,7 +693,7 @@ export type DownwardApiSource = Message<"berth.v1.DownwardApiSource"> & {
  * Use `create(DownwardApiSourceSchema)` to create a new message.
  */
 export const DownwardApiSourceSchema: GenMessage<DownwardApiSource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 15);
+  messageDesc(file_berth_v1_pod, 19);
 
 /**
  * @generated from message berth.v1.DownwardApiFile
@@ -623,7 +725,7 @@ export type DownwardApiFile = Message<"berth.v1.DownwardApiFile"> & {
  * Use `create(DownwardApiFileSchema)` to create a new message.
  */
 export const DownwardApiFileSchema: GenMessage<DownwardApiFile> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 16);
+  messageDesc(file_berth_v1_pod, 20);
 
 /**
  * @generated from message berth.v1.PodStatus
@@ -689,5 +791,5 @@ export type PodStatus = Message<"berth.v1.PodStatus"> & {
  * Use `create(PodStatusSchema)` to create a new message.
  */
 export const PodStatusSchema: GenMessage<PodStatus> = /*@__PURE__*/
-  messageDesc(file_berth_v1_pod, 17);
+  messageDesc(file_berth_v1_pod, 21);
 

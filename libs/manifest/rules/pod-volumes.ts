@@ -1,5 +1,12 @@
 import { create } from '@bufbuild/protobuf';
-import { EmptyDirSourceSchema, type KeyToPath, type Volume, VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import {
+  type DownwardApiFile,
+  EmptyDirSourceSchema,
+  type KeyToPath,
+  type ProjectedSource,
+  type Volume,
+  VolumeSchema,
+} from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../field.ts';
 import { admitClaimTemplate, checkInlineVolume } from './claims.ts';
 import { admitDownwardSource } from './environment.ts';
@@ -23,21 +30,49 @@ function checkMode(mode: number | undefined, field: Field): void {
   field.refuse(`must be from 0 to 0777, but ${mode} is 0${mode.toString(8)}; write an octal mode with a leading 0`);
 }
 
-function admitFiles(source: { items: { path: string; mode?: number }[]; defaultMode?: number }, field: Field): void {
+type UniqueCheck = ReturnType<typeof createUniqueCheck>;
+
+/** Returns the check that no two of the volume's files have one path. */
+function admitFolder(source: { defaultMode?: number }, field: Field): UniqueCheck {
   source.defaultMode ??= DEFAULT_MODE;
   checkMode(source.defaultMode, field.at('defaultMode'));
-  const checkUniquePath = createUniqueCheck();
-  field.each('items', source.items, ({ path, mode }, item) => {
-    checkPath(path, item.at('path'), 'relative');
-    if (/^\.\.[^/]|^[./]*\.\/*$/.test(path)) item.at('path').refuse('must name a file, and not start with ".."');
-    checkUniquePath(path, item.at('path'));
-    checkMode(mode, item.at('mode'));
+  return createUniqueCheck();
+}
+
+function checkFile({ path, mode }: { path: string; mode?: number }, item: Field, checkUniquePath: UniqueCheck): void {
+  checkPath(path, item.at('path'), 'relative');
+  if (/^\.\.[^/]|^[./]*\.\/*$/.test(path)) item.at('path').refuse('must name a file, and not start with ".."');
+  checkUniquePath(path, item.at('path'));
+  checkMode(mode, item.at('mode'));
+}
+
+function checkKeyedFiles({ items }: { items: KeyToPath[] }, field: Field, checkUniquePath: UniqueCheck): void {
+  field.each('items', items, (file, item) => {
+    checkFile(file, item, checkUniquePath);
+    checkName(file.key, item.at('key'), nameForms.dataKey);
   });
 }
 
-function admitKeyedFiles(source: { items: KeyToPath[]; defaultMode?: number }, field: Field): void {
-  admitFiles(source, field);
-  field.each('items', source.items, ({ key }, item) => checkName(key, item.at('key'), nameForms.dataKey));
+function admitDownwardFiles({ items }: { items: DownwardApiFile[] }, field: Field, checkUniquePath: UniqueCheck): void {
+  field.each('items', items, (file, item) => {
+    checkFile(file, item, checkUniquePath);
+    checkOneOf(file, item, ['fieldRef', 'resourceFieldRef']);
+    admitDownwardSource(file, item, 'file');
+  });
+}
+
+function admitProjected(projected: ProjectedSource, field: Field): void {
+  const checkUniquePath = admitFolder(projected, field);
+  field.each('sources', projected.sources, ({ configMap, secret, downwardApi }, source) => {
+    if ([configMap, secret, downwardApi].filter(Boolean).length > 1)
+      source.refuse('may have only one of configMap, secret and downwardAPI');
+    for (const [name, keyed] of Object.entries({ configMap, secret })) {
+      if (keyed === undefined) continue;
+      checkName(keyed.name, source.at(name).at('name'), nameForms.subdomain);
+      checkKeyedFiles(keyed, source.at(name), checkUniquePath);
+    }
+    if (downwardApi) admitDownwardFiles(downwardApi, source.at('downwardAPI'), checkUniquePath);
+  });
 }
 
 export function admitVolume(volume: Volume, field: Field): void {
@@ -47,7 +82,7 @@ export function admitVolume(volume: Volume, field: Field): void {
   if (given.length > 1)
     field.refuse(`has ${given.map(({ jsonName }) => jsonName).join(' and ')}, but may have only one`);
 
-  const { emptyDir, hostPath, configMap, secret, downwardApi } = volume;
+  const { emptyDir, hostPath, configMap, secret, downwardApi, projected } = volume;
   const { persistentVolumeClaim, ephemeral, csi } = volume;
   if (persistentVolumeClaim) {
     checkName(persistentVolumeClaim.claimName, field.at('persistentVolumeClaim.claimName'), nameForms.subdomain);
@@ -64,17 +99,13 @@ export function admitVolume(volume: Volume, field: Field): void {
   }
   if (configMap) {
     checkName(configMap.name, field.at('configMap').at('name'), nameForms.subdomain);
-    admitKeyedFiles(configMap, field.at('configMap'));
+    checkKeyedFiles(configMap, field.at('configMap'), admitFolder(configMap, field.at('configMap')));
   }
   if (secret) {
     checkName(secret.secretName, field.at('secret').at('secretName'), nameForms.subdomain);
-    admitKeyedFiles(secret, field.at('secret'));
+    checkKeyedFiles(secret, field.at('secret'), admitFolder(secret, field.at('secret')));
   }
-  if (downwardApi) {
-    admitFiles(downwardApi, field.at('downwardAPI'));
-    field.at('downwardAPI').each('items', downwardApi.items, (file, item) => {
-      checkOneOf(file, item, ['fieldRef', 'resourceFieldRef']);
-      admitDownwardSource(file, item, 'file');
-    });
-  }
+  if (downwardApi)
+    admitDownwardFiles(downwardApi, field.at('downwardAPI'), admitFolder(downwardApi, field.at('downwardAPI')));
+  if (projected) admitProjected(projected, field.at('projected'));
 }

@@ -4,6 +4,7 @@ import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { SentFile } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
+import { volumeFilesOf } from '../../../libs/pods/volume-files.ts';
 import { isWithin } from '../paths.ts';
 import { type Instance, runtimeNameOf, variableName } from '../runtime.ts';
 
@@ -65,7 +66,7 @@ export function destinationOf(spec: PodSpec, containerName: string, path: string
   }
   // Checked here because, without a mount namespace, nothing else enforces it.
   const volume = spec.volumes.find(({ name }) => name === mount.name);
-  if (mount.readOnly || volume?.configMap || volume?.secret || volume?.downwardApi) {
+  if (mount.readOnly || (volume && volumeFilesOf(volume))) {
     refuse(`volume ${mount.name} is read-only`);
   }
   const names = namesOf(posix.relative(mount.mountPath, whole));

@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { chmod, chown, mkdir, readlink, rename, rm, symlink, writeFile } from 'node:fs/promises';
 import { dirname, isAbsolute, join, normalize } from 'node:path';
-import type { ConfigMapSource, Volume } from '../../../gen/berth/v1/pod_pb.ts';
+import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
+import { type KeyedFiles, volumeFilesOf } from '../../../libs/pods/volume-files.ts';
 import { namesIn, removeFolder } from '../paths.ts';
 import { configError, fieldValue, type NodeFacts, resourceValue } from './downward.ts';
 import { type ConfigKind, dataOf, missingKey, type PodConfig } from './pod-config.ts';
@@ -16,36 +17,43 @@ export interface ProjectedFile {
   readonly mode: number;
 }
 
-function keyFiles(
-  config: PodConfig,
-  kind: ConfigKind,
-  source: Pick<ConfigMapSource, 'name' | 'items' | 'defaultMode' | 'optional'>,
-): ProjectedFile[] {
+/** Without a mode, it has its volume's. */
+type SourceFile = Omit<ProjectedFile, 'mode'> & { readonly mode: number | undefined };
+
+function keyFiles(config: PodConfig, kind: ConfigKind, source: KeyedFiles): SourceFile[] {
   const data = dataOf(config, kind, source) ?? new Map<string, Buffer>();
   const everyKey = [...data.keys()].sort().map((key) => ({ key, path: key, mode: undefined }));
   return (source.items.length > 0 ? source.items : everyKey).flatMap(({ key, path, mode }) => {
     const content = data.get(key);
     if (content === undefined && !source.optional) throw missingKey(kind, source.name, key);
-    return content ? { path, content, mode: mode ?? source.defaultMode ?? DEFAULT_MODE } : [];
+    return content ? { path, content, mode } : [];
   });
 }
 
-/** The files of a configMap, secret or downwardAPI volume. Undefined for any other sort. */
+/** The files of a configMap, secret, downwardAPI or projected volume. Undefined for any other sort. */
 export function filesOf(
   volume: Volume,
   pod: WantedPod,
   node: NodeFacts,
   config: PodConfig,
 ): ProjectedFile[] | undefined {
-  const { configMap, secret, downwardApi } = volume;
-  if (configMap) return keyFiles(config, 'ConfigMap', configMap);
-  if (secret) return keyFiles(config, 'Secret', { ...secret, name: secret.secretName });
-  return downwardApi?.items.map(({ path, fieldRef, resourceFieldRef, mode }) => {
-    const text = fieldRef
-      ? fieldValue(fieldRef, pod, node)
-      : resourceFieldRef && resourceValue(resourceFieldRef, pod, node);
-    return { path, content: Buffer.from(text ?? ''), mode: mode ?? downwardApi.defaultMode ?? DEFAULT_MODE };
+  const wanted = volumeFilesOf(volume);
+  if (wanted === undefined) return undefined;
+  const files = wanted.sources.flatMap(({ configMap, secret, downwardApi }) => {
+    if (configMap) return keyFiles(config, 'ConfigMap', configMap);
+    if (secret) return keyFiles(config, 'Secret', secret);
+    return (downwardApi?.items ?? []).map(({ path, fieldRef, resourceFieldRef, mode }) => {
+      const text = fieldRef
+        ? fieldValue(fieldRef, pod, node)
+        : resourceFieldRef && resourceValue(resourceFieldRef, pod, node);
+      return { path, content: Buffer.from(text ?? ''), mode };
+    });
   });
+  const lastOfEachPath = new Map(files.map((file) => [normalize(file.path), file]));
+  return [...lastOfEachPath.values()].map((file) => ({
+    ...file,
+    mode: file.mode ?? wanted.defaultMode ?? DEFAULT_MODE,
+  }));
 }
 
 function topName(path: string): string {

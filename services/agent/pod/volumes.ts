@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
 import { errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
+import { volumeFilesOf } from '../../../libs/pods/volume-files.ts';
 import { describeBytes, parseQuantity } from '../../../libs/resources/quantity.ts';
 import { isPersistent } from '../../../libs/volumes/claims.ts';
 import type { Disks, GivenVolume } from '../disks/disks.ts';
@@ -27,7 +28,7 @@ export const VOLUME_LIMITATIONS = existsSync(SHARED_MEMORY)
 export interface PodVolumes {
   /** Makes a container's volumes ready, or fails with a StartError that says why not. */
   mountsFor(container: Container, config: PodConfig): Promise<Mount[]>;
-  /** Brings the files of configMap, secret and downwardAPI volumes up to date. */
+  /** Brings the files of configMap, secret, downwardAPI and projected volumes up to date. */
   refresh(config: () => Promise<PodConfig>): Promise<void>;
   /** Set when an emptyDir has outgrown its sizeLimit. */
   overflow(): Promise<Failure | undefined>;
@@ -37,7 +38,7 @@ export interface PodVolumes {
   release(): Promise<void>;
 }
 
-const isProjected = (volume: Volume): boolean => Boolean(volume.configMap ?? volume.secret ?? volume.downwardApi);
+const isProjected = (volume: Volume): boolean => volumeFilesOf(volume) !== undefined;
 
 async function bytesUnder(path: string): Promise<number> {
   const stats = await lstat(path).catch(() => undefined);
