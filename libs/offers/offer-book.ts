@@ -8,7 +8,7 @@ import type { FeedPosition } from '../feed/feed-source.ts';
 import type { Cache } from '../manager/term.ts';
 
 /** No message is delayed this long, so after such a silence an "older" one means the sender's clock was set back. */
-const REORDER_WINDOW_MS = 10_000;
+export const REORDER_WINDOW_MS = 10_000;
 
 /** A sender's start time and counter, which order its messages. */
 export interface Stamp {
@@ -28,6 +28,8 @@ export interface HeardOffer extends Stamp {
   readonly description: NodeDescription;
   readonly status: NodeStatus;
   readonly applied: FeedPosition;
+  /** On the node's wall clock. 0 if it did not say. */
+  readonly sentAtMs: number;
   /** On this process's monotonic clock. */
   readonly heardAtMs: number;
 }
@@ -61,6 +63,7 @@ export function createOfferBook({ bus, cluster }: { bus: Bus; cluster: string })
       applied: { term: offer.appliedTerm, revision: offer.appliedRevision },
       boot: offer.boot,
       sequence: offer.sequence,
+      sentAtMs: Number(offer.sentAtMs),
       heardAtMs: performance.now(),
     };
     offers.set(node, heard);

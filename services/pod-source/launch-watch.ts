@@ -3,6 +3,7 @@ import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { deletePod } from '../../libs/pods/pod-operations.ts';
 import type { PodRecord } from '../../libs/pods/pod-record.ts';
+import { controllerOf } from '../../libs/resources/metadata.ts';
 import { usesDisks } from '../../libs/volumes/claims.ts';
 import type { PodWriter } from './pod-writer.ts';
 import type { RegistryEvent } from './registry.ts';
@@ -15,13 +16,20 @@ interface Launch {
   readonly incompatible: boolean;
 }
 
-/** An init container that runs for an hour is work, not a failed launch. */
+/** A long pull, or an init container that runs for an hour, is work and not a failed launch. */
 function hasStarted(status: PodStatus | undefined): boolean {
   if (status === undefined) return false;
-  return status.phase !== 'Pending' || status.initContainerStatuses.some(({ state }) => state?.running);
+  if (status.phase !== 'Pending') return true;
+  return [...status.initContainerStatuses, ...status.containerStatuses].some(
+    ({ state, lastState }) =>
+      state?.running || state?.terminated || lastState?.terminated || state?.waiting?.reason === 'Pulling',
+  );
 }
 
-/** Stops pods that never start, and those the registry finds incompatible. Returns the registry's listener. */
+/**
+ * Stops pods that the registry finds incompatible, and those that never start, so that their workload tries afresh.
+ * One without a workload goes on waiting, since nothing would bring it back. Returns the registry's listener.
+ */
 export function startLaunchWatch(
   term: Term,
   { writer, record, timeoutMs }: { writer: PodWriter; record: Recorder; timeoutMs: number },
@@ -47,10 +55,11 @@ export function startLaunchWatch(
     for (const [key, launch] of due) if (launches.get(key) === launch) launches.delete(key);
   });
 
-  return (event, { key, metadata: { uid }, spec, status }) => {
+  return (event, { key, metadata, spec, status }) => {
+    const { uid } = metadata;
     if (event === 'incompatible') launches.set(key, { uid, dueAtMs: 0, incompatible: true });
     // A restore may take hours, and stopping a pod that waits for its disk would only bring it back to the same one.
-    else if (event === 'bound' && timeoutMs > 0 && !hasStarted(status) && !usesDisks(spec)) {
+    else if (event === 'bound' && timeoutMs > 0 && controllerOf(metadata) && !hasStarted(status) && !usesDisks(spec)) {
       launches.set(key, { uid, dueAtMs: performance.now() + timeoutMs, incompatible: false });
     }
   };

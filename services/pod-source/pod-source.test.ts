@@ -1,5 +1,5 @@
 import { create, fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { BindReplySchema, BindRequestSchema, CapacityService } from '../../gen/berth/internal/v1/binds_pb.ts';
 import {
   NodeDescriptionSchema,
@@ -11,6 +11,7 @@ import {
 } from '../../gen/berth/internal/v1/node_pb.ts';
 import { NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
+import { REORDER_WINDOW_MS } from '../../libs/offers/offer-book.ts';
 import { deletePod, putPod } from '../../libs/pods/pod-operations.ts';
 import { isMirror, PODS, type PodRecord } from '../../libs/pods/pod-record.ts';
 import { assemblePods, createPodCache } from '../../libs/pods/pod-table.ts';
@@ -226,13 +227,37 @@ test("static pods are mirrored and counted, but a node cannot take another pod's
   expect(await pod('dns-n1')).toBeUndefined();
 });
 
-test('a pod that starts nothing in time is stopped, and one that runs is not', async () => {
-  const { bind, report, pod } = await setUp({ stuck: {}, fine: {} }, { launchTimeout: '2s' });
-  await bind('fine>n1');
-  await report('n1', { pods: [about('fine', 'Running')] });
+test('a pod that starts nothing in time is stopped, unless it is getting on or nothing would replace it', async () => {
+  const spared = {
+    running: { phase: 'Running' },
+    pulling: { phase: 'Pending', containerStatuses: [{ state: { waiting: { reason: 'Pulling' } } }] },
+    initialised: { phase: 'Pending', initContainerStatuses: [{ state: { terminated: { exitCode: 0 } } }] },
+    bare: { phase: 'Pending' },
+  };
+  const sketches = [...Object.keys(spared), 'stuck'].map((name) => [name, { cpu: '0', owned: name !== 'bare' }]);
+  const { bind, report, pod } = await setUp(Object.fromEntries(sketches), { launchTimeout: '2s' });
+  for (const [name, status] of Object.entries(spared)) {
+    await bind(`${name}>n1`);
+    await report('n1', { pods: [{ ...about(name, status.phase), status }] });
+  }
   await bind('stuck>n1');
   await expect.poll(async () => (await pod('stuck'))?.metadata.deletionTimestamp).not.toBe('');
-  expect((await pod('fine'))?.metadata.deletionTimestamp).toBe('');
+  for (const name of Object.keys(spared)) expect((await pod(name))?.metadata.deletionTimestamp, name).toBe('');
+});
+
+test('a report is not acknowledged and dropped because its agent restarted with its clock set back', async () => {
+  const { bus, bind, report, pod } = await setUp({ web: {} });
+  await bind('web>n1');
+  await report('n1', { boot: 5_000n, pods: [about('web', 'Running')] });
+  const ended = { boot: 1_000n, pods: [about('web', 'Failed')] };
+  const early = bus.request(subjects.node('n1', 'status'), encode(StatusReportSchema, ended), { timeoutMs: 300 });
+  await expect(early).rejects.toMatchObject({ code: 'DeadlineExceeded' });
+
+  const realNow = performance.now.bind(performance);
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => realNow() + REORDER_WINDOW_MS);
+  onTestFinished(() => clock.mockRestore());
+  await report('n1', ended);
+  expect((await pod('web'))?.status?.phase).toBe('Failed');
 });
 
 test('a replacement is not bound beside the pod it replaces', async () => {

@@ -9,6 +9,8 @@ export interface PodSketch {
   readonly namespace?: string;
   readonly uid?: string;
   readonly annotations?: Record<string, string>;
+  /** Whether a workload controls it. */
+  readonly owned?: boolean;
   readonly cpu?: string;
   readonly spec?: MessageInitShape<typeof PodSpecSchema>;
 }
@@ -16,11 +18,11 @@ export interface PodSketch {
 /** Its uid is its name unless told otherwise. */
 export function storedPod(
   name: string,
-  { namespace = 'default', uid = name, annotations, cpu = '1', spec }: PodSketch = {},
+  { namespace = 'default', uid = name, annotations, owned, cpu = '1', spec }: PodSketch = {},
 ) {
   const containers = [{ name: 'main', command: ['true'], resources: { requests: { cpu } } }];
   return create(StoredPodSchema, {
-    metadata: { name, namespace, uid, annotations },
+    metadata: { name, namespace, uid, annotations, ownerReferences: owned ? [{ uid: 'owner', controller: true }] : [] },
     spec: { containers, ...spec } as PodSketch['spec'],
   });
 }

@@ -11,5 +11,5 @@ function parseVariable(text: string): { name: string; value: string } {
 
 export const settings = {
   envOverlay: { ...overlayList, parse: (text: string) => overlayList.parse(text).map(parseVariable) },
-  launchTimeout: durationSetting('stop a bound pod that has started nothing by then; 0 never does', '5m'),
+  launchTimeout: durationSetting("replace a workload's bound pod that has started nothing by then; 0 never does", '5m'),
 };

@@ -56,6 +56,14 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
     return true;
   }
 
+  /** Such a report is a stray, or from an agent whose clock was set back, which repeats it only while unanswered. */
+  function seemsFromEarlierBoot(node: string, report: StatusReport): boolean {
+    return [node, ...report.pods.map(keyOf)].some((about) => {
+      const last = stamps.get(about);
+      return last?.boot !== report.boot && isOutOfDate(report, last);
+    });
+  }
+
   async function store(messages: readonly BusMessage[]): Promise<void> {
     const latest = new Map<string, PodReport>();
     const understood: BusMessage[] = [];
@@ -64,6 +72,7 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
       const node = nodeOfSubject(message.subject);
       try {
         const report = fromBinary(StatusReportSchema, message.data);
+        if (seemsFromEarlierBoot(node, report)) continue;
         if (report.staticPods && isLatest(node, report)) await mirrors.set(node, report.staticPods.pods);
         for (const about of report.pods) {
           const key = keyOf(about);
