@@ -23,6 +23,6 @@ export function createOfferSender({ bus, node, boot }: Sender): SendOffer {
   let sequence = 0;
   return (description, { term, revision }) => {
     const offer = { description, appliedTerm: term, appliedRevision: revision, boot, sequence: ++sequence };
-    bus.publish(subject, encode(OfferSchema, offer));
+    bus.publish(subject, encode(OfferSchema, { ...offer, sentAtMs: BigInt(Date.now()) }));
   };
 }

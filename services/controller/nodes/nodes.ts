@@ -5,6 +5,7 @@ import type { Term } from '../../../libs/manager/term.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { putObject } from '../../../libs/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
+import { createSkewWatch } from './clock-skew.ts';
 import { startLostPods } from './lost-pods.ts';
 import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.ts';
 import { createSilenceMeter } from './silence.ts';
@@ -19,6 +20,7 @@ export function startNodes(term: Term, context: ControllerContext): void {
   const nodes = context.informer(kinds.Node);
   const periodMs = Math.min(CHECK_PERIOD_MAX_MS, settings.nodeUnknownAfter / 5);
   const meter = createSilenceMeter(periodMs);
+  const skew = createSkewWatch(settings.nodeUnknownAfter);
   const silentMs = (name: string): number => meter.silentMs(name, offers.offers.get(name)?.heardAtMs);
   const dirty = new Set(nodes.items.keys());
   const wakeup = createWakeup();
@@ -58,6 +60,7 @@ export function startNodes(term: Term, context: ControllerContext): void {
   nodes.onChange((name, next, previous) => {
     if (next === undefined) {
       meter.forget(name);
+      skew.forget(name);
       offers.forget(name);
       return;
     }
@@ -71,7 +74,10 @@ export function startNodes(term: Term, context: ControllerContext): void {
 
   offers.onOffer((offer, previous) => {
     const node = nodes.items.get(offer.node);
-    if (node && (offer.status !== previous?.status || readyConditionOf(node)?.status !== 'True')) markDirty(offer.node);
+    if (node === undefined) return;
+    if (offer.status !== previous?.status || readyConditionOf(node)?.status !== 'True') markDirty(offer.node);
+    const message = offer.sentAtMs > 0 && skew.observe(offer.node, offer.sentAtMs - Date.now(), offer.heardAtMs);
+    if (message) context.record({ about: about(node), type: 'Warning', reason: 'ClockSkew', message });
   }, term.signal);
 
   term.addWorkerLoop('node silence', periodMs, () => {

@@ -71,3 +71,18 @@ test("a silent node's pods are replaced, and it stops them when it returns", asy
     (await services.client.list(kinds.Node)).map(({ status }) => findCondition(status?.conditions, 'Ready')?.status);
   await expect.poll(readiness).toEqual(['True', 'True']);
 });
+
+test('an agent that comes back an hour slow and a controller a day fast cost no pod, and draw a warning', async () => {
+  pids = await readyPids(services);
+  const shift = (name: string, hours: number) => {
+    const script = `const real = Date.now; Date.now = () => real() + ${hours * 3_600_000};`;
+    return services.serve(name, { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(script)}` });
+  };
+  await services.first('controller').stop('SIGTERM');
+  await services.first('node-1').stop('SIGTERM');
+  await shift('node-1', -1).waitFor(/ is ready/);
+  shift('controller', 24);
+  const warned = async () => (await services.client.list(kinds.Event)).filter(({ reason }) => reason === 'ClockSkew');
+  await expect.poll(async () => (await warned()).map(({ involvedObject }) => involvedObject?.name)).toContain('node-1');
+  await expectToGrow();
+});

@@ -21,10 +21,10 @@ export function useServices(settings: Record<string, string> = {}) {
   let client: BerthClient;
 
   /** `name` is a service's, or a node's. Later replicas of a service are standbys. */
-  function serve(name: string): Started {
+  function serve(name: string, env: Record<string, string> = {}): Started {
     const own = { BERTH_NATS: urlOf('nats'), BERTH_STORE: urlOf('etcd'), BERTH_PORT: '0' };
     const args = name.startsWith('node-') ? ['agent', '--node-name', name] : [name];
-    const environment = environmentFor(home, { ...SETTINGS, ...own, ...settings });
+    const environment = environmentFor(home, { ...SETTINGS, ...own, ...settings, ...env });
     const started = startProcess(process.execPath, [BERTH, 'serve', ...args], environment);
     replicas.set(name, [...(replicas.get(name) ?? []), started]);
     return started;
