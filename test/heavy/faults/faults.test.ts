@@ -7,8 +7,6 @@ import { readyPids } from '../../support/shop.ts';
 import { useServices } from './replicated.fixture.ts';
 
 const services = useServices({ BERTH_NODE_UNKNOWN_AFTER: '3s', BERTH_REPLACE_PODS_AFTER: '3s' });
-/** Several leases, and well short of the half minute in which a connection's keepalive finds a stopped peer. */
-const TAKEOVER = { timeout: 12_000, interval: 100 };
 let pids: Record<string, number> = {};
 
 /** Adds a replica, which takes every service, and checks that it cost no earlier one its process. */
@@ -17,7 +15,7 @@ async function expectToGrow(): Promise<void> {
   const manifest = JSON.stringify(deploymentManifest('web', replicas, [shell('exec sleep 600')]));
   const before = pids;
   const applied = services.berth(['apply', '-f', '-'], manifest);
-  await expect.poll(async () => Object.keys(await readyPids(services)), TAKEOVER).toHaveLength(replicas);
+  await expect.poll(async () => Object.keys(await readyPids(services))).toHaveLength(replicas);
   pids = await readyPids(services);
   expect(await applied).toMatchObject({ code: 0 });
   expect(pids).toMatchObject(before);
@@ -62,7 +60,7 @@ test("a silent node's pods are replaced, and it stops them when it returns", asy
   const stranded = (await podsOn('node-2')).map(({ metadata }) => pids[metadata?.name ?? ''] as number);
   expect(stranded).not.toEqual([]);
   services.first('node-2').child.kill('SIGSTOP');
-  await expect.poll(() => podsOn('node-2'), TAKEOVER).toEqual([]);
+  await expect.poll(() => podsOn('node-2')).toEqual([]);
   expect(await podsOn('node-1')).toHaveLength(Object.keys(pids).length);
 
   services.first('node-2').child.kill('SIGCONT');
