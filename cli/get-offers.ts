@@ -19,6 +19,7 @@ const WATCH_PERIOD_MS = 1_000;
 
 interface Options extends OutputOptions {
   readonly selector?: string;
+  readonly cluster?: string;
   readonly watch?: boolean;
   readonly ignoreNotFound?: boolean;
 }
@@ -47,8 +48,12 @@ function rowOf(offer: NodeOffer, wide: boolean): Cell[] {
   ];
 }
 
-async function fetchOffers(client: BerthClient, names: readonly string[], selector?: string): Promise<NodeOffer[]> {
-  const { offers } = await createClient(ClusterService, client.channel).listOffers({});
+async function fetchOffers(
+  client: BerthClient,
+  names: readonly string[],
+  { selector, cluster }: Options,
+): Promise<NodeOffer[]> {
+  const { offers } = await createClient(ClusterService, client.channel).listOffers({ cluster });
   const labelled = selector ? await client.list(kinds.Node, { labelSelector: selector }) : undefined;
   const wanted = new Set(labelled?.map((node) => metaOf(node).name) ?? names);
   return labelled || names.length > 0 ? offers.filter(({ node }) => wanted.has(node)) : offers;
@@ -99,12 +104,12 @@ export function getOffers(names: readonly string[], options: Options, command: C
   if (options.selector !== undefined && names.length > 0) command.error('error: give names or --selector, not both');
   const print = createOfferPrinter(options, names.length === 1);
   return withClient(async (client) => {
-    if (options.watch) return watchOffers(() => fetchOffers(client, names, options.selector), print, options);
-    const offers = await fetchOffers(client, names, options.selector);
+    if (options.watch) return watchOffers(() => fetchOffers(client, names, options), print, options);
+    const offers = await fetchOffers(client, names, options);
     const missing = names.filter((name) => !offers.some(({ node }) => node === name));
     if (offers.length > 0 || missing.length === 0) process.stdout.write(await print(offers));
     if (options.ignoreNotFound) return;
     throwIfMissing(missing.map((name) => describeMissing('offer', name, '')));
     if (offers.length === 0) console.error('No offers found.');
-  });
+  }, options);
 }

@@ -1,11 +1,15 @@
 import { type Command, Option } from 'commander';
+import { LOCAL_CLUSTER } from '../libs/bus/subjects.ts';
 import { type BerthClient, connect } from '../libs/client/client.ts';
 import { DEFAULT_NAMESPACE } from '../libs/resources/kinds.ts';
 import { shortOption } from './option-values.ts';
 
 /** Runs a command's work against the cluster, and hangs up afterwards. */
-export async function withClient<Result>(work: (client: BerthClient) => Promise<Result>): Promise<Result> {
-  const client = await connect();
+export async function withClient<Result>(
+  work: (client: BerthClient) => Promise<Result>,
+  { cluster }: { cluster?: string } = {},
+): Promise<Result> {
+  const client = await connect({ cluster });
   try {
     return await work(client);
   } finally {
@@ -16,6 +20,12 @@ export async function withClient<Result>(work: (client: BerthClient) => Promise<
 export function addNamespaceOption(command: Command): Command {
   const option = new Option('-n, --namespace <name>', 'the namespace to work in');
   return command.addOption(option.argParser(shortOption).default(DEFAULT_NAMESPACE).env('BERTH_NAMESPACE'));
+}
+
+export function addClusterOption(command: Command): Command {
+  return command.option('--cluster <name>', 'ask about an attached Kubernetes cluster', (name) =>
+    name === LOCAL_CLUSTER ? '' : name,
+  );
 }
 
 /** Ends a command's help with examples. */

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { getOffers, offerNamesIn } from '../get-offers.ts';
 import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../session.ts';
 import {
   addAllNamespacesOption,
   addSelectorOption,
@@ -14,6 +14,7 @@ import {
 import { watchObjects } from '../watch-objects.ts';
 
 interface Options extends ScopeOptions, OutputOptions {
+  readonly cluster?: string;
   readonly watch?: boolean;
   readonly ignoreNotFound?: boolean;
 }
@@ -23,9 +24,9 @@ async function get(words: string[], options: Options, command: Command): Promise
   if (offerNames) return getOffers(offerNames, options, command);
   const targets = parseTargets(words, command);
   const showKind = new Set(targets.map(({ kind }) => kind)).size > 1;
-  if (options.watch) return withClient((client) => watchObjects(client, targets, { ...options, showKind }));
+  if (options.watch) return withClient((client) => watchObjects(client, targets, { ...options, showKind }), options);
 
-  const { objects, missing } = await withClient((client) => fetchTargets(client, targets, options));
+  const { objects, missing } = await withClient((client) => fetchTargets(client, targets, options), options);
   const one = targets.length === 1 && targets[0]?.name !== undefined;
   if (objects.length > 0 || missing.length === 0) {
     const ordered = inReadingOrder(objects, (object) => object);
@@ -42,7 +43,7 @@ export function register(program: Command): void {
     .description('List objects, or print them as manifests.')
     .argument('<what...>', 'KIND[,KIND…] [NAME…], KIND/NAME…, all, or offers');
   for (const add of [addNamespaceOption, addAllNamespacesOption, addSelectorOption, addOutputOptions]) add(command);
-  command
+  addClusterOption(command)
     .option('-w, --watch', 'keep printing changes')
     .option('--show-labels', 'add a column of labels')
     .option('--ignore-not-found', 'say nothing about a name that does not exist')

@@ -6,19 +6,22 @@ import { findKind, kinds } from '../../libs/resources/kinds.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatData } from '../output/objects.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../session.ts';
 
 interface Options {
   readonly namespace: string;
+  readonly cluster?: string;
   readonly output?: 'json' | 'yaml';
 }
 
-async function why(pod: string, { namespace, output }: Options, command: Command): Promise<void> {
+async function why(pod: string, { namespace, cluster, output }: Options, command: Command): Promise<void> {
   const [, kind = 'pod', name] = /^(?:([^/]+)\/)?([^/]+)$/.exec(pod) ?? [];
   if (name === undefined || findKind(kind) !== kinds.Pod) {
     return command.error('error: name one pod, as NAME or pod/NAME, and its namespace with -n');
   }
-  const answer = await withClient((client) => createClient(ClusterService, client.channel).why({ namespace, name }));
+  const answer = await withClient((client) =>
+    createClient(ClusterService, client.channel).why({ namespace, name, cluster }),
+  );
   if (output) {
     process.stdout.write(await formatData(toJson(WhyResponseSchema, answer, { alwaysEmitImplicit: true }), output));
     return;
@@ -34,7 +37,7 @@ export function register(program: Command): void {
       'Explain why a pod has no node, which nodes came closest, and the smallest change that would place it.',
     )
     .argument('<pod>', 'NAME or pod/NAME');
-  addNamespaceOption(command)
+  addClusterOption(addNamespaceOption(command))
     .addOption(new Option('-o, --output <format>', 'print in this form').choices(['json', 'yaml']))
     .action(why);
   addExamples(command, 'berth why db-2', 'berth why -n shop web-5d9c7b6f4a-x2k8p -o json');

@@ -172,6 +172,20 @@ const columnsByKind = new Map([
     },
     { SELECTOR: ({ spec }) => selectorText(spec?.selector) },
   ),
+  columns(
+    kinds.Cluster,
+    {
+      STATUS: ({ status }) => findCondition(status?.conditions, 'Ready')?.reason,
+      MODE: ({ spec }) => (spec?.observe ? 'observe' : 'schedule'),
+      SCHEDULER: ({ spec }) => spec?.schedulerName,
+      NODES: ({ status }) => status?.nodes,
+      VERSION: ({ status }) => status?.version,
+    },
+    {
+      SERVER: ({ status }) => status?.server,
+      PROBLEM: ({ status }) => findCondition(status?.conditions, 'Ready')?.message,
+    },
+  ),
   ...storageColumns,
   ...appColumns,
   ...tenantColumns,

@@ -14,6 +14,8 @@ export function decodeToken(token: string): string {
 export const subjects = {
   changes: (collection: string): string => `berth.changes.${collection}`,
   pods: (cluster: string): string => `berth.pods.${encodeToken(cluster)}`,
+  /** An attached cluster's objects other than pods. */
+  attached: (cluster: string, collection: string): string => `berth.attached.${encodeToken(cluster)}.${collection}`,
   offer: (cluster: string, node: string): string => `berth.offers.${encodeToken(cluster)}.${encodeToken(node)}`,
   everyOffer: (cluster: string): string => `berth.offers.${encodeToken(cluster)}.*`,
   binds: (cluster: string): string => `berth.binds.${encodeToken(cluster)}`,

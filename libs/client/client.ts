@@ -18,6 +18,8 @@ export interface ConnectOptions {
   readonly token?: string;
   /** Default: $BERTH_HOME, then ~/.berth. */
   readonly home?: string;
+  /** An attached cluster for `get`, `list` and `watch` to read, in place of Berth's own. */
+  readonly cluster?: string;
 }
 
 export interface Filter {
@@ -112,6 +114,7 @@ export async function findCluster({
 export async function connect(options: ConnectOptions = {}): Promise<BerthClient> {
   const { address, token } = await findCluster(options);
   const channel = explained(createChannel({ address, token }), address);
+  const { cluster } = options;
   const resources = createClient(ResourceService, channel);
   const pods = createClient(PodService, channel);
 
@@ -135,7 +138,9 @@ export async function connect(options: ConnectOptions = {}): Promise<BerthClient
     },
     async get<Of extends Kind>(kind: Of, name: string, namespace = '') {
       try {
-        return unwrap((await resources.get({ name: { kind: kind.name, namespace, name } })).resource) as ObjectOf<Of>;
+        return unwrap(
+          (await resources.get({ cluster, name: { kind: kind.name, namespace, name } })).resource,
+        ) as ObjectOf<Of>;
       } catch (error) {
         if (hasCode(error, 'NotFound')) return undefined;
         throw error;
@@ -145,7 +150,7 @@ export async function connect(options: ConnectOptions = {}): Promise<BerthClient
       const objects: ObjectOf<Of>[] = [];
       let pageToken = '';
       do {
-        const page = await resources.list({ ...filter, kind: kind.name, pageSize: PAGE_SIZE, pageToken });
+        const page = await resources.list({ ...filter, cluster, kind: kind.name, pageSize: PAGE_SIZE, pageToken });
         for (const resource of page.resources) objects.push(unwrap(resource) as ObjectOf<Of>);
         pageToken = page.nextPageToken;
       } while (pageToken !== '');
@@ -156,7 +161,7 @@ export async function connect(options: ConnectOptions = {}): Promise<BerthClient
       { signal, ...filter }: Filter & { name?: string; signal?: AbortSignal } = {},
     ) {
       try {
-        for await (const { events, synced } of resources.watch({ ...filter, kind: kind.name }, { signal })) {
+        for await (const { events, synced } of resources.watch({ ...filter, cluster, kind: kind.name }, { signal })) {
           const changes = events.map(({ resource, removed }) => ({
             object: unwrap(resource) as ObjectOf<Of>,
             removed,

@@ -6,7 +6,7 @@ import { admitAddon } from './rules/addons.ts';
 import { admitApp, admitDomain, admitRelease, appNameForm } from './rules/apps.ts';
 import { admitCronJob, admitJob } from './rules/batch.ts';
 import { admitClaim } from './rules/claims.ts';
-import { admitNode, admitPriorityClass } from './rules/cluster.ts';
+import { admitCluster, admitNode, admitPriorityClass } from './rules/cluster.ts';
 import { admitConfigMap, admitSecret } from './rules/config.ts';
 import { checkLabelsAndAnnotations, checkName, type NameForm, nameForms } from './rules/names.ts';
 import { admitIngress, admitService } from './rules/network.ts';
@@ -42,6 +42,7 @@ const rulesByKind = new Map([
   rulesFor(kinds.Plan, subdomain, admitPlan),
   rulesFor(kinds.Addon, appNameForm, admitAddon),
   rulesFor(kinds.Node, subdomain, admitNode),
+  rulesFor(kinds.Cluster, label, admitCluster),
   rulesFor(kinds.Pod, subdomain, admitPod),
   rulesFor(kinds.Deployment, nameForms.podOwner, admitDeployment),
   rulesFor(kinds.StatefulSet, label, admitStatefulSet),

@@ -60,6 +60,7 @@ function prepare(fleet: Fleet, profile: Profile): Search {
       otherResource,
       topologyKeys,
       eligibility,
+      pod.volumeAffinity ?? [],
       runtimes,
       ignoresCordon(pod),
       profile.disks?.id,

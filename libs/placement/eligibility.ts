@@ -1,6 +1,6 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
-import type { Constraint, NodeSelectorTerm, Taint } from '../../gen/berth/v1/scheduling_pb.ts';
+import type { Constraint, NodeSelector, NodeSelectorTerm, Taint } from '../../gen/berth/v1/scheduling_pb.ts';
 import { metaOf, own } from '../resources/metadata.ts';
 import { hasLabels, meetsRequirement } from '../resources/selectors.ts';
 import { attributeTest, formatConstraint } from './attribute-rules.ts';
@@ -121,6 +121,19 @@ export function pinCheck(required: string): Check<Pick<PlacementNode, 'name'>> {
     summary: `other than ${required}, to which the pod is pinned`,
     admits: (node) => node.name === required,
     explain: () => ({ detail: `is not ${required}, to which the pod is pinned`, remedy: `unpin it from ${required}` }),
+  };
+}
+
+/** Apart from the pod's own node affinity, since it does not narrow the nodes that a topology spread counts. */
+export function volumeAffinityCheck({ nodeSelectorTerms }: NodeSelector): Check<Labelled> {
+  return {
+    reason: 'volume-node',
+    summary: 'out of reach of its volumes',
+    admits: (node) => nodeSelectorTerms.some((term) => matchesNodeTerm(term, node)),
+    explain: ({ name }) => ({
+      detail: "does not match its volume's node affinity",
+      remedy: `give the pod a volume that ${name} can reach`,
+    }),
   };
 }
 

@@ -23,5 +23,6 @@ export function toPlacementPod(record: PodRecord, priorities: Priorities, nowMs:
     ready: isReady(record.status),
     terminating: isTerminating(record),
     mirror: isMirror(record),
+    volumeAffinity: record.template?.stored.volumeAffinity,
   };
 }

@@ -1,6 +1,6 @@
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
-import type { PriorityClass } from '../../gen/berth/v1/scheduling_pb.ts';
+import type { NodeSelector, PriorityClass } from '../../gen/berth/v1/scheduling_pb.ts';
 import { controllerOf, metaOf, own } from '../resources/metadata.ts';
 import type { Labels } from '../resources/selectors.ts';
 
@@ -24,6 +24,8 @@ export interface PlacementPod {
   readonly terminating: boolean;
   /** It stands for a static pod, which only its node can stop. */
   readonly mirror: boolean;
+  /** In Kubernetes, the nodes that can reach each of its volumes. Pods that share a spec share this too. */
+  readonly volumeAffinity?: readonly NodeSelector[];
   /** It is not on its node yet: room is held for it there while others stop. */
   readonly awaited?: boolean;
 }

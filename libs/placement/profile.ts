@@ -6,7 +6,7 @@ import type { Check } from './check.ts';
 import { constraintRules } from './constraint-rules.ts';
 import { type Demand, demandOf } from './demand.ts';
 import { type DiskAsking, type DiskRules, diskAskingOf, diskChecks, diskRules, lessKept } from './disks/rules.ts';
-import { eligibilityChecks, pinCheck } from './eligibility.ts';
+import { eligibilityChecks, pinCheck, volumeAffinityCheck } from './eligibility.ts';
 import type { Derivation, Fleet, Strategy } from './fleet.ts';
 import { type Host, hasRoom } from './host.ts';
 import type { PlacementNode } from './node.ts';
@@ -102,6 +102,7 @@ function compile(fleet: Fleet, pod: PlacementPod, disks: DiskAsking | undefined)
       ...(ignoresCordon(pod) ? [] : [UNCORDONED]),
       ...eligibilityChecks(pod.spec),
       ...(needsIsolating(fleet, pod) ? [ISOLATING] : []),
+      ...(pod.volumeAffinity ?? []).map(volumeAffinityCheck),
     ],
     rules: [
       ...demand.hostPorts.map(portRule),

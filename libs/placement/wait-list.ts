@@ -37,6 +37,7 @@ function askingOf(pod: PlacementPod): string {
     [pod.namespace, pod.labels, pod.priority, pod.mayPreempt, pod.requiredNode, isDaemon(pod)],
     [[...amounts], hostPorts, [...spec.initContainers, ...spec.containers].map(({ image }) => image === '')],
     [spec.nodeName, spec.nodeSelector, spec.affinity, spec.tolerations, spec.topologySpreadConstraints],
+    pod.volumeAffinity ?? [],
     spec.constraints.length > 0 && [spec.constraints, pod.app, pod.replaces],
   ]);
   askings.set(spec, { pod, id });

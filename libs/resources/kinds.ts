@@ -1,7 +1,7 @@
 import { create, type DescMessage, type Message, type MessageShape } from '@bufbuild/protobuf';
 import { AddonSchema } from '../../gen/berth/v1/addon_pb.ts';
 import { AppSchema, DomainSchema, ReleaseSchema } from '../../gen/berth/v1/app_pb.ts';
-import { EventSchema, NamespaceSchema, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
+import { ClusterSchema, EventSchema, NamespaceSchema, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { ConfigMapSchema, SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import { IngressSchema, ServiceSchema } from '../../gen/berth/v1/network_pb.ts';
@@ -91,6 +91,7 @@ export const kinds = {
     shortNames: ['nls'],
     namespaced: false,
   }),
+  Cluster: define(ClusterSchema, 'berth/v1', 'clusters', { namespaced: false }),
   App: define(AppSchema, 'berth/v1', 'apps'),
   Release: define(ReleaseSchema, 'berth/v1', 'releases'),
   Domain: define(DomainSchema, 'berth/v1', 'domains', { namespaced: false }),

@@ -15,6 +15,7 @@ import { isWorkload } from '../../libs/workloads/workload.ts';
 import type { Api } from './api-context.ts';
 import { check } from './apply/apply.ts';
 import type { Reviewed } from './apply/review.ts';
+import { requireReachable } from './attached.ts';
 import type { Caller } from './credentials.ts';
 import { appliedFields, fieldChanges } from './field-changes.ts';
 
@@ -76,8 +77,14 @@ async function plan(
 export function serveCluster(api: Api): void {
   const scheduler = createClient(ClusterService, api.channelTo(SCHEDULER));
   api.server.add(ClusterService, api.gates.admins, {
-    listOffers: (request, { signal }) => scheduler.listOffers(request, { signal }),
-    why: (request, { signal }) => scheduler.why(request, { signal }),
+    async listOffers(request, { signal }) {
+      await requireReachable(api, request.cluster);
+      return scheduler.listOffers(request, { signal });
+    },
+    async why(request, { signal }) {
+      await requireReachable(api, request.cluster);
+      return scheduler.why(request, { signal });
+    },
     plan: (request, context) => plan(api, request, context),
   });
 }

@@ -4,15 +4,17 @@ import type { ListRequest, WatchRequest } from '../../gen/berth/v1/resource_serv
 import { chunksOf } from '../../libs/async/chunks.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
+import { withoutKubeconfig } from '../../libs/kubernetes/attached.ts';
 import { type Kind, kinds, requireKind, wrap } from '../../libs/resources/kinds.ts';
 import { splitKey } from '../../libs/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../libs/resources/selectors.ts';
 import type { CallContext } from '../../libs/rpc/server.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
 import type { Api } from './api-context.ts';
+import { viewIn } from './attached.ts';
 import { visibilityFor } from './authorization/tenant-access.ts';
 import type { Caller } from './credentials.ts';
-import type { Item } from './views.ts';
+import type { Item, View } from './views.ts';
 
 const DEFAULT_PAGE_SIZE = 500;
 const PAGE_SIZE_MAX = 5_000;
@@ -38,25 +40,27 @@ async function* storedPages({ store }: Api, kind: Kind, request: ListRequest, af
   }
 }
 
-/** A pod's labels are partly its template's, so pods are selected here and not by storage. */
-async function* cachedPods({ views }: Api, { namespace, labelSelector }: ListRequest, after: string) {
+/** A pod's labels are partly its template's, so pods are selected here and not by storage. So is what is not stored. */
+function* cachedPages(view: View, kind: Kind, { namespace, labelSelector }: ListRequest, after: string) {
   const selector = parseSelector(labelSelector);
-  const prefix = prefixOf(kinds.Pod, namespace);
-  const view = await views.of(kinds.Pod);
+  const prefix = prefixOf(kind, namespace);
   for (const key of [...view.keys()].filter((each) => each > after && each.startsWith(prefix)).sort()) {
     const item = view.get(key);
     if (item && matchesSelector(selector, item.labels)) yield { key, object: item.object };
   }
 }
 
-export async function list(api: Api, request: ListRequest, caller: Caller): Promise<Page> {
+export async function list(api: Api, request: ListRequest, { caller, signal }: CallContext<Caller>): Promise<Page> {
   const kind = requireKind(request.kind);
   if (request.pageSize < 0 || request.pageSize > PAGE_SIZE_MAX) {
     throw new BerthError('InvalidArgument', `a page holds at most ${PAGE_SIZE_MAX} objects`);
   }
   const limit = request.pageSize || DEFAULT_PAGE_SIZE;
   const after = Buffer.from(request.pageToken, 'base64url').toString();
-  const found = kind === kinds.Pod ? cachedPods(api, request, after) : storedPages(api, kind, request, after, limit);
+  const found =
+    kind === kinds.Pod || request.cluster !== ''
+      ? cachedPages(await viewIn(api, request.cluster, kind, signal), kind, request, after)
+      : storedPages(api, kind, request, after, limit);
   const visible = await visibilityFor(api, caller, kind);
   const resources: Resource[] = [];
   let bytes = 0;
@@ -66,7 +70,7 @@ export async function list(api: Api, request: ListRequest, caller: Caller): Prom
     if (resources.length >= limit || bytes >= RESPONSE_BYTES) {
       return { resources, nextPageToken: Buffer.from(lastKey).toString('base64url') };
     }
-    const resource = wrap(object());
+    const resource = wrap(withoutKubeconfig(object()));
     resources.push(resource);
     bytes += sizeOf(resource);
     lastKey = key;
@@ -94,7 +98,7 @@ export async function* watch(
   const selected = (key: string, item: Item | undefined): Item | undefined =>
     item && matchesSelector(selector, item.labels) && visible(key, item.object) ? item : undefined;
 
-  const view = await api.views.of(kind);
+  const view = await viewIn(api, request.cluster, kind, signal);
   const wakeup = createWakeup();
   /** Changed keys, each with the object as the reader last saw it. */
   let due = new Map<string, Item | undefined>(
@@ -116,7 +120,7 @@ export async function* watch(
   ): Iterable<WatchEvent> {
     for (const [seen, now] of changes) {
       const item = now ?? seen;
-      if (item) yield { resource: wrap(item.object()), removed: now === undefined };
+      if (item) yield { resource: wrap(withoutKubeconfig(item.object())), removed: now === undefined };
     }
   }
 

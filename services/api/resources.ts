@@ -1,8 +1,10 @@
 import { ResourceService } from '../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
+import { withoutKubeconfig } from '../../libs/kubernetes/attached.ts';
 import { wrap } from '../../libs/resources/kinds.ts';
 import type { Api } from './api-context.ts';
 import { apply } from './apply/apply.ts';
+import { viewIn } from './attached.ts';
 import { visibilityFor } from './authorization/tenant-access.ts';
 import { deleteResources } from './delete.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
@@ -11,15 +13,18 @@ import { list, watch } from './reads.ts';
 export function serveResources(api: Api): void {
   api.server.add(ResourceService, api.gates.admins, {
     apply: (request, { caller }) => apply(api, request, caller),
-    async get({ name }, { caller }) {
+    async get({ name, cluster }, { caller, signal }) {
       const located = locateName(name);
-      const [found] = await lookUp(api.store, [located]);
+      const found =
+        cluster === ''
+          ? (await lookUp(api.store, [located]))[0]?.object
+          : (await viewIn(api, cluster, located.kind, signal)).get(located.key)?.object();
       const visible = await visibilityFor(api, caller, located.kind);
-      if (found === undefined || !visible(located.key, () => found.object))
+      if (found === undefined || !visible(located.key, () => found))
         throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
-      return { resource: wrap(found.object) };
+      return { resource: wrap(withoutKubeconfig(found)) };
     },
-    list: (request, { caller }) => list(api, request, caller),
+    list: (request, context) => list(api, request, context),
     watch: (request, context) => watch(api, request, context),
     delete: (request) => deleteResources(api, request),
   });

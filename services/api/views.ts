@@ -39,7 +39,10 @@ function viewOf<Held>(
   };
 }
 
-export function createViews(store: Store, follow: <Followed extends Cache>(cache: Followed) => Followed): Views {
+export function createViews(
+  store: Pick<Store, 'follow' | 'informer'>,
+  follow: <Followed extends Cache>(cache: Followed) => Followed,
+): Views {
   const informers = new Map<Kind, Informer<AnyObject>>();
   let podCache: PodCache | undefined;
 

@@ -5,7 +5,7 @@ import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
 import { startRecorder } from '../../libs/events/recorder.ts';
 import type { FeedFollower } from '../../libs/feed/feed-follower.ts';
 import type { FeedSource } from '../../libs/feed/feed-source.ts';
-import { createManager } from '../../libs/manager/manager.ts';
+import { createManager, type Manager } from '../../libs/manager/manager.ts';
 import { createOfferBook } from '../../libs/offers/offer-book.ts';
 import { DiskLedger } from '../../libs/placement/disks/ledger.ts';
 import { PODS } from '../../libs/pods/pod-record.ts';
@@ -26,6 +26,7 @@ import { type CapacityDoor, createCapacityDoor } from './capacity-door.ts';
 import { createDataReports } from './data-reports.ts';
 import { commitDecisions } from './decisions.ts';
 import { followOccupants } from './disk-room.ts';
+import { type Attachment, attachedFeed, startAttachments } from './kubernetes/attachments.ts';
 import { startLaunchWatch } from './launch-watch.ts';
 import { createMirrors } from './mirrors.ts';
 import { createPlacementFeed } from './placement-feed.ts';
@@ -41,6 +42,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const { bus, log } = context;
   const store = connectStore(context);
   const { pods, publish } = createPlacementFeed(store, bus);
+  const clusters = store.informer(kinds.Cluster);
   const nodes = store.informer(kinds.Node);
   const offers = createOfferBook({ bus, cluster: LOCAL_CLUSTER });
   nodes.onChange((name, node) => node ?? offers.forget(name));
@@ -67,7 +69,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const authenticate = servicesOnly(context);
   server.add(FeedService, authenticate, {
     async *sync(request) {
-      yield* leader.get().feed.sync(request);
+      const { feed } = leader.get();
+      yield* (request.feed === LOCAL_CLUSTER ? feed : attachedFeed(manager.clusters, request.feed)).sync(request);
     },
   });
   server.add(SnapshotService, authenticate, {
@@ -79,10 +82,10 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   });
   const address = await server.listen(context.host, 0);
 
-  const manager = createManager({
+  const manager: Manager<Attachment> = createManager({
     log,
     election: electionFor(ROLE, store, context),
-    caches: [pods, nodes, offers, ...listCaches(storage)],
+    caches: [pods, clusters, nodes, offers, ...listCaches(storage)],
     setup(term) {
       const record = startRecorder(term, store, ROLE);
       const writer = createPodWriter(term, store, pods, followers);
@@ -101,6 +104,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
       const storeData = createDataReports(disks.catalogue, writer, record);
       startStatusReports(term, { bus, pods, writer, snapshots, record, mirrors, storeData });
       term.addRunnable('decisions', commitDecisions({ bus, door, writer, record }));
+      const allowExec = values.kubeconfigExec;
+      startAttachments(term, { bus, store, record, clusters, allowExec, held: manager.clusters });
       leader.set(term, { feed: publish(term), door, snapshots });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },

@@ -1,5 +1,5 @@
 import { BerthError } from '../../libs/errors/berth-error.ts';
-import { durationSetting, listSetting } from '../../libs/settings/settings.ts';
+import { durationSetting, listSetting, switchSetting } from '../../libs/settings/settings.ts';
 
 const overlayList = listSetting('set a variable in every container; may be repeated', 'name=value');
 
@@ -11,5 +11,6 @@ function parseVariable(text: string): { name: string; value: string } {
 
 export const settings = {
   envOverlay: { ...overlayList, parse: (text: string) => overlayList.parse(text).map(parseVariable) },
+  kubeconfigExec: switchSetting("let an attached cluster's kubeconfig run its login program on this machine"),
   launchTimeout: durationSetting("replace a workload's bound pod that has started nothing by then; 0 never does", '5m'),
 };

@@ -32,6 +32,8 @@ export interface Intake {
   describe(record: PodRecord): PlacementPod;
 }
 
+const isHeldBack = ({ spec, stored }: PodRecord): boolean => spec.schedulingGates.length > 0 || stored.hold !== '';
+
 export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, onChange: () => void): Intake {
   const { signal, log } = term;
   const { pods, offers, nodes, namespaces, priorityClasses, budgets } = sources;
@@ -87,7 +89,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
       sent.delete(uid);
       refused.delete(uid);
       scheduler.settle(pod, record.node);
-    } else if (isFinal(record.status) || isTerminating(record) || record.spec.schedulingGates.length > 0) {
+    } else if (isFinal(record.status) || isTerminating(record) || isHeldBack(record)) {
       forgetPod(uid);
       if (record.status?.phase === 'Succeeded') scheduler.finish(pod);
     } else if (sentTo !== undefined) scheduler.settle(pod, sentTo);

@@ -1,8 +1,7 @@
-import { createWakeup } from '../../libs/async/wakeup.ts';
 import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
-import { createManager } from '../../libs/manager/manager.ts';
-import { Fleet } from '../../libs/placement/fleet.ts';
-import { Scheduler } from '../../libs/placement/scheduler.ts';
+import { followPodSource } from '../../libs/kubernetes/attached.ts';
+import { createManager, type Manager } from '../../libs/manager/manager.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
 import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
 import {
@@ -14,12 +13,11 @@ import {
 } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
-import { type Leadership, serveQuestions } from './cluster-service.ts';
+import { type Attached, placeInAttached } from './attached.ts';
+import { serveQuestions } from './cluster-service.ts';
 import { createCourier } from './courier.ts';
-import { runDecider } from './decider.ts';
-import { createDiskReserver } from './disk-reserver.ts';
-import { startIntake } from './intake.ts';
-import { createReporter } from './reporter.ts';
+import { createOfferPool } from './offer-pool.ts';
+import { type Leadership, startPlacing } from './placing.ts';
 import type { settings } from './settings.ts';
 import { createSources } from './sources.ts';
 
@@ -27,38 +25,33 @@ const ROLE = 'scheduler-offer';
 
 export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
   const { bus, log } = context;
-  const cluster = LOCAL_CLUSTER;
   const store = connectStore(context);
   const podSource = createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken });
   const extender = createLeaderChannel({ bus, role: 'storage-extender', token: context.serviceToken });
-  const sources = createSources(context, { cluster, store, podSource, offerLifetimeMs: values.offerLifetime });
+  const sources = createSources(store, {
+    podSource: followPodSource(LOCAL_CLUSTER, { bus, log, podSource }),
+    offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
+  });
+  const clusters = store.informer(kinds.Cluster);
 
-  const leadership = createTermSlot<Leadership>(ROLE);
+  const leadership = createTermSlot<(cluster: string) => Leadership>(ROLE);
   const server = createRpcServer({ log });
-  serveQuestions(server, servicesOnly(context), { sources, leadership });
+  serveQuestions(server, servicesOnly(context), leadership);
   const address = await server.listen(context.host, 0);
 
-  const manager = createManager({
+  const manager: Manager<Attached> = createManager({
     log,
     election: electionFor(ROLE, store, context),
-    caches: Object.values(sources),
+    caches: [...Object.values(sources), clusters],
     setup(term) {
-      const scheduler = new Scheduler(
-        new Fleet(values.placementStrategy, { diskAntiAffinity: values.diskAntiAffinity }),
-      );
-      const wakeup = createWakeup();
-      const intake = startIntake(term, sources, scheduler, wakeup.ring);
-      const courier = createCourier(term, { bus, cluster, timeoutMs: values.bindTimeout });
-      const reporter = createReporter(
-        { scheduler, intake, courier, pods: sources.pods, refreshMs: values.reasonRefresh },
-        term.signal,
-      );
-      const disks = createDiskReserver(term, { extender, scheduler, onChange: wakeup.ring });
-      term.addRunnable('decider', (signal) =>
-        runDecider({ scheduler, intake, reporter, courier, disks, wakeup }, signal),
-      );
-      term.addRunnable('reporter', reporter.run);
-      leadership.set(term, { scheduler, intake });
+      const own = startPlacing(term, {
+        sources,
+        values,
+        courier: createCourier(term, { bus, cluster: LOCAL_CLUSTER, timeoutMs: values.bindTimeout }),
+        extender,
+      });
+      const attached = placeInAttached(term, { bus, log, podSource, clusters, values, held: manager.clusters });
+      leadership.set(term, (cluster) => (cluster === '' ? own : attached(cluster)));
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

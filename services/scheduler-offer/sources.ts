@@ -1,16 +1,11 @@
-import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import type { Namespace, Node } from '../../gen/berth/v1/cluster_pb.ts';
 import type { PodDisruptionBudget, PriorityClass } from '../../gen/berth/v1/scheduling_pb.ts';
-import { subjects } from '../../libs/bus/subjects.ts';
-import { createFeedFollower } from '../../libs/feed/feed-follower.ts';
 import type { Informer } from '../../libs/feed/informer.ts';
 import { createPodCache, type PodCache } from '../../libs/pods/pod-table.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
-import { type Channel, createClient } from '../../libs/rpc/client.ts';
-import type { ServiceContext } from '../../libs/service/service.ts';
 import type { Store } from '../../libs/store/store.ts';
 import { createStorageCaches, type StorageCaches } from '../../libs/volumes/storage-caches.ts';
-import { createOfferPool, type OfferPool } from './offer-pool.ts';
+import type { OfferPool } from './offer-pool.ts';
 
 /** All that the scheduler reads about one cluster. Standbys follow these too. */
 export type Sources = StorageCaches & {
@@ -22,26 +17,23 @@ export type Sources = StorageCaches & {
   readonly budgets: Informer<PodDisruptionBudget>;
 };
 
+/** `origin` has the cluster's objects, and `podSource` its pods. */
 export function createSources(
-  { bus, log }: ServiceContext,
-  options: { cluster: string; store: Store; podSource: Channel; offerLifetimeMs: number },
+  origin: Pick<Store, 'informer'>,
+  { podSource, offersOf }: { podSource: Pick<Store, 'follow'>; offersOf(nodes: Informer<Node>): OfferPool },
 ): Sources {
-  const { cluster, store } = options;
-  const client = createClient(FeedService, options.podSource);
-  const offers = createOfferPool({ bus, cluster, lifetimeMs: options.offerLifetimeMs });
-  const nodes = store.informer(kinds.Node);
+  const nodes = origin.informer(kinds.Node);
+  const offers = offersOf(nodes);
   nodes.onChange((name, node) => {
     if (node === undefined) offers.forget(name);
   });
   return {
-    pods: createPodCache((sink) =>
-      createFeedFollower({ bus, subject: subjects.pods(cluster), feed: cluster, client, sink, log }),
-    ),
-    ...createStorageCaches(store),
+    pods: createPodCache((sink) => podSource.follow(kinds.Pod.collection, sink)),
+    ...createStorageCaches(origin),
     offers,
     nodes,
-    namespaces: store.informer(kinds.Namespace),
-    priorityClasses: store.informer(kinds.PriorityClass),
-    budgets: store.informer(kinds.PodDisruptionBudget),
+    namespaces: origin.informer(kinds.Namespace),
+    priorityClasses: origin.informer(kinds.PriorityClass),
+    budgets: origin.informer(kinds.PodDisruptionBudget),
   };
 }

@@ -3,21 +3,22 @@ import type { WhyRequest, WhyResponseSchema } from '../../gen/berth/v1/cluster_s
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { explainWait } from '../../libs/placement/explanation.ts';
 import { isFinal, isTerminating } from '../../libs/pods/pod-record.ts';
-import type { PodCache } from '../../libs/pods/pod-table.ts';
 import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
-import type { Leadership } from './cluster-service.ts';
+import type { Leadership } from './placing.ts';
 
 export function why(
   { namespace, name }: WhyRequest,
-  { scheduler, intake }: Leadership,
-  pods: PodCache,
+  { scheduler, intake, sources }: Leadership,
 ): MessageInitShape<typeof WhyResponseSchema> {
   const key = keyOf({ namespace: namespace || DEFAULT_NAMESPACE, name });
-  const record = pods.pods.get(key);
+  const record = sources.pods.pods.get(key);
   if (record === undefined) throw new BerthError('NotFound', `there is no pod ${JSON.stringify(key)}`);
-  if (record.node !== '') return { pod: key, node: record.node, message: `it was placed on ${record.node}` };
+  const { node, stored } = record;
+  if (node !== '') return { pod: key, node, message: stored.hold || `it was placed on ${node}` };
   if (isFinal(record.status) || isTerminating(record)) return { pod: key, message: 'it ended before it was placed' };
+
+  if (stored.hold !== '') return { pod: key, message: stored.hold };
 
   const pod = intake.describe(record);
   const obstacle = scheduler.waitList.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);

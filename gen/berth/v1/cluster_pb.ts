@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/cluster.proto.
  */
 export const file_berth_v1_cluster: GenFile = /*@__PURE__*/
-  fileDesc("ChZiZXJ0aC92MS9jbHVzdGVyLnByb3RvEghiZXJ0aC52MSKFAQoJTmFtZXNwYWNlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIlCgRzcGVjGAIgASgLMhcuYmVydGgudjEuTmFtZXNwYWNlU3BlYxIpCgZzdGF0dXMYAyABKAsyGS5iZXJ0aC52MS5OYW1lc3BhY2VTdGF0dXMiXgoNTmFtZXNwYWNlU3BlYxINCgVvd25lchgBIAEoCRIMCgRwbGFuGAIgASgJEiIKBWdyYW50GAMgASgLMhMuYmVydGgudjEuUm9sZUdyYW50EgwKBHVzZXIYBCABKA0iGgoJUm9sZUdyYW50Eg0KBXJvbGVzGAEgAygJIqMCCg9OYW1lc3BhY2VTdGF0dXMSDAoEcGxhbhgBIAEoCRINCgVyb2xlcxgCIAMoCRI3CgRoYXJkGAMgAygLMiMuYmVydGgudjEuTmFtZXNwYWNlU3RhdHVzLkhhcmRFbnRyeUIEyPMYARI3CgR1c2VkGAQgAygLMiMuYmVydGgudjEuTmFtZXNwYWNlU3RhdHVzLlVzZWRFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAUgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uGisKCUhhcmRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGisKCVVzZWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInYKBE5vZGUSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiAKBHNwZWMYAiABKAsyEi5iZXJ0aC52MS5Ob2RlU3BlYxIkCgZzdGF0dXMYAyABKAsyFC5iZXJ0aC52MS5Ob2RlU3RhdHVzIskBCghOb2RlU3BlYxIVCg11bnNjaGVkdWxhYmxlGAEgASgIEh8KBnRhaW50cxgCIAMoCzIPLmJlcnRoLnYxLlRhaW50EksKEmV4dGVuZGVkX3Jlc291cmNlcxgDIAMoCzIpLmJlcnRoLnYxLk5vZGVTcGVjLkV4dGVuZGVkUmVzb3VyY2VzRW50cnlCBMjzGAEaOAoWRXh0ZW5kZWRSZXNvdXJjZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIpADCgpOb2RlU3RhdHVzEjoKCGNhcGFjaXR5GAEgAygLMiIuYmVydGgudjEuTm9kZVN0YXR1cy5DYXBhY2l0eUVudHJ5QgTI8xgBEkAKC2FsbG9jYXRhYmxlGAIgAygLMiUuYmVydGgudjEuTm9kZVN0YXR1cy5BbGxvY2F0YWJsZUVudHJ5QgTI8xgBEicKCmNvbmRpdGlvbnMYAyADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SKAoJYWRkcmVzc2VzGAQgAygLMhUuYmVydGgudjEuTm9kZUFkZHJlc3MSJQoJbm9kZV9pbmZvGAUgASgLMhIuYmVydGgudjEuTm9kZUluZm8SEAoIcnVudGltZXMYBiADKAkSEwoLbGltaXRhdGlvbnMYByADKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGjIKEEFsbG9jYXRhYmxlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIsCgtOb2RlQWRkcmVzcxIMCgR0eXBlGAEgASgJEg8KB2FkZHJlc3MYAiABKAkirgEKCE5vZGVJbmZvEhgKEG9wZXJhdGluZ19zeXN0ZW0YASABKAkSFAoMYXJjaGl0ZWN0dXJlGAIgASgJEhYKDmtlcm5lbF92ZXJzaW9uGAMgASgJEhUKDWFnZW50X3ZlcnNpb24YBCABKAkSIQoZY29udGFpbmVyX3J1bnRpbWVfdmVyc2lvbhgFIAEoCRIgChhjb250YWluZXJfcnVudGltZV9zb2NrZXQYBiABKAki7wEKBUV2ZW50EiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIyCg9pbnZvbHZlZF9vYmplY3QYAiABKAsyGS5iZXJ0aC52MS5PYmplY3RSZWZlcmVuY2USDAoEdHlwZRgDIAEoCRIOCgZyZWFzb24YBCABKAkSDwoHbWVzc2FnZRgFIAEoCRINCgVjb3VudBgGIAEoBRIXCg9maXJzdF90aW1lc3RhbXAYByABKAkSFgoObGFzdF90aW1lc3RhbXAYCCABKAkSGwoTcmVwb3J0aW5nX2NvbXBvbmVudBgJIAEoCWIGcHJvdG8z", [file_berth_v1_meta, file_berth_v1_scheduling]);
+  fileDesc("ChZiZXJ0aC92MS9jbHVzdGVyLnByb3RvEghiZXJ0aC52MSKFAQoJTmFtZXNwYWNlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIlCgRzcGVjGAIgASgLMhcuYmVydGgudjEuTmFtZXNwYWNlU3BlYxIpCgZzdGF0dXMYAyABKAsyGS5iZXJ0aC52MS5OYW1lc3BhY2VTdGF0dXMiXgoNTmFtZXNwYWNlU3BlYxINCgVvd25lchgBIAEoCRIMCgRwbGFuGAIgASgJEiIKBWdyYW50GAMgASgLMhMuYmVydGgudjEuUm9sZUdyYW50EgwKBHVzZXIYBCABKA0iGgoJUm9sZUdyYW50Eg0KBXJvbGVzGAEgAygJIqMCCg9OYW1lc3BhY2VTdGF0dXMSDAoEcGxhbhgBIAEoCRINCgVyb2xlcxgCIAMoCRI3CgRoYXJkGAMgAygLMiMuYmVydGgudjEuTmFtZXNwYWNlU3RhdHVzLkhhcmRFbnRyeUIEyPMYARI3CgR1c2VkGAQgAygLMiMuYmVydGgudjEuTmFtZXNwYWNlU3RhdHVzLlVzZWRFbnRyeUIEyPMYARInCgpjb25kaXRpb25zGAUgAygLMhMuYmVydGgudjEuQ29uZGl0aW9uGisKCUhhcmRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGisKCVVzZWRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBInYKBE5vZGUSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiAKBHNwZWMYAiABKAsyEi5iZXJ0aC52MS5Ob2RlU3BlYxIkCgZzdGF0dXMYAyABKAsyFC5iZXJ0aC52MS5Ob2RlU3RhdHVzIskBCghOb2RlU3BlYxIVCg11bnNjaGVkdWxhYmxlGAEgASgIEh8KBnRhaW50cxgCIAMoCzIPLmJlcnRoLnYxLlRhaW50EksKEmV4dGVuZGVkX3Jlc291cmNlcxgDIAMoCzIpLmJlcnRoLnYxLk5vZGVTcGVjLkV4dGVuZGVkUmVzb3VyY2VzRW50cnlCBMjzGAEaOAoWRXh0ZW5kZWRSZXNvdXJjZXNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIpADCgpOb2RlU3RhdHVzEjoKCGNhcGFjaXR5GAEgAygLMiIuYmVydGgudjEuTm9kZVN0YXR1cy5DYXBhY2l0eUVudHJ5QgTI8xgBEkAKC2FsbG9jYXRhYmxlGAIgAygLMiUuYmVydGgudjEuTm9kZVN0YXR1cy5BbGxvY2F0YWJsZUVudHJ5QgTI8xgBEicKCmNvbmRpdGlvbnMYAyADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SKAoJYWRkcmVzc2VzGAQgAygLMhUuYmVydGgudjEuTm9kZUFkZHJlc3MSJQoJbm9kZV9pbmZvGAUgASgLMhIuYmVydGgudjEuTm9kZUluZm8SEAoIcnVudGltZXMYBiADKAkSEwoLbGltaXRhdGlvbnMYByADKAkaLwoNQ2FwYWNpdHlFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBGjIKEEFsbG9jYXRhYmxlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASIsCgtOb2RlQWRkcmVzcxIMCgR0eXBlGAEgASgJEg8KB2FkZHJlc3MYAiABKAkirgEKCE5vZGVJbmZvEhgKEG9wZXJhdGluZ19zeXN0ZW0YASABKAkSFAoMYXJjaGl0ZWN0dXJlGAIgASgJEhYKDmtlcm5lbF92ZXJzaW9uGAMgASgJEhUKDWFnZW50X3ZlcnNpb24YBCABKAkSIQoZY29udGFpbmVyX3J1bnRpbWVfdmVyc2lvbhgFIAEoCRIgChhjb250YWluZXJfcnVudGltZV9zb2NrZXQYBiABKAkifwoHQ2x1c3RlchImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESIwoEc3BlYxgCIAEoCzIVLmJlcnRoLnYxLkNsdXN0ZXJTcGVjEicKBnN0YXR1cxgDIAEoCzIXLmJlcnRoLnYxLkNsdXN0ZXJTdGF0dXMiXwoLQ2x1c3RlclNwZWMSEwoLc2VjcmV0X25hbWUYASABKAkSEgoKaW5fY2x1c3RlchgCIAEoCBIWCg5zY2hlZHVsZXJfbmFtZRgDIAEoCRIPCgdvYnNlcnZlGAQgASgIIqYBCg1DbHVzdGVyU3RhdHVzEhsKE29ic2VydmVkX2dlbmVyYXRpb24YASABKAUSHwoXb2JzZXJ2ZWRfc2VjcmV0X3ZlcnNpb24YAiABKAkSJwoKY29uZGl0aW9ucxgDIAMoCzITLmJlcnRoLnYxLkNvbmRpdGlvbhIOCgZzZXJ2ZXIYBCABKAkSDwoHdmVyc2lvbhgFIAEoCRINCgVub2RlcxgGIAEoBSLvAQoFRXZlbnQSJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEjIKD2ludm9sdmVkX29iamVjdBgCIAEoCzIZLmJlcnRoLnYxLk9iamVjdFJlZmVyZW5jZRIMCgR0eXBlGAMgASgJEg4KBnJlYXNvbhgEIAEoCRIPCgdtZXNzYWdlGAUgASgJEg0KBWNvdW50GAYgASgFEhcKD2ZpcnN0X3RpbWVzdGFtcBgHIAEoCRIWCg5sYXN0X3RpbWVzdGFtcBgIIAEoCRIbChNyZXBvcnRpbmdfY29tcG9uZW50GAkgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_scheduling]);
 
 /**
  * @generated from message berth.v1.Namespace
@@ -315,6 +315,121 @@ export const NodeInfoSchema: GenMessage<NodeInfo> = /*@__PURE__*/
   messageDesc(file_berth_v1_cluster, 8);
 
 /**
+ * A Kubernetes cluster whose pods Berth places. Its objects are followed, and never stored.
+ *
+ * @generated from message berth.v1.Cluster
+ */
+export type Cluster = Message<"berth.v1.Cluster"> & {
+  /**
+   * @generated from field: berth.v1.ObjectMeta metadata = 1;
+   */
+  metadata?: ObjectMeta | undefined;
+
+  /**
+   * @generated from field: berth.v1.ClusterSpec spec = 2;
+   */
+  spec?: ClusterSpec | undefined;
+
+  /**
+   * @generated from field: berth.v1.ClusterStatus status = 3;
+   */
+  status?: ClusterStatus | undefined;
+};
+
+/**
+ * Describes the message berth.v1.Cluster.
+ * Use `create(ClusterSchema)` to create a new message.
+ */
+export const ClusterSchema: GenMessage<Cluster> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster, 9);
+
+/**
+ * @generated from message berth.v1.ClusterSpec
+ */
+export type ClusterSpec = Message<"berth.v1.ClusterSpec"> & {
+  /**
+   * A Secret of type berth/kubeconfig in the namespace berth-system.
+   *
+   * @generated from field: string secret_name = 1;
+   */
+  secretName: string;
+
+  /**
+   * In place of a Secret, use the service account of the pod that pod-source runs in.
+   *
+   * @generated from field: bool in_cluster = 2;
+   */
+  inCluster: boolean;
+
+  /**
+   * Berth places the pods that have this schedulerName. Default "berth".
+   *
+   * @generated from field: string scheduler_name = 3;
+   */
+  schedulerName: string;
+
+  /**
+   * Decide and report, but write nothing to the cluster.
+   *
+   * @generated from field: bool observe = 4;
+   */
+  observe: boolean;
+};
+
+/**
+ * Describes the message berth.v1.ClusterSpec.
+ * Use `create(ClusterSpecSchema)` to create a new message.
+ */
+export const ClusterSpecSchema: GenMessage<ClusterSpec> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster, 10);
+
+/**
+ * @generated from message berth.v1.ClusterStatus
+ */
+export type ClusterStatus = Message<"berth.v1.ClusterStatus"> & {
+  /**
+   * @generated from field: int32 observed_generation = 1;
+   */
+  observedGeneration: number;
+
+  /**
+   * The resource version of the Secret that is in use.
+   *
+   * @generated from field: string observed_secret_version = 2;
+   */
+  observedSecretVersion: string;
+
+  /**
+   * Ready is True while every watch works, and Unknown while they start.
+   *
+   * @generated from field: repeated berth.v1.Condition conditions = 3;
+   */
+  conditions: Condition[];
+
+  /**
+   * @generated from field: string server = 4;
+   */
+  server: string;
+
+  /**
+   * @generated from field: string version = 5;
+   */
+  version: string;
+
+  /**
+   * @generated from field: int32 nodes = 6;
+   */
+  nodes: number;
+};
+
+/**
+ * Describes the message berth.v1.ClusterStatus.
+ * Use `create(ClusterStatusSchema)` to create a new message.
+ */
+export const ClusterStatusSchema: GenMessage<ClusterStatus> = /*@__PURE__*/
+  messageDesc(file_berth_v1_cluster, 11);
+
+/**
  * @generated from message berth.v1.Event
  */
 export type Event = Message<"berth.v1.Event"> & {
@@ -371,5 +486,5 @@ export type Event = Message<"berth.v1.Event"> & {
  * Use `create(EventSchema)` to create a new message.
  */
 export const EventSchema: GenMessage<Event> = /*@__PURE__*/
-  messageDesc(file_berth_v1_cluster, 9);
+  messageDesc(file_berth_v1_cluster, 12);
 

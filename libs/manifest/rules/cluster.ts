@@ -1,7 +1,8 @@
-import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { Cluster, Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { PriorityClass } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { LOCAL_CLUSTER } from '../../bus/subjects.ts';
 import type { Field } from '../field.ts';
-import { checkLabelKey, checkLabelValue } from './names.ts';
+import { checkLabelKey, checkLabelValue, checkName, nameForms } from './names.ts';
 import { PREEMPTION_POLICIES, TAINT_EFFECTS } from './placement.ts';
 import { checkChoice, checkResourceList, createUniqueCheck, IMMUTABLE } from './values.ts';
 
@@ -37,4 +38,15 @@ export function admitPriorityClass(object: PriorityClass, root: Field, existing:
   for (const name of ['value', 'preemptionPolicy'] as const) {
     if (existing && existing[name] !== object[name]) root.at(name).refuse(IMMUTABLE);
   }
+}
+
+export function admitCluster({ metadata, spec }: Cluster, root: Field): void {
+  if (metadata?.name === LOCAL_CLUSTER) root.at('metadata.name').refuse("is the name of Berth's own cluster");
+  if (spec === undefined || spec.inCluster === (spec.secretName !== '')) {
+    root.at('spec').refuse('needs either secretName or inCluster');
+    return;
+  }
+  if (spec.secretName) checkName(spec.secretName, root.at('spec.secretName'), nameForms.subdomain);
+  spec.schedulerName ||= 'berth';
+  checkName(spec.schedulerName, root.at('spec.schedulerName'), nameForms.subdomain);
 }

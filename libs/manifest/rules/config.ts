@@ -12,6 +12,7 @@ const KEYS_BY_SECRET_TYPE = new Map([
   ['kubernetes.io/dockerconfigjson', ['.dockerconfigjson']],
   ['kubernetes.io/dockercfg', ['.dockercfg']],
   ['kubernetes.io/ssh-auth', ['ssh-privatekey']],
+  ['berth/kubeconfig', ['kubeconfig']],
 ]);
 
 function checkKeys(data: Data, field: Field): void {

@@ -43,7 +43,7 @@ export function reservationsFor(node: string, choices: readonly Choice[]): Reser
   return choices.map(({ need, pool, bytes }) => ({ id: need.id, node, type: pool.type, pool: pool.name, bytes }));
 }
 
-function claimsOfUser({ key, uid, spec }: DiskUser): string[] {
+export function claimsOfUser({ key, uid, spec }: DiskUser): string[] {
   return claimKeysOf({ ...splitKey(key), uid }, spec);
 }
 

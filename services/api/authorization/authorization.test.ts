@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { ClusterService } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import { allKinds, kinds, wrap } from '../../../libs/resources/kinds.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
 import { OPTIONAL_ROLES, ROLES } from '../../../libs/tenants/roles.ts';
@@ -115,6 +116,17 @@ test("a tenant reads and writes only the listed kinds, and nothing in another's 
   expect(await passing((kind) => acme.get(kind, 'b', 'b'))).toEqual(shared);
   expect(await passing(apply('b/b'))).toEqual([]);
   expect(await passing((kind) => acme.delete(kind, 'b', { namespace: 'b' }))).toEqual([]);
+});
+
+test('a tenant can neither read an attached cluster nor take the namespace of its credentials', async () => {
+  const { acme } = await startTenants();
+  const cluster = 'k';
+  await expect(acme.resources.get({ cluster, name: { kind: 'Pod', ...pod } })).rejects.toMatchObject(denied);
+  await expect(acme.resources.list({ cluster, kind: 'Pod', namespace: 'a' })).rejects.toMatchObject(denied);
+  const watching = acme.resources.watch({ cluster, kind: 'Pod', namespace: 'a' })[Symbol.asyncIterator]();
+  await expect(watching.next()).rejects.toMatchObject(denied);
+  await expect(createClient(ClusterService, acme.channel).why({ cluster, ...pod })).rejects.toMatchObject(denied);
+  await expect(acme.apply([object(kinds.Namespace, 'berth-system')])).rejects.toThrow('is taken');
 });
 
 test('lists and watches across namespaces show a tenant only its own', async () => {

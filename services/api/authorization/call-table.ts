@@ -1,13 +1,18 @@
 import type { DescMessage, DescMethod, MessageShape } from '@bufbuild/protobuf';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
-import { ClusterService } from '../../../gen/berth/v1/cluster_service_pb.ts';
+import { ClusterService, type WhyRequest } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import {
   type AttachRequest,
   type ExecRequest,
   PodService,
   type PortForwardRequest,
 } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
+import {
+  type GetRequest,
+  type ListRequest,
+  ResourceService,
+  type WatchRequest,
+} from '../../../gen/berth/v1/resource_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { DEFAULT_NAMESPACE, type Kind, kindOf, kinds, requireKind, unwrap } from '../../../libs/resources/kinds.ts';
@@ -47,6 +52,11 @@ const session =
   ({ event }) =>
     event.case === 'start' ? need(role, event.value.namespace) : deny('the first message must be "start"');
 
+/** An attached cluster's namespaces are not Berth's, whatever their names. */
+function inOwnCluster<Request extends { cluster: string }>(rule: Rule<Request>): Rule<Request> {
+  return (request) => (request.cluster ? deny('only an administrator may read an attached cluster') : rule(request));
+}
+
 function listing({ kind: name, namespace }: { kind: string; namespace: string }): Need[] {
   const kind = requireKind(name);
   const role = roleFor(kind, 'read');
@@ -60,9 +70,12 @@ function onObject(kind: Kind, verb: 'read' | 'write', namespace: string): Need[]
 
 /** Every call that a tenant may make. One that is not here is closed to tenants, whatever gate its service has. */
 export const tenantCalls: ReadonlyMap<DescMethod, Rule> = new Map([
-  row(ResourceService.method.get, ({ name }) => onObject(requireKind(name?.kind ?? ''), 'read', name?.namespace ?? '')),
-  row(ResourceService.method.list, listing),
-  row(ResourceService.method.watch, listing),
+  row(
+    ResourceService.method.get,
+    inOwnCluster<GetRequest>(({ name }) => onObject(requireKind(name?.kind ?? ''), 'read', name?.namespace ?? '')),
+  ),
+  row(ResourceService.method.list, inOwnCluster<ListRequest>(listing)),
+  row(ResourceService.method.watch, inOwnCluster<WatchRequest>(listing)),
   row(ResourceService.method.apply, ({ resources, fence }) => {
     if (fence) deny('only an administrator may hold a lease');
     checkBatchSize(resources.length);
@@ -102,6 +115,6 @@ export const tenantCalls: ReadonlyMap<DescMethod, Rule> = new Map([
 
   row(WorkloadService.method.listRevisions, ({ name }) => need('view', name?.namespace)),
   row(WorkloadService.method.evict, inItsNamespace('base')),
-  row(ClusterService.method.why, inItsNamespace('view')),
+  row(ClusterService.method.why, inOwnCluster<WhyRequest>(inItsNamespace('view'))),
   row(TokenService.method.getIdentity, () => []),
 ]);

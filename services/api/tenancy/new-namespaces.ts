@@ -3,6 +3,7 @@ import { create } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type Namespace, NamespaceSpecSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
+import { KUBECONFIG_NAMESPACE } from '../../../libs/kubernetes/attached.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
@@ -18,7 +19,8 @@ import { listAll } from '../lookup.ts';
 /** Gives a tenant's Namespace its owner, in place. Throws if it says anything that only an administrator may. */
 export function stampForTenant(namespace: Namespace, existing: Namespace | undefined, scope: TenantScope): void {
   const { name, ownerReferences } = metaOf(namespace);
-  if (existing && !reaches(scope, existing)) deny(`the name ${quote(name)} is taken; choose another`);
+  if (name === KUBECONFIG_NAMESPACE || (existing && !reaches(scope, existing)))
+    deny(`the name ${quote(name)} is taken; choose another`);
   if (!existing && scope.namespaces.length > 0) deny('creating a namespace needs a token for all of the tenant');
   const terms = existing?.spec ?? create(NamespaceSpecSchema, { owner: scope.tenant });
   for (const field of ['owner', 'plan', 'grant'] as const) {

@@ -10,6 +10,8 @@ import type { ObjectMeta } from "../../v1/meta_pb.ts";
 import { file_berth_v1_meta } from "../../v1/meta_pb.ts";
 import type { PodSpec, PodTemplateSpec } from "../../v1/pod_pb.ts";
 import { file_berth_v1_pod } from "../../v1/pod_pb.ts";
+import type { NodeSelector } from "../../v1/scheduling_pb.ts";
+import { file_berth_v1_scheduling } from "../../v1/scheduling_pb.ts";
 import type { TenantScope } from "../../v1/token_service_pb.ts";
 import { file_berth_v1_token_service } from "../../v1/token_service_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
@@ -18,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/stored.proto.
  */
 export const file_berth_internal_v1_stored: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSKxAQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCSKnAQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJIncKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBSI2CgdCaW5kaW5nEgwKBG5vZGUYASABKAkSDwoHcG9kX3VpZBgCIAEoCRIMCgR0aW1lGAMgASgJYgZwcm90bzM", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_token_service]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSKxAQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCSK1AQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJEgwKBGhvbGQYDyABKAkiqAEKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBRIvCg92b2x1bWVfYWZmaW5pdHkYDyADKAsyFi5iZXJ0aC52MS5Ob2RlU2VsZWN0b3IiNgoHQmluZGluZxIMCgRub2RlGAEgASgJEg8KB3BvZF91aWQYAiABKAkSDAoEdGltZRgDIAEoCWIGcHJvdG8z", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_token_service]);
 
 /**
  * The one key that every commit compares and sets.
@@ -232,6 +234,14 @@ export type StoredPod = Message<"berth.internal.v1.StoredPod"> & {
    * @generated from field: string replaces = 6;
    */
   replaces: string;
+
+  /**
+   * Only in an attached cluster's feed. For a pod without a node, why the scheduler must leave it alone;
+   * for one with a node, why it is not bound there yet.
+   *
+   * @generated from field: string hold = 15;
+   */
+  hold: string;
 };
 
 /**
@@ -261,6 +271,13 @@ export type StoredTemplate = Message<"berth.internal.v1.StoredTemplate"> & {
    * @generated from field: int32 revision = 3;
    */
   revision: number;
+
+  /**
+   * Only in an attached cluster's feed. A node must match each of these to reach the pod's volumes.
+   *
+   * @generated from field: repeated berth.v1.NodeSelector volume_affinity = 15;
+   */
+  volumeAffinity: NodeSelector[];
 };
 
 /**

@@ -1,0 +1,173 @@
+import { VolumeSchema } from '../../gen/berth/v1/pod_pb.ts';
+import type { PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
+import type { StorageObject } from '../placement/disks/catalogue.ts';
+import { chargeFor, type Unit } from '../placement/disks/inventory.ts';
+import { claimsOfUser, DiskLedger, type Reservation } from '../placement/disks/ledger.ts';
+import { type DiskUser, idOfClaim, type Need, requestFor, userOfClaim } from '../placement/disks/request.ts';
+import { type Choice, fitDisks } from '../placement/disks/search.ts';
+import { freeIn } from '../placement/disks/space.ts';
+import type { Strategy } from '../placement/fleet.ts';
+import { addToGroup, removeFromGroup } from '../placement/label-index.ts';
+import { keyOf, metaOf } from '../resources/metadata.ts';
+import { SELECTED_NODE_ANNOTATION } from '../volumes/claims.ts';
+import { hasEnded, type KubePod, kubeKey, toMessage } from './objects.ts';
+import type { StorageWatchers } from './storage-watchers.ts';
+import type { Watcher } from './watcher.ts';
+
+/** On a claim: the unit that the driver was told to use, as JSON. */
+export const PROMISE_ANNOTATION = 'berth/allocation';
+
+/** A ledger of open-local's volumes in a Kubernetes cluster, worked out from the cluster's objects alone. */
+export interface LocalDisks {
+  readonly ledger: DiskLedger;
+  /** The keys of the pods that name a claim and have not ended. */
+  usersOf(claim: string): Iterable<string>;
+  /** The claim's unit on its selected node, which is reserved now if it was not and there is room. */
+  reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined;
+}
+
+export interface LocalDisksOptions {
+  readonly storage: StorageWatchers;
+  readonly pods: Watcher<KubePod>;
+  readonly strategy: Strategy;
+  /** Where a volume was expected to go when its pod was let onto the node. */
+  planOf?(need: string, node: string): Choice | undefined;
+}
+
+const users = new WeakMap<KubePod, DiskUser>();
+
+export function diskUserOf(pod: KubePod): DiskUser {
+  const { uid, namespace = '' } = pod.metadata;
+  const user = users.get(pod) ?? {
+    key: kubeKey(pod.metadata),
+    uid,
+    namespace,
+    spec: {
+      volumes: (pod.spec.volumes ?? [])
+        .filter((volume) => volume.persistentVolumeClaim ?? volume.ephemeral ?? volume.csi)
+        .map(({ name, persistentVolumeClaim, ephemeral, csi }) =>
+          toMessage(VolumeSchema, { name, persistentVolumeClaim, ephemeral, csi }),
+        ),
+    },
+  };
+  users.set(pod, user);
+  return user;
+}
+
+export function selectedNodeOf(claim: PersistentVolumeClaim | undefined): string | undefined {
+  return claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || undefined;
+}
+
+export function formatPromise({ node, type, pool, bytes }: Unit): string {
+  return JSON.stringify({ node, type, pool, bytes });
+}
+
+/** Whoever may edit a claim may edit this, so it is believed only if it is a possible answer to the claim. */
+function promiseOf(claim: PersistentVolumeClaim, need: Need): Reservation | undefined {
+  try {
+    const { node, type, pool } = JSON.parse(metaOf(claim).annotations[PROMISE_ANNOTATION] ?? '{}');
+    if (node !== selectedNodeOf(claim) || type !== need.type || typeof pool !== 'string') return undefined;
+    return { id: need.id, node, type, pool: need.pool || pool, bytes: chargeFor(type, need.bytes) };
+  } catch {
+    return undefined;
+  }
+}
+
+function unitIn(pool: string, { id, type, bytes }: Need, node: string): Reservation {
+  return { id, node, type, pool, bytes: chargeFor(type, bytes) };
+}
+
+/** Call it once every watcher has listed. */
+export function followLocalDisks({ storage, pods, strategy, planOf }: LocalDisksOptions): LocalDisks {
+  const ledger = new DiskLedger({ leavesForeign: true, readsTemplates: true });
+  const podsByClaim = new Map<string, Set<string>>();
+  const needOf = (claim: PersistentVolumeClaim): Need | undefined =>
+    ledger.requestOf(userOfClaim(keyOf(metaOf(claim)))).needs[0];
+
+  function choosePool(need: Need, claim: string, node: string): string | undefined {
+    const space = ledger.spaceOn(node);
+    const planned = planOf?.(need.id, node);
+    const isFree = space.pools.some((pool) => pool.name === planned?.pool.name && freeIn(pool) >= planned.bytes);
+    if (isFree) return planned?.pool.name;
+    // A pod's claims are selected one at a time, and the first must leave room for the rest.
+    const fellows = [...(podsByClaim.get(claim) ?? [])].flatMap((key) => pods.items.get(key) ?? []);
+    for (const request of [...fellows.map((pod) => ledger.requestOf(diskUserOf(pod))), requestFor(need)]) {
+      const fit = fitDisks(request, space, strategy);
+      const choice = fit.fits ? fit.choices.find((each) => each.need.id === need.id) : undefined;
+      if (choice) return choice.pool.name;
+    }
+    // The driver makes a volume in a named group without asking.
+    return need.pool || undefined;
+  }
+
+  function reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined {
+    const [id, node] = [idOfClaim(claim), selectedNodeOf(claim)];
+    if (ledger.reservationsOf(id)[0]?.node !== node) ledger.release(id);
+    if (node === undefined) return undefined;
+    const held = [...ledger.reservationsOn(node)].find((each) => each.id === id);
+    const need = held ? undefined : needOf(claim);
+    const pool = need && choosePool(need, keyOf(metaOf(claim)), node);
+    const reservation = need && pool ? unitIn(pool, need, node) : held;
+    if (reservation) ledger.hold(id, [reservation]);
+    return reservation;
+  }
+
+  function keepPromise(claim: PersistentVolumeClaim): void {
+    if (claim.spec?.volumeName || metaOf(claim).annotations[PROMISE_ANNOTATION] === undefined) return;
+    ledger.delete(claim);
+    ledger.set(claim);
+    const need = needOf(claim);
+    const promise = need && promiseOf(claim, need);
+    if (promise) ledger.hold(promise.id, [promise]);
+  }
+
+  function readPod(key: string, next: KubePod | undefined, previous?: KubePod): void {
+    if (previous?.spec.volumes) {
+      for (const claim of claimsOfUser(diskUserOf(previous))) removeFromGroup(podsByClaim, claim, key);
+      ledger.release(`inline ${previous.metadata.uid}`);
+    }
+    if (!next?.spec.volumes || hasEnded(next)) return;
+    const user = diskUserOf(next);
+    for (const claim of claimsOfUser(user)) addToGroup(podsByClaim, claim, key);
+    const node = next.spec.nodeName;
+    if (!node || !user.spec.volumes.some(({ csi }) => csi)) return;
+    const { needs, reserved } = ledger.requestOf(user);
+    const inline = needs.filter((need) => need.inline).map((need) => unitIn(need.pool, need, node));
+    const ahead = [...ledger.reservationsOn(node)].filter(({ id }) => reserved.includes(id) && id.startsWith(user.uid));
+    ledger.hold(`inline ${user.uid}`, [...inline, ...ahead]);
+  }
+
+  function readSnapshotClass(name: string, isReadOnly: boolean | undefined): void {
+    ledger.catalogue.readOnlySnapshotClasses[isReadOnly ? 'add' : 'delete'](name);
+  }
+
+  function reserveAll(): void {
+    for (const claim of storage.claims.items.values()) if (!claim.spec?.volumeName) reserveSelected(claim);
+  }
+
+  const { inventories, classes, claims, volumes, snapshots, snapshotClasses } = storage;
+  const watchers: Watcher<StorageObject>[] = [inventories, classes, claims, volumes, snapshots];
+  for (const { items, onChange } of watchers) {
+    for (const object of items.values()) ledger.set(object);
+    onChange((_key, next, previous) => (next ? ledger.set(next) : previous && ledger.delete(previous)));
+  }
+  for (const [name, isReadOnly] of snapshotClasses.items) readSnapshotClass(name, isReadOnly);
+  for (const [key, pod] of pods.items) readPod(key, pod);
+  // What has been promised comes first, so that nothing else is given its disk.
+  for (const claim of claims.items.values()) keepPromise(claim);
+  reserveAll();
+
+  snapshotClasses.onChange(readSnapshotClass);
+  pods.onChange(readPod);
+  classes.onChange(reserveAll);
+  inventories.onChange((_node, _next, previous) => previous ?? reserveAll());
+  claims.onChange((_key, next, previous) => {
+    if (next === undefined) return;
+    const [now, before] = [next, previous].map((claim) => claim?.metadata?.annotations[PROMISE_ANNOTATION]);
+    if (now !== before) keepPromise(next);
+    // A claim can show as bound before its volume does, and the volume is what ends the reservation.
+    if (!next.spec?.volumeName) reserveSelected(next);
+  });
+
+  return { ledger, reserveSelected, usersOf: (claim) => podsByClaim.get(claim) ?? [] };
+}

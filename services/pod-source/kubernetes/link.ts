@@ -1,0 +1,110 @@
+import type { Cluster } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
+import { untilAborted } from '../../../libs/async/wait.ts';
+import type { Bus } from '../../../libs/bus/bus.ts';
+import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Recorder } from '../../../libs/events/recorder.ts';
+import { FEED_BEAT_MS, type FeedSource } from '../../../libs/feed/feed-source.ts';
+import { KUBECONFIG_KEY, KUBECONFIG_NAMESPACE, KUBECONFIG_SECRET_TYPE } from '../../../libs/kubernetes/attached.ts';
+import { createKubeClient, type KubeClient } from '../../../libs/kubernetes/client.ts';
+import { inClusterContext, type KubeContext, parseStoredKubeconfig } from '../../../libs/kubernetes/kubeconfig.ts';
+import { followLocalDisks } from '../../../libs/kubernetes/local-disks.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import { createBinder } from './binder.ts';
+import { takeDecisions } from './decisions.ts';
+import { createFeeds } from './feeds.ts';
+import { startNotices, startObserving } from './notices.ts';
+import { mirrorObjects } from './object-mirror.ts';
+import { startPodMirror } from './pod-mirror.ts';
+import { createVolumeBook } from './volume-book.ts';
+import { createWatchers } from './watchers.ts';
+
+export interface LinkHealth {
+  readonly ready: { status: 'True' | 'False' | 'Unknown'; reason: string; message?: string };
+  readonly server?: string;
+  readonly version?: string;
+  readonly nodes?: number;
+}
+
+/** All that pod-source does for one Kubernetes cluster. */
+export interface Link {
+  /** Undefined until everything has been listed. */
+  feed(name: string): Pick<FeedSource, 'sync'> | undefined;
+  health(): LinkHealth;
+}
+
+interface LinkOptions {
+  readonly bus: Bus;
+  readonly record: Recorder;
+  readonly cluster: Cluster;
+  readonly secret: Secret | undefined;
+  readonly allowExec: boolean;
+}
+
+async function contextOf({ cluster: { spec }, secret, allowExec }: LinkOptions): Promise<KubeContext> {
+  if (spec?.inCluster) return inClusterContext();
+  if (secret?.type !== KUBECONFIG_SECRET_TYPE) {
+    const wanted = `${KUBECONFIG_SECRET_TYPE} Secret ${spec?.secretName} in ${KUBECONFIG_NAMESPACE}`;
+    throw new BerthError('NotFound', `there is no ${wanted}`);
+  }
+  return parseStoredKubeconfig(new TextDecoder().decode(secret.data[KUBECONFIG_KEY]), { allowExec });
+}
+
+function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkOptions): Link {
+  const { name, uid } = metaOf(cluster);
+  const { schedulerName = '', observe = false } = cluster.spec ?? {};
+  const watchers = createWatchers({ client, log: term.log });
+  const all = Object.values(watchers);
+  const problem = (): string | undefined => all.map((watcher) => watcher.problem()).find(Boolean);
+  const feeds = createFeeds({ bus, cluster: name, term: term.id, signal: term.signal });
+  let version = '';
+  let listed = false;
+
+  function begin(): void {
+    const disks = followLocalDisks({ storage: watchers, pods: watchers.pods, strategy: 'spread' });
+    const volumes = createVolumeBook(watchers, disks);
+    const about = { kind: 'Cluster', namespace: '', name, uid };
+    const notices = observe
+      ? startObserving(watchers.pods, (notice) => record({ ...notice, about }))
+      : startNotices(term, { client, pods: watchers.pods, schedulerName });
+    mirrorObjects(watchers, feeds, volumes);
+    const pods = startPodMirror({ watchers, feeds, disks, volumes, notices, schedulerName });
+    const binder = createBinder(term, { client, watchers, pods, disks, volumes, notices, observe });
+    feeds.open();
+    term.addWorkerLoop('feed-beat', FEED_BEAT_MS, feeds.beat);
+    term.addRunnable('decisions', takeDecisions({ bus, cluster: name, feeds, pods, binder, notices, problem }));
+    listed = true;
+  }
+
+  term.signal.addEventListener('abort', client.close);
+  for (const watcher of all) term.addRunnable('watch', watcher.run);
+  term.addRunnable('link', async (signal) => {
+    await Promise.race([Promise.all(all.map((watcher) => watcher.listed)), untilAborted(signal)]);
+    version = (await client.call<{ gitVersion: string }>('GET', '/version')).gitVersion;
+    begin();
+    await untilAborted(signal);
+  });
+
+  function readiness(): LinkHealth['ready'] {
+    const message = problem();
+    if (message) return { status: 'False', reason: 'CannotWatch', message };
+    return listed
+      ? { status: 'True', reason: 'Watching' }
+      : { status: 'Unknown', reason: 'Listing', message: 'listing' };
+  }
+  return {
+    feed: feeds.source,
+    health: () => ({ ready: readiness(), server: client.server, version, nodes: watchers.nodes.items.size }),
+  };
+}
+
+/** Does not wait for the cluster, and lasts as long as `term`. */
+export async function startLink(term: Term, options: LinkOptions): Promise<Link> {
+  try {
+    return connect(term, createKubeClient(await contextOf(options)), options);
+  } catch (error) {
+    const ready = { status: 'False', reason: 'BadCredentials', message: messageOf(error) } as const;
+    return { feed: () => undefined, health: () => ({ ready }) };
+  }
+}
