@@ -2,11 +2,12 @@ import type { Command } from 'commander';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { createLogger, type Logger } from '../../libs/log/logger.ts';
 import { homeOf } from '../../libs/service/home.ts';
-import type { ServiceContext } from '../../libs/service/service.ts';
+import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
 import { createTeardown, openBus, serviceTokenOf, stopRequested } from '../host/host.ts';
+import { kubernetesExtender, kubernetesSettings } from '../host/kubernetes-extender.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
@@ -36,19 +37,26 @@ function addService<Context>(
 ): void {
   const command = serve.command(name).description(listed.summary);
   addSettings(command, 'Options', { ...processSettings, ...listed.settings });
+  const isExtender = name === 'storage-extender';
+  if (isExtender) addSettings(command, 'For Kubernetes', kubernetesSettings);
   addExamples(command, `berth serve ${name} --nats nats://127.0.0.1:4222`);
   command.action(async () => {
     const values = readSettings(command, processSettings);
     const own = readSettings(command, listed.settings);
-    if (values.nats === '') command.error('error: a service in its own process needs --nats, or $BERTH_NATS');
-    checkClosed(values, values.nats, String(own.store ?? ''));
+    const startAlone = isExtender ? kubernetesExtender(command, values) : undefined;
+    if (!startAlone) {
+      if (values.nats === '') command.error('error: a service in its own process needs --nats, or $BERTH_NATS');
+      checkClosed(values, values.nats, String(own.store ?? ''));
+    }
     const stop = stopRequested();
     const log = createLogger({ level: values.logLevel }).child({ service: name });
     const teardown = createTeardown(log);
-    try {
+    async function startOnBus(): Promise<RunningService> {
       const bus = teardown.add(await openBus(values.nats, log));
-      const context = await makeContext({ bus, log, home: homeOf(), host: values.host }, values);
-      const service = teardown.add(await listed.start(context, own));
+      return listed.start(await makeContext({ bus, log, home: homeOf(), host: values.host }, values), own);
+    }
+    try {
+      const service = teardown.add(await (startAlone ?? startOnBus)(log));
       console.log(`${name} has started`);
       if (await Promise.race([service.ready().then(() => true), stop.then(() => false)])) {
         console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`);

@@ -1,0 +1,37 @@
+import type { Command } from 'commander';
+import type { Logger } from '../../libs/log/logger.ts';
+import type { RunningService } from '../../libs/service/service.ts';
+import { flagOf, type ValuesOf } from '../../libs/settings/settings.ts';
+import { settings } from '../../services/storage-extender/kubernetes/settings.ts';
+import { readSettings } from './flags.ts';
+import { checkClosed, type processSettings } from './process-settings.ts';
+
+export const kubernetesSettings = settings;
+
+/** How to start storage-extender for a Kubernetes cluster, or undefined if it is to serve Berth's own. */
+export function kubernetesExtender(
+  command: Command,
+  common: ValuesOf<typeof processSettings>,
+): ((log: Logger) => Promise<RunningService>) | undefined {
+  const given = (key: string): boolean => command.opts()[key] !== undefined;
+  const { kubeconfig, inCluster } = settings;
+  const choice = readSettings(command, { kubeconfig, inCluster });
+  if (choice.kubeconfig === '' && !choice.inCluster) {
+    const stray = Object.keys(settings).find(given);
+    return stray === undefined
+      ? undefined
+      : command.error(`error: ${flagOf(stray)} needs --kubeconfig or --in-cluster`);
+  }
+  const values = readSettings(command, settings);
+  const { tlsCert, tlsKey, tlsClientCa } = values;
+  if (values.kubeconfig && values.inCluster) command.error('error: give --kubeconfig or --in-cluster, not both');
+  if (given('nats')) command.error('error: for Kubernetes the extender runs alone, without --nats');
+  if ((tlsCert || tlsKey || tlsClientCa) && !(tlsCert && tlsKey)) {
+    command.error('error: HTTPS needs both --tls-cert and --tls-key');
+  }
+  // Its callers send no token, so only their certificates can close the port.
+  if (tlsClientCa === '') checkClosed(common);
+  const { host, leaseTtl: leaseTtlMs } = common;
+  return async (log) =>
+    (await import('../../services/storage-extender/kubernetes/main.ts')).start({ log, host, leaseTtlMs }, values);
+}

@@ -1,0 +1,43 @@
+import { expect, test } from 'vitest';
+import { NodeLocalStorageSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { diskUserOf } from '../../../libs/kubernetes/local-disks.ts';
+import { toMessage } from '../../../libs/kubernetes/objects.ts';
+import { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
+import { inventory, OPEN_LOCAL } from '../../../test/support/kubernetes-objects.ts';
+import { createHolds } from './holds.ts';
+import { filterNodes } from './judge.ts';
+
+function setUp(lifetimeMs) {
+  const ledger = new DiskLedger({ leavesForeign: true });
+  for (const [node, vg] of Object.entries({ tiny: 1, one: 3, two: 4 }))
+    ledger.set(toMessage(NodeLocalStorageSchema, inventory(node, { vg })));
+  const holds = createHolds({ lifetimeMs, onRelease() {} });
+  const volumes = [{ name: 'v', csi: { driver: OPEN_LOCAL, volumeAttributes: { vgName: 'vg', size: '2Gi' } } }];
+  function filter(uid) {
+    const pod = diskUserOf({ metadata: { name: uid, namespace: 'default', uid }, spec: { volumes } });
+    const { request, plans, awaiting, refused } = filterNodes({ ledger, holds, policy: { strategy: 'binpack' } }, pod, [
+      'tiny',
+      'one',
+      'two',
+    ]);
+    holds.add(uid, request.needs, plans);
+    return { passed: [...plans.keys()], awaiting, refused: refused.map(([node]) => node) };
+  }
+  return { holds, filter };
+}
+
+test('a pod is charged to every node that it might have been given, until its node is known', () => {
+  const { holds, filter } = setUp(60_000);
+  expect(filter('a')).toEqual({ passed: ['one', 'two'], awaiting: [], refused: ['tiny'] });
+  expect(filter('b')).toEqual({ passed: ['two'], awaiting: ['one'], refused: ['tiny'] });
+  expect(filter('c')).toEqual({ passed: [], awaiting: ['one', 'two'], refused: ['tiny'] });
+  holds.settle('a/v');
+  expect(filter('c').passed).toEqual(['one', 'two']);
+});
+
+test('a hold that nothing ends lapses', async () => {
+  const { holds, filter } = setUp(10);
+  filter('a');
+  await expect.poll(holds.size).toBe(0);
+  expect(filter('b').passed).toEqual(['one', 'two']);
+});

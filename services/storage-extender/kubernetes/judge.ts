@@ -1,0 +1,65 @@
+import type { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
+import type { DiskRequest, DiskUser } from '../../../libs/placement/disks/request.ts';
+import { type DiskPolicy, rawScore, scaleScores, scoreDisks } from '../../../libs/placement/disks/score.ts';
+import { type Choice, type DiskReason, fitDisks, type Misfit } from '../../../libs/placement/disks/search.ts';
+import type { Holds } from './holds.ts';
+
+/** kube-scheduler counts equal messages together, so these name no node and no figure. */
+const MESSAGES: Readonly<Record<DiskReason, string>> = {
+  InvalidClaim: 'a claim cannot be read',
+  VolumeOnOtherNode: "the pod's volume is on another node",
+  SnapshotOnOtherNode: "the pod's snapshot is on another node",
+  SpdkMismatch: 'the node and the volume disagree about SPDK',
+  NoVolumeGroup: 'the node lacks the volume group',
+  InsufficientLVM: 'too little free space in volume groups',
+  NoDirectory: 'the node lacks the directory',
+  InsufficientDirectory: 'too little free space in directories',
+  InsufficientMountPoints: 'too few free mount points of that size',
+  InsufficientDevices: 'too few free devices of that size',
+};
+
+export interface Judge {
+  readonly ledger: DiskLedger;
+  readonly holds: Holds;
+  readonly policy: DiskPolicy;
+}
+
+export interface Verdicts {
+  readonly request: DiskRequest;
+  /** The nodes that pass. */
+  readonly plans: Map<string, readonly Choice[]>;
+  /** Those that would pass but for pods whose node is not known yet. */
+  readonly awaiting: string[];
+  readonly refused: [node: string, message: string][];
+}
+
+export function describeMisfit({ fault }: DiskRequest, { reason, gaveUp }: Misfit): string {
+  return `${reason}: ${fault?.message ?? MESSAGES[reason]}${gaveUp ? ' (the search was cut short)' : ''}`;
+}
+
+export function filterNodes({ ledger, holds, policy }: Judge, pod: DiskUser, nodes: readonly string[]): Verdicts {
+  const request = ledger.requestOf(pod);
+  const verdicts: Verdicts = { request, plans: new Map(), awaiting: [], refused: [] };
+  for (const node of nodes) {
+    const space = ledger.spaceOn(node);
+    const charged = request.needs.length > 0 ? holds.charged(space) : space;
+    const fit = fitDisks(request, charged, policy.strategy);
+    const unheld = fit.fits || charged === space ? fit : fitDisks(request, space, policy.strategy);
+    if (fit.fits) verdicts.plans.set(node, fit.choices);
+    else if (unheld.fits) verdicts.awaiting.push(node);
+    else verdicts.refused.push([node, describeMisfit(request, unheld)]);
+  }
+  return verdicts;
+}
+
+/** From 0 to 10, in the order of `nodes`. */
+export function scoreNodes({ ledger, policy }: Judge, pod: DiskUser, nodes: readonly string[]): number[] {
+  const request = ledger.requestOf(pod);
+  return scaleScores(
+    nodes.map((node) => {
+      const space = ledger.spaceOn(node);
+      const fit = fitDisks(request, space, policy.strategy);
+      return fit.fits ? rawScore(scoreDisks(request, space, fit.choices, policy)) : 0;
+    }),
+  );
+}
