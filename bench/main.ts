@@ -6,6 +6,7 @@ const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): Asy
   binds: () => import('./binds.ts'),
   commands: () => import('./commands.ts'),
   footprint: () => import('./footprint.ts'),
+  kubernetes: () => import('./kubernetes.ts'),
 };
 
 const command = new Command('npm run bench --')
