@@ -14,6 +14,8 @@ async function interrupt(pid: number): Promise<void> {
   const birth = birthOf(pid);
   try {
     process.kill(pid, 'SIGINT');
+    // One that was suspended, as by Ctrl-Z, would never act on it.
+    process.kill(pid, 'SIGCONT');
   } catch (cause) {
     if (errnoOf(cause) === 'EPERM')
       throw new BerthError('PermissionDenied', `process ${pid} belongs to another user`, { cause });

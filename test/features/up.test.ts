@@ -59,32 +59,36 @@ test('static pods are mirrored, and the overlay reaches every pod', async () => 
   await expect(cluster.client.delete(kinds.Pod, 'sleeper-node-1')).rejects.toThrow('remove its file on node-1');
 });
 
-test.skipIf(noServers)('--detach returns once ready, on outside NATS and etcd too, and down stops it', async () => {
-  const [nats, etcd] = (await Promise.all([startServer('nats'), startServer('etcd')])).map(closing);
-  const { home, berth, apply } = await emptyHome();
-  const up = await berth(
-    'up',
-    '--detach',
-    '--port',
-    '0',
-    '--simulated-nodes',
-    '2',
-    '--nats',
-    `${nats?.url}`,
-    '--store',
-    `${etcd?.url}`,
-  );
-  expect(up).toMatchObject({ code: 0, stdout: expect.stringMatching(/^Berth is ready/) });
-  expect((await berth('get', 'nodes', '-o', 'name')).stdout).toBe('node/node-1\nnode/sim-1\nnode/sim-2\n');
-  expect((await apply(SLEEPER)).code).toBe(0);
-  expect((await berth('down')).code).toBe(0);
-  expect(await lockHolder(home, 'up')).toBeUndefined();
-  const withoutItsStore = await berth('up', '--port', '0');
-  expect(withoutItsStore).toMatchObject({
-    code: 1,
-    stderr: expect.stringMatching(/^error: .* belongs to another cluster/),
-  });
-});
+test.skipIf(noServers)(
+  '--detach returns once ready, on outside NATS and etcd too, and down stops it even when suspended',
+  async () => {
+    const [nats, etcd] = (await Promise.all([startServer('nats'), startServer('etcd')])).map(closing);
+    const { home, berth, apply } = await emptyHome();
+    const up = await berth(
+      'up',
+      '--detach',
+      '--port',
+      '0',
+      '--simulated-nodes',
+      '2',
+      '--nats',
+      `${nats?.url}`,
+      '--store',
+      `${etcd?.url}`,
+    );
+    expect(up).toMatchObject({ code: 0, stdout: expect.stringMatching(/^Berth is ready/) });
+    expect((await berth('get', 'nodes', '-o', 'name')).stdout).toBe('node/node-1\nnode/sim-1\nnode/sim-2\n');
+    expect((await apply(SLEEPER)).code).toBe(0);
+    process.kill((await lockHolder(home, 'up')) as number, 'SIGSTOP');
+    expect((await berth('down')).code).toBe(0);
+    expect(await lockHolder(home, 'up')).toBeUndefined();
+    const withoutItsStore = await berth('up', '--port', '0');
+    expect(withoutItsStore).toMatchObject({
+      code: 1,
+      stderr: expect.stringMatching(/^error: .* belongs to another cluster/),
+    });
+  },
+);
 
 test('a busy port gets a plain message, in the background too', async () => {
   const squatter = closing(createServer());
