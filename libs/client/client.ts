@@ -83,11 +83,20 @@ async function readSetting(given: string | undefined, path: string): Promise<str
   throw new BerthError('Unavailable', `no cluster is set up here (${path} is missing); start one with "berth up"`);
 }
 
-/** Puts a failure to connect in plain words. */
+/** Undefined for a message that is Berth's own, and not grpc-js's. */
+function inPlainWords(message: string, address: string): string | undefined {
+  if (message.includes('No connection established')) return `cannot reach Berth at ${address}; is "berth up" running?`;
+  const unknown = 'a change that was asked for may or may not have been made';
+  if (message.startsWith('Deadline exceeded')) return `Berth at ${address} did not answer in time; ${unknown}`;
+  if (/^Connection dropped|ECONNRESET/.test(message)) return `the connection to Berth at ${address} broke; ${unknown}`;
+  return undefined;
+}
+
 function explained(channel: Channel, address: string): Channel {
   const explain = (cause: unknown): never => {
-    if (!hasCode(cause, 'Unavailable') || !cause.message.includes('No connection established')) throw cause;
-    throw new BerthError('Unavailable', `cannot reach Berth at ${address}; is "berth up" running?`, { cause });
+    if (!hasCode(cause, 'Unavailable', 'DeadlineExceeded')) throw cause;
+    const plain = inPlainWords(cause.message, address);
+    throw plain === undefined ? cause : new BerthError(cause.code, plain, { cause });
   };
   return {
     unary: (...call) => channel.unary(...call).catch(explain),
