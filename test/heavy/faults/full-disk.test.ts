@@ -17,7 +17,7 @@ test('on a full disk writes fail by name while reads and pods go on, and freeing
   execFileSync('mount', ['-t', 'tmpfs', '-o', `size=${DISK_BYTES}`, 'none', disk]);
   onTestFinished(() => void execFileSync('umount', ['--lazy', disk]));
   vi.stubEnv('TMPDIR', disk);
-  const cluster = closing(await startCluster().finally(() => vi.unstubAllEnvs()));
+  const cluster = closing(await startCluster({ env: { BERTH_HEARTBEAT: '300ms' } }).finally(() => vi.unstubAllEnvs()));
   await applyAll(cluster, deploymentManifest('web', 1, [shell('while echo busy; do sleep 0.05; done')]));
   await readyPods(cluster, 'web', 1);
   const pids = await readyPids(cluster);
