@@ -88,9 +88,15 @@ function filterMs(): Promise<number> {
 
     const agent = new Agent({ keepAlive: true });
     const volumes = [{ name: 'data', csi: { driver: OPEN_LOCAL, volumeAttributes: { vgName: 'fast', size: '10Gi' } } }];
-    // One pod, so that each call also releases the hold of the one before, as hearing of its node would.
-    const body = JSON.stringify({ Pod: { metadata: { name: 'p', uid: 'p' }, spec: { volumes } }, NodeNames });
+    // Two pods take turns, so that as in a burst each call ends one hold and meets another on every node.
+    const bodies = names('p', 2).map((uid) => {
+      return JSON.stringify({
+        Pod: { metadata: { name: uid, namespace: 'default', uid }, spec: { volumes } },
+        NodeNames,
+      });
+    });
     const timings = await repeat(FILTERS.warmUp + FILTERS.timed, async () => {
+      const [body] = bodies.reverse();
       const startMs = performance.now();
       const answer = await new Promise((resolve, reject) => {
         const url = `http://${address}/scheduler/predicates`;

@@ -62,13 +62,12 @@ export function formatPromise({ node, type, pool, bytes }: Unit): string {
   return JSON.stringify({ node, type, pool, bytes });
 }
 
-/** Whoever may edit a claim may edit this, so it is believed only if it is a possible answer to the claim. */
-function promiseOf(claim: PersistentVolumeClaim, need: Need): Reservation | undefined {
+function promisedPool(claim: PersistentVolumeClaim): unknown {
   try {
-    const { node, type, pool } = JSON.parse(metaOf(claim).annotations[PROMISE_ANNOTATION] ?? '{}');
-    if (node !== selectedNodeOf(claim) || type !== need.type || typeof pool !== 'string') return undefined;
-    return { id: need.id, node, type, pool: need.pool || pool, bytes: chargeFor(type, need.bytes) };
+    const { node, pool } = JSON.parse(metaOf(claim).annotations[PROMISE_ANNOTATION] ?? '{}');
+    return node === selectedNodeOf(claim) ? pool : undefined;
   } catch {
+    // It is not one of ours.
     return undefined;
   }
 }
@@ -112,13 +111,21 @@ export function followLocalDisks({ storage, pods, strategy, planOf }: LocalDisks
     return reservation;
   }
 
+  /**
+   * Whoever may edit a claim may write its promise, and the driver formats the disk it is given. So a promise is kept
+   * only if the search could have made it: the pool is offered, suits the claim, and is free.
+   */
   function keepPromise(claim: PersistentVolumeClaim): void {
-    if (claim.spec?.volumeName || metaOf(claim).annotations[PROMISE_ANNOTATION] === undefined) return;
+    const [node, promised] = [selectedNodeOf(claim), promisedPool(claim)];
+    if (node === undefined || typeof promised !== 'string' || claim.spec?.volumeName) return;
+    // This drops its reservation, whoever holds it.
     ledger.delete(claim);
     ledger.set(claim);
-    const need = needOf(claim);
-    const promise = need && promiseOf(claim, need);
-    if (promise) ledger.hold(promise.id, [promise]);
+    const [need, space] = [needOf(claim), ledger.spaceOn(node)];
+    const pools = space.pools.filter(({ name }) => name === promised);
+    if (need && fitDisks(requestFor(need), { ...space, pools }, strategy).fits) {
+      ledger.hold(need.id, [unitIn(promised, need, node)]);
+    }
   }
 
   function readPod(key: string, next: KubePod | undefined, previous?: KubePod): void {
@@ -142,7 +149,10 @@ export function followLocalDisks({ storage, pods, strategy, planOf }: LocalDisks
   }
 
   function reserveAll(): void {
-    for (const claim of storage.claims.items.values()) if (!claim.spec?.volumeName) reserveSelected(claim);
+    const unbound = [...storage.claims.items.values()].filter(({ spec }) => !spec?.volumeName);
+    // What has been promised comes first, so that nothing else is given its disk.
+    for (const claim of unbound) if (ledger.reservationsOf(idOfClaim(claim)).length === 0) keepPromise(claim);
+    for (const claim of unbound) reserveSelected(claim);
   }
 
   const { inventories, classes, claims, volumes, snapshots, snapshotClasses } = storage;
@@ -153,8 +163,6 @@ export function followLocalDisks({ storage, pods, strategy, planOf }: LocalDisks
   }
   for (const [name, isReadOnly] of snapshotClasses.items) readSnapshotClass(name, isReadOnly);
   for (const [key, pod] of pods.items) readPod(key, pod);
-  // What has been promised comes first, so that nothing else is given its disk.
-  for (const claim of claims.items.values()) keepPromise(claim);
   reserveAll();
 
   snapshotClasses.onChange(readSnapshotClass);

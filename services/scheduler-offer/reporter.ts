@@ -88,7 +88,7 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
     tell({ key: record.key, uid: record.metadata.uid }, gateMessage(record.spec));
   for (const record of pods.pods.values()) tellGates(record);
   pods.onChange((key, next, previous) => {
-    if (next?.node !== '' || next.metadata.uid !== previous?.metadata.uid) {
+    if (next?.node !== '' || next.metadata.uid !== previous?.metadata.uid || next.stored.hold !== '') {
       told.delete(key);
       outbox.delete(key);
     }

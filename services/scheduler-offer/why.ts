@@ -7,8 +7,15 @@ import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Leadership } from './placing.ts';
 
+/** An attached cluster is changed with its own tools. */
+function forKubectl(advice: string): string {
+  return advice
+    .replaceAll('"berth node label', '"kubectl label node')
+    .replace(/"berth (?:node )?(uncordon|describe)/g, '"kubectl $1');
+}
+
 export function why(
-  { namespace, name }: WhyRequest,
+  { namespace, name, cluster }: WhyRequest,
   { scheduler, intake, sources }: Leadership,
 ): MessageInitShape<typeof WhyResponseSchema> {
   const key = keyOf({ namespace: namespace || DEFAULT_NAMESPACE, name });
@@ -22,5 +29,6 @@ export function why(
 
   const pod = intake.describe(record);
   const obstacle = scheduler.waitList.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
-  return explainWait(scheduler.fleet, pod, obstacle);
+  const answer = explainWait(scheduler.fleet, pod, obstacle);
+  return cluster === '' ? answer : { ...answer, advice: forKubectl(answer.advice) };
 }

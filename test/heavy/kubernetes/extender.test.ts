@@ -161,6 +161,15 @@ test('a disk promised to the driver survives a restart, and is freed when its cl
   expect(await askAsDriver('c', 'disks')).toEqual({ status: 500, text: expect.stringContaining('Insufficient') });
   expect(await askAsDriver('c', '')).toEqual({ status: 500, text: 'the call names no nodeName' });
 
+  for (const pool of ['/dev/a', '/dev/not-offered']) {
+    const annotations = { 'berth/allocation': JSON.stringify({ node: 'disks', type: 'Device', pool, bytes: 5 * GIB }) };
+    await kube.create({
+      ...claim('', 'device', '5Gi'),
+      metadata: { name: `forged-${pool.length}`, annotations: { ...annotations, [SELECTED_NODE]: 'disks' } },
+    });
+    expect((await askAsDriver(`forged-${pool.length}`, 'disks')).text).toContain('Insufficient');
+  }
+
   await select('b', null);
   await expect.poll(async () => (await askAsDriver('c', 'disks')).text).toContain('"/dev/a"');
   await expect

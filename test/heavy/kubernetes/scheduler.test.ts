@@ -221,6 +221,25 @@ describe('volumes', () => {
     expect(await freeCpu('slow')).toEqual(['2']);
   });
 
+  test('a pod whose volume cannot be made is placed afresh', async () => {
+    await kube.create(...pool('picky', 2), storageClass('picky', 'picky.example'));
+    startProvisioner(kube, 'picky', async (_claim, host) => {
+      if (host === 'picky-1') return { driver: 'picky.example' };
+      await kube.admin.call('PATCH', '/api/v1/nodes/picky-0', { body: { spec: { unschedulable: true } } });
+      return 'full';
+    });
+    await kube.create(claim('picky', 'picky'), pod('picky', within('picky', using('picky'))));
+    await landsOn('picky', 'picky-1');
+    await expect
+      .poll(() => eventsOf('picky'))
+      .toContainEqual(expect.stringContaining('could not be provisioned there'));
+    expect(await freeCpu('picky')).toEqual(['4', '3900m']);
+
+    await kube.create(pod('late', { nodeSelector: { 'kubernetes.io/hostname': 'picky-0' } }));
+    await waitsWith('late', 'cordoned');
+    expect((await berth('why', 'late', '--cluster', 'k')).stdout).toContain('"kubectl ');
+  });
+
   test("a driver's limit on attachments is kept", async () => {
     const drivers = [{ name: 'test.example', nodeID: 'slow-0', allocatable: { count: 1 } }];
     await kube.create({
