@@ -114,6 +114,7 @@ export function createBinder(term: Term, options: Options): Binder {
       attempts.set(key, rest);
       const times = (failures.get(key) ?? 0) + 1;
       failures.set(key, times);
+      if (hasCode(error, 'FailedPrecondition')) pods.avoid(key, name);
       pods.setCourse(key, { node: '', note: `the bind to ${name} failed: ${messageOf(error)}` });
       await sleep(backoffMs(times, REST), rest.signal);
       if (!rest.signal.aborted) pods.setCourse(key, undefined);

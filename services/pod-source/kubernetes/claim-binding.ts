@@ -2,7 +2,7 @@ import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 import { createScope } from '../../../libs/async/wait.ts';
 import { createWakeup } from '../../../libs/async/wakeup.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, type ErrorCode } from '../../../libs/errors/berth-error.ts';
 import type { KubeClient } from '../../../libs/kubernetes/client.ts';
 import { selectedNodeOf } from '../../../libs/kubernetes/local-disks.ts';
 import { pathOf } from '../../../libs/kubernetes/objects.ts';
@@ -58,8 +58,8 @@ export async function askForVolume(client: KubeClient, { claim, volume }: ClaimP
 
 function isDone({ claim: asked, volume: chosen }: ClaimPlan, node: Node, { claims, volumes }: Watchers): boolean {
   const { name, uid, resourceVersion } = metaOf(asked);
-  const fail = (why: string): never => {
-    throw new BerthError('Aborted', `claim ${name} ${why}`);
+  const fail = (why: string, code: ErrorCode = 'Aborted'): never => {
+    throw new BerthError(code, `claim ${name} ${why}`);
   };
   const claim = claims.items.get(keyOf(metaOf(asked)));
   if (claim === undefined || metaOf(claim).uid !== uid) return fail('was deleted');
@@ -67,11 +67,11 @@ function isDone({ claim: asked, volume: chosen }: ClaimPlan, node: Node, { claim
   if (volume) return reaches(reachOf(volume), node) || fail('was given a volume elsewhere');
   // Taking the annotation off is how a provisioner asks for another node.
   const isTurnedDown = metaOf(claim).resourceVersion !== resourceVersion && selectedNodeOf(claim) !== metaOf(node).name;
-  if (!chosen && isTurnedDown) return fail('could not be provisioned there');
+  if (!chosen && isTurnedDown) return fail('could not be provisioned there', 'FailedPrecondition');
   return chosen !== undefined && !volumes.items.has(metaOf(chosen).name) && fail('lost the volume chosen for it');
 }
 
-/** Resolves once every claim is bound, or `signal` aborts. */
+/** Resolves once every claim is bound, or `signal` aborts. Fails as FailedPrecondition if the node is turned down. */
 export async function untilBound(
   plans: readonly ClaimPlan[],
   { node, watchers, signal }: { node: Node; watchers: Watchers; signal: AbortSignal },

@@ -12,8 +12,10 @@ import type { Change, Feeds } from './feeds.ts';
 import type { Notices } from './notices.ts';
 import { unjudgedFeatureOf } from './read-pod.ts';
 import { createTemplates, type Template } from './templates.ts';
-import { isAvailable, type VolumeBook } from './volume-book.ts';
+import { byName, isAvailable, type VolumeBook } from './volume-book.ts';
 import type { Watchers } from './watchers.ts';
+
+const AVOIDANCE_MS = 60_000;
 
 /** What Berth is doing about a pod that the cluster shows without a node. */
 export interface Course {
@@ -37,6 +39,8 @@ export interface PodMirror {
   on(node: string): Iterable<Mirrored>;
   /** A course ends by itself when its pod is bound, deleted or replaced. */
   setCourse(key: string, course: Course | undefined): void;
+  /** Rules a node out for a waiting pod, for a while. The same fleet would otherwise give the same node for ever. */
+  avoid(key: string, node: string): void;
 }
 
 interface Options {
@@ -75,6 +79,7 @@ export function startPodMirror({ watchers, feeds, disks, volumes, notices, sched
   const mirrored = new Map<string, Mirrored>();
   const byNode = new Map<string, Set<Mirrored>>();
   const courses = new Map<string, Course>();
+  const avoided = new Map<string, Set<string>>();
   const waitingWithClaims = new Set<string>();
   let isReviewDue = false;
 
@@ -95,13 +100,14 @@ export function startPodMirror({ watchers, feeds, disks, volumes, notices, sched
     const [pod, before] = [watchers.pods.items.get(key), mirrored.get(key)];
     const changes: Change[] = [];
     if (before) removeFromGroup(byNode, before.node, before);
-    if (!isWaiting(pod)) courses.delete(key);
+    if (!isWaiting(pod)) for (const notes of [courses, avoided]) notes.delete(key);
     waitingWithClaims[isWaiting(pod) && pod.spec.volumes ? 'add' : 'delete'](key);
     if (pod === undefined) {
       mirrored.delete(key);
       changes.push([key, undefined], [bindingKey(key), undefined], [statusKey(key), undefined]);
     } else {
       const needs = volumes.needsOf(pod);
+      for (const node of avoided.get(key) ?? []) needs.reaches.push(byName('NotIn', node));
       const template = templates.acquire(pod, needs, changes);
       const feature = unjudgedFeatureOf(pod);
       const course = courseOf(key, pod, template.problem ?? (feature ? `Berth cannot judge ${feature}` : needs.hold));
@@ -149,6 +155,13 @@ export function startPodMirror({ watchers, feeds, disks, volumes, notices, sched
   return {
     get: (key) => mirrored.get(key),
     on: (node) => byNode.get(node) ?? [],
+    avoid(key, node) {
+      addToGroup(avoided, key, node);
+      setTimeout(() => {
+        removeFromGroup(avoided, key, node);
+        publish(key);
+      }, AVOIDANCE_MS).unref();
+    },
     setCourse(key, course) {
       if (course) courses.set(key, course);
       else courses.delete(key);

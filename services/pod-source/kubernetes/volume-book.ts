@@ -55,8 +55,8 @@ export const isBound = (claim: WatchedClaim): boolean =>
   Boolean(claim.spec?.volumeName) && 'pv.kubernetes.io/bind-completed' in metaOf(claim).annotations;
 
 const slotOf = (driver: string): string => `attachable-volumes-csi-${driver}`;
-const only = (node: string): Reach => [
-  create(NodeSelectorTermSchema, { matchFields: [{ key: 'metadata.name', operator: 'In', values: [node] }] }),
+export const byName = (operator: 'In' | 'NotIn', node: string): Reach => [
+  create(NodeSelectorTermSchema, { matchFields: [{ key: 'metadata.name', operator, values: [node] }] }),
 ];
 
 function suits(volume: PersistentVolume, { spec: wanted, selector }: WatchedClaim): boolean {
@@ -101,7 +101,7 @@ export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeB
       return `claim ${name} is not bound yet`;
     }
     const selected = selectedNodeOf(claim);
-    if (selected) return { claim, candidates: [], provisionable: only(selected) };
+    if (selected) return { claim, candidates: [], provisionable: byName('In', selected) };
     const named = [...disks.ledger.catalogue.heldBy(keyOf(metaOf(claim)))];
     const ownVolume = named.find(({ spec }) => (spec?.claimRef?.uid || uid) === uid);
     if (ownVolume) return { claim, candidates: [ownVolume], provisionable: [] };
@@ -155,7 +155,7 @@ export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeB
     if (pod.spec.volumes === undefined) return needs;
     const user = diskUserOf(pod);
     const { inPlace } = disks.ledger.requestOf(user);
-    for (const { node } of inPlace) needs.reaches.push(only(node));
+    for (const { node } of inPlace) needs.reaches.push(byName('In', node));
     const seen = new Set<string>();
     for (const volume of user.spec.volumes) {
       if (volume.csi && PROVISIONERS.includes(volume.csi.driver)) needs.local.push(volume);

@@ -221,13 +221,11 @@ describe('volumes', () => {
     expect(await freeCpu('slow')).toEqual(['2']);
   });
 
-  test('a pod whose volume cannot be made is placed afresh', async () => {
+  test('a pod whose volume cannot be made is placed on another node', async () => {
     await kube.create(...pool('picky', 2), storageClass('picky', 'picky.example'));
-    startProvisioner(kube, 'picky', async (_claim, host) => {
-      if (host === 'picky-1') return { driver: 'picky.example' };
-      await kube.admin.call('PATCH', '/api/v1/nodes/picky-0', { body: { spec: { unschedulable: true } } });
-      return 'full';
-    });
+    startProvisioner(kube, 'picky', async (_claim, host) =>
+      host === 'picky-1' ? { driver: 'picky.example' } : 'full',
+    );
     await kube.create(claim('picky', 'picky'), pod('picky', within('picky', using('picky'))));
     await landsOn('picky', 'picky-1');
     await expect
@@ -235,6 +233,8 @@ describe('volumes', () => {
       .toContainEqual(expect.stringContaining('could not be provisioned there'));
     expect(await freeCpu('picky')).toEqual(['4', '3900m']);
 
+    await kube.admin.call('PATCH', '/api/v1/nodes/picky-0', { body: { spec: { unschedulable: true } } });
+    await expect.poll(async () => (await berth('get', 'offer/picky-0', '--cluster', 'k')).stdout).toContain('Cordoned');
     await kube.create(pod('late', { nodeSelector: { 'kubernetes.io/hostname': 'picky-0' } }));
     await waitsWith('late', 'cordoned');
     expect((await berth('why', 'late', '--cluster', 'k')).stdout).toContain('"kubectl ');
