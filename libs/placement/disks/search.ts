@@ -86,6 +86,18 @@ function pack(type: VolumeType, needs: readonly Need[], pools: readonly PoolSpac
   return { fits: false, reason: SHORTAGES[type], type, gaveUp: steps > SEARCH_STEPS_MAX };
 }
 
+/** What `pack` would choose for a single volume. That is most pods, and a filter asks it of every node. */
+function packOne(need: Need, pools: readonly PoolSpace[], strategy: Strategy): DiskFit | undefined {
+  const bytes = chargeFor(need.type, need.bytes);
+  const direction = strategy === 'binpack' ? 1 : -1;
+  let best: PoolSpace | undefined;
+  for (const pool of pools) {
+    if (pool.type !== need.type || freeIn(pool) < bytes || (need.pool !== '' && need.pool !== pool.name)) continue;
+    if (best === undefined || direction * (freeIn(pool) - freeIn(best)) < 0) best = pool;
+  }
+  return best && { fits: true, choices: [{ need, pool: best, bytes }] };
+}
+
 /** Smallest claim first, each on the smallest disk that holds it. No other order serves more of them. */
 export function matchDisks(needs: readonly Need[], pools: readonly PoolSpace[]): Choice[] {
   const free = pools.filter(({ used }) => used === 0).sort((a, b) => a.bytes - b.bytes);
@@ -105,6 +117,10 @@ export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: Strat
   if (inPlace.some(({ node }) => node !== space.node)) return { fits: false, reason: 'SnapshotOnOtherNode' };
   const mismatched = ({ spdk }: Need): boolean => spdk !== space.spdk;
   if (needs.some(mismatched) || inPlace.some(mismatched)) return { fits: false, reason: 'SpdkMismatch' };
+
+  const [first] = needs;
+  const quick = first && needs.length === 1 && isShared(first.type) && packOne(first, space.pools, strategy);
+  if (quick) return quick;
 
   const choices: Choice[] = [];
   for (const type of VOLUME_TYPES) {
