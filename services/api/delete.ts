@@ -6,6 +6,7 @@ import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import { metaOf, timestamp } from '../../libs/resources/metadata.ts';
 import { putObject, removeObject, type Transaction } from '../../libs/store/operations.ts';
 import { deleteOrMark } from '../../libs/volumes/deletion.ts';
+import { refuseLinkedAddons } from './addon-protection.ts';
 import type { Api } from './api-context.ts';
 import { nodeCredentialKey, removeCredential } from './credentials.ts';
 import { storedFence } from './leases.ts';
@@ -48,6 +49,7 @@ export async function deleteResources(
     const found = await lookUp(store, remaining);
     refuseMovesUnderWay(found);
     if (!request.force) await refuseClaimedVolumes(store, found);
+    if (!request.force) await refuseLinkedAddons(store, found);
     await refusePlansInUse(store, found);
     const transactions = remaining.map((target, index) => {
       const current = found[index];

@@ -6,6 +6,8 @@ import { createRpcServer } from '../../libs/rpc/server.ts';
 import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
+import { startAddons } from './addons/addons.ts';
+import { startLinker } from './addons/linker.ts';
 import { startAutoscalers } from './autoscaling/autoscalers.ts';
 import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
@@ -72,6 +74,8 @@ export async function start(
       startVolumes(term, context, service.serviceToken);
       startNamespaces(term, context);
       startResourceAllocator(term, context);
+      startAddons(term, context);
+      startLinker(term, context);
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);
       startExpiry(term, context);

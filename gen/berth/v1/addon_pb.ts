@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/addon.proto.
  */
 export const file_berth_v1_addon: GenFile = /*@__PURE__*/
-  fileDesc("ChRiZXJ0aC92MS9hZGRvbi5wcm90bxIIYmVydGgudjEieQoFQWRkb24SJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5BZGRvblNwZWMSJQoGc3RhdHVzGAMgASgLMhUuYmVydGgudjEuQWRkb25TdGF0dXMi8gEKCUFkZG9uU3BlYxIMCgR0eXBlGAEgASgJEg8KB3J1bnRpbWUYAiABKAkSDQoFaW1hZ2UYAyABKAkSDwoHdmVyc2lvbhgEIAEoCRIMCgRwbGFuGAUgASgJEicKB3N0b3JhZ2UYBiABKAsyFi5iZXJ0aC52MS5BZGRvblN0b3JhZ2USEAoIcmVwbGljYXMYByABKAUSDAoEcG9ydBgIIAEoBRIdCgNlbnYYCSADKAsyEC5iZXJ0aC52MS5FbnZWYXISDAoEYXJncxgKIAMoCRIiCgVsaW5rcxgLIAMoCzITLmJlcnRoLnYxLkFkZG9uTGluayJMCgxBZGRvblN0b3JhZ2USDAoEcGxhbhgBIAEoCRISCgRzaXplGAIgASgJQgTI8xgBEhoKEnN0b3JhZ2VfY2xhc3NfbmFtZRgDIAEoCSIqCglBZGRvbkxpbmsSCwoDYXBwGAEgASgJEhAKCHZhcmlhYmxlGAIgASgJInIKC0FkZG9uU3RhdHVzEhsKE29ic2VydmVkX2dlbmVyYXRpb24YASABKAUSJwoKY29uZGl0aW9ucxgCIAMoCzITLmJlcnRoLnYxLkNvbmRpdGlvbhIPCgdydW50aW1lGAMgASgJEgwKBHBsYW4YBCABKAliBnByb3RvMw", [file_berth_v1_container, file_berth_v1_meta]);
+  fileDesc("ChRiZXJ0aC92MS9hZGRvbi5wcm90bxIIYmVydGgudjEieQoFQWRkb24SJgoIbWV0YWRhdGEYASABKAsyFC5iZXJ0aC52MS5PYmplY3RNZXRhEiEKBHNwZWMYAiABKAsyEy5iZXJ0aC52MS5BZGRvblNwZWMSJQoGc3RhdHVzGAMgASgLMhUuYmVydGgudjEuQWRkb25TdGF0dXMi5QIKCUFkZG9uU3BlYxIMCgR0eXBlGAEgASgJEg8KB3J1bnRpbWUYAiABKAkSDQoFaW1hZ2UYAyABKAkSDwoHdmVyc2lvbhgEIAEoCRIMCgRwbGFuGAUgASgJEicKB3N0b3JhZ2UYBiABKAsyFi5iZXJ0aC52MS5BZGRvblN0b3JhZ2USEAoIcmVwbGljYXMYByABKAUSDAoEcG9ydBgIIAEoBRIdCgNlbnYYCSADKAsyEC5iZXJ0aC52MS5FbnZWYXISDAoEYXJncxgKIAMoCRIiCgVsaW5rcxgLIAMoCzITLmJlcnRoLnYxLkFkZG9uTGluaxI8Cg1ub2RlX3NlbGVjdG9yGAwgAygLMiUuYmVydGgudjEuQWRkb25TcGVjLk5vZGVTZWxlY3RvckVudHJ5GjMKEU5vZGVTZWxlY3RvckVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiTAoMQWRkb25TdG9yYWdlEgwKBHBsYW4YASABKAkSEgoEc2l6ZRgCIAEoCUIEyPMYARIaChJzdG9yYWdlX2NsYXNzX25hbWUYAyABKAkiKgoJQWRkb25MaW5rEgsKA2FwcBgBIAEoCRIQCgh2YXJpYWJsZRgCIAEoCSJyCgtBZGRvblN0YXR1cxIbChNvYnNlcnZlZF9nZW5lcmF0aW9uGAEgASgFEicKCmNvbmRpdGlvbnMYAiADKAsyEy5iZXJ0aC52MS5Db25kaXRpb24SDwoHcnVudGltZRgDIAEoCRIMCgRwbGFuGAQgASgJYgZwcm90bzM", [file_berth_v1_container, file_berth_v1_meta]);
 
 /**
  * A database or cache that Berth runs for apps. It owns a StatefulSet and a Service of its name. Its data is the
@@ -119,6 +119,13 @@ export type AddonSpec = Message<"berth.v1.AddonSpec"> & {
    * @generated from field: repeated berth.v1.AddonLink links = 11;
    */
   links: AddonLink[];
+
+  /**
+   * Such as the nodes on which its server is installed.
+   *
+   * @generated from field: map<string, string> node_selector = 12;
+   */
+  nodeSelector: { [key: string]: string };
 };
 
 /**

@@ -4,7 +4,7 @@ import { type AddonType, addonTypes } from '../../addons/addon-types.ts';
 import { parseAmount } from '../../resources/quantity.ts';
 import type { Field } from '../field.ts';
 import { appNameForm } from './apps.ts';
-import { checkName, checkOptionalName, type NameForm, nameForms } from './names.ts';
+import { checkLabels, checkName, checkOptionalName, type NameForm, nameForms } from './names.ts';
 import {
   checkChoice,
   checkNoNul,
@@ -80,6 +80,7 @@ export function admitAddon({ spec }: Addon, root: Field, existing: Addon | undef
   checkOptionalName(spec.plan, field.at('plan'), nameForms.subdomain);
   admitImage(spec, field, type, before);
   admitStorage(spec, field.at('storage'), type, before);
+  checkLabels(spec.nodeSelector, field.at('nodeSelector'));
   field.each('args', spec.args, checkNoNul);
   field.each('env', spec.env, ({ name, value, valueFrom }, item) => {
     checkName(name, item.at('name'), variableForm);

@@ -16,10 +16,14 @@ interface Door {
   readonly namespace: string;
   readonly address: string;
   readonly port: number;
+  /** The Service's router port, and not one of its own. */
+  readonly isRouterPort: boolean;
   /** The loopback address it is turned into, from which the pod's one listener learns what was asked for. */
   readonly loopback: string;
   targets(): readonly Target[];
 }
+
+type Opening = [port: number, targets: Door['targets'], isRouterPort?: boolean];
 
 export interface Directory {
   readonly listings: readonly Listing[];
@@ -44,23 +48,23 @@ export function createDirectoryBuilder(addressOf: AddressBook): (table: RouteTab
     const doors = new Map<string, Door>();
     const kept = new Map<string, string>();
 
-    function list(namespace: string, name: string, ports: [port: number, targets: Door['targets']][]): void {
+    function list(namespace: string, name: string, ports: Opening[]): void {
       const address = addressOf(`${name}.${namespace}`);
       listings.push({ namespace, name, address });
-      for (const [port, targets] of ports) {
+      for (const [port, targets, isRouterPort = false] of ports) {
         const key = `${address}:${port}`;
         if (port === 0 || kept.has(key)) continue;
         const loopback = known.get(key) ?? formatAddress(DOORS.first + (issued++ % DOORS.count));
         kept.set(key, loopback);
-        doors.set(loopback, { namespace, address, port, loopback, targets });
+        doors.set(loopback, { namespace, address, port, isRouterPort, loopback, targets });
       }
     }
 
     for (const [key, { namespace, name, ports }] of table.services) {
       const targetsOf = (port: number) => () => table.targetsOf(key, port);
       list(namespace, name, [
-        ...ports.map(({ port }): [number, Door['targets']] => [port, targetsOf(port)]),
-        ...ports.map(({ port, routerPort }): [number, Door['targets']] => [routerPort, targetsOf(port)]),
+        ...ports.map(({ port }): Opening => [port, targetsOf(port)]),
+        ...ports.map(({ port, routerPort }): Opening => [routerPort, targetsOf(port), true]),
       ]);
       for (const { hostname, address, podPorts, hostPorts } of table.endpointsOf(key).values()) {
         if (hostname === '') continue;
@@ -107,14 +111,20 @@ export function hostsFile({ listings }: Directory, { namespace, hostname, subdom
   ].join('\n');
 }
 
-/** For iptables-restore, inside a pod's network. A port that no Service has is refused rather than sent out. */
-export function natRules({ doors }: Directory, listenerPort: number): string {
+/**
+ * For iptables-restore, inside a pod's network. A port that no Service has is refused rather than sent out. The router
+ * ports of the pod's own namespace also answer on loopback, so that one URL serves containers and host processes.
+ */
+export function natRules({ doors }: Directory, listenerPort: number, namespace: string): string {
   const rule = (match: string, to: string): string => `-A OUTPUT -p tcp ${match} -j DNAT --to-destination ${to}`;
   return [
     '*nat',
     ...[...doors.values()].map((door) =>
       rule(`-d ${door.address} --dport ${door.port}`, `${door.loopback}:${listenerPort}`),
     ),
+    ...[...doors.values()]
+      .filter((door) => door.isRouterPort && door.namespace === namespace)
+      .map((door) => rule(`-d 127.0.0.1 --dport ${door.port}`, `${door.loopback}:${listenerPort}`)),
     rule(`-d ${ADDRESS_RANGE}`, '127.0.0.1:1'),
     'COMMIT',
     '',

@@ -96,7 +96,7 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
     return {
       async update() {
         const seen = routes.table.tenants.has(pod.namespace) ? within(directory(), pod.namespace) : directory();
-        const next = { rules: natRules(seen, port), hosts: hostsFile(seen, resident) };
+        const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, resident) };
         // Rules first, so that a name answers as soon as it resolves.
         if (next.rules !== applied.rules) await network.setRules(next.rules);
         applied = { ...applied, rules: next.rules };

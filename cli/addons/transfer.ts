@@ -1,0 +1,105 @@
+import { randomUUID } from 'node:crypto';
+import { open, rename, rm } from 'node:fs/promises';
+import { addonNames } from '../../libs/addons/addon-types.ts';
+import { addonScripts, type Scripts, shell } from '../../libs/addons/scripts.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
+import { escapeUnsafe } from '../../libs/manifest/wording.ts';
+import { isReady } from '../../libs/pods/pod-record.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { write } from '../access/write.ts';
+import { type AddonName, fetchAddon } from './wait.ts';
+
+const COMPLAINT_MAX_LENGTH = 4_000;
+
+interface Streams {
+  readonly input?: AsyncIterable<Uint8Array>;
+  output?(piece: Uint8Array): Promise<unknown>;
+}
+
+/** Runs the server's own tools beside it, so that they are of its version and this machine needs none. */
+async function runInside(client: BerthClient, target: AddonName, command: string[], { input, output }: Streams) {
+  async function* requests() {
+    const start = { ...target, name: addonNames.pod(target.name), command, stdin: input !== undefined };
+    yield { event: { case: 'start' as const, value: start } };
+    for await (const value of input ?? []) yield { event: { case: 'stdin' as const, value } };
+  }
+  let complaint = '';
+  for await (const { event } of client.pods.exec(requests())) {
+    if (event.case === 'stdout') await output?.(event.value);
+    else if (event.case === 'stderr') complaint = (complaint + Buffer.from(event.value)).slice(-COMPLAINT_MAX_LENGTH);
+    else if (event.case === 'exitCode' && event.value === 0) return;
+  }
+  throw new BerthError(
+    'FailedPrecondition',
+    escapeUnsafe(complaint.trim()) || "the server's tool ended without finishing",
+  );
+}
+
+async function scriptsOf(client: BerthClient, target: AddonName): Promise<Scripts & { dump: string; load: string }> {
+  const type = (await fetchAddon(client, target)).spec?.type ?? '';
+  const scripts = addonScripts.get(type);
+  if (scripts?.dump && scripts.load) return { ...scripts, dump: scripts.dump, load: scripts.load };
+  throw new BerthError('FailedPrecondition', `a ${type} add-on cannot be exported or imported`);
+}
+
+function cannot(verb: string, path: string): (cause: unknown) => never {
+  return (cause) => {
+    throw new BerthError('FailedPrecondition', `cannot ${verb} ${path}: ${messageOf(cause)}`, { cause });
+  };
+}
+
+/** A file is replaced only by a whole dump. "-" is standard output. */
+export async function exportData(client: BerthClient, target: AddonName, path: string): Promise<void> {
+  const command = shell((await scriptsOf(client, target)).dump);
+  if (path === '-') return runInside(client, target, command, { output: (piece) => write(process.stdout, piece) });
+  const draft = `${path}.${randomUUID()}.part`;
+  const file = await open(draft, 'wx', 0o600).catch(cannot('write', path));
+  try {
+    await runInside(client, target, command, {
+      output: (piece) => file.appendFile(piece).catch(cannot('write', path)),
+    });
+    await file.sync();
+    await rename(draft, path).catch(cannot('write', path));
+  } finally {
+    await file.close();
+    await rm(draft, { force: true });
+  }
+}
+
+async function restart(client: BerthClient, { namespace, name }: AddonName, timeoutMs: number): Promise<void> {
+  const pod = addonNames.pod(name);
+  const before = (await client.get(kinds.Pod, pod, namespace))?.metadata?.uid;
+  await client.delete(kinds.Pod, pod, { namespace });
+  for await (const { changes } of client.watch(kinds.Pod, {
+    namespace,
+    name: pod,
+    signal: AbortSignal.timeout(timeoutMs),
+  })) {
+    if (changes.some(({ object }) => object.metadata?.uid !== before && isReady(object.status))) return;
+  }
+  throw new BerthError(
+    'DeadlineExceeded',
+    `the data is in place, but ${name} has not started again; see "berth logs ${pod}"`,
+  );
+}
+
+export async function importData(
+  client: BerthClient,
+  target: AddonName,
+  path: string,
+  timeoutMs: number,
+): Promise<void> {
+  const { load, loadNeedsRestart } = await scriptsOf(client, target);
+  const file = await open(path).catch(cannot('read', path));
+  try {
+    const stats = await file.stat();
+    if (!stats.isFile() || stats.size === 0) cannot('read', path)('it must be a file that is not empty');
+    await runInside(client, target, shell(load, String(stats.size)), {
+      input: file.createReadStream({ autoClose: false }),
+    });
+  } finally {
+    await file.close();
+  }
+  if (loadNeedsRestart) await restart(client, target, timeoutMs);
+}

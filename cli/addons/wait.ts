@@ -1,0 +1,61 @@
+import type { Addon } from '../../gen/berth/v1/addon_pb.ts';
+import type { Condition } from '../../gen/berth/v1/meta_pb.ts';
+import { addonNames } from '../../libs/addons/addon-types.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
+import { describeMissing } from '../targets.ts';
+
+const LOG_LINES = 5;
+/** Waiting longer mends none of these. */
+const HOPELESS = ['CrashLoopBackOff', 'ImagePullBackOff', 'NotConfined', 'AppNotFound', 'VariableTaken'];
+
+export interface AddonName {
+  readonly namespace: string;
+  readonly name: string;
+}
+
+export async function fetchAddon(client: BerthClient, { namespace, name }: AddonName): Promise<Addon> {
+  const addon = await client.get(kinds.Addon, name, namespace);
+  if (addon) return addon;
+  throw new BerthError('NotFound', describeMissing(kinds.Addon.name, name, namespace));
+}
+
+async function lastWords(client: BerthClient, { namespace, name }: AddonName): Promise<string> {
+  const pieces: Uint8Array[] = [];
+  try {
+    for await (const piece of client.logs(addonNames.pod(name), { namespace, tailLines: LOG_LINES }))
+      pieces.push(piece);
+  } catch {
+    // A pod that never ran has no log, and the condition's message says why.
+  }
+  return pieces.length > 0 ? `\n${escapeUnsafe(Buffer.concat(pieces).toString().trimEnd())}` : '';
+}
+
+/** Resolves once the condition holds for the add-on's latest spec, and reports what it waits for meanwhile. */
+export async function waitFor(
+  client: BerthClient,
+  target: AddonName,
+  type: 'Ready' | 'Linked',
+  timeoutMs: number,
+): Promise<void> {
+  let last: Condition | undefined;
+  for await (const { changes } of client.watch(kinds.Addon, { ...target, signal: AbortSignal.timeout(timeoutMs) })) {
+    const { object: addon, removed } = changes.at(-1) ?? {};
+    if (removed) throw new BerthError('NotFound', `add-on ${target.name} was deleted`);
+    if (addon?.status === undefined || addon.status.observedGeneration !== metaOf(addon).generation) continue;
+    const before = last;
+    last = findCondition(addon.status.conditions, type);
+    if (last?.status === 'True') return;
+    if (HOPELESS.includes(last?.reason ?? '')) break;
+    if (last?.message && last.message !== before?.message) console.error(`waiting: ${printable(last.message)}`);
+  }
+  const cause = last?.message || `it did not get there in ${timeoutMs / 1000} s`;
+  const log = type === 'Ready' ? await lastWords(client, target) : '';
+  throw new BerthError(
+    'FailedPrecondition',
+    `add-on ${target.name} is not ${type.toLowerCase()}: ${printable(cause)}${log}`,
+  );
+}
