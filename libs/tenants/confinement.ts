@@ -2,6 +2,10 @@ import { posix } from 'node:path';
 import type { Container } from '../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../manifest/field.ts';
+import { checkRange } from '../manifest/rules/values.ts';
+
+/** A pod that is stopping is outside the quota, so it may not take for ever. */
+export const TENANT_GRACE_MAX_SECONDS = 600;
 
 export const NOT_FOR_TENANTS = "is not allowed in a tenant's namespace";
 
@@ -65,7 +69,7 @@ export function checkConfined(spec: PodSpec, field: Field): void {
   field.each('containers', spec.containers, checkContainer);
 }
 
-/** Records whatever would let a pod jump the queue, or steer other namespaces' pods. */
+/** Records whatever would let a pod jump the queue, linger, or steer other namespaces' pods. */
 export function checkPlacedFairly(spec: PodSpec, field: Field, before: PodSpec | undefined): void {
   const terms = [spec.affinity?.podAffinity, spec.affinity?.podAntiAffinity].flatMap((affinity) => [
     ...(affinity?.requiredDuringSchedulingIgnoredDuringExecution ?? []),
@@ -78,6 +82,12 @@ export function checkPlacedFairly(spec: PodSpec, field: Field, before: PodSpec |
     priorityClassName: spec.priorityClassName,
     priority: spec.priority && spec.priority !== before?.priority,
   });
+  checkRange(
+    spec.terminationGracePeriodSeconds,
+    field.at('terminationGracePeriodSeconds'),
+    0,
+    TENANT_GRACE_MAX_SECONDS,
+  );
   if (terms.some((term) => term?.namespaces.length || term?.namespaceSelector)) {
     field.at('affinity').refuse(`looks at other namespaces, which ${NOT_FOR_TENANTS}`);
   }

@@ -3,6 +3,7 @@ import { CapabilitiesSchema, SecurityContextSchema } from '../../../gen/berth/v1
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { Field } from '../../../libs/manifest/field.ts';
 import { checkConfined } from '../../../libs/tenants/confinement.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import { type Launch, runtimeNameOf, StartError } from '../runtime.ts';
 
 /** Containers keep tenants apart by themselves, and an engine without root maps only small user ids. */
@@ -18,7 +19,10 @@ export function requireConfined(spec: PodSpec): void {
 
 /** A tenant's container as it really runs: unprivileged, and with no way to gain a privilege. */
 export function confine(launch: Launch): Launch {
-  const user = runtimeNameOf(launch.spec) === 'process' ? launch.pod.config.tenantUser : CONTAINER_USER;
+  const { spec, config } = launch.pod;
+  // A pod that has both sorts shares files between them, and so needs one user.
+  const hasProcess = containersOf(spec).some((container) => runtimeNameOf(container) === 'process');
+  const user = hasProcess ? config.tenantUser : CONTAINER_USER;
   const securityContext = {
     ...(launch.spec.securityContext ?? create(SecurityContextSchema)),
     runAsUser: user,

@@ -17,6 +17,7 @@ import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { DEFAULT_NAMESPACE, type Kind, kindOf, kinds, requireKind, unwrap } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
+import { TENANT_GRACE_MAX_SECONDS } from '../../../libs/tenants/confinement.ts';
 import type { Role } from '../../../libs/tenants/roles.ts';
 import { deny } from '../credentials.ts';
 import { checkBatchSize } from '../limits.ts';
@@ -86,7 +87,9 @@ export const tenantCalls: ReadonlyMap<DescMethod, Rule> = new Map([
       .flatMap((object) => onObject(kindOf(object), 'write', metaOf(object).namespace))
       .map((each) => (declared.has(each.namespace ?? '') ? { role: each.role } : each));
   }),
-  row(ResourceService.method.delete, ({ names, force, fence }) => {
+  row(ResourceService.method.delete, ({ names, force, fence, gracePeriodSeconds = 0 }) => {
+    if (gracePeriodSeconds > TENANT_GRACE_MAX_SECONDS)
+      deny(`a tenant's grace period is at most ${TENANT_GRACE_MAX_SECONDS} s`);
     if (force || fence) deny(`only an administrator may ${force ? 'force a deletion' : 'hold a lease'}`);
     checkBatchSize(names.length);
     return names.flatMap(({ kind, namespace, name }): Need[] =>

@@ -13,9 +13,9 @@ const claim = (storage, more = {}) => ({
   resources: { requests: { storage } },
   ...more,
 });
-const ingress = (host) => {
+const ingress = (host, key = 'a/i') => {
   const backend = { service: { name: 'web', port: { number: 80 } } };
-  return object(kinds.Ingress, 'a/i', {
+  return object(kinds.Ingress, key, {
     rules: [{ host, http: { paths: [{ path: '/', pathType: 'Prefix', backend }] } }],
   });
 };
@@ -35,6 +35,7 @@ test("nothing that reaches outside its namespace enters a tenant's, whoever appl
     ),
     supplementalGroups: podSpec({}, { securityContext: { supplementalGroups: [0] } }),
     'capabilities.add': podSpec({ securityContext: { capabilities: { add: ['NET_ADMIN'] } } }),
+    terminationGracePeriodSeconds: podSpec({}, { terminationGracePeriodSeconds: 86_400 }),
     nodeName: podSpec({}, { nodeName: 'n1' }),
     tolerations: podSpec({}, { tolerations: [{ operator: 'Exists' }] }),
     'is a system folder': mounting({ mountPath: '//usr/bin' }),
@@ -59,7 +60,11 @@ test("nothing that reaches outside its namespace enters a tenant's, whoever appl
   ]) {
     await expect(acme.apply([refused])).rejects.toThrow(cause);
   }
-  await admin.apply([object(kinds.Domain, 'a.example', { owner: 'a' })]);
+  await admin.apply([
+    object(kinds.Domain, 'a.example', { owner: 'a', delegates: ['b'] }),
+    ingress('b.a.example', 'b/i'),
+  ]);
+  await expect(acme.apply([ingress('b.a.example')])).rejects.toThrow('already routed by another namespace');
   await acme.apply([ingress('www.a.example'), deployment('a/web', 1, podSpec({ image: 'registry.example/web' }))]);
 });
 

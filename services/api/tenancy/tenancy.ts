@@ -80,14 +80,18 @@ export async function openTenancy(store: Store, drafts: readonly Draft[], caller
   const has = (...some: Kind[]): boolean => drafts.some(({ kind }) => some.includes(kind));
   const namespaces = await enterNamespaces(store, drafts, caller);
   const plansTurn = has(kinds.Plan) ? [await takeTurn(store, 'plans')] : [];
-  const [plans, domains] = await Promise.all([
-    prospective(store, kinds.Plan, drafts, has(...PLAN_KINDS) || [...namespaces.values()].some(ownerOf)),
-    prospective(store, kinds.Domain, drafts, has(kinds.Ingress)),
+  const hasTenants = [...namespaces.values()].some(ownerOf);
+  const routes = hasTenants && has(kinds.Ingress);
+  const hostsTurn = routes ? [await takeTurn(store, 'hosts')] : [];
+  const [plans, domains, ingresses] = await Promise.all([
+    prospective(store, kinds.Plan, drafts, has(...PLAN_KINDS) || hasTenants),
+    prospective(store, kinds.Domain, drafts, routes),
+    routes ? listAll(store, kinds.Ingress) : [],
   ]);
 
   function admitInTenancy({ kind, object, existing }: Draft, namespace: Namespace, root: Field, usual: () => void) {
     const { plan, problem } = computePlan(plans, namespace);
-    const terms: Terms = { plan, domains };
+    const terms: Terms = { plan, domains, ingresses };
     sizeByPlan(object, terms, root);
     usual();
     if (problem && quotaKinds.includes(kind)) root.at('metadata.namespace').refuse(problem);
@@ -126,6 +130,7 @@ export async function openTenancy(store: Store, drafts: readonly Draft[], caller
       else usual();
       if (PLAN_KINDS.includes(kind)) checkChosenPlans(plans, draft, ownerOf(namespace), root);
       if (isMessage(object, kinds.Namespace.schema) && !existing) guards.push(...assignUser(object));
+      if (kind === kinds.Ingress) guards.push(...hostsTurn);
       problems.push(...root.problems);
     },
     async checkLimits() {

@@ -20,6 +20,8 @@ export interface Terms {
   readonly plan: Plan | undefined;
   /** By name. */
   readonly domains: ReadonlyMap<string, Domain>;
+  /** Of every namespace. */
+  readonly ingresses: readonly Ingress[];
 }
 
 /** Unless a Release owns them these count against the quota, so a tenant may write them. An app's config is one. */
@@ -69,11 +71,15 @@ function mayUseHost(host: string, namespace: string, domains: Terms['domains']):
   return claim !== undefined && [claim.owner, ...claim.delegates].some((each) => each === namespace || each === '*');
 }
 
-function checkIngress({ metadata, spec }: Ingress, { domains }: Terms, root: Field): void {
+function checkIngress({ metadata, spec }: Ingress, { domains, ingresses }: Terms, root: Field): void {
   const namespace = metadata?.namespace ?? '';
+  // Under a shared Domain, a longer path would otherwise take a part of someone else's site.
+  const others = ingresses.filter((each) => metaOf(each).namespace !== namespace);
+  const taken = new Set(others.flatMap((each) => each.spec?.rules.map(({ host }) => host) ?? []));
   function checkHost(host: string, field: Field): void {
     if (host === '' || host.startsWith('*')) field.refuse("must be one whole host name in a tenant's namespace");
     else if (!mayUseHost(host, namespace, domains)) field.refuse(`no Domain gives ${host} to namespace ${namespace}`);
+    else if (taken.has(host)) field.refuse(`${host} is already routed by another namespace`);
   }
   const field = root.at('spec');
   if (spec?.defaultBackend) field.at('defaultBackend').refuse(NOT_FOR_TENANTS);
