@@ -1,9 +1,10 @@
 import { createServer } from 'node:net';
 import { create } from '@bufbuild/protobuf';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { ServicePortSchema, ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
-import { remove } from '../../../libs/store/operations.ts';
+import { putObject, remove } from '../../../libs/store/operations.ts';
+import { TENANT_USERS } from '../../../libs/tenants/namespaces.ts';
 import { listening, podSaying } from '../../../services/router/router.fixture.ts';
 import { freePort } from '../../support/ports.ts';
 import { notIsolated, type Podman, startPodman } from './podman.ts';
@@ -37,6 +38,31 @@ describe.skipIf(notIsolated)('inside a container', () => {
     expect(await get(instance, 'web:81')).toContain('Connection refused');
     await network.store.write([remove({ collection: kinds.Service.collection, key: 'default/later' })]);
     await expect.poll(async () => (await exec(instance, 'cat /etc/hosts')).stdout).not.toContain('later');
+  });
+
+  test("a Service's router port answers on loopback, as it does for a host process", async () => {
+    const node = await openNode(podman);
+    const routerPort = await freePort();
+    await node.network.pod('web', (await podSaying('web')).port);
+    await node.network.service('web', { ports: [create(ServicePortSchema, { port: 80, routerPort })] });
+    const instance = await node.start(node.pod([idle]));
+    await expect.poll(() => get(instance, `127.0.0.1:${routerPort}`)).toBe('web');
+  });
+
+  test.each(['auto', 'off'] as const)("with names %s, a tenant's pod reaches no other namespace", async (names) => {
+    const node = await openNode(podman, names);
+    const servicePort = create(ServicePortSchema, { port: 80, routerPort: await freePort() });
+    await node.network.pod('web', (await podSaying('web')).port);
+    await node.network.service('web', { ports: [servicePort] });
+    const pod = { ...node.pod([idle]), namespace: 'shop' };
+    onTestFinished(() => node.runtime.removePod(pod));
+    const service = create(ServiceSchema, { metadata: { namespace: 'default', name: 'web' } });
+    const { host, port } = node.runtime.serviceAddress(service, servicePort, pod.spec);
+    const instance = await node.start(pod);
+    await expect.poll(() => get(instance, `${host}:${port}`)).toBe('web');
+    const spec = { owner: 'acme', user: TENANT_USERS.first };
+    await node.network.store.write([putObject(create(kinds.Namespace.schema, { metadata: { name: 'shop' }, spec }))]);
+    await expect.poll(() => get(instance, `${host}:${port}`)).toMatch(/^wget: /);
   });
 
   test('a connection may finish sending and still be answered', async () => {
