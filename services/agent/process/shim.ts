@@ -35,7 +35,7 @@ trap : HUP INT QUIT TERM USR1 USR2
 mkfifo -m 666 alive output input && : >log.0 && echo >exit || exit
 exec 4<>alive
 keep_log <output 3>&- 4>&- 2>/dev/null &
-echo $$ $! >helpers
+echo $$ $! >helpers || kill -s KILL 0
 (exec "$@" >output 2>&1 <>"$input" 4>&-)
 echo $? 1<>exit
 wait
