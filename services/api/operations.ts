@@ -1,17 +1,23 @@
 import { randomUUID } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
+import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { OperationService, type Origin, OriginSchema } from '../../gen/berth/v1/operation_service_pb.ts';
 import { requestCancel } from '../../libs/commands/amend.ts';
 import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
 import { stepCallTimeoutMs } from '../../libs/commands/timeouts.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import type { Api } from './api-context.ts';
-import type { Caller } from './credentials.ts';
+import { type Caller, requireRole } from './credentials.ts';
 import { storedFence } from './leases.ts';
 
 /** The sender is whoever holds the token, whatever the request says. */
 function signed<Request extends { origin?: Origin }>(request: Request, { subject }: Caller): Request {
   return { ...request, origin: create(OriginSchema, { sender: subject, fence: storedFence(request.origin?.fence) }) };
+}
+
+/** A node speaks only for itself, whatever the request says. */
+function asCallingNode<Request extends { node: string }>(request: Request, caller: Caller): Request {
+  return { ...request, node: requireRole(caller, 'node').subject };
 }
 
 /** A call is repeated across a change of leader, and its id keeps the node from running it twice. */
@@ -39,5 +45,10 @@ export function serveOperations({ server, gates, store, channelTo }: Api): void 
     runCommand: (request, { caller, signal }) =>
       delivery.runCommand(identified(signed(request, caller)), { signal, timeoutMs: stepCallTimeoutMs([request]) }),
     readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),
+  });
+  const secrets = createClient(StepSecretService, channelTo(DELIVERY_ROLE));
+  server.add(StepSecretService, gates.anyone, {
+    getInput: (request, { caller, signal }) => secrets.getInput(asCallingNode(request, caller), { signal }),
+    sendReport: (request, { caller, signal }) => secrets.sendReport(asCallingNode(request, caller), { signal }),
   });
 }

@@ -13,7 +13,7 @@ import { DELIVERY_ROLE, ORDERS_TOPIC } from '../../libs/commands/protocol.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { newMetadata } from '../../libs/resources/metadata.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { type Channel, createClient } from '../../libs/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { putObject } from '../../libs/store/operations.ts';
 import { closing, settingsWith, startTestServices, testLog } from '../../test/support/services.ts';
@@ -44,6 +44,8 @@ export interface FleetOptions {
   readonly agentFlags?: Partial<Record<keyof typeof agentSettings, string>>;
   /** Stands between the leader and the agents. */
   wrapBus?(bus: Bus): Bus;
+  /** Stands in for `api`, between the agents' calls and the leader. */
+  wrapApi?(channel: Channel): Channel;
 }
 
 /** Real storage, command delivery and the agent's side of it, for nodes n1, n2… */
@@ -61,10 +63,11 @@ export async function startFleet({ nodes = 3, offline = [], handlers = {}, ...op
   );
   await store.commit(objects.map((node) => [putObject(node)]));
 
+  const channel = closing(createLeaderChannel({ bus, role: DELIVERY_ROLE, token: context.serviceToken }));
   const folderOf = (node: string) => join(context.home, node);
   const agents = new Map<string, { close(): Promise<void> }>();
   async function startAgent(name: string) {
-    const local = { name, folder: folderOf(name), bus, log: testLog };
+    const local = { name, folder: folderOf(name), bus, api: options.wrapApi?.(channel) ?? channel, log: testLog };
     const commands = createNodeCommands(
       local,
       settingsWith(agentSettings, { commandKillGrace: '200ms', ...options.agentFlags }),
@@ -86,7 +89,6 @@ export async function startFleet({ nodes = 3, offline = [], handlers = {}, ...op
     return service;
   }
   let leader = await startLeader();
-  const channel = closing(createLeaderChannel({ bus, role: DELIVERY_ROLE, token: context.serviceToken }));
   const rpc = createClient(OperationService, channel);
   const commands = createCommandDelivery({ channel, sender: 'tester' });
   const operationOf = (spec: Spec, name: string) => ({

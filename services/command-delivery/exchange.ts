@@ -1,5 +1,6 @@
 import { fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
 import {
+  type AttemptId,
   type AttemptIdSchema,
   type AttemptReport,
   AttemptReportSchema,
@@ -8,7 +9,7 @@ import {
 } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { ReadStepLogResponse } from '../../gen/berth/v1/operation_service_pb.ts';
 import { untilAborted } from '../../libs/async/wait.ts';
-import type { Bus, BusMessage } from '../../libs/bus/bus.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
 import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../libs/commands/protocol.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
@@ -23,18 +24,27 @@ const LOG_READ_TIMEOUTS_MS = [500, 1_500, 3_000, 5_000];
 export type AttemptInit = MessageInitShape<typeof AttemptIdSchema>;
 export type OrderKind = MessageInitShape<typeof OrderSchema>['kind'];
 
-/** The leader's end of the bus. */
+/** A step that is under way. */
+export interface StepListener {
+  hear(node: string, report: AttemptReport): void;
+  /** Undefined unless that node has been told to run that attempt. */
+  inputFor(node: string, attempt: number): Uint8Array | undefined;
+}
+
+/** The leader's end of the bus, and of the calls that carry secrets past it. */
 export interface Exchange {
   send(node: string, attempt: AttemptInit, kind: OrderKind): void;
   /** Hands over the reports on one step. Returns the function that stops that. */
-  listen(operation: string, step: string, hear: (node: string, report: AttemptReport) => void): () => void;
+  listen(operation: string, step: string, listener: StepListener): () => void;
+  receive(node: string, report: AttemptReport): void;
+  inputFor(node: string, attempt: AttemptId): Uint8Array;
   readLog(node: string, attempt: AttemptInit, range: { offset: bigint; length: number }): Promise<ReadStepLogResponse>;
   isConnected(): boolean;
 }
 
 /** `isUnfinished` tells, by uid, the operations that this leader is running or is about to. */
 export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: string) => boolean): Exchange {
-  const listeners = new Map<string, (node: string, report: AttemptReport) => void>();
+  const listeners = new Map<string, StepListener>();
   const startedAtMs = performance.now();
   const orderOf = (attempt: AttemptInit, kind: OrderKind): Uint8Array =>
     encode(OrderSchema, { term: term.id, attempt, kind });
@@ -43,27 +53,33 @@ export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: st
     if (!term.signal.aborted) bus.publish(subjects.node(node, ORDERS_TOPIC), orderOf(attempt, kind));
   }
 
-  function receive({ subject, data }: BusMessage): void {
-    const node = nodeOfSubject(subject);
-    const report = fromBinary(AttemptReportSchema, data);
+  function receive(node: string, report: AttemptReport): void {
     const { attempt, state } = report;
     // A report under a higher term shows that this leader has been replaced, and knows nothing of what is running.
     if (attempt === undefined || report.term > term.id) return;
-    const hear = listeners.get(`${attempt.operation}/${attempt.step}`);
-    if (hear) hear(node, report);
+    const listener = listeners.get(`${attempt.operation}/${attempt.step}`);
+    if (listener) listener.hear(node, report);
     else if (state.case === 'running' && performance.now() - startedAtMs > ADOPTION_MS) {
       if (!isUnfinished(attempt.operation)) send(node, attempt, { case: 'stop', value: { kill: true } });
     }
   }
 
-  const unsubscribe = bus.subscribe(subjects.everyNode(REPORTS_TOPIC), receive);
+  const unsubscribe = bus.subscribe(subjects.everyNode(REPORTS_TOPIC), ({ subject, data }) =>
+    receive(nodeOfSubject(subject), fromBinary(AttemptReportSchema, data)),
+  );
   void untilAborted(term.signal).then(unsubscribe);
 
   return {
     send,
+    receive,
+    inputFor(node, { operation, step, number }) {
+      const input = listeners.get(`${operation}/${step}`)?.inputFor(node, number);
+      if (input) return input;
+      throw new BerthError('NotFound', `${node} is not running that step`);
+    },
     isConnected: () => bus.isConnected(),
-    listen(operation, step, hear) {
-      listeners.set(`${operation}/${step}`, hear);
+    listen(operation, step, listener) {
+      listeners.set(`${operation}/${step}`, listener);
       return () => listeners.delete(`${operation}/${step}`);
     },
     async readLog(node, attempt, range) {

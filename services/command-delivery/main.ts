@@ -1,3 +1,4 @@
+import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
@@ -17,7 +18,7 @@ import { connectStore } from '../../libs/store/store.ts';
 import type { Delivery } from './context.ts';
 import { createDrains } from './drains.ts';
 import { startExchange } from './exchange.ts';
-import { handlersFor, type Leader } from './rpc.ts';
+import { handlersFor, type Leader, secretHandlersFor } from './rpc.ts';
 import { startRunner } from './runner.ts';
 import type { DeliverySettings } from './settings.ts';
 import { createUnstoredCalls } from './unstored-calls.ts';
@@ -31,6 +32,7 @@ export async function start(context: ServiceContext, settings: DeliverySettings)
   const leader = createTermSlot<Leader>(DELIVERY_ROLE);
   const server = createRpcServer({ log });
   server.add(OperationService, servicesOnly(context), handlersFor(leader.get));
+  server.add(StepSecretService, servicesOnly(context), secretHandlersFor(leader.get));
   const address = await server.listen(context.host, 0);
 
   const manager = createManager({

@@ -68,6 +68,10 @@ export class NodeRun {
     return this.record.result.node;
   }
 
+  isRunning(attempt: number): boolean {
+    return this.stage === 'running' && attempt === this.record.result.attempt;
+  }
+
   begin(): void {
     if (this.stage === 'draining') this.takeTurn();
     else this.tick(performance.now());

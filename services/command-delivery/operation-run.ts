@@ -21,7 +21,7 @@ import {
   stepsAtStart,
 } from './rounds.ts';
 import type { StatusWriter } from './status-writer.ts';
-import { runStep } from './step-run.ts';
+import { runStep, type StepPlan } from './step-run.ts';
 import { cancellation, OUT_OF_TIME, type Stop } from './verdicts.ts';
 
 const COUNTS_PERIOD_MS = 1_000;
@@ -38,6 +38,8 @@ export interface OperationRun {
   readonly stop: AbortController;
   readonly dryRun: boolean;
 }
+
+type StepInput = Pick<StepPlan, 'input' | 'secretInput'>;
 
 interface Failure {
   readonly message: string;
@@ -90,7 +92,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
   const resultsOf = ({ name: step }: Step, nodes: readonly string[]): NodeResult[] =>
     nodes.flatMap((node) => ledger.latest.get(placeOf({ step, node }))?.result ?? []);
 
-  async function deliver(index: number, step: Step, nodes: string[], input: Uint8Array): Promise<void> {
+  async function deliver(index: number, step: Step, nodes: string[], given: StepInput): Promise<void> {
     const operation = status.current();
     const records = nodes.map((node) =>
       startingRecord(ledger.latest.get(placeOf({ step: step.name, node })), { node, step, operation }),
@@ -109,13 +111,15 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
       write({}).catch(() => {});
     }, COUNTS_PERIOD_MS);
     const { round } = statusOf(operation);
-    const plan = { uid, operationName: name, step, records, round, input, dryRun, keepLog: !dryRun, ledger, signal };
-    await runStep(delivery, { ...plan, startedAtMs: monotonicMsOf(startTime) }).finally(() => clearInterval(counter));
+    const plan = { uid, operationName: name, step, records, round, dryRun, keepLog: !dryRun, ledger, signal };
+    await runStep(delivery, { ...plan, ...given, startedAtMs: monotonicMsOf(startTime) }).finally(() =>
+      clearInterval(counter),
+    );
   }
 
   /** Undefined if every step got through. */
   async function runRound(roster: Roster): Promise<Failure | undefined> {
-    let input: Uint8Array = Buffer.from(spec.input);
+    let given: StepInput = { input: Buffer.from(spec.input) };
     for (const [index, step] of spec.steps.entries()) {
       const nodes = nodesOfStep(roster, index);
       const before = steps[index];
@@ -123,7 +127,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
       else if (before && !isDone(before)) {
         // A step that a former leader left running still has nodes to stop.
         if (signal.aborted && before.phase !== 'Running') return { message: '', retry: false };
-        await deliver(index, step, nodes, input);
+        await deliver(index, step, nodes, given);
         const results = resultsOf(step, nodes);
         const counts = countResults(results);
         const ignored = (step.ignoreErrors || spec.ignoreErrors) && !signal.aborted;
@@ -136,7 +140,8 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
         }
       }
       const [first] = resultsOf(step, nodes.slice(0, 1));
-      if (first) input = first.phase === 'Succeeded' && !dryRun ? first.output : new Uint8Array();
+      const input = first?.phase === 'Succeeded' && !dryRun ? first.output : new Uint8Array();
+      if (first) given = { input, secretInput: step.secretOutput };
     }
     return undefined;
   }

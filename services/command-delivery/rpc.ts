@@ -1,4 +1,5 @@
 import { create } from '@bufbuild/protobuf';
+import { AttemptIdSchema, type StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { StepSchema } from '../../gen/berth/v1/operation_pb.ts';
 import type { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { requestCancel } from '../../libs/commands/amend.ts';
@@ -38,5 +39,15 @@ export function handlersFor(leader: () => Leader): Handlers<typeof OperationServ
       return { result };
     },
     readStepLog: (request) => readStepLog(leader(), request),
+  };
+}
+
+export function secretHandlersFor(leader: () => Leader): Handlers<typeof StepSecretService, void> {
+  return {
+    getInput: ({ node, attempt = create(AttemptIdSchema) }) => ({ input: leader().exchange.inputFor(node, attempt) }),
+    sendReport({ node, report }) {
+      if (report) leader().exchange.receive(node, report);
+      return {};
+    },
   };
 }

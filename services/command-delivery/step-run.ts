@@ -25,6 +25,8 @@ export interface StepPlan {
   readonly records: readonly AttemptRecord[];
   readonly round: number;
   readonly input: Uint8Array;
+  /** The input stays out of the go-aheads, and each node fetches it. */
+  readonly secretInput?: boolean;
   readonly dryRun: boolean;
   readonly keepLog: boolean;
   /** On the monotonic clock. */
@@ -38,13 +40,14 @@ function shareOf({ allBytes, minBytes, maxBytes }: typeof OUTPUT_BUDGET, nodes: 
   return Math.min(maxBytes, Math.max(minBytes, Math.floor(allBytes / nodes)));
 }
 
-function goAheadsOf({ step, records, operationName, input, dryRun, keepLog }: StepPlan): StepScope['goAheadFor'] {
+function goAheadsOf(plan: StepPlan): StepScope['goAheadFor'] {
+  const { step, records, operationName, input, secretInput, dryRun, keepLog } = plan;
   const first = records[0]?.result.node;
   const encoded = toBinary(StepSchema, { ...step, nodes: [], nodeSelector: undefined });
   const common = {
     operationName,
     step: encoded,
-    input,
+    ...(secretInput && input.length > 0 ? { inputWithheld: true } : { input }),
     dryRun,
     keepLog,
     tailLimit: shareOf(TAIL_BUDGET, records.length),
@@ -155,7 +158,10 @@ export async function runStep(delivery: Delivery, plan: StepPlan): Promise<Attem
     if (run.stage !== 'absent') occupy(run);
   }
 
-  const stopListening = exchange.listen(plan.uid, step.name, (node, report) => runs.get(node)?.hear(report));
+  const stopListening = exchange.listen(plan.uid, step.name, {
+    hear: (node, report) => runs.get(node)?.hear(report),
+    inputFor: (node, attempt) => (runs.get(node)?.isRunning(attempt) ? plan.input : undefined),
+  });
   const ticker = setInterval(tick, Math.min(settings.commandResend, settings.commandGrace / 2) / TICKS_PER_PERIOD);
   const onStop = (): void => stopAll(signal.reason);
   const onTermEnd = (): void => finished.reject(termEnded());

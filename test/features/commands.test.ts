@@ -1,8 +1,10 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { NodeService } from '../../gen/berth/internal/v1/node_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
+import { createCommandDelivery } from '../../libs/commands/delivery.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import { runBerth, useCluster } from '../support/cluster.ts';
@@ -117,6 +119,24 @@ test('the patching example is valid, and previews and runs on simulated nodes', 
   // The real command must only ever reach nodes that run nothing.
   expect([preview.code, preview.stdout.includes('node-')]).toEqual([0, false]);
   expect(await berth('run', '-f', example)).toMatchObject({ code: 0, stderr: expect.stringContaining('16 succeeded') });
+});
+
+test('a secret output goes from node to node through the API, where each node speaks only for itself', async () => {
+  const { client } = cluster();
+  const steps = [
+    { nodes: ['node-1'], commands: [{ script: 'echo $((4000 + 242))' }], secretOutput: true },
+    { nodes: ['node-2'], commands: [{ script: 'echo $((BERTH_INPUT + 1))' }] },
+  ];
+  const { results } = await createCommandDelivery(client).deliverOperation({
+    metadata: { name: 'relay' },
+    spec: { steps },
+  });
+  expect(results.map(({ output }) => Buffer.from(output).toString())).toEqual(['', '4243\n']);
+
+  const secrets = createClient(StepSecretService, client.channel);
+  const { tokens } = await createClient(NodeService, client.channel).join({ nodes: [{ name: 'edge' }] });
+  await expect(secrets.getInput({ node: 'node-2' }, { token: tokens[0] })).rejects.toThrow('edge is not running');
+  await expect(secrets.sendReport({ node: 'node-1' })).rejects.toMatchObject({ code: 'PermissionDenied' });
 });
 
 test("a node's token can neither send commands nor read their results", async () => {

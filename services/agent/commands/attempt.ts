@@ -4,12 +4,14 @@ import type { Outcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import { backoffMs, settlesWithin, sleep, untilAborted } from '../../../libs/async/wait.ts';
 import { commandsOf } from '../../../libs/commands/describe.ts';
+import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { timestamp } from '../../../libs/resources/metadata.ts';
 import { createTail, type Sink } from './capture.ts';
 import { outcomeOf, StepFailure, type Verdict } from './outcome.ts';
 import type { ProcessFamily } from './program.ts';
 import type { CommandRegistry } from './registry.ts';
 import type { Assignment } from './responder.ts';
+import type { StepSecrets } from './secrets.ts';
 import { createSequence, type Sequence, type SequenceContext, type Transcript } from './sequence.ts';
 import type { StepLogs } from './step-logs.ts';
 
@@ -24,6 +26,7 @@ export interface AttemptEnvironment {
   readonly folder: string;
   readonly registry: CommandRegistry;
   readonly logs: StepLogs;
+  readonly secrets: StepSecrets;
   readonly graceMs: number;
   /** Programs and templates are refused. */
   readonly handlersOnly: boolean;
@@ -69,6 +72,22 @@ async function runUntilStopped(context: SequenceContext, graceMs: number, next: 
   return { phase: 'OutcomeUnknown', reason: 'NotStopped', message: 'it was told to stop, and may still be running' };
 }
 
+/** Fills in an input that the go-ahead left out. Resolves to a verdict if the attempt was stopped first. */
+async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promise<Verdict | undefined> {
+  const { attempt, goAhead, signal } = context;
+  try {
+    if (goAhead.inputWithheld) goAhead.input = await secrets.fetchInput(attempt, signal);
+    return undefined;
+  } catch (error) {
+    if (signal.reason.reason !== 'TimedOut') return signal.reason;
+    return {
+      phase: 'Failed',
+      reason: 'NoInput',
+      message: `not run: its secret input could not be fetched: ${messageOf(error)}`,
+    };
+  }
+}
+
 /** Runs a step's sequence, with its retries, inside its one timeout. */
 export async function runAttempt(assignment: Assignment, environment: AttemptEnvironment): Promise<Outcome> {
   const { attempt, goAhead } = assignment;
@@ -97,11 +116,14 @@ export async function runAttempt(assignment: Assignment, environment: AttemptEnv
   try {
     if (attempt.number > 1) transcript.note(`==== attempt ${attempt.number} ====`);
     await mkdir(environment.folder, { recursive: true, mode: 0o700 });
-    const verdict = await runUntilStopped(context, environment.graceMs, next);
+    const verdict =
+      (await fetchInput(context, environment.secrets)) ?? (await runUntilStopped(context, environment.graceMs, next));
     const message = verdict.message?.slice(0, MESSAGE_MAX_LENGTH);
     if (message) transcript.note(message);
     const logTail = verdict.phase === 'Succeeded' ? undefined : tail.bytes();
-    return outcomeOf({ ...latest?.produced(), ...verdict, message }, logTail);
+    const produced = latest?.produced();
+    const secret = step.secretOutput && !goAhead.dryRun && Boolean(produced?.outputSize);
+    return { ...outcomeOf({ ...produced, ...verdict, message }, logTail), secret };
   } finally {
     clearTimeout(timer);
     file?.close();

@@ -18,6 +18,7 @@ import type { Verdict } from './outcome.ts';
 import { createProcessFamily, type ProcessFamily } from './program.ts';
 import { type CommandRegistry, createCommandRegistry } from './registry.ts';
 import { createResponder, type Responder } from './responder.ts';
+import { createStepSecrets } from './secrets.ts';
 import { createStepLogs, type StepLogs } from './step-logs.ts';
 
 const PRUNE_PERIOD_MS = 10 * 60_000;
@@ -50,25 +51,36 @@ export async function answerOrder(
 }
 
 export function createNodeCommands(
-  { name: node, folder: nodeFolder, bus, log }: Pick<LocalNode, 'name' | 'folder' | 'bus' | 'log'>,
+  { name: node, folder: nodeFolder, bus, api, log }: Pick<LocalNode, 'name' | 'folder' | 'bus' | 'api' | 'log'>,
   settings: CommandSettings,
 ): NodeCommands {
   const folder = join(nodeFolder, 'commands');
   const registry = createCommandRegistry();
   registry.addRenderer('file', renderFile);
   const logs = createStepLogs(join(folder, 'logs'), { limitBytes: settings.commandLogSize, log });
+  const secrets = createStepSecrets({ name: node, api, log });
   const killing = { processes: shared(hasProc() ? readFromProc : readFromPs), graceMs: settings.commandKillGrace };
 
   async function takeOrders(term: Term, signal: AbortSignal): Promise<void> {
     const journal = await openJournal(join(folder, 'journal'));
     const familyOf = (key: string): ProcessFamily => createProcessFamily(`${journal.id}.${key}`, killing);
     const handlersOnly = settings.commands === 'handlers';
-    const environment = { ...killing, node, folder: join(folder, 'work'), registry, logs, handlersOnly, familyOf };
+    const environment = {
+      ...killing,
+      node,
+      folder: join(folder, 'work'),
+      registry,
+      logs,
+      secrets,
+      handlersOnly,
+      familyOf,
+    };
     const responder = createResponder({
       bus,
       node,
       log,
       journal,
+      secrets,
       refusal: settings.commands === 'off' ? TURNED_OFF : undefined,
       execute: (assignment) => runAttempt(assignment, environment),
     });

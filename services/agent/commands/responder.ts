@@ -18,6 +18,7 @@ import type { Logger } from '../../../libs/log/logger.ts';
 import { encode } from '../../../libs/rpc/wire.ts';
 import type { Journal } from './journal.ts';
 import { outcomeOf, type Verdict } from './outcome.ts';
+import type { StepSecrets } from './secrets.ts';
 
 const NONCE_LIFE_MS = 10_000;
 /** A term that is no longer heard is forgotten, so that a cluster that was built anew can be obeyed. */
@@ -45,6 +46,8 @@ export interface ResponderOptions {
   readonly node: string;
   readonly log: Logger;
   readonly journal: Journal;
+  /** Without it, `execute` must never return a secret outcome. */
+  readonly secrets?: Pick<StepSecrets, 'sendReport'>;
   /** When set, the answer for every attempt that has not started. */
   readonly refusal?: Verdict;
   execute(assignment: Assignment): Promise<Outcome>;
@@ -78,7 +81,7 @@ function startStopwatch(): () => number {
   return () => Math.max(performance.now() - monotonicMs, Date.now() - wallMs);
 }
 
-export function createResponder({ bus, node, log, journal, refusal, execute }: ResponderOptions): Responder {
+export function createResponder({ bus, node, log, journal, secrets, refusal, execute }: ResponderOptions): Responder {
   const subject = subjects.node(node, REPORTS_TOPIC);
   const runs = new Map<string, Run>();
   /** Oldest first. */
@@ -87,7 +90,9 @@ export function createResponder({ bus, node, log, journal, refusal, execute }: R
   let closed = false;
 
   function report(attempt: AttemptId, state: AttemptReport['state']): void {
-    bus.publish(subject, encode(AttemptReportSchema, { term: highest.term, attempt, journal: journal.id, state }));
+    const message = create(AttemptReportSchema, { term: highest.term, attempt, journal: journal.id, state });
+    if (state.case === 'outcome' && state.value.secret) secrets?.sendReport(keyOf(attempt), message);
+    else bus.publish(subject, encode(AttemptReportSchema, message));
   }
 
   function nonceFor(key: string): string {

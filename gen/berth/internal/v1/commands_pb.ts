@@ -12,8 +12,8 @@
 // Any of these may be lost, repeated or late. The leader asks again until it has stored an outcome, and the agent
 // answers every order from its journal. An attempt that was never stored as running can therefore never have run.
 
-import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { NodeResult, StepProgress } from "../../v1/operation_pb.ts";
 import { file_berth_v1_operation } from "../../v1/operation_pb.ts";
 import type { ReadStepLogResponse } from "../../v1/operation_service_pb.ts";
@@ -24,7 +24,81 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/commands.proto.
  */
 export const file_berth_internal_v1_commands: GenFile = /*@__PURE__*/
-  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS9jb21tYW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiPAoJQXR0ZW1wdElkEhEKCW9wZXJhdGlvbhgBIAEoCRIMCgRzdGVwGAIgASgJEg4KBm51bWJlchgDIAEoBSL9AQoFT3JkZXISDAoEdGVybRgBIAEoBBItCgdhdHRlbXB0GAIgASgLMhwuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdElkEiUKA2FzaxgDIAEoCzIWLmJlcnRoLmludGVybmFsLnYxLkFza0gAEi4KCGdvX2FoZWFkGAQgASgLMhouYmVydGguaW50ZXJuYWwudjEuR29BaGVhZEgAEicKBHN0b3AYBSABKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5TdG9wSAASLwoIcmVhZF9sb2cYBiABKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5Mb2dSYW5nZUgAQgYKBGtpbmQiBQoDQXNrIpoBCgdHb0FoZWFkEg0KBW5vbmNlGAEgASgJEhYKDm9wZXJhdGlvbl9uYW1lGAIgASgJEgwKBHN0ZXAYAyABKAwSDQoFaW5wdXQYBCABKAwSDwoHZHJ5X3J1bhgFIAEoCBIQCghrZWVwX2xvZxgGIAEoCBIUCgxvdXRwdXRfbGltaXQYByABKA0SEgoKdGFpbF9saW1pdBgIIAEoDSIUCgRTdG9wEgwKBGtpbGwYASABKAgiKgoITG9nUmFuZ2USDgoGb2Zmc2V0GAEgASgEEg4KBmxlbmd0aBgCIAEoDSJGCghMb2dSZXBseRIrCgRwYXJ0GAEgASgLMh0uYmVydGgudjEuUmVhZFN0ZXBMb2dSZXNwb25zZRINCgVlcnJvchgCIAEoCSLkAQoNQXR0ZW1wdFJlcG9ydBIMCgR0ZXJtGAEgASgEEi0KB2F0dGVtcHQYAiABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5BdHRlbXB0SWQSDwoHam91cm5hbBgDIAEoCRIPCgVyZWFkeRgEIAEoCUgAEhEKB3N0b3BwZWQYBSABKAhIABIpCgdydW5uaW5nGAYgASgLMhYuYmVydGgudjEuU3RlcFByb2dyZXNzSAASLQoHb3V0Y29tZRgHIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLk91dGNvbWVIAEIHCgVzdGF0ZSJBCgdPdXRjb21lEiQKBnJlc3VsdBgBIAEoCzIULmJlcnRoLnYxLk5vZGVSZXN1bHQSEAoIbG9nX3RhaWwYAiABKAwiRQoGUm9zdGVyEg0KBW5vZGVzGAEgAygJEiwKBXN0ZXBzGAIgAygLMh0uYmVydGguaW50ZXJuYWwudjEuUm9zdGVyU3RlcCIbCgpSb3N0ZXJTdGVwEg0KBW5vZGVzGAEgAygNIo8BCgxTdG9yZWRSZXN1bHQSJAoGcmVzdWx0GAEgASgLMhQuYmVydGgudjEuTm9kZVJlc3VsdBINCgVyb3VuZBgCIAEoBRIPCgdqb3VybmFsGAMgASgJEhAKCGNvcmRvbmVkGAQgASgIEhUKDWludGVycnVwdGlvbnMYBSABKAUSEAoIbG9nX3RhaWwYBiABKAxiBnByb3RvMw", [file_berth_v1_operation, file_berth_v1_operation_service]);
+  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS9jb21tYW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiTgoPR2V0SW5wdXRSZXF1ZXN0EgwKBG5vZGUYASABKAkSLQoHYXR0ZW1wdBgCIAEoCzIcLmJlcnRoLmludGVybmFsLnYxLkF0dGVtcHRJZCIhChBHZXRJbnB1dFJlc3BvbnNlEg0KBWlucHV0GAEgASgMIlMKEVNlbmRSZXBvcnRSZXF1ZXN0EgwKBG5vZGUYASABKAkSMAoGcmVwb3J0GAIgASgLMiAuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdFJlcG9ydCIUChJTZW5kUmVwb3J0UmVzcG9uc2UiPAoJQXR0ZW1wdElkEhEKCW9wZXJhdGlvbhgBIAEoCRIMCgRzdGVwGAIgASgJEg4KBm51bWJlchgDIAEoBSL9AQoFT3JkZXISDAoEdGVybRgBIAEoBBItCgdhdHRlbXB0GAIgASgLMhwuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdElkEiUKA2FzaxgDIAEoCzIWLmJlcnRoLmludGVybmFsLnYxLkFza0gAEi4KCGdvX2FoZWFkGAQgASgLMhouYmVydGguaW50ZXJuYWwudjEuR29BaGVhZEgAEicKBHN0b3AYBSABKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5TdG9wSAASLwoIcmVhZF9sb2cYBiABKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5Mb2dSYW5nZUgAQgYKBGtpbmQiBQoDQXNrIrIBCgdHb0FoZWFkEg0KBW5vbmNlGAEgASgJEhYKDm9wZXJhdGlvbl9uYW1lGAIgASgJEgwKBHN0ZXAYAyABKAwSDQoFaW5wdXQYBCABKAwSDwoHZHJ5X3J1bhgFIAEoCBIQCghrZWVwX2xvZxgGIAEoCBIUCgxvdXRwdXRfbGltaXQYByABKA0SEgoKdGFpbF9saW1pdBgIIAEoDRIWCg5pbnB1dF93aXRoaGVsZBgJIAEoCCIUCgRTdG9wEgwKBGtpbGwYASABKAgiKgoITG9nUmFuZ2USDgoGb2Zmc2V0GAEgASgEEg4KBmxlbmd0aBgCIAEoDSJGCghMb2dSZXBseRIrCgRwYXJ0GAEgASgLMh0uYmVydGgudjEuUmVhZFN0ZXBMb2dSZXNwb25zZRINCgVlcnJvchgCIAEoCSLkAQoNQXR0ZW1wdFJlcG9ydBIMCgR0ZXJtGAEgASgEEi0KB2F0dGVtcHQYAiABKAsyHC5iZXJ0aC5pbnRlcm5hbC52MS5BdHRlbXB0SWQSDwoHam91cm5hbBgDIAEoCRIPCgVyZWFkeRgEIAEoCUgAEhEKB3N0b3BwZWQYBSABKAhIABIpCgdydW5uaW5nGAYgASgLMhYuYmVydGgudjEuU3RlcFByb2dyZXNzSAASLQoHb3V0Y29tZRgHIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLk91dGNvbWVIAEIHCgVzdGF0ZSJRCgdPdXRjb21lEiQKBnJlc3VsdBgBIAEoCzIULmJlcnRoLnYxLk5vZGVSZXN1bHQSEAoIbG9nX3RhaWwYAiABKAwSDgoGc2VjcmV0GAMgASgIIkUKBlJvc3RlchINCgVub2RlcxgBIAMoCRIsCgVzdGVwcxgCIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlJvc3RlclN0ZXAiGwoKUm9zdGVyU3RlcBINCgVub2RlcxgBIAMoDSKPAQoMU3RvcmVkUmVzdWx0EiQKBnJlc3VsdBgBIAEoCzIULmJlcnRoLnYxLk5vZGVSZXN1bHQSDQoFcm91bmQYAiABKAUSDwoHam91cm5hbBgDIAEoCRIQCghjb3Jkb25lZBgEIAEoCBIVCg1pbnRlcnJ1cHRpb25zGAUgASgFEhAKCGxvZ190YWlsGAYgASgMMsMBChFTdGVwU2VjcmV0U2VydmljZRJTCghHZXRJbnB1dBIiLmJlcnRoLmludGVybmFsLnYxLkdldElucHV0UmVxdWVzdBojLmJlcnRoLmludGVybmFsLnYxLkdldElucHV0UmVzcG9uc2USWQoKU2VuZFJlcG9ydBIkLmJlcnRoLmludGVybmFsLnYxLlNlbmRSZXBvcnRSZXF1ZXN0GiUuYmVydGguaW50ZXJuYWwudjEuU2VuZFJlcG9ydFJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_operation, file_berth_v1_operation_service]);
+
+/**
+ * @generated from message berth.internal.v1.GetInputRequest
+ */
+export type GetInputRequest = Message<"berth.internal.v1.GetInputRequest"> & {
+  /**
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * @generated from field: berth.internal.v1.AttemptId attempt = 2;
+   */
+  attempt?: AttemptId | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.GetInputRequest.
+ * Use `create(GetInputRequestSchema)` to create a new message.
+ */
+export const GetInputRequestSchema: GenMessage<GetInputRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_commands, 0);
+
+/**
+ * @generated from message berth.internal.v1.GetInputResponse
+ */
+export type GetInputResponse = Message<"berth.internal.v1.GetInputResponse"> & {
+  /**
+   * @generated from field: bytes input = 1;
+   */
+  input: Uint8Array;
+};
+
+/**
+ * Describes the message berth.internal.v1.GetInputResponse.
+ * Use `create(GetInputResponseSchema)` to create a new message.
+ */
+export const GetInputResponseSchema: GenMessage<GetInputResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_commands, 1);
+
+/**
+ * @generated from message berth.internal.v1.SendReportRequest
+ */
+export type SendReportRequest = Message<"berth.internal.v1.SendReportRequest"> & {
+  /**
+   * @generated from field: string node = 1;
+   */
+  node: string;
+
+  /**
+   * @generated from field: berth.internal.v1.AttemptReport report = 2;
+   */
+  report?: AttemptReport | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.SendReportRequest.
+ * Use `create(SendReportRequestSchema)` to create a new message.
+ */
+export const SendReportRequestSchema: GenMessage<SendReportRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_commands, 2);
+
+/**
+ * @generated from message berth.internal.v1.SendReportResponse
+ */
+export type SendReportResponse = Message<"berth.internal.v1.SendReportResponse"> & {
+};
+
+/**
+ * Describes the message berth.internal.v1.SendReportResponse.
+ * Use `create(SendReportResponseSchema)` to create a new message.
+ */
+export const SendReportResponseSchema: GenMessage<SendReportResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_commands, 3);
 
 /**
  * @generated from message berth.internal.v1.AttemptId
@@ -53,7 +127,7 @@ export type AttemptId = Message<"berth.internal.v1.AttemptId"> & {
  * Use `create(AttemptIdSchema)` to create a new message.
  */
 export const AttemptIdSchema: GenMessage<AttemptId> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 0);
+  messageDesc(file_berth_internal_v1_commands, 4);
 
 /**
  * On berth.node.<node>.commands.
@@ -108,7 +182,7 @@ export type Order = Message<"berth.internal.v1.Order"> & {
  * Use `create(OrderSchema)` to create a new message.
  */
 export const OrderSchema: GenMessage<Order> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 1);
+  messageDesc(file_berth_internal_v1_commands, 5);
 
 /**
  * @generated from message berth.internal.v1.Ask
@@ -121,7 +195,7 @@ export type Ask = Message<"berth.internal.v1.Ask"> & {
  * Use `create(AskSchema)` to create a new message.
  */
 export const AskSchema: GenMessage<Ask> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 2);
+  messageDesc(file_berth_internal_v1_commands, 6);
 
 /**
  * @generated from message berth.internal.v1.GoAhead
@@ -170,6 +244,13 @@ export type GoAhead = Message<"berth.internal.v1.GoAhead"> & {
    * @generated from field: uint32 tail_limit = 8;
    */
   tailLimit: number;
+
+  /**
+   * The input is secret, and comes from StepSecretService.
+   *
+   * @generated from field: bool input_withheld = 9;
+   */
+  inputWithheld: boolean;
 };
 
 /**
@@ -177,7 +258,7 @@ export type GoAhead = Message<"berth.internal.v1.GoAhead"> & {
  * Use `create(GoAheadSchema)` to create a new message.
  */
 export const GoAheadSchema: GenMessage<GoAhead> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 3);
+  messageDesc(file_berth_internal_v1_commands, 7);
 
 /**
  * The attempt must not start.
@@ -198,7 +279,7 @@ export type Stop = Message<"berth.internal.v1.Stop"> & {
  * Use `create(StopSchema)` to create a new message.
  */
 export const StopSchema: GenMessage<Stop> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 4);
+  messageDesc(file_berth_internal_v1_commands, 8);
 
 /**
  * @generated from message berth.internal.v1.LogRange
@@ -220,7 +301,7 @@ export type LogRange = Message<"berth.internal.v1.LogRange"> & {
  * Use `create(LogRangeSchema)` to create a new message.
  */
 export const LogRangeSchema: GenMessage<LogRange> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 5);
+  messageDesc(file_berth_internal_v1_commands, 9);
 
 /**
  * Also the answer to a request that cannot be read.
@@ -244,7 +325,7 @@ export type LogReply = Message<"berth.internal.v1.LogReply"> & {
  * Use `create(LogReplySchema)` to create a new message.
  */
 export const LogReplySchema: GenMessage<LogReply> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 6);
+  messageDesc(file_berth_internal_v1_commands, 10);
 
 /**
  * On berth.node.<node>.results. The subject names the node.
@@ -310,7 +391,7 @@ export type AttemptReport = Message<"berth.internal.v1.AttemptReport"> & {
  * Use `create(AttemptReportSchema)` to create a new message.
  */
 export const AttemptReportSchema: GenMessage<AttemptReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 7);
+  messageDesc(file_berth_internal_v1_commands, 11);
 
 /**
  * The agent's journal stores it too.
@@ -327,6 +408,13 @@ export type Outcome = Message<"berth.internal.v1.Outcome"> & {
    * @generated from field: bytes log_tail = 2;
    */
   logTail: Uint8Array;
+
+  /**
+   * It holds a secret output, or the digest of one.
+   *
+   * @generated from field: bool secret = 3;
+   */
+  secret: boolean;
 };
 
 /**
@@ -334,7 +422,7 @@ export type Outcome = Message<"berth.internal.v1.Outcome"> & {
  * Use `create(OutcomeSchema)` to create a new message.
  */
 export const OutcomeSchema: GenMessage<Outcome> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 8);
+  messageDesc(file_berth_internal_v1_commands, 12);
 
 /**
  * Under the operation's uid in operation-rosters. Fixed when it starts, so a node that joins later gets no step.
@@ -358,7 +446,7 @@ export type Roster = Message<"berth.internal.v1.Roster"> & {
  * Use `create(RosterSchema)` to create a new message.
  */
 export const RosterSchema: GenMessage<Roster> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 9);
+  messageDesc(file_berth_internal_v1_commands, 13);
 
 /**
  * @generated from message berth.internal.v1.RosterStep
@@ -377,7 +465,7 @@ export type RosterStep = Message<"berth.internal.v1.RosterStep"> & {
  * Use `create(RosterStepSchema)` to create a new message.
  */
 export const RosterStepSchema: GenMessage<RosterStep> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 10);
+  messageDesc(file_berth_internal_v1_commands, 14);
 
 /**
  * Under "uid/step/node/attempt" in operation-results. A node that is still waiting usually has none.
@@ -429,5 +517,34 @@ export type StoredResult = Message<"berth.internal.v1.StoredResult"> & {
  * Use `create(StoredResultSchema)` to create a new message.
  */
 export const StoredResultSchema: GenMessage<StoredResult> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_commands, 11);
+  messageDesc(file_berth_internal_v1_commands, 15);
+
+/**
+ * What must stay off the bus. An agent calls api, which sets `node` from the token and calls command-delivery.
+ *
+ * @generated from service berth.internal.v1.StepSecretService
+ */
+export const StepSecretService: GenService<{
+  /**
+   * For a go-ahead with `input_withheld`. Answered only while that node is running that attempt.
+   *
+   * @generated from rpc berth.internal.v1.StepSecretService.GetInput
+   */
+  getInput: {
+    methodKind: "unary";
+    input: typeof GetInputRequestSchema;
+    output: typeof GetInputResponseSchema;
+  },
+  /**
+   * In place of publishing a report whose outcome is `secret`. Like that, it is repeated when the leader asks again.
+   *
+   * @generated from rpc berth.internal.v1.StepSecretService.SendReport
+   */
+  sendReport: {
+    methodKind: "unary";
+    input: typeof SendReportRequestSchema;
+    output: typeof SendReportResponseSchema;
+  },
+}> = /*@__PURE__*/
+  serviceDesc(file_berth_internal_v1_commands, 0);
 
