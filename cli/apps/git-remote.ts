@@ -20,6 +20,13 @@ export async function pathInRepository(): Promise<string | undefined> {
   return (await askGit(['rev-parse', '--show-prefix']))?.replace(/\/$/, '');
 }
 
+/** What to push so that the branch that is checked out deploys. */
+export async function refspecFor(deployBranch: string): Promise<string> {
+  const deploying = deployBranch ? [deployBranch] : ['main', 'master'];
+  const current = (await askGit(['branch', '--show-current'])) ?? '';
+  return deploying.includes(current) ? current : `HEAD:refs/heads/${deploying[0]}`;
+}
+
 export const urlOfRemote = (remote: string): Promise<string | undefined> =>
   askGit(['config', '--get', `remote.${remote}.url`]);
 

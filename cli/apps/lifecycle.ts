@@ -9,7 +9,7 @@ import { formatLabels } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples, addNamespaceOption } from '../session.ts';
 import { addAppOptions, editApp, fetchApp, observed, warnOfConditions, withApp, withAppNamed } from './app-session.ts';
-import { appOfUrl, DEFAULT_REMOTE, pathInRepository, setRemote, urlOfRemote } from './git-remote.ts';
+import { appOfUrl, DEFAULT_REMOTE, pathInRepository, refspecFor, setRemote, urlOfRemote } from './git-remote.ts';
 
 interface SpecOptions extends Partial<Pick<AppSpec, 'plan' | 'branch' | 'sourcePath' | 'healthPath' | 'autoDeploy'>> {
   readonly buildpack?: string[];
@@ -90,7 +90,7 @@ async function createApp(name: string, options: Options): Promise<void> {
     }
     await setRemote(remote, gitUrl);
     if (spec.sourcePath) console.error(`It is built from ${spec.sourcePath}/ of this repository.`);
-    console.error(`Deploy it with: git push ${remote} ${spec.branch || 'main'}`);
+    console.error(`Deploy it with: git push ${remote} ${await refspecFor(spec.branch)}`);
   });
 }
 

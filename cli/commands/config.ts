@@ -3,7 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { appNames } from '../../libs/apps/names.ts';
-import { numberOf } from '../../libs/apps/releases.ts';
+import { isUnderWay, numberOf } from '../../libs/apps/releases.ts';
 import { BerthError, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
 import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
@@ -36,6 +36,8 @@ async function change(session: AppSession, set: Map<string, string>, unset: stri
   const covers = (version = '0'): boolean => BigInt(version) >= BigInt(configVersion);
   const { status } = await fetchApp(session);
   if (!status?.lastRelease) return;
+  const busy = (await fetchReleases(session)).find((each) => isUnderWay(each) && !covers(each.spec?.configVersion));
+  if (busy) console.error(`Waiting for v${numberOf(busy)}, which is under way`);
   await waitForApp(session, (each) => covers(each.status?.configVersion));
   const release = (await fetchReleases(session))
     .filter((each) => each.spec?.cause === 'config' && covers(each.spec.configVersion))

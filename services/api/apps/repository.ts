@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, rename, rm } from 'node:fs/promises';
 import { join, posix } from 'node:path';
-import { text } from 'node:stream/consumers';
+import { buffer, text } from 'node:stream/consumers';
 import type { App } from '../../../gen/berth/v1/app_pb.ts';
 import { BerthError, errnoOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
@@ -19,6 +19,8 @@ export interface GitOptions {
   readonly variables?: NodeJS.ProcessEnv;
   readonly stdio?: StdioOptions;
   readonly timeoutMs?: number;
+  /** Of the output. "latin1" keeps every byte. */
+  readonly encoding?: BufferEncoding;
 }
 
 /** An app's bare repository on this replica. Nothing depends on it: a push to an empty one just sends more. */
@@ -69,8 +71,8 @@ function repositoryAt(folder: string): Repository {
     start,
     async git(args, options) {
       const { child, ended } = start(args, options);
-      const [output] = await Promise.all([child.stdout ? text(child.stdout) : '', ended]);
-      return output;
+      const [output] = await Promise.all([child.stdout && buffer(child.stdout), ended]);
+      return output?.toString(options?.encoding) ?? '';
     },
   };
 }

@@ -35,10 +35,11 @@ async function open(platform: Platform, exchange: Exchange, service: string | nu
 export async function advertise(platform: Platform, exchange: Exchange): Promise<void> {
   const service = exchange.query.get('service');
   const { repository, command, variables } = await open(platform, exchange, service);
-  const refs = await repository.git([...command, '--advertise-refs', repository.folder], { variables });
+  const listing = [...command, '--advertise-refs', repository.folder];
+  const refs = await repository.git(listing, { variables, encoding: 'latin1' });
   const heading = refs.startsWith(packetLine('version 2\n')) ? '' : `${packetLine(`# service=${service}\n`)}0000`;
   const headers = { 'content-type': `application/x-${service}-advertisement`, 'cache-control': 'no-cache' };
-  exchange.response.writeHead(200, headers).end(heading + refs);
+  exchange.response.writeHead(200, headers).end(heading + refs, 'latin1');
 }
 
 /** Joins the request and its answer to a git process. */

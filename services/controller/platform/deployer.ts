@@ -124,7 +124,8 @@ function verdictOn(scene: Scene, release: Release, process: string): boolean | s
   if (status.currentRevision === templateHash(deployment)) return true;
   const progress = findCondition(status.conditions, 'Progressing');
   if (progress?.status !== 'False') return false;
-  return `${process} did not get ready: ${progress.message}${process === WEB ? '; does it listen on $PORT?' : ''}`;
+  const isSilent = process === WEB && progress.message.endsWith('is not ready');
+  return `${process} did not get ready: ${progress.message}${isSilent ? '; does it listen on $PORT?' : ''}`;
 }
 
 /** A rollback takes the app's config back too, unless someone has changed that meanwhile. */

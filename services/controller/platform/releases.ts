@@ -21,10 +21,10 @@ const CONFIG_SUFFIX = appNames.config('');
 function pruning(context: PlatformContext, releases: readonly Release[]): Transaction[] {
   const { removed, pruned } = planPruning(releases, context.settings);
   const prune = (release: Release): Transaction => {
-    // Its pod still holds an unpacked slug.
+    // Its pod still holds an unpacked slug. If the step failed, it stays for the sake of its log.
     const job = context.beside(release, kinds.Job, appNames.releaseJob(metaOf(release).name));
     const marked = putObject(withReleaseStatus(release, { pruned: true }));
-    return job && isOwnedBy(job, release) ? [marked, removeObject(job)] : [marked];
+    return job && isOwnedBy(job, release) && release.status?.prepared ? [marked, removeObject(job)] : [marked];
   };
   return [...removed.map((release) => [removeObject(release)]), ...pruned.map(prune)];
 }

@@ -6,7 +6,7 @@ import { errnoOf } from '../../../../libs/errors/berth-error.ts';
 import type { BlobStore } from './blob-store.ts';
 
 export function unlessMissing(error: unknown): undefined {
-  if (errnoOf(error) !== 'ENOENT') throw error;
+  if (errnoOf(error) !== 'ENOENT' && errnoOf(error) !== 'ENOTDIR') throw error;
 }
 
 async function flush(path: string): Promise<void> {
