@@ -3,6 +3,7 @@ import { Argument, Command } from 'commander';
 import { type Figure, formatFigure, median } from './figures.ts';
 
 const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): AsyncIterable<Figure> }>>> = {
+  apps: () => import('./apps.ts'),
   binds: () => import('./binds.ts'),
   commands: () => import('./commands.ts'),
   footprint: () => import('./footprint.ts'),

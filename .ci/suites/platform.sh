@@ -14,6 +14,9 @@ if ! command -v weed >/dev/null; then
     micromamba create --yes --quiet --prefix "$tools" --override-channels --channel conda-forge seaweedfs
   PATH=$PATH:$tools/bin
 fi
+# Now, since the suite's own network reaches nothing.
+node --input-type=module -e "
+  (await import('./dist/test/support/programs.js')).unpackProgram('docker-registry', 'usr/bin/docker-registry')"
 
 # In namespaces of its own, so that no bridge, firewall rule, mount or process outlives the suite.
 TEST_ISOLATED=true exec unshare --net --mount --pid --fork --kill-child --mount-proc sh -euc '

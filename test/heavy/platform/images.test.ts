@@ -1,10 +1,16 @@
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { serverSaying, startCheckout } from '../../support/apps.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { expectRun } from '../../support/outcomes.ts';
+import { startProcess } from '../../support/processes.ts';
+import { unpackProgram } from '../../support/programs.ts';
 import { notIsolated, type Podman, startPodman } from '../containers/podman.ts';
 
 const [BASE, NODE] = ['localhost/base:1', 'localhost/node:1'];
+const REGISTRY = '127.0.0.1:5000';
 const SERVE = 'trap exit TERM; httpd -f -p $PORT -h /etc & wait';
 
 describe.skipIf(notIsolated)('with a container engine', () => {
@@ -43,6 +49,21 @@ describe.skipIf(notIsolated)('with a container engine', () => {
       expect.stringContaining('root:'),
       expect.stringContaining('404'),
     ]);
+  });
+
+  test('with a registry, a built image is pushed there and may run on any node', async () => {
+    const folder = await mkdtemp(join(tmpdir(), 'berth-registry-'));
+    const config = { version: '0.1', storage: { inmemory: {} }, http: { addr: REGISTRY } };
+    await writeFile(join(folder, 'config.yml'), JSON.stringify(config));
+    const program = unpackProgram('docker-registry', 'usr/bin/docker-registry');
+    const registry = startProcess(program, ['serve', join(folder, 'config.yml')]);
+    onTestFinished(() => registry.stop().then(() => rm(folder, { recursive: true })));
+    await registry.waitFor(/listening on/);
+    const { here } = await start({ BERTH_BUILD_REGISTRY: `${REGISTRY}/apps` });
+    await expectRun(here.push({ Dockerfile: `FROM ${BASE}\nENV A=1` }), 0, 'Deployed v1');
+    const { tags } = await (await fetch(`http://${REGISTRY}/v2/apps/default/box/tags/list`)).json();
+    const { build } = JSON.parse((await here.berth('get', 'release', 'box-v1', '-o', 'json')).stdout).status;
+    expect([build.image, build.node]).toEqual([`${REGISTRY}/apps/default/box:${tags[0]}`, undefined]);
   });
 
   test('slugs are built and run in the configured images', async () => {

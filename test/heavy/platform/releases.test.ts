@@ -61,7 +61,13 @@ test('no request fails through good, bad and simultaneous pushes, a rollback and
 
   await expectRun(here.berth('app', 'set', '--ready-timeout', '2s'), 0);
   const deaf = { 'migrate.sh': 'true', 'web.js': 'console.log("not listening"); setInterval(() => {}, 1000)' };
-  await expectRun(here.push(deaf), 1, 'web did not get ready', 'does it listen on $PORT?', 'v5 failed; v2 keeps serving');
+  await expectRun(
+    here.push(deaf),
+    1,
+    'web did not get ready',
+    'does it listen on $PORT?',
+    'v5 failed; v2 keeps serving',
+  );
   await expectRun(here.berth('app', 'set', '--ready-timeout', '60s'), 0);
   await expectRun(
     here.push({ 'web.js': 'console.log("no database"); process.exit(7)' }),
