@@ -3,19 +3,21 @@ import type { App, Release } from '../../../gen/berth/v1/app_pb.ts';
 import { LogsRequestSchema } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { appNames, RELEASE_LABEL, RELEASE_STEP, WEB } from '../../../libs/apps/names.ts';
 import { isBeingBuilt, isUnderWay, keyBeside, numberOf, phaseOf } from '../../../libs/apps/releases.ts';
-import { createScope } from '../../../libs/async/wait.ts';
+import { createScope, settlesWithin } from '../../../libs/async/wait.ts';
 import { createWakeup } from '../../../libs/async/wakeup.ts';
 import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import { isFinal, type PodRecord } from '../../../libs/pods/pod-record.ts';
+import { holdsRoom, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { type Kind, kinds } from '../../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { whyUnplaced } from '../../../libs/workloads/marks.ts';
+import { isLost, whyUnplaced } from '../../../libs/workloads/marks.ts';
 import type { Platform } from './platform.ts';
 import { urlsOf } from './urls.ts';
 
 const KEEP_ALIVE_MS = 10_000;
 /** How much of a failed process's output is shown. */
 const TAIL_BYTES = 2_048;
+/** How long that may take to arrive. */
+const TAIL_WAIT_MS = 2_000;
 
 const step = (text: string): Uint8Array => Buffer.from(`-----> ${text}\n`);
 
@@ -23,7 +25,9 @@ const step = (text: string): Uint8Array => Buffer.from(`-----> ${text}\n`);
 function speakerOf({ status }: PodRecord): string | undefined {
   const main = status?.containerStatuses[0];
   if (main?.state?.running || main?.state?.terminated || main?.lastState?.terminated) return main.name;
-  return status?.initContainerStatuses.find(({ state }) => state?.terminated?.exitCode)?.name;
+  return status?.initContainerStatuses.find(
+    ({ state, lastState }) => (state?.terminated ?? lastState?.terminated)?.exitCode,
+  )?.name;
 }
 
 export function whyWaiting(pod: PodRecord | undefined): string {
@@ -94,6 +98,7 @@ async function* outputOf({ podLogs }: Platform, pod: PodRecord, signal: AbortSig
 /** The last output of each of the release's processes. It is gathered as it comes, since a revert removes the pods. */
 function gatherTails(platform: Platform, app: App, watched: Watched, signal: AbortSignal) {
   const tails = new Map<string, Buffer>();
+  const readings: Promise<void>[] = [];
   async function read(process: string, pod: PodRecord): Promise<void> {
     tails.set(process, Buffer.alloc(0));
     for await (const data of outputOf(platform, pod, signal)) {
@@ -101,11 +106,14 @@ function gatherTails(platform: Platform, app: App, watched: Watched, signal: Abo
     }
   }
   return {
-    tails,
+    async tails(): Promise<ReadonlyMap<string, Buffer>> {
+      await settlesWithin(TAIL_WAIT_MS, Promise.all(readings));
+      return tails;
+    },
     look(): void {
       for (const process of Object.keys(watched.release().status?.build?.processes ?? {})) {
         const pod = watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, process)).find(speakerOf);
-        if (pod && !tails.has(process)) void read(process, pod);
+        if (pod && !tails.has(process)) readings.push(read(process, pod));
       }
     },
   };
@@ -150,7 +158,8 @@ export async function* followRelease(
       const pod = (): PodRecord | undefined => watched.podsOf(kinds.Job, job)[0];
       const speaks = (found = pod()): boolean => Boolean(found && speakerOf(found));
       // A quick pod can have reported its result before its node has reported the pod.
-      const isDue = (found = pod()): boolean => Boolean(found?.status?.podIp) && !isFinal(found?.status);
+      const isDue = (found = pod()): boolean =>
+        found !== undefined && holdsRoom(found) && !isTerminating(found) && !isLost(found);
       const isCut = (): boolean => isOver() && (!isDue() || phaseOf(release()) === 'Cancelled');
       yield* until(
         watched,
@@ -191,7 +200,7 @@ export async function* followRelease(
       const web = (): PodRecord | undefined =>
         watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, WEB))[0];
       yield* until(watched, isSettled, () => `its processes to get ready${whyWaiting(web())}`);
-      for (const [process, tail] of phaseOf(release()) === 'Failed' ? tails : []) {
+      for (const [process, tail] of phaseOf(release()) === 'Failed' ? await tails() : []) {
         if (tail.length > 0)
           yield* [step(`The last output of ${process}`), Buffer.from(`${tail.toString().trimEnd()}\n`)];
       }
