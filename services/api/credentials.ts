@@ -26,8 +26,7 @@ export interface Caller {
 /** What to pass to RpcServer.add, by who may call. Tenants pass neither: see authorization/call-table.ts. */
 export interface Gates {
   readonly admins: Authenticate<Caller>;
-  /** Administrators and nodes. */
-  readonly anyone: Authenticate<Caller>;
+  readonly adminsAndNodes: Authenticate<Caller>;
   /** Says who holds a token, tenants included, and decides nothing. Follow it with `authorize`. */
   identify(token: string): Promise<Caller>;
 }
@@ -99,7 +98,7 @@ export function createGates(store: Store): Gates {
   return {
     identify,
     admins: async (token) => requireRole(await identify(token), 'admin'),
-    async anyone(token) {
+    async adminsAndNodes(token) {
       const caller = await identify(token);
       return caller.role === 'node' ? caller : requireRole(caller, 'admin');
     },

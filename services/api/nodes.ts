@@ -51,7 +51,7 @@ async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string
 
 export function serveNodes({ server, gates, store, channelTo }: Api): void {
   const snapshots = createClient(SnapshotService, channelTo('pod-source'));
-  server.add(NodeService, gates.anyone, {
+  server.add(NodeService, gates.adminsAndNodes, {
     async join({ nodes, clusterId: known }, { caller }) {
       requireRole(caller, 'admin');
       const clusterId = await clusterIdOf(store);

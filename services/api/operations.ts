@@ -47,7 +47,7 @@ export function serveOperations({ server, gates, store, channelTo }: Api): void 
     readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),
   });
   const secrets = createClient(StepSecretService, channelTo(DELIVERY_ROLE));
-  server.add(StepSecretService, gates.anyone, {
+  server.add(StepSecretService, gates.adminsAndNodes, {
     getInput: (request, { caller, signal }) => secrets.getInput(asCallingNode(request, caller), { signal }),
     sendReport: (request, { caller, signal }) => secrets.sendReport(asCallingNode(request, caller), { signal }),
   });

@@ -11,14 +11,14 @@ import type { Api } from './api-context.ts';
 export function serveRouters({ server, gates, store, channelTo }: Api): void {
   const controller = createClient(FeedService, channelTo('controller'));
 
-  server.add(FeedService, gates.anyone, {
+  server.add(FeedService, gates.adminsAndNodes, {
     sync(request, { signal }) {
       if (request.feed !== ROUTES) throw new BerthError('PermissionDenied', `only the ${ROUTES} feed is served here`);
       return controller.sync(request, { signal });
     },
   });
 
-  server.add(CertificateService, gates.anyone, {
+  server.add(CertificateService, gates.adminsAndNodes, {
     async getCertificate({ namespace, ingress, secret }) {
       const named = await store.getObject(kinds.Ingress, keyOf({ namespace, name: ingress }));
       if (!named?.spec?.tls.some(({ secretName }) => secretName === secret)) {

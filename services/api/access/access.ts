@@ -22,7 +22,7 @@ export function servePodAccess(api: Api, options: Omit<SwitchboardOptions, 'bus'
     send: (request, { signal }) => send(api, switchboard, request, signal),
   });
   serveVolumeData(api, switchboard);
-  server.add(PodAccessService, gates.anyone, {
+  server.add(PodAccessService, gates.adminsAndNodes, {
     answer: (messages, { caller }) => switchboard.answer(requireRole(caller, 'node').subject, messages),
   });
   return sessions.logs;

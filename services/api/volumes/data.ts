@@ -69,7 +69,7 @@ async function* dataIn(requests: AsyncIterable<ImportVolumeRequest>): AsyncItera
 
 /** Relays volumes' data between nodes, and to and from clients. None of it is kept here. */
 export function serveVolumeData({ server, gates, store }: Api, switchboard: Switchboard): void {
-  server.add(TransferService, gates.anyone, {
+  server.add(TransferService, gates.adminsAndNodes, {
     async *pull(requests, { caller, signal }) {
       const node = requireRole(caller, 'node').subject;
       const [first, rest] = await splitFirst(requests);
