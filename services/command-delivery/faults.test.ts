@@ -1,8 +1,8 @@
-import { rm } from 'node:fs/promises';
+import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { type Order, OrderSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
+import { AttemptReportSchema, type Order, OrderSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { createDeferred } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { type FaultyBus, withFaults } from '../../libs/bus/faulty-bus.fixture.ts';
@@ -139,6 +139,30 @@ test('a node that has lost its journal does not run the step again', async () =>
   await fleet.startAgent('n1');
   await fleet.replaceLeader();
   expect([rows(await fleet.ended()), await fleet.lines()]).toEqual([['n1 OutcomeUnknown JournalLost'], [1]]);
+});
+
+test('a node that said it was running, and comes back without that entry, is not waited for', async () => {
+  let [heardRunning, cut] = [false, false];
+  const wrapBus = (bus: Bus): Bus => ({
+    ...bus,
+    subscribe: (pattern, handler) =>
+      bus.subscribe(pattern, (message) => {
+        if (!pattern.endsWith('.results')) return handler(message);
+        heardRunning ||= fromBinary(AttemptReportSchema, message.data).state.case === 'running';
+        return cut ? undefined : handler(message);
+      }),
+  });
+  const fleet = await startFleet({ nodes: 1, wrapBus, flags: PATIENT });
+  await fleet.submit({ steps: [script(`${APPEND}; ${AWAIT_GATE}`)] });
+  await expect.poll(async () => heardRunning && (await fleet.lines())).toEqual([1]);
+  cut = true;
+  await fleet.stopAgent('n1');
+  const journal = join(fleet.folderOf('n1'), 'commands/journal');
+  for (const file of await readdir(journal)) if (file !== 'id') await rm(join(journal, file));
+  await fleet.startAgent('n1');
+  cut = false;
+  await untilRows(fleet, ['n1 OutcomeUnknown JournalLost']);
+  expect(await fleet.lines()).toEqual([1]);
 });
 
 test('a node that falls silent is outcome unknown, and its late result changes nothing', async () => {

@@ -129,7 +129,7 @@ export class NodeRun {
     else if (stage === 'running' && journal !== record.journal) this.#end(JOURNAL_LOST);
     else if (state.case === 'ready') this.#noteReady(journal, state.value);
     // An answer to a former leader says nothing about this one's go-ahead.
-    else if (state.case === 'stopped' && this.#stop && term === this.#scope.term.id) this.#end(this.#stop.unstarted);
+    else if (state.case === 'stopped' && term === this.#scope.term.id) this.#noteStopped();
   }
 
   #enter(stage: Stage): void {
@@ -181,7 +181,10 @@ export class NodeRun {
       if (late) this.#end(EXPIRED);
       else if (this.stage === 'absent') this.#enter('queued');
       else this.#grant(journal, nonce).catch(this.#scope.onError);
-    } else if (this.stage === 'running' && !this.#confirmed && !this.#stop) {
+    } else if (this.stage === 'running' && this.#confirmed) {
+      // Either this report is an old one, or the agent has forgotten the attempt. Only then is the answer "stopped".
+      this.#send({ case: 'stop', value: { kill: false } });
+    } else if (this.stage === 'running' && !this.#stop) {
       // Either the go-ahead was lost, or this report is older than it. Only the agent can tell, so it is told to
       // start or told not to, and both are harmless if it already has.
       if (late) {
@@ -189,6 +192,11 @@ export class NodeRun {
         this.#ask();
       } else this.#grant(journal, nonce).catch(this.#scope.onError);
     }
+  }
+
+  #noteStopped(): void {
+    if (this.#confirmed) this.#end(JOURNAL_LOST);
+    else if (this.#stop) this.#end(this.#stop.unstarted);
   }
 
   #markRunning(journal: string): void {
