@@ -3,10 +3,11 @@ import { join } from 'node:path';
 import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { type AttemptReport, AttemptReportSchema, OrderSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { createDeferred } from '../../../libs/async/wait.ts';
 import { closing, temporaryFolder, testLog } from '../../../test/support/services.ts';
 import { openJournal } from './journal.ts';
 import { outcomeOf } from './outcome.ts';
-import { createResponder } from './responder.ts';
+import { type Assignment, createResponder } from './responder.ts';
 
 const attempt = { operation: crypto.randomUUID(), step: 's', number: 1 };
 const DONE = outcomeOf({ phase: 'Succeeded' });
@@ -14,7 +15,7 @@ const DONE = outcomeOf({ phase: 'Succeeded' });
 async function startResponder(folder: string) {
   const reports: AttemptReport[] = [];
   const bus = { publish: (_subject: string, data: Uint8Array) => reports.push(fromBinary(AttemptReportSchema, data)) };
-  const execute = vi.fn(async () => DONE);
+  const execute = vi.fn(async (_assignment: Assignment) => DONE);
   const responder = closing(
     createResponder({ bus, node: 'n', log: testLog, journal: await openJournal(folder), execute }),
   );
@@ -47,6 +48,20 @@ test("a former leader's go-ahead starts nothing, nor does one that reaches a mac
   expect((await goAhead(nonce))?.case).toBe('ready');
   await responder.close();
   expect(execute).not.toHaveBeenCalled();
+});
+
+test('a retry never runs beside an attempt that the leader gave up on', async () => {
+  const { ask, goAhead, order, execute } = await startResponder(await temporaryFolder());
+  const killed = createDeferred();
+  onTestFinished(() => killed.resolve());
+  execute.mockImplementationOnce(() => killed.promise.then(() => DONE));
+  await goAhead((await ask())?.value);
+  await expect.poll(() => execute.mock.calls.length).toBe(1);
+  const askRetry = async () => (await order({ case: 'ask', value: {} }, { attempt: { ...attempt, number: 2 } }))?.case;
+  await ask();
+  expect([await askRetry(), execute.mock.calls[0]?.[0].signal.aborted]).toEqual(['running', true]);
+  killed.resolve();
+  await expect.poll(askRetry).toBe('ready');
 });
 
 test('nothing starts that cannot be journalled', async () => {

@@ -32,6 +32,8 @@ export const INTERRUPTED: Verdict = {
   message: 'the agent stopped while the step was running',
 };
 
+const KILLED: Verdict = { phase: 'Cancelled', reason: 'Killed', message: 'killed while it ran' };
+
 export interface Assignment {
   readonly attempt: AttemptId;
   readonly key: string;
@@ -63,6 +65,7 @@ export interface Responder {
 }
 
 interface Run {
+  readonly attempt: AttemptId;
   readonly stop: AbortController;
   state: AttemptReport['state'];
   over?: Promise<void>;
@@ -110,7 +113,11 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
 
   function launch(key: string, work: (assignment: Omit<Assignment, 'goAhead'>) => Promise<Outcome>): void {
     const attempt = attemptOf(key);
-    const run: Run = { stop: new AbortController(), state: { case: 'running', value: create(StepProgressSchema) } };
+    const run: Run = {
+      attempt,
+      stop: new AbortController(),
+      state: { case: 'running', value: create(StepProgressSchema) },
+    };
     const tell = (): void => report(attempt, run.state);
     // Unasked, so that the leader hears of an attempt whose operation is gone, and has it killed.
     const beat = setInterval(tell, BEAT_MS);
@@ -154,12 +161,24 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     });
   }
 
+  /** One that the leader gave up on while this node was cut off. */
+  function earlierRunOf({ operation, step, number }: AttemptId): Run | undefined {
+    return [...runs.values()].find(
+      ({ attempt, state }) =>
+        state.case === 'running' && attempt.operation === operation && attempt.step === step && attempt.number < number,
+    );
+  }
+
   function answerUnstarted(attempt: AttemptId, key: string, { kind }: Order): void {
     const nonce = nonces.get(key);
+    const earlier = earlierRunOf(attempt);
     if (refusal) report(attempt, { case: 'outcome', value: outcomeOf(refusal) });
     else if (kind.case === 'stop') {
       nonces.delete(key);
       report(attempt, { case: 'stopped', value: true });
+    } else if (earlier) {
+      // No answer, so the leader asks again, and the retry starts once that run is over.
+      earlier.stop.abort(KILLED);
     } else if (kind.case === 'goAhead' && kind.value.nonce === nonce?.value && nonce.ageMs() < NONCE_LIFE_MS) {
       start(key, kind.value);
     } else report(attempt, { case: 'ready', value: nonceFor(key) });
@@ -177,8 +196,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
       const key = keyOf(attempt);
       const run = runs.get(key);
       if (run) {
-        if (kind.case === 'stop' && kind.value.kill)
-          run.stop.abort({ phase: 'Cancelled', reason: 'Killed', message: 'killed while it ran' } satisfies Verdict);
+        if (kind.case === 'stop' && kind.value.kill) run.stop.abort(KILLED);
         report(attempt, run.state);
       } else if (journal.has(key)) {
         const unreadable = { ...INTERRUPTED, reason: 'JournalLost', message: "the node's journal cannot be read" };
