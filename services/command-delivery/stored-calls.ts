@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import { type Operation, OperationRetrySchema } from '../../gen/berth/v1/operation_pb.ts';
+import { type Operation, OperationRetrySchema, type OperationSpec } from '../../gen/berth/v1/operation_pb.ts';
 import type {
   ReadStepLogRequest,
   ReadStepLogResponse,
@@ -22,17 +22,24 @@ import { isOlder } from './runner.ts';
 
 const DEFAULT_TTL_SECONDS = 7 * 24 * 3600;
 
+/** Only a refusal waits for the cache to catch up. The roster is planned afresh when the operation starts. */
+async function requireTargets({ nodes }: Delivery, spec: OperationSpec): Promise<void> {
+  try {
+    planRoster(spec, nodes.items);
+  } catch {
+    await nodes.catchUp();
+    planRoster(spec, nodes.items);
+  }
+}
+
 export async function submitOperation(delivery: Delivery, request: SubmitOperationRequest): Promise<Operation> {
-  const { store, nodes, operations } = delivery;
+  const { store, operations } = delivery;
   const operation = admitted(request.operation, request.origin?.sender);
   const { name } = metaOf(operation);
   const spec = specOf(operation);
   spec.ttlSecondsAfterFinished ??= DEFAULT_TTL_SECONDS;
   // One that exists is joined whatever has become of its nodes.
-  if (!operations.items.has(name)) {
-    await nodes.catchUp();
-    planRoster(spec, nodes.items);
-  }
+  if (!operations.items.has(name)) await requireTargets(delivery, spec);
   const [result] = await store.commit([[putObject(operation)]], request.origin?.fence);
   if (result?.revision) {
     await operations.reach(result.revision);

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { readdir, readFile, rm } from 'node:fs/promises';
+import { mkdir, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fromBinary, toBinary } from '@bufbuild/protobuf';
 import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
@@ -27,6 +27,11 @@ export interface DiskJournal extends Journal {
   prune(retention: Retention): Promise<void>;
 }
 
+async function flush(path: string): Promise<void> {
+  const handle = await open(path, 'r');
+  await handle.sync().finally(() => handle.close());
+}
+
 /** One file for each attempt: an empty KEY.started, which KEY.ended then replaces. */
 export async function openJournal(folder: string): Promise<DiskJournal> {
   const id = await readOrCreateSecret(join(folder, 'id'), randomUUID);
@@ -42,7 +47,11 @@ export async function openJournal(folder: string): Promise<DiskJournal> {
     interrupted,
     has: (key) => keys.has(key),
     async begin(key) {
-      await writePrivateFile(join(folder, key + STARTED), '');
+      // Every command waits for this. An empty file needs no draft, so its two flushes can share one trip to the disk.
+      const path = join(folder, key + STARTED);
+      await mkdir(folder, { recursive: true, mode: 0o700 });
+      await writeFile(path, '', { mode: 0o600 });
+      await Promise.all([flush(path), flush(folder)]);
       keys.add(key);
     },
     async end(key, outcome) {
