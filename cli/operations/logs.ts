@@ -82,10 +82,12 @@ export async function printLogs(operations: Operations, operation: string, optio
   const complete = new Map<string, number>();
   const unread: string[] = [];
   let headed = '';
+  let found = false;
 
   async function printNew({ step, node }: NodeResult, place: string, { heading }: { heading: boolean }): Promise<void> {
     for (let offset = offsets.get(place) ?? BigInt(options.offset ?? 0); ; ) {
       const { content, size, storedTail } = await operations.readStepLog({ operation, step, node, offset });
+      found ||= size > 0n;
       if (storedTail && offset > 0n) throw new BerthError('NotFound', `${node} cannot supply the rest of the log`);
       if (storedTail)
         console.error(`warning: ${node} cannot supply the log; this is the end of it, stored when it failed`);
@@ -127,5 +129,5 @@ export async function printLogs(operations: Operations, operation: string, optio
     scope.abort();
   }
   if (unread.length > 0) throw new BerthError('Unavailable', [...new Set(unread)].join('\nerror: '));
-  if (offsets.size === 0) console.error('no log: nothing that was asked for has started');
+  if (!found) console.error('no log: nothing that was asked for has run, or its log is no longer kept');
 }

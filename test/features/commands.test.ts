@@ -4,6 +4,7 @@ import { expect, test } from 'vitest';
 import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { NodeService } from '../../gen/berth/internal/v1/node_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
+import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { createCommandDelivery } from '../../libs/commands/delivery.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { createClient } from '../../libs/rpc/client.ts';
@@ -40,6 +41,8 @@ test('run groups equal output and fails unless every node succeeds; retry goes o
   expect(retried.code).toBe(0);
   const { sender, results } = JSON.parse(retried.stdout);
   expect([sender, results.filter(({ attempt }) => attempt > 1).map(({ node }) => node)]).toEqual(['admin', ['node-2']]);
+  const unlogged = await cluster().berth('operation', 'logs', 'mixed', '--node', 'sim-1');
+  expect(unlogged).toMatchObject({ code: 0, stdout: '', stderr: expect.stringContaining('no log') });
 });
 
 test('a selector without matches fails, and one that is empty or misplaced is wrong usage', async () => {
@@ -139,7 +142,7 @@ test('a secret output goes from node to node through the API, where each node sp
   await expect(secrets.sendReport({ node: 'node-1' })).rejects.toMatchObject({ code: 'PermissionDenied' });
 });
 
-test("a node's token can neither send commands nor read their results", async () => {
+test("a node's or a read-only token can neither send commands nor read their results", async () => {
   const { client, env, home } = cluster();
   const { tokens } = await createClient(NodeService, client.channel).join({ nodes: [{ name: 'edge' }] });
   const [token] = tokens;
@@ -159,6 +162,19 @@ test("a node's token can neither send commands nor read their results", async ()
   await expect(
     operations.readStepLog({ operation: 'mixed', step: 'run', node: 'node-1' }, { token }),
   ).rejects.toMatchObject(denied);
+
+  const access = { case: 'scope', value: { tenant: 'acme', roles: ['view'] } } as const;
+  const viewer = await createClient(TokenService, client.channel).createToken({ subject: 'ann', access });
+  for (const call of [
+    'submitOperation',
+    'dryRunOperation',
+    'cancelOperation',
+    'retryOperation',
+    'runStep',
+    'runCommand',
+    'readStepLog',
+  ] as const)
+    await expect(operations[call]({}, { token: viewer.token })).rejects.toMatchObject(denied);
 
   await operations.runCommand({ node: 'node-1', command: ['true'], origin: { sender: 'forged' } });
   await expect
