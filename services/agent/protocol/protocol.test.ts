@@ -74,3 +74,20 @@ test('an unanswered report is sent again with the latest news, in batches that f
   expect(stored).toEqual(['Failed', ...Array(99).fill('Running')]);
   expect(heard.map(({ sequence }) => sequence)).toEqual(heard.map((_, index) => index + 1));
 });
+
+test('a snapshot that arrived while another failed to be saved is taken when it comes again', async () => {
+  let isFull = true;
+  const gate = createSnapshotGate({
+    applied: { term: 0n, revision: 0n },
+    fetchWhole: async () => undefined,
+    async apply() {
+      if (isFull) throw new Error('no space left');
+    },
+  });
+  const [first, second] = [1n, 2n].map((revision) => create(SnapshotSchema, { term: 1n, revision }));
+  const failing = gate.receive(first);
+  await Promise.allSettled([failing, gate.receive(second)]);
+  isFull = false;
+  await gate.receive(second);
+  expect(gate.applied()).toEqual({ term: 1n, revision: 2n });
+});

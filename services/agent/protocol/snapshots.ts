@@ -38,6 +38,8 @@ export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
         applied = { term: snapshot.term, revision: snapshot.revision };
       }
     } finally {
+      // One left waiting by a failure would make its own resend look like a repeat.
+      waiting = undefined;
       draining = undefined;
     }
   }
