@@ -17,6 +17,7 @@ export interface DrainOptions {
   readonly dryRun?: boolean;
   readonly plan?: boolean;
   readonly bandwidth?: string;
+  readonly leaveVolumes?: boolean;
   readonly timeout?: number;
 }
 
@@ -34,11 +35,11 @@ function failure(summary: string, pods: readonly RemainingPod[]): string {
 export async function drain(
   client: BerthClient,
   node: string,
-  { force, dryRun, plan, bandwidth, timeout = 0 }: DrainOptions,
+  { force, dryRun, plan, bandwidth, leaveVolumes, timeout = 0 }: DrainOptions,
 ): Promise<void> {
   const workloads = createClient(WorkloadService, client.channel);
   const reference = referenceTo('Node', node);
-  const request = { node, force, bandwidth, dryRun: true, plan: plan || dryRun };
+  const request = { node, force, bandwidth, leaveVolumes, dryRun: true, plan: plan || dryRun };
   const { remaining: planned, moves, warnings } = await workloads.drain(request, { timeoutMs: DRAIN_CALL_TIMEOUT_MS });
   for (const warning of warnings) console.error(printable(`warning: ${warning}`));
   if (request.plan) {
@@ -56,7 +57,7 @@ export async function drain(
     for (const pod of remaining) progress.show(subjectOf(pod), pod.message);
   }
   const left = await withDeadline(timeout, (signal) =>
-    drainNode(workloads, { node, force, bandwidth, signal, onProgress }),
+    drainNode(workloads, { node, force, bandwidth, leaveVolumes, signal, onProgress }),
   ).finally(progress.end);
   if (left.length > 0) {
     const why = left.every((pod) => pod.needsForce)

@@ -96,6 +96,7 @@ function addDrain(parent: Command): void {
     .option('--force', "also stop pods that nothing would replace, and a Deployment's last ready pod")
     .option('--plan', 'show what would move and where, how much data, and what is in the way; change nothing')
     .option('--dry-run', 'the same as --plan')
+    .option('--leave-volumes', 'for a reboot: only stop the pods that have volumes, until the node is uncordoned')
     .option('--bandwidth <quantity>', 'most bytes a second to copy, such as 100Mi', sizeOption)
     .option('--timeout <duration>', 'give up on a node after this long, such as 10m', durationOption);
   // kubectl's scripts pass these, and they ask for what is always done.

@@ -14,6 +14,7 @@ export interface DrainOptions {
   readonly force?: boolean;
   /** Bytes a second, as a quantity. */
   readonly bandwidth?: string;
+  readonly leaveVolumes?: boolean;
   readonly signal: AbortSignal;
   onProgress?(remaining: readonly RemainingPod[]): void;
 }
@@ -24,15 +25,15 @@ export interface DrainOptions {
  */
 export async function drainNode(
   client: Pick<Client<typeof WorkloadService>, 'drain'>,
-  { node, force, bandwidth, signal, onProgress }: DrainOptions,
+  { signal, onProgress, ...request }: DrainOptions,
 ): Promise<readonly RemainingPod[]> {
-  let { remaining } = await client.drain({ node, force, bandwidth, cordon: true });
+  let { remaining } = await client.drain({ ...request, cordon: true });
   for (let misses = 0; ; ) {
     onProgress?.(remaining);
     if (signal.aborted || remaining.every((pod) => pod.needsForce || pod.givenUp)) return remaining;
     await sleep(STEP_PERIOD_MS, signal);
     try {
-      ({ remaining } = await client.drain({ node, force, bandwidth }));
+      ({ remaining } = await client.drain(request));
       misses = 0;
     } catch (error) {
       if (!hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Aborted') || ++misses > MISSES_MAX) throw error;

@@ -49,7 +49,9 @@ export function createDrains(term: Term, store: Store, controller: Channel): Dra
       try {
         for (;;) {
           try {
-            return describeRemaining(await drainNode(workloads, { node, force, signal: scope.signal, onProgress }));
+            return describeRemaining(
+              await drainNode(workloads, { node, force, leaveVolumes: true, signal: scope.signal, onProgress }),
+            );
           } catch (error) {
             const passing = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Aborted');
             if (!passing || scope.signal.aborted) return messageOf(error);

@@ -30,6 +30,7 @@ test('a drain takes the data along, within the budget, and every acknowledged re
   expect(await berth('node', 'drain', before.node, '--plan')).toMatch(
     new RegExp(`default/data-db-0 +\\d+ \\w+ +${spare} +restart`),
   );
+  expect(await berth('node', 'drain', before.node, '--plan', '--leave-volumes')).not.toContain('data-db-0');
   expect(await refusal('volume', 'move', 'data-db-0', '--to', other.node)).toContain('hostname');
 
   const draining = berth('node', 'drain', before.node);

@@ -124,6 +124,7 @@ export function drainWithData(context: MoveContext): DrainWithData {
   return async (request) => {
     const { node, dryRun } = request;
     checkBandwidth(request.bandwidth);
+    if (request.leaveVolumes) return { remaining: [...(await disruptions.drain(request, () => new Set()))] };
     await Promise.all([moves.catchUp(), context.informer(kinds.PersistentVolume).catchUp()]);
     const carried = (): Set<string> =>
       new Set(groupsOn(node, context).flatMap(({ pods }) => pods.map(({ key }) => key)));
