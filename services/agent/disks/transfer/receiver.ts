@@ -34,6 +34,7 @@ export interface PullOptions {
 /** An entry that is here, with the source's inode and ctime once it has been verified. */
 interface Known {
   readonly type: Type;
+  target?: string;
   inode?: bigint;
   ctimeNs?: bigint;
 }
@@ -124,8 +125,8 @@ export class Receiver {
     const vanished = await fetch(files);
     for (const entry of changed) {
       if (entry.type !== Type.FOLDER && entry.type !== Type.HARD_LINK) await this.#copyAttributes(entry);
-      const { path, type, inode, ctimeNs } = entry;
-      known.set(path, { type, inode, ctimeNs: vanished.has(path) ? 0n : ctimeNs });
+      const { path, type, target, inode, ctimeNs } = entry;
+      known.set(path, { type, target, inode, ctimeNs: vanished.has(path) ? 0n : ctimeNs });
     }
     const touched = new Set([...gone.map(parentOf), ...changed.flatMap(({ path }) => [path, parentOf(path)])]);
     for (const entry of folders.reverse()) if (!IS_ROOT || touched.has(entry.path)) await this.#copyAttributes(entry);
@@ -166,19 +167,23 @@ export class Receiver {
       const isSameKind = before?.type === type;
       const isCurrent = isSameKind && ctimeNs !== 0n && before.ctimeNs === ctimeNs && before.inode === inode;
       if (type === Type.FOLDER) folders.push(entry);
-      if (isCurrent && !(type === Type.HARD_LINK && replaced.has(target))) {
+      const isOrphaned = type === Type.HARD_LINK && replaced.has(target);
+      if (isCurrent && before.target === target && !isOrphaned) {
         kept.add(path);
         continue;
       }
       changed.push(entry);
-      // A file is mended in place, unless other names here would see that.
-      const isMendable = async (): Promise<boolean> =>
-        type === Type.FILE && (before?.inode === inode || (await lstat(this.#at(path))).nlink === 1);
-      if (isSameKind && (type === Type.FOLDER || (await isMendable()))) kept.add(path);
+      if (isSameKind && !isOrphaned && (await this.#canMend(entry, before))) kept.add(path);
       else if (type === Type.FILE) replaced.add(path);
     }
     if (!types.has('')) throw new BerthError('DataLoss', 'the source listed nothing');
     return { changed, folders, gone: [...known.keys()].filter((path) => !kept.has(path)) };
+  }
+
+  /** A file is mended in place, unless it has other names here that are no longer its own. */
+  async #canMend({ path, type, target, inode }: FileEntry, before: Known): Promise<boolean> {
+    if (type !== Type.FILE) return type === Type.FOLDER || before.target === target;
+    return before.inode === inode || (await lstat(this.#at(path))).nlink === 1;
   }
 
   /** Resolves to whether a file's size changed. */
@@ -195,11 +200,12 @@ export class Receiver {
         await file.close();
       }
     }
+    if (!fresh) return false;
     if (type === Type.SYMLINK) await symlink(Buffer.from(target, 'latin1'), at);
     else if (type === Type.HARD_LINK) await link(this.#at(target), at);
     else if (type === Type.FIFO) await run('mkfifo', at.toString());
     else if (type !== Type.FOLDER) refuse(`this agent is too old to copy ${JSON.stringify(path)}`);
-    else if (fresh) await mkdir(at, 0o700);
+    else await mkdir(at, 0o700);
     return false;
   }
 

@@ -54,6 +54,7 @@ test('owners, modes, times, links, odd names and holes survive a copy', async ()
 
   await pull();
   expect(await describeTree(to)).toEqual(await describeTree(from));
+  expect((await pull()).changes).toBe(0);
   expect(fs.statSync(join(to, 'sparse')).blocks).toBeLessThanOrEqual(fs.statSync(join(from, 'sparse')).blocks);
 });
 

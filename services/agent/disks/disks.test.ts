@@ -1,0 +1,180 @@
+import { randomUUID } from 'node:crypto';
+import * as fs from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { create } from '@bufbuild/protobuf';
+import { expect, onTestFinished, test } from 'vitest';
+import { VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { type PersistentVolume, PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { silentLogger } from '../../../libs/log/logger.ts';
+import { newMetadata } from '../../../libs/resources/metadata.ts';
+import { createChannel } from '../../../libs/rpc/client.ts';
+import { resolveSettings } from '../../../libs/settings/settings.ts';
+import { DISK_HANDLERS, NOT_YET } from '../../../libs/volumes/steps.ts';
+import { createCommandRegistry } from '../commands/registry.ts';
+import { type Disks, openDisks } from './disks.ts';
+import { diskSettings } from './settings.ts';
+import { addDiskHandlers } from './steps.ts';
+
+const { seal, unseal, discard, copy } = DISK_HANDLERS;
+const here = { node: 'n1', type: 'Directory', pool: 'extra', bytes: 1024n };
+const there = { ...here, node: 'n2' };
+const claim = create(VolumeSchema, { name: 'data', persistentVolumeClaim: { claimName: 'data' } });
+
+/** An agent's disks with one volume that a pod has written to. No server is involved. */
+async function nodeWithData() {
+  const top = fs.mkdtempSync(join(tmpdir(), 'berth-disks-'));
+  const disk = join(top, 'disk');
+  fs.mkdirSync(disk);
+  const uid = randomUUID();
+  const running = new Set<string>();
+  const volumeDirectory = [{ name: 'extra', path: disk }];
+  const settings = {
+    ...resolveSettings(diskSettings),
+    volumeDirectory,
+    volumeImages: 'off',
+    volumeRefresh: 60_000,
+  } as const;
+  // Closed, so that a call fails before it connects.
+  const api = createChannel({ address: '127.0.0.1:0', token: '' });
+  api.close();
+  let disks: Disks;
+  let registry = createCommandRegistry();
+  let volumes: PersistentVolume[] = [];
+
+  async function boot() {
+    await disks?.close();
+    const mayRun = (pod: string) => running.has(pod);
+    disks = await openDisks({
+      name: 'n1',
+      folder: join(top, 'agent'),
+      api,
+      log: silentLogger,
+      settings,
+      report() {},
+      mayRun,
+    });
+    registry = createCommandRegistry();
+    addDiskHandlers(registry, disks);
+    disks.follow({ volumes, volumeSnapshots: [] });
+  }
+
+  function hear(spec: object | undefined, status: object = { provisioned: true }) {
+    const volume = create(PersistentVolumeSchema, {
+      metadata: { name: 'pv', uid, resourceVersion: randomUUID() },
+      spec: { allocation: here, dataGeneration: 1, claimRef: { namespace: 'default', name: 'data' }, ...spec },
+      status: { phase: 'Bound', ...status },
+    });
+    volumes = spec ? [volume] : [];
+    disks.follow({ volumes, volumeSnapshots: [] });
+  }
+
+  async function startPod() {
+    const pod = newMetadata({ namespace: 'default', name: 'db' });
+    const { path } = await disks.acquire(pod, claim, undefined);
+    running.add(pod.uid);
+    return { path, uid: pod.uid };
+  }
+
+  async function step(name: string, order: object = {}) {
+    const data = { order: JSON.stringify({ volume: uid, move: 'move-1', generation: 1, ...order }) };
+    const call = { node: 'n1', data, input: new Uint8Array(), dryRun: false, log() {}, progress() {} };
+    return JSON.parse(
+      `${await registry.handlers.get(name)?.install?.({ ...call, signal: new AbortController().signal })}`,
+    );
+  }
+
+  await boot();
+  onTestFinished(async () => {
+    await disks.close();
+    fs.rmSync(top, { recursive: true });
+  });
+  hear({}, {});
+  const pod = await startPod();
+  const note = join(pod.path, 'note');
+  fs.writeFileSync(note, 'kept');
+  const reconciled = async () => {
+    await new Promise(setImmediate);
+    await new Promise(setImmediate);
+    await disks.context.copies.inTurn(uid, async () => {});
+  };
+  return { top, disk, pod, note, running, boot, hear, startPod, step, reconciled, inventory: () => disks.inventory() };
+}
+
+test('a seal outlasts a restart, and a late one cannot follow its own cancellation', async () => {
+  const node = await nodeWithData();
+  expect(await node.step(seal)).toEqual([node.pod.uid]);
+  node.running.clear();
+  await node.boot();
+  await expect(node.startPod()).rejects.toThrow('being moved');
+  await node.step(unseal, { move: 'another' });
+  await expect(node.startPod()).rejects.toThrow('being moved');
+
+  await node.step(unseal);
+  await expect(node.step(seal)).rejects.toThrow('that move is over');
+  expect((await node.startPod()).path).toBe(node.pod.path);
+});
+
+test('a source is wiped only once both the order and the snapshot say that the switch was made', async () => {
+  const node = await nodeWithData();
+  node.running.clear();
+  node.hear({ secondCopy: there });
+  await node.step(seal);
+  await expect(node.step(discard, { generation: 2 })).rejects.toThrow(NOT_YET);
+  node.hear({ allocation: there, secondCopy: here, dataGeneration: 2 });
+  await expect(node.step(discard)).rejects.toThrow(NOT_YET);
+  await expect(node.step(unseal)).rejects.toThrow(NOT_YET);
+  await node.step(discard, { generation: 2, move: 'another' });
+  expect(fs.existsSync(node.note)).toBe(true);
+
+  await node.step(discard, { generation: 2 });
+  expect(fs.existsSync(node.note)).toBe(false);
+});
+
+test('a store that has gone back in time can neither overwrite newer data nor mount a stale copy', async () => {
+  const node = await nodeWithData();
+  node.hear({ allocation: there, secondCopy: here });
+  await expect(node.step(copy, { pass: 0 })).rejects.toThrow('will not overwrite');
+  node.hear({ dataGeneration: 3 });
+  await expect(node.startPod()).rejects.toThrow('of generation 1, not 3');
+  node.hear({}, { provisioned: false });
+  await node.startPod();
+  expect(fs.readFileSync(node.note, 'utf8')).toBe('kept');
+});
+
+test('data is kept when the snapshot leaves it out, and while a pod has it even if it is to be wiped', async () => {
+  const node = await nodeWithData();
+  for (const spec of [undefined, {}]) {
+    node.hear(spec, { phase: 'Wiping', provisioned: true });
+    await node.reconciled();
+    expect(fs.existsSync(node.note)).toBe(true);
+  }
+  node.running.clear();
+  await expect.poll(() => fs.existsSync(node.note)).toBe(false);
+});
+
+test('an agent that lost its own folder finds the data again, but an absent disk is not made anew', async () => {
+  const node = await nodeWithData();
+  node.hear({});
+  await node.reconciled();
+  fs.rmSync(join(node.top, 'agent'), { recursive: true });
+  await node.boot();
+  expect((await node.startPod()).path).toBe(node.pod.path);
+
+  fs.renameSync(node.disk, `${node.disk}.unmounted`);
+  fs.mkdirSync(node.disk);
+  await node.boot();
+  await expect(node.startPod()).rejects.toThrow('mount its disk');
+  expect(node.inventory().filteredStorageInfo?.directories).toEqual(['default']);
+  expect(fs.readdirSync(node.disk)).toEqual([]);
+});
+
+test.each([
+  ['volumeDevice', '/dev/sdb'],
+  ['volumeDevice', '/dev/disk/by-id/../../sdb'],
+  ['volumeGroup', '--all'],
+  ['volumeDirectory', 'fast=relative'],
+  ['volumeMountPoint', 'mnt'],
+] as const)('%s refuses %s', (key, text) => {
+  expect(() => diskSettings[key].parse(text)).toThrow('expected');
+});
