@@ -8,6 +8,7 @@ const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): Asy
   commands: () => import('./commands.ts'),
   footprint: () => import('./footprint.ts'),
   kubernetes: () => import('./kubernetes.ts'),
+  moves: () => import('./moves.ts'),
 };
 
 const command = new Command('npm run bench --')

@@ -1,9 +1,11 @@
 # Three replicas of a small append-only log, one a rack, each on a disk of its own.
 #
-#   berth up --nodes 3 --detach
-#   for n in 1 2 3; do berth node label node-$n rack=r$n; done
+#   berth up --nodes 4 --detach
+#   for n in 1 2 3 4; do berth node label node-$n rack=r$n; done
 #   berth apply -f examples/database.yaml --wait
-#   berth get pvc
+#   berth volume list
+#   berth node drain node-1 --plan
+#   berth node drain node-1          # its replica moves to the free rack, with its data
 #
 # The claims use the default class, which works anywhere. docs/volumes.md shows a class for LVM.
 apiVersion: apps/v1

@@ -1,0 +1,97 @@
+import { existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { beforeAll, expect, test } from 'vitest';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { applyAll, readyPods } from '../../support/pods.ts';
+import { recordWriter, refusalOf, setManifest, succeed, volumeOf } from '../../support/volumes.ts';
+import { useFleet } from './fleet.ts';
+
+const { cluster, restart, kill } = useFleet();
+const berth = (...args: string[]) => succeed(cluster(), ...args);
+const outside = (name: string) => join(cluster().home, name);
+const linesOf = async (file: string) => (await readFile(file, 'utf8')).split('\n').filter(Boolean);
+const otherThan = (node: string) => (node === 'n1' ? 'n2' : 'n1');
+
+beforeAll(async () => {
+  await Promise.all([restart('n1'), restart('n2')]);
+  const writer = recordWriter(outside('acknowledged'));
+  // It holds a lock for as long as it lives. Slow to stop and to be ready, and with a last change to copy, it keeps
+  // the move in each phase for long enough to be killed there.
+  const script = `exec 9> ${outside('lock')}; flock -n 9 || touch ${outside('two-writers')}
+    ${writer.command[2].replace('trap exit TERM', `trap 'head -c 600000 /dev/urandom > data/ballast; sleep 0.5; exit' TERM`)}`;
+  const container = { ...writer, command: ['sh', '-c', `head -c 600000 /dev/urandom > data/ballast; ${script}`] };
+  const readinessProbe = { exec: { command: ['true'] }, initialDelaySeconds: 1, periodSeconds: 1 };
+  await applyAll(cluster(), setManifest('db', { ...container, readinessProbe }));
+  await readyPods(cluster(), 'db', 1);
+});
+
+test.each(['source', 'destination', 'leader'])(
+  'with the %s killed in each phase of a drain, every acknowledged record survives and there is one writer',
+  async (victim) => {
+    const before = await volumeOf(cluster(), 'data-db-0');
+    const destination = otherThan(before.node);
+    const victims = { source: [before.node], destination: [destination], leader: ['controller', 'command-delivery'] }[
+      victim
+    ];
+    const draining = berth('node', 'drain', before.node, '--bandwidth', '1M');
+    const name = `drain-${before.name}-${before.dataGeneration}`;
+    const phase = async () => (await cluster().client.get(kinds.VolumeMove, name))?.status?.phase ?? '';
+    const phases = ['Copying', 'Stopping', 'Verifying', 'Starting', 'Freeing', 'Succeeded'];
+    const killedIn: string[] = [];
+    while (true) {
+      let now = '';
+      const isNew = async () => {
+        now = await phase();
+        return phases.includes(now) && !killedIn.includes(now) ? 'a new phase' : now;
+      };
+      await expect.poll(isNew, { interval: 5, timeout: 60_000 }).toBe('a new phase');
+      if (now === 'Succeeded') break;
+      killedIn.push(now);
+      await Promise.all(victims?.map((each) => restart(each)) ?? []);
+    }
+    expect(await draining).toContain('drained');
+    // A phase that needs nothing of the victim can pass while it is down.
+    expect(killedIn.length, killedIn.join()).toBeGreaterThanOrEqual(3);
+
+    const after = await volumeOf(cluster(), 'data-db-0');
+    expect(after).toMatchObject({ node: destination, sizeEnforced: true });
+    expect(existsSync(before.path)).toBe(false);
+    await expect.poll(async () => (await linesOf(outside('acknowledged.db-0'))).at(-1)).toContain(destination);
+    const acknowledged = (await linesOf(outside('acknowledged.db-0'))).map((line) => Number.parseInt(line, 10));
+    const records = (await linesOf(join(after.path, 'records'))).map(Number);
+    expect(records).toEqual(records.map((_, index) => index + 1));
+    // A record that was lost would have had its number given out again.
+    expect(acknowledged).toEqual([...new Set(acknowledged)].filter((number) => number <= records.length));
+    expect(existsSync(outside('two-writers'))).toBe(false);
+    await berth('node', 'uncordon', before.node);
+  },
+);
+
+test('a move that is cancelled with its pod stopped and its destination dead gives the pod its volume back', async () => {
+  const before = await volumeOf(cluster(), 'data-db-0');
+  await berth('volume', 'move', 'data-db-0', '--bandwidth', '300k', '--detach');
+  const phases = async () => (await cluster().client.list(kinds.VolumeMove)).map(({ status }) => status?.phase);
+  await expect.poll(phases).toContain('Verifying');
+  await kill(otherThan(before.node));
+  const cancelling = berth('volume', 'cancel', 'data-db-0');
+  await readyPods(cluster(), 'db', 1);
+  await restart(otherThan(before.node));
+  expect(await cancelling).toContain('cancelled');
+  expect(await volumeOf(cluster(), 'data-db-0')).toEqual(before);
+});
+
+test("a node that is gone for good takes the operator's word, and its data is retained", async () => {
+  const before = await volumeOf(cluster(), 'data-db-0');
+  const replace = ['volume', 'replace', 'data-db-0', '--empty'];
+  expect(await refusalOf(cluster(), ...replace)).toContain('is in use by db-0');
+  expect(await refusalOf(cluster(), ...replace, '--node-is-gone')).toContain('it is Ready');
+  await kill(before.node);
+  await berth('delete', 'node', before.node);
+  expect(await refusalOf(cluster(), 'volume', 'move', 'data-db-0')).toContain('has the only copy');
+
+  await berth(...replace, '--node-is-gone');
+  await readyPods(cluster(), 'db', 1);
+  expect((await volumeOf(cluster(), 'data-db-0')).node).toBe(otherThan(before.node));
+  expect((await cluster().client.get(kinds.PersistentVolume, before.name))?.status?.phase).toBe('Released');
+});
