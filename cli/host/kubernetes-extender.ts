@@ -4,7 +4,10 @@ import type { RunningService } from '../../libs/service/service.ts';
 import { flagOf, type ValuesOf } from '../../libs/settings/settings.ts';
 import { settings } from '../../services/storage-extender/kubernetes/settings.ts';
 import { readSettings } from './flags.ts';
-import { checkClosed, type processSettings } from './process-settings.ts';
+import { checkClosed, processSettings } from './process-settings.ts';
+
+/** As for Kubernetes' own components. A busy API server can take seconds, and a lost lease means listing again. */
+const LEASE_TTL = '15s';
 
 export const kubernetesSettings = settings;
 
@@ -31,7 +34,7 @@ export function kubernetesExtender(
   }
   // Its callers send no token, so only their certificates can close the port.
   if (tlsClientCa === '') checkClosed(common);
-  const { host, leaseTtl: leaseTtlMs } = common;
+  const { host, leaseTtl: leaseTtlMs } = readSettings(command, processSettings, { leaseTtl: LEASE_TTL });
   return async (log) =>
     (await import('../../services/storage-extender/kubernetes/main.ts')).start({ log, host, leaseTtlMs }, values);
 }

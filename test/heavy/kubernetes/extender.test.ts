@@ -20,11 +20,11 @@ let kubeconfig: string;
 let extender: Started;
 
 function startExtender(...flags) {
-  const args = ['serve', 'storage-extender', '--kubeconfig', kubeconfig, '--lease-ttl', '4s', ...flags];
+  const args = ['serve', 'storage-extender', '--kubeconfig', kubeconfig, ...flags];
   return started[started.push(startProcess(process.execPath, [BERTH, ...args])) - 1];
 }
-async function restart() {
-  await extender?.stop('SIGKILL');
+async function restart(signal: NodeJS.Signals = 'SIGTERM') {
+  await extender?.stop(signal);
   extender = startExtender('--port', String(port), '--scheduler-strategy', 'spread');
   await extender.waitFor(/is ready/);
 }
@@ -80,9 +80,9 @@ test('of a burst of 200 pods on disks that hold 150, exactly 150 are placed, wit
       pod(`db-${index}`, { schedulerName: 'default-scheduler', ...using(`db-${index}`) }),
     ]),
   );
-  await expect.poll(() => made.size).toBeGreaterThan(40);
+  await expect.poll(() => made.size, { timeout: 60_000 }).toBeGreaterThan(40);
   expect(made.size).toBeLessThan(150);
-  await Promise.all([restart(), burst]);
+  await Promise.all([restart('SIGKILL'), burst]);
 
   const tally = () => {
     const counts = {};
@@ -105,7 +105,7 @@ test('of a burst of 200 pods on disks that hold 150, exactly 150 are placed, wit
   );
   const metrics = await (await fetch(`http://127.0.0.1:${port}/metrics`)).text();
   expect(metrics).toContain(`local_volume_group_used{nodename="n0",vgname="big"} ${10 * GIB}\n`);
-});
+}, 180_000);
 
 test('both forms of a request are answered in the form they came in', async () => {
   const Pod = asPod('inline', {
