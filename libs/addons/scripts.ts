@@ -26,8 +26,9 @@ umask 077
 PATH=$PATH:/usr/sbin:/usr/local/sbin
 fail() { echo "$1" >&2; exit 1; }
 need() { for name do command -v "$name" && return; done; fail "$1 is not installed on this node"; }
+as_nobody='setpriv --reuid=65534 --regid=65534 --clear-groups --'
 as=
-[ "$(id -u)" != 0 ] || as='setpriv --reuid=65534 --regid=65534 --clear-groups --'
+[ "$(id -u)" != 0 ] || as=$as_nobody
 $as true 2>/dev/null || as=`;
 
 /** Each type has a folder of its own, so a new add-on of an old one's name never misreads its data. */
@@ -124,18 +125,24 @@ command -v initdb >/dev/null || PATH=/usr/lib/postgresql/$version/bin:$PATH
 export PGHOST="$ADDON_HOST" PGPORT="$PORT" PGUSER=${ADDON_USER} PGDATABASE=${ADDON_DATABASE} PGPASSWORD="$ADDON_PASSWORD"`;
 
 const postgres: Scripts = {
+  // It refuses to run as root, so where only root may pass the folders above the data, it is handed the folder open.
   // Docker gives a container's user no name, which initdb needs; the official image has a library that lends one.
   serve: `${POSTGRES}
 server=$(need postgres)
+if [ "$($as id -u)" = 0 ]; then
+  chown 65534:65534 .
+  exec 9<.
+  as=$as_nobody data=/proc/self/fd/9
+fi
 if ! $as id -un >/dev/null 2>&1; then
   echo "postgres:x:$(id -u):$(id -g)::$data:/bin/sh" >passwd
   echo "postgres:x:$(id -g):" >group
   export LD_PRELOAD=libnss_wrapper.so NSS_WRAPPER_PASSWD="$data/passwd" NSS_WRAPPER_GROUP="$data/group"
 fi
-run() { $as "$server" --single -D "$1" -c exit_on_error=on -c log_min_error_statement=panic -c log_statement=none postgres >/dev/null; }
+run() { $as "$server" --single -D "$data/$1" -c exit_on_error=on -c log_min_error_statement=panic -c log_statement=none postgres >/dev/null; }
 if [ ! -d files ]; then
   rm -rf new
-  $as initdb -D new -U postgres -E UTF8 --locale=C -A reject >/dev/null
+  $as initdb -D "$data/new" -U postgres -E UTF8 --locale=C -A reject >/dev/null
   echo 'host all all all scram-sha-256' | save new/pg_hba.conf
   printf '%s\\n' 'CREATE ROLE ${ADDON_USER} LOGIN CREATEDB' 'CREATE DATABASE ${ADDON_DATABASE} OWNER ${ADDON_USER}' | run new
   mv new files

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
 import { isReady } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
-import { runBerth, useCluster } from '../../support/cluster.ts';
+import { runBerth, startCluster, useCluster } from '../../support/cluster.ts';
 
 const cluster = useCluster({ env: { BERTH_CONTAINER_ENGINE: 'off', BERTH_NODE_CPU: '16' } });
 const NAMESPACE = 'shop';
@@ -157,5 +157,13 @@ describe.concurrent('on the servers that the node has installed', { timeout: 240
       stderr: expect.stringContaining('takes over'),
     });
     expect((await sql('TABLE t')).stdout).toBe('42\n');
+  });
+
+  test('PostgreSQL also starts under a root agent that has no mount namespaces', async ({ onTestFinished }) => {
+    const plain = await startCluster({ env: { BERTH_CONTAINER_ENGINE: 'off', BERTH_WITHOUT_HOST_FEATURE: 'mounts' } });
+    onTestFinished(() => plain.close());
+    const created = await plain.berth('addon', 'create', 'postgres');
+    expect(created.code, created.stderr).toBe(0);
+    expect((await plain.berth('addon', 'export', 'postgres', '-')).stdout).toContain('dump complete');
   });
 });
