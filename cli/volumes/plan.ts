@@ -3,8 +3,8 @@ import { describeBytes, parseQuantity } from '../../libs/resources/quantity.ts';
 import { formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 
-/** A modest disk's. The plan does not measure it. */
-const READ_BYTES_PER_SECOND = 200 * 1024 * 1024;
+/** About what one core of an agent manages. The plan does not measure it. */
+const READ_BYTES_PER_SECOND = 50 * 1024 * 1024;
 
 const sizeText = (bytes: bigint | undefined): string =>
   bytes === undefined ? 'unknown' : describeBytes(Number(bytes));
