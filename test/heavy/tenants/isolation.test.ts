@@ -54,7 +54,7 @@ beforeAll(async () => {
   scratch = await mkdtemp(join(tmpdir(), 'berth-shared-'));
   await chmod(scratch, 0o1777);
 });
-afterAll(() => rm(scratch, { recursive: true, force: true }));
+afterAll(() => scratch && rm(scratch, { recursive: true, force: true }));
 
 test("each tenant's processes run as its own user, without privileges, and can use their volume", async () => {
   for (const namespace of ['a', 'b']) {
