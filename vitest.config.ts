@@ -11,8 +11,9 @@ export default defineConfig({
     maxWorkers: 3,
     projects: [
       project('unit', ['{bench,cli,libs,services}/**/*.test.ts']),
-      project('embedded', ['test/{spine,features}/**/*.test.ts']),
+      project('embedded', ['test/spine/**/*.test.ts']),
       project('separate', ['test/spine/**/*.test.ts'], { TEST_CLUSTER: 'separate' }),
+      project('features', ['test/features/**/*.test.ts']),
       project('heavy', ['test/heavy/**/*.test.ts']),
     ],
   },
