@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { create, fromBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { startEmbedded } from '../cli/host/embedded.ts';
 import { openBus } from '../cli/host/host.ts';
 import { BatchSchema } from '../gen/berth/internal/v1/feed_pb.ts';
@@ -8,6 +8,7 @@ import { createDeferred, settlesWithin, sleep } from '../libs/async/wait.ts';
 import type { Bus } from '../libs/bus/bus.ts';
 import { subjects } from '../libs/bus/subjects.ts';
 import { type BerthClient, connect, findCluster } from '../libs/client/client.ts';
+import { fromBinary } from '../libs/codec/codec.ts';
 import { PODS, parseRecordKey } from '../libs/pods/pod-record.ts';
 import { kinds } from '../libs/resources/kinds.ts';
 import { resolveSettings } from '../libs/settings/settings.ts';

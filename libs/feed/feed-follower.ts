@@ -1,8 +1,8 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import { type Batch, BatchSchema, type FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { backoffMs, createDeferred, type Deferred, sleep } from '../async/wait.ts';
 import { createWakeup } from '../async/wakeup.ts';
 import type { Bus } from '../bus/bus.ts';
+import { fromBinary } from '../codec/codec.ts';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
 import type { Cache } from '../manager/term.ts';

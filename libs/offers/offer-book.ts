@@ -1,9 +1,10 @@
-import { create, fromBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { type NodeDescription, NodeDescriptionSchema, OfferSchema } from '../../gen/berth/internal/v1/node_pb.ts';
 import { type NodeStatus, NodeStatusSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { untilAborted } from '../async/wait.ts';
 import type { Bus, BusMessage } from '../bus/bus.ts';
 import { nodeOfSubject, subjects } from '../bus/subjects.ts';
+import { fromBinary } from '../codec/codec.ts';
 import type { FeedPosition } from '../feed/feed-source.ts';
 import type { Cache } from '../manager/term.ts';
 

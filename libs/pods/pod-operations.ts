@@ -1,4 +1,3 @@
-import { toBinary } from '@bufbuild/protobuf';
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import {
   BindingSchema,
@@ -9,6 +8,7 @@ import {
 } from '../../gen/berth/internal/v1/stored_pb.ts';
 import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import { type PodStatus, PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { toBinary } from '../codec/codec.ts';
 import { keyOf, metaOf, timestamp } from '../resources/metadata.ts';
 import { check, put, remove, type Transaction } from '../store/operations.ts';
 import { bindingKey, isFinal, isTerminating, PODS, type PodRecord, statusKey, templateKey } from './pod-record.ts';

@@ -1,6 +1,7 @@
-import { create, fromBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { BindingSchema, StoredPodSchema, StoredTemplateSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { PodSpecSchema, PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { fromBinary } from '../codec/codec.ts';
 import type { FeedFollower, FeedSink } from '../feed/feed-follower.ts';
 import type { FeedEntry } from '../feed/feed-source.ts';
 import { createListeners, type Listeners } from '../feed/listeners.ts';

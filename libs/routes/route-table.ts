@@ -1,4 +1,3 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import {
   type Endpoint,
   EndpointSchema,
@@ -8,6 +7,7 @@ import {
   ServiceRouteSchema,
   TenantRouteSchema,
 } from '../../gen/berth/internal/v1/routes_pb.ts';
+import { fromBinary } from '../codec/codec.ts';
 import type { FeedEntry } from '../feed/feed-source.ts';
 
 /** The feed's name. */

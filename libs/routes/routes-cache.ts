@@ -1,9 +1,9 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import { FeedService, SyncResponseSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { createDeferred, sleep } from '../async/wait.ts';
 import { createWakeup } from '../async/wakeup.ts';
 import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
+import { fromBinary } from '../codec/codec.ts';
 import { messageOf } from '../errors/berth-error.ts';
 import { createFeedFollower } from '../feed/feed-follower.ts';
 import type { Logger } from '../log/logger.ts';

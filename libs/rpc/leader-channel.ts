@@ -1,8 +1,8 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import { LeaderSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { backoffMs, createScope, sleep } from '../async/wait.ts';
 import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
+import { fromBinary } from '../codec/codec.ts';
 import { BerthError, hasCode } from '../errors/berth-error.ts';
 import { CALL_TIMEOUT_MS, type Channel, createChannel } from './client.ts';
 import { encode } from './wire.ts';

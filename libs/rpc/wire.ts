@@ -1,12 +1,6 @@
-import {
-  create,
-  type DescMessage,
-  type DescMethod,
-  fromBinary,
-  type MessageInitShape,
-  toBinary,
-} from '@bufbuild/protobuf';
+import type { DescMessage, DescMethod, MessageInitShape } from '@bufbuild/protobuf';
 import type { ChannelOptions, MethodDefinition } from '@grpc/grpc-js';
+import { fromBinary, toBinary } from '../codec/codec.ts';
 
 export const RPC_MESSAGE_MAX_BYTES = 32 * 1024 * 1024;
 
@@ -18,7 +12,7 @@ export const CHANNEL_OPTIONS: ChannelOptions = {
 };
 
 export function encode<Schema extends DescMessage>(schema: Schema, init: MessageInitShape<Schema>): Uint8Array {
-  return toBinary(schema, create(schema, init));
+  return toBinary(schema, init);
 }
 
 export type AnyInit = MessageInitShape<DescMessage>;

@@ -1,5 +1,6 @@
-import { create, fromBinary, type MessageShape, toBinary } from '@bufbuild/protobuf';
+import { create, type MessageShape } from '@bufbuild/protobuf';
 import { Action, type Operation, OperationSchema } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { fromBinary, toBinary } from '../codec/codec.ts';
 import type { FeedEntry } from '../feed/feed-source.ts';
 import type { Fence } from '../manager/term.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../resources/kinds.ts';

@@ -1,8 +1,9 @@
-import { fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
+import type { MessageInitShape } from '@bufbuild/protobuf';
 import { UsageQuerySchema, type UsageReport, UsageReportSchema } from '../../gen/berth/internal/v1/pod_access_pb.ts';
 import { inParallel } from '../async/in-parallel.ts';
 import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
+import { fromBinary } from '../codec/codec.ts';
 import { hasCode } from '../errors/berth-error.ts';
 import { encode } from '../rpc/wire.ts';
 

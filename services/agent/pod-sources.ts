@@ -1,7 +1,8 @@
 import { join } from 'node:path';
-import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { NodeService, PodReportSchema, type Snapshot, SnapshotSchema } from '../../gen/berth/internal/v1/node_pb.ts';
 import { PodSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
 import { annotationsOf, isFinal, isMirror, isTerminating, type PodRecord } from '../../libs/pods/pod-record.ts';
 import { assemblePods } from '../../libs/pods/pod-table.ts';
 import { createClient } from '../../libs/rpc/client.ts';

@@ -1,8 +1,9 @@
 import { createHash } from 'node:crypto';
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
-import { isMessage, toBinary } from '@bufbuild/protobuf';
+import { isMessage } from '@bufbuild/protobuf';
 import { type Pod, PodSchema, type PodSpec } from '../../gen/berth/v1/pod_pb.ts';
+import { toBinary } from '../../libs/codec/codec.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import { fileSourcesOf } from '../../libs/pods/volume-files.ts';
 import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';

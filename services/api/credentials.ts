@@ -1,8 +1,9 @@
 import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
-import { create, fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { CredentialSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { type TenantScope, type TokenInfo, TokenInfoSchema } from '../../gen/berth/v1/token_service_pb.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { kinds } from '../../libs/resources/kinds.ts';

@@ -1,6 +1,6 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import type { ResourceName } from '../../gen/berth/v1/resource_service_pb.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { bindingKey, PODS, type PodRecord, statusKey, templateKey, wholePod } from '../../libs/pods/pod-record.ts';
 import { assemblePods } from '../../libs/pods/pod-table.ts';

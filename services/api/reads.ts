@@ -1,8 +1,8 @@
-import { toBinary } from '@bufbuild/protobuf';
 import { type Resource, ResourceSchema } from '../../gen/berth/v1/resource_pb.ts';
 import type { ListRequest, WatchRequest } from '../../gen/berth/v1/resource_service_pb.ts';
 import { chunksOf } from '../../libs/async/chunks.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
+import { toBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { withoutKubeconfig } from '../../libs/kubernetes/attached.ts';
 import { type Kind, kinds, requireKind, wrap } from '../../libs/resources/kinds.ts';

@@ -1,4 +1,4 @@
-import { fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
+import type { MessageInitShape } from '@bufbuild/protobuf';
 import {
   type AttemptId,
   type AttemptIdSchema,
@@ -11,6 +11,7 @@ import type { ReadStepLogResponse } from '../../gen/berth/v1/operation_service_p
 import { untilAborted } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../libs/commands/protocol.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import type { Term } from '../../libs/manager/term.ts';

@@ -1,7 +1,7 @@
-import { fromBinary, toBinary } from '@bufbuild/protobuf';
 import { type Roster, RosterSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { NodeResult, Operation, Step, StepStatus } from '../../gen/berth/v1/operation_pb.ts';
 import { backoffMs, createScope, sleep, untilAborted } from '../../libs/async/wait.ts';
+import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
 import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { metaOf, timestamp } from '../../libs/resources/metadata.ts';

@@ -1,7 +1,8 @@
-import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { type StoredResult, StoredResultSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Entry } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { type NodeResult, NodeResultSchema } from '../../gen/berth/v1/operation_pb.ts';
+import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
 import type { Store } from '../../libs/store/store.ts';
 
 export const RESULTS = 'operation-results';

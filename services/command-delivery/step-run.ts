@@ -1,6 +1,6 @@
-import { toBinary } from '@bufbuild/protobuf';
 import { type Step, StepSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { createDeferred } from '../../libs/async/wait.ts';
+import { toBinary } from '../../libs/codec/codec.ts';
 import { hasEnded } from '../../libs/commands/phases.ts';
 import { OUTPUT_MAX_BYTES } from '../../libs/commands/protocol.ts';
 import type { Delivery } from './context.ts';

@@ -14,6 +14,8 @@ import { createRoom, type Fleet } from './room.ts';
 
 export const SCHEDULER_LEASE = 'scheduler-offer';
 const WAITING_MAX = 256;
+/** After a batch this large another is likely, so the door counts as busy for a moment longer. */
+const BURST = { binds: 100, gapMs: 150 };
 const ALLOCATE_ROUNDS_MAX = 3;
 /** Binds share transactions, which is cheaper. After a conflict each gets its own, so that one cannot fail the rest. */
 const BINDS_PER_TRANSACTION_BY_ROUND = [TRANSACTION_MAX_WRITES, 1, 1];
@@ -44,6 +46,7 @@ function writesOf({ volumes }: Admitted): number {
 export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: CatchUp): CapacityDoor {
   let last: Promise<unknown> = Promise.resolve();
   let waiting = 0;
+  let burstUntilMs = 0;
 
   async function inTurn(work: () => Promise<Refusals>): Promise<Refusals> {
     if (waiting >= WAITING_MAX) throw new BerthError('ResourceExhausted', 'too many binds are waiting');
@@ -78,6 +81,7 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: Cat
         .flatMap((group, index) => (results[index]?.revision ? [] : group.map(({ decision }) => decision)))
         .concat(review.postponed);
     }
+    if (decisions.length >= BURST.binds) burstUntilMs = performance.now() + BURST.gapMs;
     const unbound = remaining.filter(({ key, node }) => fleet.pod(key)?.node !== node);
     return [...refusals, ...unbound.map(({ index }) => ({ index, reason: 'the pod keeps changing' }))];
   }
@@ -129,6 +133,6 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: Cat
     allocate: (request) => inTurn(() => allocate(request)),
     bind: (decisions, schedulerTerm) => inTurn(() => bind(decisions, schedulerTerm)),
     resize: (request) => inTurn(() => resize(request)),
-    isBusy: () => waiting > 0,
+    isBusy: () => waiting > 0 || performance.now() < burstUntilMs,
   };
 }

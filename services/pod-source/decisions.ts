@@ -1,9 +1,10 @@
-import { create, fromBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { BindReplySchema, type BindRequest, BindRequestSchema } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { type PodStatus, PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { untilAborted } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Runnable } from '../../libs/manager/term.ts';
 import { checkBinding, checkPod, deletePod, putStatus } from '../../libs/pods/pod-operations.ts';

@@ -1,5 +1,5 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { type MessageInitShape, toBinary } from '@bufbuild/protobuf';
+import type { MessageInitShape } from '@bufbuild/protobuf';
 import { SnapshotSchema } from '../../gen/berth/internal/v1/node_pb.ts';
 import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
@@ -7,6 +7,7 @@ import { sleep } from '../../libs/async/wait.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
 import { type Bus, MESSAGE_MAX_BYTES } from '../../libs/bus/bus.ts';
 import { subjects } from '../../libs/bus/subjects.ts';
+import { toBinary } from '../../libs/codec/codec.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import type { OfferBook } from '../../libs/offers/offer-book.ts';
@@ -20,7 +21,7 @@ import { createRegistry, type Registry, type RegistryEvent, registeredFilter } f
 
 const NODES_PER_TURN = 100;
 /** Under a burst binds go first, but a pod that is bound never waits longer than this to be sent. */
-const YIELD_TO_BINDS_MAX_MS = 1_000;
+const YIELD_TO_BINDS_MAX_MS = 3_000;
 const YIELD_STEP_MS = 5;
 
 export interface Snapshots {

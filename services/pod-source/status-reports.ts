@@ -1,9 +1,10 @@
-import { equals, fromBinary } from '@bufbuild/protobuf';
+import { equals } from '@bufbuild/protobuf';
 import { type PodReport, type StatusReport, StatusReportSchema } from '../../gen/berth/internal/v1/node_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
 import type { Bus, BusMessage } from '../../libs/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { isOutOfDate, type Stamp } from '../../libs/offers/offer-book.ts';

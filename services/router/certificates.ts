@@ -1,6 +1,5 @@
 import { rm } from 'node:fs/promises';
 import { createSecureContext, type SecureContext } from 'node:tls';
-import { fromBinary } from '@bufbuild/protobuf';
 import { SyncResponseSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
 import {
   type CertificateService,
@@ -8,6 +7,7 @@ import {
   type IngressRoute,
 } from '../../gen/berth/internal/v1/routes_pb.ts';
 import type { IngressSpec, IngressTls } from '../../gen/berth/v1/network_pb.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import type { FeedEntry } from '../../libs/feed/feed-source.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';

@@ -1,8 +1,9 @@
-import { fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
+import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type BindReply, BindReplySchema, BindRequestSchema } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { backoffMs, sleep } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { subjects } from '../../libs/bus/subjects.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { encode } from '../../libs/rpc/wire.ts';

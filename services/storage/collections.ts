@@ -1,8 +1,8 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import type { Key, ListRequest } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { subjects } from '../../libs/bus/subjects.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import {
   createFeedSource,

@@ -1,7 +1,7 @@
-import { toBinary } from '@bufbuild/protobuf';
 import { Action, type Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { createDeferred, type Deferred } from '../../libs/async/wait.ts';
+import { toBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Fence } from '../../libs/manager/term.ts';
 import {

@@ -1,10 +1,11 @@
-import { create, fromBinary, type MessageInitShape, toBinary } from '@bufbuild/protobuf';
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import { type Head, HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import {
   type AcquireLeaseRequestSchema,
   AcquireLeaseResponseSchema,
   ReleaseLeaseResponseSchema,
 } from '../../gen/berth/v1/lease_service_pb.ts';
+import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
 import { BerthError, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
 import type { LeaseClient } from '../../libs/manager/election.ts';
 import type { Backend, Writes } from './backends/backend.ts';

@@ -1,6 +1,6 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import { LeaseSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import type { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
+import { fromBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { checkLeaseTtl } from '../../libs/manager/election.ts';
 import type { Handlers } from '../../libs/rpc/server.ts';

@@ -1,4 +1,4 @@
-import { create, equals, toBinary } from '@bufbuild/protobuf';
+import { create, equals } from '@bufbuild/protobuf';
 import {
   type Operation,
   type OperationSpec,
@@ -9,6 +9,7 @@ import {
   type Waves,
   WavesSchema,
 } from '../../../gen/berth/v1/operation_pb.ts';
+import { toBinary } from '../../codec/codec.ts';
 import {
   DEFAULT_OPERATION_TIMEOUT_SECONDS,
   DEFAULT_STEP_TIMEOUT_SECONDS,

@@ -1,4 +1,3 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import {
   type Ring,
   RingSchema,
@@ -8,6 +7,7 @@ import {
 import type { DiskTask } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { untilAborted } from '../../../libs/async/wait.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import type { Channel } from '../../../libs/rpc/client.ts';
 import { encode } from '../../../libs/rpc/wire.ts';

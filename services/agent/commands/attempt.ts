@@ -1,8 +1,8 @@
 import { mkdir } from 'node:fs/promises';
-import { fromBinary } from '@bufbuild/protobuf';
 import type { Outcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import { backoffMs, settlesWithin, sleep, untilAborted } from '../../../libs/async/wait.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import { commandsOf } from '../../../libs/commands/describe.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { timestamp } from '../../../libs/resources/metadata.ts';

@@ -1,9 +1,9 @@
 import { join } from 'node:path';
-import { fromBinary } from '@bufbuild/protobuf';
 import { LogReplySchema, OrderSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { untilAborted } from '../../../libs/async/wait.ts';
 import type { BusMessage } from '../../../libs/bus/bus.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import { isWellFormed, ORDERS_TOPIC, TIMEOUT_MAX_SECONDS } from '../../../libs/commands/protocol.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Term } from '../../../libs/manager/term.ts';

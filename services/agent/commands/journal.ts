@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { mkdir, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { fromBinary, toBinary } from '@bufbuild/protobuf';
 import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
 import { readOrCreateSecret, writePrivateFile } from '../../../libs/service/home.ts';
 import { filesToPrune, type Retention } from './retention.ts';
 

@@ -1,11 +1,12 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import {
   type GetPodConfigResponse,
   GetPodConfigResponseSchema,
   NodeService,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { type Channel, createClient } from '../../../libs/rpc/client.ts';

@@ -1,8 +1,9 @@
 import { join } from 'node:path';
-import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { Condition, ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { PodSchema, type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';

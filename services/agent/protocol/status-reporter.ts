@@ -1,4 +1,3 @@
-import { toBinary } from '@bufbuild/protobuf';
 import {
   type DataReport,
   type PodReport,
@@ -8,6 +7,7 @@ import {
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import { backoffMs, sleep } from '../../../libs/async/wait.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
+import { toBinary } from '../../../libs/codec/codec.ts';
 import { hasCode } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { encode } from '../../../libs/rpc/wire.ts';

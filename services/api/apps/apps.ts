@@ -1,8 +1,8 @@
 import { join } from 'node:path';
-import { fromBinary } from '@bufbuild/protobuf';
 import { HttpAddressesSchema } from '../../../gen/berth/internal/v1/apps_pb.ts';
 import { HTTP_ADDRESSES } from '../../../libs/apps/names.ts';
 import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import type { Term } from '../../../libs/manager/term.ts';
 import { encode } from '../../../libs/rpc/wire.ts';
 import type { ServiceContext } from '../../../libs/service/service.ts';

@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto';
-import { clone, create, equals, fromBinary } from '@bufbuild/protobuf';
+import { clone, create, equals } from '@bufbuild/protobuf';
 import { HttpAddressesSchema } from '../../../gen/berth/internal/v1/apps_pb.ts';
 import type { App, Release } from '../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../libs/apps/names.ts';
 import { isOwnedBy, keyBeside, numberOf, ownedMetadata } from '../../../libs/apps/releases.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { createInformer } from '../../../libs/feed/informer.ts';
 import type { TaskQueue } from '../../../libs/manager/task-queue.ts';

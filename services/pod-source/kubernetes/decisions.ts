@@ -1,8 +1,8 @@
-import { fromBinary } from '@bufbuild/protobuf';
 import { BindReplySchema, BindRequestSchema } from '../../../gen/berth/internal/v1/binds_pb.ts';
 import { untilAborted } from '../../../libs/async/wait.ts';
 import type { Bus } from '../../../libs/bus/bus.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import type { Runnable } from '../../../libs/manager/term.ts';
 import { encode } from '../../../libs/rpc/wire.ts';
 import type { Binder } from './binder.ts';

@@ -1,4 +1,5 @@
-import { type MessageShape, toBinary } from '@bufbuild/protobuf';
+import type { MessageShape } from '@bufbuild/protobuf';
+import { toBinary } from '../../../libs/codec/codec.ts';
 import type { Watcher } from '../../../libs/kubernetes/watcher.ts';
 import { type AnyObject, type Kind, kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';

@@ -1,6 +1,6 @@
-import { toBinary } from '@bufbuild/protobuf';
 import { BindingSchema, StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { toBinary } from '../../../libs/codec/codec.ts';
 import type { LocalDisks } from '../../../libs/kubernetes/local-disks.ts';
 import { hasEnded, type KubePod, toMessage } from '../../../libs/kubernetes/objects.ts';
 import { holderOf } from '../../../libs/placement/disks/catalogue.ts';

@@ -1,4 +1,4 @@
-import { fromBinary, type MessageInitShape } from '@bufbuild/protobuf';
+import type { MessageInitShape } from '@bufbuild/protobuf';
 import {
   type PullRequestSchema,
   type SourceAnswer,
@@ -8,6 +8,7 @@ import {
 } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { createPipe } from '../../../../libs/async/pipe.ts';
 import { createScope } from '../../../../libs/async/wait.ts';
+import { fromBinary } from '../../../../libs/codec/codec.ts';
 import { BerthError } from '../../../../libs/errors/berth-error.ts';
 import { type Channel, createClient } from '../../../../libs/rpc/client.ts';
 import { encode } from '../../../../libs/rpc/wire.ts';

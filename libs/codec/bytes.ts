@@ -1,0 +1,127 @@
+const FIRST_CAPACITY = 64 * 1024;
+const KEPT_CAPACITY_MAX = 4 * 1024 * 1024;
+/** Up to here, a loop in JavaScript beats a call into Node. */
+const SHORT_TEXT = 48;
+const utf8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
+
+/** Writes protobuf's primitives into one buffer that is used again for each message. */
+export class Writer {
+  private buffer = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
+  private end = 0;
+
+  reset(): void {
+    if (this.buffer.length > KEPT_CAPACITY_MAX) this.buffer = Buffer.allocUnsafeSlow(FIRST_CAPACITY);
+    this.end = 0;
+  }
+
+  /** A copy of what has been written. */
+  take(): Uint8Array {
+    const copy = Buffer.allocUnsafe(this.end);
+    this.buffer.copy(copy, 0, 0, this.end);
+    return new Uint8Array(copy.buffer, copy.byteOffset, copy.length);
+  }
+
+  /** Any safe integer that is not negative. */
+  varint(value: number): void {
+    this.reserve(8);
+    let rest = value;
+    for (; rest > 127; rest = Math.floor(rest / 128)) this.buffer[this.end++] = (rest % 128) | 128;
+    this.buffer[this.end++] = rest;
+  }
+
+  bytes(value: Uint8Array): void {
+    this.varint(value.length);
+    this.reserve(value.length);
+    this.buffer.set(value, this.end);
+    this.end += value.length;
+  }
+
+  text(value: string): void {
+    if (value.length <= SHORT_TEXT && this.ascii(value)) return;
+    const length = Buffer.byteLength(value);
+    this.varint(length);
+    this.reserve(length);
+    this.end += this.buffer.write(value, this.end);
+  }
+
+  /** Starts a part whose length is not known yet. Most are short, so one byte is kept for it. */
+  open(): number {
+    this.reserve(1);
+    return ++this.end;
+  }
+
+  close(start: number): void {
+    const length = this.end - start;
+    const extra = length < 128 ? 0 : Math.floor((31 - Math.clz32(length)) / 7);
+    this.reserve(extra + 8);
+    if (extra > 0) this.buffer.copyWithin(start + extra, start, this.end);
+    this.end = start - 1;
+    this.varint(length);
+    this.end += length;
+  }
+
+  private ascii(value: string): boolean {
+    this.reserve(value.length + 1);
+    const { buffer, end } = this;
+    for (let index = 0; index < value.length; index++) {
+      const code = value.charCodeAt(index);
+      if (code > 127) return false;
+      buffer[end + 1 + index] = code;
+    }
+    buffer[end] = value.length;
+    this.end += value.length + 1;
+    return true;
+  }
+
+  private reserve(count: number): void {
+    if (this.end + count <= this.buffer.length) return;
+    const larger = Buffer.allocUnsafeSlow(2 * (this.end + count));
+    this.buffer.copy(larger, 0, 0, this.end);
+    this.buffer = larger;
+  }
+}
+
+/** Reads protobuf's primitives, and throws at anything cut short or beyond a safe integer. */
+export class Reader {
+  position = 0;
+  private readonly buffer: Buffer;
+
+  constructor(bytes: Uint8Array) {
+    this.buffer = Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+  }
+
+  varint(): number {
+    let value = 0;
+    for (let scale = 1; scale < 2 ** 49; scale *= 128) {
+      const byte = this.buffer[this.position++];
+      if (byte === undefined) break;
+      value += (byte & 127) * scale;
+      if (byte < 128) return value;
+    }
+    throw new RangeError('a number is cut short, or large');
+  }
+
+  /** Reads a part's length, and returns where the part ends. */
+  open(): number {
+    const end = this.varint() + this.position;
+    if (end > this.buffer.length) throw new RangeError('a part is cut short');
+    return end;
+  }
+
+  /** A view, not a copy. */
+  bytes(): Uint8Array {
+    const end = this.open();
+    const view = new Uint8Array(this.buffer.buffer, this.buffer.byteOffset + this.position, end - this.position);
+    this.position = end;
+    return view;
+  }
+
+  text(): string {
+    const end = this.open();
+    const start = this.position;
+    this.position = end;
+    const text = this.buffer.toString('utf8', start, end);
+    // That decoder forgives what is not UTF-8, so a sign of forgiveness is checked by one that does not.
+    return text.includes('\ufffd') ? utf8.decode(this.buffer.subarray(start, end)) : text;
+  }
+}
