@@ -12,7 +12,9 @@ const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): Asy
 };
 
 const command = new Command('npm run bench --')
-  .addArgument(new Argument('[suites...]', 'what to measure (default: everything)').choices(Object.keys(SUITES)))
+  .addArgument(
+    new Argument('[suites...]', 'what to measure (default: binds and footprint)').choices(Object.keys(SUITES)),
+  )
   .option('--runs <n>', 'runs of each measurement', '3')
   .option('--json', 'print JSON')
   .parse();
@@ -21,9 +23,10 @@ if (!/^[1-9]\d?$/.test(runs)) command.error('error: --runs takes a number from 1
 
 const machine = `${cpus().length} × ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`;
 console.error(`${machine}. Medians, with their range.`);
+const chosen = command.args.length > 0 ? command.args : ['binds', 'footprint'];
 const figures = [];
 for (const [name, load] of Object.entries(SUITES)) {
-  if (command.args.length > 0 && !command.args.includes(name)) continue;
+  if (!chosen.includes(name)) continue;
   for await (const figure of (await load()).measure(Number(runs))) {
     figures.push({ ...figure, median: median(figure.samples) });
     (json ? console.error : console.log)(formatFigure(figure));
