@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { existsSync } from 'node:fs';
-import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, rm, symlink, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
@@ -66,6 +66,8 @@ export async function startPodman(enter: readonly string[] = []) {
   await run(['mount', '-t', 'tmpfs', 'tmpfs', folder]);
   await mkdir(join(folder, 'networks'));
   await writeFile(join(folder, 'networks', `${NETWORK.name}.json`), JSON.stringify(NETWORK));
+  // The engines share one firewall, whose chains netavark looks for and then makes, so they must share its lock too.
+  await symlink('/run/netavark.lock', join(folder, 'networks', 'netavark.lock'));
   await writeFile(join(folder, 'containers.conf'), CONFIGURATION(folder));
   await writeFile(join(folder, 'registries.conf'), '[[registry]]\nlocation = "127.0.0.1:5000"\ninsecure = true\n');
   const env = {
