@@ -23,13 +23,17 @@ export function startNamespaceCleanup(term: Term, context: ControllerContext): v
   const namespaces = context.informer(kinds.Namespace);
   const informers = objectKinds.filter((kind) => kind.namespaced).map((kind) => context.informer(kind));
 
-  /** One for each thing that is left. It is empty for a pod that is stopping, and for a template, which follows. */
-  function removals(name: string): Transaction[] {
-    return [
-      ...informers.flatMap(({ items }) => within(items, name)).map(deleteOrMark),
-      ...within(pods.pods, name).map((pod) => deletePod(pod)),
-      ...within(pods.templates, name).map(() => []),
-    ];
+  function objectRemovals(name: string): Transaction[] {
+    return informers.flatMap(({ items }) => within(items, name)).map(deleteOrMark);
+  }
+
+  function podRemovals(name: string): Transaction[] {
+    return within(pods.pods, name).map((pod) => deletePod(pod));
+  }
+
+  function isEmpty(name: string): boolean {
+    const collections = [pods.pods, pods.templates, ...informers.map(({ items }) => items)];
+    return collections.every((items) => within<unknown>(items, name).length === 0);
   }
 
   const queue = createTaskQueue({
@@ -37,10 +41,11 @@ export function startNamespaceCleanup(term: Term, context: ControllerContext): v
     async handle(name) {
       const namespace = namespaces.items.get(name);
       if (!namespace || !metaOf(namespace).deletionTimestamp) return;
-      await commit(removals(name));
-      if (removals(name).length === 0) {
+      // Pods go second, or a workload whose removal met another write would replace them.
+      if (await commit(objectRemovals(name))) await commit(podRemovals(name));
+      if (isEmpty(name)) {
         await Promise.all([pods, ...informers].map((cache) => cache.catchUp()));
-        if (removals(name).length === 0 && (await commit([[removeObject(namespace)]]))) return;
+        if (isEmpty(name) && (await commit([[removeObject(namespace)]]))) return;
       }
       queue.addAfter(name, RECHECK_MS);
     },
