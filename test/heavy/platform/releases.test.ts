@@ -18,6 +18,13 @@ const phases = async () =>
   );
 let here: Checkout;
 
+/** The release of each of a process's pods that runs. */
+async function releasesRunning(process: string) {
+  const pods = await cluster().client.list(kinds.Pod, { labelSelector: `berth/process=${process}` });
+  const running = pods.filter(({ status }) => status?.containerStatuses[0]?.state?.running);
+  return running.map(({ metadata }) => metadata?.labels['berth/release']).sort();
+}
+
 /** 100 requests a second, whether or not the earlier ones have been answered. */
 function startLoad() {
   const answers: Promise<string>[] = [];
@@ -59,15 +66,12 @@ test('no request fails through good, bad and simultaneous pushes, a rollback and
   };
   await expectRun(here.push(migration), 1, 'no such table', 'the release step exited with code 3');
 
+  const deaf = here.push({ 'migrate.sh': 'true', 'web.js': 'setInterval(() => {}, 1000)' });
+  // The deadline is cut short only once the processes run, however long a busy machine takes to start them.
+  await expect.poll(() => releasesRunning('web')).toEqual(['2', '2', '5', '5']);
+  await expect.poll(() => releasesRunning('worker')).toEqual(['5']);
   await expectRun(here.berth('app', 'set', '--ready-timeout', '2s'), 0);
-  const deaf = { 'migrate.sh': 'true', 'web.js': 'console.log("not listening"); setInterval(() => {}, 1000)' };
-  await expectRun(
-    here.push(deaf),
-    1,
-    'web did not get ready',
-    'does it listen on $PORT?',
-    'v5 failed; v2 keeps serving',
-  );
+  await expectRun(deaf, 1, 'web did not get ready', 'does it listen on $PORT?', 'v5 failed; v2 keeps serving');
   await expectRun(here.berth('app', 'set', '--ready-timeout', '60s'), 0);
   await expectRun(
     here.push({ 'web.js': 'console.log("no database"); process.exit(7)' }),
