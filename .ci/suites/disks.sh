@@ -2,12 +2,9 @@
 # Volumes on loop devices, moves under kills, and real LVM in a guest. Needs root. Arguments go to vitest.
 set -eu
 cd "$(dirname "$0")/../.."
+. .ci/helpers.sh
 
-packages='lvm2 e2fsprogs qemu-system-x86 busybox-static kmod'
-if ! dpkg -s $packages >/dev/null 2>&1; then
-  apt-get update -qq
-  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $packages >/dev/null
-fi
+install_debian lvm2 e2fsprogs qemu-system-x86 busybox-static kmod
 
 # The guest's kernel, and only the modules that it loads.
 if [ ! -d .cache/guest ]; then

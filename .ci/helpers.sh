@@ -1,0 +1,31 @@
+# What the suites share. Each reads this from the project's root.
+
+install_debian() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
+}
+
+# install_conda PROGRAM FOLDER PACKAGE: puts the program on PATH, from .cache/FOLDER unless it is there already.
+install_conda() {
+  command -v "$1" >/dev/null && return
+  [ -x ".cache/$2/bin/$1" ] ||
+    micromamba create --yes --quiet --prefix "$PWD/.cache/$2" --override-channels --channel conda-forge "$3"
+  export PATH="$PATH:$PWD/.cache/$2/bin"
+}
+
+# unpack_debian PACKAGE PATH: caches a server for the tests ahead of `run_isolated`, whose network reaches nothing.
+unpack_debian() {
+  node -e "import('./dist/test/support/programs.js').then((programs) => programs.unpackProgram(...process.argv.slice(1)))" "$@"
+}
+
+# Runs heavy tests in namespaces of their own, so that no bridge, firewall rule, mount or process outlives them.
+run_isolated() {
+  TEST_ISOLATED=true exec unshare --net --mount --pid --fork --kill-child --mount-proc sh -euc '
+    ip link set lo up
+    mkdir -p /var/lib/containers
+    for folder in /run /dev/shm /var/lib/containers; do mount -t tmpfs tmpfs "$folder"; done
+    node node_modules/vitest/vitest.mjs run --project heavy "$@" &
+    wait $!
+  ' sh "$@"
+}
