@@ -1,7 +1,8 @@
 # What the suites share. Each reads this from the project's root.
 
 install_debian() {
-  dpkg -s "$@" >/dev/null 2>&1 && return
+  # dpkg also knows a package that was removed and not purged, so its exit code does not tell.
+  [ "$(dpkg -s "$@" 2>/dev/null | grep -c '^Status: .* ok installed$')" -eq $# ] && return
   apt-get update -qq
   DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
