@@ -1,14 +1,11 @@
 import { expect, test } from 'vitest';
-import { sleep } from '../../libs/async/wait.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
+import { underLoad } from '../support/load.ts';
 
 const cluster = useCluster({ nodes: 2 });
 const HOST = 'web.default.localhost';
-const REQUEST_PERIOD_MS = 10;
-/** Three are usual. A starved machine gets fewer requests, and not a queue that grows until they time out. */
-const IN_FLIGHT_MAX = 10;
 
 /** Answers slowly enough that requests are always in flight, and finishes those on SIGTERM. */
 const SERVER = `const server = require('node:http').createServer((request, response) => {
@@ -51,28 +48,15 @@ const versions = async () => (await pods()).map((pod) => pod.spec.containers[0].
 
 /** Each distinct answer to 100 requests a second, from before `work` until the pods it stopped have exited. */
 async function answersDuring(work: () => Promise<unknown>): Promise<string[]> {
-  const answers: Promise<string>[] = [];
-  const stop = new AbortController();
-  const load = (async () => {
-    // After a stall it makes up at most a second, and does not flood.
-    for (let dueMs = performance.now(); !stop.signal.aborted; ) {
-      dueMs = Math.max(dueMs, performance.now() - 1000) + REQUEST_PERIOD_MS;
-      answers.push(
-        cluster()
-          .fetch(HOST)
-          .then(({ status, body }) => `${status} ${body}`, messageOf),
-      );
-      await Promise.all([sleep(dueMs - performance.now()), answers.at(-IN_FLIGHT_MAX)]);
-    }
-  })();
-  try {
+  const ask = () =>
+    cluster()
+      .fetch(HOST)
+      .then(({ status, body }) => `${status} ${body}`, messageOf);
+  const answers = await underLoad(ask, async () => {
     await work();
     await expect.poll(async () => (await pods()).length).toBe(2);
-  } finally {
-    stop.abort();
-    await load;
-  }
-  return [...new Set(await Promise.all(answers))].sort();
+  });
+  return [...new Set(answers)].sort();
 }
 
 async function serving(version: string): Promise<void> {

@@ -4,12 +4,12 @@ import { request } from 'node:http';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
-import { sleep } from '../../../libs/async/wait.ts';
 import { connect } from '../../../libs/client/client.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { homeFiles } from '../../../libs/service/home.ts';
 import { environmentFor, runBerth } from '../../support/cluster.ts';
 import { BERTH } from '../../support/deployments.ts';
+import { underLoad } from '../../support/load.ts';
 import { startProcess } from '../../support/processes.ts';
 import { projectRoot } from '../../support/programs.ts';
 import { startServer } from '../../support/servers.ts';
@@ -20,7 +20,6 @@ import { notIsolated, run, startPodman } from './podman.ts';
 const CONTROL = '10.77.0.1';
 const NODES = { back: '10.77.0.11', front: '10.77.0.12' };
 const NATS_PORT = 4222;
-const REQUEST_PERIOD_MS = 10;
 
 const ip = (...lines: string[]) => run(['sh', '-ec', lines.map((line) => `ip ${line}`).join('\n')]);
 
@@ -76,19 +75,15 @@ async function send(router: string, body?: string): Promise<void> {
 }
 
 /** Sends 100 requests a second, every other one a write, until `work` ends. Returns what was written and what failed. */
-async function underLoad(router: string, work: () => Promise<unknown>) {
-  const [written, failures, requests] = [[], [], []];
-  let working = true;
-  const done = work().finally(() => (working = false));
-  done.catch(() => {});
-  for (const startMs = performance.now(); working; await sleep(REQUEST_PERIOD_MS)) {
-    while (requests.length < (performance.now() - startMs) / REQUEST_PERIOD_MS) {
-      const body = requests.length % 2 === 0 ? undefined : String(requests.length);
-      const sent = send(router, body).then(() => body && written.push(body));
-      requests.push(sent.catch((error) => failures.push(error.message)));
-    }
-  }
-  await Promise.all([done, ...requests]);
+async function writingDuring(router: string, work: () => Promise<unknown>) {
+  const [written, failures] = [[], []];
+  await underLoad((index) => {
+    const body = index % 2 === 0 ? undefined : String(index);
+    return send(router, body).then(
+      () => body && written.push(body),
+      (error) => failures.push(error.message),
+    );
+  }, work);
   return { written, failures };
 }
 
@@ -109,7 +104,7 @@ test.skipIf(notIsolated)(
 
     await berth(fleet, 'node', 'uncordon', 'front');
     await berth(fleet, 'node', 'cordon', 'back');
-    const { written, failures } = await underLoad(NODES.back, async () => {
+    const { written, failures } = await writingDuring(NODES.back, async () => {
       await berth(fleet, 'rollout', 'restart', 'deployment/frontend');
       await expect.poll(() => nodesOf('frontend'), { timeout: 120_000, interval: 500 }).toEqual(['front', 'front']);
     });
