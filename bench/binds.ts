@@ -12,6 +12,7 @@ import { fromBinary } from '../libs/codec/codec.ts';
 import { PODS, parseRecordKey } from '../libs/pods/pod-record.ts';
 import { kinds } from '../libs/resources/kinds.ts';
 import { resolveSettings } from '../libs/settings/settings.ts';
+import { createKeys } from '../libs/trust/keys.ts';
 import { startSimulatedNodes } from '../services/agent/simulated.ts';
 import { deploySeparately } from '../test/support/deployments.ts';
 import { type Figure, repeat } from './figures.ts';
@@ -31,6 +32,7 @@ async function embedded({ home, teardown }: Rig): Promise<Bus> {
   const flags = { port: '0', httpPort: '0', httpsPort: '0' };
   const sizes = { nodes: 0, simulatedNodes: NODES };
   await startEmbedded({
+    keys: await createKeys(),
     bus,
     log,
     home,

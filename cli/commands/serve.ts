@@ -4,9 +4,10 @@ import { createLogger, type Logger } from '../../libs/log/logger.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { serviceTokenOf } from '../../libs/trust/keys.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
-import { createTeardown, openBus, serviceTokenOf, stopRequested } from '../host/host.ts';
+import { createTeardown, openBus, openKeys, stopRequested } from '../host/host.ts';
 import { kubernetesExtender, kubernetesSettings } from '../host/kubernetes-extender.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
@@ -16,12 +17,10 @@ type ContextMaker<Context> = (
   values: ValuesOf<typeof processSettings>,
 ) => Promise<Context>;
 
-const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, { leaseTtl }) => ({
-  ...basics,
-  serviceToken: await serviceTokenOf(basics.home),
-  leaseTtlMs: leaseTtl,
-  seat: '',
-});
+const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, values) => {
+  const keys = await openKeys(basics.home, values.keys);
+  return { ...basics, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
+};
 
 const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
   const { address, token } = await (await import('../../libs/client/client.ts')).findCluster({ home: basics.home });
@@ -74,7 +73,7 @@ export function register(program: Command): void {
     .command('serve')
     .summary('run one service in this process')
     .description(
-      'Runs one service. The control plane shares $BERTH_SERVICE_TOKEN, or a home folder. An agent or router finds ' +
+      'Runs one service. The control plane shares a --keys file, or a home folder. An agent or router finds ' +
         'the API as a client does, through $BERTH_ADDRESS and $BERTH_TOKEN. Stopping an agent leaves its pods running.',
     );
   for (const [name, listed] of Object.entries<Listed<ServiceContext>>(controlPlane))

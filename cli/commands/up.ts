@@ -14,7 +14,7 @@ import { controlPlane, perMachine } from '../host/catalogue.ts';
 import { announceReady, detach } from '../host/detach.ts';
 import { startEmbedded } from '../host/embedded.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
-import { createTeardown, openBus, stopRequested, UP_LOCK } from '../host/host.ts';
+import { createTeardown, openBus, openKeys, stopRequested, UP_LOCK } from '../host/host.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
@@ -53,8 +53,18 @@ async function up(command: Command): Promise<void> {
   const log = createLogger({ level: values.logLevel });
   const teardown = createTeardown(log);
   try {
+    const keys = await openKeys(home, values.keys);
     const bus = teardown.add(await openBus(values.nats, log));
-    const starting = startEmbedded({ ...values, bus, log, home, leaseTtlMs: values.leaseTtl, teardown, valuesFor });
+    const starting = startEmbedded({
+      ...values,
+      bus,
+      log,
+      home,
+      keys,
+      leaseTtlMs: values.leaseTtl,
+      teardown,
+      valuesFor,
+    });
     const cluster = await Promise.race([starting, stop.then(() => undefined)]);
     if (cluster) {
       await writePrivateFile(homeFiles.httpAddress(home), `${cluster.httpAddress}\n`);

@@ -6,9 +6,10 @@ import type { Logger } from '../../libs/log/logger.ts';
 import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
+import { type ClusterKeys, serviceTokenOf } from '../../libs/trust/keys.ts';
 import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
-import { serviceTokenOf, type Teardown } from './host.ts';
+import type { Teardown } from './host.ts';
 
 export interface EmbeddedOptions {
   readonly bus: Bus;
@@ -16,6 +17,7 @@ export interface EmbeddedOptions {
   /** The caller must hold its lock. */
   readonly home: string;
   readonly host: string;
+  readonly keys: ClusterKeys;
   readonly leaseTtlMs: number;
   readonly nodes: number;
   readonly simulatedNodes: number;
@@ -32,8 +34,7 @@ export interface Embedded {
 
 /** Every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could be run. */
 export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
-  const { bus, log, home, host, leaseTtlMs, teardown, valuesFor } = options;
-  const serviceToken = await serviceTokenOf(home);
+  const { bus, log, home, host, keys, leaseTtlMs, teardown, valuesFor } = options;
   // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
   const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
   const contextFor = (service: string): ServiceContext => ({
@@ -41,7 +42,8 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     log: log.child({ service }),
     home,
     host,
-    serviceToken,
+    keys,
+    serviceToken: serviceTokenOf(keys),
     leaseTtlMs,
     seat,
   });

@@ -1,9 +1,10 @@
-import { randomBytes } from 'node:crypto';
 import { createDeferred, settlesWithin } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
-import { homeFiles, readOrCreateSecret } from '../../libs/service/home.ts';
+import { homeFiles, readIfPresent } from '../../libs/service/home.ts';
+import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
 
 /** Held in the home folder for as long as `berth up` runs. */
 export const UP_LOCK = 'up';
@@ -17,10 +18,12 @@ export async function openBus(url: string, log: Logger): Promise<Bus> {
     : (await import('../../libs/bus/nats-bus.ts')).connectNatsBus({ url, log });
 }
 
-/** Services on one machine share the file in their home folder; elsewhere they are given the same variable. */
-export async function serviceTokenOf(home: string): Promise<string> {
-  const make = (): string => randomBytes(32).toString('base64url');
-  return process.env.BERTH_SERVICE_TOKEN?.trim() || readOrCreateSecret(homeFiles.serviceToken(home), make);
+/** A file that was named must exist: keys made by mistake would start a cluster that trusts none of the others. */
+export async function openKeys(home: string, named: string): Promise<ClusterKeys> {
+  if (named === '') return readOrCreateKeys(homeFiles.keys(home));
+  const saved = await readIfPresent(named);
+  if (!saved) throw new BerthError('NotFound', `--keys: there is no file ${named}`);
+  return parseKeys(saved.toString(), named);
 }
 
 /** Resolves at the first signal to stop. A later Ctrl-C ends the process without waiting. */

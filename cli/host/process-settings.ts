@@ -17,6 +17,10 @@ function parseHost(text: string): string {
 export const processSettings = {
   nats: textSetting('nats://host:port of the NATS server to use', 'url'),
   host: { ...hostText, parse: parseHost },
+  keys: textSetting(
+    "the control plane's shared keys (default: cluster.keys in the home folder, made if missing)",
+    'file',
+  ),
   insecure: switchSetting('allow addresses beyond loopback, although nothing is encrypted'),
   leaseTtl: durationSetting('how long a silent leader keeps its role', '5s', { minMs: 100 }),
   logLevel: choiceSetting('the least that is logged', ['warn', 'debug', 'info', 'error', 'silent']),

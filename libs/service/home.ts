@@ -15,7 +15,9 @@ export const homeFiles = {
   /** The local router's, written by `berth up`. */
   httpAddress: (home: string): string => join(home, 'http-address'),
   adminToken: (home: string): string => join(home, 'admin.token'),
-  serviceToken: (home: string): string => join(home, 'service.token'),
+  keys: (home: string): string => join(home, 'cluster.keys'),
+  /** The certificate of the cluster's authority, for clients to trust. */
+  authority: (home: string): string => join(home, 'ca.crt'),
 };
 
 export async function readIfPresent(path: string): Promise<Buffer | undefined> {

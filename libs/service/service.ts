@@ -7,6 +7,7 @@ import type { Health } from '../manager/manager.ts';
 import type { Term } from '../manager/term.ts';
 import type { Authenticate } from '../rpc/server.ts';
 import type { Store } from '../store/store.ts';
+import type { ClusterKeys } from '../trust/keys.ts';
 
 /** What a service is started with, whether it has a process to itself or shares one. */
 export interface ServiceContext {
@@ -16,6 +17,7 @@ export interface ServiceContext {
   readonly home: string;
   /** The address to listen on. */
   readonly host: string;
+  readonly keys: ClusterKeys;
   /** Proves to one service that a gRPC call comes from another. */
   readonly serviceToken: string;
   readonly leaseTtlMs: number;

@@ -14,23 +14,23 @@ import { pod, startApi } from './api.fixture.ts';
 import { start } from './main.ts';
 import { settings as apiSettings } from './settings.ts';
 
-test('the first start makes a CA and a token that only their owner can read, and later starts keep them', async () => {
+test('the first start writes the CA and a token that only their owner can read, and later starts keep them', async () => {
   const { context, api, store } = await startApi();
-  const paths = ['ca.crt', 'ca.key', 'admin.token'].map((name) => join(context.home, name));
+  const paths = ['ca.crt', 'admin.token'].map((name) => join(context.home, name));
   const read = () => Promise.all(paths.map((path) => readFile(path, 'utf8')));
-  const [certificate = '', key = '', token = ''] = await read();
+  const [certificate = '', token = ''] = await read();
   const authority = new X509Certificate(certificate);
   expect([
     authority.ca,
     authority.verify(authority.publicKey),
-    authority.checkPrivateKey(createPrivateKey(key)),
+    authority.checkPrivateKey(createPrivateKey(context.keys.authority.key)),
   ]).toEqual([true, true, true]);
-  expect(await Promise.all(paths.map(async (path) => (await stat(path)).mode & 0o777))).toEqual([0o600, 0o600, 0o600]);
+  expect(await Promise.all(paths.map(async (path) => (await stat(path)).mode & 0o777))).toEqual([0o600, 0o600]);
   const { entries } = await store.list({ collection: 'credentials' });
   expect(entries.map(({ value }) => Buffer.from(value).includes(token.trim().slice(-20)))).toEqual([false]);
   await api.close();
   await closing(await start(context, resolveSettings(apiSettings, { port: '0' }))).ready();
-  expect(await read()).toEqual([certificate, key, token]);
+  expect(await read()).toEqual([certificate, token]);
 });
 
 test('without the right token nothing is answered', async () => {

@@ -5,18 +5,10 @@ import { NamespaceSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import { newMetadata } from '../../libs/resources/metadata.ts';
-import { homeFiles, readIfPresent, readOrCreateSecret, writePrivateFile } from '../../libs/service/home.ts';
+import { homeFiles, readOrCreateSecret } from '../../libs/service/home.ts';
 import { putObject } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';
 import { newToken, putCredential } from './credentials.ts';
-
-export async function ensureAuthority(home: string): Promise<void> {
-  if (await readIfPresent(join(home, 'ca.crt'))) return;
-  const { certificate, key } = await (await import('./certificate-authority.ts')).createAuthority();
-  // The certificate goes last: it is the sign that both were written.
-  await writePrivateFile(join(home, 'ca.key'), key);
-  await writePrivateFile(join(home, 'ca.crt'), certificate);
-}
 
 /** The default namespace is made with the store and never deleted, so its uid names the cluster. */
 export async function clusterIdOf(store: Store): Promise<string> {

@@ -15,7 +15,7 @@ import { serveApps } from './apps/apps.ts';
 import { guardServer } from './authorization/guard.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
-import { ensureAuthority, ensureFirstObjects } from './first-start.ts';
+import { ensureFirstObjects } from './first-start.ts';
 import { createHttpServer } from './http/server.ts';
 import { httpPortBeside } from './http/settings.ts';
 import { serveLeases } from './leases.ts';
@@ -82,15 +82,16 @@ export async function start(
     log,
     async setup(term) {
       running.set(term, term);
-      await Promise.all([ensureAuthority(home), ensureFirstObjects(home, store).then(() => apps.start(term))]).catch(
-        (error) => {
+      await ensureFirstObjects(home, store)
+        .then(() => apps.start(term))
+        .catch((error) => {
           // Trying again cannot mend what is wrong with the home folder.
           if (!hasCode(error, 'FailedPrecondition')) throw error;
           refused.reject(error);
           return untilAborted(term.signal);
-        },
-      );
+        });
       if (term.signal.aborted) return;
+      await writePrivateFile(homeFiles.authority(home), context.keys.authority.certificate);
       await writePrivateFile(homeFiles.address(home), `${address}\n`);
     },
   });

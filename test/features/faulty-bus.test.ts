@@ -8,10 +8,10 @@ import { connect } from '../../libs/client/client.ts';
 import { isReady, PODS } from '../../libs/pods/pod-record.ts';
 import { createPodCache } from '../../libs/pods/pod-table.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
-import { homeFiles, readSecret } from '../../libs/service/home.ts';
 import { resolveSettings } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
-import { closing, following, testLog as log, temporaryFolder } from '../support/services.ts';
+import { serviceTokenOf } from '../../libs/trust/keys.ts';
+import { closing, following, testLog as log, temporaryFolder, testKeys } from '../support/services.ts';
 
 const NODES = 6;
 const NODE_CPUS = 32;
@@ -41,14 +41,13 @@ test.each([Number(process.env.TEST_SEED ?? 1)])(
     const teardown = closing(createTeardown(log));
     await startEmbedded({
       ...{ bus, log, home, teardown, host: '127.0.0.1', leaseTtlMs: 5_000, nodes: 0, simulatedNodes: NODES },
+      keys: await testKeys,
       valuesFor: (table) => resolveSettings(table, flags),
     });
     const client = closing(await connect({ home }));
 
     // The judge reads every commit over a sound bus, so no overbooking can pass between two looks.
-    const store = closing(
-      connectStore({ bus: sound, log, serviceToken: await readSecret(homeFiles.serviceToken(home)) }),
-    );
+    const store = closing(connectStore({ bus: sound, log, serviceToken: serviceTokenOf(await testKeys) }));
     const truth = await following(createPodCache((sink) => store.follow(PODS, sink)));
     let fullest = 0;
     truth.onChange((_key, pod) => {

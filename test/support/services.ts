@@ -8,10 +8,13 @@ import type { Cache } from '../../libs/manager/term.ts';
 import type { ServiceContext } from '../../libs/service/service.ts';
 import { resolveSettings, type Settings, type ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
+import { createKeys, serviceTokenOf } from '../../libs/trust/keys.ts';
 import * as storage from '../../services/storage/main.ts';
 
 /** Set TEST_LOG=debug to see what the services say. */
 export const testLog = createLogger({ level: process.env.TEST_LOG ?? 'silent' });
+
+export const testKeys = createKeys();
 
 /** A folder that is removed when the current test ends. */
 export async function temporaryFolder(): Promise<string> {
@@ -52,7 +55,8 @@ export async function createTestContext(overrides: Partial<ServiceContext> = {})
     home: overrides.home ?? (await temporaryFolder()),
     log: testLog,
     host: '127.0.0.1',
-    serviceToken: 'test-service-token',
+    keys: await testKeys,
+    serviceToken: serviceTokenOf(await testKeys),
     leaseTtlMs: 5_000,
     seat: '',
     ...overrides,

@@ -1,0 +1,76 @@
+import 'reflect-metadata';
+import { createPrivateKey, KeyObject, webcrypto } from 'node:crypto';
+import { isIP } from 'node:net';
+import {
+  AuthorityKeyIdentifierExtension,
+  BasicConstraintsExtension,
+  ExtendedKeyUsage,
+  ExtendedKeyUsageExtension,
+  KeyUsageFlags,
+  KeyUsagesExtension,
+  SubjectAlternativeNameExtension,
+  SubjectKeyIdentifierExtension,
+  X509Certificate,
+  X509CertificateGenerator,
+} from '@peculiar/x509';
+import type { KeyPair } from './keys.ts';
+
+const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
+const DAY_MS = 86_400_000;
+const AUTHORITY_LIFETIME_MS = 20 * 365 * DAY_MS;
+/** Machines' clocks differ, and a step of a day must not cut one off. */
+const BACKDATE_MS = 2 * DAY_MS;
+
+export interface CertificateOrder {
+  readonly commonName: string;
+  /** The host names and IP addresses it is good for. */
+  readonly names: readonly string[];
+  readonly lifetimeMs: number;
+}
+
+function validFor(lifetimeMs: number): { notBefore: Date; notAfter: Date } {
+  return { notBefore: new Date(Date.now() - BACKDATE_MS), notAfter: new Date(Date.now() + lifetimeMs) };
+}
+
+function toPem(certificate: X509Certificate, privateKey: webcrypto.CryptoKey): KeyPair {
+  const key = KeyObject.from(privateKey).export({ type: 'pkcs8', format: 'pem' }).toString();
+  return { certificate: `${certificate.toString('pem')}\n`, key };
+}
+
+export async function createAuthority(): Promise<KeyPair> {
+  const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
+  const certificate = await X509CertificateGenerator.createSelfSigned({
+    name: 'CN=Berth cluster CA',
+    ...validFor(AUTHORITY_LIFETIME_MS),
+    signingAlgorithm: ALGORITHM,
+    keys,
+    extensions: [
+      new BasicConstraintsExtension(true, 0, true),
+      new KeyUsagesExtension(KeyUsageFlags.keyCertSign | KeyUsageFlags.cRLSign, true),
+      await SubjectKeyIdentifierExtension.create(keys.publicKey),
+    ],
+  });
+  return toPem(certificate, keys.privateKey);
+}
+
+/** A new key and its certificate, good for either end of a connection. */
+export async function issueCertificate(authority: KeyPair, order: CertificateOrder): Promise<KeyPair> {
+  const issuer = new X509Certificate(authority.certificate);
+  const issuerKey = createPrivateKey(authority.key).export({ type: 'pkcs8', format: 'der' });
+  const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
+  const certificate = await X509CertificateGenerator.create({
+    subject: [{ CN: [order.commonName] }],
+    issuer: issuer.subjectName,
+    ...validFor(order.lifetimeMs),
+    signingAlgorithm: ALGORITHM,
+    publicKey: keys.publicKey,
+    signingKey: await webcrypto.subtle.importKey('pkcs8', issuerKey, ALGORITHM, false, ['sign']),
+    extensions: [
+      new KeyUsagesExtension(KeyUsageFlags.digitalSignature, true),
+      new ExtendedKeyUsageExtension([ExtendedKeyUsage.serverAuth, ExtendedKeyUsage.clientAuth]),
+      new SubjectAlternativeNameExtension(order.names.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value }))),
+      await AuthorityKeyIdentifierExtension.create(issuer.publicKey),
+    ],
+  });
+  return toPem(certificate, keys.privateKey);
+}
