@@ -1,6 +1,7 @@
 import { readdirSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
 import { BerthError, errnoOf } from '../libs/errors/berth-error.ts';
+import { packagePath } from '../libs/service/package-path.ts';
 import { packageVersion } from '../libs/service/version.ts';
 import { commandNameIn, moveEarlyOptions } from './early-options.ts';
 
@@ -14,10 +15,9 @@ interface CommandModule {
 
 /** Loads only the command that was asked for, which keeps start-up short. */
 async function registerCommands(program: Command, asked: string | undefined): Promise<void> {
-  const folder = new URL('commands/', import.meta.url);
-  const files = readdirSync(folder).filter((file) => file.endsWith('.js'));
-  for (const file of files.includes(`${asked}.js`) ? [`${asked}.js`] : files.sort()) {
-    const command: CommandModule = await import(new URL(file, folder).href);
+  const names = readdirSync(packagePath('dist/cli/commands')).flatMap((file) => file.match(/^.*(?=\.js$)/) ?? []);
+  for (const name of asked !== undefined && names.includes(asked) ? [asked] : names.sort()) {
+    const command: CommandModule = await import(`./commands/${name}.ts`);
     command.register(program);
   }
 }

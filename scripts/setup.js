@@ -22,4 +22,4 @@ if (!existsSync(stamp) || readFileSync(stamp, 'utf8') !== wanted) {
   writeFileSync(stamp, wanted);
 }
 console.error('Building…');
-run('node_modules/.bin/tsc');
+run(process.execPath, 'scripts/build.js');

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
-import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { homeOf } from '../../libs/service/home.ts';
+import { packagePath } from '../../libs/service/package-path.ts';
 
 export const DEFAULT_REMOTE = 'berth';
 const OUTPUT_MAX_BYTES = 256 * 1024 * 1024;
@@ -40,7 +40,7 @@ const shellQuote = (word: string): string => `'${word.replaceAll("'", "'\\''")}'
 /** Git asks the CLI for the token at each push, so none is written into the repository, and a new one just works. */
 export async function setRemote(remote: string, url: string): Promise<void> {
   await git(['remote', (await urlOfRemote(remote)) === undefined ? 'add' : 'set-url', '--', remote, url]);
-  const cli = [process.execPath, fileURLToPath(new URL('../main.js', import.meta.url))].map(shellQuote).join(' ');
+  const cli = [process.execPath, packagePath('bin/berth.js')].map(shellQuote).join(' ');
   const helper = `!f() { [ "$1" != get ] || BERTH_HOME=${shellQuote(homeOf())} ${cli} git-credential; }; f`;
   const key = `credential.${new URL(url).origin}.helper`;
   // The empty value turns off the user's other helpers, which would keep a copy of the token.

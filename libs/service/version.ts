@@ -1,6 +1,6 @@
-import { createRequire } from 'node:module';
+import { readFileSync } from 'node:fs';
+import { packagePath } from './package-path.ts';
 
 export function packageVersion(): string {
-  // By its own name, which works from the source and from dist/ alike.
-  return createRequire(import.meta.url)('berth-cluster/package.json').version;
+  return JSON.parse(readFileSync(packagePath('package.json'), 'utf8')).version;
 }

@@ -1,18 +1,18 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { gzipSync } from 'node:zlib';
 import { pack } from 'tar-stream';
+import { packagePath } from '../../../libs/service/package-path.ts';
 
-const ROOT = new URL('../../../', import.meta.url);
 const IMPORTED = ['apps/names.js', 'errors/berth-error.js', 'manifest/encoding.js', 'manifest/wording.js'];
 
 let archive: Promise<Buffer> | undefined;
 
 async function assemble(): Promise<Buffer> {
-  const own = (await readdir(new URL('libs/build/', ROOT))).filter((name) => name.endsWith('.js'));
+  const own = (await readdir(packagePath('dist/libs/build'))).filter((name) => name.endsWith('.js'));
   const tar = pack();
   tar.entry({ name: 'libs/package.json' }, '{ "type": "module" }\n');
   for (const file of [...own.map((name) => `build/${name}`), ...IMPORTED]) {
-    tar.entry({ name: `libs/${file}` }, await readFile(new URL(`libs/${file}`, ROOT)));
+    tar.entry({ name: `libs/${file}` }, await readFile(packagePath('dist/libs', file)));
   }
   tar.finalize();
   const chunks: Uint8Array[] = [];
