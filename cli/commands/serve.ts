@@ -9,6 +9,7 @@ import { controlPlane, type Listed, type MachineContext, perMachine } from '../h
 import { addSettings, readSettings } from '../host/flags.ts';
 import { createTeardown, openBus, openKeys, stopRequested } from '../host/host.ts';
 import { kubernetesExtender, kubernetesSettings } from '../host/kubernetes-extender.ts';
+import { type Monitor, startMonitor } from '../host/monitor.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
@@ -50,17 +51,20 @@ function addService<Context>(
     const stop = stopRequested();
     const log = createLogger({ level: values.logLevel }).child({ service: name });
     const teardown = createTeardown(log);
-    async function startOnBus(): Promise<RunningService> {
-      const bus = teardown.add(await openBus(values.nats, log));
+    async function startOnBus(monitor: Monitor): Promise<RunningService> {
+      const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log)));
       return listed.start(await makeContext({ bus, log, home: homeOf(), host: values.host }, values), own);
     }
     try {
-      const service = teardown.add(await (startAlone ?? startOnBus)(log));
+      const monitor = teardown.add(await startMonitor(values, log));
+      const service = monitor.watch(name, teardown.add(await (startAlone ? startAlone(log) : startOnBus(monitor))));
+      monitor.started();
       console.log(`${name} has started`);
       if (await Promise.race([service.ready().then(() => true), stop.then(() => false)])) {
         console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`);
       }
       await stop;
+      await monitor.drain();
     } finally {
       await teardown.close();
     }

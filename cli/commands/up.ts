@@ -15,6 +15,7 @@ import { announceReady, detach } from '../host/detach.ts';
 import { startEmbedded } from '../host/embedded.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
 import { createTeardown, openBus, openKeys, stopRequested, UP_LOCK } from '../host/host.ts';
+import { startMonitor } from '../host/monitor.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
@@ -53,8 +54,9 @@ async function up(command: Command): Promise<void> {
   const log = createLogger({ level: values.logLevel });
   const teardown = createTeardown(log);
   try {
+    const monitor = teardown.add(await startMonitor(values, log));
     const keys = await openKeys(home, values.keys);
-    const bus = teardown.add(await openBus(values.nats, log));
+    const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log)));
     const starting = startEmbedded({
       ...values,
       bus,
@@ -63,10 +65,12 @@ async function up(command: Command): Promise<void> {
       keys,
       leaseTtlMs: values.leaseTtl,
       teardown,
+      monitor,
       valuesFor,
     });
     const cluster = await Promise.race([starting, stop.then(() => undefined)]);
     if (cluster) {
+      monitor.started();
       await writePrivateFile(homeFiles.httpAddress(home), `${cluster.httpAddress}\n`);
       announceReady(`Berth is ready: API on ${cluster.apiAddress}, HTTP on ${cluster.httpAddress}, state in ${home}`);
     }
@@ -74,6 +78,7 @@ async function up(command: Command): Promise<void> {
       console.error('Stopping the local pods, then Berth.');
       await cluster.stopPods();
     }
+    await monitor.drain();
   } finally {
     await teardown.close();
     await lock.release();

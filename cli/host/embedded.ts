@@ -10,6 +10,7 @@ import { type ClusterKeys, serviceTokenOf } from '../../libs/trust/keys.ts';
 import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
 import type { Teardown } from './host.ts';
+import type { Monitor } from './monitor.ts';
 
 export interface EmbeddedOptions {
   readonly bus: Bus;
@@ -23,6 +24,7 @@ export interface EmbeddedOptions {
   readonly simulatedNodes: number;
   readonly simulatedDisk?: readonly SimulatedDisk[];
   readonly teardown: Teardown;
+  readonly monitor?: Monitor;
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
 }
 
@@ -48,12 +50,17 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     seat,
   });
 
+  const keep = <Service extends RunningService>(name: string, service: Service): Service => {
+    teardown.add(service);
+    return options.monitor?.watch(name, service) ?? service;
+  };
+
   const { storage, api: apiListing, ...elected } = controlPlane;
-  teardown.add(await storage.start(contextFor('storage'), valuesFor(storage.settings)));
-  const api = teardown.add(await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
+  keep('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
+  const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
   const services: RunningService[] = [api];
   for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
-    services.push(teardown.add(await listed.start(contextFor(name), valuesFor(listed.settings))));
+    services.push(keep(name, await listed.start(contextFor(name), valuesFor(listed.settings))));
   }
   await api.ready();
 
@@ -66,14 +73,16 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     apiAddress: api.address,
     token,
   });
-  const router = teardown.add(
+  const router = keep(
+    'router',
     await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
   );
   const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
   for (let number = 1; number <= options.nodes; number++) {
     const nodeName = `node-${number}`;
     agents.push(
-      teardown.add(
+      keep(
+        'agent',
         await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
       ),
     );

@@ -1,6 +1,7 @@
 import { isIP } from 'node:net';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { choiceSetting, durationSetting, switchSetting, textSetting } from '../../libs/settings/settings.ts';
+import { monitorSettings } from './monitor.ts';
 
 const hostText = textSetting(
   'the address to listen on, and by which other machines reach this one',
@@ -24,6 +25,7 @@ export const processSettings = {
   insecure: switchSetting('allow addresses beyond loopback, although nothing is encrypted'),
   leaseTtl: durationSetting('how long a silent leader keeps its role', '5s', { minMs: 100 }),
   logLevel: choiceSetting('the least that is logged', ['warn', 'debug', 'info', 'error', 'silent']),
+  ...monitorSettings,
 };
 
 const LOOPBACK = /^(localhost|127(\.\d+){3}|::1|\[::1\])$/;

@@ -26,6 +26,10 @@ export interface Election {
   /** Renews the lease. Resolves when it is lost, cannot be renewed in time, or `signal` aborts. */
   hold(term: bigint, signal: AbortSignal): Promise<void>;
   release(term: bigint): Promise<void>;
+  /** Whether another replica held the lease when last asked. */
+  isTaken(): boolean;
+  /** Why the last question about the lease got no answer. */
+  problem(): string | undefined;
 }
 
 export function checkLeaseTtl(ttlMs: number): void {
@@ -39,22 +43,31 @@ export function createElection(options: ElectionOptions, identity: string, log: 
   let campaigns = 0;
   let holder = identity;
   let renewedAtMs = 0;
+  let taken = false;
+  let problem: string | undefined;
 
   /** The term if the lease is ours, "taken" if it is another's, and "unknown" without an answer. */
   async function attempt(timeoutMs: number, signal: AbortSignal): Promise<bigint | 'taken' | 'unknown'> {
     const sentAtMs = performance.now();
     try {
       const answer = await leases.acquireLease({ lease, holder, ttlMs, seat }, { timeoutMs, signal });
-      if (!answer.acquired) return 'taken';
+      taken = !answer.acquired;
+      problem = undefined;
+      if (taken) return 'taken';
       renewedAtMs = sentAtMs;
       return answer.term;
     } catch (error) {
-      if (!signal.aborted) log.warn({ lease, reason: messageOf(error) }, 'no answer about the lease');
+      if (signal.aborted) return 'unknown';
+      taken = false;
+      problem = `no answer about the lease: ${messageOf(error)}`;
+      log.warn({ lease, reason: messageOf(error) }, 'no answer about the lease');
       return 'unknown';
     }
   }
 
   return {
+    isTaken: () => taken,
+    problem: () => problem,
     async win(signal) {
       // A new name for each campaign, so that winning again is a new term even if the old lease still stands.
       holder = `${identity}/${++campaigns}`;

@@ -94,7 +94,7 @@ test('a failed runnable is restarted with back-off, and shows in health until it
   await vi.advanceTimersByTimeAsync(299);
   expect([starts, manager.health().problems]).toEqual([2, ['pump failed: dry']]);
   await vi.advanceTimersByTimeAsync(11_000);
-  expect([starts, manager.health()]).toEqual([3, { leading: true, problems: [] }]);
+  expect([starts, manager.health()]).toEqual([3, { leading: true, standby: false, problems: [] }]);
 });
 
 test('a failed setup starts nothing and gives the lease to another', async () => {
@@ -108,7 +108,9 @@ test('a failed setup starts nothing and gives the lease to another', async () =>
       throw new Error('no config');
     },
   });
-  await expect.poll(() => broken.health()).toEqual({ leading: false, problems: ['setup failed: no config'] });
+  await expect
+    .poll(() => broken.health())
+    .toEqual({ leading: false, standby: false, problems: ['setup failed: no config'] });
   const take = () => store.leases.acquireLease({ lease: 'job', holder: 'other', ttlMs: 60_000 });
   await expect.poll(async () => (await take()).acquired).toBe(true);
   expect(steps).toEqual([]);

@@ -26,6 +26,8 @@ export interface ManagerOptions {
 
 export interface Health {
   readonly leading: boolean;
+  /** Another replica is known to lead. Neither this nor `leading` holds while the lease is out of reach. */
+  readonly standby: boolean;
   /** Empty when all is well. */
   readonly problems: readonly string[];
 }
@@ -46,7 +48,13 @@ export interface Manager<Cluster extends ClusterClient = ClusterClient> {
 
 function uncontested(): Election {
   let term = 0n;
-  return { win: async () => ++term, hold: (_term, signal) => untilAborted(signal), release: async () => {} };
+  return {
+    win: async () => ++term,
+    hold: (_term, signal) => untilAborted(signal),
+    release: async () => {},
+    isTaken: () => false,
+    problem: () => undefined,
+  };
 }
 
 export function createManager<Cluster extends ClusterClient = ClusterClient>(
@@ -145,8 +153,9 @@ export function createManager<Cluster extends ClusterClient = ClusterClient>(
     leading: () => firstTerm.promise,
     health: () => ({
       leading: current !== undefined,
+      standby: election.isTaken(),
       problems: [
-        ...(setupProblem ? [setupProblem] : []),
+        ...[setupProblem, election.problem()].filter((problem) => problem !== undefined),
         ...standby.problems(),
         ...(current?.supervisor.problems() ?? []),
       ],

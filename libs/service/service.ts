@@ -31,6 +31,8 @@ export interface RunningService {
   /** Resolves once this replica is doing the service's work: for one that is elected, when it first leads. */
   ready(): Promise<void>;
   health(): Health;
+  /** Asked at each readiness probe. Fails if what this replica needs to serve a call does not answer. */
+  probe?(): Promise<void>;
   close(): Promise<void>;
 }
 

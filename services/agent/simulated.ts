@@ -127,7 +127,7 @@ export async function startSimulatedNodes(
 
   return {
     ready: () => joined,
-    health: () => ({ leading: nodes.size === count, problems }),
+    health: () => ({ standby: false, leading: nodes.size === count, problems }),
     async close() {
       scope.abort();
       clearInterval(heartbeats);

@@ -1,7 +1,8 @@
-import { createDeferred, untilAborted } from '../../libs/async/wait.ts';
-import { hasCode } from '../../libs/errors/berth-error.ts';
+import { createDeferred, settlesWithin, untilAborted } from '../../libs/async/wait.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import type { Term } from '../../libs/manager/term.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import type { Channel } from '../../libs/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
@@ -27,6 +28,9 @@ import type { settings } from './settings.ts';
 import { serveTokens } from './tokens.ts';
 import { createViews } from './views.ts';
 import { serveWorkloads } from './workloads.ts';
+
+/** Under the second that Kubernetes gives a probe by default. */
+const PROBE_TIMEOUT_MS = 800;
 
 /** Every replica serves, so there is no election. */
 export async function start(
@@ -102,6 +106,12 @@ export async function start(
     address,
     ready: () => Promise.race([manager.leading(), refused.promise]),
     health: manager.health,
+    async probe() {
+      const asked = store.get([{ collection: kinds.Namespace.collection, key: DEFAULT_NAMESPACE }]);
+      if (!(await settlesWithin(PROBE_TIMEOUT_MS, asked)))
+        throw new BerthError('Unavailable', 'storage does not answer');
+      await asked;
+    },
     async close() {
       await Promise.all([server.close(), http.close(), apps.close()]);
       for (const channel of channels.values()) channel.close();

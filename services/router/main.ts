@@ -83,8 +83,8 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
     httpsPort: https.port,
     ready: () => routes.loaded,
     health() {
-      const { leading, problems } = manager.health();
-      return { leading, problems: [...problems, ...portsUpkeep.problems(), ...httpsUpkeep.problems()] };
+      const { problems, ...role } = manager.health();
+      return { ...role, problems: [...problems, ...portsUpkeep.problems(), ...httpsUpkeep.problems()] };
     },
     async close() {
       await manager.close();
