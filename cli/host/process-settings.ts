@@ -32,6 +32,7 @@ const LOOPBACK = /^(localhost|127(\.\d+){3}|::1|\[::1\])$/;
 
 /** The hosts in "scheme://[user@]host:port[,…][/path]" that would be reached without TLS. */
 function plainHostsOf(urls: string): string[] {
+  if (/^(etcds|zks):\/\//.test(urls)) return [];
   const addresses = urls.split(',').filter((url) => url !== '' && !url.startsWith('tls://'));
   return addresses.map((url) => url.replace(/^\w+:\/\/(.*@)?/, '').replace(/(:\d+)?(\/.*)?$/, ''));
 }

@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
@@ -8,13 +7,12 @@ import { createManager } from '../../libs/manager/manager.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
 import { createTermSlot, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { openBackend } from './backends/backend.ts';
 import { type Collections, loadCollections } from './collections.ts';
 import { type Commit, createGroupCommit } from './group-commit.ts';
 import { openHead } from './head.ts';
 import { createLeases } from './leases.ts';
-import type { settings } from './settings.ts';
+import type { StoreSettings } from './settings.ts';
 
 interface Active {
   readonly term: bigint;
@@ -23,9 +21,9 @@ interface Active {
   readonly leases: ReturnType<typeof createLeases>;
 }
 
-export async function start(context: ServiceContext, { store }: ValuesOf<typeof settings>): Promise<RunningService> {
+export async function start(context: ServiceContext, settings: StoreSettings): Promise<RunningService> {
   const { bus, log, leaseTtlMs, seat } = context;
-  const backend = await openBackend(store, join(context.home, 'storage'));
+  const backend = await openBackend(settings, context);
   const head = await openHead(backend, leaseTtlMs).catch(async (error) => {
     await backend.close();
     throw error;

@@ -1,5 +1,20 @@
-import { textSetting } from '../../libs/settings/settings.ts';
+import { choiceSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
 
 export const settings = {
-  store: textSetting('etcd://host:port[,host:port][/name] to keep state in etcd, not in the home folder', 'url'),
+  store: textSetting(
+    'etcd://host:port[,host:port][/name], or etcds:// for TLS, to keep state there and not in the home folder',
+    'url',
+  ),
+  storeCa: textSetting("the authority that signed the store's certificate (default: the cluster's own)", 'file'),
+  storeCert: textSetting("the certificate to show the store (default: one issued by the cluster's authority)", 'file'),
+  storeKey: textSetting('the key of --store-cert', 'file'),
+  storeUser: textSetting('the user to log in to the store as', 'name'),
+  storePassword: textSetting("that user's password; prefer the variable, since others can read a flag", 'text'),
+  storeCompaction: choiceSetting("whether to discard etcd's history; auto does if all of its keys are Berth's", [
+    'auto',
+    'always',
+    'never',
+  ]),
 };
+
+export type StoreSettings = Pick<ValuesOf<typeof settings>, 'store'> & Partial<ValuesOf<typeof settings>>;

@@ -1,5 +1,4 @@
 import { randomUUID } from 'node:crypto';
-import { join } from 'node:path';
 import { Etcd3 } from 'etcd3';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
@@ -39,7 +38,7 @@ async function setUp(backend: string, overrides: Partial<ServiceContext> = {}) {
   const context = await createTestContext(overrides);
   const url = backend === 'etcd' ? `${etcd?.url}/${randomUUID()}` : '';
   const replica = async () => closing(await start(context, { store: url }));
-  const open = async () => closing(await openBackend(url, join(context.home, 'storage')));
+  const open = async () => closing(await openBackend({ store: url }, context));
   return { context, replica, open, store: closing(connectStore(context)) };
 }
 
@@ -185,7 +184,7 @@ test.skipIf(noEtcd)('a full etcd refuses writes by name, is still read, and take
   const small = closing(await startServer('etcd', { args: [`--quota-backend-bytes=${4 * 2 ** 20}`] }));
   const context = await createTestContext();
   const store = closing(connectStore(context));
-  await closing(await start(context, { store: small.url })).ready();
+  await closing(await start(context, { store: small.url, storeCompaction: 'never' })).ready();
   let acknowledged = 0;
   const churn = async () => {
     for (; ; acknowledged++) await store.write([set('a', `${acknowledged + 1}`), set('big', 'x'.repeat(500_000))]);
@@ -204,7 +203,7 @@ test.skipIf(noEtcd)('a full etcd refuses writes by name, is still read, and take
 
 test.skipIf(noEtcd)('while etcd is full its leader keeps the head, and no standby counts the silence', async () => {
   const own = closing(await startServer('etcd'));
-  const disk = closing(await openBackend(own.url, ''));
+  const disk = closing(await openBackend({ store: own.url, storeCompaction: 'never' }, await createTestContext()));
   const admin = closing(new Etcd3({ hosts: own.url.replace('etcd:', 'http:') }));
   const [leader, standby] = [await openHead(disk, 100), await openHead(disk, 100)];
   const takesOver = async () => (await standby.leases.acquireLease({ holder: 'standby' })).acquired;

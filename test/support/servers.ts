@@ -40,7 +40,7 @@ const RECIPES = {
     debian: ['etcd-server', 'usr/bin/etcd'],
     image: process.env.TEST_ETCD_IMAGE ?? 'quay.io/coreos/etcd:v3.5.17',
     scheme: 'etcd',
-    ready: /serving insecure client requests|serving client traffic insecurely/,
+    ready: /serving (insecure )?client requests|serving client traffic (in)?securely/,
     args: (host, port, folder, sparePort) => [
       `--data-dir=${folder}`,
       `--listen-client-urls=http://${host}:${port}`,

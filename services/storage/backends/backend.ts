@@ -1,4 +1,7 @@
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { join } from 'node:path';
+import type { ServiceContext } from '../../../libs/service/service.ts';
+import type { StoreSettings } from '../settings.ts';
+import { accessFor } from './access.ts';
 
 /** A value of undefined deletes the key. */
 export type Writes = ReadonlyMap<string, Uint8Array | undefined>;
@@ -22,12 +25,17 @@ export interface Backend {
   commit(expected: Uint8Array | undefined, head: Uint8Array, writes: Writes): Promise<boolean>;
   /** Whether every write is being refused for lack of room, so that a leader cannot show that it lives. */
   isFull(): Promise<boolean>;
+  /** What it takes up on its disk, where the back end tells. */
+  sizeBytes(): Promise<number | undefined>;
   close(): Promise<void>;
 }
 
-/** `url` is empty for LMDB in `folder`. Only the library that is needed gets loaded. */
-export async function openBackend(url: string, folder: string): Promise<Backend> {
-  if (url === '') return (await import('./lmdb.ts')).openLmdb(folder);
-  if (url.startsWith('etcd://')) return (await import('./etcd.ts')).openEtcd(url);
-  throw new BerthError('InvalidArgument', 'a store address looks like etcd://127.0.0.1:2379');
+/** Without an address it is LMDB, in the home folder. Only the library that is needed gets loaded. */
+export async function openBackend(
+  settings: StoreSettings,
+  { home, keys, log }: Pick<ServiceContext, 'home' | 'keys' | 'log'>,
+): Promise<Backend> {
+  if (settings.store === '') return (await import('./lmdb.ts')).openLmdb(join(home, 'storage'));
+  const access = accessFor(settings, keys);
+  return (await import('./etcd.ts')).openEtcd(access, settings.storeCompaction, log);
 }

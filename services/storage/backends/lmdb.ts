@@ -1,5 +1,6 @@
-import { statfs } from 'node:fs/promises';
+import { stat, statfs } from 'node:fs/promises';
 import { constants } from 'node:os';
+import { join } from 'node:path';
 import { open } from 'lmdb';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { takeProcessLock } from '../../../libs/service/process-lock.ts';
@@ -59,6 +60,7 @@ export async function openLmdb(folder: string): Promise<Backend> {
         .catch((error) => explainFailure(error, folder)),
     // A full disk refuses some writes and takes others, and no standby is watching.
     isFull: async () => false,
+    sizeBytes: async () => (await stat(join(folder, 'data.mdb'))).size,
     async close() {
       await db.close();
       await lock.release();

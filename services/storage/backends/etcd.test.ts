@@ -1,0 +1,131 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { Etcd3 } from 'etcd3';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { createAuthority, issueCertificate } from '../../../libs/trust/authority.ts';
+import { createKeys, type KeyPair } from '../../../libs/trust/keys.ts';
+import { freePort } from '../../../test/support/ports.ts';
+import { lacks, startServer } from '../../../test/support/servers.ts';
+import { closing, createTestContext, temporaryFolder, testKeys, testLog } from '../../../test/support/services.ts';
+import type { StoreSettings } from '../settings.ts';
+import { accessFor } from './access.ts';
+import { type Backend, openBackend } from './backend.ts';
+import { connectEtcd } from './etcd-connection.ts';
+
+const DAY_MS = 86_400_000;
+const key = Buffer.from('/berth/head');
+
+const open = async (settings: StoreSettings) => closing(await openBackend(settings, await createTestContext()));
+const adminOf = (url: string) => closing(new Etcd3({ hosts: url.replace('etcd:', 'http:') }));
+
+async function write(backend: Backend, bytes = 1): Promise<boolean> {
+  const writes = new Map([['things/a', Buffer.alloc(bytes)]]);
+  return backend.commit(await backend.readHead(), Buffer.from(`${Math.random()}`), writes);
+}
+
+async function filesFrom(authority: KeyPair) {
+  const folder = await temporaryFolder();
+  const pair = await issueCertificate(authority, { commonName: 'test', names: ['127.0.0.1'], lifetimeMs: DAY_MS });
+  const files = { storeCa: join(folder, 'ca'), storeCert: join(folder, 'cert'), storeKey: join(folder, 'key') };
+  await writeFile(files.storeCa, `\uFEFF${authority.certificate.replaceAll('\n', '\r\n')}`);
+  await writeFile(files.storeCert, pair.certificate);
+  await writeFile(files.storeKey, pair.key);
+  await writeFile(`${files.storeCa}.plain`, authority.certificate);
+  return files;
+}
+
+async function startSecureEtcd(authority: KeyPair): Promise<string> {
+  const [port, files] = [await freePort(), await filesFrom(authority)];
+  const args = [
+    `--listen-client-urls=https://127.0.0.1:${port}`,
+    `--cert-file=${files.storeCert}`,
+    `--key-file=${files.storeKey}`,
+    `--trusted-ca-file=${files.storeCa}.plain`,
+    '--client-cert-auth',
+  ];
+  return closing(await startServer('etcd', { port, args })).url.replace('etcd:', 'etcds:');
+}
+
+test.for<[Partial<StoreSettings>, string]>([
+  [{ store: 'redis://a:1' }, 'a store address looks like'],
+  [{ store: 'etcd://me:word@a:1' }, '--store-user'],
+  [{ storeCert: 'a' }, 'go together'],
+  [{ storeUser: 'a' }, 'go together'],
+  [{ store: 'etcd://127.0.0.1:1', storeCa: 'a' }, 'write etcds://'],
+  [{ storeCa: '/no/such' }, '--store-ca: there is no file /no/such'],
+  [{ storeCa: 'package.json' }, 'is not in PEM'],
+])('%j is refused before anything is dialled', async ([settings, message]) => {
+  await expect(open({ store: 'etcds://127.0.0.1:1', ...settings })).rejects.toThrow(message);
+});
+
+test('the certificate that storage issues itself is replaced long before it ends', async () => {
+  const { identity } = accessFor({ store: 'etcds://127.0.0.1:1' }, await testKeys);
+  const first = await identity?.();
+  expect(await identity?.()).toEqual(first);
+  vi.useFakeTimers({ toFake: ['Date'], now: Date.now() + 2 * DAY_MS });
+  onTestFinished(() => void vi.useRealTimers());
+  expect((await identity?.())?.certificate).not.toBe(first?.certificate);
+});
+
+describe.skipIf(await lacks('etcd'))('etcd', () => {
+  test("over TLS each end must show a certificate of the cluster's authority", async () => {
+    const store = await startSecureEtcd((await testKeys).authority);
+    expect(await write(await open({ store }))).toBe(true);
+    const { storeCa, ...strangersPair } = await filesFrom(await createAuthority());
+    await expect(open({ store, storeCa })).rejects.toThrow(/cannot reach etcd.*certificate/s);
+    await expect(open({ store, ...strangersPair })).rejects.toThrow('cannot reach etcd');
+  });
+
+  test("the user's own certificate files are used, and read again when they change", async () => {
+    const authority = await createAuthority();
+    const store = await startSecureEtcd(authority);
+    const [good, bad] = [await filesFrom(authority), await filesFrom(await createAuthority())];
+    await expect(open({ store, ...good, storeKey: bad.storeKey })).rejects.toThrow('is not the key of');
+
+    const access = accessFor({ store, ...bad, storeCa: good.storeCa }, await createKeys());
+    const { client } = closing(await connectEtcd(access, testLog, 200));
+    await expect(client().kv.range({ key })).rejects.toThrow();
+    const renewed = await issueCertificate(authority, { commonName: 'new', names: ['new'], lifetimeMs: DAY_MS });
+    await writeFile(bad.storeCert, renewed.certificate);
+    await writeFile(bad.storeKey, renewed.key);
+    await expect.poll(async () => (await client().kv.range({ key })).count).toBe('0');
+  });
+
+  test('a user who may write only under the prefix is enough, and a wrong password is named', async () => {
+    const { url: store } = closing(await startServer('etcd', { args: ['--bcrypt-cost=4'] }));
+    const admin = adminOf(store);
+    await (await admin.user('root').create('root word')).addRole(await admin.role('root').create());
+    const role = await admin.role('berth').create();
+    await role.grant({ permission: 'Readwrite', range: admin.range({ prefix: '/berth/' }) });
+    await (await admin.user('berth').create('a word')).addRole(role);
+    await admin.auth.authEnable();
+    expect(await write(await open({ store, storeUser: 'berth', storePassword: 'a word' }))).toBe(true);
+    await expect(open({ store, storeUser: 'berth', storePassword: 'guess' })).rejects.toThrow('check --store-user');
+    await expect(open({ store })).rejects.toThrow('check --store-user');
+  });
+
+  test('history is discarded as it grows', async () => {
+    const { url: store } = closing(await startServer('etcd'));
+    const backend = await open({ store });
+    for (let count = 0; count < 33; count++) await write(backend, 2 ** 20);
+    const admin = adminOf(store);
+    await expect.poll(() => admin.kv.range({ key, revision: 2 }).catch(String)).toContain('has been compacted');
+  });
+
+  test("a full etcd is emptied of history without a hand, but not while it holds someone else's keys", async () => {
+    const { url: store } = closing(await startServer('etcd', { args: [`--quota-backend-bytes=${4 * 2 ** 20}`] }));
+    const [backend, admin] = [await open({ store }), adminOf(store)];
+    await admin.put('/registry/theirs').value('1');
+    const churn = async () => {
+      for (;;) await write(backend, 500_000);
+    };
+    await expect(churn()).rejects.toThrow(/is full; run "etcdctl compact"/);
+    expect(await backend.isFull()).toBe(true);
+    expect((await admin.kv.range({ key, revision: 3 })).count).toBe('1');
+
+    await admin.delete().key('/registry/theirs');
+    await expect(write(backend)).rejects.toThrow('is full; Berth is discarding its history');
+    await expect.poll(() => write(backend).catch(String)).toBe(true);
+    expect(await backend.sizeBytes()).toBeLessThan(2 * 2 ** 20);
+  });
+});
