@@ -10,23 +10,24 @@ import { addSettings, readSettings } from '../host/flags.ts';
 import { createTeardown, openBus, openKeys, stopRequested } from '../host/host.ts';
 import { kubernetesExtender, kubernetesSettings } from '../host/kubernetes-extender.ts';
 import { type Monitor, startMonitor } from '../host/monitor.ts';
+import { addressesOf, openPresence } from '../host/presence.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
 type ContextMaker<Context> = (
-  basics: { bus: Bus; log: Logger; home: string; host: string },
+  basics: { bus: Bus; log: Logger; home: string },
   values: ValuesOf<typeof processSettings>,
 ) => Promise<Context>;
 
 const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, values) => {
   const keys = await openKeys(basics.home, values.keys);
-  return { ...basics, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
+  const presence = await openPresence(values, { keys, log: basics.log });
+  return { ...basics, ...presence, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
 };
 
 const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
-  const { address, token } = await (await import('../../libs/client/client.ts')).findCluster({ home: basics.home });
-  checkClosed(values, address);
-  return { ...basics, apiAddress: address, token };
+  const { address, token, ca } = await (await import('../../libs/client/client.ts')).findCluster({ home: basics.home });
+  return { ...basics, ...addressesOf(values), apiAddress: address, token, ca };
 };
 
 function addService<Context>(
@@ -53,7 +54,7 @@ function addService<Context>(
     const teardown = createTeardown(log);
     async function startOnBus(monitor: Monitor): Promise<RunningService> {
       const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log)));
-      return listed.start(await makeContext({ bus, log, home: homeOf(), host: values.host }, values), own);
+      return listed.start(await makeContext({ bus, log, home: homeOf() }, values), own);
     }
     try {
       const monitor = teardown.add(await startMonitor(values, log));
@@ -78,7 +79,7 @@ export function register(program: Command): void {
     .summary('run one service in this process')
     .description(
       'Runs one service. The control plane shares a --keys file, or a home folder. An agent or router finds ' +
-        'the API as a client does, through $BERTH_ADDRESS and $BERTH_TOKEN. Stopping an agent leaves its pods running.',
+        'the API as a client does, through $BERTH_ADDRESS, $BERTH_TOKEN and $BERTH_CA. Stopping an agent leaves its pods running.',
     );
   for (const [name, listed] of Object.entries<Listed<ServiceContext>>(controlPlane))
     addService(serve, name, listed, controlPlaneContext);

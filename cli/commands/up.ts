@@ -16,6 +16,7 @@ import { startEmbedded } from '../host/embedded.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
 import { createTeardown, openBus, openKeys, stopRequested, UP_LOCK } from '../host/host.ts';
 import { startMonitor } from '../host/monitor.ts';
+import { openPresence } from '../host/presence.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
@@ -59,6 +60,7 @@ async function up(command: Command): Promise<void> {
     const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log)));
     const starting = startEmbedded({
       ...values,
+      ...(await openPresence(values, { keys, log })),
       bus,
       log,
       home,

@@ -11,8 +11,10 @@ import { settings as storage } from '../../services/storage/settings.ts';
 import { settings as extender } from '../../services/storage-extender/settings.ts';
 
 /** What the services that run on every machine get in place of the service token. */
-export interface MachineContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> {
+export interface MachineContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
+  /** The cluster's CA in PEM, unless the API is plain on loopback. */
+  readonly ca?: string;
   readonly token: string;
 }
 

@@ -3,6 +3,7 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Bus } from '../../libs/bus/bus.ts';
 import type { Logger } from '../../libs/log/logger.ts';
+import type { Presence } from '../../libs/rpc/server.ts';
 import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
@@ -12,12 +13,11 @@ import { controlPlane, type Listed, type MachineContext, perMachine } from './ca
 import type { Teardown } from './host.ts';
 import type { Monitor } from './monitor.ts';
 
-export interface EmbeddedOptions {
+export interface EmbeddedOptions extends Presence {
   readonly bus: Bus;
   readonly log: Logger;
   /** The caller must hold its lock. */
   readonly home: string;
-  readonly host: string;
   readonly keys: ClusterKeys;
   readonly leaseTtlMs: number;
   readonly nodes: number;
@@ -36,7 +36,7 @@ export interface Embedded {
 
 /** Every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could be run. */
 export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
-  const { bus, log, home, host, keys, leaseTtlMs, teardown, valuesFor } = options;
+  const { bus, log, home, host, listenHost, identity, keys, leaseTtlMs, teardown, valuesFor } = options;
   // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
   const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
   const contextFor = (service: string): ServiceContext => ({
@@ -44,6 +44,8 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     log: log.child({ service }),
     home,
     host,
+    listenHost,
+    identity,
     keys,
     serviceToken: serviceTokenOf(keys),
     leaseTtlMs,
@@ -70,6 +72,8 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     log: log.child({ service }),
     home,
     host,
+    listenHost,
+    ca: identity?.ca,
     apiAddress: api.address,
     token,
   });

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import type { Logger } from '../../libs/log/logger.ts';
+import { joinHostPort } from '../../libs/rpc/address.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { flagOf, type ValuesOf } from '../../libs/settings/settings.ts';
 import { settings } from '../../services/storage-extender/kubernetes/settings.ts';
@@ -33,7 +34,7 @@ export function kubernetesExtender(
     command.error('error: HTTPS needs both --tls-cert and --tls-key');
   }
   // Its callers send no token, so only their certificates can close the port.
-  if (tlsClientCa === '') checkClosed(common);
+  if (tlsClientCa === '') checkClosed(common, joinHostPort(common.host, values.port));
   const { host, leaseTtl: leaseTtlMs } = readSettings(command, processSettings, { leaseTtl: LEASE_TTL });
   return async (log) =>
     (await import('../../services/storage-extender/kubernetes/main.ts')).start({ log, host, leaseTtlMs }, values);

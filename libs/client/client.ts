@@ -6,18 +6,14 @@ import type { Fence } from '../manager/term.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../resources/kinds.ts';
 import { metaOf } from '../resources/metadata.ts';
 import { type Channel, type Client, createChannel, createClient } from '../rpc/client.ts';
-import { homeFiles, homeOf, readIfPresent } from '../service/home.ts';
+import { type ClusterChoice, findCluster } from './find-cluster.ts';
+
+export { findCluster };
 
 const PAGE_SIZE = 2_000;
 const APPLY_TIMEOUT_MS = 120_000;
 
-export interface ConnectOptions {
-  /** "host:port". Default: $BERTH_ADDRESS, then the address in the home folder. */
-  readonly address?: string;
-  /** Default: $BERTH_TOKEN, then the administrator's token in the home folder. */
-  readonly token?: string;
-  /** Default: $BERTH_HOME, then ~/.berth. */
-  readonly home?: string;
+export interface ConnectOptions extends ClusterChoice {
   /** An attached cluster for `get`, `list` and `watch` to read, in place of Berth's own. */
   readonly cluster?: string;
 }
@@ -77,12 +73,6 @@ export interface BerthClient {
   close(): void;
 }
 
-async function readSetting(given: string | undefined, path: string): Promise<string> {
-  const value = given || (await readIfPresent(path))?.toString().trim();
-  if (value) return value;
-  throw new BerthError('Unavailable', `no cluster is set up here (${path} is missing); start one with "berth up"`);
-}
-
 /** Undefined for a message that is Berth's own, and not grpc-js's. */
 function inPlainWords(message: string, address: string): string | undefined {
   if (message.includes('No connection established')) return `cannot reach Berth at ${address}; is "berth up" running?`;
@@ -111,18 +101,9 @@ function explained(channel: Channel, address: string): Channel {
   };
 }
 
-export async function findCluster({
-  home = homeOf(),
-  ...options
-}: ConnectOptions): Promise<{ address: string; token: string }> {
-  const address = await readSetting(options.address ?? process.env.BERTH_ADDRESS, homeFiles.address(home));
-  const token = await readSetting(options.token ?? process.env.BERTH_TOKEN, homeFiles.adminToken(home));
-  return { address, token };
-}
-
 export async function connect(options: ConnectOptions = {}): Promise<BerthClient> {
-  const { address, token } = await findCluster(options);
-  const channel = explained(createChannel({ address, token }), address);
+  const access = await findCluster(options);
+  const channel = explained(createChannel(access), access.address);
   const { cluster } = options;
   const resources = createClient(ResourceService, channel);
   const pods = createClient(PodService, channel);

@@ -1,7 +1,7 @@
 import { connect, type Socket } from 'node:net';
 import { sleep } from '../async/wait.ts';
 import { BerthError, errnoOf, messageOf } from '../errors/berth-error.ts';
-import { joinHostPort } from '../rpc/server.ts';
+import { joinHostPort } from '../rpc/address.ts';
 import type { Target } from './route-table.ts';
 
 const CONNECT_TIMEOUT_MS = 2_000;

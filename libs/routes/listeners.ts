@@ -1,6 +1,6 @@
 import type { AddressInfo, Server, Socket } from 'node:net';
 import { BerthError, errnoOf, messageOf } from '../errors/berth-error.ts';
-import { joinHostPort } from '../rpc/server.ts';
+import { joinHostPort } from '../rpc/address.ts';
 
 export const LOOPBACK = '127.0.0.1';
 

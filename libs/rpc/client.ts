@@ -1,7 +1,18 @@
 import type { DescMessage, DescMethod, DescService, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
-import { credentials, Client as GrpcClient, Metadata, type ServiceError } from '@grpc/grpc-js';
+import {
+  type ChannelCredentials,
+  connectivityState,
+  credentials,
+  Client as GrpcClient,
+  Metadata,
+  type ServiceError,
+} from '@grpc/grpc-js';
 import { createScope } from '../async/wait.ts';
 import { BerthError, ERROR_CODES } from '../errors/berth-error.ts';
+import { CONTROL_PLANE_NAME, type Identity } from '../trust/identity.ts';
+import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoints } from './address.ts';
+import { failOver, type Link } from './failover.ts';
+import { explainHandshake, mutualCredentials, verifyingCredentials } from './tls.ts';
 import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
 
 export const CALL_TIMEOUT_MS = 15_000;
@@ -48,20 +59,56 @@ export function createClient<Service extends DescService>(service: Service, chan
   return Object.fromEntries(calls);
 }
 
-function fromStatus(error: unknown): BerthError {
+function fromStatus(error: unknown, { host, port, secure }: Endpoint): BerthError {
   const { code, details, message } = error as ServiceError;
   const name = ERROR_CODES[code];
-  return new BerthError(name === undefined || name === 'Ok' ? 'Unknown' : name, details || message, { cause: error });
+  const text = details || message;
+  const explained = explainHandshake(text, { address: joinHostPort(host, port), secure }) ?? text;
+  return new BerthError(name === undefined || name === 'Ok' ? 'Unknown' : name, explained, { cause: error });
 }
 
 function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIterable<AnyInit> {
   return Symbol.asyncIterator in request;
 }
 
+export interface ChannelOptions {
+  /** See Endpoint. Several, with commas between, are replicas to fail over among. */
+  readonly address: string;
+  readonly token: string;
+  /** The certificate of the cluster's authority, in PEM. TLS needs this or `identity`. */
+  readonly ca?: string;
+  /** For a call from one control-plane service to another. */
+  readonly identity?: Identity;
+}
+
+function credentialsFor(
+  endpoint: Endpoint,
+  { ca, identity }: Pick<ChannelOptions, 'ca' | 'identity'>,
+): ChannelCredentials {
+  if (!endpoint.secure) return credentials.createInsecure();
+  if (identity) return mutualCredentials(identity);
+  if (ca) return verifyingCredentials(ca);
+  throw new BerthError(
+    'FailedPrecondition',
+    `${formatEndpoint(endpoint)} needs TLS, and no CA is known to check it by`,
+  );
+}
+
 /** Connects on first use, and again whenever the connection is lost. */
-export function createChannel({ address, token }: { address: string; token: string }): Channel {
-  const client = new GrpcClient(address, credentials.createInsecure(), {
+export function createChannel(options: ChannelOptions): Channel {
+  const links = parseEndpoints(options.address).map((endpoint) => createLink(endpoint, options));
+  return links.length === 1 ? (links[0] as Link) : failOver(links);
+}
+
+function createLink(endpoint: Endpoint, { token, ...trust }: ChannelOptions): Link {
+  // Without the scheme, a host named "unix" would be taken for one.
+  const target = `dns:${joinHostPort(endpoint.host, endpoint.port)}`;
+  const client = new GrpcClient(target, credentialsFor(endpoint, trust), {
     ...CHANNEL_OPTIONS,
+    ...(endpoint.secure && { 'grpc.ssl_target_name_override': CONTROL_PLANE_NAME }),
+    // A restarted container may come back at another address, and the default is to look again only after 30 s.
+    'grpc.dns_min_time_between_resolutions_ms': 1_000,
+    'grpc.service_config_disable_resolution': 1,
     'grpc.enable_retries': 0,
     'grpc.enable_http_proxy': 0,
     // A shared pool would hand a new channel the back-off of a closed one.
@@ -78,7 +125,23 @@ export function createChannel({ address, token }: { address: string; token: stri
     return metadata;
   }
 
+  const stateOf = (connect: boolean): connectivityState => client.getChannel().getConnectivityState(connect);
+
   return {
+    isConnected: () => stateOf(false) === connectivityState.READY,
+    async connect(timeoutMs) {
+      const deadline = Date.now() + timeoutMs;
+      for (let state = stateOf(true); state !== connectivityState.READY; state = stateOf(true)) {
+        const failed = closed || state === connectivityState.TRANSIENT_FAILURE;
+        if (
+          failed ||
+          (await new Promise<unknown>((wake) => client.getChannel().watchConnectivityState(state, deadline, wake)))
+        ) {
+          throw new BerthError('Unavailable', `cannot connect to ${formatEndpoint(endpoint)}`);
+        }
+      }
+    },
+
     unary: (method, request, options) =>
       new Promise((resolve, reject) => {
         const { path, requestSerialize: write, responseDeserialize: read } = definitionOf(method);
@@ -93,7 +156,7 @@ export function createChannel({ address, token }: { address: string; token: stri
           { deadline },
           (error, reply) => {
             options.signal?.removeEventListener('abort', cancel);
-            if (error) reject(fromStatus(error));
+            if (error) reject(fromStatus(error, endpoint));
             else resolve(reply);
           },
         );
@@ -111,7 +174,7 @@ export function createChannel({ address, token }: { address: string; token: stri
       // A failure is held until the messages before it have been read; the stream's own error would discard them.
       let failure: unknown;
       call.on('error', (error) => {
-        failure ??= fromStatus(error);
+        failure ??= fromStatus(error, endpoint);
       });
       const ended = new Promise((resolve) => call.once('status', resolve));
       if (isStream(request)) {

@@ -4,6 +4,8 @@ import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
 import { fromBinary } from '../codec/codec.ts';
 import { BerthError, hasCode } from '../errors/berth-error.ts';
+import type { Identity } from '../trust/identity.ts';
+import { parseEndpoints } from './address.ts';
 import { CALL_TIMEOUT_MS, type Channel, createChannel } from './client.ts';
 import { encode } from './wire.ts';
 
@@ -22,6 +24,13 @@ export function announceLeader(
   signal.addEventListener('abort', unsubscribe);
 }
 
+/** What one control-plane service needs to call another. A ServiceContext is one. */
+export interface ServiceCaller {
+  readonly bus: Bus;
+  readonly serviceToken: string;
+  readonly identity?: Identity;
+}
+
 interface Leader {
   readonly address: string;
   readonly channel: Channel;
@@ -35,7 +44,7 @@ interface Leader {
  * calls go on while the bus is down. A unary call is retried across a change of leader until its deadline, so it must
  * be safe to repeat.
  */
-export function createLeaderChannel({ bus, role, token }: { bus: Bus; role: string; token: string }): Channel {
+export function createLeaderChannel({ bus, serviceToken: token, identity }: ServiceCaller, role: string): Channel {
   const closing = createScope();
   let current: Leader | undefined;
   let doubted = true;
@@ -50,10 +59,17 @@ export function createLeaderChannel({ bus, role, token }: { bus: Bus; role: stri
       current.term = term;
       return;
     }
+    if (!identity && parseEndpoints(address).some(({ secure }) => secure)) {
+      doubted = true;
+      throw new BerthError(
+        'FailedPrecondition',
+        `${role} at ${address} uses TLS and this process does not; give it --host or --tls`,
+      );
+    }
     const replaced = new BerthError('Unavailable', `the ${role} service has a new leader`);
     for (const call of current?.calls ?? []) call.abort(replaced);
     current?.channel.close();
-    current = { address, term, channel: createChannel({ address, token }), calls: new Set() };
+    current = { address, term, channel: createChannel({ address, token, identity }), calls: new Set() };
   }
 
   async function ask(): Promise<void> {

@@ -75,7 +75,7 @@ test('a busy port gets a plain message', async () => {
 
 test('calls follow the leader from one replica to the next', async () => {
   const bus = closing(createMemoryBus({ log }));
-  const leases = createClient(LeaseService, closing(createLeaderChannel({ bus, role: 'job', token: '' })));
+  const leases = createClient(LeaseService, closing(createLeaderChannel({ bus, serviceToken: '' }, 'job')));
   for (const holder of ['first', 'second']) {
     const answer = leases.acquireLease({});
     const { server, address } = await serve({ acquireLease: () => ({ holder }) });
@@ -89,7 +89,7 @@ test('calls follow the leader from one replica to the next', async () => {
 
 test('calls that wait for a frozen leader move to its successor', async () => {
   const bus = closing(createMemoryBus({ log }));
-  const channel = closing(createLeaderChannel({ bus, role: 'job', token: '' }));
+  const channel = closing(createLeaderChannel({ bus, serviceToken: '' }, 'job'));
   let waiting = 0;
   const freeze = (signal: AbortSignal) => {
     waiting++;

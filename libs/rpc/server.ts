@@ -1,3 +1,4 @@
+import assert from 'node:assert';
 import type { DescMessage, DescMethod, DescService, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import {
   logVerbosity,
@@ -15,6 +16,9 @@ import { HealthImplementation } from 'grpc-health-check';
 import { createScope, settlesWithin } from '../async/wait.ts';
 import { BerthError, ERROR_CODES, messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
+import type { Identity } from '../trust/identity.ts';
+import { formatEndpoint, isLoopback, joinHostPort } from './address.ts';
+import { RenewingServerCredentials } from './tls.ts';
 import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
 
 const CLOSE_GRACE_MS = 1_000;
@@ -54,7 +58,7 @@ export interface RpcServer {
   ): void;
   /** Lets tools such as grpcurl discover the services added so far whose names start with `prefix`. */
   reflect(prefix: string): Promise<void>;
-  /** Port 0 picks a free one. Resolves to "host:port". */
+  /** Port 0 picks a free one. Resolves to the address that callers are to use. */
   listen(host: string, port: number): Promise<string>;
   /** The standard gRPC health service answers SERVING while this finds no problem. */
   reportHealth(health: () => { readonly problems: readonly string[] }): void;
@@ -63,15 +67,25 @@ export interface RpcServer {
 
 type AnyHandler = (request: unknown, context: CallContext<unknown>) => unknown;
 
-export function joinHostPort(host: string, port: number): string {
-  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
+/** How a control-plane process appears on the network. */
+export interface Presence {
+  /** By which others reach it. */
+  readonly host: string;
+  /** Where it listens, if not at `host`. */
+  readonly listenHost?: string;
+  /** Missing while all is on loopback, where nothing is encrypted. */
+  readonly identity?: Identity;
 }
 
 function tokenOf(metadata: Metadata): string {
   return /^Bearer (.+)$/i.exec(String(metadata.get('authorization')[0] ?? ''))?.[1] ?? '';
 }
 
-export function createRpcServer({ log }: { log: Logger }): RpcServer {
+/** Under TLS, callers must show a certificate of the cluster's too, unless the server is the public one. */
+export function createRpcServer(
+  { log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger },
+  { isPublic = false } = {},
+): RpcServer {
   // grpc-js prints some failures that it also returns, such as a busy port.
   if (process.env.GRPC_VERBOSITY === undefined) setLogVerbosity(logVerbosity.NONE);
   const server = new Server(CHANNEL_OPTIONS);
@@ -137,9 +151,13 @@ export function createRpcServer({ log }: { log: Logger }): RpcServer {
     },
     listen: (host, port) =>
       new Promise((resolve, reject) => {
-        const address = joinHostPort(host, port);
-        server.bindAsync(address, ServerCredentials.createInsecure(), (cause, bound) => {
-          if (cause === null) return resolve(joinHostPort(host, bound));
+        const address = joinHostPort(listenHost ?? host, port);
+        assert(identity || isLoopback(listenHost ?? host), `${address} would be served without TLS`);
+        const credentials = identity
+          ? new RenewingServerCredentials(identity, { mutual: !isPublic, signal: closing.signal })
+          : ServerCredentials.createInsecure();
+        server.bindAsync(address, credentials, (cause, bound) => {
+          if (cause === null) return resolve(formatEndpoint({ host, port: bound, secure: identity !== undefined }));
           const reason = cause.message.includes('EADDRINUSE') ? 'another program is using that port' : cause.message;
           reject(new BerthError('FailedPrecondition', `cannot listen on ${address}: ${reason}`, { cause }));
         });

@@ -5,18 +5,16 @@ import type { Logger } from '../log/logger.ts';
 import type { ElectionOptions } from '../manager/election.ts';
 import type { Health } from '../manager/manager.ts';
 import type { Term } from '../manager/term.ts';
-import type { Authenticate } from '../rpc/server.ts';
+import type { Authenticate, Presence } from '../rpc/server.ts';
 import type { Store } from '../store/store.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
 
 /** What a service is started with, whether it has a process to itself or shares one. */
-export interface ServiceContext {
+export interface ServiceContext extends Presence {
   readonly bus: Bus;
   readonly log: Logger;
   /** $BERTH_HOME. A service keeps its files in a folder of its own name under it. */
   readonly home: string;
-  /** The address to listen on. */
-  readonly host: string;
   readonly keys: ClusterKeys;
   /** Proves to one service that a gRPC call comes from another. */
   readonly serviceToken: string;

@@ -8,7 +8,6 @@ import {
 } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
 import { chunksOf } from '../async/chunks.ts';
-import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
 import { BerthError } from '../errors/berth-error.ts';
 import { createFeedFollower, type FeedFollower, type FeedSink } from '../feed/feed-follower.ts';
@@ -18,7 +17,7 @@ import type { LeaseClient } from '../manager/election.ts';
 import type { Fence } from '../manager/term.ts';
 import type { Kind, ObjectOf } from '../resources/kinds.ts';
 import { createClient } from '../rpc/client.ts';
-import { createLeaderChannel } from '../rpc/leader-channel.ts';
+import { createLeaderChannel, type ServiceCaller } from '../rpc/leader-channel.ts';
 import { decodeObject, operationBytes, type Transaction } from './operations.ts';
 
 const REQUEST_MAX_BYTES = 4 * 1024 * 1024;
@@ -44,8 +43,9 @@ export interface Store {
   close(): void;
 }
 
-export function connectStore({ bus, serviceToken, log }: { bus: Bus; serviceToken: string; log: Logger }): Store {
-  const channel = createLeaderChannel({ bus, role: 'storage', token: serviceToken });
+export function connectStore(caller: ServiceCaller & { log: Logger }): Store {
+  const { bus, log } = caller;
+  const channel = createLeaderChannel(caller, 'storage');
   const storage = createClient(StorageService, channel);
   const feeds = createClient(FeedService, channel);
 

@@ -1,5 +1,5 @@
 import 'reflect-metadata';
-import { createPrivateKey, KeyObject, webcrypto } from 'node:crypto';
+import { createPrivateKey, createPublicKey, generateKeyPairSync, KeyObject, webcrypto } from 'node:crypto';
 import { isIP } from 'node:net';
 import {
   AuthorityKeyIdentifierExtension,
@@ -32,11 +32,6 @@ function validFor(lifetimeMs: number): { notBefore: Date; notAfter: Date } {
   return { notBefore: new Date(Date.now() - BACKDATE_MS), notAfter: new Date(Date.now() + lifetimeMs) };
 }
 
-function toPem(certificate: X509Certificate, privateKey: webcrypto.CryptoKey): KeyPair {
-  const key = KeyObject.from(privateKey).export({ type: 'pkcs8', format: 'pem' }).toString();
-  return { certificate: `${certificate.toString('pem')}\n`, key };
-}
-
 export async function createAuthority(): Promise<KeyPair> {
   const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
   const certificate = await X509CertificateGenerator.createSelfSigned({
@@ -50,20 +45,25 @@ export async function createAuthority(): Promise<KeyPair> {
       await SubjectKeyIdentifierExtension.create(keys.publicKey),
     ],
   });
-  return toPem(certificate, keys.privateKey);
+  const key = KeyObject.from(keys.privateKey).export({ type: 'pkcs8', format: 'pem' }).toString();
+  return { certificate: `${certificate.toString('pem')}\n`, key };
 }
 
-/** A new key and its certificate, good for either end of a connection. */
-export async function issueCertificate(authority: KeyPair, order: CertificateOrder): Promise<KeyPair> {
+function newKey(): string {
+  const { privateKey } = generateKeyPairSync('ec', { namedCurve: ALGORITHM.namedCurve });
+  return privateKey.export({ type: 'pkcs8', format: 'pem' }).toString();
+}
+
+/** A certificate that is good for either end of a connection, for a new key unless one is given. */
+export async function issueCertificate(authority: KeyPair, order: CertificateOrder, key = newKey()): Promise<KeyPair> {
   const issuer = new X509Certificate(authority.certificate);
   const issuerKey = createPrivateKey(authority.key).export({ type: 'pkcs8', format: 'der' });
-  const keys = await webcrypto.subtle.generateKey(ALGORITHM, true, ['sign', 'verify']);
   const certificate = await X509CertificateGenerator.create({
     subject: [{ CN: [order.commonName] }],
     issuer: issuer.subjectName,
     ...validFor(order.lifetimeMs),
     signingAlgorithm: ALGORITHM,
-    publicKey: keys.publicKey,
+    publicKey: createPublicKey(key).export({ type: 'spki', format: 'der' }),
     signingKey: await webcrypto.subtle.importKey('pkcs8', issuerKey, ALGORITHM, false, ['sign']),
     extensions: [
       new KeyUsagesExtension(KeyUsageFlags.digitalSignature, true),
@@ -72,5 +72,5 @@ export async function issueCertificate(authority: KeyPair, order: CertificateOrd
       await AuthorityKeyIdentifierExtension.create(issuer.publicKey),
     ],
   });
-  return toPem(certificate, keys.privateKey);
+  return { certificate: `${certificate.toString('pem')}\n`, key };
 }

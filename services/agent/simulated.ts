@@ -71,7 +71,7 @@ export async function startSimulatedNodes(
 ): Promise<RunningService> {
   const { bus, log } = context;
   const scope = createScope();
-  const channel = createChannel({ address: context.apiAddress, token: context.joinToken });
+  const channel = createChannel({ address: context.apiAddress, token: context.joinToken, ca: context.ca });
   const api = createClient(NodeService, channel);
   const boot = BigInt(Date.now());
   const nodeInfo = { ...PLATFORM, agentVersion: packageVersion() };

@@ -38,10 +38,10 @@ export async function start(
   values: ValuesOf<typeof settings>,
 ): Promise<RunningService & { readonly address: string }> {
   const { port, nodeAnswerTimeout, maxSessions, tokenRecheck } = values;
-  const { bus, log, home, serviceToken: token } = context;
+  const { bus, log, home } = context;
   const store = connectStore(context);
   const gates = createGates(store);
-  const server = guardServer(createRpcServer({ log }), { store, gates, recheckMs: tokenRecheck });
+  const server = guardServer(createRpcServer(context, { isPublic: true }), { store, gates, recheckMs: tokenRecheck });
   const channels = new Map<string, Channel>();
   const running = createTermSlot<Term>('api');
   const api: Api = {
@@ -52,7 +52,7 @@ export async function start(
     gates,
     views: createViews(store, (cache) => running.get().addCache(cache)),
     channelTo(role) {
-      const channel = channels.get(role) ?? createLeaderChannel({ bus, role, token });
+      const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);
       return channel;
     },
@@ -70,7 +70,7 @@ export async function start(
     sessionsMax: maxSessions,
   });
   serveWorkloads(api);
-  const http = createHttpServer(log);
+  const http = createHttpServer(context);
   const apps = serveApps(api, { context, settings: values, http, podLogs });
   serveOperations(api);
   await server.reflect('berth.v1.');

@@ -63,7 +63,7 @@ export async function startFleet({ nodes = 3, offline = [], handlers = {}, ...op
   );
   await store.commit(objects.map((node) => [putObject(node)]));
 
-  const channel = closing(createLeaderChannel({ bus, role: DELIVERY_ROLE, token: context.serviceToken }));
+  const channel = closing(createLeaderChannel(context, DELIVERY_ROLE));
   const folderOf = (node: string) => join(context.home, node);
   const agents = new Map<string, { close(): Promise<void> }>();
   async function startAgent(name: string) {

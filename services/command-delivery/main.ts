@@ -28,9 +28,9 @@ export async function start(context: ServiceContext, settings: DeliverySettings)
   const store = connectStore(context);
   const nodes = store.informer(kinds.Node);
   const operations = store.informer(kinds.Operation);
-  const controller = createLeaderChannel({ bus, role: 'controller', token: context.serviceToken });
+  const controller = createLeaderChannel(context, 'controller');
   const leader = createTermSlot<Leader>(DELIVERY_ROLE);
-  const server = createRpcServer({ log });
+  const server = createRpcServer(context);
   server.add(OperationService, servicesOnly(context), handlersFor(leader.get));
   server.add(StepSecretService, servicesOnly(context), secretHandlersFor(leader.get));
   const address = await server.listen(context.host, 0);

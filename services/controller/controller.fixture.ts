@@ -89,7 +89,7 @@ export async function startController({
   let controller = await launch();
   await controller.ready();
   const fleet = closing(playFleet({ bus, store, pods, names }));
-  const channel = closing(createLeaderChannel({ bus, role: 'controller', token: context.serviceToken }));
+  const channel = closing(createLeaderChannel(context, 'controller'));
   const podsOf = (app: string) =>
     [...pods.pods.values()].filter((pod) => pod.labels.app === app).sort((a, b) => (a.key < b.key ? -1 : 1));
 

@@ -42,12 +42,12 @@ export async function start(
   const store = connectStore(service);
   const caches = createCaches(store, bus);
   // gRPC services are added here, before it listens. Callers find it through the role's leader.
-  const server = createRpcServer({ log });
+  const server = createRpcServer(service);
   const startRoutes = serveRoutes(server, servicesOnly(service));
   const startPlatform = servePlatform(server, servicesOnly(service));
   const workloadCalls = serveWorkloads(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
-  const delivery = createLeaderChannel({ bus, role: DELIVERY_ROLE, token: service.serviceToken });
+  const delivery = createLeaderChannel(service, DELIVERY_ROLE);
 
   const manager = createManager({
     log,
@@ -67,11 +67,11 @@ export async function start(
       startNodes(term, context);
       startTaintEviction(term, context);
       const disruptions = startDisruptions(term, context);
-      const drain = startMoves(term, context, { disruptions, serviceToken: service.serviceToken });
+      const drain = startMoves(term, context, { disruptions, caller: service });
       workloadCalls.set(term, { context, disruptions, drain });
       startRoutes(term, context);
       startPlatform(term, context);
-      startVolumes(term, context, service.serviceToken);
+      startVolumes(term, context, service);
       startNamespaces(term, context);
       startResourceAllocator(term, context);
       startAddons(term, context);

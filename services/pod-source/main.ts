@@ -65,7 +65,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   };
 
   const leader = createTermSlot<{ feed: Pick<FeedSource, 'sync'>; door: CapacityDoor; snapshots: Snapshots }>(ROLE);
-  const server = createRpcServer({ log });
+  const server = createRpcServer(context);
   const authenticate = servicesOnly(context);
   server.add(FeedService, authenticate, {
     async *sync(request) {

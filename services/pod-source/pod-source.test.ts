@@ -67,7 +67,7 @@ async function setUp(sketches: Record<string, PodSketch>, flags = {}) {
     offer,
     elect,
     decide,
-    channel: closing(createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken })),
+    channel: closing(createLeaderChannel(context, 'pod-source')),
     bind: (...pairs: string[]) => decide({ binds: pairs.map(bindOf) }),
     report: (node: string, report: MessageInitShape<typeof StatusReportSchema>) =>
       bus.request(subjects.node(node, 'status'), encode(StatusReportSchema, report), patiently),

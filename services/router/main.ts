@@ -6,8 +6,8 @@ import { createBalancer } from '../../libs/routes/balancer.ts';
 import { listen, withLoopback } from '../../libs/routes/listeners.ts';
 import { openRoutesCache } from '../../libs/routes/routes-cache.ts';
 import { mayReachLocally } from '../../libs/routes/tenancy.ts';
+import { joinHostPort } from '../../libs/rpc/address.ts';
 import { createChannel, createClient } from '../../libs/rpc/client.ts';
-import { joinHostPort } from '../../libs/rpc/server.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { openCertificates } from './certificates.ts';
@@ -19,8 +19,10 @@ import type { settings } from './settings.ts';
 import { createUpkeep } from './upkeep.ts';
 import { createUpstream } from './upstream.ts';
 
-export interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> {
+export interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
+  /** The cluster's CA in PEM, unless the API is plain on loopback. */
+  readonly ca?: string;
   /** An administrator's or a node's. */
   readonly token: string;
 }
@@ -35,9 +37,9 @@ export interface RunningRouter extends RunningService {
 export async function start(context: RouterContext, values: ValuesOf<typeof settings>): Promise<RunningRouter> {
   const { bus, log } = context;
   const folder = join(context.home, 'router');
-  const outward = values.routerHost || context.host;
+  const outward = values.routerHost || context.listenHost || context.host;
   const hosts = withLoopback(outward);
-  const channel = createChannel({ address: context.apiAddress, token: context.token });
+  const channel = createChannel({ address: context.apiAddress, token: context.token, ca: context.ca });
   const routes = await openRoutesCache({ bus, channel, file: join(folder, 'routes'), log });
   const certificates = await openCertificates(join(folder, 'certificates'), createClient(CertificateService, channel));
 

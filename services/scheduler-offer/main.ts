@@ -26,8 +26,8 @@ const ROLE = 'scheduler-offer';
 export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
   const { bus, log } = context;
   const store = connectStore(context);
-  const podSource = createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken });
-  const extender = createLeaderChannel({ bus, role: 'storage-extender', token: context.serviceToken });
+  const podSource = createLeaderChannel(context, 'pod-source');
+  const extender = createLeaderChannel(context, 'storage-extender');
   const sources = createSources(store, {
     podSource: followPodSource(LOCAL_CLUSTER, { bus, log, podSource }),
     offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
@@ -35,7 +35,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const clusters = store.informer(kinds.Cluster);
 
   const leadership = createTermSlot<(cluster: string) => Leadership>(ROLE);
-  const server = createRpcServer({ log });
+  const server = createRpcServer(context);
   serveQuestions(server, servicesOnly(context), leadership);
   const address = await server.listen(context.host, 0);
 

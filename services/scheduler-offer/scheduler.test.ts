@@ -57,7 +57,7 @@ async function setUp(names: string[], { flags = {}, meddle }: { flags?: object; 
       await start({ ...context, bus: { ...bus, request } }, settingsWith(settings, { reasonRefresh: '0', ...flags })),
     );
   const leader = await startReplica();
-  const channel = closing(createLeaderChannel({ bus, role: 'scheduler-offer', token: context.serviceToken }));
+  const channel = closing(createLeaderChannel(context, 'scheduler-offer'));
   const questions = createClient(ClusterService, channel);
   const usable = async () => (await questions.listOffers({})).offers.filter(({ expired }) => !expired);
   await expect.poll(usable).toHaveLength(names.length);

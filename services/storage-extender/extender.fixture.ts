@@ -51,7 +51,7 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
       bus.publish(subjects.offer(LOCAL_CLUSTER, name), encode(OfferSchema, { description }));
   };
   offer();
-  const channelTo = (role: string) => closing(createLeaderChannel({ bus, role, token: context.serviceToken }));
+  const channelTo = (role: string) => closing(createLeaderChannel(context, role));
   const door = channelTo('pod-source');
   let term: bigint;
 

@@ -27,7 +27,7 @@ const EXPIRY_PERIOD_MAX_MS = 1_000;
 export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
   const { bus, log } = context;
   const store = connectStore(context);
-  const podSource = createLeaderChannel({ bus, role: 'pod-source', token: context.serviceToken });
+  const podSource = createLeaderChannel(context, 'pod-source');
   const storage = createStorageCaches(store);
   const catchUp = (): Promise<void> => catchUpAll(storage);
   const leader = createTermSlot<{ ledger: DiskLedger; reservations: Reservations; allocate: Allocate }>(ROLE);
@@ -37,7 +37,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     return leader.get().ledger;
   }
 
-  const server = createRpcServer({ log });
+  const server = createRpcServer(context);
   server.add(DiskService, servicesOnly(context), {
     fit: async (request) => ({ pods: await judge(await currentLedger(), request) }),
     score: async (request) => ({

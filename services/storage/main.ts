@@ -35,7 +35,7 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
     throw new BerthError('Unavailable', `storage has lost touch with ${backend.location}`);
   }
 
-  const server = createRpcServer({ log });
+  const server = createRpcServer(context);
   const authenticate = servicesOnly(context);
   server.add(StorageService, authenticate, {
     get: ({ keys }) => ({ entries: active().collections.getMany(keys) }),

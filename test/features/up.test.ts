@@ -101,7 +101,7 @@ test('a busy port gets a plain message, in the background too', async () => {
 
 test.each([
   [['up', '--nodes', 'many'], 2, '--nodes: expected a whole number'],
-  [['up', '--host', '192.0.2.1'], 1, 'add --insecure'],
+  [['up', '--advertise', '0.0.0.0'], 2, 'expected a host name or an IP address'],
   [['up', '--port', '0', '--store', 'redis://127.0.0.1:1'], 1, 'a store address looks like etcd://'],
   [['serve', 'controller'], 2, 'needs --nats'],
   [['get', 'pods'], 1, 'start one with "berth up"'],

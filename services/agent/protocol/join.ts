@@ -9,6 +9,8 @@ export const JOIN_RETRY = { firstMs: 100, maxMs: 7_000 };
 
 export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> & {
   readonly apiAddress: string;
+  /** The cluster's CA in PEM, unless the API is plain on loopback. */
+  readonly ca?: string;
   readonly joinToken: string;
 };
 

@@ -15,7 +15,7 @@ export interface Membership {
 }
 
 export function createMembership(context: AgentContext, node: JoiningNode, folder: string): Membership {
-  const channel = createChannel({ address: context.apiAddress, token: context.joinToken });
+  const channel = createChannel({ address: context.apiAddress, token: context.joinToken, ca: context.ca });
   const open = createScope();
   const tokenFile = join(folder, 'node.token');
   const labelsFile = join(folder, 'labels.json');
@@ -86,7 +86,7 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
 
   return {
     joined: token,
-    apiAt: (address) => asNode(createChannel({ address, token: '' })),
+    apiAt: (address) => asNode(createChannel({ address, token: '', ca: context.ca })),
     api: {
       ...asNode(channel),
       close() {

@@ -1,10 +1,13 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
-import { type AddressInfo, isIPv6 } from 'node:net';
-import { hostname } from 'node:os';
+import { createServer as createSecureServer } from 'node:https';
+import type { AddressInfo } from 'node:net';
 import { createScope } from '../../../libs/async/wait.ts';
 import { BerthError, type ErrorCode, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
+import { joinHostPort } from '../../../libs/rpc/address.ts';
+import type { Presence } from '../../../libs/rpc/server.ts';
+import { serverOptionsOf } from '../../../libs/trust/identity.ts';
 
 /** For a request's body to arrive. An answer, such as a build's output, may take longer. */
 const REQUEST_TIMEOUT_MS = 15 * 60_000;
@@ -42,7 +45,7 @@ export interface HttpServer {
   /** The first route whose method and path match takes the request. */
   route(method: string, path: RegExp, handler: HttpHandler): void;
   listen(host: string, port: number): Promise<void>;
-  /** "http://host:port", once it listens. */
+  /** "https://host:port", or http on loopback, once it listens. */
   url(): string;
   close(): Promise<void>;
 }
@@ -60,7 +63,7 @@ export function reply(response: ServerResponse, body: string | object, status = 
   response.end(`${plain ? body : JSON.stringify(body)}\n`);
 }
 
-export function createHttpServer(log: Logger): HttpServer {
+export function createHttpServer({ log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger }): HttpServer {
   const routes: { method: string; path: RegExp; handler: HttpHandler }[] = [];
   let url = '';
 
@@ -79,7 +82,7 @@ export function createHttpServer(log: Logger): HttpServer {
     });
   }
 
-  const server = createServer({ requestTimeout: REQUEST_TIMEOUT_MS }, (request, response) => {
+  function serve(request: IncomingMessage, response: ServerResponse): void {
     const scope = createScope();
     response.on('close', () => scope.abort());
     response.setHeader('x-content-type-options', 'nosniff');
@@ -93,20 +96,25 @@ export function createHttpServer(log: Logger): HttpServer {
       request.resume();
       reply(response, expected ? err.message : "internal error; see the API's log", status);
     });
-  });
+  }
+
+  const limits = { requestTimeout: REQUEST_TIMEOUT_MS };
+  const secure = identity && createSecureServer({ ...limits, ...serverOptionsOf(identity) }, serve);
+  const stopRenewing = identity?.onRenewal(() => secure?.setSecureContext(serverOptionsOf(identity)));
+  const server = secure ?? createServer(limits, serve);
 
   return {
     route: (method, path, handler) => void routes.push({ method, path, handler }),
     url: () => url,
     async listen(host, port) {
-      await once(server.listen(port, host), 'listening').catch((cause) => {
+      await once(server.listen(port, listenHost ?? host), 'listening').catch((cause) => {
         const why = errnoOf(cause) === 'EADDRINUSE' ? 'the port is in use; see --api-http-port' : messageOf(cause);
-        throw new BerthError('Unavailable', `cannot listen on ${host}:${port}: ${why}`, { cause });
+        throw new BerthError('Unavailable', `cannot listen on ${listenHost ?? host}:${port}: ${why}`, { cause });
       });
-      const name = ['0.0.0.0', '::'].includes(host) ? hostname() : host;
-      url = `http://${isIPv6(name) ? `[${name}]` : name}:${(server.address() as AddressInfo).port}`;
+      url = `${secure ? 'https' : 'http'}://${joinHostPort(host, (server.address() as AddressInfo).port)}`;
     },
     async close() {
+      stopRenewing?.();
       const closed = new Promise((resolve) => server.close(resolve));
       server.closeAllConnections();
       await closed;

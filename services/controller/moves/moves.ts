@@ -7,7 +7,7 @@ import type { Term } from '../../../libs/manager/term.ts';
 import { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf, timestamp } from '../../../libs/resources/metadata.ts';
-import { createLeaderChannel } from '../../../libs/rpc/leader-channel.ts';
+import { createLeaderChannel, type ServiceCaller } from '../../../libs/rpc/leader-channel.ts';
 import { putObject, removeObject, type Transaction } from '../../../libs/store/operations.ts';
 import { createAllocator } from '../../../libs/volumes/allocator.ts';
 import { indexClaimUsers } from '../../../libs/volumes/claim-users.ts';
@@ -56,12 +56,12 @@ function withStatus({ move, status: before }: Step, change: Outcome['status']): 
 export function startMoves(
   term: Term,
   given: ControllerContext,
-  { disruptions, serviceToken: token }: { disruptions: Disruptions; serviceToken: string },
+  { disruptions, caller }: { disruptions: Disruptions; caller: ServiceCaller },
 ): DrainWithData {
   const moves = given.informer(kinds.VolumeMove);
   const ledger = new DiskLedger();
   feedLedger(ledger, createStorageCaches(given), { signal: term.signal });
-  const podSource = createLeaderChannel({ bus: given.bus, role: 'pod-source', token });
+  const podSource = createLeaderChannel(caller, 'pod-source');
   term.signal.addEventListener('abort', () => podSource.close());
   const view = { catalogue: ledger.catalogue, usersOf: indexClaimUsers(given.pods, term.signal) };
   const underWay = (): VolumeMove[] => [...moves.items.values()].filter((move) => move.status?.source && !isOver(move));

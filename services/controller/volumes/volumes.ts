@@ -8,7 +8,7 @@ import { holdsRoom } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
-import { createLeaderChannel } from '../../../libs/rpc/leader-channel.ts';
+import { createLeaderChannel, type ServiceCaller } from '../../../libs/rpc/leader-channel.ts';
 import { putObject } from '../../../libs/store/operations.ts';
 import { createAllocator } from '../../../libs/volumes/allocator.ts';
 import { indexClaimUsers } from '../../../libs/volumes/claim-users.ts';
@@ -27,9 +27,9 @@ const REFUSAL_REASONS = { bind: 'ProvisioningFailed', grow: 'VolumeResizeFailed'
 /** Resolves to the reason if the room is refused. */
 type AskForRoom = (ask: keyof typeof REFUSAL_REASONS, object: AnyObject) => Promise<string | undefined>;
 
-function connect(term: Term, { bus }: ControllerContext, token: string): AskForRoom {
-  const podSource = createLeaderChannel({ bus, role: 'pod-source', token });
-  const extender = createLeaderChannel({ bus, role: 'storage-extender', token });
+function connect(term: Term, caller: ServiceCaller): AskForRoom {
+  const podSource = createLeaderChannel(caller, 'pod-source');
+  const extender = createLeaderChannel(caller, 'storage-extender');
   for (const channel of [podSource, extender]) term.signal.addEventListener('abort', () => channel.close());
   const allocate = createAllocator(podSource, term.fence);
   const disks = createClient(DiskService, extender);
@@ -48,13 +48,13 @@ function connect(term: Term, { bus }: ControllerContext, token: string): AskForR
 }
 
 /** Keeps claims, volumes and snapshots in step with each other and with pods. It takes no room itself. */
-export function startVolumes(term: Term, context: ControllerContext, serviceToken: string): void {
+export function startVolumes(term: Term, context: ControllerContext, caller: ServiceCaller): void {
   const { pods } = context;
   const storage = createStorageCaches(context);
   const ledger = new DiskLedger();
   feedLedger(ledger, storage, { signal: term.signal });
   const { catalogue } = ledger;
-  const askForRoom = connect(term, context, serviceToken);
+  const askForRoom = connect(term, caller);
   const view: StorageView = {
     catalogue,
     pod: (key) => pods.pods.get(key),

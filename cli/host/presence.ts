@@ -1,0 +1,48 @@
+import { readFileSync } from 'node:fs';
+import { hostname, networkInterfaces } from 'node:os';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { Logger } from '../../libs/log/logger.ts';
+import { isLoopback } from '../../libs/rpc/address.ts';
+import type { Presence } from '../../libs/rpc/server.ts';
+import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { openIdentity } from '../../libs/trust/identity.ts';
+import type { ClusterKeys } from '../../libs/trust/keys.ts';
+import { isHostName, type processSettings } from './process-settings.ts';
+
+type Values = ValuesOf<typeof processSettings>;
+
+function defaultInterface(): string | undefined {
+  try {
+    return /^(\S+)\t0{8}\t/m.exec(readFileSync('/proc/net/route', 'utf8'))?.[1];
+  } catch {
+    // Only Linux has the file.
+    return undefined;
+  }
+}
+
+function ownAddress(wildcard: string): string {
+  const interfaces = networkInterfaces();
+  const usable = [interfaces[defaultInterface() ?? ''], ...Object.values(interfaces)]
+    .flatMap((addresses) => addresses ?? [])
+    .filter(({ internal, scopeid }) => !internal && !scopeid);
+  const found = usable.find(({ family }) => family === 'IPv4') ?? (wildcard.includes(':') ? usable[0] : undefined);
+  if (found) return found.address;
+  throw new BerthError('FailedPrecondition', 'this machine has no address beyond loopback; give one with --advertise');
+}
+
+/** Where this process listens, and where it tells others to find it. */
+export function addressesOf({ host, advertise }: Pick<Values, 'host' | 'advertise'>) {
+  return { listenHost: host, host: advertise || (/^[0:.]+$/.test(host) ? ownAddress(host) : host) };
+}
+
+/** The same for the control plane, with a certificate unless all is on loopback. */
+export async function openPresence(
+  values: Pick<Values, 'host' | 'advertise' | 'tls' | 'tlsName' | 'certificateLifetime'>,
+  { keys, log }: { keys: ClusterKeys; log: Logger },
+): Promise<Presence> {
+  const { host, listenHost } = addressesOf(values);
+  if (!values.tls && isLoopback(host) && isLoopback(listenHost)) return { host, listenHost };
+  const names = [host, listenHost, ...values.tlsName, hostname(), 'localhost', '127.0.0.1', '::1'].filter(isHostName);
+  const identity = await openIdentity(keys, { names, lifetimeMs: values.certificateLifetime, log });
+  return { host, listenHost, identity };
+}
