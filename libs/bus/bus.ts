@@ -26,7 +26,19 @@ export interface Bus {
   flush(): Promise<void>;
   /** False while cut off, when others' silence says nothing about them. */
   isConnected(): boolean;
+  /** How other machines get on. Only the control plane's connection to NATS has one. */
+  readonly door?: BusDoor;
   close(): Promise<void>;
+}
+
+export interface BusDoor {
+  /** As `--nats` was given. */
+  readonly url: string;
+  /**
+   * Has every server that can be reached let in the nodes with these signers, and cut off all others. A server forgets
+   * when it restarts, so say it again and again. Does nothing on a NATS that takes no credentials of the cluster's.
+   */
+  admitOnly(nodeSigners: readonly string[]): Promise<void>;
 }
 
 export function checkMessageSize(subject: string, data: Uint8Array): void {
@@ -40,7 +52,9 @@ export function createInbox(subject: string): string {
 
 /** Keeps a node from having a service publish, as a reply, on a subject the node may not use. */
 export function mayReplyTo(subject: string, inbox: string | undefined): inbox is string {
-  return inbox?.startsWith(inboxPrefixOf(subject)) ?? false;
+  const prefix = inboxPrefixOf(subject);
+  // NATS hangs up on whoever publishes to a subject that is too long.
+  return inbox?.startsWith(prefix) === true && /^[\w-]{1,64}$/.test(inbox.slice(prefix.length));
 }
 
 export function nobodyListens(subject: string, cause?: unknown): BerthError {

@@ -35,6 +35,16 @@ export function nodeOfSubject(subject: string): string {
 
 /** Replies to a request on a node's subject stay under that node's subjects. */
 export function inboxPrefixOf(subject: string): string {
-  const [, scope, node] = subject.split('.', 3);
-  return scope === 'node' ? `berth.node.${node}.inbox.` : 'berth.inbox.';
+  const [, scope, third, fourth] = subject.split('.', 4);
+  if (scope === 'node') return `berth.node.${third}.inbox.`;
+  return scope === 'offers' ? `berth.node.${fourth}.inbox.` : 'berth.inbox.';
+}
+
+/** All that a node's credential reaches. */
+export function subjectsOfNode(node: string): { publish: string[]; subscribe: string[] } {
+  const own = (...topics: string[]): string[] => topics.map((topic) => subjects.node(node, topic));
+  return {
+    publish: [subjects.offer(LOCAL_CLUSTER, node), ...own('status', 'results', 'inbox.*')],
+    subscribe: [subjects.routes, ...own('pods', 'commands', 'access', 'usage', 'inbox.*')],
+  };
 }

@@ -1,0 +1,78 @@
+import { type ClusterKeys, deriveKey } from '../trust/keys.ts';
+import type { BusCredential } from './nats-dial.ts';
+import { type NatsKey, natsKeyFrom, signClaims } from './nats-jwt.ts';
+import { subjectsOfNode } from './subjects.ts';
+
+const DAY_SECONDS = 86_400;
+const NODE_CREDENTIAL_DAYS = 30;
+/** NATS reads a missing limit as zero. */
+const UNLIMITED = { subs: -1, data: -1, payload: -1 };
+const ACCOUNT_LIMITS = { ...UNLIMITED, conn: -1, leaf: 0, imports: -1, exports: -1, wildcards: true };
+
+/**
+ * A cluster's identities on NATS, all derived from its keys.
+ *
+ * Each node's credential has a signer of its own, and is good only while the account lists that signer. The list names
+ * the nodes that exist, so nothing need be remembered of deleted ones. A server starts with an empty list.
+ */
+export interface NatsOperator {
+  readonly jwt: string;
+  readonly accountId: string;
+  readonly systemAccountId: string;
+  readonly systemAccountJwt: string;
+  accountJwt(nodeSigners: readonly string[]): string;
+  /** Reaches every one of Berth's subjects. */
+  controlPlaneCredential(): BusCredential;
+  /** May only replace the account. */
+  doorkeeperCredential(): BusCredential;
+  /** `enrolment` is a secret's hash that differs each time a node joins. */
+  nodeSigner(enrolment: Uint8Array): string;
+  /** It is the same all day, so that a node seldom has a new one to save. */
+  nodeCredential(node: string, enrolment: Uint8Array, nowMs?: number): BusCredential;
+}
+
+export const accountUpdateSubject = (accountId: string): string => `$SYS.REQ.ACCOUNT.${accountId}.CLAIMS.UPDATE`;
+
+export function natsOperatorOf(keys: ClusterKeys): NatsOperator {
+  const derive = (role: Parameters<typeof natsKeyFrom>[0], purpose: string): NatsKey =>
+    natsKeyFrom(role, deriveKey(keys, `nats ${purpose}`));
+  const operator = derive('Operator', 'operator');
+  const account = derive('Account', 'account');
+  const system = derive('Account', 'system account');
+  const signerOf = (enrolment: Uint8Array): NatsKey =>
+    derive('Account', `node signer ${Buffer.from(enrolment).toString('hex')}`);
+
+  function signAccount(name: string, { id }: NatsKey, signers: readonly string[]): string {
+    const nats = { type: 'account', limits: ACCOUNT_LIMITS, signing_keys: signers } as const;
+    return signClaims({ sub: id, name, nats }, operator);
+  }
+
+  function signUser(name: string, issuer: NatsKey, rights: object, exp?: number): BusCredential {
+    const { id, seed } = derive('User', `user of ${issuer.id}`);
+    return { jwt: signClaims({ sub: id, name, exp, nats: { type: 'user', ...UNLIMITED, ...rights } }, issuer), seed };
+  }
+
+  return {
+    jwt: signClaims(
+      { sub: operator.id, name: 'berth', nats: { type: 'operator', system_account: system.id } },
+      operator,
+    ),
+    accountId: account.id,
+    systemAccountId: system.id,
+    systemAccountJwt: signAccount('SYS', system, []),
+    accountJwt: (nodeSigners) => signAccount('berth', account, nodeSigners.toSorted()),
+    controlPlaneCredential: () => signUser('control plane', account, {}),
+    doorkeeperCredential: () =>
+      signUser('doorkeeper', system, {
+        pub: { allow: [accountUpdateSubject(account.id)] },
+        sub: { allow: ['berth.inbox.*'] },
+      }),
+    nodeSigner: (enrolment) => signerOf(enrolment).id,
+    nodeCredential(node, enrolment, nowMs = Date.now()) {
+      const { publish, subscribe } = subjectsOfNode(node);
+      const rights = { issuer_account: account.id, pub: { allow: publish }, sub: { allow: subscribe } };
+      const today = Math.floor(nowMs / 1000 / DAY_SECONDS);
+      return signUser(node, signerOf(enrolment), rights, (today + NODE_CREDENTIAL_DAYS) * DAY_SECONDS);
+    },
+  };
+}
