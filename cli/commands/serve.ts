@@ -53,7 +53,8 @@ function addService<Context>(
     const log = createLogger({ level: values.logLevel }).child({ service: name });
     const teardown = createTeardown(log);
     async function startOnBus(monitor: Monitor): Promise<RunningService> {
-      const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log)));
+      const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
+      const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
       return listed.start(await makeContext({ bus, log, home: homeOf() }, values), own);
     }
     try {

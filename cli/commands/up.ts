@@ -57,7 +57,7 @@ async function up(command: Command): Promise<void> {
   try {
     const monitor = teardown.add(await startMonitor(values, log));
     const keys = await openKeys(home, values.keys);
-    const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log)));
+    const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys })));
     const starting = startEmbedded({
       ...values,
       ...(await openPresence(values, { keys, log })),

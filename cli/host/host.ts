@@ -1,7 +1,7 @@
 import { createDeferred, settlesWithin } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
 import { homeFiles, readIfPresent } from '../../libs/service/home.ts';
 import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
@@ -12,10 +12,23 @@ const CLOSE_TIMEOUT_MS = 10_000;
 /** npm passes a Ctrl-C on to its child, which has had it from the terminal already. */
 const ECHO_WINDOW_MS = 1_000;
 
-export async function openBus(url: string, log: Logger): Promise<Bus> {
-  return url === ''
-    ? createMemoryBus({ log })
-    : (await import('../../libs/bus/nats-bus.ts')).connectNatsBus({ url, log });
+export interface BusOptions {
+  /** The control plane's. */
+  readonly keys?: ClusterKeys;
+  /** With this it waits for a NATS that is not there yet, and ends the process if told to stop meanwhile. */
+  readonly stop?: Promise<unknown>;
+}
+
+export async function openBus(url: string, log: Logger, { keys, stop }: BusOptions = {}): Promise<Bus> {
+  if (url === '') return createMemoryBus({ log });
+  const options = { url, log, waitUntil: stop };
+  const connecting = keys
+    ? (await import('../../libs/bus/control-plane-bus.ts')).connectControlPlaneBus({ ...options, keys })
+    : (await import('../../libs/bus/nats-bus.ts')).connectNatsBus(options);
+  return connecting.catch((error) => {
+    if (hasCode(error, 'Cancelled')) process.exit();
+    throw error;
+  });
 }
 
 /** A file that was named must exist: keys made by mistake would start a cluster that trusts none of the others. */
