@@ -63,7 +63,7 @@ export function addDomainCommands(app: Command): void {
   const domains = app.command('domains').description("An app's host names.");
   addExamples(domains, 'berth app domains add shop.example.com');
   const listing = domains.command('list', { isDefault: true }).description('Print the host names that lead to it.');
-  addExamples(addAppOptions(listing), 'berth app domains -a shop').action(list);
+  addExamples(addAppOptions(listing), 'berth app domains list -a shop').action(list);
   const adding = domains.command('add').description('Route a host name to it.').argument('<host>');
   adding.option('--claim', 'also keep the name, and all under it, for this namespace');
   addExamples(addAppOptions(adding), 'berth app domains add example.com --claim').action(add);

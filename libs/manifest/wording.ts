@@ -10,14 +10,18 @@ export function anyOf(words: readonly string[]): string {
   return words.length < 2 ? words.join('') : `${words.slice(0, -1).join(', ')} or ${words.at(-1)}`;
 }
 
+/** Two letters that changed places count as one slip. */
 function editDistance(from: string, to: string): number {
+  let above: number[] = [];
   let row = Array.from({ length: to.length + 1 }, (_, index) => index);
   for (let down = 1; down <= from.length; down++) {
-    const above = row;
-    row = [down];
+    const twoAbove = above;
+    [above, row] = [row, [down]];
     for (let across = 1; across <= to.length; across++) {
       const substitute = (above[across - 1] ?? 0) + (from[down - 1] === to[across - 1] ? 0 : 1);
-      row.push(Math.min(substitute, (above[across] ?? 0) + 1, (row[across - 1] ?? 0) + 1));
+      const swapped = from[down - 1] === to[across - 2] && from[down - 2] === to[across - 1];
+      const swap = swapped ? (twoAbove[across - 2] ?? 0) + 1 : substitute;
+      row.push(Math.min(substitute, swap, (above[across] ?? 0) + 1, (row[across - 1] ?? 0) + 1));
     }
   }
   return row[to.length] ?? 0;

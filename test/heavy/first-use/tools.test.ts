@@ -1,9 +1,14 @@
 import { execFileSync } from 'node:child_process';
-import { basename, dirname } from 'node:path';
+import { symlink } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { protoPath } from 'grpc-health-check';
 import { expect, test } from 'vitest';
 import { findCluster } from '../../../libs/client/client.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
 import { useCluster } from '../../support/cluster.ts';
+import { BERTH } from '../../support/deployments.ts';
+import { projectRoot } from '../../support/programs.ts';
+import { temporaryFolder } from '../../support/services.ts';
 
 const cluster = useCluster();
 
@@ -38,4 +43,26 @@ test("an object is applied and read back under Kubernetes' field names", async (
   );
   const got = await grpcurl('berth.v1.ResourceService/Get', { name: { kind: 'Service', name: 'db' } });
   expect(JSON.parse(got)).toMatchObject({ resource: { service } });
+});
+
+test('the example script runs a pod, prints its output and deletes it', async () => {
+  const output = execFileSync(join(projectRoot, 'examples/grpcurl.sh'), { env: cluster().env, encoding: 'utf8' });
+  expect(output).toMatch(/APPLY_OUTCOME_CREATED.*^Hello from a pod$.*"deleted"/ms);
+  await expect.poll(() => cluster().client.get(kinds.Pod, 'greeter')).toBeUndefined();
+});
+
+/** Each prints what its shell offers for the words in $LINE. Zsh's `compadd` works only inside the line editor. */
+const TAB = {
+  bash: `source <(berth completion bash); COMP_WORDS=($LINE); COMP_CWORD=$((\${#COMP_WORDS[@]} - 1)); _berth
+    printf '%s\\n' "\${COMPREPLY[@]}"`,
+  zsh: `autoload compinit; compinit -uD; source <(berth completion zsh); compadd() { print -l \${(P)2} }
+    words=(\${=LINE}); CURRENT=$#words; $_comps[berth]`,
+  fish: 'berth completion fish | source; complete -C "$LINE"',
+};
+
+test.each(Object.entries(TAB))("%s completes a node's name", async (shell, script) => {
+  const folder = await temporaryFolder();
+  await symlink(BERTH, join(folder, 'berth'));
+  const env = { ...cluster().env, HOME: folder, PATH: `${folder}:${process.env.PATH}`, LINE: 'berth node cordon no' };
+  expect(execFileSync(shell, ['-c', script], { env, encoding: 'utf8' })).toBe('node-1\n');
 });
