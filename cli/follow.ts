@@ -1,65 +1,22 @@
 import { createScope, sleep } from '../libs/async/wait.ts';
-import type { BerthClient, Filter, WatchUpdate } from '../libs/client/client.ts';
-import { hasCode } from '../libs/errors/berth-error.ts';
+import type { BerthClient } from '../libs/client/client.ts';
+import { follow as followQuietly, isPassingBreak, RETRY_PERIOD_MS } from '../libs/client/follow.ts';
 import type { Kind, ObjectOf } from '../libs/resources/kinds.ts';
-import { keyOf, metaOf } from '../libs/resources/metadata.ts';
+import { metaOf } from '../libs/resources/metadata.ts';
 
-export const RETRY_PERIOD_MS = 500;
-const RETRIES_MAX = 120;
+export { RETRY_PERIOD_MS };
+
+const warnOfBreak = (): void => console.error('warning: the connection to Berth was lost; trying again');
 
 /** Rethrows `error` unless it is a break that a watch should sit out. `retries` counts this one. */
 export function bearBreak(error: unknown, retries: number): void {
-  if (!hasCode(error, 'Unavailable', 'Aborted', 'Cancelled', 'ResourceExhausted') || retries > RETRIES_MAX) throw error;
-  if (retries === 1) console.error('warning: the connection to Berth was lost; trying again');
+  if (!isPassingBreak(error, retries)) throw error;
+  if (retries === 1) warnOfBreak();
 }
 
-/**
- * A watch that outlasts a minute's break in the connection. Its first update is the whole initial state; after a
- * break, the next holds just what changed meanwhile.
- */
-export async function* follow<Of extends Kind>(
-  client: BerthClient,
-  kind: Of,
-  filter: Filter & { name?: string; signal?: AbortSignal },
-): AsyncGenerator<WatchUpdate<ObjectOf<Of>>['changes']> {
-  let known: Map<string, ObjectOf<Of>> | undefined;
-  let retries = 0;
-  while (!filter.signal?.aborted) {
-    const present = new Map<string, ObjectOf<Of>>();
-    try {
-      for await (const { changes, synced } of client.watch(kind, filter)) {
-        for (const { object, removed } of changes) {
-          if (removed) present.delete(keyOf(metaOf(object)));
-          else present.set(keyOf(metaOf(object)), object);
-        }
-        if (known === present) yield changes;
-        else if (synced) {
-          const missed = differences(known ?? new Map(), present);
-          [known, retries] = [present, 0];
-          yield missed;
-        }
-      }
-    } catch (error) {
-      if (known === undefined) throw error;
-      bearBreak(error, ++retries);
-    }
-    await sleep(RETRY_PERIOD_MS, filter.signal);
-  }
-}
-
-function differences<Item extends ObjectOf<Kind>>(
-  before: ReadonlyMap<string, Item>,
-  now: ReadonlyMap<string, Item>,
-): WatchUpdate<Item>['changes'] {
-  const gone = [...before].filter(([key]) => !now.has(key));
-  const changed = [...now].filter(([key, object]) => {
-    return before.get(key)?.metadata?.resourceVersion !== metaOf(object).resourceVersion;
-  });
-  return [
-    ...gone.map(([, object]) => ({ object, removed: true })),
-    ...changed.map(([, object]) => ({ object, removed: false })),
-  ];
-}
+/** The client's `follow`, with a warning at each break. */
+export const follow: typeof followQuietly = (client, kind, filter) =>
+  followQuietly(client, kind, { ...filter, onInterruption: warnOfBreak });
 
 /** Runs `work` with a signal that aborts when it ends, or after `timeoutMs` unless that is 0. */
 export async function withDeadline<Result>(

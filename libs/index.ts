@@ -10,6 +10,7 @@ export {
   type LogOptions,
   type WatchUpdate,
 } from './client/client.ts';
+export { type FollowFilter, follow } from './client/follow.ts';
 export type { CommandDelivery, CommandRoute, OperationOptions } from './commands/delivery.ts';
 export type { OperationState } from './commands/follow.ts';
 export { BerthError, type ErrorCode } from './errors/berth-error.ts';

@@ -8,6 +8,7 @@ import { escapeUnsafe } from '../../libs/manifest/wording.ts';
 import { isReady } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { write } from '../access/write.ts';
+import { follow } from '../follow.ts';
 import { type AddonName, fetchAddon } from './wait.ts';
 
 const COMPLAINT_MAX_LENGTH = 4_000;
@@ -71,7 +72,7 @@ async function restart(client: BerthClient, { namespace, name }: AddonName, time
   const pod = addonNames.pod(name);
   const before = (await client.get(kinds.Pod, pod, namespace))?.metadata?.uid;
   await client.delete(kinds.Pod, pod, { namespace });
-  for await (const { changes } of client.watch(kinds.Pod, {
+  for await (const changes of follow(client, kinds.Pod, {
     namespace,
     name: pod,
     signal: AbortSignal.timeout(timeoutMs),

@@ -9,6 +9,7 @@ import { kinds } from '../../libs/resources/kinds.ts';
 import { type Client, createClient } from '../../libs/rpc/client.ts';
 import { write } from '../access/write.ts';
 import { editObject } from '../edit-object.ts';
+import { follow as followObjects } from '../follow.ts';
 import { shortOption } from '../option-values.ts';
 import { addNamespaceOption, withClient } from '../session.ts';
 import { appOfUrl, DEFAULT_REMOTE, urlOfRemote } from './git-remote.ts';
@@ -63,7 +64,7 @@ export async function fetchApp({ client, target }: AppSession): Promise<App> {
 
 export async function waitForApp({ client, target }: AppSession, isDone: (app: App) => boolean): Promise<App> {
   let app: App | undefined;
-  for await (const { changes } of client.watch(kinds.App, { namespace: target.namespace, name: target.app })) {
+  for await (const changes of followObjects(client, kinds.App, { namespace: target.namespace, name: target.app })) {
     for (const { object, removed } of changes) app = removed ? undefined : object;
     if (app === undefined) break;
     if (isDone(app)) return app;

@@ -15,6 +15,7 @@ import { kinds } from '../../libs/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/resources/metadata.ts';
 import { interact, streamsFor } from '../access/interact.ts';
 import { asLines, write } from '../access/write.ts';
+import { follow } from '../follow.ts';
 import { countOption } from '../option-values.ts';
 import { addExamples } from '../session.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, withApp } from './app-session.ts';
@@ -42,7 +43,7 @@ async function waitForPods(
 ) {
   const { client, target } = session;
   const waiting = new Map(types.map((type) => [appNames.deployment(target.app, type), type]));
-  for await (const { changes } of client.watch(kinds.Deployment, filterFor(session))) {
+  for await (const changes of follow(client, kinds.Deployment, filterFor(session))) {
     for (const { object, removed } of changes) {
       const { name, generation } = metaOf(object);
       const type = waiting.get(name);
@@ -145,7 +146,7 @@ function logs(options: LogOptions, command: Command): Promise<void> {
     }
 
     let caughtUp = false;
-    for await (const { changes, synced } of client.watch(kinds.Pod, filterFor(session))) {
+    for await (const changes of follow(client, kinds.Pod, filterFor(session))) {
       for (const { object: pod, removed } of changes) {
         const { uid, labels } = metaOf(pod);
         const [main] = pod.status?.containerStatuses ?? [];
@@ -159,8 +160,8 @@ function logs(options: LogOptions, command: Command): Promise<void> {
         const printed = print(pod, caughtUp ? undefined : options.tail);
         if (!options.follow) await printed;
       }
-      caughtUp ||= synced;
-      if (caughtUp && !options.follow) break;
+      caughtUp = true;
+      if (!options.follow) break;
     }
     if (seen.size === 0) console.error(`${target.app} has no process running`);
   });

@@ -1,5 +1,5 @@
 import { createServer } from 'node:http';
-import { createScope, sleep } from '../../libs/async/wait.ts';
+import { createScope, settlesWithin, sleep } from '../../libs/async/wait.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
@@ -14,6 +14,7 @@ export const monitorSettings = {
   monitorPort: portSetting('serve /healthz, /readyz and /metrics on this port; 0 for none', 0),
   monitorToken: textSetting('the bearer token that reads metrics; without one, only loopback may', 'token'),
   drainDelay: durationSetting('how long to go on serving after SIGTERM, while reported as not ready', '0'),
+  drainTimeout: durationSetting('how long calls and requests under way then have to finish', '5s'),
 };
 
 /** These serve their users from what they already know, so taking them out of rotation would only do harm. */
@@ -26,7 +27,7 @@ export interface Monitor {
   watchBus<Watched extends Bus>(bus: Watched): Watched;
   /** Call it once every service is watched. Until then the process is not ready. */
   started(): void;
-  /** Goes unready, and gives load balancers --drain-delay to notice. */
+  /** Goes unready, gives load balancers --drain-delay to notice, and waits for the calls under way. */
   drain(): Promise<void>;
   close(): Promise<void>;
 }
@@ -105,7 +106,10 @@ export async function startMonitor(
     async drain() {
       const wasServing = stage === 'running';
       stage = 'draining';
-      if (wasServing) await sleep(values.drainDelay);
+      if (!wasServing) return;
+      await sleep(values.drainDelay);
+      const finished = Promise.allSettled(members.map(({ service }) => service.drain?.()));
+      if (!(await settlesWithin(values.drainTimeout, finished))) log.warn('cutting off calls that are still under way');
     },
     async close() {
       open.abort();

@@ -6,6 +6,7 @@ import { fromBinary } from '../codec/codec.ts';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
 import type { Cache } from '../manager/term.ts';
+import { metrics } from '../metrics/metrics.ts';
 import type { Client } from '../rpc/client.ts';
 import { FEED_BEAT_MS, type FeedEntry, type FeedPosition } from './feed-source.ts';
 
@@ -70,8 +71,10 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
     heardAtMs = performance.now();
     if (behind) {
       if (held.push(batch) > HELD_BATCHES_MAX) held.shift();
-    } else if (batch.term > position.term || batch.previous > position.revision) requestSync();
-    else if (batch.revision > position.revision) {
+    } else if (batch.term > position.term || batch.previous > position.revision) {
+      if (batch.term === position.term) metrics.feedGaps.add(1);
+      requestSync();
+    } else if (batch.revision > position.revision) {
       const unseen = batch.entries.filter((entry) => entry.revision > position.revision);
       advance(batch, unseen, false);
     }

@@ -3,6 +3,7 @@ import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAbor
 import type { CommandRoute } from '../commands/delivery.ts';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import { type Logger, silentLogger } from '../log/logger.ts';
+import { metrics } from '../metrics/metrics.ts';
 import { type ClusterClient, type ClusterClients, createClusterClients } from './cluster-clients.ts';
 import { checkLeaseTtl, createElection, type Election, type ElectionOptions } from './election.ts';
 import { type Cache, createSupervisor, type OpenTerm, openTerm, type Term } from './term.ts';
@@ -93,7 +94,10 @@ export function createManager<Cluster extends ClusterClient = ClusterClient>(
       setupProblem = undefined;
       if (!scope.signal.aborted) {
         current = opened;
-        if (fence) log.info({ term: id }, 'leading');
+        if (fence) {
+          log.info({ term: id }, 'leading');
+          metrics.terms.add(1, fence.lease);
+        }
         firstTerm.resolve();
       }
     } catch (error) {

@@ -1,6 +1,7 @@
 import { backoffMs, TIMER_MAX_MS } from '../async/wait.ts';
 import { hasCode } from '../errors/berth-error.ts';
 import { type Logger, silentLogger } from '../log/logger.ts';
+import { metrics } from '../metrics/metrics.ts';
 
 const RETRY = { firstMs: 5, maxMs: 1_000_000 };
 const RETRIES_PER_SECOND = 10;
@@ -22,8 +23,8 @@ export interface TaskQueue {
   addAfter(key: string, delayMs: number): void;
   /** Keys waiting or being handled, without those that are delayed. */
   size(): number;
-  /** Handles keys until `signal` aborts, then finishes those under way and drops the rest. */
-  start(signal: AbortSignal): Promise<void>;
+  /** Handles keys until `signal` aborts, then finishes those under way and drops the rest. `name` labels its metrics. */
+  start(signal: AbortSignal, name?: string): Promise<void>;
 }
 
 /** A token bucket shared by all keys, so that an outage does not turn into a storm of retries. */
@@ -46,6 +47,7 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
   const delayed = new Map<string, { dueMs: number; timer: NodeJS.Timeout }>();
   const budgetDelayMs = createRetryBudget();
   let running: AbortSignal | undefined;
+  let label = '';
   let dispatchDue = false;
 
   async function work(key: string, signal: AbortSignal): Promise<void> {
@@ -57,7 +59,9 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
       const count = (failures.get(key) ?? 0) + 1;
       failures.set(key, count);
       // Losing a race for a write is routine, and the retry sees the winner's state.
-      log[hasCode(error, 'Aborted') ? 'debug' : 'warn']({ err: error, key, failures: count }, 'task failed');
+      const lostRace = hasCode(error, 'Aborted');
+      if (!lostRace) metrics.workFailures.add(1, label);
+      log[lostRace ? 'debug' : 'warn']({ err: error, key, failures: count }, 'task failed');
       addAfter(key, Math.max(backoffMs(count, RETRY), budgetDelayMs()));
     }
   }
@@ -108,8 +112,11 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
     add,
     addAfter,
     size: () => waiting.size + active.size,
-    async start(signal) {
+    async start(signal, name = 'other') {
       running = signal;
+      label = name;
+      metrics.workFailures.add(0, name);
+      metrics.queueDepth.report(signal, () => [[waiting.size + active.size, name]]);
       dispatchSoon();
       if (!signal.aborted) await new Promise((resolve) => signal.addEventListener('abort', resolve, { once: true }));
       for (const { timer } of delayed.values()) clearTimeout(timer);

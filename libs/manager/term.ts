@@ -2,6 +2,7 @@ import { backoffMs, createScope, sleep } from '../async/wait.ts';
 import { type CommandDelivery, type CommandRoute, createCommandDelivery } from '../commands/delivery.ts';
 import { messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
+import { metrics } from '../metrics/metrics.ts';
 
 const RESTART = { firstMs: 100, maxMs: 30_000 };
 /** A runnable that has lasted this long since its restart counts as well again. */
@@ -9,7 +10,8 @@ const RECOVERY_MS = 10_000;
 const DEFAULT_PERIOD_MS = 1_000;
 
 /** Work that goes on until `signal` aborts. If it throws or returns early, it is started again after a back-off. */
-export type Runnable = ((signal: AbortSignal) => Promise<void>) | { start(signal: AbortSignal): Promise<void> };
+export type Runnable =
+  ((signal: AbortSignal) => Promise<void>) | { start(signal: AbortSignal, name: string): Promise<void> };
 
 /** State that is kept in memory by following its source. */
 export interface Cache {
@@ -61,10 +63,11 @@ export function createSupervisor(signal: AbortSignal, log: Logger): Supervisor {
         failing.delete(runnable);
       }, RECOVERY_MS).unref();
       try {
-        await (typeof runnable === 'function' ? runnable(attempt.signal) : runnable.start(attempt.signal));
+        await (typeof runnable === 'function' ? runnable(attempt.signal) : runnable.start(attempt.signal, name));
         throw new Error('it returned before it was told to stop');
       } catch (error) {
         if (signal.aborted) return;
+        metrics.workFailures.add(1, name);
         failing.set(runnable, `${name} failed: ${messageOf(error)}`);
         log.error({ err: error, runnable: name }, 'runnable failed and will be restarted');
       } finally {
@@ -122,7 +125,9 @@ export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>
           try {
             await work(stop);
           } catch (error) {
-            if (!stop.aborted) log.warn({ err: error, loop: name }, 'worker loop run failed');
+            if (stop.aborted) return;
+            metrics.workFailures.add(1, name);
+            log.warn({ err: error, loop: name }, 'worker loop run failed');
           }
           await sleep(periodMs || DEFAULT_PERIOD_MS, stop);
         }

@@ -29,12 +29,16 @@ export interface Histogram<Names extends readonly string[]> extends Instrument {
 }
 
 export interface Gauge<Names extends readonly string[]> extends Instrument {
-  /** Calls `read` at each scrape until `signal` aborts. Readings with the same labels are added up. */
+  /** Calls `read` at each scrape until `signal` aborts. */
   report(signal: AbortSignal, read: () => Iterable<Reading<Names>>): void;
 }
 
-/** Past this many series an instrument counts under "other", so that no mistake can make it grow for ever. */
+/** Past this many series a counter or histogram counts under "other", so that no mistake can make it grow for ever. */
 export const SERIES_MAX = 1_000;
+
+function named(names: readonly string[], values: readonly string[]): Labels {
+  return Object.fromEntries(names.map((name, index) => [name, values[index] ?? '']));
+}
 
 function createSeries<State>(names: readonly string[], initial: () => State) {
   const all = new Map<string, { labels: Labels; state: State }>();
@@ -43,22 +47,11 @@ function createSeries<State>(names: readonly string[], initial: () => State) {
     if (known) return known.state;
     const values = all.size < SERIES_MAX ? given : given.map(() => 'other');
     const key = values.join('\0');
-    const labels = Object.fromEntries(names.map((name, index) => [name, values[index] ?? '']));
-    const series = all.get(key) ?? { labels, state: initial() };
+    const series = all.get(key) ?? { labels: named(names, values), state: initial() };
     all.set(key, series);
     return series.state;
   }
   return { stateOf, list: () => [...all.values()] };
-}
-
-function createSums(names: readonly string[]) {
-  const series = createSeries(names, () => ({ value: 0 }));
-  return {
-    add(amount: number, ...labels: readonly string[]): void {
-      series.stateOf(labels).value += amount;
-    },
-    samples: (): Sample[] => series.list().map(({ labels, state }) => ({ labels, value: state.value })),
-  };
 }
 
 export function counter<const Names extends readonly string[]>(
@@ -66,10 +59,26 @@ export function counter<const Names extends readonly string[]>(
   names: Names,
   help: string,
 ): Counter<Names> {
-  return { name, help, type: 'counter', ...createSums(names) };
+  const series = createSeries(names, () => ({ value: 0 }));
+  if (names.length === 0) series.stateOf([]);
+  return {
+    name,
+    help,
+    type: 'counter',
+    add(amount, ...labels) {
+      series.stateOf(labels).value += amount;
+    },
+    samples: () => series.list().map(({ labels, state }) => ({ labels, value: state.value })),
+  };
 }
 
-export function gauge<const Names extends readonly string[]>(name: string, names: Names, help: string): Gauge<Names> {
+/** `combine` makes one value of readings that have the same labels. */
+export function gauge<const Names extends readonly string[]>(
+  name: string,
+  names: Names,
+  help: string,
+  combine = (first: number, second: number): number => first + second,
+): Gauge<Names> {
   const readers = new Set<() => Iterable<Reading<Names>>>();
   return {
     name,
@@ -81,9 +90,13 @@ export function gauge<const Names extends readonly string[]>(name: string, names
       signal.addEventListener('abort', () => readers.delete(read));
     },
     samples() {
-      const sums = createSums(names);
-      for (const read of readers) for (const [value, ...labels] of read()) sums.add(value, ...labels);
-      return sums.samples();
+      const found = new Map<string, Sample>();
+      for (const [value, ...labels] of [...readers].flatMap((read) => [...read()])) {
+        const key = labels.join('\0');
+        const earlier = found.get(key);
+        found.set(key, { labels: named(names, labels), value: earlier ? combine(earlier.value, value) : value });
+      }
+      return [...found.values()];
     },
   };
 }
@@ -122,6 +135,20 @@ export function histogram<const Names extends readonly string[]>(
         { metricName: `${name}_count`, labels, value: state.count },
       ]),
   };
+}
+
+/** How many of the items have each label. The `usual` labels are reported even when none has them. */
+export function tally<Item>(
+  items: Iterable<Item>,
+  labelOf: (item: Item) => string,
+  usual: readonly string[],
+): Reading<[string]>[] {
+  const counts = new Map(usual.map((label) => [label, 0]));
+  for (const item of items) {
+    const label = labelOf(item);
+    counts.set(label, (counts.get(label) ?? 0) + 1);
+  }
+  return [...counts].map(([label, count]) => [count, label]);
 }
 
 export const secondsSince = (startedAtMs: number): number => (performance.now() - startedAtMs) / 1000;

@@ -68,6 +68,10 @@ export function isTerminating(pod: PodRecord): boolean {
   return pod.metadata.deletionTimestamp !== '';
 }
 
+export function waitsForNode(pod: PodRecord): boolean {
+  return pod.node === '' && !isFinal(pod.status) && !isTerminating(pod);
+}
+
 /** Whether the pod takes up room on a node. One that is being stopped still does. */
 export function holdsRoom(pod: PodRecord): boolean {
   return pod.node !== '' && !isFinal(pod.status);

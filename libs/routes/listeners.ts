@@ -12,6 +12,8 @@ const REASONS = new Map([
 
 export interface Listener {
   readonly port: number;
+  /** Leaves the connections that are in use open. */
+  stopListening(): void;
   /** Stops listening and ends the open connections. */
   close(): void;
 }
@@ -42,8 +44,11 @@ function bind(server: Server, host: string, port: number): Promise<number> {
 export async function listen(createServer: () => Server, hosts: readonly string[], port: number): Promise<Listener> {
   const servers: Server[] = [];
   const sockets = new Set<Socket>();
-  const close = (): void => {
+  const stopListening = (): void => {
     for (const server of servers) server.close();
+  };
+  const close = (): void => {
+    stopListening();
     for (const socket of sockets) socket.destroy();
   };
   let bound = port;
@@ -59,5 +64,5 @@ export async function listen(createServer: () => Server, hosts: readonly string[
     close();
     throw error;
   }
-  return { port: bound, close };
+  return { port: bound, stopListening, close };
 }

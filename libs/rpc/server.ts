@@ -13,9 +13,13 @@ import {
   type UntypedHandleCall,
 } from '@grpc/grpc-js';
 import { HealthImplementation } from 'grpc-health-check';
+import { createInFlight } from '../async/in-flight.ts';
 import { createScope, settlesWithin } from '../async/wait.ts';
 import { BerthError, ERROR_CODES, messageOf } from '../errors/berth-error.ts';
 import type { Logger } from '../log/logger.ts';
+import { secondsSince, tally } from '../metrics/instruments.ts';
+import { metrics } from '../metrics/metrics.ts';
+import { expiryMsOf } from '../trust/expiry.ts';
 import type { Identity } from '../trust/identity.ts';
 import { formatEndpoint, isLoopback, joinHostPort } from './address.ts';
 import { RenewingServerCredentials } from './tls.ts';
@@ -28,6 +32,8 @@ export interface CallContext<Caller> {
   readonly caller: Caller;
   /** Aborts when the caller goes away, its deadline passes or the server closes. */
   readonly signal: AbortSignal;
+  /** The caller's IP address. */
+  readonly peer?: string;
 }
 
 type Handler<Kind, In extends DescMessage, Out extends DescMessage, Caller> = (
@@ -48,7 +54,10 @@ export type Handlers<Service extends DescService, Caller = unknown> = {
 };
 
 /** Says who holds a token, or throws to refuse the call. */
-export type Authenticate<Caller> = (token: string) => Caller | Promise<Caller>;
+export type Authenticate<Caller> = (
+  token: string,
+  call?: { readonly method: DescMethod; readonly peer?: string },
+) => Caller | Promise<Caller>;
 
 export interface RpcServer {
   add<Service extends DescService, Caller>(
@@ -62,6 +71,8 @@ export interface RpcServer {
   listen(host: string, port: number): Promise<string>;
   /** The standard gRPC health service answers SERVING while this finds no problem. */
   reportHealth(health: () => { readonly problems: readonly string[] }): void;
+  /** Takes no more calls, and resolves when those under way have ended. Streams that `isEndless` are cut off at once. */
+  drain(isEndless: (method: DescMethod, request: unknown) => boolean): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -82,6 +93,13 @@ function tokenOf(metadata: Metadata): string {
 }
 
 /** Under TLS, callers must show a certificate of the cluster's too, unless the server is the public one. */
+const labelOf = (method: DescMethod): string => `${method.parent.typeName}/${method.name}`;
+const shuttingDown = (): BerthError => new BerthError('Unavailable', 'the server is shutting down');
+
+function peerOf(call: { getPeer(): string }): string {
+  return call.getPeer().replace(/^::ffff:|:\d+$/g, '');
+}
+
 export function createRpcServer(
   { log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger },
   { isPublic = false } = {},
@@ -91,8 +109,15 @@ export function createRpcServer(
   const server = new Server(CHANNEL_OPTIONS);
   const closing = createScope();
   const added: DescService[] = [];
+  const calls = createInFlight();
+  const streams = new Set<{ method: DescMethod; request: unknown; scope: AbortController }>();
+  let stopped: Promise<unknown> | undefined;
   const health = new HealthImplementation({ '': 'SERVING' });
   health.addToServer(server);
+  metrics.certificateExpiry.report(closing.signal, () =>
+    identity ? [[expiryMsOf(identity.current().certificate) / 1000, 'control-plane']] : [],
+  );
+  metrics.streams.report(closing.signal, () => tally(streams, ({ method }) => labelOf(method), []));
 
   function toStatus(method: DescMethod, error: unknown): Partial<StatusObject> {
     if (error instanceof BerthError) return { code: ERROR_CODES.indexOf(error.code), details: error.message };
@@ -101,37 +126,68 @@ export function createRpcServer(
   }
 
   function adapt(method: DescMethod, authenticate: Authenticate<unknown>, handler: AnyHandler): UntypedHandleCall {
+    const label = labelOf(method);
+    function finish(scope: AbortController, { code = 0 }: Partial<StatusObject> = {}): void {
+      metrics.calls.add(1, label, scope.signal.reason === 'cancelled' ? 'Cancelled' : (ERROR_CODES[code] ?? 'Unknown'));
+      scope.abort('answered');
+      calls.end();
+    }
+
     if (method.methodKind === 'unary') {
       return async (call: ServerUnaryCall<unknown, unknown>, respond: sendUnaryData<unknown>) => {
         const scope = createScope(closing.signal);
         call.on('cancelled', () => scope.abort('cancelled'));
+        const startedAtMs = performance.now();
+        const peer = peerOf(call);
+        let failure: Partial<StatusObject> | undefined;
+        calls.begin();
         try {
-          const caller = await authenticate(tokenOf(call.metadata));
-          respond(null, await handler(call.request, { caller, signal: scope.signal }));
+          const caller = await authenticate(tokenOf(call.metadata), { method, peer });
+          respond(null, await handler(call.request, { caller, peer, signal: scope.signal }));
         } catch (error) {
-          respond(toStatus(method, error));
+          failure = toStatus(method, error);
+          respond(failure);
         } finally {
-          scope.abort('answered');
+          metrics.callSeconds.observe(secondsSince(startedAtMs), label);
+          finish(scope, failure);
         }
       };
     }
     return async (call: ServerDuplexStream<unknown, AnyInit> & { request?: unknown }) => {
       const scope = createScope(closing.signal);
       call.on('cancelled', () => scope.abort('cancelled'));
+      const peer = peerOf(call);
+      const stream = { method, request: call.request, scope };
+      let failure: Partial<StatusObject> | undefined;
+      streams.add(stream);
+      calls.begin();
       try {
-        const caller = await authenticate(tokenOf(call.metadata));
+        const caller = await authenticate(tokenOf(call.metadata), { method, peer });
         // The default iterator would destroy the whole call once the requests end.
         const input =
           method.methodKind === 'server_streaming' ? call.request : call.iterator({ destroyOnReturn: false });
-        await pump(handler(input, { caller, signal: scope.signal }) as AsyncIterable<AnyInit>, call, scope.signal);
-        if (closing.signal.aborted) throw new BerthError('Unavailable', 'the server is shutting down');
+        await pump(
+          handler(input, { caller, peer, signal: scope.signal }) as AsyncIterable<AnyInit>,
+          call,
+          scope.signal,
+        );
+        if (stopped && scope.signal.aborted) throw shuttingDown();
         call.end();
       } catch (error) {
-        if (!call.cancelled) call.emit('error', toStatus(method, error));
+        if (call.cancelled) return;
+        // Whatever a handler makes of being cut off, its caller should go to another replica.
+        failure = toStatus(method, stopped && scope.signal.aborted ? shuttingDown() : error);
+        call.emit('error', failure);
       } finally {
-        scope.abort('answered');
+        streams.delete(stream);
+        finish(scope, failure);
       }
     };
+  }
+
+  function stopAccepting(): Promise<unknown> {
+    stopped ??= new Promise((resolve) => server.tryShutdown(resolve));
+    return stopped;
   }
 
   return {
@@ -167,9 +223,14 @@ export function createRpcServer(
       const timer = setInterval(report, HEALTH_PERIOD_MS).unref();
       closing.signal.addEventListener('abort', () => clearInterval(timer));
     },
+    drain(isEndless) {
+      void stopAccepting();
+      for (const { method, request, scope } of streams) if (isEndless(method, request)) scope.abort();
+      return calls.idle();
+    },
     async close() {
       closing.abort();
-      await settlesWithin(CLOSE_GRACE_MS, new Promise((resolve) => server.tryShutdown(resolve)));
+      await settlesWithin(CLOSE_GRACE_MS, stopAccepting());
       server.forceShutdown();
     },
   };

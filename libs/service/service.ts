@@ -31,6 +31,8 @@ export interface RunningService {
   health(): Health;
   /** Asked at each readiness probe. Fails if what this replica needs to serve a call does not answer. */
   probe?(): Promise<void>;
+  /** Takes no more work from users, and resolves when what is under way is done. The caller bounds the wait. */
+  drain?(): Promise<void>;
   close(): Promise<void>;
 }
 

@@ -5,6 +5,7 @@ import { subjects } from '../../libs/bus/subjects.ts';
 import { hasCode } from '../../libs/errors/berth-error.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import type { Term } from '../../libs/manager/term.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { serveAccess } from './access/access.ts';
@@ -100,6 +101,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
       serveAccess(local, { apiAt, signal, onDisk: serveDiskSession(disks.context) }),
     );
     commands.serve(term);
+    metrics.agentPods.report(term.signal, () => [[pods.list().length, name]]);
     term.addRunnable('heartbeats', heartbeats);
     if (settings.staticPods) term.addWorkerLoop('static-pods', settings.staticPodsPeriod, readStaticPods);
   }

@@ -1,7 +1,10 @@
+import { type DescMethod, isMessage } from '@bufbuild/protobuf';
+import { LogsRequestSchema } from '../../gen/berth/v1/pod_service_pb.ts';
 import { createDeferred, settlesWithin, untilAborted } from '../../libs/async/wait.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import type { Term } from '../../libs/manager/term.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import type { Channel } from '../../libs/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
@@ -10,6 +13,7 @@ import { homeFiles, writePrivateFile } from '../../libs/service/home.ts';
 import { createTermSlot, type RunningService, type ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { connectStore } from '../../libs/store/store.ts';
+import { expiryMsOf } from '../../libs/trust/expiry.ts';
 import { servePodAccess } from './access/access.ts';
 import type { Api } from './api-context.ts';
 import { serveApps } from './apps/apps.ts';
@@ -31,6 +35,11 @@ import { serveWorkloads } from './workloads.ts';
 
 /** Under the second that Kubernetes gives a probe by default. */
 const PROBE_TIMEOUT_MS = 800;
+
+/** Waiting for these would be in vain. Their clients ask again, and reach another replica. */
+function isEndless({ name }: DescMethod, request: unknown): boolean {
+  return name.startsWith('Watch') || (isMessage(request, LogsRequestSchema) && request.follow);
+}
 
 /** Every replica serves, so there is no election. */
 export async function start(
@@ -86,6 +95,9 @@ export async function start(
     log,
     async setup(term) {
       running.set(term, term);
+      metrics.certificateExpiry.report(term.signal, () => [
+        [expiryMsOf(context.keys.authority.certificate) / 1000, 'authority'],
+      ]);
       await ensureFirstObjects(home, store)
         .then(() => apps.start(term))
         .catch((error) => {
@@ -112,6 +124,7 @@ export async function start(
         throw new BerthError('Unavailable', 'storage does not answer');
       await asked;
     },
+    drain: async () => void (await Promise.all([server.drain(isEndless), http.drain()])),
     async close() {
       await Promise.all([server.close(), http.close(), apps.close()]);
       for (const channel of channels.values()) channel.close();

@@ -10,6 +10,7 @@ import { startAddons } from './addons/addons.ts';
 import { startLinker } from './addons/linker.ts';
 import { startAutoscalers } from './autoscaling/autoscalers.ts';
 import { createCaches } from './caches.ts';
+import { reportCensus } from './census.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
@@ -79,6 +80,7 @@ export async function start(
       startOwnerCleanup(term, context);
       startNamespaceCleanup(term, context);
       startExpiry(term, context);
+      reportCensus(term, caches);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

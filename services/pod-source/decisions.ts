@@ -7,6 +7,7 @@ import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
 import { fromBinary } from '../../libs/codec/codec.ts';
 import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Runnable } from '../../libs/manager/term.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
 import { checkBinding, checkPod, deletePod, putStatus } from '../../libs/pods/pod-operations.ts';
 import { isFinal, type PodRecord } from '../../libs/pods/pod-record.ts';
 import { findCondition, withCondition } from '../../libs/resources/metadata.ts';
@@ -79,6 +80,8 @@ export function commitDecisions(dependencies: Dependencies): Runnable {
       latestTerm = request.term;
       const decisions = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
       const refusals = decisions.length > 0 ? await door.bind(decisions, request.term) : [];
+      metrics.binds.add(decisions.length - refusals.length, 'accepted');
+      metrics.binds.add(refusals.length, 'refused');
       await preempt(request, dependencies);
       await explainWaits(request, dependencies);
       message.respond(encode(BindReplySchema, { refusals }));

@@ -14,12 +14,14 @@ import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Client } from '../../libs/rpc/client.ts';
 import { encode } from '../../libs/rpc/wire.ts';
 import { readIfPresent, writePrivateFile } from '../../libs/service/home.ts';
+import { expiryMsOf } from '../../libs/trust/expiry.ts';
 import { oldestFirst, wildcardOf } from './host-rules.ts';
 
 /** The Ingresses' certificates, saved so that HTTPS too outlasts a restart while cut off. */
 export interface Certificates {
   /** For a name sent by SNI. */
   contextFor(host: string): SecureContext | undefined;
+  expiriesMs(): number[];
   /** Fetches what is new and forgets what is unused. Returns what went wrong; a bad renewal leaves the old one. */
   reconcile(ingresses: Iterable<IngressRoute>, signal: AbortSignal): Promise<string[]>;
 }
@@ -91,6 +93,10 @@ export async function openCertificates(file: string, client: Client<typeof Certi
 
   return {
     contextFor: (host) => held.get(byHost.get(host) ?? byHost.get(wildcardOf(host)) ?? byHost.get('') ?? '')?.context,
+    expiriesMs: () =>
+      [...held.values()].map(({ entry }) =>
+        expiryMsOf(fromBinary(GetCertificateResponseSchema, entry.value).certificate),
+      ),
     async reconcile(ingresses, signal) {
       const ordered = oldestFirst(ingresses);
       byHost = secretsByHost(ordered);

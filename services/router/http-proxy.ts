@@ -6,6 +6,7 @@ import { isFromThisMachine } from '../../libs/routes/listeners.ts';
 import { splice } from '../../libs/routes/splice.ts';
 import { endToEndHeaders, forwardedHeaders, responseHead } from './headers.ts';
 import type { Backend, Refusal, RequestLine } from './host-rules.ts';
+import type { Traffic } from './traffic.ts';
 import type { Answer, Outgoing, Upstream } from './upstream.ts';
 
 /** An upload may take as long as it needs; only its headers must be prompt. */
@@ -16,6 +17,7 @@ export interface HttpProxyOptions {
   /** Whether a client on this machine may reach a Service that does not face outward. */
   admits(client: Socket, service: string): Promise<boolean>;
   readonly upstream: Upstream;
+  readonly traffic: Traffic;
 }
 
 /** A request may name its host in the request line, which then wins over the header. */
@@ -76,7 +78,7 @@ function declineUpgrade(server: Server, request: IncomingMessage, head: Buffer):
 /** Makes `server` send each request, and each WebSocket, to a ready pod. */
 export function proxyHttp<Served extends Server>(
   server: Served,
-  { choose, admits, upstream }: HttpProxyOptions,
+  { choose, admits, upstream, traffic }: HttpProxyOptions,
 ): Served {
   async function send(
     incoming: IncomingMessage,
@@ -98,6 +100,7 @@ export function proxyHttp<Served extends Server>(
   }
 
   server.on('request', async (request, response) => {
+    traffic.track(response);
     try {
       const outcome = await send(request, response);
       if ('reason' in outcome) refuse(response, outcome);

@@ -11,6 +11,7 @@ export interface HttpsDoor {
   /** Returns what went wrong. */
   reconcile(signal: AbortSignal): Promise<string[]>;
   port(): number | undefined;
+  stopListening(): void;
   close(): void;
 }
 
@@ -53,6 +54,7 @@ export function createHttpsDoor({ table, certificates, proxy, hosts, port, log }
       return [...problems, ...(await fetching)];
     },
     port: () => listener?.port,
+    stopListening: () => listener?.stopListening(),
     close,
   };
 }

@@ -2,6 +2,7 @@ import { createServer } from 'node:http';
 import { join } from 'node:path';
 import { CertificateService } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { createManager } from '../../libs/manager/manager.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
 import { createBalancer } from '../../libs/routes/balancer.ts';
 import { listen, withLoopback } from '../../libs/routes/listeners.ts';
 import { openRoutesCache } from '../../libs/routes/routes-cache.ts';
@@ -16,6 +17,7 @@ import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http-proxy.t
 import { createHttpsDoor } from './https-door.ts';
 import { createPorts } from './ports.ts';
 import type { settings } from './settings.ts';
+import { createTraffic } from './traffic.ts';
 import { createUpkeep } from './upkeep.ts';
 import { createUpstream } from './upstream.ts';
 
@@ -50,6 +52,7 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
     choose: (request) => chooseBackend(request, rules, table.services),
     admits: (client, service) => mayReachLocally(table, client, service),
     upstream: createUpstream(table, balancer),
+    traffic: createTraffic(),
   };
   const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, values.httpPort).catch(
     (error) => {
@@ -73,6 +76,9 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
   const manager = createManager({
     log,
     setup(term) {
+      metrics.certificateExpiry.report(term.signal, () =>
+        certificates.expiriesMs().map((ms) => [ms / 1000, 'ingress']),
+      );
       term.addRunnable('routes', routes.run);
       term.addRunnable('ports', portsUpkeep);
       term.addRunnable('https', httpsUpkeep);
@@ -87,6 +93,11 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
     health() {
       const { problems, ...role } = manager.health();
       return { ...role, problems: [...problems, ...portsUpkeep.problems(), ...httpsUpkeep.problems()] };
+    },
+    // A TCP connection or a WebSocket has no end to wait for, and waiting keeps the next router from the ports.
+    drain() {
+      for (const door of [http, https]) door.stopListening();
+      return proxy.traffic.drain();
     },
     async close() {
       await manager.close();

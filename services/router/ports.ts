@@ -1,6 +1,7 @@
 import { createServer, type Socket } from 'node:net';
 import type { ServiceRoute } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { messageOf } from '../../libs/errors/berth-error.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Balancer } from '../../libs/routes/balancer.ts';
 import { type Listener, LOOPBACK, listen, withLoopback } from '../../libs/routes/listeners.ts';
@@ -41,6 +42,7 @@ export function createPorts(table: RouteTable, balancer: Balancer, outward: stri
     const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
     const targets = () => table.targetsOf(service, port);
     async function accept(client: Socket): Promise<void> {
+      metrics.routerConnections.add(1);
       client.on('error', () => client.destroy());
       const allowed = toAll || (await mayReachLocally(table, client, service));
       await forwardConnection(client, balancer, allowed ? targets : () => []);

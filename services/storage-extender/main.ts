@@ -17,6 +17,7 @@ import { connectStore } from '../../libs/store/store.ts';
 import { type Allocate, createAllocator } from '../../libs/volumes/allocator.ts';
 import { catchUpAll, createStorageCaches, feedLedger, listCaches } from '../../libs/volumes/storage-caches.ts';
 import { bindClaim } from './bind-claim.ts';
+import { reportPools } from './pool-metrics.ts';
 import { createReservations, type Reservations } from './reservations.ts';
 import type { settings } from './settings.ts';
 import { judge } from './verdicts.ts';
@@ -64,6 +65,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
       const reservations = createReservations(ledger, { lifetimeMs, catchUp });
       term.addWorkerLoop('reservation expiry', Math.min(lifetimeMs / 2, EXPIRY_PERIOD_MAX_MS), reservations.expire);
       leader.set(term, { ledger, reservations, allocate: createAllocator(podSource, term.fence) });
+      reportPools(ledger, term.signal);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

@@ -25,6 +25,7 @@ export interface StoredEntry extends FeedEntry {
 
 /** Everything that is on disk, held in memory for one term. Each collection is a feed. */
 export interface Collections {
+  names(): string[];
   feed(collection: string): FeedSource<StoredEntry>;
   get(collection: string, key: string): StoredEntry | undefined;
   /** Stops early once the answer is large. */
@@ -80,6 +81,7 @@ export async function loadCollections(backend: Backend, bus: Bus, start: FeedPos
   const feed = (collection: string): FeedSource<StoredEntry> => feeds.get(collection) ?? addFeed(collection, []);
 
   return {
+    names: () => [...feeds.keys()],
     feed,
     get: (collection, key) => feeds.get(collection)?.entries.get(key),
     getMany(keys) {

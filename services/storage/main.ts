@@ -13,6 +13,7 @@ import { type Commit, createGroupCommit } from './group-commit.ts';
 import { openHead } from './head.ts';
 import { createLeases } from './leases.ts';
 import type { StoreSettings } from './settings.ts';
+import { meterBackend, reportStore } from './store-metrics.ts';
 
 interface Active {
   readonly term: bigint;
@@ -23,7 +24,7 @@ interface Active {
 
 export async function start(context: ServiceContext, settings: StoreSettings): Promise<RunningService> {
   const { bus, log, leaseTtlMs, seat } = context;
-  const backend = await openBackend(settings, context);
+  const backend = meterBackend(await openBackend(settings, context));
   const head = await openHead(backend, leaseTtlMs).catch(async (error) => {
     await backend.close();
     throw error;
@@ -68,6 +69,7 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
       const persist = head.commit.bind(head, term);
       const commit = createGroupCommit({ collections, revision, maxWrites: backend.maxWrites, persist });
       leader.set(leadership, { term, collections, commit, leases: createLeases(collections, commit) });
+      reportStore(backend, collections, signal);
       announceLeader(bus, { role: 'storage', address, term, signal });
       leadership.addWorkerLoop('feed-beat', FEED_BEAT_MS, collections.beat);
     },

@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
 import type { AddressInfo } from 'node:net';
+import { createInFlight } from '../../../libs/async/in-flight.ts';
 import { createScope } from '../../../libs/async/wait.ts';
 import { BerthError, type ErrorCode, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
@@ -47,6 +48,8 @@ export interface HttpServer {
   listen(host: string, port: number): Promise<void>;
   /** "https://host:port", or http on loopback, once it listens. */
   url(): string;
+  /** Takes no more connections, and resolves when no request is under way. */
+  drain(): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -65,6 +68,7 @@ export function reply(response: ServerResponse, body: string | object, status = 
 
 export function createHttpServer({ log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger }): HttpServer {
   const routes: { method: string; path: RegExp; handler: HttpHandler }[] = [];
+  const requests = createInFlight();
   let url = '';
 
   async function dispatch(request: IncomingMessage, response: ServerResponse, signal: AbortSignal): Promise<void> {
@@ -84,7 +88,8 @@ export function createHttpServer({ log, listenHost, identity }: Omit<Presence, '
 
   function serve(request: IncomingMessage, response: ServerResponse): void {
     const scope = createScope();
-    response.on('close', () => scope.abort());
+    requests.begin();
+    response.on('close', () => scope.abort()).on('close', requests.end);
     response.setHeader('x-content-type-options', 'nosniff');
     dispatch(request, response, scope.signal).catch((err) => {
       const expected = err instanceof BerthError;
@@ -112,6 +117,10 @@ export function createHttpServer({ log, listenHost, identity }: Omit<Presence, '
         throw new BerthError('Unavailable', `cannot listen on ${listenHost ?? host}:${port}: ${why}`, { cause });
       });
       url = `${secure ? 'https' : 'http'}://${joinHostPort(host, (server.address() as AddressInfo).port)}`;
+    },
+    drain() {
+      server.close();
+      return requests.idle();
     },
     async close() {
       stopRenewing?.();

@@ -1,0 +1,49 @@
+import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
+import type { Term } from '../../libs/manager/term.ts';
+import { tally } from '../../libs/metrics/instruments.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
+import { isFinal, isReady, isTerminating, type PodRecord, waitsForNode } from '../../libs/pods/pod-record.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { faultyDisksOf } from '../../libs/volumes/disk-faults.ts';
+import type { Caches } from './caches.ts';
+import { readyConditionOf } from './nodes/node-status.ts';
+
+const POD_STATES = ['waiting', 'not-ready', 'ready', 'terminating', 'succeeded', 'failed'];
+const NODE_STATES = ['ready', 'cordoned', 'unknown'];
+const OUTCOMES = ['Pending', 'Succeeded', 'Failed'];
+
+function podState(pod: PodRecord): string {
+  if (isFinal(pod.status)) return pod.status?.phase.toLowerCase() ?? '';
+  if (isTerminating(pod)) return 'terminating';
+  if (waitsForNode(pod)) return 'waiting';
+  return isReady(pod.status) ? 'ready' : 'not-ready';
+}
+
+function nodeState(node: Node): string {
+  if (readyConditionOf(node)?.status !== 'True') return 'unknown';
+  return node.spec?.unschedulable ? 'cordoned' : 'ready';
+}
+
+function longestWaitSeconds(pods: Iterable<PodRecord>): number {
+  const nowMs = Date.now();
+  let sinceMs = nowMs;
+  for (const pod of pods) {
+    if (waitsForNode(pod)) sinceMs = Math.min(sinceMs, Date.parse(pod.metadata.creationTimestamp));
+  }
+  return (nowMs - sinceMs) / 1000;
+}
+
+const phaseOf = ({ status }: { status?: { phase: string } }): string => status?.phase || 'Pending';
+
+/** Counts the cluster's objects at each scrape. Only the leader does, so that nothing is counted twice. */
+export function reportCensus({ signal }: Term, { pods: { pods }, informer }: Caches): void {
+  metrics.pods.report(signal, () => tally(pods.values(), podState, POD_STATES));
+  metrics.longestWait.report(signal, () => [[longestWaitSeconds(pods.values())]]);
+  metrics.nodes.report(signal, () => tally(informer(kinds.Node).items.values(), nodeState, NODE_STATES));
+  metrics.volumes.report(signal, () => tally(informer(kinds.PersistentVolume).items.values(), phaseOf, ['Bound']));
+  metrics.moves.report(signal, () => tally(informer(kinds.VolumeMove).items.values(), phaseOf, OUTCOMES));
+  metrics.operations.report(signal, () => tally(informer(kinds.Operation).items.values(), phaseOf, OUTCOMES));
+  metrics.diskFaults.report(signal, () => [
+    [[...informer(kinds.NodeLocalStorage).items.values()].flatMap(faultyDisksOf).length],
+  ]);
+}

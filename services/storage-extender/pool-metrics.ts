@@ -1,0 +1,13 @@
+import type { Reading } from '../../libs/metrics/instruments.ts';
+import { metrics } from '../../libs/metrics/metrics.ts';
+import type { DiskLedger } from '../../libs/placement/disks/ledger.ts';
+
+export function reportPools(ledger: DiskLedger, signal: AbortSignal): void {
+  function* read(amount: 'bytes' | 'used'): Iterable<Reading<['node', 'type', 'pool']>> {
+    for (const node of ledger.catalogue.inventories.keys()) {
+      for (const pool of ledger.spaceOn(node).pools) yield [pool[amount], node, pool.type, pool.name];
+    }
+  }
+  metrics.poolBytes.report(signal, () => read('bytes'));
+  metrics.poolAllocated.report(signal, () => read('used'));
+}
