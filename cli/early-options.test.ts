@@ -14,6 +14,7 @@ test.each([
   ['-n shop rollout undo deploy/web', 'rollout undo -n shop deploy/web'],
   ['rollout -n shop undo deploy/web', 'rollout undo -n shop deploy/web'],
   ['-n shop exec web -- ls -l undo', 'exec -n shop web -- ls -l undo'],
+  ['--context prod rollout undo x', 'rollout undo --context prod x'],
   ['-n shop gte pods', 'gte pods'],
   ['--version', '--version'],
   ['-n', '-n'],

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 
 /** The options that kubectl users put before a command's name, often through an alias. */
-const BEFORE_ITS_VALUE = /^(-[nol]|--namespace|--output|--selector)$/;
-const ONE_WORD = /^(-A|--all-namespaces|-[nol].+|--(namespace|output|selector)=.*)$/s;
+const BEFORE_ITS_VALUE = /^(-[nol]|--namespace|--output|--selector|--context)$/;
+const ONE_WORD = /^(-A|--all-namespaces|-[nol].+|--(namespace|output|selector|context)=.*)$/s;
 
 function splitEarly(args: readonly string[]): [early: string[], rest: string[]] {
   let count = 0;

@@ -2,6 +2,7 @@ import { readdirSync } from 'node:fs';
 import { Command } from 'commander';
 import { packagePath } from '../libs/service/package-path.ts';
 import { packageVersion } from '../libs/service/version.ts';
+import { addContextOption } from './contexts.ts';
 import { addExamples } from './session.ts';
 
 /** Each file in commands/ is named after its command and exports this. */
@@ -21,5 +22,6 @@ export async function createProgram(asked?: string): Promise<Command> {
     const command: CommandModule = await import(`./commands/${name}.ts`);
     command.register(program);
   }
+  addContextOption(program);
   return addExamples(program, 'berth up --detach', 'berth apply -f shop.yaml --wait', 'berth node drain --help');
 }

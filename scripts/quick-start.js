@@ -8,7 +8,10 @@ const berth = fileURLToPath(new URL('../bin/berth.js', import.meta.url));
 const example = fileURLToPath(new URL('../examples/shop.yaml', import.meta.url));
 
 async function run(...args) {
-  const [code] = await once(spawn(process.execPath, [berth, ...args], { stdio: 'inherit' }), 'exit');
+  const [code] = await once(
+    spawn(process.execPath, [berth, '--context', 'local', ...args], { stdio: 'inherit' }),
+    'exit',
+  );
   return code === 0;
 }
 

@@ -9,6 +9,7 @@ import { ownedMetadata } from '../../libs/apps/releases.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { addExamples } from '../session.ts';
 import { addAppOptions, editApp, fetchApp, follow, releaseArgument, withApp } from './app-session.ts';
+import { findHttpSide } from './http-side.ts';
 
 async function deploy(what: string | undefined, { image }: { image?: string }, command: Command): Promise<void> {
   if (image !== undefined && what !== undefined) command.error('error: give a folder, a release or --image, not two');
@@ -51,7 +52,11 @@ function link(repository: string, options: { tokenStdin?: boolean }, command: Co
     };
     await client.apply([create(SecretSchema, { metadata: ownedMetadata(app, name), data, stringData })]);
     console.error(`Add a webhook for pushes in the settings of ${repository}:`);
-    console.log(`Payload URL: ${(await apps.locateApp(target)).webhookUrl}\nSecret:      ${secret}`);
+    const { webhookUrl } = await apps.locateApp(target);
+    console.log(`Payload URL: ${webhookUrl}\nSecret:      ${secret}`);
+    if ((await findHttpSide(webhookUrl)).ca) {
+      console.error("GitHub does not know the cluster's CA: turn off the hook's SSL verification, or use a proxy.");
+    }
   });
 }
 

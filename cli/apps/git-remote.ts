@@ -1,9 +1,16 @@
 import { execFile } from 'node:child_process';
+import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { homeOf } from '../../libs/service/home.ts';
+import { LOCAL_CONTEXT } from '../../libs/client/contexts.ts';
+import { chosenContext } from '../../libs/client/find-cluster.ts';
+import { homeOf, writePrivateFile } from '../../libs/service/home.ts';
 import { packagePath } from '../../libs/service/package-path.ts';
+import { fingerprintOf } from '../../libs/trust/pinning.ts';
+import { findHttpSide } from './http-side.ts';
 
 export const DEFAULT_REMOTE = 'berth';
+/** OpenSSL finds a CA in a folder by the hash of its subject, which is the same for every cluster. */
+const AUTHORITY_FILE = '77811733.0';
 const OUTPUT_MAX_BYTES = 256 * 1024 * 1024;
 
 async function git(args: readonly string[], cwd?: string): Promise<string> {
@@ -37,13 +44,46 @@ export function appOfUrl(url: string | undefined): { namespace: string; app: str
 
 const shellQuote = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
 
-/** Git asks the CLI for the token at each push, so none is written into the repository, and a new one just works. */
-export async function setRemote(remote: string, url: string): Promise<void> {
+/**
+ * Has git check the origin by this CA, or by its usual ones. The folder is set beside the file because
+ * $GIT_SSL_CAINFO, which conda and Nix set, overrules the file. Neither is a context's, as those may be deleted.
+ */
+async function setTrust(origin: string, ca: string | undefined): Promise<void> {
+  const [fileKey, folderKey] = [`http.${origin}.sslCAInfo`, `http.${origin}.sslCAPath`];
+  if (ca === undefined) {
+    // Only what was set here is removed.
+    for (const key of [fileKey, folderKey]) await askGit(['config', '--unset-all', key, '/authorities/sha256-']);
+    return;
+  }
+  const folder = join(homeOf(), 'authorities', fingerprintOf(ca).replace(':', '-'));
+  const file = join(folder, AUTHORITY_FILE);
+  await writePrivateFile(file, ca);
+  await git(['config', '--replace-all', fileKey, file]);
+  await git(['config', '--replace-all', folderKey, folder]);
+}
+
+/** Names the cluster in use now, so that a change of context never sends one cluster's token to another. */
+async function credentialCommand(): Promise<string> {
+  const context = (await chosenContext({})) ?? LOCAL_CONTEXT;
+  const cli = [process.execPath, packagePath('bin/berth.js'), 'git-credential'].map(shellQuote).join(' ');
+  // Where the variables name the cluster or the token, they must still do so at the push.
+  const pinned =
+    context === LOCAL_CONTEXT ? `BERTH_CONTEXT=${context} ${cli}` : `${cli} --context ${shellQuote(context)}`;
+  return `BERTH_HOME=${shellQuote(homeOf())} ${pinned}`;
+}
+
+/**
+ * Git asks the CLI for the token at each push, so none is written into the repository, and a new one just works.
+ * Resolves to the remote's URL.
+ */
+export async function setRemote(remote: string, advertisedUrl: string): Promise<string> {
+  const { url, ca } = await findHttpSide(advertisedUrl);
+  const { origin } = new URL(url);
   await git(['remote', (await urlOfRemote(remote)) === undefined ? 'add' : 'set-url', '--', remote, url]);
-  const cli = [process.execPath, packagePath('bin/berth.js')].map(shellQuote).join(' ');
-  const helper = `!f() { [ "$1" != get ] || BERTH_HOME=${shellQuote(homeOf())} ${cli} git-credential; }; f`;
-  const key = `credential.${new URL(url).origin}.helper`;
+  const key = `credential.${origin}.helper`;
   // The empty value turns off the user's other helpers, which would keep a copy of the token.
   await git(['config', '--replace-all', key, '']);
-  await git(['config', '--add', key, helper]);
+  await git(['config', '--add', key, `!f() { [ "$1" != get ] || ${await credentialCommand()}; }; f`]);
+  await setTrust(origin, ca);
+  return url;
 }

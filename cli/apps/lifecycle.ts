@@ -143,8 +143,7 @@ function pointRemote({ remote }: Options, command: Command): Promise<void> {
     if ((await pathInRepository()) === undefined)
       throw new BerthError('FailedPrecondition', 'this folder is not in a git repository');
     const { gitUrl } = await apps.locateApp(target);
-    await setRemote(remote, gitUrl);
-    console.log(`The git remote ${remote} is ${gitUrl}`);
+    console.log(`The git remote ${remote} is ${await setRemote(remote, gitUrl)}`);
   });
 }
 

@@ -9,6 +9,7 @@ import { send } from '../../libs/build/transfer.ts';
 import { findCluster } from '../../libs/client/client.ts';
 import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
 import { askGit } from './git-remote.ts';
+import { findHttpSide } from './http-side.ts';
 
 /** Outside a repository, where no .gitignore says. */
 const LEFT_OUT = ['.git', '.env', 'node_modules'];
@@ -58,13 +59,15 @@ function archiveOf(root: string): Readable {
 }
 
 /** Sends a folder, or a gzipped tar of one. Resolves to the release's number. */
-export async function upload(path: string, url: string): Promise<number> {
+export async function upload(path: string, advertisedUrl: string): Promise<number> {
   const found = await stat(path).catch((cause) => {
     throw new BerthError('NotFound', `cannot read ${path}: ${messageOf(cause)}`, { cause });
   });
-  const headers = { authorization: `Bearer ${(await findCluster({})).token}`, 'content-type': 'application/gzip' };
+  const access = await findCluster({});
+  const { url, ca } = await findHttpSide(advertisedUrl, access);
+  const headers = { authorization: `Bearer ${access.token}`, 'content-type': 'application/gzip' };
   const body = found.isDirectory() ? archiveOf(path) : createReadStream(path);
-  const response = await send(new URL(url), { method: 'POST', headers }, body).catch((cause) => {
+  const response = await send(new URL(url), { method: 'POST', headers, ca }, body).catch((cause) => {
     throw new BerthError('Unavailable', `cannot send ${path} to ${url}: ${messageOf(cause)}`, { cause });
   });
   const answer = await text(response);

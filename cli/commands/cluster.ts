@@ -16,7 +16,7 @@ const ATTACH_TIMEOUT_MS = 60_000;
 
 interface AttachOptions {
   readonly kubeconfig?: string;
-  readonly context?: string;
+  readonly kubeContext?: string;
   readonly inCluster?: boolean;
   readonly schedulerName?: string;
   readonly observe?: boolean;
@@ -54,11 +54,11 @@ async function verdictOn(client: BerthClient, name: string, signal: AbortSignal)
 }
 
 async function attach(name: string, options: AttachOptions, command: Command): Promise<void> {
-  const { kubeconfig, context, inCluster, schedulerName, observe, timeout = ATTACH_TIMEOUT_MS } = options;
+  const { kubeconfig, kubeContext, inCluster, schedulerName, observe, timeout = ATTACH_TIMEOUT_MS } = options;
   if (kubeconfig === undefined && !inCluster) command.error('error: give --kubeconfig FILE, or --in-cluster');
   const { spec, status } =
     (await withClient(async (client) => {
-      const credentials = kubeconfig === undefined ? [] : await credentialsFor(client, name, kubeconfig, context);
+      const credentials = kubeconfig === undefined ? [] : await credentialsFor(client, name, kubeconfig, kubeContext);
       const wanted = { secretName: inCluster ? '' : secretNameFor(name), inCluster, schedulerName, observe };
       await client.apply([...credentials, create(ClusterSchema, { metadata: { name }, spec: wanted })]);
       return withDeadline(timeout, (signal) => verdictOn(client, name, signal));
@@ -91,11 +91,11 @@ export function register(program: Command): void {
     .description("Place a Kubernetes cluster's pods. Run it again to change the credentials or the mode.")
     .argument('<name>', 'what to call the cluster in Berth')
     .option('--kubeconfig <file>', 'the credentials, which are stored as a Secret')
-    .option('--context <name>', "the kubeconfig's context to use, if not its current one")
+    .option('--kube-context <name>', "the kubeconfig's context to use, if not its current one")
     .addOption(
       new Option('--in-cluster', 'use the service account of the pod that Berth runs in').conflicts([
         'kubeconfig',
-        'context',
+        'kubeContext',
       ]),
     )
     .option('--scheduler-name <name>', 'place the pods that have this schedulerName (default: berth)')

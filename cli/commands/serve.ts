@@ -1,9 +1,10 @@
 import type { Command } from 'commander';
 import type { Bus } from '../../libs/bus/bus.ts';
+import { findClusterWithoutContexts } from '../../libs/client/find-cluster.ts';
 import { createLogger, type Logger } from '../../libs/log/logger.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
+import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
 import { serviceTokenOf } from '../../libs/trust/keys.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
@@ -17,16 +18,17 @@ import { addExamples } from '../session.ts';
 type ContextMaker<Context> = (
   basics: { bus: Bus; log: Logger; home: string },
   values: ValuesOf<typeof processSettings>,
+  own: ValuesOf<Settings>,
 ) => Promise<Context>;
 
-const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, values) => {
+const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, values, own) => {
   const keys = await openKeys(basics.home, values.keys);
-  const presence = await openPresence(values, { keys, log: basics.log });
+  const presence = await openPresence(values, { keys, log: basics.log, httpUrl: String(own.apiHttpUrl ?? '') });
   return { ...basics, ...presence, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
 };
 
 const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
-  const { address, token, ca } = await (await import('../../libs/client/client.ts')).findCluster({ home: basics.home });
+  const { address, token, ca } = await findClusterWithoutContexts(basics.home);
   return { ...basics, ...addressesOf(values), apiAddress: address, token, ca };
 };
 
@@ -55,7 +57,7 @@ function addService<Context>(
     async function startOnBus(monitor: Monitor): Promise<RunningService> {
       const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
       const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
-      return listed.start(await makeContext({ bus, log, home: homeOf() }, values), own);
+      return listed.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
     }
     try {
       const monitor = teardown.add(await startMonitor(values, log));

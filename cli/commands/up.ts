@@ -10,6 +10,7 @@ import {
   type ValuesOf,
 } from '../../libs/settings/settings.ts';
 import { parseSimulatedDisks } from '../../libs/volumes/simulated-disk.ts';
+import { warnOfOtherContext } from '../contexts.ts';
 import { controlPlane, perMachine } from '../host/catalogue.ts';
 import { announceReady, detach } from '../host/detach.ts';
 import { startEmbedded } from '../host/embedded.ts';
@@ -48,6 +49,7 @@ async function up(command: Command): Promise<void> {
   for (const [, { settings }] of services) valuesFor(settings);
   checkClosed(values, values.nats, valuesFor(controlPlane.storage.settings).store);
   const home = homeOf();
+  await warnOfOtherContext(home);
   if (values.detach) return detach(home);
 
   const lock = await takeProcessLock(home, UP_LOCK, `Berth is already running in ${home}`);
@@ -60,7 +62,7 @@ async function up(command: Command): Promise<void> {
     const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys })));
     const starting = startEmbedded({
       ...values,
-      ...(await openPresence(values, { keys, log })),
+      ...(await openPresence(values, { keys, log, httpUrl: valuesFor(controlPlane.api.settings).apiHttpUrl })),
       bus,
       log,
       home,

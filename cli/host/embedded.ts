@@ -12,6 +12,7 @@ import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
 import type { Teardown } from './host.ts';
 import type { Monitor } from './monitor.ts';
+import { addressesOf } from './presence.ts';
 
 export interface EmbeddedOptions extends Presence {
   readonly bus: Bus;
@@ -71,8 +72,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     bus,
     log: log.child({ service }),
     home,
-    host,
-    listenHost,
+    ...addressesOf({ host: listenHost ?? host, advertise: host }),
     ca: identity?.ca,
     apiAddress: api.address,
     token,

@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { isIP } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Logger } from '../../libs/log/logger.ts';
@@ -8,6 +9,8 @@ import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { openIdentity } from '../../libs/trust/identity.ts';
 import type { ClusterKeys } from '../../libs/trust/keys.ts';
 import { isHostName, type processSettings } from './process-settings.ts';
+
+const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
 
 type Values = ValuesOf<typeof processSettings>;
 
@@ -30,19 +33,21 @@ function ownAddress(wildcard: string): string {
   throw new BerthError('FailedPrecondition', 'this machine has no address beyond loopback; give one with --advertise');
 }
 
-/** Where this process listens, and where it tells others to find it. */
+/** Where an agent or a router listens, and the address of its pods, which a name cannot be. */
 export function addressesOf({ host, advertise }: Pick<Values, 'host' | 'advertise'>) {
-  return { listenHost: host, host: advertise || (/^[0:.]+$/.test(host) ? ownAddress(host) : host) };
+  if (isIP(advertise) !== 0) return { listenHost: host, host: advertise };
+  return { listenHost: host, host: /^[0:.]+$/.test(host) ? ownAddress(host) : host };
 }
 
-/** The same for the control plane, with a certificate unless all is on loopback. */
+/** Where a control-plane process listens and is found, with a certificate unless all is on loopback. */
 export async function openPresence(
   values: Pick<Values, 'host' | 'advertise' | 'tls' | 'tlsName' | 'certificateLifetime'>,
-  { keys, log }: { keys: ClusterKeys; log: Logger },
+  { keys, log, httpUrl }: { keys: ClusterKeys; log: Logger; httpUrl?: string },
 ): Promise<Presence> {
-  const { host, listenHost } = addressesOf(values);
+  const [listenHost, host] = [values.host, values.advertise || addressesOf(values).host];
   if (!values.tls && isLoopback(host) && isLoopback(listenHost)) return { host, listenHost };
-  const names = [host, listenHost, ...values.tlsName, hostname(), 'localhost', '127.0.0.1', '::1'].filter(isHostName);
+  const httpHost = httpUrl ? new URL(httpUrl).hostname.replace(/^\[|\]$/g, '') : '';
+  const names = [host, listenHost, httpHost, ...values.tlsName, hostname(), ...LOOPBACK_NAMES].filter(isHostName);
   const identity = await openIdentity(keys, { names, lifetimeMs: values.certificateLifetime, log });
   return { host, listenHost, identity };
 }

@@ -52,7 +52,7 @@ export const processSettings = {
     "the control plane's shared keys (default: cluster.keys in the home folder, made if missing)",
     'file',
   ),
-  insecure: switchSetting('allow a NATS server or store beyond loopback that has no TLS'),
+  insecure: switchSetting('allow a NATS server, store or Kubernetes extender without TLS beyond loopback'),
   leaseTtl: durationSetting('how long a silent leader keeps its role', '5s', { minMs: 100 }),
   logLevel: choiceSetting('the least that is logged', ['warn', 'debug', 'info', 'error', 'silent']),
   ...monitorSettings,

@@ -35,7 +35,7 @@ export const RESTARTED_ANNOTATION = 'berth/restartedAt';
 /** Where api's replicas list their HTTP addresses. */
 export const HTTP_ADDRESSES = { collection: 'addresses', key: 'http' };
 /** The keys of the Secrets with which pods call api's HTTP side. */
-export const accessKeys = { token: 'BERTH_APP_TOKEN', urls: 'BERTH_URLS' };
+export const accessKeys = { token: 'BERTH_APP_TOKEN', urls: 'BERTH_URLS', ca: 'BERTH_CA' };
 export const githubKeys = { webhookSecret: 'webhook-secret', token: 'token' };
 
 export const appPath = (namespace: string, app: string): string => `/apps/${namespace}/${app}`;

@@ -88,7 +88,8 @@ async function build(order: BuildOrder, workshop: Workshop, depot: Depot): Promi
 }
 
 const order: BuildOrder = JSON.parse(process.env[ORDER_VARIABLE] ?? '');
-const depot = createDepot((process.env.BERTH_URLS ?? '').split(' '), process.env.BERTH_APP_TOKEN ?? '');
+const { BERTH_URLS = '', BERTH_APP_TOKEN = '', BERTH_CA } = process.env;
+const depot = createDepot(BERTH_URLS.split(' '), BERTH_APP_TOKEN, BERTH_CA);
 const workshop = await openWorkshop(order);
 const report = await build(order, workshop, depot).catch((error) => ({ error: messageOf(error) }));
 try {

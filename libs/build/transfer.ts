@@ -1,10 +1,12 @@
 import { createHash } from 'node:crypto';
 import { createReadStream, createWriteStream } from 'node:fs';
 import { stat } from 'node:fs/promises';
-import http, { type IncomingMessage, type RequestOptions } from 'node:http';
+import http, { type IncomingMessage } from 'node:http';
+import type { RequestOptions } from 'node:https';
 import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
+import { rootCertificates } from 'node:tls';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 
 const SILENCE_MAX_MS = 300_000;
@@ -38,14 +40,17 @@ export interface Depot {
 }
 
 /** `urls` are replicas of the API. The first that answers is used. */
-export function createDepot(urls: readonly string[], token: string): Depot {
+export function createDepot(urls: readonly string[], token: string, clusterCa?: string): Depot {
+  // A URL may be that of a proxy with a public certificate.
+  const ca = clusterCa ? [clusterCa, ...rootCertificates] : undefined;
+
   async function call(method: string, path: string, body?: () => Readable, bytes?: number): Promise<IncomingMessage> {
     const headers = { authorization: `Bearer ${token}`, ...(bytes && { 'content-length': bytes }) };
     let trouble = '';
     for (const url of urls) {
       const response = await send(
         new URL(url + path),
-        { method, headers, agent: false, timeout: SILENCE_MAX_MS },
+        { method, headers, ca, agent: false, timeout: SILENCE_MAX_MS },
         body?.(),
       ).catch((error) => {
         trouble = messageOf(error);

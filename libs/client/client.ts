@@ -5,7 +5,9 @@ import { BerthError, hasCode } from '../errors/berth-error.ts';
 import type { Fence } from '../manager/term.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../resources/kinds.ts';
 import { metaOf } from '../resources/metadata.ts';
+import { isLoopback, parseEndpoints } from '../rpc/address.ts';
 import { type Channel, type Client, createChannel, createClient } from '../rpc/client.ts';
+import type { ClusterAccess } from './contexts.ts';
 import { type ClusterChoice, findCluster } from './find-cluster.ts';
 
 export { findCluster };
@@ -75,7 +77,12 @@ export interface BerthClient {
 
 /** Undefined for a message that is Berth's own, and not grpc-js's. */
 function inPlainWords(message: string, address: string): string | undefined {
-  if (message.includes('No connection established')) return `cannot reach Berth at ${address}; is "berth up" running?`;
+  if (message.startsWith('Name resolution failed')) return `cannot reach Berth at ${address}: no such host is known`;
+  if (message.includes('No connection established')) {
+    const isHere = parseEndpoints(address).every(({ host }) => isLoopback(host));
+    const cause = /Last error: (?:Error: )?(.+?)\.?(?: Resolution note:.*)?$/s.exec(message)?.[1] ?? 'no connection';
+    return `cannot reach Berth at ${address}${isHere ? '; is "berth up" running?' : `: ${cause}`}`;
+  }
   const unknown = 'a change that was asked for may or may not have been made';
   if (message.startsWith('Deadline exceeded')) return `Berth at ${address} did not answer in time; ${unknown}`;
   if (/^Connection dropped|ECONNRESET/.test(message)) return `the connection to Berth at ${address} broke; ${unknown}`;
@@ -102,9 +109,11 @@ function explained(channel: Channel, address: string): Channel {
 }
 
 export async function connect(options: ConnectOptions = {}): Promise<BerthClient> {
-  const access = await findCluster(options);
+  return connectTo(await findCluster(options), options);
+}
+
+export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOptions, 'cluster'> = {}): BerthClient {
   const channel = explained(createChannel(access), access.address);
-  const { cluster } = options;
   const resources = createClient(ResourceService, channel);
   const pods = createClient(PodService, channel);
 

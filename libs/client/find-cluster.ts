@@ -3,32 +3,26 @@ import { readFile } from 'node:fs/promises';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import { overTls, parseEndpoints } from '../rpc/address.ts';
 import { homeFiles, homeOf, readIfPresent } from '../service/home.ts';
+import { type ClusterAccess, currentContext, LOCAL_CONTEXT, readContext } from './contexts.ts';
 
+/** What is left out comes from the $BERTH_… variables, then the current context, then the cluster that runs in `home`. */
 export interface ClusterChoice {
-  /** "host:port", or several with commas between. Default: $BERTH_ADDRESS, then the address in the home folder. */
+  /** One that "berth login" saved, or "local". The variables are then ignored. */
+  readonly context?: string;
+  /** "host:port", or several with commas between. No context is then used. */
   readonly address?: string;
-  /** Default: $BERTH_TOKEN, then the administrator's token in the home folder. */
   readonly token?: string;
-  /**
-   * The cluster's CA: its PEM text, a file of that, or its "sha256:…" fingerprint. Giving it turns TLS on for
-   * loopback too. Default: $BERTH_CA, then ca.crt in the home folder.
-   */
+  /** Its PEM text, a file of that, or its "sha256:…" fingerprint. Giving it turns TLS on for loopback too. */
   readonly ca?: string;
   /** Default: $BERTH_HOME, then ~/.berth. */
   readonly home?: string;
 }
 
-export interface ClusterAccess {
-  readonly address: string;
-  readonly token: string;
-  /** In PEM. Missing when no address uses TLS. */
-  readonly ca?: string;
-}
-
-async function readSetting(given: string | undefined, path: string): Promise<string> {
-  const value = given || (await readIfPresent(path))?.toString().trim();
+async function readSetting(given: string | undefined, path: string, whenMissing?: string): Promise<string> {
+  const value = (given || (await readIfPresent(path))?.toString())?.trim();
   if (value) return value;
-  throw new BerthError('Unavailable', `no cluster is set up here (${path} is missing); start one with "berth up"`);
+  const advice = 'start one with "berth up", or reach one with "berth login"';
+  throw new BerthError('Unavailable', whenMissing || `no cluster is set up here (${path} is missing); ${advice}`);
 }
 
 /** Turns any of the ways to name a CA into its PEM text. */
@@ -47,11 +41,27 @@ export async function resolveAuthority(given: string, address: string): Promise<
   }
 }
 
-export async function findCluster({ home = homeOf(), ...choice }: ClusterChoice): Promise<ClusterAccess> {
-  const address = await readSetting(choice.address ?? process.env.BERTH_ADDRESS, homeFiles.address(home));
-  const token = await readSetting(choice.token ?? process.env.BERTH_TOKEN, homeFiles.adminToken(home));
-  const ca = choice.ca ?? process.env.BERTH_CA;
-  if (ca) return { address: overTls(address), token, ca: await resolveAuthority(ca, address) };
+/** The context that a client would use. Undefined when it is given an address instead. */
+export async function chosenContext({ home = homeOf(), context, address }: ClusterChoice): Promise<string | undefined> {
+  if (context !== undefined) return context;
+  if (address || process.env.BERTH_ADDRESS) return undefined;
+  return process.env.BERTH_CONTEXT || currentContext(home);
+}
+
+function withVariables({ address, token, ca }: ClusterChoice): ClusterChoice {
+  const { BERTH_ADDRESS, BERTH_TOKEN, BERTH_CA } = process.env;
+  return { address: address || BERTH_ADDRESS, token: token || BERTH_TOKEN, ca: ca || BERTH_CA };
+}
+
+/** Whatever is not given comes from the files of the cluster that runs in `home`. */
+async function complete(home: string, given: ClusterChoice): Promise<ClusterAccess> {
+  const address = await readSetting(given.address, homeFiles.address(home));
+  const token = await readSetting(
+    given.token,
+    homeFiles.adminToken(home),
+    given.address && `no token is known for ${address}; set BERTH_TOKEN, or use "berth login"`,
+  );
+  if (given.ca) return { address: overTls(address), token, ca: await resolveAuthority(given.ca, address) };
   if (!parseEndpoints(address).some(({ secure }) => secure)) return { address, token };
   const file = homeFiles.authority(home);
   if (await readIfPresent(file)) return { address, token, ca: await resolveAuthority(file, address) };
@@ -59,4 +69,20 @@ export async function findCluster({ home = homeOf(), ...choice }: ClusterChoice)
     'FailedPrecondition',
     `${address} needs TLS; set BERTH_CA to the cluster's ca.crt or its fingerprint, or use "berth login"`,
   );
+}
+
+/** For agents and routers, which must not change clusters when their machine's user does. */
+export function findClusterWithoutContexts(home: string): Promise<ClusterAccess> {
+  return complete(home, withVariables({}));
+}
+
+export async function findCluster({ home = homeOf(), ...choice }: ClusterChoice): Promise<ClusterAccess> {
+  if (choice.context !== undefined && choice.address) {
+    throw new BerthError('InvalidArgument', 'give a context or an address, not both');
+  }
+  const name = await chosenContext({ ...choice, home });
+  const given = choice.context === undefined ? withVariables(choice) : choice;
+  if (name === undefined || name === LOCAL_CONTEXT) return complete(home, given);
+  const saved = await readContext(home, name);
+  return complete(home, { address: saved.address, token: given.token || saved.token, ca: given.ca || saved.ca });
 }

@@ -56,7 +56,7 @@ function chooseContext(text: string, name?: string): { cluster: Entry; user: Ent
     throw invalid('is not valid YAML');
   }
   if (!isEntry(config)) throw invalid('is not a mapping of clusters, users and contexts');
-  if (!name && !config['current-context']) throw invalid('has no current-context; name one with --context');
+  if (!name && !config['current-context']) throw invalid('has no current-context; name one with --kube-context');
   const context = entryNamed(config, 'context', name ?? config['current-context']);
   return {
     cluster: entryNamed(config, 'cluster', context.cluster),

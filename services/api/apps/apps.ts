@@ -19,12 +19,12 @@ import type { Platform } from './platform.ts';
 const ADDRESSES_MAX = 8;
 const WITHDRAW_TIMEOUT_MS = 1_000;
 
-async function editAddresses(store: Store, edit: (urls: string[]) => string[]): Promise<void> {
+async function editAddresses(store: Store, ca: string | undefined, edit: (urls: string[]) => string[]): Promise<void> {
   for (let landed = false; !landed; ) {
     const [entry] = await store.get([HTTP_ADDRESSES]);
     const urls = edit(entry ? fromBinary(HttpAddressesSchema, entry.value).urls : []).slice(0, ADDRESSES_MAX);
     const target = { ...HTTP_ADDRESSES, ifRevision: entry?.revision ?? 0n };
-    const [result] = await store.commit([[put(target, encode(HttpAddressesSchema, { urls }))]]);
+    const [result] = await store.commit([[put(target, encode(HttpAddressesSchema, { urls, ca }))]]);
     landed = Boolean(result?.revision);
   }
 }
@@ -57,6 +57,7 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
   };
   addAppService(platform);
   addAppRoutes(http, platform);
+  const ca = context.identity?.ca;
   const isAlone = context.seat !== '';
   const others = (urls: string[]): string[] => (isAlone ? [] : urls.filter((url) => url !== platform.httpUrl()));
 
@@ -64,7 +65,7 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
     /** Tells pods where this replica is. Fails if the slug store cannot be opened. */
     async start(term: Term): Promise<void> {
       if (settings.slugStore !== '') await platform.blobs();
-      await editAddresses(api.store, (urls) => [platform.httpUrl(), ...others(urls)]);
+      await editAddresses(api.store, ca, (urls) => [platform.httpUrl(), ...others(urls)]);
       term.addRunnable('slug sweep', async (signal) => {
         while (!signal.aborted) {
           await sleep(settings.slugSweepPeriod, signal);
@@ -74,7 +75,8 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
     },
     /** A URL that was given stays listed, since other replicas may be behind it. */
     async close(): Promise<void> {
-      if (!isAlone && !settings.apiHttpUrl) await settlesWithin(WITHDRAW_TIMEOUT_MS, editAddresses(api.store, others));
+      if (!isAlone && !settings.apiHttpUrl)
+        await settlesWithin(WITHDRAW_TIMEOUT_MS, editAddresses(api.store, ca, others));
     },
   };
 }

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { createServer as createSecureServer } from 'node:https';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
 import { createInFlight } from '../../../libs/async/in-flight.ts';
 import { createScope } from '../../../libs/async/wait.ts';
 import { BerthError, type ErrorCode, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
@@ -107,6 +107,9 @@ export function createHttpServer({ log, listenHost, identity }: Omit<Presence, '
   const secure = identity && createSecureServer({ ...limits, ...serverOptionsOf(identity) }, serve);
   const stopRenewing = identity?.onRenewal(() => secure?.setSecureContext(serverOptionsOf(identity)));
   const server = secure ?? createServer(limits, serve);
+  // closeAllConnections would miss those that are still shaking hands.
+  const sockets = new Set<Socket>();
+  server.on('connection', (socket: Socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
 
   return {
     route: (method, path, handler) => void routes.push({ method, path, handler }),
@@ -125,7 +128,7 @@ export function createHttpServer({ log, listenHost, identity }: Omit<Presence, '
     async close() {
       stopRenewing?.();
       const closed = new Promise((resolve) => server.close(resolve));
-      server.closeAllConnections();
+      for (const socket of sockets) socket.destroy();
       await closed;
     },
   };

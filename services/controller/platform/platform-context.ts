@@ -29,6 +29,8 @@ export interface PlatformContext extends ControllerContext {
   isTenants(app: App): boolean;
   /** Where pods reach api's HTTP side. */
   apiUrls(): readonly string[];
+  /** Empty while that side is plain. */
+  apiAuthority(): string;
   onApiUrlsChange(listener: () => void): void;
   /** Queues an app whenever an object of these kinds that is labelled as its own changes. */
   requeueOn(queue: TaskQueue, ...watched: Kind[]): void;
@@ -69,6 +71,7 @@ export function createPlatformContext(term: Term, context: ControllerContext): P
       return namespace === undefined || ownerOf(namespace) !== '';
     },
     apiUrls: () => addresses.items.get(HTTP_ADDRESSES.key)?.urls ?? [],
+    apiAuthority: () => addresses.items.get(HTTP_ADDRESSES.key)?.ca ?? '',
     onApiUrlsChange: (listener) => addresses.onChange(listener, term.signal),
     requeueOn(queue, ...watched) {
       for (const kind of watched) {
@@ -112,6 +115,7 @@ export function accessSecret(context: PlatformContext, owner: App | Release, nam
   const data = {
     [accessKeys.token]: kept ?? Buffer.from(randomBytes(32).toString('base64url')),
     [accessKeys.urls]: Buffer.from(context.apiUrls().join(' ')),
+    ...(context.apiAuthority() && { [accessKeys.ca]: Buffer.from(context.apiAuthority()) }),
   };
   return create(SecretSchema, { metadata: ownedMetadata(owner, name), data });
 }

@@ -6,8 +6,9 @@
  */
 const DOWNLOAD = `
 const [path, digest] = process.argv.slice(1);
-const { BERTH_URLS, BERTH_APP_TOKEN } = process.env;
-const options = { headers: { authorization: "Bearer " + BERTH_APP_TOKEN }, agent: false, timeout: 30000 };
+const { BERTH_URLS, BERTH_APP_TOKEN, BERTH_CA } = process.env;
+const ca = BERTH_CA && [BERTH_CA, ...require("tls").rootCertificates];
+const options = { headers: { authorization: "Bearer " + BERTH_APP_TOKEN }, ca, agent: false, timeout: 30000 };
 async function download(url) {
   const response = await new Promise((resolve, reject) => {
     const request = require(url.split(":")[0]).get(url + path, options, resolve).on("error", reject);

@@ -1,10 +1,5 @@
-import { once } from 'node:events';
-import { readFile } from 'node:fs/promises';
-import http, { type RequestListener } from 'node:http';
-import https from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { createDeferred, untilAborted } from '../../../libs/async/wait.ts';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
 import { createKubeClient } from '../../../libs/kubernetes/client.ts';
 import { inClusterContext, readKubeconfig } from '../../../libs/kubernetes/kubeconfig.ts';
 import { createKubeLeases } from '../../../libs/kubernetes/lease.ts';
@@ -12,28 +7,14 @@ import { createManager } from '../../../libs/manager/manager.ts';
 import type { RunningService, ServiceContext } from '../../../libs/service/service.ts';
 import type { ValuesOf } from '../../../libs/settings/settings.ts';
 import { type Books, openBooks } from './books.ts';
+import { listen } from './listener.ts';
 import { withdrawVoidPromises } from './provisioning.ts';
 import { createRoutes } from './routes.ts';
 import type { settings } from './settings.ts';
 
 const LEASE = 'berth-storage-extender';
-/** Longer than Go's clients keep an idle connection, so that none is closed under a request. */
-const KEEP_ALIVE_MS = 120_000;
 
 type Values = ValuesOf<typeof settings>;
-
-async function listen({ tlsCert, tlsKey, tlsClientCa, port }: Values, host: string, routes: RequestListener) {
-  try {
-    const [cert, key, ca] = await Promise.all([tlsCert, tlsKey, tlsClientCa].map((file) => file && readFile(file)));
-    const tls = { cert, key, ca: ca || undefined, requestCert: Boolean(ca), rejectUnauthorized: false };
-    const server = cert ? https.createServer(tls, routes) : http.createServer(routes);
-    server.keepAliveTimeout = KEEP_ALIVE_MS;
-    await once(server.listen(port, host), 'listening');
-    return server;
-  } catch (cause) {
-    throw new BerthError('FailedPrecondition', `cannot serve on port ${port}: ${messageOf(cause)}`, { cause });
-  }
-}
 
 /** storage-extender for one Kubernetes cluster, which is all that it needs: no bus and no store. */
 export async function start(
@@ -49,7 +30,7 @@ export async function start(
   let books: Books | undefined;
   const current = (): Books | undefined => (books?.problem() === undefined ? books : undefined);
   const routes = createRoutes({ log, needsCertificate: values.tlsClientCa !== '', books: current });
-  const server = await listen(values, host, routes);
+  const server = await listen(values, { host, log }, routes);
 
   const manager = createManager({
     log,

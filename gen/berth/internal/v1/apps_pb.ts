@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/apps.proto.
  */
 export const file_berth_internal_v1_apps: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9hcHBzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSIiChNDcmVhdGVPbmVPZmZSZXF1ZXN0EgsKA2tleRgBIAEoCSJGChRDcmVhdGVPbmVPZmZSZXNwb25zZRILCgNqb2IYASABKAkSDwoHam9iX3VpZBgCIAEoCRIQCghsYXVuY2hlchgDIAMoCSIdCg1IdHRwQWRkcmVzc2VzEgwKBHVybHMYASADKAkycAoNT25lT2ZmU2VydmljZRJfCgxDcmVhdGVPbmVPZmYSJi5iZXJ0aC5pbnRlcm5hbC52MS5DcmVhdGVPbmVPZmZSZXF1ZXN0GicuYmVydGguaW50ZXJuYWwudjEuQ3JlYXRlT25lT2ZmUmVzcG9uc2ViBnByb3RvMw");
+  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9hcHBzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSIiChNDcmVhdGVPbmVPZmZSZXF1ZXN0EgsKA2tleRgBIAEoCSJGChRDcmVhdGVPbmVPZmZSZXNwb25zZRILCgNqb2IYASABKAkSDwoHam9iX3VpZBgCIAEoCRIQCghsYXVuY2hlchgDIAMoCSIpCg1IdHRwQWRkcmVzc2VzEgwKBHVybHMYASADKAkSCgoCY2EYAiABKAkycAoNT25lT2ZmU2VydmljZRJfCgxDcmVhdGVPbmVPZmYSJi5iZXJ0aC5pbnRlcm5hbC52MS5DcmVhdGVPbmVPZmZSZXF1ZXN0GicuYmVydGguaW50ZXJuYWwudjEuQ3JlYXRlT25lT2ZmUmVzcG9uc2ViBnByb3RvMw");
 
 /**
  * @generated from message berth.internal.v1.CreateOneOffRequest
@@ -68,6 +68,13 @@ export type HttpAddresses = Message<"berth.internal.v1.HttpAddresses"> & {
    * @generated from field: repeated string urls = 1;
    */
   urls: string[];
+
+  /**
+   * The cluster's CA in PEM, if api serves TLS.
+   *
+   * @generated from field: string ca = 2;
+   */
+  ca: string;
 };
 
 /**

@@ -1,0 +1,110 @@
+import type { Command } from 'commander';
+import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
+import { connectTo } from '../../libs/client/client.ts';
+import { checkContextName, readContext, saveContext, useContext } from '../../libs/client/contexts.ts';
+import { resolveAuthority } from '../../libs/client/find-cluster.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
+import { printable } from '../../libs/manifest/wording.ts';
+import { type Endpoint, formatEndpoint, overTls, parseEndpoints } from '../../libs/rpc/address.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { homeOf } from '../../libs/service/home.ts';
+import { fingerprintOf, peekAuthority } from '../../libs/trust/pinning.ts';
+import { prompt } from '../prompt.ts';
+import { addExamples } from '../session.ts';
+
+const DEFAULT_PORT = 7400;
+const TOKEN_MAX_BYTES = 4_096;
+
+interface Options {
+  readonly name?: string;
+  readonly ca?: string;
+}
+
+function withDefaultPort(addresses: string): string {
+  const complete = (address: string): string => (/:\d+$/.test(address) ? address : `${address}:${DEFAULT_PORT}`);
+  const endpoints = addresses.split(',').flatMap((address) => parseEndpoints(complete(address.trim())));
+  return endpoints.map(formatEndpoint).join(',');
+}
+
+function nameFor(address: string): string {
+  const { host, port } = parseEndpoints(address)[0] as Endpoint;
+  const name = port === DEFAULT_PORT ? host : `${host}-${port}`;
+  return name
+    .toLowerCase()
+    .replaceAll(':', '-')
+    .replace(/^[-_]+/, '');
+}
+
+/** Undefined for a plain server on loopback. `known` was accepted at an earlier login. */
+async function confirmAuthority(address: string, known: string | undefined): Promise<string | undefined> {
+  const mayBePlain = !parseEndpoints(address).some(({ secure }) => secure);
+  const shown = await peekAuthority(address).catch((error) => {
+    if (!mayBePlain) throw error;
+  });
+  if (shown === undefined) return undefined;
+  const fingerprint = fingerprintOf(shown);
+  if (known !== undefined && fingerprintOf(known) === fingerprint) return shown;
+  const compare = 'Compare it with what "berth context show" prints on one of the servers';
+  if (known !== undefined || !process.stdin.isTTY) {
+    const shows = known === undefined ? 'shows the CA' : 'has changed since the last login, and now shows the CA';
+    throw new BerthError('FailedPrecondition', `${address} ${shows} ${fingerprint}\n${compare}, and give it as --ca.`);
+  }
+  console.error(`${address} shows the CA ${fingerprint}\n${compare}.`);
+  if (/^y(es)?$/i.test(await prompt('Is it the same? [y/N] '))) return shown;
+  throw new BerthError('Cancelled', 'the CA was not confirmed, so no token was sent');
+}
+
+async function readInput(): Promise<string> {
+  let input = '';
+  for await (const chunk of process.stdin.setEncoding('utf8')) {
+    input += chunk;
+    if (input.length > TOKEN_MAX_BYTES) throw new BerthError('InvalidArgument', 'the input is too long to be a token');
+  }
+  return input.trim();
+}
+
+async function readToken(): Promise<string> {
+  const token = await (process.stdin.isTTY ? prompt('Token: ', { secret: true }) : readInput());
+  if (/^[!-~]+$/.test(token)) return token;
+  throw new BerthError('InvalidArgument', 'expected a token, on one line; "berth token create" makes one');
+}
+
+async function login(given: string, options: Options): Promise<void> {
+  const home = homeOf();
+  const asked = withDefaultPort(given);
+  const name = checkContextName(options.name ?? nameFor(asked));
+  const earlier = await readContext(home, name).catch((error) => {
+    if (!hasCode(error, 'NotFound', 'FailedPrecondition')) throw error;
+  });
+  const named = options.ca ?? (process.env.BERTH_CA || undefined);
+  const ca = await (named === undefined ? confirmAuthority(asked, earlier?.ca) : resolveAuthority(named, asked));
+  const access = { address: ca ? overTls(asked) : asked, ca, token: await readToken() };
+
+  const client = connectTo(access);
+  const { info } = await createClient(TokenService, client.channel).getIdentity({}).finally(client.close);
+  await saveContext(home, name, access);
+  await useContext(home, name);
+  console.log(`Logged in to ${access.address} as ${printable(info?.subject ?? '')}. The current context is ${name}.`);
+  for (const variable of ['BERTH_ADDRESS', 'BERTH_CONTEXT', 'BERTH_TOKEN']) {
+    if (process.env[variable]) console.error(`warning: $${variable} is set, and comes before the current context`);
+  }
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('login')
+    .summary('save a cluster and your token for it as a context')
+    .description(
+      'Checks the cluster by its CA, then asks for a token or reads one from standard input. If the cluster accepts ' +
+        'it, saves them as a context and makes that the current one.',
+    )
+    .argument('<address>', `host[:port] of the API (default port ${DEFAULT_PORT}), or several with commas between`)
+    .option('--ca <file|sha256:…>', "the cluster's ca.crt or its fingerprint (default: show it, and ask)")
+    .option('--name <name>', "the context's name (default: the host's)")
+    .action(login);
+  addExamples(
+    command,
+    'berth login berth.example.com',
+    'berth login 10.0.0.1,10.0.0.2,10.0.0.3 --name prod --ca ca.crt < token.txt',
+  );
+}
