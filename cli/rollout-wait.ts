@@ -2,13 +2,13 @@ import { backoffMs, sleep } from '../libs/async/wait.ts';
 import type { BerthClient } from '../libs/client/client.ts';
 import { BerthError } from '../libs/errors/berth-error.ts';
 import { printable } from '../libs/manifest/wording.ts';
+import { whyPodWaits } from '../libs/pods/pod-state.ts';
 import type { AnyObject } from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
+import { canWaitFor, type Progress, progressOf } from '../libs/workloads/rollout-progress.ts';
 import { isWorkload, type Workload } from '../libs/workloads/workload.ts';
 import { type Followed, followUntil, withDeadline } from './follow.ts';
 import { ownedPods } from './owned-pods.ts';
-import { whyPodWaits } from './pod-state.ts';
-import { canWaitFor, type Progress, progressOf } from './rollout-progress.ts';
 import { referenceTo } from './targets.ts';
 
 /** Pods are polled, once they have had time to start: watching thousands would slow the rollout that is waited for. */

@@ -6,11 +6,11 @@ import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { printable, quote } from '../../libs/manifest/wording.ts';
 import { containerNamed } from '../../libs/pods/default-container.ts';
+import { isPodReady } from '../../libs/pods/pod-state.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { isWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
 import { ownedPods } from '../owned-pods.ts';
-import { isPodReady } from '../pod-state.ts';
 import { describeMissing, parseTargets, referenceOf } from '../targets.ts';
 
 const WITH_PODS: readonly Kind[] = [kinds.Pod, ...rollingKinds, kinds.Job, kinds.Service];

@@ -4,13 +4,13 @@ import type { ServicePort } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod, PodTemplateSpec } from '../../gen/berth/v1/pod_pb.ts';
 import type { HorizontalPodAutoscaler, Job } from '../../gen/berth/v1/workload_pb.ts';
 import { hasStarted } from '../../libs/commands/phases.ts';
+import { podStatusWord, readyCount, restartsOf } from '../../libs/pods/pod-state.ts';
 import { type AnyObject, type Kind, kinds } from '../../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
 import { describeBytes, parseQuantity } from '../../libs/resources/quantity.ts';
 import { formatSelector } from '../../libs/resources/selectors.ts';
+import { desiredReplicas } from '../../libs/workloads/rollout-progress.ts';
 import type { RollingWorkload } from '../../libs/workloads/workload.ts';
-import { podStatusWord, readyCount } from '../pod-state.ts';
-import { desiredReplicas } from '../rollout-progress.ts';
 import { referenceTo } from '../targets.ts';
 import { appColumns } from './app-columns.ts';
 import { formatAge, formatDuration, formatLabels, formatList, NONE } from './cells.ts';
@@ -31,11 +31,6 @@ export function nodeStatusWord({ spec, status }: Node): string {
   const ready = findCondition(status?.conditions, 'Ready')?.status;
   const word = ready === 'True' ? 'Ready' : ready === 'Unknown' ? 'Unknown' : 'NotReady';
   return spec?.unschedulable ? `${word},SchedulingDisabled` : word;
-}
-
-function restarts({ status }: Pod): number {
-  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
-  return containers.reduce((sum, { restartCount }) => sum + restartCount, 0);
 }
 
 function hostPorts({ status }: Pod): string {
@@ -109,7 +104,7 @@ const columnsByKind = new Map([
   ),
   columns(
     kinds.Pod,
-    { READY: readyCount, STATUS: podStatusWord, RESTARTS: restarts },
+    { READY: readyCount, STATUS: podStatusWord, RESTARTS: restartsOf },
     { IP: ({ status }) => status?.podIp, NODE: ({ spec }) => spec?.nodeName, PORTS: hostPorts },
   ),
   columns(kinds.Deployment, rollout, template),

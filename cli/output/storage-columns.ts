@@ -1,20 +1,11 @@
-import type { PersistentVolume, PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
 import { describeBytes } from '../../libs/resources/quantity.ts';
 import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/volumes/classes.ts';
 import { describeMove } from '../../libs/volumes/move-progress.ts';
+import { dataWord, phaseWord } from '../../libs/volumes/volume-state.ts';
 import { formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
-
-export function phaseWord({ metadata, status }: PersistentVolume | PersistentVolumeClaim): string {
-  return metadata?.deletionTimestamp && status?.phase !== 'Wiping' ? 'Terminating' : (status?.phase ?? 'Pending');
-}
-
-export function dataWord({ status }: PersistentVolume): string {
-  const { state = 'Preparing', sizeEnforced } = status?.data ?? {};
-  return state === 'Ready' && !sizeEnforced ? 'Ready,SizeNotEnforced' : state;
-}
 
 function poolList(
   pools: readonly { name: string; allocatable: bigint }[] = [],

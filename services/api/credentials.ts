@@ -15,6 +15,13 @@ import type { Store } from '../../libs/store/store.ts';
 export const CREDENTIALS = 'credentials';
 const TOKEN = /^([\w./-]{1,300}):([\w-]{1,100})$/;
 
+/** A short-lived credential whose subject is the id of the token that it stands for. */
+export interface StandIn {
+  readonly role: 'session' | 'link';
+  readonly key: string;
+  readonly revision: bigint;
+}
+
 export interface Caller {
   readonly role: 'admin' | 'node' | 'tenant';
   /** A person's or a node's name. */
@@ -22,12 +29,16 @@ export interface Caller {
   readonly tokenId: string;
   /** Set for a tenant, and only for one. */
   readonly scope?: TenantScope;
+  /** Set when the call carried this in place of the token itself. */
+  readonly standIn?: StandIn;
 }
 
 /** What to pass to RpcServer.add, by who may call. Tenants pass neither: see authorization/call-table.ts. */
 export interface Gates {
   readonly admins: Authenticate<Caller>;
   readonly adminsAndNodes: Authenticate<Caller>;
+  /** Admits the code of a sign-in link, which no other gate does. */
+  readonly signInLinks: Authenticate<Caller>;
   /** Says who holds a token, tenants included, and decides nothing. Follow it with `authorize`. */
   identify(token: string): Promise<Caller>;
 }
@@ -60,7 +71,7 @@ export function describeCredential({ key, value }: FeedEntry): TokenInfo {
   return create(TokenInfoSchema, { id: key, subject, scope, creationTimestamp, expiryTimestamp });
 }
 
-export const isTenantToken = (token: string): boolean => token.startsWith('tenant/');
+export const isTenantToken = (token: string): boolean => /^(session\/)?tenant\//.test(token);
 
 export function deny(message: string): never {
   throw new BerthError('PermissionDenied', message);
@@ -73,15 +84,18 @@ export function requireRole(caller: Caller, role: 'admin' | 'node'): Caller {
 
 /** Asks the store on every call, so that a revoked token stops working at once on every replica. */
 export function createGates(store: Store): Gates {
-  async function holderOf(token: string): Promise<Caller | undefined> {
-    const [, key, secret] = TOKEN.exec(token) ?? [];
-    if (key === undefined || secret === undefined) return undefined;
+  /** The secret is left out for the token that a stand-in has vouched for. */
+  async function holderOf(key: string, secret?: string, standInRole?: StandIn['role']): Promise<Caller | undefined> {
     const [entry] = await store.get([{ collection: CREDENTIALS, key }]);
     if (entry === undefined) return undefined;
     const { role, subject, subjectUid, secretHash, scope, expiryTimestamp } = fromBinary(CredentialSchema, entry.value);
-    if (!timingSafeEqual(secretHash, hashOf(secret))) return undefined;
+    if (secret !== undefined && !timingSafeEqual(secretHash, hashOf(secret))) return undefined;
     if (expiryTimestamp !== '' && Date.parse(expiryTimestamp) <= Date.now()) {
       throw new BerthError('Unauthenticated', `the token expired at ${expiryTimestamp}`);
+    }
+    if (role === standInRole) {
+      const holder = await holderOf(subject);
+      return holder && { ...holder, standIn: { role, key, revision: entry.revision } };
     }
     if (role === 'admin') return { role, subject, tokenId: key };
     if (role === 'tenant' && scope) return { role, subject, tokenId: key, scope };
@@ -89,15 +103,17 @@ export function createGates(store: Store): Gates {
     return node?.metadata?.uid === subjectUid ? { role: 'node', subject, tokenId: key } : undefined;
   }
 
-  async function identify(token: string): Promise<Caller> {
+  async function identify(token: string, standInRole: StandIn['role'] = 'session'): Promise<Caller> {
     if (token === '') throw new BerthError('Unauthenticated', 'send a token as "authorization: Bearer TOKEN"');
-    const caller = await holderOf(token);
+    const [, key, secret] = TOKEN.exec(token) ?? [];
+    const caller = key && secret && (await holderOf(key, secret, standInRole));
     if (caller) return caller;
     throw new BerthError('Unauthenticated', 'the token is wrong, or has been revoked');
   }
 
   return {
-    identify,
+    identify: (token) => identify(token),
+    signInLinks: (token) => identify(token, 'link'),
     admins: async (token) => requireRole(await identify(token), 'admin'),
     async adminsAndNodes(token) {
       const caller = await identify(token);

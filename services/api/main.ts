@@ -20,9 +20,13 @@ import { serveApps } from './apps/apps.ts';
 import { guardServer } from './authorization/guard.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
+import { addDashboardRoutes } from './dashboard/assets.ts';
+import { serveSessions } from './dashboard/sessions.ts';
 import { ensureFirstObjects } from './first-start.ts';
 import { createHttpServer } from './http/server.ts';
 import { httpPortBeside } from './http/settings.ts';
+import { collectPublicCalls } from './json/public-calls.ts';
+import { addJsonRoutes } from './json/routes.ts';
 import { serveLeases } from './leases.ts';
 import { serveNodes } from './nodes.ts';
 import { serveOperations } from './operations.ts';
@@ -50,7 +54,8 @@ export async function start(
   const { bus, log, home } = context;
   const store = connectStore(context);
   const gates = createGates(store);
-  const server = guardServer(createRpcServer(context, { isPublic: true }), { store, gates, recheckMs: tokenRecheck });
+  const calls = collectPublicCalls(createRpcServer(context, { isPublic: true }));
+  const server = guardServer(calls.server, { store, gates, recheckMs: tokenRecheck });
   const channels = new Map<string, Channel>();
   const running = createTermSlot<Term>('api');
   const api: Api = {
@@ -82,6 +87,10 @@ export async function start(
   const http = createHttpServer(context);
   const apps = serveApps(api, { context, settings: values, http, podLogs });
   serveOperations(api);
+  const url = (): string => values.apiHttpUrl || http.url();
+  serveSessions(api, url);
+  addJsonRoutes(http, { calls, gates, log, url });
+  addDashboardRoutes(http, url);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
   await http.listen(context.host, values.apiHttpPort ?? httpPortBeside(port)).catch(async (error) => {

@@ -92,11 +92,15 @@ export async function* watch(
   const kind = requireKind(request.kind);
   const selector = parseSelector(request.labelSelector);
   const prefix = prefixOf(kind, request.namespace);
+  if (request.node !== undefined && kind !== kinds.Pod) {
+    throw new BerthError('InvalidArgument', 'only pods can be watched by node');
+  }
+  const isOnNode = ({ node }: Item): boolean => request.node === undefined || node === request.node;
   const isWatched = (key: string): boolean =>
     key.startsWith(prefix) && (request.name === '' || splitKey(key).name === request.name);
   const visible = await visibilityFor(api, caller, kind);
   const selected = (key: string, item: Item | undefined): Item | undefined =>
-    item && matchesSelector(selector, item.labels) && visible(key, item.object) ? item : undefined;
+    item && isOnNode(item) && matchesSelector(selector, item.labels) && visible(key, item.object) ? item : undefined;
 
   const view = await viewIn(api, request.cluster, kind, signal);
   const wakeup = createWakeup();

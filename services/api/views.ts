@@ -10,6 +10,8 @@ import type { Store } from '../../libs/store/store.ts';
 /** An object that is put together only if someone wants it. */
 export interface Item {
   readonly labels: Labels;
+  /** Of a pod. Empty until it is placed. */
+  readonly node?: string;
   object(): AnyObject;
 }
 
@@ -57,7 +59,11 @@ export function createViews(
     async of(kind) {
       if (kind === kinds.Pod) {
         const cache = await pods();
-        return viewOf(cache.pods, cache.onChange, (pod) => ({ labels: pod.labels, object: () => wholePod(pod) }));
+        return viewOf(cache.pods, cache.onChange, (pod) => ({
+          labels: pod.labels,
+          node: pod.node,
+          object: () => wholePod(pod),
+        }));
       }
       const informer = informers.get(kind) ?? follow(store.informer(kind));
       informers.set(kind, informer);

@@ -74,7 +74,7 @@ test('every role against every call', async () => {
   expect(served.map(nameOf)).toEqual(expect.arrayContaining(Object.keys(OPEN_TO_TENANTS)));
 
   const roleOf = (method) => OPEN_TO_TENANTS[nameOf(method)]?.[0];
-  const forAnyTenant = (method) => nameOf(method) === 'TokenService.GetIdentity';
+  const forAnyTenant = (method) => /^(TokenService.GetIdentity|SessionService)/.test(nameOf(method));
   const callers = [
     { who: 'an administrator', token: undefined, may: () => true, among: served.filter(isPublic) },
     { who: 'a node', token: nodeToken, may: () => false, among: served.filter(isPublic) },

@@ -13,6 +13,7 @@ import {
   ResourceService,
   type WatchRequest,
 } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { SessionService } from '../../../gen/berth/v1/session_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { DEFAULT_NAMESPACE, type Kind, kindOf, kinds, requireKind, unwrap } from '../../../libs/resources/kinds.ts';
@@ -120,4 +121,5 @@ export const tenantCalls: ReadonlyMap<DescMethod, Rule> = new Map([
   row(WorkloadService.method.evict, inItsNamespace('base')),
   row(ClusterService.method.why, inOwnCluster<WhyRequest>(inItsNamespace('view'))),
   row(TokenService.method.getIdentity, () => []),
+  ...SessionService.methods.map((method) => row(method, () => [])),
 ]);

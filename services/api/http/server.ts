@@ -13,17 +13,19 @@ import { serverOptionsOf } from '../../../libs/trust/identity.ts';
 /** For a request's body to arrive. An answer, such as a build's output, may take longer. */
 const REQUEST_TIMEOUT_MS = 15 * 60_000;
 
-const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
+export const STATUS_BY_CODE: Partial<Record<ErrorCode, number>> = {
   InvalidArgument: 400,
   Unauthenticated: 401,
   PermissionDenied: 403,
   NotFound: 404,
+  AlreadyExists: 409,
   Aborted: 409,
   FailedPrecondition: 409,
   OutOfRange: 413,
   ResourceExhausted: 429,
   Unimplemented: 501,
   Unavailable: 503,
+  DeadlineExceeded: 504,
 };
 
 export interface Exchange {

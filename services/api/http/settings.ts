@@ -31,7 +31,7 @@ function parseSlugStore(text: string): string {
 }
 
 export const httpSettings = {
-  apiHttpPort: optionalPort("port for git, uploads and webhooks (default: the API's plus 2)"),
+  apiHttpPort: optionalPort("port for the dashboard, JSON, git, uploads and webhooks (default: the API's plus 2)"),
   apiHttpUrl: urlSetting('how users and nodes reach that port, if not at the address it listens on'),
   appPort: optionalPort("the routers' HTTP port, for the URLs that are printed (default: this machine's router's)"),
   slugStore: {

@@ -135,7 +135,7 @@ export const LeaseSchema: GenMessage<Lease> = /*@__PURE__*/
  */
 export type Credential = Message<"berth.internal.v1.Credential"> & {
   /**
-   * "admin", "node" or "tenant".
+   * "admin", "node" or "tenant"; or "session" or "link", which stand for the token whose id is their subject.
    *
    * @generated from field: string role = 1;
    */

@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { kinds } from '../libs/resources/kinds.ts';
-import { podStatusWord, whyPodWaits } from './pod-state.ts';
+import { podStatusWord, whyPodWaits } from '../pods/pod-state.ts';
+import { kinds } from '../resources/kinds.ts';
 import { progressOf } from './rollout-progress.ts';
 
 const settled = { observedGeneration: 2, replicas: 3, updatedReplicas: 3, availableReplicas: 3, desiredReplicas: 3 };

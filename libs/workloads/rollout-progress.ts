@@ -1,13 +1,13 @@
-import type { Condition } from '../gen/berth/v1/meta_pb.ts';
-import type { Operation } from '../gen/berth/v1/operation_pb.ts';
-import type { Pod } from '../gen/berth/v1/pod_pb.ts';
-import type { Job } from '../gen/berth/v1/workload_pb.ts';
-import { isFinished, statusOf } from '../libs/commands/phases.ts';
-import { type AnyObject, type Kind, kindOf, kinds } from '../libs/resources/kinds.ts';
-import { findCondition, metaOf } from '../libs/resources/metadata.ts';
-import { REVERTED_REASON } from '../libs/workloads/revert.ts';
-import { isRollingWorkload, type RollingWorkload } from '../libs/workloads/workload.ts';
-import { isPodReady, podStatusWord, whyPodWaits } from './pod-state.ts';
+import type { Condition } from '../../gen/berth/v1/meta_pb.ts';
+import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
+import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import type { Job } from '../../gen/berth/v1/workload_pb.ts';
+import { isFinished, statusOf } from '../commands/phases.ts';
+import { isPodReady, podStatusWord, whyPodWaits } from '../pods/pod-state.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
+import { findCondition, metaOf } from '../resources/metadata.ts';
+import { REVERTED_REASON } from './revert.ts';
+import { isRollingWorkload, type RollingWorkload } from './workload.ts';
 
 export interface Progress {
   /** "paused" will not move until someone acts, and is no failure. */

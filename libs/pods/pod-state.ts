@@ -1,6 +1,6 @@
-import type { ContainerStatus } from '../gen/berth/v1/container_pb.ts';
-import type { Pod } from '../gen/berth/v1/pod_pb.ts';
-import { findCondition, metaOf } from '../libs/resources/metadata.ts';
+import type { ContainerStatus } from '../../gen/berth/v1/container_pb.ts';
+import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import { findCondition, metaOf } from '../resources/metadata.ts';
 
 function troubleOf({ state }: ContainerStatus): string | undefined {
   if (state?.terminated === undefined) return state?.waiting?.reason || undefined;
@@ -67,4 +67,9 @@ export function whyPodWaits(pod: Pod): string | undefined {
     findCondition(status?.conditions, 'Ready')?.message ||
     (unready && `container ${unready.name} is running but has not passed its probes`)
   );
+}
+
+export function restartsOf({ status }: Pod): number {
+  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  return containers.reduce((sum, { restartCount }) => sum + restartCount, 0);
 }
