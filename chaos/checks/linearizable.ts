@@ -1,0 +1,106 @@
+import { type EventOf, eventsOf } from '../history.ts';
+import { type Check, timeOf } from './check.ts';
+
+type Call = EventOf<'key-call'>;
+
+export const FIRST_VALUE = 'first';
+/** Stands for any value that nobody ever read. */
+const UNSEEN = '';
+
+/** One way in which the calls so far can have taken effect. */
+interface World {
+  readonly value: string;
+  /** The calls that have taken effect and not yet returned, by index. */
+  readonly applied: readonly number[];
+  /** How many of the writes that nobody saw it needs to have landed. */
+  readonly unseenWrites: number;
+}
+
+/**
+ * A write of unknown outcome either landed or did not. If its value was seen, it landed, by the time that was first
+ * seen. If not, the only trace it can have left is a compare-and-set that was refused, so it is kept aside until one
+ * needs explaining.
+ */
+function settleUnknowns(calls: readonly Call[]): { certain: Call[]; unseen: Call[] } {
+  const firstSeenMs = new Map<string, number>();
+  for (const { action, outcome, value, atMs } of calls) {
+    if (action === 'read' && outcome === 'ok' && !firstSeenMs.has(value)) firstSeenMs.set(value, atMs);
+  }
+  const certain = calls.filter(({ outcome }) => outcome !== 'unknown');
+  const unseen: Call[] = [];
+  for (const call of calls.filter(({ action, outcome }) => outcome === 'unknown' && action !== 'read')) {
+    const seenMs = firstSeenMs.get(call.value);
+    if (seenMs === undefined) unseen.push(call);
+    else if (seenMs >= call.startedMs) certain.push({ ...call, outcome: 'ok', atMs: seenMs });
+  }
+  return { certain, unseen };
+}
+
+/** The world after the call has taken effect, if it can at this point. `unseen` are those that have started. */
+function step(world: World, call: Call, unseen: readonly Call[]): World | undefined {
+  if (call.action === 'read') return call.value === world.value ? world : undefined;
+  const matches = call.action === 'write' || call.expected === world.value;
+  if (call.outcome === 'ok') return matches ? { ...world, value: call.value } : undefined;
+  if (!matches || call.action === 'write') return world;
+  if (unseen.some(({ expected }) => expected === world.value)) return { ...world, value: UNSEEN };
+  const spare = unseen.filter(({ action }) => action === 'write').length - world.unseenWrites;
+  return spare > 0 ? { ...world, value: UNSEEN, unseenWrites: world.unseenWrites + 1 } : undefined;
+}
+
+/** The first call that no order can explain. It keeps every possible world, and applies a call as late as it can. */
+function firstInexplicable(calls: readonly Call[]): Call | undefined {
+  const { certain, unseen } = settleUnknowns(calls);
+  const moments = certain
+    .flatMap((call, index) => [
+      { index, call, atMs: call.startedMs, returns: false },
+      { index, call, atMs: call.atMs, returns: true },
+    ])
+    .sort((left, right) => left.atMs - right.atMs || Number(left.returns) - Number(right.returns));
+  const open = new Map<number, Call>();
+  let worlds: World[] = [{ value: FIRST_VALUE, applied: [], unseenWrites: 0 }];
+
+  for (const { index, call, atMs, returns } of moments) {
+    if (!returns) {
+      open.set(index, call);
+      continue;
+    }
+    const started = unseen.filter(({ startedMs }) => startedMs <= atMs);
+    const reached = new Map<string, World>();
+    for (let world = worlds.pop(); world; world = worlds.pop()) {
+      const { applied } = world;
+      const name = `${applied.toSorted()} ${world.value}`;
+      if ((reached.get(name)?.unseenWrites ?? Infinity) <= world.unseenWrites) continue;
+      reached.set(name, world);
+      if (applied.includes(index)) continue;
+      for (const [next, nextCall] of open) {
+        const after = applied.includes(next) ? undefined : step(world, nextCall, started);
+        if (after) worlds.push({ ...after, applied: [...applied, next] });
+      }
+    }
+    worlds = [...reached.values()]
+      .filter(({ applied }) => applied.includes(index))
+      .map((world) => ({ ...world, applied: world.applied.filter((each) => each !== index) }));
+    if (worlds.length === 0) return call;
+    open.delete(index);
+  }
+  return undefined;
+}
+
+export const eachKeyIsLinearizable: Check = (history) => {
+  const calls = eventsOf(history, 'key-call');
+  const count = (action: Call['action'], outcome: Call['outcome']): number =>
+    calls.filter((call) => call.action === action && call.outcome === outcome).length;
+  const violations = [...new Set(calls.map(({ key }) => key))].flatMap((key) => {
+    const call = firstInexplicable(calls.filter((each) => each.key === key));
+    if (call === undefined) return [];
+    const what = `${call.action} of ${call.expected ? `${call.expected} to ` : ''}${call.value} (${call.outcome})`;
+    return [`no order of the calls on ${key} explains the ${what} at ${timeOf(call)}`];
+  });
+  const evidence = {
+    reads: count('read', 'ok'),
+    writes: count('write', 'ok'),
+    'compare-and-sets': count('compare-and-set', 'ok'),
+    'refused ones': count('compare-and-set', 'refused'),
+  };
+  return { evidence, violations };
+};

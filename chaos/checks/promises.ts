@@ -1,0 +1,26 @@
+import type { Check } from './check.ts';
+import { eachKeyIsLinearizable } from './linearizable.ts';
+import { noDiskIsOverbooked, noNodeIsOverbooked, noPodIsBoundTwice, placementResumes } from './placement.ts';
+import {
+  aCutOffAgentRestartsItsPods,
+  noCommandRunsTwice,
+  noRunningPodIsRestarted,
+  theClusterRecovers,
+} from './processes.ts';
+import { noAcknowledgedWriteIsLost, noVolumeHasTwoWriters } from './writes.ts';
+
+export const PROMISES = {
+  'no acknowledged write is lost': noAcknowledgedWriteIsLost,
+  'each key is linearizable': eachKeyIsLinearizable,
+  'no pod is bound twice': noPodIsBoundTwice,
+  'no node is overbooked': noNodeIsOverbooked,
+  'no disk is overbooked': noDiskIsOverbooked,
+  'no volume has two writers': noVolumeHasTwoWriters,
+  'no command runs twice': noCommandRunsTwice,
+  'no running pod is restarted': noRunningPodIsRestarted,
+  'a cut-off agent restarts its pods': aCutOffAgentRestartsItsPods,
+  'placement resumes in time': placementResumes,
+  'nothing crashes or stays stuck': theClusterRecovers,
+} satisfies Record<string, Check>;
+
+export type PromiseName = keyof typeof PROMISES;

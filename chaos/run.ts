@@ -1,0 +1,150 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { createDeferred, createScope, sleep } from '../libs/async/wait.ts';
+import type { BerthClient } from '../libs/client/client.ts';
+import { messageOf } from '../libs/errors/berth-error.ts';
+import { kinds } from '../libs/resources/kinds.ts';
+import { metaOf } from '../libs/resources/metadata.ts';
+import { timeOf } from './checks/check.ts';
+import { isSteady } from './checks/processes.ts';
+import { addEntries, contendForKeys, firstKeys } from './load/keys.ts';
+import { apply, attempt, get, type Load, list } from './load/load.ts';
+import { createManifests, type Manifests, WRITER_CLAIM } from './load/manifests.ts';
+import { competeForRoom, moveVolume, placeProbe, readTheBooks, sendCommands } from './load/workloads.ts';
+import { createRandom } from './random.ts';
+import { openRecorder, type Recorder } from './recorder.ts';
+import { type Cluster, type ClusterOptions, NODE_ROOM, NODES, startAll, startCluster } from './rig/cluster.ts';
+import { inject, victimsOf } from './rig/faults.ts';
+import { becomesTrue, waitFor } from './rig/wait.ts';
+import { describeFault, isOutage, type Round } from './schedule.ts';
+
+/** A fault lasts at least this many leases, so that a successor has taken over when its victim returns. */
+const FAULT_LEASES = 1.75;
+
+export interface RunOptions extends Omit<ClusterOptions, 'onCrash'> {
+  readonly seed: number;
+  readonly rounds: readonly Round[];
+  readonly placementBoundMs: number;
+}
+
+interface Run extends RunOptions {
+  readonly cluster: Cluster;
+  readonly recorder: Recorder;
+  readonly manifests: Manifests;
+  readonly load: Load;
+  /** Runs beside the faults. If it throws, the run is given up. */
+  background(work: Promise<void>): void;
+}
+
+const say = (text: string): void => console.error(`${timeOf({ atMs: performance.now() }).padStart(9)}  ${text}`);
+
+/** Tries until Berth gives an answer that is not undefined. */
+async function insist<Answer>({ load }: Run, what: string, ask: (client: BerthClient) => Promise<Answer | undefined>) {
+  let answer: Answer | undefined;
+  await waitFor(what, async () => {
+    answer = await attempt(ask(load.random.pick(load.clients)));
+    return answer !== undefined;
+  });
+  return answer as Answer;
+}
+
+async function startLoad(run: Run): Promise<void> {
+  const { load, manifests, recorder, background } = run;
+  const steady = manifests.steady(NODES.length);
+  for (const object of [...firstKeys, ...steady, manifests.writer()])
+    await insist(run, `${metaOf(object).name} to be stored`, (client) => apply(client, object).then(() => true));
+  await waitFor('the first pods', () => {
+    const steadyPods = [...recorder.running.values()].filter(isSteady);
+    return steadyPods.length === steady.length * NODES.length && recorder.hasStarted('writer-0');
+  });
+  for (const work of [contendForKeys, addEntries, competeForRoom, sendCommands, moveVolume, readTheBooks])
+    background(work(load, manifests));
+}
+
+/** Faults stay in force until a new pod has run in spite of them. After an outage, that is timed from the healing. */
+async function playRound(run: Run, faults: Round, round: number): Promise<void> {
+  const { cluster, recorder, placementBoundMs } = run;
+  await waitFor('every role to have a leader', () => faults.every((fault) => victimsOf(fault, cluster)));
+  const strikes = faults.map((fault) => ({ fault, victims: victimsOf(fault, cluster) ?? [] }));
+  const struck = strikes.flatMap(({ fault, victims }) => (fault.kind === 'step-clock' ? [] : victims));
+  const sparedNodes = NODES.filter((node) => !struck.some(({ host }) => host.name === node));
+  const description = faults.map(describeFault).join(', ');
+  const pod = `probe-${round}`;
+  say(`round ${round} of ${run.rounds.length}: ${description}`);
+
+  async function place(): Promise<void> {
+    recorder.record({ type: 'placement-wanted', pod, after: description });
+    run.background(placeProbe(run.load, run.manifests, pod, sparedNodes));
+    await becomesTrue(() => recorder.hasStarted(pod), placementBoundMs);
+  }
+
+  const heals = await Promise.all(
+    strikes.map(({ fault, victims }) => {
+      recorder.record({ type: 'fault', round, fault, members: victims.map(({ name }) => name) });
+      return inject(fault, victims, run);
+    }),
+  );
+  const hasOutage = faults.some(isOutage);
+  await Promise.all([sleep(FAULT_LEASES * run.leaseMs), hasOutage || place()]);
+  await Promise.all(heals.map((heal) => heal()));
+  recorder.record({ type: 'healed', round });
+  await startAll(cluster.members);
+  if (hasOutage) await place();
+  await waitFor(`${pod} to run`, () => recorder.hasStarted(pod));
+}
+
+/** Reads what is left, from replicas of `storage` that know only what is in etcd. */
+async function takeStock(run: Run): Promise<void> {
+  const { cluster, recorder } = run;
+  const storage = cluster.withRole('storage');
+  await Promise.all(storage.map((member) => member.kill()));
+  await startAll(storage);
+  const configMaps = await insist(run, 'the store to be read', (client) => client.list(kinds.ConfigMap));
+  const volumePath = await insist(run, 'the last move to end', async (client) => {
+    if ((await list(client, kinds.VolumeMove)).some(({ status }) => !status?.completionTime)) return undefined;
+    const { spec } = await get(client, kinds.PersistentVolumeClaim, WRITER_CLAIM);
+    return (await get(client, kinds.PersistentVolume, spec?.volumeName ?? '')).status?.data?.path;
+  });
+  recorder.recordLast(() => ({
+    type: 'ended',
+    entries: configMaps.map((configMap) => metaOf(configMap).name),
+    records: readFileSync(join(volumePath, 'records'), 'utf8').split('\n').filter(Boolean).map(Number),
+    livePids: [...recorder.running.keys()].filter((pid) => existsSync(`/proc/${pid}`)),
+  }));
+}
+
+/** Leaves a history in the run's folder, and the cluster running: it ends with the namespaces. */
+export async function runChaos(options: RunOptions): Promise<void> {
+  const { folder, seed, placementBoundMs } = options;
+  const recorder = openRecorder(folder);
+  const loading = createScope();
+  const tasks: Promise<void>[] = [];
+  const failure = createDeferred<never>();
+
+  async function play(): Promise<void> {
+    say('starting the cluster');
+    const onCrash = (member: string, lastWords: string) => recorder.record({ type: 'crashed', member, lastWords });
+    const cluster = await startCluster({ ...options, onCrash });
+    const run: Run = {
+      ...options,
+      cluster,
+      recorder,
+      manifests: createManifests(recorder.marksFile),
+      load: { clients: cluster.clients, recorder, random: createRandom(seed, 'load'), signal: loading.signal },
+      background: (work) => void tasks.push(work.catch(failure.reject)),
+    };
+    await startLoad(run);
+    for (const [index, round] of options.rounds.entries()) await playRound(run, round, index + 1);
+    loading.abort();
+    await Promise.all(tasks);
+    say('reading what is left');
+    await takeStock(run);
+  }
+
+  recorder.record({ type: 'began', seed, nodeRoom: NODE_ROOM, placementBoundMs });
+  try {
+    await Promise.race([play(), failure.promise]);
+  } catch (error) {
+    recorder.recordLast(() => ({ type: 'abandoned', reason: messageOf(error) }));
+  }
+}
