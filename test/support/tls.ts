@@ -21,6 +21,8 @@ export interface Relay {
   readonly address: string;
   /** Every byte that has passed, a connection and a direction at a time. */
   captured(): Buffer;
+  /** From now on, the open connections pass requests on and swallow the answers. */
+  dropAnswers(): void;
   close(): void;
 }
 
@@ -28,6 +30,7 @@ export interface Relay {
 export async function startRelay(address: string): Promise<Relay> {
   const [{ host, port, secure } = { host: '', port: 0, secure: false }] = parseEndpoints(address);
   const streams = new Map<Socket, Buffer[]>();
+  const fars: Socket[] = [];
   function forward(from: Socket, to: Socket): void {
     const chunks: Buffer[] = [];
     streams.set(from, chunks);
@@ -36,6 +39,7 @@ export async function startRelay(address: string): Promise<Relay> {
   }
   const server = createServer((near) => {
     const far = connect(port, host);
+    fars.push(far);
     forward(near, far);
     forward(far, near);
   });
@@ -43,6 +47,9 @@ export async function startRelay(address: string): Promise<Relay> {
   return {
     address: `${secure ? 'tls://' : ''}127.0.0.1:${(server.address() as AddressInfo).port}`,
     captured: () => Buffer.concat([...streams.values()].flat()),
+    dropAnswers() {
+      for (const far of fars) far.unpipe().resume();
+    },
     close() {
       server.close();
       for (const socket of streams.keys()) socket.destroy();

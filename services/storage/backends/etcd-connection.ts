@@ -3,30 +3,35 @@ import { Etcd3, isRecoverableError } from 'etcd3';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import type { Access, TlsIdentity } from './access.ts';
+import { createHedge } from './hedge.ts';
 
 const CALL_TIMEOUT_MS = 5_000;
+const HEAD_START_MS = 400;
 const IDENTITY_CHECK_MS = 10_000;
 
 export const saysFull = (error: unknown): boolean => messageOf(error).includes('database space exceeded');
+const isOutage = (error: unknown): boolean => isRecoverableError(error as Error) && !saysFull(error);
 
 /** etcd3's own policies take a full etcd for a broken one, and shun a member for longer than a lease. */
-const outages = handleWhen((error) => isRecoverableError(error) && !saysFull(error));
+const outages = handleWhen(isOutage);
 const FAULT_HANDLING = {
   global: retry(outages, { maxAttempts: 3 }),
   host: () => circuitBreaker(outages, { halfOpenAfter: 1_000, breaker: new ConsecutiveBreaker(3) }),
 };
 
 export interface EtcdConnection {
-  /** Ask for it at each use, since it is replaced when a certificate is. */
+  /** Of the member that answered last. Ask for it at each use, since it is replaced when a certificate is. */
   client(): Etcd3;
+  /** Takes the first answer of any member. `work` may run on several, so it must be safe to repeat. */
+  ask<Answer>(work: (client: Etcd3) => Promise<Answer>): Promise<Answer>;
   /** A client of one member, for the caller to close. */
   dial(host: string): Etcd3;
   close(): void;
 }
 
-function dial({ login }: Access, hosts: readonly string[], identity: TlsIdentity | undefined): Etcd3 {
+function dial({ login }: Access, host: string, identity: TlsIdentity | undefined): Etcd3 {
   return new Etcd3({
-    hosts: [...hosts],
+    hosts: host,
     auth: login,
     credentials: identity && {
       rootCertificate: Buffer.from(identity.authority),
@@ -45,29 +50,35 @@ function dial({ login }: Access, hosts: readonly string[], identity: TlsIdentity
 
 export async function connectEtcd(access: Access, log: Logger, checkMs = IDENTITY_CHECK_MS): Promise<EtcdConnection> {
   let identity = await access.identity?.();
-  let client = dial(access, access.hosts, identity);
-  let retired: Etcd3 | undefined;
+  const dialEach = (): Etcd3[] => access.hosts.map((host) => dial(access, host, identity));
+  let clients = dialEach();
+  let retired: Etcd3[] = [];
+  const hedge = createHedge({
+    members: clients.length,
+    headStartMs: HEAD_START_MS,
+    timeoutMs: CALL_TIMEOUT_MS,
+    isOutage,
+  });
 
   async function followIdentity(): Promise<void> {
     const latest = await access.identity?.();
-    // It was kept for a round, so that the calls under way on it could end.
-    retired?.close();
-    retired = undefined;
+    // They were kept for a round, so that the calls under way on them could end.
+    for (const client of retired.splice(0)) client.close();
     if (JSON.stringify(latest) === JSON.stringify(identity)) return;
     identity = latest;
-    retired = client;
-    client = dial(access, access.hosts, identity);
+    retired = clients;
+    clients = dialEach();
   }
   const keepTheOld = (err: unknown): void => log.warn({ err }, 'cannot renew the certificate for the store');
   const timer = identity && setInterval(() => followIdentity().catch(keepTheOld), checkMs).unref();
 
   return {
-    client: () => client,
-    dial: (host) => dial(access, [host], identity),
+    client: () => clients[hedge.preferred()] as Etcd3,
+    ask: (work) => hedge.ask((member) => work(clients[member] as Etcd3)),
+    dial: (host) => dial(access, host, identity),
     close() {
       clearInterval(timer);
-      retired?.close();
-      client.close();
+      for (const client of [...retired, ...clients]) client.close();
     },
   };
 }

@@ -35,7 +35,7 @@ export async function openEtcd(
 ): Promise<Backend> {
   const { url, hosts, name } = access;
   const connection = await connectEtcd(access, log);
-  const { client } = connection;
+  const { client, ask } = connection;
   const upkeep = createEtcdUpkeep(connection, access, { policy, log });
   const headKey = Buffer.from(`/${name}/head`);
   const prefix = `/${name}/data/`;
@@ -44,8 +44,8 @@ export async function openEtcd(
   let maxOperations: number;
   try {
     // Shows at once whether Berth is let in.
-    await client().kv.range({ key: headKey });
-    maxOperations = await probeMaxOperations(client(), headKey);
+    await ask(({ kv }) => kv.range({ key: headKey }));
+    maxOperations = await ask((member) => probeMaxOperations(member, headKey));
   } catch (cause) {
     connection.close();
     if (/authentication (failed|is not enabled)|permission denied|user name is empty/.test(messageOf(cause))) {
@@ -55,7 +55,8 @@ export async function openEtcd(
     throw new BerthError('Unavailable', `cannot reach etcd at ${hosts}: ${messageOf(cause)}`, { cause });
   }
 
-  const readHead = async (): Promise<Buffer | undefined> => (await client().kv.range({ key: headKey })).kvs[0]?.value;
+  const readHead = async (): Promise<Buffer | undefined> =>
+    (await ask(({ kv }) => kv.range({ key: headKey }))).kvs[0]?.value;
 
   return {
     location: url,
@@ -65,7 +66,7 @@ export async function openEtcd(
     async *load() {
       // The pages need no common revision: the caller has moved the head, so nobody else can write.
       for (let key: Buffer = Buffer.from(prefix); ; ) {
-        const { kvs, more } = await client().kv.range({ key, range_end: prefixEnd, limit: LOAD_PAGE_KEYS });
+        const { kvs, more } = await ask(({ kv }) => kv.range({ key, range_end: prefixEnd, limit: LOAD_PAGE_KEYS }));
         for (const pair of kvs) yield [pair.key.toString().slice(prefix.length), pair.value];
         const last = kvs.at(-1);
         if (!more || last === undefined) return;
@@ -84,9 +85,12 @@ export async function openEtcd(
         success.push(value ? { request_put: { key, value: view(value) } } : { request_delete_range: { key } });
       }
       try {
-        const { succeeded } = await client().kv.txn({ compare: [compare], success });
-        if (succeeded) upkeep.committed(bytes);
-        return succeeded;
+        const failure: IRequestOp[] = [{ request_range: { key: headKey } }];
+        const { succeeded, responses } = await ask(({ kv }) => kv.txn({ compare: [compare], success, failure }));
+        // The same write may have been sent to another member, and have landed there first.
+        const landed = succeeded || (responses[0]?.response_range?.kvs[0]?.value.equals(head) ?? false);
+        if (landed) upkeep.committed(bytes);
+        return landed;
       } catch (cause) {
         if (!saysFull(cause)) throw cause;
         // etcd may apply the very write that takes it over its quota, and still report this.
@@ -97,7 +101,7 @@ export async function openEtcd(
       }
     },
     async isFull() {
-      const { alarms } = await client().maintenance.alarm({ action: 'Get', alarm: 'Nospace' });
+      const { alarms } = await ask(({ maintenance }) => maintenance.alarm({ action: 'Get', alarm: 'Nospace' }));
       if (alarms.length > 0) await upkeep.foundFull();
       return alarms.length > 0;
     },
