@@ -23,6 +23,8 @@ export interface CallOptions {
   readonly signal?: AbortSignal;
   /** In place of the channel's token. */
   readonly token?: string;
+  /** For a channel that repeats calls: told when it does so with one that may already have taken effect. */
+  onRepeat?(): void;
 }
 
 type Call<Kind, In extends DescMessage, Out extends DescMessage> = Kind extends 'unary'

@@ -31,6 +31,11 @@ export interface ServiceCaller {
   readonly identity?: Identity;
 }
 
+/** A repeated call that meets a conflict may have met its own first try, so it must not be reported as refused. */
+export function outcomeUnknown(role: string): BerthError {
+  return new BerthError('Unavailable', `${role} was interrupted; the change may or may not have been made`);
+}
+
 interface Leader {
   readonly address: string;
   readonly channel: Channel;
@@ -125,8 +130,10 @@ export function createLeaderChannel({ bus, serviceToken: token, identity }: Serv
   return {
     async unary(method, request, options) {
       const deadlineMs = performance.now() + (options.timeoutMs ?? CALL_TIMEOUT_MS);
+      let sends = 0;
       async function attempt(): Promise<unknown> {
         const { channel, signal, failure, end } = await begin(options.signal);
+        if (++sends > 1) options.onRepeat?.();
         try {
           return await channel.unary(method, request, {
             ...options,
@@ -143,6 +150,7 @@ export function createLeaderChannel({ bus, serviceToken: token, identity }: Serv
         try {
           return await attempt();
         } catch (error) {
+          if (sends > 1 && hasCode(error, 'Aborted')) throw outcomeUnknown(role);
           const waitMs = backoffMs(failures, RETRY);
           if (!hasCode(error, 'Unavailable') || performance.now() + 2 * waitMs > deadlineMs) throw error;
           await sleep(waitMs, closing.signal);

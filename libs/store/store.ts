@@ -17,7 +17,7 @@ import type { LeaseClient } from '../manager/election.ts';
 import type { Fence } from '../manager/term.ts';
 import type { Kind, ObjectOf } from '../resources/kinds.ts';
 import { createClient } from '../rpc/client.ts';
-import { createLeaderChannel, type ServiceCaller } from '../rpc/leader-channel.ts';
+import { createLeaderChannel, outcomeUnknown, type ServiceCaller } from '../rpc/leader-channel.ts';
 import { decodeObject, operationBytes, type Transaction } from './operations.ts';
 
 const REQUEST_MAX_BYTES = 4 * 1024 * 1024;
@@ -70,7 +70,14 @@ export function connectStore(caller: ServiceCaller & { log: Logger }): Store {
       const results: TransactionResult[] = [];
       for (const chunk of chunksOf(transactions, REQUEST_MAX_BYTES, bytesOf)) {
         const request = { transactions: chunk.map((operations) => ({ operations: [...operations] })), fence };
-        for (const result of (await storage.commit(request)).results) results.push(result);
+        let wasRepeated = false;
+        const onRepeat = (): void => {
+          wasRepeated = true;
+        };
+        for (const result of (await storage.commit(request, { onRepeat })).results) {
+          if (wasRepeated && result.revision === 0n) throw outcomeUnknown('storage');
+          results.push(result);
+        }
       }
       return results;
     },
