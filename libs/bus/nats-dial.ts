@@ -4,7 +4,9 @@ import { BerthError, errnoOf, messageOf } from '../errors/berth-error.ts';
 import type { NatsServer } from './nats-address.ts';
 
 const DIAL_TIMEOUT_MS = 5_000;
-const PING_INTERVAL_MS = 5_000;
+/** A frozen server is left within 4 s. The wait is in several parts, so that one stall here is not taken for it. */
+const PING_INTERVAL_MS = 1_000;
+const UNANSWERED_PINGS_MAX = 3;
 const UNTRUSTED = /^(UNABLE_TO_(VERIFY|GET)_|SELF_SIGNED_|DEPTH_ZERO_|CERT_SIGNATURE_)/;
 
 /** For a server in operator mode. */
@@ -71,6 +73,7 @@ export async function dialNats(server: NatsServer, { authority, credential }: Bu
         reconnect: false,
         ignoreClusterUpdates: true,
         pingInterval: PING_INTERVAL_MS,
+        maxPingOut: UNANSWERED_PINGS_MAX,
         noAsyncTraces: true,
       });
       return { connection, usedCredential };
