@@ -38,7 +38,9 @@ export function checkLeaseTtl(ttlMs: number): void {
 }
 
 export function createElection(options: ElectionOptions, identity: string, log: Logger): Election {
-  const { leases, lease, ttlMs = LEASE_TTL_MS, seat = '' } = options;
+  const { leases, lease, ttlMs = LEASE_TTL_MS } = options;
+  // A replica's terms never overlap, so after losing one to an outage it need not wait for its own lease to lapse.
+  const seat = options.seat || identity;
   const intervalMs = ttlMs / ATTEMPTS_PER_TTL;
   let campaigns = 0;
   let holder = identity;

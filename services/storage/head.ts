@@ -13,6 +13,9 @@ import type { Backend, Writes } from './backends/backend.ts';
 /** Raise it when an older release could misread what this one stores. */
 export const FORMAT_VERSION = 1;
 
+/** Leases are renewed only this far into storage's own, which is the time for two beats. */
+const RENEWING_FRACTION = 0.4;
+
 /**
  * The head key is both storage's own lease and the guard on every write. A replica takes over by moving it, after
  * which no write by the last leader can land, however late it arrives.
@@ -23,6 +26,10 @@ export interface HeadKeeper {
   revision(): bigint;
   /** Whether no other replica can have taken over yet, so that reading from memory is safe. */
   isSurelyLeading(term: bigint): boolean;
+  /** Stricter, so that a successor knows how long ago the last of the other services' leases was renewed. */
+  mayRenewLeases(): boolean;
+  /** The latest time at which the leader before this one can have renewed one. */
+  formerRenewalsEndedAtMs(): number;
   /** After any failure but a full store the term is over, since memory may no longer match the disk. */
   commit(term: bigint, revision: bigint, writes: Writes): Promise<void>;
 }
@@ -48,6 +55,7 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
   let seenSinceMs = performance.now();
   let leading = false;
   let confirmedAtMs = 0;
+  let formerRenewalsEndedAtMs = 0;
   let wasFull = false;
   let lastWrite: Promise<unknown> = Promise.resolve();
 
@@ -108,6 +116,7 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
     // The same replica, whose term ended with a write of unknown outcome, need not wait for itself.
     const ours = seen.head.holder.split('/')[0] === holder.split('/')[0];
     if (!vacant && !ours && performance.now() - seenSinceMs < ttlMs) return false;
+    formerRenewalsEndedAtMs = vacant || ours ? performance.now() : seenSinceMs + RENEWING_FRACTION * ttlMs;
     return move({ term: seen.head.term + 1n, holder, seat });
   }
 
@@ -132,6 +141,8 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
     },
     revision: () => seen.head.revision,
     isSurelyLeading: (term) => holds(term) && (backend.exclusive || performance.now() - confirmedAtMs < ttlMs),
+    mayRenewLeases: () => backend.exclusive || performance.now() - confirmedAtMs < RENEWING_FRACTION * ttlMs,
+    formerRenewalsEndedAtMs: () => formerRenewalsEndedAtMs,
     commit: (term, revision, writes) =>
       inTurn(async () => {
         if (holds(term) && (await move({ revision }, writes))) return;

@@ -8,15 +8,20 @@ import { encode } from '../../libs/rpc/wire.ts';
 import { LEASES, put, remove } from '../../libs/store/operations.ts';
 import type { Collections } from './collections.ts';
 import type { Commit } from './group-commit.ts';
+import type { HeadKeeper } from './head.ts';
 
 const NAME_MAX_LENGTH = 300;
 
 /**
  * Only a change of holder is written, and the revision that wrote it is the holder's term. Renewals are timed in
- * memory, so a new storage leader gives every lease a fresh start.
+ * memory, so a new storage leader counts every lease from the last moment at which the one before could renew it.
  */
-export function createLeases(collections: Collections, commit: Commit): Handlers<typeof LeaseService> {
-  const startedAtMs = performance.now();
+export function createLeases(
+  collections: Collections,
+  commit: Commit,
+  head: HeadKeeper,
+): Handlers<typeof LeaseService> {
+  const startedAtMs = head.formerRenewalsEndedAtMs();
   const renewedAtMs = new Map<string, number>();
   const changing = new Set<string>();
 
@@ -34,6 +39,7 @@ export function createLeases(collections: Collections, commit: Commit): Handlers
       const entry = collections.get(LEASES, lease);
       const current = entry && fromBinary(LeaseSchema, entry.value);
       if (entry && current?.holder === holder) {
+        if (!head.mayRenewLeases()) throw new BerthError('Unavailable', 'storage is waiting for its store');
         renewedAtMs.set(lease, performance.now());
         return { acquired: true, holder, term: entry.revision };
       }

@@ -68,7 +68,7 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
       const collections = await loadCollections(backend, bus, { term, revision });
       const persist = head.commit.bind(head, term);
       const commit = createGroupCommit({ collections, revision, maxWrites: backend.maxWrites, persist });
-      leader.set(leadership, { term, collections, commit, leases: createLeases(collections, commit) });
+      leader.set(leadership, { term, collections, commit, leases: createLeases(collections, commit, head) });
       reportStore(backend, collections, signal);
       announceLeader(bus, { role: 'storage', address, term, signal });
       leadership.addWorkerLoop('feed-beat', FEED_BEAT_MS, collections.beat);
