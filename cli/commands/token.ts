@@ -1,9 +1,11 @@
 import { toJson } from '@bufbuild/protobuf';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type TokenInfo, TokenInfoSchema, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
+import { isLoopback, parseEndpoints } from '../../libs/rpc/address.ts';
 import { type Client, createClient } from '../../libs/rpc/client.ts';
 import { ROLES } from '../../libs/tenants/roles.ts';
-import { durationOption, shortOption } from '../option-values.ts';
+import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
+import { countOption, durationOption, shortOption } from '../option-values.ts';
 import { formatAge, formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples, withClient } from '../session.ts';
@@ -11,14 +13,18 @@ import { addExamples, withClient } from '../session.ts';
 const DAY_SECONDS = 86_400;
 const LIFETIME_DEFAULT_DAYS = 90;
 const LIFETIME_MAX_DAYS = 3_650;
+const JOIN_LIFETIME_DEFAULT_SECONDS = 3_600;
 
 interface CreateOptions {
   readonly admin?: boolean;
   readonly tenant?: string;
   readonly namespace?: string[];
   readonly role?: string[];
+  readonly join?: boolean;
+  readonly uses?: number;
   /** In seconds; 0 is never. */
   readonly expires: number;
+  readonly ttl?: number;
 }
 
 function withTokens<Result>(work: (tokens: Client<typeof TokenService>) => Promise<Result>): Promise<Result> {
@@ -45,9 +51,13 @@ function print(tokens: readonly TokenInfo[], { output }: { output?: string }): v
   const rows = tokens.map((token) => [
     token.id,
     token.subject,
-    token.scope?.tenant ?? '<administrator>',
-    token.scope?.namespaces.join() || '<all>',
-    token.scope?.roles.join() || '<all>',
+    ...(token.join
+      ? [`<join: ${token.join.used} of ${token.join.uses} used>`, '<none>', '<none>']
+      : [
+          token.scope?.tenant ?? '<administrator>',
+          token.scope?.namespaces.join() || '<all>',
+          token.scope?.roles.join() || '<all>',
+        ]),
     describeExpiry(token),
     formatAge(token.creationTimestamp),
   ]);
@@ -56,9 +66,32 @@ function print(tokens: readonly TokenInfo[], { output }: { output?: string }): v
   else process.stdout.write(formatTable(['ID', 'SUBJECT', 'TENANT', 'NAMESPACES', 'ROLES', 'EXPIRES', 'AGE'], rows));
 }
 
-async function create(subject: string, options: CreateOptions, command: Command): Promise<void> {
+async function createJoinToken(
+  subject: string,
+  { uses = 1, ttl, expires }: CreateOptions,
+  command: Command,
+): Promise<void> {
+  const lifetimeSeconds =
+    ttl ?? (command.getOptionValueSource('expires') === 'cli' ? expires : JOIN_LIFETIME_DEFAULT_SECONDS);
+  if (uses === 0) command.error('error: --uses must be at least 1');
+  const access = { case: 'join', value: { uses } } as const;
+  const { token, info } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
+  const where = uses === 1 ? 'the machine that is to join' : `up to ${uses} machines`;
+  console.error(`It expires ${info && describeExpiry(info)}. On ${where}, run:\n\n  berth agent --join ${token}\n`);
+  if (parseEndpoints(parseJoinToken(token).addresses).every(({ host }) => isLoopback(host))) {
+    console.error('warning: the API gives a loopback address, which only its own machine can reach; see --node-api');
+  }
+  // A terminal has just shown it.
+  if (!process.stdout.isTTY) console.log(token);
+}
+
+async function create(subject: string | undefined, options: CreateOptions, command: Command): Promise<void> {
+  if (options.join) return createJoinToken(subject ?? 'nodes', options, command);
+  if (options.uses !== undefined || options.ttl !== undefined) command.error('error: --uses and --ttl need --join');
+  if (subject === undefined) command.error("error: missing required argument 'subject'");
   const { admin, tenant, namespace: namespaces, role: roles, expires: lifetimeSeconds } = options;
-  if (!admin && tenant === undefined) command.error('error: say whose token it is, with --tenant NAME or --admin');
+  if (!admin && tenant === undefined)
+    command.error('error: say whose token it is, with --tenant NAME, --admin or --join');
   const access = admin
     ? ({ case: 'administrator', value: true } as const)
     : ({ case: 'scope', value: { tenant, namespaces, roles } } as const);
@@ -70,13 +103,15 @@ async function create(subject: string, options: CreateOptions, command: Command)
 const outputOption = (): Option => new Option('-o, --output <format>', 'in place of a table').choices(['json']);
 
 export function register(program: Command): void {
-  const token = program.command('token').description("Issue, list and revoke administrators' and tenants' tokens.");
+  const token = program
+    .command('token')
+    .description('Issue, list and revoke tokens for administrators, tenants and joining machines.');
   addExamples(token, 'berth token create ann --tenant acme', 'berth token list');
 
   const creating = token
     .command('create')
     .description('Print a new token.')
-    .argument('<subject>', 'who will hold it: a person or a program')
+    .argument('[subject]', 'who will hold it: a person or a program; optional with --join')
     .option('--tenant <name>', 'it reaches the namespaces that this tenant owns')
     .option('-n, --namespace <name>', 'only this one of them; may be repeated', collect)
     .option('--role <role>', `only this role; may be repeated (${ROLES.join(', ')})`, collect)
@@ -86,11 +121,21 @@ export function register(program: Command): void {
         .argParser(lifetimeOption)
         .default(LIFETIME_DEFAULT_DAYS * DAY_SECONDS, `${LIFETIME_DEFAULT_DAYS}d`),
     )
+    .addOption(
+      new Option('--join', 'it enrols a machine as a node').conflicts(['admin', 'tenant', 'namespace', 'role']),
+    )
+    .option('--uses <n>', 'how many machines may join with it (default: 1)', countOption)
+    .addOption(
+      new Option('--ttl <duration>', 'how long a join token lasts (default: 1h)')
+        .argParser(lifetimeOption)
+        .conflicts('expires'),
+    )
     .action(create);
   addExamples(
     creating,
     'berth token create ann --tenant acme',
     'berth token create dashboard --tenant acme -n shop --role view --expires 30d',
+    'berth token create --join --ttl 15m',
   );
 
   const listing = token
@@ -105,7 +150,7 @@ export function register(program: Command): void {
     .description('Stop a token from working, and end its open streams.')
     .argument('<id>', 'from "berth token list", or the whole token')
     .action(async (given: string) => {
-      const [id = ''] = given.split(':');
+      const id = looksLikeJoinToken(given) ? idOfJoinToken(parseJoinToken(given)) : (given.split(':')[0] ?? '');
       await withTokens((tokens) => tokens.revokeToken({ id }));
       console.log(`token ${id} revoked`);
     });

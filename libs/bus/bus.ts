@@ -34,11 +34,13 @@ export interface Bus {
 export interface BusDoor {
   /** As `--nats` was given. */
   readonly url: string;
+  /** False on a NATS of the user's own that has a password, or none. */
+  checksCredentials(): boolean;
   /**
    * Has every server that can be reached let in the nodes with these signers, and cut off all others. A server forgets
-   * when it restarts, so say it again and again. Does nothing on a NATS that takes no credentials of the cluster's.
+   * when it restarts, so say it again and again. The list is asked for at the last moment.
    */
-  admitOnly(nodeSigners: readonly string[]): Promise<void>;
+  admitOnly(nodeSigners: () => readonly string[]): Promise<void>;
 }
 
 export function checkMessageSize(subject: string, data: Uint8Array): void {

@@ -33,10 +33,10 @@ export async function connectControlPlaneBus({
     return openNatsBus({ access: () => access, log: log.child({}, { level: 'silent' }) });
   }
 
-  async function admitOnly(signers: readonly string[]): Promise<void> {
-    if (!bus.usesCredential() || !bus.isConnected()) return;
+  async function admitOnly(nodeSigners: () => readonly string[]): Promise<void> {
     doorkeeper ??= openDoorkeeper();
     await settlesWithin(UPDATE_TIMEOUT_MS, doorkeeper.connected);
+    const signers = nodeSigners();
     if (last?.signers !== signers) last = { signers, account: Buffer.from(operator.accountJwt(signers)) };
     const subject = accountUpdateSubject(operator.accountId);
     const reply = await doorkeeper.requestLarge(subject, last.account, { timeoutMs: UPDATE_TIMEOUT_MS });
@@ -46,7 +46,7 @@ export async function connectControlPlaneBus({
 
   return {
     ...bus,
-    door: { url, admitOnly },
+    door: { url, checksCredentials: bus.usesCredential, admitOnly },
     close: async () => void (await Promise.all([bus.close(), doorkeeper?.close()])),
   };
 }

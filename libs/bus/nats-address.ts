@@ -44,3 +44,11 @@ export function parseNatsServers(urls: string): NatsServer[] {
 export function peerOf(server: NatsServer, address: string): NatsServer {
   return { ...server, address, hostname: hostnameOf(address), vouchedBy: server.vouchedBy ?? server.hostname };
 }
+
+/** The addresses one by one, each with the scheme and password that it had from the first. */
+export function spellOutNatsUrls(urls: string): string[] {
+  return parseNatsServers(urls).map(({ tls, user, password, address }) => {
+    const login = [user, password].filter(Boolean).map(encodeURIComponent).join(':');
+    return `${tls ? 'tls' : 'nats'}://${login && `${login}@`}${address}`;
+  });
+}

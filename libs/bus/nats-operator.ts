@@ -25,10 +25,10 @@ export interface NatsOperator {
   controlPlaneCredential(): BusCredential;
   /** May only replace the account. */
   doorkeeperCredential(): BusCredential;
-  /** `enrolment` is a secret's hash that differs each time a node joins. */
-  nodeSigner(enrolment: Uint8Array): string;
+  /** A Node's uid is never used again, so one that takes a deleted node's name revives nothing. */
+  nodeSigner(uid: string): string;
   /** It is the same all day, so that a node seldom has a new one to save. */
-  nodeCredential(node: string, enrolment: Uint8Array, nowMs?: number): BusCredential;
+  nodeCredential(node: string, uid: string, nowMs?: number): BusCredential;
 }
 
 export const accountUpdateSubject = (accountId: string): string => `$SYS.REQ.ACCOUNT.${accountId}.CLAIMS.UPDATE`;
@@ -39,8 +39,7 @@ export function natsOperatorOf(keys: ClusterKeys): NatsOperator {
   const operator = derive('Operator', 'operator');
   const account = derive('Account', 'account');
   const system = derive('Account', 'system account');
-  const signerOf = (enrolment: Uint8Array): NatsKey =>
-    derive('Account', `node signer ${Buffer.from(enrolment).toString('hex')}`);
+  const signerOf = (uid: string): NatsKey => derive('Account', `node signer ${uid}`);
 
   function signAccount(name: string, { id }: NatsKey, signers: readonly string[]): string {
     const nats = { type: 'account', limits: ACCOUNT_LIMITS, signing_keys: signers } as const;
@@ -67,12 +66,12 @@ export function natsOperatorOf(keys: ClusterKeys): NatsOperator {
         pub: { allow: [accountUpdateSubject(account.id)] },
         sub: { allow: ['berth.inbox.*'] },
       }),
-    nodeSigner: (enrolment) => signerOf(enrolment).id,
-    nodeCredential(node, enrolment, nowMs = Date.now()) {
+    nodeSigner: (uid) => signerOf(uid).id,
+    nodeCredential(node, uid, nowMs = Date.now()) {
       const { publish, subscribe } = subjectsOfNode(node);
       const rights = { issuer_account: account.id, pub: { allow: publish }, sub: { allow: subscribe } };
       const today = Math.floor(nowMs / 1000 / DAY_SECONDS);
-      return signUser(node, signerOf(enrolment), rights, (today + NODE_CREDENTIAL_DAYS) * DAY_SECONDS);
+      return signUser(node, signerOf(uid), rights, (today + NODE_CREDENTIAL_DAYS) * DAY_SECONDS);
     },
   };
 }

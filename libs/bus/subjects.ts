@@ -23,6 +23,8 @@ export const subjects = {
   node: (node: string, topic: string): string => `berth.node.${encodeToken(node)}.${topic}`,
   everyNode: (topic: string): string => `berth.node.*.${topic}`,
   routes: 'berth.routes',
+  /** Where each api replica says how nodes reach it. */
+  gateways: 'berth.gateways',
   /** A request here is answered with the gRPC address of the role's leader. */
   leader: (role: string): string => `berth.leaders.${role}`,
 };
@@ -45,6 +47,6 @@ export function subjectsOfNode(node: string): { publish: string[]; subscribe: st
   const own = (...topics: string[]): string[] => topics.map((topic) => subjects.node(node, topic));
   return {
     publish: [subjects.offer(LOCAL_CLUSTER, node), ...own('status', 'results', 'inbox.*')],
-    subscribe: [subjects.routes, ...own('pods', 'commands', 'access', 'usage', 'inbox.*')],
+    subscribe: [subjects.routes, subjects.gateways, ...own('pods', 'commands', 'access', 'usage', 'inbox.*')],
   };
 }

@@ -1,5 +1,5 @@
 import { mkdirSync, statfsSync } from 'node:fs';
-import { availableParallelism, hostname, networkInterfaces, release, totalmem } from 'node:os';
+import { availableParallelism, networkInterfaces, release, totalmem } from 'node:os';
 import type { NodeDisks } from '../../gen/berth/v1/volume_pb.ts';
 import type { Amounts } from '../../libs/placement/demand.ts';
 import { formatBytes, formatMilli } from '../../libs/resources/quantity.ts';
@@ -7,7 +7,7 @@ import { packageVersion } from '../../libs/service/version.ts';
 import { ISOLATED_PROCESS } from '../../libs/tenants/namespaces.ts';
 import type { NodeFacts } from './pod/downward.ts';
 import { VOLUME_LIMITATIONS } from './pod/volumes.ts';
-import { PLATFORM } from './protocol/join.ts';
+import { ownNodeName, PLATFORM } from './protocol/join.ts';
 import { encodeDescription } from './protocol/offers.ts';
 import type { Runtimes } from './runtimes.ts';
 import type { AgentSettings } from './settings.ts';
@@ -27,11 +27,8 @@ function diskBytesOf(home: string): number {
 }
 
 export function nodeFactsOf(settings: AgentSettings, { host, home }: { host: string; home: string }): NodeFacts {
-  const ownName = hostname()
-    .toLowerCase()
-    .replace(/[^a-z0-9.-]+/g, '-');
   return {
-    name: settings.nodeName || ownName,
+    name: settings.nodeName || ownNodeName(),
     address: settings.nodeAddress || addressOf(host),
     allocatable: new Map([
       ['cpu', settings.nodeCpu ?? availableParallelism() * 1000],

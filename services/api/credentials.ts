@@ -1,7 +1,7 @@
 import { createHash, randomBytes, timingSafeEqual } from 'node:crypto';
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { CredentialSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { type Credential, CredentialSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { type TenantScope, type TokenInfo, TokenInfoSchema } from '../../gen/berth/v1/token_service_pb.ts';
 import { fromBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
@@ -23,7 +23,7 @@ export interface StandIn {
 }
 
 export interface Caller {
-  readonly role: 'admin' | 'node' | 'tenant';
+  readonly role: 'admin' | 'node' | 'tenant' | 'join';
   /** A person's or a node's name. */
   readonly subject: string;
   readonly tokenId: string;
@@ -67,8 +67,24 @@ export function removeCredential(key: string): Operation {
 }
 
 export function describeCredential({ key, value }: FeedEntry): TokenInfo {
-  const { subject, scope, creationTimestamp, expiryTimestamp } = fromBinary(CredentialSchema, value);
-  return create(TokenInfoSchema, { id: key, subject, scope, creationTimestamp, expiryTimestamp });
+  const { subject, scope, join, creationTimestamp, expiryTimestamp } = fromBinary(CredentialSchema, value);
+  return create(TokenInfoSchema, { id: key, subject, scope, join, creationTimestamp, expiryTimestamp });
+}
+
+export function isSecretOf({ secretHash }: Credential, token: string): boolean {
+  return timingSafeEqual(secretHash, hashOf(TOKEN.exec(token)?.[2] ?? ''));
+}
+
+/** What is stored of a token, if its secret is right. */
+export async function findCredential(
+  store: Store,
+  token: string,
+): Promise<{ key: string; credential: Credential } | undefined> {
+  const [, key] = TOKEN.exec(token) ?? [];
+  if (key === undefined) return undefined;
+  const [entry] = await store.get([{ collection: CREDENTIALS, key }]);
+  const credential = entry && fromBinary(CredentialSchema, entry.value);
+  return credential && isSecretOf(credential, token) ? { key, credential } : undefined;
 }
 
 export const isTenantToken = (token: string): boolean => /^(session\/)?tenant\//.test(token);

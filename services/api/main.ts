@@ -22,6 +22,7 @@ import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
 import { addDashboardRoutes } from './dashboard/assets.ts';
 import { serveSessions } from './dashboard/sessions.ts';
+import { serveEnrolment } from './enrolment/enrolment.ts';
 import { ensureFirstObjects } from './first-start.ts';
 import { createHttpServer } from './http/server.ts';
 import { httpPortBeside } from './http/settings.ts';
@@ -73,7 +74,8 @@ export async function start(
   };
 
   serveResources(api);
-  serveTokens(api);
+  const enrolment = serveEnrolment(api, { context, settings: values, address: () => address });
+  serveTokens(api, enrolment);
   serveLeases(api);
   serveNodes(api);
   serveRouters(api);
@@ -104,6 +106,7 @@ export async function start(
     log,
     async setup(term) {
       running.set(term, term);
+      enrolment.start(term);
       metrics.certificateExpiry.report(term.signal, () => [
         [expiryMsOf(context.keys.authority.certificate) / 1000, 'authority'],
       ]);

@@ -1,5 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { type JoiningNode, NodeService, SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
+import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { type Node, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { admit } from '../../libs/manifest/admit.ts';
@@ -15,7 +16,11 @@ import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
 import { lookUp } from './lookup.ts';
 import { podConfig } from './pod-config.ts';
 
-function enrolment({ name, labels }: JoiningNode, token: string, existing: Node | undefined): Transaction {
+/** The write that makes a joining machine's Node, or adds its labels to one that exists. */
+export function admitNode(
+  { name, labels }: JoiningNode,
+  existing: Node | undefined,
+): { operation: Operation; uid: string } {
   const stored = existing ? metaOf(existing) : newMetadata({ name });
   const metadata = { ...stored, labels: { ...labels, ...stored.labels } };
   const node = { ...(existing ?? create(NodeSchema, { spec: {} })), metadata };
@@ -23,10 +28,12 @@ function enrolment({ name, labels }: JoiningNode, token: string, existing: Node 
   if (problem)
     throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
   const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;
-  return [
-    unchanged ? check(targetOf(node)) : putObject(node),
-    putCredential(token, { role: 'node', subject: name, subjectUid: metadata.uid }),
-  ];
+  return { operation: unchanged ? check(targetOf(node)) : putObject(node), uid: metadata.uid };
+}
+
+function enrolment(node: JoiningNode, token: string, existing: Node | undefined): Transaction {
+  const { operation, uid } = admitNode(node, existing);
+  return [operation, putCredential(token, { role: 'node', subject: node.name, subjectUid: uid })];
 }
 
 async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string[]> {

@@ -1,4 +1,5 @@
 import { durationSetting, integerSetting, portSetting } from '../../libs/settings/settings.ts';
+import { enrolmentSettings } from './enrolment/settings.ts';
 import { httpSettings } from './http/settings.ts';
 
 export const settings = {
@@ -12,5 +13,6 @@ export const settings = {
     100_000,
   ),
   tokenRecheck: durationSetting("how often an open stream's token and roles are checked again", '5s', { minMs: 10 }),
+  ...enrolmentSettings,
   ...httpSettings,
 };

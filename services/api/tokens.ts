@@ -12,16 +12,24 @@ import { ownerOf } from '../../libs/tenants/namespaces.ts';
 import { ROLES } from '../../libs/tenants/roles.ts';
 import type { Api } from './api-context.ts';
 import { CREDENTIALS, describeCredential, newToken, putCredential, removeCredential } from './credentials.ts';
+import type { Enrolment } from './enrolment/enrolment.ts';
 
 const SCOPE_NAMESPACES_MAX = 100;
 /** Nodes' and builds' credentials come and go with what they belong to. */
-const ISSUED = ['admin/', 'tenant/'];
+const ISSUED = ['admin/', 'tenant/', 'join/'];
+const JOIN_USES_MAX = 100_000;
+/** For so long, a machine that tries an expired join token is told that it expired. */
+const EXPIRED_JOIN_KEPT_MS = 7 * 86_400_000;
 const subjectForm: NameForm = { pattern: /^\w[-\w.@+]*$/, maxLength: 100, advice: 'letters, digits and "-_.@+"' };
 
-async function checkRequest(store: Store, { subject, access }: CreateTokenRequest): Promise<void> {
+async function checkRequest(store: Store, { subject, access, lifetimeSeconds }: CreateTokenRequest): Promise<void> {
   const root = new Field();
   checkName(subject, root.at('subject'), subjectForm);
-  if (!access.value) root.at('access').refuse('must be a tenant scope, or administrator');
+  if (!access.value) root.at('access').refuse('must be a tenant scope, a join grant, or administrator');
+  if (access.case === 'join') {
+    if (access.value.uses > JOIN_USES_MAX) root.at('uses').refuse(`are at most ${JOIN_USES_MAX}`);
+    if (lifetimeSeconds === 0) root.at('lifetime').refuse('a join token must expire');
+  }
   if (access.case === 'scope') {
     const { tenant, namespaces, roles } = access.value;
     checkName(tenant, root.at('tenant'), nameForms.label);
@@ -36,9 +44,9 @@ async function checkRequest(store: Store, { subject, access }: CreateTokenReques
   if (problem) throw new BerthError('InvalidArgument', `${problem.field}: ${problem.message}`);
 }
 
-async function listTokens(store: Store): Promise<TokenInfo[]> {
+async function listTokens(store: Store, prefixes: readonly string[] = ISSUED): Promise<TokenInfo[]> {
   const tokens: TokenInfo[] = [];
-  for (const prefix of ISSUED) {
+  for (const prefix of prefixes) {
     for (let after: string | undefined = ''; after !== undefined; ) {
       const { entries, more } = await store.list({ collection: CREDENTIALS, prefix, after, limit: 5_000 });
       tokens.push(...entries.map(describeCredential));
@@ -48,7 +56,13 @@ async function listTokens(store: Store): Promise<TokenInfo[]> {
   return tokens.sort((a, b) => a.creationTimestamp.localeCompare(b.creationTimestamp));
 }
 
-export function serveTokens({ server, gates, store, log }: Api): void {
+async function forgetOldJoinTokens(store: Store): Promise<void> {
+  const isOld = ({ expiryTimestamp }: TokenInfo): boolean =>
+    Date.now() - Date.parse(expiryTimestamp) > EXPIRED_JOIN_KEPT_MS;
+  await store.commit((await listTokens(store, ['join/'])).filter(isOld).map(({ id }) => [removeCredential(id)]));
+}
+
+export function serveTokens({ server, gates, store, log }: Api, { joinTokenFor }: Enrolment): void {
   async function find(id: string): Promise<TokenInfo> {
     const issued = ISSUED.some((prefix) => id.startsWith(prefix));
     const [entry] = issued ? await store.get([{ collection: CREDENTIALS, key: id }]) : [];
@@ -62,12 +76,15 @@ export function serveTokens({ server, gates, store, log }: Api): void {
       await checkRequest(store, request);
       const { subject, access, lifetimeSeconds } = request;
       const scope = access.case === 'scope' ? access.value : undefined;
-      const role = scope ? 'tenant' : 'admin';
+      const join = access.case === 'join' ? { uses: access.value.uses || 1 } : undefined;
+      const role = join ? 'join' : scope ? 'tenant' : 'admin';
       const id = `${role}/${randomBytes(6).toString('hex')}`;
-      const token = newToken(id);
+      const bearer = newToken(id);
+      const token = join ? joinTokenFor(bearer) : bearer;
+      if (join) await forgetOldJoinTokens(store);
       const expiryTimestamp = lifetimeSeconds > 0 ? timestamp(Date.now() + lifetimeSeconds * 1000) : '';
       await store.write([
-        putCredential(token, { role, subject, scope, creationTimestamp: timestamp(), expiryTimestamp }),
+        putCredential(bearer, { role, subject, scope, join, creationTimestamp: timestamp(), expiryTimestamp }),
       ]);
       log.info({ id, subject, by: caller.subject }, 'token created');
       return { token, info: await find(id) };

@@ -8,7 +8,7 @@ import { listen, withLoopback } from '../../libs/routes/listeners.ts';
 import { openRoutesCache } from '../../libs/routes/routes-cache.ts';
 import { mayReachLocally } from '../../libs/routes/tenancy.ts';
 import { joinHostPort } from '../../libs/rpc/address.ts';
-import { createChannel, createClient } from '../../libs/rpc/client.ts';
+import { type Channel, createChannel, createClient } from '../../libs/rpc/client.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { openCertificates } from './certificates.ts';
@@ -27,6 +27,8 @@ export interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'hom
   readonly ca?: string;
   /** An administrator's or a node's. */
   readonly token: string;
+  /** Used in place of those three, on a machine that has been enrolled. */
+  readonly nodeApi?: Channel;
 }
 
 export interface RunningRouter extends RunningService {
@@ -41,7 +43,8 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
   const folder = join(context.home, 'router');
   const outward = values.routerHost || context.listenHost || context.host;
   const hosts = withLoopback(outward);
-  const channel = createChannel({ address: context.apiAddress, token: context.token, ca: context.ca });
+  const channel =
+    context.nodeApi ?? createChannel({ address: context.apiAddress, token: context.token, ca: context.ca });
   const routes = await openRoutesCache({ bus, channel, file: join(folder, 'routes'), log });
   const certificates = await openCertificates(join(folder, 'certificates'), createClient(CertificateService, channel));
 

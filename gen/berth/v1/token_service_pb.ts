@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/token_service.proto.
  */
 export const file_berth_v1_token_service: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC92MS90b2tlbl9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSKEAQoJVG9rZW5JbmZvEgoKAmlkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSJAoFc2NvcGUYAyABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYBCABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgFIAEoCSJACgtUZW5hbnRTY29wZRIOCgZ0ZW5hbnQYASABKAkSEgoKbmFtZXNwYWNlcxgCIAMoCRINCgVyb2xlcxgDIAMoCSKKAQoSQ3JlYXRlVG9rZW5SZXF1ZXN0Eg8KB3N1YmplY3QYASABKAkSFwoNYWRtaW5pc3RyYXRvchgCIAEoCEgAEiYKBXNjb3BlGAMgASgLMhUuYmVydGgudjEuVGVuYW50U2NvcGVIABIYChBsaWZldGltZV9zZWNvbmRzGAQgASgNQggKBmFjY2VzcyJHChNDcmVhdGVUb2tlblJlc3BvbnNlEg0KBXRva2VuGAEgASgJEiEKBGluZm8YAiABKAsyEy5iZXJ0aC52MS5Ub2tlbkluZm8iEwoRTGlzdFRva2Vuc1JlcXVlc3QiOQoSTGlzdFRva2Vuc1Jlc3BvbnNlEiMKBnRva2VucxgBIAMoCzITLmJlcnRoLnYxLlRva2VuSW5mbyIgChJSZXZva2VUb2tlblJlcXVlc3QSCgoCaWQYASABKAkiFQoTUmV2b2tlVG9rZW5SZXNwb25zZSIUChJHZXRJZGVudGl0eVJlcXVlc3QiOAoTR2V0SWRlbnRpdHlSZXNwb25zZRIhCgRpbmZvGAEgASgLMhMuYmVydGgudjEuVG9rZW5JbmZvMrsCCgxUb2tlblNlcnZpY2USSgoLQ3JlYXRlVG9rZW4SHC5iZXJ0aC52MS5DcmVhdGVUb2tlblJlcXVlc3QaHS5iZXJ0aC52MS5DcmVhdGVUb2tlblJlc3BvbnNlEkcKCkxpc3RUb2tlbnMSGy5iZXJ0aC52MS5MaXN0VG9rZW5zUmVxdWVzdBocLmJlcnRoLnYxLkxpc3RUb2tlbnNSZXNwb25zZRJKCgtSZXZva2VUb2tlbhIcLmJlcnRoLnYxLlJldm9rZVRva2VuUmVxdWVzdBodLmJlcnRoLnYxLlJldm9rZVRva2VuUmVzcG9uc2USSgoLR2V0SWRlbnRpdHkSHC5iZXJ0aC52MS5HZXRJZGVudGl0eVJlcXVlc3QaHS5iZXJ0aC52MS5HZXRJZGVudGl0eVJlc3BvbnNlYgZwcm90bzM");
+  fileDesc("ChxiZXJ0aC92MS90b2tlbl9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSKnAQoJVG9rZW5JbmZvEgoKAmlkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSJAoFc2NvcGUYAyABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYBCABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgFIAEoCRIhCgRqb2luGAYgASgLMhMuYmVydGgudjEuSm9pbkdyYW50IicKCUpvaW5HcmFudBIMCgR1c2VzGAEgASgNEgwKBHVzZWQYAiABKA0iQAoLVGVuYW50U2NvcGUSDgoGdGVuYW50GAEgASgJEhIKCm5hbWVzcGFjZXMYAiADKAkSDQoFcm9sZXMYAyADKAkirwEKEkNyZWF0ZVRva2VuUmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEhcKDWFkbWluaXN0cmF0b3IYAiABKAhIABImCgVzY29wZRgDIAEoCzIVLmJlcnRoLnYxLlRlbmFudFNjb3BlSAASIwoEam9pbhgFIAEoCzITLmJlcnRoLnYxLkpvaW5HcmFudEgAEhgKEGxpZmV0aW1lX3NlY29uZHMYBCABKA1CCAoGYWNjZXNzIkcKE0NyZWF0ZVRva2VuUmVzcG9uc2USDQoFdG9rZW4YASABKAkSIQoEaW5mbxgCIAEoCzITLmJlcnRoLnYxLlRva2VuSW5mbyITChFMaXN0VG9rZW5zUmVxdWVzdCI5ChJMaXN0VG9rZW5zUmVzcG9uc2USIwoGdG9rZW5zGAEgAygLMhMuYmVydGgudjEuVG9rZW5JbmZvIiAKElJldm9rZVRva2VuUmVxdWVzdBIKCgJpZBgBIAEoCSIVChNSZXZva2VUb2tlblJlc3BvbnNlIhQKEkdldElkZW50aXR5UmVxdWVzdCI4ChNHZXRJZGVudGl0eVJlc3BvbnNlEiEKBGluZm8YASABKAsyEy5iZXJ0aC52MS5Ub2tlbkluZm8yuwIKDFRva2VuU2VydmljZRJKCgtDcmVhdGVUb2tlbhIcLmJlcnRoLnYxLkNyZWF0ZVRva2VuUmVxdWVzdBodLmJlcnRoLnYxLkNyZWF0ZVRva2VuUmVzcG9uc2USRwoKTGlzdFRva2VucxIbLmJlcnRoLnYxLkxpc3RUb2tlbnNSZXF1ZXN0GhwuYmVydGgudjEuTGlzdFRva2Vuc1Jlc3BvbnNlEkoKC1Jldm9rZVRva2VuEhwuYmVydGgudjEuUmV2b2tlVG9rZW5SZXF1ZXN0Gh0uYmVydGgudjEuUmV2b2tlVG9rZW5SZXNwb25zZRJKCgtHZXRJZGVudGl0eRIcLmJlcnRoLnYxLkdldElkZW50aXR5UmVxdWVzdBodLmJlcnRoLnYxLkdldElkZW50aXR5UmVzcG9uc2ViBnByb3RvMw");
 
 /**
  * All that is known of a token but its secret.
@@ -33,7 +33,7 @@ export type TokenInfo = Message<"berth.v1.TokenInfo"> & {
   subject: string;
 
   /**
-   * Missing for an administrator.
+   * Set for a tenant. An administrator has neither this nor `join`.
    *
    * @generated from field: berth.v1.TenantScope scope = 3;
    */
@@ -50,6 +50,11 @@ export type TokenInfo = Message<"berth.v1.TokenInfo"> & {
    * @generated from field: string expiry_timestamp = 5;
    */
   expiryTimestamp: string;
+
+  /**
+   * @generated from field: berth.v1.JoinGrant join = 6;
+   */
+  join?: JoinGrant | undefined;
 };
 
 /**
@@ -58,6 +63,34 @@ export type TokenInfo = Message<"berth.v1.TokenInfo"> & {
  */
 export const TokenInfoSchema: GenMessage<TokenInfo> = /*@__PURE__*/
   messageDesc(file_berth_v1_token_service, 0);
+
+/**
+ * A token that enrols machines as nodes, and does nothing else.
+ *
+ * @generated from message berth.v1.JoinGrant
+ */
+export type JoinGrant = Message<"berth.v1.JoinGrant"> & {
+  /**
+   * How many machines may join with it. 0 is taken as 1.
+   *
+   * @generated from field: uint32 uses = 1;
+   */
+  uses: number;
+
+  /**
+   * How many have. It is ignored in a request.
+   *
+   * @generated from field: uint32 used = 2;
+   */
+  used: number;
+};
+
+/**
+ * Describes the message berth.v1.JoinGrant.
+ * Use `create(JoinGrantSchema)` to create a new message.
+ */
+export const JoinGrantSchema: GenMessage<JoinGrant> = /*@__PURE__*/
+  messageDesc(file_berth_v1_token_service, 1);
 
 /**
  * @generated from message berth.v1.TenantScope
@@ -90,7 +123,7 @@ export type TenantScope = Message<"berth.v1.TenantScope"> & {
  * Use `create(TenantScopeSchema)` to create a new message.
  */
 export const TenantScopeSchema: GenMessage<TenantScope> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 1);
+  messageDesc(file_berth_v1_token_service, 2);
 
 /**
  * @generated from message berth.v1.CreateTokenRequest
@@ -116,10 +149,16 @@ export type CreateTokenRequest = Message<"berth.v1.CreateTokenRequest"> & {
      */
     value: TenantScope;
     case: "scope";
+  } | {
+    /**
+     * @generated from field: berth.v1.JoinGrant join = 5;
+     */
+    value: JoinGrant;
+    case: "join";
   } | { case: undefined; value?: undefined };
 
   /**
-   * 0 means that it never expires.
+   * 0 means that it never expires, which a join token must.
    *
    * @generated from field: uint32 lifetime_seconds = 4;
    */
@@ -131,7 +170,7 @@ export type CreateTokenRequest = Message<"berth.v1.CreateTokenRequest"> & {
  * Use `create(CreateTokenRequestSchema)` to create a new message.
  */
 export const CreateTokenRequestSchema: GenMessage<CreateTokenRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 2);
+  messageDesc(file_berth_v1_token_service, 3);
 
 /**
  * @generated from message berth.v1.CreateTokenResponse
@@ -155,7 +194,7 @@ export type CreateTokenResponse = Message<"berth.v1.CreateTokenResponse"> & {
  * Use `create(CreateTokenResponseSchema)` to create a new message.
  */
 export const CreateTokenResponseSchema: GenMessage<CreateTokenResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 3);
+  messageDesc(file_berth_v1_token_service, 4);
 
 /**
  * @generated from message berth.v1.ListTokensRequest
@@ -168,7 +207,7 @@ export type ListTokensRequest = Message<"berth.v1.ListTokensRequest"> & {
  * Use `create(ListTokensRequestSchema)` to create a new message.
  */
 export const ListTokensRequestSchema: GenMessage<ListTokensRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 4);
+  messageDesc(file_berth_v1_token_service, 5);
 
 /**
  * @generated from message berth.v1.ListTokensResponse
@@ -185,7 +224,7 @@ export type ListTokensResponse = Message<"berth.v1.ListTokensResponse"> & {
  * Use `create(ListTokensResponseSchema)` to create a new message.
  */
 export const ListTokensResponseSchema: GenMessage<ListTokensResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 5);
+  messageDesc(file_berth_v1_token_service, 6);
 
 /**
  * @generated from message berth.v1.RevokeTokenRequest
@@ -202,7 +241,7 @@ export type RevokeTokenRequest = Message<"berth.v1.RevokeTokenRequest"> & {
  * Use `create(RevokeTokenRequestSchema)` to create a new message.
  */
 export const RevokeTokenRequestSchema: GenMessage<RevokeTokenRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 6);
+  messageDesc(file_berth_v1_token_service, 7);
 
 /**
  * @generated from message berth.v1.RevokeTokenResponse
@@ -215,7 +254,7 @@ export type RevokeTokenResponse = Message<"berth.v1.RevokeTokenResponse"> & {
  * Use `create(RevokeTokenResponseSchema)` to create a new message.
  */
 export const RevokeTokenResponseSchema: GenMessage<RevokeTokenResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 7);
+  messageDesc(file_berth_v1_token_service, 8);
 
 /**
  * @generated from message berth.v1.GetIdentityRequest
@@ -228,7 +267,7 @@ export type GetIdentityRequest = Message<"berth.v1.GetIdentityRequest"> & {
  * Use `create(GetIdentityRequestSchema)` to create a new message.
  */
 export const GetIdentityRequestSchema: GenMessage<GetIdentityRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 8);
+  messageDesc(file_berth_v1_token_service, 9);
 
 /**
  * @generated from message berth.v1.GetIdentityResponse
@@ -245,7 +284,7 @@ export type GetIdentityResponse = Message<"berth.v1.GetIdentityResponse"> & {
  * Use `create(GetIdentityResponseSchema)` to create a new message.
  */
 export const GetIdentityResponseSchema: GenMessage<GetIdentityResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_token_service, 9);
+  messageDesc(file_berth_v1_token_service, 10);
 
 /**
  * Issues and revokes tokens. All but GetIdentity are for administrators.

@@ -1,3 +1,4 @@
+import { hostname } from 'node:os';
 import { type JoinResponse, NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { backoffMs, sleep } from '../../../libs/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
@@ -11,7 +12,10 @@ export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'>
   readonly apiAddress: string;
   /** The cluster's CA in PEM, unless the API is plain on loopback. */
   readonly ca?: string;
+  /** An administrator's, with which it joins. Beside `nodeApi`, the node's own. */
   readonly joinToken: string;
+  /** For a machine that has been enrolled: calls as its node. */
+  readonly nodeApi?: Channel;
 };
 
 export interface JoiningNode {
@@ -24,6 +28,12 @@ export const PLATFORM = {
   operatingSystem: process.platform,
   architecture: process.arch === 'x64' ? 'amd64' : process.arch,
 };
+
+export function ownNodeName(): string {
+  return hostname()
+    .toLowerCase()
+    .replace(/[^a-z0-9.-]+/g, '-');
+}
 
 export function joiningNode(name: string, labels: Readonly<Record<string, string>>): JoiningNode {
   const wellKnown = {

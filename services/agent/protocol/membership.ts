@@ -6,7 +6,7 @@ import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
 import { type AgentContext, type JoiningNode, joinNodes } from './join.ts';
 
 export interface Membership {
-  /** Calls as this node. When its token is refused, it joins again. */
+  /** Calls as this node. One that joined with an administrator's token joins again when its own is refused. */
   readonly api: Channel;
   /** The same, to one replica. The caller closes it. */
   apiAt(address: string): Channel;
@@ -15,6 +15,10 @@ export interface Membership {
 }
 
 export function createMembership(context: AgentContext, node: JoiningNode, folder: string): Membership {
+  if (context.nodeApi) {
+    const apiAt = (address: string): Channel => createChannel({ address, token: context.joinToken, ca: context.ca });
+    return { api: context.nodeApi, apiAt, joined: async () => {} };
+  }
   const channel = createChannel({ address: context.apiAddress, token: context.joinToken, ca: context.ca });
   const open = createScope();
   const tokenFile = join(folder, 'node.token');

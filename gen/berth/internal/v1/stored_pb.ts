@@ -12,7 +12,7 @@ import type { PodSpec, PodTemplateSpec } from "../../v1/pod_pb.ts";
 import { file_berth_v1_pod } from "../../v1/pod_pb.ts";
 import type { NodeSelector } from "../../v1/scheduling_pb.ts";
 import { file_berth_v1_scheduling } from "../../v1/scheduling_pb.ts";
-import type { TenantScope } from "../../v1/token_service_pb.ts";
+import type { JoinGrant, TenantScope } from "../../v1/token_service_pb.ts";
 import { file_berth_v1_token_service } from "../../v1/token_service_pb.ts";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/stored.proto.
  */
 export const file_berth_internal_v1_stored: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSKxAQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCSK1AQoJU3RvcmVkUG9kEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIQCgh0ZW1wbGF0ZRgCIAEoCRIfCgRzcGVjGAMgASgLMhEuYmVydGgudjEuUG9kU3BlYxIVCg1yZXF1aXJlZF9ub2RlGAQgASgJEhYKDnJlcXVpcmVkX3VudGlsGAUgASgJEhAKCHJlcGxhY2VzGAYgASgJEgwKBGhvbGQYDyABKAkiqAEKDlN0b3JlZFRlbXBsYXRlEiYKCG1ldGFkYXRhGAEgASgLMhQuYmVydGgudjEuT2JqZWN0TWV0YRIrCgh0ZW1wbGF0ZRgCIAEoCzIZLmJlcnRoLnYxLlBvZFRlbXBsYXRlU3BlYxIQCghyZXZpc2lvbhgDIAEoBRIvCg92b2x1bWVfYWZmaW5pdHkYDyADKAsyFi5iZXJ0aC52MS5Ob2RlU2VsZWN0b3IiNgoHQmluZGluZxIMCgRub2RlGAEgASgJEg8KB3BvZF91aWQYAiABKAkSDAoEdGltZRgDIAEoCWIGcHJvdG8z", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_token_service]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSL9AQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCRISCgpidXNfc2lnbmVyGBQgASgJEiEKBGpvaW4YFSABKAsyEy5iZXJ0aC52MS5Kb2luR3JhbnQSEwoLbGFzdF9qb2luZWQYFiABKAkitQEKCVN0b3JlZFBvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESEAoIdGVtcGxhdGUYAiABKAkSHwoEc3BlYxgDIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSFQoNcmVxdWlyZWRfbm9kZRgEIAEoCRIWCg5yZXF1aXJlZF91bnRpbBgFIAEoCRIQCghyZXBsYWNlcxgGIAEoCRIMCgRob2xkGA8gASgJIqgBCg5TdG9yZWRUZW1wbGF0ZRImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESKwoIdGVtcGxhdGUYAiABKAsyGS5iZXJ0aC52MS5Qb2RUZW1wbGF0ZVNwZWMSEAoIcmV2aXNpb24YAyABKAUSLwoPdm9sdW1lX2FmZmluaXR5GA8gAygLMhYuYmVydGgudjEuTm9kZVNlbGVjdG9yIjYKB0JpbmRpbmcSDAoEbm9kZRgBIAEoCRIPCgdwb2RfdWlkGAIgASgJEgwKBHRpbWUYAyABKAliBnByb3RvMw", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_token_service]);
 
 /**
  * The one key that every commit compares and sets.
@@ -135,7 +135,7 @@ export const LeaseSchema: GenMessage<Lease> = /*@__PURE__*/
  */
 export type Credential = Message<"berth.internal.v1.Credential"> & {
   /**
-   * "admin", "node" or "tenant"; or "session" or "link", which stand for the token whose id is their subject.
+   * "admin", "node", "tenant" or "join"; or "session" or "link", which stand for the token whose id is their subject.
    *
    * @generated from field: string role = 1;
    */
@@ -180,6 +180,25 @@ export type Credential = Message<"berth.internal.v1.Credential"> & {
    * @generated from field: string expiry_timestamp = 12;
    */
   expiryTimestamp: string;
+
+  /**
+   * For a node that a join token enrolled: the public key that signs its NATS credential.
+   *
+   * @generated from field: string bus_signer = 20;
+   */
+  busSigner: string;
+
+  /**
+   * For a join token.
+   *
+   * @generated from field: berth.v1.JoinGrant join = 21;
+   */
+  join?: JoinGrant | undefined;
+
+  /**
+   * @generated from field: string last_joined = 22;
+   */
+  lastJoined: string;
 };
 
 /**

@@ -1,0 +1,91 @@
+import { readFile } from 'node:fs/promises';
+import type { Command } from 'commander';
+import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
+import { createLogger } from '../../libs/log/logger.ts';
+import { homeOf } from '../../libs/service/home.ts';
+import { takeProcessLock } from '../../libs/service/process-lock.ts';
+import { switchSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { type JoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
+import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
+import { perMachine } from '../host/catalogue.ts';
+import { announceReady, detach } from '../host/detach.ts';
+import { addSettings, readSettings } from '../host/flags.ts';
+import { createTeardown, stopRequested, UP_LOCK } from '../host/host.ts';
+import { monitorSettings } from '../host/monitor.ts';
+import { processSettings } from '../host/process-settings.ts';
+import { addExamples } from '../session.ts';
+
+const agentSettings = {
+  join: textSetting('a token from "berth token create --join"; needed only the first time', 'token'),
+  joinFile: textSetting('read that token from a file', 'file'),
+  detach: switchSetting('run in the background, and return once started'),
+  host: {
+    ...textSetting('the address to listen on, or 0.0.0.0 for all (default: the one that leads to the API)', 'address'),
+    parse: (text: string): string => text && processSettings.host.parse(text),
+  },
+  advertise: processSettings.advertise,
+  logLevel: processSettings.logLevel,
+  ...monitorSettings,
+};
+
+/** A token's file is often removed once it has been used, so a missing one matters only to a machine that is new. */
+async function readJoinToken(
+  { join, joinFile }: ValuesOf<typeof agentSettings>,
+  hasJoined: boolean,
+): Promise<JoinToken | undefined> {
+  if (joinFile === '') return join === '' ? undefined : parseJoinToken(join);
+  const text = await readFile(joinFile, 'utf8').catch((cause) => {
+    if (!hasJoined) throw new BerthError('NotFound', `--join-file: ${messageOf(cause)}`, { cause });
+    return '';
+  });
+  return hasJoined && text.trim() === '' ? undefined : parseJoinToken(text);
+}
+
+async function runAgent(command: Command): Promise<void> {
+  const values = readSettings(command, agentSettings);
+  const agent = readSettings(command, perMachine.agent.settings);
+  const router = readSettings(command, perMachine.router.settings);
+  if (values.join && values.joinFile) command.error('error: give --join or --join-file, not both');
+  const home = homeOf();
+  const joinToken = await readJoinToken(values, (await readEnrolment(home))?.uplink !== undefined);
+  if (values.detach) return detach(home);
+
+  const lock = await takeProcessLock(home, UP_LOCK, `Berth is already running in ${home}`);
+  const stop = stopRequested();
+  const log = createLogger({ level: values.logLevel });
+  const teardown = createTeardown(log);
+  try {
+    const { startMachine } = await import('../host/machine.ts');
+    const starting = startMachine({ ...values, home, log, teardown, joinToken, agent, router });
+    const machine = await Promise.race([starting, stop.then(() => undefined)]);
+    if (machine) {
+      announceReady(`${machine.name} has started: HTTP on ${machine.httpAddress}, state in ${home}`);
+      if (await Promise.race([machine.ready(), stop.then(() => false)])) console.log(`${machine.name} is ready`);
+      if ((await stop) === 'SIGINT') {
+        console.error("Stopping the node's pods, then its agent.");
+        await machine.stopPods();
+      }
+      await machine.monitor.drain();
+    }
+  } finally {
+    await teardown.close();
+    await lock.release();
+  }
+  // A join that was interrupted would go on trying.
+  process.exit();
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('agent')
+    .summary('run this machine as a node of a cluster')
+    .description(
+      "Joins a cluster, and runs this machine's agent and router. What it needs later is kept in $BERTH_HOME, so it " +
+        'then starts without a token, and without the cluster. Ctrl-C stops its pods; SIGTERM leaves them running.',
+    )
+    .action(() => runAgent(command));
+  addSettings(command, 'Options', agentSettings);
+  addSettings(command, 'Agent', perMachine.agent.settings);
+  addSettings(command, 'Router', perMachine.router.settings);
+  addExamples(command, 'berth agent --join berth1.… --node-label rack=r3', 'berth agent');
+}

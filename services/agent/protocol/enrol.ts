@@ -1,0 +1,128 @@
+import { randomBytes } from 'node:crypto';
+import { EnrolmentService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
+import { backoffMs, sleep } from '../../../libs/async/wait.ts';
+import { BerthError, type ErrorCode, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { parseEndpoints } from '../../../libs/rpc/address.ts';
+import { type Channel, createChannel, createClient } from '../../../libs/rpc/client.ts';
+import { idOfJoinToken, type JoinToken } from '../../../libs/trust/join-token.ts';
+import { fetchAuthority, fingerprintOf } from '../../../libs/trust/pinning.ts';
+import { type Enrolled, type Enrolment, readEnrolment, saveEnrolment, type Uplink } from './enrolment-file.ts';
+import { JOIN_RETRY, joiningNode, ownNodeName } from './join.ts';
+import { fetchUplink } from './uplink.ts';
+
+/** All that a machine which is cut off waits, when it was started with a token that it may not need. */
+const STILL_ENROLLED_TIMEOUT_MS = 3_000;
+const PASSING: readonly ErrorCode[] = ['Unavailable', 'DeadlineExceeded', 'Aborted', 'Cancelled'];
+
+export interface EnrolOptions {
+  readonly home: string;
+  readonly log: Logger;
+  readonly joinToken?: JoinToken;
+  /** Empty for the name it joined under, or else the host name. */
+  readonly name: string;
+  readonly labels: Readonly<Record<string, string>>;
+}
+
+const refuse = (message: string): BerthError => new BerthError('FailedPrecondition', message);
+
+async function withChannel<Result>(channel: Channel, work: (channel: Channel) => Promise<Result>): Promise<Result> {
+  return work(channel).finally(() => channel.close());
+}
+
+/** Nothing secret is sent before the server has shown the CA that the token pins. */
+async function introduce(joinToken: JoinToken, { name, labels, token }: Enrolment): Promise<Uplink> {
+  const { addresses: address, fingerprint, bearer } = joinToken;
+  const isSecure = parseEndpoints(address).some(({ secure }) => secure);
+  const ca = isSecure ? await fetchAuthority(address, fingerprint) : undefined;
+  return withChannel(createChannel({ address, token, ca }), async (channel) => {
+    const known = { apiAddresses: address.split(','), busUrls: [] };
+    // An earlier try may have got through, and its join token have been revoked since.
+    return fetchUplink(channel, known).catch(async (error) => {
+      if (!hasCode(error, 'Unauthenticated')) throw error;
+      const request = { node: joiningNode(name, labels), nodeToken: token };
+      await createClient(EnrolmentService, channel).enrol(request, { token: bearer });
+      return fetchUplink(channel, known);
+    });
+  });
+}
+
+/** Keeps trying while the API cannot answer, and fails if it refuses. */
+async function join({ home, log }: EnrolOptions, joinToken: JoinToken, pending: Enrolment): Promise<Enrolled> {
+  await saveEnrolment(home, pending);
+  for (let failures = 1; ; failures++) {
+    try {
+      const enrolled = {
+        ...pending,
+        joinTokenId: idOfJoinToken(joinToken),
+        uplink: await introduce(joinToken, pending),
+      };
+      await saveEnrolment(home, enrolled);
+      return enrolled;
+    } catch (cause) {
+      if (!(cause instanceof BerthError)) throw cause;
+      if (!PASSING.includes(cause.code)) {
+        throw new BerthError(cause.code, `${pending.name} cannot join: ${cause.message}`, { cause });
+      }
+      const delayMs = backoffMs(failures, JOIN_RETRY);
+      const isNews = cause.code !== 'Aborted' && (failures === 1 || delayMs === JOIN_RETRY.maxMs);
+      log[isNews ? 'warn' : 'debug']({ reason: cause.message }, 'cannot join yet');
+      await sleep(delayMs);
+    }
+  }
+}
+
+function newEnrolment(name: string, { labels }: EnrolOptions): Enrolment {
+  const token = `node/${name}:${randomBytes(32).toString('base64url')}`;
+  return { name, token, labels };
+}
+
+function isRevoked({ token, uplink }: Enrolled): Promise<boolean> {
+  const channel = createChannel({ address: uplink.apiAddresses.join(), token, ca: uplink.authority });
+  return withChannel(channel, () => fetchUplink(channel, uplink, { timeoutMs: STILL_ENROLLED_TIMEOUT_MS })).then(
+    () => false,
+    (error) => hasCode(error, 'Unauthenticated'),
+  );
+}
+
+/** A token is spent only if the cluster no longer knows the node. */
+async function resume(options: EnrolOptions, saved: Enrolled): Promise<Enrolled> {
+  const { home, log, joinToken, name, labels } = options;
+  if (name !== '' && name !== saved.name) {
+    throw refuse(`${home} has joined as ${saved.name}; to be ${name} as well, use another BERTH_HOME`);
+  }
+  if (joinToken && joinToken.fingerprint !== fingerprintOf(saved.uplink.authority)) {
+    throw refuse(`${home} belongs to another cluster than the join token; use another BERTH_HOME`);
+  }
+  const known = [...new Set([...saved.uplink.apiAddresses, ...(joinToken?.addresses.split(',') ?? [])])];
+  const resumed = { ...saved, uplink: { ...saved.uplink, apiAddresses: known } };
+  if (!joinToken || !(await isRevoked(resumed))) {
+    if (Object.entries(labels).some(([key, value]) => saved.labels[key] !== value)) {
+      log.warn('--node-label counts only when joining; use "berth node label"');
+    }
+    return resumed;
+  }
+  // The uplink stays in the file, so that the machine still boots if it dies before it hears the answer.
+  const pending = { ...resumed, ...newEnrolment(saved.name, options) };
+  return join(options, joinToken, pending).catch(async (error) => {
+    // The old token may yet be honoured again, as after a restore.
+    await saveEnrolment(home, saved);
+    // A service is restarted with the token it first had, and must go on looking after its pods.
+    if (idOfJoinToken(joinToken) !== saved.joinTokenId) throw error;
+    log.error(messageOf(error));
+    return resumed;
+  });
+}
+
+/** The machine's enrolment: the saved one, which needs no server, or a new one for the join token. */
+export async function openEnrolment(options: EnrolOptions): Promise<Enrolled> {
+  const { home, joinToken } = options;
+  const saved = await readEnrolment(home);
+  if (saved?.uplink) return resume(options, { ...saved, uplink: saved.uplink });
+  if (!joinToken) {
+    throw refuse(`${home} has joined no cluster; give --join a token from "berth token create --join"`);
+  }
+  const name = options.name || ownNodeName();
+  const pending = newEnrolment(name, options);
+  return join(options, joinToken, saved?.name === name ? { ...pending, token: saved.token } : pending);
+}

@@ -1,0 +1,65 @@
+import { join } from 'node:path';
+import type { BusCredential } from '../../../libs/bus/nats-dial.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+
+const FORMAT_VERSION = 1;
+
+/** How to reach the cluster. It is the API's to say, and changes. */
+export interface Uplink {
+  readonly authority: string;
+  readonly apiAddresses: readonly string[];
+  readonly busUrls: readonly string[];
+  readonly busCredential: BusCredential;
+}
+
+/** What a machine keeps of having joined. */
+export interface Enrolment {
+  readonly name: string;
+  readonly token: string;
+  readonly labels: Readonly<Record<string, string>>;
+  /** Missing until the cluster has confirmed the join. */
+  readonly uplink?: Uplink;
+  /** The token that it last joined with. */
+  readonly joinTokenId?: string;
+  /** The machine's own, as last found. */
+  readonly address?: string;
+}
+
+export type Enrolled = Enrolment & { readonly uplink: Uplink };
+
+export const enrolmentFile = (home: string): string => join(home, 'node.json');
+
+const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
+
+function isWhole({ name, token, labels, uplink }: Partial<Enrolment>): boolean {
+  if (![name, token].every(isText) || typeof labels !== 'object') return false;
+  if (uplink === undefined) return true;
+  const lists = [uplink?.apiAddresses, uplink?.busUrls];
+  return (
+    lists.every((list) => Array.isArray(list) && list.length > 0 && list.every(isText)) &&
+    [uplink.authority, uplink.busCredential?.jwt, uplink.busCredential?.seed].every(isText)
+  );
+}
+
+export async function readEnrolment(home: string): Promise<Enrolment | undefined> {
+  const path = enrolmentFile(home);
+  const text = (await readIfPresent(path))?.toString().trim();
+  if (text === undefined) return undefined;
+  let saved: (Enrolment & { version?: number }) | null = null;
+  try {
+    saved = JSON.parse(text);
+  } catch {
+    // The parser's message would quote the token.
+  }
+  if (saved?.version === FORMAT_VERSION && isWhole(saved)) return saved;
+  if (Number(saved?.version) > FORMAT_VERSION) {
+    throw new BerthError('FailedPrecondition', `${path} was written by a newer Berth`);
+  }
+  throw new BerthError('FailedPrecondition', `${path} is damaged; remove it, delete the Node, and join again`);
+}
+
+export function saveEnrolment(home: string, enrolment: Enrolment): Promise<void> {
+  const text = JSON.stringify({ version: FORMAT_VERSION, ...enrolment }, undefined, 2);
+  return writePrivateFile(enrolmentFile(home), `${text}\n`);
+}

@@ -1,0 +1,130 @@
+import { GatewaysSchema, UplinkService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
+import { backoffMs, createDeferred, createScope, settlesWithin, sleep } from '../../../libs/async/wait.ts';
+import { createWakeup } from '../../../libs/async/wakeup.ts';
+import { type NatsBus, openNatsBus } from '../../../libs/bus/nats-bus.ts';
+import { subjects } from '../../../libs/bus/subjects.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
+import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { type CallOptions, type Channel, createChannel, createClient } from '../../../libs/rpc/client.ts';
+import { type Enrolled, saveEnrolment, type Uplink } from './enrolment-file.ts';
+
+const REFRESH_MS = 3_600_000;
+/** Between refreshes while something is wrong. */
+const PAUSE = { firstMs: 1_000, maxMs: 30_000 };
+const FIRST_CONNECTION_WAIT_MS = 2_000;
+const REMEMBERED_MAX = 5;
+
+/** A server that is down is not announced, and may yet be the only one to come back. */
+function merge(live: readonly string[], known: readonly string[]): string[] {
+  return [...new Set([...live, ...known])].slice(0, Math.max(live.length + 1, REMEMBERED_MAX));
+}
+
+export async function fetchUplink(
+  api: Channel,
+  known: Pick<Uplink, 'apiAddresses' | 'busUrls'>,
+  options?: CallOptions,
+): Promise<Uplink> {
+  const { gateways, authority, busJwt, busSeed } = await createClient(UplinkService, api).getUplink({}, options);
+  return {
+    authority,
+    apiAddresses: merge(gateways?.apiAddresses ?? [], known.apiAddresses),
+    busUrls: merge(gateways?.busUrls ?? [], known.busUrls),
+    busCredential: { jwt: busJwt, seed: busSeed },
+  };
+}
+
+/** An enrolled machine's connections, which follow the cluster's servers as they come and go. */
+export interface OpenUplink {
+  readonly bus: NatsBus;
+  /** Calls as the node. Its users share it, so closing it does nothing. */
+  readonly api: Channel;
+  problems(): string[];
+  close(): Promise<void>;
+}
+
+/** Needs no server: cut off, it keeps trying in the background. */
+export async function openUplink(
+  enrolled: Enrolled,
+  { home, log }: { home: string; log: Logger },
+): Promise<OpenUplink> {
+  const { name, token } = enrolled;
+  const open = createScope();
+  const doubt = createWakeup();
+  const failed = createDeferred();
+  let { uplink } = enrolled;
+  let onDisk = JSON.stringify(uplink);
+  let revoked = false;
+  const revocation = `the cluster no longer knows ${name}; join again with a new token, or stop its pods with "berth down"`;
+
+  const dial = (): Channel => createChannel({ address: uplink.apiAddresses.join(), token, ca: uplink.authority });
+  let channel = dial();
+  const api: Channel = {
+    unary: (...call) => channel.unary(...call),
+    stream: (...call) => channel.stream(...call),
+    close() {},
+  };
+  const bus = openNatsBus({
+    access: () => ({ url: uplink.busUrls.join(), authority: uplink.authority, credential: uplink.busCredential }),
+    log,
+    onFailure() {
+      failed.resolve();
+      doubt.ring();
+    },
+  });
+  bus.subscribe(subjects.gateways, ({ data }) => {
+    const { apiAddresses, busUrls } = fromBinary(GatewaysSchema, data);
+    const known = [...uplink.apiAddresses, ...uplink.busUrls];
+    // Only a hint: what is saved comes from the API, over a connection that is checked.
+    if ([...apiAddresses, ...busUrls].some((address) => !known.includes(address))) doubt.ring();
+  });
+
+  async function refresh(): Promise<void> {
+    const before = uplink;
+    uplink = await fetchUplink(api, before, { signal: open.signal });
+    revoked = false;
+    if (uplink.apiAddresses.some((address) => !before.apiAddresses.includes(address))) {
+      // Calls under way on the old one finish.
+      channel.close();
+      channel = dial();
+    }
+    if (JSON.stringify(uplink) === onDisk) return;
+    await saveEnrolment(home, { ...enrolled, uplink });
+    onDisk = JSON.stringify(uplink);
+  }
+
+  function report(error: unknown): void {
+    if (hasCode(error, 'Unauthenticated')) {
+      if (!revoked) log.error(revocation);
+      revoked = true;
+    } else {
+      const isCutOff = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Cancelled');
+      log[isCutOff ? 'debug' : 'warn']({ reason: messageOf(error) }, 'addresses and credential not refreshed');
+    }
+    doubt.ring();
+  }
+
+  async function keepFresh(): Promise<void> {
+    for (let troubles = 0; !open.signal.aborted; ) {
+      const refreshed = await refresh().then(() => true, report);
+      troubles = refreshed && bus.isConnected() ? 0 : troubles + 1;
+      await doubt.wait(open.signal, REFRESH_MS);
+      // A whole fleet has its doubts at the same moment.
+      await sleep(backoffMs(troubles + 1, PAUSE) * (0.5 + Math.random()), open.signal);
+    }
+  }
+
+  // Else the node's first offer would be lost, and it would wait a heartbeat to be ready.
+  await settlesWithin(FIRST_CONNECTION_WAIT_MS, Promise.race([bus.connected, failed.promise]));
+  const refreshing = keepFresh();
+  return {
+    bus,
+    api,
+    problems: () => (revoked ? [revocation] : []),
+    async close() {
+      open.abort();
+      await Promise.all([refreshing, bus.close()]);
+      channel.close();
+    },
+  };
+}

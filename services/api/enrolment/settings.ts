@@ -1,0 +1,14 @@
+import { parseNatsServers } from '../../../libs/bus/nats-address.ts';
+import { formatEndpoint, parseEndpoints } from '../../../libs/rpc/address.ts';
+import { textSetting } from '../../../libs/settings/settings.ts';
+
+export const enrolmentSettings = {
+  nodeApi: {
+    ...textSetting('where joining machines reach the API (default: its advertised address)', 'host:port,…'),
+    parse: (text: string): string => text && parseEndpoints(text).map(formatEndpoint).join(),
+  },
+  nodeNats: {
+    ...textSetting('where joining machines reach NATS (default: --nats)', 'url'),
+    parse: (text: string): string => (text && parseNatsServers(text) ? text : ''),
+  },
+};

@@ -1,0 +1,116 @@
+import { readFile, stat, writeFile } from 'node:fs/promises';
+import { get } from 'node:http';
+import { join } from 'node:path';
+import { expect, onTestFinished, test } from 'vitest';
+import { connect } from '../../libs/client/client.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { homeFiles } from '../../libs/service/home.ts';
+import { birthOf } from '../../libs/service/process-lock.ts';
+import { formatJoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
+import { readOrCreateKeys } from '../../libs/trust/keys.ts';
+import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
+import { environmentFor, runBerth } from '../support/cluster.ts';
+import { BERTH } from '../support/deployments.ts';
+import { freePort } from '../support/ports.ts';
+import { startProcess } from '../support/processes.ts';
+import { startSecureNats } from '../support/secure-nats.ts';
+import { lacks } from '../support/servers.ts';
+import { closing, temporaryFolder } from '../support/services.ts';
+
+const noNats = await lacks('nats');
+const SERVER = "require('http').createServer((_, r) => r.end(String(process.pid))).listen(process.env.PORT)";
+const MANIFEST = `
+apiVersion: v1
+kind: Pod
+metadata: { name: web, labels: { app: web } }
+spec:
+  terminationGracePeriodSeconds: 0
+  containers:
+    - { name: main, command: [node, -e, "${SERVER}"], ports: [{ containerPort: 80 }] }
+---
+{ apiVersion: v1, kind: Service, metadata: { name: web }, spec: { selector: { app: web }, ports: [{ port: 80 }] } }
+---
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata: { name: web }
+spec: { defaultBackend: { service: { name: web, port: { number: 80 } } } }
+`;
+
+function run(env: NodeJS.ProcessEnv, ...args: string[]) {
+  const started = startProcess(process.execPath, [BERTH, ...args], env);
+  onTestFinished(async () => void (await started.stop('SIGINT')));
+  return started;
+}
+
+/** The id of the process that answers through the router, or 0. */
+function answeringPid(port: number): Promise<number> {
+  return new Promise((resolve) => {
+    get({ host: '127.0.0.1', port, agent: false }, async (response) =>
+      resolve(Number(Buffer.concat(await response.toArray()).toString()) || 0),
+    ).on('error', () => resolve(0));
+  });
+}
+
+test.skipIf(noNats)(
+  'a machine joins in one step, boots when cut off, and is out once its node is deleted',
+  async () => {
+    const [home, nodeHome, otherHome] = [await temporaryFolder(), await temporaryFolder(), await temporaryFolder()];
+    const keys = await readOrCreateKeys(homeFiles.keys(home));
+    const nats = closing(await startSecureNats(keys));
+    const env = environmentFor(home, { BERTH_NATS: nats.url, BERTH_TLS: 'true' });
+    const server = run(env, 'up', '--nodes', '0', '--port', '0');
+    await server.waitFor(/Berth is ready/);
+    const client = closing(await connect({ home }));
+
+    const created = await runBerth(env, ['token', 'create', '--join', '--ttl', '10m']);
+    const token = created.stdout.trim();
+    expect(created.stderr).toContain(`berth agent --join ${token}\n`);
+    const httpPort = await freePort();
+    const nodeEnv = environmentFor(nodeHome, { BERTH_HTTP_PORT: String(httpPort), BERTH_STOP_DELAY: '0' });
+    const first = run(nodeEnv, 'agent', '--join', token, '--node-name', 'edge.example', '--node-label', 'rack=r3');
+    await first.waitFor(/edge.example is ready/);
+    expect((await stat(join(nodeHome, 'node.json'))).mode & 0o777).toBe(0o600);
+    expect(await runBerth(env, ['apply', '-f', '-', '--wait'], MANIFEST)).toMatchObject({ code: 0 });
+    await expect.poll(() => answeringPid(httpPort)).toBeGreaterThan(0);
+    const pid = await answeringPid(httpPort);
+    expect(await client.get(kinds.Node, 'edge.example')).toMatchObject({ metadata: { labels: { rack: 'r3' } } });
+    expect(first.output()).not.toContain('"level"');
+
+    const refusalOf = async (given: string) =>
+      (await runBerth(environmentFor(otherHome, { BERTH_JOIN: given }), ['agent'])).stderr;
+    expect(await refusalOf(token)).toContain('has already been used, by edge.example');
+    const impostor = formatJoinToken({ ...parseJoinToken(token), fingerprint: `sha256:${'0'.repeat(64)}` });
+    expect(await refusalOf(impostor)).toContain('is not the expected cluster');
+
+    // The node learns of a second API, and then of nothing else.
+    const replica = run(env, 'serve', 'api', '--port', '0');
+    const [, replicaAddress = ''] = await replica.waitFor(/api is ready on (\S+)/);
+    await expect.poll(async () => (await readEnrolment(nodeHome))?.uplink?.apiAddresses).toContain(replicaAddress);
+    await expect.poll(() => readFile(join(nodeHome, 'router', 'routes'), 'utf8')).toContain('127.0.0.1');
+    const frozen = [server, replica];
+    for (const { child } of frozen) child.kill('SIGSTOP');
+    const thaw = () => frozen.map(({ child }) => child.kill('SIGCONT'));
+    onTestFinished(() => void thaw());
+    await nats.close();
+    await first.stop('SIGKILL');
+    process.kill(pid, 'SIGKILL');
+
+    const second = run(nodeEnv, 'agent');
+    await expect.poll(async () => [0, pid].includes(await answeringPid(httpPort))).toBe(false);
+    expect(second.output()).not.toContain('is ready');
+    closing(await startSecureNats(keys, { port: nats.port }));
+    thaw();
+    await second.waitFor(/edge.example is ready/);
+
+    const rebootedPid = await answeringPid(httpPort);
+    await client.delete(kinds.Node, 'edge.example');
+    await second.waitFor(/the cluster no longer knows edge.example/);
+    await second.stop('SIGTERM');
+    expect(birthOf(rebootedPid)).toBeDefined();
+
+    const tokenFile = join(otherHome, 'token');
+    await writeFile(tokenFile, (await runBerth(env, ['token', 'create', '--join'])).stdout);
+    await run(nodeEnv, 'agent', '--join-file', tokenFile).waitFor(/edge.example is ready/);
+    await expect.poll(() => birthOf(rebootedPid)).toBeUndefined();
+  },
+);
