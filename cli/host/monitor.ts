@@ -17,7 +17,7 @@ export const monitorSettings = {
   drainTimeout: durationSetting('how long calls and requests under way then have to finish', '5s'),
 };
 
-/** These serve their users from what they already know, so taking them out of rotation would only do harm. */
+/** These serve users from what they already know, so taking their process out of rotation would only do harm. */
 const SERVE_WITHOUT_BUS = ['api', 'router'];
 const NO_BUS = 'NATS is unreachable';
 
@@ -39,8 +39,8 @@ interface Member {
 }
 
 /** Why a replica should not be counted on, if so. One on standby is ready: it is there to take over. */
-async function obstacleOf({ name, service, hasBeenReady }: Member, busIsAway: boolean): Promise<string | undefined> {
-  if (busIsAway && !SERVE_WITHOUT_BUS.includes(name)) return 'cannot work without NATS';
+async function obstacleOf({ service, hasBeenReady }: Member, isCutOff: boolean): Promise<string | undefined> {
+  if (isCutOff) return 'cannot work without NATS';
   const { leading, standby } = service.health();
   if (standby) return undefined;
   if (!leading || !hasBeenReady) return 'is not at work yet';
@@ -65,7 +65,8 @@ export async function startMonitor(
 
   async function readiness(): Promise<Verdict> {
     if (stage !== 'running') return { state: stage, details: problems() };
-    const obstacles = await Promise.all(members.map((member) => obstacleOf(member, busIsAway())));
+    const isCutOff = busIsAway() && !members.some(({ name }) => SERVE_WITHOUT_BUS.includes(name));
+    const obstacles = await Promise.all(members.map((member) => obstacleOf(member, isCutOff)));
     const states = members.map(
       ({ name, service }, index) =>
         `${name}: ${obstacles[index] ?? (service.health().standby ? 'on standby' : 'at work')}`,

@@ -3,6 +3,7 @@ import type { Logger } from '../../libs/log/logger.ts';
 import type { Channel } from '../../libs/rpc/client.ts';
 import type { RpcServer } from '../../libs/rpc/server.ts';
 import type { Store } from '../../libs/store/store.ts';
+import type { AuditLog } from './audit/audit-log.ts';
 import type { Gates } from './credentials.ts';
 import type { Views } from './views.ts';
 
@@ -13,6 +14,7 @@ export interface Api {
   readonly store: Store;
   readonly server: RpcServer;
   readonly gates: Gates;
+  readonly audit: AuditLog;
   readonly views: Views;
   /** To the leader of another service, by its name. Api closes it. */
   channelTo(role: string): Channel;

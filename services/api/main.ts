@@ -17,11 +17,14 @@ import { expiryMsOf } from '../../libs/trust/expiry.ts';
 import { servePodAccess } from './access/access.ts';
 import type { Api } from './api-context.ts';
 import { serveApps } from './apps/apps.ts';
+import { createAuditLog } from './audit/audit-log.ts';
+import { serveAudit } from './audit/audit-service.ts';
 import { guardServer } from './authorization/guard.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
 import { addDashboardRoutes } from './dashboard/assets.ts';
 import { serveSessions } from './dashboard/sessions.ts';
+import { serveDiagnosis } from './diagnosis.ts';
 import { serveEnrolment } from './enrolment/enrolment.ts';
 import { ensureFirstObjects } from './first-start.ts';
 import { createHttpServer } from './http/server.ts';
@@ -55,8 +58,9 @@ export async function start(
   const { bus, log, home } = context;
   const store = connectStore(context);
   const gates = createGates(store);
+  const audit = createAuditLog({ store, log, maxBytes: values.auditSize });
   const calls = collectPublicCalls(createRpcServer(context, { isPublic: true }));
-  const server = guardServer(calls.server, { store, gates, recheckMs: tokenRecheck });
+  const server = guardServer(calls.server, { store, gates, audit, recheckMs: tokenRecheck });
   const channels = new Map<string, Channel>();
   const running = createTermSlot<Term>('api');
   const api: Api = {
@@ -65,6 +69,7 @@ export async function start(
     store,
     server,
     gates,
+    audit,
     views: createViews(store, (cache) => running.get().addCache(cache)),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
@@ -80,6 +85,8 @@ export async function start(
   serveNodes(api);
   serveRouters(api);
   serveCluster(api);
+  serveAudit(api);
+  serveDiagnosis(api, context);
   const podLogs = servePodAccess(api, {
     address: () => address,
     answerTimeoutMs: nodeAnswerTimeout,
@@ -91,7 +98,7 @@ export async function start(
   serveOperations(api);
   const url = (): string => values.apiHttpUrl || http.url();
   serveSessions(api, url);
-  addJsonRoutes(http, { calls, gates, log, url });
+  addJsonRoutes(http, { calls, log, url });
   addDashboardRoutes(http, url);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
@@ -139,6 +146,7 @@ export async function start(
     drain: async () => void (await Promise.all([server.drain(isEndless), http.drain()])),
     async close() {
       await Promise.all([server.close(), http.close(), apps.close()]);
+      await audit.close();
       for (const channel of channels.values()) channel.close();
       store.close();
       await manager.close();

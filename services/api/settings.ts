@@ -1,6 +1,6 @@
 import { durationSetting, integerSetting, portSetting } from '../../libs/settings/settings.ts';
 import { enrolmentSettings } from './enrolment/settings.ts';
-import { httpSettings } from './http/settings.ts';
+import { httpSettings, sizeSetting } from './http/settings.ts';
 
 export const settings = {
   port: portSetting("the API's port; 0 picks a free one", 7400),
@@ -14,5 +14,6 @@ export const settings = {
   ),
   tokenRecheck: durationSetting("how often an open stream's token and roles are checked again", '5s', { minMs: 10 }),
   ...enrolmentSettings,
+  auditSize: sizeSetting('how much of the audit log the store keeps', '16Mi'),
   ...httpSettings,
 };

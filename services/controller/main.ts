@@ -15,6 +15,7 @@ import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
 import type { ControllerContext } from './context.ts';
+import { serveDiagnosis } from './diagnosis.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
 import { startMoves } from './moves/moves.ts';
 import { startNodes } from './nodes/nodes.ts';
@@ -47,6 +48,7 @@ export async function start(
   const startRoutes = serveRoutes(server, servicesOnly(service));
   const startPlatform = servePlatform(server, servicesOnly(service));
   const workloadCalls = serveWorkloads(server, servicesOnly(service));
+  const diagnosis = serveDiagnosis(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel(service, DELIVERY_ROLE);
 
@@ -81,6 +83,7 @@ export async function start(
       startNamespaceCleanup(term, context);
       startExpiry(term, context);
       reportCensus(term, caches);
+      diagnosis.set(term, caches);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

@@ -15,7 +15,7 @@ import { type Labels, matchesSelector, parseSelector } from '../../libs/resource
 import type { Backend } from './backends/backend.ts';
 
 /** Their values never travel on the bus. */
-const CONFIDENTIAL = new Set(['secrets', 'credentials', 'operation-results']);
+const CONFIDENTIAL = new Set(['secrets', 'credentials', 'operation-results', 'audit']);
 const RESPONSE_MAX_BYTES = 4 * 1024 * 1024;
 const DEFAULT_PAGE_SIZE = 500;
 

@@ -1,13 +1,14 @@
-import type { DescMethod, DescService } from '@bufbuild/protobuf';
+import type { DescMethod } from '@bufbuild/protobuf';
 import { createScope, sleep } from '../../../libs/async/wait.ts';
 import { hasCode } from '../../../libs/errors/berth-error.ts';
-import type { Authenticate, CallContext, Handlers, RpcServer } from '../../../libs/rpc/server.ts';
+import type { Authenticate, CallContext, RpcServer } from '../../../libs/rpc/server.ts';
 import type { Api } from '../api-context.ts';
+import { auditServer } from '../audit/calls.ts';
 import { type Caller, deny, type Gates, isTenantToken } from '../credentials.ts';
 import { type Need, tenantCalls } from './call-table.ts';
 import { authorize, requireInToken } from './tenant-access.ts';
 
-export interface GuardOptions extends Pick<Api, 'store'> {
+export interface GuardOptions extends Pick<Api, 'store' | 'audit'> {
   readonly gates: Gates;
   /** How often an open stream's token and roles are checked again. */
   readonly recheckMs: number;
@@ -55,12 +56,12 @@ function guardMethod(options: GuardOptions, method: DescMethod, handler: Handler
     return [whole, needs];
   }
 
-  async function unary(request: unknown, { caller: pass, signal }: CallContext<Pass>): Promise<unknown> {
+  async function unary(request: unknown, { caller: pass, ...call }: CallContext<Pass>): Promise<unknown> {
     await admit(request, pass);
-    return handler(request, { caller: pass.caller, signal });
+    return handler(request, { ...call, caller: pass.caller });
   }
 
-  async function* stream(given: unknown, { caller: pass, signal }: CallContext<Pass>): AsyncIterable<unknown> {
+  async function* stream(given: unknown, { caller: pass, signal, peer }: CallContext<Pass>): AsyncIterable<unknown> {
     const [request, needs] = await admit(given, pass);
     const open = createScope(signal);
     let withdrawal: unknown;
@@ -82,7 +83,7 @@ function guardMethod(options: GuardOptions, method: DescMethod, handler: Handler
 
     void keepChecking();
     try {
-      yield* handler(request, { caller: pass.caller, signal: open.signal }) as AsyncIterable<unknown>;
+      yield* handler(request, { caller: pass.caller, peer, signal: open.signal }) as AsyncIterable<unknown>;
     } catch (error) {
       throw withdrawal ?? error;
     } finally {
@@ -99,6 +100,8 @@ function guardMethod(options: GuardOptions, method: DescMethod, handler: Handler
  * without a row in the table is closed to them.
  */
 export function guardServer(server: RpcServer, options: GuardOptions): RpcServer {
+  const audited = auditServer(server, options);
+
   function passFor(gate: Authenticate<unknown>): Authenticate<Pass> {
     return async (token) => {
       if (!isTenantToken(token)) return { caller: await gate(token), renew: () => gate(token) };
@@ -111,11 +114,9 @@ export function guardServer(server: RpcServer, options: GuardOptions): RpcServer
     ...server,
     add(service, gate, handlers) {
       const byName = handlers as Readonly<Record<string, Handler>>;
-      const guarded = service.methods.map((method) => [
-        method.localName,
+      audited.add(service, passFor(gate), (method) =>
         guardMethod(options, method, byName[method.localName] as Handler),
-      ]);
-      server.add<DescService, Pass>(service, passFor(gate), Object.fromEntries(guarded) as Handlers<DescService, Pass>);
+      );
     },
   };
 }

@@ -15,6 +15,7 @@ import { appFor } from '../apps/permissions.ts';
 import type { Platform } from '../apps/platform.ts';
 import { createRelease } from '../apps/releasing.ts';
 import { deployBranchesOf, type GitOptions, openRepository, type Repository, storeCommit } from '../apps/repository.ts';
+import type { RequestRemark } from '../audit/requests.ts';
 import { answerHook, HOOK_SCRIPT, packetLine, type RefUpdate, type Ruling } from './push-hook.ts';
 import type { Exchange } from './server.ts';
 
@@ -134,7 +135,7 @@ async function ensureHook({ home }: Platform): Promise<string> {
   return folder;
 }
 
-export async function receivePack(platform: Platform, exchange: Exchange): Promise<void> {
+export async function receivePack(platform: Platform, exchange: Exchange): Promise<RequestRemark> {
   const { caller, app, repository, command, variables } = await open(platform, exchange, exchange.params.service);
   const config = [
     ['core.hooksPath', await ensureHook(platform)],
@@ -148,12 +149,16 @@ export async function receivePack(platform: Platform, exchange: Exchange): Promi
   for (const stream of [channel, messages]) stream.on('error', () => {});
   const say: Push['say'] = (text) => new Promise((resolve) => messages.write(text, () => resolve()));
   const push = { app, author: caller.subject, repository, signal: exchange.signal, say };
+  const updates: string[] = [];
+  let outcome: string | undefined;
   try {
     await answerHook(channel, async (update) => {
       const ruling = await deploy(platform, push, update).catch((err): Ruling => {
         if (!(err instanceof BerthError)) platform.log.error({ err }, 'a push failed');
         return { refused: messageOf(err) };
       });
+      updates.push(`${update.ref} ${update.commit ?? 'deleted'}`);
+      if (typeof ruling !== 'string') outcome = 'Aborted';
       return typeof ruling === 'string' ? ruling : { refused: printable(ruling.refused).slice(0, 1_000) };
     });
   } finally {
@@ -162,4 +167,5 @@ export async function receivePack(platform: Platform, exchange: Exchange): Promi
     await done;
     for (const stream of [channel, messages]) stream.destroy();
   }
+  return { detail: updates.join(', '), outcome: child.exitCode === 0 ? outcome : 'Aborted' };
 }

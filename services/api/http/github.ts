@@ -10,6 +10,7 @@ import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
 import type { Platform } from '../apps/platform.ts';
 import { change, releasesOf } from '../apps/releasing.ts';
 import { deployBranchesOf, openRepository, storeCommit } from '../apps/repository.ts';
+import type { RequestRemark } from '../audit/requests.ts';
 import { bodyOf, parseJson } from './bodies.ts';
 import { type Exchange, reply } from './server.ts';
 
@@ -98,7 +99,7 @@ async function release(platform: Platform, { app, secret }: Linked, event: PushE
   return `building v${number}`;
 }
 
-export async function takeWebhook(platform: Platform, { request, response }: Exchange): Promise<void> {
+export async function takeWebhook(platform: Platform, { request, response }: Exchange): Promise<RequestRemark> {
   const header = (name: string): string => String(request.headers[name] ?? '').slice(0, 100);
   const body = await buffer(bodyOf(request, DELIVERY));
   const asForm = header('content-type').startsWith('application/x-www-form-urlencoded');
@@ -117,9 +118,16 @@ export async function takeWebhook(platform: Platform, { request, response }: Exc
   }
   const branch = /^refs\/heads\/(.+)$/.exec(textAt(payload, 'ref'))?.[1];
   const commit = textAt(payload, 'after');
-  if (header('x-github-event') !== 'push' || !branch)
-    return reply(response, 'ignored, since it is no push to a branch');
-  if (payload.deleted === true || /^0+$/.test(commit)) return reply(response, 'ignored, since the branch was deleted');
+  const signed = {
+    actor: { role: 'webhook', subject: `github:${textAt(payload, 'pusher', 'name')}`, tokenId: '' },
+    objects: linked.map(({ app }) => `App/${keyOf(metaOf(app))}`),
+  };
+  function ignore(why: string): RequestRemark {
+    reply(response, why);
+    return { ...signed, detail: why };
+  }
+  if (header('x-github-event') !== 'push' || !branch) return ignore('ignored, since it is no push to a branch');
+  if (payload.deleted === true || /^0+$/.test(commit)) return ignore('ignored, since the branch was deleted');
   if (!/^[0-9a-f]{40}$/.test(commit))
     throw new BerthError('InvalidArgument', '"after" is not a commit of 40 hex digits');
 
@@ -130,5 +138,7 @@ export async function takeWebhook(platform: Platform, { request, response }: Exc
     const said = outcome.status === 'fulfilled' ? outcome.value : messageOf(outcome.reason);
     return `${keyOf(metaOf(linked[index]?.app ?? {}))}: ${said}`;
   });
-  reply(response, lines.join('\n'), outcomes.some(({ status }) => status === 'rejected') ? 502 : 200);
+  const failed = outcomes.some(({ status }) => status === 'rejected');
+  reply(response, lines.join('\n'), failed ? 502 : 200);
+  return { ...signed, detail: `${branch} ${commit}`, outcome: failed ? 'Aborted' : 'Ok' };
 }

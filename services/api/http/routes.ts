@@ -1,4 +1,5 @@
 import type { Platform } from '../apps/platform.ts';
+import { auditRequest, type RequestAudit } from '../audit/requests.ts';
 import type { Exchange, HttpServer } from './server.ts';
 
 export const WEBHOOK_PATH = '/hooks/github';
@@ -9,15 +10,24 @@ const APP = `/apps/${NAME}`;
 const BUILD = `${APP}/releases/(?<release>\\d{1,9})`;
 const SLUG = 'slugs/(?<digest>sha256:[0-9a-f]{64})';
 
-type Load = () => Promise<(platform: Platform, exchange: Exchange) => Promise<void>>;
+type Load = () => Promise<(platform: Platform, exchange: Exchange) => Promise<unknown>>;
+
+const GIT_READ: RequestAudit = { action: 'git.Fetch', routine: true };
+/** A build's pod does what the release that it builds has asked for. */
+const OF_POD: RequestAudit = { action: 'http.Artifact', routine: true };
 
 /** Each handler is loaded when it is first called, so a cluster without apps pays for none. */
-const ROUTES: readonly (readonly [method: string, path: string, load: Load])[] = [
-  ['GET', `${REPOSITORY}/info/refs`, async () => (await import('./git.ts')).advertise],
-  ['POST', `${REPOSITORY}/(?<service>git-upload-pack)`, async () => (await import('./git.ts')).uploadPack],
-  ['POST', `${REPOSITORY}/(?<service>git-receive-pack)`, async () => (await import('./git.ts')).receivePack],
-  ['POST', WEBHOOK_PATH, async () => (await import('./github.ts')).takeWebhook],
-  ['POST', `${APP}/releases`, async () => (await import('./artifacts.ts')).uploadFolder],
+const ROUTES: readonly (readonly [method: string, path: string, load: Load, audit?: RequestAudit])[] = [
+  ['GET', `${REPOSITORY}/info/refs`, async () => (await import('./git.ts')).advertise, GIT_READ],
+  ['POST', `${REPOSITORY}/(?<service>git-upload-pack)`, async () => (await import('./git.ts')).uploadPack, GIT_READ],
+  [
+    'POST',
+    `${REPOSITORY}/(?<service>git-receive-pack)`,
+    async () => (await import('./git.ts')).receivePack,
+    { action: 'git.Push' },
+  ],
+  ['POST', WEBHOOK_PATH, async () => (await import('./github.ts')).takeWebhook, { action: 'http.Webhook' }],
+  ['POST', `${APP}/releases`, async () => (await import('./artifacts.ts')).uploadFolder, { action: 'http.Upload' }],
   ['GET', `${APP}/${SLUG}`, async () => (await import('./artifacts.ts')).getSlug],
   ['GET', `${BUILD}/(?<input>builder|source|cache)`, async () => (await import('./artifacts.ts')).getBuildInput],
   ['PUT', `${BUILD}/(cache|${SLUG})`, async () => (await import('./artifacts.ts')).putBuildOutput],
@@ -25,7 +35,9 @@ const ROUTES: readonly (readonly [method: string, path: string, load: Load])[] =
 ];
 
 export function addAppRoutes(http: HttpServer, platform: Platform): void {
-  for (const [method, path, load] of ROUTES) {
-    http.route(method, new RegExp(`^${path}$`), async (exchange) => (await load())(platform, exchange));
+  for (const [method, path, load, audit = OF_POD] of ROUTES) {
+    http.route(method, new RegExp(`^${path}$`), (exchange) =>
+      auditRequest(platform, audit, exchange, async () => (await load())(platform, exchange)),
+    );
   }
 }

@@ -38,6 +38,10 @@ export interface Exchange {
   readonly token: string;
   /** Aborts when the answer is over, or the client has gone. */
   readonly signal: AbortSignal;
+  /** The client's IP address. */
+  readonly peer: string | undefined;
+  /** Tells a shutdown not to wait for this answer. */
+  markEndless(): void;
 }
 
 /** A BerthError that it throws becomes a status and a line of plain text. */
@@ -78,6 +82,9 @@ export function createHttpServer({ log, listenHost, identity }: Omit<Presence, '
     const route = routes.find(({ method, path }) => method === request.method && path.test(pathname));
     if (route === undefined) throw new BerthError('NotFound', 'there is nothing at this path');
     const params = route.path.exec(pathname)?.groups ?? {};
+    const awaited = createScope(signal);
+    requests.begin();
+    awaited.signal.addEventListener('abort', requests.end);
     await route.handler({
       request,
       response,
@@ -85,13 +92,14 @@ export function createHttpServer({ log, listenHost, identity }: Omit<Presence, '
       query: new URLSearchParams(search),
       token: tokenOf(request),
       signal,
+      peer: request.socket.remoteAddress?.replace(/^::ffff:/, ''),
+      markEndless: () => awaited.abort(),
     });
   }
 
   function serve(request: IncomingMessage, response: ServerResponse): void {
     const scope = createScope();
-    requests.begin();
-    response.on('close', () => scope.abort()).on('close', requests.end);
+    response.on('close', () => scope.abort());
     response.setHeader('x-content-type-options', 'nosniff');
     dispatch(request, response, scope.signal).catch((err) => {
       const expected = err instanceof BerthError;

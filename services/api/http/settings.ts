@@ -11,7 +11,7 @@ function optionalPort(description: string): Setting<number | undefined> {
   return { ...port, fallback: '', parse: (text) => (text === '' ? undefined : port.parse(text)) };
 }
 
-function sizeSetting(description: string, fallback: string): Setting<number> {
+export function sizeSetting(description: string, fallback: string): Setting<number> {
   return { description, placeholder: 'size', fallback, parse: (text) => parseAmount('storage', text) };
 }
 

@@ -3,7 +3,6 @@ import type { JsonValue } from '@bufbuild/protobuf';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { toJsonError } from '../../../libs/errors/json-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
-import type { Gates } from '../credentials.ts';
 import { requireOwnHost, requireOwnOrigin } from '../http/browsers.ts';
 import { type Exchange, reply, STATUS_BY_CODE } from '../http/server.ts';
 import { decodeRequest, encodeResponse, readJson } from './messages.ts';
@@ -15,7 +14,6 @@ const HEARTBEAT_MS = 5_000;
 
 export interface JsonApi {
   readonly calls: PublicCalls;
-  readonly gates: Gates;
   readonly log: Logger;
   /** Where users are told to find this port. */
   url(): string;
@@ -27,8 +25,9 @@ function bearerOf({ request, token }: Exchange): string {
 }
 
 /** Resolves when the client is ready for more. */
-async function writeLine({ response, signal }: Exchange, line: object): Promise<void> {
+async function writeLine({ response, signal, markEndless }: Exchange, line: object): Promise<void> {
   signal.throwIfAborted();
+  markEndless();
   if (!response.headersSent) response.writeHead(200, JSON_LINES);
   if (!response.write(`${JSON.stringify(line)}\n`)) await once(response, 'drain', { signal });
 }
@@ -39,8 +38,9 @@ async function* resultsOf(
   exchange: Exchange,
   read: () => JsonValue | Promise<JsonValue>,
 ): AsyncIterable<JsonValue> {
-  const caller = await authenticate(bearerOf(exchange));
-  const answer = handle(decodeRequest(method.input, await read()), { caller, signal: exchange.signal });
+  const { peer, signal } = exchange;
+  const caller = await authenticate(bearerOf(exchange), { method, peer });
+  const answer = handle(decodeRequest(method.input, await read()), { caller, peer, signal });
   const responses = method.methodKind === 'unary' ? [await answer] : (answer as AsyncIterable<unknown>);
   for await (const response of responses) yield encodeResponse(method.output, response);
 }
@@ -91,7 +91,9 @@ function readBundle(json: JsonValue): { method: string; request?: JsonValue }[] 
 export function serveBundle(api: JsonApi, exchange: Exchange): Promise<void> {
   return answer(api, exchange, async () => {
     const { response, signal } = exchange;
-    await api.gates.identify(bearerOf(exchange));
+    // Through a call's own gate, so that a refusal is audited.
+    const { method, authenticate } = api.calls.find('berth.v1.TokenService/GetIdentity');
+    await authenticate(bearerOf(exchange), { method, peer: exchange.peer });
     const bundle = readBundle(await readJson(exchange.request));
     response.setMaxListeners(2 * BUNDLED_CALLS_MAX);
     await writeLine(exchange, {});

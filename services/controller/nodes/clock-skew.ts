@@ -1,4 +1,4 @@
-const SKEW_MAX_MS = 30_000;
+import { CLOCK_SKEW_MAX_MS } from '../../../libs/diagnosis/findings.ts';
 
 export interface SkewWatch {
   /** `aheadMs` is how far an offer's time is ahead of ours. Returns a warning once for each spell of skew. */
@@ -11,7 +11,7 @@ export function createSkewWatch(patienceMs: number): SkewWatch {
   const warnAtMs = new Map<string, number>();
   return {
     observe(node, aheadMs, nowMs) {
-      if (Math.abs(aheadMs) <= SKEW_MAX_MS) {
+      if (Math.abs(aheadMs) <= CLOCK_SKEW_MAX_MS) {
         warnAtMs.delete(node);
         return undefined;
       }

@@ -1,0 +1,150 @@
+import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
+import { settlesWithin } from '../../../libs/async/wait.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
+import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
+import type { Logger } from '../../../libs/log/logger.ts';
+import { metrics } from '../../../libs/metrics/metrics.ts';
+import { encode } from '../../../libs/rpc/wire.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import type { Caller } from '../credentials.ts';
+import { createRefusalLimit } from './refusal-limit.ts';
+import { createSegmentWriter } from './segments.ts';
+
+const FLUSH_DELAY_MS = 1_000;
+const LAST_FLUSH_MS = 1_000;
+const WAITING_MAX_BYTES = 8 * 1024 * 1024;
+const OBJECTS_PER_ENTRY = 40;
+const TEXT_MAX_LENGTH = 350;
+/** The secret half of a token, should someone paste one where a name belongs. */
+const TOKEN_SECRET = /:[\w-]{43}(?![\w-])/g;
+
+export interface Actor extends Pick<Caller, 'subject' | 'tokenId'> {
+  readonly role: string;
+}
+
+/** What a call was about. It must hold no value that could be secret. */
+export interface Remark {
+  readonly objects?: readonly string[];
+  readonly detail?: string;
+  /** For a call that reports its failure in its answer. */
+  readonly outcome?: string;
+}
+
+export interface Deed extends Remark {
+  readonly atMs: number;
+  readonly actor: Actor | undefined;
+  readonly source: string | undefined;
+  readonly action: string;
+  readonly outcome: string;
+}
+
+export interface AuditLog {
+  /** Returns at once. The entry is stored within a second, while the store takes writes. */
+  record(deed: Deed): void;
+  /** Resolves when what was recorded is stored, or could not be. */
+  flush(): Promise<void>;
+  close(): Promise<void>;
+}
+
+export const isRefusal = (outcome: string): boolean => outcome === 'Unauthenticated' || outcome === 'PermissionDenied';
+
+/** Only a refusal's message is kept. Any other may quote a value from the request. */
+export function failureOf(error: unknown): Remark & { readonly outcome: string } {
+  if (!(error instanceof BerthError)) return { outcome: 'Internal' };
+  return isRefusal(error.code) ? { outcome: error.code, detail: error.message } : { outcome: error.code };
+}
+
+function clean(text = ''): string {
+  const safe = text.slice(0, 2 * TEXT_MAX_LENGTH).replace(TOKEN_SECRET, ':…');
+  return safe.length > TEXT_MAX_LENGTH ? `${safe.slice(0, TEXT_MAX_LENGTH)}…` : safe;
+}
+
+function* encodeEntries({ atMs, actor, source, action, objects = [], detail, outcome }: Deed): Iterable<Uint8Array> {
+  const { subject, role, tokenId } = actor ?? {};
+  const common = {
+    time: new Date(atMs).toISOString(),
+    subject: clean(subject),
+    role,
+    tokenId,
+    source,
+    action,
+    outcome,
+  };
+  // A call that failed gets one entry, so that it cannot push others out of the log by naming many objects.
+  const listed = outcome === 'Ok' ? objects : objects.slice(0, OBJECTS_PER_ENTRY);
+  const omitted = listed.length < objects.length ? [`and ${objects.length - listed.length} more`] : [];
+  for (let from = 0; from === 0 || from < listed.length; from += OBJECTS_PER_ENTRY) {
+    const named = [...listed.slice(from, from + OBJECTS_PER_ENTRY).map(clean), ...omitted];
+    yield encode(AuditSegmentSchema, { entries: [{ ...common, objects: named, detail: clean(detail) }] });
+  }
+}
+
+/** Writes behind the calls, which therefore never wait for it. What the store will not take goes to `log`. */
+export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Logger; maxBytes: number }): AuditLog {
+  const writer = createSegmentWriter(store, maxBytes);
+  const refusals = createRefusalLimit((count) => {
+    metrics.auditEntries.add(count, 'suppressed');
+    const detail = `${count} more refusals were not recorded`;
+    enqueue({ atMs: Date.now(), actor: undefined, source: '', action: 'audit', outcome: 'PermissionDenied', detail });
+  });
+  const waiting: Uint8Array[] = [];
+  let waitingBytes = 0;
+  let timer: NodeJS.Timeout | undefined;
+  let flushing = Promise.resolve();
+  let closed = false;
+  metrics.auditEntries.add(0, 'dropped');
+
+  function drop(entry: Uint8Array): void {
+    metrics.auditEntries.add(1, 'dropped');
+    log.warn({ audit: fromBinary(AuditSegmentSchema, entry).entries[0] }, 'audit entry not stored');
+  }
+
+  function flushSoon(): void {
+    if (closed || waiting.length === 0) return;
+    timer ??= setTimeout(async () => {
+      await flush();
+      timer = undefined;
+      flushSoon();
+    }, FLUSH_DELAY_MS).unref();
+  }
+
+  function enqueue(deed: Deed): void {
+    for (const entry of encodeEntries(deed)) {
+      if (closed || waitingBytes >= WAITING_MAX_BYTES) drop(entry);
+      else {
+        waiting.push(entry);
+        waitingBytes += entry.length;
+      }
+    }
+    flushSoon();
+  }
+
+  /** Leaves what arrives meanwhile for the next time, or a steady stream of calls would get a write each. */
+  async function storeWaiting(): Promise<void> {
+    for (let due = waiting.length; due > 0 && !closed; ) {
+      const stored = waiting.splice(0, await writer.append(waiting));
+      for (const { length } of stored) waitingBytes -= length;
+      metrics.auditEntries.add(stored.length, 'stored');
+      due -= stored.length;
+    }
+  }
+
+  function flush(): Promise<void> {
+    flushing = flushing.then(storeWaiting).catch((error) => log.debug({ reason: messageOf(error) }, 'audit log waits'));
+    return flushing;
+  }
+
+  return {
+    flush,
+    record(deed) {
+      if (!isRefusal(deed.outcome) || refusals.admits(deed.source ?? '')) enqueue(deed);
+    },
+    async close() {
+      refusals.endWindow();
+      await settlesWithin(LAST_FLUSH_MS, flush());
+      closed = true;
+      clearTimeout(timer);
+      for (const entry of waiting.splice(0)) drop(entry);
+    },
+  };
+}

@@ -1,0 +1,32 @@
+import { type AuditEntry, AuditService, type ReadAuditLogRequest } from '../../../gen/berth/v1/audit_service_pb.ts';
+import { chunksOf } from '../../../libs/async/chunks.ts';
+import { settlesWithin } from '../../../libs/async/wait.ts';
+import type { Api } from '../api-context.ts';
+import { isRefusal } from './audit-log.ts';
+import { storedEntries } from './segments.ts';
+
+const ENTRIES_PER_RESPONSE = 100;
+const FLUSH_WAIT_MS = 2_000;
+
+function filterFor({ sinceSeconds, subject, search, onlyRefused }: ReadAuditLogRequest) {
+  const since = sinceSeconds === 0 ? '' : new Date(Math.max(0, Date.now() - sinceSeconds * 1000)).toISOString();
+  const sought = search.toLowerCase();
+  return (entry: AuditEntry): boolean =>
+    entry.time >= since &&
+    (subject === '' || entry.subject === subject) &&
+    (!onlyRefused || isRefusal(entry.outcome)) &&
+    [entry.action, ...entry.objects].some((text) => text.toLowerCase().includes(sought));
+}
+
+export function serveAudit({ server, gates, store, audit }: Api): void {
+  server.add(AuditService, gates.admins, {
+    async *readAuditLog(request) {
+      await settlesWithin(FLUSH_WAIT_MS, audit.flush());
+      const matches = filterFor(request);
+      const found: AuditEntry[] = [];
+      for await (const page of storedEntries(store)) found.push(...page.filter(matches));
+      found.sort((a, b) => Number(a.time > b.time) - Number(a.time < b.time));
+      for (const entries of chunksOf(found.slice(-request.limit), ENTRIES_PER_RESPONSE)) yield { entries };
+    },
+  });
+}

@@ -1,0 +1,135 @@
+import type { DescMethod, DescService } from '@bufbuild/protobuf';
+import { hasCode } from '../../../libs/errors/berth-error.ts';
+import type { Authenticate, CallContext, Handlers, RpcServer } from '../../../libs/rpc/server.ts';
+import type { Gates } from '../credentials.ts';
+import { type Actor, type AuditLog, failureOf, isRefusal, type Remark } from './audit-log.ts';
+import { createRemarks } from './remarks.ts';
+
+/** A stream that is still open after this long gets an entry at once, and another when it ends. */
+const LASTING_MS = 1_000;
+
+type Handler<Caller> = (request: unknown, context: CallContext<Caller>) => unknown;
+type Ending = Remark & { readonly outcome: string };
+
+export interface AuditOptions {
+  readonly audit: AuditLog;
+  readonly gates: Gates;
+}
+
+const actionOf = (method: DescMethod): string => `${method.parent.name}.${method.name}`;
+
+function isActor(caller: unknown): caller is Actor {
+  return typeof caller === 'object' && caller !== null && 'subject' in caller && 'role' in caller;
+}
+
+/** The same stream, which shows its first message to `onFirst` on the way. */
+function tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown) => void): AsyncIterable<unknown> {
+  return (async function* () {
+    let isFirst = true;
+    for await (const request of requests) {
+      if (isFirst) onFirst(request);
+      isFirst = false;
+      yield request;
+    }
+  })();
+}
+
+/** Records the calls of the services that are added to it. It goes under the guard, to see the guard's refusals. */
+export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
+  const remarks = createRemarks();
+
+  function describe(method: DescMethod, request: unknown, response: unknown): Remark & { routine?: boolean } {
+    try {
+      return remarks.get(method)?.(request as never, response as never) ?? {};
+    } catch {
+      // The request is malformed or never came, which its handler has dealt with.
+      return {};
+    }
+  }
+
+  function begin(method: DescMethod, { caller: { caller }, peer }: CallContext<{ caller: unknown }>) {
+    const common = { atMs: Date.now(), actor: isActor(caller) ? caller : undefined, source: peer };
+    return (ending: Ending, request: unknown, response?: unknown): void => {
+      const { routine, objects, detail, outcome = ending.outcome } = describe(method, request, response);
+      if (routine && !isRefusal(outcome)) return;
+      const details = [detail, ending.detail].filter(Boolean).join('; ');
+      audit.record({ ...common, action: actionOf(method), objects, detail: details, outcome });
+    };
+  }
+
+  function audited<Pass extends { caller: unknown }>(method: DescMethod, handler: Handler<Pass>): Handler<Pass> {
+    async function unary(request: unknown, context: CallContext<Pass>): Promise<unknown> {
+      const record = begin(method, context);
+      try {
+        const response = await handler(request, context);
+        record({ outcome: 'Ok' }, request, response);
+        return response;
+      } catch (error) {
+        record(failureOf(error), request);
+        throw error;
+      }
+    }
+
+    async function* stream(given: unknown, context: CallContext<Pass>): AsyncIterable<unknown> {
+      const record = begin(method, context);
+      let first = given;
+      let lasting: NodeJS.Timeout | undefined;
+      let ending: Ending = { outcome: 'Cancelled' };
+      function opened(request: unknown): void {
+        first = request;
+        lasting = setTimeout(record, LASTING_MS, { outcome: 'Started' }, request);
+      }
+      const isDuplex = method.methodKind === 'bidi_streaming';
+      if (!isDuplex) opened(given);
+      try {
+        yield* handler(
+          isDuplex ? tap(given as AsyncIterable<unknown>, opened) : given,
+          context,
+        ) as AsyncIterable<unknown>;
+        if (!context.signal.aborted) ending = { outcome: 'Ok' };
+      } catch (error) {
+        if (!context.signal.aborted) ending = failureOf(error);
+        throw error;
+      } finally {
+        clearTimeout(lasting);
+        record(ending, first);
+      }
+    }
+
+    return method.methodKind === 'unary' ? unary : stream;
+  }
+
+  function auditedGate<Pass>(gate: Authenticate<Pass>): Authenticate<Pass> {
+    return async (token, call) => {
+      try {
+        return await gate(token, call);
+      } catch (error) {
+        if (call && hasCode(error, 'Unauthenticated', 'PermissionDenied')) {
+          // A token that is good, but not for this call, still says who tried.
+          const actor = hasCode(error, 'PermissionDenied')
+            ? await gates.identify(token).catch(() => undefined)
+            : undefined;
+          audit.record({
+            atMs: Date.now(),
+            actor,
+            source: call.peer,
+            action: actionOf(call.method),
+            ...failureOf(error),
+          });
+        }
+        throw error;
+      }
+    };
+  }
+
+  return {
+    add<Pass extends { caller: unknown }>(
+      service: DescService,
+      gate: Authenticate<Pass>,
+      handlerOf: (method: DescMethod) => Handler<Pass>,
+    ): void {
+      const handlers = service.methods.map((method) => [method.localName, audited(method, handlerOf(method))]);
+      server.add(service, auditedGate(gate), Object.fromEntries(handlers) as Handlers<DescService, Pass>);
+    },
+  };
+}

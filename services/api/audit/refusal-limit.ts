@@ -1,0 +1,39 @@
+const WINDOW_MS = 60_000;
+export const REFUSALS_PER_SOURCE = 10;
+const REFUSALS_IN_ALL = 60;
+
+/** Anyone can be refused, so only so many refusals a minute are recorded. One source cannot use up the others' share. */
+export interface RefusalLimit {
+  admits(source: string): boolean;
+  endWindow(): void;
+}
+
+/** `onSuppressed` is told, when a window ends, how many were not admitted. */
+export function createRefusalLimit(onSuppressed: (count: number) => void): RefusalLimit {
+  const bySource = new Map<string, number>();
+  let admitted = 0;
+  let suppressed = 0;
+  let timer: NodeJS.Timeout | undefined;
+
+  function endWindow(): void {
+    clearTimeout(timer);
+    if (suppressed > 0) onSuppressed(suppressed);
+    bySource.clear();
+    [admitted, suppressed, timer] = [0, 0, undefined];
+  }
+
+  return {
+    endWindow,
+    admits(source) {
+      timer ??= setTimeout(endWindow, WINDOW_MS).unref();
+      const count = bySource.get(source) ?? 0;
+      if (count >= REFUSALS_PER_SOURCE || admitted >= REFUSALS_IN_ALL) {
+        suppressed++;
+        return false;
+      }
+      bySource.set(source, count + 1);
+      admitted++;
+      return true;
+    },
+  };
+}

@@ -1,0 +1,234 @@
+import type { DescMessage, DescMethod, MessageShape } from '@bufbuild/protobuf';
+import { StepSecretService } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { EnrolmentService, UplinkService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
+import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { CertificateService } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { TransferService } from '../../../gen/berth/internal/v1/transfer_pb.ts';
+import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
+import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
+import { ClusterService } from '../../../gen/berth/v1/cluster_service_pb.ts';
+import { DiagnosisService } from '../../../gen/berth/v1/diagnosis_service_pb.ts';
+import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
+import type { Operation, Step } from '../../../gen/berth/v1/operation_pb.ts';
+import { OperationService } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { PodService, type SendRequest } from '../../../gen/berth/v1/pod_service_pb.ts';
+import type { Resource } from '../../../gen/berth/v1/resource_pb.ts';
+import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
+import { VolumeService } from '../../../gen/berth/v1/volume_service_pb.ts';
+import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
+import { DEFAULT_NAMESPACE, findKind, kindOf, kinds, unwrap } from '../../../libs/resources/kinds.ts';
+import { metaOf } from '../../../libs/resources/metadata.ts';
+import type { Remark } from './audit-log.ts';
+
+const LEASES_REMEMBERED = 1_000;
+
+/** Of a stream it is given the first request and no response. `routine` calls are recorded only when refused. */
+type Describe<Request = never, Response = never> = (
+  request: Request,
+  response: Response | undefined,
+) => Remark & { readonly routine?: boolean };
+
+function row<Input extends DescMessage, Output extends DescMessage>(
+  method: DescMethod & { input: Input; output: Output },
+  describe: Describe<MessageShape<Input>, MessageShape<Output>>,
+): [DescMethod, Describe] {
+  return [method, describe];
+}
+
+export function objectName({ kind = '', namespace = '', name = '' }): string {
+  const known = findKind(kind);
+  const place = known?.namespaced ? `${namespace || DEFAULT_NAMESPACE}/` : '';
+  return `${known?.name ?? kind}/${place}${name}`;
+}
+
+const on = (kind: string, { namespace = '', name = '' } = {}, detail = ''): Remark => ({
+  objects: [objectName({ kind, namespace, name })],
+  detail,
+});
+const onApp = ({ namespace, app }: { namespace: string; app: string }, detail = ''): Remark =>
+  on('App', { namespace, name: app }, detail);
+const isSecret = (kind = ''): boolean => findKind(kind) === kinds.Secret;
+const words = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(', ');
+
+/** Passwords are often arguments, so only the program is named. */
+function programOf([program = '', ...rest]: readonly string[]): string {
+  return `${program.split(/[\s=]/)[0]} (${rest.length} argument${rest.length === 1 ? '' : 's'})`;
+}
+
+function namesOf(resources: readonly Resource[]): string[] {
+  return resources.map((resource) => {
+    const object = unwrap(resource);
+    const { namespace, name } = metaOf(object);
+    return objectName({ kind: kindOf(object).name, namespace, name });
+  });
+}
+
+function listing({ kind, namespace, name = '' }: { kind: string; namespace: string; name?: string }) {
+  return { objects: [objectName({ kind, namespace: namespace || '*', name: name || '*' })], routine: !isSecret(kind) };
+}
+
+function stepsOf(steps: readonly Step[]): string {
+  const commands = steps.flatMap(({ before, commands, after }) => [...before, ...commands, ...after]);
+  const programs = commands.map(({ exec, script }) => (exec.length > 0 ? programOf(exec) : script && 'a script'));
+  return words(...programs) || words(...steps.map(({ action }) => action));
+}
+
+function onOperation(operation: Operation | undefined): Remark {
+  const { nodes = [], steps = [], nodeSelector } = operation?.spec ?? {};
+  const named = new Set([...nodes, ...steps.flatMap((step) => step.nodes)]);
+  const objects = [`Operation/${operation?.metadata?.name ?? ''}`, ...[...named].map((node) => `Node/${node}`)];
+  return {
+    objects,
+    detail: words(
+      stepsOf(steps),
+      ...Object.entries(nodeSelector?.matchLabels ?? {}).map(([key, value]) => `on ${key}=${value}`),
+    ),
+  };
+}
+
+function onSend({ namespace, workload, labelSelector, pods, payload }: SendRequest): Remark {
+  const named = pods.map((name) => objectName({ kind: 'Pod', namespace, name }));
+  const group = objectName(workload ?? { kind: 'Pod', namespace, name: '*' });
+  const sent = words(
+    payload.case === 'signal' && `signal ${payload.value}`,
+    payload.case === 'file' && `file ${payload.value.path}`,
+    payload.case === 'command' && programOf(payload.value.command),
+  );
+  return { objects: named.length > 0 ? named : [group], detail: words(sent, labelSelector) };
+}
+
+/** Reads that show no Secret, and the traffic of agents and routers that follows from a call already recorded. */
+const ROUTINE: readonly DescMethod[] = [
+  AppService.method.locateApp,
+  AppService.method.followRelease,
+  AuditService.method.readAuditLog,
+  ClusterService.method.listOffers,
+  ClusterService.method.why,
+  DiagnosisService.method.diagnose,
+  FeedService.method.sync,
+  NodeService.method.getSnapshot,
+  OperationService.method.watchOperation,
+  PodAccessService.method.answer,
+  PodService.method.listNodeUsage,
+  PodService.method.listPodUsage,
+  ...StepSecretService.methods,
+  TokenService.method.getIdentity,
+  TokenService.method.listTokens,
+  TransferService.method.pull,
+  UplinkService.method.getUplink,
+  WorkloadService.method.listRevisions,
+];
+
+/** What the audit log says of each call. One that is not here is recorded all the same, without its objects. */
+export function createRemarks(): ReadonlyMap<DescMethod, Describe> {
+  const termOfLease = new Map<string, bigint>();
+  return new Map([
+    ...ROUTINE.map((method) => row(method, () => ({ routine: true }))),
+
+    row(ResourceService.method.apply, ({ resources, dryRun }, response) => ({
+      objects: namesOf(resources),
+      detail: words(dryRun && 'dry run'),
+      outcome: response?.problems.some(({ warning }) => !warning) ? 'InvalidArgument' : undefined,
+    })),
+    row(ResourceService.method.delete, ({ names, force }, response) => ({
+      objects: (response?.deleted.length ? response.deleted : names).map(objectName),
+      detail: words(force && 'forced'),
+      outcome: response?.deleted.length === 0 ? 'NotFound' : undefined,
+    })),
+    row(ResourceService.method.get, ({ name }) => ({
+      objects: [objectName(name ?? {})],
+      routine: !isSecret(name?.kind),
+    })),
+    row(ResourceService.method.list, listing),
+    row(ResourceService.method.watch, listing),
+    row(ClusterService.method.plan, ({ resources }) => {
+      const objects = namesOf(resources).filter((name) => name.startsWith('Secret/'));
+      return { objects, routine: objects.length === 0 };
+    }),
+
+    row(PodService.method.logs, (request) => on('Pod', request)),
+    row(PodService.method.exec, ({ event }) =>
+      event.case === 'start' ? on('Pod', event.value, programOf(event.value.command)) : {},
+    ),
+    row(PodService.method.attach, ({ event }) => (event.case === 'start' ? on('Pod', event.value) : {})),
+    row(PodService.method.portForward, ({ event }) =>
+      event.case === 'start' ? on('Pod', event.value, `port ${event.value.port}`) : {},
+    ),
+    row(PodService.method.send, onSend),
+    row(WorkloadService.method.evict, (request) => on('Pod', request)),
+    row(WorkloadService.method.drain, ({ node, force, dryRun, plan }) => ({
+      ...on('Node', { name: node }, words(force && 'forced')),
+      routine: dryRun || plan,
+    })),
+
+    row(AppService.method.setConfig, (request) =>
+      onApp(
+        request,
+        words(
+          ...request.set.map(({ name }) => `set ${name}`),
+          ...request.unset.map((name) => `unset ${name.split('=')[0]}`),
+        ),
+      ),
+    ),
+    row(AppService.method.deploy, (request) => onApp(request, `${request.what.case} ${request.what.value}`)),
+    row(AppService.method.rollback, (request) => onApp(request, request.release ? `to v${request.release}` : '')),
+    row(AppService.method.cancelRelease, (request) => onApp(request, request.release ? `v${request.release}` : '')),
+    row(AppService.method.startOneOff, (request) => onApp(request)),
+
+    row(OperationService.method.submitOperation, ({ operation }, response) =>
+      onOperation(response?.operation ?? operation),
+    ),
+    row(OperationService.method.dryRunOperation, ({ operation }) => onOperation(operation)),
+    row(OperationService.method.cancelOperation, (request) => on('Operation', request)),
+    row(OperationService.method.retryOperation, (request) => on('Operation', request)),
+    row(OperationService.method.runStep, ({ step }) => ({
+      objects: step?.nodes.map((node) => `Node/${node}`),
+      detail: stepsOf(step ? [step] : []),
+    })),
+    row(OperationService.method.runCommand, ({ node, command }) => on('Node', { name: node }, programOf(command))),
+    row(OperationService.method.readStepLog, ({ operation, node }) => ({
+      objects: [`Operation/${operation}`, `Node/${node}`],
+    })),
+
+    row(VolumeService.method.exportVolume, ({ namespace, source }) =>
+      on(source.case === 'snapshot' ? 'VolumeSnapshot' : 'PersistentVolumeClaim', { namespace, name: source.value }),
+    ),
+    row(VolumeService.method.importVolume, ({ event }) =>
+      event.case === 'target' ? on('PersistentVolumeClaim', { ...event.value, name: event.value.claim }) : {},
+    ),
+    row(VolumeService.method.replaceVolume, ({ namespace, claim, withClaim }) =>
+      on('PersistentVolumeClaim', { namespace, name: claim }, withClaim && `with ${withClaim}`),
+    ),
+
+    row(TokenService.method.createToken, ({ subject, access }, response) =>
+      on(
+        'Token',
+        { name: response?.info?.id },
+        words(`for ${subject}`, access.case === 'scope' ? `tenant ${access.value.tenant}` : access.case),
+      ),
+    ),
+    row(TokenService.method.revokeToken, ({ id }) => on('Token', { name: id.split(':')[0] })),
+    // A renewal, or a standby's attempt, changes nothing.
+    row(LeaseService.method.acquireLease, ({ lease }, response) => {
+      const routine = !response?.acquired || termOfLease.get(lease) === response.term;
+      if (termOfLease.size > LEASES_REMEMBERED) termOfLease.clear();
+      if (response?.acquired) termOfLease.set(lease, response.term);
+      return { ...on('Lease', { name: lease }), routine };
+    }),
+    row(LeaseService.method.releaseLease, ({ fence }) => on('Lease', { name: fence?.lease })),
+
+    row(EnrolmentService.method.enrol, ({ node }) => on('Node', node)),
+    row(NodeService.method.join, ({ nodes }) => ({ objects: nodes.map(({ name }) => `Node/${name}`) })),
+    row(NodeService.method.getPodConfig, ({ namespace, name: pod }, response) => ({
+      objects: response?.secrets.map((secret) => objectName({ kind: 'Secret', namespace, name: metaOf(secret).name })),
+      detail: `for pod ${namespace}/${pod}`,
+      routine: !response?.secrets.length,
+    })),
+    row(CertificateService.method.getCertificate, ({ namespace, secret, ingress }) =>
+      on('Secret', { namespace, name: secret }, `for Ingress ${ingress}`),
+    ),
+  ]);
+}

@@ -1,0 +1,82 @@
+import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
+import type { AuditEntry } from '../../../gen/berth/v1/audit_service_pb.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
+import { put, remove } from '../../../libs/store/operations.ts';
+import type { Store } from '../../../libs/store/store.ts';
+
+const collection = 'audit';
+const LATEST = { collection, key: 'latest' };
+const prefix = 'segment/';
+/** A segment is rewritten whole as it grows, so it is small. */
+export const SEGMENT_BYTES = 16 * 1024;
+const PRUNED_AT_ONCE = 8;
+
+const keyOf = (number: number): string => prefix + String(number).padStart(12, '0');
+
+/** The log is a row of numbered segments in the store. A replica writes only to those whose number it has drawn. */
+export interface SegmentWriter {
+  /**
+   * Stores as many of the encoded entries as fit one segment, and says how many. After a failure, call it with the same
+   * entries first: it overwrites what may have landed.
+   */
+  append(entries: readonly Uint8Array[]): Promise<number>;
+}
+
+export function createSegmentWriter(store: Store, maxBytes: number): SegmentWriter {
+  const kept = Math.max(2, Math.floor(maxBytes / SEGMENT_BYTES));
+  let open: { number: number; bytes: Uint8Array } | undefined;
+
+  async function readLatest(): Promise<{ number: number; revision: bigint }> {
+    const [entry] = await store.get([LATEST]);
+    return { number: Number(Buffer.from(entry?.value ?? []).toString()), revision: entry?.revision ?? 0n };
+  }
+
+  async function drawNumber(): Promise<number> {
+    const { entries: oldest } = await store.list({ collection, prefix, limit: PRUNED_AT_ONCE });
+    while (true) {
+      const latest = await readLatest();
+      const number = latest.number + 1;
+      const expired = oldest.filter(({ key }) => key <= keyOf(Math.max(0, number - kept)));
+      const claim = put({ ...LATEST, ifRevision: latest.revision }, Buffer.from(String(number)));
+      const [result] = await store.commit([[claim, ...expired.map(({ key }) => remove({ collection, key }))]]);
+      if (result?.revision) return number;
+    }
+  }
+
+  /** A quiet replica's segment ages as busy ones draw numbers, and new entries must not be rotated out with it. */
+  const isAging = async (number: number): Promise<boolean> => (await readLatest()).number - number > kept / 8;
+
+  return {
+    async append(entries) {
+      const firstBytes = entries[0]?.length ?? 0;
+      if (
+        !open ||
+        (open.bytes.length > 0 && open.bytes.length + firstBytes > SEGMENT_BYTES) ||
+        (await isAging(open.number))
+      ) {
+        open = { number: await drawNumber(), bytes: new Uint8Array() };
+      }
+      let count = 0;
+      let size = open.bytes.length;
+      for (const entry of entries) {
+        size += entry.length;
+        if (count > 0 && size > SEGMENT_BYTES) break;
+        count++;
+      }
+      // Each entry is encoded as a segment of one, and protobuf reads such messages end to end as a single one.
+      const bytes = Buffer.concat([open.bytes, ...entries.slice(0, count)]);
+      await store.write([put({ collection, key: keyOf(open.number) }, bytes)]);
+      open.bytes = bytes;
+      return count;
+    },
+  };
+}
+
+/** Every stored entry, in no exact order. */
+export async function* storedEntries(store: Store): AsyncIterable<AuditEntry[]> {
+  for (let after: string | undefined = ''; after !== undefined; ) {
+    const { entries, more } = await store.list({ collection, prefix, after, limit: 32 });
+    yield entries.flatMap(({ value }) => fromBinary(AuditSegmentSchema, value).entries);
+    after = more ? entries.at(-1)?.key : undefined;
+  }
+}

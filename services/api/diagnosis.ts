@@ -1,0 +1,99 @@
+import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
+import { subjects } from '../../libs/bus/subjects.ts';
+import { type Finding, findingsOf, judgeCertificate } from '../../libs/diagnosis/findings.ts';
+import { hasCode, messageOf } from '../../libs/errors/berth-error.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import type { ServiceContext } from '../../libs/service/service.ts';
+import { packageVersion } from '../../libs/service/version.ts';
+import { put } from '../../libs/store/operations.ts';
+import type { Api } from './api-context.ts';
+
+const LEADER_TIMEOUT_MS = 2_000;
+const CONTROLLER_TIMEOUT_MS = 5_000;
+const PROBE = { collection: 'diagnosis', key: 'probe' };
+
+/** What stops while each elected service has no leader. */
+const WITHOUT_LEADER = {
+  storage: 'nothing can be read or changed',
+  controller: 'workloads, nodes and routes are not kept up',
+  'pod-source': 'no pod is bound, and no status is stored',
+  'scheduler-offer': 'no pod is placed',
+  'storage-extender': 'claims without a pod are not bound',
+  'command-delivery': 'operations and volume moves wait',
+};
+
+async function missingLeaders({ bus }: Api): Promise<Map<string, string>> {
+  const missing = new Map(Object.entries(WITHOUT_LEADER));
+  const ask = (role: string) => bus.request(subjects.leader(role), new Uint8Array(), { timeoutMs: LEADER_TIMEOUT_MS });
+  await Promise.allSettled([...missing.keys()].map((role) => ask(role).then(() => missing.delete(role))));
+  return missing;
+}
+
+async function askController(api: Api): Promise<Finding[]> {
+  try {
+    const controller = createClient(DiagnosisService, api.channelTo('controller'));
+    const { findings, version } = await controller.diagnose({}, { timeoutMs: CONTROLLER_TIMEOUT_MS });
+    if (version === packageVersion()) return findings;
+    const skew = `api runs ${packageVersion()}, and controller ${version}`;
+    return [findingsOf('versions').warning(skew, 'finish upgrading the servers'), ...findings];
+  } catch (error) {
+    const fix = "see that api can reach the controller's --host, and that both have the same keys";
+    return [findingsOf('leaders').failure(`the controller does not answer: ${messageOf(error)}`, fix)];
+  }
+}
+
+async function checkServices(api: Api): Promise<Finding[]> {
+  const [bus, leaders] = [findingsOf('bus'), findingsOf('leaders')];
+  const unchecked = findingsOf('objects').note('nodes, disks and pods were not looked at, which takes the controller');
+  if (!api.bus.isConnected()) {
+    return [
+      bus.failure('api cannot reach NATS', 'start nats-server, or mend the network to it; pods run on meanwhile'),
+      unchecked,
+    ];
+  }
+  const missing = await missingLeaders(api);
+  const failures = [...missing].map(([role, effect]) =>
+    leaders.failure(`${role} has no leader, so ${effect}`, `start "berth serve ${role}", or see its log and /readyz`),
+  );
+  return [
+    bus.ok('connected'),
+    ...(missing.size > 0 ? failures : [leaders.ok('every service has one')]),
+    ...(missing.has('controller') ? [unchecked] : await askController(api)),
+  ];
+}
+
+/** Only a write shows that writes work. */
+async function checkStore({ store }: Api): Promise<Finding> {
+  const { ok, failure } = findingsOf('store');
+  try {
+    await store.write([put(PROBE, new Uint8Array())]);
+    return ok('takes writes');
+  } catch (error) {
+    if (!hasCode(error, 'ResourceExhausted'))
+      return failure(`a write failed: ${messageOf(error)}`, "see storage's log");
+    return failure(`it is full: ${error.message}`, 'make room; reads and running pods go on meanwhile');
+  }
+}
+
+function checkCertificates({ keys, identity }: ServiceContext): Finding[] {
+  const findings = [
+    ...judgeCertificate("the cluster's authority", keys.authority.certificate, 'move to a cluster with new keys'),
+    ...(identity
+      ? judgeCertificate(
+          "api's certificate",
+          identity.current().certificate,
+          "it should have renewed itself; see api's log, and restart it",
+        )
+      : []),
+  ];
+  return findings.length > 0 ? findings : [findingsOf('certificates').ok("the cluster's own are not near expiry")];
+}
+
+export function serveDiagnosis(api: Api, context: ServiceContext): void {
+  api.server.add(DiagnosisService, api.gates.admins, {
+    async diagnose() {
+      const findings = await Promise.all([checkStore(api), checkServices(api), checkCertificates(context)]);
+      return { findings: findings.flat(), version: packageVersion(), time: new Date().toISOString() };
+    },
+  });
+}
