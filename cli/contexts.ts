@@ -25,6 +25,12 @@ export function addContextOption(program: Command): void {
   });
 }
 
+export function warnOfVariables(): void {
+  for (const variable of [...OVERRULED_VARIABLES, 'BERTH_CONTEXT']) {
+    if (process.env[variable]) console.error(`warning: $${variable} is set, and comes before the current context`);
+  }
+}
+
 /** For one who has just started a cluster here, and would take the next command to act on it. */
 export async function warnOfOtherContext(home: string): Promise<void> {
   const name = process.env.BERTH_CONTEXT || (await currentContext(home));

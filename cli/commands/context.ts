@@ -4,13 +4,9 @@ import { chosenContext, findCluster } from '../../libs/client/find-cluster.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import { fingerprintOf } from '../../libs/trust/pinning.ts';
+import { warnOfVariables } from '../contexts.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples } from '../session.ts';
-
-function warnOfVariables(): void {
-  const variable = ['BERTH_ADDRESS', 'BERTH_CONTEXT'].find((each) => process.env[each]);
-  if (variable) console.error(`warning: $${variable} is set, and comes before the current context`);
-}
 
 async function list({ output }: { output?: string }): Promise<void> {
   const home = homeOf();

@@ -9,6 +9,7 @@ import { type Endpoint, formatEndpoint, overTls, parseEndpoints } from '../../li
 import { createClient } from '../../libs/rpc/client.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import { fingerprintOf, peekAuthority } from '../../libs/trust/pinning.ts';
+import { warnOfVariables } from '../contexts.ts';
 import { prompt } from '../prompt.ts';
 import { addExamples } from '../session.ts';
 
@@ -21,7 +22,8 @@ interface Options {
 }
 
 function withDefaultPort(addresses: string): string {
-  const complete = (address: string): string => (/:\d+$/.test(address) ? address : `${address}:${DEFAULT_PORT}`);
+  const complete = (address: string): string =>
+    /^(tls:\/\/)?([\w.-]+|\[.+\])$/.test(address) ? `${address}:${DEFAULT_PORT}` : address;
   const endpoints = addresses.split(',').flatMap((address) => parseEndpoints(complete(address.trim())));
   return endpoints.map(formatEndpoint).join(',');
 }
@@ -37,7 +39,7 @@ function nameFor(address: string): string {
 
 /** Undefined for a plain server on loopback. `known` was accepted at an earlier login. */
 async function confirmAuthority(address: string, known: string | undefined): Promise<string | undefined> {
-  const mayBePlain = !parseEndpoints(address).some(({ secure }) => secure);
+  const mayBePlain = known === undefined && !parseEndpoints(address).some(({ secure }) => secure);
   const shown = await peekAuthority(address).catch((error) => {
     if (!mayBePlain) throw error;
   });
@@ -85,9 +87,7 @@ async function login(given: string, options: Options): Promise<void> {
   await saveContext(home, name, access);
   await useContext(home, name);
   console.log(`Logged in to ${access.address} as ${printable(info?.subject ?? '')}. The current context is ${name}.`);
-  for (const variable of ['BERTH_ADDRESS', 'BERTH_CONTEXT', 'BERTH_TOKEN']) {
-    if (process.env[variable]) console.error(`warning: $${variable} is set, and comes before the current context`);
-  }
+  warnOfVariables();
 }
 
 export function register(program: Command): void {

@@ -53,11 +53,15 @@ const HANDSHAKE_FAILURES: readonly (readonly [RegExp, string])[] = [
   [/certificate is not yet valid/, `has a certificate that is not valid yet; ${CLOCKS}`],
   [/does not match certificate's altnames/, "has a certificate that is not the control plane's"],
   [/wrong version number|packet length too long/, 'does not speak TLS'],
+  [/no application protocol/, "serves HTTPS and not gRPC; is it the API's HTTP port?"],
   [/alert certificate required/, "is for Berth's own services, and not the API"],
 ];
 
 /** Why no connection was made, if TLS is or may be the reason. */
-export function explainHandshake(details: string, { address, secure }: { address: string; secure: boolean }) {
+export function explainHandshake(
+  details: string,
+  { address, secure }: { address: string; secure: boolean },
+): string | undefined {
   if (!details.startsWith('No connection established')) return undefined;
   if (secure) {
     const reason = HANDSHAKE_FAILURES.find(([pattern]) => pattern.test(details))?.[1];

@@ -62,6 +62,7 @@ async function startFleet() {
   const credentials = {
     BERTH_ADDRESS: await read(homeFiles.address(home)),
     BERTH_TOKEN: await read(homeFiles.adminToken(home)),
+    BERTH_CA: homeFiles.authority(home),
   };
   await Promise.all([startNode('back', credentials), startNode('front', credentials)]);
   return { nats, control, client: closing(await connect({ home })), berth: (...args: string[]) => runBerth(env, args) };
