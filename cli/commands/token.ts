@@ -75,9 +75,11 @@ async function createJoinToken(
     ttl ?? (command.getOptionValueSource('expires') === 'cli' ? expires : JOIN_LIFETIME_DEFAULT_SECONDS);
   if (uses === 0) command.error('error: --uses must be at least 1');
   const access = { case: 'join', value: { uses } } as const;
-  const { token, info } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
+  const { token } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
   const where = uses === 1 ? 'the machine that is to join' : `up to ${uses} machines`;
-  console.error(`It expires ${info && describeExpiry(info)}. On ${where}, run:\n\n  berth agent --join ${token}\n`);
+  console.error(
+    `It expires in ${formatDuration(lifetimeSeconds * 1000)}. On ${where}, run:\n\n  berth agent --join ${token}\n`,
+  );
   if (parseEndpoints(parseJoinToken(token).addresses).every(({ host }) => isLoopback(host))) {
     console.error('warning: the API gives a loopback address, which only its own machine can reach; see --node-api');
   }

@@ -124,5 +124,8 @@ test.each(['n1.example.com', 'a_2e', '*', '>', 'a b', 'ключ'])(
 
 test("a request on a node's subject is answered only under that node's subjects", () => {
   const inboxes = ['berth.node.a.inbox.1', 'berth.node.b.inbox.1', 'berth.node.a.pods', 'berth.binds.local', undefined];
-  expect(inboxes.filter((inbox) => mayReplyTo('berth.node.a.status', inbox))).toEqual(['berth.node.a.inbox.1']);
+  inboxes.push('berth.inbox.1', 'berth.node.a.inbox.>', `berth.node.a.inbox.${'x'.repeat(5_000)}`);
+  for (const subject of [subjects.node('a', 'status'), subjects.offer('local', 'a')]) {
+    expect(inboxes.filter((inbox) => mayReplyTo(subject, inbox))).toEqual(['berth.node.a.inbox.1']);
+  }
 });

@@ -2,20 +2,23 @@ import { readFile, stat, writeFile } from 'node:fs/promises';
 import { get } from 'node:http';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { natsOperatorOf } from '../../libs/bus/nats-operator.ts';
 import { connect } from '../../libs/client/client.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { homeFiles } from '../../libs/service/home.ts';
 import { birthOf } from '../../libs/service/process-lock.ts';
 import { formatJoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
 import { readOrCreateKeys } from '../../libs/trust/keys.ts';
-import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
+import { openEnrolment } from '../../services/agent/protocol/enrol.ts';
+import { type Enrolled, readEnrolment, saveEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
+import { openUplink } from '../../services/agent/protocol/uplink.ts';
 import { environmentFor, runBerth } from '../support/cluster.ts';
 import { BERTH } from '../support/deployments.ts';
 import { freePort } from '../support/ports.ts';
 import { startProcess } from '../support/processes.ts';
 import { startSecureNats } from '../support/secure-nats.ts';
 import { lacks } from '../support/servers.ts';
-import { closing, temporaryFolder } from '../support/services.ts';
+import { closing, temporaryFolder, testLog } from '../support/services.ts';
 
 const noNats = await lacks('nats');
 const SERVER = "require('http').createServer((_, r) => r.end(String(process.pid))).listen(process.env.PORT)";
@@ -82,7 +85,26 @@ test.skipIf(noNats)(
     const impostor = formatJoinToken({ ...parseJoinToken(token), fingerprint: `sha256:${'0'.repeat(64)}` });
     expect(await refusalOf(impostor)).toContain('is not the expected cluster');
 
-    // The node learns of a second API, and then of nothing else.
+    // As if the reply to the join had been lost, and then as if the credential had lapsed.
+    const { uplink: _, ...pending } = (await readEnrolment(nodeHome)) as Enrolled;
+    await saveEnrolment(otherHome, pending);
+    const options = { home: otherHome, log: testLog };
+    const retried = await openEnrolment({
+      ...options,
+      joinToken: parseJoinToken(token),
+      name: pending.name,
+      labels: {},
+    });
+    const { uid = '' } = (await client.get(kinds.Node, pending.name))?.metadata ?? {};
+    const busCredential = natsOperatorOf(keys).nodeCredential(pending.name, uid, 0);
+    const stale = { ...retried, uplink: { ...retried.uplink, busCredential } };
+    await saveEnrolment(otherHome, stale);
+    const lapsed = closing(await openUplink(stale, options));
+    expect(lapsed.bus.isConnected()).toBe(false);
+    await lapsed.bus.connected;
+    await lapsed.close();
+    expect((await readEnrolment(otherHome))?.uplink?.busCredential.jwt).not.toBe(busCredential.jwt);
+
     const replica = run(env, 'serve', 'api', '--port', '0');
     const [, replicaAddress = ''] = await replica.waitFor(/api is ready on (\S+)/);
     await expect.poll(async () => (await readEnrolment(nodeHome))?.uplink?.apiAddresses).toContain(replicaAddress);

@@ -11,6 +11,9 @@ export function unknownJoinToken(): BerthError {
 
 /** Admits a spent or expired token too: its holder may be repeating a call whose reply was lost. */
 export async function holderOfJoinToken(store: Store, token: string): Promise<Caller> {
+  if (!token.startsWith('join/')) {
+    throw new BerthError('Unauthenticated', 'that token is not for a node; "berth token create --join" makes one');
+  }
   const found = await findCredential(store, token);
   if (found?.credential.role !== 'join') throw unknownJoinToken();
   return { role: 'join', subject: found.credential.subject, tokenId: found.key };
