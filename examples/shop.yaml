@@ -9,7 +9,7 @@ data:
   web.mjs: |
     import { createServer } from 'node:http';
 
-    const { GREETING, ORDER_KEY, POD_NAME, PORT } = process.env;
+    const { GREETING, ORDER_KEY, POD_IP, POD_NAME, PORT } = process.env;
     let orders = 0;
 
     const server = createServer((request, response) => {
@@ -17,7 +17,7 @@ data:
       if (request.headers.authorization !== `Bearer ${ORDER_KEY}`) return response.writeHead(401).end('Wrong key.\n');
       response.end(`Order ${++orders} taken by ${POD_NAME}.\n`);
     });
-    server.listen(PORT, '127.0.0.1', () => console.log(`Listening on port ${PORT}.`));
+    server.listen(PORT, POD_IP, () => console.log(`Listening on port ${PORT}.`));
     process.on('SIGTERM', () => server.close());
   worker.mjs: |
     const { ORDER_KEY, WEB_SERVICE_HOST, WEB_SERVICE_PORT } = process.env;
@@ -73,6 +73,9 @@ spec:
             - name: ORDER_KEY
               valueFrom:
                 secretKeyRef: { name: shop, key: order-key }
+            - name: POD_IP
+              valueFrom:
+                fieldRef: { fieldPath: status.podIP }
             - name: POD_NAME
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }

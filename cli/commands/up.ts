@@ -1,8 +1,11 @@
-import type { Command } from 'commander';
-import { createLogger } from '../../libs/log/logger.ts';
+import { type Command, Option } from 'commander';
+import { createDeferred } from '../../libs/async/wait.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { createLogger, type Logger } from '../../libs/log/logger.ts';
 import { homeFiles, homeOf, writePrivateFile } from '../../libs/service/home.ts';
 import { takeProcessLock } from '../../libs/service/process-lock.ts';
 import {
+  flagOf,
   integerSetting,
   listSetting,
   type Settings,
@@ -13,12 +16,14 @@ import { parseSimulatedDisks } from '../../libs/volumes/simulated-disk.ts';
 import { warnOfOtherContext } from '../contexts.ts';
 import { controlPlane, perMachine } from '../host/catalogue.ts';
 import { announceReady, detach } from '../host/detach.ts';
-import { startEmbedded } from '../host/embedded.ts';
+import { type Embedded, startEmbedded } from '../host/embedded.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
-import { createTeardown, openBus, openKeys, stopRequested, UP_LOCK } from '../host/host.ts';
-import { startMonitor } from '../host/monitor.ts';
+import { createTeardown, openBus, openKeys, stopRequested, type Teardown, UP_LOCK } from '../host/host.ts';
+import { type Monitor, startMonitor } from '../host/monitor.ts';
 import { openPresence } from '../host/presence.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
+import { readServerState } from '../servers/server-file.ts';
+import { serverSettings } from '../servers/settings.ts';
 import { addExamples } from '../session.ts';
 
 const upSettings = {
@@ -40,54 +45,100 @@ function portsAfter(port: number): Record<string, string> {
   return { httpPort: offset(1), httpsPort: offset(43) };
 }
 
+type ValuesFor = <Table extends Settings>(table: Table) => ValuesOf<Table>;
+
+async function checkServerFlags(command: Command, home: string): Promise<void> {
+  const given = (key: string): boolean => command.opts()[key] !== undefined;
+  const { listen, etcd, join } = readSettings(command, serverSettings);
+  if (listen !== '') {
+    if (given('host') || given('advertise')) command.error('error: --listen takes the place of --host and --advertise');
+    return;
+  }
+  const stray = etcd ? 'etcd' : join ? 'join' : ['forceAlone', 'nodeName'].find(given);
+  if (stray) command.error(`error: ${flagOf(stray)} needs --listen`);
+  const saved = await readServerState(home);
+  if (saved) command.error(`error: ${home} belongs to server ${saved.name}; add --listen ${saved.host}`);
+}
+
+async function openServer(
+  command: Command,
+  flagsFor: ValuesFor,
+  basics: { home: string; log: Logger; teardown: Teardown },
+) {
+  const { listen } = flagsFor(serverSettings);
+  if (listen === '') return undefined;
+  return (await import('../servers/server.ts')).startServer({
+    ...flagsFor({ ...processSettings, ...serverSettings, ...controlPlane.storage.settings }),
+    ...flagsFor({ ...controlPlane.api.settings, nodeName: perMachine.agent.settings.nodeName }),
+    ...basics,
+    forceAlone: command.opts().forceAlone === true,
+  });
+}
+
 async function up(command: Command): Promise<void> {
-  const values = readSettings(command, upSettings);
+  const { listen } = readSettings(command, serverSettings);
+  const values = { ...readSettings(command, upSettings), ...(listen && { host: listen, advertise: '', tls: true }) };
   const fallbacks = portsAfter(readSettings(command, controlPlane.api.settings).port);
-  const valuesFor = <Table extends Settings>(table: Table): ValuesOf<Table> =>
-    readSettings<Settings>(command, table, fallbacks) as ValuesOf<Table>;
+  const flagsFor: ValuesFor = (table) => readSettings<Settings>(command, table, fallbacks) as ValuesOf<typeof table>;
   // A mistake in any setting shows before anything starts.
-  for (const [, { settings }] of services) valuesFor(settings);
-  checkClosed(values, values.nats, valuesFor(controlPlane.storage.settings).store);
+  for (const [, { settings }] of services) flagsFor(settings);
+  checkClosed(values, values.nats, flagsFor(controlPlane.storage.settings).store);
   const home = homeOf();
   await warnOfOtherContext(home);
+  await checkServerFlags(command, home);
   if (values.detach) return detach(home);
 
   const lock = await takeProcessLock(home, UP_LOCK, `Berth is already running in ${home}`);
   const stop = stopRequested();
   const log = createLogger({ level: values.logLevel });
   const teardown = createTeardown(log);
-  try {
-    const monitor = teardown.add(await startMonitor(values, log));
-    const keys = await openKeys(home, values.keys);
-    const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys })));
-    const starting = startEmbedded({
+  const removed = createDeferred<never>();
+
+  async function start(monitor: Monitor): Promise<Embedded> {
+    const server = await openServer(command, flagsFor, { home, log, teardown });
+    // Fleet commands inherit this process's variables.
+    delete process.env.BERTH_JOIN;
+    server?.removed.catch(removed.reject);
+    const keys = server?.keys ?? (await openKeys(home, values.keys));
+    const bus = monitor.watchBus(teardown.add(await openBus(server?.settings.nats ?? values.nats, log, { keys })));
+    const cluster = await startEmbedded({
       ...values,
-      ...(await openPresence(values, { keys, log, httpUrl: valuesFor(controlPlane.api.settings).apiHttpUrl })),
+      ...(await openPresence(values, { keys, log, httpUrl: flagsFor(controlPlane.api.settings).apiHttpUrl })),
       bus,
       log,
       home,
       keys,
       leaseTtlMs: values.leaseTtl,
+      server: server?.own,
       teardown,
       monitor,
-      valuesFor,
+      valuesFor: (table) => ({ ...flagsFor(table), ...server?.settings }),
     });
-    const cluster = await Promise.race([starting, stop.then(() => undefined)]);
-    if (cluster) {
-      monitor.started();
-      await writePrivateFile(homeFiles.httpAddress(home), `${cluster.httpAddress}\n`);
-      announceReady(`Berth is ready: API on ${cluster.apiAddress}, HTTP on ${cluster.httpAddress}, state in ${home}`);
-    }
-    if ((await stop) === 'SIGINT' && cluster) {
+    monitor.started();
+    await writePrivateFile(homeFiles.httpAddress(home), `${cluster.httpAddress}\n`);
+    const ready = `Berth is ready: API on ${cluster.apiAddress}, HTTP on ${cluster.httpAddress}, state in ${home}`;
+    announceReady([ready, ...((await server?.nextSteps(cluster.apiAddress)) ?? [])].join('\n'));
+    return cluster;
+  }
+
+  try {
+    const monitor = teardown.add(await startMonitor(values, log));
+    const ending = Promise.race([stop, removed.promise]);
+    const cluster = await Promise.race([start(monitor), ending.then(() => undefined)]);
+    if ((await ending) === 'SIGINT' && cluster) {
       console.error('Stopping the local pods, then Berth.');
       await cluster.stopPods();
     }
     await monitor.drain();
+  } catch (error) {
+    if (!(error instanceof BerthError)) throw error;
+    console.error(`error: ${error.message}`);
+    process.exitCode = 1;
   } finally {
     await teardown.close();
     await lock.release();
   }
-  // A start that was interrupted may have left something running.
+  // A start that was interrupted, or failed half way, may have left something running.
   process.exit();
 }
 
@@ -101,14 +152,17 @@ export function register(program: Command): void {
     )
     .action(() => up(command));
   addSettings(command, 'Options', upSettings);
-  for (const [name, { settings }] of services) {
-    const { nodeName: _fixedHere, ...offered } = settings;
-    addSettings(command, `Settings of ${name}`, offered);
-  }
+  addSettings(command, 'For a fleet', serverSettings);
+  // It has no variable, which would be left set and throw the others out at every start.
+  const forceAlone = new Option('--force-alone', 'go on without the other servers, once a majority is lost for good');
+  command.addOption(forceAlone.helpGroup('For a fleet:'));
+  for (const [name, { settings }] of services) addSettings(command, `Settings of ${name}`, settings);
   addExamples(
     command,
     'berth up',
     'berth up --nodes 3 --detach',
+    'berth up --listen 10.0.0.1 --etcd',
+    'berth up --listen 10.0.0.2 --join TOKEN',
     'berth up --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379',
   );
 }

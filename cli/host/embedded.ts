@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Bus } from '../../libs/bus/bus.ts';
+import type { OwnServer } from '../../libs/fleet/servers.ts';
 import type { Logger } from '../../libs/log/logger.ts';
 import type { Presence } from '../../libs/rpc/server.ts';
 import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
@@ -26,6 +27,7 @@ export interface EmbeddedOptions extends Presence {
   readonly simulatedDisk?: readonly SimulatedDisk[];
   readonly teardown: Teardown;
   readonly monitor?: Monitor;
+  readonly server?: OwnServer;
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
 }
 
@@ -37,7 +39,7 @@ export interface Embedded {
 
 /** Every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could be run. */
 export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
-  const { bus, log, home, host, listenHost, identity, keys, leaseTtlMs, teardown, valuesFor } = options;
+  const { bus, log, home, host, listenHost, identity, keys, leaseTtlMs, server, teardown, valuesFor } = options;
   // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
   const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
   const contextFor = (service: string): ServiceContext => ({
@@ -51,6 +53,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     serviceToken: serviceTokenOf(keys),
     leaseTtlMs,
     seat,
+    server,
   });
 
   const keep = <Service extends RunningService>(name: string, service: Service): Service => {
@@ -63,7 +66,9 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
   const services: RunningService[] = [api];
   for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
-    services.push(keep(name, await listed.start(contextFor(name), valuesFor(listed.settings))));
+    const service = keep(name, await listed.start(contextFor(name), valuesFor(listed.settings)));
+    // Among several servers, it may stay on standby for ever.
+    if (server?.alone !== false) services.push(service);
   }
   await api.ready();
 
@@ -83,7 +88,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   );
   const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
   for (let number = 1; number <= options.nodes; number++) {
-    const nodeName = `node-${number}`;
+    const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
     agents.push(
       keep(
         'agent',

@@ -1,6 +1,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { Bus } from '../bus/bus.ts';
 import { BerthError } from '../errors/berth-error.ts';
+import type { OwnServer } from '../fleet/servers.ts';
 import type { Logger } from '../log/logger.ts';
 import type { ElectionOptions } from '../manager/election.ts';
 import type { Health } from '../manager/manager.ts';
@@ -21,6 +22,8 @@ export interface ServiceContext extends Presence {
   readonly leaseTtlMs: number;
   /** See AcquireLeaseRequest.seat. Empty when replicas may run side by side. */
   readonly seat: string;
+  /** Set in `berth up --listen`. */
+  readonly server?: OwnServer;
 }
 
 export interface RunningService {

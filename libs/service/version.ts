@@ -1,6 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { packagePath } from './package-path.ts';
 
+let version: string | undefined;
+
+/** Read once, since an upgrade replaces the file under a running process. */
 export function packageVersion(): string {
-  return JSON.parse(readFileSync(packagePath('package.json'), 'utf8')).version;
+  version ??= String(JSON.parse(readFileSync(packagePath('package.json'), 'utf8')).version);
+  return version;
 }

@@ -36,6 +36,8 @@ import { serveNodes } from './nodes.ts';
 import { serveOperations } from './operations.ts';
 import { serveResources } from './resources.ts';
 import { serveRouters } from './router-service.ts';
+import { takePlace } from './servers/roster.ts';
+import { serveServers } from './servers/server-service.ts';
 import type { settings } from './settings.ts';
 import { serveTokens } from './tokens.ts';
 import { createViews } from './views.ts';
@@ -100,6 +102,7 @@ export async function start(
   serveSessions(api, url);
   addJsonRoutes(http, { calls, log, url });
   addDashboardRoutes(http, url);
+  serveServers(api, context);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
   await http.listen(context.host, values.apiHttpPort ?? httpPortBeside(port)).catch(async (error) => {
@@ -118,6 +121,7 @@ export async function start(
         [expiryMsOf(context.keys.authority.certificate) / 1000, 'authority'],
       ]);
       await ensureFirstObjects(home, store)
+        .then(() => context.server && takePlace(api, context.server, { home, httpUrl: http.url(), term }))
         .then(() => apps.start(term))
         .catch((error) => {
           // Trying again cannot mend what is wrong with the home folder.

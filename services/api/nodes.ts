@@ -3,6 +3,7 @@ import { type JoiningNode, NodeService, SnapshotService } from '../../gen/berth/
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { type Node, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
+import { checkNodeSkew } from '../../libs/fleet/skew.ts';
 import { admit } from '../../libs/manifest/admit.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf, newMetadata } from '../../libs/resources/metadata.ts';
@@ -18,7 +19,7 @@ import { podConfig } from './pod-config.ts';
 
 /** The write that makes a joining machine's Node, or adds its labels to one that exists. */
 export function admitNode(
-  { name, labels }: JoiningNode,
+  { name, labels, version }: JoiningNode,
   existing: Node | undefined,
 ): { operation: Operation; uid: string } {
   const stored = existing ? metaOf(existing) : newMetadata({ name });
@@ -27,6 +28,7 @@ export function admitNode(
   const problem = admit(node, undefined).problems.find(({ warning }) => !warning);
   if (problem)
     throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
+  checkNodeSkew(name, version);
   const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;
   return { operation: unchanged ? check(targetOf(node)) : putObject(node), uid: metadata.uid };
 }

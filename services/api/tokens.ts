@@ -16,7 +16,7 @@ import type { Enrolment } from './enrolment/enrolment.ts';
 
 const SCOPE_NAMESPACES_MAX = 100;
 /** Nodes' and builds' credentials come and go with what they belong to. */
-const ISSUED = ['admin/', 'tenant/', 'join/'];
+const ISSUED = ['admin/', 'tenant/', 'join/', 'server/'];
 const JOIN_USES_MAX = 100_000;
 /** For so long, a machine that tries an expired join token is told that it expired. */
 const EXPIRED_JOIN_KEPT_MS = 7 * 86_400_000;
@@ -59,7 +59,9 @@ async function listTokens(store: Store, prefixes: readonly string[] = ISSUED): P
 async function forgetOldJoinTokens(store: Store): Promise<void> {
   const isOld = ({ expiryTimestamp }: TokenInfo): boolean =>
     Date.now() - Date.parse(expiryTimestamp) > EXPIRED_JOIN_KEPT_MS;
-  await store.commit((await listTokens(store, ['join/'])).filter(isOld).map(({ id }) => [removeCredential(id)]));
+  await store.commit(
+    (await listTokens(store, ['join/', 'server/'])).filter(isOld).map(({ id }) => [removeCredential(id)]),
+  );
 }
 
 export function serveTokens({ server, gates, store, log }: Api, { joinTokenFor }: Enrolment): void {

@@ -17,4 +17,8 @@ export const settings = {
   ]),
 };
 
-export type StoreSettings = Pick<ValuesOf<typeof settings>, 'store'> & Partial<ValuesOf<typeof settings>>;
+export type StoreSettings = Pick<ValuesOf<typeof settings>, 'store'> &
+  Partial<ValuesOf<typeof settings>> & {
+    /** What a supervised etcd's certificate is checked for. Node warns of an IP address as a TLS server name. */
+    readonly storeServerName?: string;
+  };

@@ -5,6 +5,7 @@ import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { type Channel, createClient } from '../../../libs/rpc/client.ts';
 import type { ServiceContext } from '../../../libs/service/service.ts';
+import { packageVersion } from '../../../libs/service/version.ts';
 
 export const JOIN_RETRY = { firstMs: 100, maxMs: 7_000 };
 
@@ -21,6 +22,7 @@ export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'>
 export interface JoiningNode {
   readonly name: string;
   readonly labels: Record<string, string>;
+  readonly version?: string;
 }
 
 /** The machine in Kubernetes' words, which are Go's. */
@@ -42,7 +44,7 @@ export function joiningNode(name: string, labels: Readonly<Record<string, string
     'kubernetes.io/os': PLATFORM.operatingSystem,
     'kubernetes.io/arch': PLATFORM.architecture,
   };
-  return { name, labels: { ...wellKnown, ...labels } };
+  return { name, labels: { ...wellKnown, ...labels }, version: packageVersion() };
 }
 
 /** Each node's own token. Keeps trying while `api` cannot answer, and fails if it refuses. */
@@ -55,7 +57,7 @@ export async function joinNodes(
       return await createClient(NodeService, channel).join({ nodes, clusterId }, { signal });
     } catch (cause) {
       if (signal.aborted) throw cause;
-      if (hasCode(cause, 'Unauthenticated', 'PermissionDenied', 'InvalidArgument')) {
+      if (hasCode(cause, 'Unauthenticated', 'PermissionDenied', 'InvalidArgument', 'FailedPrecondition')) {
         throw new BerthError(cause.code, `${nodes[0]?.name} cannot join: ${cause.message}`, { cause });
       }
       const delayMs = backoffMs(failures, JOIN_RETRY);

@@ -1,12 +1,14 @@
 import { GatewaysSchema, UplinkService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
 import { backoffMs, createDeferred, createScope, settlesWithin, sleep } from '../../../libs/async/wait.ts';
 import { createWakeup } from '../../../libs/async/wakeup.ts';
+import { gateBus } from '../../../libs/bus/gated-bus.ts';
 import { type NatsBus, openNatsBus } from '../../../libs/bus/nats-bus.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
 import { fromBinary } from '../../../libs/codec/codec.ts';
 import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { type CallOptions, type Channel, createChannel, createClient } from '../../../libs/rpc/client.ts';
+import { packageVersion } from '../../../libs/service/version.ts';
 import { type Enrolled, saveEnrolment, type Uplink } from './enrolment-file.ts';
 
 const REFRESH_MS = 3_600_000;
@@ -25,7 +27,10 @@ export async function fetchUplink(
   known: Pick<Uplink, 'apiAddresses' | 'busUrls'>,
   options?: CallOptions,
 ): Promise<Uplink> {
-  const { gateways, authority, busJwt, busSeed } = await createClient(UplinkService, api).getUplink({}, options);
+  const { gateways, authority, busJwt, busSeed } = await createClient(UplinkService, api).getUplink(
+    { version: packageVersion() },
+    options,
+  );
   return {
     authority,
     apiAddresses: merge(gateways?.apiAddresses ?? [], known.apiAddresses),
@@ -55,6 +60,10 @@ export async function openUplink(
   let { uplink } = enrolled;
   let onDisk = JSON.stringify(uplink);
   let revoked = false;
+  /** Why the API will not work with this version. The node then keeps its pods, and stays off the bus. */
+  let skew: string | undefined;
+  const asked = createDeferred();
+  const accepted = createDeferred();
   const revocation = `the cluster no longer knows ${name}; join again with a new token, or stop its pods with "berth down"`;
 
   const dial = (): Channel => createChannel({ address: uplink.apiAddresses.join(), token, ca: uplink.authority });
@@ -83,6 +92,8 @@ export async function openUplink(
     const before = uplink;
     uplink = await fetchUplink(api, before, { signal: open.signal });
     revoked = false;
+    skew = undefined;
+    accepted.resolve();
     if (uplink.apiAddresses.some((address) => !before.apiAddresses.includes(address))) {
       // Calls under way on the old one finish.
       channel.close();
@@ -97,6 +108,9 @@ export async function openUplink(
     if (hasCode(error, 'Unauthenticated')) {
       if (!revoked) log.error(revocation);
       revoked = true;
+    } else if (hasCode(error, 'FailedPrecondition')) {
+      if (skew === undefined) log.error(error.message);
+      skew = error.message;
     } else {
       const isCutOff = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Cancelled');
       log[isCutOff ? 'debug' : 'warn']({ reason: messageOf(error) }, 'addresses and credential not refreshed');
@@ -107,6 +121,7 @@ export async function openUplink(
   async function keepFresh(): Promise<void> {
     for (let troubles = 0; !open.signal.aborted; ) {
       const refreshed = await refresh().then(() => true, report);
+      asked.resolve();
       troubles = refreshed && bus.isConnected() ? 0 : troubles + 1;
       await doubt.wait(open.signal, REFRESH_MS);
       // A whole fleet has its doubts at the same moment.
@@ -114,13 +129,17 @@ export async function openUplink(
     }
   }
 
-  // Else the node's first offer would be lost, and it would wait a heartbeat to be ready.
-  await settlesWithin(FIRST_CONNECTION_WAIT_MS, Promise.race([bus.connected, failed.promise]));
   const refreshing = keepFresh();
+  // Else the node's first offer would be lost, and it would wait a heartbeat to be ready.
+  await settlesWithin(
+    FIRST_CONNECTION_WAIT_MS,
+    Promise.race([Promise.all([bus.connected, asked.promise]), failed.promise]),
+  );
+  const connected = bus.connected.then(() => (skew === undefined ? undefined : accepted.promise));
   return {
-    bus,
+    bus: gateBus({ ...bus, connected }, () => skew === undefined),
     api,
-    problems: () => (revoked ? [revocation] : []),
+    problems: () => (revoked ? [revocation] : skew ? [skew] : []),
     async close() {
       open.abort();
       await Promise.all([refreshing, bus.close()]);

@@ -29,6 +29,11 @@ async function editAddresses(store: Store, ca: string | undefined, edit: (urls: 
   }
 }
 
+/** Spares pods the wait for a replica that will not be back. */
+export function forgetReplica(store: Store, ca: string | undefined, httpUrl: string): Promise<void> {
+  return editAddresses(store, ca, (urls) => urls.filter((url) => url !== httpUrl));
+}
+
 /** Under the cluster's id, so that clusters which share a place never sweep each other's files. */
 async function openBlobs({ store, home, settings: { slugStore } }: Platform): Promise<BlobStore> {
   const place = `${slugStore || join(home, 'api', 'slugs')}/${await clusterIdOf(store)}`;
@@ -58,7 +63,7 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
   addAppService(platform);
   addAppRoutes(http, platform);
   const ca = context.identity?.ca;
-  const isAlone = context.seat !== '';
+  const isAlone = context.server?.alone ?? context.seat !== '';
   const others = (urls: string[]): string[] => (isAlone ? [] : urls.filter((url) => url !== platform.httpUrl()));
 
   return {

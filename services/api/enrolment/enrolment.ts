@@ -6,6 +6,7 @@ import { spellOutNatsUrls } from '../../../libs/bus/nats-address.ts';
 import type { NatsOperator } from '../../../libs/bus/nats-operator.ts';
 import { fromBinary } from '../../../libs/codec/codec.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { checkNodeSkew } from '../../../libs/fleet/skew.ts';
 import type { Term } from '../../../libs/manager/term.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { overTls } from '../../../libs/rpc/address.ts';
@@ -112,8 +113,9 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
   });
 
   server.add(UplinkService, gates.adminsAndNodes, {
-    async getUplink(_request, { caller }) {
+    async getUplink({ version }, { caller }) {
       const { subject, tokenId } = requireRole(caller, 'node');
+      checkNodeSkew(subject, version);
       const [entry] = await store.get([{ collection: CREDENTIALS, key: tokenId }]);
       const stored = entry && fromBinary(CredentialSchema, entry.value);
       if (!stored?.busSigner) throw new BerthError('PermissionDenied', `${subject} was not enrolled by a join token`);

@@ -1,7 +1,7 @@
 import type { Credential } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import type { Store } from '../../../libs/store/store.ts';
-import { type Caller, findCredential } from '../credentials.ts';
+import { type Caller, deny, findCredential } from '../credentials.ts';
 
 const ANOTHER = '"berth token create --join" makes another';
 
@@ -15,6 +15,7 @@ export async function holderOfJoinToken(store: Store, token: string): Promise<Ca
     throw new BerthError('Unauthenticated', 'that token is not for a node; "berth token create --join" makes one');
   }
   const found = await findCredential(store, token);
+  if (found?.credential.role === 'server') deny(`that token is for "berth up --listen ADDRESS --join"; ${ANOTHER}`);
   if (found?.credential.role !== 'join') throw unknownJoinToken();
   return { role: 'join', subject: found.credential.subject, tokenId: found.key };
 }

@@ -19,6 +19,7 @@ export interface Access {
   readonly hosts: readonly string[];
   /** Keeps clusters that share the servers apart. */
   readonly name: string;
+  readonly serverName?: string;
   readonly login?: { readonly username: string; readonly password: string };
   /** Absent without TLS. Each call gives what is current: files are read again, and our own certificate is renewed. */
   readonly identity?: () => Promise<TlsIdentity>;
@@ -80,6 +81,7 @@ export function accessFor(settings: StoreSettings, keys: ClusterKeys): Access {
     url,
     hosts: hosts.split(','),
     name,
+    serverName: settings.storeServerName,
     login: storeUser && storePassword ? { username: storeUser, password: storePassword } : undefined,
     identity: secure ? identity : undefined,
   };

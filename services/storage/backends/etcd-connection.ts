@@ -29,7 +29,7 @@ export interface EtcdConnection {
   close(): void;
 }
 
-function dial({ login }: Access, host: string, identity: TlsIdentity | undefined): Etcd3 {
+function dial({ login, serverName }: Access, host: string, identity: TlsIdentity | undefined): Etcd3 {
   return new Etcd3({
     hosts: host,
     auth: login,
@@ -44,6 +44,7 @@ function dial({ login }: Access, host: string, identity: TlsIdentity | undefined
       'grpc.max_receive_message_length': -1,
       'grpc.max_reconnect_backoff_ms': 1_000,
       'grpc.enable_http_proxy': 0,
+      ...(serverName && { 'grpc.ssl_target_name_override': serverName }),
     },
   });
 }

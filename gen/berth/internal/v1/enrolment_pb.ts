@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/enrolment.proto.
  */
 export const file_berth_internal_v1_enrolment: GenFile = /*@__PURE__*/
-  fileDesc("CiFiZXJ0aC9pbnRlcm5hbC92MS9lbnJvbG1lbnQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIlAKDEVucm9sUmVxdWVzdBIsCgRub2RlGAEgASgLMh4uYmVydGguaW50ZXJuYWwudjEuSm9pbmluZ05vZGUSEgoKbm9kZV90b2tlbhgCIAEoCSIPCg1FbnJvbFJlc3BvbnNlIhIKEEdldFVwbGlua1JlcXVlc3QieAoRR2V0VXBsaW5rUmVzcG9uc2USLQoIZ2F0ZXdheXMYASABKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5HYXRld2F5cxIRCglhdXRob3JpdHkYAiABKAkSDwoHYnVzX2p3dBgDIAEoCRIQCghidXNfc2VlZBgEIAEoCSIzCghHYXRld2F5cxIVCg1hcGlfYWRkcmVzc2VzGAEgAygJEhAKCGJ1c191cmxzGAIgAygJMl4KEEVucm9sbWVudFNlcnZpY2USSgoFRW5yb2wSHy5iZXJ0aC5pbnRlcm5hbC52MS5FbnJvbFJlcXVlc3QaIC5iZXJ0aC5pbnRlcm5hbC52MS5FbnJvbFJlc3BvbnNlMmcKDVVwbGlua1NlcnZpY2USVgoJR2V0VXBsaW5rEiMuYmVydGguaW50ZXJuYWwudjEuR2V0VXBsaW5rUmVxdWVzdBokLmJlcnRoLmludGVybmFsLnYxLkdldFVwbGlua1Jlc3BvbnNlYgZwcm90bzM", [file_berth_internal_v1_node]);
+  fileDesc("CiFiZXJ0aC9pbnRlcm5hbC92MS9lbnJvbG1lbnQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIlAKDEVucm9sUmVxdWVzdBIsCgRub2RlGAEgASgLMh4uYmVydGguaW50ZXJuYWwudjEuSm9pbmluZ05vZGUSEgoKbm9kZV90b2tlbhgCIAEoCSIPCg1FbnJvbFJlc3BvbnNlIiMKEEdldFVwbGlua1JlcXVlc3QSDwoHdmVyc2lvbhgBIAEoCSJ4ChFHZXRVcGxpbmtSZXNwb25zZRItCghnYXRld2F5cxgBIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLkdhdGV3YXlzEhEKCWF1dGhvcml0eRgCIAEoCRIPCgdidXNfand0GAMgASgJEhAKCGJ1c19zZWVkGAQgASgJIjMKCEdhdGV3YXlzEhUKDWFwaV9hZGRyZXNzZXMYASADKAkSEAoIYnVzX3VybHMYAiADKAkyXgoQRW5yb2xtZW50U2VydmljZRJKCgVFbnJvbBIfLmJlcnRoLmludGVybmFsLnYxLkVucm9sUmVxdWVzdBogLmJlcnRoLmludGVybmFsLnYxLkVucm9sUmVzcG9uc2UyZwoNVXBsaW5rU2VydmljZRJWCglHZXRVcGxpbmsSIy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRVcGxpbmtSZXF1ZXN0GiQuYmVydGguaW50ZXJuYWwudjEuR2V0VXBsaW5rUmVzcG9uc2ViBnByb3RvMw", [file_berth_internal_v1_node]);
 
 /**
  * @generated from message berth.internal.v1.EnrolRequest
@@ -55,6 +55,12 @@ export const EnrolResponseSchema: GenMessage<EnrolResponse> = /*@__PURE__*/
  * @generated from message berth.internal.v1.GetUplinkRequest
  */
 export type GetUplinkRequest = Message<"berth.internal.v1.GetUplinkRequest"> & {
+  /**
+   * Of the node's Berth. One too far from the server's is refused as FAILED_PRECONDITION.
+   *
+   * @generated from field: string version = 1;
+   */
+  version: string;
 };
 
 /**

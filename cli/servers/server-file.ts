@@ -1,0 +1,54 @@
+import { join } from 'node:path';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { Ports, ServerPlace } from '../../libs/fleet/servers.ts';
+import { readIfPresent, writePrivateFile } from '../../libs/service/home.ts';
+
+const FORMAT_VERSION = 1;
+const STANDINGS = ['founding', 'joining', 'member', 'removed'] as const;
+
+/** What a server needs before it can read the store, so that it restarts with no token and in any order. */
+export interface ServerState extends ServerPlace {
+  readonly ports: Ports;
+  /** It is founding or joining until it has first served. */
+  readonly standing: (typeof STANDINGS)[number];
+  /** The others, as last seen. */
+  readonly peers: readonly ServerPlace[];
+}
+
+export interface ServerFile {
+  state(): ServerState;
+  update(change: Partial<ServerState>): Promise<void>;
+}
+
+const pathIn = (home: string): string => join(home, 'server.json');
+
+export async function readServerState(home: string): Promise<ServerState | undefined> {
+  const saved = await readIfPresent(pathIn(home));
+  if (saved === undefined) return undefined;
+  const refuse = (why: string): BerthError => new BerthError('FailedPrecondition', `${pathIn(home)} ${why}`);
+  let state: (ServerState & { format: number }) | null;
+  try {
+    state = JSON.parse(saved.toString().trim());
+  } catch {
+    state = null;
+  }
+  if (state && state.format > FORMAT_VERSION) throw refuse('was written by a newer Berth');
+  if (state?.name && state.ports && STANDINGS.includes(state.standing) && Array.isArray(state.peers)) return state;
+  throw refuse('is damaged; put back a copy, or remove this server and join it again with an empty home folder');
+}
+
+export async function writeServerFile(home: string, first: ServerState): Promise<ServerFile> {
+  let state = first;
+  let lastWrite = Promise.resolve();
+  const write = (): Promise<void> =>
+    writePrivateFile(pathIn(home), `${JSON.stringify({ format: FORMAT_VERSION, ...state }, undefined, 2)}\n`);
+  await write();
+  return {
+    state: () => state,
+    update(change) {
+      state = { ...state, ...change };
+      lastWrite = lastWrite.then(write, write);
+      return lastWrite;
+    },
+  };
+}

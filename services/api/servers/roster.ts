@@ -1,0 +1,64 @@
+import type { StoredServer } from '../../../gen/berth/internal/v1/servers_pb.ts';
+import { listServers, type OwnServer, presenceSubject, putServer, SERVERS } from '../../../libs/fleet/servers.ts';
+import { checkSkew, mayMix } from '../../../libs/fleet/skew.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { homeFiles, readSecret } from '../../../libs/service/home.ts';
+import { packageVersion } from '../../../libs/service/version.ts';
+import { listAll } from '../../../libs/store/list-all.ts';
+import { remove, type Transaction } from '../../../libs/store/operations.ts';
+import type { Api } from '../api-context.ts';
+import { removeCredential } from '../credentials.ts';
+
+const LEARN_PERIOD_MS = 1_000;
+const NODES_NAMED_MAX = 10;
+
+export function struckOff({ name, adminTokenId }: StoredServer): Transaction {
+  return [remove({ collection: SERVERS, key: name }), ...(adminTokenId ? [removeCredential(adminTokenId)] : [])];
+}
+
+export function checkServersMix(newcomer: { name: string; version: string }, servers: readonly StoredServer[]): void {
+  for (const { name, version } of servers.filter((server) => server.name !== newcomer.name)) {
+    checkSkew({ what: `server ${newcomer.name}`, version: newcomer.version }, { what: `server ${name}`, version });
+  }
+}
+
+/** Only a warning: a node that is gone for good must not hold up the servers. */
+async function warnOfStaleNodes({ store, log }: Api): Promise<void> {
+  const stale = (await listAll(store, kinds.Node)).filter(({ status }) => {
+    const version = status?.nodeInfo?.agentVersion;
+    return version && !mayMix(version, packageVersion());
+  });
+  if (stale.length === 0) return;
+  const nodes = stale.slice(0, NODES_NAMED_MAX).map(({ metadata }) => metadata?.name);
+  log.warn({ count: stale.length, nodes }, 'some agents are more than one minor version from this server');
+}
+
+/** Enters this server in the store, and for the term keeps it told of the others. */
+export async function takePlace(
+  api: Api,
+  own: OwnServer,
+  { home, httpUrl, term }: { home: string; httpUrl: string; term: Term },
+): Promise<void> {
+  const { store, bus } = api;
+  const { name, host, ports } = own;
+  const version = packageVersion();
+  const others = (await listServers(store)).filter((server) => server.name !== name);
+  const givenUp = own.isFounding() ? others : [];
+  if (givenUp.length === 0) checkServersMix({ name, version }, others);
+  const [adminTokenId] = (await readSecret(homeFiles.adminToken(home))).split(':');
+  await store.write([
+    ...givenUp.flatMap((server) =>
+      struckOff(server.adminTokenId === adminTokenId ? { ...server, adminTokenId: '' } : server),
+    ),
+    putServer({ name, host, ports, version, adminTokenId, httpUrl }),
+  ]);
+  term.signal.addEventListener(
+    'abort',
+    bus.subscribe(presenceSubject(name), ({ respond }) => respond(new Uint8Array())),
+  );
+  const learn = async (): Promise<void> => own.learn(await listServers(store));
+  await learn();
+  term.addWorkerLoop('servers', LEARN_PERIOD_MS, learn);
+  await warnOfStaleNodes(api);
+}

@@ -1,0 +1,73 @@
+import type { StoredServer } from '../../../gen/berth/internal/v1/servers_pb.ts';
+import { type RemoveServerRequest, ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
+import { sleep } from '../../../libs/async/wait.ts';
+import type { Bus } from '../../../libs/bus/bus.ts';
+import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
+import { addressOf, listServers, presenceSubject } from '../../../libs/fleet/servers.ts';
+import { quote } from '../../../libs/manifest/wording.ts';
+import type { ServiceContext } from '../../../libs/service/service.ts';
+import type { Api } from '../api-context.ts';
+import { forgetReplica } from '../apps/apps.ts';
+import { inviteServer, serveServerJoins } from './joining.ts';
+import { struckOff } from './roster.ts';
+
+const PRESENCE_TIMEOUT_MS = 2_000;
+const WRITE_RETRY_MS = 250;
+
+function answers(bus: Bus, { name }: StoredServer): Promise<boolean> {
+  return bus.request(presenceSubject(name), new Uint8Array(), { timeoutMs: PRESENCE_TIMEOUT_MS }).then(
+    () => true,
+    () => false,
+  );
+}
+
+function refuse(message: string): never {
+  throw new BerthError('FailedPrecondition', message);
+}
+
+async function removeServer(
+  api: Api,
+  { server: own, identity }: ServiceContext,
+  request: RemoveServerRequest,
+  signal: AbortSignal,
+) {
+  const { name, force } = request;
+  const server = (await listServers(api.store)).find((each) => each.name === name);
+  if (!server) throw new BerthError('NotFound', `there is no server ${quote(name)}; see "berth server list"`);
+  if (!own) refuse('this API replica is no server; ask one that "berth up --listen" runs');
+  if (own.name === name) refuse(`${name} cannot remove itself; run this against another server`);
+  if (!force && (await answers(api.bus, server))) refuse(`${name} is up; stop it first, or add --force`);
+  // First, so that a member of etcd is always listed, and a removal that fails half way can be run again.
+  await own.dismiss(server);
+  // If it led storage, another replica has to take over first.
+  for (let struck = false; !struck; ) {
+    struck = await api.store.write(struckOff(server)).then(Boolean, async (error) => {
+      if (signal.aborted || !hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
+      await sleep(WRITE_RETRY_MS, signal);
+      return false;
+    });
+  }
+  await forgetReplica(api.store, identity?.ca, server.httpUrl);
+}
+
+export function serveServers(api: Api, context: ServiceContext): void {
+  const { bus, store, log } = api;
+  serveServerJoins(api, context);
+  api.server.add(ServerService, api.gates.admins, {
+    async listServers() {
+      const described = (await listServers(store)).map(async (server) => ({
+        name: server.name,
+        address: addressOf(server, 'api'),
+        version: server.version,
+        state: server.joining ? 'Joining' : (await answers(bus, server)) ? 'Up' : 'Down',
+      }));
+      return { servers: await Promise.all(described) };
+    },
+    createServerToken: async ({ lifetimeSeconds }) => ({ token: await inviteServer(store, context, lifetimeSeconds) }),
+    async removeServer(request, { caller, signal }) {
+      await removeServer(api, context, request, signal);
+      log.warn({ server: request.name, by: caller.subject }, 'server removed');
+      return {};
+    },
+  });
+}

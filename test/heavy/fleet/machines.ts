@@ -1,0 +1,149 @@
+import { execFile } from 'node:child_process';
+import { once } from 'node:events';
+import { copyFile, mkdir, mkdtemp, readFile, rm, symlink, writeFile } from 'node:fs/promises';
+import { get } from 'node:http';
+import { tmpdir } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { promisify } from 'node:util';
+import type { Outcome } from '../../support/cluster.ts';
+import { BERTH, environmentFor } from '../../support/deployments.ts';
+import { type Started, startProcess } from '../../support/processes.ts';
+import { findOnPath, projectRoot, unpackProgram } from '../../support/programs.ts';
+
+export const notIsolated = process.env.TEST_ISOLATED !== 'true';
+if (notIsolated) {
+  const advice = 'run the fleet tests as root, with .ci/suites/fleet.sh';
+  if (process.env.CI === 'true') throw new Error(advice);
+  process.stderr.write(`\nSKIPPING: ${advice}\n`);
+}
+
+const PACKAGE_JSON = join(projectRoot, 'package.json');
+const QUICK = { BERTH_HEARTBEAT: '500ms', BERTH_STOP_DELAY: '0' };
+
+/** A network namespace with a host name and a home folder of its own. */
+export interface Machine {
+  readonly name: string;
+  readonly address: string;
+  readonly home: string;
+  /** Of the API, on a server. */
+  readonly api: string;
+  /** Runs a command to its end. */
+  berth(args: readonly string[], options?: { input?: string; env?: NodeJS.ProcessEnv }): Promise<Outcome>;
+  /** Starts the machine's long-running Berth, and resolves once it is ready. */
+  start(...args: string[]): Promise<void>;
+  running(): Started;
+  /** Starts it as `berth up --listen`. */
+  serve(...args: string[]): Promise<void>;
+  /** From now on, Berth on this machine takes itself for that version. */
+  install(version: string): Promise<void>;
+  /** A GET through its router, from where the tests run. */
+  fetch(host: string): Promise<string>;
+  /** The NATS and etcd that it supervises, by the name of the program. */
+  supervised(): Promise<Record<string, number>>;
+}
+
+export interface Network {
+  add(name: string): Promise<Machine>;
+  close(): Promise<void>;
+}
+
+const ip = (...lines: string[]) => promisify(execFile)('sh', ['-ec', lines.map((line) => `ip ${line}`).join('\n')]);
+
+async function childrenOf(pid: number | undefined): Promise<Record<string, number>> {
+  const pids = (await readFile(`/proc/${pid}/task/${pid}/children`, 'utf8')).split(' ').filter(Boolean);
+  const nameOf = (child: string): Promise<string> => readFile(`/proc/${child}/comm`, 'utf8').catch(() => '');
+  const named = await Promise.all(pids.map(async (child) => [(await nameOf(child)).trim(), Number(child)] as const));
+  return Object.fromEntries(named.filter(([name]) => name === 'etcd' || name === 'nats-server'));
+}
+
+/** Machines on one bridge, at 10.78.`subnet`.x. The tests themselves are at .1. */
+export async function createNetwork(subnet: number): Promise<Network> {
+  const folder = await mkdtemp(join(tmpdir(), 'berth-fleet-'));
+  const programs = join(folder, 'bin');
+  await mkdir(programs);
+  const nats = findOnPath('nats-server') ?? unpackProgram('nats-server', 'usr/sbin/nats-server');
+  await symlink(nats, join(programs, 'nats-server'));
+  await symlink(findOnPath('etcd') ?? unpackProgram('etcd-server', 'usr/bin/etcd'), join(programs, 'etcd'));
+  const bridge = `lan${subnet}`;
+  await ip(`link add ${bridge} up type bridge`, `address add 10.78.${subnet}.1/24 dev ${bridge}`);
+  const machines: Machine[] = [];
+  const processes: (readonly [string, Started])[] = [];
+  let lastHost = 1;
+
+  async function add(name: string): Promise<Machine> {
+    const address = `10.78.${subnet}.${++lastHost}`;
+    const home = join(folder, name);
+    await ip(
+      `netns add ${name}`,
+      `link add ${name} master ${bridge} up type veth peer name eth0 netns ${name}`,
+      `-n ${name} address add ${address}/24 dev eth0`,
+      `-n ${name} link set eth0 up`,
+      `-n ${name} link set lo up`,
+    );
+    const env = environmentFor(home, { ...QUICK, PATH: `${programs}${delimiter}${process.env.PATH}` });
+    const manifest = join(folder, `${name}.package.json`);
+    await copyFile(PACKAGE_JSON, manifest);
+    const enter = 'hostname "$0"; mount --bind "$1" "$2"; shift 2; exec "$@"';
+    const named = ['unshare', '--uts', '--mount', 'sh', '-ec', enter, name, manifest, PACKAGE_JSON];
+    const inside = (args: readonly string[]) => [
+      `--net=/run/netns/${name}`,
+      ...named,
+      process.execPath,
+      BERTH,
+      ...args,
+    ];
+    let running: Started;
+    const machine: Machine = {
+      name,
+      address,
+      home,
+      api: `${address}:7400`,
+      berth: (args, options = {}) =>
+        new Promise((resolve) => {
+          const child = execFile(
+            'nsenter',
+            inside(args),
+            { env: { ...env, ...options.env } },
+            (_error, stdout, stderr) => resolve({ code: child.exitCode ?? -1, stdout, stderr }),
+          );
+          child.stdin?.on('error', () => {}).end(options.input);
+        }),
+      async start(...args) {
+        running = startProcess('nsenter', inside(args), env);
+        processes.push([name, running]);
+        await running.waitFor(/ is ready/);
+      },
+      running: () => running,
+      serve: (...args) => machine.start('up', '--listen', address, ...args),
+      install: async (version) =>
+        writeFile(manifest, JSON.stringify({ ...JSON.parse(await readFile(manifest, 'utf8')), version })),
+      async fetch(host) {
+        const [response] = await once(get({ host: address, port: 7401, headers: { host }, agent: false }), 'response');
+        return text(response);
+      },
+      supervised: () => childrenOf(running.child.pid),
+    };
+    machines.push(machine);
+    return machine;
+  }
+
+  return {
+    add,
+    async close() {
+      await Promise.all(processes.map(([, each]) => each.stop('SIGKILL')));
+      for (const [name, each] of process.env.TEST_LOG ? processes : [])
+        process.stderr.write(`== ${name}\n${each.output()}`);
+      // The pods' cgroups are the host's, and would outlive the namespaces.
+      await Promise.all(machines.map((machine) => machine.berth(['down'])));
+      await rm(folder, { recursive: true, force: true });
+    },
+  };
+}
+
+/** The output of a command that must succeed. */
+export async function succeed(running: Promise<Outcome>): Promise<string> {
+  const { code, stdout, stderr } = await running;
+  if (code !== 0) throw new Error(`exit code ${code}:\n${stderr}`);
+  return stdout.trim();
+}
