@@ -3,7 +3,7 @@ import { currentContext, LOCAL_CONTEXT } from '../libs/client/contexts.ts';
 
 /** These run Berth, work without a cluster, or name their context themselves. */
 const NOT_CLIENTS = new Set(
-  'agent completion context down login provision restore serve simulate systemd up'.split(' '),
+  'agent complete completion context down login provision restore serve simulate up'.split(' '),
 );
 const OVERRULED_VARIABLES = ['BERTH_ADDRESS', 'BERTH_TOKEN', 'BERTH_CA'];
 

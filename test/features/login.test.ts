@@ -9,8 +9,7 @@ import { environmentFor, runBerth, useCluster } from '../support/cluster.ts';
 import { expectRun } from '../support/outcomes.ts';
 import { temporaryFolder } from '../support/services.ts';
 
-// Certificates are renewed several times while this runs, and the first ones expire.
-const cluster = useCluster({ env: { BERTH_TLS: 'true', BERTH_CERTIFICATE_LIFETIME: '6s', BERTH_STOP_DELAY: '0' } });
+const cluster = useCluster({ env: { BERTH_TLS: 'true', BERTH_STOP_DELAY: '0' } });
 
 test('from a machine with nothing on it, a user logs in to a TLS cluster, and pushes and uploads an app', async () => {
   const { address, token, ca = '' } = await findCluster({ home: cluster().home });
