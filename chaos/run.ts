@@ -1,21 +1,21 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { createDeferred, createScope, sleep } from '../libs/async/wait.ts';
-import type { BerthClient } from '../libs/client/client.ts';
 import { messageOf } from '../libs/errors/berth-error.ts';
 import { kinds } from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
 import { timeOf } from './checks/check.ts';
 import { isSteady } from './checks/processes.ts';
 import { addEntries, contendForKeys, firstKeys } from './load/keys.ts';
-import { apply, attempt, get, type Load, list } from './load/load.ts';
+import { apply, get, type Load, list } from './load/load.ts';
 import { createManifests, type Manifests, WRITER_CLAIM } from './load/manifests.ts';
 import { competeForRoom, moveVolume, placeProbe, readTheBooks, sendCommands } from './load/workloads.ts';
 import { createRandom } from './random.ts';
 import { openRecorder, type Recorder } from './recorder.ts';
-import { type Cluster, type ClusterOptions, NODE_ROOM, NODES, startAll, startCluster } from './rig/cluster.ts';
+import { type Cluster, type ClusterOptions, NODES, startAll, startCluster } from './rig/cluster.ts';
 import { inject, victimsOf } from './rig/faults.ts';
-import { becomesTrue, waitFor } from './rig/wait.ts';
+import { NODE_ROOM } from './rig/recipes.ts';
+import { becomesTrue, insist, waitFor } from './rig/wait.ts';
 import { describeFault, isOutage, type Round } from './schedule.ts';
 
 /** A fault lasts at least this many leases, so that a successor has taken over when its victim returns. */
@@ -38,21 +38,12 @@ interface Run extends RunOptions {
 
 const say = (text: string): void => console.error(`${timeOf({ atMs: performance.now() }).padStart(9)}  ${text}`);
 
-/** Tries until Berth gives an answer that is not undefined. */
-async function insist<Answer>({ load }: Run, what: string, ask: (client: BerthClient) => Promise<Answer | undefined>) {
-  let answer: Answer | undefined;
-  await waitFor(what, async () => {
-    answer = await attempt(ask(load.random.pick(load.clients)));
-    return answer !== undefined;
-  });
-  return answer as Answer;
-}
-
-async function startLoad(run: Run): Promise<void> {
-  const { load, manifests, recorder, background } = run;
+async function startLoad({ load, manifests, recorder, background }: Run): Promise<void> {
   const steady = manifests.steady(NODES.length);
   for (const object of [...firstKeys, ...steady, manifests.writer()])
-    await insist(run, `${metaOf(object).name} to be stored`, (client) => apply(client, object).then(() => true));
+    await insist(load.clients, `${metaOf(object).name} to be stored`, (client) =>
+      apply(client, object).then(() => true),
+    );
   await waitFor('the first pods', () => {
     const steadyPods = [...recorder.running.values()].filter(isSteady);
     return steadyPods.length === steady.length * NODES.length && recorder.hasStarted('writer-0');
@@ -94,13 +85,12 @@ async function playRound(run: Run, faults: Round, round: number): Promise<void> 
 }
 
 /** Reads what is left, from replicas of `storage` that know only what is in etcd. */
-async function takeStock(run: Run): Promise<void> {
-  const { cluster, recorder } = run;
+async function takeStock({ cluster, recorder, load }: Run): Promise<void> {
   const storage = cluster.withRole('storage');
   await Promise.all(storage.map((member) => member.kill()));
   await startAll(storage);
-  const configMaps = await insist(run, 'the store to be read', (client) => client.list(kinds.ConfigMap));
-  const volumePath = await insist(run, 'the last move to end', async (client) => {
+  const configMaps = await insist(load.clients, 'the store to be read', (client) => client.list(kinds.ConfigMap));
+  const volumePath = await insist(load.clients, 'the last move to end', async (client) => {
     if ((await list(client, kinds.VolumeMove)).some(({ status }) => !status?.completionTime)) return undefined;
     const { spec } = await get(client, kinds.PersistentVolumeClaim, WRITER_CLAIM);
     return (await get(client, kinds.PersistentVolume, spec?.volumeName ?? '')).status?.data?.path;

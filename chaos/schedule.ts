@@ -22,7 +22,7 @@ export type Fault =
   | { readonly kind: 'step-clock'; readonly role: Role; readonly which: Which; readonly hours: number }
   /** Cut off, then everything on the machine is killed, and the agent started while it is still cut off. */
   | { readonly kind: 'reboot'; readonly role: 'agent'; readonly which: number }
-  /** Every replica at once. A wipe also removes their files. */
+  /** Every replica at once. NATS holds everything, the list of nodes too, only in memory, so for it that is a wipe. */
   | { readonly kind: 'kill-all' | 'wipe'; readonly role: Role }
   /** The members with this number, one of each role, are parted from the rest. */
   | { readonly kind: 'split'; readonly which: number };

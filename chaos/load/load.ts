@@ -1,13 +1,13 @@
 import { sleep } from '../../libs/async/wait.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
 import { parseObjects } from '../../libs/manifest/read.ts';
 import { type AnyObject, type Kind, type ObjectOf, unwrap, wrap } from '../../libs/resources/kinds.ts';
 import type { Random } from '../random.ts';
 import type { Recorder } from '../recorder.ts';
+import { attempt } from '../rig/wait.ts';
 
 /** Short, so that a client whose server is frozen soon tries the other. */
-export const CALL = { timeoutMs: 1_500 };
+export const CALL = { timeoutMs: 3_000 };
 
 export interface Load {
   /** One for each replica of `api`. */
@@ -32,16 +32,6 @@ export async function get<Of extends Kind>({ resources }: BerthClient, kind: Of,
 /** One page, which is the state at one moment. */
 export async function list<Of extends Kind>({ resources }: BerthClient, kind: Of): Promise<ObjectOf<Of>[]> {
   return (await resources.list({ kind: kind.name, pageSize: 5_000 }, CALL)).resources.map(unwrap) as ObjectOf<Of>[];
-}
-
-/** Undefined if Berth failed the call, which under faults it may. Any other error is the harness's own. */
-export async function attempt<Result>(call: Promise<Result>): Promise<Result | undefined> {
-  try {
-    return await call;
-  } catch (error) {
-    if (error instanceof BerthError) return undefined;
-    throw error;
-  }
 }
 
 /** Does `work` again and again, with any replica of `api`, until the load is stopped. */

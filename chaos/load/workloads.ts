@@ -4,7 +4,8 @@ import { isFinal } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import type { Happening } from '../history.ts';
-import { apply, attempt, CALL, get, type Load, list, repeat, toObject } from './load.ts';
+import { attempt } from '../rig/wait.ts';
+import { apply, CALL, get, type Load, list, repeat, toObject } from './load.ts';
 import { type Manifests, WRITER_CLAIM } from './manifests.ts';
 
 const MIB = 2 ** 20;

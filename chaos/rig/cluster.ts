@@ -1,37 +1,20 @@
-import fs from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
-import { pathToFileURL } from 'node:url';
+import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { type BerthClient, connect } from '../../libs/client/client.ts';
 import { silentLogger } from '../../libs/log/logger.ts';
+import { createClient } from '../../libs/rpc/client.ts';
 import { homeFiles } from '../../libs/service/home.ts';
-import { packagePath } from '../../libs/service/package-path.ts';
 import { readOrCreateKeys } from '../../libs/trust/keys.ts';
 import { keepCertificateFiles } from '../../libs/trust/renewal.ts';
-import type { Room } from '../history.ts';
 import { ELECTED, type Role, SERVICES } from '../schedule.ts';
-import { Member, type MemberOptions } from './member.ts';
+import { Member, type MemberOptions, type Recipe } from './member.ts';
 import { createNetwork, type Host, type Network } from './network.ts';
-import { waitFor } from './wait.ts';
+import { API_PORT, berthRecipe, ETCD_PORT, etcdRecipe, NATS_PORT, natsRecipe } from './recipes.ts';
+import { insist, waitFor } from './wait.ts';
 
-export const NODE_ROOM: Room = { milliCpu: 2_000, diskMib: 100 };
 export const NODES = ['node-1', 'node-2', 'node-3'];
-
 const DAY_MS = 86_400_000;
-const SETTINGS = {
-  BERTH_LOG_LEVEL: 'info',
-  BERTH_HEARTBEAT: '1s',
-  BERTH_NODE_UNKNOWN_AFTER: '4s',
-  BERTH_STOP_DELAY: '0',
-  BERTH_VOLUME_RETRY: '1s',
-  BERTH_RESTART_BACKOFF: '100ms',
-  BERTH_RESTART_BACKOFF_MAX: '500ms',
-  BERTH_NODE_CPU: `${NODE_ROOM.milliCpu}m`,
-  BERTH_VOLUME_DIRECTORY: `default=:${NODE_ROOM.diskMib}Mi`,
-  // Loop devices, cgroups and a container engine belong to the machine, and would outlive the run.
-  BERTH_VOLUME_IMAGES: 'off',
-  BERTH_WITHOUT_HOST_FEATURE: 'cgroups',
-  BERTH_CONTAINER_ENGINE: 'off',
-};
 
 export interface ClusterOptions {
   readonly folder: string;
@@ -46,8 +29,6 @@ export interface Cluster {
   /** One for each replica of `api`. */
   readonly clients: readonly BerthClient[];
   withRole(role: Role): Member[];
-  /** Where a member keeps its files. */
-  folderOf(member: Pick<Member, 'role' | 'number'>): string;
 }
 
 export function leaderAmong(members: readonly Member[]): Member | undefined {
@@ -61,21 +42,18 @@ export async function startAll(members: readonly Member[]): Promise<void> {
   await Promise.all(members.map((member) => waitFor(`${member.name} to start`, () => member.isUp)));
 }
 
-/** Each process has a network namespace to itself, but for a node's router, which shares its agent's. */
+/** Every process has a network namespace to itself. All of it is set up as in production: TLS, operator-mode NATS, joins. */
 export async function startCluster({ folder, programs, leaseMs, onCrash }: ClusterOptions): Promise<Cluster> {
   const network = createNetwork();
   const members: Member[] = [];
   const withRole = (role: Role): Member[] => members.filter((member) => member.role === role);
-  const folderOf: Cluster['folderOf'] = ({ role, number }) => join(folder, 'state', `${role}-${number}`);
   const hostsFor = (name: string, count: number): Host[] =>
     Array.from({ length: count }, (_, index) => network.addHost(`${name}-${index + 1}`));
-  const list = (hosts: readonly Host[], format: (host: Host) => string): string => hosts.map(format).join(',');
 
-  type Recipe = Pick<MemberOptions, 'command' | 'env' | 'greeting'>;
   function add(role: Role, hosts: readonly Host[], recipe: (host: Host, own: string) => Recipe): void {
     for (const [index, host] of hosts.entries()) {
-      const place = { role, number: index + 1 };
-      members.push(new Member({ ...place, host, folder, onCrash, ...recipe(host, folderOf(place)) }));
+      const own = join(folder, 'state', host.name);
+      members.push(new Member({ role, number: index + 1, host, folder, onCrash, ...recipe(host, own) }));
     }
   }
 
@@ -88,68 +66,35 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
     folder: join(folder, 'state', 'certificates'),
     log: silentLogger,
   });
-  add('etcd', etcds, ({ name, address }, own) => ({
-    greeting: /ready to serve client requests/,
-    command: [
-      programs.etcd,
-      `--name=${name}`,
-      `--data-dir=${own}`,
-      `--listen-client-urls=https://${address}:2379`,
-      `--advertise-client-urls=https://${address}:2379`,
-      `--listen-peer-urls=https://${address}:2380`,
-      `--initial-advertise-peer-urls=https://${address}:2380`,
-      `--initial-cluster=${list(etcds, (each) => `${each.name}=https://${each.address}:2380`)}`,
-      '--pre-vote',
-      ...['--', '--peer-'].flatMap((side) => [
-        `${side}cert-file=${tls.certificateFile}`,
-        `${side}key-file=${tls.keyFile}`,
-        `${side}trusted-ca-file=${tls.authorityFile}`,
-        `${side}client-cert-auth`,
-      ]),
-    ],
-  }));
-  add('nats', natses, ({ address }) => ({
-    greeting: /Server is ready/,
-    command: [
-      programs.nats,
-      ...['--addr', address, '--cluster_name', 'berth', '--cluster', `nats://${address}:6222`],
-      ...['--routes', list(natses, (each) => `nats://${each.address}:6222`)],
-    ],
-  }));
+  add('etcd', etcds, (host, own) => etcdRecipe(programs.etcd, { host, own, peers: etcds, tls }));
+  add('nats', natses, (host, own) => natsRecipe(programs.nats, { host, own, peers: natses, tls }, keys));
   await startAll(members);
 
-  const berth = (host: Host, args: string[], env: NodeJS.ProcessEnv): Recipe => ({
-    greeting: / has started/,
-    command: [
-      process.execPath,
-      `--import=${pathToFileURL(packagePath('dist', 'chaos', 'rig', 'wall-clock.js'))}`,
-      programs.berth,
-      ...args,
-    ],
-    env: {
-      ...SETTINGS,
-      BERTH_HOST: host.address,
-      BERTH_INSECURE: 'true',
-      BERTH_NATS: list(natses, ({ address }) => `nats://${address}:4222`),
-      BERTH_LEASE_TTL: `${leaseMs}ms`,
-      ...env,
-    },
-  });
-  const store = `etcds://${list(etcds, ({ address }) => `${address}:2379`)}`;
-  for (const role of SERVICES)
-    add(role, hostsFor(role, 2), (host) => berth(host, ['serve', role], { BERTH_HOME: home, BERTH_STORE: store }));
+  const controlPlane = {
+    BERTH_HOME: home,
+    BERTH_LEASE_TTL: `${leaseMs}ms`,
+    BERTH_NATS: natses.map(({ address }) => `tls://${address}:${NATS_PORT}`).join(),
+    BERTH_STORE: `etcds://${etcds.map(({ address }) => `${address}:${ETCD_PORT}`).join()}`,
+  };
+  for (const role of SERVICES) {
+    add(role, hostsFor(role, 2), ({ address }) =>
+      berthRecipe(programs.berth, ['serve', role, '--host', address], controlPlane),
+    );
+  }
   await startAll(members);
   for (const role of ELECTED) await waitFor(`a leader of ${role}`, () => leaderAmong(withRole(role)) !== undefined);
+  await waitFor("the administrator's token", () => existsSync(homeFiles.adminToken(home)));
 
-  const apis = withRole('api').map(({ host }) => `${host.address}:7400`);
-  await waitFor('token', () => fs.existsSync(join(home, 'admin.token')) && fs.existsSync(join(home, 'ca.crt')));
-  const token = fs.readFileSync(join(home, 'admin.token'), 'utf8').trim();
-  const clients = await Promise.all(apis.map((address) => connect({ home, address })));
-  const nodes = hostsFor('node', NODES.length);
-  const env = { BERTH_ADDRESS: apis.join(), BERTH_TOKEN: token, BERTH_CA: tls.authorityFile };
-  add('agent', nodes, (host, own) =>
-    berth(host, ['serve', 'agent', '--node-name', host.name], { ...env, BERTH_HOME: own }),
+  const clients = await Promise.all(
+    withRole('api').map(({ host }) => connect({ home, address: `${host.address}:${API_PORT}`, ca: tls.authorityFile })),
+  );
+  const access = { case: 'join', value: { uses: NODES.length } } as const;
+  const { token } = await insist(clients, 'a join token', ({ channel }) =>
+    createClient(TokenService, channel).createToken({ subject: 'nodes', access, lifetimeSeconds: 3_600 }),
+  );
+  add('agent', hostsFor('node', NODES.length), ({ name }, own) =>
+    berthRecipe(programs.berth, ['agent', '--join', token, '--node-name', name], { BERTH_HOME: own }),
   );
   await startAll(members);
-  return { network, members, clients, withRole, folderOf };
+  return { network, members, clients, withRole };
 }

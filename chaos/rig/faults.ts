@@ -1,4 +1,3 @@
-import { rm } from 'node:fs/promises';
 import { signalIfThere } from '../../services/agent/process/process-tree.ts';
 import { isSteady } from '../checks/processes.ts';
 import type { Recorder } from '../recorder.ts';
@@ -69,12 +68,8 @@ export async function inject(
   switch (fault.kind) {
     case 'kill':
     case 'kill-all':
+    case 'wipe':
       return kill(victims);
-    case 'wipe': {
-      const start = await kill(victims);
-      await Promise.all(victims.map((victim) => rm(cluster.folderOf(victim), { recursive: true, force: true })));
-      return start;
-    }
     case 'pause':
       each((victim) => victim.signal('SIGSTOP'));
       return () => each((victim) => victim.signal('SIGCONT'));

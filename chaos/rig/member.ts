@@ -10,16 +10,19 @@ const RESTART_DELAY_MS = 300;
 const TOOK_THE_LEAD = /"msg":"leading"|became leader at term/;
 const LOST_THE_LEAD = /"msg":"lost the lease"|became follower at term/;
 
-export interface MemberOptions {
+export interface Recipe {
+  readonly command: readonly string[];
+  readonly env?: NodeJS.ProcessEnv;
+  /** What it prints once it is up. */
+  readonly greeting: RegExp;
+}
+
+export interface MemberOptions extends Recipe {
   readonly role: Role;
   readonly number: number;
   readonly host: Host;
   /** The run's. */
   readonly folder: string;
-  readonly command: readonly string[];
-  readonly env?: NodeJS.ProcessEnv;
-  /** What it prints once it is up. */
-  readonly greeting: RegExp;
   onCrash(name: string, lastWords: string): void;
 }
 
@@ -73,7 +76,8 @@ export class Member {
       // One that cannot reach its servers at the start may say so and end.
       if (this.#isWanted && this.isUp) onCrash(this.name, lastLine);
       this.#child = undefined;
-      this.#forgetState();
+      this.isUp = false;
+      this.leadingSinceMs = undefined;
       setTimeout(() => this.#isWanted && this.start(), RESTART_DELAY_MS);
     });
   }
@@ -94,11 +98,6 @@ export class Member {
     writeFileSync(this.#clockFile, String(offsetMs));
     // A process that is still starting may have no handler yet, and the signal would end it.
     if (this.isUp) this.#child?.kill('SIGUSR2');
-  }
-
-  #forgetState(): void {
-    this.isUp = false;
-    this.leadingSinceMs = undefined;
   }
 
   /** Each line starts with the history's time, as the process's own clock may be wrong. */

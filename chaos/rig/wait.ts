@@ -1,8 +1,10 @@
 import { sleep } from '../../libs/async/wait.ts';
+import type { BerthClient } from '../../libs/client/client.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
 
 const POLL_MS = 50;
 /** A cluster that has not got over a fault in this time never will. */
-export const PATIENCE_MS = 90_000;
+const PATIENCE_MS = 90_000;
 
 type Condition = () => boolean | Promise<boolean>;
 
@@ -15,4 +17,29 @@ export async function becomesTrue(condition: Condition, withinMs: number): Promi
 
 export async function waitFor(what: string, condition: Condition): Promise<void> {
   if (!(await becomesTrue(condition, PATIENCE_MS))) throw new Error(`waited ${PATIENCE_MS / 1000} s for ${what}`);
+}
+
+/** Undefined if Berth failed the call, which under faults it may. Any other error is the harness's own. */
+export async function attempt<Result>(call: Promise<Result>): Promise<Result | undefined> {
+  try {
+    return await call;
+  } catch (error) {
+    if (error instanceof BerthError) return undefined;
+    throw error;
+  }
+}
+
+/** Asks each client in turn, until one has an answer that is not undefined. */
+export async function insist<Answer>(
+  clients: readonly BerthClient[],
+  what: string,
+  ask: (client: BerthClient) => Promise<Answer | undefined>,
+): Promise<Answer> {
+  let answer: Answer | undefined;
+  let turn = 0;
+  await waitFor(what, async () => {
+    answer = await attempt(ask(clients[turn++ % clients.length] as BerthClient));
+    return answer !== undefined;
+  });
+  return answer as Answer;
 }

@@ -1,0 +1,85 @@
+import { mkdirSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { renderNatsConfig } from '../../libs/bus/nats-config.ts';
+import { packagePath } from '../../libs/service/package-path.ts';
+import type { ClusterKeys } from '../../libs/trust/keys.ts';
+import type { CertificateFiles } from '../../libs/trust/renewal.ts';
+import type { Room } from '../history.ts';
+import type { Recipe } from './member.ts';
+import type { Host } from './network.ts';
+
+export const NODE_ROOM: Room = { milliCpu: 2_000, diskMib: 100 };
+export const API_PORT = 7400;
+export const ETCD_PORT = 2379;
+export const NATS_PORT = 4222;
+const ETCD_PEER_PORT = 2380;
+const NATS_ROUTE_PORT = 6222;
+
+/** Waits are shortened so that a round of a few seconds reaches what comes after them. */
+const SETTINGS = {
+  BERTH_LOG_LEVEL: 'info',
+  BERTH_HEARTBEAT: '1s',
+  BERTH_NODE_UNKNOWN_AFTER: '4s',
+  BERTH_STOP_DELAY: '0',
+  BERTH_VOLUME_RETRY: '1s',
+  BERTH_RESTART_BACKOFF: '100ms',
+  BERTH_RESTART_BACKOFF_MAX: '500ms',
+  BERTH_NODE_CPU: `${NODE_ROOM.milliCpu}m`,
+  BERTH_VOLUME_DIRECTORY: `default=:${NODE_ROOM.diskMib}Mi`,
+  // Loop devices, cgroups and a container engine belong to the machine, and would outlive the run.
+  BERTH_VOLUME_IMAGES: 'off',
+  BERTH_WITHOUT_HOST_FEATURE: 'cgroups',
+  BERTH_CONTAINER_ENGINE: 'off',
+};
+
+interface ServerPlace {
+  readonly host: Host;
+  /** Its folder. */
+  readonly own: string;
+  readonly peers: readonly Host[];
+  readonly tls: CertificateFiles;
+}
+
+export function etcdRecipe(program: string, { host, own, peers, tls }: ServerPlace): Recipe {
+  const clientUrl = `https://${host.address}:${ETCD_PORT}`;
+  const peerUrlOf = ({ address }: Host): string => `https://${address}:${ETCD_PEER_PORT}`;
+  return {
+    greeting: /ready to serve client requests/,
+    command: [
+      program,
+      `--name=${host.name}`,
+      `--data-dir=${own}`,
+      `--listen-client-urls=${clientUrl}`,
+      `--advertise-client-urls=${clientUrl}`,
+      `--listen-peer-urls=${peerUrlOf(host)}`,
+      `--initial-advertise-peer-urls=${peerUrlOf(host)}`,
+      `--initial-cluster=${peers.map((peer) => `${peer.name}=${peerUrlOf(peer)}`).join()}`,
+      '--pre-vote',
+      ...['--', '--peer-'].flatMap((side) => [
+        `${side}cert-file=${tls.certificateFile}`,
+        `${side}key-file=${tls.keyFile}`,
+        `${side}trusted-ca-file=${tls.authorityFile}`,
+        `${side}client-cert-auth`,
+      ]),
+    ],
+  };
+}
+
+export function natsRecipe(program: string, { host, own, peers, tls }: ServerPlace, keys: ClusterKeys): Recipe {
+  const routeOf = ({ address }: Host): string => `${address}:${NATS_ROUTE_PORT}`;
+  const cluster = { listen: routeOf(host), routes: peers.map(routeOf) };
+  const config = join(own, 'nats.conf');
+  mkdirSync(own, { recursive: true });
+  writeFileSync(config, renderNatsConfig(keys, { listen: `${host.address}:${NATS_PORT}`, tls, cluster }));
+  return { greeting: /Server is ready/, command: [program, '--config', config] };
+}
+
+export function berthRecipe(program: string, args: readonly string[], env: NodeJS.ProcessEnv): Recipe {
+  const wallClock = pathToFileURL(packagePath('dist', 'chaos', 'rig', 'wall-clock.js'));
+  return {
+    greeting: / has started/,
+    command: [process.execPath, `--import=${wallClock}`, program, ...args],
+    env: { ...SETTINGS, ...env },
+  };
+}
