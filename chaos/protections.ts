@@ -68,10 +68,16 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     patches: [...NO_FENCES, { file: 'services/pod-source/room.js', find: 'growth > 0 &&', put: 'false &&' }],
     rounds: TWO_SCHEDULERS,
   },
-  'disk-recheck': {
+  'disk-reservations': {
     keeps: 'no disk is overbooked',
-    patches: [...NO_FENCES],
-    rounds: TWO_SCHEDULERS,
+    patches: [
+      {
+        file: 'libs/placement/disks/ledger.js',
+        find: 'const reservation of reservations',
+        put: 'const reservation of []',
+      },
+    ],
+    rounds: times(2, [onLeader('pause', 'scheduler-offer')]),
   },
   'confirmed-exit': {
     keeps: 'no volume has two writers',

@@ -11,6 +11,8 @@ export interface Recorder {
   /** By their own word, the pods that are running, by PID. */
   readonly running: ReadonlyMap<number, PodMark>;
   hasStarted(podName: string): boolean;
+  /** Whether pods of this name have started on more than one node. */
+  hasMoved(podName: string): boolean;
   /** Ends the history. No mark is taken in once `look` has begun, so all are of things that it can see. */
   recordLast(look: () => Happening): void;
 }
@@ -22,7 +24,7 @@ export function openRecorder(folder: string): Recorder {
   const history = openSync(historyFile(folder), 'w');
   const marks = openSync(marksFile, 'w+');
   const running = new Map<number, PodMark>();
-  const started = new Set<string>();
+  const nodesByPodName = new Map<string, Set<string>>();
   let unfinishedLine = '';
   let hasEnded = false;
 
@@ -30,7 +32,7 @@ export function openRecorder(folder: string): Recorder {
     writeSync(history, `${JSON.stringify({ atMs: performance.now(), ...happening })}\n`);
     if (happening.type === 'pod-started') {
       running.set(happening.pid, happening);
-      started.add(happening.name);
+      nodesByPodName.set(happening.name, (nodesByPodName.get(happening.name) ?? new Set()).add(happening.node));
     } else if (happening.type === 'pod-stopped') running.delete(happening.pid);
     else if (happening.type === 'powered-off') {
       for (const { pid, node } of running.values()) if (node === happening.node) running.delete(pid);
@@ -48,7 +50,8 @@ export function openRecorder(folder: string): Recorder {
   return {
     marksFile,
     running,
-    hasStarted: (podName) => started.has(podName),
+    hasStarted: (podName) => nodesByPodName.has(podName),
+    hasMoved: (podName) => (nodesByPodName.get(podName)?.size ?? 0) > 1,
     record(happening) {
       if (hasEnded) return;
       collectMarks();

@@ -8,7 +8,7 @@ import { timeOf } from './checks/check.ts';
 import { isSteady } from './checks/processes.ts';
 import { addEntries, contendForKeys, firstKeys } from './load/keys.ts';
 import { apply, get, type Load, list } from './load/load.ts';
-import { createManifests, type Manifests, WRITER_CLAIM } from './load/manifests.ts';
+import { createManifests, type Manifests, WRITER_CLAIM, WRITER_POD } from './load/manifests.ts';
 import { competeForRoom, moveVolume, placeProbe, readTheBooks, sendCommands } from './load/workloads.ts';
 import { createRandom } from './random.ts';
 import { openRecorder, type Recorder } from './recorder.ts';
@@ -46,7 +46,7 @@ async function startLoad({ load, manifests, recorder, background }: Run): Promis
     );
   await waitFor('the first pods', () => {
     const steadyPods = [...recorder.running.values()].filter(isSteady);
-    return steadyPods.length === steady.length * NODES.length && recorder.hasStarted('writer-0');
+    return steadyPods.length === steady.length * NODES.length && recorder.hasStarted(WRITER_POD);
   });
   for (const work of [contendForKeys, addEntries, competeForRoom, sendCommands, moveVolume, readTheBooks])
     background(work(load, manifests));
@@ -125,6 +125,7 @@ export async function runChaos(options: RunOptions): Promise<void> {
     };
     await startLoad(run);
     for (const [index, round] of options.rounds.entries()) await playRound(run, round, index + 1);
+    await waitFor('the volume to move', () => recorder.hasMoved(WRITER_POD));
     loading.abort();
     await Promise.all(tasks);
     say('reading what is left');

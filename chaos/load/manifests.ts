@@ -23,7 +23,8 @@ const claimOf = (diskMib: number) => ({
   resources: { requests: { storage: `${diskMib}Mi` } },
 });
 
-export const WRITER_CLAIM = 'data-writer-0';
+export const WRITER_POD = 'writer-0';
+export const WRITER_CLAIM = `data-${WRITER_POD}`;
 
 /** The pods of the load. Each is a shell that says in `marksFile` when it starts and stops. */
 export function createManifests(marksFile: string) {

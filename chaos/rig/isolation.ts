@@ -10,12 +10,17 @@ export const isIsolated = (): boolean => process.env.CHAOS_ISOLATED === 'true' &
 export function rerunIsolated(): number {
   if (process.platform !== 'linux' || process.getuid?.() !== 0)
     throw new Error('a chaos run makes network namespaces, so it needs Linux and root');
-  const missing = ['ip', 'nsenter', 'unshare'].find((program) => !findOnPath(program));
+  const missing = ['ip', 'nsenter', 'setpriv', 'unshare'].find((program) => !findOnPath(program));
   if (missing) throw new Error(`${missing} is not installed; it comes with iproute2 or util-linux`);
   const namespaces = ['--net', '--mount', '--pid', '--mount-proc', '--fork', '--kill-child'];
-  const { status } = spawnSync('unshare', [...namespaces, 'sh', '-ec', INSIDE, 'sh', ...process.argv], {
-    stdio: 'inherit',
-    env: { ...process.env, PATH: `${process.env.PATH}:/usr/sbin`, CHAOS_ISOLATED: 'true' },
-  });
+  // However this process ends, the kernel then kills unshare, and with it the namespaces.
+  const { status } = spawnSync(
+    'setpriv',
+    ['--pdeathsig=KILL', 'unshare', ...namespaces, 'sh', '-ec', INSIDE, 'sh', ...process.argv],
+    {
+      stdio: 'inherit',
+      env: { ...process.env, PATH: `${process.env.PATH}:/usr/sbin`, CHAOS_ISOLATED: 'true' },
+    },
+  );
   return status ?? 1;
 }

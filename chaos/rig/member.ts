@@ -58,6 +58,8 @@ export class Member {
     const child = spawn(program, args, {
       env: { PATH: process.env.PATH, CLOCK_OFFSET_FILE: this.#clockFile, ...env },
       stdio: ['ignore', 'pipe', 'pipe'],
+      // A session of its own, as a service has. Linux then shares the cores out by member, as separate machines would.
+      detached: true,
     });
     this.#child = child;
     let lastLine = '';

@@ -1,20 +1,33 @@
 import { expect, test } from 'vitest';
+import { BindRequestSchema } from '../../../gen/berth/internal/v1/binds_pb.ts';
+import { BatchSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { connectNatsBus } from '../../../libs/bus/nats-bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../../libs/bus/subjects.ts';
+import { fromBinary } from '../../../libs/codec/codec.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { findCondition } from '../../../libs/resources/metadata.ts';
+import { homeFiles } from '../../../libs/service/home.ts';
 import { birthOf } from '../../../libs/service/process-lock.ts';
+import { connectStore } from '../../../libs/store/store.ts';
+import { readOrCreateKeys, serviceTokenOf } from '../../../libs/trust/keys.ts';
 import { deploymentManifest, shell } from '../../support/pods.ts';
+import type { Started } from '../../support/processes.ts';
+import { closing, createTestContext, testLog } from '../../support/services.ts';
 import { readyPids } from '../../support/shop.ts';
-import { useServices } from './replicated.fixture.ts';
+import { ELECTED, useServices } from './replicated.fixture.ts';
 
 const services = useServices({ BERTH_NODE_UNKNOWN_AFTER: '3s', BERTH_REPLACE_PODS_AFTER: '3s' });
 let pids: Record<string, number> = {};
 
+function scaleTo(replicas: number) {
+  const manifest = deploymentManifest('web', replicas, [shell('exec sleep 600')]);
+  return services.berth(['apply', '-f', '-'], JSON.stringify(manifest));
+}
+
 /** Adds a replica, which takes every service, and checks that it cost no earlier one its process. */
-async function expectToGrow(): Promise<void> {
-  const replicas = Object.keys(pids).length + 1;
-  const manifest = JSON.stringify(deploymentManifest('web', replicas, [shell('exec sleep 600')]));
+async function expectToGrow(replicas = Object.keys(pids).length + 1): Promise<void> {
   const before = pids;
-  const applied = services.berth(['apply', '-f', '-'], manifest);
+  const applied = scaleTo(replicas);
   await expect.poll(async () => Object.keys(await readyPids(services))).toHaveLength(replicas);
   pids = await readyPids(services);
   expect(await applied).toMatchObject({ code: 0 });
@@ -23,24 +36,79 @@ async function expectToGrow(): Promise<void> {
   expect(await services.client.list(kinds.Pod)).toHaveLength(replicas);
 }
 
-test('a first replica runs', expectToGrow);
+/** The terms in which a replica has led, by its log. */
+const termsOf = (replica: Started): bigint[] =>
+  Array.from(replica.output().matchAll(/"term":(\d+),"msg":"leading"/g), ([, term = '']) => BigInt(term));
 
-test.each([{ roles: ['storage'] }, { roles: ['pod-source', 'scheduler-offer', 'controller'] }])(
-  'paused leaders are replaced, and disturb no pod when they lead again: $roles',
-  async ({ roles }) => {
-    const formers = roles.map((role) => services.first(role));
-    const standbys = roles.map((role) => services.serve(role));
-    await Promise.all(standbys.map((standby) => standby.waitFor(/ has started/)));
-    const seen = formers.map((former) => former.output().length);
-    for (const former of formers) former.child.kill('SIGSTOP');
-    await expectToGrow();
-    for (const former of formers) former.child.kill('SIGCONT');
-    for (const [index, former] of formers.entries())
-      await expect.poll(() => former.output().slice(seen[index])).toContain('lost the lease');
-    await Promise.all(standbys.map((standby) => standby.stop('SIGTERM')));
-    await expectToGrow();
-  },
-);
+async function startStandbys(roles: string[]): Promise<Started[]> {
+  const standbys = roles.map(services.serve);
+  await Promise.all(standbys.map((standby) => standby.waitFor(/ has started/)));
+  return standbys;
+}
+
+/** Resumes paused leaders, and once they have stepped down, stops their successors so that they lead again. */
+async function handBack(formers: Started[], successors: Started[]): Promise<void> {
+  const earlier = formers.map((former) => ({ former, seen: former.output().length, terms: termsOf(former).length }));
+  for (const former of formers) former.child.kill('SIGCONT');
+  for (const { former, seen } of earlier)
+    await expect.poll(() => former.output().slice(seen)).toContain('lost the lease');
+  await Promise.all(successors.map((successor) => successor.stop('SIGTERM')));
+  for (const { former, terms } of earlier) await expect.poll(() => termsOf(former).length).toBeGreaterThan(terms);
+}
+
+test('a first replica runs', () => expectToGrow());
+
+test('a leader that was paused in mid-placement cannot write late, and stops no newer pod when it leads again', async () => {
+  const roles = ['pod-source', 'scheduler-offer', 'controller'];
+  const formers = roles.map(services.first);
+  const [source, scheduler] = formers as [Started, Started];
+  const bus = closing(await connectNatsBus({ url: services.natsUrl(), log: testLog }));
+  const store = closing(
+    connectStore(
+      await createTestContext({
+        bus,
+        serviceToken: serviceTokenOf(await readOrCreateKeys(homeFiles.keys(services.home))),
+      }),
+    ),
+  );
+  let binds = 0;
+  bus.subscribe(subjects.binds(LOCAL_CLUSTER), ({ data }) => {
+    binds += fromBinary(BindRequestSchema, data).binds.length;
+  });
+  let podsFed = 0;
+  bus.subscribe(subjects.pods(LOCAL_CLUSTER), ({ data }) => {
+    podsFed += fromBinary(BatchSchema, data).entries.length;
+  });
+  await bus.flush();
+
+  // The second pod's bind is decided and sent, and is waiting unread in the paused pod-source's socket.
+  scheduler.child.kill('SIGSTOP');
+  await scaleTo(2);
+  await expect.poll(() => podsFed).toBeGreaterThan(0);
+  source.child.kill('SIGSTOP');
+  scheduler.child.kill('SIGCONT');
+  await expect.poll(() => binds).toBeGreaterThan(0);
+  for (const former of formers) former.child.kill('SIGSTOP');
+
+  const successors = await startStandbys(roles);
+  await expectToGrow(3);
+  for (const [index, lease] of roles.entries()) {
+    const write = (replica?: Started) => store.write([], { lease, term: termsOf(replica as Started).at(-1) ?? 0n });
+    await expect(write(formers[index])).rejects.toThrow(`the ${lease} lease has moved on`);
+    await write(successors[index]);
+  }
+  await handBack(formers, successors);
+  await expectToGrow();
+});
+
+test('a paused storage leader is replaced, and disturbs no pod when it leads again', async () => {
+  const former = services.first('storage');
+  const successors = await startStandbys(['storage']);
+  former.child.kill('SIGSTOP');
+  await expectToGrow();
+  await handBack([former], successors);
+  await expectToGrow();
+});
 
 test('work goes on after NATS is restarted', async () => {
   await services.restart('nats', () => services.first('controller').waitFor(/NATS is unreachable/));
@@ -70,17 +138,28 @@ test("a silent node's pods are replaced, and it stops them when it returns", asy
   await expect.poll(readiness).toEqual(['True', 'True']);
 });
 
-test('an agent that comes back an hour slow and a controller a day fast cost no pod, and draw a warning', async () => {
+test("stepping the agent's clock and then the servers' evicts no pod, makes no second leader, and draws a warning", async () => {
   pids = await readyPids(services);
-  const shift = (name: string, hours: number) => {
-    const script = `const real = Date.now; Date.now = () => real() + ${hours * 3_600_000};`;
-    return services.serve(name, { NODE_OPTIONS: `--import=data:text/javascript,${encodeURIComponent(script)}` });
-  };
-  await services.first('controller').stop('SIGTERM');
+  const standbys = await startStandbys(['storage', 'scheduler-offer']);
+  const eventsAbout = async (reason: string) =>
+    (await services.client.list(kinds.Event))
+      .filter((event) => event.reason === reason)
+      .map(({ involvedObject }) => involvedObject?.name);
+
+  await services.setClock('node-1', -1);
+  await expect.poll(() => eventsAbout('ClockSkew')).toEqual(['node-1']);
+  // The warning waits for as long as a lost node does, so by then any timeout on the wall clock has had its chance.
+  await Promise.all(['api', ...ELECTED].map((role) => services.setClock(role, 24)));
+  await expect.poll(() => eventsAbout('ClockSkew')).toContain('node-2');
+
+  expect(standbys.flatMap(termsOf)).toEqual([]);
+  expect(await eventsAbout('NodeNotReady')).not.toContain('node-1');
+  await expectToGrow();
+});
+
+test('an agent that restarts with its clock set back is still heard', async () => {
   await services.first('node-1').stop('SIGTERM');
-  await shift('node-1', -1).waitFor(/ is ready/);
-  shift('controller', 24);
-  const warned = async () => (await services.client.list(kinds.Event)).filter(({ reason }) => reason === 'ClockSkew');
-  await expect.poll(async () => (await warned()).map(({ involvedObject }) => involvedObject?.name)).toContain('node-1');
+  await services.serve('node-1').waitFor(/ is ready/);
+  await services.berth(['node', 'cordon', 'node-2']);
   await expectToGrow();
 });
