@@ -10,14 +10,22 @@ export function median(samples: readonly number[]): number {
   return ((sorted[Math.floor(middle)] ?? Number.NaN) + (sorted[Math.ceil(middle)] ?? Number.NaN)) / 2;
 }
 
-const show = (value: number): string => value.toLocaleString('en', { maximumFractionDigits: value < 10 ? 1 : 0 });
+export function percentile(samples: readonly number[], percent: number): number {
+  return samples.toSorted((a, b) => a - b)[Math.ceil((percent / 100) * samples.length) - 1] ?? Number.NaN;
+}
+
+export function show(value: number, maximumFractionDigits = value < 10 ? 1 : 0): string {
+  return value.toLocaleString('en', { maximumFractionDigits });
+}
+
+/** "5 ms (4 to 9)". */
+export function showSpread(samples: readonly number[], unit = ''): string {
+  const [least, most] = [show(Math.min(...samples)), show(Math.max(...samples))];
+  return [show(median(samples)), unit, least === most ? '' : `(${least} to ${most})`].filter(Boolean).join(' ');
+}
 
 export function formatFigure({ name, unit, samples }: Figure): string {
-  const range =
-    samples.length > 1
-      ? ` (${show(Math.min(...samples))} to ${show(Math.max(...samples))}, ${samples.length} runs)`
-      : '';
-  return `${name.padEnd(52)}${show(median(samples)).padStart(8)} ${unit}${range}`;
+  return `${name.padEnd(52)}${showSpread(samples, unit)}, of ${samples.length}`;
 }
 
 export async function repeat<Result>(times: number, measure: () => Promise<Result>): Promise<Result[]> {

@@ -1,31 +1,23 @@
 import { Agent, request } from 'node:http';
 import { json } from 'node:stream/consumers';
-import { inParallel } from '../libs/async/in-parallel.ts';
-import { createDeferred, createScope, sleep } from '../libs/async/wait.ts';
-import type { KubePod } from '../libs/kubernetes/objects.ts';
-import { createWatcher } from '../libs/kubernetes/watcher.ts';
+import { sleep } from '../libs/async/wait.ts';
 import { BERTH, deployEmbedded } from '../test/support/deployments.ts';
-import { type Kubernetes, type Manifest, startKubernetes } from '../test/support/kubernetes.ts';
-import { INVENTORY_DEFINITION, inventory, node, OPEN_LOCAL, pod } from '../test/support/kubernetes-objects.ts';
+import { type Kubernetes, startKubernetes } from '../test/support/kubernetes.ts';
+import { INVENTORY_DEFINITION, inventory, OPEN_LOCAL } from '../test/support/kubernetes-objects.ts';
 import { startProcess } from '../test/support/processes.ts';
-import { findOnPath } from '../test/support/programs.ts';
-import { type Figure, repeat } from './figures.ts';
-import { log, type Rig, withRig } from './rig.ts';
+import { type Figure, percentile, repeat } from './figures.ts';
+import { usePeer } from './peers.ts';
+import { createAll, startKubernetesWith } from './placement/kubernetes.ts';
+import { place } from './placement/system.ts';
+import { WORKS } from './placement/work.ts';
+import { type Rig, withRig } from './rig.ts';
 
-const NODES = Number(process.env.BENCH_NODES ?? 5_000);
-const PODS = Number(process.env.BENCH_PODS ?? 10_000);
+const NODES = 5_000;
 const FILTERS = { warmUp: 50, timed: 500 };
-
-type SchedulerName = 'berth' | 'default-scheduler';
 
 const names = (prefix: string, count: number): string[] => Array.from({ length: count }, (_, index) => prefix + index);
 
-function createAll(kube: Kubernetes, manifests: Manifest[]): Promise<void> {
-  return inParallel(manifests, { limit: 32 }, kube.create);
-}
-
-async function startScheduler(name: SchedulerName, kube: Kubernetes, { env, teardown }: Rig): Promise<void> {
-  if (name === 'default-scheduler') return void (await kube.startScheduler());
+async function attachBerth(kube: Kubernetes, { env, teardown }: Rig): Promise<void> {
   for (const file of ['observer-rbac.yaml', 'scheduler-rbac.yaml']) await kube.install(file);
   teardown.add(await deployEmbedded({ nodes: 0, simulatedNodes: 0, env }));
   const kubeconfig = await kube.kubeconfig({ token: await kube.tokenFor('berth-scheduler') });
@@ -33,38 +25,12 @@ async function startScheduler(name: SchedulerName, kube: Kubernetes, { env, tear
   if ((await attach.exited) !== 0) throw new Error(attach.output());
 }
 
-/** Pods a second, from the first request to create one until a watch has shown them all bound. */
-function bindRate(schedulerName: SchedulerName): Promise<number> {
+/** The plain work, with Berth as the scheduler of a Kubernetes cluster. */
+function bindRate(): Promise<number> {
   return withRig(async (rig) => {
-    const kube = rig.teardown.add(await startKubernetes());
-    await createAll(
-      kube,
-      names('n', NODES).map((name) => node(name)),
-    );
-    await startScheduler(schedulerName, kube, rig);
-
-    const watching = createScope();
-    const bound = new Set<string>();
-    let awaited = { count: 0, reached: createDeferred() };
-    const read = ({ metadata, spec }: KubePod): void => {
-      if (spec.nodeName && bound.add(metadata.name).size === awaited.count) awaited.reached.resolve();
-    };
-    void createWatcher({ client: kube.admin, log }, { path: '/api/v1/pods', read }).run(watching.signal);
-    async function place(pods: string[]): Promise<void> {
-      awaited = { count: bound.size + pods.length, reached: createDeferred() };
-      await createAll(
-        kube,
-        pods.map((name) => pod(name, { schedulerName })),
-      );
-      await awaited.reached.promise;
-    }
-
-    // Shows that the scheduler has read the nodes.
-    await place(['first']);
-    const startMs = performance.now();
-    await place(names('p', PODS));
-    watching.abort();
-    return (PODS * 1000) / (performance.now() - startMs);
+    const work = WORKS.plain(1);
+    const other = { name: 'berth', start: (kube: Kubernetes) => attachBerth(kube, rig) };
+    return (await place(await startKubernetesWith(rig, work, { other }), work)).perSecond ?? Number.NaN;
   });
 }
 
@@ -108,25 +74,12 @@ function filterMs(): Promise<number> {
       return performance.now() - startMs;
     });
     agent.destroy();
-    return timings.slice(FILTERS.warmUp).sort((a, b) => a - b)[Math.ceil(0.99 * FILTERS.timed) - 1] ?? Number.NaN;
+    return percentile(timings.slice(FILTERS.warmUp), 99);
   });
 }
 
 export async function* measure(runs: number): AsyncIterable<Figure> {
-  if (!findOnPath('kube-apiserver')) {
-    console.error('Skipping the kubernetes suite: kube-apiserver is not on PATH.');
-    return;
-  }
-  const size = `${PODS} pods, ${NODES} nodes`;
-  yield {
-    name: `Kubernetes binds, Berth (${size})`,
-    unit: 'pods/s',
-    samples: await repeat(runs, () => bindRate('berth')),
-  };
-  yield {
-    name: `Kubernetes binds, kube-scheduler (${size})`,
-    unit: 'pods/s',
-    samples: await repeat(runs, () => bindRate('default-scheduler')),
-  };
+  if (!usePeer('kubernetes')) return;
+  yield { name: "Binds as Kubernetes' scheduler", unit: 'a second', samples: await repeat(runs, bindRate) };
   yield { name: `Extender filter, p99 (${NODES} node names)`, unit: 'ms', samples: await repeat(runs, filterMs) };
 }

@@ -1,35 +1,56 @@
+import { writeFile } from 'node:fs/promises';
 import { cpus, totalmem } from 'node:os';
-import { Argument, Command } from 'commander';
+import { Argument, Command, InvalidArgumentError } from 'commander';
 import { type Figure, formatFigure, median } from './figures.ts';
+import { drawChart } from './placement/chart.ts';
+import { type CompareOptions, compare } from './placement/compare.ts';
+import { formatRows, judge } from './placement/targets.ts';
 
 const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): AsyncIterable<Figure> }>>> = {
   apps: () => import('./apps.ts'),
-  binds: () => import('./binds.ts'),
   commands: () => import('./commands.ts'),
   footprint: () => import('./footprint.ts'),
   kubernetes: () => import('./kubernetes.ts'),
   moves: () => import('./moves.ts'),
 };
 
+function numberLike(pattern: RegExp, expected: string): (text: string) => number {
+  return (text) => {
+    if (pattern.test(text)) return Number(text);
+    throw new InvalidArgumentError(`Expected ${expected}.`);
+  };
+}
+
+const suites = new Argument('[suites...]', 'what to measure (default: placement and footprint)');
 const command = new Command('npm run bench --')
-  .addArgument(
-    new Argument('[suites...]', 'what to measure (default: binds and footprint)').choices(Object.keys(SUITES)),
-  )
-  .option('--runs <n>', 'runs of each measurement', '3')
+  .addArgument(suites.choices(['placement', ...Object.keys(SUITES)]))
+  .option('--runs <n>', 'runs of each measurement', numberLike(/^[1-9]\d?$/, 'a number from 1 to 99'), 3)
   .option('--json', 'print JSON')
+  .optionsGroup('For placement:')
+  .option('--only <trials>', 'works or systems, such as plain,idle or berth', (text) => text.split(','), [])
+  .option('--scale <share>', 'of the nodes and pods', numberLike(/^(1|0\.(0[1-9]|[1-9])\d*)$/, '0.01 to 1'), 1)
+  .option('--openb <folder>', 'the production trace')
+  .option('--chart <file>', 'draw the rates as SVG')
   .parse();
-const { runs, json } = command.opts<{ runs: string; json?: boolean }>();
-if (!/^[1-9]\d?$/.test(runs)) command.error('error: --runs takes a number from 1 to 99');
+const options = command.opts<CompareOptions & { json?: boolean; chart?: string }>();
+const print = options.json ? console.error : console.log;
 
 const machine = `${cpus().length} × ${cpus()[0]?.model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`;
 console.error(`${machine}. Medians, with their range.`);
-const chosen = command.args.length > 0 ? command.args : ['binds', 'footprint'];
+const chosen = command.args.length > 0 ? command.args : ['placement', 'footprint'];
+
+const trials = chosen.includes('placement') ? compare(options) : {};
+const targets = judge(trials);
+if (targets.length > 0) print(formatRows(targets));
+if (options.chart) await writeFile(options.chart, drawChart(trials));
+
 const figures = [];
 for (const [name, load] of Object.entries(SUITES)) {
   if (!chosen.includes(name)) continue;
-  for await (const figure of (await load()).measure(Number(runs))) {
+  for await (const figure of (await load()).measure(options.runs)) {
     figures.push({ ...figure, median: median(figure.samples) });
-    (json ? console.error : console.log)(formatFigure(figure));
+    print(formatFigure(figure));
   }
 }
-if (json) console.log(JSON.stringify({ machine, figures }, undefined, 2));
+if (options.json)
+  console.log(JSON.stringify({ machine, scale: options.scale, targets, trials, figures }, undefined, 2));

@@ -3,8 +3,11 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createTeardown, type Teardown } from '../cli/host/host.ts';
+import { createDeferred } from '../libs/async/wait.ts';
 import { createLogger } from '../libs/log/logger.ts';
 import { BERTH, environmentFor } from '../test/support/deployments.ts';
+
+const SIGNALS = ['SIGINT', 'SIGTERM'];
 
 export const log = createLogger({ level: 'warn' });
 
@@ -19,11 +22,15 @@ export async function withRig<Result>(work: (rig: Rig) => Promise<Result>): Prom
   const home = await mkdtemp(join(tmpdir(), 'berth-bench-'));
   const env = environmentFor(home);
   const teardown = createTeardown(log);
+  const interrupted = createDeferred<never>();
+  const interrupt = (signal: string): void => interrupted.reject(new Error(`stopped by ${signal}`));
+  for (const signal of SIGNALS) process.on(signal, interrupt);
   try {
-    return await work({ home, env, teardown });
+    return await Promise.race([work({ home, env, teardown }), interrupted.promise]);
   } finally {
     await teardown.close();
     execFileSync(process.execPath, [BERTH, 'down'], { env, stdio: 'ignore' });
     await rm(home, { recursive: true, force: true });
+    for (const signal of SIGNALS) process.off(signal, interrupt);
   }
 }

@@ -24,6 +24,14 @@ const JOIN_BATCH = 500;
 const SLOT_MS = 100;
 const CAPACITY = { cpu: '32', memory: '128Gi', 'ephemeral-storage': '1Ti', pods: '110' };
 
+interface SimulationOptions {
+  readonly count: number;
+  readonly heartbeatMs?: number;
+  readonly disks?: readonly SimulatedDisk[];
+  /** For each node in order, where they are not all alike. */
+  readonly shapes?: readonly { readonly labels: Record<string, string>; readonly capacity: Record<string, string> }[];
+}
+
 interface SimulatedNode {
   readonly snapshots: SnapshotGate;
   offer(): void;
@@ -67,7 +75,7 @@ function pretendToRun(node: string, reporter: StatusReporter): (snapshot: Snapsh
 /** Nodes `sim-1`… that speak the real protocol and run nothing. They have no address, so no traffic is sent to them. */
 export async function startSimulatedNodes(
   context: AgentContext,
-  { count, heartbeatMs = 5_000, disks = [] }: { count: number; heartbeatMs?: number; disks?: readonly SimulatedDisk[] },
+  { count, heartbeatMs = 5_000, disks = [], shapes = [] }: SimulationOptions,
 ): Promise<RunningService> {
   const { bus, log } = context;
   const scope = createScope();
@@ -75,20 +83,17 @@ export async function startSimulatedNodes(
   const api = createClient(NodeService, channel);
   const boot = BigInt(Date.now());
   const nodeInfo = { ...PLATFORM, agentVersion: packageVersion() };
-  const description = encodeDescription({
-    disks: describeSimulatedDisks(disks),
-    status: {
-      capacity: CAPACITY,
-      allocatable: CAPACITY,
-      nodeInfo,
-      runtimes: ['process', 'container', ISOLATED_PROCESS],
-    },
-  });
+  const describe = (capacity: Record<string, string>): Uint8Array =>
+    encodeDescription({
+      disks: describeSimulatedDisks(disks),
+      status: { capacity, allocatable: capacity, nodeInfo, runtimes: ['process', 'container', ISOLATED_PROCESS] },
+    });
+  const usual = describe(CAPACITY);
   const nodes = new Map<string, SimulatedNode>();
   const slots = Array.from({ length: Math.ceil(heartbeatMs / SLOT_MS) }, (): SimulatedNode[] => []);
   const problems: string[] = [];
 
-  function simulate(sender: Sender, token: string | undefined): SimulatedNode {
+  function simulate(sender: Sender, token: string | undefined, description: Uint8Array): SimulatedNode {
     const snapshots = createSnapshotGate({
       applied: NO_SNAPSHOT,
       fetchWhole: async () => (await api.getSnapshot({}, { token })).snapshot,
@@ -100,12 +105,14 @@ export async function startSimulatedNodes(
 
   async function joinAll(): Promise<void> {
     const all = Array.from({ length: count }, (_, index) =>
-      joiningNode(`sim-${index + 1}`, { 'berth/simulated': 'true' }),
+      joiningNode(`sim-${index + 1}`, { ...shapes[index]?.labels, 'berth/simulated': 'true' }),
     );
     for (const batch of chunksOf(all, JOIN_BATCH)) {
       const { tokens } = await joinNodes({ nodes: batch }, { channel, log, signal: scope.signal });
       for (const [index, { name }] of batch.entries()) {
-        const node = simulate({ bus, node: name, boot }, tokens[index]);
+        const shape = shapes[nodes.size];
+        const description = shape ? describe({ ...CAPACITY, ...shape.capacity }) : usual;
+        const node = simulate({ bus, node: name, boot }, tokens[index], description);
         slots[nodes.size % slots.length]?.push(node);
         nodes.set(name, node);
         node.offer();

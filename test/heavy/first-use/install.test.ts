@@ -13,7 +13,12 @@ const INSTALLED = 'node_modules/berth-cluster';
 async function emptyProject() {
   const folder = await temporaryFolder();
   const inherited = Object.entries(environmentFor(join(folder, 'home')));
-  const env = Object.fromEntries(inherited.filter(([name]) => !/^npm_(?!config_registry)/i.test(name)));
+  // As on a machine with no compiler, where optional native parts are left out.
+  const env = {
+    ...Object.fromEntries(inherited.filter(([name]) => !/^npm_(?!config_registry)/i.test(name))),
+    CC: 'false',
+    CXX: 'false',
+  };
   const run = async (program: string, ...args: string[]) =>
     (await promisify(execFile)(program, args, { cwd: folder, env })).stdout;
   await writeFile(join(folder, 'package.json'), '{ "type": "module" }');
