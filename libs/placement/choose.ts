@@ -33,6 +33,14 @@ function fixedPoints({ affinity, tolerations }: PodSpec, { node }: Host): number
   return points;
 }
 
+/** Such as GPUs, which are idle once other pods have taken their node's CPU. */
+function hasExtendedResourceBesides(asked: readonly string[], { node }: Host): boolean {
+  for (const [resource, amount] of node.allocatable) {
+    if (amount > 0 && resource.includes('/') && !asked.includes(resource)) return true;
+  }
+  return false;
+}
+
 /** Whether the pod has one node to go to at most, so that nothing needs ranking. */
 function isTied({ pod, disks }: Profile): boolean {
   return Boolean(pod.requiredNode || disks?.home || disks?.request.fault);
@@ -50,14 +58,14 @@ function findEligible(fleet: Fleet, profile: Profile): Host[] {
 function prepare(fleet: Fleet, profile: Profile): Search {
   const { pod, demand, strategy, rules, preferences } = profile;
   const { spec } = pod;
-  const otherResource = [...demand.amounts.keys()].find((resource) => !COMMON_RESOURCES.includes(resource)) ?? '';
+  const otherResources = [...demand.amounts.keys()].filter((resource) => !COMMON_RESOURCES.includes(resource));
   const topologyKeys = [...new Set([...rules, ...preferences].flatMap((each) => each.topologyKey ?? []))].sort();
   const eligibility = [spec.nodeSelector, spec.affinity?.nodeAffinity, spec.tolerations, spec.constraints];
   const runtimes = profile.checks.filter(({ reason }) => reason === 'runtime').map(({ summary }) => summary);
   return {
     poolId: JSON.stringify([
       strategy,
-      otherResource,
+      otherResources,
       topologyKeys,
       eligibility,
       pod.volumeAffinity ?? [],
@@ -75,7 +83,8 @@ function prepare(fleet: Fleet, profile: Profile): Search {
       new Pool({
         hosts: findEligible(fleet, profile),
         strategy,
-        otherResource,
+        otherResource: otherResources[0] ?? '',
+        wastes: (host) => hasExtendedResourceBesides(otherResources, host),
         topologyKeys,
         diskScore: profile.diskScore,
         fixedPoints: (host) => fixedPoints(spec, host),

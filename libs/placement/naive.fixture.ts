@@ -194,6 +194,7 @@ function pointsOf(subject: Template, machine: Machine, residents: Resident[]): n
 export function rank(subject: Template, machines: Machine[], residents: Resident[]): Machine[] {
   const load = (each: Machine) =>
     used(residents, each, 'cpu') / each.cpu + used(residents, each, 'memory') / each.memory;
+  const wastes = (each: Machine) => Number(each.gpu > 0 && !subject.gpu);
   const replicas = (each: Machine) =>
     subject.binpack
       ? 0
@@ -204,6 +205,7 @@ export function rank(subject: Template, machines: Machine[], residents: Resident
       (a, b) =>
         pointsOf(subject, b, residents) - pointsOf(subject, a, residents) ||
         replicas(a) - replicas(b) ||
+        wastes(a) - wastes(b) ||
         (subject.binpack ? load(b) - load(a) : load(a) - load(b)) ||
         (a.name < b.name ? -1 : 1),
     );

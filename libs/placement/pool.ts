@@ -5,8 +5,9 @@ import { getOrAdd } from './label-index.ts';
 import { Entry, isCheaper, Ranking, type Room, roomOf } from './ranking.ts';
 import type { Preference, Rule } from './rule.ts';
 
-/** More than any host's load. */
-const DISK_SCORE_COST = 1_024;
+/** More than any host's load, and more than both. */
+const WASTE_COST = 1_024;
+const DISK_SCORE_COST = 2 * WASTE_COST;
 
 /** A pod's rules and preferences, split by whether a whole cell or each host has to be asked. */
 export interface Questions {
@@ -24,7 +25,9 @@ export interface PoolOptions {
   /** Hosts share a cell when they agree on these labels and on their fixed points. */
   readonly topologyKeys: readonly string[];
   fixedPoints(host: Host): number;
-  /** Among equal points, it counts before the strategy's view of CPU and memory. */
+  /** The host has something scarce that the pod does not ask for. It is chosen after those that are otherwise equal. */
+  wastes(host: Host): boolean;
+  /** Among equal points, it counts before waste and the strategy's view of CPU and memory. */
   diskScore?(host: Host): number;
 }
 
@@ -144,6 +147,7 @@ export class Pool {
     if (!admitted || entry.points !== 0) this.#judged.add(host);
     if (!admitted) return;
     entry.cost = this.#options.strategy === 'spread' ? loadOf(host) : -loadOf(host);
+    if (this.#options.wastes(host)) entry.cost += WASTE_COST;
     entry.cost -= DISK_SCORE_COST * (this.#options.diskScore?.(host) ?? 0);
     entry.room = roomOf(freeOn(host, 'cpu'), freeOn(host, 'memory'), freeOn(host, this.#options.otherResource));
     ranking.add(entry);
