@@ -36,8 +36,8 @@ function formatFindings(heading: string, findings: readonly Finding[]): string {
 async function doctor({ output }: { output?: 'json' }, command: Command): Promise<void> {
   const { port, containerEngine, answerTimeout } = readSettings(command, settings);
   const home = homeOf();
-  const [{ answered, findings: cluster }, ...local] = await Promise.all([
-    checkCluster(answerTimeout),
+  const [{ exists, findings: cluster }, ...local] = await Promise.all([
+    checkCluster(home, answerTimeout),
     checkNode(process.versions.node),
     checkHome(home),
     checkSpace(home),
@@ -47,9 +47,9 @@ async function doctor({ output }: { output?: 'json' }, command: Command): Promis
   ]);
   // The ports matter only where a cluster is yet to be started.
   const wanted = [0, 1, 2].map((offset) => (port === 0 || port + offset > 65_535 ? 0 : port + offset));
-  const machine = [...local.flat(), ...(answered ? [] : await checkPorts(wanted))];
+  const machine = [...local.flat(), ...(exists ? [] : await checkPorts(wanted))];
 
-  const count = (wanted: string): number => [...machine, ...cluster].filter(({ status }) => status === wanted).length;
+  const count = (sought: string): number => [...machine, ...cluster].filter(({ status }) => status === sought).length;
   const healthy = count('failure') === 0;
   if (output === 'json') console.log(escapeUnsafe(JSON.stringify({ healthy, machine, cluster }, undefined, 2)));
   else {

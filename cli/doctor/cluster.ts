@@ -1,22 +1,26 @@
 import { once } from 'node:events';
 import { connect as dial } from 'node:net';
+import { UplinkService } from '../../gen/berth/internal/v1/enrolment_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { type BerthClient, connect, findCluster } from '../../libs/client/client.ts';
 import { CLOCK_SKEW_MAX_MS, describeSkew, type Finding, findingsOf } from '../../libs/diagnosis/findings.ts';
 import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/rpc/address.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { createChannel, createClient } from '../../libs/rpc/client.ts';
 import { packageVersion } from '../../libs/service/version.ts';
+import { type Enrolment, readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 
 const DIAGNOSIS_TIMEOUT_MS = 30_000;
 const TOKEN_WARNING_MS = 3 * 86_400_000;
+const START_API = 'start it with "berth up" or "berth serve api", or check the address and any firewall';
+const NEEDS_ADMIN = "the other checks need an administrator's token";
 const api = findingsOf('api');
 const token = findingsOf('token');
 
 export interface ClusterReport {
-  /** Whether Berth is there, well or not. */
-  readonly answered: boolean;
+  /** False when a cluster is yet to be started. */
+  readonly exists: boolean;
   readonly findings: readonly Finding[];
 }
 
@@ -90,47 +94,76 @@ async function diagnose({ channel }: BerthClient): Promise<Finding[]> {
       ...findings.map(({ check, status, message, fix }) => ({ check, status, message, fix })),
     ];
   } catch (error) {
-    if (hasCode(error, 'PermissionDenied')) return [api.note("the other checks need an administrator's token")];
+    if (hasCode(error, 'PermissionDenied')) return [api.note(NEEDS_ADMIN)];
     return [api.failure(`it could not look itself over: ${messageOf(error)}`, "see api's log")];
   }
 }
 
+/** That one of several addresses is closed is a warning, and that all are a failure. */
+async function checkOpen(check: typeof api, addresses: string, fix: string, timeoutMs: number) {
+  const endpoints = parseEndpoints(addresses);
+  const closed = (await Promise.all(endpoints.map((endpoint) => knock(endpoint, timeoutMs)))).flat();
+  const isOpen = closed.length < endpoints.length;
+  return { isOpen, findings: closed.map((why) => check[isOpen ? 'warning' : 'failure'](why, fix)) };
+}
+
 async function examine(timeoutMs: number): Promise<ClusterReport> {
   const { address } = await findCluster({});
-  const endpoints = parseEndpoints(address);
-  const closed = (await Promise.all(endpoints.map((endpoint) => knock(endpoint, timeoutMs)))).flat();
-  const fix = 'start it with "berth up" or "berth serve api", or check the address and any firewall';
-  if (closed.length === endpoints.length)
-    return { answered: false, findings: closed.map((why) => api.failure(why, fix)) };
-
-  const findings = closed.map((why) => api.warning(why, fix));
+  const { isOpen, findings } = await checkOpen(api, address, START_API, timeoutMs);
+  if (!isOpen) return { exists: false, findings };
   const client = await connect();
   try {
     const { info } = await createClient(TokenService, client.channel).getIdentity({}, { timeoutMs });
-    findings.push(
-      api.ok(`answers at ${address}, ${endpoints.some(({ secure }) => secure) ? 'over TLS' : 'on loopback'}`),
-    );
-    return {
-      answered: true,
-      findings: [...findings, ...(info ? [judgeToken(info)] : []), ...(await diagnose(client))],
-    };
+    const isSecure = parseEndpoints(address).some(({ secure }) => secure);
+    findings.push(api.ok(`answers at ${address}, ${isSecure ? 'over TLS' : 'on loopback'}`));
+    return { exists: true, findings: [...findings, ...(info ? [judgeToken(info)] : []), ...(await diagnose(client))] };
   } catch (error) {
-    return { answered: true, findings: [...findings, explain(error, address)] };
+    return { exists: true, findings: [...findings, explain(error, address)] };
   } finally {
     client.close();
   }
 }
 
-export async function checkCluster(timeoutMs: number): Promise<ClusterReport> {
+/** On a machine that has joined a cluster, and has no user's token: can its agent get through? */
+async function examineAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: number): Promise<Finding[]> {
+  const joinAgain = 'run "berth agent --join TOKEN" with a new token from "berth token create --join"';
+  if (uplink === undefined) return [token.failure(`${name} has not finished joining`, joinAgain)];
+  const address = uplink.apiAddresses.join(',');
+  const busAddresses = uplink.busUrls.map((url) => new URL(url).host).join(',');
+  const bus = findingsOf('bus');
+  const [toApi, toBus] = await Promise.all([
+    checkOpen(api, address, START_API, timeoutMs),
+    checkOpen(bus, busAddresses, 'start nats-server there, or check any firewall', timeoutMs),
+  ]);
+  const findings = [...toApi.findings, ...toBus.findings, ...(toBus.isOpen ? [bus.ok('takes connections')] : [])];
+  if (!toApi.isOpen) return findings;
+  const channel = createChannel({ address, token: node.token, ca: uplink.authority });
   try {
-    return await examine(timeoutMs);
+    await createClient(UplinkService, channel).getUplink({}, { timeoutMs });
+    return [...findings, api.ok(`answers at ${address}, and knows this machine as ${name}`), api.note(NEEDS_ADMIN)];
+  } catch (error) {
+    const isRefused = hasCode(error, 'Unauthenticated', 'PermissionDenied');
+    return [
+      ...findings,
+      isRefused ? token.failure(`the cluster no longer knows ${name}`, joinAgain) : explain(error, address),
+    ];
+  } finally {
+    channel.close();
+  }
+}
+
+export async function checkCluster(home: string, timeoutMs: number): Promise<ClusterReport> {
+  try {
+    return await examine(timeoutMs).catch(async (error) => {
+      if (!messageOf(error).startsWith('no cluster is set up')) throw error;
+      const enrolment = await readEnrolment(home);
+      if (enrolment) return { exists: true, findings: await examineAsNode(enrolment, timeoutMs) };
+      const advice = 'start one with "berth up", or reach one with "berth login"';
+      return { exists: false, findings: [api.note('no cluster is set up here', advice)] };
+    });
   } catch (error) {
     if (!(error instanceof BerthError) && errnoOf(error) === undefined) throw error;
-    const message = messageOf(error);
-    const isUnset = message.startsWith('no cluster is set up') && !process.env.BERTH_ADDRESS;
-    const finding = isUnset
-      ? api.note('no cluster is set up here', 'start one with "berth up", or reach one with "berth login"')
-      : api.failure(message, 'check BERTH_ADDRESS, BERTH_TOKEN and BERTH_CA, or run "berth login" again');
-    return { answered: false, findings: [finding] };
+    const fix = 'check BERTH_ADDRESS, BERTH_TOKEN and BERTH_CA, or run "berth login" again';
+    return { exists: false, findings: [api.failure(messageOf(error), fix)] };
   }
 }

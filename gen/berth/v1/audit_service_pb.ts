@@ -31,7 +31,7 @@ export type AuditEntry = Message<"berth.v1.AuditEntry"> & {
   subject: string;
 
   /**
-   * "admin", "tenant", "node", or "webhook".
+   * "admin", "tenant", "node", "join" or "webhook".
    *
    * @generated from field: string role = 3;
    */
@@ -50,7 +50,7 @@ export type AuditEntry = Message<"berth.v1.AuditEntry"> & {
   source: string;
 
   /**
-   * A call, such as "ResourceService.Apply", or one of "git.Push", "git.Fetch", "http.Upload" and "http.Webhook".
+   * A call, such as "ResourceService.Apply", or a request, such as "git.Push".
    *
    * @generated from field: string action = 6;
    */

@@ -1,0 +1,152 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
+import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
+import { type BerthClient, connect } from '../../../libs/client/client.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { kinds } from '../../../libs/resources/kinds.ts';
+import { createClient } from '../../../libs/rpc/client.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import { closing, startTestServices, testLog } from '../../../test/support/services.ts';
+import { configMap } from '../api.fixture.ts';
+import { object, startTenants } from '../tenancy/tenancy.fixture.ts';
+import { createAuditLog } from './audit-log.ts';
+import { REFUSALS_PER_SOURCE } from './refusal-limit.ts';
+import { SEGMENT_BYTES, storedEntries } from './segments.ts';
+
+async function readLog({ channel }: BerthClient, request = {}) {
+  const found = [];
+  for await (const { entries } of createClient(AuditService, channel).readAuditLog(request)) found.push(...entries);
+  return found;
+}
+
+async function stored(store: Store) {
+  const found = [];
+  for await (const entries of storedEntries(store)) found.push(...entries);
+  return found;
+}
+
+const deed = (name: string, rest = {}) => ({
+  atMs: Date.now(),
+  actor: undefined,
+  source: '127.0.0.1',
+  action: 'test',
+  objects: [name],
+  outcome: 'Ok',
+  ...rest,
+});
+
+test('changes, reads of Secrets and refusals are recorded, over gRPC and JSON, with no secret', async () => {
+  const { admin, acme, api, tokens, store } = await startTenants();
+  const apps = createClient(AppService, admin.channel);
+  const secret = (name: string) =>
+    create(kinds.Secret.schema, { metadata: { name, namespace: 'a' }, stringData: { key: 'hunter2' } });
+  const setUp = (await readLog(admin)).length;
+
+  await acme.apply([secret('db'), object(kinds.App, 'a/shop', {})]);
+  await acme.get(kinds.Secret, 'db', 'a');
+  await acme.list(kinds.ConfigMap);
+  await admin.list(kinds.Secret);
+  await expect(acme.apply([secret('NOT A NAME')])).rejects.toThrow();
+  await expect(acme.list(kinds.Pod, { namespace: 'b' })).rejects.toThrow();
+  await expect(readLog(acme)).rejects.toThrow("administrator's token");
+  await apps.setConfig({ namespace: 'a', app: 'shop', set: [{ name: 'KEY', value: 'hunter2' }] });
+  const { url } = await apps
+    .locateApp({ namespace: 'a', app: 'shop' })
+    .then(({ gitUrl }) => ({ url: new URL(gitUrl).origin }));
+  for (const token of [acme.token, `${acme.token}x`]) {
+    await fetch(`${url}/berth.v1.ResourceService/Delete`, {
+      method: 'POST',
+      headers: { authorization: `Bearer ${token}`, 'content-type': 'application/json' },
+      body: JSON.stringify({ names: [{ kind: 'secret', namespace: 'a', name: 'db' }] }),
+    });
+  }
+  await admin.get(kinds.Secret, acme.token).catch(() => {});
+  await tokens.revokeToken({ id: acme.id });
+  const revoked = closing(await connect({ address: api.address, token: acme.token }));
+  await expect(revoked.list(kinds.Pod)).rejects.toThrow('revoked');
+
+  const entries = (await readLog(admin)).slice(setUp);
+  expect(
+    entries.map((each) => [each.subject, each.role, each.action, each.outcome, ...each.objects].join(' ')),
+  ).toEqual([
+    'someone tenant ResourceService.Apply Ok Secret/a/db App/a/shop',
+    'someone tenant ResourceService.Get Ok Secret/a/db',
+    'admin admin ResourceService.List Ok Secret/*/*',
+    'someone tenant ResourceService.Apply InvalidArgument Secret/a/NOT A NAME',
+    'someone tenant ResourceService.List PermissionDenied Pod/b/*',
+    'someone tenant AuditService.ReadAuditLog PermissionDenied',
+    'admin admin AppService.SetConfig Ok App/a/shop',
+    'someone tenant ResourceService.Delete Ok Secret/a/db',
+    '  ResourceService.Delete Unauthenticated',
+    `admin admin ResourceService.Get NotFound Secret/default/${acme.id}:…`,
+    `admin admin TokenService.RevokeToken Ok Token/${acme.id}`,
+    '  ResourceService.List Unauthenticated',
+  ]);
+  expect(new Set(entries.map(({ source }) => source))).toEqual(new Set(['127.0.0.1']));
+  const everything = JSON.stringify(await stored(store));
+  for (const hidden of ['hunter2', acme.token.split(':')[1]]) expect(everything).not.toContain(hidden);
+
+  expect(await readLog(admin, { subject: 'someone', onlyRefused: true })).toHaveLength(2);
+  expect(await readLog(admin, { search: 'secret/A/DB', limit: 1 })).toMatchObject([
+    { action: 'ResourceService.Delete' },
+  ]);
+  await admin.apply(Array.from({ length: 90 }, (_, index) => configMap(`many-${index}`)));
+  expect((await readLog(admin, { search: 'many-' })).flatMap(({ objects }) => objects)).toHaveLength(90);
+});
+
+test('replicas share one bound, and what is rotated out is the oldest', async () => {
+  const { store } = await startTestServices();
+  const [busy, quiet] = [0, 1].map(() => closing(createAuditLog({ store, log: testLog, maxBytes: 8 * SEGMENT_BYTES })));
+  quiet.record(deed('old'));
+  await quiet.flush();
+  for (let index = 0; index < 600; index++) busy.record(deed(`${index}`, { detail: 'x'.repeat(300) }));
+  await busy.flush();
+  quiet.record(deed('new'));
+  await quiet.flush();
+
+  const { entries: segments } = await store.list({ collection: 'audit', prefix: 'segment/' });
+  expect(segments).toHaveLength(8);
+  expect(Math.max(...segments.map(({ value }) => value.length))).toBeLessThanOrEqual(SEGMENT_BYTES);
+  const names = (await stored(store)).map(({ objects }) => objects[0]);
+  const kept = names.length - 1;
+  expect(kept).toBeGreaterThan(250);
+  expect(names).toEqual([...Array.from({ length: kept }, (_, index) => `${600 - kept + index}`), 'new']);
+});
+
+test('a write of unknown outcome loses and repeats nothing, and what is never stored is logged', async () => {
+  const { store } = await startTestServices();
+  let fault: 'lands' | 'full' | undefined = 'lands';
+  const write: Store['write'] = async (transaction) => {
+    const revision = fault === 'full' ? 0n : await store.write(transaction);
+    if (fault) throw new BerthError('Unavailable', 'no answer');
+    return revision;
+  };
+  const logged = [];
+  const log = Object.assign(testLog.child({}), { warn: ({ audit }) => logged.push(...audit.objects) });
+  const audit = createAuditLog({ store: { ...store, write }, log, maxBytes: 2 ** 20 });
+  for (const [name, next] of [
+    ['first', undefined],
+    ['second', 'full'],
+    ['third', 'full'],
+  ] as const) {
+    audit.record(deed(name));
+    await audit.flush();
+    fault = next;
+  }
+  await audit.close();
+  expect([(await stored(store)).flatMap(({ objects }) => objects), logged]).toEqual([['first', 'second'], ['third']]);
+});
+
+test("a flood of refusals is counted, and does not hide another address's", async () => {
+  const { store } = await startTestServices();
+  const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
+  for (let index = 0; index < 1_000; index++) audit.record(deed('flood', { outcome: 'Unauthenticated' }));
+  audit.record(deed('other', { outcome: 'Unauthenticated', source: '127.0.0.2' }));
+  await audit.close();
+  expect((await stored(store)).map(({ objects, detail }) => objects[0] ?? detail)).toEqual([
+    ...Array(REFUSALS_PER_SOURCE).fill('flood'),
+    'other',
+    '990 more refusals were not recorded',
+  ]);
+});

@@ -1,0 +1,68 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { OfferSchema } from '../../gen/berth/internal/v1/node_pb.ts';
+import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
+import { putPod } from '../../libs/pods/pod-operations.ts';
+import { type Kind, kinds } from '../../libs/resources/kinds.ts';
+import { newMetadata } from '../../libs/resources/metadata.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+import { packageVersion } from '../../libs/service/version.ts';
+import { putObject } from '../../libs/store/operations.ts';
+import { issueCertificate } from '../../libs/trust/authority.ts';
+import { following, startTestServices } from '../../test/support/services.ts';
+import { createCaches } from './caches.ts';
+import { diagnoseObjects } from './diagnosis.ts';
+
+const DAY_MS = 86_400_000;
+
+test('each fault among the objects is named, and a sound one beside it is not', async () => {
+  const { store, bus, context } = await startTestServices();
+  const metadata = (name: string, namespace = '') => newMetadata({ name, namespace });
+  const stored = (kind: Kind, name: string, rest: object) =>
+    putObject(create(kind.schema, { metadata: metadata(name, kind.namespaced ? 'shop' : ''), ...rest }));
+  const node = (name: string, status: string, agentVersion = packageVersion()) =>
+    stored(kinds.Node, name, { status: { conditions: [{ type: 'Ready', status }], nodeInfo: { agentVersion } } });
+  const pod = (name: string, ageMs: number) => {
+    const creationTimestamp = new Date(Date.now() - ageMs).toISOString();
+    return putPod(create(StoredPodSchema, { metadata: { ...metadata(name, 'shop'), creationTimestamp } }), 0n);
+  };
+  async function secret(name: string, lifetimeMs: number) {
+    const { certificate } = await issueCertificate(context.keys.authority, {
+      commonName: name,
+      names: [name],
+      lifetimeMs,
+    });
+    return stored(kinds.Secret, name, { data: { 'tls.crt': Buffer.from(certificate) } });
+  }
+  const volumeGroups = [{ name: 'fast', condition: 'DiskFault', message: 'it is not there' }, { name: 'slow' }];
+  await store.write([
+    node('well', 'True'),
+    node('gone', 'Unknown'),
+    node('ancient', 'True', '0.0.1'),
+    stored(kinds.NodeLocalStorage, 'well', { status: { nodeStorageInfo: { volumeGroups } } }),
+    pod('stuck', 600_000),
+    pod('fresh', 0),
+    ...(await Promise.all([secret('good', 90 * DAY_MS), secret('soon', DAY_MS / 4), secret('over', -DAY_MS)])),
+    stored(kinds.Ingress, 'web', {
+      spec: { tls: ['good', 'soon', 'over', 'absent'].map((secretName) => ({ secretName })) },
+    }),
+  ]);
+  const caches = createCaches(store, bus);
+  await Promise.all(caches.all.map(following));
+  bus.publish(subjects.offer(LOCAL_CLUSTER, 'well'), encode(OfferSchema, { sentAtMs: BigInt(Date.now()) }));
+  await expect.poll(() => caches.offers.offers.size).toBe(1);
+
+  const faultsAt = (nowMs: number) =>
+    diagnoseObjects(caches, nowMs).flatMap(({ status, message }) => (status === 'ok' ? [] : `${status}: ${message}`));
+  expect(faultsAt(Date.now())).toEqual([
+    'failure: no word from gone',
+    expect.stringMatching(/^warning: .* ancient runs 0.0.1$/),
+    'failure: fast on well: it is not there',
+    'warning: shop/stuck waited over 5 minutes for a node',
+    expect.stringMatching(/^warning: .* shop\/soon expires at /),
+    expect.stringMatching(/^failure: .* shop\/over expired at /),
+    expect.stringMatching(/^failure: .* shop\/absent, which is missing/),
+  ]);
+  expect(faultsAt(Date.now() + 120_000)).toContainEqual(expect.stringMatching(/^warning: well is 1\d\d s behind$/));
+});
