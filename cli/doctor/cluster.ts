@@ -4,11 +4,16 @@ import { UplinkService } from '../../gen/berth/internal/v1/enrolment_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { type BerthClient, connect, findCluster } from '../../libs/client/client.ts';
-import { CLOCK_SKEW_MAX_MS, describeSkew, type Finding, findingsOf } from '../../libs/diagnosis/findings.ts';
+import {
+  CLOCK_SKEW_MAX_MS,
+  describeSkew,
+  type Finding,
+  findingsOf,
+  judgeVersions,
+} from '../../libs/diagnosis/findings.ts';
 import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/rpc/address.ts';
 import { createChannel, createClient } from '../../libs/rpc/client.ts';
-import { packageVersion } from '../../libs/service/version.ts';
 import { type Enrolment, readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 
 const DIAGNOSIS_TIMEOUT_MS = 30_000;
@@ -77,14 +82,10 @@ async function diagnose({ channel }: BerthClient): Promise<Finding[]> {
       {},
       { timeoutMs: DIAGNOSIS_TIMEOUT_MS },
     );
+    const skew = judgeVersions('version', 'this machine', [['the cluster', version]]);
     const aheadMs = Date.now() - Date.parse(time);
     return [
-      version === packageVersion()
-        ? versions.ok(version)
-        : versions.warning(
-            `this is ${packageVersion()}, and the cluster runs ${version}`,
-            `install berth-cluster@${version}`,
-          ),
+      ...(skew.length > 0 ? skew : [versions.ok(version)]),
       Math.abs(aheadMs) > CLOCK_SKEW_MAX_MS
         ? clock.warning(
             `this machine is ${describeSkew(aheadMs)}`,

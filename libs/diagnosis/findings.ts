@@ -1,5 +1,7 @@
 import { X509Certificate } from 'node:crypto';
 import type { Finding as FindingMessage } from '../../gen/berth/v1/diagnosis_service_pb.ts';
+import { mayMix } from '../fleet/skew.ts';
+import { packageVersion } from '../service/version.ts';
 
 const DAY_MS = 86_400_000;
 const NAMED_MAX = 5;
@@ -25,6 +27,26 @@ export const counted = (count: number, noun: string): string => `${count} ${noun
 
 export function describeSkew(aheadMs: number): string {
   return `${Math.round(Math.abs(aheadMs) / 1000)} s ${aheadMs > 0 ? 'ahead' : 'behind'}`;
+}
+
+/** Another version than this process's is a warning, and one too far from it to work with is a failure. */
+export function judgeVersions(
+  check: string,
+  own: string,
+  others: readonly (readonly [name: string, version: string])[],
+): Finding[] {
+  const { warning, failure } = findingsOf(check);
+  const version = packageVersion();
+  const differing = others.filter(([, other]) => other !== version);
+  if (differing.length === 0) return [];
+  const unfit = differing.filter(([, other]) => !mayMix(version, other));
+  const named = (unfit.length > 0 ? unfit : differing).map(([name, other]) => `${name} runs ${other}`);
+  const message = `${own} runs ${version}, but ${someOf(named)}`;
+  return [
+    unfit.length > 0
+      ? failure(message, 'upgrade the older, one minor version at a time')
+      : warning(message, 'upgrade the older'),
+  ];
 }
 
 /** Nothing while the certificate has two weeks, or a fifth of its life, left: one that is renewed in time always has. */

@@ -1,12 +1,13 @@
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { subjects } from '../../libs/bus/subjects.ts';
-import { type Finding, findingsOf, judgeCertificate } from '../../libs/diagnosis/findings.ts';
+import { type Finding, findingsOf, judgeCertificate, judgeVersions } from '../../libs/diagnosis/findings.ts';
 import { hasCode, messageOf } from '../../libs/errors/berth-error.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import type { ServiceContext } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
 import { put } from '../../libs/store/operations.ts';
 import type { Api } from './api-context.ts';
+import { describeServers } from './servers/server-service.ts';
 
 const LEADER_TIMEOUT_MS = 2_000;
 const CONTROLLER_TIMEOUT_MS = 5_000;
@@ -33,13 +34,31 @@ async function askController(api: Api): Promise<Finding[]> {
   try {
     const controller = createClient(DiagnosisService, api.channelTo('controller'));
     const { findings, version } = await controller.diagnose({}, { timeoutMs: CONTROLLER_TIMEOUT_MS });
-    if (version === packageVersion()) return findings;
-    const skew = `api runs ${packageVersion()}, and controller ${version}`;
-    return [findingsOf('versions').warning(skew, 'finish upgrading the servers'), ...findings];
+    return [...judgeVersions('versions', 'api', [['the controller', version]]), ...findings];
   } catch (error) {
     const fix = "see that api can reach the controller's --host, and that both have the same keys";
     return [findingsOf('leaders').failure(`the controller does not answer: ${messageOf(error)}`, fix)];
   }
+}
+
+async function checkServers(api: Api): Promise<Finding[]> {
+  const { ok, warning, failure } = findingsOf('servers');
+  const servers = await describeServers(api);
+  if (servers.length === 0) return [];
+  const absent = servers
+    .filter(({ state }) => state !== 'Up')
+    .map(({ name, state }) => {
+      const fix = `start it, or if it is gone for good, "berth server remove ${name}"`;
+      return state === 'Down' ? failure(`${name} is down`, fix) : warning(`${name} has not finished joining`, fix);
+    });
+  return [
+    ...(absent.length > 0 ? absent : [ok(`${servers.length} up`)]),
+    ...judgeVersions(
+      'versions',
+      'this server',
+      servers.map(({ name, version }) => [name, version]),
+    ),
+  ];
 }
 
 async function checkServices(api: Api): Promise<Finding[]> {
@@ -51,12 +70,13 @@ async function checkServices(api: Api): Promise<Finding[]> {
       unchecked,
     ];
   }
-  const missing = await missingLeaders(api);
+  const [missing, servers] = await Promise.all([missingLeaders(api), checkServers(api)]);
   const failures = [...missing].map(([role, effect]) =>
     leaders.failure(`${role} has no leader, so ${effect}`, `start "berth serve ${role}", or see its log and /readyz`),
   );
   return [
     bus.ok('connected'),
+    ...servers,
     ...(missing.size > 0 ? failures : [leaders.ok('every service has one')]),
     ...(missing.has('controller') ? [unchecked] : await askController(api)),
   ];

@@ -39,7 +39,7 @@ test('each fault among the objects is named, and a sound one beside it is not', 
   await store.write([
     node('well', 'True'),
     node('gone', 'Unknown'),
-    node('ancient', 'True', '0.0.1'),
+    node('future', 'True', '9.0.0'),
     stored(kinds.NodeLocalStorage, 'well', { status: { nodeStorageInfo: { volumeGroups } } }),
     pod('stuck', 600_000),
     pod('fresh', 0),
@@ -57,7 +57,7 @@ test('each fault among the objects is named, and a sound one beside it is not', 
     diagnoseObjects(caches, nowMs).flatMap(({ status, message }) => (status === 'ok' ? [] : `${status}: ${message}`));
   expect(faultsAt(Date.now())).toEqual([
     'failure: no word from gone',
-    expect.stringMatching(/^warning: .* ancient runs 0.0.1$/),
+    expect.stringMatching(/^failure: .* future runs 9.0.0$/),
     'failure: fast on well: it is not there',
     'warning: shop/stuck waited over 5 minutes for a node',
     expect.stringMatching(/^warning: .* shop\/soon expires at /),

@@ -6,6 +6,7 @@ import {
   type Finding,
   findingsOf,
   judgeCertificate,
+  judgeVersions,
   someOf,
 } from '../../libs/diagnosis/findings.ts';
 import { waitsForNode } from '../../libs/pods/pod-record.ts';
@@ -49,14 +50,15 @@ const checkClocks: Check = ({ offers }, nowMs) => {
 };
 
 const checkVersions: Check = ({ informer }) => {
-  const { ok, warning } = findingsOf('node versions');
-  const own = packageVersion();
-  const others = [...informer(kinds.Node).items].flatMap(([name, { status }]) => {
-    const version = status?.nodeInfo?.agentVersion;
-    return version && version !== own ? [`${name} runs ${version}`] : [];
-  });
-  if (others.length === 0) return [ok(`every agent runs ${own}`)];
-  return [warning(`the controller runs ${own}, but ${someOf(others)}`, 'upgrade the servers first, then the agents')];
+  const agents = [...informer(kinds.Node).items].map(
+    ([name, { status }]) => [name, status?.nodeInfo?.agentVersion ?? ''] as const,
+  );
+  const findings = judgeVersions(
+    'node versions',
+    'the controller',
+    agents.filter(([, version]) => version !== ''),
+  );
+  return findings.length > 0 ? findings : [findingsOf('node versions').ok(`every agent runs ${packageVersion()}`)];
 };
 
 const checkDisks: Check = ({ informer }) => {

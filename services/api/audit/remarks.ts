@@ -5,6 +5,7 @@ import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { CertificateService } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { ServerJoinService } from '../../../gen/berth/internal/v1/servers_pb.ts';
 import { TransferService } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
@@ -16,6 +17,7 @@ import { OperationService } from '../../../gen/berth/v1/operation_service_pb.ts'
 import { PodService, type SendRequest } from '../../../gen/berth/v1/pod_service_pb.ts';
 import type { Resource } from '../../../gen/berth/v1/resource_pb.ts';
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { VolumeService } from '../../../gen/berth/v1/volume_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
@@ -114,6 +116,7 @@ const ROUTINE: readonly DescMethod[] = [
   PodAccessService.method.answer,
   PodService.method.listNodeUsage,
   PodService.method.listPodUsage,
+  ServerService.method.listServers,
   ...StepSecretService.methods,
   TokenService.method.getIdentity,
   TokenService.method.listTokens,
@@ -220,6 +223,8 @@ export function createRemarks(): ReadonlyMap<DescMethod, Describe> {
     }),
     row(LeaseService.method.releaseLease, ({ fence }) => on('Lease', { name: fence?.lease })),
 
+    row(ServerService.method.removeServer, (request) => on('Server', request, words(request.force && 'forced'))),
+    row(ServerJoinService.method.joinServer, ({ server }) => on('Server', server)),
     row(EnrolmentService.method.enrol, ({ node }) => on('Node', node)),
     row(NodeService.method.join, ({ nodes }) => ({ objects: nodes.map(({ name }) => `Node/${name}`) })),
     row(NodeService.method.getPodConfig, ({ namespace, name: pod }, response) => ({

@@ -1,5 +1,5 @@
 import type { StoredServer } from '../../../gen/berth/internal/v1/servers_pb.ts';
-import { type RemoveServerRequest, ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
+import { type RemoveServerRequest, type Server, ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
 import { sleep } from '../../../libs/async/wait.ts';
 import type { Bus } from '../../../libs/bus/bus.ts';
 import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
@@ -19,6 +19,16 @@ function answers(bus: Bus, { name }: StoredServer): Promise<boolean> {
     () => true,
     () => false,
   );
+}
+
+export async function describeServers({ bus, store }: Api): Promise<Omit<Server, '$typeName'>[]> {
+  const described = (await listServers(store)).map(async (server) => ({
+    name: server.name,
+    address: addressOf(server, 'api'),
+    version: server.version,
+    state: server.joining ? 'Joining' : (await answers(bus, server)) ? 'Up' : 'Down',
+  }));
+  return Promise.all(described);
 }
 
 function refuse(message: string): never {
@@ -51,18 +61,10 @@ async function removeServer(
 }
 
 export function serveServers(api: Api, context: ServiceContext): void {
-  const { bus, store, log } = api;
+  const { store, log } = api;
   serveServerJoins(api, context);
   api.server.add(ServerService, api.gates.admins, {
-    async listServers() {
-      const described = (await listServers(store)).map(async (server) => ({
-        name: server.name,
-        address: addressOf(server, 'api'),
-        version: server.version,
-        state: server.joining ? 'Joining' : (await answers(bus, server)) ? 'Up' : 'Down',
-      }));
-      return { servers: await Promise.all(described) };
-    },
+    listServers: async () => ({ servers: await describeServers(api) }),
     createServerToken: async ({ lifetimeSeconds }) => ({ token: await inviteServer(store, context, lifetimeSeconds) }),
     async removeServer(request, { caller, signal }) {
       await removeServer(api, context, request, signal);
