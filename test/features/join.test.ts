@@ -2,12 +2,14 @@ import { readFile, stat, writeFile } from 'node:fs/promises';
 import { get } from 'node:http';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { natsOperatorOf } from '../../libs/bus/nats-operator.ts';
 import { connect } from '../../libs/client/client.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
+import { createClient } from '../../libs/rpc/client.ts';
 import { homeFiles } from '../../libs/service/home.ts';
 import { birthOf } from '../../libs/service/process-lock.ts';
-import { formatJoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
+import { parseJoinToken } from '../../libs/trust/join-token.ts';
 import { readOrCreateKeys } from '../../libs/trust/keys.ts';
 import { openEnrolment } from '../../services/agent/protocol/enrol.ts';
 import { type Enrolled, readEnrolment, saveEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
@@ -79,22 +81,18 @@ test.skipIf(noNats)(
     expect(await client.get(kinds.Node, 'edge.example')).toMatchObject({ metadata: { labels: { rack: 'r3' } } });
     expect(first.output()).not.toContain('"level"');
 
-    const refusalOf = async (given: string) =>
-      (await runBerth(environmentFor(otherHome, { BERTH_JOIN: given }), ['agent'])).stderr;
-    expect(await refusalOf(token)).toContain('has already been used, by edge.example');
-    const impostor = formatJoinToken({ ...parseJoinToken(token), fingerprint: `sha256:${'0'.repeat(64)}` });
-    expect(await refusalOf(impostor)).toContain('is not the expected cluster');
+    expect(await runBerth(environmentFor(otherHome, { BERTH_JOIN: token }), ['agent'])).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('has already been used, by edge.example'),
+    });
+    const options = { home: otherHome, log: testLog, name: 'edge.example', labels: {} };
+    const misPinned = { ...parseJoinToken(token), fingerprint: `sha256:${'0'.repeat(64)}` };
+    await expect(openEnrolment({ ...options, joinToken: misPinned })).rejects.toThrow('is not the expected cluster');
 
     // As if the reply to the join had been lost, and then as if the credential had lapsed.
     const { uplink: _, ...pending } = (await readEnrolment(nodeHome)) as Enrolled;
     await saveEnrolment(otherHome, pending);
-    const options = { home: otherHome, log: testLog };
-    const retried = await openEnrolment({
-      ...options,
-      joinToken: parseJoinToken(token),
-      name: pending.name,
-      labels: {},
-    });
+    const retried = await openEnrolment({ ...options, joinToken: parseJoinToken(token) });
     const { uid = '' } = (await client.get(kinds.Node, pending.name))?.metadata ?? {};
     const busCredential = natsOperatorOf(keys).nodeCredential(pending.name, uid, 0);
     const stale = { ...retried, uplink: { ...retried.uplink, busCredential } };
@@ -131,7 +129,8 @@ test.skipIf(noNats)(
     expect(birthOf(rebootedPid)).toBeDefined();
 
     const tokenFile = join(otherHome, 'token');
-    await writeFile(tokenFile, (await runBerth(env, ['token', 'create', '--join'])).stdout);
+    const request = { subject: 'nodes', access: { case: 'join', value: {} }, lifetimeSeconds: 600 } as const;
+    await writeFile(tokenFile, `${(await createClient(TokenService, client.channel).createToken(request)).token}\r\n`);
     await run(nodeEnv, 'agent', '--join-file', tokenFile).waitFor(/edge.example is ready/);
     await expect.poll(() => birthOf(rebootedPid)).toBeUndefined();
   },
