@@ -79,15 +79,21 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
   }
 
   await readStaticPods();
-  const { term, revision } = (await recall()) ?? NO_SNAPSHOT;
+  let inForce = await recall();
+  const { term, revision } = inForce ?? NO_SNAPSHOT;
   const snapshots = createSnapshotGate({
     applied: { term, revision },
     fetchWhole: async () => (await createClient(NodeService, node.api).getSnapshot({})).snapshot,
+    reportHoldings: async () => (await createClient(NodeService, node.api).reportHoldings({ held: inForce })).snapshot,
     async apply(snapshot) {
       const records = assemblePods(snapshot.entries);
       await writePrivateFile(snapshotFile, toBinary(SnapshotSchema, snapshot));
       node.disks?.follow(snapshot);
       act(records);
+      // A restored store has the statuses of long ago, or none.
+      if (snapshot.epochStart > (inForce?.term ?? 0n))
+        for (const { metadata } of records) pods.reportAgain(metadata.uid);
+      inForce = snapshot;
     },
   });
   return { snapshots, readStaticPods, problems: () => problems };

@@ -6,6 +6,7 @@ import { createClient } from '../../libs/rpc/client.ts';
 import type { ServiceContext } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
 import { put } from '../../libs/store/operations.ts';
+import { isHeld, readRestore } from '../../libs/store/restores.ts';
 import type { Api } from './api-context.ts';
 import { describeServers } from './servers/server-service.ts';
 
@@ -87,7 +88,8 @@ async function checkStore({ store }: Api): Promise<Finding> {
   const { ok, failure } = findingsOf('store');
   try {
     await store.write([put(PROBE, new Uint8Array())]);
-    return ok('takes writes');
+    if (!isHeld(await readRestore(store))) return ok('takes writes');
+    return failure('the cluster is paused after a restore', 'see "berth restore --status", then --release');
   } catch (error) {
     if (!hasCode(error, 'ResourceExhausted'))
       return failure(`a write failed: ${messageOf(error)}`, "see storage's log");

@@ -20,6 +20,7 @@ import { serveApps } from './apps/apps.ts';
 import { createAuditLog } from './audit/audit-log.ts';
 import { serveAudit } from './audit/audit-service.ts';
 import { guardServer } from './authorization/guard.ts';
+import { serveBackups } from './backups.ts';
 import { serveCluster } from './cluster.ts';
 import { createGates } from './credentials.ts';
 import { addDashboardRoutes } from './dashboard/assets.ts';
@@ -98,6 +99,7 @@ export async function start(
   const http = createHttpServer(context);
   const apps = serveApps(api, { context, settings: values, http, podLogs });
   serveOperations(api);
+  serveBackups(api, { keys: context.keys, blobs: apps.blobs });
   const url = (): string => values.apiHttpUrl || http.url();
   serveSessions(api, url);
   addJsonRoutes(http, { calls, log, url });

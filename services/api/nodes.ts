@@ -1,4 +1,5 @@
 import { create } from '@bufbuild/protobuf';
+import { RecoveryService } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { type JoiningNode, NodeService, SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
 import type { Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { type Node, NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
@@ -59,6 +60,7 @@ async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string
 }
 
 export function serveNodes({ server, gates, store, channelTo }: Api): void {
+  const recovery = createClient(RecoveryService, channelTo('pod-source'));
   const snapshots = createClient(SnapshotService, channelTo('pod-source'));
   server.add(NodeService, gates.adminsAndNodes, {
     async join({ nodes, clusterId: known }, { caller }) {
@@ -73,6 +75,10 @@ export function serveNodes({ server, gates, store, channelTo }: Api): void {
       return { tokens: await join(store, nodes), clusterId };
     },
     getPodConfig: (pod, { caller }) => podConfig(store, requireRole(caller, 'node').subject, keyOf(pod)),
+    async reportHoldings({ held }, { caller }) {
+      const { snapshot } = await recovery.takeHoldings({ node: requireRole(caller, 'node').subject, held });
+      return { snapshot };
+    },
     async getSnapshot(_request, { caller }) {
       const { snapshot } = await snapshots.buildSnapshot({ node: requireRole(caller, 'node').subject });
       return { snapshot };

@@ -6,6 +6,7 @@ import { isMirror, type PodRecord } from '../../libs/pods/pod-record.ts';
 import { fileSourcesOf } from '../../libs/pods/volume-files.ts';
 import { type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
+import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../libs/store/restores.ts';
 import type { Store } from '../../libs/store/store.ts';
 import { listAll, readPods } from './lookup.ts';
 
@@ -42,6 +43,20 @@ async function readNamed<Of extends Kind>(
   return entries.flatMap((entry) => (entry ? [decodeObject(kind, entry)] : []));
 }
 
+/**
+ * A pod that is newer than a restored backup is known only by its node's word, until the operator has seen it listed
+ * and released the restore. Where it is refused, its node uses the copy of the config that it has kept.
+ */
+async function checkVouchedFor(store: Store, pod: PodRecord, lacksSome: boolean): Promise<void> {
+  const label = pod.metadata.labels[AFTER_BACKUP_LABEL];
+  if (label === undefined) return;
+  if (lacksSome) throw new BerthError('NotFound', `the restored backup lacks some of the config of pod ${pod.key}`);
+  const restore = await readRestore(store);
+  if (restore === undefined || label !== restoreLabelOf(restore)) return;
+  if (!isHeld(restore) && (pod.binding?.time ?? '') <= restore.releaseTime) return;
+  throw new BerthError('PermissionDenied', `pod ${pod.key} is in neither the restored backup nor its release`);
+}
+
 /** All that a node may read: what the pods bound to it refer to. */
 export async function podConfig(
   store: Store,
@@ -60,5 +75,7 @@ export async function podConfig(
     store.getObject(kinds.Namespace, pod.metadata.namespace),
   ]);
   if (namespace === undefined) throw new BerthError('NotFound', `there is no namespace ${pod.metadata.namespace}`);
+  const named = [references.configMaps, references.secrets].flatMap((names) => [...new Set(names.filter(Boolean))]);
+  await checkVouchedFor(store, pod, configMaps.length + secrets.length < named.length);
   return { configMaps, secrets, services, tenantUser: namespace.spec?.user };
 }

@@ -4,6 +4,7 @@ import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
 import { startRecorder } from '../../libs/events/recorder.ts';
 import { createManager } from '../../libs/manager/manager.ts';
+import type { Term } from '../../libs/manager/term.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
@@ -14,6 +15,7 @@ import {
   type ServiceContext,
   servicesOnly,
 } from '../../libs/service/service.ts';
+import { createRestoreHold } from '../../libs/store/restores.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import type { Delivery } from './context.ts';
 import { createDrains } from './drains.ts';
@@ -31,25 +33,31 @@ export async function start(context: ServiceContext, settings: DeliverySettings)
   const controller = createLeaderChannel(context, 'controller');
   const leader = createTermSlot<Leader>(DELIVERY_ROLE);
   const server = createRpcServer(context);
-  server.add(OperationService, servicesOnly(context), handlersFor(leader.get));
-  server.add(StepSecretService, servicesOnly(context), secretHandlersFor(leader.get));
+  const hold = createRestoreHold(store);
+  const authenticate = hold.guard(servicesOnly(context));
+  server.add(OperationService, authenticate, handlersFor(leader.get));
+  server.add(StepSecretService, authenticate, secretHandlersFor(leader.get));
   const address = await server.listen(context.host, 0);
+
+  function deliver(term: Term): void {
+    const unfinished = new Map<string, Operation>();
+    const exchange = startExchange(term, bus, (uid) => unfinished.has(uid));
+    const drains = createDrains(term, store, controller);
+    const record = startRecorder(term, store, DELIVERY_ROLE);
+    const delivery: Delivery = { term, store, settings, nodes, operations, exchange, drains, record };
+    leader.set(term, {
+      ...delivery,
+      runner: startRunner(delivery, unfinished),
+      unstored: createUnstoredCalls(delivery),
+    });
+  }
 
   const manager = createManager({
     log,
     election: electionFor(DELIVERY_ROLE, store, context),
     caches: [nodes, operations],
-    setup(term) {
-      const unfinished = new Map<string, Operation>();
-      const exchange = startExchange(term, bus, (uid) => unfinished.has(uid));
-      const drains = createDrains(term, store, controller);
-      const record = startRecorder(term, store, DELIVERY_ROLE);
-      const delivery: Delivery = { term, store, settings, nodes, operations, exchange, drains, record };
-      leader.set(term, {
-        ...delivery,
-        runner: startRunner(delivery, unfinished),
-        unstored: createUnstoredCalls(delivery),
-      });
+    async setup(term) {
+      await hold.afterRelease(term, [nodes, operations], deliver);
       announceLeader(bus, { role: DELIVERY_ROLE, address, term: term.id, signal: term.signal });
     },
   });

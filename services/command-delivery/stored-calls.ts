@@ -14,6 +14,7 @@ import { isSameWork } from '../../libs/manifest/rules/operation.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf, revisionOf, timestamp } from '../../libs/resources/metadata.ts';
 import { putObject } from '../../libs/store/operations.ts';
+import { CANCELLED_BY_RESTORE } from '../../libs/store/restores.ts';
 import { admitted } from './admission.ts';
 import type { Delivery } from './context.ts';
 import { loadRecords, placeOf } from './records.ts';
@@ -52,7 +53,8 @@ export async function submitOperation(delivery: Delivery, request: SubmitOperati
 
 function whyNoRetry(operation: Operation, all: Iterable<Operation>): string | undefined {
   const { queue, retryPolicy } = specOf(operation);
-  const { phase } = statusOf(operation);
+  const { phase, cancelledBy } = statusOf(operation);
+  if (cancelledBy === CANCELLED_BY_RESTORE) return 'it may have run after the backup that it was restored from';
   if (!isFinished(operation)) return `it is still ${phase.toLowerCase()}`;
   if (phase === 'Succeeded') return 'it has succeeded';
   if (retryPolicy === 'Never') return 'its retryPolicy is Never';

@@ -1,10 +1,12 @@
 import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
 import { startRecorder } from '../../libs/events/recorder.ts';
 import { createManager } from '../../libs/manager/manager.ts';
+import type { Term } from '../../libs/manager/term.ts';
 import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
 import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { createRestoreHold } from '../../libs/store/restores.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { startAddons } from './addons/addons.ts';
 import { startLinker } from './addons/linker.ts';
@@ -18,6 +20,7 @@ import type { ControllerContext } from './context.ts';
 import { serveDiagnosis } from './diagnosis.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
 import { startMoves } from './moves/moves.ts';
+import { startLostPods } from './nodes/lost-pods.ts';
 import { startNodes } from './nodes/nodes.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
 import { servePlatform } from './platform/platform.ts';
@@ -45,43 +48,50 @@ export async function start(
   const caches = createCaches(store, bus);
   // gRPC services are added here, before it listens. Callers find it through the role's leader.
   const server = createRpcServer(service);
+  const hold = createRestoreHold(store);
   const startRoutes = serveRoutes(server, servicesOnly(service));
-  const startPlatform = servePlatform(server, servicesOnly(service));
-  const workloadCalls = serveWorkloads(server, servicesOnly(service));
+  const startPlatform = servePlatform(server, hold.guard(servicesOnly(service)));
+  const workloadCalls = serveWorkloads(server, hold.guard(servicesOnly(service)));
   const diagnosis = serveDiagnosis(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel(service, DELIVERY_ROLE);
+
+  function startControllers(term: Term, context: ControllerContext, silence: ReturnType<typeof startNodes>): void {
+    startDeployments(term, context);
+    startStatefulSets(term, context);
+    startDaemonSets(term, context);
+    startJobs(term, context);
+    startCronJobs(term, context);
+    startAutoscalers(term, context);
+    startLostPods(term, context, silence);
+    startTaintEviction(term, context);
+    const disruptions = startDisruptions(term, context);
+    const drain = startMoves(term, context, { disruptions, caller: service });
+    workloadCalls.set(term, { context, disruptions, drain });
+    startPlatform(term, context);
+    startVolumes(term, context, service);
+    startNamespaces(term, context);
+    startResourceAllocator(term, context);
+    startAddons(term, context);
+    startLinker(term, context);
+    startOwnerCleanup(term, context);
+    startNamespaceCleanup(term, context);
+    startExpiry(term, context);
+  }
 
   const manager = createManager({
     log,
     election: electionFor(ROLE, store, service),
     caches: caches.all,
     commands: { channel: delivery, sender: ROLE },
-    setup(term) {
+    async setup(term) {
       const commit = createCommit(term, store, caches);
       const record = startRecorder(term, store, ROLE);
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
-      startDeployments(term, context);
-      startStatefulSets(term, context);
-      startDaemonSets(term, context);
-      startJobs(term, context);
-      startCronJobs(term, context);
-      startAutoscalers(term, context);
-      startNodes(term, context);
-      startTaintEviction(term, context);
-      const disruptions = startDisruptions(term, context);
-      const drain = startMoves(term, context, { disruptions, caller: service });
-      workloadCalls.set(term, { context, disruptions, drain });
+      // These only mirror what is so, and traffic needs them, so they do not wait for a restore's release.
+      const silence = startNodes(term, context);
       startRoutes(term, context);
-      startPlatform(term, context);
-      startVolumes(term, context, service);
-      startNamespaces(term, context);
-      startResourceAllocator(term, context);
-      startAddons(term, context);
-      startLinker(term, context);
-      startOwnerCleanup(term, context);
-      startNamespaceCleanup(term, context);
-      startExpiry(term, context);
+      await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));
       reportCensus(term, caches);
       diagnosis.set(term, caches);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });

@@ -32,11 +32,17 @@ function hasStarted(status: PodStatus | undefined): boolean {
  */
 export function startLaunchWatch(
   term: Term,
-  { writer, record, timeoutMs }: { writer: PodWriter; record: Recorder; timeoutMs: number },
+  {
+    writer,
+    record,
+    timeoutMs,
+    isPaused,
+  }: { writer: PodWriter; record: Recorder; timeoutMs: number; isPaused(): boolean },
 ): (event: RegistryEvent, pod: PodRecord) => void {
   const launches = new Map<string, Launch>();
 
   term.addWorkerLoop('launch-watch', Math.min(SWEEP_PERIOD_MAX_MS, timeoutMs / 4), async () => {
+    if (isPaused()) return;
     const nowMs = performance.now();
     const due = new Map([...launches].filter(([, launch]) => launch.dueAtMs <= nowMs));
     await writer.update(due.keys(), (pod, key) => {

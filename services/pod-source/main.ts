@@ -1,3 +1,4 @@
+import { RecoveryService } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { CapacityService } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
@@ -20,6 +21,7 @@ import {
   servicesOnly,
 } from '../../libs/service/service.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
+import { createRestoreHold, readRestore } from '../../libs/store/restores.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { catchUpAll, createStorageCaches, feedLedger, listCaches } from '../../libs/volumes/storage-caches.ts';
 import { type CapacityDoor, createCapacityDoor } from './capacity-door.ts';
@@ -31,6 +33,7 @@ import { startLaunchWatch } from './launch-watch.ts';
 import { createMirrors } from './mirrors.ts';
 import { createPlacementFeed } from './placement-feed.ts';
 import { createPodWriter } from './pod-writer.ts';
+import { createRecovery } from './recovery/recovery.ts';
 import type { Fleet } from './room.ts';
 import type { settings } from './settings.ts';
 import { type Snapshots, startSnapshots } from './snapshots.ts';
@@ -64,7 +67,12 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     offer: (node) => offers.offers.get(node)?.status,
   };
 
-  const leader = createTermSlot<{ feed: Pick<FeedSource, 'sync'>; door: CapacityDoor; snapshots: Snapshots }>(ROLE);
+  const leader = createTermSlot<{
+    feed: Pick<FeedSource, 'sync'>;
+    door: CapacityDoor;
+    snapshots: Snapshots;
+    recovery: ReturnType<typeof createRecovery>;
+  }>(ROLE);
   const server = createRpcServer(context);
   const authenticate = servicesOnly(context);
   server.add(FeedService, authenticate, {
@@ -76,6 +84,10 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   server.add(SnapshotService, authenticate, {
     buildSnapshot: ({ node }) => ({ snapshot: leader.get().snapshots.build(node) }),
   });
+  server.add(RecoveryService, authenticate, {
+    takeHoldings: (...call) => leader.get().recovery.takeHoldings(...call),
+    describe: (...call) => leader.get().recovery.describe(...call),
+  });
   server.add(CapacityService, authenticate, {
     resize: async (request) => ({ refusals: await leader.get().door.resize(request) }),
     allocate: async (request) => ({ refusals: await leader.get().door.allocate(request) }),
@@ -86,7 +98,9 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     log,
     election: electionFor(ROLE, store, context),
     caches: [pods, clusters, nodes, offers, ...listCaches(storage)],
-    setup(term) {
+    async setup(term) {
+      const epochStart = (await readRestore(store))?.epochStart ?? 0n;
+      let isPaused = true;
       const record = startRecorder(term, store, ROLE);
       const writer = createPodWriter(term, store, pods, followers);
       const door = createCapacityDoor(fleet, writer, { pods: pods.catchUp, storage: () => catchUpAll(storage) });
@@ -97,16 +111,27 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
         storage,
         catalogue: disks.catalogue,
         overlays: [values.envOverlay],
+        epochStart,
         isBinding: door.isBusy,
-        onRegistryEvent: startLaunchWatch(term, { writer, record, timeoutMs: values.launchTimeout }),
+        onRegistryEvent: startLaunchWatch(term, {
+          writer,
+          record,
+          timeoutMs: values.launchTimeout,
+          isPaused: () => isPaused,
+        }),
       });
       const mirrors = createMirrors(pods, writer, log);
       const storeData = createDataReports(disks.catalogue, writer, record);
       startStatusReports(term, { bus, pods, writer, snapshots, record, mirrors, storeData });
-      term.addRunnable('decisions', commitDecisions({ bus, door, writer, record }));
+      // Until the nodes have said what they hold, nobody knows how much room they have.
+      await createRestoreHold(store).afterRelease(term, [], () => {
+        isPaused = false;
+        term.addRunnable('decisions', commitDecisions({ bus, door, writer, record }));
+      });
+      const recovery = createRecovery(term, { store, pods, nodes, offers, storage, writer, snapshots });
       const allowExec = values.kubeconfigExec;
       startAttachments(term, { bus, store, record, clusters, allowExec, held: manager.clusters });
-      leader.set(term, { feed: publish(term), door, snapshots });
+      leader.set(term, { feed: publish(term), door, snapshots, recovery });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

@@ -36,6 +36,8 @@ interface Dependencies {
   readonly storage: StorageCaches;
   readonly catalogue: Catalogue;
   readonly overlays: readonly Overlay[];
+  /** Of the last restore, or 0. */
+  readonly epochStart: bigint;
   isBinding(): boolean;
   onRegistryEvent(event: RegistryEvent, pod: PodRecord): void;
 }
@@ -69,7 +71,7 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
 
 /** Sends a node its whole set of pods and volumes when that changes, or when its heartbeat shows an older one. */
 export function startSnapshots(term: Term, dependencies: Dependencies): Snapshots {
-  const { bus, pods, offers, storage, catalogue, overlays, isBinding, onRegistryEvent } = dependencies;
+  const { bus, pods, offers, storage, catalogue, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
   const sources = new Map<string, NodeSource>();
   const due = new Set<string>();
   const wakeup = createWakeup();
@@ -97,7 +99,7 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
   function build(node: string): MessageInitShape<typeof SnapshotSchema> {
     const accepted = runFilters(sources.get(node)?.chain ?? [], [...pods.onNode(node).values()]);
     const data = { volumes: [...catalogue.volumesOn(node)], volumeSnapshots: [...catalogue.snapshotsOn(node)] };
-    return { term: term.id, revision, entries: entriesOf(accepted), ...data };
+    return { term: term.id, revision, epochStart, entries: entriesOf(accepted), ...data };
   }
 
   function send(node: string): void {

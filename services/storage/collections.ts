@@ -1,8 +1,6 @@
 import type { Key, ListRequest } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { subjects } from '../../libs/bus/subjects.ts';
-import { fromBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import {
   createFeedSource,
@@ -12,7 +10,7 @@ import {
   type FeedSource,
 } from '../../libs/feed/feed-source.ts';
 import { type Labels, matchesSelector, parseSelector } from '../../libs/resources/selectors.ts';
-import type { Backend } from './backends/backend.ts';
+import type { Contents } from './envelopes.ts';
 
 /** Their values never travel on the bus. */
 const CONFIDENTIAL = new Set(['secrets', 'credentials', 'operation-results', 'audit']);
@@ -34,6 +32,8 @@ export interface Collections {
   /** Takes in changes that are on disk, and publishes them. */
   append(collection: string, changes: readonly StoredEntry[]): void;
   beat(): void;
+  /** Every entry as of this moment, by collection. */
+  copy(): Map<string, StoredEntry[]>;
 }
 
 export function checkCollectionName(collection: string): void {
@@ -55,7 +55,11 @@ function firstIndexWhere(keys: readonly string[], holds: (key: string) => boolea
   return low;
 }
 
-export async function loadCollections(backend: Backend, bus: Bus, start: FeedPosition): Promise<Collections> {
+export async function loadCollections(
+  stored: AsyncIterable<readonly [path: string, contents: Contents]>,
+  bus: Bus,
+  start: FeedPosition,
+): Promise<Collections> {
   const feeds = new Map<string, FeedSource<StoredEntry>>();
   const sortedKeys = new Map<string, string[]>();
 
@@ -68,9 +72,8 @@ export async function loadCollections(backend: Backend, bus: Bus, start: FeedPos
   }
 
   const loaded = new Map<string, StoredEntry[]>();
-  for await (const [path, bytes] of backend.load()) {
+  for await (const [path, { revision, value, labels }] of stored) {
     const collection = path.slice(0, path.indexOf('/'));
-    const { revision, value, labels } = fromBinary(EnvelopeSchema, bytes);
     const entries = loaded.get(collection) ?? [];
     entries.push({ key: path.slice(collection.length + 1), value, revision, labels, deleted: false });
     loaded.set(collection, entries);
@@ -117,6 +120,7 @@ export async function loadCollections(backend: Backend, bus: Bus, start: FeedPos
       if (changes.some(({ key, deleted }) => deleted || !source.entries.has(key))) sortedKeys.delete(collection);
       source.append(changes);
     },
+    copy: () => new Map([...feeds].map(([collection, { entries }]) => [collection, [...entries.values()]])),
     beat() {
       for (const source of feeds.values()) source.beat();
     },

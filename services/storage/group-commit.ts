@@ -1,7 +1,5 @@
 import { Action, type Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { createDeferred, type Deferred } from '../../libs/async/wait.ts';
-import { toBinary } from '../../libs/codec/codec.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Fence } from '../../libs/manager/term.ts';
 import {
@@ -11,8 +9,9 @@ import {
   TRANSACTION_MAX_WRITES,
   type Transaction,
 } from '../../libs/store/operations.ts';
-import type { Writes } from './backends/backend.ts';
+import type { Backend, Writes } from './backends/backend.ts';
 import { backendKey, type Collections, checkCollectionName, type StoredEntry } from './collections.ts';
+import type { Envelopes } from './envelopes.ts';
 
 const KEY_MAX_BYTES = 1024;
 const QUEUE_MAX_BYTES = 256 * 1024 * 1024;
@@ -65,7 +64,7 @@ function measure(operations: Transaction): Sized {
 }
 
 /** Transactions that will share one write to the back end. Each sees the effects of those before it. */
-function createGroup(collections: Collections, startRevision: bigint) {
+function createGroup({ collections, envelopes }: GroupCommitOptions, startRevision: bigint) {
   const revisions = new Map<string, bigint>();
   const revisionOf = (collection: string, key: string): bigint =>
     revisions.get(backendKey(collection, key)) ?? collections.get(collection, key)?.revision ?? 0n;
@@ -74,8 +73,7 @@ function createGroup(collections: Collections, startRevision: bigint) {
     const { revision } = group;
     const path = backendKey(collection, key);
     const deleted = action === Action.DELETE;
-    if (!deleted)
-      group.writes.set(path, toBinary(EnvelopeSchema, { $typeName: EnvelopeSchema.typeName, revision, value, labels }));
+    if (!deleted) group.writes.set(path, envelopes.pack(path, { revision, value, labels }));
     else if (revisionOf(collection, key) !== 0n) group.writes.set(path, undefined);
     revisions.set(path, deleted ? 0n : revision);
     const changes = group.changes.get(collection) ?? [];
@@ -109,7 +107,8 @@ function createGroup(collections: Collections, startRevision: bigint) {
 export interface GroupCommitOptions {
   readonly collections: Collections;
   readonly revision: bigint;
-  readonly maxWrites: number;
+  readonly envelopes: Envelopes;
+  readonly limits: Pick<Backend, 'maxWrites' | 'maxBytes'>;
   persist(revision: bigint, writes: Writes): Promise<void>;
 }
 
@@ -117,7 +116,8 @@ export interface GroupCommitOptions {
  * A flush costs the same for one write as for a thousand, so whatever arrives while one is under way shares the
  * next. Preconditions are checked in memory; nothing becomes visible, and nobody is answered, before the flush.
  */
-export function createGroupCommit({ collections, revision, maxWrites, persist }: GroupCommitOptions): Commit {
+export function createGroupCommit(options: GroupCommitOptions): Commit {
+  const { collections, revision, limits, persist } = options;
   let committed = revision;
   let queue: Request[] = [];
   let queuedBytes = 0;
@@ -126,13 +126,15 @@ export function createGroupCommit({ collections, revision, maxWrites, persist }:
   /** Adds as many of the request's remaining transactions as there is room for. */
   function fill(group: ReturnType<typeof createGroup>, { transactions, outcomes }: Request): void {
     for (let next = transactions[outcomes.length]; next; next = transactions[outcomes.length]) {
-      if (group.writes.size + next.writes > maxWrites || group.bytes + next.bytes > TRANSACTION_MAX_BYTES) return;
+      const overflows =
+        group.writes.size + next.writes > limits.maxWrites || group.bytes + next.bytes > limits.maxBytes;
+      if (overflows && group.bytes > 0) return;
       outcomes.push(group.add(next));
     }
   }
 
   async function flushGroup(): Promise<void> {
-    const group = createGroup(collections, committed);
+    const group = createGroup(options, committed);
     const requests = queue;
     queue = [];
     const isFinished = (request: Request): boolean => request.outcomes.length === request.transactions.length;

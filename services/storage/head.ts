@@ -11,7 +11,7 @@ import type { LeaseClient } from '../../libs/manager/election.ts';
 import type { Backend, Writes } from './backends/backend.ts';
 
 /** Raise it when an older release could misread what this one stores. */
-export const FORMAT_VERSION = 1;
+export const FORMAT_VERSION = 2;
 
 /** Leases are renewed only this far into storage's own, which is the time for two beats. */
 const RENEWING_FRACTION = 0.4;
@@ -39,7 +39,7 @@ interface Observed {
   readonly bytes: Uint8Array | undefined;
 }
 
-async function readHead(backend: Backend): Promise<Observed> {
+export async function readHead(backend: Backend): Promise<Observed> {
   const bytes = await backend.readHead();
   const head = bytes ? fromBinary(HeadSchema, bytes) : create(HeadSchema);
   if (head.formatVersion <= FORMAT_VERSION) return { head, bytes };
@@ -50,8 +50,21 @@ async function readHead(backend: Backend): Promise<Observed> {
   );
 }
 
-export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKeeper> {
-  let seen = await readHead(backend);
+async function readUsableHead(backend: Backend, keyCheck: Uint8Array): Promise<Observed> {
+  const observed = await readHead(backend);
+  const { restoring, keyCheck: stored } = observed.head;
+  const refusal = (why: string): BerthError =>
+    new BerthError('FailedPrecondition', `the store at ${backend.location} ${why}`);
+  if (restoring) throw refusal('holds part of a backup; if "berth restore" is not still running, run it again');
+  if (stored.length === 0 || Buffer.compare(stored, keyCheck) === 0) return observed;
+  throw refusal(
+    'belongs to another cluster, or its keys were replaced: it is encrypted with other keys than these. Put its ' +
+      'cluster.keys in the home folder, name that file with --keys, or restore a backup',
+  );
+}
+
+export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8Array): Promise<HeadKeeper> {
+  let seen = await readUsableHead(backend, keyCheck);
   let seenSinceMs = performance.now();
   let leading = false;
   let confirmedAtMs = 0;
@@ -66,7 +79,7 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
   }
 
   async function move(change: Partial<Head>, writes: Writes = new Map()): Promise<boolean> {
-    const head = { ...seen.head, ...change, formatVersion: FORMAT_VERSION, beat: seen.head.beat + 1n };
+    const head = { ...seen.head, ...change, keyCheck, formatVersion: FORMAT_VERSION, beat: seen.head.beat + 1n };
     const bytes = toBinary(HeadSchema, head);
     const sentAtMs = performance.now();
     try {
@@ -109,7 +122,7 @@ export async function openHead(backend: Backend, ttlMs: number): Promise<HeadKee
   }: MessageInitShape<typeof AcquireLeaseRequestSchema>): Promise<boolean> {
     if (leading && seen.head.holder === holder) return backend.exclusive || renew();
     leading = false;
-    const latest = await readHead(backend);
+    const latest = await readUsableHead(backend, keyCheck);
     if (await mayHaveRenewed(latest.head)) seenSinceMs = performance.now();
     seen = latest;
     const vacant = backend.exclusive || seen.head.holder === '' || (seat !== '' && seen.head.seat === seat);

@@ -1,19 +1,25 @@
+import { ExportService } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
+import { chunksOf } from '../../libs/async/chunks.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
-import { FEED_BEAT_MS } from '../../libs/feed/feed-source.ts';
+import { entryBytes, FEED_BEAT_MS } from '../../libs/feed/feed-source.ts';
 import { createManager } from '../../libs/manager/manager.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
 import { createTermSlot, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
 import { openBackend } from './backends/backend.ts';
+import { createBatcher } from './batches.ts';
 import { type Collections, loadCollections } from './collections.ts';
+import { type Contents, createEnvelopes } from './envelopes.ts';
 import { type Commit, createGroupCommit } from './group-commit.ts';
 import { openHead } from './head.ts';
 import { createLeases } from './leases.ts';
 import type { StoreSettings } from './settings.ts';
 import { meterBackend, reportStore } from './store-metrics.ts';
+
+const EXPORT_CHUNK_BYTES = 1024 * 1024;
 
 interface Active {
   readonly term: bigint;
@@ -25,7 +31,8 @@ interface Active {
 export async function start(context: ServiceContext, settings: StoreSettings): Promise<RunningService> {
   const { bus, log, leaseTtlMs, seat } = context;
   const backend = meterBackend(await openBackend(settings, context));
-  const head = await openHead(backend, leaseTtlMs).catch(async (error) => {
+  const envelopes = createEnvelopes(context.keys);
+  const head = await openHead(backend, leaseTtlMs, envelopes.keyCheck).catch(async (error) => {
     await backend.close();
     throw error;
   });
@@ -53,11 +60,40 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
       yield* active().collections.feed(request.feed).sync(request);
     },
   });
+  server.add(ExportService, authenticate, {
+    async *export() {
+      const copy = active().collections.copy();
+      // The head's revision may be ahead of the collections, by a commit that nobody has been told of.
+      let revision = 0n;
+      for (const collection of copy.keys()) {
+        const reached = active().collections.feed(collection).revision();
+        if (reached > revision) revision = reached;
+      }
+      for (const [collection, all] of copy) {
+        for (const chunk of chunksOf(all, EXPORT_CHUNK_BYTES, entryBytes)) {
+          yield { revision, entries: chunk.map((entry) => ({ ...entry, collection })) };
+        }
+      }
+    },
+  });
   server.add(LeaseService, authenticate, {
     acquireLease: (request, call) => active().leases.acquireLease(request, call),
     releaseLease: (request, call) => active().leases.releaseLease(request, call),
   });
   const address = await server.listen(context.host, 0);
+
+  /** Encrypts on the way whatever an earlier format left in the clear. */
+  async function* load(term: bigint): AsyncIterable<[string, Contents]> {
+    const exposed = new Map<string, Contents>();
+    for await (const [path, bytes] of backend.load()) {
+      const contents = envelopes.unpack(path, bytes);
+      if (contents.exposed) exposed.set(path, contents);
+      yield [path, contents];
+    }
+    const batcher = createBatcher(backend, (writes) => head.commit(term, head.revision(), writes));
+    for (const [path, contents] of exposed) await batcher.add(path, envelopes.pack(path, contents));
+    await batcher.flush();
+  }
 
   const manager = createManager({
     log,
@@ -65,9 +101,9 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
     async setup(leadership) {
       const { id: term, signal } = leadership;
       const revision = head.revision();
-      const collections = await loadCollections(backend, bus, { term, revision });
+      const collections = await loadCollections(load(term), bus, { term, revision });
       const persist = head.commit.bind(head, term);
-      const commit = createGroupCommit({ collections, revision, maxWrites: backend.maxWrites, persist });
+      const commit = createGroupCommit({ collections, revision, envelopes, limits: backend, persist });
       leader.set(leadership, { term, collections, commit, leases: createLeases(collections, commit, head) });
       reportStore(backend, collections, signal);
       announceLeader(bus, { role: 'storage', address, term, signal });

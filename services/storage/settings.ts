@@ -2,7 +2,7 @@ import { choiceSetting, textSetting, type ValuesOf } from '../../libs/settings/s
 
 export const settings = {
   store: textSetting(
-    'etcd://host:port[,host:port][/name], or etcds:// for TLS, to keep state there and not in the home folder',
+    'keep state in etcd://host:port[,host:port][/name] or zk://…, not in the home folder; etcds:// and zks:// use TLS',
     'url',
   ),
   storeCa: textSetting("the authority that signed the store's certificate (default: the cluster's own)", 'file'),

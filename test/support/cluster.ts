@@ -53,6 +53,17 @@ export function runBerth(env: NodeJS.ProcessEnv, args: readonly string[], input 
   });
 }
 
+export function fetchThrough(port: number, host: string, path = '/'): Promise<{ status: number; body: string }> {
+  return new Promise((resolve, reject) => {
+    const target = { host: '127.0.0.1', port, path, headers: { host }, agent: false };
+    get(target, (response) => {
+      response
+        .toArray()
+        .then((parts) => resolve({ status: response.statusCode ?? 0, body: Buffer.concat(parts).toString() }), reject);
+    }).on('error', reject);
+  });
+}
+
 /** The built product, in a fresh home on free ports. `close` stops it and its pods, and removes the home. */
 export async function startCluster({
   nodes = 1,
@@ -77,18 +88,7 @@ export async function startCluster({
       if (outcome.code !== 0) throw new Error(`apply failed:\n${outcome.stderr}\n${deployment.output()}`);
       return outcome;
     },
-    fetch: (host, path = '/') =>
-      new Promise((resolve, reject) => {
-        const target = { host: '127.0.0.1', port: deployment.httpPort(), path, headers: { host }, agent: false };
-        get(target, (response) => {
-          response
-            .toArray()
-            .then(
-              (parts) => resolve({ status: response.statusCode ?? 0, body: Buffer.concat(parts).toString() }),
-              reject,
-            );
-        }).on('error', reject);
-      }),
+    fetch: (host, path) => fetchThrough(deployment.httpPort(), host, path),
     async restart() {
       await deployment.restart();
       client.close();

@@ -18,6 +18,8 @@ export interface SnapshotGate {
 export interface SnapshotGateOptions {
   readonly applied: FeedPosition;
   fetchWhole(): Promise<Snapshot | undefined>;
+  /** Tells a restored store what the node has. Resolves to a snapshot that takes account of it. */
+  reportHoldings?(): Promise<Snapshot | undefined>;
   apply(snapshot: Snapshot): void | Promise<void>;
 }
 
@@ -32,7 +34,10 @@ export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
       while (waiting) {
         const heard = waiting;
         waiting = undefined;
-        const snapshot = await (heard.oversized ? options.fetchWhole() : heard);
+        const whole = await (heard.oversized ? options.fetchWhole() : heard);
+        // A restored store knows nothing of what came after its backup, and its snapshot would stop all of that.
+        const mustReport = whole && whole.epochStart > applied.term && options.reportHoldings;
+        const snapshot = mustReport ? await options.reportHoldings?.() : whole;
         if (snapshot === undefined || !isNewer(snapshot, applied)) continue;
         await options.apply(snapshot);
         applied = { term: snapshot.term, revision: snapshot.revision };

@@ -1,4 +1,3 @@
-import { join } from 'node:path';
 import { HttpAddressesSchema } from '../../../gen/berth/internal/v1/apps_pb.ts';
 import { HTTP_ADDRESSES } from '../../../libs/apps/names.ts';
 import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
@@ -14,6 +13,7 @@ import { addAppRoutes } from '../http/routes.ts';
 import type { HttpServer } from '../http/server.ts';
 import { addAppService } from './app-service.ts';
 import type { BlobStore } from './blobs/blob-store.ts';
+import { openBlobs } from './blobs/open.ts';
 import type { Platform } from './platform.ts';
 
 const ADDRESSES_MAX = 8;
@@ -34,13 +34,6 @@ export function forgetReplica(store: Store, ca: string | undefined, httpUrl: str
   return editAddresses(store, ca, (urls) => urls.filter((url) => url !== httpUrl));
 }
 
-/** Under the cluster's id, so that clusters which share a place never sweep each other's files. */
-async function openBlobs({ store, home, settings: { slugStore } }: Platform): Promise<BlobStore> {
-  const place = `${slugStore || join(home, 'api', 'slugs')}/${await clusterIdOf(store)}`;
-  if (place.startsWith('s3+')) return (await import('./blobs/s3.ts')).openS3Store(place.slice(3), process.env);
-  return (await import('./blobs/folder.ts')).openFolderStore(place);
-}
-
 interface Options extends Pick<Platform, 'settings' | 'podLogs'> {
   readonly context: ServiceContext;
   readonly http: HttpServer;
@@ -56,7 +49,7 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
     podLogs,
     httpUrl: () => settings.apiHttpUrl || http.url(),
     async blobs() {
-      blobs ??= await openBlobs(platform);
+      blobs ??= await openBlobs(context.home, settings.slugStore, await clusterIdOf(api.store));
       return blobs;
     },
   };
@@ -67,6 +60,7 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
   const others = (urls: string[]): string[] => (isAlone ? [] : urls.filter((url) => url !== platform.httpUrl()));
 
   return {
+    blobs: platform.blobs,
     /** Tells pods where this replica is. Fails if the slug store cannot be opened. */
     async start(term: Term): Promise<void> {
       if (settings.slugStore !== '') await platform.blobs();

@@ -4,6 +4,7 @@ import { isBeingBuilt } from '../../../libs/apps/releases.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
 import { listAll } from '../../../libs/store/list-all.ts';
+import { isHeld, readRestore } from '../../../libs/store/restores.ts';
 import { blobKeys, spoolFolder } from './blobs/blob-store.ts';
 import { unlessMissing } from './blobs/folder.ts';
 import type { Platform } from './platform.ts';
@@ -24,6 +25,7 @@ async function removeFrom(folder: string, isUnused: (name: string, modifiedMs: n
  */
 export async function sweep(platform: Platform): Promise<void> {
   const { store, home, settings } = platform;
+  if (isHeld(await readRestore(store))) return;
   const beforeMs = Date.now() - settings.slugSweepPeriod;
   const [apps, releases] = await Promise.all([listAll(store, kinds.App), listAll(store, kinds.Release)]);
   const uids = new Set(apps.map((app) => metaOf(app).uid));

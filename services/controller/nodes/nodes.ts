@@ -6,7 +6,6 @@ import { kinds } from '../../../libs/resources/kinds.ts';
 import { putObject } from '../../../libs/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { createSkewWatch } from './clock-skew.ts';
-import { startLostPods } from './lost-pods.ts';
 import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.ts';
 import { createSilenceMeter } from './silence.ts';
 
@@ -14,8 +13,11 @@ const CHECK_PERIOD_MAX_MS = 1_000;
 /** While a fleet joins, this much waiting turns thousands of writes into a few requests. */
 const BATCH_PAUSE_MS = 20;
 
-/** Writes each node's status from its offers, only when that changes it. */
-export function startNodes(term: Term, context: ControllerContext): void {
+/** Writes each node's status from its offers, only when that changes it. Returns its measure of their silence. */
+export function startNodes(
+  term: Term,
+  context: ControllerContext,
+): { periodMs: number; silentMs(node: string): number } {
   const { offers, settings, bus } = context;
   const nodes = context.informer(kinds.Node);
   const periodMs = Math.min(CHECK_PERIOD_MAX_MS, settings.nodeUnknownAfter / 5);
@@ -95,5 +97,5 @@ export function startNodes(term: Term, context: ControllerContext): void {
     }
   });
 
-  startLostPods(term, context, { periodMs, silentMs });
+  return { periodMs, silentMs };
 }

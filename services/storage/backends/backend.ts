@@ -12,6 +12,8 @@ export interface Backend {
   readonly location: string;
   /** The most keys one commit may write. */
   readonly maxWrites: number;
+  /** What a commit's values should stay within. Only a single transaction makes one larger. */
+  readonly maxBytes: number;
   /** No other process can have it open, so there are no standbys to keep informed. */
   readonly exclusive: boolean;
   readHead(): Promise<Uint8Array | undefined>;
@@ -37,5 +39,6 @@ export async function openBackend(
 ): Promise<Backend> {
   if (settings.store === '') return (await import('./lmdb.ts')).openLmdb(join(home, 'storage'));
   const access = accessFor(settings, keys);
+  if (access.kind === 'zk') return (await import('./zookeeper.ts')).openZooKeeper(access);
   return (await import('./etcd.ts')).openEtcd(access, settings.storeCompaction, log);
 }

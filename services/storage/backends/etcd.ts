@@ -1,6 +1,7 @@
 import type { Etcd3, ICompare, IRequestOp } from 'etcd3';
 import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
+import { TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
 import type { StoreSettings } from '../settings.ts';
 import type { Access } from './access.ts';
 import type { Backend } from './backend.ts';
@@ -61,6 +62,7 @@ export async function openEtcd(
   return {
     location: url,
     maxWrites: maxOperations - 1,
+    maxBytes: TRANSACTION_MAX_BYTES,
     exclusive: false,
     readHead,
     async *load() {

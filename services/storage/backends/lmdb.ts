@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { open } from 'lmdb';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { takeProcessLock } from '../../../libs/service/process-lock.ts';
+import { TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
 import type { Backend } from './backend.ts';
 
 /** Every other key has a "/" in it. */
@@ -40,6 +41,7 @@ export async function openLmdb(folder: string): Promise<Backend> {
   return {
     location: folder,
     maxWrites: 10_000,
+    maxBytes: TRANSACTION_MAX_BYTES,
     exclusive: true,
     readHead: async () => db.get(HEAD_KEY),
     async *load() {

@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/node.proto.
  */
 export const file_berth_internal_v1_node: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9ub2RlLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSJQCgtKb2luUmVxdWVzdBItCgVub2RlcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5pbmdOb2RlEhIKCmNsdXN0ZXJfaWQYAiABKAkilwEKC0pvaW5pbmdOb2RlEgwKBG5hbWUYASABKAkSOgoGbGFiZWxzGAIgAygLMiouYmVydGguaW50ZXJuYWwudjEuSm9pbmluZ05vZGUuTGFiZWxzRW50cnkSDwoHdmVyc2lvbhgDIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjIKDEpvaW5SZXNwb25zZRIOCgZ0b2tlbnMYASADKAkSEgoKY2x1c3Rlcl9pZBgCIAEoCSI2ChNHZXRQb2RDb25maWdSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJIp0BChRHZXRQb2RDb25maWdSZXNwb25zZRIoCgtjb25maWdfbWFwcxgBIAMoCzITLmJlcnRoLnYxLkNvbmZpZ01hcBIhCgdzZWNyZXRzGAIgAygLMhAuYmVydGgudjEuU2VjcmV0EiMKCHNlcnZpY2VzGAMgAygLMhEuYmVydGgudjEuU2VydmljZRITCgt0ZW5hbnRfdXNlchgEIAEoDSIUChJHZXRTbmFwc2hvdFJlcXVlc3QiRAoTR2V0U25hcHNob3RSZXNwb25zZRItCghzbmFwc2hvdBgBIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLlNuYXBzaG90IiQKFEJ1aWxkU25hcHNob3RSZXF1ZXN0EgwKBG5vZGUYASABKAkiRgoVQnVpbGRTbmFwc2hvdFJlc3BvbnNlEi0KCHNuYXBzaG90GAEgASgLMhsuYmVydGguaW50ZXJuYWwudjEuU25hcHNob3QigAEKBU9mZmVyEhMKC2Rlc2NyaXB0aW9uGAEgASgMEhQKDGFwcGxpZWRfdGVybRgCIAEoBBIYChBhcHBsaWVkX3JldmlzaW9uGAMgASgEEgwKBGJvb3QYBCABKAQSEAoIc2VxdWVuY2UYBSABKA0SEgoKc2VudF9hdF9tcxgGIAEoBCJbCg9Ob2RlRGVzY3JpcHRpb24SJAoGc3RhdHVzGAEgASgLMhQuYmVydGgudjEuTm9kZVN0YXR1cxIiCgVkaXNrcxgCIAEoCzITLmJlcnRoLnYxLk5vZGVEaXNrcyLJAQoIU25hcHNob3QSDAoEdGVybRgBIAEoBBIQCghyZXZpc2lvbhgCIAEoBBIpCgdlbnRyaWVzGAMgAygLMhguYmVydGguaW50ZXJuYWwudjEuRW50cnkSEQoJb3ZlcnNpemVkGAQgASgIEisKB3ZvbHVtZXMYBSADKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lEjIKEHZvbHVtZV9zbmFwc2hvdHMYBiADKAsyGC5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdCL3AQoMU3RhdHVzUmVwb3J0EgwKBGJvb3QYASABKAQSEAoIc2VxdWVuY2UYAiABKA0SKgoEcG9kcxgDIAMoCzIcLmJlcnRoLmludGVybmFsLnYxLlBvZFJlcG9ydBIyCgtzdGF0aWNfcG9kcxgEIAEoCzIdLmJlcnRoLmludGVybmFsLnYxLlN0YXRpY1BvZHMSLgoHdm9sdW1lcxgFIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLkRhdGFSZXBvcnQSNwoQdm9sdW1lX3NuYXBzaG90cxgGIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLkRhdGFSZXBvcnQiYgoKRGF0YVJlcG9ydBILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEhcKD2RhdGFfZ2VuZXJhdGlvbhgDIAEoBRIhCgRkYXRhGAQgASgLMhMuYmVydGgudjEuRGF0YVN0YXRlIm8KCVBvZFJlcG9ydBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSIwoGc3RhdHVzGAQgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzEg8KB3N0b3BwZWQYBSABKAgiKQoKU3RhdGljUG9kcxIbCgRwb2RzGAEgAygLMg0uYmVydGgudjEuUG9kIgsKCVN0YXR1c0FjazKVAgoLTm9kZVNlcnZpY2USRwoESm9pbhIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5SZXF1ZXN0Gh8uYmVydGguaW50ZXJuYWwudjEuSm9pblJlc3BvbnNlEl8KDEdldFBvZENvbmZpZxImLmJlcnRoLmludGVybmFsLnYxLkdldFBvZENvbmZpZ1JlcXVlc3QaJy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRQb2RDb25maWdSZXNwb25zZRJcCgtHZXRTbmFwc2hvdBIlLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVxdWVzdBomLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVzcG9uc2UydQoPU25hcHNob3RTZXJ2aWNlEmIKDUJ1aWxkU25hcHNob3QSJy5iZXJ0aC5pbnRlcm5hbC52MS5CdWlsZFNuYXBzaG90UmVxdWVzdBooLmJlcnRoLmludGVybmFsLnYxLkJ1aWxkU25hcHNob3RSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_feed, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_pod, file_berth_v1_volume]);
+  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9ub2RlLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSJQCgtKb2luUmVxdWVzdBItCgVub2RlcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5pbmdOb2RlEhIKCmNsdXN0ZXJfaWQYAiABKAkilwEKC0pvaW5pbmdOb2RlEgwKBG5hbWUYASABKAkSOgoGbGFiZWxzGAIgAygLMiouYmVydGguaW50ZXJuYWwudjEuSm9pbmluZ05vZGUuTGFiZWxzRW50cnkSDwoHdmVyc2lvbhgDIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjIKDEpvaW5SZXNwb25zZRIOCgZ0b2tlbnMYASADKAkSEgoKY2x1c3Rlcl9pZBgCIAEoCSI2ChNHZXRQb2RDb25maWdSZXF1ZXN0EhEKCW5hbWVzcGFjZRgBIAEoCRIMCgRuYW1lGAIgASgJIp0BChRHZXRQb2RDb25maWdSZXNwb25zZRIoCgtjb25maWdfbWFwcxgBIAMoCzITLmJlcnRoLnYxLkNvbmZpZ01hcBIhCgdzZWNyZXRzGAIgAygLMhAuYmVydGgudjEuU2VjcmV0EiMKCHNlcnZpY2VzGAMgAygLMhEuYmVydGgudjEuU2VydmljZRITCgt0ZW5hbnRfdXNlchgEIAEoDSIUChJHZXRTbmFwc2hvdFJlcXVlc3QiRAoTR2V0U25hcHNob3RSZXNwb25zZRItCghzbmFwc2hvdBgBIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLlNuYXBzaG90IkIKFVJlcG9ydEhvbGRpbmdzUmVxdWVzdBIpCgRoZWxkGAEgASgLMhsuYmVydGguaW50ZXJuYWwudjEuU25hcHNob3QiRwoWUmVwb3J0SG9sZGluZ3NSZXNwb25zZRItCghzbmFwc2hvdBgBIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLlNuYXBzaG90IiQKFEJ1aWxkU25hcHNob3RSZXF1ZXN0EgwKBG5vZGUYASABKAkiRgoVQnVpbGRTbmFwc2hvdFJlc3BvbnNlEi0KCHNuYXBzaG90GAEgASgLMhsuYmVydGguaW50ZXJuYWwudjEuU25hcHNob3QigAEKBU9mZmVyEhMKC2Rlc2NyaXB0aW9uGAEgASgMEhQKDGFwcGxpZWRfdGVybRgCIAEoBBIYChBhcHBsaWVkX3JldmlzaW9uGAMgASgEEgwKBGJvb3QYBCABKAQSEAoIc2VxdWVuY2UYBSABKA0SEgoKc2VudF9hdF9tcxgGIAEoBCJbCg9Ob2RlRGVzY3JpcHRpb24SJAoGc3RhdHVzGAEgASgLMhQuYmVydGgudjEuTm9kZVN0YXR1cxIiCgVkaXNrcxgCIAEoCzITLmJlcnRoLnYxLk5vZGVEaXNrcyLeAQoIU25hcHNob3QSDAoEdGVybRgBIAEoBBIQCghyZXZpc2lvbhgCIAEoBBIpCgdlbnRyaWVzGAMgAygLMhguYmVydGguaW50ZXJuYWwudjEuRW50cnkSEQoJb3ZlcnNpemVkGAQgASgIEisKB3ZvbHVtZXMYBSADKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lEjIKEHZvbHVtZV9zbmFwc2hvdHMYBiADKAsyGC5iZXJ0aC52MS5Wb2x1bWVTbmFwc2hvdBITCgtlcG9jaF9zdGFydBgUIAEoBCL3AQoMU3RhdHVzUmVwb3J0EgwKBGJvb3QYASABKAQSEAoIc2VxdWVuY2UYAiABKA0SKgoEcG9kcxgDIAMoCzIcLmJlcnRoLmludGVybmFsLnYxLlBvZFJlcG9ydBIyCgtzdGF0aWNfcG9kcxgEIAEoCzIdLmJlcnRoLmludGVybmFsLnYxLlN0YXRpY1BvZHMSLgoHdm9sdW1lcxgFIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLkRhdGFSZXBvcnQSNwoQdm9sdW1lX3NuYXBzaG90cxgGIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLkRhdGFSZXBvcnQiYgoKRGF0YVJlcG9ydBILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEhcKD2RhdGFfZ2VuZXJhdGlvbhgDIAEoBRIhCgRkYXRhGAQgASgLMhMuYmVydGgudjEuRGF0YVN0YXRlIm8KCVBvZFJlcG9ydBIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSIwoGc3RhdHVzGAQgASgLMhMuYmVydGgudjEuUG9kU3RhdHVzEg8KB3N0b3BwZWQYBSABKAgiKQoKU3RhdGljUG9kcxIbCgRwb2RzGAEgAygLMg0uYmVydGgudjEuUG9kIgsKCVN0YXR1c0FjazL8AgoLTm9kZVNlcnZpY2USRwoESm9pbhIeLmJlcnRoLmludGVybmFsLnYxLkpvaW5SZXF1ZXN0Gh8uYmVydGguaW50ZXJuYWwudjEuSm9pblJlc3BvbnNlEl8KDEdldFBvZENvbmZpZxImLmJlcnRoLmludGVybmFsLnYxLkdldFBvZENvbmZpZ1JlcXVlc3QaJy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRQb2RDb25maWdSZXNwb25zZRJcCgtHZXRTbmFwc2hvdBIlLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVxdWVzdBomLmJlcnRoLmludGVybmFsLnYxLkdldFNuYXBzaG90UmVzcG9uc2USZQoOUmVwb3J0SG9sZGluZ3MSKC5iZXJ0aC5pbnRlcm5hbC52MS5SZXBvcnRIb2xkaW5nc1JlcXVlc3QaKS5iZXJ0aC5pbnRlcm5hbC52MS5SZXBvcnRIb2xkaW5nc1Jlc3BvbnNlMnUKD1NuYXBzaG90U2VydmljZRJiCg1CdWlsZFNuYXBzaG90EicuYmVydGguaW50ZXJuYWwudjEuQnVpbGRTbmFwc2hvdFJlcXVlc3QaKC5iZXJ0aC5pbnRlcm5hbC52MS5CdWlsZFNuYXBzaG90UmVzcG9uc2ViBnByb3RvMw", [file_berth_internal_v1_feed, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_pod, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.internal.v1.JoinRequest
@@ -192,6 +192,42 @@ export const GetSnapshotResponseSchema: GenMessage<GetSnapshotResponse> = /*@__P
   messageDesc(file_berth_internal_v1_node, 6);
 
 /**
+ * @generated from message berth.internal.v1.ReportHoldingsRequest
+ */
+export type ReportHoldingsRequest = Message<"berth.internal.v1.ReportHoldingsRequest"> & {
+  /**
+   * The snapshot in force, if there is one.
+   *
+   * @generated from field: berth.internal.v1.Snapshot held = 1;
+   */
+  held?: Snapshot | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.ReportHoldingsRequest.
+ * Use `create(ReportHoldingsRequestSchema)` to create a new message.
+ */
+export const ReportHoldingsRequestSchema: GenMessage<ReportHoldingsRequest> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_node, 7);
+
+/**
+ * @generated from message berth.internal.v1.ReportHoldingsResponse
+ */
+export type ReportHoldingsResponse = Message<"berth.internal.v1.ReportHoldingsResponse"> & {
+  /**
+   * @generated from field: berth.internal.v1.Snapshot snapshot = 1;
+   */
+  snapshot?: Snapshot | undefined;
+};
+
+/**
+ * Describes the message berth.internal.v1.ReportHoldingsResponse.
+ * Use `create(ReportHoldingsResponseSchema)` to create a new message.
+ */
+export const ReportHoldingsResponseSchema: GenMessage<ReportHoldingsResponse> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_node, 8);
+
+/**
  * @generated from message berth.internal.v1.BuildSnapshotRequest
  */
 export type BuildSnapshotRequest = Message<"berth.internal.v1.BuildSnapshotRequest"> & {
@@ -206,7 +242,7 @@ export type BuildSnapshotRequest = Message<"berth.internal.v1.BuildSnapshotReque
  * Use `create(BuildSnapshotRequestSchema)` to create a new message.
  */
 export const BuildSnapshotRequestSchema: GenMessage<BuildSnapshotRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 7);
+  messageDesc(file_berth_internal_v1_node, 9);
 
 /**
  * @generated from message berth.internal.v1.BuildSnapshotResponse
@@ -223,7 +259,7 @@ export type BuildSnapshotResponse = Message<"berth.internal.v1.BuildSnapshotResp
  * Use `create(BuildSnapshotResponseSchema)` to create a new message.
  */
 export const BuildSnapshotResponseSchema: GenMessage<BuildSnapshotResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 8);
+  messageDesc(file_berth_internal_v1_node, 10);
 
 /**
  * On berth.offers.<cluster>.<node>, every heartbeat. The subject names the node.
@@ -275,7 +311,7 @@ export type Offer = Message<"berth.internal.v1.Offer"> & {
  * Use `create(OfferSchema)` to create a new message.
  */
 export const OfferSchema: GenMessage<Offer> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 9);
+  messageDesc(file_berth_internal_v1_node, 11);
 
 /**
  * @generated from message berth.internal.v1.NodeDescription
@@ -301,7 +337,7 @@ export type NodeDescription = Message<"berth.internal.v1.NodeDescription"> & {
  * Use `create(NodeDescriptionSchema)` to create a new message.
  */
 export const NodeDescriptionSchema: GenMessage<NodeDescription> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 10);
+  messageDesc(file_berth_internal_v1_node, 12);
 
 /**
  * On berth.node.<node>.pods: every pod the node should have. One left out is stopped and forgotten.
@@ -353,6 +389,14 @@ export type Snapshot = Message<"berth.internal.v1.Snapshot"> & {
    * @generated from field: repeated berth.v1.VolumeSnapshot volume_snapshots = 6;
    */
   volumeSnapshots: VolumeSnapshot[];
+
+  /**
+   * Set once the store has been restored. A node whose snapshot has a term below this does not act on this one, and
+   * calls NodeService.ReportHoldings.
+   *
+   * @generated from field: uint64 epoch_start = 20;
+   */
+  epochStart: bigint;
 };
 
 /**
@@ -360,7 +404,7 @@ export type Snapshot = Message<"berth.internal.v1.Snapshot"> & {
  * Use `create(SnapshotSchema)` to create a new message.
  */
 export const SnapshotSchema: GenMessage<Snapshot> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 11);
+  messageDesc(file_berth_internal_v1_node, 13);
 
 /**
  * On berth.node.<node>.status, as a request. Sent again until it is acknowledged.
@@ -410,7 +454,7 @@ export type StatusReport = Message<"berth.internal.v1.StatusReport"> & {
  * Use `create(StatusReportSchema)` to create a new message.
  */
 export const StatusReportSchema: GenMessage<StatusReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 12);
+  messageDesc(file_berth_internal_v1_node, 14);
 
 /**
  * It counts only if the sender is the node of the object's allocation. Wiped removes the record of an object that is
@@ -449,7 +493,7 @@ export type DataReport = Message<"berth.internal.v1.DataReport"> & {
  * Use `create(DataReportSchema)` to create a new message.
  */
 export const DataReportSchema: GenMessage<DataReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 13);
+  messageDesc(file_berth_internal_v1_node, 15);
 
 /**
  * @generated from message berth.internal.v1.PodReport
@@ -488,7 +532,7 @@ export type PodReport = Message<"berth.internal.v1.PodReport"> & {
  * Use `create(PodReportSchema)` to create a new message.
  */
 export const PodReportSchema: GenMessage<PodReport> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 14);
+  messageDesc(file_berth_internal_v1_node, 16);
 
 /**
  * @generated from message berth.internal.v1.StaticPods
@@ -505,7 +549,7 @@ export type StaticPods = Message<"berth.internal.v1.StaticPods"> & {
  * Use `create(StaticPodsSchema)` to create a new message.
  */
 export const StaticPodsSchema: GenMessage<StaticPods> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 15);
+  messageDesc(file_berth_internal_v1_node, 17);
 
 /**
  * The report is on disk.
@@ -520,7 +564,7 @@ export type StatusAck = Message<"berth.internal.v1.StatusAck"> & {
  * Use `create(StatusAckSchema)` to create a new message.
  */
 export const StatusAckSchema: GenMessage<StatusAck> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_node, 16);
+  messageDesc(file_berth_internal_v1_node, 18);
 
 /**
  * Served by api to agents, for what is secret or large. A node's token reaches only its own pods.
@@ -557,6 +601,16 @@ export const NodeService: GenService<{
     methodKind: "unary";
     input: typeof GetSnapshotRequestSchema;
     output: typeof GetSnapshotResponseSchema;
+  },
+  /**
+   * After a restore, the calling node tells what it has, so that its next snapshot leaves none of that out.
+   *
+   * @generated from rpc berth.internal.v1.NodeService.ReportHoldings
+   */
+  reportHoldings: {
+    methodKind: "unary";
+    input: typeof ReportHoldingsRequestSchema;
+    output: typeof ReportHoldingsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_berth_internal_v1_node, 0);

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/stored.proto.
  */
 export const file_berth_internal_v1_stored: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxImoKBEhlYWQSFgoOZm9ybWF0X3ZlcnNpb24YASABKA0SDAoEdGVybRgCIAEoBBIQCghyZXZpc2lvbhgDIAEoBBIMCgRiZWF0GAQgASgEEg4KBmhvbGRlchgFIAEoCRIMCgRzZWF0GAYgASgJIpMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSL9AQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCRISCgpidXNfc2lnbmVyGBQgASgJEiEKBGpvaW4YFSABKAsyEy5iZXJ0aC52MS5Kb2luR3JhbnQSEwoLbGFzdF9qb2luZWQYFiABKAkitQEKCVN0b3JlZFBvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESEAoIdGVtcGxhdGUYAiABKAkSHwoEc3BlYxgDIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSFQoNcmVxdWlyZWRfbm9kZRgEIAEoCRIWCg5yZXF1aXJlZF91bnRpbBgFIAEoCRIQCghyZXBsYWNlcxgGIAEoCRIMCgRob2xkGA8gASgJIqgBCg5TdG9yZWRUZW1wbGF0ZRImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESKwoIdGVtcGxhdGUYAiABKAsyGS5iZXJ0aC52MS5Qb2RUZW1wbGF0ZVNwZWMSEAoIcmV2aXNpb24YAyABKAUSLwoPdm9sdW1lX2FmZmluaXR5GA8gAygLMhYuYmVydGgudjEuTm9kZVNlbGVjdG9yIjYKB0JpbmRpbmcSDAoEbm9kZRgBIAEoCRIPCgdwb2RfdWlkGAIgASgJEgwKBHRpbWUYAyABKAliBnByb3RvMw", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_token_service]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9zdG9yZWQucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIpABCgRIZWFkEhYKDmZvcm1hdF92ZXJzaW9uGAEgASgNEgwKBHRlcm0YAiABKAQSEAoIcmV2aXNpb24YAyABKAQSDAoEYmVhdBgEIAEoBBIOCgZob2xkZXIYBSABKAkSDAoEc2VhdBgGIAEoCRIRCglrZXlfY2hlY2sYByABKAwSEQoJcmVzdG9yaW5nGAggASgIIqMBCghFbnZlbG9wZRIQCghyZXZpc2lvbhgBIAEoBBINCgV2YWx1ZRgCIAEoDBI3CgZsYWJlbHMYAyADKAsyJy5iZXJ0aC5pbnRlcm5hbC52MS5FbnZlbG9wZS5MYWJlbHNFbnRyeRIOCgZzZWFsZWQYBCABKAwaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI6Cg1ab29LZWVwZXJOb2RlEgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoDBINCgVwYXJ0cxgDIAMoCSJ4CgdSZXN0b3JlEhMKC2JhY2t1cF90aW1lGAEgASgJEhcKD2JhY2t1cF9yZXZpc2lvbhgCIAEoBBIUCgxyZXN0b3JlX3RpbWUYAyABKAkSEwoLZXBvY2hfc3RhcnQYBCABKAQSFAoMcmVsZWFzZV90aW1lGAUgASgJIjUKBUxlYXNlEg4KBmhvbGRlchgBIAEoCRIMCgRzZWF0GAIgASgJEg4KBnR0bF9tcxgDIAEoBSL9AQoKQ3JlZGVudGlhbBIMCgRyb2xlGAEgASgJEg8KB3N1YmplY3QYAiABKAkSEwoLc3ViamVjdF91aWQYAyABKAkSEwoLc2VjcmV0X2hhc2gYBCABKAwSJAoFc2NvcGUYCiABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYCyABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgMIAEoCRISCgpidXNfc2lnbmVyGBQgASgJEiEKBGpvaW4YFSABKAsyEy5iZXJ0aC52MS5Kb2luR3JhbnQSEwoLbGFzdF9qb2luZWQYFiABKAkitQEKCVN0b3JlZFBvZBImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESEAoIdGVtcGxhdGUYAiABKAkSHwoEc3BlYxgDIAEoCzIRLmJlcnRoLnYxLlBvZFNwZWMSFQoNcmVxdWlyZWRfbm9kZRgEIAEoCRIWCg5yZXF1aXJlZF91bnRpbBgFIAEoCRIQCghyZXBsYWNlcxgGIAEoCRIMCgRob2xkGA8gASgJIqgBCg5TdG9yZWRUZW1wbGF0ZRImCghtZXRhZGF0YRgBIAEoCzIULmJlcnRoLnYxLk9iamVjdE1ldGESKwoIdGVtcGxhdGUYAiABKAsyGS5iZXJ0aC52MS5Qb2RUZW1wbGF0ZVNwZWMSEAoIcmV2aXNpb24YAyABKAUSLwoPdm9sdW1lX2FmZmluaXR5GA8gAygLMhYuYmVydGgudjEuTm9kZVNlbGVjdG9yIjYKB0JpbmRpbmcSDAoEbm9kZRgBIAEoCRIPCgdwb2RfdWlkGAIgASgJEgwKBHRpbWUYAyABKAliBnByb3RvMw", [file_berth_v1_meta, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_token_service]);
 
 /**
  * The one key that every commit compares and sets.
@@ -61,6 +61,20 @@ export type Head = Message<"berth.internal.v1.Head"> & {
    * @generated from field: string seat = 6;
    */
   seat: string;
+
+  /**
+   * Derived from the keys that the values are encrypted with.
+   *
+   * @generated from field: bytes key_check = 7;
+   */
+  keyCheck: Uint8Array;
+
+  /**
+   * A restore has begun and not ended, so the store is not whole.
+   *
+   * @generated from field: bool restoring = 8;
+   */
+  restoring: boolean;
 };
 
 /**
@@ -90,6 +104,13 @@ export type Envelope = Message<"berth.internal.v1.Envelope"> & {
    * @generated from field: map<string, string> labels = 3;
    */
   labels: { [key: string]: string };
+
+  /**
+   * In place of `value`: a version byte (1), 24 bytes of salt, the value in AES-256-GCM, and its 16-byte tag.
+   *
+   * @generated from field: bytes sealed = 4;
+   */
+  sealed: Uint8Array;
 };
 
 /**
@@ -98,6 +119,80 @@ export type Envelope = Message<"berth.internal.v1.Envelope"> & {
  */
 export const EnvelopeSchema: GenMessage<Envelope> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_stored, 1);
+
+/**
+ * What ZooKeeper holds for one key.
+ *
+ * @generated from message berth.internal.v1.ZooKeeperNode
+ */
+export type ZooKeeperNode = Message<"berth.internal.v1.ZooKeeperNode"> & {
+  /**
+   * @generated from field: string key = 1;
+   */
+  key: string;
+
+  /**
+   * @generated from field: bytes value = 2;
+   */
+  value: Uint8Array;
+
+  /**
+   * In place of a value that one request could not carry: the nodes that hold its pieces, in order.
+   *
+   * @generated from field: repeated string parts = 3;
+   */
+  parts: string[];
+};
+
+/**
+ * Describes the message berth.internal.v1.ZooKeeperNode.
+ * Use `create(ZooKeeperNodeSchema)` to create a new message.
+ */
+export const ZooKeeperNodeSchema: GenMessage<ZooKeeperNode> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_stored, 2);
+
+/**
+ * Under "last" in the restores collection.
+ *
+ * @generated from message berth.internal.v1.Restore
+ */
+export type Restore = Message<"berth.internal.v1.Restore"> & {
+  /**
+   * @generated from field: string backup_time = 1;
+   */
+  backupTime: string;
+
+  /**
+   * @generated from field: uint64 backup_revision = 2;
+   */
+  backupRevision: bigint;
+
+  /**
+   * @generated from field: string restore_time = 3;
+   */
+  restoreTime: string;
+
+  /**
+   * Every term and revision from before the restore is below this, and every later one above.
+   *
+   * @generated from field: uint64 epoch_start = 4;
+   */
+  epochStart: bigint;
+
+  /**
+   * Empty until the operator releases it.
+   *
+   * @generated from field: string release_time = 5;
+   */
+  releaseTime: string;
+};
+
+/**
+ * Describes the message berth.internal.v1.Restore.
+ * Use `create(RestoreSchema)` to create a new message.
+ */
+export const RestoreSchema: GenMessage<Restore> = /*@__PURE__*/
+  messageDesc(file_berth_internal_v1_stored, 3);
 
 /**
  * Its term is the revision that wrote it. Renewals stay in memory.
@@ -126,7 +221,7 @@ export type Lease = Message<"berth.internal.v1.Lease"> & {
  * Use `create(LeaseSchema)` to create a new message.
  */
 export const LeaseSchema: GenMessage<Lease> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_stored, 2);
+  messageDesc(file_berth_internal_v1_stored, 4);
 
 /**
  * A token is "key:secret", where the key is the Credential's.
@@ -206,7 +301,7 @@ export type Credential = Message<"berth.internal.v1.Credential"> & {
  * Use `create(CredentialSchema)` to create a new message.
  */
 export const CredentialSchema: GenMessage<Credential> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_stored, 3);
+  messageDesc(file_berth_internal_v1_stored, 5);
 
 /**
  * Under "namespace/name" in the pods collection. Its binding and its status are records of their own.
@@ -268,7 +363,7 @@ export type StoredPod = Message<"berth.internal.v1.StoredPod"> & {
  * Use `create(StoredPodSchema)` to create a new message.
  */
 export const StoredPodSchema: GenMessage<StoredPod> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_stored, 4);
+  messageDesc(file_berth_internal_v1_stored, 6);
 
 /**
  * Under "namespace/#name" in the pods collection. A workload's templates are also its revision history.
@@ -304,7 +399,7 @@ export type StoredTemplate = Message<"berth.internal.v1.StoredTemplate"> & {
  * Use `create(StoredTemplateSchema)` to create a new message.
  */
 export const StoredTemplateSchema: GenMessage<StoredTemplate> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_stored, 5);
+  messageDesc(file_berth_internal_v1_stored, 7);
 
 /**
  * Under "namespace/name#binding". The pod's berth.v1.PodStatus is under "namespace/name#status".
@@ -333,5 +428,5 @@ export type Binding = Message<"berth.internal.v1.Binding"> & {
  * Use `create(BindingSchema)` to create a new message.
  */
 export const BindingSchema: GenMessage<Binding> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_stored, 6);
+  messageDesc(file_berth_internal_v1_stored, 8);
 

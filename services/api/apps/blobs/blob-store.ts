@@ -25,6 +25,9 @@ export const blobKeys = {
   cache: (app: App): string => `${metaOf(app).uid}/cache`,
 };
 
+/** Whether a key is one that `blobKeys.of` makes: a source or a slug, and not a cache or a draft. */
+export const isContentKey = (key: string): boolean => /^[\w-]+\/sha256-[0-9a-f]{64}$/.test(key);
+
 export const spoolFolder = (home: string): string => join(home, 'api', 'spool');
 
 /** Gives `work` the stream as a file, with its digest, and removes the file afterwards. */

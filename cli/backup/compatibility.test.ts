@@ -1,0 +1,29 @@
+import { readdir, readFile, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { isHeld, readRestore } from '../../libs/store/restores.ts';
+import { createKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
+import { projectRoot } from '../../test/support/programs.ts';
+import { startTestServices, temporaryFolder, testLog } from '../../test/support/services.ts';
+import { restoreBackup } from './restore.ts';
+
+/** Made by `berth backup`, of a cluster that existed only for this. Never make it again: every release must read it. */
+const FORMAT_1 = { file: join(projectRoot, 'test', 'cases', 'format-1.backup'), passphrase: 'only for this test' };
+
+test("a backup of format 1 is restored, and another cluster's keys are set aside only when asked", async () => {
+  const home = await temporaryFolder();
+  const theirs = JSON.stringify(await createKeys());
+  await writeFile(join(home, 'cluster.keys'), theirs);
+  const options = { ...FORMAT_1, home, store: { store: '' }, log: testLog };
+  await expect(restoreBackup(options)).rejects.toThrow('cluster.keys is of another cluster; --replace');
+  expect(await readdir(home)).toEqual(['cluster.keys']);
+
+  await restoreBackup({ ...options, replace: true });
+  const aside = (await readdir(home)).find((name) => name.startsWith('cluster.keys.replaced-')) ?? '';
+  expect(await readFile(join(home, aside), 'utf8')).toBe(theirs);
+  const { store } = await startTestServices({ home, keys: await readOrCreateKeys(join(home, 'cluster.keys')) });
+  const secret = await store.getObject(kinds.Secret, 'default/greeting');
+  expect(Buffer.from(secret?.data.text ?? []).toString()).toBe('hello');
+  expect(isHeld(await readRestore(store))).toBe(true);
+});

@@ -1,0 +1,16 @@
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { readIfPresent } from '../../libs/service/home.ts';
+
+export const PASSPHRASE_FLAG = '--passphrase-file <file>';
+
+/** Never from an argument, which other users can read. White space around it does not count. */
+export async function readPassphrase(file: string | undefined): Promise<string | undefined> {
+  if (file === undefined) return process.env.BERTH_PASSPHRASE?.trim() || undefined;
+  const content = await readIfPresent(file);
+  const passphrase = content?.toString().trim();
+  if (passphrase) return passphrase;
+  throw new BerthError(
+    'InvalidArgument',
+    `--passphrase-file: ${content ? `${file} is empty` : `there is no file ${file}`}`,
+  );
+}

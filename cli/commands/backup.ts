@@ -1,0 +1,85 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { open, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import type { Command } from 'commander';
+import { BackupService } from '../../gen/berth/v1/backup_service_pb.ts';
+import { encrypted } from '../../libs/backup/passphrase.ts';
+import { BerthError, errnoOf, messageOf } from '../../libs/errors/berth-error.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { describeBackup, type Summary, verifyBackup } from '../backup/contents.ts';
+import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
+import { addExamples, withClient } from '../session.ts';
+
+interface Options {
+  readonly passphraseFile?: string;
+  readonly withoutSlugs?: boolean;
+  readonly overwrite?: boolean;
+  readonly verify?: boolean;
+}
+
+/** The file gets its name only once it has been read back whole, so a failure leaves an older backup as it was. */
+async function save(file: string, chunks: AsyncIterable<Uint8Array>, passphrase: string | undefined): Promise<Summary> {
+  const draft = `${file}.${randomUUID().slice(0, 8)}.partial`;
+  try {
+    const content = passphrase === undefined ? chunks : encrypted(chunks, passphrase);
+    await writeFile(draft, content, { flag: 'wx', mode: 0o600 });
+    await flush(draft);
+    const summary = await verifyBackup(draft, passphrase);
+    await rename(draft, file);
+    await flush(dirname(file));
+    return summary;
+  } catch (cause) {
+    await rm(draft, { force: true }).catch(() => {});
+    if (cause instanceof BerthError || errnoOf(cause) === undefined) throw cause;
+    throw new BerthError('FailedPrecondition', `cannot write ${file}: ${messageOf(cause).split(',')[0]}`, { cause });
+  }
+}
+
+async function flush(path: string): Promise<void> {
+  const handle = await open(path, 'r');
+  await handle.sync().finally(() => handle.close());
+}
+
+async function backUp(file: string, { passphraseFile, withoutSlugs, overwrite, verify }: Options): Promise<void> {
+  const passphrase = await readPassphrase(passphraseFile);
+  if (verify) return console.log(`${file} is whole: ${describeBackup(await verifyBackup(file, passphrase))}`);
+  if (file === '-' || (existsSync(file) && !(await stat(file)).isFile())) {
+    throw new BerthError('InvalidArgument', `a backup is written to a file and read back, which ${file} cannot be`);
+  }
+  if (existsSync(file) && !overwrite) throw new BerthError('AlreadyExists', `${file} exists; --overwrite replaces it`);
+  const summary = await withClient(({ channel }) => {
+    async function* chunks(): AsyncIterable<Uint8Array> {
+      for await (const { data } of createClient(BackupService, channel).createBackup({ withoutSlugs })) yield data;
+    }
+    return save(file, chunks(), passphrase);
+  });
+  console.log(`Wrote ${describeBackup(summary)} to ${file}`);
+  if (!withoutSlugs && summary.incomplete.length > 0) {
+    console.error(
+      `warning: this server lacks the slugs of ${summary.incomplete.join(', ')}; give all one --slug-store`,
+    );
+  }
+  if (passphrase === undefined) console.error("It holds the cluster's keys and every Secret, and is not encrypted.");
+}
+
+export function register(program: Command): void {
+  const command = program
+    .command('backup')
+    .summary("save the cluster's state and keys to a file")
+    .description(
+      "Saves the store as of one moment, the cluster's keys and apps' slugs, while the cluster runs. " +
+        "Volumes' data and git repositories are not included.",
+    )
+    .argument('<file>', 'made readable by its owner alone')
+    .option(PASSPHRASE_FLAG, 'encrypt it with the passphrase in this file (or in $BERTH_PASSPHRASE)')
+    .option('--without-slugs', 'leave out the slug store, if that is kept safe another way')
+    .option('--overwrite', 'replace the file if it exists')
+    .option('--verify', 'make no backup, and check that the file is a whole one')
+    .action(backUp);
+  addExamples(
+    command,
+    'berth backup monday.backup --passphrase-file ~/passphrase',
+    'berth backup monday.backup --verify',
+  );
+}

@@ -1,0 +1,65 @@
+import { ExportService, RecoveryService } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { RestoreSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { BackupService } from '../../gen/berth/v1/backup_service_pb.ts';
+import { type RecordInit, writeBackup } from '../../libs/backup/file.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { timestamp } from '../../libs/resources/metadata.ts';
+import { createClient } from '../../libs/rpc/client.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+import { packageVersion } from '../../libs/service/version.ts';
+import { put } from '../../libs/store/operations.ts';
+import { isHeld, LAST_RESTORE, readRestore } from '../../libs/store/restores.ts';
+import type { ClusterKeys } from '../../libs/trust/keys.ts';
+import type { Api } from './api-context.ts';
+import { type BlobStore, isContentKey } from './apps/blobs/blob-store.ts';
+import { clusterIdOf } from './first-start.ts';
+
+const NAMES_SHOWN = 10;
+
+/** A slug is stored before the release that names it, so a listing made after the export misses none. */
+async function* slugsIn(blobs: BlobStore): AsyncIterable<RecordInit> {
+  for await (const { key } of blobs.list()) {
+    const content = isContentKey(key) && (await blobs.get(key));
+    if (!content) continue;
+    yield { case: 'slug', value: key };
+    for await (const value of content) yield { case: 'data', value };
+  }
+}
+
+export function serveBackups(api: Api, { keys, blobs }: { keys: ClusterKeys; blobs(): Promise<BlobStore> }): void {
+  const { server, gates, store, channelTo } = api;
+  const storage = createClient(ExportService, channelTo('storage'));
+  const recovery = createClient(RecoveryService, channelTo('pod-source'));
+
+  async function* recordsOf(withoutSlugs: boolean, signal: AbortSignal): AsyncIterable<RecordInit> {
+    const about = { time: timestamp(), berthVersion: packageVersion(), clusterId: await clusterIdOf(store) };
+    let hasBegun = false;
+    for await (const { revision, entries } of storage.export({}, { signal })) {
+      if (!hasBegun) yield { case: 'header', value: { ...about, revision, keys: JSON.stringify(keys) } };
+      hasBegun = true;
+      for (const value of entries) yield { case: 'entry', value };
+    }
+    if (!withoutSlugs) yield* slugsIn(await blobs());
+  }
+
+  server.add(BackupService, gates.admins, {
+    async *createBackup({ withoutSlugs }, { signal }) {
+      for await (const data of writeBackup(recordsOf(withoutSlugs, signal))) yield { data };
+    },
+    describeRestore: async () => (await recovery.describe({})).report ?? {},
+    async releaseRestore({ force }) {
+      const restore = await readRestore(store);
+      if (!restore || !isHeld(restore)) throw new BerthError('FailedPrecondition', 'no restore is waiting for release');
+      const awaited = force ? [] : ((await recovery.describe({})).report?.awaited ?? []).map(({ name }) => name);
+      if (awaited.length > 0) {
+        const names = `${awaited.slice(0, NAMES_SHOWN).join(', ')}${awaited.length > NAMES_SHOWN ? ', …' : ''}`;
+        throw new BerthError(
+          'FailedPrecondition',
+          `nothing is known yet of what runs on ${names}; wait, or use --force`,
+        );
+      }
+      await store.write([put(LAST_RESTORE, encode(RestoreSchema, { ...restore, releaseTime: timestamp() }))]);
+      return {};
+    },
+  });
+}

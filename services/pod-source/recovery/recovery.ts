@@ -1,0 +1,118 @@
+import type { RecoveryService } from '../../../gen/berth/internal/v1/backup_pb.ts';
+import type { Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
+import { BerthError } from '../../../libs/errors/berth-error.ts';
+import type { Informer } from '../../../libs/feed/informer.ts';
+import type { Term } from '../../../libs/manager/term.ts';
+import type { OfferBook } from '../../../libs/offers/offer-book.ts';
+import type { PodRecord } from '../../../libs/pods/pod-record.ts';
+import { assemblePods, type PodCache } from '../../../libs/pods/pod-table.ts';
+import { findKind, kinds } from '../../../libs/resources/kinds.ts';
+import { controllerOf, keyOf } from '../../../libs/resources/metadata.ts';
+import type { Handlers } from '../../../libs/rpc/server.ts';
+import { listAll } from '../../../libs/store/list-all.ts';
+import { put, type Transaction } from '../../../libs/store/operations.ts';
+import { isHeld, RESTORES, readRestore } from '../../../libs/store/restores.ts';
+import type { Store } from '../../../libs/store/store.ts';
+import { catchUpAll, type StorageCaches } from '../../../libs/volumes/storage-caches.ts';
+import type { PodWriter } from '../pod-writer.ts';
+import type { Snapshots } from '../snapshots.ts';
+import type { Meeting } from './meeting.ts';
+import { adoptPod, type Lineage, withdrawPod } from './pods.ts';
+import { describeRestore } from './report.ts';
+import { adoptSnapshot, adoptVolume } from './volumes.ts';
+
+const MET_PREFIX = 'nodes/';
+const ROUNDS_MAX = 10;
+const NAME = /^[a-z0-9][\w.-]{0,252}$/;
+
+export interface RecoverySources {
+  readonly store: Store;
+  readonly pods: PodCache;
+  readonly nodes: Informer<Node>;
+  readonly offers: OfferBook;
+  readonly storage: StorageCaches;
+  readonly writer: PodWriter;
+  readonly snapshots: Snapshots;
+}
+
+const isWellNamed = ({ metadata }: { metadata?: ObjectMeta }): boolean =>
+  metadata !== undefined && [metadata.name, metadata.namespace || 'none'].every((name) => NAME.test(name));
+
+/**
+ * After a restore each node hands in the snapshot that it has been running on. What the backup lacks is stored like
+ * any other pod or volume, and so is charged, routed to, listed and deleted like any other.
+ */
+export function createRecovery(term: Term, sources: RecoverySources): Handlers<typeof RecoveryService> {
+  const { store, pods, nodes, storage, writer, snapshots } = sources;
+
+  async function lineageOf({ metadata, template }: PodRecord): Promise<Lineage> {
+    const owner = controllerOf(metadata);
+    const kind = owner && findKind(owner.kind);
+    const key = owner && keyOf({ namespace: kind?.namespaced ? metadata.namespace : '', name: owner.name });
+    const found = kind && key && kind !== kinds.Pod ? await store.getObject(kind, key) : undefined;
+    const hasOwner = found !== undefined && found.metadata?.uid === owner?.uid;
+    return { hasOwner, hasTemplate: pods.templates.has(template?.key ?? '') };
+  }
+
+  /** What is left to write. It is empty once the store agrees with the node. */
+  async function plan(held: Snapshot | undefined, meeting: Meeting): Promise<Transaction[]> {
+    const heldPods = assemblePods(held?.entries ?? []).filter(
+      (pod) => isWellNamed(pod) && pod.key === keyOf(pod.metadata),
+    );
+    const uids = new Set(heldPods.map(({ metadata }) => metadata.uid));
+    const lineages = await Promise.all(heldPods.map(lineageOf));
+    const view = {
+      moves: held?.volumes.length ? await listAll(store, kinds.VolumeMove) : [],
+      volumes: storage.volumes.items,
+      claims: storage.claims.items,
+      snapshots: storage.volumeSnapshots.items,
+    };
+    const gone = [...pods.onNode(meeting.node).values()].filter(({ metadata }) => !uids.has(metadata.uid));
+    return [
+      ...(held?.volumes ?? []).filter(isWellNamed).map((volume) => adoptVolume(volume, view, meeting)),
+      ...(held?.volumeSnapshots ?? []).filter(isWellNamed).map((snapshot) => adoptSnapshot(snapshot, view, meeting)),
+      ...heldPods.map((pod, index) => adoptPod(pod, pods.pods.get(pod.key), lineages[index] as Lineage, meeting)),
+      ...gone.map((pod) => withdrawPod(pod, meeting)),
+    ].filter((transaction) => transaction.length > 0);
+  }
+
+  async function meet(node: string, held: Snapshot | undefined): Promise<void> {
+    const met = { collection: RESTORES, key: MET_PREFIX + node };
+    const [restore, [hasMet]] = await Promise.all([readRestore(store), store.get([met])]);
+    // A node is taken at its word once, and only about the time before the restore.
+    if (restore === undefined || hasMet) return;
+    await Promise.all([pods.catchUp(), nodes.catchUp(), catchUpAll(storage)]);
+    const joinedMs = Date.parse(nodes.items.get(node)?.metadata?.creationTimestamp ?? '');
+    const meeting = { node, restore, mayOverrule: isHeld(restore) || joinedMs < Date.parse(restore.releaseTime) };
+    for (let round = 0; round < ROUNDS_MAX; round++) {
+      const transactions = await plan(held, meeting);
+      if (transactions.length === 0) return void (await store.write([put(met, new Uint8Array())], term.fence));
+      await writer.commit(transactions);
+    }
+    throw new BerthError('Aborted', `the pods of ${node} keep changing`);
+  }
+
+  async function nodesMet(): Promise<Set<string>> {
+    const names = new Set<string>();
+    for (let after = '', more = true; more; ) {
+      const page = await store.list({ collection: RESTORES, prefix: MET_PREFIX, after });
+      for (const { key } of page.entries) names.add(key.slice(MET_PREFIX.length));
+      [after, more] = [page.entries.at(-1)?.key ?? '', page.more];
+    }
+    return names;
+  }
+
+  return {
+    async takeHoldings({ node, held }) {
+      await meet(node, held);
+      return { snapshot: snapshots.build(node) };
+    },
+    async describe() {
+      const [restore, met] = await Promise.all([readRestore(store), nodesMet(), nodes.catchUp()]);
+      if (restore === undefined) throw new BerthError('NotFound', 'this cluster has not been restored from a backup');
+      return { report: await describeRestore(sources, { restore, met, term: term.id }) };
+    },
+  };
+}

@@ -1,0 +1,74 @@
+import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
+import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { Labels } from '../../libs/resources/selectors.ts';
+import { type ClusterKeys, deriveKey } from '../../libs/trust/keys.ts';
+
+/** What every placement writes is spared the cost. Any other collection is encrypted, so a new one starts safe. */
+const IN_THE_CLEAR = /^(pods|events)\//;
+const SEAL_VERSION = 1;
+const SALT_BYTES = 24;
+const TAG_BYTES = 16;
+/** Each value has a key of its own, so the nonce can be fixed and no number of writes wears the cluster's key out. */
+const NONCE = Buffer.alloc(12);
+const NO_BYTES = new Uint8Array();
+
+export interface Contents {
+  readonly revision: bigint;
+  readonly value: Uint8Array;
+  readonly labels: Labels;
+}
+
+/** Turns values into what the back end holds, and back. A `path` is "collection/key". */
+export interface Envelopes {
+  /** Tells these keys from any others, and reveals nothing of them. */
+  readonly keyCheck: Uint8Array;
+  pack(path: string, contents: Contents): Uint8Array;
+  /** `exposed` marks a value from before the store was encrypted, which should be packed again. */
+  unpack(path: string, bytes: Uint8Array): Contents & { readonly exposed: boolean };
+}
+
+export function createEnvelopes(keys: ClusterKeys): Envelopes {
+  const root = deriveKey(keys, 'store encryption');
+  /** The path goes into the key, so a value that is copied under another name does not open. */
+  const keyFor = (header: Uint8Array, path: string): Buffer =>
+    createHmac('sha256', root).update(header).update(path).digest();
+
+  function seal(path: string, value: Uint8Array): Buffer {
+    const header = Buffer.concat([Buffer.of(SEAL_VERSION), randomBytes(SALT_BYTES)]);
+    const cipher = createCipheriv('aes-256-gcm', keyFor(header, path), NONCE);
+    return Buffer.concat([header, cipher.update(value), cipher.final(), cipher.getAuthTag()]);
+  }
+
+  function open(path: string, sealed: Uint8Array): Buffer {
+    if (sealed[0] !== SEAL_VERSION) throw new BerthError('FailedPrecondition', `a newer Berth encrypted ${path}`);
+    try {
+      const key = keyFor(sealed.subarray(0, 1 + SALT_BYTES), path);
+      const decipher = createDecipheriv('aes-256-gcm', key, NONCE, { authTagLength: TAG_BYTES });
+      decipher.setAuthTag(sealed.subarray(-TAG_BYTES));
+      return Buffer.concat([decipher.update(sealed.subarray(1 + SALT_BYTES, -TAG_BYTES)), decipher.final()]);
+    } catch (cause) {
+      throw new BerthError('DataLoss', `the stored ${path} is damaged or was altered; restore a backup`, { cause });
+    }
+  }
+
+  return {
+    keyCheck: deriveKey(keys, 'store key check').subarray(0, 16),
+    pack(path, { revision, value, labels }) {
+      const isClear = IN_THE_CLEAR.test(path);
+      return toBinary(EnvelopeSchema, {
+        $typeName: EnvelopeSchema.typeName,
+        revision,
+        labels,
+        value: isClear ? value : NO_BYTES,
+        sealed: isClear ? NO_BYTES : seal(path, value),
+      });
+    },
+    unpack(path, bytes) {
+      const { revision, value, labels, sealed } = fromBinary(EnvelopeSchema, bytes);
+      if (sealed.length > 0) return { revision, labels, value: open(path, sealed), exposed: false };
+      return { revision, labels, value, exposed: !IN_THE_CLEAR.test(path) };
+    },
+  };
+}

@@ -1,0 +1,90 @@
+import { create } from '@bufbuild/protobuf';
+import type { BackupEntry } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { type Head, HeadSchema, RestoreSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { sleep } from '../../libs/async/wait.ts';
+import { toBinary } from '../../libs/codec/codec.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { timestamp } from '../../libs/resources/metadata.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+import { LEASES } from '../../libs/store/operations.ts';
+import { epochOf, LAST_RESTORE, RESTORES, startOfEpoch } from '../../libs/store/restores.ts';
+import type { ClusterKeys } from '../../libs/trust/keys.ts';
+import type { Backend, Writes } from './backends/backend.ts';
+import { createBatcher } from './batches.ts';
+import { backendKey } from './collections.ts';
+import { createEnvelopes } from './envelopes.ts';
+import { FORMAT_VERSION, readHead } from './head.ts';
+
+/** A leader on the default lease beats twice in this time. */
+const LEADER_WATCH_MS = 2_500;
+const LEADER_POLL_MS = 100;
+
+export interface RestoreOrder {
+  readonly keys: ClusterKeys;
+  readonly backup: { readonly time: string; readonly revision: bigint };
+  /** Whether what the store holds may be discarded. */
+  readonly replace: boolean;
+  /** For when this machine's clock is behind that of an earlier restore. */
+  readonly minEpoch?: bigint;
+}
+
+/** A store that is being filled. Until `finish`, no Berth will open it. */
+export interface Restoring {
+  add(entry: BackupEntry): Promise<void>;
+  finish(): Promise<void>;
+}
+
+async function refuseIfInUse(backend: Backend, { holder, beat }: Head): Promise<void> {
+  if (backend.exclusive || holder === '') return;
+  for (const untilMs = performance.now() + LEADER_WATCH_MS; performance.now() < untilMs; ) {
+    await sleep(LEADER_POLL_MS);
+    if ((await readHead(backend)).head.beat === beat) continue;
+    throw new BerthError('FailedPrecondition', `Berth is running on ${backend.location}; stop it before a restore`);
+  }
+}
+
+/** Marks the store as not whole, and empties it. */
+export async function beginRestore(backend: Backend, order: RestoreOrder): Promise<Restoring> {
+  const { keys, backup, replace, minEpoch = 0n } = order;
+  let { head, bytes } = await readHead(backend);
+  await refuseIfInUse(backend, head);
+  if (bytes && !head.restoring && !replace) {
+    throw new BerthError('FailedPrecondition', `the store at ${backend.location} holds data; --replace discards it`);
+  }
+
+  // The clock is what orders two restores of one backup, when each finds an empty store.
+  const passed = [backup.revision, head.revision, head.term].map((each) => epochOf(each) + 1n);
+  const epochStart = startOfEpoch([BigInt(Date.now()), minEpoch, ...passed].reduce((a, b) => (a > b ? a : b)));
+  const envelopes = createEnvelopes(keys);
+
+  async function commit(writes: Writes, restoring = true): Promise<void> {
+    const position = { term: epochStart, revision: epochStart, beat: head.beat + 1n };
+    head = create(HeadSchema, { ...position, formatVersion: FORMAT_VERSION, keyCheck: envelopes.keyCheck, restoring });
+    const next = toBinary(HeadSchema, head);
+    if (!(await backend.commit(bytes, next, writes))) {
+      throw new BerthError('Aborted', `something else has written to ${backend.location}; stop it, and restore again`);
+    }
+    bytes = next;
+  }
+
+  await commit(new Map());
+  const old: string[] = [];
+  for await (const [path] of backend.load()) old.push(path);
+  const batcher = createBatcher(backend, commit);
+  for (const path of old) await batcher.add(path, undefined);
+
+  return {
+    async add(entry) {
+      if (entry.collection === LEASES || entry.collection === RESTORES) return;
+      const path = backendKey(entry.collection, entry.key);
+      await batcher.add(path, envelopes.pack(path, entry));
+    },
+    async finish() {
+      await batcher.flush();
+      const times = { backupTime: backup.time, restoreTime: timestamp() };
+      const value = encode(RestoreSchema, { ...times, backupRevision: backup.revision, epochStart });
+      const path = backendKey(LAST_RESTORE.collection, LAST_RESTORE.key);
+      await commit(new Map([[path, envelopes.pack(path, { revision: epochStart, value, labels: {} })]]), false);
+    },
+  };
+}
