@@ -12,6 +12,7 @@ import { lacks, type Server, startServer } from '../../test/support/servers.ts';
 import { closing, createTestContext, startTestServices, testLog } from '../../test/support/services.ts';
 import { startRelay } from '../../test/support/tls.ts';
 import { openBackend } from './backends/backend.ts';
+import { KEY_CHECK } from './contract.fixture.ts';
 import { openHead } from './head.ts';
 
 const create = (key: string) => [put({ collection: 'things', key, ifRevision: 0n }, Buffer.of(1))];
@@ -78,9 +79,9 @@ describe.skipIf(await lacks('etcd'))('on etcd', () => {
     const [former, successor] = [await open(url), await open(url)];
     const clock = vi.spyOn(performance, 'now').mockImplementation(() => nowMs);
     onTestFinished(() => clock.mockRestore());
-    const first = await openHead(former, 5_000);
+    const first = await openHead(former, 5_000, KEY_CHECK);
     await first.leases.acquireLease({ holder: 'a/1' });
-    const second = await openHead(successor, 5_000);
+    const second = await openHead(successor, 5_000, KEY_CHECK);
 
     nowMs = 1_999;
     expect(first.mayRenewLeases()).toBe(true);
