@@ -9,6 +9,7 @@ import { formatRows, judge } from './placement/targets.ts';
 const SUITES: Readonly<Record<string, () => Promise<{ measure(runs: number): AsyncIterable<Figure> }>>> = {
   apps: () => import('./apps.ts'),
   commands: () => import('./commands.ts'),
+  dashboard: () => import('./dashboard.ts'),
   footprint: () => import('./footprint.ts'),
   kubernetes: () => import('./kubernetes.ts'),
   moves: () => import('./moves.ts'),

@@ -2,14 +2,12 @@ import type { Pod } from '../gen/berth/v1/pod_pb.ts';
 import type { BerthClient } from '../libs/client/client.ts';
 import { kinds, unwrap } from '../libs/resources/kinds.ts';
 import { controllerOf, metaOf } from '../libs/resources/metadata.ts';
-import { formatSelector } from '../libs/resources/selectors.ts';
-import type { Workload } from '../libs/workloads/workload.ts';
+import { podSelectorOf, type Workload } from '../libs/workloads/workload.ts';
 
 /** A workload's pods, a page at a time, so that a caller can stop early. */
 export async function* ownedPods(client: BerthClient, workload: Workload, signal?: AbortSignal): AsyncGenerator<Pod[]> {
-  const { name, namespace, uid } = metaOf(workload);
-  const selector = workload.$typeName === 'berth.v1.Job' ? undefined : workload.spec?.selector;
-  const labelSelector = selector ? formatSelector(selector) : `job-name=${name}`;
+  const { namespace, uid } = metaOf(workload);
+  const labelSelector = podSelectorOf(workload);
   let pageToken = '';
   do {
     const page = await client.resources.list({ kind: kinds.Pod.name, namespace, labelSelector, pageToken }, { signal });

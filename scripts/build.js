@@ -4,6 +4,7 @@ import { readdir, readFile, rm } from 'node:fs/promises';
 import { relative, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
+import { bundleDashboard } from './build-dashboard.js';
 
 process.chdir(fileURLToPath(new URL('..', import.meta.url)));
 
@@ -46,3 +47,4 @@ async function bundleProgram(outdir) {
 const { status } = spawnSync('node_modules/.bin/tsc', { stdio: 'inherit' });
 if (status !== 0) process.exit(status ?? 1);
 await bundleProgram('dist/bundle');
+await bundleDashboard('dist/dashboard');

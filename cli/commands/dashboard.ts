@@ -4,6 +4,7 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { createClient } from '../../libs/rpc/client.ts';
+import { findHttpSide } from '../apps/http-side.ts';
 import { addExamples, withClient } from '../session.ts';
 
 /** An opener that is still running by then is the browser itself. */
@@ -40,7 +41,7 @@ async function dashboard(options: { print?: boolean; url?: string }): Promise<vo
   const link = await withClient(({ channel }) => createClient(SessionService, channel).createSignInLink({}));
   // An opener would as readily run a file that the server named.
   if (!isWebAddress(link.url)) throw new BerthError('Internal', 'the server gave no web address for its dashboard');
-  const url = new URL(new URL(link.url).hash, options.url ?? link.url);
+  const url = new URL(new URL(link.url).hash, options.url ?? (await findHttpSide(link.url)).url);
   if (!options.print && (await openInBrowser(url))) {
     return console.error(`Opened ${url.origin}${url.pathname} in your browser.`);
   }

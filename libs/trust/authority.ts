@@ -68,7 +68,9 @@ export async function issueCertificate(authority: KeyPair, order: CertificateOrd
     extensions: [
       new KeyUsagesExtension(KeyUsageFlags.digitalSignature, true),
       new ExtendedKeyUsageExtension([ExtendedKeyUsage.serverAuth, ExtendedKeyUsage.clientAuth]),
-      new SubjectAlternativeNameExtension(order.names.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value }))),
+      new SubjectAlternativeNameExtension(
+        order.names.map((value) => ({ type: isIP(value) ? 'ip' : 'dns', value }) as const),
+      ),
       await AuthorityKeyIdentifierExtension.create(issuer.publicKey),
     ],
   });

@@ -1,5 +1,7 @@
 import type { DaemonSet, Deployment, Job, StatefulSet } from '../../gen/berth/v1/workload_pb.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
+import { metaOf } from '../resources/metadata.ts';
+import { formatSelector } from '../resources/selectors.ts';
 
 /** A kind whose pods are replaced when its template changes. */
 export type RollingWorkload = Deployment | StatefulSet | DaemonSet;
@@ -15,6 +17,12 @@ export function isRollingWorkload(object: AnyObject): object is RollingWorkload 
 
 export function isWorkload(object: AnyObject): object is Workload {
   return isRollingWorkload(object) || object.$typeName === 'berth.v1.Job';
+}
+
+/** Matches all of its pods, and perhaps others'. */
+export function podSelectorOf(workload: Workload): string {
+  const selector = workload.$typeName === 'berth.v1.Job' ? undefined : workload.spec?.selector;
+  return selector ? formatSelector(selector) : `job-name=${metaOf(workload).name}`;
 }
 
 export function replicasOf(workload: Deployment | StatefulSet): number {

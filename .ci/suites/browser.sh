@@ -1,0 +1,8 @@
+#!/bin/sh
+# The dashboard in real Chromium, against real clusters. Needs root. Arguments go to vitest.
+set -eu
+cd "$(dirname "$0")/../.."
+. .ci/helpers.sh
+
+install_debian chromium git
+run_isolated "${@:-test/heavy/browser}"

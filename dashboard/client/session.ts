@@ -1,0 +1,23 @@
+import { sharedValue } from '../shared-value.ts';
+
+const KEY = 'berth.session';
+
+export interface Session {
+  /** Empty when signed out. */
+  readonly token: string;
+  /** Why, if it was not by choice. */
+  readonly notice?: string;
+}
+
+// Not a cookie, which the browser would also send to apps on this machine's other ports.
+const stored = (): Session => ({ token: localStorage.getItem(KEY) ?? '' });
+
+export const session = sharedValue(stored());
+
+export function setSession(next: Session): void {
+  if (next.token) localStorage.setItem(KEY, next.token);
+  else localStorage.removeItem(KEY);
+  session.set(next);
+}
+
+addEventListener('storage', ({ key }) => key === KEY && session.set(stored()));

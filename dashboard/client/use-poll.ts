@@ -1,0 +1,49 @@
+import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import { useEffect, useState } from 'preact/hooks';
+import { sleep } from '../../libs/async/wait.ts';
+import { call, encode, isPassing, type Method, unreachable } from './calls.ts';
+import { markStale } from './freshness.ts';
+import type { Loaded } from './use-stream.ts';
+
+const PERIOD_MS = 2_000;
+/** A costly answer is asked for less often: the wait is at least this many times what it took. */
+const REST_FACTOR = 8;
+const REST_MAX_MS = 10_000;
+
+/** For what is worked out and not stored, and so has no watch. */
+export function usePoll<In extends DescMessage, Out extends DescMessage>(
+  method: Method<In, Out>,
+  request: MessageInitShape<In>,
+  { marksStale = true } = {},
+): Loaded<MessageShape<Out>> {
+  const key = JSON.stringify(encode<In>(method.input, request));
+  const [state, setState] = useState<Loaded<MessageShape<Out>> & { key?: string }>({});
+
+  useEffect(() => {
+    const polling = new AbortController();
+    async function poll(signal: AbortSignal): Promise<void> {
+      let value: MessageShape<Out> | undefined;
+      for (let isFirst = true; !signal.aborted; isFirst = false) {
+        const startMs = performance.now();
+        if (isFirst || !document.hidden) {
+          const answer: Loaded<MessageShape<Out>> = await call(method, request).then(
+            (fresh) => ({ value: fresh }),
+            (error) => ({ error: unreachable(error), value: isPassing(error) ? value : undefined }),
+          );
+          if (signal.aborted) return;
+          value = answer.value;
+          markStale(polling, marksStale && isPassing(answer.error));
+          setState({ key, ...answer });
+        }
+        await sleep(Math.min(REST_MAX_MS, Math.max(PERIOD_MS, REST_FACTOR * (performance.now() - startMs))), signal);
+      }
+    }
+    void poll(polling.signal);
+    return () => {
+      polling.abort();
+      markStale(polling, false);
+    };
+  }, [key]);
+
+  return state.key === key ? state : {};
+}

@@ -1,0 +1,90 @@
+import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import { useLayoutEffect, useState } from 'preact/hooks';
+import type { BerthError } from '../../libs/errors/berth-error.ts';
+import { decode, encode, isPassing, type Method, nameOf, unreachable } from './calls.ts';
+import { follow } from './streams.ts';
+
+/** However fast things change, a view is drawn no more often than this. */
+const REDRAW_PERIOD_MS = 200;
+
+/** With neither a value nor an error, it is loading. With both, the value is the last that was known. */
+export interface Loaded<Value> {
+  readonly value?: Value;
+  readonly error?: BerthError;
+  readonly hasEnded?: boolean;
+}
+
+/** Gathers one run of a stream. */
+export interface Gatherer<Response, Value> {
+  /** Says whether there is something to show. Until then, the run before stays. A throw ends the stream. */
+  add(response: Response): boolean;
+  value(): Value;
+}
+
+interface Options<Response, Value> {
+  gather(): Gatherer<Response, Value>;
+  readonly isRetried?: boolean;
+  /** The stream starts again when this changes. */
+  readonly run?: unknown;
+}
+
+export function useStream<In extends DescMessage, Out extends DescMessage, Value>(
+  method: Method<In, Out>,
+  init: MessageInitShape<In> | undefined,
+  { gather, isRetried = true, run }: Options<MessageShape<Out>, Value>,
+): Loaded<Value> {
+  const request = init && encode<In>(method.input, init);
+  const key = JSON.stringify([request, run]);
+  const [state, setState] = useState<Loaded<Value> & { key?: string }>({});
+
+  useLayoutEffect(() => {
+    if (request === undefined) return;
+    let gatherer = gather();
+    let value: Value | undefined;
+    let resting: ReturnType<typeof setTimeout> | undefined;
+    let isDue = false;
+
+    function show(hasEnded = false): void {
+      clearTimeout(resting);
+      [value, isDue] = [gatherer.value(), false];
+      setState({ key, value, hasEnded });
+      resting = setTimeout(() => {
+        resting = undefined;
+        if (isDue) show();
+      }, REDRAW_PERIOD_MS);
+    }
+
+    function onError(error: BerthError): void {
+      if (isDue) show();
+      setState({ key, error, value: isPassing(error) ? value : undefined });
+    }
+
+    const stop = follow({
+      method: nameOf(method),
+      request,
+      isRetried,
+      onError,
+      onEnd: () => show(true),
+      onStart() {
+        if (isDue) show();
+        gatherer = gather();
+        setState((last) => (last.error ? { ...last, error: undefined } : last));
+      },
+      onResult(result) {
+        try {
+          if (gatherer.add(decode<Out>(method.output, result))) isDue = true;
+          if (isDue && resting === undefined) show();
+        } catch (error) {
+          stop();
+          onError(unreachable(error));
+        }
+      },
+    });
+    return () => {
+      clearTimeout(resting);
+      stop();
+    };
+  }, [key]);
+
+  return state.key === key ? state : {};
+}

@@ -1,0 +1,56 @@
+import { ResourceService } from '../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import { type Kind, type ObjectOf, unwrap } from '../../libs/resources/kinds.ts';
+import { formatNumber, keyOfObject } from '../format.ts';
+import { type Loaded, useStream } from './use-stream.ts';
+
+const OBJECTS_MAX = 25_000;
+
+interface Filter {
+  readonly namespace?: string;
+  readonly name?: string;
+  readonly labelSelector?: string;
+  readonly node?: string;
+}
+
+/** The objects of a kind, kept up to date. With `false` for a filter, it waits. */
+export function useWatch<Of extends Kind>(kind: Of, filter: Filter | false = {}): Loaded<ObjectOf<Of>[]> {
+  return useStream(ResourceService.method.watch, filter ? { ...filter, kind: kind.name } : undefined, {
+    gather() {
+      const objects = new Map<string, ObjectOf<Of>>();
+      let isSynced = false;
+      return {
+        value: () => [...objects.values()],
+        add({ events, synced }) {
+          for (const { resource, removed } of events) {
+            const object = unwrap(resource) as ObjectOf<Of>;
+            if (removed) objects.delete(keyOfObject(object));
+            else objects.set(keyOfObject(object), object);
+          }
+          if (objects.size > OBJECTS_MAX) {
+            const count = `more than ${formatNumber(OBJECTS_MAX)} ${kind.collection}`;
+            throw new BerthError(
+              'OutOfRange',
+              `there are ${count}, too many for a page; choose a namespace, or use the CLI`,
+            );
+          }
+          isSynced ||= synced;
+          return isSynced;
+        },
+      };
+    },
+  });
+}
+
+/** One object. While there is none, that is an error. */
+export function useObject<Of extends Kind>(kind: Of, name: string, namespace = ''): Loaded<ObjectOf<Of>> {
+  const { value: found, error } = useWatch(kind, { name, namespace });
+  if (found?.length !== 0) return { value: found?.[0], error };
+  return { error: new BerthError('NotFound', `there is no ${kind.name} ${name}${namespace && ` in ${namespace}`}`) };
+}
+
+/** Several lists as one, once all have loaded. */
+export function joined<Item>(lists: readonly Loaded<readonly Item[]>[]): Loaded<Item[]> {
+  const value = lists.every((list) => list.value) ? lists.flatMap((list) => list.value ?? []) : undefined;
+  return { value, error: lists.find((list) => list.error)?.error };
+}

@@ -1,0 +1,117 @@
+import type { NodeLocalStorage, PersistentVolume } from '../../gen/berth/v1/volume_pb.ts';
+import type { NodeSpace } from '../../libs/placement/disks/space.ts';
+import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
+import { describeBytes } from '../../libs/resources/quantity.ts';
+import { dataWord, phaseWord } from '../../libs/volumes/volume-state.ts';
+import { Card } from '../parts/layout.tsx';
+import { byKey, uidOf } from '../parts/list-page.tsx';
+import { Meter, Status } from '../parts/marks.tsx';
+import { Empty } from '../parts/states.tsx';
+import { Table } from '../parts/table.tsx';
+import { describeLoad, shareOf } from './machines.ts';
+
+interface Disk {
+  readonly type: string;
+  readonly name: string;
+  readonly bytes: bigint;
+  /** Why it is withdrawn. */
+  readonly message: string;
+  readonly notes: readonly (string | false)[];
+}
+
+function DiskTable({ title, disks, space }: { title: string; disks: readonly Disk[]; space: NodeSpace }) {
+  function reserved({ type, name }: Disk) {
+    const pool = space.pools.find((each) => each.type === type && each.name === name);
+    if (pool === undefined) return <small>Not offered</small>;
+    const load = { used: pool.used, total: pool.bytes };
+    return (
+      <span class="gauge">
+        <Meter share={shareOf(load)} />
+        {describeLoad('Disk', load)}
+      </span>
+    );
+  }
+  return (
+    <Card title={title} count={disks.length}>
+      <Table
+        rows={disks}
+        keyOf={({ type, name }) => `${type} ${name}`}
+        empty={<Empty title="None reported" />}
+        columns={{
+          Name: ({ name }) => name,
+          Type: ({ type }) => type,
+          Size: ({ bytes }) => describeBytes(Number(bytes)),
+          Reserved: reserved,
+          Notes: ({ message, notes }) => (
+            <span class={`prose ${message && 'bad'}`}>{message || notes.filter(Boolean).join(', ')}</span>
+          ),
+        }}
+      />
+    </Card>
+  );
+}
+
+export function DiskCards({ storage, space }: { storage: NodeLocalStorage | undefined; space: NodeSpace }) {
+  const {
+    volumeGroups = [],
+    directories = [],
+    mountPoints = [],
+    deviceInfo = [],
+  } = storage?.status?.nodeStorageInfo ?? {};
+  const shared: Disk[] = [
+    ...volumeGroups.map((each) => ({ ...each, type: 'LVM', bytes: each.total, notes: each.physicalVolumes })),
+    ...directories.map((each) => {
+      const notes = [each.path, !each.sizeEnforced && 'sizes not enforced'];
+      return { ...each, type: 'Directory', bytes: each.allocatable, notes };
+    }),
+  ];
+  const whole: Disk[] = [
+    ...mountPoints.map((each) => {
+      const notes = [each.device, each.fsType, each.readOnly && 'read-only'];
+      return { ...each, type: 'MountPoint', bytes: each.total, notes };
+    }),
+    ...deviceInfo.map((each) => {
+      const notes = [each.mediaType, each.model, each.serial, each.contents, each.readOnly && 'read-only'];
+      return { ...each, type: 'Device', bytes: each.total, notes };
+    }),
+  ];
+  return (
+    <>
+      <DiskTable title="Volume groups and directories" disks={shared} space={space} />
+      <DiskTable title="Disks" disks={whole} space={space} />
+    </>
+  );
+}
+
+export function claimOf(volume: PersistentVolume): string {
+  return volume.spec?.claimRef ? keyOf(volume.spec.claimRef) : metaOf(volume).name;
+}
+
+/** Those that are moving to or from the node count too, since both copies take room. */
+export function VolumesCard({ volumes, node }: { volumes: readonly PersistentVolume[]; node: string }) {
+  const copyOf = ({ spec }: PersistentVolume) =>
+    [spec?.allocation, spec?.secondCopy].find((each) => each?.node === node);
+  const here = volumes.filter(copyOf).sort(byKey);
+  return (
+    <Card title="Volumes" count={here.length}>
+      <Table
+        rows={here}
+        keyOf={uidOf}
+        empty={<Empty title="No volumes" />}
+        columns={{
+          Claim: claimOf,
+          Status: (volume) => <Status word={phaseWord(volume)} />,
+          Data: (volume) => (
+            <>
+              {volume.spec?.secondCopy ? 'Moving' : dataWord(volume).replace(',SizeNotEnforced', ', size not enforced')}
+              <small>{volume.status?.data?.message}</small>
+            </>
+          ),
+          Size: (volume) => describeBytes(Number(copyOf(volume)?.bytes)),
+          Pool: (volume) => `${copyOf(volume)?.pool} (${copyOf(volume)?.type})`,
+          Volume: (volume) => <code>{metaOf(volume).name}</code>,
+        }}
+      />
+    </Card>
+  );
+}

@@ -1,0 +1,31 @@
+import { type AnyObject, kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { useWatch } from '../client/use-watch.ts';
+import { Card } from './layout.tsx';
+import { uidOf } from './list-page.tsx';
+import { Age, Status } from './marks.tsx';
+import { Table } from './table.tsx';
+
+/** Shown only when there are some. */
+export function EventsCard({ about }: { about: AnyObject }) {
+  const { namespace, name } = metaOf(about);
+  const events = (useWatch(kinds.Event, { namespace }).value ?? [])
+    .filter(({ involvedObject: object }) => object?.kind === kindOf(about).name && object.name === name)
+    .sort((a, b) => b.lastTimestamp.localeCompare(a.lastTimestamp));
+  if (events.length === 0) return null;
+  return (
+    <Card title="Events" count={events.length}>
+      <Table
+        rows={events}
+        keyOf={uidOf}
+        empty={null}
+        columns={{
+          Reason: ({ reason, type }) => <Status word={reason} tone={type === 'Warning' ? 'warn' : 'idle'} />,
+          Message: ({ message }) => <span class="prose">{message}</span>,
+          Count: ({ count }) => count,
+          'Last seen': ({ lastTimestamp }) => <Age of={lastTimestamp} suffix=" ago" />,
+        }}
+      />
+    </Card>
+  );
+}

@@ -1,0 +1,122 @@
+import { useErrorBoundary, useLayoutEffect, useMemo, useRef } from 'preact/hooks';
+import { type TokenInfo, TokenService } from '../gen/berth/v1/token_service_pb.ts';
+import { messageOf } from '../libs/errors/berth-error.ts';
+import { staleSince } from './client/freshness.ts';
+import { signOut } from './client/sign-in.ts';
+import { usePoll } from './client/use-poll.ts';
+import { mayWrite, Scope } from './identity.ts';
+import { linkTo, path } from './location.ts';
+import { Choice } from './parts/controls.tsx';
+import { Await, Empty } from './parts/states.tsx';
+import { SECTIONS, type Section } from './sections.tsx';
+import { useShortcuts } from './shortcuts.ts';
+import { chooseTheme, THEMES, theme } from './theme.ts';
+
+const segmentOf = ({ title }: Section): string => title.toLowerCase();
+
+function Freshness() {
+  const since = staleSince.use();
+  return (
+    <span class={`freshness ${since ? 'warn' : 'good'}`} role="status">
+      {since ? 'Stale' : 'Live'}
+    </span>
+  );
+}
+
+function StaleBanner() {
+  const since = staleSince.use();
+  if (since === undefined) return null;
+  return (
+    <p class="banner" role="alert">
+      <strong>Out of date.</strong> Berth, or a part of it, stopped answering at {since.toLocaleTimeString()}. Trying
+      again…
+    </p>
+  );
+}
+
+function Account({ subject, scope }: Pick<TokenInfo, 'subject' | 'scope'>) {
+  return (
+    <div class="account">
+      <div>
+        <strong>{subject}</strong>
+        <small>{scope ? `${mayWrite(scope) ? 'Tenant' : 'Viewer in'} ${scope.tenant}` : 'Administrator'}</small>
+      </div>
+      <button type="button" class="quiet" onClick={signOut}>
+        Sign out
+      </button>
+    </div>
+  );
+}
+
+function Content({ section, rest }: { section: Section | undefined; rest: readonly string[] }) {
+  const [error] = useErrorBoundary();
+  if (error) return <Empty title="This page failed">{messageOf(error)}</Empty>;
+  return section ? section.page(rest) : <Empty title="There is no such page" />;
+}
+
+function Frame({ info }: { info: TokenInfo | undefined }) {
+  const segments = path.use();
+  const [first, ...rest] = segments;
+  const offered = SECTIONS.filter((each) => !(info?.scope && each.isForAdministrators));
+  const section = first ? SECTIONS.find((each) => segmentOf(each) === first) : offered[0];
+  const main = useRef<HTMLElement>(null);
+  const address = linkTo(...segments);
+  const arrival = useRef<string | undefined>(address);
+
+  // As after a page load, reading and tabbing go on from the top of what is new.
+  useLayoutEffect(() => {
+    if (arrival.current !== address) main.current?.focus({ preventScroll: true });
+    arrival.current = address;
+    scrollTo(0, 0);
+  }, [address]);
+  useShortcuts(
+    (letter) =>
+      offered
+        .map(segmentOf)
+        .filter((each) => each[0] === letter)
+        .map((each) => linkTo(each))[0],
+  );
+
+  return (
+    <div class="shell">
+      <button type="button" class="skip" onClick={() => main.current?.focus()}>
+        Skip to the content
+      </button>
+      <aside>
+        <div class="brand">
+          <img src="icon.svg" alt="" />
+          Berth
+          <Freshness />
+        </div>
+        <nav aria-label="Sections">
+          {offered.map((each) => (
+            <a key={each.title} href={linkTo(segmentOf(each))} aria-current={each === section ? 'page' : undefined}>
+              <svg viewBox="0 0 16 16" aria-hidden="true">
+                <path d={each.icon} />
+              </svg>
+              {each.title}
+              <span aria-hidden="true" class="keys">
+                g {segmentOf(each)[0]}
+              </span>
+            </a>
+          ))}
+        </nav>
+        <Choice label="Theme" options={THEMES} value={theme.use()} onChange={chooseTheme} />
+        {info && <Account subject={info.subject} scope={info.scope} />}
+      </aside>
+      <main ref={main} tabIndex={-1}>
+        <StaleBanner />
+        <Scope.Provider value={info?.scope}>
+          <Content key={address} section={section} rest={rest} />
+        </Scope.Provider>
+      </main>
+    </div>
+  );
+}
+
+export function Shell() {
+  // Every call reads the store, so this also shows when the watches have gone quiet for lack of it.
+  const identity = usePoll(TokenService.method.getIdentity, {});
+  const frame = useMemo(() => <Frame info={identity.value?.info} />, [identity.value?.info?.id]);
+  return <Await for={identity}>{() => frame}</Await>;
+}

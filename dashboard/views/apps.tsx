@@ -1,0 +1,41 @@
+import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
+import { appNames } from '../../libs/apps/names.ts';
+import { keyBeside, numberOf, phaseOf } from '../../libs/apps/releases.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { useWatch } from '../client/use-watch.ts';
+import { keyOfObject } from '../format.ts';
+import { chosenNamespace } from '../location.ts';
+import { ageOf, ListPage, linkedName, namespaceOf } from '../parts/list-page.tsx';
+import { Status, toneOf } from '../parts/marks.tsx';
+import { Empty } from '../parts/states.tsx';
+
+export function AppsPage() {
+  const filter = { namespace: chosenNamespace.use() };
+  const apps = useWatch(kinds.App, filter);
+  const releases = new Map(useWatch(kinds.Release, filter).value?.map((each) => [keyOfObject(each), each]));
+  const latestOf = (app: App): Release | undefined =>
+    releases.get(keyBeside(app, appNames.release(metaOf(app).name, app.status?.lastRelease ?? 0)));
+  return (
+    <ListPage
+      title="Apps"
+      objects={apps}
+      columns={{
+        Name: linkedName,
+        Namespace: namespaceOf,
+        Serving: ({ status }) => (status?.currentRelease ? `v${status.currentRelease}` : 'Nothing yet'),
+        'Latest release': (app) => {
+          const latest = latestOf(app);
+          return latest && <Status word={`v${numberOf(latest)} ${phaseOf(latest)}`} tone={toneOf(phaseOf(latest))} />;
+        },
+        Host: ({ status }) => status?.hosts[0],
+        Age: ageOf,
+      }}
+      empty={
+        <Empty title="No apps yet" command="berth app create NAME && git push berth main">
+          In a git repository:
+        </Empty>
+      }
+    />
+  );
+}

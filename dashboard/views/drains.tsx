@@ -1,0 +1,134 @@
+import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
+import type { VolumeMove } from '../../gen/berth/v1/volume_move_pb.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { describeBytes } from '../../libs/resources/quantity.ts';
+import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../libs/volumes/moves.ts';
+import { usePoll } from '../client/use-poll.ts';
+import { joined, useWatch } from '../client/use-watch.ts';
+import { claimOf } from '../fleet/disks.tsx';
+import { compareNames, countOf, groupBy, newestFirst, sumOf } from '../format.ts';
+import { Card, Page } from '../parts/layout.tsx';
+import { ageOf, uidOf } from '../parts/list-page.tsx';
+import { Bar, NodeLink, Status } from '../parts/marks.tsx';
+import { Await, Empty } from '../parts/states.tsx';
+import { Table } from '../parts/table.tsx';
+
+const sentBy = ({ status }: VolumeMove): number => Number(status?.sentBytes ?? 0);
+
+function progressOf(move: VolumeMove) {
+  const { checkedBytes = 0n, totalBytes = 0n, passes = 0, message, failure } = move.status ?? {};
+  const [done, total] = [Number(checkedBytes), Number(totalBytes)];
+  const copying = total > 0 ? `pass ${passes + 1}: ${describeBytes(done)} of ${describeBytes(total)}` : '';
+  const words = failure || message || (hasSwitched(move) ? 'copied and verified' : isOver(move) ? '' : copying);
+  return (
+    <span class="gauge">
+      <Bar
+        label={words}
+        {...(hasSwitched(move) ? { total: 1, parts: { good: 1 } } : { total, parts: { busy: done } })}
+      />
+      <span class="prose">{words}</span>
+    </span>
+  );
+}
+
+interface Drain {
+  /** Empty for the moves that no drain started. */
+  readonly node: string;
+  readonly isCordoned: boolean;
+  readonly pods: number | undefined;
+  readonly moves: readonly VolumeMove[];
+}
+
+function DrainCard({ node, isCordoned, pods, moves, claims }: Drain & { claims: ReadonlyMap<string, string> }) {
+  const moved = moves.filter(hasSwitched).length;
+  const summary = [
+    isCordoned && pods !== undefined && `${countOf(pods, 'pod')} on it`,
+    `${moved} of ${countOf(moves.length, 'move')} done`,
+    `${describeBytes(sumOf(moves, sentBy))} sent`,
+  ];
+  const word = !moves.every(isOver) ? 'Draining' : 'Cordoned';
+  const tools = (
+    <>
+      <small>{summary.filter(Boolean).join(' · ')}</small>
+      {isCordoned && <Status word={word} />}
+    </>
+  );
+  function volumesOf({ spec, status }: VolumeMove): string {
+    const names = status?.volumes.length ? status.volumes.map(({ name }) => name) : [spec?.volumeName ?? ''];
+    return names.map((name) => claims.get(name) ?? name).join(', ');
+  }
+  return (
+    <Card title={node ? <NodeLink name={node} /> : 'Other moves'} tools={tools}>
+      <Table
+        rows={moves}
+        keyOf={uidOf}
+        empty={null}
+        columns={{
+          Volume: volumesOf,
+          From: !node && (({ status }) => <NodeLink name={status?.source} />),
+          To: ({ status }) => <NodeLink name={status?.destination} />,
+          Status: ({ status }) => <Status word={status?.phase ?? 'Pending'} />,
+          Progress: progressOf,
+          Sent: (move) => describeBytes(sentBy(move)),
+          Pause: ({ status }) => (status?.pauseMilliseconds ? `${(status.pauseMilliseconds / 1000).toFixed(1)}s` : ''),
+          Age: ageOf,
+        }}
+      />
+    </Card>
+  );
+}
+
+function CordonedCard({ nodes, podsOn }: { nodes: readonly string[]; podsOn: ReadonlyMap<string, number> }) {
+  return (
+    <Card title="Cordoned, with no volume moving" count={nodes.length}>
+      <Table
+        rows={nodes}
+        keyOf={(node) => node}
+        empty={null}
+        columns={{ Node: (node) => <NodeLink name={node} />, 'Pods on it': (node) => podsOn.get(node) }}
+      />
+    </Card>
+  );
+}
+
+export function DrainsPage() {
+  const nodes = useWatch(kinds.Node);
+  const moves = useWatch(kinds.VolumeMove);
+  const volumes = useWatch(kinds.PersistentVolume);
+  const offers = usePoll(ClusterService.method.listOffers, {}).value?.offers;
+
+  const podsOn = new Map(offers?.map(({ node, pods }) => [node, pods]));
+  const claims = new Map(volumes.value?.map((volume) => [metaOf(volume).name, claimOf(volume)]));
+  const cordoned = new Set(nodes.value?.filter(({ spec }) => spec?.unschedulable).map((node) => metaOf(node).name));
+  const movesOff = groupBy(
+    moves.value?.toSorted(newestFirst) ?? [],
+    (move) => metaOf(move).annotations[DRAIN_ANNOTATION] ?? '',
+  );
+  const drains = [...movesOff]
+    .map(([node, off]): Drain => ({ node, isCordoned: cordoned.has(node), pods: podsOn.get(node), moves: off }))
+    .sort((a, b) => Number(b.isCordoned) - Number(a.isCordoned));
+  const withoutMoves = [...cordoned].filter((node) => !movesOff.has(node)).sort(compareNames);
+
+  return (
+    <Page title="Drains">
+      <Await for={joined<unknown>([nodes, moves])}>
+        {() => (
+          <>
+            {drains.map((drain) => (
+              <DrainCard key={drain.node} {...drain} claims={claims} />
+            ))}
+            {withoutMoves.length > 0 && <CordonedCard nodes={withoutMoves} podsOn={podsOn} />}
+            {drains.length + withoutMoves.length === 0 && (
+              <div class="card">
+                <Empty title="No node is being drained" command="berth node drain NODE --plan">
+                  A drain moves a node's pods and their volumes away. To see what one would do:
+                </Empty>
+              </div>
+            )}
+          </>
+        )}
+      </Await>
+    </Page>
+  );
+}

@@ -1,0 +1,77 @@
+import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
+import { useWatch } from '../client/use-watch.ts';
+import { DiskCards, VolumesCard } from '../fleet/disks.tsx';
+import { LoadFigures } from '../fleet/load-figures.tsx';
+import { isSimulated } from '../fleet/machines.ts';
+import { useMachines } from '../fleet/use-machines.ts';
+import { Facts, Page } from '../parts/layout.tsx';
+import { Age, chipsOf, Notice, Status } from '../parts/marks.tsx';
+import { PodsCard } from '../parts/pods.tsx';
+import { Await, asSentence, Empty } from '../parts/states.tsx';
+
+function About({ node }: { node: Node }) {
+  const { nodeInfo: info, addresses, runtimes, limitations = [], conditions } = node.status ?? {};
+  const ready = findCondition(conditions, 'Ready');
+  return (
+    <>
+      {ready && ready.status !== 'True' && (
+        <Notice tone="bad">
+          Not ready for <Age of={ready.lastTransitionTime} />: {ready.message || ready.reason}
+        </Notice>
+      )}
+      <Facts
+        of={{
+          Address: addresses?.[0]?.address,
+          System: info && `${info.operatingSystem}/${info.architecture} ${info.kernelVersion}`,
+          Agent: info?.agentVersion,
+          Runtimes: runtimes?.join(', '),
+          Joined: <Age of={metaOf(node).creationTimestamp} suffix=" ago" />,
+          Taints: node.spec?.taints
+            .map(({ key, value, effect }) => `${key}${value && `=${value}`}:${effect}`)
+            .join(', '),
+          Labels: chipsOf(metaOf(node).labels),
+        }}
+      />
+      {limitations.map((limitation) => (
+        <Notice key={limitation} tone="idle">
+          {asSentence(limitation)}
+        </Notice>
+      ))}
+    </>
+  );
+}
+
+export function NodePage({ name }: { name: string }) {
+  const { machines, ledger, inventories, volumes, hasOffers } = useMachines(name);
+  const pods = useWatch(kinds.Pod, { node: name });
+  const machine = machines.value?.[0];
+  const status = machine && (
+    <>
+      <Status word={machine.state} />
+      {isSimulated(machine.node) && <Status word="Simulated" tone="idle" />}
+    </>
+  );
+  return (
+    <Page title={name} trail={['Fleet']} status={status}>
+      <Await for={machines}>
+        {() =>
+          machine && ledger ? (
+            <>
+              <div class="figures">
+                <LoadFigures machines={[machine]} hasOffers={hasOffers} />
+              </div>
+              <About node={machine.node} />
+              <PodsCard pods={pods} without="Node" />
+              <DiskCards storage={inventories.value?.[0]} space={ledger.spaceOn(name)} />
+              <VolumesCard volumes={volumes.value ?? []} node={name} />
+            </>
+          ) : (
+            <Empty title="Not found">There is no node {name}.</Empty>
+          )
+        }
+      </Await>
+    </Page>
+  );
+}

@@ -1,0 +1,56 @@
+import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
+import { type Counts, describeCounts, hasStarted, statusOf } from '../../libs/commands/phases.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { useWatch } from '../client/use-watch.ts';
+import { newestFirst } from '../format.ts';
+import { ageOf, ListPage, linkedName } from '../parts/list-page.tsx';
+import { Bar, Status, toneOfTask } from '../parts/marks.tsx';
+import { Empty } from '../parts/states.tsx';
+
+export function OperationStatus({ of }: { of: Operation }) {
+  const { phase } = statusOf(of);
+  return <Status word={phase} tone={toneOfTask(phase)} />;
+}
+
+export function StepBar({ counts }: { counts: Counts }) {
+  const { nodes, succeeded: good, failed: bad, expired, outcomeUnknown, cancelled: idle } = counts;
+  return (
+    <Bar label={describeCounts(counts)} total={nodes} parts={{ good, bad, warn: expired + outcomeUnknown, idle }} />
+  );
+}
+
+function progressOf(operation: Operation) {
+  const { steps, message } = statusOf(operation);
+  const step = steps.findLast(hasStarted);
+  if (step === undefined) return message;
+  const where = steps.length > 1 ? `step ${steps.indexOf(step) + 1} of ${steps.length}: ` : '';
+  return (
+    <span class="gauge">
+      <StepBar counts={step} />
+      {where + (describeCounts(step) || 'started')}
+    </span>
+  );
+}
+
+export function OperationsPage() {
+  return (
+    <ListPage
+      title="Operations"
+      objects={useWatch(kinds.Operation)}
+      order={newestFirst}
+      tools={null}
+      columns={{
+        Name: linkedName,
+        Status: (operation) => <OperationStatus of={operation} />,
+        Progress: progressOf,
+        By: (operation) => statusOf(operation).sender,
+        Age: ageOf,
+      }}
+      empty={
+        <Empty title="No operations yet" command="berth run -l rack=a -- uname -r">
+          Run a command on many nodes at once.
+        </Empty>
+      }
+    />
+  );
+}
