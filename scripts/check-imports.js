@@ -1,4 +1,4 @@
-// Refuses an import from one service into another, or from libs/ into a service. Tests may put services together.
+// Refuses an import from one service into another, or from libs/ or dashboard/ into a service. Tests may put services together.
 import { readdirSync, readFileSync } from 'node:fs';
 import { posix } from 'node:path';
 
@@ -8,9 +8,9 @@ const SHARED = ['libs', 'gen'];
 /** "libs", "cli" or "services/api". */
 const partOf = (path) => path.split('/', path.startsWith('services/') ? 2 : 1).join('/');
 
-const sources = ['libs', 'services']
+const sources = ['dashboard', 'libs', 'services']
   .flatMap((folder) => readdirSync(folder, { recursive: true }).map((name) => `${folder}/${name}`))
-  .filter((path) => /(?<!\.test|\.fixture)\.ts$/.test(path));
+  .filter((path) => /(?<!\.test|\.fixture)\.tsx?$/.test(path));
 
 for (const path of sources) {
   const text = readFileSync(path, 'utf8');

@@ -18,7 +18,7 @@ export function visit(page: Page, path: string): Promise<unknown> {
 
 /** A tab in a fresh profile. `faults` gathers what it throws, what its policy blocks, and what it asks of others. */
 export async function openTab(browser: Browser, url: string): Promise<{ page: Page; faults: string[] }> {
-  const page = await browser.newPage({ ignoreHTTPSErrors: true });
+  const page = await browser.newPage({ ignoreHTTPSErrors: true, reducedMotion: 'reduce' });
   const faults: string[] = [];
   page.setDefaultTimeout(PATIENCE_MS);
   page.on('pageerror', (error) => faults.push(error.message));
