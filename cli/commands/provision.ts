@@ -1,0 +1,114 @@
+import { existsSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import type { Command } from 'commander';
+import { createLogger } from '../../libs/log/logger.ts';
+import { joinHostPort } from '../../libs/rpc/address.ts';
+import { homeOf, writePrivateFile } from '../../libs/service/home.ts';
+import { listSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { type ClusterKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
+import { type CertificateFiles, keepCertificateFiles } from '../../libs/trust/renewal.ts';
+import { addSettings, readSettings } from '../host/flags.ts';
+import { openKeys, stopRequested } from '../host/host.ts';
+import { processSettings } from '../host/process-settings.ts';
+import { addExamples } from '../session.ts';
+
+const NATS_PORTS = { clients: 4222, routes: 6222, monitor: 8222 };
+
+/** NATS reads its certificate only when it is signalled, which a process in another container cannot do. */
+const NATS_LAUNCHER = `# Becomes nats-server, and has it reload whenever its certificate or config changes.
+cd "$(dirname "$0")" || exit
+loaded=$(cat tls.crt nats.conf) || exit
+while sleep 3 && kill -0 $$; do
+  latest=$(cat tls.crt nats.conf)
+  [ "$latest" = "$loaded" ] || kill -HUP $$
+  loaded=$latest
+done &
+exec nats-server --config nats.conf "$@"
+`;
+
+const { tlsName, certificateLifetime, host, logLevel } = processSettings;
+
+const serverSettings = {
+  keys: processSettings.keys,
+  tlsName: { ...tlsName, description: 'a name or address by which the server is reached' },
+  certificateLifetime,
+  logLevel,
+};
+
+const natsSettings = {
+  ...serverSettings,
+  host: { ...host, description: 'the address for NATS to listen on, or 0.0.0.0 for all' },
+  natsPeer: { ...listSetting('each of several servers; it may be this one', 'host'), parse: tlsName.parse },
+};
+
+/** Keeps a certificate fresh in `folder` until the process is told to stop. */
+async function provide(
+  server: string,
+  folder: string,
+  values: ValuesOf<typeof serverSettings>,
+  writeTheRest?: (keys: ClusterKeys, files: CertificateFiles) => Promise<void>,
+): Promise<void> {
+  const stop = stopRequested();
+  const keys = await openKeys(homeOf(), values.keys);
+  const names = [...new Set([...values.tlsName, 'localhost', '127.0.0.1'])];
+  const files = await keepCertificateFiles({
+    authority: keys.authority,
+    order: { commonName: `berth-${server}`, names, lifetimeMs: values.certificateLifetime },
+    log: createLogger({ level: values.logLevel }),
+    folder: resolve(folder),
+  });
+  await writeTheRest?.(keys, files);
+  console.log(`The files for ${server} are in ${folder}, and are renewed for as long as this runs.`);
+  // Neither a signal handler nor the renewal's timer keeps a process alive.
+  const alive = setInterval(() => {}, 2 ** 30);
+  await stop;
+  clearInterval(alive);
+  await files.close();
+}
+
+function provideNats(folder: string, values: ValuesOf<typeof natsSettings>): Promise<void> {
+  const routes = values.natsPeer.map((peer) => joinHostPort(peer, NATS_PORTS.routes));
+  return provide('nats', folder, values, async (keys, tls) => {
+    const { renderNatsConfig } = await import('../../libs/bus/nats-config.ts');
+    const config = renderNatsConfig(keys, {
+      listen: joinHostPort(values.host, NATS_PORTS.clients),
+      monitor: joinHostPort('127.0.0.1', NATS_PORTS.monitor),
+      cluster: routes.length > 0 ? { listen: joinHostPort(values.host, NATS_PORTS.routes), routes } : undefined,
+      tls,
+    });
+    await writePrivateFile(join(folder, 'nats.conf'), config);
+    // Last, so that its presence says that everything is there.
+    await writePrivateFile(join(folder, 'start.sh'), NATS_LAUNCHER);
+  });
+}
+
+async function makeKeys(file: string): Promise<void> {
+  const existed = existsSync(file);
+  await readOrCreateKeys(file);
+  console.log(existed ? `${file} already holds a cluster's keys.` : `A new cluster's keys are in ${file}.`);
+}
+
+export function register(program: Command): void {
+  const provision = program
+    .command('provision')
+    .description('make keys, and the files for a NATS or etcd that Berth does not start itself');
+
+  const keys = provision.command('keys <file>').description("make a new cluster's keys, unless the file has some");
+  addExamples(keys.action(makeKeys), 'berth provision keys cluster.keys');
+
+  const nats = provision
+    .command('nats <folder>')
+    .description("write NATS's config and certificate, and keep renewing it; start NATS with FOLDER/start.sh")
+    .action((folder: string) => provideNats(folder, readSettings(nats, natsSettings)));
+  addSettings(nats, 'Options', natsSettings);
+  addExamples(nats, 'berth provision nats /run/nats --keys cluster.keys --host 0.0.0.0 --tls-name nats.example.com');
+
+  const etcd = provision
+    .command('etcd <folder>')
+    .description('write tls.crt, tls.key and ca.crt for etcd, and keep renewing the first')
+    .action((folder: string) => provide('etcd', folder, readSettings(etcd, serverSettings)));
+  addSettings(etcd, 'Options', serverSettings);
+  addExamples(etcd, 'berth provision etcd /run/etcd --keys cluster.keys --tls-name etcd.example.com');
+
+  addExamples(provision, 'berth provision keys cluster.keys');
+}
