@@ -44,6 +44,7 @@ kind: Service
 metadata:
   name: web
 spec:
+  type: NodePort # So that it also answers from outside the router's machine, or container.
   selector: { app: web }
   ports:
     - port: 80
