@@ -78,6 +78,7 @@ export async function startKubernetes(): Promise<Kubernetes> {
     `--cert-dir=${folder}`,
     `--token-auth-file=${await save(`${token},admin,1,system:masters\n`)}`,
     '--authorization-mode=RBAC',
+    '--allow-privileged=true',
     `--service-account-key-file=${key}`,
     `--service-account-signing-key-file=${key}`,
     '--service-account-issuer=https://127.0.0.1',

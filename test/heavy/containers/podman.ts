@@ -109,6 +109,8 @@ export async function startPodman(enter: readonly string[] = []) {
   return {
     socket,
     cli,
+    /** Both of a container's streams. */
+    logs: (name: string) => run(['sh', '-c', '"$@" 2>&1', 'sh', ...command, 'logs', name], env),
     /** `programs` maps a name in /bin to a program of this machine; `changes` are Dockerfile instructions. */
     async makeImage(name: string, programs: Record<string, string> = {}, changes: string[] = []) {
       const root = await mkdtemp(join(folder, 'image-'));
