@@ -5,7 +5,8 @@ FROM ${BASE_IMAGE} AS build
 WORKDIR /source
 COPY . .
 # One step, so that the tools never reach a layer. The linters are half of their weight, and no build needs them.
-RUN npm pkg delete devDependencies.@biomejs/biome \
+# npm 10 would run `prepare` when it packs, whatever it is told.
+RUN npm pkg delete scripts.prepare devDependencies.@biomejs/biome \
       devDependencies.@bufbuild/buf devDependencies.@bufbuild/protoc-gen-es \
       devDependencies.playwright-core devDependencies.testcontainers devDependencies.vitest \
  && npm ci --ignore-scripts --no-audit --no-fund \
