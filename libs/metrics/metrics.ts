@@ -23,7 +23,7 @@ export const metrics = {
   commitSeconds: histogram('berth_store_commit_seconds', [], 'Time for the back end to make a write durable.'),
   storeKeys: gauge('berth_store_keys', ['collection'], 'Keys in the store.'),
   storeBytes: gauge('berth_store_bytes', ['collection'], 'Bytes of keys and values in the store.'),
-  storeFull: gauge('berth_store_full', [], '1 if the last write was refused for lack of room.'),
+  storeFull: gauge('berth_store_full', [], '1 if a recent write was refused for lack of room.'),
 
   auditEntries: counter('berth_audit_entries_total', ['fate'], 'Audit entries stored, dropped or suppressed.'),
 

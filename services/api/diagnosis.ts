@@ -97,6 +97,13 @@ async function checkStore({ store }: Api): Promise<Finding> {
   }
 }
 
+/** A store that has just taken a small write may still be too full for others. */
+async function askStorage(api: Api, probed: Finding): Promise<Finding[]> {
+  if (probed.status === 'failure') return [probed];
+  const { findings } = await createClient(DiagnosisService, api.channelTo('storage')).diagnose({});
+  return findings.length > 0 && probed.status === 'ok' ? findings : [probed, ...findings];
+}
+
 function checkCertificates({ keys, identity }: ServiceContext): Finding[] {
   const findings = [
     ...judgeCertificate("the cluster's authority", keys.authority.certificate, 'move to a cluster with new keys'),
@@ -114,7 +121,11 @@ function checkCertificates({ keys, identity }: ServiceContext): Finding[] {
 export function serveDiagnosis(api: Api, context: ServiceContext): void {
   api.server.add(DiagnosisService, api.gates.admins, {
     async diagnose() {
-      const findings = await Promise.all([checkStore(api), checkServices(api), checkCertificates(context)]);
+      const findings = await Promise.all([
+        checkStore(api).then((probed) => askStorage(api, probed)),
+        checkServices(api),
+        checkCertificates(context),
+      ]);
       return { findings: findings.flat(), version: packageVersion(), time: new Date().toISOString() };
     },
   });

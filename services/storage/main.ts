@@ -1,6 +1,7 @@
 import { ExportService } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
+import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
 import { chunksOf } from '../../libs/async/chunks.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
@@ -17,7 +18,7 @@ import { type Commit, createGroupCommit } from './group-commit.ts';
 import { openHead } from './head.ts';
 import { createLeases } from './leases.ts';
 import type { StoreSettings } from './settings.ts';
-import { meterBackend, reportStore } from './store-metrics.ts';
+import { diagnoseStore, meterBackend, reportStore } from './store-metrics.ts';
 
 const EXPORT_CHUNK_BYTES = 1024 * 1024;
 
@@ -80,6 +81,7 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
     acquireLease: (request, call) => active().leases.acquireLease(request, call),
     releaseLease: (request, call) => active().leases.releaseLease(request, call),
   });
+  server.add(DiagnosisService, authenticate, { diagnose: () => ({ findings: diagnoseStore(backend) }) });
   const address = await server.listen(context.host, 0);
 
   /** Encrypts on the way whatever an earlier format left in the clear. */

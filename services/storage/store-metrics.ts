@@ -1,28 +1,41 @@
+import { type Finding, findingsOf } from '../../libs/diagnosis/findings.ts';
 import { hasCode } from '../../libs/errors/berth-error.ts';
 import { entryBytes } from '../../libs/feed/feed-source.ts';
 import { secondsSince } from '../../libs/metrics/instruments.ts';
 import { metrics } from '../../libs/metrics/metrics.ts';
-import type { Backend } from './backends/backend.ts';
+import type { Backend, Writes } from './backends/backend.ts';
 import type { Collections } from './collections.ts';
 
+const FULL_FOR_MS = 5 * 60_000;
+
 export interface MeteredBackend extends Backend {
-  /** Why the last write was refused, if that was for lack of room. */
+  /**
+   * Why a recent write was refused for lack of room. A full disk still takes small writes into LMDB's free pages, so only
+   * one as large as the refused one clears this early.
+   */
   fullness(): string | undefined;
 }
 
+function bytesOf(writes: Writes): number {
+  let bytes = 0;
+  for (const value of writes.values()) bytes += value?.length ?? 0;
+  return bytes;
+}
+
 export function meterBackend(backend: Backend): MeteredBackend {
-  let fullness: string | undefined;
+  let refused: { reason: string; bytes: number; atMs: number } | undefined;
   return {
     ...backend,
-    fullness: () => fullness,
-    async commit(...write) {
+    fullness: () => (refused && performance.now() - refused.atMs < FULL_FOR_MS ? refused.reason : undefined),
+    async commit(expected, head, writes) {
       const startedAtMs = performance.now();
       try {
-        const landed = await backend.commit(...write);
-        fullness = undefined;
+        const landed = await backend.commit(expected, head, writes);
+        if (refused && bytesOf(writes) >= refused.bytes) refused = undefined;
         return landed;
       } catch (error) {
-        if (hasCode(error, 'ResourceExhausted')) fullness = error.message;
+        if (hasCode(error, 'ResourceExhausted'))
+          refused = { reason: error.message, bytes: bytesOf(writes), atMs: startedAtMs };
         throw error;
       } finally {
         metrics.commitSeconds.observe(secondsSince(startedAtMs));
@@ -42,4 +55,10 @@ export function reportStore(backend: MeteredBackend, collections: Collections, s
   );
   metrics.storeBytes.report(signal, () => collections.names().map((name) => [bytesIn(name), name]));
   metrics.storeFull.report(signal, () => [[Number(backend.fullness() !== undefined)]]);
+}
+
+export function diagnoseStore(backend: MeteredBackend): Finding[] {
+  const reason = backend.fullness();
+  const fix = 'make room; reads and running pods go on meanwhile';
+  return reason === undefined ? [] : [findingsOf('store').failure(`it has refused a write lately: ${reason}`, fix)];
 }
