@@ -1,25 +1,41 @@
 import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
-import { connect } from 'node:net';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { text } from 'node:stream/consumers';
 import { vi } from 'vitest';
 import { issueCertificate } from '../../../libs/trust/authority.ts';
+import { accessFor } from '../../../services/storage/backends/access.ts';
+import { openSession } from '../../../services/storage/backends/zookeeper-session.ts';
 import { freePort } from '../../support/ports.ts';
 import { type Started, startProcess } from '../../support/processes.ts';
 import { testKeys } from '../../support/services.ts';
 
-const JARS = ['zookeeper', 'netty-all', 'slf4j-nop'].map((name) => `/usr/share/java/${name}.jar`);
-const JVM = ['-Xmx512m', '-XX:+UseSerialGC', '-XX:TieredStopAtLevel=1', '-XX:-UsePerfData', '-cp', JARS.join(':')];
+const JARS = ['zookeeper', 'netty-codec', 'netty-resolver', 'netty-transport-native-unix-common', 'slf4j-simple'].map(
+  (name) => `/usr/share/java/${name}.jar`,
+);
+const JVM = [
+  '-Xmx512m',
+  '-XX:+UseSerialGC',
+  '-XX:TieredStopAtLevel=1',
+  '-XX:-UsePerfData',
+  '-Dorg.slf4j.simpleLogger.defaultLogLevel=warn',
+  '-Dorg.slf4j.simpleLogger.log.org.apache.zookeeper.server.quorum.QuorumPeer=info',
+  '-cp',
+  JARS.join(':'),
+];
 
 export interface Member {
   readonly address: string;
   /** Wants a certificate of the test keys' authority. */
   readonly secureAddress: string;
   readonly process: Started;
-  /** "leader", "follower" or "standalone", and undefined while it does not serve. */
-  mode(): Promise<string | undefined>;
 }
+
+export const leads = ({ process }: Member): boolean =>
+  process
+    .output()
+    .match(/Peer state changed: \w+/g)
+    ?.at(-1)
+    ?.endsWith('leading') ?? false;
 
 /** Real servers on loopback, with ZooKeeper's default limits. */
 export async function startEnsemble(size: number): Promise<{ members: Member[]; close(): Promise<void> }> {
@@ -62,11 +78,6 @@ export async function startEnsemble(size: number): Promise<{ members: Member[]; 
       address: `127.0.0.1:${port}`,
       secureAddress: `127.0.0.1:${securePort}`,
       process: startProcess('java', [...JVM, main, join(data, 'zoo.cfg')]),
-      async mode() {
-        const socket = connect(port, '127.0.0.1');
-        socket.write('srvr');
-        return /^Mode: (\w+)/m.exec(await text(socket).catch(() => ''))?.[1];
-      },
     };
   }
 
@@ -76,9 +87,20 @@ export async function startEnsemble(size: number): Promise<{ members: Member[]; 
     await rm(folder, { recursive: true, force: true });
   }
   async function allServe(): Promise<void> {
-    for (const { mode, process } of members) if (!(await mode())) throw new Error(`not serving:\n${process.output()}`);
+    for (const { address, process } of members) {
+      const session = await openSession(accessFor({ store: `zk://${address}` }, await testKeys), address).catch(
+        (cause) => {
+          throw new Error(
+            `not serving:
+${process.output()}`,
+            { cause },
+          );
+        },
+      );
+      session.close();
+    }
   }
-  await vi.waitFor(allServe, { timeout: 60_000, interval: 100 }).catch(async (error) => {
+  await vi.waitFor(allServe, { timeout: 110_000, interval: 200 }).catch(async (error) => {
     await close();
     throw error;
   });

@@ -21,7 +21,7 @@ import {
 import type { StoreSettings } from '../../../services/storage/settings.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { closing, createTestContext, testKeys } from '../../support/services.ts';
-import { type Member, startEnsemble } from './ensemble.ts';
+import { leads, type Member, startEnsemble } from './ensemble.ts';
 
 const open = async (settings: StoreSettings) => closing(await openBackend(settings, await createTestContext()));
 const head = (text: string) => Buffer.from(text);
@@ -29,12 +29,12 @@ const one = (value: Uint8Array | undefined) => new Map([['things/a', value]]);
 
 describe('storage on one ZooKeeper', () => {
   let member: Member;
-  let close: () => Promise<void>;
+  let close: (() => Promise<void>) | undefined;
   beforeAll(async () => {
     const ensemble = await startEnsemble(1);
     [member, close] = [ensemble.members[0] as Member, ensemble.close];
-  }, 90_000);
-  afterAll(() => close());
+  });
+  afterAll(() => close?.());
   const server = () => `zk://${member.address}`;
 
   testContract(server);
@@ -122,9 +122,9 @@ describe('storage on one ZooKeeper', () => {
 
 test('in an ensemble no server gives a stale head, and losing the leader with our session loses nothing', async () => {
   const { members } = closing(await startEnsemble(3));
-  const modes = await Promise.all(members.map((member) => member.mode()));
-  const leader = members[modes.indexOf('leader')] as Member;
-  const follower = members[modes.indexOf('follower')] as Member;
+  await expect.poll(() => members.filter(leads)).toHaveLength(1);
+  const leader = members.find(leads) as Member;
+  const follower = members.find((member) => member !== leader) as Member;
 
   // A follower that was frozen has a backlog, and the question reaches it together with that.
   const [writer, reader] = [

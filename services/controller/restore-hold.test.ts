@@ -1,0 +1,19 @@
+import { expect, test } from 'vitest';
+import { RestoreSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
+import { encode } from '../../libs/rpc/wire.ts';
+import { put } from '../../libs/store/operations.ts';
+import { LAST_RESTORE } from '../../libs/store/restores.ts';
+import { startController, workload } from './controller.fixture.ts';
+
+test('after a restore workloads are left alone, and calls are refused by name, until the release', async () => {
+  const { store, rollOut, failOver, apply, running, rpc } = await startController();
+  await rollOut(workload(kinds.Deployment, 'web', 'v1', { replicas: 2 }), 2);
+  await store.write([put(LAST_RESTORE, encode(RestoreSchema, {}))]);
+  await failOver();
+  await apply(workload(kinds.Deployment, 'web', 'v1', { replicas: 1 }));
+  await expect(rpc.evict({ namespace: 'default', name: 'any' })).rejects.toThrow('paused after a restore');
+  expect(running('web')).toEqual(['v1', 'v1']);
+  await store.write([put(LAST_RESTORE, encode(RestoreSchema, { releaseTime: 'now' }))]);
+  await expect.poll(() => running('web')).toEqual(['v1']);
+});
