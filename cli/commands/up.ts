@@ -110,6 +110,7 @@ async function up(command: Command): Promise<void> {
       keys,
       leaseTtlMs: values.leaseTtl,
       server: server?.own,
+      storeReady: server?.storeReady,
       teardown,
       monitor,
       valuesFor: (table) => ({ ...flagsFor(table), ...server?.settings }),

@@ -1,8 +1,11 @@
 import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
+import { settlesWithin } from '../../libs/async/wait.ts';
+import { overTls } from '../../libs/rpc/address.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
-import type { OwnServer } from '../../libs/fleet/servers.ts';
+import { addressOf, type OwnServer } from '../../libs/fleet/servers.ts';
 import type { Logger } from '../../libs/log/logger.ts';
 import type { Presence } from '../../libs/rpc/server.ts';
 import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
@@ -14,6 +17,8 @@ import { controlPlane, type Listed, type MachineContext, perMachine } from './ca
 import type { Teardown } from './host.ts';
 import type { Monitor } from './monitor.ts';
 import { addressesOf } from './presence.ts';
+
+const STORE_WAIT_MS = 3_000;
 
 export interface EmbeddedOptions extends Presence {
   readonly bus: Bus;
@@ -28,6 +33,8 @@ export interface EmbeddedOptions extends Presence {
   readonly teardown: Teardown;
   readonly monitor?: Monitor;
   readonly server?: OwnServer;
+  /** Resolves once a supervised store can be opened. */
+  readonly storeReady?: Promise<void>;
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
 }
 
@@ -61,17 +68,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     return options.monitor?.watch(name, service) ?? service;
   };
 
-  const { storage, api: apiListing, ...elected } = controlPlane;
-  keep('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
-  const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
-  const services: RunningService[] = [api];
-  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
-    const service = keep(name, await listed.start(contextFor(name), valuesFor(listed.settings)));
-    // Among several servers, it may stay on standby for ever.
-    if (server?.alone !== false) services.push(service);
-  }
-  await api.ready();
-
+  async function startMachine(apiAddress: string) {
   const token = await readSecret(homeFiles.adminToken(home));
   const machineFor = (service: string): MachineContext => ({
     bus,
@@ -79,7 +76,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     home,
     ...addressesOf({ host: listenHost ?? host, advertise: host }),
     ca: identity?.ca,
-    apiAddress: api.address,
+    apiAddress,
     token,
   });
   const router = keep(
@@ -96,6 +93,27 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
       ),
     );
   }
+return { router, agents, machineFor, token };
+}
+
+  // A server that boots with no majority runs its saved pods and routes meanwhile, as a cut-off agent does.
+  const { storeReady = Promise.resolve() } = options;
+  const isCutOff = server && existsSync(homeFiles.adminToken(home)) && !(await settlesWithin(STORE_WAIT_MS, storeReady));
+  const early = isCutOff ? await startMachine(overTls(addressOf(server, 'api'))) : undefined;
+  await storeReady;
+
+  const { storage, api: apiListing, ...elected } = controlPlane;
+  keep('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
+  const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
+  const services: RunningService[] = [api];
+  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
+    const service = keep(name, await listed.start(contextFor(name), valuesFor(listed.settings)));
+    // Among several servers, it may stay on standby for ever.
+    if (server?.alone !== false) services.push(service);
+  }
+  await api.ready();
+
+  const { router, agents, machineFor, token } = early ?? (await startMachine(api.address));
   if (options.simulatedNodes > 0) {
     const { startSimulatedNodes } = await import('../../services/agent/simulated.ts');
     const context = { ...machineFor('simulated'), joinToken: token };

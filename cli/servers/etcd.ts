@@ -22,6 +22,8 @@ const peerUrlOf = (server: ServerPlace): string => `https://${addressOf(server, 
 
 export interface SupervisedEtcd {
   readonly settings: StoreSettings;
+  /** Resolves once this server is a voting member of an etcd that has a majority. */
+  readonly ready: Promise<void>;
   dismiss(server: ServerPlace): Promise<void>;
 }
 
@@ -60,7 +62,6 @@ function addressesFor({ host }: ServerPlace): string[] {
   return [...new Set([host, ...others])];
 }
 
-/** Resolves once this server is a voting member of an etcd that has a majority. */
 export async function startEtcd(
   site: Site,
   { program, forceAlone }: { program: string; forceAlone: boolean },
@@ -107,6 +108,8 @@ export async function startEtcd(
       log,
     }),
   );
+
+  async function becomeVoter(): Promise<void> {
   if (!(await settlesWithin(QUORUM_NOTICE_MS, etcd.ready))) {
     log.warn({ peers: server.peers.map(({ name }) => name) }, 'waiting for a majority of the servers to be up');
   }
@@ -114,10 +117,12 @@ export async function startEtcd(
   // Forcing again, at a later restart, would throw out the servers that have joined since.
   firstFlags = firstFlags.filter((flag) => flag !== '--force-new-cluster');
   if (server.standing === 'joining') await others.promote(peerUrlOf(server));
+}
 
   const own = membersVia(() => [server]);
   return {
     settings: { store: `etcds://${addressOf(server, 'etcd')}`, storeServerName: ETCD_NAME },
+    ready: becomeVoter(),
     dismiss: (other) => own.remove(peerUrlOf(other)),
   };
 }

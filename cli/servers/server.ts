@@ -28,6 +28,7 @@ export interface RunningServer {
   readonly settings: { readonly nats: string; readonly store: string; readonly port: number };
   /** What to print once it is ready. */
   nextSteps(apiAddress: string): Promise<string[]>;
+  readonly storeReady: Promise<void>;
   /** Rejects if the others remove it. */
   readonly removed: Promise<never>;
 }
@@ -61,16 +62,16 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   removed.promise.catch(() => open.abort());
   if (forceAlone) await file.update({ peers: [] });
 
-  const starting = Promise.all([
-    ports.nats ? startNats(site, findProgram('nats-server')) : undefined,
-    ports.etcd ? startEtcd(site, { program: findProgram('etcd'), forceAlone }) : undefined,
-  ]).catch((error) => {
-    open.abort();
-    return removal ?? Promise.reject(error);
-  });
-  const [nats, etcd] = await Promise.race([starting, removed.promise]);
+  const nats = ports.nats ? await startNats(site, findProgram('nats-server')) : undefined;
+  const etcd = ports.etcd ? await startEtcd(site, { program: findProgram('etcd'), forceAlone }) : undefined;
   teardown.add({ close: async () => open.abort() });
-  if (forceAlone) await file.update({ standing: 'founding' });
+
+  async function awaitStore(): Promise<void> {
+    await etcd?.ready.catch((error) => removal ?? Promise.reject(error));
+    if (forceAlone) await file.update({ standing: 'founding' });
+  }
+  const storeReady = awaitStore();
+  storeReady.catch(() => {});
   let hasWarned = options.slugStore !== '';
 
   async function learn(servers: readonly ServerPlace[]): Promise<void> {
@@ -91,6 +92,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     keys,
     settings: { nats: nats?.url ?? options.nats, store, port: ports.api, ...etcd?.settings },
     nextSteps: (address) => nextSteps({ home, address, keys, isNew: standing === 'founding', alone: store === '' }),
+    storeReady,
     removed: removed.promise,
     own: {
       name,
