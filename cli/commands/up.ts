@@ -54,7 +54,7 @@ async function checkServerFlags(command: Command, home: string): Promise<void> {
     if (given('host') || given('advertise')) command.error('error: --listen takes the place of --host and --advertise');
     return;
   }
-  const stray = etcd ? 'etcd' : join ? 'join' : ['forceAlone', 'nodeName'].find(given);
+  const stray = etcd ? 'etcd' : join ? 'join' : ['forceAlone', 'restore', 'nodeName'].find(given);
   if (stray) command.error(`error: ${flagOf(stray)} needs --listen`);
   const saved = await readServerState(home);
   if (saved) command.error(`error: ${home} belongs to server ${saved.name}; add --listen ${saved.host}`);
@@ -72,6 +72,7 @@ async function openServer(
     ...flagsFor({ ...controlPlane.api.settings, nodeName: perMachine.agent.settings.nodeName }),
     ...basics,
     forceAlone: command.opts().forceAlone === true,
+    restore: command.opts().restore ?? '',
   });
 }
 
@@ -154,9 +155,15 @@ export function register(program: Command): void {
     .action(() => up(command));
   addSettings(command, 'Options', upSettings);
   addSettings(command, 'For a fleet', serverSettings);
-  // It has no variable, which would be left set and throw the others out at every start.
-  const forceAlone = new Option('--force-alone', 'go on without the other servers, once a majority is lost for good');
-  command.addOption(forceAlone.helpGroup('For a fleet:'));
+  // These are for one start, so they have no variable to be left set.
+  for (const option of [
+    new Option(
+      '--restore <file>',
+      'with --etcd: found the cluster from a backup, whose passphrase is $BERTH_PASSPHRASE',
+    ),
+    new Option('--force-alone', 'go on without the other servers, once a majority is lost for good'),
+  ])
+    command.addOption(option.helpGroup('For a fleet:'));
   for (const [name, { settings }] of services) addSettings(command, `Settings of ${name}`, settings);
   addExamples(
     command,

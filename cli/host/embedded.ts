@@ -3,10 +3,10 @@ import { existsSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { settlesWithin } from '../../libs/async/wait.ts';
-import { overTls } from '../../libs/rpc/address.ts';
 import type { Bus } from '../../libs/bus/bus.ts';
 import { addressOf, type OwnServer } from '../../libs/fleet/servers.ts';
 import type { Logger } from '../../libs/log/logger.ts';
+import { overTls } from '../../libs/rpc/address.ts';
 import type { Presence } from '../../libs/rpc/server.ts';
 import { homeFiles, readOrCreateSecret, readSecret } from '../../libs/service/home.ts';
 import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
@@ -69,36 +69,37 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   };
 
   async function startMachine(apiAddress: string) {
-  const token = await readSecret(homeFiles.adminToken(home));
-  const machineFor = (service: string): MachineContext => ({
-    bus,
-    log: log.child({ service }),
-    home,
-    ...addressesOf({ host: listenHost ?? host, advertise: host }),
-    ca: identity?.ca,
-    apiAddress,
-    token,
-  });
-  const router = keep(
-    'router',
-    await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
-  );
-  const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
-  for (let number = 1; number <= options.nodes; number++) {
-    const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
-    agents.push(
-      keep(
-        'agent',
-        await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
-      ),
+    const token = await readSecret(homeFiles.adminToken(home));
+    const machineFor = (service: string): MachineContext => ({
+      bus,
+      log: log.child({ service }),
+      home,
+      ...addressesOf({ host: listenHost ?? host, advertise: host }),
+      ca: identity?.ca,
+      apiAddress,
+      token,
+    });
+    const router = keep(
+      'router',
+      await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
     );
+    const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
+    for (let number = 1; number <= options.nodes; number++) {
+      const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
+      agents.push(
+        keep(
+          'agent',
+          await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
+        ),
+      );
+    }
+    return { router, agents, machineFor, token };
   }
-return { router, agents, machineFor, token };
-}
 
   // A server that boots with no majority runs its saved pods and routes meanwhile, as a cut-off agent does.
   const { storeReady = Promise.resolve() } = options;
-  const isCutOff = server && existsSync(homeFiles.adminToken(home)) && !(await settlesWithin(STORE_WAIT_MS, storeReady));
+  const isCutOff =
+    server && existsSync(homeFiles.adminToken(home)) && !(await settlesWithin(STORE_WAIT_MS, storeReady));
   const early = isCutOff ? await startMachine(overTls(addressOf(server, 'api'))) : undefined;
   await storeReady;
 

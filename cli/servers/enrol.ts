@@ -18,6 +18,8 @@ export interface ServerRequest extends ValuesOf<typeof serverSettings> {
   readonly nodeName: string;
   readonly port: number;
   readonly forceAlone: boolean;
+  /** A backup to found the cluster from. */
+  readonly restore: string;
   /** The operator's own, if given. */
   readonly nats: string;
   readonly store: string;
@@ -38,13 +40,14 @@ function nameFor({ home, nodeName }: ServerRequest, saved: ServerState | undefin
   return saved?.name ?? (nodeName || (existsSync(join(agentsFolder(home), 'node-1')) ? 'node-1' : ownNodeName()));
 }
 
-function runsEtcd({ home, etcd, join: token, store }: ServerRequest, saved: ServerState | undefined): boolean {
+function runsEtcd({ home, etcd, join: token, store, restore }: ServerRequest, saved: ServerState | undefined): boolean {
   if (saved?.ports.etcd) return store === '' || refuse(`${home} holds a member of etcd, so it takes no --store`);
   if (etcd && store !== '') refuse('give --etcd for a supervised etcd, or --store for your own, not both');
   if (store !== '' || (!etcd && token === '')) return false;
-  if (!existsSync(join(home, 'storage'))) return true;
-  const remedy = etcd ? 'run "berth backup FILE", and start with --restore FILE in' : 'to join other servers, use';
-  return refuse(`${home} holds a cluster in LMDB; ${remedy} another home folder`);
+  const hasState = existsSync(join(home, 'storage')) || saved?.standing === 'member';
+  if (!hasState || restore !== '') return true;
+  const remedy = etcd ? 'run "berth backup FILE" on it, then add --restore FILE' : 'join with another BERTH_HOME';
+  return refuse(`${home} has run on another store than a supervised etcd; ${remedy}`);
 }
 
 /** The others know a server by its address and ports, so those last for as long as it is one of several. */
@@ -70,21 +73,26 @@ async function portsFor(request: ServerRequest, saved: ServerState | undefined, 
 
 /** Works out who this server is, joining the others if it has to. Whatever can fail here does so before a token is spent. */
 export async function enrol(request: ServerRequest): Promise<ServerFile> {
-  const { home, listen: host, join: token, forceAlone } = request;
+  const { home, listen: host, join: token, forceAlone, restore } = request;
   const found = await readServerState(home);
   const isSpent =
     found?.standing === 'removed' || (found?.standing === 'member' && !!found.ports.etcd && !hasEtcdData(home));
-  if (found?.standing === 'removed' && token === '') refuse(removedMessage(found.name));
-  const saved = isSpent && token !== '' ? undefined : found;
+  const startsOver = isSpent && (token !== '' || restore !== '');
+  if (found?.standing === 'removed' && !startsOver) refuse(removedMessage(found.name));
+  const saved = startsOver ? undefined : found;
   const name = nameFor(request, found);
   const ports = await portsFor(request, saved, runsEtcd(request, saved));
   if (forceAlone && !(saved?.ports.etcd && saved.standing !== 'joining'))
     refuse('--force-alone is for a server that has run on a supervised etcd');
+  if (restore !== '' && (!ports.etcd || token !== '')) refuse('--restore goes with --etcd, and not with --join');
+  if (restore !== '' && saved?.standing !== 'founding' && hasEtcdData(home)) {
+    refuse(`${etcdFolder(home)} holds data; to go back to the backup, stop every server and move that folder away`);
+  }
   if (ports.nats) findProgram('nats-server');
   if (ports.etcd) findProgram('etcd');
   for (const port of Object.values(ports).filter(Boolean)) await checkFree(host, port);
 
-  if (saved) return writeServerFile(home, { ...saved, host, ports });
+  if (saved && restore === '') return writeServerFile(home, { ...saved, host, ports });
   if (token === '') return writeServerFile(home, { name, host, ports, standing: 'founding', peers: [] });
   if (request.keys !== '') refuse('a server that joins is given the keys, so it takes no --keys');
   const peers = await (await import('./join-servers.ts')).joinServers(token, { name, host, ports }, home);

@@ -110,14 +110,14 @@ export async function startEtcd(
   );
 
   async function becomeVoter(): Promise<void> {
-  if (!(await settlesWithin(QUORUM_NOTICE_MS, etcd.ready))) {
-    log.warn({ peers: server.peers.map(({ name }) => name) }, 'waiting for a majority of the servers to be up');
+    if (!(await settlesWithin(QUORUM_NOTICE_MS, etcd.ready))) {
+      log.warn({ peers: server.peers.map(({ name }) => name) }, 'waiting for a majority of the servers to be up');
+    }
+    await etcd.ready;
+    // Forcing again, at a later restart, would throw out the servers that have joined since.
+    firstFlags = firstFlags.filter((flag) => flag !== '--force-new-cluster');
+    if (server.standing === 'joining') await others.promote(peerUrlOf(server));
   }
-  await etcd.ready;
-  // Forcing again, at a later restart, would throw out the servers that have joined since.
-  firstFlags = firstFlags.filter((flag) => flag !== '--force-new-cluster');
-  if (server.standing === 'joining') await others.promote(peerUrlOf(server));
-}
 
   const own = membersVia(() => [server]);
   return {

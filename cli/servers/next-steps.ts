@@ -10,6 +10,7 @@ interface Options {
   readonly address: string;
   readonly keys: ClusterKeys;
   readonly isNew: boolean;
+  readonly isRestored: boolean;
   readonly alone: boolean;
 }
 
@@ -25,6 +26,7 @@ async function createJoinToken({ home, address, keys }: Options): Promise<string
 
 /** Only the first start prints a token, so that restarts do not fill a journal with live ones. */
 export async function nextSteps(options: Options): Promise<string[]> {
+  if (options.isRestored) return ['It stays paused: see "berth restore --status", then "berth restore --release".'];
   const joinLine = async (): Promise<string> => `  berth agent --join ${await createJoinToken(options)}`;
   return [
     ...(options.isNew ? ['To add a machine within the hour, run this on it:', await joinLine()] : []),

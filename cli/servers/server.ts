@@ -36,12 +36,15 @@ export interface RunningServer {
 /** What `berth up --listen` puts under the services: its place among the servers, NATS and etcd. */
 export async function startServer(options: ServerOptions): Promise<RunningServer> {
   const { home, log, teardown, forceAlone } = options;
+  const backup = options.restore
+    ? await (await import('./restore.ts')).checkBackup(options.restore, options)
+    : undefined;
   const file = await enrol(options);
   const { name, host, ports, standing } = file.state();
   if (standing !== 'founding' && options.keys === '' && !existsSync(homeFiles.keys(home))) {
     throw new BerthError('FailedPrecondition', `${homeFiles.keys(home)} is gone; copy it from another server`);
   }
-  const keys = await openKeys(home, options.keys);
+  const keys = backup?.keys ?? (await openKeys(home, options.keys));
   const open = createScope();
   const removed = createDeferred<never>();
   const refusal = new BerthError('FailedPrecondition', removedMessage(name));
@@ -68,6 +71,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
 
   async function awaitStore(): Promise<void> {
     await etcd?.ready.catch((error) => removal ?? Promise.reject(error));
+    if (etcd) await backup?.restoreInto(etcd.settings);
     if (forceAlone) await file.update({ standing: 'founding' });
   }
   const storeReady = awaitStore();
@@ -91,7 +95,15 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   return {
     keys,
     settings: { nats: nats?.url ?? options.nats, store, port: ports.api, ...etcd?.settings },
-    nextSteps: (address) => nextSteps({ home, address, keys, isNew: standing === 'founding', alone: store === '' }),
+    nextSteps: (address) =>
+      nextSteps({
+        home,
+        isRestored: backup !== undefined,
+        address,
+        keys,
+        isNew: standing === 'founding',
+        alone: store === '',
+      }),
     storeReady,
     removed: removed.promise,
     own: {

@@ -72,8 +72,6 @@ describe.skipIf(notIsolated)('three servers and an agent', () => {
     const pod = await podOn(worker);
     for (const machine of [s1, s2, s3, worker])
       await expect.poll(() => machine.fetch(SHOP_HOST)).toContain(`from ${pod} `);
-    pids = await readyPids({ client });
-    expect(Object.keys(pids)).toHaveLength(5);
   });
 
   test('logs and exec work through any server', async () => {
@@ -88,9 +86,11 @@ describe.skipIf(notIsolated)('three servers and an agent', () => {
     expect(outputs).toEqual([expect.stringContaining('Listening on port'), s1.address, worker.address]);
   });
 
-  test("an app pushed to one server runs on another's node", async () => {
+  test('code sent to the first server is built and run, although pods ask the newest for it first', async () => {
     await client.apply([create(kinds.App.schema, { metadata: { name: 'hello' } })]);
-    await succeed(s3.berth(['app', 'deploy', '-a', 'hello', join(SHOP, '..', 'hello')]));
+    await succeed(s1.berth(['app', 'deploy', '-a', 'hello', join(SHOP, '..', 'hello')]));
+    await expect.poll(() => worker.fetch('hello.localhost')).toBe('Hello from v1\n');
+    pids = await readyPids({ client });
   });
 
   test('the first server is killed, takes its programs with it, and the fleet goes on', async () => {
@@ -141,5 +141,19 @@ describe.skipIf(notIsolated)('three servers and an agent', () => {
     await s3.serve('--join', await invite());
     expect(await roster()).toEqual(['s1 Up', 's2 Up', 's3 Up']);
     expect(await readyPids({ client })).toEqual(pids);
+  });
+
+  test('with no majority a server boots its pods from disk, and can be told to go on alone', async () => {
+    const name = await podOn(s2);
+    await Promise.all([s1, s2, s3].map((server) => server.running().stop('SIGKILL')));
+    process.kill(pids[name] as number, 'SIGKILL');
+    const waiting = s2.serve();
+    await expect.poll(() => s2.fetch(SHOP_HOST)).toContain(`from ${name} `);
+    await s2.running().stop('SIGKILL');
+    await expect(waiting).rejects.toThrow('ended before');
+
+    await s2.serve('--force-alone');
+    expect(await roster()).toEqual(['s2 Up']);
+    expect(await readyPids({ client })).toHaveProperty('late', pids.late);
   });
 });

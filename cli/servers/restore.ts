@@ -1,0 +1,49 @@
+import { existsSync } from 'node:fs';
+import { rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { BerthError } from '../../libs/errors/berth-error.ts';
+import type { Logger } from '../../libs/log/logger.ts';
+import { homeFiles } from '../../libs/service/home.ts';
+import { type ClusterKeys, parseKeys } from '../../libs/trust/keys.ts';
+import type { StoreSettings } from '../../services/storage/settings.ts';
+import { describeBackup, verifyBackup } from '../backup/contents.ts';
+import { readPassphrase } from '../backup/passphrase-option.ts';
+import { restoreBackup } from '../backup/restore.ts';
+import { openKeys } from '../host/host.ts';
+
+interface Options {
+  readonly home: string;
+  readonly keys: string;
+  readonly slugStore: string;
+  readonly log: Logger;
+}
+
+/** A backup that is known to be whole. Its keys come first, since etcd's certificate is made from them. */
+export interface CheckedBackup {
+  readonly keys: ClusterKeys;
+  restoreInto(store: StoreSettings): Promise<void>;
+}
+
+export async function checkBackup(
+  file: string,
+  { home, keys: keysFile, slugStore, log }: Options,
+): Promise<CheckedBackup> {
+  const passphrase = await readPassphrase(undefined);
+  const summary = await verifyBackup(file, passphrase);
+  const keys = parseKeys(summary.header.keys, file);
+  if (existsSync(keysFile || homeFiles.keys(home)) && (await openKeys(home, keysFile)).secret !== keys.secret) {
+    throw new BerthError(
+      'FailedPrecondition',
+      `${home} belongs to another cluster than ${file}; use another BERTH_HOME`,
+    );
+  }
+  return {
+    keys,
+    async restoreInto(store) {
+      await restoreBackup({ file, passphrase, home, keysFile, store, slugStore, log });
+      const lmdb = join(home, 'storage');
+      if (existsSync(lmdb)) await rename(lmdb, `${lmdb}.replaced-${Date.now()}`);
+      console.error(`Restored ${describeBackup(summary)}.`);
+    },
+  };
+}
