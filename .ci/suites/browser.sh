@@ -4,5 +4,5 @@ set -eu
 cd "$(dirname "$0")/../.."
 . .ci/helpers.sh
 
-install_debian chromium git
+install_debian chromium-headless-shell git
 run_isolated "${@:-test/heavy/browser}"

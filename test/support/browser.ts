@@ -7,9 +7,13 @@ import { findOnPath } from './programs.ts';
 
 /** The installed Chromium, without a window. It resolves no names, so it reaches only loopback addresses. */
 export function launchBrowser(): Promise<Browser> {
-  const executablePath = findOnPath('chromium');
+  // The shell is the same engine, and far quicker to open a profile in.
+  const executablePath = findOnPath('chromium-headless-shell') ?? findOnPath('chromium');
   if (executablePath === undefined) throw new Error('this needs chromium on PATH');
-  return chromium.launch({ executablePath, args: ['--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'] });
+  return chromium.launch({
+    executablePath,
+    args: ['--disable-gpu', '--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1'],
+  });
 }
 
 /** Labels the simulated nodes rack=r1, r2 and so on, in the order of their numbers. */
