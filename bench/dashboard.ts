@@ -55,9 +55,10 @@ async function run({ env, home, teardown }: Rig): Promise<Record<string, number>
   const { url } = await createClient(SessionService, client.channel).createSignInLink({});
   const startMs = performance.now();
   await page.goto(url);
-  await page.waitForFunction(`document.querySelectorAll('.map a').length === ${NODES}`, undefined, {
-    timeout: 120_000,
-  });
+  await page
+    .locator('.map a')
+    .nth(NODES - 1)
+    .waitFor({ state: 'attached', timeout: 120_000 });
   const firstMapMs = performance.now() - startMs;
   await sleep(SETTLE_MS);
 
