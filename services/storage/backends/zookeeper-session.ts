@@ -7,7 +7,6 @@ import type { Access, TlsIdentity } from './access.ts';
 
 const DEFAULT_PORT = 2181;
 const SESSION_TIMEOUT_MS = 10_000;
-const CONNECT_TIMEOUT_MS = 2_000;
 /** A server that owes an answer and is silent for this long is given up on. */
 const SILENCE_MAX_MS = 5_000;
 const GOODBYE_MS = 500;
@@ -83,9 +82,8 @@ export async function openSession({ login, identity, name }: Access, address: st
   const waiting = new Set<(error: unknown) => void>();
   let failure = new Error('the connection was closed');
   let owedSinceMs = performance.now();
-  let patienceMs = CONNECT_TIMEOUT_MS;
   const watchdog = setInterval(() => {
-    if (waiting.size > 0 && performance.now() - owedSinceMs > patienceMs) socket.destroy(new Error('no answer'));
+    if (waiting.size > 0 && performance.now() - owedSinceMs > SILENCE_MAX_MS) socket.destroy(new Error('no answer'));
   }, 250).unref();
   socket.on('data', () => {
     owedSinceMs = performance.now();
@@ -152,7 +150,6 @@ export async function openSession({ login, identity, name }: Access, address: st
   };
 
   await call<void>((settle) => client.once('connected', () => settle(undefined)));
-  patienceMs = SILENCE_MAX_MS;
   await session.catchUp().catch((error) => {
     session.close();
     throw error;

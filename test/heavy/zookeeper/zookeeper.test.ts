@@ -95,7 +95,10 @@ describe('storage on one ZooKeeper', () => {
   });
 
   test("over TLS each end must show a certificate of the cluster's authority", async () => {
-    const { store } = await running(`zks://${member.secureAddress}`);
+    // A JVM's first handshake loads its TLS code, and may take longer than Berth waits.
+    await expect.poll(() => open({ store: `zks://${member.secureAddress}` }).catch(String)).toBeTypeOf('object');
+    const { store, first } = await running(`zks://${member.secureAddress}`);
+    await first.ready();
     await store.write([set('a', 'x'.repeat(1_000_000))]);
     const access = accessFor({ store: `zks://${member.secureAddress}` }, await testKeys);
     const [ours, theirs] = [
