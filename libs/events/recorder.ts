@@ -10,6 +10,7 @@ import type { Store } from '../store/store.ts';
 const FLUSH_PERIOD_MS = 250;
 /** For each flush. Events are a courtesy, and must not slow a burst of real work. */
 const PENDING_MAX = 100;
+const REASON_MAX_LENGTH = 128;
 const MESSAGE_MAX_LENGTH = 1024;
 
 export interface Notice {
@@ -52,7 +53,7 @@ export function startRecorder(term: Term, store: Store, component: string): Reco
       }),
       involvedObject: { kind: about.kind, namespace: about.namespace, name: about.name, uid: about.uid },
       type,
-      reason,
+      reason: reason.slice(0, REASON_MAX_LENGTH),
       message: message.slice(0, MESSAGE_MAX_LENGTH),
       firstTimestamp: now,
       lastTimestamp: now,

@@ -68,7 +68,8 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
 
   function receive(batch: Batch): void {
     if (batch.term < position.term) return;
-    heardAtMs = performance.now();
+    // A source that is only ever behind this follower counts as silent, so a false position ends in a sync.
+    if (batch.term > position.term || batch.revision >= position.revision) heardAtMs = performance.now();
     if (behind) {
       if (held.push(batch) > HELD_BATCHES_MAX) held.shift();
     } else if (batch.term > position.term || batch.previous > position.revision) {

@@ -5,6 +5,7 @@ import { closing, following, testLog as log } from '../../test/support/services.
 import { type Bus, MESSAGE_MAX_BYTES } from '../bus/bus.ts';
 import { seededRandom, withFaults } from '../bus/faulty-bus.fixture.ts';
 import { createMemoryBus } from '../bus/memory-bus.ts';
+import { encode } from '../rpc/wire.ts';
 import { createFeedFollower } from './feed-follower.ts';
 import { createFeedSource, type FeedEntry, type FeedSourceOptions } from './feed-source.ts';
 import { createInformer } from './informer.ts';
@@ -102,3 +103,16 @@ test.each([1, 2, 3])(
     expect(Math.min(...Object.values(bus.faults))).toBeGreaterThan(20);
   },
 );
+
+test('a follower that a false batch has put ahead of its source finds its way back', async () => {
+  const { bus, source, informer } = await setUp();
+  source.append([entry('a', 1, 'true')]);
+  bus.publish('feed', encode(BatchSchema, { term: 1n, revision: 999n, entries: [entry('a', 999, 'false')] }));
+  await bus.flush();
+  expect(informer.items.get('a')).toBe('false');
+  const beatAndLook = () => {
+    source.beat();
+    return informer.items.get('a');
+  };
+  await expect.poll(beatAndLook).toBe('true');
+});

@@ -7,6 +7,7 @@ import { nodeOfSubject, subjects } from '../bus/subjects.ts';
 import { fromBinary } from '../codec/codec.ts';
 import type { FeedPosition } from '../feed/feed-source.ts';
 import type { Cache } from '../manager/term.ts';
+import { withReadableAmounts } from './readable-offer.ts';
 
 /** No message is delayed this long, so after such a silence an "older" one means the sender's clock was set back. */
 export const REORDER_WINDOW_MS = 10_000;
@@ -60,7 +61,7 @@ export function createOfferBook({ bus, cluster }: { bus: Bus; cluster: string })
       description,
       // A copy, since the original is a view that would keep a whole network buffer alive.
       described: same?.described ?? new Uint8Array(offer.description),
-      status: same?.status ?? description.status ?? create(NodeStatusSchema),
+      status: same?.status ?? withReadableAmounts(description.status ?? create(NodeStatusSchema)),
       applied: { term: offer.appliedTerm, revision: offer.appliedRevision },
       boot: offer.boot,
       sequence: offer.sequence,

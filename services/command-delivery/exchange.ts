@@ -19,6 +19,9 @@ import { encode } from '../../libs/rpc/wire.ts';
 
 /** Time for the callers of unstored steps to find a new leader, before what they started counts as abandoned. */
 const ADOPTION_MS = 5_000;
+/** A journal's id is stored, and a nonce goes back in a go-ahead that must still fit on the bus. */
+const ID_MAX_LENGTH = 128;
+const PROGRESS_MAX_LENGTH = 1_024;
 /** One for each try, 10 s in all. */
 const LOG_READ_TIMEOUTS_MS = [500, 1_500, 3_000, 5_000];
 
@@ -58,6 +61,8 @@ export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: st
     const { attempt, state } = report;
     // A report under a higher term shows that this leader has been replaced, and knows nothing of what is running.
     if (attempt === undefined || report.term > term.id) return;
+    if (report.journal.length > ID_MAX_LENGTH || (state.case === 'ready' && state.value.length > ID_MAX_LENGTH)) return;
+    if (state.case === 'running') state.value.message = state.value.message.slice(0, PROGRESS_MAX_LENGTH);
     const listener = listeners.get(`${attempt.operation}/${attempt.step}`);
     if (listener) listener.hear(node, report);
     else if (state.case === 'running' && performance.now() - startedAtMs > ADOPTION_MS) {

@@ -4,8 +4,9 @@ import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { AttemptReportSchema, type Order, OrderSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { createDeferred } from '../../libs/async/wait.ts';
-import type { Bus } from '../../libs/bus/bus.ts';
+import { type Bus, MESSAGE_MAX_BYTES } from '../../libs/bus/bus.ts';
 import { type FaultyBus, withFaults } from '../../libs/bus/faulty-bus.fixture.ts';
+import { encode } from '../../libs/rpc/wire.ts';
 import { remove } from '../../libs/store/operations.ts';
 import { APPEND, AWAIT_GATE, rows, script, startFleet, text, untilRows } from './delivery.fixture.ts';
 
@@ -205,4 +206,20 @@ test('results whose operation was deleted while nobody led are removed', async (
   await replaceLeader();
   await expect.poll(async () => (await store.list({ collection: 'operation-rosters' })).entries).toHaveLength(1);
   expect((await store.list({ collection: 'operation-results' })).entries).toHaveLength(1);
+});
+
+test("a node's overlong nonce does not end a step for the others", async () => {
+  const fleet = await startFleet({ nodes: 2, offline: ['n2'], flags: PATIENT });
+  const { bus } = fleet.context;
+  const stopLying = bus.subscribe('berth.node.n2.commands', ({ data }) => {
+    const { term, attempt } = fromBinary(OrderSchema, data);
+    const state = { case: 'ready', value: 'x'.repeat(MESSAGE_MAX_BYTES - 64) } as const;
+    bus.publish('berth.node.n2.results', encode(AttemptReportSchema, { term, attempt, state }));
+  });
+  await fleet.submit({ steps: [{ name: 'a', ...script(APPEND) }] });
+  await expect.poll(fleet.lines).toEqual([1, 0]);
+  stopLying();
+  await fleet.startAgent('n2');
+  expect((await fleet.ended()).operation.status?.phase).toBe('Succeeded');
+  expect(await fleet.lines()).toEqual([1, 1]);
 });

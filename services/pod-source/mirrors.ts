@@ -34,6 +34,19 @@ export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): M
     return false;
   }
 
+  /** The scheduler counts room by uid, so a pod with another's would free what that one holds. */
+  function withOwnUids(added: readonly [key: string, pod: Pod][], node: string): [key: string, pod: Pod][] {
+    if (added.length === 0) return [];
+    const taken = new Set(Array.from(pods.pods.values(), ({ metadata }) => metadata.uid));
+    return added.filter(([key, pod]) => {
+      const { uid } = metaOf(pod);
+      const isTaken = taken.has(uid);
+      taken.add(uid);
+      if (isTaken) log.warn({ node, pod: key }, "static pod not mirrored: it has another pod's uid");
+      return !isTaken;
+    });
+  }
+
   return {
     async set(node, staticPods) {
       const wanted = new Map(
@@ -42,8 +55,10 @@ export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): M
       const isOutdated = (pod: PodRecord | undefined): pod is PodRecord =>
         pod?.node === node && isMirror(pod) && pod.metadata.uid !== wanted.get(pod.key)?.metadata?.uid;
       await writer.update(pods.onNode(node).keys(), (pod) => (isOutdated(pod) ? removePod(pod) : []));
-      await writer.update(wanted.keys(), (existing, key) => {
-        const pod = wanted.get(key);
+      const missing = [...wanted].filter(([key]) => !pods.pods.has(key));
+      const mirrored = new Map(withOwnUids(missing, node));
+      await writer.update(mirrored.keys(), (existing, key) => {
+        const pod = mirrored.get(key);
         return pod && existing === undefined ? createMirror(pod, node) : [];
       });
     },

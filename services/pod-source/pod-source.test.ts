@@ -268,3 +268,34 @@ test('a replacement is not bound beside the pod it replaces', async () => {
   expect(await bind('next>n1')).toEqual(['0: the pod it replaces is still on n1']);
   expect(await bind('next>n2')).toEqual([]);
 });
+
+test("a node that offers an unreadable amount holds up no other node's binds", async () => {
+  const { bus, bind } = await setUp({ a: {}, b: {} });
+  const description = encode(NodeDescriptionSchema, { status: { allocatable: { cpu: 'lots', pods: '110' } } });
+  bus.publish(subjects.offer(LOCAL_CLUSTER, 'n1'), encode(OfferSchema, { description }));
+  expect(await bind('a>n1', 'b>n2')).toEqual(['0: n1 has too little cpu free']);
+});
+
+test("a flood of reports from one node does not crowd out another's", async () => {
+  const { bus, bind, report, pod } = await setUp({ a: {} });
+  await bind('a>n2');
+  for (let count = 0; count < 20_000; count++) bus.publish(subjects.node('n1', 'status'), new Uint8Array());
+  await report('n2', { pods: [about('a', 'Running')] });
+  expect((await pod('a'))?.status?.phase).toBe('Running');
+});
+
+test('what no router could dial is left out of a status', async () => {
+  const { bind, report, pod } = await setUp({ a: {} });
+  await bind('a>n1');
+  const ports = [{ hostPort: 65_536 }, { hostPort: 8080 }, { hostPort: -1 }];
+  const status = { podIp: '10.0.0.1 db\n10.0.0.2', containerStatuses: [{ ports }] };
+  await report('n1', { pods: [{ ...about('a', ''), status }] });
+  expect((await pod('a'))?.status).toMatchObject({ podIp: '', containerStatuses: [{ ports: [{ hostPort: 8080 }] }] });
+});
+
+test("a static pod cannot take another pod's uid, by which the scheduler counts room", async () => {
+  const { report, pod } = await setUp({ a: {} });
+  const { metadata, spec } = storedPod('dns-n1', { uid: 'a' });
+  await report('n1', { staticPods: { pods: [{ metadata, spec }] } });
+  expect(await pod('dns-n1')).toBeUndefined();
+});

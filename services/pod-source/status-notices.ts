@@ -26,8 +26,9 @@ function causeOfFailure(status: PodStatus): string {
 /** The warnings that a pod's next status calls for. A pod that simply starts gets none: a burst would drown the rest. */
 export function noticesOf(pod: PodRecord, next: PodStatus): Notice[] {
   const warnings: [reason: string, message: string][] = [];
+  const earlier = new Map(containersOf(pod.status).map((container) => [container.name, container]));
   for (const { name, state, lastState, restartCount } of containersOf(next)) {
-    const before = containersOf(pod.status).find((container) => container.name === name);
+    const before = earlier.get(name);
     const exit = lastState?.terminated;
     if (exit && restartCount > (before?.restartCount ?? 0)) {
       warnings.push(['Restarted', `Container ${name} was restarted after ${describeExit(exit)}`]);

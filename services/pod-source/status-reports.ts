@@ -14,13 +14,15 @@ import type { PodCache } from '../../libs/pods/pod-table.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
 import type { Transaction } from '../../libs/store/operations.ts';
 import type { StoreDataReports } from './data-reports.ts';
+import { keepDialable } from './dialable-status.ts';
 import type { Mirrors } from './mirrors.ts';
 import type { PodWriter } from './pod-writer.ts';
 import type { Snapshots } from './snapshots.ts';
 import { noticesOf } from './status-notices.ts';
 
-/** Reports past this are dropped unanswered, and their senders try again. */
+/** Reports past these are dropped unanswered, and their senders try again. An agent sends one at a time. */
 const WAITING_MAX = 20_000;
+const WAITING_PER_NODE_MAX = 16;
 const REPORTS_PER_COMMIT = 500;
 const ACKNOWLEDGED = new Uint8Array();
 
@@ -47,6 +49,7 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
   const { bus, pods, writer, snapshots, mirrors, record, storeData } = dependencies;
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
+  const waitingBySubject = new Map<string, number>();
   /** By pod key, or by node name for its static pods. The bus reorders, so an older word must not undo a newer. */
   const stamps = new Map<string, Stamp & { heardAtMs: number }>();
   pods.onChange((key, next) => next ?? stamps.delete(key), term.signal);
@@ -76,6 +79,7 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
         if (seemsFromEarlierBoot(node, report)) continue;
         if (report.staticPods && isLatest(node, report)) await mirrors.set(node, report.staticPods.pods);
         for (const about of report.pods) {
+          if (about.status) keepDialable(about.status);
           const key = keyOf(about);
           const pod = pods.pods.get(key);
           // The node runs something that is not its own: a snapshot without it makes it stop.
@@ -99,15 +103,30 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
     for (const message of understood) message.respond(ACKNOWLEDGED);
   }
 
+  function enqueue(message: BusMessage): void {
+    const count = waitingBySubject.get(message.subject) ?? 0;
+    if (waiting.length >= WAITING_MAX || count >= WAITING_PER_NODE_MAX) return;
+    waitingBySubject.set(message.subject, count + 1);
+    waiting.push(message);
+    wakeup.ring();
+  }
+
+  function dequeue(): BusMessage[] {
+    const messages = waiting.splice(0, REPORTS_PER_COMMIT);
+    for (const { subject } of messages) {
+      const left = (waitingBySubject.get(subject) ?? 0) - 1;
+      if (left > 0) waitingBySubject.set(subject, left);
+      else waitingBySubject.delete(subject);
+    }
+    return messages;
+  }
+
   term.addRunnable('status-reports', async (signal) => {
-    const unsubscribe = bus.subscribe(subjects.everyNode('status'), (message) => {
-      if (waiting.length < WAITING_MAX) waiting.push(message);
-      wakeup.ring();
-    });
+    const unsubscribe = bus.subscribe(subjects.everyNode('status'), enqueue);
     signal.addEventListener('abort', unsubscribe);
     while (!signal.aborted) {
       if (waiting.length === 0) await wakeup.wait(signal);
-      else await store(waiting.splice(0, REPORTS_PER_COMMIT));
+      else await store(dequeue());
     }
   });
 }

@@ -53,8 +53,7 @@ export function inventoryOf({ spec, status }: NodeLocalStorage): Inventory {
     bytes: Number(bytes),
     media,
   });
-  const mediaOf = (device: string): string | undefined =>
-    all?.deviceInfo.find(({ name }) => name === device)?.mediaType;
+  const media = new Map(all?.deviceInfo.map(({ name, mediaType }) => [name, mediaType]));
   return {
     spdk: Boolean(spec?.spdkConfig?.deviceType),
     pools: [
@@ -62,7 +61,7 @@ export function inventoryOf({ spec, status }: NodeLocalStorage): Inventory {
       ...usable(all?.directories, offered?.directories).map((each) => pool('Directory', each.name, each.allocatable)),
       ...usable(all?.mountPoints, offered?.mountPoints)
         .filter(({ fsType }) => FS_TYPES.includes(fsType))
-        .map((each) => pool('MountPoint', each.name, each.total, mediaOf(each.device))),
+        .map((each) => pool('MountPoint', each.name, each.total, media.get(each.device))),
       ...usable(all?.deviceInfo, offered?.devices).map((each) => pool('Device', each.name, each.total, each.mediaType)),
     ],
   };
