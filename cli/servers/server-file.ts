@@ -32,7 +32,7 @@ export async function readServerState(home: string): Promise<ServerState | undef
   } catch {
     state = null;
   }
-  if (state && state.format > FORMAT_VERSION) throw refuse('was written by a newer Berth');
+  if (typeof state?.format === 'number' && state.format > FORMAT_VERSION) throw refuse('was written by a newer Berth');
   if (state?.name && state.ports && STANDINGS.includes(state.standing) && Array.isArray(state.peers)) return state;
   throw refuse('is damaged; put back a copy, or remove this server and join it again with an empty home folder');
 }

@@ -79,7 +79,7 @@ async function compilePython(workshop: Workshop): Promise<undefined> {
   const variables = { PIP_CACHE_DIR: join(workshop.cache, 'pip'), PIP_ROOT_USER_ACTION: 'ignore', ...workshop.config };
   await run(workshop, ['python3', '--version'], { variables });
   const listed = has(workshop, 'requirements.txt');
-  if (!listed || /^\s*[^\s#]/m.test(await readFile(join(workshop.app, 'requirements.txt'), 'utf8'))) {
+  if (!listed || /^[ \t\uFEFF]*[^\s#]/m.test(await readFile(join(workshop.app, 'requirements.txt'), 'utf8'))) {
     announce('Installing dependencies with pip');
     const wanted = listed ? ['-r', 'requirements.txt'] : ['.'];
     const options = ['--disable-pip-version-check', '--target', '.berth/python'];

@@ -47,7 +47,8 @@ export async function readContext(home: string, name: string): Promise<ClusterAc
     // The parser's message would quote the token.
   }
   const { version, address, token, ca } = saved ?? {};
-  if (Number(version) > FORMAT_VERSION) throw new BerthError('FailedPrecondition', `${path} is from a newer Berth`);
+  if (typeof version === 'number' && version > FORMAT_VERSION)
+    throw new BerthError('FailedPrecondition', `${path} is from a newer Berth`);
   if (typeof address === 'string' && typeof token === 'string' && (ca === undefined || typeof ca === 'string')) {
     return { address, token, ca };
   }

@@ -3,6 +3,7 @@ import { readFile } from 'node:fs/promises';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import { overTls, parseEndpoints } from '../rpc/address.ts';
 import { homeFiles, homeOf, readIfPresent } from '../service/home.ts';
+import { trimmedLines } from '../text/trim.ts';
 import { type ClusterAccess, currentContext, LOCAL_CONTEXT, readContext } from './contexts.ts';
 
 /** What is left out comes from the $BERTH_… variables, then the current context, then the cluster that runs in `home`. */
@@ -35,7 +36,7 @@ export async function resolveAuthority(given: string, address: string): Promise<
         throw new BerthError('InvalidArgument', `cannot read the cluster's CA: ${messageOf(cause)}`, { cause });
       });
   try {
-    return new X509Certificate(text.trim().replace(/\s*\n\s*/g, '\n')).toString();
+    return new X509Certificate(trimmedLines(text).join('\n')).toString();
   } catch (cause) {
     throw new BerthError('InvalidArgument', `${isText ? 'the CA given' : given} is not a PEM certificate`, { cause });
   }

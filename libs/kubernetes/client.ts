@@ -3,6 +3,7 @@ import https from 'node:https';
 import { text as readText } from 'node:stream/consumers';
 import { createScope, sleep } from '../async/wait.ts';
 import { BerthError, type ErrorCode, messageOf } from '../errors/berth-error.ts';
+import { withoutFinalSlashes } from '../text/trim.ts';
 import { type Credential, createCredentials, decodeData } from './credentials.ts';
 import type { KubeContext } from './kubeconfig.ts';
 
@@ -56,7 +57,7 @@ function parseBody(body: string): { message?: string } | undefined {
 
 /** The few calls Berth makes are plain JSON. Kubernetes' generated client would add 70 MiB to the process. */
 export function createKubeClient({ cluster, user }: KubeContext): KubeClient {
-  const server = cluster.server.replace(/\/+$/, '');
+  const server = withoutFinalSlashes(cluster.server);
   const transport = server.startsWith('https:') ? https : http;
   const credentials = createCredentials(user);
   const closed = createScope();

@@ -39,12 +39,13 @@ const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
 
 const invalid = (message: string): BerthError => new BerthError('InvalidArgument', `the kubeconfig ${message}`);
 const isEntry = (value: unknown): value is Entry => typeof value === 'object' && value !== null;
+const textOf = (value: unknown): string => (isEntry(value) ? '' : String(value ?? ''));
 
 function entryNamed(config: Entry, sort: 'context' | 'cluster' | 'user', name: unknown): Entry {
   const list = config[`${sort}s`];
   const entry = Array.isArray(list) ? list.find((each) => each?.name === name)?.[sort] : undefined;
   if (isEntry(entry)) return entry;
-  throw invalid(`has no ${sort} named ${JSON.stringify(name ?? '')}`);
+  throw invalid(`has no ${sort} named ${JSON.stringify(textOf(name))}`);
 }
 
 function chooseContext(text: string, name?: string): { cluster: Entry; user: Entry } {
@@ -67,7 +68,7 @@ function chooseContext(text: string, name?: string): { cluster: Entry; user: Ent
 function checked({ cluster, user }: { cluster: Entry; user: Entry }): KubeContext {
   const unsupported = UNSUPPORTED_FIELDS.find((field) => cluster[field] || user[field]);
   if (unsupported) throw invalid(`uses ${unsupported}, which is not supported; use a token or a client certificate`);
-  const server = String(cluster.server);
+  const server = textOf(cluster.server);
   const url = URL.canParse(server) ? new URL(server) : undefined;
   if (url?.protocol !== 'https:' && !(url?.protocol === 'http:' && LOOPBACK.test(url.hostname))) {
     throw invalid('needs a server whose address starts with https://');
@@ -83,7 +84,7 @@ export async function readKubeconfig(path: string, contextName?: string): Promis
       throw new BerthError('InvalidArgument', `cannot read the kubeconfig: ${messageOf(cause)}`, { cause });
     });
   const { cluster, user } = chooseContext((await read(path)).toString(), contextName);
-  const beside = (file: unknown): string => resolve(dirname(path), String(file));
+  const beside = (file: unknown): string => resolve(dirname(path), textOf(file));
   for (const entry of [cluster, user]) {
     for (const field of FILE_FIELDS) {
       if (entry[field]) entry[`${field}-data`] ||= (await read(beside(entry[field]))).toString('base64');

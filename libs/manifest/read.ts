@@ -82,14 +82,13 @@ function isWithin(field: string, outer: string): boolean {
   return field.startsWith(outer) && /^($|[.[])/.test(field.slice(outer.length));
 }
 
+const parentOf = (field: string): string => field.slice(0, Math.max(0, field.lastIndexOf('.')));
+
 /** Whether an admission problem may only be the gap that a refused field left. */
 function echoes(problem: Finding, refusal: Finding): boolean {
   if (isWithin(problem.field, refusal.field)) return true;
-  const around = refusal.field.replace(/\.?[^.]*$/, '');
-  return (
-    /^(is required|needs )/.test(problem.message) &&
-    [problem.field, problem.field.replace(/\.?[^.]*$/, '')].includes(around)
-  );
+  const around = parentOf(refusal.field);
+  return /^(is required|needs )/.test(problem.message) && [problem.field, parentOf(problem.field)].includes(around);
 }
 
 /** Admits each object as a new one, in place, for use without a cluster. */

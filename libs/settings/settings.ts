@@ -97,7 +97,7 @@ export function parseDurationMs(text: string): number {
   let totalMs = 0;
   for (const [, amount, unit = ''] of text.matchAll(/([\d.]+)([a-z]+)/g))
     totalMs += Number(amount) * (UNIT_MS[unit] ?? 0);
-  return Math.round(totalMs);
+  return totalMs <= Number.MAX_SAFE_INTEGER ? Math.round(totalMs) : refuse(text, 'a shorter duration');
 }
 
 /** Its value is in milliseconds. */

@@ -1,9 +1,11 @@
+import { limits } from '../manifest/limits.ts';
+
 /** Reads Kubernetes' form of a Job's completed indexes: "0-3,7". */
 export function parseIndexes(text: string): Set<number> {
   const indexes = new Set<number>();
   for (const range of text === '' ? [] : text.split(',')) {
     const [first = 0, last = first] = range.split('-').map(Number);
-    for (let index = first; index <= last; index++) indexes.add(index);
+    for (let index = first; index <= Math.min(last, limits.replicas); index++) indexes.add(index);
   }
   return indexes;
 }

@@ -17,13 +17,13 @@ const SET_BY_ROUTER = /^(host|expect|forwarded|x[-_]real[-_]ip|x[-_]forwarded[-_
 
 /** A message's headers as a flat list of names and values, without those that concern only one connection. */
 export function endToEndHeaders(message: IncomingMessage, alsoDrop?: RegExp): string[] {
-  const listed = (message.headers.connection ?? '').toLowerCase().split(/\s*,\s*/);
+  const listed = new Set(message.headers.connection?.split(',').map((name) => name.trim().toLowerCase()));
   const kept: string[] = [];
   for (let index = 0; index < message.rawHeaders.length; index += 2) {
     const name = message.rawHeaders[index] ?? '';
     const lower = name.toLowerCase();
     // Without its length, a body would be read as the next request.
-    if (HOP_BY_HOP.has(lower) || (listed.includes(lower) && lower !== 'content-length')) continue;
+    if (HOP_BY_HOP.has(lower) || (listed.has(lower) && lower !== 'content-length')) continue;
     if (!alsoDrop?.test(lower)) kept.push(name, message.rawHeaders[index + 1] ?? '');
   }
   return kept;

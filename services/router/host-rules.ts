@@ -2,6 +2,7 @@ import type { IngressRoute, ServiceRoute } from '../../gen/berth/internal/v1/rou
 import type { IngressBackend, ServicePort } from '../../gen/berth/v1/network_pb.ts';
 import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
 import { keyOf } from '../../libs/resources/metadata.ts';
+import { withoutFinalSlashes } from '../../libs/text/trim.ts';
 
 /** Why a request goes nowhere, as the client is told. */
 export interface Refusal {
@@ -54,7 +55,7 @@ export function compileHostRules(ingresses: Iterable<IngressRoute>): HostRules {
     for (const { host, http } of spec?.rules ?? []) {
       for (const { path, pathType, backend } of http?.paths ?? []) {
         const exact = pathType === 'Exact';
-        add(host, { path: exact ? path : path.replace(/\/+$/, ''), exact, namespace, backend });
+        add(host, { path: exact ? path : withoutFinalSlashes(path), exact, namespace, backend });
       }
     }
   }

@@ -6,7 +6,7 @@ import { PROTOCOLS } from './container.ts';
 import { checkLabels, checkName, checkOptionalName, nameForms } from './names.ts';
 import { checkChoice, checkPort, createUniqueCheck, isPresent } from './values.ts';
 
-const CONTROLLER_ANNOTATION = /^[^/]*(ingress|nginx|traefik|haproxy|konghq|cert-manager)[^/]*\//;
+const CONTROLLER_ANNOTATION = /^(?=[^/]*\/)[^/]*(ingress|nginx|traefik|haproxy|konghq|cert-manager)/;
 
 function admitServicePort(port: ServicePort, field: Field): void {
   port.protocol ||= 'TCP';

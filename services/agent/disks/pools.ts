@@ -5,6 +5,7 @@ import { describeBytes } from '../../../libs/resources/quantity.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { findGroup } from './drivers/lvm.ts';
+import { parseSaved } from './saved-json.ts';
 import { type DiskSettings, type ListedDirectory, parseDeviceName, parseGroupName } from './settings.ts';
 import { isPresent, missing, refuse, run, syncPath } from './tools.ts';
 
@@ -32,8 +33,14 @@ export interface Pools {
 }
 
 async function recall(folder: string): Promise<Remembered> {
-  const saved = await readIfPresent(join(folder, 'pools.json'));
-  return saved ? JSON.parse(saved.toString()) : { folders: {}, groups: [] };
+  const path = join(folder, 'pools.json');
+  const saved = await readIfPresent(path);
+  if (saved === undefined) return { folders: {}, groups: [] };
+  return parseSaved<Remembered>(
+    saved,
+    path,
+    ({ folders, groups }) => folders instanceof Object && Array.isArray(groups),
+  );
 }
 
 /** Every folder that has been used for Directory volumes. */

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { writePrivateFile } from '../../../libs/service/home.ts';
 import type { VolumeType } from '../../../libs/volumes/classes.ts';
 import { namesIn } from '../paths.ts';
+import { parseSaved } from './saved-json.ts';
 
 /** Where one copy of a volume, or one snapshot, is kept on this node. */
 export interface Place {
@@ -43,10 +44,15 @@ export interface Records {
   forget(id: string): Promise<void>;
 }
 
+function isWhole({ id, stage, users }: Partial<CopyRecord>): boolean {
+  return typeof id === 'string' && typeof stage === 'string' && Array.isArray(users);
+}
+
 export async function openRecords(folder: string): Promise<Records> {
   const records = new Map<string, CopyRecord>();
   for (const name of (await namesIn(folder)).filter((each) => each.endsWith('.json'))) {
-    const record: CopyRecord = JSON.parse(await readFile(join(folder, name), 'utf8'));
+    const path = join(folder, name);
+    const record = parseSaved<CopyRecord>(await readFile(path), path, isWhole);
     records.set(record.id, record);
   }
 

@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
 import { lstat, open } from 'node:fs/promises';
 import { BerthError, errnoOf } from '../../../libs/errors/berth-error.ts';
+import { trimmedLines } from '../../../libs/text/trim.ts';
 import { SYSTEM_PATH } from '../process/shell.ts';
 
 export const TOOL_ENVIRONMENT = {
@@ -17,7 +18,7 @@ export function run(program: string, ...args: string[]): Promise<string> {
     execFile(program, args, { env: TOOL_ENVIRONMENT, maxBuffer: 2 ** 26 }, (cause, stdout, stderr) => {
       if (cause === null) return resolve(stdout.trim());
       const why = errnoOf(cause) === 'ENOENT' ? 'it is not installed' : stderr.trim() || cause.message;
-      reject(new BerthError('FailedPrecondition', `${program} failed: ${why.replace(/\s*\n\s*/g, '; ')}`, { cause }));
+      reject(new BerthError('FailedPrecondition', `${program} failed: ${trimmedLines(why).join('; ')}`, { cause }));
     });
   });
 }

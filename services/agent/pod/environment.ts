@@ -15,9 +15,14 @@ export interface EnvironmentSources {
 
 /** Kubernetes' expansion: `$(NAME)` is replaced if NAME is known, and `$$` is one `$`. */
 export function expand(text: string, variables: ReadonlyMap<string, string>): string {
-  return text.replace(/\$(?:\$|\(([^)]*)\))/g, (whole, name?: string) =>
-    name === undefined ? '$' : (variables.get(name) ?? whole),
-  );
+  // Past the last ")", every "$(" would be searched to the end of the text for its own.
+  const end = text.lastIndexOf(')') + 1;
+  const expanded = text
+    .slice(0, end)
+    .replace(/\$(?:\$|\(([^)]*)\))/g, (whole, name?: string) =>
+      name === undefined ? '$' : (variables.get(name) ?? whole),
+    );
+  return expanded + text.slice(end).replaceAll('$$', '$');
 }
 
 function* serviceVariables({ pod, config, serviceAddress }: EnvironmentSources): Iterable<[string, string]> {

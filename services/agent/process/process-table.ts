@@ -63,7 +63,7 @@ function parseCpuMs(text: string): number {
 
 export function parsePs(output: string): ProcessRow[] {
   return output.split('\n').flatMap((line) => {
-    const match = /^\s*(\d+)\s+(\d+)\s+(\d+)\s+(\S+)\s+(\d+)\s+(\S+)\s+((?:\S+\s+){4}\d{4})(.*)$/.exec(line);
+    const match = /^\s*(\d+)\s+(\d+)\s+(\d+)\s+(\S+)\s+(\d+)\s+(\S+)\s+((?:\S+\s+){4}\d{4})(.*)$/s.exec(line);
     const [, pid, parent, group, state, kib, time = '', born = '', rest = ''] = match ?? [];
     if (state === undefined || state.startsWith('Z')) return [];
     return {

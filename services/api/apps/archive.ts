@@ -9,6 +9,8 @@ import { limited } from '../http/bodies.ts';
 const ENTRIES_MAX = 200_000;
 const LINK_HOPS_MAX = 40;
 const PATH_MAX_LENGTH = 1024;
+/** Characters of paths that may be looked up, in all. Links through links can make a small archive ask for far more. */
+const LOOKUPS_MAX_LENGTH = 256 * 2 ** 20;
 
 function refuse(name: string, fault: string): never {
   throw new BerthError('InvalidArgument', `the archive's entry ${quote(name)} ${fault}`);
@@ -18,7 +20,8 @@ function refuse(name: string, fault: string): never {
 const fold = (path: string): string => path.normalize('NFD').toLowerCase();
 
 /** Whether a link leads out of the archive, when the links on its way are followed as the kernel would. */
-function leadsOut(path: string, links: ReadonlyMap<string, string>): boolean {
+function leadsOut(path: string, targetOf: (path: string) => string | undefined): boolean {
+  /** The folders that lead to where it is now, each as a whole path. */
   const reached: string[] = [];
   const ahead = path.split('/');
   for (let hops = 0, name = ahead.shift(); name !== undefined; name = ahead.shift()) {
@@ -27,8 +30,9 @@ function leadsOut(path: string, links: ReadonlyMap<string, string>): boolean {
       if (reached.pop() === undefined) return true;
       continue;
     }
-    const target = links.get([...reached, name].join('/'));
-    if (target === undefined) reached.push(name);
+    const next = reached.length === 0 ? name : `${reached.at(-1)}/${name}`;
+    const target = targetOf(next);
+    if (target === undefined) reached.push(next);
     else if (target.startsWith('/') || ++hops > LINK_HOPS_MAX) return true;
     else ahead.unshift(...target.split('/'));
   }
@@ -40,17 +44,26 @@ function checkPaths(headers: readonly Pick<Header, 'name' | 'type' | 'linkname'>
   const isOutside = (name: string): boolean => name.startsWith('/') || name.split('/').includes('..');
   const links = new Map<string, string>();
   for (const { name, type, linkname } of headers) {
-    if (isOutside(name) || (type === 'link' && isOutside(linkname))) refuse(name, 'leads out of the app');
+    if (isOutside(name) || (type === 'link' && isOutside(linkname ?? ''))) refuse(name, 'leads out of the app');
     if (!['file', 'directory', 'symlink', 'link'].includes(type)) refuse(name, `is a ${type ?? 'special file'}`);
     if (links.has(pathOf(name))) refuse(name, 'is written over a link');
     if (type === 'symlink') links.set(pathOf(name), fold(linkname ?? ''));
   }
-  const crossesLink = (path: string): boolean => path !== '.' && (links.has(path) || crossesLink(posix.dirname(path)));
+  if (links.size === 0) return;
+  let lookedUp = 0;
+  function targetOf(path: string): string | undefined {
+    lookedUp += path.length;
+    if (lookedUp > LOOKUPS_MAX_LENGTH)
+      throw new BerthError('OutOfRange', "the archive's links are too tangled to check");
+    return links.get(path);
+  }
+  const crossesLink = (path: string): boolean =>
+    path !== '.' && (targetOf(path) !== undefined || crossesLink(posix.dirname(path)));
   for (const { name, type, linkname } of headers) {
     const path = pathOf(name);
-    if (links.has(path) && leadsOut(path, links))
-      refuse(name, `is a link that leads out of the app, to ${quote(linkname)}`);
-    if (crossesLink(posix.dirname(path)) || (type === 'link' && crossesLink(pathOf(linkname)))) {
+    if (links.has(path) && leadsOut(path, targetOf))
+      refuse(name, `is a link that leads out of the app, to ${quote(linkname ?? '')}`);
+    if (crossesLink(posix.dirname(path)) || (type === 'link' && crossesLink(pathOf(linkname ?? '')))) {
       refuse(name, 'goes through a link');
     }
   }

@@ -1,6 +1,7 @@
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { parseAmount } from '../../../libs/resources/quantity.ts';
 import { durationSetting, portSetting, type Setting, textSetting } from '../../../libs/settings/settings.ts';
+import { withoutFinalSlashes } from '../../../libs/text/trim.ts';
 
 export function httpPortBeside(apiPort: number): number {
   return apiPort === 0 || apiPort + 2 > 65_535 ? 0 : apiPort + 2;
@@ -17,7 +18,7 @@ export function sizeSetting(description: string, fallback: string): Setting<numb
 
 function urlSetting(description: string, fallback = ''): Setting<string> {
   const parse = (text: string): string => {
-    if (text === '' || (/^https?:\/\/[^\s@?#]+$/.test(text) && URL.canParse(text))) return text.replace(/\/+$/, '');
+    if (text === '' || (/^https?:\/\/[^\s@?#]+$/.test(text) && URL.canParse(text))) return withoutFinalSlashes(text);
     throw new BerthError('InvalidArgument', 'expected an http or https URL, with no password or query');
   };
   return { description, placeholder: 'url', fallback, parse };
@@ -26,7 +27,7 @@ function urlSetting(description: string, fallback = ''): Setting<string> {
 /** Where slugs are kept: a folder, or a bucket's URL. Empty is a folder in the home. */
 function parseSlugStore(text: string): string {
   if (text === '' || text.startsWith('/')) return text;
-  if (/^s3\+https?:\/\/[^\s@?#/]+\/[^\s?#/][^\s?#]*$/.test(text)) return text.replace(/\/+$/, '');
+  if (/^s3\+https?:\/\/[^\s@?#/]+\/[^\s?#/][^\s?#]*$/.test(text)) return withoutFinalSlashes(text);
   throw new BerthError('InvalidArgument', 'expected an absolute path, or s3+https://HOST/BUCKET with no password');
 }
 

@@ -16,7 +16,7 @@ export interface Link {
 /** From a variable to the add-on that set it. */
 export function linksIn(config: Secret | undefined): Map<string, string> {
   const text = own(metaOf(config ?? {}).annotations, LINKS_ANNOTATION) ?? '';
-  return new Map([...text.matchAll(/(\w+)=([-\w]+)/g)].map(([, variable = '', addon = '']) => [variable, addon]));
+  return new Map([...text.matchAll(/\b(\w+)=([-\w]+)/g)].map(([, variable = '', addon = '']) => [variable, addon]));
 }
 
 /** The config with exactly these links in it, or undefined if it has them. What a person set is never overwritten. */

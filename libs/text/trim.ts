@@ -1,0 +1,13 @@
+// The obvious patterns for these, /\/+$/ and /\s*\n\s*/, take quadratic time on a long run that does not match.
+
+export function withoutFinalSlashes(text: string): string {
+  return text.replace(/(?<!\/)\/+$/, '');
+}
+
+/** Those that are not blank. */
+export function trimmedLines(text: string): string[] {
+  return text
+    .split('\n')
+    .map((line) => line.trim())
+    .filter(Boolean);
+}
