@@ -10,7 +10,7 @@ export default defineConfig({
   test: {
     maxWorkers: 3,
     projects: [
-      project('unit', ['{bench,chaos,cli,libs,scripts,services}/**/*.test.ts']),
+      project('unit', ['{bench,chaos,cli,libs,scripts,services}/**/*.test.ts', 'test/fuzz/*.test.ts']),
       project('embedded', ['test/spine/**/*.test.ts']),
       project('separate', ['test/spine/**/*.test.ts'], { TEST_CLUSTER: 'separate' }),
       project('features', ['test/features/**/*.test.ts']),
