@@ -3,7 +3,7 @@ import type { Bus } from '../bus/bus.ts';
 import { BerthError } from '../errors/berth-error.ts';
 import type { OwnServer } from '../fleet/servers.ts';
 import type { Logger } from '../log/logger.ts';
-import type { ElectionOptions } from '../manager/election.ts';
+import type { ElectionOptions, LeaseClient } from '../manager/election.ts';
 import type { Health } from '../manager/manager.ts';
 import type { Term } from '../manager/term.ts';
 import type { Authenticate, Presence } from '../rpc/server.ts';
@@ -39,9 +39,16 @@ export interface RunningService {
   close(): Promise<void>;
 }
 
-/** The election among a service's replicas. */
+/** The election among a service's replicas. One that has lost the bus can do no work, so it leaves the lease to another. */
 export function electionFor(role: string, store: Store, context: ServiceContext): ElectionOptions {
-  return { leases: store.leases, lease: role, ttlMs: context.leaseTtlMs, seat: context.seat };
+  const leases: LeaseClient = {
+    releaseLease: (...call) => store.leases.releaseLease(...call),
+    async acquireLease(...call) {
+      if (context.bus.isConnected()) return store.leases.acquireLease(...call);
+      throw new BerthError('Unavailable', 'NATS is unreachable');
+    },
+  };
+  return { leases, lease: role, ttlMs: context.leaseTtlMs, seat: context.seat };
 }
 
 /** Holds what a leader's gRPC handlers work on, which exists only during a term. */

@@ -1,11 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
+import type { Bus } from '../../libs/bus/bus.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { createElection } from '../../libs/manager/election.ts';
+import { createManager } from '../../libs/manager/manager.ts';
 import { announceLeader } from '../../libs/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/rpc/server.ts';
-import { servicesOnly } from '../../libs/service/service.ts';
+import { electionFor, servicesOnly } from '../../libs/service/service.ts';
 import { put } from '../../libs/store/operations.ts';
 import { connectStore } from '../../libs/store/store.ts';
 import { lacks, type Server, startServer } from '../../test/support/servers.ts';
@@ -50,6 +52,24 @@ test('a replica that gave up its term does not wait for its own lease to lapse, 
   expect(await store.leases.acquireLease({ ...options, holder: 'you/1', seat: 'you' })).toMatchObject({
     acquired: false,
   });
+});
+
+test('a leader that has lost the bus, and still reaches the store, hands over to one that has both', async () => {
+  const { store, context } = await startTestServices();
+  let isConnected = true;
+  function campaign(bus: Bus) {
+    const manager = closing(
+      createManager({ election: electionFor('job', store, { ...context, bus, leaseTtlMs: 300 }), setup() {} }),
+    );
+    manager.run();
+    return manager;
+  }
+  const first = campaign({ ...context.bus, isConnected: () => isConnected });
+  await first.leading();
+  const second = campaign(context.bus);
+  isConnected = false;
+  await second.leading();
+  expect(first.health().leading).toBe(false);
 });
 
 describe.skipIf(await lacks('etcd'))('on etcd', () => {
