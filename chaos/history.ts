@@ -38,7 +38,7 @@ export type Happening =
   | Mark
   | { readonly type: 'began'; readonly seed: number; readonly nodeRoom: Room; readonly placementBoundMs: number }
   | ({ readonly type: 'key-call' } & KeyCall)
-  | { readonly type: 'entry-acknowledged'; readonly name: string }
+  | { readonly type: 'entry-acknowledged' | 'entry-not-found'; readonly name: string }
   /** What the API says is bound, and what volumes take of each node's disk. */
   | { readonly type: 'bindings'; readonly pods: readonly { uid: string; node: string; milliCpu: number }[] }
   | { readonly type: 'allocations'; readonly diskMib: Readonly<Record<string, number>> }

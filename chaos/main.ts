@@ -2,9 +2,11 @@ import { mkdtempSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError, Option } from 'commander';
+import { sleep } from '../libs/async/wait.ts';
 import { messageOf } from '../libs/errors/berth-error.ts';
 import { packagePath } from '../libs/service/package-path.ts';
 import { findOnPath, unpackProgram } from '../test/support/programs.ts';
+import { PROMISES, type PromiseName } from './checks/promises.ts';
 import { readHistory } from './history.ts';
 import { PROTECTIONS } from './protections.ts';
 import { historyFile } from './recorder.ts';
@@ -80,11 +82,15 @@ function report(file: string): number {
   return passed ? 0 : 1;
 }
 
+async function untilBroken(promise: PromiseName, file: string): Promise<void> {
+  while (PROMISES[promise](readHistory(file)).violations.length === 0) await sleep(1_000);
+}
+
 async function run(): Promise<number> {
   const folder = mkdtempSync(join(tmpdir(), 'berth-chaos-'));
   const berth = without ? patchCopy(join(folder, 'patched'), without.patches) : packagePath('bin', 'berth.js');
   const { runChaos } = await import('./run.ts');
-  await runChaos({
+  const running = runChaos({
     folder,
     rounds,
     seed: flags.seed,
@@ -92,7 +98,10 @@ async function run(): Promise<number> {
     leaseMs: flags.lease * 1000,
     placementBoundMs: flags.placementBound * 1000,
   });
-  return report(historyFile(folder));
+  const file = historyFile(folder);
+  // Without a protection the cluster may never recover, and there is no more to learn once the promise is broken.
+  await Promise.race([running, ...(without ? [untilBroken(without.keeps, file)] : [])]);
+  return report(file);
 }
 
 async function main(): Promise<number> {

@@ -16,36 +16,49 @@ const cutLeader = (role: Role, from: 'etcd' | 'nats'): Fault => ({ kind: 'cut', 
 const times = (count: number, ...rounds: Round[]): Round[] => Array.from({ length: count }, () => rounds).flat();
 
 /** A leader that has been deposed carries on. */
-const NO_STEPPING_DOWN: Patch = {
-  file: 'libs/manager/election.js',
-  find: "if (outcome === term || (outcome === 'unknown' && remainingMs() > 0))",
-  put: 'await sleep(intervalMs, signal); if (true)',
-};
+function noSteppingDown(role: Role): Patch {
+  const find = 'if (outcome === term ||';
+  return {
+    file: 'libs/manager/election.js',
+    find,
+    put: `if (lease === '${role}') { await sleep(intervalMs, signal); continue; } ${find}`,
+  };
+}
 
-/** And what it sends is taken. */
+/** A deposed scheduler carries on, and what it sends is taken. */
 const NO_FENCES: readonly Patch[] = [
-  {
-    ...NO_STEPPING_DOWN,
-    put: "await sleep(intervalMs, signal); if (lease !== 'storage' || outcome === term || (outcome === 'unknown' && remainingMs() > 0))",
-  },
-  { file: 'services/storage/group-commit.js', find: 'group.admits(request.fence)', put: 'true' },
+  noSteppingDown('scheduler-offer'),
   { file: 'services/pod-source/capacity-door.js', find: '[fence, ...group', put: '[...group' },
   { file: 'services/pod-source/decisions.js', find: 'request.term < latestTerm', put: 'false' },
   { file: 'services/pod-source/decisions.js', find: 'checkFence({ lease: SCHEDULER_LEASE, term }), ', put: '' },
 ];
 
-const TWO_SCHEDULERS = times(2, [onLeader('pause', 'scheduler-offer')], [cutLeader('scheduler-offer', 'nats')]);
+const NO_ROOM_RECHECK: Patch = { file: 'services/pod-source/room.js', find: 'growth > 0 &&', put: 'false &&' };
+const NO_SAVED_PODS: Patch = {
+  file: 'services/agent/pod/pod-set.js',
+  find: 'await loadPodState(join(pods, uid))',
+  put: 'undefined',
+};
+
+const KILLED_AGENTS = times(3, [{ kind: 'kill-all', role: 'agent' }]);
+const PAUSED_SCHEDULERS = times(4, [onLeader('pause', 'scheduler-offer')]);
 
 export const PROTECTIONS: Readonly<Record<string, Protection>> = {
-  'store-fencing': {
+  'flush-before-answer': {
     keeps: 'no acknowledged write is lost',
-    patches: [{ file: 'services/storage/backends/etcd.js', find: 'compare: [compare]', put: 'compare: []' }],
-    rounds: times(2, [onLeader('pause', 'storage')], [onLeader('kill', 'storage')]),
+    patches: [
+      {
+        file: 'services/storage/group-commit.js',
+        find: 'await persist(group.revision, group.writes)',
+        put: 'persist(group.revision, group.writes).catch(() => {})',
+      },
+    ],
+    rounds: times(3, [cutLeader('storage', 'etcd')]),
   },
   'read-lease': {
     keeps: 'each key is linearizable',
     patches: [
-      NO_STEPPING_DOWN,
+      noSteppingDown('storage'),
       { file: 'services/storage/main.js', find: 'head.isSurelyLeading(leader.get().term)', put: 'true' },
     ],
     rounds: [[cutLeader('storage', 'etcd')]],
@@ -54,6 +67,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     keeps: 'no pod is bound twice',
     patches: [
       ...NO_FENCES,
+      NO_ROOM_RECHECK,
       { file: 'services/pod-source/bind-review.js', find: "pod.node !== ''", put: 'false' },
       {
         file: 'libs/pods/pod-operations.js',
@@ -61,12 +75,12 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
         put: 'bindingKey(keyOf(pod))',
       },
     ],
-    rounds: TWO_SCHEDULERS,
+    rounds: times(4, [cutLeader('scheduler-offer', 'nats')]),
   },
-  'room-recheck': {
+  'room-accounting': {
     keeps: 'no node is overbooked',
-    patches: [...NO_FENCES, { file: 'services/pod-source/room.js', find: 'growth > 0 &&', put: 'false &&' }],
-    rounds: TWO_SCHEDULERS,
+    patches: [{ file: 'libs/placement/host.js', find: ' - (used.get(resource) ?? 0)', put: '' }, NO_ROOM_RECHECK],
+    rounds: PAUSED_SCHEDULERS,
   },
   'disk-reservations': {
     keeps: 'no disk is overbooked',
@@ -77,19 +91,15 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
         put: 'const reservation of []',
       },
     ],
-    rounds: times(2, [onLeader('pause', 'scheduler-offer')]),
+    rounds: PAUSED_SCHEDULERS,
   },
-  'confirmed-exit': {
+  adoption: {
     keeps: 'no volume has two writers',
     patches: [
-      { file: 'libs/pods/pod-operations.js', find: "pod.node === '' || isFinal(pod.status)", put: 'true' },
-      {
-        file: 'services/agent/disks/steps.js',
-        find: 'const untilMs = performance.now() + STEP_WAIT_MS;',
-        put: 'return [];',
-      },
+      NO_SAVED_PODS,
+      { file: 'services/agent/pod/pod-set.js', find: 'await runtime.removePod(pod);', put: ';' },
     ],
-    rounds: times(3, [onLeader('kill', 'storage-extender')]),
+    rounds: KILLED_AGENTS,
   },
   'command-journal': {
     keeps: 'no command runs twice',
@@ -97,7 +107,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
       { file: 'services/agent/commands/journal.js', find: 'await readdir(folder)', put: '[]' },
       { file: 'services/command-delivery/node-run.js', find: 'this.#confirmed = true', put: '' },
     ],
-    rounds: [1, 2, 3].map((which) => [{ kind: 'kill', role: 'agent', which }]),
+    rounds: KILLED_AGENTS,
   },
   'leader-reload': {
     keeps: 'no running pod is restarted',
@@ -108,7 +118,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     keeps: 'a cut-off agent restarts its pods',
     patches: [
       { file: 'services/agent/pod-sources.js', find: 'await readIfPresent(snapshotFile)', put: 'undefined' },
-      { file: 'services/agent/pod/pod-set.js', find: 'await loadPodState(join(pods, uid))', put: 'undefined' },
+      NO_SAVED_PODS,
     ],
     rounds: [[{ kind: 'reboot', role: 'agent', which: 1 }]],
   },

@@ -57,7 +57,9 @@ async function playRound(run: Run, faults: Round, round: number): Promise<void> 
   const { cluster, recorder, placementBoundMs } = run;
   await waitFor('every role to have a leader', () => faults.every((fault) => victimsOf(fault, cluster)));
   const strikes = faults.map((fault) => ({ fault, victims: victimsOf(fault, cluster) ?? [] }));
-  const struck = strikes.flatMap(({ fault, victims }) => (fault.kind === 'step-clock' ? [] : victims));
+  const struck = strikes.flatMap(({ fault, victims }) =>
+    fault.kind === 'step-clock' || isOutage(fault) ? [] : victims,
+  );
   const sparedNodes = NODES.filter((node) => !struck.some(({ host }) => host.name === node));
   const description = faults.map(describeFault).join(', ');
   const pod = `probe-${round}`;

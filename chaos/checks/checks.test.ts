@@ -55,6 +55,7 @@ const CASES: Record<
   'no acknowledged write is lost': {
     kept: [entry, record(1), record(3), end({ entries: ['e', 'unacknowledged'], records: [1, 2, 3] })],
     broken: {
+      'was not found': [entry, { type: 'entry-not-found', name: 'e' }],
       'is not in the store': [entry, end({})],
       'is not on the volume': [record(1), end({})],
       'written again': [record(1), record(1), end({ records: [1] })],
@@ -100,7 +101,7 @@ const CASES: Record<
   },
   'placement resumes in time': {
     kept: [wanted, entry, start(one)],
-    broken: { 'ran after 3.0 s': [wanted, entry, entry, start(one)], 'never ran': [wanted] },
+    broken: { 'ran after 3.0 s': [wanted, entry, entry, start(one)], 'had not run': [wanted, entry, entry, entry] },
   },
   'nothing crashes or stays stuck': {
     kept: [{ type: 'fault', round: 1, fault: { kind: 'wipe', role: 'nats' }, members: [] }, end({})],

@@ -59,8 +59,9 @@ export const noDiskIsOverbooked: Check = (history) => {
   return judgeUses(history, 'diskMib', 'Mi', booked);
 };
 
-/** For each pod that was asked for at a fault, how long it was until its process ran. Infinity if it never did. */
-export function placementWaits(history: History): { after: string; atMs: number; waitMs: number }[] {
+/** For each pod that was asked for at a fault, how long it was until its process ran, or else the history ended. */
+export function placementWaits(history: History): { after: string; atMs: number; waitMs: number; ran: boolean }[] {
+  const endMs = history.at(-1)?.atMs ?? 0;
   const startedAtMs = new Map(
     eventsOf(history, 'pod-started')
       .toReversed()
@@ -69,7 +70,8 @@ export function placementWaits(history: History): { after: string; atMs: number;
   return eventsOf(history, 'placement-wanted').map(({ pod, after, atMs }) => ({
     after,
     atMs,
-    waitMs: (startedAtMs.get(pod) ?? Infinity) - atMs,
+    waitMs: (startedAtMs.get(pod) ?? endMs) - atMs,
+    ran: startedAtMs.has(pod),
   }));
 }
 
@@ -79,7 +81,7 @@ export const placementResumes: Check = (history) => {
   const violations = waits
     .filter(({ waitMs }) => waitMs > boundMs)
     .map((wait) => {
-      const took = wait.waitMs === Infinity ? 'never ran' : `ran after ${timeOf({ atMs: wait.waitMs })}`;
+      const took = `${wait.ran ? 'ran' : 'had not run'} after ${timeOf({ atMs: wait.waitMs })}`;
       return `the pod asked for at ${timeOf(wait)} ${took} (${wait.after})`;
     });
   return { evidence: { 'pods asked for at a fault': waits.length }, violations };

@@ -5,7 +5,9 @@ export const noAcknowledgedWriteIsLost: Check = (history): Verdict => {
   const entries = eventsOf(history, 'entry-acknowledged');
   const records = eventsOf(history, 'record-written');
   const [end] = eventsOf(history, 'ended');
-  const violations: string[] = [];
+  const violations = eventsOf(history, 'entry-not-found').map(
+    (miss) => `${miss.name} had been acknowledged, and was not found at ${timeOf(miss)}`,
+  );
   // The writer numbers a record by counting those on the volume, so one that was lost has its number given out again.
   for (const [index, record] of records.entries()) {
     if (record.number <= (records[index - 1]?.number ?? 0))

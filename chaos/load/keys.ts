@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { ConfigMapSchema } from '../../gen/berth/v1/config_pb.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { FIRST_VALUE } from '../checks/linearizable.ts';
 import type { KeyCall } from '../history.ts';
@@ -9,6 +9,7 @@ import { apply, get, type Load, repeat } from './load.ts';
 
 const KEYS = ['key-a', 'key-b'];
 const CLIENTS = 5;
+const RECENT_ENTRIES = 30;
 
 function configMap(name: string, value: string, resourceVersion = '') {
   return create(ConfigMapSchema, { metadata: { name, namespace: 'default', resourceVersion }, data: { value } });
@@ -54,12 +55,26 @@ export async function contendForKeys(load: Load): Promise<void> {
   await Promise.all(Array.from({ length: CLIENTS }, () => repeat(load, 150, call)));
 }
 
-/** Creates objects that nothing overwrites, so that the loss of any one shows at the end. */
+/** Creates objects that nothing overwrites, so that the loss of any one shows: soon if it is read back, else at the end. */
 export function addEntries(load: Load): Promise<void> {
+  const { recorder, random } = load;
+  const acknowledged: string[] = [];
   let entries = 0;
+
+  async function readBack(client: BerthClient, name: string): Promise<void> {
+    try {
+      await get(client, kinds.ConfigMap, name);
+    } catch (error) {
+      if (!hasCode(error, 'NotFound')) throw error;
+      recorder.record({ type: 'entry-not-found', name });
+    }
+  }
+
   return repeat(load, 200, async (client) => {
     const name = `entry-${++entries}`;
     await apply(client, configMap(name, ''));
-    load.recorder.record({ type: 'entry-acknowledged', name });
+    recorder.record({ type: 'entry-acknowledged', name });
+    acknowledged.push(name);
+    await readBack(client, random.pick(acknowledged.slice(-RECENT_ENTRIES)));
   });
 }

@@ -7,9 +7,10 @@ const POD_MARK =
 /** `mark TYPE [FIELDS]` appends one line, in one write. In a pod's command "$$" stands for one dollar sign. */
 const MARK = `mark() { echo "{\\"type\\":\\"$1\\",${POD_MARK}$2}" >> "$MARKS"; }`;
 const IDLE = `trap 'mark pod-stopped; exit' TERM; started; while :; do sleep 3600 & wait; done`;
-/** It goes on writing for a while after it is told to stop, as a database does. */
+/** It goes on writing for a while after it is told to stop, as a database does. It counts without `wc`, which a stop would kill. */
 const WRITE_RECORDS = `left=-1; trap 'left=8' TERM; started
-  touch data/records; number=$(wc -l < data/records)
+  : >> data/records; number=0
+  while read -r line; do number=$((number + 1)); done < data/records
   while [ $left -ne 0 ]; do
     number=$((number + 1)); left=$((left - 1))
     echo $number >> data/records && mark record-written ",\\"number\\":$number"
@@ -88,7 +89,7 @@ export function createManifests(marksFile: string) {
     /** It takes a while, so that faults find it running. */
     command(name: string): AnyObject {
       const script = `echo "{\\"type\\":\\"command-ran\\",\\"operation\\":\\"$BERTH_OPERATION\\",\\"node\\":\\"$BERTH_NODE\\"}" >> "$0"; sleep 2`;
-      const steps = [{ timeoutSeconds: 30, commands: [{ exec: ['sh', '-c', script, marksFile] }] }];
+      const steps = [{ timeoutSeconds: 60, commands: [{ exec: ['sh', '-c', script, marksFile] }] }];
       const spec = { nodeSelector: {}, backoffLimit: 0, steps };
       return toObject({ apiVersion: 'berth/v1', kind: 'Operation', metadata: { name }, spec });
     },

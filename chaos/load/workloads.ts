@@ -10,6 +10,8 @@ import { type Manifests, WRITER_CLAIM } from './manifests.ts';
 
 const MIB = 2 ** 20;
 const PROBE_RETRY_MS = 250;
+/** It outlasts its round, so that a bind which a fault held up still finds it. */
+const PROBE_LIFE_MS = 15_000;
 
 /** Scales two Deployments between a few replicas and more than the nodes have room for. */
 export function competeForRoom(load: Load, manifests: Manifests): Promise<void> {
@@ -68,7 +70,7 @@ export function readTheBooks(load: Load): Promise<void> {
   });
 }
 
-/** Asks every replica of `api` for a pod until it is stored, and deletes it once it has run. */
+/** Asks every replica of `api` for a pod until it is stored, and deletes it after it has run. */
 export async function placeProbe(
   load: Load,
   manifests: Manifests,
@@ -91,5 +93,6 @@ export async function placeProbe(
 
   await untilDone((client) => apply(client, pod));
   while (!recorder.hasStarted(name) && !signal.aborted) await sleep(PROBE_RETRY_MS, signal);
+  await sleep(PROBE_LIFE_MS, signal);
   await untilDone(({ resources }) => resources.delete({ names: [{ kind: 'Pod', name }] }, CALL));
 }

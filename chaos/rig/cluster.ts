@@ -14,6 +14,8 @@ import { API_PORT, berthRecipe, ETCD_PORT, etcdRecipe, NATS_PORT, natsRecipe } f
 import { insist, waitFor } from './wait.ts';
 
 export const NODES = ['node-1', 'node-2', 'node-3'];
+/** Equal input gives equal placement, so two schedulers acting at once would go unnoticed unless they differed. */
+const DISSENT = ['--placement-strategy', 'binpack'];
 const DAY_MS = 86_400_000;
 
 export interface ClusterOptions {
@@ -77,8 +79,12 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
     BERTH_STORE: `etcds://${etcds.map(({ address }) => `${address}:${ETCD_PORT}`).join()}`,
   };
   for (const role of SERVICES) {
-    add(role, hostsFor(role, 2), ({ address }) =>
-      berthRecipe(programs.berth, ['serve', role, '--host', address], controlPlane),
+    add(role, hostsFor(role, 2), ({ name, address }) =>
+      berthRecipe(
+        programs.berth,
+        ['serve', role, '--host', address, ...(name === 'scheduler-offer-2' ? DISSENT : [])],
+        controlPlane,
+      ),
     );
   }
   await startAll(members);
