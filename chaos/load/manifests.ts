@@ -88,7 +88,7 @@ export function createManifests(marksFile: string) {
     },
     /** It takes a while, so that faults find it running. */
     command(name: string): AnyObject {
-      const script = `echo "{\\"type\\":\\"command-ran\\",\\"operation\\":\\"$BERTH_OPERATION\\",\\"node\\":\\"$BERTH_NODE\\"}" >> "$0"; sleep 2`;
+      const script = `echo "{\\"type\\":\\"command-ran\\",\\"operation\\":\\"$BERTH_OPERATION\\",\\"node\\":\\"$BERTH_NODE\\"}" >> "$0"; sleep 5`;
       const steps = [{ timeoutSeconds: 60, commands: [{ exec: ['sh', '-c', script, marksFile] }] }];
       const spec = { nodeSelector: {}, backoffLimit: 0, steps };
       return toObject({ apiVersion: 'berth/v1', kind: 'Operation', metadata: { name }, spec });
