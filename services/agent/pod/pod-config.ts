@@ -7,7 +7,7 @@ import {
   NodeService,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { type Channel, createClient } from '../../../libs/rpc/client.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
@@ -17,8 +17,8 @@ import type { WantedPod } from './pod-state.ts';
 export type PodConfig = GetPodConfigResponse;
 export type ConfigKind = 'ConfigMap' | 'Secret';
 
-/** With a copy to fall back on, a silent server is not waited for long. */
-const TIMEOUT_WITH_COPY_MS = 2_000;
+/** A silent server is not waited for long: there is a copy to fall back on, or another replica to ask. */
+const FIRST_TIMEOUT_MS = 2_000;
 
 /** A ConfigMap's or Secret's keys. Undefined when it does not exist and is `optional`. */
 export function dataOf(
@@ -55,8 +55,11 @@ export function createConfigSource(
     const copy = await readIfPresent(path);
     let config: PodConfig;
     try {
-      const options = copy ? { timeoutMs: TIMEOUT_WITH_COPY_MS } : {};
-      config = await createClient(NodeService, api).getPodConfig({ namespace, name }, options);
+      const { getPodConfig } = createClient(NodeService, api);
+      config = await getPodConfig({ namespace, name }, { timeoutMs: FIRST_TIMEOUT_MS }).catch((error) => {
+        if (copy || !hasCode(error, 'DeadlineExceeded')) throw error;
+        return getPodConfig({ namespace, name });
+      });
     } catch (error) {
       if (copy) return fromBinary(GetPodConfigResponseSchema, copy);
       throw configError(`cannot fetch the pod's ConfigMaps, Secrets and Services: ${messageOf(error)}`);
