@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
-import { parse } from 'yaml';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
+import { parsePlainYaml } from '../manifest/plain-yaml.ts';
 
 export interface ClusterEntry {
   readonly server: string;
@@ -51,7 +51,7 @@ function entryNamed(config: Entry, sort: 'context' | 'cluster' | 'user', name: u
 function chooseContext(text: string, name?: string): { cluster: Entry; user: Entry } {
   let config: unknown;
   try {
-    config = parse(text, { logLevel: 'error' });
+    config = parsePlainYaml(text);
   } catch {
     // The parser's message quotes the text, which holds credentials.
     throw invalid('is not valid YAML');

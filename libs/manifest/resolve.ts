@@ -62,6 +62,7 @@ export function createResolver({ lineOf, report, budget }: Source): (root: Parse
   }
 
   function leafOf({ source: text, type, tag, range }: Scalar.Parsed, line: number): Leaf {
+    if (/\p{Surrogate}/u.test(text)) report(range[0], 'has half of a surrogate pair, which is not a character');
     const name = tag?.replace(CORE_TAG, '') ?? (type === 'PLAIN' ? 'plain' : 'str');
     if (['plain', 'int', 'float', 'bool', 'null'].includes(name)) {
       return { shape: 'leaf', line, value: resolvePlain(text), text };

@@ -111,6 +111,11 @@ test('a schedule that is admitted can be followed', PATIENCE, () => {
   fc.assert(fc.property(schedules, holds), runs(40));
 });
 
+test.each([{ a: '\ud800' }, { '\udc00': 'a' }])('half of a surrogate pair is a mistake in %j', (nodeSelector) => {
+  const { findings } = read(JSON.stringify(pod({ nodeSelector })));
+  expect(findings).toMatchObject([{ message: expect.stringContaining('surrogate') }]);
+});
+
 test("a long annotation's name on an Ingress is no hang", () => {
   const metadata = { name: 'a', annotations: { [stretch('nginx').repeat(4)]: '' } };
   const ingress = create(kinds.Ingress.schema, { metadata, spec: {} });

@@ -16,6 +16,7 @@ import { spellOutNatsUrls } from '../../libs/bus/nats-address.ts';
 import { decodeToken, encodeToken, inboxPrefixOf, nodeOfSubject } from '../../libs/bus/subjects.ts';
 import { resolveAuthority } from '../../libs/client/find-cluster.ts';
 import { mayMix } from '../../libs/fleet/skew.ts';
+import { parseStoredKubeconfig } from '../../libs/kubernetes/kubeconfig.ts';
 import { parseAntiAffinity } from '../../libs/placement/disks/score.ts';
 import { compilePattern, isTooCostly, PATTERN_MAX_LENGTH } from '../../libs/placement/patterns.ts';
 import { parseRecordKey } from '../../libs/pods/pod-record.ts';
@@ -145,6 +146,11 @@ test.each<[string, () => unknown]>([
   ['slashes in a URL', () => controlPlane.api.settings.apiHttpUrl.parse(`https://a${stretch('/')}a`)],
   ['indexes in one range', () => parseIndexes('0-99999999999')],
 ])('a great many %s are no hang', (_name, read) => withoutHanging(() => readsOrRefuses(read)));
+
+test.each(['- ', '{', '['])('YAML nested by %j is refused before it overflows the stack', (unit) => {
+  expect(parseConstraints(unit.repeat(10_000)).problem).toContain('64');
+  expect(() => parseStoredKubeconfig(unit.repeat(10_000), { allowExec: false })).toThrow('is not valid YAML');
+});
 
 test('a duration too long to count is refused', () => {
   expect(() => parseDurationMs(`${'9'.repeat(400)}s`)).toThrow('expected a shorter duration');

@@ -1,5 +1,4 @@
 import { fromJson } from '@bufbuild/protobuf';
-import { parse } from 'yaml';
 import { type Constraint, ConstraintSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import {
@@ -9,6 +8,7 @@ import {
   type KubePod,
   type KubeVolume,
 } from '../../../libs/kubernetes/objects.ts';
+import { parsePlainYaml } from '../../../libs/manifest/plain-yaml.ts';
 import { checkConstraints } from '../../../libs/placement/constraint-check.ts';
 import { MIRROR_ANNOTATION } from '../../../libs/pods/pod-record.ts';
 import { parseAmount } from '../../../libs/resources/quantity.ts';
@@ -114,12 +114,15 @@ export function unjudgedFeatureOf({ spec }: KubePod): string | undefined {
   return source && `a volume of type ${source} without a claim`;
 }
 
+const CONSTRAINTS_MAX_LENGTH = 32_768;
+
 /** Takes the list, with or without the "constraints:" above it. */
 export function parseConstraints(text = ''): { constraints: Constraint[]; problem?: string } {
   const refuse = (why: string) => ({ constraints: [], problem: `the annotation ${CONSTRAINTS_ANNOTATION}${why}` });
+  if (text.length > CONSTRAINTS_MAX_LENGTH) return refuse(` is longer than ${CONSTRAINTS_MAX_LENGTH} characters`);
   try {
-    const value = parse(text, { logLevel: 'error', prettyErrors: false }) ?? [];
-    const list = Object.keys(value).join() === 'constraints' ? value.constraints : value;
+    const value = parsePlainYaml(text) ?? [];
+    const list = Object.keys(value).join() === 'constraints' ? Object.values(value)[0] : value;
     if (!Array.isArray(list)) return refuse(' must be a list of constraints');
     const constraints = list.map((item) => fromJson(ConstraintSchema, item));
     const [first] = checkConstraints(constraints);
