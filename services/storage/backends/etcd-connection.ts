@@ -1,3 +1,6 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
+import { Channel, type ChannelOptions, credentials } from '@grpc/grpc-js';
 import { ConsecutiveBreaker, circuitBreaker, handleWhen, retry } from 'cockatiel';
 import { Etcd3, isRecoverableError } from 'etcd3';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
@@ -29,6 +32,24 @@ export interface EtcdConnection {
   close(): void;
 }
 
+/**
+ * grpc-js sends whatever it dials as the TLS server name, which must not be an IP address: Node warns of that. So it is
+ * given a name to send, and the certificate is still checked against the address, for which etcd3 has no option.
+ * etcd3 logs a user in without these options, so that call still draws the warning.
+ */
+function namingFor(host: string, { authority, key, certificate }: TlsIdentity): object {
+  const ip = host.replace(/:\d+$/, '').replace(/^\[|\]$/g, '');
+  if (!isIP(ip)) return {};
+  const checked = credentials.createSsl(Buffer.from(authority), Buffer.from(key), Buffer.from(certificate), {
+    checkServerIdentity: (_name, shown) => checkServerIdentity(ip, shown),
+  });
+  return {
+    'grpc.ssl_target_name_override': 'etcd.invalid',
+    channelFactoryOverride: (target: string, _credentials: unknown, options: ChannelOptions) =>
+      new Channel(target, checked, options),
+  };
+}
+
 function dial({ login, serverName }: Access, host: string, identity: TlsIdentity | undefined): Etcd3 {
   return new Etcd3({
     hosts: host,
@@ -44,7 +65,7 @@ function dial({ login, serverName }: Access, host: string, identity: TlsIdentity
       'grpc.max_receive_message_length': -1,
       'grpc.max_reconnect_backoff_ms': 1_000,
       'grpc.enable_http_proxy': 0,
-      ...(serverName && { 'grpc.ssl_target_name_override': serverName }),
+      ...(serverName ? { 'grpc.ssl_target_name_override': serverName } : identity && namingFor(host, identity)),
     },
   });
 }

@@ -23,9 +23,9 @@ async function write(backend: Backend, bytes = 1): Promise<boolean> {
   return backend.commit(await backend.readHead(), Buffer.from(`${Math.random()}`), writes);
 }
 
-async function filesFrom(authority: KeyPair) {
+async function filesFrom(authority: KeyPair, name = '127.0.0.1') {
   const folder = await temporaryFolder();
-  const pair = await issueCertificate(authority, { commonName: 'test', names: ['127.0.0.1'], lifetimeMs: DAY_MS });
+  const pair = await issueCertificate(authority, { commonName: 'test', names: [name], lifetimeMs: DAY_MS });
   const files = { storeCa: join(folder, 'ca'), storeCert: join(folder, 'cert'), storeKey: join(folder, 'key') };
   await writeFile(files.storeCa, `\uFEFF${authority.certificate.replaceAll('\n', '\r\n')}`);
   await writeFile(files.storeCert, pair.certificate);
@@ -34,8 +34,8 @@ async function filesFrom(authority: KeyPair) {
   return files;
 }
 
-async function startSecureEtcd(authority: KeyPair): Promise<string> {
-  const [port, files] = [await freePort(), await filesFrom(authority)];
+async function startSecureEtcd(authority: KeyPair, name?: string): Promise<string> {
+  const [port, files] = [await freePort(), await filesFrom(authority, name)];
   const args = [
     `--listen-client-urls=https://127.0.0.1:${port}`,
     `--cert-file=${files.storeCert}`,
@@ -70,10 +70,18 @@ test('the certificate that storage issues itself is replaced long before it ends
 describe.skipIf(await lacks('etcd'))('etcd', () => {
   test("over TLS each end must show a certificate of the cluster's authority", async () => {
     const store = await startSecureEtcd((await testKeys).authority);
+    const warn = vi.spyOn(process, 'emitWarning');
+    onTestFinished(() => warn.mockRestore());
     expect(await write(await open({ store }))).toBe(true);
+    expect(warn).not.toHaveBeenCalled();
     const { storeCa, ...strangersPair } = await filesFrom(await createAuthority());
     await expect(open({ store, storeCa })).rejects.toThrow(/cannot reach etcd.*certificate/s);
     await expect(open({ store, ...strangersPair })).rejects.toThrow('cannot reach etcd');
+  });
+
+  test('the certificate must be for the IP address that was dialled', async () => {
+    const store = await startSecureEtcd((await testKeys).authority, 'etcd.invalid');
+    await expect(open({ store })).rejects.toThrow("IP: 127.0.0.1 is not in the cert's list");
   });
 
   test("the user's own certificate files are used, and read again when they change", async () => {
