@@ -15,8 +15,8 @@ const LAST_FLUSH_MS = 1_000;
 const WAITING_MAX_BYTES = 8 * 1024 * 1024;
 const OBJECTS_PER_ENTRY = 40;
 const TEXT_MAX_LENGTH = 350;
-/** The secret half of a token, should someone paste one where a name belongs. */
-const TOKEN_SECRET = /:[\w-]{43}(?![\w-])/g;
+/** The secret half of a token, or the body of a join token, should someone paste one where a name belongs. */
+const TOKEN_SECRET = /(?<=:)[\w-]{43}(?![\w-])|(?<=berth\d{1,3}\.)[\w-]{64,}/g;
 
 export interface Actor extends Pick<Caller, 'subject' | 'tokenId'> {
   readonly role: string;
@@ -55,7 +55,7 @@ export function failureOf(error: unknown): Remark & { readonly outcome: string }
 }
 
 function clean(text = ''): string {
-  const safe = text.slice(0, 2 * TEXT_MAX_LENGTH).replace(TOKEN_SECRET, ':…');
+  const safe = text.slice(0, 2 * TEXT_MAX_LENGTH).replace(TOKEN_SECRET, '…');
   return safe.length > TEXT_MAX_LENGTH ? `${safe.slice(0, TEXT_MAX_LENGTH)}…` : safe;
 }
 

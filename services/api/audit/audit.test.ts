@@ -1,16 +1,21 @@
 import { create } from '@bufbuild/protobuf';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
+import { OperationService } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { type BerthClient, connect } from '../../../libs/client/client.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
+import type { RpcServer } from '../../../libs/rpc/server.ts';
 import type { Store } from '../../../libs/store/store.ts';
+import { formatJoinToken } from '../../../libs/trust/join-token.ts';
 import { closing, startTestServices, testLog } from '../../../test/support/services.ts';
 import { configMap } from '../api.fixture.ts';
+import { createGates, newToken } from '../credentials.ts';
 import { object, startTenants } from '../tenancy/tenancy.fixture.ts';
 import { createAuditLog } from './audit-log.ts';
+import { auditServer } from './calls.ts';
 import { REFUSALS_PER_SOURCE } from './refusal-limit.ts';
 import { SEGMENT_BYTES, storedEntries } from './segments.ts';
 
@@ -148,5 +153,44 @@ test("a flood of refusals is counted, and does not hide another address's", asyn
     ...Array(REFUSALS_PER_SOURCE).fill('flood'),
     'other',
     '990 more refusals were not recorded',
+  ]);
+});
+
+test('a join token that is given as a name is not kept', async () => {
+  const { store } = await startTestServices();
+  const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
+  const token = formatJoinToken({ addresses: 'a:1', fingerprint: 'ab'.repeat(32), bearer: newToken('join/1') });
+  audit.record(deed(`Token/${token}`));
+  await audit.close();
+  expect(await stored(store)).toMatchObject([{ objects: [`Token/berth1.…${token.slice(-9)}`] }]);
+});
+
+test("following a step's log is one entry in ten minutes for each reader and step", async () => {
+  const { store } = await startTestServices();
+  const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
+  const add = vi.fn();
+  auditServer({ add } as unknown as RpcServer, { audit, gates: createGates(store) }).add(
+    OperationService,
+    () => ({ caller: undefined }),
+    () => () => ({}),
+  );
+  const read = (subject: string, step: string, offset = 0) =>
+    add.mock.calls[0][2].readStepLog(
+      { operation: 'o', node: 'n', step, offset },
+      { caller: { caller: { role: 'admin', subject, tokenId: subject } } },
+    );
+  for (let offset = 0; offset < 5; offset++) await read('ann', 'one', offset);
+  await read('bob', 'one');
+  await read('ann', 'two');
+  const later = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 601_000);
+  onTestFinished(() => later.mockRestore());
+  await read('ann', 'one');
+  later.mockRestore();
+  await audit.close();
+  expect((await stored(store)).map(({ subject, detail }) => `${subject} ${detail}`)).toEqual([
+    'ann step one',
+    'bob step one',
+    'ann step two',
+    'ann step one',
   ]);
 });

@@ -3,7 +3,8 @@ import { hasCode } from '../../../libs/errors/berth-error.ts';
 import type { Authenticate, CallContext, Handlers, RpcServer } from '../../../libs/rpc/server.ts';
 import type { Gates } from '../credentials.ts';
 import { type Actor, type AuditLog, failureOf, isRefusal, type Remark } from './audit-log.ts';
-import { createRemarks } from './remarks.ts';
+import { type CallRemark, createRemarks } from './remarks.ts';
+import { createRepeatFilter } from './repeats.ts';
 
 /** A stream that is still open after this long gets an entry at once, and another when it ends. */
 const LASTING_MS = 1_000;
@@ -37,8 +38,9 @@ function tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown) => vo
 /** Records the calls of the services that are added to it. It goes under the guard, to see the guard's refusals. */
 export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
   const remarks = createRemarks();
+  const isRepeat = createRepeatFilter();
 
-  function describe(method: DescMethod, request: unknown, response: unknown): Remark & { routine?: boolean } {
+  function describe(method: DescMethod, request: unknown, response: unknown): CallRemark {
     try {
       return remarks.get(method)?.(request as never, response as never) ?? {};
     } catch {
@@ -50,8 +52,9 @@ export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
   function begin(method: DescMethod, { caller: { caller }, peer }: CallContext<{ caller: unknown }>) {
     const common = { atMs: Date.now(), actor: isActor(caller) ? caller : undefined, source: peer };
     return (ending: Ending, request: unknown, response?: unknown): void => {
-      const { routine, objects, detail, outcome = ending.outcome } = describe(method, request, response);
-      if (routine && !isRefusal(outcome)) return;
+      const { routine, polled, objects, detail, outcome = ending.outcome } = describe(method, request, response);
+      const key = (): string => JSON.stringify([common.actor?.tokenId, peer, method.name, objects, detail, outcome]);
+      if (!isRefusal(outcome) && (routine || (polled && isRepeat(key())))) return;
       const details = [detail, ending.detail].filter(Boolean).join('; ');
       audit.record({ ...common, action: actionOf(method), objects, detail: details, outcome });
     };

@@ -9,6 +9,7 @@ import { ServerJoinService } from '../../../gen/berth/internal/v1/servers_pb.ts'
 import { TransferService } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
+import { BackupService } from '../../../gen/berth/v1/backup_service_pb.ts';
 import { ClusterService } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import { DiagnosisService } from '../../../gen/berth/v1/diagnosis_service_pb.ts';
 import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
@@ -27,11 +28,15 @@ import type { Remark } from './audit-log.ts';
 
 const LEASES_REMEMBERED = 1_000;
 
-/** Of a stream it is given the first request and no response. `routine` calls are recorded only when refused. */
-type Describe<Request = never, Response = never> = (
-  request: Request,
-  response: Response | undefined,
-) => Remark & { readonly routine?: boolean };
+export interface CallRemark extends Remark {
+  /** Recorded only when refused. */
+  readonly routine?: boolean;
+  /** A read that clients repeat to follow something. One entry stands for the same caller's repeats. */
+  readonly polled?: boolean;
+}
+
+/** Of a stream it is given the first request and no response. */
+type Describe<Request = never, Response = never> = (request: Request, response: Response | undefined) => CallRemark;
 
 function row<Input extends DescMessage, Output extends DescMessage>(
   method: DescMethod & { input: Input; output: Output },
@@ -107,11 +112,13 @@ const ROUTINE: readonly DescMethod[] = [
   AppService.method.locateApp,
   AppService.method.followRelease,
   AuditService.method.readAuditLog,
+  BackupService.method.describeRestore,
   ClusterService.method.listOffers,
   ClusterService.method.why,
   DiagnosisService.method.diagnose,
   FeedService.method.sync,
   NodeService.method.getSnapshot,
+  NodeService.method.reportHoldings,
   OperationService.method.watchOperation,
   PodAccessService.method.answer,
   PodService.method.listNodeUsage,
@@ -192,8 +199,10 @@ export function createRemarks(): ReadonlyMap<DescMethod, Describe> {
       detail: stepsOf(step ? [step] : []),
     })),
     row(OperationService.method.runCommand, ({ node, command }) => on('Node', { name: node }, programOf(command))),
-    row(OperationService.method.readStepLog, ({ operation, node }) => ({
+    row(OperationService.method.readStepLog, ({ operation, step, node }) => ({
       objects: [`Operation/${operation}`, `Node/${node}`],
+      detail: words(step && `step ${step}`),
+      polled: true,
     })),
 
     row(VolumeService.method.exportVolume, ({ namespace, source }) =>
