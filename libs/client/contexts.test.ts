@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
 import { temporaryFolder, testKeys } from '../../test/support/services.ts';
 import { homeFiles } from '../service/home.ts';
+import { createAuthority } from '../trust/authority.ts';
 import { currentContext, deleteContext, readContext, saveContext, savedContexts, useContext } from './contexts.ts';
 import { type ClusterChoice, findCluster, findClusterWithoutContexts } from './find-cluster.ts';
 
@@ -51,6 +52,14 @@ test('an address beyond loopback needs a CA, which reads the same after an edito
   await expect(findCluster({ ...choice, ca: homeFiles.address(choice.home) })).rejects.toThrow('not a PEM certificate');
   await writeFile(homeFiles.authority(choice.home), `\uFEFF${ca.replaceAll('\n', '\r\n\r\n')}`);
   expect((await findCluster(choice)).ca).toBe(ca);
+});
+
+test("the local administrator's token is not sent to a cluster with another CA", async () => {
+  const choice = { home: await furnishedHome(), address: 'api:1', ca: (await createAuthority()).certificate };
+  await writeFile(homeFiles.authority(choice.home), ca);
+  await expect(findCluster(choice)).rejects.toThrow('set BERTH_TOKEN');
+  expect((await findCluster({ ...choice, token: 'mine' })).token).toBe('mine');
+  expect((await findCluster({ ...choice, ca })).token).toBe('admin');
 });
 
 test('contexts are private, and deleting the current one leaves the local cluster current', async () => {

@@ -54,6 +54,16 @@ function withVariables({ address, token, ca }: ClusterChoice): ClusterChoice {
   return { address: address || BERTH_ADDRESS, token: token || BERTH_TOKEN, ca: ca || BERTH_CA };
 }
 
+/** Whoever runs another cluster could otherwise take the token that was sent there, and administer this one. */
+async function checkIsOwnCluster(home: string, { address, ca }: Omit<ClusterAccess, 'token'>): Promise<void> {
+  const file = homeFiles.authority(home);
+  if (!(await readIfPresent(file)) || (await resolveAuthority(file, address)) === ca) return;
+  throw new BerthError(
+    'FailedPrecondition',
+    `the CA given for ${address} is not that of the cluster in ${home}; set BERTH_TOKEN, or use "berth login"`,
+  );
+}
+
 /** Whatever is not given comes from the files of the cluster that runs in `home`. */
 async function complete(home: string, given: ClusterChoice): Promise<ClusterAccess> {
   const address = await readSetting(given.address, homeFiles.address(home));
@@ -62,7 +72,11 @@ async function complete(home: string, given: ClusterChoice): Promise<ClusterAcce
     homeFiles.adminToken(home),
     given.address && `no token is known for ${address}; set BERTH_TOKEN, or use "berth login"`,
   );
-  if (given.ca) return { address: overTls(address), token, ca: await resolveAuthority(given.ca, address) };
+  if (given.ca) {
+    const ca = await resolveAuthority(given.ca, address);
+    if (!given.token) await checkIsOwnCluster(home, { address, ca });
+    return { address: overTls(address), token, ca };
+  }
   if (!parseEndpoints(address).some(({ secure }) => secure)) return { address, token };
   const file = homeFiles.authority(home);
   if (await readIfPresent(file)) return { address, token, ca: await resolveAuthority(file, address) };
