@@ -4,7 +4,7 @@ import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
 import { createLogger } from '../../libs/log/logger.ts';
 import { homeOf } from '../../libs/service/home.ts';
 import { takeProcessLock } from '../../libs/service/process-lock.ts';
-import { switchSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { secretSetting, switchSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
 import { type JoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
 import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 import { perMachine } from '../host/catalogue.ts';
@@ -16,7 +16,7 @@ import { processSettings } from '../host/process-settings.ts';
 import { addExamples } from '../session.ts';
 
 const agentSettings = {
-  join: textSetting('a token from "berth token create --join"; needed only the first time', 'token'),
+  join: secretSetting('a token from "berth token create --join"; needed only the first time', 'token'),
   joinFile: textSetting('read that token from a file', 'file'),
   detach: switchSetting('run in the background, and return once started'),
   host: {

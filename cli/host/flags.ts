@@ -2,15 +2,27 @@ import { type Command, Option } from 'commander';
 import { hasCode } from '../../libs/errors/berth-error.ts';
 import { flagOf, resolveSettings, type Settings, type ValuesOf, variableOf } from '../../libs/settings/settings.ts';
 
+const hidden = new Set<string>();
+
+/** Every user of the machine can read a process's arguments, tenants' pods included, and these processes run for long. */
+function hideFromProcessList(secret: string): void {
+  if (secret === '') return;
+  hidden.add(secret);
+  const mask = (arg: string): string =>
+    hidden.has(arg) ? '*' : arg.replace(/=(.*)/s, (whole, value) => (hidden.has(value) ? '=*' : whole));
+  process.title = ['berth', ...process.argv.slice(2).map(mask)].join(' ');
+}
+
 /** Offers a table of settings as flags, under a heading in the help. */
 export function addSettings(command: Command, heading: string, table: Settings): void {
-  for (const [key, { description, placeholder, fallback, repeatable }] of Object.entries(table)) {
+  for (const [key, { description, placeholder, fallback, repeatable, secret }] of Object.entries(table)) {
     const notes = [...(placeholder && fallback ? [`default: ${fallback}`] : []), `$${variableOf(key)}`];
     const option = new Option(
       `${flagOf(key)}${placeholder ? ` <${placeholder}>` : ''}`,
       `${description} (${notes.join(', ')})`,
     );
     if (repeatable) option.argParser((value: string, earlier: string[] = []) => [...earlier, value]);
+    if (secret) command.on(`option:${option.name()}`, hideFromProcessList);
     command.addOption(option.helpGroup(`${heading}:`));
   }
 }

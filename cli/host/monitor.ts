@@ -8,11 +8,11 @@ import { metrics } from '../../libs/metrics/metrics.ts';
 import { listen, withLoopback } from '../../libs/routes/listeners.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
-import { durationSetting, portSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { durationSetting, portSetting, secretSetting, type ValuesOf } from '../../libs/settings/settings.ts';
 
 export const monitorSettings = {
   monitorPort: portSetting('serve /healthz, /readyz and /metrics on this port; 0 for none', 0),
-  monitorToken: textSetting('the bearer token that reads metrics; without one, only loopback may', 'token'),
+  monitorToken: secretSetting('the bearer token that reads metrics; without one, only loopback may', 'token'),
   drainDelay: durationSetting('how long to go on serving after SIGTERM, while reported as not ready', '0'),
   drainTimeout: durationSetting('how long calls and requests under way then have to finish', '5s'),
 };

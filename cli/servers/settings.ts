@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { BerthError } from '../../libs/errors/berth-error.ts';
-import { switchSetting, textSetting } from '../../libs/settings/settings.ts';
+import { secretSetting, switchSetting, textSetting } from '../../libs/settings/settings.ts';
 
 function parseListen(text: string): string {
   if (text === '' || (isIP(text) !== 0 && !/^[0:.]+$/.test(text))) return text;
@@ -11,5 +11,5 @@ function parseListen(text: string): string {
 export const serverSettings = {
   listen: { ...textSetting('serve a fleet on this address, with TLS and a supervised NATS', 'ip'), parse: parseListen },
   etcd: switchSetting('at the first start: keep state in a supervised etcd, so that more servers can join'),
-  join: textSetting('at the first start: join other servers, with a token from "berth server token"', 'token'),
+  join: secretSetting('at the first start: join other servers, with a token from "berth server token"', 'token'),
 };

@@ -9,6 +9,8 @@ export interface Setting<Value> {
   readonly fallback: string;
   /** The flag may be given several times; its values reach `parse` joined by newlines. */
   readonly repeatable?: boolean;
+  /** A value that is given as a flag is taken out of the process list. */
+  readonly secret?: boolean;
   parse(text: string): Value;
 }
 
@@ -49,6 +51,10 @@ function refuse(text: string, expected: string): never {
 
 export function textSetting(description: string, placeholder: string, fallback = ''): Setting<string> {
   return { description, placeholder, fallback, parse: (text) => text };
+}
+
+export function secretSetting(description: string, placeholder: string): Setting<string> {
+  return { ...textSetting(description, placeholder), secret: true };
 }
 
 export function listSetting(description: string, placeholder: string): Setting<string[]> {

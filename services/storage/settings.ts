@@ -1,4 +1,4 @@
-import { choiceSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { choiceSetting, secretSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
 
 export const settings = {
   store: textSetting(
@@ -9,7 +9,7 @@ export const settings = {
   storeCert: textSetting("the certificate to show the store (default: one issued by the cluster's authority)", 'file'),
   storeKey: textSetting('the key of --store-cert', 'file'),
   storeUser: textSetting('the user to log in to the store as', 'name'),
-  storePassword: textSetting("that user's password; prefer the variable, since others can read a flag", 'text'),
+  storePassword: secretSetting("that user's password; prefer the variable, since others can read a flag", 'text'),
   storeCompaction: choiceSetting("whether to discard etcd's history; auto does if all of its keys are Berth's", [
     'auto',
     'always',
