@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import type { Ports } from '../../libs/fleet/servers.ts';
+import { refuse } from '../../libs/errors/berth-error.ts';
+import { type Ports, removedMessage } from '../../libs/fleet/servers.ts';
 import { homeFiles } from '../../libs/service/home.ts';
 import type { ValuesOf } from '../../libs/settings/settings.ts';
 import { agentsFolder } from '../../services/agent/open-node.ts';
@@ -24,14 +24,6 @@ export interface ServerRequest extends ValuesOf<typeof serverSettings> {
   readonly nats: string;
   readonly store: string;
   readonly keys: string;
-}
-
-function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
-
-export function removedMessage(name: string): string {
-  return `server ${name} was removed from its cluster; to bring it back, start it again with --join and a new token`;
 }
 
 /** A node that has run here keeps its name, and with that its pods and volumes. */

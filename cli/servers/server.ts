@@ -2,12 +2,12 @@ import { existsSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { createDeferred, createScope } from '../../libs/async/wait.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
-import { type OwnServer, placeOf, type ServerPlace } from '../../libs/fleet/servers.ts';
+import { type OwnServer, placeOf, removedMessage, type ServerPlace } from '../../libs/fleet/servers.ts';
 import type { Logger } from '../../libs/log/logger.ts';
 import { homeFiles } from '../../libs/service/home.ts';
 import type { ClusterKeys } from '../../libs/trust/keys.ts';
 import { openKeys, type Teardown } from '../host/host.ts';
-import { enrol, removedMessage, type ServerRequest } from './enrol.ts';
+import { enrol, type ServerRequest } from './enrol.ts';
 import { startEtcd } from './etcd.ts';
 import { startNats } from './nats.ts';
 import { nextSteps } from './next-steps.ts';
@@ -112,6 +112,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
       ports,
       alone: store === '',
       isFounding: () => store === '' || (etcd !== undefined && file.state().standing === 'founding'),
+      wasAdmitted: () => file.state().standing !== 'founding',
       learn,
       dismiss: async (server) => etcd?.dismiss(server),
     },

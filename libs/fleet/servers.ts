@@ -27,6 +27,8 @@ export interface OwnServer extends ServerPlace {
   readonly alone: boolean;
   /** It starts a cluster, so any others that the store names were in a backup, or have been given up on. */
   isFounding(): boolean;
+  /** It has been among the servers, so if the store names only others, they have removed it. */
+  wasAdmitted(): boolean;
   /** Told every server, once this one is among them and again at each change. */
   learn(servers: readonly ServerPlace[]): Promise<void>;
   /** Takes another server out of the supervised etcd, if there is one. It may be repeated. */
@@ -44,6 +46,10 @@ export const addressOf = ({ host, ports }: ServerPlace, port: keyof Ports): stri
 
 /** A server that is up answers any request here. */
 export const presenceSubject = (name: string): string => `berth.servers.${encodeToken(name)}`;
+
+export function removedMessage(name: string): string {
+  return `server ${name} was removed from its cluster; to bring it back, start it again with --join and a new token`;
+}
 
 /** In order of name. */
 export async function listServers(store: Store): Promise<StoredServer[]> {

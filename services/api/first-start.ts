@@ -25,15 +25,18 @@ async function checkSameCluster(home: string, store: Store): Promise<void> {
   );
 }
 
-/** Whoever can read the home folder is an administrator: its token is made if missing, and honoured on every start. */
 export async function ensureFirstObjects(home: string, store: Store): Promise<void> {
+  const namespace = create(NamespaceSchema, { metadata: newMetadata({ name: DEFAULT_NAMESPACE }) });
+  await store.commit([[putObject(namespace)]]);
+  await checkSameCluster(home, store);
+}
+
+/** Whoever can read the home folder is an administrator: its token is made if missing, and honoured on every start. */
+export async function honourAdminToken(home: string, store: Store): Promise<void> {
   const path = homeFiles.adminToken(home);
   const token = await readOrCreateSecret(path, () => newToken(`admin/${randomBytes(6).toString('hex')}`));
   if (!/^admin\/\w+:[\w-]{32,}$/.test(token)) {
     throw new BerthError('FailedPrecondition', `${path} holds no administrator's token; remove it to get a new one`);
   }
-  const namespace = create(NamespaceSchema, { metadata: newMetadata({ name: DEFAULT_NAMESPACE }) });
-  await store.commit([[putObject(namespace)]]);
-  await checkSameCluster(home, store);
   await store.write([putCredential(token, { role: 'admin', subject: 'admin' })]);
 }

@@ -27,7 +27,7 @@ import { addDashboardRoutes } from './dashboard/assets.ts';
 import { serveSessions } from './dashboard/sessions.ts';
 import { serveDiagnosis } from './diagnosis.ts';
 import { serveEnrolment } from './enrolment/enrolment.ts';
-import { ensureFirstObjects } from './first-start.ts';
+import { ensureFirstObjects, honourAdminToken } from './first-start.ts';
 import { createHttpServer } from './http/server.ts';
 import { httpPortBeside } from './http/settings.ts';
 import { collectPublicCalls } from './json/public-calls.ts';
@@ -37,7 +37,7 @@ import { serveNodes } from './nodes.ts';
 import { serveOperations } from './operations.ts';
 import { serveResources } from './resources.ts';
 import { serveRouters } from './router-service.ts';
-import { takePlace } from './servers/roster.ts';
+import { checkNotRemoved, takePlace } from './servers/roster.ts';
 import { serveServers } from './servers/server-service.ts';
 import type { settings } from './settings.ts';
 import { serveTokens } from './tokens.ts';
@@ -123,6 +123,8 @@ export async function start(
         [expiryMsOf(context.keys.authority.certificate) / 1000, 'authority'],
       ]);
       await ensureFirstObjects(home, store)
+        .then(() => context.server && checkNotRemoved(api, context.server))
+        .then(() => honourAdminToken(home, store))
         .then(() => context.server && takePlace(api, context.server, { home, httpUrl: http.url(), term }))
         .then(() => apps.start(term))
         .catch((error) => {

@@ -1,13 +1,9 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Container, ContainerStatus } from '../../../gen/berth/v1/container_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { containerNamed } from '../../../libs/pods/default-container.ts';
 import { annotationsOf, isFinal, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { findCondition } from '../../../libs/resources/metadata.ts';
-
-function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
 
 function because(...causes: (string | undefined)[]): string {
   return causes.map((cause) => (cause ? `: ${cause}` : '')).join('');

@@ -14,7 +14,7 @@ import {
   withAppStatus,
   withReleaseStatus,
 } from '../../../libs/apps/releases.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf, revisionOf } from '../../../libs/resources/metadata.ts';
@@ -37,10 +37,6 @@ export interface Asking {
   readonly store: Store;
   readonly app: App;
   readonly author: string;
-}
-
-function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
 }
 
 /** Resolves to the config's new version, or to nothing if it is as it was. */

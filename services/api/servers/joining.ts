@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { ServerJoinService, type StoredServer } from '../../../gen/berth/internal/v1/servers_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
 import {
   addressOf,
   listServers,
@@ -26,10 +26,6 @@ import { checkServersMix } from './roster.ts';
 
 const TOKEN_LIFETIME_MAX_SECONDS = 86_400;
 const ANOTHER = '"berth server token" makes one';
-
-function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
 
 function requireRoom(own: OwnServer | undefined): OwnServer {
   if (!own) refuse('servers can join only a cluster that "berth up --listen" runs');

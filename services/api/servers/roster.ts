@@ -1,5 +1,13 @@
 import type { StoredServer } from '../../../gen/berth/internal/v1/servers_pb.ts';
-import { listServers, type OwnServer, presenceSubject, putServer, SERVERS } from '../../../libs/fleet/servers.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
+import {
+  listServers,
+  type OwnServer,
+  presenceSubject,
+  putServer,
+  removedMessage,
+  SERVERS,
+} from '../../../libs/fleet/servers.ts';
 import { checkSkew, mayMix } from '../../../libs/fleet/skew.ts';
 import type { Term } from '../../../libs/manager/term.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
@@ -32,6 +40,15 @@ async function warnOfStaleNodes({ store, log }: Api): Promise<void> {
   if (stale.length === 0) return;
   const nodes = stale.slice(0, NODES_NAMED_MAX).map(({ metadata }) => metadata?.name);
   log.warn({ count: stale.length, nodes }, 'some agents are more than one minor version from this server');
+}
+
+/** A server that was removed while it was down hears of that from a supervised etcd, but from no other store. */
+export async function checkNotRemoved({ store }: Api, own: OwnServer): Promise<void> {
+  if (own.isFounding() || !own.wasAdmitted()) return;
+  const servers = await listServers(store);
+  if (servers.length === 0 || servers.some(({ name }) => name === own.name)) return;
+  await own.learn(servers);
+  refuse(removedMessage(own.name));
 }
 
 /** Enters this server in the store, and for the term keeps it told of the others. */

@@ -2,7 +2,7 @@ import type { StoredServer } from '../../../gen/berth/internal/v1/servers_pb.ts'
 import { type RemoveServerRequest, type Server, ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
 import { sleep } from '../../../libs/async/wait.ts';
 import type { Bus } from '../../../libs/bus/bus.ts';
-import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
+import { BerthError, hasCode, refuse } from '../../../libs/errors/berth-error.ts';
 import { addressOf, listServers, presenceSubject } from '../../../libs/fleet/servers.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
 import type { ServiceContext } from '../../../libs/service/service.ts';
@@ -29,10 +29,6 @@ export async function describeServers({ bus, store }: Api): Promise<Omit<Server,
     state: server.joining ? 'Joining' : (await answers(bus, server)) ? 'Up' : 'Down',
   }));
   return Promise.all(described);
-}
-
-function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
 }
 
 async function removeServer(

@@ -4,11 +4,12 @@ import { ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { connect } from '../../../libs/client/client.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { type OwnServer, putServer } from '../../../libs/fleet/servers.ts';
+import { listServers, type OwnServer, putServer } from '../../../libs/fleet/servers.ts';
 import { createClient } from '../../../libs/rpc/client.ts';
 import { packageVersion } from '../../../libs/service/version.ts';
 import { parseJoinToken } from '../../../libs/trust/join-token.ts';
 import { closing, settingsWith, startTestServices } from '../../../test/support/services.ts';
+import { CREDENTIALS } from '../credentials.ts';
 import { start } from '../main.ts';
 import { settings } from '../settings.ts';
 
@@ -16,10 +17,14 @@ const ports = { api: 7400, nats: 7422, natsRoutes: 7423, etcd: 7479, etcdPeers: 
 const s2 = { name: 's2', host: '127.0.0.2', ports, version: packageVersion() };
 
 /** The real api and storage, as a server with no etcd under it. */
-async function startServer(own: Partial<OwnServer> = {}, earlier: readonly (typeof s2)[] = []) {
-  const { context, store } = await startTestServices();
+async function startServer(
+  own: Partial<OwnServer> = {},
+  earlier: readonly (typeof s2)[] = [],
+  services = startTestServices(),
+) {
+  const { context, store } = await services;
   for (const each of earlier) await store.write([putServer(each)]);
-  const idle = { isFounding: () => false, learn: async () => {}, dismiss: async () => {} };
+  const idle = { isFounding: () => false, wasAdmitted: () => false, learn: async () => {}, dismiss: async () => {} };
   const server = { name: 's1', host: '127.0.0.1', ports, alone: false, ...idle, ...own };
   const api = closing(await start({ ...context, server }, settingsWith(settings, { port: '0' })));
   await api.ready();
@@ -99,4 +104,17 @@ test('a server stays listed until etcd has let it go', async () => {
   expect(await states()).toEqual(['s1 Up', 's2 Down']);
   await servers.removeServer({ name: 's2' });
   expect(await states()).toEqual(['s1 Up']);
+});
+
+test('a server that was removed while it was down gets back neither its place nor its token', async () => {
+  const services = startTestServices();
+  const learn = vi.fn(async () => {});
+  await expect(startServer({ wasAdmitted: () => true, learn }, [s2], services)).rejects.toThrow('s1 was removed');
+  const { store } = await services;
+  expect(learn).toHaveBeenCalledWith([expect.objectContaining({ name: 's2' })]);
+  expect(await listServers(store)).toHaveLength(1);
+  expect((await store.list({ collection: CREDENTIALS })).entries).toEqual([]);
+
+  const listed = await startServer({ wasAdmitted: () => true }, [{ ...s2, name: 's1' }]);
+  expect(await listed.states()).toEqual(['s1 Up']);
 });
