@@ -1,6 +1,7 @@
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage, RequestListener } from 'node:http';
 import type { Logger } from '../log/logger.ts';
+import { isLoopback } from '../rpc/address.ts';
 
 export interface Verdict {
   /** In fixed words, since anyone may read it. */
@@ -20,12 +21,11 @@ export interface EndpointOptions {
 
 type Answer = readonly [status: number, body: string, headers?: Record<string, string>];
 
-const LOOPBACK = /^(::1$|(::ffff:)?127\.)/;
 const digest = (text: string): Buffer => createHash('sha256').update(text).digest();
 const linesOf = (lines: readonly string[]): string => lines.map((line) => `${line.replace(/\s+/g, ' ')}\n`).join('');
 
 function isTrusted({ socket, headers }: IncomingMessage, token: string): boolean {
-  if (token === '') return LOOPBACK.test(socket.remoteAddress ?? '');
+  if (token === '') return isLoopback(socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
   return timingSafeEqual(digest(/^Bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? ''), digest(token));
 }
 

@@ -92,7 +92,6 @@ function tokenOf(metadata: Metadata): string {
   return /^Bearer (.+)$/i.exec(String(metadata.get('authorization')[0] ?? ''))?.[1] ?? '';
 }
 
-/** Under TLS, callers must show a certificate of the cluster's too, unless the server is the public one. */
 const labelOf = (method: DescMethod): string => `${method.parent.typeName}/${method.name}`;
 const shuttingDown = (): BerthError => new BerthError('Unavailable', 'the server is shutting down');
 
@@ -100,6 +99,7 @@ function peerOf(call: { getPeer(): string }): string {
   return call.getPeer().replace(/^::ffff:|:\d+$/g, '');
 }
 
+/** Under TLS, callers must show a certificate of the cluster's too, unless the server is the public one. */
 export function createRpcServer(
   { log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger },
   { isPublic = false } = {},
