@@ -32,12 +32,12 @@ function* batchesOf(files: readonly WantedFile[]): Iterable<Asked[]> {
   let batch: Asked[] = [];
   let [dataBytes, questionBytes] = [0, 0];
   for (const file of files) {
-    const { path, size } = file.entry;
+    const { path, size, inode } = file.entry;
     for (let offset = 0n; offset < size; offset += BigInt(BATCH_DATA_BYTES)) {
       const length = Math.min(BATCH_DATA_BYTES, Number(size - offset));
-      batch.push({ file, range: create(FileRangeSchema, { path, offset, length }) });
+      batch.push({ file, range: create(FileRangeSchema, { path, offset, length, inode }) });
       dataBytes += length;
-      questionBytes += 2 * path.length + 32 + 34 * Math.ceil(length / BLOCK_BYTES);
+      questionBytes += 2 * path.length + 48 + 34 * Math.ceil(length / BLOCK_BYTES);
       if (dataBytes < BATCH_DATA_BYTES && questionBytes < BATCH_QUESTION_BYTES) continue;
       yield batch;
       [batch, dataBytes, questionBytes] = [[], 0, 0];
@@ -67,6 +67,12 @@ export async function fetchContents(
     }
     const unverified = new Set(batch.map(({ range }) => range));
     let writing: FileHandle | undefined;
+    // Of the range being read. Under a low cap a range takes minutes, so it is counted as its blocks come.
+    let countedBytes = 0;
+    const countUpTo = (bytes: number): void => {
+      onChecked(bytes - countedBytes);
+      countedBytes = bytes;
+    };
     try {
       for await (const piece of source.read([...unverified])) {
         signal.throwIfAborted();
@@ -83,6 +89,7 @@ export async function fetchContents(
             data,
             Number(range.offset) + start,
           );
+          countUpTo(start + data.length);
           await onBlock(piece.data.length);
           continue;
         }
@@ -94,7 +101,8 @@ export async function fetchContents(
           throw new BerthError('DataLoss', `the copy of ${JSON.stringify(range.path || '/')} fails its checksum`);
         }
         unverified.delete(range);
-        onChecked(range.length);
+        countUpTo(range.length);
+        countedBytes = 0;
       }
     } finally {
       await writing?.close();

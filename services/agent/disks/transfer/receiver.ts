@@ -18,7 +18,7 @@ export interface Progress {
   totalBytes: number;
   checkedBytes: number;
   sentBytes: number;
-  /** Blocks written, and entries made, resized or removed. */
+  /** Blocks written, and entries made, resized, removed or found gone. */
   changes: number;
 }
 
@@ -86,6 +86,7 @@ export class Receiver {
       const [first] = vanished;
       if (first !== undefined && (options.exact || this.#block))
         refuse(`${JSON.stringify(first)} went while it was read`);
+      progress.changes += vanished.size;
       return vanished;
     };
     await (this.#block ? this.#pullDevice(source, fetch) : this.#pullFolder(source, fetch, progress));

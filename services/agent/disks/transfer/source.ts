@@ -75,14 +75,18 @@ async function* listFolder(top: string, changing: boolean): AsyncIterable<FileEn
   }
 }
 
-/** A running pod could turn a folder into a link to elsewhere on the node, so what was opened is checked. */
-async function openInside(realTop: string, path: string): Promise<FileHandle | undefined> {
+/**
+ * A running pod could turn a folder into a link to elsewhere on the node, or put another file in the place of the
+ * listed one and later put that back, with its ctime unchanged. So what was opened is checked.
+ */
+async function openInside(realTop: string, { path, inode }: FileRange): Promise<FileHandle | undefined> {
   const wanted = pathUnder(realTop, path);
   try {
     const file = await open(wanted, constants.O_RDONLY | constants.O_NOFOLLOW | constants.O_NONBLOCK);
     const linux = process.platform === 'linux';
     const opened = linux ? readlinkSync(`/proc/self/fd/${file.fd}`, 'buffer') : await realpath(wanted, 'buffer');
-    if (opened.equals(wanted) && (await file.stat()).isFile()) return file;
+    const stats = await file.stat({ bigint: true });
+    if (opened.equals(wanted) && stats.isFile() && (inode === 0n || stats.ino === inode)) return file;
     await file.close();
   } catch (error) {
     if (!hasVanished(error)) throw error;
@@ -100,7 +104,7 @@ export function openSource(top: string, block: boolean, { changing = true } = {}
     async *read(ranges) {
       const realTop = await realpath(top);
       for (const [range, asked] of ranges.entries()) {
-        const file = await (block ? open(top, 'r') : openInside(realTop, asked.path));
+        const file = await (block ? open(top, 'r') : openInside(realTop, asked));
         if (file === undefined) continue;
         try {
           const hashes: Uint8Array[] = [];

@@ -8,7 +8,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { FileEntrySchema, FileEntry_Type as Type } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { removeFolder } from '../../paths.ts';
 import { BLOCK_BYTES, pathUnder } from './blocks.ts';
-import { Receiver } from './receiver.ts';
+import { noProgress, Receiver } from './receiver.ts';
 import { openSource, type Source } from './source.ts';
 import { walk } from './walk.ts';
 
@@ -72,6 +72,46 @@ test('a later pass sends only the blocks that changed, even where size and mtime
   expect(fs.readFileSync(join(to, 'changed')).equals(content)).toBe(true);
   const afterCrash = await new Receiver(to, false).pull(openSource(from, false), { signal });
   expect(afterCrash).toMatchObject({ sentBytes: 0, checkedBytes: 2 * content.length });
+});
+
+test('progress moves with each block, and not only at the end of a file', async () => {
+  const { from, to } = folders();
+  for (const name of ['a', 'b']) fs.writeFileSync(join(from, name), Buffer.alloc(2 * BLOCK_BYTES, 1));
+  const [source, progress, seen] = [openSource(from, false), noProgress(), [] as number[]];
+  async function* read(ranges: Parameters<Source['read']>[0]) {
+    for await (const piece of source.read(ranges)) {
+      yield piece;
+      seen.push(progress.checkedBytes / BLOCK_BYTES);
+    }
+  }
+  await new Receiver(to, false).pull({ ...source, read }, { signal, progress });
+  expect(seen).toEqual([1, 2, 2, 3, 4, 4]);
+});
+
+test('folders that change places during a pass, and change back, leave no file with the content of another', async () => {
+  const { from, to, pull } = folders();
+  for (const name of ['blue', 'pink']) {
+    fs.mkdirSync(join(from, name));
+    fs.writeFileSync(join(from, name, 'file'), name);
+  }
+  function swap() {
+    fs.renameSync(join(from, 'blue'), join(from, 'aside'));
+    fs.renameSync(join(from, 'pink'), join(from, 'blue'));
+    fs.renameSync(join(from, 'aside'), join(from, 'pink'));
+  }
+  const source = openSource(from, false);
+  // Renaming a folder leaves the ctime of its files as it was.
+  async function* list() {
+    for await (const entry of source.list()) yield entry.type === Type.FILE ? { ...entry, ctimeNs: 1n } : entry;
+  }
+  async function* read(ranges: Parameters<Source['read']>[0]) {
+    swap();
+    yield* source.read(ranges);
+    swap();
+  }
+  await pull({ list, read });
+  await pull({ ...source, list });
+  expect(await describeTree(to)).toEqual(await describeTree(from));
 });
 
 test('a block that is damaged on the way fails the pass, and the next pass mends it', async () => {
