@@ -10,6 +10,7 @@ import { namesIn, removeFolder } from '../paths.ts';
 import { sizeOf, startsWithZeros } from './drivers/block.ts';
 import { refuse, syncFileSystem, syncPath, TOOL_ENVIRONMENT } from './tools.ts';
 import { writeAll } from './transfer/blocks.ts';
+import { walk } from './transfer/walk.ts';
 
 const PIECE_BYTES = 256 * 1024;
 const HEAD_BYTES = 1024 * 1024;
@@ -38,6 +39,14 @@ export async function* archiveOf(path: string, block: boolean, signal: AbortSign
   await packing?.ended;
 }
 
+/** Root's tar makes them, and where the folder is not mounted nodev they would give a pod the node's own disks. */
+async function refuseDeviceNodes(top: string): Promise<void> {
+  if (process.getuid?.() !== 0) return;
+  for await (const { path, stats } of walk(top)) {
+    if (stats.isBlockDevice() || stats.isCharacterDevice()) refuse(`${JSON.stringify(path)} is a device node`);
+  }
+}
+
 /** It is unpacked beside the empty folder and then takes its place, so an import that is cut short leaves no half. */
 export async function unpackInto(path: string, archive: AsyncIterable<Uint8Array>, signal: AbortSignal): Promise<void> {
   if ((await namesIn(path)).length > 0) refuse(NOT_EMPTY);
@@ -52,6 +61,7 @@ export async function unpackInto(path: string, archive: AsyncIterable<Uint8Array
     await Promise.allSettled([fed, ended]);
     await ended;
     await fed;
+    await refuseDeviceNodes(draft);
     await syncFileSystem(draft);
     await rename(draft, path);
     await syncPath(dirname(path));
