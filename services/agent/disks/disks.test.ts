@@ -98,7 +98,9 @@ async function nodeWithData() {
     await new Promise(setImmediate);
     await disks.context.copies.inTurn(uid, async () => {});
   };
-  return { top, disk, pod, note, running, boot, hear, startPod, step, reconciled, inventory: () => disks.inventory() };
+  const records = () => disks.context.copies.records;
+  const inventory = () => disks.inventory();
+  return { top, disk, pod, note, running, boot, hear, startPod, step, reconciled, records, inventory };
 }
 
 test('a seal outlasts a restart, and a late one cannot follow its own cancellation', async () => {
@@ -140,6 +142,15 @@ test('a store that has gone back in time can neither overwrite newer data nor mo
   node.hear({}, { provisioned: false });
   await node.startPod();
   expect(fs.readFileSync(node.note, 'utf8')).toBe('kept');
+});
+
+test("a copy that was verified earlier does not pass again without the source's word that it is still sealed", async () => {
+  const node = await nodeWithData();
+  node.hear({ allocation: there, secondCopy: here });
+  await node.reconciled();
+  await node.records().save({ ...node.records().all()[0], stage: 'verified', generation: 2, move: 'move-1' });
+  await expect(node.step(copy, { pass: 'final' })).rejects.toThrow();
+  expect(node.records().all()).toMatchObject([{ stage: 'verified' }]);
 });
 
 test('data is kept when the snapshot leaves it out, and while a pod has it even if it is to be wiped', async () => {

@@ -7,6 +7,7 @@ import type { CopyRecord } from './records.ts';
 import { refuse } from './tools.ts';
 import { noProgress, type Progress, Receiver } from './transfer/receiver.ts';
 import { withRemoteSource } from './transfer/remote.ts';
+import type { Source } from './transfer/source.ts';
 
 /** How long a step waits for work to end before it reports progress instead. */
 export const STEP_WAIT_MS = 1_000;
@@ -24,6 +25,11 @@ export interface Incoming {
   copy(order: StepOrder): Promise<PassReport>;
   /** Ends any pass over this volume. */
   stop(id: string): void;
+}
+
+/** A source answers no question, even an empty one, unless it is as the asker requires. */
+async function checkSealed(source: Source): Promise<void> {
+  for await (const _piece of source.read([]));
 }
 
 export function createIncoming(context: DiskContext): Incoming {
@@ -50,12 +56,16 @@ export function createIncoming(context: DiskContext): Incoming {
 
   async function runPass(order: StepOrder, progress: Progress, signal: AbortSignal): Promise<number> {
     const record = await prepare(order);
-    if (record.stage === 'verified') return 0;
+    const volume = metaOf(volumeOfOrder(context, order, 'secondCopy')).name;
+    if (record.stage === 'verified') {
+      // A restored store may not know that the move was undone, and that the source has been written to since.
+      await withRemoteSource({ api, volume, signal, sealedBy: order.move }, checkSealed);
+      return 0;
+    }
     const { path } = await copies.attach(record);
     const receiver = receivers.get(record.id) ?? new Receiver(path, record.block);
     receivers.set(record.id, receiver);
     const exact = order.pass === 'final';
-    const volume = metaOf(volumeOfOrder(context, order, 'secondCopy')).name;
     const startMs = performance.now();
     await withRemoteSource({ api, volume, signal, sealedBy: exact ? order.move : '' }, (source) =>
       receiver.pull(source, { signal, progress, exact, bytesPerSecond: order.bytesPerSecond }),

@@ -9,6 +9,7 @@ import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import type { DiskContext } from './context.ts';
 import { placeOfSnapshot, placeOfVolume } from './copies.ts';
+import { startsWithZeros } from './drivers/block.ts';
 import type { Attached } from './drivers/driver.ts';
 import type { CopyRecord, Place } from './records.ts';
 import { missing, refuse } from './tools.ts';
@@ -19,9 +20,20 @@ function ready(attached: Attached, bytes: number, message = ''): DataState {
   return create(DataStateSchema, { ...attached, state: 'Ready', bytes: BigInt(bytes), message });
 }
 
+/** For a volume with no record here. A restored store may list one whose disk has gone to another volume since. */
+function successorOf({ copies }: DiskContext, { type, pool }: Place): CopyRecord | undefined {
+  if (type !== 'Device') return undefined;
+  return copies.records.all().find((each) => each.pool === pool && each.stage !== 'wiped');
+}
+
 /** The agent's folder was lost, but the disk was not. The data is taken back if it is found under its own uid. */
-async function adopt({ copies }: DiskContext, place: Place, generation: number): Promise<CopyRecord> {
-  await copies.attach(place);
+async function adopt(context: DiskContext, place: Place, generation: number): Promise<CopyRecord> {
+  const { copies } = context;
+  const successor = successorOf(context, place);
+  if (successor) missing(`${place.pool} now holds another volume, ${successor.id}`);
+  const { path } = await copies.attach(place);
+  // A raw disk carries no uid, so all that can be told is whether it has been wiped.
+  if (place.type === 'Device' && place.block && (await startsWithZeros(path))) missing(`${place.pool} is blank`);
   return copies.records.save({ ...place, stage: 'ready', generation, users: [] });
 }
 
@@ -29,7 +41,8 @@ async function destroy(context: DiskContext, place: Place, wasMade: boolean): Pr
   const { copies } = context;
   if (context.usersOf(place.id).length > 0) refuse('a pod is still using it');
   // With no record of a volume that was never made, whatever is on the disk is someone else's.
-  const lost: CopyRecord | undefined = wasMade ? { ...place, stage: 'ready', generation: 0, users: [] } : undefined;
+  const mayBeHere = wasMade && !successorOf(context, place);
+  const lost: CopyRecord | undefined = mayBeHere ? { ...place, stage: 'ready', generation: 0, users: [] } : undefined;
   const record = copies.records.get(place.id) ?? lost;
   if (record) await copies.wipe(record);
   return create(DataStateSchema, { state: 'Wiped' });

@@ -116,6 +116,19 @@ describe('volumes', () => {
     expect(placed({ dataGeneration: 2 }, { node: 'there' }, distrusted)).toEqual([]);
   });
 
+  test.each([
+    ['was set to be retained', { persistentVolumeReclaimPolicy: 'Retain' }],
+    ['went to another claim', { claimRef: { ...volume({}).spec?.claimRef, uid: 'claim-2' } }],
+  ])("one that %s after the backup is not left to the backup's Delete", (_what, change) => {
+    const held = { ...volume({}), spec: { ...volume({}).spec, ...change } };
+    const [retained] = objectsIn(adoptVolume(held, having(volume({})), meeting));
+    expect(retained).toMatchObject({
+      metadata: { labels: { 'berth/after-backup': '1' } },
+      spec: { persistentVolumeReclaimPolicy: 'Retain' },
+    });
+    expect(adoptVolume(held, having(retained), meeting)).toEqual([]);
+  });
+
   test('a move that has switched since the backup goes on from there', () => {
     const status = { phase: 'Copying', source: 'there', destination: 'here', volumes: [{ uid: 'uid-1' }] };
     const moves = [create(VolumeMoveSchema, { metadata: { name: 'move' }, status })];

@@ -80,13 +80,26 @@ function updateVolume(held: VolumeSpec, stored: PersistentVolume, view: DiskView
   return [putObject(moved), ...(switched ? [putObject(switched)] : [])];
 }
 
+/** Since the backup it was told to be retained, or went to another claim. The backup's policy would wipe it unasked. */
+function retainVolume(held: VolumeSpec, stored: PersistentVolume, meeting: Meeting): Transaction {
+  const { spec, status } = stored;
+  if (spec?.persistentVolumeReclaimPolicy !== 'Delete' || status?.phase === 'Wiping') return [];
+  if (spec.allocation?.node !== meeting.node) return [];
+  if (held.persistentVolumeReclaimPolicy !== 'Retain' && held.claimRef?.uid === spec.claimRef?.uid) return [];
+  const metadata = marked(metaOf(stored), meeting);
+  const retained = { ...stored, metadata, spec: { ...spec, persistentVolumeReclaimPolicy: 'Retain' } };
+  return [putObject(retained)];
+}
+
 /** For a volume in the node's snapshot. Empty leaves the store as it is. */
 export function adoptVolume(held: PersistentVolume, view: DiskView, meeting: Meeting): Transaction {
   if (held.spec?.allocation?.node !== meeting.node) return [];
   const metadata = metaOf(held);
   const namesakes = [view.volumes.get(metadata.name), view.volumes.get(asideName(metadata))];
   const stored = namesakes.find((each) => each?.metadata?.uid === metadata.uid);
-  return stored ? updateVolume(held.spec, stored, view, meeting) : addVolume(held, view, meeting);
+  if (stored === undefined) return addVolume(held, view, meeting);
+  const update = updateVolume(held.spec, stored, view, meeting);
+  return update.length > 0 ? update : retainVolume(held.spec, stored, meeting);
 }
 
 export function adoptSnapshot(held: VolumeSnapshot, { snapshots }: DiskView, meeting: Meeting): Transaction {
