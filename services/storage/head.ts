@@ -70,6 +70,7 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
   let confirmedAtMs = 0;
   let formerRenewalsEndedAtMs = 0;
   let wasFull = false;
+  let triedBeat = 0n;
   let lastWrite: Promise<unknown> = Promise.resolve();
 
   function inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
@@ -79,7 +80,9 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
   }
 
   async function move(change: Partial<Head>, writes: Writes = new Map()): Promise<boolean> {
-    const head = { ...seen.head, ...change, keyCheck, formatVersion: FORMAT_VERSION, beat: seen.head.beat + 1n };
+    // No two tries have the same head: a copy of a refused write may land late, and must not pass for the next one.
+    triedBeat = (triedBeat > seen.head.beat ? triedBeat : seen.head.beat) + 1n;
+    const head = { ...seen.head, ...change, keyCheck, formatVersion: FORMAT_VERSION, beat: triedBeat };
     const bytes = toBinary(HeadSchema, head);
     const sentAtMs = performance.now();
     try {
