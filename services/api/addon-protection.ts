@@ -2,8 +2,9 @@ import { isMessage } from '@bufbuild/protobuf';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
+import { putObject, type Transaction } from '../../libs/store/operations.ts';
 import type { Store } from '../../libs/store/store.ts';
-import type { Found } from './lookup.ts';
+import { type Found, listAll } from './lookup.ts';
 
 /** An add-on stays while an app that is not being deleted with it still has its URL. */
 export async function refuseLinkedAddons(store: Store, found: readonly (Found | undefined)[]): Promise<void> {
@@ -20,4 +21,30 @@ export async function refuseLinkedAddons(store: Store, found: readonly (Found | 
       );
     }
   }
+}
+
+/**
+ * A link names its app, so it has to go with the app, or the next app of that name would be given the data. Returns the
+ * writes for each of `found`. Each drops the links of all that are leaving, so apps that share an add-on conflict once.
+ */
+export async function unlinkLeavingApps(store: Store, found: readonly (Found | undefined)[]): Promise<Transaction[]> {
+  const apps = found.map((each) =>
+    each && isMessage(each.object, kinds.App.schema) ? metaOf(each.object) : undefined,
+  );
+  const leaving = new Set(apps.map((app) => app && keyOf(app)));
+  const writes = new Map<string, Transaction>();
+  for (const namespace of new Set(apps.flatMap((app) => app?.namespace ?? []))) {
+    for (const addon of await listAll(store, kinds.Addon, `${namespace}/`)) {
+      const { spec } = addon;
+      const gone = new Set(
+        spec?.links.map(({ app }) => keyOf({ namespace, name: app })).filter((key) => leaving.has(key)),
+      );
+      if (spec === undefined || gone.size === 0) continue;
+      const links = spec.links.filter(({ app }) => !gone.has(keyOf({ namespace, name: app })));
+      const metadata = { ...metaOf(addon), generation: metaOf(addon).generation + 1 };
+      const unlinked = { ...addon, metadata, spec: { ...spec, links } };
+      for (const key of gone) writes.set(key, [...(writes.get(key) ?? []), putObject(unlinked)]);
+    }
+  }
+  return apps.map((app) => (app && writes.get(keyOf(app))) ?? []);
 }

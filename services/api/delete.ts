@@ -6,7 +6,7 @@ import { DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
 import { metaOf, timestamp } from '../../libs/resources/metadata.ts';
 import { putObject, removeObject, type Transaction } from '../../libs/store/operations.ts';
 import { deleteOrMark } from '../../libs/volumes/deletion.ts';
-import { refuseLinkedAddons } from './addon-protection.ts';
+import { refuseLinkedAddons, unlinkLeavingApps } from './addon-protection.ts';
 import type { Api } from './api-context.ts';
 import { nodeCredentialKey, removeCredential } from './credentials.ts';
 import { storedFence } from './leases.ts';
@@ -51,11 +51,13 @@ export async function deleteResources(
     if (!request.force) await refuseClaimedVolumes(store, found);
     if (!request.force) await refuseLinkedAddons(store, found);
     await refusePlansInUse(store, found);
+    const unlinks = await unlinkLeavingApps(store, found);
     const transactions = remaining.map((target, index) => {
       const current = found[index];
       if (round === 0) target.uid = current?.object.metadata?.uid;
       // A successor under the same name is not what was asked for.
-      return current && metaOf(current.object).uid === target.uid ? deletion(target, current, request) : [];
+      if (!current || metaOf(current.object).uid !== target.uid) return [];
+      return [...deletion(target, current, request), ...(unlinks[index] ?? [])];
     });
     const results = await store.commit(transactions, storedFence(request.fence));
     remaining = remaining.filter((_, index) => results[index]?.revision === 0n);

@@ -1,7 +1,9 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
+import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { type Kind, kinds } from '../../../libs/resources/kinds.ts';
 import { findCondition } from '../../../libs/resources/metadata.ts';
+import { createClient } from '../../../libs/rpc/client.ts';
 import { closing, settingsWith } from '../../../test/support/services.ts';
 import { object, startTenants } from '../../api/tenancy/tenancy.fixture.ts';
 import { start } from '../main.ts';
@@ -56,6 +58,24 @@ test("a link sets the URL, spares what a person set, and goes with an add-on del
     .poll(() => Promise.all([get(kinds.StatefulSet, 'db'), get(kinds.Service, 'db')]))
     .toEqual([undefined, undefined]);
   expect((await get(kinds.PersistentVolumeClaim, 'data-db-0')).metadata.deletionTimestamp).toBe('');
+});
+
+test("a new app of a deleted app's name has no link, even if no controller saw the one go", async () => {
+  const { admin, acme, get, config, controller, startController } = await startPlatform();
+  const app = (name: string) => object(kinds.App, `a/${name}`, {});
+  const names = ['shop', 'blog', 'wiki'];
+  const links = names.map((name) => ({ app: name }));
+  await acme.apply([object(kinds.Secret, 'a/shop-config'), ...names.map(app), addon('db', { links })]);
+  await expect.poll(config).toHaveProperty('DATABASE_URL');
+
+  await controller.close();
+  const leaving = ['shop', 'blog'].map((name) => ({ kind: 'App', namespace: 'a', name }));
+  await createClient(ResourceService, admin.channel).delete({ names: leaving });
+  await acme.apply([app('shop')]);
+  expect(await get(kinds.App, 'blog')).toBeUndefined();
+  expect((await get(kinds.Addon, 'db')).spec.links).toMatchObject([{ app: 'wiki' }]);
+  await startController();
+  await expect.poll(config).toEqual({});
 });
 
 test('an add-on gets its workload back, follows its plan, and takes nothing that belongs to another', async () => {
