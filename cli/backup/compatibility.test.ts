@@ -2,7 +2,7 @@ import { readdir, readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { kinds } from '../../libs/resources/kinds.ts';
-import { isHeld, readRestore } from '../../libs/store/restores.ts';
+import { epochOf, isHeld, readRestore } from '../../libs/store/restores.ts';
 import { createKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
 import { projectRoot } from '../../test/support/programs.ts';
 import { startTestServices, temporaryFolder, testLog } from '../../test/support/services.ts';
@@ -26,4 +26,14 @@ test("a backup of format 1 is restored, and another cluster's keys are set aside
   const secret = await store.getObject(kinds.Secret, 'default/greeting');
   expect(Buffer.from(secret?.data.text ?? []).toString()).toBe('hello');
   expect(isHeld(await readRestore(store))).toBe(true);
+});
+
+test('--min-epoch sets an epoch ahead of the clock, which a later restore into that store passes', async () => {
+  const home = await temporaryFolder();
+  const options = { ...FORMAT_1, home, store: { store: '' }, log: testLog };
+  const minEpoch = BigInt(Date.now()) * 2n;
+  await restoreBackup({ ...options, minEpoch });
+  await restoreBackup({ ...options, replace: true, minEpoch: 1n });
+  const { store } = await startTestServices({ home, keys: await readOrCreateKeys(join(home, 'cluster.keys')) });
+  expect(epochOf((await readRestore(store))?.epochStart ?? 0n)).toBe(minEpoch + 1n);
 });

@@ -25,7 +25,10 @@ function cancelled(value: Uint8Array): Uint8Array {
 
 function caughtUp(value: Uint8Array): Uint8Array {
   const cronJob = fromBinary(CronJobSchema, value);
-  const status = { ...(cronJob.status ?? create(CronJobStatusSchema)), lastScheduleTime: timestamp() };
+  const before = cronJob.status ?? create(CronJobStatusSchema);
+  // This machine's clock may be behind the last run.
+  const lastScheduleTime = timestamp(Math.max(Date.now(), Date.parse(before.lastScheduleTime) || 0));
+  const status = { ...before, lastScheduleTime };
   return toBinary(CronJobSchema, { ...cronJob, status });
 }
 
