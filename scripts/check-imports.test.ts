@@ -8,6 +8,7 @@ import { temporaryFolder } from '../test/support/services.ts';
 test('an import that crosses into a service is refused with its line, however it is written', async () => {
   const cwd = await temporaryFolder();
   const files = {
+    'dashboard/view.tsx': "import '../cli/main.ts';",
     'libs/bus/a.ts': "import { b } from '../rpc/b.ts';\nimport type { C } from '../../services/api/c.ts';",
     'services/api/apps/deep.ts': "export * from '../../agent/main.ts';",
     'services/api/lazy.ts': "await import(\n  '../storage/main.ts');",
@@ -21,6 +22,7 @@ test('an import that crosses into a service is refused with its line, however it
   const script = join(projectRoot, 'scripts/check-imports.js');
   const { status, stderr } = spawnSync(process.execPath, [script], { cwd, encoding: 'utf8' });
   expect(stderr.match(/^[^;\n]+/gm)?.sort()).toEqual([
+    'dashboard/view.tsx:1: imports from cli',
     'libs/bus/a.ts:2: imports from services/api',
     'services/api/apps/deep.ts:1: imports from services/agent',
     'services/api/lazy.ts:1: imports from services/storage',

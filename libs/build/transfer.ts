@@ -39,7 +39,7 @@ export interface Depot {
   post(path: string, json: unknown): Promise<void>;
 }
 
-/** `urls` are replicas of the API. The first that answers is used. */
+/** `urls` are replicas of the API. The first that answers is used, or for a file, the first that has it. */
 export function createDepot(urls: readonly string[], token: string, clusterCa?: string): Depot {
   // A URL may be that of a proxy with a public certificate.
   const ca = clusterCa ? [clusterCa, ...rootCertificates] : undefined;
@@ -47,6 +47,7 @@ export function createDepot(urls: readonly string[], token: string, clusterCa?: 
   async function call(method: string, path: string, body?: () => Readable, bytes?: number): Promise<IncomingMessage> {
     const headers = { authorization: `Bearer ${token}`, ...(bytes && { 'content-length': bytes }) };
     let trouble = '';
+    let missing: BerthError | undefined;
     for (const url of urls) {
       const response = await send(
         new URL(url + path),
@@ -57,9 +58,12 @@ export function createDepot(urls: readonly string[], token: string, clusterCa?: 
       });
       if (response === undefined) continue;
       if (response.statusCode === 200) return response;
-      throw new BerthError(response.statusCode === 404 ? 'NotFound' : 'Aborted', (await text(response)).trim());
+      const reason = (await text(response)).trim();
+      if (response.statusCode !== 404) throw new BerthError('Aborted', reason);
+      // Without a shared slug store, each replica has only what was sent to it.
+      missing = new BerthError('NotFound', reason);
     }
-    throw new BerthError('Unavailable', `cannot reach the API: ${trouble}`);
+    throw missing ?? new BerthError('Unavailable', `cannot reach the API: ${trouble}`);
   }
 
   return {

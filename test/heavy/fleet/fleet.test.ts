@@ -65,9 +65,7 @@ describe.skipIf(notIsolated)('three servers and an agent', () => {
       laptop.berth(['login', [s1.api, s2.api, s3.api].join(), '--ca', homeFiles.authority(s2.home)], { input }),
     );
     const example = await readFile(SHOP, 'utf8');
-    const shop = example
-      .replace('replicas: 3', 'replicas: 4')
-      .replace('  selector: { app: web }', '  type: NodePort\n$&');
+    const shop = example.replace('replicas: 3', 'replicas: 4');
     await succeed(laptop.berth(['apply', '-f', '-', '--wait'], { input: shop }));
     const pod = await podOn(worker);
     for (const machine of [s1, s2, s3, worker])
