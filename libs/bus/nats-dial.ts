@@ -72,6 +72,8 @@ export async function dialNats(server: NatsServer, { authority, credential }: Bu
         // The client paces its own attempts by the wall clock, and would sit out a step backwards.
         reconnect: false,
         ignoreClusterUpdates: true,
+        // Its own lookup skips /etc/hosts, and first waits half a minute for a name server that is away.
+        resolve: false,
         pingInterval: PING_INTERVAL_MS,
         maxPingOut: UNANSWERED_PINGS_MAX,
         noAsyncTraces: true,
