@@ -6,7 +6,7 @@ const program = await createProgram();
 const listNames = async (kind, namespace) => [`${namespace}-${kind.collection}`];
 
 test.each([
-  ['ro', ['rollback', 'rollout']],
+  ['ro', ['rollout', 'rollback']],
   ['git-', []],
   ['node dr', ['drain']],
   ['get --all', ['--all-namespaces']],

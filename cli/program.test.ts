@@ -1,3 +1,4 @@
+import { readdirSync } from 'node:fs';
 import type { Command } from 'commander';
 import { expect, test } from 'vitest';
 import { createProgram } from './program.ts';
@@ -14,6 +15,11 @@ function helpOf(command: Command): string {
   command.configureOutput({ writeOut: (piece) => (text += piece) }).outputHelp();
   return text;
 }
+
+test('every file in commands/ is offered', async () => {
+  const files = readdirSync(new URL('commands', import.meta.url)).filter((file) => !file.endsWith('.test.ts'));
+  expect((await createProgram()).commands.map((command) => `${command.name()}.ts`).sort()).toEqual(files.sort());
+});
 
 test('the help of every command has an example that runs it', async () => {
   const commands = [...commandsUnder(await createProgram(), 'berth')];

@@ -1,9 +1,17 @@
-import { readdirSync } from 'node:fs';
 import { Command } from 'commander';
-import { packagePath } from '../libs/service/package-path.ts';
 import { packageVersion } from '../libs/service/version.ts';
 import { addContextOption } from './contexts.ts';
 import { addExamples } from './session.ts';
+
+const COMMANDS = {
+  Objects: 'apply get describe delete scale resize rollout reschedule events',
+  Placement: 'why plan simulate',
+  'Inside pods': 'logs exec attach port-forward send top',
+  'Nodes and their disks': 'node volume run operation',
+  Apps: 'app config releases rollback addon git-credential',
+  'Running Berth': 'up down agent server serve provision doctor backup restore audit',
+  Access: 'login context token cluster dashboard completion complete',
+};
 
 /** Each file in commands/ is named after its command and exports this. */
 interface CommandModule {
@@ -17,10 +25,11 @@ export async function createProgram(asked?: string): Promise<Command> {
     .version(packageVersion())
     .enablePositionalOptions()
     .exitOverride();
-  const names = readdirSync(packagePath('dist/cli/commands')).flatMap((file) => file.match(/^.*(?=\.js$)/) ?? []);
-  for (const name of asked !== undefined && names.includes(asked) ? [asked] : names.sort()) {
+  const all = Object.entries(COMMANDS).flatMap(([group, names]) => names.split(' ').map((name) => ({ group, name })));
+  const wanted = all.filter(({ name }) => name === asked);
+  for (const { group, name } of wanted.length > 0 ? wanted : all) {
     const command: CommandModule = await import(`./commands/${name}.ts`);
-    command.register(program);
+    command.register(program.commandsGroup(`${group}:`));
   }
   addContextOption(program);
   return addExamples(program, 'berth up --detach', 'berth apply -f shop.yaml --wait', 'berth node drain --help');

@@ -78,7 +78,7 @@ async function runAgent(command: Command): Promise<void> {
 export function register(program: Command): void {
   const command = program
     .command('agent')
-    .summary('run this machine as a node of a cluster')
+    .summary('Run this machine as a node of a cluster.')
     .description(
       "Joins a cluster, and runs this machine's agent and router. What it needs later is kept in $BERTH_HOME, so it " +
         'then starts without a token, and without the cluster. Ctrl-C stops its pods; SIGTERM leaves them running.',

@@ -47,7 +47,7 @@ async function audit(search: string | undefined, { since, subject, refused, tail
 export function register(program: Command): void {
   const command = program
     .command('audit')
-    .summary('show who did what')
+    .summary('Show who did what.')
     .description(
       'Shows the audit log, oldest first: every call that changed something, read a Secret, or reached into a pod ' +
         'or a node, and refused calls. For administrators.',

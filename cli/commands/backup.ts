@@ -66,7 +66,7 @@ async function backUp(file: string, { passphraseFile, withoutSlugs, overwrite, v
 export function register(program: Command): void {
   const command = program
     .command('backup')
-    .summary("save the cluster's state and keys to a file")
+    .summary("Save the cluster's state and keys to a file.")
     .description(
       "Saves the store as of one moment, the cluster's keys and apps' slugs, while the cluster runs. " +
         "Volumes' data and git repositories are not included.",

@@ -37,7 +37,7 @@ async function show(context: string | undefined): Promise<void> {
 export function register(program: Command): void {
   const context = program
     .command('context')
-    .summary('list the clusters you have logged in to, and choose one')
+    .summary('List the clusters you have logged in to, and choose one.')
     .description(
       `A context is a cluster's address and CA with your token, as "berth login" saved them. "${LOCAL_CONTEXT}" is ` +
         'the cluster that runs from $BERTH_HOME. A command uses the first there is of --context, $BERTH_ADDRESS, ' +

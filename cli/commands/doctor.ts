@@ -62,7 +62,7 @@ async function doctor({ output }: { output?: 'json' }, command: Command): Promis
 export function register(program: Command): void {
   const command = program
     .command('doctor')
-    .summary('say what is wrong, and how to mend it')
+    .summary('Say what is wrong, and how to mend it.')
     .description(
       'Looks over this machine, and the cluster if there is one. Exits with 1 if it finds a failure. Warnings, and ' +
         'notes of optional programs that are missing, leave the exit code 0.',

@@ -43,7 +43,7 @@ async function down(): Promise<void> {
 export function register(program: Command): void {
   const command = program
     .command('down')
-    .description('stop "berth up" and its local pods; stored state is kept')
+    .description('Stop "berth up" and its local pods. Stored state is kept.')
     .action(down);
   addExamples(command, 'berth down');
 }

@@ -93,7 +93,7 @@ async function login(given: string, options: Options): Promise<void> {
 export function register(program: Command): void {
   const command = program
     .command('login')
-    .summary('save a cluster and your token for it as a context')
+    .summary('Save a cluster and your token for it as a context.')
     .description(
       'Checks the cluster by its CA, then asks for a token or reads one from standard input. If the cluster accepts ' +
         'it, saves them as a context and makes that the current one.',

@@ -91,7 +91,7 @@ async function makeKeys(file: string): Promise<void> {
 export function register(program: Command): void {
   const provision = program
     .command('provision')
-    .description('make keys, and the files for a NATS or etcd that Berth does not start itself');
+    .description('Make keys, and the files for a NATS or etcd that Berth does not start itself.');
 
   const keys = provision.command('keys <file>').description("make a new cluster's keys, unless the file has some");
   addExamples(keys.action(makeKeys), 'berth provision keys cluster.keys');

@@ -91,7 +91,7 @@ function review({ release, force, output }: Options): Promise<void> {
 export function register(program: Command): void {
   const command = program
     .command('restore')
-    .summary('put a backup into a store, then review and release it')
+    .summary('Put a backup into a store, then review and release it.')
     .description(
       'With a file, writes it into a store that no Berth is running on, of any back end. Berth then starts paused: ' +
         '--status shows the pods and volumes that are newer than the backup, and --release ends the pause.',

@@ -79,7 +79,7 @@ function addService<Context>(
 export function register(program: Command): void {
   const serve = program
     .command('serve')
-    .summary('run one service in this process')
+    .summary('Run one service in this process.')
     .description(
       'Runs one service. The control plane shares a --keys file, or a home folder. An agent or router finds ' +
         'the API as a client does, through $BERTH_ADDRESS, $BERTH_TOKEN and $BERTH_CA. Stopping an agent leaves its pods running.',

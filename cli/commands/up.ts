@@ -147,7 +147,7 @@ async function up(command: Command): Promise<void> {
 export function register(program: Command): void {
   const command = program
     .command('up')
-    .summary('run a whole cluster in this process')
+    .summary('Run a whole cluster in this process.')
     .description(
       'Runs every service in this process, with its state in $BERTH_HOME (default ~/.berth). Ctrl-C stops Berth and ' +
         'its local pods. SIGTERM or a crash leaves the pods running, and the next "berth up" adopts them.',

@@ -28,7 +28,7 @@ function prepareAccount(home: string): void {
   execFileSync('git', ['clone', '--quiet', projectRoot, join(home, 'berth')]);
 }
 
-test('npm start works on a fresh clone without root, a killed replica returns, and Ctrl-C ends it all', async () => {
+test("npm start works on a fresh clone without root, a killed replica returns, the README's commands work, and Ctrl-C ends it all", async () => {
   const home = await temporaryFolder();
   prepareAccount(home);
   const isRoot = process.getuid?.() === 0;
@@ -55,6 +55,15 @@ test('npm start works on a fresh clone without root, a killed replica returns, a
   await expect.poll(meetAnother).toBe(3);
   process.kill([...pids][0] as number, 'SIGKILL');
   await expect.poll(meetAnother).toBe(4);
+
+  const [, commands = ''] =
+    /in another terminal:\s+```sh\n(.*?)```/s.exec(readFileSync(join(projectRoot, 'README.md'), 'utf8')) ?? [];
+  const script = commands.replaceAll(':7401/', `:${new URL(url).port}/`);
+  const terminal = startProcess('env', ['-C', join(home, 'berth'), ...asUser, 'sh', '-ec', script], env);
+  expect([await terminal.exited, terminal.output()]).toEqual([
+    0,
+    expect.stringMatching(/Welcome to the shop.*Running.*deployment\/web.*http:\/\/.*deleted/s),
+  ]);
 
   interrupt();
   await started.exited;
