@@ -184,7 +184,7 @@ describe.skipIf(await lacks('etcd'))('a cluster whose store is lost', () => {
 
   test('the same backup restored again is a later epoch still, which the agents follow', async () => {
     await cluster.kill('SIGTERM');
-    await succeed(cluster, 'restore', file);
+    await succeed(first, 'restore', file);
     await cluster.close();
     cluster = await upAgain(first, 2);
     await expect.poll(async () => (await report()).findings.map(({ name }) => name)).toContain('rival');
