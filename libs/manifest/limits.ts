@@ -1,6 +1,6 @@
 const MIB = 1024 * 1024;
 
-/** Past any of these, input is refused at once. docs/manifests.md states them. */
+/** Past any of these, input is refused at once. docs/limits.md states them. */
 export const limits = {
   fileBytes: 16 * MIB,
   nestingDepth: 64,
