@@ -87,7 +87,7 @@ describe.skipIf(notIsolated)('three servers and an agent', () => {
   test('code sent to the first server is built and run, although pods ask the newest for it first', async () => {
     await client.apply([create(kinds.App.schema, { metadata: { name: 'hello' } })]);
     await succeed(s1.berth(['app', 'deploy', '-a', 'hello', join(SHOP, '..', 'hello')]));
-    await expect.poll(() => worker.fetch('hello.localhost')).toBe('Hello from v1\n');
+    await expect.poll(() => worker.fetch('hello-default.localhost')).toBe('Hello from v1\n');
     pids = await readyPids({ client });
   });
 
@@ -151,6 +151,10 @@ describe.skipIf(notIsolated)('three servers and an agent', () => {
     await expect(waiting).rejects.toThrow('ended before');
 
     await s2.serve('--force-alone');
+    // The client still has the first server's token, which went with that server.
+    await expect(roster()).rejects.toThrow('revoked');
+    client.close();
+    client = await connect({ home: s2.home });
     expect(await roster()).toEqual(['s2 Up']);
     expect(await readyPids({ client })).toHaveProperty('late', pids.late);
   });
