@@ -58,3 +58,9 @@ test('an encrypted file shows nothing, and opens only whole and with its passphr
   await expect(read(flipped(sealed, sealed.length - 1), 'café')).rejects.toThrow('altered or cut short');
   await expect(read(file, 'café')).rejects.toThrow('has no passphrase');
 });
+
+test('a backup too large to encrypt is refused, with what to do instead', async () => {
+  const claimingSize = (length: number): Buffer => Object.defineProperty(Buffer.of(0), 'length', { value: length });
+  const halves = Readable.from([claimingSize(2 ** 35), claimingSize(2 ** 35)]);
+  await expect(buffer(encrypted(halves, 'tea'))).rejects.toThrow('at most 64 GiB; use --without-slugs');
+});

@@ -10,6 +10,8 @@ const SALT_BYTES = 16;
 const CHECK_BYTES = 16;
 const TAG_BYTES = 16;
 const CHUNK_BYTES = 256 * 1024;
+/** The most that AES-GCM encrypts under one nonce. */
+const PLAIN_MAX_BYTES = 2 ** 36 - 32;
 const SCRYPT = { N: 2 ** 17, r: 8, p: 1, maxmem: 256 * 2 ** 20 };
 
 function secretsFor(passphrase: string, salt: Buffer): { key: Buffer; nonce: Buffer; check: Buffer } {
@@ -22,7 +24,15 @@ export async function* encrypted(plain: AsyncIterable<Uint8Array>, passphrase: s
   const { key, nonce, check } = secretsFor(passphrase, salt);
   const cipher = createCipheriv('aes-256-gcm', key, nonce);
   yield Buffer.concat([Buffer.from(`berth backup ${BACKUP_VERSION} encrypted\n`), salt, check]);
-  for await (const chunk of plain) yield cipher.update(chunk);
+  let plainBytes = 0;
+  for await (const chunk of plain) {
+    plainBytes += chunk.length;
+    if (plainBytes > PLAIN_MAX_BYTES) {
+      const advice = 'use --without-slugs, or give no passphrase and encrypt the file another way';
+      throw new BerthError('OutOfRange', `an encrypted backup holds at most 64 GiB; ${advice}`);
+    }
+    yield cipher.update(chunk);
+  }
   yield Buffer.concat([cipher.final(), cipher.getAuthTag()]);
 }
 
