@@ -5,6 +5,7 @@ import { LOCAL_CONTEXT } from '../../libs/client/contexts.ts';
 import { chosenContext } from '../../libs/client/find-cluster.ts';
 import { homeOf, writePrivateFile } from '../../libs/service/home.ts';
 import { packagePath } from '../../libs/service/package-path.ts';
+import { shellQuote } from '../../libs/text/shell-quote.ts';
 import { fingerprintOf } from '../../libs/trust/pinning.ts';
 import { findHttpSide } from './http-side.ts';
 
@@ -41,8 +42,6 @@ export function appOfUrl(url: string | undefined): { namespace: string; app: str
   const [, namespace, app] = /\/([-a-z0-9]+)\/([-a-z0-9]+)(?:\.git)?$/.exec(url ?? '') ?? [];
   return namespace && app ? { namespace, app } : undefined;
 }
-
-const shellQuote = (word: string): string => `'${word.replaceAll("'", "'\\''")}'`;
 
 /**
  * Has git check the origin by this CA, or by its usual ones. The folder is set beside the file because

@@ -13,6 +13,7 @@ import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
 import { printable } from '../../libs/manifest/wording.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/resources/metadata.ts';
+import { shellQuote } from '../../libs/text/shell-quote.ts';
 import { interact, streamsFor } from '../access/interact.ts';
 import { asLines, write } from '../access/write.ts';
 import { follow } from '../follow.ts';
@@ -104,8 +105,7 @@ function restart(_options: object, command: Command): Promise<void> {
 }
 
 async function run(words: string[], _options: object, command: Command): Promise<void> {
-  const quoted = words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(' ');
-  const line = words.length === 1 ? (words[0] ?? '') : quoted;
+  const line = words.length === 1 ? (words[0] ?? '') : words.map(shellQuote).join(' ');
   process.exitCode = await withApp(command, async ({ client, apps, target }) => {
     for await (const { pod, launcher } of apps.startOneOff(target)) {
       const streams = streamsFor({ stdin: true, tty: Boolean(process.stdin.isTTY && process.stdout.isTTY) });

@@ -7,12 +7,11 @@ import { BerthError, errnoOf, messageOf } from '../../libs/errors/berth-error.ts
 import { quote } from '../../libs/manifest/wording.ts';
 import type { AnyObject } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
+import { LOOPBACK } from '../../libs/routes/listeners.ts';
 import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../access/choose-pods.ts';
 import { carry, parseForward, resolvePort } from '../access/forwards.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import { referenceOf } from '../targets.ts';
-
-const LOOPBACK = '127.0.0.1';
 
 /** Stays with one pod until a connection to it cannot be made, then moves to the best there is. */
 function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {

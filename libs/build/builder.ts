@@ -2,14 +2,14 @@
 import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { RELEASE_STEP } from '../apps/names.ts';
-import { hasCode, messageOf } from '../errors/berth-error.ts';
+import { hasCode, messageOf, refuse } from '../errors/berth-error.ts';
 import { buildByBuildpacks } from './buildpacks.ts';
 import { buildImage } from './image.ts';
 import { buildByLanguage } from './languages.ts';
 import { type BuildOrder, type BuildReport, CONFIG_PREFIX, ORDER_VARIABLE } from './order.ts';
 import { parseProcfile } from './procfile.ts';
 import { createDepot, type Depot, digestOfFile } from './transfer.ts';
-import { announce, type Built, fail, has, run, type Workshop } from './workshop.ts';
+import { announce, type Built, has, run, type Workshop } from './workshop.ts';
 
 async function openWorkshop(order: BuildOrder): Promise<Workshop> {
   const scratch = await mkdtemp(resolve('build-'));
@@ -60,7 +60,7 @@ async function readProcfile(workshop: Workshop): Promise<Map<string, string>> {
 async function build(order: BuildOrder, workshop: Workshop, depot: Depot): Promise<BuildReport> {
   const source = join(workshop.scratch, 'source.tgz');
   await depot.download(`${order.releasePath}/source`, source);
-  if ((await digestOfFile(source)) !== order.sourceDigest) fail('the stored source does not match its digest');
+  if ((await digestOfFile(source)) !== order.sourceDigest) refuse('the stored source does not match its digest');
   await unpack(workshop, source, workshop.app);
   // A mistake in it should not have to wait for the dependencies. It is read again, since a build may write it.
   await readProcfile(workshop);
@@ -74,7 +74,7 @@ async function build(order: BuildOrder, workshop: Workshop, depot: Depot): Promi
   const runsSomething = (types: Map<string, string>): boolean =>
     [...types.keys()].some((type) => type !== RELEASE_STEP);
   const processes = runsSomething(declared) ? declared : new Map([...defaults, ...declared]);
-  if (!runsSomething(processes)) fail('there is nothing to run; add a Procfile with a line such as "web: ./server"');
+  if (!runsSomething(processes)) refuse('there is nothing to run; add a Procfile with a line such as "web: ./server"');
   announce(`Process types: ${[...processes.keys()].join(', ')}`);
   const report = () => ({ language, processes: Object.fromEntries(processes), durationMs: performance.now() });
   if (order.image) return report();

@@ -1,8 +1,8 @@
 import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasCode } from '../errors/berth-error.ts';
-import { announce, type Built, fail, run, type Workshop } from './workshop.ts';
+import { hasCode, refuse } from '../errors/berth-error.ts';
+import { announce, type Built, run, type Workshop } from './workshop.ts';
 
 function unquote(value: string): string {
   if (/^'.*'$/.test(value)) return value.slice(1, -1).replaceAll("''", "'");
@@ -44,7 +44,7 @@ export async function buildByBuildpacks(workshop: Workshop, buildpacks: readonly
     await checkOut(workshop, buildpack, folder);
     const detected = await step('detect', [app], true).catch((error) => {
       if (!hasCode(error, 'FailedPrecondition')) throw error;
-      return fail(`the buildpack does not recognise this app: ${error.message}`);
+      return refuse(`the buildpack does not recognise this app: ${error.message}`);
     });
     const language = detected.trim().split('\n')[0]?.slice(0, 60) || 'Buildpack';
     announce(`${language} app detected`);

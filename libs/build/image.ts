@@ -3,10 +3,10 @@ import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { WEB } from '../apps/names.ts';
-import { messageOf } from '../errors/berth-error.ts';
+import { messageOf, refuse } from '../errors/berth-error.ts';
 import type { ImageOrder } from './order.ts';
 import { send } from './transfer.ts';
-import { announce, type Built, fail } from './workshop.ts';
+import { announce, type Built } from './workshop.ts';
 
 const CPU_PERIOD_MICROS = 100_000;
 const NO_LOGIN = Buffer.from('{}').toString('base64');
@@ -15,12 +15,12 @@ const NO_LOGIN = Buffer.from('{}').toString('base64');
 async function ask(socketPath: string, path: string, what: string, body?: Readable): Promise<void> {
   const headers = { 'content-type': 'application/x-tar', 'x-registry-auth': NO_LOGIN };
   const response = await send(undefined, { socketPath, path, method: 'POST', headers, agent: false }, body).catch(
-    (error) => fail(`cannot use the container engine: ${messageOf(error)}`),
+    (error) => refuse(`cannot use the container engine: ${messageOf(error)}`),
   );
-  if (response.statusCode !== 200) fail(`${what} failed: ${(await text(response)).trim()}`);
+  if (response.statusCode !== 200) refuse(`${what} failed: ${(await text(response)).trim()}`);
   for await (const line of createInterface({ input: response })) {
     const { stream, error }: { stream?: string; error?: string } = JSON.parse(line.trim() || '{}');
-    if (error) fail(`${what} failed: ${error.trim()}`);
+    if (error) refuse(`${what} failed: ${error.trim()}`);
     if (stream) process.stdout.write(stream);
   }
 }

@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { WEB } from '../apps/names.ts';
-import { messageOf } from '../errors/berth-error.ts';
-import { addFile, announce, type Built, fail, has, run, type Workshop } from './workshop.ts';
+import { messageOf, refuse } from '../errors/berth-error.ts';
+import { addFile, announce, type Built, has, run, type Workshop } from './workshop.ts';
 
 type Command = readonly [string, ...string[]];
 
@@ -27,7 +27,7 @@ async function readPackageJson({ app }: Workshop): Promise<PackageJson> {
   try {
     return { ...JSON.parse((await readFile(join(app, 'package.json'), 'utf8')).replace(/^\uFEFF/, '')) };
   } catch (error) {
-    return fail(`package.json cannot be read: ${messageOf(error)}`);
+    return refuse(`package.json cannot be read: ${messageOf(error)}`);
   }
 }
 
@@ -115,7 +115,7 @@ export async function buildByLanguage(workshop: Workshop): Promise<Built> {
     "the Dockerfile needs a node with a container engine, and an app that is not a tenant's";
   if (language === undefined) {
     const marks = LANGUAGES.flatMap((each) => each.marks).join(', ');
-    return fail(engineless || `cannot tell how to build this: it has no Dockerfile, and none of ${marks}`);
+    return refuse(engineless || `cannot tell how to build this: it has no Dockerfile, and none of ${marks}`);
   }
   if (engineless) console.log(`warning: ${engineless}`);
   announce(`${language.name} app detected`);

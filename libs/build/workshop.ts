@@ -26,10 +26,6 @@ export function announce(step: string): void {
   console.log(`-----> ${step}`);
 }
 
-export function fail(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
-
 export function has({ app }: Workshop, file: string): boolean {
   return existsSync(join(app, file));
 }

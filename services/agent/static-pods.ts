@@ -8,8 +8,9 @@ import { messageOf } from '../../libs/errors/berth-error.ts';
 import { fileSourcesOf } from '../../libs/pods/volume-files.ts';
 import { DEFAULT_NAMESPACE } from '../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
+import { containersOf } from '../../libs/tenants/pod-specs.ts';
 import type { ListedPod } from './pod/pod-set.ts';
-import { containersOf, type WantedPod } from './pod/pod-state.ts';
+import type { WantedPod } from './pod/pod-state.ts';
 
 /** They travel in one status report. */
 const TOTAL_MAX_BYTES = 128 * 1024;

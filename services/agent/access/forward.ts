@@ -3,11 +3,10 @@ import { Socket } from 'node:net';
 import { finished } from 'node:stream/promises';
 import { BerthError, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
+import { LOOPBACK } from '../../../libs/routes/listeners.ts';
 import type { LocalPod } from '../local-node.ts';
 import type { Line } from './answer.ts';
 import { relayInput, relayOutput } from './relay.ts';
-
-const LOOPBACK = '127.0.0.1';
 
 async function connect(host: string, port: number, signal: AbortSignal): Promise<Socket> {
   const socket = new Socket({ allowHalfOpen: true, signal }).setNoDelay().on('error', () => {});

@@ -2,6 +2,7 @@ import { cpus, freemem, totalmem } from 'node:os';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { UsageQuery, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { sleep } from '../../../libs/async/wait.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import type { Use } from '../../../libs/usage/usage.ts';
 import type { LocalPod, LocalPods } from '../local-node.ts';
 import type { Instance, Usage } from '../runtime.ts';
@@ -60,7 +61,7 @@ export function createUsageReader(
   }
 
   async function readPod(pod: LocalPod): Promise<{ uid: string; containers: { name: string; usage: Use }[] }> {
-    const readings = [...pod.spec.initContainers, ...pod.spec.containers].flatMap(({ name }) => {
+    const readings = containersOf(pod.spec).flatMap(({ name }) => {
       const instance = pod.container(name)?.instance;
       return instance ? measure(instance).then((usage) => ({ name, usage })) : [];
     });

@@ -1,4 +1,5 @@
 import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig } from 'dockerode';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import { type Launch, type Mount, type PodIdentity, type PodSetup, type Resources, StartError } from '../runtime.ts';
 import type { EngineInfo } from './discovery.ts';
 import { CONTAINER_LABEL, POD_LABEL, tagOf } from './engine.ts';
@@ -57,7 +58,7 @@ type Bindings = Record<string, { HostIp: string; HostPort: string }[]>;
 
 function bindingsOf(pod: PodSetup, host: string): Bindings {
   const bindings: Bindings = {};
-  for (const container of [...pod.spec.initContainers, ...pod.spec.containers]) {
+  for (const container of containersOf(pod.spec)) {
     if (container.image === '') continue;
     for (const { containerPort, hostPort, protocol } of pod.ports.get(container.name) ?? []) {
       const port = `${containerPort}/${(protocol || 'TCP').toLowerCase()}`;

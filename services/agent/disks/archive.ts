@@ -5,10 +5,11 @@ import { chmod, mkdir, open, rename, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { describeBytes } from '../../../libs/resources/quantity.ts';
 import { namesIn, removeFolder } from '../paths.ts';
 import { sizeOf, startsWithZeros } from './drivers/block.ts';
-import { refuse, syncFileSystem, syncPath, TOOL_ENVIRONMENT } from './tools.ts';
+import { syncFileSystem, syncPath, TOOL_ENVIRONMENT } from './tools.ts';
 import { writeAll } from './transfer/blocks.ts';
 import { walk } from './transfer/walk.ts';
 

@@ -1,8 +1,8 @@
 import type { PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import type { Channel } from '../../../libs/rpc/client.ts';
 import { NOT_YET, type StepOrder } from '../../../libs/volumes/steps.ts';
 import type { Copies } from './copies.ts';
-import { refuse } from './tools.ts';
 
 /** What the node's latest snapshot says, by uid. */
 export interface Wanted {

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { isVolumeType, type VolumeType } from '../../../libs/volumes/classes.ts';
 import { detachLoops } from './drivers/block.ts';
@@ -11,7 +12,7 @@ import { createDeviceDriver, mountPointDriver } from './drivers/whole-disks.ts';
 import { directoryFolders, openPools, type Pools } from './pools.ts';
 import { type CopyRecord, openRecords, type Place, type Records } from './records.ts';
 import type { DiskSettings } from './settings.ts';
-import { missing, refuse } from './tools.ts';
+import { missing } from './tools.ts';
 
 const disksFolder = (nodeFolder: string): string => join(nodeFolder, 'disks');
 const fileSystemsOf = (nodeFolder: string): FileSystems => new FileSystems(join(nodeFolder, 'disks', 'mounts'));

@@ -10,12 +10,12 @@ import {
   OfferedDisksSchema,
   VolumeGroupInfoSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { messageOf, refuse } from '../../../libs/errors/berth-error.ts';
 import type { Copies } from './copies.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { disksOf, findGroup } from './drivers/lvm.ts';
 import { filesOn, findMount } from './drivers/whole-disks.ts';
-import { missing, refuse } from './tools.ts';
+import { missing } from './tools.ts';
 
 /** Looks at each listed pool. One that is absent, or holds someone else's data, is withdrawn with the reason. */
 export async function discover({ pools, listedIn, enforcesSize }: Copies): Promise<NodeDisks> {

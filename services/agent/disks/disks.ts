@@ -5,7 +5,7 @@ import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
 import { type DataState, DataStateSchema, type NodeDisks } from '../../../gen/berth/v1/volume_pb.ts';
 import { backoffMs, createScope, settlesWithin, sleep } from '../../../libs/async/wait.ts';
-import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import { hasCode, messageOf, refuse } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
 import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
@@ -16,7 +16,6 @@ import { openCopies } from './copies.ts';
 import { discover } from './discovery.ts';
 import { reconcileSnapshot, reconcileVolume } from './reconcile.ts';
 import type { DiskSettings } from './settings.ts';
-import { refuse } from './tools.ts';
 
 const RETRY = { firstMs: 200, maxMs: 10_000 };
 const WORKERS = 16;

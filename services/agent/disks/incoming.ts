@@ -1,10 +1,10 @@
 import { createScope, settlesWithin } from '../../../libs/async/wait.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import type { PassReport, StepOrder } from '../../../libs/volumes/steps.ts';
 import { type DiskContext, volumeOfOrder } from './context.ts';
 import { placeOfVolume } from './copies.ts';
 import type { CopyRecord } from './records.ts';
-import { refuse } from './tools.ts';
 import { noProgress, type Progress, Receiver } from './transfer/receiver.ts';
 import { withRemoteSource } from './transfer/remote.ts';
 import type { Source } from './transfer/source.ts';

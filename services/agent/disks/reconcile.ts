@@ -5,14 +5,14 @@ import {
   type PersistentVolume,
   type VolumeSnapshot,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { messageOf, refuse } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import type { DiskContext } from './context.ts';
 import { placeOfSnapshot, placeOfVolume } from './copies.ts';
 import { startsWithZeros } from './drivers/block.ts';
 import type { Attached } from './drivers/driver.ts';
 import type { CopyRecord, Place } from './records.ts';
-import { missing, refuse } from './tools.ts';
+import { missing } from './tools.ts';
 import { Receiver } from './transfer/receiver.ts';
 import { withRemoteSource } from './transfer/remote.ts';
 

@@ -1,10 +1,10 @@
 import { type DiskTask, DiskTask_Work as Work } from '../../../gen/berth/internal/v1/transfer_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
 import type { Line } from '../access/answer.ts';
 import { archiveOf, unpackInto, writeDevice } from './archive.ts';
 import type { DiskContext } from './context.ts';
 import type { CopyRecord } from './records.ts';
-import { missing, refuse } from './tools.ts';
+import { missing } from './tools.ts';
 import { answerQuestions } from './transfer/remote.ts';
 import { openSource } from './transfer/source.ts';
 

@@ -1,4 +1,5 @@
 import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { DISK_HANDLERS, type PoolOrder, type StepOrder, type VolumeUse } from '../../../libs/volumes/steps.ts';
 import type { Call, CommandRegistry } from '../commands/registry.ts';
 import { type DiskContext, volumeOfOrder } from './context.ts';
@@ -6,7 +7,7 @@ import type { Disks } from './disks.ts';
 import { sizeOf } from './drivers/block.ts';
 import { createIncoming, STEP_WAIT_MS } from './incoming.ts';
 import type { CopyRecord } from './records.ts';
-import { missing, refuse } from './tools.ts';
+import { missing } from './tools.ts';
 import { walk } from './transfer/walk.ts';
 
 const EXIT_POLL_MS = 10;

@@ -23,10 +23,6 @@ export function run(program: string, ...args: string[]): Promise<string> {
   });
 }
 
-export function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
-
 /** A disk, or the data that should be on it, is not there. */
 export function missing(message: string): never {
   throw new BerthError('NotFound', message);

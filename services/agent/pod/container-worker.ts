@@ -9,12 +9,13 @@ import {
   untilAborted,
 } from '../../../libs/async/wait.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import type { LocalContainer } from '../local-node.ts';
 import { type Exit, type Instance, type Run, type Runtime, runtimeNameOf, StartError } from '../runtime.ts';
 import { perform, type Target } from './checks.ts';
 import { createGrace, type Grace, graceMsOf } from './grace.ts';
 import { type PodContext, prepareLaunch, resourcesOf } from './pod-context.ts';
-import { type ContainerState, containersOf, type Failure, isSidecar } from './pod-state.ts';
+import { type ContainerState, type Failure, isSidecar } from './pod-state.ts';
 import type { ContainerView } from './pod-status.ts';
 import { hostPortOf, unpublished } from './ports.ts';
 import { type Backoff, crashesAfter, restartDelayMs, restartsAfter } from './restart-policy.ts';

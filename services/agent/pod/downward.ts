@@ -2,8 +2,9 @@ import type { Container, ObjectFieldSelector, ResourceFieldSelector } from '../.
 import type { Amounts } from '../../../libs/placement/demand.ts';
 import { own } from '../../../libs/resources/metadata.ts';
 import { parseAmount } from '../../../libs/resources/quantity.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import { StartError } from '../runtime.ts';
-import { containersOf, type WantedPod } from './pod-state.ts';
+import type { WantedPod } from './pod-state.ts';
 
 /** What a pod may learn of its node. */
 export interface NodeFacts {

@@ -7,6 +7,7 @@ import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import type { Exit } from '../runtime.ts';
 
 const FORMAT_VERSION = 1;
@@ -59,7 +60,6 @@ export interface PodState {
   failure: Failure | undefined;
 }
 
-export const containersOf = (spec: PodSpec): Container[] => [...spec.initContainers, ...spec.containers];
 export const isSidecar = (container: Container): boolean => container.restartPolicy === 'Always';
 
 export function newPodState(pod: WantedPod): PodState {

@@ -6,6 +6,7 @@ import { backoffMs, createScope, sleep, untilAborted } from '../../../libs/async
 import { createWakeup } from '../../../libs/async/wakeup.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { keyOf } from '../../../libs/resources/metadata.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import type { LocalPod } from '../local-node.ts';
 import { removeFolder } from '../paths.ts';
 import { isListening } from './checks.ts';
@@ -13,7 +14,7 @@ import { ContainerWorker } from './container-worker.ts';
 import { createGrace, graceMsOf } from './grace.ts';
 import { createConfigSource } from './pod-config.ts';
 import type { NodeContext, PodContext } from './pod-context.ts';
-import { containersOf, createStateSaver, type Failure, isSidecar, type PodState, type WantedPod } from './pod-state.ts';
+import { createStateSaver, type Failure, isSidecar, type PodState, type WantedPod } from './pod-state.ts';
 import { statusOf } from './pod-status.ts';
 import { assignPorts, holdPorts, hostPortOf, releasePorts } from './ports.ts';
 import { createPodVolumes } from './volumes.ts';

@@ -4,6 +4,7 @@ import { chmod, chown, lstat, mkdir, realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
+import { createLimiter } from '../../../libs/async/limiter.ts';
 import { errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
 import { volumeFilesOf } from '../../../libs/pods/volume-files.ts';
 import { describeBytes, parseQuantity } from '../../../libs/resources/quantity.ts';
@@ -70,14 +71,8 @@ export function createPodVolumes(state: PodState, node: NodeFacts & { disks?: Di
   const usesMemory = (volume: Volume): boolean =>
     volume.emptyDir?.medium === 'Memory' && VOLUME_LIMITATIONS.length === 0;
   const pathOf = (volume: Volume): string => join(usesMemory(volume) ? inMemory : onDisk, volume.name);
-  let queue: Promise<unknown> = Promise.resolve();
-
-  /** Containers start side by side, and share volumes. */
-  function inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = queue.then(work);
-    queue = result.catch(() => {});
-    return result;
-  }
+  // Containers start side by side, and share volumes.
+  const inTurn = createLimiter(1);
 
   async function claimMemory(): Promise<void> {
     await mkdir(inMemory, { mode: 0o700 }).catch((error) => {

@@ -3,8 +3,8 @@ import { availableParallelism } from 'node:os';
 import { basename, join } from 'node:path';
 import { errnoOf } from '../../../libs/errors/berth-error.ts';
 import { readIfPresent } from '../../../libs/service/home.ts';
+import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import type { Resources, Usage } from '../runtime.ts';
-import { quote } from './shell.ts';
 
 export const NODE_PREFIX = 'berth-node-';
 const PERIOD_US = 100_000;
@@ -77,7 +77,7 @@ export async function createCgroup(cgroup: Cgroup): Promise<void> {
 export function joinScript(cgroup: Cgroup): string {
   const file = cgroup.version === 1 ? 'tasks' : 'cgroup.procs';
   return foldersOf(cgroup)
-    .map((folder) => `echo 0 >${quote(join(folder, file))}`)
+    .map((folder) => `echo 0 >${shellQuote(join(folder, file))}`)
     .join(' && ');
 }
 

@@ -4,6 +4,8 @@ import { dirname, isAbsolute, join, relative } from 'node:path';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import { errnoOf } from '../../../libs/errors/berth-error.ts';
 import { readIfPresent } from '../../../libs/service/home.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
+import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import { isWithin } from '../paths.ts';
 import { type Launch, type Mount, StartError, variableName } from '../runtime.ts';
 import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
@@ -11,7 +13,7 @@ import type { Host } from './host.ts';
 import { prepareMountNamespace } from './mount-namespace.ts';
 import { RUN_VARIABLE } from './process-table.ts';
 import { privilegesOf } from './security.ts';
-import { before, quote, SYSTEM_PATH } from './shell.ts';
+import { before, SYSTEM_PATH } from './shell.ts';
 import { tenantBindings, tenantSetup } from './tenant-view.ts';
 import { carry } from './variables.ts';
 
@@ -41,7 +43,7 @@ export async function readEntry(folder: string): Promise<Entry | undefined> {
 
 /** A pod's containers share a folder, unless they want different things at one path in it. */
 function workFolderOf({ pod, spec }: Launch): string {
-  const all = [...pod.spec.initContainers, ...pod.spec.containers];
+  const all = containersOf(pod.spec);
   const clashes = (other: Container): boolean =>
     other.volumeMounts.some((theirs) =>
       spec.volumeMounts.some((ours) =>
@@ -124,7 +126,7 @@ export async function prepareEntry(launch: Launch, folder: string, host: Host): 
   const steps = [
     ...(cgroup ? before(joinScript(cgroup)) : []),
     ...(mounted ? await prepareMountNamespace(folder, [...launch.mounts, ...homeMount, ...tenantMounts]) : []),
-    ...(isTenant ? [] : before(`cd ${quote(workingDirectory)}`)),
+    ...(isTenant ? [] : before(`cd ${shellQuote(workingDirectory)}`)),
     ...privileges.command,
     ...(isTenant ? before(tenantSetup(launch, home, workingDirectory)) : []),
     ...setVariables,

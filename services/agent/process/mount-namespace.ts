@@ -2,9 +2,10 @@ import type { Stats } from 'node:fs';
 import { chmod, mkdir, readdir, readlink, realpath, stat, symlink, writeFile } from 'node:fs/promises';
 import { basename, dirname, join, relative } from 'node:path';
 import { errnoOf } from '../../../libs/errors/berth-error.ts';
+import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import { isWithin } from '../paths.ts';
 import { type Mount, StartError } from '../runtime.ts';
-import { before, quote, runTool } from './shell.ts';
+import { before, runTool } from './shell.ts';
 
 const ROOTLESS = process.getuid?.() !== 0;
 /** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */
@@ -103,11 +104,11 @@ export async function prepareMountNamespace(folder: string, bindings: readonly B
   }
   const fstab = join(folder, 'fstab');
   await Promise.all([mkdir(root), writeFile(fstab, table.join(''))]);
-  return [...UNSHARE, ...before(`mount --no-mtab --all --fstab ${quote(fstab)}`), 'chroot', root, ...GIVE_BACK];
+  return [...UNSHARE, ...before(`mount --no-mtab --all --fstab ${shellQuote(fstab)}`), 'chroot', root, ...GIVE_BACK];
 }
 
 /** Fails, with the reason, where the agent may not make such a view. */
 export async function tryMountNamespace(folder: string): Promise<void> {
-  const mount = `mount --no-mtab -o ${READ_ONLY} ${quote(folder)} ${quote(folder)}`;
+  const mount = `mount --no-mtab -o ${READ_ONLY} ${shellQuote(folder)} ${shellQuote(folder)}`;
   await runTool([...UNSHARE, ...before(mount), 'chroot', '/', ...GIVE_BACK, 'true']);
 }

@@ -6,11 +6,6 @@ export const SH = '/bin/sh';
 export const SYSTEM_PATH = `/usr/sbin:/usr/bin:/sbin:/bin:${process.env.PATH ?? ''}`.replace(/:$/, '');
 const TOOL_TIMEOUT_MS = 10_000;
 
-/** Makes any text one word of a shell script. */
-export function quote(word: string): string {
-  return `'${word.replaceAll("'", `'\\''`)}'`;
-}
-
 /** Arguments that run `script`, then become the command that follows them. The process id stays the same. */
 export function before(script: string): string[] {
   return [SH, '-c', `${script} && exec "$@"`, 'berth'];

@@ -5,8 +5,9 @@ import { join } from 'node:path';
 import { createDeferred } from '../../../libs/async/wait.ts';
 import { errnoOf } from '../../../libs/errors/berth-error.ts';
 import { readIfPresent } from '../../../libs/service/home.ts';
+import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import type { Exit } from '../runtime.ts';
-import { before, quote, SH } from './shell.ts';
+import { before, SH } from './shell.ts';
 
 /**
  * The parent of every host process. It outlives the agent, so output is still kept and the exit code still recorded
@@ -56,7 +57,7 @@ export interface Started {
 
 /** Arguments that record the command's process id and tell the agent, if it is still there. */
 export function announce(folder: string): string[] {
-  return before(`echo $$ >${quote(join(folder, 'pid'))} && { (echo started >&3) 2>/dev/null; exec 3>&-; }`);
+  return before(`echo $$ >${shellQuote(join(folder, 'pid'))} && { (echo started >&3) 2>/dev/null; exec 3>&-; }`);
 }
 
 export interface ShimOptions {

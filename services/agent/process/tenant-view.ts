@@ -1,10 +1,10 @@
 import { chmod, mkdir, readFile, realpath, stat, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { isSystemPath } from '../../../libs/tenants/confinement.ts';
+import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import { isWithin } from '../paths.ts';
 import { type Launch, type Mount, StartError } from '../runtime.ts';
 import type { Host } from './host.ts';
-import { quote } from './shell.ts';
 
 type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
 
@@ -56,9 +56,9 @@ export async function tenantBindings(launch: Launch, folder: string, host: Host,
 export function tenantSetup({ mounts }: Launch, home: string, workingDirectory: string): string {
   const links = mounts.map(({ mountPath }) => {
     const path = join(home, mountPath).replace(/\/$/, '');
-    const link = `mkdir -p ${quote(dirname(path))} && ln -s ${quote(mountPath)} ${quote(path)}`;
-    return `{ [ -L ${quote(path)} ] || { ${link}; } 2>/dev/null || :; }`;
+    const link = `mkdir -p ${shellQuote(dirname(path))} && ln -s ${shellQuote(mountPath)} ${shellQuote(path)}`;
+    return `{ [ -L ${shellQuote(path)} ] || { ${link}; } 2>/dev/null || :; }`;
   });
   // What it leaves in the machine's /tmp is then closed to other tenants.
-  return ['umask 077', ...links, `cd ${quote(workingDirectory)}`].join(' && ');
+  return ['umask 077', ...links, `cd ${shellQuote(workingDirectory)}`].join(' && ');
 }

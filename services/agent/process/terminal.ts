@@ -1,6 +1,7 @@
 import { readIfPresent } from '../../../libs/service/home.ts';
+import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import type { TerminalSize } from '../runtime.ts';
-import { before, quote, runTool, SH } from './shell.ts';
+import { before, runTool, SH } from './shell.ts';
 
 export const DEFAULT_SIZE: TerminalSize = { columns: 80, rows: 24 };
 
@@ -8,17 +9,25 @@ const stty = ({ columns, rows }: TerminalSize): string => `stty cols ${Math.trun
 
 /** Runs `command` on a new terminal, whose name goes in `nameFile`. `script` makes one without a native module. */
 export function onTerminal(command: readonly string[], size: TerminalSize, nameFile: string): string[] {
-  const inner = [...before(`${stty(size)} && tty >${quote(nameFile)}`), ...command];
+  const inner = [...before(`${stty(size)} && tty >${shellQuote(nameFile)}`), ...command];
   // BSD's cannot read from a socket, which is what Node gives a child.
   if (process.platform === 'darwin') return [SH, '-c', 'cat | script -q /dev/null "$@"', 'berth', ...inner];
-  return ['script', '--quiet', '--return', '--flush', '--command', `exec ${inner.map(quote).join(' ')}`, '/dev/null'];
+  return [
+    'script',
+    '--quiet',
+    '--return',
+    '--flush',
+    '--command',
+    `exec ${inner.map(shellQuote).join(' ')}`,
+    '/dev/null',
+  ];
 }
 
 /** False when the terminal is not there yet, or is gone. */
 export async function resizeTerminal(nameFile: string, size: TerminalSize): Promise<boolean> {
   const name = (await readIfPresent(nameFile))?.toString().trim();
   if (!name) return false;
-  return runTool([SH, '-c', `${stty(size)} <${quote(name)}`]).then(
+  return runTool([SH, '-c', `${stty(size)} <${shellQuote(name)}`]).then(
     () => true,
     () => false,
   );

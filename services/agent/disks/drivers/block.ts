@@ -1,7 +1,7 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { errnoOf } from '../../../../libs/errors/berth-error.ts';
-import { isPresent, missing, refuse, run } from '../tools.ts';
+import { errnoOf, refuse } from '../../../../libs/errors/berth-error.ts';
+import { isPresent, missing, run } from '../tools.ts';
 
 const HEAD_BYTES = 1024 * 1024;
 const SECTOR_BYTES = 512;

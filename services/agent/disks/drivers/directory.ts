@@ -2,11 +2,12 @@ import { existsSync } from 'node:fs';
 import { mkdir, open, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { sleep } from '../../../../libs/async/wait.ts';
-import { messageOf } from '../../../../libs/errors/berth-error.ts';
+import { messageOf, refuse } from '../../../../libs/errors/berth-error.ts';
+import { shellQuote } from '../../../../libs/text/shell-quote.ts';
 import { removeFolder } from '../../paths.ts';
-import { quote, SH } from '../../process/shell.ts';
+import { SH } from '../../process/shell.ts';
 import type { Place } from '../records.ts';
-import { isPresent, missing, refuse, run, syncPath } from '../tools.ts';
+import { isPresent, missing, run, syncPath } from '../tools.ts';
 import { Receiver } from '../transfer/receiver.ts';
 import { openSource } from '../transfer/source.ts';
 import { detachLoops, loopsOf } from './block.ts';
@@ -123,10 +124,10 @@ export function createDirectoryDriver({ fileSystems, folderOf, images }: Directo
       }
       await wipe(copy);
       const [from, to] = [(await locate(place)).image, (await locate(copy)).image];
-      const top = quote(fileSystems.topOf(place));
+      const top = shellQuote(fileSystems.topOf(place));
       // One shell both freezes and thaws, so the volume is thawed even if the agent dies in between.
       const script = `trap '' HUP INT TERM PIPE; fsfreeze --freeze ${top} || exit
-        cp --reflink=auto ${quote(from)} ${quote(to)}; copied=$?; fsfreeze --unfreeze ${top}; exit $copied`;
+        cp --reflink=auto ${shellQuote(from)} ${shellQuote(to)}; copied=$?; fsfreeze --unfreeze ${top}; exit $copied`;
       await run(SH, '-c', script);
       for (const path of [to, dirname(to)]) await syncPath(path);
     },

@@ -1,5 +1,6 @@
+import { refuse } from '../../../../libs/errors/berth-error.ts';
 import type { Place } from '../records.ts';
-import { missing, refuse, run } from '../tools.ts';
+import { missing, run } from '../tools.ts';
 import { zero } from './block.ts';
 import type { Driver } from './driver.ts';
 import type { FileSystems } from './file-system.ts';

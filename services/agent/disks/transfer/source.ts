@@ -9,8 +9,9 @@ import {
   type FileRange,
   FileEntry_Type as Type,
 } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { refuse } from '../../../../libs/errors/berth-error.ts';
 import { sizeOf } from '../drivers/block.ts';
-import { refuse, syncFileSystem } from '../tools.ts';
+import { syncFileSystem } from '../tools.ts';
 import { blocksOf, digestOf, hashOf, isSame, NO_BYTES, pathUnder } from './blocks.ts';
 import { hasVanished, walk } from './walk.ts';
 
