@@ -7,9 +7,9 @@ import { promisify } from 'node:util';
 import { type Finding, findingsOf } from '../../libs/diagnosis/findings.ts';
 import { errnoOf, messageOf } from '../../libs/errors/berth-error.ts';
 import { LOOPBACK, listen } from '../../libs/routes/listeners.ts';
-import { homeFiles, readIfPresent } from '../../libs/service/home.ts';
+import { homeFiles } from '../../libs/service/home.ts';
 import { findEngine } from '../../services/agent/container/discovery.ts';
-import { chooseParent } from '../../services/agent/process/cgroup-parent.ts';
+import { chooseParent, readCgroupLayout } from '../../services/agent/process/cgroup-parent.ts';
 
 const NODE_MAJOR_MIN = 20;
 const GIB = 2 ** 30;
@@ -112,12 +112,10 @@ export async function checkEngine(setting: string, environment: NodeJS.ProcessEn
 
 export async function checkCgroups(): Promise<Finding> {
   const { ok, note } = findingsOf('cgroups');
-  const [mounts, membership] = await Promise.all(
-    ['mountinfo', 'cgroup'].map((file) => readIfPresent(`/proc/self/${file}`)),
-  );
+  const layout = await readCgroupLayout();
   const effect = "so the kernel does not enforce host processes' limits";
-  if (!mounts || !membership) return note(`this system has none, ${effect}`);
-  const parent = await chooseParent({ mounts: String(mounts), membership: String(membership) });
+  if (layout === undefined) return note(`this system has none, ${effect}`);
+  const parent = await chooseParent(layout);
   if (parent) return ok(`version ${parent.version}, with ${parent.cpu ? 'memory and CPU' : 'memory'} limits`);
   return note(`this user may not make one, ${effect}`, 'run the agent as root, or in a systemd unit with Delegate=yes');
 }

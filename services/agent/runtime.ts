@@ -108,6 +108,9 @@ export interface Exit {
   readonly finishedAtMs: number;
 }
 
+/** The exit code of a process that SIGKILL ended, and of a run whose end is not known. */
+export const KILLED = 137;
+
 export interface Usage {
   /** Since the run started. Two readings give a rate. */
   readonly cpuMs: number;

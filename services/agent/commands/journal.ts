@@ -1,9 +1,10 @@
 import { randomUUID } from 'node:crypto';
-import { mkdir, open, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
 import { readOrCreateSecret, writePrivateFile } from '../../../libs/service/home.ts';
+import { syncPath } from '../paths.ts';
 import { filesToPrune, type Retention } from './retention.ts';
 
 const STARTED = '.started';
@@ -27,11 +28,6 @@ export interface DiskJournal extends Journal {
   prune(retention: Retention): Promise<void>;
 }
 
-async function flush(path: string): Promise<void> {
-  const handle = await open(path, 'r');
-  await handle.sync().finally(() => handle.close());
-}
-
 /** One file for each attempt: an empty KEY.started, which KEY.ended then replaces. */
 export async function openJournal(folder: string): Promise<DiskJournal> {
   const id = await readOrCreateSecret(join(folder, 'id'), randomUUID);
@@ -51,7 +47,7 @@ export async function openJournal(folder: string): Promise<DiskJournal> {
       const path = join(folder, key + STARTED);
       await mkdir(folder, { recursive: true, mode: 0o700 });
       await writeFile(path, '', { mode: 0o600 });
-      await Promise.all([flush(path), flush(folder)]);
+      await Promise.all([syncPath(path), syncPath(folder)]);
       keys.add(key);
     },
     async end(key, outcome) {

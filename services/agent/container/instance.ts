@@ -1,13 +1,12 @@
 import type Docker from 'dockerode';
 import { backoffMs, createScope, settlesWithin, sleep } from '../../../libs/async/wait.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
-import type { Exit, Instance, Resources, Usage } from '../runtime.ts';
+import { type Exit, type Instance, KILLED, type Resources, type Usage } from '../runtime.ts';
 import { limitsOf } from './container-config.ts';
 import { dial, type Engine, inspect, reasonOf, sendSignal } from './engine.ts';
 import { attachTo, execIn } from './sessions.ts';
 
 const RETRY = { firstMs: 50, maxMs: 2_000 };
-const KILLED = 137;
 
 function exitOf(found: Docker.ContainerInspectInfo | undefined): Exit {
   if (found === undefined) {

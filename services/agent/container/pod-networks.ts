@@ -2,6 +2,7 @@ import { settlesWithin } from '../../../libs/async/wait.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import type { RoutesCache } from '../../../libs/routes/routes-cache.ts';
 import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../runtime.ts';
+import { createTurns } from '../turns.ts';
 import { publishesPortsOf } from './container-config.ts';
 import {
   containersOf,
@@ -49,16 +50,13 @@ export interface PodNetworksOptions {
 export function createPodNetworks({ engine, context, extraHosts, createAccess }: PodNetworksOptions): PodNetworks {
   const startSandbox = createSandboxStarter(engine, { host: context.host, extraHosts });
   const joined = new Map<string, { network: PodNetwork; startedAt: string }>();
-  const turns = new Map<string, Promise<unknown>>();
+  const turns = createTurns();
   const accessClosing = new AbortController();
   // Routes are followed only from the first sandbox on.
   let started: ReturnType<typeof startServiceAccess> | undefined;
 
   function inTurn<Value>({ uid }: PodIdentity, work: () => Promise<Value>): Promise<Value> {
-    const result = (turns.get(uid) ?? Promise.resolve()).then(work);
-    const turn: Promise<unknown> = result.catch(() => {}).then(() => turns.get(uid) === turn && turns.delete(uid));
-    turns.set(uid, turn);
-    return result;
+    return turns.take(uid, work);
   }
 
   async function leave(pod: PodIdentity): Promise<void> {
@@ -122,7 +120,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
       }),
     remove: (pod) => inTurn(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
     async closed() {
-      await Promise.all(turns.values());
+      await turns.settled();
       accessClosing.abort();
       await (await started)?.stopped;
     },

@@ -3,13 +3,12 @@ import { PassThrough, type Writable } from 'node:stream';
 import type Docker from 'dockerode';
 import { backoffMs, sleep } from '../../../libs/async/wait.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
-import type { Exit, Session, SessionOptions, TerminalSize } from '../runtime.ts';
+import { type Exit, KILLED, type Session, type SessionOptions, type TerminalSize } from '../runtime.ts';
 import { dial, type Engine, reasonOf } from './engine.ts';
 import { belongsTo } from './local-process.ts';
 import { readOutput, splitOutput } from './streams.ts';
 
 const EXIT_POLL = { firstMs: 5, maxMs: 500 };
-const KILLED = 137;
 
 /** Takes over the connection of a call, which then carries the session until `signal` aborts. */
 async function hijack(

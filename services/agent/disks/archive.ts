@@ -7,9 +7,9 @@ import type { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { refuse } from '../../../libs/errors/berth-error.ts';
 import { describeBytes } from '../../../libs/resources/quantity.ts';
-import { namesIn, removeFolder } from '../paths.ts';
+import { namesIn, removeFolder, syncPath } from '../paths.ts';
 import { sizeOf, startsWithZeros } from './drivers/block.ts';
-import { syncFileSystem, syncPath, TOOL_ENVIRONMENT } from './tools.ts';
+import { syncFileSystem, TOOL_ENVIRONMENT } from './tools.ts';
 import { writeAll } from './transfer/blocks.ts';
 import { walk } from './transfer/walk.ts';
 

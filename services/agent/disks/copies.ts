@@ -3,6 +3,7 @@ import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../gen/
 import { refuse } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { isVolumeType, type VolumeType } from '../../../libs/volumes/classes.ts';
+import { createTurns } from '../turns.ts';
 import { detachLoops } from './drivers/block.ts';
 import { canMountImages, createDirectoryDriver, mayMountImages } from './drivers/directory.ts';
 import type { Attached, Driver } from './drivers/driver.ts';
@@ -78,7 +79,6 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     MountPoint: mountPointDriver,
     Device: createDeviceDriver(fileSystems),
   };
-  const turns = new Map<string, Promise<unknown>>();
 
   /** Whatever the servers say, the agent touches only what its own operator listed. */
   function driverOf({ type, pool }: Place): Driver {
@@ -105,13 +105,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     enforcesSize: () => enforcesSize,
     listedIn,
     driverOf,
-    inTurn(id, work) {
-      const result = (turns.get(id) ?? Promise.resolve()).then(work);
-      const release = (): void => void (turns.get(id) === over && turns.delete(id));
-      const over: Promise<unknown> = result.then(release, release);
-      turns.set(id, over);
-      return result;
-    },
+    inTurn: createTurns().take,
     async begin(place, generation, move) {
       const record = records.get(place.id);
       if (record?.stage === 'making') return record;

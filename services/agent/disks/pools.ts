@@ -4,11 +4,12 @@ import { refuse } from '../../../libs/errors/berth-error.ts';
 import { own } from '../../../libs/resources/metadata.ts';
 import { describeBytes } from '../../../libs/resources/quantity.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import { syncPath } from '../paths.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { findGroup } from './drivers/lvm.ts';
 import { parseSaved } from './saved-json.ts';
 import { type DiskSettings, type ListedDirectory, parseDeviceName, parseGroupName } from './settings.ts';
-import { isPresent, missing, run, syncPath } from './tools.ts';
+import { isPresent, missing, run } from './tools.ts';
 
 const GIBIBYTE = 2 ** 30;
 /** Of the room that is free when a directory is first used. The rest is for logs and everything else on its disk. */

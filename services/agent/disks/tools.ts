@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { lstat, open } from 'node:fs/promises';
+import { lstat } from 'node:fs/promises';
 import { BerthError, errnoOf } from '../../../libs/errors/berth-error.ts';
 import { trimmedLines } from '../../../libs/text/trim.ts';
 import { SYSTEM_PATH } from '../process/shell.ts';
@@ -34,11 +34,6 @@ export function isPresent(path: string | Buffer): Promise<boolean> {
     () => true,
     (error) => (errnoOf(error) === 'ENOENT' ? false : Promise.reject(error)),
   );
-}
-
-export async function syncPath(path: string): Promise<void> {
-  const file = await open(path, 'r');
-  await file.sync().finally(() => file.close());
 }
 
 /** Puts on disk everything written to the file system that holds `folder`. */

@@ -11,7 +11,7 @@ import {
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import type { LocalContainer } from '../local-node.ts';
-import { type Exit, type Instance, type Run, type Runtime, runtimeNameOf, StartError } from '../runtime.ts';
+import { type Exit, type Instance, KILLED, type Run, type Runtime, runtimeNameOf, StartError } from '../runtime.ts';
 import { perform, type Target } from './checks.ts';
 import { createGrace, type Grace, graceMsOf } from './grace.ts';
 import { type PodContext, prepareLaunch, resourcesOf } from './pod-context.ts';
@@ -176,7 +176,7 @@ export class ContainerWorker implements ContainerView {
     }
     if (!this.instance && state.startedAtMs !== undefined) {
       const message = 'its runtime no longer knows the container';
-      await this.#record({ code: 137, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() });
+      await this.#record({ code: KILLED, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() });
     }
     // The last agent died while it was stopping this run.
     if (this.instance && state.interruptedAtMs !== undefined && !this.#retired.signal.aborted) {

@@ -11,6 +11,14 @@ export interface CgroupLayout {
   readonly membership: string;
 }
 
+/** Undefined on a system without cgroups. */
+export async function readCgroupLayout(): Promise<CgroupLayout | undefined> {
+  const [mounts, membership] = await Promise.all(
+    ['mountinfo', 'cgroup'].map((file) => readIfPresent(`/proc/self/${file}`)),
+  );
+  return mounts && membership && { mounts: mounts.toString(), membership: membership.toString() };
+}
+
 /** The agent's own cgroup for a version 1 controller, or for "" in version 2, and where that hierarchy is mounted. */
 function ownCgroup({ mounts, membership }: CgroupLayout, controller: string): { top: string; own: string } | undefined {
   const [, , path] =
@@ -65,11 +73,9 @@ export async function chooseParent(layout: CgroupLayout): Promise<Cgroup | undef
 
 /** The cgroup for the runs of the node in `folder`, once a trial has shown that a process can be put there. Fails with the reason. */
 export async function findCgroupParent(folder: string): Promise<Cgroup> {
-  const [mounts, membership] = await Promise.all(
-    ['mountinfo', 'cgroup'].map((file) => readIfPresent(`/proc/self/${file}`)),
-  );
-  if (!mounts || !membership) throw new Error('this system has no cgroups');
-  const parent = await chooseParent({ mounts: mounts.toString(), membership: membership.toString() });
+  const layout = await readCgroupLayout();
+  if (layout === undefined) throw new Error('this system has no cgroups');
+  const parent = await chooseParent(layout);
   if (parent === undefined) throw new Error('the agent may not create a cgroup with the memory controller');
   const node = childOf(parent, NODE_PREFIX + createHash('sha256').update(folder).digest('hex').slice(0, 16));
   const trial = childOf(node, randomUUID());

@@ -22,7 +22,7 @@ const GIVE_BACK = ROOTLESS ? ['setpriv', '--inh-caps=-all', '--ambient-caps=-all
 const READ_ONLY = ROOTLESS ? 'rbind,ro,nosuid,nodev' : 'rbind,ro';
 const STAND_IN_MAX_ENTRIES = 2_000;
 
-type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
+export type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
 
 /** The part of a path that exists, with links resolved, and the whole path continued from it. */
 async function locate(path: string): Promise<{ existing: string; whole: string }> {

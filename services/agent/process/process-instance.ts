@@ -5,7 +5,7 @@ import type { Wakeup } from '../../../libs/async/wakeup.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import type { Logger } from '../../../libs/log/logger.ts';
 import { readIfPresent } from '../../../libs/service/home.ts';
-import type { Exit, Instance } from '../runtime.ts';
+import { type Exit, type Instance, KILLED } from '../runtime.ts';
 import { pidsIn, ranOutOfMemory, removeCgroup, setLimits, usageOf } from './cgroups.ts';
 import { lastLogLine } from './logs.ts';
 import type { ProcessRow, ReadProcessTable } from './process-table.ts';
@@ -18,7 +18,6 @@ const LOOK_PERIOD_MS = 2_000;
 const SWEEP = { firstMs: 2, maxMs: 100 };
 /** For the logger to write what is still in the pipe. */
 const LOG_DRAIN_MS = 2_000;
-const KILLED = 137;
 
 export interface InstanceOptions extends RunFiles {
   readonly started: Started;

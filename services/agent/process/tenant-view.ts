@@ -3,10 +3,9 @@ import { dirname, join } from 'node:path';
 import { isSystemPath } from '../../../libs/tenants/confinement.ts';
 import { shellQuote } from '../../../libs/text/shell-quote.ts';
 import { isWithin } from '../paths.ts';
-import { type Launch, type Mount, StartError } from '../runtime.ts';
+import { type Launch, StartError } from '../runtime.ts';
 import type { Host } from './host.ts';
-
-type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
+import type { Binding } from './mount-namespace.ts';
 
 const WRITABLE_BY_OTHERS = 0o022;
 

@@ -1,8 +1,8 @@
 import { chmod, mkdir, rmdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { namesIn } from '../../paths.ts';
+import { namesIn, syncPath } from '../../paths.ts';
 import type { Place } from '../records.ts';
-import { isPresent, missing, run, syncPath } from '../tools.ts';
+import { isPresent, missing, run } from '../tools.ts';
 
 /** Pods get this folder and not the top, so a new volume is really empty, and a bare mount point never passes for it. */
 const DATA = 'data';

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { refuse } from '../../../../libs/errors/berth-error.ts';
-import { namesIn, removeFolder } from '../../paths.ts';
+import { namesIn, removeFolder, syncPath } from '../../paths.ts';
 import type { Place } from '../records.ts';
-import { missing, run, syncPath } from '../tools.ts';
+import { missing, run } from '../tools.ts';
 import { checkBlank, findDevice, zero } from './block.ts';
 import type { Driver } from './driver.ts';
 import { dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
