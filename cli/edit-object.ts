@@ -1,9 +1,9 @@
 import { ApplyOutcome } from '../gen/berth/v1/resource_service_pb.ts';
 import { backoffMs, sleep } from '../libs/async/wait.ts';
 import type { BerthClient } from '../libs/client/client.ts';
-import { BerthError, hasCode } from '../libs/errors/berth-error.ts';
+import { hasCode } from '../libs/errors/berth-error.ts';
 import type { AnyObject, Kind, ObjectOf } from '../libs/resources/kinds.ts';
-import { describeMissing } from './targets.ts';
+import { fetchObject } from './targets.ts';
 
 const ATTEMPTS_MAX = 20;
 const RETRY = { firstMs: 10, maxMs: 500 };
@@ -18,8 +18,7 @@ export async function editObject<Of extends Kind>(
   edit: (object: ObjectOf<Of>) => AnyObject | undefined,
 ): Promise<{ changed: boolean; generation: number | undefined }> {
   for (let attempt = 1; ; attempt++) {
-    const object = await client.get(kind, name, namespace);
-    if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
+    const object = await fetchObject(client, kind, { name, namespace });
     try {
       const [result] = await client.apply([edit(object) ?? object]);
       return { changed: result?.outcome !== ApplyOutcome.UNCHANGED, generation: result?.generation };

@@ -1,7 +1,7 @@
 import { createScope, sleep } from '../libs/async/wait.ts';
 import type { BerthClient } from '../libs/client/client.ts';
 import { follow as followQuietly, isPassingBreak, RETRY_PERIOD_MS } from '../libs/client/follow.ts';
-import type { Kind, ObjectOf } from '../libs/resources/kinds.ts';
+import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
 
 export { RETRY_PERIOD_MS };
@@ -37,6 +37,11 @@ export interface Followed {
   readonly kind: Kind;
   readonly namespace: string;
   readonly name: string;
+}
+
+export function identify(object: AnyObject): Followed {
+  const { namespace, name } = metaOf(object);
+  return { kind: kindOf(object), namespace, name };
 }
 
 /**

@@ -31,3 +31,7 @@ export function sizeOption(text: string): string {
   }
   throw new InvalidArgumentError('expected a size above 0, such as 10Gi');
 }
+
+export function repeatedOption(text: string, earlier: string[] = []): string[] {
+  return [...earlier, text];
+}

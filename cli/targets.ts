@@ -2,7 +2,15 @@ import type { Command } from 'commander';
 import type { BerthClient } from '../libs/client/client.ts';
 import { BerthError } from '../libs/errors/berth-error.ts';
 import { printable, quote, suggestion } from '../libs/manifest/wording.ts';
-import { type AnyObject, allKinds, findKind, type Kind, kindOf, kinds } from '../libs/resources/kinds.ts';
+import {
+  type AnyObject,
+  allKinds,
+  findKind,
+  type Kind,
+  kindOf,
+  kinds,
+  type ObjectOf,
+} from '../libs/resources/kinds.ts';
 import { metaOf } from '../libs/resources/metadata.ts';
 import { shortOption } from './option-values.ts';
 
@@ -102,6 +110,17 @@ export function throwIfMissing(missing: readonly string[]): void {
 export function noteNothingFound(targets: readonly Target[], scope: ScopeOptions): void {
   const where = targets.some(({ kind }) => namespaceFor(kind, scope) !== '') ? ` in namespace ${scope.namespace}` : '';
   console.error(printable(`No resources found${where}.`));
+}
+
+/** Fails as NotFound when there is none. */
+export async function fetchObject<Of extends Kind>(
+  client: BerthClient,
+  kind: Of,
+  { name, namespace }: { name: string; namespace: string },
+): Promise<ObjectOf<Of>> {
+  const object = await client.get(kind, name, namespace);
+  if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
+  return object;
 }
 
 /** The objects in the order asked for, and a sentence for each name that has none. */

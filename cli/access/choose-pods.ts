@@ -11,7 +11,7 @@ import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/resources/k
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { isWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
 import { ownedPods } from '../owned-pods.ts';
-import { describeMissing, parseTargets, referenceOf } from '../targets.ts';
+import { fetchObject, parseTargets, referenceOf } from '../targets.ts';
 
 const WITH_PODS: readonly Kind[] = [kinds.Pod, ...rollingKinds, kinds.Job, kinds.Service];
 
@@ -33,14 +33,8 @@ export function parsePodTarget(word: string, command: Command): PodTarget {
   return command.error(`error: ${quote(word)} is not a pod, deployment, statefulset, daemonset, job or service`);
 }
 
-export async function fetchTarget(
-  client: BerthClient,
-  { kind, name }: PodTarget,
-  namespace: string,
-): Promise<AnyObject> {
-  const object = await client.get(kind, name, namespace);
-  if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
-  return object;
+export function fetchTarget(client: BerthClient, { kind, name }: PodTarget, namespace: string): Promise<AnyObject> {
+  return fetchObject(client, kind, { name, namespace });
 }
 
 export function selectorOf(service: Service): string {

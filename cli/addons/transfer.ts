@@ -9,7 +9,8 @@ import { isReady } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { write } from '../access/write.ts';
 import { follow } from '../follow.ts';
-import { type AddonName, fetchAddon } from './wait.ts';
+import { fetchObject } from '../targets.ts';
+import type { AddonName } from './wait.ts';
 
 const COMPLAINT_MAX_LENGTH = 4_000;
 
@@ -38,7 +39,7 @@ async function runInside(client: BerthClient, target: AddonName, command: string
 }
 
 async function scriptsOf(client: BerthClient, target: AddonName): Promise<Scripts & { dump: string; load: string }> {
-  const type = (await fetchAddon(client, target)).spec?.type ?? '';
+  const type = (await fetchObject(client, kinds.Addon, target)).spec?.type ?? '';
   const scripts = addonScripts.get(type);
   if (scripts?.dump && scripts.load) return { ...scripts, dump: scripts.dump, load: scripts.load };
   throw new BerthError('FailedPrecondition', `a ${type} add-on cannot be exported or imported`);

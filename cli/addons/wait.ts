@@ -1,4 +1,3 @@
-import type { Addon } from '../../gen/berth/v1/addon_pb.ts';
 import type { Condition } from '../../gen/berth/v1/meta_pb.ts';
 import { addonNames } from '../../libs/addons/addon-types.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
@@ -7,7 +6,6 @@ import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
 import { follow } from '../follow.ts';
-import { describeMissing } from '../targets.ts';
 
 const LOG_LINES = 5;
 /** Waiting longer mends none of these. */
@@ -16,12 +14,6 @@ const HOPELESS = ['CrashLoopBackOff', 'ImagePullBackOff', 'NotConfined', 'AppNot
 export interface AddonName {
   readonly namespace: string;
   readonly name: string;
-}
-
-export async function fetchAddon(client: BerthClient, { namespace, name }: AddonName): Promise<Addon> {
-  const addon = await client.get(kinds.Addon, name, namespace);
-  if (addon) return addon;
-  throw new BerthError('NotFound', describeMissing(kinds.Addon.name, name, namespace));
 }
 
 async function lastWords(client: BerthClient, { namespace, name }: AddonName): Promise<string> {

@@ -1,5 +1,5 @@
-import type { Release } from '../../gen/berth/v1/app_pb.ts';
-import { APP_LABEL } from '../../libs/apps/names.ts';
+import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
+import { APP_LABEL, appNames } from '../../libs/apps/names.ts';
 import { isOwnedBy, numberOf } from '../../libs/apps/releases.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { type AppSession, fetchApp } from './app-session.ts';
@@ -10,4 +10,10 @@ export async function fetchReleases(session: AppSession): Promise<Release[]> {
   const app = await fetchApp(session);
   const labelled = await session.client.list(kinds.Release, { namespace, labelSelector: `${APP_LABEL}=${name}` });
   return labelled.filter((release) => isOwnedBy(release, app)).sort((a, b) => numberOf(b) - numberOf(a));
+}
+
+/** The release that serves. Undefined before there is one. */
+export async function fetchCurrentRelease({ client, target }: AppSession, app: App): Promise<Release | undefined> {
+  const number = app.status?.currentRelease;
+  return number ? client.get(kinds.Release, appNames.release(target.app, number), target.namespace) : undefined;
 }

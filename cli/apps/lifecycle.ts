@@ -4,12 +4,13 @@ import { AppSchema, type AppSpec, AppSpecSchema, AppStorageSchema } from '../../
 import { appNames } from '../../libs/apps/names.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
-import { durationOption } from '../option-values.ts';
+import { durationOption, repeatedOption } from '../option-values.ts';
 import { formatLabels } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples, addNamespaceOption } from '../session.ts';
 import { addAppOptions, editApp, fetchApp, observed, warnOfConditions, withApp, withAppNamed } from './app-session.ts';
 import { appOfUrl, DEFAULT_REMOTE, pathInRepository, refspecFor, setRemote, urlOfRemote } from './git-remote.ts';
+import { fetchCurrentRelease } from './history.ts';
 
 interface SpecOptions extends Partial<Pick<AppSpec, 'plan' | 'branch' | 'sourcePath' | 'healthPath' | 'autoDeploy'>> {
   readonly buildpack?: string[];
@@ -29,11 +30,7 @@ function addSpecOptions(command: Command): Command {
     .option('--plan <name>', 'the Plan that sizes its pods')
     .option('--branch <name>', 'the branch that deploys (default: main or master)')
     .option('--source-path <folder>', 'the folder of the repository that holds the app')
-    .option(
-      '--buildpack <url>',
-      'a Heroku-style buildpack; repeat for several, or give "" for none',
-      (url, urls: string[] = []) => [...urls, url],
-    )
+    .option('--buildpack <url>', 'a Heroku-style buildpack; repeat for several, or give "" for none', repeatedOption)
     .option('--health-path <path>', 'web is ready when a GET of this succeeds, not when its port opens')
     .option(
       '--ready-timeout <duration>',
@@ -99,9 +96,7 @@ function info(_options: object, command: Command): Promise<void> {
     const { client, apps, target } = session;
     const [app, { urls, gitUrl }] = await Promise.all([fetchApp(session), apps.locateApp(target)]);
     const number = app.status?.currentRelease;
-    const release = number
-      ? await client.get(kinds.Release, appNames.release(target.app, number), target.namespace)
-      : undefined;
+    const release = await fetchCurrentRelease(session, app);
     const processes = await Promise.all(
       Object.entries(release?.status?.build?.processes ?? {}).map(async ([type, line]) => {
         const { spec, status } =

@@ -20,6 +20,7 @@ import { follow } from '../follow.ts';
 import { countOption } from '../option-values.ts';
 import { addExamples } from '../session.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, withApp } from './app-session.ts';
+import { fetchCurrentRelease } from './history.ts';
 
 const filterFor = ({ target }: AppSession) => ({
   namespace: target.namespace,
@@ -28,11 +29,7 @@ const filterFor = ({ target }: AppSession) => ({
 
 /** The process types of the release that serves. Undefined before there is one. */
 async function processTypes(session: AppSession): Promise<string[] | undefined> {
-  const { client, target } = session;
-  const number = (await fetchApp(session)).status?.currentRelease;
-  const release = number
-    ? await client.get(kinds.Release, appNames.release(target.app, number), target.namespace)
-    : undefined;
+  const release = await fetchCurrentRelease(session, await fetchApp(session));
   return release && Object.keys(release.status?.build?.processes ?? {}).filter((type) => type !== RELEASE_STEP);
 }
 

@@ -5,11 +5,11 @@ import { addonNames, addonTypes } from '../../libs/addons/addon-types.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
-import { type AddonName, fetchAddon, waitFor } from '../addons/wait.ts';
+import { type AddonName, waitFor } from '../addons/wait.ts';
 import { editObject } from '../edit-object.ts';
 import { countOption, durationOption } from '../option-values.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { describeMissing } from '../targets.ts';
+import { fetchObject } from '../targets.ts';
 
 const TIMEOUT_DEFAULT_MS = 300_000;
 
@@ -39,14 +39,6 @@ function imageOption(text: string): CreateOptions['image'] {
   return { image, version };
 }
 
-async function requireApp(
-  client: BerthClient,
-  { namespace, app }: Pick<LinkOptions, 'namespace' | 'app'>,
-): Promise<void> {
-  if (await client.get(kinds.App, app, namespace)) return;
-  throw new BerthError('NotFound', describeMissing(kinds.App.name, app, namespace));
-}
-
 function removeLinks(
   client: BerthClient,
   target: AddonName,
@@ -60,8 +52,9 @@ function removeLinks(
 
 async function link(client: BerthClient, name: string, { namespace, app, as, timeout }: LinkOptions): Promise<void> {
   const target = { namespace, name };
-  await requireApp(client, { namespace, app });
-  const variable = as ?? addonTypes.get((await fetchAddon(client, target)).spec?.type ?? '')?.variable ?? '';
+  await fetchObject(client, kinds.App, { namespace, name: app });
+  const variable =
+    as ?? addonTypes.get((await fetchObject(client, kinds.Addon, target)).spec?.type ?? '')?.variable ?? '';
   const isThis = (each: { app: string; variable: string }): boolean => each.app === app && each.variable === variable;
   // A link to an app that is gone would keep the add-on from ever counting as linked.
   const apps = new Set((await client.list(kinds.App, { namespace })).map(({ metadata }) => metadata?.name));
@@ -82,7 +75,7 @@ async function createAddon(client: BerthClient, type: string, name: string, opti
   if (await client.get(kinds.Addon, name, namespace)) {
     throw new BerthError('AlreadyExists', `there is already an add-on ${name}; give the new one another name`);
   }
-  if (app) await requireApp(client, { namespace, app });
+  if (app) await fetchObject(client, kinds.App, { namespace, name: app });
   const kept = await client.get(kinds.PersistentVolumeClaim, addonNames.claim(name), namespace);
   const storage =
     (size ?? storagePlan ?? storageClass) ? { size, plan: storagePlan, storageClassName: storageClass } : undefined;
@@ -101,7 +94,7 @@ async function destroy(
   options: Options & { force?: boolean; deleteData?: boolean },
 ) {
   const { namespace, force, deleteData } = options;
-  const { spec } = await fetchAddon(client, { namespace, name });
+  const { spec } = await fetchObject(client, kinds.Addon, { namespace, name });
   if (force) await removeLinks(client, { namespace, name }, () => true);
   await client.delete(kinds.Addon, name, { namespace });
   console.log(`addon/${name} deleted`);

@@ -11,6 +11,7 @@ import { own } from '../../libs/resources/metadata.ts';
 import { type AppSession, addAppOptions, fetchApp, follow, waitForApp, withApp } from '../apps/app-session.ts';
 import { formatEnvLine, parseEnvFile } from '../apps/env-file.ts';
 import { fetchReleases } from '../apps/history.ts';
+import { repeatedOption } from '../option-values.ts';
 import { addExamples } from '../session.ts';
 
 interface SetOptions {
@@ -86,7 +87,6 @@ function get(name: string | undefined, _options: object, command: Command): Prom
 }
 
 export function register(program: Command): void {
-  const collect = (value: string, earlier: string[] = []): string[] => [...earlier, value];
   const config = program.command('config').description("Read and change an app's variables. A change makes a release.");
   addExamples(config, 'berth config set GREETING=Hi -a hello', 'berth config get -a hello');
   const getting = config.command('get', { isDefault: true }).description('Print one value, or all as a .env file.');
@@ -95,8 +95,8 @@ export function register(program: Command): void {
     .command('set')
     .description('Set variables, and wait for the release.')
     .argument('[name=value...]')
-    .option('--env-file <file>', 'a .env file; - is standard input', collect)
-    .option('--from-file <name=file>', "a file's whole content as one value", collect);
+    .option('--env-file <file>', 'a .env file; - is standard input', repeatedOption)
+    .option('--from-file <name=file>', "a file's whole content as one value", repeatedOption);
   const examples = ['berth config set --env-file .env', 'berth config set --from-file SIGNING_KEY=key.pem'];
   addExamples(addAppOptions(setting), 'berth config set A=1 B=2', ...examples).action(set);
   const unsetting = config

@@ -2,9 +2,8 @@ import { type Command, Option } from 'commander';
 import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { throwIfRefused } from '../../libs/manifest/findings.ts';
-import { type AnyObject, kindOf, requireKind } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { type Followed, followUntil, withDeadline } from '../follow.ts';
+import { type AnyObject, requireKind } from '../../libs/resources/kinds.ts';
+import { type Followed, followUntil, identify, withDeadline } from '../follow.ts';
 import { addFileOptions, readFiles } from '../manifest-input.ts';
 import { countOption, durationOption } from '../option-values.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
@@ -34,11 +33,6 @@ interface Options extends ScopeOptions {
 }
 
 type Chooser = (client: BerthClient) => Promise<Followed[]>;
-
-function identify(object: AnyObject): Followed {
-  const { namespace, name } = metaOf(object);
-  return { kind: kindOf(object), namespace, name };
-}
 
 async function chooseFromFiles(words: string[], options: Options, command: Command): Promise<Chooser> {
   if (words.length > 0 || options.all || options.selector !== undefined) {

@@ -6,7 +6,7 @@ import { controllerOf, findCondition, metaOf } from '../../libs/resources/metada
 import { createClient } from '../../libs/rpc/client.ts';
 import { durationOption } from '../option-values.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { describeMissing, referenceOf } from '../targets.ts';
+import { fetchObject, referenceOf } from '../targets.ts';
 
 const RETAIN_MAX_MS = 86_400_000;
 
@@ -19,8 +19,7 @@ async function reschedule(word: string, { namespace, retainNode = 0 }: Options, 
   if (retainNode > RETAIN_MAX_MS) command.error('error: --retain-node is at most 1d');
   const name = word.replace(/^(pods?|po)\//, '');
   await withClient(async (client) => {
-    const pod = await client.get(kinds.Pod, name, namespace);
-    if (pod === undefined) throw new BerthError('NotFound', describeMissing('Pod', name, namespace));
+    const pod = await fetchObject(client, kinds.Pod, { name, namespace });
     const owner = controllerOf(metaOf(pod));
     const refuse = (problem: string): never => {
       throw new BerthError('FailedPrecondition', `${referenceOf(pod)} ${problem}`);

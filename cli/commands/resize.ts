@@ -4,11 +4,11 @@ import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { isFinal } from '../../libs/pods/pod-record.ts';
-import { kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
 import { editObject } from '../edit-object.ts';
-import { followUntil, withDeadline } from '../follow.ts';
+import { followUntil, identify, withDeadline } from '../follow.ts';
 import { durationOption } from '../option-values.ts';
 import { formatDuration } from '../output/cells.ts';
 import { ownedPods } from '../owned-pods.ts';
@@ -71,10 +71,9 @@ async function resizeWorkload(
     }
     console.error(`${referenceOf(pod)} resized`);
   }
-  const { namespace, name } = metaOf(workload);
   await editObject(
     client,
-    { kind: kindOf(workload), namespace, name },
+    identify(workload),
     (latest) => void resizeIn((latest as RollingWorkload).spec?.template?.spec, options),
   );
 }

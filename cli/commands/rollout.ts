@@ -3,13 +3,11 @@ import { type Revision, WorkloadService } from '../../gen/berth/v1/workload_serv
 import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import { toManifest } from '../../libs/manifest/to-manifest.ts';
-import { kindOf } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import { withRevision } from '../../libs/workloads/revert.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
 import { editObject } from '../edit-object.ts';
-import type { Followed } from '../follow.ts';
+import { identify } from '../follow.ts';
 import { countOption, durationOption } from '../option-values.ts';
 import { formatAge, NONE } from '../output/cells.ts';
 import { formatData } from '../output/objects.ts';
@@ -74,13 +72,8 @@ const EDITS: Readonly<Record<string, Edit>> = {
   },
 };
 
-function locate(workload: RollingWorkload): Followed {
-  const { namespace, name } = metaOf(workload);
-  return { kind: kindOf(workload), namespace, name };
-}
-
 async function revisionsOf(client: BerthClient, workload: RollingWorkload): Promise<Revision[]> {
-  const { kind, ...rest } = locate(workload);
+  const { kind, ...rest } = identify(workload);
   const workloads = createClient(WorkloadService, client.channel);
   return (await workloads.listRevisions({ name: { ...rest, kind: kind.name } })).revisions;
 }
@@ -118,18 +111,18 @@ function editing({ apply, outcomes }: Edit): Work {
     const awaited: RolloutTarget[] = [];
     for (const workload of workloads) {
       const revisions = await revisionsOf(client, workload);
-      const { changed, generation } = await editObject(client, locate(workload), (latest) =>
+      const { changed, generation } = await editObject(client, identify(workload), (latest) =>
         apply(latest as RollingWorkload, revisions, options),
       );
       console.log(`${referenceOf(workload)} ${outcomes[changed ? 0 : 1]}`);
-      awaited.push({ ...locate(workload), generation });
+      awaited.push({ ...identify(workload), generation });
     }
     if (options.wait) await waitForRollouts(client, awaited, { timeoutMs: options.timeout });
   };
 }
 
 const showStatus: Work = (client, workloads, { timeout }) =>
-  waitForRollouts(client, workloads.map(locate), { timeoutMs: timeout, report: console.log });
+  waitForRollouts(client, workloads.map(identify), { timeoutMs: timeout, report: console.log });
 
 const showHistory: Work = async (client, workloads, { revision }) => {
   for (const [index, workload] of workloads.entries()) {

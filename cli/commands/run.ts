@@ -7,6 +7,7 @@ import { kindOf, kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { addStepOptions, operationFromFlags, type StepFlags } from '../operations/from-flags.ts';
 import { addReportOption, conclude, type ReportOptions, watchToEnd, withOperations } from '../operations/watch.ts';
+import { repeatedOption } from '../option-values.ts';
 import { addExamples } from '../session.ts';
 
 interface Options extends StepFlags, ReportOptions {
@@ -64,7 +65,7 @@ export function register(program: Command): void {
   const stepOptions = addStepOptions(command);
   const file = new Option('-f, --filename <path>', 'run the Operation in this manifest instead');
   command
-    .addOption(file.argParser((path: string, paths: string[] = []) => [...paths, path]).conflicts(stepOptions))
+    .addOption(file.argParser(repeatedOption).conflicts(stepOptions))
     .option('--dry-run', 'ask each node what it would do, and do nothing')
     .addOption(new Option('-d, --detach', "print the operation's name, and do not wait").conflicts('dryRun'));
   addExamples(

@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander';
 import { hasCode } from '../../libs/errors/berth-error.ts';
 import { flagOf, resolveSettings, type Settings, type ValuesOf, variableOf } from '../../libs/settings/settings.ts';
+import { repeatedOption } from '../option-values.ts';
 
 const hidden = new Set<string>();
 
@@ -21,7 +22,7 @@ export function addSettings(command: Command, heading: string, table: Settings):
       `${flagOf(key)}${placeholder ? ` <${placeholder}>` : ''}`,
       `${description} (${notes.join(', ')})`,
     );
-    if (repeatable) option.argParser((value: string, earlier: string[] = []) => [...earlier, value]);
+    if (repeatable) option.argParser(repeatedOption);
     if (secret) command.on(`option:${option.name()}`, hideFromProcessList);
     command.addOption(option.helpGroup(`${heading}:`));
   }

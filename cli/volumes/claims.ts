@@ -14,7 +14,7 @@ import { parseQuantity } from '../../libs/resources/quantity.ts';
 import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/volumes/claims.ts';
 import { editObject } from '../edit-object.ts';
 import { follow, withDeadline } from '../follow.ts';
-import { describeMissing } from '../targets.ts';
+import { describeMissing, fetchObject } from '../targets.ts';
 import { createProgress } from './progress.ts';
 
 export interface Name {
@@ -29,16 +29,6 @@ export interface NewClaimOptions {
   readonly size?: string;
   readonly block?: boolean;
   readonly timeout?: number;
-}
-
-export async function fetchObject<Of extends Kind>(
-  client: BerthClient,
-  kind: Of,
-  { name, namespace }: Name,
-): Promise<ObjectOf<Of>> {
-  const object = await client.get(kind, name, namespace);
-  if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
-  return object;
 }
 
 /** By the name of its claim, or by its own. */

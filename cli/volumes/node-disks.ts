@@ -11,6 +11,7 @@ import { metaOf } from '../../libs/resources/metadata.ts';
 import { describeBytes } from '../../libs/resources/quantity.ts';
 import { createClient } from '../../libs/rpc/client.ts';
 import { DISK_HANDLERS } from '../../libs/volumes/steps.ts';
+import { repeatedOption } from '../option-values.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples, withClient } from '../session.ts';
 
@@ -80,7 +81,7 @@ export function addDisks(parent: Command): void {
     .description('Show the disks that nodes offer, or make an LVM volume group of blank ones.')
     .argument('[nodes...]')
     .option('--make-pool <name>', 'preview making a volume group on one node')
-    .option('--device <path>', 'a blank disk for it; repeat for more', (path, paths: string[]) => [...paths, path], [])
+    .option('--device <path>', 'a blank disk for it; repeat for more', repeatedOption, [])
     .option('--yes', 'really make it');
   addExamples(command, 'berth node disks', 'berth node disks n17 --make-pool fast --device /dev/disk/by-id/nvme-S64H');
   command.action((nodes: string[], options: Options) => {
