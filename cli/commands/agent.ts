@@ -10,9 +10,10 @@ import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 import { perMachine } from '../host/catalogue.ts';
 import { announceReady, detach } from '../host/detach.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
-import { createTeardown, stopRequested, UP_LOCK } from '../host/host.ts';
+import { UP_LOCK } from '../host/host.ts';
 import { monitorSettings } from '../host/monitor.ts';
 import { processSettings } from '../host/process-settings.ts';
+import { createTeardown, stopRequested } from '../host/shutdown.ts';
 import { addExamples } from '../session.ts';
 
 const agentSettings = {

@@ -8,8 +8,9 @@ import { listSetting, type ValuesOf } from '../../libs/settings/settings.ts';
 import { type ClusterKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
 import { type CertificateFiles, keepCertificateFiles } from '../../libs/trust/renewal.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
-import { openKeys, stopRequested } from '../host/host.ts';
+import { openKeys } from '../host/host.ts';
 import { processSettings } from '../host/process-settings.ts';
+import { stopRequested } from '../host/shutdown.ts';
 import { addExamples } from '../session.ts';
 
 const NATS_PORTS = { clients: 4222, routes: 6222, monitor: 8222 };

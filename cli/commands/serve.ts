@@ -8,11 +8,12 @@ import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
 import { serviceTokenOf } from '../../libs/trust/keys.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
 import { addSettings, readSettings } from '../host/flags.ts';
-import { createTeardown, openBus, openKeys, stopRequested } from '../host/host.ts';
+import { openBus, openKeys } from '../host/host.ts';
 import { kubernetesExtender, kubernetesSettings } from '../host/kubernetes-extender.ts';
 import { type Monitor, startMonitor } from '../host/monitor.ts';
 import { addressesOf, openPresence } from '../host/presence.ts';
 import { checkClosed, processSettings } from '../host/process-settings.ts';
+import { createTeardown, stopRequested } from '../host/shutdown.ts';
 import { addExamples } from '../session.ts';
 
 type ContextMaker<Context> = (

@@ -14,9 +14,9 @@ import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
 import { type ClusterKeys, serviceTokenOf } from '../../libs/trust/keys.ts';
 import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
-import type { Teardown } from './host.ts';
 import type { Monitor } from './monitor.ts';
 import { addressesOf } from './presence.ts';
+import type { Teardown } from './shutdown.ts';
 
 const STORE_WAIT_MS = 3_000;
 

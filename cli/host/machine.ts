@@ -7,9 +7,9 @@ import { type Enrolled, saveEnrolment } from '../../services/agent/protocol/enro
 import { addressTowards, isOwnAddress } from '../../services/agent/protocol/own-address.ts';
 import { openUplink } from '../../services/agent/protocol/uplink.ts';
 import { perMachine } from './catalogue.ts';
-import type { Teardown } from './host.ts';
 import { type Monitor, type monitorSettings, startMonitor } from './monitor.ts';
 import { addressesOf } from './presence.ts';
+import type { Teardown } from './shutdown.ts';
 
 export interface MachineOptions extends ValuesOf<typeof monitorSettings> {
   readonly home: string;

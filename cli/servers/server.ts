@@ -6,7 +6,8 @@ import { type OwnServer, placeOf, removedMessage, type ServerPlace } from '../..
 import type { Logger } from '../../libs/log/logger.ts';
 import { homeFiles } from '../../libs/service/home.ts';
 import type { ClusterKeys } from '../../libs/trust/keys.ts';
-import { openKeys, type Teardown } from '../host/host.ts';
+import { openKeys } from '../host/host.ts';
+import type { Teardown } from '../host/shutdown.ts';
 import { enrol, type ServerRequest } from './enrol.ts';
 import { startEtcd } from './etcd.ts';
 import { startNats } from './nats.ts';

@@ -1,6 +1,6 @@
 import type { Logger } from '../../libs/log/logger.ts';
 import type { ClusterKeys } from '../../libs/trust/keys.ts';
-import type { Teardown } from '../host/host.ts';
+import type { Teardown } from '../host/shutdown.ts';
 import type { ServerFile } from './server-file.ts';
 
 /** What each part of a server is started with. */

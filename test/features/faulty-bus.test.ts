@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { startEmbedded } from '../../cli/host/embedded.ts';
-import { createTeardown } from '../../cli/host/host.ts';
+import { createTeardown } from '../../cli/host/shutdown.ts';
 import { seededRandom, withFaults } from '../../libs/bus/faulty-bus.fixture.ts';
 import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
 import { connect } from '../../libs/client/client.ts';

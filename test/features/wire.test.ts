@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { perMachine } from '../../cli/host/catalogue.ts';
 import { startEmbedded } from '../../cli/host/embedded.ts';
-import { createTeardown } from '../../cli/host/host.ts';
+import { createTeardown } from '../../cli/host/shutdown.ts';
 import { connect, findCluster } from '../../libs/client/client.ts';
 import { parseObjects } from '../../libs/manifest/read.ts';
 import { kinds } from '../../libs/resources/kinds.ts';

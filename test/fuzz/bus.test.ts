@@ -1,7 +1,7 @@
 import { pino } from 'pino';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { startEmbedded } from '../../cli/host/embedded.ts';
-import { createTeardown } from '../../cli/host/host.ts';
+import { createTeardown } from '../../cli/host/shutdown.ts';
 import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
 import { subjects, subjectsOfNode } from '../../libs/bus/subjects.ts';
 import { type BerthClient, connect } from '../../libs/client/client.ts';

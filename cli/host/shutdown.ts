@@ -1,0 +1,45 @@
+import { createDeferred, settlesWithin } from '../../libs/async/wait.ts';
+import type { Logger } from '../../libs/log/logger.ts';
+
+const CLOSE_TIMEOUT_MS = 10_000;
+/** npm passes a Ctrl-C on to its child, which has had it from the terminal already. */
+const ECHO_WINDOW_MS = 1_000;
+
+/** Resolves at the first signal to stop. A later Ctrl-C ends the process without waiting. */
+export function stopRequested(): Promise<NodeJS.Signals> {
+  const requested = createDeferred<NodeJS.Signals>();
+  let firstAtMs: number | undefined;
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
+    process.on(signal, () => {
+      firstAtMs ??= performance.now();
+      if (signal === 'SIGINT' && performance.now() - firstAtMs > ECHO_WINDOW_MS) process.exit(130);
+      requested.resolve(signal);
+    });
+  }
+  return requested.promise;
+}
+
+interface Closable {
+  close(): Promise<void>;
+}
+
+/** Things to close in the reverse of the order they were added in. */
+export interface Teardown extends Closable {
+  add<Added extends Closable>(closable: Added): Added;
+}
+
+export function createTeardown(log: Logger): Teardown {
+  const stack: Closable[] = [];
+  return {
+    add(closable) {
+      stack.push(closable);
+      return closable;
+    },
+    async close() {
+      for (const closable of stack.splice(0).reverse()) {
+        const closed = closable.close().catch((err) => log.error({ err }, 'could not close cleanly'));
+        if (!(await settlesWithin(CLOSE_TIMEOUT_MS, closed))) log.error('gave up waiting for something to close');
+      }
+    },
+  };
+}
