@@ -31,7 +31,7 @@ export async function detach(home: string): Promise<void> {
   console.error(`It runs in the background and logs to ${logPath}. Stop it with "berth down".`);
 }
 
-/** Prints the line, and hands it to the `up --detach` that started this process, if one did. */
+/** Prints the line, and hands it to the command with `--detach` that started this process, if one did. */
 export function announceReady(line: string): void {
   console.log(line);
   if (!process.connected) return;

@@ -5,7 +5,7 @@ import type { Logger } from '../../libs/log/logger.ts';
 import { homeFiles, readIfPresent } from '../../libs/service/home.ts';
 import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
 
-/** Held in the home folder for as long as `berth up` runs. */
+/** Held in the home folder for as long as `berth up` or `berth agent` runs. */
 export const UP_LOCK = 'up';
 
 export interface BusOptions {

@@ -41,7 +41,8 @@ export interface ProgressLine {
 }
 
 /** On a terminal one line that is rewritten, and elsewhere a line for each change, at most once a second. */
-export function showProgress(stream: NodeJS.WriteStream = process.stderr): ProgressLine {
+export function showProgress(): ProgressLine {
+  const stream = process.stderr;
   let latest: OperationState | undefined;
   let shown = '';
 

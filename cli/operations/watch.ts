@@ -1,6 +1,5 @@
 import { type Command, Option } from 'commander';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
 import { followOperation, type OperationState } from '../../libs/commands/follow.ts';
 import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
@@ -20,10 +19,8 @@ export interface ReportOptions {
   readonly dryRun?: boolean;
 }
 
-export function withOperations<Result>(
-  work: (operations: Operations, client: BerthClient) => Promise<Result>,
-): Promise<Result> {
-  return withClient((client) => work(createClient(OperationService, client.channel), client));
+export function withOperations<Result>(work: (operations: Operations) => Promise<Result>): Promise<Result> {
+  return withClient(({ channel }) => work(createClient(OperationService, channel)));
 }
 
 export function addReportOption(command: Command): Command {

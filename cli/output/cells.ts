@@ -4,8 +4,8 @@ export { formatDuration };
 
 export const NONE = '<none>';
 
-export function formatAge(timestamp: string | undefined, nowMs: number = Date.now()): string {
-  return timestamp ? formatDuration(nowMs - Date.parse(timestamp)) : NONE;
+export function formatAge(timestamp: string | undefined): string {
+  return timestamp ? formatDuration(Date.now() - Date.parse(timestamp)) : NONE;
 }
 
 export function formatList(items: readonly string[] | undefined): string {

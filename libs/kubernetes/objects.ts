@@ -1,4 +1,4 @@
-import { type DescMessage, fromJson, type JsonValue, type MessageShape } from '@bufbuild/protobuf';
+import { type DescMessage, fromJson, type MessageShape } from '@bufbuild/protobuf';
 import { parseAmount } from '../resources/quantity.ts';
 import type { Labels } from '../resources/selectors.ts';
 
@@ -113,9 +113,5 @@ export function countable(amounts: Labels = {}): Record<string, string> {
 /** Berth's messages have Kubernetes' field names, so this keeps the fields that Berth knows. */
 export function toMessage<Schema extends DescMessage>(schema: Schema, json: object): MessageShape<Schema> {
   // The round trip drops fields that are undefined, which fromJson refuses.
-  return parseMessage(schema, JSON.stringify(json));
-}
-
-export function parseMessage<Schema extends DescMessage>(schema: Schema, text: string): MessageShape<Schema> {
-  return fromJson(schema, JSON.parse(text) as JsonValue, { ignoreUnknownFields: true });
+  return fromJson(schema, JSON.parse(JSON.stringify(json)), { ignoreUnknownFields: true });
 }

@@ -63,7 +63,7 @@ export interface Run {
 /** What all of a pod's containers share. */
 export interface PodSetup extends PodIdentity {
   readonly spec: PodSpec;
-  /** Every container's ports by its name, each with its host port. They are fixed for the pod's life. */
+  /** Every container's ports by its name, each with its host port. They change only while nothing of the pod runs. */
   readonly ports: ReadonlyMap<string, readonly ContainerPort[]>;
   /** Fresh for each start. Holds the pull secrets too. */
   readonly config: GetPodConfigResponse;
