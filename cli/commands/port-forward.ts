@@ -8,6 +8,7 @@ import { quote } from '../../libs/manifest/wording.ts';
 import type { AnyObject } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { LOOPBACK } from '../../libs/routes/listeners.ts';
+import { joinHostPort } from '../../libs/rpc/address.ts';
 import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../access/choose-pods.ts';
 import { carry, parseForward, resolvePort } from '../access/forwards.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
@@ -37,13 +38,12 @@ function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {
 }
 
 async function listen(server: Server, host: string, port: number): Promise<string> {
-  const shown = isIP(host) === 6 ? `[${host}]` : host;
   await once(server.listen(port, host), 'listening').catch((cause) => {
     const reason = errnoOf(cause) === 'EADDRINUSE' ? 'another program is using that port' : messageOf(cause);
-    const message = `cannot listen on ${shown}:${port}: ${reason}; write LOCAL:REMOTE, or :REMOTE for any free port`;
+    const message = `cannot listen on ${joinHostPort(host, port)}: ${reason}; write LOCAL:REMOTE, or :REMOTE for any free port`;
     throw new BerthError('FailedPrecondition', message, { cause });
   });
-  return `${shown}:${(server.address() as AddressInfo).port}`;
+  return joinHostPort(host, (server.address() as AddressInfo).port);
 }
 
 async function portForward(

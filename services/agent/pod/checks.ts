@@ -11,6 +11,7 @@ import type {
 } from '../../../gen/berth/v1/container_pb.ts';
 import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/async/wait.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
+import { joinHostPort } from '../../../libs/rpc/address.ts';
 import type { Instance } from '../runtime.ts';
 
 const REDIRECTS_MAX = 10;
@@ -32,8 +33,6 @@ export interface Target {
   hostPort(port: string | number): number;
 }
 
-const authorityOf = (host: string, port: number): string => `${host.includes(':') ? `[${host}]` : host}:${port}`;
-
 async function checkTcp(host: string, port: number, signal: AbortSignal): Promise<void> {
   const socket = connect({ host, port });
   await once(socket, 'connect', { signal }).finally(() => socket.destroy());
@@ -51,7 +50,7 @@ async function checkHttp(action: HttpGetAction, target: Target, signal: AbortSig
   const { get } = await (scheme === 'https' ? import('node:https') : import('node:http'));
   const headers: OutgoingHttpHeaders = { 'user-agent': 'berth-probe', accept: '*/*' };
   for (const { name, value } of action.httpHeaders) headers[name.toLowerCase()] = value;
-  const origin = `${scheme}://${authorityOf(target.host, target.hostPort(action.port))}`;
+  const origin = `${scheme}://${joinHostPort(target.host, target.hostPort(action.port))}`;
   let url = new URL(`${origin}/${action.path.replace(/^\//, '')}`);
   for (let redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
     // As in Kubernetes, a pod's certificate is not checked.
@@ -75,7 +74,7 @@ async function checkHttp(action: HttpGetAction, target: Target, signal: AbortSig
 
 async function checkGrpc({ port, service }: GrpcAction, target: Target, signal: AbortSignal): Promise<void> {
   const { checkHealth } = await import('./grpc-health.ts');
-  await checkHealth(authorityOf(target.host, target.hostPort(port)), service, signal);
+  await checkHealth(joinHostPort(target.host, target.hostPort(port)), service, signal);
 }
 
 /** The command's output stays out of the verdict, which anyone who can read the pod sees. It may hold secrets. */
