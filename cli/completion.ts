@@ -1,7 +1,7 @@
 import type { Command, Option } from 'commander';
 import { allKinds, DEFAULT_NAMESPACE, findKind, type Kind, kinds } from '../libs/resources/kinds.ts';
 
-export type ListNames = (kind: Kind, namespace: string) => Promise<string[]>;
+type ListNames = (kind: Kind, namespace: string) => Promise<string[]>;
 
 /** What an argument or an option of this name stands for, in every command that has one. */
 const KIND_NAMED: Readonly<Record<string, Kind>> = {

@@ -8,7 +8,7 @@ export interface Assignment {
 }
 
 /** With `remove`, an empty effect stands for any. */
-export interface TaintChange {
+interface TaintChange {
   readonly taint: Taint;
   readonly remove: boolean;
 }

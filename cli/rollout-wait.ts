@@ -34,7 +34,7 @@ interface Rollout extends RolloutTarget {
   shown: { message: string; atMs: number };
 }
 
-export interface WaitOptions {
+interface WaitOptions {
   /** 0 waits for as long as it takes. */
   readonly timeoutMs?: number;
   /** Takes each line of progress. Default: standard error. */

@@ -8,7 +8,7 @@ import { writePrivateFile } from '../libs/service/home.ts';
 const FORMAT = 'berth/plan/v1';
 const FILE_MAX_BYTES = 256 * 1024 * 1024;
 
-export interface SavedPlan {
+interface SavedPlan {
   readonly resources: Resource[];
   readonly fingerprint: string;
 }

@@ -11,7 +11,7 @@ import { metaOf } from '../../libs/resources/metadata.ts';
 import { referenceOf } from '../targets.ts';
 import { write } from './write.ts';
 
-export interface Forward {
+interface Forward {
   /** 0 picks a free one. Left out, the remote port's own number. */
   readonly local: number | undefined;
   readonly remote: string;

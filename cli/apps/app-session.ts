@@ -14,7 +14,7 @@ import { shortOption } from '../option-values.ts';
 import { addNamespaceOption, withClient } from '../session.ts';
 import { appOfUrl, DEFAULT_REMOTE, urlOfRemote } from './git-remote.ts';
 
-export interface AppTarget {
+interface AppTarget {
   readonly namespace: string;
   readonly app: string;
 }

@@ -7,7 +7,7 @@ import { parseEndpoints } from '../../libs/rpc/address.ts';
 const PROBE_TIMEOUT_MS = 3_000;
 
 /** A URL of the API's HTTP port that works from this machine. */
-export interface HttpSide {
+interface HttpSide {
   readonly url: string;
   /** The CA to check it by. Missing for plain HTTP, and for a proxy that has a certificate of its own. */
   readonly ca?: string;

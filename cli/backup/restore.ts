@@ -14,7 +14,7 @@ import type { StoreSettings } from '../../services/storage/settings.ts';
 import { recordsIn, type Summary, verifyBackup } from './contents.ts';
 import { withoutRepeats } from './no-repeats.ts';
 
-export interface RestoreOptions {
+interface RestoreOptions {
   readonly file: string;
   readonly passphrase?: string;
   /** The caller must hold its lock. */

@@ -23,7 +23,7 @@ const NEEDS_ADMIN = "the other checks need an administrator's token";
 const api = findingsOf('api');
 const token = findingsOf('token');
 
-export interface ClusterReport {
+interface ClusterReport {
   /** False when a cluster is yet to be started. */
   readonly exists: boolean;
   readonly findings: readonly Finding[];

@@ -20,7 +20,7 @@ import type { Teardown } from './shutdown.ts';
 
 const STORE_WAIT_MS = 3_000;
 
-export interface EmbeddedOptions extends Presence {
+interface EmbeddedOptions extends Presence {
   readonly bus: Bus;
   readonly log: Logger;
   /** The caller must hold its lock. */

@@ -8,7 +8,7 @@ import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../../libs/trust/
 /** Held in the home folder for as long as `berth up` or `berth agent` runs. */
 export const UP_LOCK = 'up';
 
-export interface BusOptions {
+interface BusOptions {
   /** The control plane's. */
   readonly keys?: ClusterKeys;
   /** With this it waits for a NATS that is not there yet, and ends the process if told to stop meanwhile. */

@@ -11,7 +11,7 @@ import { type Monitor, type monitorSettings, startMonitor } from './monitor.ts';
 import { addressesOf } from './presence.ts';
 import type { Teardown } from './shutdown.ts';
 
-export interface MachineOptions extends ValuesOf<typeof monitorSettings> {
+interface MachineOptions extends ValuesOf<typeof monitorSettings> {
   readonly home: string;
   readonly log: Logger;
   readonly teardown: Teardown;

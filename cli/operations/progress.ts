@@ -33,7 +33,7 @@ export function describeProgress({ operation, results }: OperationState): string
   return `${cancelledBy ? 'cancelling: ' : ''}${where}${own.filter(hasEnded).length} of ${own.length} done: ${parts}`;
 }
 
-export interface ProgressLine {
+interface ProgressLine {
   update(state: OperationState): void;
   /** A line that stays. */
   note(text: string): void;

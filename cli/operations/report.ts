@@ -32,13 +32,13 @@ export function formatNodes(names: readonly string[]): string {
     .join(', ');
 }
 
-export function describeResult({ phase, message }: NodeResult): string {
+function describeResult({ phase, message }: NodeResult): string {
   const word = phase === 'OutcomeUnknown' ? 'outcome unknown' : phase.toLowerCase();
   return printable(message ? `${word} (${message})` : word);
 }
 
 /** Nodes that ended alike and printed the same. The largest group comes first, and successes before the rest. */
-export function groupResults(results: readonly NodeResult[]): NodeResult[][] {
+function groupResults(results: readonly NodeResult[]): NodeResult[][] {
   const groups = new Map<string, NodeResult[]>();
   for (const result of results.toSorted((left, right) => compareNodeNames(left.node, right.node))) {
     const key = JSON.stringify([

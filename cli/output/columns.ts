@@ -27,7 +27,7 @@ function selectorText(selector: LabelSelector | undefined): string | undefined {
   return selector && formatSelector(selector);
 }
 
-export function nodeStatusWord({ spec, status }: Node): string {
+function nodeStatusWord({ spec, status }: Node): string {
   const ready = findCondition(status?.conditions, 'Ready')?.status;
   const word = ready === 'True' ? 'Ready' : ready === 'Unknown' ? 'Unknown' : 'NotReady';
   return spec?.unschedulable ? `${word},SchedulingDisabled` : word;
@@ -207,7 +207,7 @@ export interface TableOptions {
   readonly showKind?: boolean;
 }
 
-export interface Layout {
+interface Layout {
   readonly header: string[];
   rowOf(object: AnyObject): Cell[];
 }

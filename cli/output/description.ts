@@ -15,7 +15,7 @@ const ROWS_MAX = 50;
 /** kubectl copies a whole manifest into this, a Secret's values included. */
 const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
-export interface Related {
+interface Related {
   /** Those it owns, runs or selects. Undefined for a kind that has none. */
   readonly pods: readonly Pod[] | undefined;
   /** Oldest first. */

@@ -17,7 +17,7 @@ const EXPLANATIONS: readonly (readonly [RegExp, string])[] = [
 ];
 
 /** Changes to who is in etcd. Each may be repeated, so a join that was interrupted goes on where it stopped. */
-export interface EtcdMembers {
+interface EtcdMembers {
   /** A learner has no vote, so one that never starts costs no quorum. Resolves to all the members. */
   addLearner(peerUrl: string): Promise<IMember[]>;
   /** Waits for as long as the learner takes to catch up, which etcd checks. */

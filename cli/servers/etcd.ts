@@ -20,7 +20,7 @@ export const etcdFolder = (home: string): string => join(home, 'etcd');
 export const hasEtcdData = (home: string): boolean => existsSync(join(etcdFolder(home), 'data', 'member', 'wal'));
 const peerUrlOf = (server: ServerPlace): string => `https://${addressOf(server, 'etcdPeers')}`;
 
-export interface SupervisedEtcd {
+interface SupervisedEtcd {
   readonly settings: StoreSettings;
   /** Resolves once this server is a voting member of an etcd that has a majority. */
   readonly ready: Promise<void>;

@@ -6,7 +6,7 @@ import { keepCertificateFiles } from '../../libs/trust/renewal.ts';
 import type { Site } from './site.ts';
 import { type Supervised, supervise } from './supervisor.ts';
 
-export interface SupervisedNats {
+interface SupervisedNats {
   /** As `--nats` takes it. */
   readonly url: string;
   /** For its next start. A newcomer dials the others itself, and a reload would disconnect the nodes. */

@@ -19,7 +19,7 @@ interface Options {
 }
 
 /** A backup that is known to be whole. Its keys come first, since etcd's certificate is made from them. */
-export interface CheckedBackup {
+interface CheckedBackup {
   readonly keys: ClusterKeys;
   restoreInto(store: StoreSettings): Promise<void>;
 }

@@ -22,7 +22,7 @@ export interface ServerOptions extends ServerRequest {
   readonly teardown: Teardown;
 }
 
-export interface RunningServer {
+interface RunningServer {
   readonly own: OwnServer;
   readonly keys: ClusterKeys;
   /** The settings that the services are to be given, whatever their flags say. */

@@ -17,7 +17,7 @@ const LOG_MAX_BYTES = 8 * 1024 * 1024;
  */
 const LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
 
-export interface Supervision {
+interface Supervision {
   readonly name: string;
   readonly program: string;
   /** Asked at every start. */

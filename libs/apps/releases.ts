@@ -14,7 +14,7 @@ import { controllerOf, keyOf, metaOf, newMetadata, own, ownerReferenceTo, revisi
 import { check, putObject, type Transaction } from '../store/operations.ts';
 import { APP_LABEL, appNames } from './names.ts';
 
-export type ConfigData = Secret['data'];
+type ConfigData = Secret['data'];
 export type ReleaseFacts = Omit<MessageInitShape<typeof ReleaseSpecSchema>, '$typeName'>;
 type Changes<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$unknown'>>;
 
@@ -67,7 +67,7 @@ export function describeConfigChange(before: ConfigData, after: ConfigData): str
   return parts.map(([verb, names]) => `${verb} ${names.sort().join(', ')}`).join('; ');
 }
 
-export interface ReleaseOrder {
+interface ReleaseOrder {
   readonly app: App;
   /** The app's config as it is now. */
   readonly config: Secret | undefined;

@@ -34,7 +34,7 @@ export function feedOf(cluster: string, collection: string): { feed: string; sub
   return { feed: `${cluster}/${collection}`, subject: subjects.attached(cluster, collection) };
 }
 
-export type Followable = Pick<Store, 'follow' | 'informer'>;
+type Followable = Pick<Store, 'follow' | 'informer'>;
 
 /** What pod-source publishes of a cluster, to be followed as the store is. Of Berth's own, that is only the pods. */
 export function followPodSource(cluster: string, link: { bus: Bus; log: Logger; podSource: Channel }): Followable {

@@ -22,7 +22,7 @@ const CODES: Readonly<Record<number, ErrorCode>> = {
   429: 'ResourceExhausted',
 };
 
-export interface KubeRequest {
+interface KubeRequest {
   readonly body?: object;
   /** For PATCH. Default "merge". */
   readonly patch?: 'merge' | 'strategic-merge';

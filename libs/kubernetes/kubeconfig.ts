@@ -3,7 +3,7 @@ import { dirname, resolve } from 'node:path';
 import { BerthError, messageOf } from '../errors/berth-error.ts';
 import { parsePlainYaml } from '../manifest/plain-yaml.ts';
 
-export interface ClusterEntry {
+interface ClusterEntry {
   readonly server: string;
   readonly 'certificate-authority-data'?: string;
   readonly 'insecure-skip-tls-verify'?: boolean;

@@ -26,7 +26,7 @@ export interface LocalDisks {
   reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined;
 }
 
-export interface LocalDisksOptions {
+interface LocalDisksOptions {
   readonly storage: StorageWatchers;
   readonly pods: Watcher<KubePod>;
   readonly strategy: Strategy;

@@ -4,7 +4,7 @@ import type { Labels } from '../resources/selectors.ts';
 
 // Kubernetes' JSON, as far as Berth reads it without a protobuf message.
 
-export interface KubeMeta {
+interface KubeMeta {
   readonly name: string;
   readonly namespace?: string;
   readonly uid: string;
@@ -20,7 +20,7 @@ export interface KubeObject {
   readonly metadata: KubeMeta;
 }
 
-export interface KubeCondition {
+interface KubeCondition {
   readonly type: string;
   readonly status: string;
   readonly reason?: string;

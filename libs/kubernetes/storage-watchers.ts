@@ -18,7 +18,7 @@ import { countable, type KubeClaim, type KubeObject, type KubeStorageClass, toMe
 import { type Connection, createWatcher, type Watcher } from './watcher.ts';
 
 export type WatchedClaim = PersistentVolumeClaim & { readonly selector: LabelSelector | undefined };
-export type WatchedClass = StorageClass & { readonly allowedTopologies: NodeSelectorTerm[] };
+type WatchedClass = StorageClass & { readonly allowedTopologies: NodeSelectorTerm[] };
 
 export type StorageWatchers = {
   readonly inventories: Watcher<NodeLocalStorage>;

@@ -25,7 +25,7 @@ export interface Watcher<Item> {
   run(signal: AbortSignal): Promise<void>;
 }
 
-export interface WatcherOptions<Raw, Item> {
+interface WatcherOptions<Raw, Item> {
   readonly path: string;
   /** Keeps what is needed of an object. */
   read(object: Raw): Item;

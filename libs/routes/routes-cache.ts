@@ -24,7 +24,7 @@ export interface RoutesCache {
   run(signal: AbortSignal): Promise<void>;
 }
 
-export interface RoutesCacheOptions {
+interface RoutesCacheOptions {
   readonly bus: Bus;
   /** To api. */
   readonly channel: Channel;

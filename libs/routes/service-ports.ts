@@ -15,7 +15,7 @@ const ROUTER_PORTS = { first: 20_000, count: 10_000 };
 const NODE_PORTS = { first: 30_000, count: 2_768 };
 const GUARD = { collection: 'allocations', key: 'service-ports' };
 
-export interface PortAllocator {
+interface PortAllocator {
   /** Fills in each port's routerPort and nodePort, keeping those the stored Service has. */
   assign(service: Service, existing: Service | undefined): Promise<FieldProblem[]>;
   /** Goes in any transaction that writes a Service, so that two replicas cannot hand out one port. */

@@ -15,7 +15,7 @@ export interface Identity extends RenewingCertificate {
   readonly ca: string;
 }
 
-export interface IdentityOptions {
+interface IdentityOptions {
   /** For clients that check the name they dialled, as git and browsers do. */
   readonly names: readonly string[];
   readonly lifetimeMs: number;

@@ -7,7 +7,7 @@ import type { KeyPair } from './keys.ts';
 const CHECK_MAX_MS = 60_000;
 const CHECKS_PER_LIFETIME = 12;
 
-export interface RenewalOptions {
+interface RenewalOptions {
   readonly authority: KeyPair;
   readonly order: CertificateOrder;
   readonly log: Logger;

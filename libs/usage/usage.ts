@@ -19,11 +19,11 @@ export interface Use {
 }
 
 /** The sum of a pod's running containers, and each by its name. */
-export interface PodUse extends Use {
+interface PodUse extends Use {
   readonly containers: ReadonlyMap<string, Use>;
 }
 
-export interface UsageOptions {
+interface UsageOptions {
   readonly signal?: AbortSignal;
   /** How many nodes are asked at once. */
   readonly concurrency?: number;

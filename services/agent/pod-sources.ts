@@ -14,7 +14,7 @@ import type { StatusReporter } from './protocol/status-reporter.ts';
 import { createStaticReader, staticPodsToRun } from './static-pods.ts';
 
 /** The two places a node's pods come from: the cluster's snapshots, and its own folder of static pods. */
-export interface PodSources {
+interface PodSources {
   readonly snapshots: SnapshotGate;
   readStaticPods(): Promise<void>;
   problems(): readonly string[];

@@ -35,7 +35,7 @@ export interface RuntimeContext {
   readonly containers?: ContainerContext;
 }
 
-export interface ContainerContext {
+interface ContainerContext {
   /** "auto", "off" or a socket. */
   readonly engine: string;
   readonly names: 'auto' | 'off';

@@ -11,7 +11,7 @@ import {
 import { diskSettings } from './disks/settings.ts';
 
 /** What host processes use where the machine has it, and do without where it does not. */
-export const HOST_FEATURES = ['cgroups', 'proc', 'mounts', 'setpriv', 'env-split'] as const;
+const HOST_FEATURES = ['cgroups', 'proc', 'mounts', 'setpriv', 'env-split'] as const;
 export type HostFeature = (typeof HOST_FEATURES)[number];
 
 export interface PortRange {

@@ -15,7 +15,7 @@ import type { WantedPod } from './pod/pod-state.ts';
 /** They travel in one status report. */
 const TOTAL_MAX_BYTES = 128 * 1024;
 
-export interface StaticReading {
+interface StaticReading {
   readonly pods: readonly ListedPod[];
   /** One for each file that could not be used. */
   readonly problems: readonly string[];

@@ -27,7 +27,7 @@ interface PathRule {
 }
 
 /** Each host's rules, best first. A host is a name, "*.domain", or empty for any. */
-export type HostRules = ReadonlyMap<string, readonly PathRule[]>;
+type HostRules = ReadonlyMap<string, readonly PathRule[]>;
 
 export interface RequestLine {
   /** In lower case, without a port. */

@@ -7,7 +7,7 @@ import { type Certificates, tlsOf } from './certificates.ts';
 import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http-proxy.ts';
 
 /** The HTTPS port, which is open only while some Ingress has TLS. */
-export interface HttpsDoor {
+interface HttpsDoor {
   /** Returns what went wrong. */
   reconcile(signal: AbortSignal): Promise<string[]>;
   port(): number | undefined;
@@ -15,7 +15,7 @@ export interface HttpsDoor {
   close(): void;
 }
 
-export interface HttpsDoorOptions {
+interface HttpsDoorOptions {
   readonly table: RouteTable;
   readonly certificates: Certificates;
   readonly proxy: HttpProxyOptions;

@@ -21,7 +21,7 @@ import { createTraffic } from './traffic.ts';
 import { createUpkeep } from './upkeep.ts';
 import { createUpstream } from './upstream.ts';
 
-export interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
+interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
   /** The cluster's CA in PEM, unless the API is plain on loopback. */
   readonly ca?: string;

@@ -4,7 +4,7 @@ import type { Logger } from '../../libs/log/logger.ts';
 const RETRY_MS = 1_000;
 
 /** Runs a step at the start and after each ring, and keeps repeating it while it reports problems. */
-export interface Upkeep {
+interface Upkeep {
   ring(): void;
   problems(): readonly string[];
   start(signal: AbortSignal): Promise<void>;

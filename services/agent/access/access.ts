@@ -18,7 +18,7 @@ import { createUsageReader } from './usage.ts';
 
 const SESSIONS_MAX = 256;
 
-export interface AccessOptions {
+interface AccessOptions {
   /** A channel to one api replica, with the node's token. */
   apiAt(address: string): Channel;
   readonly signal: AbortSignal;

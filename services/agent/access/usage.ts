@@ -15,7 +15,7 @@ const FRESH_MS = 2_000;
 type Meter = () => Promise<Use>;
 
 /** Turns a CPU counter into a rate. It reads only when asked, so an idle agent does no work for it. */
-export function createMeter(read: () => Promise<Usage>): Meter {
+function createMeter(read: () => Promise<Usage>): Meter {
   let last: (Usage & { readonly atMs: number }) | undefined;
   let current: Promise<Use> | undefined;
   let staleAtMs = 0;

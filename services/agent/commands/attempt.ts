@@ -21,7 +21,7 @@ const MESSAGE_MAX_LENGTH = 512;
 const WIND_DOWN_MS = 1_000;
 const NEWLINE = 0x0a;
 
-export interface AttemptEnvironment {
+interface AttemptEnvironment {
   readonly node: string;
   readonly folder: string;
   readonly registry: CommandRegistry;

@@ -28,7 +28,7 @@ export function createHead(limitBytes: number): Head {
   };
 }
 
-export interface Tail extends Sink {
+interface Tail extends Sink {
   bytes(): Uint8Array;
 }
 

@@ -27,9 +27,9 @@ const JOURNAL_RETENTION = { ageMaxMs: TIMEOUT_MAX_SECONDS * 1000 + DAY_MS, files
 const LOG_RETENTION = { filesMax: 10_000, bytesMax: 2 ** 30 };
 const TURNED_OFF: Verdict = { phase: 'Failed', reason: 'CommandsOff', message: 'this agent has commands turned off' };
 
-export type CommandSettings = Pick<AgentSettings, 'commands' | 'commandKillGrace' | 'commandLogSize' | 'commandLogTtl'>;
+type CommandSettings = Pick<AgentSettings, 'commands' | 'commandKillGrace' | 'commandLogSize' | 'commandLogTtl'>;
 
-export interface NodeCommands extends CommandRegistry {
+interface NodeCommands extends CommandRegistry {
   /** Takes orders for as long as the term lasts. What is still running at its end is killed. */
   serve(term: Term): void;
 }

@@ -22,7 +22,7 @@ export interface Journal {
   outcome(key: string): Promise<Outcome | undefined>;
 }
 
-export interface DiskJournal extends Journal {
+interface DiskJournal extends Journal {
   /** Begun by an earlier agent, and never ended. */
   readonly interrupted: readonly string[];
   prune(retention: Retention): Promise<void>;

@@ -14,7 +14,7 @@ const KILL_WAIT_MS = 2_000;
 /** A daemon that a program has left behind may hold its output open. */
 const OUTPUT_WAIT_MS = 200;
 
-export interface Program {
+interface Program {
   readonly command: readonly string[];
   readonly variables: Readonly<Record<string, string>>;
   readonly folder: string;

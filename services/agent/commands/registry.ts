@@ -18,7 +18,7 @@ export interface Call {
 }
 
 /** What it returns, up to 64 KiB, is the node's output. What it throws fails the step, with the error's message. */
-export type HandlerMethod = (call: Call) => Promise<Uint8Array | string | undefined>;
+type HandlerMethod = (call: Call) => Promise<Uint8Array | string | undefined>;
 
 /** The step's action picks the method. */
 export interface Handler {

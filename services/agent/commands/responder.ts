@@ -26,7 +26,7 @@ const TERM_LIFE_MS = 60_000;
 const BEAT_MS = 2_000;
 const PROGRESS_DELAY_MS = 200;
 
-export const INTERRUPTED: Verdict = {
+const INTERRUPTED: Verdict = {
   phase: 'OutcomeUnknown',
   reason: 'Interrupted',
   message: 'the agent stopped while the step was running',
@@ -43,7 +43,7 @@ export interface Assignment {
   progress(progress: StepProgress): void;
 }
 
-export interface ResponderOptions {
+interface ResponderOptions {
   readonly bus: Bus;
   readonly node: string;
   readonly log: Logger;

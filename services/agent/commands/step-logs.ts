@@ -10,7 +10,7 @@ import { filesToPrune, type Retention } from './retention.ts';
 
 const SUFFIX = '.log';
 
-export interface LogFile extends Sink {
+interface LogFile extends Sink {
   close(): void;
 }
 

@@ -14,7 +14,7 @@ const HOSTNAME_MAX_LENGTH = 63;
 export const SUBDOMAIN_LABEL = 'berth.pod.subdomain';
 const PORTS_LABEL = 'berth.pod.ports';
 
-export interface Limits {
+interface Limits {
   readonly CpuShares: number;
   readonly CpuPeriod: number;
   /** -1 is no limit. */

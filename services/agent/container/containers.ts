@@ -36,7 +36,7 @@ export type Containers = Required<
   Omit<Runtime, 'name' | 'version' | 'socket' | 'isolatesUsers' | 'limitations' | 'serviceAddress'>
 >;
 
-export interface ContainersOptions {
+interface ContainersOptions {
   readonly info: EngineInfo;
   readonly context: RuntimeContext;
   /** Missing where containers cannot be given names. */

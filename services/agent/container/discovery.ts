@@ -32,7 +32,7 @@ interface VersionReply {
 }
 
 /** Where Docker, Docker Desktop, Colima, OrbStack, Rancher Desktop and Podman listen, the user's own engines first. */
-export function usualSockets(environment: NodeJS.ProcessEnv, root = '/'): string[] {
+function usualSockets(environment: NodeJS.ProcessEnv, root = '/'): string[] {
   const under = (folder: string | undefined, ...paths: string[]): string[] =>
     folder ? paths.map((path) => join(folder, path)) : [];
   return [

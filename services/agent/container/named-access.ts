@@ -27,7 +27,7 @@ interface Member {
   close(): Promise<void>;
 }
 
-export interface NamedAccessOptions {
+interface NamedAccessOptions {
   readonly routes: RoutesCache;
   readonly tools: NameTools;
   readonly addresses: AddressBook;

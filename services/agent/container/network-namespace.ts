@@ -13,7 +13,7 @@ server.listen(0, '0.0.0.0', () => process.send('listening', server));
 process.on('disconnect', () => process.exit());`;
 
 /** A pod's network, held open so that a reused process id cannot lead into another. */
-export interface NetworkNamespace {
+interface NetworkNamespace {
   /** A server in this process, on a free port of the pod's. */
   listen(): Promise<Server>;
   /** Replaces the pod's NAT table in one step. The machine's own rules are never touched. */

@@ -27,7 +27,7 @@ export interface PodNetwork {
 }
 
 /** Each pod's sandbox, and the way to Services from inside it. Calls for one pod take turns. */
-export interface PodNetworks {
+interface PodNetworks {
   ensure(pod: PodSetup, options: StartOptions): Promise<PodNetwork>;
   /** Takes up a sandbox that an earlier agent started, if it still runs. */
   adopt(pod: PodIdentity): Promise<PodNetwork | undefined>;
@@ -39,7 +39,7 @@ export interface PodNetworks {
   closed(): Promise<void>;
 }
 
-export interface PodNetworksOptions {
+interface PodNetworksOptions {
   readonly engine: Engine;
   readonly context: RuntimeContext;
   /** For the sandbox, in the engine's "name:address" form. */

@@ -35,7 +35,7 @@ export interface Copies {
   wipe(record: CopyRecord): Promise<CopyRecord>;
 }
 
-export interface CopiesOptions {
+interface CopiesOptions {
   readonly node: string;
   readonly nodeFolder: string;
   readonly settings: DiskSettings;

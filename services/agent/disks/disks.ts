@@ -24,7 +24,7 @@ const NOT_HEARD: Wanted = { volumes: new Map(), snapshots: new Map() };
 const BUSY_WAIT_MS = 10_000;
 const CLOSE_WAIT_MS = 2_000;
 
-export interface DiskOptions {
+interface DiskOptions {
   readonly name: string;
   readonly folder: string;
   readonly api: Channel;

@@ -21,7 +21,7 @@ interface Pass {
 }
 
 /** The destination's side of moves. */
-export interface Incoming {
+interface Incoming {
   copy(order: StepOrder): Promise<PassReport>;
   /** Ends any pass over this volume. */
   stop(id: string): void;

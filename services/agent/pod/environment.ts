@@ -5,7 +5,7 @@ import { configError, fieldValue, type NodeFacts, resourceValue } from './downwa
 import { dataOf, missingKey, type PodConfig } from './pod-config.ts';
 import type { WantedPod } from './pod-state.ts';
 
-export interface EnvironmentSources {
+interface EnvironmentSources {
   readonly pod: WantedPod;
   readonly node: NodeFacts;
   readonly config: PodConfig;

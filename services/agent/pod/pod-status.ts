@@ -23,7 +23,7 @@ export interface ContainerView {
   readonly resizeFailure: string | undefined;
 }
 
-export interface PodView {
+interface PodView {
   readonly state: PodState;
   readonly address: string;
   readonly init: readonly ContainerView[];

@@ -46,7 +46,7 @@ export interface PodWorker {
 /** Resolves when the pod may have its room, or to why it may not. */
 export type Admit = () => Promise<Failure | undefined>;
 
-export function podFolder(nodeFolder: string, uid: string): string {
+function podFolder(nodeFolder: string, uid: string): string {
   return join(nodeFolder, 'pods', encodeURIComponent(uid).replaceAll('.', '%2E'));
 }
 

@@ -10,7 +10,7 @@ import { runtimeNameOf } from '../runtime.ts';
 import type { PortRange } from '../settings.ts';
 import { isSidecar } from './pod-state.ts';
 
-export type PodPorts = ReadonlyMap<string, readonly ContainerPort[]>;
+type PodPorts = ReadonlyMap<string, readonly ContainerPort[]>;
 
 /** By host port, the uid of its pod. Nodes in one process share a machine, and a pod is slow to start listening. */
 const holders = new Map<number, string>();
@@ -24,7 +24,7 @@ function checkedPorts({ startupProbe, readinessProbe, livenessProbe, lifecycle }
 }
 
 /** The ports a container needs, with a host port of 0 where any will do. */
-export function portsWanted(spec: PodSpec, container: Container): ContainerPort[] {
+function portsWanted(spec: PodSpec, container: Container): ContainerPort[] {
   const port = (containerPort: number, hostPort = 0): ContainerPort =>
     create(ContainerPortSchema, { containerPort, hostPort, protocol: 'TCP' });
   let ports = container.ports;

@@ -14,7 +14,7 @@ export interface Verdict {
   readonly failure: string | undefined;
 }
 
-export interface ProbeOptions {
+interface ProbeOptions {
   readonly target: Target;
   readonly startedAtMs: number;
   /** Until its first pass, try more often than the period says. Only failures a period apart count. */

@@ -11,7 +11,7 @@ import type { WantedPod } from './pod-state.ts';
 const DEFAULT_MODE = 0o644;
 const CURRENT = '..data';
 
-export interface ProjectedFile {
+interface ProjectedFile {
   readonly path: string;
   readonly content: Buffer;
   readonly mode: number;

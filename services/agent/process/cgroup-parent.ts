@@ -6,7 +6,7 @@ import { type Cgroup, childOf, createCgroup, joinScript, NODE_PREFIX, removeCgro
 import { runTool, SH } from './shell.ts';
 
 /** The contents of /proc/self/mountinfo and /proc/self/cgroup. */
-export interface CgroupLayout {
+interface CgroupLayout {
   readonly mounts: string;
   readonly membership: string;
 }

@@ -11,7 +11,7 @@ const FOLLOW_PERIOD_MS = 40;
 const NEWLINE = 10;
 
 /** The shim writes log.0, log.1 and so on, and keeps the last two. */
-export interface LogPosition {
+interface LogPosition {
   readonly file: number;
   readonly offset: number;
 }

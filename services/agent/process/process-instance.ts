@@ -19,7 +19,7 @@ const SWEEP = { firstMs: 2, maxMs: 100 };
 /** For the logger to write what is still in the pipe. */
 const LOG_DRAIN_MS = 2_000;
 
-export interface InstanceOptions extends RunFiles {
+interface InstanceOptions extends RunFiles {
   readonly started: Started;
   /** Rung when there may be something new to see. */
   readonly news: Wakeup;

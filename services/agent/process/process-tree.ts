@@ -15,7 +15,7 @@ export function withDescendants(table: readonly ProcessRow[], isRoot: (row: Proc
 
 export const identityOf = ({ pid, born }: ProcessRow): string => `${pid} ${born}`;
 
-export interface Evidence {
+interface Evidence {
   /** Only while the shim is known to live: once it is gone, these ids may be anyone's. */
   readonly helpers: { readonly shim: number; readonly logger: number } | undefined;
   /** The run's cgroup has the last word when there is one. */

@@ -3,7 +3,7 @@ import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { StartError } from '../runtime.ts';
 import type { Host } from './host.ts';
 
-export interface Privileges {
+interface Privileges {
   readonly uid: number;
   readonly gid: number;
   /** Arguments that take them on. Empty when they are the agent's own. */

@@ -43,7 +43,7 @@ wait
 kill -s KILL 0
 `;
 
-export interface Pids {
+interface Pids {
   /** Also the id of the run's process group. */
   readonly shim: number;
   readonly logger: number;
@@ -60,7 +60,7 @@ export function announce(folder: string): string[] {
   return before(`echo $$ >${shellQuote(join(folder, 'pid'))} && { (echo started >&3) 2>/dev/null; exec 3>&-; }`);
 }
 
-export interface ShimOptions {
+interface ShimOptions {
   readonly folder: string;
   /** Must begin with `announce`, or lead to it. */
   readonly command: readonly string[];

@@ -1,7 +1,7 @@
 import { StartError } from '../runtime.ts';
 import { before, SYSTEM_PATH } from './shell.ts';
 
-export interface Carried {
+interface Carried {
   /** The environment for the shim and the steps after it. */
   readonly variables: Record<string, string>;
   /** The last step, which gives the command exactly its own environment. */

@@ -57,7 +57,7 @@ async function isBusy(device: string): Promise<boolean> {
 }
 
 /** Empty for a blank disk. Databases write to raw disks without any signature, so those count as data too. */
-export async function contentsOf(device: string): Promise<string> {
+async function contentsOf(device: string): Promise<string> {
   const signatures = await run('wipefs', '--no-act', '--noheadings', '--output', 'TYPE', device);
   if (signatures !== '') return [...new Set(signatures.split(/\s+/))].join(', ');
   if (!(await startsWithZeros(device))) return 'data of an unknown kind';
@@ -75,7 +75,7 @@ export async function zero(device: string): Promise<void> {
   await run('blkdiscard', '--force', '--zeroout', device);
 }
 
-export interface DeviceFacts {
+interface DeviceFacts {
   readonly total: bigint;
   readonly mediaType: string;
   readonly readOnly: boolean;

@@ -20,7 +20,7 @@ const PAGE_BYTES = 4096;
 const STILLNESS_TRIES = 10;
 const RELEASE_TRIES = 20;
 
-export interface DirectoryOptions {
+interface DirectoryOptions {
   readonly fileSystems: FileSystems;
   /** Fails as NotFound when the pool is not there. */
   folderOf(pool: string): Promise<string>;

@@ -7,7 +7,7 @@ import { isPresent, missing, run } from '../tools.ts';
 /** Pods get this folder and not the top, so a new volume is really empty, and a bare mount point never passes for it. */
 const DATA = 'data';
 
-export const fsTypeOf = (place: Place): string => place.fsType || 'ext4';
+const fsTypeOf = (place: Place): string => place.fsType || 'ext4';
 
 export async function makeDataFolder(top: string): Promise<void> {
   await mkdir(join(top, DATA), { recursive: true, mode: 0o700 });

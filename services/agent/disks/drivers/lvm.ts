@@ -9,7 +9,7 @@ const PREFIX = 'berth-';
 /** The scratch volume of a snapshot holds only what is written while the snapshot is being copied. */
 const SCRATCH_SHARE = 0.25;
 
-export interface VolumeGroup {
+interface VolumeGroup {
   readonly name: string;
   readonly bytes: number;
   readonly freeBytes: number;

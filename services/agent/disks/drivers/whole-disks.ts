@@ -7,7 +7,7 @@ import { checkBlank, findDevice, zero } from './block.ts';
 import type { Driver } from './driver.ts';
 import { dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
 
-export interface Mounted {
+interface Mounted {
   readonly source: string;
   readonly fstype: string;
   readonly options: string;

@@ -23,7 +23,7 @@ export interface Progress {
   changes: number;
 }
 
-export interface PullOptions {
+interface PullOptions {
   readonly signal: AbortSignal;
   readonly bytesPerSecond?: number;
   /** The source is sealed, so nothing may be skipped. */

@@ -18,7 +18,7 @@ import type { Source } from './source.ts';
 const ANSWER_BYTES = 256 * 1024;
 const ITEM_BYTES = 64;
 
-export interface Remote {
+interface Remote {
   readonly api: Channel;
   /** The PersistentVolume that this node is filling. Api knows where its data comes from. */
   readonly volume: string;
