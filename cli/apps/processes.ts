@@ -13,12 +13,14 @@ import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
 import { printable } from '../../libs/manifest/wording.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/resources/metadata.ts';
+import { shellQuote } from '../../libs/text/shell-quote.ts';
 import { interact, streamsFor } from '../access/interact.ts';
 import { asLines, write } from '../access/write.ts';
 import { follow } from '../follow.ts';
 import { countOption } from '../option-values.ts';
 import { addExamples } from '../session.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, withApp } from './app-session.ts';
+import { fetchCurrentRelease } from './history.ts';
 
 const filterFor = ({ target }: AppSession) => ({
   namespace: target.namespace,
@@ -27,11 +29,7 @@ const filterFor = ({ target }: AppSession) => ({
 
 /** The process types of the release that serves. Undefined before there is one. */
 async function processTypes(session: AppSession): Promise<string[] | undefined> {
-  const { client, target } = session;
-  const number = (await fetchApp(session)).status?.currentRelease;
-  const release = number
-    ? await client.get(kinds.Release, appNames.release(target.app, number), target.namespace)
-    : undefined;
+  const release = await fetchCurrentRelease(session, await fetchApp(session));
   return release && Object.keys(release.status?.build?.processes ?? {}).filter((type) => type !== RELEASE_STEP);
 }
 
@@ -104,8 +102,7 @@ function restart(_options: object, command: Command): Promise<void> {
 }
 
 async function run(words: string[], _options: object, command: Command): Promise<void> {
-  const quoted = words.map((word) => `'${word.replaceAll("'", "'\\''")}'`).join(' ');
-  const line = words.length === 1 ? (words[0] ?? '') : quoted;
+  const line = words.length === 1 ? (words[0] ?? '') : words.map(shellQuote).join(' ');
   process.exitCode = await withApp(command, async ({ client, apps, target }) => {
     for await (const { pod, launcher } of apps.startOneOff(target)) {
       const streams = streamsFor({ stdin: true, tty: Boolean(process.stdin.isTTY && process.stdout.isTTY) });

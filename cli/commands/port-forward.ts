@@ -7,12 +7,12 @@ import { BerthError, errnoOf, messageOf } from '../../libs/errors/berth-error.ts
 import { quote } from '../../libs/manifest/wording.ts';
 import type { AnyObject } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
+import { LOOPBACK } from '../../libs/routes/listeners.ts';
+import { joinHostPort } from '../../libs/rpc/address.ts';
 import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../access/choose-pods.ts';
 import { carry, parseForward, resolvePort } from '../access/forwards.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import { referenceOf } from '../targets.ts';
-
-const LOOPBACK = '127.0.0.1';
 
 /** Stays with one pod until a connection to it cannot be made, then moves to the best there is. */
 function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {
@@ -38,13 +38,12 @@ function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {
 }
 
 async function listen(server: Server, host: string, port: number): Promise<string> {
-  const shown = isIP(host) === 6 ? `[${host}]` : host;
   await once(server.listen(port, host), 'listening').catch((cause) => {
     const reason = errnoOf(cause) === 'EADDRINUSE' ? 'another program is using that port' : messageOf(cause);
-    const message = `cannot listen on ${shown}:${port}: ${reason}; write LOCAL:REMOTE, or :REMOTE for any free port`;
+    const message = `cannot listen on ${joinHostPort(host, port)}: ${reason}; write LOCAL:REMOTE, or :REMOTE for any free port`;
     throw new BerthError('FailedPrecondition', message, { cause });
   });
-  return `${shown}:${(server.address() as AddressInfo).port}`;
+  return joinHostPort(host, (server.address() as AddressInfo).port);
 }
 
 async function portForward(

@@ -14,13 +14,13 @@ import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
 import { type ClusterKeys, serviceTokenOf } from '../../libs/trust/keys.ts';
 import type { SimulatedDisk } from '../../libs/volumes/simulated-disk.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './catalogue.ts';
-import type { Teardown } from './host.ts';
 import type { Monitor } from './monitor.ts';
 import { addressesOf } from './presence.ts';
+import type { Teardown } from './shutdown.ts';
 
 const STORE_WAIT_MS = 3_000;
 
-export interface EmbeddedOptions extends Presence {
+interface EmbeddedOptions extends Presence {
   readonly bus: Bus;
   readonly log: Logger;
   /** The caller must hold its lock. */

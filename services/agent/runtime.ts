@@ -35,7 +35,7 @@ export interface RuntimeContext {
   readonly containers?: ContainerContext;
 }
 
-export interface ContainerContext {
+interface ContainerContext {
   /** "auto", "off" or a socket. */
   readonly engine: string;
   readonly names: 'auto' | 'off';
@@ -63,7 +63,7 @@ export interface Run {
 /** What all of a pod's containers share. */
 export interface PodSetup extends PodIdentity {
   readonly spec: PodSpec;
-  /** Every container's ports by its name, each with its host port. They are fixed for the pod's life. */
+  /** Every container's ports by its name, each with its host port. They change only while nothing of the pod runs. */
   readonly ports: ReadonlyMap<string, readonly ContainerPort[]>;
   /** Fresh for each start. Holds the pull secrets too. */
   readonly config: GetPodConfigResponse;
@@ -107,6 +107,9 @@ export interface Exit {
   readonly message?: string;
   readonly finishedAtMs: number;
 }
+
+/** The exit code of a process that SIGKILL ended, and of a run whose end is not known. */
+export const KILLED = 137;
 
 export interface Usage {
   /** Since the run started. Two readings give a rate. */

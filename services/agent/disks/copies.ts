@@ -1,7 +1,9 @@
 import { join } from 'node:path';
 import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { isVolumeType, type VolumeType } from '../../../libs/volumes/classes.ts';
+import { createTurns } from '../turns.ts';
 import { detachLoops } from './drivers/block.ts';
 import { canMountImages, createDirectoryDriver, mayMountImages } from './drivers/directory.ts';
 import type { Attached, Driver } from './drivers/driver.ts';
@@ -11,7 +13,7 @@ import { createDeviceDriver, mountPointDriver } from './drivers/whole-disks.ts';
 import { directoryFolders, openPools, type Pools } from './pools.ts';
 import { type CopyRecord, openRecords, type Place, type Records } from './records.ts';
 import type { DiskSettings } from './settings.ts';
-import { missing, refuse } from './tools.ts';
+import { missing } from './tools.ts';
 
 const disksFolder = (nodeFolder: string): string => join(nodeFolder, 'disks');
 const fileSystemsOf = (nodeFolder: string): FileSystems => new FileSystems(join(nodeFolder, 'disks', 'mounts'));
@@ -33,7 +35,7 @@ export interface Copies {
   wipe(record: CopyRecord): Promise<CopyRecord>;
 }
 
-export interface CopiesOptions {
+interface CopiesOptions {
   readonly node: string;
   readonly nodeFolder: string;
   readonly settings: DiskSettings;
@@ -77,7 +79,6 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     MountPoint: mountPointDriver,
     Device: createDeviceDriver(fileSystems),
   };
-  const turns = new Map<string, Promise<unknown>>();
 
   /** Whatever the servers say, the agent touches only what its own operator listed. */
   function driverOf({ type, pool }: Place): Driver {
@@ -104,13 +105,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     enforcesSize: () => enforcesSize,
     listedIn,
     driverOf,
-    inTurn(id, work) {
-      const result = (turns.get(id) ?? Promise.resolve()).then(work);
-      const release = (): void => void (turns.get(id) === over && turns.delete(id));
-      const over: Promise<unknown> = result.then(release, release);
-      turns.set(id, over);
-      return result;
-    },
+    inTurn: createTurns().take,
     async begin(place, generation, move) {
       const record = records.get(place.id);
       if (record?.stage === 'making') return record;

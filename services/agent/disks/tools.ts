@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { lstat, open } from 'node:fs/promises';
+import { lstat } from 'node:fs/promises';
 import { BerthError, errnoOf } from '../../../libs/errors/berth-error.ts';
 import { trimmedLines } from '../../../libs/text/trim.ts';
 import { SYSTEM_PATH } from '../process/shell.ts';
@@ -23,10 +23,6 @@ export function run(program: string, ...args: string[]): Promise<string> {
   });
 }
 
-export function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
-
 /** A disk, or the data that should be on it, is not there. */
 export function missing(message: string): never {
   throw new BerthError('NotFound', message);
@@ -38,11 +34,6 @@ export function isPresent(path: string | Buffer): Promise<boolean> {
     () => true,
     (error) => (errnoOf(error) === 'ENOENT' ? false : Promise.reject(error)),
   );
-}
-
-export async function syncPath(path: string): Promise<void> {
-  const file = await open(path, 'r');
-  await file.sync().finally(() => file.close());
 }
 
 /** Puts on disk everything written to the file system that holds `folder`. */

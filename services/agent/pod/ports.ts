@@ -5,11 +5,12 @@ import { create } from '@bufbuild/protobuf';
 import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { containersOf } from '../../../libs/tenants/pod-specs.ts';
 import { runtimeNameOf } from '../runtime.ts';
 import type { PortRange } from '../settings.ts';
-import { containersOf, isSidecar } from './pod-state.ts';
+import { isSidecar } from './pod-state.ts';
 
-export type PodPorts = ReadonlyMap<string, readonly ContainerPort[]>;
+type PodPorts = ReadonlyMap<string, readonly ContainerPort[]>;
 
 /** By host port, the uid of its pod. Nodes in one process share a machine, and a pod is slow to start listening. */
 const holders = new Map<number, string>();
@@ -23,7 +24,7 @@ function checkedPorts({ startupProbe, readinessProbe, livenessProbe, lifecycle }
 }
 
 /** The ports a container needs, with a host port of 0 where any will do. */
-export function portsWanted(spec: PodSpec, container: Container): ContainerPort[] {
+function portsWanted(spec: PodSpec, container: Container): ContainerPort[] {
   const port = (containerPort: number, hostPort = 0): ContainerPort =>
     create(ContainerPortSchema, { containerPort, hostPort, protocol: 'TCP' });
   let ports = container.ports;

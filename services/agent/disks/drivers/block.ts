@@ -1,7 +1,7 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { errnoOf } from '../../../../libs/errors/berth-error.ts';
-import { isPresent, missing, refuse, run } from '../tools.ts';
+import { errnoOf, refuse } from '../../../../libs/errors/berth-error.ts';
+import { isPresent, missing, run } from '../tools.ts';
 
 const HEAD_BYTES = 1024 * 1024;
 const SECTOR_BYTES = 512;
@@ -57,7 +57,7 @@ async function isBusy(device: string): Promise<boolean> {
 }
 
 /** Empty for a blank disk. Databases write to raw disks without any signature, so those count as data too. */
-export async function contentsOf(device: string): Promise<string> {
+async function contentsOf(device: string): Promise<string> {
   const signatures = await run('wipefs', '--no-act', '--noheadings', '--output', 'TYPE', device);
   if (signatures !== '') return [...new Set(signatures.split(/\s+/))].join(', ');
   if (!(await startsWithZeros(device))) return 'data of an unknown kind';
@@ -75,7 +75,7 @@ export async function zero(device: string): Promise<void> {
   await run('blkdiscard', '--force', '--zeroout', device);
 }
 
-export interface DeviceFacts {
+interface DeviceFacts {
   readonly total: bigint;
   readonly mediaType: string;
   readonly readOnly: boolean;

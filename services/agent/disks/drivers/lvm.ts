@@ -1,5 +1,6 @@
+import { refuse } from '../../../../libs/errors/berth-error.ts';
 import type { Place } from '../records.ts';
-import { missing, refuse, run } from '../tools.ts';
+import { missing, run } from '../tools.ts';
 import { zero } from './block.ts';
 import type { Driver } from './driver.ts';
 import type { FileSystems } from './file-system.ts';
@@ -8,7 +9,7 @@ const PREFIX = 'berth-';
 /** The scratch volume of a snapshot holds only what is written while the snapshot is being copied. */
 const SCRATCH_SHARE = 0.25;
 
-export interface VolumeGroup {
+interface VolumeGroup {
   readonly name: string;
   readonly bytes: number;
   readonly freeBytes: number;

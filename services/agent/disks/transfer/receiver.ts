@@ -2,10 +2,11 @@ import { constants } from 'node:fs';
 import { chmod, lchown, link, lstat, lutimes, mkdir, open, rm, symlink } from 'node:fs/promises';
 import { type FileEntry, FileEntry_Type as Type } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { sleep } from '../../../../libs/async/wait.ts';
-import { BerthError } from '../../../../libs/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../../libs/errors/berth-error.ts';
 import { describeBytes } from '../../../../libs/resources/quantity.ts';
+import { syncPath } from '../../paths.ts';
 import { sizeOf } from '../drivers/block.ts';
-import { refuse, run, syncFileSystem, syncPath } from '../tools.ts';
+import { run, syncFileSystem } from '../tools.ts';
 import { pathUnder } from './blocks.ts';
 import { type FetchOptions, fetchContents, type WantedFile } from './fetch.ts';
 import type { Source } from './source.ts';
@@ -22,7 +23,7 @@ export interface Progress {
   changes: number;
 }
 
-export interface PullOptions {
+interface PullOptions {
   readonly signal: AbortSignal;
   readonly bytesPerSecond?: number;
   /** The source is sealed, so nothing may be skipped. */
