@@ -10,6 +10,7 @@ import { splitKey } from '../../libs/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../libs/resources/selectors.ts';
 import type { CallContext } from '../../libs/rpc/server.ts';
 import { decodeObject } from '../../libs/store/operations.ts';
+import { pagesOf } from '../../libs/store/pages.ts';
 import type { Api } from './api-context.ts';
 import { viewIn } from './attached.ts';
 import { visibilityFor } from './authorization/tenant-access.ts';
@@ -33,10 +34,8 @@ const sizeOf = (resource: Resource): number => toBinary(ResourceSchema, resource
 async function* storedPages({ store }: Api, kind: Kind, request: ListRequest, after: string, limit: number) {
   const { labelSelector, namespace } = request;
   const query = { collection: kind.collection, prefix: prefixOf(kind, namespace), labelSelector, limit: limit + 1 };
-  for (let from: string | undefined = after; from !== undefined; ) {
-    const { entries, more } = await store.list({ ...query, after: from });
+  for await (const entries of pagesOf(store, { ...query, after })) {
     for (const entry of entries) yield { key: entry.key, object: () => decodeObject(kind, entry) };
-    from = more ? entries.at(-1)?.key : undefined;
   }
 }
 

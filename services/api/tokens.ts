@@ -7,6 +7,7 @@ import { checkChoice } from '../../libs/manifest/rules/values.ts';
 import { quote } from '../../libs/manifest/wording.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { timestamp } from '../../libs/resources/metadata.ts';
+import { pagesOf } from '../../libs/store/pages.ts';
 import type { Store } from '../../libs/store/store.ts';
 import { ownerOf } from '../../libs/tenants/namespaces.ts';
 import { ROLES } from '../../libs/tenants/roles.ts';
@@ -47,10 +48,8 @@ async function checkRequest(store: Store, { subject, access, lifetimeSeconds }: 
 async function listTokens(store: Store, prefixes: readonly string[] = ISSUED): Promise<TokenInfo[]> {
   const tokens: TokenInfo[] = [];
   for (const prefix of prefixes) {
-    for (let after: string | undefined = ''; after !== undefined; ) {
-      const { entries, more } = await store.list({ collection: CREDENTIALS, prefix, after, limit: 5_000 });
+    for await (const entries of pagesOf(store, { collection: CREDENTIALS, prefix, limit: 5_000 })) {
       tokens.push(...entries.map(describeCredential));
-      after = more ? entries.at(-1)?.key : undefined;
     }
   }
   return tokens.sort((a, b) => a.creationTimestamp.localeCompare(b.creationTimestamp));

@@ -4,8 +4,9 @@ import { untilAborted } from '../../libs/async/wait.ts';
 import { isFinished, statusOf } from '../../libs/commands/phases.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
 import { remove, removeObject, TRANSACTION_MAX_WRITES } from '../../libs/store/operations.ts';
+import { pagesOf } from '../../libs/store/pages.ts';
 import type { Delivery } from './context.ts';
-import { pagesOf, RESULTS, ROSTERS } from './records.ts';
+import { PAGE_SIZE, RESULTS, ROSTERS } from './records.ts';
 import { specOf } from './rounds.ts';
 
 const SWEEP_PERIOD_MS = 1_000;
@@ -14,7 +15,7 @@ const RESULTS_MAX = 200_000;
 
 /** The roster goes last, so that results are never left without one to find them by. */
 export async function purgeResults({ store, term }: Delivery, uid: string): Promise<void> {
-  for await (const entries of pagesOf(store, RESULTS, `${uid}/`)) {
+  for await (const entries of pagesOf(store, { collection: RESULTS, prefix: `${uid}/`, limit: PAGE_SIZE })) {
     const removals = entries.map(({ key }) => remove({ collection: RESULTS, key }));
     await store.commit([...chunksOf(removals, TRANSACTION_MAX_WRITES)], term.fence);
   }
@@ -52,7 +53,7 @@ export function startRetention({ term, store, operations, settings }: Delivery, 
     );
   });
   term.addRunnable('orphaned results', async (signal) => {
-    for await (const rosters of pagesOf(store, ROSTERS, '')) {
+    for await (const rosters of pagesOf(store, { collection: ROSTERS, limit: PAGE_SIZE })) {
       // Only this leader writes rosters, and only for operations it has seen.
       const known = new Set([...operations.items.values()].map((operation) => metaOf(operation).uid));
       for (const { key } of rosters) if (!known.has(key)) onOrphan(key);

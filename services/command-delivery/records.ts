@@ -1,13 +1,13 @@
 import { create } from '@bufbuild/protobuf';
 import { type StoredResult, StoredResultSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
-import type { Entry } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { type NodeResult, NodeResultSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
+import { pagesOf } from '../../libs/store/pages.ts';
 import type { Store } from '../../libs/store/store.ts';
 
 export const RESULTS = 'operation-results';
 export const ROSTERS = 'operation-rosters';
-const PAGE_SIZE = 5_000;
+export const PAGE_SIZE = 5_000;
 
 /** One attempt at one step on one node, as it is stored. */
 export type AttemptRecord = StoredResult & { result: NodeResult };
@@ -37,15 +37,6 @@ export function encodeRecord(record: AttemptRecord): Uint8Array {
   return toBinary(StoredResultSchema, withResult(record, { progress: undefined }));
 }
 
-export async function* pagesOf(store: Store, collection: string, prefix: string): AsyncIterable<Entry[]> {
-  for (let after = '', more = true; more; ) {
-    const page = await store.list({ collection, prefix, after, limit: PAGE_SIZE });
-    yield page.entries;
-    more = page.more;
-    after = page.entries.at(-1)?.key ?? '';
-  }
-}
-
 export interface Loaded {
   /** The latest attempt, by place. */
   readonly latest: Map<string, AttemptRecord>;
@@ -56,7 +47,8 @@ export interface Loaded {
 /** An operation's results, or those of its places that start with `within`. */
 export async function loadRecords(store: Store, uid: string, within = ''): Promise<Loaded> {
   const loaded: Loaded = { latest: new Map(), revisions: new Map() };
-  for await (const entries of pagesOf(store, RESULTS, `${uid}/${within}`)) {
+  const query = { collection: RESULTS, prefix: `${uid}/${within}`, limit: PAGE_SIZE };
+  for await (const entries of pagesOf(store, query)) {
     for (const { key, value, revision } of entries) {
       const { result = create(NodeResultSchema), ...rest } = fromBinary(StoredResultSchema, value);
       const known = loaded.latest.get(placeOf(result));

@@ -2,6 +2,7 @@ import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
 import type { AuditEntry } from '../../../gen/berth/v1/audit_service_pb.ts';
 import { fromBinary } from '../../../libs/codec/codec.ts';
 import { put, remove } from '../../../libs/store/operations.ts';
+import { pagesOf } from '../../../libs/store/pages.ts';
 import type { Store } from '../../../libs/store/store.ts';
 
 const collection = 'audit';
@@ -14,7 +15,7 @@ const PRUNED_AT_ONCE = 8;
 const keyOf = (number: number): string => prefix + String(number).padStart(12, '0');
 
 /** The log is a row of numbered segments in the store. A replica writes only to those whose number it has drawn. */
-export interface SegmentWriter {
+interface SegmentWriter {
   /**
    * Stores as many of the encoded entries as fit one segment, and says how many. After a failure, call it with the same
    * entries first: it overwrites what may have landed.
@@ -74,9 +75,7 @@ export function createSegmentWriter(store: Store, maxBytes: number): SegmentWrit
 
 /** Every stored entry, in no exact order. */
 export async function* storedEntries(store: Store): AsyncIterable<AuditEntry[]> {
-  for (let after: string | undefined = ''; after !== undefined; ) {
-    const { entries, more } = await store.list({ collection, prefix, after, limit: 32 });
+  for await (const entries of pagesOf(store, { collection, prefix, limit: 32 })) {
     yield entries.flatMap(({ value }) => fromBinary(AuditSegmentSchema, value).entries);
-    after = more ? entries.at(-1)?.key : undefined;
   }
 }

@@ -2,23 +2,21 @@ import { create } from '@bufbuild/protobuf';
 import { ObjectReferenceSchema } from '../../../gen/berth/v1/meta_pb.ts';
 import { ClaimStatusSchema, type PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 import type { ReplaceVolumeRequest } from '../../../gen/berth/v1/volume_service_pb.ts';
+import { refuse } from '../../../libs/errors/berth-error.ts';
 import { removePod } from '../../../libs/pods/pod-operations.ts';
 import { holdsRoom, PODS, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/pods/pod-table.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, newMetadata } from '../../../libs/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/store/operations.ts';
+import { pagesOf } from '../../../libs/store/pages.ts';
 import type { Store } from '../../../libs/store/store.ts';
 import { claimKeysOf, SELECTED_NODE_ANNOTATION } from '../../../libs/volumes/claims.ts';
-import { type BoundClaim, findClaim, refuse } from './find.ts';
+import { type BoundClaim, findClaim } from './find.ts';
 
 async function usersOf(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
   const entries = [];
-  for (let after = '', more = true; more; after = entries.at(-1)?.key ?? '') {
-    const page = await store.list({ collection: PODS, after });
-    for (const entry of page.entries) entries.push(entry);
-    more = page.more;
-  }
+  for await (const page of pagesOf(store, { collection: PODS })) for (const entry of page) entries.push(entry);
   const key = keyOf(metaOf(claim));
   return assemblePods(entries).filter((pod) => holdsRoom(pod) && claimKeysOf(pod.metadata, pod.spec).includes(key));
 }

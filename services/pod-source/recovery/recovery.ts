@@ -13,6 +13,7 @@ import { controllerOf, keyOf } from '../../../libs/resources/metadata.ts';
 import type { Handlers } from '../../../libs/rpc/server.ts';
 import { listAll } from '../../../libs/store/list-all.ts';
 import { put, type Transaction } from '../../../libs/store/operations.ts';
+import { pagesOf } from '../../../libs/store/pages.ts';
 import { isHeld, RESTORES, readRestore } from '../../../libs/store/restores.ts';
 import type { Store } from '../../../libs/store/store.ts';
 import { catchUpAll, type StorageCaches } from '../../../libs/volumes/storage-caches.ts';
@@ -96,10 +97,8 @@ export function createRecovery(term: Term, sources: RecoverySources): Handlers<t
 
   async function nodesMet(): Promise<Set<string>> {
     const names = new Set<string>();
-    for (let after = '', more = true; more; ) {
-      const page = await store.list({ collection: RESTORES, prefix: MET_PREFIX, after });
-      for (const { key } of page.entries) names.add(key.slice(MET_PREFIX.length));
-      [after, more] = [page.entries.at(-1)?.key ?? '', page.more];
+    for await (const entries of pagesOf(store, { collection: RESTORES, prefix: MET_PREFIX })) {
+      for (const { key } of entries) names.add(key.slice(MET_PREFIX.length));
     }
     return names;
   }
