@@ -1,16 +1,12 @@
 import { constants } from 'node:os';
 import type { SentFile, TerminalSize } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { invalid } from '../../../libs/errors/berth-error.ts';
 import { quote, suggestion } from '../../../libs/manifest/wording.ts';
 
 const COMMAND_MAX_BYTES = 128 * 1024;
 const FILE_MAX_BYTES = 1024 * 1024;
 const PATH_MAX_BYTES = 1024;
 const TERMINAL_MAX = 65_535;
-
-export function invalid(message: string): never {
-  throw new BerthError('InvalidArgument', message);
-}
 
 export function checkCommand(command: readonly string[]): void {
   if (!command[0]) invalid('no command was given');

@@ -4,7 +4,7 @@ import type { SendRequest, SendResponseSchema } from '../../../gen/berth/v1/pod_
 import { inParallel } from '../../../libs/async/in-parallel.ts';
 import { createPipe } from '../../../libs/async/pipe.ts';
 import { createScope, sleep } from '../../../libs/async/wait.ts';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
+import { BerthError, invalid, messageOf } from '../../../libs/errors/berth-error.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
 import type { PodRecord } from '../../../libs/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE, kinds, requireKind } from '../../../libs/resources/kinds.ts';
@@ -13,7 +13,7 @@ import { matchesSelector, parseSelector } from '../../../libs/resources/selector
 import { rollingKinds } from '../../../libs/workloads/workload.ts';
 import type { Api } from '../api-context.ts';
 import { describeLocated, locate } from '../lookup.ts';
-import { checkCommand, checkFile, invalid, signalNamed } from './checks.ts';
+import { checkCommand, checkFile, signalNamed } from './checks.ts';
 import { checkPlaced, checkRunning, chooseContainer } from './reach.ts';
 import { taskFor } from './sessions.ts';
 import type { Switchboard, Task } from './switchboard.ts';

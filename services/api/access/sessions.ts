@@ -4,13 +4,14 @@ import type {
   PodService,
   PortForwardRequest,
 } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, invalid } from '../../../libs/errors/berth-error.ts';
 import { isFinal, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import type { Handlers } from '../../../libs/rpc/server.ts';
 import type { Store } from '../../../libs/store/store.ts';
 import { describeLocated, locate, readPods } from '../lookup.ts';
-import { checkCommand, checkTerminal, invalid } from './checks.ts';
+import { splitFirst } from '../split-first.ts';
+import { checkCommand, checkTerminal } from './checks.ts';
 import { checkHasStarted, checkPlaced, checkRunning, chooseContainer } from './reach.ts';
 import type { Call, Input, Output, Switchboard, Task } from './switchboard.ts';
 
@@ -26,18 +27,16 @@ export function taskFor(pod: PodRecord, container: string, work: Task['work']): 
 async function opening<Of extends Request>(
   requests: AsyncIterable<Of>,
 ): Promise<{ start: StartOf<Of>; input: AsyncIterable<Input> }> {
-  const rest = requests[Symbol.asyncIterator]();
-  const first: IteratorResult<Request, undefined> = await rest.next();
-  if (first.value?.event.case !== 'start') return invalid('the first message must be "start"');
+  const [first, rest] = await splitFirst<Request>(requests);
+  if (first?.event.case !== 'start') return invalid('the first message must be "start"');
   async function* input(): AsyncIterable<Input> {
-    const later: AsyncIterable<Request> = { [Symbol.asyncIterator]: () => rest };
-    for await (const { event } of later) {
+    for await (const { event } of rest) {
       if (event.case === 'start' || event.case === undefined) invalid('after "start", each message must hold input');
       if (event.case === 'resize') checkTerminal(event.value);
       yield event.case === 'data' ? { case: 'stdin', value: event.value } : event;
     }
   }
-  return { start: first.value.event.value, input: input() };
+  return { start: first.event.value, input: input() };
 }
 
 async function* asEvents(

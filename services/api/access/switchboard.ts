@@ -14,6 +14,7 @@ import type { Bus } from '../../../libs/bus/bus.ts';
 import { subjects } from '../../../libs/bus/subjects.ts';
 import { BerthError, ERROR_CODES } from '../../../libs/errors/berth-error.ts';
 import { encode } from '../../../libs/rpc/wire.ts';
+import { splitFirst } from '../split-first.ts';
 
 const RING_PERIOD_MS = 250;
 /** Together, these bound the input that an agent holds for a command that is not reading. */
@@ -141,13 +142,12 @@ export function createSwitchboard({ bus, address, answerTimeoutMs, sessionsMax }
     },
 
     async *answer(node, messages) {
-      const rest = messages[Symbol.asyncIterator]();
-      const first: IteratorResult<AnswerRequest, undefined> = await rest.next();
-      const sessionId = first.value?.event.case === 'sessionId' ? first.value.event.value : '';
+      const [first, rest] = await splitFirst(messages);
+      const sessionId = first?.event.case === 'sessionId' ? first.event.value : '';
       const session = unanswered.get(sessionId);
       if (session?.node !== node) throw new BerthError('NotFound', `no such session is waiting for node ${node}`);
       unanswered.delete(sessionId);
-      yield* connect(session, { [Symbol.asyncIterator]: () => rest });
+      yield* connect(session, rest);
     },
   };
 }

@@ -14,13 +14,12 @@ import {
   withAppStatus,
   withReleaseStatus,
 } from '../../../libs/apps/releases.ts';
-import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../../libs/errors/berth-error.ts';
 import { quote } from '../../../libs/manifest/wording.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf, revisionOf } from '../../../libs/resources/metadata.ts';
 import { putObject } from '../../../libs/store/operations.ts';
 import type { Store } from '../../../libs/store/store.ts';
-import { invalid } from '../access/checks.ts';
 import { checkImageAllowed } from './plan-limits.ts';
 import { change, createRelease, releasesOf, requireRelease } from './releasing.ts';
 

@@ -24,15 +24,13 @@ function isActor(caller: unknown): caller is Actor {
 }
 
 /** The same stream, which shows its first message to `onFirst` on the way. */
-function tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown) => void): AsyncIterable<unknown> {
-  return (async function* () {
-    let isFirst = true;
-    for await (const request of requests) {
-      if (isFirst) onFirst(request);
-      isFirst = false;
-      yield request;
-    }
-  })();
+async function* tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown) => void): AsyncIterable<unknown> {
+  let isFirst = true;
+  for await (const request of requests) {
+    if (isFirst) onFirst(request);
+    isFirst = false;
+    yield request;
+  }
 }
 
 /** Records the calls of the services that are added to it. It goes under the guard, to see the guard's refusals. */

@@ -5,10 +5,11 @@ import type { Authenticate, CallContext, RpcServer } from '../../../libs/rpc/ser
 import type { Api } from '../api-context.ts';
 import { auditServer } from '../audit/calls.ts';
 import { type Caller, deny, type Gates, isTenantToken } from '../credentials.ts';
+import { splitFirst } from '../split-first.ts';
 import { type Need, tenantCalls } from './call-table.ts';
 import { authorize, requireInToken } from './tenant-access.ts';
 
-export interface GuardOptions extends Pick<Api, 'store' | 'audit'> {
+interface GuardOptions extends Pick<Api, 'store' | 'audit'> {
   readonly gates: Gates;
   /** How often an open stream's token and roles are checked again. */
   readonly recheckMs: number;
@@ -34,12 +35,11 @@ async function satisfy(options: GuardOptions, tenant: Caller | undefined, needs:
 
 /** The first request of a stream, and the whole stream again. */
 async function peek(requests: AsyncIterable<unknown>): Promise<[first: unknown, all: AsyncIterable<unknown>]> {
-  const rest = requests[Symbol.asyncIterator]();
-  const { done, value: first } = await rest.next();
-  if (done) deny('the call sent no request');
+  const [first, rest] = await splitFirst(requests);
+  if (first === undefined) deny('the call sent no request');
   async function* all(): AsyncIterable<unknown> {
     yield first;
-    yield* { [Symbol.asyncIterator]: () => rest };
+    yield* rest;
   }
   return [first, all()];
 }

@@ -9,26 +9,21 @@ import {
   type ImportVolumeRequest,
   VolumeService,
 } from '../../../gen/berth/v1/volume_service_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../../libs/errors/berth-error.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import type { Store } from '../../../libs/store/store.ts';
-import { invalid } from '../access/checks.ts';
 import type { Call, Input, Switchboard } from '../access/switchboard.ts';
 import type { Api } from '../api-context.ts';
 import { requireRole } from '../credentials.ts';
-import { findClaim, findObject, refuse } from './find.ts';
+import { splitFirst } from '../split-first.ts';
+import { findClaim, findObject } from './find.ts';
 import { replaceVolume } from './replace.ts';
 
 type Target = Pick<Call, 'node' | 'task'>;
 
 function target(node: string | undefined, uid: string | undefined, work: Work): Target {
   return { node: node ?? '', task: { work: { case: 'disk', value: { uid, work } } } };
-}
-
-async function splitFirst<Item>(items: AsyncIterable<Item>): Promise<[Item | undefined, AsyncIterable<Item>]> {
-  const rest = items[Symbol.asyncIterator]();
-  return [(await rest.next()).value, { [Symbol.asyncIterator]: () => rest }];
 }
 
 /** A node may read another's data only while the store says that it is to be filled from there. */

@@ -1,5 +1,5 @@
 import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
 import { type Kind, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import type { Store } from '../../../libs/store/store.ts';
@@ -10,10 +10,6 @@ type Name = { namespace: string; name: string };
 export interface BoundClaim {
   readonly claim: PersistentVolumeClaim;
   readonly volume: PersistentVolume;
-}
-
-export function refuse(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
 }
 
 export async function findObject<Of extends Kind>(store: Store, kind: Of, name: Name): Promise<ObjectOf<Of>> {
