@@ -1,4 +1,5 @@
 import type { Operation, OperationStatus } from '../../gen/berth/v1/operation_pb.ts';
+import { createLimiter } from '../../libs/async/limiter.ts';
 import { statusOf } from '../../libs/commands/phases.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
@@ -17,7 +18,7 @@ export interface StatusWriter {
 export function createStatusWriter({ store, term }: Pick<Delivery, 'store' | 'term'>, first: Operation): StatusWriter {
   const { name, uid } = metaOf(first);
   let current = first;
-  let lastWrite: Promise<unknown> = Promise.resolve();
+  const inTurn = createLimiter(1);
 
   async function tryToWrite(change: Partial<OperationStatus>, alongside: Transaction): Promise<boolean | undefined> {
     const next = { ...current, status: { ...statusOf(current), ...change } };
@@ -35,11 +36,6 @@ export function createStatusWriter({ store, term }: Pick<Delivery, 'store' | 'te
 
   return {
     current: () => current,
-    write(change, alongside = []) {
-      const written = lastWrite.then(() => untilStored(term, () => tryToWrite(change, alongside)));
-      // Its caller gets the failure; the next in line only needs to know that it is over.
-      lastWrite = written.catch(() => {});
-      return written;
-    },
+    write: (change, alongside = []) => inTurn(() => untilStored(term, () => tryToWrite(change, alongside))),
   };
 }

@@ -1,5 +1,6 @@
 import { EnrolmentService, type EnrolRequest, UplinkService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
 import { CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import { createLimiter } from '../../../libs/async/limiter.ts';
 import { settlesWithin } from '../../../libs/async/wait.ts';
 import type { BusDoor } from '../../../libs/bus/bus.ts';
 import { spellOutNatsUrls } from '../../../libs/bus/nats-address.ts';
@@ -45,7 +46,7 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
   const authority = context.keys.authority.certificate;
   const doorkeeper = createTermSlot<Doorkeeper>('api');
   let operator: Promise<NatsOperator> | undefined;
-  let lastInLine: Promise<unknown> = Promise.resolve();
+  const inTurn = createLimiter(1);
 
   function ownAddresses(): Addresses {
     const given = settings.nodeApi || address();
@@ -104,9 +105,7 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
     async enrol(request, { caller }) {
       requireDoor();
       // Machines that share a token would otherwise keep undoing each other's count.
-      const turn = lastInLine.then(() => enrol(request, caller.tokenId));
-      lastInLine = turn.catch(() => {});
-      await turn;
+      await inTurn(() => enrol(request, caller.tokenId));
       await settlesWithin(TELL_WAIT_MS, doorkeeper.get().tell());
       return {};
     },

@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { type Node, NodeSpecSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { DrainRequest, EvictRequest, RemainingPod } from '../../../gen/berth/v1/workload_service_pb.ts';
+import { createLimiter } from '../../../libs/async/limiter.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import type { Term } from '../../../libs/manager/term.ts';
 import { deletePod, putPod } from '../../../libs/pods/pod-operations.ts';
@@ -58,7 +59,7 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
   ];
   /** When each node with draining pods was last asked to drain. */
   const askedAtMs = new Map<string, number>();
-  let lastTurn: Promise<unknown> = Promise.resolve();
+  const oneAtATime = createLimiter(1);
 
   /**
    * Two evictions that each saw room for one would together overdraw a budget. So decisions take turns, each on
@@ -67,7 +68,7 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
   function inTurn<Result>(
     decide: (allowance: Allowance) => { transactions: readonly Transaction[]; result: Result },
   ): Promise<Result> {
-    const turn = lastTurn.then(async () => {
+    return oneAtATime(async () => {
       for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
         await Promise.all(caches.map((cache) => cache.catchUp()));
         if (term.signal.aborted) throw new BerthError('Unavailable', 'this controller no longer leads');
@@ -76,9 +77,6 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
       }
       throw new BerthError('Aborted', 'the pods keep changing; try again');
     });
-    // Its caller gets the failure; the next in line only needs to know that it is over.
-    lastTurn = turn.catch(() => {});
-    return turn;
   }
 
   /** Recreate is how a Deployment says that two copies must not run at once. */

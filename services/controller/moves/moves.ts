@@ -1,5 +1,6 @@
 import { create, equals } from '@bufbuild/protobuf';
 import { type VolumeMove, VolumeMoveSchema, VolumeMoveStatusSchema } from '../../../gen/berth/v1/volume_move_pb.ts';
+import { createLimiter } from '../../../libs/async/limiter.ts';
 import { sleep } from '../../../libs/async/wait.ts';
 import { messageOf } from '../../../libs/errors/berth-error.ts';
 import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
@@ -78,7 +79,7 @@ export function startMoves(
     },
   };
   const notesByUid = new Map<string, Notes>();
-  let choosing: Promise<unknown> = Promise.resolve();
+  const inTurn = createLimiter(1);
 
   /** The move is in every transaction, so a cancellation and the switch cannot both land. Resolves to a wait. */
   async function advance(move: VolumeMove): Promise<number> {
@@ -112,9 +113,7 @@ export function startMoves(
       return leftMs > 0 ? queue.addAfter(name, leftMs) : void (await context.commit([[removeObject(move)]]));
     }
     // Destinations are chosen one at a time, so that two replicas never pick the same rack.
-    const advancing = move.status?.source ? advance(move) : choosing.then(() => advance(move));
-    if (!move.status?.source) choosing = advancing.catch(() => {});
-    queue.addAfter(name, await advancing);
+    queue.addAfter(name, await (move.status?.source ? advance(move) : inTurn(() => advance(move))));
   }
 
   const queue = createTaskQueue({ workers: WORKERS, log: term.log.child({ controller: 'volumemoves' }), handle });
