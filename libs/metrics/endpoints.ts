@@ -1,7 +1,7 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage, RequestListener } from 'node:http';
 import type { Logger } from '../log/logger.ts';
 import { isLoopback } from '../rpc/address.ts';
+import { secretMatcher } from '../service/secret-matcher.ts';
 
 export interface Verdict {
   /** In fixed words, since anyone may read it. */
@@ -10,7 +10,7 @@ export interface Verdict {
   readonly details: readonly string[];
 }
 
-export interface EndpointOptions {
+interface EndpointOptions {
   /** Empty, only callers on loopback are trusted. */
   readonly token: string;
   readonly log: Logger;
@@ -21,12 +21,11 @@ export interface EndpointOptions {
 
 type Answer = readonly [status: number, body: string, headers?: Record<string, string>];
 
-const digest = (text: string): Buffer => createHash('sha256').update(text).digest();
 const linesOf = (lines: readonly string[]): string => lines.map((line) => `${line.replace(/\s+/g, ' ')}\n`).join('');
 
 function isTrusted({ socket, headers }: IncomingMessage, token: string): boolean {
   if (token === '') return isLoopback(socket.remoteAddress?.replace(/^::ffff:/, '') ?? '');
-  return timingSafeEqual(digest(/^Bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? ''), digest(token));
+  return secretMatcher(token)(/^Bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? '');
 }
 
 async function answer(request: IncomingMessage, options: EndpointOptions): Promise<Answer> {

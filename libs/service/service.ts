@@ -1,4 +1,3 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import type { Bus } from '../bus/bus.ts';
 import { BerthError } from '../errors/berth-error.ts';
 import type { OwnServer } from '../fleet/servers.ts';
@@ -9,6 +8,7 @@ import type { Term } from '../manager/term.ts';
 import type { Authenticate, Presence } from '../rpc/server.ts';
 import type { Store } from '../store/store.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
+import { secretMatcher } from './secret-matcher.ts';
 
 /** What a service is started with, whether it has a process to itself or shares one. */
 export interface ServiceContext extends Presence {
@@ -77,9 +77,8 @@ export function createTermSlot<State>(role: string): TermSlot<State> {
 
 /** Admits calls from Berth's other services. */
 export function servicesOnly({ serviceToken }: Pick<ServiceContext, 'serviceToken'>): Authenticate<void> {
-  const digest = (token: string): Buffer => createHash('sha256').update(token).digest();
-  const expected = digest(serviceToken);
+  const isServiceToken = secretMatcher(serviceToken);
   return (token) => {
-    if (!timingSafeEqual(digest(token), expected)) throw new BerthError('Unauthenticated', 'wrong service token');
+    if (!isServiceToken(token)) throw new BerthError('Unauthenticated', 'wrong service token');
   };
 }

@@ -1,22 +1,20 @@
-import { createHash, timingSafeEqual } from 'node:crypto';
 import type { App, Release } from '../../../gen/berth/v1/app_pb.ts';
 import { accessKeys, appNames } from '../../../libs/apps/names.ts';
 import { isBeingBuilt, isOwnedBy, keyBeside } from '../../../libs/apps/releases.ts';
 import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { secretMatcher } from '../../../libs/service/secret-matcher.ts';
 import type { Store } from '../../../libs/store/store.ts';
 import type { Exchange } from '../http/server.ts';
 
 // The tokens that an app's own pods hold. Each lives in a Secret that the controller makes, and opens nothing but the
 // routes below its app or its release.
 
-const digestOf = (value: string | Uint8Array): Buffer => createHash('sha256').update(value).digest();
-
 async function holds(store: Store, token: string, owner: App | Release, secretName: string): Promise<boolean> {
   const secret = await store.getObject(kinds.Secret, keyBeside(owner, secretName));
   const expected = secret && isOwnedBy(secret, owner) ? secret.data[accessKeys.token] : undefined;
-  return token !== '' && expected !== undefined && timingSafeEqual(digestOf(token), digestOf(expected));
+  return token !== '' && expected !== undefined && secretMatcher(expected)(token);
 }
 
 function readApp(store: Store, { params: { namespace = '', app: name = '' } }: Exchange): Promise<App | undefined> {
