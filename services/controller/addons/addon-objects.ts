@@ -3,13 +3,13 @@ import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import type { Addon } from '../../../gen/berth/v1/addon_pb.ts';
 import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import type { EnvVarSchema, ResourceRequirements } from '../../../gen/berth/v1/container_pb.ts';
-import type { ObjectMetaSchema } from '../../../gen/berth/v1/meta_pb.ts';
+import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { type Service, ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { type PersistentVolumeClaim, PersistentVolumeClaimSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { type StatefulSet, StatefulSetSchema } from '../../../gen/berth/v1/workload_pb.ts';
 import { ADDON_LABEL, addonNames } from '../../../libs/addons/addon-types.ts';
 import { ADDON_DATABASE, ADDON_USER, addonScripts, shell } from '../../../libs/addons/scripts.ts';
-import { metaOf, ownerReferenceTo } from '../../../libs/resources/metadata.ts';
+import { metaOf, newMetadata, ownerReferenceTo } from '../../../libs/resources/metadata.ts';
 import { parseQuantity } from '../../../libs/resources/quantity.ts';
 
 const PASSWORD_KEY = 'password';
@@ -29,10 +29,10 @@ export interface Setting {
   readonly ofTenant: boolean;
 }
 
-function metadataFor(addon: Addon, name: string, { owned = true } = {}): MessageInitShape<typeof ObjectMetaSchema> {
+function metadataFor(addon: Addon, name: string, { owned = true } = {}): ObjectMeta {
   const { namespace, name: addonName } = metaOf(addon);
   const ownerReferences = owned ? [ownerReferenceTo(addon)] : [];
-  return { namespace, name, labels: { [ADDON_LABEL]: addonName }, ownerReferences };
+  return newMetadata({ namespace, name, labels: { [ADDON_LABEL]: addonName }, ownerReferences });
 }
 
 export function newSecret(addon: Addon): Secret {

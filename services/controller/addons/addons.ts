@@ -1,21 +1,13 @@
-import { clone, create, equals } from '@bufbuild/protobuf';
+import { create, equals } from '@bufbuild/protobuf';
 import { type Addon, AddonStatusSchema } from '../../../gen/berth/v1/addon_pb.ts';
 import type { PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
 import { ADDON_LABEL, addonNames } from '../../../libs/addons/addon-types.ts';
 import { appNames } from '../../../libs/apps/names.ts';
-import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
+import { BerthError, hasCode, refuse } from '../../../libs/errors/berth-error.ts';
 import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
 import type { Term } from '../../../libs/manager/term.ts';
-import { admit } from '../../../libs/manifest/admit.ts';
-import { type AnyObject, type Kind, kindOf, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
-import {
-  controllerOf,
-  findCondition,
-  metaOf,
-  newMetadata,
-  splitKey,
-  withCondition,
-} from '../../../libs/resources/metadata.ts';
+import { type Kind, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
+import { findCondition, metaOf, splitKey, withCondition } from '../../../libs/resources/metadata.ts';
 import { parseQuantity } from '../../../libs/resources/quantity.ts';
 import { createPortAllocator } from '../../../libs/routes/service-ports.ts';
 import { putObject, type Transaction } from '../../../libs/store/operations.ts';
@@ -23,6 +15,7 @@ import { ownerOf } from '../../../libs/tenants/namespaces.ts';
 import { computePlan, resourcesOf, storageSize } from '../../../libs/tenants/plans.ts';
 import { requestedBytes } from '../../../libs/volumes/claims.ts';
 import { about, type ControllerContext } from '../context.ts';
+import { ensure } from '../ensure.ts';
 import { onTermsChange } from '../tenants/terms.ts';
 import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
 import { linkProblems } from './links.ts';
@@ -31,10 +24,6 @@ import { notYet, readinessOf, type Verdict } from './readiness.ts';
 /** What stands in the way is someone else's object or a missing node, which is not watched for. */
 const BLOCKED_RETRY_MS = 2_000;
 
-function block(message: string): never {
-  throw new BerthError('FailedPrecondition', message);
-}
-
 function beside<Of extends Kind>(
   context: ControllerContext,
   addon: Addon,
@@ -42,23 +31,6 @@ function beside<Of extends Kind>(
   name: string,
 ): ObjectOf<Of> | undefined {
   return context.informer(kind).items.get(`${metaOf(addon).namespace}/${name}`);
-}
-
-/** The write that makes `existing` into `wanted`, after the admission that an apply would give it. */
-function ensure(wanted: AnyObject, existing: (AnyObject & { status?: unknown }) | undefined): Transaction {
-  const kind = kindOf(wanted);
-  const { name } = metaOf(wanted);
-  if (existing && controllerOf(metaOf(existing))?.uid !== controllerOf(metaOf(wanted))?.uid) {
-    block(`${kind.name} ${name} exists and belongs to something else`);
-  }
-  const { object, problems } = admit(clone(kind.schema, wanted), existing);
-  const problem = problems.find(({ warning }) => !warning);
-  if (problem) block(`${kind.name} ${name}: ${problem.field}: ${problem.message}`);
-  if (existing === undefined) return [putObject({ ...object, metadata: newMetadata(metaOf(object)) })];
-  const metadata = metaOf(existing);
-  const next = { ...object, metadata, status: existing.status };
-  if (equals(kind.schema, next, existing)) return [];
-  return [putObject({ ...next, metadata: { ...metadata, generation: metadata.generation + 1 } })];
 }
 
 function chooseRuntime(context: ControllerContext, { spec, status }: Addon): string {
@@ -73,11 +45,11 @@ function chooseRuntime(context: ControllerContext, { spec, status }: Addon): str
 /** A claim is made or grown, and otherwise left as it is: it may hold the data of an earlier add-on of this name. */
 function ensureClaim(addon: Addon, size: string, existing: PersistentVolumeClaim | undefined): Transaction {
   const wanted = claimFor(addon, size);
-  if (existing === undefined) return ensure(wanted, undefined);
-  if (metaOf(existing).deletionTimestamp) block(`its claim ${metaOf(existing).name} is being deleted`);
+  if (existing === undefined) return ensure(wanted, undefined, undefined);
+  if (metaOf(existing).deletionTimestamp) refuse(`its claim ${metaOf(existing).name} is being deleted`);
   if (!existing.spec || requestedBytes(existing.spec) >= parseQuantity(size)) return [];
   const grown: PersistentVolumeClaim = { ...existing, spec: { ...existing.spec, resources: wanted.spec?.resources } };
-  return ensure(grown, existing);
+  return ensure(grown, existing, undefined);
 }
 
 async function ensureService(context: ControllerContext, addon: Addon): Promise<Transaction> {
@@ -85,26 +57,26 @@ async function ensureService(context: ControllerContext, addon: Addon): Promise<
   const wanted = serviceFor(addon);
   const [port] = wanted.spec?.ports ?? [];
   if (port && existing) port.routerPort = existing.spec?.ports[0]?.routerPort ?? 0;
-  if (port?.routerPort || ensure(wanted, existing).length === 0) return ensure(wanted, existing);
+  if (port?.routerPort || ensure(wanted, existing, addon).length === 0) return ensure(wanted, existing, addon);
   const ports = await createPortAllocator(context.store);
   await ports.assign(wanted, undefined);
-  return [ports.guard, ...ensure(wanted, existing)];
+  return [ports.guard, ...ensure(wanted, existing, addon)];
 }
 
 /** The next write that the add-on needs, if any. Throws as FailedPrecondition what stands in the way. */
 async function provide(context: ControllerContext, addon: Addon, runtime: string): Promise<Transaction> {
   const { namespace: namespaceName, name } = metaOf(addon);
   const namespace =
-    context.informer(kinds.Namespace).items.get(namespaceName) ?? block('its namespace is not known yet');
+    context.informer(kinds.Namespace).items.get(namespaceName) ?? refuse('its namespace is not known yet');
   const plans = context.informer(kinds.Plan).items;
   const { plan, problem } = computePlan(plans, namespace, addon.spec?.plan);
   const disk = addon.spec?.storage && storageSize(plans, addon.spec.storage, ownerOf(namespace));
-  if (problem ?? disk?.problem) block(problem ?? disk?.problem ?? '');
-  if (runtime === '') block('no node has joined that could run it');
+  if (problem ?? disk?.problem) refuse(problem ?? disk?.problem ?? '');
+  if (runtime === '') refuse('no node has joined that could run it');
   const secret = beside(context, addon, kinds.Secret, addonNames.secret(name));
-  if (secret === undefined) return ensure(newSecret(addon), undefined);
+  if (secret === undefined) return ensure(newSecret(addon), undefined, undefined);
   if (!passwordIn(secret))
-    block(`Secret ${metaOf(secret).name} needs a password of 16 to 128 letters, digits, "-" or "_"`);
+    refuse(`Secret ${metaOf(secret).name} needs a password of 16 to 128 letters, digits, "-" or "_"`);
   const set = statefulSetFor(addon, {
     runtime,
     secret,
@@ -115,7 +87,7 @@ async function provide(context: ControllerContext, addon: Addon, runtime: string
     ...(disk
       ? ensureClaim(addon, disk.size, beside(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
       : []),
-    ...ensure(set, beside(context, addon, kinds.StatefulSet, name)),
+    ...ensure(set, beside(context, addon, kinds.StatefulSet, name), addon),
     ...(await ensureService(context, addon)),
   ];
 }

@@ -2,6 +2,7 @@ import type { ObjectMeta, OwnerReference } from '../../../gen/berth/v1/meta_pb.t
 import { createWakeup } from '../../../libs/async/wakeup.ts';
 import type { ChangeListener } from '../../../libs/feed/listeners.ts';
 import type { Term } from '../../../libs/manager/term.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/placement/label-index.ts';
 import { deletePod } from '../../../libs/pods/pod-operations.ts';
 import { PODS } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/resources/kinds.ts';
@@ -70,10 +71,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
       if (dependent === undefined) return;
       tracked.delete(key);
       suspects.delete(dependent);
-      for (const { uid } of dependent.metadata.ownerReferences) {
-        const siblings = dependentsOf.get(uid);
-        if (siblings?.delete(dependent) && siblings.size === 0) dependentsOf.delete(uid);
-      }
+      for (const { uid } of dependent.metadata.ownerReferences) removeFromGroup(dependentsOf, uid, dependent);
     }
 
     const update: ChangeListener<Item> = (key, next, previous) => {
@@ -89,9 +87,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
       };
       const dependent = { metadata, removal };
       tracked.set(key, dependent);
-      for (const { uid } of metadata.ownerReferences) {
-        dependentsOf.set(uid, (dependentsOf.get(uid) ?? new Set<Dependent>()).add(dependent));
-      }
+      for (const { uid } of metadata.ownerReferences) addToGroup(dependentsOf, uid, dependent);
       examine(dependent);
     };
     for (const [key, item] of source.items) update(key, item, undefined);

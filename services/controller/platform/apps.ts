@@ -13,9 +13,10 @@ import { findCondition, metaOf, withCondition } from '../../../libs/resources/me
 import { parseAmount } from '../../../libs/resources/quantity.ts';
 import { createPortAllocator } from '../../../libs/routes/service-ports.ts';
 import { removeObject, type Transaction } from '../../../libs/store/operations.ts';
+import { ensure } from '../ensure.ts';
 import { type Outcome, startReconciler } from '../reconciler.ts';
 import { obstacleTo } from './hosts.ts';
-import { accessSecret, ensure, type PlatformContext } from './platform-context.ts';
+import { accessSecret, type PlatformContext } from './platform-context.ts';
 
 /** What stands in the way is someone else's object, whose removal is not watched for. */
 const OBSTACLE_RETRY_MS = 2_000;

@@ -10,10 +10,11 @@ import { kinds } from '../../../libs/resources/kinds.ts';
 import { controllerOf, findCondition, keyOf, metaOf } from '../../../libs/resources/metadata.ts';
 import { parseAmount } from '../../../libs/resources/quantity.ts';
 import { removeObject } from '../../../libs/store/operations.ts';
+import { ensure } from '../ensure.ts';
 import { type Outcome, startReconciler } from '../reconciler.ts';
 import { endOf } from '../workloads/job-status.ts';
 import { failureOf } from './job-outcome.ts';
-import { accessSecret, ensure, type PlatformContext } from './platform-context.ts';
+import { accessSecret, type PlatformContext } from './platform-context.ts';
 import { buildJob } from './pods.ts';
 
 /** How soon to look again for an App, its sizes or an address that another feed has not brought yet. */

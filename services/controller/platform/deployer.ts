@@ -17,10 +17,11 @@ import { kinds } from '../../../libs/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, own, revisionOf, timestamp } from '../../../libs/resources/metadata.ts';
 import { putObject, removeObject, type Transaction } from '../../../libs/store/operations.ts';
 import { templateHash } from '../../../libs/workloads/template.ts';
+import { ensure } from '../ensure.ts';
 import { type Outcome, startReconciler } from '../reconciler.ts';
 import { endOf } from '../workloads/job-status.ts';
 import { failureOf, mishapOf } from './job-outcome.ts';
-import { ensure, type PlatformContext } from './platform-context.ts';
+import type { PlatformContext } from './platform-context.ts';
 import { commandJob, deploymentFor } from './pods.ts';
 import { inPhase, reasonToRest } from './release-choices.ts';
 

@@ -1,19 +1,17 @@
 import { randomBytes } from 'node:crypto';
-import { clone, create, equals } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { HttpAddressesSchema } from '../../../gen/berth/internal/v1/apps_pb.ts';
 import type { App, Release } from '../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../libs/apps/names.ts';
-import { isOwnedBy, keyBeside, numberOf, ownedMetadata } from '../../../libs/apps/releases.ts';
+import { keyBeside, numberOf, ownedMetadata } from '../../../libs/apps/releases.ts';
 import { fromBinary } from '../../../libs/codec/codec.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
 import { createInformer } from '../../../libs/feed/informer.ts';
 import type { TaskQueue } from '../../../libs/manager/task-queue.ts';
 import type { Term } from '../../../libs/manager/term.ts';
-import { admit } from '../../../libs/manifest/admit.ts';
-import { type AnyObject, type Kind, kindOf, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/placement/label-index.ts';
+import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf, own } from '../../../libs/resources/metadata.ts';
-import { putObject, type Transaction } from '../../../libs/store/operations.ts';
 import { ownerOf } from '../../../libs/tenants/namespaces.ts';
 import type { ControllerContext } from '../context.ts';
 
@@ -48,8 +46,8 @@ export function createPlatformContext(term: Term, context: ControllerContext): P
     const keysByOwner = new Map<string, Set<string>>();
     const update = (key: string, next?: AnyObject, previous?: AnyObject): void => {
       const [from, to] = [previous, next].map((object) => object && controllerOf(metaOf(object))?.uid);
-      if (from && keysByOwner.get(from)?.delete(key) && keysByOwner.get(from)?.size === 0) keysByOwner.delete(from);
-      if (to) keysByOwner.set(to, (keysByOwner.get(to) ?? new Set<string>()).add(key));
+      if (from) removeFromGroup(keysByOwner, from, key);
+      if (to) addToGroup(keysByOwner, to, key);
     };
     for (const [key, object] of context.informer(kind).items) update(key, object);
     context.informer(kind).onChange(update, term.signal);
@@ -83,30 +81,6 @@ export function createPlatformContext(term: Term, context: ControllerContext): P
       }
     },
   };
-}
-
-/**
- * The write, if any is needed, that makes the stored object what `wanted` says, with the defaults an apply would give.
- * Fails as FailedPrecondition if that cannot be done, as when the name is taken by someone else's object.
- */
-export function ensure<Item extends AnyObject & { status?: unknown }>(
-  wanted: Item,
-  existing: Item | undefined,
-  owner: AnyObject | undefined,
-): Transaction {
-  const kind = kindOf(wanted);
-  const subject = `${kind.name} ${metaOf(wanted).name}`;
-  if (existing && owner && !isOwnedBy(existing, owner)) {
-    throw new BerthError('FailedPrecondition', `${subject} exists and belongs to something else`);
-  }
-  const { object, problems } = admit(clone(kind.schema, wanted), existing);
-  const refusal = problems.find(({ warning }) => !warning);
-  if (refusal) throw new BerthError('FailedPrecondition', `${subject}: ${refusal.field}: ${refusal.message}`);
-  if (existing === undefined) return [putObject(object)];
-  const stored = metaOf(existing);
-  const updated = { ...object, metadata: stored, status: existing.status };
-  if (equals(kind.schema, updated, existing)) return [];
-  return [putObject({ ...updated, metadata: { ...stored, generation: stored.generation + 1 } })];
 }
 
 /** A Secret with which pods call api's HTTP side. Its token is kept for as long as the Secret is. */

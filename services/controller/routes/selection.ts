@@ -1,3 +1,4 @@
+import { addToGroup, removeFromGroup } from '../../../libs/placement/label-index.ts';
 import { hasLabels, type Labels } from '../../../libs/resources/selectors.ts';
 
 /** A pod with its labels, or a Service with its selector. */
@@ -7,7 +8,7 @@ export interface Labelled {
 }
 
 /** Which Services select which pods, looked up by label in both directions. All are named by their keys. */
-export interface Selection {
+interface Selection {
   setPod(key: string, pod: Labelled | undefined): void;
   setService(key: string, service: Labelled | undefined): void;
   servicesOf(pod: string): string[];
@@ -27,10 +28,8 @@ function createIndex() {
     get: (key: string) => items.get(key),
     having: (term: string): ReadonlySet<string> => keysByTerm.get(term) ?? NOTHING,
     set(key: string, labels: Labels, terms: string[]): void {
-      for (const term of items.get(key)?.terms ?? []) {
-        if (keysByTerm.get(term)?.delete(key) && keysByTerm.get(term)?.size === 0) keysByTerm.delete(term);
-      }
-      for (const term of terms) keysByTerm.set(term, (keysByTerm.get(term) ?? new Set()).add(key));
+      for (const term of items.get(key)?.terms ?? []) removeFromGroup(keysByTerm, term, key);
+      for (const term of terms) addToGroup(keysByTerm, term, key);
       if (terms.length > 0) items.set(key, { labels, terms });
       else items.delete(key);
     },
