@@ -6,7 +6,8 @@ import { requestCancel } from '../../libs/commands/amend.ts';
 import type { Handlers } from '../../libs/rpc/server.ts';
 import type { Delivery } from './context.ts';
 import type { Runner } from './runner.ts';
-import { readStepLog, retryOperation, submitOperation } from './stored-calls.ts';
+import { readStepLog } from './step-log.ts';
+import { retryOperation, submitOperation } from './stored-calls.ts';
 import type { UnstoredCalls } from './unstored-calls.ts';
 import { watchOperation } from './watch.ts';
 

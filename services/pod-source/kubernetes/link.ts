@@ -14,13 +14,14 @@ import { metaOf } from '../../../libs/resources/metadata.ts';
 import { createBinder } from './binder.ts';
 import { takeDecisions } from './decisions.ts';
 import { createFeeds } from './feeds.ts';
-import { startNotices, startObserving } from './notices.ts';
+import { startNotices } from './notices.ts';
 import { mirrorObjects } from './object-mirror.ts';
+import { startObserving } from './observing.ts';
 import { startPodMirror } from './pod-mirror.ts';
 import { createVolumeBook } from './volume-book.ts';
 import { createWatchers } from './watchers.ts';
 
-export interface LinkHealth {
+interface LinkHealth {
   readonly ready: { status: 'True' | 'False' | 'Unknown'; reason: string; message?: string };
   readonly server?: string;
   readonly version?: string;

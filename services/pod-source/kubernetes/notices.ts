@@ -17,7 +17,7 @@ export interface Notices {
   preempted(victim: KubePod, by: KubePod, node: string): void;
 }
 
-type Report = Omit<Notice, 'about'>;
+export type Report = Omit<Notice, 'about'>;
 
 /** Writes the PodScheduled condition and events, as kube-scheduler does. */
 export function startNotices(
@@ -103,36 +103,6 @@ export function startNotices(
     preempted(victim, by, node) {
       const message = `Preempted by pod ${by.metadata.uid} on node ${node}`;
       emit(victim, 'Preempting', { type: 'Normal', reason: 'Preempted', message });
-    },
-  };
-}
-
-/** Reports in Berth's own events what would be done, and then what the cluster's scheduler did. */
-export function startObserving(pods: Watcher<KubePod>, report: (report: Report) => void): Notices {
-  const choices = new Map<string, string>();
-  const reasons = new Map<string, string>();
-  pods.onChange((key, next) => {
-    const [ours, theirs] = [choices.get(key), next?.spec.nodeName];
-    if (next !== undefined && !theirs) return;
-    choices.delete(key);
-    reasons.delete(key);
-    if (!ours || !theirs) return;
-    const message = `${key} was bound to ${theirs}, and Berth chose ${ours}`;
-    report({ type: 'Normal', reason: ours === theirs ? 'Agreed' : 'Differed', message });
-  });
-  return {
-    unschedulable(key, message) {
-      if (reasons.get(key) === message) return;
-      reasons.set(key, message);
-      report({ type: 'Warning', reason: 'WouldWait', message: `${key}: ${message}` });
-    },
-    scheduled(pod, node) {
-      choices.set(kubeKey(pod.metadata), node);
-      report({ type: 'Normal', reason: 'WouldBind', message: `${kubeKey(pod.metadata)} would go to ${node}` });
-    },
-    preempted(victim, by, node) {
-      const message = `${kubeKey(victim.metadata)} would be evicted from ${node} for ${kubeKey(by.metadata)}`;
-      report({ type: 'Warning', reason: 'WouldPreempt', message });
     },
   };
 }
