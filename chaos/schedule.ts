@@ -33,7 +33,7 @@ export type Round = readonly Fault[];
 const CLOCK_STEPS_HOURS = [-24, -1, 1, 24];
 const THREE = [1, 2, 3];
 
-export const hasLeader = (role: Role): boolean => role === 'etcd' || ELECTED.some((each) => each === role);
+const hasLeader = (role: Role): boolean => role === 'etcd' || ELECTED.some((each) => each === role);
 
 /** Whether it leaves a role with no replica, so that nothing can be expected of the cluster until it is healed. */
 export const isOutage = ({ kind }: Fault): boolean => kind === 'kill-all' || kind === 'wipe';

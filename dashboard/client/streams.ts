@@ -12,7 +12,7 @@ const RETRY = { firstMs: 250, maxMs: 5_000 };
 /** Three of the server's heartbeats. */
 const SILENCE_MAX_MS = 15_000;
 
-export interface Stream {
+interface Stream {
   readonly method: string;
   readonly request: JsonValue;
   /** Whether it is started again after a failure of its own. After a broken connection, every stream is. */

@@ -15,7 +15,7 @@ export interface Load {
   readonly total: number;
 }
 
-export type NodeState = 'Ready' | 'Cordoned' | 'NotReady' | 'Unknown';
+type NodeState = 'Ready' | 'Cordoned' | 'NotReady' | 'Unknown';
 
 /** A node with what the scheduler and the disk ledger know of it. */
 export interface Machine extends Readonly<Record<Metric, Load>> {

@@ -1,6 +1,6 @@
 export type Labels = Readonly<Record<string, string>>;
 
-export interface Sample {
+interface Sample {
   /** Set for the parts of a histogram, such as "…_bucket". */
   readonly metricName?: string;
   readonly labels: Labels;
@@ -8,7 +8,7 @@ export interface Sample {
 }
 
 /** Instruments belong to the process. They keep plain numbers, and nothing is formatted before a scrape. */
-export interface Instrument {
+interface Instrument {
   readonly name: string;
   readonly help: string;
   readonly type: 'counter' | 'gauge' | 'histogram';

@@ -28,7 +28,7 @@ export function birthOf(pid: number, useProc: boolean = existsSync('/proc/self/s
   }
 }
 
-export interface ProcessLock {
+interface ProcessLock {
   release(): Promise<void>;
 }
 

@@ -5,7 +5,7 @@ import { type AnyObject, kindOf, kinds } from '../../libs/resources/kinds.ts';
 const VALUE_MAX_LENGTH = 1_000;
 const PLAIN_KEY = /^[A-Za-z_][\w-]*$/;
 
-export interface FieldChange {
+interface FieldChange {
   readonly field: string;
   readonly before: string;
   readonly after: string;

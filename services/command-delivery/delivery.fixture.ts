@@ -23,7 +23,7 @@ import { settings as agentSettings } from '../agent/settings.ts';
 import { start } from './main.ts';
 import { settings } from './settings.ts';
 
-export type Spec = MessageInitShape<typeof OperationSpecSchema>;
+type Spec = MessageInitShape<typeof OperationSpecSchema>;
 
 export const script = (text: string) => ({ commands: [{ script: text }] });
 export const call = (name: string) => ({ commands: [{ handler: { name } }] });
@@ -35,7 +35,7 @@ export const AWAIT_GATE = 'until [ -e ../../../gate ]; do sleep 0.02; done';
 export const rows = ({ results }: { results: readonly NodeResult[] }) =>
   results.map(({ node, phase, reason }) => `${node} ${phase} ${reason}`.trim()).sort();
 
-export interface FleetOptions {
+interface FleetOptions {
   readonly nodes?: number;
   /** Known to the cluster, but their agents are not started. */
   readonly offline?: readonly string[];

@@ -13,7 +13,7 @@ import { untilStored } from './persist.ts';
 
 const RETRY_MS = 200;
 
-export interface DrainWatch {
+interface DrainWatch {
   readonly signal: AbortSignal;
   onProgress(message: string): void;
 }

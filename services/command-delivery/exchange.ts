@@ -25,11 +25,11 @@ const PROGRESS_MAX_LENGTH = 1_024;
 /** One for each try, 10 s in all. */
 const LOG_READ_TIMEOUTS_MS = [500, 1_500, 3_000, 5_000];
 
-export type AttemptInit = MessageInitShape<typeof AttemptIdSchema>;
+type AttemptInit = MessageInitShape<typeof AttemptIdSchema>;
 export type OrderKind = MessageInitShape<typeof OrderSchema>['kind'];
 
 /** A step that is under way. */
-export interface StepListener {
+interface StepListener {
   hear(node: string, report: AttemptReport): void;
   /** Undefined unless that node has been told to run that attempt. */
   inputFor(node: string, attempt: number): Uint8Array | undefined;

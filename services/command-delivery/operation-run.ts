@@ -31,7 +31,7 @@ const ROSTER_MAX_BYTES = TRANSACTION_MAX_BYTES / 2;
 
 export const DELETED = cancellation('the operation was deleted');
 
-export interface OperationRun {
+interface OperationRun {
   readonly status: StatusWriter;
   readonly ledger: Ledger;
   /** Aborted with a Stop, from outside or from within. */

@@ -24,7 +24,7 @@ import { cancellation } from './verdicts.ts';
 /** A preview does not wait for nodes to come back. */
 const DRY_RUN_EXPIRY_SECONDS = 3;
 
-export interface StepRequest {
+interface StepRequest {
   readonly id: string;
   readonly step?: Step;
   readonly input?: Uint8Array;

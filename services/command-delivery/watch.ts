@@ -21,7 +21,7 @@ const bytesOf = ({ output, errorOutput, message }: NodeResult): number =>
   output.length + errorOutput.length + message.length + 256;
 
 /** A result as a reader may see it. */
-export function createRedactor(operation: Operation): (result: NodeResult) => NodeResult {
+function createRedactor(operation: Operation): (result: NodeResult) => NodeResult {
   const secret = new Set(specOf(operation).steps.flatMap(({ name, secretOutput }) => (secretOutput ? name : [])));
   const hidden = { output: new Uint8Array(), outputSize: 0n, outputDigest: '' };
   return (result) => (secret.has(result.step) ? { ...result, ...hidden } : result);

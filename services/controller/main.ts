@@ -46,7 +46,6 @@ export async function start(
   const { bus, log } = service;
   const store = connectStore(service);
   const caches = createCaches(store, bus);
-  // gRPC services are added here, before it listens. Callers find it through the role's leader.
   const server = createRpcServer(service);
   const hold = createRestoreHold(store);
   const startRoutes = serveRoutes(server, servicesOnly(service));

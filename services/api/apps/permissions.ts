@@ -9,7 +9,7 @@ import type { Caller } from '../credentials.ts';
 /** To read an app's releases, logs and code; to change what it runs; to run a command in it. */
 const ROLES = { read: 'view', deploy: 'base', exec: 'exec-allow' } as const;
 
-export type AppAction = keyof typeof ROLES;
+type AppAction = keyof typeof ROLES;
 
 export interface AppName {
   readonly namespace?: string;

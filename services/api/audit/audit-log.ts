@@ -30,7 +30,7 @@ export interface Remark {
   readonly outcome?: string;
 }
 
-export interface Deed extends Remark {
+interface Deed extends Remark {
   readonly atMs: number;
   readonly actor: Actor | undefined;
   readonly source: string | undefined;

@@ -3,7 +3,7 @@ export const REFUSALS_PER_SOURCE = 10;
 const REFUSALS_IN_ALL = 60;
 
 /** Anyone can be refused, so only so many refusals a minute are recorded. One source cannot use up the others' share. */
-export interface RefusalLimit {
+interface RefusalLimit {
   admits(source: string): boolean;
   endWindow(): void;
 }

@@ -51,7 +51,7 @@ export async function authorize(api: Pick<Api, 'store'>, caller: Caller, name: s
 }
 
 /** Whether a caller may know of an object. The object is put together only if its key does not settle that. */
-export type Visibility = (key: string, object: () => AnyObject) => boolean;
+type Visibility = (key: string, object: () => AnyObject) => boolean;
 
 /** For a kind that the caller may read. It follows the namespaces, so it stays true for the length of a watch. */
 export async function visibilityFor(

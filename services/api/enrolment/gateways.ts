@@ -15,7 +15,7 @@ export interface Addresses {
 }
 
 /** Where nodes can reach the cluster. Each api replica knows its own part, and tells the others. */
-export interface Gateways {
+interface Gateways {
   /** This replica's first. */
   all(): Addresses;
   run(signal: AbortSignal): Promise<void>;

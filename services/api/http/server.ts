@@ -45,7 +45,7 @@ export interface Exchange {
 }
 
 /** A BerthError that it throws becomes a status and a line of plain text. */
-export type HttpHandler = (exchange: Exchange) => Promise<void>;
+type HttpHandler = (exchange: Exchange) => Promise<void>;
 
 /** api's HTTP side. */
 export interface HttpServer {

@@ -42,7 +42,7 @@ export function withLinks(config: Secret, links: readonly Link[]): Secret | unde
   return { ...changed, metadata: { ...changed.metadata, generation: changed.metadata.generation + 1 } };
 }
 
-export interface LinkProblem {
+interface LinkProblem {
   readonly reason: 'AppNotFound' | 'VariableTaken' | 'Linking';
   readonly message: string;
 }

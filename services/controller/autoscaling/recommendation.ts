@@ -11,7 +11,7 @@ export interface PodLoad {
   readonly usedMilli: number | undefined;
 }
 
-export type Recommendation =
+type Recommendation =
   { readonly replicas: number; readonly utilizationPercent: number | undefined } | { readonly problem: string };
 
 export interface Advice {

@@ -16,7 +16,7 @@ import { countOf } from '../../../libs/workloads/replica.ts';
 import type { Allowance } from './allowance.ts';
 import { isHealthy } from './budgets.ts';
 
-export interface DrainInput {
+interface DrainInput {
   readonly node: string;
   readonly silent: boolean;
   readonly force: boolean;
@@ -28,7 +28,7 @@ export interface DrainInput {
   mayOverlap(pod: PodRecord): boolean;
 }
 
-export interface DrainStep {
+interface DrainStep {
   readonly transactions: readonly Transaction[];
   readonly remaining: readonly RemainingPod[];
 }

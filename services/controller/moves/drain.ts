@@ -19,7 +19,7 @@ import { DISK_HANDLERS, type VolumeUse } from '../../../libs/volumes/steps.ts';
 import type { MoveContext } from './context.ts';
 import { blockerOf, type Group, groupOf, isDaemon, outlivesPods } from './group.ts';
 
-export interface DrainAnswer {
+interface DrainAnswer {
   readonly remaining: RemainingPod[];
   readonly moves?: PlannedMove[];
   readonly warnings?: string[];

@@ -1,6 +1,6 @@
 import { CLOCK_SKEW_MAX_MS } from '../../../libs/diagnosis/findings.ts';
 
-export interface SkewWatch {
+interface SkewWatch {
   /** `aheadMs` is how far an offer's time is ahead of ours. Returns a warning once for each spell of skew. */
   observe(node: string, aheadMs: number, nowMs: number): string | undefined;
   forget(node: string): void;

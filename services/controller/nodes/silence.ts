@@ -1,5 +1,5 @@
 /** Counts each node's silence, but only over time in which this process could have heard it. */
-export interface SilenceMeter {
+interface SilenceMeter {
   /** Call it every `periodMs`. `listening` is false while the bus is down. */
   tick(nowMs: number, listening: boolean): void;
   /** `heardAtMs` is when the node's last offer came, if one ever did. Silence starts at the first question. */

@@ -2,7 +2,7 @@ import type { Domain } from '../../../gen/berth/v1/app_pb.ts';
 
 const LABEL_MAX_LENGTH = 63;
 
-export interface HostSituation {
+interface HostSituation {
   readonly namespace: string;
   /** A tenant may use only names that a Domain gives it. */
   readonly needsClaim: boolean;

@@ -153,7 +153,7 @@ export function commandJob(app: App, release: Release, terms: JobTerms & { proce
   return jobOf(planFor(app, release, terms.process, terms.command), terms);
 }
 
-export interface BuildTerms extends JobTerms {
+interface BuildTerms extends JobTerms {
   readonly order: BuildOrder;
   readonly image: string;
   readonly node: string | undefined;

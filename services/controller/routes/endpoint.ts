@@ -33,7 +33,7 @@ function hostnameUnder(service: Service, { spec, metadata }: PodRecord): string 
   return spec.hostname || (controllerOf(metadata)?.kind === 'StatefulSet' ? metadata.name : '');
 }
 
-export interface Pairing {
+interface Pairing {
   /** Missing when the pod serves nothing of the Service. */
   readonly endpoint: Endpoint | undefined;
   /** Target ports that the pod does not declare, and that therefore cannot be reached. */

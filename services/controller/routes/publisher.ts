@@ -5,7 +5,7 @@ import { createFeedSource, type FeedEntry, type FeedSource } from '../../../libs
 const NO_VALUE = new Uint8Array();
 
 /** Gathers writes to the routes feed, and publishes those that change something. */
-export interface Publisher {
+interface Publisher {
   write(key: string, value: Uint8Array | undefined): void;
   /** Starts the feed with what has been written so far. Later writes go out at the end of their turn. */
   open(): FeedSource;

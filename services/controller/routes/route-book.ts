@@ -8,7 +8,7 @@ import { encode } from '../../../libs/rpc/wire.ts';
 import { isAddressable, isTcp, pair } from './endpoint.ts';
 import { createSelection } from './selection.ts';
 
-export interface RouteBookOptions {
+interface RouteBookOptions {
   readonly pods: ReadonlyMap<string, PodRecord>;
   readonly services: ReadonlyMap<string, Service>;
   readonly ingresses: ReadonlyMap<string, Ingress>;
@@ -20,7 +20,7 @@ export interface RouteBookOptions {
 }
 
 /** Works out the routes. Each method takes the key of what changed, and looks only at what that can affect. */
-export interface RouteBook {
+interface RouteBook {
   podChanged(key: string): void;
   serviceChanged(key: string): void;
   ingressChanged(key: string): void;

@@ -25,7 +25,7 @@ export interface Attachment extends ClusterClient, Link {
   readonly revision: string;
 }
 
-export interface AttachmentOptions {
+interface AttachmentOptions {
   readonly bus: Bus;
   readonly store: Store;
   readonly record: Recorder;

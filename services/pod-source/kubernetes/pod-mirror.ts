@@ -18,7 +18,7 @@ import type { Watchers } from './watchers.ts';
 const AVOIDANCE_MS = 60_000;
 
 /** What Berth is doing about a pod that the cluster shows without a node. */
-export interface Course {
+interface Course {
   /** The node it is being bound to, where it counts from now. Empty while it rests after a failure. */
   readonly node: string;
   readonly note: string;

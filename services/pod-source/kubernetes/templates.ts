@@ -19,7 +19,7 @@ export interface Template {
 }
 
 /** Kubernetes' pods each carry a whole spec. Those that ask the same get one template, which is what keeps placing fast. */
-export interface Templates {
+interface Templates {
   /** Adds to `changes` what the feed then needs. */
   acquire(pod: KubePod, needs: VolumeNeeds, changes: Change[]): Template;
   release(template: Template, changes: Change[]): void;
