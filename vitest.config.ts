@@ -3,7 +3,7 @@ import { defineConfig } from 'vitest/config';
 function project(name: string, include: string[], env: Record<string, string> = {}) {
   const patience = { testTimeout: 90_000, hookTimeout: 120_000, expect: { poll: { timeout: 30_000, interval: 20 } } };
   // Loading the services again for each file would take longer than most of the tests.
-  return { test: { name, include, env, isolate: false, ...patience } };
+  return { test: { name, include, env, isolate: false, experimental: { fsModuleCache: true }, ...patience } };
 }
 
 export default defineConfig({

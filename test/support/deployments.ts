@@ -33,7 +33,8 @@ export interface Deployment {
 
 /** The environment of a cluster in `home`, untouched by the developer's own settings or container engine. */
 export function environmentFor(home: string, settings: Record<string, string> = {}): NodeJS.ProcessEnv {
-  const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith('BERTH_'));
+  // Extra authorities are of no use on loopback, and reading them is a quarter of a command's time.
+  const inherited = Object.entries(process.env).filter(([name]) => !/^(BERTH_|NODE_EXTRA_CA_CERTS$)/.test(name));
   return { ...Object.fromEntries(inherited), BERTH_HOME: home, BERTH_CONTAINER_ENGINE: 'off', ...settings };
 }
 

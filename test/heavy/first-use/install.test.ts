@@ -9,15 +9,17 @@ import { projectRoot } from '../../support/programs.ts';
 import { temporaryFolder } from '../../support/services.ts';
 
 const INSTALLED = 'node_modules/berth-cluster';
+const registryTrust = { NODE_EXTRA_CA_CERTS: process.env.NODE_EXTRA_CA_CERTS };
 
 async function emptyProject() {
   const folder = await temporaryFolder();
-  const inherited = Object.entries(environmentFor(join(folder, 'home')));
+  const inherited = Object.entries({ ...environmentFor(join(folder, 'home')), ...registryTrust });
   // As on a machine with no compiler, where optional native parts are left out.
   const env = {
     ...Object.fromEntries(inherited.filter(([name]) => !/^npm_(?!config_registry)/i.test(name))),
     CC: 'false',
     CXX: 'false',
+    npm_config_prefer_offline: 'true',
   };
   const run = async (program: string, ...args: string[]) =>
     (await promisify(execFile)(program, args, { cwd: folder, env })).stdout;
