@@ -91,6 +91,13 @@ export class Reader {
   }
 
   varint(): number {
+    const first = this.buffer[this.position];
+    if (first === undefined || first > 127) return this.longVarint();
+    this.position++;
+    return first;
+  }
+
+  private longVarint(): number {
     let value = 0;
     for (let scale = 1; scale < 2 ** 49; scale *= 128) {
       const byte = this.buffer[this.position++];
@@ -116,12 +123,24 @@ export class Reader {
     return view;
   }
 
-  text(): string {
+  /** Returns `likely` itself if that is what it says, which saves both decoding it and holding it twice. */
+  text(likely = ''): string {
     const end = this.open();
     const start = this.position;
     this.position = end;
+    if (likely.length === end - start && this.spells(likely, start)) return likely;
     const text = this.buffer.toString('utf8', start, end);
     // That decoder forgives what is not UTF-8, so a sign of forgiveness is checked by one that does not.
     return text.includes('\ufffd') ? utf8.decode(this.buffer.subarray(start, end)) : text;
+  }
+
+  private spells(text: string, start: number): boolean {
+    if (text.length > SHORT_TEXT) return false;
+    // Names that differ mostly do so at the end.
+    for (let index = text.length - 1; index >= 0; index--) {
+      const code = text.charCodeAt(index);
+      if (code > 127 || code !== this.buffer[start + index]) return false;
+    }
+    return true;
   }
 }
