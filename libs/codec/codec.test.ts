@@ -10,6 +10,7 @@ import { allKinds } from '../resources/kinds.ts';
 import { Reader, Writer } from './bytes.ts';
 import { fromBinary, toBinary } from './codec.ts';
 import { planOf } from './plan.ts';
+import { sameMessage } from './same.ts';
 
 const { ScalarType } = protobuf;
 const SCHEMAS = [
@@ -52,6 +53,14 @@ function sample(schema: protobuf.DescMessage, random: () => number, rare: boolea
   return init;
 }
 
+function readOrEmpty(schema: protobuf.DescMessage, bytes: Uint8Array) {
+  try {
+    return fromBinary(schema, bytes);
+  } catch {
+    return protobuf.create(schema);
+  }
+}
+
 const hex = (bytes: Uint8Array) => Buffer.from(bytes).toString('hex');
 
 test.each(SCHEMAS.map((schema) => [schema.name, schema] as const))(
@@ -69,6 +78,27 @@ test.each(SCHEMAS.map((schema) => [schema.name, schema] as const))(
     }
   },
 );
+
+test('messages are the same when protobuf-es says that they are equal', () => {
+  const random = seededRandom(3);
+  const verdicts = new Set<boolean>();
+  for (let run = 0; run < 400; run++) {
+    const schema = SCHEMAS[run % SCHEMAS.length] as protobuf.DescMessage;
+    const bytes = toBinary(schema, sample(schema, random, false, 2));
+    const flipped = Math.floor(random() * bytes.length * 1.5);
+    const [a, b] = [
+      fromBinary(schema, bytes),
+      readOrEmpty(
+        schema,
+        bytes.map((byte, at) => (at === flipped ? byte ^ 1 : byte)),
+      ),
+    ];
+    const expected = protobuf.equals(schema, a, b);
+    expect([sameMessage(a, b), sameMessage(b, a)]).toEqual([expected, expected]);
+    verdicts.add(expected);
+  }
+  expect(verdicts.size).toBe(2);
+});
 
 test('damaged bytes are read, or refused, as protobuf-es does', () => {
   const random = seededRandom(2);

@@ -133,7 +133,11 @@ function stepOf(field: DescField): Step {
   // A message that is given twice is merged.
   if (field.message) return { tag, write, read: `${place} = ${place} === undefined ? ${form.read} : unusual();` };
   const isSet = form.wireType === VARINT ? 'value' : 'value.length !== 0';
-  return { tag, write: field.proto.proto3Optional ? write : `if (${isSet}) { ${write} }`, read: `${place} = ${form.read};` };
+  return {
+    tag,
+    write: field.proto.proto3Optional ? write : `if (${isSet}) { ${write} }`,
+    read: `${place} = ${form.read};`,
+  };
 }
 
 function literalOf(zero: unknown): string {

@@ -2,6 +2,7 @@ import type { Node, NodeStatus } from '../../gen/berth/v1/cluster_pb.ts';
 import type { Container } from '../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../gen/berth/v1/pod_pb.ts';
 import { parseAmount } from '../resources/quantity.ts';
+import { getOrAdd } from './label-index.ts';
 
 /** By resource name: thousandths of a core for "cpu", whole units for the rest. */
 export type Amounts = ReadonlyMap<string, number>;
@@ -15,32 +16,34 @@ export interface Demand {
 }
 
 export function parseAmounts(quantities: Readonly<Record<string, string>>): Map<string, number> {
-  return new Map(Object.entries(quantities).map(([resource, text]) => [resource, parseAmount(resource, text)]));
+  const amounts = new Map<string, number>();
+  for (const resource in quantities) amounts.set(resource, parseAmount(resource, quantities[resource] ?? ''));
+  return amounts;
 }
 
-function requestsOf({ resources }: Container): Amounts {
+function requestsOf({ resources }: Container): Map<string, number> {
   return parseAmounts({ ...resources?.limits, ...resources?.requests });
 }
 
-function combine(left: Amounts, right: Amounts, operation: (a: number, b: number) => number): Amounts {
-  const result = new Map(left);
-  for (const [resource, amount] of right) result.set(resource, operation(result.get(resource) ?? 0, amount));
-  return result;
+function addInto(total: Map<string, number>, amounts: Amounts): Map<string, number> {
+  for (const [resource, amount] of amounts) total.set(resource, (total.get(resource) ?? 0) + amount);
+  return total;
 }
 
-const sum = (left: Amounts, right: Amounts): Amounts => combine(left, right, (a, b) => a + b);
-
 function measure(spec: PodSpec): Demand {
+  const amounts = new Map<string, number>();
   // Init containers run one at a time, each beside the sidecars that started before it.
-  let sidecars: Amounts = new Map();
-  let initPeak: Amounts = new Map();
-  for (const container of spec.initContainers) {
-    const together = sum(sidecars, requestsOf(container));
-    if (container.restartPolicy === 'Always') sidecars = together;
-    initPeak = combine(initPeak, together, Math.max);
+  const peaks = spec.initContainers.map((container) =>
+    container.restartPolicy === 'Always'
+      ? addInto(amounts, requestsOf(container))
+      : addInto(requestsOf(container), amounts),
+  );
+  for (const container of spec.containers) addInto(amounts, requestsOf(container));
+  for (const peak of peaks) {
+    for (const [resource, amount] of peak) amounts.set(resource, Math.max(amounts.get(resource) ?? 0, amount));
   }
-  const steady = spec.containers.map(requestsOf).reduce(sum, sidecars);
-  const amounts = sum(combine(steady, initPeak, Math.max), parseAmounts({ ...spec.overhead, pods: '1' }));
+  addInto(amounts, parseAmounts(spec.overhead)).set('pods', 1);
+  for (const [resource, amount] of amounts) if (!(amount > 0)) amounts.delete(resource);
 
   const lasting = [...spec.initContainers.filter((each) => each.restartPolicy === 'Always'), ...spec.containers];
   const hostPorts = lasting
@@ -49,16 +52,14 @@ function measure(spec: PodSpec): Demand {
       const port = hostPort || (spec.hostNetwork ? containerPort : 0);
       return port === 0 ? [] : [`${port}/${protocol || 'TCP'}`];
     });
-  return { amounts: new Map([...amounts].filter(([, amount]) => amount > 0)), hostPorts };
+  return { amounts, hostPorts };
 }
 
 const measured = new WeakMap<PodSpec, Demand>();
 
 /** Kubernetes' effective requests. Pods that share a template share one spec, so it is measured once. */
 export function demandOf(spec: PodSpec): Demand {
-  const demand = measured.get(spec) ?? measure(spec);
-  measured.set(spec, demand);
-  return demand;
+  return getOrAdd(measured, spec, () => measure(spec));
 }
 
 /** What a node has to give: its offer, and the extended resources its operator declared. */

@@ -3,6 +3,7 @@ import { BerthError } from '../errors/berth-error.ts';
 const QUANTITY = /^([+-]?)(\d*)(?:\.(\d*))?(?:([KMGTPE]i)|([numkMGTPE])|[eE]([+-]?\d{1,3}))?$/;
 const QUANTITY_MAX_LENGTH = 64;
 const BINARY_SUFFIXES = ['Ki', 'Mi', 'Gi', 'Ti', 'Pi', 'Ei'];
+const POWERS_OF_TEN = Array.from({ length: 16 }, (_, power) => Number(`1e${power}`));
 const DECIMAL_EXPONENTS: Readonly<Record<string, number>> = {
   n: -9,
   u: -6,
@@ -15,7 +16,7 @@ const DECIMAL_EXPONENTS: Readonly<Record<string, number>> = {
   E: 18,
 };
 
-/** The quantity times 10^`scale`, rounded away from zero as Kubernetes does. Exact: no step uses floating point. */
+/** The quantity times 10^`scale`, rounded away from zero as Kubernetes does. It is exact. */
 function scaled(text: string, scale: number): number {
   const match = text.length <= QUANTITY_MAX_LENGTH ? QUANTITY.exec(text) : null;
   const [, sign, whole = '', fraction = '', binary, decimal, exponent] = match ?? [];
@@ -23,8 +24,12 @@ function scaled(text: string, scale: number): number {
     const shown = JSON.stringify(text.slice(0, QUANTITY_MAX_LENGTH));
     throw new BerthError('InvalidArgument', `${shown} is not a quantity; write one such as 250m, 2, 512Mi or 1G`);
   }
-  const digits = BigInt(whole + fraction) * 1024n ** BigInt(BINARY_SUFFIXES.indexOf(binary ?? '') + 1);
+  const kibis = BINARY_SUFFIXES.indexOf(binary ?? '') + 1;
   const power = scale - fraction.length + (DECIMAL_EXPONENTS[decimal ?? ''] ?? Number(exponent ?? 0));
+  // A product of whole numbers is exact if it is safe, and far quicker so.
+  const product = Number(whole + fraction) * 1024 ** kibis * (POWERS_OF_TEN[power] ?? Number.NaN);
+  if (sign === '' && Number.isSafeInteger(product)) return product;
+  const digits = BigInt(whole + fraction) * 1024n ** BigInt(kibis);
   const factor = 10n ** BigInt(Math.abs(power));
   const value = power >= 0 ? digits * factor : (digits + factor - 1n) / factor;
   if (value > Number.MAX_SAFE_INTEGER) throw new BerthError('InvalidArgument', `${text} is too large`);

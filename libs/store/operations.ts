@@ -1,4 +1,4 @@
-import { create, type MessageShape } from '@bufbuild/protobuf';
+import type { MessageShape } from '@bufbuild/protobuf';
 import { Action, type Operation, OperationSchema } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { fromBinary, toBinary } from '../codec/codec.ts';
 import type { FeedEntry } from '../feed/feed-source.ts';
@@ -24,16 +24,27 @@ export interface Target {
   readonly ifRevision?: bigint;
 }
 
-export function put(target: Target, value: Uint8Array, labels: Labels = {}): Operation {
-  return { $typeName: OperationSchema.typeName, action: Action.PUT, ...target, value, labels };
+const NO_BYTES = new Uint8Array();
+
+function operation(
+  action: Action,
+  { collection, key, ifRevision }: Target,
+  value: Uint8Array = NO_BYTES,
+  labels: Labels = {},
+): Operation {
+  return { $typeName: OperationSchema.typeName, action, collection, key, ifRevision, value, labels };
+}
+
+export function put(target: Target, value: Uint8Array, labels?: Labels): Operation {
+  return operation(Action.PUT, target, value, labels);
 }
 
 export function remove(target: Target): Operation {
-  return create(OperationSchema, { action: Action.DELETE, ...target });
+  return operation(Action.DELETE, target);
 }
 
 export function check(target: Required<Target>): Operation {
-  return create(OperationSchema, target);
+  return operation(Action.UNSPECIFIED, target);
 }
 
 /** For a write made on another leader's behalf, beside the writer's own fence. */

@@ -43,8 +43,8 @@ async function* storedPages({ store }: Api, kind: Kind, request: ListRequest, af
 function* cachedPages(view: View, kind: Kind, { namespace, labelSelector }: ListRequest, after: string) {
   const selector = parseSelector(labelSelector);
   const prefix = prefixOf(kind, namespace);
-  for (const key of [...view.keys()].filter((each) => each > after && each.startsWith(prefix)).sort()) {
-    const item = view.get(key);
+  for (const key of view.keys()) {
+    const item = key > after && key.startsWith(prefix) ? view.get(key) : undefined;
     if (item && matchesSelector(selector, item.labels)) yield { key, object: item.object };
   }
 }
@@ -105,9 +105,9 @@ export async function* watch(
   const wakeup = createWakeup();
   /** Changed keys, each with the object as the reader last saw it. */
   let due = new Map<string, Item | undefined>(
-    [...view.keys()]
+    view
+      .keys()
       .filter(isWatched)
-      .sort()
       .map((key) => [key, undefined]),
   );
   let overrun = false;

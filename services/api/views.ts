@@ -1,5 +1,6 @@
 import type { Informer } from '../../libs/feed/informer.ts';
 import type { Cache } from '../../libs/manager/term.ts';
+import { getOrAdd } from '../../libs/placement/label-index.ts';
 import { PODS, wholePod } from '../../libs/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/pods/pod-table.ts';
 import { type AnyObject, type Kind, kinds } from '../../libs/resources/kinds.ts';
@@ -17,7 +18,8 @@ export interface Item {
 
 /** One kind in memory, the same for pods as for the rest. */
 export interface View {
-  keys(): Iterable<string>;
+  /** In order. */
+  keys(): readonly string[];
   get(key: string): Item | undefined;
   onChange(listener: (key: string, previous: Item | undefined) => void, signal: AbortSignal): void;
 }
@@ -28,6 +30,19 @@ export interface Views {
   pods(): Promise<PodCache>;
 }
 
+const orders = new WeakMap<object, () => readonly string[]>();
+
+/** Sorted again only once an object has come or gone, or every page of a long list would sort them all. */
+function keysInOrder<Held>(items: ReadonlyMap<string, Held>, onChange: Informer<Held>['onChange']): View['keys'] {
+  return getOrAdd(orders, items, () => {
+    let sorted: string[] | undefined;
+    onChange((_key, next, previous) => {
+      if (next === undefined || previous === undefined) sorted = undefined;
+    });
+    return () => (sorted ??= [...items.keys()].sort());
+  });
+}
+
 function viewOf<Held>(
   items: ReadonlyMap<string, Held>,
   onChange: Informer<Held>['onChange'],
@@ -35,7 +50,7 @@ function viewOf<Held>(
 ): View {
   const itemOf = (held: Held | undefined): Item | undefined => (held === undefined ? undefined : toItem(held));
   return {
-    keys: () => items.keys(),
+    keys: keysInOrder(items, onChange),
     get: (key) => itemOf(items.get(key)),
     onChange: (listener, signal) => onChange((key, _next, previous) => listener(key, itemOf(previous)), signal),
   };

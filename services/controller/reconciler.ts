@@ -1,4 +1,4 @@
-import { equals } from '@bufbuild/protobuf';
+import { sameMessage } from '../../libs/codec/same.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Notice } from '../../libs/events/recorder.ts';
 import { createTaskQueue, type TaskQueue } from '../../libs/manager/task-queue.ts';
@@ -36,7 +36,7 @@ export function startReconciler<Of extends Kind>(
       const object = informer.items.get(key);
       if (object === undefined) return;
       const { transactions = [], next = object, notices = [], againMs = Infinity } = reconcile(object);
-      const update = next === object || equals(kind.schema, next, object) ? [] : [putObject(next)];
+      const update = next === object || sameMessage(next, object) ? [] : [putObject(next)];
       if (!(await context.commit([...transactions, update]))) {
         throw new BerthError('Aborted', `${kind.name} ${metaOf(object).name} or its pods changed meanwhile`);
       }

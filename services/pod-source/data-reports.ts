@@ -1,13 +1,12 @@
-import { create, equals } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import type { DataReport, StatusReport } from '../../gen/berth/internal/v1/node_pb.ts';
 import {
   type DataState,
-  DataStateSchema,
   type PersistentVolume,
   SnapshotErrorSchema,
   type VolumeSnapshot,
-  VolumeSnapshotSchema,
 } from '../../gen/berth/v1/volume_pb.ts';
+import { sameMessage } from '../../libs/codec/same.ts';
 import { BerthError } from '../../libs/errors/berth-error.ts';
 import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Catalogue } from '../../libs/placement/disks/catalogue.ts';
@@ -23,7 +22,7 @@ export type StoreDataReports = (reports: readonly { node: string; report: Status
 function settleVolume(volume: PersistentVolume, data: DataState): Transaction {
   const { status } = volume;
   if (data.state === 'Wiped') return status?.phase === 'Wiping' ? [removeObject(volume)] : [];
-  if (!status || (status.data && equals(DataStateSchema, status.data, data))) return [];
+  if (!status || (status.data && sameMessage(status.data, data))) return [];
   const next = { ...volume, status: { ...status, data, provisioned: status.provisioned || data.state === 'Ready' } };
   return [putObject(next)];
 }
@@ -36,7 +35,7 @@ function settleSnapshot(snapshot: VolumeSnapshot, { state, message }: DataState)
   const creationTime = status.creationTime || (state === 'Ready' ? timestamp() : '');
   const error = TROUBLES.includes(state) ? create(SnapshotErrorSchema, { message: message || state }) : undefined;
   const next = { ...snapshot, status: { ...status, readyToUse, creationTime, error } };
-  return equals(VolumeSnapshotSchema, next, snapshot) ? [] : [putObject(next)];
+  return sameMessage(next, snapshot) ? [] : [putObject(next)];
 }
 
 /**

@@ -73,14 +73,15 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
 export function startSnapshots(term: Term, dependencies: Dependencies): Snapshots {
   const { bus, pods, offers, storage, catalogue, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
   const sources = new Map<string, NodeSource>();
-  const due = new Set<string>();
+  /** Each node that is due a snapshot, and since when. The longest due comes first. */
+  const due = new Map<string, number>();
   const wakeup = createWakeup();
 
   /** A snapshot draws on several feeds, so no one of their revisions can order it. This rises with each change. */
   let revision = pods.position().revision;
 
   function resend(node: string): void {
-    due.add(node);
+    if (!due.has(node)) due.set(node, performance.now());
     wakeup.ring();
   }
 
@@ -134,12 +135,11 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
   term.addRunnable('snapshots', async (signal) => {
     while (!signal.aborted) {
       await wakeup.wait(signal);
-      const yieldUntilMs = performance.now() + YIELD_TO_BINDS_MAX_MS;
       let sent = 0;
-      for (const node of due) {
+      for (const [node, sinceMs] of due) {
         if (sent++ % NODES_PER_TURN === 0) {
           await nextTurn();
-          while (isBinding() && performance.now() < yieldUntilMs) await sleep(YIELD_STEP_MS);
+          while (isBinding() && performance.now() < sinceMs + YIELD_TO_BINDS_MAX_MS) await sleep(YIELD_STEP_MS);
         }
         if (signal.aborted) return;
         due.delete(node);

@@ -1,10 +1,9 @@
-import { equals } from '@bufbuild/protobuf';
 import { type PodReport, type StatusReport, StatusReportSchema } from '../../gen/berth/internal/v1/node_pb.ts';
-import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { createWakeup } from '../../libs/async/wakeup.ts';
 import type { Bus, BusMessage } from '../../libs/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
 import { fromBinary } from '../../libs/codec/codec.ts';
+import { sameMessage } from '../../libs/codec/same.ts';
 import type { Recorder } from '../../libs/events/recorder.ts';
 import type { Term } from '../../libs/manager/term.ts';
 import { isOutOfDate, type Stamp } from '../../libs/offers/offer-book.ts';
@@ -40,7 +39,7 @@ interface Dependencies {
 function settle(pod: PodRecord, { status, stopped }: PodReport): Transaction {
   if (stopped && isTerminating(pod)) return removePod(pod);
   if (status === undefined || isFinal(pod.status)) return [];
-  if (pod.status && equals(PodStatusSchema, pod.status, status)) return [];
+  if (pod.status && sameMessage(pod.status, status)) return [];
   return [checkPod(pod), putStatus(pod, status)];
 }
 

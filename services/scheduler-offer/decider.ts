@@ -3,6 +3,7 @@ import type { Wakeup } from '../../libs/async/wakeup.ts';
 import type { Claim } from '../../libs/placement/attempt.ts';
 import type { PlacementPod } from '../../libs/placement/pod.ts';
 import type { Decision, Scheduler } from '../../libs/placement/scheduler.ts';
+import { usesDisks } from '../../libs/volumes/claims.ts';
 import type { Courier } from './courier.ts';
 import type { DiskReserver } from './disk-reserver.ts';
 import type { Intake } from './intake.ts';
@@ -13,7 +14,10 @@ const SLICE_MS = 10;
 /** About a thousand binds. Only a large gang makes a larger request. */
 const REQUEST_BYTES = 96 * 1024;
 const REFERENCE_OVERHEAD_BYTES = 16;
-const UNANSWERED_REQUESTS_MAX = 8;
+/** A pod with disks takes several times as long to commit, so it counts as this much more. */
+const DISKS_BYTES = 256;
+/** One is being committed and one is on its way. Meanwhile the next grows, since each costs round trips of its own. */
+const UNANSWERED_REQUESTS_MAX = 2;
 /** Pods that fit nowhere are tried again only after this many times as long as their last tries took. */
 const RETRY_REST_FACTOR = 9;
 /** While new pods keep coming, those that only another's arrival could help are tried this often. */
@@ -40,12 +44,10 @@ function bytesOf(claims: readonly Claim[]): number {
   let bytes = 0;
   for (const { pod, node, victims = [] } of claims) {
     for (const { key, uid } of [pod, ...victims]) bytes += key.length + uid.length + REFERENCE_OVERHEAD_BYTES;
-    bytes += node.length;
+    bytes += node.length + (usesDisks(pod.spec) ? DISKS_BYTES : 0);
   }
   return bytes;
 }
-
-const emptyBatch = (): Batch => ({ binds: [], preemptions: [], bytes: 0 });
 
 /** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
 export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
@@ -54,7 +56,8 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
   let retriedAtMs = 0;
   let restUntilMs = 0;
   let drained = true;
-  let batch = emptyBatch();
+  /** Decided and not sent yet, oldest first. */
+  const batches: Batch[] = [];
 
   function takeBack(claim: Claim, reason: string): void {
     intake.bindRefused(claim, reason);
@@ -62,7 +65,6 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
   }
 
   async function send({ binds: decided, preemptions }: Batch): Promise<void> {
-    if (decided.length + preemptions.length === 0) return;
     unanswered++;
     const reserving = disks.reserve(decided);
     const turnedDown = reserving && (await reserving);
@@ -101,21 +103,18 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     restUntilMs = nowMs + RETRY_REST_FACTOR * (performance.now() - nowMs);
   }
 
-  function flush(): void {
-    void send(batch);
-    batch = emptyBatch();
-  }
-
   /** The batch that these claims go in, all together. */
   function batchFor(claims: readonly Claim[]): Batch {
     const bytes = bytesOf(claims);
-    if (batch.bytes + bytes > REQUEST_BYTES) flush();
+    const last = batches.at(-1);
+    const batch = last && last.bytes + bytes <= REQUEST_BYTES ? last : { binds: [], preemptions: [], bytes: 0 };
+    if (batch !== last) batches.push(batch);
     batch.bytes += bytes;
     return batch;
   }
 
   function carryOut({ binds, preemptions, parked }: Decision): void {
-    batchFor(binds).binds.push(...binds);
+    if (binds.length > 0) batchFor(binds).binds.push(...binds);
     for (const claim of binds) intake.bindSent(claim);
     for (const preemption of preemptions) {
       batchFor([preemption]).preemptions.push(preemption);
@@ -137,16 +136,14 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
       nowMs += tookMs;
       if (decision.binds.length === 0) restUntilMs = Math.max(restUntilMs, nowMs) + RETRY_REST_FACTOR * tookMs;
     } while (nowMs - startMs < SLICE_MS);
-    flush();
   }
 
   while (!signal.aborted) {
-    if (unanswered >= UNANSWERED_REQUESTS_MAX) await wakeup.wait(signal);
-    else {
-      decideForASlice();
-      const restMs = scheduler.retryDue() === 'none' ? undefined : Math.max(0, restUntilMs - performance.now());
-      if (drained) await wakeup.wait(signal, restMs);
-    }
+    if (batches.length <= 1) decideForASlice();
+    for (const batch of batches.splice(0, UNANSWERED_REQUESTS_MAX - unanswered)) void send(batch);
+    const restMs = scheduler.retryDue() === 'none' ? undefined : Math.max(0, restUntilMs - performance.now());
+    if (batches.length > 1) await wakeup.wait(signal);
+    else if (drained) await wakeup.wait(signal, restMs);
     await nextTurn();
   }
 }

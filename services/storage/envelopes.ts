@@ -9,6 +9,7 @@ import { type ClusterKeys, deriveKey } from '../../libs/trust/keys.ts';
 const IN_THE_CLEAR = /^(pods|events)\//;
 const SEAL_VERSION = 1;
 const SALT_BYTES = 24;
+const SALTS_AT_ONCE = 256;
 const TAG_BYTES = 16;
 /** Each value has a key of its own, so the nonce can be fixed and no number of writes wears the cluster's key out. */
 const NONCE = Buffer.alloc(12);
@@ -29,14 +30,26 @@ export interface Envelopes {
   unpack(path: string, bytes: Uint8Array): Contents & { readonly exposed: boolean };
 }
 
+/** Asking for random bytes costs as much as the encryption, however few they are. */
+function createSalts(): () => Buffer {
+  let stock = Buffer.alloc(0);
+  return () => {
+    if (stock.length === 0) stock = randomBytes(SALT_BYTES * SALTS_AT_ONCE);
+    const salt = stock.subarray(0, SALT_BYTES);
+    stock = stock.subarray(SALT_BYTES);
+    return salt;
+  };
+}
+
 export function createEnvelopes(keys: ClusterKeys): Envelopes {
+  const nextSalt = createSalts();
   const root = deriveKey(keys, 'store encryption');
   /** The path goes into the key, so a value that is copied under another name does not open. */
   const keyFor = (header: Uint8Array, path: string): Buffer =>
     createHmac('sha256', root).update(header).update(path).digest();
 
   function seal(path: string, value: Uint8Array): Buffer {
-    const header = Buffer.concat([Buffer.of(SEAL_VERSION), randomBytes(SALT_BYTES)]);
+    const header = Buffer.concat([Buffer.of(SEAL_VERSION), nextSalt()]);
     const cipher = createCipheriv('aes-256-gcm', keyFor(header, path), NONCE);
     return Buffer.concat([header, cipher.update(value), cipher.final(), cipher.getAuthTag()]);
   }

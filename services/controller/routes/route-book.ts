@@ -71,9 +71,10 @@ export function createRouteBook(options: RouteBookOptions): RouteBook {
   return {
     podChanged(key) {
       const pod = pods.get(key);
-      const before = selection.servicesOf(key);
       const labelled =
         pod && isAddressable(pod) ? { namespace: pod.metadata.namespace, labels: pod.labels } : undefined;
+      if (labelled === undefined && !selection.hasPod(key)) return;
+      const before = selection.servicesOf(key);
       selection.setPod(key, labelled);
       const after = new Set(selection.servicesOf(key));
       for (const service of new Set([...before, ...after])) setEndpoint(service, key, after.has(service));

@@ -11,6 +11,7 @@ export interface Labelled {
 interface Selection {
   setPod(key: string, pod: Labelled | undefined): void;
   setService(key: string, service: Labelled | undefined): void;
+  hasPod(key: string): boolean;
   servicesOf(pod: string): string[];
   podsOf(service: string): string[];
 }
@@ -51,6 +52,7 @@ export function createSelection(): Selection {
       const terms = service ? termsOf(service).sort((a, b) => crowd(a) - crowd(b)) : [];
       services.set(key, service?.labels ?? {}, terms.slice(0, 1));
     },
+    hasPod: (key) => pods.get(key) !== undefined,
     servicesOf: (pod) =>
       (pods.get(pod)?.terms ?? []).flatMap((term) => [...services.having(term)]).filter((key) => selects(key, pod)),
     podsOf: (service) =>

@@ -1,6 +1,7 @@
-import { create, equals } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { NodeDisksSchema, NodeLocalStorageSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { chunksOf } from '../../../libs/async/chunks.ts';
+import { sameMessage } from '../../../libs/codec/same.ts';
 import type { Term } from '../../../libs/manager/term.ts';
 import type { PodRecord } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
@@ -66,7 +67,7 @@ export function startInventories(term: Term, context: ControllerContext): void {
     const [node, offer, stored] = [nodes.items.get(name), offers.offers.get(name), inventories.items.get(name)];
     if (node === undefined || offer === undefined) return [];
     const status = offer.description.disks ?? NO_DISKS;
-    if (equals(NodeDisksSchema, status, stored?.status ?? NO_DISKS)) return [];
+    if (sameMessage(status, stored?.status ?? NO_DISKS)) return [];
     const metadata = { ...(stored?.metadata ?? newMetadata({ name })), ownerReferences: [ownerReferenceTo(node)] };
     return [putObject(create(NodeLocalStorageSchema, { metadata, spec: stored?.spec, status }))];
   }

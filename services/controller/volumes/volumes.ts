@@ -1,5 +1,5 @@
-import { equals } from '@bufbuild/protobuf';
 import { DiskService } from '../../../gen/berth/internal/v1/disks_pb.ts';
+import { sameMessage } from '../../../libs/codec/same.ts';
 import { BerthError, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
 import { createTaskQueue, type TaskQueue } from '../../../libs/manager/task-queue.ts';
 import type { Term } from '../../../libs/manager/term.ts';
@@ -83,7 +83,7 @@ export function startVolumes(term: Term, context: ControllerContext, caller: Ser
       if (step.irreversible) await Promise.all([pods.catchUp(), catchUpAll(storage)]);
       if (ask || step.irreversible) step = decide(object, view, refusal);
       const { next = object } = step;
-      const writes = step.writes ?? (next === object || equals(kind.schema, next, object) ? [] : [putObject(next)]);
+      const writes = step.writes ?? (next === object || sameMessage(next, object) ? [] : [putObject(next)]);
       if (!(await context.commit([writes]))) throw new BerthError('Aborted', `${kind.name} ${key} changed meanwhile`);
       if (ask && refusal && writes.length > 0) {
         context.record({ about: about(object), type: 'Warning', reason: REFUSAL_REASONS[ask], message: refusal });

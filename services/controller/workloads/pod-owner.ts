@@ -15,6 +15,8 @@ import { type Outcome, startReconciler } from '../reconciler.ts';
 
 /** A look at a workload reads all its pods, so the larger it is, the longer their changes are gathered first. */
 const GATHER = { minMs: 2, perPodMs: 0.2, maxMs: 500 };
+/** A bind alone changes little, and the node's report, which is the next change, usually comes well within this. */
+const AFTER_BIND_MS = 5_000;
 const NAME_TAKEN_RETRY_MS = 1_000;
 const VACANCIES_MAX = 1_000;
 
@@ -125,11 +127,11 @@ export function startPodOwner<Of extends Kind>(
     }
   }
 
-  function wakeOwnerOf({ metadata }: PodRecord): void {
+  function wakeOwnerOf({ metadata }: PodRecord, atLeastMs = 0): void {
     const owner = controllerOf(metadata);
     if (owner?.kind !== kind.name) return;
     const gatherMs = Math.min(GATHER.maxMs, GATHER.minMs + pods.ownedBy(owner.uid).size * GATHER.perPodMs);
-    queue.addAfter(`${metadata.namespace}/${owner.name}`, gatherMs);
+    queue.addAfter(`${metadata.namespace}/${owner.name}`, Math.max(gatherMs, atLeastMs));
   }
 
   for (const [key, template] of pods.templates) indexTemplate(key, template);
@@ -137,7 +139,8 @@ export function startPodOwner<Of extends Kind>(
   pods.onChange((_key, next, previous) => {
     const memory = memories.get(controllerOf(metaOf(next ?? previous ?? {}))?.uid ?? '');
     if (memory) remember(memory, next, previous);
-    if (next) wakeOwnerOf(next);
+    const wasOnlyBound = next?.entry === previous?.entry && next?.status === previous?.status;
+    if (next) wakeOwnerOf(next, wasOnlyBound ? AFTER_BIND_MS : 0);
     // A pod that was given to another owner leaves a gap too.
     if (previous && previous.metadata !== next?.metadata) wakeOwnerOf(previous);
   }, term.signal);
