@@ -5,6 +5,8 @@ import { joinHostPort } from '../rpc/address.ts';
 import type { Target } from './route-table.ts';
 
 const CONNECT_TIMEOUT_MS = 2_000;
+/** Node then sends ten probes, a second apart, before it gives the connection up. */
+const SILENCE_BEFORE_PROBES_MS = 30_000;
 const ATTEMPTS_MAX = 8;
 /** How long a pod that failed is tried only after the others. */
 const SUSPICION_MS = 3_000;
@@ -66,8 +68,9 @@ export function createBalancer(): Balancer {
   };
 }
 
-/** Fails `socket` unless it connects in time. A machine that is off refuses nothing; it only stays silent. */
-export function limitConnectTime(socket: Socket): void {
+/** Fails `socket` if it connects too late or its peer vanishes. A machine that is off only stays silent. */
+export function failOnSilence(socket: Socket): void {
+  socket.setKeepAlive(true, SILENCE_BEFORE_PROBES_MS);
   const timer = setTimeout(() => socket.destroy(new Error('timed out connecting')), CONNECT_TIMEOUT_MS);
   socket.once('connect', () => clearTimeout(timer)).once('close', () => clearTimeout(timer));
 }
@@ -78,8 +81,8 @@ export async function connectToAny(attempts: AsyncIterable<Target>): Promise<Soc
   for await (const target of attempts) {
     try {
       return await new Promise<Socket>((resolve, reject) => {
-        const socket = connect({ ...target, allowHalfOpen: true, noDelay: true, keepAlive: true });
-        limitConnectTime(socket);
+        const socket = connect({ ...target, allowHalfOpen: true, noDelay: true });
+        failOnSilence(socket);
         socket.on('error', reject).once('connect', () => resolve(socket));
       });
     } catch (error) {

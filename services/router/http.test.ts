@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { readFile } from 'node:fs/promises';
 import { Agent, createServer } from 'node:http';
 import { connect, createServer as createTcpServer } from 'node:net';
 import { text } from 'node:stream/consumers';
@@ -80,6 +81,21 @@ test('a client that leaves ends its request at the pod', async () => {
   request.destroy();
   await once(response, 'close');
   expect(response.writableEnded).toBe(false);
+});
+
+test.runIf(process.platform === 'linux')('a pod that goes silent mid-request is probed within 30 s', async () => {
+  const { router, web } = await startNetwork();
+  const pod = await httpPod(() => {});
+  await web(pod);
+  const request = router.open('web.localhost', { method: 'POST' }).on('error', () => {});
+  request.end();
+  const [{ socket }] = await once(pod.server, 'request');
+  const [from, to] = [socket.remotePort, pod.port].map((port) => port.toString(16).padStart(4, '0'));
+  // Timer 02 is the keep-alive's, and counts down in hundredths of a second.
+  const timer = new RegExp(`:${from} \\w+:${to} 01 \\S+ 02:(\\w+)`, 'i');
+  const secondsLeft = async () => Number.parseInt(timer.exec(await readFile('/proc/net/tcp', 'utf8'))?.[1], 16) / 100;
+  await expect.poll(secondsLeft).toBeLessThanOrEqual(30);
+  request.destroy();
 });
 
 test('a malformed answer is a 502, and the router goes on', async () => {

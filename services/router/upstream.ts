@@ -1,7 +1,7 @@
 import { Agent, type ClientRequest, type IncomingMessage, request as startRequest } from 'node:http';
 import type { Socket } from 'node:net';
 import { errnoOf, messageOf } from '../../libs/errors/berth-error.ts';
-import { type Balancer, limitConnectTime } from '../../libs/routes/balancer.ts';
+import { type Balancer, failOnSilence } from '../../libs/routes/balancer.ts';
 import type { RouteTable, Target } from '../../libs/routes/route-table.ts';
 import type { Backend, Refusal } from './host-rules.ts';
 
@@ -53,7 +53,7 @@ function exchange(request: ClientRequest, { incoming, client }: Outgoing): Promi
     };
     request.on('socket', (socket) => {
       if (!socket.connecting) return deliver(socket);
-      limitConnectTime(socket);
+      failOnSilence(socket);
       socket.once('connect', () => deliver(socket));
     });
     request.on('error', (error) => resolve({ error, reached: reached() }));

@@ -30,6 +30,17 @@ const NETWORK = {
   ipam_options: { driver: 'host-local' },
 };
 
+/**
+ * Netavark 1.4 lets its bridge change MAC address as containers come and go, which cuts the others off. This bridge has
+ * a fixed one, and a port that keeps netavark from removing it.
+ */
+const MAKE_BRIDGE = `
+name=${NETWORK.network_interface}
+ip link show $name >/dev/null 2>&1 && exit
+ip link add $name up address 02:00:00:00:00:01 type bridge
+ip address add ${NETWORK.subnets[0].gateway}/24 dev $name
+ip link add $name-a master $name type veth peer name $name-b`;
+
 const CONFIGURATION = (folder: string) => `
 [containers]
 default_ulimits = ["nofile=4096:4096", "nproc=4096:4096"]
@@ -91,6 +102,9 @@ export async function startPodman(enter: readonly string[] = []) {
   ];
   const cli = (...args: string[]) => run([...command, ...args], env);
   const socket = join(folder, 'podman.sock');
+  await run([...enter, 'sh', '-euc', MAKE_BRIDGE]);
+  // Engines that start together race to make the locks they share.
+  await run(['flock', '/run/podman-start.lock', ...command, 'ps'], env);
 
   async function serve() {
     const service = startProcess(
