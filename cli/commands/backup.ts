@@ -1,12 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { open, rename, rm, stat, writeFile } from 'node:fs/promises';
+import { rename, rm, stat, writeFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import type { Command } from 'commander';
 import { BackupService } from '../../gen/berth/v1/backup_service_pb.ts';
 import { encrypted } from '../../libs/backup/passphrase.ts';
 import { BerthError, errnoOf, messageOf } from '../../libs/errors/berth-error.ts';
 import { createClient } from '../../libs/rpc/client.ts';
+import { syncPath } from '../../libs/service/sync-path.ts';
 import { describeBackup, type Summary, verifyBackup } from '../backup/contents.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
 import { addExamples, withClient } from '../session.ts';
@@ -24,21 +25,16 @@ async function save(file: string, chunks: AsyncIterable<Uint8Array>, passphrase:
   try {
     const content = passphrase === undefined ? chunks : encrypted(chunks, passphrase);
     await writeFile(draft, content, { flag: 'wx', mode: 0o600 });
-    await flush(draft);
+    await syncPath(draft);
     const summary = await verifyBackup(draft, passphrase);
     await rename(draft, file);
-    await flush(dirname(file));
+    await syncPath(dirname(file));
     return summary;
   } catch (cause) {
     await rm(draft, { force: true }).catch(() => {});
     if (cause instanceof BerthError || errnoOf(cause) === undefined) throw cause;
     throw new BerthError('FailedPrecondition', `cannot write ${file}: ${messageOf(cause).split(',')[0]}`, { cause });
   }
-}
-
-async function flush(path: string): Promise<void> {
-  const handle = await open(path, 'r');
-  await handle.sync().finally(() => handle.close());
 }
 
 async function backUp(file: string, { passphraseFile, withoutSlugs, overwrite, verify }: Options): Promise<void> {

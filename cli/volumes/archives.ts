@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { createWriteStream } from 'node:fs';
 import { open, rename, rm, stat } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import {
@@ -11,6 +12,7 @@ import {
 import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
 import { createClient } from '../../libs/rpc/client.ts';
+import { syncPath } from '../../libs/service/sync-path.ts';
 import type { Name } from './claims.ts';
 
 const PIECE_BYTES = 256 * 1024;
@@ -37,6 +39,7 @@ export async function exportVolume(
   const draft = `${file}.${randomBytes(4).toString('hex')}.part`;
   await pipeline(pieces, createWriteStream(draft, { flags: 'wx', mode: 0o600, flush: true }))
     .then(() => rename(draft, file))
+    .then(() => syncPath(dirname(file)))
     .catch(fileError('write', file))
     .finally(() => rm(draft, { force: true }));
 }

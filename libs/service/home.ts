@@ -3,6 +3,7 @@ import { link, mkdir, open, readFile, rename, rm } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { BerthError, errnoOf } from '../errors/berth-error.ts';
+import { syncPath } from './sync-path.ts';
 
 export function homeOf(environment: NodeJS.ProcessEnv = process.env): string {
   return resolve(environment.BERTH_HOME || join(homedir(), '.berth'));
@@ -44,8 +45,7 @@ export async function writePrivateFile(path: string, content: string | Uint8Arra
   } finally {
     await file.close();
   }
-  const folder = await open(dirname(path), 'r');
-  await folder.sync().finally(() => folder.close());
+  await syncPath(dirname(path));
 }
 
 /** The file's one line, written first if it is missing. Of processes that race to write it, all get the same. */

@@ -1,4 +1,4 @@
-import { chmod, lstat, open, readdir, rm } from 'node:fs/promises';
+import { chmod, lstat, readdir, rm } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import { errnoOf } from '../../libs/errors/berth-error.ts';
 
@@ -30,9 +30,4 @@ export async function removeFolder(folder: string): Promise<void> {
     await makeWritable(folder);
     await remove();
   });
-}
-
-export async function syncPath(path: string): Promise<void> {
-  const file = await open(path, 'r');
-  await file.sync().finally(() => file.close());
 }

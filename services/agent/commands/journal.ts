@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
 import { readOrCreateSecret, writePrivateFile } from '../../../libs/service/home.ts';
-import { syncPath } from '../paths.ts';
+import { syncPath } from '../../../libs/service/sync-path.ts';
 import { filesToPrune, type Retention } from './retention.ts';
 
 const STARTED = '.started';

@@ -4,7 +4,7 @@ import { refuse } from '../../../libs/errors/berth-error.ts';
 import { own } from '../../../libs/resources/metadata.ts';
 import { describeBytes } from '../../../libs/resources/quantity.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
-import { syncPath } from '../paths.ts';
+import { syncPath } from '../../../libs/service/sync-path.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { findGroup } from './drivers/lvm.ts';
 import { parseSaved } from './saved-json.ts';

@@ -1,6 +1,7 @@
 import { chmod, mkdir, rmdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { namesIn, syncPath } from '../../paths.ts';
+import { syncPath } from '../../../../libs/service/sync-path.ts';
+import { namesIn } from '../../paths.ts';
 import type { Place } from '../records.ts';
 import { isPresent, missing, run } from '../tools.ts';
 

@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { refuse } from '../../../../libs/errors/berth-error.ts';
-import { namesIn, removeFolder, syncPath } from '../../paths.ts';
+import { syncPath } from '../../../../libs/service/sync-path.ts';
+import { namesIn, removeFolder } from '../../paths.ts';
 import type { Place } from '../records.ts';
 import { missing, run } from '../tools.ts';
 import { checkBlank, findDevice, zero } from './block.ts';

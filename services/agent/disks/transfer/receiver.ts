@@ -4,7 +4,7 @@ import { type FileEntry, FileEntry_Type as Type } from '../../../../gen/berth/in
 import { sleep } from '../../../../libs/async/wait.ts';
 import { BerthError, refuse } from '../../../../libs/errors/berth-error.ts';
 import { describeBytes } from '../../../../libs/resources/quantity.ts';
-import { syncPath } from '../../paths.ts';
+import { syncPath } from '../../../../libs/service/sync-path.ts';
 import { sizeOf } from '../drivers/block.ts';
 import { run, syncFileSystem } from '../tools.ts';
 import { pathUnder } from './blocks.ts';

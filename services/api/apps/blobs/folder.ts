@@ -3,15 +3,11 @@ import { constants } from 'node:fs';
 import { copyFile, mkdir, open, readdir, rename, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { errnoOf } from '../../../../libs/errors/berth-error.ts';
+import { syncPath } from '../../../../libs/service/sync-path.ts';
 import type { BlobStore } from './blob-store.ts';
 
 export function unlessMissing(error: unknown): undefined {
   if (errnoOf(error) !== 'ENOENT' && errnoOf(error) !== 'ENOTDIR') throw error;
-}
-
-async function flush(path: string): Promise<void> {
-  const handle = await open(path, 'r');
-  await handle.sync().finally(() => handle.close());
 }
 
 export function openFolderStore(root: string): BlobStore {
@@ -23,9 +19,9 @@ export function openFolderStore(root: string): BlobStore {
       const draft = `${path}.${randomUUID()}`;
       const made = await mkdir(dirname(path), { recursive: true, mode: 0o700 });
       await copyFile(file, draft, constants.COPYFILE_FICLONE);
-      await flush(draft);
+      await syncPath(draft);
       await rename(draft, path);
-      await Promise.all([dirname(path), ...(made ? [root] : [])].map(flush));
+      await Promise.all([dirname(path), ...(made ? [root] : [])].map(syncPath));
     },
     get: async (key) => (await open(join(root, key)).catch(unlessMissing))?.createReadStream(),
     has: async (key) => (await stat(join(root, key)).catch(unlessMissing)) !== undefined,
