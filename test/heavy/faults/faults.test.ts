@@ -41,7 +41,7 @@ const termsOf = (replica: Started): bigint[] =>
   Array.from(replica.output().matchAll(/"term":(\d+),"msg":"leading"/g), ([, term = '']) => BigInt(term));
 
 async function startStandbys(roles: string[]): Promise<Started[]> {
-  const standbys = roles.map(services.serve);
+  const standbys = roles.map((role) => services.serve(role));
   await Promise.all(standbys.map((standby) => standby.waitFor(/ has started/)));
   return standbys;
 }
@@ -158,6 +158,9 @@ test("stepping the agent's clock and then the servers' evicts no pod, makes no s
 });
 
 test('an agent that restarts with its clock set back is still heard', async () => {
+  // On a busy machine the restart outlasts the short wait, and the node's pods would rightly be replaced.
+  await services.first('controller').stop('SIGTERM');
+  await services.serve('controller', { BERTH_REPLACE_PODS_AFTER: '5m' }).waitFor(/ is ready/);
   await services.first('node-1').stop('SIGTERM');
   await services.serve('node-1').waitFor(/ is ready/);
   await services.berth(['node', 'cordon', 'node-2']);

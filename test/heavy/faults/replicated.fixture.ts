@@ -27,13 +27,14 @@ export function useServices(settings: Record<string, string> = {}) {
     (replicas.get(name) ?? []).filter(({ child }) => child.exitCode === null && child.signalCode === null);
 
   /** `name` is a service's, or a node's. Later replicas of a service are standbys. */
-  function serve(name: string): Started {
+  function serve(name: string, overrides: Record<string, string> = {}): Started {
     const own = { BERTH_NATS: urlOf('nats'), BERTH_STORE: urlOf('etcd'), BERTH_PORT: '0' };
     const args = name.startsWith('node-') ? ['agent', '--node-name', name] : [name];
     const environment = environmentFor(home, {
       ...SETTINGS,
       ...own,
       ...settings,
+      ...overrides,
       CLOCK_OFFSET_FILE: clockFileOf(name),
     });
     const started = startProcess(process.execPath, [WALL_CLOCK, BERTH, 'serve', ...args], environment);
