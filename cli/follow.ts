@@ -18,6 +18,11 @@ export function bearBreak(error: unknown, retries: number): void {
 export const follow: typeof followQuietly = (client, kind, filter) =>
   followQuietly(client, kind, { ...filter, onInterruption: warnOfBreak });
 
+/** A timeout of 0 is no limit. */
+export function deadlineIn(timeoutMs: number): AbortSignal | undefined {
+  return timeoutMs > 0 ? AbortSignal.timeout(timeoutMs) : undefined;
+}
+
 /** Runs `work` with a signal that aborts when it ends, or after `timeoutMs` unless that is 0. */
 export async function withDeadline<Result>(
   timeoutMs: number,

@@ -8,7 +8,7 @@ import { escapeUnsafe } from '../../libs/manifest/wording.ts';
 import { isReady } from '../../libs/pods/pod-record.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { write } from '../access/write.ts';
-import { follow } from '../follow.ts';
+import { deadlineIn, follow } from '../follow.ts';
 import { fetchObject } from '../targets.ts';
 import type { AddonName } from './wait.ts';
 
@@ -76,7 +76,7 @@ async function restart(client: BerthClient, { namespace, name }: AddonName, time
   for await (const changes of follow(client, kinds.Pod, {
     namespace,
     name: pod,
-    signal: AbortSignal.timeout(timeoutMs),
+    signal: deadlineIn(timeoutMs),
   })) {
     if (changes.some(({ object }) => object.metadata?.uid !== before && isReady(object.status))) return;
   }

@@ -5,7 +5,7 @@ import { BerthError } from '../../libs/errors/berth-error.ts';
 import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
-import { follow } from '../follow.ts';
+import { deadlineIn, follow } from '../follow.ts';
 
 const LOG_LINES = 5;
 /** Waiting longer mends none of these. */
@@ -35,7 +35,7 @@ export async function waitFor(
   timeoutMs: number,
 ): Promise<void> {
   let last: Condition | undefined;
-  for await (const changes of follow(client, kinds.Addon, { ...target, signal: AbortSignal.timeout(timeoutMs) })) {
+  for await (const changes of follow(client, kinds.Addon, { ...target, signal: deadlineIn(timeoutMs) })) {
     const { object: addon, removed } = changes.at(-1) ?? {};
     if (removed) throw new BerthError('NotFound', `add-on ${target.name} was deleted`);
     if (addon?.status === undefined || addon.status.observedGeneration !== metaOf(addon).generation) continue;

@@ -5,6 +5,8 @@ import { addonNames, addonTypes } from '../../libs/addons/addon-types.ts';
 import type { BerthClient } from '../../libs/client/client.ts';
 import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
+import { metaOf } from '../../libs/resources/metadata.ts';
+import { volumeNameFor } from '../../libs/volumes/claims.ts';
 import { type AddonName, waitFor } from '../addons/wait.ts';
 import { editObject } from '../edit-object.ts';
 import { countOption, durationOption } from '../option-values.ts';
@@ -88,6 +90,23 @@ async function createAddon(client: BerthClient, type: string, name: string, opti
   if (app) await link(client, name, { ...options, app });
 }
 
+/** Volumes are retained by default, so deleting the claim alone would leave the data on its node. */
+async function wipeWithClaim(client: BerthClient, { namespace, name }: AddonName): Promise<void> {
+  const claim = await client.get(kinds.PersistentVolumeClaim, addonNames.claim(name), namespace);
+  if (claim === undefined) return;
+  const volume = claim.spec?.volumeName || volumeNameFor(metaOf(claim).uid);
+  try {
+    await editObject(client, { kind: kinds.PersistentVolume, namespace: '', name: volume }, ({ spec }) => {
+      if (spec) spec.persistentVolumeReclaimPolicy = 'Delete';
+      return undefined;
+    });
+  } catch (error) {
+    if (hasCode(error, 'NotFound')) return;
+    if (!hasCode(error, 'PermissionDenied')) throw error;
+    console.error(`warning: if its class retains volumes, the data stays until an administrator deletes ${volume}`);
+  }
+}
+
 async function destroy(
   client: BerthClient,
   name: string,
@@ -104,6 +123,7 @@ async function destroy(
     );
     return;
   }
+  await wipeWithClaim(client, { namespace, name });
   await client.delete(kinds.PersistentVolumeClaim, addonNames.claim(name), { namespace });
   await client.delete(kinds.Secret, addonNames.secret(name), { namespace });
 }
@@ -119,7 +139,9 @@ export function register(program: Command): void {
       ...examples.map((each) => `berth addon ${name} ${each}`),
     );
   const timeout = (): Option =>
-    new Option('--timeout <duration>', 'how long to wait').argParser(durationOption).default(TIMEOUT_DEFAULT_MS, '5m');
+    new Option('--timeout <duration>', 'how long to wait, or 0 for no limit')
+      .argParser(durationOption)
+      .default(TIMEOUT_DEFAULT_MS, '5m');
   const as = (): Option => new Option('--as <variable>', "the app's variable, in place of the type's usual one");
 
   define('create', 'Start an add-on, and wait until it answers.', 'postgres db -a hello --size 10Gi', 'redis')
@@ -185,6 +207,6 @@ export function register(program: Command): void {
   define('destroy', 'Stop and remove an add-on. Its data is kept unless you say otherwise.', 'db --delete-data')
     .argument('<name>')
     .option('--force', 'unlink it from its apps first')
-    .option('--delete-data', 'also delete its claim and its password')
+    .option('--delete-data', 'also wipe its volume, and delete its password')
     .action((name: string, options) => withClient((client) => destroy(client, name, options)));
 }

@@ -28,9 +28,10 @@ function selectorText(selector: LabelSelector | undefined): string | undefined {
 }
 
 function nodeStatusWord({ spec, status }: Node): string {
-  const ready = findCondition(status?.conditions, 'Ready')?.status;
-  const word = ready === 'True' ? 'Ready' : ready === 'Unknown' ? 'Unknown' : 'NotReady';
-  return spec?.unschedulable ? `${word},SchedulingDisabled` : word;
+  const { status: ready, lastTransitionTime = '' } = findCondition(status?.conditions, 'Ready') ?? {};
+  const cordon = spec?.unschedulable ? ',SchedulingDisabled' : '';
+  if (ready === 'Unknown') return `Unknown${cordon} (for ${formatAge(lastTransitionTime)})`;
+  return `${ready === 'True' ? 'Ready' : 'NotReady'}${cordon}`;
 }
 
 function hostPorts({ status }: Pod): string {

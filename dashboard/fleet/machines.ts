@@ -43,8 +43,6 @@ export function stateOf({ spec, status }: Node): NodeState {
   return spec?.unschedulable ? 'Cordoned' : 'Ready';
 }
 
-export const isSimulated = (node: Node): boolean => metaOf(node).labels['berth/simulated'] === 'true';
-
 export function ledgerOf(objects: readonly StorageObject[]): DiskLedger {
   const ledger = new DiskLedger();
   for (const object of objects) ledger.set(object);

@@ -1,11 +1,12 @@
 import { useMemo, useState } from 'preact/hooks';
 import { chunksOf } from '../../libs/async/chunks.ts';
 import { metaOf, own } from '../../libs/resources/metadata.ts';
+import { isSimulated } from '../../libs/resources/simulated.ts';
 import { compareNames, countOf, formatPercent, groupBy } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { moveAmongCells } from '../parts/arrow-keys.ts';
 import { Meter, NEARLY_FULL, Status } from '../parts/marks.tsx';
-import { describeLoad, isSimulated, type Machine, METRICS, type Metric, shareOf, totalOf } from './machines.ts';
+import { describeLoad, type Machine, METRICS, type Metric, shareOf, totalOf } from './machines.ts';
 
 /** The browser skips a box that is out of sight, so a large rack is drawn as several. */
 const BOX_NODES_MAX = 200;
@@ -97,7 +98,7 @@ function Tip({ machine, beside }: { machine: Machine; beside: DOMRect }) {
       ))}
       <small>
         {countOf(machine.pods.used, 'pod')}
-        {isSimulated(machine.node) && ', simulated'}
+        {isSimulated(machine.node.metadata?.labels) && ', simulated'}
       </small>
     </div>
   );

@@ -1,10 +1,11 @@
 import { useMemo, useState } from 'preact/hooks';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { metaOf } from '../../libs/resources/metadata.ts';
+import { isSimulated } from '../../libs/resources/simulated.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { matcherFor } from '../filter.ts';
 import { LoadFigures } from '../fleet/load-figures.tsx';
-import { isSimulated, type Machine, METRICS, type Metric } from '../fleet/machines.ts';
+import { type Machine, METRICS, type Metric } from '../fleet/machines.ts';
 import { FleetMap } from '../fleet/map.tsx';
 import { useMachines } from '../fleet/use-machines.ts';
 import { countOf, formatNumber } from '../format.ts';
@@ -84,7 +85,7 @@ function WaitingPods() {
 
 export function FleetPage() {
   const { machines, hasOffers } = useMachines();
-  const simulated = machines.value?.filter(({ node }) => isSimulated(node)).length ?? 0;
+  const simulated = machines.value?.filter(({ node }) => isSimulated(node.metadata?.labels)).length ?? 0;
   const status = simulated > 0 && <Status word={countOf(simulated, 'simulated node')} tone="idle" />;
   return (
     <Page title="Fleet" status={status} tools={<WaitingPods />}>

@@ -1,10 +1,10 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import { kinds } from '../../libs/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
+import { isSimulated } from '../../libs/resources/simulated.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { DiskCards, VolumesCard } from '../fleet/disks.tsx';
 import { LoadFigures } from '../fleet/load-figures.tsx';
-import { isSimulated } from '../fleet/machines.ts';
 import { useMachines } from '../fleet/use-machines.ts';
 import { Facts, Page } from '../parts/layout.tsx';
 import { Age, chipsOf, Notice, Status } from '../parts/marks.tsx';
@@ -50,7 +50,7 @@ export function NodePage({ name }: { name: string }) {
   const status = machine && (
     <>
       <Status word={machine.state} />
-      {isSimulated(machine.node) && <Status word="Simulated" tone="idle" />}
+      {isSimulated(machine.node.metadata?.labels) && <Status word="Simulated" tone="idle" />}
     </>
   );
   return (

@@ -1,6 +1,7 @@
 import type { ContainerStatus } from '../../gen/berth/v1/container_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import { findCondition, metaOf } from '../resources/metadata.ts';
+import { NODE_UNREACHABLE } from '../workloads/marks.ts';
 
 function troubleOf({ state }: ContainerStatus): string | undefined {
   if (state?.terminated === undefined) return state?.waiting?.reason || undefined;
@@ -17,12 +18,18 @@ export function isPodReady({ status }: Pod): boolean {
   return findCondition(status?.conditions, 'Ready')?.status === 'True';
 }
 
+/** What its containers last said is then no longer known to be true. */
+function isUnreachable({ status }: Pod): boolean {
+  return findCondition(status?.conditions, 'Ready')?.reason === NODE_UNREACHABLE;
+}
+
 /** Ready containers out of those that keep running: "1/2". */
 export function readyCount(pod: Pod): string {
   const sidecars = sidecarNames(pod);
   const { containerStatuses = [], initContainerStatuses = [] } = pod.status ?? {};
   const running = [...containerStatuses, ...initContainerStatuses.filter(({ name }) => sidecars.has(name))];
-  return `${running.filter(({ ready }) => ready).length}/${(pod.spec?.containers.length ?? 0) + sidecars.size}`;
+  const ready = isUnreachable(pod) ? 0 : running.filter((container) => container.ready).length;
+  return `${ready}/${(pod.spec?.containers.length ?? 0) + sidecars.size}`;
 }
 
 /** The one word that says most about a pod, as in kubectl's STATUS column. */
@@ -31,6 +38,7 @@ export function podStatusWord(pod: Pod): string {
   if (phase === 'Succeeded') return 'Completed';
   if (phase !== 'Failed' && metaOf(pod).deletionTimestamp !== '') return 'Terminating';
   if (reason !== '') return reason;
+  if (isUnreachable(pod)) return NODE_UNREACHABLE;
   const sidecars = sidecarNames(pod);
   const step = initContainerStatuses.findIndex(({ name, started, state }) =>
     sidecars.has(name) ? !started && phase === 'Pending' : state?.terminated?.exitCode !== 0,

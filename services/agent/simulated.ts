@@ -8,6 +8,7 @@ import { messageOf } from '../../libs/errors/berth-error.ts';
 import { isFinal, isTerminating } from '../../libs/pods/pod-record.ts';
 import { assemblePods } from '../../libs/pods/pod-table.ts';
 import { timestamp } from '../../libs/resources/metadata.ts';
+import { SIMULATED_LABELS } from '../../libs/resources/simulated.ts';
 import { createChannel, createClient } from '../../libs/rpc/client.ts';
 import type { RunningService } from '../../libs/service/service.ts';
 import { packageVersion } from '../../libs/service/version.ts';
@@ -105,7 +106,7 @@ export async function startSimulatedNodes(
 
   async function joinAll(): Promise<void> {
     const all = Array.from({ length: count }, (_, index) =>
-      joiningNode(`sim-${index + 1}`, { ...shapes[index]?.labels, 'berth/simulated': 'true' }),
+      joiningNode(`sim-${index + 1}`, { ...shapes[index]?.labels, ...SIMULATED_LABELS }),
     );
     for (const batch of chunksOf(all, JOIN_BATCH)) {
       const { tokens } = await joinNodes({ nodes: batch }, { channel, log, signal: scope.signal });

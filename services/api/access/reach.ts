@@ -4,6 +4,7 @@ import { refuse } from '../../../libs/errors/berth-error.ts';
 import { containerNamed } from '../../../libs/pods/default-container.ts';
 import { annotationsOf, isFinal, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { findCondition } from '../../../libs/resources/metadata.ts';
+import { isSimulated } from '../../../libs/resources/simulated.ts';
 
 function because(...causes: (string | undefined)[]): string {
   return causes.map((cause) => (cause ? `: ${cause}` : '')).join('');
@@ -11,10 +12,6 @@ function because(...causes: (string | undefined)[]): string {
 
 export function chooseContainer(pod: PodRecord, asked: string): Container {
   return containerNamed({ name: pod.metadata.name, annotations: annotationsOf(pod), spec: pod.spec }, asked);
-}
-
-function isSimulated(node: Node): boolean {
-  return node.metadata?.labels['berth/simulated'] === 'true';
 }
 
 /** Fails, saying why, unless the pod is on a node that could answer for it. */
@@ -27,7 +24,7 @@ export function checkPlaced(pod: PodRecord, node: Node | undefined): void {
     );
   }
   if (node === undefined) refuse(`${subject} is on node ${pod.node}, which is not in the cluster`);
-  if (isSimulated(node)) refuse(`${subject} is on ${pod.node}, a simulated node that runs nothing`);
+  if (isSimulated(node.metadata?.labels)) refuse(`${subject} is on ${pod.node}, a simulated node that runs nothing`);
 }
 
 function statusOf({ status }: PodRecord, container: string): ContainerStatus | undefined {

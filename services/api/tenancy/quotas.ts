@@ -7,6 +7,7 @@ import { assemblePods } from '../../../libs/pods/pod-table.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
 import { put } from '../../../libs/store/operations.ts';
+import { pagesOf } from '../../../libs/store/pages.ts';
 import type { Store } from '../../../libs/store/store.ts';
 import { computePlan, type Plans } from '../../../libs/tenants/plans.ts';
 import { excesses, hardLimitsOf, quotaKinds, usageOf } from '../../../libs/tenants/quota.ts';
@@ -25,11 +26,7 @@ export async function takeTurn(store: Store, key: string): Promise<Operation> {
 
 async function podsUnder(store: Store, prefix: string): Promise<AnyObject[]> {
   const found: FeedEntry[] = [];
-  for (let after: string | undefined = ''; after !== undefined; ) {
-    const { entries, more } = await store.list({ collection: PODS, prefix, after, limit: 5_000 });
-    for (const entry of entries) found.push(entry);
-    after = more ? entries.at(-1)?.key : undefined;
-  }
+  for await (const entries of pagesOf(store, { collection: PODS, prefix, limit: 5_000 })) found.push(...entries);
   return assemblePods(found).map(wholePod);
 }
 

@@ -9,6 +9,7 @@ import type { Term } from '../../../libs/manager/term.ts';
 import { type Kind, kinds, type ObjectOf } from '../../../libs/resources/kinds.ts';
 import { findCondition, metaOf, splitKey, withCondition } from '../../../libs/resources/metadata.ts';
 import { parseQuantity } from '../../../libs/resources/quantity.ts';
+import { isSimulated } from '../../../libs/resources/simulated.ts';
 import { createPortAllocator } from '../../../libs/routes/service-ports.ts';
 import { putObject, type Transaction } from '../../../libs/store/operations.ts';
 import { ownerOf } from '../../../libs/tenants/namespaces.ts';
@@ -35,9 +36,7 @@ function beside<Of extends Kind>(
 
 function chooseRuntime(context: ControllerContext, { spec, status }: Addon): string {
   if (spec?.runtime || status?.runtime) return spec?.runtime || status?.runtime || '';
-  const real = [...context.informer(kinds.Node).items.values()].filter(
-    (node) => !metaOf(node).labels['berth/simulated'],
-  );
+  const real = [...context.informer(kinds.Node).items.values()].filter((node) => !isSimulated(metaOf(node).labels));
   const runtimes = real.flatMap((node) => node.status?.runtimes ?? []);
   return runtimes.includes('container') ? 'container' : runtimes.includes('process') ? 'process' : '';
 }

@@ -12,6 +12,7 @@ import { toPlacementPod } from '../../../libs/placement/pod-record.ts';
 import { holdsRoom, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { kinds } from '../../../libs/resources/kinds.ts';
 import { metaOf } from '../../../libs/resources/metadata.ts';
+import { isSimulated } from '../../../libs/resources/simulated.ts';
 import { isPersistent } from '../../../libs/volumes/claims.ts';
 import { shapeOfCopy } from '../../../libs/volumes/moves.ts';
 import type { ControllerContext } from '../context.ts';
@@ -30,7 +31,7 @@ interface Candidate {
 }
 
 function whyClosed({ cordoned, offering, attributes }: PlacementNode): string | undefined {
-  if (attributes['berth/simulated'] === 'true') return 'is simulated';
+  if (isSimulated(attributes)) return 'is simulated';
   return offering ? (cordoned && 'is cordoned') || undefined : 'is not ready';
 }
 

@@ -7,6 +7,7 @@ import { statusOf } from '../../../libs/commands/phases.ts';
 import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { isSimulated } from '../../../libs/resources/simulated.ts';
 import { listAll } from '../../../libs/store/list-all.ts';
 import {
   AFTER_BACKUP_LABEL,
@@ -16,8 +17,6 @@ import {
   restoreLabelOf,
 } from '../../../libs/store/restores.ts';
 import type { RecoverySources } from './recovery.ts';
-
-const SIMULATED_LABEL = 'berth/simulated';
 
 interface Finding {
   readonly kind: string;
@@ -36,7 +35,7 @@ function awaitedNodes({ nodes, offers }: RecoverySources, met: ReadonlySet<strin
   const names = [...new Set([...nodes.items.keys(), ...offers.offers.keys()])].sort();
   return names.flatMap((name) => {
     const [node, offer] = [nodes.items.get(name), offers.offers.get(name)];
-    if (met.has(name) || node?.metadata?.labels[SIMULATED_LABEL]) return [];
+    if (met.has(name) || isSimulated(node?.metadata?.labels)) return [];
     const finding = (outcome: string): Finding => ({ kind: kinds.Node.name, name, node: name, outcome });
     if (offer && offer.applied.term > term) {
       return finding(`follows a later restore; restore again with --min-epoch ${epochOf(offer.applied.term) + 1n}`);

@@ -130,6 +130,7 @@ test("a silent node's pods are replaced, and it stops them when it returns", asy
   services.first('node-2').child.kill('SIGSTOP');
   await expect.poll(() => podsOn('node-2')).toEqual([]);
   expect(await podsOn('node-1')).toHaveLength(Object.keys(pids).length);
+  expect((await services.berth(['get', 'nodes'])).stdout).toMatch(/^node-2 +Unknown \(for \d+s\)/m);
 
   services.first('node-2').child.kill('SIGCONT');
   await expect.poll(() => stranded.filter((pid) => birthOf(pid))).toEqual([]);

@@ -123,6 +123,11 @@ describe.concurrent('on the servers that the node has installed', { timeout: 240
         await readFile(dump, 'latin1'),
       ];
       for (const each of [url, renewed]) expect(told.join()).not.toContain(new URL(each).password);
+
+      expect(await tenant('addon', 'destroy', type, '--force', '--delete-data')).toMatchObject({
+        code: 0,
+        stderr: expect.stringContaining('until an administrator deletes pvc-'),
+      });
     },
   );
 
@@ -136,7 +141,7 @@ describe.concurrent('on the servers that the node has installed', { timeout: 240
     expect((await tenant('addon', 'export', 'memcached', '-')).stderr).toContain('cannot be exported');
   });
 
-  test("an administrator's add-on does not run as root, and one of the same name finds its data again", async () => {
+  test("an administrator's add-on does not run as root, and one of the same name finds its data until that is deleted", async () => {
     const { berth, client } = cluster();
     const sql = (text) =>
       berth(
@@ -147,7 +152,7 @@ describe.concurrent('on the servers that the node has installed', { timeout: 240
         '-c',
         `PGPASSWORD=$ADDON_PASSWORD psql -h $ADDON_HOST -p $PORT -U berth -Atc '${text}'`,
       );
-    expect(await berth('addon', 'create', 'postgres', 'db')).toMatchObject({ code: 0 });
+    expect(await berth('addon', 'create', 'postgres', 'db', '--timeout', '0')).toMatchObject({ code: 0 });
     const { pid } = (await client.get(kinds.Pod, 'db-0')).status.containerStatuses[0];
     expect(await readFile(`/proc/${pid}/status`, 'utf8')).toMatch(/^Uid:\t65534/m);
     await sql('CREATE TABLE t AS SELECT 42');
@@ -157,6 +162,13 @@ describe.concurrent('on the servers that the node has installed', { timeout: 240
       stderr: expect.stringContaining('takes over'),
     });
     expect((await sql('TABLE t')).stdout).toBe('42\n');
+
+    const { volumeName } = (await client.get(kinds.PersistentVolumeClaim, 'data-db-0')).spec;
+    expect(await berth('addon', 'destroy', 'db', '--delete-data')).toMatchObject({ code: 0, stderr: '' });
+    await vi.waitFor(
+      async () => expect(await client.get(kinds.PersistentVolume, volumeName)).toBeUndefined(),
+      PATIENCE,
+    );
   });
 
   test('PostgreSQL also starts under a root agent that has no mount namespaces', async ({ onTestFinished }) => {
