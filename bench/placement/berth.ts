@@ -54,7 +54,9 @@ export function manifestOf(group: Group): AnyObject {
   return create(kinds.StatefulSet.schema, { metadata: { name }, spec: stateful });
 }
 
-async function inOneProcess({ home, teardown }: Rig, placementStrategy: Strategy): Promise<Bus> {
+type JoinBus = () => Promise<Bus>;
+
+async function inOneProcess({ home, teardown }: Rig, placementStrategy: Strategy): Promise<JoinBus> {
   const bus = teardown.add(await openBus('', log));
   const flags = { port: '0', httpPort: '0', httpsPort: '0', placementStrategy };
   await startEmbedded({
@@ -62,13 +64,14 @@ async function inOneProcess({ home, teardown }: Rig, placementStrategy: Strategy
     keys: await createKeys(),
     valuesFor: (table) => resolveSettings(table, flags),
   });
-  return bus;
+  return async () => bus;
 }
 
-async function separately({ env, teardown }: Rig, strategy: Strategy): Promise<Bus> {
+async function separately({ env, teardown }: Rig, strategy: Strategy): Promise<JoinBus> {
   const options = { nodes: 0, simulatedNodes: 0, etcdArgs: ['--max-txn-ops=4096'] };
   const deployment = await deploySeparately({ ...options, env: { ...env, BERTH_PLACEMENT_STRATEGY: strategy } });
-  return teardown.add(await openBus(teardown.add(deployment).natsUrl, log));
+  const { natsUrl } = teardown.add(deployment);
+  return async () => teardown.add(await openBus(natsUrl, log));
 }
 
 /** Storage publishes a change only once it is on disk, so its feed tells when a bind is durable. */
@@ -108,11 +111,13 @@ export async function startBerth(
   { embedded = false, strategy = 'spread' }: { embedded?: boolean; strategy?: Strategy } = {},
 ): Promise<Berth> {
   const { home, teardown } = rig;
-  const bus = await (embedded ? inOneProcess : separately)(rig, strategy);
+  const joinBus = await (embedded ? inOneProcess : separately)(rig, strategy);
+  // On one connection, news of binds would queue behind the snapshots of thousands of nodes, and be lost with them.
+  const [bus, nodesBus] = [await joinBus(), await joinBus()];
   const { address: apiAddress, token: joinToken } = await findCluster({ home });
   const diskGiB = nodes[0]?.diskGiB ?? 0;
   const simulated = await startSimulatedNodes(
-    { bus, log, home, host: HOST, apiAddress, joinToken },
+    { bus: nodesBus, log, home, host: HOST, apiAddress, joinToken },
     {
       count: nodes.length,
       shapes: nodes.map(describeNode),

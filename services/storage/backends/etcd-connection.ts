@@ -26,7 +26,7 @@ export interface EtcdConnection {
   /** Of the member that answered last. Ask for it at each use, since it is replaced when a certificate is. */
   client(): Etcd3;
   /** Takes the first answer of any member. `work` may run on several, so it must be safe to repeat. */
-  ask<Answer>(work: (client: Etcd3) => Promise<Answer>): Promise<Answer>;
+  ask<Answer>(work: (client: Etcd3) => Promise<Answer>, headStartMs?: number): Promise<Answer>;
   /** A client of one member, for the caller to close. */
   dial(host: string): Etcd3;
   close(): void;
@@ -96,7 +96,7 @@ export async function connectEtcd(access: Access, log: Logger, checkMs = IDENTIT
 
   return {
     client: () => clients[hedge.preferred()] as Etcd3,
-    ask: (work) => hedge.ask((member) => work(clients[member] as Etcd3)),
+    ask: (work, headStartMs) => hedge.ask((member) => work(clients[member] as Etcd3), headStartMs),
     dial: (host) => dial(access, host, identity),
     close() {
       clearInterval(timer);

@@ -6,9 +6,11 @@ import type { StoreSettings } from '../settings.ts';
 import type { Access } from './access.ts';
 import type { Backend } from './backend.ts';
 import { connectEtcd, saysFull } from './etcd-connection.ts';
+import { createPager } from './etcd-pages.ts';
 import { createEtcdUpkeep } from './etcd-upkeep.ts';
 
-const LOAD_PAGE_KEYS = 2_000;
+/** A healthy member takes a while over a large page, and asking again would only double its work. */
+const PAGE_HEAD_START_MS = 2_000;
 /** etcd's default for --max-txn-ops, and the larger settings worth looking for. */
 const DEFAULT_MAX_OPERATIONS = 128;
 const LARGER_MAX_OPERATIONS = [4096, 1024];
@@ -58,6 +60,9 @@ export async function openEtcd(
 
   const readHead = async (): Promise<Buffer | undefined> =>
     (await ask(({ kv }) => kv.range({ key: headKey }))).kvs[0]?.value;
+  const pagesFrom = createPager((key, limit) =>
+    ask(({ kv }) => kv.range({ key, range_end: prefixEnd, limit }), PAGE_HEAD_START_MS),
+  );
 
   return {
     location: url,
@@ -67,12 +72,8 @@ export async function openEtcd(
     readHead,
     async *load() {
       // The pages need no common revision: the caller has moved the head, so nobody else can write.
-      for (let key: Buffer = Buffer.from(prefix); ; ) {
-        const { kvs, more } = await ask(({ kv }) => kv.range({ key, range_end: prefixEnd, limit: LOAD_PAGE_KEYS }));
-        for (const pair of kvs) yield [pair.key.toString().slice(prefix.length), pair.value];
-        const last = kvs.at(-1);
-        if (!more || last === undefined) return;
-        key = Buffer.concat([last.key, Buffer.of(0)]);
+      for await (const page of pagesFrom(Buffer.from(prefix))) {
+        for (const { key, value } of page) yield [key.toString().slice(prefix.length), value];
       }
     },
     async commit(expected, head, writes) {

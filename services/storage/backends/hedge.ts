@@ -14,17 +14,17 @@ export interface Hedge {
   /** The member that answered last, by its index. */
   preferred(): number;
   /** `work` may be under way on several members at once, so it must be safe to repeat. */
-  ask<Answer>(work: (member: number) => Promise<Answer>): Promise<Answer>;
+  ask<Answer>(work: (member: number) => Promise<Answer>, headStartMs?: number): Promise<Answer>;
 }
 
 /**
  * A member that is frozen or cut off fails no call, and waiting for its deadline would cost a lease. A healthy one
  * that passed a write to a leader which has just died is as silent, so the asking goes round until one answers.
  */
-export function createHedge({ members, headStartMs, timeoutMs, isOutage }: HedgeOptions): Hedge {
+export function createHedge({ members, headStartMs: usualMs, timeoutMs, isOutage }: HedgeOptions): Hedge {
   let preferred = 0;
 
-  async function ask<Answer>(work: (member: number) => Promise<Answer>): Promise<Answer> {
+  async function ask<Answer>(work: (member: number) => Promise<Answer>, headStartMs = usualMs): Promise<Answer> {
     const outcome = createDeferred<{ answer: Answer; member: number }>();
     const first = preferred;
     const failed = new Set<number>();
