@@ -79,7 +79,8 @@ test.skipIf(noNats)(
     await expect.poll(() => answeringPid(httpPort)).toBeGreaterThan(0);
     const pid = await answeringPid(httpPort);
     expect(await client.get(kinds.Node, 'edge.example')).toMatchObject({ metadata: { labels: { rack: 'r3' } } });
-    expect(first.output()).not.toContain('"level"');
+    // The server's router shares this loopback, and either may be first to the Service's port.
+    expect(first.output().replace(/^.*Service default\/web: cannot listen on .*$/gm, '')).not.toContain('"level"');
 
     expect(await runBerth(environmentFor(otherHome, { BERTH_JOIN: token }), ['agent'])).toMatchObject({
       code: 1,
