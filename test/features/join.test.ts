@@ -123,16 +123,23 @@ test.skipIf(noNats)(
     thaw();
     await second.waitFor(/edge.example is ready/);
 
+    // An agent that is running may hear of its pod's removal before it is cut off.
     const rebootedPid = await answeringPid(httpPort);
-    await client.delete(kinds.Node, 'edge.example');
-    await second.waitFor(/the cluster no longer knows edge.example/);
     await second.stop('SIGTERM');
+    await client.delete(kinds.Node, 'edge.example');
+    const unknown = run(nodeEnv, 'agent');
+    await unknown.waitFor(/the cluster no longer knows edge.example/);
+    await unknown.stop('SIGTERM');
     expect(birthOf(rebootedPid)).toBeDefined();
 
     const tokenFile = join(otherHome, 'token');
     const request = { subject: 'nodes', access: { case: 'join', value: {} }, lifetimeSeconds: 600 } as const;
     await writeFile(tokenFile, `${(await createClient(TokenService, client.channel).createToken(request)).token}\r\n`);
-    await run(nodeEnv, 'agent', '--join-file', tokenFile).waitFor(/edge.example is ready/);
+    const rejoined = run(nodeEnv, 'agent', '--join-file', tokenFile);
+    await rejoined.waitFor(/edge.example is ready/);
     await expect.poll(() => birthOf(rebootedPid)).toBeUndefined();
+
+    await client.delete(kinds.Node, 'edge.example');
+    await rejoined.waitFor(/the cluster no longer knows edge.example/);
   },
 );
