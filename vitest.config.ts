@@ -14,7 +14,10 @@ export default defineConfig({
     maxWorkers: 3,
     globalSetup: 'test/support/rsync.ts',
     projects: [
-      project('unit', ['{bench,chaos,cli,libs,scripts,services}/**/*.test.ts', 'test/{fuzz,support}/*.test.ts']),
+      project('unit', [
+        '{bench,builder,chaos,cli,libs,scripts,server,services}/**/*.test.ts',
+        'test/{fuzz,support}/*.test.ts',
+      ]),
       project('embedded', ['test/spine/**/*.test.ts']),
       project('separate', ['test/spine/**/*.test.ts'], { env: { TEST_CLUSTER: 'separate' } }),
       project('features', ['test/features/**/*.test.ts'], { patience: LONG }),

@@ -1,7 +1,7 @@
 import { cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { send } from '../libs/build/transfer.ts';
+import { send } from '../libs/basics/net/http-transfer.ts';
 import { type Ran, startCheckout } from '../test/support/apps.ts';
 import { deployEmbedded } from '../test/support/deployments.ts';
 import { projectRoot } from '../test/support/programs.ts';

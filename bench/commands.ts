@@ -1,8 +1,8 @@
 import assert from 'node:assert';
 import { randomUUID } from 'node:crypto';
-import { sleep } from '../libs/async/wait.ts';
-import { connect } from '../libs/client/client.ts';
-import { type CommandDelivery, createCommandDelivery } from '../libs/commands/delivery.ts';
+import { sleep } from '../libs/basics/async/wait.ts';
+import { connect } from '../libs/client/berth/client.ts';
+import { type CommandDelivery, createCommandDelivery } from '../libs/transport/commands/delivery.ts';
 import { deployEmbedded } from '../test/support/deployments.ts';
 import { type Figure, repeat } from './figures.ts';
 import { type Rig, withRig } from './rig.ts';

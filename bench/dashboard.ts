@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import type { Page } from 'playwright-core';
 import { SessionService } from '../gen/berth/v1/session_service_pb.ts';
-import { sleep } from '../libs/async/wait.ts';
-import { type BerthClient, connect } from '../libs/client/client.ts';
-import { kinds } from '../libs/resources/kinds.ts';
-import { createClient } from '../libs/rpc/client.ts';
+import { sleep } from '../libs/basics/async/wait.ts';
+import { type BerthClient, connect } from '../libs/client/berth/client.ts';
+import { kinds } from '../libs/model/resources/kinds.ts';
+import { createClient } from '../libs/transport/rpc/client.ts';
 import { launchBrowser, putInRacks } from '../test/support/browser.ts';
 import { deployEmbedded } from '../test/support/deployments.ts';
 import { type Figure, median, repeat } from './figures.ts';

@@ -1,9 +1,9 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { create } from '@bufbuild/protobuf';
-import { sleep } from '../libs/async/wait.ts';
-import { type BerthClient, connect } from '../libs/client/client.ts';
-import { kinds } from '../libs/resources/kinds.ts';
+import { sleep } from '../libs/basics/async/wait.ts';
+import { type BerthClient, connect } from '../libs/client/berth/client.ts';
+import { kinds } from '../libs/model/resources/kinds.ts';
 import { deployEmbedded, deploySeparately } from '../test/support/deployments.ts';
 import { type Figure, repeat } from './figures.ts';
 import { type Rig, withRig } from './rig.ts';

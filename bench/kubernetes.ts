@@ -1,6 +1,6 @@
 import { Agent, request } from 'node:http';
 import { json } from 'node:stream/consumers';
-import { sleep } from '../libs/async/wait.ts';
+import { sleep } from '../libs/basics/async/wait.ts';
 import { BERTH, deployEmbedded } from '../test/support/deployments.ts';
 import { type Kubernetes, startKubernetes } from '../test/support/kubernetes.ts';
 import { INVENTORY_DEFINITION, inventory, OPEN_LOCAL } from '../test/support/kubernetes-objects.ts';

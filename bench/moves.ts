@@ -1,6 +1,6 @@
 import { statfsSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { describeBytes } from '../libs/resources/quantity.ts';
+import { describeBytes } from '../libs/model/resources/quantity.ts';
 import type { Figure } from './figures.ts';
 import { compareWithRsync, type Work } from './moves/copying.ts';
 import { DATABASE_CLAIM_BYTES, measureDatabase } from './moves/database.ts';

@@ -2,9 +2,9 @@ import { execFileSync } from 'node:child_process';
 import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { createTeardown, type Teardown } from '../cli/host/shutdown.ts';
-import { createDeferred } from '../libs/async/wait.ts';
-import { createLogger } from '../libs/log/logger.ts';
+import { createDeferred } from '../libs/basics/async/wait.ts';
+import { createLogger } from '../libs/basics/process/logger.ts';
+import { createTeardown, type Teardown } from '../server/shutdown.ts';
 import { BERTH, environmentFor } from '../test/support/deployments.ts';
 
 const SIGNALS = ['SIGINT', 'SIGTERM'];

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { packagePath } from '../libs/service/package-path.ts';
+import { packagePath } from '../libs/basics/process/package-path.ts';
 import { temporaryFolder } from '../test/support/services.ts';
 import { PROMISES } from './checks/promises.ts';
 import { readHistory } from './history.ts';

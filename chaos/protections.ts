@@ -19,7 +19,7 @@ const times = (count: number, ...rounds: Round[]): Round[] => Array.from({ lengt
 function noSteppingDown(role: Role): Patch {
   const find = 'if (outcome === term ||';
   return {
-    file: 'libs/manager/election.js',
+    file: 'libs/transport/manager/election.js',
     find,
     put: `if (lease === '${role}') { await sleep(intervalMs, signal); continue; } ${find}`,
   };
@@ -28,12 +28,20 @@ function noSteppingDown(role: Role): Patch {
 /** A deposed scheduler carries on, and what it sends is taken. */
 const NO_FENCES: readonly Patch[] = [
   noSteppingDown('scheduler-offer'),
-  { file: 'services/pod-source/capacity-door.js', find: '[fence, ...group', put: '[...group' },
-  { file: 'services/pod-source/decisions.js', find: 'request.term < latestTerm', put: 'false' },
-  { file: 'services/pod-source/decisions.js', find: 'checkFence({ lease: SCHEDULER_LEASE, term }), ', put: '' },
+  { file: 'services/pod-source/binding/bind-committer.js', find: '[fence, ...group', put: '[...group' },
+  { file: 'services/pod-source/binding/bind-requests.js', find: 'request.term < latestTerm', put: 'false' },
+  {
+    file: 'services/pod-source/binding/bind-requests.js',
+    find: 'checkFence({ lease: SCHEDULER_LEASE, term }), ',
+    put: '',
+  },
 ];
 
-const NO_ROOM_RECHECK: Patch = { file: 'services/pod-source/room.js', find: 'growth > 0 &&', put: 'false &&' };
+const NO_ROOM_RECHECK: Patch = {
+  file: 'services/pod-source/binding/node-capacity.js',
+  find: 'growth > 0 &&',
+  put: 'false &&',
+};
 const NO_SAVED_PODS: Patch = {
   file: 'services/agent/pod/pod-set.js',
   find: 'await loadPodState(join(pods, uid))',
@@ -68,9 +76,9 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     patches: [
       ...NO_FENCES,
       NO_ROOM_RECHECK,
-      { file: 'services/pod-source/bind-review.js', find: "pod.node !== ''", put: 'false' },
+      { file: 'services/pod-source/binding/bind-review.js', find: "pod.node !== ''", put: 'false' },
       {
-        file: 'libs/pods/pod-operations.js',
+        file: 'libs/model/pods/pod-operations.js',
         find: 'bindingKey(keyOf(pod)), ifRevision: 0n',
         put: 'bindingKey(keyOf(pod))',
       },
@@ -79,14 +87,17 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
   },
   'room-accounting': {
     keeps: 'no node is overbooked',
-    patches: [{ file: 'libs/placement/host.js', find: ' - (used.get(resource) ?? 0)', put: '' }, NO_ROOM_RECHECK],
+    patches: [
+      { file: 'libs/decisions/placement/host.js', find: ' - (used.get(resource) ?? 0)', put: '' },
+      NO_ROOM_RECHECK,
+    ],
     rounds: PAUSED_SCHEDULERS,
   },
   'disk-reservations': {
     keeps: 'no disk is overbooked',
     patches: [
       {
-        file: 'libs/placement/disks/ledger.js',
+        file: 'libs/decisions/placement/disks/ledger.js',
         find: 'const reservation of reservations',
         put: 'const reservation of []',
       },
@@ -111,13 +122,13 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
   },
   'leader-reload': {
     keeps: 'no running pod is restarted',
-    patches: [{ file: 'services/pod-source/snapshots.js', find: 'follow(pod, undefined);', put: ';' }],
+    patches: [{ file: 'services/pod-source/node-sync/pod-snapshots.js', find: 'follow(pod, undefined);', put: ';' }],
     rounds: [[onLeader('kill', 'pod-source')]],
   },
   'saved-pods': {
     keeps: 'a cut-off agent restarts its pods',
     patches: [
-      { file: 'services/agent/pod-sources.js', find: 'await readIfPresent(snapshotFile)', put: 'undefined' },
+      { file: 'services/agent/pod/pod-sources.js', find: 'await readIfPresent(snapshotFile)', put: 'undefined' },
       NO_SAVED_PODS,
     ],
     rounds: [[{ kind: 'reboot', role: 'agent', which: 1 }]],

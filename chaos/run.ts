@@ -1,9 +1,9 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { createDeferred, createScope, sleep } from '../libs/async/wait.ts';
-import { messageOf } from '../libs/errors/berth-error.ts';
-import { kinds } from '../libs/resources/kinds.ts';
-import { metaOf } from '../libs/resources/metadata.ts';
+import { createDeferred, createScope, sleep } from '../libs/basics/async/wait.ts';
+import { messageOf } from '../libs/basics/errors/berth-error.ts';
+import { kinds } from '../libs/model/resources/kinds.ts';
+import { metaOf } from '../libs/model/resources/metadata.ts';
 import { timeOf } from './checks/check.ts';
 import { isSteady } from './checks/processes.ts';
 import { addEntries, contendForKeys, firstKeys } from './load/keys.ts';

@@ -3,8 +3,8 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
-import { settlesWithin } from '../libs/async/wait.ts';
-import { localUserOf } from '../libs/routes/local-user.ts';
+import { settlesWithin } from '../libs/basics/async/wait.ts';
+import { localUserOf } from '../libs/basics/net/local-user.ts';
 
 const BROWSER_PATIENCE_MS = 30_000;
 const REFUSAL = 'This link is for the user who asked for it. If that is you, run "berth dashboard --print".\n';

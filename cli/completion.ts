@@ -1,5 +1,5 @@
 import type { Command, Option } from 'commander';
-import { allKinds, DEFAULT_NAMESPACE, findKind, type Kind, kinds } from '../libs/resources/kinds.ts';
+import { allKinds, DEFAULT_NAMESPACE, findKind, type Kind, kinds } from '../libs/model/resources/kinds.ts';
 
 type ListNames = (kind: Kind, namespace: string) => Promise<string[]>;
 

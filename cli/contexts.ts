@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { currentContext, LOCAL_CONTEXT } from '../libs/client/contexts.ts';
+import { currentContext, LOCAL_CONTEXT } from '../libs/client/berth/contexts.ts';
 
 /** These run Berth, work without a cluster, or name their context themselves. */
 const NOT_CLIENTS = new Set(

@@ -1,8 +1,8 @@
 import { ApplyOutcome } from '../gen/berth/v1/resource_service_pb.ts';
-import { backoffMs, sleep } from '../libs/async/wait.ts';
-import type { BerthClient } from '../libs/client/client.ts';
-import { hasCode } from '../libs/errors/berth-error.ts';
-import type { AnyObject, Kind, ObjectOf } from '../libs/resources/kinds.ts';
+import { backoffMs, sleep } from '../libs/basics/async/wait.ts';
+import { hasCode } from '../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
+import type { AnyObject, Kind, ObjectOf } from '../libs/model/resources/kinds.ts';
 import { fetchObject } from './targets.ts';
 
 const ATTEMPTS_MAX = 20;

@@ -1,5 +1,5 @@
 import { CommanderError } from 'commander';
-import { BerthError } from '../libs/errors/berth-error.ts';
+import { BerthError } from '../libs/basics/errors/berth-error.ts';
 
 const EXIT_FAILURE = 1;
 const EXIT_USAGE = 2;

@@ -1,8 +1,8 @@
-import { createScope, sleep } from '../libs/async/wait.ts';
-import type { BerthClient } from '../libs/client/client.ts';
-import { follow as followQuietly, isPassingBreak, RETRY_PERIOD_MS } from '../libs/client/follow.ts';
-import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../libs/resources/kinds.ts';
-import { metaOf } from '../libs/resources/metadata.ts';
+import { createScope, sleep } from '../libs/basics/async/wait.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
+import { follow as followQuietly, isPassingBreak, RETRY_PERIOD_MS } from '../libs/client/berth/follow.ts';
+import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../libs/model/resources/kinds.ts';
+import { metaOf } from '../libs/model/resources/metadata.ts';
 
 export { RETRY_PERIOD_MS };
 

@@ -1,12 +1,12 @@
 import { type JsonObject, toJson } from '@bufbuild/protobuf';
 import type { Command } from 'commander';
 import { ClusterService, type NodeOffer, NodeOfferSchema } from '../gen/berth/v1/cluster_service_pb.ts';
-import { sleep } from '../libs/async/wait.ts';
-import type { BerthClient } from '../libs/client/client.ts';
-import { kinds } from '../libs/resources/kinds.ts';
-import { metaOf } from '../libs/resources/metadata.ts';
-import { describeBytes, parseQuantity } from '../libs/resources/quantity.ts';
-import { createClient } from '../libs/rpc/client.ts';
+import { sleep } from '../libs/basics/async/wait.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
+import { kinds } from '../libs/model/resources/kinds.ts';
+import { metaOf } from '../libs/model/resources/metadata.ts';
+import { describeBytes, parseQuantity } from '../libs/model/resources/quantity.ts';
+import { createClient } from '../libs/transport/rpc/client.ts';
 import { bearBreak, RETRY_PERIOD_MS } from './follow.ts';
 import { formatDuration, formatList } from './output/cells.ts';
 import { formatData, type OutputOptions } from './output/objects.ts';

@@ -1,5 +1,5 @@
-import { errnoOf } from '../libs/errors/berth-error.ts';
-import { exit } from '../libs/service/exit.ts';
+import { errnoOf } from '../libs/basics/errors/berth-error.ts';
+import { exit } from '../libs/basics/process/exit.ts';
 import { commandNameIn, moveEarlyOptions } from './early-options.ts';
 import { reportFailure } from './failure.ts';
 import { createProgram } from './program.ts';

@@ -1,7 +1,13 @@
 import type { Command } from 'commander';
-import { BerthError } from '../libs/errors/berth-error.ts';
-import { type Finding, formatFinding, inOrder, type Manifest, throwIfRefused } from '../libs/manifest/findings.ts';
-import type { Reading } from '../libs/manifest/read.ts';
+import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import {
+  type Finding,
+  formatFinding,
+  inOrder,
+  type Manifest,
+  throwIfRefused,
+} from '../libs/decisions/manifest/findings.ts';
+import type { Reading } from '../libs/decisions/manifest/read.ts';
 import { shortOption } from './option-values.ts';
 
 interface FileOptions {
@@ -32,7 +38,7 @@ export function reportFindings(findings: readonly Finding[]): void {
 export async function readFiles(command: Command, { skipUnsupported = false } = {}): Promise<Reading> {
   const { filename, namespace, ...options } = command.opts<FileOptions>();
   if (filename === undefined) return command.error('error: name the manifests with -f');
-  const { readPaths } = await import('../libs/manifest/read.ts');
+  const { readPaths } = await import('../libs/decisions/manifest/read.ts');
   const asked = command.getOptionValueSource('namespace') === 'default' ? undefined : namespace;
   return readPaths(filename, { skipUnsupported, ...options, namespace: asked });
 }
@@ -43,7 +49,7 @@ export async function readFiles(command: Command, { skipUnsupported = false } = 
  */
 export async function readManifests(command: Command, { admit = false } = {}): Promise<Manifest[]> {
   const reading = await readFiles(command);
-  const { admitAll } = await import('../libs/manifest/read.ts');
+  const { admitAll } = await import('../libs/decisions/manifest/read.ts');
   // The API will not see a refused file, so its other mistakes are found here and listed along with these.
   const refused = reading.findings.some(({ warning }) => !warning);
   const { manifests, findings } = admit || refused ? admitAll(reading) : reading;

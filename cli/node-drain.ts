@@ -1,10 +1,10 @@
 import { type RemainingPod, WorkloadService } from '../gen/berth/v1/workload_service_pb.ts';
-import type { BerthClient } from '../libs/client/client.ts';
-import { BerthError } from '../libs/errors/berth-error.ts';
-import { printable } from '../libs/manifest/wording.ts';
-import { keyOf } from '../libs/resources/metadata.ts';
-import { createClient } from '../libs/rpc/client.ts';
-import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../libs/workloads/drain.ts';
+import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import { printable } from '../libs/basics/text/wording.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
+import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../libs/model/nodes/drain.ts';
+import { keyOf } from '../libs/model/resources/metadata.ts';
+import { createClient } from '../libs/transport/rpc/client.ts';
 import { withDeadline } from './follow.ts';
 import { formatDuration } from './output/cells.ts';
 import { formatTable } from './output/table.ts';

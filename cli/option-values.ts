@@ -1,7 +1,7 @@
 import { InvalidArgumentError } from 'commander';
-import { messageOf } from '../libs/errors/berth-error.ts';
-import { parseQuantity } from '../libs/resources/quantity.ts';
-import { parseDurationMs } from '../libs/settings/settings.ts';
+import { messageOf } from '../libs/basics/errors/berth-error.ts';
+import { parseDurationMs } from '../libs/basics/process/settings.ts';
+import { parseQuantity } from '../libs/model/resources/quantity.ts';
 
 /** Reads an option's duration as milliseconds. A bad one is wrong usage. */
 export function durationOption(text: string): number {

@@ -1,8 +1,8 @@
 import { stat, writeFile } from 'node:fs/promises';
-import { BerthError, errnoOf, messageOf } from '../libs/errors/berth-error.ts';
-import { printable } from '../libs/manifest/wording.ts';
-import { destinationOf } from '../libs/service/destination.ts';
-import { type FileContent, replaceFile, writeFlushed } from '../libs/service/durable-files.ts';
+import { BerthError, errnoOf, messageOf } from '../libs/basics/errors/berth-error.ts';
+import { destinationOf } from '../libs/basics/files/destination.ts';
+import { type FileContent, replaceFile, writeFlushed } from '../libs/basics/files/durable-files.ts';
+import { printable } from '../libs/basics/text/wording.ts';
 
 function explain(file: string, cause: unknown): unknown {
   if (cause instanceof BerthError || errnoOf(cause) === undefined) return cause;

@@ -1,8 +1,8 @@
 import type { Pod } from '../gen/berth/v1/pod_pb.ts';
-import type { BerthClient } from '../libs/client/client.ts';
-import { kinds, unwrap } from '../libs/resources/kinds.ts';
-import { controllerOf, metaOf } from '../libs/resources/metadata.ts';
-import { podSelectorOf, type Workload } from '../libs/workloads/workload.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
+import { kinds, unwrap } from '../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../libs/model/resources/metadata.ts';
+import { podSelectorOf, type Workload } from '../libs/model/workloads/workload.ts';
 
 /** A workload's pods, a page at a time, so that a caller can stop early. */
 export async function* ownedPods(client: BerthClient, workload: Workload, signal?: AbortSignal): AsyncGenerator<Pod[]> {

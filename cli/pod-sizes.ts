@@ -2,9 +2,9 @@ import { create } from '@bufbuild/protobuf';
 import { InvalidArgumentError } from 'commander';
 import { type Container, type ResourceRequirements, ResourceRequirementsSchema } from '../gen/berth/v1/container_pb.ts';
 import type { Pod, PodSpec } from '../gen/berth/v1/pod_pb.ts';
-import { BerthError, messageOf } from '../libs/errors/berth-error.ts';
-import { quote } from '../libs/manifest/wording.ts';
-import { parseAmount } from '../libs/resources/quantity.ts';
+import { BerthError, messageOf } from '../libs/basics/errors/berth-error.ts';
+import { quote } from '../libs/basics/text/wording.ts';
+import { parseAmount } from '../libs/model/resources/quantity.ts';
 
 type Sizes = Readonly<Record<string, string>>;
 

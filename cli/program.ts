@@ -1,5 +1,5 @@
 import { Command } from 'commander';
-import { packageVersion } from '../libs/service/version.ts';
+import { packageVersion } from '../libs/basics/process/version.ts';
 import { addContextOption } from './contexts.ts';
 import { addExamples } from './session.ts';
 

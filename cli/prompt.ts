@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
-import { BerthError } from '../libs/errors/berth-error.ts';
+import { BerthError } from '../libs/basics/errors/berth-error.ts';
 
 /** Reads a line from the terminal. A secret one is not echoed. */
 export function prompt(question: string, { secret = false } = {}): Promise<string> {

@@ -2,11 +2,11 @@ import { create } from '@bufbuild/protobuf';
 import { ObjectMetaSchema } from '../gen/berth/v1/meta_pb.ts';
 import type { Deployment } from '../gen/berth/v1/workload_pb.ts';
 import type { Revision } from '../gen/berth/v1/workload_service_pb.ts';
-import { BerthError } from '../libs/errors/berth-error.ts';
-import { findCondition, metaOf, timestamp } from '../libs/resources/metadata.ts';
-import { RESTARTED_ANNOTATION, REVERTED_REASON, withRevision } from '../libs/workloads/revert.ts';
-import { templateHash } from '../libs/workloads/template.ts';
-import type { RollingWorkload } from '../libs/workloads/workload.ts';
+import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import { findCondition, metaOf, timestamp } from '../libs/model/resources/metadata.ts';
+import { RESTARTED_ANNOTATION, REVERTED_REASON, withRevision } from '../libs/model/workloads/revert.ts';
+import { templateHash } from '../libs/model/workloads/template.ts';
+import type { RollingWorkload } from '../libs/model/workloads/workload.ts';
 import { referenceOf } from './targets.ts';
 
 function refuse(workload: RollingWorkload, problem: string): never {

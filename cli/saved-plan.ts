@@ -1,8 +1,8 @@
 import { readFile, stat } from 'node:fs/promises';
 import { fromJson, type JsonValue, toJson } from '@bufbuild/protobuf';
 import { type Resource, ResourceSchema } from '../gen/berth/v1/resource_pb.ts';
-import { BerthError, messageOf } from '../libs/errors/berth-error.ts';
-import { printable } from '../libs/manifest/wording.ts';
+import { BerthError, messageOf } from '../libs/basics/errors/berth-error.ts';
+import { printable } from '../libs/basics/text/wording.ts';
 import { writeOutput } from './output-file.ts';
 
 const FORMAT = 'berth/plan/v1';

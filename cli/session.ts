@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
-import { LOCAL_CLUSTER } from '../libs/bus/subjects.ts';
-import { type BerthClient, connect } from '../libs/client/client.ts';
-import { DEFAULT_NAMESPACE } from '../libs/resources/kinds.ts';
+import { type BerthClient, connect } from '../libs/client/berth/client.ts';
+import { DEFAULT_NAMESPACE } from '../libs/model/resources/kinds.ts';
+import { LOCAL_CLUSTER } from '../libs/transport/bus/subjects.ts';
 import { shortOption } from './option-values.ts';
 
 /** Runs a command's work against the cluster, and hangs up afterwards. */

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import type { BerthClient } from '../libs/client/client.ts';
-import { BerthError } from '../libs/errors/berth-error.ts';
-import { printable, quote, suggestion } from '../libs/manifest/wording.ts';
+import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import { printable, quote, suggestion } from '../libs/basics/text/wording.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
 import {
   type AnyObject,
   allKinds,
@@ -10,8 +10,8 @@ import {
   kindOf,
   kinds,
   type ObjectOf,
-} from '../libs/resources/kinds.ts';
-import { metaOf } from '../libs/resources/metadata.ts';
+} from '../libs/model/resources/kinds.ts';
+import { metaOf } from '../libs/model/resources/metadata.ts';
 import { shortOption } from './option-values.ts';
 
 /** One object, or without a name, those of a kind. */

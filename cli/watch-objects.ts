@@ -1,5 +1,5 @@
-import type { BerthClient } from '../libs/client/client.ts';
-import { type AnyObject, kinds } from '../libs/resources/kinds.ts';
+import type { BerthClient } from '../libs/client/berth/client.ts';
+import { type AnyObject, kinds } from '../libs/model/resources/kinds.ts';
 import { follow, withDeadline } from './follow.ts';
 import { createChangePrinter, inReadingOrder, type OutputOptions } from './output/objects.ts';
 import { namespaceFor, type ScopeOptions, type Target } from './targets.ts';

@@ -1,6 +1,6 @@
-import type { AnyObject } from '../libs/resources/kinds.ts';
-import { metaOf } from '../libs/resources/metadata.ts';
-import { matchesSelector, parseSelector } from '../libs/resources/selectors.ts';
+import type { AnyObject } from '../libs/model/resources/kinds.ts';
+import { metaOf } from '../libs/model/resources/metadata.ts';
+import { matchesSelector, parseSelector } from '../libs/model/resources/selectors.ts';
 
 /** Text with an operator in it is a label selector, and any other is part of a name. */
 export function matcherFor(text: string): (object: AnyObject) => boolean {

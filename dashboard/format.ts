@@ -1,5 +1,5 @@
-import type { AnyObject } from '../libs/resources/kinds.ts';
-import { keyOf, metaOf } from '../libs/resources/metadata.ts';
+import type { AnyObject } from '../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../libs/model/resources/metadata.ts';
 
 /** "node-2" comes before "node-10". */
 export const compareNames = new Intl.Collator('en', { numeric: true }).compare;

@@ -1,6 +1,6 @@
 import { useErrorBoundary, useLayoutEffect, useMemo, useRef } from 'preact/hooks';
 import { type TokenInfo, TokenService } from '../gen/berth/v1/token_service_pb.ts';
-import { messageOf } from '../libs/errors/berth-error.ts';
+import { messageOf } from '../libs/basics/errors/berth-error.ts';
 import { staleSince } from './client/freshness.ts';
 import { signOut } from './client/sign-in.ts';
 import { usePoll } from './client/use-poll.ts';

@@ -2,6 +2,7 @@
 export { create } from '@bufbuild/protobuf';
 export type { Resource } from '../gen/berth/v1/resource_pb.ts';
 export { ApplyOutcome, type ApplyResult } from '../gen/berth/v1/resource_service_pb.ts';
+export { BerthError, type ErrorCode } from './basics/errors/berth-error.ts';
 export {
   type BerthClient,
   type ConnectOptions,
@@ -9,14 +10,13 @@ export {
   type Filter,
   type LogOptions,
   type WatchUpdate,
-} from './client/client.ts';
-export { type FollowFilter, follow } from './client/follow.ts';
-export type { CommandDelivery, CommandRoute, OperationOptions } from './commands/delivery.ts';
-export type { OperationState } from './commands/follow.ts';
-export { BerthError, type ErrorCode } from './errors/berth-error.ts';
-export type { ClusterClient, ClusterClients } from './manager/cluster-clients.ts';
-export type { ElectionOptions } from './manager/election.ts';
-export { createManager, type Health, type Manager, type ManagerOptions } from './manager/manager.ts';
-export { createTaskQueue, type TaskQueue, type TaskQueueOptions } from './manager/task-queue.ts';
-export type { Cache, Fence, Runnable, Term } from './manager/term.ts';
-export { type AnyObject, type Kind, kinds, type ObjectOf } from './resources/kinds.ts';
+} from './client/berth/client.ts';
+export { type FollowFilter, follow } from './client/berth/follow.ts';
+export { type AnyObject, type Kind, kinds, type ObjectOf } from './model/resources/kinds.ts';
+export type { CommandDelivery, CommandRoute, OperationOptions } from './transport/commands/delivery.ts';
+export type { OperationState } from './transport/commands/follow.ts';
+export type { ClusterClient, ClusterClients } from './transport/manager/cluster-clients.ts';
+export type { ElectionOptions } from './transport/manager/election.ts';
+export { createManager, type Health, type Manager, type ManagerOptions } from './transport/manager/manager.ts';
+export { createTaskQueue, type TaskQueue, type TaskQueueOptions } from './transport/manager/task-queue.ts';
+export type { Cache, Fence, Runnable, Term } from './transport/manager/term.ts';

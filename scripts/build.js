@@ -49,7 +49,7 @@ async function bundleProgram(outdir) {
 
 /** The program of build pods, which have no packages installed. It copies the file server into slugs. */
 function bundleBuilder(outdir) {
-  const entryPoints = ['libs/build/builder.ts', 'libs/build/static-server.ts'];
+  const entryPoints = ['builder/builder.ts', 'builder/static-server.ts'];
   return build({
     entryPoints,
     outdir,
@@ -64,5 +64,5 @@ function bundleBuilder(outdir) {
 const { status } = spawnSync('node_modules/.bin/tsc', { stdio: 'inherit' });
 if (status !== 0) process.exit(status ?? 1);
 await bundleProgram('dist/bundle');
-await bundleBuilder('dist/builder');
+await bundleBuilder('dist/build-pod');
 await bundleDashboard('dist/dashboard');

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { type BerthClient, connect } from '../../libs/client/client.ts';
+import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
 import { BERTH, type Deployment, deploySeparately } from '../../test/support/deployments.ts';
 import type { Rig } from '../rig.ts';
 

@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
-import { admit } from '../../libs/manifest/admit.ts';
-import { simulate } from '../../libs/placement/preview/simulate.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { admit } from '../../libs/decisions/admission/admit.ts';
+import { simulate } from '../../libs/decisions/placement/preview/simulate.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { manifestOf } from './berth.ts';
 import { describeNode } from './pod-specs.ts';
 import type { Results } from './system.ts';

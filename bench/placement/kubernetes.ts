@@ -1,7 +1,7 @@
-import { inParallel } from '../../libs/async/in-parallel.ts';
-import { createScope, sleep } from '../../libs/async/wait.ts';
-import type { KubePod } from '../../libs/kubernetes/objects.ts';
-import { createWatcher } from '../../libs/kubernetes/watcher.ts';
+import { inParallel } from '../../libs/basics/async/in-parallel.ts';
+import { createScope, sleep } from '../../libs/basics/async/wait.ts';
+import type { KubePod } from '../../libs/client/kubernetes/objects.ts';
+import { createWatcher } from '../../libs/client/kubernetes/watcher.ts';
 import { type Kubernetes, type Manifest, startKubernetes } from '../../test/support/kubernetes.ts';
 import { node } from '../../test/support/kubernetes-objects.ts';
 import { log, type Rig } from '../rig.ts';

@@ -1,7 +1,7 @@
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { inParallel } from '../../libs/async/in-parallel.ts';
-import { sleep } from '../../libs/async/wait.ts';
+import { inParallel } from '../../libs/basics/async/in-parallel.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
 import { freePort } from '../../test/support/ports.ts';
 import { startProcess } from '../../test/support/processes.ts';
 import type { Rig } from '../rig.ts';

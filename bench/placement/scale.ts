@@ -1,11 +1,11 @@
 // Berth alone: what a large cluster costs, and how it answers.
 import assert from 'node:assert/strict';
 import { BatchSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
-import { sleep } from '../../libs/async/wait.ts';
-import { subjects } from '../../libs/bus/subjects.ts';
-import { fromBinary } from '../../libs/codec/codec.ts';
-import { hasCode } from '../../libs/errors/berth-error.ts';
-import { LEASES } from '../../libs/store/operations.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../libs/basics/codec/codec.ts';
+import { hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { subjects } from '../../libs/transport/bus/subjects.ts';
+import { LEASES } from '../../libs/transport/store/operations.ts';
 import { startProcess } from '../../test/support/processes.ts';
 import { percentile, repeat } from '../figures.ts';
 import type { Rig } from '../rig.ts';

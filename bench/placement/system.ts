@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { sleep } from '../../libs/async/wait.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
 import { cpuSince, memoryMiB, readUsage } from './usage.ts';
 import { type Placement, verify } from './verify.ts';
 import { countPods, type Group, type Work } from './work.ts';

@@ -1,8 +1,8 @@
 import { create } from '@bufbuild/protobuf';
 import { ConfigMapSchema } from '../../gen/berth/v1/config_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { FIRST_VALUE } from '../checks/linearizable.ts';
 import type { KeyCall } from '../history.ts';
 import { apply, get, type Load, repeat } from './load.ts';

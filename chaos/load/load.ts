@@ -1,7 +1,7 @@
-import { sleep } from '../../libs/async/wait.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { parseObjects } from '../../libs/manifest/read.ts';
-import { type AnyObject, type Kind, type ObjectOf, unwrap, wrap } from '../../libs/resources/kinds.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { parseObjects } from '../../libs/decisions/manifest/read.ts';
+import { type AnyObject, type Kind, type ObjectOf, unwrap, wrap } from '../../libs/model/resources/kinds.ts';
 import type { Random } from '../random.ts';
 import type { Recorder } from '../recorder.ts';
 import { attempt } from '../rig/wait.ts';

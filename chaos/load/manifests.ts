@@ -1,4 +1,4 @@
-import type { AnyObject } from '../../libs/resources/kinds.ts';
+import type { AnyObject } from '../../libs/model/resources/kinds.ts';
 import type { Room } from '../history.ts';
 import { toObject } from './load.ts';
 

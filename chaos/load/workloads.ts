@@ -1,9 +1,9 @@
-import { sleep } from '../../libs/async/wait.ts';
-import { demandOf } from '../../libs/placement/demand.ts';
-import { isFinal } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { copiesOf } from '../../libs/volumes/copies.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { demandOf } from '../../libs/model/pods/demand.ts';
+import { isFinal } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { copiesOf } from '../../libs/model/volumes/copies.ts';
 import type { Happening } from '../history.ts';
 import { attempt } from '../rig/wait.ts';
 import { apply, CALL, get, type Load, list, repeat, toObject } from './load.ts';

@@ -1,12 +1,12 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { type BerthClient, connect } from '../../libs/client/client.ts';
-import { silentLogger } from '../../libs/log/logger.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import { homeFiles } from '../../libs/service/home.ts';
-import { readOrCreateKeys } from '../../libs/trust/keys.ts';
-import { keepCertificateFiles } from '../../libs/trust/renewal.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
+import { silentLogger } from '../../libs/basics/process/logger.ts';
+import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
+import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import { ELECTED, type Role, SERVICES } from '../schedule.ts';
 import { Member, type MemberOptions, type Recipe } from './member.ts';
 import { createNetwork, type Host, type Network } from './network.ts';

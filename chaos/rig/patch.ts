@@ -1,6 +1,6 @@
 import { cpSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { packagePath } from '../../libs/service/package-path.ts';
+import { packagePath } from '../../libs/basics/process/package-path.ts';
 
 export interface Patch {
   /** Under dist/. */
@@ -18,7 +18,7 @@ export function patched(code: string, { file, find, put }: Patch): string {
 
 /** Copies the compiled product into `folder` and patches the copy. Returns its main file. */
 export function patchCopy(folder: string, patches: readonly Patch[]): string {
-  for (const part of ['cli', 'gen', 'libs', 'services'])
+  for (const part of ['cli', 'gen', 'libs', 'server', 'services'])
     cpSync(packagePath('dist', part), join(folder, 'dist', part), { recursive: true });
   cpSync(packagePath('package.json'), join(folder, 'package.json'));
   symlinkSync(packagePath('node_modules'), join(folder, 'node_modules'));

@@ -1,10 +1,10 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
-import { renderNatsConfig } from '../../libs/bus/nats-config.ts';
-import { packagePath } from '../../libs/service/package-path.ts';
-import type { ClusterKeys } from '../../libs/trust/keys.ts';
-import type { CertificateFiles } from '../../libs/trust/renewal.ts';
+import { packagePath } from '../../libs/basics/process/package-path.ts';
+import { renderNatsConfig } from '../../libs/transport/bus/nats-config.ts';
+import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
+import type { CertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import type { Room } from '../history.ts';
 import type { Recipe } from './member.ts';
 import type { Host } from './network.ts';

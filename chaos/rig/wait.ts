@@ -1,6 +1,6 @@
-import { sleep } from '../../libs/async/wait.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
 
 const POLL_MS = 50;
 /** A cluster that has not got over a fault in this time never will. */

@@ -1,13 +1,13 @@
 import type { Socket } from 'node:net';
 import type { Service } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import { createPipe } from '../../libs/async/pipe.ts';
-import { createScope } from '../../libs/async/wait.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { anyOf, quote } from '../../libs/manifest/wording.ts';
-import { type AnyObject, kindOf, kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { createPipe } from '../../libs/basics/async/pipe.ts';
+import { createScope } from '../../libs/basics/async/wait.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { anyOf, quote } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { type AnyObject, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { referenceOf } from '../targets.ts';
 import { write } from './write.ts';
 

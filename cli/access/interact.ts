@@ -1,7 +1,7 @@
 import type { AttachResponse, ExecResponse } from '../../gen/berth/v1/pod_service_pb.ts';
-import { createPipe } from '../../libs/async/pipe.ts';
-import { createScope } from '../../libs/async/wait.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { createPipe } from '../../libs/basics/async/pipe.ts';
+import { createScope } from '../../libs/basics/async/wait.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { write } from './write.ts';
 
 const CTRL_P = 0x10;

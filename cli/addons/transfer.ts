@@ -1,11 +1,11 @@
 import { open } from 'node:fs/promises';
-import { addonNames } from '../../libs/addons/addon-types.ts';
-import { addonScripts, type Scripts, shell } from '../../libs/addons/scripts.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
-import { escapeUnsafe } from '../../libs/manifest/wording.ts';
-import { isReady } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { addonScripts, type Scripts, shell } from '../../libs/model/apps/addon-scripts.ts';
+import { addonNames } from '../../libs/model/apps/addon-types.ts';
+import { isReady } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { write } from '../access/write.ts';
 import { deadlineIn, follow } from '../follow.ts';
 import { writeOutput } from '../output-file.ts';

@@ -1,10 +1,10 @@
 import type { Condition } from '../../gen/berth/v1/meta_pb.ts';
-import { addonNames } from '../../libs/addons/addon-types.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { addonNames } from '../../libs/model/apps/addon-types.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { deadlineIn, follow } from '../follow.ts';
 
 const LOG_LINES = 5;

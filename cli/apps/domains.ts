@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import type { Command } from 'commander';
 import { DomainSchema } from '../../gen/berth/v1/app_pb.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { findCondition } from '../../libs/resources/metadata.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { findCondition } from '../../libs/model/resources/metadata.ts';
 import { addExamples } from '../session.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, warnOfConditions, withApp } from './app-session.ts';
 

@@ -1,5 +1,5 @@
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { decodeText, normalizeText } from '../../libs/manifest/encoding.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { decodeText, normalizeText } from '../../libs/basics/text/encoding.ts';
 
 const ESCAPES = new Map(Object.entries({ n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$' }));
 

@@ -1,12 +1,12 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { LOCAL_CONTEXT } from '../../libs/client/contexts.ts';
-import { chosenContext } from '../../libs/client/find-cluster.ts';
-import { homeOf, writePrivateFile } from '../../libs/service/home.ts';
-import { packagePath } from '../../libs/service/package-path.ts';
-import { shellQuote } from '../../libs/text/shell-quote.ts';
-import { fingerprintOf } from '../../libs/trust/pinning.ts';
+import { homeOf, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { packagePath } from '../../libs/basics/process/package-path.ts';
+import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
+import { LOCAL_CONTEXT } from '../../libs/client/berth/contexts.ts';
+import { chosenContext } from '../../libs/client/berth/find-cluster.ts';
+import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
 import { findHttpSide } from './http-side.ts';
 
 export const DEFAULT_REMOTE = 'berth';

@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import { isIP } from 'node:net';
 import { connect } from 'node:tls';
-import { findCluster } from '../../libs/client/client.ts';
-import type { ClusterAccess } from '../../libs/client/contexts.ts';
-import { proveAuthority } from '../../libs/client/proof.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { isLoopback, parseEndpoints } from '../../libs/rpc/address.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { isLoopback, parseEndpoints } from '../../libs/basics/net/address.ts';
+import { findCluster } from '../../libs/client/berth/client.ts';
+import type { ClusterAccess } from '../../libs/client/berth/contexts.ts';
+import { proveAuthority } from '../../libs/client/berth/proof.ts';
 
 const PROBE_TIMEOUT_MS = 3_000;
 

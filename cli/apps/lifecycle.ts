@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import type { Command } from 'commander';
 import { AppSchema, type AppSpec, AppSpecSchema, AppStorageSchema } from '../../gen/berth/v1/app_pb.ts';
-import { appNames } from '../../libs/apps/names.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { appHealth } from '../../libs/health/platform-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { appNames } from '../../libs/model/apps/names.ts';
+import { appHealth } from '../../libs/model/health/platform-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { durationOption, repeatedOption } from '../option-values.ts';
 import { formatLabels } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';

@@ -1,6 +1,9 @@
 import type { Command } from 'commander';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import type { Deployment } from '../../gen/berth/v1/workload_pb.ts';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 import {
   APP_LABEL,
   appNames,
@@ -8,12 +11,9 @@ import {
   RELEASE_LABEL,
   RELEASE_STEP,
   RESTARTED_ANNOTATION,
-} from '../../libs/apps/names.ts';
-import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/resources/metadata.ts';
-import { shellQuote } from '../../libs/text/shell-quote.ts';
+} from '../../libs/model/apps/names.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/model/resources/metadata.ts';
 import { interact, streamsFor } from '../access/interact.ts';
 import { asLines, write } from '../access/write.ts';
 import { follow } from '../follow.ts';

@@ -5,9 +5,9 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { createGzip } from 'node:zlib';
 import { pack } from 'tar-stream';
-import { send } from '../../libs/build/transfer.ts';
-import { findCluster } from '../../libs/client/client.ts';
-import { BerthError, messageOf, refuse } from '../../libs/errors/berth-error.ts';
+import { BerthError, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
+import { send } from '../../libs/basics/net/http-transfer.ts';
+import { findCluster } from '../../libs/client/berth/client.ts';
 import { askGit } from './git-remote.ts';
 import { findHttpSide } from './http-side.ts';
 

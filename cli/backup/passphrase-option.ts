@@ -1,5 +1,5 @@
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { readIfPresent } from '../../libs/service/home.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { readIfPresent } from '../../libs/basics/process/home.ts';
 
 export const PASSPHRASE_FLAG = '--passphrase-file <file>';
 

@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import { Argument, type Command, InvalidArgumentError, Option } from 'commander';
 import { AddonLinkSchema, AddonSchema } from '../../gen/berth/v1/addon_pb.ts';
-import { ADDON_LABEL, addonNames, addonTypes } from '../../libs/addons/addon-types.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { ADDON_LABEL, addonNames, addonTypes } from '../../libs/model/apps/addon-types.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { type AddonName, waitFor } from '../addons/wait.ts';
 import { editObject } from '../edit-object.ts';
 import { countOption, durationOption } from '../option-values.ts';

@@ -1,20 +1,20 @@
 import { readFile } from 'node:fs/promises';
 import type { Command } from 'commander';
-import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
-import { createLogger } from '../../libs/log/logger.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import { takeProcessLock } from '../../libs/service/process-lock.ts';
-import { secretSetting, switchSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
-import { type JoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { createLogger } from '../../libs/basics/process/logger.ts';
+import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
+import { secretSetting, switchSetting, textSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
+import { type JoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
+import { announceReady, detach } from '../../server/detach.ts';
+import { UP_LOCK } from '../../server/host.ts';
+import { monitorSettings } from '../../server/monitor.ts';
+import { processSettings } from '../../server/process-settings.ts';
+import { perMachine } from '../../server/services.ts';
+import { hostUntilExit, stopRequested } from '../../server/shutdown.ts';
 import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
-import { perMachine } from '../host/catalogue.ts';
-import { announceReady, detach } from '../host/detach.ts';
-import { addSettings, readSettings } from '../host/flags.ts';
-import { UP_LOCK } from '../host/host.ts';
-import { monitorSettings } from '../host/monitor.ts';
-import { processSettings } from '../host/process-settings.ts';
-import { hostUntilExit, stopRequested } from '../host/shutdown.ts';
 import { addExamples } from '../session.ts';
+import { addSettings, readSettings } from '../setting-flags.ts';
 
 const agentSettings = {
   join: secretSetting('a token from "berth token create --join"; needed only the first time', 'token'),
@@ -56,7 +56,7 @@ async function runAgent(command: Command): Promise<void> {
   const log = createLogger({ level: values.logLevel });
   await hostUntilExit(log, async (teardown) => {
     teardown.add({ close: lock.release });
-    const { startMachine } = await import('../host/machine.ts');
+    const { startMachine } = await import('../../server/machine.ts');
     const starting = startMachine({ ...values, home, log, teardown, joinToken, agent, router });
     const machine = await Promise.race([starting, stop.then(() => undefined)]);
     if (machine) {

@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander';
 import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
-import { locateAll } from '../../libs/manifest/findings.ts';
-import { kindOf, wrap } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { locateAll } from '../../libs/decisions/manifest/findings.ts';
+import { kindOf, wrap } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifest-input.ts';
 import { durationOption } from '../option-values.ts';
 import { waitForRollouts } from '../rollout-wait.ts';

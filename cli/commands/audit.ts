@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import { type AuditEntry, AuditService } from '../../gen/berth/v1/audit_service_pb.ts';
-import { escapeUnsafe } from '../../libs/manifest/wording.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { write } from '../access/write.ts';
 import { countOption, durationOption } from '../option-values.ts';
 import { formatTable } from '../output/table.ts';

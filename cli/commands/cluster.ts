@@ -2,12 +2,12 @@ import { create } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { type Cluster, ClusterSchema, NamespaceSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { SecretSchema } from '../../gen/berth/v1/config_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { KUBECONFIG_KEY, KUBECONFIG_NAMESPACE, KUBECONFIG_SECRET_TYPE } from '../../libs/kubernetes/attached.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { type AnyObject, kinds } from '../../libs/resources/kinds.ts';
-import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { KUBECONFIG_KEY, KUBECONFIG_NAMESPACE, KUBECONFIG_SECRET_TYPE } from '../../libs/client/kubernetes/attached.ts';
+import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
+import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { follow, withDeadline } from '../follow.ts';
 import { durationOption } from '../option-values.ts';
 import { addExamples, withClient } from '../session.ts';
@@ -26,7 +26,7 @@ interface AttachOptions {
 const secretNameFor = (cluster: string): string => `cluster-${cluster}`;
 
 async function credentialsFor(client: BerthClient, name: string, path: string, context?: string): Promise<AnyObject[]> {
-  const { flatten, readKubeconfig } = await import('../../libs/kubernetes/kubeconfig.ts');
+  const { flatten, readKubeconfig } = await import('../../libs/client/kubernetes/kubeconfig.ts');
   const secret = create(SecretSchema, {
     metadata: { namespace: KUBECONFIG_NAMESPACE, name: secretNameFor(name) },
     type: KUBECONFIG_SECRET_TYPE,

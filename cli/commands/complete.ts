@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { sleep } from '../../libs/async/wait.ts';
-import type { Kind } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import type { Kind } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { candidatesFor } from '../completion.ts';
 import { commandNameIn } from '../early-options.ts';
 import { createProgram } from '../program.ts';

@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
-import { deleteContext, LOCAL_CONTEXT, savedContexts, useContext } from '../../libs/client/contexts.ts';
-import { chosenContext, findCluster } from '../../libs/client/find-cluster.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import { fingerprintOf } from '../../libs/trust/pinning.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { deleteContext, LOCAL_CONTEXT, savedContexts, useContext } from '../../libs/client/berth/contexts.ts';
+import { chosenContext, findCluster } from '../../libs/client/berth/find-cluster.ts';
+import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
 import { warnOfVariables } from '../contexts.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples } from '../session.ts';

@@ -1,7 +1,7 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { findHttpSide } from '../apps/http-side.ts';
 import { openInBrowser } from '../browser.ts';
 import { addExamples, withClient } from '../session.ts';

@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { throwIfRefused } from '../../libs/manifest/findings.ts';
-import { type AnyObject, requireKind } from '../../libs/resources/kinds.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { throwIfRefused } from '../../libs/decisions/manifest/findings.ts';
+import { type AnyObject, requireKind } from '../../libs/model/resources/kinds.ts';
 import { type Followed, followUntil, identify, withDeadline } from '../follow.ts';
 import { addFileOptions, readFiles } from '../manifest-input.ts';
 import { countOption, durationOption } from '../option-values.ts';

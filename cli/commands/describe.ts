@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import type { Service } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { isAbout } from '../../libs/events/about.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { isAbout } from '../../libs/model/resources/event-subject.ts';
 import {
   type AnyObject,
   DEFAULT_NAMESPACE,
@@ -10,10 +10,10 @@ import {
   kindOf,
   kinds,
   type ObjectOf,
-} from '../../libs/resources/kinds.ts';
-import { controllerOf, metaOf } from '../../libs/resources/metadata.ts';
-import { hasLabels } from '../../libs/resources/selectors.ts';
-import { isWorkload } from '../../libs/workloads/workload.ts';
+} from '../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { hasLabels } from '../../libs/model/resources/selectors.ts';
+import { isWorkload } from '../../libs/model/workloads/workload.ts';
 import { formatDescription } from '../output/description.ts';
 import { inReadingOrder } from '../output/objects.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';

@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander';
-import { counted, type Finding } from '../../libs/diagnosis/findings.ts';
-import { escapeUnsafe } from '../../libs/manifest/wording.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import { durationSetting } from '../../libs/settings/settings.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { durationSetting } from '../../libs/basics/process/settings.ts';
+import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
+import { counted, type Finding } from '../../libs/transport/service/doctor-findings.ts';
 import { settings as agent } from '../../services/agent/settings.ts';
 import { settings as api } from '../../services/api/settings.ts';
 import { checkCluster } from '../doctor/cluster.ts';
@@ -15,9 +15,9 @@ import {
   checkPrograms,
   checkSpace,
 } from '../doctor/machine.ts';
-import { addSettings, readSettings } from '../host/flags.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples } from '../session.ts';
+import { addSettings, readSettings } from '../setting-flags.ts';
 
 const settings = {
   port: { ...api.port, description: 'the port that "berth up" would be given' },

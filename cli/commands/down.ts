@@ -1,11 +1,11 @@
 import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
-import { sleep } from '../../libs/async/wait.ts';
-import { BerthError, errnoOf } from '../../libs/errors/berth-error.ts';
-import { createLogger } from '../../libs/log/logger.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import { birthOf, lockHolder, takeProcessLock } from '../../libs/service/process-lock.ts';
-import { UP_LOCK } from '../host/host.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, errnoOf } from '../../libs/basics/errors/berth-error.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { createLogger } from '../../libs/basics/process/logger.ts';
+import { birthOf, lockHolder, takeProcessLock } from '../../libs/basics/process/process-lock.ts';
+import { UP_LOCK } from '../../server/host.ts';
 import { addExamples } from '../session.ts';
 
 const POLL_MS = 50;

@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
 import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { hasCode } from '../../libs/errors/berth-error.ts';
-import { isAbout } from '../../libs/events/about.ts';
-import { type AnyObject, DEFAULT_NAMESPACE, kinds } from '../../libs/resources/kinds.ts';
+import { hasCode } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { isAbout } from '../../libs/model/resources/event-subject.ts';
+import { type AnyObject, DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import {

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../access/choose-pods.ts';
 import { interact, type StreamOptions, streamsFor } from '../access/interact.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';

@@ -1,10 +1,10 @@
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { connectTo, findCluster } from '../../libs/client/client.ts';
-import type { ClusterAccess } from '../../libs/client/contexts.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { connectTo, findCluster } from '../../libs/client/berth/client.ts';
+import type { ClusterAccess } from '../../libs/client/berth/contexts.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { moveRemotesToTls } from '../apps/git-remote.ts';
 import { findHttpSide } from '../apps/http-side.ts';
 

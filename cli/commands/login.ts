@@ -1,21 +1,21 @@
 import type { Command } from 'commander';
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { connectTo } from '../../libs/client/client.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { type Endpoint, formatEndpoint, overTls, parseEndpoints } from '../../libs/basics/net/address.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import { connectTo } from '../../libs/client/berth/client.ts';
 import {
   type ClusterAccess,
   checkContextName,
   readContext,
   saveContext,
   useContext,
-} from '../../libs/client/contexts.ts';
-import { resolveAuthority } from '../../libs/client/find-cluster.ts';
-import { proveAuthority } from '../../libs/client/proof.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { type Endpoint, formatEndpoint, overTls, parseEndpoints } from '../../libs/rpc/address.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import { fingerprintOf, peekAuthority } from '../../libs/trust/pinning.ts';
+} from '../../libs/client/berth/contexts.ts';
+import { resolveAuthority } from '../../libs/client/berth/find-cluster.ts';
+import { proveAuthority } from '../../libs/client/berth/proof.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { fingerprintOf, peekAuthority } from '../../libs/transport/trust/pinning.ts';
 import { warnOfVariables } from '../contexts.ts';
 import { prompt } from '../prompt.ts';
 import { addExamples } from '../session.ts';

@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import { inParallel } from '../../libs/async/in-parallel.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { inParallel } from '../../libs/basics/async/in-parallel.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import {
   addContainerOption,
   chooseContainer,

@@ -1,11 +1,11 @@
 import { create } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { type Node, type NodeSpec, NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { quote } from '../../libs/manifest/wording.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { quote } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { editObject } from '../edit-object.ts';
 import { type DrainOptions, drain } from '../node-drain.ts';
 import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../node-edits.ts';

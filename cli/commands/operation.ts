@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { statusOf } from '../../libs/commands/phases.ts';
+import { statusOf } from '../../libs/transport/commands/phases.ts';
 import { type LogOptions, printLogs } from '../operations/logs.ts';
 import {
   addReportOption,

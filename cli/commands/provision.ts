@@ -1,17 +1,17 @@
 import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Command } from 'commander';
-import { createLogger } from '../../libs/log/logger.ts';
-import { joinHostPort } from '../../libs/rpc/address.ts';
-import { homeOf, writePrivateFile } from '../../libs/service/home.ts';
-import { listSetting, type ValuesOf } from '../../libs/settings/settings.ts';
-import { type ClusterKeys, readOrCreateKeys } from '../../libs/trust/keys.ts';
-import { type CertificateFiles, keepCertificateFiles } from '../../libs/trust/renewal.ts';
-import { addSettings, readSettings } from '../host/flags.ts';
-import { openKeys } from '../host/host.ts';
-import { processSettings } from '../host/process-settings.ts';
-import { stopRequested } from '../host/shutdown.ts';
+import { joinHostPort } from '../../libs/basics/net/address.ts';
+import { homeOf, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { createLogger } from '../../libs/basics/process/logger.ts';
+import { listSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
+import { type ClusterKeys, readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
+import { type CertificateFiles, keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
+import { openKeys } from '../../server/host.ts';
+import { processSettings } from '../../server/process-settings.ts';
+import { stopRequested } from '../../server/shutdown.ts';
 import { addExamples } from '../session.ts';
+import { addSettings, readSettings } from '../setting-flags.ts';
 
 const NATS_PORTS = { clients: 4222, routes: 6222, monitor: 8222 };
 
@@ -70,7 +70,7 @@ async function provide(
 function provideNats(folder: string, values: ValuesOf<typeof natsSettings>): Promise<void> {
   const routes = values.natsPeer.map((peer) => joinHostPort(peer, NATS_PORTS.routes));
   return provide('nats', folder, values, async (keys, tls) => {
-    const { renderNatsConfig } = await import('../../libs/bus/nats-config.ts');
+    const { renderNatsConfig } = await import('../../libs/transport/bus/nats-config.ts');
     const config = renderNatsConfig(keys, {
       listen: joinHostPort(values.host, NATS_PORTS.clients),
       monitor: joinHostPort('127.0.0.1', NATS_PORTS.monitor),

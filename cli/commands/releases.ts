@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { Release } from '../../gen/berth/v1/app_pb.ts';
-import { numberOf, phaseOf } from '../../libs/apps/releases.ts';
+import { numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
 import { addAppOptions, follow, releaseArgument, withApp } from '../apps/app-session.ts';
 import { fetchReleases } from '../apps/history.ts';
 import { countOption } from '../option-values.ts';

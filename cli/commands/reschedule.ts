@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
 import { WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { controllerOf, findCondition, metaOf } from '../../libs/resources/metadata.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { controllerOf, findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { durationOption } from '../option-values.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import { fetchObject, referenceOf } from '../targets.ts';

@@ -1,12 +1,12 @@
 import type { Command } from 'commander';
 import type { Container } from '../../gen/berth/v1/container_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { isFinal } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { isFinal } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { editObject } from '../edit-object.ts';
 import { followUntil, identify, withDeadline } from '../follow.ts';
 import { durationOption } from '../option-values.ts';

@@ -5,21 +5,21 @@ import {
   type DescribeRestoreResponse,
   DescribeRestoreResponseSchema,
 } from '../../gen/berth/v1/backup_service_pb.ts';
-import { createLogger } from '../../libs/log/logger.ts';
-import { keyOf } from '../../libs/resources/metadata.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import { takeProcessLock } from '../../libs/service/process-lock.ts';
-import { switchSetting, textSetting } from '../../libs/settings/settings.ts';
-import { httpSettings } from '../../services/api/http/settings.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { createLogger } from '../../libs/basics/process/logger.ts';
+import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
+import { switchSetting, textSetting } from '../../libs/basics/process/settings.ts';
+import { keyOf } from '../../libs/model/resources/metadata.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { UP_LOCK } from '../../server/host.ts';
+import { checkClosed } from '../../server/process-settings.ts';
+import { describeBackup } from '../../server/restore/contents.ts';
+import { httpSettings } from '../../services/api/transport/http/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
-import { describeBackup } from '../backup/contents.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
-import { addSettings, readSettings } from '../host/flags.ts';
-import { UP_LOCK } from '../host/host.ts';
-import { checkClosed } from '../host/process-settings.ts';
 import { formatTable } from '../output/table.ts';
 import { addExamples, withClient } from '../session.ts';
+import { addSettings, readSettings } from '../setting-flags.ts';
 
 const targetSettings = {
   ...storeSettings,
@@ -47,7 +47,7 @@ async function restore(file: string, { passphraseFile, replace, minEpoch }: Opti
   const { keys: keysFile, slugStore, insecure, ...store } = readSettings(command, targetSettings);
   checkClosed({ insecure }, store.store);
   const passphrase = await readPassphrase(passphraseFile);
-  const { restoreBackup } = await import('../backup/restore.ts');
+  const { restoreBackup } = await import('../../server/restore/restore.ts');
   const [home, log] = [homeOf(), createLogger({ level: 'error' })];
   const lock = await takeProcessLock(
     home,

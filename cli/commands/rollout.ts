@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
 import { type Revision, WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { toManifest } from '../../libs/manifest/to-manifest.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import { withRevision } from '../../libs/workloads/revert.ts';
-import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/workloads/workload.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
+import { withRevision } from '../../libs/model/workloads/revert.ts';
+import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { editObject } from '../edit-object.ts';
 import { identify } from '../follow.ts';
 import { countOption, durationOption } from '../option-values.ts';

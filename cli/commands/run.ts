@@ -1,10 +1,10 @@
 import { type Command, Option } from 'commander';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
-import { statusOf } from '../../libs/commands/phases.ts';
-import { stepCallTimeoutMs } from '../../libs/commands/timeouts.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { kindOf, kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { statusOf } from '../../libs/transport/commands/phases.ts';
+import { stepCallTimeoutMs } from '../../libs/transport/commands/timeouts.ts';
 import { addStepOptions, operationFromFlags, type StepFlags } from '../operations/from-flags.ts';
 import { addReportOption, conclude, type ReportOptions, watchToEnd, withOperations } from '../operations/watch.ts';
 import { repeatedOption } from '../option-values.ts';

@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { editObject } from '../edit-object.ts';
 import { countOption, durationOption } from '../option-values.ts';
 import { type RolloutTarget, waitForRollouts } from '../rollout-wait.ts';

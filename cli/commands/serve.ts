@@ -1,21 +1,21 @@
 import type { Command } from 'commander';
-import type { Bus } from '../../libs/bus/bus.ts';
-import { findClusterWithoutContexts } from '../../libs/client/find-cluster.ts';
-import { authorityFor } from '../../libs/client/proof.ts';
-import { createLogger, type Logger } from '../../libs/log/logger.ts';
-import { homeOf } from '../../libs/service/home.ts';
-import type { RunningService, ServiceContext } from '../../libs/service/service.ts';
-import type { Settings, ValuesOf } from '../../libs/settings/settings.ts';
-import { serviceTokenOf } from '../../libs/trust/keys.ts';
-import { controlPlane, type Listed, type MachineContext, perMachine } from '../host/catalogue.ts';
-import { addSettings, readSettings } from '../host/flags.ts';
-import { openBus, openKeys } from '../host/host.ts';
-import { kubernetesExtender, kubernetesSettings } from '../host/kubernetes-extender.ts';
-import { type Monitor, startMonitor } from '../host/monitor.ts';
-import { addressesOf, openPresence } from '../host/presence.ts';
-import { checkClosed, processSettings } from '../host/process-settings.ts';
-import { hostUntilExit, stopRequested, type Teardown } from '../host/shutdown.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
+import type { Settings, ValuesOf } from '../../libs/basics/process/settings.ts';
+import { findClusterWithoutContexts } from '../../libs/client/berth/find-cluster.ts';
+import { authorityFor } from '../../libs/client/berth/proof.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
+import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
+import { openBus, openKeys } from '../../server/host.ts';
+import { kubernetesExtender, kubernetesSettings } from '../../server/kubernetes-extender.ts';
+import { type Monitor, startMonitor } from '../../server/monitor.ts';
+import { addressesOf, openPresence } from '../../server/presence.ts';
+import { checkClosed, processSettings } from '../../server/process-settings.ts';
+import { controlPlane, type Listed, type MachineContext, perMachine } from '../../server/services.ts';
+import { hostUntilExit, stopRequested, type Teardown } from '../../server/shutdown.ts';
 import { addExamples } from '../session.ts';
+import { addSettings, readSettings } from '../setting-flags.ts';
 
 type ContextMaker<Context> = (
   basics: { bus: Bus; log: Logger; home: string },

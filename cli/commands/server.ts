@@ -1,7 +1,7 @@
 import { toJson } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { ServerSchema, ServerService } from '../../gen/berth/v1/server_service_pb.ts';
-import { type Client, createClient } from '../../libs/rpc/client.ts';
+import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { durationOption } from '../option-values.ts';
 import { formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { type Command, Option } from 'commander';
-import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
-import { explainWait } from '../../libs/placement/explanation.ts';
-import type { Strategy } from '../../libs/placement/fleet.ts';
-import { workloadOf } from '../../libs/placement/pod.ts';
-import { reasonsByNode, type Simulation, simulate } from '../../libs/placement/preview/simulate.ts';
+import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
+import { explainWait } from '../../libs/decisions/placement/explanation.ts';
+import type { Strategy } from '../../libs/decisions/placement/fleet.ts';
+import { workloadOf } from '../../libs/decisions/placement/pod.ts';
+import { reasonsByNode, type Simulation, simulate } from '../../libs/decisions/placement/preview/simulate.ts';
 import { addSkipUnsupportedOption, readManifests } from '../manifest-input.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatTable } from '../output/table.ts';

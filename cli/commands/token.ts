@@ -1,10 +1,10 @@
 import { toJson } from '@bufbuild/protobuf';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type TokenInfo, TokenInfoSchema, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { isLoopback, parseEndpoints } from '../../libs/rpc/address.ts';
-import { type Client, createClient } from '../../libs/rpc/client.ts';
-import { ROLES } from '../../libs/tenants/roles.ts';
-import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/trust/join-token.ts';
+import { isLoopback, parseEndpoints } from '../../libs/basics/net/address.ts';
+import { ROLES } from '../../libs/model/tenants/roles.ts';
+import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
+import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
 import { countOption, durationOption, shortOption } from '../option-values.ts';
 import { formatAge, formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';

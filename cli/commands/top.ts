@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
 import type { PodUsage, Usage } from '../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { type Kind, kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { parseMilli, parseQuantity } from '../../libs/resources/quantity.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { type Kind, kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { parseMilli, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { type Cell, formatTable } from '../output/table.ts';
 import { addExamples, addNamespaceOption, withClient } from '../session.ts';
 import {

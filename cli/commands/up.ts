@@ -1,8 +1,8 @@
 import { type Command, Option } from 'commander';
-import { createDeferred } from '../../libs/async/wait.ts';
-import { createLogger, type Logger } from '../../libs/log/logger.ts';
-import { homeFiles, homeOf, writePrivateFile } from '../../libs/service/home.ts';
-import { takeProcessLock } from '../../libs/service/process-lock.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
+import { homeFiles, homeOf, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
+import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import {
   flagOf,
   integerSetting,
@@ -10,21 +10,21 @@ import {
   type Settings,
   switchSetting,
   type ValuesOf,
-} from '../../libs/settings/settings.ts';
-import { parseSimulatedDisks } from '../../libs/volumes/simulated-disk.ts';
+} from '../../libs/basics/process/settings.ts';
+import { parseSimulatedDisks } from '../../libs/model/volumes/simulated-disk.ts';
+import { announceReady, detach } from '../../server/detach.ts';
+import { type Embedded, startEmbedded } from '../../server/embedded.ts';
+import { readServerState } from '../../server/fleet/server-file.ts';
+import { serverSettings } from '../../server/fleet/settings.ts';
+import { openBus, openKeys, UP_LOCK } from '../../server/host.ts';
+import { type Monitor, startMonitor } from '../../server/monitor.ts';
+import { openPresence } from '../../server/presence.ts';
+import { checkClosed, processSettings } from '../../server/process-settings.ts';
+import { controlPlane, perMachine } from '../../server/services.ts';
+import { hostUntilExit, stopRequested, type Teardown } from '../../server/shutdown.ts';
 import { warnOfOtherContext } from '../contexts.ts';
-import { controlPlane, perMachine } from '../host/catalogue.ts';
-import { announceReady, detach } from '../host/detach.ts';
-import { type Embedded, startEmbedded } from '../host/embedded.ts';
-import { addSettings, readSettings } from '../host/flags.ts';
-import { openBus, openKeys, UP_LOCK } from '../host/host.ts';
-import { type Monitor, startMonitor } from '../host/monitor.ts';
-import { openPresence } from '../host/presence.ts';
-import { checkClosed, processSettings } from '../host/process-settings.ts';
-import { hostUntilExit, stopRequested, type Teardown } from '../host/shutdown.ts';
-import { readServerState } from '../servers/server-file.ts';
-import { serverSettings } from '../servers/settings.ts';
 import { addExamples } from '../session.ts';
+import { addSettings, readSettings } from '../setting-flags.ts';
 
 const upSettings = {
   nodes: integerSetting('agents to run on this machine, named node-1 and up', 1, 100),
@@ -67,7 +67,7 @@ async function openServer(
 ) {
   const { listen } = flagsFor(serverSettings);
   if (listen === '') return undefined;
-  return (await import('../servers/server.ts')).startServer({
+  return (await import('../../server/fleet/server.ts')).startServer({
     ...flagsFor({ ...processSettings, ...serverSettings, ...controlPlane.storage.settings }),
     ...flagsFor({ ...controlPlane.api.settings, nodeName: perMachine.agent.settings.nodeName }),
     ...basics,

@@ -1,9 +1,9 @@
 import { toJson } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { ClusterService, WhyResponseSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { findKind, kinds } from '../../libs/resources/kinds.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import { findKind, kinds } from '../../libs/model/resources/kinds.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatData } from '../output/objects.ts';
 import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../session.ts';

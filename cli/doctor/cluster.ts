@@ -3,17 +3,17 @@ import { connect as dial } from 'node:net';
 import { UplinkService } from '../../gen/berth/internal/v1/enrolment_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { type BerthClient, connect, findCluster } from '../../libs/client/client.ts';
+import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/basics/net/address.ts';
+import { type BerthClient, connect, findCluster } from '../../libs/client/berth/client.ts';
+import { createChannel, createClient } from '../../libs/transport/rpc/client.ts';
 import {
   CLOCK_SKEW_MAX_MS,
   describeSkew,
   type Finding,
   findingsOf,
   judgeVersions,
-} from '../../libs/diagnosis/findings.ts';
-import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
-import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/rpc/address.ts';
-import { createChannel, createClient } from '../../libs/rpc/client.ts';
+} from '../../libs/transport/service/doctor-findings.ts';
 import { type Enrolment, readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 
 const DIAGNOSIS_TIMEOUT_MS = 30_000;

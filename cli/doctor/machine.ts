@@ -4,12 +4,12 @@ import { access, constants, stat, statfs } from 'node:fs/promises';
 import { createServer } from 'node:net';
 import { delimiter, dirname } from 'node:path';
 import { promisify } from 'node:util';
-import { type Finding, findingsOf } from '../../libs/diagnosis/findings.ts';
-import { errnoOf, messageOf } from '../../libs/errors/berth-error.ts';
-import { LOOPBACK, listen } from '../../libs/routes/listeners.ts';
-import { homeFiles } from '../../libs/service/home.ts';
-import { type EngineInfo, findEngine } from '../../services/agent/container/discovery.ts';
-import { chooseParent, readCgroupLayout } from '../../services/agent/process/cgroup-parent.ts';
+import { errnoOf, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { LOOPBACK, listen } from '../../libs/basics/net/listeners.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
+import { type Finding, findingsOf } from '../../libs/transport/service/doctor-findings.ts';
+import { type EngineInfo, findEngine } from '../../services/agent/runtimes/container/discovery.ts';
+import { chooseParent, readCgroupLayout } from '../../services/agent/runtimes/process/cgroup-parent.ts';
 
 const NODE_MAJOR_MIN = 20;
 const GIB = 2 ** 30;

@@ -3,13 +3,13 @@ import { create } from '@bufbuild/protobuf';
 import { type Command, InvalidArgumentError } from 'commander';
 import type { LabelSelector } from '../../gen/berth/v1/meta_pb.ts';
 import { type Operation, OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
+import { messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { parseSelector } from '../../libs/model/resources/selectors.ts';
 import {
   DEFAULT_OPERATION_TIMEOUT_SECONDS,
   DEFAULT_STEP_TIMEOUT_SECONDS,
   TIMEOUT_MAX_SECONDS,
-} from '../../libs/commands/protocol.ts';
-import { messageOf } from '../../libs/errors/berth-error.ts';
-import { parseSelector } from '../../libs/resources/selectors.ts';
+} from '../../libs/transport/commands/protocol.ts';
 import { countOption, durationOption } from '../option-values.ts';
 
 /** Durations are in seconds. */

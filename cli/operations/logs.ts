@@ -1,11 +1,11 @@
 import { once } from 'node:events';
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
-import { createDeferred, createScope, sleep } from '../../libs/async/wait.ts';
-import { followOperation, type OperationState } from '../../libs/commands/follow.ts';
-import { hasEnded, isFinished, statusOf } from '../../libs/commands/phases.ts';
-import { compareNodeNames } from '../../libs/commands/targets.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { printable } from '../../libs/manifest/wording.ts';
+import { createDeferred, createScope, sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import { compareNodeNames } from '../../libs/model/operations/targets.ts';
+import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
+import { hasEnded, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
 import { safeText } from './report.ts';
 import type { Operations } from './watch.ts';
 

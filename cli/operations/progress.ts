@@ -1,7 +1,7 @@
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
-import type { OperationState } from '../../libs/commands/follow.ts';
-import { countResults, describeCounts, hasEnded, isFinished, statusOf } from '../../libs/commands/phases.ts';
-import { printable } from '../../libs/manifest/wording.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { OperationState } from '../../libs/transport/commands/follow.ts';
+import { countResults, describeCounts, hasEnded, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
 import { formatNodes } from './report.ts';
 
 const PERIOD_MS = { terminal: 100, file: 1_000 };

@@ -1,10 +1,10 @@
 import { isUtf8 } from 'node:buffer';
 import type { NodeResult, Step } from '../../gen/berth/v1/operation_pb.ts';
-import type { OperationState } from '../../libs/commands/follow.ts';
-import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
-import { compareNodeNames } from '../../libs/commands/targets.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import { compareNodeNames } from '../../libs/model/operations/targets.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import type { OperationState } from '../../libs/transport/commands/follow.ts';
+import { countResults, describeCounts, statusOf } from '../../libs/transport/commands/phases.ts';
 
 /** Shorter runs of numbered names are easier to read, and to search for, in full. */
 const RANGE_MIN = 6;

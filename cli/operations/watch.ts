@@ -1,11 +1,11 @@
 import { type Command, Option } from 'commander';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import { followOperation, type OperationState } from '../../libs/commands/follow.ts';
-import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { escapeUnsafe, printable } from '../../libs/manifest/wording.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { type Client, createClient } from '../../libs/rpc/client.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
+import { countResults, describeCounts, statusOf } from '../../libs/transport/commands/phases.ts';
+import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../session.ts';
 import { showProgress } from './progress.ts';
 import { formatReport, reportAsJson } from './report.ts';

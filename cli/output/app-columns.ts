@@ -1,5 +1,5 @@
-import { appHealth } from '../../libs/health/platform-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { appHealth } from '../../libs/model/health/platform-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { formatLabels, formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 

@@ -1,5 +1,5 @@
 import type { WhyResponse } from '../../gen/berth/v1/cluster_service_pb.ts';
-import { printable } from '../../libs/manifest/wording.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 
 /** What follows the one-line reason for a wait: the counts, the nearest misses and the advice. */
 export function explanationLines({ nodes, reasons, nearest, advice }: WhyResponse, { counts = true } = {}): string[] {

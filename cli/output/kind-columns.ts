@@ -1,4 +1,4 @@
-import type { AnyObject, Kind, ObjectOf } from '../../libs/resources/kinds.ts';
+import type { AnyObject, Kind, ObjectOf } from '../../libs/model/resources/kinds.ts';
 import type { Cell } from './table.ts';
 
 /** By heading. An empty cell shows as <none>. */

@@ -1,9 +1,9 @@
 import type { JsonValue } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
-import { toManifest } from '../../libs/manifest/to-manifest.ts';
-import { escapeUnsafe } from '../../libs/manifest/wording.ts';
-import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
+import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { shortOption } from '../option-values.ts';
 import { referenceOf } from '../targets.ts';
 import { layoutFor, problemOf, type TableOptions } from './columns.ts';
@@ -31,7 +31,7 @@ export function addOutputOptions(command: Command): Command {
 
 export async function formatData(json: JsonValue, format: 'json' | 'yaml'): Promise<string> {
   if (format === 'json') return `${escapeUnsafe(JSON.stringify(json, null, 2))}\n`;
-  const { toYaml } = await import('../../libs/manifest/to-yaml.ts');
+  const { toYaml } = await import('../../libs/decisions/manifest/to-yaml.ts');
   return toYaml(json);
 }
 

@@ -1,5 +1,5 @@
 import type { JsonObject, JsonValue } from '@bufbuild/protobuf';
-import { printable } from '../../libs/manifest/wording.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 import { type Cell, formatTable } from './table.ts';
 
 const INDENT = '  ';

@@ -1,10 +1,10 @@
-import { claimHealth, snapshotHealth } from '../../libs/health/storage-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
-import { describeBytes } from '../../libs/resources/quantity.ts';
-import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/volumes/classes.ts';
-import { describeMove } from '../../libs/volumes/move-progress.ts';
-import { dataWord, phaseWord } from '../../libs/volumes/volume-state.ts';
+import { claimHealth, snapshotHealth } from '../../libs/model/health/storage-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { describeBytes } from '../../libs/model/resources/quantity.ts';
+import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/model/volumes/classes.ts';
+import { describeMove } from '../../libs/model/volumes/move-progress.ts';
+import { dataWord, phaseWord } from '../../libs/model/volumes/volume-state.ts';
 import { formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 

@@ -1,4 +1,4 @@
-import { printable } from '../../libs/manifest/wording.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 
 const GAP = 3;
 const DOUBLE_WIDTH = /[\p{Script=Han}\p{Script=Hiragana}\p{Script=Katakana}\p{Script=Hangul}\p{Emoji_Presentation}]/gu;

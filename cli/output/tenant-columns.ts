@@ -1,6 +1,6 @@
 import type { NamespaceStatus } from '../../gen/berth/v1/cluster_pb.ts';
-import { addonHealth } from '../../libs/health/platform-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { addonHealth } from '../../libs/model/health/platform-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { formatLabels, formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 

@@ -6,9 +6,9 @@ import {
   type ImportVolumeRequestSchema,
   VolumeService,
 } from '../../gen/berth/v1/volume_service_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError, messageOf } from '../../libs/errors/berth-error.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { writeOutput } from '../output-file.ts';
 import type { Name } from './claims.ts';
 

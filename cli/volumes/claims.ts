@@ -6,12 +6,12 @@ import {
   PersistentVolumeClaimSchema,
   VolumeSnapshotSchema,
 } from '../../gen/berth/v1/volume_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
-import { keyOf } from '../../libs/resources/metadata.ts';
-import { parseQuantity } from '../../libs/resources/quantity.ts';
-import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/volumes/claims.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
+import { keyOf } from '../../libs/model/resources/metadata.ts';
+import { parseQuantity } from '../../libs/model/resources/quantity.ts';
+import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/model/volumes/claims.ts';
 import { editObject } from '../edit-object.ts';
 import { follow, withDeadline } from '../follow.ts';
 import { describeMissing, fetchObject } from '../targets.ts';

@@ -1,13 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import { type VolumeMove, VolumeMoveSchema } from '../../gen/berth/v1/volume_move_pb.ts';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { printable } from '../../libs/manifest/wording.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { describeMove } from '../../libs/volumes/move-progress.ts';
-import { hasSwitched, isOver } from '../../libs/volumes/moves.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { describeMove } from '../../libs/model/volumes/move-progress.ts';
+import { hasSwitched, isOver } from '../../libs/model/volumes/moves.ts';
 import { editObject } from '../edit-object.ts';
 import { fetchVolume, type Name, waitFor } from './claims.ts';
 

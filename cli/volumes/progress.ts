@@ -1,4 +1,4 @@
-import { printable } from '../../libs/manifest/wording.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
 
 const BAR = / \[[#-]+\] .*$/;
 const LOGGED_BAR_PERIOD_MS = 5_000;

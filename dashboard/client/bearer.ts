@@ -1,6 +1,6 @@
-// Keeps tokens from a program that takes Berth's port while a page is open. See services/api/dashboard/nonce.ts.
+// Keeps tokens from a program that takes Berth's port while a page is open. See services/api/auth/nonce.ts.
 import { base64Encode } from '@bufbuild/protobuf/wire';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 
 /** Browsers count no other plain origin as secure. */
 const IS_PLAIN_LOOPBACK = location.protocol === 'http:' && isSecureContext;

@@ -8,8 +8,8 @@ import {
   type MessageShape,
   toJson,
 } from '@bufbuild/protobuf';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { fromJsonError, type JsonError } from '../../libs/errors/json-error.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { fromJsonError, type JsonError } from '../../libs/basics/errors/json-error.ts';
 import { bearerFor } from './bearer.ts';
 import { session, setSession } from './session.ts';
 

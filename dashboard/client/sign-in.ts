@@ -1,5 +1,5 @@
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
-import { BerthError, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { call } from './calls.ts';
 import { session, setSession } from './session.ts';
 

@@ -1,9 +1,9 @@
 // A browser opens six connections to a server, for all of its tabs together. So a tab's streams share one, which is
 // opened anew when they change, and a hidden tab holds none.
 import type { JsonValue } from '@bufbuild/protobuf';
-import { backoffMs } from '../../libs/async/wait.ts';
-import type { BerthError } from '../../libs/errors/berth-error.ts';
-import type { JsonError } from '../../libs/errors/json-error.ts';
+import { backoffMs } from '../../libs/basics/async/wait.ts';
+import type { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { JsonError } from '../../libs/basics/errors/json-error.ts';
 import { isPassing, post, readError, unreachable } from './calls.ts';
 import { markStale } from './freshness.ts';
 import { session } from './session.ts';

@@ -1,6 +1,6 @@
 import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { useEffect, useState } from 'preact/hooks';
-import { sleep } from '../../libs/async/wait.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
 import { call, encode, isPassing, type Method, unreachable } from './calls.ts';
 import { markStale } from './freshness.ts';
 import type { Loaded } from './use-stream.ts';

@@ -1,6 +1,6 @@
 import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { useLayoutEffect, useState } from 'preact/hooks';
-import type { BerthError } from '../../libs/errors/berth-error.ts';
+import type { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { decode, encode, isPassing, type Method, nameOf, unreachable } from './calls.ts';
 import { follow } from './streams.ts';
 

@@ -1,6 +1,6 @@
 import { ResourceService } from '../../gen/berth/v1/resource_service_pb.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { type Kind, type ObjectOf, unwrap } from '../../libs/resources/kinds.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { type Kind, type ObjectOf, unwrap } from '../../libs/model/resources/kinds.ts';
 import { formatNumber, keyOfObject } from '../format.ts';
 import { type Loaded, useStream } from './use-stream.ts';
 

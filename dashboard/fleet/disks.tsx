@@ -1,10 +1,10 @@
 import type { NodeLocalStorage, PersistentVolume } from '../../gen/berth/v1/volume_pb.ts';
-import { volumeHealth } from '../../libs/health/storage-health.ts';
-import type { NodeSpace } from '../../libs/placement/disks/space.ts';
-import { keyOf, metaOf } from '../../libs/resources/metadata.ts';
-import { describeBytes } from '../../libs/resources/quantity.ts';
-import { movingCopyOf } from '../../libs/volumes/copies.ts';
-import { dataWord } from '../../libs/volumes/volume-state.ts';
+import type { NodeSpace } from '../../libs/decisions/placement/disks/space.ts';
+import { volumeHealth } from '../../libs/model/health/storage-health.ts';
+import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { describeBytes } from '../../libs/model/resources/quantity.ts';
+import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
+import { dataWord } from '../../libs/model/volumes/volume-state.ts';
 import { HealthBadge } from '../parts/health.tsx';
 import { Card } from '../parts/layout.tsx';
 import { byKey, uidOf } from '../parts/list-page.tsx';

@@ -1,11 +1,11 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import type { NodeOffer } from '../../gen/berth/v1/cluster_service_pb.ts';
-import { nodeHealth } from '../../libs/health/fleet-health.ts';
-import type { Health } from '../../libs/health/health.ts';
-import type { StorageObject } from '../../libs/placement/disks/catalogue.ts';
-import { DiskLedger } from '../../libs/placement/disks/ledger.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { describeBytes, parseAmount } from '../../libs/resources/quantity.ts';
+import type { StorageObject } from '../../libs/decisions/placement/disks/catalogue.ts';
+import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
+import { nodeHealth } from '../../libs/model/health/fleet-health.ts';
+import type { Health } from '../../libs/model/health/health.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { describeBytes, parseAmount } from '../../libs/model/resources/quantity.ts';
 import { formatNumber, sumOf } from '../format.ts';
 
 export const METRICS = ['CPU', 'Memory', 'Disk'] as const;

@@ -1,7 +1,7 @@
 import { useMemo, useState } from 'preact/hooks';
-import { chunksOf } from '../../libs/async/chunks.ts';
-import { metaOf, own } from '../../libs/resources/metadata.ts';
-import { isSimulated } from '../../libs/resources/simulated.ts';
+import { chunksOf } from '../../libs/basics/async/chunks.ts';
+import { metaOf, own } from '../../libs/model/resources/metadata.ts';
+import { isSimulated } from '../../libs/model/resources/simulated.ts';
 import { compareNames, countOf, formatPercent, groupBy } from '../format.ts';
 import { linkTo } from '../location.ts';
 import { moveAmongCells } from '../parts/arrow-keys.ts';

@@ -1,9 +1,9 @@
 import { useMemo } from 'preact/hooks';
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
-import type { StorageObject } from '../../libs/placement/disks/catalogue.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import type { StorageObject } from '../../libs/decisions/placement/disks/catalogue.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { usePoll } from '../client/use-poll.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { joined, useWatch } from '../client/use-watch.ts';

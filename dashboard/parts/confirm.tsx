@@ -1,6 +1,6 @@
 import type { ComponentChildren } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
-import { messageOf } from '../../libs/errors/berth-error.ts';
+import { messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { Notice } from './marks.tsx';
 import { asSentence } from './states.tsx';
 

@@ -1,6 +1,6 @@
 import { useId } from 'preact/hooks';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { chosenNamespace } from '../location.ts';
 

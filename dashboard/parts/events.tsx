@@ -1,6 +1,6 @@
-import { isAbout } from '../../libs/events/about.ts';
-import { type AnyObject, kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { isAbout } from '../../libs/model/resources/event-subject.ts';
+import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { Card } from './layout.tsx';
 import { uidOf } from './list-page.tsx';

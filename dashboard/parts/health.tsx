@@ -1,4 +1,4 @@
-import type { Health } from '../../libs/health/health.ts';
+import type { Health } from '../../libs/model/health/health.ts';
 import { Notice, Status, type Tone } from './marks.tsx';
 import { asSentence } from './states.tsx';
 

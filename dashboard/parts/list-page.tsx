@@ -1,7 +1,7 @@
 import type { ComponentChildren } from 'preact';
 import { useState } from 'preact/hooks';
-import { type AnyObject, kindOf } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { matcherFor } from '../filter.ts';
 import { compareNames, keyOfObject } from '../format.ts';

@@ -1,6 +1,6 @@
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import { podHealth } from '../../libs/health/pod-health.ts';
-import { readyCount, restartsOf, whyPodWaits } from '../../libs/pods/pod-state.ts';
+import { podHealth } from '../../libs/model/health/pod-health.ts';
+import { readyCount, restartsOf, whyPodWaits } from '../../libs/model/pods/pod-state.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { HealthCell } from './health.tsx';
 import { Card } from './layout.tsx';

@@ -1,8 +1,8 @@
 import type { CronJob } from '../../gen/berth/v1/workload_pb.ts';
-import type { Health } from '../../libs/health/health.ts';
-import { cronJobHealth, jobHealth, rollingHealth } from '../../libs/health/workload-health.ts';
-import { desiredReplicas, progressOf } from '../../libs/workloads/rollout-progress.ts';
-import type { Workload } from '../../libs/workloads/workload.ts';
+import type { Health } from '../../libs/model/health/health.ts';
+import { cronJobHealth, jobHealth, rollingHealth } from '../../libs/model/health/workload-health.ts';
+import { desiredReplicas, progressOf } from '../../libs/model/workloads/rollout-progress.ts';
+import type { Workload } from '../../libs/model/workloads/workload.ts';
 import { HealthBadge } from './health.tsx';
 import { Bar, type Tone } from './marks.tsx';
 

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from 'preact';
-import type { BerthError, ErrorCode } from '../../libs/errors/berth-error.ts';
+import type { BerthError, ErrorCode } from '../../libs/basics/errors/berth-error.ts';
 import type { Loaded } from '../client/use-stream.ts';
 
 const TITLES: Partial<Record<ErrorCode, string>> = {

@@ -1,7 +1,7 @@
 import { useEffect, useState } from 'preact/hooks';
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import { hasEnded } from '../../libs/commands/phases.ts';
+import { hasEnded } from '../../libs/transport/commands/phases.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { Card } from './layout.tsx';
 import { Status, toneOfTask } from './marks.tsx';

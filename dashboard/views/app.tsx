@@ -1,12 +1,12 @@
 import { useContext, useRef, useState } from 'preact/hooks';
 import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
 import { AppService } from '../../gen/berth/v1/app_service_pb.ts';
-import { APP_LABEL } from '../../libs/apps/names.ts';
-import { isOwnedBy, numberOf, phaseOf } from '../../libs/apps/releases.ts';
-import { appHealth } from '../../libs/health/platform-health.ts';
-import { runHealth } from '../../libs/health/run-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { APP_LABEL } from '../../libs/model/apps/names.ts';
+import { isOwnedBy, numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
+import { appHealth } from '../../libs/model/health/platform-health.ts';
+import { runHealth } from '../../libs/model/health/run-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { call } from '../client/calls.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { useStream } from '../client/use-stream.ts';

@@ -1,10 +1,10 @@
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
 import type { VolumeMove } from '../../gen/berth/v1/volume_move_pb.ts';
-import { runHealth } from '../../libs/health/run-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { describeBytes } from '../../libs/resources/quantity.ts';
-import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../libs/volumes/moves.ts';
+import { runHealth } from '../../libs/model/health/run-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { describeBytes } from '../../libs/model/resources/quantity.ts';
+import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../libs/model/volumes/moves.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
 import { claimOf } from '../fleet/disks.tsx';

@@ -1,7 +1,7 @@
 import { useMemo, useState } from 'preact/hooks';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { isSimulated } from '../../libs/resources/simulated.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { isSimulated } from '../../libs/model/resources/simulated.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { matcherFor } from '../filter.ts';
 import { LoadFigures } from '../fleet/load-figures.tsx';

@@ -1,7 +1,7 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { isSimulated } from '../../libs/resources/simulated.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { isSimulated } from '../../libs/model/resources/simulated.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { DiskCards, VolumesCard } from '../fleet/disks.tsx';
 import { LoadFigures } from '../fleet/load-figures.tsx';

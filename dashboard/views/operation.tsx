@@ -1,11 +1,11 @@
 import { useMemo, useState } from 'preact/hooks';
 import type { NodeResult, Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService, type WatchOperationResponse } from '../../gen/berth/v1/operation_service_pb.ts';
-import { describeStep } from '../../libs/commands/describe.ts';
-import { countResults, describeCounts, isFinished, statusOf } from '../../libs/commands/phases.ts';
-import { formatDuration } from '../../libs/resources/duration.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { describeStep } from '../../libs/model/operations/describe.ts';
+import { formatDuration } from '../../libs/model/resources/duration.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { countResults, describeCounts, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
 import { type Gatherer, useStream } from '../client/use-stream.ts';
 import { useObject } from '../client/use-watch.ts';
 import { compareNames, groupBy } from '../format.ts';

@@ -1,7 +1,7 @@
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
-import { type Counts, describeCounts, hasStarted, statusOf } from '../../libs/commands/phases.ts';
-import { runHealth } from '../../libs/health/run-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { runHealth } from '../../libs/model/health/run-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { type Counts, describeCounts, hasStarted, statusOf } from '../../libs/transport/commands/phases.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { newestFirst } from '../format.ts';
 import { HealthBadge } from '../parts/health.tsx';

@@ -1,4 +1,4 @@
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { chosenNamespace } from '../location.ts';
 import { Choice, NamespaceMenu } from '../parts/controls.tsx';

@@ -1,5 +1,5 @@
 import { useEffect, useState } from 'preact/hooks';
-import { messageOf } from '../../libs/errors/berth-error.ts';
+import { messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { signIn } from '../client/sign-in.ts';
 import { chosenNamespace } from '../location.ts';
 import { Notice } from '../parts/marks.tsx';

@@ -1,8 +1,8 @@
 import type { PersistentVolumeClaim } from '../../gen/berth/v1/volume_pb.ts';
-import { claimHealth } from '../../libs/health/storage-health.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { describeBytes } from '../../libs/resources/quantity.ts';
-import { capacityOfClaim, requestedBytes } from '../../libs/volumes/claims.ts';
+import { claimHealth } from '../../libs/model/health/storage-health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { describeBytes } from '../../libs/model/resources/quantity.ts';
+import { capacityOfClaim, requestedBytes } from '../../libs/model/volumes/claims.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { chosenNamespace } from '../location.ts';
 import { HealthCell } from '../parts/health.tsx';

@@ -1,15 +1,15 @@
 import type { CronJob } from '../../gen/berth/v1/workload_pb.ts';
 import { WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import { isOwnedBy } from '../../libs/apps/releases.ts';
-import { kindOf, kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { desiredReplicas } from '../../libs/workloads/rollout-progress.ts';
+import { isOwnedBy } from '../../libs/model/apps/releases.ts';
+import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { desiredReplicas } from '../../libs/model/workloads/rollout-progress.ts';
 import {
   isRollingWorkload,
   podSelectorOf,
   type RollingWorkload,
   type Workload,
-} from '../../libs/workloads/workload.ts';
+} from '../../libs/model/workloads/workload.ts';
 import { usePoll } from '../client/use-poll.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { useObject, useWatch } from '../client/use-watch.ts';

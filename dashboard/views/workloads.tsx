@@ -1,4 +1,4 @@
-import { kindOf, kinds } from '../../libs/resources/kinds.ts';
+import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
 import { useIsAdministrator } from '../identity.ts';
 import { chosenNamespace } from '../location.ts';

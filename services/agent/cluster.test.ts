@@ -2,17 +2,17 @@ import { mkdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { SnapshotSchema } from '../../gen/berth/internal/v1/node_pb.ts';
-import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
-import { subjects } from '../../libs/bus/subjects.ts';
-import { isReady, MIRROR_ANNOTATION } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { encode } from '../../libs/rpc/wire.ts';
+import { isReady, MIRROR_ANNOTATION } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { createMemoryBus } from '../../libs/transport/bus/memory-bus.ts';
+import { subjects } from '../../libs/transport/bus/subjects.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
 import { freePort } from '../../test/support/ports.ts';
 import { closing, settingsWith, temporaryFolder, testLog } from '../../test/support/services.ts';
 import { FOREVER, isAlive, object, pod, sh, startControlPlane, startNode } from './agent.fixture.ts';
 import { start } from './main.ts';
 import { settings } from './settings.ts';
-import { startSimulatedNodes } from './simulated.ts';
+import { startSimulatedNodes } from './simulated/nodes.ts';
 
 const offline = async () => ({
   bus: closing(createMemoryBus({ log: testLog })),

@@ -4,8 +4,8 @@ import { existsSync } from 'node:fs';
 import { mkdir, readFile, rm, stat, symlink, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { bootId } from '../../libs/service/process-lock.ts';
+import { bootId } from '../../libs/basics/process/process-lock.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { temporaryFolder } from '../../test/support/services.ts';
 import { BARE, FOREVER, host, node, object, pod, sh, startNode } from './agent.fixture.ts';
 

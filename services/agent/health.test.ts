@@ -1,7 +1,7 @@
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { findCondition } from '../../libs/resources/metadata.ts';
+import { findCondition } from '../../libs/model/resources/metadata.ts';
 import { FOREVER, pod, sh, startNode } from './agent.fixture.ts';
 
 const hasFile = (name: string) => ({

@@ -1,13 +1,20 @@
 import { join } from 'node:path';
 import { NodeService } from '../../gen/berth/internal/v1/node_pb.ts';
-import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAborted } from '../../libs/async/wait.ts';
-import { subjects } from '../../libs/bus/subjects.ts';
-import { hasCode } from '../../libs/errors/berth-error.ts';
-import { createManager } from '../../libs/manager/manager.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import { metrics } from '../../libs/metrics/metrics.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import type { RunningService } from '../../libs/service/service.ts';
+import {
+  backoffMs,
+  createDeferred,
+  createScope,
+  settlesWithin,
+  sleep,
+  untilAborted,
+} from '../../libs/basics/async/wait.ts';
+import { hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import { subjects } from '../../libs/transport/bus/subjects.ts';
+import { createManager } from '../../libs/transport/manager/manager.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import type { RunningService } from '../../libs/transport/service/service.ts';
 import { serveAccess } from './access/access.ts';
 import { createNodeCommands } from './commands/commands.ts';
 import { releaseCopies } from './disks/copies.ts';
@@ -15,18 +22,18 @@ import { openDisks } from './disks/disks.ts';
 import { serveDiskSession } from './disks/sessions.ts';
 import { addDiskHandlers } from './disks/steps.ts';
 import { shareEngineOf } from './disks/through-engine.ts';
-import { stopPodsOf } from './leftovers.ts';
-import type { LocalNode } from './local-node.ts';
-import { describeNode, nodeFactsOf } from './machine.ts';
-import { agentsFolder, type OpenNode, openNode } from './open-node.ts';
-import { openPodSources } from './pod-sources.ts';
+import { stopPodsOf } from './node/leftovers.ts';
+import type { LocalNode } from './node/local-node.ts';
+import { describeNode, nodeFactsOf } from './node/machine.ts';
+import { agentsFolder, type OpenNode, openNode } from './node/open-node.ts';
+import { openPodSources } from './pod/pod-sources.ts';
 import { type AgentContext, JOIN_RETRY, joiningNode } from './protocol/join.ts';
 import { createMembership } from './protocol/membership.ts';
 import { createOfferSender } from './protocol/offers.ts';
 import { createStatusReporter } from './protocol/status-reporter.ts';
 import type { AgentSettings } from './settings.ts';
 
-export { stopLeftoverPods } from './leftovers.ts';
+export { stopLeftoverPods } from './node/leftovers.ts';
 export type { AgentContext };
 
 const LAST_REPORT_WAIT_MS = 1_000;

@@ -4,8 +4,8 @@ import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { BARE, FOREVER, host, isAlive, node, pod, sh, startNode } from './agent.fixture.ts';
-import { childOf, createCgroup, limitFiles, removeCgroup, setLimits } from './process/cgroups.ts';
-import { readEntry } from './process/entry.ts';
+import { childOf, createCgroup, limitFiles, removeCgroup, setLimits } from './runtimes/process/cgroups.ts';
+import { readEntry } from './runtimes/process/entry.ts';
 
 function untilTestEnds(): AbortSignal {
   const scope = new AbortController();

@@ -1,5 +1,4 @@
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { parseAmount, parseQuantity } from '../../libs/resources/quantity.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import {
   choiceSetting,
   durationSetting,
@@ -7,7 +6,8 @@ import {
   type Setting,
   textSetting,
   type ValuesOf,
-} from '../../libs/settings/settings.ts';
+} from '../../libs/basics/process/settings.ts';
+import { parseAmount, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { diskSettings } from './disks/settings.ts';
 
 /** What host processes use where the machine has it, and do without where it does not. */

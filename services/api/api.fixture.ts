@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
-import { connect } from '../../libs/client/client.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { resolveSettings } from '../../libs/settings/settings.ts';
+import { resolveSettings } from '../../libs/basics/process/settings.ts';
+import { connect } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { closing, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
 import { settings as apiSettings } from './settings.ts';

@@ -1,6 +1,6 @@
-import { durationSetting, integerSetting, portSetting } from '../../libs/settings/settings.ts';
-import { enrolmentSettings } from './enrolment/settings.ts';
-import { httpSettings, sizeSetting } from './http/settings.ts';
+import { durationSetting, integerSetting, portSetting } from '../../libs/basics/process/settings.ts';
+import { enrolmentSettings } from './nodes/settings.ts';
+import { httpSettings, sizeSetting } from './transport/http/settings.ts';
 
 export const settings = {
   port: portSetting("the API's port; 0 picks a free one", 7400),

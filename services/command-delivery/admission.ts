@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import { type Operation, OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
-import { firstStatus } from '../../libs/commands/phases.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { admit } from '../../libs/manifest/admit.ts';
-import type { FieldProblem } from '../../libs/manifest/field.ts';
-import { metaOf, newMetadata } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { admit } from '../../libs/decisions/admission/admit.ts';
+import type { FieldProblem } from '../../libs/model/resources/field.ts';
+import { metaOf, newMetadata } from '../../libs/model/resources/metadata.ts';
+import { firstStatus } from '../../libs/transport/commands/phases.ts';
 
 export function throwIfRefused(problems: readonly FieldProblem[]): void {
   const refusals = problems.filter(({ warning }) => !warning).map(({ field, message }) => `${field}: ${message}`);

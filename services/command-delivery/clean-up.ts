@@ -1,10 +1,10 @@
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
-import { chunksOf } from '../../libs/async/chunks.ts';
-import { untilAborted } from '../../libs/async/wait.ts';
-import { isFinished, statusOf } from '../../libs/commands/phases.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { remove, removeObject, TRANSACTION_MAX_WRITES } from '../../libs/store/operations.ts';
-import { pagesOf } from '../../libs/store/pages.ts';
+import { chunksOf } from '../../libs/basics/async/chunks.ts';
+import { untilAborted } from '../../libs/basics/async/wait.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
+import { remove, removeObject, TRANSACTION_MAX_WRITES } from '../../libs/transport/store/operations.ts';
+import { pagesOf } from '../../libs/transport/store/pages.ts';
 import type { Delivery } from './context.ts';
 import { PAGE_SIZE, RESULTS, ROSTERS } from './records.ts';
 import { specOf } from './rounds.ts';

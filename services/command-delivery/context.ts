@@ -1,9 +1,9 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
-import type { Recorder } from '../../libs/events/recorder.ts';
-import type { Informer } from '../../libs/feed/informer.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import type { Store } from '../../libs/store/store.ts';
+import type { Recorder } from '../../libs/model/resources/event-recorder.ts';
+import type { Informer } from '../../libs/transport/feed/informer.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 import type { Drains } from './drains.ts';
 import type { Exchange } from './exchange.ts';
 import type { DeliverySettings } from './settings.ts';

@@ -1,14 +1,14 @@
 import type { StepDrain } from '../../gen/berth/v1/operation_pb.ts';
 import { type RemainingPod, WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import { createScope, sleep } from '../../libs/async/wait.ts';
-import { hasCode, messageOf } from '../../libs/errors/berth-error.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { type Channel, createClient } from '../../libs/rpc/client.ts';
-import { putObject } from '../../libs/store/operations.ts';
-import type { Store } from '../../libs/store/store.ts';
-import { drainNode } from '../../libs/workloads/drain.ts';
+import { createScope, sleep } from '../../libs/basics/async/wait.ts';
+import { hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { drainNode } from '../../libs/model/nodes/drain.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
+import { putObject } from '../../libs/transport/store/operations.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 import { untilStored } from './persist.ts';
 
 const RETRY_MS = 200;

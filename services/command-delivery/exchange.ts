@@ -8,14 +8,14 @@ import {
   OrderSchema,
 } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { ReadStepLogResponse } from '../../gen/berth/v1/operation_service_pb.ts';
-import { untilAborted } from '../../libs/async/wait.ts';
-import type { Bus } from '../../libs/bus/bus.ts';
-import { nodeOfSubject, subjects } from '../../libs/bus/subjects.ts';
-import { fromBinary } from '../../libs/codec/codec.ts';
-import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../libs/commands/protocol.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import { encode } from '../../libs/rpc/wire.ts';
+import { untilAborted } from '../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../libs/basics/codec/codec.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import { nodeOfSubject, subjects } from '../../libs/transport/bus/subjects.ts';
+import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../libs/transport/commands/protocol.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
 
 /** Time for the callers of unstored steps to find a new leader, before what they started counts as abandoned. */
 const ADOPTION_MS = 5_000;

@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { AttemptReportSchema, type Order, OrderSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
-import { createDeferred } from '../../libs/async/wait.ts';
-import { type Bus, MESSAGE_MAX_BYTES } from '../../libs/bus/bus.ts';
-import { type FaultyBus, withFaults } from '../../libs/bus/faulty-bus.fixture.ts';
-import { encode } from '../../libs/rpc/wire.ts';
-import { remove } from '../../libs/store/operations.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
+import { type Bus, MESSAGE_MAX_BYTES } from '../../libs/transport/bus/bus.ts';
+import { type FaultyBus, withFaults } from '../../libs/transport/bus/faulty-bus.fixture.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
+import { remove } from '../../libs/transport/store/operations.ts';
 import { APPEND, AWAIT_GATE, rows, script, startFleet, text, untilRows } from './delivery.fixture.ts';
 
 const PATIENT = { commandGrace: '20s' };

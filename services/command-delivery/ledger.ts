@@ -1,6 +1,6 @@
-import { createDeferred, type Deferred } from '../../libs/async/wait.ts';
-import { requireFence } from '../../libs/commands/amend.ts';
-import { put } from '../../libs/store/operations.ts';
+import { createDeferred, type Deferred } from '../../libs/basics/async/wait.ts';
+import { requireFence } from '../../libs/model/operations/amend.ts';
+import { put } from '../../libs/transport/store/operations.ts';
 import type { Delivery } from './context.ts';
 import { untilStored } from './persist.ts';
 import { type AttemptRecord, encodeRecord, keyOf, type Loaded, placeOf, RESULTS } from './records.ts';

@@ -1,22 +1,22 @@
 import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
-import { startRecorder } from '../../libs/events/recorder.ts';
-import { createManager } from '../../libs/manager/manager.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
+import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { DELIVERY_ROLE } from '../../libs/transport/commands/protocol.ts';
+import { createManager } from '../../libs/transport/manager/manager.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/transport/rpc/server.ts';
 import {
   createTermSlot,
   electionFor,
   type RunningService,
   type ServiceContext,
   servicesOnly,
-} from '../../libs/service/service.ts';
-import { createRestoreHold } from '../../libs/store/restores.ts';
-import { connectStore } from '../../libs/store/store.ts';
+} from '../../libs/transport/service/service.ts';
+import { createRestoreHold } from '../../libs/transport/store/restores.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
 import type { Delivery } from './context.ts';
 import { createDrains } from './drains.ts';
 import { startExchange } from './exchange.ts';

@@ -1,8 +1,8 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { AttemptReport, GoAheadSchema, Outcome } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Step, StepDrain, StepProgress } from '../../gen/berth/v1/operation_pb.ts';
-import { createScope } from '../../libs/async/wait.ts';
-import { timestamp } from '../../libs/resources/metadata.ts';
+import { createScope } from '../../libs/basics/async/wait.ts';
+import { timestamp } from '../../libs/model/resources/metadata.ts';
 import { monotonicMsOf } from './clock.ts';
 import type { Delivery } from './context.ts';
 import type { OrderKind } from './exchange.ts';

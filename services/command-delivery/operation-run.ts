@@ -1,11 +1,11 @@
 import { type Roster, RosterSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { NodeResult, Operation, Step, StepStatus } from '../../gen/berth/v1/operation_pb.ts';
-import { backoffMs, createScope, sleep, untilAborted } from '../../libs/async/wait.ts';
-import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
-import { countResults, describeCounts, statusOf } from '../../libs/commands/phases.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { metaOf, timestamp } from '../../libs/resources/metadata.ts';
-import { put, TRANSACTION_MAX_BYTES, type Transaction } from '../../libs/store/operations.ts';
+import { backoffMs, createScope, sleep, untilAborted } from '../../libs/basics/async/wait.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { metaOf, timestamp } from '../../libs/model/resources/metadata.ts';
+import { countResults, describeCounts, statusOf } from '../../libs/transport/commands/phases.ts';
+import { put, TRANSACTION_MAX_BYTES, type Transaction } from '../../libs/transport/store/operations.ts';
 import { monotonicMsOf } from './clock.ts';
 import type { Delivery } from './context.ts';
 import type { Ledger } from './ledger.ts';

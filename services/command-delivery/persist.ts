@@ -1,6 +1,6 @@
-import { backoffMs, sleep } from '../../libs/async/wait.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import type { Term } from '../../libs/manager/term.ts';
+import { backoffMs, sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
 
 const RETRY = { firstMs: 20, maxMs: 1_000 };
 

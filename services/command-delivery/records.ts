@@ -1,9 +1,9 @@
 import { create } from '@bufbuild/protobuf';
 import { type StoredResult, StoredResultSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { type NodeResult, NodeResultSchema } from '../../gen/berth/v1/operation_pb.ts';
-import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
-import { pagesOf } from '../../libs/store/pages.ts';
-import type { Store } from '../../libs/store/store.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
+import { pagesOf } from '../../libs/transport/store/pages.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 
 export const RESULTS = 'operation-results';
 export const ROSTERS = 'operation-rosters';

@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { OperationSchema, WavesSchema } from '../../gen/berth/v1/operation_pb.ts';
-import { createDeferred } from '../../libs/async/wait.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
 import { operationsToDelete } from './clean-up.ts';
 import { APPEND, call, rows, script, startFleet, untilRows } from './delivery.fixture.ts';
 import { waveRoom } from './waves.ts';

@@ -11,8 +11,8 @@ import {
   type StepStatus,
   StepStatusSchema,
 } from '../../gen/berth/v1/operation_pb.ts';
-import { isInDoubt, statusOf } from '../../libs/commands/phases.ts';
-import { namesTargets, resolveTargets } from '../../libs/commands/targets.ts';
+import { namesTargets, resolveTargets } from '../../libs/model/operations/targets.ts';
+import { isInDoubt, statusOf } from '../../libs/transport/commands/phases.ts';
 import { type AttemptRecord, waitingRecord } from './records.ts';
 
 export function specOf({ spec }: Operation): OperationSpec {

@@ -1,9 +1,9 @@
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
-import { createScope } from '../../libs/async/wait.ts';
-import { isFinished, statusOf } from '../../libs/commands/phases.ts';
-import { createListeners } from '../../libs/feed/listeners.ts';
-import { createTaskQueue } from '../../libs/manager/task-queue.ts';
-import { metaOf, revisionOf } from '../../libs/resources/metadata.ts';
+import { createScope } from '../../libs/basics/async/wait.ts';
+import { metaOf, revisionOf } from '../../libs/model/resources/metadata.ts';
+import { isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
+import { createListeners } from '../../libs/transport/feed/listeners.ts';
+import { createTaskQueue } from '../../libs/transport/manager/task-queue.ts';
 import { purgeResults, startRetention } from './clean-up.ts';
 import type { Delivery } from './context.ts';
 import { createStoredLedger, type Ledger } from './ledger.ts';

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
-import type { Bus } from '../../libs/bus/bus.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { type Channel, createClient } from '../../libs/rpc/client.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
 import { APPEND, rows, script, startFleet, untilRows } from './delivery.fixture.ts';
 
 const MINT = { name: 'mint', nodes: ['n1'], ...script('echo key-$((4000 + 242))'), secretOutput: true };

@@ -1,4 +1,4 @@
-import { durationSetting, integerSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { durationSetting, integerSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
 
 export const settings = {
   commandResend: durationSetting('how often a node that has not answered is asked again', '1s', { minMs: 10 }),

@@ -1,9 +1,9 @@
 import type { Operation, OperationStatus } from '../../gen/berth/v1/operation_pb.ts';
-import { createLimiter } from '../../libs/async/limiter.ts';
-import { statusOf } from '../../libs/commands/phases.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { putObject, type Transaction } from '../../libs/store/operations.ts';
+import { createLimiter } from '../../libs/basics/async/limiter.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { statusOf } from '../../libs/transport/commands/phases.ts';
+import { putObject, type Transaction } from '../../libs/transport/store/operations.ts';
 import type { Delivery } from './context.ts';
 import { untilStored } from './persist.ts';
 

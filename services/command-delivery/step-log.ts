@@ -1,9 +1,9 @@
 import type { ReadStepLogRequest, ReadStepLogResponse } from '../../gen/berth/v1/operation_service_pb.ts';
-import { requireOperation } from '../../libs/commands/amend.ts';
-import { LOG_READ_MAX_BYTES } from '../../libs/commands/protocol.ts';
-import { BerthError, hasCode } from '../../libs/errors/berth-error.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { requireOperation } from '../../libs/model/operations/amend.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { LOG_READ_MAX_BYTES } from '../../libs/transport/commands/protocol.ts';
 import type { Delivery } from './context.ts';
 import { loadRecords, placeOf } from './records.ts';
 import { specOf } from './rounds.ts';

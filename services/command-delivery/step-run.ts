@@ -1,8 +1,8 @@
 import { type Step, StepSchema } from '../../gen/berth/v1/operation_pb.ts';
-import { createDeferred } from '../../libs/async/wait.ts';
-import { toBinary } from '../../libs/codec/codec.ts';
-import { hasEnded } from '../../libs/commands/phases.ts';
-import { OUTPUT_MAX_BYTES } from '../../libs/commands/protocol.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
+import { hasEnded } from '../../libs/transport/commands/phases.ts';
+import { OUTPUT_MAX_BYTES } from '../../libs/transport/commands/protocol.ts';
 import type { Delivery } from './context.ts';
 import type { Ledger } from './ledger.ts';
 import { NodeRun, type StepScope } from './node-run.ts';

@@ -1,6 +1,6 @@
 import type { Outcome } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
-import { type Ending, hasEnded } from '../../libs/commands/phases.ts';
+import { type Ending, hasEnded } from '../../libs/transport/commands/phases.ts';
 
 const TEXT_MAX_LENGTH = 512;
 

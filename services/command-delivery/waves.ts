@@ -1,5 +1,5 @@
 import type { Waves } from '../../gen/berth/v1/operation_pb.ts';
-import { resolveCount } from '../../libs/workloads/bounds.ts';
+import { resolveCount } from '../../libs/model/workloads/bounds.ts';
 
 export interface Tally {
   readonly nodes: number;

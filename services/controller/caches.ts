@@ -1,13 +1,13 @@
-import type { Bus } from '../../libs/bus/bus.ts';
-import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
-import type { FeedFollower } from '../../libs/feed/feed-follower.ts';
-import type { Informer } from '../../libs/feed/informer.ts';
-import type { Cache } from '../../libs/manager/term.ts';
-import { createOfferBook, type OfferBook } from '../../libs/offers/offer-book.ts';
-import { PODS } from '../../libs/pods/pod-record.ts';
-import { createPodCache, type PodCache } from '../../libs/pods/pod-table.ts';
-import { type AnyObject, allKinds, type Kind, kinds, type ObjectOf } from '../../libs/resources/kinds.ts';
-import type { Store } from '../../libs/store/store.ts';
+import { createOfferBook, type OfferBook } from '../../libs/model/nodes/offer-book.ts';
+import { PODS } from '../../libs/model/pods/pod-record.ts';
+import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
+import { type AnyObject, allKinds, type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
+import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
+import type { Informer } from '../../libs/transport/feed/informer.ts';
+import type { Cache } from '../../libs/transport/manager/term.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 
 /** Every kind that has an informer. Pods have a cache of their own. */
 export const objectKinds: readonly Kind[] = allKinds.filter((kind) => kind !== kinds.Pod);

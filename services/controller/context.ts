@@ -1,9 +1,9 @@
-import type { Bus } from '../../libs/bus/bus.ts';
-import type { Recorder } from '../../libs/events/recorder.ts';
-import { type AnyObject, kindOf } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
-import type { Store } from '../../libs/store/store.ts';
+import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import type { Recorder } from '../../libs/model/resources/event-recorder.ts';
+import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 import type { Caches } from './caches.ts';
 import type { settings } from './settings.ts';
 import type { Commit } from './writer.ts';

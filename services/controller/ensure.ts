@@ -1,10 +1,10 @@
 import { clone, equals } from '@bufbuild/protobuf';
-import { isOwnedBy } from '../../libs/apps/releases.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { admit } from '../../libs/manifest/admit.ts';
-import { type AnyObject, kindOf } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
-import { putObject, type Transaction } from '../../libs/store/operations.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { admit } from '../../libs/decisions/admission/admit.ts';
+import { isOwnedBy } from '../../libs/model/apps/releases.ts';
+import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { putObject, type Transaction } from '../../libs/transport/store/operations.ts';
 
 /**
  * The write, if any is needed, that makes the stored object what `wanted` says, with the defaults an apply would give.

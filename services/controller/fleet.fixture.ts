@@ -2,17 +2,17 @@ import { create } from '@bufbuild/protobuf';
 import { NodeDescriptionSchema, OfferSchema } from '../../gen/berth/internal/v1/node_pb.ts';
 import { BindingSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
-import { sleep } from '../../libs/async/wait.ts';
-import type { Bus } from '../../libs/bus/bus.ts';
-import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
-import { checkPod, putStatus, removePod } from '../../libs/pods/pod-operations.ts';
-import { bindingKey, isFinal, isTerminating, PODS, type PodRecord } from '../../libs/pods/pod-record.ts';
-import type { PodCache } from '../../libs/pods/pod-table.ts';
-import { timestamp } from '../../libs/resources/metadata.ts';
-import { encode } from '../../libs/rpc/wire.ts';
-import { put, type Transaction } from '../../libs/store/operations.ts';
-import type { Store } from '../../libs/store/store.ts';
-import { STOPPED_FOR_ANNOTATION } from '../../libs/workloads/marks.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { STOPPED_FOR_ANNOTATION } from '../../libs/model/pods/pod-marks.ts';
+import { checkPod, putStatus, removePod } from '../../libs/model/pods/pod-operations.ts';
+import { bindingKey, isFinal, isTerminating, PODS, type PodRecord } from '../../libs/model/pods/pod-record.ts';
+import type { PodCache } from '../../libs/model/pods/pod-table.ts';
+import { timestamp } from '../../libs/model/resources/metadata.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
+import { put, type Transaction } from '../../libs/transport/store/operations.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 
 const description = encode(NodeDescriptionSchema, {
   status: { allocatable: { cpu: '4', pods: '110' }, runtimes: ['process'] },

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { createScope } from '../../libs/async/wait.ts';
-import { openTerm } from '../../libs/manager/term.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { newMetadata } from '../../libs/resources/metadata.ts';
-import { putObject } from '../../libs/store/operations.ts';
+import { createScope } from '../../libs/basics/async/wait.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { newMetadata } from '../../libs/model/resources/metadata.ts';
+import { openTerm } from '../../libs/transport/manager/term.ts';
+import { putObject } from '../../libs/transport/store/operations.ts';
 import { following, startTestServices, testLog } from '../../test/support/services.ts';
 import { createCaches } from './caches.ts';
 import { objectOf, startController, workload } from './controller.fixture.ts';

@@ -1,40 +1,45 @@
-import { DELIVERY_ROLE } from '../../libs/commands/protocol.ts';
-import { startRecorder } from '../../libs/events/recorder.ts';
-import { createManager } from '../../libs/manager/manager.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
-import { electionFor, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
-import { createRestoreHold } from '../../libs/store/restores.ts';
-import { connectStore } from '../../libs/store/store.ts';
-import { startAddons } from './addons/addons.ts';
-import { startLinker } from './addons/linker.ts';
+import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
+import { DELIVERY_ROLE } from '../../libs/transport/commands/protocol.ts';
+import { createManager } from '../../libs/transport/manager/manager.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/transport/rpc/server.ts';
+import {
+  electionFor,
+  type RunningService,
+  type ServiceContext,
+  servicesOnly,
+} from '../../libs/transport/service/service.ts';
+import { createRestoreHold } from '../../libs/transport/store/restores.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
 import { startAutoscalers } from './autoscaling/autoscalers.ts';
 import { createCaches } from './caches.ts';
-import { reportCensus } from './census.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
 import type { ControllerContext } from './context.ts';
-import { serveDiagnosis } from './diagnosis.ts';
+import { reportCensus } from './diagnosis/census.ts';
+import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
-import { startMoves } from './moves/moves.ts';
 import { startLostPods } from './nodes/lost-pods.ts';
 import { startNodes } from './nodes/nodes.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
-import { servePlatform } from './platform/platform.ts';
+import { startAddons } from './platform/addons/addons.ts';
+import { startLinker } from './platform/addons/linker.ts';
+import { servePlatform } from './platform/apps/platform.ts';
+import { startResourceAllocator } from './platform/tenants/allocator.ts';
+import { startNamespaces } from './platform/tenants/namespaces.ts';
 import { serveRoutes } from './routes/routes.ts';
 import type { settings as settingsTable } from './settings.ts';
-import { startResourceAllocator } from './tenants/allocator.ts';
-import { startNamespaces } from './tenants/namespaces.ts';
+import { startMoves } from './volumes/moves/moves.ts';
 import { startVolumes } from './volumes/volumes.ts';
-import { serveWorkloads } from './workload-rpc.ts';
 import { startCronJobs } from './workloads/cron-jobs.ts';
 import { startDaemonSets } from './workloads/daemon-sets.ts';
 import { startDeployments } from './workloads/deployments.ts';
 import { startJobs } from './workloads/jobs.ts';
 import { startStatefulSets } from './workloads/stateful-sets.ts';
+import { serveWorkloads } from './workloads/workload-service.ts';
 import { createCommit } from './writer.ts';
 
 const ROLE = 'controller';

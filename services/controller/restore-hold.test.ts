@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
 import { RestoreSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { encode } from '../../libs/rpc/wire.ts';
-import { put } from '../../libs/store/operations.ts';
-import { LAST_RESTORE } from '../../libs/store/restores.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
+import { put } from '../../libs/transport/store/operations.ts';
+import { LAST_RESTORE } from '../../libs/transport/store/restores.ts';
 import { startController, workload } from './controller.fixture.ts';
 
 test('after a restore workloads are left alone, and calls are refused by name, until the release', async () => {

@@ -1,10 +1,10 @@
 import { Action, type TransactionResult } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { createScope, untilAborted } from '../../libs/async/wait.ts';
-import type { Term } from '../../libs/manager/term.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { checkNamespace, uncheckedNamespaces } from '../../libs/store/namespaces.ts';
-import type { Transaction } from '../../libs/store/operations.ts';
-import type { Store } from '../../libs/store/store.ts';
+import { createScope, untilAborted } from '../../libs/basics/async/wait.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { checkNamespace, uncheckedNamespaces } from '../../libs/model/resources/open-namespaces.ts';
+import type { Term } from '../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../libs/transport/store/operations.ts';
+import type { Store } from '../../libs/transport/store/store.ts';
 import type { Caches } from './caches.ts';
 
 /**

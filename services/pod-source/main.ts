@@ -2,43 +2,48 @@ import { RecoveryService } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { CapacityService } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
-import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
-import { startRecorder } from '../../libs/events/recorder.ts';
-import type { FeedFollower } from '../../libs/feed/feed-follower.ts';
-import type { FeedSource } from '../../libs/feed/feed-source.ts';
-import { createManager, type Manager } from '../../libs/manager/manager.ts';
-import { createOfferBook } from '../../libs/offers/offer-book.ts';
-import { DiskLedger } from '../../libs/placement/disks/ledger.ts';
-import { PODS } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { announceLeader } from '../../libs/rpc/leader-channel.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
+import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
+import {
+  catchUpAll,
+  createStorageCaches,
+  feedLedger,
+  listCaches,
+} from '../../libs/decisions/placement/disks/storage-caches.ts';
+import { createOfferBook } from '../../libs/model/nodes/offer-book.ts';
+import { PODS } from '../../libs/model/pods/pod-record.ts';
+import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
+import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
+import type { FeedSource } from '../../libs/transport/feed/feed-source.ts';
+import { createManager, type Manager } from '../../libs/transport/manager/manager.ts';
+import { announceLeader } from '../../libs/transport/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/transport/rpc/server.ts';
 import {
   createTermSlot,
   electionFor,
   type RunningService,
   type ServiceContext,
   servicesOnly,
-} from '../../libs/service/service.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
-import { createRestoreHold, readRestore } from '../../libs/store/restores.ts';
-import { connectStore } from '../../libs/store/store.ts';
-import { catchUpAll, createStorageCaches, feedLedger, listCaches } from '../../libs/volumes/storage-caches.ts';
-import { type CapacityDoor, createCapacityDoor } from './capacity-door.ts';
-import { createDataReports } from './data-reports.ts';
-import { commitDecisions } from './decisions.ts';
-import { followOccupants } from './disk-room.ts';
-import { indexGangs } from './gangs.ts';
-import { type Attachment, attachedFeed, startAttachments } from './kubernetes/attachments.ts';
-import { startLaunchWatch } from './launch-watch.ts';
-import { createMirrors } from './mirrors.ts';
-import { createPlacementFeed } from './placement-feed.ts';
-import { createPodWriter } from './pod-writer.ts';
+} from '../../libs/transport/service/service.ts';
+import { createRestoreHold, readRestore } from '../../libs/transport/store/restores.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
+import { type CapacityDoor, createCapacityDoor } from './binding/bind-committer.ts';
+import { commitDecisions } from './binding/bind-requests.ts';
+import { followOccupants } from './binding/disk-capacity.ts';
+import { indexGangs } from './binding/gangs.ts';
+import type { Fleet } from './binding/node-capacity.ts';
+import { startLaunchWatch } from './node-sync/launch-watch.ts';
+import { createMirrors } from './node-sync/mirror-pods.ts';
+import { type Snapshots, startSnapshots } from './node-sync/pod-snapshots.ts';
+import { startStatusReports } from './node-sync/status-reports.ts';
+import { createDataReports } from './node-sync/volume-reports.ts';
+import { type Attachment, attachedFeed, startAttachments } from './origins/kubernetes/attachments.ts';
+import { createPlacementFeed } from './origins/store/placement-feed.ts';
+import { createPodWriter } from './origins/store/pod-writer.ts';
 import { createRecovery } from './recovery/recovery.ts';
-import type { Fleet } from './room.ts';
 import type { settings } from './settings.ts';
-import { type Snapshots, startSnapshots } from './snapshots.ts';
-import { startStatusReports } from './status-reports.ts';
 
 const ROLE = 'pod-source';
 

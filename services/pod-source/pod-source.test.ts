@@ -10,16 +10,16 @@ import {
   StatusReportSchema,
 } from '../../gen/berth/internal/v1/node_pb.ts';
 import { NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
-import { LOCAL_CLUSTER, subjects } from '../../libs/bus/subjects.ts';
-import { REORDER_WINDOW_MS } from '../../libs/offers/offer-book.ts';
-import { deletePod, putPod } from '../../libs/pods/pod-operations.ts';
-import { isMirror, PODS, type PodRecord } from '../../libs/pods/pod-record.ts';
-import { assemblePods, createPodCache } from '../../libs/pods/pod-table.ts';
-import { newMetadata } from '../../libs/resources/metadata.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import { createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
-import { encode } from '../../libs/rpc/wire.ts';
-import { putObject } from '../../libs/store/operations.ts';
+import { REORDER_WINDOW_MS } from '../../libs/model/nodes/offer-book.ts';
+import { deletePod, putPod } from '../../libs/model/pods/pod-operations.ts';
+import { isMirror, PODS, type PodRecord } from '../../libs/model/pods/pod-record.ts';
+import { assemblePods, createPodCache } from '../../libs/model/pods/pod-table.ts';
+import { newMetadata } from '../../libs/model/resources/metadata.ts';
+import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
+import { putObject } from '../../libs/transport/store/operations.ts';
 import { closing, following, settingsWith, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
 import { type PodSketch, storedPod } from './pods.fixture.ts';

@@ -1,9 +1,9 @@
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import type { PodSpecSchema } from '../../gen/berth/v1/pod_pb.ts';
-import { putPod } from '../../libs/pods/pod-operations.ts';
-import type { PodRecord } from '../../libs/pods/pod-record.ts';
-import { assemblePods } from '../../libs/pods/pod-table.ts';
+import { putPod } from '../../libs/model/pods/pod-operations.ts';
+import type { PodRecord } from '../../libs/model/pods/pod-record.ts';
+import { assemblePods } from '../../libs/model/pods/pod-table.ts';
 
 export interface PodSketch {
   readonly namespace?: string;

@@ -1,5 +1,5 @@
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { durationSetting, listSetting, switchSetting } from '../../libs/settings/settings.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { durationSetting, listSetting, switchSetting } from '../../libs/basics/process/settings.ts';
 
 const overlayList = listSetting('set a variable in every container; may be repeated', 'name=value');
 

@@ -1,11 +1,11 @@
 import { createServer } from 'node:http';
-import { createBalancer } from '../../libs/routes/balancer.ts';
+import { createBalancer } from '../../libs/model/routes/balancer.ts';
 import { closing } from '../../test/support/services.ts';
 import { testDialogues } from './dialogues.fixture.ts';
-import { proxyHttp, SERVER_OPTIONS } from './http-proxy.ts';
+import { proxyHttp, SERVER_OPTIONS } from './http/http-proxy.ts';
+import { createTraffic } from './http/traffic.ts';
+import { createUpstream } from './http/upstream.ts';
 import { listening } from './router.fixture.ts';
-import { createTraffic } from './traffic.ts';
-import { createUpstream } from './upstream.ts';
 
 testDialogues(async (port) => {
   const server = proxyHttp(createServer(SERVER_OPTIONS), {

@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { expect, test } from 'vitest';
-import { createDeferred } from '../../libs/async/wait.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
 import { httpPod, startNetwork } from './router.fixture.ts';
 
 test('a draining router takes no new connection, and waits for the request under way', async () => {

@@ -1,4 +1,4 @@
-import { portSetting, textSetting } from '../../libs/settings/settings.ts';
+import { portSetting, textSetting } from '../../libs/basics/process/settings.ts';
 
 export const settings = {
   httpPort: portSetting('port on which the router serves HTTP; 0 picks a free one', 7401),

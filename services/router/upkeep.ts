@@ -1,5 +1,5 @@
-import { createWakeup } from '../../libs/async/wakeup.ts';
-import type { Logger } from '../../libs/log/logger.ts';
+import { createWakeup } from '../../libs/basics/async/wakeup.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
 
 const RETRY_MS = 1_000;
 

@@ -1,25 +1,25 @@
-import { LOCAL_CLUSTER } from '../../libs/bus/subjects.ts';
-import { followPodSource } from '../../libs/kubernetes/attached.ts';
-import { createManager, type Manager } from '../../libs/manager/manager.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
+import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import { followPodSource } from '../../libs/client/kubernetes/attached.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
+import { createManager, type Manager } from '../../libs/transport/manager/manager.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/transport/rpc/server.ts';
 import {
   createTermSlot,
   electionFor,
   type RunningService,
   type ServiceContext,
   servicesOnly,
-} from '../../libs/service/service.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
-import { connectStore } from '../../libs/store/store.ts';
-import { type Attached, placeInAttached } from './attached.ts';
-import { serveQuestions } from './cluster-service.ts';
-import { createCourier } from './courier.ts';
-import { createOfferPool } from './offer-pool.ts';
-import { type Leadership, startPlacing } from './placing.ts';
+} from '../../libs/transport/service/service.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
+import { serveQuestions } from './queries/cluster-service.ts';
+import { type Attached, placeInAttached } from './scheduling/attached.ts';
+import { createCourier } from './scheduling/bind-client.ts';
+import { createOfferPool } from './scheduling/offer-pool.ts';
+import { type Leadership, startPlacing } from './scheduling/placing.ts';
+import { createSources } from './scheduling/sources.ts';
 import type { settings } from './settings.ts';
-import { createSources } from './sources.ts';
 
 const ROLE = 'scheduler-offer';
 

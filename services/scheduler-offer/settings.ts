@@ -1,5 +1,5 @@
-import { parseAntiAffinity } from '../../libs/placement/disks/score.ts';
-import { choiceSetting, durationSetting, textSetting } from '../../libs/settings/settings.ts';
+import { choiceSetting, durationSetting, textSetting } from '../../libs/basics/process/settings.ts';
+import { parseAntiAffinity } from '../../libs/decisions/placement/disks/score.ts';
 
 export const settings = {
   placementStrategy: choiceSetting('how to place pods that name no strategy', ['spread', 'binpack']),

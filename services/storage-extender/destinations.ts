@@ -2,17 +2,17 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { ChooseDestinationsRequest, VolumeGroup } from '../../gen/berth/internal/v1/disks_pb.ts';
 import type { DestinationSchema, ForecastService } from '../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
-import { nodesOf } from '../../libs/placement/disks/catalogue.ts';
-import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/placement/disks/ledger.ts';
-import { requestFor } from '../../libs/placement/disks/request.ts';
-import { fitDisks } from '../../libs/placement/disks/search.ts';
-import { freeIn, spaceOn } from '../../libs/placement/disks/space.ts';
-import { explainMisfit } from '../../libs/placement/disks/wording.ts';
-import { getOrAdd } from '../../libs/placement/label-index.ts';
-import { findCondition, metaOf } from '../../libs/resources/metadata.ts';
-import { isSimulated } from '../../libs/resources/simulated.ts';
-import type { Client } from '../../libs/rpc/client.ts';
-import { shapeOfCopy } from '../../libs/volumes/moves.ts';
+import { nodesOf } from '../../libs/decisions/placement/disks/catalogue.ts';
+import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/decisions/placement/disks/ledger.ts';
+import { requestFor } from '../../libs/decisions/placement/disks/request.ts';
+import { fitDisks } from '../../libs/decisions/placement/disks/search.ts';
+import { freeIn, spaceOn } from '../../libs/decisions/placement/disks/space.ts';
+import { explainMisfit } from '../../libs/decisions/placement/disks/wording.ts';
+import { getOrAdd } from '../../libs/model/resources/label-index.ts';
+import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
+import { isSimulated } from '../../libs/model/resources/simulated.ts';
+import { shapeOfCopy } from '../../libs/model/volumes/moves.ts';
+import type { Client } from '../../libs/transport/rpc/client.ts';
 
 const REASONS_SHOWN = 3;
 

@@ -1,23 +1,28 @@
 import { DiskService } from '../../gen/berth/internal/v1/disks_pb.ts';
 import { ForecastService } from '../../gen/berth/internal/v1/forecast_pb.ts';
-import { createManager } from '../../libs/manager/manager.ts';
-import { DiskLedger } from '../../libs/placement/disks/ledger.ts';
-import { parseAntiAffinity } from '../../libs/placement/disks/score.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { createClient } from '../../libs/rpc/client.ts';
-import { announceLeader, createLeaderChannel } from '../../libs/rpc/leader-channel.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
+import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
+import { parseAntiAffinity } from '../../libs/decisions/placement/disks/score.ts';
+import {
+  catchUpAll,
+  createStorageCaches,
+  feedLedger,
+  listCaches,
+} from '../../libs/decisions/placement/disks/storage-caches.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { type Allocate, createAllocator } from '../../libs/model/volumes/allocator.ts';
+import { createManager } from '../../libs/transport/manager/manager.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { announceLeader, createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/transport/rpc/server.ts';
 import {
   createTermSlot,
   electionFor,
   type RunningService,
   type ServiceContext,
   servicesOnly,
-} from '../../libs/service/service.ts';
-import type { ValuesOf } from '../../libs/settings/settings.ts';
-import { connectStore } from '../../libs/store/store.ts';
-import { type Allocate, createAllocator } from '../../libs/volumes/allocator.ts';
-import { catchUpAll, createStorageCaches, feedLedger, listCaches } from '../../libs/volumes/storage-caches.ts';
+} from '../../libs/transport/service/service.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
 import { bindClaim } from './bind-claim.ts';
 import { chooseDestinations } from './destinations.ts';
 import { reportPools } from './pool-metrics.ts';

@@ -1,6 +1,6 @@
-import type { Reading } from '../../libs/metrics/instruments.ts';
-import { metrics } from '../../libs/metrics/metrics.ts';
-import type { DiskLedger } from '../../libs/placement/disks/ledger.ts';
+import type { Reading } from '../../libs/basics/metrics/instruments.ts';
+import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import type { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
 
 export function reportPools(ledger: DiskLedger, signal: AbortSignal): void {
   function* read(amount: 'bytes' | 'used'): Iterable<Reading<['node', 'type', 'pool']>> {

@@ -1,6 +1,6 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { PodOnNode, ReserveResponseSchema } from '../../gen/berth/internal/v1/disks_pb.ts';
-import type { DiskLedger } from '../../libs/placement/disks/ledger.ts';
+import type { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
 import { readPod, refusalOf, toPlacedVolume, type Verdict } from './verdicts.ts';
 
 /** Reservations that lapse unless they are renewed. They are kept only in memory: what matters is stored soon after. */

@@ -7,15 +7,15 @@ import type {
   PodVerdictsSchema,
   PodVolumes,
 } from '../../gen/berth/internal/v1/disks_pb.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/placement/disks/ledger.ts';
-import type { DiskRequest, DiskUser } from '../../libs/placement/disks/request.ts';
-import { type AntiAffinity, rawScore, scoreDisks } from '../../libs/placement/disks/score.ts';
-import { fitDisks, type Misfit } from '../../libs/placement/disks/search.ts';
-import type { NodeSpace } from '../../libs/placement/disks/space.ts';
-import { explainMisfit } from '../../libs/placement/disks/wording.ts';
-import type { Strategy } from '../../libs/placement/fleet.ts';
-import { splitKey } from '../../libs/resources/metadata.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/decisions/placement/disks/ledger.ts';
+import type { DiskRequest, DiskUser } from '../../libs/decisions/placement/disks/request.ts';
+import { type AntiAffinity, rawScore, scoreDisks } from '../../libs/decisions/placement/disks/score.ts';
+import { fitDisks, type Misfit } from '../../libs/decisions/placement/disks/search.ts';
+import type { NodeSpace } from '../../libs/decisions/placement/disks/space.ts';
+import { explainMisfit } from '../../libs/decisions/placement/disks/wording.ts';
+import type { Strategy } from '../../libs/decisions/placement/fleet.ts';
+import { splitKey } from '../../libs/model/resources/metadata.ts';
 
 /** Pods times nodes, which keeps an answer to a few megabytes. */
 const VERDICTS_MAX = 20_000;

@@ -1,7 +1,7 @@
 import { Action, type Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { createDeferred, type Deferred } from '../../libs/async/wait.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import type { Fence } from '../../libs/manager/term.ts';
+import { createDeferred, type Deferred } from '../../libs/basics/async/wait.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { Fence } from '../../libs/transport/manager/term.ts';
 import {
   LARGE_TRANSACTION_MAX_BYTES,
   LARGE_TRANSACTION_MAX_WRITES,
@@ -10,7 +10,7 @@ import {
   TRANSACTION_MAX_BYTES,
   TRANSACTION_MAX_WRITES,
   type Transaction,
-} from '../../libs/store/operations.ts';
+} from '../../libs/transport/store/operations.ts';
 import type { Backend } from './backends/backend.ts';
 import { backendKey, type Collections, checkCollectionName, type StoredEntry } from './collections.ts';
 import type { Envelopes } from './envelopes.ts';

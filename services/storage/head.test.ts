@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { Backend } from './backends/backend.ts';
 import { openHead } from './head.ts';
 

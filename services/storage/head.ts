@@ -5,9 +5,9 @@ import {
   AcquireLeaseResponseSchema,
   ReleaseLeaseResponseSchema,
 } from '../../gen/berth/v1/lease_service_pb.ts';
-import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
-import { BerthError, hasCode, messageOf } from '../../libs/errors/berth-error.ts';
-import type { LeaseClient } from '../../libs/manager/election.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
+import { BerthError, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import type { LeaseClient } from '../../libs/transport/manager/election.ts';
 import type { Backend, Writes } from './backends/backend.ts';
 
 /** Raise it when an older release could misread what this one stores. */

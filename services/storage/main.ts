@@ -3,13 +3,18 @@ import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
-import { chunksOf } from '../../libs/async/chunks.ts';
-import { BerthError } from '../../libs/errors/berth-error.ts';
-import { entryBytes, FEED_BEAT_MS } from '../../libs/feed/feed-source.ts';
-import { createManager } from '../../libs/manager/manager.ts';
-import { announceLeader } from '../../libs/rpc/leader-channel.ts';
-import { createRpcServer } from '../../libs/rpc/server.ts';
-import { createTermSlot, type RunningService, type ServiceContext, servicesOnly } from '../../libs/service/service.ts';
+import { chunksOf } from '../../libs/basics/async/chunks.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { entryBytes, FEED_BEAT_MS } from '../../libs/transport/feed/feed-source.ts';
+import { createManager } from '../../libs/transport/manager/manager.ts';
+import { announceLeader } from '../../libs/transport/rpc/leader-channel.ts';
+import { createRpcServer } from '../../libs/transport/rpc/server.ts';
+import {
+  createTermSlot,
+  type RunningService,
+  type ServiceContext,
+  servicesOnly,
+} from '../../libs/transport/service/service.ts';
 import { openBackend } from './backends/backend.ts';
 import { type Collections, loadCollections } from './collections.ts';
 import { type Contents, createEnvelopes } from './envelopes.ts';

@@ -1,4 +1,4 @@
-import { choiceSetting, secretSetting, textSetting, type ValuesOf } from '../../libs/settings/settings.ts';
+import { choiceSetting, secretSetting, textSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
 
 export const settings = {
   store: textSetting(

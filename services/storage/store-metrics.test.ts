@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { diagnoseStore, meterBackend } from './store-metrics.ts';
 
 test('a store counts as full until a write as large as the refused one lands', async () => {

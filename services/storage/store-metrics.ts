@@ -1,8 +1,8 @@
-import { type Finding, findingsOf } from '../../libs/diagnosis/findings.ts';
-import { hasCode } from '../../libs/errors/berth-error.ts';
-import { entryBytes } from '../../libs/feed/feed-source.ts';
-import { secondsSince } from '../../libs/metrics/instruments.ts';
-import { metrics } from '../../libs/metrics/metrics.ts';
+import { hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { secondsSince } from '../../libs/basics/metrics/instruments.ts';
+import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import { entryBytes } from '../../libs/transport/feed/feed-source.ts';
+import { type Finding, findingsOf } from '../../libs/transport/service/doctor-findings.ts';
 import type { Backend, Writes } from './backends/backend.ts';
 import type { Collections } from './collections.ts';
 

@@ -2,9 +2,9 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
-import { parseObjects } from '../../libs/manifest/read.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { parseObjects } from '../../libs/decisions/manifest/read.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { runBerth, useCluster } from '../support/cluster.ts';
 import { projectRoot } from '../support/programs.ts';
 

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { readdir, readFile, rename, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
 import { applyAll, readyPods } from '../support/pods.ts';
 import { idle, QUICK_VOLUMES, recordWriter, refusalOf, setManifest, succeed, volumeOf } from '../support/volumes.ts';

@@ -1,16 +1,16 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { startEmbedded } from '../../cli/host/embedded.ts';
-import { createTeardown } from '../../cli/host/shutdown.ts';
-import { seededRandom, withFaults } from '../../libs/bus/faulty-bus.fixture.ts';
-import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
-import { connect } from '../../libs/client/client.ts';
-import { isReady, PODS } from '../../libs/pods/pod-record.ts';
-import { createPodCache } from '../../libs/pods/pod-table.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { resolveSettings } from '../../libs/settings/settings.ts';
-import { connectStore } from '../../libs/store/store.ts';
-import { serviceTokenOf } from '../../libs/trust/keys.ts';
+import { resolveSettings } from '../../libs/basics/process/settings.ts';
+import { connect } from '../../libs/client/berth/client.ts';
+import { isReady, PODS } from '../../libs/model/pods/pod-record.ts';
+import { createPodCache } from '../../libs/model/pods/pod-table.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { seededRandom, withFaults } from '../../libs/transport/bus/faulty-bus.fixture.ts';
+import { createMemoryBus } from '../../libs/transport/bus/memory-bus.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
+import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
+import { startEmbedded } from '../../server/embedded.ts';
+import { createTeardown } from '../../server/shutdown.ts';
 import { closing, following, testLog as log, temporaryFolder, testKeys } from '../support/services.ts';
 
 const NODES = 6;

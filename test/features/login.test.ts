@@ -1,9 +1,9 @@
 import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { findCluster } from '../../libs/client/client.ts';
-import { saveContext, useContext } from '../../libs/client/contexts.ts';
-import { fingerprintOf } from '../../libs/trust/pinning.ts';
+import { findCluster } from '../../libs/client/berth/client.ts';
+import { saveContext, useContext } from '../../libs/client/berth/contexts.ts';
+import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
 import { serverSaying, startCheckout } from '../support/apps.ts';
 import { environmentFor, runBerth, useCluster } from '../support/cluster.ts';
 import { expectRun } from '../support/outcomes.ts';

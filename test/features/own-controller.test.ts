@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
 import { startProcess } from '../support/processes.ts';
 import { projectRoot } from '../support/programs.ts';

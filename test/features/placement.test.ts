@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
-import { parseObjects } from '../../libs/manifest/read.ts';
-import { kinds, wrap } from '../../libs/resources/kinds.ts';
-import { createClient } from '../../libs/rpc/client.ts';
+import { parseObjects } from '../../libs/decisions/manifest/read.ts';
+import { kinds, wrap } from '../../libs/model/resources/kinds.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { runBerth, useCluster } from '../support/cluster.ts';
 
 const cluster = useCluster({ nodes: 0, simulatedNodes: 5 });

@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { parseKeys } from '../../libs/trust/keys.ts';
+import { parseKeys } from '../../libs/transport/trust/keys.ts';
 import { environmentFor, runBerth } from '../support/cluster.ts';
 import { BERTH } from '../support/deployments.ts';
 import { startProcess } from '../support/processes.ts';

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { messageOf } from '../../libs/errors/berth-error.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
 import { underLoad } from '../support/load.ts';
 

@@ -1,7 +1,7 @@
 import { rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { startCheckout } from '../support/apps.ts';
 import { runBerth, useCluster } from '../support/cluster.ts';
 import { deployEmbedded } from '../support/deployments.ts';

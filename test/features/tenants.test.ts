@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { runBerth, useCluster } from '../support/cluster.ts';
 
 const cluster = useCluster({ env: { BERTH_WITHOUT_HOST_FEATURE: 'mounts' } });

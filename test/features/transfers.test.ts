@@ -4,7 +4,7 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { Link } from '../../services/agent/disks/transfer/link.ts';
 import { createTransferKeys, secureAsDestination } from '../../services/agent/disks/transfer/secure.ts';
 import { useCluster } from '../support/cluster.ts';

@@ -2,7 +2,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
 import { applyAll, readyPods } from '../support/pods.ts';
 import { idle, QUICK_VOLUMES, refusalOf, setManifest } from '../support/volumes.ts';

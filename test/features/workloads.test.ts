@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useCluster } from '../support/cluster.ts';
 
 const cluster = useCluster({ nodes: 2, env: { BERTH_STOP_DELAY: '0' } });

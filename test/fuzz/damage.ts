@@ -1,6 +1,6 @@
 import { createContext, runInContext } from 'node:vm';
 import fc from 'fast-check';
-import { BerthError } from '../../libs/errors/berth-error.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 
 /** TEST_FUZZ=N makes N times the runs, from seed N. */
 export const SCALE = Number(process.env.TEST_FUZZ || 1);

@@ -15,11 +15,11 @@ import { EndpointSchema, IngressRouteSchema, ServiceRouteSchema } from '../../ge
 import { BindingSchema, StoredPodSchema, StoredTemplateSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { StepSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
-import { MESSAGE_MAX_BYTES } from '../../libs/bus/bus.ts';
-import { subjects } from '../../libs/bus/subjects.ts';
-import { toBinary } from '../../libs/codec/codec.ts';
-import { parseRecordKey } from '../../libs/pods/pod-record.ts';
-import { allKinds } from '../../libs/resources/kinds.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
+import { parseRecordKey } from '../../libs/model/pods/pod-record.ts';
+import { allKinds } from '../../libs/model/resources/kinds.ts';
+import { MESSAGE_MAX_BYTES } from '../../libs/transport/bus/bus.ts';
+import { subjects } from '../../libs/transport/bus/subjects.ts';
 import { damagedBytes, runs } from './damage.ts';
 import { decoded, type OddOptions, oddMessages } from './odd-messages.ts';
 import { matches, type TappedBus } from './tapped-bus.ts';

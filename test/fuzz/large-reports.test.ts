@@ -2,9 +2,9 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { NodeLocalStorageSchema } from '../../gen/berth/v1/volume_pb.ts';
-import { inventoryOf } from '../../libs/placement/disks/inventory.ts';
+import { inventoryOf } from '../../libs/decisions/placement/disks/inventory.ts';
+import { noticesOf } from '../../services/pod-source/node-sync/status-notices.ts';
 import { podRecord } from '../../services/pod-source/pods.fixture.ts';
-import { noticesOf } from '../../services/pod-source/status-notices.ts';
 import { withoutHanging } from './damage.ts';
 
 const names = Array.from({ length: 100_000 }, (_, index) => `n${index}`);

@@ -2,15 +2,15 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { create, type Message, toJson } from '@bufbuild/protobuf';
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
-import { admit } from '../../libs/manifest/admit.ts';
-import { cronJob, pod } from '../../libs/manifest/manifest.fixture.ts';
-import { admitAll, parseObjects, readText } from '../../libs/manifest/read.ts';
-import { toManifest } from '../../libs/manifest/to-manifest.ts';
-import { toYaml } from '../../libs/manifest/to-yaml.ts';
-import { kindOf, kinds } from '../../libs/resources/kinds.ts';
-import { packagePath } from '../../libs/service/package-path.ts';
-import { decodeRequest } from '../../services/api/json/messages.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
+import { packagePath } from '../../libs/basics/process/package-path.ts';
+import { admit } from '../../libs/decisions/admission/admit.ts';
+import { cronJob, pod } from '../../libs/decisions/manifest/manifest.fixture.ts';
+import { admitAll, parseObjects, readText } from '../../libs/decisions/manifest/read.ts';
+import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
+import { toYaml } from '../../libs/decisions/manifest/to-yaml.ts';
+import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
+import { decodeRequest } from '../../services/api/transport/json/messages.ts';
 import { stepCronJob } from '../../services/controller/workloads/cron-step.ts';
 import {
   damagedJson,

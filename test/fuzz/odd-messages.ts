@@ -1,7 +1,7 @@
 import { clone, create, type DescField, type DescMessage, type Message, ScalarType } from '@bufbuild/protobuf';
 import fc from 'fast-check';
-import { seededRandom } from '../../libs/bus/faulty-bus.fixture.ts';
-import { fromBinary, toBinary } from '../../libs/codec/codec.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
+import { seededRandom } from '../../libs/transport/bus/faulty-bus.fixture.ts';
 import { ODD_WORDS } from './damage.ts';
 
 type Fields = Record<string, unknown>;

@@ -1,4 +1,4 @@
-import type { Bus } from '../../libs/bus/bus.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
 
 const KEPT_PER_SUBJECT = 8;
 

@@ -1,6 +1,6 @@
 import { execFileSync } from 'node:child_process';
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { cannotRun, useCluster } from '../support/cluster.ts';
 import { BERTH } from '../support/deployments.ts';
 import { applyAll, deploymentManifest, podManifest, readyPods, shell } from '../support/pods.ts';

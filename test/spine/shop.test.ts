@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { birthOf } from '../../libs/service/process-lock.ts';
+import { birthOf } from '../../libs/basics/process/process-lock.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { cannotRun, runBerth, useCluster } from '../support/cluster.ts';
 import { readyPids, SHOP } from '../support/shop.ts';
 

@@ -1,8 +1,8 @@
 import { create } from '@bufbuild/protobuf';
 import { type Browser, chromium } from 'playwright-core';
-import type { BerthClient } from '../../libs/client/client.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { metaOf } from '../../libs/resources/metadata.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { findOnPath } from './programs.ts';
 
 /** The installed Chromium, without a window. It resolves no names, so it reaches only loopback addresses. */

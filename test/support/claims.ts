@@ -1,8 +1,8 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, vi } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
-import { SELECTED_NODE_ANNOTATION } from '../../libs/volumes/claims.ts';
-import { isOver } from '../../libs/volumes/moves.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { SELECTED_NODE_ANNOTATION } from '../../libs/model/volumes/claims.ts';
+import { isOver } from '../../libs/model/volumes/moves.ts';
 import type { Cluster } from './cluster.ts';
 import { deploymentManifest, readyPods } from './pods.ts';
 import { succeed } from './volumes.ts';

@@ -4,7 +4,7 @@ import { get } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll } from 'vitest';
-import { type BerthClient, connect } from '../../libs/client/client.ts';
+import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
 import {
   BERTH,
   type Deployment,

@@ -1,4 +1,4 @@
-import { sleep } from '../../libs/async/wait.ts';
+import { sleep } from '../../libs/basics/async/wait.ts';
 
 const REQUEST_PERIOD_MS = 10;
 /** Three are usual. A starved machine gets fewer requests, and not a queue that grows until they time out. */

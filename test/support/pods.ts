@@ -1,6 +1,6 @@
 import { expect, vi } from 'vitest';
-import { isReady } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { isReady } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import type { Cluster } from './cluster.ts';
 
 export const shell = (script: string, more: object = {}) => ({ name: 'main', command: ['sh', '-c', script], ...more });

@@ -1,9 +1,9 @@
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { type NatsConfigOptions, renderNatsConfig } from '../../libs/bus/nats-config.ts';
-import { issueCertificate } from '../../libs/trust/authority.ts';
-import type { ClusterKeys } from '../../libs/trust/keys.ts';
+import { type NatsConfigOptions, renderNatsConfig } from '../../libs/transport/bus/nats-config.ts';
+import { issueCertificate } from '../../libs/transport/trust/authority.ts';
+import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import { freePort } from './ports.ts';
 import { startProcess } from './processes.ts';
 import { findOnPath, unpackProgram } from './programs.ts';

@@ -2,13 +2,13 @@ import { mkdtemp, rm } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
-import { createMemoryBus } from '../../libs/bus/memory-bus.ts';
-import { createLogger } from '../../libs/log/logger.ts';
-import type { Cache } from '../../libs/manager/term.ts';
-import type { ServiceContext } from '../../libs/service/service.ts';
-import { resolveSettings, type Settings, type ValuesOf } from '../../libs/settings/settings.ts';
-import { connectStore } from '../../libs/store/store.ts';
-import { createKeys, serviceTokenOf } from '../../libs/trust/keys.ts';
+import { createLogger } from '../../libs/basics/process/logger.ts';
+import { resolveSettings, type Settings, type ValuesOf } from '../../libs/basics/process/settings.ts';
+import { createMemoryBus } from '../../libs/transport/bus/memory-bus.ts';
+import type { Cache } from '../../libs/transport/manager/term.ts';
+import type { ServiceContext } from '../../libs/transport/service/service.ts';
+import { connectStore } from '../../libs/transport/store/store.ts';
+import { createKeys, serviceTokenOf } from '../../libs/transport/trust/keys.ts';
 import * as storage from '../../services/storage/main.ts';
 
 /** Set TEST_LOG=debug to see what the services say. */

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import { isReady } from '../../libs/pods/pod-record.ts';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { isReady } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import type { Cluster } from './cluster.ts';
 import { projectRoot } from './programs.ts';
 

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer, type Socket } from 'node:net';
-import { parseEndpoints } from '../../libs/rpc/address.ts';
-import { type Identity, openIdentity } from '../../libs/trust/identity.ts';
-import type { ClusterKeys } from '../../libs/trust/keys.ts';
+import { parseEndpoints } from '../../libs/basics/net/address.ts';
+import { type Identity, openIdentity } from '../../libs/transport/trust/identity.ts';
+import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import { closing, testKeys, testLog } from './services.ts';
 
 /** Turns TLS on for in-process services: `startTestServices({ identity: await testIdentity() })`. */

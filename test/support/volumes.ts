@@ -1,5 +1,5 @@
 import { expect, vi } from 'vitest';
-import { kinds } from '../../libs/resources/kinds.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import type { Cluster } from './cluster.ts';
 import { shell } from './pods.ts';
 

@@ -1,6 +1,6 @@
-import { createPipe } from '../../../libs/async/pipe.ts';
-import { createScope } from '../../../libs/async/wait.ts';
-import { type BerthClient, connect } from '../../../libs/client/client.ts';
+import { createPipe } from '../../../libs/basics/async/pipe.ts';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import { type BerthClient, connect } from '../../../libs/client/berth/client.ts';
 import { closing, settingsWith } from '../../../test/support/services.ts';
 import * as api from '../../api/main.ts';
 import { settings } from '../../api/settings.ts';

@@ -5,13 +5,13 @@ import {
   UsageReportSchema,
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import type { DiskTask } from '../../../gen/berth/internal/v1/transfer_pb.ts';
-import { untilAborted } from '../../../libs/async/wait.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import type { Channel } from '../../../libs/rpc/client.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
-import type { LocalNode } from '../local-node.ts';
+import { untilAborted } from '../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import type { Channel } from '../../../libs/transport/rpc/client.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import type { LocalNode } from '../node/local-node.ts';
 import { answer, type Line, type Perform } from './answer.ts';
 import { performTask } from './tasks.ts';
 import { createUsageReader } from './usage.ts';

@@ -5,11 +5,11 @@ import {
   PodAccessService,
   type PodTask,
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
-import { createPipe, type Pipe } from '../../../libs/async/pipe.ts';
-import { createScope } from '../../../libs/async/wait.ts';
-import { BerthError, ERROR_CODES, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { type Channel, createClient } from '../../../libs/rpc/client.ts';
+import { createPipe, type Pipe } from '../../../libs/basics/async/pipe.ts';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import { BerthError, ERROR_CODES, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 
 type Message = MessageInitShape<typeof AnswerRequestSchema>;
 type Input = AnswerResponse['event'];

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { Socket } from 'node:net';
 import { finished } from 'node:stream/promises';
-import { BerthError, errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
-import { quote } from '../../../libs/manifest/wording.ts';
-import { LOOPBACK } from '../../../libs/routes/listeners.ts';
-import type { LocalPod } from '../local-node.ts';
+import { BerthError, errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { LOOPBACK } from '../../../libs/basics/net/listeners.ts';
+import { quote } from '../../../libs/basics/text/wording.ts';
+import type { LocalPod } from '../node/local-node.ts';
 import type { Line } from './answer.ts';
 import { relayInput, relayOutput } from './relay.ts';
 

@@ -1,6 +1,6 @@
 import type { Readable, Writable } from 'node:stream';
-import { untilAborted } from '../../../libs/async/wait.ts';
-import type { Session } from '../runtime.ts';
+import { untilAborted } from '../../../libs/basics/async/wait.ts';
+import type { Session } from '../runtimes/runtime.ts';
 import type { Line } from './answer.ts';
 
 /** Feeds the session's input to `target`. Once that is closed, the rest is dropped, as a closed pipe would drop it. */

@@ -2,10 +2,10 @@ import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodAccessService, RingSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
-import { createScope, untilAborted } from '../../../libs/async/wait.ts';
-import type { Bus } from '../../../libs/bus/bus.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { createClient } from '../../../libs/rpc/client.ts';
+import { createScope, untilAborted } from '../../../libs/basics/async/wait.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { FOREVER, isAlive, node, pod, sh, startNode } from '../agent.fixture.ts';
 import { all, anotherReplica, logsOf, startExec } from './access.fixture.ts';
 

@@ -1,10 +1,10 @@
 import { constants } from 'node:os';
 import type { PodTask } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import type { LogsRequest } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { quote } from '../../../libs/manifest/wording.ts';
-import type { LocalContainer, LocalNode } from '../local-node.ts';
-import type { Instance } from '../runtime.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { quote } from '../../../libs/basics/text/wording.ts';
+import type { LocalContainer, LocalNode } from '../node/local-node.ts';
+import type { Instance } from '../runtimes/runtime.ts';
 import type { Line } from './answer.ts';
 import { forwardPort } from './forward.ts';
 import { relaySession } from './relay.ts';

@@ -1,11 +1,11 @@
 import { cpus, freemem, totalmem } from 'node:os';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { UsageQuery, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
-import { sleep } from '../../../libs/async/wait.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import type { Use } from '../../../libs/usage/usage.ts';
-import type { LocalPod, LocalPods } from '../local-node.ts';
-import type { Instance, Usage } from '../runtime.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import type { Use } from '../../../libs/model/nodes/usage.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import type { LocalPod, LocalPods } from '../node/local-node.ts';
+import type { Instance, Usage } from '../runtimes/runtime.ts';
 
 const WINDOW_MIN_MS = 500;
 const WINDOW_MAX_MS = 30_000;

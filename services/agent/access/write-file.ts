@@ -2,11 +2,11 @@ import { posix } from 'node:path';
 import { text } from 'node:stream/consumers';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { SentFile } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { quote } from '../../../libs/manifest/wording.ts';
-import { volumeFilesOf } from '../../../libs/pods/volume-files.ts';
-import { isWithin } from '../paths.ts';
-import { type Instance, runtimeNameOf, variableName } from '../runtime.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { quote } from '../../../libs/basics/text/wording.ts';
+import { volumeFilesOf } from '../../../libs/model/pods/volume-files.ts';
+import { isWithin } from '../files/paths.ts';
+import { type Instance, runtimeNameOf, variableName } from '../runtimes/runtime.ts';
 
 /**
  * Runs inside the container, so it has the container's user and view of the disk and never the agent's. Nothing is

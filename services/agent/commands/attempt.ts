@@ -1,11 +1,11 @@
 import { mkdir } from 'node:fs/promises';
 import type { Outcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
-import { backoffMs, settlesWithin, sleep, untilAborted } from '../../../libs/async/wait.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import { commandsOf } from '../../../libs/commands/describe.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
-import { timestamp } from '../../../libs/resources/metadata.ts';
+import { backoffMs, settlesWithin, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { commandsOf } from '../../../libs/model/operations/describe.ts';
+import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { createTail, type Sink } from './capture.ts';
 import { outcomeOf, StepFailure, type Verdict } from './outcome.ts';
 import type { ProcessFamily } from './program.ts';

@@ -1,9 +1,9 @@
 import type { Stats } from 'node:fs';
 import { chmod, chown, mkdtemp, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { destinationOf } from '../../../libs/service/destination.ts';
-import { makeFolder, publishDraft, writeFlushed } from '../../../libs/service/durable-files.ts';
-import { runTool } from '../process/shell.ts';
+import { destinationOf } from '../../../libs/basics/files/destination.ts';
+import { makeFolder, publishDraft, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
+import { runTool } from '../runtimes/process/shell.ts';
 import type { RenderedFile } from './registry.ts';
 
 const PERMISSION_BITS = 0o7777;

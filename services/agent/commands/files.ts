@@ -1,5 +1,5 @@
 import { isAbsolute } from 'node:path';
-import { own } from '../../../libs/resources/metadata.ts';
+import { own } from '../../../libs/model/resources/metadata.ts';
 import type { RenderedFile, Renderer } from './registry.ts';
 
 const PLACEHOLDER = /\{\{\s*([\w.-]+)\s*\}\}/;

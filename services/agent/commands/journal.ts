@@ -2,10 +2,10 @@ import { randomUUID } from 'node:crypto';
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
-import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
-import { makeFolder, writeFlushed } from '../../../libs/service/durable-files.ts';
-import { readOrCreateSecret, writePrivateFile } from '../../../libs/service/home.ts';
-import { syncPath } from '../../../libs/service/sync-path.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
+import { makeFolder, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
+import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { readOrCreateSecret, writePrivateFile } from '../../../libs/basics/process/home.ts';
 import { filesToPrune, type Retention } from './retention.ts';
 
 const STARTED = '.started';

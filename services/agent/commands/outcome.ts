@@ -1,7 +1,7 @@
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { NodeResultSchema } from '../../../gen/berth/v1/operation_pb.ts';
-import type { Ending } from '../../../libs/commands/phases.ts';
+import type { Ending } from '../../../libs/transport/commands/phases.ts';
 
 export interface Verdict {
   readonly phase: Ending;

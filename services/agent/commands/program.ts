@@ -3,10 +3,10 @@ import { once } from 'node:events';
 import { closeSync, openSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { devNull } from 'node:os';
-import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
-import { errnoOf, messageOf } from '../../../libs/errors/berth-error.ts';
-import { type ProcessRow, type ReadProcessTable, RUN_VARIABLE } from '../process/process-table.ts';
-import { identityOf, signalIfThere, withDescendants } from '../process/process-tree.ts';
+import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
+import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { type ProcessRow, type ReadProcessTable, RUN_VARIABLE } from '../runtimes/process/process-table.ts';
+import { identityOf, signalIfThere, withDescendants } from '../runtimes/process/process-tree.ts';
 import type { Sink } from './capture.ts';
 import { StepFailure } from './outcome.ts';
 

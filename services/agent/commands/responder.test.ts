@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { type AttemptReport, AttemptReportSchema, OrderSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
-import { createDeferred } from '../../../libs/async/wait.ts';
+import { createDeferred } from '../../../libs/basics/async/wait.ts';
 import { closing, temporaryFolder, testLog } from '../../../test/support/services.ts';
 import { openJournal } from './journal.ts';
 import { outcomeOf } from './outcome.ts';

@@ -10,12 +10,12 @@ import {
   type Outcome,
 } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { type StepProgress, StepProgressSchema } from '../../../gen/berth/v1/operation_pb.ts';
-import type { Bus } from '../../../libs/bus/bus.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { isWellFormed, REPORTS_TOPIC } from '../../../libs/commands/protocol.ts';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { isWellFormed, REPORTS_TOPIC } from '../../../libs/transport/commands/protocol.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Journal } from './journal.ts';
 import { outcomeOf, type Verdict } from './outcome.ts';
 import type { StepSecrets } from './secrets.ts';

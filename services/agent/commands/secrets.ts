@@ -1,7 +1,7 @@
 import { type AttemptId, type AttemptReport, StepSecretService } from '../../../gen/berth/internal/v1/commands_pb.ts';
-import { backoffMs, sleep } from '../../../libs/async/wait.ts';
-import { createClient } from '../../../libs/rpc/client.ts';
-import type { LocalNode } from '../local-node.ts';
+import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import type { LocalNode } from '../node/local-node.ts';
 
 const RETRY = { firstMs: 50, maxMs: 2_000 };
 

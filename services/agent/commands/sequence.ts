@@ -7,10 +7,10 @@ import {
   type StepCommand,
   StepProgressSchema,
 } from '../../../gen/berth/v1/operation_pb.ts';
-import { commandsOf, describeCommand } from '../../../libs/commands/describe.ts';
-import { OUTPUT_MAX_BYTES } from '../../../libs/commands/protocol.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
-import { SH } from '../process/shell.ts';
+import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { commandsOf, describeCommand } from '../../../libs/model/operations/describe.ts';
+import { OUTPUT_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
+import { SH } from '../runtimes/process/shell.ts';
 import { createHead, createTail, type Head, type Sink } from './capture.ts';
 import { performFileWrite, planFileWrite } from './file-write.ts';
 import { checkRenderedPath, trimmedInput } from './files.ts';

@@ -2,9 +2,9 @@ import { appendFileSync, closeSync, fstatSync, mkdirSync, openSync } from 'node:
 import { mkdir, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { AttemptId, LogRange } from '../../../gen/berth/internal/v1/commands_pb.ts';
-import { LOG_READ_MAX_BYTES } from '../../../libs/commands/protocol.ts';
-import { errnoOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
+import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { LOG_READ_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
 import type { Sink } from './capture.ts';
 import { filesToPrune, type Retention } from './retention.ts';
 

@@ -2,11 +2,11 @@ import { createReadStream } from 'node:fs';
 import { chmod, mkdir, open, rename, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
-import { refuse } from '../../../libs/errors/berth-error.ts';
-import { describeBytes } from '../../../libs/resources/quantity.ts';
-import { syncPath } from '../../../libs/service/sync-path.ts';
-import { isDenied } from '../as-root.ts';
-import { namesIn } from '../paths.ts';
+import { refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { describeBytes } from '../../../libs/model/resources/quantity.ts';
+import { isDenied } from '../files/as-root.ts';
+import { namesIn } from '../files/paths.ts';
 import { sizeOf, startsWithZeros } from './drivers/block.ts';
 import {
   complaintOf,

@@ -1,8 +1,8 @@
 import type { MoveOrder } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import type { PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { type CopyRole, findCopy } from '../../../libs/volumes/copies.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
 import type { Copies } from './copies.ts';
 import type { Outgoing } from './outgoing.ts';
 import type { Peers } from './transfer/peers.ts';

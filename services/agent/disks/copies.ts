@@ -1,9 +1,9 @@
 import { join } from 'node:path';
 import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/volume_pb.ts';
-import { hasCode, messageOf, refuse } from '../../../libs/errors/berth-error.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { isVolumeType, type VolumeType } from '../../../libs/volumes/classes.ts';
-import { namesIn } from '../paths.ts';
+import { hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { isVolumeType, type VolumeType } from '../../../libs/model/volumes/classes.ts';
+import { namesIn } from '../files/paths.ts';
 import { createTurns } from '../turns.ts';
 import { canMountImages, createDirectoryDriver, type DirectoryDriver, mayMountImages } from './drivers/directory.ts';
 import type { Attached, Driver } from './drivers/driver.ts';

@@ -10,7 +10,7 @@ import {
   OfferedDisksSchema,
   VolumeGroupInfoSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { messageOf, refuse } from '../../../libs/errors/berth-error.ts';
+import { messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from './context.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { disksOf, findGroup } from './drivers/lvm.ts';

@@ -2,9 +2,9 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import type { Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
-import { errnoOf, refuse } from '../../../libs/errors/berth-error.ts';
-import { trimmedLines } from '../../../libs/text/trim.ts';
-import { SYSTEM_PATH } from '../process/shell.ts';
+import { errnoOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { trimmedLines } from '../../../libs/basics/text/trim.ts';
+import { SYSTEM_PATH } from '../runtimes/process/shell.ts';
 import { borrowedRoot, startThroughEngine } from './through-engine.ts';
 
 const STDERR_MAX_LENGTH = 64 * 1024;

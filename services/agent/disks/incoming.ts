@@ -1,8 +1,8 @@
 import type { MoveOrder } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import type { SourceOffer } from '../../../gen/berth/internal/v1/transfer_pb.ts';
-import { refuse } from '../../../libs/errors/berth-error.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { findCopy } from '../../../libs/volumes/copies.ts';
+import { refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { findCopy } from '../../../libs/model/volumes/copies.ts';
 import { type DiskContext, volumeOfOrder } from './context.ts';
 import { placeOfVolume } from './copies.ts';
 import { chooseMethod, createEmpty, openReceiver } from './method.ts';

@@ -1,4 +1,4 @@
-import { refuse } from '../../../libs/errors/berth-error.ts';
+import { refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { complaintOf, type FileToolOptions, startFileTool } from './file-tools.ts';
 
 const SECTOR_BYTES = 512;

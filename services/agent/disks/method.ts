@@ -1,5 +1,5 @@
 import type { SourceOffer } from '../../../gen/berth/internal/v1/transfer_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from './context.ts';
 import { imageBytes } from './drivers/directory.ts';
 import type { CopyRecord, Place } from './records.ts';

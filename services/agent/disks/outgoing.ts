@@ -1,8 +1,8 @@
 import type { BeginPass } from '../../../gen/berth/internal/v1/transfer_pb.ts';
-import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
-import { codeOf } from '../../../libs/errors/failure.ts';
-import { syncPath } from '../../../libs/service/sync-path.ts';
-import { findCopy } from '../../../libs/volumes/copies.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { codeOf } from '../../../libs/basics/errors/failure.ts';
+import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { findCopy } from '../../../libs/model/volumes/copies.ts';
 import type { DiskContext } from './context.ts';
 import type { TrackedImage } from './drivers/driver.ts';
 import type { CopyRecord } from './records.ts';

@@ -5,9 +5,9 @@ import {
   type PassReport,
   PassReportSchema,
 } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import { createScope, settlesWithin } from '../../../libs/async/wait.ts';
-import { invalid } from '../../../libs/errors/berth-error.ts';
-import { findCopy } from '../../../libs/volumes/copies.ts';
+import { createScope, settlesWithin } from '../../../libs/basics/async/wait.ts';
+import { invalid } from '../../../libs/basics/errors/berth-error.ts';
+import { findCopy } from '../../../libs/model/volumes/copies.ts';
 import { type DiskContext, volumeOfOrder } from './context.ts';
 import { type MakePass, receiveMove } from './incoming.ts';
 import { enterPool } from './pool-entry.ts';

@@ -1,5 +1,5 @@
 import type { MoveOrder } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { type DiskContext, volumeOfOrder } from './context.ts';
 import type { MakePass } from './incoming.ts';
 import { checkSealed, flushToDevice, readyCopy } from './outgoing.ts';

@@ -1,10 +1,10 @@
 import { mkdir, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { refuse } from '../../../libs/errors/berth-error.ts';
-import { own } from '../../../libs/resources/metadata.ts';
-import { describeBytes } from '../../../libs/resources/quantity.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
-import { syncPath } from '../../../libs/service/sync-path.ts';
+import { refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { own } from '../../../libs/model/resources/metadata.ts';
+import { describeBytes } from '../../../libs/model/resources/quantity.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { findGroup } from './drivers/lvm.ts';
 import { parseSaved } from './saved-json.ts';

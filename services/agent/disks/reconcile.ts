@@ -5,10 +5,10 @@ import {
   type PersistentVolume,
   type VolumeSnapshot,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { hasCode, messageOf, refuse } from '../../../libs/errors/berth-error.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { copiesOf } from '../../../libs/volumes/copies.ts';
-import { ENDED_MOVE_ANNOTATION } from '../../../libs/volumes/moves.ts';
+import { hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { copiesOf } from '../../../libs/model/volumes/copies.ts';
+import { ENDED_MOVE_ANNOTATION } from '../../../libs/model/volumes/moves.ts';
 import { dropUnfinishedImport } from './archive.ts';
 import type { DiskContext } from './context.ts';
 import { placeOfSnapshot, placeOfVolume } from './copies.ts';

@@ -1,9 +1,9 @@
 import assert from 'node:assert';
 import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { writePrivateFile } from '../../../libs/service/home.ts';
-import type { VolumeType } from '../../../libs/volumes/classes.ts';
-import { namesIn } from '../paths.ts';
+import { writePrivateFile } from '../../../libs/basics/process/home.ts';
+import type { VolumeType } from '../../../libs/model/volumes/classes.ts';
+import { namesIn } from '../files/paths.ts';
 import { parseSaved } from './saved-json.ts';
 
 /** Where one copy of a volume, or one snapshot, is kept on this node. */

@@ -1,5 +1,5 @@
 import { dirname } from 'node:path';
-import { BerthError, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from './context.ts';
 import { freeBytesAt } from './drivers/allocate.ts';
 import type { Attached } from './drivers/driver.ts';

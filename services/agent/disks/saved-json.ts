@@ -1,4 +1,4 @@
-import { BerthError } from '../../../libs/errors/berth-error.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 
 /** Going on without such a file could format a disk that holds data, so a damaged one is refused. */
 export function parseSaved<Saved>(bytes: Buffer, path: string, isWhole: (saved: Partial<Saved>) => boolean): Saved {

@@ -1,5 +1,5 @@
 import { type DiskTask, DiskTask_Work as Work } from '../../../gen/berth/internal/v1/transfer_pb.ts';
-import { BerthError, refuse } from '../../../libs/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Line } from '../access/answer.ts';
 import { archiveOf, unpackInto, writeDevice } from './archive.ts';
 import type { DiskContext } from './context.ts';

@@ -1,13 +1,13 @@
 import { isAbsolute, resolve } from 'node:path';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { parseQuantity } from '../../../libs/resources/quantity.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import {
   choiceSetting,
   listSetting,
   portSetting,
   type Setting,
   type ValuesOf,
-} from '../../../libs/settings/settings.ts';
+} from '../../../libs/basics/process/settings.ts';
+import { parseQuantity } from '../../../libs/model/resources/quantity.ts';
 import { isStableName, STABLE_NAMES } from './drivers/block.ts';
 
 export interface ListedDirectory {

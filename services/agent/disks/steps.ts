@@ -5,11 +5,11 @@ import {
   StepAnswerSchema,
   type VolumeUse,
 } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
-import { refuse } from '../../../libs/errors/berth-error.ts';
-import { codeOf, failureOf } from '../../../libs/errors/failure.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
-import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../libs/volumes/steps.ts';
+import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
+import { refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { codeOf, failureOf } from '../../../libs/basics/errors/failure.ts';
+import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../libs/model/volumes/steps.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Call, CommandRegistry } from '../commands/registry.ts';
 import { type DiskContext, volumeOfOrder } from './context.ts';
 import type { Disks } from './disks.ts';

@@ -3,11 +3,11 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { delimiter, dirname, isAbsolute, join } from 'node:path';
 import { PassThrough, Transform, type Writable } from 'node:stream';
-import { createScope } from '../../../libs/async/wait.ts';
-import { engineRootOf, type NodeRights, type RunAsRoot, removeWritten } from '../as-root.ts';
-import { removeFolder } from '../paths.ts';
-import { SH } from '../process/shell.ts';
-import type { Session } from '../runtime.ts';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import { engineRootOf, type NodeRights, type RunAsRoot, removeWritten } from '../files/as-root.ts';
+import { removeFolder } from '../files/paths.ts';
+import { SH } from '../runtimes/process/shell.ts';
+import type { Session } from '../runtimes/runtime.ts';
 import type { FileTool, FileToolOptions, Outcome } from './file-tools.ts';
 
 /**

@@ -5,9 +5,9 @@ import { access, constants, lstat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
-import { BerthError, errnoOf, refuse } from '../../../libs/errors/berth-error.ts';
-import { trimmedLines } from '../../../libs/text/trim.ts';
-import { SYSTEM_PATH } from '../process/shell.ts';
+import { BerthError, errnoOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { trimmedLines } from '../../../libs/basics/text/trim.ts';
+import { SYSTEM_PATH } from '../runtimes/process/shell.ts';
 
 export const IS_ROOT = process.getuid?.() === 0;
 

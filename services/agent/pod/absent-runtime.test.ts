@@ -1,15 +1,15 @@
 import { expect, onTestFinished, test } from 'vitest';
 import type { PodReport } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
-import { createScope } from '../../../libs/async/wait.ts';
-import { parseObjects } from '../../../libs/manifest/read.ts';
-import { metaOf, timestamp } from '../../../libs/resources/metadata.ts';
-import { createChannel } from '../../../libs/rpc/client.ts';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import { parseObjects } from '../../../libs/decisions/manifest/read.ts';
+import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { createChannel } from '../../../libs/transport/rpc/client.ts';
 import { closing, testLog as log, settingsWith, temporaryFolder } from '../../../test/support/services.ts';
 import { FOREVER, isAlive, pod, sh } from '../agent.fixture.ts';
-import { nodeFactsOf } from '../machine.ts';
-import { openProcessRuntime } from '../process/process-runtime.ts';
-import type { Runtime, RuntimeName } from '../runtime.ts';
+import { nodeFactsOf } from '../node/machine.ts';
+import { openProcessRuntime } from '../runtimes/process/process-runtime.ts';
+import type { Runtime, RuntimeName } from '../runtimes/runtime.ts';
 import { settings as table } from '../settings.ts';
 import { openPodSet } from './pod-set.ts';
 

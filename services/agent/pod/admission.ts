@@ -1,6 +1,6 @@
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import { type Amounts, demandOf } from '../../../libs/placement/demand.ts';
-import { describeBytes, formatMilli } from '../../../libs/resources/quantity.ts';
+import { type Amounts, demandOf } from '../../../libs/model/pods/demand.ts';
+import { describeBytes, formatMilli } from '../../../libs/model/resources/quantity.ts';
 import type { Failure } from './pod-state.ts';
 
 function describe(resource: string, amount: number): string {

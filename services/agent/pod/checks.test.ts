@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test } from 'vitest';
 import { ProbeSchema } from '../../../gen/berth/v1/container_pb.ts';
-import { createRpcServer } from '../../../libs/rpc/server.ts';
+import { createRpcServer } from '../../../libs/transport/rpc/server.ts';
 import { freePort } from '../../../test/support/ports.ts';
 import { closing, testLog } from '../../../test/support/services.ts';
 import { perform } from './checks.ts';

@@ -9,10 +9,10 @@ import type {
   SleepAction,
   TcpSocketAction,
 } from '../../../gen/berth/v1/container_pb.ts';
-import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/async/wait.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
-import { joinHostPort } from '../../../libs/rpc/address.ts';
-import type { Instance } from '../runtime.ts';
+import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/basics/async/wait.ts';
+import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { joinHostPort } from '../../../libs/basics/net/address.ts';
+import type { Instance } from '../runtimes/runtime.ts';
 import { hostPortOf, type PodPorts, unpublished } from './ports.ts';
 
 const REDIRECTS_MAX = 10;

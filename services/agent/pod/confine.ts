@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import { CapabilitiesSchema, SecurityContextSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import { Field } from '../../../libs/manifest/field.ts';
-import { checkConfined } from '../../../libs/tenants/confinement.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import { type Launch, runtimeNameOf, StartError } from '../runtime.ts';
+import { checkConfined } from '../../../libs/decisions/admission/confinement.ts';
+import { Field } from '../../../libs/model/resources/field.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import { type Launch, runtimeNameOf, StartError } from '../runtimes/runtime.ts';
 
 /** Containers keep tenants apart by themselves, and an engine without root maps only small user ids. */
 const CONTAINER_USER = 2000;

@@ -7,11 +7,19 @@ import {
   settlesWithin,
   sleep,
   untilAborted,
-} from '../../../libs/async/wait.ts';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import type { LocalContainer } from '../local-node.ts';
-import { type Exit, type Instance, KILLED, type Run, type Runtime, runtimeNameOf, StartError } from '../runtime.ts';
+} from '../../../libs/basics/async/wait.ts';
+import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import type { LocalContainer } from '../node/local-node.ts';
+import {
+  type Exit,
+  type Instance,
+  KILLED,
+  type Run,
+  type Runtime,
+  runtimeNameOf,
+  StartError,
+} from '../runtimes/runtime.ts';
 import { perform, type Target, targetOf } from './checks.ts';
 import { withProbesExpanded } from './environment.ts';
 import { createGrace, type Grace, graceMsOf } from './grace.ts';

@@ -1,9 +1,9 @@
 import type { Container, ObjectFieldSelector, ResourceFieldSelector } from '../../../gen/berth/v1/container_pb.ts';
-import type { Amounts } from '../../../libs/placement/demand.ts';
-import { own } from '../../../libs/resources/metadata.ts';
-import { parseAmount } from '../../../libs/resources/quantity.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import { StartError } from '../runtime.ts';
+import type { Amounts } from '../../../libs/model/pods/demand.ts';
+import { own } from '../../../libs/model/resources/metadata.ts';
+import { parseAmount } from '../../../libs/model/resources/quantity.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import { StartError } from '../runtimes/runtime.ts';
 import type { WantedPod } from './pod-state.ts';
 
 /** What a pod may learn of its node. */

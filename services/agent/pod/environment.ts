@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import type { Container, ContainerPort, EnvVarSource, Probe } from '../../../gen/berth/v1/container_pb.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { type Runtime, runtimeNameOf, variableName } from '../runtime.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { type Runtime, runtimeNameOf, variableName } from '../runtimes/runtime.ts';
 import { configError, fieldValue, type NodeFacts, resourceValue } from './downward.ts';
 import { dataOf, missingKey, type PodConfig } from './pod-config.ts';
 import type { WantedPod } from './pod-state.ts';

@@ -3,9 +3,9 @@ import { expect, test } from 'vitest';
 import { GetPodConfigResponseSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { ObjectMetaSchema } from '../../../gen/berth/v1/meta_pb.ts';
 import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { CALL_TIMEOUT_MS, type Channel } from '../../../libs/rpc/client.ts';
-import { failOver, type Link } from '../../../libs/rpc/failover.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { CALL_TIMEOUT_MS, type Channel } from '../../../libs/transport/rpc/client.ts';
+import { failOver, type Link } from '../../../libs/transport/rpc/failover.ts';
 import { temporaryFolder } from '../../../test/support/services.ts';
 import { createConfigSource } from './pod-config.ts';
 

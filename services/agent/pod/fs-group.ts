@@ -1,10 +1,10 @@
 import { stat } from 'node:fs/promises';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import { engineRootOf, type NodeRights, scriptAsRoot } from '../as-root.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
 import { run } from '../disks/tools.ts';
-import { SH } from '../process/shell.ts';
-import { runtimeNameOf } from '../runtime.ts';
+import { engineRootOf, type NodeRights, scriptAsRoot } from '../files/as-root.ts';
+import { SH } from '../runtimes/process/shell.ts';
+import { runtimeNameOf } from '../runtimes/runtime.ts';
 
 /**
  * As the kubelet does it: everything goes to the group, owner and group gain the access in $3, and folders pass the

@@ -1,4 +1,4 @@
-import { createScope, TIMER_MAX_MS } from '../../../libs/async/wait.ts';
+import { createScope, TIMER_MAX_MS } from '../../../libs/basics/async/wait.ts';
 import type { WantedPod } from './pod-state.ts';
 
 const DEFAULT_GRACE_SECONDS = 30;

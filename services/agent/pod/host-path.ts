@@ -1,9 +1,9 @@
 import type { Stats } from 'node:fs';
 import { mkdir, stat, writeFile } from 'node:fs/promises';
 import type { HostPathSource } from '../../../gen/berth/v1/pod_pb.ts';
-import { errnoOf } from '../../../libs/errors/berth-error.ts';
-import { own } from '../../../libs/resources/metadata.ts';
-import { StartError } from '../runtime.ts';
+import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
+import { own } from '../../../libs/model/resources/metadata.ts';
+import { StartError } from '../runtimes/runtime.ts';
 
 const TYPES: Readonly<Record<string, (stats: Stats) => boolean>> = {
   Directory: (stats) => stats.isDirectory(),

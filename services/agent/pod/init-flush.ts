@@ -2,8 +2,8 @@
 // flushed. That happens beside the pod's start, so the state notes the boot in whose page cache the files are meanwhile.
 import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
-import { messageOf } from '../../../libs/errors/berth-error.ts';
-import { bootId } from '../../../libs/service/process-lock.ts';
+import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { bootId } from '../../../libs/basics/process/process-lock.ts';
 import type { PodContext } from './pod-context.ts';
 import type { PodState } from './pod-state.ts';
 

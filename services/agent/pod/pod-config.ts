@@ -5,11 +5,11 @@ import {
   GetPodConfigResponseSchema,
   NodeService,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
-import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
-import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { type Channel, createClient } from '../../../libs/rpc/client.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
+import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import { configError } from './downward.ts';
 import type { WantedPod } from './pod-state.ts';
 

@@ -1,11 +1,11 @@
 import type { PodReport } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { parseMilli, parseQuantity } from '../../../libs/resources/quantity.ts';
-import type { Channel } from '../../../libs/rpc/client.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { parseMilli, parseQuantity } from '../../../libs/model/resources/quantity.ts';
+import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { Disks } from '../disks/disks.ts';
-import type { Launch, PodIdentity, Resources, Run, Runtime } from '../runtime.ts';
-import type { Runtimes } from '../runtimes.ts';
+import type { Runtimes } from '../runtimes/open-runtimes.ts';
+import type { Launch, PodIdentity, Resources, Run, Runtime } from '../runtimes/runtime.ts';
 import type { AgentSettings } from '../settings.ts';
 import { confine, requireConfined } from './confine.ts';
 import type { NodeFacts } from './downward.ts';

@@ -3,12 +3,12 @@ import { create } from '@bufbuild/protobuf';
 import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { Condition, ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { PodSchema, type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import type { Exit } from '../runtime.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import type { Exit } from '../runtimes/runtime.ts';
 
 const FORMAT_VERSION = 1;
 

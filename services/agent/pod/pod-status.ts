@@ -6,8 +6,8 @@ import type {
   ResourceRequirements,
 } from '../../../gen/berth/v1/container_pb.ts';
 import { type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { timestamp, withCondition } from '../../../libs/resources/metadata.ts';
-import type { Instance } from '../runtime.ts';
+import { timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import type { Instance } from '../runtimes/runtime.ts';
 import { type ContainerState, type EndedRun, type Failure, isSidecar, type PodState } from './pod-state.ts';
 
 /** What is true of a container now, beyond what is saved. */

@@ -4,9 +4,9 @@ import { createServer } from 'node:net';
 import { create } from '@bufbuild/protobuf';
 import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { containersOf } from '../../../libs/tenants/pod-specs.ts';
-import { runtimeNameOf } from '../runtime.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
+import { runtimeNameOf } from '../runtimes/runtime.ts';
 import type { PortRange } from '../settings.ts';
 import { isSidecar } from './pod-state.ts';
 

@@ -1,5 +1,5 @@
 import type { Probe } from '../../../gen/berth/v1/container_pb.ts';
-import { sleep } from '../../../libs/async/wait.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
 import { perform, type Target } from './checks.ts';
 
 const EAGER_MIN_MS = 10;

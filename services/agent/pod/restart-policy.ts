@@ -1,6 +1,6 @@
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import { backoffMs } from '../../../libs/async/wait.ts';
+import { backoffMs } from '../../../libs/basics/async/wait.ts';
 import { isSidecar } from './pod-state.ts';
 
 export interface Backoff {

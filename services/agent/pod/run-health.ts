@@ -1,5 +1,5 @@
 import type { Container, Probe } from '../../../gen/berth/v1/container_pb.ts';
-import { sleep } from '../../../libs/async/wait.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
 import { perform, type Target } from './checks.ts';
 import type { ContainerState } from './pod-state.ts';
 import { verdictsOf } from './probes.ts';

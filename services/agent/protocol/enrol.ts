@@ -1,11 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { EnrolmentService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
-import { backoffMs, sleep } from '../../../libs/async/wait.ts';
-import { BerthError, type ErrorCode, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { type Channel, createChannel, createClient } from '../../../libs/rpc/client.ts';
-import { idOfJoinToken, type JoinToken } from '../../../libs/trust/join-token.ts';
-import { fetchAuthority, fingerprintOf } from '../../../libs/trust/pinning.ts';
+import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
+import { BerthError, type ErrorCode, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { type Channel, createChannel, createClient } from '../../../libs/transport/rpc/client.ts';
+import { idOfJoinToken, type JoinToken } from '../../../libs/transport/trust/join-token.ts';
+import { fetchAuthority, fingerprintOf } from '../../../libs/transport/trust/pinning.ts';
 import { type Enrolled, type Enrolment, readEnrolment, saveEnrolment, type Uplink } from './enrolment-file.ts';
 import { JOIN_RETRY, joiningNode, ownNodeName } from './join.ts';
 import { fetchUplink } from './uplink.ts';

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import type { BusCredential } from '../../../libs/bus/nats-dial.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/service/home.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import type { BusCredential } from '../../../libs/transport/bus/nats-dial.ts';
 
 const FORMAT_VERSION = 1;
 

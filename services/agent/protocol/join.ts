@@ -1,11 +1,11 @@
 import { hostname } from 'node:os';
 import { type JoinResponse, NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
-import { backoffMs, sleep } from '../../../libs/async/wait.ts';
-import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { type Authority, type Channel, createClient } from '../../../libs/rpc/client.ts';
-import type { ServiceContext } from '../../../libs/service/service.ts';
-import { packageVersion } from '../../../libs/service/version.ts';
+import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
+import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { packageVersion } from '../../../libs/basics/process/version.ts';
+import { type Authority, type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
+import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 
 export const JOIN_RETRY = { firstMs: 100, maxMs: 7_000 };
 

@@ -1,9 +1,9 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { NodeDescriptionSchema, OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
-import type { Bus } from '../../../libs/bus/bus.ts';
-import { LOCAL_CLUSTER, subjects } from '../../../libs/bus/subjects.ts';
-import type { FeedPosition } from '../../../libs/feed/feed-source.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
+import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 
 /** Who a message is from. `boot` orders one life of an agent after the last. */
 export interface Sender {

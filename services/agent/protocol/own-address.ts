@@ -2,8 +2,8 @@ import { createSocket } from 'node:dgram';
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
 import { networkInterfaces } from 'node:os';
-import { settlesWithin } from '../../../libs/async/wait.ts';
-import { type Endpoint, parseEndpoints } from '../../../libs/rpc/address.ts';
+import { settlesWithin } from '../../../libs/basics/async/wait.ts';
+import { type Endpoint, parseEndpoints } from '../../../libs/basics/net/address.ts';
 
 const LOOKUP_TIMEOUT_MS = 3_000;
 

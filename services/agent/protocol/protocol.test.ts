@@ -7,8 +7,8 @@ import {
   type StatusReport,
   StatusReportSchema,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
-import { createMemoryBus } from '../../../libs/bus/memory-bus.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
+import { createMemoryBus } from '../../../libs/transport/bus/memory-bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { closing, testLog } from '../../../test/support/services.ts';
 import { createSnapshotGate, isNewer, NO_SNAPSHOT } from './snapshots.ts';
 import { createStatusReporter } from './status-reporter.ts';

@@ -1,6 +1,6 @@
 import { type Snapshot, SnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import type { FeedPosition } from '../../../libs/feed/feed-source.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
 
 export const NO_SNAPSHOT: FeedPosition = { term: 0n, revision: 0n };
 

@@ -5,12 +5,12 @@ import {
   StatusReportSchema,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
-import { backoffMs, sleep } from '../../../libs/async/wait.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { toBinary } from '../../../libs/codec/codec.ts';
-import { hasCode } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
+import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
+import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Sender } from './offers.ts';
 
 /** Half of what the bus takes, which leaves the rest for static pods. */

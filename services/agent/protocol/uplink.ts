@@ -1,14 +1,14 @@
 import { GatewaysSchema, UplinkService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
-import { backoffMs, createDeferred, createScope, settlesWithin, sleep } from '../../../libs/async/wait.ts';
-import { createWakeup } from '../../../libs/async/wakeup.ts';
-import { gateBus } from '../../../libs/bus/gated-bus.ts';
-import { type NatsBus, openNatsBus } from '../../../libs/bus/nats-bus.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import { hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { type CallOptions, type Channel, createChannel, createClient } from '../../../libs/rpc/client.ts';
-import { packageVersion } from '../../../libs/service/version.ts';
+import { backoffMs, createDeferred, createScope, settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { packageVersion } from '../../../libs/basics/process/version.ts';
+import { gateBus } from '../../../libs/transport/bus/gated-bus.ts';
+import { type NatsBus, openNatsBus } from '../../../libs/transport/bus/nats-bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { type CallOptions, type Channel, createChannel, createClient } from '../../../libs/transport/rpc/client.ts';
 import { type Enrolled, saveEnrolment, type Uplink } from './enrolment-file.ts';
 
 const REFRESH_MS = 3_600_000;

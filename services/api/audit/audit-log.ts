@@ -1,12 +1,12 @@
 import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
-import { settlesWithin } from '../../../libs/async/wait.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { metrics } from '../../../libs/metrics/metrics.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
-import type { Store } from '../../../libs/store/store.ts';
-import type { Caller } from '../credentials.ts';
+import { settlesWithin } from '../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { metrics } from '../../../libs/basics/metrics/metrics.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import type { Caller } from '../auth/credentials.ts';
 import { createRefusalLimit } from './refusal-limit.ts';
 import { createSegmentWriter } from './segments.ts';
 

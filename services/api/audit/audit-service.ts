@@ -1,7 +1,7 @@
 import { type AuditEntry, AuditService, type ReadAuditLogRequest } from '../../../gen/berth/v1/audit_service_pb.ts';
-import { chunksOf } from '../../../libs/async/chunks.ts';
-import { settlesWithin } from '../../../libs/async/wait.ts';
-import type { Api } from '../api-context.ts';
+import { chunksOf } from '../../../libs/basics/async/chunks.ts';
+import { settlesWithin } from '../../../libs/basics/async/wait.ts';
+import type { Api } from '../context.ts';
 import { isRefusal } from './audit-log.ts';
 import { storedEntries } from './segments.ts';
 

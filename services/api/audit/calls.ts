@@ -1,7 +1,7 @@
 import type { DescMethod, DescService } from '@bufbuild/protobuf';
-import { hasCode } from '../../../libs/errors/berth-error.ts';
-import type { Authenticate, CallContext, Handlers, RpcServer } from '../../../libs/rpc/server.ts';
-import type { Gates } from '../credentials.ts';
+import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import type { Authenticate, CallContext, Handlers, RpcServer } from '../../../libs/transport/rpc/server.ts';
+import type { Gates } from '../auth/credentials.ts';
 import { type Actor, type AuditLog, failureOf, isRefusal, type Remark } from './audit-log.ts';
 import { type CallRemark, createRemarks } from './remarks.ts';
 import { createRepeatFilter } from './repeats.ts';

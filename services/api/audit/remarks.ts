@@ -22,8 +22,8 @@ import { ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { VolumeService } from '../../../gen/berth/v1/volume_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
-import { DEFAULT_NAMESPACE, findKind, kindOf, kinds, unwrap } from '../../../libs/resources/kinds.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
+import { DEFAULT_NAMESPACE, findKind, kindOf, kinds, unwrap } from '../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { Remark } from './audit-log.ts';
 
 const LEASES_REMEMBERED = 1_000;

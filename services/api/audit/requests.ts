@@ -1,4 +1,4 @@
-import type { Exchange } from '../http/server.ts';
+import type { Exchange } from '../transport/http/server.ts';
 import { type Actor, failureOf, isRefusal, type Remark } from './audit-log.ts';
 import type { AuditOptions } from './calls.ts';
 import { objectName } from './remarks.ts';

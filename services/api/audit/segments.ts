@@ -1,9 +1,9 @@
 import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
 import type { AuditEntry } from '../../../gen/berth/v1/audit_service_pb.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import { put, remove } from '../../../libs/store/operations.ts';
-import { pagesOf } from '../../../libs/store/pages.ts';
-import type { Store } from '../../../libs/store/store.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { put, remove } from '../../../libs/transport/store/operations.ts';
+import { pagesOf } from '../../../libs/transport/store/pages.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
 
 const collection = 'audit';
 const LATEST = { collection, key: 'latest' };

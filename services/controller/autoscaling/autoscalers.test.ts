@@ -1,9 +1,9 @@
 import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { UsageQuerySchema, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 import { recommend, stabilize } from './recommendation.ts';
 

@@ -7,15 +7,15 @@ import {
   type HorizontalPodAutoscaler,
   type StatefulSet,
 } from '../../../gen/berth/v1/workload_pb.ts';
-import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { hasSameSpec, metaOf, timestamp, withCondition } from '../../../libs/resources/metadata.ts';
-import { parseMilli } from '../../../libs/resources/quantity.ts';
-import { putObject } from '../../../libs/store/operations.ts';
-import { readPodUsage } from '../../../libs/usage/usage.ts';
-import { replicasOf } from '../../../libs/workloads/workload.ts';
+import { readPodUsage } from '../../../libs/model/nodes/usage.ts';
+import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { hasSameSpec, metaOf, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { parseMilli } from '../../../libs/model/resources/quantity.ts';
+import { replicasOf } from '../../../libs/model/workloads/workload.ts';
+import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { putObject } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { type Advice, type PodLoad, recommend, stabilize } from './recommendation.ts';
 

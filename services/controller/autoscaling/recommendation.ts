@@ -1,5 +1,5 @@
 import type { MetricTarget } from '../../../gen/berth/v1/workload_pb.ts';
-import { parseMilli } from '../../../libs/resources/quantity.ts';
+import { parseMilli } from '../../../libs/model/resources/quantity.ts';
 
 /** Within this share of the target, nothing is changed. */
 const TOLERANCE = 0.1;

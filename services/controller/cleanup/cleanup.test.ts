@@ -2,11 +2,11 @@ import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { EventSchema } from '../../../gen/berth/v1/cluster_pb.ts';
-import { putPod } from '../../../libs/pods/pod-operations.ts';
-import { type AnyObject, kinds } from '../../../libs/resources/kinds.ts';
-import { newMetadata, ownerReferenceTo, timestamp } from '../../../libs/resources/metadata.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
-import { CREDENTIALS, put, putObject } from '../../../libs/store/operations.ts';
+import { putPod } from '../../../libs/model/pods/pod-operations.ts';
+import { type AnyObject, kinds } from '../../../libs/model/resources/kinds.ts';
+import { newMetadata, ownerReferenceTo, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { CREDENTIALS, put, putObject } from '../../../libs/transport/store/operations.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 
 const { ConfigMap, Secret, Deployment, Namespace } = kinds;

@@ -1,11 +1,11 @@
 import type { Event } from '../../../gen/berth/v1/cluster_pb.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { removePod } from '../../../libs/pods/pod-operations.ts';
-import { isFinal, isMirror, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { removeObject } from '../../../libs/store/operations.ts';
-import { isCounted } from '../../../libs/workloads/marks.ts';
+import { isCounted } from '../../../libs/model/pods/pod-marks.ts';
+import { removePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { removeObject } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 
 function oldestBeyond<Item>(items: Item[], kept: number, timeMsOf: (item: Item) => number): Item[] {

@@ -1,13 +1,13 @@
 import { CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { Domain } from '../../../gen/berth/v1/app_pb.ts';
-import { fromBinary, toBinary } from '../../../libs/codec/codec.ts';
-import type { FeedEntry } from '../../../libs/feed/feed-source.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { listAll } from '../../../libs/store/list-all.ts';
-import { CREDENTIALS, put, putObject, remove, type Transaction } from '../../../libs/store/operations.ts';
-import { pagesOf } from '../../../libs/store/pages.ts';
-import type { Store } from '../../../libs/store/store.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { listAll } from '../../../libs/model/resources/list-all.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
+import { CREDENTIALS, put, putObject, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { pagesOf } from '../../../libs/transport/store/pages.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
 
 /** A token that names no namespace reaches all of its tenant's, so one that loses its last is revoked. */
 function withdrawFromToken({ key, value, revision }: FeedEntry, namespace: string): Transaction {

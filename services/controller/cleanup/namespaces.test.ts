@@ -1,11 +1,11 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test } from 'vitest';
 import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
-import { putPod } from '../../../libs/pods/pod-operations.ts';
-import { PODS } from '../../../libs/pods/pod-record.ts';
-import { createPodCache } from '../../../libs/pods/pod-table.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { keyOf, newMetadata, timestamp } from '../../../libs/resources/metadata.ts';
+import { putPod } from '../../../libs/model/pods/pod-operations.ts';
+import { PODS } from '../../../libs/model/pods/pod-record.ts';
+import { createPodCache } from '../../../libs/model/pods/pod-table.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { keyOf, newMetadata, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { following, startTestServices } from '../../../test/support/services.ts';
 import { objectOf, workload } from '../controller.fixture.ts';
 import { startNamespaceCleanup } from './namespaces.ts';

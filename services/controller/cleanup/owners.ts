@@ -1,14 +1,14 @@
 import type { ObjectMeta, OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
-import { createWakeup } from '../../../libs/async/wakeup.ts';
-import type { ChangeListener } from '../../../libs/feed/listeners.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { addToGroup, removeFromGroup } from '../../../libs/placement/label-index.ts';
-import { deletePod } from '../../../libs/pods/pod-operations.ts';
-import { PODS } from '../../../libs/pods/pod-record.ts';
-import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/resources/kinds.ts';
-import { keyOf, metaOf, timestamp } from '../../../libs/resources/metadata.ts';
-import { putObject, remove, type Transaction } from '../../../libs/store/operations.ts';
-import { deleteOrMark } from '../../../libs/volumes/deletion.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
+import { PODS } from '../../../libs/model/pods/pod-record.ts';
+import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/model/resources/label-index.ts';
+import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
+import type { ChangeListener } from '../../../libs/transport/feed/listeners.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { putObject, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 

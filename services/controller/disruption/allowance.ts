@@ -1,6 +1,6 @@
 import type { PodDisruptionBudget, PodDisruptionBudgetStatus } from '../../../gen/berth/v1/scheduling_pb.ts';
-import { isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
+import { isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type Budgets, isHealthy } from './budgets.ts';
 
 /** Charges a pod to every budget that covers it, or charges none and says which refuses. */

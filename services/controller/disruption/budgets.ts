@@ -4,13 +4,13 @@ import {
   type PodDisruptionBudgetStatus,
   PodDisruptionBudgetStatusSchema,
 } from '../../../gen/berth/v1/scheduling_pb.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, keyOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { matchesSelector } from '../../../libs/resources/selectors.ts';
-import { desiredHealthy } from '../../../libs/workloads/budget.ts';
-import { replicasOf } from '../../../libs/workloads/workload.ts';
+import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { matchesSelector } from '../../../libs/model/resources/selectors.ts';
+import { desiredHealthy } from '../../../libs/model/workloads/budget.ts';
+import { replicasOf } from '../../../libs/model/workloads/workload.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import { startReconciler } from '../reconciler.ts';
 

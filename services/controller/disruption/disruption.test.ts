@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { isReady, isTerminating } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { drainNode } from '../../../libs/workloads/drain.ts';
+import { drainNode } from '../../../libs/model/nodes/drain.ts';
+import { isReady, isTerminating } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 
 const { Deployment, StatefulSet, PodDisruptionBudget } = kinds;

@@ -1,20 +1,20 @@
 import { create } from '@bufbuild/protobuf';
 import { type Node, NodeSpecSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { DrainRequest, EvictRequest, RemainingPod } from '../../../gen/berth/v1/workload_service_pb.ts';
-import { createLimiter } from '../../../libs/async/limiter.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { deletePod, putPod } from '../../../libs/pods/pod-operations.ts';
-import { isMirror, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { DEFAULT_NAMESPACE, kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { putObject, type Transaction } from '../../../libs/store/operations.ts';
+import { createLimiter } from '../../../libs/basics/async/limiter.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import {
   DRAINING_ANNOTATION,
   isDraining,
   RETAIN_NODE_ANNOTATION,
   withAnnotation,
-} from '../../../libs/workloads/marks.ts';
+} from '../../../libs/model/pods/pod-marks.ts';
+import { deletePod, putPod } from '../../../libs/model/pods/pod-operations.ts';
+import { isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { putObject, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import { isSilent } from '../nodes/node-status.ts';
 import { type Allowance, createAllowance } from './allowance.ts';

@@ -1,18 +1,18 @@
 import { create } from '@bufbuild/protobuf';
 import { type RemainingPod, RemainingPodSchema } from '../../../gen/berth/v1/workload_service_pb.ts';
-import { deletePod, putPod } from '../../../libs/pods/pod-operations.ts';
-import { isFinal, isMirror, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import type { PodTable } from '../../../libs/pods/pod-table.ts';
-import { controllerOf } from '../../../libs/resources/metadata.ts';
-import type { Transaction } from '../../../libs/store/operations.ts';
 import {
   DRAINING_ANNOTATION,
   isDraining,
   isStateful,
   whyUnplaced,
   withAnnotation,
-} from '../../../libs/workloads/marks.ts';
-import { countOf } from '../../../libs/workloads/replica.ts';
+} from '../../../libs/model/pods/pod-marks.ts';
+import { deletePod, putPod } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isMirror, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
+import { controllerOf } from '../../../libs/model/resources/metadata.ts';
+import { countOf } from '../../../libs/model/workloads/replica.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Allowance } from './allowance.ts';
 import { isHealthy } from './budgets.ts';
 

@@ -1,4 +1,4 @@
-import { CLOCK_SKEW_MAX_MS } from '../../../libs/diagnosis/findings.ts';
+import { CLOCK_SKEW_MAX_MS } from '../../../libs/transport/service/doctor-findings.ts';
 
 interface SkewWatch {
   /** `aheadMs` is how far an offer's time is ahead of ours. Returns a warning once for each spell of skew. */

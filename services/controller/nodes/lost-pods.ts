@@ -1,10 +1,10 @@
 import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { checkPod, putStatus, removePod } from '../../../libs/pods/pod-operations.ts';
-import { isFinal, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { check, type Transaction } from '../../../libs/store/operations.ts';
-import { isLost, isOfStatefulSet, isStateful } from '../../../libs/workloads/marks.ts';
+import { isLost, isOfStatefulSet, isStateful } from '../../../libs/model/pods/pod-marks.ts';
+import { checkPod, putStatus, removePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { isSilent, readyConditionOf } from './node-status.ts';
 import { asLost, asReachable, asUnreachable, patienceMs } from './pod-reach.ts';

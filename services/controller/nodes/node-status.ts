@@ -1,7 +1,7 @@
 import { create, equals } from '@bufbuild/protobuf';
 import { type Node, type NodeStatus, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
-import { findCondition, timestamp, withCondition } from '../../../libs/resources/metadata.ts';
+import { findCondition, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
 
 export function readyConditionOf(node: Node | undefined): Condition | undefined {
   return findCondition(node?.status?.conditions, 'Ready');

@@ -1,8 +1,8 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { removePod } from '../../../libs/pods/pod-operations.ts';
-import { isReady } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { isLost } from '../../../libs/workloads/marks.ts';
+import { isLost } from '../../../libs/model/pods/pod-marks.ts';
+import { removePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isReady } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { closing, following, settingsWith } from '../../../test/support/services.ts';
 import * as podSource from '../../pod-source/main.ts';
 import { settings as podSourceSettings } from '../../pod-source/settings.ts';

@@ -1,9 +1,9 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
-import { sleep } from '../../../libs/async/wait.ts';
-import { createWakeup } from '../../../libs/async/wakeup.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { putObject } from '../../../libs/store/operations.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { putObject } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { createSkewWatch } from './clock-skew.ts';
 import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.ts';

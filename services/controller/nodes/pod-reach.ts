@@ -1,8 +1,8 @@
 import { create } from '@bufbuild/protobuf';
 import { type PodSpec, type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { isReady, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { findCondition, withCondition } from '../../../libs/resources/metadata.ts';
-import { NODE_LOST, NODE_UNREACHABLE } from '../../../libs/workloads/marks.ts';
+import { NODE_LOST, NODE_UNREACHABLE } from '../../../libs/model/pods/pod-marks.ts';
+import { isReady, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { findCondition, withCondition } from '../../../libs/model/resources/metadata.ts';
 
 const UNREACHABLE_TAINT = 'node.kubernetes.io/unreachable';
 

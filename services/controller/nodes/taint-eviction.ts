@@ -1,11 +1,11 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Taint } from '../../../gen/berth/v1/scheduling_pb.ts';
-import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { formatTaint, toleratedSeconds } from '../../../libs/placement/taints.ts';
-import { deletePod } from '../../../libs/pods/pod-operations.ts';
-import { isFinal, isMirror, isTerminating } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { formatTaint, toleratedSeconds } from '../../../libs/decisions/placement/taints.ts';
+import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isMirror, isTerminating } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import { about, type ControllerContext } from '../context.ts';
 
 const WORKERS = 64;

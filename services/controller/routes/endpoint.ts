@@ -2,8 +2,8 @@ import { create } from '@bufbuild/protobuf';
 import { type Endpoint, EndpointSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
 import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
-import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { controllerOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 
 export function isTcp({ protocol }: { protocol: string }): boolean {
   return protocol === '' || protocol === 'TCP';

@@ -2,14 +2,14 @@ import { clone } from '@bufbuild/protobuf';
 import { IngressRouteSchema, ServiceRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
 import { type Ingress, type IngressSpec, IngressSpecSchema, type Service } from '../../../gen/berth/v1/network_pb.ts';
-import { keyOf, metaOf, revisionOf } from '../../../libs/resources/metadata.ts';
+import { keyOf, metaOf, revisionOf } from '../../../libs/model/resources/metadata.ts';
 import {
   facesOutward,
   httpsOnlyAnnotations,
   type Restriction,
   restrictionsOf,
-} from '../../../libs/routes/annotations.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
+} from '../../../libs/model/routes/annotations.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { isTcp } from './endpoint.ts';
 
 /** An apply refuses these, but a store or a backup may hold them. */

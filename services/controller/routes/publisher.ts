@@ -1,6 +1,6 @@
-import type { Bus } from '../../../libs/bus/bus.ts';
-import { subjects } from '../../../libs/bus/subjects.ts';
-import { createFeedSource, type FeedEntry, type FeedSource } from '../../../libs/feed/feed-source.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { createFeedSource, type FeedEntry, type FeedSource } from '../../../libs/transport/feed/feed-source.ts';
 
 const NO_VALUE = new Uint8Array();
 

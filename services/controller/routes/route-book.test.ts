@@ -4,8 +4,8 @@ import { expect, test } from 'vitest';
 import { ObjectMetaSchema } from '../../../gen/berth/v1/meta_pb.ts';
 import { ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { PodSpecSchema, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { splitKey } from '../../../libs/resources/metadata.ts';
-import { createRouteTable } from '../../../libs/routes/route-table.ts';
+import { splitKey } from '../../../libs/model/resources/metadata.ts';
+import { createRouteTable } from '../../../libs/model/routes/route-table.ts';
 import { createRouteBook } from './route-book.ts';
 
 /** A book that writes straight into a router's table. */

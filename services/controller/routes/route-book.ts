@@ -1,10 +1,10 @@
 import { EndpointSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
 import type { Ingress, Service } from '../../../gen/berth/v1/network_pb.ts';
-import type { PodRecord } from '../../../libs/pods/pod-record.ts';
-import { metaOf, splitKey } from '../../../libs/resources/metadata.ts';
-import { routeKeys } from '../../../libs/routes/route-table.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
+import { routeKeys } from '../../../libs/model/routes/route-table.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { isAddressable, pair } from './endpoint.ts';
 import { encodeIngress, encodeService } from './entries.ts';
 import { createSelection } from './selection.ts';

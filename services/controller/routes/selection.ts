@@ -1,5 +1,5 @@
-import { addToGroup, removeFromGroup } from '../../../libs/placement/label-index.ts';
-import { hasLabels, type Labels } from '../../../libs/resources/selectors.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/model/resources/label-index.ts';
+import { hasLabels, type Labels } from '../../../libs/model/resources/selectors.ts';
 
 /** A pod with its labels, or a Service with its selector. */
 export interface Labelled {

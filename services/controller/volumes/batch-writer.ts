@@ -1,7 +1,7 @@
-import { sleep } from '../../../libs/async/wait.ts';
-import { createWakeup } from '../../../libs/async/wakeup.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import type { Transaction } from '../../../libs/store/operations.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Commit } from '../writer.ts';
 
 const CONFLICT_PAUSE_MS = 20;

@@ -5,15 +5,15 @@ import {
   type PersistentVolume,
   type PersistentVolumeClaim,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { asCondition } from '../../../libs/health/health.ts';
-import { NO_CONSUMER, volumeHealth } from '../../../libs/health/storage-health.ts';
-import { holdsRoom, waitsForNode } from '../../../libs/pods/pod-record.ts';
-import { keyOf, metaOf, withCondition } from '../../../libs/resources/metadata.ts';
-import { formatBytes } from '../../../libs/resources/quantity.ts';
-import { check, putObject, removeObject, targetOf } from '../../../libs/store/operations.ts';
-import { capacityBytes, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../libs/volumes/claims.ts';
-import { isShared } from '../../../libs/volumes/classes.ts';
-import { whyUnplaced } from '../../../libs/workloads/marks.ts';
+import { asCondition } from '../../../libs/model/health/health.ts';
+import { NO_CONSUMER, volumeHealth } from '../../../libs/model/health/storage-health.ts';
+import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
+import { holdsRoom, waitsForNode } from '../../../libs/model/pods/pod-record.ts';
+import { keyOf, metaOf, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { formatBytes } from '../../../libs/model/resources/quantity.ts';
+import { capacityBytes, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../libs/model/volumes/claims.ts';
+import { isShared } from '../../../libs/model/volumes/classes.ts';
+import { check, putObject, removeObject, targetOf } from '../../../libs/transport/store/operations.ts';
 import type { Step, StorageView } from './step.ts';
 import { asReleased } from './volume-step.ts';
 

@@ -1,21 +1,21 @@
 import { create } from '@bufbuild/protobuf';
 import { NodeDisksSchema, NodeLocalStorageSchema } from '../../../gen/berth/v1/volume_pb.ts';
-import { chunksOf } from '../../../libs/async/chunks.ts';
-import { sameMessage } from '../../../libs/codec/same.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import type { PodRecord } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, metaOf, newMetadata, ownerReferenceTo } from '../../../libs/resources/metadata.ts';
+import { chunksOf } from '../../../libs/basics/async/chunks.ts';
+import { sameMessage } from '../../../libs/basics/codec/same.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf, newMetadata, ownerReferenceTo } from '../../../libs/model/resources/metadata.ts';
+import { usesDisks } from '../../../libs/model/volumes/claims.ts';
+import { defaultClassOf } from '../../../libs/model/volumes/classes.ts';
+import { builtInClass, missingClaims } from '../../../libs/model/volumes/new-claims.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import {
   operationBytes,
   putObject,
   TRANSACTION_MAX_BYTES,
   TRANSACTION_MAX_WRITES,
   type Transaction,
-} from '../../../libs/store/operations.ts';
-import { usesDisks } from '../../../libs/volumes/claims.ts';
-import { defaultClassOf } from '../../../libs/volumes/classes.ts';
-import { builtInClass, missingClaims } from '../../../libs/volumes/new-claims.ts';
+} from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import { startBatchWriter } from './batch-writer.ts';
 import type { StorageView } from './step.ts';

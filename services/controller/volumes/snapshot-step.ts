@@ -4,8 +4,8 @@ import {
   type VolumeSnapshot,
   VolumeSnapshotStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { removeObject } from '../../../libs/store/operations.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../libs/transport/store/operations.ts';
 import { stateWithoutNode } from './absent-node.ts';
 import type { Step, StorageView } from './step.ts';
 

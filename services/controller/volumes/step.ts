@@ -1,8 +1,8 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
-import type { Catalogue } from '../../../libs/placement/disks/catalogue.ts';
-import type { PodRecord } from '../../../libs/pods/pod-record.ts';
-import type { Transaction } from '../../../libs/store/operations.ts';
+import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 
 /** What the steps for claims, volumes and snapshots are decided from. */
 export interface StorageView {

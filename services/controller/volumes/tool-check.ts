@@ -1,7 +1,7 @@
-import { counted, type Finding, findingsOf, someOf } from '../../../libs/diagnosis/findings.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { own } from '../../../libs/resources/metadata.ts';
-import { canEnterPool } from '../../../libs/volumes/moves.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { own } from '../../../libs/model/resources/metadata.ts';
+import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
+import { counted, type Finding, findingsOf, someOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Caches } from '../caches.ts';
 
 const { ok, note, warning } = findingsOf('volume tools');

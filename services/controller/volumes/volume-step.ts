@@ -7,11 +7,11 @@ import {
   type VolumeStatus,
   VolumeStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { holderOf } from '../../../libs/placement/disks/catalogue.ts';
-import { holdsRoom } from '../../../libs/pods/pod-record.ts';
-import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { movingCopyOf } from '../../../libs/volumes/copies.ts';
-import { keepsRoom, roomKeptFor } from '../../../libs/volumes/kept-room.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
+import { holdsRoom } from '../../../libs/model/pods/pod-record.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
 import { stateWithoutNode } from './absent-node.ts';
 import type { Step, StorageView } from './step.ts';
 

@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { ClaimStatusSchema, VolumeSnapshotSchema } from '../../../gen/berth/v1/volume_pb.ts';
-import { claim, ledgerOf, volumeOf } from '../../../libs/placement/disks/disks.fixture.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { boundsOf } from '../../../libs/workloads/bounds.ts';
-import { isLost } from '../../../libs/workloads/marks.ts';
+import { claim, ledgerOf, volumeOf } from '../../../libs/decisions/placement/disks/disks.fixture.ts';
+import { isLost } from '../../../libs/model/pods/pod-marks.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
 import { startController, workload } from '../controller.fixture.ts';
 import { stepClaim } from './claim-step.ts';
 import { stepSnapshot } from './snapshot-step.ts';

@@ -7,8 +7,8 @@ import {
   type Job,
   JobSchema,
 } from '../../../gen/berth/v1/workload_pb.ts';
-import { metaOf, newMetadata, ownerReferenceTo, timestamp } from '../../../libs/resources/metadata.ts';
-import { parseSchedule } from '../../../libs/workloads/schedule.ts';
+import { metaOf, newMetadata, ownerReferenceTo, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { parseSchedule } from '../../../libs/model/workloads/schedule.ts';
 import { endOf } from './job-status.ts';
 
 const SCHEDULED_ANNOTATION = 'batch.kubernetes.io/cronjob-scheduled-timestamp';

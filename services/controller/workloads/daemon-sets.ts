@@ -1,10 +1,10 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { DaemonSet } from '../../../gen/berth/v1/workload_pb.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { mayRunOn } from '../../../libs/placement/eligibility.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { boundsOf } from '../../../libs/workloads/bounds.ts';
-import { stepDaemonSet } from '../../../libs/workloads/daemon-set-step.ts';
+import { mayRunOn } from '../../../libs/decisions/placement/eligibility.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
+import { stepDaemonSet } from '../../../libs/model/workloads/daemon-set-step.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import { readyConditionOf } from '../nodes/node-status.ts';
 import type { Outcome } from '../reconciler.ts';

@@ -1,9 +1,9 @@
 import type { Deployment } from '../../../gen/berth/v1/workload_pb.ts';
-import { findCondition } from '../../../libs/resources/metadata.ts';
-import type { Bounds } from '../../../libs/workloads/bounds.ts';
-import { countOf, type Replica } from '../../../libs/workloads/replica.ts';
-import { templateHash } from '../../../libs/workloads/template.ts';
-import { replicasOf } from '../../../libs/workloads/workload.ts';
+import { findCondition } from '../../../libs/model/resources/metadata.ts';
+import type { Bounds } from '../../../libs/model/workloads/bounds.ts';
+import { countOf, type Replica } from '../../../libs/model/workloads/replica.ts';
+import { templateHash } from '../../../libs/model/workloads/template.ts';
+import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 
 export const PAUSED_REASON = 'DeploymentPaused';
 

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { checkPod, deletePod, putPod, putStatus } from '../../../libs/pods/pod-operations.ts';
-import { isReady, isTerminating } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { checkPod, deletePod, putPod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
+import { isReady, isTerminating } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { startController, workload } from '../controller.fixture.ts';
 
 const { Deployment } = kinds;

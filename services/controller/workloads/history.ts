@@ -2,12 +2,12 @@ import { equals } from '@bufbuild/protobuf';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import { ObjectMetaSchema } from '../../../gen/berth/v1/meta_pb.ts';
 import { type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { putPod, putTemplate } from '../../../libs/pods/pod-operations.ts';
-import { isTerminating, PODS, type PodRecord, type TemplateRecord } from '../../../libs/pods/pod-record.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
-import { check, remove, type Transaction, targetOf } from '../../../libs/store/operations.ts';
-import { specTemplateOf, storedTemplateOf, templateHash } from '../../../libs/workloads/template.ts';
-import type { RollingWorkload, Workload } from '../../../libs/workloads/workload.ts';
+import { putPod, putTemplate } from '../../../libs/model/pods/pod-operations.ts';
+import { isTerminating, PODS, type PodRecord, type TemplateRecord } from '../../../libs/model/pods/pod-record.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { specTemplateOf, storedTemplateOf, templateHash } from '../../../libs/model/workloads/template.ts';
+import type { RollingWorkload, Workload } from '../../../libs/model/workloads/workload.ts';
+import { check, remove, type Transaction, targetOf } from '../../../libs/transport/store/operations.ts';
 import type { Holdings } from './pod-owner.ts';
 
 const DEFAULT_HISTORY_LIMIT = 10;

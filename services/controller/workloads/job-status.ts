@@ -1,10 +1,10 @@
 import type { ContainerStatus } from '../../../gen/berth/v1/container_pb.ts';
 import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
 import type { Job, JobSpec, JobStatus } from '../../../gen/berth/v1/workload_pb.ts';
-import type { PodRecord } from '../../../libs/pods/pod-record.ts';
-import { own } from '../../../libs/resources/metadata.ts';
-import { formatIndexes, parseIndexes } from '../../../libs/workloads/index-set.ts';
-import { COMPLETION_INDEX_ANNOTATION } from '../../../libs/workloads/template.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { own } from '../../../libs/model/resources/metadata.ts';
+import { formatIndexes, parseIndexes } from '../../../libs/model/workloads/index-set.ts';
+import { COMPLETION_INDEX_ANNOTATION } from '../../../libs/model/workloads/template.ts';
 
 const DEFAULT_BACKOFF_LIMIT = 6;
 

@@ -1,11 +1,11 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { ContainerStatusSchema } from '../../../gen/berth/v1/container_pb.ts';
-import { checkPod, putStatus } from '../../../libs/pods/pod-operations.ts';
-import { isFinal } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { newMetadata } from '../../../libs/resources/metadata.ts';
-import { putObject } from '../../../libs/store/operations.ts';
+import { checkPod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/transport/store/operations.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 import { stepCronJob } from './cron-step.ts';
 import { verdictOn } from './job-status.ts';

@@ -1,22 +1,27 @@
 import { create } from '@bufbuild/protobuf';
 import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
 import { type Job, type JobSpec, type JobStatus, JobStatusSchema } from '../../../gen/berth/v1/workload_pb.ts';
-import { backoffMs } from '../../../libs/async/wait.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { deletePod, putPod, removePod } from '../../../libs/pods/pod-operations.ts';
-import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { findCondition, own, timestamp, withCondition } from '../../../libs/resources/metadata.ts';
-import { putObject, removeObject, TRANSACTION_MAX_WRITES, type Transaction } from '../../../libs/store/operations.ts';
+import { backoffMs } from '../../../libs/basics/async/wait.ts';
 import {
   COUNTED_ANNOTATION,
   isCounted,
   isLost,
   STOPPED_FOR_ANNOTATION,
   withAnnotation,
-} from '../../../libs/workloads/marks.ts';
-import type { PodSlot } from '../../../libs/workloads/new-pod.ts';
-import { templateHash } from '../../../libs/workloads/template.ts';
+} from '../../../libs/model/pods/pod-marks.ts';
+import { deletePod, putPod, removePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { findCondition, own, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import type { PodSlot } from '../../../libs/model/workloads/new-pod.ts';
+import { templateHash } from '../../../libs/model/workloads/template.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import {
+  putObject,
+  removeObject,
+  TRANSACTION_MAX_WRITES,
+  type Transaction,
+} from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import type { Outcome } from '../reconciler.ts';
 import { recordRevision } from './history.ts';

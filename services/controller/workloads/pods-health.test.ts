@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { healthOf } from '../../../libs/health/health-of.ts';
-import { putStatus } from '../../../libs/pods/pod-operations.ts';
-import { type Kind, kinds } from '../../../libs/resources/kinds.ts';
+import { healthOf } from '../../../libs/model/health/health-of.ts';
+import { putStatus } from '../../../libs/model/pods/pod-operations.ts';
+import { type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 import { statusFor } from '../fleet.fixture.ts';
 

@@ -1,10 +1,10 @@
-import { asCondition, degraded, type Health, inPart, isWorse } from '../../../libs/health/health.ts';
-import { podHealth } from '../../../libs/health/pod-health.ts';
-import { PODS_HEALTHY } from '../../../libs/health/workload-health.ts';
-import { isReady, isTerminating, type PodRecord, wholePod } from '../../../libs/pods/pod-record.ts';
-import { withCondition } from '../../../libs/resources/metadata.ts';
-import { isCounted } from '../../../libs/workloads/marks.ts';
-import type { Workload } from '../../../libs/workloads/workload.ts';
+import { asCondition, degraded, type Health, inPart, isWorse } from '../../../libs/model/health/health.ts';
+import { podHealth } from '../../../libs/model/health/pod-health.ts';
+import { PODS_HEALTHY } from '../../../libs/model/health/workload-health.ts';
+import { isCounted } from '../../../libs/model/pods/pod-marks.ts';
+import { isReady, isTerminating, type PodRecord, wholePod } from '../../../libs/model/pods/pod-record.ts';
+import { withCondition } from '../../../libs/model/resources/metadata.ts';
+import type { Workload } from '../../../libs/model/workloads/workload.ts';
 import type { Outcome } from '../reconciler.ts';
 import { endOf } from './job-status.ts';
 

@@ -1,12 +1,12 @@
 import { create } from '@bufbuild/protobuf';
 import type { ResourceName } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { type Revision, RevisionSchema } from '../../../gen/berth/v1/workload_service_pb.ts';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { DEFAULT_NAMESPACE, requireKind } from '../../../libs/resources/kinds.ts';
-import { controllerOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { countOf } from '../../../libs/workloads/replica.ts';
-import { changeCauseOf, hashOfTemplate, specTemplateOf } from '../../../libs/workloads/template.ts';
-import { rollingKinds } from '../../../libs/workloads/workload.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { DEFAULT_NAMESPACE, requireKind } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { countOf } from '../../../libs/model/workloads/replica.ts';
+import { changeCauseOf, hashOfTemplate, specTemplateOf } from '../../../libs/model/workloads/template.ts';
+import { rollingKinds } from '../../../libs/model/workloads/workload.ts';
 import type { ControllerContext } from '../context.ts';
 
 export async function listRevisions(

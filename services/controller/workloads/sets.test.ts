@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { deletePod } from '../../../libs/pods/pod-operations.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 
 const db = (command: string, spec = {}) => workload(kinds.StatefulSet, 'db', command, { replicas: 3, ...spec });

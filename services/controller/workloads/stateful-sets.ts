@@ -1,9 +1,9 @@
 import type { StatefulSet } from '../../../gen/berth/v1/workload_pb.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { boundsOf } from '../../../libs/workloads/bounds.ts';
-import { stepStatefulSet } from '../../../libs/workloads/stateful-set-step.ts';
-import { replicasOf } from '../../../libs/workloads/workload.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
+import { stepStatefulSet } from '../../../libs/model/workloads/stateful-set-step.ts';
+import { replicasOf } from '../../../libs/model/workloads/workload.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import type { Outcome } from '../reconciler.ts';
 import { countedStatus, type Rollout, startRollingOwner, stopPods } from './rolling-owner.ts';

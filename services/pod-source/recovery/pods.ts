@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import type { StoredPod } from '../../../gen/berth/internal/v1/stored_pb.ts';
-import { putBinding, putPod, removePod } from '../../../libs/pods/pod-operations.ts';
+import { putBinding, putPod, removePod } from '../../../libs/model/pods/pod-operations.ts';
 import {
   annotationsOf,
   bindingKey,
@@ -10,11 +10,11 @@ import {
   PODS,
   type PodRecord,
   statusKey,
-} from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, timestamp } from '../../../libs/resources/metadata.ts';
-import { remove, type Transaction } from '../../../libs/store/operations.ts';
-import { type Meeting, marked } from './meeting.ts';
+} from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { remove, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { type Meeting, marked } from './restore-handshake.ts';
 
 const REPLACING_KINDS: readonly string[] = [kinds.Deployment.name, kinds.StatefulSet.name, kinds.DaemonSet.name];
 

@@ -8,12 +8,12 @@ import {
   PersistentVolumeSchema,
   VolumeSnapshotSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { fromBinary } from '../../../libs/codec/codec.ts';
-import type { PodRecord } from '../../../libs/pods/pod-record.ts';
-import { assemblePods } from '../../../libs/pods/pod-table.ts';
-import { requireKind } from '../../../libs/resources/kinds.ts';
-import { encode } from '../../../libs/rpc/wire.ts';
-import type { Transaction } from '../../../libs/store/operations.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
+import { requireKind } from '../../../libs/model/resources/kinds.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { adoptPod, withdrawPod } from './pods.ts';
 import { adoptSnapshot, adoptVolume, type DiskView } from './volumes.ts';
 

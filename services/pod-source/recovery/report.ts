@@ -3,19 +3,19 @@ import type { Restore } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { DescribeRestoreResponseSchema } from '../../../gen/berth/v1/backup_service_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import { statusOf } from '../../../libs/commands/phases.ts';
-import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/pods/pod-record.ts';
-import { type AnyObject, kindOf, kinds } from '../../../libs/resources/kinds.ts';
-import { controllerOf, keyOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { isSimulated } from '../../../libs/resources/simulated.ts';
-import { listAll } from '../../../libs/store/list-all.ts';
+import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { type AnyObject, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
+import { listAll } from '../../../libs/model/resources/list-all.ts';
+import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { isSimulated } from '../../../libs/model/resources/simulated.ts';
+import { statusOf } from '../../../libs/transport/commands/phases.ts';
 import {
   AFTER_BACKUP_LABEL,
   CANCELLED_BY_RESTORE,
   epochOf,
   isHeld,
   restoreLabelOf,
-} from '../../../libs/store/restores.ts';
+} from '../../../libs/transport/store/restores.ts';
 import type { RecoverySources } from './recovery.ts';
 
 interface Finding {

@@ -7,10 +7,10 @@ import {
   type VolumeSnapshot,
   type VolumeSpec,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { keyOf, metaOf, newMetadata } from '../../../libs/resources/metadata.ts';
-import { putObject, type Transaction } from '../../../libs/store/operations.ts';
-import { copiesOf, movingCopyOf, withCopies } from '../../../libs/volumes/copies.ts';
-import { type Meeting, marked } from './meeting.ts';
+import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
+import { putObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { type Meeting, marked } from './restore-handshake.ts';
 
 const BEFORE_THE_SWITCH = ['Reserving', 'Copying', 'Stopping', 'Verifying', 'Undoing'];
 

@@ -1,12 +1,12 @@
-import { createScope, sleep, untilAborted } from '../../../libs/async/wait.ts';
-import type { KubeClient } from '../../../libs/kubernetes/client.ts';
-import { followLocalDisks, type LocalDisks, selectedNodeOf } from '../../../libs/kubernetes/local-disks.ts';
-import type { KubePod } from '../../../libs/kubernetes/objects.ts';
-import { createStorageWatchers, type StorageWatchers } from '../../../libs/kubernetes/storage-watchers.ts';
-import { createWatcher, type Watcher } from '../../../libs/kubernetes/watcher.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { idOfClaim } from '../../../libs/placement/disks/request.ts';
-import type { DiskPolicy } from '../../../libs/placement/disks/score.ts';
+import { createScope, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
+import type { KubeClient } from '../../../libs/client/kubernetes/client.ts';
+import { followLocalDisks, type LocalDisks, selectedNodeOf } from '../../../libs/client/kubernetes/local-disks.ts';
+import type { KubePod } from '../../../libs/client/kubernetes/objects.ts';
+import { createStorageWatchers, type StorageWatchers } from '../../../libs/client/kubernetes/storage-watchers.ts';
+import { createWatcher, type Watcher } from '../../../libs/client/kubernetes/watcher.ts';
+import { idOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
+import type { DiskPolicy } from '../../../libs/decisions/placement/disks/score.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import { createHolds } from './holds.ts';
 import type { Judge } from './judge.ts';
 

@@ -1,8 +1,8 @@
-import type { Need } from '../../../libs/placement/disks/request.ts';
-import type { Choice } from '../../../libs/placement/disks/search.ts';
-import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/placement/disks/space.ts';
-import { addTo } from '../../../libs/placement/host.ts';
-import { getOrAdd } from '../../../libs/placement/label-index.ts';
+import type { Need } from '../../../libs/decisions/placement/disks/request.ts';
+import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
+import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/decisions/placement/disks/space.ts';
+import { addTo } from '../../../libs/decisions/placement/host.ts';
+import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
 
 /** Where a pod's volumes would go on each node that it was let onto. */
 export type Plans = ReadonlyMap<string, readonly Choice[]>;

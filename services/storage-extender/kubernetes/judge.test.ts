@@ -4,9 +4,9 @@ import {
   PersistentVolumeClaimSchema,
   StorageClassSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { diskUserOf } from '../../../libs/kubernetes/local-disks.ts';
-import { toMessage } from '../../../libs/kubernetes/objects.ts';
-import { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
+import { diskUserOf } from '../../../libs/client/kubernetes/local-disks.ts';
+import { toMessage } from '../../../libs/client/kubernetes/objects.ts';
+import { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { claim, inventory, OPEN_LOCAL, storageClass, using } from '../../../test/support/kubernetes-objects.ts';
 import { createHolds } from './holds.ts';
 import { filterNodes } from './judge.ts';

@@ -1,7 +1,7 @@
-import type { DiskLedger } from '../../../libs/placement/disks/ledger.ts';
-import type { DiskRequest, DiskUser } from '../../../libs/placement/disks/request.ts';
-import { type DiskPolicy, rawScore, scaleScores, scoreDisks } from '../../../libs/placement/disks/score.ts';
-import { type Choice, type DiskReason, fitDisks, type Misfit } from '../../../libs/placement/disks/search.ts';
+import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import type { DiskRequest, DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
+import { type DiskPolicy, rawScore, scaleScores, scoreDisks } from '../../../libs/decisions/placement/disks/score.ts';
+import { type Choice, type DiskReason, fitDisks, type Misfit } from '../../../libs/decisions/placement/disks/search.ts';
 import type { Holds } from './holds.ts';
 
 /** kube-scheduler counts equal messages together, so these name no node and no figure. */

@@ -4,9 +4,9 @@ import http, { type RequestListener } from 'node:http';
 import https from 'node:https';
 import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import { isDeepStrictEqual } from 'node:util';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import type { ValuesOf } from '../../../libs/settings/settings.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import type { settings } from './settings.ts';
 
 /** Longer than Go's clients keep an idle connection, so that none is closed under a request. */

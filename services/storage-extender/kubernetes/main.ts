@@ -1,11 +1,11 @@
 import type { AddressInfo } from 'node:net';
-import { createDeferred, untilAborted } from '../../../libs/async/wait.ts';
-import { createKubeClient } from '../../../libs/kubernetes/client.ts';
-import { inClusterContext, readKubeconfig } from '../../../libs/kubernetes/kubeconfig.ts';
-import { createKubeLeases } from '../../../libs/kubernetes/lease.ts';
-import { createManager } from '../../../libs/manager/manager.ts';
-import type { RunningService, ServiceContext } from '../../../libs/service/service.ts';
-import type { ValuesOf } from '../../../libs/settings/settings.ts';
+import { createDeferred, untilAborted } from '../../../libs/basics/async/wait.ts';
+import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
+import { createKubeClient } from '../../../libs/client/kubernetes/client.ts';
+import { inClusterContext, readKubeconfig } from '../../../libs/client/kubernetes/kubeconfig.ts';
+import { createKubeLeases } from '../../../libs/client/kubernetes/lease.ts';
+import { createManager } from '../../../libs/transport/manager/manager.ts';
+import type { RunningService, ServiceContext } from '../../../libs/transport/service/service.ts';
 import { type Books, openBooks } from './books.ts';
 import { listen } from './listener.ts';
 import { withdrawVoidPromises } from './provisioning.ts';

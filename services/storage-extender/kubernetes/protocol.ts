@@ -1,8 +1,8 @@
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import { diskUserOf } from '../../../libs/kubernetes/local-disks.ts';
-import type { KubeObject, KubePod } from '../../../libs/kubernetes/objects.ts';
-import type { DiskUser } from '../../../libs/placement/disks/request.ts';
-import { PROVISIONERS } from '../../../libs/volumes/classes.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { diskUserOf } from '../../../libs/client/kubernetes/local-disks.ts';
+import type { KubeObject, KubePod } from '../../../libs/client/kubernetes/objects.ts';
+import type { DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
+import { PROVISIONERS } from '../../../libs/model/volumes/classes.ts';
 import type { Books } from './books.ts';
 import { filterNodes, scoreNodes, type Verdicts } from './judge.ts';
 

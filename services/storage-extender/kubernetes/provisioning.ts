@@ -1,13 +1,13 @@
-import { BerthError, hasCode } from '../../../libs/errors/berth-error.ts';
-import { formatPromise, PROMISE_ANNOTATION, selectedNodeOf } from '../../../libs/kubernetes/local-disks.ts';
-import { pathOf } from '../../../libs/kubernetes/objects.ts';
-import type { WatchedClaim } from '../../../libs/kubernetes/storage-watchers.ts';
-import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
-import type { Term } from '../../../libs/manager/term.ts';
-import { type Unit, unitOf } from '../../../libs/placement/disks/inventory.ts';
-import { userOfClaim } from '../../../libs/placement/disks/request.ts';
-import { fitDisks } from '../../../libs/placement/disks/search.ts';
-import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
+import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { formatPromise, PROMISE_ANNOTATION, selectedNodeOf } from '../../../libs/client/kubernetes/local-disks.ts';
+import { pathOf } from '../../../libs/client/kubernetes/objects.ts';
+import type { WatchedClaim } from '../../../libs/client/kubernetes/storage-watchers.ts';
+import { type Unit, unitOf } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
+import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Books } from './books.ts';
 import { describeMisfit } from './judge.ts';
 

@@ -1,9 +1,9 @@
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { holderOf } from '../../../libs/placement/disks/catalogue.ts';
-import { unitOf } from '../../../libs/placement/disks/inventory.ts';
-import { freeIn } from '../../../libs/placement/disks/space.ts';
-import { getOrAdd } from '../../../libs/placement/label-index.ts';
-import { metaOf } from '../../../libs/resources/metadata.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { unitOf } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { freeIn } from '../../../libs/decisions/placement/disks/space.ts';
+import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { Books } from './books.ts';
 
 function describeNode({ ledger }: Books, node: string): object {

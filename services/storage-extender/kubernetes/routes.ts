@@ -1,9 +1,9 @@
 import type { IncomingMessage, RequestListener } from 'node:http';
 import { TLSSocket } from 'node:tls';
-import { settlesWithin } from '../../../libs/async/wait.ts';
-import { BerthError, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { packageVersion } from '../../../libs/service/version.ts';
+import { settlesWithin } from '../../../libs/basics/async/wait.ts';
+import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { packageVersion } from '../../../libs/basics/process/version.ts';
 import type { Books } from './books.ts';
 import { filter, preempt, prioritize } from './protocol.ts';
 import { provision } from './provisioning.ts';

@@ -1,11 +1,11 @@
-import { parseAntiAffinity } from '../../../libs/placement/disks/score.ts';
 import {
   choiceSetting,
   durationSetting,
   portSetting,
   switchSetting,
   textSetting,
-} from '../../../libs/settings/settings.ts';
+} from '../../../libs/basics/process/settings.ts';
+import { parseAntiAffinity } from '../../../libs/decisions/placement/disks/score.ts';
 
 /** Only `berth serve storage-extender` has these. The port, the strategy and the weights have open-local's names. */
 export const settings = {

@@ -1,7 +1,7 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { readIfPresent } from '../../../libs/service/home.ts';
-import type { ClusterKeys, KeyPair } from '../../../libs/trust/keys.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { readIfPresent } from '../../../libs/basics/process/home.ts';
+import type { ClusterKeys, KeyPair } from '../../../libs/transport/trust/keys.ts';
 import type { StoreSettings } from '../settings.ts';
 
 const LIFETIME_MS = 30 * 86_400_000;
@@ -55,7 +55,7 @@ function selfIssued({ authority }: ClusterKeys): () => Promise<KeyPair> {
   let issued: { pair: KeyPair; atMs: number } | undefined;
   return async () => {
     if (issued && Math.abs(Date.now() - issued.atMs) < LIFETIME_MS / 30) return issued.pair;
-    const { issueCertificate } = await import('../../../libs/trust/authority.ts');
+    const { issueCertificate } = await import('../../../libs/transport/trust/authority.ts');
     const order = { commonName: 'berth-storage', names: ['berth-storage'], lifetimeMs: LIFETIME_MS };
     issued = { pair: await issueCertificate(authority, order), atMs: Date.now() };
     return issued.pair;

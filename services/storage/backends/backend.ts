@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import type { ServiceContext } from '../../../libs/service/service.ts';
+import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 import type { StoreSettings } from '../settings.ts';
 import { accessFor } from './access.ts';
 

@@ -1,5 +1,5 @@
-import { messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
+import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { StoreSettings } from '../settings.ts';
 import type { Access } from './access.ts';
 import type { Backend } from './backend.ts';

@@ -1,7 +1,7 @@
 import type { Etcd3, ICompare, IRequestOp } from 'etcd3';
-import { BerthError, messageOf } from '../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../libs/log/logger.ts';
-import { TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
+import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { TRANSACTION_MAX_BYTES } from '../../../libs/transport/store/operations.ts';
 import type { StoreSettings } from '../settings.ts';
 import type { Access } from './access.ts';
 import type { Backend } from './backend.ts';

@@ -1,7 +1,7 @@
 import { execFile } from 'node:child_process';
 import { pathToFileURL } from 'node:url';
 import { expect, test } from 'vitest';
-import { packagePath } from '../../../libs/service/package-path.ts';
+import { packagePath } from '../../../libs/basics/process/package-path.ts';
 import { temporaryFolder } from '../../../test/support/services.ts';
 
 const built = (path: string) => JSON.stringify(pathToFileURL(packagePath(`dist/${path}.js`)));
@@ -12,7 +12,7 @@ test.each([
   ['Promise.reject(new Error("a bug"))', 1, 'a bug'],
 ])('a process that is in the middle of a commit ends at: %s', async (ending, code, said) => {
   const script = `
-    import { exit, exitOnUncaughtError } from ${built('libs/service/exit')};
+    import { exit, exitOnUncaughtError } from ${built('libs/basics/process/exit')};
     import { openLmdb } from ${built('services/storage/backends/lmdb')};
     exitOnUncaughtError();
     const backend = await openLmdb(process.argv[1]);

@@ -1,11 +1,11 @@
 import { statfs } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { open } from 'lmdb';
-import { BerthError } from '../../../libs/errors/berth-error.ts';
-import { holdingExit } from '../../../libs/service/exit.ts';
-import { takeProcessLock } from '../../../libs/service/process-lock.ts';
-import { syncPath } from '../../../libs/service/sync-path.ts';
-import { TRANSACTION_MAX_BYTES } from '../../../libs/store/operations.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { holdingExit } from '../../../libs/basics/process/exit.ts';
+import { takeProcessLock } from '../../../libs/basics/process/process-lock.ts';
+import { TRANSACTION_MAX_BYTES } from '../../../libs/transport/store/operations.ts';
 import type { Backend } from './backend.ts';
 
 /** Every other key has a "/" in it. */

@@ -1,4 +1,4 @@
-import { BerthError, hasCode, messageOf } from '../../../libs/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Access } from './access.ts';
 import type { Backend, Writes } from './backend.ts';
 import {

@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import type { Browser } from 'playwright-core';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { launchBrowser } from '../../support/browser.ts';
 import { useCluster } from '../../support/cluster.ts';
 import { shown, useTab } from './browser.fixture.ts';

@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import type { Cluster } from '../../support/cluster.ts';
 
 /** A command's standard output. It must succeed. */

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, mkdtemp, rm, symlink, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { sleep } from '../../../libs/async/wait.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
 import { startProcess } from '../../support/processes.ts';
 import { run } from './isolation.ts';
 import { imageMaker } from './make-image.ts';

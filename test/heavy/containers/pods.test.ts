@@ -1,6 +1,6 @@
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { type Cluster, startCluster } from '../../support/cluster.ts';
 import { berth, manifests, pod, statusOf } from './cluster.fixture.ts';
 import { type Engine, startEngine } from './engine.ts';

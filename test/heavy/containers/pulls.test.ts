@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { sleep } from '../../../libs/async/wait.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
 import { type Cluster, startCluster } from '../../support/cluster.ts';
 import { type Started, startProcess } from '../../support/processes.ts';
 import { unpackProgram } from '../../support/programs.ts';

@@ -2,7 +2,7 @@ import { copyFile } from 'node:fs/promises';
 import { get } from 'node:http';
 import { json } from 'node:stream/consumers';
 import { DockerComposeEnvironment, Wait } from 'testcontainers';
-import { createScope, sleep } from '../../../libs/async/wait.ts';
+import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { findOnPath, projectRoot } from '../../support/programs.ts';
 import type { Engine } from '../containers/engine.ts';
 import { run } from '../containers/isolation.ts';

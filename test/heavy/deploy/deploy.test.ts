@@ -4,7 +4,7 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { connect as connectTls } from 'node:tls';
 import { afterAll, beforeAll, describe, expect, onTestFailed, test, vi } from 'vitest';
-import { connectNatsBus } from '../../../libs/bus/nats-bus.ts';
+import { connectNatsBus } from '../../../libs/transport/bus/nats-bus.ts';
 import { environmentFor } from '../../support/cluster.ts';
 import { startKubernetes } from '../../support/kubernetes.ts';
 import { findOnPath, projectRoot } from '../../support/programs.ts';

@@ -2,7 +2,7 @@ import { chmod, chown, mkdir, writeFile } from 'node:fs/promises';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { vi } from 'vitest';
-import { parseQuantity } from '../../../libs/resources/quantity.ts';
+import { parseQuantity } from '../../../libs/model/resources/quantity.ts';
 import type { Podman } from '../containers/podman.ts';
 import { standInFor } from './images.ts';
 

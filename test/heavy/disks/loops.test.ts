@@ -3,7 +3,7 @@ import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { applyAll, readyPods } from '../../support/pods.ts';
 import { idle, refusalOf, setManifest, succeed, volumeOf } from '../../support/volumes.ts';
 import { useFleet } from './fleet.ts';

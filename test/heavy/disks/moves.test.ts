@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { readFile, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { applyAll, readyPods } from '../../support/pods.ts';
 import { recordWriter, refusalOf, setManifest, succeed, volumeOf } from '../../support/volumes.ts';
 import { useFleet } from './fleet.ts';

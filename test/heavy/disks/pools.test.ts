@@ -4,7 +4,7 @@ import * as fs from 'node:fs';
 import { tmpdir } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { unmountImage } from '../../support/loop-disk.ts';
 import { applyAll, readyPods } from '../../support/pods.ts';
 import { idle, refusalOf, setManifest, succeed, volumeOf } from '../../support/volumes.ts';

@@ -2,7 +2,7 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { claimManifest, PATIENTLY, runBeside, storedVolumeOf, userManifest, userOf } from '../../support/claims.ts';
 import { createLoopDisk, type LoopDisk, run } from '../../support/loop-disk.ts';
 import { applyAll, shell } from '../../support/pods.ts';

@@ -4,7 +4,7 @@ import { get, type IncomingMessage } from 'node:http';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
-import { birthOf } from '../../../libs/service/process-lock.ts';
+import { birthOf } from '../../../libs/basics/process/process-lock.ts';
 import { startProcess } from '../../support/processes.ts';
 import { projectRoot } from '../../support/programs.ts';
 import { temporaryFolder } from '../../support/services.ts';

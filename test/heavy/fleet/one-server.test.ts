@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import { connect as connectSecurely, type TLSSocket } from 'node:tls';
 import { create } from '@bufbuild/protobuf';
 import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
-import { type BerthClient, connect } from '../../../libs/client/client.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { homeFiles } from '../../../libs/service/home.ts';
+import { homeFiles } from '../../../libs/basics/process/home.ts';
+import { type BerthClient, connect } from '../../../libs/client/berth/client.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { readyPids } from '../../support/shop.ts';
 import { createNetwork, type Machine, type Network, notIsolated, succeed } from './machines.ts';
 

@@ -1,11 +1,11 @@
 import { connect, createServer } from 'node:net';
 import { afterAll, beforeAll, vi } from 'vitest';
-import { inParallel } from '../../../libs/async/in-parallel.ts';
-import { createScope } from '../../../libs/async/wait.ts';
-import { hasCode } from '../../../libs/errors/berth-error.ts';
-import { createWatcher } from '../../../libs/kubernetes/watcher.ts';
-import { silentLogger } from '../../../libs/log/logger.ts';
-import { createTaskQueue } from '../../../libs/manager/task-queue.ts';
+import { inParallel } from '../../../libs/basics/async/in-parallel.ts';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { silentLogger } from '../../../libs/basics/process/logger.ts';
+import { createWatcher } from '../../../libs/client/kubernetes/watcher.ts';
+import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import { type Kubernetes, startKubernetes } from '../../support/kubernetes.ts';
 import { INVENTORY_DEFINITION, volumeOn } from '../../support/kubernetes-objects.ts';
 

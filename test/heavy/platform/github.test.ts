@@ -4,8 +4,8 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { packetLine } from '../../../services/api/http/push-hook.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { packetLine } from '../../../services/api/platform/git/push-hook.ts';
 import { serverSaying, startCheckout } from '../../support/apps.ts';
 import { runBerth, startCluster } from '../../support/cluster.ts';
 

@@ -1,7 +1,7 @@
 import { readdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { type Checkout, serverSaying, startCheckout } from '../../support/apps.ts';
 import { useCluster } from '../../support/cluster.ts';
 import { expectRun } from '../../support/outcomes.ts';

@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { AwsClient } from 'aws4fetch';
 import { expect, onTestFinished, test } from 'vitest';
-import { openS3Store } from '../../../services/api/apps/blobs/s3.ts';
+import { openS3Store } from '../../../services/api/platform/blobs/s3.ts';
 import { serverSaying, startCheckout } from '../../support/apps.ts';
 import { startCluster } from '../../support/cluster.ts';
 import { expectRun } from '../../support/outcomes.ts';

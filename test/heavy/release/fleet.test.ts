@@ -1,8 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import type { BerthClient } from '../../../libs/client/client.ts';
-import { homeFiles, readSecret } from '../../../libs/service/home.ts';
+import { homeFiles, readSecret } from '../../../libs/basics/process/home.ts';
+import type { BerthClient } from '../../../libs/client/berth/client.ts';
 import { BERTH } from '../../support/deployments.ts';
 import { shell } from '../../support/pods.ts';
 import { idle, setManifest } from '../../support/volumes.ts';

@@ -2,7 +2,7 @@ import { chmod, mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import type { BerthClient } from '../../../libs/client/client.ts';
+import type { BerthClient } from '../../../libs/client/berth/client.ts';
 import { type Checkout, serverSaying, startCheckout } from '../../support/apps.ts';
 import { fetchThrough, runBerth } from '../../support/cluster.ts';
 import { BERTH, environmentFor } from '../../support/deployments.ts';

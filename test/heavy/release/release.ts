@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { expect, vi } from 'vitest';
-import { accessKeys } from '../../../libs/apps/names.ts';
-import type { BerthClient } from '../../../libs/client/client.ts';
-import { isFinal, isReady } from '../../../libs/pods/pod-record.ts';
-import { keyOf, metaOf } from '../../../libs/resources/metadata.ts';
-import { birthOf } from '../../../libs/service/process-lock.ts';
+import { birthOf } from '../../../libs/basics/process/process-lock.ts';
+import type { BerthClient } from '../../../libs/client/berth/client.ts';
+import { accessKeys } from '../../../libs/model/apps/names.ts';
+import { isFinal, isReady } from '../../../libs/model/pods/pod-record.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type Machine, succeed } from '../fleet/machines.ts';
 
 const folder = process.env.TEST_RELEASE;

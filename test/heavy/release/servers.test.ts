@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import type { BerthClient } from '../../../libs/client/client.ts';
+import type { BerthClient } from '../../../libs/client/berth/client.ts';
 import { BERTH } from '../../support/deployments.ts';
 import { idle, setManifest } from '../../support/volumes.ts';
 import { createNetwork, type Machine, type Network, succeed } from '../fleet/machines.ts';

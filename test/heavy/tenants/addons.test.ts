@@ -2,8 +2,8 @@ import { readFile, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { beforeAll, describe, expect, test, vi } from 'vitest';
-import { isReady } from '../../../libs/pods/pod-record.ts';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { isReady } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { runBerth, startCluster, useCluster } from '../../support/cluster.ts';
 
 const cluster = useCluster({ env: { BERTH_CONTAINER_ENGINE: 'off', BERTH_NODE_CPU: '16' } });

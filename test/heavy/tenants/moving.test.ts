@@ -1,7 +1,7 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { runBerth, useCluster } from '../../support/cluster.ts';
 
 const cluster = useCluster({ nodes: 2, env: { BERTH_CONTAINER_ENGINE: 'off' } });

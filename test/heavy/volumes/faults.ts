@@ -1,5 +1,5 @@
 import { createRandom } from '../../../chaos/random.ts';
-import { sleep } from '../../../libs/async/wait.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
 import type { LoopDisk } from '../../support/loop-disk.ts';
 import { FORMS, type Form } from './machine.ts';
 

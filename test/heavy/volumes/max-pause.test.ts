@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { userOf } from '../../support/claims.ts';
 import { refusalOf, succeed } from '../../support/volumes.ts';
 import { startMachine } from './machine.ts';

@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from 'vitest';
-import { settlesWithin, sleep } from '../../../libs/async/wait.ts';
+import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
 import { PATIENTLY, startMove, userOf } from '../../support/claims.ts';
 import { MIB } from '../../support/loop-disk.ts';
 import { drawFaults, SEED, strike } from './faults.ts';

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { PATIENTLY, runBeside, storedVolumeOf, userManifest, userOf } from '../../support/claims.ts';
 import { type LoopDisk, MIB, run } from '../../support/loop-disk.ts';
 import { applyAll } from '../../support/pods.ts';

@@ -2,7 +2,7 @@ import { mkdir, mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { vi } from 'vitest';
-import { issueCertificate } from '../../../libs/trust/authority.ts';
+import { issueCertificate } from '../../../libs/transport/trust/authority.ts';
 import { accessFor } from '../../../services/storage/backends/access.ts';
 import { openSession } from '../../../services/storage/backends/zookeeper-session.ts';
 import { freePort } from '../../support/ports.ts';

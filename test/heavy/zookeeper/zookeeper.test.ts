@@ -1,8 +1,8 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { kinds } from '../../../libs/resources/kinds.ts';
-import { put, remove } from '../../../libs/store/operations.ts';
-import { createKeys } from '../../../libs/trust/keys.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { put, remove } from '../../../libs/transport/store/operations.ts';
+import { createKeys } from '../../../libs/transport/trust/keys.ts';
 import { accessFor } from '../../../services/storage/backends/access.ts';
 import { openBackend } from '../../../services/storage/backends/backend.ts';
 import { placeOf } from '../../../services/storage/backends/zookeeper-nodes.ts';

@@ -376,7 +376,7 @@ export type Snapshot = Message<"berth.internal.v1.Snapshot"> & {
    * to `spec.allocation.bytes`, and destroys it in the phase Wiping, once no pod has it mounted. A second copy is
    * touched only by the steps of its move. Unlike a pod, a volume that is left out is kept, and so is its data.
    *
-   * A pod may arrive before its volumes, and waits until each is Ready. libs/volumes finds a pod's volumes among these.
+   * A pod may arrive before its volumes, and waits until each is Ready. libs/model/volumes finds a pod's volumes among these.
    *
    * @generated from field: repeated berth.v1.PersistentVolume volumes = 5;
    */

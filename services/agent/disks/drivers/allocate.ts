@@ -1,6 +1,6 @@
 import { open, stat, statfs } from 'node:fs/promises';
-import { BerthError } from '../../../../libs/errors/berth-error.ts';
-import { describeBytes } from '../../../../libs/resources/quantity.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
 import { run } from '../tools.ts';
 
 const SECTOR_BYTES = 512;

@@ -1,6 +1,6 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { errnoOf, refuse } from '../../../../libs/errors/berth-error.ts';
+import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { isPresent, missing, run } from '../tools.ts';
 import { loopsOf } from './loop.ts';
 

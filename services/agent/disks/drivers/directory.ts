@@ -1,9 +1,9 @@
 import { existsSync } from 'node:fs';
 import { mkdir, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { refuse } from '../../../../libs/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/service/sync-path.ts';
-import { SH } from '../../process/shell.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { SH } from '../../runtimes/process/shell.ts';
 import type { Place } from '../records.ts';
 import { removeData } from '../through-engine.ts';
 import { IS_ROOT, isPresent, missing, run, syncFileSystem } from '../tools.ts';

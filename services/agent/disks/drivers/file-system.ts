@@ -1,9 +1,9 @@
 import { chmod, constants, mkdir, open, readFile, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { BerthError, errnoOf, refuse } from '../../../../libs/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/service/sync-path.ts';
-import { namesIn } from '../../paths.ts';
-import { SH } from '../../process/shell.ts';
+import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { namesIn } from '../../files/paths.ts';
+import { SH } from '../../runtimes/process/shell.ts';
 import type { Place } from '../records.ts';
 import { isPresent, missing, run } from '../tools.ts';
 import { isBusy } from './block.ts';

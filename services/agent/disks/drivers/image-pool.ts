@@ -1,9 +1,9 @@
 import { mkdir, readdir, rename, rm, stat, statfs, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { createLimiter } from '../../../../libs/async/limiter.ts';
-import { BerthError, errnoOf } from '../../../../libs/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/service/sync-path.ts';
-import { SH } from '../../process/shell.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { SH } from '../../runtimes/process/shell.ts';
 import { isPresent, run } from '../tools.ts';
 import { allocate, createImageFile } from './allocate.ts';
 import { detachLoops, loopsOf, mountFile } from './loop.ts';

@@ -1,4 +1,4 @@
-import { refuse } from '../../../../libs/errors/berth-error.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Place } from '../records.ts';
 import { missing, run } from '../tools.ts';
 import { zero } from './block.ts';

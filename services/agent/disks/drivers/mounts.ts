@@ -1,7 +1,7 @@
 import { rmdir, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { sleep } from '../../../../libs/async/wait.ts';
-import { errnoOf } from '../../../../libs/errors/berth-error.ts';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
+import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { isPresent, run } from '../tools.ts';
 import { allowDiscards } from './loop.ts';
 

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
-import { refuse } from '../../../../libs/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/service/sync-path.ts';
-import { namesIn } from '../../paths.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { namesIn } from '../../files/paths.ts';
 import type { Place } from '../records.ts';
 import { removeData } from '../through-engine.ts';
 import { missing, run } from '../tools.ts';

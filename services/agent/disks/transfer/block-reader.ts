@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { constants, type FileHandle, open } from 'node:fs/promises';
-import { errnoOf, refuse } from '../../../../libs/errors/berth-error.ts';
+import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { PIECE_MAX_BYTES } from './link.ts';
 import type { Span } from './spans.ts';
 

@@ -1,7 +1,7 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { BeginPass_Method as Method, type ReadBlocks } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { BerthError, invalid } from '../../../../libs/errors/berth-error.ts';
-import { describeBytes } from '../../../../libs/resources/quantity.ts';
+import { BerthError, invalid } from '../../../../libs/basics/errors/berth-error.ts';
+import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
 import { sizeOf } from '../drivers/block.ts';
 import { BlockReader, hashOf, isZero, ZEROS } from './block-reader.ts';
 import { type Link, PeerError, PIECE_MAX_BYTES } from './link.ts';

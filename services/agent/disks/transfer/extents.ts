@@ -1,4 +1,4 @@
-import { refuse } from '../../../../libs/errors/berth-error.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { forEachLine } from '../tools.ts';
 import { endOf, merged, type Span } from './spans.ts';
 

@@ -6,7 +6,7 @@ import fc from 'fast-check';
 import { expect, test as plainTest } from 'vitest';
 import { findOnPath } from '../../../../test/support/programs.ts';
 import { temporaryFolder } from '../../../../test/support/services.ts';
-import { removeFolder } from '../../paths.ts';
+import { removeFolder } from '../../files/paths.ts';
 import { listFiles } from '../list-files.ts';
 import { createFileReceiver } from './files.ts';
 import { copyLocally, copyWhenStill } from './local.ts';

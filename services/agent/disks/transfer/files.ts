@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { stat, utimes } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { BeginPass_Method as Method, type SourceOffer } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { BerthError } from '../../../../libs/errors/berth-error.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { type FileToolOptions, runFileTool, runOnPaths } from '../file-tools.ts';
 import { listFiles } from '../list-files.ts';
 import { borrowedRoot } from '../through-engine.ts';

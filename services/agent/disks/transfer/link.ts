@@ -1,10 +1,10 @@
 import type { Duplex } from 'node:stream';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type Frame, FrameSchema } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { fromBinary } from '../../../../libs/codec/codec.ts';
-import { BerthError, messageOf } from '../../../../libs/errors/berth-error.ts';
-import { codeOfFailure, failureOf } from '../../../../libs/errors/failure.ts';
-import { encode } from '../../../../libs/rpc/wire.ts';
+import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { codeOfFailure, failureOf } from '../../../../libs/basics/errors/failure.ts';
+import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import { countGarbage } from './collect.ts';
 
 /** Neither a frame nor the bytes that follow it may be larger. */

@@ -1,6 +1,6 @@
 import { Duplex } from 'node:stream';
-import { sleep } from '../../../../libs/async/wait.ts';
-import { refuse } from '../../../../libs/errors/berth-error.ts';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { createBlockReceiver } from './blocks.ts';
 import { digestOfFiles } from './file-changes.ts';
 import { createFileReceiver } from './files.ts';

@@ -1,5 +1,5 @@
 import type { Changes } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { sleep } from '../../../../libs/async/wait.ts';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
 import type { Link } from './link.ts';
 import type { Span } from './spans.ts';
 

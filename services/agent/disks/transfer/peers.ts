@@ -9,9 +9,9 @@ import {
   TransferService,
 } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { type TransferEndpoint, TransferEndpointSchema } from '../../../../gen/berth/v1/volume_pb.ts';
-import { BerthError, messageOf } from '../../../../libs/errors/berth-error.ts';
-import type { Logger } from '../../../../libs/log/logger.ts';
-import { type Channel, createClient } from '../../../../libs/rpc/client.ts';
+import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import { type Channel, createClient } from '../../../../libs/transport/rpc/client.ts';
 import { Link, PeerError } from './link.ts';
 import { dialThroughApi } from './relay.ts';
 import { createTransferKeys, secureAsDestination, secureAsSource } from './secure.ts';

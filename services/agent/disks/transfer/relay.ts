@@ -1,9 +1,9 @@
 import { Duplex } from 'node:stream';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type PullRequestSchema, TransferService } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { createPipe } from '../../../../libs/async/pipe.ts';
-import { createScope } from '../../../../libs/async/wait.ts';
-import { type Channel, createClient } from '../../../../libs/rpc/client.ts';
+import { createPipe } from '../../../../libs/basics/async/pipe.ts';
+import { createScope } from '../../../../libs/basics/async/wait.ts';
+import { type Channel, createClient } from '../../../../libs/transport/rpc/client.ts';
 import type { Line } from '../../access/answer.ts';
 
 function streamOf(input: AsyncIterable<Uint8Array>, send: (data: Uint8Array) => Promise<void>): Duplex {

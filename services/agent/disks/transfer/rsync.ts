@@ -1,6 +1,6 @@
 import { constants } from 'node:os';
-import { BerthError, messageOf } from '../../../../libs/errors/berth-error.ts';
-import { SH } from '../../process/shell.ts';
+import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { SH } from '../../runtimes/process/shell.ts';
 import {
   complaintOf,
   type FileTool,

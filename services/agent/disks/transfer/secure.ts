@@ -2,7 +2,7 @@ import { createPublicKey, diffieHellman, generateKeyPairSync, hkdfSync } from 'n
 import { once } from 'node:events';
 import type { Duplex } from 'node:stream';
 import { connect, TLSSocket } from 'node:tls';
-import { messageOf } from '../../../../libs/errors/berth-error.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { PeerError } from './link.ts';
 
 // A pre-shared key goes with SHA-256.

@@ -4,7 +4,7 @@ import {
   BeginPass_Method as Method,
   type SourceOffer,
 } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { createScope } from '../../../../libs/async/wait.ts';
+import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { sizeOf } from '../drivers/block.ts';
 import type { TrackedImage } from '../drivers/driver.ts';
 import { BlockReader } from './block-reader.ts';

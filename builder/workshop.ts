@@ -1,0 +1,69 @@
+import { spawn } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { mkdir, writeFile } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { BerthError, errnoOf } from '../libs/basics/errors/berth-error.ts';
+
+/** Where one build happens. */
+export interface Workshop {
+  /** The code, which becomes the slug. */
+  readonly app: string;
+  /** Comes back in the app's next build. */
+  readonly cache: string;
+  readonly scratch: string;
+  readonly config: Readonly<Record<string, string>>;
+  /** Without the config, and without the build's token. */
+  readonly environment: NodeJS.ProcessEnv;
+}
+
+export interface Built {
+  readonly language: string;
+  /** What runs when no Procfile says. */
+  readonly defaults: ReadonlyMap<string, string>;
+}
+
+export function announce(step: string): void {
+  console.log(`-----> ${step}`);
+}
+
+export function has({ app }: Workshop, file: string): boolean {
+  return existsSync(join(app, file));
+}
+
+export async function addFile({ app }: Workshop, file: string, content: string | Buffer, mode = 0o644): Promise<void> {
+  await mkdir(dirname(join(app, file)), { recursive: true });
+  await writeFile(join(app, file), content, { mode });
+}
+
+interface RunOptions {
+  readonly variables?: NodeJS.ProcessEnv;
+  /** Return standard output instead of showing it. */
+  readonly capture?: boolean;
+  /** What to call the command in a failure. */
+  readonly label?: string;
+}
+
+/** Runs a command in the app's folder, and fails the build unless it succeeds. */
+export function run(
+  { app, environment }: Workshop,
+  [program, ...args]: readonly [string, ...string[]],
+  { variables, capture = false, label = [program, ...args].join(' ') }: RunOptions = {},
+): Promise<string> {
+  return new Promise((resolve, reject) => {
+    const env = { ...environment, ...variables };
+    const child = spawn(program, args, { cwd: app, env, stdio: ['ignore', capture ? 'pipe' : 'inherit', 'inherit'] });
+    let output = '';
+    child.stdout?.setEncoding('utf8').on('data', (text) => {
+      output += text;
+    });
+    child.on('error', (cause) => {
+      const why = errnoOf(cause) === 'ENOENT' ? 'it is not installed where the build runs' : cause.message;
+      reject(new BerthError('Unimplemented', `cannot run ${program}: ${why}`, { cause }));
+    });
+    child.on('close', (code, signal) => {
+      if (code === 0) return resolve(output);
+      const end = signal ? `was killed by ${signal}` : `exited with code ${code}`;
+      reject(new BerthError('FailedPrecondition', `${label} ${end}`));
+    });
+  });
+}

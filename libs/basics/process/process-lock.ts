@@ -1,0 +1,88 @@
+import { execFileSync } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { existsSync, readFileSync } from 'node:fs';
+import { link, readdir, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { BerthError, errnoOf } from '../errors/berth-error.ts';
+import { makeFolder } from '../files/durable-files.ts';
+import { readIfPresent } from './home.ts';
+
+const BOOT_ID = '/proc/sys/kernel/random/boot_id';
+
+/** Differs after each reboot. Only Linux has one. */
+export const bootId = (): string | undefined =>
+  existsSync(BOOT_ID) ? readFileSync(BOOT_ID, 'utf8').trim() : undefined;
+
+/** Text that differs between two processes that had the same id. Undefined when no such process lives. */
+export function birthOf(pid: number, useProc: boolean = existsSync('/proc/self/stat')): string | undefined {
+  try {
+    if (useProc) {
+      const stat = readFileSync(`/proc/${pid}/stat`, 'utf8');
+      // The name, in brackets, may hold anything. After it come the state and, 19 fields on, the start time.
+      const fields = stat.slice(stat.lastIndexOf(')') + 2).split(' ');
+      return fields[0] === 'Z' ? undefined : `${bootId()} ${fields[19]}`;
+    }
+    const env = { PATH: process.env.PATH, LC_ALL: 'C', TZ: 'UTC' };
+    const line = execFileSync('ps', ['-o', 'stat=', '-o', 'lstart=', '-p', String(pid)], {
+      env,
+      encoding: 'utf8',
+    }).trim();
+    return line.startsWith('Z') ? undefined : line.replace(/^\S+\s+/, '');
+  } catch {
+    // Both ways fail when the process is gone.
+    return undefined;
+  }
+}
+
+interface ProcessLock {
+  release(): Promise<void>;
+}
+
+interface LockState {
+  readonly generation: number;
+  readonly pid: number | undefined;
+}
+
+const pathOf = (folder: string, name: string, generation: number): string => join(folder, `${name}.${generation}.lock`);
+
+async function inspect(folder: string, name: string): Promise<LockState> {
+  const files = existsSync(folder) ? await readdir(folder) : [];
+  const generations = files.map(
+    (file) => (file.startsWith(`${name}.`) && Number(/\.(\d+)\.lock$/.exec(file)?.[1])) || 0,
+  );
+  const generation = Math.max(0, ...generations);
+  const [pid, birth] = (await readIfPresent(pathOf(folder, name, generation)))?.toString().split('\n') ?? [];
+  return { generation, pid: birth && birthOf(Number(pid)) === birth ? Number(pid) : undefined };
+}
+
+/** The id of the living process that holds the lock. */
+export async function lockHolder(folder: string, name: string): Promise<number | undefined> {
+  return (await inspect(folder, name)).pid;
+}
+
+/**
+ * A lock that ends with its process, however that ends. Node has no flock, and replacing a stale file is a race, so
+ * each holder creates the next numbered file: of two that find the same stale lock, only one can.
+ */
+export async function takeProcessLock(folder: string, name: string, whenHeld: string): Promise<ProcessLock> {
+  await makeFolder(folder, 0o700);
+  const draft = join(folder, `${randomUUID()}.tmp`);
+  await writeFile(draft, `${process.pid}\n${birthOf(process.pid)}\n`);
+  try {
+    while (true) {
+      const { generation, pid } = await inspect(folder, name);
+      if (pid !== undefined) throw new BerthError('FailedPrecondition', `${whenHeld} (process ${pid})`);
+      const path = pathOf(folder, name, generation + 1);
+      try {
+        await link(draft, path);
+      } catch (error) {
+        if (errnoOf(error) === 'EEXIST') continue;
+        throw error;
+      }
+      await rm(pathOf(folder, name, generation), { force: true });
+      return { release: () => rm(path, { force: true }) };
+    }
+  } finally {
+    await rm(draft);
+  }
+}

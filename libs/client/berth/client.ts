@@ -1,0 +1,185 @@
+import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
+import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
+import { type ApplyResult, type DeleteResponse, ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { isLoopback, parseEndpoints } from '../../basics/net/address.ts';
+import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../../model/resources/kinds.ts';
+import { metaOf } from '../../model/resources/metadata.ts';
+import type { Fence } from '../../transport/manager/term.ts';
+import { type Channel, type Client, createChannel, createClient } from '../../transport/rpc/client.ts';
+import type { ClusterAccess } from './contexts.ts';
+import { type ClusterChoice, findCluster } from './find-cluster.ts';
+import { authorityFor } from './proof.ts';
+
+export { findCluster };
+
+const PAGE_SIZE = 2_000;
+const APPLY_TIMEOUT_MS = 120_000;
+
+export interface ConnectOptions extends ClusterChoice {
+  /** An attached cluster for `get`, `list` and `watch` to read, in place of Berth's own. */
+  readonly cluster?: string;
+}
+
+export interface Filter {
+  /** Left out, every namespace. */
+  readonly namespace?: string;
+  /** In kubectl's syntax. */
+  readonly labelSelector?: string;
+}
+
+export interface WatchUpdate<Item> {
+  readonly changes: readonly { readonly object: Item; readonly removed: boolean }[];
+  /** True on the update that completes the initial state. */
+  readonly synced: boolean;
+}
+
+export interface LogOptions {
+  readonly namespace?: string;
+  /** Left out, the pod's first. */
+  readonly container?: string;
+  /** Goes on until the container exits or `signal` aborts. */
+  readonly follow?: boolean;
+  /** The run before the last restart. */
+  readonly previous?: boolean;
+  /** Left out, everything that is kept. */
+  readonly tailLines?: number;
+  readonly signal?: AbortSignal;
+}
+
+/** The public API. Every call fails with a BerthError. */
+export interface BerthClient {
+  /** Creates or replaces the objects. If any is refused, none is stored. */
+  apply(objects: readonly AnyObject[], options?: { dryRun?: boolean; fence?: Fence }): Promise<ApplyResult[]>;
+  /** Undefined when there is no such object. */
+  get<Of extends Kind>(kind: Of, name: string, namespace?: string): Promise<ObjectOf<Of> | undefined>;
+  list<Of extends Kind>(kind: Of, filter?: Filter): Promise<ObjectOf<Of>[]>;
+  watch<Of extends Kind>(
+    kind: Of,
+    filter?: Filter & { name?: string; signal?: AbortSignal },
+  ): AsyncIterable<WatchUpdate<ObjectOf<Of>>>;
+  delete(
+    kind: Kind,
+    name: string,
+    options?: { namespace?: string; gracePeriodSeconds?: number; force?: boolean; deleteData?: boolean; fence?: Fence },
+  ): Promise<DeleteResponse>;
+  /** A container's output, in pieces that need not end where lines or characters do. */
+  logs(pod: string, options?: LogOptions): AsyncIterable<Uint8Array>;
+  /** Exec, attach, port forwarding, sending to many pods, and usage. */
+  readonly pods: Client<typeof PodService>;
+  /** The same calls as the protocol has them. */
+  readonly resources: Client<typeof ResourceService>;
+  /** For a manager's election. */
+  readonly leases: Client<typeof LeaseService>;
+  /** For createClient, to reach the API's other services. */
+  readonly channel: Channel;
+  close(): void;
+}
+
+/** Undefined for a message that is Berth's own, and not grpc-js's. */
+function inPlainWords(message: string, address: string): string | undefined {
+  if (message.startsWith('Name resolution failed')) return `cannot reach Berth at ${address}: no such host is known`;
+  if (message.includes('No connection established')) {
+    const isHere = parseEndpoints(address).every(({ host }) => isLoopback(host));
+    const cause = /Last error: (?:Error: )?(.+?)\.?(?: Resolution note:.*)?$/s.exec(message)?.[1] ?? 'no connection';
+    return `cannot reach Berth at ${address}${isHere ? '; is "berth up" running?' : `: ${cause}`}`;
+  }
+  const unknown = 'a change that was asked for may or may not have been made';
+  if (message.startsWith('Deadline exceeded')) return `Berth at ${address} did not answer in time; ${unknown}`;
+  if (/^Connection dropped|ECONNRESET/.test(message)) return `the connection to Berth at ${address} broke; ${unknown}`;
+  return undefined;
+}
+
+function explained(channel: Channel, address: string): Channel {
+  const explain = (cause: unknown): never => {
+    if (!hasCode(cause, 'Unavailable', 'DeadlineExceeded')) throw cause;
+    const plain = inPlainWords(cause.message, address);
+    throw plain === undefined ? cause : new BerthError(cause.code, plain, { cause });
+  };
+  return {
+    unary: (...call) => channel.unary(...call).catch(explain),
+    async *stream(...call) {
+      try {
+        yield* channel.stream(...call);
+      } catch (error) {
+        explain(error);
+      }
+    },
+    close: channel.close,
+  };
+}
+
+export async function connect(options: ConnectOptions = {}): Promise<BerthClient> {
+  return connectTo(await findCluster(options), options);
+}
+
+export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOptions, 'cluster'> = {}): BerthClient {
+  const channel = explained(createChannel({ ...access, ca: authorityFor(access) }), access.address);
+  const resources = createClient(ResourceService, channel);
+  const pods = createClient(PodService, channel);
+
+  return {
+    resources,
+    pods,
+    leases: createClient(LeaseService, channel),
+    channel,
+    close: channel.close,
+    async apply(objects, options) {
+      const request = { ...options, resources: objects.map(wrap) };
+      const { results, problems } = await resources.apply(request, { timeoutMs: APPLY_TIMEOUT_MS });
+      const refusals = problems
+        .filter((problem) => !problem.warning)
+        .map(({ index, field, message }) => {
+          const object = objects[index];
+          return `${object && `${kindOf(object).name} ${metaOf(object).name}`}: ${field}: ${message}`;
+        });
+      if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+      return results;
+    },
+    async get<Of extends Kind>(kind: Of, name: string, namespace = '') {
+      try {
+        return unwrap(
+          (await resources.get({ cluster, name: { kind: kind.name, namespace, name } })).resource,
+        ) as ObjectOf<Of>;
+      } catch (error) {
+        if (hasCode(error, 'NotFound')) return undefined;
+        throw error;
+      }
+    },
+    async list<Of extends Kind>(kind: Of, filter: Filter = {}) {
+      const objects: ObjectOf<Of>[] = [];
+      let pageToken = '';
+      do {
+        const page = await resources.list({ ...filter, cluster, kind: kind.name, pageSize: PAGE_SIZE, pageToken });
+        for (const resource of page.resources) objects.push(unwrap(resource) as ObjectOf<Of>);
+        pageToken = page.nextPageToken;
+      } while (pageToken !== '');
+      return objects;
+    },
+    async *watch<Of extends Kind>(
+      kind: Of,
+      { signal, ...filter }: Filter & { name?: string; signal?: AbortSignal } = {},
+    ) {
+      try {
+        for await (const { events, synced } of resources.watch({ ...filter, cluster, kind: kind.name }, { signal })) {
+          const changes = events.map(({ resource, removed }) => ({
+            object: unwrap(resource) as ObjectOf<Of>,
+            removed,
+          }));
+          yield { changes, synced };
+        }
+      } catch (error) {
+        if (!signal?.aborted) throw error;
+      }
+    },
+    async *logs(name, { signal, ...options } = {}) {
+      try {
+        for await (const { data } of pods.logs({ ...options, name }, { signal })) yield data;
+      } catch (error) {
+        if (!signal?.aborted) throw error;
+      }
+    },
+    delete: (kind, name, { namespace = '', ...options } = {}) =>
+      resources.delete({ ...options, names: [{ kind: kind.name, namespace, name }] }),
+  };
+}

@@ -1,0 +1,42 @@
+import { randomBytes } from 'node:crypto';
+import { ProofService } from '../../../gen/berth/internal/v1/proof_pb.ts';
+import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { type Authority, createChannel, createClient } from '../../transport/rpc/client.ts';
+import type { ClusterAccess } from './contexts.ts';
+
+/** The CA of the server on loopback, once that has shown that it knows the token. The token itself is not sent. */
+export async function proveAuthority({ address, token }: ClusterAccess): Promise<string> {
+  const [{ peekAuthority }, { hashOf, proofOf, TOKEN }] = await Promise.all([
+    import('../../transport/trust/pinning.ts'),
+    import('../../transport/trust/token.ts'),
+  ]);
+  const ca = await peekAuthority(address).catch((cause) => {
+    // Berth may have the port again later.
+    throw hasCode(cause, 'FailedPrecondition') ? new BerthError('Unavailable', cause.message, { cause }) : cause;
+  });
+  const [, tokenId, secret = ''] = TOKEN.exec(token) ?? [];
+  const challenge = randomBytes(32);
+  const channel = createChannel({ address, token: '', ca });
+  const { proof } = await createClient(ProofService, channel)
+    .prove({ tokenId, challenge })
+    .catch((cause) => {
+      if (!hasCode(cause, 'Unimplemented')) throw cause;
+      throw new BerthError('FailedPrecondition', `${address} needs TLS; set BERTH_CA, or use "berth login"`, { cause });
+    })
+    .finally(channel.close);
+  if (tokenId !== undefined && proofOf(hashOf(secret), ca, challenge).equals(proof)) return ca;
+  throw new BerthError('Unauthenticated', `the token is wrong, or has been revoked, or ${address} is not its cluster`);
+}
+
+/** What a channel checks the server by: the CA that is known, or else the one that the server proves at first use. */
+export function authorityFor(access: ClusterAccess): Authority {
+  if (access.ca !== undefined) return access.ca;
+  let proved: Promise<string> | undefined;
+  return () => {
+    proved ??= proveAuthority(access).catch((error) => {
+      proved = undefined;
+      throw error;
+    });
+    return proved;
+  };
+}

@@ -1,0 +1,205 @@
+import { VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import type { PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
+import type { StorageObject } from '../../decisions/placement/disks/catalogue.ts';
+import { chargeFor, type Unit, unitOf } from '../../decisions/placement/disks/inventory.ts';
+import { claimsOfUser, DiskLedger, type Reservation } from '../../decisions/placement/disks/ledger.ts';
+import {
+  type DiskUser,
+  idOfClaim,
+  type Need,
+  requestFor,
+  userOfClaim,
+} from '../../decisions/placement/disks/request.ts';
+import { type Choice, fitDisks } from '../../decisions/placement/disks/search.ts';
+import { freeIn } from '../../decisions/placement/disks/space.ts';
+import type { Strategy } from '../../decisions/placement/fleet.ts';
+import { addToGroup, removeFromGroup } from '../../model/resources/label-index.ts';
+import { keyOf, metaOf } from '../../model/resources/metadata.ts';
+import { SELECTED_NODE_ANNOTATION } from '../../model/volumes/claims.ts';
+import { hasEnded, type KubePod, kubeKey, toMessage } from './objects.ts';
+import type { StorageWatchers } from './storage-watchers.ts';
+import type { Watcher } from './watcher.ts';
+
+/** On a claim: the unit that the driver was told to use, as JSON. */
+export const PROMISE_ANNOTATION = 'berth/allocation';
+
+/** A ledger of open-local's volumes in a Kubernetes cluster, worked out from the cluster's objects alone. */
+export interface LocalDisks {
+  readonly ledger: DiskLedger;
+  /** The keys of the pods that name a claim and have not ended. */
+  usersOf(claim: string): Iterable<string>;
+  /** The claim's unit on its selected node, which is reserved now if it was not and there is room. */
+  reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined;
+}
+
+interface LocalDisksOptions {
+  readonly storage: StorageWatchers;
+  readonly pods: Watcher<KubePod>;
+  readonly strategy: Strategy;
+  /** Where a volume was expected to go when its pod was let onto the node. */
+  planOf?(need: string, node: string): Choice | undefined;
+  /** Another process answers the driver, so a pool that is chosen here is only a guess at its choice. */
+  readonly onlyGuesses?: boolean;
+}
+
+const users = new WeakMap<KubePod, DiskUser>();
+
+export function diskUserOf(pod: KubePod): DiskUser {
+  const { uid, namespace = '' } = pod.metadata;
+  const user = users.get(pod) ?? {
+    key: kubeKey(pod.metadata),
+    uid,
+    namespace,
+    spec: {
+      volumes: (pod.spec.volumes ?? [])
+        .filter((volume) => volume.persistentVolumeClaim ?? volume.ephemeral ?? volume.csi)
+        .map(({ name, persistentVolumeClaim, ephemeral, csi }) =>
+          toMessage(VolumeSchema, { name, persistentVolumeClaim, ephemeral, csi }),
+        ),
+    },
+  };
+  users.set(pod, user);
+  return user;
+}
+
+export function selectedNodeOf(claim: PersistentVolumeClaim | undefined): string | undefined {
+  return claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || undefined;
+}
+
+export function formatPromise({ node, type, pool, bytes }: Unit): string {
+  return JSON.stringify({ node, type, pool, bytes });
+}
+
+function promisedPool(claim: PersistentVolumeClaim): unknown {
+  try {
+    const { node, pool } = JSON.parse(metaOf(claim).annotations[PROMISE_ANNOTATION] ?? '{}');
+    return node === selectedNodeOf(claim) ? pool : undefined;
+  } catch {
+    // It is not one of ours.
+    return undefined;
+  }
+}
+
+function unitIn(pool: string, { id, type, bytes }: Need, node: string): Reservation {
+  return { id, node, type, pool, bytes: chargeFor(type, bytes) };
+}
+
+/** Call it once every watcher has listed. */
+export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
+  const { storage, pods, strategy, planOf, onlyGuesses } = options;
+  const ledger = new DiskLedger({ leavesForeign: true, readsTemplates: true });
+  const podsByClaim = new Map<string, Set<string>>();
+  /** By id, the keys of the claims that have no volume yet. */
+  const unboundKeys = new Map<string, string>();
+  const needOf = (claim: PersistentVolumeClaim): Need | undefined =>
+    ledger.requestOf(userOfClaim(keyOf(metaOf(claim)))).needs[0];
+
+  function choosePool(need: Need, claim: string, node: string): string | undefined {
+    const space = ledger.spaceOn(node);
+    const planned = planOf?.(need.id, node);
+    const isFree = space.pools.some((pool) => pool.name === planned?.pool.name && freeIn(pool) >= planned.bytes);
+    if (isFree) return planned?.pool.name;
+    // A pod's claims are selected one at a time, and the first must leave room for the rest.
+    const fellows = [...(podsByClaim.get(claim) ?? [])].flatMap((key) => pods.items.get(key) ?? []);
+    for (const request of [...fellows.map((pod) => ledger.requestOf(diskUserOf(pod))), requestFor(need)]) {
+      const fit = fitDisks(request, space, strategy);
+      const choice = fit.fits ? fit.choices.find((each) => each.need.id === need.id) : undefined;
+      if (choice) return choice.pool.name;
+    }
+    // The driver makes a volume in a named group without asking.
+    return need.pool || undefined;
+  }
+
+  function reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined {
+    const [id, node] = [idOfClaim(claim), selectedNodeOf(claim)];
+    if (ledger.reservationsOf(id)[0]?.node !== node) ledger.release(id);
+    if (node === undefined) return undefined;
+    unboundKeys.set(id, keyOf(metaOf(claim)));
+    const held = [...ledger.reservationsOn(node)].find((each) => each.id === id);
+    const need = held ? undefined : needOf(claim);
+    const pool = need && choosePool(need, keyOf(metaOf(claim)), node);
+    const reservation = need && pool ? unitIn(pool, need, node) : held;
+    if (reservation) ledger.hold(id, [reservation]);
+    return reservation;
+  }
+
+  /**
+   * Whoever may edit a claim may write its promise, and the driver formats the disk it is given. So a promise is kept
+   * only if the search could have made it: the pool is offered, suits the claim, and is free.
+   */
+  function keepPromise(claim: PersistentVolumeClaim): void {
+    const [node, promised] = [selectedNodeOf(claim), promisedPool(claim)];
+    if (node === undefined || typeof promised !== 'string' || claim.spec?.volumeName) return;
+    // This drops its reservation, whoever holds it.
+    ledger.delete(claim);
+    ledger.set(claim);
+    const [need, space] = [needOf(claim), ledger.spaceOn(node)];
+    const pools = space.pools.filter(({ name }) => name === promised);
+    if (need && fitDisks(requestFor(need), { ...space, pools }, strategy).fits) {
+      ledger.hold(need.id, [unitIn(promised, need, node)]);
+    }
+  }
+
+  /** What is really promised or made may be in a pool that was guessed for another claim, which then has to move. */
+  function guessAgain(node: string | undefined, takeFact = (): void => {}): void {
+    const guessed = [...ledger.reservationsOn((onlyGuesses && node) || '')]
+      .flatMap(({ id }) => storage.claims.items.get(unboundKeys.get(id) ?? '') ?? [])
+      .filter((claim) => promisedPool(claim) === undefined && !claim.spec?.volumeName);
+    for (const claim of guessed) ledger.release(idOfClaim(claim));
+    takeFact();
+    for (const claim of guessed) reserveSelected(claim);
+  }
+
+  function readPod(key: string, next: KubePod | undefined, previous?: KubePod): void {
+    if (previous?.spec.volumes) {
+      for (const claim of claimsOfUser(diskUserOf(previous))) removeFromGroup(podsByClaim, claim, key);
+      ledger.release(`inline ${previous.metadata.uid}`);
+    }
+    if (!next?.spec.volumes || hasEnded(next)) return;
+    const user = diskUserOf(next);
+    for (const claim of claimsOfUser(user)) addToGroup(podsByClaim, claim, key);
+    const node = next.spec.nodeName;
+    if (!node || !user.spec.volumes.some(({ csi }) => csi)) return;
+    const { needs, reserved } = ledger.requestOf(user);
+    const inline = needs.filter((need) => need.inline).map((need) => unitIn(need.pool, need, node));
+    const ahead = [...ledger.reservationsOn(node)].filter(({ id }) => reserved.includes(id) && id.startsWith(user.uid));
+    ledger.hold(`inline ${user.uid}`, [...inline, ...ahead]);
+  }
+
+  function readSnapshotClass(name: string, isReadOnly: boolean | undefined): void {
+    ledger.catalogue.readOnlySnapshotClasses[isReadOnly ? 'add' : 'delete'](name);
+  }
+
+  function reserveAll(): void {
+    const unbound = [...storage.claims.items.values()].filter(({ spec }) => !spec?.volumeName);
+    // What has been promised comes first, so that nothing else is given its disk.
+    for (const claim of unbound) if (ledger.reservationsOf(idOfClaim(claim)).length === 0) keepPromise(claim);
+    for (const claim of unbound) reserveSelected(claim);
+  }
+
+  const { inventories, classes, claims, volumes, snapshots, snapshotClasses } = storage;
+  const watchers: Watcher<StorageObject>[] = [inventories, classes, claims, volumes, snapshots];
+  for (const { items, onChange } of watchers) {
+    for (const object of items.values()) ledger.set(object);
+    onChange((_key, next, previous) => (next ? ledger.set(next) : previous && ledger.delete(previous)));
+  }
+  for (const [name, isReadOnly] of snapshotClasses.items) readSnapshotClass(name, isReadOnly);
+  for (const [key, pod] of pods.items) readPod(key, pod);
+  reserveAll();
+
+  snapshotClasses.onChange(readSnapshotClass);
+  pods.onChange(readPod);
+  classes.onChange(reserveAll);
+  inventories.onChange((_node, _next, previous) => previous ?? reserveAll());
+  volumes.onChange((_name, next, previous) => next && !previous && guessAgain(unitOf(next)?.node));
+  claims.onChange((_key, next, previous) => {
+    if (previous && (next === undefined || next.spec?.volumeName)) unboundKeys.delete(idOfClaim(previous));
+    if (next === undefined) return;
+    const [now, before] = [next, previous].map((claim) => claim?.metadata?.annotations[PROMISE_ANNOTATION]);
+    if (now !== before) guessAgain(selectedNodeOf(next), () => keepPromise(next));
+    // A claim can show as bound before its volume does, and the volume is what ends the reservation.
+    if (!next.spec?.volumeName) reserveSelected(next);
+  });
+
+  return { ledger, reserveSelected, usersOf: (claim) => podsByClaim.get(claim) ?? [] };
+}

@@ -1,0 +1,125 @@
+import { equals } from '@bufbuild/protobuf';
+import type { ClaimTemplate, InlineSource } from '../../../gen/berth/v1/pod_pb.ts';
+import { type ClaimSpec, ClaimSpecSchema, type PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
+import type { StatefulSetSpec } from '../../../gen/berth/v1/workload_pb.ts';
+import { quote } from '../../basics/text/wording.ts';
+import type { Field } from '../../model/resources/field.ts';
+import { metaOf } from '../../model/resources/metadata.ts';
+import { formatBytes } from '../../model/resources/quantity.ts';
+import { capacityOfClaim, INLINE_DEFAULT_SIZE, requestedBytes } from '../../model/volumes/claims.ts';
+import { FS_TYPES, PROVISIONER, PROVISIONERS } from '../../model/volumes/classes.ts';
+import { checkLabelsAndAnnotations, checkName, checkOptionalName, nameForms } from './names.ts';
+import { checkChoice, checkOptionalChoice, checkQuantity, createUniqueCheck, IMMUTABLE, isPresent } from './values.ts';
+
+const ACCESS_MODES = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
+const INLINE_ATTRIBUTES = ['vgName', 'size', 'spdk'];
+
+/** False if the size was refused. */
+function checkSize({ resources }: ClaimSpec, field: Field): boolean {
+  let bytes = 0;
+  for (const side of ['limits', 'requests'] as const) {
+    for (const [resource, text] of Object.entries(resources?.[side] ?? {})) {
+      const item = field.at(side).item(resource);
+      if (resource !== 'storage') item.refuse('a claim can ask only for storage');
+      const amount = checkQuantity(resource, text, item);
+      if (amount === undefined || resource !== 'storage') return false;
+      bytes = amount || bytes;
+    }
+  }
+  if (bytes === 0) field.at('requests').item('storage').refuse('is required: a size above zero, such as 10Gi');
+  return bytes > 0;
+}
+
+function admitDataSource(spec: ClaimSpec, field: Field): void {
+  const given = field.at(spec.dataSource ? 'dataSource' : 'dataSourceRef');
+  spec.dataSource ??= spec.dataSourceRef;
+  const { dataSource, dataSourceRef } = spec;
+  if (dataSource === undefined) return;
+  checkChoice(dataSource.kind, given.at('kind'), ['VolumeSnapshot']);
+  checkOptionalChoice(dataSource.apiGroup, given.at('apiGroup'), ['snapshot.storage.k8s.io']);
+  checkName(dataSource.name, given.at('name'), nameForms.subdomain);
+  if (dataSourceRef && (dataSourceRef.name !== dataSource.name || dataSourceRef.kind !== dataSource.kind)) {
+    field.at('dataSourceRef').refuse('must name the same snapshot as dataSource');
+  }
+}
+
+/** False if the size was refused. */
+function admitClaimSpec(spec: ClaimSpec, field: Field): boolean {
+  if (spec.accessModes.length === 0) spec.accessModes = ['ReadWriteOnce'];
+  field.each('accessModes', spec.accessModes, (mode, item) => {
+    checkChoice(mode, item, ACCESS_MODES);
+    if (mode === 'ReadWriteMany') item.warn('volumes are local, so all the pods that use this one will share its node');
+    if (mode === 'ReadWriteOncePod' && spec.accessModes.length > 1) item.refuse('cannot be combined with another mode');
+  });
+  spec.volumeMode ||= 'Filesystem';
+  checkChoice(spec.volumeMode, field.at('volumeMode'), ['Filesystem', 'Block']);
+  checkOptionalName(spec.storageClassName ?? '', field.at('storageClassName'), nameForms.subdomain);
+  checkOptionalName(spec.volumeName, field.at('volumeName'), nameForms.subdomain);
+  admitDataSource(spec, field);
+  return checkSize(spec, field.at('resources'));
+}
+
+const sameButForSize = (spec: ClaimSpec, before: ClaimSpec): boolean =>
+  equals(ClaimSpecSchema, { ...spec, resources: before.resources }, before);
+
+export function admitClaim({ spec }: PersistentVolumeClaim, root: Field, existing?: PersistentVolumeClaim): void {
+  const field = root.at('spec');
+  if (!isPresent(spec, field)) return;
+  const sized = admitClaimSpec(spec, field);
+  if (!existing?.spec) return;
+  // Binding fills these in, and a manifest need not repeat them.
+  spec.volumeName ||= existing.spec.volumeName;
+  spec.storageClassName ??= existing.spec.storageClassName;
+  if (!sameButForSize(spec, existing.spec)) field.refuse(`${IMMUTABLE}. Only the size can change`);
+  const madeBytes = capacityOfClaim(existing);
+  if (sized && requestedBytes(spec) < Math.min(madeBytes, requestedBytes(existing.spec))) {
+    field
+      .at('resources.requests')
+      .item('storage')
+      .refuse(`a volume cannot shrink, and this one has ${formatBytes(madeBytes)}`);
+  }
+}
+
+export function admitClaimTemplate(template: ClaimTemplate | undefined, field: Field): boolean {
+  if (!isPresent(template, field) || !isPresent(template.spec, field.at('spec'))) return false;
+  if (template.metadata) checkLabelsAndAnnotations(template.metadata, field.at('metadata'));
+  if (template.spec.volumeName !== '') field.at('spec.volumeName').refuse('is allowed only in a claim of its own');
+  return admitClaimSpec(template.spec, field.at('spec'));
+}
+
+/** Gives the names of the volumes that the templates add to each pod. */
+export function admitSetClaims(spec: StatefulSetSpec, field: Field, before: StatefulSetSpec | undefined): string[] {
+  const names = spec.volumeClaimTemplates.map((template) => metaOf(template).name);
+  const checkUnique = createUniqueCheck();
+  field.each('volumeClaimTemplates', spec.volumeClaimTemplates, (template, item) => {
+    const { name } = metaOf(template);
+    checkName(name, item.at('metadata.name'), nameForms.label);
+    checkUnique(name, item.at('metadata.name'));
+    const earlier = before?.volumeClaimTemplates.find((each) => metaOf(each).name === name)?.spec;
+    if (!admitClaimTemplate(template, item) || !template.spec || !earlier) return;
+    if (!sameButForSize(template.spec, earlier)) item.at('spec').refuse(`${IMMUTABLE}. Only the size can change`);
+    else if (requestedBytes(template.spec) !== requestedBytes(earlier)) {
+      item.at('spec.resources').warn('the new size is for new claims; to grow an existing one, change that claim');
+    }
+  });
+  if (before && names.join() !== before.volumeClaimTemplates.map((each) => metaOf(each).name).join()) {
+    field.at('volumeClaimTemplates').refuse(IMMUTABLE);
+  }
+  return names;
+}
+
+export function checkInlineVolume({ driver, volumeAttributes, fsType }: InlineSource, field: Field): void {
+  if (!PROVISIONERS.includes(driver)) {
+    field.at('driver').refuse(`must be ${PROVISIONER}, not ${quote(driver)}: Berth runs no CSI drivers`);
+    return;
+  }
+  const attributes = field.at('volumeAttributes');
+  const { vgName, size = INLINE_DEFAULT_SIZE } = volumeAttributes;
+  if (!vgName) attributes.item('vgName').refuse('is required: the volume group to use');
+  if (checkQuantity('storage', size, attributes.item('size')) === 0)
+    attributes.item('size').refuse('must be above zero');
+  checkOptionalChoice(fsType, field.at('fsType'), FS_TYPES);
+  for (const key of Object.keys(volumeAttributes)) {
+    if (!INLINE_ATTRIBUTES.includes(key)) attributes.item(key).warn('is ignored: only vgName, size and spdk are read');
+  }
+}

@@ -1,0 +1,58 @@
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import { printable } from '../../basics/text/wording.ts';
+import type { FieldProblem } from '../../model/resources/field.ts';
+import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
+import { metaOf } from '../../model/resources/metadata.ts';
+
+/** An object, and where it was written. */
+export interface Manifest {
+  readonly object: AnyObject;
+  readonly file: string;
+  /** The line of a field, or of the nearest thing around it that was written. "" is the object itself. */
+  lineOf(field: string): number;
+}
+
+/** A problem, and where to mend it. */
+export interface Finding extends FieldProblem {
+  readonly file: string;
+  /** 0 when it concerns the whole file. */
+  readonly line: number;
+  /** The object, as "Deployment web", or empty. */
+  readonly subject: string;
+}
+
+export function locate({ object, file, lineOf }: Manifest, { field, message, warning }: FieldProblem): Finding {
+  const subject = `${kindOf(object).name} ${metaOf(object).name}`.trim();
+  return { file, line: lineOf(field), subject, field, message, warning };
+}
+
+/** Places the problems in a reply from the API, whose indexes count the manifests that were sent. */
+export function locateAll(
+  manifests: readonly Manifest[],
+  problems: readonly (FieldProblem & { index: number })[],
+): Finding[] {
+  return problems.map((problem) => {
+    const manifest = manifests[problem.index];
+    return manifest ? locate(manifest, problem) : { ...problem, file: '', line: 0, subject: '' };
+  });
+}
+
+/** "shop.yaml:12: Deployment web: spec.replica: is not a field". */
+export function formatFinding({ file, line, subject, field, message }: Finding): string {
+  return printable([line > 0 ? `${file}:${line}` : file, subject, field, message].filter(Boolean).join(': '));
+}
+
+/** By line, within files in the order they were read. */
+export function inOrder(findings: readonly Finding[]): Finding[] {
+  const ranks = new Map([...new Set(findings.map(({ file }) => file))].map((file, rank) => [file, rank]));
+  const rankOf = ({ file }: Finding): number => ranks.get(file) ?? 0;
+  return findings.toSorted((left, right) => rankOf(left) - rankOf(right) || left.line - right.line);
+}
+
+/** Throws one error that lists every finding that is not a warning. */
+export function throwIfRefused(findings: readonly Finding[]): void {
+  const lines = inOrder(findings.filter(({ warning }) => !warning)).map(formatFinding);
+  if (lines.length === 0) return;
+  const list = lines.length === 1 ? lines : [`${lines.length} mistakes:`, ...lines];
+  throw new BerthError('InvalidArgument', list.join('\n'));
+}

@@ -1,0 +1,123 @@
+import { equals } from '@bufbuild/protobuf';
+import { errnoOf } from '../../basics/errors/berth-error.ts';
+import { decodeText, normalizeText } from '../../basics/text/encoding.ts';
+import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
+import { limits } from '../../model/resources/limits.ts';
+import { keyOf, metaOf } from '../../model/resources/metadata.ts';
+import { describeBytes } from '../../model/resources/quantity.ts';
+import { admit } from '../admission/admit.ts';
+import { type Reading, type ReadOptions, readDocument } from './document.ts';
+import { explainReadFailure, filesAt, readBounded, STDIN } from './files.ts';
+import { type Finding, locate, type Manifest, throwIfRefused } from './findings.ts';
+import { isHook } from './hooks.ts';
+import { parseDocuments } from './parse.ts';
+import type { Flaw } from './tree.ts';
+
+export type { Reading, ReadOptions };
+
+function findingOf(file: string, flaw: Flaw): Finding {
+  return { warning: false, ...flaw, file, subject: '', field: '' };
+}
+
+function readInto(reading: Reading, content: string | Buffer, file: string, options: ReadOptions): void {
+  if (Buffer.byteLength(content) > limits.fileBytes) {
+    const message = `is larger than ${describeBytes(limits.fileBytes)}; split it into several files`;
+    reading.findings.push(findingOf(file, { line: 0, message }));
+    return;
+  }
+  const text = typeof content === 'string' ? content : decodeText(content);
+  const { documents, flaws } =
+    typeof text === 'string' ? parseDocuments(normalizeText(text)) : { documents: [], flaws: [text] };
+  for (const flaw of flaws) reading.findings.push(findingOf(file, flaw));
+  for (const document of documents) readDocument(document, file, options, reading);
+}
+
+/**
+ * An object given twice alike counts once. Given twice differently, it is a mistake, unless one of the two is a hook:
+ * a chart makes an early copy of what its other hooks need, and the ordinary one is what stays.
+ */
+function withoutRepeats({ manifests, findings }: Reading): Reading {
+  const chosen = new Map<string, Manifest>();
+  const dropped = new Set<Manifest>();
+  const hooks = ({ object }: Manifest): boolean => isHook(metaOf(object).annotations);
+  for (const manifest of manifests) {
+    const { object } = manifest;
+    const key = `${object.$typeName} ${keyOf(metaOf(object))}`;
+    const first = metaOf(object).name === '' ? undefined : chosen.get(key);
+    const [kept, repeat] = !first || (hooks(first) && !hooks(manifest)) ? [manifest, first] : [first, manifest];
+    chosen.set(key, kept);
+    if (repeat === undefined) continue;
+    const harmless = hooks(repeat) !== hooks(kept) || equals(kindOf(object).schema, repeat.object, kept.object);
+    const message = `is also defined${harmless ? '' : ', differently,'} at ${kept.file}:${kept.lineOf('')}`;
+    findings.push(locate(repeat, { field: '', message, warning: harmless }));
+    dropped.add(repeat);
+  }
+  return { manifests: manifests.filter((manifest) => !dropped.has(manifest)), findings };
+}
+
+/** Reads YAML or JSON into objects as they were written, without defaults. Mistakes are listed, not thrown. */
+export function readText(content: string | Buffer, file: string, options: ReadOptions = {}): Reading {
+  const reading: Reading = { manifests: [], findings: [] };
+  readInto(reading, content, file, options);
+  return withoutRepeats(reading);
+}
+
+/** The same for files, folders and "-", which is standard input. */
+export async function readPaths(
+  paths: readonly string[],
+  options: ReadOptions & { readonly recursive?: boolean } = {},
+): Promise<Reading> {
+  const reading: Reading = { manifests: [], findings: [] };
+  const refuse = (path: string, message: string): void => {
+    reading.findings.push(findingOf(path, { line: 0, message }));
+  };
+  const failureAt = (path: string) => (error: unknown) => {
+    if (errnoOf(error) === undefined) throw error;
+    refuse(path, explainReadFailure(path, error));
+  };
+  for (const path of new Set(paths)) {
+    const files = await filesAt(path, options.recursive ?? false).catch(failureAt(path));
+    if (files?.length === 0) refuse(path, 'has no .yaml, .yml or .json files; -R looks in its subfolders too');
+    for (const file of files ?? []) {
+      const content = await readBounded(file).catch(failureAt(file));
+      if (content) readInto(reading, content, file === STDIN ? 'stdin' : file, options);
+    }
+  }
+  return withoutRepeats(reading);
+}
+
+function isWithin(field: string, outer: string): boolean {
+  return field.startsWith(outer) && /^($|[.[])/.test(field.slice(outer.length));
+}
+
+const parentOf = (field: string): string => field.slice(0, Math.max(0, field.lastIndexOf('.')));
+
+/** Whether an admission problem may only be the gap that a refused field left. */
+function echoes(problem: Finding, refusal: Finding): boolean {
+  if (isWithin(problem.field, refusal.field)) return true;
+  const around = parentOf(refusal.field);
+  return /^(is required|needs )/.test(problem.message) && [problem.field, parentOf(problem.field)].includes(around);
+}
+
+/** Admits each object as a new one, in place, for use without a cluster. */
+export function admitAll({ manifests, findings }: Reading): Reading {
+  const refusals = new Map<string, Finding[]>();
+  const ownerOf = ({ file, subject }: Finding): string => `${file}\n${subject}`;
+  for (const finding of findings) {
+    if (finding.warning || finding.field === '') continue;
+    const known = refusals.get(ownerOf(finding));
+    if (known) known.push(finding);
+    else refusals.set(ownerOf(finding), [finding]);
+  }
+  const added = manifests
+    .flatMap((manifest) => admit(manifest.object, undefined).problems.map((problem) => locate(manifest, problem)))
+    .filter((problem) => !refusals.get(ownerOf(problem))?.some((refusal) => echoes(problem, refusal)));
+  return { manifests, findings: [...findings, ...added] };
+}
+
+/** The objects in some text, with their defaults. Throws a BerthError that lists any mistakes. */
+export function parseObjects(text: string, file = 'manifest', options: ReadOptions = {}): AnyObject[] {
+  const { manifests, findings } = admitAll(readText(text, file, options));
+  throwIfRefused(findings);
+  return manifests.map(({ object }) => object);
+}

@@ -1,0 +1,277 @@
+import { create } from '@bufbuild/protobuf';
+import { type ClaimTemplate, type InlineSource, type PodSpec, VolumeSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import type {
+  ClaimSpec,
+  PersistentVolume,
+  PersistentVolumeClaim,
+  StorageClass,
+  VolumeSnapshot,
+} from '../../../../gen/berth/v1/volume_pb.ts';
+import { messageOf } from '../../../basics/errors/berth-error.ts';
+import { controllerOf, keyOf, metaOf, splitKey } from '../../../model/resources/metadata.ts';
+import { formatBytes, parseQuantity } from '../../../model/resources/quantity.ts';
+import {
+  claimNameOf,
+  INLINE_DEFAULT_SIZE,
+  requestedBytes,
+  SELECTED_NODE_ANNOTATION,
+} from '../../../model/volumes/claims.ts';
+import { isShared, MEDIA_TYPES, PROVISIONERS, type VolumeType, volumeTypeOf } from '../../../model/volumes/classes.ts';
+import type { Catalogue } from './catalogue.ts';
+import { unitOf } from './inventory.ts';
+
+const TRUE = /^(1|t|T|true|True|TRUE)$/;
+
+/** What the ledger needs to know of a pod. */
+export interface DiskUser {
+  /** "namespace/name". */
+  readonly key: string;
+  readonly uid: string;
+  readonly namespace: string;
+  readonly spec: Pick<PodSpec, 'volumes'>;
+}
+
+/** A volume that has yet to be given room. */
+export interface Need {
+  /** Its claim's uid, or its pod's uid and its name there. */
+  readonly id: string;
+  /** Its claim's name, or its name in the pod. */
+  readonly name: string;
+  readonly type: VolumeType;
+  readonly bytes: number;
+  /** The only pool that will do, or empty. */
+  readonly pool: string;
+  readonly media: string;
+  readonly spdk: boolean;
+  readonly claim?: PersistentVolumeClaim;
+  readonly inline?: InlineSource;
+  readonly snapshot?: VolumeSnapshot;
+}
+
+export interface Fault {
+  /** Follows "the pod cannot be placed because". */
+  readonly message: string;
+  readonly remedy: string;
+}
+
+/** What one pod asks of a node's disks. */
+export interface DiskRequest {
+  /** Set when no node will do. */
+  fault?: Fault;
+  readonly needs: Need[];
+  /** Claims that mount a snapshot where it is, and so need no room. */
+  readonly inPlace: (Need & { readonly node: string })[];
+  /** The nodes of its volumes that exist, are reserved, or have a node selected. */
+  readonly homes: string[];
+  readonly volumes: PersistentVolume[];
+  /** The ids of its needs that are already reserved, and so are not among `needs`. */
+  readonly reserved: string[];
+  /** It has a claim or a CSI volume, ours or not. */
+  hasVolumes: boolean;
+}
+
+export interface RequestContext {
+  readonly catalogue: Catalogue;
+  /** Someone else makes the volumes that are not ours, as in Kubernetes. Otherwise their pods wait. */
+  readonly leavesForeign: boolean;
+  /** Takes the controller's work as done: an ephemeral volume's claim made, a retained volume handed over. */
+  readonly readsTemplates: boolean;
+  reservedOn(id: string): string | undefined;
+}
+
+type Shape = Pick<Need, 'type' | 'pool' | 'media' | 'spdk'>;
+
+export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim).uid || keyOf(metaOf(claim));
+export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
+
+/** Where a class puts its volumes. Undefined for a class that is not ours. */
+export function shapeOf(storageClass: StorageClass): Shape | undefined {
+  const type = volumeTypeOf(storageClass);
+  if (type === undefined) return undefined;
+  const { vgName = '', directory = '', mediaType = '', spdk = '' } = storageClass.parameters;
+  const pool = type === 'LVM' ? vgName : type === 'Directory' ? directory : '';
+  return { type, pool, media: isShared(type) ? '' : mediaType, spdk: TRUE.test(spdk) };
+}
+
+/** Reads a pod's volumes one at a time. Each method returns a fault, or adds to the request. */
+class Reader {
+  readonly request = requestFor();
+  readonly #pod: DiskUser;
+  readonly #context: RequestContext;
+
+  constructor(pod: DiskUser, context: RequestContext) {
+    this.#pod = pod;
+    this.#context = context;
+  }
+
+  inline(name: string, inline: InlineSource): Fault | undefined {
+    if (!PROVISIONERS.includes(inline.driver)) return undefined;
+    const { key, uid } = this.#pod;
+    for (const volume of this.#context.catalogue.heldBy(key)) {
+      if (volume.spec?.podVolume === name && volume.spec.claimRef?.uid === uid) return this.#bound(volume);
+    }
+    const { vgName: pool, size = INLINE_DEFAULT_SIZE, spdk = '' } = inline.volumeAttributes;
+    if (!pool) return { message: `inline volume ${name} names no volume group`, remedy: 'give it a vgName' };
+    const bytes = parseQuantity(size);
+    return this.#want({
+      id: idOfInline(uid, name),
+      name,
+      type: 'LVM',
+      bytes,
+      pool,
+      media: '',
+      spdk: TRUE.test(spdk),
+      inline,
+    });
+  }
+
+  claim(name: string, template: ClaimTemplate | undefined): Fault | undefined {
+    const { catalogue, readsTemplates, leavesForeign } = this.#context;
+    const key = `${this.#pod.namespace}/${name}`;
+    const claim = catalogue.claims.get(key);
+    const owner = claim && controllerOf(metaOf(claim))?.uid;
+    const isOwn = template === undefined || owner === this.#pod.uid || (readsTemplates && claim?.metadata?.uid === '');
+    if (template?.spec && readsTemplates && !(claim && isOwn)) return this.#unbound(key, name, template.spec);
+    if (claim?.spec === undefined) return { message: `there is no claim ${name}`, remedy: `create the claim ${name}` };
+    const { deletionTimestamp, annotations } = metaOf(claim);
+    if (deletionTimestamp)
+      return { message: `claim ${name} is being deleted`, remedy: `wait for ${name} to go, then create it again` };
+    if (!isOwn) return { message: `claim ${name} was not made for this pod`, remedy: `delete the claim ${name}` };
+
+    const { volumeName } = claim.spec;
+    const named = catalogue.volumes.get(volumeName);
+    const willAdopt = leavesForeign || (readsTemplates && named?.status?.phase !== 'Bound');
+    const volume = catalogue.volumeOf(claim) ?? (willAdopt ? named : undefined);
+    if (volume) return this.#bound(volume);
+    if (volumeName !== '') {
+      const message = `claim ${name} ${named ? 'has not been given' : 'has lost'} its volume ${volumeName}`;
+      return { message, remedy: `see "berth describe pvc ${name}"` };
+    }
+    const selected = annotations[SELECTED_NODE_ANNOTATION];
+    const fault = this.#unbound(idOfClaim(claim), name, claim.spec, claim);
+    if (selected) this.request.homes.push(selected);
+    return fault;
+  }
+
+  #bound(volume: PersistentVolume): undefined {
+    const node = unitOf(volume)?.node;
+    this.request.volumes.push(volume);
+    if (node !== undefined) this.request.homes.push(node);
+  }
+
+  #unbound(id: string, name: string, spec: ClaimSpec, claim?: PersistentVolumeClaim): Fault | undefined {
+    const { storageClassName: className } = spec;
+    const storageClass = this.#context.catalogue.classNamed(className);
+    if (storageClass === undefined && className) {
+      return { message: `there is no StorageClass ${className}`, remedy: `create the StorageClass ${className}` };
+    }
+    const shape = storageClass && shapeOf(storageClass);
+    if (shape === undefined) {
+      if (this.#context.leavesForeign) return undefined;
+      const lack = storageClass
+        ? `is for ${storageClass.provisioner}, which Berth does not run`
+        : 'has no StorageClass';
+      return { message: `claim ${name} ${lack}`, remedy: `create ${name} again with one of Berth's classes` };
+    }
+    if (!isShared(shape.type) && !MEDIA_TYPES.includes(shape.media)) {
+      return { message: `the class of claim ${name} has no mediaType`, remedy: 'set its mediaType to ssd or hdd' };
+    }
+    const need = { id, name, bytes: requestedBytes(spec), claim, ...shape };
+    return spec.dataSource?.kind === 'VolumeSnapshot' ? this.#restore(need, spec) : this.#want(need);
+  }
+
+  #restore(need: Need, { dataSource, accessModes, volumeMode }: ClaimSpec): Fault | undefined {
+    const { catalogue, leavesForeign } = this.#context;
+    const name = dataSource?.name;
+    const snapshot = catalogue.snapshots.get(`${this.#pod.namespace}/${name}`);
+    const { status } = snapshot ?? {};
+    if (leavesForeign && !status?.allocation) return this.#restoreAsOpenLocal(need, snapshot);
+    const remedy = `see "berth describe volumesnapshot ${name}"`;
+    if (!snapshot || snapshot.metadata?.deletionTimestamp) {
+      return { message: `there is no snapshot ${name}`, remedy: `create the VolumeSnapshot ${name}` };
+    }
+    if (!status?.readyToUse || !status.allocation) return { message: `snapshot ${name} is not ready`, remedy };
+    if (status.volumeMode !== volumeMode) {
+      return {
+        message: `snapshot ${name} is of a ${status.volumeMode} volume`,
+        remedy: `give ${need.name} that volumeMode`,
+      };
+    }
+    if (accessModes.join() === 'ReadOnlyMany') {
+      this.request.inPlace.push({ ...need, snapshot, node: status.allocation.node });
+      return undefined;
+    }
+    const least = parseQuantity(status.restoreSize || '0');
+    if (need.bytes >= least) return this.#want({ ...need, snapshot });
+    return {
+      message: `claim ${need.name} is smaller than snapshot ${name}`,
+      remedy: `raise it to ${formatBytes(least)}`,
+    };
+  }
+
+  #restoreAsOpenLocal(need: Need, snapshot: VolumeSnapshot | undefined): Fault | undefined {
+    const { catalogue } = this.#context;
+    const { volumeSnapshotClassName = '', source } = snapshot?.spec ?? {};
+    if (need.type !== 'LVM' || !catalogue.readOnlySnapshotClasses.has(volumeSnapshotClassName)) return this.#want(need);
+    const claim = catalogue.claims.get(`${this.#pod.namespace}/${source?.persistentVolumeClaimName}`);
+    const volume = claim && catalogue.volumeOf(claim);
+    const node = claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || (volume && unitOf(volume)?.node);
+    if (!node)
+      return { message: `the source of the snapshot in claim ${need.name} is gone`, remedy: 'use another snapshot' };
+    this.request.inPlace.push({ ...need, snapshot, node });
+    return undefined;
+  }
+
+  #want(need: Need): Fault | undefined {
+    if (!(need.bytes > 0)) return { message: `${need.name} has no size`, remedy: 'give it a size above zero' };
+    const node = this.#context.reservedOn(need.id);
+    if (node === undefined) this.request.needs.push(need);
+    else {
+      this.request.homes.push(node);
+      this.request.reserved.push(need.id);
+    }
+    return undefined;
+  }
+}
+
+export function requestFor(...needs: Need[]): DiskRequest {
+  return { needs, inPlace: [], homes: [], volumes: [], reserved: [], hasVolumes: needs.length > 0 };
+}
+
+/** Stands in for a pod, to place one claim by itself. */
+export function userOfClaim(key: string): DiskUser {
+  const { namespace, name } = splitKey(key);
+  const volume = create(VolumeSchema, { name, persistentVolumeClaim: { claimName: name } });
+  return { key, uid: `claim ${key}`, namespace, spec: { volumes: [volume] } };
+}
+
+export function readRequest(pod: DiskUser, context: RequestContext): DiskRequest {
+  const reader = new Reader(pod, context);
+  const { request } = reader;
+  const podName = pod.key.slice(pod.namespace.length + 1);
+  const seen = new Set<string>();
+  for (const volume of pod.spec.volumes) {
+    const claim = claimNameOf(podName, volume);
+    if (claim === undefined ? !volume.csi : seen.has(claim)) continue;
+    request.hasVolumes = true;
+    if (claim !== undefined) seen.add(claim);
+    try {
+      const fault = volume.csi
+        ? reader.inline(volume.name, volume.csi)
+        : reader.claim(claim ?? '', volume.ephemeral?.volumeClaimTemplate);
+      request.fault ??= fault;
+    } catch (error) {
+      // Objects from Kubernetes have not been through admission, so a size may not parse.
+      request.fault ??= { message: `volume ${volume.name}: ${messageOf(error)}`, remedy: 'correct its size' };
+    }
+  }
+  return request;
+}
+
+/** The same for requests that every node would judge alike. */
+export function signatureOf({ fault, needs, inPlace, homes }: DiskRequest): string {
+  if (fault) return fault.message;
+  let signature = `${homes.join()};${inPlace.map(({ node }) => node).join()}`;
+  for (const { type, bytes, pool, media, spdk } of needs) signature += `;${type} ${bytes} ${media} ${spdk} ${pool}`;
+  return signature;
+}

@@ -1,0 +1,138 @@
+import { isShared, VOLUME_TYPES, type VolumeType } from '../../../model/volumes/classes.ts';
+import type { Strategy } from '../fleet.ts';
+import { chargeFor } from './inventory.ts';
+import type { DiskRequest, Need } from './request.ts';
+import { freeIn, type NodeSpace, type PoolSpace } from './space.ts';
+
+/** Packing volumes into groups is NP-hard, so the search on one node gives up after this many tries. */
+export const SEARCH_STEPS_MAX = 10_000;
+
+export type DiskReason =
+  | 'InvalidClaim'
+  | 'VolumeOnOtherNode'
+  | 'SnapshotOnOtherNode'
+  | 'SpdkMismatch'
+  | 'NoVolumeGroup'
+  | 'InsufficientLVM'
+  | 'NoDirectory'
+  | 'InsufficientDirectory'
+  | 'InsufficientMountPoints'
+  | 'InsufficientDevices';
+
+export interface Choice {
+  readonly need: Need;
+  readonly pool: PoolSpace;
+  /** What it takes of the pool. */
+  readonly bytes: number;
+}
+
+export interface Misfit {
+  readonly fits: false;
+  readonly reason: DiskReason;
+  /** The type of volume that found no room. */
+  readonly type?: VolumeType;
+  /** The search was cut short, so a placement may exist. */
+  readonly gaveUp?: boolean;
+}
+
+export type DiskFit = { readonly fits: true; readonly choices: readonly Choice[] } | Misfit;
+
+const SHORTAGES = {
+  LVM: 'InsufficientLVM',
+  Directory: 'InsufficientDirectory',
+  MountPoint: 'InsufficientMountPoints',
+  Device: 'InsufficientDevices',
+} as const;
+
+const byName = (a: { name: string }, b: { name: string }): number => Number(a.name > b.name) - Number(a.name < b.name);
+
+/** Those that name a pool, then the largest. */
+export function inPackingOrder(needs: readonly Need[]): Need[] {
+  return needs.toSorted((a, b) => Number(a.pool === '') - Number(b.pool === '') || b.bytes - a.bytes || byName(a, b));
+}
+
+/** Depth first, undoing a choice at a dead end, so it finds a packing whenever there is one. */
+function pack(type: VolumeType, needs: readonly Need[], pools: readonly PoolSpace[], strategy: Strategy): DiskFit {
+  if (!needs.every(({ pool }) => pools.some(({ name }) => pool === '' || pool === name))) {
+    return { fits: false, reason: type === 'LVM' ? 'NoVolumeGroup' : 'NoDirectory', type };
+  }
+  const ordered = inPackingOrder(needs);
+  const bins = pools.map((pool) => ({ pool, free: freeIn(pool) }));
+  const direction = strategy === 'binpack' ? 1 : -1;
+  const choices: Choice[] = [];
+  let steps = 0;
+
+  function placeFrom(index: number): boolean {
+    const need = ordered[index];
+    if (need === undefined) return true;
+    const bytes = chargeFor(type, need.bytes);
+    const roomy = bins.filter(({ pool, free }) => free >= bytes && (need.pool === '' || need.pool === pool.name));
+    let tried = -1;
+    for (const bin of roomy.sort((a, b) => direction * (a.free - b.free))) {
+      // The volumes that are left name no pool, so pools with equal room are interchangeable.
+      if (bin.free === tried) continue;
+      if (++steps > SEARCH_STEPS_MAX) return false;
+      tried = bin.free;
+      bin.free -= bytes;
+      choices[index] = { need, pool: bin.pool, bytes };
+      if (placeFrom(index + 1)) return true;
+      bin.free += bytes;
+    }
+    return false;
+  }
+
+  const wanted = needs.reduce((sum, { bytes }) => sum + chargeFor(type, bytes), 0);
+  if (wanted <= bins.reduce((sum, { free }) => sum + free, 0) && placeFrom(0)) return { fits: true, choices };
+  return { fits: false, reason: SHORTAGES[type], type, gaveUp: steps > SEARCH_STEPS_MAX };
+}
+
+/** What `pack` would choose for a single volume. That is most pods, and a filter asks it of every node. */
+function packOne(need: Need, pools: readonly PoolSpace[], strategy: Strategy): DiskFit | undefined {
+  const bytes = chargeFor(need.type, need.bytes);
+  const direction = strategy === 'binpack' ? 1 : -1;
+  let best: PoolSpace | undefined;
+  for (const pool of pools) {
+    if (pool.type !== need.type || freeIn(pool) < bytes || (need.pool !== '' && need.pool !== pool.name)) continue;
+    if (best === undefined || direction * (freeIn(pool) - freeIn(best)) < 0) best = pool;
+  }
+  return best && { fits: true, choices: [{ need, pool: best, bytes }] };
+}
+
+/** Smallest claim first, each on the smallest disk that holds it. No other order serves more of them. */
+export function matchDisks(needs: readonly Need[], pools: readonly PoolSpace[]): Choice[] {
+  const free = pools.filter(({ used }) => used === 0).sort((a, b) => a.bytes - b.bytes);
+  return needs
+    .toSorted((a, b) => a.bytes - b.bytes || byName(a, b))
+    .flatMap((need) => {
+      const index = free.findIndex(({ bytes, media }) => bytes >= need.bytes && (media === need.media || !need.media));
+      return index < 0 ? [] : free.splice(index, 1).map((pool) => ({ need, pool, bytes: pool.bytes }));
+    });
+}
+
+/** The one search behind fit, score and reserve. All of a pod's volumes draw on the same free space. */
+export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: Strategy): DiskFit {
+  const { fault, needs, inPlace, homes } = request;
+  if (fault) return { fits: false, reason: 'InvalidClaim' };
+  if (homes.some((node) => node !== space.node)) return { fits: false, reason: 'VolumeOnOtherNode' };
+  if (inPlace.some(({ node }) => node !== space.node)) return { fits: false, reason: 'SnapshotOnOtherNode' };
+  const mismatched = ({ spdk }: Need): boolean => spdk !== space.spdk;
+  if (needs.some(mismatched) || inPlace.some(mismatched)) return { fits: false, reason: 'SpdkMismatch' };
+
+  const [first] = needs;
+  const quick = first && needs.length === 1 && isShared(first.type) && packOne(first, space.pools, strategy);
+  if (quick) return quick;
+
+  const choices: Choice[] = [];
+  for (const type of VOLUME_TYPES) {
+    const wanted = needs.filter((need) => need.type === type);
+    if (wanted.length === 0) continue;
+    const pools = space.pools.filter((pool) => pool.type === type);
+    const fit: DiskFit = isShared(type)
+      ? pack(type, wanted, pools, strategy)
+      : { fits: true, choices: matchDisks(wanted, pools) };
+    if (!fit.fits) return fit;
+    if (fit.choices.length < wanted.length) return { fits: false, reason: SHORTAGES[type], type };
+    choices.push(...fit.choices);
+  }
+  return { fits: true, choices };
+}

@@ -1,0 +1,91 @@
+import { describeBytes, formatBytes } from '../../../model/resources/quantity.ts';
+import { isEphemeral } from '../../../model/volumes/claims.ts';
+import { isShared, type VolumeType } from '../../../model/volumes/classes.ts';
+import type { Miss } from '../check.ts';
+import { chargeFor } from './inventory.ts';
+import type { DiskRequest, Need } from './request.ts';
+import { inPackingOrder, type Misfit, matchDisks, SEARCH_STEPS_MAX } from './search.ts';
+import { freeIn, type NodeSpace, type PoolSpace } from './space.ts';
+
+const ADVICE_STEP_BYTES = 4 * 1024 * 1024;
+
+export const POOL_WORDS: Readonly<Record<VolumeType, string>> = {
+  LVM: 'volume group',
+  Directory: 'directory',
+  MountPoint: 'mount point',
+  Device: 'device',
+};
+
+function sharedMiss(node: string, type: VolumeType, needs: readonly Need[], pools: readonly PoolSpace[]): Miss {
+  const word = POOL_WORDS[type];
+  const absent = needs.find(({ pool }) => !pools.some(({ name }) => pool === '' || pool === name));
+  if (absent) {
+    const wanted = `${word} ${absent.pool}`.trim();
+    return { detail: `has no ${wanted}`, remedy: `give ${node} a ${wanted}` };
+  }
+  // Each volume goes where there is most room. With the overflow added to those pools, that packing would do.
+  const bins = pools.map((pool) => ({ name: pool.name, free: pool.bytes - pool.used }));
+  const touched = new Set<(typeof bins)[number]>();
+  for (const { pool, bytes } of inPackingOrder(needs)) {
+    const bin = bins.filter(({ name }) => pool === '' || pool === name).reduce((a, b) => (b.free > a.free ? b : a));
+    bin.free -= chargeFor(type, bytes);
+    touched.add(bin);
+  }
+  const short = [...touched].filter(({ free }) => free < 0);
+  const amount = short.reduce((sum, { free }) => sum - free, 0);
+  const where = `${word} ${short.map(({ name }) => name).join(' and ')}`;
+  const wanted = needs.reduce((sum, { bytes }) => sum + chargeFor(type, bytes), 0);
+  // Changing a StatefulSet's template would not reach a claim that exists, so the advice names the claim.
+  const claim = needs[0]?.claim;
+  const whose = claim && !isEphemeral(claim) ? ` of claim ${claim.metadata?.name}` : '';
+  const smaller = wanted - amount - ((wanted - amount) % ADVICE_STEP_BYTES);
+  return {
+    detail: `is ${describeBytes(amount)} short in ${where}`,
+    remedy:
+      needs.length === 1 && smaller > 0
+        ? `lower the storage request${whose} to ${formatBytes(smaller)}`
+        : `free or add ${describeBytes(amount)} in ${where} on ${node}`,
+    shortfall: { resource: 'storage', amount, share: Math.min(1, amount / wanted) },
+  };
+}
+
+function wholeDiskMiss(node: string, type: VolumeType, needs: readonly Need[], pools: readonly PoolSpace[]): Miss {
+  const served = new Set(matchDisks(needs, pools).map(({ need }) => need));
+  const unserved = needs.filter((need) => !served.has(need));
+  const disks = unserved.map(({ media, bytes }) =>
+    `${media} ${POOL_WORDS[type]} of ${describeBytes(bytes)} or more`.trim(),
+  );
+  const none = pools.some((pool) => freeIn(pool) > 0) && served.size > 0 ? 'no further' : 'no';
+  return { detail: `has ${none} free ${disks.join(', nor ')}`, remedy: `give ${node} a free ${disks.join(' and a ')}` };
+}
+
+/** Why the request does not fit on a node, and what would mend that. */
+export function explainMisfit(request: DiskRequest, space: NodeSpace, { reason, type, gaveUp }: Misfit): Miss {
+  const { fault, homes, inPlace } = request;
+  const { node } = space;
+  if (fault) return { detail: `cannot take it while ${fault.message}`, remedy: fault.remedy };
+  if (reason === 'VolumeOnOtherNode') {
+    const others = [...new Set(homes)].filter((home) => home !== node).join(' and ');
+    return {
+      detail: `does not have its volume, which is on ${others}`,
+      remedy: `move its volumes from ${others} to ${node}`,
+    };
+  }
+  if (reason === 'SnapshotOnOtherNode') {
+    const source = inPlace.find((each) => each.node !== node)?.node;
+    return {
+      detail: `does not have its snapshot, which is on ${source}`,
+      remedy: 'restore the snapshot into a claim that can be written',
+    };
+  }
+  if (type === undefined) {
+    return {
+      detail: space.spdk ? 'takes only SPDK volumes' : 'does not use SPDK',
+      remedy: `use a class with spdk: "${space.spdk}"`,
+    };
+  }
+  const needs = request.needs.filter((need) => need.type === type);
+  const pools = space.pools.filter((pool) => pool.type === type);
+  const miss = (isShared(type) ? sharedMiss : wholeDiskMiss)(node, type, needs, pools);
+  return gaveUp ? { ...miss, detail: `has no packing of its volumes that ${SEARCH_STEPS_MAX} steps could find` } : miss;
+}

@@ -1,0 +1,50 @@
+import { create } from '@bufbuild/protobuf';
+import { type Node, type NodeStatus, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { Constraint, Taint } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { type Amounts, allocatableOf } from '../../model/pods/demand.ts';
+import { findCondition, metaOf } from '../../model/resources/metadata.ts';
+import type { Labels } from '../../model/resources/selectors.ts';
+
+/** No label can have this key. */
+export const NODE_NAME = '#name';
+const NOTHING_OFFERED = create(NodeStatusSchema);
+
+/** What placement knows of a node, apart from its pods. */
+export interface PlacementNode {
+  readonly name: string;
+  /** Its labels, and its name under NODE_NAME. "hostname" and "kubernetes.io/hostname" default to its name. */
+  readonly attributes: Labels;
+  readonly taints: readonly Taint[];
+  readonly cordoned: boolean;
+  /** It has a fresh offer, and has not been found silent since. */
+  readonly offering: boolean;
+  readonly runtimes: readonly string[];
+  /** Where the agent is not root, the one group that its host processes can have. */
+  readonly soleProcessGroup?: number;
+  readonly allocatable: Amounts;
+}
+
+export function attributesOf(node: Node): Labels {
+  const { name, labels } = metaOf(node);
+  return { 'kubernetes.io/hostname': name, hostname: name, ...labels, [NODE_NAME]: name };
+}
+
+/** To a constraint, "hostname" is always the node's name. Selectors and affinity see a label of that name. */
+export function attributeKeyOf({ attribute }: Pick<Constraint, 'attribute'>): string {
+  return attribute === 'hostname' ? NODE_NAME : attribute;
+}
+
+/** `offered` is the node's usable offer. Without one, its last stored status describes it. */
+export function toPlacementNode(node: Node, offered: NodeStatus | undefined): PlacementNode {
+  const status = offered ?? node.status ?? NOTHING_OFFERED;
+  return {
+    name: metaOf(node).name,
+    attributes: attributesOf(node),
+    taints: node.spec?.taints ?? [],
+    cordoned: node.spec?.unschedulable ?? false,
+    offering: offered !== undefined && findCondition(node.status?.conditions, 'Ready')?.status !== 'Unknown',
+    runtimes: status.runtimes,
+    soleProcessGroup: status.nodeInfo?.soleProcessGroup,
+    allocatable: allocatableOf(node, status),
+  };
+}

@@ -1,0 +1,146 @@
+import { create, type DescMessage, isMessage, type MessageShape } from '@bufbuild/protobuf';
+import { NamespaceSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { type Pod, PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import { PodDisruptionBudgetSchema } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { PersistentVolumeClaimSchema } from '../../../../gen/berth/v1/volume_pb.ts';
+import { isFinal, isReady, MIRROR_ANNOTATION } from '../../../model/pods/pod-record.ts';
+import type { AnyObject } from '../../../model/resources/kinds.ts';
+import { getOrAdd } from '../../../model/resources/label-index.ts';
+import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
+import { describeBytes } from '../../../model/resources/quantity.ts';
+import { isWorkload, type Workload } from '../../../model/workloads/workload.ts';
+import { isStorageObject } from '../disks/catalogue.ts';
+import { unitOf } from '../disks/inventory.ts';
+import type { DiskLedger } from '../disks/ledger.ts';
+import { appName, appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
+import type { Scheduler } from '../scheduler.ts';
+import { rolloutOf } from './rollouts.ts';
+import { type Incumbent, Stage, type Stop } from './stage.ts';
+
+export interface PreviewInput {
+  /** A scratch one that holds the nodes and the incumbents. It is left as the preview ends. */
+  readonly scheduler: Scheduler;
+  readonly incumbents: readonly Incumbent[];
+  /** Admitted objects as they would be stored. Their Pods are read from `newPods` instead. */
+  readonly objects: readonly AnyObject[];
+  readonly newPods: readonly Pod[];
+  readonly priorities: Priorities;
+}
+
+/** Pods of one application that would wait for one reason. */
+export interface Waiting {
+  readonly pods: [PlacementPod, ...PlacementPod[]];
+  /** What holds them up, when that is not simply that no node fits. */
+  readonly obstacle: string;
+}
+
+export interface Preview {
+  readonly placed: readonly { readonly pod: PlacementPod; readonly node: string }[];
+  readonly pending: readonly Waiting[];
+  readonly stopped: readonly Stop[];
+  readonly warnings: readonly { readonly app: string; readonly message: string }[];
+}
+
+export function objectsOf<Schema extends DescMessage>(
+  objects: readonly AnyObject[],
+  schema: Schema,
+): MessageShape<Schema>[] {
+  return objects.filter((object) => isMessage(object, schema));
+}
+
+/** A Pod as a manifest has it. Its key serves as its uid. */
+export function fromManifest(pod: Pod, priorities: Priorities): PlacementPod {
+  const metadata = metaOf(pod);
+  const { namespace, labels } = metadata;
+  const spec = pod.spec ?? create(PodSpecSchema);
+  const key = keyOf(metadata);
+  return {
+    ...{ key, uid: key, namespace, app: appOf(metadata, labels), labels, spec, ...priorities(spec) },
+    requiredNode: spec.nodeName,
+    replaces: '',
+    ready: pod.status?.phase ? isReady(pod.status) : spec.nodeName !== '' && !isFinal(pod.status),
+    terminating: metadata.deletionTimestamp !== '',
+    mirror: Object.hasOwn(metadata.annotations, MIRROR_ANNOTATION),
+  };
+}
+
+/** Each kind has its own controller, and they hear of an apply in the order in which it first names their kinds. */
+function inOrderOfCreation(objects: readonly AnyObject[]): Workload[] {
+  const byKind = new Map<string, Workload[]>();
+  for (const workload of objects.filter(isWorkload)) getOrAdd(byKind, workload.$typeName, () => []).push(workload);
+  return [...byKind.values()].flat();
+}
+
+function growthWarnings(objects: readonly AnyObject[], ledger: DiskLedger): Preview['warnings'] {
+  return objectsOf(objects, PersistentVolumeClaimSchema).flatMap((claim) => {
+    const volume = ledger.catalogue.volumeOf(claim);
+    const node = volume && unitOf(volume)?.node;
+    const lacking = node && ledger.spaceOn(node).growth.get(metaOf(volume).name);
+    if (!lacking) return [];
+    const { namespace, name } = metaOf(claim);
+    const message = `it would not grow, since ${node} is ${describeBytes(lacking)} short`;
+    return [{ app: appName(namespace, 'PersistentVolumeClaim', name), message }];
+  });
+}
+
+function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallback: string): Waiting[] {
+  const groups = new Map<string, Waiting>();
+  for (const pod of pods) {
+    const group = scheduler.waitList.waiters.get(pod.uid)?.group;
+    const obstacle = gateMessage(pod.spec) ?? group?.obstacle ?? fallback;
+    const id = `${pod.app} ${obstacle} ${group?.id ?? pod.requiredNode}`;
+    const known = groups.get(id);
+    if (known) known.pods.push(pod);
+    else groups.set(id, { pods: [pod], obstacle });
+  }
+  return [...groups.values()];
+}
+
+/**
+ * Plays an apply through: the controllers' steps, the real scheduler, and pods that start and stop as they should.
+ * It yields between small steps, so that a caller can share its time.
+ */
+export function* preview(input: PreviewInput): Generator<void, Preview> {
+  const { scheduler, objects, priorities } = input;
+  const { fleet } = scheduler;
+  for (const { name, labels } of objectsOf(objects, NamespaceSchema).map(metaOf)) fleet.setNamespace(name, labels);
+  for (const budget of objectsOf(objects, PodDisruptionBudgetSchema)) fleet.budgets.set(keyOf(metaOf(budget)), budget);
+
+  for (const object of objects.filter(isStorageObject)) fleet.disks.set(object);
+
+  const stage = new Stage(scheduler, input.incumbents);
+  for (const pod of input.newPods) stage.start(fromManifest(pod, priorities));
+  const rollouts = inOrderOfCreation(objects).map((workload) => rolloutOf(workload, stage, priorities));
+  let due = rollouts;
+  do {
+    stage.touched.clear();
+    for (const rollout of due) yield rollout.advance();
+    yield* stage.place();
+    due = rollouts.filter(({ app }) => stage.touched.has(app));
+  } while (stage.settle() || due.length > 0);
+
+  const heldBack = rollouts.flatMap((rollout) => rollout.heldBack?.() ?? []);
+  return {
+    placed: [...stage.placed.values()],
+    pending: groupWaiting(
+      scheduler,
+      [...stage.unplaced(), ...heldBack],
+      'it is started only once the pods before it are ready',
+    ),
+    stopped: stage.stopped,
+    warnings: [
+      ...growthWarnings(objects, fleet.disks),
+      ...rollouts.flatMap(({ app, warning }) => {
+        const message = warning?.();
+        return message === undefined ? [] : [{ app, message }];
+      }),
+    ],
+  };
+}
+
+export function runToEnd<Result>(steps: Generator<void, Result>): Result {
+  for (;;) {
+    const step = steps.next();
+    if (step.done) return step.value;
+  }
+}

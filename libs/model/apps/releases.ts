@@ -1,0 +1,122 @@
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import {
+  type App,
+  AppStatusSchema,
+  type Release,
+  ReleaseSchema,
+  type ReleaseSpecSchema,
+  ReleaseStatusSchema,
+} from '../../../gen/berth/v1/app_pb.ts';
+import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
+import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
+import { check, putObject, type Transaction } from '../../transport/store/operations.ts';
+import { type AnyObject, kinds } from '../resources/kinds.ts';
+import { controllerOf, keyOf, metaOf, newMetadata, own, ownerReferenceTo, revisionOf } from '../resources/metadata.ts';
+import { APP_LABEL, appNames } from './names.ts';
+
+type ConfigData = Secret['data'];
+export type ReleaseFacts = Omit<MessageInitShape<typeof ReleaseSpecSchema>, '$typeName'>;
+type Changes<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$unknown'>>;
+
+export const numberOf = (release: Release): number => release.spec?.number ?? 0;
+export const phaseOf = (release: Release): string => release.status?.phase ?? '';
+
+/** The key of another object in this one's namespace. */
+export function keyBeside(object: AnyObject, name: string): string {
+  return keyOf({ namespace: metaOf(object).namespace, name });
+}
+
+export function isOwnedBy(object: AnyObject, owner: AnyObject): boolean {
+  return controllerOf(metaOf(object))?.uid === metaOf(owner).uid;
+}
+
+/** For a new object that goes when its App or Release does. */
+export function ownedMetadata(owner: App | Release, name: string): ObjectMeta {
+  const app = owner.$typeName === ReleaseSchema.typeName ? (owner.spec?.app ?? '') : metaOf(owner).name;
+  const { namespace } = metaOf(owner);
+  return newMetadata({ namespace, name, labels: { [APP_LABEL]: app }, ownerReferences: [ownerReferenceTo(owner)] });
+}
+
+export function withAppStatus(app: App, changes: Changes<App['status']>): App {
+  return { ...app, status: { ...(app.status ?? create(AppStatusSchema)), ...changes } };
+}
+
+export function withReleaseStatus(release: Release, changes: Changes<Release['status']>): Release {
+  return { ...release, status: { ...(release.status ?? create(ReleaseStatusSchema)), ...changes } };
+}
+
+export function isBeingBuilt(release: Release): boolean {
+  return ['Pending', 'Building'].includes(phaseOf(release));
+}
+
+/** Whether it will move on by itself. A built release rests once it has been given a reason to. */
+export function isUnderWay(release: Release): boolean {
+  const phase = phaseOf(release);
+  return isBeingBuilt(release) || phase === 'Deploying' || (phase === 'Built' && release.status?.reason === '');
+}
+
+/** Names the variables that differ, never their values. Empty when none does. */
+export function describeConfigChange(before: ConfigData, after: ConfigData): string {
+  const differs = ([name, value]: [string, Uint8Array]): boolean => {
+    const old = own(before, name);
+    return old === undefined || Buffer.compare(old, value) !== 0;
+  };
+  const set = Object.keys(Object.fromEntries(Object.entries(after).filter(differs)));
+  const unset = Object.keys(before).filter((name) => !Object.hasOwn(after, name));
+  const parts = Object.entries({ Set: set, Unset: unset }).filter(([, names]) => names.length > 0);
+  return parts.map(([verb, names]) => `${verb} ${names.sort().join(', ')}`).join('; ');
+}
+
+interface ReleaseOrder {
+  readonly app: App;
+  /** The app's config as it is now. */
+  readonly config: Secret | undefined;
+  readonly facts: ReleaseFacts;
+  /** The release whose build is reused. */
+  readonly base?: Release;
+  /** The config to run with, if it is not the app's present one. */
+  readonly data?: ConfigData;
+}
+
+const DESCRIPTION_MAX_LENGTH = 200;
+
+/**
+ * The next release and its copy of the config. The number is taken in the same transaction, which conflicts if the
+ * app, its config or the base has changed since it was read.
+ */
+export function planRelease(order: ReleaseOrder): { number: number; transaction: Transaction } {
+  const { app, config, facts, base, data = config?.data } = order;
+  const { name: appName } = metaOf(app);
+  const number = (app.status?.lastRelease ?? 0) + 1;
+  const name = appNames.release(appName, number);
+  const image = base ? undefined : facts.source?.image;
+  const build = image ? { image, language: 'Image', processes: { web: '' } } : base?.status?.build;
+  const release = create(ReleaseSchema, {
+    metadata: ownedMetadata(app, name),
+    spec: {
+      source: base?.spec?.source,
+      ...facts,
+      description: facts.description?.slice(0, DESCRIPTION_MAX_LENGTH),
+      app: appName,
+      number,
+      basedOn: base && numberOf(base),
+      configVersion: String(revisionOf(config)),
+      autoDeploy: app.spec?.autoDeploy,
+      expireAfterMinutes: app.spec?.expireAfterMinutes,
+      buildpacks: (base ?? app).spec?.buildpacks,
+    },
+    status: { phase: build ? 'Built' : 'Pending', build, deployRequested: base !== undefined },
+  });
+  const copy = create(SecretSchema, { metadata: ownedMetadata(release, name), type: 'Opaque', data, immutable: true });
+  const configKey = keyBeside(app, appNames.config(appName));
+  const transaction = [
+    check({ collection: kinds.Secret.collection, key: configKey, ifRevision: revisionOf(config) }),
+    ...(base
+      ? [check({ collection: kinds.Release.collection, key: keyOf(metaOf(base)), ifRevision: revisionOf(base) })]
+      : []),
+    putObject(withAppStatus(app, { lastRelease: number })),
+    putObject(release),
+    putObject(copy),
+  ];
+  return { number, transaction };
+}

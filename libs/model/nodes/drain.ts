@@ -1,0 +1,43 @@
+import type { RemainingPod, WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
+import { sleep } from '../../basics/async/wait.ts';
+import { hasCode } from '../../basics/errors/berth-error.ts';
+import type { Client } from '../../transport/rpc/client.ts';
+
+const STEP_PERIOD_MS = 200;
+/** A plan has the node measure its volumes. */
+export const DRAIN_CALL_TIMEOUT_MS = 60_000;
+/** How many steps in a row may find no leader. The moves of volumes go on meanwhile. */
+const MISSES_MAX = 300;
+
+export interface DrainOptions {
+  readonly node: string;
+  readonly force?: boolean;
+  /** Bytes a second, as a quantity. */
+  readonly bandwidth?: string;
+  readonly maxPauseSeconds?: number;
+  readonly leaveVolumes?: boolean;
+  readonly signal: AbortSignal;
+  onProgress?(remaining: readonly RemainingPod[]): void;
+}
+
+/**
+ * Cordons a node and moves its pods off. Resolves to those that are left: none, unless `signal` aborted or all of
+ * them need force or were given up. The client may be the public API's, or one on a channel to the controller's leader.
+ */
+export async function drainNode(
+  client: Pick<Client<typeof WorkloadService>, 'drain'>,
+  { signal, onProgress, ...request }: DrainOptions,
+): Promise<readonly RemainingPod[]> {
+  let { remaining } = await client.drain({ ...request, cordon: true });
+  for (let misses = 0; ; ) {
+    onProgress?.(remaining);
+    if (signal.aborted || remaining.every((pod) => pod.needsForce || pod.givenUp)) return remaining;
+    await sleep(STEP_PERIOD_MS, signal);
+    try {
+      ({ remaining } = await client.drain(request));
+      misses = 0;
+    } catch (error) {
+      if (!hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Aborted') || ++misses > MISSES_MAX) throw error;
+    }
+  }
+}

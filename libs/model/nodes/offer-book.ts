@@ -1,0 +1,91 @@
+import { create } from '@bufbuild/protobuf';
+import { type NodeDescription, NodeDescriptionSchema, OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { type NodeStatus, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { untilAborted } from '../../basics/async/wait.ts';
+import { fromBinary } from '../../basics/codec/codec.ts';
+import type { Bus, BusMessage } from '../../transport/bus/bus.ts';
+import { nodeOfSubject, subjects } from '../../transport/bus/subjects.ts';
+import type { FeedPosition } from '../../transport/feed/feed-source.ts';
+import type { Cache } from '../../transport/manager/term.ts';
+import { withReadableAmounts } from './readable-offer.ts';
+
+/** No message is delayed this long, so after such a silence an "older" one means the sender's clock was set back. */
+export const REORDER_WINDOW_MS = 10_000;
+
+/** A sender's start time and counter, which order its messages. */
+export interface Stamp {
+  readonly boot: bigint;
+  readonly sequence: number;
+}
+
+export function isOutOfDate(stamp: Stamp, last: (Stamp & { readonly heardAtMs: number }) | undefined): boolean {
+  if (last === undefined) return false;
+  if (stamp.boot === last.boot) return stamp.sequence < last.sequence;
+  return stamp.boot < last.boot && performance.now() - last.heardAtMs < REORDER_WINDOW_MS;
+}
+
+export interface HeardOffer extends Stamp {
+  readonly node: string;
+  /** The same object for as long as the node describes itself the same way. */
+  readonly description: NodeDescription;
+  readonly status: NodeStatus;
+  readonly applied: FeedPosition;
+  /** On the node's wall clock. 0 if it did not say. */
+  readonly sentAtMs: number;
+  /** On this process's monotonic clock. */
+  readonly heardAtMs: number;
+}
+
+/** The latest offer from each node of a cluster. */
+export interface OfferBook extends Cache {
+  readonly offers: ReadonlyMap<string, HeardOffer>;
+  /** Called for every heartbeat, so keep it cheap. `previous` is the node's offer before it. */
+  onOffer(listener: (offer: HeardOffer, previous: HeardOffer | undefined) => void, signal?: AbortSignal): void;
+  /** For a node that has been deleted. */
+  forget(node: string): void;
+}
+
+export function createOfferBook({ bus, cluster }: { bus: Bus; cluster: string }): OfferBook {
+  const offers = new Map<string, HeardOffer & { readonly described: Uint8Array }>();
+  const listeners = new Set<Parameters<OfferBook['onOffer']>[0]>();
+
+  function receive({ subject, data }: BusMessage): void {
+    const node = nodeOfSubject(subject);
+    const offer = fromBinary(OfferSchema, data);
+    const previous = offers.get(node);
+    if (isOutOfDate(offer, previous)) return;
+    const same = previous && Buffer.compare(previous.described, offer.description) === 0 ? previous : undefined;
+    const description = same?.description ?? fromBinary(NodeDescriptionSchema, offer.description);
+    const heard = {
+      node,
+      description,
+      // A copy, since the original is a view that would keep a whole network buffer alive.
+      described: same?.described ?? new Uint8Array(offer.description),
+      status: same?.status ?? withReadableAmounts(description.status ?? create(NodeStatusSchema)),
+      applied: { term: offer.appliedTerm, revision: offer.appliedRevision },
+      boot: offer.boot,
+      sequence: offer.sequence,
+      sentAtMs: Number(offer.sentAtMs),
+      heardAtMs: performance.now(),
+    };
+    offers.set(node, heard);
+    for (const listener of listeners) listener(heard, previous);
+  }
+
+  return {
+    offers,
+    onOffer(listener, signal) {
+      if (signal?.aborted) return;
+      listeners.add(listener);
+      signal?.addEventListener('abort', () => listeners.delete(listener));
+    },
+    forget: (node) => void offers.delete(node),
+    async run(signal) {
+      const unsubscribe = bus.subscribe(subjects.everyOffer(cluster), receive);
+      await untilAborted(signal);
+      unsubscribe();
+    },
+    // Offers are not stored anywhere: each node's next heartbeat is all there is to catch up with.
+    catchUp: async () => {},
+  };
+}

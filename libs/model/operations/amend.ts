@@ -1,0 +1,54 @@
+import type { Operation, OperationStatus } from '../../../gen/berth/v1/operation_pb.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import { isFinished, statusOf } from '../../transport/commands/phases.ts';
+import type { Fence } from '../../transport/manager/term.ts';
+import { checkFence, putObject } from '../../transport/store/operations.ts';
+import type { Store } from '../../transport/store/store.ts';
+import { kinds } from '../resources/kinds.ts';
+import { metaOf } from '../resources/metadata.ts';
+
+const ATTEMPTS_MAX = 20;
+
+export function noSuchOperation(name: string): BerthError {
+  return new BerthError('NotFound', `there is no Operation ${name}`);
+}
+
+export async function requireOperation(store: Store, name: string): Promise<Operation> {
+  const operation = name === '' ? undefined : await store.getObject(kinds.Operation, name);
+  if (operation === undefined) throw noSuchOperation(name);
+  return operation;
+}
+
+/** Refuses a caller whose lease has moved on. */
+export async function requireFence(store: Store, fence: Fence | undefined): Promise<void> {
+  const [result] = fence ? await store.commit([[checkFence(fence)]]) : [];
+  if (result?.revision === 0n) throw new BerthError('FailedPrecondition', `the ${fence?.lease} lease has moved on`);
+}
+
+/** Changes an operation's status on a user's behalf. `change` may throw to refuse. */
+export async function amendStatus(
+  store: Store,
+  { name, fence }: { name: string; fence: Fence | undefined },
+  change: (operation: Operation) => Partial<OperationStatus>,
+): Promise<Operation> {
+  for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
+    const operation = await requireOperation(store, name);
+    const amended = { ...operation, status: { ...statusOf(operation), ...change(operation) } };
+    const [result] = await store.commit([[putObject(amended)]], fence);
+    if (result?.revision)
+      return { ...amended, metadata: { ...metaOf(amended), resourceVersion: `${result.revision}` } };
+  }
+  throw new BerthError('Aborted', `Operation ${name} keeps changing`);
+}
+
+/** Only stores the request, so any replica can take it, and whoever leads next acts on it. */
+export function requestCancel(
+  store: Store,
+  request: { name: string; sender: string; fence: Fence | undefined },
+): Promise<Operation> {
+  return amendStatus(store, request, (operation) => {
+    const { phase, cancelledBy } = statusOf(operation);
+    if (!isFinished(operation) || phase === 'Cancelled') return { cancelledBy: cancelledBy || request.sender };
+    throw new BerthError('FailedPrecondition', `Operation ${request.name} has already ${phase.toLowerCase()}`);
+  });
+}

@@ -1,0 +1,44 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { startTestServices } from '../../../test/support/services.ts';
+import { putObject } from '../../transport/store/operations.ts';
+import { startRecorder } from './event-recorder.ts';
+import { kinds } from './kinds.ts';
+import { listAll } from './list-all.ts';
+import { newMetadata, timestamp } from './metadata.ts';
+
+test('an event is stored only in the namespace that it happened in, and survives a change to that', async () => {
+  const { store } = await startTestServices();
+  const save = (name, more = {}) =>
+    store.write([putObject(create(kinds.Namespace.schema, { metadata: { ...newMetadata({ name }), ...more } }))]);
+  await save('open');
+  await save('going', { deletionTimestamp: timestamp() });
+  let flush: () => Promise<void>;
+  const term = {
+    addWorkerLoop(_name, _periodMs, work) {
+      flush = work;
+    },
+  };
+  let changed: Promise<unknown>;
+  async function commit(...call) {
+    changed ??= store.getObject(kinds.Namespace, 'open').then((open) => store.write([putObject(open)]));
+    await changed;
+    return store.commit(...call);
+  }
+  const record = startRecorder(term, { ...store, commit }, 'test');
+  for (const namespace of ['open', 'open', 'going', 'gone', 'taken-since']) {
+    record({
+      about: { kind: 'Pod', namespace, name: 'web', uid: 'u' },
+      type: 'Normal',
+      reason: 'Started',
+      message: '',
+    });
+  }
+  const recordedMs = Date.now();
+  await expect.poll(Date.now).toBeGreaterThan(recordedMs);
+  await save('taken-since');
+  await flush();
+  await flush();
+  const events = await listAll(store, kinds.Event);
+  expect(events.map(({ metadata, count }) => [metadata.namespace, count])).toEqual([['open', 2]]);
+});

@@ -1,0 +1,78 @@
+import type { LabelSelector } from '../../../gen/berth/v1/meta_pb.ts';
+
+/** A label key and some values, one of which everything a selector matches must have. */
+export interface Anchor {
+  readonly key: string;
+  readonly values: readonly string[];
+}
+
+export function anchorsOf(selector: LabelSelector | undefined): Anchor[] {
+  if (selector === undefined) return [];
+  return [
+    ...Object.entries(selector.matchLabels).map(([key, value]) => ({ key, values: [value] })),
+    ...selector.matchExpressions.filter(({ operator }) => operator === 'In'),
+  ];
+}
+
+export function addToGroup<Key, Item>(groups: Map<Key, Set<Item>>, key: Key, item: Item): void {
+  const group = groups.get(key);
+  if (group) group.add(item);
+  else groups.set(key, new Set([item]));
+}
+
+export function removeFromGroup<Key, Item>(groups: Map<Key, Set<Item>>, key: Key, item: Item): void {
+  const group = groups.get(key);
+  if (group?.delete(item) && group.size === 0) groups.delete(key);
+}
+
+export function getOrAdd<Key, Value>(
+  map: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key,
+  make: () => Value,
+): Value {
+  let value = map.get(key);
+  if (value === undefined) {
+    value = make();
+    map.set(key, value);
+  }
+  return value;
+}
+
+/** Finds the few selectors that might match a pod, without trying them all. */
+export interface SelectorIndex<Item> {
+  /** Files the item under the least crowded of its anchors, and returns that one. */
+  add(item: Item, anchors: readonly Anchor[]): Anchor | undefined;
+  remove(item: Item, anchor: Anchor | undefined): void;
+  forEachCandidate(labelOf: (key: string) => string | undefined, visit: (item: Item) => void): void;
+}
+
+export function createSelectorIndex<Item>(): SelectorIndex<Item> {
+  const anchored = new Map<string, Map<string, Set<Item>>>();
+  const unanchored = new Set<Item>();
+  const crowding = ({ key, values }: Anchor): number =>
+    values.reduce((sum, value) => sum + (anchored.get(key)?.get(value)?.size ?? 0), 0);
+
+  return {
+    add(item, anchors) {
+      const [anchor] = anchors.toSorted((a, b) => crowding(a) - crowding(b));
+      if (anchor === undefined) unanchored.add(item);
+      else {
+        const byValue = getOrAdd(anchored, anchor.key, () => new Map());
+        for (const value of anchor.values) addToGroup(byValue, value, item);
+      }
+      return anchor;
+    },
+    remove(item, anchor) {
+      unanchored.delete(item);
+      const byValue = anchor && anchored.get(anchor.key);
+      if (byValue) for (const value of anchor.values) removeFromGroup(byValue, value, item);
+    },
+    forEachCandidate(labelOf, visit) {
+      for (const item of unanchored) visit(item);
+      for (const [key, byValue] of anchored) {
+        const value = labelOf(key);
+        if (value !== undefined) byValue.get(value)?.forEach(visit);
+      }
+    },
+  };
+}

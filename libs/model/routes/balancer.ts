@@ -1,0 +1,99 @@
+import type { Socket } from 'node:net';
+import { sleep } from '../../basics/async/wait.ts';
+import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
+import { joinHostPort } from '../../basics/net/address.ts';
+import { PodSocket } from './pod-socket.ts';
+import type { Target } from './route-table.ts';
+
+const CONNECT_TIMEOUT_MS = 2_000;
+/** Node then sends ten probes, a second apart, before it gives the connection up. */
+const SILENCE_BEFORE_PROBES_MS = 30_000;
+const ATTEMPTS_MAX = 8;
+/** How long a pod that failed is tried only after the others. */
+const SUSPICION_MS = 3_000;
+/** When every known pod has failed, news of their replacements may be a moment away. */
+const NEWS_WAIT_MS = 200;
+
+export interface Balancer {
+  /**
+   * The pods to try for one request, each once, in turn with other requests. Asking for another counts the last as
+   * failed. `current` is read again each time, since the routes may have changed.
+   */
+  attempts(current: () => readonly Target[]): AsyncIterable<Target>;
+}
+
+const addressOf = ({ host, port }: Target): string => joinHostPort(host, port);
+
+export function createBalancer(): Balancer {
+  const turns = new WeakMap<readonly Target[], number>();
+  const suspects = new Set<string>();
+
+  function suspect(address: string): void {
+    if (suspects.has(address)) return;
+    suspects.add(address);
+    setTimeout(() => suspects.delete(address), SUSPICION_MS).unref();
+  }
+
+  function pick(targets: readonly Target[], tried: ReadonlySet<string>): Target | undefined {
+    // A random start keeps every router from turning to the same pod after a change.
+    const first = turns.get(targets) ?? Math.floor(Math.random() * targets.length);
+    let lastResort: Target | undefined;
+    for (let step = 0; step < targets.length; step++) {
+      const index = (first + step) % targets.length;
+      const target = targets[index];
+      if (target === undefined || tried.has(addressOf(target))) continue;
+      if (suspects.has(addressOf(target))) lastResort ??= target;
+      else {
+        turns.set(targets, index + 1);
+        return target;
+      }
+    }
+    return lastResort;
+  }
+
+  return {
+    async *attempts(current) {
+      const tried = new Set<string>();
+      while (tried.size < ATTEMPTS_MAX) {
+        let target = pick(current(), tried);
+        if (target === undefined && tried.size > 0) {
+          await sleep(NEWS_WAIT_MS);
+          target = pick(current(), tried);
+        }
+        if (target === undefined) return;
+        yield target;
+        tried.add(addressOf(target));
+        suspect(addressOf(target));
+      }
+    },
+  };
+}
+
+/** Fails `socket` if it connects too late or its peer vanishes. A machine that is off only stays silent. */
+export function failOnSilence(socket: Socket): void {
+  socket.setKeepAlive(true, SILENCE_BEFORE_PROBES_MS);
+  const timer = setTimeout(() => socket.destroy(new Error('timed out connecting')), CONNECT_TIMEOUT_MS);
+  socket.once('connect', () => clearTimeout(timer)).once('close', () => clearTimeout(timer));
+}
+
+export function connectTo(target: Target): Promise<Socket> {
+  return new Promise((resolve, reject) => {
+    const socket = new PodSocket({ allowHalfOpen: true }).setNoDelay().connect(target);
+    failOnSilence(socket);
+    socket.on('error', reject).once('connect', () => resolve(socket));
+  });
+}
+
+/** A connection to the first of `attempts` that accepts one, or nothing if there was none to try. */
+export async function connectToAny(attempts: AsyncIterable<Target>): Promise<Socket | undefined> {
+  let failure: unknown;
+  for await (const target of attempts) {
+    try {
+      return await connectTo(target);
+    } catch (error) {
+      failure = error;
+    }
+  }
+  if (failure !== undefined) throw new BerthError('Unavailable', errnoOf(failure) ?? messageOf(failure));
+  return undefined;
+}

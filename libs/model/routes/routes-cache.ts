@@ -1,0 +1,98 @@
+import { FeedService, SyncResponseSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { createDeferred, sleep } from '../../basics/async/wait.ts';
+import { createWakeup } from '../../basics/async/wakeup.ts';
+import { fromBinary } from '../../basics/codec/codec.ts';
+import { messageOf } from '../../basics/errors/berth-error.ts';
+import { readIfPresent, writePrivateFile } from '../../basics/process/home.ts';
+import type { Logger } from '../../basics/process/logger.ts';
+import type { Bus } from '../../transport/bus/bus.ts';
+import { subjects } from '../../transport/bus/subjects.ts';
+import { createFeedFollower } from '../../transport/feed/feed-follower.ts';
+import { type Channel, createClient } from '../../transport/rpc/client.ts';
+import { encode } from '../../transport/rpc/wire.ts';
+import { createRouteTable, ROUTES, type RouteChanges, type RouteTable } from './route-table.ts';
+
+const SAVE_RETRY_MS = 10_000;
+const SAVE_PERIOD_MS = 1_000;
+
+/** The routes as a machine last heard them. They are kept in a file, so they outlast a restart while cut off. */
+export interface RoutesCache {
+  readonly table: RouteTable;
+  /** Resolves once there are routes to serve, whether saved or fresh. */
+  readonly loaded: Promise<void>;
+  onChange(listener: (changes: RouteChanges) => void): void;
+  /** Follows the feed and saves it, until `signal` aborts. */
+  run(signal: AbortSignal): Promise<void>;
+}
+
+interface RoutesCacheOptions {
+  readonly bus: Bus;
+  /** To api. */
+  readonly channel: Channel;
+  readonly file: string;
+  readonly log: Logger;
+}
+
+export async function openRoutesCache({ bus, channel, file, log }: RoutesCacheOptions): Promise<RoutesCache> {
+  const table = createRouteTable();
+  const loaded = createDeferred();
+  const listeners: ((changes: RouteChanges) => void)[] = [];
+  const changed = createWakeup();
+  let unsaved = false;
+
+  try {
+    const saved = await readIfPresent(file);
+    if (saved) {
+      table.apply(fromBinary(SyncResponseSchema, saved).entries, true);
+      loaded.resolve();
+    }
+  } catch (error) {
+    table.apply([], true);
+    log.warn({ file, reason: messageOf(error) }, 'cannot read the saved routes; waiting for fresh ones');
+  }
+
+  const follower = createFeedFollower({
+    bus,
+    subject: subjects.routes,
+    feed: ROUTES,
+    client: createClient(FeedService, channel),
+    log,
+    sink(entries, whole) {
+      const changes = table.apply(entries, whole);
+      for (const listener of listeners) listener(changes);
+      loaded.resolve();
+      unsaved = true;
+      changed.ring();
+    },
+  });
+
+  async function save(): Promise<void> {
+    if (!unsaved) return;
+    unsaved = false;
+    try {
+      await writePrivateFile(file, encode(SyncResponseSchema, { entries: [...table.entries.values()] }));
+    } catch (error) {
+      // A full disk must not stop traffic.
+      unsaved = true;
+      log.warn({ file, reason: messageOf(error) }, 'cannot save the routes');
+    }
+  }
+
+  async function keepSaved(signal: AbortSignal): Promise<void> {
+    while (!signal.aborted) {
+      await changed.wait(signal, unsaved ? SAVE_RETRY_MS : undefined);
+      await save();
+      await sleep(SAVE_PERIOD_MS, signal);
+    }
+    await save();
+  }
+
+  return {
+    table,
+    loaded: loaded.promise,
+    onChange: (listener) => listeners.push(listener),
+    async run(signal) {
+      await Promise.all([follower.run(signal), keepSaved(signal)]);
+    },
+  };
+}

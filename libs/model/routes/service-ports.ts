@@ -1,0 +1,88 @@
+import { randomInt } from 'node:crypto';
+import { createServer } from 'node:net';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import { put } from '../../transport/store/operations.ts';
+import type { Store } from '../../transport/store/store.ts';
+import type { FieldProblem } from '../resources/field.ts';
+import { kinds } from '../resources/kinds.ts';
+import { listAll } from '../resources/list-all.ts';
+import { keyOf, metaOf } from '../resources/metadata.ts';
+
+/** Both lie below the ports that Linux and macOS hand out for outgoing connections. */
+const ROUTER_PORTS = { first: 20_000, count: 10_000 };
+const NODE_PORTS = { first: 30_000, count: 2_768 };
+const GUARD = { collection: 'allocations', key: 'service-ports' };
+
+interface PortAllocator {
+  /** Fills in each port's routerPort and nodePort, keeping those the stored Service has. */
+  assign(service: Service, existing: Service | undefined): Promise<FieldProblem[]>;
+  /** Goes in any transaction that writes a Service, so that two replicas cannot hand out one port. */
+  readonly guard: Operation;
+}
+
+/** Only this machine can be asked, which is enough to keep two clusters on one laptop apart. */
+function isFreeHere(port: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const probe = createServer().once('error', () => resolve(false));
+    probe.listen(port, '127.0.0.1', () => probe.close(() => resolve(true)));
+  });
+}
+
+function counterpart(port: ServicePort, existing: Service | undefined): ServicePort | undefined {
+  const ports = existing?.spec?.ports.filter((each) => each.protocol === port.protocol) ?? [];
+  return ports.find((each) => each.name === port.name) ?? ports.find((each) => each.port === port.port);
+}
+
+export async function createPortAllocator(store: Store): Promise<PortAllocator> {
+  const [guard] = await store.get([GUARD]);
+  const owners = new Map<number, string>();
+  for (const service of await listAll(store, kinds.Service)) {
+    for (const { routerPort, nodePort } of service.spec?.ports ?? []) {
+      for (const port of [routerPort, nodePort]) if (port !== 0) owners.set(port, keyOf(metaOf(service)));
+    }
+  }
+
+  async function pick({ first, count }: typeof ROUTER_PORTS): Promise<number> {
+    const start = randomInt(count);
+    for (let step = 0; step < count; step++) {
+      const port = first + ((start + step) % count);
+      if (!owners.has(port) && (await isFreeHere(port))) return port;
+    }
+    throw new BerthError('ResourceExhausted', `every port from ${first} to ${first + count - 1} is taken`);
+  }
+
+  return {
+    guard: put({ ...GUARD, ifRevision: guard?.revision ?? 0n }, new Uint8Array()),
+    async assign(service, existing) {
+      const key = keyOf(metaOf(service));
+      const { ports = [], type = '' } = service.spec ?? {};
+      const problems: FieldProblem[] = [];
+      const used = new Set(ports.map((port) => port.nodePort));
+      for (const [index, { nodePort }] of ports.entries()) {
+        const owner = owners.get(nodePort) ?? key;
+        if (owner === key && nodePort !== 0) owners.set(nodePort, key);
+        if (owner === key) continue;
+        problems.push({
+          field: `spec.ports[${index}].nodePort`,
+          message: `${nodePort} is taken by Service ${owner}`,
+          warning: false,
+        });
+      }
+      const keepOrPick = async (kept: number | undefined, range: typeof ROUTER_PORTS): Promise<number> => {
+        const port = kept && !used.has(kept) ? kept : await pick(range);
+        used.add(port);
+        owners.set(port, key);
+        return port;
+      };
+      for (const port of ports) {
+        const before = counterpart(port, existing);
+        port.routerPort = await keepOrPick(before?.routerPort, ROUTER_PORTS);
+        if (type === 'NodePort' || type === 'LoadBalancer')
+          port.nodePort ||= await keepOrPick(before?.nodePort, NODE_PORTS);
+      }
+      return problems;
+    },
+  };
+}

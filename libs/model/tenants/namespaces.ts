@@ -1,0 +1,15 @@
+import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
+
+/** On a tenant's namespace, with the tenant's name. Berth keeps it equal to `spec.owner`. */
+export const OWNER_LABEL = 'berth/owner';
+
+/** What a node lists among its runtimes when it can give each tenant's host processes a user of their own. */
+export const ISOLATED_PROCESS = 'isolated-process';
+
+/** Namespaces' user ids. Above the ranges that useradd and systemd hand out, and below 2^31. */
+export const TENANT_USERS = { first: 1_900_000_000, last: 2_099_999_999 };
+
+/** Empty for one of the administrators' namespaces. */
+export function ownerOf(namespace: Namespace | undefined): string {
+  return namespace?.spec?.owner ?? '';
+}

@@ -1,0 +1,29 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  type PersistentVolume,
+  type VolumeCopy,
+  VolumeCopySchema,
+  type VolumeSpec,
+} from '../../../gen/berth/v1/volume_pb.ts';
+
+export type CopyRole = 'Incoming' | 'Superseded' | 'Clone';
+
+/** All but the primary one. The first release stored only a second copy, which is never switched to. */
+export function copiesOf(spec: VolumeSpec | undefined): readonly VolumeCopy[] {
+  const { copies = [], secondCopy: allocation } = spec ?? {};
+  return allocation && copies.length === 0 ? [create(VolumeCopySchema, { allocation, role: 'Superseded' })] : copies;
+}
+
+export function findCopy(spec: VolumeSpec | undefined, ...roles: CopyRole[]): VolumeCopy | undefined {
+  return copiesOf(spec).find(({ role }) => roles.includes(role as CopyRole));
+}
+
+/** The other end of the move that the volume is in, if it is in one. */
+export function movingCopyOf(spec: VolumeSpec | undefined): VolumeCopy | undefined {
+  return findCopy(spec, 'Incoming', 'Superseded');
+}
+
+export function withCopies({ spec, ...volume }: PersistentVolume, copies: readonly VolumeCopy[]): PersistentVolume {
+  const secondCopy = copies.find(({ role }) => role !== 'Clone')?.allocation;
+  return { ...volume, spec: spec && { ...spec, copies: [...copies], secondCopy } };
+}

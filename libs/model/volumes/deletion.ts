@@ -1,0 +1,21 @@
+import { putObject, removeObject, type Transaction } from '../../transport/store/operations.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
+import { metaOf, timestamp } from '../resources/metadata.ts';
+
+const HOLDING_DATA: ReadonlySet<Kind> = new Set([
+  kinds.PersistentVolumeClaim,
+  kinds.PersistentVolume,
+  kinds.VolumeSnapshot,
+]);
+
+/**
+ * Deletes any object but a pod or a namespace. One that stands for data is only marked, and the controller removes it
+ * once nothing uses it. Empty when it is marked already.
+ */
+export function deleteOrMark(object: AnyObject): Transaction {
+  if (!HOLDING_DATA.has(kindOf(object))) return [removeObject(object)];
+  const metadata = metaOf(object);
+  return metadata.deletionTimestamp
+    ? []
+    : [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
+}

@@ -1,0 +1,76 @@
+import { randomUUID } from 'node:crypto';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import { inboxPrefixOf } from './subjects.ts';
+
+/** Senders split their batches to stay under this. NATS itself allows 1 MiB unless told otherwise. */
+export const MESSAGE_MAX_BYTES = 512 * 1024;
+
+export interface BusMessage {
+  readonly subject: string;
+  readonly data: Uint8Array;
+  /** Answers a request. Does nothing for a plain message, or one whose inbox is not where it belongs. */
+  respond(data: Uint8Array): void;
+}
+
+/** What it throws or rejects with is logged, so one malformed message cannot end a service. */
+export type MessageHandler = (message: BusMessage) => void | Promise<void>;
+
+/** Best effort: any message may be lost, repeated or reordered. */
+export interface Bus {
+  publish(subject: string, data: Uint8Array): void;
+  /** In `pattern`, `*` matches one token and a final `>` the rest. Returns the function that unsubscribes. */
+  subscribe(pattern: string, handler: MessageHandler): () => void;
+  /** The first reply. Fails as Unavailable when nobody listens, and DeadlineExceeded when nobody answers. */
+  request(subject: string, data: Uint8Array, options: { timeoutMs: number }): Promise<Uint8Array>;
+  /** Resolves once everything sent and subscribed so far has reached the server. */
+  flush(): Promise<void>;
+  /** False while cut off, when others' silence says nothing about them. */
+  isConnected(): boolean;
+  /** How other machines get on. Only the control plane's connection to NATS has one. */
+  readonly door?: BusDoor;
+  close(): Promise<void>;
+}
+
+export interface BusDoor {
+  /** As `--nats` was given. */
+  readonly url: string;
+  /** False on a NATS of the user's own that has a password, or none. */
+  checksCredentials(): boolean;
+  /**
+   * Has every server that can be reached let in the nodes with these signers, and cut off all others. A server forgets
+   * when it restarts, so say it again and again. The list is asked for at the last moment.
+   */
+  admitOnly(nodeSigners: () => readonly string[]): Promise<void>;
+}
+
+export function checkMessageSize(subject: string, data: Uint8Array): void {
+  if (data.length <= MESSAGE_MAX_BYTES) return;
+  throw new BerthError('ResourceExhausted', `a message on ${subject} is ${data.length} bytes; the limit is 512 KiB`);
+}
+
+export function createInbox(subject: string): string {
+  return inboxPrefixOf(subject) + randomUUID();
+}
+
+/** Keeps a node from having a service publish, as a reply, on a subject the node may not use. */
+export function mayReplyTo(subject: string, inbox: string | undefined): inbox is string {
+  const prefix = inboxPrefixOf(subject);
+  // NATS hangs up on whoever publishes to a subject that is too long.
+  return inbox?.startsWith(prefix) === true && /^[\w-]{1,64}$/.test(inbox.slice(prefix.length));
+}
+
+export function nobodyListens(subject: string, cause?: unknown): BerthError {
+  return new BerthError('Unavailable', `nobody is listening on ${subject}`, { cause });
+}
+
+export function nobodyAnswered(subject: string, timeoutMs: number, cause?: unknown): BerthError {
+  return new BerthError('DeadlineExceeded', `no answer on ${subject} within ${timeoutMs} ms`, { cause });
+}
+
+export function deliver(handler: MessageHandler, message: BusMessage, onError: (error: unknown) => void): void {
+  try {
+    handler(message)?.catch(onError);
+  } catch (error) {
+    onError(error);
+  }
+}

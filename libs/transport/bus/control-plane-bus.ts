@@ -1,0 +1,52 @@
+import { settlesWithin } from '../../basics/async/wait.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import type { Logger } from '../../basics/process/logger.ts';
+import type { ClusterKeys } from '../trust/keys.ts';
+import type { Bus, BusDoor } from './bus.ts';
+import { connectNatsBus, type NatsBus, openNatsBus } from './nats-bus.ts';
+import { accountUpdateSubject, natsOperatorOf } from './nats-operator.ts';
+
+const UPDATE_TIMEOUT_MS = 2_000;
+
+export interface ControlPlaneBusOptions {
+  readonly url: string;
+  readonly keys: ClusterKeys;
+  readonly log: Logger;
+  readonly waitUntil?: Promise<unknown>;
+}
+
+/** Connects with the credential that the keys give, if the server asks for one. */
+export async function connectControlPlaneBus({
+  keys,
+  ...options
+}: ControlPlaneBusOptions): Promise<Bus & { readonly door: BusDoor }> {
+  const { url, log } = options;
+  const operator = natsOperatorOf(keys);
+  const authority = keys.authority.certificate;
+  const bus = await connectNatsBus({ ...options, authority, credential: operator.controlPlaneCredential() });
+  let doorkeeper: NatsBus | undefined;
+  let last: { signers: readonly string[]; account: Buffer } | undefined;
+
+  function openDoorkeeper(): NatsBus {
+    const access = { url, authority, credential: operator.doorkeeperCredential() };
+    // The main connection says whatever this one would.
+    return openNatsBus({ access: () => access, log: log.child({}, { level: 'silent' }) });
+  }
+
+  async function admitOnly(nodeSigners: () => readonly string[]): Promise<void> {
+    doorkeeper ??= openDoorkeeper();
+    await settlesWithin(UPDATE_TIMEOUT_MS, doorkeeper.connected);
+    const signers = nodeSigners();
+    if (last?.signers !== signers) last = { signers, account: Buffer.from(operator.accountJwt(signers)) };
+    const subject = accountUpdateSubject(operator.accountId);
+    const reply = await doorkeeper.requestLarge(subject, last.account, { timeoutMs: UPDATE_TIMEOUT_MS });
+    const { error } = JSON.parse(Buffer.from(reply).toString());
+    if (error) throw new BerthError('FailedPrecondition', `NATS refused the list of nodes: ${error.description}`);
+  }
+
+  return {
+    ...bus,
+    door: { url, checksCredentials: bus.usesCredential, admitOnly },
+    close: async () => void (await Promise.all([bus.close(), doorkeeper?.close()])),
+  };
+}

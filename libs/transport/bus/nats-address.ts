@@ -1,0 +1,54 @@
+import { BerthError } from '../../basics/errors/berth-error.ts';
+
+export interface NatsServer {
+  /** "host:port". */
+  readonly address: string;
+  readonly hostname: string;
+  readonly tls: boolean;
+  readonly user: string;
+  readonly password: string;
+  /** For a server that another told of: that one's host name, which its certificate may bear in place of its own. */
+  readonly vouchedBy?: string;
+}
+
+const hostnameOf = (address: string): string => address.replace(/:\d+$/, '').replace(/^\[(.*)\]$/, '$1');
+
+function decode(text: string): string {
+  try {
+    return decodeURIComponent(text);
+  } catch {
+    throw new BerthError('InvalidArgument', 'in a NATS address, write "%" as "%25"');
+  }
+}
+
+/** One or more of nats://[user:password@]host:port or tls://…, with commas between. The first's password is for all. */
+export function parseNatsServers(urls: string): NatsServer[] {
+  const parsed = urls.split(',').map((text) => {
+    const url = URL.canParse(text) ? new URL(text) : undefined;
+    if (url?.host && ['nats:', 'tls:'].includes(url.protocol)) return url;
+    throw new BerthError('InvalidArgument', 'a NATS address looks like nats://127.0.0.1:4222');
+  });
+  return parsed.map((url) => {
+    const { username, password } = url.username ? url : (parsed[0] ?? url);
+    return {
+      address: url.host,
+      hostname: hostnameOf(url.host),
+      tls: url.protocol === 'tls:' || parsed[0]?.protocol === 'tls:',
+      user: decode(username),
+      password: decode(password),
+    };
+  });
+}
+
+/** A member of its cluster that `server` has told of. */
+export function peerOf(server: NatsServer, address: string): NatsServer {
+  return { ...server, address, hostname: hostnameOf(address), vouchedBy: server.vouchedBy ?? server.hostname };
+}
+
+/** The addresses one by one, each with the scheme and password that it had from the first. */
+export function spellOutNatsUrls(urls: string): string[] {
+  return parseNatsServers(urls).map(({ tls, user, password, address }) => {
+    const login = [user, password].filter(Boolean).map(encodeURIComponent).join(':');
+    return `${tls ? 'tls' : 'nats'}://${login && `${login}@`}${address}`;
+  });
+}

@@ -1,0 +1,162 @@
+import { ErrorCode, type NatsConnection, NatsError, type Subscription } from 'nats';
+import { createDeferred } from '../../basics/async/wait.ts';
+import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
+import type { Logger } from '../../basics/process/logger.ts';
+import {
+  type Bus,
+  checkMessageSize,
+  createInbox,
+  deliver,
+  type MessageHandler,
+  mayReplyTo,
+  nobodyAnswered,
+  nobodyListens,
+} from './bus.ts';
+import { parseNatsServers } from './nats-address.ts';
+import { keepLinked, type NatsAccess } from './nats-link.ts';
+
+export interface NatsBus extends Bus {
+  /** Resolves at the first connection. */
+  readonly connected: Promise<void>;
+  /** Whether the server that was last reached asked for the credential. */
+  usesCredential(): boolean;
+  /** Without Berth's own limit on size. */
+  requestLarge: Bus['request'];
+}
+
+export interface NatsBusOptions {
+  /** Asked before each attempt to connect. */
+  access(): NatsAccess;
+  readonly log: Logger;
+  /** Called whenever no server can be reached (Unavailable) or one refuses (Unauthenticated). It keeps trying. */
+  onFailure?(failure: BerthError): void;
+}
+
+interface Listener {
+  readonly pattern: string;
+  readonly handler: MessageHandler;
+  subscription?: Subscription;
+}
+
+const unreachable = (): BerthError => new BerthError('Unavailable', 'NATS is unreachable');
+
+function requestFailure(subject: string, timeoutMs: number, cause: unknown): BerthError {
+  const code = cause instanceof NatsError ? cause.code : undefined;
+  if (code === ErrorCode.NoResponders) return nobodyListens(subject, cause);
+  if (code === ErrorCode.Timeout) return nobodyAnswered(subject, timeoutMs, cause);
+  return new BerthError('Unavailable', `a request on ${subject} failed: ${messageOf(cause)}`, { cause });
+}
+
+/** Usable at once, as a bus that is cut off. It connects in the background, and reconnects for ever. */
+export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOptions): NatsBus {
+  parseNatsServers(access().url);
+  const listeners = new Set<Listener>();
+  const unanswered = new Set<(failure: BerthError) => void>();
+  const connected = createDeferred();
+  let connection: NatsConnection | undefined;
+  let usesCredential = false;
+  const live = (): NatsConnection | undefined => (connection?.isClosed() ? undefined : connection);
+
+  function publish(subject: string, data: Uint8Array): void {
+    checkMessageSize(subject, data);
+    // Nothing is kept for later: every sender copes with loss.
+    live()?.publish(subject, data);
+  }
+
+  function attach(listener: Listener): void {
+    const { pattern, handler } = listener;
+    listener.subscription = live()?.subscribe(pattern, {
+      callback(error, received) {
+        if (error) return log.warn({ err: error, pattern }, 'subscription failed');
+        const { subject, data } = received;
+        const respond = (answer: Uint8Array): void => {
+          if (mayReplyTo(subject, received.reply)) publish(received.reply, answer);
+        };
+        deliver(handler, { subject, data, respond }, (err) => log.warn({ err, subject }, 'message not handled'));
+      },
+    });
+  }
+
+  const requestLarge: Bus['request'] = (subject, data, { timeoutMs }) =>
+    new Promise((resolve, reject) => {
+      const asked = live()?.request(subject, data, { timeout: timeoutMs, noMux: true, reply: createInbox(subject) });
+      if (asked === undefined) throw unreachable();
+      // The client never settles a request whose connection has closed.
+      unanswered.add(reject);
+      asked
+        .then(
+          (reply) => resolve(reply.data),
+          (cause) => reject(requestFailure(subject, timeoutMs, cause)),
+        )
+        .finally(() => unanswered.delete(reject));
+    });
+
+  const link = keepLinked({
+    access,
+    log,
+    onFailure,
+    onConnect(dialled) {
+      connection = dialled.connection;
+      usesCredential = dialled.usedCredential;
+      for (const listener of listeners) attach(listener);
+      connected.resolve();
+    },
+    onDisconnect() {
+      for (const reject of unanswered) reject(unreachable());
+      unanswered.clear();
+    },
+  });
+
+  return {
+    connected: connected.promise,
+    usesCredential: () => usesCredential,
+    publish,
+    subscribe(pattern, handler) {
+      const listener: Listener = { pattern, handler };
+      listeners.add(listener);
+      attach(listener);
+      return () => {
+        listeners.delete(listener);
+        listener.subscription?.unsubscribe();
+      };
+    },
+    async request(subject, data, options) {
+      checkMessageSize(subject, data);
+      return requestLarge(subject, data, options);
+    },
+    requestLarge,
+    flush: async () => live()?.flush(),
+    isConnected: () => live() !== undefined,
+    close: link.close,
+  };
+}
+
+export interface ConnectOptions extends NatsAccess {
+  readonly log: Logger;
+  /** With this, it waits for a server that is not there yet, until the promise resolves. A refusal still fails. */
+  readonly waitUntil?: Promise<unknown>;
+}
+
+/** Resolves once connected. From then on it reconnects for ever. */
+export async function connectNatsBus({ log, waitUntil, ...access }: ConnectOptions): Promise<NatsBus> {
+  const failed = createDeferred<never>();
+  let connecting = true;
+  const bus = openNatsBus({
+    access: () => access,
+    log,
+    onFailure(failure) {
+      if (!connecting || (waitUntil && failure.code === 'Unavailable')) return;
+      void bus.close();
+      failed.reject(failure);
+    },
+  });
+  void waitUntil?.then(() => {
+    if (!connecting) return;
+    void bus.close();
+    failed.reject(new BerthError('Cancelled', 'stopped while waiting for NATS'));
+  });
+  await Promise.race([bus.connected, failed.promise]).finally(() => {
+    connecting = false;
+  });
+  return bus;
+}

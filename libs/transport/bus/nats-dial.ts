@@ -1,0 +1,88 @@
+import { checkServerIdentity, type ConnectionOptions as TlsOptions } from 'node:tls';
+import { type ConnectionOptions, connect, jwtAuthenticator, type NatsConnection, NatsError } from 'nats';
+import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
+import type { NatsServer } from './nats-address.ts';
+
+const DIAL_TIMEOUT_MS = 5_000;
+/** A frozen server is left within 4 s. The wait is in several parts, so that one stall here is not taken for it. */
+const PING_INTERVAL_MS = 1_000;
+const UNANSWERED_PINGS_MAX = 3;
+const UNTRUSTED = /^(UNABLE_TO_(VERIFY|GET)_|SELF_SIGNED_|DEPTH_ZERO_|CERT_SIGNATURE_)/;
+
+/** For a server in operator mode. */
+export interface BusCredential {
+  readonly jwt: string;
+  readonly seed: string;
+}
+
+export interface BusIdentity {
+  /** The cluster's authority, in PEM. It is trusted beside the system's. */
+  readonly authority?: string;
+  /** Shown to a server that asks for one, unless the address has a password. */
+  readonly credential?: BusCredential;
+}
+
+export interface Dialled {
+  readonly connection: NatsConnection;
+  readonly usedCredential: boolean;
+}
+
+/** Node cannot add one authority to the system's, so each is tried in turn. Undefined lets the server choose TLS. */
+function trustsFor(
+  { tls, hostname, vouchedBy }: NatsServer,
+  authority: string | undefined,
+): (TlsOptions | undefined)[] {
+  // The client passes on no name for an IP address, and Node would then expect "localhost".
+  const system: TlsOptions = {
+    checkServerIdentity: (_name, certificate) =>
+      checkServerIdentity(hostname, certificate) && checkServerIdentity(vouchedBy ?? hostname, certificate),
+  };
+  const cluster = authority ? [{ ...system, ca: authority }] : [];
+  return tls ? [...cluster, system] : [undefined, ...cluster];
+}
+
+function failureOf({ address }: NatsServer, cause: unknown): BerthError {
+  return cause instanceof NatsError && cause.isAuthError()
+    ? new BerthError('Unauthenticated', `NATS at ${address} refused the credential`, { cause })
+    : new BerthError('Unavailable', `cannot reach NATS at ${address}: ${reasonOf(cause)}`, { cause });
+}
+
+function reasonOf(cause: unknown): string {
+  return cause instanceof NatsError && cause.message === 'tls' ? 'it does not offer TLS' : messageOf(cause);
+}
+
+/** One connection to one server, which ends when it is lost. A refusal fails as Unauthenticated. */
+export async function dialNats(server: NatsServer, { authority, credential }: BusIdentity): Promise<Dialled> {
+  const { address, user, password } = server;
+  let usedCredential = false;
+  const authenticator: ConnectionOptions['authenticator'] = (nonce) => {
+    if (!nonce || !credential) return undefined;
+    usedCredential = true;
+    return jwtAuthenticator(credential.jwt, Buffer.from(credential.seed))(nonce);
+  };
+
+  let failure: unknown;
+  for (const tls of trustsFor(server, authority)) {
+    try {
+      const connection = await connect({
+        servers: address,
+        ...(password ? { user, pass: password } : user ? { token: user } : { authenticator }),
+        ...(tls && { tls: tls as ConnectionOptions['tls'] }),
+        timeout: DIAL_TIMEOUT_MS,
+        // The client paces its own attempts by the wall clock, and would sit out a step backwards.
+        reconnect: false,
+        ignoreClusterUpdates: true,
+        // Its own lookup skips /etc/hosts, and first waits half a minute for a name server that is away.
+        resolve: false,
+        pingInterval: PING_INTERVAL_MS,
+        maxPingOut: UNANSWERED_PINGS_MAX,
+        noAsyncTraces: true,
+      });
+      return { connection, usedCredential };
+    } catch (cause) {
+      failure = cause;
+      if (!UNTRUSTED.test(errnoOf(cause) ?? '')) break;
+    }
+  }
+  throw failureOf(server, failure);
+}

@@ -1,0 +1,97 @@
+import { randomUUID } from 'node:crypto';
+import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import {
+  type NodeResult,
+  NodeResultSchema,
+  type Operation,
+  OperationSchema,
+  type StepSchema,
+} from '../../../gen/berth/v1/operation_pb.ts';
+import { OperationService, type ReadStepLogResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import { metaOf } from '../../model/resources/metadata.ts';
+import type { Fence } from '../manager/term.ts';
+import { type Channel, type Client, createClient } from '../rpc/client.ts';
+import { type FollowOptions, followOperation, type OperationState } from './follow.ts';
+import { watchResends } from './resent.ts';
+import { stepCallTimeoutMs } from './timeouts.ts';
+
+/** The way to command delivery: a channel to the API, or for Berth's own services one to the leader itself. */
+export interface CommandRoute {
+  readonly channel: Channel;
+  /** Recorded as the sender. The API records the token's holder instead. */
+  readonly sender?: string;
+}
+
+export interface OperationOptions extends Pick<FollowOptions, 'onProgress'> {
+  /** Nothing is run or stored. Each result's output says what would have been done. */
+  readonly dryRun?: boolean;
+}
+
+/** A failure on a node is a result. These throw only when a request is refused, or its term ends. */
+export interface CommandDelivery {
+  /**
+   * Stores the operation and waits for its end. One of the same name and spec is joined and not run again, so a
+   * controller that derives the name from its own object can call this in every term until it has the outcome.
+   */
+  deliverOperation(
+    operation: MessageInitShape<typeof OperationSchema>,
+    options?: OperationOptions,
+  ): Promise<OperationState>;
+  /** One result for each node. Nothing is stored, and the step is cancelled if the term ends. */
+  deliverStep(
+    step: MessageInitShape<typeof StepSchema>,
+    options?: { input?: Uint8Array; dryRun?: boolean },
+  ): Promise<NodeResult[]>;
+  /** The same for one program on one node. Look at `phase`, `exitCode`, `output` and `errorOutput`. */
+  deliverCommand(node: string, command: readonly string[], options?: { timeoutSeconds?: number }): Promise<NodeResult>;
+  readLog(request: {
+    operation: string;
+    step: string;
+    node: string;
+    offset?: bigint;
+    length?: number;
+  }): Promise<ReadStepLogResponse>;
+  /** Returns once the request is stored. `deliverOperation` then ends as Cancelled. */
+  cancelOperation(name: string): Promise<Operation | undefined>;
+}
+
+export function createCommandDelivery(
+  route: CommandRoute | undefined,
+  { fence, signal }: { fence?: Fence; signal?: AbortSignal } = {},
+): CommandDelivery {
+  const origin = { sender: route?.sender, fence };
+
+  function client(): Client<typeof OperationService> {
+    if (route) return createClient(OperationService, route.channel);
+    throw new BerthError('FailedPrecondition', 'to deliver commands, create the manager with the "commands" option');
+  }
+
+  return {
+    async deliverOperation(init, { dryRun, onProgress } = {}) {
+      const draft = create(OperationSchema, init);
+      if (dryRun) {
+        const options = { signal, timeoutMs: stepCallTimeoutMs(draft.spec?.steps ?? []) };
+        const { operation = draft, results } = await client().dryRunOperation({ operation: draft }, options);
+        return { operation, results };
+      }
+      const { operation = draft } = await client().submitOperation({ operation: draft, origin }, { signal });
+      return followOperation(client(), metaOf(operation), { signal, onProgress });
+    },
+    async deliverStep(step, options) {
+      const request = { ...options, id: randomUUID(), step, origin };
+      const { onRepeat, judge } = watchResends();
+      const { results } = await client().runStep(request, { signal, onRepeat, timeoutMs: stepCallTimeoutMs([step]) });
+      return options?.dryRun ? results : results.map(judge);
+    },
+    async deliverCommand(node, command, options = {}) {
+      const request = { ...options, id: randomUUID(), node, command: [...command], origin };
+      const { onRepeat, judge } = watchResends();
+      const timeoutMs = stepCallTimeoutMs([options]);
+      const { result } = await client().runCommand(request, { signal, onRepeat, timeoutMs });
+      return judge(result ?? create(NodeResultSchema));
+    },
+    readLog: async (request) => client().readStepLog(request, { signal }),
+    cancelOperation: async (name) => (await client().cancelOperation({ name, origin }, { signal })).operation,
+  };
+}

@@ -1,0 +1,34 @@
+import { settlesWithin } from '../../basics/async/wait.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import type { CallOptions, Channel } from './client.ts';
+
+/** A channel that cannot be opened until its CA is known. A call fails if that does, and the next one asks again. */
+export function deferChannel(
+  findAuthority: () => Promise<string>,
+  open: (ca: string) => Channel,
+  defaultTimeoutMs: number,
+): Channel {
+  let channel: Channel | undefined;
+  let closed = false;
+
+  async function opened({ timeoutMs = defaultTimeoutMs }: CallOptions): Promise<Channel> {
+    if (channel) return channel;
+    const finding = findAuthority();
+    if (!(await settlesWithin(timeoutMs, finding))) throw new BerthError('DeadlineExceeded', 'Deadline exceeded');
+    const ca = await finding;
+    if (closed) throw new BerthError('Cancelled', 'the call was cancelled');
+    channel ??= open(ca);
+    return channel;
+  }
+
+  return {
+    unary: async (method, request, options) => (await opened(options)).unary(method, request, options),
+    async *stream(method, request, options) {
+      yield* (await opened(options)).stream(method, request, options);
+    },
+    close() {
+      closed = true;
+      channel?.close();
+    },
+  };
+}

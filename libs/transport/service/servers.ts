@@ -1,0 +1,74 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { type StoredServer, StoredServerSchema } from '../../../gen/berth/internal/v1/servers_pb.ts';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { fromBinary } from '../../basics/codec/codec.ts';
+import { joinHostPort } from '../../basics/net/address.ts';
+import type { Bus } from '../bus/bus.ts';
+import { encodeToken } from '../bus/subjects.ts';
+import { encode } from '../rpc/wire.ts';
+import { put } from '../store/operations.ts';
+import type { Store } from '../store/store.ts';
+
+export const SERVERS = 'servers';
+/** etcd advises no more: each member makes every write slower. */
+export const SERVERS_MAX = 7;
+const PRESENCE_TIMEOUT_MS = 2_000;
+
+/** A port is 0 if the server does not run that program itself. */
+export type Ports = Readonly<Record<'api' | 'nats' | 'natsRoutes' | 'etcd' | 'etcdPeers', number>>;
+
+export interface ServerPlace {
+  readonly name: string;
+  readonly host: string;
+  readonly ports?: Ports;
+}
+
+/** What the services in a `berth up --listen` know of the server around them. */
+export interface OwnServer extends ServerPlace {
+  /** Its store is LMDB, which no other server can share. */
+  readonly alone: boolean;
+  /** It starts a cluster, so any others that the store names were in a backup, or have been given up on. */
+  isFounding(): boolean;
+  /** It has been among the servers, so if the store names only others, they have removed it. */
+  wasAdmitted(): boolean;
+  /** Told every server, once this one is among them and again at each change. */
+  learn(servers: readonly ServerPlace[]): Promise<void>;
+  /** Takes another server out of the supervised etcd, if there is one. It may be repeated. */
+  dismiss(server: ServerPlace): Promise<void>;
+}
+
+/** Without the rest of a stored record. */
+export function placeOf({ name, host, ports }: ServerPlace): ServerPlace {
+  const { api = 0, nats = 0, natsRoutes = 0, etcd = 0, etcdPeers = 0 } = ports ?? {};
+  return { name, host, ports: { api, nats, natsRoutes, etcd, etcdPeers } };
+}
+
+export const addressOf = ({ host, ports }: ServerPlace, port: keyof Ports): string =>
+  joinHostPort(host, ports?.[port] ?? 0);
+
+/** A server that is up answers any request here. */
+export const presenceSubject = (name: string): string => `berth.servers.${encodeToken(name)}`;
+
+export function isServerUp(bus: Bus, name: string): Promise<boolean> {
+  return bus.request(presenceSubject(name), new Uint8Array(), { timeoutMs: PRESENCE_TIMEOUT_MS }).then(
+    () => true,
+    () => false,
+  );
+}
+
+export function removedMessage(name: string): string {
+  return `server ${name} was removed from its cluster; to bring it back, start it again with --join and a new token`;
+}
+
+/** In order of name. */
+export async function listServers(store: Store): Promise<StoredServer[]> {
+  const { entries } = await store.list({ collection: SERVERS, limit: 1_000 });
+  return entries.map(({ value }) => fromBinary(StoredServerSchema, value));
+}
+
+export function putServer(
+  server: MessageInitShape<typeof StoredServerSchema> & { name: string },
+  ifRevision?: bigint,
+): Operation {
+  return put({ collection: SERVERS, key: server.name, ifRevision }, encode(StoredServerSchema, server));
+}

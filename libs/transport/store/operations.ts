@@ -1,0 +1,86 @@
+import type { MessageShape } from '@bufbuild/protobuf';
+import { Action, type Operation, OperationSchema } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
+import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../../model/resources/kinds.ts';
+import { keyOf, metaOf, revisionOf } from '../../model/resources/metadata.ts';
+import type { Labels } from '../../model/resources/selectors.ts';
+import type { FeedEntry } from '../feed/feed-source.ts';
+import type { Fence } from '../manager/term.ts';
+
+/** Every back end can take a transaction this large in one atomic write. */
+export const TRANSACTION_MAX_WRITES = 120;
+export const TRANSACTION_MAX_BYTES = 1280 * 1024;
+/** Beyond that, a transaction may only create keys, up to these totals. It is as atomic, but takes several flushes. */
+export const LARGE_TRANSACTION_MAX_WRITES = 10_000;
+export const LARGE_TRANSACTION_MAX_BYTES = 16 * 1024 * 1024;
+
+/** The collection of leases. The revision of one is its holder's term. */
+export const LEASES = 'leases';
+export const CREDENTIALS = 'credentials';
+
+/** Lands whole or not at all. */
+export type Transaction = readonly Operation[];
+
+/** With `ifRevision`, the key must be at that revision; 0 means that it must not exist. */
+export interface Target {
+  readonly collection: string;
+  readonly key: string;
+  readonly ifRevision?: bigint;
+}
+
+const NO_BYTES = new Uint8Array();
+
+function operation(
+  action: Action,
+  { collection, key, ifRevision }: Target,
+  value: Uint8Array = NO_BYTES,
+  labels: Labels = {},
+): Operation {
+  return { $typeName: OperationSchema.typeName, action, collection, key, ifRevision, value, labels };
+}
+
+export function put(target: Target, value: Uint8Array, labels?: Labels): Operation {
+  return operation(Action.PUT, target, value, labels);
+}
+
+export function remove(target: Target): Operation {
+  return operation(Action.DELETE, target);
+}
+
+export function check(target: Required<Target>): Operation {
+  return operation(Action.UNSPECIFIED, target);
+}
+
+/** For a write made on another leader's behalf, beside the writer's own fence. */
+export function checkFence({ lease, term }: Fence): Operation {
+  return check({ collection: LEASES, key: lease, ifRevision: term });
+}
+
+/** An upper bound on what the operation adds to a write. */
+export function operationBytes({ collection, key, value, labels }: Operation): number {
+  let bytes = collection.length + key.length + value.length + 64;
+  for (const name in labels) bytes += name.length + (labels[name]?.length ?? 0) + 8;
+  return bytes;
+}
+
+/** An object's key, at the revision it was read at. For one that was never stored, that it does not exist. */
+export function targetOf(object: AnyObject): Required<Target> {
+  return { collection: kindOf(object).collection, key: keyOf(metaOf(object)), ifRevision: revisionOf(object) };
+}
+
+/** Writes any object but a pod, unless it has changed since it was read. Pods are in libs/model/pods. */
+export function putObject(object: AnyObject): Operation {
+  const { schema } = kindOf(object);
+  const stored = { ...object, metadata: { ...metaOf(object), resourceVersion: '' } };
+  return put(targetOf(object), toBinary(schema, stored as MessageShape<typeof schema>), stored.metadata.labels);
+}
+
+export function removeObject(object: AnyObject): Operation {
+  return remove(targetOf(object));
+}
+
+export function decodeObject<Of extends Kind>(kind: Of, entry: FeedEntry): ObjectOf<Of> {
+  const object = fromBinary(kind.schema, entry.value) as ObjectOf<Of>;
+  if (object.metadata) object.metadata.resourceVersion = String(entry.revision);
+  return object;
+}

@@ -1,0 +1,140 @@
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { hostname } from 'node:os';
+import { join } from 'node:path';
+import { settlesWithin } from '../libs/basics/async/wait.ts';
+import { overTls } from '../libs/basics/net/address.ts';
+import { homeFiles, readOrCreateSecret, readSecret } from '../libs/basics/process/home.ts';
+import type { Logger } from '../libs/basics/process/logger.ts';
+import type { Settings, ValuesOf } from '../libs/basics/process/settings.ts';
+import type { SimulatedDisk } from '../libs/model/volumes/simulated-disk.ts';
+import type { Bus } from '../libs/transport/bus/bus.ts';
+import type { Presence } from '../libs/transport/rpc/server.ts';
+import { addressOf, type OwnServer } from '../libs/transport/service/servers.ts';
+import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
+import { type ClusterKeys, serviceTokenOf } from '../libs/transport/trust/keys.ts';
+import type { Monitor } from './monitor.ts';
+import { addressesOf } from './presence.ts';
+import { controlPlane, type Listed, type MachineContext, perMachine } from './services.ts';
+import type { Teardown } from './shutdown.ts';
+
+const STORE_WAIT_MS = 3_000;
+
+interface EmbeddedOptions extends Presence {
+  readonly bus: Bus;
+  readonly log: Logger;
+  /** The caller must hold its lock. */
+  readonly home: string;
+  readonly keys: ClusterKeys;
+  readonly leaseTtlMs: number;
+  readonly nodes: number;
+  readonly simulatedNodes: number;
+  readonly simulatedDisk?: readonly SimulatedDisk[];
+  readonly teardown: Teardown;
+  readonly monitor?: Monitor;
+  readonly server?: OwnServer;
+  /** Resolves once a supervised store can be opened. */
+  readonly storeReady?: Promise<void>;
+  valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
+}
+
+export interface Embedded {
+  readonly apiAddress: string;
+  readonly httpAddress: string;
+  stopPods(): Promise<void>;
+}
+
+/** Every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could be run. */
+export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
+  const { bus, log, home, host, listenHost, identity, allowsPlain, keys, leaseTtlMs, server, teardown, valuesFor } =
+    options;
+  // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
+  const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
+  const contextFor = (service: string): ServiceContext => ({
+    bus,
+    log: log.child({ service }),
+    home,
+    host,
+    listenHost,
+    identity,
+    allowsPlain,
+    keys,
+    serviceToken: serviceTokenOf(keys),
+    leaseTtlMs,
+    seat,
+    server,
+  });
+
+  const keep = <Service extends RunningService>(name: string, service: Service): Service => {
+    teardown.add(service);
+    return options.monitor?.watch(name, service) ?? service;
+  };
+
+  async function startMachine(apiAddress: string) {
+    const token = await readSecret(homeFiles.adminToken(home));
+    const machineFor = (service: string): MachineContext => ({
+      bus,
+      log: log.child({ service }),
+      home,
+      ...addressesOf({ host: listenHost ?? host, advertise: host }),
+      ca: identity?.ca,
+      apiAddress,
+      token,
+    });
+    const router = keep(
+      'router',
+      await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
+    );
+    const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
+    for (let number = 1; number <= options.nodes; number++) {
+      const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
+      agents.push(
+        keep(
+          'agent',
+          await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
+        ),
+      );
+    }
+    return { router, agents, machineFor, token };
+  }
+
+  // A server that boots with no majority runs its saved pods and routes meanwhile, as a cut-off agent does.
+  const { storeReady = Promise.resolve() } = options;
+  const isCutOff =
+    server && existsSync(homeFiles.adminToken(home)) && !(await settlesWithin(STORE_WAIT_MS, storeReady));
+  const early = isCutOff ? await startMachine(overTls(addressOf(server, 'api'))) : undefined;
+  await storeReady;
+
+  const { storage, api: apiListing, ...elected } = controlPlane;
+  keep('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
+  const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
+  const services: RunningService[] = [api];
+  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
+    const service = keep(name, await listed.start(contextFor(name), valuesFor(listed.settings)));
+    // Among several servers, it may stay on standby for ever.
+    if (server?.alone !== false) services.push(service);
+  }
+  await api.ready();
+
+  const { router, agents, machineFor, token } = early ?? (await startMachine(api.address));
+  if (options.simulatedNodes > 0) {
+    const { startSimulatedNodes } = await import('../services/agent/simulated/nodes.ts');
+    const context = { ...machineFor('simulated'), joinToken: token };
+    services.push(
+      teardown.add(
+        await startSimulatedNodes(context, {
+          count: options.simulatedNodes,
+          disks: options.simulatedDisk,
+          heartbeatMs: valuesFor(perMachine.agent.settings).heartbeat,
+        }),
+      ),
+    );
+  }
+  await Promise.all([...services, router, ...agents].map((service) => service.ready()));
+
+  return {
+    apiAddress: api.address,
+    httpAddress: router.httpAddress,
+    stopPods: async () => void (await Promise.all(agents.map((agent) => agent.stopPods()))),
+  };
+}

@@ -1,0 +1,93 @@
+import { readFileSync } from 'node:fs';
+import { Etcd3, type IMember } from 'etcd3';
+import { sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import type { CertificateFiles } from '../../libs/transport/trust/renewal.ts';
+
+/** Every member's certificate bears it. */
+export const ETCD_NAME = 'etcd.berth.internal';
+const CALL_TIMEOUT_MS = 5_000;
+const RETRY_MS = 250;
+const JOIN_PATIENCE_MS = 60_000;
+const REMOVE_PATIENCE_MS = 8_000;
+/** What etcd's refusals mean to someone who runs Berth. */
+const EXPLANATIONS: readonly (readonly [RegExp, string])[] = [
+  [/too many learner/, 'another server has not finished joining; let it finish, or "berth server remove" it'],
+  [/unhealthy cluster|not enough started members/, 'another server is down; start it, or "berth server remove" it'],
+];
+
+/** Changes to who is in etcd. Each may be repeated, so a join that was interrupted goes on where it stopped. */
+interface EtcdMembers {
+  /** A learner has no vote, so one that never starts costs no quorum. Resolves to all the members. */
+  addLearner(peerUrl: string): Promise<IMember[]>;
+  /** Waits for as long as the learner takes to catch up, which etcd checks. */
+  promote(peerUrl: string): Promise<void>;
+  remove(peerUrl: string): Promise<void>;
+}
+
+interface Options {
+  /** "host:port" of members to ask. Not of learners, which answer none of this. */
+  endpoints(): readonly string[];
+  readonly files: CertificateFiles;
+  readonly signal: AbortSignal;
+}
+
+const at = (members: readonly IMember[], peerUrl: string): IMember | undefined =>
+  members.find(({ peerURLs }) => peerURLs.includes(peerUrl));
+
+export function etcdMembers({ endpoints, files, signal }: Options): EtcdMembers {
+  function dial(endpoint: string): Etcd3 {
+    return new Etcd3({
+      hosts: `https://${endpoint}`,
+      credentials: {
+        rootCertificate: readFileSync(files.authorityFile),
+        certChain: readFileSync(files.certificateFile),
+        privateKey: readFileSync(files.keyFile),
+      },
+      defaultCallOptions: () => ({ deadline: Date.now() + CALL_TIMEOUT_MS }),
+      grpcOptions: { 'grpc.enable_http_proxy': 0, 'grpc.ssl_target_name_override': ETCD_NAME },
+    });
+  }
+
+  /** etcd refuses a change for five seconds after a member connects, so a refusal is not final at once. */
+  async function insist<Result>(
+    { what, patienceMs }: { what: string; patienceMs: number },
+    change: (cluster: Etcd3['cluster'], members: IMember[]) => Promise<Result>,
+  ): Promise<Result> {
+    const startedAtMs = performance.now();
+    let explanation: string | undefined;
+    for (let attempt = 0; ; attempt++) {
+      const client = dial(endpoints()[attempt % endpoints().length] ?? '');
+      try {
+        return await change(client.cluster, (await client.cluster.memberList({})).members);
+      } catch (cause) {
+        if (cause instanceof BerthError) throw cause;
+        explanation = EXPLANATIONS.find(([pattern]) => pattern.test(messageOf(cause)))?.[1] ?? explanation;
+        if (signal.aborted || performance.now() - startedAtMs > patienceMs) {
+          throw new BerthError('FailedPrecondition', `cannot ${what}: ${explanation ?? messageOf(cause)}`, { cause });
+        }
+      } finally {
+        client.close();
+      }
+      await sleep(RETRY_MS, signal);
+    }
+  }
+
+  return {
+    addLearner: (peerUrl) =>
+      insist({ what: 'join etcd', patienceMs: JOIN_PATIENCE_MS }, async (cluster, members) =>
+        at(members, peerUrl) ? members : (await cluster.memberAdd({ peerURLs: [peerUrl], isLearner: true })).members,
+      ),
+    promote: (peerUrl) =>
+      insist({ what: 'finish joining etcd', patienceMs: Number.POSITIVE_INFINITY }, async (cluster, members) => {
+        const member = at(members, peerUrl);
+        if (member === undefined) throw new Error('the member that was asked has not heard of this one');
+        if (member.isLearner) await cluster.memberPromote({ ID: member.ID });
+      }),
+    remove: (peerUrl) =>
+      insist({ what: 'remove it and keep a majority', patienceMs: REMOVE_PATIENCE_MS }, async (cluster, members) => {
+        const member = at(members, peerUrl);
+        if (member) await cluster.memberRemove({ ID: member.ID });
+      }),
+  };
+}

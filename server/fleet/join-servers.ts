@@ -1,0 +1,36 @@
+import { join } from 'node:path';
+import { ServerJoinService } from '../../gen/berth/internal/v1/servers_pb.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { homeFiles, readIfPresent, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { packageVersion } from '../../libs/basics/process/version.ts';
+import { createChannel, createClient } from '../../libs/transport/rpc/client.ts';
+import { placeOf, type ServerPlace } from '../../libs/transport/service/servers.ts';
+import { parseJoinToken } from '../../libs/transport/trust/join-token.ts';
+import { parseKeys } from '../../libs/transport/trust/keys.ts';
+import { fetchAuthority, fingerprintOf } from '../../libs/transport/trust/pinning.ts';
+
+async function checkSameCluster(home: string, fingerprint: string): Promise<void> {
+  const path = homeFiles.keys(home);
+  const saved = await readIfPresent(path);
+  if (!saved || fingerprintOf(parseKeys(saved.toString(), path).authority.certificate) === fingerprint) return;
+  throw new BerthError('FailedPrecondition', `${home} belongs to another cluster; use another BERTH_HOME`);
+}
+
+/** Spends the token, saves the cluster's keys in the home folder, and returns the other servers. */
+export async function joinServers(joinToken: string, place: ServerPlace, home: string): Promise<ServerPlace[]> {
+  const { addresses: address, fingerprint, bearer: token } = parseJoinToken(joinToken);
+  await checkSameCluster(home, fingerprint);
+  const channel = createChannel({ address, token, ca: await fetchAuthority(address, fingerprint) });
+  try {
+    const { keys, clusterId, peers } = await createClient(ServerJoinService, channel)
+      .joinServer({ server: { ...place, version: packageVersion() } })
+      .catch((cause: BerthError) => {
+        throw new BerthError(cause.code, `${place.name} cannot join: ${cause.message}`, { cause });
+      });
+    await writePrivateFile(homeFiles.keys(home), `${keys}\n`);
+    await writePrivateFile(join(home, 'cluster.id'), `${clusterId}\n`);
+    return peers.map(placeOf);
+  } finally {
+    channel.close();
+  }
+}

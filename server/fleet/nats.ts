@@ -1,0 +1,52 @@
+import { join } from 'node:path';
+import { writePrivateFile } from '../../libs/basics/process/home.ts';
+import { renderNatsConfig } from '../../libs/transport/bus/nats-config.ts';
+import { addressOf } from '../../libs/transport/service/servers.ts';
+import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
+import type { Site } from './site.ts';
+import { type Supervised, supervise } from './supervisor.ts';
+
+interface SupervisedNats {
+  /** As `--nats` takes it. */
+  readonly url: string;
+  /** For its next start. A newcomer dials the others itself, and a reload would disconnect the nodes. */
+  savePeers(): Promise<void>;
+}
+
+export async function startNats(site: Site, program: string): Promise<SupervisedNats> {
+  const { home, file, keys, lifetimeMs, log, teardown } = site;
+  const server = file.state();
+  const folder = join(home, 'nats');
+  const configFile = join(folder, 'nats.conf');
+  let nats: Supervised | undefined;
+  const tls = teardown.add(
+    await keepCertificateFiles({
+      authority: keys.authority,
+      order: { commonName: 'berth-nats', names: [server.host], lifetimeMs },
+      folder,
+      log,
+      reload: () => nats?.signal('SIGHUP'),
+    }),
+  );
+
+  function writeConfig(): Promise<void> {
+    const routes = file.state().peers.map((peer) => addressOf(peer, 'natsRoutes'));
+    const cluster = server.ports.natsRoutes ? { listen: addressOf(server, 'natsRoutes'), routes } : undefined;
+    return writePrivateFile(configFile, renderNatsConfig(keys, { listen: addressOf(server, 'nats'), tls, cluster }));
+  }
+
+  await writeConfig();
+  site.signal.throwIfAborted();
+  nats = teardown.add(
+    supervise({
+      name: 'nats-server',
+      program,
+      args: () => ['--config', configFile],
+      logFile: join(folder, 'nats.log'),
+      readyLine: /Server is ready/,
+      log,
+    }),
+  );
+  await nats.ready;
+  return { url: `tls://${addressOf(server, 'nats')}`, savePeers: writeConfig };
+}

@@ -1,0 +1,49 @@
+import { existsSync } from 'node:fs';
+import { rename } from 'node:fs/promises';
+import { join } from 'node:path';
+import { readPassphrase } from '../../cli/backup/passphrase-option.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts';
+import type { StoreSettings } from '../../services/storage/settings.ts';
+import { openKeys } from '../host.ts';
+import { describeBackup, verifyBackup } from '../restore/contents.ts';
+import { restoreBackup } from '../restore/restore.ts';
+
+interface Options {
+  readonly home: string;
+  readonly keys: string;
+  readonly slugStore: string;
+  readonly log: Logger;
+}
+
+/** A backup that is known to be whole. Its keys come first, since etcd's certificate is made from them. */
+interface CheckedBackup {
+  readonly keys: ClusterKeys;
+  restoreInto(store: StoreSettings): Promise<void>;
+}
+
+export async function checkBackup(
+  file: string,
+  { home, keys: keysFile, slugStore, log }: Options,
+): Promise<CheckedBackup> {
+  const passphrase = await readPassphrase(undefined);
+  const summary = await verifyBackup(file, passphrase);
+  const keys = parseKeys(summary.header.keys, file);
+  if (existsSync(keysFile || homeFiles.keys(home)) && (await openKeys(home, keysFile)).secret !== keys.secret) {
+    throw new BerthError(
+      'FailedPrecondition',
+      `${home} belongs to another cluster than ${file}; use another BERTH_HOME`,
+    );
+  }
+  return {
+    keys,
+    async restoreInto(store) {
+      await restoreBackup({ file, passphrase, home, keysFile, store, slugStore, log });
+      const lmdb = join(home, 'storage');
+      if (existsSync(lmdb)) await rename(lmdb, `${lmdb}.replaced-${Date.now()}`);
+      console.error(`Restored ${describeBackup(summary)}.`);
+    },
+  };
+}

@@ -1,0 +1,116 @@
+import { existsSync } from 'node:fs';
+import { isDeepStrictEqual } from 'node:util';
+import { createDeferred, createScope } from '../../libs/basics/async/wait.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { type OwnServer, placeOf, removedMessage, type ServerPlace } from '../../libs/transport/service/servers.ts';
+import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
+import { openKeys } from '../host.ts';
+import type { Teardown } from '../shutdown.ts';
+import { enrol, type ServerRequest } from './enrol.ts';
+import { startEtcd } from './etcd.ts';
+import { startNats } from './nats.ts';
+import { nextSteps } from './next-steps.ts';
+import { findProgram } from './programs.ts';
+import type { Site } from './site.ts';
+
+export interface ServerOptions extends ServerRequest {
+  readonly certificateLifetime: number;
+  readonly slugStore: string;
+  readonly log: Logger;
+  readonly teardown: Teardown;
+}
+
+interface RunningServer {
+  readonly own: OwnServer;
+  readonly keys: ClusterKeys;
+  /** The settings that the services are to be given, whatever their flags say. */
+  readonly settings: { readonly nats: string; readonly store: string; readonly port: number };
+  /** What to print once it is ready. */
+  nextSteps(apiAddress: string): Promise<string[]>;
+  readonly storeReady: Promise<void>;
+  /** Rejects if the others remove it. */
+  readonly removed: Promise<never>;
+}
+
+/** What `berth up --listen` puts under the services: its place among the servers, NATS and etcd. */
+export async function startServer(options: ServerOptions): Promise<RunningServer> {
+  const { home, log, teardown, forceAlone } = options;
+  const backup = options.restore
+    ? await (await import('./restore.ts')).checkBackup(options.restore, options)
+    : undefined;
+  const file = await enrol(options);
+  const { name, host, ports, standing } = file.state();
+  if (standing !== 'founding' && options.keys === '' && !existsSync(homeFiles.keys(home))) {
+    throw new BerthError('FailedPrecondition', `${homeFiles.keys(home)} is gone; copy it from another server`);
+  }
+  const keys = backup?.keys ?? (await openKeys(home, options.keys));
+  const open = createScope();
+  const removed = createDeferred<never>();
+  const refusal = new BerthError('FailedPrecondition', removedMessage(name));
+  let removal: Promise<never> | undefined;
+  const site: Site = {
+    home,
+    file,
+    keys,
+    log,
+    teardown,
+    lifetimeMs: options.certificateLifetime,
+    signal: open.signal,
+    wasRemoved() {
+      removal ??= file.update({ standing: 'removed' }).then(() => Promise.reject(refusal));
+      removal.catch(removed.reject);
+    },
+  };
+  removed.promise.catch(() => open.abort());
+  if (forceAlone) await file.update({ peers: [] });
+
+  const nats = ports.nats ? await startNats(site, findProgram('nats-server')) : undefined;
+  const etcd = ports.etcd ? await startEtcd(site, { program: findProgram('etcd'), forceAlone }) : undefined;
+  teardown.add({ close: async () => open.abort() });
+
+  async function awaitStore(): Promise<void> {
+    await etcd?.ready.catch((error) => removal ?? Promise.reject(error));
+    if (etcd) await backup?.restoreInto(etcd.settings);
+    if (forceAlone) await file.update({ standing: 'founding' });
+  }
+  const storeReady = awaitStore();
+  storeReady.catch(() => {});
+
+  async function learn(servers: readonly ServerPlace[]): Promise<void> {
+    if (!servers.some((server) => server.name === name)) site.wasRemoved();
+    if (removal) return;
+    const peers = servers.filter((server) => server.name !== name).map(placeOf);
+    if (file.state().standing === 'member' && isDeepStrictEqual(peers, file.state().peers)) return;
+    await file.update({ peers, standing: 'member' });
+    await nats?.savePeers();
+  }
+
+  const store = etcd?.settings.store ?? options.store;
+  return {
+    keys,
+    settings: { nats: nats?.url ?? options.nats, store, port: ports.api, ...etcd?.settings },
+    nextSteps: (address) =>
+      nextSteps({
+        home,
+        isRestored: backup !== undefined,
+        address,
+        keys,
+        isNew: standing === 'founding',
+        alone: store === '',
+      }),
+    storeReady,
+    removed: removed.promise,
+    own: {
+      name,
+      host,
+      ports,
+      alone: store === '',
+      isFounding: () => store === '' || (etcd !== undefined && file.state().standing === 'founding'),
+      wasAdmitted: () => file.state().standing !== 'founding',
+      learn,
+      dismiss: async (server) => etcd?.dismiss(server),
+    },
+  };
+}

@@ -1,0 +1,108 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { createInterface } from 'node:readline';
+import { backoffMs, createDeferred, createScope, settlesWithin, sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { openBoundedLog } from './bounded-log.ts';
+
+const RESTART_BACKOFF = { firstMs: 100, maxMs: 10_000 };
+/** A run this long was a good one, so the next restart is quick again. */
+const STEADY_MS = 30_000;
+const STOP_GRACE_MS = 8_000;
+const LOG_MAX_BYTES = 8 * 1024 * 1024;
+
+/**
+ * Becomes the program, and leaves a watcher in its process group. Our end of the watcher's stdin closes however we
+ * die, SIGKILL included, and the watcher then kills the group. So no orphan keeps a port or a data folder.
+ */
+const LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
+
+interface Supervision {
+  readonly name: string;
+  readonly program: string;
+  /** Asked at every start. */
+  args(): readonly string[];
+  readonly env?: NodeJS.ProcessEnv;
+  readonly logFile: string;
+  readonly logMaxBytes?: number;
+  /** The line by which it says that it serves. */
+  readonly readyLine: RegExp;
+  onLine?(line: string): void;
+  readonly log: Logger;
+}
+
+export interface Supervised {
+  /** Fails if the program ends before it has ever been ready, and it is then not started again. */
+  readonly ready: Promise<void>;
+  /** Does nothing unless it is serving: until then a signal could end it, and it reads its files anyway. */
+  signal(signal: NodeJS.Signals): void;
+  close(): Promise<void>;
+}
+
+/** Keeps a program running for as long as this process lives, and no longer. */
+export function supervise(options: Supervision): Supervised {
+  const { name, program, logFile, log } = options;
+  const record = openBoundedLog(logFile, options.logMaxBytes ?? LOG_MAX_BYTES);
+  const open = createScope();
+  const ready = createDeferred();
+  ready.promise.catch(() => {});
+  let child: ChildProcess | undefined;
+  let serving = false;
+  let hasServed = false;
+
+  /** Resolves to how it ended. */
+  async function runOnce(): Promise<string> {
+    // In a group of its own, a Ctrl-C does not reach it while Berth still needs it to stop the pods.
+    const started = spawn('/bin/sh', ['-c', LIFELINE, name, program, ...options.args()], {
+      env: { PATH: process.env.PATH, ...options.env },
+      detached: true,
+    });
+    child = started;
+    serving = false;
+    let lastLine = '';
+    for (const input of [started.stdout, started.stderr]) {
+      createInterface({ input }).on('line', (line) => {
+        record(line);
+        lastLine = line;
+        options.onLine?.(line);
+        if (serving || !options.readyLine.test(line)) return;
+        serving = hasServed = true;
+        ready.resolve();
+      });
+    }
+    started.once('exit', () => started.stdin.destroy());
+    return new Promise((resolve, reject) => {
+      started.once('error', reject);
+      started.once('close', (code, signal) => resolve(signal ?? `exit code ${code}: ${lastLine}`));
+    });
+  }
+
+  async function keepRunning(): Promise<void> {
+    for (let failures = 1; !open.signal.aborted; failures++) {
+      const startedAtMs = performance.now();
+      const ending = await runOnce().catch(messageOf);
+      if (!hasServed) {
+        return ready.reject(new BerthError('FailedPrecondition', `${name} did not start (${ending}); see ${logFile}`));
+      }
+      if (open.signal.aborted) return;
+      if (performance.now() - startedAtMs > STEADY_MS) failures = 1;
+      const delayMs = backoffMs(failures, RESTART_BACKOFF);
+      log.error({ program: name, ending, delayMs, logFile }, 'a supervised program ended, and will be started again');
+      await sleep(delayMs, open.signal);
+    }
+  }
+
+  const ended = keepRunning();
+  return {
+    ready: ready.promise,
+    signal(signal) {
+      if (serving) child?.kill(signal);
+    },
+    async close() {
+      open.abort();
+      child?.kill('SIGTERM');
+      if (!(await settlesWithin(STOP_GRACE_MS, ended))) child?.kill('SIGKILL');
+      await ended;
+    },
+  };
+}

@@ -1,0 +1,34 @@
+import { BerthError, hasCode } from '../libs/basics/errors/berth-error.ts';
+import { exit } from '../libs/basics/process/exit.ts';
+import { homeFiles, readIfPresent } from '../libs/basics/process/home.ts';
+import type { Logger } from '../libs/basics/process/logger.ts';
+import type { Bus } from '../libs/transport/bus/bus.ts';
+import { createMemoryBus } from '../libs/transport/bus/memory-bus.ts';
+import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../libs/transport/trust/keys.ts';
+
+/** Held in the home folder for as long as `berth up` or `berth agent` runs. */
+export const UP_LOCK = 'up';
+
+interface BusOptions {
+  /** The control plane's. */
+  readonly keys?: ClusterKeys;
+  /** With this it waits for a NATS that is not there yet, and ends the process if told to stop meanwhile. */
+  readonly stop?: Promise<unknown>;
+}
+
+export async function openBus(url: string, log: Logger, { keys, stop }: BusOptions = {}): Promise<Bus> {
+  if (url === '') return createMemoryBus({ log });
+  const options = { url, log, waitUntil: stop };
+  const connecting = keys
+    ? (await import('../libs/transport/bus/control-plane-bus.ts')).connectControlPlaneBus({ ...options, keys })
+    : (await import('../libs/transport/bus/nats-bus.ts')).connectNatsBus(options);
+  return connecting.catch((error) => (hasCode(error, 'Cancelled') ? exit() : Promise.reject(error)));
+}
+
+/** A file that was named must exist: keys made by mistake would start a cluster that trusts none of the others. */
+export async function openKeys(home: string, named: string): Promise<ClusterKeys> {
+  if (named === '') return readOrCreateKeys(homeFiles.keys(home));
+  const saved = await readIfPresent(named);
+  if (!saved) throw new BerthError('NotFound', `--keys: there is no file ${named}`);
+  return parseKeys(saved.toString(), named);
+}

@@ -1,0 +1,120 @@
+import { createServer } from 'node:http';
+import { createScope, settlesWithin, sleep } from '../libs/basics/async/wait.ts';
+import { messageOf } from '../libs/basics/errors/berth-error.ts';
+import { metrics } from '../libs/basics/metrics/metrics.ts';
+import { listen, withLoopback } from '../libs/basics/net/listeners.ts';
+import type { Logger } from '../libs/basics/process/logger.ts';
+import { durationSetting, portSetting, secretSetting, type ValuesOf } from '../libs/basics/process/settings.ts';
+import { packageVersion } from '../libs/basics/process/version.ts';
+import type { Bus } from '../libs/transport/bus/bus.ts';
+import type { RunningService } from '../libs/transport/service/service.ts';
+import { createEndpoints, type Verdict } from './endpoints.ts';
+
+export const monitorSettings = {
+  monitorPort: portSetting('serve /healthz, /readyz and /metrics on this port; 0 for none', 0),
+  monitorToken: secretSetting('the bearer token that reads metrics; without one, only loopback may', 'token'),
+  drainDelay: durationSetting('how long to go on serving after SIGTERM, while reported as not ready', '0'),
+  drainTimeout: durationSetting('how long calls and requests under way then have to finish', '5s'),
+};
+
+/** These serve users from what they already know, so taking their process out of rotation would only do harm. */
+const SERVE_WITHOUT_BUS = ['api', 'router'];
+const NO_BUS = 'NATS is unreachable';
+
+/** What a process says of itself to probes and to Prometheus. */
+export interface Monitor {
+  watch<Service extends RunningService>(name: string, service: Service): Service;
+  watchBus<Watched extends Bus>(bus: Watched): Watched;
+  /** Call it once every service is watched. Until then the process is not ready. */
+  started(): void;
+  /** Goes unready, gives load balancers --drain-delay to notice, and waits for the calls under way. */
+  drain(): Promise<void>;
+  close(): Promise<void>;
+}
+
+interface Member {
+  readonly name: string;
+  readonly service: RunningService;
+  hasBeenReady: boolean;
+}
+
+/** Why a replica should not be counted on, if so. One on standby is ready: it is there to take over. */
+async function obstacleOf({ service, hasBeenReady }: Member, isCutOff: boolean): Promise<string | undefined> {
+  if (isCutOff) return 'cannot work without NATS';
+  const { leading, standby } = service.health();
+  if (standby) return undefined;
+  if (!leading || !hasBeenReady) return 'is not at work yet';
+  return service.probe?.().then(() => undefined, messageOf);
+}
+
+/** Start it before anything else, and close it last, so that probes are answered for the whole life of the process. */
+export async function startMonitor(
+  values: ValuesOf<typeof monitorSettings> & { readonly host: string },
+  log: Logger,
+): Promise<Monitor> {
+  const open = createScope();
+  const members: Member[] = [];
+  let bus: Bus | undefined;
+  let stage: 'starting' | 'running' | 'draining' = 'starting';
+  const busIsAway = (): boolean => bus?.isConnected() === false;
+
+  const problems = (): string[] => [
+    ...(busIsAway() ? [NO_BUS] : []),
+    ...members.flatMap(({ name, service }) => service.health().problems.map((problem) => `${name}: ${problem}`)),
+  ];
+
+  async function readiness(): Promise<Verdict> {
+    if (stage !== 'running') return { state: stage, details: problems() };
+    const isCutOff = busIsAway() && !members.some(({ name }) => SERVE_WITHOUT_BUS.includes(name));
+    const obstacles = await Promise.all(members.map((member) => obstacleOf(member, isCutOff)));
+    const states = members.map(
+      ({ name, service }, index) =>
+        `${name}: ${obstacles[index] ?? (service.health().standby ? 'on standby' : 'at work')}`,
+    );
+    return { state: obstacles.some(Boolean) ? 'not ready' : 'ready', details: [...states, ...problems()] };
+  }
+
+  const endpoints = createEndpoints({ token: values.monitorToken, log, problems, readiness });
+  const listening =
+    values.monitorPort === 0
+      ? undefined
+      : await listen(() => createServer(endpoints), withLoopback(values.host), values.monitorPort);
+  metrics.build.report(open.signal, () => [[1, packageVersion()]]);
+
+  return {
+    watch(name, service) {
+      const member: Member = { name, service, hasBeenReady: false };
+      members.push(member);
+      // A refusal to start is reported by whoever started the service.
+      service.ready().then(
+        () => {
+          member.hasBeenReady = true;
+        },
+        () => {},
+      );
+      metrics.leading.report(open.signal, () => [[Number(service.health().leading), name]]);
+      metrics.problems.report(open.signal, () => [[service.health().problems.length, name]]);
+      return service;
+    },
+    watchBus(watched) {
+      bus = watched;
+      metrics.busConnected.report(open.signal, () => [[Number(watched.isConnected())]]);
+      return watched;
+    },
+    started() {
+      if (stage === 'starting') stage = 'running';
+    },
+    async drain() {
+      const wasServing = stage === 'running';
+      stage = 'draining';
+      if (!wasServing) return;
+      await sleep(values.drainDelay);
+      const finished = Promise.allSettled(members.map(({ service }) => service.drain?.()));
+      if (!(await settlesWithin(values.drainTimeout, finished))) log.warn('cutting off calls that are still under way');
+    },
+    async close() {
+      open.abort();
+      listening?.close();
+    },
+  };
+}

@@ -1,0 +1,65 @@
+import { createHash, type Hash } from 'node:crypto';
+import { createReadStream } from 'node:fs';
+import { stat } from 'node:fs/promises';
+import type { BackupHeader, BackupRecord } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { type Release, ReleaseSchema } from '../../gen/berth/v1/app_pb.ts';
+import { fromBinary } from '../../libs/basics/codec/codec.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { damaged, readBackup } from '../../libs/transport/backup/file.ts';
+import { decrypted } from '../../libs/transport/backup/passphrase.ts';
+import { blobKeys, digestIn } from '../../services/api/platform/blobs/blob-store.ts';
+
+const READ_BYTES = 1024 * 1024;
+
+export interface Summary {
+  readonly header: BackupHeader;
+  readonly entries: number;
+  readonly slugs: number;
+  /** The deployed releases whose slug it lacks, or has only a damaged copy of. */
+  readonly incomplete: readonly string[];
+}
+
+export async function* recordsIn(file: string, passphrase?: string): AsyncIterable<BackupRecord['kind']> {
+  const found = await stat(file).catch(() => undefined);
+  // It is read twice, which a pipe cannot be.
+  if (!found?.isFile()) throw new BerthError('NotFound', found ? `${file} is not a file` : `there is no file ${file}`);
+  yield* readBackup(decrypted(createReadStream(file, { highWaterMark: READ_BYTES }), passphrase));
+}
+
+function lacksSlug(release: Release, slugs: ReadonlySet<string>): boolean {
+  const slug = release.status?.phase === 'Deployed' && release.status.build?.slug;
+  return slug ? !slugs.has(blobKeys.of(controllerOf(metaOf(release))?.uid ?? '', slug)) : false;
+}
+
+/** Reads all of a backup, and fails unless it is whole. */
+export async function verifyBackup(file: string, passphrase?: string): Promise<Summary> {
+  let header: BackupHeader | undefined;
+  let entries = 0;
+  const hashes = new Map<string, Hash>();
+  let hash: Hash | undefined;
+  const releases: Uint8Array[] = [];
+  for await (const record of recordsIn(file, passphrase)) {
+    if (record.case === 'header') header = record.value;
+    if (record.case === 'slug') {
+      hash = createHash('sha256');
+      hashes.set(record.value, hash);
+    }
+    if (record.case === 'data') hash?.update(record.value);
+    if (record.case !== 'entry') continue;
+    entries++;
+    if (record.value.collection === kinds.Release.collection) releases.push(Buffer.from(record.value.value));
+  }
+  if (header === undefined) throw damaged('it has no header');
+  const slugs = new Set(
+    [...hashes].flatMap(([key, each]) => (digestIn(key) === `sha256:${each.digest('hex')}` ? key : [])),
+  );
+  const incomplete = releases.map((value) => fromBinary(ReleaseSchema, value)).filter((each) => lacksSlug(each, slugs));
+  return { header, entries, slugs: slugs.size, incomplete: incomplete.map((release) => keyOf(metaOf(release))) };
+}
+
+export function describeBackup({ header, entries, slugs }: Summary): string {
+  const counts = `${entries} records and ${slugs} ${slugs === 1 ? 'file' : 'files'} of apps`;
+  return `the backup of ${header.time} (revision ${header.revision}, ${counts})`;
+}

@@ -1,0 +1,27 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { BackupEntrySchema } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
+import { fromBinary } from '../../libs/basics/codec/codec.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { encode } from '../../libs/transport/rpc/wire.ts';
+import { stepCronJob } from '../../services/controller/workloads/cron-step.ts';
+import { withoutRepeats } from './no-repeats.ts';
+
+const at = (time: string): string => `2020-01-01T${time}:00.000Z`;
+
+test.each([
+  ['has never run', ''],
+  ['last ran long before', at('01:00')],
+  ['last ran ahead of this clock', at('05:00')],
+])('a restored CronJob that %s repeats no run, and goes on with the next', (_what, lastScheduleTime) => {
+  vi.useFakeTimers({ toFake: ['Date'], now: Date.parse(at(lastScheduleTime === at('05:00') ? '04:30' : '05:30')) });
+  onTestFinished(() => void vi.useRealTimers());
+  const metadata = { name: 'hourly', creationTimestamp: at('00:00') };
+  const value = encode(CronJobSchema, { metadata, spec: { schedule: '0 * * * *' }, status: { lastScheduleTime } });
+  const entry = withoutRepeats(create(BackupEntrySchema, { collection: kinds.CronJob.collection, value }));
+  const startsAt = (time: string) =>
+    stepCronJob(fromBinary(CronJobSchema, entry.value), [], Date.parse(at(time))).start;
+  expect(startsAt('05:45')).toBeUndefined();
+  expect(startsAt('06:00')).toBeDefined();
+});

@@ -1,0 +1,40 @@
+import { create } from '@bufbuild/protobuf';
+import type { BackupEntry } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
+import { CronJobSchema, CronJobStatusSchema } from '../../gen/berth/v1/workload_pb.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { timestamp } from '../../libs/model/resources/metadata.ts';
+import { isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
+import { CANCELLED_BY_RESTORE } from '../../libs/transport/store/restores.ts';
+
+function cancelled(value: Uint8Array): Uint8Array {
+  const operation = fromBinary(OperationSchema, value);
+  if (isFinished(operation)) return value;
+  const before = statusOf(operation);
+  const status = {
+    ...before,
+    phase: 'Cancelled',
+    cancelledBy: CANCELLED_BY_RESTORE,
+    completionTime: timestamp(),
+    message: 'it was unfinished in the backup, and what it did afterwards is not known',
+    steps: before.steps.map((step) => (step.phase === 'Running' ? { ...step, phase: 'Cancelled' } : step)),
+  };
+  return toBinary(OperationSchema, { ...operation, status });
+}
+
+function caughtUp(value: Uint8Array): Uint8Array {
+  const cronJob = fromBinary(CronJobSchema, value);
+  const before = cronJob.status ?? create(CronJobStatusSchema);
+  // This machine's clock may be behind the last run.
+  const lastScheduleTime = timestamp(Math.max(Date.now(), Date.parse(before.lastScheduleTime) || 0));
+  const status = { ...before, lastScheduleTime };
+  return toBinary(CronJobSchema, { ...cronJob, status });
+}
+
+/** The entry as it is restored: whatever it has still to do may have been done since the backup. */
+export function withoutRepeats(entry: BackupEntry): BackupEntry {
+  if (entry.collection === kinds.Operation.collection) return { ...entry, value: cancelled(entry.value) };
+  if (entry.collection === kinds.CronJob.collection) return { ...entry, value: caughtUp(entry.value) };
+  return entry;
+}

@@ -1,0 +1,91 @@
+import { rename, rm } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import type { BackupRecord } from '../../gen/berth/internal/v1/backup_pb.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { syncPath } from '../../libs/basics/files/sync-path.ts';
+import { homeFiles, readIfPresent, writePrivateFile } from '../../libs/basics/process/home.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { damaged } from '../../libs/transport/backup/file.ts';
+import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts';
+import { type BlobStore, digestIn, isContentKey, withSpooled } from '../../services/api/platform/blobs/blob-store.ts';
+import { openBlobs } from '../../services/api/platform/blobs/open.ts';
+import { openBackend } from '../../services/storage/backends/backend.ts';
+import { beginRestore, type Restoring } from '../../services/storage/restore.ts';
+import type { StoreSettings } from '../../services/storage/settings.ts';
+import { recordsIn, type Summary, verifyBackup } from './contents.ts';
+import { withoutRepeats } from './no-repeats.ts';
+
+interface RestoreOptions {
+  readonly file: string;
+  readonly passphrase?: string;
+  /** The caller must hold its lock. */
+  readonly home: string;
+  /** Where the cluster's keys go, if not in the home folder. */
+  readonly keysFile?: string;
+  readonly store: StoreSettings;
+  readonly slugStore?: string;
+  readonly replace?: boolean;
+  readonly minEpoch?: bigint;
+  readonly log: Logger;
+}
+
+/** The files that tie a home folder to another cluster than the backup's. */
+async function foreignFiles(home: string, keysFile: string, keys: ClusterKeys, clusterId: string): Promise<string[]> {
+  const idFile = join(home, 'cluster.id');
+  const [savedKeys, savedId] = await Promise.all([readIfPresent(keysFile), readIfPresent(idFile)]);
+  return [
+    ...(savedKeys && !savedKeys.includes(keys.secret) ? [keysFile] : []),
+    ...(savedId && savedId.toString().trim() !== clusterId ? [idFile] : []),
+  ];
+}
+
+async function fill(records: AsyncIterable<BackupRecord['kind']>, store: Restoring, slugs: BlobStore, home: string) {
+  const source = records[Symbol.asyncIterator]();
+  let next = await source.next();
+
+  async function* content(): AsyncIterable<Uint8Array> {
+    for (; !next.done && next.value.case === 'data'; next = await source.next()) yield next.value.value;
+  }
+
+  while (!next.done) {
+    const record = next.value;
+    next = await source.next();
+    if (record.case === 'entry') await store.add(withoutRepeats(record.value));
+    if (record.case !== 'slug') continue;
+    if (!isContentKey(record.value)) throw damaged(`${JSON.stringify(record.value)} is no name for a slug`);
+    await withSpooled(home, content(), async ({ file, digest }) => {
+      // A slug that was damaged before the backup must not replace a sound copy.
+      if (digest === digestIn(record.value)) await slugs.put(record.value, file);
+    });
+  }
+}
+
+/** Writes nothing before the whole file is found sound. If it is cut short, no Berth opens the store until it is rerun. */
+export async function restoreBackup(options: RestoreOptions): Promise<Summary> {
+  const { file, passphrase, home, log, minEpoch, replace = false, slugStore = '' } = options;
+  const keysFile = options.keysFile || homeFiles.keys(home);
+  const summary = await verifyBackup(file, passphrase);
+  const { header } = summary;
+  if (!/^[\w-]+$/.test(header.clusterId)) throw damaged('it names no cluster');
+  const keys = parseKeys(header.keys, file);
+  const foreign = await foreignFiles(home, keysFile, keys, header.clusterId);
+  if (foreign.length > 0 && !replace) {
+    throw new BerthError('FailedPrecondition', `${foreign[0]} is of another cluster; --replace sets it aside`);
+  }
+
+  const slugs = await openBlobs(home, slugStore, header.clusterId);
+  const backend = await openBackend(options.store, { home, keys, log });
+  try {
+    const store = await beginRestore(backend, { keys, backup: header, replace, minEpoch });
+    await fill(recordsIn(file, passphrase), store, slugs, home);
+    // Another store may be encrypted with those keys, so they are not destroyed.
+    for (const path of foreign) await rename(path, `${path}.replaced-${Date.now()}`);
+    if (foreign.length > 0) await rm(homeFiles.adminToken(home), { force: true });
+    for (const path of foreign) await syncPath(dirname(path));
+    if (!(await readIfPresent(keysFile))) await writePrivateFile(keysFile, `${header.keys}\n`);
+    await store.finish();
+  } finally {
+    await backend.close();
+  }
+  return summary;
+}

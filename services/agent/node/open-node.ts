@@ -1,0 +1,43 @@
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import type { NodeContext } from '../pod/pod-context.ts';
+import { openPodSet, type PodSet } from '../pod/pod-set.ts';
+import { awaitContainerEngine, openRuntimes } from '../runtimes/open-runtimes.ts';
+
+export const agentsFolder = (home: string): string => join(home, 'agent');
+
+export interface OpenNode {
+  readonly node: NodeContext;
+  readonly pods: PodSet;
+  /** Leaves the pods running. */
+  close(): Promise<void>;
+}
+
+/** Opens the machine's runtimes and adopts the pods in the node's folder. Starts none until `pods.release()`. */
+export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, bus?: Bus): Promise<OpenNode> {
+  const { name: nodeName, folder, address: host, log, settings } = given;
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  const scope = createScope();
+  const limits = {
+    logFileBytes: settings.podLogSize,
+    without: settings.withoutHostFeature,
+    podCgroup: settings.podCgroup,
+  };
+  const containers = bus && { engine: settings.containerEngine, names: settings.containerNames, bus, api: given.api };
+  const context = { nodeName, folder, host, log, containers, ...limits };
+  const runtimes = await openRuntimes(context);
+  const node = { ...given, runtimes, signal: scope.signal };
+  const pods = await openPodSet(node);
+  const looking = awaitContainerEngine(runtimes, context, scope.signal);
+  return {
+    node,
+    pods,
+    async close() {
+      scope.abort();
+      await Promise.all([pods.settled(), looking]);
+      await Promise.all([...runtimes.values()].map((runtime) => runtime.close()));
+    },
+  };
+}

@@ -1,0 +1,194 @@
+import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig } from 'dockerode';
+import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
+import { type Launch, type Mount, type PodIdentity, type PodSetup, type Resources, StartError } from '../runtime.ts';
+import type { EngineInfo } from './discovery.ts';
+import { CONTAINER_LABEL, POD_LABEL, tagOf } from './engine.ts';
+import { SANDBOX_COMMAND } from './sandbox-image.ts';
+
+const CPU_PERIOD_MICROS = 100_000;
+const CPU_QUOTA_MIN_MICROS = 1_000;
+const CPU_SHARES = { min: 2, perCore: 1024, max: 262_144 };
+const HOSTNAME_MAX_LENGTH = 63;
+
+/** On a sandbox, so that an agent that adopts it knows the pod's own name under its Service. */
+export const SUBDOMAIN_LABEL = 'berth.pod.subdomain';
+const PORTS_LABEL = 'berth.pod.ports';
+
+interface Limits {
+  readonly CpuShares: number;
+  readonly CpuPeriod: number;
+  /** -1 is no limit. */
+  readonly CpuQuota: number;
+  /** 0 is no limit. */
+  readonly Memory: number;
+  readonly MemorySwap: number;
+}
+
+/** As the kubelet works them out. A container with a memory limit gets no swap. */
+export function limitsOf({ cpuRequestMilli, cpuLimitMilli, memoryLimitBytes }: Resources): Limits {
+  const shares = Math.floor((cpuRequestMilli * CPU_SHARES.perCore) / 1000);
+  return {
+    CpuShares: Math.min(CPU_SHARES.max, Math.max(CPU_SHARES.min, shares)),
+    CpuPeriod: CPU_PERIOD_MICROS,
+    CpuQuota: cpuLimitMilli > 0 ? Math.max(CPU_QUOTA_MIN_MICROS, (cpuLimitMilli * CPU_PERIOD_MICROS) / 1000) : -1,
+    Memory: memoryLimitBytes,
+    MemorySwap: memoryLimitBytes,
+  };
+}
+
+/** An engine without root may be unable to set any, so it is given only those that were asked for. */
+function initialLimits(resources: Resources, rootless: boolean): Partial<Limits> {
+  const { CpuShares, CpuPeriod, CpuQuota, Memory, MemorySwap } = limitsOf(resources);
+  return {
+    ...((resources.cpuRequestMilli > 0 || !rootless) && { CpuShares }),
+    ...(CpuQuota > 0 && { CpuPeriod, CpuQuota }),
+    ...(Memory > 0 && { Memory, MemorySwap }),
+  };
+}
+
+export function hostnameOf({ spec, name }: PodSetup): string {
+  return (spec.hostname || name).slice(0, HOSTNAME_MAX_LENGTH).replace(/[-.]+$/, '');
+}
+
+function labelsOf(pod: PodIdentity): Record<string, string> {
+  return { [POD_LABEL]: tagOf(pod), 'berth.pod.namespace': pod.namespace, 'berth.pod.name': pod.name };
+}
+
+type Bindings = Record<string, { HostIp: string; HostPort: string }[]>;
+
+function bindingsOf(pod: PodSetup, host: string): Bindings {
+  const bindings: Bindings = {};
+  for (const container of containersOf(pod.spec)) {
+    if (container.image === '') continue;
+    for (const { containerPort, hostPort, protocol } of pod.ports.get(container.name) ?? []) {
+      const port = `${containerPort}/${(protocol || 'TCP').toLowerCase()}`;
+      bindings[port] = [...(bindings[port] ?? []), { HostIp: host, HostPort: String(hostPort) }];
+    }
+  }
+  return bindings;
+}
+
+/** An engine cannot change what a container publishes, and a pod may get other ports while nothing of it runs. */
+export function publishesPortsOf(sandbox: ContainerInspectInfo, pod: PodSetup, host: string): boolean {
+  return sandbox.Config.Labels[PORTS_LABEL] === JSON.stringify(bindingsOf(pod, host));
+}
+
+/** The container that holds a pod's network and its published ports while the others come and go. */
+export function sandboxConfig(
+  pod: PodSetup,
+  image: string,
+  host: string,
+  extraHosts: string[],
+): ContainerCreateOptions {
+  const PortBindings = bindingsOf(pod, host);
+  return {
+    Image: image,
+    Entrypoint: [SANDBOX_COMMAND],
+    Hostname: hostnameOf(pod),
+    Labels: { ...labelsOf(pod), [SUBDOMAIN_LABEL]: pod.spec.subdomain, [PORTS_LABEL]: JSON.stringify(PortBindings) },
+    // The program handles no signal, so a polite one would only hold up the engine's shutdown.
+    StopSignal: 'SIGKILL',
+    ExposedPorts: Object.fromEntries(Object.keys(PortBindings).map((port) => [port, {}])),
+    HostConfig: {
+      PortBindings,
+      ExtraHosts: extraHosts,
+      CapDrop: ['ALL'],
+      SecurityOpt: ['no-new-privileges'],
+      IpcMode: 'shareable',
+      // As in Kubernetes' usual runtimes, a container that is not root may still listen on port 80.
+      Sysctls: { 'net.ipv4.ip_unprivileged_port_start': '0' },
+    },
+  };
+}
+
+function refuse(message: string): never {
+  throw new StartError('CreateContainerConfigError', message, { refused: true });
+}
+
+/** Empty leaves it to the image. */
+function userOf({ pod, spec }: Launch, imageUser: string): string {
+  const [own, shared] = [spec.securityContext, pod.spec.securityContext];
+  const uid = own?.runAsUser ?? shared?.runAsUser;
+  const gid = own?.runAsGroup ?? shared?.runAsGroup;
+  const user = uid === undefined ? imageUser.split(':')[0] || '0' : String(uid);
+  if (own?.runAsNonRoot ?? shared?.runAsNonRoot) {
+    if (/^(0+|root)$/.test(user)) refuse('runAsNonRoot is set, but the container would run as root; set runAsUser');
+    if (!/^\d+$/.test(user)) refuse(`runAsNonRoot cannot be checked for the image's user "${user}"; set runAsUser`);
+  }
+  if (gid !== undefined) return `${user}:${gid}`;
+  return uid === undefined ? '' : user;
+}
+
+function privilegesOf({ pod, spec }: Launch): HostConfig {
+  const [own, shared] = [spec.securityContext, pod.spec.securityContext];
+  const groups = [...(shared?.supplementalGroups ?? []), ...(shared?.fsGroup === undefined ? [] : [shared.fsGroup])];
+  const seccomp = (own?.seccompProfile ?? shared?.seccompProfile)?.type;
+  if (seccomp === 'Localhost') refuse('seccompProfile Localhost is not supported; use RuntimeDefault or Unconfined');
+  return {
+    Privileged: own?.privileged ?? false,
+    ReadonlyRootfs: own?.readOnlyRootFilesystem ?? false,
+    CapAdd: own?.capabilities?.add ?? [],
+    CapDrop: own?.capabilities?.drop ?? [],
+    GroupAdd: groups.map(String),
+    SecurityOpt: [
+      // Under SELinux a container could read no volume without relabelling it, which must not happen to a hostPath.
+      'label=disable',
+      ...(own?.allowPrivilegeEscalation === false ? ['no-new-privileges'] : []),
+      ...(seccomp === 'Unconfined' ? ['seccomp=unconfined'] : []),
+    ],
+  };
+}
+
+const isDevice = ({ device, hostPath }: Mount): boolean => Boolean(device) && hostPath.startsWith('/dev/');
+
+function bindOf({ hostPath, mountPath, readOnly }: Omit<Mount, 'volume'>): string {
+  const ambiguous = [hostPath, mountPath].find((path) => path.includes(':'));
+  if (ambiguous) refuse(`the engine cannot mount ${ambiguous}, which has a colon`);
+  return `${hostPath}:${mountPath}:${readOnly ? 'ro' : 'rw'}`;
+}
+
+export interface Surroundings {
+  readonly image: { readonly id: string; readonly user: string; readonly hasHealthcheck: boolean };
+  /** The sandbox's id. Missing for a pod on the host's network. */
+  readonly sandbox: string | undefined;
+  /** Missing where the engine's own is used. */
+  readonly hostsFile: string | undefined;
+  readonly logFileBytes: number;
+  readonly rootless: boolean;
+  readonly product: EngineInfo['product'];
+}
+
+export function containerConfig(launch: Launch, around: Surroundings): ContainerCreateOptions {
+  const { pod, spec, command, args, mounts } = launch;
+  const shared = around.sandbox && `container:${around.sandbox}`;
+  const hostsPath = mounts.some(({ mountPath }) => mountPath === '/etc/hosts') ? undefined : around.hostsFile;
+  const hosts = hostsPath ? [{ hostPath: hostsPath, mountPath: '/etc/hosts', readOnly: true }] : [];
+  return {
+    Image: around.image.id,
+    ...(command.length > 0 && { Entrypoint: [...command] }),
+    ...(args.length > 0 && { Cmd: [...args] }),
+    Env: [...launch.environment].map(([name, value]) => `${name}=${value}`),
+    // Docker takes it from the sandbox, and refuses another.
+    ...(shared && around.product === 'podman' && { Hostname: hostnameOf(pod) }),
+    WorkingDir: spec.workingDir,
+    User: userOf(launch, around.image.user),
+    OpenStdin: spec.stdin,
+    Tty: spec.tty,
+    Labels: { ...labelsOf(pod), [CONTAINER_LABEL]: spec.name },
+    // Probes are the manifest's business, as in Kubernetes.
+    ...(around.image.hasHealthcheck && { Healthcheck: { Test: ['NONE'] } }),
+    HostConfig: {
+      ...privilegesOf(launch),
+      ...initialLimits(launch.resources, around.rootless),
+      NetworkMode: shared || 'host',
+      ...(shared && { IpcMode: shared }),
+      Binds: [...mounts.filter((mount) => !isDevice(mount)), ...hosts].map(bindOf),
+      Devices: mounts.filter(isDevice).map(({ hostPath, mountPath, readOnly }) => ({
+        PathOnHost: hostPath,
+        PathInContainer: mountPath,
+        CgroupPermissions: readOnly ? 'r' : 'rw',
+      })),
+      LogConfig: { Type: 'json-file', Config: { 'max-size': String(around.logFileBytes), 'max-file': '2' } },
+    },
+  };
+}

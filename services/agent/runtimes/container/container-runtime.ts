@@ -1,0 +1,80 @@
+import { existsSync } from 'node:fs';
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
+import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Runtime, RuntimeContext } from '../runtime.ts';
+import { createAddressBook } from './addresses.ts';
+import type { Containers } from './containers.ts';
+import { type Discovery, findEngine } from './discovery.ts';
+import { ownFolderOf } from './folder.ts';
+import { withReachableUrls } from './loopback-urls.ts';
+import { findNameTools } from './name-support.ts';
+
+const AWAY = { pollMs: 2_000, afterMs: 5_000 };
+const HOST_NAMES = { docker: 'host.docker.internal', podman: 'host.containers.internal' };
+
+/** Stays with the engine that has the node's containers, and looks for another only when that one is away. */
+async function chooseEngine({ containers }: RuntimeContext, lastSocket: string | undefined): Promise<Discovery> {
+  const setting = containers?.engine ?? 'off';
+  if (lastSocket === undefined || (containers && setting !== 'auto')) return findEngine(setting, process.env);
+  const last = await findEngine('auto', { DOCKER_HOST: lastSocket });
+  return last.engine || !containers ? last : findEngine(setting, process.env);
+}
+
+async function untilAway(socket: string, signal: AbortSignal): Promise<void> {
+  for (let heardAtMs = performance.now(); performance.now() - heardAtMs < AWAY.afterMs; ) {
+    await sleep(AWAY.pollMs, signal);
+    if (signal.aborted) return;
+    if ((await findEngine('auto', { DOCKER_HOST: socket })).engine) heardAtMs = performance.now();
+  }
+}
+
+/** Runs containers that have an image, on Docker or Podman. Undefined on a machine with neither. */
+export async function openContainerRuntime(context: RuntimeContext): Promise<Runtime | undefined> {
+  const socketFile = join(context.folder, 'container-engine');
+  const lastSocket = (await readIfPresent(socketFile))?.toString();
+  const { engine: info, problems } = await chooseEngine(context, lastSocket);
+  for (const problem of problems) context.log.warn({ problem }, 'this node will run no images');
+  if (info === undefined) return undefined;
+  if (info.socket !== lastSocket) await writePrivateFile(socketFile, info.socket);
+
+  const support = context.containers?.names === 'auto' ? findNameTools(info) : { lacking: '--container-names is off' };
+  const tools = 'lacking' in support ? undefined : support;
+  const addresses = createAddressBook();
+  // dockerode is loaded at the first use, so a machine that merely has an engine starts as fast as any other.
+  let loading: Promise<Containers> | undefined;
+  const containers = (): Promise<Containers> =>
+    (loading ??= import('./containers.ts').then((it) => it.createContainers({ info, context, tools, addresses })));
+
+  return {
+    name: 'container',
+    version: `${info.product}://${info.version}`,
+    socket: info.socket,
+    limitations: 'lacking' in support ? [`Service names do not resolve in containers: ${support.lacking}`] : [],
+    serviceAddress(service, { routerPort }, pod) {
+      const { name, namespace } = metaOf(service);
+      if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
+      return { host: tools ? addresses(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
+    },
+    async start(launch, options) {
+      await mkdir(ownFolderOf(launch.pod), { recursive: true });
+      const reachesLoopback = tools || launch.pod.spec.hostNetwork;
+      const adapted = reachesLoopback ? launch : withReachableUrls(launch, HOST_NAMES[info.product]);
+      return (await containers()).start(adapted, options);
+    },
+    adopt: async (run) => (await containers()).adopt(run),
+    async *logs(run, options) {
+      yield* (await containers()).logs(run, options);
+    },
+    remove: async (run) => (await containers()).remove(run),
+    runAsRoot: async (command, options) => (await containers()).runAsRoot(command, options),
+    // A pod of host processes must not need the engine in order to end.
+    releasePod: async (pod) => (existsSync(ownFolderOf(pod)) ? (await containers()).releasePod(pod) : undefined),
+    removePod: async (pod) => (existsSync(ownFolderOf(pod)) ? (await containers()).removePod(pod) : undefined),
+    isMachineRoot: info.ownerUid === 0 && info.runsHostPrograms,
+    untilAway: (signal) => untilAway(info.socket, signal),
+    close: async () => (await loading)?.close(),
+  };
+}

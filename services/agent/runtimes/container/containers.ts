@@ -1,0 +1,137 @@
+import { backoffMs, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
+import type { RoutesCache } from '../../../../libs/model/routes/routes-cache.ts';
+import {
+  type Instance,
+  type Launch,
+  type Runtime,
+  type RuntimeContext,
+  StartError,
+  type StartOptions,
+} from '../runtime.ts';
+import type { AddressBook } from './addresses.ts';
+import { containerConfig } from './container-config.ts';
+import type { EngineInfo } from './discovery.ts';
+import {
+  connectEngine,
+  containerNameOf,
+  createContainer,
+  inspect,
+  reasonOf,
+  removeContainer,
+  statusOf,
+} from './engine.ts';
+import { createGatewayAccess, throughRouter } from './gateway-access.ts';
+import { runHelper } from './helper.ts';
+import { ensureImage } from './images.ts';
+import { watchContainer } from './instance.ts';
+import type { NameTools } from './name-support.ts';
+import { createNamedAccess } from './named-access.ts';
+import { createPodNetworks, type PodNetwork } from './pod-networks.ts';
+import type { ServiceAccess } from './service-access.ts';
+import { readLogs } from './streams.ts';
+
+const ENGINE_RETRY = { firstMs: 50, maxMs: 2_000 };
+
+/** The part of the runtime that talks to the engine. */
+export type Containers = Required<
+  Omit<
+    Runtime,
+    'name' | 'version' | 'socket' | 'isolatesUsers' | 'limitations' | 'serviceAddress' | 'untilAway' | 'isMachineRoot'
+  >
+>;
+
+interface ContainersOptions {
+  readonly info: EngineInfo;
+  readonly context: RuntimeContext;
+  /** Missing where containers cannot be given names. */
+  readonly tools: NameTools | undefined;
+  readonly addresses: AddressBook;
+}
+
+/** An engine that is away, or has lost an image or a sandbox meanwhile (404, 409), has not judged the container. */
+function failAs(reason: string): (cause: unknown) => never {
+  return (cause) => {
+    const refused = [400, 500].includes(statusOf(cause) ?? 0);
+    throw new StartError(reason, reasonOf(cause), { cause, refused });
+  };
+}
+
+/** Keeps no record of its own: a container is found again by its name. */
+export function createContainers({ info, context, tools, addresses }: ContainersOptions): Containers {
+  const { log, logFileBytes } = context;
+  const closing = createScope();
+  const engine = connectEngine(info, context.folder, closing.signal);
+  // Podman and Docker Desktop have a name for the host already.
+  const needsHostName = !tools && info.product === 'docker' && info.sharesKernel;
+  const extraHosts = needsHostName ? ['host.docker.internal:host-gateway'] : [];
+  const rootless = info.ownerUid !== 0;
+  // The bridge of an engine without root, or in a virtual machine, cannot be reached from here.
+  const hasLocalBridge = !rootless && info.sharesKernel;
+  const addressIn = (network: PodNetwork | undefined): string | undefined =>
+    (hasLocalBridge && network?.address) || undefined;
+  const networks = createPodNetworks({ engine, context, extraHosts, createAccess });
+
+  function createAccess(routes: RoutesCache): ServiceAccess {
+    if (tools) return createNamedAccess({ routes, tools, addresses, log });
+    return hasLocalBridge ? createGatewayAccess(routes, log) : throughRouter;
+  }
+
+  async function start(launch: Launch, options: StartOptions): Promise<Instance> {
+    const name = containerNameOf(launch);
+    const image = await ensureImage(engine, launch, options);
+    const network = launch.pod.spec.hostNetwork ? undefined : await networks.ensure(launch.pod, options);
+    const config = containerConfig(launch, {
+      image: { id: image.Id, user: image.Config?.User ?? '', hasHealthcheck: 'Healthcheck' in (image.Config ?? {}) },
+      sandbox: network?.sandbox,
+      hostsFile: network?.hostsFile,
+      logFileBytes,
+      rootless,
+      product: info.product,
+    });
+    options.signal.throwIfAborted();
+    // An earlier try at this run may have got as far as creating it.
+    await removeContainer(engine, name);
+    const id = await createContainer(engine, name, config).catch(failAs('CreateContainerError'));
+    const container = engine.docker.getContainer(id);
+    await container.start().catch(failAs('RunContainerError'));
+    return watchContainer(engine, await container.inspect(), addressIn(network));
+  }
+
+  /** "Not there" would have the agent start a second copy, so an engine that is away is waited for. */
+  async function inspectPatiently(name: string): ReturnType<typeof inspect> {
+    for (let failures = 1; ; failures++) {
+      try {
+        return await inspect(engine, name);
+      } catch (error) {
+        if (statusOf(error) !== undefined || closing.signal.aborted) throw error;
+        await sleep(backoffMs(failures, ENGINE_RETRY), closing.signal);
+      }
+    }
+  }
+
+  return {
+    start: (launch, options) =>
+      start(launch, options).catch((cause) => {
+        throw cause instanceof StartError ? cause : new StartError('CreateContainerError', reasonOf(cause), { cause });
+      }),
+    async adopt(run) {
+      const found = await inspectPatiently(containerNameOf(run));
+      if (found === undefined || !(Date.parse(found.State.StartedAt) > 0)) return undefined;
+      if (!found.State.Running || !context.containers) return watchContainer(engine, found);
+      const network = await networks.adopt(run.pod).catch((error) => {
+        log.error({ pod: run.pod.name, reason: reasonOf(error) }, 'a running pod cannot reach Services');
+        return undefined;
+      });
+      return watchContainer(engine, found, addressIn(network));
+    },
+    logs: (run, options) => readLogs(engine, containerNameOf(run), options),
+    remove: (run) => removeContainer(engine, containerNameOf(run)),
+    runAsRoot: (command, options) => runHelper(engine, command, options),
+    releasePod: networks.release,
+    removePod: networks.remove,
+    close() {
+      closing.abort();
+      return networks.closed();
+    },
+  };
+}

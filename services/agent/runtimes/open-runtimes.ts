@@ -1,0 +1,39 @@
+import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
+import { openContainerRuntime } from './container/container-runtime.ts';
+import { openProcessRuntime } from './process/process-runtime.ts';
+import type { Runtime, RuntimeContext, RuntimeName } from './runtime.ts';
+
+export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
+
+/** Resolves to undefined where the machine cannot run this sort of container. */
+type OpenRuntime = (context: RuntimeContext) => Promise<Runtime | undefined>;
+
+const ENGINE_LOOK = { firstMs: 1_000, maxMs: 15_000 };
+const openers: readonly OpenRuntime[] = [openProcessRuntime, openContainerRuntime];
+
+/** An engine often starts after the agent when a machine boots. Resolves once it is in `runtimes`, or `signal` aborts. */
+export async function awaitContainerEngine(
+  runtimes: Map<RuntimeName, Runtime>,
+  context: RuntimeContext,
+  signal: AbortSignal,
+): Promise<void> {
+  // What stands in the way was logged at the start.
+  const quiet = { ...context, log: context.log.child({}, { level: 'silent' }) };
+  for (
+    let looks = 1;
+    !runtimes.has('container') && context.containers && context.containers.engine !== 'off';
+    looks++
+  ) {
+    await sleep(backoffMs(looks, ENGINE_LOOK), signal);
+    if (signal.aborted) return;
+    const found = await openContainerRuntime(quiet).catch(() => undefined);
+    quiet.log.level = found ? context.log.level : 'silent';
+    if (found) runtimes.set(found.name, found);
+  }
+}
+
+/** The runtimes this machine has. */
+export async function openRuntimes(context: RuntimeContext): Promise<Map<RuntimeName, Runtime>> {
+  const opened = await Promise.all(openers.map((open) => open(context)));
+  return new Map(opened.flatMap((runtime) => (runtime ? [[runtime.name, runtime] as const] : [])));
+}

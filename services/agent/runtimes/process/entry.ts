@@ -1,0 +1,140 @@
+import { randomUUID } from 'node:crypto';
+import { chown, mkdir, readlink, rm, symlink, writeFile } from 'node:fs/promises';
+import { dirname, isAbsolute, join, relative } from 'node:path';
+import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
+import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
+import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
+import { isWithin } from '../../files/paths.ts';
+import { type Launch, type Mount, StartError, variableName } from '../runtime.ts';
+import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
+import type { Host } from './host.ts';
+import { prepareMountNamespace } from './mount-namespace.ts';
+import { RUN_VARIABLE } from './process-table.ts';
+import { privilegesOf } from './security.ts';
+import { before, SYSTEM_PATH } from './shell.ts';
+import { tenantBindings, tenantSetup } from './tenant-view.ts';
+import { carry } from './variables.ts';
+
+/** Where another user sees the pod's folder, whose real path leads through folders that only the agent may enter. */
+const BORROWED_HOME = '/berth-pod';
+
+/** How to get inside a run: its limits, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
+export interface Entry {
+  readonly runId: string;
+  /** Each step sets one thing up and becomes the next. The command goes at the end. */
+  readonly steps: readonly string[];
+  readonly variables: Readonly<Record<string, string>>;
+  readonly cgroup: Cgroup | undefined;
+  readonly stdin: boolean;
+  readonly tty: boolean;
+}
+
+export async function readEntry(folder: string): Promise<Entry | undefined> {
+  const saved = await readIfPresent(join(folder, 'entry.json'));
+  try {
+    return saved && JSON.parse(saved.toString());
+  } catch {
+    // Only a power cut leaves it partly written, and no run outlives one.
+    return undefined;
+  }
+}
+
+/** A pod's containers share a folder, unless they want different things at one path in it. */
+function workFolderOf({ pod, spec }: Launch): string {
+  const all = containersOf(pod.spec);
+  const clashes = (other: Container): boolean =>
+    other.volumeMounts.some((theirs) =>
+      spec.volumeMounts.some((ours) =>
+        ours.mountPath === theirs.mountPath
+          ? ours.name !== theirs.name || ours.subPath !== theirs.subPath
+          : isWithin(ours.mountPath, theirs.mountPath) || isWithin(theirs.mountPath, ours.mountPath),
+      ),
+    );
+  const earlier = all.slice(
+    0,
+    all.findIndex(({ name }) => name === spec.name),
+  );
+  return join(pod.folder, earlier.some(clashes) ? `work.${spec.name}` : 'work');
+}
+
+async function link(path: string, target: string): Promise<void> {
+  await mkdir(dirname(path), { recursive: true });
+  const existing = await readlink(path).catch((error) => {
+    if (errnoOf(error) === 'ENOENT') return undefined;
+    const message = `cannot put a volume at ${path}: something else is there`;
+    throw new StartError('CreateContainerError', message, { refused: true });
+  });
+  if (existing === target) return;
+  if (existing !== undefined) await rm(path, { force: true });
+  // Another container of the pod may be making the same link.
+  await symlink(target, path).catch((error) => {
+    if (errnoOf(error) !== 'EEXIST') throw error;
+  });
+}
+
+/** Makes /data reachable as ./data. Where it is really mounted, the link leads there, so that readOnly holds. */
+async function linkVolumes({ pod, mounts }: Launch, work: string, mounted: boolean): Promise<void> {
+  const linked: Mount[] = [];
+  for (const mount of mounts.toSorted((a, b) => a.mountPath.length - b.mountPath.length)) {
+    const path = join(work, mount.mountPath).replace(/\/$/, '');
+    const nested = linked.some(({ mountPath }) => isWithin(mountPath, mount.mountPath));
+    if (mounted && nested) continue;
+    // A relative link works for a user who may not pass through the folders above the pod's.
+    const near = !nested && isWithin(pod.folder, mount.hostPath);
+    const unmounted = near ? relative(dirname(path), mount.hostPath) : mount.hostPath;
+    await link(path, mounted ? mount.mountPath : unmounted);
+    linked.push(mount);
+  }
+}
+
+function workingDirectoryOf({ spec: { workingDir }, mounts }: Launch, home: string, mounted: boolean): string {
+  const inVolume = mounts.some(({ mountPath }) => isWithin(mountPath, workingDir));
+  return isAbsolute(workingDir) && (mounted || !inVolume) ? workingDir : join(home, workingDir);
+}
+
+/** Prepares all that a run needs, in its `folder`, which must be empty. */
+export async function prepareEntry(launch: Launch, folder: string, host: Host): Promise<Entry> {
+  const isTenant = launch.pod.config.tenantUser !== 0;
+  const tenantMounts = isTenant ? await tenantBindings(launch, folder, host, BORROWED_HOME) : [];
+  const privileges = privilegesOf(launch.pod.spec, launch.spec, host);
+  const otherUser = privileges.uid !== host.uid;
+  const mounted = host.mountNamespaces && (launch.mounts.length > 0 || otherUser);
+  const work = workFolderOf(launch);
+  const home = mounted && otherUser ? BORROWED_HOME : work;
+  await mkdir(work, { recursive: true });
+  if (otherUser) await chown(work, privileges.uid, privileges.gid);
+  if (!isTenant) await linkVolumes(launch, work, mounted);
+
+  const runId = randomUUID();
+  const { variables, command: setVariables } = carry(
+    new Map([
+      ['PATH', `${process.env.PATH ?? SYSTEM_PATH}:${dirname(process.execPath)}`],
+      ['HOME', home],
+      ['HOSTNAME', launch.pod.spec.hostname || launch.pod.name],
+      ...launch.mounts.toReversed().map(({ volume, mountPath }): [string, string] => {
+        return [`BERTH_VOLUME_${variableName(volume)}`, join(home, mountPath)];
+      }),
+      ...launch.environment,
+      [RUN_VARIABLE, runId],
+    ]),
+    host.envSplit,
+  );
+  const homeMount = home === work ? [] : [{ hostPath: work, mountPath: home, readOnly: false }];
+  const cgroup = host.cgroupParent && childOf(host.cgroupParent, runId);
+  const workingDirectory = workingDirectoryOf(launch, home, mounted);
+  const steps = [
+    ...(cgroup ? before(joinScript(cgroup)) : []),
+    ...(mounted ? await prepareMountNamespace(folder, [...launch.mounts, ...homeMount, ...tenantMounts]) : []),
+    ...(isTenant ? [] : before(`cd ${shellQuote(workingDirectory)}`)),
+    ...privileges.command,
+    ...(isTenant ? before(tenantSetup(launch, home, workingDirectory)) : []),
+    ...setVariables,
+  ];
+  const entry = { runId, steps, variables, cgroup, stdin: launch.spec.stdin, tty: launch.spec.tty };
+  // Saved first, so that a crash cannot leave a cgroup that nothing knows of.
+  await writeFile(join(folder, 'entry.json'), JSON.stringify(entry), { mode: 0o600 });
+  if (cgroup) await createCgroup(cgroup).then(() => setLimits(cgroup, launch.resources));
+  return entry;
+}

@@ -1,0 +1,170 @@
+import { writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { backoffMs, createDeferred, sleep } from '../../../../libs/basics/async/wait.ts';
+import type { Wakeup } from '../../../../libs/basics/async/wakeup.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import { type Exit, type Instance, KILLED } from '../runtime.ts';
+import { pidsIn, ranOutOfMemory, removeCgroup, setLimits, usageOf } from './cgroups.ts';
+import { lastLogLine } from './logs.ts';
+import type { ProcessRow, ReadProcessTable } from './process-table.ts';
+import { identityOf, membersOf, signalIfThere } from './process-tree.ts';
+import { attachTo, execIn, type RunFiles } from './sessions.ts';
+import { readExit, type Started, shimIsAlive, watchExit } from './shim.ts';
+
+/** An exit is signalled. Looking also finds a shim that was itself killed. */
+const LOOK_PERIOD_MS = 2_000;
+const SWEEP = { firstMs: 2, maxMs: 100 };
+/** For the logger to write what is still in the pipe. */
+const LOG_DRAIN_MS = 2_000;
+
+interface InstanceOptions extends RunFiles {
+  readonly started: Started;
+  /** Rung when there may be something new to see. */
+  readonly news: Wakeup;
+  readonly processes: ReadProcessTable;
+  readonly log: Logger;
+  /** Ends the watch, and leaves the run as it is. */
+  readonly signal: AbortSignal;
+}
+
+export function watchProcess(options: InstanceOptions): Instance {
+  const { folder, entry, started, news, processes, log, signal } = options;
+  const { pids } = started;
+  const { cgroup } = entry;
+  const exited = createDeferred<Exit>();
+  let seen = new Set<string>();
+  /** On the monotonic clock. Set once a stop has been asked for. */
+  let forceAtMs: number | undefined;
+  let ended = false;
+
+  async function members(): Promise<ProcessRow[]> {
+    const [table, cgroupPids] = await Promise.all([processes(), cgroup && pidsIn(cgroup)]);
+    // Asked after the table was read: if the shim lives now, its ids were its own then.
+    const helpers = shimIsAlive(folder) ? pids : undefined;
+    // The shim's other children are its own tools, such as the one that holds a terminal.
+    const isHelper = (row: ProcessRow): boolean => row.parent === helpers?.shim && row.pid !== pids.main;
+    const found = membersOf(table, { helpers, cgroupPids, runId: entry.runId, seen }).filter((row) => !isHelper(row));
+    seen = new Set(found.map(identityOf));
+    return found;
+  }
+
+  async function signalAll(name: NodeJS.Signals): Promise<number> {
+    const found = await members();
+    for (const { pid } of found) signalIfThere(pid, name);
+    return found.length;
+  }
+
+  const mustForce = (): boolean => forceAtMs !== undefined && performance.now() >= forceAtMs;
+
+  async function mainExit(): Promise<Exit | undefined> {
+    for (let checks = 1; !signal.aborted; ) {
+      const alive = shimIsAlive(folder);
+      const exit = await readExit(folder);
+      if (exit || !alive) return exit;
+      if (mustForce()) await signalAll('SIGKILL');
+      await news.wait(signal, forceAtMs === undefined ? LOOK_PERIOD_MS : backoffMs(checks++, SWEEP));
+    }
+    return undefined;
+  }
+
+  /** What the main process left behind is killed, at once unless a stop still has grace to give. */
+  async function sweep(): Promise<void> {
+    for (let sweeps = 1; !signal.aborted; sweeps++) {
+      const left = forceAtMs === undefined || mustForce() ? await signalAll('SIGKILL') : (await members()).length;
+      if (left === 0) break;
+      await sleep(backoffMs(sweeps, SWEEP), signal);
+    }
+    const giveUpAtMs = performance.now() + LOG_DRAIN_MS;
+    while (!signal.aborted && shimIsAlive(folder)) {
+      if (performance.now() > giveUpAtMs) signalIfThere(-pids.shim, 'SIGKILL');
+      await news.wait(signal, 10);
+    }
+  }
+
+  async function explain(exit: Exit | undefined): Promise<Exit> {
+    if (exit === undefined) {
+      const message = 'the process is gone and left no exit code; the machine may have restarted';
+      return { code: KILLED, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() };
+    }
+    // The verdict is kept, since the cgroup will not be there for an agent that adopts this run later.
+    const verdict = join(folder, 'out-of-memory');
+    if (exit.code === KILLED && cgroup && (await ranOutOfMemory(cgroup))) await writeFile(verdict, '');
+    if (exit.code === KILLED && (await readIfPresent(verdict))) return { ...exit, reason: 'OOMKilled' };
+    const last = exit.code === 0 ? '' : await lastLogLine(folder);
+    // Only the words of the steps before the command: the command's own output may hold secrets.
+    return /^(berth|env|mount|chroot|unshare|setpriv): /.test(last) ? { ...exit, message: last } : exit;
+  }
+
+  async function watch(): Promise<void> {
+    const unwatch = watchExit(folder, news.ring);
+    const exit = await mainExit().finally(unwatch);
+    await sweep();
+    if (signal.aborted) return;
+    const explained = await explain(exit);
+    for (let tries = 1; cgroup && !(await removeCgroup(cgroup)) && tries < 20; tries++) {
+      await sleep(backoffMs(tries, SWEEP));
+    }
+    ended = true;
+    exited.resolve(explained);
+  }
+
+  void (async () => {
+    while (!ended && !signal.aborted) {
+      await watch().catch((error) => {
+        log.warn({ err: error, pid: pids.main }, 'cannot watch a process');
+        return sleep(1_000, signal);
+      });
+    }
+  })();
+
+  function checkRunning(): void {
+    if (ended || !shimIsAlive(folder)) throw new BerthError('FailedPrecondition', 'the container is not running');
+  }
+
+  return {
+    id: `process://${pids.main}`,
+    pid: pids.main,
+    startedAtMs: started.atMs,
+    exited: exited.promise,
+    async signal(name) {
+      checkRunning();
+      if ((await members()).some(({ pid }) => pid === pids.main)) signalIfThere(pids.main, name);
+    },
+    async stop(graceMs) {
+      const first = forceAtMs === undefined;
+      forceAtMs = Math.min(forceAtMs ?? Number.POSITIVE_INFINITY, performance.now() + graceMs);
+      if (first && graceMs > 0 && !ended) await signalAll('SIGTERM');
+      news.ring();
+      await exited.promise;
+    },
+    async resize(resources) {
+      if (!cgroup || ended) return;
+      const usedBytes = (await usageOf(cgroup))?.memoryBytes ?? 0;
+      // The kernel would make it fit by killing it.
+      if (resources.memoryLimitBytes > 0 && usedBytes > resources.memoryLimitBytes) {
+        throw new BerthError('FailedPrecondition', 'it uses more memory than the new limit');
+      }
+      await setLimits(cgroup, resources);
+    },
+    async exec(command, sessionOptions) {
+      checkRunning();
+      return execIn(options, command, sessionOptions, processes);
+    },
+    async attach(sessionOptions) {
+      checkRunning();
+      return attachTo(options, sessionOptions, exited.promise);
+    },
+    async usage() {
+      const counted = cgroup && (await usageOf(cgroup));
+      if (counted) return counted;
+      const found = await members();
+      const sizes = await Promise.all(found.map((row) => row.residentBytes()));
+      return {
+        cpuMs: found.reduce((sum, { cpuMs }) => sum + cpuMs, 0),
+        memoryBytes: sizes.reduce((sum, bytes) => sum + bytes, 0),
+      };
+    },
+  };
+}

@@ -1,0 +1,34 @@
+import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
+import type { TerminalSize } from '../runtime.ts';
+import { before, runTool, SH } from './shell.ts';
+
+export const DEFAULT_SIZE: TerminalSize = { columns: 80, rows: 24 };
+
+const stty = ({ columns, rows }: TerminalSize): string => `stty cols ${Math.trunc(columns)} rows ${Math.trunc(rows)}`;
+
+/** Runs `command` on a new terminal, whose name goes in `nameFile`. `script` makes one without a native module. */
+export function onTerminal(command: readonly string[], size: TerminalSize, nameFile: string): string[] {
+  const inner = [...before(`${stty(size)} && tty >${shellQuote(nameFile)}`), ...command];
+  // BSD's cannot read from a socket, which is what Node gives a child.
+  if (process.platform === 'darwin') return [SH, '-c', 'cat | script -q /dev/null "$@"', 'berth', ...inner];
+  return [
+    'script',
+    '--quiet',
+    '--return',
+    '--flush',
+    '--command',
+    `exec ${inner.map(shellQuote).join(' ')}`,
+    '/dev/null',
+  ];
+}
+
+/** False when the terminal is not there yet, or is gone. */
+export async function resizeTerminal(nameFile: string, size: TerminalSize): Promise<boolean> {
+  const name = (await readIfPresent(nameFile))?.toString().trim();
+  if (!name) return false;
+  return runTool([SH, '-c', `${stty(size)} <${shellQuote(name)}`]).then(
+    () => true,
+    () => false,
+  );
+}

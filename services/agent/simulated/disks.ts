@@ -1,0 +1,73 @@
+import { create } from '@bufbuild/protobuf';
+import { type DataReport, DataReportSchema, type Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { type NodeDisks, NodeDisksSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { SimulatedDisk } from '../../../libs/model/volumes/simulated-disk.ts';
+import type { StatusReporter } from '../protocol/status-reporter.ts';
+
+const MESSAGE = 'simulated: there is no data';
+
+export function describeSimulatedDisks(disks: readonly SimulatedDisk[]): NodeDisks | undefined {
+  if (disks.length === 0) return undefined;
+  const all = disks.map(({ type, label, bytes }, index) => ({
+    type,
+    label,
+    total: BigInt(bytes),
+    device: `/simulated/disk${index + 1}`,
+  }));
+  const ofType = (...types: string[]) => all.filter(({ type }) => types.includes(type));
+  const pools = (type: string) => ofType(type).map(({ label: name, total }) => ({ name, allocatable: total }));
+  const mountPoints = ofType('MountPoint').map(({ device, total }) => ({
+    name: `${device}.mount`,
+    device,
+    total,
+    fsType: 'ext4',
+  }));
+  return create(NodeDisksSchema, {
+    nodeStorageInfo: {
+      volumeGroups: pools('LVM').map((pool) => ({ ...pool, total: pool.allocatable })),
+      directories: pools('Directory'),
+      mountPoints,
+      deviceInfo: ofType('MountPoint', 'Device').map(({ device: name, total, label: mediaType }) => ({
+        name,
+        total,
+        mediaType,
+      })),
+    },
+    filteredStorageInfo: {
+      volumeGroups: pools('LVM').map(({ name }) => name),
+      directories: pools('Directory').map(({ name }) => name),
+      mountPoints: mountPoints.map(({ name }) => name),
+      devices: ofType('Device').map(({ device }) => device),
+    },
+  });
+}
+
+/** Reports each volume and snapshot made, grown or wiped as soon as it is asked to be. */
+export function pretendToStore(node: string, { volumes, volumeSnapshots }: Snapshot, reporter: StatusReporter): void {
+  const reportOf = (
+    key: string,
+    uid: string,
+    isWiping: boolean,
+    rest: { dataGeneration?: number; bytes?: bigint },
+  ): DataReport =>
+    create(DataReportSchema, {
+      key,
+      uid,
+      dataGeneration: rest.dataGeneration,
+      data: { state: isWiping ? 'Wiped' : 'Ready', bytes: rest.bytes, message: MESSAGE },
+    });
+  for (const volume of volumes) {
+    const { allocation, dataGeneration } = volume.spec ?? {};
+    const isWiping = volume.status?.phase === 'Wiping';
+    const { state, bytes } = volume.status?.data ?? {};
+    if (allocation?.node !== node || (state === 'Ready' && bytes === allocation.bytes && !isWiping)) continue;
+    const { name, uid } = metaOf(volume);
+    reporter.reportData('volumes', reportOf(name, uid, isWiping, { dataGeneration, bytes: allocation.bytes }));
+  }
+  for (const snapshot of volumeSnapshots) {
+    const { readyToUse, wiping = false } = snapshot.status ?? {};
+    if (readyToUse && !wiping) continue;
+    reporter.reportData('volumeSnapshots', reportOf(keyOf(metaOf(snapshot)), metaOf(snapshot).uid, wiping, {}));
+  }
+}

@@ -1,0 +1,62 @@
+import { randomBytes } from 'node:crypto';
+import { SessionService } from '../../../gen/berth/v1/session_service_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { timestamp } from '../../../libs/model/resources/metadata.ts';
+import { CREDENTIALS, remove } from '../../../libs/transport/store/operations.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import type { Api } from '../context.ts';
+import {
+  type Caller,
+  deny,
+  describeCredential,
+  newToken,
+  putCredential,
+  removeCredential,
+  type StandIn,
+} from './credentials.ts';
+
+const LIFETIME_MS = { link: 2 * 60_000, session: 12 * 3_600_000 };
+const PER_TOKEN_MAX = 32;
+const SWEPT_MAX = 64;
+
+/** Anyone's that have expired, and this token's oldest if it has too many. */
+async function keysToDrop(store: Store, role: StandIn['role'], tokenId: string): Promise<Set<string>> {
+  const list = async (prefix: string) =>
+    (await store.list({ collection: CREDENTIALS, prefix, limit: 1_000 })).entries
+      .map(describeCredential)
+      .sort((a, b) => b.expiryTimestamp.localeCompare(a.expiryTimestamp));
+  const [all, own] = await Promise.all([list(`${role}/`), list(`${role}/${tokenId}/`)]);
+  const expired = all.filter(({ expiryTimestamp }) => Date.parse(expiryTimestamp) <= Date.now());
+  return new Set([...own.slice(PER_TOKEN_MAX - 1), ...expired].slice(0, SWEPT_MAX).map(({ id }) => id));
+}
+
+async function issue(store: Store, role: StandIn['role'], { tokenId, standIn }: Caller) {
+  if (standIn?.role === 'session') deny('a session cannot prolong itself; sign in again');
+  const token = newToken(`${role}/${tokenId}/${randomBytes(6).toString('hex')}`);
+  const expiryTimestamp = timestamp(Date.now() + LIFETIME_MS[role]);
+  const [result] = await store.commit([
+    [
+      ...(standIn ? [remove({ collection: CREDENTIALS, key: standIn.key, ifRevision: standIn.revision })] : []),
+      ...Array.from(await keysToDrop(store, role, tokenId), removeCredential),
+      putCredential(token, { role, subject: tokenId, creationTimestamp: timestamp(), expiryTimestamp }),
+    ],
+  ]);
+  if (!result?.revision) throw new BerthError('Unauthenticated', 'the sign-in link has been used');
+  return { token, expiryTimestamp };
+}
+
+export function serveSessions({ server, gates, store }: Api, url: () => string): void {
+  const gate = (token: string) => (token.startsWith('link/') ? gates.signInLinks(token) : gates.admins(token));
+  server.add(SessionService, gate, {
+    async createSignInLink(_request, { caller }) {
+      if (caller.standIn?.role === 'link') deny('a sign-in link can only start a session');
+      return { url: `${url()}/#code=${(await issue(store, 'link', caller)).token}` };
+    },
+    startSession: (_request, { caller }) => issue(store, 'session', caller),
+    async endSession(_request, { caller: { standIn } }) {
+      if (standIn?.role !== 'session') throw new BerthError('FailedPrecondition', "this is not a session's token");
+      await store.write([removeCredential(standIn.key)]);
+      return {};
+    },
+  });
+}

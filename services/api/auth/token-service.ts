@@ -1,0 +1,128 @@
+import { randomBytes } from 'node:crypto';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { type CreateTokenRequest, type TokenInfo, TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { quote } from '../../../libs/basics/text/wording.ts';
+import { checkName, type NameForm, nameForms } from '../../../libs/decisions/admission/names.ts';
+import { checkChoice } from '../../../libs/decisions/admission/values.ts';
+import { Field } from '../../../libs/model/resources/field.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { timestamp } from '../../../libs/model/resources/metadata.ts';
+import { checkNamespace, isOpen } from '../../../libs/model/resources/open-namespaces.ts';
+import { ownerOf } from '../../../libs/model/tenants/namespaces.ts';
+import { ROLES } from '../../../libs/model/tenants/roles.ts';
+import { CREDENTIALS, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { pagesOf } from '../../../libs/transport/store/pages.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import type { Api } from '../context.ts';
+import type { Enrolment } from '../nodes/enrolment.ts';
+import { retryConflicts } from '../resources/conflicts.ts';
+import { describeCredential, newToken, putCredential, removeCredential } from './credentials.ts';
+
+const SCOPE_NAMESPACES_MAX = 100;
+/** Nodes' and builds' credentials come and go with what they belong to. */
+const ISSUED = ['admin/', 'tenant/', 'join/', 'server/'];
+const JOIN_USES_MAX = 100_000;
+/** For so long, a machine that tries an expired join token is told that it expired. */
+const EXPIRED_JOIN_KEPT_MS = 7 * 86_400_000;
+const subjectForm: NameForm = { pattern: /^\w[-\w.@+]*$/, maxLength: 100, advice: 'letters, digits and "-_.@+"' };
+
+/** Returns the checks that the namespaces it names are still the ones that were judged. */
+async function checkRequest(
+  store: Store,
+  { subject, access, lifetimeSeconds }: CreateTokenRequest,
+): Promise<Transaction> {
+  const root = new Field();
+  const checks: Operation[] = [];
+  checkName(subject, root.at('subject'), subjectForm);
+  if (!access.value) root.at('access').refuse('must be a tenant scope, a join grant, or administrator');
+  if (access.case === 'join') {
+    if (access.value.uses > JOIN_USES_MAX) root.at('uses').refuse(`are at most ${JOIN_USES_MAX}`);
+    if (lifetimeSeconds === 0) root.at('lifetime').refuse('a join token must expire');
+  }
+  if (access.case === 'scope') {
+    const { tenant, namespaces, roles } = access.value;
+    checkName(tenant, root.at('tenant'), nameForms.label);
+    for (const role of roles) checkChoice(role, root.at('role'), ROLES);
+    if (namespaces.length > SCOPE_NAMESPACES_MAX) root.at('namespaces').refuse(`are at most ${SCOPE_NAMESPACES_MAX}`);
+    for (const name of namespaces.slice(0, SCOPE_NAMESPACES_MAX)) {
+      const namespace = await store.getObject(kinds.Namespace, name);
+      if (ownerOf(namespace) !== tenant)
+        root.at('namespace').refuse(`tenant ${tenant} has no namespace ${quote(name)}`);
+      else if (!isOpen(namespace)) root.at('namespace').refuse(`${quote(name)} is being deleted`);
+      checks.push(checkNamespace(name, namespace));
+    }
+  }
+  const [problem] = root.problems;
+  if (problem) throw new BerthError('InvalidArgument', `${problem.field}: ${problem.message}`);
+  return checks;
+}
+
+async function listTokens(store: Store, prefixes: readonly string[] = ISSUED): Promise<TokenInfo[]> {
+  const tokens: TokenInfo[] = [];
+  for (const prefix of prefixes) {
+    for await (const entries of pagesOf(store, { collection: CREDENTIALS, prefix, limit: 5_000 })) {
+      tokens.push(...entries.map(describeCredential));
+    }
+  }
+  return tokens.sort((a, b) => a.creationTimestamp.localeCompare(b.creationTimestamp));
+}
+
+async function forgetOldJoinTokens(store: Store): Promise<void> {
+  const isOld = ({ expiryTimestamp }: TokenInfo): boolean =>
+    Date.now() - Date.parse(expiryTimestamp) > EXPIRED_JOIN_KEPT_MS;
+  await store.commit(
+    (await listTokens(store, ['join/', 'server/'])).filter(isOld).map(({ id }) => [removeCredential(id)]),
+  );
+}
+
+export function serveTokens(
+  { server, gates, store, log }: Api,
+  { joinTokenFor }: Enrolment,
+  httpUrl: () => string,
+): void {
+  async function find(id: string): Promise<TokenInfo> {
+    const issued = ISSUED.some((prefix) => id.startsWith(prefix));
+    const [entry] = issued ? await store.get([{ collection: CREDENTIALS, key: id }]) : [];
+    if (entry) return describeCredential(entry);
+    // What follows a colon would be a secret.
+    throw new BerthError('NotFound', `there is no token ${quote(id.split(':')[0] ?? '')}; see "berth token list"`);
+  }
+
+  server.add(TokenService, gates.admins, {
+    async createToken(request, { caller }) {
+      const { subject, access, lifetimeSeconds } = request;
+      const scope = access.case === 'scope' ? access.value : undefined;
+      const join = access.case === 'join' ? { uses: access.value.uses || 1 } : undefined;
+      const role = join ? 'join' : scope ? 'tenant' : 'admin';
+      const id = `${role}/${randomBytes(6).toString('hex')}`;
+      const bearer = newToken(id);
+      // A mistake in the request is named before the lack of a bus.
+      if (join) await checkRequest(store, request);
+      const token = join ? joinTokenFor(bearer) : bearer;
+      if (join) await forgetOldJoinTokens(store);
+      const expiryTimestamp = lifetimeSeconds > 0 ? timestamp(Date.now() + lifetimeSeconds * 1000) : '';
+      const write = putCredential(bearer, {
+        role,
+        subject,
+        scope,
+        join,
+        creationTimestamp: timestamp(),
+        expiryTimestamp,
+      });
+      await retryConflicts(async () => store.write([...(await checkRequest(store, request)), write]));
+      log.info({ id, subject, by: caller.subject }, 'token created');
+      return { token, info: await find(id) };
+    },
+    listTokens: async () => ({ tokens: await listTokens(store) }),
+    async revokeToken({ id }, { caller }) {
+      if ((await find(id)).id === caller.tokenId) {
+        throw new BerthError('FailedPrecondition', 'a token cannot revoke itself, which could leave no way in');
+      }
+      await store.write([removeCredential(id)]);
+      log.info({ id, by: caller.subject }, 'token revoked');
+      return {};
+    },
+    getIdentity: async (_request, { caller }) => ({ info: await find(caller.tokenId), httpUrl: httpUrl() }),
+  });
+}

@@ -1,0 +1,90 @@
+import { createHash } from 'node:crypto';
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
+import {
+  ClusterService,
+  type Forecast,
+  type PlanRequest,
+  type PlanResponseSchema,
+} from '../../../gen/berth/v1/cluster_service_pb.ts';
+import { type AnyObject, type Kind, kinds, unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
+import { metaOf, splitKey, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { isWorkload } from '../../../libs/model/workloads/workload.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import type { CallContext } from '../../../libs/transport/rpc/server.ts';
+import type { Caller } from '../auth/credentials.ts';
+import type { Api } from '../context.ts';
+import { check } from '../resources/apply/apply.ts';
+import type { Reviewed } from '../resources/apply/review.ts';
+import { requireReachable } from '../resources/attached.ts';
+import { appliedFields, fieldChanges } from '../resources/field-changes.ts';
+
+const SCHEDULER = 'scheduler-offer';
+const FORECAST_TIMEOUT_MS = 110_000;
+/** With the workloads, all that the scheduler needs to see. Secrets stay here. */
+const PLACEMENT_KINDS: readonly Kind[] = [
+  kinds.Pod,
+  kinds.Node,
+  kinds.Namespace,
+  kinds.PriorityClass,
+  kinds.PodDisruptionBudget,
+  kinds.StorageClass,
+  kinds.PersistentVolumeClaim,
+];
+
+function asStored({ object, existing }: Reviewed): AnyObject & { status: unknown } {
+  // Of several default classes, the newest counts.
+  const metadata = { ...metaOf(object), creationTimestamp: existing?.metadata?.creationTimestamp ?? timestamp() };
+  return { ...object, metadata, status: existing && 'status' in existing ? existing.status : undefined };
+}
+
+/** Covers what a plan promises and no more, so a status or a change elsewhere that moves no pod leaves it good. */
+function fingerprintOf(items: readonly Reviewed[], forecast: Forecast | undefined): string {
+  const hash = createHash('sha256');
+  for (const { kind, key, existing } of items) {
+    hash.update(JSON.stringify([kind.name, key, existing && [metaOf(existing).uid, [...appliedFields(existing)]]]));
+  }
+  const { placed = [], stopped = [], pending = [] } = forecast ?? {};
+  const moves = [placed, stopped].map((pods) => pods.map(({ pod, node }) => [pod, node]));
+  return hash.update(JSON.stringify([moves, pending.map(({ pods }) => pods)])).digest('hex');
+}
+
+async function plan(
+  api: Api,
+  request: PlanRequest,
+  { caller, signal }: CallContext<Caller>,
+): Promise<MessageInitShape<typeof PlanResponseSchema>> {
+  const { items } = await check(api, request.resources.map(unwrap), caller);
+  const problems = items.flatMap(({ index, problems }) => problems.map((problem) => ({ index, ...problem })));
+  if (problems.some(({ warning }) => !warning)) return { problems };
+
+  const relevant = items.filter(({ kind, object }) => isWorkload(object) || PLACEMENT_KINDS.includes(kind));
+  const { forecast } = await createClient(ForecastService, api.channelTo(SCHEDULER)).forecast(
+    { resources: relevant.map(asStored).map(wrap) },
+    { signal, timeoutMs: FORECAST_TIMEOUT_MS },
+  );
+  const changes = items.map(({ kind, key, object, existing, change }) => ({
+    name: { kind: kind.name, ...splitKey(key) },
+    outcome: change?.outcome,
+    // A router port is drawn afresh when the Service is really applied.
+    fields: existing ? fieldChanges(existing, object).filter(({ field }) => !field.endsWith('].routerPort')) : [],
+    resourceVersion: existing?.metadata?.resourceVersion,
+  }));
+  return { problems, changes, forecast, fingerprint: fingerprintOf(items, forecast) };
+}
+
+/** Forwards questions about placement to the scheduler's leader. */
+export function serveCluster(api: Api): void {
+  const scheduler = createClient(ClusterService, api.channelTo(SCHEDULER));
+  api.server.add(ClusterService, api.gates.admins, {
+    async listOffers(request, { signal }) {
+      await requireReachable(api, request.cluster);
+      return scheduler.listOffers(request, { signal });
+    },
+    async why(request, { signal }) {
+      await requireReachable(api, request.cluster);
+      return scheduler.why(request, { signal });
+    },
+    plan: (request, context) => plan(api, request, context),
+  });
+}

@@ -1,0 +1,137 @@
+import { DiagnosisService } from '../../../gen/berth/v1/diagnosis_service_pb.ts';
+import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { packageVersion } from '../../../libs/basics/process/version.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import {
+  type Finding,
+  findingsOf,
+  judgeCertificate,
+  judgeVersions,
+} from '../../../libs/transport/service/doctor-findings.ts';
+import type { ServiceContext } from '../../../libs/transport/service/service.ts';
+import { put } from '../../../libs/transport/store/operations.ts';
+import { isHeld, readRestore } from '../../../libs/transport/store/restores.ts';
+import type { Api } from '../context.ts';
+import { describeServers } from './servers/server-service.ts';
+
+const LEADER_TIMEOUT_MS = 2_000;
+const CONTROLLER_TIMEOUT_MS = 5_000;
+const PROBE = { collection: 'diagnosis', key: 'probe' };
+
+/** What stops while each elected service has no leader. */
+const WITHOUT_LEADER = {
+  storage: 'nothing can be read or changed',
+  controller: 'workloads, nodes and routes are not kept up',
+  'pod-source': 'no pod is bound, and no status is stored',
+  'scheduler-offer': 'no pod is placed',
+  'storage-extender': 'claims without a pod are not bound',
+  'command-delivery': 'operations and volume moves wait',
+};
+
+async function missingLeaders({ bus }: Api): Promise<Map<string, string>> {
+  const missing = new Map(Object.entries(WITHOUT_LEADER));
+  const ask = (role: string) => bus.request(subjects.leader(role), new Uint8Array(), { timeoutMs: LEADER_TIMEOUT_MS });
+  await Promise.allSettled([...missing.keys()].map((role) => ask(role).then(() => missing.delete(role))));
+  return missing;
+}
+
+async function askController(api: Api): Promise<Finding[]> {
+  try {
+    const controller = createClient(DiagnosisService, api.channelTo('controller'));
+    const { findings, version } = await controller.diagnose({}, { timeoutMs: CONTROLLER_TIMEOUT_MS });
+    return [...judgeVersions('versions', 'api', [['the controller', version]]), ...findings];
+  } catch (error) {
+    const fix = "see that api can reach the controller's --host, and that both have the same keys";
+    return [findingsOf('leaders').failure(`the controller does not answer: ${messageOf(error)}`, fix)];
+  }
+}
+
+async function checkServers(api: Api): Promise<Finding[]> {
+  const { ok, warning, failure } = findingsOf('servers');
+  const servers = await describeServers(api);
+  if (servers.length === 0) return [];
+  const absent = servers
+    .filter(({ state }) => state !== 'Up')
+    .map(({ name, state }) => {
+      const fix = `start it, or if it is gone for good, "berth server remove ${name}"`;
+      return state === 'Down' ? failure(`${name} is down`, fix) : warning(`${name} has not finished joining`, fix);
+    });
+  return [
+    ...(absent.length > 0 ? absent : [ok(`${servers.length} up`)]),
+    ...judgeVersions(
+      'versions',
+      'this server',
+      servers.map(({ name, version }) => [name, version]),
+    ),
+  ];
+}
+
+async function checkServices(api: Api): Promise<Finding[]> {
+  const [bus, leaders] = [findingsOf('bus'), findingsOf('leaders')];
+  const unchecked = findingsOf('objects').note('nodes, disks and pods were not looked at, which takes the controller');
+  if (!api.bus.isConnected()) {
+    return [
+      bus.failure('api cannot reach NATS', 'start nats-server, or mend the network to it; pods run on meanwhile'),
+      unchecked,
+    ];
+  }
+  const [missing, servers] = await Promise.all([missingLeaders(api), checkServers(api)]);
+  const failures = [...missing].map(([role, effect]) =>
+    leaders.failure(`${role} has no leader, so ${effect}`, `start "berth serve ${role}", or see its log and /readyz`),
+  );
+  return [
+    bus.ok('connected'),
+    ...servers,
+    ...(missing.size > 0 ? failures : [leaders.ok('every service has one')]),
+    ...(missing.has('controller') ? [unchecked] : await askController(api)),
+  ];
+}
+
+/** Only a write shows that writes work. */
+async function checkStore({ store }: Api): Promise<Finding> {
+  const { ok, failure } = findingsOf('store');
+  try {
+    await store.write([put(PROBE, new Uint8Array())]);
+    if (!isHeld(await readRestore(store))) return ok('takes writes');
+    return failure('the cluster is paused after a restore', 'see "berth restore --status", then --release');
+  } catch (error) {
+    if (!hasCode(error, 'ResourceExhausted'))
+      return failure(`a write failed: ${messageOf(error)}`, "see storage's log");
+    return failure(`it is full: ${error.message}`, 'make room; reads and running pods go on meanwhile');
+  }
+}
+
+/** A store that has just taken a small write may still be too full for others. */
+async function askStorage(api: Api, probed: Finding): Promise<Finding[]> {
+  if (probed.status === 'failure') return [probed];
+  const { findings } = await createClient(DiagnosisService, api.channelTo('storage')).diagnose({});
+  return findings.length > 0 && probed.status === 'ok' ? findings : [probed, ...findings];
+}
+
+function checkCertificates({ keys, identity }: ServiceContext): Finding[] {
+  const findings = [
+    ...judgeCertificate("the cluster's authority", keys.authority.certificate, 'move to a cluster with new keys'),
+    ...(identity
+      ? judgeCertificate(
+          "api's certificate",
+          identity.current().certificate,
+          "it should have renewed itself; see api's log, and restart it",
+        )
+      : []),
+  ];
+  return findings.length > 0 ? findings : [findingsOf('certificates').ok("the cluster's own are not near expiry")];
+}
+
+export function serveDiagnosis(api: Api, context: ServiceContext): void {
+  api.server.add(DiagnosisService, api.gates.admins, {
+    async diagnose() {
+      const findings = await Promise.all([
+        checkStore(api).then((probed) => askStorage(api, probed)),
+        checkServices(api),
+        checkCertificates(context),
+      ]);
+      return { findings: findings.flat(), version: packageVersion(), time: new Date().toISOString() };
+    },
+  });
+}

@@ -1,0 +1,64 @@
+import { randomUUID } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { StepSecretService } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { OperationService, type Origin, OriginSchema } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { requestCancel } from '../../../libs/model/operations/amend.ts';
+import { DELIVERY_ROLE } from '../../../libs/transport/commands/protocol.ts';
+import { watchResends } from '../../../libs/transport/commands/resent.ts';
+import { stepCallTimeoutMs } from '../../../libs/transport/commands/timeouts.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import { type Caller, requireRole } from '../auth/credentials.ts';
+import type { Api } from '../context.ts';
+import { storedFence } from './lease-service.ts';
+
+/** The sender is whoever holds the token, whatever the request says. */
+function signed<Request extends { origin?: Origin }>(request: Request, { subject }: Caller): Request {
+  return { ...request, origin: create(OriginSchema, { sender: subject, fence: storedFence(request.origin?.fence) }) };
+}
+
+/** A node speaks only for itself, whatever the request says. */
+function asCallingNode<Request extends { node: string }>(request: Request, caller: Caller): Request {
+  return { ...request, node: requireRole(caller, 'node').subject };
+}
+
+/** A call is repeated across a change of leader, and its id keeps the node from running it twice. */
+function identified<Request extends { id: string }>(request: Request): Request {
+  return { ...request, id: request.id || randomUUID() };
+}
+
+/** The leader of command-delivery answers all but cancellation, which must work without one. */
+export function serveOperations({ server, gates, store, channelTo }: Api): void {
+  const delivery = createClient(OperationService, channelTo(DELIVERY_ROLE));
+  server.add(OperationService, gates.admins, {
+    submitOperation: (request, { caller, signal }) => delivery.submitOperation(signed(request, caller), { signal }),
+    watchOperation: (request, { signal }) => delivery.watchOperation(request, { signal }),
+    dryRunOperation: (request, { signal }) =>
+      delivery.dryRunOperation(request, { signal, timeoutMs: stepCallTimeoutMs(request.operation?.spec?.steps ?? []) }),
+    cancelOperation: async ({ name, origin }, { caller }) => ({
+      operation: await requestCancel(store, { name, sender: caller.subject, fence: storedFence(origin?.fence) }),
+    }),
+    retryOperation: (request, { caller, signal }) => delivery.retryOperation(signed(request, caller), { signal }),
+    async runStep(request, { caller, signal }) {
+      const { onRepeat, judge } = watchResends();
+      const timeoutMs = stepCallTimeoutMs([request.step ?? {}]);
+      const { results } = await delivery.runStep(identified(signed(request, caller)), { signal, onRepeat, timeoutMs });
+      return { results: request.dryRun ? results : results.map(judge) };
+    },
+    async runCommand(request, { caller, signal }) {
+      const { onRepeat, judge } = watchResends();
+      const timeoutMs = stepCallTimeoutMs([request]);
+      const { result } = await delivery.runCommand(identified(signed(request, caller)), {
+        signal,
+        onRepeat,
+        timeoutMs,
+      });
+      return { result: result && judge(result) };
+    },
+    readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),
+  });
+  const secrets = createClient(StepSecretService, channelTo(DELIVERY_ROLE));
+  server.add(StepSecretService, gates.adminsAndNodes, {
+    getInput: (request, { caller, signal }) => secrets.getInput(asCallingNode(request, caller), { signal }),
+    sendReport: (request, { caller, signal }) => secrets.sendReport(asCallingNode(request, caller), { signal }),
+  });
+}

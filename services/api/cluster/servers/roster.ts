@@ -1,0 +1,81 @@
+import type { StoredServer } from '../../../../gen/berth/internal/v1/servers_pb.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { homeFiles, readSecret } from '../../../../libs/basics/process/home.ts';
+import { packageVersion } from '../../../../libs/basics/process/version.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { listAll } from '../../../../libs/model/resources/list-all.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import {
+  listServers,
+  type OwnServer,
+  presenceSubject,
+  putServer,
+  removedMessage,
+  SERVERS,
+} from '../../../../libs/transport/service/servers.ts';
+import { checkSkew, mayMix } from '../../../../libs/transport/service/version-skew.ts';
+import { remove, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import { removeCredential } from '../../auth/credentials.ts';
+import type { Api } from '../../context.ts';
+
+const LEARN_PERIOD_MS = 1_000;
+const NODES_NAMED_MAX = 10;
+
+export function struckOff({ name, adminTokenId }: StoredServer): Transaction {
+  return [remove({ collection: SERVERS, key: name }), ...(adminTokenId ? [removeCredential(adminTokenId)] : [])];
+}
+
+export function checkServersMix(newcomer: { name: string; version: string }, servers: readonly StoredServer[]): void {
+  for (const { name, version } of servers.filter((server) => server.name !== newcomer.name)) {
+    checkSkew({ what: `server ${newcomer.name}`, version: newcomer.version }, { what: `server ${name}`, version });
+  }
+}
+
+/** Only a warning: a node that is gone for good must not hold up the servers. */
+async function warnOfStaleNodes({ store, log }: Api): Promise<void> {
+  const stale = (await listAll(store, kinds.Node)).filter(({ status }) => {
+    const version = status?.nodeInfo?.agentVersion;
+    return version && !mayMix(version, packageVersion());
+  });
+  if (stale.length === 0) return;
+  const nodes = stale.slice(0, NODES_NAMED_MAX).map(({ metadata }) => metadata?.name);
+  log.warn({ count: stale.length, nodes }, 'some agents are more than one minor version from this server');
+}
+
+/** A server that was removed while it was down hears of that from a supervised etcd, but from no other store. */
+export async function checkNotRemoved({ store }: Api, own: OwnServer): Promise<void> {
+  if (own.isFounding() || !own.wasAdmitted()) return;
+  const servers = await listServers(store);
+  if (servers.length === 0 || servers.some(({ name }) => name === own.name)) return;
+  await own.learn(servers);
+  refuse(removedMessage(own.name));
+}
+
+/** Enters this server in the store, and for the term keeps it told of the others. */
+export async function takePlace(
+  api: Api,
+  own: OwnServer,
+  { home, httpUrl, term }: { home: string; httpUrl: string; term: Term },
+): Promise<void> {
+  const { store, bus } = api;
+  const { name, host, ports } = own;
+  const version = packageVersion();
+  const others = (await listServers(store)).filter((server) => server.name !== name);
+  const givenUp = own.isFounding() ? others : [];
+  if (givenUp.length === 0) checkServersMix({ name, version }, others);
+  const [adminTokenId] = (await readSecret(homeFiles.adminToken(home))).split(':');
+  await store.write([
+    ...givenUp.flatMap((server) =>
+      struckOff(server.adminTokenId === adminTokenId ? { ...server, adminTokenId: '' } : server),
+    ),
+    putServer({ name, host, ports, version, adminTokenId, httpUrl }),
+  ]);
+  term.signal.addEventListener(
+    'abort',
+    bus.subscribe(presenceSubject(name), ({ respond }) => respond(new Uint8Array())),
+  );
+  const learn = async (): Promise<void> => own.learn(await listServers(store));
+  await learn();
+  term.addWorkerLoop('servers', LEARN_PERIOD_MS, learn);
+  await warnOfStaleNodes(api);
+}

@@ -1,0 +1,56 @@
+import { GatewaysSchema } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+
+const ANNOUNCE_MS = 10_000;
+const FORGET_MS = 3.5 * ANNOUNCE_MS;
+const REPLICAS_MAX = 16;
+
+export interface Addresses {
+  readonly apiAddresses: string[];
+  readonly busUrls: string[];
+}
+
+/** Where nodes can reach the cluster. Each api replica knows its own part, and tells the others. */
+interface Gateways {
+  /** This replica's first. */
+  all(): Addresses;
+  run(signal: AbortSignal): Promise<void>;
+}
+
+export function createGateways(bus: Bus, own: () => Addresses): Gateways {
+  const replicas = new Map<string, Addresses & { heardAtMs: number }>();
+  const announce = (): void => bus.publish(subjects.gateways, encode(GatewaysSchema, own()));
+
+  function hear(data: Uint8Array): void {
+    const { apiAddresses, busUrls } = fromBinary(GatewaysSchema, data);
+    const key = apiAddresses.join();
+    const isNew = !replicas.has(key);
+    if (isNew && replicas.size >= REPLICAS_MAX) return;
+    replicas.set(key, { apiAddresses, busUrls, heardAtMs: performance.now() });
+    if (isNew) announce();
+  }
+
+  return {
+    all() {
+      const known = [own(), ...replicas.values()];
+      return {
+        apiAddresses: [...new Set(known.flatMap(({ apiAddresses }) => apiAddresses))],
+        busUrls: [...new Set(known.flatMap(({ busUrls }) => busUrls))],
+      };
+    },
+    async run(signal) {
+      const unsubscribe = bus.subscribe(subjects.gateways, ({ data }) => hear(data));
+      signal.addEventListener('abort', unsubscribe);
+      while (!signal.aborted) {
+        announce();
+        await sleep(ANNOUNCE_MS, signal);
+        for (const [key, { heardAtMs }] of replicas)
+          if (performance.now() - heardAtMs > FORGET_MS) replicas.delete(key);
+      }
+    },
+  };
+}

@@ -1,0 +1,87 @@
+import { create } from '@bufbuild/protobuf';
+import { RecoveryService } from '../../../gen/berth/internal/v1/backup_pb.ts';
+import { type JoiningNode, NodeService, SnapshotService } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { type Node, NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { admit } from '../../../libs/decisions/admission/admit.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import { checkNodeSkew } from '../../../libs/transport/service/version-skew.ts';
+import { check, putObject, type Transaction, targetOf } from '../../../libs/transport/store/operations.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import { newToken, nodeCredentialKey, putCredential, requireRole } from '../auth/credentials.ts';
+import type { Api } from '../context.ts';
+import { clusterIdOf } from '../resources/first-start.ts';
+import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../resources/limits.ts';
+import { lookUp } from '../resources/lookup.ts';
+import { podConfig } from './pod-config.ts';
+
+/** The write that makes a joining machine's Node, or adds its labels to one that exists. */
+export function admitNode(
+  { name, labels, version }: JoiningNode,
+  existing: Node | undefined,
+): { operation: Operation; uid: string } {
+  const stored = existing ? metaOf(existing) : newMetadata({ name });
+  const metadata = { ...stored, labels: { ...labels, ...stored.labels } };
+  const node = { ...(existing ?? create(NodeSchema, { spec: {} })), metadata };
+  const problem = admit(node, undefined).problems.find(({ warning }) => !warning);
+  if (problem)
+    throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
+  checkNodeSkew(name, version);
+  const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;
+  return { operation: unchanged ? check(targetOf(node)) : putObject(node), uid: metadata.uid };
+}
+
+function enrolment(node: JoiningNode, token: string, existing: Node | undefined): Transaction {
+  const { operation, uid } = admitNode(node, existing);
+  return [operation, putCredential(token, { role: 'node', subject: node.name, subjectUid: uid })];
+}
+
+async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string[]> {
+  checkBatchSize(nodes.length);
+  const joining = nodes.map((node) => ({
+    node,
+    kind: kinds.Node,
+    key: node.name,
+    token: newToken(nodeCredentialKey(node.name)),
+  }));
+  let remaining = joining;
+  for (let round = 0; remaining[0] !== undefined; round++) {
+    if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `node ${remaining[0].key} keeps changing`);
+    const found = await lookUp(store, remaining);
+    const results = await store.commit(
+      remaining.map(({ node, token }, index) => enrolment(node, token, found[index]?.object as Node | undefined)),
+    );
+    remaining = remaining.filter((_, index) => results[index]?.revision === 0n);
+  }
+  return joining.map(({ token }) => token);
+}
+
+export function serveNodes({ server, gates, store, channelTo }: Api): void {
+  const recovery = createClient(RecoveryService, channelTo('pod-source'));
+  const snapshots = createClient(SnapshotService, channelTo('pod-source'));
+  server.add(NodeService, gates.adminsAndNodes, {
+    async join({ nodes, clusterId: known }, { caller }) {
+      requireRole(caller, 'admin');
+      const clusterId = await clusterIdOf(store);
+      if (known !== '' && known !== clusterId) {
+        throw new BerthError(
+          'PermissionDenied',
+          'its home folder belongs to another cluster; give it another BERTH_HOME',
+        );
+      }
+      return { tokens: await join(store, nodes), clusterId };
+    },
+    getPodConfig: (pod, { caller }) => podConfig(store, requireRole(caller, 'node').subject, keyOf(pod)),
+    async reportHoldings({ held }, { caller }) {
+      const { snapshot } = await recovery.takeHoldings({ node: requireRole(caller, 'node').subject, held });
+      return { snapshot };
+    },
+    async getSnapshot(_request, { caller }) {
+      const { snapshot } = await snapshots.buildSnapshot({ node: requireRole(caller, 'node').subject });
+      return { snapshot };
+    },
+  });
+}

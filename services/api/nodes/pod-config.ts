@@ -1,0 +1,81 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { GetPodConfigResponseSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { fileSourcesOf } from '../../../libs/model/pods/volume-files.ts';
+import { type Kind, kinds, type ObjectOf } from '../../../libs/model/resources/kinds.ts';
+import { decodeObject } from '../../../libs/transport/store/operations.ts';
+import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../../libs/transport/store/restores.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import { listAll, readPods } from '../resources/lookup.ts';
+
+type Names = (string | undefined)[];
+
+function referencesOf(spec: PodSpec): { configMaps: Names; secrets: Names } {
+  const containers = [...spec.initContainers, ...spec.containers];
+  const values = containers.flatMap(({ env }) => env.map(({ valueFrom }) => valueFrom));
+  const sources = containers.flatMap(({ envFrom }) => envFrom);
+  const files = fileSourcesOf(spec.volumes);
+  return {
+    configMaps: [
+      ...values.map((value) => value?.configMapKeyRef?.name),
+      ...sources.map((source) => source.configMapRef?.name),
+      ...files.map((source) => source.configMap?.name),
+    ],
+    secrets: [
+      ...values.map((value) => value?.secretKeyRef?.name),
+      ...sources.map((source) => source.secretRef?.name),
+      ...files.map((source) => source.secret?.name),
+      ...spec.imagePullSecrets.map(({ name }) => name),
+    ],
+  };
+}
+
+async function readNamed<Of extends Kind>(
+  store: Store,
+  kind: Of,
+  pod: PodRecord,
+  names: Names,
+): Promise<ObjectOf<Of>[]> {
+  const keys = [...new Set(names)].flatMap((name) => (name ? [`${pod.metadata.namespace}/${name}`] : []));
+  const entries = await store.get(keys.map((key) => ({ collection: kind.collection, key })));
+  return entries.flatMap((entry) => (entry ? [decodeObject(kind, entry)] : []));
+}
+
+/**
+ * A pod that is newer than a restored backup is known only by its node's word, until the operator has seen it listed
+ * and released the restore. Where it is refused, its node uses the copy of the config that it has kept.
+ */
+async function checkVouchedFor(store: Store, pod: PodRecord, lacksSome: boolean): Promise<void> {
+  const label = pod.metadata.labels[AFTER_BACKUP_LABEL];
+  if (label === undefined) return;
+  if (lacksSome) throw new BerthError('NotFound', `the restored backup lacks some of the config of pod ${pod.key}`);
+  const restore = await readRestore(store);
+  if (restore === undefined || label !== restoreLabelOf(restore)) return;
+  if (!isHeld(restore) && (pod.binding?.time ?? '') <= restore.releaseTime) return;
+  throw new BerthError('PermissionDenied', `pod ${pod.key} is in neither the restored backup nor its release`);
+}
+
+/** All that a node may read: what the pods bound to it refer to. */
+export async function podConfig(
+  store: Store,
+  node: string,
+  key: string,
+): Promise<MessageInitShape<typeof GetPodConfigResponseSchema>> {
+  const pod = (await readPods(store, [key])).get(key);
+  // A node writes its own static pods, so what they refer to would be whatever it liked.
+  if (pod?.node !== node || isMirror(pod))
+    throw new BerthError('PermissionDenied', `pod ${key} is not bound to ${node}`);
+  const references = referencesOf(pod.spec);
+  const [configMaps, secrets, services, namespace] = await Promise.all([
+    readNamed(store, kinds.ConfigMap, pod, references.configMaps),
+    readNamed(store, kinds.Secret, pod, references.secrets),
+    listAll(store, kinds.Service, `${pod.metadata.namespace}/`),
+    store.getObject(kinds.Namespace, pod.metadata.namespace),
+  ]);
+  if (namespace === undefined) throw new BerthError('NotFound', `there is no namespace ${pod.metadata.namespace}`);
+  const named = [references.configMaps, references.secrets].flatMap((names) => [...new Set(names.filter(Boolean))]);
+  await checkVouchedFor(store, pod, configMaps.length + secrets.length < named.length);
+  return { configMaps, secrets, services, tenantUser: namespace.spec?.user };
+}

@@ -1,0 +1,35 @@
+import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { CertificateService } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { keyOf } from '../../../libs/model/resources/metadata.ts';
+import { ROUTES } from '../../../libs/model/routes/route-table.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import type { Api } from '../context.ts';
+
+/** What a router needs and a node's credential may have: the routes feed, and the Ingresses' certificates. */
+export function serveRouters({ server, gates, store, channelTo }: Api): void {
+  const controller = createClient(FeedService, channelTo('controller'));
+
+  server.add(FeedService, gates.adminsAndNodes, {
+    sync(request, { signal }) {
+      if (request.feed !== ROUTES) throw new BerthError('PermissionDenied', `only the ${ROUTES} feed is served here`);
+      return controller.sync(request, { signal });
+    },
+  });
+
+  server.add(CertificateService, gates.adminsAndNodes, {
+    async getCertificate({ namespace, ingress, secret }) {
+      const named = await store.getObject(kinds.Ingress, keyOf({ namespace, name: ingress }));
+      if (!named?.spec?.tls.some(({ secretName }) => secretName === secret)) {
+        throw new BerthError('PermissionDenied', 'the Ingress does not name that Secret under tls');
+      }
+      const found = await store.getObject(kinds.Secret, keyOf({ namespace, name: secret }));
+      if (found === undefined) throw new BerthError('NotFound', 'it does not exist');
+      const { 'tls.crt': certificate, 'tls.key': key } = found.data;
+      if (!certificate?.length || !key?.length)
+        throw new BerthError('FailedPrecondition', 'it lacks tls.crt or tls.key');
+      return { certificate, key };
+    },
+  });
+}

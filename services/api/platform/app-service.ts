@@ -1,0 +1,57 @@
+import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
+import { appPath } from '../../../libs/model/apps/names.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { Caller } from '../auth/credentials.ts';
+import { type Asking, cancel, deploy, rollback, setConfig } from './changes.ts';
+import { followRelease } from './follow.ts';
+import { WEBHOOK_PATH } from './http/routes.ts';
+import { startOneOff } from './one-off.ts';
+import { type AppName, appFor } from './permissions.ts';
+import type { Platform } from './platform.ts';
+import { requireRelease } from './releasing.ts';
+import { urlsOf } from './urls.ts';
+
+export function addAppService(platform: Platform): void {
+  const { server, gates, store } = platform;
+  const asking = async (caller: Caller, target: AppName): Promise<Asking> => ({
+    store,
+    app: await appFor(platform, caller, 'deploy', target),
+    author: caller.subject,
+  });
+
+  server.add(AppService, gates.admins, {
+    async locateApp(request, { caller }) {
+      const app = await appFor(platform, caller, 'read', request);
+      const { namespace, name } = metaOf(app);
+      const base = platform.httpUrl();
+      return {
+        urls: await urlsOf(platform, app),
+        gitUrl: `${base}/${namespace}/${name}.git`,
+        uploadUrl: `${base}${appPath(namespace, name)}/releases`,
+        webhookUrl: base + WEBHOOK_PATH,
+      };
+    },
+    setConfig: async (request, { caller }) => ({
+      configVersion: await setConfig(await asking(caller, request), request),
+    }),
+    deploy: async (request, { caller }) => ({ release: await deploy(await asking(caller, request), request) }),
+    rollback: async (request, { caller }) => ({
+      release: await rollback(await asking(caller, request), request.release),
+    }),
+    async cancelRelease(request, { caller }) {
+      await cancel(await asking(caller, request), request.release);
+      return {};
+    },
+    async *followRelease(request, { caller, signal }) {
+      const app = await appFor(platform, caller, 'read', request);
+      await requireRelease(store, app, request.release);
+      for await (const value of followRelease(platform, app, request.release, signal)) {
+        if (value instanceof Uint8Array) yield { event: { case: 'output' as const, value } };
+        else yield { event: { case: 'settled' as const, value } };
+      }
+    },
+    async *startOneOff(request, { caller, signal }) {
+      yield* startOneOff(platform, await appFor(platform, caller, 'exec', request), signal);
+    },
+  });
+}

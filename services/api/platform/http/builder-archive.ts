@@ -1,0 +1,24 @@
+import { readdir, readFile } from 'node:fs/promises';
+import { gzipSync } from 'node:zlib';
+import { pack } from 'tar-stream';
+import { packagePath } from '../../../../libs/basics/process/package-path.ts';
+
+let archive: Promise<Buffer> | undefined;
+
+async function assemble(): Promise<Buffer> {
+  const tar = pack();
+  tar.entry({ name: 'libs/package.json' }, '{ "type": "module" }\n');
+  for (const name of await readdir(packagePath('dist/build-pod'))) {
+    tar.entry({ name: `libs/build/${name}` }, await readFile(packagePath('dist/build-pod', name)));
+  }
+  tar.finalize();
+  const chunks: Uint8Array[] = [];
+  for await (const chunk of tar) chunks.push(chunk as Uint8Array);
+  return gzipSync(Buffer.concat(chunks));
+}
+
+/** The builder's code. A build fetches it, so that it matches this API and needs nothing of Berth's on its node. */
+export function builderArchive(): Promise<Buffer> {
+  archive ??= assemble();
+  return archive;
+}

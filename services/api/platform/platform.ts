@@ -1,0 +1,22 @@
+import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
+import type { ServiceContext } from '../../../libs/transport/service/service.ts';
+import type { Api } from '../context.ts';
+import type { PodLogs } from '../streams/pods/access.ts';
+import type { httpSettings } from '../transport/http/settings.ts';
+import type { BlobStore } from './blobs/blob-store.ts';
+import type { FolderStore } from './blobs/folder.ts';
+import type { Peers } from './peers.ts';
+
+/** What api's part of the application platform is built from. */
+export interface Platform extends Api {
+  readonly home: ServiceContext['home'];
+  readonly settings: ValuesOf<typeof httpSettings>;
+  readonly podLogs: PodLogs;
+  readonly peers: Peers;
+  /** Of this replica's HTTP side. */
+  httpUrl(): string;
+  /** Opened on first use. */
+  blobs(): Promise<BlobStore>;
+  /** This replica's part of the default slug store. */
+  ownBlobs(): Promise<FolderStore>;
+}

@@ -1,0 +1,42 @@
+import { randomBytes } from 'node:crypto';
+import { join } from 'node:path';
+import { create } from '@bufbuild/protobuf';
+import { NamespaceSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { homeFiles, readOrCreateSecret } from '../../../libs/basics/process/home.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
+import { newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/transport/store/operations.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import { newToken, putCredential } from '../auth/credentials.ts';
+
+/** The default namespace is made with the store and never deleted, so its uid names the cluster. */
+export async function clusterIdOf(store: Store): Promise<string> {
+  return (await store.getObject(kinds.Namespace, DEFAULT_NAMESPACE))?.metadata?.uid ?? '';
+}
+
+/** A mistyped --store would otherwise look like a cluster whose every pod has been deleted. */
+async function checkSameCluster(home: string, store: Store): Promise<void> {
+  const id = await clusterIdOf(store);
+  if ((await readOrCreateSecret(join(home, 'cluster.id'), () => id)) === id) return;
+  throw new BerthError(
+    'FailedPrecondition',
+    `${home} belongs to another cluster than the one in this store; use the --store it had, or another BERTH_HOME`,
+  );
+}
+
+export async function ensureFirstObjects(home: string, store: Store): Promise<void> {
+  const namespace = create(NamespaceSchema, { metadata: newMetadata({ name: DEFAULT_NAMESPACE }) });
+  await store.commit([[putObject(namespace)]]);
+  await checkSameCluster(home, store);
+}
+
+/** Whoever can read the home folder is an administrator: its token is made if missing, and honoured on every start. */
+export async function honourAdminToken(home: string, store: Store): Promise<void> {
+  const path = homeFiles.adminToken(home);
+  const token = await readOrCreateSecret(path, () => newToken(`admin/${randomBytes(6).toString('hex')}`));
+  if (!/^admin\/\w+:[\w-]{32,}$/.test(token)) {
+    throw new BerthError('FailedPrecondition', `${path} holds no administrator's token; remove it to get a new one`);
+  }
+  await store.write([putCredential(token, { role: 'admin', subject: 'admin' })]);
+}

@@ -1,0 +1,31 @@
+import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { withoutKubeconfig } from '../../../libs/client/kubernetes/attached.ts';
+import { wrap } from '../../../libs/model/resources/kinds.ts';
+import { visibilityFor } from '../auth/tenant-access.ts';
+import type { Api } from '../context.ts';
+import { apply } from './apply/apply.ts';
+import { viewIn } from './attached.ts';
+import { deleteResources } from './delete.ts';
+import { describeLocated, locateName, lookUp } from './lookup.ts';
+import { list, watch } from './reads.ts';
+
+export function serveResources(api: Api): void {
+  api.server.add(ResourceService, api.gates.admins, {
+    apply: (request, { caller }) => apply(api, request, caller),
+    async get({ name, cluster }, { caller, signal }) {
+      const located = locateName(name);
+      const found =
+        cluster === ''
+          ? (await lookUp(api.store, [located]))[0]?.object
+          : (await viewIn(api, cluster, located.kind, signal)).get(located.key)?.object();
+      const visible = await visibilityFor(api, caller, located.kind);
+      if (found === undefined || !visible(located.key, () => found))
+        throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
+      return { resource: wrap(withoutKubeconfig(found)) };
+    },
+    list: (request, context) => list(api, request, context),
+    watch: (request, context) => watch(api, request, context),
+    delete: (request, { caller }) => deleteResources(api, request, caller),
+  });
+}

@@ -1,0 +1,145 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
+import type { SendRequest, SendResponseSchema } from '../../../../gen/berth/v1/pod_service_pb.ts';
+import { inParallel } from '../../../../libs/basics/async/in-parallel.ts';
+import { createPipe } from '../../../../libs/basics/async/pipe.ts';
+import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
+import { BerthError, invalid, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { quote } from '../../../../libs/basics/text/wording.ts';
+import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { DEFAULT_NAMESPACE, kinds, requireKind } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { matchesSelector, parseSelector } from '../../../../libs/model/resources/selectors.ts';
+import { rollingKinds } from '../../../../libs/model/workloads/workload.ts';
+import type { Api } from '../../context.ts';
+import { describeLocated, locate } from '../../resources/lookup.ts';
+import { checkCommand, checkFile, signalNamed } from './checks.ts';
+import { checkPlaced, checkRunning, chooseContainer } from './reach.ts';
+import { taskFor } from './sessions.ts';
+import type { Switchboard, Task } from './stream-broker.ts';
+
+const DEFAULT_TIMEOUT_MS = 60_000;
+const DEFAULT_PARALLELISM = 32;
+const PARALLELISM_MAX = 128;
+const OUTPUT_MAX_BYTES = 64 * 1024;
+
+type Result = MessageInitShape<typeof SendResponseSchema>;
+
+function workOf({ payload }: SendRequest): Task['work'] {
+  switch (payload.case) {
+    case 'signal':
+      return { case: 'signal', value: signalNamed(payload.value) };
+    case 'file':
+      checkFile(payload.value);
+      return payload;
+    case 'command':
+      checkCommand(payload.value.command);
+      return { case: 'exec', value: { command: payload.value.command } };
+    default:
+      return invalid('give a signal, a file or a command');
+  }
+}
+
+async function ownerUidOf({ store }: Api, { workload }: SendRequest, namespace: string): Promise<string | undefined> {
+  if (workload === undefined) return undefined;
+  const kind = requireKind(workload.kind);
+  if (kind !== kinds.Job && !rollingKinds.includes(kind)) invalid(`a ${kind.name} has no pods of its own`);
+  if (workload.namespace !== '' && workload.namespace !== namespace) invalid('the workload is in another namespace');
+  const located = locate(kind, { namespace, name: workload.name });
+  const found = await store.getObject(kind, located.key);
+  if (found === undefined) throw new BerthError('NotFound', `${describeLocated(located)} not found`);
+  return metaOf(found).uid;
+}
+
+async function recipientsOf(api: Api, request: SendRequest): Promise<PodRecord[]> {
+  const names = new Set(request.pods);
+  if (!request.workload && request.labelSelector.trim() === '' && names.size === 0) {
+    invalid('say which pods: a workload, a selector or their names');
+  }
+  const namespace = request.namespace || request.workload?.namespace || DEFAULT_NAMESPACE;
+  const selector = parseSelector(request.labelSelector);
+  const ownerUid = await ownerUidOf(api, request, namespace);
+  const pods = [...(await api.views.pods()).pods.values()].filter(
+    ({ metadata, labels }) =>
+      metadata.namespace === namespace &&
+      (names.size === 0 || names.has(metadata.name)) &&
+      (ownerUid === undefined || controllerOf(metadata)?.uid === ownerUid) &&
+      matchesSelector(selector, labels),
+  );
+  for (const { metadata } of pods) names.delete(metadata.name);
+  const [stranger] = names;
+  if (stranger !== undefined) {
+    const among = request.workload || request.labelSelector ? 'among those selected' : `in namespace ${namespace}`;
+    throw new BerthError('NotFound', `there is no pod ${quote(stranger)} ${among}; nothing was sent`);
+  }
+  if (pods.length === 0) throw new BerthError('NotFound', `no pods match in namespace ${namespace}`);
+  return pods.sort((a, b) => (a.key < b.key ? -1 : 1));
+}
+
+/** Keeps the start of a stream, and counts the rest. */
+function createHead(): { add(data: Uint8Array): void; bytes(): Uint8Array; isCut(): boolean } {
+  const pieces: Uint8Array[] = [];
+  let seen = 0;
+  return {
+    add(data) {
+      if (seen < OUTPUT_MAX_BYTES) pieces.push(data.subarray(0, OUTPUT_MAX_BYTES - seen));
+      seen += data.length;
+    },
+    bytes: () => Buffer.concat(pieces),
+    isCut: () => seen > OUTPUT_MAX_BYTES,
+  };
+}
+
+/** One result for each pod, in the order they finish. One pod's failure does not stop the others. */
+export async function* send(
+  api: Api,
+  switchboard: Switchboard,
+  request: SendRequest,
+  signal: AbortSignal,
+): AsyncIterable<Result> {
+  const work = workOf(request);
+  if (request.parallelism > PARALLELISM_MAX) invalid(`at most ${PARALLELISM_MAX} pods can be sent to at once`);
+  const timeoutMs = request.timeoutMs || DEFAULT_TIMEOUT_MS;
+  const pods = await recipientsOf(api, request);
+  const nodes = await api.views.of(kinds.Node);
+
+  async function deliver(pod: PodRecord, container: string): Promise<Result> {
+    const scope = createScope(signal);
+    const heads = { stdout: createHead(), stderr: createHead() };
+    let exitCode: number | undefined;
+    let error = `timed out after ${timeoutMs / 1_000} s`;
+    void sleep(timeoutMs, scope.signal).then(() => scope.abort());
+    try {
+      for await (const output of switchboard.call({ ...taskFor(pod, container, work), signal: scope.signal })) {
+        if (output.case === 'stdout' || output.case === 'stderr') heads[output.case].add(output.value);
+        if (output.case !== 'exitCode') continue;
+        error = output.value === 0 ? '' : `exit code ${output.value}`;
+        if (work?.case === 'exec') exitCode = output.value;
+      }
+    } catch (failure) {
+      error = messageOf(failure);
+    } finally {
+      scope.abort();
+    }
+    const truncated = heads.stdout.isCut() || heads.stderr.isCut();
+    const output = { stdout: heads.stdout.bytes(), stderr: heads.stderr.bytes(), truncated };
+    return { pod: pod.metadata.name, node: pod.node, error, exitCode, ...output };
+  }
+
+  const reachable: { pod: PodRecord; container: string }[] = [];
+  for (const pod of pods) {
+    try {
+      checkPlaced(pod, nodes.get(pod.node)?.object() as Node | undefined);
+      const { name } = chooseContainer(pod, request.container);
+      checkRunning(pod, name);
+      reachable.push({ pod, container: name });
+    } catch (refusal) {
+      yield { pod: pod.metadata.name, node: pod.node, error: messageOf(refusal) };
+    }
+  }
+  const results = createPipe<Result>(signal);
+  inParallel(reachable, { limit: request.parallelism || DEFAULT_PARALLELISM, signal }, async ({ pod, container }) =>
+    results.send(await deliver(pod, container)),
+  ).then(() => results.end(), results.end);
+  yield* results;
+}

@@ -1,0 +1,83 @@
+import { create } from '@bufbuild/protobuf';
+import { ObjectReferenceSchema } from '../../../../gen/berth/v1/meta_pb.ts';
+import { ClaimStatusSchema, type PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { ReplaceVolumeRequest } from '../../../../gen/berth/v1/volume_service_pb.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { removePod } from '../../../../libs/model/pods/pod-operations.ts';
+import { holdsRoom, PODS, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { assemblePods } from '../../../../libs/model/pods/pod-table.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { findCondition, keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
+import { claimKeysOf, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
+import { putObject, removeObject } from '../../../../libs/transport/store/operations.ts';
+import { pagesOf } from '../../../../libs/transport/store/pages.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import { type BoundClaim, findClaim } from './find.ts';
+
+async function usersOf(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
+  const entries = [];
+  for await (const page of pagesOf(store, { collection: PODS })) for (const entry of page) entries.push(entry);
+  const key = keyOf(metaOf(claim));
+  return assemblePods(entries).filter((pod) => holdsRoom(pod) && claimKeysOf(pod.metadata, pod.spec).includes(key));
+}
+
+async function checkGone(store: Store, name: string): Promise<void> {
+  const node = await store.getObject(kinds.Node, name);
+  if (findCondition(node?.status?.conditions, 'Ready')?.status === 'True') refuse(`${name} is not gone: it is Ready`);
+}
+
+function retained({ spec, status, ...volume }: PersistentVolume): PersistentVolume {
+  return {
+    ...volume,
+    spec: spec && { ...spec, persistentVolumeReclaimPolicy: 'Retain' },
+    status: status && { ...status, phase: 'Released', keptRoom: undefined },
+  };
+}
+
+/** Makes the claim anew in one transaction, so that no pod finds it missing or half changed. Nothing is wiped. */
+export async function replaceVolume(store: Store, request: ReplaceVolumeRequest): Promise<string> {
+  const { namespace, claim: name, withClaim, nodeIsGone } = request;
+  if (withClaim === name) refuse('a claim cannot replace itself');
+  const old = await findClaim(store, { namespace, name });
+  const donor = withClaim ? await findClaim(store, { namespace, name: withClaim }) : undefined;
+  for (const { metadata } of donor ? [old.claim, donor.claim, donor.volume] : [old.claim]) {
+    if (metadata?.deletionTimestamp) refuse(`${metadata.name} is being deleted`);
+  }
+  if (donor && donor.claim.spec?.volumeMode !== old.claim.spec?.volumeMode) refuse('the two differ in volumeMode');
+  const [borrower] = donor ? await usersOf(store, donor) : [];
+  if (borrower) refuse(`claim ${withClaim} is in use by ${borrower.metadata.name}`);
+  const node = old.volume.spec?.allocation?.node ?? '';
+  const users = await usersOf(store, old);
+  if (nodeIsGone) await checkGone(store, node);
+  else if (users[0])
+    refuse(`claim ${name} is in use by ${users[0].metadata.name}; stop that, or say that ${node} is gone`);
+
+  const { labels, annotations, ownerReferences, resourceVersion, namespace: home } = metaOf(old.claim);
+  const { [SELECTED_NODE_ANNOTATION]: _pin, ...kept } = annotations;
+  const metadata = {
+    ...newMetadata({ namespace: home, name, labels, annotations: kept, ownerReferences }),
+    resourceVersion,
+  };
+  const wanted = (donor ?? old).claim.spec;
+  const spec = wanted && {
+    ...wanted,
+    volumeName: donor ? wanted.volumeName : '',
+    dataSource: undefined,
+    dataSourceRef: undefined,
+  };
+  const claimRef = create(ObjectReferenceSchema, {
+    kind: 'PersistentVolumeClaim',
+    namespace: home,
+    name,
+    uid: metadata.uid,
+  });
+  const taken = donor?.volume.spec && { ...donor.volume, spec: { ...donor.volume.spec, claimRef } };
+  const renewed = { ...old.claim, metadata, spec, status: create(ClaimStatusSchema, { phase: 'Pending' }) };
+  await store.write([
+    putObject(renewed),
+    putObject(retained(old.volume)),
+    ...(taken ? [removeObject(donor.claim), putObject(taken)] : []),
+    ...users.flatMap(removePod),
+  ]);
+  return metaOf(old.volume).name;
+}

@@ -1,0 +1,64 @@
+import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { Health } from '../../../libs/model/health/health.ts';
+import { healthOf } from '../../../libs/model/health/health-of.ts';
+import { holdsRoom, wholePod } from '../../../libs/model/pods/pod-record.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { type Finding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
+import type { Caches } from '../caches.ts';
+
+function wordsFor(object: AnyObject): string {
+  const { namespace, name } = metaOf(object);
+  return `${kindOf(object).name.toLowerCase()} ${name}${namespace && ` -n ${namespace}`}`;
+}
+
+function fixFor(object: AnyObject, { word }: Health): string {
+  if (word !== 'Lost') return `see "berth describe ${wordsFor(object)}"`;
+  const rejoin = 'join its machine again under the same name, or';
+  if (kindOf(object) !== kinds.PersistentVolumeClaim) return `${rejoin} "berth delete ${wordsFor(object)} --force"`;
+  if (!(object as PersistentVolumeClaim).status?.node) return `"berth delete ${wordsFor(object)}", and make it again`;
+  const { namespace, name } = metaOf(object);
+  return `${rejoin} "berth volume replace ${name} -n ${namespace}", --with a restored claim or --empty`;
+}
+
+/** One finding for each object that is not healthy. */
+function judge(check: string, objects: readonly AnyObject[], nowMs: number): Finding[] {
+  const { ok, warning, failure } = findingsOf(check);
+  const findings = objects.flatMap((object) => {
+    const health = healthOf(object, nowMs);
+    if (health === undefined || health.state === 'healthy') return [];
+    const kind = kindOf(object);
+    const state = health.word === 'Lost' ? 'is lost' : health.state === 'failed' ? 'has failed' : `is ${health.state}`;
+    // A Job that has failed is over, and stays until someone deletes it.
+    const make = health.state === 'failed' && kind !== kinds.Job ? failure : warning;
+    return make(`${kind.name} ${keyOf(metaOf(object))} ${state}: ${health.why}`, fixFor(object, health));
+  });
+  return findings.length > 0
+    ? findings
+    : [ok(objects.length > 0 ? `${objects.length} of ${objects.length} healthy` : 'none')];
+}
+
+const allOf = ({ informer }: Caches, ...wanted: Kind[]): AnyObject[] =>
+  wanted.flatMap((kind) => [...informer(kind).items.values()]);
+
+/** A volume that has a claim is told of as that claim, which is the name that people know. */
+function checkVolumes(caches: Caches, nowMs: number): Finding[] {
+  const claims = caches.informer(kinds.PersistentVolumeClaim).items;
+  const isClaimed = (volume: PersistentVolume): boolean =>
+    !volume.spec?.podVolume && claims.has(holderOf(volume) ?? '');
+  const unclaimed = [...caches.informer(kinds.PersistentVolume).items.values()].filter((each) => !isClaimed(each));
+  return judge('volumes', [...claims.values(), ...unclaimed, ...allOf(caches, kinds.VolumeSnapshot)], nowMs);
+}
+
+/** What has an owner is told of as that owner. */
+function checkWorkloads(caches: Caches, nowMs: number): Finding[] {
+  const { Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler, App, Addon } = kinds;
+  const all = allOf(caches, App, Addon, Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler);
+  const isTopmost = (object: Pick<AnyObject, 'metadata'>): boolean => controllerOf(metaOf(object)) === undefined;
+  const pods = [...caches.pods.pods.values()].filter((pod) => isTopmost(pod) && holdsRoom(pod)).map(wholePod);
+  return judge('workloads', [...all.filter(isTopmost), ...pods], nowMs);
+}
+
+/** The checks of `berth doctor` that go by each kind's health. */
+export const healthChecks = [checkVolumes, checkWorkloads];

@@ -1,0 +1,95 @@
+import { randomBytes } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { HttpAddressesSchema } from '../../../../gen/berth/internal/v1/apps_pb.ts';
+import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
+import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
+import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../../libs/model/apps/names.ts';
+import { keyBeside, numberOf, ownedMetadata } from '../../../../libs/model/apps/releases.ts';
+import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
+import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/label-index.ts';
+import { controllerOf, keyOf, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
+import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
+import { createInformer } from '../../../../libs/transport/feed/informer.ts';
+import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../../context.ts';
+
+/** What the four controllers of the platform share. */
+export interface PlatformContext extends ControllerContext {
+  /** The objects of a kind that this one is the controlling owner of. */
+  ownedBy<Of extends Kind>(kind: Of, owner: AnyObject): ObjectOf<Of>[];
+  /** Newest first. */
+  releasesOf(app: App): Release[];
+  /** An object in the same namespace as `neighbour`. */
+  beside<Of extends Kind>(neighbour: AnyObject, kind: Of, name: string): ObjectOf<Of> | undefined;
+  /** Whether the app is a tenant's. While its namespace is unknown, it counts as one. */
+  isTenants(app: App): boolean;
+  /** Where pods reach api's HTTP side. */
+  apiUrls(): readonly string[];
+  /** Empty while that side is plain. */
+  apiAuthority(): string;
+  onApiUrlsChange(listener: () => void): void;
+  /** Queues an app whenever an object of these kinds that is labelled as its own changes. */
+  requeueOn(queue: TaskQueue, ...watched: Kind[]): void;
+}
+
+export function createPlatformContext(term: Term, context: ControllerContext): PlatformContext {
+  const addresses = term.addCache(
+    createInformer(
+      (sink) => context.store.follow(HTTP_ADDRESSES.collection, sink),
+      ({ value }) => fromBinary(HttpAddressesSchema, value),
+    ),
+  );
+  const indexes = new Map<Kind, Map<string, Set<string>>>();
+  for (const kind of [kinds.Release, kinds.Deployment]) {
+    const keysByOwner = new Map<string, Set<string>>();
+    const update = (key: string, next?: AnyObject, previous?: AnyObject): void => {
+      const [from, to] = [previous, next].map((object) => object && controllerOf(metaOf(object))?.uid);
+      if (from) removeFromGroup(keysByOwner, from, key);
+      if (to) addToGroup(keysByOwner, to, key);
+    };
+    for (const [key, object] of context.informer(kind).items) update(key, object);
+    context.informer(kind).onChange(update, term.signal);
+    indexes.set(kind, keysByOwner);
+  }
+
+  const ownedBy: PlatformContext['ownedBy'] = (kind, owner) =>
+    [...(indexes.get(kind)?.get(metaOf(owner).uid) ?? [])].flatMap(
+      (key) => context.informer(kind).items.get(key) ?? [],
+    );
+
+  return {
+    ...context,
+    ownedBy,
+    releasesOf: (app) => ownedBy(kinds.Release, app).sort((a, b) => numberOf(b) - numberOf(a)),
+    beside: (neighbour, kind, name) => context.informer(kind).items.get(keyBeside(neighbour, name)),
+    isTenants(app) {
+      const namespace = context.informer(kinds.Namespace).items.get(metaOf(app).namespace);
+      return namespace === undefined || ownerOf(namespace) !== '';
+    },
+    apiUrls: () => addresses.items.get(HTTP_ADDRESSES.key)?.urls ?? [],
+    apiAuthority: () => addresses.items.get(HTTP_ADDRESSES.key)?.ca ?? '',
+    onApiUrlsChange: (listener) => addresses.onChange(listener, term.signal),
+    requeueOn(queue, ...watched) {
+      for (const kind of watched) {
+        context.informer(kind).onChange((_key, next, previous) => {
+          const { namespace, labels } = metaOf(next ?? previous ?? {});
+          const name = own(labels, APP_LABEL);
+          if (name) queue.add(keyOf({ namespace, name }));
+        }, term.signal);
+      }
+    },
+  };
+}
+
+/** A Secret with which pods call api's HTTP side. Its token is kept for as long as the Secret is. */
+export function accessSecret(context: PlatformContext, owner: App | Release, name: string): Secret {
+  const kept = context.beside(owner, kinds.Secret, name)?.data[accessKeys.token];
+  const data = {
+    [accessKeys.token]: kept ?? Buffer.from(randomBytes(32).toString('base64url')),
+    [accessKeys.urls]: Buffer.from(context.apiUrls().join(' ')),
+    ...(context.apiAuthority() && { [accessKeys.ca]: Buffer.from(context.apiAuthority()) }),
+  };
+  return create(SecretSchema, { metadata: ownedMetadata(owner, name), data });
+}

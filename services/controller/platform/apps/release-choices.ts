@@ -1,0 +1,64 @@
+import type { Release } from '../../../../gen/berth/v1/app_pb.ts';
+import { isUnderWay, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+
+/** Whoever follows a release must find it once it has settled, and a failed change of config must be remembered. */
+const HISTORY_MIN = 3;
+
+// Each function takes an app's releases, newest first.
+
+export function inPhase(releases: readonly Release[], phase: string): Release | undefined {
+  return releases.find((release) => phaseOf(release) === phase);
+}
+
+const isDeadEnd = (release: Release): boolean => ['Failed', 'Cancelled'].includes(phaseOf(release));
+
+/** Why a built release is not to be deployed, or undefined if it is. */
+export function reasonToRest(
+  release: Release,
+  releases: readonly Release[],
+  epochMs: number,
+): { reason: string; message: string } | undefined {
+  const { autoDeploy, expireAfterMinutes = 0, source } = release.spec ?? {};
+  if (release.status?.deployRequested) return undefined;
+  if (!autoDeploy) return { reason: 'AutoDeployOff', message: 'auto-deploy is off' };
+  // A change of config is made on top of the running build, and so is no newer code.
+  const newer = releases.find(
+    (other) => numberOf(other) > numberOf(release) && !isDeadEnd(other) && other.spec?.cause !== 'config',
+  );
+  if (newer) return { reason: 'Overtaken', message: `v${numberOf(newer)} is newer` };
+  if (epochMs - Date.parse(metaOf(release).creationTimestamp) > expireAfterMinutes * 60_000) {
+    return { reason: 'Expired', message: `it is more than ${expireAfterMinutes} minutes old` };
+  }
+  const current = inPhase(releases, 'Deployed');
+  if (current && source?.commit && source.commit === current.spec?.source?.commit) {
+    return { reason: 'AlreadyDeployed', message: `v${numberOf(current)} already runs this commit` };
+  }
+  return undefined;
+}
+
+/** Whether this version of the config has already failed on the build that serves. Trying again would never end. */
+export function hasBeenTried(releases: readonly Release[], current: Release, configVersion: string): boolean {
+  return releases.some(
+    ({ spec }) =>
+      spec?.cause === 'config' && spec.basedOn === numberOf(current) && spec.configVersion === configVersion,
+  );
+}
+
+/** The releases to remove, and those to keep without their builds. The one that serves is never among them. */
+export function planPruning(
+  releases: readonly Release[],
+  { releasesKept, slugsKept }: { releasesKept: number; slugsKept: number },
+): { removed: Release[]; pruned: Release[] } {
+  const isNeeded = (release: Release): boolean => isUnderWay(release) || phaseOf(release) === 'Deployed';
+  const buildOf = ({ status }: Release): string => status?.build?.slug || status?.build?.image || '';
+  const usable = releases.filter((release) => !isDeadEnd(release) && !release.status?.pruned);
+  const builds = [...new Set(usable.map(buildOf).filter(Boolean))].slice(0, slugsKept);
+  const kept = new Set([...builds, ...releases.filter(isNeeded).map(buildOf)]);
+  const isSpent = (release: Release): boolean =>
+    buildOf(release) !== '' && !release.status?.pruned && !kept.has(buildOf(release));
+  return {
+    removed: releases.slice(Math.max(HISTORY_MIN, releasesKept)).filter((release) => !isNeeded(release)),
+    pruned: releases.slice(0, releasesKept).filter(isSpent),
+  };
+}

@@ -1,0 +1,14 @@
+import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../../context.ts';
+
+/** Calls `wake` for each object of a kind whose plan may have changed, or whose namespace has just become known. */
+export function onTermsChange(term: Term, context: ControllerContext, kind: Kind, wake: (key: string) => void): void {
+  function wakeUnder(prefix: string): void {
+    for (const key of context.informer(kind).items.keys()) if (key.startsWith(prefix)) wake(key);
+  }
+  context.informer(kinds.Plan).onChange(() => wakeUnder(''), term.signal);
+  context.informer(kinds.Namespace).onChange((name, next, previous) => {
+    if (next && (!previous || next.spec?.plan !== previous.spec?.plan)) wakeUnder(`${name}/`);
+  }, term.signal);
+}

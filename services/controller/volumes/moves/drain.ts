@@ -1,0 +1,148 @@
+import { create, equals } from '@bufbuild/protobuf';
+import { type PlannedMove, type VolumeMove, VolumeMoveSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import {
+  type DrainRequest,
+  type RemainingPod,
+  RemainingPodSchema,
+} from '../../../../gen/berth/v1/workload_service_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { holderOf } from '../../../../libs/decisions/placement/disks/catalogue.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
+import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
+import { describeMove } from '../../../../libs/model/volumes/move-progress.ts';
+import { DRAIN_ANNOTATION, isOver } from '../../../../libs/model/volumes/moves.ts';
+import { putObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { MoveContext } from './context.ts';
+import { type Leaving, planDrain } from './drain-plan.ts';
+import { blockerOf, type Group, groupOf, isDaemon, outlivesPods } from './group.ts';
+
+/** On a move that a new drain found being undone. That drain starts it again once it has ended. */
+const RETRY_ANNOTATION = 'berth/drain-retry';
+const ATTEMPTS_MAX = 10;
+
+interface DrainAnswer {
+  readonly remaining: RemainingPod[];
+  readonly moves?: PlannedMove[];
+  readonly warnings?: string[];
+}
+
+/** One step of a drain, which is over only when the node holds no volume either. */
+export type DrainWithData = (request: DrainRequest) => Promise<DrainAnswer>;
+
+const namesOf = (volumes: readonly PersistentVolume[]): string[] => volumes.map((each) => metaOf(each).name);
+
+/** Those with a copy on the node that it has to be rid of. A mounted snapshot has no data of its own. */
+function groupsOn(node: string, { view }: MoveContext): Group[] {
+  const groups: Group[] = [];
+  const seen = new Set<PersistentVolume>();
+  for (const volume of view.catalogue.volumesOn(node)) {
+    if (seen.has(volume) || volume.spec?.origin?.readOnly || !outlivesPods(volume, view.catalogue)) continue;
+    const group = groupOf(volume, view);
+    for (const each of group.volumes) seen.add(each);
+    if (!group.pods.some(isDaemon)) groups.push(group);
+  }
+  return groups.sort((a, b) => (namesOf(a.volumes).join() < namesOf(b.volumes).join() ? -1 : 1));
+}
+
+function moveFor({ volumes: [first] }: Group, { node, force, bandwidth, maxPauseSeconds }: DrainRequest): VolumeMove {
+  const volumeName = first?.metadata?.name;
+  const name = `drain-${volumeName}-${first?.spec?.dataGeneration}`;
+  const metadata = newMetadata({ name, annotations: { [DRAIN_ANNOTATION]: node } });
+  return create(VolumeMoveSchema, { metadata, spec: { volumeName, force, bandwidth, maxPauseSeconds } });
+}
+
+/** Gives an earlier drain's unfinished move the settings of the new one. */
+function takeOver(move: VolumeMove, { spec: wanted }: VolumeMove): Transaction {
+  const metadata = metaOf(move);
+  const { volumeName = '', cancel = false } = move.spec ?? {};
+  const isEnding = cancel || move.status?.phase === 'Undoing';
+  const annotations = { ...metadata.annotations, ...(isEnding && { [RETRY_ANNOTATION]: 'true' }) };
+  const next = { ...move, metadata: { ...metadata, annotations }, spec: wanted && { ...wanted, volumeName, cancel } };
+  if (equals(VolumeMoveSchema, next, move)) return [];
+  return [putObject({ ...next, metadata: { ...next.metadata, generation: metadata.generation + 1 } })];
+}
+
+function checkLimits({ bandwidth: text, maxPauseSeconds }: DrainRequest): void {
+  if (maxPauseSeconds < 0) throw new BerthError('InvalidArgument', 'the longest pause must be above 0');
+  if (text !== '' && parseQuantity(text) <= 0) throw new BerthError('InvalidArgument', 'the bandwidth must be above 0');
+}
+
+export function drainWithData(context: MoveContext): DrainWithData {
+  const { view, disruptions } = context;
+  const moves = context.informer(kinds.VolumeMove);
+
+  /** The move that has each volume, or else one that is waiting for it. */
+  function movesByVolume(): Map<string, VolumeMove> {
+    const waiting = [...moves.items.values()].filter((move) => !isOver(move));
+    return new Map([
+      ...waiting.map((move) => [move.spec?.volumeName ?? '', move] as const),
+      ...waiting.flatMap((move) => (move.status?.volumes ?? []).map(({ name }) => [name, move] as const)),
+    ]);
+  }
+
+  function stepOf(group: Group, request: DrainRequest, move: VolumeMove | undefined) {
+    const wanted = moveFor(group, request);
+    if (move) {
+      const isTakenOver = request.cordon && metaOf(move).annotations[DRAIN_ANNOTATION] === request.node;
+      return { message: describeMove(move), write: isTakenOver ? takeOver(move, wanted) : [] };
+    }
+    const { blocker, needsForce } = blockerOf(group, request.force) ?? {};
+    if (needsForce) return { message: blocker, needsForce };
+    const earlier = moves.items.get(metaOf(wanted).name);
+    // What was cancelled or has failed stays so until the operator starts the drain again.
+    const isRestarted = request.cordon || request.dryRun || earlier?.metadata?.annotations[RETRY_ANNOTATION];
+    if (earlier && !isRestarted) return { message: describeMove(earlier), givenUp: true };
+    const metadata = { ...metaOf(wanted), resourceVersion: earlier?.metadata?.resourceVersion ?? '' };
+    const write: Transaction = [putObject({ ...wanted, metadata })];
+    return { message: 'moving', write };
+  }
+
+  /** Starts a move for each group that has none. A write can lose to the move's own progress, and is then made again. */
+  async function stepGroups(request: DrainRequest): Promise<Leaving[]> {
+    for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
+      const byVolume = movesByVolume();
+      const steps = groupsOn(request.node, context).map((group) => {
+        const move = namesOf(group.volumes)
+          .map((name) => byVolume.get(name))
+          .find(Boolean);
+        const { write = [], ...step } = stepOf(group, request, move);
+        const volumes = group.volumes.map((volume) => holderOf(volume) ?? metaOf(volume).name);
+        const { namespace, name } = group.pods[0]?.metadata ?? {};
+        return { group, move, write, row: create(RemainingPodSchema, { ...step, volumes, namespace, name }) };
+      });
+      if (request.dryRun || (await context.commit(steps.map(({ write }) => write)))) return steps;
+    }
+    throw new BerthError('Aborted', 'the moves keep changing; try again');
+  }
+
+  function leftBehind(node: string, groups: readonly Group[]): string[] {
+    const moving = new Set(groups.flatMap(({ volumes }) => volumes));
+    const { catalogue } = view;
+    const volumes = [...catalogue.volumesOn(node)].filter((each) => !moving.has(each) && outlivesPods(each, catalogue));
+    return [
+      ...namesOf(volumes).map((name) => `volume ${name} stays on ${node}`),
+      ...[...catalogue.snapshotsOn(node)].map(
+        (each) => `snapshot ${keyOf(metaOf(each))} stays on ${node}; export it to keep it`,
+      ),
+    ];
+  }
+
+  return async (request) => {
+    const { node, leaveVolumes } = request;
+    checkLimits(request);
+    await Promise.all([moves.catchUp(), context.informer(kinds.PersistentVolume).catchUp()]);
+    const tied = (): Set<string> => new Set(groupsOn(node, context).flatMap(({ pods }) => pods.map(({ key }) => key)));
+    const pods = await disruptions.drain(request, leaveVolumes ? () => new Set() : tied);
+    const leaving = leaveVolumes ? [] : await stepGroups(request);
+    const warnings = leaveVolumes
+      ? []
+      : leftBehind(
+          node,
+          leaving.map(({ group }) => group),
+        );
+    if (request.plan) return { warnings, ...(await planDrain(request, { pods, leaving, staying: tied() }, context)) };
+    return { warnings, remaining: [...pods, ...leaving.map(({ row }) => row)] };
+  };
+}

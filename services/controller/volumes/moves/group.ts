@@ -1,0 +1,85 @@
+import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import { type Catalogue, holderOf } from '../../../../libs/decisions/placement/disks/catalogue.ts';
+import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { claimKeysOf, isEphemeral } from '../../../../libs/model/volumes/claims.ts';
+
+export interface StorageView {
+  readonly catalogue: Catalogue;
+  usersOf(claimKey: string): PodRecord[];
+}
+
+/** Volumes that have to be on one node, and the pods that tie them together. */
+export interface Group {
+  readonly node: string;
+  readonly volumes: readonly PersistentVolume[];
+  /** Placed or not, but not ended. */
+  readonly pods: readonly PodRecord[];
+}
+
+export interface Blocker {
+  readonly blocker: string;
+  /** Waiting will not help. */
+  readonly needsForce?: boolean;
+}
+
+/** False of a volume that goes when its pod does, or is going already. */
+export function outlivesPods(volume: PersistentVolume, catalogue: Catalogue): boolean {
+  const claim = catalogue.claimOf(volume);
+  const isDoomed = volume.status?.phase === 'Wiping' || metaOf(volume).deletionTimestamp !== '';
+  return !volume.spec?.podVolume && !(claim && isEphemeral(claim)) && !isDoomed;
+}
+
+export function podsUsing(volumes: readonly PersistentVolume[], { usersOf }: StorageView): PodRecord[] {
+  const users = volumes.flatMap((volume) => usersOf(holderOf(volume) ?? ''));
+  return [...new Set(users)].filter((pod) => !isFinal(pod.status));
+}
+
+/** The key of the pod that will come back to the volume, as in a set that is scaled down, if none uses it now. */
+export function awaitedBy(volume: PersistentVolume, view: StorageView): string | undefined {
+  const pod = volume.status?.keptRoom?.pod;
+  return pod && podsUsing([volume], view).length === 0 ? `${volume.spec?.claimRef?.namespace}/${pod}` : undefined;
+}
+
+/** The volumes that some pod needs together with this one. */
+function companionsOf(volume: PersistentVolume, node: string, view: StorageView): PersistentVolume[] {
+  const { catalogue } = view;
+  const absent = awaitedBy(volume, view);
+  if (absent) return [...catalogue.volumesOn(node)].filter((other) => awaitedBy(other, view) === absent);
+  return podsUsing([volume], view).flatMap((pod) => claimedBy(pod, catalogue));
+}
+
+export function claimedBy({ metadata, spec }: PodRecord, catalogue: Catalogue): PersistentVolume[] {
+  const claims = claimKeysOf(metadata, spec).flatMap((key) => catalogue.claims.get(key) ?? []);
+  return claims.flatMap((claim) => catalogue.volumeOf(claim) ?? []);
+}
+
+export function groupOf(first: PersistentVolume, view: StorageView): Group {
+  const { catalogue } = view;
+  const node = first.spec?.allocation?.node ?? '';
+  const volumes = new Set([first]);
+  for (const volume of volumes) {
+    for (const other of companionsOf(volume, node, view)) {
+      if (other.spec?.allocation?.node === node && outlivesPods(other, catalogue)) volumes.add(other);
+    }
+  }
+  const sorted = [...volumes].sort((a, b) => (metaOf(a).name < metaOf(b).name ? -1 : 1));
+  return { node, volumes: sorted, pods: podsUsing(sorted, view) };
+}
+
+export const isDaemon = (pod: PodRecord): boolean => controllerOf(pod.metadata)?.kind === 'DaemonSet';
+
+/** What keeps a group from moving anywhere at all. */
+export function blockerOf({ volumes, pods }: Group, force: boolean): Blocker | undefined {
+  for (const { metadata, spec, status } of volumes) {
+    const name = spec?.claimRef?.name ?? metadata?.name;
+    const { state = 'Preparing', message } = status?.data ?? {};
+    if (spec?.origin?.readOnly) return { blocker: `${name} is a mounted snapshot, which cannot move` };
+    if (state !== 'Ready') return { blocker: `${name} is ${state}${message ? `: ${message}` : ''}` };
+  }
+  const daemon = pods.find(isDaemon);
+  if (daemon) return { blocker: `${daemon.metadata.name} belongs to a DaemonSet, and so to its node` };
+  const bare = pods.find((pod) => pod.node !== '' && controllerOf(pod.metadata) === undefined);
+  if (!bare || force) return undefined;
+  return { blocker: `${bare.metadata.name} belongs to no workload, so nothing would replace it`, needsForce: true };
+}

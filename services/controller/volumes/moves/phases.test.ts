@@ -1,0 +1,46 @@
+import { create } from '@bufbuild/protobuf';
+import { expect, test } from 'vitest';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { PHASES } from './phases.ts';
+
+/** One step of a move from `old` to `new` that has switched. `nodes` has the Ready condition of each that exists. */
+async function stepIn(phase: string, nodes: Record<string, string>, { state = 'Ready', cancel = false } = {}) {
+  const volume = create(kinds.PersistentVolume.schema, {
+    metadata: { name: 'data', uid: 'uid' },
+    spec: { allocation: { node: 'new' }, copies: [{ allocation: { node: 'old' }, role: 'Superseded' }] },
+    status: { data: { state } },
+  });
+  const move = create(kinds.VolumeMove.schema, {
+    metadata: { name: 'move' },
+    spec: { cancel },
+    status: { phase, source: 'old', destination: 'new', volumes: [{ name: 'data', uid: 'uid' }] },
+  });
+  const nodeWith = (status: string) =>
+    create(kinds.Node.schema, { status: { conditions: [{ type: 'Ready', status }] } });
+  const items = new Map(Object.entries(nodes).map(([name, ready]) => [name, nodeWith(ready)]));
+  let wipes = false;
+  const context = {
+    informer: () => ({ items, catchUp() {} }),
+    view: { catalogue: { volumes: new Map([['data', volume]]) }, usersOf: () => [] },
+    ask() {
+      wipes = true;
+      return { done: true };
+    },
+  };
+  const { status } = await PHASES.get(phase)({ move, status: move.status, notes: {}, context });
+  return { phase: status?.phase ?? phase, wipes };
+}
+
+test.each([
+  ['Starting', { old: 'True', new: 'True' }, {}, 'Freeing', false],
+  ['Starting', { old: 'Unknown', new: 'True' }, {}, 'Starting', false],
+  ['Starting', { old: 'True', new: 'Unknown' }, { state: 'Unknown', cancel: true }, 'Starting', false],
+  ['Starting', { old: 'True' }, { state: 'Lost' }, 'Starting', false],
+  ['Starting', { old: 'True' }, { state: 'Lost', cancel: true }, 'Undoing', false],
+  ['Freeing', { old: 'True', new: 'True' }, {}, 'Succeeded', true],
+  ['Freeing', { old: 'True', new: 'Unknown' }, { state: 'Unknown' }, 'Freeing', false],
+  ['Freeing', { old: 'True', new: 'True' }, { state: 'Missing' }, 'Freeing', false],
+  ['Freeing', { old: 'True' }, { state: 'Lost', cancel: true }, 'Failed', false],
+])('%s, with the nodes %j and %j, leads to %s (wiping the source: %s)', async (from, nodes, given, phase, wipes) => {
+  expect(await stepIn(from, nodes, given)).toEqual({ phase, wipes });
+});

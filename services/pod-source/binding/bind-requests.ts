@@ -1,0 +1,95 @@
+import { create } from '@bufbuild/protobuf';
+import { BindReplySchema, type BindRequest, BindRequestSchema } from '../../../gen/berth/internal/v1/binds_pb.ts';
+import { type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { untilAborted } from '../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { metrics } from '../../../libs/basics/metrics/metrics.ts';
+import { checkBinding, checkPod, deletePod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { Notice } from '../../../libs/model/resources/event-recorder.ts';
+import { findCondition, withCondition } from '../../../libs/model/resources/metadata.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
+import type { Runnable } from '../../../libs/transport/manager/term.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { checkFence, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+import { type CapacityDoor, SCHEDULER_LEASE } from './bind-committer.ts';
+
+interface Dependencies {
+  readonly bus: Bus;
+  readonly door: CapacityDoor;
+  readonly writer: PodWriter;
+}
+
+/** Changes the status of a pod that still waits. */
+function whileWaiting(pod: PodRecord, change: Partial<PodStatus>): Transaction {
+  if (pod.node !== '' || isFinal(pod.status)) return [];
+  const status = pod.status ?? create(PodStatusSchema, { phase: 'Pending' });
+  return [checkPod(pod), checkBinding(pod), putStatus(pod, { ...status, ...change })];
+}
+
+function warning(pod: PodRecord, reason: string, message: string): Notice {
+  return { about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason, message };
+}
+
+async function explainWaits({ unplaced, term }: BindRequest, { writer }: Dependencies): Promise<void> {
+  const waits = new Map(unplaced.flatMap(({ pods, message }) => pods.map(({ key, uid }) => [key, { uid, message }])));
+  await writer.update(waits.keys(), (pod, key) => {
+    const { uid, message = '' } = waits.get(key) ?? {};
+    if (pod === undefined || pod.metadata.uid !== uid || pod.node !== '') return NO_CHANGE;
+    const earlier = findCondition(pod.status?.conditions, 'PodScheduled');
+    if (earlier?.message === message) return NO_CHANGE;
+    const waiting = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message } as const;
+    const writes = fenced(term, whileWaiting(pod, { conditions: withCondition(pod.status?.conditions, waiting) }));
+    return { writes, notices: [warning(pod, 'FailedScheduling', message)] };
+  });
+}
+
+function fenced(term: bigint, transaction: Transaction): Transaction {
+  return transaction.length === 0 ? [] : [checkFence({ lease: SCHEDULER_LEASE, term }), ...transaction];
+}
+
+async function preempt({ preemptions, term }: BindRequest, { writer }: Dependencies): Promise<void> {
+  const nominated = new Map(preemptions.map((preemption) => [preemption.pod?.key ?? '', preemption]));
+  await writer.update(nominated.keys(), (pod, by) => {
+    const { node, pod: named } = nominated.get(by) ?? {};
+    // Nothing is stopped for a pod that has meanwhile gone, or found room.
+    if (pod === undefined || pod.metadata.uid !== named?.uid || pod.node !== '') nominated.delete(by);
+    else if (pod.status?.nominatedNodeName !== node) {
+      return { writes: fenced(term, whileWaiting(pod, { nominatedNodeName: node })) };
+    }
+    return NO_CHANGE;
+  });
+  const victims = new Map(
+    [...nominated].flatMap(([by, { node, victims }]) => victims.map(({ key, uid }) => [key, { uid, node, by }])),
+  );
+  await writer.update(victims.keys(), (pod, key) => {
+    const victim = victims.get(key);
+    if (!pod || pod.metadata.uid !== victim?.uid || pod.node !== victim.node) return NO_CHANGE;
+    const message = `Stopped to make room for ${victim.by} on ${victim.node}`;
+    return { writes: fenced(term, deletePod(pod)), notices: [warning(pod, 'Preempted', message)] };
+  });
+}
+
+/** Commits the scheduler's decisions. It gets an answer only once they are on disk, and resends until it does. */
+export function commitDecisions(dependencies: Dependencies): Runnable {
+  const { bus, door } = dependencies;
+  let latestTerm = 0n;
+  return async (signal) => {
+    const unsubscribe = bus.subscribe(subjects.binds(LOCAL_CLUSTER), async (message) => {
+      const request = fromBinary(BindRequestSchema, message.data);
+      if (request.term < latestTerm) return;
+      latestTerm = request.term;
+      const decisions = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
+      const refusals = decisions.length > 0 ? await door.bind(decisions, request.term) : [];
+      metrics.binds.add(decisions.length - refusals.length, 'accepted');
+      metrics.binds.add(refusals.length, 'refused');
+      await preempt(request, dependencies);
+      await explainWaits(request, dependencies);
+      message.respond(encode(BindReplySchema, { refusals }));
+    });
+    await untilAborted(signal);
+    unsubscribe();
+  };
+}

@@ -1,0 +1,181 @@
+import { create } from '@bufbuild/protobuf';
+import type { DiskChange, OnNode } from '../../../gen/berth/internal/v1/binds_pb.ts';
+import {
+  AllocationSchema,
+  type PersistentVolume,
+  type VolumeCopy,
+  VolumeCopySchema,
+  VolumeSnapshotStatusSchema,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { chargeFor, type Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-room.ts';
+import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { type Need, requestFor, userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
+import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
+import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/wording.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { describeBytes, formatBytes } from '../../../libs/model/resources/quantity.ts';
+import { capacityBytes, requestedBytes } from '../../../libs/model/volumes/claims.ts';
+import { isShared, type VolumeType } from '../../../libs/model/volumes/classes.ts';
+import { movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
+import { canEnterPool, shapeOfCopy } from '../../../libs/model/volumes/moves.ts';
+import { check, putObject, type Transaction, targetOf } from '../../../libs/transport/store/operations.ts';
+import { volumeOperations } from './new-volumes.ts';
+import { createRoom, type Fleet, type Room } from './node-capacity.ts';
+
+/** Why a change is refused, or its writes, which are none for one that is already stored. */
+export type Reviewed = string | Transaction;
+
+interface Batch {
+  readonly ledger: DiskLedger;
+  readonly room: Room;
+  readonly fleet: Fleet;
+  /** Who holds scratch reservations. */
+  readonly holders: string[];
+}
+
+const allocationOf = (unit: Unit) => create(AllocationSchema, { ...unit, bytes: BigInt(unit.bytes) });
+
+/** Finds and charges room for one more copy of a volume, or says why there is none. */
+function findRoom({ ledger, holders }: Batch, node: string, shape: Omit<Need, 'name' | 'spdk'>): Unit | string {
+  const space = ledger.spaceOn(node);
+  const request = requestFor({ ...shape, name: shape.id, spdk: space.spdk });
+  const fit = fitDisks(request, space, 'spread');
+  if (!fit.fits) return `${node} ${explainMisfit(request, space, fit).detail}`;
+  const { pool, bytes = 0 } = fit.choices[0] ?? {};
+  const unit = { node, type: shape.type, pool: pool?.name ?? '', bytes };
+  ledger.hold(shape.id, [{ ...unit, id: shape.id }]);
+  holders.push(shape.id);
+  return unit;
+}
+
+function bindClaim({ key, node }: OnNode, { ledger, fleet, holders }: Batch): Reviewed {
+  if (fleet.node(node) === undefined) return `there is no node ${node}`;
+  const user = userOfClaim(key);
+  holders.push(user.uid);
+  const { request, fit } = ledger.reserve(user, node, 'spread');
+  if (!fit.fits) return request.fault?.message ?? `${node} ${explainMisfit(request, ledger.spaceOn(node), fit).detail}`;
+  return request.volumes.length > 0
+    ? []
+    : volumeOperations(request, fit.choices, { node, catalogue: ledger.catalogue });
+}
+
+function growClaim(key: string, { ledger }: Batch): Reviewed {
+  const { catalogue } = ledger;
+  const claim = catalogue.claims.get(key);
+  const volume = claim && catalogue.volumeOf(claim);
+  const { spec } = volume ?? {};
+  if (!claim || !volume || !spec?.allocation) return 'the claim has no volume';
+  if (requestedBytes(claim.spec) <= capacityBytes(volume)) return [];
+  const target = growthTarget(volume, catalogue);
+  const { node, type, pool, bytes } = spec.allocation;
+  const where = `${POOL_WORDS[type as VolumeType]} ${pool}`;
+  if (target === undefined) return `the class ${spec.storageClassName} does not allow expansion`;
+  if (spec.origin?.readOnly) return 'a mounted snapshot cannot grow';
+  if (movingCopyOf(spec)) return 'the volume is being moved';
+  if (!isShared(type) && target > bytes) return `${where} holds only ${describeBytes(Number(bytes))}`;
+  // The ledger charges growth from the moment it is asked for, if the pool has the room.
+  const lacking = ledger.spaceOn(node).growth.get(metaOf(volume).name);
+  if (lacking) return `${node} is ${describeBytes(lacking)} short in ${where}`;
+  const allocation = isShared(type) ? { ...spec.allocation, bytes: BigInt(chargeFor(type, target)) } : spec.allocation;
+  const grown: PersistentVolume = {
+    ...volume,
+    spec: { ...spec, allocation, capacity: { storage: formatBytes(target) } },
+  };
+  return [check(targetOf(claim)), putObject(grown)];
+}
+
+function takeSnapshot(key: string, batch: Batch): Reviewed {
+  const { catalogue } = batch.ledger;
+  const snapshot = catalogue.snapshots.get(key);
+  if (snapshot === undefined || metaOf(snapshot).deletionTimestamp) return 'the snapshot is gone';
+  if (snapshot.status?.allocation) return [];
+  const claimName = snapshot.spec?.source?.persistentVolumeClaimName;
+  const claim = catalogue.claims.get(`${metaOf(snapshot).namespace}/${claimName}`);
+  if (claim === undefined || metaOf(claim).deletionTimestamp) return `there is no claim ${claimName}`;
+  const volume = catalogue.volumeOf(claim);
+  if (!volume?.spec?.allocation || !volume.status?.provisioned) return `claim ${claimName} has no volume yet`;
+  const { allocation, origin, volumeMode, fsType, capacity } = volume.spec;
+  const { node, type, pool, bytes } = allocation;
+  if (!isShared(type)) return `a ${type} volume cannot have snapshots`;
+  if (origin?.readOnly) return `claim ${claimName} is itself a snapshot`;
+  if (movingCopyOf(volume.spec)) return `the volume of claim ${claimName} is being moved`;
+  const unit = findRoom(batch, node, {
+    id: `snapshot ${key}`,
+    type: type as VolumeType,
+    bytes: Number(bytes),
+    pool,
+    media: '',
+  });
+  if (typeof unit === 'string') return unit;
+  const { name, uid } = metaOf(volume);
+  const source = { volume: { kind: 'PersistentVolume', name, uid }, volumeMode, fsType, restoreSize: capacity.storage };
+  const taken = {
+    ...snapshot,
+    status: create(VolumeSnapshotStatusSchema, { ...source, allocation: allocationOf(unit) }),
+  };
+  return [check(targetOf(claim)), check(targetOf(volume)), putObject(taken)];
+}
+
+function copyVolume({ key, node }: OnNode, batch: Batch): Reviewed {
+  const { ledger, fleet, room } = batch;
+  const volume = ledger.catalogue.volumes.get(key);
+  const { spec } = volume ?? {};
+  if (!volume || !spec?.allocation || volume.status?.phase === 'Wiping') return `there is no volume ${key}`;
+  const other = movingCopyOf(spec)?.allocation;
+  if (other) return other.node === node ? [] : `it already has a copy on ${other.node}`;
+  if (spec.allocation.node === node && !canEnterPool(volume)) return `it is already on ${node}`;
+  if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
+  if (fleet.node(node) === undefined) return `there is no node ${node}`;
+  const shape = shapeOfCopy(volume, ledger.catalogue);
+  const { allocation: primary, dataGeneration: generation } = spec;
+  const isLocal = node === primary.node;
+  const unit = findRoom(batch, node, isLocal ? { ...shape, pool: primary.pool } : shape);
+  if (typeof unit === 'string') return unit;
+  const keptFor = `${spec.claimRef?.namespace}/${volume.status?.keptRoom?.pod}`;
+  const shortage = isLocal ? undefined : room.keep(node, keptFor, amountsKeptBy(volume));
+  if (shortage) {
+    ledger.release(shape.id);
+    return shortage;
+  }
+  const copies: VolumeCopy[] = [
+    create(VolumeCopySchema, {
+      allocation: allocationOf(unit),
+      role: 'Incoming',
+      generation: isLocal ? generation : generation + 1,
+    }),
+  ];
+  // Without room for a clone, the move goes by rsync.
+  const cloneShape = { ...shape, id: `clone ${key}`, pool: primary.pool, bytes: Number(primary.bytes) };
+  const clone = volume.status?.data?.pooled ? findRoom(batch, primary.node, cloneShape) : '';
+  if (typeof clone !== 'string') {
+    copies.push(create(VolumeCopySchema, { allocation: allocationOf(clone), role: 'Clone', generation }));
+  }
+  return [putObject(withCopies(volume, copies))];
+}
+
+function review({ change }: DiskChange, batch: Batch): Reviewed {
+  switch (change.case) {
+    case 'bindClaim':
+      return bindClaim(change.value, batch);
+    case 'growClaim':
+      return growClaim(change.value, batch);
+    case 'takeSnapshot':
+      return takeSnapshot(change.value, batch);
+    case 'copyVolume':
+      return copyVolume(change.value, batch);
+    default:
+      return 'the change is empty, or of an unknown kind';
+  }
+}
+
+/** Checks changes that take room on disks against what is committed, and against each other. */
+export function reviewDiskChanges(changes: readonly DiskChange[], fleet: Fleet): Reviewed[] {
+  const batch: Batch = { ledger: fleet.disks, fleet, room: createRoom(fleet), holders: [] };
+  try {
+    return changes.map((change) => review(change, batch));
+  } finally {
+    for (const holder of batch.holders) fleet.disks.release(holder);
+  }
+}

@@ -1,0 +1,96 @@
+import { create } from '@bufbuild/protobuf';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { type PersistentVolume, PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
+import type { DiskRequest, Need } from '../../../libs/decisions/placement/disks/request.ts';
+import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
+import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { formatBytes } from '../../../libs/model/resources/quantity.ts';
+import { inlineVolumeName, isEphemeral, volumeNameFor } from '../../../libs/model/volumes/claims.ts';
+import { FS_TYPE_PARAMETER } from '../../../libs/model/volumes/classes.ts';
+import { check, putObject, targetOf } from '../../../libs/transport/store/operations.ts';
+
+/** Where the volumes are wanted, and for which pod, if any. */
+export interface Destination {
+  readonly node: string;
+  readonly pod?: PodRecord;
+  readonly catalogue: Catalogue;
+}
+
+function claimVolume(need: Need, unit: Unit, { pod, catalogue }: Destination): PersistentVolume {
+  const { claim, snapshot } = need;
+  const { namespace, name, uid } = metaOf(claim ?? {});
+  const storageClass = catalogue.classNamed(claim?.spec?.storageClassName);
+  const source = snapshot && { ...metaOf(snapshot), ...snapshot.status };
+  return create(PersistentVolumeSchema, {
+    metadata: newMetadata({ name: volumeNameFor(uid) }),
+    spec: {
+      capacity: { storage: formatBytes(need.bytes) },
+      accessModes: claim?.spec?.accessModes,
+      claimRef: { kind: 'PersistentVolumeClaim', namespace, name, uid },
+      // An ephemeral volume is named after a pod that will not come back, so keeping it would only leak room.
+      persistentVolumeReclaimPolicy:
+        unit.bytes === 0 || (claim && isEphemeral(claim)) ? 'Delete' : storageClass?.reclaimPolicy,
+      storageClassName: storageClass?.metadata?.name,
+      volumeMode: claim?.spec?.volumeMode,
+      mountOptions: storageClass?.mountOptions,
+      allocation: { ...unit, bytes: BigInt(unit.bytes) },
+      dataGeneration: 1,
+      fsType: source?.fsType || storageClass?.parameters[FS_TYPE_PARAMETER],
+      origin: source && {
+        snapshot: { kind: 'VolumeSnapshot', namespace, name: source.name, uid: source.uid },
+        node: source.allocation?.node,
+        readOnly: unit.bytes === 0,
+      },
+    },
+    status: { phase: 'Bound', keptRoom: pod && claim && keepsRoom(claim) ? roomKeptFor(pod) : undefined },
+  });
+}
+
+function inlineVolume({ name: podVolume, bytes, inline }: Need, unit: Unit, pod: PodRecord): PersistentVolume {
+  const { namespace, name, uid } = pod.metadata;
+  return create(PersistentVolumeSchema, {
+    metadata: newMetadata({ name: inlineVolumeName(uid, podVolume) }),
+    spec: {
+      capacity: { storage: formatBytes(bytes) },
+      accessModes: ['ReadWriteOnce'],
+      claimRef: { kind: 'Pod', namespace, name, uid },
+      persistentVolumeReclaimPolicy: 'Delete',
+      volumeMode: 'Filesystem',
+      allocation: { ...unit, bytes: BigInt(unit.bytes) },
+      dataGeneration: 1,
+      fsType: inline?.fsType,
+      podVolume,
+    },
+    status: { phase: 'Bound' },
+  });
+}
+
+/** The writes that make a request's new volumes, and the checks that nothing it was judged on has changed. */
+export function volumeOperations(
+  request: DiskRequest,
+  choices: readonly Choice[],
+  destination: Destination,
+): Operation[] {
+  const { node, pod, catalogue } = destination;
+  const placed = [
+    ...choices.map(({ need, pool, bytes }) => ({ need, unit: { node, type: pool.type, pool: pool.name, bytes } })),
+    ...request.inPlace.map((need) => {
+      const { type = '', pool = '' } = need.snapshot?.status?.allocation ?? {};
+      return { need, unit: { node, type, pool, bytes: 0 } };
+    }),
+  ];
+  const relied = [
+    ...placed.flatMap(({ need }) => [need.claim, need.snapshot]),
+    ...request.volumes.flatMap((volume) => [volume, catalogue.claimOf(volume)]),
+  ];
+  return [
+    ...relied.flatMap((object) => (object ? [check(targetOf(object))] : [])),
+    ...placed.map(({ need, unit }) =>
+      putObject(need.inline && pod ? inlineVolume(need, unit, pod) : claimVolume(need, unit, destination)),
+    ),
+  ];
+}

@@ -1,0 +1,66 @@
+import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
+import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { controllerOf } from '../../../libs/model/resources/metadata.ts';
+import { usesDisks } from '../../../libs/model/volumes/claims.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+import type { RegistryEvent } from './registry.ts';
+
+const SWEEP_PERIOD_MAX_MS = 5_000;
+
+interface Launch {
+  readonly uid: string;
+  readonly dueAtMs: number;
+  readonly incompatible: boolean;
+}
+
+/** A long pull, or an init container that runs for an hour, is work and not a failed launch. */
+function hasStarted(status: PodStatus | undefined): boolean {
+  if (status === undefined) return false;
+  if (status.phase !== 'Pending') return true;
+  return [...status.initContainerStatuses, ...status.containerStatuses].some(
+    ({ state, lastState }) =>
+      state?.running || state?.terminated || lastState?.terminated || state?.waiting?.reason === 'Pulling',
+  );
+}
+
+/**
+ * Stops pods that the registry finds incompatible, and those that never start, so that their workload tries afresh.
+ * One without a workload goes on waiting, since nothing would bring it back. Returns the registry's listener.
+ */
+export function startLaunchWatch(
+  term: Term,
+  { writer, timeoutMs, isPaused }: { writer: PodWriter; timeoutMs: number; isPaused(): boolean },
+): (event: RegistryEvent, pod: PodRecord) => void {
+  const launches = new Map<string, Launch>();
+
+  term.addWorkerLoop('launch-watch', Math.min(SWEEP_PERIOD_MAX_MS, timeoutMs / 4), async () => {
+    if (isPaused()) return;
+    const nowMs = performance.now();
+    const due = new Map([...launches].filter(([, launch]) => launch.dueAtMs <= nowMs));
+    await writer.update(due.keys(), (pod, key) => {
+      const launch = due.get(key);
+      if (pod === undefined || pod.metadata.uid !== launch?.uid) return NO_CHANGE;
+      if (!launch.incompatible && hasStarted(pod.status)) return NO_CHANGE;
+      const [reason, message] = launch.incompatible
+        ? ['Incompatible', 'Stopped because its containers are not the ones it was bound with']
+        : [
+            'LaunchTimeout',
+            `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`,
+          ];
+      const about = { kind: 'Pod', ...pod.metadata };
+      return { writes: deletePod(pod), notices: [{ about, type: 'Warning', reason, message }] };
+    });
+    for (const [key, launch] of due) if (launches.get(key) === launch) launches.delete(key);
+  });
+
+  return (event, { key, metadata, spec, status }) => {
+    const { uid } = metadata;
+    if (event === 'incompatible') launches.set(key, { uid, dueAtMs: 0, incompatible: true });
+    // A restore may take hours, and stopping a pod that waits for its disk would only bring it back to the same one.
+    else if (event === 'bound' && timeoutMs > 0 && controllerOf(metadata) && !hasStarted(status) && !usesDisks(spec)) {
+      launches.set(key, { uid, dueAtMs: performance.now() + timeoutMs, incompatible: false });
+    }
+  };
+}

@@ -1,0 +1,66 @@
+import { create } from '@bufbuild/protobuf';
+import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
+import type { Logger } from '../../../libs/basics/process/logger.ts';
+import { admit } from '../../../libs/decisions/admission/admit.ts';
+import { putBinding, putPod, removePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isMirror, MIRROR_ANNOTATION, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
+import { keyOf, metaOf, newMetadata, timestamp } from '../../../libs/model/resources/metadata.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import type { PodWriter } from '../origins/store/pod-writer.ts';
+
+export interface Mirrors {
+  /** Makes the node's mirror pods match its static pods, so that they are seen and their room is counted. */
+  set(node: string, staticPods: readonly Pod[]): Promise<void>;
+}
+
+function createMirror(pod: Pod, node: string): Transaction {
+  const { name, namespace, uid, labels, annotations } = metaOf(pod);
+  const metadata = {
+    ...newMetadata({ name, namespace, labels, annotations: { ...annotations, [MIRROR_ANNOTATION]: uid } }),
+    uid,
+  };
+  return [putPod(create(StoredPodSchema, { metadata, spec: pod.spec }), 0n), putBinding(metadata, node, timestamp())];
+}
+
+export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): Mirrors {
+  /** A node may name only pods that end in its own name, and they are checked like anyone's. */
+  function isAcceptable(pod: Pod, node: string): boolean {
+    const { name, uid } = metaOf(pod);
+    const problems = admit(pod, undefined).problems.filter((problem) => !problem.warning);
+    if (problems.length === 0 && uid !== '' && name.endsWith(`-${node}`)) return true;
+    log.warn({ node, pod: name, problems }, 'static pod not mirrored');
+    return false;
+  }
+
+  /** The scheduler counts room by uid, so a pod with another's would free what that one holds. */
+  function withOwnUids(added: readonly [key: string, pod: Pod][], node: string): [key: string, pod: Pod][] {
+    if (added.length === 0) return [];
+    const taken = new Set(Array.from(pods.pods.values(), ({ metadata }) => metadata.uid));
+    return added.filter(([key, pod]) => {
+      const { uid } = metaOf(pod);
+      const isTaken = taken.has(uid);
+      taken.add(uid);
+      if (isTaken) log.warn({ node, pod: key }, "static pod not mirrored: it has another pod's uid");
+      return !isTaken;
+    });
+  }
+
+  return {
+    async set(node, staticPods) {
+      const wanted = new Map(
+        staticPods.filter((pod) => isAcceptable(pod, node)).map((pod) => [keyOf(metaOf(pod)), pod]),
+      );
+      const isOutdated = (pod: PodRecord | undefined): pod is PodRecord =>
+        pod?.node === node && isMirror(pod) && pod.metadata.uid !== wanted.get(pod.key)?.metadata?.uid;
+      await writer.update(pods.onNode(node).keys(), (pod) => ({ writes: isOutdated(pod) ? removePod(pod) : [] }));
+      const missing = [...wanted].filter(([key]) => !pods.pods.has(key));
+      const mirrored = new Map(withOwnUids(missing, node));
+      await writer.update(mirrored.keys(), (existing, key) => {
+        const pod = mirrored.get(key);
+        return { writes: pod && existing === undefined ? createMirror(pod, node) : [] };
+      });
+    },
+  };
+}

@@ -1,0 +1,152 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { SnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import { PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
+import { type Catalogue, nodesOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
+import type { OfferBook } from '../../../libs/model/nodes/offer-book.ts';
+import { isFinal, isMirror, type PodRecord, statusKey } from '../../../libs/model/pods/pod-record.ts';
+import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
+import { type Bus, MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { buildChain, type Filter, type Overlay, runFilters } from './filter-chain.ts';
+import { createRegistry, type Registry, type RegistryEvent, registeredFilter } from './registry.ts';
+
+const NODES_PER_TURN = 100;
+/** Under a burst binds go first, but a pod that is bound never waits longer than this to be sent. */
+const YIELD_TO_BINDS_MAX_MS = 3_000;
+const YIELD_STEP_MS = 5;
+
+export interface Snapshots {
+  build(node: string): MessageInitShape<typeof SnapshotSchema>;
+  resend(node: string): void;
+}
+
+interface Dependencies {
+  readonly bus: Bus;
+  readonly pods: PodCache;
+  readonly offers: OfferBook;
+  readonly storage: StorageCaches;
+  readonly catalogue: Catalogue;
+  readonly overlays: readonly Overlay[];
+  /** Of the last restore, or 0. */
+  readonly epochStart: bigint;
+  isBinding(): boolean;
+  onRegistryEvent(event: RegistryEvent, pod: PodRecord): void;
+}
+
+interface NodeSource {
+  readonly registry: Registry;
+  readonly chain: readonly Filter[];
+  /** A node that has applied this revision is up to date. */
+  changedAt: bigint;
+}
+
+/** The stored bytes, unless a filter edited the pod. An ended pod carries its status, so that it is not run again. */
+function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
+  const templates = new Map<string, FeedEntry>();
+  const entries: FeedEntry[] = [];
+  for (const { key, stored, spec, entry, template, status, statusRevision } of pods) {
+    if (template) templates.set(template.key, template.entry);
+    const edited = spec !== (stored.spec ?? template?.stored.template?.spec);
+    entries.push(edited ? { ...entry, value: toBinary(StoredPodSchema, { ...stored, spec }) } : entry);
+    if (status && isFinal(status)) {
+      entries.push({
+        key: statusKey(key),
+        value: toBinary(PodStatusSchema, status),
+        revision: statusRevision,
+        deleted: false,
+      });
+    }
+  }
+  return [...templates.values(), ...entries];
+}
+
+/** Sends a node its whole set of pods and volumes when that changes, or when its heartbeat shows an older one. */
+export function startSnapshots(term: Term, dependencies: Dependencies): Snapshots {
+  const { bus, pods, offers, storage, catalogue, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
+  const sources = new Map<string, NodeSource>();
+  /** Each node that is due a snapshot, and since when. The longest due comes first. */
+  const due = new Map<string, number>();
+  const wakeup = createWakeup();
+
+  /** A snapshot draws on several feeds, so no one of their revisions can order it. This rises with each change. */
+  let revision = pods.position().revision;
+
+  function resend(node: string): void {
+    if (!due.has(node)) due.set(node, performance.now());
+    wakeup.ring();
+  }
+
+  function noteChange(node: string): NodeSource {
+    let source = sources.get(node);
+    if (source === undefined) {
+      const registry = createRegistry(onRegistryEvent);
+      source = { registry, chain: buildChain(overlays, registeredFilter(registry)), changedAt: 0n };
+      sources.set(node, source);
+    }
+    source.changedAt = ++revision;
+    resend(node);
+    return source;
+  }
+
+  function build(node: string): MessageInitShape<typeof SnapshotSchema> {
+    const accepted = runFilters(sources.get(node)?.chain ?? [], [...pods.onNode(node).values()]);
+    const data = { volumes: [...catalogue.volumesOn(node)], volumeSnapshots: [...catalogue.snapshotsOn(node)] };
+    return { term: term.id, revision, epochStart, entries: entriesOf(accepted), ...data };
+  }
+
+  function send(node: string): void {
+    const snapshot = build(node);
+    const bytes = encode(SnapshotSchema, snapshot);
+    const signalOnly = (): Uint8Array =>
+      encode(SnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
+    bus.publish(subjects.node(node, 'pods'), bytes.length <= MESSAGE_MAX_BYTES ? bytes : signalOnly());
+  }
+
+  function follow(next: PodRecord | undefined, previous: PodRecord | undefined): void {
+    const unchanged = next?.entry === previous?.entry && next?.node === previous?.node;
+    if (unchanged && isFinal(next?.status) === isFinal(previous?.status)) return;
+    if (previous?.node) noteChange(previous.node);
+    if (!next?.node) return;
+    const { registry } = noteChange(next.node);
+    if (!isMirror(next)) registry.bind(next);
+  }
+
+  for (const pod of pods.pods.values()) follow(pod, undefined);
+  pods.onChange((_key, next, previous) => follow(next, previous), term.signal);
+  for (const cache of [storage.volumes, storage.volumeSnapshots]) {
+    cache.onChange((_key, next, previous) => {
+      for (const object of [previous, next]) if (object) nodesOf(object).forEach(noteChange);
+    }, term.signal);
+  }
+  for (const node of offers.offers.keys()) resend(node);
+  offers.onOffer(({ node, applied }) => {
+    if (applied.term < term.id || applied.revision < (sources.get(node)?.changedAt ?? 0n)) resend(node);
+  }, term.signal);
+
+  term.addRunnable('snapshots', async (signal) => {
+    while (!signal.aborted) {
+      await wakeup.wait(signal);
+      let sent = 0;
+      for (const [node, sinceMs] of due) {
+        if (sent++ % NODES_PER_TURN === 0) {
+          await nextTurn();
+          while (isBinding() && performance.now() < sinceMs + YIELD_TO_BINDS_MAX_MS) await sleep(YIELD_STEP_MS);
+        }
+        if (signal.aborted) return;
+        due.delete(node);
+        send(node);
+      }
+    }
+  });
+
+  return { build, resend };
+}

@@ -1,0 +1,82 @@
+import { equals } from '@bufbuild/protobuf';
+import { type Container, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
+import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { Filter } from './filter-chain.ts';
+
+export type RegistryEvent = 'bound' | 'updated' | 'incompatible' | 'deleted';
+
+/** The pods launched on one node, by uid. It is rebuilt from the stored bindings, and so stores nothing itself. */
+export interface Registry {
+  /** A pod that is already known is ignored. */
+  bind(pod: PodRecord): void;
+  /** The registry's copy, with the ports the pod was bound with. Undefined if it is unknown or has other containers. */
+  update(pod: PodRecord): PodRecord | undefined;
+  remove(uid: string): void;
+  uids(): string[];
+}
+
+function samePorts({ ports: a }: Container, { ports: b }: Container): boolean {
+  return a.length === b.length && a.every((port, index) => b[index] && equals(ContainerPortSchema, port, b[index]));
+}
+
+/** Returns `spec` itself when no port differs, so that its stored bytes can still be forwarded. */
+function withPortsOf(bound: PodSpec, spec: PodSpec): PodSpec | undefined {
+  if (bound === spec) return spec;
+  if (bound.containers.length !== spec.containers.length) return undefined;
+  const containers: Container[] = [];
+  for (const container of spec.containers) {
+    const original = bound.containers.find(({ name }) => name === container.name);
+    if (original === undefined) return undefined;
+    containers.push(samePorts(original, container) ? container : { ...container, ports: original.ports });
+  }
+  return containers.every((container, index) => container === spec.containers[index]) ? spec : { ...spec, containers };
+}
+
+export function createRegistry(publish: (event: RegistryEvent, pod: PodRecord) => void): Registry {
+  const pods = new Map<string, PodRecord>();
+  return {
+    bind(pod) {
+      if (pods.has(pod.metadata.uid)) return;
+      pods.set(pod.metadata.uid, pod);
+      publish('bound', pod);
+    },
+    update(pod) {
+      const known = pods.get(pod.metadata.uid);
+      if (known === undefined) return undefined;
+      const spec = withPortsOf(known.spec, pod.spec);
+      if (spec === undefined) {
+        publish('incompatible', pod);
+        return undefined;
+      }
+      const copy = spec === pod.spec ? pod : { ...pod, spec };
+      pods.set(pod.metadata.uid, copy);
+      if (known.entry.revision !== pod.entry.revision) publish('updated', copy);
+      return copy;
+    },
+    remove(uid) {
+      const pod = pods.get(uid);
+      if (pod === undefined) throw new BerthError('NotFound', `no pod with uid ${uid} is registered`);
+      pods.delete(uid);
+      publish('deleted', pod);
+    },
+    uids: () => [...pods.keys()],
+  };
+}
+
+/** Accepts what the registry can update, and afterwards removes from it whatever was not accepted. */
+export function registeredFilter(registry: Registry): Filter {
+  const accepted = new Set<string>();
+  return {
+    before: () => accepted.clear(),
+    judge(pod) {
+      const copy = registry.update(pod);
+      if (copy) accepted.add(pod.metadata.uid);
+      return { accepted: copy !== undefined, pod: copy ?? pod };
+    },
+    after() {
+      for (const uid of registry.uids()) if (!accepted.has(uid)) registry.remove(uid);
+    },
+  };
+}

@@ -1,0 +1,131 @@
+import { type PodReport, type StatusReport, StatusReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { sameMessage } from '../../../libs/basics/codec/same.ts';
+import { isOutOfDate, type Stamp } from '../../../libs/model/nodes/offer-book.ts';
+import { checkPod, putStatus, removePod } from '../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
+import { keyOf } from '../../../libs/model/resources/metadata.ts';
+import type { Bus, BusMessage } from '../../../libs/transport/bus/bus.ts';
+import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+import { keepDialable } from './dialable-status.ts';
+import type { Mirrors } from './mirror-pods.ts';
+import type { Snapshots } from './pod-snapshots.ts';
+import { noticesOf } from './status-notices.ts';
+import type { StoreDataReports } from './volume-reports.ts';
+
+/** Reports past these are dropped unanswered, and their senders try again. An agent sends one at a time. */
+const WAITING_MAX = 20_000;
+const WAITING_PER_NODE_MAX = 16;
+const REPORTS_PER_COMMIT = 500;
+const ACKNOWLEDGED = new Uint8Array();
+
+interface Dependencies {
+  readonly bus: Bus;
+  readonly pods: PodCache;
+  readonly writer: PodWriter;
+  readonly snapshots: Snapshots;
+  readonly mirrors: Mirrors;
+  readonly storeData: StoreDataReports;
+}
+
+/** What a node's word about its own pod changes. A final state never does. */
+function settle(pod: PodRecord, { status, stopped }: PodReport): Transaction {
+  if (stopped && isTerminating(pod)) return removePod(pod);
+  if (status === undefined || isFinal(pod.status)) return [];
+  if (pod.status && sameMessage(pod.status, status)) return [];
+  return [checkPod(pod), putStatus(pod, status)];
+}
+
+/** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
+export function startStatusReports(term: Term, dependencies: Dependencies): void {
+  const { bus, pods, writer, snapshots, mirrors, storeData } = dependencies;
+  const wakeup = createWakeup();
+  const waiting: BusMessage[] = [];
+  const waitingBySubject = new Map<string, number>();
+  /** By pod key, or by node name for its static pods. The bus reorders, so an older word must not undo a newer. */
+  const stamps = new Map<string, Stamp & { heardAtMs: number }>();
+  pods.onChange((key, next) => next ?? stamps.delete(key), term.signal);
+
+  function isLatest(about: string, { boot, sequence }: StatusReport): boolean {
+    if (isOutOfDate({ boot, sequence }, stamps.get(about))) return false;
+    stamps.set(about, { boot, sequence, heardAtMs: performance.now() });
+    return true;
+  }
+
+  /** Such a report is a stray, or from an agent whose clock was set back, which repeats it only while unanswered. */
+  function seemsFromEarlierBoot(node: string, report: StatusReport): boolean {
+    return [node, ...report.pods.map(keyOf)].some((about) => {
+      const last = stamps.get(about);
+      return last?.boot !== report.boot && isOutOfDate(report, last);
+    });
+  }
+
+  async function store(messages: readonly BusMessage[]): Promise<void> {
+    const latest = new Map<string, PodReport>();
+    const understood: BusMessage[] = [];
+    const aboutData: { node: string; report: StatusReport }[] = [];
+    for (const message of messages) {
+      const node = nodeOfSubject(message.subject);
+      try {
+        const report = fromBinary(StatusReportSchema, message.data);
+        if (seemsFromEarlierBoot(node, report)) continue;
+        if (report.staticPods && isLatest(node, report)) await mirrors.set(node, report.staticPods.pods);
+        for (const about of report.pods) {
+          if (about.status) keepDialable(about.status);
+          const key = keyOf(about);
+          const pod = pods.pods.get(key);
+          // The node runs something that is not its own: a snapshot without it makes it stop.
+          if (pod?.metadata.uid !== about.uid || pod.node !== node) snapshots.resend(node);
+          else if (isLatest(key, report)) latest.set(key, about);
+        }
+        if (report.volumes.length + report.volumeSnapshots.length > 0) aboutData.push({ node, report });
+        understood.push(message);
+      } catch (err) {
+        term.log.warn({ err, node }, 'status report not taken');
+      }
+    }
+    await storeData(aboutData);
+    await writer.update(latest.keys(), (pod, key) => {
+      const about = latest.get(key);
+      if (pod === undefined || pod.metadata.uid !== about?.uid) return NO_CHANGE;
+      const writes = settle(pod, about);
+      return {
+        writes,
+        notices: writes.length > 0 && about.status && !about.stopped ? noticesOf(pod, about.status) : [],
+      };
+    });
+    for (const message of understood) message.respond(ACKNOWLEDGED);
+  }
+
+  function enqueue(message: BusMessage): void {
+    const count = waitingBySubject.get(message.subject) ?? 0;
+    if (waiting.length >= WAITING_MAX || count >= WAITING_PER_NODE_MAX) return;
+    waitingBySubject.set(message.subject, count + 1);
+    waiting.push(message);
+    wakeup.ring();
+  }
+
+  function dequeue(): BusMessage[] {
+    const messages = waiting.splice(0, REPORTS_PER_COMMIT);
+    for (const { subject } of messages) {
+      const left = (waitingBySubject.get(subject) ?? 0) - 1;
+      if (left > 0) waitingBySubject.set(subject, left);
+      else waitingBySubject.delete(subject);
+    }
+    return messages;
+  }
+
+  term.addRunnable('status-reports', async (signal) => {
+    const unsubscribe = bus.subscribe(subjects.everyNode('status'), enqueue);
+    signal.addEventListener('abort', unsubscribe);
+    while (!signal.aborted) {
+      if (waiting.length === 0) await wakeup.wait(signal);
+      else await store(dequeue());
+    }
+  });
+}

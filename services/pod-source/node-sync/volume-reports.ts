@@ -1,0 +1,72 @@
+import { create } from '@bufbuild/protobuf';
+import type { DataReport, StatusReport } from '../../../gen/berth/internal/v1/node_pb.ts';
+import {
+  type DataState,
+  type PersistentVolume,
+  SnapshotErrorSchema,
+  type VolumeSnapshot,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { sameMessage } from '../../../libs/basics/codec/same.ts';
+import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { type Change, NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+
+const TROUBLES = ['Missing', 'Failed'];
+
+export type StoreDataReports = (reports: readonly { node: string; report: StatusReport }[]) => Promise<void>;
+
+function settleVolume(volume: PersistentVolume, data: DataState): Transaction {
+  const { status } = volume;
+  if (data.state === 'Wiped') return status?.phase === 'Wiping' ? [removeObject(volume)] : [];
+  if (!status || (status.data && sameMessage(status.data, data))) return [];
+  const next = { ...volume, status: { ...status, data, provisioned: status.provisioned || data.state === 'Ready' } };
+  return [putObject(next)];
+}
+
+function settleSnapshot(snapshot: VolumeSnapshot, { state, message }: DataState): Transaction {
+  const { status } = snapshot;
+  if (state === 'Wiped') return status?.wiping ? [removeObject(snapshot)] : [];
+  if (!status) return [];
+  const readyToUse = state === 'Ready' && !status.wiping;
+  const creationTime = status.creationTime || (state === 'Ready' ? timestamp() : '');
+  const error = TROUBLES.includes(state)
+    ? create(SnapshotErrorSchema, { reason: state, message: message || state })
+    : undefined;
+  const next = { ...snapshot, status: { ...status, readyToUse, creationTime, error } };
+  return sameMessage(next, snapshot) ? [] : [putObject(next)];
+}
+
+/**
+ * Stores what nodes say of their volumes and snapshots. These need no ordering: a node sees the stored state in its
+ * next snapshot, and corrects one that a late report has set back.
+ */
+export function createDataReports(catalogue: Catalogue, writer: PodWriter): StoreDataReports {
+  function aboutVolume(node: string, { key, uid, dataGeneration, data }: DataReport): Change {
+    const volume = catalogue.volumes.get(key);
+    const { allocation, claimRef } = volume?.spec ?? {};
+    if (!data || volume?.metadata?.uid !== uid || allocation?.node !== node) return NO_CHANGE;
+    if (volume.spec?.dataGeneration !== dataGeneration) return NO_CHANGE;
+    const writes = settleVolume(volume, data);
+    if (!TROUBLES.includes(data.state)) return { writes };
+    const about = claimRef ?? { kind: 'PersistentVolume', ...metaOf(volume) };
+    const message = `${key} on ${node}: ${data.message}`;
+    return { writes, notices: [{ about, type: 'Warning', reason: `Volume${data.state}`, message }] };
+  }
+
+  function aboutSnapshot(node: string, { key, uid, data }: DataReport): Change {
+    const snapshot = catalogue.snapshots.get(key);
+    return data && snapshot?.metadata?.uid === uid && snapshot.status?.allocation?.node === node
+      ? { writes: settleSnapshot(snapshot, data) }
+      : NO_CHANGE;
+  }
+
+  return async (reports) => {
+    const latest = new Map<string, () => Change>();
+    for (const { node, report } of reports) {
+      for (const each of report.volumes) latest.set(`${node} ${each.uid}`, () => aboutVolume(node, each));
+      for (const each of report.volumeSnapshots) latest.set(`${node} ${each.uid}`, () => aboutSnapshot(node, each));
+    }
+    await writer.change(latest.keys(), (id) => latest.get(id)?.() ?? NO_CHANGE);
+  };
+}

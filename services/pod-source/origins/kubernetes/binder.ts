@@ -1,0 +1,197 @@
+import type { Bind, Preemption } from '../../../../gen/berth/internal/v1/binds_pb.ts';
+import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { backoffMs, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
+import { hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { KubeClient } from '../../../../libs/client/kubernetes/client.ts';
+import { diskUserOf, type LocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
+import { type KubePod, kubeKey, pathOf } from '../../../../libs/client/kubernetes/objects.ts';
+import { mayRunOn } from '../../../../libs/decisions/placement/eligibility.ts';
+import { demandOf, parseAmounts } from '../../../../libs/model/pods/demand.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { askForVolume, type ClaimPlan, planClaims, untilBound } from './claim-binding.ts';
+import type { Notices } from './notices.ts';
+import { isWaiting, type Mirrored, type PodMirror } from './pod-mirror.ts';
+import type { VolumeBook } from './volume-book.ts';
+import type { Watchers } from './watchers.ts';
+
+const WRITES_AT_ONCE = 32;
+const RESEND = { firstMs: 100, maxMs: 5_000 };
+const REST = { firstMs: 500, maxMs: 10_000 };
+
+/** Carries decisions out in Kubernetes. Neither call waits for it. */
+export interface Binder {
+  /** Why not; or undefined, and the pod counts on that node until it is seen bound, is gone, or the bind fails. */
+  bind(bind: Bind): string | undefined;
+  preempt(preemption: Preemption): void;
+}
+
+interface Options {
+  readonly client: KubeClient;
+  readonly watchers: Watchers;
+  readonly pods: PodMirror;
+  readonly disks: LocalDisks;
+  readonly volumes: VolumeBook;
+  readonly notices: Notices;
+  readonly observe: boolean;
+}
+
+/** Another scheduler may have taken the room since ours looked. */
+function shortageOn(node: Node, { template }: Mirrored, residents: Iterable<Mirrored>): string | undefined {
+  const { amounts, hostPorts } = demandOf(template.spec);
+  const free = parseAmounts(node.status?.allocatable ?? {});
+  for (const resident of residents) {
+    const held = demandOf(resident.template.spec);
+    for (const [resource, amount] of held.amounts) free.set(resource, (free.get(resource) ?? 0) - amount);
+    const port = held.hostPorts.find((each) => hostPorts.includes(each));
+    if (port) return `port ${port} is taken there`;
+  }
+  const [resource] = [...amounts].find(([name, amount]) => amount > (free.get(name) ?? 0)) ?? [];
+  return resource && `it has too little ${resource} free`;
+}
+
+export function createBinder(term: Term, options: Options): Binder {
+  const { client, watchers, pods, disks, volumes, notices, observe } = options;
+  const inTurn = createLimiter(WRITES_AT_ONCE);
+  /** Each ends, and gives back its disks, when its pod stops waiting. */
+  const attempts = new Map<string, AbortController>();
+  const failures = new Map<string, number>();
+
+  watchers.pods.onChange((key, next) => {
+    if (isWaiting(next)) return;
+    attempts.get(key)?.abort('settled');
+    attempts.delete(key);
+    failures.delete(key);
+  });
+
+  /** Repeats the Binding until its outcome is known, since room must not be given away while it may be taken. */
+  async function commit(pod: KubePod, node: string, signal: AbortSignal): Promise<void> {
+    const { name, namespace, uid } = pod.metadata;
+    const key = kubeKey(pod.metadata);
+    const body = { metadata: { name, namespace, uid }, target: { kind: 'Node', name: node } };
+    for (let tries = 1; !signal.aborted; tries++) {
+      try {
+        const sent = await inTurn(
+          async () => !signal.aborted && client.call('POST', `${pathOf('pods', key)}/binding`, { body }),
+        );
+        if (sent) notices.scheduled(pod, node);
+        return;
+      } catch (error) {
+        // The pod is gone, replaced, or has a node, perhaps by an earlier try. The watch will show which.
+        if (hasCode(error, 'NotFound') || (hasCode(error, 'Aborted') && (await isSettled(pod)))) return;
+        if (hasCode(error, 'PermissionDenied', 'InvalidArgument') && (await isSettled(pod)) === false) throw error;
+        if (!signal.aborted) pods.setCourse(key, { node, note: `its bind to ${node} is stuck: ${messageOf(error)}` });
+        await sleep(backoffMs(tries, RESEND), signal);
+      }
+    }
+  }
+
+  /** Undefined when the cluster does not say. */
+  async function isSettled({ metadata }: KubePod): Promise<boolean | undefined> {
+    try {
+      const now = await client.call<KubePod>('GET', pathOf('pods', kubeKey(metadata)));
+      return now.metadata.uid !== metadata.uid || !isWaiting(now);
+    } catch (error) {
+      return hasCode(error, 'NotFound') || undefined;
+    }
+  }
+
+  async function carryOut(pod: KubePod, node: Node, plans: ClaimPlan[], attempt: AbortController): Promise<void> {
+    const [key, { name }, { signal }] = [kubeKey(pod.metadata), metaOf(node), attempt];
+    try {
+      if (plans.length > 0) {
+        await inTurn(async () => {
+          for (const plan of plans) if (!signal.aborted) await askForVolume(client, plan, name);
+        });
+        await untilBound(plans, { node, watchers, signal });
+      }
+      await commit(pod, name, signal);
+    } catch (error) {
+      if (signal.aborted) return;
+      attempt.abort();
+      const rest = createScope(term.signal);
+      attempts.set(key, rest);
+      const times = (failures.get(key) ?? 0) + 1;
+      failures.set(key, times);
+      if (hasCode(error, 'FailedPrecondition')) pods.avoid(key, name);
+      pods.setCourse(key, { node: '', note: `the bind to ${name} failed: ${messageOf(error)}` });
+      await sleep(backoffMs(times, REST), rest.signal);
+      if (!rest.signal.aborted) pods.setCourse(key, undefined);
+      rest.abort();
+    }
+  }
+
+  /** Takes the volumes and the disk that the pod needs on the node, until the attempt ends. */
+  function takeStorage({ pod }: Mirrored, node: Node, binpack: boolean, attempt: AbortSignal): ClaimPlan[] | string {
+    if (pod.spec.volumes === undefined) return [];
+    const plans = planClaims(volumes.needsOf(pod).waiting, node);
+    if (typeof plans === 'string') return plans;
+    const { fit } = disks.ledger.reserve(diskUserOf(pod), metaOf(node).name, binpack ? 'binpack' : 'spread');
+    if (!fit.fits) return `its disks do not fit (${fit.reason})`;
+    const taken = plans.flatMap(({ claim, volume }) =>
+      volume ? [[metaOf(volume).name, metaOf(claim).uid] as const] : [],
+    );
+    for (const [volume, claim] of taken) volumes.spokenFor.set(volume, claim);
+    attempt.addEventListener('abort', () => {
+      disks.ledger.release(pod.metadata.uid);
+      for (const [volume] of taken) volumes.spokenFor.delete(volume);
+    });
+    return plans;
+  }
+
+  function bind({ key, uid, node: name, binpack }: Bind): string | undefined {
+    const [mirrored, node] = [pods.get(key), volumes.nodeWithSlots(name)];
+    if (mirrored?.pod.metadata.uid !== uid) return 'the pod is gone';
+    if (mirrored.node === name) return undefined;
+    if (!mirrored.isPlaceable) return 'the pod is no longer waiting for a node';
+    if (node === undefined) return 'the node is gone';
+    if (!mayRunOn(mirrored.template.spec, node)) return "the node's labels or taints have changed";
+    const shortage = shortageOn(node, mirrored, pods.on(name));
+    if (shortage) return shortage;
+    const attempt = createScope(term.signal);
+    const plans = takeStorage(mirrored, node, binpack, attempt.signal);
+    if (typeof plans === 'string') {
+      attempt.abort();
+      return plans;
+    }
+    attempts.set(key, attempt);
+    const doing = plans.length > 0 ? `its claims are being bound on ${name}` : `it is being bound to ${name}`;
+    pods.setCourse(key, { node: name, note: observe ? `it would go to ${name}, but Berth is only observing` : doing });
+    if (observe) notices.scheduled(mirrored.pod, name);
+    else void carryOut(mirrored.pod, node, plans, attempt);
+    return undefined;
+  }
+
+  /** By eviction, so that the API server too holds Berth to the disruption budgets. */
+  async function evict(victim: KubePod, by: KubePod, node: string): Promise<void> {
+    const { name, namespace, uid } = victim.metadata;
+    const eviction = { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name, namespace } };
+    const body = { ...eviction, deleteOptions: { preconditions: { uid } } };
+    if (!observe) await client.call('POST', `${pathOf('pods', kubeKey(victim.metadata))}/eviction`, { body });
+    notices.preempted(victim, by, node);
+  }
+
+  async function preempt({ pod: reference, node, victims }: Preemption): Promise<void> {
+    const { pod, isPlaceable } = pods.get(reference?.key ?? '') ?? {};
+    if (!pod || !isPlaceable || pod.metadata.uid !== reference?.uid) return;
+    if (!observe && pod.status?.nominatedNodeName !== node) {
+      const body = { metadata: { uid: reference.uid }, status: { nominatedNodeName: node } };
+      await client.call('PATCH', `${pathOf('pods', reference.key)}/status`, { body });
+    }
+    const present = victims.flatMap(({ key, uid }) => {
+      const victim = watchers.pods.items.get(key);
+      const isThere = victim?.metadata.uid === uid && (victim.spec.nodeName === node || attempts.has(key));
+      return isThere && !victim.metadata.deletionTimestamp ? [victim] : [];
+    });
+    await Promise.all(present.map((victim) => evict(victim, pod, node)));
+  }
+
+  return {
+    bind,
+    preempt(preemption) {
+      // The scheduler sees that the victims stay, and decides again.
+      preempt(preemption).catch((error) => term.log.warn({ reason: messageOf(error) }, 'a preemption failed'));
+    },
+  };
+}

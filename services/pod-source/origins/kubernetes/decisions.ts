@@ -1,0 +1,50 @@
+import { BindReplySchema, BindRequestSchema } from '../../../../gen/berth/internal/v1/binds_pb.ts';
+import { untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import type { Bus } from '../../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../../libs/transport/bus/subjects.ts';
+import type { Runnable } from '../../../../libs/transport/manager/term.ts';
+import { encode } from '../../../../libs/transport/rpc/wire.ts';
+import type { Binder } from './binder.ts';
+import type { Feeds } from './feeds.ts';
+import type { Notices } from './notices.ts';
+import type { PodMirror } from './pod-mirror.ts';
+
+interface Options {
+  readonly bus: Bus;
+  readonly cluster: string;
+  readonly feeds: Feeds;
+  readonly pods: PodMirror;
+  readonly binder: Binder;
+  readonly notices: Notices;
+  /** Why what is known of the cluster may be out of date. */
+  problem(): string | undefined;
+}
+
+/** Answers the scheduler as soon as its binds are taken on, since one may wait minutes for a volume. */
+export function takeDecisions({ bus, cluster, feeds, pods, binder, notices, problem }: Options): Runnable {
+  let latestTerm = 0n;
+  return async (signal) => {
+    const unsubscribe = bus.subscribe(subjects.binds(cluster), (message) => {
+      const { term, binds, preemptions, unplaced } = fromBinary(BindRequestSchema, message.data);
+      // Left unanswered, the request comes again, and is judged once the watches are back.
+      if (term < latestTerm || problem() !== undefined) return;
+      latestTerm = term;
+      const refusals = binds.flatMap((bind, index) => {
+        const reason = binder.bind(bind);
+        return reason === undefined ? [] : [{ index, reason }];
+      });
+      for (const preemption of preemptions) binder.preempt(preemption);
+      for (const { pods: references, message: reason } of unplaced) {
+        for (const { key, uid } of references) {
+          const mirrored = pods.get(key);
+          if (mirrored?.isPlaceable && mirrored.pod.metadata.uid === uid) notices.unschedulable(key, reason);
+        }
+      }
+      feeds.flush();
+      message.respond(encode(BindReplySchema, { refusals }));
+    });
+    await untilAborted(signal);
+    unsubscribe();
+  };
+}

@@ -1,0 +1,33 @@
+import { type KubePod, kubeKey } from '../../../../libs/client/kubernetes/objects.ts';
+import type { Watcher } from '../../../../libs/client/kubernetes/watcher.ts';
+import type { Notices, Report } from './notices.ts';
+
+/** Reports in Berth's own events what would be done, and then what the cluster's scheduler did. */
+export function startObserving(pods: Watcher<KubePod>, report: (report: Report) => void): Notices {
+  const choices = new Map<string, string>();
+  const reasons = new Map<string, string>();
+  pods.onChange((key, next) => {
+    const [ours, theirs] = [choices.get(key), next?.spec.nodeName];
+    if (next !== undefined && !theirs) return;
+    choices.delete(key);
+    reasons.delete(key);
+    if (!ours || !theirs) return;
+    const message = `${key} was bound to ${theirs}, and Berth chose ${ours}`;
+    report({ type: 'Normal', reason: ours === theirs ? 'Agreed' : 'Differed', message });
+  });
+  return {
+    unschedulable(key, message) {
+      if (reasons.get(key) === message) return;
+      reasons.set(key, message);
+      report({ type: 'Warning', reason: 'WouldWait', message: `${key}: ${message}` });
+    },
+    scheduled(pod, node) {
+      choices.set(kubeKey(pod.metadata), node);
+      report({ type: 'Normal', reason: 'WouldBind', message: `${kubeKey(pod.metadata)} would go to ${node}` });
+    },
+    preempted(victim, by, node) {
+      const message = `${kubeKey(victim.metadata)} would be evicted from ${node} for ${kubeKey(by.metadata)}`;
+      report({ type: 'Warning', reason: 'WouldPreempt', message });
+    },
+  };
+}

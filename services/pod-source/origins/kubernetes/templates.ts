@@ -1,0 +1,61 @@
+import { createHash } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { StoredTemplateSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
+import { type PodSpec, PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import { type KubePod, toMessage } from '../../../../libs/client/kubernetes/objects.ts';
+import { templateKey } from '../../../../libs/model/pods/pod-record.ts';
+import { encode } from '../../../../libs/transport/rpc/wire.ts';
+import type { Change } from './feeds.ts';
+import { addAmounts, CONSTRAINTS_ANNOTATION, parseConstraints } from './read-pod.ts';
+import type { VolumeNeeds } from './volume-book.ts';
+
+export interface Template {
+  readonly name: string;
+  readonly key: string;
+  readonly spec: PodSpec;
+  /** What is wrong with its constraints. */
+  readonly problem: string | undefined;
+  users: number;
+}
+
+/** Kubernetes' pods each carry a whole spec. Those that ask the same get one template, which is what keeps placing fast. */
+interface Templates {
+  /** Adds to `changes` what the feed then needs. */
+  acquire(pod: KubePod, needs: VolumeNeeds, changes: Change[]): Template;
+  release(template: Template, changes: Change[]): void;
+}
+
+export function createTemplates(): Templates {
+  const templates = new Map<string, Template>();
+  return {
+    acquire({ metadata, spec }, { reaches, local, slots }, changes) {
+      const { namespace = '', labels, annotations } = metadata;
+      const json = {
+        ...spec,
+        nodeName: undefined,
+        volumes: undefined,
+        overhead: addAmounts(spec.overhead ?? {}, slots),
+      };
+      const volumeAffinity = reaches.flatMap((terms) => (terms ? [{ nodeSelectorTerms: [...terms] }] : []));
+      const identity = JSON.stringify([labels, annotations, json, local, volumeAffinity]);
+      const name = createHash('sha256').update(identity).digest('base64url').slice(0, 22);
+      const key = templateKey(namespace, name);
+      let template = templates.get(key);
+      if (template === undefined) {
+        const { constraints, problem } = parseConstraints(annotations?.[CONSTRAINTS_ANNOTATION]);
+        const whole = create(PodSpecSchema, { ...toMessage(PodSpecSchema, json), constraints, volumes: local });
+        template = { name, key, spec: whole, problem, users: 0 };
+        templates.set(key, template);
+        const stored = { template: { metadata: { labels, annotations }, spec: whole }, volumeAffinity };
+        changes.push([key, encode(StoredTemplateSchema, stored)]);
+      }
+      template.users++;
+      return template;
+    },
+    release(template, changes) {
+      if (--template.users > 0) return;
+      templates.delete(template.key);
+      changes.push([template.key, undefined]);
+    },
+  };
+}

@@ -1,0 +1,77 @@
+import type { PodStatus } from '../../../../gen/berth/v1/pod_pb.ts';
+import { isReady, PODS, parseRecordKey } from '../../../../libs/model/pods/pod-record.ts';
+import { createPodTable, type PodCache } from '../../../../libs/model/pods/pod-table.ts';
+import type { Bus } from '../../../../libs/transport/bus/bus.ts';
+import { LOCAL_CLUSTER, subjects } from '../../../../libs/transport/bus/subjects.ts';
+import {
+  createFeedSource,
+  FEED_BEAT_MS,
+  type FeedEntry,
+  type FeedSource,
+} from '../../../../libs/transport/feed/feed-source.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+
+/** The store's pods, as a cache for pod-source and as the feed it sends on to the scheduler. */
+export interface PlacementFeed {
+  readonly pods: PodCache;
+  /** Publishes for as long as the term lasts. */
+  publish(term: Term): Pick<FeedSource, 'sync'>;
+}
+
+/** All that placement needs of a status. */
+function summary(status: PodStatus | undefined): string {
+  return `${status?.phase ?? 'Pending'} ${isReady(status)} ${status?.nominatedNodeName ?? ''}`;
+}
+
+export function createPlacementFeed(store: Store, bus: Bus): PlacementFeed {
+  const table = createPodTable();
+  const records = new Map<string, FeedEntry>();
+  const notable = new Set<string>();
+  let forward: ((entries: readonly FeedEntry[], whole: boolean) => void) | undefined;
+
+  table.onChange((key, next, previous) => {
+    if (summary(next?.status) !== summary(previous?.status)) notable.add(key);
+  });
+
+  function matters({ key, deleted }: FeedEntry): boolean {
+    const [part, pod] = parseRecordKey(key);
+    return part !== 'status' || deleted || notable.has(pod);
+  }
+
+  const follower = store.follow(PODS, (entries, whole) => {
+    if (whole) records.clear();
+    for (const entry of entries) {
+      if (entry.deleted) records.delete(entry.key);
+      else records.set(entry.key, entry);
+    }
+    notable.clear();
+    table.apply(entries, whole);
+    forward?.(entries.filter(matters), whole);
+  });
+
+  return {
+    pods: { ...table, ...follower },
+    publish(term) {
+      const subject = subjects.pods(LOCAL_CLUSTER);
+      const open = (): FeedSource =>
+        createFeedSource({
+          bus,
+          subject,
+          term: term.id,
+          revision: follower.position().revision,
+          initial: records.values(),
+        });
+      let source = open();
+      forward = (entries, whole) => {
+        if (whole) source = open();
+        else source.append(entries);
+      };
+      term.signal.addEventListener('abort', () => {
+        forward = undefined;
+      });
+      term.addWorkerLoop('feed-beat', FEED_BEAT_MS, () => source.beat());
+      return { sync: (from) => source.sync(from) };
+    },
+  };
+}

@@ -1,0 +1,94 @@
+import { Action, type TransactionResult } from '../../../../gen/berth/internal/v1/storage_pb.ts';
+import { backoffMs, sleep } from '../../../../libs/basics/async/wait.ts';
+import { BerthError, hasCode } from '../../../../libs/basics/errors/berth-error.ts';
+import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import type { PodCache } from '../../../../libs/model/pods/pod-table.ts';
+import type { Notice, Recorder } from '../../../../libs/model/resources/event-recorder.ts';
+import type { FeedFollower } from '../../../../libs/transport/feed/feed-follower.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { LEASES, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+
+const RETRY = { firstMs: 50, maxMs: 1_000 };
+const ROUNDS_MAX = 5;
+
+/** What to write, judged from the caches as they are. The notices are recorded once it has landed, and only then. */
+export interface Change {
+  readonly writes: Transaction;
+  readonly notices?: readonly Notice[];
+}
+
+export const NO_CHANGE: Change = { writes: [] };
+
+/** Fenced writes whose effects are in the caches by the time they return. */
+export interface PodWriter {
+  /**
+   * Repeats the commit until the store answers, since a write of unknown outcome may be holding room that nothing
+   * else may be given. Every transaction must have a precondition that its own landing breaks.
+   */
+  commit(transactions: readonly Transaction[]): Promise<TransactionResult[]>;
+  /** Commits what `decide` makes of each key, asking again after a conflict. */
+  change(keys: Iterable<string>, decide: (key: string) => Change): Promise<void>;
+  /** `change` for pods. */
+  update(keys: Iterable<string>, decide: (pod: PodRecord | undefined, key: string) => Change): Promise<void>;
+}
+
+interface Dependencies {
+  readonly store: Store;
+  readonly pods: PodCache;
+  /** By collection, the pods' among them. */
+  readonly followers: ReadonlyMap<string, FeedFollower>;
+  readonly record: Recorder;
+}
+
+export function createPodWriter(term: Term, { store, pods, followers, record }: Dependencies): PodWriter {
+  /** Waits for what landed, and for whatever the rest conflicted with. */
+  async function readBack(transactions: readonly Transaction[], results: readonly TransactionResult[]): Promise<void> {
+    const written = new Map<string, bigint>();
+    const doubtful = new Set<string>();
+    for (const [index, transaction] of transactions.entries()) {
+      const revision = results[index]?.revision;
+      for (const { collection, action } of transaction) {
+        if (!revision) doubtful.add(collection);
+        else if (action !== Action.UNSPECIFIED) written.set(collection, revision);
+      }
+    }
+    await Promise.all([
+      ...Array.from(written, ([collection, revision]) => followers.get(collection)?.reach(revision)),
+      ...Array.from(doubtful, (collection) => followers.get(collection)?.catchUp()),
+    ]);
+  }
+
+  async function commit(transactions: readonly Transaction[]): Promise<TransactionResult[]> {
+    if (transactions.length === 0) return [];
+    for (let failures = 1; ; failures++) {
+      try {
+        const results = await store.commit(transactions, term.fence);
+        await readBack(transactions, results);
+        if (results.some(({ conflict }) => conflict.startsWith(`${LEASES}/`))) {
+          throw new BerthError('FailedPrecondition', "the sender's lease has moved on");
+        }
+        return results;
+      } catch (error) {
+        if (term.signal.aborted || !hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
+        await sleep(backoffMs(failures, RETRY), term.signal);
+      }
+    }
+  }
+
+  async function change(keys: Iterable<string>, decide: (key: string) => Change): Promise<void> {
+    let remaining = [...keys];
+    for (let round = 0; remaining.length > 0; round++) {
+      if (round === ROUNDS_MAX) throw new BerthError('Aborted', `${remaining[0]} keeps changing`);
+      const changes = remaining.map((key) => ({ key, ...decide(key) })).filter(({ writes }) => writes.length > 0);
+      const results = await commit(changes.map(({ writes }) => writes));
+      remaining = [];
+      for (const [index, { key, notices = [] }] of changes.entries()) {
+        if (results[index]?.revision) for (const notice of notices) record(notice);
+        else remaining.push(key);
+      }
+    }
+  }
+
+  return { commit, change, update: (keys, decide) => change(keys, (key) => decide(pods.pods.get(key), key)) };
+}

@@ -1,0 +1,106 @@
+import { Agent, type IncomingMessage } from 'node:http';
+import type { Socket } from 'node:net';
+import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { type Balancer, connectTo } from '../../../libs/model/routes/balancer.ts';
+import type { RouteTable, Target } from '../../../libs/model/routes/route-table.ts';
+import { type Answer, exchange, type Failure, type Outgoing } from './exchange.ts';
+import { type Header, hasBody } from './headers.ts';
+import type { Refusal } from './host-rules.ts';
+
+const IDEMPOTENT = new Set(['GET', 'HEAD', 'OPTIONS', 'PUT', 'DELETE', 'TRACE']);
+const IDLE_CONNECTION_MS = 4_000;
+/** A request that crashes whoever reads it must not be offered to every pod. */
+const FRESH_DELIVERIES_MAX = 2;
+
+export interface Upstream {
+  send(outgoing: Outgoing): Promise<Answer | Refusal>;
+  close(): void;
+}
+
+/** These schemes log in a connection, not a request, so that connection must never carry another client's. */
+function logsInConnection({ headers }: IncomingMessage): boolean {
+  return /^(NTLM|Negotiate)\b/i.test(headers.authorization ?? headers['proxy-authorization'] ?? '');
+}
+
+/** A connection that carries one request and is closed. */
+async function sendFresh(outgoing: Outgoing, target: Target): Promise<Answer | Failure> {
+  let socket: Socket;
+  try {
+    socket = await connectTo(target);
+  } catch (error) {
+    return { error, reached: 'nobody' };
+  }
+  const { incoming, headers } = outgoing;
+  if (incoming.socket.destroyed) {
+    socket.destroy();
+    return { error: 'the client has left', reached: 'nobody' };
+  }
+  // A pod that is told to close does so with its answer, and takes no more of the body. Otherwise it should close
+  // first, which keeps the router's ports out of TIME_WAIT.
+  const isUploading = hasBody(incoming) && !incoming.complete;
+  const closing: Header[] = isUploading || incoming.headers.upgrade ? [] : [['Connection', 'close']];
+  socket.once('free', () => socket.destroy());
+  return exchange({ ...outgoing, headers: [...headers, ...closing] }, { createConnection: () => socket });
+}
+
+/**
+ * A pooled connection may be closed by its pod just as it is used, and then nobody knows whether the request was
+ * read. So only requests that are safe to repeat use the pool. The rest get a new connection each, which either
+ * fails before anything is sent or reaches a pod that is still accepting.
+ */
+export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: Balancer): Upstream {
+  const pool = new Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, noDelay: true });
+  /** For a client that has logged in a connection: a pool of its own, and the pods that it has reached. */
+  const reserved = new WeakMap<Socket, { agent: Agent; pods: Target[] }>();
+
+  function reservedFor(incoming: IncomingMessage) {
+    if (!reserved.has(incoming.socket) && logsInConnection(incoming)) {
+      const agent = new Agent({ keepAlive: true, maxSockets: 1, noDelay: true });
+      reserved.set(
+        incoming.socket.once('close', () => agent.destroy()),
+        { agent, pods: [] },
+      );
+    }
+    return reserved.get(incoming.socket);
+  }
+
+  return {
+    async send(outgoing) {
+      const { incoming, backend } = outgoing;
+      const client = incoming.socket;
+      const repeatable = IDEMPOTENT.has(incoming.method ?? '') && !hasBody(incoming);
+      const own = reservedFor(incoming);
+      const agent = own?.agent ?? (repeatable ? pool : undefined);
+      let failure: Failure | undefined;
+      let deliveries = 0;
+
+      function targets(): readonly Target[] {
+        const all = table.targetsOf(backend.service, backend.port);
+        if (own === undefined || failure) return all;
+        const known = own.pods.findLast((pod) => all.some(({ host, port }) => host === pod.host && port === pod.port));
+        return known ? [known] : all;
+      }
+
+      for await (const target of balancer.attempts(targets)) {
+        if (client.destroyed) break;
+        let outcome = await (agent ? exchange(outgoing, { ...target, agent }) : sendFresh(outgoing, target));
+        // A stale connection says nothing against the pod, which may be the only one.
+        if ('error' in outcome && outcome.reached === 'pooled' && repeatable && !client.destroyed) {
+          outcome = await sendFresh(outgoing, target);
+        }
+        if ('response' in outcome) {
+          if (own && !own.pods.includes(target)) own.pods.push(target);
+          return outcome;
+        }
+        failure = outcome;
+        if (client.destroyed || failure.reached === 'answer') break;
+        if (failure.reached !== 'nobody' && (!repeatable || ++deliveries === FRESH_DELIVERIES_MAX)) break;
+      }
+      const name = `Service ${backend.service}`;
+      if (failure === undefined) return { status: 503, reason: `${name} has no ready pod on port ${backend.port}` };
+      const what = failure.reached === 'nobody' ? `cannot connect to any pod of ${name}` : `a pod of ${name} failed`;
+      return { status: 502, reason: `${what}: ${errnoOf(failure.error) ?? messageOf(failure.error)}` };
+    },
+    close: () => pool.destroy(),
+  };
+}

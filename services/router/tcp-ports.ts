@@ -1,0 +1,77 @@
+import { createServer, type Socket } from 'node:net';
+import type { ServiceRoute } from '../../gen/berth/internal/v1/routes_pb.ts';
+import { messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import { type Listener, LOOPBACK, listen, withLoopback } from '../../libs/basics/net/listeners.ts';
+import { keyOf } from '../../libs/model/resources/metadata.ts';
+import type { Balancer } from '../../libs/model/routes/balancer.ts';
+import type { RouteTable } from '../../libs/model/routes/route-table.ts';
+import { forwardConnection } from '../../libs/model/routes/splice.ts';
+import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
+import type { Backend } from './http/host-rules.ts';
+
+interface WantedPort extends Backend {
+  readonly hosts: readonly string[];
+  /** A node port, which is open to all. */
+  readonly toAll: boolean;
+}
+
+/** The TCP ports of Services. */
+export interface Ports {
+  /** Opens and closes ports to match the routes. Returns what went wrong. */
+  reconcile(): Promise<string[]>;
+  close(): void;
+}
+
+function wantedPorts(services: Iterable<ServiceRoute>, outward: string): Map<number, WantedPort> {
+  const wanted = new Map<number, WantedPort>();
+  for (const route of services) {
+    const service = keyOf(route);
+    for (const { port, routerPort, nodePort } of route.ports) {
+      if (routerPort) wanted.set(routerPort, { service, port, hosts: [LOOPBACK], toAll: false });
+      if (nodePort && route.outward) wanted.set(nodePort, { service, port, hosts: withLoopback(outward), toAll: true });
+    }
+  }
+  return wanted;
+}
+
+export function createPorts(table: RouteTable, balancer: Balancer, outward: string): Ports {
+  const open = new Map<number, { listener: Listener; serving: string }>();
+
+  function serve(number: number, { service, port, hosts, toAll }: WantedPort): Promise<Listener> {
+    const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
+    const targets = () => table.targetsOf(service, port);
+    async function accept(client: Socket): Promise<void> {
+      metrics.routerConnections.add(1);
+      client.on('error', () => client.destroy());
+      const allowed = toAll || (await mayReachLocally(table, client, service));
+      await forwardConnection(client, balancer, allowed ? targets : () => []);
+    }
+    return listen(() => createServer(options, accept), hosts, number);
+  }
+
+  return {
+    async reconcile() {
+      const wanted = wantedPorts(table.services.values(), outward);
+      for (const [number, { listener, serving }] of open) {
+        if (serving === JSON.stringify(wanted.get(number))) continue;
+        listener.close();
+        open.delete(number);
+      }
+      const problems: string[] = [];
+      for (const [number, port] of wanted) {
+        if (open.has(number)) continue;
+        try {
+          open.set(number, { listener: await serve(number, port), serving: JSON.stringify(port) });
+        } catch (error) {
+          problems.push(`Service ${port.service}: ${messageOf(error)}`);
+        }
+      }
+      return problems;
+    },
+    close() {
+      for (const { listener } of open.values()) listener.close();
+      open.clear();
+    },
+  };
+}

@@ -1,0 +1,108 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { create } from '@bufbuild/protobuf';
+import { NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { type Forecast, ForecastSchema } from '../../../gen/berth/v1/cluster_service_pb.ts';
+import { PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { explainWait } from '../../../libs/decisions/placement/explanation.ts';
+import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
+import { appName, appOf, gateMessage, prioritiesFrom, workloadOf } from '../../../libs/decisions/placement/pod.ts';
+import { objectsOf, type PreviewInput, preview } from '../../../libs/decisions/placement/preview/preview.ts';
+import type { Incumbent } from '../../../libs/decisions/placement/preview/stage.ts';
+import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import { isLost } from '../../../libs/model/pods/pod-marks.ts';
+import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
+import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { hashOfTemplate } from '../../../libs/model/workloads/template.ts';
+import { isWorkload } from '../../../libs/model/workloads/workload.ts';
+import type { Intake } from '../scheduling/intake.ts';
+import type { Sources } from '../scheduling/sources.ts';
+
+/** How long a forecast works before real pods get a turn. */
+const SLICE_MS = 10;
+
+interface Dependencies {
+  readonly scheduler: Scheduler;
+  readonly intake: Intake;
+  readonly sources: Sources;
+  /** Aborts when the caller goes away. */
+  readonly signal: AbortSignal;
+}
+
+/** The pods that the objects own or name, as they would be after the apply, and all that are about to exit. */
+function findIncumbents(
+  objects: readonly AnyObject[],
+  scratch: Scheduler,
+  { intake, sources }: Dependencies,
+): Incumbent[] {
+  const named = new Map(objectsOf(objects, PodSchema).map((pod) => [keyOf(metaOf(pod)), pod]));
+  const apps = new Set(
+    objects.filter(isWorkload).map((each) => appName(metaOf(each).namespace, kindOf(each).name, metaOf(each).name)),
+  );
+  const incumbents: Incumbent[] = [];
+  for (const record of sources.pods.pods.values()) {
+    const given = named.get(record.key);
+    if (isFinal(record.status) || isLost(record)) continue;
+    if (!given && !isTerminating(record) && !apps.has(appOf(record.metadata, record.labels))) continue;
+    let pod = intake.describe(record);
+    if (given?.spec) {
+      pod = { ...pod, spec: given.spec, labels: metaOf(given).labels };
+      if (record.node !== '') scratch.settle(pod, record.node);
+      else if (gateMessage(pod.spec) === undefined) scratch.submit(pod);
+    }
+    const revision = hashOfTemplate(record.stored.template);
+    incumbents.push({ pod, revision, createdAt: record.metadata.creationTimestamp });
+  }
+  return incumbents;
+}
+
+/** Taken in one turn of the event loop, so it is one moment of the cluster. */
+function snapshot(objects: readonly AnyObject[], dependencies: Dependencies): PreviewInput {
+  const { offers, pods, priorityClasses } = dependencies.sources;
+  const scheduler = dependencies.scheduler.clone();
+  for (const node of objectsOf(objects, NodeSchema)) {
+    scheduler.fleet.setNode(toPlacementNode(node, offers.usable(metaOf(node).name)));
+  }
+  const classes = [...priorityClasses.items.values(), ...objectsOf(objects, PriorityClassSchema)];
+  return {
+    scheduler,
+    objects,
+    incumbents: findIncumbents(objects, scheduler, dependencies),
+    newPods: objectsOf(objects, PodSchema).filter((pod) => !pods.pods.has(keyOf(metaOf(pod)))),
+    priorities: prioritiesFrom(new Map(classes.map((each) => [metaOf(each).name, each])).values()),
+  };
+}
+
+function* forecastSteps(input: PreviewInput): Generator<void, Forecast> {
+  const { placed, pending, stopped, warnings } = yield* preview(input);
+  const waiting = [];
+  for (const { pods, obstacle } of pending) {
+    const why = explainWait(input.scheduler.fleet, pods[0], obstacle);
+    waiting.push({ pods: pods.map(({ key }) => key), workload: workloadOf(pods[0].app), why });
+    yield;
+  }
+  return create(ForecastSchema, {
+    placed: placed.map(({ pod, node }) => ({ pod: pod.key, workload: workloadOf(pod.app), node })),
+    pending: waiting,
+    stopped: stopped.map(({ pod, node, reason }) => ({ pod: pod.key, workload: workloadOf(pod.app), node, reason })),
+    warnings: warnings.map(({ app, message }) => `${workloadOf(app)}: ${message}`),
+  });
+}
+
+export async function inSlices<Result>(steps: Generator<void, Result>, signal: AbortSignal): Promise<Result> {
+  while (!signal.aborted) {
+    for (const startMs = performance.now(); performance.now() - startMs < SLICE_MS; ) {
+      const step = steps.next();
+      if (step.done) return step.value;
+    }
+    await nextTurn();
+  }
+  throw new BerthError('Cancelled', 'the caller stopped waiting for the plan');
+}
+
+/** Where the pods of some admitted objects would go. It works on a copy, and changes nothing. */
+export function forecast(objects: readonly AnyObject[], dependencies: Dependencies): Promise<Forecast> {
+  return inSlices(forecastSteps(snapshot(objects, dependencies)), dependencies.signal);
+}

@@ -1,0 +1,149 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Wakeup } from '../../../libs/basics/async/wakeup.ts';
+import type { Claim } from '../../../libs/decisions/placement/attempt.ts';
+import type { PlacementPod } from '../../../libs/decisions/placement/pod.ts';
+import type { Decision, Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import { usesDisks } from '../../../libs/model/volumes/claims.ts';
+import type { Courier } from './bind-client.ts';
+import type { DiskReserver } from './disk-reserver.ts';
+import type { Intake } from './intake.ts';
+import type { Reporter } from './reporter.ts';
+
+/** How long one batch may keep the event loop. */
+const SLICE_MS = 10;
+/** About a thousand binds. Only a large gang makes a larger request. */
+const REQUEST_BYTES = 96 * 1024;
+const REFERENCE_OVERHEAD_BYTES = 16;
+/** A pod with disks takes several times as long to commit, so it counts as this much more. */
+const DISKS_BYTES = 256;
+/** One is being committed and one is on its way. Meanwhile the next grows, since each costs round trips of its own. */
+const UNANSWERED_REQUESTS_MAX = 2;
+/** Pods that fit nowhere are tried again only after this many times as long as their last tries took. */
+const RETRY_REST_FACTOR = 9;
+/** While new pods keep coming, those that only another's arrival could help are tried this often. */
+const SENSITIVE_RETRY_MS = 1_000;
+
+export interface DeciderOptions {
+  readonly scheduler: Scheduler;
+  readonly intake: Intake;
+  readonly reporter: Reporter;
+  readonly courier: Courier;
+  readonly disks: DiskReserver;
+  readonly wakeup: Wakeup;
+}
+
+interface Batch {
+  readonly binds: Claim[];
+  readonly preemptions: Required<Claim>[];
+  bytes: number;
+}
+
+const reference = ({ key, uid }: PlacementPod): { key: string; uid: string } => ({ key, uid });
+
+function bytesOf(claims: readonly Claim[]): number {
+  let bytes = 0;
+  for (const { pod, node, victims = [] } of claims) {
+    for (const { key, uid } of [pod, ...victims]) bytes += key.length + uid.length + REFERENCE_OVERHEAD_BYTES;
+    bytes += node.length + (usesDisks(pod.spec) ? DISKS_BYTES : 0);
+  }
+  return bytes;
+}
+
+/** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
+export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
+  const { scheduler, intake, reporter, courier, disks, wakeup } = options;
+  let unanswered = 0;
+  let retriedAtMs = 0;
+  let restUntilMs = 0;
+  let drained = true;
+  /** Decided and not sent yet, oldest first. */
+  const batches: Batch[] = [];
+
+  function takeBack(claim: Claim, reason: string): void {
+    intake.bindRefused(claim, reason);
+    reporter.noteRefusal(claim.pod);
+  }
+
+  async function send({ binds: decided, preemptions }: Batch): Promise<void> {
+    unanswered++;
+    const reserving = disks.reserve(decided);
+    const turnedDown = reserving && (await reserving);
+    for (const [claim, reason] of turnedDown ?? []) takeBack(claim, reason);
+    const binds = turnedDown ? decided.filter((claim) => !turnedDown.has(claim)) : decided;
+    const reply = await courier({
+      binds: binds.map(({ pod, node }) => ({
+        key: pod.key,
+        uid: pod.uid,
+        node,
+        binpack: scheduler.fleet.strategyFor(pod) === 'binpack',
+      })),
+      preemptions: preemptions.map(({ pod, node, victims }) => ({
+        pod: reference(pod),
+        node,
+        victims: victims.map(reference),
+      })),
+    });
+    unanswered--;
+    wakeup.ring();
+    if (reply === undefined) return;
+    for (const { index, reason } of reply.refusals) {
+      const claim = binds[index];
+      if (claim) takeBack(claim, reason);
+    }
+    disks.release(reply.refusals.flatMap(({ index }) => binds[index] ?? []));
+    for (const { victims } of preemptions) intake.preemptionTaken(victims);
+  }
+
+  function retryIfDue(nowMs: number): void {
+    const due = scheduler.retryDue();
+    if (due === 'none' || nowMs < restUntilMs) return;
+    if (due === 'sensitive' && !drained && nowMs - retriedAtMs < SENSITIVE_RETRY_MS) return;
+    scheduler.retry();
+    retriedAtMs = nowMs;
+    restUntilMs = nowMs + RETRY_REST_FACTOR * (performance.now() - nowMs);
+  }
+
+  /** The batch that these claims go in, all together. */
+  function batchFor(claims: readonly Claim[]): Batch {
+    const bytes = bytesOf(claims);
+    const last = batches.at(-1);
+    const batch = last && last.bytes + bytes <= REQUEST_BYTES ? last : { binds: [], preemptions: [], bytes: 0 };
+    if (batch !== last) batches.push(batch);
+    batch.bytes += bytes;
+    return batch;
+  }
+
+  function carryOut({ binds, preemptions, parked }: Decision): void {
+    if (binds.length > 0) batchFor(binds).binds.push(...binds);
+    for (const claim of binds) intake.bindSent(claim);
+    for (const preemption of preemptions) {
+      batchFor([preemption]).preemptions.push(preemption);
+      intake.preemptionSent(preemption.victims);
+    }
+    if (parked) reporter.noteParked(parked);
+  }
+
+  function decideForASlice(): void {
+    const startMs = performance.now();
+    retryIfDue(startMs);
+    let nowMs = performance.now();
+    do {
+      const decision = scheduler.step();
+      drained = decision === undefined;
+      if (decision === undefined) break;
+      carryOut(decision);
+      const tookMs = performance.now() - nowMs;
+      nowMs += tookMs;
+      if (decision.binds.length === 0) restUntilMs = Math.max(restUntilMs, nowMs) + RETRY_REST_FACTOR * tookMs;
+    } while (nowMs - startMs < SLICE_MS);
+  }
+
+  while (!signal.aborted) {
+    if (batches.length <= 1) decideForASlice();
+    for (const batch of batches.splice(0, UNANSWERED_REQUESTS_MAX - unanswered)) void send(batch);
+    const restMs = scheduler.retryDue() === 'none' ? undefined : Math.max(0, restUntilMs - performance.now());
+    if (batches.length > 1) await wakeup.wait(signal);
+    else if (drained) await wakeup.wait(signal, restMs);
+    await nextTurn();
+  }
+}

@@ -1,0 +1,208 @@
+import { backoffMs, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/basics/async/wait.ts';
+import type { Claim } from '../../../libs/decisions/placement/attempt.ts';
+import { holderOf, type StorageObject } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { feedLedger } from '../../../libs/decisions/placement/disks/storage-caches.ts';
+import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
+import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
+import { pinExpiryMs, toPlacementPod } from '../../../libs/decisions/placement/pod-record.ts';
+import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import { indexClaimUsers } from '../../../libs/model/pods/claim-users.ts';
+import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { claimNameOf, isFromSetTemplate, usesDisks } from '../../../libs/model/volumes/claims.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Sources } from './sources.ts';
+
+const REFUSAL_BACKOFF = { firstMs: 50, maxMs: 5_000 };
+/** How long after pod-source has taken a preemption its victims count as stopping without the feed saying so. */
+const VICTIM_GRACE_MS = 5_000;
+const WARM_UP_POLL_MS = 200;
+/** How long a new pod is left alone while the controller makes its claims, before it is said to be waiting. */
+const CLAIM_PATIENCE_MS = 3_000;
+
+/** Keeps a scheduler in step with its sources, and with decisions that they do not show yet. */
+export interface Intake {
+  /** The pod stays charged until the feed shows it bound or gone, or the bind is refused. */
+  bindSent(claim: Claim): void;
+  bindRefused(claim: Claim, reason: string): void;
+  preemptionSent(victims: readonly PlacementPod[]): void;
+  preemptionTaken(victims: readonly PlacementPod[]): void;
+  /** Why the pod's last bind was refused, while it is still without a node. */
+  refusalOf(uid: string): string | undefined;
+  describe(record: PodRecord): PlacementPod;
+}
+
+const isHeldBack = ({ spec, stored }: PodRecord): boolean => spec.schedulingGates.length > 0 || stored.hold !== '';
+
+export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, onChange: () => void): Intake {
+  const { signal, log } = term;
+  const { pods, offers, nodes, namespaces, priorityClasses, budgets } = sources;
+  const { fleet } = scheduler;
+  /** These four are keyed by pod uid. */
+  const sent = new Map<string, string>();
+  const refused = new Map<string, { times: number; reason: string; resting: boolean }>();
+  const doomed = new Set<string>();
+  const timers = new Map<string, NodeJS.Timeout>();
+  let priorities = prioritiesFrom(priorityClasses.items.values());
+
+  function describe(record: PodRecord): PlacementPod {
+    const pod = toPlacementPod(record, priorities, Date.now());
+    return doomed.has(pod.uid) ? { ...pod, terminating: true } : pod;
+  }
+
+  /** Looks at the pod afresh after a delay. It has one timer, and the latest wins. */
+  function revisit({ key, uid }: PlacementPod, delayMs: number, first?: () => void): void {
+    clearTimeout(timers.get(uid));
+    const visit = (): void => {
+      timers.delete(uid);
+      first?.();
+      const record = pods.pods.get(key);
+      if (record?.metadata.uid === uid) readPod(record);
+    };
+    if (!signal.aborted) timers.set(uid, setTimeout(visit, Math.min(delayMs, TIMER_MAX_MS)));
+  }
+
+  function forgetPod(uid: string): void {
+    scheduler.forget(uid);
+    sent.delete(uid);
+    refused.delete(uid);
+    doomed.delete(uid);
+    clearTimeout(timers.get(uid));
+    timers.delete(uid);
+    onChange();
+  }
+
+  function awaitsClaims({ metadata, spec }: PodRecord): boolean {
+    if (!usesDisks(spec) || !(Math.abs(Date.now() - Date.parse(metadata.creationTimestamp)) < CLAIM_PATIENCE_MS))
+      return false;
+    const made = spec.volumes.filter((volume) => volume.ephemeral || isFromSetTemplate(volume));
+    return made.some(
+      (volume) => !fleet.disks.catalogue.claims.has(`${metadata.namespace}/${claimNameOf(metadata.name, volume)}`),
+    );
+  }
+
+  function readPod(record: PodRecord): void {
+    const pod = describe(record);
+    const { uid } = pod;
+    const sentTo = sent.get(uid);
+    if (holdsRoom(record)) {
+      sent.delete(uid);
+      refused.delete(uid);
+      scheduler.settle(pod, record.node);
+    } else if (isFinal(record.status) || isTerminating(record) || isHeldBack(record)) {
+      forgetPod(uid);
+      if (record.status?.phase === 'Succeeded') scheduler.finish(pod);
+    } else if (sentTo !== undefined) scheduler.settle(pod, sentTo);
+    else if (!refused.has(uid) && awaitsClaims(record)) revisit(pod, CLAIM_PATIENCE_MS);
+    else if (!refused.get(uid)?.resting) {
+      scheduler.submit(pod, record.status?.nominatedNodeName);
+      const pinnedMs = pinExpiryMs(record) - Date.now();
+      if (pod.requiredNode !== '' && Number.isFinite(pinnedMs) && pinnedMs >= 0) revisit(pod, pinnedMs + 1);
+    }
+    onChange();
+  }
+
+  function readNode(name: string): void {
+    const node = nodes.items.get(name);
+    try {
+      if (node === undefined) fleet.removeNode(name);
+      else if (!fleet.setNode(toPlacementNode(node, offers.usable(name)))) return;
+    } catch (error) {
+      log.warn({ err: error, node: name }, 'cannot read an offer, so its node is left out');
+      fleet.removeNode(name);
+    }
+    changed();
+  }
+
+  function readNamespace(name: string): void {
+    const namespace = namespaces.items.get(name);
+    fleet.setNamespace(name, namespace && metaOf(namespace).labels);
+    changed();
+  }
+
+  function readBudget(key: string): void {
+    const budget = budgets.items.get(key);
+    if (budget) fleet.budgets.set(key, budget);
+    else fleet.budgets.delete(key);
+    changed('sensitive');
+  }
+
+  /** Pods wait in groups of those that ask the same, which a change to one's claim makes untrue. */
+  function readStorage(object: StorageObject): void {
+    const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
+    const claim = isVolume ? holderOf(object) : keyOf(metaOf(object));
+    for (const record of usersOf(claim ?? ''))
+      if (record.node === '' && !sent.has(record.metadata.uid)) readPod(record);
+    changed();
+  }
+
+  function readPriorities(): void {
+    const before = priorities;
+    priorities = prioritiesFrom(priorityClasses.items.values());
+    for (const record of pods.pods.values()) {
+      const [old, next] = [before(record.spec), priorities(record.spec)];
+      if (old.priority !== next.priority || old.mayPreempt !== next.mayPreempt) readPod(record);
+    }
+  }
+
+  function changed(helps?: 'sensitive'): void {
+    scheduler.noteChange(helps);
+    onChange();
+  }
+
+  const usersOf = indexClaimUsers(pods, signal);
+  feedLedger(fleet.disks, sources, { signal, onChange: readStorage });
+  for (const name of namespaces.items.keys()) readNamespace(name);
+  for (const name of nodes.items.keys()) readNode(name);
+  for (const key of budgets.items.keys()) readBudget(key);
+  for (const record of [...pods.pods.values()].sort((a, b) => Number(a.entry.revision - b.entry.revision))) {
+    readPod(record);
+  }
+  nodes.onChange(readNode, signal);
+  offers.onChange((name) => nodes.items.has(name) && readNode(name), signal);
+  namespaces.onChange(readNamespace, signal);
+  budgets.onChange(readBudget, signal);
+  priorityClasses.onChange(readPriorities, signal);
+  pods.onChange((_key, next, previous) => {
+    if (previous && previous.metadata.uid !== next?.metadata.uid) forgetPod(previous.metadata.uid);
+    if (next) readPod(next);
+  }, signal);
+  // Just after a start, a node with room may simply not have been heard yet. Nothing is stopped until it could have been.
+  const knowsFleet = (): boolean => offers.hasHeardAll() || [...nodes.items.keys()].every(offers.usable);
+  scheduler.preempting = knowsFleet();
+  term.addRunnable('warm-up', async (stop) => {
+    while (!stop.aborted && !knowsFleet()) await sleep(WARM_UP_POLL_MS, stop);
+    scheduler.preempting = true;
+    changed();
+    await untilAborted(stop);
+  });
+  signal.addEventListener('abort', () => timers.forEach(clearTimeout));
+
+  return {
+    describe,
+    refusalOf: (uid) => refused.get(uid)?.reason,
+    bindSent: ({ pod, node }) => void sent.set(pod.uid, node),
+    bindRefused({ pod, node }, reason) {
+      // The feed may have settled the matter first.
+      if (!sent.delete(pod.uid)) return;
+      const times = (refused.get(pod.uid)?.times ?? 0) + 1;
+      const refusal = { times, reason: `the bind to ${node} was refused: ${reason}`, resting: true };
+      refused.set(pod.uid, refusal);
+      scheduler.forget(pod.uid);
+      revisit(pod, backoffMs(times, REFUSAL_BACKOFF), () => {
+        refusal.resting = false;
+      });
+      onChange();
+    },
+    preemptionSent(victims) {
+      for (const { uid } of victims) doomed.add(uid);
+    },
+    preemptionTaken(victims) {
+      for (const victim of victims) {
+        if (doomed.has(victim.uid) && fleet.placed.has(victim.uid)) {
+          revisit(victim, VICTIM_GRACE_MS, () => doomed.delete(victim.uid));
+        } else doomed.delete(victim.uid);
+      }
+    },
+  };
+}

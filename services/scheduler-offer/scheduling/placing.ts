@@ -1,0 +1,48 @@
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
+import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { Fleet } from '../../../libs/decisions/placement/fleet.ts';
+import { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Channel } from '../../../libs/transport/rpc/client.ts';
+import type { settings } from '../settings.ts';
+import type { Courier } from './bind-client.ts';
+import { runDecider } from './decider.ts';
+import { createDiskReserver, type DiskReserver } from './disk-reserver.ts';
+import { type Intake, startIntake } from './intake.ts';
+import { createReporter } from './reporter.ts';
+import type { Sources } from './sources.ts';
+
+/** What one term's scheduler knows of one cluster. */
+export interface Leadership {
+  readonly scheduler: Scheduler;
+  readonly intake: Intake;
+  readonly sources: Sources;
+}
+
+export interface PlacingOptions {
+  readonly sources: Sources;
+  readonly courier: Courier;
+  readonly values: ValuesOf<typeof settings>;
+  /** storage-extender, which keeps the ledger of Berth's own cluster only. */
+  readonly extender?: Channel;
+  readonly ledger?: DiskLedger;
+}
+
+const UNRESERVED: DiskReserver = { reserve: () => undefined, release() {} };
+
+/** Places one cluster's pods for as long as the term lasts. Its sources must have caught up. */
+export function startPlacing(term: Term, { sources, courier, values, extender, ledger }: PlacingOptions): Leadership {
+  const { placementStrategy, diskAntiAffinity, reasonRefresh } = values;
+  const scheduler = new Scheduler(new Fleet(placementStrategy, { diskAntiAffinity, disks: ledger }));
+  const wakeup = createWakeup();
+  const intake = startIntake(term, sources, scheduler, wakeup.ring);
+  const reporter = createReporter(
+    { scheduler, intake, courier, pods: sources.pods, refreshMs: reasonRefresh },
+    term.signal,
+  );
+  const disks = extender ? createDiskReserver(term, { extender, scheduler, onChange: wakeup.ring }) : UNRESERVED;
+  term.addRunnable('decider', (signal) => runDecider({ scheduler, intake, reporter, courier, disks, wakeup }, signal));
+  term.addRunnable('reporter', reporter.run);
+  return { scheduler, intake, sources };
+}

@@ -1,0 +1,123 @@
+import { chunksOf } from '../../../libs/basics/async/chunks.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { countReasons, describeWait } from '../../../libs/decisions/placement/explain.ts';
+import { gateMessage, type PlacementPod } from '../../../libs/decisions/placement/pod.ts';
+import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import type { WaitGroup } from '../../../libs/decisions/placement/wait-list.ts';
+import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
+import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
+import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
+import type { Courier } from './bind-client.ts';
+import type { Intake } from './intake.ts';
+
+/** Most waits end in a moment, as when a node's first offer or the rest of a gang is on its way. */
+const PATIENCE_MS = 50;
+/** Wording a reason visits every node, so it gets this much of each pause: a tenth of the time. */
+const SLICE_MS = 5;
+const MESSAGE_MAX_LENGTH = 1_000;
+const REQUEST_BYTES = 256 * 1024;
+
+/** Tells pod-source why pods wait, in the time that placing leaves over. */
+export interface Reporter {
+  noteParked(group: WaitGroup): void;
+  noteRefusal(pod: PlacementPod): void;
+  run(signal: AbortSignal): Promise<void>;
+}
+
+export interface ReporterOptions {
+  readonly scheduler: Scheduler;
+  readonly intake: Intake;
+  readonly pods: PodCache;
+  readonly courier: Courier;
+  readonly refreshMs: number;
+}
+
+export function createReporter(options: ReporterOptions, termSignal: AbortSignal): Reporter {
+  const { scheduler, intake, pods, courier, refreshMs } = options;
+  const wakeup = createWakeup();
+  const wordings = new WeakMap<WaitGroup, { message: string; obstacle: string; changes: number; atMs: number }>();
+  /** What each waiting pod was last told, and what it is about to be, by pod key. */
+  const told = new Map<string, string>();
+  const outbox = new Map<string, { key: string; uid: string; message: string }>();
+  const due = new Set<WaitGroup>();
+  let sweptAtMs = performance.now();
+
+  function tell({ key, uid }: Pick<PlacementPod, 'key' | 'uid'>, text: string | undefined): void {
+    const record = pods.pods.get(key);
+    if (text === undefined || record?.metadata.uid !== uid || record.node !== '') return;
+    const message = text.slice(0, MESSAGE_MAX_LENGTH);
+    if (message === (told.get(key) ?? whyUnplaced(record))) return;
+    told.set(key, message);
+    outbox.set(key, { key, uid, message });
+    wakeup.ring();
+  }
+
+  function isCurrent(group: WaitGroup): boolean {
+    const known = wordings.get(group);
+    if (known?.obstacle !== group.obstacle) return false;
+    return known.changes === scheduler.changes || performance.now() - known.atMs < refreshMs;
+  }
+
+  function report(group: WaitGroup): void {
+    const [first] = group.waiters;
+    if (first === undefined) return;
+    if (!isCurrent(group)) {
+      const { obstacle } = group;
+      const counts = obstacle ? [] : countReasons(scheduler.fleet, first.pod);
+      // Room has appeared, so the pod is about to be tried again.
+      if (!first.pod.spec.gang && counts.some(({ reason }) => reason === 'fits')) return;
+      const message = describeWait(counts, obstacle);
+      wordings.set(group, { message, obstacle, changes: scheduler.changes, atMs: performance.now() });
+    }
+    for (const { pod } of group.waiters) tell(pod, wordings.get(group)?.message);
+  }
+
+  async function flush(): Promise<void> {
+    const notices = [...outbox.values()];
+    outbox.clear();
+    for (const chunk of chunksOf(notices, REQUEST_BYTES, (each) => Buffer.byteLength(Object.values(each).join()))) {
+      const byMessage = new Map<string, { key: string; uid: string }[]>();
+      for (const { key, uid, message } of chunk) getOrAdd(byMessage, message, () => []).push({ key, uid });
+      await courier({ unplaced: Array.from(byMessage, ([message, references]) => ({ message, pods: references })) });
+    }
+  }
+
+  const tellGates = (record: PodRecord): void =>
+    tell({ key: record.key, uid: record.metadata.uid }, gateMessage(record.spec));
+  for (const record of pods.pods.values()) tellGates(record);
+  pods.onChange((key, next, previous) => {
+    if (next?.node !== '' || next.metadata.uid !== previous?.metadata.uid || next.stored.hold !== '') {
+      told.delete(key);
+      outbox.delete(key);
+    }
+    if (next?.node === '') tellGates(next);
+  }, termSignal);
+
+  return {
+    noteParked(group) {
+      due.add(group);
+      wakeup.ring();
+    },
+    noteRefusal: (pod) => tell(pod, intake.refusalOf(pod.uid)),
+    async run(signal) {
+      const { groups } = scheduler.waitList;
+      while (!signal.aborted) {
+        if (due.size === 0) await wakeup.wait(signal, groups.size === 0 ? undefined : refreshMs);
+        await sleep(PATIENCE_MS, signal);
+        const startMs = performance.now();
+        if (due.size === 0 && startMs - sweptAtMs >= refreshMs) {
+          sweptAtMs = startMs;
+          for (const group of groups.values()) if (!isCurrent(group)) due.add(group);
+        }
+        for (const group of due) {
+          due.delete(group);
+          report(group);
+          if (performance.now() - startMs > SLICE_MS) break;
+        }
+        await flush();
+      }
+    },
+  };
+}

@@ -1,0 +1,39 @@
+import type { Namespace, Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { PodDisruptionBudget, PriorityClass } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { createStorageCaches, type StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
+import { createPodCache, type PodCache } from '../../../libs/model/pods/pod-table.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import type { Informer } from '../../../libs/transport/feed/informer.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import type { OfferPool } from './offer-pool.ts';
+
+/** All that the scheduler reads about one cluster. Standbys follow these too. */
+export type Sources = StorageCaches & {
+  readonly pods: PodCache;
+  readonly offers: OfferPool;
+  readonly nodes: Informer<Node>;
+  readonly namespaces: Informer<Namespace>;
+  readonly priorityClasses: Informer<PriorityClass>;
+  readonly budgets: Informer<PodDisruptionBudget>;
+};
+
+/** `origin` has the cluster's objects, and `podSource` its pods. */
+export function createSources(
+  origin: Pick<Store, 'informer'>,
+  { podSource, offersOf }: { podSource: Pick<Store, 'follow'>; offersOf(nodes: Informer<Node>): OfferPool },
+): Sources {
+  const nodes = origin.informer(kinds.Node);
+  const offers = offersOf(nodes);
+  nodes.onChange((name, node) => {
+    if (node === undefined) offers.forget(name);
+  });
+  return {
+    pods: createPodCache((sink) => podSource.follow(kinds.Pod.collection, sink)),
+    ...createStorageCaches(origin),
+    offers,
+    nodes,
+    namespaces: origin.informer(kinds.Namespace),
+    priorityClasses: origin.informer(kinds.PriorityClass),
+    budgets: origin.informer(kinds.PodDisruptionBudget),
+  };
+}
