@@ -7,6 +7,7 @@ import type { NodeResult, OperationSpecSchema } from '../../gen/berth/v1/operati
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../libs/model/resources/metadata.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { subjects } from '../../libs/transport/bus/subjects.ts';
 import { createCommandDelivery } from '../../libs/transport/commands/delivery.ts';
@@ -15,7 +16,6 @@ import { DELIVERY_ROLE, ORDERS_TOPIC } from '../../libs/transport/commands/proto
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
-import { putObject } from '../../libs/transport/store/operations.ts';
 import { closing, settingsWith, startTestServices, testLog } from '../../test/support/services.ts';
 import { createNodeCommands } from '../agent/commands/commands.ts';
 import type { Handler } from '../agent/commands/registry.ts';

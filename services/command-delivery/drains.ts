@@ -5,9 +5,9 @@ import { hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { drainNode } from '../../libs/model/nodes/drain.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
 import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
-import { putObject } from '../../libs/transport/store/operations.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 import { untilStored } from './persist.ts';
 

@@ -2,8 +2,9 @@ import type { Operation, OperationStatus } from '../../gen/berth/v1/operation_pb
 import { createLimiter } from '../../libs/basics/async/limiter.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
-import { putObject, type Transaction } from '../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../libs/transport/store/operations.ts';
 import type { Delivery } from './context.ts';
 import { untilStored } from './persist.ts';
 

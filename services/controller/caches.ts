@@ -1,12 +1,13 @@
 import { createOfferBook, type OfferBook } from '../../libs/model/nodes/offer-book.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
-import { type AnyObject, allKinds, type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
+import { type AnyObject, allKinds, type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
 import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
 import type { Informer } from '../../libs/transport/feed/informer.ts';
 import type { Cache } from '../../libs/transport/manager/term.ts';
+import type { StoredKind, StoredObject } from '../../libs/transport/store/objects.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 
 /** Every kind that has an informer. Pods have a cache of their own. */
@@ -17,7 +18,7 @@ export interface Caches {
   readonly pods: PodCache;
   readonly offers: OfferBook;
   /** Any kind but Pod. */
-  informer<Of extends Kind>(kind: Of): Informer<ObjectOf<Of>>;
+  readonly informer: Store['informer'];
   /** Whether any pod, of whatever owner, is made from the template of this key. */
   isTemplateUsed(key: string): boolean;
   followerOf(collection: string): FeedFollower | undefined;
@@ -49,7 +50,7 @@ export function createCaches(store: Store, bus: Bus): Caches {
   return {
     pods,
     offers,
-    informer: <Of extends Kind>(kind: Of) => informers.get(kind.collection) as Informer<ObjectOf<Of>>,
+    informer: <Of extends StoredKind>(kind: Of) => informers.get(kind.collection) as Informer<StoredObject<Of>>,
     isTemplateUsed: trackTemplateUse(pods),
     followerOf: (collection) => (collection === PODS ? pods : informers.get(collection)),
     all: [pods, offers, ...informers.values()],

@@ -9,9 +9,10 @@ import { isReady, isTerminating, PODS } from '../../libs/model/pods/pod-record.t
 import { createPodCache } from '../../libs/model/pods/pod-table.ts';
 import { type AnyObject, type Kind, kindOf, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, newMetadata } from '../../libs/model/resources/metadata.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
-import { putObject, remove } from '../../libs/transport/store/operations.ts';
+import { remove } from '../../libs/transport/store/operations.ts';
 import { closing, following, settingsWith, startTestServices } from '../../test/support/services.ts';
 import { commandOf, playFleet } from './fleet.fixture.ts';
 import { start } from './main.ts';

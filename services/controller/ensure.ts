@@ -4,7 +4,8 @@ import { admit } from '../../libs/decisions/admission/admit.ts';
 import { isOwnedBy } from '../../libs/model/apps/releases.ts';
 import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { putObject, type Transaction } from '../../libs/transport/store/operations.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
+import type { Transaction } from '../../libs/transport/store/operations.ts';
 
 /**
  * The write, if any is needed, that makes the stored object what `wanted` says, with the defaults an apply would give.

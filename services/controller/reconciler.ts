@@ -3,9 +3,10 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { Notice } from '../../libs/model/resources/event-recorder.ts';
 import type { Kind, ObjectOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { createTaskQueue, type TaskQueue } from '../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
-import { putObject, type Transaction } from '../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from './context.ts';
 
 /** Enough that a burst of objects shares a few requests to storage. */

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { newMetadata, timestamp } from '../../libs/model/resources/metadata.ts';
-import { putObject, removeObject } from '../../libs/transport/store/operations.ts';
+import { putObject, removeObject } from '../../libs/model/resources/object-operations.ts';
 import { following, startTestServices } from '../../test/support/services.ts';
 import { objectOf } from './controller.fixture.ts';
 import { createCommit } from './writer.ts';

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { VolumeSnapshotSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { claim, GIB, mounts, volumeOf } from '../../libs/decisions/placement/disks/disks.fixture.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { putObject } from '../../libs/transport/store/operations.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { startDiskServices } from '../storage-extender/extender.fixture.ts';
 
 const using = (...claims: string[]) => ({ spec: { volumes: mounts(...claims) } });

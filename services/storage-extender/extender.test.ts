@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { claim, GIB, mounts, volumeOf } from '../../libs/decisions/placement/disks/disks.fixture.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { putObject } from '../../libs/transport/store/operations.ts';
+import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { closing, settingsWith } from '../../test/support/services.ts';
 import * as scheduler from '../scheduler-offer/main.ts';
 import { settings as schedulerSettings } from '../scheduler-offer/settings.ts';

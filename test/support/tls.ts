@@ -16,7 +16,7 @@ export async function testIdentity({
   return closing(await openIdentity(keys ?? (await testKeys), { names: ['127.0.0.1'], lifetimeMs, log: testLog }));
 }
 
-interface Relay {
+export interface Relay {
   /** With the scheme of the address it leads to. */
   readonly address: string;
   /** Every byte that has passed, a connection and a direction at a time. */

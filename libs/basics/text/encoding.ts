@@ -1,5 +1,4 @@
 import { isUtf8 } from 'node:buffer';
-import type { Flaw } from '../../decisions/manifest/tree.ts';
 
 function firstBadLine(bytes: Buffer): number {
   const lines = bytes.toString('latin1').split('\n');
@@ -7,7 +6,7 @@ function firstBadLine(bytes: Buffer): number {
 }
 
 /** Reads UTF-8, or the UTF-16 that PowerShell writes. A manifest starts with ASCII, which gives the byte order away. */
-export function decodeText(bytes: Buffer): string | Flaw {
+export function decodeText(bytes: Buffer): string | { line: number; message: string } {
   const [first, second] = bytes;
   const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
   const bigEndian = (first === 0xfe && second === 0xff) || (first === 0 && second !== 0);

@@ -7,7 +7,7 @@ import { subjects } from '../../transport/bus/subjects.ts';
 import { createFeedFollower } from '../../transport/feed/feed-follower.ts';
 import { createInformer } from '../../transport/feed/informer.ts';
 import { type Channel, createClient } from '../../transport/rpc/client.ts';
-import { decodeObject } from '../../transport/store/operations.ts';
+import { decodeObject } from '../../transport/store/objects.ts';
 import type { Store } from '../../transport/store/store.ts';
 
 /** Where the Secrets of attached clusters are. */

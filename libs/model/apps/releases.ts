@@ -9,9 +9,10 @@ import {
 } from '../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
-import { check, putObject, type Transaction } from '../../transport/store/operations.ts';
+import { check, type Transaction } from '../../transport/store/operations.ts';
 import { type AnyObject, kinds } from '../resources/kinds.ts';
 import { controllerOf, keyOf, metaOf, newMetadata, own, ownerReferenceTo, revisionOf } from '../resources/metadata.ts';
+import { putObject } from '../resources/object-operations.ts';
 import { APP_LABEL, appNames } from './names.ts';
 
 type ConfigData = Secret['data'];

@@ -2,10 +2,11 @@ import type { Operation, OperationStatus } from '../../../gen/berth/v1/operation
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import { isFinished, statusOf } from '../../transport/commands/phases.ts';
 import type { Fence } from '../../transport/manager/term.ts';
-import { checkFence, putObject } from '../../transport/store/operations.ts';
+import { checkFence } from '../../transport/store/operations.ts';
 import type { Store } from '../../transport/store/store.ts';
 import { kinds } from '../resources/kinds.ts';
 import { metaOf } from '../resources/metadata.ts';
+import { putObject } from '../resources/object-operations.ts';
 
 const ATTEMPTS_MAX = 20;
 

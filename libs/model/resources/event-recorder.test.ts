@@ -1,11 +1,11 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { startTestServices } from '../../../test/support/services.ts';
-import { putObject } from '../../transport/store/operations.ts';
 import { startRecorder } from './event-recorder.ts';
 import { kinds } from './kinds.ts';
 import { listAll } from './list-all.ts';
 import { newMetadata, timestamp } from './metadata.ts';
+import { putObject } from './object-operations.ts';
 
 test('an event is stored only in the namespace that it happened in, and survives a change to that', async () => {
   const { store } = await startTestServices();

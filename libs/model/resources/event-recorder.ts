@@ -2,10 +2,11 @@ import { createHash } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import { type Event, EventSchema, type Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Term } from '../../transport/manager/term.ts';
-import { decodeObject, putObject, targetOf } from '../../transport/store/operations.ts';
+import { decodeObject } from '../../transport/store/objects.ts';
 import type { Store } from '../../transport/store/store.ts';
 import { DEFAULT_NAMESPACE, kinds } from './kinds.ts';
 import { keyOf, metaOf, newMetadata, timestamp } from './metadata.ts';
+import { putObject, targetOf } from './object-operations.ts';
 import { checkNamespace, isOpen } from './open-namespaces.ts';
 
 const FLUSH_PERIOD_MS = 250;

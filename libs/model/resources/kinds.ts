@@ -1,4 +1,4 @@
-import { create, type DescMessage, type Message, type MessageShape } from '@bufbuild/protobuf';
+import { create, type DescMessage, type Message } from '@bufbuild/protobuf';
 import { AddonSchema } from '../../../gen/berth/v1/addon_pb.ts';
 import { AppSchema, DomainSchema, ReleaseSchema } from '../../../gen/berth/v1/app_pb.ts';
 import { ClusterSchema, EventSchema, NamespaceSchema, NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
@@ -27,23 +27,21 @@ import {
   StatefulSetSchema,
 } from '../../../gen/berth/v1/workload_pb.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
+import type { StoredKind, StoredObject } from '../../transport/store/objects.ts';
 
 export const DEFAULT_NAMESPACE = 'default';
 
 /** A resource of any kind, outside its Resource wrapper. */
 export type AnyObject = Message & { metadata?: ObjectMeta };
 
-export interface Kind<Schema extends DescMessage = DescMessage> {
+export interface Kind<Schema extends DescMessage = DescMessage> extends StoredKind<Schema> {
   readonly name: string;
   readonly apiVersion: string;
-  /** The plural in lower case, which also names the kind's collection in the store. */
-  readonly collection: string;
   readonly shortNames: readonly string[];
   readonly namespaced: boolean;
-  readonly schema: Schema;
 }
 
-export type ObjectOf<Of extends Kind> = MessageShape<Of['schema']> & AnyObject;
+export type ObjectOf<Of extends Kind> = StoredObject<Of>;
 
 function define<Schema extends DescMessage>(
   schema: Schema,

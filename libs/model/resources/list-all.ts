@@ -1,4 +1,4 @@
-import { decodeObject } from '../../transport/store/operations.ts';
+import { decodeObject } from '../../transport/store/objects.ts';
 import { pagesOf } from '../../transport/store/pages.ts';
 import type { Store } from '../../transport/store/store.ts';
 import type { Kind, ObjectOf } from './kinds.ts';

@@ -1,6 +1,7 @@
-import { putObject, removeObject, type Transaction } from '../../transport/store/operations.ts';
+import type { Transaction } from '../../transport/store/operations.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
 import { metaOf, timestamp } from '../resources/metadata.ts';
+import { putObject, removeObject } from '../resources/object-operations.ts';
 
 const HOLDING_DATA: ReadonlySet<Kind> = new Set([
   kinds.PersistentVolumeClaim,

@@ -1,10 +1,5 @@
 import type { VolumeMove } from '../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import type { Catalogue } from '../../decisions/placement/disks/catalogue.ts';
-import { type Need, shapeOf } from '../../decisions/placement/disks/request.ts';
-import { metaOf } from '../resources/metadata.ts';
-import { capacityBytes } from './claims.ts';
-import type { VolumeType } from './classes.ts';
 
 /** On a move that a drain started, the node being drained. Uncordoning that node cancels the move. */
 export const DRAIN_ANNOTATION = 'berth/drain';
@@ -29,15 +24,4 @@ export function isOver({ status }: VolumeMove): boolean {
 
 export function hasSwitched({ status }: VolumeMove): boolean {
   return ['Starting', 'Freeing', 'Succeeded'].includes(status?.phase ?? '');
-}
-
-/** The room that a second copy takes. A raw volume may have been written to its very end, past what was asked for. */
-export function shapeOfCopy(volume: PersistentVolume, { classes }: Catalogue): Omit<Need, 'name' | 'spdk'> {
-  const { allocation, storageClassName = '', podVolume, volumeMode } = volume.spec ?? {};
-  const type = allocation?.type as VolumeType;
-  const storageClass = classes.get(storageClassName);
-  const shape = storageClass && shapeOf(storageClass);
-  const { pool, media } = shape?.type === type ? shape : { pool: (podVolume && allocation?.pool) || '', media: '' };
-  const bytes = volumeMode === 'Block' ? Number(allocation?.bytes) : capacityBytes(volume);
-  return { id: `copy ${metaOf(volume).name}`, type, bytes, pool, media };
 }

@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import type { FenceSchema } from '../../../gen/berth/v1/lease_service_pb.ts';
 import {
   type NodeResult,
   NodeResultSchema,
@@ -9,8 +10,6 @@ import {
 } from '../../../gen/berth/v1/operation_pb.ts';
 import { OperationService, type ReadStepLogResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
-import { metaOf } from '../../model/resources/metadata.ts';
-import type { Fence } from '../manager/term.ts';
 import { type Channel, type Client, createClient } from '../rpc/client.ts';
 import { type FollowOptions, followOperation, type OperationState } from './follow.ts';
 import { watchResends } from './resent.ts';
@@ -58,7 +57,7 @@ export interface CommandDelivery {
 
 export function createCommandDelivery(
   route: CommandRoute | undefined,
-  { fence, signal }: { fence?: Fence; signal?: AbortSignal } = {},
+  { fence, signal }: { fence?: MessageInitShape<typeof FenceSchema>; signal?: AbortSignal } = {},
 ): CommandDelivery {
   const origin = { sender: route?.sender, fence };
 
@@ -76,7 +75,7 @@ export function createCommandDelivery(
         return { operation, results };
       }
       const { operation = draft } = await client().submitOperation({ operation: draft, origin }, { signal });
-      return followOperation(client(), metaOf(operation), { signal, onProgress });
+      return followOperation(client(), operation.metadata ?? { name: '', uid: '' }, { signal, onProgress });
     },
     async deliverStep(step, options) {
       const request = { ...options, id: randomUUID(), step, origin };

@@ -1,10 +1,4 @@
-import type { MessageShape } from '@bufbuild/protobuf';
 import { Action, type Operation, OperationSchema } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
-import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../../model/resources/kinds.ts';
-import { keyOf, metaOf, revisionOf } from '../../model/resources/metadata.ts';
-import type { Labels } from '../../model/resources/selectors.ts';
-import type { FeedEntry } from '../feed/feed-source.ts';
 import type { Fence } from '../manager/term.ts';
 
 /** Every back end can take a transaction this large in one atomic write. */
@@ -27,6 +21,8 @@ export interface Target {
   readonly key: string;
   readonly ifRevision?: bigint;
 }
+
+type Labels = Readonly<Operation['labels']>;
 
 const NO_BYTES = new Uint8Array();
 
@@ -61,26 +57,4 @@ export function operationBytes({ collection, key, value, labels }: Operation): n
   let bytes = collection.length + key.length + value.length + 64;
   for (const name in labels) bytes += name.length + (labels[name]?.length ?? 0) + 8;
   return bytes;
-}
-
-/** An object's key, at the revision it was read at. For one that was never stored, that it does not exist. */
-export function targetOf(object: AnyObject): Required<Target> {
-  return { collection: kindOf(object).collection, key: keyOf(metaOf(object)), ifRevision: revisionOf(object) };
-}
-
-/** Writes any object but a pod, unless it has changed since it was read. Pods are in libs/model/pods. */
-export function putObject(object: AnyObject): Operation {
-  const { schema } = kindOf(object);
-  const stored = { ...object, metadata: { ...metaOf(object), resourceVersion: '' } };
-  return put(targetOf(object), toBinary(schema, stored as MessageShape<typeof schema>), stored.metadata.labels);
-}
-
-export function removeObject(object: AnyObject): Operation {
-  return remove(targetOf(object));
-}
-
-export function decodeObject<Of extends Kind>(kind: Of, entry: FeedEntry): ObjectOf<Of> {
-  const object = fromBinary(kind.schema, entry.value) as ObjectOf<Of>;
-  if (object.metadata) object.metadata.resourceVersion = String(entry.revision);
-  return object;
 }

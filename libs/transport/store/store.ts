@@ -10,7 +10,6 @@ import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { chunksOf } from '../../basics/async/chunks.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
-import type { Kind, ObjectOf } from '../../model/resources/kinds.ts';
 import { subjects } from '../bus/subjects.ts';
 import { createFeedFollower, type FeedFollower, type FeedSink } from '../feed/feed-follower.ts';
 import { createInformer, type Informer } from '../feed/informer.ts';
@@ -18,7 +17,9 @@ import type { LeaseClient } from '../manager/election.ts';
 import type { Fence } from '../manager/term.ts';
 import { createClient } from '../rpc/client.ts';
 import { createLeaderChannel, outcomeUnknown, type ServiceCaller } from '../rpc/leader-channel.ts';
-import { decodeObject, operationBytes, type Transaction } from './operations.ts';
+import type { StoredKind, StoredObject } from './objects.ts';
+import { decodeObject } from './objects.ts';
+import { operationBytes, type Transaction } from './operations.ts';
 
 const REQUEST_MAX_BYTES = 4 * 1024 * 1024;
 
@@ -28,7 +29,7 @@ export interface Store {
   /** One answer for each key, in order. */
   get(keys: readonly { collection: string; key: string }[]): Promise<(Entry | undefined)[]>;
   /** Any kind but Pod. */
-  getObject<Of extends Kind>(kind: Of, key: string): Promise<ObjectOf<Of> | undefined>;
+  getObject<Of extends StoredKind>(kind: Of, key: string): Promise<StoredObject<Of> | undefined>;
   list(request: MessageInitShape<typeof ListRequestSchema>): Promise<ListResponse>;
   /**
    * Commits each transaction on its own, and answers when all are on disk. A result with revision 0 met a conflict.
@@ -39,7 +40,7 @@ export interface Store {
   write(transaction: Transaction, fence?: Fence): Promise<bigint>;
   follow(collection: string, sink: FeedSink): FeedFollower;
   /** Any kind but Pod, for which there is createPodCache. Hand it to a manager, which runs it. */
-  informer<Of extends Kind>(kind: Of): Informer<ObjectOf<Of>>;
+  informer<Of extends StoredKind>(kind: Of): Informer<StoredObject<Of>>;
   close(): void;
 }
 

@@ -5,9 +5,10 @@ import { BackupService } from '../../../gen/berth/v1/backup_service_pb.ts';
 import { putBinding, putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf, newMetadata, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { encode } from '../../../libs/transport/rpc/wire.ts';
-import { put, putObject } from '../../../libs/transport/store/operations.ts';
+import { put } from '../../../libs/transport/store/operations.ts';
 import {
   AFTER_BACKUP_LABEL,
   isHeld,

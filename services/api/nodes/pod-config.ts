@@ -5,7 +5,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { fileSourcesOf } from '../../../libs/model/pods/volume-files.ts';
 import { type Kind, kinds, type ObjectOf } from '../../../libs/model/resources/kinds.ts';
-import { decodeObject } from '../../../libs/transport/store/operations.ts';
+import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { listAll, readPods } from '../resources/lookup.ts';

@@ -18,7 +18,7 @@ import {
 } from '../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf, revisionOf } from '../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../libs/transport/store/operations.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { checkImageAllowed } from './plan-limits.ts';
 import { change, createRelease, releasesOf, requireRelease } from './releasing.ts';

@@ -2,7 +2,8 @@ import { isMessage } from '@bufbuild/protobuf';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
-import { putObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { type Found, listAll } from './lookup.ts';
 

@@ -5,9 +5,10 @@ import { deletePod, removePod } from '../../../libs/model/pods/pod-operations.ts
 import { isMirror } from '../../../libs/model/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf, revisionOf, splitKey, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import { volumeNameFor } from '../../../libs/model/volumes/claims.ts';
 import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
-import { check, putObject, removeObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { type Caller, nodeCredentialKey, removeCredential } from '../auth/credentials.ts';
 import { authorize } from '../auth/tenant-access.ts';

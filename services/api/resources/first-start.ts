@@ -6,7 +6,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { homeFiles, readOrCreateSecret } from '../../../libs/basics/process/home.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../libs/transport/store/operations.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { newToken, putCredential } from '../auth/credentials.ts';
 

@@ -19,7 +19,7 @@ import {
 } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
-import { decodeObject } from '../../../libs/transport/store/operations.ts';
+import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 
 export interface Located {

@@ -9,7 +9,7 @@ import { type Kind, kinds, requireKind, wrap } from '../../../libs/model/resourc
 import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../../libs/model/resources/selectors.ts';
 import type { CallContext } from '../../../libs/transport/rpc/server.ts';
-import { decodeObject } from '../../../libs/transport/store/operations.ts';
+import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import type { Caller } from '../auth/credentials.ts';
 import { visibilityFor } from '../auth/tenant-access.ts';

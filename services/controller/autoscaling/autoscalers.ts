@@ -11,11 +11,11 @@ import { readPodUsage } from '../../../libs/model/nodes/usage.ts';
 import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { hasSameSpec, metaOf, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { parseMilli } from '../../../libs/model/resources/quantity.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { putObject } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { type Advice, type PodLoad, recommend, stabilize } from './recommendation.ts';
 

@@ -5,8 +5,9 @@ import { EventSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { type AnyObject, kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata, ownerReferenceTo, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { encode } from '../../../libs/transport/rpc/wire.ts';
-import { CREDENTIALS, put, putObject } from '../../../libs/transport/store/operations.ts';
+import { CREDENTIALS, put } from '../../../libs/transport/store/operations.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 
 const { ConfigMap, Secret, Deployment, Namespace } = kinds;

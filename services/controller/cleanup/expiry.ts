@@ -4,8 +4,8 @@ import { removePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { removeObject } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 
 function oldestBeyond<Item>(items: Item[], kept: number, timeMsOf: (item: Item) => number): Item[] {

@@ -4,8 +4,9 @@ import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
-import { CREDENTIALS, put, putObject, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { CREDENTIALS, put, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 

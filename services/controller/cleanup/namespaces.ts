@@ -1,10 +1,11 @@
 import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../libs/model/resources/object-operations.ts';
 import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { removeObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 import { grantWithdrawals } from './grants.ts';

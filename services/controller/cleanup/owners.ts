@@ -5,10 +5,11 @@ import { PODS } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { addToGroup, removeFromGroup } from '../../../libs/model/resources/label-index.ts';
 import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
 import type { ChangeListener } from '../../../libs/transport/feed/listeners.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { putObject, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { remove, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 

@@ -10,10 +10,11 @@ import { NO_CONSUMER, volumeHealth } from '../../../libs/model/health/storage-he
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import { holdsRoom, waitsForNode } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { capacityBytes, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../libs/model/volumes/claims.ts';
 import { isShared } from '../../../libs/model/volumes/classes.ts';
-import { check, putObject, removeObject, targetOf } from '../../../libs/transport/store/operations.ts';
+import { check } from '../../../libs/transport/store/operations.ts';
 import type { Step, StorageView } from './step.ts';
 import { asReleased } from './volume-step.ts';
 

@@ -5,13 +5,13 @@ import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf, newMetadata, ownerReferenceTo } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { defaultClassOf } from '../../../libs/model/volumes/classes.ts';
 import { builtInClass, missingClaims } from '../../../libs/model/volumes/new-claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import {
   operationBytes,
-  putObject,
   TRANSACTION_MAX_BYTES,
   TRANSACTION_MAX_WRITES,
   type Transaction,

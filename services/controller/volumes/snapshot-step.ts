@@ -5,7 +5,7 @@ import {
   VolumeSnapshotStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import { removeObject } from '../../../libs/transport/store/operations.ts';
+import { removeObject } from '../../../libs/model/resources/object-operations.ts';
 import { stateWithoutNode } from './absent-node.ts';
 import type { Step, StorageView } from './step.ts';
 

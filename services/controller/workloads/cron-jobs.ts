@@ -1,8 +1,8 @@
 import type { CronJob, Job } from '../../../gen/berth/v1/workload_pb.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { putObject, removeObject } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import { type Outcome, startReconciler } from '../reconciler.ts';
 import { stepCronJob } from './cron-step.ts';

@@ -5,9 +5,10 @@ import { type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { putPod, putTemplate } from '../../../libs/model/pods/pod-operations.ts';
 import { isTerminating, PODS, type PodRecord, type TemplateRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { specTemplateOf, storedTemplateOf, templateHash } from '../../../libs/model/workloads/template.ts';
 import type { RollingWorkload, Workload } from '../../../libs/model/workloads/workload.ts';
-import { check, remove, type Transaction, targetOf } from '../../../libs/transport/store/operations.ts';
+import { check, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Holdings } from './pod-owner.ts';
 
 const DEFAULT_HISTORY_LIMIT = 10;

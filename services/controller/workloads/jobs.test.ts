@@ -5,7 +5,7 @@ import { checkPod, putStatus } from '../../../libs/model/pods/pod-operations.ts'
 import { isFinal } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../libs/transport/store/operations.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 import { stepCronJob } from './cron-step.ts';
 import { verdictOn } from './job-status.ts';

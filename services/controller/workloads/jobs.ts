@@ -13,15 +13,11 @@ import { deletePod, putPod, removePod } from '../../../libs/model/pods/pod-opera
 import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { findCondition, own, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { PodSlot } from '../../../libs/model/workloads/new-pod.ts';
 import { templateHash } from '../../../libs/model/workloads/template.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import {
-  putObject,
-  removeObject,
-  TRANSACTION_MAX_WRITES,
-  type Transaction,
-} from '../../../libs/transport/store/operations.ts';
+import { TRANSACTION_MAX_WRITES, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import type { Outcome } from '../reconciler.ts';
 import { recordRevision } from './history.ts';

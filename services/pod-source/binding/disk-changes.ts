@@ -7,6 +7,7 @@ import {
   VolumeCopySchema,
   VolumeSnapshotStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
+import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { chargeFor, type Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-room.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
@@ -15,12 +16,13 @@ import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
 import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/wording.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { describeBytes, formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { capacityBytes, requestedBytes } from '../../../libs/model/volumes/claims.ts';
 import { isShared, type VolumeType } from '../../../libs/model/volumes/classes.ts';
 import { movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
-import { canEnterPool, shapeOfCopy } from '../../../libs/model/volumes/moves.ts';
-import { check, putObject, type Transaction, targetOf } from '../../../libs/transport/store/operations.ts';
+import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
+import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { volumeOperations } from './new-volumes.ts';
 import { createRoom, type Fleet, type Room } from './node-capacity.ts';
 

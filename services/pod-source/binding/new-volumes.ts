@@ -8,10 +8,11 @@ import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
 import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { inlineVolumeName, isEphemeral, volumeNameFor } from '../../../libs/model/volumes/claims.ts';
 import { FS_TYPE_PARAMETER } from '../../../libs/model/volumes/classes.ts';
-import { check, putObject, targetOf } from '../../../libs/transport/store/operations.ts';
+import { check } from '../../../libs/transport/store/operations.ts';
 
 /** Where the volumes are wanted, and for which pod, if any. */
 export interface Destination {

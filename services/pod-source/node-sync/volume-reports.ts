@@ -9,7 +9,8 @@ import {
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
-import { putObject, removeObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { type Change, NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
 
 const TROUBLES = ['Missing', 'Failed'];

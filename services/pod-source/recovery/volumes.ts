@@ -8,8 +8,9 @@ import {
   type VolumeSpec,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
-import { putObject, type Transaction } from '../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { type Meeting, marked } from './restore-handshake.ts';
 
 const BEFORE_THE_SWITCH = ['Reserving', 'Copying', 'Stopping', 'Verifying', 'Undoing'];

@@ -19,7 +19,7 @@ import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createMemoryBus } from '../../../libs/transport/bus/memory-bus.ts';
 import { openTerm } from '../../../libs/transport/manager/term.ts';
-import { decodeObject } from '../../../libs/transport/store/operations.ts';
+import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import { type Link, startLink } from '../../../services/pod-source/origins/kubernetes/link.ts';
 import { node, pod } from '../../support/kubernetes-objects.ts';
 import { NAMESPACES, nodeShape, podShape, sample, sampleResidents } from './cases.fixture.ts';

@@ -8,7 +8,7 @@ import { PROCESS_TYPE } from '../../../../libs/model/apps/names.ts';
 import { COMMAND_MAX_LENGTH, PROCESSES_MAX } from '../../../../libs/model/apps/procfile.ts';
 import { isBeingBuilt, numberOf, withReleaseStatus } from '../../../../libs/model/apps/releases.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../../libs/transport/store/operations.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import { blobKeys, DIGEST, withSpooled } from '../blobs/blob-store.ts';

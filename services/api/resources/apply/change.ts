@@ -7,10 +7,11 @@ import { checkBinding, putPod } from '../../../../libs/model/pods/pod-operations
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, newMetadata, own } from '../../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Labels } from '../../../../libs/model/resources/selectors.ts';
 import { withClaimNames } from '../../../../libs/model/volumes/claims.ts';
 import { firstStatus } from '../../../../libs/transport/commands/phases.ts';
-import { putObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { Found } from '../lookup.ts';
 
 /** What applying one admitted object comes to. */

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { putObject } from '../../../../libs/transport/store/operations.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { deployment, object, podSpec, SIZE, startTenants } from './tenancy.fixture.ts';
 
 const mounting = (...mounts) =>

@@ -8,8 +8,8 @@ import { holdsRoom, PODS, type PodRecord } from '../../../../libs/model/pods/pod
 import { assemblePods } from '../../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { claimKeysOf, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
-import { putObject, removeObject } from '../../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { type BoundClaim, findClaim } from './find.ts';

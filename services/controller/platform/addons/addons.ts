@@ -6,6 +6,7 @@ import { ADDON_LABEL, addonNames } from '../../../../libs/model/apps/addon-types
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import { type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf, splitKey, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { isSimulated } from '../../../../libs/model/resources/simulated.ts';
 import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';
@@ -14,7 +15,7 @@ import { computePlan, resourcesOf, storageSize } from '../../../../libs/model/te
 import { requestedBytes } from '../../../../libs/model/volumes/claims.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { putObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../../context.ts';
 import { ensure } from '../../ensure.ts';
 import { onTermsChange } from '../tenants/terms.ts';

@@ -8,11 +8,12 @@ import { APP_LABEL, appNames, PROCESS_LABEL, WEB } from '../../../../libs/model/
 import { isOwnedBy, keyBeside, ownedMetadata, withAppStatus } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
 import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { removeObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../ensure.ts';
 import { type Outcome, startReconciler } from '../../reconciler.ts';
 import { obstacleTo } from './hosts.ts';

@@ -21,9 +21,10 @@ import {
 import { isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, own, revisionOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { templateHash } from '../../../../libs/model/workloads/template.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { putObject, removeObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../ensure.ts';
 import { type Outcome, startReconciler } from '../../reconciler.ts';
 import { endOf } from '../../workloads/job-status.ts';

@@ -10,8 +10,9 @@ import {
 } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, revisionOf } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { putObject, removeObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { type Outcome, startReconciler } from '../../reconciler.ts';
 import type { PlatformContext } from './platform-context.ts';
 import { hasBeenTried, inPhase, planPruning } from './release-choices.ts';

@@ -7,12 +7,13 @@ import { createStorageCaches, feedLedger } from '../../../../libs/decisions/plac
 import { indexClaimUsers } from '../../../../libs/model/pods/claim-users.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { hasSameSpec, metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { createAllocator } from '../../../../libs/model/volumes/allocator.ts';
 import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../../../libs/model/volumes/moves.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
-import { putObject, removeObject, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../../context.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
 import { createAsk, type MoveContext } from './context.ts';

@@ -7,13 +7,13 @@ import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/attache
 import type { Recorder } from '../../../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import type { FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
 import type { Informer } from '../../../../libs/transport/feed/informer.ts';
 import type { ClusterClient, ClusterClients } from '../../../../libs/transport/manager/cluster-clients.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import { openTerm, type Term } from '../../../../libs/transport/manager/term.ts';
-import { putObject } from '../../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import type { Link } from './link.ts';
 

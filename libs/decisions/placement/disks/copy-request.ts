@@ -1,0 +1,17 @@
+import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import { metaOf } from '../../../model/resources/metadata.ts';
+import { capacityBytes } from '../../../model/volumes/claims.ts';
+import type { VolumeType } from '../../../model/volumes/classes.ts';
+import type { Catalogue } from './catalogue.ts';
+import { type Need, shapeOf } from './request.ts';
+
+/** The room that a second copy takes. A raw volume may have been written to its very end, past what was asked for. */
+export function shapeOfCopy(volume: PersistentVolume, { classes }: Catalogue): Omit<Need, 'name' | 'spdk'> {
+  const { allocation, storageClassName = '', podVolume, volumeMode } = volume.spec ?? {};
+  const type = allocation?.type as VolumeType;
+  const storageClass = classes.get(storageClassName);
+  const shape = storageClass && shapeOf(storageClass);
+  const { pool, media } = shape?.type === type ? shape : { pool: (podVolume && allocation?.pool) || '', media: '' };
+  const bytes = volumeMode === 'Block' ? Number(allocation?.bytes) : capacityBytes(volume);
+  return { id: `copy ${metaOf(volume).name}`, type, bytes, pool, media };
+}

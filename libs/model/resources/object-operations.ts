@@ -1,0 +1,22 @@
+import type { MessageShape } from '@bufbuild/protobuf';
+import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { toBinary } from '../../basics/codec/codec.ts';
+import { put, remove, type Target } from '../../transport/store/operations.ts';
+import { type AnyObject, kindOf } from './kinds.ts';
+import { keyOf, metaOf, revisionOf } from './metadata.ts';
+
+/** An object's key, at the revision it was read at. For one that was never stored, that it does not exist. */
+export function targetOf(object: AnyObject): Required<Target> {
+  return { collection: kindOf(object).collection, key: keyOf(metaOf(object)), ifRevision: revisionOf(object) };
+}
+
+/** Writes any object but a pod, unless it has changed since it was read. Pods are in libs/model/pods. */
+export function putObject(object: AnyObject): Operation {
+  const { schema } = kindOf(object);
+  const stored = { ...object, metadata: { ...metaOf(object), resourceVersion: '' } };
+  return put(targetOf(object), toBinary(schema, stored as MessageShape<typeof schema>), stored.metadata.labels);
+}
+
+export function removeObject(object: AnyObject): Operation {
+  return remove(targetOf(object));
+}
