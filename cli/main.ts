@@ -1,7 +1,7 @@
 import { errnoOf } from '../libs/basics/errors/berth-error.ts';
 import { exit } from '../libs/basics/process/exit.ts';
-import { commandNameIn, moveEarlyOptions } from './early-options.ts';
-import { reportFailure } from './failure.ts';
+import { commandNameIn, moveEarlyOptions } from './options/early.ts';
+import { reportFailure } from './output/failure.ts';
 import { createProgram } from './program.ts';
 
 // A reader that stops early, as `head` does, is not a failure.

@@ -1,7 +1,7 @@
 import { Command } from 'commander';
 import { packageVersion } from '../libs/basics/process/version.ts';
-import { addContextOption } from './contexts.ts';
-import { addExamples } from './session.ts';
+import { addExamples } from './connection/session.ts';
+import { addContextOption } from './options/context.ts';
 
 const COMMANDS = {
   Objects: 'apply get describe delete scale resize rollout reschedule events',

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { readSettings } from '../cli/setting-flags.ts';
+import { readSettings } from '../cli/options/settings.ts';
 import { joinHostPort } from '../libs/basics/net/address.ts';
 import type { Logger } from '../libs/basics/process/logger.ts';
 import { flagOf, type ValuesOf } from '../libs/basics/process/settings.ts';

@@ -1,4 +1,4 @@
-import { reportFailure } from '../cli/failure.ts';
+import { reportFailure } from '../cli/output/failure.ts';
 import { createDeferred, settlesWithin } from '../libs/basics/async/wait.ts';
 import { exit, exitOnUncaughtError } from '../libs/basics/process/exit.ts';
 import type { Logger } from '../libs/basics/process/logger.ts';

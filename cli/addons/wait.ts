@@ -5,7 +5,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { addonNames } from '../../libs/model/apps/addon-types.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
-import { deadlineIn, follow } from '../follow.ts';
+import { deadlineIn, follow } from '../objects/follow.ts';
 
 const LOG_LINES = 5;
 /** Waiting longer mends none of these. */

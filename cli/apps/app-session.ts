@@ -8,11 +8,11 @@ import { phaseOf } from '../../libs/model/apps/releases.ts';
 import { HEALTHY } from '../../libs/model/health/health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
-import { write } from '../access/write.ts';
-import { editObject } from '../edit-object.ts';
-import { follow as followObjects } from '../follow.ts';
-import { shortOption } from '../option-values.ts';
-import { addNamespaceOption, withClient } from '../session.ts';
+import { addNamespaceOption, withClient } from '../connection/session.ts';
+import { editObject } from '../objects/edit.ts';
+import { follow as followObjects } from '../objects/follow.ts';
+import { shortOption } from '../options/values.ts';
+import { write } from '../output/write.ts';
 import { appOfUrl, DEFAULT_REMOTE, urlOfRemote } from './git-remote.ts';
 
 interface AppTarget {

@@ -5,7 +5,7 @@ import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { findCondition } from '../../libs/model/resources/metadata.ts';
-import { addExamples } from '../session.ts';
+import { addExamples } from '../connection/session.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, warnOfConditions, withApp } from './app-session.ts';
 
 function without(session: AppSession, host: string): Promise<unknown> {

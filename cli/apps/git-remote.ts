@@ -7,7 +7,7 @@ import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
 import { LOCAL_CONTEXT } from '../../libs/client/berth/contexts.ts';
 import { chosenContext } from '../../libs/client/berth/find-cluster.ts';
 import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
-import { findHttpSide } from './http-side.ts';
+import { findHttpSide } from '../connection/http-endpoint.ts';
 
 export const DEFAULT_REMOTE = 'berth';
 /** OpenSSL finds a CA in a folder by the hash of its subject, which is the same for every cluster. */

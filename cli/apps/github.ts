@@ -7,9 +7,9 @@ import { SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import { appNames, githubKeys } from '../../libs/model/apps/names.ts';
 import { ownedMetadata } from '../../libs/model/apps/releases.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { addExamples } from '../session.ts';
+import { findHttpSide } from '../connection/http-endpoint.ts';
+import { addExamples } from '../connection/session.ts';
 import { addAppOptions, editApp, withApp } from './app-session.ts';
-import { findHttpSide } from './http-side.ts';
 
 function link(repository: string, options: { tokenStdin?: boolean }, command: Command): Promise<void> {
   return withApp(command, async (session) => {

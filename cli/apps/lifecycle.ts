@@ -5,13 +5,13 @@ import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { appNames } from '../../libs/model/apps/names.ts';
 import { appHealth } from '../../libs/model/health/platform-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { durationOption, repeatedOption } from '../option-values.ts';
+import { addExamples, addNamespaceOption } from '../connection/session.ts';
+import { durationOption, repeatedOption } from '../options/values.ts';
 import { formatLabels } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, addNamespaceOption } from '../session.ts';
 import { addAppOptions, editApp, fetchApp, observed, warnOfConditions, withApp, withAppNamed } from './app-session.ts';
 import { appOfUrl, DEFAULT_REMOTE, pathInRepository, refspecFor, setRemote, urlOfRemote } from './git-remote.ts';
-import { fetchCurrentRelease } from './history.ts';
+import { fetchCurrentRelease } from './releases.ts';
 
 interface SpecOptions extends Partial<Pick<AppSpec, 'plan' | 'branch' | 'sourcePath' | 'healthPath' | 'autoDeploy'>> {
   readonly buildpack?: string[];

@@ -14,13 +14,13 @@ import {
 } from '../../libs/model/apps/names.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/model/resources/metadata.ts';
-import { interact, streamsFor } from '../access/interact.ts';
-import { asLines, write } from '../access/write.ts';
-import { follow } from '../follow.ts';
-import { countOption } from '../option-values.ts';
-import { addExamples } from '../session.ts';
+import { addExamples } from '../connection/session.ts';
+import { follow } from '../objects/follow.ts';
+import { countOption } from '../options/values.ts';
+import { asLines, write } from '../output/write.ts';
+import { interact, streamsFor } from '../pods/interact.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, withApp } from './app-session.ts';
-import { fetchCurrentRelease } from './history.ts';
+import { fetchCurrentRelease } from './releases.ts';
 
 const filterFor = ({ target }: AppSession) => ({
   namespace: target.namespace,

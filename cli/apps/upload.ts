@@ -8,8 +8,8 @@ import { pack } from 'tar-stream';
 import { BerthError, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { send } from '../../libs/basics/net/http-transfer.ts';
 import { findCluster } from '../../libs/client/berth/client.ts';
+import { findHttpSide } from '../connection/http-endpoint.ts';
 import { askGit } from './git-remote.ts';
-import { findHttpSide } from './http-side.ts';
 
 /** Outside a repository, where no .gitignore says. */
 const LEFT_OUT = ['.git', '.env', 'node_modules'];

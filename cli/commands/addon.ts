@@ -6,10 +6,10 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { ADDON_LABEL, addonNames, addonTypes } from '../../libs/model/apps/addon-types.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { type AddonName, waitFor } from '../addons/wait.ts';
-import { editObject } from '../edit-object.ts';
-import { countOption, durationOption } from '../option-values.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { fetchObject } from '../targets.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { editObject } from '../objects/edit.ts';
+import { fetchObject } from '../objects/targets.ts';
+import { countOption, durationOption } from '../options/values.ts';
 
 const TIMEOUT_DEFAULT_MS = 300_000;
 
@@ -177,7 +177,7 @@ export function register(program: Command): void {
     .argument('<name>')
     .argument('<file>', '- is standard output')
     .action(async (name: string, path: string, { namespace }: Options) => {
-      const { exportData } = await import('../addons/transfer.ts');
+      const { exportData } = await import('../addons/export-import.ts');
       await withClient((client) => exportData(client, { namespace, name }, path));
       if (path !== '-') console.log(`addon/${name} exported to ${path}`);
     });
@@ -187,7 +187,7 @@ export function register(program: Command): void {
     .argument('<file>')
     .addOption(timeout())
     .action(async (name: string, path: string, options: Options) => {
-      const { importData } = await import('../addons/transfer.ts');
+      const { importData } = await import('../addons/export-import.ts');
       await withClient((client) => importData(client, { namespace: options.namespace, name }, path, options.timeout));
       console.log(`addon/${name} imported ${path}`);
     });

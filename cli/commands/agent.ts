@@ -13,8 +13,8 @@ import { processSettings } from '../../server/process-settings.ts';
 import { perMachine } from '../../server/services.ts';
 import { hostUntilExit, stopRequested } from '../../server/shutdown.ts';
 import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
-import { addExamples } from '../session.ts';
-import { addSettings, readSettings } from '../setting-flags.ts';
+import { addExamples } from '../connection/session.ts';
+import { addSettings, readSettings } from '../options/settings.ts';
 
 const agentSettings = {
   join: secretSetting('a token from "berth token create --join"; needed only the first time', 'token'),

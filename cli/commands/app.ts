@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import { addDeployCommands } from '../apps/deploying.ts';
+import { addDeployCommands } from '../apps/deploy.ts';
 import { addDomainCommands } from '../apps/domains.ts';
 import { addGithubCommands } from '../apps/github.ts';
 import { addLifecycleCommands } from '../apps/lifecycle.ts';
 import { addProcessCommands } from '../apps/processes.ts';
-import { addExamples } from '../session.ts';
+import { addExamples } from '../connection/session.ts';
 
 export function register(program: Command): void {
   const app = program.command('app').description('Make, deploy and run apps that Berth builds from their code.');

@@ -3,11 +3,11 @@ import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
 import { locateAll } from '../../libs/decisions/manifest/findings.ts';
 import { kindOf, wrap } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifest-input.ts';
-import { durationOption } from '../option-values.ts';
-import { waitForRollouts } from '../rollout-wait.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { referenceOf } from '../targets.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifests/input.ts';
+import { referenceOf } from '../objects/targets.ts';
+import { durationOption } from '../options/values.ts';
+import { waitForRollouts } from '../workloads/rollout-wait.ts';
 
 const APPLY_TIMEOUT_MS = 120_000;
 

@@ -2,10 +2,10 @@ import { type Command, Option } from 'commander';
 import { type AuditEntry, AuditService } from '../../gen/berth/v1/audit_service_pb.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { write } from '../access/write.ts';
-import { countOption, durationOption } from '../option-values.ts';
+import { addExamples, withClient } from '../connection/session.ts';
+import { countOption, durationOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, withClient } from '../session.ts';
+import { write } from '../output/write.ts';
 
 const HEADER = ['TIME', 'SUBJECT', 'ROLE', 'SOURCE', 'ACTION', 'OUTCOME', 'OBJECTS', 'DETAIL'];
 const OBJECTS_SHOWN = 3;

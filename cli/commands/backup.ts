@@ -8,8 +8,8 @@ import { encrypted } from '../../libs/transport/backup/passphrase.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { describeBackup, type Summary, verifyBackup } from '../../server/restore/contents.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
-import { replaceOutput } from '../output-file.ts';
-import { addExamples, withClient } from '../session.ts';
+import { addExamples, withClient } from '../connection/session.ts';
+import { replaceOutput } from '../output/file.ts';
 
 interface Options {
   readonly passphraseFile?: string;

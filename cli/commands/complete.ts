@@ -2,10 +2,10 @@ import type { Command } from 'commander';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import type { Kind } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { candidatesFor } from '../completion.ts';
-import { commandNameIn } from '../early-options.ts';
+import { candidatesFor } from '../completion/candidates.ts';
+import { withClient } from '../connection/session.ts';
+import { commandNameIn } from '../options/early.ts';
 import { createProgram } from '../program.ts';
-import { withClient } from '../session.ts';
 
 /** A Tab must not hang the shell on a cluster that is away. */
 const LOOKUP_TIMEOUT_MS = 3_000;

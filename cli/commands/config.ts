@@ -10,9 +10,9 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { own } from '../../libs/model/resources/metadata.ts';
 import { type AppSession, addAppOptions, fetchApp, follow, waitForApp, withApp } from '../apps/app-session.ts';
 import { formatEnvLine, parseEnvFile } from '../apps/env-file.ts';
-import { fetchReleases } from '../apps/history.ts';
-import { repeatedOption } from '../option-values.ts';
-import { addExamples } from '../session.ts';
+import { fetchReleases } from '../apps/releases.ts';
+import { addExamples } from '../connection/session.ts';
+import { repeatedOption } from '../options/values.ts';
 
 interface SetOptions {
   readonly envFile?: string[];

@@ -4,9 +4,9 @@ import { homeOf } from '../../libs/basics/process/home.ts';
 import { deleteContext, LOCAL_CONTEXT, savedContexts, useContext } from '../../libs/client/berth/contexts.ts';
 import { chosenContext, findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
-import { warnOfVariables } from '../contexts.ts';
+import { addExamples } from '../connection/session.ts';
+import { warnOfVariables } from '../options/context.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples } from '../session.ts';
 
 async function list({ output }: { output?: string }): Promise<void> {
   const home = homeOf();

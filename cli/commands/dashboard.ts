@@ -2,9 +2,9 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { findHttpSide } from '../apps/http-side.ts';
-import { openInBrowser } from '../browser.ts';
-import { addExamples, withClient } from '../session.ts';
+import { openInBrowser } from '../connection/browser.ts';
+import { findHttpSide } from '../connection/http-endpoint.ts';
+import { addExamples, withClient } from '../connection/session.ts';
 
 const isWebAddress = (text: string): boolean => /^https?:\/\//.test(text) && URL.canParse(text);
 

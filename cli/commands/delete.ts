@@ -3,10 +3,9 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { throwIfRefused } from '../../libs/decisions/manifest/findings.ts';
 import { type AnyObject, requireKind } from '../../libs/model/resources/kinds.ts';
-import { type Followed, followUntil, identify, withDeadline } from '../follow.ts';
-import { addFileOptions, readFiles } from '../manifest-input.ts';
-import { countOption, durationOption } from '../option-values.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { addFileOptions, readFiles } from '../manifests/input.ts';
+import { type Followed, followUntil, identify, withDeadline } from '../objects/follow.ts';
 import {
   addSelectorOption,
   describeMissing,
@@ -17,7 +16,8 @@ import {
   referenceTo,
   type ScopeOptions,
   throwIfMissing,
-} from '../targets.ts';
+} from '../objects/targets.ts';
+import { countOption, durationOption } from '../options/values.ts';
 
 const DELETE_TIMEOUT_MS = 120_000;
 const PATIENCE_MS = 2_000;

@@ -14,9 +14,7 @@ import {
 import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { hasLabels } from '../../libs/model/resources/selectors.ts';
 import { isWorkload } from '../../libs/model/workloads/workload.ts';
-import { formatDescription } from '../output/description.ts';
-import { inReadingOrder } from '../output/objects.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
 import {
   addAllNamespacesOption,
   addSelectorOption,
@@ -25,7 +23,9 @@ import {
   parseTargets,
   type ScopeOptions,
   throwIfMissing,
-} from '../targets.ts';
+} from '../objects/targets.ts';
+import { formatDescription } from '../output/description.ts';
+import { inReadingOrder } from '../output/objects.ts';
 
 /** Lists each namespace once, however many objects are described. */
 function createLister<Of extends Kind>(client: BerthClient, kind: Of): (namespace: string) => Promise<ObjectOf<Of>[]> {

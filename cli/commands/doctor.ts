@@ -5,6 +5,7 @@ import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import { counted, type Finding } from '../../libs/transport/service/doctor-findings.ts';
 import { settings as agent } from '../../services/agent/settings.ts';
 import { settings as api } from '../../services/api/settings.ts';
+import { addExamples } from '../connection/session.ts';
 import { checkCluster } from '../doctor/cluster.ts';
 import {
   checkCgroups,
@@ -15,9 +16,8 @@ import {
   checkPrograms,
   checkSpace,
 } from '../doctor/machine.ts';
+import { addSettings, readSettings } from '../options/settings.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples } from '../session.ts';
-import { addSettings, readSettings } from '../setting-flags.ts';
 
 const settings = {
   port: { ...api.port, description: 'the port that "berth up" would be given' },

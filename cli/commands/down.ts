@@ -6,7 +6,7 @@ import { homeOf } from '../../libs/basics/process/home.ts';
 import { createLogger } from '../../libs/basics/process/logger.ts';
 import { birthOf, lockHolder, takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import { UP_LOCK } from '../../server/host.ts';
-import { addExamples } from '../session.ts';
+import { addExamples } from '../connection/session.ts';
 
 const POLL_MS = 50;
 

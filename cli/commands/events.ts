@@ -4,8 +4,7 @@ import { hasCode } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { isAbout } from '../../libs/model/resources/event-subject.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
-import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
 import {
   addAllNamespacesOption,
   fetchTargets,
@@ -13,8 +12,9 @@ import {
   parseTargets,
   type ScopeOptions,
   type Target,
-} from '../targets.ts';
-import { watchObjects } from '../watch-objects.ts';
+} from '../objects/targets.ts';
+import { watchObjects } from '../objects/watch.ts';
+import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
 
 interface Options extends ScopeOptions, OutputOptions {
   readonly for?: string;

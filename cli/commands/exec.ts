@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../access/choose-pods.ts';
-import { interact, type StreamOptions, streamsFor } from '../access/interact.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../pods/choose.ts';
+import { interact, type StreamOptions, streamsFor } from '../pods/interact.ts';
 
 interface Options extends StreamOptions {
   readonly namespace: string;

@@ -1,7 +1,6 @@
 import type { Command } from 'commander';
-import { getOffers, offerNamesIn } from '../get-offers.ts';
-import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
-import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { getOffers, offerNamesIn } from '../nodes/offers.ts';
 import {
   addAllNamespacesOption,
   addSelectorOption,
@@ -10,8 +9,9 @@ import {
   parseTargets,
   type ScopeOptions,
   throwIfMissing,
-} from '../targets.ts';
-import { watchObjects } from '../watch-objects.ts';
+} from '../objects/targets.ts';
+import { watchObjects } from '../objects/watch.ts';
+import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
 
 interface Options extends ScopeOptions, OutputOptions {
   readonly cluster?: string;

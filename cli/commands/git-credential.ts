@@ -6,7 +6,7 @@ import { connectTo, findCluster } from '../../libs/client/berth/client.ts';
 import type { ClusterAccess } from '../../libs/client/berth/contexts.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { moveRemotesToTls } from '../apps/git-remote.ts';
-import { findHttpSide } from '../apps/http-side.ts';
+import { findHttpSide } from '../connection/http-endpoint.ts';
 
 /** What git is about to send the token to. It writes "key=value" lines, up to an empty one. */
 async function readOrigin(): Promise<string | undefined> {

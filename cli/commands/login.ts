@@ -16,9 +16,9 @@ import { resolveAuthority } from '../../libs/client/berth/find-cluster.ts';
 import { proveAuthority } from '../../libs/client/berth/proof.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { fingerprintOf, peekAuthority } from '../../libs/transport/trust/pinning.ts';
-import { warnOfVariables } from '../contexts.ts';
-import { prompt } from '../prompt.ts';
-import { addExamples } from '../session.ts';
+import { prompt } from '../connection/prompt.ts';
+import { addExamples } from '../connection/session.ts';
+import { warnOfVariables } from '../options/context.ts';
 
 const DEFAULT_PORT = 7400;
 const TOKEN_MAX_BYTES = 4_096;

@@ -6,6 +6,10 @@ import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { addSelectorOption, noteNothingFound, type ScopeOptions } from '../objects/targets.ts';
+import { countOption } from '../options/values.ts';
+import { asLines, write } from '../output/write.ts';
 import {
   addContainerOption,
   chooseContainer,
@@ -15,11 +19,7 @@ import {
   type PodTarget,
   parsePodTarget,
   podsOf,
-} from '../access/choose-pods.ts';
-import { asLines, write } from '../access/write.ts';
-import { countOption } from '../option-values.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { addSelectorOption, noteNothingFound, type ScopeOptions } from '../targets.ts';
+} from '../pods/choose.ts';
 
 const SELECTOR_TAIL_LINES = 10;
 const FOLLOWED_MAX = 200;

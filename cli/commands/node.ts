@@ -6,13 +6,13 @@ import { quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { editObject } from '../edit-object.ts';
-import { type DrainOptions, drain } from '../node-drain.ts';
-import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../node-edits.ts';
-import { durationOption, secondsOption, sizeOption } from '../option-values.ts';
-import { addExamples, withClient } from '../session.ts';
-import { addSelectorOption, fetchTargets, referenceTo, throwIfMissing } from '../targets.ts';
-import { addDisks } from '../volumes/node-disks.ts';
+import { addExamples, withClient } from '../connection/session.ts';
+import { addDisks } from '../nodes/disks.ts';
+import { type DrainOptions, drain } from '../nodes/drain.ts';
+import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../nodes/edits.ts';
+import { editObject } from '../objects/edit.ts';
+import { addSelectorOption, fetchTargets, referenceTo, throwIfMissing } from '../objects/targets.ts';
+import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
 
 /** Runs `work` on each node that is named or selected, in turn, once all are known to exist. */
 async function forEachNode(

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
+import { addExamples } from '../connection/session.ts';
 import { type LogOptions, printLogs } from '../operations/logs.ts';
 import {
   addReportOption,
@@ -10,8 +11,7 @@ import {
   watchToEnd,
   withOperations,
 } from '../operations/watch.ts';
-import { countOption } from '../option-values.ts';
-import { addExamples } from '../session.ts';
+import { countOption } from '../options/values.ts';
 
 interface Options extends ReportOptions {
   readonly detach?: boolean;

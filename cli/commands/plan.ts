@@ -9,12 +9,12 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { locateAll } from '../../libs/decisions/manifest/findings.ts';
 import { unwrap, wrap } from '../../libs/model/resources/kinds.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifest-input.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifests/input.ts';
+import { loadPlan, savePlan } from '../manifests/saved-plan.ts';
+import { referenceTo } from '../objects/targets.ts';
 import { formatData } from '../output/objects.ts';
 import { formatPlan } from '../output/plan.ts';
-import { loadPlan, savePlan } from '../saved-plan.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { referenceTo } from '../targets.ts';
 
 const TIMEOUT = { timeoutMs: 120_000 };
 /** A status written between the check and the apply also changes an object's version, and is no reason to give up. */

@@ -9,10 +9,10 @@ import { quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import type { AnyObject } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../access/choose-pods.ts';
-import { carry, parseForward, resolvePort } from '../access/forwards.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { referenceOf } from '../targets.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { referenceOf } from '../objects/targets.ts';
+import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../pods/choose.ts';
+import { carry, parseForward, resolvePort } from '../pods/port-forward.ts';
 
 /** Stays with one pod until a connection to it cannot be made, then moves to the best there is. */
 function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {

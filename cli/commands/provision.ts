@@ -10,8 +10,8 @@ import { type CertificateFiles, keepCertificateFiles } from '../../libs/transpor
 import { openKeys } from '../../server/host.ts';
 import { processSettings } from '../../server/process-settings.ts';
 import { stopRequested } from '../../server/shutdown.ts';
-import { addExamples } from '../session.ts';
-import { addSettings, readSettings } from '../setting-flags.ts';
+import { addExamples } from '../connection/session.ts';
+import { addSettings, readSettings } from '../options/settings.ts';
 
 const NATS_PORTS = { clients: 4222, routes: 6222, monitor: 8222 };
 

@@ -2,10 +2,10 @@ import type { Command } from 'commander';
 import type { Release } from '../../gen/berth/v1/app_pb.ts';
 import { numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
 import { addAppOptions, follow, releaseArgument, withApp } from '../apps/app-session.ts';
-import { fetchReleases } from '../apps/history.ts';
-import { countOption } from '../option-values.ts';
+import { fetchReleases } from '../apps/releases.ts';
+import { addExamples } from '../connection/session.ts';
+import { countOption } from '../options/values.ts';
 import { addOutputOptions, formatObjects, type OutputOptions } from '../output/objects.ts';
-import { addExamples } from '../session.ts';
 
 interface Options extends OutputOptions {
   readonly limit: number;

@@ -4,9 +4,9 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { durationOption } from '../option-values.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { fetchObject, referenceOf } from '../targets.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { fetchObject, referenceOf } from '../objects/targets.ts';
+import { durationOption } from '../options/values.ts';
 
 const RETAIN_MAX_MS = 86_400_000;
 

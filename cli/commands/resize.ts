@@ -7,14 +7,14 @@ import { isFinal } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
-import { editObject } from '../edit-object.ts';
-import { followUntil, identify, withDeadline } from '../follow.ts';
-import { durationOption } from '../option-values.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { editObject } from '../objects/edit.ts';
+import { followUntil, identify, withDeadline } from '../objects/follow.ts';
+import { fetchTargets, parseTargets, referenceOf, throwIfMissing } from '../objects/targets.ts';
+import { durationOption } from '../options/values.ts';
 import { formatDuration } from '../output/cells.ts';
-import { ownedPods } from '../owned-pods.ts';
-import { chooseContainer, isSizeInForce, type Resize, resizeIn, sizesOption } from '../pod-sizes.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { fetchTargets, parseTargets, referenceOf, throwIfMissing } from '../targets.ts';
+import { chooseContainer, isSizeInForce, type Resize, resizeIn, sizesOption } from '../pods/sizes.ts';
+import { ownedPods } from '../workloads/owned-pods.ts';
 
 const DEFAULT_TIMEOUT_MS = 60_000;
 

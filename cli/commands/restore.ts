@@ -17,9 +17,9 @@ import { describeBackup } from '../../server/restore/contents.ts';
 import { httpSettings } from '../../services/api/transport/http/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
+import { addExamples, withClient } from '../connection/session.ts';
+import { addSettings, readSettings } from '../options/settings.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, withClient } from '../session.ts';
-import { addSettings, readSettings } from '../setting-flags.ts';
 
 const targetSettings = {
   ...storeSettings,

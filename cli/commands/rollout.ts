@@ -6,15 +6,9 @@ import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { withRevision } from '../../libs/model/workloads/revert.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { editObject } from '../edit-object.ts';
-import { identify } from '../follow.ts';
-import { countOption, durationOption } from '../option-values.ts';
-import { formatAge, NONE } from '../output/cells.ts';
-import { formatData } from '../output/objects.ts';
-import { formatTable } from '../output/table.ts';
-import { cancelled, requireRevision, restarted, undone, withPaused } from '../rollout-edits.ts';
-import { type RolloutTarget, waitForRollouts } from '../rollout-wait.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { editObject } from '../objects/edit.ts';
+import { identify } from '../objects/follow.ts';
 import {
   addSelectorOption,
   fetchTargets,
@@ -22,7 +16,13 @@ import {
   referenceOf,
   type ScopeOptions,
   throwIfMissing,
-} from '../targets.ts';
+} from '../objects/targets.ts';
+import { countOption, durationOption } from '../options/values.ts';
+import { formatAge, NONE } from '../output/cells.ts';
+import { formatData } from '../output/objects.ts';
+import { formatTable } from '../output/table.ts';
+import { cancelled, requireRevision, restarted, undone, withPaused } from '../workloads/rollout-edits.ts';
+import { type RolloutTarget, waitForRollouts } from '../workloads/rollout-wait.ts';
 
 interface Options extends ScopeOptions {
   readonly wait?: boolean;

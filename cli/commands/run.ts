@@ -5,10 +5,10 @@ import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
 import { stepCallTimeoutMs } from '../../libs/transport/commands/timeouts.ts';
+import { addExamples } from '../connection/session.ts';
 import { addStepOptions, operationFromFlags, type StepFlags } from '../operations/from-flags.ts';
 import { addReportOption, conclude, type ReportOptions, watchToEnd, withOperations } from '../operations/watch.ts';
-import { repeatedOption } from '../option-values.ts';
-import { addExamples } from '../session.ts';
+import { repeatedOption } from '../options/values.ts';
 
 interface Options extends StepFlags, ReportOptions {
   readonly filename?: string[];
@@ -16,7 +16,7 @@ interface Options extends StepFlags, ReportOptions {
 }
 
 async function readOperation(command: Command): Promise<Operation> {
-  const { readManifests } = await import('../manifest-input.ts');
+  const { readManifests } = await import('../manifests/input.ts');
   const [first, ...others] = await readManifests(command, { admit: true });
   if (first && others.length === 0 && kindOf(first.object) === kinds.Operation) return first.object as Operation;
   throw new BerthError(

@@ -3,10 +3,8 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { editObject } from '../edit-object.ts';
-import { countOption, durationOption } from '../option-values.ts';
-import { type RolloutTarget, waitForRollouts } from '../rollout-wait.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { editObject } from '../objects/edit.ts';
 import {
   addSelectorOption,
   fetchTargets,
@@ -14,7 +12,9 @@ import {
   referenceTo,
   type ScopeOptions,
   throwIfMissing,
-} from '../targets.ts';
+} from '../objects/targets.ts';
+import { countOption, durationOption } from '../options/values.ts';
+import { type RolloutTarget, waitForRollouts } from '../workloads/rollout-wait.ts';
 
 const SCALABLE = [kinds.Deployment, kinds.StatefulSet];
 

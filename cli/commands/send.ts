@@ -7,11 +7,11 @@ import { BerthError, errnoOf, messageOf } from '../../libs/basics/errors/berth-e
 import { escapeUnsafe, printable, quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { addContainerOption, fetchTarget, type PodTarget, parsePodTarget, selectorOf } from '../access/choose-pods.ts';
-import { write } from '../access/write.ts';
-import { countOption, durationOption } from '../option-values.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { addSelectorOption, type ScopeOptions } from '../targets.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { addSelectorOption, type ScopeOptions } from '../objects/targets.ts';
+import { countOption, durationOption } from '../options/values.ts';
+import { write } from '../output/write.ts';
+import { addContainerOption, fetchTarget, type PodTarget, parsePodTarget, selectorOf } from '../pods/choose.ts';
 
 const FILE_MAX_BYTES = 1024 * 1024;
 const TIMEOUT_MAX_MS = 24 * 3_600_000;

@@ -14,8 +14,8 @@ import { addressesOf, openPresence } from '../../server/presence.ts';
 import { checkClosed, processSettings } from '../../server/process-settings.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../../server/services.ts';
 import { hostUntilExit, stopRequested, type Teardown } from '../../server/shutdown.ts';
-import { addExamples } from '../session.ts';
-import { addSettings, readSettings } from '../setting-flags.ts';
+import { addExamples } from '../connection/session.ts';
+import { addSettings, readSettings } from '../options/settings.ts';
 
 type ContextMaker<Context> = (
   basics: { bus: Bus; log: Logger; home: string },

@@ -2,10 +2,10 @@ import { toJson } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { ServerSchema, ServerService } from '../../gen/berth/v1/server_service_pb.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
-import { durationOption } from '../option-values.ts';
+import { addExamples, withClient } from '../connection/session.ts';
+import { durationOption } from '../options/values.ts';
 import { formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, withClient } from '../session.ts';
 
 const TOKEN_LIFETIME_MS = 3_600_000;
 const REMOVE_TIMEOUT_MS = 60_000;

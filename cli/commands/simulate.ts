@@ -5,10 +5,10 @@ import { explainWait } from '../../libs/decisions/placement/explanation.ts';
 import type { Strategy } from '../../libs/decisions/placement/fleet.ts';
 import { workloadOf } from '../../libs/decisions/placement/pod.ts';
 import { reasonsByNode, type Simulation, simulate } from '../../libs/decisions/placement/preview/simulate.ts';
-import { addSkipUnsupportedOption, readManifests } from '../manifest-input.ts';
+import { addExamples, addNamespaceOption } from '../connection/session.ts';
+import { addSkipUnsupportedOption, readManifests } from '../manifests/input.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, addNamespaceOption } from '../session.ts';
 
 interface Options {
   readonly output?: 'json';

@@ -5,10 +5,10 @@ import { isLoopback, parseEndpoints } from '../../libs/basics/net/address.ts';
 import { ROLES } from '../../libs/model/tenants/roles.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
-import { countOption, durationOption, shortOption } from '../option-values.ts';
+import { addExamples, withClient } from '../connection/session.ts';
+import { countOption, durationOption, shortOption } from '../options/values.ts';
 import { formatAge, formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, withClient } from '../session.ts';
 
 const DAY_SECONDS = 86_400;
 const LIFETIME_DEFAULT_DAYS = 90;

@@ -4,15 +4,15 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { parseMilli, parseQuantity } from '../../libs/model/resources/quantity.ts';
-import { type Cell, formatTable } from '../output/table.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
 import {
   addAllNamespacesOption,
   addSelectorOption,
   namespaceFor,
   noteNothingFound,
   type ScopeOptions,
-} from '../targets.ts';
+} from '../objects/targets.ts';
+import { type Cell, formatTable } from '../output/table.ts';
 
 const UNKNOWN = '<unknown>';
 const NODES_TIMEOUT_MS = 180_000;

@@ -22,9 +22,9 @@ import { openPresence } from '../../server/presence.ts';
 import { checkClosed, processSettings } from '../../server/process-settings.ts';
 import { controlPlane, perMachine } from '../../server/services.ts';
 import { hostUntilExit, stopRequested, type Teardown } from '../../server/shutdown.ts';
-import { warnOfOtherContext } from '../contexts.ts';
-import { addExamples } from '../session.ts';
-import { addSettings, readSettings } from '../setting-flags.ts';
+import { addExamples } from '../connection/session.ts';
+import { warnOfOtherContext } from '../options/context.ts';
+import { addSettings, readSettings } from '../options/settings.ts';
 
 const upSettings = {
   nodes: integerSetting('agents to run on this machine, named node-1 and up', 1, 100),

@@ -7,11 +7,11 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
 import { dataWord, phaseWord } from '../../libs/model/volumes/volume-state.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { durationOption, secondsOption, sizeOption } from '../option-values.ts';
+import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
-import { addExamples, addNamespaceOption, withClient } from '../session.ts';
-import { exportVolume, importVolume, openInput } from '../volumes/archives.ts';
 import { createClaim, growClaim, type NewClaimOptions, restoreSnapshot, takeSnapshot } from '../volumes/claims.ts';
+import { exportVolume, importVolume, openInput } from '../volumes/export-import.ts';
 import { cancelMove, type MoveOptions, moveVolume } from '../volumes/moves.ts';
 
 interface Common {

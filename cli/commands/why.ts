@@ -4,9 +4,9 @@ import { ClusterService, WhyResponseSchema } from '../../gen/berth/v1/cluster_se
 import { printable } from '../../libs/basics/text/wording.ts';
 import { findKind, kinds } from '../../libs/model/resources/kinds.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
+import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatData } from '../output/objects.ts';
-import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../session.ts';
 
 interface Options {
   readonly namespace: string;

@@ -10,7 +10,7 @@ import {
   DEFAULT_STEP_TIMEOUT_SECONDS,
   TIMEOUT_MAX_SECONDS,
 } from '../../libs/transport/commands/protocol.ts';
-import { countOption, durationOption } from '../option-values.ts';
+import { countOption, durationOption } from '../options/values.ts';
 
 /** Durations are in seconds. */
 export interface StepFlags {

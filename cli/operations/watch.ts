@@ -6,7 +6,7 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
 import { countResults, describeCounts, statusOf } from '../../libs/transport/commands/phases.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
-import { withClient } from '../session.ts';
+import { withClient } from '../connection/session.ts';
 import { showProgress } from './progress.ts';
 import { formatReport, reportAsJson } from './report.ts';
 

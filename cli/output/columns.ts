@@ -14,7 +14,7 @@ import { formatSelector } from '../../libs/model/resources/selectors.ts';
 import { desiredReplicas } from '../../libs/model/workloads/rollout-progress.ts';
 import type { RollingWorkload } from '../../libs/model/workloads/workload.ts';
 import { hasStarted } from '../../libs/transport/commands/phases.ts';
-import { referenceTo } from '../targets.ts';
+import { referenceTo } from '../objects/targets.ts';
 import { appColumns } from './app-columns.ts';
 import { formatAge, formatDuration, formatLabels, formatList, NONE } from './cells.ts';
 import { type Columns, columns } from './kind-columns.ts';

@@ -6,7 +6,7 @@ import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { healthOf } from '../../libs/model/health/health-of.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
-import { referenceTo } from '../targets.ts';
+import { referenceTo } from '../objects/targets.ts';
 import { formatAge, NONE } from './cells.ts';
 import { layoutFor } from './columns.ts';
 import { indented, outline, tableLines } from './outline.ts';

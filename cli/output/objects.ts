@@ -4,8 +4,8 @@ import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
-import { shortOption } from '../option-values.ts';
-import { referenceOf } from '../targets.ts';
+import { referenceOf } from '../objects/targets.ts';
+import { shortOption } from '../options/values.ts';
 import { layoutFor, problemOf, type TableOptions } from './columns.ts';
 import { createTablePrinter, type TablePrinter } from './table.ts';
 

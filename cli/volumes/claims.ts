@@ -12,10 +12,10 @@ import { type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kind
 import { keyOf } from '../../libs/model/resources/metadata.ts';
 import { parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/model/volumes/claims.ts';
-import { editObject } from '../edit-object.ts';
-import { follow, withDeadline } from '../follow.ts';
-import { describeMissing, fetchObject } from '../targets.ts';
-import { createProgress } from './progress.ts';
+import { editObject } from '../objects/edit.ts';
+import { follow, withDeadline } from '../objects/follow.ts';
+import { describeMissing, fetchObject } from '../objects/targets.ts';
+import { createProgress } from '../output/progress.ts';
 
 export interface Name {
   readonly namespace: string;

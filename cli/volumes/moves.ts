@@ -8,7 +8,7 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeMove } from '../../libs/model/volumes/move-progress.ts';
 import { hasSwitched, isOver } from '../../libs/model/volumes/moves.ts';
-import { editObject } from '../edit-object.ts';
+import { editObject } from '../objects/edit.ts';
 import { fetchVolume, type Name, waitFor } from './claims.ts';
 
 export interface MoveOptions {

@@ -15,7 +15,7 @@ import type { Store } from '../../../libs/transport/store/store.ts';
 import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
 import type { Api } from '../context.ts';
 import { type BlobStore, isContentKey, keysNeededBy } from '../platform/blobs/blob-store.ts';
-import { REFS } from '../platform/git/ref-records.ts';
+import { REFS } from '../platform/replication/ref-records.ts';
 import { clusterIdOf } from '../resources/first-start.ts';
 
 const NAMES_SHOWN = 10;

@@ -2,14 +2,14 @@ import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { appPath } from '../../../libs/model/apps/names.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { Caller } from '../auth/credentials.ts';
-import { type Asking, cancel, deploy, rollback, setConfig } from './changes.ts';
-import { followRelease } from './follow.ts';
-import { WEBHOOK_PATH } from './http/routes.ts';
-import { startOneOff } from './one-off.ts';
+import { WEBHOOK_PATH } from './http-routes.ts';
 import { type AppName, appFor } from './permissions.ts';
 import type { Platform } from './platform.ts';
-import { requireRelease } from './releasing.ts';
-import { urlsOf } from './urls.ts';
+import { type Asking, cancel, deploy, rollback, setConfig } from './releases/actions.ts';
+import { followRelease } from './releases/follow.ts';
+import { startOneOff } from './releases/one-off.ts';
+import { requireRelease } from './releases/store.ts';
+import { urlsOf } from './releases/urls.ts';
 
 export function addAppService(platform: Platform): void {
   const { server, gates, store } = platform;

@@ -1,11 +1,11 @@
 import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 import type { Api } from '../context.ts';
-import type { PodLogs } from '../streams/pods/access.ts';
+import type { PodLogs } from '../streams/main.ts';
 import type { httpSettings } from '../transport/http/settings.ts';
 import type { BlobStore } from './blobs/blob-store.ts';
 import type { FolderStore } from './blobs/folder.ts';
-import type { Peers } from './peers.ts';
+import type { Peers } from './replication/peers.ts';
 
 /** What api's part of the application platform is built from. */
 export interface Platform extends Api {

@@ -5,7 +5,7 @@ import { createServer } from 'node:http';
 import { buffer } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import { packetLine } from '../../../services/api/platform/git/push-hook.ts';
+import { packetLine } from '../../../services/api/platform/git/proc-receive-hook.ts';
 import { serverSaying, startCheckout } from '../../support/apps.ts';
 import { runBerth, startCluster } from '../../support/cluster.ts';
 

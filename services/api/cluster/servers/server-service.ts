@@ -5,7 +5,7 @@ import { quote } from '../../../../libs/basics/text/wording.ts';
 import { addressOf, isServerUp, listServers } from '../../../../libs/transport/service/servers.ts';
 import type { ServiceContext } from '../../../../libs/transport/service/service.ts';
 import type { Api } from '../../context.ts';
-import { forgetReplica } from '../../platform/addresses.ts';
+import { forgetReplica } from '../../platform/replication/addresses.ts';
 import { inviteServer, serveServerJoins } from './joining.ts';
 import { struckOff } from './roster.ts';
 

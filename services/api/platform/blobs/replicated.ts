@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { pipeline, type Readable, Transform } from 'node:stream';
 import { BerthError, hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import { onEnoughPeers, type Peer, type Peers } from '../peers.ts';
+import { onEnoughPeers, type Peer, type Peers } from '../replication/peers.ts';
 import { type BlobStore, digestIn, isContentKey } from './blob-store.ts';
 import type { FolderStore } from './folder.ts';
 

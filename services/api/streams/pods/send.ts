@@ -13,10 +13,10 @@ import { matchesSelector, parseSelector } from '../../../../libs/model/resources
 import { rollingKinds } from '../../../../libs/model/workloads/workload.ts';
 import type { Api } from '../../context.ts';
 import { describeLocated, locate } from '../../resources/lookup.ts';
-import { checkCommand, checkFile, signalNamed } from './checks.ts';
-import { checkPlaced, checkRunning, chooseContainer } from './reach.ts';
+import type { Switchboard, Task } from '../stream-broker.ts';
+import { checkCommand, checkFile, signalNamed } from './request-checks.ts';
 import { taskFor } from './sessions.ts';
-import type { Switchboard, Task } from './stream-broker.ts';
+import { checkPlaced, checkRunning, chooseContainer } from './state-checks.ts';
 
 const DEFAULT_TIMEOUT_MS = 60_000;
 const DEFAULT_PARALLELISM = 32;

@@ -11,9 +11,9 @@ import type { Handlers } from '../../../../libs/transport/rpc/server.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { describeLocated, locate, readPods } from '../../resources/lookup.ts';
 import { splitFirst } from '../split-first.ts';
-import { checkCommand, checkTerminal } from './checks.ts';
-import { checkHasStarted, checkPlaced, checkRunning, chooseContainer } from './reach.ts';
-import type { Call, Input, Output, Switchboard, Task } from './stream-broker.ts';
+import type { Call, Input, Output, Switchboard, Task } from '../stream-broker.ts';
+import { checkCommand, checkTerminal } from './request-checks.ts';
+import { checkHasStarted, checkPlaced, checkRunning, chooseContainer } from './state-checks.ts';
 
 type Request = ExecRequest | AttachRequest | PortForwardRequest;
 type StartOf<Of extends Request> = Extract<Of['event'], { case: 'start' }>['value'];

@@ -1,0 +1,95 @@
+import { open } from 'node:fs/promises';
+import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { addonScripts, type Scripts, shell } from '../../libs/model/apps/addon-scripts.ts';
+import { addonNames } from '../../libs/model/apps/addon-types.ts';
+import { isReady } from '../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
+import { deadlineIn, follow } from '../objects/follow.ts';
+import { fetchObject } from '../objects/targets.ts';
+import { writeOutput } from '../output/file.ts';
+import { write } from '../output/write.ts';
+import type { AddonName } from './wait.ts';
+
+const COMPLAINT_MAX_LENGTH = 4_000;
+
+/** Runs the server's own tools beside it, so that they are of its version and this machine needs none. */
+async function* outputInside(
+  client: BerthClient,
+  target: AddonName,
+  command: string[],
+  input?: AsyncIterable<Uint8Array>,
+): AsyncIterable<Uint8Array> {
+  async function* requests() {
+    const start = { ...target, name: addonNames.pod(target.name), command, stdin: input !== undefined };
+    yield { event: { case: 'start' as const, value: start } };
+    for await (const value of input ?? []) yield { event: { case: 'stdin' as const, value } };
+  }
+  let complaint = '';
+  for await (const { event } of client.pods.exec(requests())) {
+    if (event.case === 'stdout') yield event.value;
+    else if (event.case === 'stderr') complaint = (complaint + Buffer.from(event.value)).slice(-COMPLAINT_MAX_LENGTH);
+    else if (event.case === 'exitCode' && event.value === 0) return;
+  }
+  throw new BerthError(
+    'FailedPrecondition',
+    escapeUnsafe(complaint.trim()) || "the server's tool ended without finishing",
+  );
+}
+
+async function scriptsOf(client: BerthClient, target: AddonName): Promise<Scripts & { dump: string; load: string }> {
+  const type = (await fetchObject(client, kinds.Addon, target)).spec?.type ?? '';
+  const scripts = addonScripts.get(type);
+  if (scripts?.dump && scripts.load) return { ...scripts, dump: scripts.dump, load: scripts.load };
+  throw new BerthError('FailedPrecondition', `a ${type} add-on cannot be exported or imported`);
+}
+
+function cannot(verb: string, path: string): (cause: unknown) => never {
+  return (cause) => {
+    throw new BerthError('FailedPrecondition', `cannot ${verb} ${path}: ${messageOf(cause)}`, { cause });
+  };
+}
+
+/** A file is replaced only by a whole dump. "-" is standard output. */
+export async function exportData(client: BerthClient, target: AddonName, path: string): Promise<void> {
+  const dump = outputInside(client, target, shell((await scriptsOf(client, target)).dump));
+  if (path !== '-') return writeOutput(path, dump);
+  for await (const piece of dump) await write(process.stdout, piece);
+}
+
+async function restart(client: BerthClient, { namespace, name }: AddonName, timeoutMs: number): Promise<void> {
+  const pod = addonNames.pod(name);
+  const before = (await client.get(kinds.Pod, pod, namespace))?.metadata?.uid;
+  await client.delete(kinds.Pod, pod, { namespace });
+  for await (const changes of follow(client, kinds.Pod, {
+    namespace,
+    name: pod,
+    signal: deadlineIn(timeoutMs),
+  })) {
+    if (changes.some(({ object }) => object.metadata?.uid !== before && isReady(object.status))) return;
+  }
+  throw new BerthError(
+    'DeadlineExceeded',
+    `the data is in place, but ${name} has not started again; see "berth logs ${pod}"`,
+  );
+}
+
+export async function importData(
+  client: BerthClient,
+  target: AddonName,
+  path: string,
+  timeoutMs: number,
+): Promise<void> {
+  const { load, loadNeedsRestart } = await scriptsOf(client, target);
+  const file = await open(path).catch(cannot('read', path));
+  try {
+    const stats = await file.stat();
+    if (!stats.isFile() || stats.size === 0) cannot('read', path)('it must be a file that is not empty');
+    const input = file.createReadStream({ autoClose: false });
+    for await (const _progress of outputInside(client, target, shell(load, String(stats.size)), input));
+  } finally {
+    await file.close();
+  }
+  if (loadNeedsRestart) await restart(client, target, timeoutMs);
+}

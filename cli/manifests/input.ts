@@ -1,0 +1,59 @@
+import type { Command } from 'commander';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import {
+  type Finding,
+  formatFinding,
+  inOrder,
+  type Manifest,
+  throwIfRefused,
+} from '../../libs/decisions/manifest/findings.ts';
+import type { Reading } from '../../libs/decisions/manifest/read.ts';
+import { shortOption } from '../options/values.ts';
+
+interface FileOptions {
+  readonly filename?: string[];
+  readonly recursive?: boolean;
+  readonly skipUnsupported?: boolean;
+  readonly namespace?: string;
+}
+
+export function addFileOptions(command: Command): Command {
+  const collect = (path: string, paths: string[] = []): string[] => [...paths, shortOption(path)];
+  return command
+    .option('-f, --filename <path>', 'a YAML or JSON file, a folder, or - for standard input; may be repeated', collect)
+    .option('-R, --recursive', 'read subfolders too');
+}
+
+export function addSkipUnsupportedOption(command: Command): Command {
+  return command.option('--skip-unsupported', 'go on without kinds that are unsafe to skip, such as NetworkPolicy');
+}
+
+/** Prints the warnings, then throws if anything was refused. */
+export function reportFindings(findings: readonly Finding[]): void {
+  for (const finding of inOrder(findings)) if (finding.warning) console.error(`warning: ${formatFinding(finding)}`);
+  throwIfRefused(findings);
+}
+
+/** Reads what the options of addFileOptions name, without judging it. */
+export async function readFiles(command: Command, { skipUnsupported = false } = {}): Promise<Reading> {
+  const { filename, namespace, ...options } = command.opts<FileOptions>();
+  if (filename === undefined) return command.error('error: name the manifests with -f');
+  const { readPaths } = await import('../../libs/decisions/manifest/read.ts');
+  const asked = command.getOptionValueSource('namespace') === 'default' ? undefined : namespace;
+  return readPaths(filename, { skipUnsupported, ...options, namespace: asked });
+}
+
+/**
+ * The manifests that a command's options name. Prints the warnings, and throws an error that lists any mistakes.
+ * Objects bound for the API are left as written, since its defaults depend on what is stored; others need `admit`.
+ */
+export async function readManifests(command: Command, { admit = false } = {}): Promise<Manifest[]> {
+  const reading = await readFiles(command);
+  const { admitAll } = await import('../../libs/decisions/manifest/read.ts');
+  // The API will not see a refused file, so its other mistakes are found here and listed along with these.
+  const refused = reading.findings.some(({ warning }) => !warning);
+  const { manifests, findings } = admit || refused ? admitAll(reading) : reading;
+  reportFindings(findings);
+  if (manifests.length + findings.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
+  return manifests;
+}

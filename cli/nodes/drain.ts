@@ -1,0 +1,77 @@
+import { type RemainingPod, WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { printable } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../../libs/model/nodes/drain.ts';
+import { keyOf } from '../../libs/model/resources/metadata.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
+import { withDeadline } from '../objects/follow.ts';
+import { referenceTo } from '../objects/targets.ts';
+import { formatDuration } from '../output/cells.ts';
+import { createProgress } from '../output/progress.ts';
+import { formatTable } from '../output/table.ts';
+import { formatMoves } from './drain-plan.ts';
+
+export interface DrainOptions {
+  readonly force?: boolean;
+  readonly dryRun?: boolean;
+  readonly plan?: boolean;
+  readonly bandwidth?: string;
+  /** In seconds. */
+  readonly maxPause?: number;
+  readonly leaveVolumes?: boolean;
+  readonly timeout?: number;
+}
+
+const subjectOf = (pod: RemainingPod): string => (pod.name ? `pod ${keyOf(pod)}` : `volume ${pod.volumes.join(', ')}`);
+
+function lineAbout(pod: RemainingPod): string {
+  return printable(`${subjectOf(pod)}: ${pod.message}`);
+}
+
+function outcomeOf({ destination, blocker }: RemainingPod): string {
+  return destination ? `runs on ${destination}` : blocker || '<none>';
+}
+
+function failure(summary: string, pods: readonly RemainingPod[]): string {
+  return [summary, ...pods.map(lineAbout)].join('\n  ');
+}
+
+/** Drains one node, with each pod's progress on standard error. */
+export async function drain(
+  client: BerthClient,
+  node: string,
+  { force, dryRun, plan, bandwidth, maxPause: maxPauseSeconds, leaveVolumes, timeout = 0 }: DrainOptions,
+): Promise<void> {
+  const workloads = createClient(WorkloadService, client.channel);
+  const reference = referenceTo('Node', node);
+  const request = { node, force, bandwidth, maxPauseSeconds, leaveVolumes, dryRun: true, plan: plan || dryRun };
+  const { remaining: planned, moves, warnings } = await workloads.drain(request, { timeoutMs: DRAIN_CALL_TIMEOUT_MS });
+  for (const warning of warnings) console.error(printable(`warning: ${warning}`));
+  if (request.plan) {
+    const rows = planned
+      .filter(({ name }) => name)
+      .map((pod) => [pod.namespace, pod.name, pod.message, outcomeOf(pod)]);
+    const parts = [formatTable(['NAMESPACE', 'POD', 'FIRST STEP', 'THEN'], rows), formatMoves(moves, request)];
+    process.stdout.write(parts.filter(Boolean).join('\n') || `${reference} has no pods to move\n`);
+    return;
+  }
+  const stuck = planned.filter((pod) => pod.needsForce);
+  if (stuck.length > 0)
+    throw new BerthError('FailedPrecondition', failure(`${reference} needs --force; nothing was changed`, stuck));
+
+  const progress = createProgress();
+  function onProgress(remaining: readonly RemainingPod[]): void {
+    for (const pod of remaining) progress.show(subjectOf(pod), pod.message);
+  }
+  const left = await withDeadline(timeout, (signal) =>
+    drainNode(workloads, { node, force, bandwidth, maxPauseSeconds, leaveVolumes, signal, onProgress }),
+  ).finally(progress.end);
+  if (left.length > 0) {
+    const why = left.every((pod) => pod.needsForce)
+      ? 'needs --force'
+      : `was not drained${left.some((pod) => pod.givenUp) ? '' : ` within ${formatDuration(timeout)}`}`;
+    throw new BerthError('FailedPrecondition', failure(`${reference} ${why}, and stays cordoned`, left));
+  }
+  console.log(`${reference} drained`);
+}

@@ -1,0 +1,144 @@
+import type { Command } from 'commander';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { printable, quote, suggestion } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import {
+  type AnyObject,
+  allKinds,
+  findKind,
+  type Kind,
+  kindOf,
+  kinds,
+  type ObjectOf,
+} from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { shortOption } from '../options/values.ts';
+
+/** One object, or without a name, those of a kind. */
+export interface Target {
+  readonly kind: Kind;
+  readonly name?: string;
+}
+
+export interface ScopeOptions {
+  readonly namespace: string;
+  readonly allNamespaces?: boolean;
+  readonly selector?: string;
+}
+
+const ALL: readonly Kind[] = [
+  kinds.Pod,
+  kinds.Service,
+  kinds.Deployment,
+  kinds.StatefulSet,
+  kinds.DaemonSet,
+  kinds.HorizontalPodAutoscaler,
+  kinds.CronJob,
+  kinds.Job,
+];
+
+export function addSelectorOption(command: Command): Command {
+  return command.option(
+    '-l, --selector <selector>',
+    'only objects with these labels, such as app=web,tier!=db',
+    shortOption,
+  );
+}
+
+export function addAllNamespacesOption(command: Command): Command {
+  return command.option('-A, --all-namespaces', 'look in every namespace');
+}
+
+/** "deployment/web", which every command takes back as an argument. */
+export function referenceTo(kind: string, name: string): string {
+  return printable(`${kind.toLowerCase()}/${name}`);
+}
+
+export function referenceOf(object: AnyObject): string {
+  return referenceTo(kindOf(object).name, metaOf(object).name);
+}
+
+function kindsNamed(word: string, command: Command): readonly Kind[] {
+  if (word === 'all') return ALL;
+  // kubectl adds the group, as in "deployment.apps".
+  const kind = findKind(word.replace(/\..*/, ''));
+  if (kind) return [kind];
+  const plurals = allKinds.map(({ collection }) => collection);
+  const advice = suggestion(word, plurals) || `; the kinds are ${plurals.join(', ')}`;
+  return command.error(`error: unknown kind ${quote(word)}${advice}`);
+}
+
+/** Reads "KIND[,KIND…] [NAME…]" or "KIND/NAME…". */
+export function parseTargets(words: readonly string[], command: Command): Target[] {
+  const [first, ...names] = words;
+  if (first === undefined) return command.error('error: name a kind, such as pods, or an object, such as deploy/web');
+  if (words.includes('')) return command.error('error: a kind or a name is empty');
+  const { selector, allNamespaces } = command.opts<Partial<ScopeOptions>>();
+  let targets: Target[];
+  if (words.some((word) => word.includes('/'))) {
+    targets = [...new Set(words)].flatMap((word) => {
+      const [, kind, name] = /^([^/]+)\/([^/]+)$/.exec(word) ?? [];
+      if (kind === undefined)
+        return command.error(`error: ${quote(word)} must be KIND/NAME, since an argument has a "/"`);
+      return kindsNamed(kind, command).map((each) => ({ kind: each, name }));
+    });
+  } else {
+    const named = new Set(first.split(',').flatMap((word) => kindsNamed(word, command)));
+    const wanted = names.length === 0 ? [undefined] : [...new Set(names)];
+    targets = [...named].flatMap((kind) => wanted.map((name) => ({ kind, name })));
+  }
+  if (targets.some(({ name }) => name !== undefined)) {
+    if (selector !== undefined) command.error('error: give names or --selector, not both');
+    if (allNamespaces) command.error('error: a name belongs to one namespace; use -n in place of -A');
+  }
+  return targets;
+}
+
+/** The namespace to ask about: empty for all of them, or for a kind that has none. */
+export function namespaceFor(kind: Kind, { namespace, allNamespaces }: ScopeOptions): string {
+  return kind.namespaced && !allNamespaces ? namespace : '';
+}
+
+export function describeMissing(kind: string, name: string, namespace: string): string {
+  return `${referenceTo(kind, name)} not found${namespace === '' ? '' : ` in namespace ${printable(namespace)}`}`;
+}
+
+export function throwIfMissing(missing: readonly string[]): void {
+  if (missing.length > 0) throw new BerthError('NotFound', missing.join('\nerror: '));
+}
+
+export function noteNothingFound(targets: readonly Target[], scope: ScopeOptions): void {
+  const where = targets.some(({ kind }) => namespaceFor(kind, scope) !== '') ? ` in namespace ${scope.namespace}` : '';
+  console.error(printable(`No resources found${where}.`));
+}
+
+/** Fails as NotFound when there is none. */
+export async function fetchObject<Of extends Kind>(
+  client: BerthClient,
+  kind: Of,
+  { name, namespace }: { name: string; namespace: string },
+): Promise<ObjectOf<Of>> {
+  const object = await client.get(kind, name, namespace);
+  if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
+  return object;
+}
+
+/** The objects in the order asked for, and a sentence for each name that has none. */
+export async function fetchTargets(
+  client: BerthClient,
+  targets: readonly Target[],
+  scope: ScopeOptions,
+): Promise<{ objects: AnyObject[]; missing: string[] }> {
+  const found = await Promise.all(
+    targets.map(async ({ kind, name }): Promise<AnyObject[] | string> => {
+      const namespace = namespaceFor(kind, scope);
+      if (name === undefined) return client.list(kind, { namespace, labelSelector: scope.selector });
+      const object = await client.get(kind, name, namespace);
+      return object ? [object] : describeMissing(kind.name, name, namespace);
+    }),
+  );
+  return {
+    objects: found.flatMap((each) => (typeof each === 'string' ? [] : each)),
+    missing: found.filter((each) => typeof each === 'string'),
+  };
+}

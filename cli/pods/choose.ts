@@ -1,0 +1,89 @@
+import type { Command } from 'commander';
+import type { Container } from '../../gen/berth/v1/container_pb.ts';
+import type { Service } from '../../gen/berth/v1/network_pb.ts';
+import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { printable, quote } from '../../libs/basics/text/wording.ts';
+import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { containerNamed } from '../../libs/model/pods/default-container.ts';
+import { isPodReady } from '../../libs/model/pods/pod-state.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { isWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
+import { fetchObject, parseTargets, referenceOf } from '../objects/targets.ts';
+import { ownedPods } from '../workloads/owned-pods.ts';
+
+const WITH_PODS: readonly Kind[] = [kinds.Pod, ...rollingKinds, kinds.Job, kinds.Service];
+
+export interface PodTarget {
+  readonly kind: Kind;
+  readonly name: string;
+}
+
+export function addContainerOption(command: Command): Command {
+  return command.option('-c, --container <name>', "the container; by default the pod's first");
+}
+
+/** Reads "POD" or "KIND/NAME". */
+export function parsePodTarget(word: string, command: Command): PodTarget {
+  const [target, another] = parseTargets(word.includes('/') ? [word] : ['pod', word], command);
+  if (target?.name !== undefined && !another && WITH_PODS.includes(target.kind)) {
+    return { kind: target.kind, name: target.name };
+  }
+  return command.error(`error: ${quote(word)} is not a pod, deployment, statefulset, daemonset, job or service`);
+}
+
+export function fetchTarget(client: BerthClient, { kind, name }: PodTarget, namespace: string): Promise<AnyObject> {
+  return fetchObject(client, kind, { name, namespace });
+}
+
+export function selectorOf(service: Service): string {
+  const pairs = Object.entries(service.spec?.selector ?? {});
+  if (pairs.length === 0) throw new BerthError('FailedPrecondition', `${referenceOf(service)} has no selector`);
+  return pairs.map(([key, value]) => `${key}=${value}`).join(',');
+}
+
+/** The pod itself, or those of a workload or Service, of which there must be some. */
+export async function podsOf(client: BerthClient, object: AnyObject): Promise<[Pod, ...Pod[]]> {
+  if (kindOf(object) === kinds.Pod) return [object as Pod];
+  const pods: Pod[] = [];
+  if (isWorkload(object)) for await (const page of ownedPods(client, object)) pods.push(...page);
+  else {
+    const filter = { namespace: metaOf(object).namespace, labelSelector: selectorOf(object as Service) };
+    for (const pod of await client.list(kinds.Pod, filter)) pods.push(pod);
+  }
+  const [first, ...rest] = pods;
+  if (first === undefined) throw new BerthError('NotFound', `${referenceOf(object)} has no pods`);
+  return [first, ...rest];
+}
+
+/** A ready pod before a running one, before one that has ended, before one that has yet to start; then the newest. */
+export function bestOf(pods: readonly [Pod, ...Pod[]]): Pod {
+  const merit = (pod: Pod): string => {
+    const phase = ['Failed', 'Succeeded', 'Running'].indexOf(pod.status?.phase ?? '') + 1;
+    const { deletionTimestamp, creationTimestamp } = metaOf(pod);
+    return [Number(deletionTimestamp === ''), Number(isPodReady(pod)), phase, creationTimestamp].join();
+  };
+  return pods.reduce((best, pod) => (merit(pod) > merit(best) ? pod : best));
+}
+
+/** One pod to stand for the object, named on stderr if there was a choice. */
+export async function choosePod(client: BerthClient, object: AnyObject): Promise<Pod> {
+  const pods = await podsOf(client, object);
+  const pod = bestOf(pods);
+  if (pods.length > 1) console.error(`Found ${pods.length} pods, using ${referenceOf(pod)}`);
+  return pod;
+}
+
+export function containerOf(pod: Pod, asked = ''): Container {
+  return containerNamed({ name: metaOf(pod).name, annotations: metaOf(pod).annotations, spec: pod.spec }, asked);
+}
+
+/** As `containerOf`, and says on stderr which it took if there was a choice. */
+export function chooseContainer(pod: Pod, asked: string | undefined): Container {
+  const chosen = containerOf(pod, asked);
+  const names = pod.spec?.containers.map(({ name }) => name) ?? [];
+  if (!asked && names.length > 1)
+    console.error(printable(`Using container ${chosen.name}, out of: ${names.join(', ')}`));
+  return chosen;
+}

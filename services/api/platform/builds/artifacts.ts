@@ -1,0 +1,109 @@
+import { buffer } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import { create } from '@bufbuild/protobuf';
+import { type App, type Build, BuildSchema } from '../../../../gen/berth/v1/app_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { printable, quote } from '../../../../libs/basics/text/wording.ts';
+import { PROCESS_TYPE } from '../../../../libs/model/apps/names.ts';
+import { COMMAND_MAX_LENGTH, PROCESSES_MAX } from '../../../../libs/model/apps/procfile.ts';
+import { isBeingBuilt, numberOf, withReleaseStatus } from '../../../../libs/model/apps/releases.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
+import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
+import { type Exchange, reply } from '../../transport/http/server.ts';
+import { blobKeys, DIGEST, withSpooled } from '../blobs/blob-store.ts';
+import { appFor } from '../permissions.ts';
+import type { Platform } from '../platform.ts';
+import { change, createRelease, requireRelease } from '../releases/store.ts';
+import { storeUpload } from '../sources/store-source.ts';
+import { builderArchive } from './builder-archive.ts';
+import { hasReported, requireBuildToken, requireSlugToken } from './pod-tokens.ts';
+
+const REPORT = { what: "the build's report", maxBytes: 256 * 1024 };
+const GZIP = { 'content-type': 'application/gzip' };
+
+async function sendBlob(platform: Platform, { response }: Exchange, key: string, what: string): Promise<void> {
+  const blob = await (await platform.blobs()).get(key);
+  if (blob === undefined) throw new BerthError('NotFound', `the slug store does not have ${what}`);
+  await pipeline(blob, response.writeHead(200, GZIP));
+}
+
+export async function uploadFolder(platform: Platform, { request, response, token, params }: Exchange): Promise<void> {
+  const caller = await platform.gates.identify(token);
+  const app = await appFor(platform, caller, 'deploy', params);
+  const archive = bodyOf(request, { what: 'the archive', maxBytes: platform.settings.maxPushSize });
+  const source = await storeUpload(platform, app, archive);
+  const facts = { cause: 'folder', author: caller.subject, description: 'Deploy a folder', source };
+  reply(response, { release: await createRelease(platform.store, app, facts) });
+}
+
+export async function getSlug(platform: Platform, exchange: Exchange): Promise<void> {
+  const app = await requireSlugToken(platform.store, exchange);
+  await sendBlob(platform, exchange, blobKeys.of(metaOf(app).uid, exchange.params.digest ?? ''), 'this slug');
+}
+
+/** The builder, the release's source or the app's cache. */
+export async function getBuildInput(platform: Platform, exchange: Exchange): Promise<void> {
+  const { app, release } = await requireBuildToken(platform.store, exchange);
+  const { input } = exchange.params;
+  if (input === 'builder') return void exchange.response.writeHead(200, GZIP).end(await builderArchive());
+  const source = blobKeys.of(metaOf(app).uid, release.spec?.source?.digest ?? '');
+  await sendBlob(platform, exchange, input === 'cache' ? blobKeys.cache(app) : source, `the ${input}`);
+}
+
+/** A slug, under the digest that it must have, or the app's cache. */
+export async function putBuildOutput(platform: Platform, exchange: Exchange): Promise<void> {
+  const { app } = await requireBuildToken(platform.store, exchange);
+  const claimed = exchange.params.digest;
+  const body = bodyOf(exchange.request, {
+    what: claimed ? 'the slug' : 'the cache',
+    maxBytes: platform.settings.maxSlugSize,
+  });
+  await withSpooled(platform.home, body, async ({ file, digest }) => {
+    if (claimed && claimed !== digest) throw new BerthError('InvalidArgument', 'the slug does not match its digest');
+    await (await platform.blobs()).put(claimed ? blobKeys.of(metaOf(app).uid, digest) : blobKeys.cache(app), file);
+  });
+  reply(exchange.response, 'stored');
+}
+
+/** An app's own code runs in its build, so the report is checked like anything else from outside. */
+async function buildFrom(platform: Platform, app: App, report: Record<string, unknown>): Promise<Build> {
+  const refuse = (fault: string): never => {
+    throw new BerthError('InvalidArgument', `${REPORT.what} ${fault}`);
+  };
+  const count = (value: unknown): number => Math.min(2 ** 31 - 1, Math.max(0, Math.round(Number(value)) || 0));
+  const processes = Object.entries(report.processes ?? {});
+  if (processes.length > PROCESSES_MAX) refuse(`has more than ${PROCESSES_MAX} process types`);
+  for (const [type, command] of processes) {
+    const usable = typeof command === 'string' && command.length <= COMMAND_MAX_LENGTH && !command.includes('\0');
+    if (!usable || !PROCESS_TYPE.test(type)) refuse(`has a process type, ${quote(type)}, that cannot be run`);
+  }
+  const slug = typeof report.slug === 'string' ? report.slug : '';
+  if (slug && !(DIGEST.test(slug) && (await (await platform.blobs()).has(blobKeys.of(metaOf(app).uid, slug))))) {
+    refuse('names a slug that was not stored');
+  }
+  return create(BuildSchema, {
+    slug,
+    slugBytes: BigInt(count(report.slugBytes)),
+    language: typeof report.language === 'string' ? printable(report.language).slice(0, 60) : '',
+    processes: Object.fromEntries(processes),
+    durationMs: count(report.durationMs),
+  });
+}
+
+/** Only stores what was reported. The controller moves the release on. */
+export async function takeReport(platform: Platform, exchange: Exchange): Promise<void> {
+  const { store } = platform;
+  const { app, release } = await requireBuildToken(store, exchange);
+  const report = parseJson(String(await buffer(bodyOf(exchange.request, REPORT))), REPORT.what);
+  const outcome =
+    typeof report.error === 'string'
+      ? { message: printable(report.error).slice(0, 1_000) || 'the build failed' }
+      : { build: await buildFrom(platform, app, report) };
+  await change(store, app, async () => {
+    const latest = await requireRelease(store, app, numberOf(release));
+    if (!isBeingBuilt(latest) || hasReported(latest)) throw new BerthError('FailedPrecondition', 'the build is over');
+    return { transaction: [putObject(withReleaseStatus(latest, outcome))] };
+  });
+  reply(exchange.response, 'stored');
+}

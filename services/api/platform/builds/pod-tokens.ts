@@ -1,0 +1,44 @@
+import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { accessKeys, appNames } from '../../../../libs/model/apps/names.ts';
+import { isBeingBuilt, isOwnedBy, keyBeside } from '../../../../libs/model/apps/releases.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import { secretMatcher } from '../../../../libs/transport/trust/secret-matcher.ts';
+import type { Exchange } from '../../transport/http/server.ts';
+
+// The tokens that an app's own pods hold. Each lives in a Secret that the controller makes, and opens nothing but the
+// routes below its app or its release.
+
+async function holds(store: Store, token: string, owner: App | Release, secretName: string): Promise<boolean> {
+  const secret = await store.getObject(kinds.Secret, keyBeside(owner, secretName));
+  const expected = secret && isOwnedBy(secret, owner) ? secret.data[accessKeys.token] : undefined;
+  return token !== '' && expected !== undefined && secretMatcher(expected)(token);
+}
+
+function readApp(store: Store, { params: { namespace = '', app: name = '' } }: Exchange): Promise<App | undefined> {
+  return store.getObject(kinds.App, keyOf({ namespace, name }));
+}
+
+/** Good for downloading one app's slugs, for as long as the app exists. */
+export async function requireSlugToken(store: Store, exchange: Exchange): Promise<App> {
+  const app = await readApp(store, exchange);
+  if (app && (await holds(store, exchange.token, app, appNames.slugToken(metaOf(app).name)))) return app;
+  throw new BerthError('Unauthenticated', "that is not this app's slug token");
+}
+
+/** Good for one release's source, slug and report, and its app's cache, until the build has reported. */
+export async function requireBuildToken(store: Store, exchange: Exchange): Promise<{ app: App; release: Release }> {
+  const app = await readApp(store, exchange);
+  const name = appNames.release(app?.metadata?.name ?? '', Number(exchange.params.release));
+  const release = app && (await store.getObject(kinds.Release, keyBeside(app, name)));
+  if (app && release && isOwnedBy(release, app) && isBeingBuilt(release) && !hasReported(release)) {
+    if (await holds(store, exchange.token, release, appNames.buildJob(name))) return { app, release };
+  }
+  throw new BerthError('Unauthenticated', 'that is not the token of a build that is under way');
+}
+
+export function hasReported({ status }: Release): boolean {
+  return Boolean(status?.build || status?.message);
+}

@@ -1,0 +1,77 @@
+import { join } from 'node:path';
+import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { ServiceContext } from '../../../libs/transport/service/service.ts';
+import type { Api } from '../context.ts';
+import { clusterIdOf } from '../resources/first-start.ts';
+import type { HttpServer } from '../transport/http/server.ts';
+import { addAppService } from './app-service.ts';
+import type { BlobStore } from './blobs/blob-store.ts';
+import { type FolderStore, openFolderStore } from './blobs/folder.ts';
+import { defaultSlugStore, openBlobs } from './blobs/open.ts';
+import { replicate } from './blobs/replicated.ts';
+import { addAppRoutes } from './http-routes.ts';
+import type { Platform } from './platform.ts';
+import { editAddresses } from './replication/addresses.ts';
+import { createPeers } from './replication/peers.ts';
+
+const WITHDRAW_TIMEOUT_MS = 1_000;
+
+interface Options extends Pick<Platform, 'settings' | 'podLogs'> {
+  readonly context: ServiceContext;
+  readonly http: HttpServer;
+}
+
+/** api's part of the application platform: AppService, git, uploads, webhooks and the slug store. */
+export function serveApps(api: Api, { context, http, settings, podLogs }: Options) {
+  const { home } = context;
+  let blobs: BlobStore | undefined;
+  let ownBlobs: FolderStore | undefined;
+  const platform: Platform = {
+    ...api,
+    home,
+    settings,
+    podLogs,
+    peers: createPeers(api.store, context, { ownUrl: http.secureUrl, isBehindProxy: settings.apiHttpUrl !== '' }),
+    httpUrl: () => settings.apiHttpUrl || http.url(),
+    async ownBlobs() {
+      ownBlobs ??= openFolderStore(join(defaultSlugStore(home), await clusterIdOf(api.store)));
+      return ownBlobs;
+    },
+    async blobs() {
+      blobs ??= settings.slugStore
+        ? await openBlobs(home, settings.slugStore, await clusterIdOf(api.store))
+        : replicate(await platform.ownBlobs(), platform.peers, api.log);
+      return blobs;
+    },
+  };
+  addAppService(platform);
+  addAppRoutes(http, platform);
+  const ca = context.keys.authority.certificate;
+  const urlForPods = (): string => settings.apiHttpUrl || http.secureUrl();
+  const isAlone = context.server?.alone ?? context.seat !== '';
+  const others = (urls: string[]): string[] => (isAlone ? [] : urls.filter((url) => url !== urlForPods()));
+
+  return {
+    blobs: platform.blobs,
+    /** Tells pods where this replica is. Fails if the slug store cannot be opened. */
+    async start(term: Term): Promise<void> {
+      if (settings.slugStore !== '') await platform.blobs();
+      platform.peers.answerPresence(term.signal);
+      await editAddresses(api.store, ca, (urls) => [urlForPods(), ...others(urls)]);
+      if (!platform.peers.areImpossible)
+        (await import('./replication/catch-up.ts')).startCatchingUp(term, platform, ca);
+      term.addRunnable('slug sweep', async (signal) => {
+        while (!signal.aborted) {
+          await sleep(settings.slugSweepPeriod, signal);
+          if (!signal.aborted) await (await import('./blobs/sweep.ts')).sweep(platform);
+        }
+      });
+    },
+    /** A URL that was given stays listed, since other replicas may be behind it. */
+    async close(): Promise<void> {
+      if (!isAlone && !settings.apiHttpUrl)
+        await settlesWithin(WITHDRAW_TIMEOUT_MS, editAddresses(api.store, ca, others));
+    },
+  };
+}

@@ -1,0 +1,215 @@
+import { create } from '@bufbuild/protobuf';
+import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
+import { LogsRequestSchema } from '../../../../gen/berth/v1/pod_service_pb.ts';
+import { createScope, settlesWithin } from '../../../../libs/basics/async/wait.ts';
+import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
+import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { appNames, RELEASE_LABEL, RELEASE_STEP, WEB } from '../../../../libs/model/apps/names.ts';
+import { isBeingBuilt, isUnderWay, keyBeside, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
+import { HEALTHY } from '../../../../libs/model/health/health.ts';
+import { isLost, whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
+import { holdsRoom, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Platform } from '../platform.ts';
+import { urlsOf } from './urls.ts';
+
+const KEEP_ALIVE_MS = 10_000;
+/** How much of a failed process's output is shown. */
+const TAIL_BYTES = 2_048;
+/** How long that may take to arrive. */
+const TAIL_WAIT_MS = 2_000;
+
+const step = (text: string): Uint8Array => Buffer.from(`-----> ${text}\n`);
+
+/** The container whose output tells the pod's story: the main one, unless the pod failed before it. */
+function speakerOf({ status }: PodRecord): string | undefined {
+  const main = status?.containerStatuses[0];
+  if (main?.state?.running || main?.state?.terminated || main?.lastState?.terminated) return main.name;
+  return status?.initContainerStatuses.find(
+    ({ state, lastState }) => (state?.terminated ?? lastState?.terminated)?.exitCode,
+  )?.name;
+}
+
+export function whyWaiting(pod: PodRecord | undefined): string {
+  const { initContainerStatuses = [], containerStatuses = [] } = pod?.status ?? {};
+  const stuck = [...initContainerStatuses, ...containerStatuses].find(({ state }) => state?.waiting?.message);
+  const cause = (pod && whyUnplaced(pod)) ?? stuck?.state?.waiting?.message;
+  return cause ? `: ${cause}` : '';
+}
+
+/** The state that a follower reads, and a way to wait for it to change. */
+async function watch({ views }: Platform, app: App, number: number, signal: AbortSignal) {
+  const name = appNames.release(metaOf(app).name, number);
+  const [pods, releases, jobs, deployments] = await Promise.all([
+    views.pods(),
+    views.of(kinds.Release),
+    views.of(kinds.Job),
+    views.of(kinds.Deployment),
+  ]);
+  const wakeup = createWakeup();
+  const prefix = keyBeside(app, '');
+  const ring = (key: string): void => void (key.startsWith(prefix) && wakeup.ring());
+  for (const view of [pods, releases, jobs, deployments]) view.onChange(ring, signal);
+  return {
+    name,
+    release(): Release {
+      const found = releases.get(keyBeside(app, name))?.object();
+      if (found === undefined) throw new BerthError('NotFound', `${metaOf(app).name} has no release v${number}`);
+      return found as Release;
+    },
+    podsOf(kind: Kind, owner: string): PodRecord[] {
+      const uid = (kind === kinds.Job ? jobs : deployments).get(keyBeside(app, owner))?.object().metadata?.uid;
+      return [...pods.ownedBy(uid ?? '').values()].filter(({ labels }) => labels[RELEASE_LABEL] === String(number));
+    },
+    async changed(timeoutMs: number): Promise<void> {
+      await wakeup.wait(signal, timeoutMs);
+      if (signal.aborted) throw new BerthError('Cancelled', 'nobody is following the release');
+    },
+  };
+}
+
+type Watched = Awaited<ReturnType<typeof watch>>;
+
+/** Waits for `done`, and says every ten seconds what for. */
+async function* until(watched: Watched, done: () => boolean, waiting: () => string): AsyncIterable<Uint8Array> {
+  for (let dueMs = performance.now() + KEEP_ALIVE_MS; !done(); await watched.changed(dueMs - performance.now())) {
+    if (performance.now() < dueMs) continue;
+    dueMs = performance.now() + KEEP_ALIVE_MS;
+    yield Buffer.from(`Waiting for ${waiting()}\n`);
+  }
+}
+
+async function* outputOf({ podLogs }: Platform, pod: PodRecord, signal: AbortSignal): AsyncIterable<Uint8Array> {
+  const { namespace, name } = pod.metadata;
+  const request = create(LogsRequestSchema, { namespace, name, container: speakerOf(pod), follow: true });
+  let ending = '\n';
+  try {
+    for await (const { data } of podLogs(request, { caller: undefined, signal })) {
+      if (!data?.length) continue;
+      ending = String.fromCharCode(data.at(-1) ?? 0);
+      yield data;
+    }
+  } catch (error) {
+    if (!signal.aborted) yield Buffer.from(`(the output of ${name} cannot be read: ${messageOf(error)})\n`);
+  }
+  if (ending !== '\n') yield Buffer.from('\n');
+}
+
+/** The last output of each of the release's processes. It is gathered as it comes, since a revert removes the pods. */
+function gatherTails(platform: Platform, app: App, watched: Watched, signal: AbortSignal) {
+  const tails = new Map<string, Buffer>();
+  const readings: Promise<void>[] = [];
+  async function read(process: string, pod: PodRecord): Promise<void> {
+    tails.set(process, Buffer.alloc(0));
+    for await (const data of outputOf(platform, pod, signal)) {
+      tails.set(process, Buffer.concat([tails.get(process) ?? Buffer.alloc(0), data]).subarray(-TAIL_BYTES));
+    }
+  }
+  return {
+    async tails(): Promise<ReadonlyMap<string, Buffer>> {
+      await settlesWithin(TAIL_WAIT_MS, Promise.all(readings));
+      return tails;
+    },
+    look(): void {
+      for (const process of Object.keys(watched.release().status?.build?.processes ?? {})) {
+        const pod = watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, process)).find(speakerOf);
+        if (pod && !tails.has(process)) readings.push(read(process, pod));
+      }
+    },
+  };
+}
+
+async function* verdictOn(platform: Platform, known: App, release: Release): AsyncIterable<Uint8Array> {
+  const app = (await platform.store.getObject(kinds.App, keyOf(metaOf(known)))) ?? known;
+  const { name } = metaOf(app);
+  const version = `v${numberOf(release)}`;
+  const { message = '', build } = release.status ?? {};
+  const phase = phaseOf(release);
+  if (phase === 'Deployed' || phase === 'Superseded') {
+    const [url] = Object.hasOwn(build?.processes ?? {}, WEB) ? await urlsOf(platform, app) : [];
+    yield step(`Deployed ${version}${url ? `: ${url}` : ''}`);
+    for (const condition of app.status?.conditions ?? []) {
+      if (condition.status === 'False' && condition.type !== HEALTHY)
+        yield Buffer.from(`warning: ${condition.message}\n`);
+    }
+  } else if (phase === 'Built') {
+    yield step(
+      `Built ${version}, and did not deploy it: ${message}. To deploy it: berth app deploy ${version} -a ${name}`,
+    );
+  } else {
+    const serving = app.status?.currentRelease ? `; v${app.status.currentRelease} keeps serving` : '';
+    yield step(`${version} ${phase === 'Failed' ? 'failed' : 'was cancelled'}${serving}`);
+  }
+}
+
+/** A release's story as text, from its start, and then the release as it came to rest. */
+export async function* followRelease(
+  platform: Platform,
+  app: App,
+  number: number,
+  parent: AbortSignal,
+): AsyncIterable<Uint8Array | Release> {
+  const scope = createScope(parent);
+  const { signal } = scope;
+  try {
+    const watched = await watch(platform, app, number, signal);
+    const { name, release } = watched;
+
+    async function* jobOutput(job: string, what: string, isOver: () => boolean): AsyncIterable<Uint8Array> {
+      const pod = (): PodRecord | undefined => watched.podsOf(kinds.Job, job)[0];
+      const speaks = (found = pod()): boolean => Boolean(found && speakerOf(found));
+      // A quick pod can have reported its result before its node has reported the pod.
+      const isDue = (found = pod()): boolean =>
+        found !== undefined && holdsRoom(found) && !isTerminating(found) && !isLost(found);
+      const isCut = (): boolean => isOver() && (!isDue() || phaseOf(release()) === 'Cancelled');
+      yield* until(
+        watched,
+        () => speaks() || isCut(),
+        () => `${what} to start${whyWaiting(pod())}`,
+      );
+      const started = pod();
+      if (started && speaks(started)) yield* outputOf(platform, started, signal);
+      yield* until(watched, isOver, () => `${what} to end`);
+    }
+
+    const { basedOn, source, cause } = release().spec ?? {};
+    if (!basedOn && !source?.image) {
+      yield step(`Building ${name}`);
+      yield* jobOutput(appNames.buildJob(name), 'the build', () => !isBeingBuilt(release()));
+    }
+    yield* until(
+      watched,
+      () => phaseOf(release()) !== 'Built' || !isUnderWay(release()),
+      () => 'an earlier release',
+    );
+
+    const stepJob = appNames.releaseJob(name);
+    const isPrepared = (): boolean => !isUnderWay(release()) || Boolean(release().status?.prepared);
+    const hasStep = cause !== 'rollback' && Object.hasOwn(release().status?.build?.processes ?? {}, RELEASE_STEP);
+    if (hasStep && (!isPrepared() || watched.podsOf(kinds.Job, stepJob).length > 0)) {
+      yield step('Running the release step');
+      yield* jobOutput(stepJob, 'the release step', isPrepared);
+    }
+
+    if (isUnderWay(release())) {
+      yield step(`Starting ${name}`);
+      const { tails, look } = gatherTails(platform, app, watched, signal);
+      const isSettled = (): boolean => {
+        look();
+        return !isUnderWay(release());
+      };
+      const web = (): PodRecord | undefined =>
+        watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, WEB))[0];
+      yield* until(watched, isSettled, () => `its processes to get ready${whyWaiting(web())}`);
+      for (const [process, tail] of phaseOf(release()) === 'Failed' ? await tails() : []) {
+        if (tail.length > 0)
+          yield* [step(`The last output of ${process}`), Buffer.from(`${tail.toString().trimEnd()}\n`)];
+      }
+    }
+    yield* verdictOn(platform, app, release());
+    yield release();
+  } finally {
+    scope.abort();
+  }
+}

@@ -1,0 +1,34 @@
+import { create } from '@bufbuild/protobuf';
+import type { App } from '../../../../gen/berth/v1/app_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
+import { computePlan } from '../../../../libs/model/tenants/plans.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import { readPlans } from '../../resources/tenancy/plan-checks.ts';
+import { checkQuota } from '../../resources/tenancy/quotas.ts';
+import { imageRefusal } from '../../resources/tenancy/tenant-rules.ts';
+
+// What admission would check, for the pods of an app that no apply asks for.
+
+/** Undefined unless the app is a tenant's. */
+async function termsOf(store: Store, app: App) {
+  const namespace = await store.getObject(kinds.Namespace, metaOf(app).namespace);
+  return namespace && ownerOf(namespace) !== '' ? { namespace, plans: await readPlans(store) } : undefined;
+}
+
+export async function checkImageAllowed(store: Store, app: App, image: string): Promise<void> {
+  const terms = await termsOf(store, app);
+  const refusal = terms && imageRefusal(computePlan(terms.plans, terms.namespace).plan, image);
+  if (refusal) throw new BerthError('InvalidArgument', refusal);
+}
+
+export async function checkRoomForOneOff(store: Store, app: App): Promise<void> {
+  const terms = await termsOf(store, app);
+  if (terms === undefined) return;
+  const containers = [{ resources: app.status?.allocation?.resources }];
+  const standIn = create(kinds.Job.schema, { spec: { template: { spec: { containers } } } });
+  const [refusal] = (await checkQuota(store, terms, [standIn])).refusals;
+  if (refusal) throw new BerthError('ResourceExhausted', `a one-off command ${refusal.message}`);
+}

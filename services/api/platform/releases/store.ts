@@ -1,0 +1,59 @@
+import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
+import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { appNames } from '../../../../libs/model/apps/names.ts';
+import {
+  isOwnedBy,
+  keyBeside,
+  numberOf,
+  planRelease,
+  type ReleaseFacts,
+} from '../../../../libs/model/apps/releases.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { listAll } from '../../../../libs/model/resources/list-all.ts';
+import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import { retryConflicts } from '../../resources/conflicts.ts';
+
+/** An app and its config, as just read. */
+export interface Fresh {
+  readonly app: App;
+  readonly config: Secret | undefined;
+}
+
+/** Commits what `plan` makes of the app, planning again if another writer got in between. */
+export async function change<Planned extends { readonly transaction: Transaction }>(
+  store: Store,
+  known: App,
+  plan: (fresh: Fresh) => Planned | Promise<Planned>,
+): Promise<Planned & { revision: bigint }> {
+  const { name, uid } = metaOf(known);
+  return retryConflicts(async () => {
+    const [app, config] = await Promise.all([
+      store.getObject(kinds.App, keyOf(metaOf(known))),
+      store.getObject(kinds.Secret, keyBeside(known, appNames.config(name))),
+    ]);
+    if (app?.metadata?.uid !== uid) throw new BerthError('NotFound', `the app ${name} has been deleted`);
+    const planned = await plan({ app, config });
+    return { ...planned, revision: planned.transaction.length > 0 ? await store.write(planned.transaction) : 0n };
+  });
+}
+
+/** Resolves to its number. */
+export async function createRelease(store: Store, app: App, facts: ReleaseFacts): Promise<number> {
+  return (await change(store, app, (fresh) => planRelease({ ...fresh, facts }))).number;
+}
+
+export async function requireRelease(store: Store, app: App, number: number): Promise<Release> {
+  const { name } = metaOf(app);
+  const release = await store.getObject(kinds.Release, keyBeside(app, appNames.release(name, number)));
+  if (release && isOwnedBy(release, app)) return release;
+  throw new BerthError('NotFound', `${name} has no release v${number}`);
+}
+
+/** Newest first. */
+export async function releasesOf(store: Store, app: App): Promise<Release[]> {
+  const named = await listAll(store, kinds.Release, `${keyOf(metaOf(app))}-v`);
+  return named.filter((release) => isOwnedBy(release, app)).sort((a, b) => numberOf(b) - numberOf(a));
+}

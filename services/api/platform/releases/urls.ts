@@ -1,0 +1,27 @@
+import type { App } from '../../../../gen/berth/v1/app_pb.ts';
+import { homeFiles, readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { appNames } from '../../../../libs/model/apps/names.ts';
+import { keyBeside } from '../../../../libs/model/apps/releases.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Platform } from '../platform.ts';
+
+const USUAL_PORTS = { http: 7401, https: 7443 };
+const IMPLIED_PORTS = { http: 80, https: 443 };
+
+async function portIn(file: string): Promise<number | undefined> {
+  const text = (await readIfPresent(file))?.toString();
+  return text === undefined ? undefined : Number(text.split(':').at(-1));
+}
+
+/** Each host name over HTTP, and then, if the app has a certificate, each over HTTPS. */
+export async function urlsOf({ home, settings, store }: Platform, app: App): Promise<string[]> {
+  const { data } = (await store.getObject(kinds.Secret, keyBeside(app, appNames.tls(metaOf(app).name)))) ?? {};
+  const http = settings.appPort ?? (await portIn(homeFiles.httpAddress(home))) ?? USUAL_PORTS.http;
+  const https = settings.appHttpsPort ?? (await portIn(homeFiles.httpsPort(home))) ?? USUAL_PORTS.https;
+  const on = (scheme: 'http' | 'https', port: number): string[] =>
+    (app.status?.hosts ?? []).map((host) => `${scheme}://${host}${port === IMPLIED_PORTS[scheme] ? '' : `:${port}`}/`);
+  // A router that picks a free port has none until it serves HTTPS.
+  const isSecured = data?.['tls.crt']?.length && data['tls.key']?.length && https !== 0;
+  return [...on('http', http), ...(isSecured ? on('https', https) : [])];
+}

@@ -1,0 +1,146 @@
+// Each server has its own copy of an app's repository, and the store says what its refs are. A server merges three
+// states: its own refs, the store's, and those that it last agreed with. Commits go straight from server to server.
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { create, equals } from '@bufbuild/protobuf';
+import { type SharedRefs, SharedRefsSchema } from '../../../../gen/berth/internal/v1/apps_pb.ts';
+import type { App } from '../../../../gen/berth/v1/app_pb.ts';
+import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
+import { homeFiles, readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { appPath } from '../../../../libs/model/apps/names.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { exclusively, folderOf, openRepository, type Repository } from '../git/repository.ts';
+import { collectGarbage } from '../git/shallow.ts';
+import type { Platform } from '../platform.ts';
+import { releasesOf } from '../releases/store.ts';
+import { onEnoughPeers, PEER_PATH, PEER_SILENCE_MAX_MS } from './peers.ts';
+import { readRefRecord, writeRefRecord } from './ref-records.ts';
+
+type Refs = Record<string, string>;
+
+const AGREED_FILE = 'berth-agreed';
+
+const pathOf = (app: App): string => appPath(metaOf(app).namespace, metaOf(app).name);
+
+async function readAgreed(folder: string): Promise<SharedRefs | undefined> {
+  const bytes = await readIfPresent(join(folder, AGREED_FILE));
+  return bytes && fromBinary(SharedRefsSchema, bytes);
+}
+
+async function refsIn(repository: Repository): Promise<Refs> {
+  const lines = await repository.lines(['for-each-ref', '--format=%(refname) %(objectname)']);
+  return Object.fromEntries(lines.map((line) => line.split(' ')));
+}
+
+/** Fetches these objects, with their history, from whichever peers have them. Resolves to those that none has. */
+async function fetchObjects({ peers, home, log }: Platform, app: App, repository: Repository, ids: readonly string[]) {
+  const lacking = async (wanted: readonly string[]): Promise<string[]> =>
+    wanted.length === 0 || (await repository.isWhole(wanted)) ? [] : [...wanted];
+  const config = [
+    ['http.extraHeader', `Authorization: Bearer ${peers.token}`],
+    ['http.sslCAInfo', homeFiles.authority(home)],
+    ['http.proxy', ''],
+    ['http.followRedirects', 'false'],
+    ['http.lowSpeedLimit', '1'],
+    ['http.lowSpeedTime', String(PEER_SILENCE_MAX_MS / 1000)],
+  ] as const;
+  let missing = await lacking(ids);
+  for (const peer of missing.length > 0 ? await peers.list() : []) {
+    if (missing.length === 0 || !(await peer.isUp())) continue;
+    const fetch = ['fetch', '--quiet', '--no-tags', '--no-write-fetch-head', '--update-shallow'];
+    try {
+      const url = peer.url + PEER_PATH + pathOf(app);
+      // Git refuses a whole fetch that names one object which the peer lacks.
+      const offered = (await repository.lines(['ls-remote', '--refs', url], { config })).map(
+        (line) => line.split('\t')[0],
+      );
+      const wanted = missing.filter((id) => offered.includes(id));
+      if (wanted.length > 0) await repository.git([...fetch, '--stdin', url], { config, input: wanted });
+      missing = await lacking(missing.filter((id) => !wanted.includes(id)));
+    } catch (err) {
+      log.warn({ err, peer: peer.name }, "cannot fetch an app's commits");
+    }
+  }
+  return new Set(missing);
+}
+
+/** For a ref that two servers have moved: the commit of the later release, else whichever is not behind the other. */
+async function choose({ store }: Platform, app: App, repository: Repository, ours?: string, theirs?: string) {
+  if (ours === undefined || theirs === undefined) return ours ?? theirs;
+  const commits = (await releasesOf(store, app))
+    .filter(({ spec }) => !spec?.basedOn)
+    .map(({ spec }) => spec?.source?.commit);
+  const [latest, earlier] = new Set(commits.filter((commit) => commit === ours || commit === theirs));
+  if (earlier) return latest;
+  return (await repository.succeeds(['merge-base', '--is-ancestor', ours, theirs])) ? theirs : ours;
+}
+
+/** False if another server changed the record meanwhile. */
+async function merge(platform: Platform, app: App, repository: Repository): Promise<boolean> {
+  const { record, revision } = await readRefRecord(platform.store, app);
+  const [ours, agreed] = await Promise.all([refsIn(repository), readAgreed(repository.folder)]);
+  const theirs = record?.refs ?? {};
+  const base = (record && agreed?.id === record.id && agreed.refs) || {};
+  const news = Object.keys(theirs).flatMap(
+    (ref) => (theirs[ref] !== ours[ref] && theirs[ref] !== base[ref] && theirs[ref]) || [],
+  );
+  const missing = await fetchObjects(platform, app, repository, [...new Set(news)]);
+
+  const merged = create(SharedRefsSchema, { appUid: metaOf(app).uid, id: record?.id ?? randomUUID() });
+  const held: Refs = {};
+  const [deletions, updates]: [string[], string[]] = [[], []];
+  for (const ref of new Set([ours, theirs].flatMap(Object.keys))) {
+    let id = ours[ref] === base[ref] || ours[ref] === theirs[ref] ? theirs[ref] : ours[ref];
+    if (id !== theirs[ref] && theirs[ref] !== base[ref]) id = await choose(platform, app, repository, id, theirs[ref]);
+    if (id) merged.refs[ref] = id;
+    // A ref whose commits no peer has now stays as it is here, and is tried again.
+    const here = id && missing.has(id) ? ours[ref] : id;
+    if (here) held[ref] = here;
+    if (here !== ours[ref])
+      (here ? updates : deletions).push(
+        here ? `update ${ref} ${here} ${ours[ref] ?? ''}` : `delete ${ref} ${ours[ref]}`,
+      );
+  }
+
+  const isRecorded = record ? equals(SharedRefsSchema, record, merged) : Object.keys(merged.refs).length === 0;
+  if (!isRecorded && !(await writeRefRecord(platform.store, app, merged, revision))) return false;
+  // Apart, since git cannot replace the branch "a" by "a/b" in one step.
+  for (const input of [deletions, updates])
+    if (input.length > 0) await repository.git(['update-ref', '--stdin'], { input });
+  const next = { ...merged, refs: held };
+  if (!agreed || !equals(SharedRefsSchema, agreed, next)) {
+    await writePrivateFile(join(repository.folder, AGREED_FILE), toBinary(SharedRefsSchema, next));
+  }
+  return true;
+}
+
+/** Records what was pushed to this server, and takes over what was pushed to the others. */
+export async function syncRefs(platform: Platform, app: App, repository: Repository): Promise<void> {
+  if (platform.peers.areImpossible) return;
+  await exclusively(repository, async () => {
+    for (let isMerged = false; !isMerged; ) isMerged = await merge(platform, app, repository);
+  });
+}
+
+/** Resolves once enough other servers have what was just pushed. */
+export async function shareRefs(platform: Platform, app: App, repository: Repository): Promise<void> {
+  await syncRefs(platform, app, repository);
+  await onEnoughPeers(await platform.peers.list(), (peer) => peer.put(`${pathOf(app)}/refs`));
+}
+
+/** Runs git only if there is something to do. Resolves to whether this server then has all that is recorded. */
+export async function catchUpRepository(platform: Platform, app: App): Promise<boolean> {
+  const folder = folderOf(platform, app);
+  const { record } = await readRefRecord(platform.store, app);
+  const agreed = await readAgreed(folder);
+  const isKnownEmpty = !existsSync(folder) || (agreed && Object.keys(agreed.refs).length === 0);
+  if (record ? agreed && equals(SharedRefsSchema, agreed, record) : isKnownEmpty) return true;
+  const repository = await openRepository(platform, app);
+  await syncRefs(platform, app, repository);
+  void collectGarbage(repository);
+  const [held, latest] = await Promise.all([readAgreed(folder), readRefRecord(platform.store, app)]);
+  return Object.entries(record?.refs ?? {}).every(
+    ([ref, id]) => held?.refs[ref] === id || latest.record?.refs[ref] !== id,
+  );
+}

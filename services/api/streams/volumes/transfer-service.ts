@@ -1,0 +1,82 @@
+import {
+  type PullRequest,
+  TransferService,
+  DiskTask_Work as Work,
+} from '../../../../gen/berth/internal/v1/transfer_pb.ts';
+import type { PersistentVolume, TransferEndpoint } from '../../../../gen/berth/v1/volume_pb.ts';
+import { BerthError, invalid } from '../../../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { findCopy } from '../../../../libs/model/volumes/copies.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import { requireRole } from '../../auth/credentials.ts';
+import type { Api } from '../../context.ts';
+import { splitFirst } from '../split-first.ts';
+import type { Input, Switchboard } from '../stream-broker.ts';
+
+interface End {
+  readonly node: string;
+  readonly endpoint?: TransferEndpoint;
+}
+
+interface Transfer {
+  readonly sourceUid: string;
+  readonly source: End;
+  readonly destination: End;
+}
+
+/** A node may read another's data only while the store says that it is to be filled from there. */
+function transferOf({ metadata, spec, status }: PersistentVolume): Transfer | undefined {
+  const primary = { node: spec?.allocation?.node ?? '' };
+  const incoming = findCopy(spec, 'Incoming')?.allocation;
+  if (incoming) return { sourceUid: metadata?.uid ?? '', source: primary, destination: incoming };
+  if (!spec?.origin || status?.provisioned) return undefined;
+  return { sourceUid: spec.origin.snapshot?.uid ?? '', source: spec.origin, destination: primary };
+}
+
+async function findTransfer(
+  store: Store,
+  name: string,
+  caller: string,
+  ends: ('source' | 'destination')[],
+): Promise<Transfer> {
+  const volume = await store.getObject(kinds.PersistentVolume, name);
+  const transfer = volume && transferOf(volume);
+  if (!transfer || !ends.some((end) => transfer[end].node === caller)) {
+    throw new BerthError('PermissionDenied', `${caller} has no part in a transfer of that volume`);
+  }
+  const withEndpoint = async ({ node }: End): Promise<End> => ({
+    node,
+    endpoint: (await store.getObject(kinds.NodeLocalStorage, node))?.status?.transfer,
+  });
+  const [source, destination] = await Promise.all([withEndpoint(transfer.source), withEndpoint(transfer.destination)]);
+  if (!source.endpoint !== !destination.endpoint) {
+    const { node } = source.endpoint ? destination : source;
+    throw new BerthError(
+      'Unimplemented',
+      `the agent on ${node} is too old to copy volumes with a newer one; upgrade it`,
+    );
+  }
+  return { ...transfer, source, destination };
+}
+
+async function* dataIn(requests: AsyncIterable<PullRequest>): AsyncIterable<Input> {
+  for await (const { event } of requests) if (event.case === 'data') yield { case: 'stdin', value: event.value };
+}
+
+/** Tells two agents each other's keys and addresses, and relays between those that cannot reach each other. */
+export function serveTransfers({ server, gates, store }: Api, switchboard: Switchboard): void {
+  server.add(TransferService, gates.adminsAndNodes, {
+    describeTransfer: ({ volume }, { caller }) =>
+      findTransfer(store, volume, requireRole(caller, 'node').subject, ['source', 'destination']),
+    async *pull(requests, { caller, signal }) {
+      const { subject } = requireRole(caller, 'node');
+      const [first, rest] = await splitFirst(requests);
+      if (first?.event.case !== 'volume') return invalid('the first message must be "volume"');
+      const { source, sourceUid: uid } = await findTransfer(store, first.event.value, subject, ['destination']);
+      const task = { work: { case: 'disk' as const, value: { uid, work: Work.PULL } } };
+      for await (const output of switchboard.call({ node: source.node, task, input: dataIn(rest), signal })) {
+        if (output.case === 'stdout') yield { data: output.value };
+      }
+    },
+  });
+}

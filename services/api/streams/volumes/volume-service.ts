@@ -1,0 +1,67 @@
+import { DiskTask_Work as Work } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
+import {
+  type ExportVolumeRequest,
+  type ImportVolumeRequest,
+  VolumeService,
+} from '../../../../gen/berth/v1/volume_service_pb.ts';
+import { invalid, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import type { Api } from '../../context.ts';
+import { splitFirst } from '../split-first.ts';
+import type { Call, Input, Switchboard } from '../stream-broker.ts';
+import { findClaim, findObject } from './find.ts';
+import { replaceVolume } from './replace.ts';
+
+type Target = Pick<Call, 'node' | 'task'>;
+
+function target(node: string | undefined, uid: string | undefined, work: Work): Target {
+  return { node: node ?? '', task: { work: { case: 'disk', value: { uid, work } } } };
+}
+
+async function exported(store: Store, { namespace, source }: ExportVolumeRequest): Promise<Target> {
+  if (source.case === undefined) invalid('name a claim or a snapshot');
+  if (source.case === 'claim') {
+    const { volume } = await findClaim(store, { namespace, name: source.value });
+    const { allocation, origin } = volume.spec ?? {};
+    return target(allocation?.node, origin?.readOnly ? origin.snapshot?.uid : metaOf(volume).uid, Work.EXPORT);
+  }
+  const { metadata, status } = await findObject(store, kinds.VolumeSnapshot, { namespace, name: source.value });
+  if (!status?.readyToUse) refuse(`snapshot ${source.value} is not ready`);
+  return target(status.allocation?.node, metadata?.uid, Work.EXPORT);
+}
+
+async function* dataIn(requests: AsyncIterable<ImportVolumeRequest>): AsyncIterable<Input> {
+  for await (const { event } of requests) {
+    if (event.case === 'end') return;
+    yield {
+      case: 'stdin',
+      value: event.case === 'data' ? event.value : invalid('after "target", send "data" or "end"'),
+    };
+  }
+  invalid('the import ended without "end", so it was dropped');
+}
+
+/** Relays volumes' data to and from clients. None of it is kept here. */
+export function serveVolumeData({ server, gates, store }: Api, switchboard: Switchboard): void {
+  server.add(VolumeService, gates.admins, {
+    async *exportVolume(request, { signal }) {
+      for await (const output of switchboard.call({ ...(await exported(store, request)), signal })) {
+        if (output.case === 'stdout') yield { data: output.value };
+      }
+    },
+    async *importVolume(requests, { signal }) {
+      const [first, rest] = await splitFirst(requests);
+      if (first?.event.case !== 'target') return invalid('the first message must be "target"');
+      const { namespace, claim: name } = first.event.value;
+      const { metadata, spec } = (await findClaim(store, { namespace, name })).volume;
+      if (spec?.origin?.readOnly) refuse(`claim ${name} is a snapshot, which cannot be written`);
+      const destination = target(spec?.allocation?.node, metadata?.uid, Work.IMPORT);
+      for await (const output of switchboard.call({ ...destination, input: dataIn(rest), signal })) {
+        if (output.case === 'exitCode') yield {};
+      }
+    },
+    replaceVolume: async (request) => ({ retainedVolume: await replaceVolume(store, request) }),
+  });
+}
