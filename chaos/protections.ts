@@ -76,7 +76,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     patches: [
       ...NO_FENCES,
       NO_ROOM_RECHECK,
-      { file: 'services/pod-source/binding/bind-review.js', find: "pod.node !== ''", put: 'false' },
+      { file: 'services/pod-source/binding/bind-check.js', find: "pod.node !== ''", put: 'false' },
       {
         file: 'libs/model/pods/pod-operations.js',
         find: 'bindingKey(keyOf(pod)), ifRevision: 0n',

@@ -34,7 +34,7 @@ import { commitDecisions } from './binding/bind-requests.ts';
 import { followOccupants } from './binding/disk-capacity.ts';
 import { indexGangs } from './binding/gangs.ts';
 import type { Fleet } from './binding/node-capacity.ts';
-import { startLaunchWatch } from './node-sync/launch-watch.ts';
+import { startLaunchWatch } from './node-sync/launch-watchdog.ts';
 import { createMirrors } from './node-sync/mirror-pods.ts';
 import { type Snapshots, startSnapshots } from './node-sync/pod-snapshots.ts';
 import { startStatusReports } from './node-sync/status-reports.ts';

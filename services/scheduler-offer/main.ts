@@ -13,11 +13,11 @@ import {
   servicesOnly,
 } from '../../libs/transport/service/service.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
-import { serveQuestions } from './queries/cluster-service.ts';
-import { type Attached, placeInAttached } from './scheduling/attached.ts';
+import { serveQuestions } from './queries/handlers.ts';
+import { type Attached, placeInAttached } from './scheduling/attached-clusters.ts';
 import { createCourier } from './scheduling/bind-client.ts';
+import { type Leadership, startPlacing } from './scheduling/cluster-scheduler.ts';
 import { createOfferPool } from './scheduling/offer-pool.ts';
-import { type Leadership, startPlacing } from './scheduling/placing.ts';
 import { createSources } from './scheduling/sources.ts';
 import type { settings } from './settings.ts';
 

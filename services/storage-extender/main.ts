@@ -23,8 +23,8 @@ import {
   servicesOnly,
 } from '../../libs/transport/service/service.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
-import { bindClaim } from './bind-claim.ts';
-import { chooseDestinations } from './destinations.ts';
+import { bindClaim } from './claims/bind-claim.ts';
+import { chooseDestinations } from './moves/destinations.ts';
 import { reportPools } from './pool-metrics.ts';
 import { createReservations, type Reservations } from './reservations.ts';
 import type { settings } from './settings.ts';

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { NodeLocalStorageSchema } from '../../gen/berth/v1/volume_pb.ts';
 import { inventoryOf } from '../../libs/decisions/placement/disks/inventory.ts';
-import { noticesOf } from '../../services/pod-source/node-sync/status-notices.ts';
+import { noticesOf } from '../../services/pod-source/node-sync/status-events.ts';
 import { podRecord } from '../../services/pod-source/pods.fixture.ts';
 import { withoutHanging } from './damage.ts';
 

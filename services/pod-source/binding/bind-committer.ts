@@ -7,7 +7,7 @@ import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { checkFence, TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
 import type { PodWriter } from '../origins/store/pod-writer.ts';
-import { type Admitted, type Decision, type Review, reviewBinds, writesIn } from './bind-review.ts';
+import { type Admitted, type Decision, type Review, reviewBinds, writesIn } from './bind-check.ts';
 import { reviewDiskChanges } from './disk-changes.ts';
 import { createRoom, type Fleet } from './node-capacity.ts';
 

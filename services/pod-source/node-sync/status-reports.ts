@@ -15,7 +15,7 @@ import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
 import { keepDialable } from './dialable-status.ts';
 import type { Mirrors } from './mirror-pods.ts';
 import type { Snapshots } from './pod-snapshots.ts';
-import { noticesOf } from './status-notices.ts';
+import { noticesOf } from './status-events.ts';
 import type { StoreDataReports } from './volume-reports.ts';
 
 /** Reports past these are dropped unanswered, and their senders try again. An agent sends one at a time. */

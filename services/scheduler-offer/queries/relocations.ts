@@ -9,7 +9,7 @@ import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/place
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
 import { firstNodeFor, type Relocation, whileRelocated } from '../../../libs/decisions/placement/relocation.ts';
-import type { Leadership } from '../scheduling/placing.ts';
+import type { Leadership } from '../scheduling/cluster-scheduler.ts';
 import { inSlices } from './forecast.ts';
 
 /** Without those that have gone since the caller saw them. */

@@ -5,7 +5,7 @@ import { explainWait } from '../../../libs/decisions/placement/explanation.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
-import type { Leadership } from '../scheduling/placing.ts';
+import type { Leadership } from '../scheduling/cluster-scheduler.ts';
 
 /** An attached cluster is changed with its own tools. */
 function forKubectl(advice: string): string {

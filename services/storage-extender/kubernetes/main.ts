@@ -6,7 +6,7 @@ import { inClusterContext, readKubeconfig } from '../../../libs/client/kubernete
 import { createKubeLeases } from '../../../libs/client/kubernetes/lease.ts';
 import { createManager } from '../../../libs/transport/manager/manager.ts';
 import type { RunningService, ServiceContext } from '../../../libs/transport/service/service.ts';
-import { type Books, openBooks } from './books.ts';
+import { type Books, openBooks } from './disk-cache.ts';
 import { listen } from './listener.ts';
 import { withdrawVoidPromises } from './provisioning.ts';
 import { createRoutes } from './routes.ts';

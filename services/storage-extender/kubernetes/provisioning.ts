@@ -8,8 +8,8 @@ import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import type { Books } from './books.ts';
-import { describeMisfit } from './judge.ts';
+import type { Books } from './disk-cache.ts';
+import { describeMisfit } from './node-filter.ts';
 
 /** The driver gives up after 10 s. */
 const PATIENCE_MS = 2_000;

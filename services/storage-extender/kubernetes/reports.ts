@@ -4,7 +4,7 @@ import { unitOf } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { freeIn } from '../../../libs/decisions/placement/disks/space.ts';
 import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import type { Books } from './books.ts';
+import type { Books } from './disk-cache.ts';
 
 function describeNode({ ledger }: Books, node: string): object {
   const { spdk, pools } = ledger.spaceOn(node);

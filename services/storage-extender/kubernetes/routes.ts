@@ -4,10 +4,10 @@ import { settlesWithin } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
-import type { Books } from './books.ts';
-import { filter, preempt, prioritize } from './protocol.ts';
+import type { Books } from './disk-cache.ts';
 import { provision } from './provisioning.ts';
 import { describeLedger, formatMetrics } from './reports.ts';
+import { filter, preempt, prioritize } from './scheduler-verbs.ts';
 
 /** Without nodeCacheCapable, kube-scheduler sends every node whole. */
 const BODY_MAX_BYTES = 256 * 1024 * 1024;

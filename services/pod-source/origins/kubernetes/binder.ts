@@ -11,9 +11,9 @@ import { demandOf, parseAmounts } from '../../../../libs/model/pods/demand.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { askForVolume, type ClaimPlan, planClaims, untilBound } from './claim-binding.ts';
-import type { Notices } from './notices.ts';
-import { isWaiting, type Mirrored, type PodMirror } from './pod-mirror.ts';
-import type { VolumeBook } from './volume-book.ts';
+import type { Notices } from './decision-reporter.ts';
+import { isWaiting, type Mirrored, type PodMirror } from './pod-publisher.ts';
+import type { VolumeBook } from './volume-resolver.ts';
 import type { Watchers } from './watchers.ts';
 
 const WRITES_AT_ONCE = 32;

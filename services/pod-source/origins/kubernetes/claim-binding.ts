@@ -11,7 +11,7 @@ import { matchesNodeTerm } from '../../../../libs/decisions/placement/eligibilit
 import { attributesOf } from '../../../../libs/decisions/placement/node.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
-import { isBound, type Reach, reachOf, type WaitingClaim } from './volume-book.ts';
+import { isBound, type Reach, reachOf, type WaitingClaim } from './volume-resolver.ts';
 import type { Watchers } from './watchers.ts';
 
 /** As long as kube-scheduler waits. */

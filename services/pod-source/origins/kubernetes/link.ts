@@ -19,14 +19,14 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { takeDecisions } from './bind-requests.ts';
 import { createBinder } from './binder.ts';
-import { takeDecisions } from './decisions.ts';
+import { startNotices } from './decision-reporter.ts';
 import { createFeeds } from './feeds.ts';
-import { startNotices } from './notices.ts';
-import { mirrorObjects } from './object-mirror.ts';
-import { startObserving } from './observing.ts';
-import { startPodMirror } from './pod-mirror.ts';
-import { createVolumeBook } from './volume-book.ts';
+import { mirrorObjects } from './object-publisher.ts';
+import { startObserving } from './observe-mode.ts';
+import { startPodMirror } from './pod-publisher.ts';
+import { createVolumeBook } from './volume-resolver.ts';
 import { createWatchers } from './watchers.ts';
 
 interface LinkHealth {

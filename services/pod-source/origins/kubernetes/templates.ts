@@ -7,7 +7,7 @@ import { templateKey } from '../../../../libs/model/pods/pod-record.ts';
 import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Change } from './feeds.ts';
 import { addAmounts, CONSTRAINTS_ANNOTATION, parseConstraints } from './read-pod.ts';
-import type { VolumeNeeds } from './volume-book.ts';
+import type { VolumeNeeds } from './volume-resolver.ts';
 
 export interface Template {
   readonly name: string;

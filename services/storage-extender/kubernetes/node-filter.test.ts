@@ -9,7 +9,7 @@ import { toMessage } from '../../../libs/client/kubernetes/objects.ts';
 import { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { claim, inventory, OPEN_LOCAL, storageClass, using } from '../../../test/support/kubernetes-objects.ts';
 import { createHolds } from './holds.ts';
-import { filterNodes } from './judge.ts';
+import { filterNodes } from './node-filter.ts';
 
 function setUp(lifetimeMs) {
   const ledger = new DiskLedger({ leavesForeign: true });

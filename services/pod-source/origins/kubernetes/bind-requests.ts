@@ -6,9 +6,9 @@ import { subjects } from '../../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../../libs/transport/manager/term.ts';
 import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Binder } from './binder.ts';
+import type { Notices } from './decision-reporter.ts';
 import type { Feeds } from './feeds.ts';
-import type { Notices } from './notices.ts';
-import type { PodMirror } from './pod-mirror.ts';
+import type { PodMirror } from './pod-publisher.ts';
 
 interface Options {
   readonly bus: Bus;

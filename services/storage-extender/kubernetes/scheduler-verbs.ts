@@ -3,8 +3,8 @@ import { diskUserOf } from '../../../libs/client/kubernetes/local-disks.ts';
 import type { KubeObject, KubePod } from '../../../libs/client/kubernetes/objects.ts';
 import type { DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
 import { PROVISIONERS } from '../../../libs/model/volumes/classes.ts';
-import type { Books } from './books.ts';
-import { filterNodes, scoreNodes, type Verdicts } from './judge.ts';
+import type { Books } from './disk-cache.ts';
+import { filterNodes, scoreNodes, type Verdicts } from './node-filter.ts';
 
 /** Well under kube-scheduler's timeout of 5 s. It places nothing else meanwhile. */
 const PATIENCE_MS = 1_500;

@@ -10,7 +10,7 @@ import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
 import type { Courier } from './bind-client.ts';
-import type { Intake } from './intake.ts';
+import type { Intake } from './state-sync.ts';
 
 /** Most waits end in a moment, as when a node's first offer or the rest of a gang is on its way. */
 const PATIENCE_MS = 50;

@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { podRecord } from '../pods.fixture.ts';
-import { noticesOf } from './status-notices.ts';
+import { noticesOf } from './status-events.ts';
 
 test("a failed pod's event names the container that failed, and how", () => {
   const containerStatuses = [

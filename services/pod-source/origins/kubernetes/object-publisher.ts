@@ -4,7 +4,7 @@ import type { Watcher } from '../../../../libs/client/kubernetes/watcher.ts';
 import { type AnyObject, type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Feeds } from './feeds.ts';
-import type { VolumeBook } from './volume-book.ts';
+import type { VolumeBook } from './volume-resolver.ts';
 import type { Watchers } from './watchers.ts';
 
 /** Annotations may hold anything, such as a whole applied manifest, so only those that placement reads go on the bus. */

@@ -1,18 +1,18 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
-import type { ChooseDestinationsRequest, VolumeGroup } from '../../gen/berth/internal/v1/disks_pb.ts';
-import type { DestinationSchema, ForecastService } from '../../gen/berth/internal/v1/forecast_pb.ts';
-import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
-import { nodesOf } from '../../libs/decisions/placement/disks/catalogue.ts';
-import { shapeOfCopy } from '../../libs/decisions/placement/disks/copy-request.ts';
-import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/decisions/placement/disks/ledger.ts';
-import { requestFor } from '../../libs/decisions/placement/disks/request.ts';
-import { fitDisks } from '../../libs/decisions/placement/disks/search.ts';
-import { freeIn, spaceOn } from '../../libs/decisions/placement/disks/space.ts';
-import { explainMisfit } from '../../libs/decisions/placement/disks/wording.ts';
-import { getOrAdd } from '../../libs/model/resources/label-index.ts';
-import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
-import { isSimulated } from '../../libs/model/resources/simulated.ts';
-import type { Client } from '../../libs/transport/rpc/client.ts';
+import type { ChooseDestinationsRequest, VolumeGroup } from '../../../gen/berth/internal/v1/disks_pb.ts';
+import type { DestinationSchema, ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
+import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import { nodesOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
+import { type DiskLedger, type Reservation, reservationsFor } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { requestFor } from '../../../libs/decisions/placement/disks/request.ts';
+import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
+import { explainMisfit } from '../../../libs/decisions/placement/disks/wording.ts';
+import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
+import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { isSimulated } from '../../../libs/model/resources/simulated.ts';
+import type { Client } from '../../../libs/transport/rpc/client.ts';
 
 const REASONS_SHOWN = 3;
 

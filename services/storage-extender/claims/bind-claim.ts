@@ -1,13 +1,13 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
-import type { BindClaimRequest, BindClaimResponseSchema } from '../../gen/berth/internal/v1/disks_pb.ts';
-import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import type { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
-import { userOfClaim } from '../../libs/decisions/placement/disks/request.ts';
-import { rawScore, scoreDisks } from '../../libs/decisions/placement/disks/score.ts';
-import { fitDisks } from '../../libs/decisions/placement/disks/search.ts';
-import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
-import type { Allocate } from '../../libs/model/volumes/allocator.ts';
+import type { BindClaimRequest, BindClaimResponseSchema } from '../../../gen/berth/internal/v1/disks_pb.ts';
+import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
+import { rawScore, scoreDisks } from '../../../libs/decisions/placement/disks/score.ts';
+import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { Allocate } from '../../../libs/model/volumes/allocator.ts';
 
 const POLICY = { strategy: 'spread', antiAffinity: {} } as const;
 

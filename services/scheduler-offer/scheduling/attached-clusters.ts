@@ -14,8 +14,8 @@ import type { ClusterClient, ClusterClients } from '../../../libs/transport/mana
 import { openTerm, type Term } from '../../../libs/transport/manager/term.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import { type Courier, createCourier } from './bind-client.ts';
+import { type Leadership, type PlacingOptions, startPlacing } from './cluster-scheduler.ts';
 import type { OfferPool } from './offer-pool.ts';
-import { type Leadership, type PlacingOptions, startPlacing } from './placing.ts';
 import { createSources } from './sources.ts';
 
 export interface Attached extends ClusterClient {

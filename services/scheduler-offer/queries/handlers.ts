@@ -4,7 +4,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { unwrap } from '../../../libs/model/resources/kinds.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import type { TermSlot } from '../../../libs/transport/service/service.ts';
-import type { Leadership } from '../scheduling/placing.ts';
+import type { Leadership } from '../scheduling/cluster-scheduler.ts';
 import { forecast } from './forecast.ts';
 import { listOffers } from './list-offers.ts';
 import { findNode, forecastDrain } from './relocations.ts';

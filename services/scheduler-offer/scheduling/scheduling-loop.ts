@@ -6,8 +6,8 @@ import type { Decision, Scheduler } from '../../../libs/decisions/placement/sche
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Courier } from './bind-client.ts';
 import type { DiskReserver } from './disk-reserver.ts';
-import type { Intake } from './intake.ts';
-import type { Reporter } from './reporter.ts';
+import type { Intake } from './state-sync.ts';
+import type { Reporter } from './wait-reporter.ts';
 
 /** How long one batch may keep the event loop. */
 const SLICE_MS = 10;

@@ -8,11 +8,11 @@ import { bindingKey, statusKey } from '../../../../libs/model/pods/pod-record.ts
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/label-index.ts';
 import { encode } from '../../../../libs/transport/rpc/wire.ts';
+import type { Notices } from './decision-reporter.ts';
 import type { Change, Feeds } from './feeds.ts';
-import type { Notices } from './notices.ts';
 import { unjudgedFeatureOf } from './read-pod.ts';
 import { createTemplates, type Template } from './templates.ts';
-import { byName, isAvailable, type VolumeBook } from './volume-book.ts';
+import { byName, isAvailable, type VolumeBook } from './volume-resolver.ts';
 import type { Watchers } from './watchers.ts';
 
 const AVOIDANCE_MS = 60_000;

@@ -8,7 +8,7 @@ import { idOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import type { DiskPolicy } from '../../../libs/decisions/placement/disks/score.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { createHolds } from './holds.ts';
-import type { Judge } from './judge.ts';
+import type { Judge } from './node-filter.ts';
 
 /** What a replica that gives verdicts knows of the cluster's disks. */
 export interface Books extends Judge {

@@ -7,11 +7,11 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { settings } from '../settings.ts';
 import type { Courier } from './bind-client.ts';
-import { runDecider } from './decider.ts';
 import { createDiskReserver, type DiskReserver } from './disk-reserver.ts';
-import { type Intake, startIntake } from './intake.ts';
-import { createReporter } from './reporter.ts';
+import { runDecider } from './scheduling-loop.ts';
 import type { Sources } from './sources.ts';
+import { type Intake, startIntake } from './state-sync.ts';
+import { createReporter } from './wait-reporter.ts';
 
 /** What one term's scheduler knows of one cluster. */
 export interface Leadership {

@@ -1,6 +1,6 @@
 import { type KubePod, kubeKey } from '../../../../libs/client/kubernetes/objects.ts';
 import type { Watcher } from '../../../../libs/client/kubernetes/watcher.ts';
-import type { Notices, Report } from './notices.ts';
+import type { Notices, Report } from './decision-reporter.ts';
 
 /** Reports in Berth's own events what would be done, and then what the cluster's scheduler did. */
 export function startObserving(pods: Watcher<KubePod>, report: (report: Report) => void): Notices {
