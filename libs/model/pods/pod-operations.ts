@@ -38,6 +38,12 @@ export function checkBinding(pod: PodRecord): Operation {
   return check({ collection: PODS, key: bindingKey(pod.key), ifRevision: pod.bindingRevision });
 }
 
+/** That the pod's resourceVersion is still the one that was read. The transaction may also write these records. */
+export function checkPodVersion(pod: PodRecord): Transaction {
+  const status = check({ collection: PODS, key: statusKey(pod.key), ifRevision: pod.statusRevision });
+  return [checkPod(pod), checkBinding(pod), status];
+}
+
 /** Only pod-source binds, and a pod is bound once. */
 export function putBinding(pod: ObjectMeta, node: string, time: string): Operation {
   const binding = toBinary(BindingSchema, { $typeName: BindingSchema.typeName, node, podUid: pod.uid, time });

@@ -86,7 +86,27 @@ export function isMirror(pod: PodRecord): boolean {
   return MIRROR_ANNOTATION in pod.metadata.annotations || MIRROR_ANNOTATION in inherited;
 }
 
-/** The one whole Pod that the public API shows. */
+/** A pod's resourceVersion: the last revision that wrote its own record, its binding or its status. */
+export function podRevision({ entry, bindingRevision, statusRevision }: PodRecord): bigint {
+  let latest = entry.revision;
+  if (bindingRevision > latest) latest = bindingRevision;
+  if (statusRevision > latest) latest = statusRevision;
+  return latest;
+}
+
+/** The precondition of an update: nothing about the pod has changed. Commit the write with `checkPodVersion`. */
+export function isAtVersion(pod: PodRecord, resourceVersion: string): boolean {
+  return resourceVersion === String(podRevision(pod));
+}
+
+/** The precondition of an apply: the pod's own record has not changed, though its binding or its status may have. */
+export function isOwnRecordUnchangedSince(pod: PodRecord, resourceVersion: string): boolean {
+  if (!/^[1-9]\d{0,19}$/.test(resourceVersion)) return false;
+  const revision = BigInt(resourceVersion);
+  return pod.entry.revision <= revision && revision <= podRevision(pod);
+}
+
+/** The Pod that the public API shows. */
 export function wholePod(pod: PodRecord): Pod {
   const status = pod.status ?? create(PodStatusSchema, { phase: 'Pending' });
   const conditions = pod.binding
@@ -96,7 +116,7 @@ export function wholePod(pod: PodRecord): Pod {
     $typeName: PodSchema.typeName,
     metadata: {
       ...pod.metadata,
-      resourceVersion: String(pod.entry.revision),
+      resourceVersion: String(podRevision(pod)),
       labels: pod.labels,
       annotations: annotationsOf(pod),
     },

@@ -6,7 +6,7 @@ import type { Pod } from '../../../../gen/berth/v1/pod_pb.ts';
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { admit } from '../../../../libs/decisions/admission/admit.ts';
-import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
+import { isOwnRecordUnchangedSince, MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
 import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
@@ -58,7 +58,10 @@ function checkPrecondition(object: AnyObject, located: Located, found: Found | u
     if (uid === '') return;
     throw new BerthError('Aborted', `${describeLocated(located)} no longer exists`);
   }
-  if (stored.resourceVersion === resourceVersion && (uid === '' || uid === stored.uid)) return;
+  const isUnchanged = found?.pod
+    ? isOwnRecordUnchangedSince(found.pod, resourceVersion)
+    : stored.resourceVersion === resourceVersion;
+  if (isUnchanged && (uid === '' || uid === stored.uid)) return;
   throw new BerthError(
     'Aborted',
     `${describeLocated(located)} has changed since version ${resourceVersion}; get it again`,
