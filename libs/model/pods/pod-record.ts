@@ -73,7 +73,7 @@ export function waitsForNode(pod: PodRecord): boolean {
 }
 
 /** Whether the pod takes up room on a node. One that is being stopped still does. */
-export function holdsRoom(pod: PodRecord): boolean {
+export function holdsCapacity(pod: PodRecord): boolean {
   return pod.node !== '' && !isFinal(pod.status);
 }
 

@@ -2,7 +2,7 @@ import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth
 import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
 import type { Health } from '../../../libs/model/health/health.ts';
 import { healthOf } from '../../../libs/model/health/health-of.ts';
-import { holdsRoom, wholePod } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, wholePod } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type Finding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
@@ -56,7 +56,7 @@ function checkWorkloads(caches: Caches, nowMs: number): Finding[] {
   const { Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler, App, Addon } = kinds;
   const all = allOf(caches, App, Addon, Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler);
   const isTopmost = (object: Pick<AnyObject, 'metadata'>): boolean => controllerOf(metaOf(object)) === undefined;
-  const pods = [...caches.pods.pods.values()].filter((pod) => isTopmost(pod) && holdsRoom(pod)).map(wholePod);
+  const pods = [...caches.pods.pods.values()].filter((pod) => isTopmost(pod) && holdsCapacity(pod)).map(wholePod);
   return judge('workloads', [...all.filter(isTopmost), ...pods], nowMs);
 }
 

@@ -8,7 +8,7 @@ import {
 import { asCondition } from '../../../libs/model/health/health.ts';
 import { NO_CONSUMER, volumeHealth } from '../../../libs/model/health/storage-health.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
-import { holdsRoom, waitsForNode } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, waitsForNode } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf, withCondition } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { formatBytes } from '../../../libs/model/resources/quantity.ts';
@@ -31,7 +31,7 @@ function withoutVolume(claim: Claim, phase: 'Pending' | 'Lost', message = '', re
 }
 
 function stepDeleted(claim: Claim, view: StorageView): Step<Claim> {
-  const users = view.usersOf(keyOf(metaOf(claim))).filter(holdsRoom);
+  const users = view.usersOf(keyOf(metaOf(claim))).filter(holdsCapacity);
   if (users.length > 0) {
     const message = `it is kept until ${users
       .map(({ metadata }) => metadata.name)

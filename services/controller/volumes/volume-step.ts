@@ -9,7 +9,7 @@ import {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
 import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
-import { holdsRoom } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
 import { stateWithoutNode } from './absent-node.ts';
@@ -33,7 +33,7 @@ function roomToKeep(
   const before = status?.keptRoom;
   const users = view
     .usersOf(keyOf(metaOf(claim)))
-    .filter((pod) => holdsRoom(pod) && pod.spec.restartPolicy === 'Always');
+    .filter((pod) => holdsCapacity(pod) && pod.spec.restartPolicy === 'Always');
   const user = users.find(({ metadata }) => metadata.name === before?.pod) ?? users[0];
   const kept = user ? roomKeptFor(user) : before;
   return kept?.owner && !view.exists(kept.owner, namespace) ? undefined : kept;
@@ -42,7 +42,7 @@ function roomToKeep(
 function stepHeld(volume: PersistentVolume, holder: string, view: StorageView): Step<PersistentVolume> {
   if (volume.spec?.podVolume) {
     const pod = view.pod(holder);
-    if (pod && pod.metadata.uid === volume.spec.claimRef?.uid && holdsRoom(pod)) return {};
+    if (pod && pod.metadata.uid === volume.spec.claimRef?.uid && holdsCapacity(pod)) return {};
   } else {
     const claim = view.catalogue.claimOf(volume);
     if (claim) return { next: withStatus(volume, { keptRoom: roomToKeep(volume, claim, view) }) };

@@ -6,7 +6,7 @@ import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts'
 import { catchUpAll, createStorageCaches, feedLedger } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { indexClaimUsers } from '../../../libs/model/pods/claim-users.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
-import { holdsRoom } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kinds, type ObjectOf } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
@@ -132,7 +132,7 @@ export function startVolumes(term: Term, context: ControllerContext, caller: Ser
     for (const claim of claimKeysOf(pod.metadata, pod.spec)) claims.add(claim);
   }, term.signal);
   pods.onChange((key, next, previous) => {
-    const held = [next, previous].filter((pod) => pod && usesDisks(pod.spec) && holdsRoom(pod));
+    const held = [next, previous].filter((pod) => pod && usesDisks(pod.spec) && holdsCapacity(pod));
     const [pod] = held;
     if (!pod || (held.length === 2 && next?.entry === previous?.entry)) return;
     revisitVolumesOf(key);

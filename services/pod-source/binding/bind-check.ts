@@ -1,6 +1,6 @@
 import { Action, type Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { toleratesCordon } from '../../../libs/decisions/placement/taints.ts';
-import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { LARGE_TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
 import { createDiskRoom, type DiskAnswer, type DiskRoom } from './disk-capacity.ts';
@@ -51,7 +51,10 @@ function objection({ node }: Decision, pod: PodRecord, fleet: Fleet): string | u
     return `${node} is cordoned`;
   // A lost node that returns must find its pod as it was, and no second copy beside it.
   const { replaces } = pod.stored;
-  if (replaces !== '' && [...fleet.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsRoom(other)))
+  if (
+    replaces !== '' &&
+    [...fleet.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsCapacity(other))
+  )
     return `the pod it replaces is still on ${node}`;
   return undefined;
 }

@@ -2,7 +2,7 @@ import type { AllocateRequest, ResizeRequest } from '../../../gen/berth/internal
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { checkPod, putBinding, putPod } from '../../../libs/model/pods/pod-operations.ts';
-import { holdsRoom } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { checkFence, TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
@@ -88,7 +88,7 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: Cat
       const key = keyOf(metaOf(resized));
       const pod = fleet.pod(key);
       if (pod?.entry.revision !== ifRevision) throw new BerthError('Aborted', `pod ${key} was changed by someone else`);
-      const reason = holdsRoom(pod) ? room.take(pod.node, resized.spec, pod.spec) : undefined;
+      const reason = holdsCapacity(pod) ? room.take(pod.node, resized.spec, pod.spec) : undefined;
       if (reason) refusals.push({ index, reason });
       return [...(fence ? [checkFence(fence)] : []), putPod(resized, ifRevision)];
     });

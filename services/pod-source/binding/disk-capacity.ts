@@ -4,7 +4,7 @@ import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.
 import type { DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
 import { explainMisfit } from '../../../libs/decisions/placement/disks/wording.ts';
 import type { Amounts } from '../../../libs/model/pods/demand.ts';
-import { holdsRoom, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
@@ -38,7 +38,7 @@ function toUser(pod: PodRecord): DiskUser & { terminating: boolean } {
 export function followOccupants(ledger: DiskLedger, pods: PodTable): void {
   pods.onChange((_key, next, previous) => {
     if (previous && usesDisks(previous.spec)) ledger.vacate(previous.metadata.uid);
-    if (next && usesDisks(next.spec) && holdsRoom(next)) ledger.occupy(toUser(next), next.node);
+    if (next && usesDisks(next.spec) && holdsCapacity(next)) ledger.occupy(toUser(next), next.node);
   });
 }
 

@@ -1,5 +1,5 @@
 import { appOf } from '../../../libs/decisions/placement/pod.ts';
-import { holdsRoom, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
 import { addToGroup, removeFromGroup } from '../../../libs/model/resources/label-index.ts';
 
@@ -30,7 +30,7 @@ export function gangShortfall(members: readonly PodRecord[], count: number): str
   const present = members.filter((pod) =>
     pod.status?.phase === 'Succeeded'
       ? apps.has(appOf(pod.metadata, pod.labels))
-      : holdsRoom(pod) && !isTerminating(pod),
+      : holdsCapacity(pod) && !isTerminating(pod),
   );
   const total = present.length + count;
   return total < minMembers ? `its gang needs ${minMembers} members together and would have ${total}` : undefined;

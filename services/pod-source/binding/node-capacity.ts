@@ -2,7 +2,7 @@ import type { Node, NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { type Amounts, allocatableOf, demandOf } from '../../../libs/model/pods/demand.ts';
-import { holdsRoom, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 
 /** What is committed, as pod-source knows it. */
 export interface Fleet {
@@ -66,7 +66,7 @@ export function createRoom(fleet: Fleet): Room {
       hostPorts: new Set<string>(),
       keptFor: new Set<string>(),
     };
-    for (const pod of fleet.podsOn(name)) if (holdsRoom(pod)) charge(account, pod.spec, 1);
+    for (const pod of fleet.podsOn(name)) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
     for (const { pod, amounts } of fleet.disks.keepingsOn(name)) {
       add(account.free, amounts, -1);
       account.keptFor.add(pod);

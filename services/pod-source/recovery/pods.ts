@@ -4,7 +4,7 @@ import { putBinding, putPod, removePod } from '../../../libs/model/pods/pod-oper
 import {
   annotationsOf,
   bindingKey,
-  holdsRoom,
+  holdsCapacity,
   isMirror,
   isTerminating,
   PODS,
@@ -63,7 +63,7 @@ export function adoptPod(
  * nor be sent traffic, so it is left for its workload to replace, or else waits to be placed like a new pod.
  */
 export function withdrawPod(stored: PodRecord, { restore }: Meeting): Transaction {
-  if (stored.bindingRevision >= restore.epochStart || !holdsRoom(stored) || isMirror(stored)) return [];
+  if (stored.bindingRevision >= restore.epochStart || !holdsCapacity(stored) || isMirror(stored)) return [];
   if (isTerminating(stored) || REPLACING_KINDS.includes(controllerOf(stored.metadata)?.kind ?? ''))
     return removePod(stored);
   return [

@@ -3,7 +3,7 @@ import type { Restore } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { DescribeRestoreResponseSchema } from '../../../gen/berth/v1/backup_service_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -55,7 +55,9 @@ function outcomeOfPod(pod: PodRecord, { pods }: RecoverySources, replicas: Reado
   if (owner.kind === kinds.Job.name) return `goes back to ${workload}, and keeps running`;
   if (!pod.template) return `will be replaced: ${workload} goes back to its revision in the backup`;
   const wanted = replicas.get(owner.uid) ?? Infinity;
-  const count = [...pods.ownedBy(owner.uid).values()].filter((each) => holdsRoom(each) && !isTerminating(each)).length;
+  const count = [...pods.ownedBy(owner.uid).values()].filter(
+    (each) => holdsCapacity(each) && !isTerminating(each),
+  ).length;
   if (count > wanted) return `may be stopped: ${workload} goes back to ${wanted} of its ${count} pods`;
   return `goes back to ${workload}, which keeps it unless the backup has a rollout to another revision`;
 }

@@ -7,7 +7,7 @@ import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/place
 import { pinExpiryMs, toPlacementPod } from '../../../libs/decisions/placement/pod-record.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { indexClaimUsers } from '../../../libs/model/pods/claim-users.ts';
-import { holdsRoom, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { claimNameOf, isFromSetTemplate, usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
@@ -85,7 +85,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     const pod = describe(record);
     const { uid } = pod;
     const sentTo = sent.get(uid);
-    if (holdsRoom(record)) {
+    if (holdsCapacity(record)) {
       sent.delete(uid);
       refused.delete(uid);
       scheduler.settle(pod, record.node);

@@ -14,7 +14,7 @@ import { Fleet } from '../../../libs/decisions/placement/fleet.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
 import { prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { toPlacementPod } from '../../../libs/decisions/placement/pod-record.ts';
-import { holdsRoom } from '../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createMemoryBus } from '../../../libs/transport/bus/memory-bus.ts';
@@ -119,7 +119,7 @@ test.each(range(WORLDS))(
     const describe = (record) => toPlacementPod(record, prioritiesFrom([]), 0);
     for (const { metadata } of objectsOf(kinds.Namespace)) fleet.setNamespace(metadata.name, metadata.labels);
     for (const each of objectsOf(kinds.Node)) fleet.setNode(toPlacementNode(each, each.status));
-    for (const record of assemblePods(entriesOf(kinds.Pod)).filter(holdsRoom))
+    for (const record of assemblePods(entriesOf(kinds.Pod)).filter(holdsCapacity))
       fleet.place(describe(record), record.node);
 
     for (const record of judged()) {

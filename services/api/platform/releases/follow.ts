@@ -8,7 +8,7 @@ import { appNames, RELEASE_LABEL, RELEASE_STEP, WEB } from '../../../../libs/mod
 import { isBeingBuilt, isUnderWay, keyBeside, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { HEALTHY } from '../../../../libs/model/health/health.ts';
 import { isLost, whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
-import { holdsRoom, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../platform.ts';
@@ -161,7 +161,7 @@ export async function* followRelease(
       const speaks = (found = pod()): boolean => Boolean(found && speakerOf(found));
       // A quick pod can have reported its result before its node has reported the pod.
       const isDue = (found = pod()): boolean =>
-        found !== undefined && holdsRoom(found) && !isTerminating(found) && !isLost(found);
+        found !== undefined && holdsCapacity(found) && !isTerminating(found) && !isLost(found);
       const isCut = (): boolean => isOver() && (!isDue() || phaseOf(release()) === 'Cancelled');
       yield* until(
         watched,

@@ -4,7 +4,7 @@ import { ClaimStatusSchema, type PersistentVolume } from '../../../../gen/berth/
 import type { ReplaceVolumeRequest } from '../../../../gen/berth/v1/volume_service_pb.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { removePod } from '../../../../libs/model/pods/pod-operations.ts';
-import { holdsRoom, PODS, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { holdsCapacity, PODS, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
@@ -18,7 +18,7 @@ async function usersOf(store: Store, { claim }: BoundClaim): Promise<PodRecord[]
   const entries = [];
   for await (const page of pagesOf(store, { collection: PODS })) for (const entry of page) entries.push(entry);
   const key = keyOf(metaOf(claim));
-  return assemblePods(entries).filter((pod) => holdsRoom(pod) && claimKeysOf(pod.metadata, pod.spec).includes(key));
+  return assemblePods(entries).filter((pod) => holdsCapacity(pod) && claimKeysOf(pod.metadata, pod.spec).includes(key));
 }
 
 async function checkGone(store: Store, name: string): Promise<void> {
