@@ -56,7 +56,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     keeps: 'no acknowledged write is lost',
     patches: [
       {
-        file: 'services/storage/group-commit.js',
+        file: 'services/storage/commit/group-commit.js',
         find: 'await persist(group.revision, group.writes, group.ahead)',
         put: 'persist(group.revision, group.writes, group.ahead).catch(() => {})',
       },
@@ -135,7 +135,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
   },
   'lease-expiry': {
     keeps: 'placement resumes in time',
-    patches: [{ file: 'services/storage/leases.js', find: 'if (!lapsed)', put: 'if (true)' }],
+    patches: [{ file: 'services/storage/leases/leases.js', find: 'if (!lapsed)', put: 'if (true)' }],
     rounds: [[onLeader('pause', 'scheduler-offer')]],
   },
 };

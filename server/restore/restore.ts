@@ -10,7 +10,7 @@ import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts'
 import { type BlobStore, digestIn, isContentKey, withSpooled } from '../../services/api/platform/blobs/blob-store.ts';
 import { openBlobs } from '../../services/api/platform/blobs/open.ts';
 import { openBackend } from '../../services/storage/backends/backend.ts';
-import { beginRestore, type Restoring } from '../../services/storage/restore.ts';
+import { beginRestore, type Restoring } from '../../services/storage/backup/restore.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
 import { recordsIn, type Summary, verifyBackup } from './contents.ts';
 import { withoutRepeats } from './no-repeats.ts';

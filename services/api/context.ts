@@ -5,7 +5,7 @@ import type { RpcServer } from '../../libs/transport/rpc/server.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 import type { AuditLog } from './audit/audit-log.ts';
 import type { Gates } from './auth/credentials.ts';
-import type { Views } from './resources/views.ts';
+import type { Views } from './resources/reads/views.ts';
 
 /** What each of api's gRPC services is built from. */
 export interface Api {

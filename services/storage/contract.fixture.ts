@@ -12,10 +12,10 @@ import { connectStore, type Store } from '../../libs/transport/store/store.ts';
 import { closing, createTestContext, following } from '../../test/support/services.ts';
 import type { Backend } from './backends/backend.ts';
 import { openBackend } from './backends/backend.ts';
-import { createEnvelopes } from './envelopes.ts';
-import { FORMAT_VERSION, openHead } from './head.ts';
+import { beginRestore } from './backup/restore.ts';
+import { createEnvelopes } from './contents/envelopes.ts';
+import { FORMAT_VERSION, openHead } from './leases/head.ts';
 import { start } from './main.ts';
-import { beginRestore } from './restore.ts';
 
 export const KEY_CHECK = Buffer.from('any keys');
 

@@ -15,7 +15,7 @@ import { closing, createTestContext, startTestServices, testLog } from '../../te
 import { startRelay } from '../../test/support/tls.ts';
 import { openBackend } from './backends/backend.ts';
 import { KEY_CHECK } from './contract.fixture.ts';
-import { openHead } from './head.ts';
+import { openHead } from './leases/head.ts';
 
 const create = (key: string) => [put({ collection: 'things', key, ifRevision: 0n }, Buffer.of(1))];
 

@@ -16,14 +16,14 @@ import {
   servicesOnly,
 } from '../../libs/transport/service/service.ts';
 import { openBackend } from './backends/backend.ts';
-import { type Collections, loadCollections } from './collections.ts';
-import { type Contents, createEnvelopes } from './envelopes.ts';
-import { type Commit, createGroupCommit } from './group-commit.ts';
-import { openHead } from './head.ts';
-import { createLeases } from './leases.ts';
+import { diagnoseStore, meterBackend, reportStore } from './backends/metered.ts';
+import { type Commit, createGroupCommit } from './commit/group-commit.ts';
+import { createWriteAhead } from './commit/write-ahead.ts';
+import { type Collections, loadCollections } from './contents/collections.ts';
+import { type Contents, createEnvelopes } from './contents/envelopes.ts';
+import { openHead } from './leases/head.ts';
+import { createLeases } from './leases/leases.ts';
 import type { StoreSettings } from './settings.ts';
-import { diagnoseStore, meterBackend, reportStore } from './store-metrics.ts';
-import { createWriteAhead } from './write-ahead.ts';
 
 const EXPORT_CHUNK_BYTES = 1024 * 1024;
 

@@ -9,9 +9,9 @@ import { connectStore } from '../../libs/transport/store/store.ts';
 import { lacks, type Server, startServer } from '../../test/support/servers.ts';
 import { closing, createTestContext } from '../../test/support/services.ts';
 import { openBackend } from './backends/backend.ts';
+import { createEnvelopes } from './contents/envelopes.ts';
 import { KEY_CHECK, read, running, set, setUp, testContract, testSharing, watch } from './contract.fixture.ts';
-import { createEnvelopes } from './envelopes.ts';
-import { openHead } from './head.ts';
+import { openHead } from './leases/head.ts';
 import { start } from './main.ts';
 
 const noEtcd = await lacks('etcd');

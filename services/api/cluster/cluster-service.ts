@@ -16,8 +16,8 @@ import type { Caller } from '../auth/credentials.ts';
 import type { Api } from '../context.ts';
 import { check } from '../resources/apply/apply.ts';
 import type { Reviewed } from '../resources/apply/review.ts';
-import { requireReachable } from '../resources/attached.ts';
 import { appliedFields, fieldChanges } from '../resources/field-changes.ts';
+import { requireReachable } from '../resources/reads/attached.ts';
 
 const SCHEDULER = 'scheduler-offer';
 const FORECAST_TIMEOUT_MS = 110_000;

@@ -5,10 +5,10 @@ import { wrap } from '../../../libs/model/resources/kinds.ts';
 import { visibilityFor } from '../auth/tenant-access.ts';
 import type { Api } from '../context.ts';
 import { apply } from './apply/apply.ts';
-import { viewIn } from './attached.ts';
 import { deleteResources } from './delete.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
-import { list, watch } from './reads.ts';
+import { viewIn } from './reads/attached.ts';
+import { list, watch } from './reads/list.ts';
 
 export function serveResources(api: Api): void {
   api.server.add(ResourceService, api.gates.admins, {

@@ -39,6 +39,6 @@ export async function openBackend(
 ): Promise<Backend> {
   if (settings.store === '') return (await import('./lmdb.ts')).openLmdb(join(home, 'storage'));
   const access = accessFor(settings, keys);
-  if (access.kind === 'zk') return (await import('./zookeeper.ts')).openZooKeeper(access);
-  return (await import('./etcd.ts')).openEtcd(access, settings.storeCompaction, log);
+  if (access.kind === 'zk') return (await import('./zookeeper/zookeeper.ts')).openZooKeeper(access);
+  return (await import('./etcd/etcd.ts')).openEtcd(access, settings.storeCompaction, log);
 }

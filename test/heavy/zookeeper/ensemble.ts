@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { vi } from 'vitest';
 import { issueCertificate } from '../../../libs/transport/trust/authority.ts';
 import { accessFor } from '../../../services/storage/backends/access.ts';
-import { openSession } from '../../../services/storage/backends/zookeeper-session.ts';
+import { openSession } from '../../../services/storage/backends/zookeeper/session.ts';
 import { freePort } from '../../support/ports.ts';
 import { type Started, startProcess } from '../../support/processes.ts';
 import { testKeys } from '../../support/services.ts';

@@ -5,8 +5,8 @@ import { put, remove } from '../../../libs/transport/store/operations.ts';
 import { createKeys } from '../../../libs/transport/trust/keys.ts';
 import { accessFor } from '../../../services/storage/backends/access.ts';
 import { openBackend } from '../../../services/storage/backends/backend.ts';
-import { placeOf } from '../../../services/storage/backends/zookeeper-nodes.ts';
-import { openSession } from '../../../services/storage/backends/zookeeper-session.ts';
+import { placeOf } from '../../../services/storage/backends/zookeeper/nodes.ts';
+import { openSession } from '../../../services/storage/backends/zookeeper/session.ts';
 import {
   at,
   dump,

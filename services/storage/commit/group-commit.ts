@@ -1,7 +1,7 @@
-import { Action, type Operation } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { createDeferred, type Deferred } from '../../libs/basics/async/wait.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import type { Fence } from '../../libs/transport/manager/term.ts';
+import { Action, type Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { createDeferred, type Deferred } from '../../../libs/basics/async/wait.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { Fence } from '../../../libs/transport/manager/term.ts';
 import {
   LARGE_TRANSACTION_MAX_BYTES,
   LARGE_TRANSACTION_MAX_WRITES,
@@ -10,10 +10,10 @@ import {
   TRANSACTION_MAX_BYTES,
   TRANSACTION_MAX_WRITES,
   type Transaction,
-} from '../../libs/transport/store/operations.ts';
-import type { Backend } from './backends/backend.ts';
-import { backendKey, type Collections, checkCollectionName, type StoredEntry } from './collections.ts';
-import type { Envelopes } from './envelopes.ts';
+} from '../../../libs/transport/store/operations.ts';
+import type { Backend } from '../backends/backend.ts';
+import { backendKey, type Collections, checkCollectionName, type StoredEntry } from '../contents/collections.ts';
+import type { Envelopes } from '../contents/envelopes.ts';
 import type { WriteAhead } from './write-ahead.ts';
 
 const KEY_MAX_BYTES = 1024;

@@ -1,7 +1,7 @@
 import { createHash, randomBytes } from 'node:crypto';
-import { ZooKeeperNodeSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { ZooKeeperNodeSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
+import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { encode } from '../../../../libs/transport/rpc/wire.ts';
 
 /** A request may be 1 MiB. This much of it is for values, and the rest for paths, ACLs and framing. */
 export const REQUEST_VALUE_BYTES = 512 * 1024;

@@ -1,9 +1,9 @@
 import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
-import { EnvelopeSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
-import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import type { Labels } from '../../libs/model/resources/selectors.ts';
-import { type ClusterKeys, deriveKey } from '../../libs/transport/trust/keys.ts';
+import { EnvelopeSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { Labels } from '../../../libs/model/resources/selectors.ts';
+import { type ClusterKeys, deriveKey } from '../../../libs/transport/trust/keys.ts';
 
 /** What every placement writes is spared the cost. Any other collection is encrypted, so a new one starts safe. */
 const IN_THE_CLEAR = /^(pods|events)\//;

@@ -1,6 +1,6 @@
-import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Access } from './access.ts';
-import type { Backend, Writes } from './backend.ts';
+import { BerthError, hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Access } from '../access.ts';
+import type { Backend, Writes } from '../backend.ts';
 import {
   BUCKETS,
   decodeNode,
@@ -10,8 +10,8 @@ import {
   placeOf,
   REQUEST_VALUE_BYTES,
   turnOf,
-} from './zookeeper-nodes.ts';
-import { openSession, type Session, type Step } from './zookeeper-session.ts';
+} from './nodes.ts';
+import { openSession, type Session, type Step } from './session.ts';
 
 /** Berth keeps nothing in a session, so one that is lost is replaced, on the next server that answers. */
 function keepSession(access: Access): { current(): Promise<Session>; close(): Promise<void> } {

@@ -1,14 +1,14 @@
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
-import { type Head, HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { type Head, HeadSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import {
   type AcquireLeaseRequestSchema,
   AcquireLeaseResponseSchema,
   ReleaseLeaseResponseSchema,
-} from '../../gen/berth/v1/lease_service_pb.ts';
-import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
-import { BerthError, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
-import type { LeaseClient } from '../../libs/transport/manager/election.ts';
-import type { Backend, Writes } from './backends/backend.ts';
+} from '../../../gen/berth/v1/lease_service_pb.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import type { LeaseClient } from '../../../libs/transport/manager/election.ts';
+import type { Backend, Writes } from '../backends/backend.ts';
 
 /** Raise it when an older release could misread what this one stores. */
 export const FORMAT_VERSION = 2;

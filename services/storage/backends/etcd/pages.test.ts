@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { createPager } from './etcd-pages.ts';
+import { createPager } from './pages.ts';
 
 /** A range of values of these sizes, which like etcd gives up on an answer that is too large to send in time. */
 function rangeOf(sizes: number[], answerMaxBytes = Infinity) {

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import type { Backend } from './backends/backend.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { Backend } from '../backends/backend.ts';
 import { openHead } from './head.ts';
 
 test('a write that a full store refused, and that landed late, is not taken for the write after it', async () => {

@@ -1,9 +1,9 @@
-import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Logger } from '../../../libs/basics/process/logger.ts';
-import type { StoreSettings } from '../settings.ts';
-import type { Access } from './access.ts';
-import type { Backend } from './backend.ts';
-import { type EtcdConnection, saysDenied } from './etcd-connection.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import type { StoreSettings } from '../../settings.ts';
+import type { Access } from '../access.ts';
+import type { Backend } from '../backend.ts';
+import { type EtcdConnection, saysDenied } from './connection.ts';
 
 /** History is discarded after this many commits or bytes. An idle leader commits once a second. */
 const COMPACT_AFTER_COMMITS = 300;

@@ -1,12 +1,12 @@
-import { PODS, wholePod } from '../../../libs/model/pods/pod-record.ts';
-import { createPodCache, type PodCache } from '../../../libs/model/pods/pod-table.ts';
-import { type AnyObject, type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
-import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
-import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import type { Labels } from '../../../libs/model/resources/selectors.ts';
-import type { Informer } from '../../../libs/transport/feed/informer.ts';
-import type { Cache } from '../../../libs/transport/manager/term.ts';
-import type { Store } from '../../../libs/transport/store/store.ts';
+import { PODS, wholePod } from '../../../../libs/model/pods/pod-record.ts';
+import { createPodCache, type PodCache } from '../../../../libs/model/pods/pod-table.ts';
+import { type AnyObject, type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { getOrAdd } from '../../../../libs/model/resources/label-index.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Labels } from '../../../../libs/model/resources/selectors.ts';
+import type { Informer } from '../../../../libs/transport/feed/informer.ts';
+import type { Cache } from '../../../../libs/transport/manager/term.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
 
 /** An object that is put together only if someone wants it. */
 export interface Item {

@@ -1,4 +1,4 @@
-import type { Backend, Writes } from './backends/backend.ts';
+import type { Backend, Writes } from './backend.ts';
 
 /** Gathers any number of writes into commits that the back end can take. Call `flush` after the last. */
 export function createBatcher({ maxWrites, maxBytes }: Backend, commit: (writes: Writes) => Promise<void>) {

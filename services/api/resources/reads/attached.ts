@@ -1,8 +1,8 @@
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { followPodSource, MIRRORED_KINDS } from '../../../libs/client/kubernetes/attached.ts';
-import { type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
-import { findCondition } from '../../../libs/model/resources/metadata.ts';
-import type { Api } from '../context.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { followPodSource, MIRRORED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
+import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { findCondition } from '../../../../libs/model/resources/metadata.ts';
+import type { Api } from '../../context.ts';
 import { createViews, type View } from './views.ts';
 
 /** What is known of a cluster that cannot be reached is out of date, so it is not shown. */

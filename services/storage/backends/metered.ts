@@ -1,10 +1,10 @@
-import { hasCode } from '../../libs/basics/errors/berth-error.ts';
-import { secondsSince } from '../../libs/basics/metrics/instruments.ts';
-import { metrics } from '../../libs/basics/metrics/metrics.ts';
-import { entryBytes } from '../../libs/transport/feed/feed-source.ts';
-import { type Finding, findingsOf } from '../../libs/transport/service/doctor-findings.ts';
-import type { Backend, Writes } from './backends/backend.ts';
-import type { Collections } from './collections.ts';
+import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { secondsSince } from '../../../libs/basics/metrics/instruments.ts';
+import { metrics } from '../../../libs/basics/metrics/metrics.ts';
+import { entryBytes } from '../../../libs/transport/feed/feed-source.ts';
+import { type Finding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
+import type { Collections } from '../contents/collections.ts';
+import type { Backend, Writes } from './backend.ts';
 
 const FULL_FOR_MS = 5 * 60_000;
 

@@ -1,19 +1,19 @@
 import { create } from '@bufbuild/protobuf';
-import type { BackupEntry } from '../../gen/berth/internal/v1/backup_pb.ts';
-import { type Head, HeadSchema, RestoreSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
-import { sleep } from '../../libs/basics/async/wait.ts';
-import { toBinary } from '../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { timestamp } from '../../libs/model/resources/metadata.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
-import { LEASES } from '../../libs/transport/store/operations.ts';
-import { epochOf, LAST_RESTORE, RESTORES, startOfEpoch } from '../../libs/transport/store/restores.ts';
-import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
-import type { Backend, Writes } from './backends/backend.ts';
-import { createBatcher } from './batches.ts';
-import { backendKey } from './collections.ts';
-import { createEnvelopes } from './envelopes.ts';
-import { FORMAT_VERSION, readHead } from './head.ts';
+import type { BackupEntry } from '../../../gen/berth/internal/v1/backup_pb.ts';
+import { type Head, HeadSchema, RestoreSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import { sleep } from '../../../libs/basics/async/wait.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { timestamp } from '../../../libs/model/resources/metadata.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { LEASES } from '../../../libs/transport/store/operations.ts';
+import { epochOf, LAST_RESTORE, RESTORES, startOfEpoch } from '../../../libs/transport/store/restores.ts';
+import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
+import type { Backend, Writes } from '../backends/backend.ts';
+import { createBatcher } from '../backends/batcher.ts';
+import { backendKey } from '../contents/collections.ts';
+import { createEnvelopes } from '../contents/envelopes.ts';
+import { FORMAT_VERSION, readHead } from '../leases/head.ts';
 
 /** A leader on the default lease beats twice in this time. */
 const LEADER_WATCH_MS = 2_500;

@@ -3,9 +3,9 @@ import { checkServerIdentity } from 'node:tls';
 import { Channel, type ChannelOptions, credentials } from '@grpc/grpc-js';
 import { ConsecutiveBreaker, circuitBreaker, handleWhen, retry } from 'cockatiel';
 import { Etcd3, isRecoverableError } from 'etcd3';
-import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Logger } from '../../../libs/basics/process/logger.ts';
-import type { Access, TlsIdentity } from './access.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import type { Access, TlsIdentity } from '../access.ts';
 import { createHedge } from './hedge.ts';
 
 const CALL_TIMEOUT_MS = 5_000;

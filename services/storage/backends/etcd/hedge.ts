@@ -1,5 +1,5 @@
-import { createDeferred, createScope, sleep } from '../../../libs/basics/async/wait.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { createDeferred, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 
 export interface HedgeOptions {
   readonly members: number;

@@ -1,15 +1,15 @@
-import type { Key, ListRequest } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { type Labels, matchesSelector, parseSelector } from '../../libs/model/resources/selectors.ts';
-import type { Bus } from '../../libs/transport/bus/bus.ts';
-import { subjects } from '../../libs/transport/bus/subjects.ts';
+import type { Key, ListRequest } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { type Labels, matchesSelector, parseSelector } from '../../../libs/model/resources/selectors.ts';
+import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import {
   createFeedSource,
   entryBytes,
   type FeedEntry,
   type FeedPosition,
   type FeedSource,
-} from '../../libs/transport/feed/feed-source.ts';
+} from '../../../libs/transport/feed/feed-source.ts';
 import type { Contents } from './envelopes.ts';
 
 /** Their values never travel on the bus. */

@@ -1,11 +1,11 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
-import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
-import { closing } from '../../test/support/services.ts';
-import * as backends from './backends/backend.ts';
-import { set, setUp } from './contract.fixture.ts';
+import { StorageService } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import { createLeaderChannel } from '../../../libs/transport/rpc/leader-channel.ts';
+import { closing } from '../../../test/support/services.ts';
+import * as backends from '../backends/backend.ts';
+import { set, setUp } from '../contract.fixture.ts';
 
 const faults = {
   'the store fills': new BerthError('ResourceExhausted', 'full'),

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { diagnoseStore, meterBackend } from './store-metrics.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { diagnoseStore, meterBackend } from './metered.ts';
 
 test('a store counts as full until a write as large as the refused one lands', async () => {
   let roomBytes = 10;

@@ -1,9 +1,9 @@
 import { connect as connectPlainly, isIP, type Socket } from 'node:net';
 import { connect as connectSecurely } from 'node:tls';
 import zookeeper, { type Client, type Exception, type Transaction } from 'node-zookeeper-client';
-import { createDeferred } from '../../../libs/basics/async/wait.ts';
-import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Access, TlsIdentity } from './access.ts';
+import { createDeferred } from '../../../../libs/basics/async/wait.ts';
+import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Access, TlsIdentity } from '../access.ts';
 
 const DEFAULT_PORT = 2181;
 const SESSION_TIMEOUT_MS = 10_000;

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:http2';
-import { closing } from '../../../test/support/services.ts';
+import { closing } from '../../../../test/support/services.ts';
 
 /** What etcd 3.5.28 and 3.6.9 keep for root. No package of either can be had, so a relay refuses these for them. */
 const FOR_ROOT = /^\/etcdserverpb\.(KV\/Compact|Maintenance\/|Cluster\/)/;

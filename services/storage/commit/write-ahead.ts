@@ -1,6 +1,6 @@
-import type { Backend, Writes } from './backends/backend.ts';
-import { createBatcher } from './batches.ts';
-import type { Contents } from './envelopes.ts';
+import type { Backend, Writes } from '../backends/backend.ts';
+import { createBatcher } from '../backends/batcher.ts';
+import type { Contents } from '../contents/envelopes.ts';
 
 type Stored = readonly [path: string, contents: Contents];
 

@@ -1,13 +1,13 @@
 import type { Etcd3, ICompare, IRequestOp } from 'etcd3';
-import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Logger } from '../../../libs/basics/process/logger.ts';
-import { TRANSACTION_MAX_BYTES } from '../../../libs/transport/store/operations.ts';
-import type { StoreSettings } from '../settings.ts';
-import type { Access } from './access.ts';
-import type { Backend } from './backend.ts';
-import { connectEtcd, saysFull } from './etcd-connection.ts';
-import { createPager } from './etcd-pages.ts';
-import { createEtcdUpkeep, DENIED } from './etcd-upkeep.ts';
+import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import { TRANSACTION_MAX_BYTES } from '../../../../libs/transport/store/operations.ts';
+import type { StoreSettings } from '../../settings.ts';
+import type { Access } from '../access.ts';
+import type { Backend } from '../backend.ts';
+import { createEtcdUpkeep, DENIED } from './compaction.ts';
+import { connectEtcd, saysFull } from './connection.ts';
+import { createPager } from './pages.ts';
 
 /** A healthy member takes a while over a large page, and asking again would only double its work. */
 const PAGE_HEAD_START_MS = 2_000;

@@ -1,13 +1,13 @@
-import { LeaseSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
-import type { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
-import { fromBinary } from '../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { checkLeaseTtl } from '../../libs/transport/manager/election.ts';
-import type { Handlers } from '../../libs/transport/rpc/server.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
-import { LEASES, put, remove } from '../../libs/transport/store/operations.ts';
-import type { Collections } from './collections.ts';
-import type { Commit } from './group-commit.ts';
+import { LeaseSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import type { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
+import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { checkLeaseTtl } from '../../../libs/transport/manager/election.ts';
+import type { Handlers } from '../../../libs/transport/rpc/server.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { LEASES, put, remove } from '../../../libs/transport/store/operations.ts';
+import type { Commit } from '../commit/group-commit.ts';
+import type { Collections } from '../contents/collections.ts';
 import type { HeadKeeper } from './head.ts';
 
 const NAME_MAX_LENGTH = 300;
