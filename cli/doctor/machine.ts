@@ -8,7 +8,7 @@ import { errnoOf, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { LOOPBACK, listen } from '../../libs/basics/net/listeners.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { type Finding, findingsOf } from '../../libs/transport/service/doctor-findings.ts';
-import { type EngineInfo, findEngine } from '../../services/agent/runtimes/container/discovery.ts';
+import { type EngineInfo, findEngine } from '../../services/agent/runtimes/container/engine/discovery.ts';
 import { chooseParent, readCgroupLayout } from '../../services/agent/runtimes/process/cgroup-parent.ts';
 
 const NODE_MAJOR_MIN = 20;

@@ -8,7 +8,7 @@ import { commandsOf } from '../../../libs/model/operations/describe.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { createTail, type Sink } from './capture.ts';
 import { outcomeOf, StepFailure, type Verdict } from './outcome.ts';
-import type { ProcessFamily } from './program.ts';
+import type { ProcessFamily } from './process-family.ts';
 import type { CommandRegistry } from './registry.ts';
 import type { Assignment } from './responder.ts';
 import type { StepSecrets } from './secrets.ts';

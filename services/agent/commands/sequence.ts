@@ -12,10 +12,10 @@ import { commandsOf, describeCommand } from '../../../libs/model/operations/desc
 import { OUTPUT_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
 import { SH } from '../runtimes/process/shell.ts';
 import { createHead, createTail, type Head, type Sink } from './capture.ts';
+import { checkRenderedPath, trimmedInput } from './file-renderer.ts';
 import { performFileWrite, planFileWrite } from './file-write.ts';
-import { checkRenderedPath, trimmedInput } from './files.ts';
 import { StepFailure } from './outcome.ts';
-import type { ProcessFamily } from './program.ts';
+import type { ProcessFamily } from './process-family.ts';
 import type { Call, CommandRegistry, Handler } from './registry.ts';
 import type { Assignment } from './responder.ts';
 

@@ -3,9 +3,9 @@ import type { PersistentVolume, VolumeSnapshot } from '../../../gen/berth/v1/vol
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
-import type { Copies } from './copies.ts';
-import type { Outgoing } from './outgoing.ts';
-import type { Peers } from './transfer/peers.ts';
+import type { Copies } from './copies/copies.ts';
+import type { Outgoing } from './moves/outgoing.ts';
+import type { Peers } from './transfer/network/peers.ts';
 
 /** What the node's latest snapshot says, by uid. */
 export interface Wanted {

@@ -15,7 +15,7 @@ import type { DiskContext } from './context.ts';
 import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
 import { disksOf, findGroup } from './drivers/lvm.ts';
 import { filesOn, findMount } from './drivers/whole-disks.ts';
-import { IS_ROOT, isInstalled, missing } from './tools.ts';
+import { IS_ROOT, isInstalled, missing } from './tools/disk-tools.ts';
 
 async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<string, string>> {
   const poolProblem = isInstalled('mkfs.xfs') ? copies.poolProblem() : 'mkfs.xfs is not installed';

@@ -17,8 +17,8 @@ import { DISK_STEPS } from '../../../libs/model/volumes/steps.ts';
 import { createChannel } from '../../../libs/transport/rpc/client.ts';
 import { createCommandRegistry } from '../commands/registry.ts';
 import { type Disks, openDisks } from './disks.ts';
+import { addDiskHandlers } from './moves/steps.ts';
 import { diskSettings } from './settings.ts';
-import { addDiskHandlers } from './steps.ts';
 
 const { seal, unseal, discard, copy } = DISK_STEPS;
 const NOT_YET = { code: 'Aborted' };

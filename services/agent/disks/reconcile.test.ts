@@ -5,8 +5,8 @@ import { expect, test } from 'vitest';
 import { PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { temporaryFolder } from '../../../test/support/services.ts';
 import type { DiskContext } from './context.ts';
+import { openRecords } from './copies/records.ts';
 import { reconcileVolume } from './reconcile.ts';
-import { openRecords } from './records.ts';
 
 /** A plain file stands in for the disk, so that this needs no root. */
 async function nodeWithRawDisk() {

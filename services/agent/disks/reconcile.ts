@@ -9,16 +9,16 @@ import { hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-er
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { copiesOf } from '../../../libs/model/volumes/copies.ts';
 import { ENDED_MOVE_ANNOTATION } from '../../../libs/model/volumes/moves.ts';
-import { dropUnfinishedImport } from './archive.ts';
 import type { DiskContext } from './context.ts';
-import { placeOfSnapshot, placeOfVolume } from './copies.ts';
+import { placeOfSnapshot, placeOfVolume } from './copies/copies.ts';
+import type { CopyRecord, Place } from './copies/records.ts';
 import { startsWithZeros } from './drivers/block.ts';
 import type { Attached } from './drivers/driver.ts';
-import { chooseMethod, createEmpty, openReceiver } from './method.ts';
-import { dropSeal } from './outgoing.ts';
-import type { CopyRecord, Place } from './records.ts';
+import { chooseMethod, createEmpty, openReceiver } from './moves/copy-method.ts';
+import { dropSeal } from './moves/outgoing.ts';
 import { attachWritable, repair, takesWrites } from './repair.ts';
-import { missing } from './tools.ts';
+import { missing } from './tools/disk-tools.ts';
+import { dropUnfinishedImport } from './transfer/archive.ts';
 import { noProgress } from './transfer/pass.ts';
 
 function ready(attached: Attached, bytes: number, message = ''): DataState {

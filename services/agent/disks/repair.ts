@@ -1,10 +1,10 @@
 import { dirname } from 'node:path';
 import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from './context.ts';
+import type { CopyRecord } from './copies/records.ts';
 import { freeBytesAt } from './drivers/allocate.ts';
 import type { Attached } from './drivers/driver.ts';
 import { checkWritable, WENT_READ_ONLY } from './drivers/file-system.ts';
-import type { CopyRecord } from './records.ts';
 
 /** A sparse image that cannot be allocated is used again once its disk has this much free. */
 const SPARSE_ROOM_BYTES = 32 * 1024 * 1024;

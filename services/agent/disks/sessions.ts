@@ -1,10 +1,10 @@
 import { type DiskTask, DiskTask_Work as Work } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Line } from '../access/answer.ts';
-import { archiveOf, unpackInto, writeDevice } from './archive.ts';
 import type { DiskContext } from './context.ts';
-import { readyCopy } from './outgoing.ts';
-import { streamOfSession } from './transfer/relay.ts';
+import { readyCopy } from './moves/outgoing.ts';
+import { archiveOf, unpackInto, writeDevice } from './transfer/archive.ts';
+import { streamOfSession } from './transfer/network/relay.ts';
 
 /** Fails unless the sender says that it has sent everything. */
 async function* wholeInput(line: Line): AsyncIterable<Uint8Array> {

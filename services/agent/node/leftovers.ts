@@ -3,7 +3,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { resolveSettings } from '../../../libs/basics/process/settings.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
-import { releaseCopies } from '../disks/copies.ts';
+import { releaseCopies } from '../disks/copies/copies.ts';
 import { namesIn } from '../files/paths.ts';
 import { settings as table } from '../settings.ts';
 import { nodeFactsOf } from './machine.ts';

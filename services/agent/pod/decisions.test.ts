@@ -2,9 +2,9 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { refusalOf } from './admission.ts';
-import { expand } from './environment.ts';
+import { expand } from './config/environment.ts';
+import { crashesAfter, restartDelayMs } from './container/restart-policy.ts';
 import { assignPorts, hostPortOf, releasePorts } from './ports.ts';
-import { crashesAfter, restartDelayMs } from './restart-policy.ts';
 
 const specOf = (...containers: object[]) => create(PodSpecSchema, { containers });
 

@@ -7,13 +7,13 @@ import type { Disks } from '../disks/disks.ts';
 import type { Runtimes } from '../runtimes/open-runtimes.ts';
 import type { Launch, PodIdentity, Resources, Run, Runtime } from '../runtimes/runtime.ts';
 import type { AgentSettings } from '../settings.ts';
-import { confine, requireConfined } from './confine.ts';
-import type { NodeFacts } from './downward.ts';
-import { environmentOf, expand } from './environment.ts';
-import type { PodConfig } from './pod-config.ts';
+import type { NodeFacts } from './config/downward.ts';
+import { environmentOf, expand } from './config/environment.ts';
+import type { PodConfig } from './config/pod-config.ts';
+import { confine, requireConfined } from './container/confine.ts';
 import type { Failure, PodState } from './pod-state.ts';
 import { replacePublishedPorts } from './ports.ts';
-import type { PodVolumes } from './volumes.ts';
+import type { PodVolumes } from './volumes/volumes.ts';
 
 /** What a node gives each of its pods. */
 export interface NodeContext extends NodeFacts {

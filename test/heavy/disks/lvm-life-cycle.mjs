@@ -5,12 +5,12 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import net from 'node:net';
-import { openCopies, releaseCopies } from '../../../dist/services/agent/disks/copies.js';
+import { openCopies, releaseCopies } from '../../../dist/services/agent/disks/copies/copies.js';
 import { discover } from '../../../dist/services/agent/disks/discovery.js';
-import { receiveMove } from '../../../dist/services/agent/disks/incoming.js';
-import { createOutgoing } from '../../../dist/services/agent/disks/outgoing.js';
+import { receiveMove } from '../../../dist/services/agent/disks/moves/incoming.js';
+import { createOutgoing } from '../../../dist/services/agent/disks/moves/outgoing.js';
 import { reconcileSnapshot, reconcileVolume } from '../../../dist/services/agent/disks/reconcile.js';
-import { Link } from '../../../dist/services/agent/disks/transfer/link.js';
+import { Link } from '../../../dist/services/agent/disks/transfer/network/link.js';
 import { noProgress } from '../../../dist/services/agent/disks/transfer/pass.js';
 
 const MIB = 2n ** 20n;

@@ -1,7 +1,7 @@
 import { open, stat, statfs } from 'node:fs/promises';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
-import { run } from '../tools.ts';
+import { run } from '../tools/disk-tools.ts';
 
 const SECTOR_BYTES = 512;
 /** A file takes no more than this share of what is free, so that the agent can still write its records. */

@@ -1,7 +1,7 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { isPresent, missing, run } from '../tools.ts';
+import { isPresent, missing, run } from '../tools/disk-tools.ts';
 import { loopsOf } from './loop.ts';
 
 const HEAD_BYTES = 1024 * 1024;

@@ -1,4 +1,4 @@
-import type { Place } from '../records.ts';
+import type { Place } from '../copies/records.ts';
 
 export interface Attached {
   /** The folder that pods get, or for a block volume the device. */

@@ -4,8 +4,8 @@ import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/bert
 import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
 import { namesIn } from '../../files/paths.ts';
 import { SH } from '../../runtimes/process/shell.ts';
-import type { Place } from '../records.ts';
-import { isPresent, missing, run } from '../tools.ts';
+import type { Place } from '../copies/records.ts';
+import { isPresent, missing, run } from '../tools/disk-tools.ts';
 import { isBusy } from './block.ts';
 import type { Attached } from './driver.ts';
 import { loopsOf, mountFile } from './loop.ts';

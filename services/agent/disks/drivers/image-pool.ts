@@ -4,7 +4,7 @@ import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
 import { SH } from '../../runtimes/process/shell.ts';
-import { isPresent, run } from '../tools.ts';
+import { isPresent, run } from '../tools/disk-tools.ts';
 import { allocate, createImageFile } from './allocate.ts';
 import { detachLoops, loopsOf, mountFile } from './loop.ts';
 import { isMounted, unmount } from './mounts.ts';

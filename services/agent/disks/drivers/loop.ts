@@ -1,6 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { IS_ROOT, run } from '../tools.ts';
+import { IS_ROOT, run } from '../tools/disk-tools.ts';
 
 const queueFile = (loop: string, name: string): string => `/sys/block/${basename(loop)}/queue/${name}`;
 

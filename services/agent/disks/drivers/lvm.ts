@@ -1,6 +1,6 @@
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import type { Place } from '../records.ts';
-import { missing, run } from '../tools.ts';
+import type { Place } from '../copies/records.ts';
+import { missing, run } from '../tools/disk-tools.ts';
 import { zero } from './block.ts';
 import type { Driver } from './driver.ts';
 import type { FileSystems } from './file-system.ts';

@@ -2,7 +2,7 @@ import { rmdir, stat } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { isPresent, run } from '../tools.ts';
+import { isPresent, run } from '../tools/disk-tools.ts';
 import { allowDiscards } from './loop.ts';
 
 const PATIENCE = { tries: 40, periodMs: 50 };

@@ -1,12 +1,12 @@
 import { Duplex } from 'node:stream';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { createBlockReceiver } from './blocks.ts';
-import { digestOfFiles } from './file-changes.ts';
-import { createFileReceiver } from './files.ts';
-import { Link } from './link.ts';
+import { createBlockReceiver } from './blocks/blocks.ts';
+import { digestOfFiles } from './files/file-changes.ts';
+import { createFileReceiver } from './files/files.ts';
+import { rsyncProblem } from './files/rsync.ts';
+import { Link } from './network/link.ts';
 import { noProgress, type PassOptions, type Progress, type Receiver } from './pass.ts';
-import { rsyncProblem } from './rsync.ts';
 import { Sender } from './sender.ts';
 
 const STILLNESS_TRIES = 10;

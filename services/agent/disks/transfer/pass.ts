@@ -1,7 +1,7 @@
 import type { Changes } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import type { Link } from './link.ts';
-import type { Span } from './spans.ts';
+import type { Span } from './blocks/spans.ts';
+import type { Link } from './network/link.ts';
 
 const SPANS_A_FRAME = 10_000;
 /** A path has up to 4,096 bytes, each of which may take two. */

@@ -7,13 +7,13 @@ import {
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { sizeOf } from '../drivers/block.ts';
 import type { TrackedImage } from '../drivers/driver.ts';
-import { BlockReader } from './block-reader.ts';
-import { sendBlocks } from './blocks.ts';
-import { changedSpans, extentsOf } from './extents.ts';
-import { type FileVersion, findChangedFiles } from './file-changes.ts';
-import type { Link } from './link.ts';
+import { BlockReader } from './blocks/block-reader.ts';
+import { sendBlocks } from './blocks/blocks.ts';
+import { changedSpans, extentsOf } from './blocks/extents.ts';
+import { type FileVersion, findChangedFiles } from './files/file-changes.ts';
+import { sendWithRsync } from './files/rsync.ts';
+import type { Link } from './network/link.ts';
 import { type ChangeList, createPacer, type Pacer, sendChanges } from './pass.ts';
-import { sendWithRsync } from './rsync.ts';
 
 /** A volume or a snapshot, as one pass reads it. */
 export interface Source {

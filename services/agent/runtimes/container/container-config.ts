@@ -1,9 +1,9 @@
 import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig } from 'dockerode';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { type Launch, type Mount, type PodIdentity, type PodSetup, type Resources, StartError } from '../runtime.ts';
-import type { EngineInfo } from './discovery.ts';
-import { CONTAINER_LABEL, POD_LABEL, tagOf } from './engine.ts';
-import { SANDBOX_COMMAND } from './sandbox-image.ts';
+import type { EngineInfo } from './engine/discovery.ts';
+import { CONTAINER_LABEL, POD_LABEL, tagOf } from './engine/engine.ts';
+import { SANDBOX_COMMAND } from './images/sandbox-image.ts';
 
 const CPU_PERIOD_MICROS = 100_000;
 const CPU_QUOTA_MIN_MICROS = 1_000;

@@ -5,12 +5,12 @@ import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Runtime, RuntimeContext } from '../runtime.ts';
-import { createAddressBook } from './addresses.ts';
 import type { Containers } from './containers.ts';
-import { type Discovery, findEngine } from './discovery.ts';
+import { type Discovery, findEngine } from './engine/discovery.ts';
 import { ownFolderOf } from './folder.ts';
-import { withReachableUrls } from './loopback-urls.ts';
-import { findNameTools } from './name-support.ts';
+import { withReachableUrls } from './network/loopback-urls.ts';
+import { findNameTools } from './network/name-tools.ts';
+import { createAddressBook } from './network/virtual-ips.ts';
 
 const AWAY = { pollMs: 2_000, afterMs: 5_000 };
 const HOST_NAMES = { docker: 'host.docker.internal', podman: 'host.containers.internal' };

@@ -8,9 +8,8 @@ import {
   StartError,
   type StartOptions,
 } from '../runtime.ts';
-import type { AddressBook } from './addresses.ts';
 import { containerConfig } from './container-config.ts';
-import type { EngineInfo } from './discovery.ts';
+import type { EngineInfo } from './engine/discovery.ts';
 import {
   connectEngine,
   containerNameOf,
@@ -19,16 +18,17 @@ import {
   reasonOf,
   removeContainer,
   statusOf,
-} from './engine.ts';
-import { createGatewayAccess, throughRouter } from './gateway-access.ts';
+} from './engine/engine.ts';
+import { readLogs } from './engine/streams.ts';
 import { runHelper } from './helper.ts';
-import { ensureImage } from './images.ts';
+import { ensureImage } from './images/images.ts';
 import { watchContainer } from './instance.ts';
-import type { NameTools } from './name-support.ts';
-import { createNamedAccess } from './named-access.ts';
-import { createPodNetworks, type PodNetwork } from './pod-networks.ts';
-import type { ServiceAccess } from './service-access.ts';
-import { readLogs } from './streams.ts';
+import { createGatewayAccess, throughRouter } from './network/gateway-access.ts';
+import type { NameTools } from './network/name-tools.ts';
+import { createNamedAccess } from './network/named-access.ts';
+import { createPodNetworks, type PodNetwork } from './network/pod-networks.ts';
+import type { ServiceAccess } from './network/service-access.ts';
+import type { AddressBook } from './network/virtual-ips.ts';
 
 const ENGINE_RETRY = { firstMs: 50, maxMs: 2_000 };
 

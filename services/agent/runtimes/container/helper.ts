@@ -5,11 +5,11 @@ import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { isWithin } from '../../files/paths.ts';
 import { SYSTEM_PATH } from '../process/shell.ts';
 import { KILLED, type RootOptions, type Session } from '../runtime.ts';
-import { createContainer, type Engine, reasonOf, removeContainer, waitFor } from './engine.ts';
-import { attachSocket, inputTo } from './hijack.ts';
-import { findImage, pull } from './images.ts';
-import { ensureSandboxImage } from './sandbox-image.ts';
-import { readOutput, splitOutput } from './streams.ts';
+import { createContainer, type Engine, reasonOf, removeContainer, waitFor } from './engine/engine.ts';
+import { attachSocket, inputTo } from './engine/hijack.ts';
+import { readOutput, splitOutput } from './engine/streams.ts';
+import { findImage, pull } from './images/images.ts';
+import { ensureSandboxImage } from './images/sandbox-image.ts';
 
 /** On every helper, with the folder of the node that started it. */
 const HELPER_LABEL = 'berth.helper';

@@ -3,8 +3,8 @@ import { backoffMs, createScope, settlesWithin, sleep } from '../../../../libs/b
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { type Exit, type Instance, KILLED, type Resources, type Usage } from '../runtime.ts';
 import { limitsOf } from './container-config.ts';
-import { dial, type Engine, inspect, reasonOf, sendSignal, waitFor } from './engine.ts';
-import { listeningPorts } from './listening.ts';
+import { dial, type Engine, inspect, reasonOf, sendSignal, waitFor } from './engine/engine.ts';
+import { listeningPorts } from './network/listening-ports.ts';
 import { attachTo, execIn } from './sessions.ts';
 
 const RETRY = { firstMs: 50, maxMs: 2_000 };

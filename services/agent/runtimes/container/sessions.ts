@@ -2,11 +2,11 @@ import type Docker from 'dockerode';
 import { backoffMs, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { type Exit, KILLED, type Session, type SessionOptions, type TerminalSize } from '../runtime.ts';
-import { type Engine, reasonOf } from './engine.ts';
+import { type Engine, reasonOf } from './engine/engine.ts';
+import { attachSocket, hijack, inputTo } from './engine/hijack.ts';
+import { readOutput, splitOutput } from './engine/streams.ts';
 import { runHelper } from './helper.ts';
-import { attachSocket, hijack, inputTo } from './hijack.ts';
 import { isProcessOf } from './local-process.ts';
-import { readOutput, splitOutput } from './streams.ts';
 
 const EXIT_POLL = { firstMs: 5, maxMs: 500 };
 

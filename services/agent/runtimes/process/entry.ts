@@ -14,7 +14,7 @@ import { prepareMountNamespace } from './mount-namespace.ts';
 import { RUN_VARIABLE } from './process-table.ts';
 import { privilegesOf } from './security.ts';
 import { before, SYSTEM_PATH } from './shell.ts';
-import { tenantBindings, tenantSetup } from './tenant-view.ts';
+import { tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
 
 /** Where another user sees the pod's folder, whose real path leads through folders that only the agent may enter. */

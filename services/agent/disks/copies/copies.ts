@@ -1,0 +1,169 @@
+import { join } from 'node:path';
+import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../../gen/berth/v1/volume_pb.ts';
+import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
+import { namesIn } from '../../files/paths.ts';
+import { createTurns } from '../../turns.ts';
+import { canMountImages, createDirectoryDriver, type DirectoryDriver, mayMountImages } from '../drivers/directory.ts';
+import type { Attached, Driver } from '../drivers/driver.ts';
+import { FileSystems } from '../drivers/file-system.ts';
+import { ImagePool, POOL_FILES } from '../drivers/image-pool.ts';
+import { detachLoops } from '../drivers/loop.ts';
+import { createLvmDriver } from '../drivers/lvm.ts';
+import { unmount } from '../drivers/mounts.ts';
+import { createDeviceDriver, mountPointDriver } from '../drivers/whole-disks.ts';
+import type { DiskSettings } from '../settings.ts';
+import { missing } from '../tools/disk-tools.ts';
+import { directoryFolders, openPools, type Pools } from './pools.ts';
+import { type CopyRecord, openRecords, type Place, type Records } from './records.ts';
+
+const disksFolder = (nodeFolder: string): string => join(nodeFolder, 'disks');
+const poolMounts = (nodeFolder: string): string => join(nodeFolder, 'disks', 'pools');
+const fileSystemsOf = (nodeFolder: string): FileSystems => new FileSystems(join(nodeFolder, 'disks', 'mounts'));
+
+/** The data on this node, and the only ways to make or destroy any. */
+export interface Copies {
+  readonly records: Records;
+  readonly pools: Pools;
+  readonly fileSystems: FileSystems;
+  readonly directories: DirectoryDriver;
+  /** Whether new Directory volumes are images, as far as is known without trying. */
+  enforcesSize(): boolean;
+  /** The same, found by trying. */
+  makesImages(): Promise<boolean>;
+  /** Why the last image could not be put in a pool, unless that was for lack of room. */
+  poolProblem(): string;
+  /** The copies in a pool that the cluster accounts for. */
+  listedIn(pool: string): CopyRecord[];
+  driverOf(place: Place): Driver;
+  /** Work on one copy takes turns. Everything below is called inside a turn. */
+  inTurn<Result>(id: string, work: () => Promise<Result>): Promise<Result>;
+  /** Claims a place, unless an earlier try has. It is then the caller's to format. */
+  begin(place: Place, generation: number, move?: string): Promise<CopyRecord>;
+  attach(place: Place): Promise<Attached>;
+  wipe(record: CopyRecord): Promise<CopyRecord>;
+}
+
+interface CopiesOptions {
+  readonly node: string;
+  readonly nodeFolder: string;
+  readonly settings: DiskSettings;
+  /** Whether the cluster no longer lists a copy. Its data is then kept, like anyone else's. */
+  isForgotten(id: string): boolean;
+}
+
+function placeAt(id: string, allocation: Allocation | undefined, volumeMode = '', fsType = ''): Place {
+  const { type, pool = '', bytes } = allocation ?? {};
+  if (!isVolumeType(type)) refuse(`this agent knows no volumes of the type ${type}`);
+  return { id, type, pool, bytes: Number(bytes), block: volumeMode === 'Block', fsType, mountOptions: [] };
+}
+
+export function placeOfVolume(volume: PersistentVolume, allocation = volume.spec?.allocation): Place {
+  const { volumeMode, fsType, mountOptions = [] } = volume.spec ?? {};
+  return { ...placeAt(metaOf(volume).uid, allocation, volumeMode, fsType), mountOptions };
+}
+
+export function placeOfSnapshot(snapshot: VolumeSnapshot): Place {
+  const { allocation, volumeMode, fsType } = snapshot.status ?? {};
+  return placeAt(metaOf(snapshot).uid, allocation, volumeMode, fsType);
+}
+
+export async function openCopies({ node, nodeFolder, settings, isForgotten }: CopiesOptions): Promise<Copies> {
+  const folder = disksFolder(nodeFolder);
+  const fileSystems = fileSystemsOf(nodeFolder);
+  const [records, pools] = await Promise.all([openRecords(join(folder, 'records')), openPools(node, folder, settings)]);
+  let enforcesSize = settings.volumeImages === 'auto' && mayMountImages();
+  let trial: Promise<boolean> | undefined;
+
+  async function images(): Promise<boolean> {
+    trial ??= enforcesSize ? canMountImages(fileSystems, folder) : Promise.resolve(false);
+    enforcesSize = await trial.catch((error) => {
+      trial = undefined;
+      throw error;
+    });
+    return enforcesSize;
+  }
+
+  const imagePools = new Map<string, ImagePool>();
+  let poolProblem = '';
+  const directories = createDirectoryDriver({
+    fileSystems,
+    images,
+    async open(name) {
+      const { path } = await pools.openDirectory(name);
+      const pool = imagePools.get(path) ?? new ImagePool(path, join(poolMounts(nodeFolder), name));
+      imagePools.set(path, pool);
+      return { path, pool };
+    },
+    onPoolProblem(error) {
+      poolProblem = error && !hasCode(error, 'ResourceExhausted') ? messageOf(error) : '';
+    },
+  });
+  const drivers: Record<VolumeType, Driver> = {
+    Directory: directories,
+    LVM: createLvmDriver(fileSystems),
+    MountPoint: mountPointDriver,
+    Device: createDeviceDriver(fileSystems),
+  };
+
+  /** Whatever the servers say, the agent touches only what its own operator listed. */
+  function driverOf({ type, pool }: Place): Driver {
+    const listed = {
+      Directory: pools.directories,
+      LVM: pools.groups(),
+      MountPoint: pools.mountPoints,
+      Device: pools.devices,
+    };
+    return listed[type].includes(pool) ? drivers[type] : missing(`${pool} is not among the disks given to this agent`);
+  }
+
+  const listedIn = (pool: string): CopyRecord[] =>
+    records.all().filter((each) => each.pool === pool && !isForgotten(each.id));
+
+  function checkUnshared({ id, type, pool }: Place): void {
+    const other = listedIn(pool).find((each) => each.id !== id && each.stage !== 'wiped');
+    if (other && (type === 'Device' || type === 'MountPoint')) refuse(`${pool} holds another volume, ${other.id}`);
+  }
+
+  return {
+    records,
+    pools,
+    fileSystems,
+    directories,
+    enforcesSize: () => enforcesSize,
+    makesImages: images,
+    poolProblem: () => poolProblem,
+    listedIn,
+    driverOf,
+    inTurn: createTurns().take,
+    async begin(place, generation, move) {
+      const record = records.get(place.id);
+      if (record?.stage === 'making') return record;
+      if (record && record.stage !== 'wiped') refuse(`a copy that is ${record.stage} is already here`);
+      checkUnshared(place);
+      await driverOf(place).checkVacant(place);
+      return records.save({ ...place, stage: 'making', generation, users: [], move });
+    },
+    attach: async (place) => driverOf(place).attach(place),
+    async wipe(record) {
+      if (record.stage === 'wiped') return record;
+      checkUnshared(record);
+      await records.save({ ...record, stage: 'wiping' });
+      await driverOf(record).wipe(record);
+      return records.save({ ...record, stage: 'wiped' });
+    },
+  };
+}
+
+/** Once a node's pods have stopped, leaves none of its volumes mounted. The next agent mounts them again. */
+export async function releaseCopies(nodeFolder: string): Promise<void> {
+  const folder = disksFolder(nodeFolder);
+  await fileSystemsOf(nodeFolder).unmountAll();
+  const images = (await openRecords(join(folder, 'records'))).all().map(({ id }) => `${id}.img`);
+  const pools = (await namesIn(poolMounts(nodeFolder))).map((name) => join(poolMounts(nodeFolder), name));
+  // Besides block volumes, any file that an agent was about to mount when it died has a loop device left.
+  for (const directory of [...(await directoryFolders(folder)), ...pools])
+    for (const name of [...images, ...POOL_FILES]) await detachLoops(join(directory, name));
+  for (const pool of pools) await unmount(pool);
+}

@@ -1,0 +1,101 @@
+import type { BeginPass } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { codeOf } from '../../../../libs/basics/errors/failure.ts';
+import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { findCopy } from '../../../../libs/model/volumes/copies.ts';
+import type { DiskContext } from '../context.ts';
+import type { CopyRecord } from '../copies/records.ts';
+import type { TrackedImage } from '../drivers/driver.ts';
+import { missing, syncFileSystem } from '../tools/disk-tools.ts';
+import type { Link } from '../transfer/network/link.ts';
+import { Sender, type Source } from '../transfer/sender.ts';
+
+/** The source's side of moves and restores. */
+export interface Outgoing {
+  serve(link: Link, id: string): Promise<void>;
+  /** Ends any pass over a volume, and forgets the earlier ones. Call it outside the volume's turn. */
+  stop(id: string): Promise<void>;
+}
+
+export function readyCopy({ copies, node }: DiskContext, id: string): CopyRecord {
+  const record = copies.records.get(id);
+  return record?.stage === 'ready' ? record : missing(`its data is not on ${node}`);
+}
+
+/** Puts on the image or device all that has been written to a copy. Sealed, it also takes no more writes. */
+export async function flushToDevice({ copies }: DiskContext, record: CopyRecord, isSealed: boolean): Promise<string> {
+  const { path } = await copies.attach(record);
+  await (record.block ? syncPath(path) : syncFileSystem(path));
+  if (isSealed && !record.block) await copies.fileSystems.remount(record, 'ro');
+  return (await copies.driverOf(record).deviceOf(record)) ?? refuse('a folder has no blocks to copy');
+}
+
+export function checkSealed(context: DiskContext, id: string, move: string): void {
+  if (readyCopy(context, id).move !== move || context.usersOf(id).length > 0) refuse('the source is not sealed');
+}
+
+/** Gives the copy back to pods, and refuses that move's late steps. */
+export async function dropSeal({ copies }: DiskContext, record: CopyRecord, move: string): Promise<CopyRecord> {
+  // One that stays read-only has failed, which the next look at it reports and repairs.
+  if (record.move) await copies.fileSystems.remount(record, 'rw').catch(() => {});
+  return copies.records.save({ ...record, move: undefined, closedMove: move });
+}
+
+function sourceOf(context: DiskContext, id: string): Source {
+  const { copies, node } = context;
+  const inTurn = <Result>(work: (record: CopyRecord) => Promise<Result>): Promise<Result> =>
+    copies.inTurn(id, () => work(readyCopy(context, id)));
+  const check = ({ sealedBy }: BeginPass): void =>
+    sealedBy ? checkSealed(context, id, sealedBy) : void readyCopy(context, id);
+
+  /** A clone is taken only with its room charged. */
+  async function track(record: CopyRecord): Promise<TrackedImage | undefined> {
+    const isCharged = findCopy(context.wanted().volumes.get(id)?.spec, 'Clone')?.allocation?.node === node;
+    return isCharged && record.type === 'Directory' ? copies.directories.track(record) : undefined;
+  }
+
+  return {
+    check,
+    offer: () =>
+      inTurn(async (record) => {
+        const volume = context.wanted().volumes.get(id);
+        // The method is chosen once, so this must not answer from a snapshot that has yet to show the move.
+        if (volume && !findCopy(volume.spec, 'Incoming'))
+          throw new BerthError('Aborted', `${node} has not heard of this yet`);
+        return {
+          deviceType: volume && (await copies.driverOf(record).deviceOf(record)) ? record.type : '',
+          bytes: record.bytes,
+          tracksExtents: (await track(record)) !== undefined,
+          rsyncProblem: await context.rsyncProblem(),
+          uid: process.getuid?.(),
+          gid: process.getgid?.(),
+        };
+      }),
+    folder: () => inTurn(async (record) => (await copies.attach(record)).path),
+    flushToDevice: (pass) =>
+      inTurn(async (record) => {
+        check(pass);
+        return { device: await flushToDevice(context, record, pass.sealedBy !== ''), tracked: await track(record) };
+      }),
+  };
+}
+
+export function createOutgoing(contextOf: () => DiskContext): Outgoing {
+  const senders = new Map<string, Sender>();
+  return {
+    async serve(link, id) {
+      const context = contextOf();
+      const sender = senders.get(id) ?? new Sender();
+      // Many nodes may restore one snapshot at once.
+      if (context.wanted().volumes.has(id)) senders.set(id, sender);
+      await sender.serve(link, sourceOf(context, id)).catch((err) => {
+        context.log[codeOf(err) === 'Internal' ? 'error' : 'info']({ err, volume: id }, 'pass not served');
+      });
+    },
+    async stop(id) {
+      const sender = senders.get(id);
+      senders.delete(id);
+      await sender?.stop();
+    },
+  };
+}

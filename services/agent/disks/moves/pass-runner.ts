@@ -1,0 +1,88 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  type CopyOrder,
+  type MoveOrder,
+  type PassReport,
+  PassReportSchema,
+} from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
+import { createScope, settlesWithin } from '../../../../libs/basics/async/wait.ts';
+import { invalid } from '../../../../libs/basics/errors/berth-error.ts';
+import { findCopy } from '../../../../libs/model/volumes/copies.ts';
+import { type DiskContext, volumeOfOrder } from '../context.ts';
+import { noProgress, type Progress } from '../transfer/pass.ts';
+import { type MakePass, receiveMove } from './incoming.ts';
+import { enterPool } from './pool-entry.ts';
+
+/** How long a step waits for work to end before it reports progress instead. */
+export const STEP_WAIT_MS = 1_000;
+
+interface Pass {
+  readonly name: string;
+  readonly progress: Progress;
+  readonly scope: AbortController;
+  /** Resolves to how long it took, in ms. */
+  readonly ended: Promise<number>;
+}
+
+interface Move {
+  readonly uid: string;
+  readonly makePass: MakePass;
+  /** By the passes before the one under way. */
+  sentBytes: number;
+  pass?: Pass;
+}
+
+/** Runs the passes that fill copies on this node, each for longer than the steps that ask for it. */
+export interface Passes {
+  copy(order: CopyOrder): Promise<PassReport>;
+  /** Ends any pass of this move, and forgets it. */
+  stop(order: MoveOrder): void;
+}
+
+export function createPasses(context: DiskContext): Passes {
+  /** By volume. */
+  const moves = new Map<string, Move>();
+
+  function moveOf(order: MoveOrder): Move {
+    const known = moves.get(order.volume);
+    if (known?.uid === order.move) return known;
+    const { spec } = volumeOfOrder(context, order, 'Incoming');
+    const isLocal = spec?.allocation?.node === findCopy(spec, 'Incoming')?.allocation?.node;
+    known?.pass?.scope.abort();
+    const move = { uid: order.move, makePass: (isLocal ? enterPool : receiveMove)(context, order), sentBytes: 0 };
+    moves.set(order.volume, move);
+    return move;
+  }
+
+  function start(move: Move, name: string, volume: string, { final, bytesPerSecond }: CopyOrder): Pass {
+    move.pass?.scope.abort();
+    const [progress, scope] = [noProgress(), createScope(context.signal)];
+    const options = { progress, bytesPerSecond, signal: scope.signal, sealedBy: final ? move.uid : '' };
+    const ended = context.copies.inTurn(volume, async () => {
+      const startMs = performance.now();
+      await move.makePass(options).finally(() => scope.abort());
+      return performance.now() - startMs;
+    });
+    return { name, progress, scope, ended };
+  }
+
+  return {
+    async copy(copyOrder) {
+      const order = copyOrder.order ?? invalid('the order names no move');
+      const move = moveOf(order);
+      // Under a new cap the pass starts again, and goes on from what it had got.
+      const name = `${copyOrder.final ? 'final' : copyOrder.pass} at ${copyOrder.bytesPerSecond}`;
+      const pass = move.pass?.name === name ? move.pass : start(move, name, order.volume, copyOrder);
+      move.pass = pass;
+      const done = await settlesWithin(STEP_WAIT_MS, pass.ended);
+      const sentBytes = move.sentBytes + pass.progress.sentBytes;
+      if (done && move.pass === pass) [move.pass, move.sentBytes] = [undefined, sentBytes];
+      return create(PassReportSchema, { ...pass.progress, sentBytes, done, tookMs: done ? await pass.ended : 0 });
+    },
+    stop({ volume, move }) {
+      if (moves.get(volume)?.uid !== move) return;
+      moves.get(volume)?.pass?.scope.abort();
+      moves.delete(volume);
+    },
+  };
+}

@@ -1,0 +1,147 @@
+import { type DescMessage, fromJsonString, type MessageInitShape, type MessageShape } from '@bufbuild/protobuf';
+import {
+  type MoveOrder,
+  PoolOrderSchema,
+  StepAnswerSchema,
+  type VolumeUse,
+} from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
+import { settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
+import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/steps.ts';
+import { encode } from '../../../../libs/transport/rpc/wire.ts';
+import type { Call, CommandRegistry } from '../../commands/registry.ts';
+import { type DiskContext, volumeOfOrder } from '../context.ts';
+import type { CopyRecord } from '../copies/records.ts';
+import type { Disks } from '../disks.ts';
+import { sizeOf } from '../drivers/block.ts';
+import { missing } from '../tools/disk-tools.ts';
+import { listFiles } from '../tools/list-files.ts';
+import { dropSeal } from './outgoing.ts';
+import { createPasses, STEP_WAIT_MS } from './pass-runner.ts';
+
+const EXIT_POLL_MS = 10;
+const ACTIVE_MS = 60_000;
+
+type Use = Omit<VolumeUse, '$typeName'>;
+
+/** Once it is on disk, no saved snapshot and no restart gives the volume to a pod here. */
+async function seal(context: DiskContext, order: MoveOrder): Promise<string[]> {
+  const { copies } = context;
+  await copies.inTurn(order.volume, async () => {
+    volumeOfOrder(context, order, 'Primary');
+    const record = copies.records.get(order.volume);
+    if (record?.stage !== 'ready' || record.generation !== order.generation) missing('its data is not here');
+    if (record.closedMove === order.move) refuse('that move is over');
+    if (record.move !== order.move) await copies.records.save({ ...record, move: order.move });
+  });
+  const untilMs = performance.now() + STEP_WAIT_MS;
+  while (context.usersOf(order.volume).length > 0 && performance.now() < untilMs) await sleep(EXIT_POLL_MS);
+  return context.usersOf(order.volume);
+}
+
+async function unseal(context: DiskContext, order: MoveOrder): Promise<void> {
+  const { records, inTurn } = context.copies;
+  volumeOfOrder(context, order, 'Primary');
+  await context.outgoing.stop(order.volume);
+  await inTurn(order.volume, async () => {
+    volumeOfOrder(context, order, 'Primary');
+    const record = records.get(order.volume);
+    if (record?.stage !== 'ready' || (record.move ?? order.move) !== order.move) return;
+    await dropSeal(context, record, order.move);
+    context.revisit(order.volume);
+  });
+}
+
+/** It takes both the leader's order and the node's snapshot to agree that a copy is not the volume's own. */
+async function discard(context: DiskContext, order: MoveOrder): Promise<void> {
+  const { copies } = context;
+  volumeOfOrder(context, order, 'Incoming', 'Superseded');
+  await context.outgoing.stop(order.volume);
+  await copies.inTurn(order.volume, async () => {
+    volumeOfOrder(context, order, 'Incoming', 'Superseded');
+    const record = copies.records.get(order.volume);
+    if (record?.move !== order.move) return;
+    if (record.generation === order.generation) refuse('this copy is the current one');
+    if (context.usersOf(record.id).length > 0) refuse('a pod is still using it');
+    await copies.wipe({ ...record, closedMove: order.move });
+  });
+}
+
+async function measure({ copies }: DiskContext, record: CopyRecord, signal: AbortSignal): Promise<Use> {
+  const { path } = await copies.inTurn(record.id, () => copies.attach(record));
+  const size = record.block ? await sizeOf(path) : 0;
+  let [used, active] = [size, size];
+  if (!record.block) {
+    await listFiles({ folder: path, signal, changing: true }, ({ type, bytes, usedBytes, ctime }) => {
+      if (type !== 'f') return;
+      used += usedBytes;
+      if (Date.now() - 1000 * Number(ctime) < ACTIVE_MS) active += bytes;
+    });
+  }
+  return { usedBytes: BigInt(used), activeBytes: BigInt(active) };
+}
+
+/** Offers the steps of a move, and the making of pools, to command delivery. */
+export function addDiskHandlers(registry: CommandRegistry, { context, rediscover }: Disks): void {
+  const passes = createPasses(context);
+  /** Those under way, and those whose outcome no step has reported yet. */
+  const wipes = new Map<string, Promise<void>>();
+  const { records, pools } = context.copies;
+
+  function add<Order extends DescMessage, Report extends DescMessage>(
+    step: DiskStep<Order, Report>,
+    work: (order: MessageShape<Order>, call: Call) => Promise<MessageInitShape<Report>>,
+  ): void {
+    registry.addHandler(step.handler, {
+      async install(call) {
+        if (call.dryRun) return undefined;
+        try {
+          const order = fromJsonString(step.order, call.data.order ?? '{}', { ignoreUnknownFields: true });
+          const value = encode(step.report, await work(order, call));
+          return encode(StepAnswerSchema, { outcome: { case: 'report', value } });
+        } catch (err) {
+          const level = codeOf(err) === 'Internal' ? 'error' : codeOf(err) === 'Aborted' ? 'debug' : 'warn';
+          context.log[level]({ err, step: step.handler }, 'disk step failed');
+          return encode(StepAnswerSchema, { outcome: { case: 'failure', value: failureOf(err) } });
+        }
+      },
+    });
+  }
+
+  add(DISK_STEPS.copy, passes.copy);
+  add(DISK_STEPS.seal, async (order) => ({ users: await seal(context, order) }));
+  add(DISK_STEPS.unseal, async (order) => {
+    passes.stop(order);
+    await unseal(context, order);
+    return { done: true };
+  });
+  add(DISK_STEPS.discard, async (order) => {
+    passes.stop(order);
+    const key = `${order.volume} ${order.move} ${order.generation}`;
+    const wiping = wipes.get(key) ?? discard(context, order);
+    wipes.set(key, wiping);
+    if (!(await settlesWithin(STEP_WAIT_MS, wiping))) return { done: false };
+    wipes.delete(key);
+    await wiping;
+    return { done: true };
+  });
+  add(DISK_STEPS.measure, async (_order, { signal }) => {
+    const volumes: Record<string, Use> = {};
+    for (const record of records.all()) {
+      if (record.stage !== 'ready' || !context.wanted().volumes.has(record.id)) continue;
+      // The plan says "unknown" of a volume that cannot be read, and its state says why.
+      const use = await measure(context, record, signal).catch(() => undefined);
+      if (use) volumes[record.id] = use;
+    }
+    return { volumes };
+  });
+  registry.addHandler(MAKE_POOL_HANDLER, {
+    async install({ data, dryRun }) {
+      const { name, disks } = fromJsonString(PoolOrderSchema, data.order ?? '{}');
+      const report = await pools.makeGroup(name, disks, { preview: dryRun });
+      await rediscover();
+      return JSON.stringify(report);
+    },
+  });
+}

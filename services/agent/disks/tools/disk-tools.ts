@@ -1,0 +1,76 @@
+import { execFile, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync } from 'node:fs';
+import { access, constants, lstat } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { createInterface } from 'node:readline';
+import { text } from 'node:stream/consumers';
+import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
+import { SYSTEM_PATH } from '../../runtimes/process/shell.ts';
+
+export const IS_ROOT = process.getuid?.() === 0;
+
+const TOOL_ENVIRONMENT = {
+  PATH: SYSTEM_PATH,
+  LC_ALL: 'C',
+  LVM_SUPPRESS_FD_WARNINGS: '1',
+  // Set on machines that run no udev.
+  DM_DISABLE_UDEV: process.env.DM_DISABLE_UDEV,
+};
+
+/** A disk tool's output. There is no timeout: wiping a disk takes hours, and half a resize helps nobody. */
+export function run(program: string, ...args: string[]): Promise<string> {
+  return new Promise((resolve, reject) => {
+    execFile(program, args, { env: TOOL_ENVIRONMENT, maxBuffer: 2 ** 26 }, (cause, stdout, stderr) => {
+      if (cause === null) return resolve(stdout.trim());
+      const why = errnoOf(cause) === 'ENOENT' ? 'it is not installed' : stderr.trim() || cause.message;
+      reject(new BerthError('FailedPrecondition', `${program} failed: ${trimmedLines(why).join('; ')}`, { cause }));
+    });
+  });
+}
+
+/** For output that can be larger than is worth holding. */
+export async function forEachLine(
+  [program = '', ...args]: readonly string[],
+  visit: (line: string) => void,
+): Promise<void> {
+  const child = spawn(program, args, { env: TOOL_ENVIRONMENT, stdio: ['ignore', 'pipe', 'pipe'] });
+  await once(child, 'spawn');
+  async function read(): Promise<void> {
+    for await (const line of createInterface({ input: child.stdout })) visit(line);
+  }
+  try {
+    const [[code], complaint] = await Promise.all([once(child, 'close'), text(child.stderr), read()]);
+    if (code !== 0) refuse(`${program} failed: ${trimmedLines(complaint.trim()).join('; ')}`);
+  } finally {
+    child.kill();
+  }
+}
+
+export function isInstalled(program: string): boolean {
+  return SYSTEM_PATH.split(':').some((folder) => existsSync(join(folder, program)));
+}
+
+/** A disk, or the data that should be on it, is not there. */
+export function missing(message: string): never {
+  throw new BerthError('NotFound', message);
+}
+
+/** Only "no such file" counts as absent. A disk that fails to answer must not pass for an empty one. */
+export function isPresent(path: string | Buffer): Promise<boolean> {
+  return lstat(path).then(
+    () => true,
+    (error) => (errnoOf(error) === 'ENOENT' ? false : Promise.reject(error)),
+  );
+}
+
+/** Puts on disk everything written to the file system that holds `folder`. */
+export async function syncFileSystem(folder: string): Promise<void> {
+  // A container may have closed its volume to an agent without root, whose volumes are folders in folders of its own.
+  const opened = await access(folder, constants.R_OK).then(
+    () => folder,
+    (error) => (errnoOf(error) === 'EACCES' ? dirname(folder) : folder),
+  );
+  await (process.platform === 'linux' ? run('sync', '--file-system', opened) : run('sync'));
+}

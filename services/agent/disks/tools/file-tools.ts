@@ -1,0 +1,102 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import type { Readable, Writable } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
+import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
+import { SYSTEM_PATH } from '../../runtimes/process/shell.ts';
+import { borrowedRoot, startThroughEngine } from './through-engine.ts';
+
+const STDERR_MAX_LENGTH = 64 * 1024;
+const COMPLAINT_LINES = 3;
+
+/**
+ * Extended attributes that stay on their node. A label belongs to the node's policy. XFS shows each ACL a second time
+ * under a name of its own, and removing that removes the ACL.
+ */
+export const LOCAL_ATTRIBUTES = ['security.selinux', 'trusted.SGI_ACL_*'];
+
+export interface FileToolOptions {
+  /** The folder that it works in, and in which it starts. It may see nothing outside that folder. */
+  readonly folder: string;
+  readonly signal?: AbortSignal;
+  /** Runs it as the agent's own user, even where it could run as root through the container engine. */
+  readonly asAgent?: boolean;
+}
+
+export interface Outcome {
+  /** Null if a signal ended it. */
+  readonly code: number | null;
+  readonly stderr: string;
+}
+
+export interface FileTool {
+  readonly stdin: Writable;
+  readonly stdout: Readable;
+  /** Fails only if it could not be started. */
+  readonly ended: Promise<Outcome>;
+}
+
+/** Every program that reads or writes the files in a volume is started here. */
+export function startFileTool(
+  [program = '', ...args]: readonly string[],
+  { folder, signal, asAgent }: FileToolOptions,
+): FileTool {
+  // The operator's own PATH comes first, since that is where a newer rsync or GNU's tools would be.
+  const env = { PATH: [process.env.PATH, SYSTEM_PATH].filter(Boolean).join(':'), LC_ALL: 'C' };
+  const root = asAgent ? undefined : borrowedRoot();
+  if (root) return startThroughEngine(root, [program, ...args], { folder, signal }, env.PATH);
+  const child = spawn(program, args, { cwd: folder, env });
+  // Out of file descriptors, it has no streams and the next lines throw. Its error, unheard, would end the agent.
+  child.on('error', () => {});
+  let stderr = '';
+  child.stderr.on('data', (text) => {
+    if (stderr.length < STDERR_MAX_LENGTH) stderr += text;
+  });
+  // How it ended says more than the broken pipe.
+  child.stdin.on('error', () => {});
+  const stop = (): void => {
+    child.kill();
+    child.stdin.destroy();
+    child.stdout.destroy();
+  };
+  if (signal?.aborted) stop();
+  signal?.addEventListener('abort', stop);
+  const ended = once(child, 'close')
+    .then(
+      ([code]): Outcome => ({ code, stderr }),
+      (error) => refuse(errnoOf(error) === 'ENOENT' ? `${program} is not installed` : error.message),
+    )
+    .finally(() => signal?.removeEventListener('abort', stop));
+  // Callers await it once its streams are done with.
+  ended.catch(() => {});
+  return { stdin: child.stdin, stdout: child.stdout, ended };
+}
+
+/** The first few lines of what a tool had to say. */
+export function complaintOf(stderr: string): string {
+  return trimmedLines(stderr.trim()).slice(0, COMPLAINT_LINES).join('; ') || 'it was stopped';
+}
+
+/** Runs a command on each of the paths, which are Latin-1 and relative to the folder. */
+export async function runOnPaths(
+  command: readonly string[],
+  paths: readonly string[],
+  options: FileToolOptions,
+): Promise<void> {
+  if (paths.length === 0) return;
+  const xargs = startFileTool(['xargs', '-0', ...command], options);
+  xargs.stdout.resume();
+  const names = Buffer.from(paths.map((path) => `./${path}\0`).join(''), 'latin1');
+  await pipeline([names], xargs.stdin).catch(() => {});
+  const { code, stderr } = await xargs.ended;
+  if (code !== 0) refuse(`${command[0]} failed: ${complaintOf(stderr)}`);
+}
+
+export async function runFileTool(command: readonly string[], options: FileToolOptions): Promise<string> {
+  const tool = startFileTool(command, options);
+  tool.stdin.end();
+  const output = Buffer.concat(await tool.stdout.toArray().catch(() => []));
+  const { code, stderr } = await tool.ended;
+  return code === 0 ? output.toString() : refuse(`${command[0]} failed: ${complaintOf(stderr)}`);
+}

@@ -1,0 +1,52 @@
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { complaintOf, type FileToolOptions, startFileTool } from './file-tools.ts';
+
+const SECTOR_BYTES = 512;
+
+export interface ListedFile {
+  /** From the top, which is itself ''. Latin-1, which holds any bytes. */
+  readonly path: string;
+  /** As `find -type` has them: f, d, l, p, s, b or c. */
+  readonly type: string;
+  readonly mode: number;
+  readonly inode: string;
+  readonly links: number;
+  readonly bytes: number;
+  /** Without holes. */
+  readonly usedBytes: number;
+  /** Seconds, with every digit that the file system keeps. */
+  readonly ctime: string;
+  readonly mtime: string;
+}
+
+export const isDeviceNode = ({ type }: ListedFile): boolean => type === 'b' || type === 'c';
+
+function parse(record: string): ListedFile {
+  const pathAt = record.indexOf('/');
+  const fields = record.slice(0, pathAt).split(' ');
+  const [type = '', mode = '', inode = '', links, size, sectors, ctime = '', mtime = ''] = fields;
+  const [bytes, path] = [Number(size), record.slice(pathAt + 1)];
+  const usedBytes = Math.min(bytes, Number(sectors) * SECTOR_BYTES);
+  return { path, type, mode: Number.parseInt(mode, 8), inode, links: Number(links), bytes, usedBytes, ctime, mtime };
+}
+
+/** Calls `visit` for everything in the folder. Links are not followed. With `changing`, what vanishes is left out. */
+export async function listFiles(
+  { changing = false, ...options }: FileToolOptions & { readonly changing?: boolean },
+  visit: (file: ListedFile) => void,
+): Promise<void> {
+  const find = startFileTool(['find', '.', '-printf', '%y %m %i %n %s %b %C@ %T@ /%P\\0'], options);
+  find.stdin.end();
+  let rest = '';
+  for await (const text of find.stdout.setEncoding('latin1')) {
+    const records = (rest + text).split('\0');
+    rest = records.pop() ?? '';
+    for (const record of records) visit(parse(record));
+  }
+  const { code, stderr } = await find.ended;
+  // find has one exit code for every fault, and runs in the C locale.
+  const faults = stderr.replace(/^.*: (No such file or directory|Not a directory)\n/gm, (line) =>
+    changing ? '' : line,
+  );
+  if (code === null || (code !== 0 && faults !== '')) refuse(`its files cannot be listed: ${complaintOf(faults)}`);
+}

@@ -1,0 +1,118 @@
+// An agent without root cannot read a container's private files, nor give a copy its owners. Its engine can.
+import { randomUUID } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { delimiter, dirname, isAbsolute, join } from 'node:path';
+import { PassThrough, Transform, type Writable } from 'node:stream';
+import { createScope } from '../../../../libs/basics/async/wait.ts';
+import { engineRootOf, type NodeRights, type RunAsRoot, removeWritten } from '../../files/as-root.ts';
+import { removeFolder } from '../../files/paths.ts';
+import { SH } from '../../runtimes/process/shell.ts';
+import type { Session } from '../../runtimes/runtime.ts';
+import type { FileTool, FileToolOptions, Outcome } from './file-tools.ts';
+
+/**
+ * Docker drops the output that a slow reader has not taken two seconds after a container ends. So the helper says how
+ * the tool ended and how much it wrote, and then stays until it is removed.
+ */
+const WRAPPER = `
+cd "$0" || exit
+mark=$1; shift
+{ { "$@" 3>&-; echo $? >"$TMPDIR/code"; } | tee /dev/fd/3 | wc -c >"$TMPDIR/bytes"; } 3>&1
+echo "$mark" $(cat "$TMPDIR/code" "$TMPDIR/bytes") >&2
+exec sleep 86400`;
+
+/** The nodes of one process share its user and its engine, so any of them will do. */
+const nodes = new Set<NodeRights>();
+
+/** Lets file tools use this node's engine, until the node closes. */
+export function shareEngineOf(node: NodeRights): void {
+  nodes.add(node);
+  node.signal.addEventListener('abort', () => nodes.delete(node));
+}
+
+const nodeWithEngine = (): NodeRights | undefined => [...nodes].find(({ runtimes }) => runtimes.has('container'));
+
+/** Undefined unless the agent needs it and can have it. A rootless engine numbers users in its own way. */
+export function borrowedRoot(): RunAsRoot | undefined {
+  const runtimes = nodeWithEngine()?.runtimes;
+  return runtimes?.get('container')?.isMachineRoot ? engineRootOf(runtimes) : undefined;
+}
+
+/** Removes a volume's folder, whoever owns what is in it. */
+export function removeData(folder: string): Promise<void> {
+  const node = nodeWithEngine();
+  return node ? removeWritten(node, folder) : removeFolder(folder);
+}
+
+/** Where rsync is installed with its libraries, such as /opt/conda. */
+function rsyncPrefixes(path: string): string[] {
+  const folder = path.split(delimiter).find((each) => isAbsolute(each) && existsSync(join(each, 'rsync')));
+  return folder === undefined || dirname(folder) === '/' ? [] : [dirname(folder)];
+}
+
+/** Resolves once the tool has ended and all its output is in `stdout`. The code is null if the helper ends first. */
+function passOutput(session: Session, mark: string, stdout: Writable): Promise<Outcome> {
+  const trailer = new RegExp(`${mark} (\\d+) (\\d+)\\n`);
+  let [stderr, receivedBytes] = ['', 0];
+  let end: RegExpExecArray | null = null;
+  return new Promise((resolve) => {
+    function check(): void {
+      if (end && receivedBytes >= Number(end[2])) resolve({ code: Number(end[1]), stderr: stderr.slice(0, end.index) });
+    }
+    session.stdout.pipe(stdout, { end: false });
+    session.stdout.on('data', (bytes: Buffer) => {
+      receivedBytes += bytes.length;
+      check();
+    });
+    session.stderr.setEncoding('utf8').on('data', (text: string) => {
+      stderr += text;
+      end ??= trailer.exec(stderr);
+      check();
+    });
+    void session.exitCode.then(() => resolve({ code: null, stderr: stderr.replace(trailer, '') }));
+  });
+}
+
+export function startThroughEngine(
+  runAsRoot: RunAsRoot,
+  command: readonly string[],
+  { folder, signal }: FileToolOptions,
+  path: string,
+): FileTool {
+  // A writer uses its buffer again once the write is done, and here the bytes are still on their way then.
+  const stdin = new Transform({ transform: (bytes, _encoding, done) => done(null, Buffer.from(bytes)) });
+  const stdout = new PassThrough();
+  const scope = createScope(signal);
+  // As a process would end at a broken pipe.
+  stdout.on('close', () => stdout.readableEnded || scope.abort());
+
+  async function run(): Promise<Outcome> {
+    const mark = randomUUID();
+    const wrapped = ['env', `PATH=${path}`, SH, '-c', WRAPPER, folder, mark, ...command];
+    const access = { folders: [folder], readOnlyFolders: rsyncPrefixes(path) };
+    const session = await runAsRoot(wrapped, { ...access, stdin: true, signal: scope.signal });
+    if (session.stdin) stdin.pipe(session.stdin);
+    if (stdin.destroyed) session.stdin?.end();
+    else stdin.on('close', () => session.stdin?.end());
+    const outcome = await passOutput(session, mark, stdout);
+    if (scope.signal.aborted) stdout.destroy();
+    else stdout.end();
+    scope.abort();
+    await session.exitCode;
+    return outcome;
+  }
+
+  const ended = run()
+    .catch((error) => {
+      stdout.end();
+      throw error;
+    })
+    .finally(() => {
+      // Input that comes too late is dropped.
+      stdin.unpipe().resume();
+      scope.abort();
+    });
+  // Callers await it once its streams are done with.
+  ended.catch(() => {});
+  return { stdin, stdout, ended };
+}

@@ -1,0 +1,102 @@
+import type { Duplex } from 'node:stream';
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { type Frame, FrameSchema } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { fromBinary } from '../../../../../libs/basics/codec/codec.ts';
+import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
+import { codeOfFailure, failureOf } from '../../../../../libs/basics/errors/failure.ts';
+import { encode } from '../../../../../libs/transport/rpc/wire.ts';
+import { countGarbage } from './minor-gc.ts';
+
+/** Neither a frame nor the bytes that follow it may be larger. */
+export const PIECE_MAX_BYTES = 1024 * 1024;
+const HEADER_BYTES = 8;
+const NO_BYTES: Buffer = Buffer.alloc(0);
+
+type Event = Frame['event'];
+type Kind = Exclude<Event['case'], 'failure' | undefined>;
+export type Received<Wanted extends Kind> = Extract<Event, { case: Wanted }> & {
+  /** Overwritten by the next frame. */
+  readonly bytes: Buffer;
+};
+
+/** The fault lies with the other end or with the connection, so it casts no doubt on this node's disk. */
+export class PeerError extends BerthError {}
+
+const lost = (cause?: unknown): PeerError =>
+  new PeerError('Unavailable', `the connection between the nodes was lost${cause ? `: ${messageOf(cause)}` : ''}`);
+
+/** Frames over a byte stream. It reads no further than the frame that is asked for, so TLS can take the stream over. */
+export class Link {
+  readonly stream: Duplex;
+  #buffer = NO_BYTES;
+  #wake: () => void = () => {};
+  readonly #onEvent = (): void => this.#wake();
+
+  constructor(stream: Duplex) {
+    this.stream = stream;
+    for (const event of ['readable', 'end', 'close', 'error']) stream.on(event, this.#onEvent);
+  }
+
+  /** Resolves once `bytes` may be overwritten. */
+  send(event: MessageInitShape<typeof FrameSchema>['event'], bytes: Uint8Array = NO_BYTES): Promise<void> {
+    const frame = encode(FrameSchema, { event });
+    const head = Buffer.allocUnsafe(HEADER_BYTES + frame.length);
+    head.writeUInt32BE(frame.length);
+    head.writeUInt32BE(bytes.length, 4);
+    head.set(frame, HEADER_BYTES);
+    return new Promise((resolve, reject) => {
+      const onClose = (): void => reject(lost(this.stream.errored));
+      const onWritten = (error: unknown): void => {
+        this.stream.off('close', onClose);
+        if (error) reject(lost(error));
+        else resolve();
+      };
+      this.stream.once('close', onClose);
+      if (bytes.length > 0) this.stream.write(head);
+      this.stream.write(bytes.length > 0 ? bytes : head, onWritten);
+    });
+  }
+
+  /** The next frame, which must be of one of these kinds. A failure that the other end sends is thrown. */
+  async receive<Wanted extends Kind>(...kinds: Wanted[]): Promise<Received<Wanted>> {
+    const header = await this.#read(HEADER_BYTES);
+    const [frameBytes, dataBytes] = [header.readUInt32BE(), header.readUInt32BE(4)];
+    if (Math.max(frameBytes, dataBytes) > PIECE_MAX_BYTES) throw lost('it sent too large a frame');
+    const { event } = fromBinary(FrameSchema, Buffer.from(await this.#read(frameBytes)));
+    if (event.case === 'failure') throw new PeerError(codeOfFailure(event.value), event.value.message);
+    if (!kinds.includes(event.case as Wanted)) throw lost(`it sent ${event.case} in place of ${kinds.join(' or ')}`);
+    return { ...event, bytes: await this.#read(dataBytes) } as Received<Wanted>;
+  }
+
+  /** Tells the other end why, if it can still hear, and hangs up. */
+  async fail(error: unknown): Promise<void> {
+    await this.send({ case: 'failure', value: failureOf(error) }).catch(() => {});
+    this.close();
+  }
+
+  /** What was sent still arrives. */
+  close(): void {
+    this.release().resume().end();
+  }
+
+  /** Gives up the stream, for another reader. */
+  release(): Duplex {
+    return this.stream.off('readable', this.#onEvent);
+  }
+
+  async #read(length: number): Promise<Buffer> {
+    if (this.#buffer.length < length) this.#buffer = Buffer.allocUnsafe(Math.min(2 * length, PIECE_MAX_BYTES));
+    const { stream } = this;
+    for (let filled = 0; filled < length; ) {
+      const piece: Buffer | null = stream.read(Math.min(length - filled, stream.readableLength) || 1);
+      if (piece) filled += piece.copy(this.#buffer, filled);
+      else if (stream.destroyed || stream.readableEnded) throw lost(stream.errored);
+      else
+        await new Promise<void>((resolve) => {
+          this.#wake = resolve;
+        });
+    }
+    countGarbage(length);
+    return this.#buffer.subarray(0, length);
+  }
+}

@@ -1,0 +1,52 @@
+import { Duplex } from 'node:stream';
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { type PullRequestSchema, TransferService } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { createPipe } from '../../../../../libs/basics/async/pipe.ts';
+import { createScope } from '../../../../../libs/basics/async/wait.ts';
+import { type Channel, createClient } from '../../../../../libs/transport/rpc/client.ts';
+import type { Line } from '../../../access/answer.ts';
+
+function streamOf(input: AsyncIterable<Uint8Array>, send: (data: Uint8Array) => Promise<void>): Duplex {
+  const pieces = input[Symbol.asyncIterator]();
+  return new Duplex({
+    allowHalfOpen: false,
+    read() {
+      pieces.next().then(
+        ({ done, value }) => this.push(done ? null : value),
+        (error) => this.destroy(error),
+      );
+    },
+    // Copied, since the writer may reuse its buffer while this waits in a queue.
+    write: (data, _encoding, done) => void send(Buffer.from(data)).then(() => done(), done),
+    final(done) {
+      done();
+      this.destroy();
+    },
+  });
+}
+
+/** The destination's end of a connection through api. */
+export function dialThroughApi(api: Channel, volume: string): Duplex {
+  const scope = createScope();
+  const requests = createPipe<MessageInitShape<typeof PullRequestSchema>>(scope.signal);
+  void requests.send({ event: { case: 'volume', value: volume } });
+  async function* input(): AsyncIterable<Uint8Array> {
+    for await (const { data } of createClient(TransferService, api).pull(requests, { signal: scope.signal }))
+      yield data;
+  }
+  const stream = streamOf(input(), (value) => requests.send({ event: { case: 'data', value } }));
+  return stream.once('close', () => scope.abort());
+}
+
+/** The source's end. */
+export function streamOfSession(line: Line): Duplex {
+  async function* input(): AsyncIterable<Uint8Array> {
+    for await (const event of line.input) {
+      if (event.case !== 'stdin') return;
+      yield event.value;
+    }
+  }
+  const stream = streamOf(input(), (value) => line.send({ case: 'stdout', value }));
+  line.signal.addEventListener('abort', () => stream.destroy());
+  return stream;
+}

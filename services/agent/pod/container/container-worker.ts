@@ -1,0 +1,406 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Container, ResourceRequirements } from '../../../../gen/berth/v1/container_pb.ts';
+import {
+  backoffMs,
+  createDeferred,
+  createScope,
+  settlesWithin,
+  sleep,
+  untilAborted,
+} from '../../../../libs/basics/async/wait.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
+import type { LocalContainer } from '../../node/local-node.ts';
+import {
+  type Exit,
+  type Instance,
+  KILLED,
+  type Run,
+  type Runtime,
+  runtimeNameOf,
+  StartError,
+} from '../../runtimes/runtime.ts';
+import { withProbesExpanded } from '../config/environment.ts';
+import { createGrace, type Grace, graceMsOf } from '../grace.ts';
+import { type PodContext, prepareLaunch, resourcesOf } from '../pod-context.ts';
+import { type ContainerState, type Failure, isSidecar } from '../pod-state.ts';
+import type { ContainerView } from '../pod-status.ts';
+import { assignContainerPorts } from '../ports.ts';
+import { perform, type Target, targetOf } from '../probes/actions.ts';
+import { type Sentence, watchHealth } from '../probes/run-health.ts';
+import { type Backoff, crashesAfter, restartDelayMs, restartsAfter } from './restart-policy.ts';
+
+/** What is missing, such as a Secret, often comes a moment later, and asking again is cheap. */
+const START_RETRY: Backoff = { firstMs: 100, maxMs: 5_000 };
+const ADOPT_RETRY: Backoff = { firstMs: 100, maxMs: 1_000 };
+/** Files are stamped by a coarser clock than the one the agent reads. */
+const CLOCK_SLACK_MS = 50;
+/** The exit code that Kubernetes shows for a container that could not be started. */
+const NOT_STARTED = 128;
+const NO_ENGINE = 'it has an image, and the node has neither Docker nor Podman running';
+
+/** Keeps one container of a pod running, as its restart policy says. */
+export class ContainerWorker implements ContainerView {
+  readonly state: ContainerState;
+  instance: Instance | undefined;
+  waiting: Failure | undefined;
+  complaint: string | undefined;
+  resources: ResourceRequirements | undefined;
+  resizeFailure: string | undefined;
+  /** Its runtime cannot be asked, so a run may be under way unseen. */
+  unaccounted = false;
+
+  readonly #pod: PodContext;
+  readonly #first: Container;
+
+  readonly #backoff: Backoff;
+  /** Aborts once no new run may start. */
+  readonly #retired: AbortController;
+  readonly #passed = createDeferred();
+  #probing: AbortController | undefined;
+  #condemn: ((verdict: Sentence | undefined) => unknown) | undefined;
+  #finished: Promise<void> | undefined;
+  #resizing = Promise.resolve();
+  /** Runs that are kept until the saved state is past them. */
+  readonly #obsolete: number[] = [];
+
+  constructor(pod: PodContext, spec: Container, state: ContainerState) {
+    const { settings, signal } = pod.node;
+    this.state = state;
+    this.#pod = pod;
+    this.#first = spec;
+
+    this.#backoff = { firstMs: settings.restartBackoff, maxMs: settings.restartBackoffMax };
+    this.#retired = createScope(signal);
+  }
+
+  /** Follows the pod's spec, whose resources may change. */
+  get spec(): Container {
+    return containersOf(this.#pod.state.pod.spec).find(({ name }) => name === this.#first.name) ?? this.#first;
+  }
+
+  /** Resolves once the containers after this one may start: an init container has succeeded, or a sidecar started. */
+  get passed(): Promise<void> {
+    return this.#passed.promise;
+  }
+
+  /** Finds the run that an earlier agent left, if there is one. */
+  async adopt(): Promise<void> {
+    if (this.state.result) return;
+    try {
+      if (!this.#runtime && this.state.startedAtMs !== undefined) throw new Error(NO_ENGINE);
+      this.instance = await this.#runtime?.adopt(this.#run(this.state.attempt));
+      await this.#adoptUnsaved();
+      [this.unaccounted, this.waiting] = [false, undefined];
+      this.resize();
+    } catch (error) {
+      [this.instance, this.unaccounted, this.state.ready] = [undefined, true, false];
+      this.#show('RuntimeUnavailable', messageOf(error));
+    }
+  }
+
+  /** Resolves once the container will not run again. It starts no sooner than `gate` resolves. */
+  run(gate: Promise<unknown>): Promise<void> {
+    this.#finished ??= this.#keepRunning(gate);
+    return this.#finished;
+  }
+
+  /** Forgets that it has succeeded. Call it before `run`. */
+  runAgain(): void {
+    const { state } = this;
+    if (state.result?.code === 0)
+      [state.last, state.result, state.attempt] = [state.result, undefined, state.attempt + 1];
+  }
+
+  /** From now on, an exit is not followed by a restart. */
+  retire(): void {
+    this.#retired.abort();
+    this.#probing?.abort();
+  }
+
+  /** Ends the run under way as a failed liveness probe would. */
+  restart(message: string): void {
+    this.#condemn?.({ message });
+  }
+
+  /** Marks the run as ended by Berth's own shutdown, so that the next agent runs it again. */
+  interrupt(): void {
+    this.state.interruptedAtMs ??= Date.now();
+    this.retire();
+  }
+
+  async stop(grace: Grace): Promise<void> {
+    this.retire();
+    // A start that was under way may still produce a run.
+    while (this.#finished && !this.instance && !(await settlesWithin(50, this.#finished)));
+    if (this.instance) await this.#kill(this.instance, grace);
+    await this.#finished;
+  }
+
+  /** Brings the running container's limits in line with the spec. */
+  resize(): void {
+    this.#resizing = this.#resizing.then(async () => {
+      const { instance, spec } = this;
+      if (!instance || (isDeepStrictEqual(spec.resources, this.resources) && !this.resizeFailure)) return;
+      try {
+        await instance.resize(resourcesOf(spec));
+        [this.resources, this.resizeFailure] = [spec.resources, undefined];
+      } catch (error) {
+        this.resizeFailure = `${spec.name} cannot be resized while it runs: ${messageOf(error)}`;
+      }
+      void this.#pod.changed();
+    });
+  }
+
+  lookUp(): LocalContainer {
+    const { state, instance } = this;
+    const latest = instance || state.result ? state.attempt : state.last?.attempt;
+    return {
+      name: this.spec.name,
+      runtime: this.#runtime,
+      instance,
+      run: latest === undefined ? undefined : this.#run(latest),
+      previousRun: state.last && this.#run(state.last.attempt),
+      ports: this.#pod.state.ports?.get(this.spec.name) ?? [],
+    };
+  }
+
+  get #runtime(): Runtime | undefined {
+    return this.#pod.node.runtimes.get(runtimeNameOf(this.#first));
+  }
+
+  get #runsToCompletion(): boolean {
+    return ['Never', 'OnFailure'].includes(this.#pod.state.pod.spec.restartPolicy);
+  }
+
+  #run(attempt: number): Run {
+    return { pod: this.#pod.identity, container: this.#first.name, attempt };
+  }
+
+  #target(instance: Instance): Target {
+    return targetOf(instance, {
+      ports: this.#pod.state.ports,
+      container: this.spec.name,
+      host: this.#pod.node.address,
+    });
+  }
+
+  /** An agent that could not save went on restarting the container, so the run under way may be a later one. */
+  async #adoptUnsaved(): Promise<void> {
+    const { state } = this;
+    while (this.instance) {
+      const later = await this.#runtime?.adopt(this.#run(state.attempt + 1));
+      if (later === undefined) return;
+      const { attempt, restarts } = state;
+      Object.assign(state, { attempt: attempt + 1, restarts: restarts + 1, started: false, ready: false });
+      [this.instance, state.startedAtMs] = [later, later.startedAtMs];
+    }
+  }
+
+  /** Settles what became of the run that an earlier agent left. False if Berth shuts down before that is known. */
+  async #takeOver(): Promise<boolean> {
+    const { state } = this;
+    const { node, log } = this.#pod;
+    // Until then the container is neither started again nor reported stopped: either could leave two copies running.
+    for (let failures = 1; this.unaccounted; failures++) {
+      if (node.signal.aborted || (this.#retired.signal.aborted && state.interruptedAtMs !== undefined)) return false;
+      await sleep(backoffMs(failures, ADOPT_RETRY), node.signal);
+      await this.adopt();
+    }
+    if (!this.instance && state.startedAtMs !== undefined) {
+      const message = 'its runtime no longer knows the container';
+      await this.#record({ code: KILLED, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() });
+    }
+    // The last agent died while it was stopping this run.
+    if (this.instance && state.interruptedAtMs !== undefined && !this.#retired.signal.aborted) {
+      this.instance.stop(graceMsOf(this.#pod.state.pod)).catch((err) => log.warn({ err }, 'run not stopped'));
+    }
+    return true;
+  }
+
+  async #keepRunning(gate: Promise<unknown>): Promise<void> {
+    const { state } = this;
+    const retired = this.#retired.signal;
+    if (!(await this.#takeOver())) return;
+    const mayStart = Promise.race([gate, untilAborted(retired)]);
+    while (state.result === undefined) {
+      if (this.instance === undefined) {
+        await this.#waitOutBackoff();
+        await mayStart;
+        const refusal = await this.#start();
+        if (refusal) {
+          await this.#recordRefusal(refusal);
+          continue;
+        }
+      }
+      if (this.instance === undefined) return;
+      const ended = await this.#supervise(this.instance);
+      if (ended === undefined) return;
+      await this.#record(ended.exit, ended.sentence);
+    }
+    if (state.result.code === 0) this.#passed.resolve();
+  }
+
+  async #waitOutBackoff(): Promise<void> {
+    const { crashes, last } = this.state;
+    const delayMs = restartDelayMs(crashes, this.#backoff);
+    const leftMs = Math.min(delayMs, (last?.finishedAtMs ?? 0) + delayMs - Date.now());
+    if (leftMs <= 0 || this.#retired.signal.aborted) return;
+    const how = last?.reason === 'StartError' ? last.message : `exited with code ${last?.code}`;
+    this.#show('CrashLoopBackOff', `${how}; restarting after ${delayMs / 1000} s`);
+    await sleep(leftMs, this.#retired.signal);
+  }
+
+  #show(reason: string, message: string): void {
+    this.waiting = { reason, message };
+    void this.#pod.changed();
+  }
+
+  /** Keeps trying. A pod that runs to completion has to end, so there a refusal to run the container is returned. */
+  async #start(): Promise<StartError | undefined> {
+    const { signal } = this.#retired;
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        await this.#launch(signal);
+        break;
+      } catch (error) {
+        if (signal.aborted) break;
+        if (error instanceof StartError && error.refused && this.#runsToCompletion) return error;
+        const reason = error instanceof StartError ? error.reason : 'CreateContainerError';
+        const message = messageOf(error);
+        if (error instanceof StartError && error.final) {
+          this.#pod.fail({ reason, message: `${this.spec.name}: ${message}` });
+          break;
+        }
+        const pulling = reason === 'ErrImagePull';
+        this.#show(pulling && failures > 1 ? 'ImagePullBackOff' : reason, message);
+        await sleep(backoffMs(failures, pulling ? this.#backoff : START_RETRY), signal);
+      }
+    }
+    return undefined;
+  }
+
+  async #recordRefusal({ message }: StartError): Promise<void> {
+    if (this.state.crashes > 0) this.state.restarts++;
+    [this.waiting, this.state.interruptedAtMs] = [undefined, undefined];
+    await this.#record({ code: NOT_STARTED, reason: 'StartError', message, finishedAtMs: Date.now() });
+  }
+
+  /** While a host process did not run, another program may have taken its port. */
+  async #renewPorts(): Promise<void> {
+    const { state, identity, node } = this.#pod;
+    const asked = { range: node.settings.podPorts, earlier: state.ports };
+    const ports = await assignContainerPorts(identity.uid, state.pod.spec, this.spec, asked);
+    state.ports = new Map(state.ports).set(this.spec.name, ports);
+    await this.#pod.changed();
+  }
+
+  async #launch(signal: AbortSignal): Promise<void> {
+    const { state, spec } = this;
+    const runtime = this.#runtime;
+    if (runtime === undefined) throw new StartError('RuntimeUnavailable', NO_ENGINE);
+    if (runtime.name === 'process' && state.attempt > 0) await this.#renewPorts();
+    const launch = await prepareLaunch(this.#pod, spec, this.#run(state.attempt), runtime);
+    if (signal.aborted) return;
+    state.interruptedAtMs = undefined;
+    this.instance = await runtime.start(launch, {
+      signal,
+      onProgress: (reason, message) => this.#show(reason, message),
+    });
+    [this.resources, this.resizeFailure] = [spec.resources, undefined];
+    // The spec may have changed meanwhile.
+    this.resize();
+  }
+
+  /** Undefined when the agent closes first. */
+  async #supervise(instance: Instance): Promise<{ exit: Exit; sentence?: Sentence } | undefined> {
+    const { state } = this;
+    const spec = withProbesExpanded(this.spec, this.#pod.state.ports?.get(this.spec.name) ?? []);
+    const { startedAtMs } = instance;
+    if (state.startedAtMs === undefined && state.crashes > 0) state.restarts++;
+    state.startedAtMs = startedAtMs;
+    this.waiting = undefined;
+    const running = createScope(this.#pod.node.signal);
+    const probing = createScope(this.#retired.signal);
+    this.#probing = probing;
+    let sentence: Sentence | undefined;
+
+    const onChange = (complaint: string | undefined): void => {
+      this.complaint = complaint;
+      if (state.started && isSidecar(spec)) this.#passed.resolve();
+      void this.#pod.changed();
+    };
+    const target = this.#target(instance);
+    this.#condemn = (verdict) => {
+      if (verdict === undefined || probing.signal.aborted) return;
+      sentence = verdict;
+      probing.abort();
+      return this.#execute(verdict, instance, running.signal);
+    };
+    void watchHealth({ spec, state, target, startedAtMs, signal: probing.signal, onChange }).then(this.#condemn);
+    void this.#pod.changed();
+
+    const exit = await Promise.race([instance.exited, untilAborted(running.signal)]);
+    probing.abort();
+    running.abort();
+    return exit && !this.#pod.node.signal.aborted ? { exit, sentence } : undefined;
+  }
+
+  /** Kills a run that failed a probe or a hook. */
+  async #execute({ message, graceSeconds }: Sentence, instance: Instance, running: AbortSignal): Promise<void> {
+    const wasReady = this.state.ready;
+    const grace = createGrace(running);
+    grace.limitTo(graceSeconds === undefined ? graceMsOf(this.#pod.state.pod) : graceSeconds * 1000);
+
+    this.#pod.log.warn({ container: this.spec.name, cause: message }, 'killing a container');
+    [this.state.ready, this.complaint] = [false, message];
+    void this.#pod.changed();
+    if (wasReady) await this.#pod.drain(grace.remainingMs(), running);
+    if (!running.aborted) await this.#kill(instance, grace);
+  }
+
+  async #kill(instance: Instance, grace: Grace): Promise<void> {
+    const { log, node } = this.#pod;
+    const { preStop } = this.spec.lifecycle ?? {};
+    const hook = createScope(grace.over);
+    void instance.exited.then(() => hook.abort());
+    const failure = preStop && (await perform(preStop, this.#target(instance), { signal: hook.signal }));
+    if (failure && !hook.signal.aborted) log.warn({ container: this.spec.name, cause: failure }, 'preStop hook failed');
+
+    const stop = async (): Promise<void> => {
+      for (let failures = 1; this.instance === instance && !node.signal.aborted; failures++) {
+        try {
+          return await instance.stop(grace.remainingMs());
+        } catch (error) {
+          log.warn({ err: error, container: this.spec.name }, 'cannot stop a container');
+          await sleep(backoffMs(failures, START_RETRY), node.signal);
+        }
+      }
+    };
+    void stop();
+    // The grace may be cut short after the runtime was told its length.
+    void untilAborted(grace.over).then(stop);
+  }
+
+  async #record(exit: Exit, sentence?: Sentence): Promise<void> {
+    const { state, spec } = this;
+    const { attempt, startedAtMs = exit.finishedAtMs, interruptedAtMs, last } = state;
+    const ended = { ...exit, message: sentence?.message ?? exit.message, attempt, startedAtMs };
+    const interrupted = interruptedAtMs !== undefined && exit.finishedAtMs >= interruptedAtMs - CLOCK_SLACK_MS;
+    // A pod that is only being put aside goes on under its policy at the next start.
+    const goesOn = !this.#retired.signal.aborted || interruptedAtMs !== undefined;
+    let obsolete: number | undefined;
+    if (interrupted) [obsolete, state.attempt, state.crashes] = [attempt, attempt + 1, 0];
+    else if (goesOn && restartsAfter(this.#pod.state.pod.spec, spec, exit.code !== 0 || sentence !== undefined)) {
+      [obsolete, state.attempt, state.last] = [last?.attempt, attempt + 1, ended];
+      state.crashes = crashesAfter(state.crashes, exit.finishedAtMs - startedAtMs, this.#backoff);
+    } else state.result = ended;
+    Object.assign(state, { startedAtMs: undefined, started: false, ready: false });
+    [this.instance, this.complaint] = [undefined, undefined];
+    if (obsolete !== undefined) this.#obsolete.push(obsolete);
+    if (!(await this.#pod.changed())) return;
+    for (const old of this.#obsolete.splice(0)) {
+      await this.#runtime?.remove(this.#run(old)).catch((err) => this.#pod.log.warn({ err }, 'old run not removed'));
+    }
+  }
+}

@@ -1,0 +1,136 @@
+import { once } from 'node:events';
+import type { IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import { connect } from 'node:net';
+import { finished } from 'node:stream/promises';
+import type {
+  ExecAction,
+  GrpcAction,
+  HttpGetAction,
+  SleepAction,
+  TcpSocketAction,
+} from '../../../../gen/berth/v1/container_pb.ts';
+import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { joinHostPort } from '../../../../libs/basics/net/address.ts';
+import type { Instance } from '../../runtimes/runtime.ts';
+import { hostPortOf, type PodPorts, unpublished } from '../ports.ts';
+
+const REDIRECTS_MAX = 10;
+const OUTPUT_WAIT_MS = 100;
+
+/** A probe's or a hook's action. One field is set. */
+export interface Action {
+  readonly exec?: ExecAction;
+  readonly httpGet?: HttpGetAction;
+  readonly tcpSocket?: TcpSocketAction;
+  readonly grpc?: GrpcAction;
+  readonly sleep?: SleepAction;
+}
+
+export interface Target {
+  readonly instance: Pick<Instance, 'exec' | 'address' | 'listeningPorts'>;
+  readonly host: string;
+  /** Fails for a name that no port has. */
+  hostPort(port: string | number): number;
+  /** The same port's number inside the container. */
+  containerPort(port: string | number): number;
+}
+
+/** Probes go to the instance's own address where it has one, and else to the node's `host`. */
+export function targetOf(
+  instance: Target['instance'],
+  { ports = new Map(), container, host }: { ports: PodPorts | undefined; container: string; host: string },
+): Target {
+  const among = (known: PodPorts) => (port: string | number) => {
+    const found = hostPortOf(known, port, container) ?? Number(port);
+    if (Number.isNaN(found)) throw new Error(`the pod has no port named "${port}"`);
+    return found;
+  };
+  const containerPort = among(unpublished(ports));
+  const hostPort = instance.address ? containerPort : among(ports);
+  return { instance, host: instance.address ?? host, hostPort, containerPort };
+}
+
+async function checkTcp(host: string, port: number, signal: AbortSignal): Promise<void> {
+  const socket = connect({ host, port });
+  await once(socket, 'connect', { signal }).finally(() => socket.destroy());
+}
+
+export function isListening(host: string, port: number): Promise<boolean> {
+  return checkTcp(host, port, AbortSignal.timeout(1_000)).then(
+    () => true,
+    () => false,
+  );
+}
+
+async function checkSocket({ port }: TcpSocketAction, target: Target, signal: AbortSignal): Promise<void> {
+  const { instance } = target;
+  await checkTcp(target.host, target.hostPort(port), signal);
+  // Without an address, that reached the engine's proxy, which accepts even when nothing listens behind it.
+  const listening = instance.address ? undefined : await instance.listeningPorts?.(signal);
+  const own = target.containerPort(port);
+  if (listening?.includes(own) === false) throw new Error(`nothing listens on port ${own}`);
+}
+
+async function checkHttp(action: HttpGetAction, target: Target, signal: AbortSignal): Promise<void> {
+  const scheme = action.scheme === 'HTTPS' ? 'https' : 'http';
+  const { get } = await (scheme === 'https' ? import('node:https') : import('node:http'));
+  const headers: OutgoingHttpHeaders = { 'user-agent': 'berth-probe', accept: '*/*' };
+  for (const { name, value } of action.httpHeaders) headers[name.toLowerCase()] = value;
+  const origin = `${scheme}://${joinHostPort(target.host, target.hostPort(action.port))}`;
+  let url = new URL(`${origin}/${action.path.replace(/^\//, '')}`);
+  for (let redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
+    // As in Kubernetes, a pod's certificate is not checked.
+    const options = { headers, signal, agent: false, rejectUnauthorized: false };
+    const response = await new Promise<IncomingMessage>((resolve, reject) =>
+      get(url, options, resolve).on('error', reject),
+    );
+    response.on('error', () => {}).resume();
+    const { statusCode = 0, headers: answered } = response;
+    if (statusCode < 200 || statusCode >= 400) throw new Error(`HTTP status ${statusCode}`);
+    const next = statusCode >= 300 && answered.location ? new URL(answered.location, url) : undefined;
+    // A redirect away from the pod passes, and is not followed.
+    if (next?.origin !== url.origin) {
+      await settlesWithin(OUTPUT_WAIT_MS, finished(response));
+      return;
+    }
+    url = next;
+  }
+  throw new Error(`more than ${REDIRECTS_MAX} redirects`);
+}
+
+async function checkGrpc({ port, service }: GrpcAction, target: Target, signal: AbortSignal): Promise<void> {
+  const { checkHealth } = await import('./grpc-health.ts');
+  await checkHealth(joinHostPort(target.host, target.hostPort(port)), service, signal);
+}
+
+/** The command's output stays out of the verdict, which anyone who can read the pod sees. It may hold secrets. */
+async function checkCommand({ command }: ExecAction, target: Target, signal: AbortSignal): Promise<void> {
+  const session = await target.instance.exec(command, { signal });
+  session.stdout.on('error', () => {}).resume();
+  session.stderr.on('error', () => {}).resume();
+  const code = await session.exitCode;
+  if (code !== 0) throw new Error(`${command[0]} exited with code ${code}`);
+}
+
+async function act(action: Action, target: Target, signal: AbortSignal): Promise<void> {
+  if (action.exec) await checkCommand(action.exec, target, signal);
+  else if (action.httpGet) await checkHttp(action.httpGet, target, signal);
+  else if (action.tcpSocket) await checkSocket(action.tcpSocket, target, signal);
+  else if (action.grpc) await checkGrpc(action.grpc, target, signal);
+  else if (action.sleep) await sleep(action.sleep.seconds * 1000, signal);
+}
+
+/** Resolves to why the action failed, or to undefined if it passed. */
+export async function perform(
+  action: Action,
+  target: Target,
+  { signal, timeoutMs = TIMER_MAX_MS }: { signal: AbortSignal; timeoutMs?: number },
+): Promise<string | undefined> {
+  const scope = createScope(signal);
+  const outcome = act(action, target, scope.signal).then(() => undefined, messageOf);
+  const answered = await settlesWithin(timeoutMs, Promise.race([outcome, untilAborted(scope.signal)]));
+  scope.abort();
+  if (signal.aborted) return 'it was cut short';
+  return answered ? outcome : `no answer within ${timeoutMs / 1000} s`;
+}

@@ -1,0 +1,78 @@
+import { createServer } from 'node:net';
+import { untilAborted } from '../../../../../libs/basics/async/wait.ts';
+import { type Listener, listen } from '../../../../../libs/basics/net/listeners.ts';
+import type { Logger } from '../../../../../libs/basics/process/logger.ts';
+import { splitKey } from '../../../../../libs/model/resources/metadata.ts';
+import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
+import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
+import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
+import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
+import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
+import { addressOfSandbox, gatewayOfSandbox } from './sandbox.ts';
+import type { ServiceAccess } from './service-access.ts';
+
+/**
+ * For a node that cannot enter its pods' networks. Routers serve only loopback, which a container on a Linux bridge
+ * cannot reach, so this serves each Service's router port at the bridge's address, to this node's pods alone.
+ */
+export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAccess {
+  const { table } = routes;
+  const balancer = createBalancer();
+  const podAddresses = new Map<string, { address: string; namespace: string }>();
+  const open = new Map<number, Listener>();
+  let gateway = '';
+  let backends = new Map<number, { service: string; port: number }>();
+  let reconciled = Promise.resolve();
+
+  function serve(routerPort: number): Promise<Listener> {
+    const accept = () =>
+      createServer({ allowHalfOpen: true, noDelay: true }, (client) => {
+        const pod = [...podAddresses.values()].find(({ address }) => address === client.remoteAddress);
+        const wanted = backends.get(routerPort);
+        const backend = pod && wanted && mayReach(table, pod.namespace, splitKey(wanted.service).namespace) && wanted;
+        void forwardConnection(client, balancer, () => (backend ? table.targetsOf(backend.service, backend.port) : []));
+      });
+    return listen(accept, [gateway], routerPort);
+  }
+
+  async function reconcile(): Promise<void> {
+    backends = new Map();
+    for (const [service, { ports }] of podAddresses.size > 0 && gateway ? table.services : []) {
+      for (const { port, routerPort } of ports) if (routerPort) backends.set(routerPort, { service, port });
+    }
+    for (const [port, listener] of open) if (!backends.has(port) && open.delete(port)) listener.close();
+    const missing = [...backends.keys()].filter((port) => !open.has(port));
+    const results = await Promise.allSettled(missing.map(async (port) => open.set(port, await serve(port))));
+    for (const result of results) if (result.status === 'rejected') throw result.reason;
+  }
+
+  /** One at a time, whoever asks. */
+  function reconcileNext(): Promise<void> {
+    reconciled = reconciled.then(reconcile, reconcile);
+    return reconciled;
+  }
+
+  const retries = createTaskQueue({ log, handle: reconcileNext });
+  const reconcileOrRetry = (): Promise<void> => reconcileNext().catch(() => retries.add('ports'));
+  routes.onChange((changed) => changed.services && retries.add('ports'));
+
+  return {
+    async join(pod, sandbox) {
+      podAddresses.set(pod.uid, { address: addressOfSandbox(sandbox), namespace: pod.namespace });
+      gateway ||= gatewayOfSandbox(sandbox);
+      await reconcileOrRetry();
+      return undefined;
+    },
+    async leave(pod) {
+      if (podAddresses.delete(pod.uid)) await reconcileOrRetry();
+    },
+    async run(signal) {
+      await retries.start(signal);
+      podAddresses.clear();
+      await reconcileOrRetry();
+    },
+  };
+}
+
+/** An engine in a virtual machine forwards its name for the host to the host's loopback, and so to the router. */
+export const throughRouter: ServiceAccess = { join: async () => undefined, leave: async () => {}, run: untilAborted };

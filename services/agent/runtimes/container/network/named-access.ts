@@ -1,0 +1,139 @@
+import { constants, open } from 'node:fs/promises';
+import type { AddressInfo, Socket } from 'node:net';
+import { join } from 'node:path';
+import type Docker from 'dockerode';
+import type { Logger } from '../../../../../libs/basics/process/logger.ts';
+import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
+import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
+import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
+import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
+import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
+import type { PodIdentity } from '../../runtime.ts';
+import { SUBDOMAIN_LABEL } from '../container-config.ts';
+import { ownFolderOf } from '../folder.ts';
+import type { NameTools } from './name-tools.ts';
+import { openNetworkNamespace } from './network-namespace.ts';
+import { addressOfSandbox } from './sandbox.ts';
+import type { ServiceAccess } from './service-access.ts';
+import { createDirectoryBuilder, type Directory, hostsFile, natRules, within } from './service-directory.ts';
+import type { AddressBook } from './virtual-ips.ts';
+
+const UPDATE_WORKERS = 2;
+/** A StatefulSet that starts in parallel changes the names many times in a moment. */
+const UPDATE_DELAY_MS = 20;
+
+interface Member {
+  update(): Promise<void>;
+  close(): Promise<void>;
+}
+
+interface NamedAccessOptions {
+  readonly routes: RoutesCache;
+  readonly tools: NameTools;
+  readonly addresses: AddressBook;
+  readonly log: Logger;
+}
+
+/** A mounted file cannot be replaced, and emptying it first would fail the look-ups of that moment. */
+async function overwrite(path: string, text: string): Promise<void> {
+  const file = await open(path, constants.O_WRONLY | constants.O_CREAT);
+  try {
+    await file.chmod(0o644);
+    await file.writeFile(text.padEnd((await file.stat()).size, '\n'));
+    await file.truncate(text.length);
+  } finally {
+    await file.close();
+  }
+}
+
+/**
+ * Gives containers the names of Services. Each name is a line in the pod's /etc/hosts, with an address of its own.
+ * Rules inside the pod's network turn each address and port into a loopback address, where one socket of the agent's
+ * accepts them all and passes them to ready pods. So no port of the pod or of the machine is taken up by a Service.
+ */
+export function createNamedAccess({ routes, tools, addresses, log }: NamedAccessOptions): ServiceAccess {
+  const members = new Map<string, Member>();
+  const balancer = createBalancer();
+  const build = createDirectoryBuilder(addresses);
+  let built: Directory | undefined;
+  const directory = (): Directory => (built ??= build(routes.table));
+  const updates = createTaskQueue({ workers: UPDATE_WORKERS, log, handle: (uid) => members.get(uid)?.update() });
+
+  routes.onChange((changed) => {
+    if (!changed.services && !changed.peers) return;
+    built = undefined;
+    for (const uid of members.keys()) updates.addAfter(uid, UPDATE_DELAY_MS);
+  });
+
+  async function admit(pod: PodIdentity, sandbox: Docker.ContainerInspectInfo, hostsPath: string): Promise<Member> {
+    const target = { pid: sandbox.State.Pid, id: sandbox.Id };
+    const network = await openNetworkNamespace(target, tools, `${hostsPath}.lock`);
+    const server = await network.listen().catch(async (error) => {
+      await network.close();
+      throw error;
+    });
+    const clients = new Set<Socket>();
+    server.on('error', (error) => log.warn({ err: error, pod: pod.name }, "cannot accept a container's connection"));
+    server.on('connection', (client) => {
+      clients.add(client.once('close', () => clients.delete(client)));
+      client.setNoDelay().allowHalfOpen = true;
+      const loopback = client.localAddress ?? '';
+      void forwardConnection(client, balancer, () => {
+        const door = directory().doors.get(loopback);
+        return door && mayReach(routes.table, pod.namespace, door.namespace) ? door.targets() : [];
+      });
+    });
+    const { port } = server.address() as AddressInfo;
+    const { Hostname: hostname, Labels } = sandbox.Config;
+    const subdomain = Labels[SUBDOMAIN_LABEL] ?? '';
+    const resident = {
+      namespace: pod.namespace,
+      hostname,
+      subdomain,
+      address: addressOfSandbox(sandbox) || '127.0.0.1',
+    };
+    let applied = { rules: '', hosts: '' };
+    return {
+      async update() {
+        const seen = routes.table.tenants.has(pod.namespace) ? within(directory(), pod.namespace) : directory();
+        const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, resident) };
+        // Rules first, so that a name answers as soon as it resolves.
+        if (next.rules !== applied.rules) await network.setRules(next.rules);
+        applied = { ...applied, rules: next.rules };
+        if (next.hosts !== applied.hosts) await overwrite(hostsPath, next.hosts);
+        applied = next;
+      },
+      close() {
+        server.close();
+        for (const client of clients) client.destroy();
+        return network.close();
+      },
+    };
+  }
+
+  async function leave({ uid }: Pick<PodIdentity, 'uid'>): Promise<void> {
+    const member = members.get(uid);
+    members.delete(uid);
+    await member?.close();
+  }
+
+  return {
+    async join(pod, sandbox) {
+      const hostsPath = join(ownFolderOf(pod), 'hosts');
+      const member = await admit(pod, sandbox, hostsPath);
+      await member.update().catch(async (error) => {
+        await member.close();
+        throw error;
+      });
+      members.set(pod.uid, member);
+      // The routes may have changed during the first update.
+      updates.add(pod.uid);
+      return hostsPath;
+    },
+    leave,
+    async run(signal) {
+      await updates.start(signal);
+      await Promise.all([...members.keys()].map((uid) => leave({ uid })));
+    },
+  };
+}

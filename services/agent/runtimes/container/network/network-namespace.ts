@@ -1,0 +1,86 @@
+import { type ChildProcess, spawn } from 'node:child_process';
+import { type FileHandle, open, stat } from 'node:fs/promises';
+import type { Server } from 'node:net';
+import { belongsTo } from '../local-process.ts';
+import type { NameTools } from './name-tools.ts';
+
+const PROGRAM_TIMEOUT_MS = 30_000;
+
+/** A socket stays in the namespace it was made in, so a short-lived process makes one there and hands it over. */
+const LISTEN_SCRIPT = `
+const server = require('node:net').createServer();
+server.listen(0, '0.0.0.0', () => process.send('listening', server));
+process.on('disconnect', () => process.exit());`;
+
+/** A pod's network, held open so that a reused process id cannot lead into another. */
+interface NetworkNamespace {
+  /** A server in this process, on a free port of the pod's. */
+  listen(): Promise<Server>;
+  /** Replaces the pod's NAT table in one step. The machine's own rules are never touched. */
+  setRules(rules: string): Promise<void>;
+  close(): Promise<void>;
+}
+
+function succeeds(child: ChildProcess): Promise<void> {
+  let complaint = '';
+  child.stderr?.on('data', (text) => {
+    complaint += text;
+  });
+  return new Promise((resolve, reject) => {
+    child.on('error', reject).on('close', (code, signal) => {
+      if (code === 0) resolve();
+      else reject(new Error(complaint.trim() || `nsenter ended with ${code ?? signal}`));
+    });
+  });
+}
+
+async function openHandles(sandbox: { pid: number; id: string }, kinds: readonly string[]): Promise<FileHandle[]> {
+  const handles: FileHandle[] = [];
+  try {
+    for (const kind of kinds) handles.push(await open(`/proc/${sandbox.pid}/ns/${kind}`, 'r'));
+    const isOurs = (await handles[0]?.stat())?.ino === (await stat('/proc/self/ns/net')).ino;
+    if (isOurs || !(await belongsTo(sandbox.pid, sandbox.id)))
+      throw new Error("the engine's processes are not visible");
+    return handles;
+  } catch (error) {
+    await Promise.all(handles.map((handle) => handle.close()));
+    throw error;
+  }
+}
+
+export async function openNetworkNamespace(
+  sandbox: { pid: number; id: string },
+  tools: NameTools,
+  lockFile: string,
+): Promise<NetworkNamespace> {
+  // Without root, the rights over the network come from the engine's user namespace.
+  const kinds = process.getuid?.() === 0 ? ['net'] : ['net', 'user'];
+  const handles = await openHandles(sandbox, kinds);
+
+  function enter(command: readonly string[], channel: 'ipc'[] = []): ChildProcess {
+    const entries = kinds.map((kind, index) => `--${kind}=/proc/self/fd/${3 + index}`);
+    return spawn(tools.nsenter, [...entries, '--preserve-credentials', '--', ...command], {
+      stdio: ['pipe', 'ignore', 'pipe', ...handles.map(({ fd }) => fd), ...channel],
+      env: { XTABLES_LOCKFILE: lockFile },
+      timeout: PROGRAM_TIMEOUT_MS,
+    });
+  }
+
+  return {
+    listen: () =>
+      new Promise((resolve, reject) => {
+        const child = enter([process.execPath, '--eval', LISTEN_SCRIPT], ['ipc']);
+        succeeds(child).then(() => reject(new Error('no socket was handed over')), reject);
+        child.once('message', (_text, server) => {
+          child.once('exit', () => resolve(server as Server)).kill('SIGKILL');
+        });
+      }),
+    setRules(rules) {
+      const child = enter([tools.iptablesRestore]);
+      // If it stops reading, its exit says why.
+      child.stdin?.on('error', () => {}).end(rules);
+      return succeeds(child);
+    },
+    close: async () => void (await Promise.all(handles.map((handle) => handle.close()))),
+  };
+}

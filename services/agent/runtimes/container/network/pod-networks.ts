@@ -1,0 +1,131 @@
+import { settlesWithin } from '../../../../../libs/basics/async/wait.ts';
+import { messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
+import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
+import { createTurns } from '../../../turns.ts';
+import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../../runtime.ts';
+import { publishesPortsOf } from '../container-config.ts';
+import {
+  containersOf,
+  type Engine,
+  inspect,
+  reasonOf,
+  removeContainersOf,
+  sandboxNameOf,
+  sendSignal,
+  statusOf,
+} from '../engine/engine.ts';
+import { waitForExit } from '../instance.ts';
+import { addressOfSandbox, createSandboxStarter } from './sandbox.ts';
+import { type ServiceAccess, startServiceAccess } from './service-access.ts';
+
+const RELEASE_WAIT_MS = 10_000;
+
+export interface PodNetwork {
+  readonly sandbox: string;
+  /** On the engine's network. */
+  readonly address: string;
+  readonly hostsFile: string | undefined;
+}
+
+/** Each pod's sandbox, and the way to Services from inside it. Calls for one pod take turns. */
+interface PodNetworks {
+  ensure(pod: PodSetup, options: StartOptions): Promise<PodNetwork>;
+  /** Takes up a sandbox that an earlier agent started, if it still runs. */
+  adopt(pod: PodIdentity): Promise<PodNetwork | undefined>;
+  /** Stops the sandbox, which frees its ports. */
+  release(pod: PodIdentity): Promise<void>;
+  /** Removes the sandbox and every container in it. */
+  remove(pod: PodIdentity): Promise<void>;
+  /** Call it after the engine's `closing` has aborted. */
+  closed(): Promise<void>;
+}
+
+interface PodNetworksOptions {
+  readonly engine: Engine;
+  readonly context: RuntimeContext;
+  /** For the sandbox, in the engine's "name:address" form. */
+  readonly extraHosts: string[];
+  createAccess(routes: RoutesCache): ServiceAccess;
+}
+
+export function createPodNetworks({ engine, context, extraHosts, createAccess }: PodNetworksOptions): PodNetworks {
+  const startSandbox = createSandboxStarter(engine, { host: context.host, extraHosts });
+  const joined = new Map<string, { network: PodNetwork; startedAt: string }>();
+  const turns = createTurns();
+  const accessClosing = new AbortController();
+  // Routes are followed only from the first sandbox on.
+  let started: ReturnType<typeof startServiceAccess> | undefined;
+
+  function inTurn<Value>({ uid }: PodIdentity, work: () => Promise<Value>): Promise<Value> {
+    return turns.take(uid, work);
+  }
+
+  async function leave(pod: PodIdentity): Promise<void> {
+    if (joined.delete(pod.uid)) await (await started)?.access.leave(pod);
+  }
+
+  /** Containers left in a dead sandbox have no network. Ending them has the agent start them in a new one. */
+  async function endWithSandbox(pod: PodIdentity, network: PodNetwork): Promise<void> {
+    await waitForExit(engine, network.sandbox);
+    await inTurn(pod, async () => {
+      if (joined.get(pod.uid)?.network !== network) return;
+      await leave(pod);
+      await killContainers(pod);
+    });
+  }
+
+  async function killContainers(pod: PodIdentity): Promise<void> {
+    await Promise.all((await containersOf(engine, pod)).own.map((id) => sendSignal(engine, id, 'SIGKILL')));
+  }
+
+  async function join(pod: PodIdentity): Promise<PodNetwork | undefined> {
+    const sandbox = await inspect(engine, sandboxNameOf(pod));
+    const known = joined.get(pod.uid);
+    if (sandbox?.State.Running && known?.startedAt === sandbox.State.StartedAt) return known.network;
+    await leave(pod);
+    if (sandbox === undefined || engine.closing.aborted) return undefined;
+    if (!sandbox.State.Running) return void (await killContainers(pod));
+    started ??= startServiceAccess(context, createAccess, accessClosing.signal);
+    const hostsFile = await (await started).access.join(pod, sandbox).catch((cause) => {
+      const hint = '--container-names off runs containers without them';
+      throw new StartError('NetworkNotReady', `cannot set up Service names: ${messageOf(cause)}; ${hint}`, { cause });
+    });
+    const network = { sandbox: sandbox.Id, address: addressOfSandbox(sandbox), hostsFile };
+    joined.set(pod.uid, { network, startedAt: sandbox.State.StartedAt });
+    endWithSandbox(pod, network).catch((error) => {
+      context.log.warn({ pod: pod.name, reason: reasonOf(error) }, 'cannot end the containers of a dead sandbox');
+    });
+    return network;
+  }
+
+  return {
+    ensure: (pod, options) =>
+      inTurn(pod, async () => {
+        const old = await inspect(engine, sandboxNameOf(pod));
+        if (old && !publishesPortsOf(old, pod, context.host)) await removeContainersOf(engine, pod);
+        const running = await join(pod);
+        if (running) return running;
+        await startSandbox(pod, options).catch(async (cause) => {
+          // While the sandbox was down its ports were free for the taking, and an engine has no code for that refusal.
+          if (statusOf(cause) !== undefined) await pod.replacePorts();
+          throw new StartError('CreatePodSandboxError', `cannot make the pod's network: ${reasonOf(cause)}`, { cause });
+        });
+        const network = await join(pod);
+        if (network) return network;
+        throw new StartError('CreatePodSandboxError', "the pod's sandbox ended as soon as it started");
+      }),
+    adopt: (pod) => inTurn(pod, () => join(pod)),
+    release: (pod) =>
+      inTurn(pod, async () => {
+        await leave(pod);
+        await sendSignal(engine, sandboxNameOf(pod), 'SIGKILL');
+        await settlesWithin(RELEASE_WAIT_MS, waitForExit(engine, sandboxNameOf(pod)));
+      }),
+    remove: (pod) => inTurn(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
+    async closed() {
+      await turns.settled();
+      accessClosing.abort();
+      await (await started)?.stopped;
+    },
+  };
+}
