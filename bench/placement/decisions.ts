@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import { admit } from '../../libs/decisions/admission/admit.ts';
+import { admit } from '../../libs/decisions/kinds/admit.ts';
 import { simulate } from '../../libs/decisions/placement/preview/simulate.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { manifestOf } from './berth.ts';

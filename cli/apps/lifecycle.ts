@@ -4,10 +4,10 @@ import { AppSchema, type AppSpec, AppSpecSchema, AppStorageSchema } from '../../
 import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { appNames } from '../../libs/model/apps/names.ts';
 import { appHealth } from '../../libs/model/health/platform-health.ts';
+import { formatLabels } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { addExamples, addNamespaceOption } from '../connection/session.ts';
 import { durationOption, repeatedOption } from '../options/values.ts';
-import { formatLabels } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 import { addAppOptions, editApp, fetchApp, observed, warnOfConditions, withApp, withAppNamed } from './app-session.ts';
 import { appOfUrl, DEFAULT_REMOTE, pathInRepository, refspecFor, setRemote, urlOfRemote } from './git-remote.ts';

@@ -4,6 +4,7 @@ import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { isFinal } from '../../libs/model/pods/pod-record.ts';
+import { formatDuration } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
@@ -12,7 +13,6 @@ import { editObject } from '../objects/edit.ts';
 import { followUntil, identify, withDeadline } from '../objects/follow.ts';
 import { fetchTargets, parseTargets, referenceOf, throwIfMissing } from '../objects/targets.ts';
 import { durationOption } from '../options/values.ts';
-import { formatDuration } from '../output/cells.ts';
 import { chooseContainer, isSizeInForce, type Resize, resizeIn, sizesOption } from '../pods/sizes.ts';
 import { ownedPods } from '../workloads/owned-pods.ts';
 

@@ -3,6 +3,7 @@ import { type Revision, WorkloadService } from '../../gen/berth/v1/workload_serv
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
+import { formatAge, NONE } from '../../libs/model/resources/cells.ts';
 import { withRevision } from '../../libs/model/workloads/revert.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
@@ -18,7 +19,6 @@ import {
   throwIfMissing,
 } from '../objects/targets.ts';
 import { countOption, durationOption } from '../options/values.ts';
-import { formatAge, NONE } from '../output/cells.ts';
 import { formatData } from '../output/objects.ts';
 import { formatTable } from '../output/table.ts';
 import { cancelled, requireRevision, restarted, undone, withPaused } from '../workloads/rollout-edits.ts';

@@ -1,10 +1,10 @@
 import { toJson } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { ServerSchema, ServerService } from '../../gen/berth/v1/server_service_pb.ts';
+import { formatDuration } from '../../libs/model/resources/cells.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { addExamples, withClient } from '../connection/session.ts';
 import { durationOption } from '../options/values.ts';
-import { formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 
 const TOKEN_LIFETIME_MS = 3_600_000;

@@ -2,12 +2,12 @@ import { toJson } from '@bufbuild/protobuf';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type TokenInfo, TokenInfoSchema, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { isLoopback, parseEndpoints } from '../../libs/basics/net/address.ts';
+import { formatAge, formatDuration } from '../../libs/model/resources/cells.ts';
 import { ROLES } from '../../libs/model/tenants/roles.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
 import { addExamples, withClient } from '../connection/session.ts';
 import { countOption, durationOption, shortOption } from '../options/values.ts';
-import { formatAge, formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 
 const DAY_SECONDS = 86_400;

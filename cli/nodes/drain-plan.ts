@@ -1,8 +1,8 @@
 import type { PlannedMove } from '../../gen/berth/v1/volume_move_pb.ts';
+import { formatDuration } from '../../libs/model/resources/cells.ts';
 import { describeBytes, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { describeSeconds } from '../../libs/model/volumes/move-progress.ts';
 import { maxPauseMsOf } from '../../libs/model/volumes/moves.ts';
-import { formatDuration } from '../output/cells.ts';
 import { formatTable } from '../output/table.ts';
 
 const sizeText = (bytes: bigint | undefined): string =>

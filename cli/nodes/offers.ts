@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { ClusterService, type NodeOffer, NodeOfferSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { formatDuration, formatList } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes, parseQuantity } from '../../libs/model/resources/quantity.ts';
@@ -10,7 +11,6 @@ import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
 import { bearBreak, RETRY_PERIOD_MS } from '../objects/follow.ts';
 import { describeMissing, referenceTo, throwIfMissing } from '../objects/targets.ts';
-import { formatDuration, formatList } from '../output/cells.ts';
 import { formatData, type OutputOptions } from '../output/objects.ts';
 import { type Cell, createTablePrinter } from '../output/table.ts';
 

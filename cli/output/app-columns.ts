@@ -1,6 +1,6 @@
 import { appHealth } from '../../libs/model/health/platform-health.ts';
+import { formatLabels, formatList } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { formatLabels, formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 
 const SHORT_COMMIT = 8;

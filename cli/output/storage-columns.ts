@@ -1,11 +1,11 @@
 import { claimHealth, snapshotHealth } from '../../libs/model/health/storage-health.ts';
+import { formatList } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/model/volumes/classes.ts';
 import { describeMove } from '../../libs/model/volumes/move-progress.ts';
 import { dataWord, phaseWord } from '../../libs/model/volumes/volume-state.ts';
-import { formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 
 function poolList(

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { formatDuration } from './cells.ts';
+import { formatDuration } from '../../libs/model/resources/cells.ts';
 import { outline } from './outline.ts';
 import { createTablePrinter, formatTable } from './table.ts';
 

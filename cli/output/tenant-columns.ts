@@ -1,7 +1,7 @@
 import type { NamespaceStatus } from '../../gen/berth/v1/cluster_pb.ts';
 import { addonHealth } from '../../libs/model/health/platform-health.ts';
+import { formatLabels, formatList } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { formatLabels, formatList } from './cells.ts';
 import { columns } from './kind-columns.ts';
 
 function formatQuota(status: NamespaceStatus | undefined): string {

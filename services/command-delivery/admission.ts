@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { type Operation, OperationSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { admit } from '../../libs/decisions/admission/admit.ts';
+import { admit } from '../../libs/decisions/kinds/admit.ts';
 import type { FieldProblem } from '../../libs/model/resources/field.ts';
 import { metaOf, newMetadata } from '../../libs/model/resources/metadata.ts';
 import { firstStatus } from '../../libs/transport/commands/phases.ts';

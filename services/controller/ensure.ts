@@ -1,6 +1,6 @@
 import { clone, equals } from '@bufbuild/protobuf';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { admit } from '../../libs/decisions/admission/admit.ts';
+import { admit } from '../../libs/decisions/kinds/admit.ts';
 import { isOwnedBy } from '../../libs/model/apps/releases.ts';
 import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';

@@ -4,7 +4,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
 import { packagePath } from '../../libs/basics/process/package-path.ts';
-import { admit } from '../../libs/decisions/admission/admit.ts';
+import { admit } from '../../libs/decisions/kinds/admit.ts';
 import { cronJob, pod } from '../../libs/decisions/manifest/manifest.fixture.ts';
 import { admitAll, parseObjects, readText } from '../../libs/decisions/manifest/read.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';

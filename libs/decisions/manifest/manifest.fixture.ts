@@ -1,4 +1,4 @@
-import { admit } from '../admission/admit.ts';
+import { admit } from '../kinds/admit.ts';
 import { formatFinding, inOrder } from './findings.ts';
 import { admitAll, parseObjects, readText } from './read.ts';
 

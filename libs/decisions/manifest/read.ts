@@ -5,7 +5,7 @@ import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
 import { limits } from '../../model/resources/limits.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
 import { describeBytes } from '../../model/resources/quantity.ts';
-import { admit } from '../admission/admit.ts';
+import { admit } from '../kinds/admit.ts';
 import { type Reading, type ReadOptions, readDocument } from './document.ts';
 import { explainReadFailure, filesAt, readBounded, STDIN } from './files.ts';
 import { type Finding, locate, type Manifest, throwIfRefused } from './findings.ts';

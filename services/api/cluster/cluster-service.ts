@@ -14,10 +14,10 @@ import { createClient } from '../../../libs/transport/rpc/client.ts';
 import type { CallContext } from '../../../libs/transport/rpc/server.ts';
 import type { Caller } from '../auth/credentials.ts';
 import type { Api } from '../context.ts';
-import { check } from '../resources/apply/apply.ts';
-import type { Reviewed } from '../resources/apply/review.ts';
-import { appliedFields, fieldChanges } from '../resources/field-changes.ts';
 import { requireReachable } from '../resources/reads/attached.ts';
+import type { Reviewed } from '../resources/writes/admission.ts';
+import { check } from '../resources/writes/apply.ts';
+import { appliedFields, fieldChanges } from '../resources/writes/field-changes.ts';
 
 const SCHEDULER = 'scheduler-offer';
 const FORECAST_TIMEOUT_MS = 110_000;

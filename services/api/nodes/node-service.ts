@@ -4,7 +4,7 @@ import { type JoiningNode, NodeService, SnapshotService } from '../../../gen/ber
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type Node, NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { admit } from '../../../libs/decisions/admission/admit.ts';
+import { admit } from '../../../libs/decisions/kinds/admit.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';

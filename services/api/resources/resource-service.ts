@@ -4,11 +4,11 @@ import { withoutKubeconfig } from '../../../libs/client/kubernetes/attached.ts';
 import { wrap } from '../../../libs/model/resources/kinds.ts';
 import { visibilityFor } from '../auth/tenant-access.ts';
 import type { Api } from '../context.ts';
-import { apply } from './apply/apply.ts';
-import { deleteResources } from './delete.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
 import { viewIn } from './reads/attached.ts';
 import { list, watch } from './reads/list.ts';
+import { apply } from './writes/apply.ts';
+import { deleteResources } from './writes/delete.ts';
 
 export function serveResources(api: Api): void {
   api.server.add(ResourceService, api.gates.admins, {

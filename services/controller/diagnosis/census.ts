@@ -1,9 +1,9 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { type Reading, tally } from '../../../libs/basics/metrics/instruments.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
+import { healthOf, kindsWithHealth } from '../../../libs/decisions/kinds/health-of.ts';
 import { nodeHealth } from '../../../libs/model/health/fleet-health.ts';
 import { HEALTH_STATES } from '../../../libs/model/health/health.ts';
-import { healthOf, kindsWithHealth } from '../../../libs/model/health/health-of.ts';
 import { podHealth } from '../../../libs/model/health/pod-health.ts';
 import {
   isFinal,

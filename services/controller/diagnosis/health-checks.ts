@@ -1,7 +1,7 @@
 import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
+import { healthOf } from '../../../libs/decisions/kinds/health-of.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
 import type { Health } from '../../../libs/model/health/health.ts';
-import { healthOf } from '../../../libs/model/health/health-of.ts';
 import { holdsCapacity, wholePod } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';

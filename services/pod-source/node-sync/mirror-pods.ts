@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
-import { admit } from '../../../libs/decisions/admission/admit.ts';
+import { admit } from '../../../libs/decisions/kinds/admit.ts';
 import { putBinding, putPod, removePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isMirror, MIRROR_ANNOTATION, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../libs/model/pods/pod-table.ts';

@@ -5,8 +5,8 @@ import { kinds, wrap } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { remove } from '../../../../libs/transport/store/operations.ts';
-import { apply } from '../apply/apply.ts';
-import { deleteResources } from '../delete.ts';
+import { apply } from '../writes/apply.ts';
+import { deleteResources } from '../writes/delete.ts';
 import { object, startTenants } from './tenancy.fixture.ts';
 
 const ACME = { role: 'tenant', subject: 'ann', scope: { tenant: 'acme', namespaces: [], roles: [] } };

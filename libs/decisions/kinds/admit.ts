@@ -9,21 +9,21 @@ import {
   kinds,
   type ObjectOf,
 } from '../../model/resources/kinds.ts';
-import { admitAddon } from './addons.ts';
-import { admitApp, admitDomain, admitRelease, appNameForm } from './apps.ts';
-import { admitCronJob, admitJob } from './batch.ts';
-import { admitClaim } from './claims.ts';
-import { admitCluster, admitNode, admitPriorityClass } from './cluster.ts';
-import { admitConfigMap, admitSecret } from './config.ts';
-import { checkLabelsAndAnnotations, checkName, type NameForm, nameForms } from './names.ts';
-import { admitIngress, admitService } from './network.ts';
-import { admitOperation } from './operation.ts';
-import { admitPod } from './pod.ts';
-import { admitAutoscaler, admitDisruptionBudget } from './policy.ts';
-import { admitPersistentVolume, admitStorageClass, admitVolumeSnapshot } from './storage.ts';
-import { admitNamespace, admitPlan } from './tenancy.ts';
-import { admitVolumeMove } from './volume-move.ts';
-import { admitDaemonSet, admitDeployment, admitStatefulSet } from './workloads.ts';
+import { admitAddon } from '../admission/addons.ts';
+import { admitApp, admitDomain, admitRelease, appNameForm } from '../admission/apps.ts';
+import { admitClaim } from '../admission/claims.ts';
+import { admitCluster, admitNode, admitPriorityClass } from '../admission/cluster.ts';
+import { admitConfigMap, admitSecret } from '../admission/config.ts';
+import { admitCronJob, admitJob } from '../admission/jobs.ts';
+import { checkLabelsAndAnnotations, checkName, type NameForm, nameForms } from '../admission/names.ts';
+import { admitIngress, admitService } from '../admission/network.ts';
+import { admitOperation } from '../admission/operation.ts';
+import { admitPod } from '../admission/pod.ts';
+import { admitAutoscaler, admitDisruptionBudget } from '../admission/policy.ts';
+import { admitPersistentVolume, admitStorageClass, admitVolumeSnapshot } from '../admission/storage.ts';
+import { admitNamespace, admitPlan } from '../admission/tenancy.ts';
+import { admitVolumeMove } from '../admission/volume-move.ts';
+import { admitDaemonSet, admitDeployment, admitStatefulSet } from '../admission/workloads.ts';
 
 export interface Admission {
   readonly object: AnyObject;

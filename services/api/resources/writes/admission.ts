@@ -5,7 +5,7 @@ import type { Service } from '../../../../gen/berth/v1/network_pb.ts';
 import type { Pod } from '../../../../gen/berth/v1/pod_pb.ts';
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { admit } from '../../../../libs/decisions/admission/admit.ts';
+import { admit } from '../../../../libs/decisions/kinds/admit.ts';
 import { isOwnRecordUnchangedSince, MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
 import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
@@ -16,7 +16,7 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
 import { type Draft, openTenancy, type Tenancy } from '../tenancy/tenancy.ts';
-import { type Change, planChange } from './change.ts';
+import { type Change, planChange } from './plan.ts';
 import { checkStorage } from './storage-checks.ts';
 
 /** A ConfigMap's full megabyte, with room for its metadata. */

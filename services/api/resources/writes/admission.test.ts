@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { startTestServices } from '../../../../test/support/services.ts';
-import { review } from './review.ts';
+import { review } from './admission.ts';
 
 test('an add-on that is planned again, after a lost race, is not taken to have asked for an image', async () => {
   const { store } = await startTestServices();

@@ -1,24 +1,24 @@
 import { isMessage } from '@bufbuild/protobuf';
-import type { DeleteRequest, ResourceName } from '../../../gen/berth/v1/resource_service_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { deletePod, removePod } from '../../../libs/model/pods/pod-operations.ts';
-import { isMirror } from '../../../libs/model/pods/pod-record.ts';
-import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
-import { metaOf, revisionOf, splitKey, timestamp } from '../../../libs/model/resources/metadata.ts';
-import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
-import { volumeNameFor } from '../../../libs/model/volumes/claims.ts';
-import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
-import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
-import type { Store } from '../../../libs/transport/store/store.ts';
-import { type Caller, nodeCredentialKey, removeCredential } from '../auth/credentials.ts';
-import { authorize } from '../auth/tenant-access.ts';
-import { storedFence } from '../cluster/lease-service.ts';
-import type { Api } from '../context.ts';
-import { refuseLinkedAddons, unlinkLeavingApps } from './addon-protection.ts';
-import { CONFLICT_ROUNDS_MAX, checkBatchSize } from './limits.ts';
-import { describeLocated, type Found, type Located, locateName, lookUp } from './lookup.ts';
-import { refusePlansInUse } from './tenancy/plan-checks.ts';
-import { refuseClaimedVolumes, refuseMovesUnderWay } from './volume-protection.ts';
+import type { DeleteRequest, ResourceName } from '../../../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { deletePod, removePod } from '../../../../libs/model/pods/pod-operations.ts';
+import { isMirror } from '../../../../libs/model/pods/pod-record.ts';
+import { DEFAULT_NAMESPACE, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { metaOf, revisionOf, splitKey, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
+import { volumeNameFor } from '../../../../libs/model/volumes/claims.ts';
+import { deleteOrMark } from '../../../../libs/model/volumes/deletion.ts';
+import { check, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Store } from '../../../../libs/transport/store/store.ts';
+import { type Caller, nodeCredentialKey, removeCredential } from '../../auth/credentials.ts';
+import { authorize } from '../../auth/tenant-access.ts';
+import { storedFence } from '../../cluster/lease-service.ts';
+import type { Api } from '../../context.ts';
+import { refuseLinkedAddons, unlinkLeavingApps } from '../addon-protection.ts';
+import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../limits.ts';
+import { describeLocated, type Found, type Located, locateName, lookUp } from '../lookup.ts';
+import { refusePlansInUse } from '../tenancy/plan-checks.ts';
+import { refuseClaimedVolumes, refuseMovesUnderWay } from '../volume-protection.ts';
 
 /** What an object owns is removed afterwards, by the controller. */
 function deletion({ kind, key }: Located, { object, pod }: Found, request: DeleteRequest): Transaction {

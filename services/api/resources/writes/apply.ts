@@ -20,7 +20,7 @@ import { storedFence } from '../../cluster/lease-service.ts';
 import type { Api } from '../../context.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../limits.ts';
 import { describeLocated } from '../lookup.ts';
-import { type Review, type Reviewed, review, type Submitted } from './review.ts';
+import { type Review, type Reviewed, review, type Submitted } from './admission.ts';
 
 /** An object's share of a transaction, by count or by size, whichever is larger. One place is kept for the guard. */
 function shareOf({ change, guards }: Reviewed): number {

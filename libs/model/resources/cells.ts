@@ -1,4 +1,4 @@
-import { formatDuration } from '../../libs/model/resources/duration.ts';
+import { formatDuration } from './duration.ts';
 
 export { formatDuration };
 

@@ -1,6 +1,6 @@
 import type { JsonValue } from '@bufbuild/protobuf';
-import { toManifest } from '../../../libs/decisions/manifest/to-manifest.ts';
-import { type AnyObject, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
+import { toManifest } from '../../../../libs/decisions/manifest/to-manifest.ts';
+import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
 
 const VALUE_MAX_LENGTH = 1_000;
 const PLAIN_KEY = /^[A-Za-z_][\w-]*$/;

@@ -1,11 +1,11 @@
-import { type AnyObject, type Kind, kindOf, kinds, type ObjectOf } from '../resources/kinds.ts';
-import { clusterHealth, nodeHealth } from './fleet-health.ts';
-import type { Health } from './health.ts';
-import { addonHealth, appHealth } from './platform-health.ts';
-import { podHealth } from './pod-health.ts';
-import { runHealth } from './run-health.ts';
-import { claimHealth, disksHealth, snapshotHealth, volumeHealth } from './storage-health.ts';
-import { autoscalerHealth, cronJobHealth, jobHealth, rollingHealth } from './workload-health.ts';
+import { clusterHealth, nodeHealth } from '../../model/health/fleet-health.ts';
+import type { Health } from '../../model/health/health.ts';
+import { addonHealth, appHealth } from '../../model/health/platform-health.ts';
+import { podHealth } from '../../model/health/pod-health.ts';
+import { runHealth } from '../../model/health/run-health.ts';
+import { claimHealth, disksHealth, snapshotHealth, volumeHealth } from '../../model/health/storage-health.ts';
+import { autoscalerHealth, cronJobHealth, jobHealth, rollingHealth } from '../../model/health/workload-health.ts';
+import { type AnyObject, type Kind, kindOf, kinds, type ObjectOf } from '../../model/resources/kinds.ts';
 
 type Judge<Item> = (object: Item, nowMs: number) => Health;
 

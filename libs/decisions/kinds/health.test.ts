@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { kinds } from '../resources/kinds.ts';
-import { timestamp } from '../resources/metadata.ts';
+import { kinds } from '../../model/resources/kinds.ts';
+import { timestamp } from '../../model/resources/metadata.ts';
 import { healthOf } from './health-of.ts';
 
 const NOW_MS = Date.parse('2027-01-01T12:00:00Z');
