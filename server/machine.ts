@@ -11,7 +11,7 @@ import { addressesOf } from './presence.ts';
 import { perMachine } from './services.ts';
 import type { Teardown } from './shutdown.ts';
 
-interface MachineOptions extends ValuesOf<typeof monitorSettings> {
+export interface MachineOptions extends ValuesOf<typeof monitorSettings> {
   readonly home: string;
   readonly log: Logger;
   readonly teardown: Teardown;

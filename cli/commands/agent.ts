@@ -2,16 +2,13 @@ import { readFile } from 'node:fs/promises';
 import type { Command } from 'commander';
 import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { homeOf } from '../../libs/basics/process/home.ts';
-import { createLogger } from '../../libs/basics/process/logger.ts';
-import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import { secretSetting, switchSetting, textSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
 import { type JoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
-import { announceReady, detach } from '../../server/detach.ts';
-import { UP_LOCK } from '../../server/host.ts';
+import { detach } from '../../server/detach.ts';
 import { monitorSettings } from '../../server/monitor.ts';
 import { processSettings } from '../../server/process-settings.ts';
+import { runNode } from '../../server/run/agent.ts';
 import { perMachine } from '../../server/services.ts';
-import { hostUntilExit, stopRequested } from '../../server/shutdown.ts';
 import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 import { addExamples } from '../connection/session.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
@@ -50,25 +47,7 @@ async function runAgent(command: Command): Promise<void> {
   const home = homeOf();
   const joinToken = await readJoinToken(values, (await readEnrolment(home))?.uplink !== undefined);
   if (values.detach) return detach(home);
-
-  const lock = await takeProcessLock(home, UP_LOCK, `Berth is already running in ${home}`);
-  const stop = stopRequested();
-  const log = createLogger({ level: values.logLevel });
-  await hostUntilExit(log, async (teardown) => {
-    teardown.add({ close: lock.release });
-    const { startMachine } = await import('../../server/machine.ts');
-    const starting = startMachine({ ...values, home, log, teardown, joinToken, agent, router });
-    const machine = await Promise.race([starting, stop.then(() => undefined)]);
-    if (machine) {
-      announceReady(`${machine.name} has started: HTTP on ${machine.httpAddress}, state in ${home}`);
-      if (await Promise.race([machine.ready(), stop.then(() => false)])) console.log(`${machine.name} is ready`);
-      if ((await stop) === 'SIGINT') {
-        console.error("Stopping the node's pods, then its agent.");
-        await machine.stopPods();
-      }
-      await machine.monitor.drain();
-    }
-  });
+  await runNode({ ...values, home, joinToken, agent, router });
 }
 
 export function register(program: Command): void {

@@ -1,0 +1,74 @@
+import { homeOf } from '../../libs/basics/process/home.ts';
+import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
+import type { Settings, ValuesOf } from '../../libs/basics/process/settings.ts';
+import { findClusterWithoutContexts } from '../../libs/client/berth/find-cluster.ts';
+import { authorityFor } from '../../libs/client/berth/proof.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
+import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
+import { openBus, openKeys } from '../host.ts';
+import { type Monitor, startMonitor } from '../monitor.ts';
+import { addressesOf, openPresence } from '../presence.ts';
+import type { processSettings } from '../process-settings.ts';
+import { controlPlane, type Listed, type MachineContext } from '../services.ts';
+import { hostUntilExit, stopRequested, type Teardown } from '../shutdown.ts';
+
+export type ContextMaker<Context> = (
+  basics: { bus: Bus; log: Logger; home: string },
+  values: ValuesOf<typeof processSettings>,
+  own: ValuesOf<Settings>,
+) => Promise<Context>;
+
+export const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, values, own) => {
+  const keys = await openKeys(basics.home, values.keys);
+  const presence = await openPresence(values, { keys, log: basics.log, httpUrl: String(own.apiHttpUrl ?? '') });
+  return { ...basics, ...presence, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
+};
+
+export const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
+  const access = await findClusterWithoutContexts(basics.home);
+  return {
+    ...basics,
+    ...addressesOf(values),
+    apiAddress: access.address,
+    token: access.token,
+    ca: authorityFor(access),
+  };
+};
+
+interface ServeOptions<Context> {
+  readonly name: string;
+  readonly listed: Listed<Context>;
+  readonly makeContext: ContextMaker<Context>;
+  readonly values: ValuesOf<typeof processSettings>;
+  /** The values of the service's own settings. */
+  readonly own: ValuesOf<Settings>;
+  /** Starts the service without a bus, as storage-extender runs for Kubernetes. */
+  readonly startAlone?: (log: Logger) => Promise<RunningService>;
+}
+
+/** `berth serve`: runs one service until it is told to stop, then ends the process. */
+export function runService<Context>(options: ServeOptions<Context>): Promise<never> {
+  const { name, listed, makeContext, values, own, startAlone } = options;
+  const stop = stopRequested();
+  const log = createLogger({ level: values.logLevel }).child({ service: name });
+  async function startOnBus(monitor: Monitor, teardown: Teardown): Promise<RunningService> {
+    const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
+    const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
+    return listed.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
+  }
+  return hostUntilExit(log, async (teardown) => {
+    const monitor = teardown.add(await startMonitor(values, log));
+    const service = monitor.watch(
+      name,
+      teardown.add(await (startAlone ? startAlone(log) : startOnBus(monitor, teardown))),
+    );
+    monitor.started();
+    console.log(`${name} has started`);
+    if (await Promise.race([service.ready().then(() => true), stop.then(() => false)])) {
+      console.log(`${name} is ready${service.address ? ` on ${service.address}` : ''}`);
+    }
+    await stop;
+    await monitor.drain();
+  });
+}
