@@ -3,6 +3,7 @@ import { create } from '@bufbuild/protobuf';
 import { type Container, type ContainerPort, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { Condition, ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { PodSchema, type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
+import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
@@ -115,9 +116,9 @@ function deserialize(text: string): PodState {
 /** The function it returns resolves once the state, as it was at the call or later, is on disk. */
 export function createStateSaver(folder: string, state: PodState): () => Promise<void> {
   let written = '';
-  let queue = Promise.resolve();
-  return () => {
-    const saving = queue.then(async () => {
+  const oneAtATime = createLimiter(1);
+  return () =>
+    oneAtATime(async () => {
       const text = serialize(state);
       if (text === written) return;
       // A write that fails may still have replaced the file.
@@ -125,7 +126,4 @@ export function createStateSaver(folder: string, state: PodState): () => Promise
       await writePrivateFile(join(folder, 'state.json'), text);
       written = text;
     });
-    queue = saving.catch(() => {});
-    return saving;
-  };
 }

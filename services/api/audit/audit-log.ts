@@ -1,4 +1,5 @@
 import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
+import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { settlesWithin } from '../../../libs/basics/async/wait.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
@@ -90,7 +91,7 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
   const waiting: Uint8Array[] = [];
   let waitingBytes = 0;
   let timer: NodeJS.Timeout | undefined;
-  let flushing = Promise.resolve();
+  const oneAtATime = createLimiter(1);
   let closed = false;
   metrics.auditEntries.add(0, 'dropped');
 
@@ -130,8 +131,7 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
   }
 
   function flush(): Promise<void> {
-    flushing = flushing.then(storeWaiting).catch((error) => log.debug({ reason: messageOf(error) }, 'audit log waits'));
-    return flushing;
+    return oneAtATime(storeWaiting).catch((error) => log.debug({ reason: messageOf(error) }, 'audit log waits'));
   }
 
   return {

@@ -1,5 +1,6 @@
 import type { AllocateRequest, ResizeRequest } from '../../../gen/berth/internal/v1/binds_pb.ts';
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
+import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { checkPod, putBinding, putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
@@ -39,16 +40,14 @@ export interface CatchUp {
 }
 
 export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: CatchUp): CapacityDoor {
-  let last: Promise<unknown> = Promise.resolve();
+  const oneAtATime = createLimiter(1);
   let waiting = 0;
   let burstUntilMs = 0;
 
   async function inTurn(work: () => Promise<Refusals>): Promise<Refusals> {
     if (waiting >= WAITING_MAX) throw new BerthError('ResourceExhausted', 'too many binds are waiting');
     waiting++;
-    const result = last.then(work).finally(() => waiting--);
-    last = result.catch(() => {});
-    return result;
+    return oneAtATime(work).finally(() => waiting--);
   }
 
   async function bind(decisions: readonly Decision[], schedulerTerm: bigint): Promise<Refusals> {

@@ -5,6 +5,7 @@ import {
   AcquireLeaseResponseSchema,
   ReleaseLeaseResponseSchema,
 } from '../../../gen/berth/v1/lease_service_pb.ts';
+import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { LeaseClient } from '../../../libs/transport/manager/election.ts';
@@ -75,13 +76,7 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
   let formerRenewalsEndedAtMs = 0;
   let wasFull = false;
   let triedBeat = 0n;
-  let lastWrite: Promise<unknown> = Promise.resolve();
-
-  function inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    const result = lastWrite.then(work);
-    lastWrite = result.catch(() => {});
-    return result;
-  }
+  const oneAtATime = createLimiter(1);
 
   async function move(change: Partial<Head>, writes: Writes = new Map()): Promise<boolean> {
     // No two tries have the same head: a copy of a refused write may land late, and must not pass for the next one.
@@ -145,12 +140,12 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
   return {
     leases: {
       acquireLease: (request) =>
-        inTurn(async () => {
+        oneAtATime(async () => {
           const acquired = await acquire(request);
           return create(AcquireLeaseResponseSchema, { acquired, holder: seen.head.holder, term: seen.head.term });
         }),
       releaseLease: ({ fence }) =>
-        inTurn(async () => {
+        oneAtATime(async () => {
           try {
             if (holds(fence?.term)) await move({ holder: '', seat: '' });
           } finally {
@@ -164,7 +159,7 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
     mayRenewLeases: () => backend.exclusive || performance.now() - confirmedAtMs < RENEWING_FRACTION * ttlMs,
     formerRenewalsEndedAtMs: () => formerRenewalsEndedAtMs,
     commit: (term, revision, writes) =>
-      inTurn(async () => {
+      oneAtATime(async () => {
         if (holds(term) && (await move({ revision }, writes))) return;
         throw new BerthError('Unavailable', 'this storage replica no longer leads');
       }),

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../../gen/berth/v1/volume_pb.ts';
+import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../files/paths.ts';
-import { createTurns } from '../../turns.ts';
 import { canMountImages, createDirectoryDriver, type DirectoryDriver, mayMountImages } from '../drivers/directory.ts';
 import type { Attached, Driver } from '../drivers/driver.ts';
 import { FileSystems } from '../drivers/file-system.ts';
@@ -136,7 +136,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     poolProblem: () => poolProblem,
     listedIn,
     driverOf,
-    inTurn: createTurns().take,
+    inTurn: createKeyedLimiter(1).run,
     async begin(place, generation, move) {
       const record = records.get(place.id);
       if (record?.stage === 'making') return record;

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Container, ResourceRequirements } from '../../../../gen/berth/v1/container_pb.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import {
   backoffMs,
   createDeferred,
@@ -60,7 +61,7 @@ export class ContainerWorker implements ContainerView {
   #probing: AbortController | undefined;
   #condemn: ((verdict: Sentence | undefined) => unknown) | undefined;
   #finished: Promise<void> | undefined;
-  #resizing = Promise.resolve();
+  readonly #resizes = createLimiter(1);
   /** Runs that are kept until the saved state is past them. */
   readonly #obsolete: number[] = [];
 
@@ -139,7 +140,7 @@ export class ContainerWorker implements ContainerView {
 
   /** Brings the running container's limits in line with the spec. */
   resize(): void {
-    this.#resizing = this.#resizing.then(async () => {
+    void this.#resizes(async () => {
       const { instance, spec } = this;
       if (!instance || (isDeepStrictEqual(spec.resources, this.resources) && !this.resizeFailure)) return;
       try {

@@ -1,4 +1,5 @@
 import type Docker from 'dockerode';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { backoffMs, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { type Exit, KILLED, type Session, type SessionOptions, type TerminalSize } from '../runtime.ts';
@@ -12,9 +13,9 @@ const EXIT_POLL = { firstMs: 5, maxMs: 500 };
 
 /** One call at a time, so that the last size wins. A failure means the session has ended, which its exit code reports. */
 function resizer(target: Docker.Exec | Docker.Container): (size: TerminalSize) => void {
-  let last: Promise<unknown> = Promise.resolve();
+  const oneAtATime = createLimiter(1);
   return ({ columns, rows }) => {
-    last = last.then(() => target.resize({ w: columns, h: rows })).catch(() => {});
+    oneAtATime(() => target.resize({ w: columns, h: rows })).catch(() => {});
   };
 }
 

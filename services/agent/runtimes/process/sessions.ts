@@ -7,6 +7,7 @@ import { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { join } from 'node:path';
 import { Readable } from 'node:stream';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Exit, Session, SessionOptions, TerminalSize } from '../runtime.ts';
@@ -26,11 +27,11 @@ export interface RunFiles {
 
 /** Applies sizes in order, waiting for the terminal to exist. */
 function createResizer(nameFile: string, signal: AbortSignal): (size: TerminalSize) => void {
-  let queue = Promise.resolve();
+  const oneAtATime = createLimiter(1);
   let latest: TerminalSize | undefined;
   return (size) => {
     latest = size;
-    queue = queue.then(async () => {
+    void oneAtATime(async () => {
       while (latest === size && !signal.aborted && !(await resizeTerminal(nameFile, size))) {
         await sleep(RESIZE_RETRY_MS, signal);
       }

@@ -3,6 +3,7 @@ import { chmod } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
+import { createLimiter, type Limiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../../../libs/basics/process/home.ts';
 import { printable } from '../../../../libs/basics/text/wording.ts';
@@ -60,8 +61,8 @@ export async function refuseLfs(_platform: Platform, { request, response }: Exch
   response.writeHead(422, { 'content-type': 'application/vnd.git-lfs+json' }).end(JSON.stringify({ message }));
 }
 
-/** By repository and ref, while pushes to it overlap: the last move, and the highest release that has made one. */
-const moves = new Map<string, { pushes: number; release: number; last: Promise<unknown> }>();
+/** By repository and ref, while pushes to it overlap: the queue of its moves, and the highest release that has made one. */
+const moves = new Map<string, { pushes: number; release: number; oneAtATime: Limiter }>();
 
 /** Of pushes that overlap, the branch ends at the one with the newest release, whichever finishes first. */
 async function withBranch<Result>(
@@ -70,16 +71,14 @@ async function withBranch<Result>(
   work: (move: (commit: string, release: number) => Promise<unknown>) => Promise<Result>,
 ): Promise<Result> {
   const key = `${repository.folder} ${ref}`;
-  const branch = moves.get(key) ?? { pushes: 0, release: 0, last: Promise.resolve() };
+  const branch = moves.get(key) ?? { pushes: 0, release: 0, oneAtATime: createLimiter(1) };
   moves.set(key, branch);
   branch.pushes++;
   try {
     return await work(async (commit, release) => {
       if (release < branch.release) return;
       branch.release = release;
-      const move = (): Promise<string> => repository.git(['update-ref', ref, commit]);
-      branch.last = branch.last.then(move, move);
-      return branch.last;
+      return branch.oneAtATime(() => repository.git(['update-ref', ref, commit]));
     });
   } finally {
     if (--branch.pushes === 0) moves.delete(key);

@@ -5,6 +5,7 @@ import { mkdir, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
+import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../platform.ts';
@@ -103,15 +104,11 @@ function repositoryAt(folder: string): Repository {
   };
 }
 
-const queues = new Map<string, Promise<unknown>>();
+const queues = createKeyedLimiter(1);
 
 /** Runs `work` after all that this process has queued for the repository. */
 export function exclusively<Result>({ folder }: Repository, work: () => Promise<Result>): Promise<Result> {
-  const done = (queues.get(folder) ?? Promise.resolve()).then(work, work).finally(() => {
-    if (queues.get(folder) === done) queues.delete(folder);
-  });
-  queues.set(folder, done);
-  return done;
+  return queues.run(folder, work);
 }
 
 export const folderOf = ({ home }: Platform, app: App): string => join(repositoriesFolder(home), metaOf(app).uid);

@@ -1,4 +1,5 @@
 import { createServer } from 'node:net';
+import { createLimiter } from '../../../../../libs/basics/async/limiter.ts';
 import { untilAborted } from '../../../../../libs/basics/async/wait.ts';
 import { type Listener, listen } from '../../../../../libs/basics/net/listeners.ts';
 import type { Logger } from '../../../../../libs/basics/process/logger.ts';
@@ -22,7 +23,7 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
   const open = new Map<number, Listener>();
   let gateway = '';
   let backends = new Map<number, { service: string; port: number }>();
-  let reconciled = Promise.resolve();
+  const oneAtATime = createLimiter(1);
 
   function serve(routerPort: number): Promise<Listener> {
     const accept = () =>
@@ -46,12 +47,7 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
     for (const result of results) if (result.status === 'rejected') throw result.reason;
   }
 
-  /** One at a time, whoever asks. */
-  function reconcileNext(): Promise<void> {
-    reconciled = reconciled.then(reconcile, reconcile);
-    return reconciled;
-  }
-
+  const reconcileNext = (): Promise<void> => oneAtATime(reconcile);
   const retries = createTaskQueue({ log, handle: reconcileNext });
   const reconcileOrRetry = (): Promise<void> => reconcileNext().catch(() => retries.add('ports'));
   routes.onChange((changed) => changed.services && retries.add('ports'));

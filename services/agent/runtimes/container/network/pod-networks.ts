@@ -1,7 +1,7 @@
+import { createKeyedLimiter } from '../../../../../libs/basics/async/limiter.ts';
 import { settlesWithin } from '../../../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
-import { createTurns } from '../../../turns.ts';
 import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../../runtime.ts';
 import { publishesPortsOf } from '../container-config.ts';
 import {
@@ -51,13 +51,13 @@ interface PodNetworksOptions {
 export function createPodNetworks({ engine, context, extraHosts, createAccess }: PodNetworksOptions): PodNetworks {
   const startSandbox = createSandboxStarter(engine, { host: context.host, extraHosts });
   const joined = new Map<string, { network: PodNetwork; startedAt: string }>();
-  const turns = createTurns();
+  const perPod = createKeyedLimiter(1);
   const accessClosing = new AbortController();
   // Routes are followed only from the first sandbox on.
   let started: ReturnType<typeof startServiceAccess> | undefined;
 
   function inTurn<Value>({ uid }: PodIdentity, work: () => Promise<Value>): Promise<Value> {
-    return turns.take(uid, work);
+    return perPod.run(uid, work);
   }
 
   async function leave(pod: PodIdentity): Promise<void> {
@@ -123,7 +123,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
       }),
     remove: (pod) => inTurn(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
     async closed() {
-      await turns.settled();
+      await perPod.idle();
       accessClosing.abort();
       await (await started)?.stopped;
     },
