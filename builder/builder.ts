@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { hasCode, messageOf, refuse } from '../libs/basics/errors/berth-error.ts';
 import { createDepot, type Depot, digestOfFile } from '../libs/basics/net/http-transfer.ts';
-import { type BuildOrder, type BuildReport, CONFIG_PREFIX, ORDER_VARIABLE } from '../libs/model/apps/build-order.ts';
+import { type BuildOrder, type BuildReport, CONFIG_PREFIX, ORDER_VARIABLE } from '../libs/model/apps/build-spec.ts';
 import { RELEASE_STEP } from '../libs/model/apps/names.ts';
 import { parseProcfile } from '../libs/model/apps/procfile.ts';
 import { buildByBuildpacks } from './buildpacks.ts';

@@ -1,6 +1,6 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { ImageOrder } from '../../libs/model/apps/build-order.ts';
+import type { ImageOrder } from '../../libs/model/apps/build-spec.ts';
 import { WEB } from '../../libs/model/apps/names.ts';
 import { announce, type Built, run, type Workshop } from '../workshop.ts';
 import { findBuildFiles } from './context-files.ts';

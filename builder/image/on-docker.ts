@@ -1,6 +1,6 @@
 import { fromBinary } from '@bufbuild/protobuf';
 import { BuildProgressSchema } from '../../gen/berth/internal/v1/buildkit_pb.ts';
-import type { ImageOrder } from '../../libs/model/apps/build-order.ts';
+import type { ImageOrder } from '../../libs/model/apps/build-spec.ts';
 import { type FileSource, openSession } from './buildkit-session.ts';
 import type { BuildFiles } from './context-files.ts';
 import { ask, type EngineEvent, repositoryOf, unusable } from './engine-api.ts';

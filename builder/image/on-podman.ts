@@ -3,7 +3,7 @@ import { readlink } from 'node:fs/promises';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
-import type { ImageOrder } from '../../libs/model/apps/build-order.ts';
+import type { ImageOrder } from '../../libs/model/apps/build-spec.ts';
 import { type BuildFiles, type ContextFile, DOCKERFILE } from './context-files.ts';
 import { ask } from './engine-api.ts';
 

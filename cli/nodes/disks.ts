@@ -9,7 +9,7 @@ import { freeIn } from '../../libs/decisions/placement/disks/space.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
-import { MAKE_POOL_HANDLER } from '../../libs/model/volumes/steps.ts';
+import { MAKE_POOL_HANDLER } from '../../libs/model/volumes/disk-steps.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { addExamples, withClient } from '../connection/session.ts';
 import { repeatedOption } from '../options/values.ts';

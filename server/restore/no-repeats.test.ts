@@ -5,7 +5,7 @@ import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { encode } from '../../libs/transport/rpc/wire.ts';
-import { stepCronJob } from '../../services/controller/workloads/cron-step.ts';
+import { stepCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
 import { withoutRepeats } from './no-repeats.ts';
 
 const at = (time: string): string => `2020-01-01T${time}:00.000Z`;

@@ -7,7 +7,7 @@ import { expect, onTestFinished } from 'vitest';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { connect } from '../../libs/client/berth/client.ts';
 import { parseObjects } from '../../libs/decisions/manifest/read.ts';
-import { createOfferBook } from '../../libs/model/nodes/offer-book.ts';
+import { createOfferBook } from '../../libs/model/nodes/offer-cache.ts';
 import { isReady } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';

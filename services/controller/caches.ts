@@ -1,4 +1,4 @@
-import { createOfferBook, type OfferBook } from '../../libs/model/nodes/offer-book.ts';
+import { createOfferBook, type OfferBook } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
 import { type AnyObject, allKinds, type Kind, kinds } from '../../libs/model/resources/kinds.ts';

@@ -5,8 +5,8 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 import type { Caches } from './caches.ts';
+import type { Commit } from './reconcile/commit.ts';
 import type { settings } from './settings.ts';
-import type { Commit } from './writer.ts';
 
 /** What every controller is started with, as `start…(term, context)`. It lasts for one term. */
 export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'informer' | 'isTemplateUsed'> {

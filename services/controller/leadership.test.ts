@@ -7,7 +7,7 @@ import { openTerm } from '../../libs/transport/manager/term.ts';
 import { following, startTestServices, testLog } from '../../test/support/services.ts';
 import { createCaches } from './caches.ts';
 import { objectOf, startController, workload } from './controller.fixture.ts';
-import { createCommit } from './writer.ts';
+import { createCommit } from './reconcile/commit.ts';
 
 test("a former leader's late write is refused, and a conflict leaves the caches holding the winner", async () => {
   const { store, bus } = await startTestServices();

@@ -1,5 +1,5 @@
 import { durationSetting, integerSetting } from '../../libs/basics/process/settings.ts';
-import { platformSettings } from './platform/apps/settings.ts';
+import { platformSettings } from './platform/settings.ts';
 
 export const settings = {
   nodeUnknownAfter: durationSetting('silence after which a node is no longer Ready', '20s', { minMs: 100 }),

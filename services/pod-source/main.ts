@@ -10,7 +10,7 @@ import {
   feedLedger,
   listCaches,
 } from '../../libs/decisions/placement/disks/storage-caches.ts';
-import { createOfferBook } from '../../libs/model/nodes/offer-book.ts';
+import { createOfferBook } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';

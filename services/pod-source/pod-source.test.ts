@@ -10,7 +10,7 @@ import {
   StatusReportSchema,
 } from '../../gen/berth/internal/v1/node_pb.ts';
 import { NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
-import { REORDER_WINDOW_MS } from '../../libs/model/nodes/offer-book.ts';
+import { REORDER_WINDOW_MS } from '../../libs/model/nodes/offer-cache.ts';
 import { deletePod, putPod } from '../../libs/model/pods/pod-operations.ts';
 import { isMirror, PODS, type PodRecord } from '../../libs/model/pods/pod-record.ts';
 import { assemblePods, createPodCache } from '../../libs/model/pods/pod-table.ts';

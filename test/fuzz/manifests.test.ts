@@ -11,7 +11,7 @@ import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { toYaml } from '../../libs/decisions/manifest/to-yaml.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { decodeRequest } from '../../services/api/transport/json/messages.ts';
-import { stepCronJob } from '../../services/controller/workloads/cron-step.ts';
+import { stepCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
 import {
   damagedJson,
   damagedText,

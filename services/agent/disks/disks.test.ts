@@ -13,7 +13,7 @@ import { codeOfFailure } from '../../../libs/basics/errors/failure.ts';
 import { silentLogger } from '../../../libs/basics/process/logger.ts';
 import { resolveSettings } from '../../../libs/basics/process/settings.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
-import { DISK_STEPS } from '../../../libs/model/volumes/steps.ts';
+import { DISK_STEPS } from '../../../libs/model/volumes/disk-steps.ts';
 import { createChannel } from '../../../libs/transport/rpc/client.ts';
 import { createCommandRegistry } from '../commands/registry.ts';
 import { type Disks, openDisks } from './disks.ts';

@@ -19,8 +19,8 @@ import {
 } from '../../../libs/transport/service/doctor-findings.ts';
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { Caches } from '../caches.ts';
-import { checkVolumeTools } from '../volumes/tool-check.ts';
 import { healthChecks } from './health-checks.ts';
+import { checkVolumeTools } from './volume-tool-checks.ts';
 
 const LONG_WAIT_MS = 5 * 60_000;
 /** For each check, so that a fleet-wide fault still fits a screen. */

@@ -1,7 +1,7 @@
 import type { PodDisruptionBudget, PodDisruptionBudgetStatus } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import { type Budgets, isHealthy } from './budgets.ts';
+import { type Budgets, isHealthy } from './budget-controller.ts';
 
 /** Charges a pod to every budget that covers it, or charges none and says which refuses. */
 export type Allowance = (pod: PodRecord) => string | undefined;

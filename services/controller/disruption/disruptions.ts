@@ -19,8 +19,8 @@ import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import { isSilent } from '../nodes/node-status.ts';
 import { type Allowance, createAllowance } from './allowance.ts';
-import { startBudgets } from './budgets.ts';
-import { stepDrain } from './drain-step.ts';
+import { startBudgets } from './budget-controller.ts';
+import { stepDrain } from './drain-plan.ts';
 
 const ATTEMPTS_MAX = 10;
 const ABANDONED_CHECK_MS = 250;

@@ -7,8 +7,8 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { isSilent, readyConditionOf } from './node-status.ts';
-import { asLost, asReachable, asUnreachable, patienceMs } from './pod-reach.ts';
 import { inMassSilence } from './silence.ts';
+import { asLost, asReachable, asUnreachable, patienceMs } from './unreachable-status.ts';
 
 const PERIOD_MAX_MS = 250;
 const MASS_SILENCE_MESSAGE = 'most nodes went silent at once, so their pods are not being replaced';

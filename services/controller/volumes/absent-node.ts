@@ -1,6 +1,6 @@
 import type { DataState } from '../../../gen/berth/v1/volume_pb.ts';
 import { isSilent } from '../nodes/node-status.ts';
-import type { StorageView } from './step.ts';
+import type { StorageView } from './storage-plan.ts';
 
 /**
  * What to store in place of a node's last report on some data, once that no longer holds. Nothing here takes it back:

@@ -2,7 +2,7 @@ import { type PodReport, type StatusReport, StatusReportSchema } from '../../../
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
-import { isOutOfDate, type Stamp } from '../../../libs/model/nodes/offer-book.ts';
+import { isOutOfDate, type Stamp } from '../../../libs/model/nodes/offer-cache.ts';
 import { checkPod, putStatus, removePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';

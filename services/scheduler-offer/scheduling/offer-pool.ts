@@ -1,6 +1,6 @@
 import type { NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
-import { createOfferBook } from '../../../libs/model/nodes/offer-book.ts';
+import { createOfferBook } from '../../../libs/model/nodes/offer-cache.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Cache } from '../../../libs/transport/manager/term.ts';
 

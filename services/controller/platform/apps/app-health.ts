@@ -17,8 +17,8 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { replicasOf } from '../../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { startReconciler } from '../../reconciler.ts';
-import type { PlatformContext } from './platform-context.ts';
+import { startReconciler } from '../../reconcile/reconciler.ts';
+import type { PlatformContext } from './app-context.ts';
 
 const processOf = ({ spec }: Deployment): string => spec?.selector?.matchLabels[PROCESS_LABEL] ?? '';
 const hasReadyPod = ({ status }: Deployment): boolean => (status?.readyReplicas ?? 0) > 0;

@@ -15,9 +15,9 @@ import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { describeMove } from '../../../../libs/model/volumes/move-progress.ts';
 import { DRAIN_ANNOTATION, isOver } from '../../../../libs/model/volumes/moves.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import type { MoveContext } from './context.ts';
-import { type Leaving, planDrain } from './drain-plan.ts';
-import { blockerOf, type Group, groupOf, isDaemon, outlivesPods } from './group.ts';
+import type { MoveContext } from './agent-steps.ts';
+import { type Leaving, planDrain } from './drain-preview.ts';
+import { blockerOf, type Group, groupOf, isDaemon, outlivesPods } from './move-group.ts';
 
 /** On a move that a new drain found being undone. That drain starts it again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';

@@ -3,7 +3,7 @@ import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf } from '../../../../libs/basics/errors/failure.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { about } from '../../context.ts';
-import { enter, isAway, type Outcome, type Step } from './step.ts';
+import { enter, isAway, type Outcome, type Step } from './move-state.ts';
 
 const RETRY = { firstMs: 250, maxMs: 4_000 };
 const TRIES_MIN = 3;

@@ -7,11 +7,11 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { findCopy, movingCopyOf, withCopies } from '../../../../libs/model/volumes/copies.ts';
+import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
 import { canEnterPool, DRAIN_ANNOTATION, ENDED_MOVE_ANNOTATION } from '../../../../libs/model/volumes/moves.ts';
-import { DISK_STEPS } from '../../../../libs/model/volumes/steps.ts';
-import { isHealthy } from '../../disruption/budgets.ts';
-import { blockerOf, groupOf, outlivesPods } from './group.ts';
-import { copy, verify } from './passes.ts';
+import { isHealthy } from '../../disruption/budget-controller.ts';
+import { copy, verify } from './copy-passes.ts';
+import { blockerOf, groupOf, outlivesPods } from './move-group.ts';
 import {
   enter,
   isAway,
@@ -25,7 +25,7 @@ import {
   storedVolume,
   volumesOf,
   waiting,
-} from './step.ts';
+} from './move-state.ts';
 import { switchedBack } from './switch.ts';
 
 /** How long a stopped pod's workload is given to make the next one, in case it has been scaled down meanwhile. */

@@ -1,0 +1,108 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  type PodDisruptionBudget,
+  type PodDisruptionBudgetStatus,
+  PodDisruptionBudgetStatusSchema,
+} from '../../../gen/berth/v1/scheduling_pb.ts';
+import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { matchesSelector } from '../../../libs/model/resources/selectors.ts';
+import { desiredHealthy } from '../../../libs/model/workloads/budget.ts';
+import { replicasOf } from '../../../libs/model/workloads/workload.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../context.ts';
+import { startReconciler } from '../reconcile/reconciler.ts';
+
+/** A status is for people and for preemption; an eviction counts afresh. So it can wait for changes to gather. */
+const GATHER_MS = 100;
+
+export interface Budgets {
+  covering(pod: PodRecord): PodDisruptionBudget[];
+  /** As the caches have it now. */
+  statusOf(budget: PodDisruptionBudget): PodDisruptionBudgetStatus;
+}
+
+export function isHealthy(pod: PodRecord): boolean {
+  return isReady(pod.status) && !isTerminating(pod);
+}
+
+/** Keeps track of the pods that each disruption budget covers, and writes its status. */
+export function startBudgets(term: Term, context: ControllerContext): Budgets {
+  const { pods } = context;
+  const informer = context.informer(kinds.PodDisruptionBudget);
+  /** By namespace, then by the budget's key. */
+  const tracked = new Map<string, Map<string, { budget: PodDisruptionBudget; members: Set<string> }>>();
+  const covers = (budget: PodDisruptionBudget, pod: PodRecord | undefined): boolean =>
+    pod?.metadata.namespace === metaOf(budget).namespace && matchesSelector(budget.spec?.selector, pod.labels);
+
+  function track(key: string, next: PodDisruptionBudget | undefined, previous?: PodDisruptionBudget): void {
+    const { namespace, uid, generation } = metaOf(next ?? previous ?? {});
+    const budgets = tracked.get(namespace) ?? new Map();
+    tracked.set(namespace, budgets);
+    if (next === undefined) {
+      if (budgets.delete(key) && budgets.size === 0) tracked.delete(namespace);
+      return;
+    }
+    const sameSpec = previous?.metadata?.uid === uid && previous.metadata.generation === generation;
+    const members = sameSpec
+      ? budgets.get(key).members
+      : new Set([...pods.pods.values()].filter((pod) => covers(next, pod)).map((pod) => pod.key));
+    budgets.set(key, { budget: next, members });
+  }
+
+  /** How many pods the pod's workload is meant to have, where it says so. */
+  function scaleOf({ metadata }: PodRecord): number | undefined {
+    const owner = controllerOf(metadata);
+    const key = `${metadata.namespace}/${owner?.name}`;
+    if (owner?.kind === 'DaemonSet') return context.informer(kinds.DaemonSet).items.get(key)?.status?.desiredReplicas;
+    if (owner?.kind !== 'Deployment' && owner?.kind !== 'StatefulSet') return undefined;
+    const workload = context.informer(kinds[owner.kind]).items.get(key);
+    return workload && replicasOf(workload);
+  }
+
+  function statusOf(budget: PodDisruptionBudget): PodDisruptionBudgetStatus {
+    const metadata = metaOf(budget);
+    // Counting what workloads want, and not what exists, keeps an evicted pod missed until it is replaced.
+    const expectedBy = new Map<string, number>();
+    let currentHealthy = 0;
+    for (const key of tracked.get(metadata.namespace)?.get(keyOf(metadata))?.members ?? []) {
+      const pod = pods.pods.get(key);
+      if (pod === undefined || isFinal(pod.status)) continue;
+      const scale = scaleOf(pod);
+      expectedBy.set(scale === undefined ? key : (controllerOf(pod.metadata)?.uid ?? key), scale ?? 1);
+      if (isHealthy(pod)) currentHealthy++;
+    }
+    const expectedPods = [...expectedBy.values()].reduce((sum, count) => sum + count, 0);
+    const desired = desiredHealthy(budget.spec, expectedPods);
+    return create(PodDisruptionBudgetStatusSchema, {
+      observedGeneration: metadata.generation,
+      expectedPods,
+      currentHealthy,
+      desiredHealthy: desired,
+      disruptionsAllowed: Math.max(0, currentHealthy - desired),
+    });
+  }
+
+  for (const [key, budget] of informer.items) track(key, budget);
+  informer.onChange(track, term.signal);
+  const queue = startReconciler(term, context, {
+    kind: kinds.PodDisruptionBudget,
+    reconcile: (budget) => ({ next: { ...budget, status: statusOf(budget) } }),
+  });
+  pods.onChange((podKey, next, previous) => {
+    for (const [key, { budget, members }] of tracked.get((next ?? previous)?.metadata.namespace ?? '') ?? []) {
+      if (covers(budget, next)) members.add(podKey);
+      else if (!members.delete(podKey)) continue;
+      queue.addAfter(key, GATHER_MS);
+    }
+  }, term.signal);
+
+  return {
+    statusOf,
+    covering: (pod) =>
+      [...(tracked.get(pod.metadata.namespace)?.values() ?? [])]
+        .filter(({ members }) => members.has(pod.key))
+        .map(({ budget }) => budget),
+  };
+}

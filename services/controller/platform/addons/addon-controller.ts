@@ -1,0 +1,174 @@
+import { create, equals } from '@bufbuild/protobuf';
+import { type Addon, AddonStatusSchema } from '../../../../gen/berth/v1/addon_pb.ts';
+import type { PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.ts';
+import { BerthError, hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { ADDON_LABEL, addonNames } from '../../../../libs/model/apps/addon-types.ts';
+import { appNames } from '../../../../libs/model/apps/names.ts';
+import { type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
+import { findCondition, metaOf, splitKey, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
+import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
+import { isSimulated } from '../../../../libs/model/resources/simulated.ts';
+import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';
+import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
+import { computePlan, resourcesOf, storageSize } from '../../../../libs/model/tenants/plans.ts';
+import { requestedBytes } from '../../../../libs/model/volumes/claims.ts';
+import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import { about, type ControllerContext } from '../../context.ts';
+import { ensure } from '../../reconcile/ensure.ts';
+import { onTermsChange } from '../tenants/plan-changes.ts';
+import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
+import { linkProblems } from './links.ts';
+import { notYet, readinessOf, type Verdict } from './readiness.ts';
+
+/** What stands in the way is someone else's object or a missing node, which is not watched for. */
+const BLOCKED_RETRY_MS = 2_000;
+
+function beside<Of extends Kind>(
+  context: ControllerContext,
+  addon: Addon,
+  kind: Of,
+  name: string,
+): ObjectOf<Of> | undefined {
+  return context.informer(kind).items.get(`${metaOf(addon).namespace}/${name}`);
+}
+
+function chooseRuntime(context: ControllerContext, { spec, status }: Addon): string {
+  if (spec?.runtime || status?.runtime) return spec?.runtime || status?.runtime || '';
+  const real = [...context.informer(kinds.Node).items.values()].filter((node) => !isSimulated(metaOf(node).labels));
+  const runtimes = real.flatMap((node) => node.status?.runtimes ?? []);
+  return runtimes.includes('container') ? 'container' : runtimes.includes('process') ? 'process' : '';
+}
+
+/** A claim is made or grown, and otherwise left as it is: it may hold the data of an earlier add-on of this name. */
+function ensureClaim(addon: Addon, size: string, existing: PersistentVolumeClaim | undefined): Transaction {
+  const wanted = claimFor(addon, size);
+  if (existing === undefined) return ensure(wanted, undefined, undefined);
+  if (metaOf(existing).deletionTimestamp) refuse(`its claim ${metaOf(existing).name} is being deleted`);
+  if (!existing.spec || requestedBytes(existing.spec) >= parseQuantity(size)) return [];
+  const grown: PersistentVolumeClaim = { ...existing, spec: { ...existing.spec, resources: wanted.spec?.resources } };
+  return ensure(grown, existing, undefined);
+}
+
+async function ensureService(context: ControllerContext, addon: Addon): Promise<Transaction> {
+  const existing = beside(context, addon, kinds.Service, metaOf(addon).name);
+  const wanted = serviceFor(addon);
+  const [port] = wanted.spec?.ports ?? [];
+  if (port && existing) port.routerPort = existing.spec?.ports[0]?.routerPort ?? 0;
+  if (port?.routerPort || ensure(wanted, existing, addon).length === 0) return ensure(wanted, existing, addon);
+  const ports = await createPortAllocator(context.store);
+  await ports.assign(wanted, undefined);
+  return [ports.guard, ...ensure(wanted, existing, addon)];
+}
+
+/** The next write that the add-on needs, if any. Throws as FailedPrecondition what stands in the way. */
+async function provide(context: ControllerContext, addon: Addon, runtime: string): Promise<Transaction> {
+  const { namespace: namespaceName, name } = metaOf(addon);
+  const namespace =
+    context.informer(kinds.Namespace).items.get(namespaceName) ?? refuse('its namespace is not known yet');
+  const plans = context.informer(kinds.Plan).items;
+  const { plan, problem } = computePlan(plans, namespace, addon.spec?.plan);
+  const disk = addon.spec?.storage && storageSize(plans, addon.spec.storage, ownerOf(namespace));
+  if (problem ?? disk?.problem) refuse(problem ?? disk?.problem ?? '');
+  if (runtime === '') refuse('no node has joined that could run it');
+  const secret = beside(context, addon, kinds.Secret, addonNames.secret(name));
+  if (secret === undefined) return ensure(newSecret(addon), undefined, undefined);
+  if (!passwordIn(secret))
+    refuse(`Secret ${metaOf(secret).name} needs a password of 16 to 128 letters, digits, "-" or "_"`);
+  const set = statefulSetFor(addon, {
+    runtime,
+    secret,
+    resources: resourcesOf(plan),
+    ofTenant: ownerOf(namespace) !== '',
+  });
+  return [
+    ...(disk
+      ? ensureClaim(addon, disk.size, beside(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
+      : []),
+    ...ensure(set, beside(context, addon, kinds.StatefulSet, name), addon),
+    ...(await ensureService(context, addon)),
+  ];
+}
+
+function withStatus(context: ControllerContext, addon: Addon, runtime: string, ready: Verdict): Addon {
+  const { namespace, generation } = metaOf(addon);
+  const problems = linkProblems(addon, (app) =>
+    beside(context, addon, kinds.App, app) ? beside(context, addon, kinds.Secret, appNames.config(app)) : null,
+  );
+  const message = problems.flatMap((each) => each.message || []).join('; ');
+  const linked: Verdict = problems[0] ? notYet(problems[0].reason, message) : { status: 'True', reason: 'Linked' };
+  const conditions = withCondition(addon.status?.conditions, { type: 'Ready', ...ready });
+  const owner = context.informer(kinds.Namespace).items.get(namespace);
+  const status = create(AddonStatusSchema, {
+    observedGeneration: generation,
+    conditions: withCondition(conditions, { type: 'Linked', ...linked }),
+    runtime,
+    plan: computePlan(context.informer(kinds.Plan).items, owner, addon.spec?.plan).plan?.metadata?.name,
+  });
+  return { ...addon, status };
+}
+
+/** Gives each add-on its password, volume, StatefulSet and Service. Owner clean-up removes the last two with it. */
+export function startAddons(term: Term, context: ControllerContext): void {
+  const addons = context.informer(kinds.Addon);
+
+  async function reconcile(key: string, addon: Addon): Promise<void> {
+    const { namespace, name } = metaOf(addon);
+    if (context.informer(kinds.Namespace).items.get(namespace)?.metadata?.deletionTimestamp) return;
+    const runtime = chooseRuntime(context, addon);
+    let ready = readinessOf(
+      beside(context, addon, kinds.StatefulSet, name),
+      context.pods.pods.get(`${namespace}/${addonNames.pod(name)}`),
+      beside(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)),
+    );
+    const writes = await provide(context, addon, runtime).catch((error): Transaction => {
+      if (!hasCode(error, 'FailedPrecondition')) throw error;
+      ready = notYet('Blocked', error.message);
+      queue.addAfter(key, BLOCKED_RETRY_MS);
+      return [];
+    });
+    const next = withStatus(context, addon, runtime, writes.length > 0 ? notYet('Starting') : ready);
+    // One transaction, so that the runtime is on record before any data is written by it.
+    const update = equals(kinds.Addon.schema, next, addon) ? [] : [putObject(next)];
+    if (!(await context.commit([[...writes, ...update]])))
+      throw new BerthError('Aborted', `Addon ${name} changed meanwhile`);
+    for (const { type, reason, message } of next.status?.conditions ?? []) {
+      if (message === '' || message === findCondition(addon.status?.conditions, type)?.message) continue;
+      context.record({ about: about(addon), type: 'Warning', reason, message });
+    }
+  }
+
+  // One at a time, since new Services share the guard on router ports.
+  const queue = createTaskQueue({
+    log: term.log.child({ controller: 'addons' }),
+    async handle(key) {
+      const addon = addons.items.get(key);
+      if (addon) await reconcile(key, addon);
+    },
+  });
+  const wake = (key: string): void => queue.add(key);
+  const wakeMarked = (key: string, labels: Readonly<Record<string, string>> | undefined): void => {
+    const name = labels?.[ADDON_LABEL];
+    if (name) wake(`${splitKey(key).namespace}/${name}`);
+  };
+  const wakeLinked = (key: string): void => {
+    const { namespace, name } = splitKey(key);
+    for (const [each, { spec }] of addons.items) {
+      const linked = spec?.links.some(({ app }) => name === app || name === appNames.config(app));
+      if (linked && each.startsWith(`${namespace}/`)) wake(each);
+    }
+  };
+  for (const key of addons.items.keys()) wake(key);
+  addons.onChange(wake, term.signal);
+  onTermsChange(term, context, kinds.Addon, wake);
+  for (const kind of [kinds.StatefulSet, kinds.Service, kinds.Secret, kinds.PersistentVolumeClaim]) {
+    context
+      .informer(kind)
+      .onChange((key, next, previous) => wakeMarked(key, (previous ?? next)?.metadata?.labels), term.signal);
+  }
+  context.pods.onChange((key, next, previous) => wakeMarked(key, (next ?? previous)?.labels), term.signal);
+  for (const kind of [kinds.App, kinds.Secret]) context.informer(kind).onChange(wakeLinked, term.signal);
+  term.addRunnable('addons', queue);
+}

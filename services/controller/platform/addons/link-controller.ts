@@ -1,0 +1,57 @@
+import { addonNames } from '../../../../libs/model/apps/addon-types.ts';
+import { appNames } from '../../../../libs/model/apps/names.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../../libs/model/resources/object-operations.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../../context.ts';
+import { startReconciler } from '../../reconcile/reconciler.ts';
+import { urlOf } from './addon-objects.ts';
+import { type Link, withLinks } from './links.ts';
+
+const CONFIG_SUFFIX = appNames.config('');
+
+/**
+ * Keeps each app's config in step with the add-ons that link to it. It goes by app, so that a link is also removed when
+ * its add-on was deleted while no controller ran. The change of config is what makes a release.
+ */
+export function startLinker(term: Term, context: ControllerContext): void {
+  const addons = context.informer(kinds.Addon);
+  const secrets = context.informer(kinds.Secret);
+  const services = context.informer(kinds.Service);
+
+  function linksTo(namespace: string, app: string): Link[] {
+    return [...addons.items].flatMap(([key, addon]) => {
+      const { name, uid } = metaOf(addon);
+      const links = addon.spec?.links.filter((link) => link.app === app && key.startsWith(`${namespace}/`)) ?? [];
+      const service = services.items.get(key);
+      const ours = controllerOf(metaOf(service ?? {}))?.uid === uid ? service : undefined;
+      const secret = secrets.items.get(`${namespace}/${addonNames.secret(name)}`);
+      return links.map(({ variable }) => ({ addon: name, variable, url: urlOf(addon, ours, secret) }));
+    });
+  }
+
+  const queue = startReconciler(term, context, {
+    kind: kinds.App,
+    reconcile(app) {
+      const { namespace, name } = metaOf(app);
+      const config = secrets.items.get(`${namespace}/${appNames.config(name)}`);
+      const next = config && withLinks(config, linksTo(namespace, name));
+      return { transactions: next && [[putObject(next)]] };
+    },
+  });
+
+  addons.onChange((key, next, previous) => {
+    for (const { app } of [next, previous].flatMap((addon) => addon?.spec?.links ?? [])) {
+      queue.add(`${splitKey(key).namespace}/${app}`);
+    }
+  }, term.signal);
+  const wakeLinksOf = (key: string): void => {
+    for (const { app } of addons.items.get(key)?.spec?.links ?? []) queue.add(`${splitKey(key).namespace}/${app}`);
+  };
+  services.onChange(wakeLinksOf, term.signal);
+  secrets.onChange((key) => {
+    if (key.endsWith(CONFIG_SUFFIX)) queue.add(key.slice(0, -CONFIG_SUFFIX.length));
+    else wakeLinksOf(key.slice(0, -addonNames.secret('').length));
+  }, term.signal);
+}

@@ -1,0 +1,156 @@
+import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
+import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
+import type { Job } from '../../../../gen/berth/v1/workload_pb.ts';
+import { hasCode } from '../../../../libs/basics/errors/berth-error.ts';
+import type { BuildOrder, ImageOrder } from '../../../../libs/model/apps/build-spec.ts';
+import { appNames, appPath } from '../../../../libs/model/apps/names.ts';
+import { isBeingBuilt, isOwnedBy, numberOf, phaseOf, withReleaseStatus } from '../../../../libs/model/apps/releases.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, findCondition, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../../libs/model/resources/object-operations.ts';
+import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { ensure } from '../../reconcile/ensure.ts';
+import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { endOf } from '../../workloads/jobs/job-status.ts';
+import { accessSecret, type PlatformContext } from '../apps/app-context.ts';
+import { buildJob } from '../apps/pod-templates.ts';
+import { failureOf } from './failure-messages.ts';
+
+/** How soon to look again for an App, its sizes or an address that another feed has not brought yet. */
+const FEED_LAG_MS = 100;
+/** On a build's Job: the image it makes, and the node it makes it on. */
+const IMAGE_ANNOTATION = 'berth/image';
+const NODE_ANNOTATION = 'berth/image-node';
+const LOOPBACK_URL = /^https?:\/\/(127\.[\d.]+|localhost|\[::1\])(:|$)/;
+
+function canBuildImages({ spec, status }: Node): boolean {
+  const open = !spec?.unschedulable && !spec?.taints.some(({ effect }) => effect !== 'PreferNoSchedule');
+  const ready = findCondition(status?.conditions, 'Ready')?.status === 'True';
+  return open && ready && Boolean(status?.nodeInfo?.containerRuntimeSocket);
+}
+
+/** The same node each time for one app, while the nodes stay the same, since its engine holds the app's layers. */
+function imageNodeFor(context: PlatformContext, app: App): Node | undefined {
+  const nodes = [...context.informer(kinds.Node).items.values()].filter(canBuildImages);
+  nodes.sort((a, b) => metaOf(a).name.localeCompare(metaOf(b).name));
+  return nodes[Number.parseInt(metaOf(app).uid.slice(0, 8), 16) % nodes.length];
+}
+
+function imageOrder({ settings }: PlatformContext, app: App, release: Release, node: Node): ImageOrder {
+  const { memory = '0', cpu = '0' } = app.status?.allocation?.resources?.limits ?? {};
+  // With the uid, an app that is deleted and made again never runs its namesake's image.
+  const tag = `v${numberOf(release)}-${metaOf(release).uid.slice(0, 8)}`;
+  return {
+    engineSocket: node.status?.nodeInfo?.containerRuntimeSocket ?? '',
+    name: `${settings.buildRegistry || 'localhost/berth'}/${keyOf(metaOf(app))}:${tag}`,
+    push: settings.buildRegistry !== '',
+    memoryBytes: parseAmount('memory', memory),
+    cpuMilli: parseAmount('cpu', cpu),
+  };
+}
+
+function planJob(context: PlatformContext, app: App, release: Release): Job {
+  const { settings } = context;
+  const { source, buildpacks = [] } = release.spec ?? {};
+  // A node's engine and its network are as good as root, so a tenant's build gets neither.
+  const trusted = !context.isTenants(app);
+  const node = trusted && source?.dockerfile && buildpacks.length === 0 ? imageNodeFor(context, app) : undefined;
+  const order: BuildOrder = {
+    releasePath: `${appPath(metaOf(app).namespace, metaOf(app).name)}/releases/${numberOf(release)}`,
+    sourceDigest: source?.digest ?? '',
+    commit: source?.commit ?? '',
+    buildpacks,
+    debug: settings.debugBuild,
+    image: node && imageOrder(context, app, release, node),
+  };
+  const image = node ? '' : settings.builderImage;
+  const name = appNames.buildJob(metaOf(release).name);
+  const job = buildJob(app, release, {
+    name,
+    order,
+    image,
+    node: node?.metadata?.name,
+    deadlineMs: settings.buildDeadline,
+  });
+  if (node && order.image) {
+    const holder = order.image.push ? '' : metaOf(node).name;
+    Object.assign(metaOf(job).annotations, { [IMAGE_ANNOTATION]: order.image.name, [NODE_ANNOTATION]: holder });
+  }
+  const pod = job.spec?.template?.spec;
+  if (pod && image && trusted) pod.hostNetwork = context.apiUrls().every((url) => LOOPBACK_URL.test(url));
+  return job;
+}
+
+function failed(release: Release, message: string): Outcome<Release> {
+  return {
+    next: withReleaseStatus(release, { phase: 'Failed', reason: 'BuildFailed', message }),
+    notices: [{ type: 'Warning', reason: 'BuildFailed', message }],
+  };
+}
+
+/** The Job's name comes from the release's, so after a crash it is found again rather than made twice. */
+function startBuild(context: PlatformContext, release: Release, name: string): Outcome<Release> {
+  const app = context.beside(release, kinds.App, release.spec?.app ?? '');
+  if (!app || !isOwnedBy(release, app) || context.apiUrls().length === 0) return { againMs: FEED_LAG_MS };
+  if (!app.status?.allocation) return { againMs: FEED_LAG_MS };
+  const token = ensure(accessSecret(context, release, name), context.beside(release, kinds.Secret, name), release);
+  const job = ensure(planJob(context, app, release), context.beside(release, kinds.Job, name), release);
+  const notices = [{ type: 'Normal' as const, reason: 'Created', message: `building in Job ${name}` }];
+  return { transactions: [[...token, ...job]], notices };
+}
+
+/** The builder reports to api, which stores what it made or why it failed. The rest is told from its Job. */
+function watchBuild(context: PlatformContext, release: Release, job: Job): Outcome<Release> {
+  const { build, message } = release.status ?? {};
+  if (message) return failed(release, message);
+  if (build) {
+    const { [IMAGE_ANNOTATION]: image = '', [NODE_ANNOTATION]: node = '' } = metaOf(job).annotations;
+    if (!image && !build.slug) return failed(release, 'the build stored no slug');
+    const made = image ? { image, node, slug: '' } : { runnerImage: context.settings.runnerImage };
+    return {
+      next: withReleaseStatus(release, { phase: 'Built', build: { ...build, ...made } }),
+      notices: [{ type: 'Normal', reason: 'Built', message: `built as ${build.language}` }],
+    };
+  }
+  // A report that this cache has not seen yet makes the write conflict, so it is never overwritten.
+  if (endOf(job)) return failed(release, `the build ${failureOf(job, context.pods) ?? 'ended without a report'}`);
+  const placed = [...context.pods.ownedBy(metaOf(job).uid).values()].some((pod) => pod.status?.podIp);
+  return placed ? { next: withReleaseStatus(release, { phase: 'Building' }) } : {};
+}
+
+function reconcile(context: PlatformContext, release: Release): Outcome<Release> {
+  const name = appNames.buildJob(metaOf(release).name);
+  const [job, token] = [kinds.Job, kinds.Secret].map((kind) => context.beside(release, kind, name));
+  const ours = job && isOwnedBy(job, release) ? (job as Job) : undefined;
+  if (!isBeingBuilt(release)) {
+    const cancelled = phaseOf(release) === 'Cancelled' && ours && !endOf(ours) && !release.status?.build;
+    const leftovers = [token, cancelled ? job : undefined].flatMap((each) =>
+      each && isOwnedBy(each, release) ? each : [],
+    );
+    return { transactions: [leftovers.map(removeObject)] };
+  }
+  if (ours) return watchBuild(context, release, ours);
+  try {
+    return startBuild(context, release, name);
+  } catch (error) {
+    if (!hasCode(error, 'FailedPrecondition')) throw error;
+    return failed(release, error.message);
+  }
+}
+
+/** Takes a release from Pending to Built or Failed, with one Job whose token lasts only that long. */
+export function startBuilds(term: Term, context: PlatformContext): void {
+  const queue = startReconciler(term, context, { kind: kinds.Release, reconcile: (each) => reconcile(context, each) });
+  const jobs = context.informer(kinds.Job);
+  const requeueOwner = (job: Job | undefined): void => {
+    const owner = job && controllerOf(metaOf(job));
+    if (job && owner?.kind === kinds.Release.name) queue.add(keyOf({ ...metaOf(job), name: owner.name }));
+  };
+  jobs.onChange((_key, next, previous) => requeueOwner(next ?? previous), term.signal);
+  context.pods.onChange((_key, pod) => {
+    const owner = pod && controllerOf(pod.metadata);
+    if (pod && owner?.kind === kinds.Job.name)
+      requeueOwner(jobs.items.get(keyOf({ ...pod.metadata, name: owner.name })));
+  }, term.signal);
+}

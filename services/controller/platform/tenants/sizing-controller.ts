@@ -1,0 +1,65 @@
+import { clone, create, equals } from '@bufbuild/protobuf';
+import { type App, AppAllocationSchema, AppStatusSchema } from '../../../../gen/berth/v1/app_pb.ts';
+import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { type AnyObject, type Kind, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
+import { computePlan, type Plans, resourcesOf, storageSize } from '../../../../libs/model/tenants/plans.ts';
+import { resizeTo } from '../../../../libs/model/tenants/pod-specs.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../../context.ts';
+import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { onTermsChange } from './plan-changes.ts';
+
+type Allocate<Item> = (object: Item, namespace: Namespace, plans: Plans) => Outcome<Item>;
+
+/** The deployer makes an app's pods and claim from its allocation, so a new one rolls out. */
+const allocateApp: Allocate<App> = (app, namespace, plans) => {
+  const { plan, problem } = computePlan(plans, namespace, app.spec?.plan);
+  const storage = app.spec?.storage && storageSize(plans, app.spec.storage, ownerOf(namespace));
+  const message = problem ?? storage?.problem;
+  if (message) return { notices: [{ type: 'Warning', reason: 'PlanNotFound', message }] };
+  const allocation = create(AppAllocationSchema, {
+    plan: plan?.metadata?.name,
+    resources: resourcesOf(plan),
+    storageSize: storage?.size,
+  });
+  if (app.status?.allocation && equals(AppAllocationSchema, allocation, app.status.allocation)) return {};
+  return {
+    next: { ...app, status: { ...(app.status ?? create(AppStatusSchema)), allocation } },
+    notices: plan
+      ? [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${allocation.plan}` }]
+      : [],
+  };
+};
+
+/** For what a tenant applied directly. Admission sized it; this follows later changes to the plan. */
+const allocateWorkload: Allocate<AnyObject> = (workload, namespace, plans) => {
+  const metadata = metaOf(workload);
+  if (ownerOf(namespace) === '' || controllerOf(metadata)) return {};
+  const { schema } = kindOf(workload);
+  const { plan } = computePlan(plans, namespace);
+  const sized: AnyObject = clone(schema, workload);
+  resizeTo(plan, sized);
+  if (equals(schema, sized, workload)) return {};
+  return {
+    next: { ...sized, metadata: { ...metadata, generation: metadata.generation + 1 } },
+    notices: [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${plan?.metadata?.name}` }],
+  };
+};
+
+/** Keeps apps, and tenants' lasting workloads, at the sizes of their plans. */
+export function startResourceAllocator(term: Term, context: ControllerContext): void {
+  function start(kind: Kind, allocate: Allocate<AnyObject>): void {
+    const queue = startReconciler(term, context, {
+      kind,
+      reconcile(object) {
+        const namespace = context.informer(kinds.Namespace).items.get(metaOf(object).namespace);
+        return namespace ? allocate(object, namespace, context.informer(kinds.Plan).items) : {};
+      },
+    });
+    onTermsChange(term, context, kind, (key) => queue.add(key));
+  }
+  start(kinds.App, (app, ...terms) => allocateApp(app as App, ...terms));
+  for (const kind of [kinds.Deployment, kinds.StatefulSet, kinds.CronJob]) start(kind, allocateWorkload);
+}

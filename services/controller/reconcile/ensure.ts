@@ -1,0 +1,32 @@
+import { clone, equals } from '@bufbuild/protobuf';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { admit } from '../../../libs/decisions/kinds/admit.ts';
+import { isOwnedBy } from '../../../libs/model/apps/releases.ts';
+import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
+
+/**
+ * The write, if any is needed, that makes the stored object what `wanted` says, with the defaults an apply would give.
+ * Fails as FailedPrecondition if that cannot be done, as when the name is taken by someone else's object.
+ */
+export function ensure<Item extends AnyObject & { status?: unknown }>(
+  wanted: Item,
+  existing: Item | undefined,
+  owner: AnyObject | undefined,
+): Transaction {
+  const kind = kindOf(wanted);
+  const subject = `${kind.name} ${metaOf(wanted).name}`;
+  if (existing && owner && !isOwnedBy(existing, owner)) {
+    throw new BerthError('FailedPrecondition', `${subject} exists and belongs to something else`);
+  }
+  const { object, problems } = admit(clone(kind.schema, wanted), existing);
+  const refusal = problems.find(({ warning }) => !warning);
+  if (refusal) throw new BerthError('FailedPrecondition', `${subject}: ${refusal.field}: ${refusal.message}`);
+  if (existing === undefined) return [putObject(object)];
+  const stored = metaOf(existing);
+  const updated = { ...object, metadata: stored, status: existing.status };
+  if (equals(kind.schema, updated, existing)) return [];
+  return [putObject({ ...updated, metadata: { ...stored, generation: stored.generation + 1 } })];
+}

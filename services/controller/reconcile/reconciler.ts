@@ -1,0 +1,52 @@
+import { sameMessage } from '../../../libs/basics/codec/same.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import type { Notice } from '../../../libs/model/resources/event-recorder.ts';
+import type { Kind, ObjectOf } from '../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import { about, type ControllerContext } from '../context.ts';
+
+/** Enough that a burst of objects shares a few requests to storage. */
+const WORKERS = 256;
+
+/** What one look at an object calls for. */
+export interface Outcome<Item> {
+  readonly transactions?: readonly Transaction[];
+  /** The object as it should be stored. It is written after the transactions, and only if it differs. */
+  readonly next?: Item;
+  /** Recorded once everything has landed. */
+  readonly notices?: readonly Omit<Notice, 'about'>[];
+  /** When to look again even if nothing changes. */
+  readonly againMs?: number;
+}
+
+/** Reconciles every object of a kind now, and each again when it changes or its key is added to the queue. */
+export function startReconciler<Of extends Kind>(
+  term: Term,
+  context: ControllerContext,
+  { kind, reconcile }: { kind: Of; reconcile(object: ObjectOf<Of>): Outcome<ObjectOf<Of>> },
+): TaskQueue {
+  const informer = context.informer(kind);
+  const queue = createTaskQueue({
+    workers: WORKERS,
+    log: term.log.child({ controller: kind.collection }),
+    async handle(key) {
+      const object = informer.items.get(key);
+      if (object === undefined) return;
+      const { transactions = [], next = object, notices = [], againMs = Infinity } = reconcile(object);
+      const update = next === object || sameMessage(next, object) ? [] : [putObject(next)];
+      if (!(await context.commit([...transactions, update]))) {
+        throw new BerthError('Aborted', `${kind.name} ${metaOf(object).name} or its pods changed meanwhile`);
+      }
+      for (const notice of notices) context.record({ ...notice, about: about(object) });
+      if (againMs !== Infinity) queue.addAfter(key, againMs);
+    },
+  });
+  for (const key of informer.items.keys()) queue.add(key);
+  informer.onChange((key) => queue.add(key), term.signal);
+  term.addRunnable(kind.collection, queue);
+  return queue;
+}

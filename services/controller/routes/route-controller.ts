@@ -1,0 +1,110 @@
+import { isDeepStrictEqual } from 'node:util';
+import { create, equals } from '@bufbuild/protobuf';
+import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import { TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
+import { type Service, ServiceSpecSchema, ServiceStatusSchema } from '../../../gen/berth/v1/network_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import { routeKeys } from '../../../libs/model/routes/route-table.ts';
+import { FEED_BEAT_MS, type FeedSource } from '../../../libs/transport/feed/feed-source.ts';
+import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
+import { encode } from '../../../libs/transport/rpc/wire.ts';
+import { about, type ControllerContext } from '../context.ts';
+import { createPublisher } from './publisher.ts';
+import { createRouteBook } from './route-builder.ts';
+
+/** A burst of pods becoming ready makes one write of the count, and routers hear of them first. */
+const STATUS_DELAY_MS = 50;
+const STATUS_WORKERS = 8;
+
+function createStatusQueue(term: Term, context: ControllerContext, count: (key: string) => number): TaskQueue {
+  const services = context.informer(kinds.Service);
+  return createTaskQueue({
+    workers: STATUS_WORKERS,
+    log: term.log,
+    async handle(key) {
+      const service = services.items.get(key);
+      const readyEndpoints = count(key);
+      if (service === undefined || (service.status?.readyEndpoints ?? 0) === readyEndpoints) return;
+      const next: Service = { ...service, status: create(ServiceStatusSchema, { readyEndpoints }) };
+      await services.reach(await context.store.write([putObject(next)], term.fence));
+    },
+  });
+}
+
+/** Publishes Services, their endpoints and Ingresses as the routes feed, and counts each Service's endpoints. */
+function publishRoutes(term: Term, context: ControllerContext): FeedSource {
+  const { pods } = context;
+  const services = context.informer(kinds.Service);
+  const ingresses = context.informer(kinds.Ingress);
+  const secrets = context.informer(kinds.Secret);
+  const publisher = createPublisher(context.bus, term);
+  const statuses = createStatusQueue(term, context, (key) => book.endpointCount(key));
+  const recount = (key: string): void => statuses.addAfter(key, STATUS_DELAY_MS);
+  const book = createRouteBook({
+    pods: pods.pods,
+    services: services.items,
+    ingresses: ingresses.items,
+    secrets: secrets.items,
+    write: publisher.write,
+    onCountChange: recount,
+    onUndeclaredPort: (service, port) =>
+      context.record({
+        about: about(service),
+        type: 'Warning',
+        reason: 'PortNotDeclared',
+        message: `a selected pod does not declare port ${port}, so it gets no traffic there; add it to the container's ports`,
+      }),
+  });
+
+  const serviceChanged = (key: string, next?: Service, previous?: Service): void => {
+    // Writing a count must not send the book through all of the Service's pods again.
+    const isSameSpec = next?.spec && previous?.spec && equals(ServiceSpecSchema, next.spec, previous.spec);
+    if (!isSameSpec || !isDeepStrictEqual(next.metadata?.annotations, previous.metadata?.annotations)) {
+      book.serviceChanged(key);
+    }
+    recount(key);
+  };
+  for (const key of pods.pods.keys()) book.podChanged(key);
+  for (const [key, service] of services.items) serviceChanged(key, service);
+  for (const key of ingresses.items.keys()) book.ingressChanged(key);
+  pods.onChange(book.podChanged, term.signal);
+  services.onChange(serviceChanged, term.signal);
+  ingresses.onChange(book.ingressChanged, term.signal);
+  secrets.onChange(book.secretChanged, term.signal);
+
+  const namespaces = context.informer(kinds.Namespace);
+  function namespaceChanged(name: string): void {
+    const user = namespaces.items.get(name)?.spec?.user;
+    publisher.write(routeKeys.tenant(name), user ? encode(TenantRouteSchema, { user }) : undefined);
+  }
+  for (const name of namespaces.items.keys()) namespaceChanged(name);
+  namespaces.onChange(namespaceChanged, term.signal);
+
+  const source = publisher.open();
+  term.addWorkerLoop('routes beat', FEED_BEAT_MS, source.beat);
+  term.addRunnable('service status', statuses);
+  return source;
+}
+
+/** Adds the feed's gRPC half to `server`. Returns what starts the routes controller for a term. */
+export function serveRoutes(
+  server: RpcServer,
+  authenticate: Authenticate<void>,
+): (term: Term, context: ControllerContext) => void {
+  let current: { term: Term; source: FeedSource } | undefined;
+  server.add(FeedService, authenticate, {
+    async *sync(position) {
+      if (current === undefined || current.term.signal.aborted) {
+        throw new BerthError('Unavailable', 'this controller is not the leader');
+      }
+      yield* current.source.sync(position);
+    },
+  });
+  return (term, context) => {
+    current = { term, source: publishRoutes(term, context) };
+  };
+}

@@ -1,0 +1,129 @@
+import { create } from '@bufbuild/protobuf';
+import { type Condition, ObjectReferenceSchema } from '../../../gen/berth/v1/meta_pb.ts';
+import {
+  ClaimStatusSchema,
+  type PersistentVolume,
+  type PersistentVolumeClaim,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { asCondition } from '../../../libs/model/health/health.ts';
+import { NO_CONSUMER, volumeHealth } from '../../../libs/model/health/storage-health.ts';
+import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
+import { holdsCapacity, waitsForNode } from '../../../libs/model/pods/pod-record.ts';
+import { keyOf, metaOf, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
+import { formatBytes } from '../../../libs/model/resources/quantity.ts';
+import { capacityBytes, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../libs/model/volumes/claims.ts';
+import { isShared } from '../../../libs/model/volumes/classes.ts';
+import { check } from '../../../libs/transport/store/operations.ts';
+import type { Step, StorageView } from './storage-plan.ts';
+import { asReleased } from './volume-plan.ts';
+
+type Claim = PersistentVolumeClaim;
+
+/** A claim has one condition at a time: what it is waiting for. */
+function conditionOf({ status }: Claim, next: Parameters<typeof withCondition>[1]): Condition[] {
+  return withCondition(status?.conditions, next).filter(({ type }) => type === next.type);
+}
+
+function withoutVolume(claim: Claim, phase: 'Pending' | 'Lost', message = '', reason = ''): Claim {
+  const conditions = message ? conditionOf(claim, { type: 'Provisioning', status: 'False', reason, message }) : [];
+  return { ...claim, status: create(ClaimStatusSchema, { phase, conditions }) };
+}
+
+function stepDeleted(claim: Claim, view: StorageView): Step<Claim> {
+  const users = view.usersOf(keyOf(metaOf(claim))).filter(holdsCapacity);
+  if (users.length > 0) {
+    const message = `it is kept until ${users
+      .map(({ metadata }) => metadata.name)
+      .sort()
+      .slice(0, 5)
+      .join(', ')} has exited`;
+    const conditions = conditionOf(claim, { type: 'InUse', status: 'True', message });
+    return { next: { ...claim, status: { ...(claim.status ?? create(ClaimStatusSchema)), conditions } } };
+  }
+  const volume = view.catalogue.volumeOf(claim);
+  // Together, so that a new claim of the same name can never be taken for this volume's.
+  return { irreversible: true, writes: [removeObject(claim), ...(volume ? [putObject(asReleased(volume))] : [])] };
+}
+
+function stepBound(claim: Claim, volume: PersistentVolume, refusal: string | undefined): Step<Claim> {
+  const { allocation, storageClassName, capacity } = volume.spec ?? {};
+  const { provisioned, data } = volume.status ?? {};
+  const health = volumeHealth(volume);
+  const isLost = data?.state === 'Lost';
+  // One that was lost before it was made is named in the claim too, so that it can be replaced.
+  if (!(provisioned || isLost) || !claim.spec || !allocation) {
+    return { next: withoutVolume(claim, 'Pending', health.state === 'healthy' ? '' : health.why) };
+  }
+  const madeBytes = data?.bytes ?? 0n;
+  const isWhole = !isShared(allocation.type) || madeBytes >= allocation.bytes;
+  const mustGrow = requestedBytes(claim.spec) > capacityBytes(volume);
+  const isGrowing = mustGrow || (!isWhole && data?.state === 'Ready');
+  const resizing = { type: 'Resizing', status: refusal ? 'False' : 'True', message: refusal ?? data?.message } as const;
+  const storage = isWhole ? capacity?.storage : claim.status?.capacity.storage;
+  const condition = health.state === 'healthy' ? isGrowing && resizing : asCondition(health);
+  const status = create(ClaimStatusSchema, {
+    phase: isLost ? 'Lost' : 'Bound',
+    node: allocation.node,
+    capacity: { storage: storage ?? formatBytes(Number(madeBytes)) },
+    conditions: condition ? conditionOf(claim, condition) : [],
+  });
+  const spec = {
+    ...claim.spec,
+    volumeName: metaOf(volume).name,
+    storageClassName: claim.spec.storageClassName ?? storageClassName,
+  };
+  return { next: { ...claim, spec, status }, ask: mustGrow && health.state === 'healthy' ? 'grow' : undefined };
+}
+
+function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume): string | undefined {
+  const holder = spec?.claimRef;
+  if (metadata?.deletionTimestamp || status?.phase === 'Wiping') return 'is being deleted';
+  if (status?.phase === 'Bound') return `is bound to ${holder && keyOf(holder)}`;
+  if (holder && holder.namespace !== metaOf(claim).namespace)
+    return `holds the data of ${keyOf(holder)}; remove its spec.claimRef to share that`;
+  if (spec?.podVolume) return 'is an inline volume';
+  return spec?.volumeMode === claim.spec?.volumeMode ? undefined : `has the volumeMode ${spec?.volumeMode}`;
+}
+
+/** For a claim that names a volume it does not have: a retained one that it is to take over, or its own, gone. */
+function stepNamed(claim: Claim, volumeName: string, { catalogue }: StorageView): Step<Claim> {
+  const volume = catalogue.volumes.get(volumeName);
+  if (!volume?.spec || !volume.status) {
+    const phase = claim.status === undefined || claim.status.phase === 'Pending' ? 'Pending' : 'Lost';
+    return { next: withoutVolume(claim, phase, `there is no volume ${volumeName}`), irreversible: phase === 'Lost' };
+  }
+  const objection = whyNotAdopt(claim, volume);
+  if (objection) return { next: withoutVolume(claim, 'Pending', `volume ${volumeName} ${objection}`), waits: true };
+  const { namespace, name, uid } = metaOf(claim);
+  const claimRef = create(ObjectReferenceSchema, { kind: 'PersistentVolumeClaim', namespace, name, uid });
+  const adopted = { ...volume, spec: { ...volume.spec, claimRef }, status: { ...volume.status, phase: 'Bound' } };
+  return { writes: [check(targetOf(claim)), putObject(adopted)] };
+}
+
+/** For a claim whose volume is placed together with its first pod. */
+function stepWaiting(claim: Claim, view: StorageView): Step<Claim> {
+  const key = keyOf(metaOf(claim));
+  const fault = view.faultOf(key);
+  if (fault) return { next: withoutVolume(claim, 'Pending', fault), waits: true };
+  const users = view.usersOf(key).filter(waitsForNode);
+  const stuck = users.find(whyUnplaced);
+  if (stuck) {
+    const message = `its pod ${stuck.metadata.name} has no node: ${whyUnplaced(stuck)}`;
+    return { next: withoutVolume(claim, 'Pending', message, 'Unschedulable') };
+  }
+  const message = users.length > 0 ? '' : 'its volume is made when a pod first uses it';
+  return { next: withoutVolume(claim, 'Pending', message, NO_CONSUMER) };
+}
+
+/** `refusal` is why the room that this step last asked for was not given. */
+export function stepClaim(claim: Claim, view: StorageView, refusal?: string): Step<Claim> {
+  const { deletionTimestamp, annotations } = metaOf(claim);
+  if (deletionTimestamp) return stepDeleted(claim, view);
+  const volume = view.catalogue.volumeOf(claim);
+  if (volume) return stepBound(claim, volume, refusal);
+  if (claim.spec?.volumeName) return stepNamed(claim, claim.spec.volumeName, view);
+  const isImmediate = view.catalogue.classNamed(claim.spec?.storageClassName)?.volumeBindingMode === 'Immediate';
+  if (!isImmediate && !annotations[SELECTED_NODE_ANNOTATION]) return stepWaiting(claim, view);
+  return { next: withoutVolume(claim, 'Pending', refusal), ask: 'bind' };
+}

@@ -1,0 +1,64 @@
+import { create, type DescMessage, type MessageInitShape, type MessageShape, toJsonString } from '@bufbuild/protobuf';
+import { type StepAnswer, StepAnswerSchema } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
+import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
+import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { codeOfFailure } from '../../../../libs/basics/errors/failure.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import type { Allocate } from '../../../../libs/model/volumes/allocator.ts';
+import type { DiskStep } from '../../../../libs/model/volumes/disk-steps.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../../context.ts';
+import type { Disruptions } from '../../disruption/disruptions.ts';
+import type { Planner } from './destinations.ts';
+import type { StorageView } from './move-group.ts';
+
+const STEP_LIMITS = { timeoutSeconds: 20, expirySeconds: 3 };
+const SNAPSHOT_WAIT = { tries: 20, periodMs: 50 };
+
+/** Runs a step on a node, and resolves to its report. A failure is thrown with the code that the agent gave it. */
+export type Ask = <Order extends DescMessage, Report extends DescMessage>(
+  node: string,
+  step: DiskStep<Order, Report>,
+  order: MessageInitShape<Order>,
+) => Promise<MessageShape<Report>>;
+
+export interface MoveContext extends ControllerContext {
+  readonly view: StorageView;
+  readonly disruptions: Disruptions;
+  readonly allocate: Allocate;
+  readonly ask: Ask;
+  readonly moveLog: Logger;
+  /** Those that have left Pending and are not over. */
+  underWay(): VolumeMove[];
+  readonly planner: Planner;
+}
+
+function outcomeIn(output: Uint8Array): StepAnswer['outcome'] {
+  try {
+    return fromBinary(StepAnswerSchema, output).outcome;
+  } catch {
+    return { case: undefined };
+  }
+}
+
+export function createAsk({ commands, signal }: Term): Ask {
+  return async (node, { handler: name, order: orderSchema, report }, order) => {
+    const handler = { name, data: { order: toJsonString(orderSchema, create(orderSchema, order)) } };
+    const step = { name: 'volume', nodes: [node], commands: [{ handler }], ...STEP_LIMITS };
+    for (let tries = 1; ; tries++) {
+      const [result] = await commands.deliverStep(step);
+      if (result?.phase !== 'Succeeded')
+        throw new BerthError('Unavailable', `${node}: ${result?.message || 'no answer'}`);
+      const outcome = outcomeIn(result.output);
+      if (outcome.case === 'report') return fromBinary(report, outcome.value);
+      if (outcome.case === undefined)
+        throw new BerthError('Unimplemented', `the agent on ${node} is too old; upgrade it`);
+      const code = codeOfFailure(outcome.value);
+      if (code !== 'Aborted' || tries === SNAPSHOT_WAIT.tries)
+        throw new BerthError(code, `${node}: ${outcome.value.message}`);
+      await sleep(SNAPSHOT_WAIT.periodMs, signal);
+    }
+  };
+}

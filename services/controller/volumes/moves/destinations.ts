@@ -1,0 +1,106 @@
+import { create } from '@bufbuild/protobuf';
+import { DiskService, type VolumeGroup, VolumeGroupSchema } from '../../../../gen/berth/internal/v1/disks_pb.ts';
+import { type Destination, ForecastService } from '../../../../gen/berth/internal/v1/forecast_pb.ts';
+import { type Pod, PodSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { createClient } from '../../../../libs/transport/rpc/client.ts';
+import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
+import type { ControllerContext } from '../../context.ts';
+import { awaitedBy, type Blocker, claimedBy, type Group, podsUsing, type StorageView } from './move-group.ts';
+
+export type Choice = Blocker | { readonly destination: string };
+
+export interface DrainForecast {
+  readonly groups: ReadonlyMap<Group, Choice>;
+  /** By the pod's key. */
+  readonly pods: ReadonlyMap<string, Choice>;
+}
+
+/** Asks storage-extender where volumes should go, and scheduler-offer where other pods would. It reserves nothing. */
+export interface Planner {
+  chooseFor(group: Group, wanted?: string): Promise<Choice>;
+  /** Each answer takes in those before it: first the groups, then the pods that their workloads replace. */
+  forecastDrain(node: string, groups: readonly Group[], pods: readonly string[]): Promise<DrainForecast>;
+}
+
+interface Dependencies {
+  readonly context: Pick<ControllerContext, 'informer'>;
+  readonly view: StorageView;
+  readonly caller: ServiceCaller;
+  underWay(): VolumeMove[];
+}
+
+function toChoice(given: Destination | undefined): Choice {
+  return given?.node ? { destination: given.node } : { blocker: given?.blocker ?? '' };
+}
+
+export function createPlanner(term: Term, { context, view, caller, underWay }: Dependencies): Planner {
+  const { catalogue } = view;
+  const channels = [
+    createLeaderChannel(caller, 'storage-extender'),
+    createLeaderChannel(caller, 'scheduler-offer'),
+  ] as const;
+  for (const channel of channels) term.signal.addEventListener('abort', () => channel.close());
+  const extender = createClient(DiskService, channels[0]);
+  const scheduler = createClient(ForecastService, channels[1]);
+
+  /** The pod that the volume's workload will make when it is scaled up again. */
+  function absentPodOf(volume: PersistentVolume): Pod[] {
+    const key = awaitedBy(volume, view);
+    const owner = volume.status?.keptRoom?.owner;
+    const kind = [kinds.StatefulSet, kinds.Deployment].find(({ name }) => name === owner?.kind);
+    if (!key || !owner || !kind) return [];
+    const { namespace, name } = splitKey(key);
+    const template = context.informer(kind).items.get(keyOf({ namespace, name: owner.name }))?.spec?.template;
+    if (template === undefined) return [];
+    const metadata = { namespace, name, labels: metaOf(template).labels, ownerReferences: [owner] };
+    return [create(PodSchema, { metadata, spec: template.spec })];
+  }
+
+  function describe({ node, volumes, pods }: Group, destination = ''): VolumeGroup {
+    // Ephemeral and inline volumes are not copied, but are made again at the destination.
+    const ofPods = pods.flatMap((pod) => [
+      ...claimedBy(pod, catalogue),
+      ...[...catalogue.heldBy(pod.key)].filter(({ spec }) => spec?.podVolume),
+    ]);
+    return create(VolumeGroupSchema, {
+      source: node,
+      destination,
+      volumes: [...new Set([...volumes, ...ofPods])].map((volume) => metaOf(volume).name),
+      pods: pods.map(({ key }) => key),
+      absentPods: volumes.flatMap(absentPodOf).slice(0, 1),
+    });
+  }
+
+  function arriving(): VolumeGroup[] {
+    return underWay().flatMap(({ status }) => {
+      if (status === undefined || status.phase === 'Undoing') return [];
+      const volumes = status.volumes.flatMap(({ name }) => catalogue.volumes.get(name) ?? []);
+      return describe({ node: status.source, volumes, pods: podsUsing(volumes, view) }, status.destination);
+    });
+  }
+
+  return {
+    async chooseFor(group, wanted) {
+      const request = { groups: [describe(group, wanted)], underWay: arriving() };
+      return toChoice((await extender.chooseDestinations(request)).destinations[0]);
+    },
+    async forecastDrain(node, groups, pods) {
+      const request = { groups: groups.map((group) => describe(group)), underWay: arriving() };
+      const { destinations: chosen } = await extender.chooseDestinations(request);
+      const planned = request.groups.map((group, index) => ({ ...group, destination: chosen[index]?.node ?? '' }));
+      const relocations = [...request.underWay, ...planned]
+        .filter(({ destination }) => destination !== '')
+        .flatMap(({ pods: keys, destination }) => keys.map((pod) => ({ pod, node: destination })));
+      const { destinations } = await scheduler.forecastDrain({ node, pods: [...pods], relocations });
+      return {
+        groups: new Map(groups.map((group, index) => [group, toChoice(chosen[index])])),
+        pods: new Map(Object.entries(destinations).map(([key, destination]) => [key, toChoice(destination)])),
+      };
+    },
+  };
+}

@@ -1,0 +1,129 @@
+import { create, equals } from '@bufbuild/protobuf';
+import { type VolumeMove, VolumeMoveSchema, VolumeMoveStatusSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { sleep } from '../../../../libs/basics/async/wait.ts';
+import { DiskLedger } from '../../../../libs/decisions/placement/disks/ledger.ts';
+import { createStorageCaches, feedLedger } from '../../../../libs/decisions/placement/disks/storage-caches.ts';
+import { indexClaimUsers } from '../../../../libs/model/pods/claim-users.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { hasSameSpec, metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
+import { createAllocator } from '../../../../libs/model/volumes/allocator.ts';
+import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../../../libs/model/volumes/moves.ts';
+import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import { about, type ControllerContext } from '../../context.ts';
+import type { Disruptions } from '../../disruption/disruptions.ts';
+import { createAsk, type MoveContext } from './agent-steps.ts';
+import { createPlanner } from './destinations.ts';
+import { type DrainWithData, drainWithData } from './drain.ts';
+import { afterFailure, afterSuccess } from './failures.ts';
+import type { Notes, Outcome, Step } from './move-state.ts';
+import { PHASES } from './phases.ts';
+
+const WORKERS = 256;
+const KEPT_MS = 7 * 86_400_000;
+
+function isCalledOff({ move, status, context }: Step): boolean {
+  const drained = metaOf(move).annotations[DRAIN_ANNOTATION];
+  const isDrainOver = drained !== undefined && !context.informer(kinds.Node).items.get(drained)?.spec?.unschedulable;
+  return (move.spec?.cancel || isDrainOver) && !hasSwitched(move) && status.phase !== 'Undoing';
+}
+
+async function decide(step: Step): Promise<Outcome> {
+  const { status } = step;
+  if (isCalledOff(step)) return { status: { phase: status.phase === 'Pending' ? 'Cancelled' : 'Undoing' } };
+  const phase = PHASES.get(status.phase);
+  if (phase === undefined) return { status: { message: 'a newer controller began this move' }, waitMs: KEPT_MS };
+  try {
+    const outcome = await phase(step);
+    afterSuccess(step, outcome);
+    return outcome;
+  } catch (error) {
+    return afterFailure(step, error);
+  }
+}
+
+function newNotes({ status }: VolumeMove): Notes {
+  return { isInherited: Boolean(status?.sentBytes), finished: new Map(), sentBytes: new Map(), passesMs: [] };
+}
+
+function withStatus({ move, status: before }: Step, change: Outcome['status']): VolumeMove {
+  const next = { ...move, status: { ...before, message: '', ...change } };
+  if (isOver(next)) next.status.completionTime = timestamp();
+  return next;
+}
+
+/** Drives each VolumeMove through its phases, and returns the drain that takes volumes along. */
+export function startMoves(
+  term: Term,
+  given: ControllerContext,
+  { disruptions, caller }: { disruptions: Disruptions; caller: ServiceCaller },
+): DrainWithData {
+  const moves = given.informer(kinds.VolumeMove);
+  const log = term.log.child({ controller: 'volumemoves' });
+  const ledger = new DiskLedger();
+  feedLedger(ledger, createStorageCaches(given), { signal: term.signal });
+  const podSource = createLeaderChannel(caller, 'pod-source');
+  term.signal.addEventListener('abort', () => podSource.close());
+  const view = { catalogue: ledger.catalogue, usersOf: indexClaimUsers(given.pods, term.signal) };
+  const underWay = (): VolumeMove[] => [...moves.items.values()].filter((move) => move.status?.source && !isOver(move));
+  const context: MoveContext = {
+    ...given,
+    view,
+    disruptions,
+    underWay,
+    allocate: createAllocator(podSource, term.fence),
+    ask: createAsk(term),
+    moveLog: log,
+    planner: createPlanner(term, { context: given, view, underWay, caller }),
+  };
+  const notesByUid = new Map<string, Notes>();
+  const inTurn = createLimiter(1);
+
+  /** The move is in every transaction, so a cancellation and the switch cannot both land. Resolves to a wait. */
+  async function advance(move: VolumeMove): Promise<number> {
+    const { uid } = metaOf(move);
+    const notes = notesByUid.get(uid) ?? newNotes(move);
+    notesByUid.set(uid, notes);
+    const step = { move, notes, context, status: move.status ?? create(VolumeMoveStatusSchema, { phase: 'Pending' }) };
+    const { status, writes = [], evicts, refusesCancel, waitMs = 0 } = await decide(step);
+    const next = withStatus(step, status);
+    if (refusesCancel && next.spec) next.spec = { ...next.spec, cancel: false };
+    const isSame = writes.length === 0 && equals(VolumeMoveSchema, next, move);
+    const transaction: Transaction = isSame ? [] : [putObject(next), ...writes];
+    const refusal = evicts && (await disruptions.evictTogether(evicts, transaction));
+    if (refusal) {
+      const held = { ...status, phase: step.status.phase, stoppedPods: 0, message: `waiting: ${refusal}` };
+      await context.commit([[putObject(withStatus(step, held))]]);
+      await sleep(context.settings.volumeRetry, term.signal);
+    } else if ((evicts || (await context.commit([transaction]))) && isOver(next)) {
+      const { phase, failure, source, destination } = next.status ?? step.status;
+      const message = failure || `${move.spec?.volumeName} from ${source} to ${destination}`;
+      context.record({ about: about(move), type: failure ? 'Warning' : 'Normal', reason: phase, message });
+    }
+    return waitMs;
+  }
+
+  async function handle(name: string): Promise<void> {
+    const move = moves.items.get(name);
+    if (move === undefined) return;
+    if (isOver(move)) {
+      notesByUid.delete(metaOf(move).uid);
+      const leftMs = Date.parse(move.status?.completionTime ?? '') + KEPT_MS - Date.now();
+      return leftMs > 0 ? queue.addAfter(name, leftMs) : void (await context.commit([[removeObject(move)]]));
+    }
+    // Destinations are chosen one at a time, so that two replicas never pick the same rack.
+    queue.addAfter(name, await (move.status?.source ? advance(move) : inTurn(() => advance(move))));
+  }
+
+  const queue = createTaskQueue({ workers: WORKERS, log, handle });
+  for (const name of moves.items.keys()) queue.add(name);
+  moves.onChange((name, next, previous) => {
+    if (!hasSameSpec(next, previous)) queue.add(name);
+  }, term.signal);
+  term.addRunnable('volumemoves', queue);
+  return drainWithData(context);
+}

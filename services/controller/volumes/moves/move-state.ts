@@ -1,0 +1,70 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import type { MoveOrderSchema, PassReport } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
+import type { MovedVolume, VolumeMove, VolumeMoveStatus } from '../../../../gen/berth/v1/volume_move_pb.ts';
+import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import { isSilent } from '../../nodes/node-status.ts';
+import type { MoveContext } from './agent-steps.ts';
+import { podsUsing } from './move-group.ts';
+
+const WAIT_MS = 250;
+
+/** What a leader remembers of a move between steps. Losing it costs time, never data. */
+export interface Notes {
+  /** An earlier leader began the move, and has counted what was sent until now. */
+  readonly isInherited: boolean;
+  /** The volumes that the pass under way has finished with, by uid. */
+  readonly finished: Map<string, PassReport>;
+  /** What the destination last said had been sent of each. */
+  readonly sentBytes: Map<string, number>;
+  /** How long the latest passes took. */
+  passesMs: number[];
+  stoppedAtMs?: number;
+  verifyingSinceMs?: number;
+  switchedAtMs?: number;
+  failing?: { readonly sinceMs: number; count: number; isTransient: boolean };
+}
+
+export interface Step {
+  readonly move: VolumeMove;
+  readonly status: VolumeMoveStatus;
+  readonly notes: Notes;
+  readonly context: MoveContext;
+}
+
+/** A change of status, and what is committed with it or not at all. */
+export interface Outcome {
+  readonly status?: Partial<VolumeMoveStatus>;
+  readonly writes?: Transaction;
+  /** These pods are stopped in the same transaction, if their budgets allow. */
+  readonly evicts?: () => PodRecord[];
+  /** It came too late, and is cleared so that it cannot take effect later. */
+  readonly refusesCancel?: boolean;
+  readonly waitMs?: number;
+}
+
+export const waiting = (message: string, waitMs = WAIT_MS): Outcome => ({ status: { message }, waitMs });
+export const enter = (phase: string, rest: Partial<VolumeMoveStatus> = {}): Outcome => ({ status: { phase, ...rest } });
+
+export function storedVolume({ context }: Step, { name, uid }: MovedVolume): PersistentVolume | undefined {
+  const volume = context.view.catalogue.volumes.get(name);
+  return volume?.metadata?.uid === uid ? volume : undefined;
+}
+
+export const volumesOf = (step: Step): PersistentVolume[] =>
+  step.status.volumes.flatMap((each) => storedVolume(step, each) ?? []);
+export const podsOf = (step: Step): PodRecord[] => podsUsing(volumesOf(step), step.context.view);
+export const podsOnSource = (step: Step): PodRecord[] => podsOf(step).filter(({ node }) => node === step.status.source);
+export const isInCluster = ({ context }: Step, node: string): boolean => context.informer(kinds.Node).items.has(node);
+export const isAway = ({ context }: Step, node: string): boolean =>
+  isSilent(context.informer(kinds.Node).items.get(node));
+
+/** Such a move takes images into their node's pool. It makes no switch, and the generation stays. */
+export const isWithinNode = ({ status }: Step): boolean => status.source === status.destination;
+
+export function orderFor({ move }: Step, volume: MovedVolume): MessageInitShape<typeof MoveOrderSchema> {
+  return { volume: volume.uid, move: metaOf(move).uid, generation: volume.dataGeneration };
+}

@@ -1,0 +1,39 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  SnapshotErrorSchema,
+  type VolumeSnapshot,
+  VolumeSnapshotStatusSchema,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../libs/model/resources/object-operations.ts';
+import { stateWithoutNode } from './absent-node.ts';
+import type { Step, StorageView } from './storage-plan.ts';
+
+/** Whether a volume is being filled from the snapshot, or is the snapshot mounted. */
+function isInUse(snapshot: VolumeSnapshot, { catalogue }: StorageView): boolean {
+  for (const { spec, status } of catalogue.volumes.values()) {
+    if (spec?.origin?.snapshot?.uid === metaOf(snapshot).uid && (spec.origin.readOnly || !status?.provisioned))
+      return true;
+  }
+  return false;
+}
+
+/** `refusal` is why the room that this step last asked for was not given. */
+export function stepSnapshot(snapshot: VolumeSnapshot, view: StorageView, refusal?: string): Step<VolumeSnapshot> {
+  const { status } = snapshot;
+  const isDeleted = metaOf(snapshot).deletionTimestamp !== '';
+  if (!status?.allocation) {
+    if (isDeleted) return { writes: [removeObject(snapshot)] };
+    const error = refusal === undefined ? undefined : { message: refusal };
+    return { ask: 'snapshot', next: { ...snapshot, status: create(VolumeSnapshotStatusSchema, { error }) } };
+  }
+  const absent = stateWithoutNode(status.allocation.node, status.error?.reason, view);
+  if (absent && absent.message !== status.error?.message) {
+    const error = create(SnapshotErrorSchema, { reason: absent.state, message: absent.message });
+    const next = { ...snapshot, status: { ...status, readyToUse: false, error } };
+    return { next, irreversible: absent.state === 'Lost' };
+  }
+  if (!isDeleted || status.wiping) return {};
+  if (isInUse(snapshot, view)) return { waits: true };
+  return { next: { ...snapshot, status: { ...status, wiping: true, readyToUse: false } }, irreversible: true };
+}

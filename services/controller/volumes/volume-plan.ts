@@ -1,0 +1,76 @@
+import { create } from '@bufbuild/protobuf';
+import {
+  DataStateSchema,
+  type KeptRoom,
+  type PersistentVolume,
+  type PersistentVolumeClaim,
+  type VolumeStatus,
+  VolumeStatusSchema,
+} from '../../../gen/berth/v1/volume_pb.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
+import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
+import { stateWithoutNode } from './absent-node.ts';
+import type { Step, StorageView } from './storage-plan.ts';
+
+function withStatus(volume: PersistentVolume, change: Partial<VolumeStatus>): PersistentVolume {
+  return { ...volume, status: { ...(volume.status ?? create(VolumeStatusSchema)), ...change } };
+}
+
+export function asReleased(volume: PersistentVolume): PersistentVolume {
+  return withStatus(volume, { phase: 'Released', keptRoom: undefined });
+}
+
+function roomToKeep(
+  { status }: PersistentVolume,
+  claim: PersistentVolumeClaim,
+  view: StorageView,
+): KeptRoom | undefined {
+  if (!keepsRoom(claim)) return undefined;
+  const { namespace } = metaOf(claim);
+  const before = status?.keptRoom;
+  const users = view
+    .usersOf(keyOf(metaOf(claim)))
+    .filter((pod) => holdsCapacity(pod) && pod.spec.restartPolicy === 'Always');
+  const user = users.find(({ metadata }) => metadata.name === before?.pod) ?? users[0];
+  const kept = user ? roomKeptFor(user) : before;
+  return kept?.owner && !view.exists(kept.owner, namespace) ? undefined : kept;
+}
+
+function stepHeld(volume: PersistentVolume, holder: string, view: StorageView): Step<PersistentVolume> {
+  if (volume.spec?.podVolume) {
+    const pod = view.pod(holder);
+    if (pod && pod.metadata.uid === volume.spec.claimRef?.uid && holdsCapacity(pod)) return {};
+  } else {
+    const claim = view.catalogue.claimOf(volume);
+    if (claim) return { next: withStatus(volume, { keptRoom: roomToKeep(volume, claim, view) }) };
+  }
+  return { next: asReleased(volume), irreversible: true };
+}
+
+/** A snapshot needs its volume only until it has been taken. */
+function hasDependents({ metadata, spec }: PersistentVolume, { catalogue }: StorageView): boolean {
+  return [...catalogue.snapshotsOn(spec?.allocation?.node ?? '')].some(
+    ({ status }) => status?.volume?.uid === metadata?.uid && !status?.creationTime,
+  );
+}
+
+/** Data is wiped only once its claim is gone, and then only by name or by the volume's stated policy. */
+export function stepVolume(volume: PersistentVolume, view: StorageView): Step<PersistentVolume> {
+  const { spec, status } = volume;
+  const absent = stateWithoutNode(spec?.allocation?.node, status?.data?.state, view);
+  if (absent && absent.message !== status?.data?.message) {
+    const data = { ...(status?.data ?? create(DataStateSchema)), ...absent };
+    return { next: withStatus(volume, { data }), irreversible: absent.state === 'Lost' };
+  }
+  const holder = holderOf(volume);
+  if (status?.phase === 'Wiping') return {};
+  if (holder !== undefined) return stepHeld(volume, holder, view);
+  const isDoomed =
+    metaOf(volume).deletionTimestamp || (spec?.claimRef && spec.persistentVolumeReclaimPolicy === 'Delete');
+  if (!isDoomed) return spec?.claimRef ? {} : { next: withStatus(volume, { phase: 'Available' }) };
+  if (movingCopyOf(spec) || hasDependents(volume, view)) return { waits: true };
+  return { next: withStatus(volume, { phase: 'Wiping' }), irreversible: true };
+}

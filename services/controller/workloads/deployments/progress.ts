@@ -1,0 +1,174 @@
+import type { Deployment, WorkloadStatus } from '../../../../gen/berth/v1/workload_pb.ts';
+import { whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
+import type { TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { findCondition, metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import type { DeploymentGoal } from '../../../../libs/model/workloads/deployment-plan.ts';
+import { countOf } from '../../../../libs/model/workloads/replica.ts';
+import { REVERTED_REASON, withRevision } from '../../../../libs/model/workloads/revert.ts';
+import { BLOCKED_REASON } from '../../../../libs/model/workloads/rollout-progress.ts';
+import { changeCauseOf, specTemplateOf } from '../../../../libs/model/workloads/template.ts';
+import type { Outcome } from '../../reconcile/reconciler.ts';
+import { countedStatus, type PodReplica, type Rollout } from '../pods/rollout-reconciler.ts';
+import { PAUSED_REASON, type Pace } from './rounds.ts';
+
+const DEFAULT_DEADLINE_SECONDS = 600;
+const COMPLETE_REASON = 'NewReplicaSetAvailable';
+const UPDATING_REASON = 'ReplicaSetUpdated';
+const DEADLINE_REASON = 'ProgressDeadlineExceeded';
+
+type Progressing = Omit<Parameters<typeof withCondition>[1], 'type'>;
+
+interface Situation {
+  readonly goal: DeploymentGoal;
+  readonly pace: Pace;
+  /** Pods are being started or stopped in this very step. */
+  readonly moving: boolean;
+}
+
+/** Names what leaves the update no legal step, if anything does. */
+function conflictOf({ replicas }: Rollout<Deployment>, { goal, moving }: Situation): string | undefined {
+  const old = replicas.filter((pod) => pod.revision !== goal.revision);
+  if (moving || goal.recreate || old.length === 0 || old.some((pod) => pod.stopping)) return undefined;
+  if (goal.maxSurge + goal.maxUnavailable === 0) {
+    return `maxSurge and maxUnavailable both come to 0 of ${goal.desired} replicas; raise one of them`;
+  }
+  const waiting = replicas.filter((pod) => pod.revision === goal.revision && !pod.available && !pod.stopping);
+  const reasons = waiting.map(({ record }) => whyUnplaced(record));
+  if (waiting.length === 0 || reasons.includes(undefined)) return undefined;
+  const bound = `maxUnavailable (${goal.maxUnavailable}) lets no old pod stop first`;
+  return `no node can take a new pod (${reasons[0]}), and ${bound}; raise maxUnavailable, add a node or relax the rule`;
+}
+
+function troubleOf({ name, record }: PodReplica): string {
+  const { containerStatuses = [], initContainerStatuses = [], message } = record.status ?? {};
+  const unplaced = whyUnplaced(record);
+  if (unplaced) return `pod ${name} cannot be placed: ${unplaced}`;
+  const waiting = [...initContainerStatuses, ...containerStatuses].find(({ state }) => state?.waiting)?.state?.waiting;
+  const cause = message || [waiting?.reason, waiting?.message].filter(Boolean).join(': ');
+  return `pod ${name} is not ready${cause && ` (${cause})`}`;
+}
+
+function causeOfStall({ replicas, revision }: Rollout<Deployment>): string {
+  const stuck = replicas.find((pod) => pod.revision === revision && !pod.ready && !pod.stopping);
+  if (stuck) return troubleOf(stuck);
+  const stopping = replicas.find((pod) => pod.stopping);
+  return stopping ? `pod ${stopping.name} has not exited` : 'new pods have not been ready for minReadySeconds';
+}
+
+/** Progress is a new best, so a pod that keeps turning ready and back does not hold the deadline off. */
+function stalledMs({ replicas, revision, memory, nowMs }: Rollout<Deployment>, restart: boolean): number {
+  const available = countOf(replicas, (pod) => pod.revision === revision && pod.available);
+  const old = countOf(replicas, (pod) => pod.revision !== revision);
+  const best = !restart && memory.progress?.revision === revision ? memory.progress : undefined;
+  if (best && available <= best.available && old >= best.old) return nowMs - best.atMs;
+  memory.progress = {
+    revision,
+    available: Math.max(available, best?.available ?? 0),
+    old: Math.min(old, best?.old ?? old),
+    atMs: nowMs,
+  };
+  return 0;
+}
+
+function withProgressing(status: WorkloadStatus, progressing: Progressing): WorkloadStatus {
+  return { ...status, conditions: withCondition(status.conditions, { type: 'Progressing', ...progressing }) };
+}
+
+/** The controller's own change of the spec is observed as it is made, which tells it from a user's. */
+function asNextGeneration(deployment: Deployment, status: WorkloadStatus): Deployment {
+  const generation = metaOf(deployment).generation + 1;
+  return {
+    ...deployment,
+    metadata: { ...metaOf(deployment), generation },
+    status: { ...status, observedGeneration: generation },
+  };
+}
+
+function revert(
+  deployment: Deployment,
+  status: WorkloadStatus,
+  target: TemplateRecord,
+  cause: string,
+): Outcome<Deployment> {
+  const message = `${cause}; reverted to revision ${target.stored.revision}`;
+  const earlier = { template: specTemplateOf(target.stored), changeCause: changeCauseOf(target.stored) };
+  const failed = withProgressing(status, { status: 'False', reason: REVERTED_REASON, message });
+  return {
+    next: asNextGeneration(withRevision(deployment, earlier), failed),
+    notices: [{ type: 'Warning', reason: REVERTED_REASON, message }],
+  };
+}
+
+function watchDeadline(
+  rollout: Rollout<Deployment>,
+  status: WorkloadStatus,
+  situation: Situation,
+): Outcome<Deployment> {
+  const { workload, revision, templates } = rollout;
+  const before = findCondition(status.conditions, 'Progressing')?.reason;
+  const edited = workload.status?.observedGeneration !== status.observedGeneration;
+  const underWay = before === UPDATING_REASON || before === BLOCKED_REASON || (before === DEADLINE_REASON && !edited);
+  const deadlineSeconds = workload.spec?.progressDeadlineSeconds ?? DEFAULT_DEADLINE_SECONDS;
+  const leftMs = deadlineSeconds * 1000 - stalledMs(rollout, !underWay);
+  const conflict = conflictOf(rollout, situation);
+  if (leftMs > 0) {
+    const reason = conflict ? BLOCKED_REASON : UPDATING_REASON;
+    const message = conflict ? `the update cannot move: ${conflict}` : `rolling out template ${revision}`;
+    return {
+      next: { ...workload, status: withProgressing(status, { status: 'True', reason, message }) },
+      notices: conflict && before !== reason ? [{ type: 'Warning', reason, message }] : [],
+      againMs: leftMs,
+    };
+  }
+  const message = `no progress for ${deadlineSeconds}s: ${conflict ?? causeOfStall(rollout)}`;
+  const target = status.currentRevision === revision ? undefined : templates.get(status.currentRevision);
+  if (target && workload.spec?.strategy?.autoRevert !== false) return revert(workload, status, target, message);
+  return {
+    next: { ...workload, status: withProgressing(status, { status: 'False', reason: DEADLINE_REASON, message }) },
+    notices: before === DEADLINE_REASON ? [] : [{ type: 'Warning', reason: DEADLINE_REASON, message }],
+  };
+}
+
+/** The Deployment with its status brought up to date, and its spec too when it pauses or reverts by itself. */
+export function assessProgress(rollout: Rollout<Deployment>, situation: Situation): Outcome<Deployment> {
+  const { workload, replicas, revision } = rollout;
+  const { goal, pace } = situation;
+  const counted = countedStatus(rollout, goal.desired);
+  const staying = replicas.filter((pod) => !pod.stopping && !pod.leaving);
+  const complete =
+    staying.length === goal.desired && staying.every((pod) => pod.revision === revision && pod.available);
+  const enough = counted.availableReplicas >= goal.desired - goal.maxUnavailable;
+  const status: WorkloadStatus = {
+    ...counted,
+    currentRevision: complete ? revision : counted.currentRevision,
+    updateLimit: complete ? undefined : pace.limit,
+    conditions: withCondition(counted.conditions, {
+      type: 'Available',
+      status: enough ? 'True' : 'False',
+      reason: enough ? 'MinimumReplicasAvailable' : 'MinimumReplicasUnavailable',
+    }),
+  };
+
+  // The verdict on a rollout stands until the spec is changed again. Pods that fail later show in Available.
+  const before = findCondition(status.conditions, 'Progressing')?.reason;
+  const judged = before === COMPLETE_REASON || before === REVERTED_REASON;
+  if (judged && workload.status?.observedGeneration === status.observedGeneration)
+    return { next: { ...workload, status } };
+
+  if (complete) {
+    const message = `template ${revision} is rolled out`;
+    return {
+      next: { ...workload, status: withProgressing(status, { status: 'True', reason: COMPLETE_REASON, message }) },
+      notices: counted.currentRevision === revision ? [] : [{ type: 'Normal', reason: 'RolledOut', message }],
+    };
+  }
+  if (!pace.paused || pace.limit === undefined) return watchDeadline(rollout, status, situation);
+
+  const message = `paused at ${goal.updated} of ${goal.desired} pods`;
+  const paused = withProgressing(status, { status: 'Unknown', reason: PAUSED_REASON, message });
+  if (workload.spec === undefined || workload.spec.paused) return { next: { ...workload, status: paused } };
+  return {
+    next: asNextGeneration({ ...workload, spec: { ...workload.spec, paused: true } }, paused),
+    notices: [{ type: 'Normal', reason: PAUSED_REASON, message }],
+  };
+}

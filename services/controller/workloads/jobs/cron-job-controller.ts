@@ -1,0 +1,52 @@
+import type { CronJob, Job } from '../../../../gen/berth/v1/workload_pb.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../../context.ts';
+import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { stepCronJob } from './cron-job-plan.ts';
+
+/** Schedules follow the wall clock and timers do not, so a long wait is checked against it now and then. */
+const WAIT_MAX_MS = 60_000;
+
+export function startCronJobs(term: Term, context: ControllerContext): void {
+  const jobs = context.informer(kinds.Job);
+  const jobsOf = new Map<string, Map<string, Job>>();
+
+  function reconcile(cronJob: CronJob): Outcome<CronJob> {
+    const epochMs = Date.now();
+    const owned = [...(jobsOf.get(metaOf(cronJob).uid)?.values() ?? [])];
+    const { start, remove, status, missed, nextDueEpochMs } = stepCronJob(cronJob, owned, epochMs);
+    const next: CronJob = { ...cronJob, status };
+    const removals = remove.map((job) => [removeObject(job)]);
+    const againMs = Math.min(WAIT_MAX_MS, nextDueEpochMs - epochMs);
+    if (start === undefined) {
+      const message = `the run of ${missed} did not start within startingDeadlineSeconds`;
+      const notices = missed ? ([{ type: 'Warning', reason: 'MissSchedule', message }] as const) : [];
+      return { transactions: removals, next, notices, againMs };
+    }
+    if (jobs.items.has(keyOf(metaOf(start)))) {
+      const message = `another Job has the name ${metaOf(start).name}`;
+      return { notices: [{ type: 'Warning', reason: 'FailedCreate', message }], againMs };
+    }
+    // With the status in the same transaction, a Job that is deleted later is not started again.
+    return { transactions: [...removals, [putObject(start), putObject(next)]], againMs };
+  }
+
+  function index(key: string, job: Job | undefined, held: boolean): void {
+    const owner = job && controllerOf(metaOf(job));
+    if (job === undefined || owner?.kind !== kinds.CronJob.name) return;
+    const siblings = jobsOf.get(owner.uid) ?? new Map<string, Job>();
+    if (held) jobsOf.set(owner.uid, siblings.set(key, job));
+    else if (siblings.delete(key) && siblings.size === 0) jobsOf.delete(owner.uid);
+    queue.add(`${metaOf(job).namespace}/${owner.name}`);
+  }
+
+  const queue = startReconciler(term, context, { kind: kinds.CronJob, reconcile });
+  for (const [key, job] of jobs.items) index(key, job, true);
+  jobs.onChange((key, next, previous) => {
+    index(key, previous, false);
+    index(key, next, true);
+  }, term.signal);
+}

@@ -1,0 +1,55 @@
+import { asCondition, degraded, type Health, inPart, isWorse } from '../../../../libs/model/health/health.ts';
+import { podHealth } from '../../../../libs/model/health/pod-health.ts';
+import { PODS_HEALTHY } from '../../../../libs/model/health/workload-health.ts';
+import { isCounted } from '../../../../libs/model/pods/pod-marks.ts';
+import { isReady, isTerminating, type PodRecord, wholePod } from '../../../../libs/model/pods/pod-record.ts';
+import { withCondition } from '../../../../libs/model/resources/metadata.ts';
+import type { Workload } from '../../../../libs/model/workloads/workload.ts';
+import type { Outcome } from '../../reconcile/reconciler.ts';
+import { endOf } from '../jobs/job-status.ts';
+
+/** A pod that is slow to start or to stop becomes a fault without changing. */
+const LOOK_AGAIN_MS = 10_000;
+
+/** Of pods that fare equally badly it takes the first by name, so that the answer does not change by chance. */
+function worstPod(pods: readonly PodRecord[]): Health | undefined {
+  const nowMs = Date.now();
+  let worst: Health | undefined;
+  let worstName = '';
+  for (const pod of pods) {
+    const { name } = pod.metadata;
+    const health = podHealth(wholePod(pod), nowMs);
+    if (isWorse(health, worst) || (health.state === worst?.state && name < worstName))
+      [worst, worstName] = [health, name];
+  }
+  return worst && inPart(`pod ${worstName}`, worst);
+}
+
+/**
+ * Adds to a workload's next status how its pods fare, so that its health can be told without reading them.
+ * `rivals` are others' pods that have a name which it needs.
+ */
+export function withPodsHealth<Owner extends Workload>(
+  outcome: Outcome<Owner>,
+  pods: readonly PodRecord[],
+  rivals: readonly PodRecord[],
+): Outcome<Owner> {
+  const { next } = outcome;
+  if (next?.status === undefined) return outcome;
+  const hasEnded = next.$typeName === 'berth.v1.Job' && endOf(next) !== undefined;
+  const unsettled = hasEnded
+    ? []
+    : pods.filter((pod) => (!isReady(pod.status) || isTerminating(pod)) && !isCounted(pod));
+  const rival = rivals.find((pod) => !isTerminating(pod));
+  const worst = rival
+    ? degraded(`a pod that is not its own has the name ${rival.metadata.name}`)
+    : worstPod([...unsettled, ...rivals]);
+  const conditions = worst
+    ? withCondition(next.status.conditions, asCondition(worst, PODS_HEALTHY))
+    : next.status.conditions.filter(({ type }) => type !== PODS_HEALTHY);
+  return {
+    ...outcome,
+    next: { ...next, status: { ...next.status, conditions } },
+    againMs: Math.min(outcome.againMs ?? Infinity, unsettled.length > 0 ? LOOK_AGAIN_MS : Infinity),
+  };
+}

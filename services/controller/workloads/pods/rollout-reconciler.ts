@@ -1,0 +1,146 @@
+import { create } from '@bufbuild/protobuf';
+import { type WorkloadStatus, WorkloadStatusSchema } from '../../../../gen/berth/v1/workload_pb.ts';
+import { backoffMs } from '../../../../libs/basics/async/wait.ts';
+import { isDraining, isLost, RETAIN_NODE_ANNOTATION } from '../../../../libs/model/pods/pod-marks.ts';
+import { deletePod, removePod } from '../../../../libs/model/pods/pod-operations.ts';
+import { isFinal, isReady, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
+import { findCondition, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
+import { countOf, type Replica } from '../../../../libs/model/workloads/replica.ts';
+import { hashOfTemplate, templateHash } from '../../../../libs/model/workloads/template.ts';
+import type { RollingWorkload } from '../../../../libs/model/workloads/workload.ts';
+import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { ControllerContext } from '../../context.ts';
+import { isSilent } from '../../nodes/node-status.ts';
+import type { Outcome } from '../../reconcile/reconciler.ts';
+import { adoptResized, pruneHistory, recordRevision } from './revision-history.ts';
+import { type Holdings, keepNodeFor, startPodOwner } from './workload-reconciler.ts';
+
+const FAILURE_BACKOFF = { firstMs: 1_000, maxMs: 60_000 };
+const FAILURES_FORGOTTEN_MS = 600_000;
+
+export interface PodReplica extends Replica {
+  readonly record: PodRecord;
+}
+
+export interface Rollout<Owner extends RollingWorkload> extends Holdings<Owner> {
+  /** The hash of the workload's template. */
+  readonly revision: string;
+  readonly replicas: readonly PodReplica[];
+}
+
+export function stopPods(replicas: readonly PodReplica[]): Transaction[] {
+  return replicas.map(({ record }) => deletePod(record));
+}
+
+/** The workload's status with its pods counted afresh. Its conditions and its current revision stay. */
+export function countedStatus(
+  { workload, replicas, revision }: Rollout<RollingWorkload>,
+  desired: number,
+): WorkloadStatus {
+  const live = replicas.filter(({ record }) => !isTerminating(record) && !isFinal(record.status));
+  return {
+    ...(workload.status ?? create(WorkloadStatusSchema)),
+    observedGeneration: metaOf(workload).generation,
+    desiredReplicas: desired,
+    replicas: live.length,
+    updatedReplicas: countOf(live, (pod) => pod.revision === revision),
+    readyReplicas: countOf(live, (pod) => pod.ready),
+    availableReplicas: countOf(live, (pod) => pod.available),
+    updateRevision: revision,
+  };
+}
+
+/** Zero or less once the pod has been ready for long enough. */
+function untilAvailableMs(pod: PodRecord, { workload, memory, nowMs }: Holdings<RollingWorkload>): number {
+  const minReadyMs = (workload.spec?.minReadySeconds ?? 0) * 1000;
+  if (minReadyMs === 0) return 0;
+  let readyAtMs = memory.readyAtMs.get(pod.metadata.uid);
+  if (readyAtMs === undefined) {
+    // It turned ready before this term, so there is only its node's clock to go by.
+    const since = findCondition(pod.status?.conditions, 'Ready')?.lastTransitionTime ?? '';
+    readyAtMs = nowMs - Math.max(0, Date.now() - Date.parse(since) || 0);
+    memory.readyAtMs.set(pod.metadata.uid, readyAtMs);
+  }
+  return readyAtMs + minReadyMs - nowMs;
+}
+
+/** An ended pod keeps its place until the back-off is over, so that a pod that fails at once cannot spin. */
+function clearEnded<Owner extends RollingWorkload>(holdings: Holdings<Owner>): Outcome<Owner> {
+  const { pods, memory, nowMs } = holdings;
+  const ended = pods.filter((pod) => isFinal(pod.status));
+  if (ended.length === 0) return {};
+  const revision = templateHash(holdings.workload);
+  const last = memory.failures;
+  const count = last?.revision === revision && nowMs - last.atMs < FAILURES_FORGOTTEN_MS ? last.count : 0;
+  const waitMs = last && count > 0 ? last.atMs + backoffMs(count, FAILURE_BACKOFF) - nowMs : 0;
+  if (waitMs > 0) return { againMs: waitMs };
+  memory.failures = { revision, count: count + 1, atMs: nowMs };
+  for (const pod of ended) keepNodeFor(pod, pod.spec.retainNodeSeconds, memory);
+  const { reason, message, phase } = ended[0]?.status ?? {};
+  const notice = {
+    type: 'Warning',
+    reason: 'PodEnded',
+    message: `replacing a pod: ${message || reason || phase}`,
+  } as const;
+  return { transactions: ended.map(removePod), notices: [notice] };
+}
+
+/** What Deployments, StatefulSets and DaemonSets share: revision history, availability, and replacing ended pods. */
+export function startRollingOwner<Of extends Kind>(
+  term: Term,
+  context: ControllerContext,
+  { kind, reconcile }: { kind: Of; reconcile(rollout: Rollout<ObjectOf<Of> & RollingWorkload>): Outcome<ObjectOf<Of>> },
+): TaskQueue {
+  const nodes = context.informer(kinds.Node).items;
+
+  function replicaOf(record: PodRecord, waitMs: number): PodReplica {
+    const { metadata, stored, node } = record;
+    const ready = isReady(record.status) && !isTerminating(record);
+    return {
+      record,
+      name: metadata.name,
+      uid: metadata.uid,
+      revision: hashOfTemplate(stored.template),
+      node,
+      ready,
+      available: ready && waitMs <= 0,
+      // One that is to be started again on its node keeps its place until it has made room there.
+      stopping: isTerminating(record) && own(metadata.annotations, RETAIN_NODE_ANNOTATION) === undefined,
+      unreachable: !ready && isSilent(nodes.get(node)),
+      leaving: isLost(record) || isDraining(record),
+      replaces: stored.replaces,
+      createdAt: metadata.creationTimestamp,
+    };
+  }
+
+  return startPodOwner(term, context, {
+    kind,
+    reconcile(given) {
+      const holdings = given as Holdings<ObjectOf<Of> & RollingWorkload>;
+      const recorded = recordRevision(holdings);
+      // Resized pods can move only to a stored template, and must get that chance before they are replaced.
+      if (recorded.length > 0 && holdings.pods.some((pod) => pod.stored.spec))
+        return { transactions: [recorded], againMs: 0 };
+      const adopted = adoptResized(holdings);
+      if (adopted.length > 0) return { transactions: adopted };
+      const cleared = clearEnded(holdings);
+      if (cleared.transactions) return cleared;
+
+      let againMs = cleared.againMs ?? Infinity;
+      const replicas = holdings.pods.map((pod) => {
+        const waitMs = isReady(pod.status) ? untilAvailableMs(pod, holdings) : 0;
+        if (waitMs > 0) againMs = Math.min(againMs, waitMs);
+        return replicaOf(pod, waitMs);
+      });
+      const outcome = reconcile({ ...holdings, revision: templateHash(holdings.workload), replicas });
+      return {
+        ...outcome,
+        transactions: [recorded, ...(outcome.transactions ?? []), ...pruneHistory(holdings, context.isTemplateUsed)],
+        againMs: Math.min(againMs, outcome.againMs ?? Infinity),
+      };
+    },
+  });
+}

@@ -1,0 +1,163 @@
+import { chunksOf } from '../../../../libs/basics/async/chunks.ts';
+import { RETAIN_NODE_ANNOTATION } from '../../../../libs/model/pods/pod-marks.ts';
+import { putPod } from '../../../../libs/model/pods/pod-operations.ts';
+import { isReady, type PodRecord, type TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
+import type { Kind, ObjectOf } from '../../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf, own, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import { targetOf } from '../../../../libs/model/resources/object-operations.ts';
+import { type PodSlot, podMaker, podName } from '../../../../libs/model/workloads/new-pod.ts';
+import { hashOfTemplate } from '../../../../libs/model/workloads/template.ts';
+import type { Workload } from '../../../../libs/model/workloads/workload.ts';
+import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
+import type { Term } from '../../../../libs/transport/manager/term.ts';
+import { check, TRANSACTION_MAX_WRITES, type Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { ControllerContext } from '../../context.ts';
+import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { withPodsHealth } from './pods-health.ts';
+
+/** A look at a workload reads all its pods, so the larger it is, the longer their changes are gathered first. */
+const GATHER = { minMs: 2, perPodMs: 0.2, maxMs: 500 };
+/** A bind alone changes little, and the node's report, which is the next change, usually comes well within this. */
+const AFTER_BIND_MS = 5_000;
+const NAME_TAKEN_RETRY_MS = 1_000;
+const VACANCIES_MAX = 1_000;
+
+/** A node kept for the pod that will replace one that failed or was rescheduled there. */
+interface Vacancy {
+  readonly pod: string;
+  readonly requiredNode: string;
+  readonly requiredUntil: string;
+}
+
+/** What a leader remembers of a workload. Losing it costs only time: clocks and back-offs start again. */
+export interface Memory {
+  vacancies: Vacancy[];
+  /** When this leader saw each pod turn ready, by uid, on its own monotonic clock. */
+  readonly readyAtMs: Map<string, number>;
+  failures?: { readonly revision: string; readonly count: number; readonly atMs: number };
+  progress?: { readonly revision: string; readonly available: number; readonly old: number; readonly atMs: number };
+}
+
+/** A workload and what it owns, at one moment. */
+export interface Holdings<Owner extends Workload> {
+  readonly workload: Owner;
+  readonly pods: readonly PodRecord[];
+  /** By hash. */
+  readonly templates: ReadonlyMap<string, TemplateRecord>;
+  readonly memory: Memory;
+  readonly nowMs: number;
+  /** Creates pods of one revision in bulk, unless the workload has changed since it was read. */
+  start(revision: string, slots: readonly PodSlot[]): Transaction[];
+}
+
+export function keepNodeFor(pod: PodRecord, seconds: number, memory: Memory): void {
+  if (pod.node === '' || !(seconds > 0) || memory.vacancies.length >= VACANCIES_MAX) return;
+  const requiredUntil = timestamp(Date.now() + seconds * 1000);
+  memory.vacancies.push({ pod: pod.metadata.name, requiredNode: pod.node, requiredUntil });
+}
+
+/** `name` is given where a replacement has its predecessor's name, and only that one's node will do. */
+function fillVacancy(slot: PodSlot, memory: Memory, name: string | undefined): PodSlot {
+  if (slot.requiredNode) return slot;
+  const index = memory.vacancies.findIndex(({ pod }) => name === undefined || pod === name);
+  return index < 0 ? slot : { ...slot, ...memory.vacancies.splice(index, 1)[0] };
+}
+
+/** Reconciles a kind that owns pods, whenever one of its objects or their pods changes. */
+export function startPodOwner<Of extends Kind>(
+  term: Term,
+  context: ControllerContext,
+  { kind, reconcile }: { kind: Of; reconcile(holdings: Holdings<ObjectOf<Of> & Workload>): Outcome<ObjectOf<Of>> },
+): TaskQueue {
+  const { pods } = context;
+  const memories = new Map<string, Memory>();
+  const templatesOf = new Map<string, Map<string, TemplateRecord>>();
+
+  function indexTemplate(key: string, next: TemplateRecord | undefined, previous?: TemplateRecord): void {
+    const owner = controllerOf(metaOf((next ?? previous)?.stored ?? {}));
+    if (owner?.kind !== kind.name) return;
+    const templates = templatesOf.get(owner.uid) ?? new Map<string, TemplateRecord>();
+    if (next) templates.set(hashOfTemplate(key), next);
+    else templates.delete(hashOfTemplate(key));
+    if (templates.size > 0) templatesOf.set(owner.uid, templates);
+    else templatesOf.delete(owner.uid);
+  }
+
+  /** Adds to `rivals` the pods that have a name which it needs. */
+  function startPods(
+    { workload, memory, rivals }: { workload: Workload; memory: Memory; rivals: PodRecord[] },
+    revision: string,
+    slots: readonly PodSlot[],
+  ): Transaction[] {
+    if (slots.length === 0) return [];
+    const make = podMaker(workload, revision);
+    const named = workload.$typeName === 'berth.v1.StatefulSet';
+    const now = timestamp();
+    memory.vacancies = memory.vacancies.filter(({ requiredUntil }) => requiredUntil > now);
+    const puts = slots.flatMap((slot) => {
+      const pod = make(fillVacancy(slot, memory, named ? podName(workload, revision, slot) : undefined));
+      const rival = pods.pods.get(keyOf(metaOf(pod)));
+      if (rival === undefined) return [putPod(pod, 0n)];
+      rivals.push(rival);
+      // Usually a pod of a deleted StatefulSet of this name, which has yet to exit.
+      queue.addAfter(keyOf(metaOf(workload)), NAME_TAKEN_RETRY_MS);
+      return [];
+    });
+    const unchanged = check(targetOf(workload));
+    return [...chunksOf(puts, TRANSACTION_MAX_WRITES - 1)].map((chunk) => [unchanged, ...chunk]);
+  }
+
+  const queue = startReconciler(term, context, {
+    kind,
+    reconcile(object) {
+      const workload = object as ObjectOf<Of> & Workload;
+      const { uid } = metaOf(workload);
+      const memory = memories.get(uid) ?? { vacancies: [], readyAtMs: new Map() };
+      memories.set(uid, memory);
+      // A pod without a template was made by someone else, whatever owner it names.
+      const owned = [...pods.ownedBy(uid).values()].filter((pod) => pod.stored.template !== '');
+      const rivals: PodRecord[] = [];
+      const outcome = reconcile({
+        workload,
+        pods: owned,
+        templates: templatesOf.get(uid) ?? new Map(),
+        memory,
+        nowMs: performance.now(),
+        start: (revision, slots) => startPods({ workload, memory, rivals }, revision, slots),
+      });
+      return withPodsHealth(outcome as Outcome<typeof workload>, owned, rivals);
+    },
+  });
+
+  function remember(memory: Memory, next: PodRecord | undefined, previous: PodRecord | undefined): void {
+    if (previous && previous.metadata.uid !== next?.metadata.uid) {
+      memory.readyAtMs.delete(previous.metadata.uid);
+      keepNodeFor(previous, Number(own(previous.metadata.annotations, RETAIN_NODE_ANNOTATION)), memory);
+    }
+    if (next && isReady(next.status) && !isReady(previous?.status)) {
+      memory.readyAtMs.set(next.metadata.uid, performance.now());
+    }
+  }
+
+  function wakeOwnerOf({ metadata }: PodRecord, atLeastMs = 0): void {
+    const owner = controllerOf(metadata);
+    if (owner?.kind !== kind.name) return;
+    const gatherMs = Math.min(GATHER.maxMs, GATHER.minMs + pods.ownedBy(owner.uid).size * GATHER.perPodMs);
+    queue.addAfter(`${metadata.namespace}/${owner.name}`, Math.max(gatherMs, atLeastMs));
+  }
+
+  for (const [key, template] of pods.templates) indexTemplate(key, template);
+  pods.onTemplateChange(indexTemplate, term.signal);
+  pods.onChange((_key, next, previous) => {
+    const memory = memories.get(controllerOf(metaOf(next ?? previous ?? {}))?.uid ?? '');
+    if (memory) remember(memory, next, previous);
+    const wasOnlyBound = next?.entry === previous?.entry && next?.status === previous?.status;
+    if (next) wakeOwnerOf(next, wasOnlyBound ? AFTER_BIND_MS : 0);
+    // A pod that was given to another owner leaves a gap too.
+    if (previous && previous.metadata !== next?.metadata) wakeOwnerOf(previous);
+  }, term.signal);
+  context.informer(kind).onChange((_key, next, previous) => {
+    if (previous && metaOf(previous).uid !== next?.metadata?.uid) memories.delete(metaOf(previous).uid);
+  }, term.signal);
+  return queue;
+}

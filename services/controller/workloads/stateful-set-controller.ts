@@ -1,0 +1,42 @@
+import type { StatefulSet } from '../../../gen/berth/v1/workload_pb.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
+import { stepStatefulSet } from '../../../libs/model/workloads/stateful-set-plan.ts';
+import { replicasOf } from '../../../libs/model/workloads/workload.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { ControllerContext } from '../context.ts';
+import type { Outcome } from '../reconcile/reconciler.ts';
+import { countedStatus, type Rollout, startRollingOwner, stopPods } from './pods/rollout-reconciler.ts';
+
+function reconcile(rollout: Rollout<StatefulSet>): Outcome<StatefulSet> {
+  const { workload, replicas, revision, templates } = rollout;
+  const { updateStrategy, podManagementPolicy } = workload.spec ?? {};
+  const desired = replicasOf(workload);
+  const status = countedStatus(rollout, desired);
+  const partition = updateStrategy?.rollingUpdate?.partition ?? 0;
+  const whole = replicas.length === desired && replicas.every((pod) => pod.revision === revision && pod.available);
+  const currentRevision = whole || !templates.has(status.currentRevision) ? revision : status.currentRevision;
+
+  const { start, stop } = stepStatefulSet(replicas, {
+    desired,
+    revision,
+    currentRevision,
+    partition,
+    ordered: podManagementPolicy !== 'Parallel',
+    maxUnavailable: updateStrategy?.type === 'OnDelete' ? 0 : boundsOf(workload, desired).maxUnavailable,
+  });
+  const starts = [...new Set([revision, currentRevision])].flatMap((hash) =>
+    rollout.start(
+      hash,
+      start.filter((slot) => slot.revision === hash),
+    ),
+  );
+  return {
+    transactions: [...stopPods(stop), ...starts],
+    next: { ...workload, status: { ...status, currentRevision } },
+  };
+}
+
+export function startStatefulSets(term: Term, context: ControllerContext): void {
+  startRollingOwner(term, context, { kind: kinds.StatefulSet, reconcile });
+}
