@@ -3,7 +3,7 @@ import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { hasCode, messageOf, refuse } from '../libs/basics/errors/berth-error.ts';
 import { createDepot, type Depot, digestOfFile } from '../libs/basics/net/http-transfer.ts';
-import { type BuildOrder, type BuildReport, CONFIG_PREFIX, ORDER_VARIABLE } from '../libs/model/apps/build-spec.ts';
+import { BUILD_SPEC_VARIABLE, type BuildReport, type BuildSpec, CONFIG_PREFIX } from '../libs/model/apps/build-spec.ts';
 import { RELEASE_STEP } from '../libs/model/apps/names.ts';
 import { parseProcfile } from '../libs/model/apps/procfile.ts';
 import { buildByBuildpacks } from './buildpacks.ts';
@@ -11,7 +11,7 @@ import { buildImage } from './image/build-image.ts';
 import { buildByLanguage } from './languages.ts';
 import { announce, type Built, has, run, type Workshop } from './workshop.ts';
 
-async function openWorkshop(order: BuildOrder): Promise<Workshop> {
+async function openWorkshop(order: BuildSpec): Promise<Workshop> {
   const scratch = await mkdtemp(resolve('build-'));
   const [app, cache] = [join(scratch, 'app'), join(scratch, 'cache')];
   await Promise.all([mkdir(app), mkdir(cache)]);
@@ -57,7 +57,7 @@ async function readProcfile(workshop: Workshop): Promise<Map<string, string>> {
   return has(workshop, 'Procfile') ? parseProcfile(await readFile(join(workshop.app, 'Procfile'))) : new Map();
 }
 
-async function build(order: BuildOrder, workshop: Workshop, depot: Depot): Promise<BuildReport> {
+async function build(order: BuildSpec, workshop: Workshop, depot: Depot): Promise<BuildReport> {
   const source = join(workshop.scratch, 'source.tgz');
   await depot.download(`${order.releasePath}/source`, source);
   if ((await digestOfFile(source)) !== order.sourceDigest) refuse('the stored source does not match its digest');
@@ -87,7 +87,7 @@ async function build(order: BuildOrder, workshop: Workshop, depot: Depot): Promi
   return { ...report(), slug, slugBytes };
 }
 
-const order: BuildOrder = JSON.parse(process.env[ORDER_VARIABLE] ?? '');
+const order: BuildSpec = JSON.parse(process.env[BUILD_SPEC_VARIABLE] ?? '');
 const { BERTH_URLS = '', BERTH_APP_TOKEN = '', BERTH_CA } = process.env;
 const depot = createDepot(BERTH_URLS.split(' '), BERTH_APP_TOKEN, BERTH_CA);
 const workshop = await openWorkshop(order);

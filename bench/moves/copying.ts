@@ -6,7 +6,7 @@ import { fileURLToPath } from 'node:url';
 import { create } from '@bufbuild/protobuf';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { isOver } from '../../libs/model/volumes/moves.ts';
+import { isMoveOver } from '../../libs/model/volumes/moves.ts';
 import { startProcess } from '../../test/support/processes.ts';
 import { type Figure, repeat } from '../figures.ts';
 import { cpuMsOf, listChildren, residentMiB } from '../placement/usage.ts';
@@ -83,7 +83,7 @@ async function timeMove({ client }: Cluster, notes: string, agents: ReadonlyMap<
   execFileSync('sync', ['--file-system', notes]);
   const [startMs, agentsBefore, othersBefore] = [performance.now(), cpuOf(agents.keys()), cpuOf(others)];
   await client.apply([move]);
-  while (!isOver(move) || noted('started') < noted('stopped')) {
+  while (!isMoveOver(move) || noted('started') < noted('stopped')) {
     await sleep(POLL_MS);
     growthMib = Math.max(growthMib, ...[...agents].map(([pid, mib]) => residentMiB(pid) - mib));
     move = (await client.get(kinds.VolumeMove, name)) ?? move;

@@ -1,6 +1,6 @@
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { ImageOrder } from '../../libs/model/apps/build-spec.ts';
+import type { ImageBuildSpec } from '../../libs/model/apps/build-spec.ts';
 import { WEB } from '../../libs/model/apps/names.ts';
 import { announce, type Built, run, type Workshop } from '../workshop.ts';
 import { findBuildFiles } from './context-files.ts';
@@ -9,7 +9,7 @@ import { buildOnDocker } from './on-docker.ts';
 import { buildOnPodman } from './on-podman.ts';
 
 /** What the ignore file names never reaches the engine. The engine's own layers are the cache. */
-export async function buildImage(workshop: Workshop, archive: string, order: ImageOrder): Promise<Built> {
+export async function buildImage(workshop: Workshop, archive: string, order: ImageBuildSpec): Promise<Built> {
   const { engineSocket, name, push } = order;
   announce('Building the Dockerfile');
   // A copy of its own, with the archive's modes whatever the umask.

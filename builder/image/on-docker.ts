@@ -1,6 +1,6 @@
 import { fromBinary } from '@bufbuild/protobuf';
 import { BuildProgressSchema } from '../../gen/berth/internal/v1/buildkit_pb.ts';
-import type { ImageOrder } from '../../libs/model/apps/build-spec.ts';
+import type { ImageBuildSpec } from '../../libs/model/apps/build-spec.ts';
 import { type FileSource, openSession } from './buildkit-session.ts';
 import type { BuildFiles } from './context-files.ts';
 import { ask, type EngineEvent, repositoryOf, unusable } from './engine-api.ts';
@@ -21,7 +21,7 @@ function createProgressPrinter(): (event: EngineEvent) => void {
 }
 
 /** With BuildKit, since Docker's older builder lacks much of today's syntax. BuildKit takes no limits. */
-export async function buildOnDocker({ dockerfile, context }: BuildFiles, order: ImageOrder): Promise<void> {
+export async function buildOnDocker({ dockerfile, context }: BuildFiles, order: ImageBuildSpec): Promise<void> {
   const { engineSocket, name } = order;
   const files: FileSource = (folder, paths) => {
     if (folder === 'dockerfile') return [dockerfile];

@@ -3,7 +3,7 @@ import { readlink } from 'node:fs/promises';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
-import type { ImageOrder } from '../../libs/model/apps/build-spec.ts';
+import type { ImageBuildSpec } from '../../libs/model/apps/build-spec.ts';
 import { type BuildFiles, type ContextFile, DOCKERFILE } from './context-files.ts';
 import { ask } from './engine-api.ts';
 
@@ -26,7 +26,7 @@ function archiveOf(files: readonly ContextFile[]): Readable {
   return Readable.from(tar);
 }
 
-export async function buildOnPodman({ dockerfile, context }: BuildFiles, order: ImageOrder): Promise<void> {
+export async function buildOnPodman({ dockerfile, context }: BuildFiles, order: ImageBuildSpec): Promise<void> {
   const { engineSocket, name, memoryBytes, cpuMilli } = order;
   const others = context.filter(({ path }) => path !== DOCKERFILE);
   const excludes = JSON.stringify([others.length === context.length ? DOCKERFILE : MATCHES_NOTHING]);

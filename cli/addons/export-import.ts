@@ -2,7 +2,7 @@ import { open } from 'node:fs/promises';
 import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { addonScripts, type Scripts, shell } from '../../libs/model/apps/addon-scripts.ts';
+import { type AddonScripts, addonScripts, shell } from '../../libs/model/apps/addon-scripts.ts';
 import { addonNames } from '../../libs/model/apps/addon-types.ts';
 import { isReady } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
@@ -38,7 +38,10 @@ async function* outputInside(
   );
 }
 
-async function scriptsOf(client: BerthClient, target: AddonName): Promise<Scripts & { dump: string; load: string }> {
+async function scriptsOf(
+  client: BerthClient,
+  target: AddonName,
+): Promise<AddonScripts & { dump: string; load: string }> {
   const type = (await fetchObject(client, kinds.Addon, target)).spec?.type ?? '';
   const scripts = addonScripts.get(type);
   if (scripts?.dump && scripts.load) return { ...scripts, dump: scripts.dump, load: scripts.load };

@@ -6,11 +6,11 @@ import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import {
   APP_LABEL,
+  APP_RESTARTED_ANNOTATION,
   appNames,
   PROCESS_LABEL,
   RELEASE_LABEL,
   RELEASE_STEP,
-  RESTARTED_ANNOTATION,
 } from '../../libs/model/apps/names.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/model/resources/metadata.ts';
@@ -90,12 +90,12 @@ function restart(_options: object, command: Command): Promise<void> {
     if (!types) throw new BerthError('FailedPrecondition', `${session.target.app} has not been deployed yet`);
     const now = timestamp();
     await editApp(session, (app) => {
-      metaOf(app).annotations[RESTARTED_ANNOTATION] = now;
+      metaOf(app).annotations[APP_RESTARTED_ANNOTATION] = now;
     });
     await waitForPods(
       session,
       types,
-      ({ spec }) => (spec?.template?.metadata?.annotations[RESTARTED_ANNOTATION] ?? '') >= now,
+      ({ spec }) => (spec?.template?.metadata?.annotations[APP_RESTARTED_ANNOTATION] ?? '') >= now,
     );
     console.log(`Restarted ${session.target.app}`);
   });

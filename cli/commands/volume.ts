@@ -5,7 +5,7 @@ import { holderOf } from '../../libs/decisions/placement/disks/catalogue.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
-import { dataWord, phaseWord } from '../../libs/model/volumes/volume-state.ts';
+import { displayDataState, displayPhase } from '../../libs/model/volumes/volume-state.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
 import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
@@ -39,7 +39,9 @@ async function list(client: BerthClient, namespace: string | undefined): Promise
       const { allocation, capacity } = volume.spec ?? {};
       const other = movingCopyOf(volume.spec)?.allocation;
       const node = other ? `${allocation?.node} (copy on ${other.node})` : allocation?.node;
-      const state = [phaseWord(volume), dataWord(volume), volume.status?.data?.message].filter(Boolean).join(', ');
+      const state = [displayPhase(volume), displayDataState(volume), volume.status?.data?.message]
+        .filter(Boolean)
+        .join(', ');
       return [holderOf(volume) ?? '<none>', capacity?.storage, allocation?.type, node, metaOf(volume).name, state].map(
         (cell) => cell ?? '',
       );

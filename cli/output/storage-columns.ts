@@ -5,7 +5,7 @@ import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { DEFAULT_CLASS_ANNOTATION, volumeTypeOf } from '../../libs/model/volumes/classes.ts';
 import { describeMove } from '../../libs/model/volumes/move-progress.ts';
-import { dataWord, phaseWord } from '../../libs/model/volumes/volume-state.ts';
+import { displayDataState, displayPhase } from '../../libs/model/volumes/volume-state.ts';
 import { columns } from './kind-columns.ts';
 
 function poolList(
@@ -40,8 +40,8 @@ export const storageColumns = [
     {
       CAPACITY: ({ spec }) => spec?.capacity.storage,
       'RECLAIM POLICY': ({ spec }) => spec?.persistentVolumeReclaimPolicy,
-      STATUS: phaseWord,
-      DATA: dataWord,
+      STATUS: displayPhase,
+      DATA: displayDataState,
       CLAIM: ({ spec }) => spec?.claimRef && keyOf(spec.claimRef),
       NODE: ({ spec }) => spec?.allocation?.node,
       TYPE: ({ spec }) => spec?.allocation?.type,

@@ -7,7 +7,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeMove } from '../../libs/model/volumes/move-progress.ts';
-import { hasSwitched, isOver } from '../../libs/model/volumes/moves.ts';
+import { hasSwitched, isMoveOver } from '../../libs/model/volumes/moves.ts';
 import { editObject } from '../objects/edit.ts';
 import { fetchVolume, type Name, waitFor } from './claims.ts';
 
@@ -24,14 +24,14 @@ export interface MoveOptions {
 async function findMove(client: BerthClient, volume: string): Promise<VolumeMove | undefined> {
   const concerns = ({ spec, status }: VolumeMove): boolean =>
     spec?.volumeName === volume || (status?.volumes.some(({ name }) => name === volume) ?? false);
-  return (await client.list(kinds.VolumeMove)).find((move) => !isOver(move) && concerns(move));
+  return (await client.list(kinds.VolumeMove)).find((move) => !isMoveOver(move) && concerns(move));
 }
 
 function waitForEnd(
   client: BerthClient,
   move: VolumeMove,
   options: { subject: string; timeout?: number },
-  isEnd = isOver,
+  isEnd = isMoveOver,
 ): Promise<VolumeMove> {
   const name = { kind: kinds.VolumeMove, namespace: '', name: metaOf(move).name };
   return waitFor(client, { ...name, ...options }, (latest) => (isEnd(latest) ? undefined : describeMove(latest)));
@@ -64,7 +64,7 @@ export async function cancelMove(client: BerthClient, claim: Name, timeout: numb
     if (latest.spec) latest.spec.cancel = true;
     return latest;
   });
-  const isSettled = (latest: VolumeMove): boolean => isOver(latest) || !latest.spec?.cancel;
+  const isSettled = (latest: VolumeMove): boolean => isMoveOver(latest) || !latest.spec?.cancel;
   const ended = await waitForEnd(client, move, { subject: claim.name, timeout }, isSettled);
   if (hasSwitched(ended)) throw new BerthError('FailedPrecondition', `too late: ${claim.name} ${describeMove(ended)}`);
   console.log(printable(`${claim.name}: ${describeMove(ended)}`));

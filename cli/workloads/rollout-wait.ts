@@ -5,7 +5,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { whyPodWaits } from '../../libs/model/pods/pod-state.ts';
 import type { AnyObject } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { canWaitFor, type Progress, progressOf } from '../../libs/model/workloads/rollout-progress.ts';
+import { canWaitFor, progressOf, type RolloutProgress } from '../../libs/model/workloads/rollout-progress.ts';
 import { isWorkload, type Workload } from '../../libs/model/workloads/workload.ts';
 import { type Followed, followUntil, withDeadline } from '../objects/follow.ts';
 import { referenceTo } from '../objects/targets.ts';
@@ -28,7 +28,7 @@ export interface RolloutTarget extends Followed {
 
 interface Rollout extends RolloutTarget {
   latest?: AnyObject;
-  progress: Progress;
+  progress: RolloutProgress;
   waiting?: WaitingPod;
   shownReason?: string;
   shown: { message: string; atMs: number };

@@ -4,7 +4,7 @@ import { volumeHealth } from '../../libs/model/health/storage-health.ts';
 import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
-import { dataWord } from '../../libs/model/volumes/volume-state.ts';
+import { displayDataState } from '../../libs/model/volumes/volume-state.ts';
 import { HealthBadge } from '../parts/health.tsx';
 import { Card } from '../parts/layout.tsx';
 import { byKey, uidOf } from '../parts/list-page.tsx';
@@ -106,7 +106,7 @@ export function VolumesCard({ volumes, node }: { volumes: readonly PersistentVol
           Status: (volume) => <HealthBadge of={volumeHealth(volume)} />,
           Data: (volume) => (
             <>
-              {dataWord(volume).replace(',SizeNotEnforced', ', size not enforced')}
+              {displayDataState(volume).replace(',SizeNotEnforced', ', size not enforced')}
               {movingCopyOf(volume.spec) && ', moving'}
               <small>{volume.status?.data?.message}</small>
             </>

@@ -1,6 +1,6 @@
 import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
 import { appNames } from '../../libs/model/apps/names.ts';
-import { keyBeside, numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
+import { numberOf, phaseOf, siblingKey } from '../../libs/model/apps/releases.ts';
 import { appHealth } from '../../libs/model/health/platform-health.ts';
 import { runHealth } from '../../libs/model/health/run-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
@@ -18,7 +18,7 @@ export function AppsPage() {
   const apps = useWatch(kinds.App, filter);
   const releases = new Map(useWatch(kinds.Release, filter).value?.map((each) => [keyOfObject(each), each]));
   const latestOf = (app: App): Release | undefined =>
-    releases.get(keyBeside(app, appNames.release(metaOf(app).name, app.status?.lastRelease ?? 0)));
+    releases.get(siblingKey(app, appNames.release(metaOf(app).name, app.status?.lastRelease ?? 0)));
   return (
     <ListPage
       title="Apps"

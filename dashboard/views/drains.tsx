@@ -4,7 +4,7 @@ import { runHealth } from '../../libs/model/health/run-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
-import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../libs/model/volumes/moves.ts';
+import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../libs/model/volumes/moves.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
 import { claimOf } from '../fleet/disks.tsx';
@@ -22,7 +22,7 @@ function progressOf(move: VolumeMove) {
   const { checkedBytes = 0n, totalBytes = 0n, passes = 0, message, failure } = move.status ?? {};
   const [done, total] = [Number(checkedBytes), Number(totalBytes)];
   const copying = total > 0 ? `pass ${passes + 1}: ${describeBytes(done)} of ${describeBytes(total)}` : '';
-  const words = failure || message || (hasSwitched(move) ? 'copied and verified' : isOver(move) ? '' : copying);
+  const words = failure || message || (hasSwitched(move) ? 'copied and verified' : isMoveOver(move) ? '' : copying);
   return (
     <span class="gauge">
       <Bar
@@ -49,7 +49,7 @@ function DrainCard({ node, isCordoned, pods, moves, claims }: Drain & { claims: 
     `${moved} of ${countOf(moves.length, 'move')} done`,
     `${describeBytes(sumOf(moves, sentBy))} sent`,
   ];
-  const word = !moves.every(isOver) ? 'Draining' : 'Cordoned';
+  const word = !moves.every(isMoveOver) ? 'Draining' : 'Cordoned';
   const tools = (
     <>
       <small>{summary.filter(Boolean).join(' · ')}</small>

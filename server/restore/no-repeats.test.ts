@@ -5,7 +5,7 @@ import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
 import { fromBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { encode } from '../../libs/transport/rpc/wire.ts';
-import { stepCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
+import { planCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
 import { withoutRepeats } from './no-repeats.ts';
 
 const at = (time: string): string => `2020-01-01T${time}:00.000Z`;
@@ -21,7 +21,7 @@ test.each([
   const value = encode(CronJobSchema, { metadata, spec: { schedule: '0 * * * *' }, status: { lastScheduleTime } });
   const entry = withoutRepeats(create(BackupEntrySchema, { collection: kinds.CronJob.collection, value }));
   const startsAt = (time: string) =>
-    stepCronJob(fromBinary(CronJobSchema, entry.value), [], Date.parse(at(time))).start;
+    planCronJob(fromBinary(CronJobSchema, entry.value), [], Date.parse(at(time))).start;
   expect(startsAt('05:45')).toBeUndefined();
   expect(startsAt('06:00')).toBeDefined();
 });

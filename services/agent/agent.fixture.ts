@@ -7,7 +7,7 @@ import { expect, onTestFinished } from 'vitest';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { connect } from '../../libs/client/berth/client.ts';
 import { parseObjects } from '../../libs/decisions/manifest/read.ts';
-import { createOfferBook } from '../../libs/model/nodes/offer-cache.ts';
+import { createOfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { isReady } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
@@ -71,7 +71,7 @@ export async function startControlPlane() {
   await Promise.all([door, ...others].map((service) => service.ready()));
   const joinToken = (await readFile(homeFiles.adminToken(context.home), 'utf8')).trim();
   const client = closing(await connect({ home: context.home }));
-  const { offers } = await following(createOfferBook({ bus: context.bus, cluster: LOCAL_CLUSTER }));
+  const { offers } = await following(createOfferCache({ bus: context.bus, cluster: LOCAL_CLUSTER }));
   const get = (name: string) => client.get(kinds.Pod, name, 'default');
   const status = async (name: string) => (await get(name))?.status;
   const container = async (name: string) => (await status(name))?.containerStatuses[0];

@@ -1,4 +1,4 @@
-import { createOfferBook, type OfferBook } from '../../libs/model/nodes/offer-cache.ts';
+import { createOfferCache, type OfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
 import { type AnyObject, allKinds, type Kind, kinds } from '../../libs/model/resources/kinds.ts';
@@ -16,7 +16,7 @@ export const objectKinds: readonly Kind[] = allKinds.filter((kind) => kind !== k
 /** The cluster's state, followed once for all controllers, on standbys too. */
 export interface Caches {
   readonly pods: PodCache;
-  readonly offers: OfferBook;
+  readonly offers: OfferCache;
   /** Any kind but Pod. */
   readonly informer: Store['informer'];
   /** Whether any pod, of whatever owner, is made from the template of this key. */
@@ -43,7 +43,7 @@ function trackTemplateUse(pods: PodCache): Caches['isTemplateUsed'] {
 
 export function createCaches(store: Store, bus: Bus): Caches {
   const pods = createPodCache((sink) => store.follow(PODS, sink));
-  const offers = createOfferBook({ bus, cluster: LOCAL_CLUSTER });
+  const offers = createOfferCache({ bus, cluster: LOCAL_CLUSTER });
   const informers = new Map<string, Informer<AnyObject>>(
     objectKinds.map((kind) => [kind.collection, store.informer(kind)]),
   );

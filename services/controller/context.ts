@@ -5,7 +5,7 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 import type { Caches } from './caches.ts';
-import type { Commit } from './reconcile/commit.ts';
+import type { FencedCommit } from './reconcile/commit.ts';
 import type { settings } from './settings.ts';
 
 /** What every controller is started with, as `start…(term, context)`. It lasts for one term. */
@@ -13,7 +13,7 @@ export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'inf
   readonly bus: Bus;
   readonly store: Store;
   readonly settings: ValuesOf<typeof settings>;
-  readonly commit: Commit;
+  readonly commit: FencedCommit;
   readonly record: Recorder;
 }
 

@@ -13,33 +13,33 @@ import {
 } from '../../libs/transport/service/service.ts';
 import { createRestoreHold } from '../../libs/transport/store/restores.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
-import { startAutoscalers } from './autoscaling/autoscaler-controller.ts';
+import { startAutoscalerController } from './autoscaling/autoscaler-controller.ts';
 import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
 import type { ControllerContext } from './context.ts';
-import { reportCensus } from './diagnosis/cluster-metrics.ts';
+import { reportClusterMetrics } from './diagnosis/cluster-metrics.ts';
 import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
 import { startLostPods } from './nodes/lost-pods.ts';
-import { startNodes } from './nodes/node-controller.ts';
+import { startNodeController } from './nodes/node-controller.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
-import { startAddons } from './platform/addons/addon-controller.ts';
-import { startLinker } from './platform/addons/link-controller.ts';
+import { startAddonController } from './platform/addons/addon-controller.ts';
+import { startLinkController } from './platform/addons/link-controller.ts';
 import { servePlatform } from './platform/apps/one-off-service.ts';
-import { startNamespaces } from './platform/tenants/quota-controller.ts';
-import { startResourceAllocator } from './platform/tenants/sizing-controller.ts';
+import { startQuotaController } from './platform/tenants/quota-controller.ts';
+import { startSizingController } from './platform/tenants/sizing-controller.ts';
 import { createCommit } from './reconcile/commit.ts';
 import { serveRoutes } from './routes/route-controller.ts';
 import type { settings as settingsTable } from './settings.ts';
-import { startMoves } from './volumes/moves/move-controller.ts';
-import { startVolumes } from './volumes/volume-controller.ts';
-import { startDaemonSets } from './workloads/daemon-set-controller.ts';
-import { startDeployments } from './workloads/deployments/deployment-controller.ts';
-import { startCronJobs } from './workloads/jobs/cron-job-controller.ts';
-import { startJobs } from './workloads/jobs/job-controller.ts';
-import { startStatefulSets } from './workloads/stateful-set-controller.ts';
+import { startMoveController } from './volumes/moves/move-controller.ts';
+import { startVolumeController } from './volumes/volume-controller.ts';
+import { startDaemonSetController } from './workloads/daemon-set-controller.ts';
+import { startDeploymentController } from './workloads/deployments/deployment-controller.ts';
+import { startCronJobController } from './workloads/jobs/cron-job-controller.ts';
+import { startJobController } from './workloads/jobs/job-controller.ts';
+import { startStatefulSetController } from './workloads/stateful-set-controller.ts';
 import { serveWorkloads } from './workloads/workload-service.ts';
 
 const ROLE = 'controller';
@@ -60,24 +60,28 @@ export async function start(
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel(service, DELIVERY_ROLE);
 
-  function startControllers(term: Term, context: ControllerContext, silence: ReturnType<typeof startNodes>): void {
-    startDeployments(term, context);
-    startStatefulSets(term, context);
-    startDaemonSets(term, context);
-    startJobs(term, context);
-    startCronJobs(term, context);
-    startAutoscalers(term, context);
+  function startControllers(
+    term: Term,
+    context: ControllerContext,
+    silence: ReturnType<typeof startNodeController>,
+  ): void {
+    startDeploymentController(term, context);
+    startStatefulSetController(term, context);
+    startDaemonSetController(term, context);
+    startJobController(term, context);
+    startCronJobController(term, context);
+    startAutoscalerController(term, context);
     startLostPods(term, context, silence);
     startTaintEviction(term, context);
     const disruptions = startDisruptions(term, context);
-    const drain = startMoves(term, context, { disruptions, caller: service });
+    const drain = startMoveController(term, context, { disruptions, caller: service });
     workloadCalls.set(term, { context, disruptions, drain });
     startPlatform(term, context);
-    startVolumes(term, context, service);
-    startNamespaces(term, context);
-    startResourceAllocator(term, context);
-    startAddons(term, context);
-    startLinker(term, context);
+    startVolumeController(term, context, service);
+    startQuotaController(term, context);
+    startSizingController(term, context);
+    startAddonController(term, context);
+    startLinkController(term, context);
     startOwnerCleanup(term, context);
     startNamespaceCleanup(term, context);
     startExpiry(term, context);
@@ -93,10 +97,10 @@ export async function start(
       const record = startRecorder(term, store, ROLE);
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
       // These only mirror what is so, and traffic needs them, so they do not wait for a restore's release.
-      const silence = startNodes(term, context);
+      const silence = startNodeController(term, context);
       startRoutes(term, context);
       await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));
-      reportCensus(term, caches);
+      reportClusterMetrics(term, caches);
       diagnosis.set(term, caches);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },

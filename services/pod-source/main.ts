@@ -10,7 +10,7 @@ import {
   feedLedger,
   listCaches,
 } from '../../libs/decisions/placement/disks/storage-caches.ts';
-import { createOfferBook } from '../../libs/model/nodes/offer-cache.ts';
+import { createOfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
@@ -53,7 +53,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const { pods, publish } = createPlacementFeed(store, bus);
   const clusters = store.informer(kinds.Cluster);
   const nodes = store.informer(kinds.Node);
-  const offers = createOfferBook({ bus, cluster: LOCAL_CLUSTER });
+  const offers = createOfferCache({ bus, cluster: LOCAL_CLUSTER });
   nodes.onChange((name, node) => node ?? offers.forget(name));
   const storage = createStorageCaches(store);
   const disks = new DiskLedger();

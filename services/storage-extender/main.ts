@@ -10,7 +10,7 @@ import {
   listCaches,
 } from '../../libs/decisions/placement/disks/storage-caches.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { type Allocate, createAllocator } from '../../libs/model/volumes/allocator.ts';
+import { type AllocateDisk, createAllocator } from '../../libs/model/volumes/allocator.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { announceLeader, createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
@@ -42,7 +42,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const storage = createStorageCaches(store);
   const nodes = store.informer(kinds.Node);
   const catchUp = (): Promise<void> => catchUpAll(storage);
-  const leader = createTermSlot<{ ledger: DiskLedger; reservations: Reservations; allocate: Allocate }>(ROLE);
+  const leader = createTermSlot<{ ledger: DiskLedger; reservations: Reservations; allocate: AllocateDisk }>(ROLE);
 
   async function currentLedger(): Promise<DiskLedger> {
     await catchUp();

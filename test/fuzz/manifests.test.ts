@@ -11,7 +11,7 @@ import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { toYaml } from '../../libs/decisions/manifest/to-yaml.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { decodeRequest } from '../../services/api/transport/json/messages.ts';
-import { stepCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
+import { planCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
 import {
   damagedJson,
   damagedText,
@@ -106,7 +106,7 @@ test('a schedule that is admitted can be followed', PATIENCE, () => {
     const object = fromBinary(kinds.CronJob.schema, toBinary(kinds.CronJob.schema, sample));
     Object.assign(object.spec ?? {}, { schedule });
     if (admit(object, undefined).problems.length > 0) return;
-    expect(stepCronJob(object, [], Date.UTC(2030, 0, 1)).nextDueEpochMs).toBeLessThan(Number.POSITIVE_INFINITY);
+    expect(planCronJob(object, [], Date.UTC(2030, 0, 1)).nextDueEpochMs).toBeLessThan(Number.POSITIVE_INFINITY);
   };
   fc.assert(fc.property(schedules, holds), runs(40));
 });

@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, vi } from 'vitest';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../libs/model/volumes/claims.ts';
-import { isOver } from '../../libs/model/volumes/moves.ts';
+import { isMoveOver } from '../../libs/model/volumes/moves.ts';
 import type { Cluster } from './cluster.ts';
 import { deploymentManifest, readyPods } from './pods.ts';
 import { succeed } from './volumes.ts';
@@ -49,7 +49,7 @@ export async function startMove(cluster: Cluster, claim: string, spec: object = 
   const name = `${claim}-${(await cluster.client.list(kinds.VolumeMove)).length}`;
   await cluster.client.apply([create(kinds.VolumeMove.schema, { metadata: { name }, spec: { volumeName, ...spec } })]);
   const status = async () => (await cluster.client.get(kinds.VolumeMove, name))?.status;
-  const hasEnded = async () => isOver(create(kinds.VolumeMove.schema, { status: await status() }));
+  const hasEnded = async () => isMoveOver(create(kinds.VolumeMove.schema, { status: await status() }));
   return {
     status,
     hasEnded,

@@ -1,7 +1,7 @@
 // POSIX shell, the same in a container and on a node. The `serve` scripts are part of every add-on's pod template, so
 // a change to one restarts those add-ons. The password is never an argument, which any user could read in `ps`.
 
-export interface Scripts {
+export interface AddonScripts {
   /** Prepares the data, sets the password and becomes the server. The add-on's arguments are "$@". */
   readonly serve: string;
   /** Succeeds once the server answers queries. */
@@ -56,7 +56,7 @@ const REDIS = `${WITH_DATA}
 export REDISCLI_AUTH="$ADDON_PASSWORD"
 ask() { redis-cli -h "$ADDON_HOST" -p "$PORT" "$@"; }`;
 
-const redis: Scripts = {
+const redis: AddonScripts = {
   // Redis reads a snapshot in the place of its old one-file log, and converts it.
   serve: `${REDIS}
 server=$(need redis-server valkey-server)
@@ -83,7 +83,7 @@ mv upload import.rdb`,
   loadNeedsRestart: true,
 };
 
-const memcached: Scripts = {
+const memcached: AddonScripts = {
   serve: `${COMMON}
 server=$(need memcached)
 exec $as "$server" -u root -l "$ADDON_LISTEN" -p "$PORT" -U 0 -m "\${ADDON_CACHE_MB:-64}" "$@"`,
@@ -96,7 +96,7 @@ ask() { program=$1; shift; "$program" --no-defaults --protocol=tcp -h "$ADDON_HO
 const MYSQL_DUMP =
   'ask "$(need mariadb-dump mysqldump)" --single-transaction --routines --events --no-tablespaces --hex-blob';
 
-const mysql: Scripts = {
+const mysql: AddonScripts = {
   serve: `${MYSQL}
 server=$(need mariadbd mysqld)
 unset MYSQL_PWD
@@ -140,7 +140,7 @@ version=$(cat files/PG_VERSION 2>/dev/null || { ls /usr/lib/postgresql 2>/dev/nu
 command -v initdb >/dev/null || PATH=/usr/lib/postgresql/$version/bin:$PATH
 export PGHOST="$ADDON_HOST" PGPORT="$PORT" PGUSER=${ADDON_USER} PGDATABASE=${ADDON_DATABASE} PGPASSWORD="$ADDON_PASSWORD"`;
 
-const postgres: Scripts = {
+const postgres: AddonScripts = {
   // It refuses to run as root, so where only root may pass the folders above the data, it is handed the folder open.
   // Docker gives a container's user no name, which initdb needs; the official image has a library that lends one.
   serve: `${POSTGRES}
@@ -179,7 +179,7 @@ psql -X -q -o /dev/null -v ON_ERROR_STOP=1 --single-transaction -f upload`,
 };
 
 /** By type. A generic add-on has none, and runs its image's own command. */
-export const addonScripts: ReadonlyMap<string, Scripts> = new Map(
+export const addonScripts: ReadonlyMap<string, AddonScripts> = new Map(
   Object.entries({ redis, memcached, mysql, postgres }),
 );
 

@@ -31,7 +31,7 @@ export const appNames = {
 };
 
 /** On an App, when its processes were last asked to restart. */
-export const RESTARTED_ANNOTATION = 'berth/restartedAt';
+export const APP_RESTARTED_ANNOTATION = 'berth/restartedAt';
 /** Where api's replicas list their HTTP addresses. */
 export const HTTP_ADDRESSES = { collection: 'addresses', key: 'http' };
 /** The keys of the Secrets with which pods call api's HTTP side. */

@@ -16,14 +16,14 @@ import { putObject } from '../resources/object-operations.ts';
 import { APP_LABEL, appNames } from './names.ts';
 
 type ConfigData = Secret['data'];
-export type ReleaseFacts = Omit<MessageInitShape<typeof ReleaseSpecSchema>, '$typeName'>;
+export type NewReleaseSpec = Omit<MessageInitShape<typeof ReleaseSpecSchema>, '$typeName'>;
 type Changes<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$unknown'>>;
 
 export const numberOf = (release: Release): number => release.spec?.number ?? 0;
 export const phaseOf = (release: Release): string => release.status?.phase ?? '';
 
 /** The key of another object in this one's namespace. */
-export function keyBeside(object: AnyObject, name: string): string {
+export function siblingKey(object: AnyObject, name: string): string {
   return keyOf({ namespace: metaOf(object).namespace, name });
 }
 
@@ -72,7 +72,7 @@ interface ReleaseOrder {
   readonly app: App;
   /** The app's config as it is now. */
   readonly config: Secret | undefined;
-  readonly facts: ReleaseFacts;
+  readonly facts: NewReleaseSpec;
   /** The release whose build is reused. */
   readonly base?: Release;
   /** The config to run with, if it is not the app's present one. */
@@ -109,7 +109,7 @@ export function planRelease(order: ReleaseOrder): { number: number; transaction:
     status: { phase: build ? 'Built' : 'Pending', build, deployRequested: base !== undefined },
   });
   const copy = create(SecretSchema, { metadata: ownedMetadata(release, name), type: 'Opaque', data, immutable: true });
-  const configKey = keyBeside(app, appNames.config(appName));
+  const configKey = siblingKey(app, appNames.config(appName));
   const transaction = [
     check({ collection: kinds.Secret.collection, key: configKey, ifRevision: revisionOf(config) }),
     ...(base

@@ -6,7 +6,7 @@ import type {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { findCondition } from '../resources/metadata.ts';
 import { faultyDisksOf } from '../volumes/disk-faults.ts';
-import { phaseWord } from '../volumes/volume-state.ts';
+import { displayPhase } from '../volumes/volume-state.ts';
 import { degraded, failed, fromCondition, HEALTHY, type Health, healthy, UNOBSERVED, unknown } from './health.ts';
 
 /** The reason of a claim that waits only because no pod uses it. */
@@ -20,7 +20,7 @@ function dataFault(state: string, message: string): Health | undefined {
 
 export function volumeHealth(volume: PersistentVolume): Health {
   const { state = 'Preparing', message = '' } = volume.status?.data ?? {};
-  return dataFault(state, message) ?? healthy(state === 'Preparing' ? state : phaseWord(volume), message);
+  return dataFault(state, message) ?? healthy(state === 'Preparing' ? state : displayPhase(volume), message);
 }
 
 export function claimHealth(claim: PersistentVolumeClaim): Health {
@@ -28,7 +28,7 @@ export function claimHealth(claim: PersistentVolumeClaim): Health {
   if (status === undefined) return UNOBSERVED;
   const ofData = findCondition(status.conditions, HEALTHY);
   if (ofData) return fromCondition(ofData);
-  const word = phaseWord(claim);
+  const word = displayPhase(claim);
   const [{ type = '', reason = '', message = '' } = {}] = status.conditions;
   if (status.phase === 'Lost') return failed(message, word);
   if (type === 'Resizing') return message ? degraded(`it has not grown: ${message}`, word) : healthy('Resizing');

@@ -13,18 +13,21 @@ import { withReadableAmounts } from './readable-offer.ts';
 export const REORDER_WINDOW_MS = 10_000;
 
 /** A sender's start time and counter, which order its messages. */
-export interface Stamp {
+export interface MessageStamp {
   readonly boot: bigint;
   readonly sequence: number;
 }
 
-export function isOutOfDate(stamp: Stamp, last: (Stamp & { readonly heardAtMs: number }) | undefined): boolean {
+export function isOutOfDate(
+  stamp: MessageStamp,
+  last: (MessageStamp & { readonly receivedAtMs: number }) | undefined,
+): boolean {
   if (last === undefined) return false;
   if (stamp.boot === last.boot) return stamp.sequence < last.sequence;
-  return stamp.boot < last.boot && performance.now() - last.heardAtMs < REORDER_WINDOW_MS;
+  return stamp.boot < last.boot && performance.now() - last.receivedAtMs < REORDER_WINDOW_MS;
 }
 
-export interface HeardOffer extends Stamp {
+export interface ReceivedOffer extends MessageStamp {
   readonly node: string;
   /** The same object for as long as the node describes itself the same way. */
   readonly description: NodeDescription;
@@ -33,21 +36,21 @@ export interface HeardOffer extends Stamp {
   /** On the node's wall clock. 0 if it did not say. */
   readonly sentAtMs: number;
   /** On this process's monotonic clock. */
-  readonly heardAtMs: number;
+  readonly receivedAtMs: number;
 }
 
 /** The latest offer from each node of a cluster. */
-export interface OfferBook extends Cache {
-  readonly offers: ReadonlyMap<string, HeardOffer>;
+export interface OfferCache extends Cache {
+  readonly offers: ReadonlyMap<string, ReceivedOffer>;
   /** Called for every heartbeat, so keep it cheap. `previous` is the node's offer before it. */
-  onOffer(listener: (offer: HeardOffer, previous: HeardOffer | undefined) => void, signal?: AbortSignal): void;
+  onOffer(listener: (offer: ReceivedOffer, previous: ReceivedOffer | undefined) => void, signal?: AbortSignal): void;
   /** For a node that has been deleted. */
   forget(node: string): void;
 }
 
-export function createOfferBook({ bus, cluster }: { bus: Bus; cluster: string }): OfferBook {
-  const offers = new Map<string, HeardOffer & { readonly described: Uint8Array }>();
-  const listeners = new Set<Parameters<OfferBook['onOffer']>[0]>();
+export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }): OfferCache {
+  const offers = new Map<string, ReceivedOffer & { readonly described: Uint8Array }>();
+  const listeners = new Set<Parameters<OfferCache['onOffer']>[0]>();
 
   function receive({ subject, data }: BusMessage): void {
     const node = nodeOfSubject(subject);
@@ -66,7 +69,7 @@ export function createOfferBook({ bus, cluster }: { bus: Bus; cluster: string })
       boot: offer.boot,
       sequence: offer.sequence,
       sentAtMs: Number(offer.sentAtMs),
-      heardAtMs: performance.now(),
+      receivedAtMs: performance.now(),
     };
     offers.set(node, heard);
     for (const listener of listeners) listener(heard, previous);

@@ -12,15 +12,15 @@ const ATTEMPTS = 8;
 /** A node that has no recent reading takes half a second to make one. */
 const ATTEMPT_TIMEOUT_MS = 1_000;
 
-export interface Use {
+export interface ResourceUse {
   /** Thousandths of a core, averaged since the reading before, which is 0.5 to 30 s ago. */
   readonly cpuMilli: number;
   readonly memoryBytes: number;
 }
 
 /** The sum of a pod's running containers, and each by its name. */
-interface PodUse extends Use {
-  readonly containers: ReadonlyMap<string, Use>;
+interface PodUse extends ResourceUse {
+  readonly containers: ReadonlyMap<string, ResourceUse>;
 }
 
 interface UsageOptions {
@@ -31,7 +31,7 @@ interface UsageOptions {
 }
 
 /** Keeps a faulty node's NaN or negative figure out of sums and averages. */
-function sane({ cpuMilli, memoryBytes }: Use = { cpuMilli: 0, memoryBytes: 0 }): Use {
+function sane({ cpuMilli, memoryBytes }: ResourceUse = { cpuMilli: 0, memoryBytes: 0 }): ResourceUse {
   const amount = (value: number): number => (Number.isFinite(value) && value > 0 ? value : 0);
   return { cpuMilli: amount(cpuMilli), memoryBytes: amount(memoryBytes) };
 }
@@ -74,7 +74,8 @@ export async function readPodUsage(
     // A node speaks only for its own pods.
     for (const reading of report?.pods.filter(({ uid }) => uids.has(uid)) ?? []) {
       const containers = new Map(reading.containers.map(({ name, usage }) => [name, sane(usage)]));
-      const total = (part: keyof Use): number => [...containers.values()].reduce((sum, use) => sum + use[part], 0);
+      const total = (part: keyof ResourceUse): number =>
+        [...containers.values()].reduce((sum, use) => sum + use[part], 0);
       found.set(reading.uid, { cpuMilli: total('cpuMilli'), memoryBytes: total('memoryBytes'), containers });
     }
   });
@@ -86,8 +87,8 @@ export async function readNodeUsage(
   bus: Bus,
   nodes: Iterable<string>,
   options: UsageOptions = {},
-): Promise<Map<string, Use>> {
-  const found = new Map<string, Use>();
+): Promise<Map<string, ResourceUse>> {
+  const found = new Map<string, ResourceUse>();
   const { concurrency: limit = NODES_AT_ONCE, signal } = options;
   await inParallel(nodes, { limit, signal }, async (node) => {
     const report = await ask(bus, node, { machine: true }, options);

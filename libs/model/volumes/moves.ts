@@ -18,7 +18,7 @@ export function canEnterPool({ spec, status }: PersistentVolume): boolean {
   return spec?.allocation?.type === 'Directory' && Boolean(status?.data?.sizeEnforced) && !status?.data?.pooled;
 }
 
-export function isOver({ status }: VolumeMove): boolean {
+export function isMoveOver({ status }: VolumeMove): boolean {
   return ['Succeeded', 'Cancelled', 'Failed'].includes(status?.phase ?? '');
 }
 

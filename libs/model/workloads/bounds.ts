@@ -1,7 +1,7 @@
 import type { RollingWorkload } from './workload.ts';
 
 /** How far an update may stray from the desired number of pods. */
-export interface Bounds {
+export interface RolloutBounds {
   readonly maxSurge: number;
   readonly maxUnavailable: number;
 }
@@ -12,7 +12,7 @@ export function resolveCount(text: string, total: number, round: (value: number)
 }
 
 /** With Kubernetes' defaults and rounding. Both can come to 0, which leaves an update no first step. */
-function statedBounds(workload: RollingWorkload, desired: number): Bounds {
+function statedBounds(workload: RollingWorkload, desired: number): RolloutBounds {
   if (workload.$typeName === 'berth.v1.Deployment') {
     const given = workload.spec?.strategy?.rollingUpdate;
     return {
@@ -32,7 +32,7 @@ function statedBounds(workload: RollingWorkload, desired: number): Bounds {
 }
 
 /** A pod that can write to a claim stops before its replacement starts, whatever surge the workload allows. */
-export function boundsOf(workload: RollingWorkload, desired: number): Bounds {
+export function boundsOf(workload: RollingWorkload, desired: number): RolloutBounds {
   const bounds = statedBounds(workload, desired);
   const volumes = workload.spec?.template?.spec?.volumes ?? [];
   const writes = volumes.some(({ persistentVolumeClaim }) => persistentVolumeClaim?.readOnly === false);

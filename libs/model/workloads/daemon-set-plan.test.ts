@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { type DaemonSetGoal, stepDaemonSet } from './daemon-set-plan.ts';
+import { type DaemonSetGoal, planDaemonSet } from './daemon-set-plan.ts';
 import { luck, type Pod, replica, revisionsIn, settle, stopAll, UNREADY } from './plans.fixture.ts';
 
 const bounds = fc
@@ -10,7 +10,7 @@ const bounds = fc
 function rollOut(pods: Pod[], nodes: string[], goal: DaemonSetGoal, picks: number[]): void {
   const byNode = () => new Map(nodes.map((node) => [node, pods.filter((pod) => pod.node === node)]));
   settle(pods, picks, () => {
-    const { start, stop } = stepDaemonSet(byNode(), goal);
+    const { start, stop } = planDaemonSet(byNode(), goal);
     stopAll(stop);
     for (const node of start) pods.push(replica(`${goal.revision}-${node}`, goal.revision, { ...UNREADY, node }));
     const held = [...byNode().values()];
@@ -43,7 +43,7 @@ test('OnDelete replaces nothing, but fills an empty node', () => {
     ['a', [replica('p', 'v1', UNREADY)]],
     ['b', []],
   ]);
-  expect(stepDaemonSet(podsByNode, { revision: 'v2', maxSurge: 0, maxUnavailable: 0 })).toEqual({
+  expect(planDaemonSet(podsByNode, { revision: 'v2', maxSurge: 0, maxUnavailable: 0 })).toEqual({
     start: ['b'],
     stop: [],
   });

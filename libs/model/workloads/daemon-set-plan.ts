@@ -1,22 +1,22 @@
-import type { Bounds } from './bounds.ts';
-import { countOf, leastWorthFirst, type Replica } from './replica.ts';
+import type { RolloutBounds } from './bounds.ts';
+import { countOf, inRemovalOrder, type Replica } from './replica.ts';
 
 /** Bounds of 0 and 0 leave it to the operator to delete outdated pods. */
-export interface DaemonSetGoal extends Bounds {
+export interface DaemonSetGoal extends RolloutBounds {
   readonly revision: string;
 }
 
-export interface DaemonSetStep<Pod> {
+export interface DaemonSetPlan<Pod> {
   /** Node names. */
   readonly start: readonly string[];
   readonly stop: readonly Pod[];
 }
 
 /** One step towards one pod of the revision on each node. `podsByNode` has every node that should run one. */
-export function stepDaemonSet<Pod extends Replica>(
+export function planDaemonSet<Pod extends Replica>(
   podsByNode: ReadonlyMap<string, readonly Pod[]>,
   goal: DaemonSetGoal,
-): DaemonSetStep<Pod> {
+): DaemonSetPlan<Pod> {
   const start: string[] = [];
   const stop: Pod[] = [];
   const rolling = goal.maxSurge + goal.maxUnavailable > 0;
@@ -29,7 +29,7 @@ export function stepDaemonSet<Pod extends Replica>(
     if (pods.length === 0) start.push(node);
     else if (live.length > 1) {
       const updated = live.find((pod) => pod.revision === goal.revision);
-      const others = leastWorthFirst(live.filter((pod) => pod !== updated));
+      const others = inRemovalOrder(live.filter((pod) => pod !== updated));
       const covering = updated?.available ? undefined : others.at(-1);
       stop.push(...others.filter((pod) => pod !== covering || (updated && !pod.ready)));
     } else if (rolling && only && pods.length === 1 && only.revision !== goal.revision) {

@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { type DeploymentGoal, stepDeployment } from './deployment-plan.ts';
+import { type DeploymentGoal, planDeployment } from './deployment-plan.ts';
 import { availableIn, luck, type Pod, replica, revisionsIn, settle, stopAll, UNREADY } from './plans.fixture.ts';
 
 const seeded = { seed: 7, numRuns: 200 };
@@ -12,7 +12,7 @@ const running = (count: number, revision: string) =>
 
 let made = 0;
 function take(pods: Pod[], goal: DeploymentGoal): boolean {
-  const { startUpdated, startPrevious, stop } = stepDeployment(pods, goal);
+  const { startUpdated, startPrevious, stop } = planDeployment(pods, goal);
   stopAll(stop);
   const revisions = [...Array(startUpdated).fill(goal.revision), ...Array(startPrevious).fill('v1')];
   for (const revision of revisions) pods.push(replica(`p${made++}`, revision, UNREADY));
@@ -102,7 +102,7 @@ test('Recreate never runs two revisions at once', () => {
 
 test('scaling down gives up unplaced pods first, then those not ready', () => {
   const pods = [replica('a', 'v1'), replica('b', 'v1', UNREADY), replica('c', 'v1', { ...UNREADY, node: '' })];
-  const { stop } = stepDeployment(pods, {
+  const { stop } = planDeployment(pods, {
     desired: 1,
     maxSurge: 1,
     maxUnavailable: 0,

@@ -1,7 +1,7 @@
-import type { Bounds } from './bounds.ts';
-import { countOf, leastWorthFirst, type Replica } from './replica.ts';
+import type { RolloutBounds } from './bounds.ts';
+import { countOf, inRemovalOrder, type Replica } from './replica.ts';
 
-export interface DeploymentGoal extends Bounds {
+export interface DeploymentGoal extends RolloutBounds {
   readonly desired: number;
   /** The revision being rolled out. */
   readonly revision: string;
@@ -11,7 +11,7 @@ export interface DeploymentGoal extends Bounds {
   readonly recreate: boolean;
 }
 
-export interface DeploymentStep<Pod> {
+export interface DeploymentPlan<Pod> {
   readonly startUpdated: number;
   /** Pods to start on the revision before, to keep a paused update at strength. */
   readonly startPrevious: number;
@@ -19,7 +19,7 @@ export interface DeploymentStep<Pod> {
 }
 
 function surplus<Pod extends Replica>(pods: readonly Pod[], keep: number): Pod[] {
-  return pods.length > keep ? leastWorthFirst(pods).slice(0, pods.length - Math.max(0, keep)) : [];
+  return pods.length > keep ? inRemovalOrder(pods).slice(0, pods.length - Math.max(0, keep)) : [];
 }
 
 /** Of the pods that are due to go, those that can go now without too few being left to serve. */
@@ -41,7 +41,7 @@ function stoppable<Pod extends Replica>(due: readonly Pod[], staying: readonly P
  * than desired + maxSurge, and no available pod is stopped that would leave fewer than desired - maxUnavailable.
  * Pods that are leaving count on neither side.
  */
-export function stepDeployment<Pod extends Replica>(pods: readonly Pod[], goal: DeploymentGoal): DeploymentStep<Pod> {
+export function planDeployment<Pod extends Replica>(pods: readonly Pod[], goal: DeploymentGoal): DeploymentPlan<Pod> {
   const isOld = (pod: Pod): boolean => pod.revision !== goal.revision;
   const staying = pods.filter((pod) => !pod.stopping && !pod.leaving);
   const old = staying.filter(isOld);
@@ -56,7 +56,7 @@ export function stepDeployment<Pod extends Replica>(pods: readonly Pod[], goal: 
   const stopUpdated = surplus(updated, goal.desired);
   // Scaling down in the middle of an update can leave too many. New pods that do not serve yet make up the difference.
   const overflow = staying.length - stopOld.length - stopUpdated.length - total;
-  const unproven = overflow > 0 ? leastWorthFirst(updated).slice(stopUpdated.length) : [];
+  const unproven = overflow > 0 ? inRemovalOrder(updated).slice(stopUpdated.length) : [];
   const stop = [...stopOld, ...stopUpdated, ...unproven.filter((pod) => !pod.available).slice(0, overflow)];
 
   const room = Math.max(0, total - (updating ? countOf(pods, (pod) => pod.stopping || !pod.leaving) : staying.length));

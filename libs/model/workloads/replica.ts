@@ -24,7 +24,7 @@ function worth({ node, ready, available }: Replica): number {
 }
 
 /** In the order in which pods are given up: unplaced, not ready, then the youngest. */
-export function leastWorthFirst<Pod extends Replica>(pods: readonly Pod[]): Pod[] {
+export function inRemovalOrder<Pod extends Replica>(pods: readonly Pod[]): Pod[] {
   const byText = (left: string, right: string): number => Number(left > right) - Number(left < right);
   return pods.toSorted(
     (left, right) =>

@@ -12,7 +12,7 @@ import { isRollingWorkload, type RollingWorkload } from './workload.ts';
 /** On the Progressing condition of an update that has no legal step. */
 export const BLOCKED_REASON = 'Blocked';
 
-export interface Progress {
+export interface RolloutProgress {
   /** "paused" will not move until someone acts, and is no failure. */
   readonly state: 'moving' | 'done' | 'paused' | 'failed';
   readonly message: string;
@@ -41,11 +41,11 @@ function dueForUpdate(workload: RollingWorkload): number {
   return strategy?.type === 'OnDelete' ? 0 : desiredReplicas(workload) - (strategy?.rollingUpdate?.partition ?? 0);
 }
 
-function failure({ message, reason }: Condition): Progress {
+function failure({ message, reason }: Condition): RolloutProgress {
   return { state: 'failed', message: message || reason };
 }
 
-function workloadProgress(workload: RollingWorkload, askedGeneration: number | undefined): Progress {
+function workloadProgress(workload: RollingWorkload, askedGeneration: number | undefined): RolloutProgress {
   const { status } = workload;
   if (status === undefined || status.observedGeneration < metaOf(workload).generation) {
     return { state: 'moving', message: '' };
@@ -70,7 +70,7 @@ function workloadProgress(workload: RollingWorkload, askedGeneration: number | u
   return { state: 'moving', message: leftover > 0 ? `${counts}, ${leftover} to stop` : counts };
 }
 
-function jobProgress({ spec, status }: Job): Progress {
+function jobProgress({ spec, status }: Job): RolloutProgress {
   const failed = findCondition(status?.conditions, 'Failed');
   if (failed?.status === 'True') return failure(failed);
   if (findCondition(status?.conditions, 'Complete')?.status === 'True') return { state: 'done', message: 'complete' };
@@ -79,14 +79,14 @@ function jobProgress({ spec, status }: Job): Progress {
   return { state: 'moving', message: status?.failed ? `${counts}, ${status.failed} failed` : counts };
 }
 
-function podProgress(pod: Pod): Progress {
+function podProgress(pod: Pod): RolloutProgress {
   const phase = pod.status?.phase;
   if (phase === 'Succeeded') return { state: 'done', message: 'complete' };
   if (phase !== 'Failed' && isPodReady(pod)) return { state: 'done', message: 'ready' };
   return { state: phase === 'Failed' ? 'failed' : 'moving', message: whyPodWaits(pod) || podStatusWord(pod) };
 }
 
-function operationProgress(operation: Operation): Progress {
+function operationProgress(operation: Operation): RolloutProgress {
   const { phase, message, steps } = statusOf(operation);
   if (phase === 'Succeeded') return { state: 'done', message: 'succeeded' };
   if (isFinished(operation)) return { state: 'failed', message };
@@ -98,7 +98,7 @@ function operationProgress(operation: Operation): Progress {
 }
 
 /** `askedGeneration` is the one that the caller's own apply came to, if there was one. */
-export function progressOf(object: AnyObject, askedGeneration?: number): Progress {
+export function progressOf(object: AnyObject, askedGeneration?: number): RolloutProgress {
   if (isRollingWorkload(object)) return workloadProgress(object, askedGeneration);
   if (kindOf(object) === kinds.Job) return jobProgress(object as Job);
   if (kindOf(object) === kinds.Operation) return operationProgress(object as Operation);

@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { ordinalOf } from './new-pod.ts';
 import { availableIn, luck, type Pod, replica, revisionsIn, settle, stopAll, UNREADY } from './plans.fixture.ts';
-import { type StatefulSetGoal, stepStatefulSet } from './stateful-set-plan.ts';
+import { planStatefulSet, type StatefulSetGoal } from './stateful-set-plan.ts';
 
 const seeded = { seed: 11, numRuns: 200 };
 const shapes = fc.record({
@@ -15,7 +15,7 @@ const running = (count: number) => Array.from({ length: count }, (_, index) => r
 
 function run(pods: Pod[], goal: StatefulSetGoal, picks: number[], check = () => {}): void {
   settle(pods, picks, () => {
-    const { start, stop } = stepStatefulSet(pods, goal);
+    const { start, stop } = planStatefulSet(pods, goal);
     stopAll(stop);
     for (const { index, revision } of start) pods.push(replica(`db-${index}`, revision, UNREADY));
     expect(new Set(pods.map(({ name }) => name)).size).toBe(pods.length);
@@ -74,5 +74,5 @@ test('in order, pods start upward and stop downward, one at a time', () => {
 test('a replica that is briefly down is not handed to a revision that is failing', () => {
   const pods = [replica('db-0', 'v1', UNREADY), replica('db-1', 'v1'), replica('db-2', 'bad', UNREADY)];
   const goal = { ...base, revision: 'bad', desired: 3, maxUnavailable: 1, ordered: true };
-  expect(stepStatefulSet(pods, goal)).toEqual({ start: [], stop: [] });
+  expect(planStatefulSet(pods, goal)).toEqual({ start: [], stop: [] });
 });

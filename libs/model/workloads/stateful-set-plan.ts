@@ -14,7 +14,7 @@ export interface StatefulSetGoal {
   readonly maxUnavailable: number;
 }
 
-export interface StatefulSetStep<Pod> {
+export interface StatefulSetPlan<Pod> {
   readonly start: readonly { readonly index: number; readonly revision: string }[];
   readonly stop: readonly Pod[];
 }
@@ -47,10 +47,10 @@ function outdatedToStop<Pod extends Replica>(slots: readonly (Pod | undefined)[]
 }
 
 /** One step towards the goal. An ordinal is started only when no pod has it, so a replica never runs twice. */
-export function stepStatefulSet<Pod extends Replica>(
+export function planStatefulSet<Pod extends Replica>(
   pods: readonly Pod[],
   goal: StatefulSetGoal,
-): StatefulSetStep<Pod> {
+): StatefulSetPlan<Pod> {
   const byOrdinal = new Map(pods.map((pod) => [ordinalOf(pod.name), pod]));
   const slots = Array.from({ length: goal.desired }, (_, index) => byOrdinal.get(index));
   const condemned = [...byOrdinal]

@@ -2,7 +2,7 @@ import { cpus, freemem, totalmem } from 'node:os';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { UsageQuery, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
-import type { Use } from '../../../libs/model/nodes/usage.ts';
+import type { ResourceUse } from '../../../libs/model/nodes/usage.ts';
 import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
 import type { LocalPod, LocalPods } from '../node/local-node.ts';
 import type { Instance, Usage } from '../runtimes/runtime.ts';
@@ -12,16 +12,16 @@ const WINDOW_MAX_MS = 30_000;
 /** Longer than a caller waits before it asks again, so that a slow reading is there for its next try. */
 const FRESH_MS = 2_000;
 
-type Meter = () => Promise<Use>;
+type Meter = () => Promise<ResourceUse>;
 
 /** Turns a CPU counter into a rate. It reads only when asked, so an idle agent does no work for it. */
 function createMeter(read: () => Promise<Usage>): Meter {
   let last: (Usage & { readonly atMs: number }) | undefined;
-  let current: Promise<Use> | undefined;
+  let current: Promise<ResourceUse> | undefined;
   let staleAtMs = 0;
   const sample = async (): Promise<Usage & { atMs: number }> => ({ ...(await read()), atMs: performance.now() });
 
-  async function measure(): Promise<Use> {
+  async function measure(): Promise<ResourceUse> {
     if (last === undefined || performance.now() - last.atMs > WINDOW_MAX_MS) {
       last = await sample();
       await sleep(WINDOW_MIN_MS);
@@ -54,13 +54,13 @@ export function createUsageReader(
   const meters = new WeakMap<Instance, Meter>();
   const machineMeter = createMeter(machineUsage);
 
-  function measure(instance: Instance): Promise<Use> {
+  function measure(instance: Instance): Promise<ResourceUse> {
     const meter = meters.get(instance) ?? createMeter(() => instance.usage());
     meters.set(instance, meter);
     return meter();
   }
 
-  async function readPod(pod: LocalPod): Promise<{ uid: string; containers: { name: string; usage: Use }[] }> {
+  async function readPod(pod: LocalPod): Promise<{ uid: string; containers: { name: string; usage: ResourceUse }[] }> {
     const readings = containersOf(pod.spec).flatMap(({ name }) => {
       const instance = pod.container(name)?.instance;
       return instance ? measure(instance).then((usage) => ({ name, usage })) : [];

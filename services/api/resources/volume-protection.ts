@@ -4,7 +4,7 @@ import { PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
-import { isOver } from '../../../libs/model/volumes/moves.ts';
+import { isMoveOver } from '../../../libs/model/volumes/moves.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Found } from './lookup.ts';
 
@@ -27,7 +27,7 @@ export async function refuseClaimedVolumes(store: Store, found: readonly (Found 
 /** Only its move can unseal a volume and free its second copy, so not even force removes one that is under way. */
 export function refuseMovesUnderWay(found: readonly (Found | undefined)[]): void {
   for (const { object } of found.filter((each) => each !== undefined)) {
-    if (!isMessage(object, VolumeMoveSchema) || !object.status?.source || isOver(object)) continue;
+    if (!isMessage(object, VolumeMoveSchema) || !object.status?.source || isMoveOver(object)) continue;
     throw new BerthError('FailedPrecondition', `the move ${metaOf(object).name} is under way; cancel it first`);
   }
 }

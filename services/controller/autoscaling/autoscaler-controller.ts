@@ -17,7 +17,7 @@ import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { about, type ControllerContext } from '../context.ts';
-import { type Advice, type PodLoad, recommend, stabilize } from './recommendation.ts';
+import { type PastRecommendation, type PodLoad, recommend, stabilize } from './recommendation.ts';
 
 const WORKERS = 8;
 const DEFAULT_DOWN_WINDOW_SECONDS = 300;
@@ -85,9 +85,9 @@ function scaled<Target extends Scalable>(target: Target, replicas: number): Targ
 }
 
 /** Sets the replicas of Deployments and StatefulSets from their pods' CPU use. */
-export function startAutoscalers(term: Term, context: ControllerContext): void {
+export function startAutoscalerController(term: Term, context: ControllerContext): void {
   const autoscalers = context.informer(kinds.HorizontalPodAutoscaler);
-  const histories = new Map<string, Advice[]>();
+  const histories = new Map<string, PastRecommendation[]>();
 
   function targetOf(autoscaler: HorizontalPodAutoscaler | undefined): Scalable | undefined {
     const { kind, name } = autoscaler?.spec?.scaleTargetRef ?? {};

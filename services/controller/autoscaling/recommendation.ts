@@ -14,7 +14,7 @@ export interface PodLoad {
 type Recommendation =
   { readonly replicas: number; readonly utilizationPercent: number | undefined } | { readonly problem: string };
 
-export interface Advice {
+export interface PastRecommendation {
   readonly replicas: number;
   readonly atMs: number;
 }
@@ -51,7 +51,7 @@ export function recommend(pods: readonly PodLoad[], target: MetricTarget, curren
 
 /** Goes up only to the lowest advice of one window, and down only to the highest of the other. The last is the newest. */
 export function stabilize(
-  history: readonly Advice[],
+  history: readonly PastRecommendation[],
   current: number,
   { upWindowMs, downWindowMs }: { upWindowMs: number; downWindowMs: number },
 ): number {

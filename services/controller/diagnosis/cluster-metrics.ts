@@ -59,7 +59,7 @@ function longestWaitSeconds(pods: Iterable<PodRecord>): number {
 const phaseOf = ({ status }: { status?: { phase: string } }): string => status?.phase || 'Pending';
 
 /** Counts the cluster's objects at each scrape. Only the leader does, so that nothing is counted twice. */
-export function reportCensus({ signal }: Term, caches: Caches): void {
+export function reportClusterMetrics({ signal }: Term, caches: Caches): void {
   const { informer } = caches;
   const { pods } = caches.pods;
   metrics.health.report(signal, () => tallyHealth(caches));

@@ -41,8 +41,8 @@ const checkNodes: Check = ({ informer }) => {
 
 const checkClocks: Check = ({ offers }, nowMs) => {
   const { ok, warning } = findingsOf('node clocks');
-  const skewed = [...offers.offers.values()].flatMap(({ node, sentAtMs, heardAtMs }) => {
-    const aheadMs = sentAtMs - (nowMs - (performance.now() - heardAtMs));
+  const skewed = [...offers.offers.values()].flatMap(({ node, sentAtMs, receivedAtMs }) => {
+    const aheadMs = sentAtMs - (nowMs - (performance.now() - receivedAtMs));
     return sentAtMs > 0 && Math.abs(aheadMs) > CLOCK_SKEW_MAX_MS ? [`${node} is ${describeSkew(aheadMs)}`] : [];
   });
   if (skewed.length === 0) return [ok(`within ${CLOCK_SKEW_MAX_MS / 1000} s of the controller's`)];

@@ -8,22 +8,24 @@ import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metad
 import { type Finding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Caches } from '../caches.ts';
 
-function wordsFor(object: AnyObject): string {
+function commandArguments(object: AnyObject): string {
   const { namespace, name } = metaOf(object);
   return `${kindOf(object).name.toLowerCase()} ${name}${namespace && ` -n ${namespace}`}`;
 }
 
 function fixFor(object: AnyObject, { word }: Health): string {
-  if (word !== 'Lost') return `see "berth describe ${wordsFor(object)}"`;
+  if (word !== 'Lost') return `see "berth describe ${commandArguments(object)}"`;
   const rejoin = 'join its machine again under the same name, or';
-  if (kindOf(object) !== kinds.PersistentVolumeClaim) return `${rejoin} "berth delete ${wordsFor(object)} --force"`;
-  if (!(object as PersistentVolumeClaim).status?.node) return `"berth delete ${wordsFor(object)}", and make it again`;
+  if (kindOf(object) !== kinds.PersistentVolumeClaim)
+    return `${rejoin} "berth delete ${commandArguments(object)} --force"`;
+  if (!(object as PersistentVolumeClaim).status?.node)
+    return `"berth delete ${commandArguments(object)}", and make it again`;
   const { namespace, name } = metaOf(object);
   return `${rejoin} "berth volume replace ${name} -n ${namespace}", --with a restored claim or --empty`;
 }
 
 /** One finding for each object that is not healthy. */
-function judge(check: string, objects: readonly AnyObject[], nowMs: number): Finding[] {
+function healthFindings(check: string, objects: readonly AnyObject[], nowMs: number): Finding[] {
   const { ok, warning, failure } = findingsOf(check);
   const findings = objects.flatMap((object) => {
     const health = healthOf(object, nowMs);
@@ -48,7 +50,7 @@ function checkVolumes(caches: Caches, nowMs: number): Finding[] {
   const isClaimed = (volume: PersistentVolume): boolean =>
     !volume.spec?.podVolume && claims.has(holderOf(volume) ?? '');
   const unclaimed = [...caches.informer(kinds.PersistentVolume).items.values()].filter((each) => !isClaimed(each));
-  return judge('volumes', [...claims.values(), ...unclaimed, ...allOf(caches, kinds.VolumeSnapshot)], nowMs);
+  return healthFindings('volumes', [...claims.values(), ...unclaimed, ...allOf(caches, kinds.VolumeSnapshot)], nowMs);
 }
 
 /** What has an owner is told of as that owner. */
@@ -57,7 +59,7 @@ function checkWorkloads(caches: Caches, nowMs: number): Finding[] {
   const all = allOf(caches, App, Addon, Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler);
   const isTopmost = (object: Pick<AnyObject, 'metadata'>): boolean => controllerOf(metaOf(object)) === undefined;
   const pods = [...caches.pods.pods.values()].filter((pod) => isTopmost(pod) && holdsCapacity(pod)).map(wholePod);
-  return judge('workloads', [...all.filter(isTopmost), ...pods], nowMs);
+  return healthFindings('workloads', [...all.filter(isTopmost), ...pods], nowMs);
 }
 
 /** The checks of `berth doctor` that go by each kind's health. */

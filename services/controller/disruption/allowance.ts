@@ -4,10 +4,10 @@ import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type Budgets, isHealthy } from './budget-controller.ts';
 
 /** Charges a pod to every budget that covers it, or charges none and says which refuses. */
-export type Allowance = (pod: PodRecord) => string | undefined;
+export type ChargeBudgets = (pod: PodRecord) => string | undefined;
 
 /** What the budgets allow at one moment, for a batch of evictions. */
-export function createAllowance(budgets: Budgets): Allowance {
+export function createBudgetCharger(budgets: Budgets): ChargeBudgets {
   const statuses = new Map<PodDisruptionBudget, PodDisruptionBudgetStatus>();
   return (pod) => {
     if (isTerminating(pod) || pod.status?.phase !== 'Running') return undefined;

@@ -28,7 +28,7 @@ export function isHealthy(pod: PodRecord): boolean {
 }
 
 /** Keeps track of the pods that each disruption budget covers, and writes its status. */
-export function startBudgets(term: Term, context: ControllerContext): Budgets {
+export function startBudgetController(term: Term, context: ControllerContext): Budgets {
   const { pods } = context;
   const informer = context.informer(kinds.PodDisruptionBudget);
   /** By namespace, then by the budget's key. */

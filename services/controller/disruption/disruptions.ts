@@ -18,22 +18,25 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import { isSilent } from '../nodes/node-status.ts';
-import { type Allowance, createAllowance } from './allowance.ts';
-import { startBudgets } from './budget-controller.ts';
-import { stepDrain } from './drain-plan.ts';
+import { type ChargeBudgets, createBudgetCharger } from './allowance.ts';
+import { startBudgetController } from './budget-controller.ts';
+import { planDrain } from './drain-plan.ts';
 
 const ATTEMPTS_MAX = 10;
 const ABANDONED_CHECK_MS = 250;
 
-type Asked<Request, Needed extends keyof Request> = Pick<Request, Needed> & Partial<Request>;
+type RequestWith<Request, Needed extends keyof Request> = Pick<Request, Needed> & Partial<Request>;
 
 /** The one door for stopping pods by choice. Each call is safe to repeat. */
 export interface Disruptions {
-  evict(request: Asked<EvictRequest, 'namespace' | 'name'>): Promise<void>;
+  evict(request: RequestWith<EvictRequest, 'namespace' | 'name'>): Promise<void>;
   /** Stops all of the pods and commits `also`, or does neither and resolves to the refusal of a budget. */
   evictTogether(pods: () => readonly PodRecord[], also: Transaction): Promise<string | undefined>;
   /** One step of a drain. Repeat it until no pod remains. It leaves out the pods that go with their volumes. */
-  drain(request: Asked<DrainRequest, 'node'>, carried: () => ReadonlySet<string>): Promise<readonly RemainingPod[]>;
+  drain(
+    request: RequestWith<DrainRequest, 'node'>,
+    movingWithVolumes: () => ReadonlySet<string>,
+  ): Promise<readonly RemainingPod[]>;
 }
 
 function cordoned(node: Node): Node {
@@ -50,7 +53,7 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
   const { pods, settings } = context;
   const nodes = context.informer(kinds.Node);
   const deployments = context.informer(kinds.Deployment);
-  const budgets = startBudgets(term, context);
+  const budgets = startBudgetController(term, context);
   const caches = [
     pods,
     nodes,
@@ -59,21 +62,21 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
     context.informer(kinds.PodDisruptionBudget),
   ];
   /** When each node with draining pods was last asked to drain. */
-  const askedAtMs = new Map<string, number>();
+  const lastDrainCallMs = new Map<string, number>();
   const oneAtATime = createLimiter(1);
 
   /**
    * Two evictions that each saw room for one would together overdraw a budget. So decisions take turns, each on
    * caches that hold the writes of the one before; the term's fence keeps out any other leader.
    */
-  function inTurn<Result>(
-    decide: (allowance: Allowance) => { transactions: readonly Transaction[]; result: Result },
+  function decideAndCommit<Result>(
+    decide: (chargeBudgets: ChargeBudgets) => { transactions: readonly Transaction[]; result: Result },
   ): Promise<Result> {
     return oneAtATime(async () => {
       for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
         await Promise.all(caches.map((cache) => cache.catchUp()));
         if (term.signal.aborted) throw new BerthError('Unavailable', 'this controller no longer leads');
-        const { transactions, result } = decide(createAllowance(budgets));
+        const { transactions, result } = decide(createBudgetCharger(budgets));
         if (await context.commit(transactions)) return result;
       }
       throw new BerthError('Aborted', 'the pods keep changing; try again');
@@ -88,13 +91,13 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
     return deployment !== undefined && deployment.spec?.strategy?.type !== 'Recreate';
   }
 
-  for (const pod of pods.pods.values()) if (isDraining(pod)) askedAtMs.set(pod.node, performance.now());
+  for (const pod of pods.pods.values()) if (isDraining(pod)) lastDrainCallMs.set(pod.node, performance.now());
   term.addWorkerLoop('abandoned drains', ABANDONED_CHECK_MS, async () => {
-    for (const [name, atMs] of askedAtMs) {
+    for (const [name, atMs] of lastDrainCallMs) {
       if (nodes.items.get(name)?.spec?.unschedulable && performance.now() - atMs < settings.drainAbandonedAfter)
         continue;
       const marked = [...pods.onNode(name).values()].filter(isDraining);
-      if (marked.length === 0) askedAtMs.delete(name);
+      if (marked.length === 0) lastDrainCallMs.delete(name);
       await context.commit(
         marked.map((pod) => [putPod(withAnnotation(pod, DRAINING_ANNOTATION, undefined), pod.entry.revision)]),
       );
@@ -103,14 +106,14 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
 
   return {
     evict: ({ namespace, name, uid, retainNodeSeconds = 0 }) =>
-      inTurn((allowance) => {
+      decideAndCommit((chargeBudgets) => {
         if (retainNodeSeconds < 0) throw new BerthError('InvalidArgument', 'retainNodeSeconds must not be negative');
         const key = `${namespace || DEFAULT_NAMESPACE}/${name}`;
         const pod = pods.pods.get(key);
         if (!pod || (uid && uid !== pod.metadata.uid)) throw new BerthError('NotFound', `Pod ${key} does not exist`);
         if (isMirror(pod))
           throw new BerthError('FailedPrecondition', `${key} is a static pod; remove its file on ${pod.node}`);
-        const refusal = allowance(pod);
+        const refusal = chargeBudgets(pod);
         if (refusal) throw new BerthError('ResourceExhausted', `cannot stop ${key} now: ${refusal}`);
         return {
           transactions: [deletePod(retainNodeSeconds > 0 ? retaining(pod, retainNodeSeconds) : pod)],
@@ -119,42 +122,42 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
       }),
 
     evictTogether: (find, also) =>
-      inTurn((allowance) => {
-        const refusal = find().map(allowance).find(Boolean);
+      decideAndCommit((chargeBudgets) => {
+        const refusal = find().map(chargeBudgets).find(Boolean);
         return {
           transactions: refusal ? [] : [[...also, ...find().flatMap((pod) => deletePod(pod))]],
           result: refusal,
         };
       }),
 
-    async drain({ node: name, cordon, force = false, dryRun }, carried) {
+    async drain({ node: name, cordon, force = false, dryRun }, movingWithVolumes) {
       const requireNode = (): Node => {
         const node = nodes.items.get(name);
         if (node === undefined) throw new BerthError('NotFound', `Node ${name} does not exist`);
         return node;
       };
       if (cordon && !dryRun) {
-        await inTurn(() => {
+        await decideAndCommit(() => {
           const node = requireNode();
           return { transactions: node.spec?.unschedulable ? [] : [[putObject(cordoned(node))]], result: undefined };
         });
       }
-      return inTurn((allowance) => {
+      return decideAndCommit((chargeBudgets) => {
         const node = requireNode();
         if (!dryRun && !node.spec?.unschedulable) {
           throw new BerthError('FailedPrecondition', `${name} is not cordoned, so it is not being drained`);
         }
-        if (!dryRun) askedAtMs.set(name, performance.now());
-        const step = stepDrain({
+        if (!dryRun) lastDrainCallMs.set(name, performance.now());
+        const plan = planDrain({
           node: name,
           silent: isSilent(node),
           force,
           pods,
-          allowance,
+          chargeBudgets,
           mayOverlap,
-          carried: carried(),
+          movingWithVolumes: movingWithVolumes(),
         });
-        return { transactions: dryRun ? [] : step.transactions, result: step.remaining };
+        return { transactions: dryRun ? [] : plan.transactions, result: plan.remaining };
       });
     },
   };

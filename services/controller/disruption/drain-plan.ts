@@ -13,7 +13,7 @@ import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
 import { controllerOf } from '../../../libs/model/resources/metadata.ts';
 import { countOf } from '../../../libs/model/workloads/replica.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import type { Allowance } from './allowance.ts';
+import type { ChargeBudgets } from './allowance.ts';
 import { isHealthy } from './budget-controller.ts';
 
 interface DrainInput {
@@ -21,19 +21,19 @@ interface DrainInput {
   readonly silent: boolean;
   readonly force: boolean;
   readonly pods: Pick<PodTable, 'onNode' | 'ownedBy'>;
-  readonly allowance: Allowance;
+  readonly chargeBudgets: ChargeBudgets;
   /** The keys of the pods that the moves of their volumes will stop. */
-  readonly carried: ReadonlySet<string>;
+  readonly movingWithVolumes: ReadonlySet<string>;
   /** Whether the pod's workload may run its replacement beside it. */
   mayOverlap(pod: PodRecord): boolean;
 }
 
-interface DrainStep {
+interface DrainPlan {
   readonly transactions: readonly Transaction[];
   readonly remaining: readonly RemainingPod[];
 }
 
-interface Move {
+interface PodAction {
   readonly message: string;
   readonly write?: Transaction;
   readonly needsForce?: boolean;
@@ -51,7 +51,15 @@ function staysOnNode(pod: PodRecord): boolean {
 }
 
 /** What can be done now about each pod on a node that is being drained. */
-export function stepDrain({ node, silent, force, pods, allowance, mayOverlap, carried }: DrainInput): DrainStep {
+export function planDrain({
+  node,
+  silent,
+  force,
+  pods,
+  chargeBudgets,
+  mayOverlap,
+  movingWithVolumes,
+}: DrainInput): DrainPlan {
   const siblingsByOwner = new Map<string, Siblings>();
 
   function siblingsOf(ownerUid: string): Siblings {
@@ -66,28 +74,30 @@ export function stepDrain({ node, silent, force, pods, allowance, mayOverlap, ca
     return siblings;
   }
 
-  function evict(pod: PodRecord): Move {
-    const refusal = allowance(pod);
+  function evict(pod: PodRecord): PodAction {
+    const refusal = chargeBudgets(pod);
     return refusal ? { message: `waiting: ${refusal}` } : { message: 'stopping', write: deletePod(pod) };
   }
 
-  function replaceFirst(pod: PodRecord, siblings: Siblings): Move {
+  function replaceFirst(pod: PodRecord, siblings: Siblings): PodAction {
     const waiting = { message: 'waiting for its replacement to be ready' };
     if (!isDraining(pod)) {
       return { ...waiting, write: [putPod(withAnnotation(pod, DRAINING_ANNOTATION, 'true'), pod.entry.revision)] };
     }
     const successor = siblings.successors.get(pod.metadata.uid);
-    const noRoom = successor && whyUnplaced(successor);
-    if (noRoom === undefined && !(successor && isHealthy(successor))) return waiting;
+    const unplacedReason = successor && whyUnplaced(successor);
+    if (unplacedReason === undefined && !(successor && isHealthy(successor))) return waiting;
     if (siblings.healthy <= 1 && !force) {
-      return { message: `waiting: it is its Deployment's last ready pod, and no other node can take it (${noRoom})` };
+      return {
+        message: `waiting: it is its Deployment's last ready pod, and no other node can take it (${unplacedReason})`,
+      };
     }
-    const move = evict(pod);
-    if (move.write) siblings.healthy--;
-    return move;
+    const action = evict(pod);
+    if (action.write) siblings.healthy--;
+    return action;
   }
 
-  function moveOf(pod: PodRecord): Move {
+  function actionFor(pod: PodRecord): PodAction {
     if (isTerminating(pod)) {
       const unconfirmed = `waiting: ${node} is silent, so its exit cannot be confirmed; if it is off, delete the pod by force`;
       return { message: silent && isStateful(pod) ? unconfirmed : 'stopping' };
@@ -101,12 +111,12 @@ export function stepDrain({ node, silent, force, pods, allowance, mayOverlap, ca
     return isHealthy(pod) && mayOverlap(pod) ? replaceFirst(pod, siblingsOf(owner.uid)) : evict(pod);
   }
 
-  const moves = [...pods.onNode(node).values()]
-    .filter((pod) => !staysOnNode(pod) && !carried.has(pod.key))
+  const actions = [...pods.onNode(node).values()]
+    .filter((pod) => !staysOnNode(pod) && !movingWithVolumes.has(pod.key))
     .sort((left, right) => (left.key < right.key ? -1 : 1))
-    .map((pod) => ({ ...moveOf(pod), namespace: pod.metadata.namespace, name: pod.metadata.name }));
+    .map((pod) => ({ ...actionFor(pod), namespace: pod.metadata.namespace, name: pod.metadata.name }));
   return {
-    transactions: moves.map(({ write = [] }) => write),
-    remaining: moves.map(({ write: _write, ...remaining }) => create(RemainingPodSchema, remaining)),
+    transactions: actions.map(({ write = [] }) => write),
+    remaining: actions.map(({ write: _write, ...remaining }) => create(RemainingPodSchema, remaining)),
   };
 }

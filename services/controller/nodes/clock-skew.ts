@@ -7,7 +7,7 @@ interface SkewWatch {
 }
 
 /** Offers that waited unread look like a slow clock, so a skew counts only once it has lasted `patienceMs`. */
-export function createSkewWatch(patienceMs: number): SkewWatch {
+export function createSkewWatch(graceMs: number): SkewWatch {
   const warnAtMs = new Map<string, number>();
   return {
     observe(node, aheadMs, nowMs) {
@@ -15,7 +15,7 @@ export function createSkewWatch(patienceMs: number): SkewWatch {
         warnAtMs.delete(node);
         return undefined;
       }
-      const dueMs = warnAtMs.get(node) ?? nowMs + patienceMs;
+      const dueMs = warnAtMs.get(node) ?? nowMs + graceMs;
       warnAtMs.set(node, nowMs < dueMs ? dueMs : Infinity);
       if (nowMs < dueMs) return undefined;
       const gap = `${Math.round(Math.abs(aheadMs) / 1000)} s ${aheadMs > 0 ? 'ahead of' : 'behind'}`;

@@ -8,7 +8,7 @@ import { check, type Transaction } from '../../../libs/transport/store/operation
 import { about, type ControllerContext } from '../context.ts';
 import { isSilent, readyConditionOf } from './node-status.ts';
 import { inMassSilence } from './silence.ts';
-import { asLost, asReachable, asUnreachable, patienceMs } from './unreachable-status.ts';
+import { asLost, asReachable, asUnreachable, toleratedSilenceMs } from './unreachable-status.ts';
 
 const PERIOD_MAX_MS = 250;
 const MASS_SILENCE_MESSAGE = 'most nodes went silent at once, so their pods are not being replaced';
@@ -33,7 +33,7 @@ export function startLostPods(
   /** Nodes, returned or deleted, whose pods may need a write. */
   const unsettled = new Set<string>();
   const warned = new Set<string>();
-  let allowance = 0;
+  let replaceTokens = 0;
   let refilledAtMs = performance.now();
 
   function track(name: string): void {
@@ -52,15 +52,18 @@ export function startLostPods(
     if (isLost(pod)) return stopping ? removePod(pod) : [];
     // Only a StatefulSet waits for a pod that is marked lost; the other workloads would replace it.
     if (isStateful(pod) && !isOfStatefulSet(pod)) return withStatus(pod, asUnreachable(pod));
-    const waitMs = (stopping ? undefined : patienceMs(pod.spec)) ?? settings.replacePodsAfter;
-    if (!mayReplace || allowance < 1 || silentMs(pod.node) < waitMs) return withStatus(pod, asUnreachable(pod));
-    allowance--;
+    const waitMs = (stopping ? undefined : toleratedSilenceMs(pod.spec)) ?? settings.replacePodsAfter;
+    if (!mayReplace || replaceTokens < 1 || silentMs(pod.node) < waitMs) return withStatus(pod, asUnreachable(pod));
+    replaceTokens--;
     return withStatus(pod, asLost(pod));
   }
 
   function silentWrites(): Transaction[] {
     const nowMs = performance.now();
-    allowance = Math.min(settings.replaceRate, allowance + ((nowMs - refilledAtMs) * settings.replaceRate) / 1000);
+    replaceTokens = Math.min(
+      settings.replaceRate,
+      replaceTokens + ((nowMs - refilledAtMs) * settings.replaceRate) / 1000,
+    );
     refilledAtMs = nowMs;
     const readyNodes = nodes.items.size - silentSinceMs.size;
     const windowMs = Math.max(settings.replacePodsAfter, settings.nodeUnknownAfter);

@@ -14,7 +14,7 @@ const CHECK_PERIOD_MAX_MS = 1_000;
 const BATCH_PAUSE_MS = 20;
 
 /** Writes each node's status from its offers, only when that changes it. Returns its measure of their silence. */
-export function startNodes(
+export function startNodeController(
   term: Term,
   context: ControllerContext,
 ): { periodMs: number; silentMs(node: string): number } {
@@ -23,7 +23,7 @@ export function startNodes(
   const periodMs = Math.min(CHECK_PERIOD_MAX_MS, settings.nodeUnknownAfter / 5);
   const meter = createSilenceMeter(periodMs);
   const skew = createSkewWatch(settings.nodeUnknownAfter);
-  const silentMs = (name: string): number => meter.silentMs(name, offers.offers.get(name)?.heardAtMs);
+  const silentMs = (name: string): number => meter.silentMs(name, offers.offers.get(name)?.receivedAtMs);
   const dirty = new Set(nodes.items.keys());
   const wakeup = createWakeup();
 
@@ -34,7 +34,7 @@ export function startNodes(
 
   function observed(name: string, node: Node): Node {
     const offer = offers.offers.get(name);
-    const sinceOfferMs = offer && performance.now() - offer.heardAtMs;
+    const sinceOfferMs = offer && performance.now() - offer.receivedAtMs;
     if (silentMs(name) >= settings.nodeUnknownAfter) {
       return isSilent(node) ? node : asSilent(node, Date.now() - (sinceOfferMs ?? silentMs(name)));
     }
@@ -68,17 +68,17 @@ export function startNodes(
     }
     markDirty(name);
     if (previous === undefined || isSilent(next) === isSilent(previous)) return;
-    const notice = isSilent(next)
+    const event = isSilent(next)
       ? ({ type: 'Warning', reason: 'NodeNotReady', message: readyConditionOf(next)?.message ?? '' } as const)
       : ({ type: 'Normal', reason: 'NodeReady', message: 'its agent is reporting' } as const);
-    context.record({ about: about(next), ...notice });
+    context.record({ about: about(next), ...event });
   }, term.signal);
 
   offers.onOffer((offer, previous) => {
     const node = nodes.items.get(offer.node);
     if (node === undefined) return;
     if (offer.status !== previous?.status || readyConditionOf(node)?.status !== 'True') markDirty(offer.node);
-    const message = offer.sentAtMs > 0 && skew.observe(offer.node, offer.sentAtMs - Date.now(), offer.heardAtMs);
+    const message = offer.sentAtMs > 0 && skew.observe(offer.node, offer.sentAtMs - Date.now(), offer.receivedAtMs);
     if (message) context.record({ about: about(node), type: 'Warning', reason: 'ClockSkew', message });
   }, term.signal);
 

@@ -23,10 +23,10 @@ export function asOffered(node: Node, offered: NodeStatus): Node {
   return node.status && equals(NodeStatusSchema, status, node.status) ? node : { ...node, status };
 }
 
-export function asSilent(node: Node, lastHeardEpochMs: number): Node {
+export function asSilent(node: Node, lastOfferEpochMs: number): Node {
   const status = node.status ?? create(NodeStatusSchema);
   const cause = readyConditionOf(node)
-    ? { reason: 'NodeStatusUnknown', message: `its agent has been silent since ${timestamp(lastHeardEpochMs)}` }
+    ? { reason: 'NodeStatusUnknown', message: `its agent has been silent since ${timestamp(lastOfferEpochMs)}` }
     : { reason: 'NodeStatusNeverUpdated', message: 'its agent has never reported' };
   const conditions = withCondition(status.conditions, { type: 'Ready', status: 'Unknown', ...cause });
   return { ...node, status: { ...status, conditions } };

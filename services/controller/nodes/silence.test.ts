@@ -3,15 +3,15 @@ import { createSilenceMeter, inMassSilence } from './silence.ts';
 
 test('silence is not counted while the listener is cut off or asleep, and an offer ends it', () => {
   const meter = createSilenceMeter(1_000);
-  const silenceAt = (nowMs: number, { listening = true, heardAtMs = 0 } = {}) => {
+  const silenceAt = (nowMs: number, { listening = true, receivedAtMs = 0 } = {}) => {
     meter.tick(nowMs, listening);
-    return meter.silentMs('n1', heardAtMs);
+    return meter.silentMs('n1', receivedAtMs);
   };
   expect(silenceAt(50_000)).toBe(0);
   expect(silenceAt(51_000)).toBe(1_000);
   expect(silenceAt(52_000, { listening: false })).toBe(1_000);
   expect(silenceAt(86_400_000)).toBe(3_000);
-  expect(silenceAt(86_401_000, { heardAtMs: 86_400_500 })).toBe(0);
+  expect(silenceAt(86_401_000, { receivedAtMs: 86_400_500 })).toBe(0);
 });
 
 test('nodes are spared only when most of the fleet went quiet with them', () => {

@@ -3,24 +3,24 @@ interface SilenceMeter {
   /** Call it every `periodMs`. `listening` is false while the bus is down. */
   tick(nowMs: number, listening: boolean): void;
   /** `heardAtMs` is when the node's last offer came, if one ever did. Silence starts at the first question. */
-  silentMs(node: string, heardAtMs: number | undefined): number;
+  silentMs(node: string, receivedAtMs: number | undefined): number;
   forget(node: string): void;
 }
 
 export function createSilenceMeter(periodMs: number): SilenceMeter {
-  const marks = new Map<string, { heardAtMs: number | undefined; atAttentiveMs: number }>();
-  let attentiveMs = 0;
+  const marks = new Map<string, { receivedAtMs: number | undefined; atListenedMs: number }>();
+  let listenedMs = 0;
   let lastTickMs: number | undefined;
   return {
     tick(nowMs, listening) {
       // A tick that is very late means that the process was stopped or starved, with offers waiting unread.
-      if (listening) attentiveMs += Math.min(nowMs - (lastTickMs ?? nowMs), 2 * periodMs);
+      if (listening) listenedMs += Math.min(nowMs - (lastTickMs ?? nowMs), 2 * periodMs);
       lastTickMs = nowMs;
     },
-    silentMs(node, heardAtMs) {
+    silentMs(node, receivedAtMs) {
       const mark = marks.get(node);
-      if (mark && mark.heardAtMs === heardAtMs) return attentiveMs - mark.atAttentiveMs;
-      marks.set(node, { heardAtMs, atAttentiveMs: attentiveMs });
+      if (mark && mark.receivedAtMs === receivedAtMs) return listenedMs - mark.atListenedMs;
+      marks.set(node, { receivedAtMs, atListenedMs: listenedMs });
       return 0;
     },
     forget: (node) => void marks.delete(node),

@@ -38,7 +38,7 @@ export function asReachable({ status }: PodRecord): PodStatus | undefined {
 }
 
 /** How long the pod asks to be left on a silent node, by a toleration as in Kubernetes. */
-export function patienceMs({ tolerations }: PodSpec): number | undefined {
+export function toleratedSilenceMs({ tolerations }: PodSpec): number | undefined {
   const toleration = tolerations.find(
     ({ key, operator, effect }) =>
       (key === UNREACHABLE_TAINT || (key === '' && operator === 'Exists')) && (effect === '' || effect === 'NoExecute'),

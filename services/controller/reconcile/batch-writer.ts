@@ -2,14 +2,14 @@ import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import type { Commit } from './commit.ts';
+import type { FencedCommit } from './commit.ts';
 
 const CONFLICT_PAUSE_MS = 20;
 
 /** Returns a function that marks a key. The keys marked meanwhile are decided together, and again until that lands. */
 export function startBatchWriter(
   term: Term,
-  commit: Commit,
+  commit: FencedCommit,
   { name, decide }: { name: string; decide(keys: string[]): Transaction[] },
 ): (key: string) => void {
   const marked = new Set<string>();

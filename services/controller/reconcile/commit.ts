@@ -12,10 +12,10 @@ import type { Caches } from '../caches.ts';
  * and one that creates an object lands only while its namespace is open.
  * However it ends, the caches by then hold what was written and whatever it conflicted with.
  */
-export type Commit = (transactions: readonly Transaction[]) => Promise<boolean>;
+export type FencedCommit = (transactions: readonly Transaction[]) => Promise<boolean>;
 
 /** Calls made in one turn of the event loop share one request to storage. */
-export function createCommit(term: Term, store: Store, caches: Caches): Commit {
+export function createCommit(term: Term, store: Store, caches: Caches): FencedCommit {
   let gathering: { transactions: Transaction[]; results: Promise<TransactionResult[]> } | undefined;
 
   /** A transaction without a result may or may not have landed. */

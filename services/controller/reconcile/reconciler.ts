@@ -13,21 +13,21 @@ import { about, type ControllerContext } from '../context.ts';
 const WORKERS = 256;
 
 /** What one look at an object calls for. */
-export interface Outcome<Item> {
+export interface ReconcileResult<Item> {
   readonly transactions?: readonly Transaction[];
   /** The object as it should be stored. It is written after the transactions, and only if it differs. */
   readonly next?: Item;
   /** Recorded once everything has landed. */
-  readonly notices?: readonly Omit<Notice, 'about'>[];
+  readonly events?: readonly Omit<Notice, 'about'>[];
   /** When to look again even if nothing changes. */
-  readonly againMs?: number;
+  readonly requeueAfterMs?: number;
 }
 
 /** Reconciles every object of a kind now, and each again when it changes or its key is added to the queue. */
 export function startReconciler<Of extends Kind>(
   term: Term,
   context: ControllerContext,
-  { kind, reconcile }: { kind: Of; reconcile(object: ObjectOf<Of>): Outcome<ObjectOf<Of>> },
+  { kind, reconcile }: { kind: Of; reconcile(object: ObjectOf<Of>): ReconcileResult<ObjectOf<Of>> },
 ): TaskQueue {
   const informer = context.informer(kind);
   const queue = createTaskQueue({
@@ -36,13 +36,13 @@ export function startReconciler<Of extends Kind>(
     async handle(key) {
       const object = informer.items.get(key);
       if (object === undefined) return;
-      const { transactions = [], next = object, notices = [], againMs = Infinity } = reconcile(object);
+      const { transactions = [], next = object, events = [], requeueAfterMs = Infinity } = reconcile(object);
       const update = next === object || sameMessage(next, object) ? [] : [putObject(next)];
       if (!(await context.commit([...transactions, update]))) {
         throw new BerthError('Aborted', `${kind.name} ${metaOf(object).name} or its pods changed meanwhile`);
       }
-      for (const notice of notices) context.record({ ...notice, about: about(object) });
-      if (againMs !== Infinity) queue.addAfter(key, againMs);
+      for (const notice of events) context.record({ ...notice, about: about(object) });
+      if (requeueAfterMs !== Infinity) queue.addAfter(key, requeueAfterMs);
     },
   });
   for (const key of informer.items.keys()) queue.add(key);

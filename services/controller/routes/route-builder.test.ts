@@ -6,12 +6,12 @@ import { ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { PodSpecSchema, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import { createRouteTable } from '../../../libs/model/routes/route-table.ts';
-import { createRouteBook } from './route-builder.ts';
+import { createRouteBuilder } from './route-builder.ts';
 
 /** A book that writes straight into a router's table. */
 function open() {
   const [pods, services, table, written] = [new Map(), new Map(), createRouteTable(), []];
-  const book = createRouteBook({
+  const builder = createRouteBuilder({
     pods,
     services,
     ingresses: new Map(),
@@ -24,7 +24,7 @@ function open() {
     onUndeclaredPort() {},
   });
   return {
-    book,
+    builder,
     table,
     written,
     pod(key, init) {
@@ -44,13 +44,13 @@ function open() {
       const metadata = create(ObjectMetaSchema, { ...splitKey(key), ...rest.metadata });
       if (init) pods.set(key, { key, labels, status, metadata, spec: create(PodSpecSchema, rest.spec) });
       else pods.delete(key);
-      book.podChanged(key);
+      builder.podChanged(key);
     },
     service(key, init) {
       const spec = { selector: { app: 'web' }, ports: [{ port: 80 }], ...init };
       if (init) services.set(key, create(ServiceSchema, { metadata: splitKey(key), spec }));
       else services.delete(key);
-      book.serviceChanged(key);
+      builder.serviceChanged(key);
     },
   };
 }
@@ -78,7 +78,7 @@ test('after any changes, endpoints are the ready, staying pods of the namespace 
         .filter(([, pod]) => wanted.length > 0 && wanted.every(([label, value]) => pod.labels[label] === value))
         .map(([podKey]) => podKey.slice(2));
       expect([...routes.table.endpointsOf(name).keys()].sort()).toEqual(expected.sort());
-      expect(routes.book.endpointCount(name)).toBe(expected.length);
+      expect(routes.builder.endpointCount(name)).toBe(expected.length);
       endpointsSeen += expected.length;
     }
   });

@@ -9,7 +9,7 @@ import { isAddressable, pair } from './endpoint.ts';
 import { encodeIngress, encodeService } from './entries.ts';
 import { createSelection } from './selection.ts';
 
-interface RouteBookOptions {
+interface RouteBuilderOptions {
   readonly pods: ReadonlyMap<string, PodRecord>;
   readonly services: ReadonlyMap<string, Service>;
   readonly ingresses: ReadonlyMap<string, Ingress>;
@@ -21,7 +21,7 @@ interface RouteBookOptions {
 }
 
 /** Works out the routes. Each method takes the key of what changed, and looks only at what that can affect. */
-interface RouteBook {
+interface RouteBuilder {
   podChanged(key: string): void;
   serviceChanged(key: string): void;
   ingressChanged(key: string): void;
@@ -29,7 +29,7 @@ interface RouteBook {
   endpointCount(service: string): number;
 }
 
-export function createRouteBook(options: RouteBookOptions): RouteBook {
+export function createRouteBuilder(options: RouteBuilderOptions): RouteBuilder {
   const { pods, services, ingresses, write } = options;
   const selection = createSelection();
   /** For each Service, the pods that are its endpoints. */

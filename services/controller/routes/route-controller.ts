@@ -14,7 +14,7 @@ import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server
 import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { createPublisher } from './publisher.ts';
-import { createRouteBook } from './route-builder.ts';
+import { createRouteBuilder } from './route-builder.ts';
 
 /** A burst of pods becoming ready makes one write of the count, and routers hear of them first. */
 const STATUS_DELAY_MS = 50;
@@ -42,9 +42,9 @@ function publishRoutes(term: Term, context: ControllerContext): FeedSource {
   const ingresses = context.informer(kinds.Ingress);
   const secrets = context.informer(kinds.Secret);
   const publisher = createPublisher(context.bus, term);
-  const statuses = createStatusQueue(term, context, (key) => book.endpointCount(key));
+  const statuses = createStatusQueue(term, context, (key) => builder.endpointCount(key));
   const recount = (key: string): void => statuses.addAfter(key, STATUS_DELAY_MS);
-  const book = createRouteBook({
+  const builder = createRouteBuilder({
     pods: pods.pods,
     services: services.items,
     ingresses: ingresses.items,
@@ -64,17 +64,17 @@ function publishRoutes(term: Term, context: ControllerContext): FeedSource {
     // Writing a count must not send the book through all of the Service's pods again.
     const isSameSpec = next?.spec && previous?.spec && equals(ServiceSpecSchema, next.spec, previous.spec);
     if (!isSameSpec || !isDeepStrictEqual(next.metadata?.annotations, previous.metadata?.annotations)) {
-      book.serviceChanged(key);
+      builder.serviceChanged(key);
     }
     recount(key);
   };
-  for (const key of pods.pods.keys()) book.podChanged(key);
+  for (const key of pods.pods.keys()) builder.podChanged(key);
   for (const [key, service] of services.items) serviceChanged(key, service);
-  for (const key of ingresses.items.keys()) book.ingressChanged(key);
-  pods.onChange(book.podChanged, term.signal);
+  for (const key of ingresses.items.keys()) builder.ingressChanged(key);
+  pods.onChange(builder.podChanged, term.signal);
   services.onChange(serviceChanged, term.signal);
-  ingresses.onChange(book.ingressChanged, term.signal);
-  secrets.onChange(book.secretChanged, term.signal);
+  ingresses.onChange(builder.ingressChanged, term.signal);
+  secrets.onChange(builder.secretChanged, term.signal);
 
   const namespaces = context.informer(kinds.Namespace);
   function namespaceChanged(name: string): void {

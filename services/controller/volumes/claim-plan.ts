@@ -15,7 +15,7 @@ import { formatBytes } from '../../../libs/model/resources/quantity.ts';
 import { capacityBytes, requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../libs/model/volumes/claims.ts';
 import { isShared } from '../../../libs/model/volumes/classes.ts';
 import { check } from '../../../libs/transport/store/operations.ts';
-import type { Step, StorageView } from './storage-plan.ts';
+import type { StoragePlan, StorageView } from './storage-plan.ts';
 import { asReleased } from './volume-plan.ts';
 
 type Claim = PersistentVolumeClaim;
@@ -30,7 +30,7 @@ function withoutVolume(claim: Claim, phase: 'Pending' | 'Lost', message = '', re
   return { ...claim, status: create(ClaimStatusSchema, { phase, conditions }) };
 }
 
-function stepDeleted(claim: Claim, view: StorageView): Step<Claim> {
+function planDeleted(claim: Claim, view: StorageView): StoragePlan<Claim> {
   const users = view.usersOf(keyOf(metaOf(claim))).filter(holdsCapacity);
   if (users.length > 0) {
     const message = `it is kept until ${users
@@ -46,7 +46,7 @@ function stepDeleted(claim: Claim, view: StorageView): Step<Claim> {
   return { irreversible: true, writes: [removeObject(claim), ...(volume ? [putObject(asReleased(volume))] : [])] };
 }
 
-function stepBound(claim: Claim, volume: PersistentVolume, refusal: string | undefined): Step<Claim> {
+function planBound(claim: Claim, volume: PersistentVolume, refusal: string | undefined): StoragePlan<Claim> {
   const { allocation, storageClassName, capacity } = volume.spec ?? {};
   const { provisioned, data } = volume.status ?? {};
   const health = volumeHealth(volume);
@@ -73,7 +73,7 @@ function stepBound(claim: Claim, volume: PersistentVolume, refusal: string | und
     volumeName: metaOf(volume).name,
     storageClassName: claim.spec.storageClassName ?? storageClassName,
   };
-  return { next: { ...claim, spec, status }, ask: mustGrow && health.state === 'healthy' ? 'grow' : undefined };
+  return { next: { ...claim, spec, status }, request: mustGrow && health.state === 'healthy' ? 'grow' : undefined };
 }
 
 function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume): string | undefined {
@@ -87,14 +87,15 @@ function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume)
 }
 
 /** For a claim that names a volume it does not have: a retained one that it is to take over, or its own, gone. */
-function stepNamed(claim: Claim, volumeName: string, { catalogue }: StorageView): Step<Claim> {
+function planNamed(claim: Claim, volumeName: string, { catalogue }: StorageView): StoragePlan<Claim> {
   const volume = catalogue.volumes.get(volumeName);
   if (!volume?.spec || !volume.status) {
     const phase = claim.status === undefined || claim.status.phase === 'Pending' ? 'Pending' : 'Lost';
     return { next: withoutVolume(claim, phase, `there is no volume ${volumeName}`), irreversible: phase === 'Lost' };
   }
   const objection = whyNotAdopt(claim, volume);
-  if (objection) return { next: withoutVolume(claim, 'Pending', `volume ${volumeName} ${objection}`), waits: true };
+  if (objection)
+    return { next: withoutVolume(claim, 'Pending', `volume ${volumeName} ${objection}`), retryLater: true };
   const { namespace, name, uid } = metaOf(claim);
   const claimRef = create(ObjectReferenceSchema, { kind: 'PersistentVolumeClaim', namespace, name, uid });
   const adopted = { ...volume, spec: { ...volume.spec, claimRef }, status: { ...volume.status, phase: 'Bound' } };
@@ -102,10 +103,10 @@ function stepNamed(claim: Claim, volumeName: string, { catalogue }: StorageView)
 }
 
 /** For a claim whose volume is placed together with its first pod. */
-function stepWaiting(claim: Claim, view: StorageView): Step<Claim> {
+function planWaiting(claim: Claim, view: StorageView): StoragePlan<Claim> {
   const key = keyOf(metaOf(claim));
   const fault = view.faultOf(key);
-  if (fault) return { next: withoutVolume(claim, 'Pending', fault), waits: true };
+  if (fault) return { next: withoutVolume(claim, 'Pending', fault), retryLater: true };
   const users = view.usersOf(key).filter(waitsForNode);
   const stuck = users.find(whyUnplaced);
   if (stuck) {
@@ -117,13 +118,13 @@ function stepWaiting(claim: Claim, view: StorageView): Step<Claim> {
 }
 
 /** `refusal` is why the room that this step last asked for was not given. */
-export function stepClaim(claim: Claim, view: StorageView, refusal?: string): Step<Claim> {
+export function planClaim(claim: Claim, view: StorageView, refusal?: string): StoragePlan<Claim> {
   const { deletionTimestamp, annotations } = metaOf(claim);
-  if (deletionTimestamp) return stepDeleted(claim, view);
+  if (deletionTimestamp) return planDeleted(claim, view);
   const volume = view.catalogue.volumeOf(claim);
-  if (volume) return stepBound(claim, volume, refusal);
-  if (claim.spec?.volumeName) return stepNamed(claim, claim.spec.volumeName, view);
+  if (volume) return planBound(claim, volume, refusal);
+  if (claim.spec?.volumeName) return planNamed(claim, claim.spec.volumeName, view);
   const isImmediate = view.catalogue.classNamed(claim.spec?.storageClassName)?.volumeBindingMode === 'Immediate';
-  if (!isImmediate && !annotations[SELECTED_NODE_ANNOTATION]) return stepWaiting(claim, view);
-  return { next: withoutVolume(claim, 'Pending', refusal), ask: 'bind' };
+  if (!isImmediate && !annotations[SELECTED_NODE_ANNOTATION]) return planWaiting(claim, view);
+  return { next: withoutVolume(claim, 'Pending', refusal), request: 'bind' };
 }

@@ -7,7 +7,7 @@ import {
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../libs/model/resources/object-operations.ts';
 import { stateWithoutNode } from './absent-node.ts';
-import type { Step, StorageView } from './storage-plan.ts';
+import type { StoragePlan, StorageView } from './storage-plan.ts';
 
 /** Whether a volume is being filled from the snapshot, or is the snapshot mounted. */
 function isInUse(snapshot: VolumeSnapshot, { catalogue }: StorageView): boolean {
@@ -19,13 +19,17 @@ function isInUse(snapshot: VolumeSnapshot, { catalogue }: StorageView): boolean 
 }
 
 /** `refusal` is why the room that this step last asked for was not given. */
-export function stepSnapshot(snapshot: VolumeSnapshot, view: StorageView, refusal?: string): Step<VolumeSnapshot> {
+export function planSnapshot(
+  snapshot: VolumeSnapshot,
+  view: StorageView,
+  refusal?: string,
+): StoragePlan<VolumeSnapshot> {
   const { status } = snapshot;
   const isDeleted = metaOf(snapshot).deletionTimestamp !== '';
   if (!status?.allocation) {
     if (isDeleted) return { writes: [removeObject(snapshot)] };
     const error = refusal === undefined ? undefined : { message: refusal };
-    return { ask: 'snapshot', next: { ...snapshot, status: create(VolumeSnapshotStatusSchema, { error }) } };
+    return { request: 'snapshot', next: { ...snapshot, status: create(VolumeSnapshotStatusSchema, { error }) } };
   }
   const absent = stateWithoutNode(status.allocation.node, status.error?.reason, view);
   if (absent && absent.message !== status.error?.message) {
@@ -34,6 +38,6 @@ export function stepSnapshot(snapshot: VolumeSnapshot, view: StorageView, refusa
     return { next, irreversible: absent.state === 'Lost' };
   }
   if (!isDeleted || status.wiping) return {};
-  if (isInUse(snapshot, view)) return { waits: true };
+  if (isInUse(snapshot, view)) return { retryLater: true };
   return { next: { ...snapshot, status: { ...status, wiping: true, readyToUse: false } }, irreversible: true };
 }

@@ -17,7 +17,7 @@ export interface StorageView {
 }
 
 /** What one look at an object calls for. */
-export interface Step<Item> {
+export interface StoragePlan<Item> {
   /** The object as it should be stored. */
   readonly next?: Item;
   /** In place of `next`. */
@@ -25,7 +25,7 @@ export interface Step<Item> {
   /** It rests on something being absent, and does harm if that is wrong, so it is decided again on caches that are caught up. */
   readonly irreversible?: boolean;
   /** Room to ask for. If it is refused, the step is decided again with the reason. */
-  readonly ask?: 'bind' | 'grow' | 'snapshot';
+  readonly request?: 'bind' | 'grow' | 'snapshot';
   /** It waits for something whose change does not bring it up again. */
-  readonly waits?: boolean;
+  readonly retryLater?: boolean;
 }

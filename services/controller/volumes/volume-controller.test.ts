@@ -6,9 +6,9 @@ import { isLost } from '../../../libs/model/pods/pod-marks.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
 import { startController, workload } from '../controller.fixture.ts';
-import { stepClaim } from './claim-plan.ts';
-import { stepSnapshot } from './snapshot-plan.ts';
-import { stepVolume } from './volume-plan.ts';
+import { planClaim } from './claim-plan.ts';
+import { planSnapshot } from './snapshot-plan.ts';
+import { planVolume } from './volume-plan.ts';
 
 const viewOf = (...objects) => ({
   catalogue: ledgerOf(...objects).catalogue,
@@ -46,16 +46,16 @@ test.each([
   ['with a snapshot on LVM', volume('Released', deleting), [snapshot('LVM')], 'Wiping'],
   ['with a snapshot that is a copy', volume('Released', deleting), [snapshot('Directory')], 'Wiping'],
 ])('data is wiped only when someone asked and nothing needs it: a volume %s', (_what, subject, others, phase) => {
-  expect((stepVolume(subject, viewOf(subject, ...others)).next ?? subject).status.phase).toBe(phase);
+  expect((planVolume(subject, viewOf(subject, ...others)).next ?? subject).status.phase).toBe(phase);
 });
 
 test('a snapshot outlasts its deletion until the volume restored from it is filled', () => {
   const doomed = snapshot('LVM', marked);
   const filled = volume('Bound', { origin: { snapshot: { uid: 's' } } });
-  expect(stepSnapshot(doomed, viewOf({ ...filled, status: { ...filled.status, provisioned: false } }))).toEqual({
-    waits: true,
+  expect(planSnapshot(doomed, viewOf({ ...filled, status: { ...filled.status, provisioned: false } }))).toEqual({
+    retryLater: true,
   });
-  expect(stepSnapshot(doomed, viewOf(filled)).next.status.wiping).toBe(true);
+  expect(planSnapshot(doomed, viewOf(filled)).next.status.wiping).toBe(true);
 });
 
 test('a claim whose volume is gone is lost, and asks for no empty one', () => {
@@ -63,13 +63,13 @@ test('a claim whose volume is gone is lost, and asks for no empty one', () => {
     ...claim('a', '1Gi', { volumeName: 'pvc-uid-a' }),
     status: create(ClaimStatusSchema, { phase: 'Bound' }),
   };
-  const step = stepClaim(bound, viewOf(bound));
-  expect([step.next.status.phase, step.ask]).toEqual(['Lost', undefined]);
+  const plan = planClaim(bound, viewOf(bound));
+  expect([plan.next.status.phase, plan.request]).toEqual(['Lost', undefined]);
 });
 
 test("a claim cannot take another claim's volume, nor another namespace's data", () => {
   const heir = claim('b', '1Gi', { volumeName: 'pvc-uid-a' });
-  const objection = (each) => stepClaim(heir, viewOf(each)).next.status.conditions[0].message;
+  const objection = (each) => planClaim(heir, viewOf(each)).next.status.conditions[0].message;
   expect(objection(volume('Bound'))).toContain('is bound to default/a');
   expect(objection(volume('Released', { claimRef: { namespace: 'bank', name: 'a' } }))).toContain(
     'holds the data of bank/a',

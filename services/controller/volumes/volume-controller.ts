@@ -18,28 +18,28 @@ import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { createLeaderChannel, type ServiceCaller } from '../../../libs/transport/rpc/leader-channel.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { isSilent } from '../nodes/node-status.ts';
-import { stepClaim } from './claim-plan.ts';
+import { planClaim } from './claim-plan.ts';
 import { startDefaultClass, startInventories, startPodClaims } from './pod-claims.ts';
-import { stepSnapshot } from './snapshot-plan.ts';
-import type { Step, StorageView } from './storage-plan.ts';
-import { stepVolume } from './volume-plan.ts';
+import { planSnapshot } from './snapshot-plan.ts';
+import type { StoragePlan, StorageView } from './storage-plan.ts';
+import { planVolume } from './volume-plan.ts';
 
 const WORKERS = 256;
 const REFUSAL_REASONS = { bind: 'ProvisioningFailed', grow: 'VolumeResizeFailed', snapshot: 'SnapshotFailed' };
 
 /** Resolves to the reason if the room is refused. */
-type AskForRoom = (ask: keyof typeof REFUSAL_REASONS, object: AnyObject) => Promise<string | undefined>;
+type RequestSpace = (request: keyof typeof REFUSAL_REASONS, object: AnyObject) => Promise<string | undefined>;
 
-function connect(term: Term, caller: ServiceCaller): AskForRoom {
+function connect(term: Term, caller: ServiceCaller): RequestSpace {
   const podSource = createLeaderChannel(caller, 'pod-source');
   const extender = createLeaderChannel(caller, 'storage-extender');
   for (const channel of [podSource, extender]) term.signal.addEventListener('abort', () => channel.close());
   const allocate = createAllocator(podSource, term.fence);
   const disks = createClient(DiskService, extender);
 
-  return async (ask, object) => {
+  return async (request, object) => {
     const key = keyOf(metaOf(object));
-    if (ask !== 'bind') return allocate({ case: ask === 'grow' ? 'growClaim' : 'takeSnapshot', value: key });
+    if (request !== 'bind') return allocate({ case: request === 'grow' ? 'growClaim' : 'takeSnapshot', value: key });
     try {
       await disks.bindClaim({ key, node: metaOf(object).annotations[SELECTED_NODE_ANNOTATION] });
       return undefined;
@@ -51,14 +51,14 @@ function connect(term: Term, caller: ServiceCaller): AskForRoom {
 }
 
 /** Keeps claims, volumes and snapshots in step with each other and with pods. It takes no room itself. */
-export function startVolumes(term: Term, context: ControllerContext, caller: ServiceCaller): void {
+export function startVolumeController(term: Term, context: ControllerContext, caller: ServiceCaller): void {
   const { pods } = context;
   const nodes = context.informer(kinds.Node);
   const storage = createStorageCaches(context);
   const ledger = new DiskLedger();
   feedLedger(ledger, storage, { signal: term.signal });
   const { catalogue } = ledger;
-  const askForRoom = connect(term, caller);
+  const requestSpace = connect(term, caller);
   const view: StorageView = {
     catalogue,
     node: (name) => nodes.items.get(name),
@@ -74,27 +74,27 @@ export function startVolumes(term: Term, context: ControllerContext, caller: Ser
 
   function reconcile<Of extends Kind>(
     kind: Of,
-    decide: (object: ObjectOf<Of>, view: StorageView, refusal?: string) => Step<ObjectOf<Of>>,
+    decide: (object: ObjectOf<Of>, view: StorageView, refusal?: string) => StoragePlan<ObjectOf<Of>>,
   ): TaskQueue {
     const { items, onChange } = context.informer(kind);
 
     async function handle(key: string): Promise<void> {
       const object = items.get(key);
       if (object === undefined) return;
-      let step = decide(object, view);
-      const { ask } = step;
-      const refusal = ask && (await askForRoom(ask, object));
+      let plan = decide(object, view);
+      const { request } = plan;
+      const refusal = request && (await requestSpace(request, object));
       // What was granted is on its way through the feeds, and brings the object up again.
-      if (ask && refusal === undefined) return queue.addAfter(key, context.settings.volumeRetry);
-      if (step.irreversible) await Promise.all([pods.catchUp(), nodes.catchUp(), catchUpAll(storage)]);
-      if (ask || step.irreversible) step = decide(object, view, refusal);
-      const { next = object } = step;
-      const writes = step.writes ?? (next === object || sameMessage(next, object) ? [] : [putObject(next)]);
+      if (request && refusal === undefined) return queue.addAfter(key, context.settings.volumeRetry);
+      if (plan.irreversible) await Promise.all([pods.catchUp(), nodes.catchUp(), catchUpAll(storage)]);
+      if (request || plan.irreversible) plan = decide(object, view, refusal);
+      const { next = object } = plan;
+      const writes = plan.writes ?? (next === object || sameMessage(next, object) ? [] : [putObject(next)]);
       if (!(await context.commit([writes]))) throw new BerthError('Aborted', `${kind.name} ${key} changed meanwhile`);
-      if (ask && refusal && writes.length > 0) {
-        context.record({ about: about(object), type: 'Warning', reason: REFUSAL_REASONS[ask], message: refusal });
+      if (request && refusal && writes.length > 0) {
+        context.record({ about: about(object), type: 'Warning', reason: REFUSAL_REASONS[request], message: refusal });
       }
-      if (step.waits || refusal) queue.addAfter(key, context.settings.volumeRetry);
+      if (plan.retryLater || refusal) queue.addAfter(key, context.settings.volumeRetry);
     }
 
     const queue = createTaskQueue({ workers: WORKERS, log: term.log.child({ controller: kind.collection }), handle });
@@ -104,9 +104,9 @@ export function startVolumes(term: Term, context: ControllerContext, caller: Ser
     return queue;
   }
 
-  const claims = reconcile(kinds.PersistentVolumeClaim, stepClaim);
-  const volumes = reconcile(kinds.PersistentVolume, stepVolume);
-  const snapshots = reconcile(kinds.VolumeSnapshot, stepSnapshot);
+  const claims = reconcile(kinds.PersistentVolumeClaim, planClaim);
+  const volumes = reconcile(kinds.PersistentVolume, planVolume);
+  const snapshots = reconcile(kinds.VolumeSnapshot, planSnapshot);
 
   function revisitVolumesOf(holder: string): void {
     for (const volume of catalogue.heldBy(holder)) volumes.add(metaOf(volume).name);

@@ -13,7 +13,7 @@ import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
 import { stateWithoutNode } from './absent-node.ts';
-import type { Step, StorageView } from './storage-plan.ts';
+import type { StoragePlan, StorageView } from './storage-plan.ts';
 
 function withStatus(volume: PersistentVolume, change: Partial<VolumeStatus>): PersistentVolume {
   return { ...volume, status: { ...(volume.status ?? create(VolumeStatusSchema)), ...change } };
@@ -23,7 +23,7 @@ export function asReleased(volume: PersistentVolume): PersistentVolume {
   return withStatus(volume, { phase: 'Released', keptRoom: undefined });
 }
 
-function roomToKeep(
+function capacityToKeep(
   { status }: PersistentVolume,
   claim: PersistentVolumeClaim,
   view: StorageView,
@@ -39,13 +39,13 @@ function roomToKeep(
   return kept?.owner && !view.exists(kept.owner, namespace) ? undefined : kept;
 }
 
-function stepHeld(volume: PersistentVolume, holder: string, view: StorageView): Step<PersistentVolume> {
+function planHeld(volume: PersistentVolume, holder: string, view: StorageView): StoragePlan<PersistentVolume> {
   if (volume.spec?.podVolume) {
     const pod = view.pod(holder);
     if (pod && pod.metadata.uid === volume.spec.claimRef?.uid && holdsCapacity(pod)) return {};
   } else {
     const claim = view.catalogue.claimOf(volume);
-    if (claim) return { next: withStatus(volume, { keptRoom: roomToKeep(volume, claim, view) }) };
+    if (claim) return { next: withStatus(volume, { keptRoom: capacityToKeep(volume, claim, view) }) };
   }
   return { next: asReleased(volume), irreversible: true };
 }
@@ -58,7 +58,7 @@ function hasDependents({ metadata, spec }: PersistentVolume, { catalogue }: Stor
 }
 
 /** Data is wiped only once its claim is gone, and then only by name or by the volume's stated policy. */
-export function stepVolume(volume: PersistentVolume, view: StorageView): Step<PersistentVolume> {
+export function planVolume(volume: PersistentVolume, view: StorageView): StoragePlan<PersistentVolume> {
   const { spec, status } = volume;
   const absent = stateWithoutNode(spec?.allocation?.node, status?.data?.state, view);
   if (absent && absent.message !== status?.data?.message) {
@@ -67,10 +67,10 @@ export function stepVolume(volume: PersistentVolume, view: StorageView): Step<Pe
   }
   const holder = holderOf(volume);
   if (status?.phase === 'Wiping') return {};
-  if (holder !== undefined) return stepHeld(volume, holder, view);
+  if (holder !== undefined) return planHeld(volume, holder, view);
   const isDoomed =
     metaOf(volume).deletionTimestamp || (spec?.claimRef && spec.persistentVolumeReclaimPolicy === 'Delete');
   if (!isDoomed) return spec?.claimRef ? {} : { next: withStatus(volume, { phase: 'Available' }) };
-  if (movingCopyOf(spec) || hasDependents(volume, view)) return { waits: true };
+  if (movingCopyOf(spec) || hasDependents(volume, view)) return { retryLater: true };
   return { next: withStatus(volume, { phase: 'Wiping' }), irreversible: true };
 }

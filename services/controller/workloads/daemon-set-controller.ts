@@ -3,23 +3,23 @@ import type { DaemonSet } from '../../../gen/berth/v1/workload_pb.ts';
 import { mayRunOn } from '../../../libs/decisions/placement/eligibility.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
-import { stepDaemonSet } from '../../../libs/model/workloads/daemon-set-plan.ts';
+import { planDaemonSet } from '../../../libs/model/workloads/daemon-set-plan.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import { readyConditionOf } from '../nodes/node-status.ts';
-import type { Outcome } from '../reconcile/reconciler.ts';
+import type { ReconcileResult } from '../reconcile/reconciler.ts';
 import {
   countedStatus,
   type PodReplica,
-  type Rollout,
-  startRollingOwner,
+  type RolloutState,
+  startRolloutReconciler,
   stopPods,
 } from './pods/rollout-reconciler.ts';
 
 /** A look at a DaemonSet reads every node, so changes to nodes are gathered first. */
 const NODE_GATHER_MS = 100;
 
-function reconcile(rollout: Rollout<DaemonSet>, nodes: ReadonlyMap<string, Node>): Outcome<DaemonSet> {
+function reconcile(rollout: RolloutState<DaemonSet>, nodes: ReadonlyMap<string, Node>): ReconcileResult<DaemonSet> {
   const { workload, replicas, revision } = rollout;
   const spec = workload.spec?.template?.spec;
   if (spec === undefined) return {};
@@ -40,7 +40,7 @@ function reconcile(rollout: Rollout<DaemonSet>, nodes: ReadonlyMap<string, Node>
   const desired = podsByNode.size;
   const onDelete = workload.spec?.updateStrategy?.type === 'OnDelete';
   const bounds = onDelete ? { maxSurge: 0, maxUnavailable: 0 } : boundsOf(workload, desired);
-  const { start, stop } = stepDaemonSet(podsByNode, { ...bounds, revision });
+  const { start, stop } = planDaemonSet(podsByNode, { ...bounds, revision });
   const slots = start.map((requiredNode) => ({ requiredNode }));
 
   const counted = [...misplaced, ...[...podsByNode.values()].flat()];
@@ -52,9 +52,9 @@ function reconcile(rollout: Rollout<DaemonSet>, nodes: ReadonlyMap<string, Node>
   };
 }
 
-export function startDaemonSets(term: Term, context: ControllerContext): void {
+export function startDaemonSetController(term: Term, context: ControllerContext): void {
   const nodes = context.informer(kinds.Node);
-  const queue = startRollingOwner(term, context, {
+  const queue = startRolloutReconciler(term, context, {
     kind: kinds.DaemonSet,
     reconcile: (rollout) => reconcile(rollout, nodes.items),
   });

@@ -1,14 +1,14 @@
 import type { StatefulSet } from '../../../gen/berth/v1/workload_pb.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
-import { stepStatefulSet } from '../../../libs/model/workloads/stateful-set-plan.ts';
+import { planStatefulSet } from '../../../libs/model/workloads/stateful-set-plan.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
-import type { Outcome } from '../reconcile/reconciler.ts';
-import { countedStatus, type Rollout, startRollingOwner, stopPods } from './pods/rollout-reconciler.ts';
+import type { ReconcileResult } from '../reconcile/reconciler.ts';
+import { countedStatus, type RolloutState, startRolloutReconciler, stopPods } from './pods/rollout-reconciler.ts';
 
-function reconcile(rollout: Rollout<StatefulSet>): Outcome<StatefulSet> {
+function reconcile(rollout: RolloutState<StatefulSet>): ReconcileResult<StatefulSet> {
   const { workload, replicas, revision, templates } = rollout;
   const { updateStrategy, podManagementPolicy } = workload.spec ?? {};
   const desired = replicasOf(workload);
@@ -17,7 +17,7 @@ function reconcile(rollout: Rollout<StatefulSet>): Outcome<StatefulSet> {
   const whole = replicas.length === desired && replicas.every((pod) => pod.revision === revision && pod.available);
   const currentRevision = whole || !templates.has(status.currentRevision) ? revision : status.currentRevision;
 
-  const { start, stop } = stepStatefulSet(replicas, {
+  const { start, stop } = planStatefulSet(replicas, {
     desired,
     revision,
     currentRevision,
@@ -37,6 +37,6 @@ function reconcile(rollout: Rollout<StatefulSet>): Outcome<StatefulSet> {
   };
 }
 
-export function startStatefulSets(term: Term, context: ControllerContext): void {
-  startRollingOwner(term, context, { kind: kinds.StatefulSet, reconcile });
+export function startStatefulSetController(term: Term, context: ControllerContext): void {
+  startRolloutReconciler(term, context, { kind: kinds.StatefulSet, reconcile });
 }

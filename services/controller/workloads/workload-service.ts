@@ -3,13 +3,13 @@ import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { ControllerContext } from '../context.ts';
 import type { Disruptions } from '../disruption/disruptions.ts';
-import type { DrainWithData } from '../volumes/moves/drain.ts';
+import type { DrainNode } from '../volumes/moves/drain.ts';
 import { listRevisions } from './revisions.ts';
 
 interface Leadership {
   readonly context: ControllerContext;
   readonly disruptions: Disruptions;
-  readonly drain: DrainWithData;
+  readonly drain: DrainNode;
 }
 
 /** Serves WorkloadService to api and the other services, from what each term puts in the slot. */

@@ -8,7 +8,7 @@ import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { type Catalogue, nodesOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
 import type { StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
-import type { OfferBook } from '../../../libs/model/nodes/offer-cache.ts';
+import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import { isFinal, isMirror, type PodRecord, statusKey } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { type Bus, MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts';
@@ -32,7 +32,7 @@ export interface Snapshots {
 interface Dependencies {
   readonly bus: Bus;
   readonly pods: PodCache;
-  readonly offers: OfferBook;
+  readonly offers: OfferCache;
   readonly storage: StorageCaches;
   readonly catalogue: Catalogue;
   readonly overlays: readonly Overlay[];

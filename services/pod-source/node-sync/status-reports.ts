@@ -2,7 +2,7 @@ import { type PodReport, type StatusReport, StatusReportSchema } from '../../../
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
-import { isOutOfDate, type Stamp } from '../../../libs/model/nodes/offer-cache.ts';
+import { isOutOfDate, type MessageStamp } from '../../../libs/model/nodes/offer-cache.ts';
 import { checkPod, putStatus, removePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
@@ -48,12 +48,12 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
   const waiting: BusMessage[] = [];
   const waitingBySubject = new Map<string, number>();
   /** By pod key, or by node name for its static pods. The bus reorders, so an older word must not undo a newer. */
-  const stamps = new Map<string, Stamp & { heardAtMs: number }>();
+  const stamps = new Map<string, MessageStamp & { receivedAtMs: number }>();
   pods.onChange((key, next) => next ?? stamps.delete(key), term.signal);
 
   function isLatest(about: string, { boot, sequence }: StatusReport): boolean {
     if (isOutOfDate({ boot, sequence }, stamps.get(about))) return false;
-    stamps.set(about, { boot, sequence, heardAtMs: performance.now() });
+    stamps.set(about, { boot, sequence, receivedAtMs: performance.now() });
     return true;
   }
 

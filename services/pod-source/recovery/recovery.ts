@@ -4,7 +4,7 @@ import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { catchUpAll, type StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
-import type { OfferBook } from '../../../libs/model/nodes/offer-cache.ts';
+import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods, type PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { findKind, kinds } from '../../../libs/model/resources/kinds.ts';
@@ -32,7 +32,7 @@ export interface RecoverySources {
   readonly store: Store;
   readonly pods: PodCache;
   readonly nodes: Informer<Node>;
-  readonly offers: OfferBook;
+  readonly offers: OfferCache;
   readonly storage: StorageCaches;
   readonly writer: PodWriter;
   readonly snapshots: Snapshots;

@@ -1,6 +1,6 @@
 import type { NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
-import { createOfferBook } from '../../../libs/model/nodes/offer-cache.ts';
+import { createOfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Cache } from '../../../libs/transport/manager/term.ts';
 
@@ -27,7 +27,7 @@ export function createOfferPool({
   cluster: string;
   lifetimeMs: number;
 }): OfferPool {
-  const book = createOfferBook({ bus, cluster });
+  const book = createOfferCache({ bus, cluster });
   const listeners = new Set<(node: string) => void>();
   /** The tick at which each usable offer was heard, oldest first. */
   const heardAt = new Map<string, number>();
@@ -60,7 +60,7 @@ export function createOfferPool({
     usable: (node) => (heardAt.has(node) ? book.offers.get(node)?.status : undefined),
     ageMs(node) {
       const offer = book.offers.get(node);
-      return offer && performance.now() - offer.heardAtMs;
+      return offer && performance.now() - offer.receivedAtMs;
     },
     onChange(listener, signal) {
       if (signal.aborted) return;

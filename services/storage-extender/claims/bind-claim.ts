@@ -7,13 +7,13 @@ import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts'
 import { rawScore, scoreDisks } from '../../../libs/decisions/placement/disks/score.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
-import type { Allocate } from '../../../libs/model/volumes/allocator.ts';
+import type { AllocateDisk } from '../../../libs/model/volumes/allocator.ts';
 
 const POLICY = { strategy: 'spread', antiAffinity: {} } as const;
 
 export interface BindDependencies {
   readonly ledger: DiskLedger;
-  readonly allocate: Allocate;
+  readonly allocate: AllocateDisk;
   node(name: string): Promise<Node | undefined>;
   catchUp(): Promise<void>;
 }

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import type { BerthClient } from '../../../libs/client/berth/client.ts';
 import { isReady } from '../../../libs/model/pods/pod-record.ts';
-import { isOver } from '../../../libs/model/volumes/moves.ts';
+import { isMoveOver } from '../../../libs/model/volumes/moves.ts';
 import { BERTH } from '../../support/deployments.ts';
 import { shell } from '../../support/pods.ts';
 import { setManifest } from '../../support/volumes.ts';
@@ -81,7 +81,7 @@ async function expectPodsOnTheirData(client: BerthClient): Promise<void> {
 /** A move may finish or be undone, as long as it says which and leaves one copy. */
 async function expectEnded(client: BerthClient, before: Awaited<ReturnType<typeof leaveHalfDone>>): Promise<void> {
   await eventually(async () =>
-    expect((await client.list(kinds.VolumeMove)).filter((move) => !isOver(move))).toEqual([]),
+    expect((await client.list(kinds.VolumeMove)).filter((move) => !isMoveOver(move))).toEqual([]),
   );
   await expectPodsOnTheirData(client);
   for (const name of SETS) {

@@ -5,11 +5,11 @@ import { kindOf } from '../../../model/resources/kinds.ts';
 import { findCondition, keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { missingClaims } from '../../../model/volumes/new-claims.ts';
 import { boundsOf } from '../../../model/workloads/bounds.ts';
-import { stepDaemonSet } from '../../../model/workloads/daemon-set-plan.ts';
-import { stepDeployment } from '../../../model/workloads/deployment-plan.ts';
+import { planDaemonSet } from '../../../model/workloads/daemon-set-plan.ts';
+import { planDeployment } from '../../../model/workloads/deployment-plan.ts';
 import { ordinalOf, type PodSlot, podMaker } from '../../../model/workloads/new-pod.ts';
 import { countOf } from '../../../model/workloads/replica.ts';
-import { stepStatefulSet } from '../../../model/workloads/stateful-set-plan.ts';
+import { planStatefulSet } from '../../../model/workloads/stateful-set-plan.ts';
 import { storedTemplateOf, templateHash } from '../../../model/workloads/template.ts';
 import { replicasOf, type Workload } from '../../../model/workloads/workload.ts';
 import { lastingChecks } from '../eligibility.ts';
@@ -85,7 +85,7 @@ function deploymentRollout(workload: Deployment, cast: Cast): Rollout {
     app,
     advance() {
       if (isHeld) return;
-      const step = stepDeployment(cast.replicas(), { ...bounds, desired, revision, updated: desired, recreate });
+      const step = planDeployment(cast.replicas(), { ...bounds, desired, revision, updated: desired, recreate });
       for (const pod of step.stop) stage.stop(pod.actor.pod, pod.revision === revision ? NOT_WANTED : REPLACED);
       for (let started = 0; started < step.startUpdated; started++) cast.start({});
     },
@@ -111,12 +111,12 @@ function statefulSetRollout(workload: StatefulSet, cast: Cast): Rollout {
   return {
     app,
     advance() {
-      const { start, stop } = stepStatefulSet(cast.replicas(), goal);
+      const { start, stop } = planStatefulSet(cast.replicas(), goal);
       for (const pod of stop) cast.stage.stop(pod.actor.pod, ordinalOf(pod.name) < desired ? REPLACED : NOT_WANTED);
       for (const { index } of start) cast.start({ index });
     },
     heldBack() {
-      const { start } = stepStatefulSet(cast.replicas(), { ...goal, ordered: false });
+      const { start } = planStatefulSet(cast.replicas(), { ...goal, ordered: false });
       return start.map(({ index }) => cast.podFor({ index }));
     },
     warning: () => stall(cast, ''),
@@ -143,7 +143,7 @@ function daemonSetRollout(workload: DaemonSet, cast: Cast): Rollout {
         if (mayStay.has(home)) podsByNode.get(home)?.push(replica);
         else stage.stop(replica.actor.pod, NOT_WANTED);
       }
-      const { start, stop } = stepDaemonSet(podsByNode, { ...bounds, revision });
+      const { start, stop } = planDaemonSet(podsByNode, { ...bounds, revision });
       for (const { actor } of stop) stage.stop(actor.pod, REPLACED);
       for (const requiredNode of start) cast.start({ requiredNode });
     },

@@ -8,7 +8,7 @@ import {
 import { settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
-import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/steps.ts';
+import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/disk-steps.ts';
 import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Call, CommandRegistry } from '../../commands/registry.ts';
 import { type DiskContext, volumeOfOrder } from '../context.ts';

@@ -1,7 +1,7 @@
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { accessKeys, appNames } from '../../../../libs/model/apps/names.ts';
-import { isBeingBuilt, isOwnedBy, keyBeside } from '../../../../libs/model/apps/releases.ts';
+import { isBeingBuilt, isOwnedBy, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
@@ -12,7 +12,7 @@ import type { Exchange } from '../../transport/http/server.ts';
 // routes below its app or its release.
 
 async function holds(store: Store, token: string, owner: App | Release, secretName: string): Promise<boolean> {
-  const secret = await store.getObject(kinds.Secret, keyBeside(owner, secretName));
+  const secret = await store.getObject(kinds.Secret, siblingKey(owner, secretName));
   const expected = secret && isOwnedBy(secret, owner) ? secret.data[accessKeys.token] : undefined;
   return token !== '' && expected !== undefined && secretMatcher(expected)(token);
 }
@@ -32,7 +32,7 @@ export async function requireSlugToken(store: Store, exchange: Exchange): Promis
 export async function requireBuildToken(store: Store, exchange: Exchange): Promise<{ app: App; release: Release }> {
   const app = await readApp(store, exchange);
   const name = appNames.release(app?.metadata?.name ?? '', Number(exchange.params.release));
-  const release = app && (await store.getObject(kinds.Release, keyBeside(app, name)));
+  const release = app && (await store.getObject(kinds.Release, siblingKey(app, name)));
   if (app && release && isOwnedBy(release, app) && isBeingBuilt(release) && !hasReported(release)) {
     if (await holds(store, exchange.token, release, appNames.buildJob(name))) return { app, release };
   }

@@ -4,7 +4,7 @@ import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { appNames, githubKeys } from '../../../../libs/model/apps/names.ts';
-import { keyBeside, numberOf, planRelease } from '../../../../libs/model/apps/releases.ts';
+import { numberOf, planRelease, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { RequestRemark } from '../../audit/requests.ts';
@@ -50,7 +50,7 @@ async function signedFor(platform: Platform, repository: string, body: Buffer, s
   for (const key of [...apps.keys()]) {
     const app = apps.get(key)?.object() as App | undefined;
     if (app?.spec?.github?.repository.toLowerCase() !== repository.toLowerCase()) continue;
-    const secret = await platform.store.getObject(kinds.Secret, keyBeside(app, appNames.github(metaOf(app).name)));
+    const secret = await platform.store.getObject(kinds.Secret, siblingKey(app, appNames.github(metaOf(app).name)));
     if (secret && isSignedBy(secret, body, signature)) linked.push({ app, secret });
   }
   return linked;

@@ -8,11 +8,11 @@ import { appNames } from '../../../../libs/model/apps/names.ts';
 import {
   describeConfigChange,
   isUnderWay,
-  keyBeside,
   numberOf,
   ownedMetadata,
   phaseOf,
   planRelease,
+  siblingKey,
   withAppStatus,
   withReleaseStatus,
 } from '../../../../libs/model/apps/releases.ts';
@@ -104,7 +104,7 @@ export async function rollback({ store, app, author }: Asking, target: number): 
   const { number } = await change(store, app, async (fresh) => {
     const base = await (target === 0 ? previousRelease(store, app) : requireRelease(store, app, target));
     checkUsable(base, ['Superseded', 'Deployed'], 'only one that has served can be rolled back to');
-    const config = await store.getObject(kinds.Secret, keyBeside(app, metaOf(base).name));
+    const config = await store.getObject(kinds.Secret, siblingKey(app, metaOf(base).name));
     if (config === undefined) refuse(`the config of v${numberOf(base)} has been deleted`);
     const facts = { cause: 'rollback', author, description: `Roll back to v${numberOf(base)}` };
     return planRelease({ ...fresh, base, data: config.data, facts });

@@ -5,7 +5,7 @@ import { createScope, settlesWithin } from '../../../../libs/basics/async/wait.t
 import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { appNames, RELEASE_LABEL, RELEASE_STEP, WEB } from '../../../../libs/model/apps/names.ts';
-import { isBeingBuilt, isUnderWay, keyBeside, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
+import { isBeingBuilt, isUnderWay, numberOf, phaseOf, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { HEALTHY } from '../../../../libs/model/health/health.ts';
 import { isLost, whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
@@ -48,18 +48,18 @@ async function watch({ views }: Platform, app: App, number: number, signal: Abor
     views.of(kinds.Deployment),
   ]);
   const wakeup = createWakeup();
-  const prefix = keyBeside(app, '');
+  const prefix = siblingKey(app, '');
   const ring = (key: string): void => void (key.startsWith(prefix) && wakeup.ring());
   for (const view of [pods, releases, jobs, deployments]) view.onChange(ring, signal);
   return {
     name,
     release(): Release {
-      const found = releases.get(keyBeside(app, name))?.object();
+      const found = releases.get(siblingKey(app, name))?.object();
       if (found === undefined) throw new BerthError('NotFound', `${metaOf(app).name} has no release v${number}`);
       return found as Release;
     },
     podsOf(kind: Kind, owner: string): PodRecord[] {
-      const uid = (kind === kinds.Job ? jobs : deployments).get(keyBeside(app, owner))?.object().metadata?.uid;
+      const uid = (kind === kinds.Job ? jobs : deployments).get(siblingKey(app, owner))?.object().metadata?.uid;
       return [...pods.ownedBy(uid ?? '').values()].filter(({ labels }) => labels[RELEASE_LABEL] === String(number));
     },
     async changed(timeoutMs: number): Promise<void> {

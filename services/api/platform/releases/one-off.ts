@@ -3,7 +3,7 @@ import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { untilAborted } from '../../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { keyBeside } from '../../../../libs/model/apps/releases.ts';
+import { siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { isFinal } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
@@ -38,6 +38,6 @@ export async function* startOneOff(platform: Platform, app: App, signal: AbortSi
     yield { pod: await runningPod(platform, jobUid, signal), launcher };
     await untilAborted(signal);
   } finally {
-    await platform.store.commit([[remove({ collection: kinds.Job.collection, key: keyBeside(app, job) })]]);
+    await platform.store.commit([[remove({ collection: kinds.Job.collection, key: siblingKey(app, job) })]]);
   }
 }

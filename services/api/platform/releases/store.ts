@@ -4,10 +4,10 @@ import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import {
   isOwnedBy,
-  keyBeside,
+  type NewReleaseSpec,
   numberOf,
   planRelease,
-  type ReleaseFacts,
+  siblingKey,
 } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../../libs/model/resources/list-all.ts';
@@ -32,7 +32,7 @@ export async function change<Planned extends { readonly transaction: Transaction
   return retryConflicts(async () => {
     const [app, config] = await Promise.all([
       store.getObject(kinds.App, keyOf(metaOf(known))),
-      store.getObject(kinds.Secret, keyBeside(known, appNames.config(name))),
+      store.getObject(kinds.Secret, siblingKey(known, appNames.config(name))),
     ]);
     if (app?.metadata?.uid !== uid) throw new BerthError('NotFound', `the app ${name} has been deleted`);
     const planned = await plan({ app, config });
@@ -41,13 +41,13 @@ export async function change<Planned extends { readonly transaction: Transaction
 }
 
 /** Resolves to its number. */
-export async function createRelease(store: Store, app: App, facts: ReleaseFacts): Promise<number> {
+export async function createRelease(store: Store, app: App, facts: NewReleaseSpec): Promise<number> {
   return (await change(store, app, (fresh) => planRelease({ ...fresh, facts }))).number;
 }
 
 export async function requireRelease(store: Store, app: App, number: number): Promise<Release> {
   const { name } = metaOf(app);
-  const release = await store.getObject(kinds.Release, keyBeside(app, appNames.release(name, number)));
+  const release = await store.getObject(kinds.Release, siblingKey(app, appNames.release(name, number)));
   if (release && isOwnedBy(release, app)) return release;
   throw new BerthError('NotFound', `${name} has no release v${number}`);
 }

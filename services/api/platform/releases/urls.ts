@@ -1,7 +1,7 @@
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { homeFiles, readIfPresent } from '../../../../libs/basics/process/home.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
-import { keyBeside } from '../../../../libs/model/apps/releases.ts';
+import { siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../platform.ts';
@@ -16,7 +16,7 @@ async function portIn(file: string): Promise<number | undefined> {
 
 /** Each host name over HTTP, and then, if the app has a certificate, each over HTTPS. */
 export async function urlsOf({ home, settings, store }: Platform, app: App): Promise<string[]> {
-  const { data } = (await store.getObject(kinds.Secret, keyBeside(app, appNames.tls(metaOf(app).name)))) ?? {};
+  const { data } = (await store.getObject(kinds.Secret, siblingKey(app, appNames.tls(metaOf(app).name)))) ?? {};
   const http = settings.appPort ?? (await portIn(homeFiles.httpAddress(home))) ?? USUAL_PORTS.http;
   const https = settings.appHttpsPort ?? (await portIn(homeFiles.httpsPort(home))) ?? USUAL_PORTS.https;
   const on = (scheme: 'http' | 'https', port: number): string[] =>

@@ -18,15 +18,15 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
-import { onTermsChange } from '../tenants/plan-changes.ts';
+import { onPlanChange } from '../tenants/plan-changes.ts';
 import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
 import { linkProblems } from './links.ts';
-import { notYet, readinessOf, type Verdict } from './readiness.ts';
+import { type AddonCondition, falseCondition, readinessOf } from './readiness.ts';
 
 /** What stands in the way is someone else's object or a missing node, which is not watched for. */
 const BLOCKED_RETRY_MS = 2_000;
 
-function beside<Of extends Kind>(
+function sibling<Of extends Kind>(
   context: ControllerContext,
   addon: Addon,
   kind: Of,
@@ -53,7 +53,7 @@ function ensureClaim(addon: Addon, size: string, existing: PersistentVolumeClaim
 }
 
 async function ensureService(context: ControllerContext, addon: Addon): Promise<Transaction> {
-  const existing = beside(context, addon, kinds.Service, metaOf(addon).name);
+  const existing = sibling(context, addon, kinds.Service, metaOf(addon).name);
   const wanted = serviceFor(addon);
   const [port] = wanted.spec?.ports ?? [];
   if (port && existing) port.routerPort = existing.spec?.ports[0]?.routerPort ?? 0;
@@ -73,7 +73,7 @@ async function provide(context: ControllerContext, addon: Addon, runtime: string
   const disk = addon.spec?.storage && storageSize(plans, addon.spec.storage, ownerOf(namespace));
   if (problem ?? disk?.problem) refuse(problem ?? disk?.problem ?? '');
   if (runtime === '') refuse('no node has joined that could run it');
-  const secret = beside(context, addon, kinds.Secret, addonNames.secret(name));
+  const secret = sibling(context, addon, kinds.Secret, addonNames.secret(name));
   if (secret === undefined) return ensure(newSecret(addon), undefined, undefined);
   if (!passwordIn(secret))
     refuse(`Secret ${metaOf(secret).name} needs a password of 16 to 128 letters, digits, "-" or "_"`);
@@ -85,20 +85,22 @@ async function provide(context: ControllerContext, addon: Addon, runtime: string
   });
   return [
     ...(disk
-      ? ensureClaim(addon, disk.size, beside(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
+      ? ensureClaim(addon, disk.size, sibling(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
       : []),
-    ...ensure(set, beside(context, addon, kinds.StatefulSet, name), addon),
+    ...ensure(set, sibling(context, addon, kinds.StatefulSet, name), addon),
     ...(await ensureService(context, addon)),
   ];
 }
 
-function withStatus(context: ControllerContext, addon: Addon, runtime: string, ready: Verdict): Addon {
+function withStatus(context: ControllerContext, addon: Addon, runtime: string, ready: AddonCondition): Addon {
   const { namespace, generation } = metaOf(addon);
   const problems = linkProblems(addon, (app) =>
-    beside(context, addon, kinds.App, app) ? beside(context, addon, kinds.Secret, appNames.config(app)) : null,
+    sibling(context, addon, kinds.App, app) ? sibling(context, addon, kinds.Secret, appNames.config(app)) : null,
   );
   const message = problems.flatMap((each) => each.message || []).join('; ');
-  const linked: Verdict = problems[0] ? notYet(problems[0].reason, message) : { status: 'True', reason: 'Linked' };
+  const linked: AddonCondition = problems[0]
+    ? falseCondition(problems[0].reason, message)
+    : { status: 'True', reason: 'Linked' };
   const conditions = withCondition(addon.status?.conditions, { type: 'Ready', ...ready });
   const owner = context.informer(kinds.Namespace).items.get(namespace);
   const status = create(AddonStatusSchema, {
@@ -111,7 +113,7 @@ function withStatus(context: ControllerContext, addon: Addon, runtime: string, r
 }
 
 /** Gives each add-on its password, volume, StatefulSet and Service. Owner clean-up removes the last two with it. */
-export function startAddons(term: Term, context: ControllerContext): void {
+export function startAddonController(term: Term, context: ControllerContext): void {
   const addons = context.informer(kinds.Addon);
 
   async function reconcile(key: string, addon: Addon): Promise<void> {
@@ -119,17 +121,17 @@ export function startAddons(term: Term, context: ControllerContext): void {
     if (context.informer(kinds.Namespace).items.get(namespace)?.metadata?.deletionTimestamp) return;
     const runtime = chooseRuntime(context, addon);
     let ready = readinessOf(
-      beside(context, addon, kinds.StatefulSet, name),
+      sibling(context, addon, kinds.StatefulSet, name),
       context.pods.pods.get(`${namespace}/${addonNames.pod(name)}`),
-      beside(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)),
+      sibling(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)),
     );
     const writes = await provide(context, addon, runtime).catch((error): Transaction => {
       if (!hasCode(error, 'FailedPrecondition')) throw error;
-      ready = notYet('Blocked', error.message);
+      ready = falseCondition('Blocked', error.message);
       queue.addAfter(key, BLOCKED_RETRY_MS);
       return [];
     });
-    const next = withStatus(context, addon, runtime, writes.length > 0 ? notYet('Starting') : ready);
+    const next = withStatus(context, addon, runtime, writes.length > 0 ? falseCondition('Starting') : ready);
     // One transaction, so that the runtime is on record before any data is written by it.
     const update = equals(kinds.Addon.schema, next, addon) ? [] : [putObject(next)];
     if (!(await context.commit([[...writes, ...update]])))
@@ -162,7 +164,7 @@ export function startAddons(term: Term, context: ControllerContext): void {
   };
   for (const key of addons.items.keys()) wake(key);
   addons.onChange(wake, term.signal);
-  onTermsChange(term, context, kinds.Addon, wake);
+  onPlanChange(term, context, kinds.Addon, wake);
   for (const kind of [kinds.StatefulSet, kinds.Service, kinds.Secret, kinds.PersistentVolumeClaim]) {
     context
       .informer(kind)

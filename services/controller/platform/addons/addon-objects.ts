@@ -21,7 +21,7 @@ const CACHE_SHARE = 0.75;
 const START_MAX_SECONDS = 3_600;
 
 /** What an add-on's spec leaves to its surroundings. */
-export interface Setting {
+export interface AddonEnvironment {
   readonly runtime: string;
   readonly resources: ResourceRequirements;
   readonly secret: Secret;
@@ -79,7 +79,7 @@ export function urlOf({ spec }: Addon, service: Service | undefined, secret: Sec
 
 function variablesFor(
   { spec }: Addon,
-  { runtime, resources, secret }: Setting,
+  { runtime, resources, secret }: AddonEnvironment,
 ): MessageInitShape<typeof EnvVarSchema>[] {
   const memory = parseQuantity(resources.limits.memory ?? resources.requests.memory ?? '0');
   const cacheMb = memory && Math.max(1, Math.floor((memory * CACHE_SHARE) / 2 ** 20));
@@ -96,13 +96,13 @@ function variablesFor(
   ];
 }
 
-export function statefulSetFor(addon: Addon, setting: Setting): StatefulSet {
+export function statefulSetFor(addon: Addon, environment: AddonEnvironment): StatefulSet {
   const { name } = metaOf(addon);
   const { type = '', image, version, port, args, storage, nodeSelector } = addon.spec ?? {};
   const scripts = addonScripts.get(type);
-  const inContainer = setting.runtime === 'container';
+  const inContainer = environment.runtime === 'container';
   const labels = { [ADDON_LABEL]: name };
-  const { uid, generation } = metaOf(setting.secret);
+  const { uid, generation } = metaOf(environment.secret);
   const accepts = { tcpSocket: { port: PORT_NAME } };
   const answers = scripts?.ping ? { exec: { command: shell(scripts.ping) } } : accepts;
   const container = {
@@ -110,15 +110,15 @@ export function statefulSetFor(addon: Addon, setting: Setting): StatefulSet {
     image: inContainer ? `${image}:${version}` : '',
     command: scripts && shell(scripts.serve),
     args,
-    env: variablesFor(addon, setting),
+    env: variablesFor(addon, environment),
     ports: [{ name: PORT_NAME, containerPort: port }],
-    resources: setting.resources,
+    resources: environment.resources,
     volumeMounts: storage && [{ name: 'data', mountPath: '/data' }],
     startupProbe: { ...answers, periodSeconds: 1, timeoutSeconds: 10, failureThreshold: START_MAX_SECONDS },
     readinessProbe: { ...answers, periodSeconds: 10, timeoutSeconds: 10 },
     lifecycle: scripts?.stop ? { preStop: { exec: { command: shell(scripts.stop) } } } : undefined,
   };
-  const choosesUser = inContainer && scripts && !setting.ofTenant;
+  const choosesUser = inContainer && scripts && !environment.ofTenant;
   return create(StatefulSetSchema, {
     metadata: metadataFor(addon, name),
     spec: {

@@ -7,7 +7,7 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 import { startReconciler } from '../../reconcile/reconciler.ts';
 import { urlOf } from './addon-objects.ts';
-import { type Link, withLinks } from './links.ts';
+import { type AddonLink, withLinks } from './links.ts';
 
 const CONFIG_SUFFIX = appNames.config('');
 
@@ -15,12 +15,12 @@ const CONFIG_SUFFIX = appNames.config('');
  * Keeps each app's config in step with the add-ons that link to it. It goes by app, so that a link is also removed when
  * its add-on was deleted while no controller ran. The change of config is what makes a release.
  */
-export function startLinker(term: Term, context: ControllerContext): void {
+export function startLinkController(term: Term, context: ControllerContext): void {
   const addons = context.informer(kinds.Addon);
   const secrets = context.informer(kinds.Secret);
   const services = context.informer(kinds.Service);
 
-  function linksTo(namespace: string, app: string): Link[] {
+  function linksTo(namespace: string, app: string): AddonLink[] {
     return [...addons.items].flatMap(([key, addon]) => {
       const { name, uid } = metaOf(addon);
       const links = addon.spec?.links.filter((link) => link.app === app && key.startsWith(`${namespace}/`)) ?? [];

@@ -6,7 +6,7 @@ import { metaOf, own } from '../../../../libs/model/resources/metadata.ts';
 /** On an app's config: which add-on set which variable, as "VARIABLE=addon,…". It outlives a deleted add-on. */
 const LINKS_ANNOTATION = 'berth/links';
 
-export interface Link {
+export interface AddonLink {
   readonly addon: string;
   readonly variable: string;
   /** Undefined while the add-on has none yet. */
@@ -20,7 +20,7 @@ export function linksIn(config: Secret | undefined): Map<string, string> {
 }
 
 /** The config with exactly these links in it, or undefined if it has them. What a person set is never overwritten. */
-export function withLinks(config: Secret, links: readonly Link[]): Secret | undefined {
+export function withLinks(config: Secret, links: readonly AddonLink[]): Secret | undefined {
   const data = new Map(Object.entries(config.data));
   const setBy = linksIn(config);
   for (const [variable, addon] of setBy) {

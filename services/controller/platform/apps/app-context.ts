@@ -5,7 +5,7 @@ import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
 import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
 import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../../libs/model/apps/names.ts';
-import { keyBeside, numberOf, ownedMetadata } from '../../../../libs/model/apps/releases.ts';
+import { numberOf, ownedMetadata, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
 import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/label-index.ts';
 import { controllerOf, keyOf, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
@@ -16,15 +16,15 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 
 /** What the four controllers of the platform share. */
-export interface PlatformContext extends ControllerContext {
+export interface AppContext extends ControllerContext {
   /** The objects of a kind that this one is the controlling owner of. */
   ownedBy<Of extends Kind>(kind: Of, owner: AnyObject): ObjectOf<Of>[];
   /** Newest first. */
   releasesOf(app: App): Release[];
   /** An object in the same namespace as `neighbour`. */
-  beside<Of extends Kind>(neighbour: AnyObject, kind: Of, name: string): ObjectOf<Of> | undefined;
+  sibling<Of extends Kind>(neighbour: AnyObject, kind: Of, name: string): ObjectOf<Of> | undefined;
   /** Whether the app is a tenant's. While its namespace is unknown, it counts as one. */
-  isTenants(app: App): boolean;
+  belongsToTenant(app: App): boolean;
   /** Where pods reach api's HTTP side. */
   apiUrls(): readonly string[];
   /** Empty while that side is plain. */
@@ -34,7 +34,7 @@ export interface PlatformContext extends ControllerContext {
   requeueOn(queue: TaskQueue, ...watched: Kind[]): void;
 }
 
-export function createPlatformContext(term: Term, context: ControllerContext): PlatformContext {
+export function createAppContext(term: Term, context: ControllerContext): AppContext {
   const addresses = term.addCache(
     createInformer(
       (sink) => context.store.follow(HTTP_ADDRESSES.collection, sink),
@@ -54,7 +54,7 @@ export function createPlatformContext(term: Term, context: ControllerContext): P
     indexes.set(kind, keysByOwner);
   }
 
-  const ownedBy: PlatformContext['ownedBy'] = (kind, owner) =>
+  const ownedBy: AppContext['ownedBy'] = (kind, owner) =>
     [...(indexes.get(kind)?.get(metaOf(owner).uid) ?? [])].flatMap(
       (key) => context.informer(kind).items.get(key) ?? [],
     );
@@ -63,8 +63,8 @@ export function createPlatformContext(term: Term, context: ControllerContext): P
     ...context,
     ownedBy,
     releasesOf: (app) => ownedBy(kinds.Release, app).sort((a, b) => numberOf(b) - numberOf(a)),
-    beside: (neighbour, kind, name) => context.informer(kind).items.get(keyBeside(neighbour, name)),
-    isTenants(app) {
+    sibling: (neighbour, kind, name) => context.informer(kind).items.get(siblingKey(neighbour, name)),
+    belongsToTenant(app) {
       const namespace = context.informer(kinds.Namespace).items.get(metaOf(app).namespace);
       return namespace === undefined || ownerOf(namespace) !== '';
     },
@@ -84,8 +84,8 @@ export function createPlatformContext(term: Term, context: ControllerContext): P
 }
 
 /** A Secret with which pods call api's HTTP side. Its token is kept for as long as the Secret is. */
-export function accessSecret(context: PlatformContext, owner: App | Release, name: string): Secret {
-  const kept = context.beside(owner, kinds.Secret, name)?.data[accessKeys.token];
+export function accessSecret(context: AppContext, owner: App | Release, name: string): Secret {
+  const kept = context.sibling(owner, kinds.Secret, name)?.data[accessKeys.token];
   const data = {
     [accessKeys.token]: kept ?? Buffer.from(randomBytes(32).toString('base64url')),
     [accessKeys.urls]: Buffer.from(context.apiUrls().join(' ')),

@@ -5,7 +5,7 @@ import { type Ingress, IngressSchema, ServiceSchema } from '../../../../gen/bert
 import { PersistentVolumeClaimSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import { APP_LABEL, appNames, PROCESS_LABEL, WEB } from '../../../../libs/model/apps/names.ts';
-import { isOwnedBy, keyBeside, ownedMetadata, withAppStatus } from '../../../../libs/model/apps/releases.ts';
+import { isOwnedBy, ownedMetadata, siblingKey, withAppStatus } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../../libs/model/resources/object-operations.ts';
@@ -15,55 +15,55 @@ import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.t
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../reconcile/ensure.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
-import { accessSecret, type PlatformContext } from './app-context.ts';
-import { obstacleTo } from './hosts.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
+import { type AppContext, accessSecret } from './app-context.ts';
+import { whyHostIsRefused } from './hosts.ts';
 
 /** What stands in the way is someone else's object, whose removal is not watched for. */
-const OBSTACLE_RETRY_MS = 2_000;
+const BLOCKED_RETRY_MS = 2_000;
 const TLS_SUFFIX = appNames.tls('');
 
-function chooseHosts(context: PlatformContext, app: App): { hosts: string[]; obstacles: string[] } {
+function chooseHosts(context: AppContext, app: App): { hosts: string[]; obstacles: string[] } {
   const { namespace, name } = metaOf(app);
   const { appDomain } = context.settings;
   const defaultHost = appDomain && `${name}-${namespace}.${appDomain}`;
   const routes = ({ spec }: Ingress, host: string): boolean => Boolean(spec?.rules.some((rule) => rule.host === host));
-  const ours = context.beside(app, kinds.Ingress, name);
+  const ours = context.sibling(app, kinds.Ingress, name);
   const rivalFor = (host: string): string | undefined => {
     // First come, first served: a host that the app has is never given up to a later Ingress.
     if (ours && isOwnedBy(ours, app) && routes(ours, host)) return undefined;
     const rival = [...context.informer(kinds.Ingress).items.values()].find((each) => routes(each, host));
     return rival && (metaOf(rival).namespace === namespace ? `Ingress ${metaOf(rival).name}` : 'another namespace');
   };
-  const situation = {
+  const rules = {
     namespace,
     rivalFor,
-    needsClaim: context.isTenants(app),
-    claims: context.informer(kinds.Domain).items,
+    needsDomain: context.belongsToTenant(app),
+    domains: context.informer(kinds.Domain).items,
   };
   const wanted = [...new Set([defaultHost, ...(app.spec?.domains ?? [])].filter(Boolean))];
-  const obstacles = wanted.map((host) => obstacleTo(host, host === defaultHost, situation));
+  const obstacles = wanted.map((host) => whyHostIsRefused(host, host === defaultHost, rules));
   return { hosts: wanted.filter((_, index) => !obstacles[index]), obstacles: obstacles.flatMap((each) => each ?? []) };
 }
 
-function ensureIngress(context: PlatformContext, app: App, hosts: readonly string[]): Transaction {
+function ensureIngress(context: AppContext, app: App, hosts: readonly string[]): Transaction {
   const { name } = metaOf(app);
-  const existing = context.beside(app, kinds.Ingress, name);
+  const existing = context.sibling(app, kinds.Ingress, name);
   if (hosts.length === 0) return existing && isOwnedBy(existing, app) ? [removeObject(existing)] : [];
   const paths = [{ path: '/', pathType: 'Prefix', backend: { service: { name, port: { name: 'http' } } } }];
   const rules = hosts.map((host) => ({ host, http: { paths } }));
   const tlsSecret = appNames.tls(name);
-  const tls = context.beside(app, kinds.Secret, tlsSecret) ? [{ hosts: [...hosts], secretName: tlsSecret }] : [];
+  const tls = context.sibling(app, kinds.Secret, tlsSecret) ? [{ hosts: [...hosts], secretName: tlsSecret }] : [];
   return ensure(create(IngressSchema, { metadata: ownedMetadata(app, name), spec: { rules, tls } }), existing, app);
 }
 
 /** The claim has no owner, so it outlives the app, and an app of the same name finds its data again. */
-function ensureClaim(context: PlatformContext, app: App): Transaction {
+function ensureClaim(context: AppContext, app: App): Transaction {
   const { size, storageClassName } = app.spec?.storage ?? {};
   const storage = app.spec?.storage && (size || app.status?.allocation?.storageSize);
   if (!storage) return [];
   const name = appNames.claim(metaOf(app).name);
-  const existing = context.beside(app, kinds.PersistentVolumeClaim, name);
+  const existing = context.sibling(app, kinds.PersistentVolumeClaim, name);
   const held = existing?.spec?.resources?.requests.storage ?? '0';
   if (parseAmount('storage', held) >= parseAmount('storage', storage)) return [];
   const wanted = create(PersistentVolumeClaimSchema, {
@@ -75,27 +75,27 @@ function ensureClaim(context: PlatformContext, app: App): Transaction {
   return ensure(wanted, existing, undefined);
 }
 
-function ensureSecrets(context: PlatformContext, app: App): Transaction {
+function ensureSecrets(context: AppContext, app: App): Transaction {
   const [config, slugs] = [appNames.config(metaOf(app).name), appNames.slugToken(metaOf(app).name)];
   const empty = create(SecretSchema, { metadata: ownedMetadata(app, config) });
   return [
-    ...(context.beside(app, kinds.Secret, config) ? [] : ensure(empty, undefined, app)),
-    ...ensure(accessSecret(context, app, slugs), context.beside(app, kinds.Secret, slugs), app),
+    ...(context.sibling(app, kinds.Secret, config) ? [] : ensure(empty, undefined, app)),
+    ...ensure(accessSecret(context, app, slugs), context.sibling(app, kinds.Secret, slugs), app),
   ];
 }
 
-function reconcile(context: PlatformContext, app: App): Outcome<App> {
+function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   const { name } = metaOf(app);
-  const service = context.beside(app, kinds.Service, name);
+  const service = context.sibling(app, kinds.Service, name);
   const foreign = service !== undefined && !isOwnedBy(service, app);
   const { hosts, obstacles } = foreign
     ? { hosts: [], obstacles: [`Service ${name} exists and belongs to something else`] }
     : chooseHosts(context, app);
   const refusals: string[] = [];
-  const steps = [ensureSecrets, ensureClaim, () => ensureIngress(context, app, hosts)];
-  const transactions = steps.map((step) => {
+  const ensurers = [ensureSecrets, ensureClaim, () => ensureIngress(context, app, hosts)];
+  const transactions = ensurers.map((ensurer) => {
     try {
-      return step(context, app);
+      return ensurer(context, app);
     } catch (error) {
       if (!hasCode(error, 'FailedPrecondition')) throw error;
       refusals.push(error.message);
@@ -103,29 +103,29 @@ function reconcile(context: PlatformContext, app: App): Outcome<App> {
     }
   });
 
-  const verdicts = [
+  const checks = [
     { type: 'Routed', reason: 'RouteError', message: obstacles.join('; ') },
     { type: 'Provisioned', reason: 'ProvisionError', message: refusals.join('; ') },
   ];
   const before = app.status?.conditions ?? [];
-  const conditions = verdicts.reduce(
+  const conditions = checks.reduce(
     (all, each) =>
       withCondition(all, each.message ? { ...each, status: 'False' } : { type: each.type, status: 'True' }),
     before,
   );
-  const troubles = verdicts.filter(({ message }) => message !== '');
+  const troubles = checks.filter(({ message }) => message !== '');
   return {
     transactions,
     next: withAppStatus(app, { hosts, conditions, observedGeneration: metaOf(app).generation }),
-    notices: troubles
+    events: troubles
       .filter(({ type, message }) => findCondition(before, type)?.message !== message)
       .map(({ reason, message }) => ({ type: 'Warning', reason, message })),
-    againMs: troubles.length > 0 ? OBSTACLE_RETRY_MS : Infinity,
+    requeueAfterMs: troubles.length > 0 ? BLOCKED_RETRY_MS : Infinity,
   };
 }
 
 /** Apart from the rest, since its router port comes from the store, and one at a time, since they share a guard. */
-async function createService(context: PlatformContext, app: App): Promise<boolean> {
+async function createService(context: AppContext, app: App): Promise<boolean> {
   const { name } = metaOf(app);
   const service = create(ServiceSchema, {
     metadata: ownedMetadata(app, name),
@@ -140,7 +140,7 @@ async function createService(context: PlatformContext, app: App): Promise<boolea
 }
 
 /** Gives each app its Secrets, Service, host names and volume. Owner clean-up removes all but the volume with it. */
-export function startApps(term: Term, context: PlatformContext): void {
+export function startAppController(term: Term, context: AppContext): void {
   const apps = context.informer(kinds.App);
   const services = createTaskQueue({
     log: term.log.child({ controller: 'app services' }),
@@ -154,7 +154,7 @@ export function startApps(term: Term, context: PlatformContext): void {
   const queue = startReconciler(term, context, {
     kind: kinds.App,
     reconcile(app) {
-      services.add(keyBeside(app, metaOf(app).name));
+      services.add(siblingKey(app, metaOf(app).name));
       return reconcile(context, app);
     },
   });

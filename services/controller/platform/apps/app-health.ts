@@ -18,12 +18,12 @@ import { metaOf, withCondition } from '../../../../libs/model/resources/metadata
 import { replicasOf } from '../../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { startReconciler } from '../../reconcile/reconciler.ts';
-import type { PlatformContext } from './app-context.ts';
+import type { AppContext } from './app-context.ts';
 
 const processOf = ({ spec }: Deployment): string => spec?.selector?.matchLabels[PROCESS_LABEL] ?? '';
 const hasReadyPod = ({ status }: Deployment): boolean => (status?.readyReplicas ?? 0) > 0;
 
-function beforeFirstRelease(context: PlatformContext, app: App): Health {
+function beforeFirstRelease(context: AppContext, app: App): Health {
   const [latest] = context.releasesOf(app);
   if (latest && phaseOf(latest) === 'Failed') return failed(`v${numberOf(latest)}: ${latest.status?.message}`);
   return healthy(latest && isUnderWay(latest) ? 'Deploying' : 'NotDeployed');
@@ -41,22 +41,22 @@ export function healthOfProcesses(deployments: readonly Deployment[]): Health {
   return trouble ? degraded(trouble.why) : healthy(web.length > 0 ? 'Serving' : 'Running');
 }
 
-function judge(context: PlatformContext, app: App): Health {
+function healthOfApp(context: AppContext, app: App): Health {
   if (!app.status?.currentRelease) return beforeFirstRelease(context, app);
   const processes = healthOfProcesses(context.ownedBy(kinds.Deployment, app));
   const name = appNames.claim(metaOf(app).name);
-  const claim = app.spec?.storage && context.beside(app, kinds.PersistentVolumeClaim, name);
+  const claim = app.spec?.storage && context.sibling(app, kinds.PersistentVolumeClaim, name);
   const ofClaim = claim?.status && claimHealth(claim);
   if (!ofClaim || ofClaim.state === 'healthy' || processes.state !== 'healthy') return processes;
   return degraded(`claim ${name}: ${ofClaim.why}`);
 }
 
 /** Keeps each app's Healthy condition true to its releases, its processes and its volume. */
-export function startAppHealth(term: Term, context: PlatformContext): void {
+export function startAppHealth(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, {
     kind: kinds.App,
     reconcile(app) {
-      const conditions = withCondition(app.status?.conditions, asCondition(judge(context, app)));
+      const conditions = withCondition(app.status?.conditions, asCondition(healthOfApp(context, app)));
       return { next: withAppStatus(app, { conditions }) };
     },
   });

@@ -10,12 +10,12 @@ import type { Authenticate, RpcServer } from '../../../../libs/transport/rpc/ser
 import { createTermSlot } from '../../../../libs/transport/service/service.ts';
 import type { ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
-import { startBuilds } from '../releases/build-controller.ts';
-import { startDeployer } from '../releases/deploy-controller.ts';
-import { startReleases } from '../releases/release-controller.ts';
+import { startBuildController } from '../releases/build-controller.ts';
+import { startDeployController } from '../releases/deploy-controller.ts';
+import { startReleaseController } from '../releases/release-controller.ts';
 import { inPhase } from '../releases/release-policy.ts';
-import { createPlatformContext, type PlatformContext } from './app-context.ts';
-import { startApps } from './app-controller.ts';
+import { type AppContext, createAppContext } from './app-context.ts';
+import { startAppController } from './app-controller.ts';
 import { startAppHealth } from './app-health.ts';
 import { commandJob, launcherOf } from './pod-templates.ts';
 
@@ -24,7 +24,7 @@ const ONE_OFF_TRIES_MAX = 5;
 
 type OneOff = { job: string; jobUid: string; launcher: ReturnType<typeof launcherOf> };
 
-async function createOneOff(context: PlatformContext, key: string, tries = 1): Promise<OneOff> {
+async function createOneOff(context: AppContext, key: string, tries = 1): Promise<OneOff> {
   await Promise.all([kinds.App, kinds.Release].map((kind) => context.informer(kind).catchUp()));
   const app = context.informer(kinds.App).items.get(key);
   const release = app && inPhase(context.releasesOf(app), 'Deployed');
@@ -48,15 +48,15 @@ export function servePlatform(
   server: RpcServer,
   authenticate: Authenticate<void>,
 ): (term: Term, context: ControllerContext) => void {
-  const leading = createTermSlot<PlatformContext>('controller');
+  const leading = createTermSlot<AppContext>('controller');
   server.add(OneOffService, authenticate, { createOneOff: ({ key }) => createOneOff(leading.get(), key) });
   return (term, shared) => {
-    const context = createPlatformContext(term, shared);
+    const context = createAppContext(term, shared);
     leading.set(term, context);
-    startApps(term, context);
-    startReleases(term, context);
-    startBuilds(term, context);
-    startDeployer(term, context);
+    startAppController(term, context);
+    startReleaseController(term, context);
+    startBuildController(term, context);
+    startDeployController(term, context);
     startAppHealth(term, context);
   };
 }

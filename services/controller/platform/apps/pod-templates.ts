@@ -3,14 +3,14 @@ import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { ContainerSchema } from '../../../../gen/berth/v1/container_pb.ts';
 import { type PodTemplateSpec, PodTemplateSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { type Deployment, DeploymentSchema, type Job, JobSchema } from '../../../../gen/berth/v1/workload_pb.ts';
-import { type BuildOrder, CONFIG_PREFIX, ORDER_VARIABLE } from '../../../../libs/model/apps/build-spec.ts';
+import { BUILD_SPEC_VARIABLE, type BuildSpec, CONFIG_PREFIX } from '../../../../libs/model/apps/build-spec.ts';
 import {
   APP_LABEL,
+  APP_RESTARTED_ANNOTATION,
   appNames,
   appPath,
   PROCESS_LABEL,
   RELEASE_LABEL,
-  RESTARTED_ANNOTATION,
   WEB,
 } from '../../../../libs/model/apps/names.ts';
 import { numberOf, ownedMetadata } from '../../../../libs/model/apps/releases.ts';
@@ -23,7 +23,7 @@ const WORKER_MIN_READY_SECONDS = 1;
 
 type ContainerInit = Omit<MessageInitShape<typeof ContainerSchema>, '$typeName'>;
 
-interface PodPlan {
+interface AppPod {
   readonly app: App;
   readonly release: Release;
   readonly process: string;
@@ -40,7 +40,7 @@ interface PodPlan {
 }
 
 /** Every pod of an app is made here: processes, builds, release steps and one-off commands. */
-function podTemplate({ app, release, process, container, fetch, node, claim }: PodPlan): PodTemplateSpec {
+function podTemplate({ app, release, process, container, fetch, node, claim }: AppPod): PodTemplateSpec {
   const resources = app.status?.allocation?.resources;
   // Host processes share their pod's folder. A container needs a volume to see what was fetched.
   const shared = fetch && container.image ? [{ name: fetch.folder, mountPath: `/${fetch.folder}` }] : [];
@@ -79,7 +79,7 @@ export function launcherOf(release: Release): string[] {
 }
 
 /** Runs a shell command with the release's build and config. An empty one runs the image's own. */
-function planFor(app: App, release: Release, process: string, command: string): PodPlan {
+function commandPod(app: App, release: Release, process: string, command: string): AppPod {
   const { namespace, name } = metaOf(app);
   const { slug, image, runnerImage, node } = release.status?.build ?? {};
   const variables = {
@@ -101,24 +101,24 @@ function planFor(app: App, release: Release, process: string, command: string): 
   return { app, release, process, container, fetch, node };
 }
 
-function servingPlan(plan: PodPlan): PodPlan {
-  const { healthPath: path, storage } = plan.app.spec ?? {};
+function asWebPod(pod: AppPod): AppPod {
+  const { healthPath: path, storage } = pod.app.spec ?? {};
   const check = path ? { httpGet: { path, port: 'http' } } : { tcpSocket: { port: 'http' } };
   const ports = [{ name: 'http', containerPort: WEB_PORT }];
   return {
-    ...plan,
-    container: { ...plan.container, ports, readinessProbe: { ...check, periodSeconds: 5, timeoutSeconds: 3 } },
-    claim: storage && { name: appNames.claim(metaOf(plan.app).name), mountPath: storage.mountPath },
+    ...pod,
+    container: { ...pod.container, ports, readinessProbe: { ...check, periodSeconds: 5, timeoutSeconds: 3 } },
+    claim: storage && { name: appNames.claim(metaOf(pod.app).name), mountPath: storage.mountPath },
   };
 }
 
 export function deploymentFor(app: App, release: Release, process: string): Deployment {
   const { name, annotations } = metaOf(app);
-  const basic = planFor(app, release, process, own(release.status?.build?.processes ?? {}, process) ?? '');
-  const plan = process === WEB ? servingPlan(basic) : basic;
-  const template = podTemplate(plan);
-  const restartedAt = own(annotations, RESTARTED_ANNOTATION);
-  if (restartedAt) metaOf(template).annotations[RESTARTED_ANNOTATION] = restartedAt;
+  const basic = commandPod(app, release, process, own(release.status?.build?.processes ?? {}, process) ?? '');
+  const pod = process === WEB ? asWebPod(basic) : basic;
+  const template = podTemplate(pod);
+  const restartedAt = own(annotations, APP_RESTARTED_ANNOTATION);
+  if (restartedAt) metaOf(template).annotations[APP_RESTARTED_ANNOTATION] = restartedAt;
   const rolling = { type: 'RollingUpdate', rollingUpdate: { maxUnavailable: '0', maxSurge: '100%' } };
   return create(DeploymentSchema, {
     metadata: ownedMetadata(app, appNames.deployment(name, process)),
@@ -127,7 +127,7 @@ export function deploymentFor(app: App, release: Release, process: string): Depl
       selector: { matchLabels: { [APP_LABEL]: name, [PROCESS_LABEL]: process } },
       template,
       // The deployer reverts all of an app's processes together.
-      strategy: { ...(plan.claim ? { type: 'Recreate' } : rolling), autoRevert: false },
+      strategy: { ...(pod.claim ? { type: 'Recreate' } : rolling), autoRevert: false },
       minReadySeconds: process === WEB ? 0 : WORKER_MIN_READY_SECONDS,
       progressDeadlineSeconds: app.spec?.readyTimeoutSeconds,
       revisionHistoryLimit: 2,
@@ -135,39 +135,43 @@ export function deploymentFor(app: App, release: Release, process: string): Depl
   });
 }
 
-interface JobTerms {
+interface JobOptions {
   readonly name: string;
   readonly deadlineMs: number;
 }
 
-function jobOf(plan: PodPlan, { name, deadlineMs }: JobTerms): Job {
-  const template = podTemplate(plan);
+function jobOf(pod: AppPod, { name, deadlineMs }: JobOptions): Job {
+  const template = podTemplate(pod);
   if (template.spec) template.spec.restartPolicy = 'Never';
   return create(JobSchema, {
-    metadata: ownedMetadata(plan.release, name),
+    metadata: ownedMetadata(pod.release, name),
     spec: { template, backoffLimit: 0, activeDeadlineSeconds: Math.ceil(deadlineMs / 1000) },
   });
 }
 
-export function commandJob(app: App, release: Release, terms: JobTerms & { process: string; command: string }): Job {
-  return jobOf(planFor(app, release, terms.process, terms.command), terms);
+export function commandJob(
+  app: App,
+  release: Release,
+  options: JobOptions & { process: string; command: string },
+): Job {
+  return jobOf(commandPod(app, release, options.process, options.command), options);
 }
 
-interface BuildTerms extends JobTerms {
-  readonly order: BuildOrder;
+interface BuildJobOptions extends JobOptions {
+  readonly spec: BuildSpec;
   readonly image: string;
   readonly node: string | undefined;
 }
 
 /** Its token is in the Secret of the same name. */
-export function buildJob(app: App, release: Release, terms: BuildTerms): Job {
-  const { name, order, image, node } = terms;
+export function buildJob(app: App, release: Release, options: BuildJobOptions): Job {
+  const { name, spec, image, node } = options;
   const container = {
     image,
     command: ['node', 'libs/build/builder.js'],
     envFrom: [{ prefix: CONFIG_PREFIX, secretRef: { name: metaOf(release).name } }, { secretRef: { name } }],
-    env: [{ name: ORDER_VARIABLE, value: literal(JSON.stringify(order)) }],
+    env: [{ name: BUILD_SPEC_VARIABLE, value: literal(JSON.stringify(spec)) }],
   };
-  const fetch = { folder: 'builder', path: `${order.releasePath}/builder`, secret: name };
-  return jobOf({ app, release, process: 'build', container, fetch, node }, terms);
+  const fetch = { folder: 'builder', path: `${spec.releasePath}/builder`, secret: name };
+  return jobOf({ app, release, process: 'build', container, fetch, node }, options);
 }

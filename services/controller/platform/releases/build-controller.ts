@@ -2,7 +2,7 @@ import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { Job } from '../../../../gen/berth/v1/workload_pb.ts';
 import { hasCode } from '../../../../libs/basics/errors/berth-error.ts';
-import type { BuildOrder, ImageOrder } from '../../../../libs/model/apps/build-spec.ts';
+import type { BuildSpec, ImageBuildSpec } from '../../../../libs/model/apps/build-spec.ts';
 import { appNames, appPath } from '../../../../libs/model/apps/names.ts';
 import { isBeingBuilt, isOwnedBy, numberOf, phaseOf, withReleaseStatus } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
@@ -11,11 +11,11 @@ import { removeObject } from '../../../../libs/model/resources/object-operations
 import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { ensure } from '../../reconcile/ensure.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { endOf } from '../../workloads/jobs/job-status.ts';
-import { accessSecret, type PlatformContext } from '../apps/app-context.ts';
+import { type AppContext, accessSecret } from '../apps/app-context.ts';
 import { buildJob } from '../apps/pod-templates.ts';
-import { failureOf } from './failure-messages.ts';
+import { describeJobFailure } from './failure-messages.ts';
 
 /** How soon to look again for an App, its sizes or an address that another feed has not brought yet. */
 const FEED_LAG_MS = 100;
@@ -31,13 +31,13 @@ function canBuildImages({ spec, status }: Node): boolean {
 }
 
 /** The same node each time for one app, while the nodes stay the same, since its engine holds the app's layers. */
-function imageNodeFor(context: PlatformContext, app: App): Node | undefined {
+function imageNodeFor(context: AppContext, app: App): Node | undefined {
   const nodes = [...context.informer(kinds.Node).items.values()].filter(canBuildImages);
   nodes.sort((a, b) => metaOf(a).name.localeCompare(metaOf(b).name));
   return nodes[Number.parseInt(metaOf(app).uid.slice(0, 8), 16) % nodes.length];
 }
 
-function imageOrder({ settings }: PlatformContext, app: App, release: Release, node: Node): ImageOrder {
+function imageSpec({ settings }: AppContext, app: App, release: Release, node: Node): ImageBuildSpec {
   const { memory = '0', cpu = '0' } = app.status?.allocation?.resources?.limits ?? {};
   // With the uid, an app that is deleted and made again never runs its namesake's image.
   const tag = `v${numberOf(release)}-${metaOf(release).uid.slice(0, 8)}`;
@@ -50,58 +50,58 @@ function imageOrder({ settings }: PlatformContext, app: App, release: Release, n
   };
 }
 
-function planJob(context: PlatformContext, app: App, release: Release): Job {
+function planJob(context: AppContext, app: App, release: Release): Job {
   const { settings } = context;
   const { source, buildpacks = [] } = release.spec ?? {};
   // A node's engine and its network are as good as root, so a tenant's build gets neither.
-  const trusted = !context.isTenants(app);
+  const trusted = !context.belongsToTenant(app);
   const node = trusted && source?.dockerfile && buildpacks.length === 0 ? imageNodeFor(context, app) : undefined;
-  const order: BuildOrder = {
+  const spec: BuildSpec = {
     releasePath: `${appPath(metaOf(app).namespace, metaOf(app).name)}/releases/${numberOf(release)}`,
     sourceDigest: source?.digest ?? '',
     commit: source?.commit ?? '',
     buildpacks,
     debug: settings.debugBuild,
-    image: node && imageOrder(context, app, release, node),
+    image: node && imageSpec(context, app, release, node),
   };
   const image = node ? '' : settings.builderImage;
   const name = appNames.buildJob(metaOf(release).name);
   const job = buildJob(app, release, {
     name,
-    order,
+    spec,
     image,
     node: node?.metadata?.name,
     deadlineMs: settings.buildDeadline,
   });
-  if (node && order.image) {
-    const holder = order.image.push ? '' : metaOf(node).name;
-    Object.assign(metaOf(job).annotations, { [IMAGE_ANNOTATION]: order.image.name, [NODE_ANNOTATION]: holder });
+  if (node && spec.image) {
+    const holder = spec.image.push ? '' : metaOf(node).name;
+    Object.assign(metaOf(job).annotations, { [IMAGE_ANNOTATION]: spec.image.name, [NODE_ANNOTATION]: holder });
   }
   const pod = job.spec?.template?.spec;
   if (pod && image && trusted) pod.hostNetwork = context.apiUrls().every((url) => LOOPBACK_URL.test(url));
   return job;
 }
 
-function failed(release: Release, message: string): Outcome<Release> {
+function failed(release: Release, message: string): ReconcileResult<Release> {
   return {
     next: withReleaseStatus(release, { phase: 'Failed', reason: 'BuildFailed', message }),
-    notices: [{ type: 'Warning', reason: 'BuildFailed', message }],
+    events: [{ type: 'Warning', reason: 'BuildFailed', message }],
   };
 }
 
 /** The Job's name comes from the release's, so after a crash it is found again rather than made twice. */
-function startBuild(context: PlatformContext, release: Release, name: string): Outcome<Release> {
-  const app = context.beside(release, kinds.App, release.spec?.app ?? '');
-  if (!app || !isOwnedBy(release, app) || context.apiUrls().length === 0) return { againMs: FEED_LAG_MS };
-  if (!app.status?.allocation) return { againMs: FEED_LAG_MS };
-  const token = ensure(accessSecret(context, release, name), context.beside(release, kinds.Secret, name), release);
-  const job = ensure(planJob(context, app, release), context.beside(release, kinds.Job, name), release);
-  const notices = [{ type: 'Normal' as const, reason: 'Created', message: `building in Job ${name}` }];
-  return { transactions: [[...token, ...job]], notices };
+function startBuild(context: AppContext, release: Release, name: string): ReconcileResult<Release> {
+  const app = context.sibling(release, kinds.App, release.spec?.app ?? '');
+  if (!app || !isOwnedBy(release, app) || context.apiUrls().length === 0) return { requeueAfterMs: FEED_LAG_MS };
+  if (!app.status?.allocation) return { requeueAfterMs: FEED_LAG_MS };
+  const token = ensure(accessSecret(context, release, name), context.sibling(release, kinds.Secret, name), release);
+  const job = ensure(planJob(context, app, release), context.sibling(release, kinds.Job, name), release);
+  const events = [{ type: 'Normal' as const, reason: 'Created', message: `building in Job ${name}` }];
+  return { transactions: [[...token, ...job]], events };
 }
 
 /** The builder reports to api, which stores what it made or why it failed. The rest is told from its Job. */
-function watchBuild(context: PlatformContext, release: Release, job: Job): Outcome<Release> {
+function watchBuild(context: AppContext, release: Release, job: Job): ReconcileResult<Release> {
   const { build, message } = release.status ?? {};
   if (message) return failed(release, message);
   if (build) {
@@ -110,18 +110,19 @@ function watchBuild(context: PlatformContext, release: Release, job: Job): Outco
     const made = image ? { image, node, slug: '' } : { runnerImage: context.settings.runnerImage };
     return {
       next: withReleaseStatus(release, { phase: 'Built', build: { ...build, ...made } }),
-      notices: [{ type: 'Normal', reason: 'Built', message: `built as ${build.language}` }],
+      events: [{ type: 'Normal', reason: 'Built', message: `built as ${build.language}` }],
     };
   }
   // A report that this cache has not seen yet makes the write conflict, so it is never overwritten.
-  if (endOf(job)) return failed(release, `the build ${failureOf(job, context.pods) ?? 'ended without a report'}`);
+  if (endOf(job))
+    return failed(release, `the build ${describeJobFailure(job, context.pods) ?? 'ended without a report'}`);
   const placed = [...context.pods.ownedBy(metaOf(job).uid).values()].some((pod) => pod.status?.podIp);
   return placed ? { next: withReleaseStatus(release, { phase: 'Building' }) } : {};
 }
 
-function reconcile(context: PlatformContext, release: Release): Outcome<Release> {
+function reconcile(context: AppContext, release: Release): ReconcileResult<Release> {
   const name = appNames.buildJob(metaOf(release).name);
-  const [job, token] = [kinds.Job, kinds.Secret].map((kind) => context.beside(release, kind, name));
+  const [job, token] = [kinds.Job, kinds.Secret].map((kind) => context.sibling(release, kind, name));
   const ours = job && isOwnedBy(job, release) ? (job as Job) : undefined;
   if (!isBeingBuilt(release)) {
     const cancelled = phaseOf(release) === 'Cancelled' && ours && !endOf(ours) && !release.status?.build;
@@ -140,7 +141,7 @@ function reconcile(context: PlatformContext, release: Release): Outcome<Release>
 }
 
 /** Takes a release from Pending to Built or Failed, with one Job whose token lasts only that long. */
-export function startBuilds(term: Term, context: PlatformContext): void {
+export function startBuildController(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, { kind: kinds.Release, reconcile: (each) => reconcile(context, each) });
   const jobs = context.informer(kinds.Job);
   const requeueOwner = (job: Job | undefined): void => {

@@ -26,16 +26,16 @@ import { templateHash } from '../../../../libs/model/workloads/template.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../reconcile/ensure.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { endOf } from '../../workloads/jobs/job-status.ts';
-import type { PlatformContext } from '../apps/app-context.ts';
+import type { AppContext } from '../apps/app-context.ts';
 import { commandJob, deploymentFor } from '../apps/pod-templates.ts';
-import { failureOf, mishapOf } from './failure-messages.ts';
-import { inPhase, reasonToRest } from './release-policy.ts';
+import { describeJobFailure, describePodFailure } from './failure-messages.ts';
+import { inPhase, reasonNotToDeploy } from './release-policy.ts';
 
 /** One app at one moment. */
-interface Scene {
-  readonly context: PlatformContext;
+interface AppState {
+  readonly context: AppContext;
   readonly app: App;
   readonly releases: readonly Release[];
   readonly current: Release | undefined;
@@ -49,11 +49,11 @@ function processesOf(release: Release | undefined): string[] {
   return Object.keys(release?.status?.build?.processes ?? {}).filter((process) => process !== RELEASE_STEP);
 }
 
-function deploymentOf({ context, app }: Scene, process: string): Deployment | undefined {
-  return context.beside(app, kinds.Deployment, appNames.deployment(metaOf(app).name, process));
+function deploymentOf({ context, app }: AppState, process: string): Deployment | undefined {
+  return context.sibling(app, kinds.Deployment, appNames.deployment(metaOf(app).name, process));
 }
 
-function isAutoscaled({ context }: Scene, deployment: Deployment): boolean {
+function isAutoscaled({ context }: AppState, deployment: Deployment): boolean {
   const { namespace, name } = metaOf(deployment);
   return [...context.informer(kinds.HorizontalPodAutoscaler).items.values()].some(
     ({ metadata, spec }) => metadata?.namespace === namespace && spec?.scaleTargetRef?.name === name,
@@ -61,38 +61,38 @@ function isAutoscaled({ context }: Scene, deployment: Deployment): boolean {
 }
 
 /** The writes that have the release's processes running. */
-function run(scene: Scene, release: Release | undefined): Transaction {
+function ensureDeployments(state: AppState, release: Release | undefined): Transaction {
   return processesOf(release).flatMap((process) => {
     if (release === undefined) return [];
-    const wanted = deploymentFor(scene.app, release, process);
-    const existing = deploymentOf(scene, process);
-    if (wanted.spec && existing && isAutoscaled(scene, existing)) wanted.spec.replicas = existing.spec?.replicas;
-    return ensure(wanted, existing, scene.app);
+    const wanted = deploymentFor(state.app, release, process);
+    const existing = deploymentOf(state, process);
+    if (wanted.spec && existing && isAutoscaled(state, existing)) wanted.spec.replicas = existing.spec?.replicas;
+    return ensure(wanted, existing, state.app);
   });
 }
 
 /** Has the release that serves, and nothing else, running. After a failed rollout this is the revert. */
-function settle(scene: Scene): Outcome<App> {
-  const { context, app, current } = scene;
+function keepCurrentRelease(state: AppState): ReconcileResult<App> {
+  const { context, app, current } = state;
   const wanted = new Set(processesOf(current));
   const isStray = ({ spec }: Deployment): boolean => !wanted.has(spec?.selector?.matchLabels[PROCESS_LABEL] ?? '');
   const strays = context.ownedBy(kinds.Deployment, app).filter(isStray);
-  const abandoned = scene.releases.flatMap((release) => {
+  const abandoned = state.releases.flatMap((release) => {
     const job =
-      phaseOf(release) === 'Cancelled' && context.beside(app, kinds.Job, appNames.releaseJob(metaOf(release).name));
+      phaseOf(release) === 'Cancelled' && context.sibling(app, kinds.Job, appNames.releaseJob(metaOf(release).name));
     return job && isOwnedBy(job, release) && !endOf(job) ? [job] : [];
   });
   const removals = [...strays, ...abandoned].map(removeObject);
   return {
-    transactions: [removals.length > 0 ? removals : run(scene, current)],
+    transactions: [removals.length > 0 ? removals : ensureDeployments(state, current)],
     next: withAppStatus(app, { currentRelease: current ? numberOf(current) : 0 }),
   };
 }
 
-function fail(release: Release, reason: string, message: string): Outcome<App> {
+function fail(release: Release, reason: string, message: string): ReconcileResult<App> {
   return {
     transactions: [update(release, { phase: 'Failed', reason, message })],
-    notices: [{ type: 'Warning', reason: 'DeployError', message: `v${numberOf(release)}: ${message}` }],
+    events: [{ type: 'Warning', reason: 'DeployError', message: `v${numberOf(release)}: ${message}` }],
   };
 }
 
@@ -101,18 +101,18 @@ function releaseCommandOf({ spec, status }: Release): string | undefined {
   return spec?.cause === 'rollback' ? undefined : own(status?.build?.processes ?? {}, RELEASE_STEP);
 }
 
-function prepare(scene: Scene, release: Release): Outcome<App> {
-  const { context, app } = scene;
+function runReleaseStep(state: AppState, release: Release): ReconcileResult<App> {
+  const { context, app } = state;
   const name = appNames.releaseJob(metaOf(release).name);
-  const job = context.beside(app, kinds.Job, name);
+  const job = context.sibling(app, kinds.Job, name);
   if (job === undefined || !isOwnedBy(job, release)) {
     const command = releaseCommandOf(release) ?? '';
-    const terms = { name, process: RELEASE_STEP, command, deadlineMs: context.settings.buildDeadline };
-    return { transactions: [ensure(commandJob(app, release, terms), job, release)] };
+    const options = { name, process: RELEASE_STEP, command, deadlineMs: context.settings.buildDeadline };
+    return { transactions: [ensure(commandJob(app, release, options), job, release)] };
   }
-  const failure = failureOf(job, context.pods);
+  const failure = describeJobFailure(job, context.pods);
   if (failure) return fail(release, 'ReleaseStepFailed', `the release step ${failure}`);
-  return endOf(job) ? { transactions: [update(release, { prepared: true })] } : settle(scene);
+  return endOf(job) ? { transactions: [update(release, { prepared: true })] } : keepCurrentRelease(state);
 }
 
 /** A container's first restart is at once, so one that is backing off has ended twice. */
@@ -122,14 +122,14 @@ function isCrashing({ status }: PodRecord): boolean {
 }
 
 /** True once it is rolled out, or why it will not be. */
-function verdictOn(scene: Scene, release: Release, process: string): boolean | string {
-  const deployment = deploymentOf(scene, process);
+function rolloutStateOf(state: AppState, release: Release, process: string): boolean | string {
+  const deployment = deploymentOf(state, process);
   const status = deployment?.status;
   if (deployment === undefined || status?.observedGeneration !== metaOf(deployment).generation) return false;
-  const crashing = [...scene.context.pods.ownedBy(metaOf(deployment).uid).values()].find(
+  const crashing = [...state.context.pods.ownedBy(metaOf(deployment).uid).values()].find(
     (pod) => pod.labels[RELEASE_LABEL] === String(numberOf(release)) && !isTerminating(pod) && isCrashing(pod),
   );
-  if (crashing) return `${process} keeps ending: it ${mishapOf(crashing) ?? 'exited'}`;
+  if (crashing) return `${process} keeps ending: it ${describePodFailure(crashing) ?? 'exited'}`;
   if (status.currentRevision === templateHash(deployment)) return true;
   const progress = findCondition(status.conditions, 'Progressing');
   if (progress?.status !== 'False') return false;
@@ -138,65 +138,65 @@ function verdictOn(scene: Scene, release: Release, process: string): boolean | s
 }
 
 /** A rollback takes the app's config back too, unless someone has changed that meanwhile. */
-function restoreConfig({ context, app }: Scene, release: Release): Transaction {
-  const config = context.beside(app, kinds.Secret, appNames.config(metaOf(app).name));
-  const { data } = context.beside(app, kinds.Secret, metaOf(release).name) ?? {};
+function restoreConfig({ context, app }: AppState, release: Release): Transaction {
+  const config = context.sibling(app, kinds.Secret, appNames.config(metaOf(app).name));
+  const { data } = context.sibling(app, kinds.Secret, metaOf(release).name) ?? {};
   if (release.spec?.cause !== 'rollback' || !config || !data) return [];
   if (String(revisionOf(config)) !== release.spec.configVersion || !describeConfigChange(config.data, data)) return [];
   const restored = { ...config, data };
   return [putObject(restored)];
 }
 
-function roll(scene: Scene, release: Release): Outcome<App> {
-  const writes = run(scene, release);
+function rollOut(state: AppState, release: Release): ReconcileResult<App> {
+  const writes = ensureDeployments(state, release);
   if (writes.length > 0) return { transactions: [writes] };
-  const verdicts = processesOf(release).map((process) => verdictOn(scene, release, process));
-  const trouble = verdicts.find((verdict) => typeof verdict === 'string');
+  const rollouts = processesOf(release).map((process) => rolloutStateOf(state, release, process));
+  const trouble = rollouts.find((each) => typeof each === 'string');
   if (trouble) return fail(release, 'NotReady', trouble);
-  if (verdicts.includes(false)) return {};
+  if (rollouts.includes(false)) return {};
   const promotion = [
     ...update(release, { phase: 'Deployed', deployTime: timestamp() }),
-    ...(scene.current ? update(scene.current, { phase: 'Superseded' }) : []),
-    ...restoreConfig(scene, release),
-    putObject(withAppStatus(scene.app, { currentRelease: numberOf(release) })),
+    ...(state.current ? update(state.current, { phase: 'Superseded' }) : []),
+    ...restoreConfig(state, release),
+    putObject(withAppStatus(state.app, { currentRelease: numberOf(release) })),
   ];
   const message = `v${numberOf(release)} is healthy and serving`;
-  return { transactions: [promotion], notices: [{ type: 'Normal', reason: 'Deployed', message }] };
+  return { transactions: [promotion], events: [{ type: 'Normal', reason: 'Deployed', message }] };
 }
 
-function decide(scene: Scene, deploying: Release | undefined): Outcome<App> {
-  const { releases } = scene;
+function decide(state: AppState, deploying: Release | undefined): ReconcileResult<App> {
+  const { releases } = state;
   const next = releases.findLast((release) => phaseOf(release) === 'Built' && isUnderWay(release));
   if (deploying) {
-    if (!deploying.status?.prepared) return prepare(scene, deploying);
+    if (!deploying.status?.prepared) return runReleaseStep(state, deploying);
     // Someone who is rolling back should not have to wait for the bad release to time out.
     const rollback = releases.find((each) => phaseOf(each) === 'Built' && each.spec?.cause === 'rollback');
-    if (rollback === undefined) return roll(scene, deploying);
+    if (rollback === undefined) return rollOut(state, deploying);
     const message = `the rollback v${numberOf(rollback)} took its place`;
     return { transactions: [update(deploying, { phase: 'Cancelled', reason: 'Overtaken', message })] };
   }
-  if (next === undefined) return settle(scene);
+  if (next === undefined) return keepCurrentRelease(state);
   const start = { phase: 'Deploying', prepared: releaseCommandOf(next) === undefined };
-  return { transactions: [update(next, reasonToRest(next, releases, Date.now()) ?? start)] };
+  return { transactions: [update(next, reasonNotToDeploy(next, releases, Date.now()) ?? start)] };
 }
 
-function reconcile(context: PlatformContext, app: App): Outcome<App> {
+function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   // Pods made before the allocator has sized the app would have no limits.
   if (!app.status?.allocation) return {};
   const releases = context.releasesOf(app);
-  const scene = { context, app, releases, current: inPhase(releases, 'Deployed') };
+  const state = { context, app, releases, current: inPhase(releases, 'Deployed') };
   const deploying = inPhase(releases, 'Deploying');
   try {
-    return decide(scene, deploying);
+    return decide(state, deploying);
   } catch (error) {
     if (!hasCode(error, 'FailedPrecondition')) throw error;
     if (deploying) return fail(deploying, 'Refused', error.message);
-    return { notices: [{ type: 'Warning', reason: 'DeployError', message: error.message }] };
+    return { events: [{ type: 'Warning', reason: 'DeployError', message: error.message }] };
   }
 }
 
 /** Takes one release of an app at a time from Built to Deployed or Failed, and keeps its Deployments as they should be. */
-export function startDeployer(term: Term, context: PlatformContext): void {
+export function startDeployController(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, { kind: kinds.App, reconcile: (app) => reconcile(context, app) });
   context.requeueOn(queue, kinds.Release, kinds.Deployment, kinds.Job);
   context.pods.onChange((_key, pod) => {

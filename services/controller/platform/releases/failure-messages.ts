@@ -5,7 +5,7 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { endOf } from '../../workloads/jobs/job-status.ts';
 
 /** How a container of the pod last went wrong, as in "exited with code 1". */
-export function mishapOf({ status }: PodRecord): string | undefined {
+export function describePodFailure({ status }: PodRecord): string | undefined {
   for (const { name, state, lastState } of [
     ...(status?.initContainerStatuses ?? []),
     ...(status?.containerStatuses ?? []),
@@ -20,9 +20,9 @@ export function mishapOf({ status }: PodRecord): string | undefined {
 }
 
 /** Undefined unless the Job has failed. */
-export function failureOf(job: Job, pods: PodTable): string | undefined {
+export function describeJobFailure(job: Job, pods: PodTable): string | undefined {
   const end = endOf(job);
   if (end?.type !== 'Failed') return undefined;
   if (end.reason === 'DeadlineExceeded') return `did not finish within ${job.spec?.activeDeadlineSeconds}s`;
-  return [...pods.ownedBy(metaOf(job).uid).values()].map(mishapOf).find(Boolean) ?? 'lost its pod';
+  return [...pods.ownedBy(metaOf(job).uid).values()].map(describePodFailure).find(Boolean) ?? 'lost its pod';
 }

@@ -13,33 +13,33 @@ import { metaOf, revisionOf } from '../../../../libs/model/resources/metadata.ts
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
-import type { PlatformContext } from '../apps/app-context.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
+import type { AppContext } from '../apps/app-context.ts';
 import { hasBeenTried, inPhase, planPruning } from './release-policy.ts';
 
 const CONFIG_SUFFIX = appNames.config('');
 
-function pruning(context: PlatformContext, releases: readonly Release[]): Transaction[] {
+function pruning(context: AppContext, releases: readonly Release[]): Transaction[] {
   const { removed, pruned } = planPruning(releases, context.settings);
   const prune = (release: Release): Transaction => {
     // Its pod still holds an unpacked slug. If the step failed, it stays for the sake of its log.
-    const job = context.beside(release, kinds.Job, appNames.releaseJob(metaOf(release).name));
+    const job = context.sibling(release, kinds.Job, appNames.releaseJob(metaOf(release).name));
     const marked = putObject(withReleaseStatus(release, { pruned: true }));
     return job && isOwnedBy(job, release) && release.status?.prepared ? [marked, removeObject(job)] : [marked];
   };
   return [...removed.map((release) => [removeObject(release)]), ...pruned.map(prune)];
 }
 
-function reconcile(context: PlatformContext, app: App): Outcome<App> {
+function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   const releases = context.releasesOf(app);
   // The config waits its turn, so that it lands on whichever build ends up serving.
   if (releases.some(isUnderWay)) return {};
-  const config = context.beside(app, kinds.Secret, appNames.config(metaOf(app).name));
+  const config = context.sibling(app, kinds.Secret, appNames.config(metaOf(app).name));
   const configVersion = String(revisionOf(config));
   const seen =
     app.status?.configVersion === configVersion ? app : withAppStatus(app, { configVersion, configAuthor: '' });
   const current = inPhase(releases, 'Deployed');
-  const running = current && context.beside(app, kinds.Secret, metaOf(current).name);
+  const running = current && context.sibling(app, kinds.Secret, metaOf(current).name);
   if (current && !running) return {};
   const description = running ? describeConfigChange(running.data, config?.data ?? {}) : '';
   if (!current || description === '' || hasBeenTried(releases, current, configVersion)) {
@@ -54,12 +54,12 @@ function reconcile(context: PlatformContext, app: App): Outcome<App> {
   });
   return {
     transactions: [transaction],
-    notices: [{ type: 'Normal', reason: 'Created', message: `v${number}: ${description}` }],
+    events: [{ type: 'Normal', reason: 'Created', message: `v${number}: ${description}` }],
   };
 }
 
 /** Turns a change of an app's config into a release of the running build, and keeps its history bounded. */
-export function startReleases(term: Term, context: PlatformContext): void {
+export function startReleaseController(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, { kind: kinds.App, reconcile: (app) => reconcile(context, app) });
   context.requeueOn(queue, kinds.Release, kinds.Secret);
   context.informer(kinds.Secret).onChange((key) => {

@@ -2,8 +2,8 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { numberOf } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { obstacleTo } from '../apps/hosts.ts';
-import { planPruning, reasonToRest } from './release-policy.ts';
+import { whyHostIsRefused } from '../apps/hosts.ts';
+import { planPruning, reasonNotToDeploy } from './release-policy.ts';
 
 const MINUTE_MS = 60_000;
 
@@ -23,7 +23,7 @@ test.each([
   ['AlreadyDeployed', release(2, 'Built', { source: { commit: 'c1' } }), [], 0],
   [undefined, release(2, 'Built', { autoDeploy: false }, { deployRequested: true }), [release(3, 'Built')], 99],
 ])('a built release rests as %s (%#)', (reason, built, newer, minutes) => {
-  expect(reasonToRest(built, [...newer, built, release(1, 'Deployed')], minutes * MINUTE_MS)?.reason).toBe(reason);
+  expect(reasonNotToDeploy(built, [...newer, built, release(1, 'Deployed')], minutes * MINUTE_MS)?.reason).toBe(reason);
 });
 
 test('pruning counts distinct builds, and spares the one that serves however old it is', () => {
@@ -43,9 +43,9 @@ test('pruning counts distinct builds, and spares the one that serves however old
 
 test('the nearest claim decides who may use a host name', () => {
   const specs = { 'a.test': { owner: 'a', delegates: ['b'] }, 'open.a.test': { owner: 'a', delegates: ['*'] } };
-  const claims = new Map(Object.entries(specs).map(([name, spec]) => [name, { metadata: { name }, spec }]));
-  const may = (namespace: string, host: string, needsClaim = false) =>
-    obstacleTo(host, false, { namespace, claims, needsClaim, rivalFor: () => undefined }) === undefined;
+  const domains = new Map(Object.entries(specs).map(([name, spec]) => [name, { metadata: { name }, spec }]));
+  const may = (namespace: string, host: string, needsDomain = false) =>
+    whyHostIsRefused(host, false, { namespace, domains, needsDomain, rivalFor: () => undefined }) === undefined;
   expect([may('a', 'a.test'), may('b', 'x.a.test'), may('c', 'x.open.a.test'), may('c', 'xa.test')]).not.toContain(
     false,
   );

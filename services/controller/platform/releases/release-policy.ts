@@ -14,7 +14,7 @@ export function inPhase(releases: readonly Release[], phase: string): Release | 
 const isDeadEnd = (release: Release): boolean => ['Failed', 'Cancelled'].includes(phaseOf(release));
 
 /** Why a built release is not to be deployed, or undefined if it is. */
-export function reasonToRest(
+export function reasonNotToDeploy(
   release: Release,
   releases: readonly Release[],
   epochMs: number,

@@ -3,7 +3,7 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 
 /** Calls `wake` for each object of a kind whose plan may have changed, or whose namespace has just become known. */
-export function onTermsChange(term: Term, context: ControllerContext, kind: Kind, wake: (key: string) => void): void {
+export function onPlanChange(term: Term, context: ControllerContext, kind: Kind, wake: (key: string) => void): void {
   function wakeUnder(prefix: string): void {
     for (const key of context.informer(kind).items.keys()) if (key.startsWith(prefix)) wake(key);
   }

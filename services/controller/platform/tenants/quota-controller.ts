@@ -9,7 +9,7 @@ import { computePlan, grantedRoles, type Plans } from '../../../../libs/model/te
 import { formatAmount, hardLimitsOf, quotaKinds, usageOf } from '../../../../libs/model/tenants/quota.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 
 /** A rollout changes a namespace's objects many times, and its usage seldom. */
 const USAGE_DELAY_MS = 200;
@@ -18,7 +18,7 @@ function asQuantities(amounts: Amounts): Record<string, string> {
   return Object.fromEntries([...amounts].map(([name, amount]) => [name, formatAmount(name, amount)]));
 }
 
-function report(namespace: Namespace, objects: readonly AnyObject[], plans: Plans): Outcome<Namespace> {
+function report(namespace: Namespace, objects: readonly AnyObject[], plans: Plans): ReconcileResult<Namespace> {
   const { plan, problem } = computePlan(plans, namespace);
   const hard = hardLimitsOf(plan);
   const used = usageOf(objects, namespace, plans);
@@ -35,14 +35,14 @@ function report(namespace: Namespace, objects: readonly AnyObject[], plans: Plan
     conditions: withCondition(before, { type: 'Ready', status: message ? 'False' : 'True', reason, message }),
   });
   const isNews = message !== '' && message !== findCondition(before, 'Ready')?.message;
-  return { next: { ...namespace, status }, notices: isNews ? [{ type: 'Warning', reason, message }] : [] };
+  return { next: { ...namespace, status }, events: isNews ? [{ type: 'Warning', reason, message }] : [] };
 }
 
 /**
  * Shows each tenant's namespace its plan, roles, quota and usage. Api enforces them from the Plan itself, so an edit
  * to a plan holds at once and there are no copies of it to correct.
  */
-export function startNamespaces(term: Term, context: ControllerContext): void {
+export function startQuotaController(term: Term, context: ControllerContext): void {
   const namespaces = context.informer(kinds.Namespace);
   const plans = context.informer(kinds.Plan);
   const { pods } = context;

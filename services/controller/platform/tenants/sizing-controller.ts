@@ -8,17 +8,17 @@ import { computePlan, type Plans, resourcesOf, storageSize } from '../../../../l
 import { resizeTo } from '../../../../libs/model/tenants/pod-specs.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
-import { onTermsChange } from './plan-changes.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
+import { onPlanChange } from './plan-changes.ts';
 
-type Allocate<Item> = (object: Item, namespace: Namespace, plans: Plans) => Outcome<Item>;
+type Allocate<Item> = (object: Item, namespace: Namespace, plans: Plans) => ReconcileResult<Item>;
 
 /** The deployer makes an app's pods and claim from its allocation, so a new one rolls out. */
 const allocateApp: Allocate<App> = (app, namespace, plans) => {
   const { plan, problem } = computePlan(plans, namespace, app.spec?.plan);
   const storage = app.spec?.storage && storageSize(plans, app.spec.storage, ownerOf(namespace));
   const message = problem ?? storage?.problem;
-  if (message) return { notices: [{ type: 'Warning', reason: 'PlanNotFound', message }] };
+  if (message) return { events: [{ type: 'Warning', reason: 'PlanNotFound', message }] };
   const allocation = create(AppAllocationSchema, {
     plan: plan?.metadata?.name,
     resources: resourcesOf(plan),
@@ -27,9 +27,7 @@ const allocateApp: Allocate<App> = (app, namespace, plans) => {
   if (app.status?.allocation && equals(AppAllocationSchema, allocation, app.status.allocation)) return {};
   return {
     next: { ...app, status: { ...(app.status ?? create(AppStatusSchema)), allocation } },
-    notices: plan
-      ? [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${allocation.plan}` }]
-      : [],
+    events: plan ? [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${allocation.plan}` }] : [],
   };
 };
 
@@ -44,12 +42,12 @@ const allocateWorkload: Allocate<AnyObject> = (workload, namespace, plans) => {
   if (equals(schema, sized, workload)) return {};
   return {
     next: { ...sized, metadata: { ...metadata, generation: metadata.generation + 1 } },
-    notices: [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${plan?.metadata?.name}` }],
+    events: [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${plan?.metadata?.name}` }],
   };
 };
 
 /** Keeps apps, and tenants' lasting workloads, at the sizes of their plans. */
-export function startResourceAllocator(term: Term, context: ControllerContext): void {
+export function startSizingController(term: Term, context: ControllerContext): void {
   function start(kind: Kind, allocate: Allocate<AnyObject>): void {
     const queue = startReconciler(term, context, {
       kind,
@@ -58,7 +56,7 @@ export function startResourceAllocator(term: Term, context: ControllerContext): 
         return namespace ? allocate(object, namespace, context.informer(kinds.Plan).items) : {};
       },
     });
-    onTermsChange(term, context, kind, (key) => queue.add(key));
+    onPlanChange(term, context, kind, (key) => queue.add(key));
   }
   start(kinds.App, (app, ...terms) => allocateApp(app as App, ...terms));
   for (const kind of [kinds.Deployment, kinds.StatefulSet, kinds.CronJob]) start(kind, allocateWorkload);

@@ -6,19 +6,19 @@ import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOfFailure } from '../../../../libs/basics/errors/failure.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import type { Allocate } from '../../../../libs/model/volumes/allocator.ts';
+import type { AllocateDisk } from '../../../../libs/model/volumes/allocator.ts';
 import type { DiskStep } from '../../../../libs/model/volumes/disk-steps.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
-import type { Planner } from './destinations.ts';
+import type { DestinationFinder } from './destinations.ts';
 import type { StorageView } from './move-group.ts';
 
 const STEP_LIMITS = { timeoutSeconds: 20, expirySeconds: 3 };
 const SNAPSHOT_WAIT = { tries: 20, periodMs: 50 };
 
 /** Runs a step on a node, and resolves to its report. A failure is thrown with the code that the agent gave it. */
-export type Ask = <Order extends DescMessage, Report extends DescMessage>(
+export type RunDiskStep = <Order extends DescMessage, Report extends DescMessage>(
   node: string,
   step: DiskStep<Order, Report>,
   order: MessageInitShape<Order>,
@@ -27,12 +27,12 @@ export type Ask = <Order extends DescMessage, Report extends DescMessage>(
 export interface MoveContext extends ControllerContext {
   readonly view: StorageView;
   readonly disruptions: Disruptions;
-  readonly allocate: Allocate;
-  readonly ask: Ask;
+  readonly allocate: AllocateDisk;
+  readonly runStep: RunDiskStep;
   readonly moveLog: Logger;
   /** Those that have left Pending and are not over. */
   underWay(): VolumeMove[];
-  readonly planner: Planner;
+  readonly destinations: DestinationFinder;
 }
 
 function outcomeIn(output: Uint8Array): StepAnswer['outcome'] {
@@ -43,7 +43,7 @@ function outcomeIn(output: Uint8Array): StepAnswer['outcome'] {
   }
 }
 
-export function createAsk({ commands, signal }: Term): Ask {
+export function createDiskStepRunner({ commands, signal }: Term): RunDiskStep {
   return async (node, { handler: name, order: orderSchema, report }, order) => {
     const handler = { name, data: { order: toJsonString(orderSchema, create(orderSchema, order)) } };
     const step = { name: 'volume', nodes: [node], commands: [{ handler }], ...STEP_LIMITS };

@@ -9,35 +9,46 @@ import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
 import { describeSeconds } from '../../../../libs/model/volumes/move-progress.ts';
 import { maxPauseMsOf } from '../../../../libs/model/volumes/moves.ts';
 import { blockerOf, groupOf } from './move-group.ts';
-import { enter, isWithinNode, type Outcome, orderFor, podsOnSource, type Step, volumesOf } from './move-state.ts';
-import { judgePasses } from './pause-estimate.ts';
+import {
+  enter,
+  isWithinNode,
+  type MoveState,
+  orderFor,
+  type PhaseResult,
+  podsOnSource,
+  volumesOf,
+} from './move-state.ts';
+import { estimatePause } from './pause-estimate.ts';
 import { switched } from './switch.ts';
 
 const ADVICE = 'raise --max-pause or --bandwidth, or move it when its pod writes less';
 
 /** What has been sent of a volume since the last report. An agent that has restarted counts from zero again. */
-function newlySent({ notes }: Step, uid: string, { sentBytes }: PassReport): number {
-  const before = notes.sentBytes.get(uid) ?? (notes.isInherited ? sentBytes : 0);
-  notes.sentBytes.set(uid, sentBytes);
+function newlySent({ memory }: MoveState, uid: string, { sentBytes }: PassReport): number {
+  const before = memory.sentBytes.get(uid) ?? (memory.isInherited ? sentBytes : 0);
+  memory.sentBytes.set(uid, sentBytes);
   return sentBytes >= before ? sentBytes - before : sentBytes;
 }
 
 /** Takes a pass over the volumes one step further. Resolves to how long it took, if it is now complete. */
-async function advancePass(step: Step, final: boolean): Promise<Outcome & { tookMs?: number }> {
-  const { move, status, notes, context } = step;
+async function advancePass(state: MoveState, final: boolean): Promise<PhaseResult & { tookMs?: number }> {
+  const { move, status, memory, context } = state;
   const pass = { pass: status.passes, final, bytesPerSecond: parseQuantity(move.spec?.bandwidth || '0') };
   let { sentBytes } = status;
   let unfinished: PassReport[] = [];
-  for (const volume of status.volumes.filter(({ uid }) => !notes.finished.has(uid))) {
-    const report = await context.ask(status.destination, DISK_STEPS.copy, { ...pass, order: orderFor(step, volume) });
-    sentBytes += BigInt(newlySent(step, volume.uid, report));
+  for (const volume of status.volumes.filter(({ uid }) => !memory.finished.has(uid))) {
+    const report = await context.runStep(status.destination, DISK_STEPS.copy, {
+      ...pass,
+      order: orderFor(state, volume),
+    });
+    sentBytes += BigInt(newlySent(state, volume.uid, report));
     if (!report.done) {
       unfinished = [report];
       break;
     }
-    notes.finished.set(volume.uid, report);
+    memory.finished.set(volume.uid, report);
   }
-  const reports = [...notes.finished.values(), ...unfinished];
+  const reports = [...memory.finished.values(), ...unfinished];
   const sum = (field: 'totalBytes' | 'checkedBytes' | 'tookMs'): number =>
     reports.reduce((all, each) => all + each[field], 0);
   const relayed = status.relayed || reports.some((each) => each.relayed);
@@ -48,63 +59,63 @@ async function advancePass(step: Step, final: boolean): Promise<Outcome & { took
     sentBytes,
   };
   if (unfinished.length > 0) return { status: progress };
-  notes.finished.clear();
+  memory.finished.clear();
   return { status: { ...progress, passes: status.passes + 1 }, tookMs: sum('tookMs') };
 }
 
 /** Pods may have come and gone during a long copy. */
-function lateBlocker(step: Step): string | undefined {
-  const { move, status, context } = step;
-  const [first] = volumesOf(step);
+function lateBlocker(state: MoveState): string | undefined {
+  const { move, status, context } = state;
+  const [first] = volumesOf(state);
   const group = first && groupOf(first, context.view);
   const isMoving = ({ metadata }: PersistentVolume): boolean => status.volumes.some(({ uid }) => uid === metadata?.uid);
-  const stranger = isWithinNode(step) ? undefined : group?.volumes.find((each) => !isMoving(each));
+  const stranger = isWithinNode(state) ? undefined : group?.volumes.find((each) => !isMoving(each));
   if (stranger) return `a pod now also needs ${metaOf(stranger).name}`;
   return group && blockerOf({ ...group, volumes: [] }, move.spec?.force ?? false)?.blocker;
 }
 
-export async function copy(step: Step): Promise<Outcome> {
-  const { move, notes } = step;
-  const { tookMs, ...outcome } = await advancePass(step, false);
+export async function copy(state: MoveState): Promise<PhaseResult> {
+  const { move, memory } = state;
+  const { tookMs, ...outcome } = await advancePass(state, false);
   if (tookMs === undefined) return outcome;
-  notes.passesMs.push(tookMs);
+  memory.passesMs.push(tookMs);
   const maxPauseMs = maxPauseMsOf(move.spec?.maxPauseSeconds);
-  const { next, estimateMs } = judgePasses(notes.passesMs, maxPauseMs);
+  const { next, estimateMs } = estimatePause(memory.passesMs, maxPauseMs);
   const status = { ...outcome.status, estimatedPauseMilliseconds: Math.min(estimateMs, 2 ** 31 - 1) };
-  const stoppedPods = podsOnSource(step).length;
+  const stoppedPods = podsOnSource(state).length;
   if (stoppedPods > 0 && next === 'copy again') return { status };
   const tooLong = `its last copy would take about ${describeSeconds(estimateMs)}, and passes are not getting quicker`;
   const failure =
     stoppedPods > 0 && next === 'give up'
       ? `${tooLong}; --max-pause is ${describeSeconds(maxPauseMs)}, so its pod was not stopped; ${ADVICE}`
-      : lateBlocker(step);
+      : lateBlocker(state);
   if (failure) return enter('Undoing', { ...status, failure });
   // A disruption budget may hold the pods for any number of passes.
-  notes.passesMs = notes.passesMs.slice(-2);
-  notes.stoppedAtMs = performance.now();
-  return { status: { ...status, phase: 'Stopping', stoppedPods }, evicts: () => podsOnSource(step) };
+  memory.passesMs = memory.passesMs.slice(-2);
+  memory.stoppedAtMs = performance.now();
+  return { status: { ...status, phase: 'Stopping', stoppedPods }, evicts: () => podsOnSource(state) };
 }
 
 /** Why the pods may wait no longer for the last pass, if that is so. */
-function overrun({ move, status, notes }: Step): string | undefined {
-  notes.verifyingSinceMs ??= performance.now();
+function overrun({ move, status, memory }: MoveState): string | undefined {
+  memory.verifyingSinceMs ??= performance.now();
   const maxPauseMs = maxPauseMsOf(move.spec?.maxPauseSeconds);
-  if (status.stoppedPods === 0 || performance.now() - notes.verifyingSinceMs <= maxPauseMs) return undefined;
+  if (status.stoppedPods === 0 || performance.now() - memory.verifyingSinceMs <= maxPauseMs) return undefined;
   const cause = status.message ? `: ${status.message}` : `; ${ADVICE}`;
   return `its last copy did not end within --max-pause, ${describeSeconds(maxPauseMs)}${cause}`;
 }
 
-export async function verify(step: Step): Promise<Outcome> {
-  const failure = overrun(step);
+export async function verify(state: MoveState): Promise<PhaseResult> {
+  const failure = overrun(state);
   if (failure) return enter('Undoing', { failure });
-  const { tookMs, ...outcome } = await advancePass(step, true);
+  const { tookMs, ...outcome } = await advancePass(state, true);
   if (tookMs === undefined) return outcome;
-  const { status, notes, context } = step;
+  const { status, memory, context } = state;
   await context.informer(kinds.PersistentVolume).catchUp();
-  const volumes = volumesOf(step);
+  const volumes = volumesOf(state);
   if (volumes.length < status.volumes.length) throw new BerthError('Aborted', 'a volume has gone');
-  const pauseMilliseconds = notes.stoppedAtMs ? Math.ceil(performance.now() - notes.stoppedAtMs) : 0;
-  if (isWithinNode(step)) return enter('Freeing', { ...outcome.status, pauseMilliseconds });
+  const pauseMilliseconds = memory.stoppedAtMs ? Math.ceil(performance.now() - memory.stoppedAtMs) : 0;
+  if (isWithinNode(state)) return enter('Freeing', { ...outcome.status, pauseMilliseconds });
   return {
     ...enter('Starting', { ...outcome.status, pauseMilliseconds }),
     writes: volumes.map(switched).map(putObject),

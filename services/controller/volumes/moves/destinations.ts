@@ -10,21 +10,21 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { createClient } from '../../../../libs/transport/rpc/client.ts';
 import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
 import type { ControllerContext } from '../../context.ts';
-import { awaitedBy, type Blocker, claimedBy, type Group, podsUsing, type StorageView } from './move-group.ts';
+import { awaitedBy, claimedBy, type MoveBlocker, type MoveGroup, podsUsing, type StorageView } from './move-group.ts';
 
-export type Choice = Blocker | { readonly destination: string };
+export type DestinationChoice = MoveBlocker | { readonly destination: string };
 
 export interface DrainForecast {
-  readonly groups: ReadonlyMap<Group, Choice>;
+  readonly groups: ReadonlyMap<MoveGroup, DestinationChoice>;
   /** By the pod's key. */
-  readonly pods: ReadonlyMap<string, Choice>;
+  readonly pods: ReadonlyMap<string, DestinationChoice>;
 }
 
 /** Asks storage-extender where volumes should go, and scheduler-offer where other pods would. It reserves nothing. */
-export interface Planner {
-  chooseFor(group: Group, wanted?: string): Promise<Choice>;
+export interface DestinationFinder {
+  chooseFor(group: MoveGroup, wanted?: string): Promise<DestinationChoice>;
   /** Each answer takes in those before it: first the groups, then the pods that their workloads replace. */
-  forecastDrain(node: string, groups: readonly Group[], pods: readonly string[]): Promise<DrainForecast>;
+  forecastDrain(node: string, groups: readonly MoveGroup[], pods: readonly string[]): Promise<DrainForecast>;
 }
 
 interface Dependencies {
@@ -34,11 +34,14 @@ interface Dependencies {
   underWay(): VolumeMove[];
 }
 
-function toChoice(given: Destination | undefined): Choice {
+function toChoice(given: Destination | undefined): DestinationChoice {
   return given?.node ? { destination: given.node } : { blocker: given?.blocker ?? '' };
 }
 
-export function createPlanner(term: Term, { context, view, caller, underWay }: Dependencies): Planner {
+export function createDestinationFinder(
+  term: Term,
+  { context, view, caller, underWay }: Dependencies,
+): DestinationFinder {
   const { catalogue } = view;
   const channels = [
     createLeaderChannel(caller, 'storage-extender'),
@@ -61,7 +64,7 @@ export function createPlanner(term: Term, { context, view, caller, underWay }: D
     return [create(PodSchema, { metadata, spec: template.spec })];
   }
 
-  function describe({ node, volumes, pods }: Group, destination = ''): VolumeGroup {
+  function describe({ node, volumes, pods }: MoveGroup, destination = ''): VolumeGroup {
     // Ephemeral and inline volumes are not copied, but are made again at the destination.
     const ofPods = pods.flatMap((pod) => [
       ...claimedBy(pod, catalogue),

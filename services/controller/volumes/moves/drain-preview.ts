@@ -8,19 +8,19 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
 import type { MoveContext } from './agent-steps.ts';
-import type { Choice } from './destinations.ts';
-import { blockerOf, type Group } from './move-group.ts';
+import type { DestinationChoice } from './destinations.ts';
+import { blockerOf, type MoveGroup } from './move-group.ts';
 
 /** A group that has to leave the node, with the move that it has already. */
-export interface Leaving {
-  readonly group: Group;
+export interface LeavingGroup {
+  readonly group: MoveGroup;
   readonly move: VolumeMove | undefined;
   readonly row: RemainingPod;
 }
 
 /** By the volume's uid. A node that does not answer is a blocker, which the plan goes on to name. */
 async function measure(node: string, context: MoveContext): Promise<Record<string, VolumeUse>> {
-  return context.ask(node, DISK_STEPS.measure, {}).then(
+  return context.runStep(node, DISK_STEPS.measure, {}).then(
     ({ volumes }) => volumes,
     () => ({}),
   );
@@ -39,8 +39,8 @@ function measuredPauses(node: string, context: MoveContext): Map<string, number>
 }
 
 function plannedMoves(
-  { volumes }: Group,
-  choice: Choice | undefined,
+  { volumes }: MoveGroup,
+  choice: DestinationChoice | undefined,
   uses: Record<string, VolumeUse>,
   pauses: ReadonlyMap<string, number>,
 ): PlannedMove[] {
@@ -59,19 +59,19 @@ function plannedMoves(
   });
 }
 
-function settledFor({ group, move }: Leaving, force: boolean): Choice | undefined {
+function settledFor({ group, move }: LeavingGroup, force: boolean): DestinationChoice | undefined {
   const isGoing = move?.status?.destination && move.status.phase !== 'Undoing';
   return isGoing ? { destination: move.status?.destination ?? '' } : blockerOf(group, force);
 }
 
 /** Says where each of a drain's pods and volumes would go, or why none of the other nodes can take it. */
-export async function planDrain(
+export async function previewDrain(
   { node, force }: DrainRequest,
   {
     pods,
     leaving,
     staying,
-  }: { pods: readonly RemainingPod[]; leaving: readonly Leaving[]; staying: ReadonlySet<string> },
+  }: { pods: readonly RemainingPod[]; leaving: readonly LeavingGroup[]; staying: ReadonlySet<string> },
   context: MoveContext,
 ): Promise<{ remaining: RemainingPod[]; moves: PlannedMove[] }> {
   const replaced = pods.map(keyOf).filter((key) => {
@@ -81,9 +81,10 @@ export async function planDrain(
   const open = leaving.filter((each) => settledFor(each, force) === undefined).map(({ group }) => group);
   const [uses, forecast] = await Promise.all([
     leaving.length > 0 ? measure(node, context) : {},
-    context.planner.forecastDrain(node, open, replaced),
+    context.destinations.forecastDrain(node, open, replaced),
   ]);
-  const choiceOf = (each: Leaving): Choice | undefined => forecast.groups.get(each.group) ?? settledFor(each, force);
+  const choiceOf = (each: LeavingGroup): DestinationChoice | undefined =>
+    forecast.groups.get(each.group) ?? settledFor(each, force);
   const pauses = measuredPauses(node, context);
   return {
     remaining: [

@@ -13,30 +13,30 @@ import { keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/met
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { describeMove } from '../../../../libs/model/volumes/move-progress.ts';
-import { DRAIN_ANNOTATION, isOver } from '../../../../libs/model/volumes/moves.ts';
+import { DRAIN_ANNOTATION, isMoveOver } from '../../../../libs/model/volumes/moves.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { MoveContext } from './agent-steps.ts';
-import { type Leaving, planDrain } from './drain-preview.ts';
-import { blockerOf, type Group, groupOf, isDaemon, outlivesPods } from './move-group.ts';
+import { type LeavingGroup, previewDrain } from './drain-preview.ts';
+import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from './move-group.ts';
 
 /** On a move that a new drain found being undone. That drain starts it again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';
 const ATTEMPTS_MAX = 10;
 
-interface DrainAnswer {
+interface DrainResult {
   readonly remaining: RemainingPod[];
   readonly moves?: PlannedMove[];
   readonly warnings?: string[];
 }
 
 /** One step of a drain, which is over only when the node holds no volume either. */
-export type DrainWithData = (request: DrainRequest) => Promise<DrainAnswer>;
+export type DrainNode = (request: DrainRequest) => Promise<DrainResult>;
 
 const namesOf = (volumes: readonly PersistentVolume[]): string[] => volumes.map((each) => metaOf(each).name);
 
 /** Those with a copy on the node that it has to be rid of. A mounted snapshot has no data of its own. */
-function groupsOn(node: string, { view }: MoveContext): Group[] {
-  const groups: Group[] = [];
+function groupsOn(node: string, { view }: MoveContext): MoveGroup[] {
+  const groups: MoveGroup[] = [];
   const seen = new Set<PersistentVolume>();
   for (const volume of view.catalogue.volumesOn(node)) {
     if (seen.has(volume) || volume.spec?.origin?.readOnly || !outlivesPods(volume, view.catalogue)) continue;
@@ -47,7 +47,10 @@ function groupsOn(node: string, { view }: MoveContext): Group[] {
   return groups.sort((a, b) => (namesOf(a.volumes).join() < namesOf(b.volumes).join() ? -1 : 1));
 }
 
-function moveFor({ volumes: [first] }: Group, { node, force, bandwidth, maxPauseSeconds }: DrainRequest): VolumeMove {
+function moveFor(
+  { volumes: [first] }: MoveGroup,
+  { node, force, bandwidth, maxPauseSeconds }: DrainRequest,
+): VolumeMove {
   const volumeName = first?.metadata?.name;
   const name = `drain-${volumeName}-${first?.spec?.dataGeneration}`;
   const metadata = newMetadata({ name, annotations: { [DRAIN_ANNOTATION]: node } });
@@ -70,20 +73,20 @@ function checkLimits({ bandwidth: text, maxPauseSeconds }: DrainRequest): void {
   if (text !== '' && parseQuantity(text) <= 0) throw new BerthError('InvalidArgument', 'the bandwidth must be above 0');
 }
 
-export function drainWithData(context: MoveContext): DrainWithData {
+export function createDrain(context: MoveContext): DrainNode {
   const { view, disruptions } = context;
   const moves = context.informer(kinds.VolumeMove);
 
   /** The move that has each volume, or else one that is waiting for it. */
   function movesByVolume(): Map<string, VolumeMove> {
-    const waiting = [...moves.items.values()].filter((move) => !isOver(move));
+    const waiting = [...moves.items.values()].filter((move) => !isMoveOver(move));
     return new Map([
       ...waiting.map((move) => [move.spec?.volumeName ?? '', move] as const),
       ...waiting.flatMap((move) => (move.status?.volumes ?? []).map(({ name }) => [name, move] as const)),
     ]);
   }
 
-  function stepOf(group: Group, request: DrainRequest, move: VolumeMove | undefined) {
+  function stepOf(group: MoveGroup, request: DrainRequest, move: VolumeMove | undefined) {
     const wanted = moveFor(group, request);
     if (move) {
       const isTakenOver = request.cordon && metaOf(move).annotations[DRAIN_ANNOTATION] === request.node;
@@ -101,7 +104,7 @@ export function drainWithData(context: MoveContext): DrainWithData {
   }
 
   /** Starts a move for each group that has none. A write can lose to the move's own progress, and is then made again. */
-  async function stepGroups(request: DrainRequest): Promise<Leaving[]> {
+  async function stepGroups(request: DrainRequest): Promise<LeavingGroup[]> {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       const byVolume = movesByVolume();
       const steps = groupsOn(request.node, context).map((group) => {
@@ -118,7 +121,7 @@ export function drainWithData(context: MoveContext): DrainWithData {
     throw new BerthError('Aborted', 'the moves keep changing; try again');
   }
 
-  function leftBehind(node: string, groups: readonly Group[]): string[] {
+  function leftBehind(node: string, groups: readonly MoveGroup[]): string[] {
     const moving = new Set(groups.flatMap(({ volumes }) => volumes));
     const { catalogue } = view;
     const volumes = [...catalogue.volumesOn(node)].filter((each) => !moving.has(each) && outlivesPods(each, catalogue));
@@ -143,7 +146,8 @@ export function drainWithData(context: MoveContext): DrainWithData {
           node,
           leaving.map(({ group }) => group),
         );
-    if (request.plan) return { warnings, ...(await planDrain(request, { pods, leaving, staying: tied() }, context)) };
+    if (request.plan)
+      return { warnings, ...(await previewDrain(request, { pods, leaving, staying: tied() }, context)) };
     return { warnings, remaining: [...pods, ...leaving.map(({ row }) => row)] };
   };
 }

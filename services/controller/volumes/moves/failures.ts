@@ -3,27 +3,27 @@ import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf } from '../../../../libs/basics/errors/failure.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { about } from '../../context.ts';
-import { enter, isAway, type Outcome, type Step } from './move-state.ts';
+import { enter, isNodeSilent, type MoveState, type PhaseResult } from './move-state.ts';
 
 const RETRY = { firstMs: 250, maxMs: 4_000 };
 const TRIES_MIN = 3;
 const UNDOABLE = ['Reserving', 'Copying', 'Stopping', 'Verifying'];
 
 /** Whether giving up would gain nothing: a silent source can run no pod, and a copy can wait for its destination. */
-function isWorthWaiting(step: Step): boolean {
-  const { source, destination, phase } = step.status;
-  return isAway(step, source) || (phase === 'Copying' && isAway(step, destination));
+function isWorthWaiting(state: MoveState): boolean {
+  const { source, destination, phase } = state.status;
+  return isNodeSilent(state, source) || (phase === 'Copying' && isNodeSilent(state, destination));
 }
 
 /** Logs a step's failure, and retries it until it is plain that the move cannot go on. */
-export function afterFailure(step: Step, err: unknown): Outcome {
-  const { move, status, notes, context } = step;
+export function afterFailure(state: MoveState, err: unknown): PhaseResult {
+  const { move, status, memory, context } = state;
   const [code, message] = [codeOf(err), messageOf(err)];
   const isTransient = code === 'Unavailable' || code === 'Aborted';
-  const failing = notes.failing ?? { sinceMs: performance.now(), count: 0, isTransient };
+  const failing = memory.failing ?? { sinceMs: performance.now(), count: 0, isTransient };
   failing.count++;
   failing.isTransient &&= isTransient;
-  notes.failing = isWorthWaiting(step) ? { ...failing, sinceMs: performance.now() } : failing;
+  memory.failing = isWorthWaiting(state) ? { ...failing, sinceMs: performance.now() } : failing;
   if (message !== status.message) {
     const fields = { err, move: metaOf(move).name, phase: status.phase };
     context.moveLog[code === 'Internal' ? 'error' : 'warn'](fields, 'step of a move failed');
@@ -31,7 +31,7 @@ export function afterFailure(step: Step, err: unknown): Outcome {
   if (failing.count === (isTransient ? TRIES_MIN : 1)) {
     context.record({ about: about(move), type: 'Warning', reason: 'StepFailed', message });
   }
-  const hasLasted = performance.now() - notes.failing.sinceMs > context.settings.moveGiveUpAfter;
+  const hasLasted = performance.now() - memory.failing.sinceMs > context.settings.moveGiveUpAfter;
   const isHopeless = code === 'Unimplemented' || (hasLasted && failing.count >= TRIES_MIN);
   if (isHopeless && UNDOABLE.includes(status.phase)) return enter('Undoing', { failure: message });
   // With the pods stopped, every wait is theirs too.
@@ -40,8 +40,8 @@ export function afterFailure(step: Step, err: unknown): Outcome {
 }
 
 /** A lost connection is forgiven as soon as the copy goes on. A failing disk only once a whole pass has succeeded. */
-export function afterSuccess({ status: before, notes }: Step, { status: after = {} }: Outcome): void {
+export function afterSuccess({ status: before, memory }: MoveState, { status: after = {} }: PhaseResult): void {
   const hasAdvanced = (after.phase ?? before.phase) !== before.phase || (after.passes ?? 0) > before.passes;
   const isMoving = before.phase !== 'Copying' || Boolean(after.checkedBytes);
-  if (hasAdvanced || (notes.failing?.isTransient && isMoving)) notes.failing = undefined;
+  if (hasAdvanced || (memory.failing?.isTransient && isMoving)) memory.failing = undefined;
 }

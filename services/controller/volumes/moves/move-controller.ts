@@ -9,59 +9,59 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { hasSameSpec, metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { createAllocator } from '../../../../libs/model/volumes/allocator.ts';
-import { DRAIN_ANNOTATION, hasSwitched, isOver } from '../../../../libs/model/volumes/moves.ts';
+import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../../../libs/model/volumes/moves.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../../context.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
-import { createAsk, type MoveContext } from './agent-steps.ts';
-import { createPlanner } from './destinations.ts';
-import { type DrainWithData, drainWithData } from './drain.ts';
+import { createDiskStepRunner, type MoveContext } from './agent-steps.ts';
+import { createDestinationFinder } from './destinations.ts';
+import { createDrain, type DrainNode } from './drain.ts';
 import { afterFailure, afterSuccess } from './failures.ts';
-import type { Notes, Outcome, Step } from './move-state.ts';
+import type { MoveMemory, MoveState, PhaseResult } from './move-state.ts';
 import { PHASES } from './phases.ts';
 
 const WORKERS = 256;
 const KEPT_MS = 7 * 86_400_000;
 
-function isCalledOff({ move, status, context }: Step): boolean {
+function isCancelled({ move, status, context }: MoveState): boolean {
   const drained = metaOf(move).annotations[DRAIN_ANNOTATION];
   const isDrainOver = drained !== undefined && !context.informer(kinds.Node).items.get(drained)?.spec?.unschedulable;
   return (move.spec?.cancel || isDrainOver) && !hasSwitched(move) && status.phase !== 'Undoing';
 }
 
-async function decide(step: Step): Promise<Outcome> {
-  const { status } = step;
-  if (isCalledOff(step)) return { status: { phase: status.phase === 'Pending' ? 'Cancelled' : 'Undoing' } };
+async function decide(state: MoveState): Promise<PhaseResult> {
+  const { status } = state;
+  if (isCancelled(state)) return { status: { phase: status.phase === 'Pending' ? 'Cancelled' : 'Undoing' } };
   const phase = PHASES.get(status.phase);
   if (phase === undefined) return { status: { message: 'a newer controller began this move' }, waitMs: KEPT_MS };
   try {
-    const outcome = await phase(step);
-    afterSuccess(step, outcome);
+    const outcome = await phase(state);
+    afterSuccess(state, outcome);
     return outcome;
   } catch (error) {
-    return afterFailure(step, error);
+    return afterFailure(state, error);
   }
 }
 
-function newNotes({ status }: VolumeMove): Notes {
+function newMemory({ status }: VolumeMove): MoveMemory {
   return { isInherited: Boolean(status?.sentBytes), finished: new Map(), sentBytes: new Map(), passesMs: [] };
 }
 
-function withStatus({ move, status: before }: Step, change: Outcome['status']): VolumeMove {
+function withStatus({ move, status: before }: MoveState, change: PhaseResult['status']): VolumeMove {
   const next = { ...move, status: { ...before, message: '', ...change } };
-  if (isOver(next)) next.status.completionTime = timestamp();
+  if (isMoveOver(next)) next.status.completionTime = timestamp();
   return next;
 }
 
 /** Drives each VolumeMove through its phases, and returns the drain that takes volumes along. */
-export function startMoves(
+export function startMoveController(
   term: Term,
   given: ControllerContext,
   { disruptions, caller }: { disruptions: Disruptions; caller: ServiceCaller },
-): DrainWithData {
+): DrainNode {
   const moves = given.informer(kinds.VolumeMove);
   const log = term.log.child({ controller: 'volumemoves' });
   const ledger = new DiskLedger();
@@ -69,38 +69,44 @@ export function startMoves(
   const podSource = createLeaderChannel(caller, 'pod-source');
   term.signal.addEventListener('abort', () => podSource.close());
   const view = { catalogue: ledger.catalogue, usersOf: indexClaimUsers(given.pods, term.signal) };
-  const underWay = (): VolumeMove[] => [...moves.items.values()].filter((move) => move.status?.source && !isOver(move));
+  const underWay = (): VolumeMove[] =>
+    [...moves.items.values()].filter((move) => move.status?.source && !isMoveOver(move));
   const context: MoveContext = {
     ...given,
     view,
     disruptions,
     underWay,
     allocate: createAllocator(podSource, term.fence),
-    ask: createAsk(term),
+    runStep: createDiskStepRunner(term),
     moveLog: log,
-    planner: createPlanner(term, { context: given, view, underWay, caller }),
+    destinations: createDestinationFinder(term, { context: given, view, underWay, caller }),
   };
-  const notesByUid = new Map<string, Notes>();
+  const memories = new Map<string, MoveMemory>();
   const inTurn = createLimiter(1);
 
   /** The move is in every transaction, so a cancellation and the switch cannot both land. Resolves to a wait. */
   async function advance(move: VolumeMove): Promise<number> {
     const { uid } = metaOf(move);
-    const notes = notesByUid.get(uid) ?? newNotes(move);
-    notesByUid.set(uid, notes);
-    const step = { move, notes, context, status: move.status ?? create(VolumeMoveStatusSchema, { phase: 'Pending' }) };
-    const { status, writes = [], evicts, refusesCancel, waitMs = 0 } = await decide(step);
-    const next = withStatus(step, status);
-    if (refusesCancel && next.spec) next.spec = { ...next.spec, cancel: false };
+    const memory = memories.get(uid) ?? newMemory(move);
+    memories.set(uid, memory);
+    const state = {
+      move,
+      memory,
+      context,
+      status: move.status ?? create(VolumeMoveStatusSchema, { phase: 'Pending' }),
+    };
+    const { status, writes = [], evicts, clearsCancel, waitMs = 0 } = await decide(state);
+    const next = withStatus(state, status);
+    if (clearsCancel && next.spec) next.spec = { ...next.spec, cancel: false };
     const isSame = writes.length === 0 && equals(VolumeMoveSchema, next, move);
     const transaction: Transaction = isSame ? [] : [putObject(next), ...writes];
     const refusal = evicts && (await disruptions.evictTogether(evicts, transaction));
     if (refusal) {
-      const held = { ...status, phase: step.status.phase, stoppedPods: 0, message: `waiting: ${refusal}` };
-      await context.commit([[putObject(withStatus(step, held))]]);
+      const held = { ...status, phase: state.status.phase, stoppedPods: 0, message: `waiting: ${refusal}` };
+      await context.commit([[putObject(withStatus(state, held))]]);
       await sleep(context.settings.volumeRetry, term.signal);
-    } else if ((evicts || (await context.commit([transaction]))) && isOver(next)) {
-      const { phase, failure, source, destination } = next.status ?? step.status;
+    } else if ((evicts || (await context.commit([transaction]))) && isMoveOver(next)) {
+      const { phase, failure, source, destination } = next.status ?? state.status;
       const message = failure || `${move.spec?.volumeName} from ${source} to ${destination}`;
       context.record({ about: about(move), type: failure ? 'Warning' : 'Normal', reason: phase, message });
     }
@@ -110,8 +116,8 @@ export function startMoves(
   async function handle(name: string): Promise<void> {
     const move = moves.items.get(name);
     if (move === undefined) return;
-    if (isOver(move)) {
-      notesByUid.delete(metaOf(move).uid);
+    if (isMoveOver(move)) {
+      memories.delete(metaOf(move).uid);
       const leftMs = Date.parse(move.status?.completionTime ?? '') + KEPT_MS - Date.now();
       return leftMs > 0 ? queue.addAfter(name, leftMs) : void (await context.commit([[removeObject(move)]]));
     }
@@ -125,5 +131,5 @@ export function startMoves(
     if (!hasSameSpec(next, previous)) queue.add(name);
   }, term.signal);
   term.addRunnable('volumemoves', queue);
-  return drainWithData(context);
+  return createDrain(context);
 }

@@ -10,14 +10,14 @@ export interface StorageView {
 }
 
 /** Volumes that have to be on one node, and the pods that tie them together. */
-export interface Group {
+export interface MoveGroup {
   readonly node: string;
   readonly volumes: readonly PersistentVolume[];
   /** Placed or not, but not ended. */
   readonly pods: readonly PodRecord[];
 }
 
-export interface Blocker {
+export interface MoveBlocker {
   readonly blocker: string;
   /** Waiting will not help. */
   readonly needsForce?: boolean;
@@ -54,7 +54,7 @@ export function claimedBy({ metadata, spec }: PodRecord, catalogue: Catalogue): 
   return claims.flatMap((claim) => catalogue.volumeOf(claim) ?? []);
 }
 
-export function groupOf(first: PersistentVolume, view: StorageView): Group {
+export function groupOf(first: PersistentVolume, view: StorageView): MoveGroup {
   const { catalogue } = view;
   const node = first.spec?.allocation?.node ?? '';
   const volumes = new Set([first]);
@@ -70,7 +70,7 @@ export function groupOf(first: PersistentVolume, view: StorageView): Group {
 export const isDaemon = (pod: PodRecord): boolean => controllerOf(pod.metadata)?.kind === 'DaemonSet';
 
 /** What keeps a group from moving anywhere at all. */
-export function blockerOf({ volumes, pods }: Group, force: boolean): Blocker | undefined {
+export function blockerOf({ volumes, pods }: MoveGroup, force: boolean): MoveBlocker | undefined {
   for (const { metadata, spec, status } of volumes) {
     const name = spec?.claimRef?.name ?? metadata?.name;
     const { state = 'Preparing', message } = status?.data ?? {};

@@ -13,7 +13,7 @@ import { podsUsing } from './move-group.ts';
 const WAIT_MS = 250;
 
 /** What a leader remembers of a move between steps. Losing it costs time, never data. */
-export interface Notes {
+export interface MoveMemory {
   /** An earlier leader began the move, and has counted what was sent until now. */
   readonly isInherited: boolean;
   /** The volumes that the pass under way has finished with, by uid. */
@@ -28,43 +28,47 @@ export interface Notes {
   failing?: { readonly sinceMs: number; count: number; isTransient: boolean };
 }
 
-export interface Step {
+export interface MoveState {
   readonly move: VolumeMove;
   readonly status: VolumeMoveStatus;
-  readonly notes: Notes;
+  readonly memory: MoveMemory;
   readonly context: MoveContext;
 }
 
 /** A change of status, and what is committed with it or not at all. */
-export interface Outcome {
+export interface PhaseResult {
   readonly status?: Partial<VolumeMoveStatus>;
   readonly writes?: Transaction;
   /** These pods are stopped in the same transaction, if their budgets allow. */
   readonly evicts?: () => PodRecord[];
   /** It came too late, and is cleared so that it cannot take effect later. */
-  readonly refusesCancel?: boolean;
+  readonly clearsCancel?: boolean;
   readonly waitMs?: number;
 }
 
-export const waiting = (message: string, waitMs = WAIT_MS): Outcome => ({ status: { message }, waitMs });
-export const enter = (phase: string, rest: Partial<VolumeMoveStatus> = {}): Outcome => ({ status: { phase, ...rest } });
+export const waiting = (message: string, waitMs = WAIT_MS): PhaseResult => ({ status: { message }, waitMs });
+export const enter = (phase: string, rest: Partial<VolumeMoveStatus> = {}): PhaseResult => ({
+  status: { phase, ...rest },
+});
 
-export function storedVolume({ context }: Step, { name, uid }: MovedVolume): PersistentVolume | undefined {
+export function storedVolume({ context }: MoveState, { name, uid }: MovedVolume): PersistentVolume | undefined {
   const volume = context.view.catalogue.volumes.get(name);
   return volume?.metadata?.uid === uid ? volume : undefined;
 }
 
-export const volumesOf = (step: Step): PersistentVolume[] =>
-  step.status.volumes.flatMap((each) => storedVolume(step, each) ?? []);
-export const podsOf = (step: Step): PodRecord[] => podsUsing(volumesOf(step), step.context.view);
-export const podsOnSource = (step: Step): PodRecord[] => podsOf(step).filter(({ node }) => node === step.status.source);
-export const isInCluster = ({ context }: Step, node: string): boolean => context.informer(kinds.Node).items.has(node);
-export const isAway = ({ context }: Step, node: string): boolean =>
+export const volumesOf = (state: MoveState): PersistentVolume[] =>
+  state.status.volumes.flatMap((each) => storedVolume(state, each) ?? []);
+export const podsOf = (state: MoveState): PodRecord[] => podsUsing(volumesOf(state), state.context.view);
+export const podsOnSource = (state: MoveState): PodRecord[] =>
+  podsOf(state).filter(({ node }) => node === state.status.source);
+export const isInCluster = ({ context }: MoveState, node: string): boolean =>
+  context.informer(kinds.Node).items.has(node);
+export const isNodeSilent = ({ context }: MoveState, node: string): boolean =>
   isSilent(context.informer(kinds.Node).items.get(node));
 
 /** Such a move takes images into their node's pool. It makes no switch, and the generation stays. */
-export const isWithinNode = ({ status }: Step): boolean => status.source === status.destination;
+export const isWithinNode = ({ status }: MoveState): boolean => status.source === status.destination;
 
-export function orderFor({ move }: Step, volume: MovedVolume): MessageInitShape<typeof MoveOrderSchema> {
+export function orderFor({ move }: MoveState, volume: MovedVolume): MessageInitShape<typeof MoveOrderSchema> {
   return { volume: volume.uid, move: metaOf(move).uid, generation: volume.dataGeneration };
 }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { judgePasses } from './pause-estimate.ts';
+import { estimatePause } from './pause-estimate.ts';
 
 test.each([
   ['only the first pass, however quick', [0.1], 'copy again', 0],
@@ -13,5 +13,5 @@ test.each([
   ['passes that never settle', Array.from({ length: 30 }, (_, index) => (index % 2 ? 100 : 50)), 'give up', 200],
 ])('%s', (_, seconds, next, estimate) => {
   const passesMs = seconds.map((each) => each * 1000);
-  expect(judgePasses(passesMs, 60_000)).toEqual({ next, estimateMs: Math.round(estimate * 1000) });
+  expect(estimatePause(passesMs, 60_000)).toEqual({ next, estimateMs: Math.round(estimate * 1000) });
 });

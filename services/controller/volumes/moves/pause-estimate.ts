@@ -3,7 +3,7 @@ const QUICK_PASS_MS = 1_000;
 const PASSES_ENOUGH = 5;
 const PASSES_MAX = 30;
 
-export interface PauseVerdict {
+export interface PauseEstimate {
   readonly next: 'stop the pods' | 'copy again' | 'give up';
   /** 0 while only the first pass, which copies everything, has been measured. */
   readonly estimateMs: number;
@@ -13,7 +13,7 @@ export interface PauseVerdict {
  * Each pass copies what changed during the one before, and so will the last one. It therefore takes no longer than
  * the latest did, unless passes are getting slower.
  */
-export function judgePasses(passesMs: readonly number[], maxPauseMs: number): PauseVerdict {
+export function estimatePause(passesMs: readonly number[], maxPauseMs: number): PauseEstimate {
   const [latest = 0, previous, third] = passesMs.toReversed();
   if (previous === undefined) return { next: 'copy again', estimateMs: 0 };
   const estimateMs = Math.ceil(latest * Math.min(2, Math.max(1, latest / previous)));

@@ -22,12 +22,12 @@ async function stepIn(phase: string, nodes: Record<string, string>, { state = 'R
   const context = {
     informer: () => ({ items, catchUp() {} }),
     view: { catalogue: { volumes: new Map([['data', volume]]) }, usersOf: () => [] },
-    ask() {
+    runStep() {
       wipes = true;
       return { done: true };
     },
   };
-  const { status } = await PHASES.get(phase)({ move, status: move.status, notes: {}, context });
+  const { status } = await PHASES.get(phase)({ move, status: move.status, memory: {}, context });
   return { phase: status?.phase ?? phase, wipes };
 }
 

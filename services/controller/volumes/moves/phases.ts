@@ -14,14 +14,14 @@ import { copy, verify } from './copy-passes.ts';
 import { blockerOf, groupOf, outlivesPods } from './move-group.ts';
 import {
   enter,
-  isAway,
   isInCluster,
+  isNodeSilent,
   isWithinNode,
-  type Outcome,
+  type MoveState,
   orderFor,
+  type PhaseResult,
   podsOf,
   podsOnSource,
-  type Step,
   storedVolume,
   volumesOf,
   waiting,
@@ -31,7 +31,7 @@ import { switchedBack } from './switch.ts';
 /** How long a stopped pod's workload is given to make the next one, in case it has been scaled down meanwhile. */
 const REPLACEMENT_WAIT_MS = 10_000;
 
-async function choose({ move, context }: Step): Promise<Outcome> {
+async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const { volumeName = '', node: wanted, force = false } = move.spec ?? {};
   const { catalogue } = context.view;
   const volume = catalogue.volumes.get(volumeName);
@@ -50,7 +50,7 @@ async function choose({ move, context }: Step): Promise<Outcome> {
   const entersPool = wanted === group.node && canEnterPool(volume);
   const plan =
     blockerOf(group, force) ??
-    (entersPool ? { destination: group.node } : await context.planner.chooseFor(group, wanted));
+    (entersPool ? { destination: group.node } : await context.destinations.chooseFor(group, wanted));
   // A drain waits for room, since that is what its operator is waiting for too.
   if ('blocker' in plan)
     return drained ? waiting(plan.blocker, context.settings.volumeRetry) : enter('Failed', { failure: plan.blocker });
@@ -64,7 +64,7 @@ async function choose({ move, context }: Step): Promise<Outcome> {
   return enter('Reserving', { source: group.node, destination: plan.destination, volumes });
 }
 
-async function reserve({ status, context }: Step): Promise<Outcome> {
+async function reserve({ status, context }: MoveState): Promise<PhaseResult> {
   for (const { name } of status.volumes) {
     const failure = await context.allocate({ case: 'copyVolume', value: { key: name, node: status.destination } });
     if (failure) return enter('Undoing', { failure });
@@ -72,51 +72,52 @@ async function reserve({ status, context }: Step): Promise<Outcome> {
   return enter('Copying');
 }
 
-async function stop(step: Step): Promise<Outcome> {
-  const { status, notes, context } = step;
+async function stop(state: MoveState): Promise<PhaseResult> {
+  const { status, memory, context } = state;
   // A step that had not yet seen this phase may have begun another pass, which must not count as the last.
-  notes.finished.clear();
-  const sealing = status.volumes.map((each) => context.ask(status.source, DISK_STEPS.seal, orderFor(step, each)));
+  memory.finished.clear();
+  const sealing = status.volumes.map((each) => context.runStep(status.source, DISK_STEPS.seal, orderFor(state, each)));
   const users = new Set((await Promise.all(sealing)).flatMap((report) => report.users));
   if (users.size === 0) return enter('Verifying');
   // A replacement may have got in before the seal.
-  const holders = podsOnSource(step).filter(({ metadata }) => users.has(metadata.uid));
+  const holders = podsOnSource(state).filter(({ metadata }) => users.has(metadata.uid));
   const names = holders.map(({ metadata }) => metadata.name).join(', ') || 'a deleted pod';
   return { status: { message: `waiting for ${names} to exit` }, writes: holders.flatMap((pod) => deletePod(pod)) };
 }
 
 /** Going back loses what was written on the destination, so it takes a cancellation that follows that node's deletion. */
-function afterLosingDestination(step: Step): Outcome {
-  const { source, destination } = step.status;
-  if (!isInCluster(step, source)) return enter('Freeing');
-  if (step.move.spec?.cancel) return { ...enter('Undoing'), writes: volumesOf(step).map(switchedBack).map(putObject) };
+function afterLosingDestination(state: MoveState): PhaseResult {
+  const { source, destination } = state.status;
+  if (!isInCluster(state, source)) return enter('Freeing');
+  if (state.move.spec?.cancel)
+    return { ...enter('Undoing'), writes: volumesOf(state).map(switchedBack).map(putObject) };
   return waiting(`${destination} has been deleted; "berth volume cancel" goes back to the copy on ${source}`);
 }
 
-function start(step: Step): Outcome {
-  const { move, status, notes } = step;
-  if (!isInCluster(step, status.destination)) return afterLosingDestination(step);
-  if (move.spec?.cancel) return { refusesCancel: true };
-  notes.switchedAtMs ??= performance.now();
+function start(state: MoveState): PhaseResult {
+  const { move, status, memory } = state;
+  if (!isInCluster(state, status.destination)) return afterLosingDestination(state);
+  if (move.spec?.cancel) return { clearsCancel: true };
+  memory.switchedAtMs ??= performance.now();
   // A replacement that was bound to the source before the switch can never start there.
-  const stranded = podsOnSource(step).filter((pod) => !isTerminating(pod));
+  const stranded = podsOnSource(state).filter((pod) => !isTerminating(pod));
   if (stranded.length > 0) return { writes: stranded.flatMap((pod) => deletePod(pod)) };
-  const unready = volumesOf(step).find((volume) => volume.status?.data?.state !== 'Ready');
+  const unready = volumesOf(state).find((volume) => volume.status?.data?.state !== 'Ready');
   if (unready) return waiting(unready.status?.data?.message || `waiting for ${status.destination} to take it over`);
-  const pods = podsOf(step);
+  const pods = podsOf(state);
   const sick = pods.find((pod) => !isHealthy(pod));
   if (sick) return waiting(`the copy on ${status.source} is kept until ${sick.metadata.name} is ready`);
   // There is no way back from Freeing, so it does not begin while it could only wait.
-  if (isAway(step, status.source)) return waiting(`${status.source} is silent, so its copy cannot be wiped yet`);
-  const isExpected = status.stoppedPods > 0 && performance.now() - notes.switchedAtMs < REPLACEMENT_WAIT_MS;
+  if (isNodeSilent(state, status.source)) return waiting(`${status.source} is silent, so its copy cannot be wiped yet`);
+  const isExpected = status.stoppedPods > 0 && performance.now() - memory.switchedAtMs < REPLACEMENT_WAIT_MS;
   return pods.length === 0 && isExpected ? waiting('waiting for its pod to be replaced') : enter('Freeing');
 }
 
 /** All at once, so that a step that fails, or whose answer cannot be read, keeps no other volume sealed. */
-async function unseal(step: Step): Promise<void> {
-  const { status, context } = step;
-  const sealed = isInCluster(step, status.source) ? status.volumes.filter((each) => storedVolume(step, each)) : [];
-  await Promise.all(sealed.map((each) => context.ask(status.source, DISK_STEPS.unseal, orderFor(step, each))));
+async function unseal(state: MoveState): Promise<void> {
+  const { status, context } = state;
+  const sealed = isInCluster(state, status.source) ? status.volumes.filter((each) => storedVolume(state, each)) : [];
+  await Promise.all(sealed.map((each) => context.runStep(status.source, DISK_STEPS.unseal, orderFor(state, each))));
 }
 
 function withEndedMove(volume: PersistentVolume, move: string): PersistentVolume {
@@ -128,52 +129,52 @@ function withEndedMove(volume: PersistentVolume, move: string): PersistentVolume
 }
 
 /** Has the copies on a node wiped, and only then gives their room back. A node that has been deleted is not waited for. */
-async function dropCopies(step: Step, node: string, next: string): Promise<Outcome> {
-  const { move, status, context } = step;
-  const maySealRemain = node === status.destination && !isInCluster(step, status.source);
+async function dropCopies(state: MoveState, node: string, next: string): Promise<PhaseResult> {
+  const { move, status, context } = state;
+  const maySealRemain = node === status.destination && !isInCluster(state, status.source);
   await context.informer(kinds.PersistentVolume).catchUp();
   const doubled = (): PersistentVolume[] =>
-    volumesOf(step).filter(({ spec }) => movingCopyOf(spec)?.allocation?.node === node);
-  for (const { metadata, spec } of isInCluster(step, node) ? doubled() : []) {
+    volumesOf(state).filter(({ spec }) => movingCopyOf(spec)?.allocation?.node === node);
+  for (const { metadata, spec } of isInCluster(state, node) ? doubled() : []) {
     const order = { volume: metadata?.uid, move: metaOf(move).uid, generation: spec?.dataGeneration };
-    if (!(await context.ask(node, DISK_STEPS.discard, order)).done) return waiting(`wiping the copy on ${node}`);
+    if (!(await context.runStep(node, DISK_STEPS.discard, order)).done) return waiting(`wiping the copy on ${node}`);
   }
   const left = doubled().map((volume) => (maySealRemain ? withEndedMove(volume, metaOf(move).uid) : volume));
   return { ...enter(next), writes: left.map((volume) => putObject(withCopies(volume, []))) };
 }
 
-async function free(step: Step): Promise<Outcome> {
-  const { source, destination } = step.status;
-  const volumes = volumesOf(step);
-  if (isWithinNode(step)) await unseal(step);
-  else if (!isInCluster(step, destination)) {
+async function free(state: MoveState): Promise<PhaseResult> {
+  const { source, destination } = state.status;
+  const volumes = volumesOf(state);
+  if (isWithinNode(state)) await unseal(state);
+  else if (!isInCluster(state, destination)) {
     const failure = `${destination} was deleted after the switch; what ${source} had not yet wiped is left there`;
     return { ...enter('Failed', { failure }), writes: volumes.map((volume) => putObject(withCopies(volume, []))) };
   } else if (volumes.some(({ status }) => status?.data?.state !== 'Ready')) {
     return waiting(`no more is wiped on ${source} until the data on ${destination} is Ready`);
   }
-  return dropCopies(step, source, 'Succeeded');
+  return dropCopies(state, source, 'Succeeded');
 }
 
-async function undo(step: Step): Promise<Outcome> {
+async function undo(state: MoveState): Promise<PhaseResult> {
   // The pods come back first: the destination may be the very thing that is broken.
-  await unseal(step);
-  return dropCopies(step, step.status.destination, step.status.failure ? 'Failed' : 'Cancelled');
+  await unseal(state);
+  return dropCopies(state, state.status.destination, state.status.failure ? 'Failed' : 'Cancelled');
 }
 
-type Phase = (step: Step) => Outcome | Promise<Outcome>;
+type Phase = (state: MoveState) => PhaseResult | Promise<PhaseResult>;
 
 /** Gives a move up, before its switch, once either of its ends can no longer take part. */
 function whilePossible(phase: Phase): Phase {
-  return (step) => {
-    const { source, destination } = step.status;
-    const gone = [source, destination].find((node) => !isInCluster(step, node));
+  return (state) => {
+    const { source, destination } = state.status;
+    const gone = [source, destination].find((node) => !isInCluster(state, node));
     if (gone) return enter('Undoing', { failure: `${gone} has left the cluster` });
-    const inventories = step.context.informer(kinds.NodeLocalStorage).items;
+    const inventories = state.context.informer(kinds.NodeLocalStorage).items;
     const old = [source, destination].find((node) => inventories.get(node)?.status?.transfer === undefined);
     if (old) return enter('Undoing', { failure: `the agent on ${old} is too old to move volumes; upgrade it` });
-    const isStale = volumesOf(step).some(({ spec }) => findCopy(spec, 'Superseded'));
-    return isStale ? enter('Undoing', { failure: 'an earlier release began it; move the volume again' }) : phase(step);
+    const isStale = volumesOf(state).some(({ spec }) => findCopy(spec, 'Superseded'));
+    return isStale ? enter('Undoing', { failure: 'an earlier release began it; move the volume again' }) : phase(state);
   };
 }
 

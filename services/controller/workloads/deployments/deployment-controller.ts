@@ -4,15 +4,15 @@ import { deletePod, removePod } from '../../../../libs/model/pods/pod-operations
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { boundsOf } from '../../../../libs/model/workloads/bounds.ts';
-import { type DeploymentGoal, stepDeployment } from '../../../../libs/model/workloads/deployment-plan.ts';
+import { type DeploymentGoal, planDeployment } from '../../../../libs/model/workloads/deployment-plan.ts';
 import type { PodSlot } from '../../../../libs/model/workloads/new-pod.ts';
 import { countOf } from '../../../../libs/model/workloads/replica.ts';
 import { replicasOf } from '../../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../../context.ts';
-import type { Outcome } from '../../reconcile/reconciler.ts';
-import { type PodReplica, type Rollout, startRollingOwner, stopPods } from '../pods/rollout-reconciler.ts';
+import type { ReconcileResult } from '../../reconcile/reconciler.ts';
+import { type PodReplica, type RolloutState, startRolloutReconciler, stopPods } from '../pods/rollout-reconciler.ts';
 import { assessProgress } from './progress.ts';
 import { paceOf } from './rounds.ts';
 
@@ -44,7 +44,7 @@ function retireLeaving(
   return { writes, unreplaced: leaving.filter(({ uid }) => !successors.has(uid)) };
 }
 
-function reconcile(rollout: Rollout<Deployment>): Outcome<Deployment> {
+function reconcile(rollout: RolloutState<Deployment>): ReconcileResult<Deployment> {
   const { workload, replicas, revision, templates } = rollout;
   const desired = replicasOf(workload);
   const recreate = workload.spec?.strategy?.type === 'Recreate';
@@ -53,7 +53,7 @@ function reconcile(rollout: Rollout<Deployment>): Outcome<Deployment> {
   const updated = Math.min(desired, pace.limit ?? desired);
   const goal: DeploymentGoal = { ...bounds, desired, revision, updated, recreate };
 
-  const step = stepDeployment(replicas, goal);
+  const step = planDeployment(replicas, goal);
   const { writes, unreplaced } = retireLeaving(replicas, desired);
   const slots = (length: number): PodSlot[] => Array.from({ length }, () => slotReplacing(unreplaced.pop()));
   const current = workload.status?.currentRevision ?? '';
@@ -68,6 +68,6 @@ function reconcile(rollout: Rollout<Deployment>): Outcome<Deployment> {
   return { transactions, ...assessProgress(rollout, { goal, pace, moving }) };
 }
 
-export function startDeployments(term: Term, context: ControllerContext): void {
-  startRollingOwner(term, context, { kind: kinds.Deployment, reconcile });
+export function startDeploymentController(term: Term, context: ControllerContext): void {
+  startRolloutReconciler(term, context, { kind: kinds.Deployment, reconcile });
 }

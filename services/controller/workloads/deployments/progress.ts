@@ -7,9 +7,9 @@ import { countOf } from '../../../../libs/model/workloads/replica.ts';
 import { REVERTED_REASON, withRevision } from '../../../../libs/model/workloads/revert.ts';
 import { BLOCKED_REASON } from '../../../../libs/model/workloads/rollout-progress.ts';
 import { changeCauseOf, specTemplateOf } from '../../../../libs/model/workloads/template.ts';
-import type { Outcome } from '../../reconcile/reconciler.ts';
-import { countedStatus, type PodReplica, type Rollout } from '../pods/rollout-reconciler.ts';
-import { PAUSED_REASON, type Pace } from './rounds.ts';
+import type { ReconcileResult } from '../../reconcile/reconciler.ts';
+import { countedStatus, type PodReplica, type RolloutState } from '../pods/rollout-reconciler.ts';
+import { PAUSED_REASON, type RolloutPace } from './rounds.ts';
 
 const DEFAULT_DEADLINE_SECONDS = 600;
 const COMPLETE_REASON = 'NewReplicaSetAvailable';
@@ -20,13 +20,13 @@ type Progressing = Omit<Parameters<typeof withCondition>[1], 'type'>;
 
 interface Situation {
   readonly goal: DeploymentGoal;
-  readonly pace: Pace;
+  readonly pace: RolloutPace;
   /** Pods are being started or stopped in this very step. */
   readonly moving: boolean;
 }
 
 /** Names what leaves the update no legal step, if anything does. */
-function conflictOf({ replicas }: Rollout<Deployment>, { goal, moving }: Situation): string | undefined {
+function conflictOf({ replicas }: RolloutState<Deployment>, { goal, moving }: Situation): string | undefined {
   const old = replicas.filter((pod) => pod.revision !== goal.revision);
   if (moving || goal.recreate || old.length === 0 || old.some((pod) => pod.stopping)) return undefined;
   if (goal.maxSurge + goal.maxUnavailable === 0) {
@@ -48,7 +48,7 @@ function troubleOf({ name, record }: PodReplica): string {
   return `pod ${name} is not ready${cause && ` (${cause})`}`;
 }
 
-function causeOfStall({ replicas, revision }: Rollout<Deployment>): string {
+function causeOfStall({ replicas, revision }: RolloutState<Deployment>): string {
   const stuck = replicas.find((pod) => pod.revision === revision && !pod.ready && !pod.stopping);
   if (stuck) return troubleOf(stuck);
   const stopping = replicas.find((pod) => pod.stopping);
@@ -56,7 +56,7 @@ function causeOfStall({ replicas, revision }: Rollout<Deployment>): string {
 }
 
 /** Progress is a new best, so a pod that keeps turning ready and back does not hold the deadline off. */
-function stalledMs({ replicas, revision, memory, nowMs }: Rollout<Deployment>, restart: boolean): number {
+function stalledMs({ replicas, revision, memory, nowMs }: RolloutState<Deployment>, restart: boolean): number {
   const available = countOf(replicas, (pod) => pod.revision === revision && pod.available);
   const old = countOf(replicas, (pod) => pod.revision !== revision);
   const best = !restart && memory.progress?.revision === revision ? memory.progress : undefined;
@@ -89,21 +89,21 @@ function revert(
   status: WorkloadStatus,
   target: TemplateRecord,
   cause: string,
-): Outcome<Deployment> {
+): ReconcileResult<Deployment> {
   const message = `${cause}; reverted to revision ${target.stored.revision}`;
   const earlier = { template: specTemplateOf(target.stored), changeCause: changeCauseOf(target.stored) };
   const failed = withProgressing(status, { status: 'False', reason: REVERTED_REASON, message });
   return {
     next: asNextGeneration(withRevision(deployment, earlier), failed),
-    notices: [{ type: 'Warning', reason: REVERTED_REASON, message }],
+    events: [{ type: 'Warning', reason: REVERTED_REASON, message }],
   };
 }
 
 function watchDeadline(
-  rollout: Rollout<Deployment>,
+  rollout: RolloutState<Deployment>,
   status: WorkloadStatus,
   situation: Situation,
-): Outcome<Deployment> {
+): ReconcileResult<Deployment> {
   const { workload, revision, templates } = rollout;
   const before = findCondition(status.conditions, 'Progressing')?.reason;
   const edited = workload.status?.observedGeneration !== status.observedGeneration;
@@ -116,8 +116,8 @@ function watchDeadline(
     const message = conflict ? `the update cannot move: ${conflict}` : `rolling out template ${revision}`;
     return {
       next: { ...workload, status: withProgressing(status, { status: 'True', reason, message }) },
-      notices: conflict && before !== reason ? [{ type: 'Warning', reason, message }] : [],
-      againMs: leftMs,
+      events: conflict && before !== reason ? [{ type: 'Warning', reason, message }] : [],
+      requeueAfterMs: leftMs,
     };
   }
   const message = `no progress for ${deadlineSeconds}s: ${conflict ?? causeOfStall(rollout)}`;
@@ -125,12 +125,12 @@ function watchDeadline(
   if (target && workload.spec?.strategy?.autoRevert !== false) return revert(workload, status, target, message);
   return {
     next: { ...workload, status: withProgressing(status, { status: 'False', reason: DEADLINE_REASON, message }) },
-    notices: before === DEADLINE_REASON ? [] : [{ type: 'Warning', reason: DEADLINE_REASON, message }],
+    events: before === DEADLINE_REASON ? [] : [{ type: 'Warning', reason: DEADLINE_REASON, message }],
   };
 }
 
 /** The Deployment with its status brought up to date, and its spec too when it pauses or reverts by itself. */
-export function assessProgress(rollout: Rollout<Deployment>, situation: Situation): Outcome<Deployment> {
+export function assessProgress(rollout: RolloutState<Deployment>, situation: Situation): ReconcileResult<Deployment> {
   const { workload, replicas, revision } = rollout;
   const { goal, pace } = situation;
   const counted = countedStatus(rollout, goal.desired);
@@ -159,7 +159,7 @@ export function assessProgress(rollout: Rollout<Deployment>, situation: Situatio
     const message = `template ${revision} is rolled out`;
     return {
       next: { ...workload, status: withProgressing(status, { status: 'True', reason: COMPLETE_REASON, message }) },
-      notices: counted.currentRevision === revision ? [] : [{ type: 'Normal', reason: 'RolledOut', message }],
+      events: counted.currentRevision === revision ? [] : [{ type: 'Normal', reason: 'RolledOut', message }],
     };
   }
   if (!pace.paused || pace.limit === undefined) return watchDeadline(rollout, status, situation);
@@ -169,6 +169,6 @@ export function assessProgress(rollout: Rollout<Deployment>, situation: Situatio
   if (workload.spec === undefined || workload.spec.paused) return { next: { ...workload, status: paused } };
   return {
     next: asNextGeneration({ ...workload, spec: { ...workload.spec, paused: true } }, paused),
-    notices: [{ type: 'Normal', reason: PAUSED_REASON, message }],
+    events: [{ type: 'Normal', reason: PAUSED_REASON, message }],
   };
 }

@@ -1,13 +1,13 @@
 import type { Deployment } from '../../../../gen/berth/v1/workload_pb.ts';
 import { findCondition } from '../../../../libs/model/resources/metadata.ts';
-import type { Bounds } from '../../../../libs/model/workloads/bounds.ts';
+import type { RolloutBounds } from '../../../../libs/model/workloads/bounds.ts';
 import { countOf, type Replica } from '../../../../libs/model/workloads/replica.ts';
 import { templateHash } from '../../../../libs/model/workloads/template.ts';
 import { replicasOf } from '../../../../libs/model/workloads/workload.ts';
 
 export const PAUSED_REASON = 'DeploymentPaused';
 
-export interface Pace {
+export interface RolloutPace {
   /** How many pods may be on the update revision. Missing when all may. */
   readonly limit?: number;
   readonly paused: boolean;
@@ -17,7 +17,7 @@ export interface Pace {
  * How far an update may go for now. The limit is kept in the status rather than read off the pods, so that a pod
  * that fails during a pause comes back on its own revision and a canary neither grows nor shrinks.
  */
-export function paceOf(deployment: Deployment, replicas: readonly Replica[], bounds: Bounds): Pace {
+export function paceOf(deployment: Deployment, replicas: readonly Replica[], bounds: RolloutBounds): RolloutPace {
   const { spec, status } = deployment;
   const revision = templateHash(deployment);
   const paused = spec?.paused ?? false;

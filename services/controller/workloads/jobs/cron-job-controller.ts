@@ -4,34 +4,34 @@ import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/me
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
-import { stepCronJob } from './cron-job-plan.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
+import { planCronJob } from './cron-job-plan.ts';
 
 /** Schedules follow the wall clock and timers do not, so a long wait is checked against it now and then. */
 const WAIT_MAX_MS = 60_000;
 
-export function startCronJobs(term: Term, context: ControllerContext): void {
+export function startCronJobController(term: Term, context: ControllerContext): void {
   const jobs = context.informer(kinds.Job);
   const jobsOf = new Map<string, Map<string, Job>>();
 
-  function reconcile(cronJob: CronJob): Outcome<CronJob> {
+  function reconcile(cronJob: CronJob): ReconcileResult<CronJob> {
     const epochMs = Date.now();
     const owned = [...(jobsOf.get(metaOf(cronJob).uid)?.values() ?? [])];
-    const { start, remove, status, missed, nextDueEpochMs } = stepCronJob(cronJob, owned, epochMs);
+    const { start, remove, status, missed, nextDueEpochMs } = planCronJob(cronJob, owned, epochMs);
     const next: CronJob = { ...cronJob, status };
     const removals = remove.map((job) => [removeObject(job)]);
-    const againMs = Math.min(WAIT_MAX_MS, nextDueEpochMs - epochMs);
+    const requeueAfterMs = Math.min(WAIT_MAX_MS, nextDueEpochMs - epochMs);
     if (start === undefined) {
       const message = `the run of ${missed} did not start within startingDeadlineSeconds`;
-      const notices = missed ? ([{ type: 'Warning', reason: 'MissSchedule', message }] as const) : [];
-      return { transactions: removals, next, notices, againMs };
+      const events = missed ? ([{ type: 'Warning', reason: 'MissSchedule', message }] as const) : [];
+      return { transactions: removals, next, events, requeueAfterMs };
     }
     if (jobs.items.has(keyOf(metaOf(start)))) {
       const message = `another Job has the name ${metaOf(start).name}`;
-      return { notices: [{ type: 'Warning', reason: 'FailedCreate', message }], againMs };
+      return { events: [{ type: 'Warning', reason: 'FailedCreate', message }], requeueAfterMs };
     }
     // With the status in the same transaction, a Job that is deleted later is not started again.
-    return { transactions: [...removals, [putObject(start), putObject(next)]], againMs };
+    return { transactions: [...removals, [putObject(start), putObject(next)]], requeueAfterMs };
   }
 
   function index(key: string, job: Job | undefined, held: boolean): void {

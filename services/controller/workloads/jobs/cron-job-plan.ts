@@ -13,7 +13,7 @@ import { endOf } from './job-status.ts';
 
 const SCHEDULED_ANNOTATION = 'batch.kubernetes.io/cronjob-scheduled-timestamp';
 
-export interface CronStep {
+export interface CronJobPlan {
   readonly start?: Job;
   readonly remove: readonly Job[];
   readonly status: CronJobStatus;
@@ -65,7 +65,7 @@ function withScheduleSeen({ spec, status = create(CronJobStatusSchema) }: CronJo
 const isRunning = (job: Job): boolean => !endOf(job) || (job.status?.active ?? 0) > 0;
 
 /** What a CronJob with these Jobs calls for at `epochMs`. Of several runs that were missed, only the last is made up. */
-export function stepCronJob(cronJob: CronJob, jobs: readonly Job[], epochMs: number): CronStep {
+export function planCronJob(cronJob: CronJob, jobs: readonly Job[], epochMs: number): CronJobPlan {
   const { spec } = cronJob;
   const status = withJobs(withScheduleSeen(cronJob, epochMs), jobs);
   const remove = [

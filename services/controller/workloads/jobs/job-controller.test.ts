@@ -7,8 +7,8 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { objectOf, startController, workload } from '../../controller.fixture.ts';
-import { stepCronJob } from './cron-job-plan.ts';
-import { verdictOn } from './job-status.ts';
+import { planCronJob } from './cron-job-plan.ts';
+import { decideEnd } from './job-status.ts';
 
 const { Job, CronJob } = kinds;
 const job = (command: string, spec = {}) => workload(Job, 'task', command, spec);
@@ -62,7 +62,7 @@ test.each([
   [3, { running: {} }, 'Failed'],
 ])('with a backoffLimit of 2, %d restarts and the state %j end it as %s', (restartCount, state, end) => {
   const pod = { spec: { restartPolicy: 'OnFailure' }, status: { containerStatuses: [{ restartCount, state }] } };
-  expect(verdictOn({ backoffLimit: 2 }, { failed: 0, succeeded: 0 }, [pod], 0)?.type).toBe(end);
+  expect(decideEnd({ backoffLimit: 2 }, { failed: 0, succeeded: 0 }, [pod], 0)?.type).toBe(end);
 });
 
 test('suspending a Job stops its pods without counting a failure, and its deadline ends it once resumed', async () => {
@@ -101,17 +101,17 @@ test('a CronJob that is overdue makes up one run, and notes its success', async 
 
 test('a run starts at its time in its time zone, and only once', () => {
   const report = cronJob({ timeZone: 'Europe/Paris' });
-  expect(stepCronJob(report, [], at('01T07:59:59.999'))).toMatchObject({ nextDueEpochMs: at('01T08:00:00') });
-  expect(stepCronJob(report, [], at('01T07:59:59.999')).start).toBeUndefined();
-  const { start, status } = stepCronJob(report, [], at('01T08:00:00'));
+  expect(planCronJob(report, [], at('01T07:59:59.999'))).toMatchObject({ nextDueEpochMs: at('01T08:00:00') });
+  expect(planCronJob(report, [], at('01T07:59:59.999')).start).toBeUndefined();
+  const { start, status } = planCronJob(report, [], at('01T08:00:00'));
   expect(start.metadata.name).toBe(`report-${at('01T08:00:00') / 60_000}`);
-  expect(stepCronJob({ ...report, status }, [], at('01T08:00:01')).start).toBeUndefined();
+  expect(planCronJob({ ...report, status }, [], at('01T08:00:01')).start).toBeUndefined();
 });
 
 test('a run later than startingDeadlineSeconds is given up and named', () => {
-  const step = stepCronJob(cronJob({ startingDeadlineSeconds: 60 }), [], at('05T09:02:00'));
+  const step = planCronJob(cronJob({ startingDeadlineSeconds: 60 }), [], at('05T09:02:00'));
   expect([step.start, step.missed]).toEqual([undefined, '2024-03-05T09:00:00.000Z']);
-  const later = stepCronJob({ ...cronJob({}), status: step.status }, [], at('05T09:03:00'));
+  const later = planCronJob({ ...cronJob({}), status: step.status }, [], at('05T09:03:00'));
   expect([later.start, later.missed]).toEqual([undefined, undefined]);
 });
 
@@ -120,24 +120,24 @@ test.each([
   [{ timeZone: 'Atlantic/Azores' }, '02T10:00:00'],
   [{ schedule: '@every 15m' }, '01T12:15:00'],
 ])('an edit to %j starts no run for a time that has passed', (edit, due) => {
-  const { status } = stepCronJob(cronJob({}), [], at('01T09:00:00'));
-  const edited = stepCronJob({ ...cronJob(edit), status }, [], at('01T12:00:00'));
+  const { status } = planCronJob(cronJob({}), [], at('01T09:00:00'));
+  const edited = planCronJob({ ...cronJob(edit), status }, [], at('01T12:00:00'));
   expect([edited.start, edited.nextDueEpochMs]).toEqual([undefined, at(due)]);
-  expect(stepCronJob({ ...cronJob(edit), status: edited.status }, [], at(due)).start).toBeDefined();
+  expect(planCronJob({ ...cronJob(edit), status: edited.status }, [], at(due)).start).toBeDefined();
 });
 
 test('a suspended CronJob starts nothing, and makes up its last run when it is resumed', () => {
-  const { start, status } = stepCronJob(cronJob({ suspend: true }), [], at('03T10:00:00'));
+  const { start, status } = planCronJob(cronJob({ suspend: true }), [], at('03T10:00:00'));
   expect(start).toBeUndefined();
-  const resumed = stepCronJob({ ...cronJob({}), status }, [], at('03T11:00:00'));
+  const resumed = planCronJob({ ...cronJob({}), status }, [], at('03T11:00:00'));
   expect(resumed.status.lastScheduleTime).toBe('2024-03-03T09:00:00.000Z');
 });
 
 test('Forbid waits for the pods of a failed run to exit', () => {
   const conditions = [{ type: 'Failed', status: 'True' }];
-  const beside = (active: number) =>
-    stepCronJob(cronJob({ concurrencyPolicy: 'Forbid' }), [{ status: { conditions, active } }], at('01T09:00:00'));
-  expect([beside(1).start, beside(0).start]).toEqual([undefined, expect.anything()]);
+  const sibling = (active: number) =>
+    planCronJob(cronJob({ concurrencyPolicy: 'Forbid' }), [{ status: { conditions, active } }], at('01T09:00:00'));
+  expect([sibling(1).start, sibling(0).start]).toEqual([undefined, expect.anything()]);
 });
 
 test.each([
@@ -146,8 +146,8 @@ test.each([
   ['Replace', true, 1],
 ])('with a run still going, %s starts another: %s, and removes %d', (concurrencyPolicy, starts, removed) => {
   const report = cronJob({ concurrencyPolicy });
-  const first = stepCronJob(report, [], at('01T09:00:00'));
-  const second = stepCronJob({ ...report, status: first.status }, [first.start], at('02T09:00:00'));
+  const first = planCronJob(report, [], at('01T09:00:00'));
+  const second = planCronJob({ ...report, status: first.status }, [first.start], at('02T09:00:00'));
   expect([second.start !== undefined, second.remove.length]).toEqual([starts, removed]);
 });
 
@@ -156,7 +156,7 @@ test('only the newest finished runs are kept', () => {
     metadata: { name: `run-${day}`, creationTimestamp: `2024-03-0${day}T09:00:00Z` },
     status: { conditions: [{ type: 'Complete', status: 'True' }] },
   });
-  const { remove } = stepCronJob(
+  const { remove } = planCronJob(
     cronJob({ suspend: true, successfulJobsHistoryLimit: 2 }),
     [2, 1, 3].map(ended),
     at('04T00:00:00'),

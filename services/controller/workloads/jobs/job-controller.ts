@@ -19,14 +19,14 @@ import { templateHash } from '../../../../libs/model/workloads/template.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { TRANSACTION_MAX_WRITES, type Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../../context.ts';
-import type { Outcome } from '../../reconcile/reconciler.ts';
+import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { recordRevision } from '../pods/revision-history.ts';
-import { type Holdings, keepNodeFor, startPodOwner } from '../pods/workload-reconciler.ts';
-import { endOf, nextIndexes, untilDeadlineMs, type Verdict, verdictOn, wantedActive, withEnded } from './job-status.ts';
+import { retainNodeFor, startWorkloadReconciler, type WorkloadState } from '../pods/workload-reconciler.ts';
+import { decideEnd, endOf, type JobEnd, nextIndexes, untilDeadlineMs, wantedActive, withEnded } from './job-status.ts';
 
 const BACKOFF_MAX_MS = 360_000;
 
-interface Run extends Holdings<Job> {
+interface JobState extends WorkloadState<Job> {
   readonly spec: JobSpec;
   readonly status: JobStatus;
   /** Pods that have not ended, those being stopped included: their work is not handed out again until they exit. */
@@ -34,11 +34,14 @@ interface Run extends Holdings<Job> {
 }
 
 /** Marks and counts in one transaction, so that each pod counts once, whoever leads and whenever it is removed. */
-function countEnded({ workload, spec, status, memory, nowMs }: Run, ended: readonly PodRecord[]): Outcome<Job> {
+function countEnded(
+  { workload, spec, status, memory, nowMs }: JobState,
+  ended: readonly PodRecord[],
+): ReconcileResult<Job> {
   const batch = ended.slice(0, TRANSACTION_MAX_WRITES - 1);
   const counted: Job = { ...workload, status: withEnded(status, spec, batch) };
   const failed = batch.filter((pod) => pod.status?.phase === 'Failed');
-  for (const pod of failed) keepNodeFor(pod, pod.spec.retainNodeSeconds, memory);
+  for (const pod of failed) retainNodeFor(pod, pod.spec.retainNodeSeconds, memory);
   const count = failed.length > 0 ? (memory.failures?.count ?? 0) + 1 : 0;
   memory.failures = { revision: templateHash(workload), count, atMs: nowMs };
   const marks = batch.map((pod) => putPod(withAnnotation(pod, COUNTED_ANNOTATION, 'true'), pod.entry.revision));
@@ -56,23 +59,23 @@ function stopAndKeep(pod: PodRecord, reason: string): Transaction {
   return [putPod({ ...pod.stored, metadata: { ...pod.metadata, annotations }, spec }, pod.entry.revision)];
 }
 
-function finish({ workload, status, running }: Run, verdict: Verdict): Outcome<Job> {
-  const conditions = withCondition(status.conditions, { ...verdict, status: 'True' });
-  const completionTime = verdict.type === 'Complete' ? timestamp() : '';
+function finish({ workload, status, running }: JobState, end: JobEnd): ReconcileResult<Job> {
+  const conditions = withCondition(status.conditions, { ...end, status: 'True' });
+  const completionTime = end.type === 'Complete' ? timestamp() : '';
   const counts = { active: running.length, failed: status.failed + running.filter(isWorthKeeping).length };
   return {
     next: { ...workload, status: { ...status, ...counts, completionTime, conditions } },
-    notices: [{ type: completionTime ? 'Normal' : 'Warning', reason: verdict.reason, message: verdict.message }],
+    events: [{ type: completionTime ? 'Normal' : 'Warning', reason: end.reason, message: end.message }],
   };
 }
 
-function windDown({ workload, spec, status, running }: Run, end: Condition): Outcome<Job> {
+function cleanUpEnded({ workload, spec, status, running }: JobState, end: Condition): ReconcileResult<Job> {
   const keptMs = Date.parse(end.lastTransitionTime) + (spec.ttlSecondsAfterFinished ?? Infinity) * 1000 - Date.now();
   if (keptMs <= 0) return { transactions: [[removeObject(workload)]] };
   return {
     transactions: running.map((pod) => (isWorthKeeping(pod) ? stopAndKeep(pod, end.reason) : deletePod(pod))),
     next: { ...workload, status: { ...status, active: running.length } },
-    againMs: keptMs,
+    requeueAfterMs: keptMs,
   };
 }
 
@@ -89,7 +92,7 @@ function withSuspension(status: JobStatus, suspend: boolean): JobStatus {
   return { ...status, startTime, conditions };
 }
 
-function advance(run: Run, firstBackoffMs: number): Outcome<Job> {
+function advance(run: JobState, firstBackoffMs: number): ReconcileResult<Job> {
   const { workload, spec, status, running, memory, nowMs } = run;
   const active = running.filter((pod) => !isTerminating(pod));
   const wanted = wantedActive(spec, status, active.length);
@@ -110,30 +113,30 @@ function advance(run: Run, firstBackoffMs: number): Outcome<Job> {
       ...run.start(templateHash(workload), slots),
     ],
     next: { ...workload, status: { ...status, active: active.length } },
-    againMs: Math.min(untilDeadlineMs(spec, status, Date.now()), waitMs > 0 ? waitMs : Infinity),
+    requeueAfterMs: Math.min(untilDeadlineMs(spec, status, Date.now()), waitMs > 0 ? waitMs : Infinity),
   };
 }
 
-function reconcile(holdings: Holdings<Job>, firstBackoffMs: number): Outcome<Job> {
-  const { workload, pods } = holdings;
+function reconcile(state: WorkloadState<Job>, firstBackoffMs: number): ReconcileResult<Job> {
+  const { workload, pods } = state;
   if (workload.spec === undefined) return {};
   const status = withSuspension(workload.status ?? create(JobStatusSchema), workload.spec.suspend);
-  const run = { ...holdings, spec: workload.spec, status, running: pods.filter((pod) => !isFinal(pod.status)) };
+  const run = { ...state, spec: workload.spec, status, running: pods.filter((pod) => !isFinal(pod.status)) };
   const end = endOf(workload);
-  if (end) return windDown(run, end);
+  if (end) return cleanUpEnded(run, end);
 
   // How a pod ends after it was told to stop says nothing about its work, and a lost node is not the Job's failure.
-  const voided = pods.filter((pod) => isLost(pod) || (isFinal(pod.status) && isTerminating(pod)));
-  if (voided.length > 0) return { transactions: voided.map(removePod) };
+  const discarded = pods.filter((pod) => isLost(pod) || (isFinal(pod.status) && isTerminating(pod)));
+  if (discarded.length > 0) return { transactions: discarded.map(removePod) };
   const ended = pods.filter((pod) => isFinal(pod.status) && !isCounted(pod));
   if (ended.length > 0) return countEnded(run, ended);
-  const verdict = verdictOn(run.spec, status, run.running, Date.now());
-  return verdict ? finish(run, verdict) : advance(run, firstBackoffMs);
+  const newEnd = decideEnd(run.spec, status, run.running, Date.now());
+  return newEnd ? finish(run, newEnd) : advance(run, firstBackoffMs);
 }
 
-export function startJobs(term: Term, context: ControllerContext): void {
-  startPodOwner(term, context, {
+export function startJobController(term: Term, context: ControllerContext): void {
+  startWorkloadReconciler(term, context, {
     kind: kinds.Job,
-    reconcile: (holdings) => reconcile(holdings, context.settings.jobBackoff),
+    reconcile: (state) => reconcile(state, context.settings.jobBackoff),
   });
 }

@@ -8,7 +8,7 @@ import { COMPLETION_INDEX_ANNOTATION } from '../../../../libs/model/workloads/te
 
 const DEFAULT_BACKOFF_LIMIT = 6;
 
-export interface Verdict {
+export interface JobEnd {
   readonly type: 'Complete' | 'Failed';
   readonly reason: string;
   readonly message: string;
@@ -57,12 +57,12 @@ export function untilDeadlineMs(spec: JobSpec, status: JobStatus, epochMs: numbe
 }
 
 /** `running` are the pods that have not ended. */
-export function verdictOn(
+export function decideEnd(
   spec: JobSpec,
   status: JobStatus,
   running: readonly PodRecord[],
   epochMs: number,
-): Verdict | undefined {
+): JobEnd | undefined {
   const limit = spec.backoffLimit ?? DEFAULT_BACKOFF_LIMIT;
   if (status.failed > limit || hasUsedUpRestarts(running, limit)) {
     const message = `it failed more often than its backoffLimit of ${limit} allows`;

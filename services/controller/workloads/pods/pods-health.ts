@@ -5,7 +5,7 @@ import { isCounted } from '../../../../libs/model/pods/pod-marks.ts';
 import { isReady, isTerminating, type PodRecord, wholePod } from '../../../../libs/model/pods/pod-record.ts';
 import { withCondition } from '../../../../libs/model/resources/metadata.ts';
 import type { Workload } from '../../../../libs/model/workloads/workload.ts';
-import type { Outcome } from '../../reconcile/reconciler.ts';
+import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { endOf } from '../jobs/job-status.ts';
 
 /** A pod that is slow to start or to stop becomes a fault without changing. */
@@ -30,12 +30,12 @@ function worstPod(pods: readonly PodRecord[]): Health | undefined {
  * `rivals` are others' pods that have a name which it needs.
  */
 export function withPodsHealth<Owner extends Workload>(
-  outcome: Outcome<Owner>,
+  result: ReconcileResult<Owner>,
   pods: readonly PodRecord[],
   rivals: readonly PodRecord[],
-): Outcome<Owner> {
-  const { next } = outcome;
-  if (next?.status === undefined) return outcome;
+): ReconcileResult<Owner> {
+  const { next } = result;
+  if (next?.status === undefined) return result;
   const hasEnded = next.$typeName === 'berth.v1.Job' && endOf(next) !== undefined;
   const unsettled = hasEnded
     ? []
@@ -48,8 +48,8 @@ export function withPodsHealth<Owner extends Workload>(
     ? withCondition(next.status.conditions, asCondition(worst, PODS_HEALTHY))
     : next.status.conditions.filter(({ type }) => type !== PODS_HEALTHY);
   return {
-    ...outcome,
+    ...result,
     next: { ...next, status: { ...next.status, conditions } },
-    againMs: Math.min(outcome.againMs ?? Infinity, unsettled.length > 0 ? LOOK_AGAIN_MS : Infinity),
+    requeueAfterMs: Math.min(result.requeueAfterMs ?? Infinity, unsettled.length > 0 ? LOOK_AGAIN_MS : Infinity),
   };
 }

@@ -9,12 +9,12 @@ import { targetOf } from '../../../../libs/model/resources/object-operations.ts'
 import { specTemplateOf, storedTemplateOf, templateHash } from '../../../../libs/model/workloads/template.ts';
 import type { RollingWorkload, Workload } from '../../../../libs/model/workloads/workload.ts';
 import { check, remove, type Transaction } from '../../../../libs/transport/store/operations.ts';
-import type { Holdings } from './workload-reconciler.ts';
+import type { WorkloadState } from './workload-reconciler.ts';
 
 const DEFAULT_HISTORY_LIMIT = 10;
 
 /** Stores the workload's template as its newest revision. Returning to an earlier one renumbers that. */
-export function recordRevision({ workload, templates }: Holdings<Workload>): Transaction {
+export function recordRevision({ workload, templates }: WorkloadState<Workload>): Transaction {
   const newest = Math.max(0, ...[...templates.values()].map(({ stored }) => stored.revision));
   const known = templates.get(templateHash(workload));
   if (known?.stored.revision === newest) return [];
@@ -24,7 +24,7 @@ export function recordRevision({ workload, templates }: Holdings<Workload>): Tra
 
 /** Removes the oldest revisions beyond the limit, but none that a pod uses or that a revert would need. */
 export function pruneHistory(
-  { workload, templates }: Holdings<RollingWorkload>,
+  { workload, templates }: WorkloadState<RollingWorkload>,
   isUsed: (key: string) => boolean,
 ): Transaction[] {
   const revision = templateHash(workload);
@@ -68,7 +68,7 @@ function hasBecome(pod: PodRecord, target: TemplateRecord): boolean {
 }
 
 /** Moves to the newest revision, without a restart, each pod that was resized in place to just what that asks for. */
-export function adoptResized({ workload, templates, pods }: Holdings<RollingWorkload>): Transaction[] {
+export function adoptResized({ workload, templates, pods }: WorkloadState<RollingWorkload>): Transaction[] {
   const target = templates.get(templateHash(workload));
   if (target === undefined) return [];
   const template = metaOf(target.stored).name;

@@ -14,9 +14,9 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../../context.ts';
 import { isSilent } from '../../nodes/node-status.ts';
-import type { Outcome } from '../../reconcile/reconciler.ts';
+import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { adoptResized, pruneHistory, recordRevision } from './revision-history.ts';
-import { type Holdings, keepNodeFor, startPodOwner } from './workload-reconciler.ts';
+import { retainNodeFor, startWorkloadReconciler, type WorkloadState } from './workload-reconciler.ts';
 
 const FAILURE_BACKOFF = { firstMs: 1_000, maxMs: 60_000 };
 const FAILURES_FORGOTTEN_MS = 600_000;
@@ -25,7 +25,7 @@ export interface PodReplica extends Replica {
   readonly record: PodRecord;
 }
 
-export interface Rollout<Owner extends RollingWorkload> extends Holdings<Owner> {
+export interface RolloutState<Owner extends RollingWorkload> extends WorkloadState<Owner> {
   /** The hash of the workload's template. */
   readonly revision: string;
   readonly replicas: readonly PodReplica[];
@@ -37,7 +37,7 @@ export function stopPods(replicas: readonly PodReplica[]): Transaction[] {
 
 /** The workload's status with its pods counted afresh. Its conditions and its current revision stay. */
 export function countedStatus(
-  { workload, replicas, revision }: Rollout<RollingWorkload>,
+  { workload, replicas, revision }: RolloutState<RollingWorkload>,
   desired: number,
 ): WorkloadStatus {
   const live = replicas.filter(({ record }) => !isTerminating(record) && !isFinal(record.status));
@@ -54,7 +54,7 @@ export function countedStatus(
 }
 
 /** Zero or less once the pod has been ready for long enough. */
-function untilAvailableMs(pod: PodRecord, { workload, memory, nowMs }: Holdings<RollingWorkload>): number {
+function untilAvailableMs(pod: PodRecord, { workload, memory, nowMs }: WorkloadState<RollingWorkload>): number {
   const minReadyMs = (workload.spec?.minReadySeconds ?? 0) * 1000;
   if (minReadyMs === 0) return 0;
   let readyAtMs = memory.readyAtMs.get(pod.metadata.uid);
@@ -68,31 +68,34 @@ function untilAvailableMs(pod: PodRecord, { workload, memory, nowMs }: Holdings<
 }
 
 /** An ended pod keeps its place until the back-off is over, so that a pod that fails at once cannot spin. */
-function clearEnded<Owner extends RollingWorkload>(holdings: Holdings<Owner>): Outcome<Owner> {
-  const { pods, memory, nowMs } = holdings;
+function clearEnded<Owner extends RollingWorkload>(state: WorkloadState<Owner>): ReconcileResult<Owner> {
+  const { pods, memory, nowMs } = state;
   const ended = pods.filter((pod) => isFinal(pod.status));
   if (ended.length === 0) return {};
-  const revision = templateHash(holdings.workload);
+  const revision = templateHash(state.workload);
   const last = memory.failures;
   const count = last?.revision === revision && nowMs - last.atMs < FAILURES_FORGOTTEN_MS ? last.count : 0;
   const waitMs = last && count > 0 ? last.atMs + backoffMs(count, FAILURE_BACKOFF) - nowMs : 0;
-  if (waitMs > 0) return { againMs: waitMs };
+  if (waitMs > 0) return { requeueAfterMs: waitMs };
   memory.failures = { revision, count: count + 1, atMs: nowMs };
-  for (const pod of ended) keepNodeFor(pod, pod.spec.retainNodeSeconds, memory);
+  for (const pod of ended) retainNodeFor(pod, pod.spec.retainNodeSeconds, memory);
   const { reason, message, phase } = ended[0]?.status ?? {};
   const notice = {
     type: 'Warning',
     reason: 'PodEnded',
     message: `replacing a pod: ${message || reason || phase}`,
   } as const;
-  return { transactions: ended.map(removePod), notices: [notice] };
+  return { transactions: ended.map(removePod), events: [notice] };
 }
 
 /** What Deployments, StatefulSets and DaemonSets share: revision history, availability, and replacing ended pods. */
-export function startRollingOwner<Of extends Kind>(
+export function startRolloutReconciler<Of extends Kind>(
   term: Term,
   context: ControllerContext,
-  { kind, reconcile }: { kind: Of; reconcile(rollout: Rollout<ObjectOf<Of> & RollingWorkload>): Outcome<ObjectOf<Of>> },
+  {
+    kind,
+    reconcile,
+  }: { kind: Of; reconcile(rollout: RolloutState<ObjectOf<Of> & RollingWorkload>): ReconcileResult<ObjectOf<Of>> },
 ): TaskQueue {
   const nodes = context.informer(kinds.Node).items;
 
@@ -116,30 +119,30 @@ export function startRollingOwner<Of extends Kind>(
     };
   }
 
-  return startPodOwner(term, context, {
+  return startWorkloadReconciler(term, context, {
     kind,
     reconcile(given) {
-      const holdings = given as Holdings<ObjectOf<Of> & RollingWorkload>;
-      const recorded = recordRevision(holdings);
+      const state = given as WorkloadState<ObjectOf<Of> & RollingWorkload>;
+      const recorded = recordRevision(state);
       // Resized pods can move only to a stored template, and must get that chance before they are replaced.
-      if (recorded.length > 0 && holdings.pods.some((pod) => pod.stored.spec))
-        return { transactions: [recorded], againMs: 0 };
-      const adopted = adoptResized(holdings);
+      if (recorded.length > 0 && state.pods.some((pod) => pod.stored.spec))
+        return { transactions: [recorded], requeueAfterMs: 0 };
+      const adopted = adoptResized(state);
       if (adopted.length > 0) return { transactions: adopted };
-      const cleared = clearEnded(holdings);
+      const cleared = clearEnded(state);
       if (cleared.transactions) return cleared;
 
-      let againMs = cleared.againMs ?? Infinity;
-      const replicas = holdings.pods.map((pod) => {
-        const waitMs = isReady(pod.status) ? untilAvailableMs(pod, holdings) : 0;
-        if (waitMs > 0) againMs = Math.min(againMs, waitMs);
+      let requeueAfterMs = cleared.requeueAfterMs ?? Infinity;
+      const replicas = state.pods.map((pod) => {
+        const waitMs = isReady(pod.status) ? untilAvailableMs(pod, state) : 0;
+        if (waitMs > 0) requeueAfterMs = Math.min(requeueAfterMs, waitMs);
         return replicaOf(pod, waitMs);
       });
-      const outcome = reconcile({ ...holdings, revision: templateHash(holdings.workload), replicas });
+      const result = reconcile({ ...state, revision: templateHash(state.workload), replicas });
       return {
-        ...outcome,
-        transactions: [recorded, ...(outcome.transactions ?? []), ...pruneHistory(holdings, context.isTemplateUsed)],
-        againMs: Math.min(againMs, outcome.againMs ?? Infinity),
+        ...result,
+        transactions: [recorded, ...(result.transactions ?? []), ...pruneHistory(state, context.isTemplateUsed)],
+        requeueAfterMs: Math.min(requeueAfterMs, result.requeueAfterMs ?? Infinity),
       };
     },
   });

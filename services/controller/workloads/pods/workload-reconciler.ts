@@ -12,7 +12,7 @@ import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { check, TRANSACTION_MAX_WRITES, type Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../../context.ts';
-import { type Outcome, startReconciler } from '../../reconcile/reconciler.ts';
+import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { withPodsHealth } from './pods-health.ts';
 
 /** A look at a workload reads all its pods, so the larger it is, the longer their changes are gathered first. */
@@ -20,18 +20,18 @@ const GATHER = { minMs: 2, perPodMs: 0.2, maxMs: 500 };
 /** A bind alone changes little, and the node's report, which is the next change, usually comes well within this. */
 const AFTER_BIND_MS = 5_000;
 const NAME_TAKEN_RETRY_MS = 1_000;
-const VACANCIES_MAX = 1_000;
+const RETAINED_NODES_MAX = 1_000;
 
 /** A node kept for the pod that will replace one that failed or was rescheduled there. */
-interface Vacancy {
+interface RetainedNode {
   readonly pod: string;
   readonly requiredNode: string;
   readonly requiredUntil: string;
 }
 
 /** What a leader remembers of a workload. Losing it costs only time: clocks and back-offs start again. */
-export interface Memory {
-  vacancies: Vacancy[];
+export interface WorkloadMemory {
+  retainedNodes: RetainedNode[];
   /** When this leader saw each pod turn ready, by uid, on its own monotonic clock. */
   readonly readyAtMs: Map<string, number>;
   failures?: { readonly revision: string; readonly count: number; readonly atMs: number };
@@ -39,38 +39,41 @@ export interface Memory {
 }
 
 /** A workload and what it owns, at one moment. */
-export interface Holdings<Owner extends Workload> {
+export interface WorkloadState<Owner extends Workload> {
   readonly workload: Owner;
   readonly pods: readonly PodRecord[];
   /** By hash. */
   readonly templates: ReadonlyMap<string, TemplateRecord>;
-  readonly memory: Memory;
+  readonly memory: WorkloadMemory;
   readonly nowMs: number;
   /** Creates pods of one revision in bulk, unless the workload has changed since it was read. */
   start(revision: string, slots: readonly PodSlot[]): Transaction[];
 }
 
-export function keepNodeFor(pod: PodRecord, seconds: number, memory: Memory): void {
-  if (pod.node === '' || !(seconds > 0) || memory.vacancies.length >= VACANCIES_MAX) return;
+export function retainNodeFor(pod: PodRecord, seconds: number, memory: WorkloadMemory): void {
+  if (pod.node === '' || !(seconds > 0) || memory.retainedNodes.length >= RETAINED_NODES_MAX) return;
   const requiredUntil = timestamp(Date.now() + seconds * 1000);
-  memory.vacancies.push({ pod: pod.metadata.name, requiredNode: pod.node, requiredUntil });
+  memory.retainedNodes.push({ pod: pod.metadata.name, requiredNode: pod.node, requiredUntil });
 }
 
 /** `name` is given where a replacement has its predecessor's name, and only that one's node will do. */
-function fillVacancy(slot: PodSlot, memory: Memory, name: string | undefined): PodSlot {
+function useRetainedNode(slot: PodSlot, memory: WorkloadMemory, name: string | undefined): PodSlot {
   if (slot.requiredNode) return slot;
-  const index = memory.vacancies.findIndex(({ pod }) => name === undefined || pod === name);
-  return index < 0 ? slot : { ...slot, ...memory.vacancies.splice(index, 1)[0] };
+  const index = memory.retainedNodes.findIndex(({ pod }) => name === undefined || pod === name);
+  return index < 0 ? slot : { ...slot, ...memory.retainedNodes.splice(index, 1)[0] };
 }
 
 /** Reconciles a kind that owns pods, whenever one of its objects or their pods changes. */
-export function startPodOwner<Of extends Kind>(
+export function startWorkloadReconciler<Of extends Kind>(
   term: Term,
   context: ControllerContext,
-  { kind, reconcile }: { kind: Of; reconcile(holdings: Holdings<ObjectOf<Of> & Workload>): Outcome<ObjectOf<Of>> },
+  {
+    kind,
+    reconcile,
+  }: { kind: Of; reconcile(state: WorkloadState<ObjectOf<Of> & Workload>): ReconcileResult<ObjectOf<Of>> },
 ): TaskQueue {
   const { pods } = context;
-  const memories = new Map<string, Memory>();
+  const memories = new Map<string, WorkloadMemory>();
   const templatesOf = new Map<string, Map<string, TemplateRecord>>();
 
   function indexTemplate(key: string, next: TemplateRecord | undefined, previous?: TemplateRecord): void {
@@ -85,7 +88,7 @@ export function startPodOwner<Of extends Kind>(
 
   /** Adds to `rivals` the pods that have a name which it needs. */
   function startPods(
-    { workload, memory, rivals }: { workload: Workload; memory: Memory; rivals: PodRecord[] },
+    { workload, memory, rivals }: { workload: Workload; memory: WorkloadMemory; rivals: PodRecord[] },
     revision: string,
     slots: readonly PodSlot[],
   ): Transaction[] {
@@ -93,9 +96,9 @@ export function startPodOwner<Of extends Kind>(
     const make = podMaker(workload, revision);
     const named = workload.$typeName === 'berth.v1.StatefulSet';
     const now = timestamp();
-    memory.vacancies = memory.vacancies.filter(({ requiredUntil }) => requiredUntil > now);
+    memory.retainedNodes = memory.retainedNodes.filter(({ requiredUntil }) => requiredUntil > now);
     const puts = slots.flatMap((slot) => {
-      const pod = make(fillVacancy(slot, memory, named ? podName(workload, revision, slot) : undefined));
+      const pod = make(useRetainedNode(slot, memory, named ? podName(workload, revision, slot) : undefined));
       const rival = pods.pods.get(keyOf(metaOf(pod)));
       if (rival === undefined) return [putPod(pod, 0n)];
       rivals.push(rival);
@@ -112,12 +115,12 @@ export function startPodOwner<Of extends Kind>(
     reconcile(object) {
       const workload = object as ObjectOf<Of> & Workload;
       const { uid } = metaOf(workload);
-      const memory = memories.get(uid) ?? { vacancies: [], readyAtMs: new Map() };
+      const memory = memories.get(uid) ?? { retainedNodes: [], readyAtMs: new Map() };
       memories.set(uid, memory);
       // A pod without a template was made by someone else, whatever owner it names.
       const owned = [...pods.ownedBy(uid).values()].filter((pod) => pod.stored.template !== '');
       const rivals: PodRecord[] = [];
-      const outcome = reconcile({
+      const result = reconcile({
         workload,
         pods: owned,
         templates: templatesOf.get(uid) ?? new Map(),
@@ -125,14 +128,14 @@ export function startPodOwner<Of extends Kind>(
         nowMs: performance.now(),
         start: (revision, slots) => startPods({ workload, memory, rivals }, revision, slots),
       });
-      return withPodsHealth(outcome as Outcome<typeof workload>, owned, rivals);
+      return withPodsHealth(result as ReconcileResult<typeof workload>, owned, rivals);
     },
   });
 
-  function remember(memory: Memory, next: PodRecord | undefined, previous: PodRecord | undefined): void {
+  function remember(memory: WorkloadMemory, next: PodRecord | undefined, previous: PodRecord | undefined): void {
     if (previous && previous.metadata.uid !== next?.metadata.uid) {
       memory.readyAtMs.delete(previous.metadata.uid);
-      keepNodeFor(previous, Number(own(previous.metadata.annotations, RETAIN_NODE_ANNOTATION)), memory);
+      retainNodeFor(previous, Number(own(previous.metadata.annotations, RETAIN_NODE_ANNOTATION)), memory);
     }
     if (next && isReady(next.status) && !isReady(previous?.status)) {
       memory.readyAtMs.set(next.metadata.uid, performance.now());
