@@ -88,7 +88,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
   'room-accounting': {
     keeps: 'no node is overbooked',
     patches: [
-      { file: 'libs/decisions/placement/host.js', find: ' - (used.get(resource) ?? 0)', put: '' },
+      { file: 'libs/decisions/placement/state/node-state.js', find: ' - (used.get(resource) ?? 0)', put: '' },
       NO_ROOM_RECHECK,
     ],
     rounds: PAUSED_SCHEDULERS,

@@ -3,7 +3,7 @@ import { BatchSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { fromBinary } from '../../libs/basics/codec/codec.ts';
 import { resolveSettings } from '../../libs/basics/process/settings.ts';
 import { type BerthClient, connect, findCluster } from '../../libs/client/berth/client.ts';
-import { nodesOf } from '../../libs/decisions/placement/disks/catalogue.ts';
+import { nodesOf } from '../../libs/decisions/placement/disks/storage-index.ts';
 import { PODS, parseRecordKey } from '../../libs/model/pods/pod-record.ts';
 import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';

@@ -1,10 +1,10 @@
 import { once } from 'node:events';
 import { type Command, Option } from 'commander';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
-import { explainWait } from '../../libs/decisions/placement/explanation.ts';
-import type { Strategy } from '../../libs/decisions/placement/fleet.ts';
+import { explainWait } from '../../libs/decisions/placement/explain/why.ts';
 import { workloadOf } from '../../libs/decisions/placement/pod.ts';
 import { reasonsByNode, type Simulation, simulate } from '../../libs/decisions/placement/preview/simulate.ts';
+import type { Strategy } from '../../libs/decisions/placement/state/cluster-state.ts';
 import { addExamples, addNamespaceOption } from '../connection/session.ts';
 import { addSkipUnsupportedOption, readManifests } from '../manifests/input.ts';
 import { explanationLines } from '../output/explanation.ts';

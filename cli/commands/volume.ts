@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { VolumeService } from '../../gen/berth/v1/volume_service_pb.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { holderOf } from '../../libs/decisions/placement/disks/catalogue.ts';
+import { holderOf } from '../../libs/decisions/placement/disks/storage-index.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../libs/model/volumes/copies.ts';

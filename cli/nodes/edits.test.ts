@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { formatTaint } from '../../libs/decisions/placement/taints.ts';
+import { formatTaint } from '../../libs/decisions/placement/constraints/taints.ts';
 import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from './edits.ts';
 
 test("names are told from changes, whose values may hold anything and whose keys are never an object's own", () => {

@@ -1,7 +1,7 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import type { NodeOffer } from '../../gen/berth/v1/cluster_service_pb.ts';
-import type { StorageObject } from '../../libs/decisions/placement/disks/catalogue.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
+import type { StorageObject } from '../../libs/decisions/placement/disks/storage-index.ts';
 import { nodeHealth } from '../../libs/model/health/fleet-health.ts';
 import type { Health } from '../../libs/model/health/health.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';

@@ -1,7 +1,7 @@
 import { useMemo } from 'preact/hooks';
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
-import type { StorageObject } from '../../libs/decisions/placement/disks/catalogue.ts';
+import type { StorageObject } from '../../libs/decisions/placement/disks/storage-index.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { usePoll } from '../client/use-poll.ts';

@@ -8,13 +8,13 @@ import type {
   PodVolumes,
 } from '../../gen/berth/internal/v1/disks_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { explainMisfit } from '../../libs/decisions/placement/disks/explain-misfit.ts';
 import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/decisions/placement/disks/ledger.ts';
 import type { DiskRequest, DiskUser } from '../../libs/decisions/placement/disks/request.ts';
 import { type AntiAffinity, rawScore, scoreDisks } from '../../libs/decisions/placement/disks/score.ts';
 import { fitDisks, type Misfit } from '../../libs/decisions/placement/disks/search.ts';
 import type { NodeSpace } from '../../libs/decisions/placement/disks/space.ts';
-import { explainMisfit } from '../../libs/decisions/placement/disks/wording.ts';
-import type { Strategy } from '../../libs/decisions/placement/fleet.ts';
+import type { Strategy } from '../../libs/decisions/placement/state/cluster-state.ts';
 import { splitKey } from '../../libs/model/resources/metadata.ts';
 
 /** Pods times nodes, which keeps an answer to a few megabytes. */

@@ -12,8 +12,12 @@ import { overTls } from '../../libs/basics/net/address.ts';
 import { parseDurationMs, type Setting } from '../../libs/basics/process/settings.ts';
 import { resolveAuthority } from '../../libs/client/berth/find-cluster.ts';
 import { parseStoredKubeconfig } from '../../libs/client/kubernetes/kubeconfig.ts';
+import {
+  compilePattern,
+  isTooCostly,
+  PATTERN_MAX_LENGTH,
+} from '../../libs/decisions/placement/constraints/patterns.ts';
 import { parseAntiAffinity } from '../../libs/decisions/placement/disks/score.ts';
-import { compilePattern, isTooCostly, PATTERN_MAX_LENGTH } from '../../libs/decisions/placement/patterns.ts';
 import { parseProcfile } from '../../libs/model/apps/procfile.ts';
 import { parseRecordKey } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';

@@ -1,6 +1,5 @@
 import { VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
-import type { StorageObject } from '../../decisions/placement/disks/catalogue.ts';
 import { chargeFor, type Unit, unitOf } from '../../decisions/placement/disks/inventory.ts';
 import { claimsOfUser, DiskLedger, type Reservation } from '../../decisions/placement/disks/ledger.ts';
 import {
@@ -12,7 +11,8 @@ import {
 } from '../../decisions/placement/disks/request.ts';
 import { type Choice, fitDisks } from '../../decisions/placement/disks/search.ts';
 import { freeIn } from '../../decisions/placement/disks/space.ts';
-import type { Strategy } from '../../decisions/placement/fleet.ts';
+import type { StorageObject } from '../../decisions/placement/disks/storage-index.ts';
+import type { Strategy } from '../../decisions/placement/state/cluster-state.ts';
 import { addToGroup, removeFromGroup } from '../../model/resources/label-index.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../model/volumes/claims.ts';

@@ -8,7 +8,7 @@ import type {
   TopologySpreadConstraint,
 } from '../../../gen/berth/v1/scheduling_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
-import { checkConstraints } from '../placement/constraint-check.ts';
+import { checkConstraints } from '../placement/constraints/validate.ts';
 import { GANG_MAX_MEMBERS } from '../placement/pod.ts';
 import {
   checkLabelKey,

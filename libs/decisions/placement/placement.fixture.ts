@@ -1,11 +1,11 @@
 import { create, fromJson, type JsonObject } from '@bufbuild/protobuf';
 import { NodeSchema, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { judgeNodes } from './explain.ts';
-import { Fleet, type Strategy } from './fleet.ts';
+import { judgeNodes } from './explain/node-fit.ts';
 import { type PlacementNode, toPlacementNode } from './node.ts';
 import { NEW_POD, type PlacementPod } from './pod.ts';
 import { Scheduler } from './scheduler.ts';
+import { Fleet, type Strategy } from './state/cluster-state.ts';
 
 interface NodeOptions {
   labels?: Record<string, string>;

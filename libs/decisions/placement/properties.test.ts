@@ -1,7 +1,6 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { chooseHost } from './choose.ts';
-import { countReasons } from './explain.ts';
+import { countReasons } from './explain/node-fit.ts';
 import {
   engineNode,
   enginePod,
@@ -14,6 +13,7 @@ import {
 } from './naive.fixture.ts';
 import { feasibleNodes, run, schedulerOn } from './placement.fixture.ts';
 import type { PlacementPod } from './pod.ts';
+import { chooseHost } from './ranking/choose-node.ts';
 
 const SEED = 20_260_101;
 const RUNS = 90;

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import type { Strategy } from './fleet.ts';
 import { NODE_NAME } from './node.ts';
 import { node, pod, replicas, schedulerOn } from './placement.fixture.ts';
 import type { PlacementPod } from './pod.ts';
+import type { Strategy } from './state/cluster-state.ts';
 
 const NODES = 5_000;
 const PODS = 10_000;

@@ -2,11 +2,11 @@ import { fromJson } from '@bufbuild/protobuf';
 import { describe, expect, test } from 'vitest';
 import { NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { PodDisruptionBudgetSchema, PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
-import { mayRunOn } from './eligibility.ts';
-import { explainWait } from './explanation.ts';
+import { mayRunOn } from './constraints/eligibility.ts';
+import { toleratedSeconds } from './constraints/taints.ts';
+import { explainWait } from './explain/why.ts';
 import { feasibleNodes, node, pod, replicas, run, schedulerOn } from './placement.fixture.ts';
 import { prioritiesFrom } from './pod.ts';
-import { toleratedSeconds } from './taints.ts';
 
 const HOST = 'kubernetes.io/hostname';
 const REQUIRED = 'requiredDuringSchedulingIgnoredDuringExecution';

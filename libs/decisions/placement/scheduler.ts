@@ -7,13 +7,13 @@ import {
   isBeingCleared,
   placedMembers,
   renewPromise,
-} from './attempt.ts';
-import type { Fleet } from './fleet.ts';
-import { addTo } from './host.ts';
+} from './assignment/assign.ts';
+import { outranksAnyone } from './assignment/preemption.ts';
+import { profileOf } from './constraints/requirements.ts';
 import { GANG_MAX_MEMBERS, gangOf, type PlacementPod } from './pod.ts';
-import { outranksAnyone } from './preemption.ts';
-import { profileOf } from './profile.ts';
-import { type Waiter, type WaitGroup, WaitList } from './wait-list.ts';
+import { type Waiter, type WaitGroup, WaitList } from './queue/scheduling-queue.ts';
+import type { Fleet } from './state/cluster-state.ts';
+import { addTo } from './state/node-state.ts';
 
 /** The outcome of trying one pod, or one gang. Its binds stand or fall together. */
 export interface Decision {

@@ -1,6 +1,6 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Taint } from '../../../gen/berth/v1/scheduling_pb.ts';
-import { formatTaint, toleratedSeconds } from '../../../libs/decisions/placement/taints.ts';
+import { formatTaint, toleratedSeconds } from '../../../libs/decisions/placement/constraints/taints.ts';
 import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, isMirror, isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';

@@ -1,6 +1,6 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
-import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { Catalogue } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 

@@ -7,7 +7,7 @@ import {
   type VolumeStatus,
   VolumeStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { holderOf } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';

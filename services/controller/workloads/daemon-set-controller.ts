@@ -1,6 +1,6 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { DaemonSet } from '../../../gen/berth/v1/workload_pb.ts';
-import { mayRunOn } from '../../../libs/decisions/placement/eligibility.ts';
+import { mayRunOn } from '../../../libs/decisions/placement/constraints/eligibility.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
 import { planDaemonSet } from '../../../libs/model/workloads/daemon-set-plan.ts';

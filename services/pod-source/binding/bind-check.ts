@@ -1,5 +1,5 @@
 import { Action, type Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { toleratesCordon } from '../../../libs/decisions/placement/taints.ts';
+import { toleratesCordon } from '../../../libs/decisions/placement/constraints/taints.ts';
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { LARGE_TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';

@@ -1,8 +1,8 @@
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { totalOf } from '../../../libs/decisions/placement/disks/kept-room.ts';
+import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import { totalOf } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import type { DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
-import { explainMisfit } from '../../../libs/decisions/placement/disks/wording.ts';
 import type { Amounts } from '../../../libs/model/pods/demand.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../libs/model/pods/pod-table.ts';

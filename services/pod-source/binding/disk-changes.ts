@@ -8,13 +8,13 @@ import {
   VolumeSnapshotStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
+import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import { chargeFor, type Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
-import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-room.ts';
+import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { type Need, requestFor, userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
-import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/wording.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { describeBytes, formatBytes } from '../../../libs/model/resources/quantity.ts';

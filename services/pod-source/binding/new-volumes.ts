@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type PersistentVolume, PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
-import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
 import type { Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
 import type { DiskRequest, Need } from '../../../libs/decisions/placement/disks/request.ts';
 import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
+import type { Catalogue } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';

@@ -7,7 +7,7 @@ import {
   type VolumeSnapshot,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
-import type { Catalogue } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { Catalogue } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';

@@ -5,11 +5,11 @@ import { type Forecast, ForecastSchema } from '../../../gen/berth/v1/cluster_ser
 import { PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { explainWait } from '../../../libs/decisions/placement/explanation.ts';
+import { explainWait } from '../../../libs/decisions/placement/explain/why.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
 import { appName, appOf, gateMessage, prioritiesFrom, workloadOf } from '../../../libs/decisions/placement/pod.ts';
 import { objectsOf, type PreviewInput, preview } from '../../../libs/decisions/placement/preview/preview.ts';
-import type { Incumbent } from '../../../libs/decisions/placement/preview/stage.ts';
+import type { Incumbent } from '../../../libs/decisions/placement/preview/preview-cluster.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { isLost } from '../../../libs/model/pods/pod-marks.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';

@@ -1,8 +1,8 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { NodeOfferSchema } from '../../../gen/berth/v1/cluster_service_pb.ts';
-import { formatAmount } from '../../../libs/decisions/placement/explain.ts';
-import type { Fleet } from '../../../libs/decisions/placement/fleet.ts';
-import { freeOn } from '../../../libs/decisions/placement/host.ts';
+import { formatAmount } from '../../../libs/decisions/placement/explain/node-fit.ts';
+import type { Fleet } from '../../../libs/decisions/placement/state/cluster-state.ts';
+import { freeOn } from '../../../libs/decisions/placement/state/node-state.ts';
 import type { OfferPool } from '../scheduling/offer-pool.ts';
 
 export function listOffers(fleet: Fleet, offers: OfferPool): MessageInitShape<typeof NodeOfferSchema>[] {

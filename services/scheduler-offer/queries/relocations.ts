@@ -8,7 +8,7 @@ import type {
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
-import { firstNodeFor, type Relocation, whileRelocated } from '../../../libs/decisions/placement/relocation.ts';
+import { firstNodeFor, type Relocation, whileRelocated } from '../../../libs/decisions/placement/preview/relocation.ts';
 import type { Leadership } from '../scheduling/cluster-scheduler.ts';
 import { inSlices } from './forecast.ts';
 

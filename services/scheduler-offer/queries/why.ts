@@ -1,7 +1,7 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { WhyRequest, WhyResponseSchema } from '../../../gen/berth/v1/cluster_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { explainWait } from '../../../libs/decisions/placement/explanation.ts';
+import { explainWait } from '../../../libs/decisions/placement/explain/why.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';

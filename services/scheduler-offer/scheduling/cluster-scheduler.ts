@@ -1,8 +1,8 @@
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { Fleet } from '../../../libs/decisions/placement/fleet.ts';
 import { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import { Fleet } from '../../../libs/decisions/placement/state/cluster-state.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { settings } from '../settings.ts';

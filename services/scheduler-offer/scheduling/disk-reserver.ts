@@ -2,7 +2,7 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import { DiskService, type PodOnNodeSchema, type ReserveResponse } from '../../../gen/berth/internal/v1/disks_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import type { Claim } from '../../../libs/decisions/placement/attempt.ts';
+import type { Claim } from '../../../libs/decisions/placement/assignment/assign.ts';
 import { toUnit } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { gangOf } from '../../../libs/decisions/placement/pod.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';

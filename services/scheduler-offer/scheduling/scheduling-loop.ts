@@ -1,6 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Wakeup } from '../../../libs/basics/async/wakeup.ts';
-import type { Claim } from '../../../libs/decisions/placement/attempt.ts';
+import type { Claim } from '../../../libs/decisions/placement/assignment/assign.ts';
 import type { PlacementPod } from '../../../libs/decisions/placement/pod.ts';
 import type { Decision, Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';

@@ -1,7 +1,7 @@
 import { backoffMs, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/basics/async/wait.ts';
-import type { Claim } from '../../../libs/decisions/placement/attempt.ts';
-import { holderOf, type StorageObject } from '../../../libs/decisions/placement/disks/catalogue.ts';
+import type { Claim } from '../../../libs/decisions/placement/assignment/assign.ts';
 import { feedLedger } from '../../../libs/decisions/placement/disks/storage-caches.ts';
+import { holderOf, type StorageObject } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { pinExpiryMs, toPlacementPod } from '../../../libs/decisions/placement/pod-record.ts';

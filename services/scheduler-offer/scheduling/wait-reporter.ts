@@ -1,10 +1,10 @@
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
-import { countReasons, describeWait } from '../../../libs/decisions/placement/explain.ts';
+import { countReasons, describeWait } from '../../../libs/decisions/placement/explain/node-fit.ts';
 import { gateMessage, type PlacementPod } from '../../../libs/decisions/placement/pod.ts';
+import type { WaitGroup } from '../../../libs/decisions/placement/queue/scheduling-queue.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
-import type { WaitGroup } from '../../../libs/decisions/placement/wait-list.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';

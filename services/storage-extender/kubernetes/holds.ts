@@ -1,7 +1,7 @@
 import type { Need } from '../../../libs/decisions/placement/disks/request.ts';
 import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/decisions/placement/disks/space.ts';
-import { addTo } from '../../../libs/decisions/placement/host.ts';
+import { addTo } from '../../../libs/decisions/placement/state/node-state.ts';
 import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
 
 /** Where a pod's volumes would go on each node that it was let onto. */

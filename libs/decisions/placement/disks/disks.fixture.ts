@@ -9,9 +9,9 @@ import {
   StorageClassSchema,
 } from '../../../../gen/berth/v1/volume_pb.ts';
 import { parseQuantity } from '../../../model/resources/quantity.ts';
-import type { StorageObject } from './catalogue.ts';
 import { DiskLedger } from './ledger.ts';
 import type { DiskUser } from './request.ts';
+import type { StorageObject } from './storage-index.ts';
 
 export const GIB = 1024 ** 3;
 const bytes = (size: string) => BigInt(parseQuantity(size));

@@ -1,10 +1,9 @@
 import { addToGroup, getOrAdd, removeFromGroup } from '../../../model/resources/label-index.ts';
 import { splitKey } from '../../../model/resources/metadata.ts';
 import { claimKeysOf } from '../../../model/volumes/claims.ts';
-import type { Strategy } from '../fleet.ts';
-import { Catalogue, holderOf, type StorageObject } from './catalogue.ts';
+import type { Strategy } from '../state/cluster-state.ts';
 import type { Unit } from './inventory.ts';
-import { type Keeping, keepingsOf, NO_KEEPINGS } from './kept-room.ts';
+import { type Keeping, keepingsOf, NO_KEEPINGS } from './kept-capacity.ts';
 import {
   type DiskRequest,
   type DiskUser,
@@ -16,6 +15,7 @@ import {
 } from './request.ts';
 import { type Choice, type DiskFit, fitDisks } from './search.ts';
 import { type NodeSpace, spaceOn } from './space.ts';
+import { Catalogue, holderOf, type StorageObject } from './storage-index.ts';
 
 export type LedgerOptions = Partial<Pick<RequestContext, 'leavesForeign' | 'readsTemplates'>>;
 

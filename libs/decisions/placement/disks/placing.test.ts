@@ -1,9 +1,9 @@
 import { expect, test, vi } from 'vitest';
-import { explainWait } from '../explanation.ts';
+import { explainWait } from '../explain/why.ts';
 import { node, type PodOptions, pod, replicas, run, schedulerOn } from '../placement.fixture.ts';
 import type { Scheduler } from '../scheduler.ts';
-import type { StorageObject } from './catalogue.ts';
 import { claim, inventory, storageClass, usedGib, volumeOf } from './disks.fixture.ts';
+import type { StorageObject } from './storage-index.ts';
 
 function cluster(names: string[], objects: StorageObject[], strategy?: 'binpack'): Scheduler {
   const scheduler = schedulerOn(

@@ -17,8 +17,8 @@ import {
   SELECTED_NODE_ANNOTATION,
 } from '../../../model/volumes/claims.ts';
 import { isShared, MEDIA_TYPES, PROVISIONERS, type VolumeType, volumeTypeOf } from '../../../model/volumes/classes.ts';
-import type { Catalogue } from './catalogue.ts';
 import { unitOf } from './inventory.ts';
+import type { Catalogue } from './storage-index.ts';
 
 const TRUE = /^(1|t|T|true|True|TRUE)$/;
 

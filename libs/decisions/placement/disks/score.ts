@@ -1,6 +1,6 @@
 import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { isShared } from '../../../model/volumes/classes.ts';
-import type { Strategy } from '../fleet.ts';
+import type { Strategy } from '../state/cluster-state.ts';
 import type { DiskRequest } from './request.ts';
 import type { Choice } from './search.ts';
 import type { NodeSpace, PoolSpace } from './space.ts';

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { GIB } from './disks.fixture.ts';
+import { explainMisfit } from './explain-misfit.ts';
 import { type Need, requestFor } from './request.ts';
 import { fitDisks } from './search.ts';
 import type { NodeSpace, PoolSpace } from './space.ts';
-import { explainMisfit } from './wording.ts';
 
 const SEEDED = { seed: 20_260_104, numRuns: 1_500 };
 const type = fc.constantFrom('LVM', 'LVM', 'LVM', 'Device');

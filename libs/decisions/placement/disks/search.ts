@@ -1,5 +1,5 @@
 import { isShared, VOLUME_TYPES, type VolumeType } from '../../../model/volumes/classes.ts';
-import type { Strategy } from '../fleet.ts';
+import type { Strategy } from '../state/cluster-state.ts';
 import { chargeFor } from './inventory.ts';
 import type { DiskRequest, Need } from './request.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from './space.ts';

@@ -3,8 +3,8 @@ import { metaOf } from '../../../model/resources/metadata.ts';
 import { capacityBytes, requestedBytes } from '../../../model/volumes/claims.ts';
 import { isShared } from '../../../model/volumes/classes.ts';
 import { copiesOf } from '../../../model/volumes/copies.ts';
-import type { Catalogue } from './catalogue.ts';
 import { chargeFor, type DiskPool, NO_DISKS, toUnit, type Unit, unitOf } from './inventory.ts';
+import type { Catalogue } from './storage-index.ts';
 
 export interface PoolSpace extends DiskPool {
   /** For a whole disk, all of it or none. It can exceed `bytes` after a pool has shrunk. */

@@ -9,8 +9,8 @@ import { kinds } from '../../../model/resources/kinds.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
 import type { Informer } from '../../../transport/feed/informer.ts';
 import type { Store } from '../../../transport/store/store.ts';
-import type { StorageObject } from './catalogue.ts';
 import type { DiskLedger } from './ledger.ts';
+import type { StorageObject } from './storage-index.ts';
 
 /** All that a ledger is rebuilt from. */
 export type StorageCaches = {

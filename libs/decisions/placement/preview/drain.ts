@@ -1,8 +1,8 @@
-import { countReasons, describeWait } from '../explain.ts';
+import { countReasons, describeWait } from '../explain/node-fit.ts';
 import { NEW_POD, type PlacementPod } from '../pod.ts';
-import type { Relocation } from '../relocation.ts';
 import type { Scheduler } from '../scheduler.ts';
-import { Stage } from './stage.ts';
+import { Stage } from './preview-cluster.ts';
+import type { Relocation } from './relocation.ts';
 
 export interface DrainPreviewInput {
   /** A scratch one. It is left as the preview ends. */

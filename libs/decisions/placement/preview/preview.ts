@@ -9,13 +9,13 @@ import { getOrAdd } from '../../../model/resources/label-index.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { describeBytes } from '../../../model/resources/quantity.ts';
 import { isWorkload, type Workload } from '../../../model/workloads/workload.ts';
-import { isStorageObject } from '../disks/catalogue.ts';
 import { unitOf } from '../disks/inventory.ts';
 import type { DiskLedger } from '../disks/ledger.ts';
+import { isStorageObject } from '../disks/storage-index.ts';
 import { appName, appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
+import { type Incumbent, Stage, type Stop } from './preview-cluster.ts';
 import { rolloutOf } from './rollouts.ts';
-import { type Incumbent, Stage, type Stop } from './stage.ts';
 
 export interface PreviewInput {
   /** A scratch one that holds the nodes and the incumbents. It is left as the preview ends. */

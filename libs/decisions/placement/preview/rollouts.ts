@@ -12,10 +12,10 @@ import { countOf } from '../../../model/workloads/replica.ts';
 import { planStatefulSet } from '../../../model/workloads/stateful-set-plan.ts';
 import { storedTemplateOf, templateHash } from '../../../model/workloads/template.ts';
 import { replicasOf, type Workload } from '../../../model/workloads/workload.ts';
-import { lastingChecks } from '../eligibility.ts';
+import { lastingChecks } from '../constraints/eligibility.ts';
 import type { PlacementNode } from '../node.ts';
 import { appName, NEW_POD, type PlacementPod, type Priorities } from '../pod.ts';
-import type { Stage } from './stage.ts';
+import type { Stage } from './preview-cluster.ts';
 
 const REPLACED = 'replaced by the update';
 const NOT_WANTED = 'no longer wanted';

@@ -7,13 +7,13 @@ import type { AnyObject } from '../../../model/resources/kinds.ts';
 import { findCondition, metaOf } from '../../../model/resources/metadata.ts';
 import { ISOLATED_PROCESS } from '../../../model/tenants/namespaces.ts';
 import { builtInClass } from '../../../model/volumes/new-claims.ts';
-import { isStorageObject } from '../disks/catalogue.ts';
 import { DiskLedger } from '../disks/ledger.ts';
-import { describeVerdict, judgeNodes } from '../explain.ts';
-import { Fleet, type Strategy } from '../fleet.ts';
+import { isStorageObject } from '../disks/storage-index.ts';
+import { describeVerdict, judgeNodes } from '../explain/node-fit.ts';
 import { type PlacementNode, toPlacementNode } from '../node.ts';
 import { prioritiesFrom } from '../pod.ts';
 import { Scheduler } from '../scheduler.ts';
+import { Fleet, type Strategy } from '../state/cluster-state.ts';
 import { fromManifest, objectsOf, type Preview, preview, runToEnd, type Waiting } from './preview.ts';
 
 const DEFAULT_POD_LIMIT = '110';

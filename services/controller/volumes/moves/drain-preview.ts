@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import type { VolumeUse } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import { type PlannedMove, PlannedMoveSchema, type VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { DrainRequest, RemainingPod } from '../../../../gen/berth/v1/workload_service_pb.ts';
-import { holderOf } from '../../../../libs/decisions/placement/disks/catalogue.ts';
+import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { isTerminating } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';

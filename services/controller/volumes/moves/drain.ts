@@ -7,7 +7,7 @@ import {
   RemainingPodSchema,
 } from '../../../../gen/berth/v1/workload_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { holderOf } from '../../../../libs/decisions/placement/disks/catalogue.ts';
+import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';

@@ -1,5 +1,5 @@
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
-import { type Catalogue, holderOf } from '../../../../libs/decisions/placement/disks/catalogue.ts';
+import { type Catalogue, holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { claimKeysOf, isEphemeral } from '../../../../libs/model/volumes/claims.ts';

@@ -6,7 +6,7 @@ import { hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.t
 import type { KubeClient } from '../../../../libs/client/kubernetes/client.ts';
 import { diskUserOf, type LocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
 import { type KubePod, kubeKey, pathOf } from '../../../../libs/client/kubernetes/objects.ts';
-import { mayRunOn } from '../../../../libs/decisions/placement/eligibility.ts';
+import { mayRunOn } from '../../../../libs/decisions/placement/constraints/eligibility.ts';
 import { demandOf, parseAmounts } from '../../../../libs/model/pods/demand.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';

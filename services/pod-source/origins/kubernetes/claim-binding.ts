@@ -7,7 +7,7 @@ import type { KubeClient } from '../../../../libs/client/kubernetes/client.ts';
 import { selectedNodeOf } from '../../../../libs/client/kubernetes/local-disks.ts';
 import { pathOf } from '../../../../libs/client/kubernetes/objects.ts';
 import type { WatchedClaim } from '../../../../libs/client/kubernetes/storage-watchers.ts';
-import { matchesNodeTerm } from '../../../../libs/decisions/placement/eligibility.ts';
+import { matchesNodeTerm } from '../../../../libs/decisions/placement/constraints/eligibility.ts';
 import { attributesOf } from '../../../../libs/decisions/placement/node.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';

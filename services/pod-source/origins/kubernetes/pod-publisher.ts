@@ -3,7 +3,7 @@ import { PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import type { LocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
 import { hasEnded, type KubePod, toMessage } from '../../../../libs/client/kubernetes/objects.ts';
-import { holderOf } from '../../../../libs/decisions/placement/disks/catalogue.ts';
+import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { bindingKey, statusKey } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/label-index.ts';

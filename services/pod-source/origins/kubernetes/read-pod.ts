@@ -9,7 +9,7 @@ import {
   type KubeVolume,
 } from '../../../../libs/client/kubernetes/objects.ts';
 import { parsePlainYaml } from '../../../../libs/decisions/manifest/plain-yaml.ts';
-import { checkConstraints } from '../../../../libs/decisions/placement/constraint-check.ts';
+import { checkConstraints } from '../../../../libs/decisions/placement/constraints/validate.ts';
 import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
 import type { Labels } from '../../../../libs/model/resources/selectors.ts';

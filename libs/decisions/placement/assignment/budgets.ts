@@ -1,0 +1,58 @@
+import type { PodDisruptionBudget } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { anchorsOf } from '../../../model/resources/label-index.ts';
+import { metaOf } from '../../../model/resources/metadata.ts';
+import { matchesSelector } from '../../../model/resources/selectors.ts';
+import { resolveCount } from '../../../model/workloads/bounds.ts';
+import type { PlacementPod } from '../pod.ts';
+import { selectorId } from '../state/affinity-terms.ts';
+import type { Fleet } from '../state/cluster-state.ts';
+import { addTo } from '../state/node-state.ts';
+
+function covers(budget: PodDisruptionBudget, pod: PlacementPod): boolean {
+  return metaOf(budget).namespace === pod.namespace && matchesSelector(budget.spec?.selector, pod.labels);
+}
+
+/**
+ * Healthy pods beyond those the budget needs; negative when it is already broken. They are counted here, since the
+ * budget's status lags behind the victims chosen a moment ago.
+ */
+function spareOf(fleet: Fleet, budget: PodDisruptionBudget): number {
+  const { selector, minAvailable = '', maxUnavailable = '' } = budget.spec ?? {};
+  const count = (which: string, test: (pod: PlacementPod) => boolean): number =>
+    fleet.census.tally({
+      id: `${which} of ${selectorId(selector)} in ${metaOf(budget).namespace}`,
+      anchors: anchorsOf(selector),
+      matches: (pod) => test(pod) && covers(budget, pod),
+    }).total;
+  const healthy = count('healthy', (pod) => pod.ready && !pod.terminating);
+  const expected = Math.max(
+    count('all', () => true),
+    budget.status?.expectedPods ?? 0,
+  );
+  if (maxUnavailable !== '') return healthy - expected + resolveCount(maxUnavailable, expected, Math.ceil);
+  return healthy - resolveCount(minAvailable || '0', expected, Math.ceil);
+}
+
+/** Of some pods to be stopped in this order, those that a budget would no longer allow. */
+export type Allowance = (pods: readonly PlacementPod[]) => Set<PlacementPod>;
+
+/** What the disruption budgets allow at this moment. */
+export function allowanceOf(fleet: Fleet): Allowance {
+  const spares = [...fleet.budgets.values()].map((budget) => ({ budget, spare: spareOf(fleet, budget) }));
+  return (pods) => {
+    const spent = new Map<PodDisruptionBudget, number>();
+    const forbidden = new Set<PlacementPod>();
+    for (const pod of pods) {
+      const covering = spares.filter(({ budget }) => covers(budget, pod));
+      // A pod that is not ready costs nothing, but may go only while its budget is kept, unless that says otherwise.
+      const isAllowed = covering.every(({ budget, spare }) =>
+        pod.ready
+          ? (spent.get(budget) ?? 0) < spare
+          : spare >= 0 || budget.spec?.unhealthyPodEvictionPolicy === 'AlwaysAllow',
+      );
+      if (!isAllowed) forbidden.add(pod);
+      else if (pod.ready) for (const { budget } of covering) addTo(spent, budget, 1);
+    }
+    return forbidden;
+  };
+}

@@ -1,0 +1,103 @@
+import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
+import type { TopologySpreadConstraint } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { anchorsOf, getOrAdd } from '../../../model/resources/label-index.ts';
+import { matchesSelector } from '../../../model/resources/selectors.ts';
+import type { PlacementPod } from '../pod.ts';
+import { narrowed, selectorId } from '../state/affinity-terms.ts';
+import type { Derivation, Fleet } from '../state/cluster-state.ts';
+import type { Scope } from '../state/pod-counter.ts';
+import { replicasOf } from './constraint-rules.ts';
+import { selectionChecks, taintCheck } from './eligibility.ts';
+import { type Preference, pods, type Rule, type Rules, topologyKeyFor, whereabouts } from './rule.ts';
+
+/** What a ScheduleAnyway constraint takes off for each matching pod: as much as the heaviest preferred term gives. */
+const CROWDING_POINTS = 100;
+
+/** Far below any weight, so it only breaks ties. A power of two keeps sums exact. */
+const REPLICA_POINTS = 2 ** -12;
+
+const isRequired = (spread: TopologySpreadConstraint): boolean => spread.whenUnsatisfiable !== 'ScheduleAnyway';
+
+const scopes: Derivation<Map<string, Scope & { domains: number }>> = () => new Map();
+
+/** The nodes that take part: those with every topology key of this kind, less those the two policies leave out. */
+function scopeOf(fleet: Fleet, spec: PodSpec, spread: TopologySpreadConstraint): Scope & { domains: number } {
+  const keys = spec.topologySpreadConstraints
+    .filter((each) => isRequired(each) === isRequired(spread))
+    .map((each) => each.topologyKey);
+  const selects = spread.nodeAffinityPolicy !== 'Ignore';
+  const tolerates = spread.nodeTaintsPolicy === 'Honor';
+  const id = JSON.stringify([
+    spread.topologyKey,
+    keys,
+    selects && [spec.nodeSelector, spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution],
+    tolerates && spec.tolerations,
+  ]);
+  return getOrAdd(fleet.derived(scopes), id, () => {
+    const checks = [...(selects ? selectionChecks(spec) : []), ...(tolerates ? [taintCheck(spec)] : [])];
+    const includes: Scope['includes'] = ({ node }) =>
+      keys.every((key) => Object.hasOwn(node.attributes, key)) && checks.every((check) => check.admits(node));
+    const domains = [...fleet.domains(spread.topologyKey).values()].filter((hosts) => [...hosts].some(includes));
+    return { id, includes, domains: domains.length };
+  });
+}
+
+function compile(fleet: Fleet, pod: PlacementPod, spread: TopologySpreadConstraint): Rule & Preference {
+  const { namespace, labels } = pod;
+  const { topologyKey: key, maxSkew, minDomains = 1 } = spread;
+  const selector = narrowed(spread.labelSelector, { keys: spread.matchLabelKeys, operator: 'In', labels });
+  const anchors = anchorsOf(selector);
+  // Unlike elsewhere, kube-scheduler counts nothing for an empty selector.
+  const isEmpty = anchors.length === 0 && selector?.matchExpressions.length === 0;
+  const peers = fleet.census.tally({
+    id: `spread of ${selectorId(selector)} in ${namespace}`,
+    anchors,
+    matches: (other) =>
+      !isEmpty && other.namespace === namespace && !other.terminating && matchesSelector(selector, other.labels),
+  });
+  const scope = scopeOf(fleet, pod.spec, spread);
+  const sums = peers.by(key, scope);
+  const itself = matchesSelector(selector, labels) ? 1 : 0;
+  const least = (): number => (scope.domains < minDomains ? 0 : sums.least(scope.domains));
+  const most = (): number => least() + maxSkew - itself;
+  return {
+    reason: 'topology-spread',
+    summary: `that would skew the spread over ${key}`,
+    topologyKey: topologyKeyFor(fleet, key),
+    easedByArrivals: true,
+    stamp: () => `spread ${peers.serial} ${scope.id} ${isRequired(spread) && most()}`,
+    admits: (host) => (sums.at(host) ?? Number.POSITIVE_INFINITY) <= most(),
+    explain(host) {
+      const count = sums.at(host);
+      if (count === undefined) {
+        return { detail: `has no ${key} label to spread over`, remedy: `give ${host.node.name} a ${key} label` };
+      }
+      return {
+        detail: `has ${pods(count)} ${whereabouts(host, key)} while the emptiest has ${least()} (maxSkew ${maxSkew})`,
+        remedy: `raise maxSkew for ${key} to ${count + itself - least()}`,
+      };
+    },
+    // A node without the label comes after every node with it.
+    points: (host) => -CROWDING_POINTS * (sums.at(host) ?? 2 ** 31),
+    favoured: () => [],
+  };
+}
+
+/** Under the spread strategy, one machine's failure should not take a workload's every replica. */
+export function replicasApart(fleet: Fleet, pod: PlacementPod): Preference {
+  const replicas = fleet.census.tally(replicasOf(pod));
+  return {
+    topologyKey: undefined,
+    stamp: () => `replicas ${replicas.serial}`,
+    points: (host) => -REPLICA_POINTS * (replicas.hosts.get(host) ?? 0),
+    favoured: () => [],
+  };
+}
+
+export function spreadRules(fleet: Fleet, pod: PlacementPod): Rules {
+  const all = pod.spec.topologySpreadConstraints;
+  return {
+    rules: all.filter(isRequired).map((spread) => compile(fleet, pod, spread)),
+    preferences: all.filter((spread) => !isRequired(spread)).map((spread) => compile(fleet, pod, spread)),
+  };
+}

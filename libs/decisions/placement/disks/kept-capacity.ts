@@ -1,0 +1,45 @@
+import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { Amounts } from '../../../model/pods/demand.ts';
+import { getOrAdd } from '../../../model/resources/label-index.ts';
+import { parseAmount } from '../../../model/resources/quantity.ts';
+import { holderOf } from './storage-index.ts';
+
+/** Room on a node for a pod that is not there now, but that its volumes will bring back. */
+export interface Keeping {
+  /** "namespace/name" of the pod that last used the volumes. */
+  readonly pod: string;
+  readonly claims: string[];
+  readonly amounts: Amounts;
+}
+
+export const NO_KEEPINGS: readonly Keeping[] = [];
+
+export function amountsKeptBy({ status }: PersistentVolume): Amounts {
+  const requests = Object.entries(status?.keptRoom?.requests ?? {});
+  return new Map(requests.map(([resource, text]) => [resource, parseAmount(resource, text)]));
+}
+
+/** What a node's volumes keep: once for each pod, and not while a pod on the node uses any of its claims. */
+export function keepingsOf(volumes: Iterable<PersistentVolume>, isUsedHere: (claim: string) => boolean): Keeping[] {
+  const byPod = new Map<string, { volume: PersistentVolume; claims: string[] }>();
+  for (const volume of volumes) {
+    const claim = holderOf(volume);
+    const kept = volume.status?.keptRoom;
+    if (claim === undefined || kept === undefined) continue;
+    getOrAdd(byPod, `${volume.spec?.claimRef?.namespace}/${kept.pod}`, () => ({
+      volume,
+      claims: [] as string[],
+    })).claims.push(claim);
+  }
+  return [...byPod]
+    .filter(([, { claims }]) => !claims.some(isUsedHere))
+    .map(([pod, { volume, claims }]) => ({ pod, claims, amounts: amountsKeptBy(volume) }));
+}
+
+export function totalOf(keepings: readonly Keeping[]): Map<string, number> {
+  const total = new Map<string, number>();
+  for (const { amounts } of keepings) {
+    for (const [resource, amount] of amounts) total.set(resource, (total.get(resource) ?? 0) + amount);
+  }
+  return total;
+}

@@ -1,0 +1,197 @@
+import { describeBytes, formatBytes, formatMilli } from '../../../model/resources/quantity.ts';
+import type { Check, Miss, Reason } from '../check.ts';
+import { profileOf } from '../constraints/requirements.ts';
+import type { PlacementPod } from '../pod.ts';
+import type { Fleet } from '../state/cluster-state.ts';
+import { addTo, freeOn, type Host } from '../state/node-state.ts';
+import { inOwnersTerms } from './generated-pods.ts';
+
+const MEBIBYTE = 1024 * 1024;
+
+/** Roughly how much it asks of an operator to get past each reason. A resource adds up to 1, by its shortfall. */
+const EFFORT: Readonly<Record<Reason, number>> = {
+  resource: 0.5,
+  storage: 0.5,
+  claim: 1,
+  cordoned: 1,
+  'host-port': 1.6,
+  'topology-spread': 1.6,
+  constraint: 1.7,
+  'pod-affinity': 1.7,
+  'pod-anti-affinity': 1.7,
+  taint: 1.8,
+  'node-selector': 1.9,
+  'node-affinity': 1.9,
+  'not-offering': 2,
+  runtime: 2,
+  'volume-node': 50,
+  pinned: 100,
+};
+
+export interface ReasonCount {
+  readonly reason: Reason | 'fits';
+  readonly summary: string;
+  readonly nodes: number;
+}
+
+/** Everything that keeps a pod off one node. */
+export interface Verdict {
+  readonly node: string;
+  readonly misses: readonly (Miss & { readonly reason: Reason })[];
+}
+
+function isBytes(resource: string): boolean {
+  return (
+    resource === 'memory' ||
+    resource === 'storage' ||
+    resource === 'ephemeral-storage' ||
+    resource.startsWith('hugepages-')
+  );
+}
+
+/** As a manifest would write it. */
+export function formatAmount(resource: string, amount: number): string {
+  if (resource === 'cpu') return formatMilli(amount);
+  return isBytes(resource) ? formatBytes(amount) : String(amount);
+}
+
+function describeAmount(resource: string, amount: number): string {
+  if (resource === 'cpu') return amount === 1_000 ? '1 core' : `${amount / 1_000} cores`;
+  return isBytes(resource) ? describeBytes(amount) : String(amount);
+}
+
+function explainShortage(host: Host, resource: string, wanted: number): Miss {
+  const { name, allocatable } = host.node;
+  const capacity = allocatable.get(resource) ?? 0;
+  const amount = wanted + (host.used.get(resource) ?? 0) - capacity;
+  const shortfall = { resource, amount, share: Math.min(1, amount / wanted) };
+  if (capacity === 0) return { detail: `has no ${resource}`, remedy: `give ${name} ${resource}`, shortfall };
+  if (resource === 'pods') {
+    return { detail: `is full at ${capacity} pods`, remedy: `move ${amount} of its pods off ${name}`, shortfall };
+  }
+  const lacking = describeAmount(resource, amount);
+  const free = freeOn(host, resource);
+  const request = isBytes(resource) && free > MEBIBYTE ? free - (free % MEBIBYTE) : free;
+  const lower = `lower the pod's ${resource} request to ${formatAmount(resource, request)}`;
+  const kept = host.kept.get(resource);
+  const note = kept ? ` (it keeps ${formatAmount(resource, kept)} for stopped pods whose volumes it holds)` : '';
+  const detail = `is ${lacking} short of ${resource}${note}`;
+  const nodeRemedy = `free ${lacking} of ${resource} on ${name}`;
+  return { detail, remedy: free > 0 ? lower : nodeRemedy, nodeRemedy, shortfall };
+}
+
+function resourceCheck([resource, wanted]: [string, number]): Check<Host> {
+  return {
+    reason: 'resource',
+    summary: resource === 'pods' ? 'at the pod limit' : `with too little ${resource}`,
+    admits: (host) => freeOn(host, resource) >= wanted,
+    explain: (host) => explainShortage(host, resource, wanted),
+  };
+}
+
+/** The very checks that placing makes, in the order in which a node is charged with them. */
+function checksFor(fleet: Fleet, pod: PlacementPod): Check<Host>[] {
+  const { checks, demand, rules } = profileOf(fleet, pod);
+  const onHost = checks.map(
+    (check): Check<Host> => ({
+      ...check,
+      admits: (host) => check.admits(host.node),
+      explain: (host) => check.explain(host.node),
+    }),
+  );
+  return [...onHost, ...[...demand.amounts].map(resourceCheck), ...rules].map((check) => inOwnersTerms(pod, check));
+}
+
+/** Judges a pod without the room that is being held for it. */
+function withoutItself<Result>(fleet: Fleet, pod: PlacementPod, judge: () => Result): Result {
+  const held = fleet.remove(pod.uid);
+  try {
+    return judge();
+  } finally {
+    if (held) fleet.place(held.pod, held.host.node.name);
+  }
+}
+
+/** Each node counted once, under the first check it fails. Largest count first. */
+export function countReasons(fleet: Fleet, pod: PlacementPod): ReasonCount[] {
+  return withoutItself(fleet, pod, () => {
+    const checks = checksFor(fleet, pod);
+    const counts = new Map<Check<Host> | undefined, number>();
+    for (const host of fleet.hosts.values()) {
+      const failed = checks.find((check) => !check.admits(host));
+      addTo(counts, failed, 1);
+    }
+    const rows = new Map<string, ReasonCount>();
+    for (const check of [...checks, undefined]) {
+      const { reason, summary } = check ?? ({ reason: 'fits', summary: 'able to take it' } as const);
+      const nodes = (counts.get(check) ?? 0) + (rows.get(summary)?.nodes ?? 0);
+      if (nodes > 0) rows.set(summary, { reason, summary, nodes });
+    }
+    return [...rows.values()].sort((a, b) => b.nodes - a.nodes);
+  });
+}
+
+/** One line, as a waiting pod's status carries it. `obstacle` is its wait group's. */
+export function describeWait(counts: readonly ReasonCount[], obstacle = ''): string {
+  const total = counts.reduce((sum, { nodes }) => sum + nodes, 0);
+  if (obstacle !== '') return obstacle;
+  if (total === 0) return 'there are no nodes';
+  const fitting = counts.find(({ reason }) => reason === 'fits')?.nodes ?? 0;
+  const failing = counts.filter(({ reason }) => reason !== 'fits').map(({ nodes, summary }) => `${nodes} ${summary}`);
+  const headline = `${fitting} of ${total} ${total === 1 ? 'node fits' : 'nodes fit'}`;
+  return failing.length === 0 ? headline : `${headline}: ${failing.join(', ')}`;
+}
+
+function effortOf({ misses }: Verdict): number {
+  let effort = 0;
+  for (const { reason, unwanted, shortfall } of misses) {
+    // A node without the kind of disk lacks all of what is asked.
+    effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? Number(reason === 'storage'));
+  }
+  return effort;
+}
+
+function verdictOn(host: Host, checks: readonly Check<Host>[]): Verdict {
+  const failed = checks.filter((check) => !check.admits(host));
+  // A constraint is checked twice, for the attribute and for the count; one miss says it all.
+  const distinct = failed.filter(
+    ({ reason, summary }, index) =>
+      reason !== 'constraint' || failed.findIndex((each) => each.summary === summary) === index,
+  );
+  return { node: host.node.name, misses: distinct.map((check) => ({ reason: check.reason, ...check.explain(host) })) };
+}
+
+export function judgeNode(fleet: Fleet, pod: PlacementPod, host: Host): Verdict {
+  return withoutItself(fleet, pod, () => verdictOn(host, checksFor(fleet, pod)));
+}
+
+/** A verdict for every node, the nearest miss first. */
+export function judgeNodes(fleet: Fleet, pod: PlacementPod): Verdict[] {
+  return withoutItself(fleet, pod, () => {
+    const checks = checksFor(fleet, pod);
+    return [...fleet.hosts.values()]
+      .map((host) => verdictOn(host, checks))
+      .map((verdict) => ({ verdict, effort: effortOf(verdict) }))
+      .sort((a, b) => a.effort - b.effort || (a.verdict.node < b.verdict.node ? -1 : 1))
+      .map(({ verdict }) => verdict);
+  });
+}
+
+/** To follow the node's name: "is 3 GiB short of memory". */
+export function describeVerdict({ misses }: Verdict): string {
+  return misses.length === 0 ? 'could take it' : misses.map(({ detail }) => detail).join(' and ');
+}
+
+/** The smallest change that would place the pod, given its nearest miss. */
+export function adviceFor(pod: PlacementPod, nearest: Verdict | undefined): string {
+  if (nearest === undefined) return 'add a node';
+  if (nearest.misses.some(({ reason }) => reason === 'pinned')) return `add the node ${pod.requiredNode}`;
+  // What the volume asks of a node is not known until the claim is in order.
+  const fault = nearest.misses.find(({ reason }) => reason === 'claim');
+  if (fault) return fault.remedy;
+  // Its own node would have come nearer than any other, so that node is gone.
+  const stranded = nearest.misses.find(({ reason }) => reason === 'volume-node');
+  if (stranded) return stranded.remedy;
+  const remedies = [...new Set(nearest.misses.map(({ remedy }) => remedy))];
+  return remedies.length === 0 ? '' : `${remedies.join(', and ')}; it would then fit on ${nearest.node}`;
+}

@@ -1,0 +1,127 @@
+import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
+import { demandOf } from '../../../model/pods/demand.ts';
+import { getOrAdd } from '../../../model/resources/label-index.ts';
+import { asksTheSame } from '../constraints/requirements.ts';
+import { gangOf, isDaemon, type PlacementPod } from '../pod.ts';
+import { Heap } from './heap.ts';
+
+export interface Waiter {
+  readonly pod: PlacementPod;
+  /** Its place in the order of arrival. */
+  readonly order: number;
+  /** The node where room is being made for it, or empty. */
+  nominated: string;
+  queued: boolean;
+  group: WaitGroup | undefined;
+}
+
+/** Pods that wait for one reason: they ask the same, or they are a gang. Only the first needs to be tried again. */
+export interface WaitGroup {
+  readonly id: string;
+  readonly waiters: Set<Waiter>;
+  /** Something other than freed room may help it, such as another pod's arrival or readiness. */
+  sensitive: boolean;
+  /** What holds it up, when that is not simply that no node fits. */
+  obstacle: string;
+}
+
+const askings = new WeakMap<PodSpec, { pod: PlacementPod; id: string }>();
+
+/** The same for pods that no fleet could tell apart. */
+function askingOf(pod: PlacementPod): string {
+  const { spec } = pod;
+  const known = askings.get(spec);
+  if (known && asksTheSame(known.pod, pod) && known.pod.priority === pod.priority) return known.id;
+  const { amounts, hostPorts } = demandOf(spec);
+  const id = JSON.stringify([
+    [pod.namespace, pod.labels, pod.priority, pod.mayPreempt, pod.requiredNode, isDaemon(pod)],
+    [[...amounts], hostPorts, [...spec.initContainers, ...spec.containers].map(({ image }) => image === '')],
+    [spec.nodeName, spec.nodeSelector, spec.affinity, spec.tolerations, spec.topologySpreadConstraints],
+    pod.volumeAffinity ?? [],
+    spec.constraints.length > 0 && [spec.constraints, pod.app, pod.replaces],
+  ]);
+  askings.set(spec, { pod, id });
+  return id;
+}
+
+function precedes(a: Waiter, b: Waiter): boolean {
+  return a.pod.priority === b.pod.priority ? a.order < b.order : a.pod.priority > b.pod.priority;
+}
+
+/** Pods without a node: queued by priority and then arrival, or parked in a group until something changes. */
+export class WaitList {
+  /** By pod uid. */
+  readonly waiters = new Map<string, Waiter>();
+  readonly groups = new Map<string, WaitGroup>();
+  readonly #queue = new Heap<Waiter>(precedes);
+  #arrivals = 0;
+
+  /** A pod that is already waiting keeps its place in the order. */
+  add(pod: PlacementPod, nominated: string): void {
+    const order = this.remove(pod.uid)?.order ?? this.#arrivals++;
+    const waiter = { pod, order, nominated, queued: false, group: undefined };
+    this.waiters.set(pod.uid, waiter);
+    if (pod.spec.gang) this.park(waiter);
+    this.enqueue(waiter);
+  }
+
+  remove(uid: string): Waiter | undefined {
+    const waiter = this.waiters.get(uid);
+    if (waiter === undefined) return undefined;
+    // If it was being tried on its group's behalf, the next takes its turn.
+    if (waiter.queued) this.#handOver(waiter);
+    this.waiters.delete(uid);
+    waiter.queued = false;
+    this.#leaveGroup(waiter);
+    return waiter;
+  }
+
+  enqueue(waiter: Waiter): void {
+    if (!waiter.queued) this.#queue.push(waiter);
+    waiter.queued = true;
+  }
+
+  wake(group: WaitGroup): void {
+    const [first] = group.waiters;
+    if (first) this.enqueue(first);
+  }
+
+  /** The next pod to try. It stays queued until it is parked or removed. */
+  take(): Waiter | undefined {
+    for (let waiter = this.#queue.pop(); waiter; waiter = this.#queue.pop()) if (waiter.queued) return waiter;
+    return undefined;
+  }
+
+  /** `disks` tells apart pods whose specs agree but whose claims do not. */
+  park(waiter: Waiter, disks = ''): WaitGroup {
+    const { pod, nominated } = waiter;
+    const id = gangOf(pod) ?? (nominated ? `nominated ${pod.uid}` : askingOf(pod) + disks);
+    if (waiter.group && waiter.group.id !== id) {
+      this.#handOver(waiter);
+      this.#leaveGroup(waiter);
+    }
+    waiter.queued = false;
+    waiter.group = getOrAdd(this.groups, id, () => ({
+      id,
+      waiters: new Set<Waiter>(),
+      sensitive: false,
+      obstacle: '',
+    }));
+    waiter.group.waiters.add(waiter);
+    return waiter.group;
+  }
+
+  #handOver(waiter: Waiter): void {
+    for (const next of waiter.group?.waiters ?? []) {
+      if (next === waiter) continue;
+      this.enqueue(next);
+      break;
+    }
+  }
+
+  #leaveGroup(waiter: Waiter): void {
+    const { group } = waiter;
+    waiter.group = undefined;
+    if (group?.waiters.delete(waiter) && group.waiters.size === 0) this.groups.delete(group.id);
+  }
+}

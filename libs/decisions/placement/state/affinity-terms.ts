@@ -1,0 +1,141 @@
+import { create } from '@bufbuild/protobuf';
+import { type LabelSelector, SelectorRequirementSchema } from '../../../../gen/berth/v1/meta_pb.ts';
+import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
+import type { PodAffinity, PodAffinityTerm } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { type Anchor, anchorsOf, createSelectorIndex, getOrAdd } from '../../../model/resources/label-index.ts';
+import { own } from '../../../model/resources/metadata.ts';
+import { formatSelector, type Labels, matchesSelector } from '../../../model/resources/selectors.ts';
+import type { PlacementPod } from '../pod.ts';
+import type { Host } from './node-state.ts';
+import { Tally } from './pod-counter.ts';
+
+export type NamespaceLabels = ReadonlyMap<string, Labels>;
+
+/** One pod affinity or anti-affinity term, with everything it takes from its own pod filled in. */
+export interface Term {
+  /** The same for terms that select the same pods. */
+  readonly selects: string;
+  readonly id: string;
+  readonly topologyKey: string;
+  readonly selector: LabelSelector | undefined;
+  readonly required: boolean;
+  /** Negative for anti-affinity. For a required term, 1 or -1. */
+  readonly weight: number;
+  matches(pod: PlacementPod, namespaces: NamespaceLabels): boolean;
+}
+
+/** Adds the pod's own values of `keys` to a selector, as matchLabelKeys and mismatchLabelKeys ask. */
+export function narrowed(
+  selector: LabelSelector | undefined,
+  { keys, operator, labels }: { keys: readonly string[]; operator: 'In' | 'NotIn'; labels: Labels },
+): LabelSelector | undefined {
+  if (selector === undefined || keys.length === 0) return selector;
+  const added = keys.flatMap((key) => {
+    const value = own(labels, key);
+    return value === undefined ? [] : [create(SelectorRequirementSchema, { key, operator, values: [value] })];
+  });
+  return { ...selector, matchExpressions: [...selector.matchExpressions, ...added] };
+}
+
+export function selectorId(selector: LabelSelector | undefined): string {
+  return selector ? `{${formatSelector(selector)}}` : 'none';
+}
+
+function resolve(term: PodAffinityTerm, { namespace, labels }: PlacementPod, required: boolean, weight: number): Term {
+  const { topologyKey, namespaceSelector } = term;
+  const matching = narrowed(term.labelSelector, { keys: term.matchLabelKeys, operator: 'In', labels });
+  const selector = narrowed(matching, { keys: term.mismatchLabelKeys, operator: 'NotIn', labels });
+  const listed = term.namespaces.length === 0 && namespaceSelector === undefined ? [namespace] : term.namespaces;
+  const selects = `${selectorId(selector)} in ${listed} or ${selectorId(namespaceSelector)}`;
+  const inScope = (name: string, namespaces: NamespaceLabels): boolean =>
+    listed.includes(name) ||
+    matchesSelector(namespaceSelector, { ...namespaces.get(name), 'kubernetes.io/metadata.name': name });
+  return {
+    selects,
+    id: `${selects} ${topologyKey} ${required} ${weight}`,
+    topologyKey,
+    selector,
+    required,
+    weight,
+    matches: (pod, namespaces) => matchesSelector(selector, pod.labels) && inScope(pod.namespace, namespaces),
+  };
+}
+
+function resolveAll(affinity: PodAffinity | undefined, pod: PlacementPod, sign: number): Term[] {
+  if (affinity === undefined) return [];
+  return [
+    ...affinity.requiredDuringSchedulingIgnoredDuringExecution.map((term) => resolve(term, pod, true, sign)),
+    ...affinity.preferredDuringSchedulingIgnoredDuringExecution.flatMap(({ podAffinityTerm, weight }) =>
+      podAffinityTerm ? [resolve(podAffinityTerm, pod, false, sign * weight)] : [],
+    ),
+  ];
+}
+
+const NO_TERMS: readonly Term[] = [];
+const resolved = new WeakMap<PodSpec, { pod: PlacementPod; terms: readonly Term[] }>();
+
+export function termsOf(pod: PlacementPod): readonly Term[] {
+  const { podAffinity, podAntiAffinity } = pod.spec.affinity ?? {};
+  if (podAffinity === undefined && podAntiAffinity === undefined) return NO_TERMS;
+  const known = resolved.get(pod.spec);
+  if (known?.pod.labels === pod.labels && known.pod.namespace === pod.namespace) return known.terms;
+  const terms = [...resolveAll(podAffinity, pod, 1), ...resolveAll(podAntiAffinity, pod, -1)];
+  resolved.set(pod.spec, { pod, terms });
+  return terms;
+}
+
+export interface HeldTerm {
+  readonly term: Term;
+  /** Where the pods that have this term are. */
+  readonly holders: Tally;
+}
+
+/** The terms of placed pods, which bind newcomers too. */
+export interface HeldTerms {
+  record(pod: PlacementPod, host: Host, sign: 1 | -1): void;
+  selecting(pod: PlacementPod, namespaces: NamespaceLabels): HeldTerm[];
+  /** Rises when a term is first held. */
+  version(): number;
+  /** Drops terms that nobody holds and sums made from nodes' labels. What `selecting` returned is then void. */
+  tidy(): void;
+  size(): number;
+}
+
+export function createHeldTerms(): HeldTerms {
+  const held = new Map<string, { entry: HeldTerm; anchor: Anchor | undefined }>();
+  const index = createSelectorIndex<HeldTerm>();
+  let version = 0;
+
+  return {
+    record(pod, host, sign) {
+      for (const term of termsOf(pod)) {
+        const { entry } = getOrAdd(held, term.id, () => {
+          const added = { term, holders: new Tally() };
+          version++;
+          return { entry: added, anchor: index.add(added, anchorsOf(term.selector)) };
+        });
+        entry.holders.add(host, sign);
+      }
+    },
+    selecting(pod, namespaces) {
+      const found: HeldTerm[] = [];
+      index.forEachCandidate(
+        (key) => own(pod.labels, key),
+        (entry) => {
+          if (entry.term.matches(pod, namespaces)) found.push(entry);
+        },
+      );
+      return found;
+    },
+    version: () => version,
+    tidy() {
+      for (const [id, { entry, anchor }] of held) {
+        entry.holders.forgetSums();
+        if (entry.holders.total > 0) continue;
+        held.delete(id);
+        index.remove(entry, anchor);
+      }
+    },
+    size: () => held.size,
+  };
+}

@@ -1,0 +1,69 @@
+import { type Amounts, demandOf } from '../../../model/pods/demand.ts';
+import type { PlacementNode } from '../node.ts';
+import type { PlacementPod } from '../pod.ts';
+
+/** What a pod without a request counts as when nodes are ranked, so that such pods spread too. Fit ignores these. */
+const NOMINAL_MILLI_CPU = 100;
+const NOMINAL_MEMORY_BYTES = 200 * 1024 * 1024;
+
+const NOTHING: Amounts = new Map();
+
+/** A node and what is charged to it. Only a Fleet changes one. */
+export interface Host {
+  node: PlacementNode;
+  readonly pods: Set<PlacementPod>;
+  /** Includes what is kept. */
+  readonly used: Map<string, number>;
+  /** For absent pods whose volumes are here. */
+  kept: Amounts;
+  /** Host ports, with the number of pods that hold each. */
+  readonly ports: Map<string, number>;
+  readonly nominal: { cpu: number; memory: number };
+  /** The host adds itself to each of these whenever its pods or its disks change. */
+  readonly watchers: Set<Set<Host>>;
+}
+
+export function createHost(node: PlacementNode): Host {
+  const nominal = { cpu: 0, memory: 0 };
+  return { node, pods: new Set(), used: new Map(), kept: NOTHING, ports: new Map(), nominal, watchers: new Set() };
+}
+
+/** Adds to a count and returns the new one. A count of zero is not kept. */
+export function addTo<Key>(counts: Map<Key, number>, key: Key, change: number): number {
+  const count = (counts.get(key) ?? 0) + change;
+  if (count === 0) counts.delete(key);
+  else counts.set(key, count);
+  return count;
+}
+
+export function charge(host: Host, pod: PlacementPod, sign: 1 | -1): void {
+  const { amounts, hostPorts } = demandOf(pod.spec);
+  if (sign > 0) host.pods.add(pod);
+  else host.pods.delete(pod);
+  for (const [resource, amount] of amounts) addTo(host.used, resource, sign * amount);
+  for (const port of hostPorts) addTo(host.ports, port, sign);
+  host.nominal.cpu += sign * (amounts.get('cpu') ?? NOMINAL_MILLI_CPU);
+  host.nominal.memory += sign * (amounts.get('memory') ?? NOMINAL_MEMORY_BYTES);
+  for (const changed of host.watchers) changed.add(host);
+}
+
+export function setKept(host: Host, kept: Amounts): void {
+  for (const [resource, amount] of host.kept) addTo(host.used, resource, -amount);
+  for (const [resource, amount] of kept) addTo(host.used, resource, amount);
+  host.kept = kept.size === 0 ? NOTHING : kept;
+  for (const changed of host.watchers) changed.add(host);
+}
+
+export function freeOn({ node, used }: Host, resource: string): number {
+  return Math.max(0, (node.allocatable.get(resource) ?? 0) - (used.get(resource) ?? 0));
+}
+
+export function hasRoom(host: Host, amounts: Amounts): boolean {
+  for (const [resource, amount] of amounts) if (freeOn(host, resource) < amount) return false;
+  return true;
+}
+
+/** The share of its CPU that is taken plus the share of its memory. */
+export function loadOf({ node: { allocatable }, nominal }: Host): number {
+  return nominal.cpu / (allocatable.get('cpu') || 1) + nominal.memory / (allocatable.get('memory') || 1);
+}
