@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { type Command, Option } from 'commander';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import { explainWait } from '../../libs/decisions/placement/explain/why.ts';
+import type { PlacementStrategy } from '../../libs/decisions/placement/pod.ts';
 import { workloadOf } from '../../libs/decisions/placement/pod.ts';
 import { reasonsByNode, type Simulation, simulate } from '../../libs/decisions/placement/preview/simulate.ts';
-import type { Strategy } from '../../libs/decisions/placement/state/cluster-state.ts';
 import { addExamples, addNamespaceOption } from '../connection/session.ts';
 import { addSkipUnsupportedOption, readManifests } from '../manifests/input.ts';
 import { explanationLines } from '../output/explanation.ts';
@@ -12,17 +12,17 @@ import { formatTable } from '../output/table.ts';
 
 interface Options {
   readonly output?: 'json';
-  readonly placementStrategy: Strategy;
+  readonly placementStrategy: PlacementStrategy;
 }
 
 /** In pieces, since a reason for every node and every waiting pod can outgrow a string. */
-function* asJson({ placed, pending, fleet }: Simulation): Generator<string> {
+function* asJson({ placed, pending, state }: Simulation): Generator<string> {
   const json = (value: unknown): string => escapeUnsafe(JSON.stringify(value));
   const entries = placed.map(({ pod, node }) => `\n    ${json({ pod: pod.key, node })}`);
   yield `{\n  "placed": [${entries.join(',')}${entries.length > 0 ? '\n  ' : ''}],\n  "pending": [`;
   let separator = '';
   for (const waiting of pending) {
-    const reasons = json(reasonsByNode(fleet, waiting));
+    const reasons = json(reasonsByNode(state, waiting));
     for (const { key } of waiting.pods) {
       yield `${separator}\n    {"pod":${json(key)},"reasons":${reasons}}`;
       separator = ',';
@@ -31,24 +31,24 @@ function* asJson({ placed, pending, fleet }: Simulation): Generator<string> {
   yield `${pending.length > 0 ? '\n  ' : ''}]\n}\n`;
 }
 
-function* asText({ placed, pending, fleet }: Simulation): Generator<string> {
+function* asText({ placed, pending, state }: Simulation): Generator<string> {
   const unplaced = pending.flatMap(({ pods }) => pods.map(({ key }) => [key, '<pending>']));
   yield formatTable(['POD', 'NODE'], [...placed.map(({ pod, node }) => [pod.key, node]), ...unplaced]);
   for (const { pods, obstacle } of pending) {
-    const why = explainWait(fleet, pods[0], obstacle);
+    const why = explainWait(state, pods[0], obstacle);
     const headline = `${why.pod}${pods.length > 1 ? ` and ${pods.length - 1} more` : ''}: ${why.message}`;
     yield `\n${[printable(headline), ...explanationLines(why, { counts: false })].join('\n')}\n`;
   }
   yield `\n${placed.length} placed, ${unplaced.length} pending.\n`;
 }
 
-function warningsOf({ fleet, stopped, warnings }: Simulation): string[] {
-  const strays = [...fleet.placed.values()].filter(({ host }) => !fleet.hosts.has(host.node.name));
-  const sizeless = [...fleet.hosts.values()].filter(({ node }) => node.allocatable.size === 1);
+function warningsOf({ state, stopped, warnings }: Simulation): string[] {
+  const strays = [...state.placed.values()].filter(({ nodeState }) => !state.nodes.has(nodeState.node.name));
+  const sizeless = [...state.nodes.values()].filter(({ node }) => node.allocatable.size === 1);
   return [
-    ...(fleet.hosts.size === 0 ? ['the input has no Nodes'] : []),
+    ...(state.nodes.size === 0 ? ['the input has no Nodes'] : []),
     ...sizeless.map(({ node }) => `Node ${node.name} has no status.allocatable, so only pods without requests fit`),
-    ...strays.map(({ pod, host }) => `${pod.key} is on ${host.node.name}, which is not among the Nodes`),
+    ...strays.map(({ pod, nodeState }) => `${pod.key} is on ${nodeState.node.name}, which is not among the Nodes`),
     ...stopped.map(({ pod, reason }) => `${pod.key} would be stopped: ${reason}`),
     ...warnings.map(({ app, message }) => `${workloadOf(app)}: ${message}`),
   ];

@@ -2,10 +2,10 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import {
   type AttemptId,
   type AttemptIdSchema,
+  AttemptOrderSchema,
   type AttemptReport,
   AttemptReportSchema,
   LogReplySchema,
-  OrderSchema,
 } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { ReadStepLogResponse } from '../../gen/berth/v1/operation_service_pb.ts';
 import { untilAborted } from '../../libs/basics/async/wait.ts';
@@ -26,7 +26,7 @@ const PROGRESS_MAX_LENGTH = 1_024;
 const LOG_READ_TIMEOUTS_MS = [500, 1_500, 3_000, 5_000];
 
 type AttemptInit = MessageInitShape<typeof AttemptIdSchema>;
-export type OrderKind = MessageInitShape<typeof OrderSchema>['kind'];
+export type OrderKind = MessageInitShape<typeof AttemptOrderSchema>['kind'];
 
 /** A step that is under way. */
 interface StepListener {
@@ -51,7 +51,7 @@ export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: st
   const listeners = new Map<string, StepListener>();
   const startedAtMs = performance.now();
   const orderOf = (attempt: AttemptInit, kind: OrderKind): Uint8Array =>
-    encode(OrderSchema, { term: term.id, attempt, kind });
+    encode(AttemptOrderSchema, { term: term.id, attempt, kind });
 
   function send(node: string, attempt: AttemptInit, kind: OrderKind): void {
     if (!term.signal.aborted) bus.publish(subjects.node(node, ORDERS_TOPIC), orderOf(attempt, kind));

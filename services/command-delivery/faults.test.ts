@@ -2,7 +2,7 @@ import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { AttemptReportSchema, type Order, OrderSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
+import { type AttemptOrder, AttemptOrderSchema, AttemptReportSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { createDeferred } from '../../libs/basics/async/wait.ts';
 import { type Bus, MESSAGE_MAX_BYTES } from '../../libs/transport/bus/bus.ts';
 import { type FaultyBus, withFaults } from '../../libs/transport/bus/faulty-bus.fixture.ts';
@@ -71,13 +71,13 @@ test('a node that returns in time gets its step once, and one that returns late 
 /** Keeps the go-aheads back from the agents, until they are released. */
 function withheldGoAheads() {
   const withheld: (() => unknown)[] = [];
-  const isGoAhead = ({ kind }: Order) => kind.case === 'goAhead';
+  const isGoAhead = ({ kind }: AttemptOrder) => kind.case === 'goAhead';
   let holding = true;
   const wrapBus = (bus: Bus): Bus => ({
     ...bus,
     subscribe: (pattern, handler) =>
       bus.subscribe(pattern, (message) => {
-        if (!holding || !pattern.endsWith('.commands') || !isGoAhead(fromBinary(OrderSchema, message.data)))
+        if (!holding || !pattern.endsWith('.commands') || !isGoAhead(fromBinary(AttemptOrderSchema, message.data)))
           return handler(message);
         withheld.push(() => handler(message));
       }),
@@ -212,7 +212,7 @@ test("a node's overlong nonce does not end a step for the others", async () => {
   const fleet = await startFleet({ nodes: 2, offline: ['n2'], flags: PATIENT });
   const { bus } = fleet.context;
   const stopLying = bus.subscribe('berth.node.n2.commands', ({ data }) => {
-    const { term, attempt } = fromBinary(OrderSchema, data);
+    const { term, attempt } = fromBinary(AttemptOrderSchema, data);
     const state = { case: 'ready', value: 'x'.repeat(MESSAGE_MAX_BYTES - 64) } as const;
     bus.publish('berth.node.n2.results', encode(AttemptReportSchema, { term, attempt, state }));
   });

@@ -1,5 +1,5 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
-import type { AttemptReport, GoAheadSchema, Outcome } from '../../gen/berth/internal/v1/commands_pb.ts';
+import type { AttemptOutcome, AttemptReport, GoAheadSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Step, StepDrain, StepProgress } from '../../gen/berth/v1/operation_pb.ts';
 import { createScope } from '../../libs/basics/async/wait.ts';
 import { timestamp } from '../../libs/model/resources/metadata.ts';
@@ -230,7 +230,7 @@ export class NodeRun {
     ledger.show(this.record);
   }
 
-  #conclude(outcome: Outcome): void {
+  #conclude(outcome: AttemptOutcome): void {
     const limits = this.#scope.goAheadFor(this.node);
     const verdict = verdictOf(outcome, limits);
     this.record = { ...this.record, logTail: Buffer.from(outcome.logTail.subarray(0, limits.tailLimit)) };

@@ -1,4 +1,4 @@
-import { type Roster, RosterSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
+import { type OperationTargets, OperationTargetsSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { NodeResult, Operation, Step, StepStatus } from '../../gen/berth/v1/operation_pb.ts';
 import { backoffMs, createScope, sleep, untilAborted } from '../../libs/basics/async/wait.ts';
 import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
@@ -56,13 +56,13 @@ export function stopAskedFor(operation: Operation): Stop | undefined {
   return cancelledBy === '' ? undefined : cancellation(`cancelled by ${cancelledBy}`);
 }
 
-async function fixRoster({ store, nodes }: Delivery, operation: Operation): Promise<[Roster, Transaction]> {
+async function fixRoster({ store, nodes }: Delivery, operation: Operation): Promise<[OperationTargets, Transaction]> {
   const place = { collection: ROSTERS, key: metaOf(operation).uid };
   const [entry] = statusOf(operation).startTime ? await store.get([place]) : [];
-  if (entry) return [fromBinary(RosterSchema, entry.value), []];
+  if (entry) return [fromBinary(OperationTargetsSchema, entry.value), []];
   await nodes.catchUp();
   const roster = planRoster(specOf(operation), nodes.items);
-  const value = toBinary(RosterSchema, roster);
+  const value = toBinary(OperationTargetsSchema, roster);
   if (value.length <= ROSTER_MAX_BYTES) return [roster, [put(place, value)]];
   throw new BerthError('OutOfRange', `its nodes' names take ${value.length} bytes; the limit is ${ROSTER_MAX_BYTES}`);
 }
@@ -118,7 +118,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
   }
 
   /** Undefined if every step got through. */
-  async function runRound(roster: Roster): Promise<Failure | undefined> {
+  async function runRound(roster: OperationTargets): Promise<Failure | undefined> {
     let given: StepInput = { input: Buffer.from(spec.input) };
     for (const [index, step] of spec.steps.entries()) {
       const nodes = nodesOfStep(roster, index);
@@ -169,7 +169,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
 
   async function runRounds(): Promise<Failure | undefined> {
     if (signal.aborted && stored.length === 0) return { message: '', retry: false };
-    let roster: Roster;
+    let roster: OperationTargets;
     try {
       [roster, unsaved] = await fixRoster(delivery, status.current());
     } catch (error) {

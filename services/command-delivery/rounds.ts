@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import { type Roster, RosterSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
+import { type OperationTargets, OperationTargetsSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import {
   type NodeResult,
@@ -20,17 +20,17 @@ export function specOf({ spec }: Operation): OperationSpec {
 }
 
 /** Throws if a name is wrong, or a selector matches nothing. */
-export function planRoster(spec: OperationSpec, known: ReadonlyMap<string, Node>): Roster {
+export function planRoster(spec: OperationSpec, known: ReadonlyMap<string, Node>): OperationTargets {
   const positions = new Map<string, number>();
   const steps = spec.steps.map((step) => {
     const names = resolveTargets(namesTargets(step) ? step : spec, known);
     for (const name of names) if (!positions.has(name)) positions.set(name, positions.size);
     return { nodes: names.map((name) => positions.get(name) ?? 0) };
   });
-  return create(RosterSchema, { nodes: [...positions.keys()], steps });
+  return create(OperationTargetsSchema, { nodes: [...positions.keys()], steps });
 }
 
-export function nodesOfStep({ nodes, steps }: Roster, index: number): string[] {
+export function nodesOfStep({ nodes, steps }: OperationTargets, index: number): string[] {
   return steps[index]?.nodes.map((position) => nodes[position] ?? '') ?? [];
 }
 

@@ -1,4 +1,4 @@
-import type { Outcome } from '../../gen/berth/internal/v1/commands_pb.ts';
+import type { AttemptOutcome } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
 import { type Ending, hasEnded } from '../../libs/transport/commands/phases.ts';
 
@@ -53,7 +53,7 @@ export interface ResultLimits {
 }
 
 /** Only what a node may say about itself, cut to size, and copied so that it does not keep its message in memory. */
-export function verdictOf({ result }: Outcome, { outputLimit, tailLimit }: ResultLimits): Verdict {
+export function verdictOf({ result }: AttemptOutcome, { outputLimit, tailLimit }: ResultLimits): Verdict {
   if (result === undefined || !hasEnded(result)) {
     return { phase: 'OutcomeUnknown', reason: 'BadReport', message: "the node's report cannot be read" };
   }

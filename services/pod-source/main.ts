@@ -116,7 +116,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
         pods,
         offers,
         storage,
-        catalogue: disks.catalogue,
+        storageIndex: disks.storageIndex,
         overlays: [values.envOverlay],
         epochStart,
         isBinding: door.isBusy,
@@ -127,7 +127,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
         }),
       });
       const mirrors = createMirrors(pods, writer, log);
-      const storeData = createDataReports(disks.catalogue, writer);
+      const storeData = createDataReports(disks.storageIndex, writer);
       startStatusReports(term, { bus, pods, writer, snapshots, mirrors, storeData });
       // Until the nodes have said what they hold, nobody knows how much room they have.
       await createRestoreHold(store).afterRelease(term, [], () => {

@@ -4,8 +4,8 @@ import { BindReplySchema, BindRequestSchema, CapacityService } from '../../gen/b
 import {
   NodeDescriptionSchema,
   OfferSchema,
-  type Snapshot,
-  SnapshotSchema,
+  type PodSnapshot,
+  PodSnapshotSchema,
   SnapshotService,
   StatusReportSchema,
 } from '../../gen/berth/internal/v1/node_pb.ts';
@@ -39,10 +39,10 @@ async function setUp(sketches: Record<string, PodSketch>, flags = {}) {
   ]);
   await closing(await start(context, settingsWith(settings, flags))).ready();
   const pods = await following(createPodCache((sink) => store.follow(PODS, sink)));
-  const snapshots: Snapshot[] = [];
-  bus.subscribe(subjects.node('n1', 'pods'), ({ data }) => void snapshots.push(fromBinary(SnapshotSchema, data)));
+  const snapshots: PodSnapshot[] = [];
+  bus.subscribe(subjects.node('n1', 'pods'), ({ data }) => void snapshots.push(fromBinary(PodSnapshotSchema, data)));
   const description = encode(NodeDescriptionSchema, { status: { allocatable: { cpu: '2', pods: '110' } } });
-  const offer = (node: string, applied?: Snapshot) =>
+  const offer = (node: string, applied?: PodSnapshot) =>
     bus.publish(
       subjects.offer(LOCAL_CLUSTER, node),
       encode(OfferSchema, { description, appliedTerm: applied?.term, appliedRevision: applied?.revision }),

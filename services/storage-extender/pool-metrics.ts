@@ -4,7 +4,7 @@ import type { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts'
 
 export function reportPools(ledger: DiskLedger, signal: AbortSignal): void {
   function* read(amount: 'bytes' | 'used'): Iterable<Reading<['node', 'type', 'pool']>> {
-    for (const node of ledger.catalogue.inventories.keys()) {
+    for (const node of ledger.storageIndex.inventories.keys()) {
       for (const pool of ledger.spaceOn(node).pools) yield [pool[amount], node, pool.type, pool.name];
     }
   }

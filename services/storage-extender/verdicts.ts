@@ -9,12 +9,12 @@ import type {
 } from '../../gen/berth/internal/v1/disks_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { explainMisfit } from '../../libs/decisions/placement/disks/explain-misfit.ts';
-import { type DiskLedger, type Reservation, reservationsFor } from '../../libs/decisions/placement/disks/ledger.ts';
+import { type DiskLedger, type DiskReservation, reservationsFor } from '../../libs/decisions/placement/disks/ledger.ts';
 import type { DiskRequest, DiskUser } from '../../libs/decisions/placement/disks/request.ts';
-import { type AntiAffinity, rawScore, scoreDisks } from '../../libs/decisions/placement/disks/score.ts';
+import { type DiskAntiAffinity, rawScore, scoreDisks } from '../../libs/decisions/placement/disks/score.ts';
 import { fitDisks, type Misfit } from '../../libs/decisions/placement/disks/search.ts';
 import type { NodeSpace } from '../../libs/decisions/placement/disks/space.ts';
-import type { Strategy } from '../../libs/decisions/placement/state/cluster-state.ts';
+import type { PlacementStrategy } from '../../libs/decisions/placement/pod.ts';
 import { splitKey } from '../../libs/model/resources/metadata.ts';
 
 /** Pods times nodes, which keeps an answer to a few megabytes. */
@@ -22,7 +22,7 @@ const VERDICTS_MAX = 20_000;
 
 export type Verdict = MessageInitShape<typeof DiskVerdictSchema>;
 
-export function readPod(pod: PodVolumes | undefined): { user: DiskUser; strategy: Strategy } {
+export function readPod(pod: PodVolumes | undefined): { user: DiskUser; strategy: PlacementStrategy } {
   const { key = '', uid = '', volumes = [], binpack } = pod ?? {};
   const { namespace, name } = splitKey(key);
   if (!namespace || !name || !uid)
@@ -30,7 +30,7 @@ export function readPod(pod: PodVolumes | undefined): { user: DiskUser; strategy
   return { user: { key, uid, namespace, spec: { volumes } }, strategy: binpack ? 'binpack' : 'spread' };
 }
 
-export function toPlacedVolume({ id, ...unit }: Reservation): MessageInitShape<typeof PlacedVolumeSchema> {
+export function toPlacedVolume({ id, ...unit }: DiskReservation): MessageInitShape<typeof PlacedVolumeSchema> {
   return { id, allocation: { ...unit, bytes: BigInt(unit.bytes) } };
 }
 
@@ -43,9 +43,9 @@ export function refusalOf(request: DiskRequest, space: NodeSpace, misfit: Misfit
 export async function judge(
   ledger: DiskLedger,
   { pods, nodes: named }: Pick<FitRequest, 'pods' | 'nodes'>,
-  antiAffinity?: AntiAffinity,
+  antiAffinity?: DiskAntiAffinity,
 ): Promise<MessageInitShape<typeof PodVerdictsSchema>[]> {
-  const nodes = named.length > 0 ? named : [...ledger.catalogue.inventories.keys()].sort();
+  const nodes = named.length > 0 ? named : [...ledger.storageIndex.inventories.keys()].sort();
   if (pods.length * nodes.length > VERDICTS_MAX) {
     throw new BerthError(
       'InvalidArgument',

@@ -1,16 +1,16 @@
 import { create, type DescMessage, type Message } from '@bufbuild/protobuf';
 import fc from 'fast-check';
 import { BindRequestSchema } from '../../gen/berth/internal/v1/binds_pb.ts';
-import { AttemptReportSchema, OrderSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
+import { AttemptOrderSchema, AttemptReportSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { GatewaysSchema } from '../../gen/berth/internal/v1/enrolment_pb.ts';
 import { type Batch, BatchSchema, LeaderSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
 import {
   NodeDescriptionSchema,
   OfferSchema,
-  SnapshotSchema,
+  PodSnapshotSchema,
   StatusReportSchema,
 } from '../../gen/berth/internal/v1/node_pb.ts';
-import { RingSchema, UsageQuerySchema } from '../../gen/berth/internal/v1/pod_access_pb.ts';
+import { DialRequestSchema, UsageQuerySchema } from '../../gen/berth/internal/v1/pod_access_pb.ts';
 import { EndpointSchema, IngressRouteSchema, ServiceRouteSchema } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { BindingSchema, StoredPodSchema, StoredTemplateSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { StepSchema } from '../../gen/berth/v1/operation_pb.ts';
@@ -30,9 +30,9 @@ const CARRIED: Record<string, DescMessage> = {
   'berth.offers.*.*': OfferSchema,
   'berth.node.*.status': StatusReportSchema,
   'berth.node.*.results': AttemptReportSchema,
-  'berth.node.*.pods': SnapshotSchema,
-  'berth.node.*.commands': OrderSchema,
-  'berth.node.*.access': RingSchema,
+  'berth.node.*.pods': PodSnapshotSchema,
+  'berth.node.*.commands': AttemptOrderSchema,
+  'berth.node.*.access': DialRequestSchema,
   'berth.node.*.usage': UsageQuerySchema,
   'berth.changes.*': BatchSchema,
   'berth.pods.*': BatchSchema,
@@ -75,7 +75,7 @@ function asLatest(message: Message, term: bigint): Message {
 
 /** The real agent does as it is told, so it is given no address to dial, and no snapshot new enough to run. */
 function harmless(subject: string, schema: DescMessage, bytes: Uint8Array): Uint8Array {
-  const isOrder = schema === RingSchema || subject === subjects.node(REAL_NODE, 'pods');
+  const isOrder = schema === DialRequestSchema || subject === subjects.node(REAL_NODE, 'pods');
   const message = isOrder && decoded(schema, bytes);
   return message ? toBinary(schema, Object.assign(message, { apiAddress: '', term: 0n, revision: 0n })) : bytes;
 }

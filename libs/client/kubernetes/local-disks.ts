@@ -1,18 +1,18 @@
 import { VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
-import { chargeFor, type Unit, unitOf } from '../../decisions/placement/disks/inventory.ts';
-import { claimsOfUser, DiskLedger, type Reservation } from '../../decisions/placement/disks/ledger.ts';
+import { chargeFor, type DiskAllocation, diskAllocationOf } from '../../decisions/placement/disks/inventory.ts';
+import { claimsOfUser, DiskLedger, type DiskReservation } from '../../decisions/placement/disks/ledger.ts';
 import {
   type DiskUser,
   idOfClaim,
-  type Need,
   requestFor,
   userOfClaim,
+  type VolumeNeed,
 } from '../../decisions/placement/disks/request.ts';
-import { type Choice, fitDisks } from '../../decisions/placement/disks/search.ts';
+import { fitDisks, type PoolChoice } from '../../decisions/placement/disks/search.ts';
 import { freeIn } from '../../decisions/placement/disks/space.ts';
 import type { StorageObject } from '../../decisions/placement/disks/storage-index.ts';
-import type { Strategy } from '../../decisions/placement/state/cluster-state.ts';
+import type { PlacementStrategy } from '../../decisions/placement/pod.ts';
 import { addToGroup, removeFromGroup } from '../../model/resources/label-index.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../model/volumes/claims.ts';
@@ -29,15 +29,15 @@ export interface LocalDisks {
   /** The keys of the pods that name a claim and have not ended. */
   usersOf(claim: string): Iterable<string>;
   /** The claim's unit on its selected node, which is reserved now if it was not and there is room. */
-  reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined;
+  reserveSelected(claim: PersistentVolumeClaim): DiskReservation | undefined;
 }
 
 interface LocalDisksOptions {
   readonly storage: StorageWatchers;
   readonly pods: Watcher<KubePod>;
-  readonly strategy: Strategy;
+  readonly strategy: PlacementStrategy;
   /** Where a volume was expected to go when its pod was let onto the node. */
-  planOf?(need: string, node: string): Choice | undefined;
+  planOf?(need: string, node: string): PoolChoice | undefined;
   /** Another process answers the driver, so a pool that is chosen here is only a guess at its choice. */
   readonly onlyGuesses?: boolean;
 }
@@ -66,7 +66,7 @@ export function selectedNodeOf(claim: PersistentVolumeClaim | undefined): string
   return claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || undefined;
 }
 
-export function formatPromise({ node, type, pool, bytes }: Unit): string {
+export function formatPromise({ node, type, pool, bytes }: DiskAllocation): string {
   return JSON.stringify({ node, type, pool, bytes });
 }
 
@@ -80,21 +80,21 @@ function promisedPool(claim: PersistentVolumeClaim): unknown {
   }
 }
 
-function unitIn(pool: string, { id, type, bytes }: Need, node: string): Reservation {
+function unitIn(pool: string, { id, type, bytes }: VolumeNeed, node: string): DiskReservation {
   return { id, node, type, pool, bytes: chargeFor(type, bytes) };
 }
 
 /** Call it once every watcher has listed. */
 export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
   const { storage, pods, strategy, planOf, onlyGuesses } = options;
-  const ledger = new DiskLedger({ leavesForeign: true, readsTemplates: true });
+  const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true });
   const podsByClaim = new Map<string, Set<string>>();
   /** By id, the keys of the claims that have no volume yet. */
   const unboundKeys = new Map<string, string>();
-  const needOf = (claim: PersistentVolumeClaim): Need | undefined =>
+  const needOf = (claim: PersistentVolumeClaim): VolumeNeed | undefined =>
     ledger.requestOf(userOfClaim(keyOf(metaOf(claim)))).needs[0];
 
-  function choosePool(need: Need, claim: string, node: string): string | undefined {
+  function choosePool(need: VolumeNeed, claim: string, node: string): string | undefined {
     const space = ledger.spaceOn(node);
     const planned = planOf?.(need.id, node);
     const isFree = space.pools.some((pool) => pool.name === planned?.pool.name && freeIn(pool) >= planned.bytes);
@@ -110,7 +110,7 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
     return need.pool || undefined;
   }
 
-  function reserveSelected(claim: PersistentVolumeClaim): Reservation | undefined {
+  function reserveSelected(claim: PersistentVolumeClaim): DiskReservation | undefined {
     const [id, node] = [idOfClaim(claim), selectedNodeOf(claim)];
     if (ledger.reservationsOf(id)[0]?.node !== node) ledger.release(id);
     if (node === undefined) return undefined;
@@ -167,7 +167,7 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
   }
 
   function readSnapshotClass(name: string, isReadOnly: boolean | undefined): void {
-    ledger.catalogue.readOnlySnapshotClasses[isReadOnly ? 'add' : 'delete'](name);
+    ledger.storageIndex.readOnlySnapshotClasses[isReadOnly ? 'add' : 'delete'](name);
   }
 
   function reserveAll(): void {
@@ -191,7 +191,7 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
   pods.onChange(readPod);
   classes.onChange(reserveAll);
   inventories.onChange((_node, _next, previous) => previous ?? reserveAll());
-  volumes.onChange((_name, next, previous) => next && !previous && guessAgain(unitOf(next)?.node));
+  volumes.onChange((_name, next, previous) => next && !previous && guessAgain(diskAllocationOf(next)?.node));
   claims.onChange((_key, next, previous) => {
     if (previous && (next === undefined || next.spec?.volumeName)) unboundKeys.delete(idOfClaim(previous));
     if (next === undefined) return;

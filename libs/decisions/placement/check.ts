@@ -1,5 +1,5 @@
 /** Why a node was ruled out. These words are part of the public API. */
-export type Reason =
+export type RejectionReason =
   | 'pinned'
   | 'not-offering'
   | 'cordoned'
@@ -18,7 +18,7 @@ export type Reason =
   | 'topology-spread';
 
 /** How one node fails one check. */
-export interface Miss {
+export interface CheckFailure {
   /** Follows the node's name: "is 3 GiB short of memory". */
   readonly detail: string;
   /** What would make it pass, as an instruction. */
@@ -32,10 +32,16 @@ export interface Miss {
 }
 
 /** One question about a node. Deciding asks only `admits`; words are made when someone wants to read them. */
-export interface Check<Subject> {
-  readonly reason: Reason;
+export interface NodeCheck<Subject> {
+  readonly reason: RejectionReason;
   /** Follows a number of nodes: "with too little memory". */
   readonly summary: string;
   admits(node: Subject): boolean;
-  explain(node: Subject): Miss;
+  explain(node: Subject): CheckFailure;
+}
+
+/** Everything that keeps a pod off one node. */
+export interface NodeFit {
+  readonly node: string;
+  readonly failures: readonly (CheckFailure & { readonly reason: RejectionReason })[];
 }

@@ -1,11 +1,11 @@
 import { create, fromJson, type JsonObject } from '@bufbuild/protobuf';
 import { NodeSchema, NodeStatusSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { judgeNodes } from './explain/node-fit.ts';
+import { evaluateNodes } from './explain/node-fit.ts';
 import { type PlacementNode, toPlacementNode } from './node.ts';
-import { NEW_POD, type PlacementPod } from './pod.ts';
+import { NEW_POD, type PlacementPod, type PlacementStrategy } from './pod.ts';
 import { Scheduler } from './scheduler.ts';
-import { Fleet, type Strategy } from './state/cluster-state.ts';
+import { ClusterState } from './state/cluster-state.ts';
 
 interface NodeOptions {
   labels?: Record<string, string>;
@@ -62,16 +62,16 @@ export function replicas(app: string, count: number, options?: PodOptions): Plac
   }));
 }
 
-export function schedulerOn(nodes: readonly PlacementNode[], strategy?: Strategy): Scheduler {
-  const fleet = new Fleet(strategy);
-  for (const each of nodes) fleet.setNode(each);
-  return new Scheduler(fleet);
+export function schedulerOn(nodes: readonly PlacementNode[], strategy?: PlacementStrategy): Scheduler {
+  const state = new ClusterState(strategy);
+  for (const each of nodes) state.setNode(each);
+  return new Scheduler(state);
 }
 
 /** Submits the pods, decides all that can be decided, and returns each bound pod's node and each victim, by uid. */
 export function run(scheduler: Scheduler, pods: readonly PlacementPod[] = []) {
   for (const each of pods) scheduler.submit(each);
-  const decisions = [...scheduler.drain()];
+  const decisions = [...scheduler.scheduleAll()];
   return {
     bound: Object.fromEntries(decisions.flatMap(({ binds }) => binds.map((bind) => [bind.pod.uid, bind.node]))),
     victims: decisions.flatMap(({ preemptions }) =>
@@ -80,6 +80,6 @@ export function run(scheduler: Scheduler, pods: readonly PlacementPod[] = []) {
   };
 }
 
-export function feasibleNodes(fleet: Fleet, subject: PlacementPod): string[] {
-  return judgeNodes(fleet, subject).flatMap(({ node: name, misses }) => (misses.length === 0 ? [name] : []));
+export function feasibleNodes(state: ClusterState, subject: PlacementPod): string[] {
+  return evaluateNodes(state, subject).flatMap(({ node: name, failures }) => (failures.length === 0 ? [name] : []));
 }

@@ -4,6 +4,8 @@ import type { NodeSelector, PriorityClass } from '../../../gen/berth/v1/scheduli
 import { controllerOf, metaOf, own } from '../../model/resources/metadata.ts';
 import type { Labels } from '../../model/resources/selectors.ts';
 
+export type PlacementStrategy = 'spread' | 'binpack';
+
 /** What placement knows of a pod. Its name and uid identify it and never affect where it goes. */
 export interface PlacementPod {
   /** "namespace/name". */
@@ -27,7 +29,7 @@ export interface PlacementPod {
   /** In Kubernetes, the nodes that can reach each of its volumes. Pods that share a spec share this too. */
   readonly volumeAffinity?: readonly NodeSelector[];
   /** It is not on its node yet: room is held for it there while others stop. */
-  readonly awaited?: boolean;
+  readonly isNominated?: boolean;
 }
 
 /** The state of a pod that has just been created. */

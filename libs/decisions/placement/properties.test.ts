@@ -13,7 +13,7 @@ import {
 } from './naive.fixture.ts';
 import { feasibleNodes, run, schedulerOn } from './placement.fixture.ts';
 import type { PlacementPod } from './pod.ts';
-import { chooseHost } from './ranking/choose-node.ts';
+import { chooseNode } from './ranking/choose-node.ts';
 
 const SEED = 20_260_101;
 const RUNS = 90;
@@ -34,21 +34,21 @@ test('each choice is the one that judging and scoring every node would make, as 
   const seen = { placed: 0, pending: 0 };
   const property = fc.property(machines, templates, steps(step), (given, kinds, history) => {
     const all = given.map((each) => ({ ...each }));
-    const { fleet } = schedulerOn(all.map(engineNode));
+    const { state } = schedulerOn(all.map(engineNode));
     const pods = kinds.map(enginePod);
     const residents: (Resident & { uid: string })[] = [];
     for (const [time, event] of history.entries()) {
-      if ('change' in event) fleet.setNode(engineNode(Object.assign(all[event.change % all.length], event.to)));
-      else if ('remove' in event) fleet.remove(residents.splice(event.remove % residents.length, 1)[0]?.uid);
+      if ('change' in event) state.setNode(engineNode(Object.assign(all[event.change % all.length], event.to)));
+      else if ('remove' in event) state.remove(residents.splice(event.remove % residents.length, 1)[0]?.uid);
       else {
         const [template, pod] = [kinds[event.add % kinds.length], named(pods[event.add % kinds.length], `p${time}`)];
         const ranked = rank(template, all, residents);
-        expect(chooseHost(fleet, pod)?.node.name).toBe(ranked[0]?.name);
-        expect(feasibleNodes(fleet, pod)).toEqual(ranked.map(({ name }) => name).sort());
-        expect(countReasons(fleet, pod).reduce((sum, { nodes }) => sum + nodes, 0)).toBe(all.length);
+        expect(chooseNode(state, pod)?.node.name).toBe(ranked[0]?.name);
+        expect(feasibleNodes(state, pod)).toEqual(ranked.map(({ name }) => name).sort());
+        expect(countReasons(state, pod).reduce((sum, { nodes }) => sum + nodes, 0)).toBe(all.length);
         seen[ranked[0] ? 'placed' : 'pending']++;
         if (ranked[0] === undefined) continue;
-        fleet.place(pod, ranked[0].name);
+        state.place(pod, ranked[0].name);
         residents.push({ template, on: ranked[0], uid: pod.uid });
       }
     }
@@ -86,10 +86,10 @@ test('with priorities and gangs, no node is overbooked, no gang is split and no 
       for (let stopping = ['']; stopping.length > 0; ) {
         for (const uid of stopping.splice(0)) leave(uid);
         let decisions = 0;
-        for (const { binds, preemptions } of scheduler.drain()) {
+        for (const { binds, preemptions } of scheduler.scheduleAll()) {
           if (++decisions > 5_000) throw new Error('the scheduler never comes to rest');
           // Held room and stopping victims bend counts for a while, so only capacity can be judged then.
-          const isCalm = stopping.length === 0 && scheduler.fleet.placed.size === residents.size + binds.length;
+          const isCalm = stopping.length === 0 && scheduler.state.placed.size === residents.size + binds.length;
           for (const { pod, node } of binds) {
             const on = all.find(({ name }) => name === node);
             const { cpu, memory, gpu, port } = kinds[kindOf(pod.uid)];
@@ -109,8 +109,8 @@ test('with priorities and gangs, no node is overbooked, no gang is split and no 
           }
         }
       }
-      expect([...scheduler.fleet.placed.keys()].sort()).toEqual([...residents.keys()].sort());
-      for (const { pod } of scheduler.waitList.waiters.values()) {
+      expect([...scheduler.state.placed.keys()].sort()).toEqual([...residents.keys()].sort());
+      for (const { pod } of scheduler.queue.waiters.values()) {
         if (!pod.spec.gang) expect(all.filter((on) => allowed(pod.uid, on))).toEqual([]);
       }
     }

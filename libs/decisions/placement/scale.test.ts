@@ -1,8 +1,7 @@
 import { expect, test } from 'vitest';
 import { NODE_NAME } from './node.ts';
 import { node, pod, replicas, schedulerOn } from './placement.fixture.ts';
-import type { PlacementPod } from './pod.ts';
-import type { Strategy } from './state/cluster-state.ts';
+import type { PlacementPod, PlacementStrategy } from './pod.ts';
 
 const NODES = 5_000;
 const PODS = 10_000;
@@ -10,7 +9,7 @@ const PODS = 10_000;
 const LOOKS_PER_POD_MAX = 100;
 
 /** Places the pods, and counts every look at a node's size or labels in place of timing it. */
-function place(pods: readonly PlacementPod[], strategy: Strategy) {
+function place(pods: readonly PlacementPod[], strategy: PlacementStrategy) {
   let looks = 0;
   const model = node('model', { size: { cpu: '32', memory: '128Gi' } });
   const nodes = Array.from({ length: NODES }, (_, index) => {
@@ -35,7 +34,7 @@ function place(pods: readonly PlacementPod[], strategy: Strategy) {
   const scheduler = schedulerOn(nodes, strategy);
   for (const each of pods) scheduler.submit(each);
   let bound = 0;
-  for (const { binds } of scheduler.drain()) bound += binds.length;
+  for (const { binds } of scheduler.scheduleAll()) bound += binds.length;
   return { bound, looksPerPod: looks / pods.length };
 }
 

@@ -35,24 +35,24 @@ describe('fit', () => {
 
   test("spread keeps a workload's replicas apart although one node is far emptier", () => {
     const scheduler = schedulerOn(two());
-    scheduler.settle(pod('other', cpu(3)), 'n1');
+    scheduler.markBound(pod('other', cpu(3)), 'n1');
     expect(Object.values(run(scheduler, replicas('web', 2)).bound)).toEqual(['n2', 'n1']);
   });
 
   test('an image needs the container runtime', () => {
-    const { fleet } = schedulerOn([node('n1'), node('n2', { runtimes: ['container'] })]);
-    expect(feasibleNodes(fleet, pod('a', { spec: { containers: [{ name: 'c', image: 'redis' }] } }))).toEqual(['n2']);
-    expect(feasibleNodes(fleet, pod('b'))).toEqual(['n1']);
+    const { state } = schedulerOn([node('n1'), node('n2', { runtimes: ['container'] })]);
+    expect(feasibleNodes(state, pod('a', { spec: { containers: [{ name: 'c', image: 'redis' }] } }))).toEqual(['n2']);
+    expect(feasibleNodes(state, pod('b'))).toEqual(['n1']);
   });
 
   test("a host process's fsGroup keeps it off a node whose agent has neither root nor that group", () => {
     const runtimes = ['process', 'container'];
-    const { fleet } = schedulerOn([
+    const { state } = schedulerOn([
       node('root', { runtimes }),
       node('user', { runtimes, nodeInfo: { soleProcessGroup: 1000 } }),
     ]);
     const nodesFor = (fsGroup: number, image: string) =>
-      feasibleNodes(fleet, pod('a', { spec: { containers: [{ name: 'c', image }], securityContext: { fsGroup } } }));
+      feasibleNodes(state, pod('a', { spec: { containers: [{ name: 'c', image }], securityContext: { fsGroup } } }));
     expect([nodesFor(7, ''), nodesFor(1000, ''), nodesFor(7, 'redis')]).toEqual([
       ['root'],
       ['root', 'user'],
@@ -62,8 +62,8 @@ describe('fit', () => {
 
   test('pods that were bound before their node was known are charged to it', () => {
     const scheduler = schedulerOn([]);
-    scheduler.settle(pod('a', cpu(3)), 'n1');
-    scheduler.fleet.setNode(node('n1'));
+    scheduler.markBound(pod('a', cpu(3)), 'n1');
+    scheduler.state.setNode(node('n1'));
     expect(run(scheduler, [pod('b', cpu(3))]).bound).toEqual({});
   });
 });
@@ -111,14 +111,14 @@ describe('affinity', () => {
   const term = (app: string, rest = {}) => ({ labelSelector: { matchLabels: { app } }, topologyKey: HOST, ...rest });
 
   test('node affinity terms are alternatives, and may name the node', () => {
-    const { fleet } = schedulerOn([node('n1', { labels: { cores: '8' } }), node('n2'), node('n3')]);
+    const { state } = schedulerOn([node('n1', { labels: { cores: '8' } }), node('n2'), node('n3')]);
     const nodeSelectorTerms = [
       { matchExpressions: [{ key: 'cores', operator: 'Gt', values: ['4'] }] },
       { matchFields: [{ key: 'metadata.name', operator: 'In', values: ['n3'] }] },
       {},
     ];
     const spec = { affinity: { nodeAffinity: { [REQUIRED]: { nodeSelectorTerms } } } };
-    expect(feasibleNodes(fleet, pod('a', { spec }))).toEqual(['n1', 'n3']);
+    expect(feasibleNodes(state, pod('a', { spec }))).toEqual(['n1', 'n3']);
   });
 
   test('a pod that came before the one it must be near follows it', () => {
@@ -130,22 +130,22 @@ describe('affinity', () => {
   });
 
   test("a namespaceSelector follows the namespace's labels", () => {
-    const { fleet } = schedulerOn(two());
-    fleet.place(pod('db', { namespace: 'data' }), 'n1');
+    const { state } = schedulerOn(two());
+    state.place(pod('db', { namespace: 'data' }), 'n1');
     const apart = [term('db', { namespaceSelector: { matchLabels: { tier: 'gold' } } })];
     const subject = pod('web', { spec: { affinity: { podAntiAffinity: { [REQUIRED]: apart } } } });
-    expect(feasibleNodes(fleet, subject)).toEqual(['n1', 'n2']);
-    fleet.setNamespace('data', { tier: 'gold' });
-    expect(feasibleNodes(fleet, subject)).toEqual(['n2']);
+    expect(feasibleNodes(state, subject)).toEqual(['n1', 'n2']);
+    state.setNamespace('data', { tier: 'gold' });
+    expect(feasibleNodes(state, subject)).toEqual(['n2']);
   });
 
   test('matchLabelKeys keeps revisions from repelling each other', () => {
     const spec = { affinity: { podAntiAffinity: { [REQUIRED]: [term('web', { matchLabelKeys: ['rev'] })] } } };
-    const { fleet } = schedulerOn(two());
+    const { state } = schedulerOn(two());
     const revision = (rev: string) => pod(`web-${rev}`, { spec, labels: { app: 'web', rev } });
-    fleet.place(revision('1'), 'n1');
-    fleet.place(revision('2'), 'n2');
-    expect(feasibleNodes(fleet, { ...revision('2'), uid: 'next' })).toEqual(['n1']);
+    state.place(revision('1'), 'n1');
+    state.place(revision('2'), 'n2');
+    expect(feasibleNodes(state, { ...revision('2'), uid: 'next' })).toEqual(['n1']);
   });
 
   test('a tainted zone stalls a spread unless nodeTaintsPolicy is Honor', () => {
@@ -161,9 +161,9 @@ describe('affinity', () => {
 describe('priority', () => {
   function full() {
     const scheduler = schedulerOn(two());
-    scheduler.settle(pod('low-1', { ...cpu(2), priority: 1, ready: true }), 'n1');
-    scheduler.settle(pod('mid-1', { ...cpu(2), priority: 5, ready: true }), 'n1');
-    scheduler.settle(pod('mid-2', { ...cpu(4), priority: 5, ready: true }), 'n2');
+    scheduler.markBound(pod('low-1', { ...cpu(2), priority: 1, ready: true }), 'n1');
+    scheduler.markBound(pod('mid-1', { ...cpu(2), priority: 5, ready: true }), 'n1');
+    scheduler.markBound(pod('mid-2', { ...cpu(4), priority: 5, ready: true }), 'n2');
     return scheduler;
   }
   const urgent = (name: string, amount = 2) => pod(name, { ...cpu(amount), priority: 9 });
@@ -191,7 +191,7 @@ describe('priority', () => {
     expect(run(scheduler)).toEqual({ bound: {}, victims: [] });
     scheduler.forget('low-1');
     scheduler.submit(pod('thief', { ...cpu(2), priority: 1 }));
-    expect(scheduler.step()?.binds).toEqual([]);
+    expect(scheduler.scheduleOne()?.binds).toEqual([]);
     expect(run(scheduler).bound).toEqual({ top: 'n1' });
   });
 
@@ -201,14 +201,14 @@ describe('priority', () => {
 
   test('a disruption budget is never broken, also by several preemptors at once', () => {
     const scheduler = full();
-    scheduler.fleet.budgets.set('low', budget('low', { minAvailable: '1' }));
-    scheduler.fleet.budgets.set('mid', budget('mid', { maxUnavailable: '50%' }));
+    scheduler.state.budgets.set('low', budget('low', { minAvailable: '1' }));
+    scheduler.state.budgets.set('mid', budget('mid', { maxUnavailable: '50%' }));
     expect(run(scheduler, [urgent('a'), urgent('b'), urgent('c')]).victims).toEqual(['mid-1']);
   });
 
   test('a static pod is never a victim', () => {
     const scheduler = schedulerOn([node('n1')]);
-    scheduler.settle(pod('static', { ...cpu(4), mirror: true }), 'n1');
+    scheduler.markBound(pod('static', { ...cpu(4), mirror: true }), 'n1');
     expect(run(scheduler, [urgent('top')]).victims).toEqual([]);
   });
 });
@@ -216,7 +216,7 @@ describe('priority', () => {
 describe('gangs', () => {
   const gang = (count: number, minMembers: number, rest = {}) =>
     replicas('mpi', count, { ...cpu(3), spec: { gang: { name: 'mpi', minMembers } }, ...rest });
-  const obstacle = (scheduler) => scheduler.waitList.waiters.get('mpi-0').group.obstacle;
+  const obstacle = (scheduler) => scheduler.queue.waiters.get('mpi-0').group.obstacle;
 
   test('none is placed, and no room is held, until all can be', () => {
     const scheduler = schedulerOn(two());
@@ -225,11 +225,11 @@ describe('gangs', () => {
     expect(obstacle(scheduler)).toMatch(/needs 3 .* only 2 exist/);
     expect(run(scheduler, members.slice(2)).bound).toEqual({});
     expect(obstacle(scheduler)).toMatch(/room for only 2/);
-    expect(scheduler.fleet.placed.size).toBe(0);
+    expect(scheduler.state.placed.size).toBe(0);
 
-    scheduler.fleet.setNode(node('n3'));
+    scheduler.state.setNode(node('n3'));
     scheduler.noteChange();
-    expect([...scheduler.drain()].map(({ binds }) => binds.length)).toEqual([3]);
+    expect([...scheduler.scheduleAll()].map(({ binds }) => binds.length)).toEqual([3]);
   });
 
   test('members beyond the minimum are placed as room allows', () => {
@@ -267,9 +267,9 @@ test('why counts each node once, puts the nearest miss first, and gives advice t
   ]);
   const asking = (memory: string) =>
     pod('db-1', { requests: { memory }, spec: { constraints: [{ attribute: 'hostname', op: 'UNIQUE' }] } });
-  scheduler.settle(pod('db-0'), 'n04');
+  scheduler.markBound(pod('db-0'), 'n04');
 
-  const why = explainWait(scheduler.fleet, asking('12Gi'));
+  const why = explainWait(scheduler.state, asking('12Gi'));
   expect(why.message).toBe('0 of 4 nodes fit: 2 with too little memory, 1 cordoned, 1 failing hostname UNIQUE');
   expect(why.nearest.map(({ message }) => message)).toEqual([
     'n17 is 3 GiB short of memory',
@@ -287,7 +287,7 @@ test('a node that holds a replica is a nearer miss than one the pod never wanted
     { attribute: 'hostname', op: 'UNIQUE' },
     { attribute: 'hostname', op: 'CLUSTER', value: 'n2' },
   ];
-  scheduler.settle(pod('db-0'), 'n2');
-  const { nearest } = explainWait(scheduler.fleet, pod('db-1', { spec: { constraints } }));
+  scheduler.markBound(pod('db-0'), 'n2');
+  const { nearest } = explainWait(scheduler.state, pod('db-1', { spec: { constraints } }));
   expect(nearest.map((miss) => miss.node)).toEqual(['n2', 'n1']);
 });

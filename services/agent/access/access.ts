@@ -1,6 +1,6 @@
 import {
-  type Ring,
-  RingSchema,
+  type DialRequest,
+  DialRequestSchema,
   UsageQuerySchema,
   UsageReportSchema,
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
@@ -49,7 +49,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
   };
 
   /** The usual address comes first: it is known to work from here, and with one replica it is always right. */
-  async function callBack({ sessionId, apiAddress }: Ring): Promise<void> {
+  async function callBack({ sessionId, apiAddress }: DialRequest): Promise<void> {
     const call = { sessionId, perform, log: node.log, signal };
     if ((await answer(node.api, call)) || signal.aborted) return;
     const replica = apiAt(apiAddress);
@@ -58,7 +58,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
 
   const subscriptions = [
     node.bus.subscribe(subjects.node(node.name, 'access'), async ({ data }) => {
-      const ring = fromBinary(RingSchema, data);
+      const ring = fromBinary(DialRequestSchema, data);
       // Calls past the limit are made too, up to a point, so that the caller learns why it is refused.
       if (answering.has(ring.sessionId) || answering.size >= 2 * SESSIONS_MAX) return;
       answering.add(ring.sessionId);

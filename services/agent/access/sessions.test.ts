@@ -1,7 +1,7 @@
 import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
-import { PodAccessService, RingSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { DialRequestSchema, PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { createScope, untilAborted } from '../../../libs/basics/async/wait.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -38,7 +38,7 @@ test('a command runs once though rings are lost and repeated, and none of it cro
     subscribe: (pattern, handler) =>
       bus.subscribe(pattern, async (message) => {
         if (!pattern.endsWith('.access')) return handler(message);
-        const { sessionId } = fromBinary(RingSchema, message.data);
+        const { sessionId } = fromBinary(DialRequestSchema, message.data);
         if (!heard.has(sessionId)) return void heard.add(sessionId);
         await Promise.all([handler(message), handler(message)]);
         await handler(message);
@@ -76,7 +76,7 @@ test("a session goes only to its pod's node, once, and a silent node is named", 
   });
   let issued = '';
   n.context.bus.subscribe(subjects.node('n1', 'access'), ({ data }) => {
-    issued = fromBinary(RingSchema, data).sessionId;
+    issued = fromBinary(DialRequestSchema, data).sessionId;
   });
   async function* saying(value: string) {
     yield { event: { case: 'sessionId' as const, value } };

@@ -1,5 +1,5 @@
 import { mkdir } from 'node:fs/promises';
-import type { Outcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import type { AttemptOutcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import { backoffMs, settlesWithin, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
@@ -89,7 +89,7 @@ async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promi
 }
 
 /** Runs a step's sequence, with its retries, inside its one timeout. */
-export async function runAttempt(assignment: Assignment, environment: AttemptEnvironment): Promise<Outcome> {
+export async function runAttempt(assignment: Assignment, environment: AttemptEnvironment): Promise<AttemptOutcome> {
   const { attempt, goAhead } = assignment;
   const step = fromBinary(StepSchema, goAhead.step);
   if (environment.handlersOnly && commandsOf(step).some(({ handler }) => handler === undefined)) {

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { LogReplySchema, OrderSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { AttemptOrderSchema, LogReplySchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
@@ -41,7 +41,7 @@ export async function answerOrder(
   logs: Pick<StepLogs, 'read'>,
 ): Promise<void> {
   try {
-    const order = fromBinary(OrderSchema, data);
+    const order = fromBinary(AttemptOrderSchema, data);
     if (order.kind.case !== 'readLog' || !isWellFormed(order.attempt)) await responder.receive(order);
     else respond(encode(LogReplySchema, { part: await logs.read(order.attempt, order.kind.value) }));
   } catch (error) {

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { makeFolder, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
 import { syncPath } from '../../../libs/basics/files/sync-path.ts';
@@ -18,9 +18,9 @@ export interface Journal {
   has(key: string): boolean;
   /** Resolves once a crash cannot lose the entry. */
   begin(key: string): Promise<void>;
-  end(key: string, outcome: Outcome): Promise<void>;
+  end(key: string, outcome: AttemptOutcome): Promise<void>;
   /** Undefined when it was never written or cannot be read. */
-  outcome(key: string): Promise<Outcome | undefined>;
+  outcome(key: string): Promise<AttemptOutcome | undefined>;
 }
 
 interface DiskJournal extends Journal {
@@ -51,13 +51,13 @@ export async function openJournal(folder: string): Promise<DiskJournal> {
       keys.add(key);
     },
     async end(key, outcome) {
-      await writePrivateFile(join(folder, key + ENDED), toBinary(OutcomeSchema, outcome));
+      await writePrivateFile(join(folder, key + ENDED), toBinary(AttemptOutcomeSchema, outcome));
       keys.add(key);
       await rm(join(folder, key + STARTED), { force: true });
     },
     outcome: (key) =>
       readFile(join(folder, key + ENDED))
-        .then((bytes) => fromBinary(OutcomeSchema, bytes))
+        .then((bytes) => fromBinary(AttemptOutcomeSchema, bytes))
         .then(
           (outcome) => (outcome.result ? outcome : undefined),
           () => undefined,

@@ -1,5 +1,5 @@
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
-import { type Outcome, OutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { NodeResultSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import type { Ending } from '../../../libs/transport/commands/phases.ts';
 
@@ -9,8 +9,11 @@ export interface Verdict {
   readonly message?: string;
 }
 
-export function outcomeOf(result: Verdict & MessageInitShape<typeof NodeResultSchema>, logTail?: Uint8Array): Outcome {
-  return create(OutcomeSchema, { result: create(NodeResultSchema, result), logTail });
+export function outcomeOf(
+  result: Verdict & MessageInitShape<typeof NodeResultSchema>,
+  logTail?: Uint8Array,
+): AttemptOutcome {
+  return create(AttemptOutcomeSchema, { result: create(NodeResultSchema, result), logTail });
 }
 
 /** Ends a try of the sequence. */

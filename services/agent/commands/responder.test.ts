@@ -2,7 +2,11 @@ import { readdir, rm, utimes, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { type AttemptReport, AttemptReportSchema, OrderSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import {
+  AttemptOrderSchema,
+  type AttemptReport,
+  AttemptReportSchema,
+} from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { createDeferred } from '../../../libs/basics/async/wait.ts';
 import { closing, temporaryFolder, testLog } from '../../../test/support/services.ts';
 import { openJournal } from './journal.ts';
@@ -20,7 +24,7 @@ async function startResponder(folder: string) {
     createResponder({ bus, node: 'n', log: testLog, journal: await openJournal(folder), execute }),
   );
   async function order(kind: object, more = {}) {
-    await responder.receive(create(OrderSchema, { term: 2n, attempt, kind, ...more }));
+    await responder.receive(create(AttemptOrderSchema, { term: 2n, attempt, kind, ...more }));
     return reports.at(-1)?.state;
   }
   const ask = () => order({ case: 'ask', value: {} });

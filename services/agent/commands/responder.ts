@@ -3,11 +3,11 @@ import { create } from '@bufbuild/protobuf';
 import {
   type AttemptId,
   AttemptIdSchema,
+  type AttemptOrder,
+  type AttemptOutcome,
   type AttemptReport,
   AttemptReportSchema,
   type GoAhead,
-  type Order,
-  type Outcome,
 } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { type StepProgress, StepProgressSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
@@ -52,12 +52,12 @@ interface ResponderOptions {
   readonly secrets?: Pick<StepSecrets, 'sendReport'>;
   /** When set, the answer for every attempt that has not started. */
   readonly refusal?: Verdict;
-  execute(assignment: Assignment): Promise<Outcome>;
+  execute(assignment: Assignment): Promise<AttemptOutcome>;
 }
 
 /** The agent's side of the protocol in commands.proto. */
 export interface Responder {
-  receive(order: Order): Promise<void>;
+  receive(order: AttemptOrder): Promise<void>;
   /** Counts an interrupted attempt as running until `cleanUp` has ended, so that no repeat starts beside it. */
   recover(key: string, cleanUp: () => Promise<void>): void;
   /** Stops what is running, and resolves once the journal says so. */
@@ -111,7 +111,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     return value;
   }
 
-  function launch(key: string, work: (assignment: Omit<Assignment, 'goAhead'>) => Promise<Outcome>): void {
+  function launch(key: string, work: (assignment: Omit<Assignment, 'goAhead'>) => Promise<AttemptOutcome>): void {
     const attempt = attemptOf(key);
     const run: Run = {
       attempt,
@@ -132,7 +132,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
       }, PROGRESS_DELAY_MS);
     }
 
-    async function conclude(outcome: Outcome): Promise<void> {
+    async function conclude(outcome: AttemptOutcome): Promise<void> {
       clearInterval(beat);
       clearTimeout(progressDue);
       run.state = { case: 'outcome', value: outcome };
@@ -169,7 +169,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     );
   }
 
-  function answerUnstarted(attempt: AttemptId, key: string, { kind }: Order): void {
+  function answerUnstarted(attempt: AttemptId, key: string, { kind }: AttemptOrder): void {
     const nonce = nonces.get(key);
     const earlier = earlierRunOf(attempt);
     if (refusal) report(attempt, { case: 'outcome', value: outcomeOf(refusal) });

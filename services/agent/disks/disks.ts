@@ -1,5 +1,5 @@
 import { create, equals } from '@bufbuild/protobuf';
-import { type DataReport, DataReportSchema, type Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { type DataReport, DataReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { Volume } from '../../../gen/berth/v1/pod_pb.ts';
 import { type DataState, DataStateSchema, type NodeDisks } from '../../../gen/berth/v1/volume_pb.ts';
@@ -57,7 +57,7 @@ export interface Disks {
   /** For the node's offers. */
   inventory(): NodeDisks;
   rediscover(): Promise<void>;
-  follow(snapshot: Pick<Snapshot, 'volumes' | 'volumeSnapshots'>): void;
+  follow(snapshot: Pick<PodSnapshot, 'volumes' | 'volumeSnapshots'>): void;
   /** Gives a pod one of its volumes, or fails with the reason why it has to wait. */
   acquire(pod: ObjectMeta, volume: Volume): Promise<GivenVolume>;
   /** Leaves everything mounted. */

@@ -1,6 +1,11 @@
 import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
-import { NodeService, PodReportSchema, type Snapshot, SnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import {
+  NodeService,
+  PodReportSchema,
+  type PodSnapshot,
+  PodSnapshotSchema,
+} from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
@@ -71,10 +76,10 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     tendMirrors(records.filter(isMirror));
   }
 
-  async function recall(): Promise<Snapshot | undefined> {
+  async function recall(): Promise<PodSnapshot | undefined> {
     try {
       const bytes = await readIfPresent(snapshotFile);
-      const saved = bytes && fromBinary(SnapshotSchema, bytes);
+      const saved = bytes && fromBinary(PodSnapshotSchema, bytes);
       if (saved) node.disks?.follow(saved);
       if (saved) act(assemblePods(saved.entries));
       return saved;
@@ -93,7 +98,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     reportHoldings: async () => (await createClient(NodeService, node.api).reportHoldings({ held: inForce })).snapshot,
     async apply(snapshot) {
       const records = assemblePods(snapshot.entries);
-      await writePrivateFile(snapshotFile, toBinary(SnapshotSchema, snapshot));
+      await writePrivateFile(snapshotFile, toBinary(PodSnapshotSchema, snapshot));
       node.disks?.follow(snapshot);
       act(records);
       // A restored store has the statuses of long ago, or none.

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import {
   PodReportSchema,
-  SnapshotSchema,
+  PodSnapshotSchema,
   type StatusReport,
   StatusReportSchema,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
@@ -25,12 +25,12 @@ test('however snapshots are repeated and reordered, each one applied is newer an
     const applied = [NO_SNAPSHOT];
     const gate = createSnapshotGate({
       applied: NO_SNAPSHOT,
-      fetchWhole: async () => create(SnapshotSchema, { term, revision }),
+      fetchWhole: async () => create(PodSnapshotSchema, { term, revision }),
       apply: async (snapshot) => void applied.push(snapshot.oversized ? NO_SNAPSHOT : snapshot),
     });
     const received: Promise<void>[] = [];
     for (const each of heard) {
-      received.push(gate.receive(create(SnapshotSchema, each)));
+      received.push(gate.receive(create(PodSnapshotSchema, each)));
       if (each.pause) await Promise.resolve();
     }
     await Promise.all(received);
@@ -47,7 +47,7 @@ test('a snapshot that could not be saved is not claimed, so it is taken when it 
     fetchWhole: async () => undefined,
     apply: () => outcomes.shift()?.(),
   });
-  const snapshot = create(SnapshotSchema, { term: 1n, revision: 5n });
+  const snapshot = create(PodSnapshotSchema, { term: 1n, revision: 5n });
   await expect(gate.receive(snapshot)).rejects.toThrow('disk full');
   expect(gate.applied()).toEqual(NO_SNAPSHOT);
   await gate.receive(snapshot);
@@ -84,7 +84,7 @@ test('a snapshot that arrived while another failed to be saved is taken when it 
       if (isFull) throw new Error('no space left');
     },
   });
-  const [first, second] = [1n, 2n].map((revision) => create(SnapshotSchema, { term: 1n, revision }));
+  const [first, second] = [1n, 2n].map((revision) => create(PodSnapshotSchema, { term: 1n, revision }));
   const failing = gate.receive(first);
   await Promise.allSettled([failing, gate.receive(second)]);
   isFull = false;

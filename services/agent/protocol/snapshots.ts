@@ -1,4 +1,4 @@
-import { type Snapshot, SnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { type PodSnapshot, PodSnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
 
@@ -12,21 +12,21 @@ export interface SnapshotGate {
   /** The version in force, which heartbeats carry. */
   applied(): FeedPosition;
   /** Resolves once no snapshot is waiting. After a failure, the stale heartbeat brings a resend. */
-  receive(snapshot: Snapshot | Uint8Array): Promise<void>;
+  receive(snapshot: PodSnapshot | Uint8Array): Promise<void>;
 }
 
 export interface SnapshotGateOptions {
   readonly applied: FeedPosition;
-  fetchWhole(): Promise<Snapshot | undefined>;
+  fetchWhole(): Promise<PodSnapshot | undefined>;
   /** Tells a restored store what the node has. Resolves to a snapshot that takes account of it. */
-  reportHoldings?(): Promise<Snapshot | undefined>;
-  apply(snapshot: Snapshot): void | Promise<void>;
+  reportHoldings?(): Promise<PodSnapshot | undefined>;
+  apply(snapshot: PodSnapshot): void | Promise<void>;
 }
 
 /** Lets only newer snapshots through, one at a time. Of those that arrive meanwhile, only the newest is applied. */
 export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
   let { applied } = options;
-  let waiting: Snapshot | undefined;
+  let waiting: PodSnapshot | undefined;
   let draining: Promise<void> | undefined;
 
   async function drain(): Promise<void> {
@@ -52,7 +52,7 @@ export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
   return {
     applied: () => applied,
     async receive(message) {
-      const snapshot = message instanceof Uint8Array ? fromBinary(SnapshotSchema, message) : message;
+      const snapshot = message instanceof Uint8Array ? fromBinary(PodSnapshotSchema, message) : message;
       if (!isNewer(snapshot, waiting ?? applied)) return;
       waiting = snapshot;
       draining ??= drain();

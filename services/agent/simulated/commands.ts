@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Outcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
+import type { AttemptOutcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -14,7 +14,7 @@ const NOTHING_RUN = outcomeOf({ phase: 'Succeeded', reason: 'Simulated', message
 const NO_LOGS = { read: async () => ({ content: new Uint8Array(), size: 0n }) };
 
 function createMemoryJournal(): Journal {
-  const outcomes = new Map<string, Outcome>();
+  const outcomes = new Map<string, AttemptOutcome>();
   return {
     id: randomUUID(),
     has: (key) => outcomes.has(key),
@@ -34,7 +34,7 @@ export function simulateCommands(
   isSimulated: (node: string) => boolean,
 ): () => void {
   const responders = new Map<string, Responder>();
-  const execute = async (): Promise<Outcome> => NOTHING_RUN;
+  const execute = async (): Promise<AttemptOutcome> => NOTHING_RUN;
   return bus.subscribe(subjects.everyNode(ORDERS_TOPIC), async (message) => {
     const node = nodeOfSubject(message.subject);
     if (!isSimulated(node)) return;

@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import { type DataReport, DataReportSchema, type Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { type DataReport, DataReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { type NodeDisks, NodeDisksSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { SimulatedDisk } from '../../../libs/model/volumes/simulated-disk.ts';
@@ -44,7 +44,11 @@ export function describeSimulatedDisks(disks: readonly SimulatedDisk[]): NodeDis
 }
 
 /** Reports each volume and snapshot made, grown or wiped as soon as it is asked to be. */
-export function pretendToStore(node: string, { volumes, volumeSnapshots }: Snapshot, reporter: StatusReporter): void {
+export function pretendToStore(
+  node: string,
+  { volumes, volumeSnapshots }: PodSnapshot,
+  reporter: StatusReporter,
+): void {
   const reportOf = (
     key: string,
     uid: string,

@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import { NodeService, PodReportSchema, type Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { NodeService, PodReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { type PodSpec, type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { createScope } from '../../../libs/basics/async/wait.ts';
@@ -56,7 +56,7 @@ function runningStatus({ containers, initContainers }: PodSpec): PodStatus {
 }
 
 /** Reports each pod running at once, and stopped as soon as it is deleted. */
-function pretendToRun(node: string, reporter: StatusReporter): (snapshot: Snapshot) => void {
+function pretendToRun(node: string, reporter: StatusReporter): (snapshot: PodSnapshot) => void {
   let reported = new Map<string, bigint>();
   return (snapshot) => {
     pretendToStore(node, snapshot, reporter);

@@ -3,8 +3,8 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import {
   type AnswerRequest,
   type AnswerResponseSchema,
+  DialRequestSchema,
   type PodTaskSchema,
-  RingSchema,
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import type { TerminalSize } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { createPipe, type Pipe } from '../../../libs/basics/async/pipe.ts';
@@ -109,7 +109,7 @@ export function createSwitchboard({ bus, address, answerTimeoutMs, sessionsMax }
 
   /** The bus may lose any ring, and a repeat is harmless since a session is given out once. */
   async function ring(sessionId: string, { node, output, signal }: Session): Promise<void> {
-    const data = encode(RingSchema, { sessionId, apiAddress: address() });
+    const data = encode(DialRequestSchema, { sessionId, apiAddress: address() });
     const giveUpAtMs = performance.now() + answerTimeoutMs;
     while (unanswered.has(sessionId) && performance.now() < giveUpAtMs) {
       bus.publish(subjects.node(node, 'access'), data);

@@ -41,7 +41,7 @@ function planDeleted(claim: Claim, view: StorageView): StoragePlan<Claim> {
     const conditions = conditionOf(claim, { type: 'InUse', status: 'True', message });
     return { next: { ...claim, status: { ...(claim.status ?? create(ClaimStatusSchema)), conditions } } };
   }
-  const volume = view.catalogue.volumeOf(claim);
+  const volume = view.storageIndex.volumeOf(claim);
   // Together, so that a new claim of the same name can never be taken for this volume's.
   return { irreversible: true, writes: [removeObject(claim), ...(volume ? [putObject(asReleased(volume))] : [])] };
 }
@@ -87,8 +87,8 @@ function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume)
 }
 
 /** For a claim that names a volume it does not have: a retained one that it is to take over, or its own, gone. */
-function planNamed(claim: Claim, volumeName: string, { catalogue }: StorageView): StoragePlan<Claim> {
-  const volume = catalogue.volumes.get(volumeName);
+function planNamed(claim: Claim, volumeName: string, { storageIndex }: StorageView): StoragePlan<Claim> {
+  const volume = storageIndex.volumes.get(volumeName);
   if (!volume?.spec || !volume.status) {
     const phase = claim.status === undefined || claim.status.phase === 'Pending' ? 'Pending' : 'Lost';
     return { next: withoutVolume(claim, phase, `there is no volume ${volumeName}`), irreversible: phase === 'Lost' };
@@ -121,10 +121,10 @@ function planWaiting(claim: Claim, view: StorageView): StoragePlan<Claim> {
 export function planClaim(claim: Claim, view: StorageView, refusal?: string): StoragePlan<Claim> {
   const { deletionTimestamp, annotations } = metaOf(claim);
   if (deletionTimestamp) return planDeleted(claim, view);
-  const volume = view.catalogue.volumeOf(claim);
+  const volume = view.storageIndex.volumeOf(claim);
   if (volume) return planBound(claim, volume, refusal);
   if (claim.spec?.volumeName) return planNamed(claim, claim.spec.volumeName, view);
-  const isImmediate = view.catalogue.classNamed(claim.spec?.storageClassName)?.volumeBindingMode === 'Immediate';
+  const isImmediate = view.storageIndex.classNamed(claim.spec?.storageClassName)?.volumeBindingMode === 'Immediate';
   if (!isImmediate && !annotations[SELECTED_NODE_ANNOTATION]) return planWaiting(claim, view);
   return { next: withoutVolume(claim, 'Pending', refusal), request: 'bind' };
 }

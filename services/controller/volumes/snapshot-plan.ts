@@ -10,8 +10,8 @@ import { stateWithoutNode } from './absent-node.ts';
 import type { StoragePlan, StorageView } from './storage-plan.ts';
 
 /** Whether a volume is being filled from the snapshot, or is the snapshot mounted. */
-function isInUse(snapshot: VolumeSnapshot, { catalogue }: StorageView): boolean {
-  for (const { spec, status } of catalogue.volumes.values()) {
+function isInUse(snapshot: VolumeSnapshot, { storageIndex }: StorageView): boolean {
+  for (const { spec, status } of storageIndex.volumes.values()) {
     if (spec?.origin?.snapshot?.uid === metaOf(snapshot).uid && (spec.origin.readOnly || !status?.provisioned))
       return true;
   }

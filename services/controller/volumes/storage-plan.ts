@@ -1,12 +1,12 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
-import type { Catalogue } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 
 /** What the steps for claims, volumes and snapshots are decided from. */
 export interface StorageView {
-  readonly catalogue: Catalogue;
+  readonly storageIndex: StorageIndex;
   node(name: string): Node | undefined;
   /** What would keep a claim's volume off every node, such as a class that does not exist. */
   faultOf(claimKey: string): string | undefined;

@@ -11,7 +11,7 @@ import { planSnapshot } from './snapshot-plan.ts';
 import { planVolume } from './volume-plan.ts';
 
 const viewOf = (...objects) => ({
-  catalogue: ledgerOf(...objects).catalogue,
+  storageIndex: ledgerOf(...objects).storageIndex,
   node: () => create(kinds.Node.schema),
   faultOf: () => undefined,
   pod: () => undefined,

@@ -57,10 +57,10 @@ export function startVolumeController(term: Term, context: ControllerContext, ca
   const storage = createStorageCaches(context);
   const ledger = new DiskLedger();
   feedLedger(ledger, storage, { signal: term.signal });
-  const { catalogue } = ledger;
+  const { storageIndex } = ledger;
   const requestSpace = connect(term, caller);
   const view: StorageView = {
-    catalogue,
+    storageIndex,
     node: (name) => nodes.items.get(name),
     faultOf: (key) => ledger.requestOf(userOfClaim(key)).fault?.message,
     pod: (key) => pods.pods.get(key),
@@ -109,7 +109,7 @@ export function startVolumeController(term: Term, context: ControllerContext, ca
   const snapshots = reconcile(kinds.VolumeSnapshot, planSnapshot);
 
   function revisitVolumesOf(holder: string): void {
-    for (const volume of catalogue.heldBy(holder)) volumes.add(metaOf(volume).name);
+    for (const volume of storageIndex.heldBy(holder)) volumes.add(metaOf(volume).name);
   }
 
   storage.claims.onChange(revisitVolumesOf, term.signal);
@@ -121,8 +121,8 @@ export function startVolumeController(term: Term, context: ControllerContext, ca
   }, term.signal);
   nodes.onChange((name, next, previous) => {
     if (next && previous && isSilent(next) === isSilent(previous)) return;
-    for (const volume of catalogue.volumesOn(name)) volumes.add(metaOf(volume).name);
-    for (const snapshot of catalogue.snapshotsOn(name)) snapshots.add(keyOf(metaOf(snapshot)));
+    for (const volume of storageIndex.volumesOn(name)) volumes.add(metaOf(volume).name);
+    for (const snapshot of storageIndex.snapshotsOn(name)) snapshots.add(keyOf(metaOf(snapshot)));
   }, term.signal);
   // Not when a pod arrives or is bound: a write to its claim then would only race with the bind.
   pods.onChange((_key, next, previous) => {
@@ -145,7 +145,7 @@ export function startVolumeController(term: Term, context: ControllerContext, ca
     context.informer<Kind>(kind).onChange((_key, next, previous) => {
       const gone = previous?.metadata?.uid;
       if (gone === undefined || gone === next?.metadata?.uid) return;
-      for (const [name, volume] of catalogue.volumes)
+      for (const [name, volume] of storageIndex.volumes)
         if (volume.status?.keptRoom?.owner?.uid === gone) volumes.add(name);
     }, term.signal);
   }

@@ -44,15 +44,15 @@ function planHeld(volume: PersistentVolume, holder: string, view: StorageView): 
     const pod = view.pod(holder);
     if (pod && pod.metadata.uid === volume.spec.claimRef?.uid && holdsCapacity(pod)) return {};
   } else {
-    const claim = view.catalogue.claimOf(volume);
+    const claim = view.storageIndex.claimOf(volume);
     if (claim) return { next: withStatus(volume, { keptRoom: capacityToKeep(volume, claim, view) }) };
   }
   return { next: asReleased(volume), irreversible: true };
 }
 
 /** A snapshot needs its volume only until it has been taken. */
-function hasDependents({ metadata, spec }: PersistentVolume, { catalogue }: StorageView): boolean {
-  return [...catalogue.snapshotsOn(spec?.allocation?.node ?? '')].some(
+function hasDependents({ metadata, spec }: PersistentVolume, { storageIndex }: StorageView): boolean {
+  return [...storageIndex.snapshotsOn(spec?.allocation?.node ?? '')].some(
     ({ status }) => status?.volume?.uid === metadata?.uid && !status?.creationTime,
   );
 }

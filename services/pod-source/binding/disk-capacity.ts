@@ -55,7 +55,7 @@ export function createDiskRoom(ledger: DiskLedger): DiskRoom {
   }
 
   return {
-    keptFor: (pod, node) => totalOf(ledger.keepingsFor(toUser(pod), node)),
+    keptFor: (pod, node) => totalOf(ledger.keptCapacityFor(toUser(pod), node)),
     take(pod, { node, binpack }, together) {
       const user = toUser(pod);
       const { request, fit } = ledger.reserve(user, node, binpack ? 'binpack' : 'spread');
@@ -69,7 +69,11 @@ export function createDiskRoom(ledger: DiskLedger): DiskRoom {
       for (const id of made) makers.set(id, together);
       ledger.occupy(user, node);
       return {
-        operations: volumeOperations({ ...request, inPlace }, fit.choices, { node, pod, catalogue: ledger.catalogue }),
+        operations: volumeOperations({ ...request, inPlace }, fit.choices, {
+          node,
+          pod,
+          storageIndex: ledger.storageIndex,
+        }),
       };
     },
     giveBack: (pod) => release(pod.metadata.uid),

@@ -9,10 +9,10 @@ import {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
-import { chargeFor, type Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { chargeFor, type DiskAllocation } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { type Need, requestFor, userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
+import { requestFor, userOfClaim, type VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -37,10 +37,14 @@ interface Batch {
   readonly holders: string[];
 }
 
-const allocationOf = (unit: Unit) => create(AllocationSchema, { ...unit, bytes: BigInt(unit.bytes) });
+const allocationOf = (unit: DiskAllocation) => create(AllocationSchema, { ...unit, bytes: BigInt(unit.bytes) });
 
 /** Finds and charges room for one more copy of a volume, or says why there is none. */
-function findRoom({ ledger, holders }: Batch, node: string, shape: Omit<Need, 'name' | 'spdk'>): Unit | string {
+function findRoom(
+  { ledger, holders }: Batch,
+  node: string,
+  shape: Omit<VolumeNeed, 'name' | 'spdk'>,
+): DiskAllocation | string {
   const space = ledger.spaceOn(node);
   const request = requestFor({ ...shape, name: shape.id, spdk: space.spdk });
   const fit = fitDisks(request, space, 'spread');
@@ -60,17 +64,17 @@ function bindClaim({ key, node }: OnNode, { ledger, fleet, holders }: Batch): Re
   if (!fit.fits) return request.fault?.message ?? `${node} ${explainMisfit(request, ledger.spaceOn(node), fit).detail}`;
   return request.volumes.length > 0
     ? []
-    : volumeOperations(request, fit.choices, { node, catalogue: ledger.catalogue });
+    : volumeOperations(request, fit.choices, { node, storageIndex: ledger.storageIndex });
 }
 
 function growClaim(key: string, { ledger }: Batch): Reviewed {
-  const { catalogue } = ledger;
-  const claim = catalogue.claims.get(key);
-  const volume = claim && catalogue.volumeOf(claim);
+  const { storageIndex } = ledger;
+  const claim = storageIndex.claims.get(key);
+  const volume = claim && storageIndex.volumeOf(claim);
   const { spec } = volume ?? {};
   if (!claim || !volume || !spec?.allocation) return 'the claim has no volume';
   if (requestedBytes(claim.spec) <= capacityBytes(volume)) return [];
-  const target = growthTarget(volume, catalogue);
+  const target = growthTarget(volume, storageIndex);
   const { node, type, pool, bytes } = spec.allocation;
   const where = `${POOL_WORDS[type as VolumeType]} ${pool}`;
   if (target === undefined) return `the class ${spec.storageClassName} does not allow expansion`;
@@ -89,14 +93,14 @@ function growClaim(key: string, { ledger }: Batch): Reviewed {
 }
 
 function takeSnapshot(key: string, batch: Batch): Reviewed {
-  const { catalogue } = batch.ledger;
-  const snapshot = catalogue.snapshots.get(key);
+  const { storageIndex } = batch.ledger;
+  const snapshot = storageIndex.snapshots.get(key);
   if (snapshot === undefined || metaOf(snapshot).deletionTimestamp) return 'the snapshot is gone';
   if (snapshot.status?.allocation) return [];
   const claimName = snapshot.spec?.source?.persistentVolumeClaimName;
-  const claim = catalogue.claims.get(`${metaOf(snapshot).namespace}/${claimName}`);
+  const claim = storageIndex.claims.get(`${metaOf(snapshot).namespace}/${claimName}`);
   if (claim === undefined || metaOf(claim).deletionTimestamp) return `there is no claim ${claimName}`;
-  const volume = catalogue.volumeOf(claim);
+  const volume = storageIndex.volumeOf(claim);
   if (!volume?.spec?.allocation || !volume.status?.provisioned) return `claim ${claimName} has no volume yet`;
   const { allocation, origin, volumeMode, fsType, capacity } = volume.spec;
   const { node, type, pool, bytes } = allocation;
@@ -122,7 +126,7 @@ function takeSnapshot(key: string, batch: Batch): Reviewed {
 
 function copyVolume({ key, node }: OnNode, batch: Batch): Reviewed {
   const { ledger, fleet, room } = batch;
-  const volume = ledger.catalogue.volumes.get(key);
+  const volume = ledger.storageIndex.volumes.get(key);
   const { spec } = volume ?? {};
   if (!volume || !spec?.allocation || volume.status?.phase === 'Wiping') return `there is no volume ${key}`;
   const other = movingCopyOf(spec)?.allocation;
@@ -130,7 +134,7 @@ function copyVolume({ key, node }: OnNode, batch: Batch): Reviewed {
   if (spec.allocation.node === node && !canEnterPool(volume)) return `it is already on ${node}`;
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
   if (fleet.node(node) === undefined) return `there is no node ${node}`;
-  const shape = shapeOfCopy(volume, ledger.catalogue);
+  const shape = shapeOfCopy(volume, ledger.storageIndex);
   const { allocation: primary, dataGeneration: generation } = spec;
   const isLocal = node === primary.node;
   const unit = findRoom(batch, node, isLocal ? { ...shape, pool: primary.pool } : shape);

@@ -1,10 +1,10 @@
 import { create } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type PersistentVolume, PersistentVolumeSchema } from '../../../gen/berth/v1/volume_pb.ts';
-import type { Unit } from '../../../libs/decisions/placement/disks/inventory.ts';
-import type { DiskRequest, Need } from '../../../libs/decisions/placement/disks/request.ts';
-import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
-import type { Catalogue } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import type { DiskAllocation } from '../../../libs/decisions/placement/disks/inventory.ts';
+import type { DiskRequest, VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
+import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
+import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { keepsRoom, roomKeptFor } from '../../../libs/model/pods/held-capacity.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
@@ -18,13 +18,13 @@ import { check } from '../../../libs/transport/store/operations.ts';
 export interface Destination {
   readonly node: string;
   readonly pod?: PodRecord;
-  readonly catalogue: Catalogue;
+  readonly storageIndex: StorageIndex;
 }
 
-function claimVolume(need: Need, unit: Unit, { pod, catalogue }: Destination): PersistentVolume {
+function claimVolume(need: VolumeNeed, unit: DiskAllocation, { pod, storageIndex }: Destination): PersistentVolume {
   const { claim, snapshot } = need;
   const { namespace, name, uid } = metaOf(claim ?? {});
-  const storageClass = catalogue.classNamed(claim?.spec?.storageClassName);
+  const storageClass = storageIndex.classNamed(claim?.spec?.storageClassName);
   const source = snapshot && { ...metaOf(snapshot), ...snapshot.status };
   return create(PersistentVolumeSchema, {
     metadata: newMetadata({ name: volumeNameFor(uid) }),
@@ -51,7 +51,11 @@ function claimVolume(need: Need, unit: Unit, { pod, catalogue }: Destination): P
   });
 }
 
-function inlineVolume({ name: podVolume, bytes, inline }: Need, unit: Unit, pod: PodRecord): PersistentVolume {
+function inlineVolume(
+  { name: podVolume, bytes, inline }: VolumeNeed,
+  unit: DiskAllocation,
+  pod: PodRecord,
+): PersistentVolume {
   const { namespace, name, uid } = pod.metadata;
   return create(PersistentVolumeSchema, {
     metadata: newMetadata({ name: inlineVolumeName(uid, podVolume) }),
@@ -73,10 +77,10 @@ function inlineVolume({ name: podVolume, bytes, inline }: Need, unit: Unit, pod:
 /** The writes that make a request's new volumes, and the checks that nothing it was judged on has changed. */
 export function volumeOperations(
   request: DiskRequest,
-  choices: readonly Choice[],
+  choices: readonly PoolChoice[],
   destination: Destination,
 ): Operation[] {
-  const { node, pod, catalogue } = destination;
+  const { node, pod, storageIndex } = destination;
   const placed = [
     ...choices.map(({ need, pool, bytes }) => ({ need, unit: { node, type: pool.type, pool: pool.name, bytes } })),
     ...request.inPlace.map((need) => {
@@ -86,7 +90,7 @@ export function volumeOperations(
   ];
   const relied = [
     ...placed.flatMap(({ need }) => [need.claim, need.snapshot]),
-    ...request.volumes.flatMap((volume) => [volume, catalogue.claimOf(volume)]),
+    ...request.volumes.flatMap((volume) => [volume, storageIndex.claimOf(volume)]),
   ];
   return [
     ...relied.flatMap((object) => (object ? [check(targetOf(object))] : [])),

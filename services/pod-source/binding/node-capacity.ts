@@ -67,7 +67,7 @@ export function createRoom(fleet: Fleet): Room {
       keptFor: new Set<string>(),
     };
     for (const pod of fleet.podsOn(name)) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
-    for (const { pod, amounts } of fleet.disks.keepingsOn(name)) {
+    for (const { pod, amounts } of fleet.disks.keptCapacityOn(name)) {
       add(account.free, amounts, -1);
       account.keptFor.add(pod);
     }

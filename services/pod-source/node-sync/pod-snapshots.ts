@@ -1,13 +1,13 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { MessageInitShape } from '@bufbuild/protobuf';
-import { SnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { PodSnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
-import { type Catalogue, nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import { nodesOf, type StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import { isFinal, isMirror, type PodRecord, statusKey } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
@@ -25,7 +25,7 @@ const YIELD_TO_BINDS_MAX_MS = 3_000;
 const YIELD_STEP_MS = 5;
 
 export interface Snapshots {
-  build(node: string): MessageInitShape<typeof SnapshotSchema>;
+  build(node: string): MessageInitShape<typeof PodSnapshotSchema>;
   resend(node: string): void;
 }
 
@@ -34,7 +34,7 @@ interface Dependencies {
   readonly pods: PodCache;
   readonly offers: OfferCache;
   readonly storage: StorageCaches;
-  readonly catalogue: Catalogue;
+  readonly storageIndex: StorageIndex;
   readonly overlays: readonly Overlay[];
   /** Of the last restore, or 0. */
   readonly epochStart: bigint;
@@ -71,7 +71,7 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
 
 /** Sends a node its whole set of pods and volumes when that changes, or when its heartbeat shows an older one. */
 export function startSnapshots(term: Term, dependencies: Dependencies): Snapshots {
-  const { bus, pods, offers, storage, catalogue, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
+  const { bus, pods, offers, storage, storageIndex, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
   const sources = new Map<string, NodeSource>();
   /** Each node that is due a snapshot, and since when. The longest due comes first. */
   const due = new Map<string, number>();
@@ -97,17 +97,17 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
     return source;
   }
 
-  function build(node: string): MessageInitShape<typeof SnapshotSchema> {
+  function build(node: string): MessageInitShape<typeof PodSnapshotSchema> {
     const accepted = runFilters(sources.get(node)?.chain ?? [], [...pods.onNode(node).values()]);
-    const data = { volumes: [...catalogue.volumesOn(node)], volumeSnapshots: [...catalogue.snapshotsOn(node)] };
+    const data = { volumes: [...storageIndex.volumesOn(node)], volumeSnapshots: [...storageIndex.snapshotsOn(node)] };
     return { term: term.id, revision, epochStart, entries: entriesOf(accepted), ...data };
   }
 
   function send(node: string): void {
     const snapshot = build(node);
-    const bytes = encode(SnapshotSchema, snapshot);
+    const bytes = encode(PodSnapshotSchema, snapshot);
     const signalOnly = (): Uint8Array =>
-      encode(SnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
+      encode(PodSnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
     bus.publish(subjects.node(node, 'pods'), bytes.length <= MESSAGE_MAX_BYTES ? bytes : signalOnly());
   }
 

@@ -7,7 +7,7 @@ import {
   type VolumeSnapshot,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
-import type { Catalogue } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
@@ -42,9 +42,9 @@ function settleSnapshot(snapshot: VolumeSnapshot, { state, message }: DataState)
  * Stores what nodes say of their volumes and snapshots. These need no ordering: a node sees the stored state in its
  * next snapshot, and corrects one that a late report has set back.
  */
-export function createDataReports(catalogue: Catalogue, writer: PodWriter): StoreDataReports {
+export function createDataReports(storageIndex: StorageIndex, writer: PodWriter): StoreDataReports {
   function aboutVolume(node: string, { key, uid, dataGeneration, data }: DataReport): Change {
-    const volume = catalogue.volumes.get(key);
+    const volume = storageIndex.volumes.get(key);
     const { allocation, claimRef } = volume?.spec ?? {};
     if (!data || volume?.metadata?.uid !== uid || allocation?.node !== node) return NO_CHANGE;
     if (volume.spec?.dataGeneration !== dataGeneration) return NO_CHANGE;
@@ -56,7 +56,7 @@ export function createDataReports(catalogue: Catalogue, writer: PodWriter): Stor
   }
 
   function aboutSnapshot(node: string, { key, uid, data }: DataReport): Change {
-    const snapshot = catalogue.snapshots.get(key);
+    const snapshot = storageIndex.snapshots.get(key);
     return data && snapshot?.metadata?.uid === uid && snapshot.status?.allocation?.node === node
       ? { writes: settleSnapshot(snapshot, data) }
       : NO_CHANGE;

@@ -1,5 +1,5 @@
 import type { RecoveryService } from '../../../gen/berth/internal/v1/backup_pb.ts';
-import type { Snapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
@@ -58,7 +58,7 @@ export function createRecovery(term: Term, sources: RecoverySources): Handlers<t
   }
 
   /** What is left to write. It is empty once the store agrees with the node. */
-  async function plan(held: Snapshot | undefined, meeting: Meeting): Promise<Transaction[]> {
+  async function plan(held: PodSnapshot | undefined, meeting: Meeting): Promise<Transaction[]> {
     const heldPods = assemblePods(held?.entries ?? []).filter(
       (pod) => isWellNamed(pod) && pod.key === keyOf(pod.metadata),
     );
@@ -79,7 +79,7 @@ export function createRecovery(term: Term, sources: RecoverySources): Handlers<t
     ].filter((transaction) => transaction.length > 0);
   }
 
-  async function meet(node: string, held: Snapshot | undefined): Promise<void> {
+  async function meet(node: string, held: PodSnapshot | undefined): Promise<void> {
     const met = { collection: RESTORES, key: MET_PREFIX + node };
     const [restore, [hasMet]] = await Promise.all([readRestore(store), store.get([met])]);
     // A node is taken at its word once, and only about the time before the restore.

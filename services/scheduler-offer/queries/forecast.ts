@@ -9,7 +9,7 @@ import { explainWait } from '../../../libs/decisions/placement/explain/why.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
 import { appName, appOf, gateMessage, prioritiesFrom, workloadOf } from '../../../libs/decisions/placement/pod.ts';
 import { objectsOf, type PreviewInput, preview } from '../../../libs/decisions/placement/preview/preview.ts';
-import type { Incumbent } from '../../../libs/decisions/placement/preview/preview-cluster.ts';
+import type { ExistingPod } from '../../../libs/decisions/placement/preview/preview-cluster.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { isLost } from '../../../libs/model/pods/pod-marks.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
@@ -32,16 +32,16 @@ interface Dependencies {
 }
 
 /** The pods that the objects own or name, as they would be after the apply, and all that are about to exit. */
-function findIncumbents(
+function findExistingPods(
   objects: readonly AnyObject[],
   scratch: Scheduler,
   { intake, sources }: Dependencies,
-): Incumbent[] {
+): ExistingPod[] {
   const named = new Map(objectsOf(objects, PodSchema).map((pod) => [keyOf(metaOf(pod)), pod]));
   const apps = new Set(
     objects.filter(isWorkload).map((each) => appName(metaOf(each).namespace, kindOf(each).name, metaOf(each).name)),
   );
-  const incumbents: Incumbent[] = [];
+  const existingPods: ExistingPod[] = [];
   for (const record of sources.pods.pods.values()) {
     const given = named.get(record.key);
     if (isFinal(record.status) || isLost(record)) continue;
@@ -49,13 +49,13 @@ function findIncumbents(
     let pod = intake.describe(record);
     if (given?.spec) {
       pod = { ...pod, spec: given.spec, labels: metaOf(given).labels };
-      if (record.node !== '') scratch.settle(pod, record.node);
+      if (record.node !== '') scratch.markBound(pod, record.node);
       else if (gateMessage(pod.spec) === undefined) scratch.submit(pod);
     }
     const revision = hashOfTemplate(record.stored.template);
-    incumbents.push({ pod, revision, createdAt: record.metadata.creationTimestamp });
+    existingPods.push({ pod, revision, createdAt: record.metadata.creationTimestamp });
   }
-  return incumbents;
+  return existingPods;
 }
 
 /** Taken in one turn of the event loop, so it is one moment of the cluster. */
@@ -63,13 +63,13 @@ function snapshot(objects: readonly AnyObject[], dependencies: Dependencies): Pr
   const { offers, pods, priorityClasses } = dependencies.sources;
   const scheduler = dependencies.scheduler.clone();
   for (const node of objectsOf(objects, NodeSchema)) {
-    scheduler.fleet.setNode(toPlacementNode(node, offers.usable(metaOf(node).name)));
+    scheduler.state.setNode(toPlacementNode(node, offers.usable(metaOf(node).name)));
   }
   const classes = [...priorityClasses.items.values(), ...objectsOf(objects, PriorityClassSchema)];
   return {
     scheduler,
     objects,
-    incumbents: findIncumbents(objects, scheduler, dependencies),
+    existingPods: findExistingPods(objects, scheduler, dependencies),
     newPods: objectsOf(objects, PodSchema).filter((pod) => !pods.pods.has(keyOf(metaOf(pod)))),
     priorities: prioritiesFrom(new Map(classes.map((each) => [metaOf(each).name, each])).values()),
   };
@@ -79,7 +79,7 @@ function* forecastSteps(input: PreviewInput): Generator<void, Forecast> {
   const { placed, pending, stopped, warnings } = yield* preview(input);
   const waiting = [];
   for (const { pods, obstacle } of pending) {
-    const why = explainWait(input.scheduler.fleet, pods[0], obstacle);
+    const why = explainWait(input.scheduler.state, pods[0], obstacle);
     waiting.push({ pods: pods.map(({ key }) => key), workload: workloadOf(pods[0].app), why });
     yield;
   }

@@ -25,7 +25,7 @@ export function serveQuestions(
   server.add(ClusterService, authenticate, {
     async listOffers({ cluster }) {
       const { scheduler, sources } = await caughtUp(cluster);
-      return { offers: listOffers(scheduler.fleet, sources.offers) };
+      return { offers: listOffers(scheduler.state, sources.offers) };
     },
     why: async (request) => why(request, await caughtUp(request.cluster)),
     plan() {

@@ -26,12 +26,12 @@ export function findNode(
   request: FindNodeRequest,
   leadership: Leadership,
 ): MessageInitShape<typeof FindNodeResponseSchema> {
-  const { fleet } = leadership.scheduler;
+  const { state } = leadership.scheduler;
   const priorities = prioritiesFrom(leadership.sources.priorityClasses.items.values());
   const absent = request.absentPods.map((pod) => fromManifest(pod, priorities));
   const pods = [...readPods(request.pods, leadership), ...absent];
   const relocations = readRelocations(request.relocations, leadership);
-  return whileRelocated(fleet, relocations, () => firstNodeFor(fleet, pods, request.nodes));
+  return whileRelocated(state, relocations, () => firstNodeFor(state, pods, request.nodes));
 }
 
 export async function forecastDrain(

@@ -28,7 +28,7 @@ export function why(
   if (stored.hold !== '') return { pod: key, message: stored.hold };
 
   const pod = intake.describe(record);
-  const obstacle = scheduler.waitList.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
-  const answer = explainWait(scheduler.fleet, pod, obstacle);
+  const obstacle = scheduler.queue.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
+  const answer = explainWait(scheduler.state, pod, obstacle);
   return cluster === '' ? answer : { ...answer, advice: forKubectl(answer.advice) };
 }

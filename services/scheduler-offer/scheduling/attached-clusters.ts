@@ -75,7 +75,7 @@ function attach(parent: Term, cluster: string, options: Options): Attached {
   begin()
     .then(() => {
       const courier = confirming(createCourier(term, { bus, cluster, timeoutMs: values.bindTimeout }), sources.pods);
-      const ledger = new DiskLedger({ leavesForeign: true });
+      const ledger = new DiskLedger({ allowsForeignVolumes: true });
       attached.leadership = startPlacing(term, { sources, courier, values, ledger });
     })
     .catch((error) => scope.signal.aborted || term.log.error({ err: error }, 'cannot place in an attached cluster'));

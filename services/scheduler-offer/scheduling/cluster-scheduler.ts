@@ -2,7 +2,7 @@ import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
-import { Fleet } from '../../../libs/decisions/placement/state/cluster-state.ts';
+import { ClusterState } from '../../../libs/decisions/placement/state/cluster-state.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { settings } from '../settings.ts';
@@ -34,7 +34,7 @@ const UNRESERVED: DiskReserver = { reserve: () => undefined, release() {} };
 /** Places one cluster's pods for as long as the term lasts. Its sources must have caught up. */
 export function startPlacing(term: Term, { sources, courier, values, extender, ledger }: PlacingOptions): Leadership {
   const { placementStrategy, diskAntiAffinity, reasonRefresh } = values;
-  const scheduler = new Scheduler(new Fleet(placementStrategy, { diskAntiAffinity, disks: ledger }));
+  const scheduler = new Scheduler(new ClusterState(placementStrategy, { diskAntiAffinity, disks: ledger }));
   const wakeup = createWakeup();
   const intake = startIntake(term, sources, scheduler, wakeup.ring);
   const reporter = createReporter(

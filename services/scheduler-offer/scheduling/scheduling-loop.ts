@@ -1,8 +1,8 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Wakeup } from '../../../libs/basics/async/wakeup.ts';
-import type { Claim } from '../../../libs/decisions/placement/assignment/assign.ts';
+import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
 import type { PlacementPod } from '../../../libs/decisions/placement/pod.ts';
-import type { Decision, Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
+import type { Scheduler, SchedulingDecision } from '../../../libs/decisions/placement/scheduler.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Courier } from './bind-client.ts';
 import type { DiskReserver } from './disk-reserver.ts';
@@ -33,16 +33,16 @@ export interface DeciderOptions {
 }
 
 interface Batch {
-  readonly binds: Claim[];
-  readonly preemptions: Required<Claim>[];
+  readonly binds: Assignment[];
+  readonly preemptions: Required<Assignment>[];
   bytes: number;
 }
 
 const reference = ({ key, uid }: PlacementPod): { key: string; uid: string } => ({ key, uid });
 
-function bytesOf(claims: readonly Claim[]): number {
+function bytesOf(assignments: readonly Assignment[]): number {
   let bytes = 0;
-  for (const { pod, node, victims = [] } of claims) {
+  for (const { pod, node, victims = [] } of assignments) {
     for (const { key, uid } of [pod, ...victims]) bytes += key.length + uid.length + REFERENCE_OVERHEAD_BYTES;
     bytes += node.length + (usesDisks(pod.spec) ? DISKS_BYTES : 0);
   }
@@ -59,23 +59,23 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
   /** Decided and not sent yet, oldest first. */
   const batches: Batch[] = [];
 
-  function takeBack(claim: Claim, reason: string): void {
-    intake.bindRefused(claim, reason);
-    reporter.noteRefusal(claim.pod);
+  function takeBack(assignment: Assignment, reason: string): void {
+    intake.bindRefused(assignment, reason);
+    reporter.noteRefusal(assignment.pod);
   }
 
   async function send({ binds: decided, preemptions }: Batch): Promise<void> {
     unanswered++;
     const reserving = disks.reserve(decided);
     const turnedDown = reserving && (await reserving);
-    for (const [claim, reason] of turnedDown ?? []) takeBack(claim, reason);
-    const binds = turnedDown ? decided.filter((claim) => !turnedDown.has(claim)) : decided;
+    for (const [assignment, reason] of turnedDown ?? []) takeBack(assignment, reason);
+    const binds = turnedDown ? decided.filter((assignment) => !turnedDown.has(assignment)) : decided;
     const reply = await courier({
       binds: binds.map(({ pod, node }) => ({
         key: pod.key,
         uid: pod.uid,
         node,
-        binpack: scheduler.fleet.strategyFor(pod) === 'binpack',
+        binpack: scheduler.state.strategyFor(pod) === 'binpack',
       })),
       preemptions: preemptions.map(({ pod, node, victims }) => ({
         pod: reference(pod),
@@ -87,8 +87,8 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     wakeup.ring();
     if (reply === undefined) return;
     for (const { index, reason } of reply.refusals) {
-      const claim = binds[index];
-      if (claim) takeBack(claim, reason);
+      const assignment = binds[index];
+      if (assignment) takeBack(assignment, reason);
     }
     disks.release(reply.refusals.flatMap(({ index }) => binds[index] ?? []));
     for (const { victims } of preemptions) intake.preemptionTaken(victims);
@@ -104,8 +104,8 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
   }
 
   /** The batch that these claims go in, all together. */
-  function batchFor(claims: readonly Claim[]): Batch {
-    const bytes = bytesOf(claims);
+  function batchFor(assignments: readonly Assignment[]): Batch {
+    const bytes = bytesOf(assignments);
     const last = batches.at(-1);
     const batch = last && last.bytes + bytes <= REQUEST_BYTES ? last : { binds: [], preemptions: [], bytes: 0 };
     if (batch !== last) batches.push(batch);
@@ -113,9 +113,9 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     return batch;
   }
 
-  function carryOut({ binds, preemptions, parked }: Decision): void {
+  function carryOut({ binds, preemptions, parked }: SchedulingDecision): void {
     if (binds.length > 0) batchFor(binds).binds.push(...binds);
-    for (const claim of binds) intake.bindSent(claim);
+    for (const assignment of binds) intake.bindSent(assignment);
     for (const preemption of preemptions) {
       batchFor([preemption]).preemptions.push(preemption);
       intake.preemptionSent(preemption.victims);
@@ -128,7 +128,7 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     retryIfDue(startMs);
     let nowMs = performance.now();
     do {
-      const decision = scheduler.step();
+      const decision = scheduler.scheduleOne();
       drained = decision === undefined;
       if (decision === undefined) break;
       carryOut(decision);

@@ -1,5 +1,5 @@
 import { backoffMs, sleep, TIMER_MAX_MS, untilAborted } from '../../../libs/basics/async/wait.ts';
-import type { Claim } from '../../../libs/decisions/placement/assignment/assign.ts';
+import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
 import { feedLedger } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { holderOf, type StorageObject } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
@@ -23,8 +23,8 @@ const CLAIM_PATIENCE_MS = 3_000;
 /** Keeps a scheduler in step with its sources, and with decisions that they do not show yet. */
 export interface Intake {
   /** The pod stays charged until the feed shows it bound or gone, or the bind is refused. */
-  bindSent(claim: Claim): void;
-  bindRefused(claim: Claim, reason: string): void;
+  bindSent(claim: Assignment): void;
+  bindRefused(claim: Assignment, reason: string): void;
   preemptionSent(victims: readonly PlacementPod[]): void;
   preemptionTaken(victims: readonly PlacementPod[]): void;
   /** Why the pod's last bind was refused, while it is still without a node. */
@@ -37,7 +37,7 @@ const isHeldBack = ({ spec, stored }: PodRecord): boolean => spec.schedulingGate
 export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, onChange: () => void): Intake {
   const { signal, log } = term;
   const { pods, offers, nodes, namespaces, priorityClasses, budgets } = sources;
-  const { fleet } = scheduler;
+  const { state } = scheduler;
   /** These four are keyed by pod uid. */
   const sent = new Map<string, string>();
   const refused = new Map<string, { times: number; reason: string; resting: boolean }>();
@@ -77,7 +77,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
       return false;
     const made = spec.volumes.filter((volume) => volume.ephemeral || isFromSetTemplate(volume));
     return made.some(
-      (volume) => !fleet.disks.catalogue.claims.has(`${metadata.namespace}/${claimNameOf(metadata.name, volume)}`),
+      (volume) => !state.disks.storageIndex.claims.has(`${metadata.namespace}/${claimNameOf(metadata.name, volume)}`),
     );
   }
 
@@ -88,11 +88,11 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     if (holdsCapacity(record)) {
       sent.delete(uid);
       refused.delete(uid);
-      scheduler.settle(pod, record.node);
+      scheduler.markBound(pod, record.node);
     } else if (isFinal(record.status) || isTerminating(record) || isHeldBack(record)) {
       forgetPod(uid);
       if (record.status?.phase === 'Succeeded') scheduler.finish(pod);
-    } else if (sentTo !== undefined) scheduler.settle(pod, sentTo);
+    } else if (sentTo !== undefined) scheduler.markBound(pod, sentTo);
     else if (!refused.has(uid) && awaitsClaims(record)) revisit(pod, CLAIM_PATIENCE_MS);
     else if (!refused.get(uid)?.resting) {
       scheduler.submit(pod, record.status?.nominatedNodeName);
@@ -105,25 +105,25 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
   function readNode(name: string): void {
     const node = nodes.items.get(name);
     try {
-      if (node === undefined) fleet.removeNode(name);
-      else if (!fleet.setNode(toPlacementNode(node, offers.usable(name)))) return;
+      if (node === undefined) state.removeNode(name);
+      else if (!state.setNode(toPlacementNode(node, offers.usable(name)))) return;
     } catch (error) {
       log.warn({ err: error, node: name }, 'cannot read an offer, so its node is left out');
-      fleet.removeNode(name);
+      state.removeNode(name);
     }
     changed();
   }
 
   function readNamespace(name: string): void {
     const namespace = namespaces.items.get(name);
-    fleet.setNamespace(name, namespace && metaOf(namespace).labels);
+    state.setNamespace(name, namespace && metaOf(namespace).labels);
     changed();
   }
 
   function readBudget(key: string): void {
     const budget = budgets.items.get(key);
-    if (budget) fleet.budgets.set(key, budget);
-    else fleet.budgets.delete(key);
+    if (budget) state.budgets.set(key, budget);
+    else state.budgets.delete(key);
     changed('sensitive');
   }
 
@@ -151,7 +151,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
   }
 
   const usersOf = indexClaimUsers(pods, signal);
-  feedLedger(fleet.disks, sources, { signal, onChange: readStorage });
+  feedLedger(state.disks, sources, { signal, onChange: readStorage });
   for (const name of namespaces.items.keys()) readNamespace(name);
   for (const name of nodes.items.keys()) readNode(name);
   for (const key of budgets.items.keys()) readBudget(key);
@@ -199,7 +199,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     },
     preemptionTaken(victims) {
       for (const victim of victims) {
-        if (doomed.has(victim.uid) && fleet.placed.has(victim.uid)) {
+        if (doomed.has(victim.uid) && state.placed.has(victim.uid)) {
           revisit(victim, VICTIM_GRACE_MS, () => doomed.delete(victim.uid));
         } else doomed.delete(victim.uid);
       }

@@ -3,7 +3,7 @@ import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { countReasons, describeWait } from '../../../libs/decisions/placement/explain/node-fit.ts';
 import { gateMessage, type PlacementPod } from '../../../libs/decisions/placement/pod.ts';
-import type { WaitGroup } from '../../../libs/decisions/placement/queue/scheduling-queue.ts';
+import type { ParkedGroup } from '../../../libs/decisions/placement/queue/scheduling-queue.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
@@ -21,7 +21,7 @@ const REQUEST_BYTES = 256 * 1024;
 
 /** Tells pod-source why pods wait, in the time that placing leaves over. */
 export interface Reporter {
-  noteParked(group: WaitGroup): void;
+  noteParked(group: ParkedGroup): void;
   noteRefusal(pod: PlacementPod): void;
   run(signal: AbortSignal): Promise<void>;
 }
@@ -37,11 +37,11 @@ export interface ReporterOptions {
 export function createReporter(options: ReporterOptions, termSignal: AbortSignal): Reporter {
   const { scheduler, intake, pods, courier, refreshMs } = options;
   const wakeup = createWakeup();
-  const wordings = new WeakMap<WaitGroup, { message: string; obstacle: string; changes: number; atMs: number }>();
+  const wordings = new WeakMap<ParkedGroup, { message: string; obstacle: string; changes: number; atMs: number }>();
   /** What each waiting pod was last told, and what it is about to be, by pod key. */
   const told = new Map<string, string>();
   const outbox = new Map<string, { key: string; uid: string; message: string }>();
-  const due = new Set<WaitGroup>();
+  const due = new Set<ParkedGroup>();
   let sweptAtMs = performance.now();
 
   function tell({ key, uid }: Pick<PlacementPod, 'key' | 'uid'>, text: string | undefined): void {
@@ -54,18 +54,18 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
     wakeup.ring();
   }
 
-  function isCurrent(group: WaitGroup): boolean {
+  function isCurrent(group: ParkedGroup): boolean {
     const known = wordings.get(group);
     if (known?.obstacle !== group.obstacle) return false;
     return known.changes === scheduler.changes || performance.now() - known.atMs < refreshMs;
   }
 
-  function report(group: WaitGroup): void {
+  function report(group: ParkedGroup): void {
     const [first] = group.waiters;
     if (first === undefined) return;
     if (!isCurrent(group)) {
       const { obstacle } = group;
-      const counts = obstacle ? [] : countReasons(scheduler.fleet, first.pod);
+      const counts = obstacle ? [] : countReasons(scheduler.state, first.pod);
       // Room has appeared, so the pod is about to be tried again.
       if (!first.pod.spec.gang && counts.some(({ reason }) => reason === 'fits')) return;
       const message = describeWait(counts, obstacle);
@@ -102,7 +102,7 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
     },
     noteRefusal: (pod) => tell(pod, intake.refusalOf(pod.uid)),
     async run(signal) {
-      const { groups } = scheduler.waitList;
+      const { groups } = scheduler.queue;
       while (!signal.aborted) {
         if (due.size === 0) await wakeup.wait(signal, groups.size === 0 ? undefined : refreshMs);
         await sleep(PATIENCE_MS, signal);

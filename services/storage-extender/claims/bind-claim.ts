@@ -29,7 +29,7 @@ function isOpen(node: Node | undefined): boolean {
 function rankNodes(key: string, ledger: DiskLedger): string[] {
   const request = ledger.requestOf(userOfClaim(key));
   if (request.fault) throw new BerthError('FailedPrecondition', request.fault.message);
-  const scored = [...ledger.catalogue.inventories.keys()].flatMap((node) => {
+  const scored = [...ledger.storageIndex.inventories.keys()].flatMap((node) => {
     const space = ledger.spaceOn(node);
     const fit = fitDisks(request, space, POLICY.strategy);
     return fit.fits ? [{ node, score: rawScore(scoreDisks(request, space, fit.choices, POLICY)) }] : [];
@@ -58,11 +58,11 @@ export async function bindClaim(
   dependencies: BindDependencies,
 ): Promise<MessageInitShape<typeof BindClaimResponseSchema>> {
   const { ledger, allocate, catchUp } = dependencies;
-  const { catalogue } = ledger;
+  const { storageIndex } = ledger;
   const stored = () => {
-    const claim = catalogue.claims.get(key);
+    const claim = storageIndex.claims.get(key);
     if (claim === undefined) throw new BerthError('NotFound', `there is no claim ${JSON.stringify(key)}`);
-    return catalogue.volumeOf(claim);
+    return storageIndex.volumeOf(claim);
   };
   await catchUp();
   if (stored() === undefined || node !== '') {

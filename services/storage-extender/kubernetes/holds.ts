@@ -1,22 +1,22 @@
-import type { Need } from '../../../libs/decisions/placement/disks/request.ts';
-import type { Choice } from '../../../libs/decisions/placement/disks/search.ts';
+import type { VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
+import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/decisions/placement/disks/space.ts';
 import { addTo } from '../../../libs/decisions/placement/state/node-state.ts';
 import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
 
 /** Where a pod's volumes would go on each node that it was let onto. */
-export type Plans = ReadonlyMap<string, readonly Choice[]>;
+export type Plans = ReadonlyMap<string, readonly PoolChoice[]>;
 
 /**
  * kube-scheduler filters the next pod before we hear where the last one went. Until we do, that one is charged to
  * every node that it might have been given.
  */
 export interface Holds {
-  add(pod: string, needs: readonly Need[], plans: Plans): void;
+  add(pod: string, needs: readonly VolumeNeed[], plans: Plans): void;
   release(pod: string): void;
   /** The volume has a node, or will never need one. A hold ends with its last volume. */
   settle(need: string): void;
-  planOf(need: string, node: string): Choice | undefined;
+  planOf(need: string, node: string): PoolChoice | undefined;
   /** The same object when nothing is held on the node. */
   charged(space: NodeSpace): NodeSpace;
   size(): number;

@@ -12,7 +12,7 @@ import { createHolds } from './holds.ts';
 import { filterNodes } from './node-filter.ts';
 
 function setUp(lifetimeMs) {
-  const ledger = new DiskLedger({ leavesForeign: true });
+  const ledger = new DiskLedger({ allowsForeignVolumes: true });
   for (const [node, vg] of Object.entries({ tiny: 1, one: 3, two: 4 }))
     ledger.set(toMessage(NodeLocalStorageSchema, inventory(node, { vg })));
   const holds = createHolds({ lifetimeMs, onRelease() {} });
@@ -40,7 +40,7 @@ test('a pod is charged to every node that it might have been given, until its no
 });
 
 test("a pod whose planned group has been filled meanwhile is charged to the node's others", () => {
-  const ledger = new DiskLedger({ leavesForeign: true });
+  const ledger = new DiskLedger({ allowsForeignVolumes: true });
   const lvm = storageClass('lvm', OPEN_LOCAL, { parameters: { volumeType: 'LVM' } });
   ledger.set(toMessage(StorageClassSchema, lvm));
   ledger.set(toMessage(NodeLocalStorageSchema, inventory('n', { left: 1, right: 1 })));

@@ -1,7 +1,12 @@
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import type { DiskRequest, DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
 import { type DiskPolicy, rawScore, scaleScores, scoreDisks } from '../../../libs/decisions/placement/disks/score.ts';
-import { type Choice, type DiskReason, fitDisks, type Misfit } from '../../../libs/decisions/placement/disks/search.ts';
+import {
+  type DiskReason,
+  fitDisks,
+  type Misfit,
+  type PoolChoice,
+} from '../../../libs/decisions/placement/disks/search.ts';
 import type { Holds } from './holds.ts';
 
 /** kube-scheduler counts equal messages together, so these name no node and no figure. */
@@ -27,7 +32,7 @@ export interface Judge {
 export interface Verdicts {
   readonly request: DiskRequest;
   /** The nodes that pass. */
-  readonly plans: Map<string, readonly Choice[]>;
+  readonly plans: Map<string, readonly PoolChoice[]>;
   /** Those that would pass but for pods whose node is not known yet. */
   readonly awaiting: string[];
   readonly refused: [node: string, message: string][];

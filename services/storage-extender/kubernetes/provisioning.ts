@@ -2,7 +2,7 @@ import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts'
 import { formatPromise, PROMISE_ANNOTATION, selectedNodeOf } from '../../../libs/client/kubernetes/local-disks.ts';
 import { pathOf } from '../../../libs/client/kubernetes/objects.ts';
 import type { WatchedClaim } from '../../../libs/client/kubernetes/storage-watchers.ts';
-import { type Unit, unitOf } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { type DiskAllocation, diskAllocationOf } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -35,9 +35,9 @@ function whyUnreserved({ ledger, policy }: Books, key: string, node: string): Be
     : new BerthError('FailedPrecondition', message);
 }
 
-function unitOfBound({ ledger }: Books, claim: WatchedClaim, node: string): Unit | undefined {
-  const volume = ledger.catalogue.volumeOf(claim);
-  const unit = volume && unitOf(volume);
+function unitOfBound({ ledger }: Books, claim: WatchedClaim, node: string): DiskAllocation | undefined {
+  const volume = ledger.storageIndex.volumeOf(claim);
+  const unit = volume && diskAllocationOf(volume);
   if (volume === undefined || unit === undefined) return undefined;
   if (unit.node !== node) throw new BerthError('FailedPrecondition', `the claim's volume is on ${unit.node}`);
   const lacking = ledger.spaceOn(node).growth.get(metaOf(volume).name);
@@ -45,7 +45,7 @@ function unitOfBound({ ledger }: Books, claim: WatchedClaim, node: string): Unit
   return unit;
 }
 
-async function allocate(books: Books, key: string, node: string): Promise<Unit> {
+async function allocate(books: Books, key: string, node: string): Promise<DiskAllocation> {
   let outdated: WatchedClaim | undefined;
   for (let tries = 1; ; tries++) {
     // The driver may have heard of the selection before we have.

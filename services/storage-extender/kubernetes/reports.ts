@@ -1,5 +1,5 @@
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { unitOf } from '../../../libs/decisions/placement/disks/inventory.ts';
+import { diskAllocationOf } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { freeIn } from '../../../libs/decisions/placement/disks/space.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
@@ -11,10 +11,10 @@ function describeNode({ ledger }: Books, node: string): object {
   return {
     spdk,
     pools: pools.map((pool) => ({ ...pool, free: freeIn(pool) })),
-    volumes: Array.from(ledger.catalogue.volumesOn(node), (volume) => ({
+    volumes: Array.from(ledger.storageIndex.volumesOn(node), (volume) => ({
       name: metaOf(volume).name,
       claim: holderOf(volume),
-      ...unitOf(volume),
+      ...diskAllocationOf(volume),
     })),
     reservations: [...ledger.reservationsOn(node)],
   };
@@ -22,7 +22,7 @@ function describeNode({ ledger }: Books, node: string): object {
 
 /** The ledger, for people to read. */
 export function describeLedger(books: Books, only: string | null): object {
-  const { inventories } = books.ledger.catalogue;
+  const { inventories } = books.ledger.storageIndex;
   if (only && !inventories.has(only)) throw new BerthError('InvalidArgument', 'that node has no NodeLocalStorage');
   const names = only ? [only] : [...inventories.keys()].sort();
   return {
@@ -42,7 +42,7 @@ export function formatMetrics({ ledger, pods }: Books): string {
   }
 
   const podsByUid = new Map(Array.from(pods.items.values(), ({ metadata }) => [metadata.uid, metadata]));
-  for (const nodename of ledger.catalogue.inventories.keys()) {
+  for (const nodename of ledger.storageIndex.inventories.keys()) {
     for (const pool of ledger.spaceOn(nodename).pools) {
       const { type, name, bytes, used, media } = pool;
       if (type === 'LVM') {
@@ -55,10 +55,10 @@ export function formatMetrics({ ledger, pods }: Books): string {
         gauge(`${disk}_bind`, { nodename, name }, Number(used > 0));
       }
     }
-    const [volumes, reservations] = [ledger.catalogue.volumesOn(nodename), [...ledger.reservationsOn(nodename)]];
+    const [volumes, reservations] = [ledger.storageIndex.volumesOn(nodename), [...ledger.reservationsOn(nodename)]];
     gauge('allocated_num', { nodename }, volumes.size + reservations.length);
     for (const volume of volumes) {
-      const { type, pool, bytes = 0 } = unitOf(volume) ?? {};
+      const { type, pool, bytes = 0 } = diskAllocationOf(volume) ?? {};
       const { name, namespace } = volume.spec?.claimRef ?? {};
       const about = { pv_name: metaOf(volume).name, pv_type: type, status: volume.status?.phase };
       gauge('local_pv', { nodename, ...about, pvc_name: name, pvc_ns: namespace, storage_name: pool }, bytes);

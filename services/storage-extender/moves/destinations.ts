@@ -4,7 +4,11 @@ import type { DestinationSchema, ForecastService } from '../../../gen/berth/inte
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
-import { type DiskLedger, type Reservation, reservationsFor } from '../../../libs/decisions/placement/disks/ledger.ts';
+import {
+  type DiskLedger,
+  type DiskReservation,
+  reservationsFor,
+} from '../../../libs/decisions/placement/disks/ledger.ts';
 import { requestFor } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
@@ -27,13 +31,13 @@ interface Dependencies {
 
 /** What the groups before this one will take at their destinations. */
 interface Charges {
-  readonly disks: Map<string, Reservation[]>;
+  readonly disks: Map<string, DiskReservation[]>;
   readonly relocations: { pod: string; node: string }[];
 }
 
 interface Candidate {
   readonly node: string;
-  readonly reservations: readonly Reservation[];
+  readonly reservations: readonly DiskReservation[];
   readonly freeBytes: number;
 }
 
@@ -41,8 +45,8 @@ const isReady = ({ status }: Node): boolean => findCondition(status?.conditions,
 const isTainted = (node: Node | undefined): boolean => (node?.spec?.taints.length ?? 0) > 0;
 
 const TOO_OLD = 'has an agent that is too old to move volumes; upgrade it';
-const isTooOld = (node: string, { catalogue }: DiskLedger): boolean =>
-  catalogue.inventories.get(node)?.transfers === false;
+const isTooOld = (node: string, { storageIndex }: DiskLedger): boolean =>
+  storageIndex.inventories.get(node)?.transfers === false;
 
 function whyClosed(node: Node, ledger: DiskLedger): string | undefined {
   if (isSimulated(metaOf(node).labels)) return 'is simulated';
@@ -65,13 +69,15 @@ function whyStuck(
 
 /** Finds room on the node for the volumes that have no copy there yet, or says why there is none. */
 function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: Charges): Candidate | string {
-  const { catalogue } = ledger;
+  const { storageIndex } = ledger;
   const charged = charges.disks.get(node);
-  const space = charged ? spaceOn(node, catalogue, [...ledger.reservationsOn(node), ...charged]) : ledger.spaceOn(node);
+  const space = charged
+    ? spaceOn(node, storageIndex, [...ledger.reservationsOn(node), ...charged])
+    : ledger.spaceOn(node);
   const shapes = group.volumes
-    .flatMap((name) => catalogue.volumes.get(name) ?? [])
+    .flatMap((name) => storageIndex.volumes.get(name) ?? [])
     .filter((volume) => !nodesOf(volume).includes(node))
-    .map((volume) => shapeOfCopy(volume, catalogue));
+    .map((volume) => shapeOfCopy(volume, storageIndex));
   const request = requestFor(...shapes.map((shape) => ({ ...shape, name: shape.id, spdk: space.spdk })));
   const fit = fitDisks(request, space, 'spread');
   if (!fit.fits) return `${node} ${explainMisfit(request, space, fit).detail}`;

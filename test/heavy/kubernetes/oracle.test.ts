@@ -8,12 +8,12 @@ import { SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import { silentLogger as log } from '../../../libs/basics/process/logger.ts';
 import { feedOf } from '../../../libs/client/kubernetes/attached.ts';
 import { flatten, readKubeconfig } from '../../../libs/client/kubernetes/kubeconfig.ts';
-import { describeVerdict, judgeNodes } from '../../../libs/decisions/placement/explain/node-fit.ts';
+import { describeFit, evaluateNodes } from '../../../libs/decisions/placement/explain/node-fit.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
 import { prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { toPlacementPod } from '../../../libs/decisions/placement/pod-record.ts';
-import { chooseHost } from '../../../libs/decisions/placement/ranking/choose-node.ts';
-import { Fleet } from '../../../libs/decisions/placement/state/cluster-state.ts';
+import { chooseNode } from '../../../libs/decisions/placement/ranking/choose-node.ts';
+import { ClusterState } from '../../../libs/decisions/placement/state/cluster-state.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
@@ -115,29 +115,29 @@ test.each(range(WORLDS))(
       );
     await expect.poll(() => judged().length, { interval: 200 }).toBe(PROBES);
 
-    const fleet = new Fleet();
+    const state = new ClusterState();
     const describe = (record) => toPlacementPod(record, prioritiesFrom([]), 0);
-    for (const { metadata } of objectsOf(kinds.Namespace)) fleet.setNamespace(metadata.name, metadata.labels);
-    for (const each of objectsOf(kinds.Node)) fleet.setNode(toPlacementNode(each, each.status));
+    for (const { metadata } of objectsOf(kinds.Namespace)) state.setNamespace(metadata.name, metadata.labels);
+    for (const each of objectsOf(kinds.Node)) state.setNode(toPlacementNode(each, each.status));
     for (const record of assemblePods(entriesOf(kinds.Pod)).filter(holdsCapacity))
-      fleet.place(describe(record), record.node);
+      state.place(describe(record), record.node);
 
     for (const record of judged()) {
       const { name } = record.metadata;
-      const verdicts = judgeNodes(fleet, describe(record));
+      const fits = evaluateNodes(state, describe(record));
       const theirs = feasible.get(name) ?? [];
-      const ours = verdicts.flatMap(({ node: host, misses }) => (misses.length === 0 ? [host] : []));
+      const ours = fits.flatMap(({ node: host, failures }) => (failures.length === 0 ? [host] : []));
       const evidence = [
         JSON.stringify(probes.find(({ metadata }) => metadata.name === name)),
         record.status.conditions[0].message,
-        ...verdicts.filter((each) => theirs.includes(each.node)).map((each) => `${each.node} ${describeVerdict(each)}`),
+        ...fits.filter((each) => theirs.includes(each.node)).map((each) => `${each.node} ${describeFit(each)}`),
       ].join('\n');
       expect.soft(ours.toSorted(), evidence).toEqual(theirs);
       // The indexed search that really places pods is other code than the verdicts.
       expect
         .soft(theirs.length > 0 ? theirs : [undefined], evidence)
-        .toContain(chooseHost(fleet, describe(record))?.node.name);
-      for (const { misses } of verdicts) if (misses.length === 1) seen.reasons.add(misses[0].reason);
+        .toContain(chooseNode(state, describe(record))?.node.name);
+      for (const { failures } of fits) if (failures.length === 1) seen.reasons.add(failures[0].reason);
       seen.cases++;
       if (ours.length > 0 && ours.length < NODES) seen.split++;
     }

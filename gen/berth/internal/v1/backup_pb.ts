@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Snapshot } from "./node_pb.ts";
+import type { PodSnapshot } from "./node_pb.ts";
 import { file_berth_internal_v1_node } from "./node_pb.ts";
 import type { DescribeRestoreResponse } from "../../v1/backup_service_pb.ts";
 import { file_berth_v1_backup_service } from "../../v1/backup_service_pb.ts";
@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/backup.proto.
  */
 export const file_berth_internal_v1_backup: GenFile = /*@__PURE__*/
-  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9iYWNrdXAucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIg8KDUV4cG9ydFJlcXVlc3QiUwoORXhwb3J0UmVzcG9uc2USEAoIcmV2aXNpb24YASABKAQSLwoHZW50cmllcxgCIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkJhY2t1cEVudHJ5Ik4KE1Rha2VIb2xkaW5nc1JlcXVlc3QSDAoEbm9kZRgBIAEoCRIpCgRoZWxkGAIgASgLMhsuYmVydGguaW50ZXJuYWwudjEuU25hcHNob3QiRQoUVGFrZUhvbGRpbmdzUmVzcG9uc2USLQoIc25hcHNob3QYASABKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5TbmFwc2hvdCIRCg9EZXNjcmliZVJlcXVlc3QiRQoQRGVzY3JpYmVSZXNwb25zZRIxCgZyZXBvcnQYASABKAsyIS5iZXJ0aC52MS5EZXNjcmliZVJlc3RvcmVSZXNwb25zZSKuAQoMQmFja3VwUmVjb3JkEjEKBmhlYWRlchgBIAEoCzIfLmJlcnRoLmludGVybmFsLnYxLkJhY2t1cEhlYWRlckgAEi8KBWVudHJ5GAIgASgLMh4uYmVydGguaW50ZXJuYWwudjEuQmFja3VwRW50cnlIABIOCgRzbHVnGAMgASgJSAASDgoEZGF0YRgEIAEoDEgAEhIKCGNoZWNrc3VtGAUgASgMSABCBgoEa2luZCJnCgxCYWNrdXBIZWFkZXISDAoEdGltZRgBIAEoCRIVCg1iZXJ0aF92ZXJzaW9uGAIgASgJEhIKCmNsdXN0ZXJfaWQYAyABKAkSEAoIcmV2aXNpb24YBCABKAQSDAoEa2V5cxgFIAEoCSK6AQoLQmFja3VwRW50cnkSEgoKY29sbGVjdGlvbhgBIAEoCRILCgNrZXkYAiABKAkSEAoIcmV2aXNpb24YAyABKAQSDQoFdmFsdWUYBCABKAwSOgoGbGFiZWxzGAUgAygLMiouYmVydGguaW50ZXJuYWwudjEuQmFja3VwRW50cnkuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ATJgCg1FeHBvcnRTZXJ2aWNlEk8KBkV4cG9ydBIgLmJlcnRoLmludGVybmFsLnYxLkV4cG9ydFJlcXVlc3QaIS5iZXJ0aC5pbnRlcm5hbC52MS5FeHBvcnRSZXNwb25zZTABMscBCg9SZWNvdmVyeVNlcnZpY2USXwoMVGFrZUhvbGRpbmdzEiYuYmVydGguaW50ZXJuYWwudjEuVGFrZUhvbGRpbmdzUmVxdWVzdBonLmJlcnRoLmludGVybmFsLnYxLlRha2VIb2xkaW5nc1Jlc3BvbnNlElMKCERlc2NyaWJlEiIuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVSZXF1ZXN0GiMuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_node, file_berth_v1_backup_service]);
+  fileDesc("Ch5iZXJ0aC9pbnRlcm5hbC92MS9iYWNrdXAucHJvdG8SEWJlcnRoLmludGVybmFsLnYxIg8KDUV4cG9ydFJlcXVlc3QiUwoORXhwb3J0UmVzcG9uc2USEAoIcmV2aXNpb24YASABKAQSLwoHZW50cmllcxgCIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkJhY2t1cEVudHJ5IlEKE1Rha2VIb2xkaW5nc1JlcXVlc3QSDAoEbm9kZRgBIAEoCRIsCgRoZWxkGAIgASgLMh4uYmVydGguaW50ZXJuYWwudjEuUG9kU25hcHNob3QiSAoUVGFrZUhvbGRpbmdzUmVzcG9uc2USMAoIc25hcHNob3QYASABKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RTbmFwc2hvdCIRCg9EZXNjcmliZVJlcXVlc3QiRQoQRGVzY3JpYmVSZXNwb25zZRIxCgZyZXBvcnQYASABKAsyIS5iZXJ0aC52MS5EZXNjcmliZVJlc3RvcmVSZXNwb25zZSKuAQoMQmFja3VwUmVjb3JkEjEKBmhlYWRlchgBIAEoCzIfLmJlcnRoLmludGVybmFsLnYxLkJhY2t1cEhlYWRlckgAEi8KBWVudHJ5GAIgASgLMh4uYmVydGguaW50ZXJuYWwudjEuQmFja3VwRW50cnlIABIOCgRzbHVnGAMgASgJSAASDgoEZGF0YRgEIAEoDEgAEhIKCGNoZWNrc3VtGAUgASgMSABCBgoEa2luZCJnCgxCYWNrdXBIZWFkZXISDAoEdGltZRgBIAEoCRIVCg1iZXJ0aF92ZXJzaW9uGAIgASgJEhIKCmNsdXN0ZXJfaWQYAyABKAkSEAoIcmV2aXNpb24YBCABKAQSDAoEa2V5cxgFIAEoCSK6AQoLQmFja3VwRW50cnkSEgoKY29sbGVjdGlvbhgBIAEoCRILCgNrZXkYAiABKAkSEAoIcmV2aXNpb24YAyABKAQSDQoFdmFsdWUYBCABKAwSOgoGbGFiZWxzGAUgAygLMiouYmVydGguaW50ZXJuYWwudjEuQmFja3VwRW50cnkuTGFiZWxzRW50cnkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ATJgCg1FeHBvcnRTZXJ2aWNlEk8KBkV4cG9ydBIgLmJlcnRoLmludGVybmFsLnYxLkV4cG9ydFJlcXVlc3QaIS5iZXJ0aC5pbnRlcm5hbC52MS5FeHBvcnRSZXNwb25zZTABMscBCg9SZWNvdmVyeVNlcnZpY2USXwoMVGFrZUhvbGRpbmdzEiYuYmVydGguaW50ZXJuYWwudjEuVGFrZUhvbGRpbmdzUmVxdWVzdBonLmJlcnRoLmludGVybmFsLnYxLlRha2VIb2xkaW5nc1Jlc3BvbnNlElMKCERlc2NyaWJlEiIuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVSZXF1ZXN0GiMuYmVydGguaW50ZXJuYWwudjEuRGVzY3JpYmVSZXNwb25zZWIGcHJvdG8z", [file_berth_internal_v1_node, file_berth_v1_backup_service]);
 
 /**
  * @generated from message berth.internal.v1.ExportRequest
@@ -61,9 +61,9 @@ export type TakeHoldingsRequest = Message<"berth.internal.v1.TakeHoldingsRequest
   node: string;
 
   /**
-   * @generated from field: berth.internal.v1.Snapshot held = 2;
+   * @generated from field: berth.internal.v1.PodSnapshot held = 2;
    */
-  held?: Snapshot | undefined;
+  held?: PodSnapshot | undefined;
 };
 
 /**
@@ -78,9 +78,9 @@ export const TakeHoldingsRequestSchema: GenMessage<TakeHoldingsRequest> = /*@__P
  */
 export type TakeHoldingsResponse = Message<"berth.internal.v1.TakeHoldingsResponse"> & {
   /**
-   * @generated from field: berth.internal.v1.Snapshot snapshot = 1;
+   * @generated from field: berth.internal.v1.PodSnapshot snapshot = 1;
    */
-  snapshot?: Snapshot | undefined;
+  snapshot?: PodSnapshot | undefined;
 };
 
 /**

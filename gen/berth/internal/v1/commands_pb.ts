@@ -7,7 +7,7 @@
 //   Ask ──▶         ◀── Ready (a fresh nonce)
 //   "Running" is stored, under the leader's fence
 //   GoAhead ──▶     the agent checks the nonce and writes its journal
-//                   ◀── Running … ◀── Outcome
+//                   ◀── Running … ◀── AttemptOutcome
 //
 // Any of these may be lost, repeated or late. The leader asks again until it has stored an outcome, and the agent
 // answers every order from its journal. An attempt that was never stored as running can therefore never have run.
@@ -24,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/commands.proto.
  */
 export const file_berth_internal_v1_commands: GenFile = /*@__PURE__*/
-  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS9jb21tYW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiTgoPR2V0SW5wdXRSZXF1ZXN0EgwKBG5vZGUYASABKAkSLQoHYXR0ZW1wdBgCIAEoCzIcLmJlcnRoLmludGVybmFsLnYxLkF0dGVtcHRJZCIhChBHZXRJbnB1dFJlc3BvbnNlEg0KBWlucHV0GAEgASgMIlMKEVNlbmRSZXBvcnRSZXF1ZXN0EgwKBG5vZGUYASABKAkSMAoGcmVwb3J0GAIgASgLMiAuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdFJlcG9ydCIUChJTZW5kUmVwb3J0UmVzcG9uc2UiPAoJQXR0ZW1wdElkEhEKCW9wZXJhdGlvbhgBIAEoCRIMCgRzdGVwGAIgASgJEg4KBm51bWJlchgDIAEoBSL9AQoFT3JkZXISDAoEdGVybRgBIAEoBBItCgdhdHRlbXB0GAIgASgLMhwuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdElkEiUKA2FzaxgDIAEoCzIWLmJlcnRoLmludGVybmFsLnYxLkFza0gAEi4KCGdvX2FoZWFkGAQgASgLMhouYmVydGguaW50ZXJuYWwudjEuR29BaGVhZEgAEicKBHN0b3AYBSABKAsyFy5iZXJ0aC5pbnRlcm5hbC52MS5TdG9wSAASLwoIcmVhZF9sb2cYBiABKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5Mb2dSYW5nZUgAQgYKBGtpbmQiBQoDQXNrIsUBCgdHb0FoZWFkEg0KBW5vbmNlGAEgASgJEhYKDm9wZXJhdGlvbl9uYW1lGAIgASgJEgwKBHN0ZXAYAyABKAwSDQoFaW5wdXQYBCABKAwSDwoHZHJ5X3J1bhgFIAEoCBIQCghrZWVwX2xvZxgGIAEoCBIUCgxvdXRwdXRfbGltaXQYByABKA0SEgoKdGFpbF9saW1pdBgIIAEoDRIWCg5pbnB1dF93aXRoaGVsZBgJIAEoCBIRCglpbnB1dF9jdXQYCiABKAgiFAoEU3RvcBIMCgRraWxsGAEgASgIIioKCExvZ1JhbmdlEg4KBm9mZnNldBgBIAEoBBIOCgZsZW5ndGgYAiABKA0iRgoITG9nUmVwbHkSKwoEcGFydBgBIAEoCzIdLmJlcnRoLnYxLlJlYWRTdGVwTG9nUmVzcG9uc2USDQoFZXJyb3IYAiABKAki5AEKDUF0dGVtcHRSZXBvcnQSDAoEdGVybRgBIAEoBBItCgdhdHRlbXB0GAIgASgLMhwuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdElkEg8KB2pvdXJuYWwYAyABKAkSDwoFcmVhZHkYBCABKAlIABIRCgdzdG9wcGVkGAUgASgISAASKQoHcnVubmluZxgGIAEoCzIWLmJlcnRoLnYxLlN0ZXBQcm9ncmVzc0gAEi0KB291dGNvbWUYByABKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5PdXRjb21lSABCBwoFc3RhdGUiUQoHT3V0Y29tZRIkCgZyZXN1bHQYASABKAsyFC5iZXJ0aC52MS5Ob2RlUmVzdWx0EhAKCGxvZ190YWlsGAIgASgMEg4KBnNlY3JldBgDIAEoCCJFCgZSb3N0ZXISDQoFbm9kZXMYASADKAkSLAoFc3RlcHMYAiADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5Sb3N0ZXJTdGVwIhsKClJvc3RlclN0ZXASDQoFbm9kZXMYASADKA0ijwEKDFN0b3JlZFJlc3VsdBIkCgZyZXN1bHQYASABKAsyFC5iZXJ0aC52MS5Ob2RlUmVzdWx0Eg0KBXJvdW5kGAIgASgFEg8KB2pvdXJuYWwYAyABKAkSEAoIY29yZG9uZWQYBCABKAgSFQoNaW50ZXJydXB0aW9ucxgFIAEoBRIQCghsb2dfdGFpbBgGIAEoDDLDAQoRU3RlcFNlY3JldFNlcnZpY2USUwoIR2V0SW5wdXQSIi5iZXJ0aC5pbnRlcm5hbC52MS5HZXRJbnB1dFJlcXVlc3QaIy5iZXJ0aC5pbnRlcm5hbC52MS5HZXRJbnB1dFJlc3BvbnNlElkKClNlbmRSZXBvcnQSJC5iZXJ0aC5pbnRlcm5hbC52MS5TZW5kUmVwb3J0UmVxdWVzdBolLmJlcnRoLmludGVybmFsLnYxLlNlbmRSZXBvcnRSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_operation, file_berth_v1_operation_service]);
+  fileDesc("CiBiZXJ0aC9pbnRlcm5hbC92MS9jb21tYW5kcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiTgoPR2V0SW5wdXRSZXF1ZXN0EgwKBG5vZGUYASABKAkSLQoHYXR0ZW1wdBgCIAEoCzIcLmJlcnRoLmludGVybmFsLnYxLkF0dGVtcHRJZCIhChBHZXRJbnB1dFJlc3BvbnNlEg0KBWlucHV0GAEgASgMIlMKEVNlbmRSZXBvcnRSZXF1ZXN0EgwKBG5vZGUYASABKAkSMAoGcmVwb3J0GAIgASgLMiAuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdFJlcG9ydCIUChJTZW5kUmVwb3J0UmVzcG9uc2UiPAoJQXR0ZW1wdElkEhEKCW9wZXJhdGlvbhgBIAEoCRIMCgRzdGVwGAIgASgJEg4KBm51bWJlchgDIAEoBSKLAgoMQXR0ZW1wdE9yZGVyEgwKBHRlcm0YASABKAQSLQoHYXR0ZW1wdBgCIAEoCzIcLmJlcnRoLmludGVybmFsLnYxLkF0dGVtcHRJZBIlCgNhc2sYAyABKAsyFi5iZXJ0aC5pbnRlcm5hbC52MS5Bc2tIABIuCghnb19haGVhZBgEIAEoCzIaLmJlcnRoLmludGVybmFsLnYxLkdvQWhlYWRIABIuCgRzdG9wGAUgASgLMh4uYmVydGguaW50ZXJuYWwudjEuU3RvcEF0dGVtcHRIABIvCghyZWFkX2xvZxgGIAEoCzIbLmJlcnRoLmludGVybmFsLnYxLkxvZ1JhbmdlSABCBgoEa2luZCIFCgNBc2sixQEKB0dvQWhlYWQSDQoFbm9uY2UYASABKAkSFgoOb3BlcmF0aW9uX25hbWUYAiABKAkSDAoEc3RlcBgDIAEoDBINCgVpbnB1dBgEIAEoDBIPCgdkcnlfcnVuGAUgASgIEhAKCGtlZXBfbG9nGAYgASgIEhQKDG91dHB1dF9saW1pdBgHIAEoDRISCgp0YWlsX2xpbWl0GAggASgNEhYKDmlucHV0X3dpdGhoZWxkGAkgASgIEhEKCWlucHV0X2N1dBgKIAEoCCIbCgtTdG9wQXR0ZW1wdBIMCgRraWxsGAEgASgIIioKCExvZ1JhbmdlEg4KBm9mZnNldBgBIAEoBBIOCgZsZW5ndGgYAiABKA0iRgoITG9nUmVwbHkSKwoEcGFydBgBIAEoCzIdLmJlcnRoLnYxLlJlYWRTdGVwTG9nUmVzcG9uc2USDQoFZXJyb3IYAiABKAki6wEKDUF0dGVtcHRSZXBvcnQSDAoEdGVybRgBIAEoBBItCgdhdHRlbXB0GAIgASgLMhwuYmVydGguaW50ZXJuYWwudjEuQXR0ZW1wdElkEg8KB2pvdXJuYWwYAyABKAkSDwoFcmVhZHkYBCABKAlIABIRCgdzdG9wcGVkGAUgASgISAASKQoHcnVubmluZxgGIAEoCzIWLmJlcnRoLnYxLlN0ZXBQcm9ncmVzc0gAEjQKB291dGNvbWUYByABKAsyIS5iZXJ0aC5pbnRlcm5hbC52MS5BdHRlbXB0T3V0Y29tZUgAQgcKBXN0YXRlIlgKDkF0dGVtcHRPdXRjb21lEiQKBnJlc3VsdBgBIAEoCzIULmJlcnRoLnYxLk5vZGVSZXN1bHQSEAoIbG9nX3RhaWwYAiABKAwSDgoGc2VjcmV0GAMgASgIIlAKEE9wZXJhdGlvblRhcmdldHMSDQoFbm9kZXMYASADKAkSLQoFc3RlcHMYAiADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5TdGVwVGFyZ2V0cyIcCgtTdGVwVGFyZ2V0cxINCgVub2RlcxgBIAMoDSKPAQoMU3RvcmVkUmVzdWx0EiQKBnJlc3VsdBgBIAEoCzIULmJlcnRoLnYxLk5vZGVSZXN1bHQSDQoFcm91bmQYAiABKAUSDwoHam91cm5hbBgDIAEoCRIQCghjb3Jkb25lZBgEIAEoCBIVCg1pbnRlcnJ1cHRpb25zGAUgASgFEhAKCGxvZ190YWlsGAYgASgMMsMBChFTdGVwU2VjcmV0U2VydmljZRJTCghHZXRJbnB1dBIiLmJlcnRoLmludGVybmFsLnYxLkdldElucHV0UmVxdWVzdBojLmJlcnRoLmludGVybmFsLnYxLkdldElucHV0UmVzcG9uc2USWQoKU2VuZFJlcG9ydBIkLmJlcnRoLmludGVybmFsLnYxLlNlbmRSZXBvcnRSZXF1ZXN0GiUuYmVydGguaW50ZXJuYWwudjEuU2VuZFJlcG9ydFJlc3BvbnNlYgZwcm90bzM", [file_berth_v1_operation, file_berth_v1_operation_service]);
 
 /**
  * @generated from message berth.internal.v1.GetInputRequest
@@ -132,9 +132,9 @@ export const AttemptIdSchema: GenMessage<AttemptId> = /*@__PURE__*/
 /**
  * On berth.node.<node>.commands.
  *
- * @generated from message berth.internal.v1.Order
+ * @generated from message berth.internal.v1.AttemptOrder
  */
-export type Order = Message<"berth.internal.v1.Order"> & {
+export type AttemptOrder = Message<"berth.internal.v1.AttemptOrder"> & {
   /**
    * @generated from field: uint64 term = 1;
    */
@@ -146,7 +146,7 @@ export type Order = Message<"berth.internal.v1.Order"> & {
   attempt?: AttemptId | undefined;
 
   /**
-   * @generated from oneof berth.internal.v1.Order.kind
+   * @generated from oneof berth.internal.v1.AttemptOrder.kind
    */
   kind: {
     /**
@@ -162,9 +162,9 @@ export type Order = Message<"berth.internal.v1.Order"> & {
     case: "goAhead";
   } | {
     /**
-     * @generated from field: berth.internal.v1.Stop stop = 5;
+     * @generated from field: berth.internal.v1.StopAttempt stop = 5;
      */
-    value: Stop;
+    value: StopAttempt;
     case: "stop";
   } | {
     /**
@@ -178,10 +178,10 @@ export type Order = Message<"berth.internal.v1.Order"> & {
 };
 
 /**
- * Describes the message berth.internal.v1.Order.
- * Use `create(OrderSchema)` to create a new message.
+ * Describes the message berth.internal.v1.AttemptOrder.
+ * Use `create(AttemptOrderSchema)` to create a new message.
  */
-export const OrderSchema: GenMessage<Order> = /*@__PURE__*/
+export const AttemptOrderSchema: GenMessage<AttemptOrder> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 5);
 
 /**
@@ -270,9 +270,9 @@ export const GoAheadSchema: GenMessage<GoAhead> = /*@__PURE__*/
 /**
  * The attempt must not start.
  *
- * @generated from message berth.internal.v1.Stop
+ * @generated from message berth.internal.v1.StopAttempt
  */
-export type Stop = Message<"berth.internal.v1.Stop"> & {
+export type StopAttempt = Message<"berth.internal.v1.StopAttempt"> & {
   /**
    * And is killed if it has.
    *
@@ -282,10 +282,10 @@ export type Stop = Message<"berth.internal.v1.Stop"> & {
 };
 
 /**
- * Describes the message berth.internal.v1.Stop.
- * Use `create(StopSchema)` to create a new message.
+ * Describes the message berth.internal.v1.StopAttempt.
+ * Use `create(StopAttemptSchema)` to create a new message.
  */
-export const StopSchema: GenMessage<Stop> = /*@__PURE__*/
+export const StopAttemptSchema: GenMessage<StopAttempt> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 8);
 
 /**
@@ -386,9 +386,9 @@ export type AttemptReport = Message<"berth.internal.v1.AttemptReport"> & {
     case: "running";
   } | {
     /**
-     * @generated from field: berth.internal.v1.Outcome outcome = 7;
+     * @generated from field: berth.internal.v1.AttemptOutcome outcome = 7;
      */
-    value: Outcome;
+    value: AttemptOutcome;
     case: "outcome";
   } | { case: undefined; value?: undefined };
 };
@@ -403,9 +403,9 @@ export const AttemptReportSchema: GenMessage<AttemptReport> = /*@__PURE__*/
 /**
  * The agent's journal stores it too.
  *
- * @generated from message berth.internal.v1.Outcome
+ * @generated from message berth.internal.v1.AttemptOutcome
  */
-export type Outcome = Message<"berth.internal.v1.Outcome"> & {
+export type AttemptOutcome = Message<"berth.internal.v1.AttemptOutcome"> & {
   /**
    * @generated from field: berth.v1.NodeResult result = 1;
    */
@@ -425,42 +425,42 @@ export type Outcome = Message<"berth.internal.v1.Outcome"> & {
 };
 
 /**
- * Describes the message berth.internal.v1.Outcome.
- * Use `create(OutcomeSchema)` to create a new message.
+ * Describes the message berth.internal.v1.AttemptOutcome.
+ * Use `create(AttemptOutcomeSchema)` to create a new message.
  */
-export const OutcomeSchema: GenMessage<Outcome> = /*@__PURE__*/
+export const AttemptOutcomeSchema: GenMessage<AttemptOutcome> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 12);
 
 /**
  * Under the operation's uid in operation-rosters. Fixed when it starts, so a node that joins later gets no step.
  *
- * @generated from message berth.internal.v1.Roster
+ * @generated from message berth.internal.v1.OperationTargets
  */
-export type Roster = Message<"berth.internal.v1.Roster"> & {
+export type OperationTargets = Message<"berth.internal.v1.OperationTargets"> & {
   /**
    * @generated from field: repeated string nodes = 1;
    */
   nodes: string[];
 
   /**
-   * @generated from field: repeated berth.internal.v1.RosterStep steps = 2;
+   * @generated from field: repeated berth.internal.v1.StepTargets steps = 2;
    */
-  steps: RosterStep[];
+  steps: StepTargets[];
 };
 
 /**
- * Describes the message berth.internal.v1.Roster.
- * Use `create(RosterSchema)` to create a new message.
+ * Describes the message berth.internal.v1.OperationTargets.
+ * Use `create(OperationTargetsSchema)` to create a new message.
  */
-export const RosterSchema: GenMessage<Roster> = /*@__PURE__*/
+export const OperationTargetsSchema: GenMessage<OperationTargets> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 13);
 
 /**
- * @generated from message berth.internal.v1.RosterStep
+ * @generated from message berth.internal.v1.StepTargets
  */
-export type RosterStep = Message<"berth.internal.v1.RosterStep"> & {
+export type StepTargets = Message<"berth.internal.v1.StepTargets"> & {
   /**
-   * Positions in Roster.nodes.
+   * Positions in OperationTargets.nodes.
    *
    * @generated from field: repeated uint32 nodes = 1;
    */
@@ -468,10 +468,10 @@ export type RosterStep = Message<"berth.internal.v1.RosterStep"> & {
 };
 
 /**
- * Describes the message berth.internal.v1.RosterStep.
- * Use `create(RosterStepSchema)` to create a new message.
+ * Describes the message berth.internal.v1.StepTargets.
+ * Use `create(StepTargetsSchema)` to create a new message.
  */
-export const RosterStepSchema: GenMessage<RosterStep> = /*@__PURE__*/
+export const StepTargetsSchema: GenMessage<StepTargets> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 14);
 
 /**

@@ -5,7 +5,7 @@ import { matchesSelector } from '../../../model/resources/selectors.ts';
 import { resolveCount } from '../../../model/workloads/bounds.ts';
 import type { PlacementPod } from '../pod.ts';
 import { selectorId } from '../state/affinity-terms.ts';
-import type { Fleet } from '../state/cluster-state.ts';
+import type { ClusterState } from '../state/cluster-state.ts';
 import { addTo } from '../state/node-state.ts';
 
 function covers(budget: PodDisruptionBudget, pod: PlacementPod): boolean {
@@ -16,10 +16,10 @@ function covers(budget: PodDisruptionBudget, pod: PlacementPod): boolean {
  * Healthy pods beyond those the budget needs; negative when it is already broken. They are counted here, since the
  * budget's status lags behind the victims chosen a moment ago.
  */
-function spareOf(fleet: Fleet, budget: PodDisruptionBudget): number {
+function spareOf(state: ClusterState, budget: PodDisruptionBudget): number {
   const { selector, minAvailable = '', maxUnavailable = '' } = budget.spec ?? {};
   const count = (which: string, test: (pod: PlacementPod) => boolean): number =>
-    fleet.census.tally({
+    state.podCounters.counter({
       id: `${which} of ${selectorId(selector)} in ${metaOf(budget).namespace}`,
       anchors: anchorsOf(selector),
       matches: (pod) => test(pod) && covers(budget, pod),
@@ -34,11 +34,11 @@ function spareOf(fleet: Fleet, budget: PodDisruptionBudget): number {
 }
 
 /** Of some pods to be stopped in this order, those that a budget would no longer allow. */
-export type Allowance = (pods: readonly PlacementPod[]) => Set<PlacementPod>;
+export type BudgetCheck = (pods: readonly PlacementPod[]) => Set<PlacementPod>;
 
 /** What the disruption budgets allow at this moment. */
-export function allowanceOf(fleet: Fleet): Allowance {
-  const spares = [...fleet.budgets.values()].map((budget) => ({ budget, spare: spareOf(fleet, budget) }));
+export function budgetCheckOf(state: ClusterState): BudgetCheck {
+  const spares = [...state.budgets.values()].map((budget) => ({ budget, spare: spareOf(state, budget) }));
   return (pods) => {
     const spent = new Map<PodDisruptionBudget, number>();
     const forbidden = new Set<PlacementPod>();

@@ -1,25 +1,25 @@
 import { anchorsOf } from '../../../model/resources/label-index.ts';
 import type { PlacementPod } from '../pod.ts';
-import { type HeldTerm, selectorId, type Term, termsOf } from '../state/affinity-terms.ts';
-import type { Fleet } from '../state/cluster-state.ts';
-import type { Tally } from '../state/pod-counter.ts';
-import { type Preference, pods, type Rule, type Rules, topologyKeyFor, whereabouts } from './rule.ts';
+import { type AffinityTerm, type CountedTerm, selectorId, termsOf } from '../state/affinity-terms.ts';
+import type { ClusterState } from '../state/cluster-state.ts';
+import type { PodCounter } from '../state/pod-counter.ts';
+import { describeDomain, type PlacementRule, type Preference, pods, type RuleSet, topologyKeyFor } from './rule.ts';
 
 /** With `present`, a pod that is only awaited is left out: it may never come. */
-function selectedByAll(fleet: Fleet, terms: readonly Term[], { present = false } = {}): Tally {
-  return fleet.census.tally({
+function selectedByAll(state: ClusterState, terms: readonly AffinityTerm[], { present = false } = {}): PodCounter {
+  return state.podCounters.counter({
     id: `${terms.map((term) => term.selects).join(' and ')} ${present}`,
     anchors: terms.flatMap((term) => anchorsOf(term.selector)),
-    matches: (pod) => !(present && pod.awaited) && terms.every((term) => term.matches(pod, fleet.namespaces)),
+    matches: (pod) => !(present && pod.isNominated) && terms.every((term) => term.matches(pod, state.namespaces)),
   });
 }
 
 /** As in kube-scheduler, a neighbour counts only if it matches every required term. */
-function attractions(fleet: Fleet, pod: PlacementPod, terms: readonly Term[]): Rule[] {
+function attractions(state: ClusterState, pod: PlacementPod, terms: readonly AffinityTerm[]): PlacementRule[] {
   if (terms.length === 0) return [];
-  const wanted = selectedByAll(fleet, terms, { present: true });
+  const wanted = selectedByAll(state, terms, { present: true });
   const allSums = terms.map((term) => wanted.by(term.topologyKey));
-  const selectsItself = terms.every((term) => term.matches(pod, fleet.namespaces));
+  const selectsItself = terms.every((term) => term.matches(pod, state.namespaces));
   // Pods that want each other could never start unless the first may go anywhere.
   const isFirst = (): boolean => selectsItself && allSums.every((sums) => sums.counts.size === 0);
   return terms.map(({ topologyKey: key, selector }) => {
@@ -27,37 +27,41 @@ function attractions(fleet: Fleet, pod: PlacementPod, terms: readonly Term[]): R
     return {
       reason: 'pod-affinity',
       summary: 'away from the pods it must be near',
-      topologyKey: topologyKeyFor(fleet, key),
+      topologyKey: topologyKeyFor(state, key),
       easedByArrivals: true,
-      stamp: () => `near ${wanted.serial} ${key} ${isFirst()}`,
-      admits(host) {
-        const count = sums.at(host);
+      cacheKey: () => `near ${wanted.serial} ${key} ${isFirst()}`,
+      admits(nodeState) {
+        const count = sums.at(nodeState);
         return count !== undefined && (count > 0 || isFirst());
       },
-      explain: (host) => ({
+      explain: (nodeState) => ({
         detail:
-          sums.at(host) === undefined
+          sums.at(nodeState) === undefined
             ? `has no ${key} label, which the pod affinity needs`
-            : `has no pod matching ${selectorId(selector)} ${whereabouts(host, key)}`,
+            : `has no pod matching ${selectorId(selector)} ${describeDomain(nodeState, key)}`,
         remedy: `make the pod affinity for ${selectorId(selector)} preferred`,
       }),
     };
   });
 }
 
-function repulsion(fleet: Fleet, { term, holders: avoided }: HeldTerm, whose: 'its own' | 'theirs'): Rule {
+function repulsion(
+  state: ClusterState,
+  { term, holders: avoided }: CountedTerm,
+  whose: 'its own' | 'theirs',
+): PlacementRule {
   const key = term.topologyKey;
   const sums = avoided.by(key);
   const selector = selectorId(term.selector);
   return {
     reason: 'pod-anti-affinity',
     summary: whose === 'its own' ? 'near pods it must avoid' : 'near pods that must avoid it',
-    topologyKey: topologyKeyFor(fleet, key),
+    topologyKey: topologyKeyFor(state, key),
     easedByArrivals: false,
-    stamp: () => `apart ${avoided.serial} ${key}`,
-    admits: (host) => !sums.at(host),
-    explain(host) {
-      const neighbours = `${pods(sums.at(host) ?? 0)} ${whereabouts(host, key)}`;
+    cacheKey: () => `apart ${avoided.serial} ${key}`,
+    admits: (nodeState) => !sums.at(nodeState),
+    explain(nodeState) {
+      const neighbours = `${pods(sums.at(nodeState) ?? 0)} ${describeDomain(nodeState, key)}`;
       return whose === 'its own'
         ? {
             detail: `already has ${neighbours} matching the anti-affinity ${selector}`,
@@ -71,29 +75,32 @@ function repulsion(fleet: Fleet, { term, holders: avoided }: HeldTerm, whose: 'i
   };
 }
 
-function preference(fleet: Fleet, { term: { topologyKey: key, weight }, holders: tally }: HeldTerm): Preference {
-  const sums = tally.by(key);
+function preference(
+  state: ClusterState,
+  { term: { topologyKey: key, weight }, holders: counter }: CountedTerm,
+): Preference {
+  const sums = counter.by(key);
   return {
-    topologyKey: topologyKeyFor(fleet, key),
-    stamp: () => `${weight} for ${tally.serial} ${key}`,
-    points: (host) => weight * (sums.at(host) ?? 0),
-    favoured: () => (weight > 0 ? tally.hosts.keys() : []),
+    topologyKey: topologyKeyFor(state, key),
+    cacheKey: () => `${weight} for ${counter.serial} ${key}`,
+    points: (nodeState) => weight * (sums.at(nodeState) ?? 0),
+    favoured: () => (weight > 0 ? counter.nodes.keys() : []),
   };
 }
 
 /** The pod's own terms, and those of placed pods that select it. */
-export function affinityRules(fleet: Fleet, pod: PlacementPod): Rules {
-  const attracts = (term: Term): boolean => term.required && term.weight > 0;
-  const repels = ({ term }: HeldTerm): boolean => term.required && term.weight < 0;
+export function affinityRules(state: ClusterState, pod: PlacementPod): RuleSet {
+  const attracts = (term: AffinityTerm): boolean => term.required && term.weight > 0;
+  const repels = ({ term }: CountedTerm): boolean => term.required && term.weight < 0;
   const terms = termsOf(pod);
-  const own = terms.filter((term) => !attracts(term)).map((term) => ({ term, holders: selectedByAll(fleet, [term]) }));
-  const theirs = fleet.heldTerms.selecting(pod, fleet.namespaces);
+  const own = terms.filter((term) => !attracts(term)).map((term) => ({ term, holders: selectedByAll(state, [term]) }));
+  const theirs = state.placedTerms.selecting(pod, state.namespaces);
   return {
     rules: [
-      ...attractions(fleet, pod, terms.filter(attracts)),
-      ...own.filter(repels).map((each) => repulsion(fleet, each, 'its own')),
-      ...theirs.filter(repels).map((each) => repulsion(fleet, each, 'theirs')),
+      ...attractions(state, pod, terms.filter(attracts)),
+      ...own.filter(repels).map((each) => repulsion(state, each, 'its own')),
+      ...theirs.filter(repels).map((each) => repulsion(state, each, 'theirs')),
     ],
-    preferences: [...own, ...theirs].filter((each) => !repels(each)).map((each) => preference(fleet, each)),
+    preferences: [...own, ...theirs].filter((each) => !repels(each)).map((each) => preference(state, each)),
   };
 }

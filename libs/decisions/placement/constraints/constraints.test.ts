@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
 import { feasibleNodes, node, pod, replicas, run, schedulerOn } from '../placement.fixture.ts';
-import { chooseHost } from '../ranking/choose-node.ts';
+import { chooseNode } from '../ranking/choose-node.ts';
 import { compilePattern } from './patterns.ts';
 import { checkConstraints } from './validate.ts';
 
@@ -30,22 +30,22 @@ describe('the model-labelled cases', () => {
     expect(checkConstraints(subject.spec.constraints).length > 0).toBe(invalid);
     if (invalid) return;
 
-    const { fleet } = schedulerOn(
+    const { state } = schedulerOn(
       nodes.map(({ name, labels, taints = {} }) => {
         const spec = { taints: Object.entries(taints).map(([key, value]) => ({ key, value, effect: 'NoSchedule' })) };
         return node(name, { labels, spec });
       }),
     );
-    for (const [index, { app: owner, namespace, labels = {}, state, node: at }] of pods.entries()) {
-      if (!ENDED.includes(state)) fleet.place(pod(`${owner}-${index}`, { namespace, labels }), at);
+    for (const [index, { app: owner, namespace, labels = {}, state: phase, node: at }] of pods.entries()) {
+      if (!ENDED.includes(phase)) state.place(pod(`${owner}-${index}`, { namespace, labels }), at);
     }
-    expect(feasibleNodes(fleet, subject)).toEqual(eligible.toSorted());
+    expect(feasibleNodes(state, subject)).toEqual(eligible.toSorted());
 
     // Taking away each choice in turn shows every node that placing itself would use.
     const chosen: string[] = [];
-    for (let host = chooseHost(fleet, subject); host; host = chooseHost(fleet, subject)) {
-      chosen.push(host.node.name);
-      fleet.setNode({ ...host.node, cordoned: true });
+    for (let nodeState = chooseNode(state, subject); nodeState; nodeState = chooseNode(state, subject)) {
+      chosen.push(nodeState.node.name);
+      state.setNode({ ...nodeState.node, cordoned: true });
     }
     expect(chosen.sort()).toEqual(eligible.toSorted());
   });
@@ -85,9 +85,9 @@ test.each([
 });
 
 test('a label named like a property of every object is only a label', () => {
-  const { fleet } = schedulerOn([node('n1'), node('n2', { labels: { constructor: 'x' } })]);
+  const { state } = schedulerOn([node('n1'), node('n2', { labels: { constructor: 'x' } })]);
   const constraints = [{ attribute: 'constructor', op: 'UNIQUE' }];
-  expect(feasibleNodes(fleet, pod('web', { spec: { constraints } }))).toEqual(['n2']);
+  expect(feasibleNodes(state, pod('web', { spec: { constraints } }))).toEqual(['n2']);
 });
 
 test('UNIQUE holds across revisions, and a stopping pod counts until it has exited', () => {
@@ -95,7 +95,7 @@ test('UNIQUE holds across revisions, and a stopping pod counts until it has exit
   const scheduler = schedulerOn([node('n1'), node('n2'), node('n3')]);
   const old = replicas('web', 2, { spec, requests: { cpu: '1' } });
   run(scheduler, old);
-  scheduler.settle({ ...old[0], terminating: true }, 'n1');
+  scheduler.markBound({ ...old[0], terminating: true }, 'n1');
 
   const updated = [2, 3].map((index) => pod(`web-${index}`, { spec, requests: { cpu: '2' } }));
   expect(run(scheduler, updated).bound).toEqual({ 'web-2': 'n3' });
@@ -107,7 +107,7 @@ test("counts follow a node's current labels", () => {
   const scheduler = schedulerOn(['n1', 'n2'].map((name) => node(name, { labels: { rack: 'a' } })));
   const pods = replicas('web', 2, { spec: { constraints: [{ attribute: 'rack', op: 'UNIQUE' }] } });
   expect(run(scheduler, pods).bound).toEqual({ 'web-0': 'n1' });
-  scheduler.fleet.setNode(node('n1', { labels: { rack: 'b' } }));
+  scheduler.state.setNode(node('n1', { labels: { rack: 'b' } }));
   scheduler.noteChange();
   expect(run(scheduler).bound).toEqual({ 'web-1': 'n2' });
 });

@@ -4,7 +4,7 @@ import type { Constraint, NodeSelector, NodeSelectorTerm, Taint } from '../../..
 import { getOrAdd } from '../../../model/resources/label-index.ts';
 import { metaOf, own } from '../../../model/resources/metadata.ts';
 import { hasLabels, meetsRequirement } from '../../../model/resources/selectors.ts';
-import type { Check } from '../check.ts';
+import type { NodeCheck } from '../check.ts';
 import { attributeKeyOf, attributesOf, type PlacementNode } from '../node.ts';
 import { attributeTest, formatConstraint } from './attribute-rules.ts';
 import { formatTaint, isTolerated } from './taints.ts';
@@ -21,7 +21,7 @@ export function matchesNodeTerm({ matchExpressions, matchFields }: NodeSelectorT
   );
 }
 
-export function taintCheck({ tolerations }: PodSpec, { onlyNoExecute = false } = {}): Check<Labelled> {
+export function taintCheck({ tolerations }: PodSpec, { onlyNoExecute = false } = {}): NodeCheck<Labelled> {
   const repels = (taint: Taint): boolean =>
     (taint.effect === 'NoExecute' || (taint.effect === 'NoSchedule' && !onlyNoExecute)) &&
     !isTolerated(tolerations, taint);
@@ -41,8 +41,8 @@ export function taintCheck({ tolerations }: PodSpec, { onlyNoExecute = false } =
 }
 
 /** The nodeSelector and the required node affinity. */
-export function selectionChecks({ nodeSelector, affinity }: PodSpec): Check<Labelled>[] {
-  const checks: Check<Labelled>[] = [];
+export function selectionChecks({ nodeSelector, affinity }: PodSpec): NodeCheck<Labelled>[] {
+  const checks: NodeCheck<Labelled>[] = [];
   if (Object.keys(nodeSelector).length > 0) {
     checks.push({
       reason: 'node-selector',
@@ -74,7 +74,7 @@ export function selectionChecks({ nodeSelector, affinity }: PodSpec): Check<Labe
   return checks;
 }
 
-function attributeCheck(constraint: Constraint): Check<Labelled> {
+function attributeCheck(constraint: Constraint): NodeCheck<Labelled> {
   const rules = alternativesOf(constraint);
   const tests = rules.map(attributeTest);
   const text = formatConstraint(constraint);
@@ -96,7 +96,7 @@ function attributeCheck(constraint: Constraint): Check<Labelled> {
   };
 }
 
-function runtimeChecks({ containers, initContainers }: PodSpec): Check<Pick<PlacementNode, 'name' | 'runtimes'>>[] {
+function runtimeChecks({ containers, initContainers }: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 'runtimes'>>[] {
   const needed = new Set([...initContainers, ...containers].map(({ image }) => (image ? 'container' : 'process')));
   return [...needed].map((runtime) => ({
     reason: 'runtime',
@@ -114,7 +114,7 @@ function runtimeChecks({ containers, initContainers }: PodSpec): Check<Pick<Plac
 }
 
 /** For containers, an agent without root has its engine apply the group. */
-function fsGroupChecks(spec: PodSpec): Check<Pick<PlacementNode, 'name' | 'soleProcessGroup'>>[] {
+function fsGroupChecks(spec: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 'soleProcessGroup'>>[] {
   const group = spec.securityContext?.fsGroup;
   if (group === undefined || [...spec.initContainers, ...spec.containers].every(({ image }) => image)) return [];
   return [
@@ -133,7 +133,7 @@ function fsGroupChecks(spec: PodSpec): Check<Pick<PlacementNode, 'name' | 'soleP
 /** The checks that depend on a node alone, whatever runs on it. */
 export function eligibilityChecks(
   spec: PodSpec,
-): Check<Labelled & Pick<PlacementNode, 'runtimes' | 'soleProcessGroup'>>[] {
+): NodeCheck<Labelled & Pick<PlacementNode, 'runtimes' | 'soleProcessGroup'>>[] {
   return [
     ...selectionChecks(spec),
     ...spec.constraints.map(attributeCheck),
@@ -143,7 +143,7 @@ export function eligibilityChecks(
   ];
 }
 
-export function pinCheck(required: string): Check<Pick<PlacementNode, 'name'>> {
+export function pinCheck(required: string): NodeCheck<Pick<PlacementNode, 'name'>> {
   return {
     reason: 'pinned',
     summary: `other than ${required}, to which the pod is pinned`,
@@ -153,7 +153,7 @@ export function pinCheck(required: string): Check<Pick<PlacementNode, 'name'>> {
 }
 
 /** Apart from the pod's own node affinity, since it does not narrow the nodes that a topology spread counts. */
-export function volumeAffinityCheck({ nodeSelectorTerms }: NodeSelector): Check<Labelled> {
+export function volumeAffinityCheck({ nodeSelectorTerms }: NodeSelector): NodeCheck<Labelled> {
   return {
     reason: 'volume-node',
     summary: 'out of reach of its volumes',
@@ -165,10 +165,10 @@ export function volumeAffinityCheck({ nodeSelectorTerms }: NodeSelector): Check<
   };
 }
 
-const labelChecks = new WeakMap<PodSpec, Check<Labelled>[]>();
+const labelChecks = new WeakMap<PodSpec, NodeCheck<Labelled>[]>();
 
 /** The checks behind mayRunOn. */
-export function lastingChecks(spec: PodSpec, running: boolean): Check<Labelled>[] {
+export function mayRunOnChecks(spec: PodSpec, running: boolean): NodeCheck<Labelled>[] {
   const onLabels = getOrAdd(labelChecks, spec, () => [
     ...(spec.nodeName ? [pinCheck(spec.nodeName)] : []),
     ...selectionChecks(spec),
@@ -184,5 +184,5 @@ export function lastingChecks(spec: PodSpec, running: boolean): Check<Labelled>[
  */
 export function mayRunOn(spec: PodSpec, node: Node, { running = false } = {}): boolean {
   const subject = { name: metaOf(node).name, attributes: attributesOf(node), taints: node.spec?.taints ?? [] };
-  return lastingChecks(spec, running).every((check) => check.admits(subject));
+  return mayRunOnChecks(spec, running).every((check) => check.admits(subject));
 }

@@ -4,11 +4,11 @@ import { anchorsOf, getOrAdd } from '../../../model/resources/label-index.ts';
 import { matchesSelector } from '../../../model/resources/selectors.ts';
 import type { PlacementPod } from '../pod.ts';
 import { narrowed, selectorId } from '../state/affinity-terms.ts';
-import type { Derivation, Fleet } from '../state/cluster-state.ts';
-import type { Scope } from '../state/pod-counter.ts';
+import type { ClusterState, Derivation } from '../state/cluster-state.ts';
+import type { NodeScope } from '../state/pod-counter.ts';
 import { replicasOf } from './constraint-rules.ts';
 import { selectionChecks, taintCheck } from './eligibility.ts';
-import { type Preference, pods, type Rule, type Rules, topologyKeyFor, whereabouts } from './rule.ts';
+import { describeDomain, type PlacementRule, type Preference, pods, type RuleSet, topologyKeyFor } from './rule.ts';
 
 /** What a ScheduleAnyway constraint takes off for each matching pod: as much as the heaviest preferred term gives. */
 const CROWDING_POINTS = 100;
@@ -18,10 +18,14 @@ const REPLICA_POINTS = 2 ** -12;
 
 const isRequired = (spread: TopologySpreadConstraint): boolean => spread.whenUnsatisfiable !== 'ScheduleAnyway';
 
-const scopes: Derivation<Map<string, Scope & { domains: number }>> = () => new Map();
+const scopes: Derivation<Map<string, NodeScope & { domains: number }>> = () => new Map();
 
 /** The nodes that take part: those with every topology key of this kind, less those the two policies leave out. */
-function scopeOf(fleet: Fleet, spec: PodSpec, spread: TopologySpreadConstraint): Scope & { domains: number } {
+function scopeOf(
+  state: ClusterState,
+  spec: PodSpec,
+  spread: TopologySpreadConstraint,
+): NodeScope & { domains: number } {
   const keys = spec.topologySpreadConstraints
     .filter((each) => isRequired(each) === isRequired(spread))
     .map((each) => each.topologyKey);
@@ -33,29 +37,29 @@ function scopeOf(fleet: Fleet, spec: PodSpec, spread: TopologySpreadConstraint):
     selects && [spec.nodeSelector, spec.affinity?.nodeAffinity?.requiredDuringSchedulingIgnoredDuringExecution],
     tolerates && spec.tolerations,
   ]);
-  return getOrAdd(fleet.derived(scopes), id, () => {
+  return getOrAdd(state.derived(scopes), id, () => {
     const checks = [...(selects ? selectionChecks(spec) : []), ...(tolerates ? [taintCheck(spec)] : [])];
-    const includes: Scope['includes'] = ({ node }) =>
+    const includes: NodeScope['includes'] = ({ node }) =>
       keys.every((key) => Object.hasOwn(node.attributes, key)) && checks.every((check) => check.admits(node));
-    const domains = [...fleet.domains(spread.topologyKey).values()].filter((hosts) => [...hosts].some(includes));
+    const domains = [...state.domains(spread.topologyKey).values()].filter((nodes) => [...nodes].some(includes));
     return { id, includes, domains: domains.length };
   });
 }
 
-function compile(fleet: Fleet, pod: PlacementPod, spread: TopologySpreadConstraint): Rule & Preference {
+function compile(state: ClusterState, pod: PlacementPod, spread: TopologySpreadConstraint): PlacementRule & Preference {
   const { namespace, labels } = pod;
   const { topologyKey: key, maxSkew, minDomains = 1 } = spread;
   const selector = narrowed(spread.labelSelector, { keys: spread.matchLabelKeys, operator: 'In', labels });
   const anchors = anchorsOf(selector);
   // Unlike elsewhere, kube-scheduler counts nothing for an empty selector.
   const isEmpty = anchors.length === 0 && selector?.matchExpressions.length === 0;
-  const peers = fleet.census.tally({
+  const peers = state.podCounters.counter({
     id: `spread of ${selectorId(selector)} in ${namespace}`,
     anchors,
     matches: (other) =>
       !isEmpty && other.namespace === namespace && !other.terminating && matchesSelector(selector, other.labels),
   });
-  const scope = scopeOf(fleet, pod.spec, spread);
+  const scope = scopeOf(state, pod.spec, spread);
   const sums = peers.by(key, scope);
   const itself = matchesSelector(selector, labels) ? 1 : 0;
   const least = (): number => (scope.domains < minDomains ? 0 : sums.least(scope.domains));
@@ -63,41 +67,41 @@ function compile(fleet: Fleet, pod: PlacementPod, spread: TopologySpreadConstrai
   return {
     reason: 'topology-spread',
     summary: `that would skew the spread over ${key}`,
-    topologyKey: topologyKeyFor(fleet, key),
+    topologyKey: topologyKeyFor(state, key),
     easedByArrivals: true,
-    stamp: () => `spread ${peers.serial} ${scope.id} ${isRequired(spread) && most()}`,
-    admits: (host) => (sums.at(host) ?? Number.POSITIVE_INFINITY) <= most(),
-    explain(host) {
-      const count = sums.at(host);
+    cacheKey: () => `spread ${peers.serial} ${scope.id} ${isRequired(spread) && most()}`,
+    admits: (nodeState) => (sums.at(nodeState) ?? Number.POSITIVE_INFINITY) <= most(),
+    explain(nodeState) {
+      const count = sums.at(nodeState);
       if (count === undefined) {
-        return { detail: `has no ${key} label to spread over`, remedy: `give ${host.node.name} a ${key} label` };
+        return { detail: `has no ${key} label to spread over`, remedy: `give ${nodeState.node.name} a ${key} label` };
       }
       return {
-        detail: `has ${pods(count)} ${whereabouts(host, key)} while the emptiest has ${least()} (maxSkew ${maxSkew})`,
+        detail: `has ${pods(count)} ${describeDomain(nodeState, key)} while the emptiest has ${least()} (maxSkew ${maxSkew})`,
         remedy: `raise maxSkew for ${key} to ${count + itself - least()}`,
       };
     },
     // A node without the label comes after every node with it.
-    points: (host) => -CROWDING_POINTS * (sums.at(host) ?? 2 ** 31),
+    points: (nodeState) => -CROWDING_POINTS * (sums.at(nodeState) ?? 2 ** 31),
     favoured: () => [],
   };
 }
 
 /** Under the spread strategy, one machine's failure should not take a workload's every replica. */
-export function replicasApart(fleet: Fleet, pod: PlacementPod): Preference {
-  const replicas = fleet.census.tally(replicasOf(pod));
+export function replicasApart(state: ClusterState, pod: PlacementPod): Preference {
+  const replicas = state.podCounters.counter(replicasOf(pod));
   return {
     topologyKey: undefined,
-    stamp: () => `replicas ${replicas.serial}`,
-    points: (host) => -REPLICA_POINTS * (replicas.hosts.get(host) ?? 0),
+    cacheKey: () => `replicas ${replicas.serial}`,
+    points: (nodeState) => -REPLICA_POINTS * (replicas.nodes.get(nodeState) ?? 0),
     favoured: () => [],
   };
 }
 
-export function spreadRules(fleet: Fleet, pod: PlacementPod): Rules {
+export function spreadRules(state: ClusterState, pod: PlacementPod): RuleSet {
   const all = pod.spec.topologySpreadConstraints;
   return {
-    rules: all.filter(isRequired).map((spread) => compile(fleet, pod, spread)),
-    preferences: all.filter((spread) => !isRequired(spread)).map((spread) => compile(fleet, pod, spread)),
+    rules: all.filter(isRequired).map((spread) => compile(state, pod, spread)),
+    preferences: all.filter((spread) => !isRequired(spread)).map((spread) => compile(state, pod, spread)),
   };
 }

@@ -79,8 +79,8 @@ function addClaim(ledger, { name, type, size, vgName = '', media = '', via, boun
 }
 
 test.each(cases)('$id: $about', ({ nodes, claims, strategy, antiAffinity = '', expected }) => {
-  const ledger = new DiskLedger({ leavesForeign: true, readsTemplates: true });
-  ledger.catalogue.readOnlySnapshotClasses.add('in-place');
+  const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true });
+  ledger.storageIndex.readOnlySnapshotClasses.add('in-place');
   ledger.set(storageClass('lvm'));
   for (const node of nodes) addNode(ledger, node);
   const request = ledger.requestOf(

@@ -2,11 +2,11 @@ import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
 import { capacityBytes } from '../../../model/volumes/claims.ts';
 import type { VolumeType } from '../../../model/volumes/classes.ts';
-import { type Need, shapeOf } from './request.ts';
-import type { Catalogue } from './storage-index.ts';
+import { shapeOf, type VolumeNeed } from './request.ts';
+import type { StorageIndex } from './storage-index.ts';
 
 /** The room that a second copy takes. A raw volume may have been written to its very end, past what was asked for. */
-export function shapeOfCopy(volume: PersistentVolume, { classes }: Catalogue): Omit<Need, 'name' | 'spdk'> {
+export function shapeOfCopy(volume: PersistentVolume, { classes }: StorageIndex): Omit<VolumeNeed, 'name' | 'spdk'> {
   const { allocation, storageClassName = '', podVolume, volumeMode } = volume.spec ?? {};
   const type = allocation?.type as VolumeType;
   const storageClass = classes.get(storageClassName);

@@ -1,10 +1,10 @@
 import { describeBytes, formatBytes } from '../../../model/resources/quantity.ts';
 import { isEphemeral } from '../../../model/volumes/claims.ts';
 import { isShared, type VolumeType } from '../../../model/volumes/classes.ts';
-import type { Miss } from '../check.ts';
+import type { CheckFailure } from '../check.ts';
 import { chargeFor } from './inventory.ts';
-import type { DiskRequest, Need } from './request.ts';
-import { inPackingOrder, type Misfit, matchDisks, SEARCH_STEPS_MAX } from './search.ts';
+import type { DiskRequest, VolumeNeed } from './request.ts';
+import { inPackingOrder, type Misfit, matchDisks, SEARCH_TRIES_MAX } from './search.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from './space.ts';
 
 const ADVICE_STEP_BYTES = 4 * 1024 * 1024;
@@ -16,7 +16,12 @@ export const POOL_WORDS: Readonly<Record<VolumeType, string>> = {
   Device: 'device',
 };
 
-function sharedMiss(node: string, type: VolumeType, needs: readonly Need[], pools: readonly PoolSpace[]): Miss {
+function sharedPoolFailure(
+  node: string,
+  type: VolumeType,
+  needs: readonly VolumeNeed[],
+  pools: readonly PoolSpace[],
+): CheckFailure {
   const word = POOL_WORDS[type];
   const absent = needs.find(({ pool }) => !pools.some(({ name }) => pool === '' || pool === name));
   if (absent) {
@@ -49,7 +54,12 @@ function sharedMiss(node: string, type: VolumeType, needs: readonly Need[], pool
   };
 }
 
-function wholeDiskMiss(node: string, type: VolumeType, needs: readonly Need[], pools: readonly PoolSpace[]): Miss {
+function wholeDiskFailure(
+  node: string,
+  type: VolumeType,
+  needs: readonly VolumeNeed[],
+  pools: readonly PoolSpace[],
+): CheckFailure {
   const served = new Set(matchDisks(needs, pools).map(({ need }) => need));
   const unserved = needs.filter((need) => !served.has(need));
   const disks = unserved.map(({ media, bytes }) =>
@@ -60,12 +70,12 @@ function wholeDiskMiss(node: string, type: VolumeType, needs: readonly Need[], p
 }
 
 /** Why the request does not fit on a node, and what would mend that. */
-export function explainMisfit(request: DiskRequest, space: NodeSpace, { reason, type, gaveUp }: Misfit): Miss {
-  const { fault, homes, inPlace } = request;
+export function explainMisfit(request: DiskRequest, space: NodeSpace, { reason, type, gaveUp }: Misfit): CheckFailure {
+  const { fault, volumeNodes, inPlace } = request;
   const { node } = space;
   if (fault) return { detail: `cannot take it while ${fault.message}`, remedy: fault.remedy };
   if (reason === 'VolumeOnOtherNode') {
-    const others = [...new Set(homes)].filter((home) => home !== node).join(' and ');
+    const others = [...new Set(volumeNodes)].filter((volumeNode) => volumeNode !== node).join(' and ');
     return {
       detail: `does not have its volume, which is on ${others}`,
       remedy: `move its volumes from ${others} to ${node}`,
@@ -86,6 +96,8 @@ export function explainMisfit(request: DiskRequest, space: NodeSpace, { reason, 
   }
   const needs = request.needs.filter((need) => need.type === type);
   const pools = space.pools.filter((pool) => pool.type === type);
-  const miss = (isShared(type) ? sharedMiss : wholeDiskMiss)(node, type, needs, pools);
-  return gaveUp ? { ...miss, detail: `has no packing of its volumes that ${SEARCH_STEPS_MAX} steps could find` } : miss;
+  const failure = (isShared(type) ? sharedPoolFailure : wholeDiskFailure)(node, type, needs, pools);
+  return gaveUp
+    ? { ...failure, detail: `has no packing of its volumes that ${SEARCH_TRIES_MAX} steps could find` }
+    : failure;
 }

@@ -13,7 +13,7 @@ export interface DiskPool {
   readonly media: string;
 }
 
-export interface Inventory {
+export interface DiskInventory {
   /** In order of name. */
   readonly pools: readonly DiskPool[];
   readonly spdk: boolean;
@@ -22,14 +22,14 @@ export interface Inventory {
 }
 
 /** Room that is taken in one pool. */
-export interface Unit {
+export interface DiskAllocation {
   readonly node: string;
   readonly type: string;
   readonly pool: string;
   readonly bytes: number;
 }
 
-export const NO_DISKS: Inventory = { pools: [], spdk: false };
+export const NO_DISKS: DiskInventory = { pools: [], spdk: false };
 
 /** What a volume of this size takes of a shared pool. */
 export function chargeFor(type: string, bytes: number): number {
@@ -47,7 +47,7 @@ function usable<Info extends { name: string; condition: string; readOnly?: boole
     .filter(({ readOnly, condition }) => !readOnly && condition !== 'DiskFault');
 }
 
-export function inventoryOf({ spec, status }: NodeLocalStorage): Inventory {
+export function inventoryOf({ spec, status }: NodeLocalStorage): DiskInventory {
   const { nodeStorageInfo: all, filteredStorageInfo: offered } = status ?? {};
   const pool = (type: VolumeType, name: string, bytes: bigint, media = ''): DiskPool => ({
     type,
@@ -70,7 +70,9 @@ export function inventoryOf({ spec, status }: NodeLocalStorage): Inventory {
   };
 }
 
-export function toUnit(allocation: Omit<Unit, 'bytes'> & { readonly bytes: bigint }): Unit {
+export function toDiskAllocation(
+  allocation: Omit<DiskAllocation, 'bytes'> & { readonly bytes: bigint },
+): DiskAllocation {
   const { node, type, pool, bytes } = allocation;
   return { node, type, pool, bytes: Number(bytes) };
 }
@@ -85,9 +87,9 @@ function allocatedByOpenLocal({ metadata }: PersistentVolume): { vgName?: unknow
 }
 
 /** Where a volume's data is, whether Berth or open-local made it. Undefined for one that is not local. */
-export function unitOf(volume: PersistentVolume): Unit | undefined {
+export function diskAllocationOf(volume: PersistentVolume): DiskAllocation | undefined {
   const { allocation, csi, nodeAffinity } = volume.spec ?? {};
-  if (allocation) return toUnit(allocation);
+  if (allocation) return toDiskAllocation(allocation);
   const attributes = csi?.volumeAttributes ?? {};
   const type = attributes.volumeType;
   const node = nodeAffinity?.required?.nodeSelectorTerms[0]?.matchExpressions.find(

@@ -5,14 +5,14 @@ import { parseAmount } from '../../../model/resources/quantity.ts';
 import { holderOf } from './storage-index.ts';
 
 /** Room on a node for a pod that is not there now, but that its volumes will bring back. */
-export interface Keeping {
+export interface KeptCapacity {
   /** "namespace/name" of the pod that last used the volumes. */
   readonly pod: string;
   readonly claims: string[];
   readonly amounts: Amounts;
 }
 
-export const NO_KEEPINGS: readonly Keeping[] = [];
+export const NOTHING_KEPT: readonly KeptCapacity[] = [];
 
 export function amountsKeptBy({ status }: PersistentVolume): Amounts {
   const requests = Object.entries(status?.keptRoom?.requests ?? {});
@@ -20,7 +20,10 @@ export function amountsKeptBy({ status }: PersistentVolume): Amounts {
 }
 
 /** What a node's volumes keep: once for each pod, and not while a pod on the node uses any of its claims. */
-export function keepingsOf(volumes: Iterable<PersistentVolume>, isUsedHere: (claim: string) => boolean): Keeping[] {
+export function keptCapacityOf(
+  volumes: Iterable<PersistentVolume>,
+  isUsedHere: (claim: string) => boolean,
+): KeptCapacity[] {
   const byPod = new Map<string, { volume: PersistentVolume; claims: string[] }>();
   for (const volume of volumes) {
     const claim = holderOf(volume);
@@ -36,9 +39,9 @@ export function keepingsOf(volumes: Iterable<PersistentVolume>, isUsedHere: (cla
     .map(([pod, { volume, claims }]) => ({ pod, claims, amounts: amountsKeptBy(volume) }));
 }
 
-export function totalOf(keepings: readonly Keeping[]): Map<string, number> {
+export function totalOf(kept: readonly KeptCapacity[]): Map<string, number> {
   const total = new Map<string, number>();
-  for (const { amounts } of keepings) {
+  for (const { amounts } of kept) {
     for (const [resource, amount] of amounts) total.set(resource, (total.get(resource) ?? 0) + amount);
   }
   return total;

@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { VolumeSnapshotSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { claim, GIB, inventory, ledgerOf, mounts, storageClass, usedGib, user, volumeOf } from './disks.fixture.ts';
-import { unitOf } from './inventory.ts';
+import { diskAllocationOf } from './inventory.ts';
 import type { DiskLedger } from './ledger.ts';
 
 function reserve(ledger: DiskLedger, pod: string, node: string, ...claims: string[]): string {
@@ -194,7 +194,7 @@ test("open-local's annotation names the group, unless it does not parse", () => 
       csi: { driver: 'local.csi.aliyun.com', volumeAttributes: { volumeType: 'LVM', vgName: 'stated' } },
       nodeAffinity: { required: { nodeSelectorTerms: [{ matchExpressions }] } },
     };
-    return unitOf(volume).pool;
+    return diskAllocationOf(volume).pool;
   };
   expect(['{"vgName":"noted"}', '{"vgName":""}', '{', 'null'].map(groupWith)).toEqual([
     'noted',

@@ -10,7 +10,7 @@ function cluster(names: string[], objects: StorageObject[], strategy?: 'binpack'
     names.map((name) => node(name)),
     strategy,
   );
-  for (const object of [storageClass('lvm'), ...objects]) scheduler.fleet.disks.set(object);
+  for (const object of [storageClass('lvm'), ...objects]) scheduler.state.disks.set(object);
   return scheduler;
 }
 
@@ -37,7 +37,7 @@ test.each([undefined, 'binpack'])(
       range(3).map((index) => using(`db-${index}`, [`data${index}`, `log${index}`])),
     );
     expect(new Set(Object.values(bound)).size).toBe(3);
-    expect(Object.keys(bound).flatMap((uid) => scheduler.fleet.disks.reservationsOf(uid))).toHaveLength(6);
+    expect(Object.keys(bound).flatMap((uid) => scheduler.state.disks.reservationsOf(uid))).toHaveLength(6);
   },
 );
 
@@ -53,7 +53,7 @@ test('eight pods at once get eight different devices', () => {
     scheduler,
     range(8).map((index) => using(`db-${index}`, [`c${index}`])),
   );
-  const units = Object.keys(bound).flatMap((uid) => scheduler.fleet.disks.reservationsOf(uid));
+  const units = Object.keys(bound).flatMap((uid) => scheduler.state.disks.reservationsOf(uid));
   expect(new Set(units.map((unit) => `${unit.node} ${unit.pool}`)).size).toBe(8);
 });
 
@@ -62,7 +62,7 @@ test('of five inline volumes of 3Gi a 10Gi node takes three, and a fourth once a
   const volumes = [{ name: 'tmp', csi: { driver: 'berth/local', volumeAttributes: { vgName: 'p', size: '3Gi' } } }];
   const pods = range(5).map((index) => pod(`job-${index}`, { spec: { volumes } }));
   expect(Object.keys(run(scheduler, pods).bound)).toEqual(['job-0', 'job-1', 'job-2']);
-  expect(explainWait(scheduler.fleet, pods[3])).toMatchObject({
+  expect(explainWait(scheduler.state, pods[3])).toMatchObject({
     message: '0 of 1 node fits: 1 with too little free storage',
     nearest: [{ message: 'n1 is 2 GiB short in volume group p', shortfall: { storage: '2Gi' } }],
   });
@@ -84,7 +84,7 @@ test('a pod goes by free space, past nodes without the group', () => {
     ],
   );
   expect(run(scheduler, [using('db', ['a'])]).bound).toEqual({ db: 'large' });
-  expect(explainWait(scheduler.fleet, using('next', ['b']))).toMatchObject({
+  expect(explainWait(scheduler.state, using('next', ['b']))).toMatchObject({
     message: '0 of 4 nodes fit: 2 without the kind of storage it needs, 2 with too little free storage',
     advice: 'lower the storage request of claim b to 30Gi; it would then fit on large',
   });
@@ -106,9 +106,9 @@ test('each replica goes back to its own volume, or waits for that node', () => {
   const [a, b] = [claim('a', '1Gi'), claim('b', '1Gi')];
   const scheduler = cluster(['n1', 'n2'], [a, b, volumeOf(a, 'n2', 'p'), volumeOf(b, 'n1', 'p')]);
   expect(run(scheduler, [using('db-0', ['a']), using('db-1', ['b'])]).bound).toEqual({ 'db-0': 'n2', 'db-1': 'n1' });
-  scheduler.fleet.removeNode('n2');
+  scheduler.state.removeNode('n2');
   expect(run(scheduler, [using('db-0', ['a'])]).bound).toEqual({});
-  expect(explainWait(scheduler.fleet, using('db-0', ['a'])).advice).toBe('bring back n2, which has its volume');
+  expect(explainWait(scheduler.state, using('db-0', ['a'])).advice).toBe('bring back n2, which has its volume');
 });
 
 test('a stopped pod gets its CPU back from a flood of any priority, and is not charged twice', () => {
@@ -116,13 +116,13 @@ test('a stopped pod gets its CPU back from a flood of any priority, and is not c
   const scheduler = cluster(['n1'], [a, b, volumeOf(a, 'n1', 'p', { keptRoom }), volumeOf(b, 'n1', 'p', { keptRoom })]);
   const flood = range(4).map((index) => pod(`batch-${index}`, { requests: { cpu: '1' }, priority: 100 }));
   expect(Object.keys(run(scheduler, flood).bound)).toEqual(['batch-0']);
-  expect(explainWait(scheduler.fleet, flood[1]).nearest[0].message).toContain('it keeps 3 for stopped pods');
+  expect(explainWait(scheduler.state, flood[1]).nearest[0].message).toContain('it keeps 3 for stopped pods');
   expect(run(scheduler, [using('db-0', ['a', 'b'], { requests: { cpu: '3500m' } })]).bound).toEqual({});
   expect(run(scheduler, [using('db-0', ['a', 'b'], { requests: { cpu: '3' } })])).toEqual({
     bound: { 'db-0': 'n1' },
     victims: [],
   });
-  expect(scheduler.fleet.hosts.get('n1').used.get('cpu')).toBe(4_000);
+  expect(scheduler.state.nodes.get('n1').used.get('cpu')).toBe(4_000);
   scheduler.noteChange();
   expect(run(scheduler)).toEqual({ bound: {}, victims: [] });
 });
@@ -130,16 +130,16 @@ test('a stopped pod gets its CPU back from a flood of any priority, and is not c
 test('kept room is no use on a node that has since shrunk', () => {
   const data = claim('a', '1Gi');
   const scheduler = cluster(['n1'], [data, volumeOf(data, 'n1', 'p', { keptRoom })]);
-  scheduler.fleet.setNode(node('n1', { size: { cpu: '2' } }));
+  scheduler.state.setNode(node('n1', { size: { cpu: '2' } }));
   expect(run(scheduler, [using('db-0', ['a'], { requests: { cpu: '3' } })]).bound).toEqual({});
 });
 
 test('a pod waits for the exit of one that is stopping on its claim', () => {
   const data = claim('a', '1Gi');
   const scheduler = cluster(['n1'], [data, volumeOf(data, 'n1', 'p')]);
-  scheduler.settle(using('old', ['a'], { terminating: true }), 'n1');
+  scheduler.markBound(using('old', ['a'], { terminating: true }), 'n1');
   expect(run(scheduler, [using('new', ['a'])]).bound).toEqual({});
-  expect(scheduler.waitList.waiters.get('new').group.obstacle).toBe('claim a is still in use by old');
+  expect(scheduler.queue.waiters.get('new').group.obstacle).toBe('claim a is still in use by old');
   scheduler.forget('old');
   expect(run(scheduler).bound).toEqual({ new: 'n1' });
 });
@@ -156,13 +156,13 @@ test('a gang without disk for all reserves none', () => {
   const scheduler = cluster(['n1'], [inventory('n1', { p: '10Gi' }), claim('a', '6Gi'), claim('b', '6Gi')]);
   const spec = { gang: { name: 'pair', minMembers: 2 } };
   expect(run(scheduler, [using('x', ['a'], { spec }), using('y', ['b'], { spec })]).bound).toEqual({});
-  expect(usedGib(scheduler.fleet.disks, 'n1')).toEqual([0]);
+  expect(usedGib(scheduler.state.disks, 'n1')).toEqual([0]);
 });
 
 test('a pod that waits for a large claim does not hold up one of the same spec with a small one', () => {
   const scheduler = cluster(['n1'], [inventory('n1', { p: '1Gi' }), claim('a', '50Gi'), claim('b', '5Gi')]);
   expect(run(scheduler, [using('db-0', ['a']), using('db-1', ['b'])]).bound).toEqual({});
-  scheduler.fleet.disks.set(inventory('n1', { p: '10Gi' }));
+  scheduler.state.disks.set(inventory('n1', { p: '10Gi' }));
   scheduler.noteChange();
   expect(run(scheduler).bound).toEqual({ 'db-1': 'n1' });
 });
@@ -171,7 +171,7 @@ test('a pod with claims visits a few nodes, not all, and one without never touch
   const names = range(300).map((index) => `n${index}`);
   const claims = range(600).map((index) => claim(`c${index}`, '10Gi'));
   const scheduler = cluster(names, [...names.map((name) => inventory(name, { p: '100Gi' })), ...claims]);
-  const [visits, reads] = [vi.spyOn(scheduler.fleet.disks, 'spaceOn'), vi.spyOn(scheduler.fleet.disks, 'requestOf')];
+  const [visits, reads] = [vi.spyOn(scheduler.state.disks, 'spaceOn'), vi.spyOn(scheduler.state.disks, 'requestOf')];
   expect(Object.keys(run(scheduler, replicas('web', 100)).bound)).toHaveLength(100);
   expect([visits.mock.calls, reads.mock.calls]).toEqual([[], []]);
   const pods = range(600).map((index) => using(`db${Math.floor(index / 20)}-${index}`, [`c${index}`]));

@@ -17,8 +17,8 @@ import {
   SELECTED_NODE_ANNOTATION,
 } from '../../../model/volumes/claims.ts';
 import { isShared, MEDIA_TYPES, PROVISIONERS, type VolumeType, volumeTypeOf } from '../../../model/volumes/classes.ts';
-import { unitOf } from './inventory.ts';
-import type { Catalogue } from './storage-index.ts';
+import { diskAllocationOf } from './inventory.ts';
+import type { StorageIndex } from './storage-index.ts';
 
 const TRUE = /^(1|t|T|true|True|TRUE)$/;
 
@@ -32,7 +32,7 @@ export interface DiskUser {
 }
 
 /** A volume that has yet to be given room. */
-export interface Need {
+export interface VolumeNeed {
   /** Its claim's uid, or its pod's uid and its name there. */
   readonly id: string;
   /** Its claim's name, or its name in the pod. */
@@ -48,7 +48,7 @@ export interface Need {
   readonly snapshot?: VolumeSnapshot;
 }
 
-export interface Fault {
+export interface VolumeFault {
   /** Follows "the pod cannot be placed because". */
   readonly message: string;
   readonly remedy: string;
@@ -57,12 +57,12 @@ export interface Fault {
 /** What one pod asks of a node's disks. */
 export interface DiskRequest {
   /** Set when no node will do. */
-  fault?: Fault;
-  readonly needs: Need[];
+  fault?: VolumeFault;
+  readonly needs: VolumeNeed[];
   /** Claims that mount a snapshot where it is, and so need no room. */
-  readonly inPlace: (Need & { readonly node: string })[];
+  readonly inPlace: (VolumeNeed & { readonly node: string })[];
   /** The nodes of its volumes that exist, are reserved, or have a node selected. */
-  readonly homes: string[];
+  readonly volumeNodes: string[];
   readonly volumes: PersistentVolume[];
   /** The ids of its needs that are already reserved, and so are not among `needs`. */
   readonly reserved: string[];
@@ -70,16 +70,16 @@ export interface DiskRequest {
   hasVolumes: boolean;
 }
 
-export interface RequestContext {
-  readonly catalogue: Catalogue;
+export interface DiskRequestContext {
+  readonly storageIndex: StorageIndex;
   /** Someone else makes the volumes that are not ours, as in Kubernetes. Otherwise their pods wait. */
-  readonly leavesForeign: boolean;
+  readonly allowsForeignVolumes: boolean;
   /** Takes the controller's work as done: an ephemeral volume's claim made, a retained volume handed over. */
-  readonly readsTemplates: boolean;
+  readonly assumesClaimsExist: boolean;
   reservedOn(id: string): string | undefined;
 }
 
-type Shape = Pick<Need, 'type' | 'pool' | 'media' | 'spdk'>;
+type Shape = Pick<VolumeNeed, 'type' | 'pool' | 'media' | 'spdk'>;
 
 export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim).uid || keyOf(metaOf(claim));
 export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
@@ -97,17 +97,17 @@ export function shapeOf(storageClass: StorageClass): Shape | undefined {
 class Reader {
   readonly request = requestFor();
   readonly #pod: DiskUser;
-  readonly #context: RequestContext;
+  readonly #context: DiskRequestContext;
 
-  constructor(pod: DiskUser, context: RequestContext) {
+  constructor(pod: DiskUser, context: DiskRequestContext) {
     this.#pod = pod;
     this.#context = context;
   }
 
-  inline(name: string, inline: InlineSource): Fault | undefined {
+  inline(name: string, inline: InlineSource): VolumeFault | undefined {
     if (!PROVISIONERS.includes(inline.driver)) return undefined;
     const { key, uid } = this.#pod;
-    for (const volume of this.#context.catalogue.heldBy(key)) {
+    for (const volume of this.#context.storageIndex.heldBy(key)) {
       if (volume.spec?.podVolume === name && volume.spec.claimRef?.uid === uid) return this.#bound(volume);
     }
     const { vgName: pool, size = INLINE_DEFAULT_SIZE, spdk = '' } = inline.volumeAttributes;
@@ -125,13 +125,14 @@ class Reader {
     });
   }
 
-  claim(name: string, template: ClaimTemplate | undefined): Fault | undefined {
-    const { catalogue, readsTemplates, leavesForeign } = this.#context;
+  claim(name: string, template: ClaimTemplate | undefined): VolumeFault | undefined {
+    const { storageIndex, assumesClaimsExist, allowsForeignVolumes } = this.#context;
     const key = `${this.#pod.namespace}/${name}`;
-    const claim = catalogue.claims.get(key);
+    const claim = storageIndex.claims.get(key);
     const owner = claim && controllerOf(metaOf(claim))?.uid;
-    const isOwn = template === undefined || owner === this.#pod.uid || (readsTemplates && claim?.metadata?.uid === '');
-    if (template?.spec && readsTemplates && !(claim && isOwn)) return this.#unbound(key, name, template.spec);
+    const isOwn =
+      template === undefined || owner === this.#pod.uid || (assumesClaimsExist && claim?.metadata?.uid === '');
+    if (template?.spec && assumesClaimsExist && !(claim && isOwn)) return this.#unbound(key, name, template.spec);
     if (claim?.spec === undefined) return { message: `there is no claim ${name}`, remedy: `create the claim ${name}` };
     const { deletionTimestamp, annotations } = metaOf(claim);
     if (deletionTimestamp)
@@ -139,9 +140,9 @@ class Reader {
     if (!isOwn) return { message: `claim ${name} was not made for this pod`, remedy: `delete the claim ${name}` };
 
     const { volumeName } = claim.spec;
-    const named = catalogue.volumes.get(volumeName);
-    const willAdopt = leavesForeign || (readsTemplates && named?.status?.phase !== 'Bound');
-    const volume = catalogue.volumeOf(claim) ?? (willAdopt ? named : undefined);
+    const named = storageIndex.volumes.get(volumeName);
+    const willAdopt = allowsForeignVolumes || (assumesClaimsExist && named?.status?.phase !== 'Bound');
+    const volume = storageIndex.volumeOf(claim) ?? (willAdopt ? named : undefined);
     if (volume) return this.#bound(volume);
     if (volumeName !== '') {
       const message = `claim ${name} ${named ? 'has not been given' : 'has lost'} its volume ${volumeName}`;
@@ -149,25 +150,25 @@ class Reader {
     }
     const selected = annotations[SELECTED_NODE_ANNOTATION];
     const fault = this.#unbound(idOfClaim(claim), name, claim.spec, claim);
-    if (selected) this.request.homes.push(selected);
+    if (selected) this.request.volumeNodes.push(selected);
     return fault;
   }
 
   #bound(volume: PersistentVolume): undefined {
-    const node = unitOf(volume)?.node;
+    const node = diskAllocationOf(volume)?.node;
     this.request.volumes.push(volume);
-    if (node !== undefined) this.request.homes.push(node);
+    if (node !== undefined) this.request.volumeNodes.push(node);
   }
 
-  #unbound(id: string, name: string, spec: ClaimSpec, claim?: PersistentVolumeClaim): Fault | undefined {
+  #unbound(id: string, name: string, spec: ClaimSpec, claim?: PersistentVolumeClaim): VolumeFault | undefined {
     const { storageClassName: className } = spec;
-    const storageClass = this.#context.catalogue.classNamed(className);
+    const storageClass = this.#context.storageIndex.classNamed(className);
     if (storageClass === undefined && className) {
       return { message: `there is no StorageClass ${className}`, remedy: `create the StorageClass ${className}` };
     }
     const shape = storageClass && shapeOf(storageClass);
     if (shape === undefined) {
-      if (this.#context.leavesForeign) return undefined;
+      if (this.#context.allowsForeignVolumes) return undefined;
       const lack = storageClass
         ? `is for ${storageClass.provisioner}, which Berth does not run`
         : 'has no StorageClass';
@@ -180,12 +181,12 @@ class Reader {
     return spec.dataSource?.kind === 'VolumeSnapshot' ? this.#restore(need, spec) : this.#want(need);
   }
 
-  #restore(need: Need, { dataSource, accessModes, volumeMode }: ClaimSpec): Fault | undefined {
-    const { catalogue, leavesForeign } = this.#context;
+  #restore(need: VolumeNeed, { dataSource, accessModes, volumeMode }: ClaimSpec): VolumeFault | undefined {
+    const { storageIndex, allowsForeignVolumes } = this.#context;
     const name = dataSource?.name;
-    const snapshot = catalogue.snapshots.get(`${this.#pod.namespace}/${name}`);
+    const snapshot = storageIndex.snapshots.get(`${this.#pod.namespace}/${name}`);
     const { status } = snapshot ?? {};
-    if (leavesForeign && !status?.allocation) return this.#restoreAsOpenLocal(need, snapshot);
+    if (allowsForeignVolumes && !status?.allocation) return this.#restoreAsOpenLocal(need, snapshot);
     const remedy = `see "berth describe volumesnapshot ${name}"`;
     if (!snapshot || snapshot.metadata?.deletionTimestamp) {
       return { message: `there is no snapshot ${name}`, remedy: `create the VolumeSnapshot ${name}` };
@@ -209,33 +210,34 @@ class Reader {
     };
   }
 
-  #restoreAsOpenLocal(need: Need, snapshot: VolumeSnapshot | undefined): Fault | undefined {
-    const { catalogue } = this.#context;
+  #restoreAsOpenLocal(need: VolumeNeed, snapshot: VolumeSnapshot | undefined): VolumeFault | undefined {
+    const { storageIndex } = this.#context;
     const { volumeSnapshotClassName = '', source } = snapshot?.spec ?? {};
-    if (need.type !== 'LVM' || !catalogue.readOnlySnapshotClasses.has(volumeSnapshotClassName)) return this.#want(need);
-    const claim = catalogue.claims.get(`${this.#pod.namespace}/${source?.persistentVolumeClaimName}`);
-    const volume = claim && catalogue.volumeOf(claim);
-    const node = claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || (volume && unitOf(volume)?.node);
+    if (need.type !== 'LVM' || !storageIndex.readOnlySnapshotClasses.has(volumeSnapshotClassName))
+      return this.#want(need);
+    const claim = storageIndex.claims.get(`${this.#pod.namespace}/${source?.persistentVolumeClaimName}`);
+    const volume = claim && storageIndex.volumeOf(claim);
+    const node = claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || (volume && diskAllocationOf(volume)?.node);
     if (!node)
       return { message: `the source of the snapshot in claim ${need.name} is gone`, remedy: 'use another snapshot' };
     this.request.inPlace.push({ ...need, snapshot, node });
     return undefined;
   }
 
-  #want(need: Need): Fault | undefined {
+  #want(need: VolumeNeed): VolumeFault | undefined {
     if (!(need.bytes > 0)) return { message: `${need.name} has no size`, remedy: 'give it a size above zero' };
     const node = this.#context.reservedOn(need.id);
     if (node === undefined) this.request.needs.push(need);
     else {
-      this.request.homes.push(node);
+      this.request.volumeNodes.push(node);
       this.request.reserved.push(need.id);
     }
     return undefined;
   }
 }
 
-export function requestFor(...needs: Need[]): DiskRequest {
-  return { needs, inPlace: [], homes: [], volumes: [], reserved: [], hasVolumes: needs.length > 0 };
+export function requestFor(...needs: VolumeNeed[]): DiskRequest {
+  return { needs, inPlace: [], volumeNodes: [], volumes: [], reserved: [], hasVolumes: needs.length > 0 };
 }
 
 /** Stands in for a pod, to place one claim by itself. */
@@ -245,7 +247,7 @@ export function userOfClaim(key: string): DiskUser {
   return { key, uid: `claim ${key}`, namespace, spec: { volumes: [volume] } };
 }
 
-export function readRequest(pod: DiskUser, context: RequestContext): DiskRequest {
+export function readRequest(pod: DiskUser, context: DiskRequestContext): DiskRequest {
   const reader = new Reader(pod, context);
   const { request } = reader;
   const podName = pod.key.slice(pod.namespace.length + 1);
@@ -269,9 +271,9 @@ export function readRequest(pod: DiskUser, context: RequestContext): DiskRequest
 }
 
 /** The same for requests that every node would judge alike. */
-export function signatureOf({ fault, needs, inPlace, homes }: DiskRequest): string {
+export function signatureOf({ fault, needs, inPlace, volumeNodes }: DiskRequest): string {
   if (fault) return fault.message;
-  let signature = `${homes.join()};${inPlace.map(({ node }) => node).join()}`;
+  let signature = `${volumeNodes.join()};${inPlace.map(({ node }) => node).join()}`;
   for (const { type, bytes, pool, media, spdk } of needs) signature += `;${type} ${bytes} ${media} ${spdk} ${pool}`;
   return signature;
 }

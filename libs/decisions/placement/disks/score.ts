@@ -1,8 +1,8 @@
 import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { isShared } from '../../../model/volumes/classes.ts';
-import type { Strategy } from '../state/cluster-state.ts';
+import type { PlacementStrategy } from '../pod.ts';
 import type { DiskRequest } from './request.ts';
-import type { Choice } from './search.ts';
+import type { PoolChoice } from './search.ts';
 import type { NodeSpace, PoolSpace } from './space.ts';
 
 const TOP = 10;
@@ -11,11 +11,11 @@ const WEIGHT = /^(MountPoint|Device|LVM|Quota)(?:=(\d|10))?$/;
 const BARE_WEIGHT = 5;
 
 /** What a node earns, from 0 to 10, for having no free disk of a type that the pod does not need. */
-export type AntiAffinity = Readonly<Partial<Record<string, number>>>;
+export type DiskAntiAffinity = Readonly<Partial<Record<string, number>>>;
 
 export interface DiskPolicy {
-  readonly strategy: Strategy;
-  readonly antiAffinity: AntiAffinity;
+  readonly strategy: PlacementStrategy;
+  readonly antiAffinity: DiskAntiAffinity;
 }
 
 /** The raw score is their sum. */
@@ -30,7 +30,7 @@ export interface DiskScore {
 type Fraction = readonly [numerator: number, denominator: number];
 
 /** Reads "MountPoint=5,Device". LVM and Quota are accepted, as open-local does, and earn nothing. */
-export function parseAntiAffinity(text: string): AntiAffinity {
+export function parseAntiAffinity(text: string): DiskAntiAffinity {
   const weights = (text === '' ? [] : text.split(',')).map((item) => {
     const [, type, weight = BARE_WEIGHT] = WEIGHT.exec(item) ?? [];
     if (type !== undefined) return [type, Number(weight)];
@@ -52,7 +52,7 @@ function tenths(fractions: readonly Fraction[]): number {
   return Number((BigInt(TOP) * above) / (below * BigInt(fractions.length)));
 }
 
-function sharedTerm(choices: readonly Choice[], strategy: Strategy): number {
+function sharedTerm(choices: readonly PoolChoice[], strategy: PlacementStrategy): number {
   const used = new Map<PoolSpace, number>();
   for (const { pool, bytes } of choices) if (isShared(pool.type)) used.set(pool, (used.get(pool) ?? pool.used) + bytes);
   return tenths(Array.from(used, ([{ bytes }, after]) => [strategy === 'binpack' ? after : bytes - after, bytes]));
@@ -62,7 +62,7 @@ function sharedTerm(choices: readonly Choice[], strategy: Strategy): number {
 export function scoreDisks(
   request: DiskRequest,
   space: NodeSpace,
-  choices: readonly Choice[],
+  choices: readonly PoolChoice[],
   policy: DiskPolicy,
 ): DiskScore {
   if (!request.hasVolumes && !Object.values(policy.antiAffinity).some(Boolean))

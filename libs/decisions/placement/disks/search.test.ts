@@ -2,7 +2,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { GIB } from './disks.fixture.ts';
 import { explainMisfit } from './explain-misfit.ts';
-import { type Need, requestFor } from './request.ts';
+import { requestFor, type VolumeNeed } from './request.ts';
 import { fitDisks } from './search.ts';
 import type { NodeSpace, PoolSpace } from './space.ts';
 
@@ -41,7 +41,7 @@ const needs = fc
     })),
   );
 
-function isLegal(pairs: { need: Need; pool: PoolSpace }[]): boolean {
+function isLegal(pairs: { need: VolumeNeed; pool: PoolSpace }[]): boolean {
   return pairs.every(({ need, pool }) => {
     const sharing = pairs.filter((each) => each.pool === pool);
     if (need.type !== pool.type) return false;
@@ -54,7 +54,7 @@ function isLegal(pairs: { need: Need; pool: PoolSpace }[]): boolean {
   });
 }
 
-function bruteForce([need, ...rest]: Need[], pools: readonly PoolSpace[], pairs = []): boolean {
+function bruteForce([need, ...rest]: VolumeNeed[], pools: readonly PoolSpace[], pairs = []): boolean {
   if (!isLegal(pairs)) return false;
   return need === undefined || pools.some((pool) => bruteForce(rest, pools, [...pairs, { need, pool }]));
 }
@@ -77,8 +77,8 @@ test('a claim lowered as advised fits', () => {
   const space = spaceOf([{ type: 'LVM', name: 'p', media: '', bytes: 700 * GIB + 12_345, used: 0 }]);
   const request = (bytes: number) =>
     requestFor({ id: 'a', name: 'a', type: 'LVM', bytes, pool: '', media: '', spdk: false });
-  const miss = explainMisfit(request(900 * GIB), space, fitDisks(request(900 * GIB), space, 'spread'));
-  expect(miss).toMatchObject({
+  const failure = explainMisfit(request(900 * GIB), space, fitDisks(request(900 * GIB), space, 'spread'));
+  expect(failure).toMatchObject({
     detail: 'is 200 GiB short in volume group p',
     remedy: 'lower the storage request to 700Gi',
   });

@@ -1,11 +1,11 @@
 import { isShared, VOLUME_TYPES, type VolumeType } from '../../../model/volumes/classes.ts';
-import type { Strategy } from '../state/cluster-state.ts';
+import type { PlacementStrategy } from '../pod.ts';
 import { chargeFor } from './inventory.ts';
-import type { DiskRequest, Need } from './request.ts';
+import type { DiskRequest, VolumeNeed } from './request.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from './space.ts';
 
 /** Packing volumes into groups is NP-hard, so the search on one node gives up after this many tries. */
-export const SEARCH_STEPS_MAX = 10_000;
+export const SEARCH_TRIES_MAX = 10_000;
 
 export type DiskReason =
   | 'InvalidClaim'
@@ -19,8 +19,8 @@ export type DiskReason =
   | 'InsufficientMountPoints'
   | 'InsufficientDevices';
 
-export interface Choice {
-  readonly need: Need;
+export interface PoolChoice {
+  readonly need: VolumeNeed;
   readonly pool: PoolSpace;
   /** What it takes of the pool. */
   readonly bytes: number;
@@ -35,7 +35,7 @@ export interface Misfit {
   readonly gaveUp?: boolean;
 }
 
-export type DiskFit = { readonly fits: true; readonly choices: readonly Choice[] } | Misfit;
+export type DiskFit = { readonly fits: true; readonly choices: readonly PoolChoice[] } | Misfit;
 
 const SHORTAGES = {
   LVM: 'InsufficientLVM',
@@ -47,31 +47,36 @@ const SHORTAGES = {
 const byName = (a: { name: string }, b: { name: string }): number => Number(a.name > b.name) - Number(a.name < b.name);
 
 /** Those that name a pool, then the largest. */
-export function inPackingOrder(needs: readonly Need[]): Need[] {
+export function inPackingOrder(needs: readonly VolumeNeed[]): VolumeNeed[] {
   return needs.toSorted((a, b) => Number(a.pool === '') - Number(b.pool === '') || b.bytes - a.bytes || byName(a, b));
 }
 
 /** Depth first, undoing a choice at a dead end, so it finds a packing whenever there is one. */
-function pack(type: VolumeType, needs: readonly Need[], pools: readonly PoolSpace[], strategy: Strategy): DiskFit {
+function pack(
+  type: VolumeType,
+  needs: readonly VolumeNeed[],
+  pools: readonly PoolSpace[],
+  strategy: PlacementStrategy,
+): DiskFit {
   if (!needs.every(({ pool }) => pools.some(({ name }) => pool === '' || pool === name))) {
     return { fits: false, reason: type === 'LVM' ? 'NoVolumeGroup' : 'NoDirectory', type };
   }
   const ordered = inPackingOrder(needs);
   const bins = pools.map((pool) => ({ pool, free: freeIn(pool) }));
   const direction = strategy === 'binpack' ? 1 : -1;
-  const choices: Choice[] = [];
-  let steps = 0;
+  const choices: PoolChoice[] = [];
+  let tries = 0;
 
   function placeFrom(index: number): boolean {
     const need = ordered[index];
     if (need === undefined) return true;
     const bytes = chargeFor(type, need.bytes);
-    const roomy = bins.filter(({ pool, free }) => free >= bytes && (need.pool === '' || need.pool === pool.name));
+    const largeEnough = bins.filter(({ pool, free }) => free >= bytes && (need.pool === '' || need.pool === pool.name));
     let tried = -1;
-    for (const bin of roomy.sort((a, b) => direction * (a.free - b.free))) {
+    for (const bin of largeEnough.sort((a, b) => direction * (a.free - b.free))) {
       // The volumes that are left name no pool, so pools with equal room are interchangeable.
       if (bin.free === tried) continue;
-      if (++steps > SEARCH_STEPS_MAX) return false;
+      if (++tries > SEARCH_TRIES_MAX) return false;
       tried = bin.free;
       bin.free -= bytes;
       choices[index] = { need, pool: bin.pool, bytes };
@@ -83,11 +88,11 @@ function pack(type: VolumeType, needs: readonly Need[], pools: readonly PoolSpac
 
   const wanted = needs.reduce((sum, { bytes }) => sum + chargeFor(type, bytes), 0);
   if (wanted <= bins.reduce((sum, { free }) => sum + free, 0) && placeFrom(0)) return { fits: true, choices };
-  return { fits: false, reason: SHORTAGES[type], type, gaveUp: steps > SEARCH_STEPS_MAX };
+  return { fits: false, reason: SHORTAGES[type], type, gaveUp: tries > SEARCH_TRIES_MAX };
 }
 
 /** What `pack` would choose for a single volume. That is most pods, and a filter asks it of every node. */
-function packOne(need: Need, pools: readonly PoolSpace[], strategy: Strategy): DiskFit | undefined {
+function packOne(need: VolumeNeed, pools: readonly PoolSpace[], strategy: PlacementStrategy): DiskFit | undefined {
   const bytes = chargeFor(need.type, need.bytes);
   const direction = strategy === 'binpack' ? 1 : -1;
   let best: PoolSpace | undefined;
@@ -99,7 +104,7 @@ function packOne(need: Need, pools: readonly PoolSpace[], strategy: Strategy): D
 }
 
 /** Smallest claim first, each on the smallest disk that holds it. No other order serves more of them. */
-export function matchDisks(needs: readonly Need[], pools: readonly PoolSpace[]): Choice[] {
+export function matchDisks(needs: readonly VolumeNeed[], pools: readonly PoolSpace[]): PoolChoice[] {
   const free = pools.filter(({ used }) => used === 0).sort((a, b) => a.bytes - b.bytes);
   return needs
     .toSorted((a, b) => a.bytes - b.bytes || byName(a, b))
@@ -110,19 +115,19 @@ export function matchDisks(needs: readonly Need[], pools: readonly PoolSpace[]):
 }
 
 /** The one search behind fit, score and reserve. All of a pod's volumes draw on the same free space. */
-export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: Strategy): DiskFit {
-  const { fault, needs, inPlace, homes } = request;
+export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: PlacementStrategy): DiskFit {
+  const { fault, needs, inPlace, volumeNodes } = request;
   if (fault) return { fits: false, reason: 'InvalidClaim' };
-  if (homes.some((node) => node !== space.node)) return { fits: false, reason: 'VolumeOnOtherNode' };
+  if (volumeNodes.some((node) => node !== space.node)) return { fits: false, reason: 'VolumeOnOtherNode' };
   if (inPlace.some(({ node }) => node !== space.node)) return { fits: false, reason: 'SnapshotOnOtherNode' };
-  const mismatched = ({ spdk }: Need): boolean => spdk !== space.spdk;
+  const mismatched = ({ spdk }: VolumeNeed): boolean => spdk !== space.spdk;
   if (needs.some(mismatched) || inPlace.some(mismatched)) return { fits: false, reason: 'SpdkMismatch' };
 
   const [first] = needs;
   const quick = first && needs.length === 1 && isShared(first.type) && packOne(first, space.pools, strategy);
   if (quick) return quick;
 
-  const choices: Choice[] = [];
+  const choices: PoolChoice[] = [];
   for (const type of VOLUME_TYPES) {
     const wanted = needs.filter((need) => need.type === type);
     if (wanted.length === 0) continue;

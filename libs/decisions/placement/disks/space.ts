@@ -3,8 +3,15 @@ import { metaOf } from '../../../model/resources/metadata.ts';
 import { capacityBytes, requestedBytes } from '../../../model/volumes/claims.ts';
 import { isShared } from '../../../model/volumes/classes.ts';
 import { copiesOf } from '../../../model/volumes/copies.ts';
-import { chargeFor, type DiskPool, NO_DISKS, toUnit, type Unit, unitOf } from './inventory.ts';
-import type { Catalogue } from './storage-index.ts';
+import {
+  chargeFor,
+  type DiskAllocation,
+  type DiskPool,
+  diskAllocationOf,
+  NO_DISKS,
+  toDiskAllocation,
+} from './inventory.ts';
+import type { StorageIndex } from './storage-index.ts';
 
 export interface PoolSpace extends DiskPool {
   /** For a whole disk, all of it or none. It can exceed `bytes` after a pool has shrunk. */
@@ -25,47 +32,49 @@ export function freeIn({ bytes, used }: PoolSpace): number {
 }
 
 /** The size that the volume's claim asks it to grow to, if it may. */
-export function growthTarget(volume: PersistentVolume, catalogue: Catalogue): number | undefined {
-  const claim = catalogue.claimOf(volume);
+export function growthTarget(volume: PersistentVolume, storageIndex: StorageIndex): number | undefined {
+  const claim = storageIndex.claimOf(volume);
   if (claim === undefined || claim.spec?.resources?.requests.storage === volume.spec?.capacity.storage)
     return undefined;
   const asked = requestedBytes(claim.spec);
-  const allowed = catalogue.classNamed(
+  const allowed = storageIndex.classNamed(
     claim.spec?.storageClassName ?? volume.spec?.storageClassName,
   )?.allowVolumeExpansion;
   return allowed && asked > capacityBytes(volume) ? asked : undefined;
 }
 
 /** Worked out from the units themselves every time, so that no repeated or missed event can leave a count wrong. */
-export function spaceOn(node: string, catalogue: Catalogue, reserved: Iterable<Unit>): NodeSpace {
-  const inventory = catalogue.inventories.get(node) ?? NO_DISKS;
+export function spaceOn(node: string, storageIndex: StorageIndex, reserved: Iterable<DiskAllocation>): NodeSpace {
+  const inventory = storageIndex.inventories.get(node) ?? NO_DISKS;
   const pools = inventory.pools.map(
     ({ type, name, bytes, media }): PoolSpace => ({ type, name, bytes, media, used: 0 }),
   );
-  const poolOf = (unit: Unit): PoolSpace | undefined =>
-    pools.find(({ type, name }) => name === unit.pool && type === unit.type);
+  const poolOf = (allocated: DiskAllocation): PoolSpace | undefined =>
+    pools.find(({ type, name }) => name === allocated.pool && type === allocated.type);
 
-  function charge(unit: Unit | undefined): void {
-    const pool = unit?.node === node ? poolOf(unit) : undefined;
-    if (unit && pool) pool.used = isShared(pool.type) ? pool.used + unit.bytes : pool.bytes;
+  function charge(allocated: DiskAllocation | undefined): void {
+    const pool = allocated?.node === node ? poolOf(allocated) : undefined;
+    if (allocated && pool) pool.used = isShared(pool.type) ? pool.used + allocated.bytes : pool.bytes;
   }
 
-  const growing: { name: string; unit: Unit; target: number }[] = [];
-  for (const volume of catalogue.volumesOn(node)) {
-    const unit = unitOf(volume);
+  const growing: { name: string; allocated: DiskAllocation; target: number }[] = [];
+  for (const volume of storageIndex.volumesOn(node)) {
+    const allocated = diskAllocationOf(volume);
     const copies = copiesOf(volume.spec);
-    charge(unit);
-    for (const { allocation } of copies) charge(allocation && toUnit(allocation));
-    const target = copies.length > 0 ? undefined : growthTarget(volume, catalogue);
-    if (unit?.bytes && isShared(unit.type) && target) growing.push({ name: metaOf(volume).name, unit, target });
+    charge(allocated);
+    for (const { allocation } of copies) charge(allocation && toDiskAllocation(allocation));
+    const target = copies.length > 0 ? undefined : growthTarget(volume, storageIndex);
+    if (allocated?.bytes && isShared(allocated.type) && target)
+      growing.push({ name: metaOf(volume).name, allocated, target });
   }
-  for (const { status } of catalogue.snapshotsOn(node)) charge(status?.allocation && toUnit(status.allocation));
-  for (const unit of reserved) charge(unit);
+  for (const { status } of storageIndex.snapshotsOn(node))
+    charge(status?.allocation && toDiskAllocation(status.allocation));
+  for (const allocated of reserved) charge(allocated);
 
   const growth = new Map<string, number>();
-  for (const { name, unit, target } of growing.sort((a, b) => (a.name < b.name ? -1 : 1))) {
-    const pool = poolOf(unit);
-    const extra = chargeFor(unit.type, target) - unit.bytes;
+  for (const { name, allocated, target } of growing.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+    const pool = poolOf(allocated);
+    const extra = chargeFor(allocated.type, target) - allocated.bytes;
     const lacking = Math.max(0, extra - (pool ? freeIn(pool) : 0));
     growth.set(name, lacking);
     if (pool && lacking === 0) pool.used += extra;

@@ -10,7 +10,7 @@ import { addToGroup, removeFromGroup } from '../../../model/resources/label-inde
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { defaultClassOf } from '../../../model/volumes/classes.ts';
 import { copiesOf } from '../../../model/volumes/copies.ts';
-import { type Inventory, inventoryOf, unitOf } from './inventory.ts';
+import { type DiskInventory, diskAllocationOf, inventoryOf } from './inventory.ts';
 
 export type StorageObject = NodeLocalStorage | StorageClass | PersistentVolumeClaim | PersistentVolume | VolumeSnapshot;
 
@@ -39,13 +39,13 @@ export function nodesOf(object: PersistentVolume | VolumeSnapshot): string[] {
   const places =
     object.$typeName === 'berth.v1.VolumeSnapshot'
       ? [object.status?.allocation]
-      : [unitOf(object), ...copiesOf(object.spec).map(({ allocation }) => allocation)];
+      : [diskAllocationOf(object), ...copiesOf(object.spec).map(({ allocation }) => allocation)];
   return [...new Set(places.flatMap((place) => place?.node ?? []))];
 }
 
 /** A cluster's storage objects, indexed. What it holds does not depend on the order in which they came. */
-export class Catalogue {
-  readonly inventories = new Map<string, Inventory>();
+export class StorageIndex {
+  readonly inventories = new Map<string, DiskInventory>();
   readonly classes = new Map<string, StorageClass>();
   readonly claims = new Map<string, PersistentVolumeClaim>();
   readonly volumes = new Map<string, PersistentVolume>();
@@ -124,7 +124,7 @@ export class Catalogue {
     return name === undefined ? this.#defaultClass : this.classes.get(name);
   }
 
-  copyInto(other: Catalogue): void {
+  copyInto(other: StorageIndex): void {
     for (const [node, inventory] of this.inventories) other.inventories.set(node, inventory);
     for (const name of this.readOnlySnapshotClasses) other.readOnlySnapshotClasses.add(name);
     for (const objects of [this.classes, this.claims, this.volumes, this.snapshots]) {

@@ -7,7 +7,7 @@ const constraints = [{ attribute: 'hostname', op: 'CLUSTER', value: 'n1' }];
 const requests = { memory: '2Gi' };
 const REBUILD = 'run "berth app deploy -a shop -n default" in its code, to build it on another node';
 const why = (nodes: ReturnType<typeof node>[], waiting: ReturnType<typeof pod>) =>
-  explainWait(schedulerOn(nodes).fleet, waiting);
+  explainWait(schedulerOn(nodes).state, waiting);
 
 test.each([
   ['gone', [], REBUILD],

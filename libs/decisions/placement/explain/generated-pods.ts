@@ -1,10 +1,9 @@
 // Berth writes the pods of apps and add-ons, and undoes edits to them. So their owners are told only of what they can change.
 import { ADDON_LABEL } from '../../../model/apps/addon-types.ts';
 import { APP_LABEL, PROCESS_LABEL } from '../../../model/apps/names.ts';
-import type { Check } from '../check.ts';
+import type { NodeCheck, NodeFit } from '../check.ts';
 import type { PlacementPod } from '../pod.ts';
-import type { Host } from '../state/node-state.ts';
-import type { Verdict } from './node-fit.ts';
+import type { NodeState } from '../state/node-state.ts';
 
 const isOfApp = ({ labels }: PlacementPod): boolean => APP_LABEL in labels && PROCESS_LABEL in labels;
 const isBuild = ({ labels }: PlacementPod): boolean => labels[PROCESS_LABEL] === 'build';
@@ -16,7 +15,7 @@ function imageNodeOf(pod: PlacementPod): string | undefined {
 }
 
 /** The check, in words and with a remedy that suit the pod's owner. */
-export function inOwnersTerms(pod: PlacementPod, check: Check<Host>): Check<Host> {
+export function rewordForOwner(pod: PlacementPod, check: NodeCheck<NodeState>): NodeCheck<NodeState> {
   if (!isOfApp(pod) && !(ADDON_LABEL in pod.labels)) return check;
   const imageNode = imageNodeOf(pod);
   if (check.reason === 'constraint' && imageNode) {
@@ -25,30 +24,30 @@ export function inOwnersTerms(pod: PlacementPod, check: Check<Host>): Check<Host
   }
   return {
     ...check,
-    explain(host) {
-      const { nodeRemedy, ...miss } = check.explain(host);
+    explain(nodeState) {
+      const { nodeRemedy, ...failure } = check.explain(nodeState);
       const smaller =
-        miss.shortfall && nodeRemedy ? ` (or give the ${isOfApp(pod) ? 'app' : 'add-on'} a smaller plan)` : '';
-      return { ...miss, remedy: nodeRemedy ? nodeRemedy + smaller : miss.remedy };
+        failure.shortfall && nodeRemedy ? ` (or give the ${isOfApp(pod) ? 'app' : 'add-on'} a smaller plan)` : '';
+      return { ...failure, remedy: nodeRemedy ? nodeRemedy + smaller : failure.remedy };
     },
   };
 }
 
 /** For a pod that its image ties to a node: the verdict on that node, if it exists, and how else to get the app running. */
-export function tieToImage(
+export function restrictToImageNode(
   pod: PlacementPod,
-  verdicts: readonly Verdict[],
-): { verdicts: Verdict[]; wayOut: string } | undefined {
+  fits: readonly NodeFit[],
+): { fits: NodeFit[]; alternative: string } | undefined {
   const imageNode = imageNodeOf(pod);
   if (imageNode === undefined) return undefined;
-  const own = verdicts.filter(({ node }) => node === imageNode);
-  if (own[0]?.misses.length === 0) return { verdicts: own, wayOut: '' };
+  const own = fits.filter(({ node }) => node === imageNode);
+  if (own[0]?.failures.length === 0) return { fits: own, alternative: '' };
   // A new build avoids a node that is closed, but not one that is only full.
-  const isClosed = own.every(({ misses }) =>
-    misses.some(({ reason }) => ['not-offering', 'cordoned', 'taint', 'runtime'].includes(reason)),
+  const isClosed = own.every(({ failures }) =>
+    failures.some(({ reason }) => ['not-offering', 'cordoned', 'taint', 'runtime'].includes(reason)),
   );
   const [app, namespace] = [pod.labels[APP_LABEL], pod.namespace];
   const rebuild = `run "berth app deploy -a ${app} -n ${namespace}" in its code, to build it on another node`;
   const registry = 'give the cluster a --build-registry and deploy again, so that the image runs on any node';
-  return { verdicts: own, wayOut: isClosed ? rebuild : isBuild(pod) ? '' : registry };
+  return { fits: own, alternative: isClosed ? rebuild : isBuild(pod) ? '' : registry };
 }

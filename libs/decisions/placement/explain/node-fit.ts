@@ -1,15 +1,15 @@
 import { describeBytes, formatBytes, formatMilli } from '../../../model/resources/quantity.ts';
-import type { Check, Miss, Reason } from '../check.ts';
-import { profileOf } from '../constraints/requirements.ts';
+import type { CheckFailure, NodeCheck, NodeFit, RejectionReason } from '../check.ts';
+import { requirementsOf } from '../constraints/requirements.ts';
 import type { PlacementPod } from '../pod.ts';
-import type { Fleet } from '../state/cluster-state.ts';
-import { addTo, freeOn, type Host } from '../state/node-state.ts';
-import { inOwnersTerms } from './generated-pods.ts';
+import type { ClusterState } from '../state/cluster-state.ts';
+import { addTo, freeOn, type NodeState } from '../state/node-state.ts';
+import { rewordForOwner } from './generated-pods.ts';
 
 const MEBIBYTE = 1024 * 1024;
 
 /** Roughly how much it asks of an operator to get past each reason. A resource adds up to 1, by its shortfall. */
-const EFFORT: Readonly<Record<Reason, number>> = {
+const EFFORT: Readonly<Record<RejectionReason, number>> = {
   resource: 0.5,
   storage: 0.5,
   claim: 1,
@@ -29,15 +29,9 @@ const EFFORT: Readonly<Record<Reason, number>> = {
 };
 
 export interface ReasonCount {
-  readonly reason: Reason | 'fits';
+  readonly reason: RejectionReason | 'fits';
   readonly summary: string;
   readonly nodes: number;
-}
-
-/** Everything that keeps a pod off one node. */
-export interface Verdict {
-  readonly node: string;
-  readonly misses: readonly (Miss & { readonly reason: Reason })[];
 }
 
 function isBytes(resource: string): boolean {
@@ -60,65 +54,67 @@ function describeAmount(resource: string, amount: number): string {
   return isBytes(resource) ? describeBytes(amount) : String(amount);
 }
 
-function explainShortage(host: Host, resource: string, wanted: number): Miss {
-  const { name, allocatable } = host.node;
+function explainShortage(nodeState: NodeState, resource: string, wanted: number): CheckFailure {
+  const { name, allocatable } = nodeState.node;
   const capacity = allocatable.get(resource) ?? 0;
-  const amount = wanted + (host.used.get(resource) ?? 0) - capacity;
+  const amount = wanted + (nodeState.used.get(resource) ?? 0) - capacity;
   const shortfall = { resource, amount, share: Math.min(1, amount / wanted) };
   if (capacity === 0) return { detail: `has no ${resource}`, remedy: `give ${name} ${resource}`, shortfall };
   if (resource === 'pods') {
     return { detail: `is full at ${capacity} pods`, remedy: `move ${amount} of its pods off ${name}`, shortfall };
   }
   const lacking = describeAmount(resource, amount);
-  const free = freeOn(host, resource);
+  const free = freeOn(nodeState, resource);
   const request = isBytes(resource) && free > MEBIBYTE ? free - (free % MEBIBYTE) : free;
   const lower = `lower the pod's ${resource} request to ${formatAmount(resource, request)}`;
-  const kept = host.kept.get(resource);
+  const kept = nodeState.kept.get(resource);
   const note = kept ? ` (it keeps ${formatAmount(resource, kept)} for stopped pods whose volumes it holds)` : '';
   const detail = `is ${lacking} short of ${resource}${note}`;
   const nodeRemedy = `free ${lacking} of ${resource} on ${name}`;
   return { detail, remedy: free > 0 ? lower : nodeRemedy, nodeRemedy, shortfall };
 }
 
-function resourceCheck([resource, wanted]: [string, number]): Check<Host> {
+function resourceCheck([resource, wanted]: [string, number]): NodeCheck<NodeState> {
   return {
     reason: 'resource',
     summary: resource === 'pods' ? 'at the pod limit' : `with too little ${resource}`,
-    admits: (host) => freeOn(host, resource) >= wanted,
-    explain: (host) => explainShortage(host, resource, wanted),
+    admits: (nodeState) => freeOn(nodeState, resource) >= wanted,
+    explain: (nodeState) => explainShortage(nodeState, resource, wanted),
   };
 }
 
 /** The very checks that placing makes, in the order in which a node is charged with them. */
-function checksFor(fleet: Fleet, pod: PlacementPod): Check<Host>[] {
-  const { checks, demand, rules } = profileOf(fleet, pod);
-  const onHost = checks.map(
-    (check): Check<Host> => ({
+function checksFor(state: ClusterState, pod: PlacementPod): NodeCheck<NodeState>[] {
+  const { checks, demand, rules } = requirementsOf(state, pod);
+  const onNodeState = checks.map(
+    (check): NodeCheck<NodeState> => ({
       ...check,
-      admits: (host) => check.admits(host.node),
-      explain: (host) => check.explain(host.node),
+      admits: (nodeState) => check.admits(nodeState.node),
+      explain: (nodeState) => check.explain(nodeState.node),
     }),
   );
-  return [...onHost, ...[...demand.amounts].map(resourceCheck), ...rules].map((check) => inOwnersTerms(pod, check));
+  return [...onNodeState, ...[...demand.amounts].map(resourceCheck), ...rules].map((check) =>
+    rewordForOwner(pod, check),
+  );
 }
 
 /** Judges a pod without the room that is being held for it. */
-function withoutItself<Result>(fleet: Fleet, pod: PlacementPod, judge: () => Result): Result {
-  const held = fleet.remove(pod.uid);
+function withoutItself<Result>(state: ClusterState, pod: PlacementPod, evaluate: () => Result): Result {
+  const held = state.remove(pod.uid);
   try {
-    return judge();
+    return evaluate();
   } finally {
-    if (held) fleet.place(held.pod, held.host.node.name);
+    if (held) state.place(held.pod, held.nodeState.node.name);
   }
 }
 
 /** Each node counted once, under the first check it fails. Largest count first. */
-export function countReasons(fleet: Fleet, pod: PlacementPod): ReasonCount[] {
-  return withoutItself(fleet, pod, () => {
-    const checks = checksFor(fleet, pod);
-    const counts = new Map<Check<Host> | undefined, number>();
-    for (const host of fleet.hosts.values()) {
-      const failed = checks.find((check) => !check.admits(host));
+export function countReasons(state: ClusterState, pod: PlacementPod): ReasonCount[] {
+  return withoutItself(state, pod, () => {
+    const checks = checksFor(state, pod);
+    const counts = new Map<NodeCheck<NodeState> | undefined, number>();
+    for (const nodeState of state.nodes.values()) {
+      const failed = checks.find((check) => !check.admits(nodeState));
       addTo(counts, failed, 1);
     }
     const rows = new Map<string, ReasonCount>();
@@ -142,56 +138,59 @@ export function describeWait(counts: readonly ReasonCount[], obstacle = ''): str
   return failing.length === 0 ? headline : `${headline}: ${failing.join(', ')}`;
 }
 
-function effortOf({ misses }: Verdict): number {
+function effortOf({ failures }: NodeFit): number {
   let effort = 0;
-  for (const { reason, unwanted, shortfall } of misses) {
+  for (const { reason, unwanted, shortfall } of failures) {
     // A node without the kind of disk lacks all of what is asked.
     effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? Number(reason === 'storage'));
   }
   return effort;
 }
 
-function verdictOn(host: Host, checks: readonly Check<Host>[]): Verdict {
-  const failed = checks.filter((check) => !check.admits(host));
+function fitOn(nodeState: NodeState, checks: readonly NodeCheck<NodeState>[]): NodeFit {
+  const failed = checks.filter((check) => !check.admits(nodeState));
   // A constraint is checked twice, for the attribute and for the count; one miss says it all.
   const distinct = failed.filter(
     ({ reason, summary }, index) =>
       reason !== 'constraint' || failed.findIndex((each) => each.summary === summary) === index,
   );
-  return { node: host.node.name, misses: distinct.map((check) => ({ reason: check.reason, ...check.explain(host) })) };
+  return {
+    node: nodeState.node.name,
+    failures: distinct.map((check) => ({ reason: check.reason, ...check.explain(nodeState) })),
+  };
 }
 
-export function judgeNode(fleet: Fleet, pod: PlacementPod, host: Host): Verdict {
-  return withoutItself(fleet, pod, () => verdictOn(host, checksFor(fleet, pod)));
+export function evaluateNode(state: ClusterState, pod: PlacementPod, nodeState: NodeState): NodeFit {
+  return withoutItself(state, pod, () => fitOn(nodeState, checksFor(state, pod)));
 }
 
 /** A verdict for every node, the nearest miss first. */
-export function judgeNodes(fleet: Fleet, pod: PlacementPod): Verdict[] {
-  return withoutItself(fleet, pod, () => {
-    const checks = checksFor(fleet, pod);
-    return [...fleet.hosts.values()]
-      .map((host) => verdictOn(host, checks))
-      .map((verdict) => ({ verdict, effort: effortOf(verdict) }))
-      .sort((a, b) => a.effort - b.effort || (a.verdict.node < b.verdict.node ? -1 : 1))
-      .map(({ verdict }) => verdict);
+export function evaluateNodes(state: ClusterState, pod: PlacementPod): NodeFit[] {
+  return withoutItself(state, pod, () => {
+    const checks = checksFor(state, pod);
+    return [...state.nodes.values()]
+      .map((nodeState) => fitOn(nodeState, checks))
+      .map((fit) => ({ fit, effort: effortOf(fit) }))
+      .sort((a, b) => a.effort - b.effort || (a.fit.node < b.fit.node ? -1 : 1))
+      .map(({ fit }) => fit);
   });
 }
 
 /** To follow the node's name: "is 3 GiB short of memory". */
-export function describeVerdict({ misses }: Verdict): string {
-  return misses.length === 0 ? 'could take it' : misses.map(({ detail }) => detail).join(' and ');
+export function describeFit({ failures }: NodeFit): string {
+  return failures.length === 0 ? 'could take it' : failures.map(({ detail }) => detail).join(' and ');
 }
 
 /** The smallest change that would place the pod, given its nearest miss. */
-export function adviceFor(pod: PlacementPod, nearest: Verdict | undefined): string {
+export function adviceFor(pod: PlacementPod, nearest: NodeFit | undefined): string {
   if (nearest === undefined) return 'add a node';
-  if (nearest.misses.some(({ reason }) => reason === 'pinned')) return `add the node ${pod.requiredNode}`;
+  if (nearest.failures.some(({ reason }) => reason === 'pinned')) return `add the node ${pod.requiredNode}`;
   // What the volume asks of a node is not known until the claim is in order.
-  const fault = nearest.misses.find(({ reason }) => reason === 'claim');
+  const fault = nearest.failures.find(({ reason }) => reason === 'claim');
   if (fault) return fault.remedy;
   // Its own node would have come nearer than any other, so that node is gone.
-  const stranded = nearest.misses.find(({ reason }) => reason === 'volume-node');
+  const stranded = nearest.failures.find(({ reason }) => reason === 'volume-node');
   if (stranded) return stranded.remedy;
-  const remedies = [...new Set(nearest.misses.map(({ remedy }) => remedy))];
+  const remedies = [...new Set(nearest.failures.map(({ remedy }) => remedy))];
   return remedies.length === 0 ? '' : `${remedies.join(', and ')}; it would then fit on ${nearest.node}`;
 }

@@ -1,7 +1,7 @@
 import { countReasons, describeWait } from '../explain/node-fit.ts';
 import { NEW_POD, type PlacementPod } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
-import { Stage } from './preview-cluster.ts';
+import { PreviewCluster } from './preview-cluster.ts';
 import type { Relocation } from './relocation.ts';
 
 export interface DrainPreviewInput {
@@ -24,13 +24,13 @@ export function* previewDrain({
   leaving,
   relocations,
 }: DrainPreviewInput): Generator<void, DrainPreview> {
-  const { fleet, waitList } = scheduler;
-  const host = fleet.hosts.get(node);
-  if (host) fleet.setNode({ ...host.node, cordoned: true });
-  for (const relocation of relocations) scheduler.settle(relocation.pod, relocation.node);
-  const pods = [...fleet.placed.values(), ...waitList.waiters.values()].map(({ pod }) => pod);
+  const { state, queue } = scheduler;
+  const nodeState = state.nodes.get(node);
+  if (nodeState) state.setNode({ ...nodeState.node, cordoned: true });
+  for (const relocation of relocations) scheduler.markBound(relocation.pod, relocation.node);
+  const pods = [...state.placed.values(), ...queue.waiters.values()].map(({ pod }) => pod);
   const exiting = pods.filter(({ terminating }) => terminating);
-  const stage = new Stage(
+  const cluster = new PreviewCluster(
     scheduler,
     exiting.map((pod) => ({ pod, revision: undefined, createdAt: '' })),
   );
@@ -39,19 +39,19 @@ export function* previewDrain({
   const replacements = leaving.map((pod) => {
     const replacement = started.get(pod.uid) ?? { ...pod, ...NEW_POD, uid: `after ${pod.uid}` };
     scheduler.forget(pod.uid);
-    if (!started.has(pod.uid)) stage.start(replacement);
+    if (!started.has(pod.uid)) cluster.start(replacement);
     return { key: pod.key, replacement };
   });
-  do yield* stage.place();
-  while (stage.settle());
+  do yield* cluster.place();
+  while (cluster.finishTransitions());
 
   const preview: DrainPreview = {};
   for (const { key, replacement } of replacements) {
-    const next = stage.nodeOf(replacement);
-    const obstacle = waitList.waiters.get(replacement.uid)?.group?.obstacle;
+    const next = cluster.nodeOf(replacement);
+    const obstacle = queue.waiters.get(replacement.uid)?.group?.obstacle;
     preview[key] = next
       ? { node: next }
-      : { blocker: `no other node can take it: ${describeWait(countReasons(fleet, replacement), obstacle)}` };
+      : { blocker: `no other node can take it: ${describeWait(countReasons(state, replacement), obstacle)}` };
     yield;
   }
   return preview;

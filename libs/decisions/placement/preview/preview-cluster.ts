@@ -4,19 +4,19 @@ import { type PlacementPod, workloadOf } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
 
 /** A pod that exists before the preview starts. */
-export interface Incumbent {
+export interface ExistingPod {
   readonly pod: PlacementPod;
   /** The hash of its template. Undefined counts as its workload's current one. */
   readonly revision: string | undefined;
   readonly createdAt: string;
 }
 
-export interface Actor extends Incumbent {
+export interface PreviewPod extends ExistingPod {
   /** Made by the preview. */
   readonly isNew: boolean;
 }
 
-export interface Stop {
+export interface StoppedPod {
   readonly pod: PlacementPod;
   readonly node: string;
   readonly reason: string;
@@ -26,73 +26,73 @@ export interface Stop {
 const NOT_YET = '~';
 
 /** A scratch cluster in which every pod that is placed gets ready, and every pod that is stopped exits. */
-export class Stage {
+export class PreviewCluster {
   readonly scheduler: Scheduler;
   /** The pods that were given a node, by uid, in that order. */
   readonly placed = new Map<string, { pod: PlacementPod; node: string }>();
-  readonly stopped: Stop[] = [];
+  readonly stopped: StoppedPod[] = [];
   /** The applications whose pods have changed since their controller last looked. */
   readonly touched = new Set<string>();
   /** By application, then uid. */
-  readonly #actors = new Map<string, Map<string, Actor>>();
+  readonly #pods = new Map<string, Map<string, PreviewPod>>();
   #exiting: PlacementPod[] = [];
   #starting: string[] = [];
 
-  constructor(scheduler: Scheduler, incumbents: Iterable<Incumbent>) {
+  constructor(scheduler: Scheduler, existingPods: Iterable<ExistingPod>) {
     this.scheduler = scheduler;
-    for (const incumbent of incumbents) {
-      if (incumbent.pod.terminating) this.#exiting.push(incumbent.pod);
-      else this.#actorsOf(incumbent.pod.app).set(incumbent.pod.uid, { ...incumbent, isNew: false });
+    for (const existing of existingPods) {
+      if (existing.pod.terminating) this.#exiting.push(existing.pod);
+      else this.#podsByUid(existing.pod.app).set(existing.pod.uid, { ...existing, isNew: false });
     }
   }
 
-  podsOf(app: string): Actor[] {
-    return [...this.#actorsOf(app).values()];
+  podsOf(app: string): PreviewPod[] {
+    return [...this.#podsByUid(app).values()];
   }
 
   unplaced(): PlacementPod[] {
-    const pods = [...this.#actors.values()].flatMap((actors) => Array.from(actors.values(), ({ pod }) => pod));
+    const pods = [...this.#pods.values()].flatMap((previewPods) => Array.from(previewPods.values(), ({ pod }) => pod));
     return pods.filter((pod) => this.nodeOf(pod) === '');
   }
 
   nodeOf({ uid }: PlacementPod): string {
-    const { fleet, waitList } = this.scheduler;
-    return waitList.waiters.has(uid) ? '' : (fleet.placed.get(uid)?.host.node.name ?? '');
+    const { state, queue } = this.scheduler;
+    return queue.waiters.has(uid) ? '' : (state.placed.get(uid)?.nodeState.node.name ?? '');
   }
 
   /** As a workload's controller would see the pod. `current` is the workload's revision. */
-  replicaOf(actor: Actor, current: string): Replica & { actor: Actor } {
-    const { pod, revision = current, createdAt } = actor;
+  replicaOf(previewPod: PreviewPod, current: string): Replica & { previewPod: PreviewPod } {
+    const { pod, revision = current, createdAt } = previewPod;
     const node = this.nodeOf(pod);
     const ready = node !== '' && (pod.ready || revision === current);
     const calm = { stopping: false, unreachable: false, leaving: false, replaces: '' };
-    return { ...calm, actor, name: pod.key, uid: pod.uid, revision, node, ready, available: ready, createdAt };
+    return { ...calm, previewPod, name: pod.key, uid: pod.uid, revision, node, ready, available: ready, createdAt };
   }
 
   start(pod: PlacementPod, revision?: string): void {
-    this.#actorsOf(pod.app).set(pod.uid, { pod, revision, createdAt: NOT_YET, isNew: true });
+    this.#podsByUid(pod.app).set(pod.uid, { pod, revision, createdAt: NOT_YET, isNew: true });
     this.touched.add(pod.app);
     if (pod.spec.schedulingGates.length === 0) this.scheduler.submit(pod);
   }
 
   stop(pod: PlacementPod, reason: string): void {
     const node = this.nodeOf(pod);
-    const isNew = this.#actorsOf(pod.app).get(pod.uid)?.isNew;
-    this.#actorsOf(pod.app).delete(pod.uid);
+    const isNew = this.#podsByUid(pod.app).get(pod.uid)?.isNew;
+    this.#podsByUid(pod.app).delete(pod.uid);
     this.placed.delete(pod.uid);
     this.touched.add(pod.app);
     // A workload's pod that came and went is only a step on the way.
     if (!isNew || workloadOf(pod.app) === '') this.stopped.push({ pod, node, reason });
     if (node === '') this.scheduler.forget(pod.uid);
     else {
-      this.scheduler.settle({ ...pod, terminating: true }, node);
+      this.scheduler.markBound({ ...pod, terminating: true }, node);
       this.#exiting.push(pod);
     }
   }
 
   /** Places what can be placed while stopping pods still hold their room. Yields after each decision. */
   *place(): Generator<void> {
-    for (const { binds, preemptions } of this.scheduler.drain()) {
+    for (const { binds, preemptions } of this.scheduler.scheduleAll()) {
       for (const { pod, node } of binds) {
         this.placed.set(pod.uid, { pod, node });
         this.#starting.push(pod.uid);
@@ -106,22 +106,22 @@ export class Stage {
   }
 
   /** Lets stopping pods exit and new ones get ready. Returns whether there were any. */
-  settle(): boolean {
+  finishTransitions(): boolean {
     const [exiting, starting] = [this.#exiting, this.#starting];
     this.#exiting = [];
     this.#starting = [];
     for (const { uid } of exiting) {
       // Only its node can confirm an exit.
-      if (this.scheduler.fleet.placed.get(uid)?.host.node.offering) this.scheduler.forget(uid);
+      if (this.scheduler.state.placed.get(uid)?.nodeState.node.offering) this.scheduler.forget(uid);
     }
     for (const uid of starting) {
       const placement = this.placed.get(uid);
-      if (placement) this.scheduler.settle({ ...placement.pod, ready: true }, placement.node);
+      if (placement) this.scheduler.markBound({ ...placement.pod, ready: true }, placement.node);
     }
     return exiting.length + starting.length > 0;
   }
 
-  #actorsOf(app: string): Map<string, Actor> {
-    return getOrAdd(this.#actors, app, () => new Map());
+  #podsByUid(app: string): Map<string, PreviewPod> {
+    return getOrAdd(this.#pods, app, () => new Map());
   }
 }

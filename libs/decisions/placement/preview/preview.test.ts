@@ -19,15 +19,17 @@ function cluster() {
   const scheduler = schedulerOn([node('n1'), node('n2', { labels: { disk: 'ssd' } })]);
   let applies = 0;
   return (objects) => {
-    const incumbents = [...scheduler.fleet.placed.values()].map(({ pod, host }) => {
+    const existingPods = [...scheduler.state.placed.values()].map(({ pod, nodeState }) => {
       const renamed = { ...pod, uid: `${applies} ${pod.uid}` };
       scheduler.forget(pod.uid);
-      scheduler.settle(renamed, host.node.name);
+      scheduler.markBound(renamed, nodeState.node.name);
       const revision = pod.labels['pod-template-hash'] ?? pod.labels['controller-revision-hash'];
       return { pod: renamed, revision, createdAt: '' };
     });
     applies++;
-    const outcome = runToEnd(preview({ scheduler, incumbents, objects, newPods: [], priorities: prioritiesFrom([]) }));
+    const outcome = runToEnd(
+      preview({ scheduler, existingPods, objects, newPods: [], priorities: prioritiesFrom([]) }),
+    );
     return {
       placed: outcome.placed.map(({ node: name }) => name).sort(),
       waiting: outcome.pending.flatMap(({ pods }) => pods).length,

@@ -9,18 +9,18 @@ import { getOrAdd } from '../../../model/resources/label-index.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { describeBytes } from '../../../model/resources/quantity.ts';
 import { isWorkload, type Workload } from '../../../model/workloads/workload.ts';
-import { unitOf } from '../disks/inventory.ts';
+import { diskAllocationOf } from '../disks/inventory.ts';
 import type { DiskLedger } from '../disks/ledger.ts';
 import { isStorageObject } from '../disks/storage-index.ts';
 import { appName, appOf, gateMessage, type PlacementPod, type Priorities } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';
-import { type Incumbent, Stage, type Stop } from './preview-cluster.ts';
+import { type ExistingPod, PreviewCluster, type StoppedPod } from './preview-cluster.ts';
 import { rolloutOf } from './rollouts.ts';
 
 export interface PreviewInput {
   /** A scratch one that holds the nodes and the incumbents. It is left as the preview ends. */
   readonly scheduler: Scheduler;
-  readonly incumbents: readonly Incumbent[];
+  readonly existingPods: readonly ExistingPod[];
   /** Admitted objects as they would be stored. Their Pods are read from `newPods` instead. */
   readonly objects: readonly AnyObject[];
   readonly newPods: readonly Pod[];
@@ -28,7 +28,7 @@ export interface PreviewInput {
 }
 
 /** Pods of one application that would wait for one reason. */
-export interface Waiting {
+export interface PendingGroup {
   readonly pods: [PlacementPod, ...PlacementPod[]];
   /** What holds them up, when that is not simply that no node fits. */
   readonly obstacle: string;
@@ -36,8 +36,8 @@ export interface Waiting {
 
 export interface Preview {
   readonly placed: readonly { readonly pod: PlacementPod; readonly node: string }[];
-  readonly pending: readonly Waiting[];
-  readonly stopped: readonly Stop[];
+  readonly pending: readonly PendingGroup[];
+  readonly stopped: readonly StoppedPod[];
   readonly warnings: readonly { readonly app: string; readonly message: string }[];
 }
 
@@ -73,8 +73,8 @@ function inOrderOfCreation(objects: readonly AnyObject[]): Workload[] {
 
 function growthWarnings(objects: readonly AnyObject[], ledger: DiskLedger): Preview['warnings'] {
   return objectsOf(objects, PersistentVolumeClaimSchema).flatMap((claim) => {
-    const volume = ledger.catalogue.volumeOf(claim);
-    const node = volume && unitOf(volume)?.node;
+    const volume = ledger.storageIndex.volumeOf(claim);
+    const node = volume && diskAllocationOf(volume)?.node;
     const lacking = node && ledger.spaceOn(node).growth.get(metaOf(volume).name);
     if (!lacking) return [];
     const { namespace, name } = metaOf(claim);
@@ -83,10 +83,10 @@ function growthWarnings(objects: readonly AnyObject[], ledger: DiskLedger): Prev
   });
 }
 
-function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallback: string): Waiting[] {
-  const groups = new Map<string, Waiting>();
+function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallback: string): PendingGroup[] {
+  const groups = new Map<string, PendingGroup>();
   for (const pod of pods) {
-    const group = scheduler.waitList.waiters.get(pod.uid)?.group;
+    const group = scheduler.queue.waiters.get(pod.uid)?.group;
     const obstacle = gateMessage(pod.spec) ?? group?.obstacle ?? fallback;
     const id = `${pod.app} ${obstacle} ${group?.id ?? pod.requiredNode}`;
     const known = groups.get(id);
@@ -102,34 +102,34 @@ function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallb
  */
 export function* preview(input: PreviewInput): Generator<void, Preview> {
   const { scheduler, objects, priorities } = input;
-  const { fleet } = scheduler;
-  for (const { name, labels } of objectsOf(objects, NamespaceSchema).map(metaOf)) fleet.setNamespace(name, labels);
-  for (const budget of objectsOf(objects, PodDisruptionBudgetSchema)) fleet.budgets.set(keyOf(metaOf(budget)), budget);
+  const { state } = scheduler;
+  for (const { name, labels } of objectsOf(objects, NamespaceSchema).map(metaOf)) state.setNamespace(name, labels);
+  for (const budget of objectsOf(objects, PodDisruptionBudgetSchema)) state.budgets.set(keyOf(metaOf(budget)), budget);
 
-  for (const object of objects.filter(isStorageObject)) fleet.disks.set(object);
+  for (const object of objects.filter(isStorageObject)) state.disks.set(object);
 
-  const stage = new Stage(scheduler, input.incumbents);
-  for (const pod of input.newPods) stage.start(fromManifest(pod, priorities));
-  const rollouts = inOrderOfCreation(objects).map((workload) => rolloutOf(workload, stage, priorities));
+  const cluster = new PreviewCluster(scheduler, input.existingPods);
+  for (const pod of input.newPods) cluster.start(fromManifest(pod, priorities));
+  const rollouts = inOrderOfCreation(objects).map((workload) => rolloutOf(workload, cluster, priorities));
   let due = rollouts;
   do {
-    stage.touched.clear();
+    cluster.touched.clear();
     for (const rollout of due) yield rollout.advance();
-    yield* stage.place();
-    due = rollouts.filter(({ app }) => stage.touched.has(app));
-  } while (stage.settle() || due.length > 0);
+    yield* cluster.place();
+    due = rollouts.filter(({ app }) => cluster.touched.has(app));
+  } while (cluster.finishTransitions() || due.length > 0);
 
   const heldBack = rollouts.flatMap((rollout) => rollout.heldBack?.() ?? []);
   return {
-    placed: [...stage.placed.values()],
+    placed: [...cluster.placed.values()],
     pending: groupWaiting(
       scheduler,
-      [...stage.unplaced(), ...heldBack],
+      [...cluster.unplaced(), ...heldBack],
       'it is started only once the pods before it are ready',
     ),
-    stopped: stage.stopped,
+    stopped: cluster.stopped,
     warnings: [
-      ...growthWarnings(objects, fleet.disks),
+      ...growthWarnings(objects, state.disks),
       ...rollouts.flatMap(({ app, warning }) => {
         const message = warning?.();
         return message === undefined ? [] : [{ app, message }];

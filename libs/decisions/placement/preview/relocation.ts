@@ -1,7 +1,7 @@
 import { isPersistent } from '../../../model/volumes/claims.ts';
-import { describeVerdict, judgeNode } from '../explain/node-fit.ts';
+import { describeFit, evaluateNode } from '../explain/node-fit.ts';
 import type { PlacementPod } from '../pod.ts';
-import type { Fleet } from '../state/cluster-state.ts';
+import type { ClusterState } from '../state/cluster-state.ts';
 
 const OBJECTIONS_MAX = 3;
 
@@ -12,14 +12,18 @@ export interface Relocation {
 }
 
 /** Runs `judge` with the pods on their new nodes, and then puts the fleet back as it was. */
-export function whileRelocated<Result>(fleet: Fleet, relocations: readonly Relocation[], judge: () => Result): Result {
-  const before = relocations.map(({ pod }) => fleet.placed.get(pod.uid));
+export function whileRelocated<Result>(
+  state: ClusterState,
+  relocations: readonly Relocation[],
+  evaluate: () => Result,
+): Result {
+  const before = relocations.map(({ pod }) => state.placed.get(pod.uid));
   try {
-    for (const { pod, node } of relocations) fleet.place(pod, node);
-    return judge();
+    for (const { pod, node } of relocations) state.place(pod, node);
+    return evaluate();
   } finally {
-    for (const { pod } of relocations) fleet.remove(pod.uid);
-    for (const placement of before) if (placement) fleet.place(placement.pod, placement.host.node.name);
+    for (const { pod } of relocations) state.remove(pod.uid);
+    for (const placement of before) if (placement) state.place(placement.pod, placement.nodeState.node.name);
   }
 }
 
@@ -28,15 +32,15 @@ function withoutDisks(pod: PlacementPod): PlacementPod {
 }
 
 /** Why the node could not run all of the pods at once. */
-function objectionTo(fleet: Fleet, pods: readonly PlacementPod[], node: string): string | undefined {
-  const host = fleet.hosts.get(node);
-  if (host === undefined) return `there is no node ${node}`;
+function objectionTo(state: ClusterState, pods: readonly PlacementPod[], node: string): string | undefined {
+  const nodeState = state.nodes.get(node);
+  if (nodeState === undefined) return `there is no node ${node}`;
   const together = pods.map((pod) => ({ pod, node }));
-  return whileRelocated(fleet, together, () => {
+  return whileRelocated(state, together, () => {
     for (const pod of pods) {
       // The caller knows which nodes are ready, and a scheduler that has just started does not.
-      const misses = judgeNode(fleet, pod, host).misses.filter(({ reason }) => reason !== 'not-offering');
-      if (misses.length > 0) return `${node} ${describeVerdict({ node, misses })}`;
+      const failures = evaluateNode(state, pod, nodeState).failures.filter(({ reason }) => reason !== 'not-offering');
+      if (failures.length > 0) return `${node} ${describeFit({ node, failures })}`;
     }
     return undefined;
   });
@@ -44,14 +48,14 @@ function objectionTo(fleet: Fleet, pods: readonly PlacementPod[], node: string):
 
 /** The first of the nodes that could run the pods if their volumes were there, or else why not the first few. */
 export function firstNodeFor(
-  fleet: Fleet,
+  state: ClusterState,
   pods: readonly PlacementPod[],
   nodes: readonly string[],
 ): { node: string } | { objections: string[] } {
-  const untied = pods.map(withoutDisks);
+  const diskless = pods.map(withoutDisks);
   const objections: string[] = [];
   for (const node of nodes) {
-    const objection = objectionTo(fleet, untied, node);
+    const objection = objectionTo(state, diskless, node);
     if (objection === undefined) return { node };
     if (objections.length < OBJECTIONS_MAX) objections.push(objection);
   }

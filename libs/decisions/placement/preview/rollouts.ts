@@ -12,16 +12,16 @@ import { countOf } from '../../../model/workloads/replica.ts';
 import { planStatefulSet } from '../../../model/workloads/stateful-set-plan.ts';
 import { storedTemplateOf, templateHash } from '../../../model/workloads/template.ts';
 import { replicasOf, type Workload } from '../../../model/workloads/workload.ts';
-import { lastingChecks } from '../constraints/eligibility.ts';
+import { mayRunOnChecks } from '../constraints/eligibility.ts';
 import type { PlacementNode } from '../node.ts';
 import { appName, NEW_POD, type PlacementPod, type Priorities } from '../pod.ts';
-import type { Stage } from './preview-cluster.ts';
+import type { PreviewCluster } from './preview-cluster.ts';
 
 const REPLACED = 'replaced by the update';
 const NOT_WANTED = 'no longer wanted';
 
 /** What one workload's controller would do, a step at a time. */
-export interface Rollout {
+export interface PreviewRollout {
   readonly app: string;
   /** Starts and stops the pods that are due now. */
   advance(): void;
@@ -31,7 +31,7 @@ export interface Rollout {
   warning?(): string | undefined;
 }
 
-function prepare(workload: Workload, stage: Stage, priorities: Priorities) {
+function prepare(workload: Workload, cluster: PreviewCluster, priorities: Priorities) {
   const { namespace, name } = metaOf(workload);
   const app = appName(namespace, kindOf(workload).name, name);
   const revision = templateHash(workload);
@@ -45,8 +45,8 @@ function prepare(workload: Workload, stage: Stage, priorities: Priorities) {
     const metadata = metaOf(make({ ...slot, suffix: made++ }));
     const labels = slot.index === undefined ? shared : { ...shared, ...metadata.labels };
     if (workload.$typeName === 'berth.v1.StatefulSet') {
-      const { disks } = stage.scheduler.fleet;
-      const exists = (key: string): boolean => disks.catalogue.claims.has(key);
+      const { disks } = cluster.scheduler.state;
+      const exists = (key: string): boolean => disks.storageIndex.claims.has(key);
       for (const claim of missingClaims(metadata, { spec, set: workload, exists })) disks.set(claim);
     }
     const requiredNode = spec.nodeName || (slot.requiredNode ?? '');
@@ -59,45 +59,45 @@ function prepare(workload: Workload, stage: Stage, priorities: Priorities) {
     revision,
     spec,
     podFor,
-    stage,
-    start: (slot: PodSlot): void => stage.start(podFor(slot), revision),
-    replicas: () => stage.podsOf(app).map((actor) => stage.replicaOf(actor, revision)),
+    cluster,
+    start: (slot: PodSlot): void => cluster.start(podFor(slot), revision),
+    replicas: () => cluster.podsOf(app).map((previewPod) => cluster.replicaOf(previewPod, revision)),
   };
 }
 
-type Cast = ReturnType<typeof prepare>;
+type WorkloadPods = ReturnType<typeof prepare>;
 
-function stall({ replicas, revision }: Cast, fix: string): string | undefined {
+function stall({ replicas, revision }: WorkloadPods, fix: string): string | undefined {
   const old = countOf(replicas(), (pod) => pod.revision !== revision);
   const stuck = replicas().some((pod) => pod.revision === revision && pod.node === '');
   if (old === 0 || !stuck) return undefined;
   return `the update would stall with ${old} still on the old template, since a new pod fits nowhere${fix}`;
 }
 
-function deploymentRollout(workload: Deployment, cast: Cast): Rollout {
-  const { app, revision, stage } = cast;
+function deploymentRollout(workload: Deployment, pods: WorkloadPods): PreviewRollout {
+  const { app, revision, cluster } = pods;
   const desired = replicasOf(workload);
   const recreate = workload.spec?.strategy?.type === 'Recreate';
   const bounds = recreate ? { maxSurge: 0, maxUnavailable: 0 } : boundsOf(workload, desired);
-  const isHeld = Boolean(workload.spec?.paused) && cast.replicas().some((pod) => pod.revision !== revision);
+  const isHeld = Boolean(workload.spec?.paused) && pods.replicas().some((pod) => pod.revision !== revision);
   const fix = '; set maxUnavailable to 1 or more, or use the Recreate strategy, so that an old pod makes way first';
   return {
     app,
     advance() {
       if (isHeld) return;
-      const step = planDeployment(cast.replicas(), { ...bounds, desired, revision, updated: desired, recreate });
-      for (const pod of step.stop) stage.stop(pod.actor.pod, pod.revision === revision ? NOT_WANTED : REPLACED);
-      for (let started = 0; started < step.startUpdated; started++) cast.start({});
+      const step = planDeployment(pods.replicas(), { ...bounds, desired, revision, updated: desired, recreate });
+      for (const pod of step.stop) cluster.stop(pod.previewPod.pod, pod.revision === revision ? NOT_WANTED : REPLACED);
+      for (let started = 0; started < step.startUpdated; started++) pods.start({});
     },
     warning: () =>
       isHeld
         ? 'it is paused part of the way through an update, so its pods are not previewed'
-        : stall(cast, bounds.maxUnavailable === 0 && !recreate ? fix : ''),
+        : stall(pods, bounds.maxUnavailable === 0 && !recreate ? fix : ''),
   };
 }
 
-function statefulSetRollout(workload: StatefulSet, cast: Cast): Rollout {
-  const { app, revision } = cast;
+function statefulSetRollout(workload: StatefulSet, pods: WorkloadPods): PreviewRollout {
+  const { app, revision } = pods;
   const desired = replicasOf(workload);
   const { podManagementPolicy, updateStrategy } = workload.spec ?? {};
   const goal = {
@@ -111,23 +111,24 @@ function statefulSetRollout(workload: StatefulSet, cast: Cast): Rollout {
   return {
     app,
     advance() {
-      const { start, stop } = planStatefulSet(cast.replicas(), goal);
-      for (const pod of stop) cast.stage.stop(pod.actor.pod, ordinalOf(pod.name) < desired ? REPLACED : NOT_WANTED);
-      for (const { index } of start) cast.start({ index });
+      const { start, stop } = planStatefulSet(pods.replicas(), goal);
+      for (const pod of stop)
+        pods.cluster.stop(pod.previewPod.pod, ordinalOf(pod.name) < desired ? REPLACED : NOT_WANTED);
+      for (const { index } of start) pods.start({ index });
     },
     heldBack() {
-      const { start } = planStatefulSet(cast.replicas(), { ...goal, ordered: false });
-      return start.map(({ index }) => cast.podFor({ index }));
+      const { start } = planStatefulSet(pods.replicas(), { ...goal, ordered: false });
+      return start.map(({ index }) => pods.podFor({ index }));
     },
-    warning: () => stall(cast, ''),
+    warning: () => stall(pods, ''),
   };
 }
 
-function daemonSetRollout(workload: DaemonSet, cast: Cast): Rollout {
-  const { app, revision, spec, stage } = cast;
-  const nodes = Array.from(stage.scheduler.fleet.hosts.values(), ({ node }) => node);
+function daemonSetRollout(workload: DaemonSet, pods: WorkloadPods): PreviewRollout {
+  const { app, revision, spec, cluster } = pods;
+  const nodes = Array.from(cluster.scheduler.state.nodes.values(), ({ node }) => node);
   const allowing = (running: boolean): PlacementNode[] => {
-    const checks = lastingChecks(spec, running);
+    const checks = mayRunOnChecks(spec, running);
     return nodes.filter((node) => checks.every((check) => check.admits(node)));
   };
   const mayStart = allowing(false).flatMap(({ name, offering }) => (offering ? [name] : []));
@@ -137,48 +138,48 @@ function daemonSetRollout(workload: DaemonSet, cast: Cast): Rollout {
   return {
     app,
     advance() {
-      const podsByNode = new Map<string, ReturnType<Cast['replicas']>>(mayStart.map((name) => [name, []]));
-      for (const replica of cast.replicas()) {
-        const home = replica.actor.pod.requiredNode || replica.node;
+      const podsByNode = new Map<string, ReturnType<WorkloadPods['replicas']>>(mayStart.map((name) => [name, []]));
+      for (const replica of pods.replicas()) {
+        const home = replica.previewPod.pod.requiredNode || replica.node;
         if (mayStay.has(home)) podsByNode.get(home)?.push(replica);
-        else stage.stop(replica.actor.pod, NOT_WANTED);
+        else cluster.stop(replica.previewPod.pod, NOT_WANTED);
       }
       const { start, stop } = planDaemonSet(podsByNode, { ...bounds, revision });
-      for (const { actor } of stop) stage.stop(actor.pod, REPLACED);
-      for (const requiredNode of start) cast.start({ requiredNode });
+      for (const { previewPod } of stop) cluster.stop(previewPod.pod, REPLACED);
+      for (const requiredNode of start) pods.start({ requiredNode });
     },
-    warning: () => stall(cast, ''),
+    warning: () => stall(pods, ''),
   };
 }
 
 /** Only the pods that run at once: when they end is not known. */
-function jobRollout({ spec, status }: Job, cast: Cast): Rollout {
+function jobRollout({ spec, status }: Job, pods: WorkloadPods): PreviewRollout {
   const { parallelism = 1, completions = parallelism, completionMode, suspend } = spec ?? {};
   const hasEnded = ['Complete', 'Failed'].some((type) => findCondition(status?.conditions, type)?.status === 'True');
   const succeeded = status?.succeeded ?? 0;
   const desired = suspend || hasEnded ? 0 : Math.max(0, Math.min(parallelism, completions - succeeded));
   return {
-    app: cast.app,
+    app: pods.app,
     advance() {
-      const replicas = cast.replicas();
-      for (const { actor } of replicas.slice(desired)) cast.stage.stop(actor.pod, NOT_WANTED);
+      const replicas = pods.replicas();
+      for (const { previewPod } of replicas.slice(desired)) pods.cluster.stop(previewPod.pod, NOT_WANTED);
       for (let active = replicas.length; active < desired; active++) {
-        cast.start(completionMode === 'Indexed' ? { index: succeeded + active } : {});
+        pods.start(completionMode === 'Indexed' ? { index: succeeded + active } : {});
       }
     },
   };
 }
 
-export function rolloutOf(workload: Workload, stage: Stage, priorities: Priorities): Rollout {
-  const cast = prepare(workload, stage, priorities);
+export function rolloutOf(workload: Workload, cluster: PreviewCluster, priorities: Priorities): PreviewRollout {
+  const pods = prepare(workload, cluster, priorities);
   switch (workload.$typeName) {
     case 'berth.v1.Deployment':
-      return deploymentRollout(workload, cast);
+      return deploymentRollout(workload, pods);
     case 'berth.v1.StatefulSet':
-      return statefulSetRollout(workload, cast);
+      return statefulSetRollout(workload, pods);
     case 'berth.v1.DaemonSet':
-      return daemonSetRollout(workload, cast);
+      return daemonSetRollout(workload, pods);
     case 'berth.v1.Job':
-      return jobRollout(workload, cast);
+      return jobRollout(workload, pods);
   }
 }

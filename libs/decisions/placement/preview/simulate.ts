@@ -9,18 +9,18 @@ import { ISOLATED_PROCESS } from '../../../model/tenants/namespaces.ts';
 import { builtInClass } from '../../../model/volumes/new-claims.ts';
 import { DiskLedger } from '../disks/ledger.ts';
 import { isStorageObject } from '../disks/storage-index.ts';
-import { describeVerdict, judgeNodes } from '../explain/node-fit.ts';
+import { describeFit, evaluateNodes } from '../explain/node-fit.ts';
 import { type PlacementNode, toPlacementNode } from '../node.ts';
-import { prioritiesFrom } from '../pod.ts';
+import { type PlacementStrategy, prioritiesFrom } from '../pod.ts';
 import { Scheduler } from '../scheduler.ts';
-import { Fleet, type Strategy } from '../state/cluster-state.ts';
-import { fromManifest, objectsOf, type Preview, preview, runToEnd, type Waiting } from './preview.ts';
+import { ClusterState } from '../state/cluster-state.ts';
+import { fromManifest, objectsOf, type PendingGroup, type Preview, preview, runToEnd } from './preview.ts';
 
 const DEFAULT_POD_LIMIT = '110';
 
 export interface Simulation extends Preview {
   /** As it is once everything has been placed. */
-  readonly fleet: Fleet;
+  readonly state: ClusterState;
 }
 
 /** A manifest's status stands in for the node's offer. What it leaves out is as on an ordinary machine. */
@@ -36,43 +36,43 @@ function fromNodeManifest(node: Node): PlacementNode {
 
 /** The files may be a Kubernetes cluster's, so claims of other provisioners, or of no class, are taken to be served. */
 function ledgerOf(objects: readonly AnyObject[]): DiskLedger {
-  const ledger = new DiskLedger({ leavesForeign: true, readsTemplates: true });
+  const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true });
   for (const object of objects.filter(isStorageObject)) ledger.set(object);
-  const { inventories, classes } = ledger.catalogue;
+  const { inventories, classes } = ledger.storageIndex;
   const builtIn = builtInClass();
   const hasDirectories = [...inventories.values()].some(({ pools }) => pools.some(({ type }) => type === 'Directory'));
   if (!hasDirectories || classes.has(metaOf(builtIn).name)) return ledger;
-  if (ledger.catalogue.classNamed(undefined)) metaOf(builtIn).annotations = {};
+  if (ledger.storageIndex.classNamed(undefined)) metaOf(builtIn).annotations = {};
   ledger.set(builtIn);
   return ledger;
 }
 
 /** Places the pods and workloads among some admitted objects on the Nodes among them. */
-export function simulate(objects: readonly AnyObject[], strategy: Strategy = 'spread'): Simulation {
-  const fleet = new Fleet(strategy, { disks: ledgerOf(objects) });
-  const scheduler = new Scheduler(fleet);
+export function simulate(objects: readonly AnyObject[], strategy: PlacementStrategy = 'spread'): Simulation {
+  const state = new ClusterState(strategy, { disks: ledgerOf(objects) });
+  const scheduler = new Scheduler(state);
   const priorities = prioritiesFrom(objectsOf(objects, PriorityClassSchema));
-  for (const node of objectsOf(objects, NodeSchema)) fleet.setNode(fromNodeManifest(node));
+  for (const node of objectsOf(objects, NodeSchema)) state.setNode(fromNodeManifest(node));
 
   const live = objectsOf(objects, PodSchema).filter((pod) => !isFinal(pod.status));
   const isPlaced = (pod: Pod): boolean => Boolean(pod.spec?.nodeName);
-  const incumbents = live.filter(isPlaced).flatMap((each) => {
+  const existingPods = live.filter(isPlaced).flatMap((each) => {
     const pod = fromManifest(each, priorities);
-    fleet.place(pod, pod.spec.nodeName);
+    state.place(pod, pod.spec.nodeName);
     // The files are one moment: a pod that is stopping in them keeps its room.
     return pod.terminating ? [] : [{ pod, revision: undefined, createdAt: metaOf(each).creationTimestamp }];
   });
   const newPods = live.filter((pod) => !isPlaced(pod) && metaOf(pod).deletionTimestamp === '');
-  return { fleet, ...runToEnd(preview({ scheduler, incumbents, objects, newPods, priorities })) };
+  return { state, ...runToEnd(preview({ scheduler, existingPods, objects, newPods, priorities })) };
 }
 
 /** Why the pods are not on each node, in order of node name. */
-export function reasonsByNode(fleet: Fleet, { pods: [pod], obstacle }: Waiting): Record<string, string> {
-  const verdicts = judgeNodes(fleet, pod).sort((a, b) => (a.node < b.node ? -1 : 1));
+export function reasonsByNode(state: ClusterState, { pods: [pod], obstacle }: PendingGroup): Record<string, string> {
+  const fits = evaluateNodes(state, pod).sort((a, b) => (a.node < b.node ? -1 : 1));
   return Object.fromEntries(
-    verdicts.map((verdict) => [
-      verdict.node,
-      verdict.misses.length === 0 && obstacle !== '' ? obstacle : `${verdict.node} ${describeVerdict(verdict)}`,
+    fits.map((fit) => [
+      fit.node,
+      fit.failures.length === 0 && obstacle !== '' ? obstacle : `${fit.node} ${describeFit(fit)}`,
     ]),
   );
 }

@@ -1,7 +1,7 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { demandOf } from '../../../model/pods/demand.ts';
 import { getOrAdd } from '../../../model/resources/label-index.ts';
-import { asksTheSame } from '../constraints/requirements.ts';
+import { haveSameRequirements } from '../constraints/requirements.ts';
 import { gangOf, isDaemon, type PlacementPod } from '../pod.ts';
 import { Heap } from './heap.ts';
 
@@ -12,11 +12,11 @@ export interface Waiter {
   /** The node where room is being made for it, or empty. */
   nominated: string;
   queued: boolean;
-  group: WaitGroup | undefined;
+  group: ParkedGroup | undefined;
 }
 
 /** Pods that wait for one reason: they ask the same, or they are a gang. Only the first needs to be tried again. */
-export interface WaitGroup {
+export interface ParkedGroup {
   readonly id: string;
   readonly waiters: Set<Waiter>;
   /** Something other than freed room may help it, such as another pod's arrival or readiness. */
@@ -25,13 +25,13 @@ export interface WaitGroup {
   obstacle: string;
 }
 
-const askings = new WeakMap<PodSpec, { pod: PlacementPod; id: string }>();
+const signatures = new WeakMap<PodSpec, { pod: PlacementPod; id: string }>();
 
 /** The same for pods that no fleet could tell apart. */
-function askingOf(pod: PlacementPod): string {
+function signatureOf(pod: PlacementPod): string {
   const { spec } = pod;
-  const known = askings.get(spec);
-  if (known && asksTheSame(known.pod, pod) && known.pod.priority === pod.priority) return known.id;
+  const known = signatures.get(spec);
+  if (known && haveSameRequirements(known.pod, pod) && known.pod.priority === pod.priority) return known.id;
   const { amounts, hostPorts } = demandOf(spec);
   const id = JSON.stringify([
     [pod.namespace, pod.labels, pod.priority, pod.mayPreempt, pod.requiredNode, isDaemon(pod)],
@@ -40,7 +40,7 @@ function askingOf(pod: PlacementPod): string {
     pod.volumeAffinity ?? [],
     spec.constraints.length > 0 && [spec.constraints, pod.app, pod.replaces],
   ]);
-  askings.set(spec, { pod, id });
+  signatures.set(spec, { pod, id });
   return id;
 }
 
@@ -49,11 +49,11 @@ function precedes(a: Waiter, b: Waiter): boolean {
 }
 
 /** Pods without a node: queued by priority and then arrival, or parked in a group until something changes. */
-export class WaitList {
+export class SchedulingQueue {
   /** By pod uid. */
   readonly waiters = new Map<string, Waiter>();
-  readonly groups = new Map<string, WaitGroup>();
-  readonly #queue = new Heap<Waiter>(precedes);
+  readonly groups = new Map<string, ParkedGroup>();
+  readonly #heap = new Heap<Waiter>(precedes);
   #arrivals = 0;
 
   /** A pod that is already waiting keeps its place in the order. */
@@ -77,25 +77,25 @@ export class WaitList {
   }
 
   enqueue(waiter: Waiter): void {
-    if (!waiter.queued) this.#queue.push(waiter);
+    if (!waiter.queued) this.#heap.push(waiter);
     waiter.queued = true;
   }
 
-  wake(group: WaitGroup): void {
+  wake(group: ParkedGroup): void {
     const [first] = group.waiters;
     if (first) this.enqueue(first);
   }
 
   /** The next pod to try. It stays queued until it is parked or removed. */
   take(): Waiter | undefined {
-    for (let waiter = this.#queue.pop(); waiter; waiter = this.#queue.pop()) if (waiter.queued) return waiter;
+    for (let waiter = this.#heap.pop(); waiter; waiter = this.#heap.pop()) if (waiter.queued) return waiter;
     return undefined;
   }
 
   /** `disks` tells apart pods whose specs agree but whose claims do not. */
-  park(waiter: Waiter, disks = ''): WaitGroup {
+  park(waiter: Waiter, disks = ''): ParkedGroup {
     const { pod, nominated } = waiter;
-    const id = gangOf(pod) ?? (nominated ? `nominated ${pod.uid}` : askingOf(pod) + disks);
+    const id = gangOf(pod) ?? (nominated ? `nominated ${pod.uid}` : signatureOf(pod) + disks);
     if (waiter.group && waiter.group.id !== id) {
       this.#handOver(waiter);
       this.#leaveGroup(waiter);

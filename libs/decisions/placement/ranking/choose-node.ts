@@ -5,32 +5,32 @@ import {
   fitsNow,
   ignoresCordon,
   isEligible,
-  PROFILES_KEPT,
-  type Profile,
-  profileOf,
+  type PodRequirements,
+  REQUIREMENTS_CACHE_MAX,
+  requirementsOf,
 } from '../constraints/requirements.ts';
 import { isTolerated } from '../constraints/taints.ts';
 import { NODE_NAME } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
-import type { Derivation, Fleet } from '../state/cluster-state.ts';
-import type { Host } from '../state/node-state.ts';
-import { Pool, type Questions } from './node-index.ts';
+import type { ClusterState, Derivation } from '../state/cluster-state.ts';
+import type { NodeState } from '../state/node-state.ts';
+import { type IndexQuery, NodeIndex } from './node-index.ts';
 
 /** What a PreferNoSchedule taint takes off: more than any few preferred terms, which give up to 100 each. */
 const TAINT_POINTS = 1_000;
 /** Bounds memory: past this many hosts over all pools, the pool used longest ago is dropped. */
-const POOLED_HOSTS_MAX = 250_000;
-const POOLS_MAX = 256;
+const INDEXED_NODES_MAX = 250_000;
+const INDEXES_MAX = 256;
 const COMMON_RESOURCES = ['cpu', 'memory', 'pods'];
 
 interface Search {
-  readonly poolId: string;
-  readonly questions: Questions;
-  open(): Pool;
+  readonly indexId: string;
+  readonly query: IndexQuery;
+  open(): NodeIndex;
 }
 
 /** Points that depend on the node alone. */
-function fixedPoints({ affinity, tolerations }: PodSpec, { node }: Host): number {
+function fixedPoints({ affinity, tolerations }: PodSpec, { node }: NodeState): number {
   let points = 0;
   for (const { preference, weight } of affinity?.nodeAffinity?.preferredDuringSchedulingIgnoredDuringExecution ?? []) {
     if (preference && matchesNodeTerm(preference, node)) points += weight;
@@ -42,7 +42,7 @@ function fixedPoints({ affinity, tolerations }: PodSpec, { node }: Host): number
 }
 
 /** Such as GPUs, which are idle once other pods have taken their node's CPU. */
-function hasExtendedResourceBesides(asked: readonly string[], { node }: Host): boolean {
+function hasExtendedResourceBesides(asked: readonly string[], { node }: NodeState): boolean {
   for (const [resource, amount] of node.allocatable) {
     if (amount > 0 && resource.includes('/') && !asked.includes(resource)) return true;
   }
@@ -50,28 +50,30 @@ function hasExtendedResourceBesides(asked: readonly string[], { node }: Host): b
 }
 
 /** Whether the pod has one node to go to at most, so that nothing needs ranking. */
-function isTied({ pod, disks }: Profile): boolean {
-  return Boolean(pod.requiredNode || disks?.home || disks?.request.fault);
+function hasOneCandidate({ pod, disks }: PodRequirements): boolean {
+  return Boolean(pod.requiredNode || disks?.volumeNode || disks?.request.fault);
 }
 
-function findEligible(fleet: Fleet, profile: Profile): Host[] {
-  const { pod, disks } = profile;
+function findEligible(state: ClusterState, requirements: PodRequirements): NodeState[] {
+  const { pod, disks } = requirements;
   if (disks?.request.fault) return [];
-  const only = pod.requiredNode || disks?.home;
+  const only = pod.requiredNode || disks?.volumeNode;
   const [label] = only ? [[NODE_NAME, only] as const] : Object.entries(pod.spec.nodeSelector);
-  const hosts = label ? (fleet.domains(label[0]).get(label[1]) ?? []) : fleet.hosts.values();
-  return [...hosts].filter((host) => isEligible(profile, host)).sort((a, b) => (a.node.name < b.node.name ? -1 : 1));
+  const nodes = label ? (state.domains(label[0]).get(label[1]) ?? []) : state.nodes.values();
+  return [...nodes]
+    .filter((nodeState) => isEligible(requirements, nodeState))
+    .sort((a, b) => (a.node.name < b.node.name ? -1 : 1));
 }
 
-function prepare(fleet: Fleet, profile: Profile): Search {
-  const { pod, demand, strategy, rules, preferences } = profile;
+function prepare(state: ClusterState, requirements: PodRequirements): Search {
+  const { pod, demand, strategy, rules, preferences } = requirements;
   const { spec } = pod;
   const otherResources = [...demand.amounts.keys()].filter((resource) => !COMMON_RESOURCES.includes(resource));
   const topologyKeys = [...new Set([...rules, ...preferences].flatMap((each) => each.topologyKey ?? []))].sort();
   const eligibility = [spec.nodeSelector, spec.affinity?.nodeAffinity, spec.tolerations, spec.constraints];
-  const runtimes = profile.checks.filter(({ reason }) => reason === 'runtime').map(({ summary }) => summary);
+  const runtimes = requirements.checks.filter(({ reason }) => reason === 'runtime').map(({ summary }) => summary);
   return {
-    poolId: JSON.stringify([
+    indexId: JSON.stringify([
       strategy,
       otherResources,
       topologyKeys,
@@ -79,68 +81,71 @@ function prepare(fleet: Fleet, profile: Profile): Search {
       pod.volumeAffinity ?? [],
       runtimes,
       ignoresCordon(pod),
-      profile.disks?.id,
+      requirements.disks?.id,
     ]),
-    questions: {
-      cellRules: rules.filter((each) => each.topologyKey !== undefined),
-      cellPreferences: preferences.filter((each) => each.topologyKey !== undefined),
-      hostRules: rules.filter((each) => each.topologyKey === undefined),
-      hostPreferences: preferences.filter((each) => each.topologyKey === undefined),
+    query: {
+      bucketRules: rules.filter((each) => each.topologyKey !== undefined),
+      bucketPreferences: preferences.filter((each) => each.topologyKey !== undefined),
+      nodeRules: rules.filter((each) => each.topologyKey === undefined),
+      nodePreferences: preferences.filter((each) => each.topologyKey === undefined),
     },
     open: () =>
-      new Pool({
-        hosts: findEligible(fleet, profile),
+      new NodeIndex({
+        nodes: findEligible(state, requirements),
         strategy,
         otherResource: otherResources[0] ?? '',
-        wastes: (host) => hasExtendedResourceBesides(otherResources, host),
+        wastes: (nodeState) => hasExtendedResourceBesides(otherResources, nodeState),
         topologyKeys,
-        diskScore: profile.diskScore,
-        fixedPoints: (host) => fixedPoints(spec, host),
+        diskScore: requirements.diskScore,
+        fixedPoints: (nodeState) => fixedPoints(spec, nodeState),
       }),
   };
 }
 
-const poolFinder: Derivation<(profile: Profile) => { pool: Pool; questions: Questions }> = (fleet) => {
-  const searches = new Map<Profile, Search>();
+const indexFinder: Derivation<(requirements: PodRequirements) => { index: NodeIndex; query: IndexQuery }> = (state) => {
+  const searches = new Map<PodRequirements, Search>();
   /** In order of last use. */
-  const pools = new Map<string, Pool>();
-  let pooledHosts = 0;
-  let latest: Pool | undefined;
+  const indexes = new Map<string, NodeIndex>();
+  let indexedNodes = 0;
+  let latest: NodeIndex | undefined;
 
-  function open(search: Search): Pool {
-    for (const [id, oldest] of pools) {
-      if (pools.size < POOLS_MAX && pooledHosts < POOLED_HOSTS_MAX) break;
-      pools.delete(id);
-      pooledHosts -= oldest.hosts.length;
+  function open(search: Search): NodeIndex {
+    for (const [id, oldest] of indexes) {
+      if (indexes.size < INDEXES_MAX && indexedNodes < INDEXED_NODES_MAX) break;
+      indexes.delete(id);
+      indexedNodes -= oldest.nodes.length;
       oldest.close();
     }
-    const pool = search.open();
-    pooledHosts += pool.hosts.length;
-    return pool;
+    const index = search.open();
+    indexedNodes += index.nodes.length;
+    return index;
   }
 
-  return (profile) => {
-    if (searches.size > PROFILES_KEPT) searches.clear();
-    const search = getOrAdd(searches, profile, () => prepare(fleet, profile));
-    const pool = pools.get(search.poolId) ?? open(search);
-    if (pool !== latest) {
-      pools.delete(search.poolId);
-      pools.set(search.poolId, pool);
-      latest = pool;
+  return (requirements) => {
+    if (searches.size > REQUIREMENTS_CACHE_MAX) searches.clear();
+    const search = getOrAdd(searches, requirements, () => prepare(state, requirements));
+    const index = indexes.get(search.indexId) ?? open(search);
+    if (index !== latest) {
+      indexes.delete(search.indexId);
+      indexes.set(search.indexId, index);
+      latest = index;
     }
-    return { pool, questions: search.questions };
+    return { index, query: search.query };
   };
 };
 
 /** The hosts the pod could use if they were empty, by name. */
-export function eligibleHosts(fleet: Fleet, profile: Profile): readonly Host[] {
-  return isTied(profile) ? findEligible(fleet, profile) : fleet.derived(poolFinder)(profile).pool.hosts;
+export function eligibleNodes(state: ClusterState, requirements: PodRequirements): readonly NodeState[] {
+  return hasOneCandidate(requirements)
+    ? findEligible(state, requirements)
+    : state.derived(indexFinder)(requirements).index.nodes;
 }
 
 /** The best host for a pod as things stand, or undefined when none can take it. Charges nothing. */
-export function chooseHost(fleet: Fleet, pod: PlacementPod): Host | undefined {
-  const profile = profileOf(fleet, pod);
-  if (isTied(profile)) return findEligible(fleet, profile).find((host) => fitsNow(profile, host));
-  const { pool, questions } = fleet.derived(poolFinder)(profile);
-  return pool.best(profile.demand.amounts, questions);
+export function chooseNode(state: ClusterState, pod: PlacementPod): NodeState | undefined {
+  const requirements = requirementsOf(state, pod);
+  if (hasOneCandidate(requirements))
+    return findEligible(state, requirements).find((nodeState) => fitsNow(requirements, nodeState));
+  const { index, query } = state.derived(indexFinder)(requirements);
+  return index.best(requirements.demand.amounts, query);
 }

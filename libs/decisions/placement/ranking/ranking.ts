@@ -1,10 +1,10 @@
-import type { Host } from '../state/node-state.ts';
+import type { NodeState } from '../state/node-state.ts';
 
 /** The usual ratio of memory to CPU. Any value is correct; a typical one prunes best. */
 const BYTES_PER_MILLI_CPU = 4 * 1024 * 1024;
 
 /** What a host has free or a pod needs, in the dimensions that a ranking can search by. */
-export interface Room {
+export interface Capacity {
   cpu: number;
   memory: number;
   /** One more resource, such as GPUs. */
@@ -13,59 +13,59 @@ export interface Room {
   both: number;
 }
 
-export function roomOf(cpu: number, memory: number, other: number): Room {
+export function capacityOf(cpu: number, memory: number, other: number): Capacity {
   return { cpu, memory, other, both: Math.min(cpu, memory / BYTES_PER_MILLI_CPU) };
 }
 
-function covers(room: Room, need: Room): boolean {
-  return room.cpu >= need.cpu && room.memory >= need.memory && room.other >= need.other && room.both >= need.both;
+function covers(free: Capacity, need: Capacity): boolean {
+  return free.cpu >= need.cpu && free.memory >= need.memory && free.other >= need.other && free.both >= need.both;
 }
 
 /** A host's place in a ranking. Change it only while it is out. */
-export class Entry {
-  readonly host: Host;
+export class RankedNode {
+  readonly nodeState: NodeState;
   readonly name: string;
   /** More comes first. */
   points = 0;
   /** Among equal points, less comes first. */
   cost = 0;
-  room = roomOf(0, 0, 0);
-  left: Entry | undefined = undefined;
-  right: Entry | undefined = undefined;
+  free = capacityOf(0, 0, 0);
+  left: RankedNode | undefined = undefined;
+  right: RankedNode | undefined = undefined;
   /** The most room in each dimension at or below this entry. */
-  readonly most = roomOf(0, 0, 0);
+  readonly maxFree = capacityOf(0, 0, 0);
   /** Keeps the tree balanced, and has no effect on any answer. */
   readonly weight: number;
 
-  constructor(host: Host, serial: number) {
-    this.host = host;
-    this.name = host.node.name;
+  constructor(nodeState: NodeState, serial: number) {
+    this.nodeState = nodeState;
+    this.name = nodeState.node.name;
     const mixed = Math.imul(serial ^ (serial >>> 7), 0x9e3779b1);
     this.weight = Math.imul(mixed ^ (mixed >>> 15), 0x85ebca6b) >> 2;
   }
 }
 
 /** The tie-break among equal points. */
-export function isCheaper(a: Entry, b: Entry): boolean {
+export function isCheaper(a: RankedNode, b: RankedNode): boolean {
   return a.cost === b.cost ? a.name < b.name : a.cost < b.cost;
 }
 
-function precedes(a: Entry, b: Entry): boolean {
+function precedes(a: RankedNode, b: RankedNode): boolean {
   return a.points === b.points ? isCheaper(a, b) : a.points > b.points;
 }
 
-function summarise(entry: Entry): Entry {
-  const { room, most } = entry;
-  const left = entry.left?.most ?? room;
-  const right = entry.right?.most ?? room;
-  most.cpu = Math.max(room.cpu, left.cpu, right.cpu);
-  most.memory = Math.max(room.memory, left.memory, right.memory);
-  most.other = Math.max(room.other, left.other, right.other);
-  most.both = Math.max(room.both, left.both, right.both);
+function summarise(entry: RankedNode): RankedNode {
+  const { free, maxFree } = entry;
+  const left = entry.left?.maxFree ?? free;
+  const right = entry.right?.maxFree ?? free;
+  maxFree.cpu = Math.max(free.cpu, left.cpu, right.cpu);
+  maxFree.memory = Math.max(free.memory, left.memory, right.memory);
+  maxFree.other = Math.max(free.other, left.other, right.other);
+  maxFree.both = Math.max(free.both, left.both, right.both);
   return entry;
 }
 
-function insert(root: Entry | undefined, entry: Entry): Entry {
+function insert(root: RankedNode | undefined, entry: RankedNode): RankedNode {
   if (root === undefined) return summarise(entry);
   if (precedes(entry, root)) {
     const child = insert(root.left, entry);
@@ -81,7 +81,7 @@ function insert(root: Entry | undefined, entry: Entry): Entry {
   return summarise(child);
 }
 
-function join(left: Entry | undefined, right: Entry | undefined): Entry | undefined {
+function join(left: RankedNode | undefined, right: RankedNode | undefined): RankedNode | undefined {
   if (left === undefined || right === undefined) return left ?? right;
   if (left.weight > right.weight) {
     left.right = join(left.right, right);
@@ -91,27 +91,31 @@ function join(left: Entry | undefined, right: Entry | undefined): Entry | undefi
   return summarise(right);
 }
 
-function remove(root: Entry | undefined, entry: Entry): Entry | undefined {
+function remove(root: RankedNode | undefined, entry: RankedNode): RankedNode | undefined {
   if (root === undefined || root === entry) return join(root?.left, root?.right);
   if (precedes(entry, root)) root.left = remove(root.left, entry);
   else root.right = remove(root.right, entry);
   return summarise(root);
 }
 
-function search(root: Entry | undefined, need: Room, fits: (host: Host) => boolean): Entry | undefined {
-  if (root === undefined || !covers(root.most, need)) return undefined;
+function search(
+  root: RankedNode | undefined,
+  need: Capacity,
+  fits: (nodeState: NodeState) => boolean,
+): RankedNode | undefined {
+  if (root === undefined || !covers(root.maxFree, need)) return undefined;
   return (
     search(root.left, need, fits) ??
-    (covers(root.room, need) && fits(root.host) ? root : search(root.right, need, fits))
+    (covers(root.free, need) && fits(root.nodeState) ? root : search(root.right, need, fits))
   );
 }
 
 /** Hosts in order of merit: a treap whose subtrees know their most room, so a search skips those with too little. */
 export class Ranking {
-  #root: Entry | undefined;
-  #head: Entry | undefined;
+  #root: RankedNode | undefined;
+  #head: RankedNode | undefined;
 
-  add(entry: Entry): void {
+  add(entry: RankedNode): void {
     entry.left = undefined;
     entry.right = undefined;
     this.#root = insert(this.#root, entry);
@@ -119,19 +123,19 @@ export class Ranking {
   }
 
   /** Does nothing for an entry that is out. */
-  remove(entry: Entry): void {
+  remove(entry: RankedNode): void {
     this.#root = remove(this.#root, entry);
     this.#head = undefined;
   }
 
   /** The best entry, whatever its room. */
-  head(): Entry | undefined {
+  head(): RankedNode | undefined {
     if (this.#head === undefined) for (let entry = this.#root; entry; entry = entry.left) this.#head = entry;
     return this.#head;
   }
 
   /** The best entry that has the room and that `fits`. */
-  first(need: Room, fits: (host: Host) => boolean): Entry | undefined {
+  first(need: Capacity, fits: (nodeState: NodeState) => boolean): RankedNode | undefined {
     return search(this.#root, need, fits);
   }
 }

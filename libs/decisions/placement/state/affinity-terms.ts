@@ -6,13 +6,13 @@ import { type Anchor, anchorsOf, createSelectorIndex, getOrAdd } from '../../../
 import { own } from '../../../model/resources/metadata.ts';
 import { formatSelector, type Labels, matchesSelector } from '../../../model/resources/selectors.ts';
 import type { PlacementPod } from '../pod.ts';
-import type { Host } from './node-state.ts';
-import { Tally } from './pod-counter.ts';
+import type { NodeState } from './node-state.ts';
+import { PodCounter } from './pod-counter.ts';
 
 export type NamespaceLabels = ReadonlyMap<string, Labels>;
 
 /** One pod affinity or anti-affinity term, with everything it takes from its own pod filled in. */
-export interface Term {
+export interface AffinityTerm {
   /** The same for terms that select the same pods. */
   readonly selects: string;
   readonly id: string;
@@ -41,7 +41,12 @@ export function selectorId(selector: LabelSelector | undefined): string {
   return selector ? `{${formatSelector(selector)}}` : 'none';
 }
 
-function resolve(term: PodAffinityTerm, { namespace, labels }: PlacementPod, required: boolean, weight: number): Term {
+function resolve(
+  term: PodAffinityTerm,
+  { namespace, labels }: PlacementPod,
+  required: boolean,
+  weight: number,
+): AffinityTerm {
   const { topologyKey, namespaceSelector } = term;
   const matching = narrowed(term.labelSelector, { keys: term.matchLabelKeys, operator: 'In', labels });
   const selector = narrowed(matching, { keys: term.mismatchLabelKeys, operator: 'NotIn', labels });
@@ -61,7 +66,7 @@ function resolve(term: PodAffinityTerm, { namespace, labels }: PlacementPod, req
   };
 }
 
-function resolveAll(affinity: PodAffinity | undefined, pod: PlacementPod, sign: number): Term[] {
+function resolveAll(affinity: PodAffinity | undefined, pod: PlacementPod, sign: number): AffinityTerm[] {
   if (affinity === undefined) return [];
   return [
     ...affinity.requiredDuringSchedulingIgnoredDuringExecution.map((term) => resolve(term, pod, true, sign)),
@@ -71,10 +76,10 @@ function resolveAll(affinity: PodAffinity | undefined, pod: PlacementPod, sign: 
   ];
 }
 
-const NO_TERMS: readonly Term[] = [];
-const resolved = new WeakMap<PodSpec, { pod: PlacementPod; terms: readonly Term[] }>();
+const NO_TERMS: readonly AffinityTerm[] = [];
+const resolved = new WeakMap<PodSpec, { pod: PlacementPod; terms: readonly AffinityTerm[] }>();
 
-export function termsOf(pod: PlacementPod): readonly Term[] {
+export function termsOf(pod: PlacementPod): readonly AffinityTerm[] {
   const { podAffinity, podAntiAffinity } = pod.spec.affinity ?? {};
   if (podAffinity === undefined && podAntiAffinity === undefined) return NO_TERMS;
   const known = resolved.get(pod.spec);
@@ -84,16 +89,16 @@ export function termsOf(pod: PlacementPod): readonly Term[] {
   return terms;
 }
 
-export interface HeldTerm {
-  readonly term: Term;
+export interface CountedTerm {
+  readonly term: AffinityTerm;
   /** Where the pods that have this term are. */
-  readonly holders: Tally;
+  readonly holders: PodCounter;
 }
 
 /** The terms of placed pods, which bind newcomers too. */
-export interface HeldTerms {
-  record(pod: PlacementPod, host: Host, sign: 1 | -1): void;
-  selecting(pod: PlacementPod, namespaces: NamespaceLabels): HeldTerm[];
+export interface PlacedTerms {
+  record(pod: PlacementPod, nodeState: NodeState, sign: 1 | -1): void;
+  selecting(pod: PlacementPod, namespaces: NamespaceLabels): CountedTerm[];
   /** Rises when a term is first held. */
   version(): number;
   /** Drops terms that nobody holds and sums made from nodes' labels. What `selecting` returned is then void. */
@@ -101,24 +106,24 @@ export interface HeldTerms {
   size(): number;
 }
 
-export function createHeldTerms(): HeldTerms {
-  const held = new Map<string, { entry: HeldTerm; anchor: Anchor | undefined }>();
-  const index = createSelectorIndex<HeldTerm>();
+export function createPlacedTerms(): PlacedTerms {
+  const held = new Map<string, { entry: CountedTerm; anchor: Anchor | undefined }>();
+  const index = createSelectorIndex<CountedTerm>();
   let version = 0;
 
   return {
-    record(pod, host, sign) {
+    record(pod, nodeState, sign) {
       for (const term of termsOf(pod)) {
         const { entry } = getOrAdd(held, term.id, () => {
-          const added = { term, holders: new Tally() };
+          const added = { term, holders: new PodCounter() };
           version++;
           return { entry: added, anchor: index.add(added, anchorsOf(term.selector)) };
         });
-        entry.holders.add(host, sign);
+        entry.holders.add(nodeState, sign);
       }
     },
     selecting(pod, namespaces) {
-      const found: HeldTerm[] = [];
+      const found: CountedTerm[] = [];
       index.forEachCandidate(
         (key) => own(pod.labels, key),
         (entry) => {

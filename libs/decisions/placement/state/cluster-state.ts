@@ -6,85 +6,83 @@ import type { Labels } from '../../../model/resources/selectors.ts';
 import { usesDisks } from '../../../model/volumes/claims.ts';
 import { totalOf } from '../disks/kept-capacity.ts';
 import { DiskLedger } from '../disks/ledger.ts';
-import type { AntiAffinity } from '../disks/score.ts';
+import type { DiskAntiAffinity } from '../disks/score.ts';
 import type { PlacementNode } from '../node.ts';
-import type { PlacementPod } from '../pod.ts';
-import { createHeldTerms } from './affinity-terms.ts';
-import { addTo, charge, createHost, type Host, setKept } from './node-state.ts';
-import { type Census, createCensus } from './pod-counters.ts';
-
-export type Strategy = 'spread' | 'binpack';
+import type { PlacementPod, PlacementStrategy } from '../pod.ts';
+import { createPlacedTerms } from './affinity-terms.ts';
+import { addTo, charge, createNodeState, type NodeState, setKept } from './node-state.ts';
+import { createPodCounters, type PodCounters } from './pod-counters.ts';
 
 /** Tallies of workloads long gone are dropped once this many have been added. */
-const TALLIES_SLACK = 10_000;
+const COUNTERS_SLACK = 10_000;
 
-export interface Placement {
+export interface PlacedPod {
   readonly pod: PlacementPod;
-  readonly host: Host;
+  readonly nodeState: NodeState;
 }
 
 /** Names one thing that is worked out from a fleet and kept until its nodes change. */
-export type Derivation<Value> = (fleet: Fleet) => Value;
+export type Derivation<Value> = (state: ClusterState) => Value;
 
 /** Stands in for a node that pods are bound to but that is not known. It has no labels, so it is in no domain. */
 function unknownNode(name: string): PlacementNode {
   return { name, attributes: {}, taints: [], cordoned: false, offering: false, runtimes: [], allocatable: new Map() };
 }
 
-const hostsByLabel: Derivation<Map<string, Map<string, Set<Host>>>> = () => new Map();
+const nodesByLabel: Derivation<Map<string, Map<string, Set<NodeState>>>> = () => new Map();
 
 /** Nodes and the pods charged to them: the snapshot that every placement decision is a function of. */
-export class Fleet {
+export class ClusterState {
   /** For pods that name none. */
-  readonly strategy: Strategy;
+  readonly strategy: PlacementStrategy;
   /** Pods that are charged to a node hold reservations in it for the volumes they still lack. */
   readonly disks: DiskLedger;
-  readonly diskAntiAffinity: AntiAffinity;
-  readonly hosts = new Map<string, Host>();
+  readonly diskAntiAffinity: DiskAntiAffinity;
+  readonly nodes = new Map<string, NodeState>();
   /** By pod uid. */
-  readonly placed = new Map<string, Placement>();
+  readonly placed = new Map<string, PlacedPod>();
   readonly namespaces = new Map<string, Labels>();
   /** By "namespace/name". */
   readonly budgets = new Map<string, PodDisruptionBudget>();
   /** How many placed pods have each priority. */
   readonly priorities = new Map<number, number>();
-  readonly heldTerms = createHeldTerms();
-  census: Census = createCensus(this.placed);
-  readonly #unknown = new Map<string, Host>();
+  readonly placedTerms = createPlacedTerms();
+  podCounters: PodCounters = createPodCounters(this.placed);
+  readonly #unknown = new Map<string, NodeState>();
   readonly #derived = new Map<Derivation<unknown>, unknown>();
   #stale = false;
-  #talliesMax = TALLIES_SLACK;
+  #countersMax = COUNTERS_SLACK;
 
-  constructor(strategy: Strategy = 'spread', { disks = new DiskLedger(), diskAntiAffinity = {} } = {}) {
+  constructor(strategy: PlacementStrategy = 'spread', { disks = new DiskLedger(), diskAntiAffinity = {} } = {}) {
     this.strategy = strategy;
     this.disks = disks;
     this.diskAntiAffinity = diskAntiAffinity;
     disks.onNodeChange = (name) => this.#readDisks(name);
   }
 
-  strategyFor({ spec: { placementStrategy } }: PlacementPod): Strategy {
+  strategyFor({ spec: { placementStrategy } }: PlacementPod): PlacementStrategy {
     return placementStrategy === 'spread' || placementStrategy === 'binpack' ? placementStrategy : this.strategy;
   }
 
   /** Returns whether anything changed. */
   setNode(node: PlacementNode): boolean {
-    const host = this.hosts.get(node.name) ?? this.#unknown.get(node.name);
-    if (host && isDeepStrictEqual(host.node, node)) return false;
-    if (host) host.node = node;
+    const nodeState = this.nodes.get(node.name) ?? this.#unknown.get(node.name);
+    if (nodeState && isDeepStrictEqual(nodeState.node, node)) return false;
+    if (nodeState) nodeState.node = node;
     this.#unknown.delete(node.name);
-    this.hosts.set(node.name, host ?? createHost(node));
+    this.nodes.set(node.name, nodeState ?? createNodeState(node));
     this.#readDisks(node.name);
     this.#stale = true;
     return true;
   }
 
   removeNode(name: string): void {
-    const host = this.hosts.get(name);
-    if (host === undefined) return;
-    this.hosts.delete(name);
-    host.node = unknownNode(name);
-    host.watchers.clear();
-    if (host.pods.size > 0) this.#unknown.set(name, host);
+    const nodeState = this.nodes.get(name);
+    if (nodeState === undefined) return;
+    this.nodes.delete(name);
+    nodeState.node = unknownNode(name);
+    nodeState.watchers.clear();
+    if (nodeState.pods.size > 0) this.#unknown.set(name, nodeState);
     this.#stale = true;
   }
 
@@ -98,25 +96,25 @@ export class Fleet {
   /** Charges the pod to a node, whether or not it fits, in place of any earlier version of it. */
   place(pod: PlacementPod, node: string): void {
     this.remove(pod.uid);
-    const host = this.hosts.get(node) ?? getOrAdd(this.#unknown, node, () => createHost(unknownNode(node)));
-    this.placed.set(pod.uid, { pod, host });
-    this.#record(pod, host, 1);
+    const nodeState = this.nodes.get(node) ?? getOrAdd(this.#unknown, node, () => createNodeState(unknownNode(node)));
+    this.placed.set(pod.uid, { pod, nodeState });
+    this.#record(pod, nodeState, 1);
     if (!usesDisks(pod.spec)) return;
     this.disks.reserve(pod, node, this.strategyFor(pod));
     this.disks.occupy(pod, node);
   }
 
-  remove(uid: string): Placement | undefined {
+  remove(uid: string): PlacedPod | undefined {
     const placement = this.placed.get(uid);
     if (placement === undefined) return undefined;
-    const { pod, host } = placement;
+    const { pod, nodeState } = placement;
     this.placed.delete(uid);
-    this.#record(pod, host, -1);
+    this.#record(pod, nodeState, -1);
     if (usesDisks(pod.spec)) {
       this.disks.release(uid);
       this.disks.vacate(uid);
     }
-    if (host.pods.size === 0) this.#unknown.delete(host.node.name);
+    if (nodeState.pods.size === 0) this.#unknown.delete(nodeState.node.name);
     return placement;
   }
 
@@ -124,20 +122,20 @@ export class Fleet {
     if (this.#stale) {
       this.#stale = false;
       this.#derived.clear();
-      this.heldTerms.tidy();
-      for (const tally of this.census.tallies.values()) tally.forgetSums();
-      for (const host of this.hosts.values()) host.watchers.clear();
+      this.placedTerms.tidy();
+      for (const counter of this.podCounters.counters.values()) counter.forgetSums();
+      for (const nodeState of this.nodes.values()) nodeState.watchers.clear();
     }
     return getOrAdd(this.#derived, derive, () => derive(this)) as Value;
   }
 
   /** Hosts by their value of a label. */
-  domains(key: string): ReadonlyMap<string, ReadonlySet<Host>> {
-    return getOrAdd(this.derived(hostsByLabel), key, () => {
-      const domains = new Map<string, Set<Host>>();
-      for (const host of this.hosts.values()) {
-        const value = own(host.node.attributes, key);
-        if (value !== undefined) addToGroup(domains, value, host);
+  domains(key: string): ReadonlyMap<string, ReadonlySet<NodeState>> {
+    return getOrAdd(this.derived(nodesByLabel), key, () => {
+      const domains = new Map<string, Set<NodeState>>();
+      for (const nodeState of this.nodes.values()) {
+        const value = own(nodeState.node.attributes, key);
+        if (value !== undefined) addToGroup(domains, value, nodeState);
       }
       return domains;
     });
@@ -145,37 +143,37 @@ export class Fleet {
 
   /** Bounds the memory that counting takes. Call it between decisions. */
   tidy(): void {
-    if (this.census.tallies.size + this.heldTerms.size() <= this.#talliesMax) return;
+    if (this.podCounters.counters.size + this.placedTerms.size() <= this.#countersMax) return;
     this.#recount();
-    this.heldTerms.tidy();
-    this.#talliesMax = 2 * this.heldTerms.size() + TALLIES_SLACK;
+    this.placedTerms.tidy();
+    this.#countersMax = 2 * this.placedTerms.size() + COUNTERS_SLACK;
   }
 
   /** A scratch copy, in which a pod need not wait for the claims of its ephemeral volumes to be made. */
-  clone(): Fleet {
-    const disks = this.disks.clone({ ...this.disks.options, readsTemplates: true });
-    const copy = new Fleet(this.strategy, { disks, diskAntiAffinity: this.diskAntiAffinity });
-    for (const { node } of this.hosts.values()) copy.setNode(node);
+  clone(): ClusterState {
+    const disks = this.disks.clone({ ...this.disks.options, assumesClaimsExist: true });
+    const copy = new ClusterState(this.strategy, { disks, diskAntiAffinity: this.diskAntiAffinity });
+    for (const { node } of this.nodes.values()) copy.setNode(node);
     for (const [name, labels] of this.namespaces) copy.namespaces.set(name, labels);
     for (const [key, budget] of this.budgets) copy.budgets.set(key, budget);
-    for (const { pod, host } of this.placed.values()) copy.place(pod, host.node.name);
+    for (const { pod, nodeState } of this.placed.values()) copy.place(pod, nodeState.node.name);
     return copy;
   }
 
   #readDisks(name: string): void {
-    const host = this.hosts.get(name);
-    if (host) setKept(host, totalOf(this.disks.keepingsOn(name)));
+    const nodeState = this.nodes.get(name);
+    if (nodeState) setKept(nodeState, totalOf(this.disks.keptCapacityOn(name)));
   }
 
   #recount(): void {
-    this.census = createCensus(this.placed);
+    this.podCounters = createPodCounters(this.placed);
     this.#stale = true;
   }
 
-  #record(pod: PlacementPod, host: Host, sign: 1 | -1): void {
-    charge(host, pod, sign);
+  #record(pod: PlacementPod, nodeState: NodeState, sign: 1 | -1): void {
+    charge(nodeState, pod, sign);
     addTo(this.priorities, pod.priority, sign);
-    this.census.record(pod, host, sign);
-    this.heldTerms.record(pod, host, sign);
+    this.podCounters.record(pod, nodeState, sign);
+    this.placedTerms.record(pod, nodeState, sign);
   }
 }

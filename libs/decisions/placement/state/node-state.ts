@@ -9,7 +9,7 @@ const NOMINAL_MEMORY_BYTES = 200 * 1024 * 1024;
 const NOTHING: Amounts = new Map();
 
 /** A node and what is charged to it. Only a Fleet changes one. */
-export interface Host {
+export interface NodeState {
   node: PlacementNode;
   readonly pods: Set<PlacementPod>;
   /** Includes what is kept. */
@@ -20,10 +20,10 @@ export interface Host {
   readonly ports: Map<string, number>;
   readonly nominal: { cpu: number; memory: number };
   /** The host adds itself to each of these whenever its pods or its disks change. */
-  readonly watchers: Set<Set<Host>>;
+  readonly watchers: Set<Set<NodeState>>;
 }
 
-export function createHost(node: PlacementNode): Host {
+export function createNodeState(node: PlacementNode): NodeState {
   const nominal = { cpu: 0, memory: 0 };
   return { node, pods: new Set(), used: new Map(), kept: NOTHING, ports: new Map(), nominal, watchers: new Set() };
 }
@@ -36,34 +36,34 @@ export function addTo<Key>(counts: Map<Key, number>, key: Key, change: number): 
   return count;
 }
 
-export function charge(host: Host, pod: PlacementPod, sign: 1 | -1): void {
+export function charge(nodeState: NodeState, pod: PlacementPod, sign: 1 | -1): void {
   const { amounts, hostPorts } = demandOf(pod.spec);
-  if (sign > 0) host.pods.add(pod);
-  else host.pods.delete(pod);
-  for (const [resource, amount] of amounts) addTo(host.used, resource, sign * amount);
-  for (const port of hostPorts) addTo(host.ports, port, sign);
-  host.nominal.cpu += sign * (amounts.get('cpu') ?? NOMINAL_MILLI_CPU);
-  host.nominal.memory += sign * (amounts.get('memory') ?? NOMINAL_MEMORY_BYTES);
-  for (const changed of host.watchers) changed.add(host);
+  if (sign > 0) nodeState.pods.add(pod);
+  else nodeState.pods.delete(pod);
+  for (const [resource, amount] of amounts) addTo(nodeState.used, resource, sign * amount);
+  for (const port of hostPorts) addTo(nodeState.ports, port, sign);
+  nodeState.nominal.cpu += sign * (amounts.get('cpu') ?? NOMINAL_MILLI_CPU);
+  nodeState.nominal.memory += sign * (amounts.get('memory') ?? NOMINAL_MEMORY_BYTES);
+  for (const changed of nodeState.watchers) changed.add(nodeState);
 }
 
-export function setKept(host: Host, kept: Amounts): void {
-  for (const [resource, amount] of host.kept) addTo(host.used, resource, -amount);
-  for (const [resource, amount] of kept) addTo(host.used, resource, amount);
-  host.kept = kept.size === 0 ? NOTHING : kept;
-  for (const changed of host.watchers) changed.add(host);
+export function setKept(nodeState: NodeState, kept: Amounts): void {
+  for (const [resource, amount] of nodeState.kept) addTo(nodeState.used, resource, -amount);
+  for (const [resource, amount] of kept) addTo(nodeState.used, resource, amount);
+  nodeState.kept = kept.size === 0 ? NOTHING : kept;
+  for (const changed of nodeState.watchers) changed.add(nodeState);
 }
 
-export function freeOn({ node, used }: Host, resource: string): number {
+export function freeOn({ node, used }: NodeState, resource: string): number {
   return Math.max(0, (node.allocatable.get(resource) ?? 0) - (used.get(resource) ?? 0));
 }
 
-export function hasRoom(host: Host, amounts: Amounts): boolean {
-  for (const [resource, amount] of amounts) if (freeOn(host, resource) < amount) return false;
+export function hasCapacity(nodeState: NodeState, amounts: Amounts): boolean {
+  for (const [resource, amount] of amounts) if (freeOn(nodeState, resource) < amount) return false;
   return true;
 }
 
 /** The share of its CPU that is taken plus the share of its memory. */
-export function loadOf({ node: { allocatable }, nominal }: Host): number {
+export function loadOf({ node: { allocatable }, nominal }: NodeState): number {
   return nominal.cpu / (allocatable.get('cpu') || 1) + nominal.memory / (allocatable.get('memory') || 1);
 }

@@ -1,10 +1,10 @@
 import { own } from '../../../model/resources/metadata.ts';
-import { addTo, type Host } from './node-state.ts';
+import { addTo, type NodeState } from './node-state.ts';
 
 /** The nodes whose pods count. */
-export interface Scope {
+export interface NodeScope {
   readonly id: string;
-  includes(host: Host): boolean;
+  includes(nodeState: NodeState): boolean;
 }
 
 /** A tally summed over the nodes that share each value of one label. */
@@ -15,16 +15,16 @@ export class DomainCounts {
   /** How many domains have each count, which gives the least without visiting them all. */
   readonly #histogram = new Map<number, number>();
   readonly #key: string;
-  readonly #scope: Scope | undefined;
+  readonly #scope: NodeScope | undefined;
 
-  constructor(key: string, scope: Scope | undefined) {
+  constructor(key: string, scope: NodeScope | undefined) {
     this.#key = key;
     this.#scope = scope;
   }
 
-  add(host: Host, change: number): void {
-    const domain = own(host.node.attributes, this.#key);
-    if (domain === undefined || this.#scope?.includes(host) === false) return;
+  add(nodeState: NodeState, change: number): void {
+    const domain = own(nodeState.node.attributes, this.#key);
+    if (domain === undefined || this.#scope?.includes(nodeState) === false) return;
     const count = addTo(this.counts, domain, change);
     if (count !== change) addTo(this.#histogram, count - change, -1);
     if (count !== 0) addTo(this.#histogram, count, 1);
@@ -32,8 +32,8 @@ export class DomainCounts {
   }
 
   /** The count in the host's domain. Undefined when the host lacks the label. */
-  at(host: Host): number | undefined {
-    const domain = own(host.node.attributes, this.#key);
+  at(nodeState: NodeState): number | undefined {
+    const domain = own(nodeState.node.attributes, this.#key);
     return domain === undefined ? undefined : (this.counts.get(domain) ?? 0);
   }
 
@@ -43,28 +43,28 @@ export class DomainCounts {
   }
 }
 
-let tallies = 0;
+let lastSerial = 0;
 
 /** How many pods of some description are on each host, kept current as they come and go. */
-export class Tally {
+export class PodCounter {
   /** Tells tallies apart in cache keys. It never orders anything. */
-  readonly serial = ++tallies;
-  readonly hosts = new Map<Host, number>();
+  readonly serial = ++lastSerial;
+  readonly nodes = new Map<NodeState, number>();
   total = 0;
   readonly #sums = new Map<string, DomainCounts>();
 
-  add(host: Host, change: number): void {
-    addTo(this.hosts, host, change);
+  add(nodeState: NodeState, change: number): void {
+    addTo(this.nodes, nodeState, change);
     this.total += change;
-    for (const sum of this.#sums.values()) sum.add(host, change);
+    for (const sum of this.#sums.values()) sum.add(nodeState, change);
   }
 
-  by(key: string, scope?: Scope): DomainCounts {
+  by(key: string, scope?: NodeScope): DomainCounts {
     const id = scope ? `${key} ${scope.id}` : key;
     const known = this.#sums.get(id);
     if (known) return known;
     const sum = new DomainCounts(key, scope);
-    for (const [host, count] of this.hosts) sum.add(host, count);
+    for (const [nodeState, count] of this.nodes) sum.add(nodeState, count);
     this.#sums.set(id, sum);
     return sum;
   }

@@ -7,8 +7,8 @@ import {
 } from '../../../model/resources/label-index.ts';
 import { own } from '../../../model/resources/metadata.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
-import type { Host } from './node-state.ts';
-import { Tally } from './pod-counter.ts';
+import type { NodeState } from './node-state.ts';
+import { PodCounter } from './pod-counter.ts';
 
 /** Anchor keys that no label can have. */
 export const BY_APP = '#app';
@@ -22,10 +22,10 @@ export interface PodQuery {
 }
 
 /** Counts placed pods for the rules that ask about them. A pod that moves touches only tallies it may belong to. */
-export interface Census {
-  tally(query: PodQuery): Tally;
-  record(pod: PlacementPod, host: Host, sign: 1 | -1): void;
-  readonly tallies: ReadonlyMap<string, Tally>;
+export interface PodCounters {
+  counter(query: PodQuery): PodCounter;
+  record(pod: PlacementPod, nodeState: NodeState, sign: 1 | -1): void;
+  readonly counters: ReadonlyMap<string, PodCounter>;
 }
 
 export function labelOf(pod: PlacementPod, key: string): string | undefined {
@@ -33,9 +33,11 @@ export function labelOf(pod: PlacementPod, key: string): string | undefined {
   return key === BY_GANG ? gangOf(pod) : own(pod.labels, key);
 }
 
-export function createCensus(placed: ReadonlyMap<string, { pod: PlacementPod; host: Host }>): Census {
-  const tallies = new Map<string, Tally>();
-  const queries = createSelectorIndex<{ query: PodQuery; tally: Tally }>();
+export function createPodCounters(
+  placed: ReadonlyMap<string, { pod: PlacementPod; nodeState: NodeState }>,
+): PodCounters {
+  const counters = new Map<string, PodCounter>();
+  const queries = createSelectorIndex<{ query: PodQuery; counter: PodCounter }>();
   /** Only for the label keys that some query is anchored by. */
   const podsByLabel = new Map<string, Map<string, Set<PlacementPod>>>();
 
@@ -54,28 +56,28 @@ export function createCensus(placed: ReadonlyMap<string, { pod: PlacementPod; ho
     return [...new Set(anchor.values)].flatMap((value) => [...(byValue.get(value) ?? [])]);
   }
 
-  function start(query: PodQuery): Tally {
-    const tally = new Tally();
-    for (const pod of candidates(queries.add({ query, tally }, query.anchors))) {
-      const host = placed.get(pod.uid)?.host;
-      if (host && query.matches(pod)) tally.add(host, 1);
+  function start(query: PodQuery): PodCounter {
+    const counter = new PodCounter();
+    for (const pod of candidates(queries.add({ query, counter }, query.anchors))) {
+      const nodeState = placed.get(pod.uid)?.nodeState;
+      if (nodeState && query.matches(pod)) counter.add(nodeState, 1);
     }
-    return tally;
+    return counter;
   }
 
   return {
-    tallies,
-    tally: (query) => getOrAdd(tallies, query.id, () => start(query)),
-    record(pod, host, sign) {
-      if (tallies.size === 0) return;
+    counters,
+    counter: (query) => getOrAdd(counters, query.id, () => start(query)),
+    record(pod, nodeState, sign) {
+      if (counters.size === 0) return;
       for (const [key, byValue] of podsByLabel) {
         const value = labelOf(pod, key);
         if (value !== undefined) (sign > 0 ? addToGroup : removeFromGroup)(byValue, value, pod);
       }
       queries.forEachCandidate(
         (key) => labelOf(pod, key),
-        ({ query, tally }) => {
-          if (query.matches(pod)) tally.add(host, sign);
+        ({ query, counter }) => {
+          if (query.matches(pod)) counter.add(nodeState, sign);
         },
       );
     },

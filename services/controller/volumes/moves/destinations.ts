@@ -42,7 +42,7 @@ export function createDestinationFinder(
   term: Term,
   { context, view, caller, underWay }: Dependencies,
 ): DestinationFinder {
-  const { catalogue } = view;
+  const { storageIndex } = view;
   const channels = [
     createLeaderChannel(caller, 'storage-extender'),
     createLeaderChannel(caller, 'scheduler-offer'),
@@ -67,8 +67,8 @@ export function createDestinationFinder(
   function describe({ node, volumes, pods }: MoveGroup, destination = ''): VolumeGroup {
     // Ephemeral and inline volumes are not copied, but are made again at the destination.
     const ofPods = pods.flatMap((pod) => [
-      ...claimedBy(pod, catalogue),
-      ...[...catalogue.heldBy(pod.key)].filter(({ spec }) => spec?.podVolume),
+      ...claimedBy(pod, storageIndex),
+      ...[...storageIndex.heldBy(pod.key)].filter(({ spec }) => spec?.podVolume),
     ]);
     return create(VolumeGroupSchema, {
       source: node,
@@ -82,7 +82,7 @@ export function createDestinationFinder(
   function arriving(): VolumeGroup[] {
     return underWay().flatMap(({ status }) => {
       if (status === undefined || status.phase === 'Undoing') return [];
-      const volumes = status.volumes.flatMap(({ name }) => catalogue.volumes.get(name) ?? []);
+      const volumes = status.volumes.flatMap(({ name }) => storageIndex.volumes.get(name) ?? []);
       return describe({ node: status.source, volumes, pods: podsUsing(volumes, view) }, status.destination);
     });
   }

@@ -38,8 +38,8 @@ const namesOf = (volumes: readonly PersistentVolume[]): string[] => volumes.map(
 function groupsOn(node: string, { view }: MoveContext): MoveGroup[] {
   const groups: MoveGroup[] = [];
   const seen = new Set<PersistentVolume>();
-  for (const volume of view.catalogue.volumesOn(node)) {
-    if (seen.has(volume) || volume.spec?.origin?.readOnly || !outlivesPods(volume, view.catalogue)) continue;
+  for (const volume of view.storageIndex.volumesOn(node)) {
+    if (seen.has(volume) || volume.spec?.origin?.readOnly || !outlivesPods(volume, view.storageIndex)) continue;
     const group = groupOf(volume, view);
     for (const each of group.volumes) seen.add(each);
     if (!group.pods.some(isDaemon)) groups.push(group);
@@ -123,11 +123,13 @@ export function createDrain(context: MoveContext): DrainNode {
 
   function leftBehind(node: string, groups: readonly MoveGroup[]): string[] {
     const moving = new Set(groups.flatMap(({ volumes }) => volumes));
-    const { catalogue } = view;
-    const volumes = [...catalogue.volumesOn(node)].filter((each) => !moving.has(each) && outlivesPods(each, catalogue));
+    const { storageIndex } = view;
+    const volumes = [...storageIndex.volumesOn(node)].filter(
+      (each) => !moving.has(each) && outlivesPods(each, storageIndex),
+    );
     return [
       ...namesOf(volumes).map((name) => `volume ${name} stays on ${node}`),
-      ...[...catalogue.snapshotsOn(node)].map(
+      ...[...storageIndex.snapshotsOn(node)].map(
         (each) => `snapshot ${keyOf(metaOf(each))} stays on ${node}; export it to keep it`,
       ),
     ];

@@ -68,7 +68,7 @@ export function startMoveController(
   feedLedger(ledger, createStorageCaches(given), { signal: term.signal });
   const podSource = createLeaderChannel(caller, 'pod-source');
   term.signal.addEventListener('abort', () => podSource.close());
-  const view = { catalogue: ledger.catalogue, usersOf: indexClaimUsers(given.pods, term.signal) };
+  const view = { storageIndex: ledger.storageIndex, usersOf: indexClaimUsers(given.pods, term.signal) };
   const underWay = (): VolumeMove[] =>
     [...moves.items.values()].filter((move) => move.status?.source && !isMoveOver(move));
   const context: MoveContext = {

@@ -1,11 +1,11 @@
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
-import { type Catalogue, holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
+import { holderOf, type StorageIndex } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { claimKeysOf, isEphemeral } from '../../../../libs/model/volumes/claims.ts';
 
 export interface StorageView {
-  readonly catalogue: Catalogue;
+  readonly storageIndex: StorageIndex;
   usersOf(claimKey: string): PodRecord[];
 }
 
@@ -24,8 +24,8 @@ export interface MoveBlocker {
 }
 
 /** False of a volume that goes when its pod does, or is going already. */
-export function outlivesPods(volume: PersistentVolume, catalogue: Catalogue): boolean {
-  const claim = catalogue.claimOf(volume);
+export function outlivesPods(volume: PersistentVolume, storageIndex: StorageIndex): boolean {
+  const claim = storageIndex.claimOf(volume);
   const isDoomed = volume.status?.phase === 'Wiping' || metaOf(volume).deletionTimestamp !== '';
   return !volume.spec?.podVolume && !(claim && isEphemeral(claim)) && !isDoomed;
 }
@@ -43,24 +43,24 @@ export function awaitedBy(volume: PersistentVolume, view: StorageView): string |
 
 /** The volumes that some pod needs together with this one. */
 function companionsOf(volume: PersistentVolume, node: string, view: StorageView): PersistentVolume[] {
-  const { catalogue } = view;
+  const { storageIndex } = view;
   const absent = awaitedBy(volume, view);
-  if (absent) return [...catalogue.volumesOn(node)].filter((other) => awaitedBy(other, view) === absent);
-  return podsUsing([volume], view).flatMap((pod) => claimedBy(pod, catalogue));
+  if (absent) return [...storageIndex.volumesOn(node)].filter((other) => awaitedBy(other, view) === absent);
+  return podsUsing([volume], view).flatMap((pod) => claimedBy(pod, storageIndex));
 }
 
-export function claimedBy({ metadata, spec }: PodRecord, catalogue: Catalogue): PersistentVolume[] {
-  const claims = claimKeysOf(metadata, spec).flatMap((key) => catalogue.claims.get(key) ?? []);
-  return claims.flatMap((claim) => catalogue.volumeOf(claim) ?? []);
+export function claimedBy({ metadata, spec }: PodRecord, storageIndex: StorageIndex): PersistentVolume[] {
+  const claims = claimKeysOf(metadata, spec).flatMap((key) => storageIndex.claims.get(key) ?? []);
+  return claims.flatMap((claim) => storageIndex.volumeOf(claim) ?? []);
 }
 
 export function groupOf(first: PersistentVolume, view: StorageView): MoveGroup {
-  const { catalogue } = view;
+  const { storageIndex } = view;
   const node = first.spec?.allocation?.node ?? '';
   const volumes = new Set([first]);
   for (const volume of volumes) {
     for (const other of companionsOf(volume, node, view)) {
-      if (other.spec?.allocation?.node === node && outlivesPods(other, catalogue)) volumes.add(other);
+      if (other.spec?.allocation?.node === node && outlivesPods(other, storageIndex)) volumes.add(other);
     }
   }
   const sorted = [...volumes].sort((a, b) => (metaOf(a).name < metaOf(b).name ? -1 : 1));

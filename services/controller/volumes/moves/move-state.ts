@@ -52,7 +52,7 @@ export const enter = (phase: string, rest: Partial<VolumeMoveStatus> = {}): Phas
 });
 
 export function storedVolume({ context }: MoveState, { name, uid }: MovedVolume): PersistentVolume | undefined {
-  const volume = context.view.catalogue.volumes.get(name);
+  const volume = context.view.storageIndex.volumes.get(name);
   return volume?.metadata?.uid === uid ? volume : undefined;
 }
 

@@ -21,7 +21,7 @@ async function stepIn(phase: string, nodes: Record<string, string>, { state = 'R
   let wipes = false;
   const context = {
     informer: () => ({ items, catchUp() {} }),
-    view: { catalogue: { volumes: new Map([['data', volume]]) }, usersOf: () => [] },
+    view: { storageIndex: { volumes: new Map([['data', volume]]) }, usersOf: () => [] },
     runStep() {
       wipes = true;
       return { done: true };

@@ -33,10 +33,10 @@ const REPLACEMENT_WAIT_MS = 10_000;
 
 async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const { volumeName = '', node: wanted, force = false } = move.spec ?? {};
-  const { catalogue } = context.view;
-  const volume = catalogue.volumes.get(volumeName);
+  const { storageIndex } = context.view;
+  const volume = storageIndex.volumes.get(volumeName);
   if (!volume?.spec?.allocation) return enter('Failed', { failure: `there is no volume ${volumeName}` });
-  if (!outlivesPods(volume, catalogue))
+  if (!outlivesPods(volume, storageIndex))
     return enter('Failed', { failure: 'the volume goes with its pod, or is being deleted' });
   const group = groupOf(volume, context.view);
   const drained = metaOf(move).annotations[DRAIN_ANNOTATION];

@@ -103,7 +103,7 @@ export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeB
     }
     const selected = selectedNodeOf(claim);
     if (selected) return { claim, candidates: [], provisionable: byName('In', selected) };
-    const named = [...disks.ledger.catalogue.heldBy(keyOf(metaOf(claim)))];
+    const named = [...disks.ledger.storageIndex.heldBy(keyOf(metaOf(claim)))];
     const ownVolume = named.find(({ spec }) => (spec?.claimRef?.uid || uid) === uid);
     if (ownVolume) return { claim, candidates: [ownVolume], provisionable: [] };
 
