@@ -52,7 +52,7 @@ export const controlPlane = {
       (await import('../services/scheduler-offer/main.ts')).start(context, values),
   },
   'storage-extender': {
-    summary: "the ledger of nodes' disks: fit, score and reserve",
+    summary: 'chooses nodes for claims without pods, and for moves',
     settings: extender,
     start: async (context: ServiceContext, values: ValuesOf<typeof extender>) =>
       (await import('../services/storage-extender/main.ts')).start(context, values),

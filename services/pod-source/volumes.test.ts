@@ -28,7 +28,7 @@ test('a pod and its volumes are one write, or none', async () => {
   expect((await volumes()).map(({ metadata }) => metadata.resourceVersion)).toEqual([revision, revision]);
 });
 
-test('binds that reserved nothing still cannot overbook a disk', async () => {
+test('binds that race cannot overbook a disk', async () => {
   const names = ['a', 'b', 'c', 'd', 'e'];
   const { bind, volumes } = await startDiskServices(
     names.map((name) => claim(name, '3Gi')),

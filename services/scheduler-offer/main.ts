@@ -27,7 +27,6 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const { bus, log } = context;
   const store = connectStore(context);
   const podSource = createLeaderChannel(context, 'pod-source');
-  const extender = createLeaderChannel(context, 'storage-extender');
   const sources = createSources(store, {
     podSource: followPodSource(LOCAL_CLUSTER, { bus, log, podSource }),
     offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
@@ -48,7 +47,6 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
         sources,
         values,
         courier: createCourier(term, { bus, cluster: LOCAL_CLUSTER, timeoutMs: values.bindTimeout }),
-        extender,
       });
       const attached = placeInAttached(term, { bus, log, podSource, clusters, values, held: manager.clusters });
       leadership.set(term, (cluster) => (cluster === '' ? own : attached(cluster)));
@@ -64,7 +62,6 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     async close() {
       await Promise.all([manager.close(), server.close()]);
       podSource.close();
-      extender.close();
       store.close();
     },
   };

@@ -30,7 +30,7 @@ import { settings } from './settings.ts';
 const patiently = { timeoutMs: 20_000 };
 
 /** Real storage, pod-source and storage-extender. Nodes n1 and n2 have two CPUs and a group p of 10Gi and 20Gi. */
-export async function startDiskServices(objects: AnyObject[], sketches: Record<string, PodSketch> = {}, flags = {}) {
+export async function startDiskServices(objects: AnyObject[], sketches: Record<string, PodSketch> = {}) {
   const { context, bus, store } = await startTestServices();
   const status = { conditions: [{ type: 'Ready', status: 'True' }] };
   const nodes = ['n1', 'n2'].map((name) => create(NodeSchema, { metadata: newMetadata({ name }), status }));
@@ -41,19 +41,18 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
     Object.entries(sketches).map(([name, sketch]) => putPod(storedPod(name, { cpu: '0', ...sketch }), 0n)),
   ]);
   await closing(await podSource.start(context, settingsWith(podSourceSettings))).ready();
-  const launch = async () => closing(await start(context, settingsWith(settings, flags)));
+  const launch = async () => closing(await start(context, settingsWith(settings)));
   let extender = await launch();
   await extender.ready();
   const description = encode(NodeDescriptionSchema, {
     status: { allocatable: { cpu: '2', pods: '110' }, runtimes: ['process'] },
   });
-  const offer = () => {
-    for (const name of ['n1', 'n2'])
-      bus.publish(subjects.offer(LOCAL_CLUSTER, name), encode(OfferSchema, { description }));
+  const offer = (names = ['n1', 'n2']) => {
+    for (const name of names) bus.publish(subjects.offer(LOCAL_CLUSTER, name), encode(OfferSchema, { description }));
   };
   offer();
   const channelTo = (role: string) => closing(createLeaderChannel(context, role));
-  const door = channelTo('pod-source');
+  const toPodSource = channelTo('pod-source');
   let term: bigint;
 
   return {
@@ -73,14 +72,15 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
       return fromBinary(BindReplySchema, reply).refusals.map(({ index, reason }) => `${index}: ${reason}`);
     },
     async allocate(...changes: object[]) {
-      const { refusals } = await createClient(CapacityService, door).allocate({
+      const { refusals } = await createClient(CapacityService, toPodSource).allocate({
         changes: changes.map((change) => ({ change })),
       });
       return refusals.map(({ index, reason }) => `${index}: ${reason}`);
     },
     report: (node: string, report: object) =>
       bus.request(subjects.node(node, 'status'), encode(StatusReportSchema, report), patiently),
-    snapshotOf: async (node: string) => (await createClient(SnapshotService, door).buildSnapshot({ node })).snapshot,
+    snapshotOf: async (node: string) =>
+      (await createClient(SnapshotService, toPodSource).buildSnapshot({ node })).snapshot,
     bindingOf: async (pod: string) => (await store.get([{ collection: PODS, key: bindingKey(`default/${pod}`) }]))[0],
     async waitOf(pod: string) {
       const [entry] = await store.get([{ collection: PODS, key: statusKey(`default/${pod}`) }]);

@@ -1,90 +1,119 @@
-import { create } from '@bufbuild/protobuf';
+import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
+import { BindRequestSchema } from '../../gen/berth/internal/v1/binds_pb.ts';
 import { NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
-import { claim, GIB, mounts, volumeOf } from '../../libs/decisions/placement/disks/disks.fixture.ts';
+import { TransferEndpointSchema } from '../../gen/berth/v1/volume_pb.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
+import { claim, mounts, volumeOf } from '../../libs/decisions/placement/disks/disks.fixture.ts';
+import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
+import {
+  catchUpAll,
+  createStorageCaches,
+  feedLedger,
+  listCaches,
+} from '../../libs/decisions/placement/disks/storage-caches.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { putObject } from '../../libs/model/resources/object-operations.ts';
-import { closing, settingsWith } from '../../test/support/services.ts';
+import { createAllocator } from '../../libs/model/volumes/allocator.ts';
+import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
+import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
+import { closing, following, settingsWith } from '../../test/support/services.ts';
 import * as scheduler from '../scheduler-offer/main.ts';
 import { settings as schedulerSettings } from '../scheduler-offer/settings.ts';
+import { bindClaim } from './claims/bind-claim.ts';
 import { startDiskServices } from './extender.fixture.ts';
 
 const NAMES = ['a', 'b', 'c', 'd', 'e'];
-const podWith = (name: string) => ({ key: `default/${name}`, uid: name, volumes: mounts(name) });
-const reasons = (verdicts) => verdicts.map(({ reason }) => reason);
 
-test('fit and score say where volumes would go, or what is lacking', async () => {
-  const { disks } = await startDiskServices([claim('a', '15Gi'), claim('b', '5Gi')]);
-  expect((await disks.fit({ pods: [podWith('a')], nodes: ['n1', 'n2', 'unknown'] })).pods[0].nodes).toMatchObject([
-    { reason: 'InsufficientLVM', message: 'n1 is 5 GiB short in volume group p' },
-    { reason: '', volumes: [{ id: 'uid-a', allocation: { node: 'n2', pool: 'p', bytes: BigInt(15 * GIB) } }] },
-    { reason: 'NoVolumeGroup' },
-  ]);
-  const { pods } = await disks.score({ pods: [podWith('b'), { ...podWith('b'), binpack: true }] });
-  expect(pods.map(({ nodes }) => nodes.map(({ score }) => score))).toEqual([
-    [5, 7],
-    [5, 2],
-  ]);
-});
-
-test('requests that cannot be read or are too large are refused, and reserve nothing', async () => {
-  const { disks } = await startDiskServices([claim('a', '10Gi'), claim('b', '10Gi')]);
-  await expect(disks.reserve({ pods: [{ pod: podWith('a'), node: 'n1' }, { node: 'n1' }] })).rejects.toThrow(
-    'needs a uid',
-  );
-  await expect(disks.score({ antiAffinity: 'Tape' })).rejects.toThrow('expected MountPoint or Device');
-  await expect(disks.fit({ pods: Array(10_001).fill(podWith('a')) })).rejects.toThrow('ask in parts');
-  expect(reasons((await disks.reserve({ pods: [{ pod: podWith('b'), node: 'n1' }] })).verdicts)).toEqual(['']);
-});
-
-test('a burst reserves only what fits, and a release makes way', async () => {
-  const { disks } = await startDiskServices(NAMES.map((name) => claim(name, '3Gi')));
-  const reserve = async (...names: string[]) =>
-    reasons((await disks.reserve({ pods: names.map((name) => ({ pod: podWith(name), node: 'n1' })) })).verdicts);
-  expect((await Promise.all(NAMES.map((name) => reserve(name)))).flat().sort()).toEqual([
-    '',
-    '',
-    '',
-    'InsufficientLVM',
-    'InsufficientLVM',
-  ]);
-  await disks.release({ podUids: NAMES });
-  expect(await reserve('e', 'e', 'd', 'c', 'b')).toEqual(['', '', '', '', 'InsufficientLVM']);
-});
-
-test('the scheduler leaves alone room that another caller holds, until that is abandoned', async () => {
-  const { disks, context, offer, volumes, waitOf } = await startDiskServices(
-    [claim('a', '15Gi'), claim('b', '15Gi')],
-    { db: { spec: { volumes: mounts('b') } } },
-    { reservationLifetime: '1500ms' },
-  );
-  const renew = () => disks.reserve({ pods: [{ pod: podWith('a'), node: 'n2' }] });
-  await renew();
-  const renewing = setInterval(() => renew().catch(() => {}), 20);
-  try {
-    await closing(await scheduler.start(context, settingsWith(schedulerSettings))).ready();
-    offer();
-    await expect.poll(() => waitOf('db')).toMatch(/short in volume group p|too little free storage/);
-    expect(await volumes()).toEqual([]);
-  } finally {
-    clearInterval(renewing);
+/** Starts a scheduler whose first bind, to n2, does not reach pod-source before `deliver` is called. */
+async function startDelayedScheduler({ context, offer }) {
+  const [sent, delivery] = [createDeferred(), createDeferred()];
+  async function request(subject, data, options) {
+    if (subject === subjects.binds(LOCAL_CLUSTER) && fromBinary(BindRequestSchema, data).binds.length > 0) {
+      sent.resolve();
+      await delivery.promise;
+    }
+    return context.bus.request(subject, data, options);
   }
-  await expect.poll(volumes).toMatchObject([{ spec: { claimRef: { name: 'b' }, allocation: { node: 'n2' } } }]);
-});
+  const delayed = { ...context, bus: { ...context.bus, request } };
+  await closing(await scheduler.start(delayed, settingsWith(schedulerSettings))).ready();
+  offer(['n2']);
+  await sent.promise;
+  offer();
+  return { deliver: delivery.resolve };
+}
 
-test('a new leader rebuilds from the store, and holds nothing that was only reserved', async () => {
-  const stored = claim('a', '4Gi');
+const nodesByClaim = (volumes) =>
+  Object.fromEntries(volumes.map(({ spec }) => [spec.claimRef.name, spec.allocation.node]));
+
+test('a new leader rebuilds its ledger from the store', async () => {
+  const stored = claim('a', '14Gi');
   const { disks, failOver } = await startDiskServices([
     stored,
-    volumeOf(stored, 'n1', 'p'),
-    claim('b', '6Gi'),
-    claim('c', '6Gi'),
-    claim('d', '7Gi'),
+    volumeOf(stored, 'n2', 'p'),
+    claim('b', '11Gi'),
+    claim('c', '7Gi'),
   ]);
-  await disks.reserve({ pods: [{ pod: podWith('b'), node: 'n1' }] });
   await failOver();
-  const { pods } = await disks.fit({ pods: [podWith('c'), podWith('d')], nodes: ['n1'] });
-  expect(pods.flatMap(({ nodes }) => reasons(nodes))).toEqual(['', 'InsufficientLVM']);
+  await expect(disks.bindClaim({ key: 'default/b' })).rejects.toThrow('has room for default/b');
+  expect((await disks.bindClaim({ key: 'default/c' })).allocation.node).toBe('n1');
+});
+
+test('a pod goes elsewhere when a claim takes its disk while its bind is in flight', async () => {
+  const services = await startDiskServices([claim('a', '15Gi'), claim('b', '8Gi')], {
+    db: { spec: { volumes: mounts('b') } },
+  });
+  const { deliver } = await startDelayedScheduler(services);
+  await services.disks.bindClaim({ key: 'default/a' });
+  deliver();
+  await expect.poll(async () => nodesByClaim(await services.volumes())).toEqual({ a: 'n2', b: 'n1' });
+});
+
+test('a claim goes elsewhere when a pod takes the disk that was chosen for it', async () => {
+  const { context, store, bind, volumes } = await startDiskServices([claim('a', '8Gi'), claim('b', '15Gi')], {
+    db: { spec: { volumes: mounts('b') } },
+  });
+  const storage = createStorageCaches(store);
+  await Promise.all(listCaches(storage).map(following));
+  const ledger = new DiskLedger();
+  feedLedger(ledger, storage);
+  const allocate = createAllocator(closing(createLeaderChannel(context, 'pod-source')), undefined);
+  const tried = [];
+  await bindClaim(
+    { key: 'default/a', node: '' },
+    {
+      ledger,
+      catchUp: () => catchUpAll(storage),
+      node: (name) => store.getObject(kinds.Node, name),
+      async allocate(change) {
+        tried.push(change.value.node);
+        await bind('db n2');
+        return allocate(change);
+      },
+    },
+  );
+  expect([tried, nodesByClaim(await volumes())]).toEqual([['n2', 'n1'], { a: 'n1', b: 'n2' }]);
+});
+
+test('a move is not sent to a disk that a bind in flight will fill', async () => {
+  const [small, large] = [claim('small', '4Gi'), claim('large', '6Gi')];
+  const services = await startDiskServices(
+    [small, volumeOf(small, 'n1', 'p'), large, volumeOf(large, 'n1', 'p'), claim('b', '15Gi')],
+    { db: { spec: { volumes: mounts('b') } } },
+  );
+  for (const node of ['n1', 'n2']) {
+    const stored = await services.store.getObject(kinds.NodeLocalStorage, node);
+    await services.store.write([
+      putObject({ ...stored, status: { ...stored.status, transfer: create(TransferEndpointSchema) } }),
+    ]);
+  }
+  const { deliver } = await startDelayedScheduler(services);
+  const destinationOf = async (name: string) =>
+    (await services.disks.chooseDestinations({ groups: [{ source: 'n1', volumes: [`pvc-uid-${name}`] }] }))
+      .destinations[0];
+  expect(await destinationOf('small')).toMatchObject({ node: 'n2' });
+  expect((await destinationOf('large')).blocker).toBe('no other node can take it: n2 is 1 GiB short in volume group p');
+  deliver();
 });
 
 test('a claim is bound once, on the node given or on the best that is open', async () => {

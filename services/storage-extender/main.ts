@@ -1,8 +1,9 @@
 import { DiskService } from '../../gen/berth/internal/v1/disks_pb.ts';
 import { ForecastService } from '../../gen/berth/internal/v1/forecast_pb.ts';
+import type { Reading } from '../../libs/basics/metrics/instruments.ts';
+import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
-import { parseAntiAffinity } from '../../libs/decisions/placement/disks/score.ts';
 import {
   catchUpAll,
   createStorageCaches,
@@ -25,16 +26,24 @@ import {
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { bindClaim } from './claims/bind-claim.ts';
 import { chooseDestinations } from './moves/destinations.ts';
-import { reportPools } from './pool-metrics.ts';
-import { createReservations, type Reservations } from './reservations.ts';
 import type { settings } from './settings.ts';
-import { judge } from './verdicts.ts';
 
 const ROLE = 'storage-extender';
-const EXPIRY_PERIOD_MAX_MS = 1_000;
 
+function reportPools(ledger: DiskLedger, signal: AbortSignal): void {
+  function* read(amount: 'bytes' | 'used'): Iterable<Reading<['node', 'type', 'pool']>> {
+    for (const node of ledger.storageIndex.inventories.keys()) {
+      for (const pool of ledger.spaceOn(node).pools) yield [pool[amount], node, pool.type, pool.name];
+    }
+  }
+  metrics.poolBytes.report(signal, () => read('bytes'));
+  metrics.poolAllocated.report(signal, () => read('used'));
+}
+
+/** Chooses where data goes in Berth's own cluster. `kubernetes/main.ts` does the same for kube-scheduler. */
 export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
   const { bus, log } = context;
+  if (values.reservationLifetime) log.warn('--reservation-lifetime has no effect; remove it');
   const store = connectStore(context);
   const podSource = createLeaderChannel(context, 'pod-source');
   const scheduler = createLeaderChannel(context, 'scheduler-offer');
@@ -42,28 +51,15 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const storage = createStorageCaches(store);
   const nodes = store.informer(kinds.Node);
   const catchUp = (): Promise<void> => catchUpAll(storage);
-  const leader = createTermSlot<{ ledger: DiskLedger; reservations: Reservations; allocate: AllocateDisk }>(ROLE);
-
-  async function currentLedger(): Promise<DiskLedger> {
-    await catchUp();
-    return leader.get().ledger;
-  }
+  const leader = createTermSlot<{ ledger: DiskLedger; allocate: AllocateDisk }>(ROLE);
 
   const server = createRpcServer(context);
   server.add(DiskService, servicesOnly(context), {
-    fit: async (request) => ({ pods: await judge(await currentLedger(), request) }),
-    score: async (request) => ({
-      pods: await judge(await currentLedger(), request, parseAntiAffinity(request.antiAffinity)),
-    }),
-    reserve: ({ pods }) => leader.get().reservations.reserve(pods),
-    release({ podUids }) {
-      leader.get().reservations.release(podUids);
-      return {};
-    },
     bindClaim: (request) =>
       bindClaim(request, { ...leader.get(), catchUp, node: (name) => store.getObject(kinds.Node, name) }),
     async chooseDestinations(request) {
-      const [ledger] = await Promise.all([currentLedger(), nodes.catchUp()]);
+      await Promise.all([catchUp(), nodes.catchUp()]);
+      const { ledger } = leader.get();
       return { destinations: await chooseDestinations(request, { ledger, nodes: nodes.items, findNode }) };
     },
   });
@@ -76,10 +72,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     setup(term) {
       const ledger = new DiskLedger();
       feedLedger(ledger, storage, { signal: term.signal });
-      const lifetimeMs = values.reservationLifetime;
-      const reservations = createReservations(ledger, { lifetimeMs, catchUp });
-      term.addWorkerLoop('reservation expiry', Math.min(lifetimeMs / 2, EXPIRY_PERIOD_MAX_MS), reservations.expire);
-      leader.set(term, { ledger, reservations, allocate: createAllocator(podSource, term.fence) });
+      leader.set(term, { ledger, allocate: createAllocator(podSource, term.fence) });
       reportPools(ledger, term.signal);
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },

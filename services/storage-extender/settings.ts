@@ -1,5 +1,5 @@
-import { durationSetting } from '../../libs/basics/process/settings.ts';
+import { textSetting } from '../../libs/basics/process/settings.ts';
 
 export const settings = {
-  reservationLifetime: durationSetting('how long disk is held for a pod whose bind never comes', '30s', { minMs: 10 }),
+  reservationLifetime: textSetting('has no effect; accepted so that command lines for 0.1 still work', 'duration'),
 };

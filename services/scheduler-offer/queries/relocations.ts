@@ -5,6 +5,12 @@ import type {
   ForecastDrainRequest,
   ForecastDrainResponseSchema,
 } from '../../../gen/berth/internal/v1/forecast_pb.ts';
+import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
+import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
+import { requestFor } from '../../../libs/decisions/placement/disks/request.ts';
+import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
@@ -21,6 +27,19 @@ function readRelocations(given: FindNodeRequest['relocations'], leadership: Lead
   return given.flatMap(({ pod: key, node }) => readPods([key], leadership).map((pod) => ({ pod, node })));
 }
 
+/** Why copies of the volumes would not fit beside the binds in flight to the node, which only the scheduler knows. */
+function diskShortageOn(node: string, volumes: readonly string[], ledger: DiskLedger): string | undefined {
+  if ([...ledger.reservationsOn(node)].length === 0) return undefined;
+  const space = ledger.spaceOn(node);
+  const shapes = volumes
+    .flatMap((name) => ledger.storageIndex.volumes.get(name) ?? [])
+    .filter((volume) => !nodesOf(volume).includes(node))
+    .map((volume) => shapeOfCopy(volume, ledger.storageIndex));
+  const request = requestFor(...shapes.map((shape) => ({ ...shape, name: shape.id, spdk: space.spdk })));
+  const fit = fitDisks(request, space, 'spread');
+  return fit.fits ? undefined : `${node} ${explainMisfit(request, space, fit).detail}`;
+}
+
 /** Answers from the scheduler's own fleet, within one turn of the event loop, so that it needs no copy. */
 export function findNode(
   request: FindNodeRequest,
@@ -31,7 +50,10 @@ export function findNode(
   const absent = request.absentPods.map((pod) => fromManifest(pod, priorities));
   const pods = [...readPods(request.pods, leadership), ...absent];
   const relocations = readRelocations(request.relocations, leadership);
-  return whileRelocated(state, relocations, () => firstNodeFor(state, pods, request.nodes));
+  const shortages = request.nodes.map((node) => diskShortageOn(node, request.volumes, state.disks));
+  const nodes = request.nodes.filter((_, index) => shortages[index] === undefined);
+  const found = whileRelocated(state, relocations, () => firstNodeFor(state, pods, nodes));
+  return 'node' in found ? found : { objections: [...found.objections, ...shortages.flatMap((each) => each ?? [])] };
 }
 
 export async function forecastDrain(

@@ -4,10 +4,8 @@ import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.
 import { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { ClusterState } from '../../../libs/decisions/placement/state/cluster-state.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { settings } from '../settings.ts';
 import type { Courier } from './bind-client.ts';
-import { createDiskReserver, type DiskReserver } from './disk-reserver.ts';
 import { runDecider } from './scheduling-loop.ts';
 import type { Sources } from './sources.ts';
 import { type Intake, startIntake } from './state-sync.ts';
@@ -24,15 +22,11 @@ export interface PlacingOptions {
   readonly sources: Sources;
   readonly courier: Courier;
   readonly values: ValuesOf<typeof settings>;
-  /** storage-extender, which keeps the ledger of Berth's own cluster only. */
-  readonly extender?: Channel;
   readonly ledger?: DiskLedger;
 }
 
-const UNRESERVED: DiskReserver = { reserve: () => undefined, release() {} };
-
 /** Places one cluster's pods for as long as the term lasts. Its sources must have caught up. */
-export function startPlacing(term: Term, { sources, courier, values, extender, ledger }: PlacingOptions): Leadership {
+export function startPlacing(term: Term, { sources, courier, values, ledger }: PlacingOptions): Leadership {
   const { placementStrategy, diskAntiAffinity, reasonRefresh } = values;
   const scheduler = new Scheduler(new ClusterState(placementStrategy, { diskAntiAffinity, disks: ledger }));
   const wakeup = createWakeup();
@@ -41,8 +35,7 @@ export function startPlacing(term: Term, { sources, courier, values, extender, l
     { scheduler, intake, courier, pods: sources.pods, refreshMs: reasonRefresh },
     term.signal,
   );
-  const disks = extender ? createDiskReserver(term, { extender, scheduler, onChange: wakeup.ring }) : UNRESERVED;
-  term.addRunnable('decider', (signal) => runDecider({ scheduler, intake, reporter, courier, disks, wakeup }, signal));
+  term.addRunnable('decider', (signal) => runDecider({ scheduler, intake, reporter, courier, wakeup }, signal));
   term.addRunnable('reporter', reporter.run);
   return { scheduler, intake, sources };
 }

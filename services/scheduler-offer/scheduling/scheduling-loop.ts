@@ -5,7 +5,6 @@ import type { PlacementPod } from '../../../libs/decisions/placement/pod.ts';
 import type { Scheduler, SchedulingDecision } from '../../../libs/decisions/placement/scheduler.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Courier } from './bind-client.ts';
-import type { DiskReserver } from './disk-reserver.ts';
 import type { Intake } from './state-sync.ts';
 import type { Reporter } from './wait-reporter.ts';
 
@@ -28,7 +27,6 @@ export interface DeciderOptions {
   readonly intake: Intake;
   readonly reporter: Reporter;
   readonly courier: Courier;
-  readonly disks: DiskReserver;
   readonly wakeup: Wakeup;
 }
 
@@ -51,7 +49,7 @@ function bytesOf(assignments: readonly Assignment[]): number {
 
 /** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
 export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
-  const { scheduler, intake, reporter, courier, disks, wakeup } = options;
+  const { scheduler, intake, reporter, courier, wakeup } = options;
   let unanswered = 0;
   let retriedAtMs = 0;
   let restUntilMs = 0;
@@ -59,17 +57,8 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
   /** Decided and not sent yet, oldest first. */
   const batches: Batch[] = [];
 
-  function takeBack(assignment: Assignment, reason: string): void {
-    intake.bindRefused(assignment, reason);
-    reporter.noteRefusal(assignment.pod);
-  }
-
-  async function send({ binds: decided, preemptions }: Batch): Promise<void> {
+  async function send({ binds, preemptions }: Batch): Promise<void> {
     unanswered++;
-    const reserving = disks.reserve(decided);
-    const turnedDown = reserving && (await reserving);
-    for (const [assignment, reason] of turnedDown ?? []) takeBack(assignment, reason);
-    const binds = turnedDown ? decided.filter((assignment) => !turnedDown.has(assignment)) : decided;
     const reply = await courier({
       binds: binds.map(({ pod, node }) => ({
         key: pod.key,
@@ -88,9 +77,10 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     if (reply === undefined) return;
     for (const { index, reason } of reply.refusals) {
       const assignment = binds[index];
-      if (assignment) takeBack(assignment, reason);
+      if (assignment === undefined) continue;
+      intake.bindRefused(assignment, reason);
+      reporter.noteRefusal(assignment.pod);
     }
-    disks.release(reply.refusals.flatMap(({ index }) => binds[index] ?? []));
     for (const { victims } of preemptions) intake.preemptionTaken(victims);
   }
 

@@ -1,7 +1,7 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { BindClaimRequest, BindClaimResponseSchema } from '../../../gen/berth/internal/v1/disks_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { rawScore, scoreDisks } from '../../../libs/decisions/placement/disks/score.ts';
@@ -10,8 +10,9 @@ import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts
 import type { AllocateDisk } from '../../../libs/model/volumes/allocator.ts';
 
 const POLICY = { strategy: 'spread', antiAffinity: {} } as const;
+const TRIES_MAX = 3;
 
-export interface BindDependencies {
+interface BindDependencies {
   readonly ledger: DiskLedger;
   readonly allocate: AllocateDisk;
   node(name: string): Promise<Node | undefined>;
@@ -25,10 +26,10 @@ function isOpen(node: Node | undefined): boolean {
   );
 }
 
-/** The nodes with room for the claim, the best first. */
+/** The nodes on which the claim fits, the best first. */
 function rankNodes(key: string, ledger: DiskLedger): string[] {
   const request = ledger.requestOf(userOfClaim(key));
-  if (request.fault) throw new BerthError('FailedPrecondition', request.fault.message);
+  if (request.fault) refuse(request.fault.message);
   const scored = [...ledger.storageIndex.inventories.keys()].flatMap((node) => {
     const space = ledger.spaceOn(node);
     const fit = fitDisks(request, space, POLICY.strategy);
@@ -37,22 +38,24 @@ function rankNodes(key: string, ledger: DiskLedger): string[] {
   return scored.sort((a, b) => b.score - a.score || (a.node < b.node ? -1 : 1)).map(({ node }) => node);
 }
 
-/** Reserves room on the node, so that claims bound at the same time go elsewhere. */
-async function reserveAnywhere(key: string, dependencies: BindDependencies): Promise<string> {
+/** Reserves the claim's space on the best open node, so that claims bound at the same time go elsewhere. */
+async function reserveBest(key: string, excluded: Set<string>, dependencies: BindDependencies): Promise<string> {
   const { ledger } = dependencies;
   const user = userOfClaim(key);
-  const closed = new Set<string>();
   for (;;) {
-    const node = rankNodes(key, ledger).find((each) => !closed.has(each));
-    if (node === undefined)
-      throw new BerthError('FailedPrecondition', `no node that is ready and open to pods has room for ${key}`);
+    const node = rankNodes(key, ledger).find((each) => !excluded.has(each));
+    if (node === undefined) refuse(`no node that is ready and open to pods has room for ${key}`);
+    excluded.add(node);
     ledger.reserve(user, node, POLICY.strategy);
     if (isOpen(await dependencies.node(node))) return node;
     ledger.release(user.uid);
-    closed.add(node);
   }
 }
 
+/**
+ * Has pod-source make the claim's volume on the given node, or else on the best one. The ledger here lacks the binds
+ * that are in flight, so pod-source may refuse the best node. The next best is then tried.
+ */
 export async function bindClaim(
   { key, node }: BindClaimRequest,
   dependencies: BindDependencies,
@@ -64,15 +67,15 @@ export async function bindClaim(
     if (claim === undefined) throw new BerthError('NotFound', `there is no claim ${JSON.stringify(key)}`);
     return storageIndex.volumeOf(claim);
   };
+  const excluded = new Set<string>();
   await catchUp();
-  if (stored() === undefined || node !== '') {
+  for (let tries = 1; node !== '' || stored() === undefined; tries++) {
     try {
-      const refusal = await allocate({
-        case: 'bindClaim',
-        value: { key, node: node || (await reserveAnywhere(key, dependencies)) },
-      });
-      if (refusal !== undefined) throw new BerthError('FailedPrecondition', refusal);
+      const value = { key, node: node || (await reserveBest(key, excluded, dependencies)) };
+      const refusal = await allocate({ case: 'bindClaim', value });
       await catchUp();
+      if (refusal === undefined) break;
+      if (node !== '' || tries === TRIES_MAX) refuse(refusal);
     } finally {
       ledger.release(userOfClaim(key).uid);
     }

@@ -99,7 +99,7 @@ async function choose(
 ): Promise<Destination> {
   const stuck = whyStuck(group, { nodes, ledger });
   if (stuck) return { blocker: stuck };
-  const { source, destination, pods, absentPods } = group;
+  const { source, destination, volumes, pods, absentPods } = group;
   const judged = [...nodes]
     .filter(([name]) => (destination ? name === destination : name !== source))
     .sort(([a], [b]) => (a < b ? -1 : 1))
@@ -113,7 +113,8 @@ async function choose(
     .filter((each) => typeof each !== 'string')
     .sort((a, b) => taintOf(a) - taintOf(b) || b.freeBytes - a.freeBytes)
     .map(({ node }) => node);
-  const { node, objections } = await findNode({ pods, absentPods, nodes: ranked, relocations: charges.relocations });
+  const { relocations } = charges;
+  const { node, objections } = await findNode({ volumes, pods, absentPods, nodes: ranked, relocations });
   if (node) return { node };
   const shown = [...objections, ...judged.filter((each) => typeof each === 'string')].slice(0, REASONS_SHOWN);
   const more = judged.length > shown.length ? [`and ${judged.length - shown.length} more`] : [];

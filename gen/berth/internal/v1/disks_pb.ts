@@ -6,7 +6,7 @@ import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegen
 import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Destination } from "./forecast_pb.ts";
 import { file_berth_internal_v1_forecast } from "./forecast_pb.ts";
-import type { Pod, Volume } from "../../v1/pod_pb.ts";
+import type { Pod } from "../../v1/pod_pb.ts";
 import { file_berth_v1_pod } from "../../v1/pod_pb.ts";
 import type { Allocation } from "../../v1/volume_pb.ts";
 import { file_berth_v1_volume } from "../../v1/volume_pb.ts";
@@ -16,316 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/disks.proto.
  */
 export const file_berth_internal_v1_disks: GenFile = /*@__PURE__*/
-  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9kaXNrcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiWgoKUG9kVm9sdW1lcxILCgNrZXkYASABKAkSCwoDdWlkGAIgASgJEiEKB3ZvbHVtZXMYAyADKAsyEC5iZXJ0aC52MS5Wb2x1bWUSDwoHYmlucGFjaxgEIAEoCCJICgpGaXRSZXF1ZXN0EisKBHBvZHMYASADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RWb2x1bWVzEg0KBW5vZGVzGAIgAygJIjsKC0ZpdFJlc3BvbnNlEiwKBHBvZHMYASADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RWZXJkaWN0cyJhCgxTY29yZVJlcXVlc3QSKwoEcG9kcxgBIAMoCzIdLmJlcnRoLmludGVybmFsLnYxLlBvZFZvbHVtZXMSDQoFbm9kZXMYAiADKAkSFQoNYW50aV9hZmZpbml0eRgDIAEoCSI9Cg1TY29yZVJlc3BvbnNlEiwKBHBvZHMYASADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RWZXJkaWN0cyI8CgtQb2RWZXJkaWN0cxItCgVub2RlcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkRpc2tWZXJkaWN0In0KC0Rpc2tWZXJkaWN0EgwKBG5vZGUYASABKAkSDgoGcmVhc29uGAIgASgJEg8KB21lc3NhZ2UYAyABKAkSMAoHdm9sdW1lcxgEIAMoCzIfLmJlcnRoLmludGVybmFsLnYxLlBsYWNlZFZvbHVtZRINCgVzY29yZRgFIAEoBSJECgxQbGFjZWRWb2x1bWUSCgoCaWQYASABKAkSKAoKYWxsb2NhdGlvbhgCIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24iPAoOUmVzZXJ2ZVJlcXVlc3QSKgoEcG9kcxgBIAMoCzIcLmJlcnRoLmludGVybmFsLnYxLlBvZE9uTm9kZSJFCglQb2RPbk5vZGUSKgoDcG9kGAEgASgLMh0uYmVydGguaW50ZXJuYWwudjEuUG9kVm9sdW1lcxIMCgRub2RlGAIgASgJIowBCg9SZXNlcnZlUmVzcG9uc2USMAoIdmVyZGljdHMYASADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5EaXNrVmVyZGljdBIyCglvYnN0YWNsZXMYAiADKAsyHy5iZXJ0aC5pbnRlcm5hbC52MS5QbGFjZWRWb2x1bWUSEwoLbGlmZXRpbWVfbXMYAyABKAUiIgoOUmVsZWFzZVJlcXVlc3QSEAoIcG9kX3VpZHMYASADKAkiEQoPUmVsZWFzZVJlc3BvbnNlIi0KEEJpbmRDbGFpbVJlcXVlc3QSCwoDa2V5GAEgASgJEgwKBG5vZGUYAiABKAkiTQoRQmluZENsYWltUmVzcG9uc2USDgoGdm9sdW1lGAEgASgJEigKCmFsbG9jYXRpb24YAiABKAsyFC5iZXJ0aC52MS5BbGxvY2F0aW9uInUKC1ZvbHVtZUdyb3VwEg8KB3ZvbHVtZXMYASADKAkSDAoEcG9kcxgCIAMoCRIiCgthYnNlbnRfcG9kcxgDIAMoCzINLmJlcnRoLnYxLlBvZBIOCgZzb3VyY2UYBCABKAkSEwoLZGVzdGluYXRpb24YBSABKAkifgoZQ2hvb3NlRGVzdGluYXRpb25zUmVxdWVzdBIuCgZncm91cHMYASADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5Wb2x1bWVHcm91cBIxCgl1bmRlcl93YXkYAiADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5Wb2x1bWVHcm91cCJSChpDaG9vc2VEZXN0aW5hdGlvbnNSZXNwb25zZRI0CgxkZXN0aW5hdGlvbnMYASADKAsyHi5iZXJ0aC5pbnRlcm5hbC52MS5EZXN0aW5hdGlvbjKOBAoLRGlza1NlcnZpY2USRAoDRml0Eh0uYmVydGguaW50ZXJuYWwudjEuRml0UmVxdWVzdBoeLmJlcnRoLmludGVybmFsLnYxLkZpdFJlc3BvbnNlEkoKBVNjb3JlEh8uYmVydGguaW50ZXJuYWwudjEuU2NvcmVSZXF1ZXN0GiAuYmVydGguaW50ZXJuYWwudjEuU2NvcmVSZXNwb25zZRJQCgdSZXNlcnZlEiEuYmVydGguaW50ZXJuYWwudjEuUmVzZXJ2ZVJlcXVlc3QaIi5iZXJ0aC5pbnRlcm5hbC52MS5SZXNlcnZlUmVzcG9uc2USUAoHUmVsZWFzZRIhLmJlcnRoLmludGVybmFsLnYxLlJlbGVhc2VSZXF1ZXN0GiIuYmVydGguaW50ZXJuYWwudjEuUmVsZWFzZVJlc3BvbnNlElYKCUJpbmRDbGFpbRIjLmJlcnRoLmludGVybmFsLnYxLkJpbmRDbGFpbVJlcXVlc3QaJC5iZXJ0aC5pbnRlcm5hbC52MS5CaW5kQ2xhaW1SZXNwb25zZRJxChJDaG9vc2VEZXN0aW5hdGlvbnMSLC5iZXJ0aC5pbnRlcm5hbC52MS5DaG9vc2VEZXN0aW5hdGlvbnNSZXF1ZXN0Gi0uYmVydGguaW50ZXJuYWwudjEuQ2hvb3NlRGVzdGluYXRpb25zUmVzcG9uc2ViBnByb3RvMw", [file_berth_internal_v1_forecast, file_berth_v1_pod, file_berth_v1_volume]);
-
-/**
- * @generated from message berth.internal.v1.PodVolumes
- */
-export type PodVolumes = Message<"berth.internal.v1.PodVolumes"> & {
-  /**
-   * "namespace/name".
-   *
-   * @generated from field: string key = 1;
-   */
-  key: string;
-
-  /**
-   * @generated from field: string uid = 2;
-   */
-  uid: string;
-
-  /**
-   * @generated from field: repeated berth.v1.Volume volumes = 3;
-   */
-  volumes: Volume[];
-
-  /**
-   * Prefer the fullest pool that has room to the emptiest.
-   *
-   * @generated from field: bool binpack = 4;
-   */
-  binpack: boolean;
-};
-
-/**
- * Describes the message berth.internal.v1.PodVolumes.
- * Use `create(PodVolumesSchema)` to create a new message.
- */
-export const PodVolumesSchema: GenMessage<PodVolumes> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 0);
-
-/**
- * @generated from message berth.internal.v1.FitRequest
- */
-export type FitRequest = Message<"berth.internal.v1.FitRequest"> & {
-  /**
-   * @generated from field: repeated berth.internal.v1.PodVolumes pods = 1;
-   */
-  pods: PodVolumes[];
-
-  /**
-   * Empty means every node that has a NodeLocalStorage.
-   *
-   * @generated from field: repeated string nodes = 2;
-   */
-  nodes: string[];
-};
-
-/**
- * Describes the message berth.internal.v1.FitRequest.
- * Use `create(FitRequestSchema)` to create a new message.
- */
-export const FitRequestSchema: GenMessage<FitRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 1);
-
-/**
- * @generated from message berth.internal.v1.FitResponse
- */
-export type FitResponse = Message<"berth.internal.v1.FitResponse"> & {
-  /**
-   * One for each pod, in order.
-   *
-   * @generated from field: repeated berth.internal.v1.PodVerdicts pods = 1;
-   */
-  pods: PodVerdicts[];
-};
-
-/**
- * Describes the message berth.internal.v1.FitResponse.
- * Use `create(FitResponseSchema)` to create a new message.
- */
-export const FitResponseSchema: GenMessage<FitResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 2);
-
-/**
- * @generated from message berth.internal.v1.ScoreRequest
- */
-export type ScoreRequest = Message<"berth.internal.v1.ScoreRequest"> & {
-  /**
-   * @generated from field: repeated berth.internal.v1.PodVolumes pods = 1;
-   */
-  pods: PodVolumes[];
-
-  /**
-   * @generated from field: repeated string nodes = 2;
-   */
-  nodes: string[];
-
-  /**
-   * Such as "MountPoint=5,Device=2".
-   *
-   * @generated from field: string anti_affinity = 3;
-   */
-  antiAffinity: string;
-};
-
-/**
- * Describes the message berth.internal.v1.ScoreRequest.
- * Use `create(ScoreRequestSchema)` to create a new message.
- */
-export const ScoreRequestSchema: GenMessage<ScoreRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 3);
-
-/**
- * @generated from message berth.internal.v1.ScoreResponse
- */
-export type ScoreResponse = Message<"berth.internal.v1.ScoreResponse"> & {
-  /**
-   * @generated from field: repeated berth.internal.v1.PodVerdicts pods = 1;
-   */
-  pods: PodVerdicts[];
-};
-
-/**
- * Describes the message berth.internal.v1.ScoreResponse.
- * Use `create(ScoreResponseSchema)` to create a new message.
- */
-export const ScoreResponseSchema: GenMessage<ScoreResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 4);
-
-/**
- * @generated from message berth.internal.v1.PodVerdicts
- */
-export type PodVerdicts = Message<"berth.internal.v1.PodVerdicts"> & {
-  /**
-   * @generated from field: repeated berth.internal.v1.DiskVerdict nodes = 1;
-   */
-  nodes: DiskVerdict[];
-};
-
-/**
- * Describes the message berth.internal.v1.PodVerdicts.
- * Use `create(PodVerdictsSchema)` to create a new message.
- */
-export const PodVerdictsSchema: GenMessage<PodVerdicts> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 5);
-
-/**
- * @generated from message berth.internal.v1.DiskVerdict
- */
-export type DiskVerdict = Message<"berth.internal.v1.DiskVerdict"> & {
-  /**
-   * @generated from field: string node = 1;
-   */
-  node: string;
-
-  /**
-   * Empty when the volumes fit. Otherwise a word such as InsufficientLVM, and a sentence.
-   *
-   * @generated from field: string reason = 2;
-   */
-  reason: string;
-
-  /**
-   * @generated from field: string message = 3;
-   */
-  message: string;
-
-  /**
-   * @generated from field: repeated berth.internal.v1.PlacedVolume volumes = 4;
-   */
-  volumes: PlacedVolume[];
-
-  /**
-   * From 0 to 50.
-   *
-   * @generated from field: int32 score = 5;
-   */
-  score: number;
-};
-
-/**
- * Describes the message berth.internal.v1.DiskVerdict.
- * Use `create(DiskVerdictSchema)` to create a new message.
- */
-export const DiskVerdictSchema: GenMessage<DiskVerdict> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 6);
-
-/**
- * @generated from message berth.internal.v1.PlacedVolume
- */
-export type PlacedVolume = Message<"berth.internal.v1.PlacedVolume"> & {
-  /**
-   * The claim's uid, or for an inline volume "<pod uid>/<volume>".
-   *
-   * @generated from field: string id = 1;
-   */
-  id: string;
-
-  /**
-   * @generated from field: berth.v1.Allocation allocation = 2;
-   */
-  allocation?: Allocation | undefined;
-};
-
-/**
- * Describes the message berth.internal.v1.PlacedVolume.
- * Use `create(PlacedVolumeSchema)` to create a new message.
- */
-export const PlacedVolumeSchema: GenMessage<PlacedVolume> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 7);
-
-/**
- * @generated from message berth.internal.v1.ReserveRequest
- */
-export type ReserveRequest = Message<"berth.internal.v1.ReserveRequest"> & {
-  /**
-   * @generated from field: repeated berth.internal.v1.PodOnNode pods = 1;
-   */
-  pods: PodOnNode[];
-};
-
-/**
- * Describes the message berth.internal.v1.ReserveRequest.
- * Use `create(ReserveRequestSchema)` to create a new message.
- */
-export const ReserveRequestSchema: GenMessage<ReserveRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 8);
-
-/**
- * @generated from message berth.internal.v1.PodOnNode
- */
-export type PodOnNode = Message<"berth.internal.v1.PodOnNode"> & {
-  /**
-   * @generated from field: berth.internal.v1.PodVolumes pod = 1;
-   */
-  pod?: PodVolumes | undefined;
-
-  /**
-   * @generated from field: string node = 2;
-   */
-  node: string;
-};
-
-/**
- * Describes the message berth.internal.v1.PodOnNode.
- * Use `create(PodOnNodeSchema)` to create a new message.
- */
-export const PodOnNodeSchema: GenMessage<PodOnNode> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 9);
-
-/**
- * @generated from message berth.internal.v1.ReserveResponse
- */
-export type ReserveResponse = Message<"berth.internal.v1.ReserveResponse"> & {
-  /**
-   * One for each pod, in order.
-   *
-   * @generated from field: repeated berth.internal.v1.DiskVerdict verdicts = 1;
-   */
-  verdicts: DiskVerdict[];
-
-  /**
-   * What is reserved on the nodes that refused, so that the caller can look elsewhere.
-   *
-   * @generated from field: repeated berth.internal.v1.PlacedVolume obstacles = 2;
-   */
-  obstacles: PlacedVolume[];
-
-  /**
-   * How long a reservation lasts.
-   *
-   * @generated from field: int32 lifetime_ms = 3;
-   */
-  lifetimeMs: number;
-};
-
-/**
- * Describes the message berth.internal.v1.ReserveResponse.
- * Use `create(ReserveResponseSchema)` to create a new message.
- */
-export const ReserveResponseSchema: GenMessage<ReserveResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 10);
-
-/**
- * @generated from message berth.internal.v1.ReleaseRequest
- */
-export type ReleaseRequest = Message<"berth.internal.v1.ReleaseRequest"> & {
-  /**
-   * @generated from field: repeated string pod_uids = 1;
-   */
-  podUids: string[];
-};
-
-/**
- * Describes the message berth.internal.v1.ReleaseRequest.
- * Use `create(ReleaseRequestSchema)` to create a new message.
- */
-export const ReleaseRequestSchema: GenMessage<ReleaseRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 11);
-
-/**
- * @generated from message berth.internal.v1.ReleaseResponse
- */
-export type ReleaseResponse = Message<"berth.internal.v1.ReleaseResponse"> & {
-};
-
-/**
- * Describes the message berth.internal.v1.ReleaseResponse.
- * Use `create(ReleaseResponseSchema)` to create a new message.
- */
-export const ReleaseResponseSchema: GenMessage<ReleaseResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 12);
+  fileDesc("Ch1iZXJ0aC9pbnRlcm5hbC92MS9kaXNrcy5wcm90bxIRYmVydGguaW50ZXJuYWwudjEiLQoQQmluZENsYWltUmVxdWVzdBILCgNrZXkYASABKAkSDAoEbm9kZRgCIAEoCSJNChFCaW5kQ2xhaW1SZXNwb25zZRIOCgZ2b2x1bWUYASABKAkSKAoKYWxsb2NhdGlvbhgCIAEoCzIULmJlcnRoLnYxLkFsbG9jYXRpb24idQoLVm9sdW1lR3JvdXASDwoHdm9sdW1lcxgBIAMoCRIMCgRwb2RzGAIgAygJEiIKC2Fic2VudF9wb2RzGAMgAygLMg0uYmVydGgudjEuUG9kEg4KBnNvdXJjZRgEIAEoCRITCgtkZXN0aW5hdGlvbhgFIAEoCSJ+ChlDaG9vc2VEZXN0aW5hdGlvbnNSZXF1ZXN0Ei4KBmdyb3VwcxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwEjEKCXVuZGVyX3dheRgCIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLlZvbHVtZUdyb3VwIlIKGkNob29zZURlc3RpbmF0aW9uc1Jlc3BvbnNlEjQKDGRlc3RpbmF0aW9ucxgBIAMoCzIeLmJlcnRoLmludGVybmFsLnYxLkRlc3RpbmF0aW9uMtgBCgtEaXNrU2VydmljZRJWCglCaW5kQ2xhaW0SIy5iZXJ0aC5pbnRlcm5hbC52MS5CaW5kQ2xhaW1SZXF1ZXN0GiQuYmVydGguaW50ZXJuYWwudjEuQmluZENsYWltUmVzcG9uc2UScQoSQ2hvb3NlRGVzdGluYXRpb25zEiwuYmVydGguaW50ZXJuYWwudjEuQ2hvb3NlRGVzdGluYXRpb25zUmVxdWVzdBotLmJlcnRoLmludGVybmFsLnYxLkNob29zZURlc3RpbmF0aW9uc1Jlc3BvbnNlYgZwcm90bzM", [file_berth_internal_v1_forecast, file_berth_v1_pod, file_berth_v1_volume]);
 
 /**
  * @generated from message berth.internal.v1.BindClaimRequest
@@ -351,7 +42,7 @@ export type BindClaimRequest = Message<"berth.internal.v1.BindClaimRequest"> & {
  * Use `create(BindClaimRequestSchema)` to create a new message.
  */
 export const BindClaimRequestSchema: GenMessage<BindClaimRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 13);
+  messageDesc(file_berth_internal_v1_disks, 0);
 
 /**
  * @generated from message berth.internal.v1.BindClaimResponse
@@ -373,7 +64,7 @@ export type BindClaimResponse = Message<"berth.internal.v1.BindClaimResponse"> &
  * Use `create(BindClaimResponseSchema)` to create a new message.
  */
 export const BindClaimResponseSchema: GenMessage<BindClaimResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 14);
+  messageDesc(file_berth_internal_v1_disks, 1);
 
 /**
  * Volumes that have to be on one node, and the pods that would run there.
@@ -418,7 +109,7 @@ export type VolumeGroup = Message<"berth.internal.v1.VolumeGroup"> & {
  * Use `create(VolumeGroupSchema)` to create a new message.
  */
 export const VolumeGroupSchema: GenMessage<VolumeGroup> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 15);
+  messageDesc(file_berth_internal_v1_disks, 2);
 
 /**
  * @generated from message berth.internal.v1.ChooseDestinationsRequest
@@ -442,7 +133,7 @@ export type ChooseDestinationsRequest = Message<"berth.internal.v1.ChooseDestina
  * Use `create(ChooseDestinationsRequestSchema)` to create a new message.
  */
 export const ChooseDestinationsRequestSchema: GenMessage<ChooseDestinationsRequest> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 16);
+  messageDesc(file_berth_internal_v1_disks, 3);
 
 /**
  * @generated from message berth.internal.v1.ChooseDestinationsResponse
@@ -461,53 +152,18 @@ export type ChooseDestinationsResponse = Message<"berth.internal.v1.ChooseDestin
  * Use `create(ChooseDestinationsResponseSchema)` to create a new message.
  */
 export const ChooseDestinationsResponseSchema: GenMessage<ChooseDestinationsResponse> = /*@__PURE__*/
-  messageDesc(file_berth_internal_v1_disks, 17);
+  messageDesc(file_berth_internal_v1_disks, 4);
 
 /**
- * Served by storage-extender, from its ledger of every node's disks. Each answer takes in all that was stored before.
+ * Served by storage-extender, which chooses where data goes. Each answer takes in all that was stored before the call.
+ * Only pod-source commits capacity.
+ *
+ * Do not reuse the names Reserve and Release. A scheduler of 0.1 calls them, and binds without them when they fail as
+ * Unimplemented.
  *
  * @generated from service berth.internal.v1.DiskService
  */
 export const DiskService: GenService<{
-  /**
-   * Where each pod's volumes would go on each node, or why they would not. Each pod is judged as if it were alone.
-   *
-   * @generated from rpc berth.internal.v1.DiskService.Fit
-   */
-  fit: {
-    methodKind: "unary";
-    input: typeof FitRequestSchema;
-    output: typeof FitResponseSchema;
-  },
-  /**
-   * The same, with the score of each node that fits.
-   *
-   * @generated from rpc berth.internal.v1.DiskService.Score
-   */
-  score: {
-    methodKind: "unary";
-    input: typeof ScoreRequestSchema;
-    output: typeof ScoreResponseSchema;
-  },
-  /**
-   * Holds room for each pod's new volumes, all or none, until they are stored, released or expired. Asking again
-   * renews it, or moves it to another node. Reservations are advice: pod-source checks again when it commits.
-   *
-   * @generated from rpc berth.internal.v1.DiskService.Reserve
-   */
-  reserve: {
-    methodKind: "unary";
-    input: typeof ReserveRequestSchema;
-    output: typeof ReserveResponseSchema;
-  },
-  /**
-   * @generated from rpc berth.internal.v1.DiskService.Release
-   */
-  release: {
-    methodKind: "unary";
-    input: typeof ReleaseRequestSchema;
-    output: typeof ReleaseResponseSchema;
-  },
   /**
    * Makes a claim's volume without waiting for a pod. Fails as FailedPrecondition, with the reason, if it cannot.
    *
