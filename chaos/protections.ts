@@ -116,7 +116,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     keeps: 'no command runs twice',
     patches: [
       { file: 'services/agent/commands/journal.js', find: 'await readdir(folder)', put: '[]' },
-      { file: 'services/command-delivery/node-run.js', find: 'this.#confirmed = true', put: '' },
+      { file: 'services/command-delivery/steps/node-run.js', find: 'this.#confirmed = true', put: '' },
     ],
     rounds: KILLED_AGENTS,
   },

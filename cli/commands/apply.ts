@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
-import { locateAll } from '../../libs/decisions/manifest/findings.ts';
+import { locateAll } from '../../libs/decisions/manifest/problems.ts';
 import { kindOf, wrap } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';

@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { throwIfRefused } from '../../libs/decisions/manifest/findings.ts';
+import { throwIfRefused } from '../../libs/decisions/manifest/problems.ts';
 import { type AnyObject, requireKind } from '../../libs/model/resources/kinds.ts';
 import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
 import { addFileOptions, readFiles } from '../manifests/input.ts';

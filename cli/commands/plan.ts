@@ -6,7 +6,7 @@ import { ApplyOutcome, type ApplyResult } from '../../gen/berth/v1/resource_serv
 import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { locateAll } from '../../libs/decisions/manifest/findings.ts';
+import { locateAll } from '../../libs/decisions/manifest/problems.ts';
 import { unwrap, wrap } from '../../libs/model/resources/kinds.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';

@@ -6,7 +6,7 @@ import {
   inOrder,
   type Manifest,
   throwIfRefused,
-} from '../../libs/decisions/manifest/findings.ts';
+} from '../../libs/decisions/manifest/problems.ts';
 import type { Reading } from '../../libs/decisions/manifest/read.ts';
 import { shortOption } from '../options/values.ts';
 

@@ -31,7 +31,7 @@ export function addOutputOptions(command: Command): Command {
 
 export async function formatData(json: JsonValue, format: 'json' | 'yaml'): Promise<string> {
   if (format === 'json') return `${escapeUnsafe(JSON.stringify(json, null, 2))}\n`;
-  const { toYaml } = await import('../../libs/decisions/manifest/to-yaml.ts');
+  const { toYaml } = await import('../../libs/decisions/manifest/yaml/to-yaml.ts');
   return toYaml(json);
 }
 

@@ -4,8 +4,8 @@ import type { Recorder } from '../../libs/model/resources/event-recorder.ts';
 import type { Informer } from '../../libs/transport/feed/informer.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
-import type { Drains } from './drains.ts';
-import type { Exchange } from './exchange.ts';
+import type { Exchange } from './nodes/agent-link.ts';
+import type { Drains } from './nodes/drains.ts';
 import type { DeliverySettings } from './settings.ts';
 
 /** What the parts of command delivery share during one term. */

@@ -18,12 +18,12 @@ import {
 import { createRestoreHold } from '../../libs/transport/store/restores.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import type { Delivery } from './context.ts';
-import { createDrains } from './drains.ts';
-import { startExchange } from './exchange.ts';
-import { handlersFor, type Leader, secretHandlersFor } from './rpc.ts';
-import { startRunner } from './runner.ts';
+import { startExchange } from './nodes/agent-link.ts';
+import { createDrains } from './nodes/drains.ts';
+import { startRunner } from './operations/runner.ts';
+import { handlersFor, type Leader, secretHandlersFor } from './rpc/handlers.ts';
+import { createUnstoredCalls } from './rpc/unstored-calls.ts';
 import type { DeliverySettings } from './settings.ts';
-import { createUnstoredCalls } from './unstored-calls.ts';
 
 export async function start(context: ServiceContext, settings: DeliverySettings): Promise<RunningService> {
   const { bus, log } = context;

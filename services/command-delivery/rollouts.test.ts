@@ -2,9 +2,9 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { OperationSchema, WavesSchema } from '../../gen/berth/v1/operation_pb.ts';
 import { createDeferred } from '../../libs/basics/async/wait.ts';
-import { operationsToDelete } from './clean-up.ts';
 import { APPEND, call, rows, script, startFleet, untilRows } from './delivery.fixture.ts';
-import { waveRoom } from './waves.ts';
+import { operationsToDelete } from './operations/retention.ts';
+import { waveRoom } from './steps/waves.ts';
 
 test.for([
   [{ size: '5%' }, { nodes: 200, succeeded: 0, failed: 0 }, { size: 10 }],

@@ -18,9 +18,9 @@ import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http/http-pr
 import { createHttpsDoor } from './http/https-listener.ts';
 import { createTraffic } from './http/traffic.ts';
 import { createUpstream } from './http/upstream.ts';
+import { createUpkeep } from './reconcile-loop.ts';
 import type { settings } from './settings.ts';
 import { createPorts } from './tcp-ports.ts';
-import { createUpkeep } from './upkeep.ts';
 
 interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;

@@ -8,7 +8,7 @@ import { admit } from '../../libs/decisions/kinds/admit.ts';
 import { cronJob, pod } from '../../libs/decisions/manifest/manifest.fixture.ts';
 import { admitAll, parseObjects, readText } from '../../libs/decisions/manifest/read.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
-import { toYaml } from '../../libs/decisions/manifest/to-yaml.ts';
+import { toYaml } from '../../libs/decisions/manifest/yaml/to-yaml.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { decodeRequest } from '../../services/api/transport/json/messages.ts';
 import { planCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';

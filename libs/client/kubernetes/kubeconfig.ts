@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { dirname, resolve } from 'node:path';
 import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
-import { parsePlainYaml } from '../../decisions/manifest/plain-yaml.ts';
+import { parsePlainYaml } from '../../decisions/manifest/yaml/plain-yaml.ts';
 
 interface ClusterEntry {
   readonly server: string;

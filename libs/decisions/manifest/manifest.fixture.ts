@@ -1,5 +1,5 @@
 import { admit } from '../kinds/admit.ts';
-import { formatFinding, inOrder } from './findings.ts';
+import { formatFinding, inOrder } from './problems.ts';
 import { admitAll, parseObjects, readText } from './read.ts';
 
 const container = { name: 'main', command: ['serve'] };

@@ -8,7 +8,7 @@ import { limits } from '../../model/resources/limits.ts';
 import { findingsIn, object, pod } from './manifest.fixture.ts';
 import { parseObjects, readPaths, readText } from './read.ts';
 import { toManifest } from './to-manifest.ts';
-import { toYaml } from './to-yaml.ts';
+import { toYaml } from './yaml/to-yaml.ts';
 
 const head = (kind, name = 'a', apiVersion = 'v1') =>
   `apiVersion: ${apiVersion}\nkind: ${kind}\nmetadata:\n  name: ${name}\n`;

@@ -6,12 +6,12 @@ import { limits } from '../../model/resources/limits.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
 import { describeBytes } from '../../model/resources/quantity.ts';
 import { admit } from '../kinds/admit.ts';
-import { type Reading, type ReadOptions, readDocument } from './document.ts';
+import { type Reading, type ReadOptions, readDocument } from './decode/document.ts';
+import { isHook } from './decode/hooks.ts';
 import { explainReadFailure, filesAt, readBounded, STDIN } from './files.ts';
-import { type Finding, locate, type Manifest, throwIfRefused } from './findings.ts';
-import { isHook } from './hooks.ts';
-import { parseDocuments } from './parse.ts';
-import type { Flaw } from './tree.ts';
+import { type Finding, locate, type Manifest, throwIfRefused } from './problems.ts';
+import { parseDocuments } from './yaml/parse.ts';
+import type { Flaw } from './yaml/tree.ts';
 
 export type { Reading, ReadOptions };
 

@@ -7,7 +7,7 @@ import {
   toJson,
 } from '@bufbuild/protobuf';
 import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
-import { notationOf } from './decode-scalar.ts';
+import { notationOf } from './decode/scalar.ts';
 
 function isObject(value: JsonValue | undefined): value is JsonObject {
   return typeof value === 'object' && value !== null && !Array.isArray(value);

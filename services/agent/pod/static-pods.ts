@@ -51,7 +51,7 @@ function asStatic(pod: Pod, spec: PodSpec, node: string): ListedPod {
 
 async function readFiles(files: readonly string[], node: string): Promise<StaticReading> {
   const { admitAll, readPaths } = await import('../../../libs/decisions/manifest/read.ts');
-  const { formatFinding } = await import('../../../libs/decisions/manifest/findings.ts');
+  const { formatFinding } = await import('../../../libs/decisions/manifest/problems.ts');
   const { manifests, findings } = admitAll(await readPaths(files));
   const refusals = findings.filter(({ warning }) => !warning);
   const problems = refusals.map(formatFinding);

@@ -8,7 +8,7 @@ import {
   type KubePod,
   type KubeVolume,
 } from '../../../../libs/client/kubernetes/objects.ts';
-import { parsePlainYaml } from '../../../../libs/decisions/manifest/plain-yaml.ts';
+import { parsePlainYaml } from '../../../../libs/decisions/manifest/yaml/plain-yaml.ts';
 import { checkConstraints } from '../../../../libs/decisions/placement/constraints/validate.ts';
 import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import { parseAmount } from '../../../../libs/model/resources/quantity.ts';

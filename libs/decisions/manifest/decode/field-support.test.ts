@@ -1,0 +1,62 @@
+import { readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import { expect, test } from 'vitest';
+import { allKinds } from '../../../model/resources/kinds.ts';
+import { unsupportedFields } from './field-support.ts';
+import { unsafeToSkip } from './kind-support.ts';
+
+const PAGE = fileURLToPath(new URL('../../../../docs/manifests.md', import.meta.url));
+const MARKER =
+  '<!-- The rest is generated: npx vitest run --project unit libs/decisions/manifest/field-support --update -->\n';
+const ACTIONS = { dropped: 'Dropped', warned: 'Warning', refused: 'Refused' };
+
+const code = (names) => names.map((name) => `\`${name}\``).join(', ');
+const written = (schema) => schema.fields.filter(({ name, message }) => !(name === 'status' && message));
+
+/** Each message that a manifest can hold, with the first place it appears. */
+const places = new Map(allKinds.map(({ schema, apiVersion }) => [schema, apiVersion]));
+for (const [schema] of places) {
+  for (const { message, jsonName } of written(schema)) {
+    if (message?.typeName.startsWith('berth.') && !places.has(message))
+      places.set(message, `${schema.name}.${jsonName}`);
+  }
+}
+
+function honouredRows() {
+  return [...places].map(
+    ([schema, place]) => `| ${schema.name} | \`${place}\` | ${code(written(schema).map(({ jsonName }) => jsonName))} |`,
+  );
+}
+
+function unsupportedRows() {
+  return Object.entries(unsupportedFields).flatMap(([message, verdicts]) =>
+    [...new Set(Object.values(verdicts))].map((verdict) => {
+      const names = Object.keys(verdicts).filter((name) => verdicts[name] === verdict);
+      const unless = verdict.harmless === undefined ? '' : `, unless \`${verdict.harmless}\``;
+      const unsafe = verdict.unsafe ? '; refused if [private](networking.md#annotations)' : '';
+      return `| ${message} | ${code(names)} | ${ACTIONS[verdict.action]}${unless}${unsafe} | ${verdict.reason} |`;
+    }),
+  );
+}
+
+test('a verdict is only for a field that its message lacks', () => {
+  const schemas = new Map([...places.keys()].map((schema) => [schema.name, schema]));
+  const stale = Object.entries(unsupportedFields).flatMap(([message, verdicts]) =>
+    Object.keys(verdicts)
+      .filter((name) => schemas.get(message)?.fields.some(({ jsonName }) => jsonName === name) ?? true)
+      .map((name) => `${message}.${name}`),
+  );
+  expect(stale).toEqual([]);
+});
+
+test('the manual lists every field', async () => {
+  const [prose] = readFileSync(PAGE, 'utf8').split(MARKER);
+  const tables = [
+    `\n## Kinds that are unsafe to skip\n\n${code([...unsafeToSkip.keys()])}.`,
+    '\n## Fields that are not honoured\n\n| In | Fields | Result | Why |\n|---|---|---|---|',
+    ...unsupportedRows(),
+    '\n## Fields that are honoured\n\n| In | API version, or where it first appears | Fields |\n|---|---|---|',
+    ...honouredRows(),
+  ];
+  await expect(`${prose}${MARKER}${tables.join('\n')}\n`).toMatchFileSnapshot(PAGE);
+});

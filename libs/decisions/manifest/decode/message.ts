@@ -1,0 +1,94 @@
+import type { DescField, DescMessage, JsonObject, JsonValue } from '@bufbuild/protobuf';
+import { ValueSchema } from '@bufbuild/protobuf/wkt';
+import { suggestion } from '../../../basics/text/wording.ts';
+import { Field } from '../../../model/resources/field.ts';
+import { own } from '../../../model/resources/metadata.ts';
+import { isEmpty, isNull, type Tree } from '../yaml/tree.ts';
+import { unsupportedFields } from './field-support.ts';
+import { decodeScalar, notationOf, refuseShape } from './scalar.ts';
+
+const fieldsBySchema = new Map<DescMessage, ReadonlyMap<string, DescField>>();
+
+export function fieldsByJsonName(schema: DescMessage): ReadonlyMap<string, DescField> {
+  const fields = fieldsBySchema.get(schema) ?? new Map(schema.fields.map((field) => [field.jsonName, field]));
+  fieldsBySchema.set(schema, fields);
+  return fields;
+}
+
+/** For a field that takes any value. */
+function decodeFreeForm(tree: Tree, field: Field): JsonValue | undefined {
+  if (tree.shape === 'mapping') return refuseShape(tree, field, 'a number, text or a list');
+  if (tree.shape === 'list') return tree.items.map((item, index) => decodeFreeForm(item, field.item(index)) ?? null);
+  if (Number.isNaN(tree.value)) return tree.text;
+  return typeof tree.value === 'bigint' ? Number(tree.value) : tree.value;
+}
+
+function decodeOne(descriptor: DescField, tree: Tree, field: Field): JsonValue | undefined {
+  if (descriptor.message === undefined) return decodeScalar(descriptor, tree, field);
+  if (descriptor.message.typeName === ValueSchema.typeName) return decodeFreeForm(tree, field);
+  return decodeMessage(descriptor.message, tree, field);
+}
+
+function decodeList(descriptor: DescField, tree: Tree, field: Field): JsonValue | undefined {
+  if (tree.shape !== 'list') return refuseShape(tree, field, 'a list', '; start each item with "- "');
+  // A refused item leaves a blank in its place, so that later problems name the right index.
+  const blank = descriptor.message ? {} : '0';
+  return tree.items.map((item, index) => decodeOne(descriptor, item, field.item(index)) ?? blank);
+}
+
+function decodeMap(descriptor: DescField, tree: Tree, field: Field): JsonValue | undefined {
+  if (tree.shape !== 'mapping') return refuseShape(tree, field, 'a mapping of keys to values');
+  const json: JsonObject = {};
+  for (const [key, entry] of tree.entries) {
+    if (key === '__proto__') field.item(key).refuse('cannot be used as a key');
+    else if (!(isNull(entry) && notationOf(descriptor) === 'quantity')) {
+      const value = decodeOne(descriptor, entry, field.item(key));
+      if (value !== undefined) json[key] = value;
+    }
+  }
+  return json;
+}
+
+function decodeField(descriptor: DescField, tree: Tree, field: Field): JsonValue | undefined {
+  if (descriptor.fieldKind === 'list') return isEmpty(tree) ? undefined : decodeList(descriptor, tree, field);
+  if (descriptor.fieldKind === 'map') return isEmpty(tree) ? undefined : decodeMap(descriptor, tree, field);
+  // "{}" is a value of its own: an empty selector matches everything, and a missing one nothing.
+  const unset = descriptor.fieldKind === 'message' ? tree.shape !== 'mapping' && isEmpty(tree) : isNull(tree);
+  return unset ? undefined : decodeOne(descriptor, tree, field);
+}
+
+function judgeUnknown(schema: DescMessage, key: string, tree: Tree, field: Field): void {
+  const verdicts = own(unsupportedFields, schema.name) ?? {};
+  const verdict = own(verdicts, key);
+  if (verdict === undefined) {
+    const known = [...fieldsByJsonName(schema).keys(), ...Object.keys(verdicts)];
+    const child = schema.fields.find(({ message }) => message && fieldsByJsonName(message).has(key));
+    field.refuse(
+      `is not a field${suggestion(key, known) || (child ? `; does it belong under ${child.jsonName}?` : '')}`,
+    );
+  } else if (!isEmpty(tree) && !(tree.shape === 'leaf' && tree.value === verdict.harmless)) {
+    const isUnsafe = tree.shape === 'leaf' && verdict.unsafe?.test(tree.text.toLowerCase());
+    if (isUnsafe) field.refuse(`names a private class, but ${verdict.reason}; remove it if that is what you want`);
+    else if (verdict.action === 'warned') field.warn(`is ignored: ${verdict.reason}`);
+    else if (verdict.action === 'refused') field.refuse(`is not supported: ${verdict.reason}`);
+  }
+}
+
+/** The message in protobuf's JSON form. What is wrong is recorded at `field` and left out. */
+export function decodeMessage(schema: DescMessage, tree: Tree, field: Field): JsonObject | undefined {
+  if (tree.shape !== 'mapping') return refuseShape(tree, field, 'a mapping of fields');
+  const fields = fieldsByJsonName(schema);
+  const json: JsonObject = {};
+  for (const [key, child] of tree.entries) {
+    const descriptor = fields.get(key);
+    if (descriptor === undefined) {
+      judgeUnknown(schema, key, child, field.at(key));
+      continue;
+    }
+    // A status is a server's report, in Kubernetes' shape or ours. What fits is kept for simulations to read.
+    const isStatus = key === 'status' && descriptor.fieldKind === 'message';
+    const value = decodeField(descriptor, child, isStatus ? new Field() : field.at(key));
+    if (value !== undefined) json[key] = value;
+  }
+  return json;
+}

@@ -1,0 +1,15 @@
+import { parse } from 'yaml';
+import { BerthError } from '../../../basics/errors/berth-error.ts';
+import { normalizeText } from '../../../basics/text/encoding.ts';
+import { parseDocuments } from './parse.ts';
+
+/**
+ * One document that is not a manifest, under a manifest's limits. Left to itself, `yaml` takes quadratic time over
+ * many keys, and deep nesting can overflow the stack where Node aborts instead of throwing.
+ */
+export function parsePlainYaml(written: string): unknown {
+  const text = normalizeText(written);
+  const [flaw] = parseDocuments(text).flaws;
+  if (flaw) throw new BerthError('InvalidArgument', `line ${flaw.line} ${flaw.message}`);
+  return parse(text, { logLevel: 'error', prettyErrors: false, uniqueKeys: false });
+}

@@ -1,0 +1,64 @@
+import type { Operation } from '../../../gen/berth/v1/operation_pb.ts';
+import { chunksOf } from '../../../libs/basics/async/chunks.ts';
+import { untilAborted } from '../../../libs/basics/async/wait.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { removeObject } from '../../../libs/model/resources/object-operations.ts';
+import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
+import { remove, TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
+import { pagesOf } from '../../../libs/transport/store/pages.ts';
+import type { Delivery } from '../context.ts';
+import { PAGE_SIZE, RESULTS, ROSTERS } from '../store/records.ts';
+import { specOf } from './rounds.ts';
+
+const SWEEP_PERIOD_MS = 1_000;
+/** Storage holds every result in memory. */
+const RESULTS_MAX = 200_000;
+
+/** The roster goes last, so that results are never left without one to find them by. */
+export async function purgeResults({ store, term }: Delivery, uid: string): Promise<void> {
+  for await (const entries of pagesOf(store, { collection: RESULTS, prefix: `${uid}/`, limit: PAGE_SIZE })) {
+    const removals = entries.map(({ key }) => remove({ collection: RESULTS, key }));
+    await store.commit([...chunksOf(removals, TRANSACTION_MAX_WRITES)], term.fence);
+  }
+  await store.write([remove({ collection: ROSTERS, key: uid })], term.fence);
+}
+
+/**
+ * Those past their time to live, and the oldest of the rest when there are too many. One without a time to live is
+ * never picked: its manifest may be applied again, and would then run again.
+ */
+export function operationsToDelete(
+  all: Iterable<Operation>,
+  { nowMs, kept }: { nowMs: number; kept: number },
+): Operation[] {
+  const endMsOf = (operation: Operation): number => Date.parse(statusOf(operation).completionTime);
+  let results = 0;
+  return [...all]
+    .filter((operation) => isFinished(operation) && specOf(operation).ttlSecondsAfterFinished !== undefined)
+    .sort((left, right) => endMsOf(right) - endMsOf(left))
+    .filter((operation, index) => {
+      const expired = nowMs >= endMsOf(operation) + (specOf(operation).ttlSecondsAfterFinished ?? 0) * 1000;
+      const crowdedOut = index >= kept || results >= RESULTS_MAX;
+      for (const { nodes } of statusOf(operation).steps) results += nodes;
+      return expired || crowdedOut;
+    });
+}
+
+/** `onOrphan` is told of results whose operation was deleted while nobody led. */
+export function startRetention({ term, store, operations, settings }: Delivery, onOrphan: (uid: string) => void): void {
+  term.addWorkerLoop('operation retention', SWEEP_PERIOD_MS, async () => {
+    const due = operationsToDelete(operations.items.values(), { nowMs: Date.now(), kept: settings.operationsMax });
+    await store.commit(
+      due.map((operation) => [removeObject(operation)]),
+      term.fence,
+    );
+  });
+  term.addRunnable('orphaned results', async (signal) => {
+    for await (const rosters of pagesOf(store, { collection: ROSTERS, limit: PAGE_SIZE })) {
+      // Only this leader writes rosters, and only for operations it has seen.
+      const known = new Set([...operations.items.values()].map((operation) => metaOf(operation).uid));
+      for (const { key } of rosters) if (!known.has(key)) onOrphan(key);
+    }
+    await untilAborted(signal);
+  });
+}

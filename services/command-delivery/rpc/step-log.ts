@@ -1,0 +1,43 @@
+import type { ReadStepLogRequest, ReadStepLogResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { requireOperation } from '../../../libs/model/operations/amend.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { LOG_READ_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
+import type { Delivery } from '../context.ts';
+import { specOf } from '../operations/rounds.ts';
+import { loadRecords, placeOf } from '../store/records.ts';
+
+type LogPart = Pick<ReadStepLogResponse, 'content' | 'size' | 'storedTail'>;
+
+export async function readStepLog({ store, exchange }: Delivery, request: ReadStepLogRequest): Promise<LogPart> {
+  const { step, node, offset } = request;
+  const length = Math.min(request.length || LOG_READ_MAX_BYTES, LOG_READ_MAX_BYTES);
+  const operation = await requireOperation(store, request.operation);
+  const { uid, name } = metaOf(operation);
+  const steps = specOf(operation).steps.map((each) => each.name);
+  if (!steps.includes(step))
+    throw new BerthError('InvalidArgument', `${name} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`);
+
+  async function storedTail(): Promise<LogPart | undefined> {
+    const place = placeOf({ step, node });
+    const tail = (await loadRecords(store, uid, `${place}/`)).latest.get(place)?.logTail;
+    if (!tail?.length) return undefined;
+    return {
+      content: tail.subarray(Number(offset), Number(offset) + length),
+      size: BigInt(tail.length),
+      storedTail: true,
+    };
+  }
+
+  try {
+    if (node === '' || !(await store.getObject(kinds.Node, node)))
+      throw new BerthError('NotFound', `there is no Node ${node}`);
+    const part = await exchange.readLog(node, { operation: uid, step }, { offset, length });
+    return part.size > 0n ? part : ((await storedTail()) ?? part);
+  } catch (error) {
+    const tail = hasCode(error, 'NotFound', 'DeadlineExceeded', 'FailedPrecondition') && (await storedTail());
+    if (tail) return tail;
+    throw error;
+  }
+}

@@ -1,0 +1,90 @@
+import { create } from '@bufbuild/protobuf';
+import { type Operation, OperationRetrySchema, type OperationSpec } from '../../../gen/berth/v1/operation_pb.ts';
+import type { RetryOperationRequest, SubmitOperationRequest } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { isSameWork } from '../../../libs/decisions/admission/operation.ts';
+import { amendStatus, requireOperation } from '../../../libs/model/operations/amend.ts';
+import { metaOf, revisionOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
+import { CANCELLED_BY_RESTORE } from '../../../libs/transport/store/restores.ts';
+import type { Delivery } from '../context.ts';
+import { nextRound, planRoster, runsAgain, specOf } from '../operations/rounds.ts';
+import { isOlder } from '../operations/runner.ts';
+import { loadRecords } from '../store/records.ts';
+import { admitted } from './admission.ts';
+
+const DEFAULT_TTL_SECONDS = 7 * 24 * 3600;
+
+/** Only a refusal waits for the cache to catch up. The roster is planned afresh when the operation starts. */
+async function requireTargets({ nodes }: Delivery, spec: OperationSpec): Promise<void> {
+  try {
+    planRoster(spec, nodes.items);
+  } catch {
+    await nodes.catchUp();
+    planRoster(spec, nodes.items);
+  }
+}
+
+export async function submitOperation(delivery: Delivery, request: SubmitOperationRequest): Promise<Operation> {
+  const { store, operations } = delivery;
+  const operation = admitted(request.operation, request.origin?.sender);
+  const { name } = metaOf(operation);
+  const spec = specOf(operation);
+  spec.ttlSecondsAfterFinished ??= DEFAULT_TTL_SECONDS;
+  // One that exists is joined whatever has become of its nodes.
+  if (!operations.items.has(name)) await requireTargets(delivery, spec);
+  const [result] = await store.commit([[putObject(operation)]], request.origin?.fence);
+  if (result?.revision) {
+    await operations.reach(result.revision);
+    return { ...operation, metadata: { ...metaOf(operation), resourceVersion: `${result.revision}` } };
+  }
+  const existing = await requireOperation(store, name);
+  if (isSameWork(spec, specOf(existing))) return existing;
+  throw new BerthError('AlreadyExists', `there is already an Operation ${name}, with a different spec`);
+}
+
+function whyNoRetry(operation: Operation, all: Iterable<Operation>): string | undefined {
+  const { queue, retryPolicy } = specOf(operation);
+  const { phase, cancelledBy } = statusOf(operation);
+  if (cancelledBy === CANCELLED_BY_RESTORE) return 'it may have run after the backup that it was restored from';
+  if (!isFinished(operation)) return `it is still ${phase.toLowerCase()}`;
+  if (phase === 'Succeeded') return 'it has succeeded';
+  if (retryPolicy === 'Never') return 'its retryPolicy is Never';
+  const newer = queue && [...all].find((other) => specOf(other).queue === queue && isOlder(operation, other));
+  return newer ? `${metaOf(newer).name} has come after it in the queue ${queue}` : undefined;
+}
+
+/** Whether the step that stopped the operation has only nodes left that a plain retry would pass over. */
+async function hasOnlyDoubtsLeft({ store }: Delivery, operation: Operation): Promise<boolean> {
+  const status = statusOf(operation);
+  const index = status.steps.findIndex(({ phase }) => phase === 'Failed' || phase === 'Cancelled');
+  const step = specOf(operation).steps[index];
+  if (step === undefined) return false;
+  const { latest } = await loadRecords(store, metaOf(operation).uid, `${step.name}/`);
+  const plain = { ...operation, status: { ...status, retry: undefined } };
+  return [...latest.values()].every(({ result }) => result.phase === 'Succeeded' || !runsAgain(result, step, plain));
+}
+
+export async function retryOperation(delivery: Delivery, request: RetryOperationRequest): Promise<Operation> {
+  const { store, operations } = delivery;
+  const { name, includeUnknown, origin } = request;
+  const refusal = (why: string): BerthError =>
+    new BerthError('FailedPrecondition', `${name} cannot be retried: ${why}`);
+  const [found] = await Promise.all([requireOperation(store, name), operations.catchUp()]);
+  const obstacle = whyNoRetry(found, operations.items.values());
+  if (obstacle) throw refusal(obstacle);
+  if (!includeUnknown && (await hasOnlyDoubtsLeft(delivery, found))) {
+    throw refusal(
+      'the step may already have done its work on every node that is left; check them, then use --include-unknown',
+    );
+  }
+  const retry = create(OperationRetrySchema, { sender: origin?.sender, time: timestamp(), includeUnknown });
+  const retried = await amendStatus(store, { name, fence: origin?.fence }, (operation) => {
+    const same = metaOf(operation).uid === metaOf(found).uid && statusOf(operation).round === statusOf(found).round;
+    if (!same) throw refusal('someone else has just retried or replaced it');
+    return { ...nextRound(operation), phase: 'Pending', message: '', retry };
+  });
+  await operations.reach(revisionOf(retried));
+  return retried;
+}

@@ -1,0 +1,140 @@
+import { randomUUID } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { type NodeResult, type Operation, type Step, StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
+import type { Origin } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { createScope } from '../../../libs/basics/async/wait.ts';
+import { admitStep, checkPayload } from '../../../libs/decisions/admission/operation.ts';
+import { requireFence } from '../../../libs/model/operations/amend.ts';
+import { describeStep } from '../../../libs/model/operations/describe.ts';
+import { namesTargets, resolveTargets } from '../../../libs/model/operations/targets.ts';
+import { Field } from '../../../libs/model/resources/field.ts';
+import type { OperationState } from '../../../libs/transport/commands/follow.ts';
+import { describeCounts, statusOf } from '../../../libs/transport/commands/phases.ts';
+import { isUuid } from '../../../libs/transport/commands/protocol.ts';
+import type { Delivery } from '../context.ts';
+import { runOperation } from '../operations/operation-run.ts';
+import { planRoster, specOf } from '../operations/rounds.ts';
+import { cancellation } from '../steps/endings.ts';
+import { runStep } from '../steps/step-run.ts';
+import { waitingRecord } from '../store/records.ts';
+import { createPassingLedger } from '../store/result-writer.ts';
+import type { StatusWriter } from '../store/status-writer.ts';
+import { admitted, throwIfRefused } from './admission.ts';
+
+/** A preview does not wait for nodes to come back. */
+const DRY_RUN_EXPIRY_SECONDS = 3;
+
+interface StepRequest {
+  readonly id: string;
+  readonly step?: Step;
+  readonly input?: Uint8Array;
+  readonly dryRun?: boolean;
+  readonly origin?: Origin;
+}
+
+/** Work that lasts only as long as its caller waits for it. */
+export interface UnstoredCalls {
+  runStep(request: StepRequest, caller: AbortSignal): Promise<NodeResult[]>;
+  dryRun(draft: Operation | undefined, caller: AbortSignal): Promise<OperationState>;
+}
+
+function stopWhenGone(caller: AbortSignal): AbortController {
+  const stop = createScope();
+  const onGone = (): void => stop.abort(cancellation('its caller has gone'));
+  if (caller.aborted) onGone();
+  else caller.addEventListener('abort', onGone);
+  return stop;
+}
+
+function rehearsalOf(step: Step): Step {
+  const expirySeconds = Math.min(step.expirySeconds, DRY_RUN_EXPIRY_SECONDS);
+  return { ...step, expirySeconds, waves: undefined, drain: undefined };
+}
+
+function checkStepRequest({ id, input }: StepRequest, step: Step): void {
+  const root = new Field();
+  admitStep(step, root.at('step'));
+  checkPayload(input?.length ?? 0, root.at('input'));
+  if (id !== '' && !isUuid(id)) root.at('id').refuse('must be a UUID in lower case');
+  if (!namesTargets(step)) root.at('step').refuse('needs nodes or nodeSelector');
+  if (step.waves) root.at('step').refuse('has waves or a drain, which need a stored operation');
+  throwIfRefused(root.problems);
+}
+
+export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
+  const { term, store, nodes } = delivery;
+  const underWay = new Map<string, Promise<NodeResult[]>>();
+
+  async function deliver(uid: string, request: StepRequest, step: Step, caller: AbortSignal): Promise<NodeResult[]> {
+    const { input = new Uint8Array(), dryRun = false, origin } = request;
+    await Promise.all([nodes.catchUp(), requireFence(store, origin?.fence)]);
+    const targets = resolveTargets(step, nodes.items);
+    if (!dryRun) {
+      const [first = ''] = targets;
+      const where = targets.length > 1 ? `${first} and ${targets.length - 1} more` : first;
+      const message = `${origin?.sender} sent to ${where}: ${describeStep(step)}`;
+      term.log.info(
+        { id: uid, sender: origin?.sender, nodes: where, commands: describeStep(step) },
+        'unstored step sent',
+      );
+      const about = { kind: 'Node', namespace: '', name: first, uid: nodes.items.get(first)?.metadata?.uid ?? '' };
+      delivery.record({ about, type: 'Normal', reason: 'CommandSent', message });
+    }
+    const ended = await runStep(delivery, {
+      uid,
+      operationName: '',
+      step: dryRun ? rehearsalOf(step) : step,
+      records: targets.map((node) => waitingRecord({ step: step.name, node, attempt: 1 }, {})),
+      round: 0,
+      input,
+      dryRun,
+      keepLog: false,
+      startedAtMs: performance.now(),
+      ledger: createPassingLedger(delivery),
+      signal: stopWhenGone(caller).signal,
+    });
+    return ended.map(({ result }) => result);
+  }
+
+  return {
+    runStep(request, caller) {
+      const step = request.step ?? create(StepSchema);
+      step.name ||= 'step';
+      checkStepRequest(request, step);
+      // A rehearsal under the caller's id would be in the journal when the real thing came.
+      const uid = request.dryRun || request.id === '' ? randomUUID() : request.id;
+      const key = `${uid}/${step.name}`;
+      const results = underWay.get(key) ?? deliver(uid, request, step, caller).finally(() => underWay.delete(key));
+      underWay.set(key, results);
+      return results;
+    },
+    async dryRun(draft, caller) {
+      const real = admitted(draft);
+      const spec = specOf(real);
+      await nodes.catchUp();
+      planRoster(spec, nodes.items);
+      // Errors are passed over, so that one node that is offline does not hide the later steps.
+      let operation: Operation = { ...real, spec: { ...spec, ignoreErrors: true, steps: spec.steps.map(rehearsalOf) } };
+      const status: StatusWriter = {
+        current: () => operation,
+        async write(change) {
+          operation = { ...operation, status: { ...statusOf(operation), ...change } };
+          return true;
+        },
+      };
+      const ledger = createPassingLedger(delivery);
+      await runOperation(delivery, { status, ledger, stop: stopWhenGone(caller), dryRun: true });
+
+      const ending = statusOf(operation);
+      const steps = ending.steps.map((step, index) =>
+        step.phase === 'Ignored' && !spec.ignoreErrors && !spec.steps[index]?.ignoreErrors
+          ? { ...step, phase: 'Failed' }
+          : step,
+      );
+      const failed = steps.find(({ phase }) => phase === 'Failed');
+      const verdict = failed && { phase: 'Failed', message: `step ${failed.name}: ${describeCounts(failed)}` };
+      const results = [...ledger.latest.values()].map(({ result }) => result);
+      return { operation: { ...real, status: { ...ending, steps, ...verdict } }, results };
+    },
+  };
+}

@@ -1,0 +1,47 @@
+import type { Operation, OperationStatus } from '../../../gen/berth/v1/operation_pb.ts';
+import { createLimiter } from '../../../libs/basics/async/limiter.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import { statusOf } from '../../../libs/transport/commands/phases.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import type { Delivery } from '../context.ts';
+import { untilStored } from './retry.ts';
+
+export interface StatusWriter {
+  /** As last written or read. */
+  current(): Operation;
+  /** Writes land in order, each with its `alongside` or not at all. False if the operation has been deleted. */
+  write(change: Partial<OperationStatus>, alongside?: Transaction): Promise<boolean>;
+}
+
+/** Keeps whatever others change meanwhile: labels, and a request to cancel. `onStored` follows each write that lands. */
+export function createStatusWriter(
+  { store, term }: Pick<Delivery, 'store' | 'term'>,
+  first: Operation,
+  onStored: (stored: Operation) => void,
+): StatusWriter {
+  const { name, uid } = metaOf(first);
+  let current = first;
+  const inTurn = createLimiter(1);
+
+  async function tryToWrite(change: Partial<OperationStatus>, alongside: Transaction): Promise<boolean | undefined> {
+    const next = { ...current, status: { ...statusOf(current), ...change } };
+    const [result] = await store.commit([[putObject(next), ...alongside]], term.fence);
+    if (result?.revision) {
+      current = { ...next, metadata: { ...metaOf(next), resourceVersion: `${result.revision}` } };
+      onStored(current);
+      return true;
+    }
+    const stored = await store.getObject(kinds.Operation, name);
+    if (stored?.metadata?.uid !== uid) return false;
+    current = stored;
+    // A later round means that this write landed though its answer was lost, and that someone has retried since.
+    return statusOf(stored).round > next.status.round ? true : undefined;
+  }
+
+  return {
+    current: () => current,
+    write: (change, alongside = []) => inTurn(() => untilStored(term, () => tryToWrite(change, alongside))),
+  };
+}
