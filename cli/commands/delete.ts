@@ -39,10 +39,10 @@ async function chooseFromFiles(words: string[], options: Options, command: Comma
   if (words.length > 0 || options.all || options.selector !== undefined) {
     command.error('error: with -f, give no names, --selector or --all');
   }
-  const { manifests, findings } = await readFiles(command, { skipUnsupported: true });
+  const { manifests, problems } = await readFiles(command, { skipUnsupported: true });
   // Only what identifies an object matters here: a field that could not be applied is no reason to keep it.
-  throwIfRefused(findings.filter(({ field }) => /^(|kind|apiVersion|items|metadata(\.name.*)?)$/.test(field)));
-  if (manifests.length + findings.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
+  throwIfRefused(problems.filter(({ field }) => /^(|kind|apiVersion|items|metadata(\.name.*)?)$/.test(field)));
+  if (manifests.length + problems.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
   return async () => manifests.map(({ object }) => identify(object));
 }
 

@@ -1,13 +1,13 @@
 import type { Command } from 'commander';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import {
-  type Finding,
-  formatFinding,
+  formatProblem,
   inOrder,
   type Manifest,
+  type ManifestProblem,
   throwIfRefused,
 } from '../../libs/decisions/manifest/problems.ts';
-import type { Reading } from '../../libs/decisions/manifest/read.ts';
+import type { ReadResult } from '../../libs/decisions/manifest/read.ts';
 import { shortOption } from '../options/values.ts';
 
 interface FileOptions {
@@ -29,13 +29,13 @@ export function addSkipUnsupportedOption(command: Command): Command {
 }
 
 /** Prints the warnings, then throws if anything was refused. */
-export function reportFindings(findings: readonly Finding[]): void {
-  for (const finding of inOrder(findings)) if (finding.warning) console.error(`warning: ${formatFinding(finding)}`);
-  throwIfRefused(findings);
+export function reportFindings(problems: readonly ManifestProblem[]): void {
+  for (const problem of inOrder(problems)) if (problem.warning) console.error(`warning: ${formatProblem(problem)}`);
+  throwIfRefused(problems);
 }
 
 /** Reads what the options of addFileOptions name, without judging it. */
-export async function readFiles(command: Command, { skipUnsupported = false } = {}): Promise<Reading> {
+export async function readFiles(command: Command, { skipUnsupported = false } = {}): Promise<ReadResult> {
   const { filename, namespace, ...options } = command.opts<FileOptions>();
   if (filename === undefined) return command.error('error: name the manifests with -f');
   const { readPaths } = await import('../../libs/decisions/manifest/read.ts');
@@ -51,9 +51,9 @@ export async function readManifests(command: Command, { admit = false } = {}): P
   const reading = await readFiles(command);
   const { admitAll } = await import('../../libs/decisions/manifest/read.ts');
   // The API will not see a refused file, so its other mistakes are found here and listed along with these.
-  const refused = reading.findings.some(({ warning }) => !warning);
-  const { manifests, findings } = admit || refused ? admitAll(reading) : reading;
-  reportFindings(findings);
-  if (manifests.length + findings.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
+  const refused = reading.problems.some(({ warning }) => !warning);
+  const { manifests, problems } = admit || refused ? admitAll(reading) : reading;
+  reportFindings(problems);
+  if (manifests.length + problems.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
   return manifests;
 }

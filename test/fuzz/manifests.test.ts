@@ -36,7 +36,7 @@ const shown = [...filesIn('examples', '.yaml'), ...inDocs]
   .flatMap((text) => readText(text, 'sample').manifests.map(({ object }) => ({ text, object })));
 const texts = shown.map(({ text }) => text);
 
-/** Mistakes are findings, so nothing may be thrown at all. */
+/** Mistakes are returned as problems, so nothing may be thrown at all. */
 const read = (text: string) => admitAll(readText(text, 'm.yaml'));
 
 test('any manifest is read, or its mistakes are listed', PATIENCE, () => {
@@ -112,8 +112,8 @@ test('a schedule that is admitted can be followed', PATIENCE, () => {
 });
 
 test.each([{ a: '\ud800' }, { '\udc00': 'a' }])('half of a surrogate pair is a mistake in %j', (nodeSelector) => {
-  const { findings } = read(JSON.stringify(pod({ nodeSelector })));
-  expect(findings).toMatchObject([{ message: expect.stringContaining('surrogate') }]);
+  const { problems } = read(JSON.stringify(pod({ nodeSelector })));
+  expect(problems).toMatchObject([{ message: expect.stringContaining('surrogate') }]);
 });
 
 test("a long annotation's name on an Ingress is no hang", () => {
@@ -124,5 +124,5 @@ test("a long annotation's name on an Ingress is no hang", () => {
 
 test("a long field's name is no hang", () => {
   const text = JSON.stringify(pod({ [`${stretch('a')}.b`]: 1, containers: [] }));
-  expect(withoutHanging(() => read(text)).findings).not.toEqual([]);
+  expect(withoutHanging(() => read(text)).problems).not.toEqual([]);
 });

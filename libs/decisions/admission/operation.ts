@@ -10,7 +10,7 @@ import {
   WavesSchema,
 } from '../../../gen/berth/v1/operation_pb.ts';
 import { toBinary } from '../../basics/codec/codec.ts';
-import { namesTargets, type Targets } from '../../model/operations/targets.ts';
+import { type NodeTargets, namesTargets } from '../../model/operations/targets.ts';
 import type { Field } from '../../model/resources/field.ts';
 import {
   DEFAULT_OPERATION_TIMEOUT_SECONDS,
@@ -27,7 +27,7 @@ const DEFAULT_BACKOFF_LIMIT = 3;
 const DEFAULT_DRAIN_TIMEOUT_SECONDS = 10 * 60;
 const RUNS_ONCE = 'cannot be changed, since an operation runs once; give the new one another name';
 
-function checkTargets({ nodes, nodeSelector }: Targets, field: Field): void {
+function checkTargets({ nodes, nodeSelector }: NodeTargets, field: Field): void {
   const checkUnique = createUniqueCheck();
   field.each('nodes', nodes, (name, item) => {
     checkName(name, item, nameForms.subdomain);

@@ -1,5 +1,5 @@
 import { admit } from '../kinds/admit.ts';
-import { formatFinding, inOrder } from './problems.ts';
+import { formatProblem, inOrder } from './problems.ts';
 import { admitAll, parseObjects, readText } from './read.ts';
 
 const container = { name: 'main', command: ['serve'] };
@@ -42,15 +42,15 @@ export function admitted(manifest) {
 
 /** What admission says of a manifest that would replace `before`, as "field: message". */
 export function problemsOf(manifest, before?) {
-  const { manifests, findings } = readText(JSON.stringify(manifest), 'm.json');
+  const { manifests, problems: ofReading } = readText(JSON.stringify(manifest), 'm.json');
   const { problems } = admit(manifests[0].object, before && admitted(before));
-  return [...findings, ...problems].map(
+  return [...ofReading, ...problems].map(
     ({ field, message, warning }) => `${warning ? 'warning: ' : ''}${field}: ${message}`,
   );
 }
 
 /** What a user would be told about a file. */
-export function findingsIn(content, options?) {
-  const { findings } = admitAll(readText(content, 'm.yaml', options));
-  return inOrder(findings).map((finding) => `${finding.warning ? 'warning: ' : ''}${formatFinding(finding)}`);
+export function problemsIn(content, options?) {
+  const { problems } = admitAll(readText(content, 'm.yaml', options));
+  return inOrder(problems).map((problem) => `${problem.warning ? 'warning: ' : ''}${formatProblem(problem)}`);
 }

@@ -13,7 +13,7 @@ export interface Manifest {
 }
 
 /** A problem, and where to mend it. */
-export interface Finding extends FieldProblem {
+export interface ManifestProblem extends FieldProblem {
   readonly file: string;
   /** 0 when it concerns the whole file. */
   readonly line: number;
@@ -21,7 +21,7 @@ export interface Finding extends FieldProblem {
   readonly subject: string;
 }
 
-export function locate({ object, file, lineOf }: Manifest, { field, message, warning }: FieldProblem): Finding {
+export function locate({ object, file, lineOf }: Manifest, { field, message, warning }: FieldProblem): ManifestProblem {
   const subject = `${kindOf(object).name} ${metaOf(object).name}`.trim();
   return { file, line: lineOf(field), subject, field, message, warning };
 }
@@ -30,7 +30,7 @@ export function locate({ object, file, lineOf }: Manifest, { field, message, war
 export function locateAll(
   manifests: readonly Manifest[],
   problems: readonly (FieldProblem & { index: number })[],
-): Finding[] {
+): ManifestProblem[] {
   return problems.map((problem) => {
     const manifest = manifests[problem.index];
     return manifest ? locate(manifest, problem) : { ...problem, file: '', line: 0, subject: '' };
@@ -38,20 +38,20 @@ export function locateAll(
 }
 
 /** "shop.yaml:12: Deployment web: spec.replica: is not a field". */
-export function formatFinding({ file, line, subject, field, message }: Finding): string {
+export function formatProblem({ file, line, subject, field, message }: ManifestProblem): string {
   return printable([line > 0 ? `${file}:${line}` : file, subject, field, message].filter(Boolean).join(': '));
 }
 
 /** By line, within files in the order they were read. */
-export function inOrder(findings: readonly Finding[]): Finding[] {
-  const ranks = new Map([...new Set(findings.map(({ file }) => file))].map((file, rank) => [file, rank]));
-  const rankOf = ({ file }: Finding): number => ranks.get(file) ?? 0;
-  return findings.toSorted((left, right) => rankOf(left) - rankOf(right) || left.line - right.line);
+export function inOrder(problems: readonly ManifestProblem[]): ManifestProblem[] {
+  const ranks = new Map([...new Set(problems.map(({ file }) => file))].map((file, rank) => [file, rank]));
+  const rankOf = ({ file }: ManifestProblem): number => ranks.get(file) ?? 0;
+  return problems.toSorted((left, right) => rankOf(left) - rankOf(right) || left.line - right.line);
 }
 
 /** Throws one error that lists every finding that is not a warning. */
-export function throwIfRefused(findings: readonly Finding[]): void {
-  const lines = inOrder(findings.filter(({ warning }) => !warning)).map(formatFinding);
+export function throwIfRefused(problems: readonly ManifestProblem[]): void {
+  const lines = inOrder(problems.filter(({ warning }) => !warning)).map(formatProblem);
   if (lines.length === 0) return;
   const list = lines.length === 1 ? lines : [`${lines.length} mistakes:`, ...lines];
   throw new BerthError('InvalidArgument', list.join('\n'));

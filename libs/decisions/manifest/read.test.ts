@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
 import { limits } from '../../model/resources/limits.ts';
-import { findingsIn, object, pod } from './manifest.fixture.ts';
+import { object, pod, problemsIn } from './manifest.fixture.ts';
 import { parseObjects, readPaths, readText } from './read.ts';
 import { toManifest } from './to-manifest.ts';
 import { toYaml } from './yaml/to-yaml.ts';
@@ -31,7 +31,7 @@ describe("kubectl's YAML", () => {
   });
 
   test.each(['no', 'On', '8080', '1.10', '1e3'])('a bare %s where text belongs advises quotes', (value) => {
-    expect(findingsIn(podWith(`    env:\n    - name: A\n      value: ${value}`))).toEqual([
+    expect(problemsIn(podWith(`    env:\n    - name: A\n      value: ${value}`))).toEqual([
       expect.stringMatching(/^m.yaml:11: Pod a: spec.containers\[0\].env\[0\].value: must be text.*quotes$/),
     ]);
   });
@@ -39,7 +39,7 @@ describe("kubectl's YAML", () => {
   test('a quantity written as a number keeps every digit', () => {
     const [{ spec }] = parseObjects(podWith('    resources: {requests: {cpu: .10, memory: 129e6, a.b/c: 1_000}}'));
     expect(spec.containers[0].resources.requests).toEqual({ cpu: '.10', memory: '129e6', 'a.b/c': '1000' });
-    expect(findingsIn(podWith('    resources: {requests: {memory: 9007199254740993}}'))[0]).toContain(
+    expect(problemsIn(podWith('    resources: {requests: {memory: 9007199254740993}}'))[0]).toContain(
       '993 is too large',
     );
   });
@@ -63,7 +63,7 @@ data: {a: own, <<: [*one, *two]}`;
     const objectsIn = (each) => readText(Buffer.from(each), 'm').manifests.map((manifest) => manifest.object);
     expect(objectsIn(clean)).toHaveLength(2);
     expect(objectsIn(content)).toEqual(objectsIn(clean));
-    expect(findingsIn(Buffer.from(content))).toEqual([]);
+    expect(problemsIn(Buffer.from(content))).toEqual([]);
   });
 
   test('lists, typed lists and streams of JSON are unpacked', () => {
@@ -72,7 +72,7 @@ data: {a: own, <<: [*one, *two]}`;
     const list = { apiVersion: 'v1', kind: 'List', items: [typed, { ...pod({}, { args: ['}"{'] }), ...item('c') }] };
     const stream = [list, pod()].map((each) => JSON.stringify(each, null, '\t')).join('\n');
     expect(namesIn(stream)).toEqual(['a', 'b', 'c', 'p']);
-    expect(findingsIn(`${JSON.stringify(pod())}\n{"kind": "Pod"}`)[0]).toMatch(/^m.yaml:2: /);
+    expect(problemsIn(`${JSON.stringify(pod())}\n{"kind": "Pod"}`)[0]).toMatch(/^m.yaml:2: /);
   });
 
   test("a server's fields and empty values draw no comment", () => {
@@ -85,7 +85,7 @@ spec:
   tolerations: {}
   containers: [{name: a, image: a, resources: {}, env: null, terminationMessagePolicy: File}]
 status: {qosClass: BestEffort, conditions: [{lastProbeTime: null, status: True}]}`;
-    expect(findingsIn(text)).toEqual([]);
+    expect(problemsIn(text)).toEqual([]);
   });
 
   test('an autoscaling/v1 target becomes a metric', () => {
@@ -103,7 +103,7 @@ describe('mistakes', () => {
   test('all are listed, each with its line, field and cause', () => {
     const container = '    imagePulPolicy: Never\n    ports:\n    - containerPort: "80"\n    - containerPort: 70000';
     const labels = `${head('ConfigMap', 'b')}  labels:\n    app.example/name: not valid\n`;
-    expect(findingsIn(`${podWith(container, '  hostPID: true\n  dnsPolicy: None')}---\n${labels}`)).toEqual([
+    expect(problemsIn(`${podWith(container, '  hostPID: true\n  dnsPolicy: None')}---\n${labels}`)).toEqual([
       'm.yaml:9: Pod a: spec.containers[0].imagePulPolicy: is not a field; did you mean "imagePullPolicy"?',
       'm.yaml:11: Pod a: spec.containers[0].ports[0].containerPort: must be a whole number, but is text; remove the quotes',
       'm.yaml:12: Pod a: spec.containers[0].ports[1].containerPort: must be from 1 to 65535, not 70000',
@@ -139,9 +139,9 @@ describe('mistakes', () => {
     [`${configMap('  a: b')}---\n${configMap('  a: c')}`, '8: ConfigMap a: is also defined, differently, at m.yaml:1'],
     [Buffer.from(configMap('  a: é'), 'latin1'), '6: is not UTF-8'],
   ])('one mistake gives one finding: %#', (content, expected) => {
-    const findings = findingsIn(content);
-    expect(findings).toHaveLength(1);
-    expect(findings[0]).toMatch(expected);
+    const problems = problemsIn(content);
+    expect(problems).toHaveLength(1);
+    expect(problems[0]).toMatch(expected);
   });
 
   test.each([
@@ -151,18 +151,18 @@ describe('mistakes', () => {
     'stringData:\n  a: |hunter2',
     'stringData:\n  a: *hunter2',
   ])("a Secret's value is not repeated in the error for %j", (body) => {
-    const findings = findingsIn(`${head('Secret')}${body}`);
-    expect(findings).toHaveLength(1);
-    expect(findings[0]).not.toMatch(/hunter2|20240101/);
+    const problems = problemsIn(`${head('Secret')}${body}`);
+    expect(problems).toHaveLength(1);
+    expect(problems[0]).not.toMatch(/hunter2|20240101/);
   });
 
   test('an object may not name another namespace than the one asked for', () => {
-    expect(findingsIn(`${head('ConfigMap')}  namespace: one`, { namespace: 'two' })[0]).toContain(
+    expect(problemsIn(`${head('ConfigMap')}  namespace: one`, { namespace: 'two' })[0]).toContain(
       '--namespace is "two"',
     );
   });
 
-  test('damaged text is answered with findings, never a crash', () => {
+  test('damaged text is answered with problems, never a crash', () => {
     const text = podWith(
       '    ports: [{containerPort: 80}]\n    env: &e\n    - {name: A, value: "b"}',
       '  constraints: *e',
@@ -175,7 +175,7 @@ describe('mistakes', () => {
     fc.assert(
       fc.property(fc.array(edit, { minLength: 1, maxLength: 4 }), (edits) => {
         const damaged = edits.reduce((all, [at, cut, put]) => all.slice(0, at) + put + all.slice(at + cut), text);
-        for (const finding of findingsIn(damaged)) expect(finding).toMatch(/m\.yaml:\d+: /);
+        for (const problem of problemsIn(damaged)) expect(problem).toMatch(/m\.yaml:\d+: /);
       }),
       { seed: 2, numRuns: 500 },
     );
@@ -189,14 +189,14 @@ describe('kinds Berth lacks', () => {
     ['Service', 'serving.knative.dev/v1'],
   ])('%s in %s is skipped with a warning', (kind, apiVersion) => {
     const text = `${head(kind, 'x', apiVersion)}---\n${head('ConfigMap')}`;
-    expect(findingsIn(text)).toEqual([expect.stringContaining(`warning: m.yaml:1: ${kind} x: is skipped`)]);
+    expect(problemsIn(text)).toEqual([expect.stringContaining(`warning: m.yaml:1: ${kind} x: is skipped`)]);
     expect(namesIn(text)).toEqual(['a']);
   });
 
   test('a NetworkPolicy is refused unless skipping it was asked for', () => {
     const text = head('NetworkPolicy', 'x', 'networking.k8s.io/v1');
-    expect(findingsIn(text)).toEqual([expect.stringMatching(/^m.yaml:1: .*--skip-unsupported/)]);
-    expect(findingsIn(text, { skipUnsupported: true })).toEqual([expect.stringMatching(/^warning: /)]);
+    expect(problemsIn(text)).toEqual([expect.stringMatching(/^m.yaml:1: .*--skip-unsupported/)]);
+    expect(problemsIn(text, { skipUnsupported: true })).toEqual([expect.stringMatching(/^warning: /)]);
   });
 });
 
@@ -212,7 +212,7 @@ describe('limits', () => {
     ['no anchor', 'a: &loop [*loop]'],
     ['larger than 16 MiB', Buffer.alloc(limits.fileBytes + 1, '#')],
   ])('refused: %s', (message, content) => {
-    expect(findingsIn(content)[0]).toContain(message);
+    expect(problemsIn(content)[0]).toContain(message);
   });
 });
 
@@ -220,7 +220,7 @@ test('of a repeated key the last is read, whole, with a warning', () => {
   const text = `${head('ConfigMap')}  labels: {a: b}\n  labels: {c: d}\ndata: {"k": first, k: last}`;
   const [{ metadata, data }] = parseObjects(text);
   expect([metadata.labels, data]).toEqual([{ c: 'd' }, { k: 'last' }]);
-  expect(findingsIn(text)).toEqual([
+  expect(problemsIn(text)).toEqual([
     'warning: m.yaml:6: the key "labels" is repeated, and hides the one on line 5',
     'warning: m.yaml:7: the key "k" is repeated, and hides the one on line 7',
   ]);
@@ -238,7 +238,7 @@ describe("a chart's hooks", () => {
     hook('PostDelete', 'ConfigMap', 'argocd.argoproj.io/hook'),
   ])('one for another occasion is skipped unread, and it says so: %j', (text) => {
     expect(parseObjects(text)).toEqual([]);
-    expect(findingsIn(text)).toEqual([expect.stringMatching(/^warning: m.yaml:6: .*is skipped/)]);
+    expect(problemsIn(text)).toEqual([expect.stringMatching(/^warning: m.yaml:6: .*is skipped/)]);
   });
 
   test.each(['pre-install', 'pre-delete, Post-Upgrade'])('one for %s is applied', (occasions) => {
@@ -266,7 +266,7 @@ test('a folder gives its manifests by name, and its subfolders only when asked',
     (await readPaths([folder], options)).manifests.map((each) => each.object.metadata.name);
   expect(await names({})).toEqual(['a', 'b']);
   expect(await names({ recursive: true })).toEqual(['a', 'b', 'c']);
-  expect((await readPaths([join(folder, 'gone')])).findings).toMatchObject([
+  expect((await readPaths([join(folder, 'gone')])).problems).toMatchObject([
     { message: expect.stringContaining('no such') },
   ]);
 });

@@ -6,37 +6,37 @@ import { limits } from '../../model/resources/limits.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
 import { describeBytes } from '../../model/resources/quantity.ts';
 import { admit } from '../kinds/admit.ts';
-import { type Reading, type ReadOptions, readDocument } from './decode/document.ts';
+import { type ReadOptions, type ReadResult, readDocument } from './decode/document.ts';
 import { isHook } from './decode/hooks.ts';
 import { explainReadFailure, filesAt, readBounded, STDIN } from './files.ts';
-import { type Finding, locate, type Manifest, throwIfRefused } from './problems.ts';
+import { locate, type Manifest, type ManifestProblem, throwIfRefused } from './problems.ts';
 import { parseDocuments } from './yaml/parse.ts';
-import type { Flaw } from './yaml/tree.ts';
+import type { ParseProblem } from './yaml/tree.ts';
 
-export type { Reading, ReadOptions };
+export type { ReadOptions, ReadResult };
 
-function findingOf(file: string, flaw: Flaw): Finding {
-  return { warning: false, ...flaw, file, subject: '', field: '' };
+function problemInFile(file: string, problem: ParseProblem): ManifestProblem {
+  return { warning: false, ...problem, file, subject: '', field: '' };
 }
 
-function readInto(reading: Reading, content: string | Buffer, file: string, options: ReadOptions): void {
+function readInto(result: ReadResult, content: string | Buffer, file: string, options: ReadOptions): void {
   if (Buffer.byteLength(content) > limits.fileBytes) {
     const message = `is larger than ${describeBytes(limits.fileBytes)}; split it into several files`;
-    reading.findings.push(findingOf(file, { line: 0, message }));
+    result.problems.push(problemInFile(file, { line: 0, message }));
     return;
   }
   const text = typeof content === 'string' ? content : decodeText(content);
-  const { documents, flaws } =
-    typeof text === 'string' ? parseDocuments(normalizeText(text)) : { documents: [], flaws: [text] };
-  for (const flaw of flaws) reading.findings.push(findingOf(file, flaw));
-  for (const document of documents) readDocument(document, file, options, reading);
+  const { documents, problems } =
+    typeof text === 'string' ? parseDocuments(normalizeText(text)) : { documents: [], problems: [text] };
+  for (const problem of problems) result.problems.push(problemInFile(file, problem));
+  for (const document of documents) readDocument(document, file, options, result);
 }
 
 /**
  * An object given twice alike counts once. Given twice differently, it is a mistake, unless one of the two is a hook:
  * a chart makes an early copy of what its other hooks need, and the ordinary one is what stays.
  */
-function withoutRepeats({ manifests, findings }: Reading): Reading {
+function withoutRepeats({ manifests, problems }: ReadResult): ReadResult {
   const chosen = new Map<string, Manifest>();
   const dropped = new Set<Manifest>();
   const hooks = ({ object }: Manifest): boolean => isHook(metaOf(object).annotations);
@@ -49,27 +49,27 @@ function withoutRepeats({ manifests, findings }: Reading): Reading {
     if (repeat === undefined) continue;
     const harmless = hooks(repeat) !== hooks(kept) || equals(kindOf(object).schema, repeat.object, kept.object);
     const message = `is also defined${harmless ? '' : ', differently,'} at ${kept.file}:${kept.lineOf('')}`;
-    findings.push(locate(repeat, { field: '', message, warning: harmless }));
+    problems.push(locate(repeat, { field: '', message, warning: harmless }));
     dropped.add(repeat);
   }
-  return { manifests: manifests.filter((manifest) => !dropped.has(manifest)), findings };
+  return { manifests: manifests.filter((manifest) => !dropped.has(manifest)), problems };
 }
 
 /** Reads YAML or JSON into objects as they were written, without defaults. Mistakes are listed, not thrown. */
-export function readText(content: string | Buffer, file: string, options: ReadOptions = {}): Reading {
-  const reading: Reading = { manifests: [], findings: [] };
-  readInto(reading, content, file, options);
-  return withoutRepeats(reading);
+export function readText(content: string | Buffer, file: string, options: ReadOptions = {}): ReadResult {
+  const result: ReadResult = { manifests: [], problems: [] };
+  readInto(result, content, file, options);
+  return withoutRepeats(result);
 }
 
 /** The same for files, folders and "-", which is standard input. */
 export async function readPaths(
   paths: readonly string[],
   options: ReadOptions & { readonly recursive?: boolean } = {},
-): Promise<Reading> {
-  const reading: Reading = { manifests: [], findings: [] };
+): Promise<ReadResult> {
+  const result: ReadResult = { manifests: [], problems: [] };
   const refuse = (path: string, message: string): void => {
-    reading.findings.push(findingOf(path, { line: 0, message }));
+    result.problems.push(problemInFile(path, { line: 0, message }));
   };
   const failureAt = (path: string) => (error: unknown) => {
     if (errnoOf(error) === undefined) throw error;
@@ -80,10 +80,10 @@ export async function readPaths(
     if (files?.length === 0) refuse(path, 'has no .yaml, .yml or .json files; -R looks in its subfolders too');
     for (const file of files ?? []) {
       const content = await readBounded(file).catch(failureAt(file));
-      if (content) readInto(reading, content, file === STDIN ? 'stdin' : file, options);
+      if (content) readInto(result, content, file === STDIN ? 'stdin' : file, options);
     }
   }
-  return withoutRepeats(reading);
+  return withoutRepeats(result);
 }
 
 function isWithin(field: string, outer: string): boolean {
@@ -93,31 +93,31 @@ function isWithin(field: string, outer: string): boolean {
 const parentOf = (field: string): string => field.slice(0, Math.max(0, field.lastIndexOf('.')));
 
 /** Whether an admission problem may only be the gap that a refused field left. */
-function echoes(problem: Finding, refusal: Finding): boolean {
+function echoes(problem: ManifestProblem, refusal: ManifestProblem): boolean {
   if (isWithin(problem.field, refusal.field)) return true;
   const around = parentOf(refusal.field);
   return /^(is required|needs )/.test(problem.message) && [problem.field, parentOf(problem.field)].includes(around);
 }
 
 /** Admits each object as a new one, in place, for use without a cluster. */
-export function admitAll({ manifests, findings }: Reading): Reading {
-  const refusals = new Map<string, Finding[]>();
-  const ownerOf = ({ file, subject }: Finding): string => `${file}\n${subject}`;
-  for (const finding of findings) {
-    if (finding.warning || finding.field === '') continue;
-    const known = refusals.get(ownerOf(finding));
-    if (known) known.push(finding);
-    else refusals.set(ownerOf(finding), [finding]);
+export function admitAll({ manifests, problems }: ReadResult): ReadResult {
+  const refusals = new Map<string, ManifestProblem[]>();
+  const ownerOf = ({ file, subject }: ManifestProblem): string => `${file}\n${subject}`;
+  for (const problem of problems) {
+    if (problem.warning || problem.field === '') continue;
+    const known = refusals.get(ownerOf(problem));
+    if (known) known.push(problem);
+    else refusals.set(ownerOf(problem), [problem]);
   }
   const added = manifests
     .flatMap((manifest) => admit(manifest.object, undefined).problems.map((problem) => locate(manifest, problem)))
     .filter((problem) => !refusals.get(ownerOf(problem))?.some((refusal) => echoes(problem, refusal)));
-  return { manifests, findings: [...findings, ...added] };
+  return { manifests, problems: [...problems, ...added] };
 }
 
 /** The objects in some text, with their defaults. Throws a BerthError that lists any mistakes. */
 export function parseObjects(text: string, file = 'manifest', options: ReadOptions = {}): AnyObject[] {
-  const { manifests, findings } = admitAll(readText(text, file, options));
-  throwIfRefused(findings);
+  const { manifests, problems } = admitAll(readText(text, file, options));
+  throwIfRefused(problems);
   return manifests.map(({ object }) => object);
 }

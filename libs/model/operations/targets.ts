@@ -4,18 +4,18 @@ import { BerthError } from '../../basics/errors/berth-error.ts';
 import { metaOf } from '../resources/metadata.ts';
 import { formatSelector, matchesSelector } from '../resources/selectors.ts';
 
-export type Targets = Pick<Step, 'nodes' | 'nodeSelector'>;
+export type NodeTargets = Pick<Step, 'nodes' | 'nodeSelector'>;
 
 /** "node-2" before "node-10". */
 export const compareNodeNames = (left: string, right: string): number =>
   left.length - right.length || (left < right ? -1 : Number(left > right));
 
-export function namesTargets({ nodes, nodeSelector }: Targets): boolean {
+export function namesTargets({ nodes, nodeSelector }: NodeTargets): boolean {
   return nodes.length > 0 || nodeSelector !== undefined;
 }
 
 /** Names in the order given, or a selector's matches by name. A wrong name or a selector without matches throws. */
-export function resolveTargets({ nodes, nodeSelector }: Targets, known: ReadonlyMap<string, Node>): string[] {
+export function resolveTargets({ nodes, nodeSelector }: NodeTargets, known: ReadonlyMap<string, Node>): string[] {
   if (nodeSelector === undefined) {
     const missing = nodes.filter((name) => !known.has(name));
     if (missing.length === 0) return nodes;

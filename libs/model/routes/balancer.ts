@@ -3,7 +3,7 @@ import { sleep } from '../../basics/async/wait.ts';
 import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
 import { joinHostPort } from '../../basics/net/address.ts';
 import { PodSocket } from './pod-socket.ts';
-import type { Target } from './route-table.ts';
+import type { PodAddress } from './route-table.ts';
 
 const CONNECT_TIMEOUT_MS = 2_000;
 /** Node then sends ten probes, a second apart, before it gives the connection up. */
@@ -19,13 +19,13 @@ export interface Balancer {
    * The pods to try for one request, each once, in turn with other requests. Asking for another counts the last as
    * failed. `current` is read again each time, since the routes may have changed.
    */
-  attempts(current: () => readonly Target[]): AsyncIterable<Target>;
+  attempts(current: () => readonly PodAddress[]): AsyncIterable<PodAddress>;
 }
 
-const addressOf = ({ host, port }: Target): string => joinHostPort(host, port);
+const addressOf = ({ host, port }: PodAddress): string => joinHostPort(host, port);
 
 export function createBalancer(): Balancer {
-  const turns = new WeakMap<readonly Target[], number>();
+  const turns = new WeakMap<readonly PodAddress[], number>();
   const suspects = new Set<string>();
 
   function suspect(address: string): void {
@@ -34,10 +34,10 @@ export function createBalancer(): Balancer {
     setTimeout(() => suspects.delete(address), SUSPICION_MS).unref();
   }
 
-  function pick(targets: readonly Target[], tried: ReadonlySet<string>): Target | undefined {
+  function pick(targets: readonly PodAddress[], tried: ReadonlySet<string>): PodAddress | undefined {
     // A random start keeps every router from turning to the same pod after a change.
     const first = turns.get(targets) ?? Math.floor(Math.random() * targets.length);
-    let lastResort: Target | undefined;
+    let lastResort: PodAddress | undefined;
     for (let step = 0; step < targets.length; step++) {
       const index = (first + step) % targets.length;
       const target = targets[index];
@@ -76,7 +76,7 @@ export function failOnSilence(socket: Socket): void {
   socket.once('connect', () => clearTimeout(timer)).once('close', () => clearTimeout(timer));
 }
 
-export function connectTo(target: Target): Promise<Socket> {
+export function connectTo(target: PodAddress): Promise<Socket> {
   return new Promise((resolve, reject) => {
     const socket = new PodSocket({ allowHalfOpen: true }).setNoDelay().connect(target);
     failOnSilence(socket);
@@ -85,7 +85,7 @@ export function connectTo(target: Target): Promise<Socket> {
 }
 
 /** A connection to the first of `attempts` that accepts one, or nothing if there was none to try. */
-export async function connectToAny(attempts: AsyncIterable<Target>): Promise<Socket | undefined> {
+export async function connectToAny(attempts: AsyncIterable<PodAddress>): Promise<Socket | undefined> {
   let failure: unknown;
   for await (const target of attempts) {
     try {

@@ -23,7 +23,7 @@ export const routeKeys = {
 };
 
 /** Where one port of one pod is reached. */
-export interface Target {
+export interface PodAddress {
   readonly host: string;
   readonly port: number;
 }
@@ -43,7 +43,7 @@ export interface RouteTable {
   /** By pod name. */
   endpointsOf(service: string): ReadonlyMap<string, Endpoint>;
   /** The same array until the Service's endpoints change. */
-  targetsOf(service: string, port: number): readonly Target[];
+  targetsOf(service: string, port: number): readonly PodAddress[];
   apply(entries: readonly FeedEntry[], whole: boolean): RouteChanges;
 }
 
@@ -53,7 +53,7 @@ export function createRouteTable(): RouteTable {
   const ingresses = new Map<string, IngressRoute>();
   const tenants = new Map<string, number>();
   const endpoints = new Map<string, Map<string, Endpoint>>();
-  const targets = new Map<string, Map<number, Target[]>>();
+  const targets = new Map<string, Map<number, PodAddress[]>>();
 
   function applyEndpoint(service: string, pod: string, entry: FeedEntry, changes: RouteChanges): void {
     const held = endpoints.get(service) ?? new Map<string, Endpoint>();

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { type Balancer, connectToAny } from './balancer.ts';
-import type { Target } from './route-table.ts';
+import type { PodAddress } from './route-table.ts';
 
 /** Joins two connections. Either may finish sending and still receive; a failure of one ends both. */
 export function splice(left: Duplex, right: Duplex): void {
@@ -21,7 +21,7 @@ export function splice(left: Duplex, right: Duplex): void {
 export async function forwardConnection(
   client: Socket,
   balancer: Balancer,
-  targets: () => readonly Target[],
+  targets: () => readonly PodAddress[],
 ): Promise<void> {
   client.on('error', () => client.destroy());
   const upstream = await connectToAny(balancer.attempts(targets)).catch(() => undefined);

@@ -51,10 +51,10 @@ function asStatic(pod: Pod, spec: PodSpec, node: string): ListedPod {
 
 async function readFiles(files: readonly string[], node: string): Promise<StaticReading> {
   const { admitAll, readPaths } = await import('../../../libs/decisions/manifest/read.ts');
-  const { formatFinding } = await import('../../../libs/decisions/manifest/problems.ts');
-  const { manifests, findings } = admitAll(await readPaths(files));
+  const { formatProblem } = await import('../../../libs/decisions/manifest/problems.ts');
+  const { manifests, problems: findings } = admitAll(await readPaths(files));
   const refusals = findings.filter(({ warning }) => !warning);
-  const problems = refusals.map(formatFinding);
+  const problems = refusals.map(formatProblem);
   const pods: ListedPod[] = [];
   let bytes = 0;
   for (const { object, file, lineOf } of manifests) {
@@ -68,7 +68,7 @@ async function readFiles(files: readonly string[], node: string): Promise<Static
       else pods.push(asStatic(object, object.spec, node));
     }
   }
-  return { pods, problems, warnings: findings.filter(({ warning }) => warning).map(formatFinding) };
+  return { pods, problems, warnings: findings.filter(({ warning }) => warning).map(formatProblem) };
 }
 
 /** The function it returns reads the folder, and resolves to undefined if nothing in it has changed. */

@@ -2,7 +2,7 @@ import { Agent, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
 import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { type Balancer, connectTo } from '../../../libs/model/routes/balancer.ts';
-import type { RouteTable, Target } from '../../../libs/model/routes/route-table.ts';
+import type { PodAddress, RouteTable } from '../../../libs/model/routes/route-table.ts';
 import { type Answer, exchange, type Failure, type Outgoing } from './exchange.ts';
 import { type Header, hasBody } from './headers.ts';
 import type { Refusal } from './host-rules.ts';
@@ -23,7 +23,7 @@ function logsInConnection({ headers }: IncomingMessage): boolean {
 }
 
 /** A connection that carries one request and is closed. */
-async function sendFresh(outgoing: Outgoing, target: Target): Promise<Answer | Failure> {
+async function sendFresh(outgoing: Outgoing, target: PodAddress): Promise<Answer | Failure> {
   let socket: Socket;
   try {
     socket = await connectTo(target);
@@ -51,7 +51,7 @@ async function sendFresh(outgoing: Outgoing, target: Target): Promise<Answer | F
 export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: Balancer): Upstream {
   const pool = new Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, noDelay: true });
   /** For a client that has logged in a connection: a pool of its own, and the pods that it has reached. */
-  const reserved = new WeakMap<Socket, { agent: Agent; pods: Target[] }>();
+  const reserved = new WeakMap<Socket, { agent: Agent; pods: PodAddress[] }>();
 
   function reservedFor(incoming: IncomingMessage) {
     if (!reserved.has(incoming.socket) && logsInConnection(incoming)) {
@@ -74,7 +74,7 @@ export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: B
       let failure: Failure | undefined;
       let deliveries = 0;
 
-      function targets(): readonly Target[] {
+      function targets(): readonly PodAddress[] {
         const all = table.targetsOf(backend.service, backend.port);
         if (own === undefined || failure) return all;
         const known = own.pods.findLast((pod) => all.some(({ host, port }) => host === pod.host && port === pod.port));

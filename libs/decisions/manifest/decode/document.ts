@@ -3,9 +3,9 @@ import { ObjectMetaSchema } from '../../../../gen/berth/v1/meta_pb.ts';
 import { quote } from '../../../basics/text/wording.ts';
 import { Field } from '../../../model/resources/field.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, type Kind } from '../../../model/resources/kinds.ts';
-import type { Finding, Manifest } from '../problems.ts';
+import type { Manifest, ManifestProblem } from '../problems.ts';
 import { childOf, isEmpty, isNull, lineAt, type Mapping, type Tree, textOf } from '../yaml/tree.ts';
-import { judgeHooks } from './hooks.ts';
+import { checkHooks } from './hooks.ts';
 import { supportFor } from './kind-support.ts';
 import { decodeMessage } from './message.ts';
 import { explainOtherFormat } from './other-formats.ts';
@@ -18,10 +18,10 @@ export interface ReadOptions {
   readonly skipUnsupported?: boolean;
 }
 
-export interface Reading {
+export interface ReadResult {
   /** With a refusal among the findings, these may lack what was refused. */
   readonly manifests: Manifest[];
-  readonly findings: Finding[];
+  readonly problems: ManifestProblem[];
 }
 
 interface TypeName {
@@ -70,7 +70,7 @@ function decodeObject(kind: Kind, body: Mapping, root: Field, { namespace }: Rea
 }
 
 /** Adds a document's object, or those of a list, to `reading`. */
-export function readDocument(document: Tree, file: string, options: ReadOptions, reading: Reading): void {
+export function readDocument(document: Tree, file: string, options: ReadOptions, result: ReadResult): void {
   function visit(tree: Tree, implied: TypeName): void {
     if (isNull(tree) || (tree.shape === 'mapping' && isEmpty(tree))) return;
     const apiVersion = textOf(childOf(tree, 'apiVersion')) || implied.apiVersion;
@@ -86,25 +86,25 @@ export function readDocument(document: Tree, file: string, options: ReadOptions,
     } else if (items || kind === 'List') {
       if (items === undefined) root.at('items').refuse('is required');
       else if (!isEmpty(items)) refuseShape(items, root.at('items'), 'a list');
-    } else if (judgeHooks(tree, kind, root)) {
+    } else if (checkHooks(tree, kind, root)) {
       const support = supportFor(apiVersion, kind);
-      if (support.verdict === 'supported') {
+      if (support.status === 'supported') {
         body = bodyOf(tree, { apiVersion, kind });
         const object = decodeObject(support.kind, body, root, options);
-        reading.manifests.push({ object, file, lineOf: (field) => lineAt(body, field) });
-      } else if (support.verdict === 'mistaken') root.at(support.field).refuse(support.message);
-      else if (support.verdict === 'skipped') root.warn(`is skipped: Berth has no such kind in ${apiVersion}`);
+        result.manifests.push({ object, file, lineOf: (field) => lineAt(body, field) });
+      } else if (support.status === 'mistaken') root.at(support.field).refuse(support.message);
+      else if (support.status === 'skipped') root.warn(`is skipped: Berth has no such kind in ${apiVersion}`);
       else if (options.skipUnsupported) root.warn(`is skipped, so ${support.harm}`);
       else root.refuse(`is not supported, so ${support.harm}; pass --skip-unsupported to go on without it`);
     }
 
     const subject = `${kind} ${textOf(childOf(childOf(tree, 'metadata'), 'name'))}`.trim();
     for (const problem of root.problems) {
-      reading.findings.push({ ...problem, file, line: lineAt(body, problem.field), subject });
+      result.problems.push({ ...problem, file, line: lineAt(body, problem.field), subject });
     }
   }
 
   const message = document.shape === 'mapping' ? explainOtherFormat(document) : undefined;
   if (message === undefined) visit(document, { apiVersion: '', kind: '' });
-  else reading.findings.push({ file, line: document.line, subject: '', field: '', message, warning: false });
+  else result.problems.push({ file, line: document.line, subject: '', field: '', message, warning: false });
 }

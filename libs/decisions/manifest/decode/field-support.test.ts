@@ -29,20 +29,20 @@ function honouredRows() {
 }
 
 function unsupportedRows() {
-  return Object.entries(unsupportedFields).flatMap(([message, verdicts]) =>
-    [...new Set(Object.values(verdicts))].map((verdict) => {
-      const names = Object.keys(verdicts).filter((name) => verdicts[name] === verdict);
-      const unless = verdict.harmless === undefined ? '' : `, unless \`${verdict.harmless}\``;
-      const unsafe = verdict.unsafe ? '; refused if [private](networking.md#annotations)' : '';
-      return `| ${message} | ${code(names)} | ${ACTIONS[verdict.action]}${unless}${unsafe} | ${verdict.reason} |`;
+  return Object.entries(unsupportedFields).flatMap(([message, policies]) =>
+    [...new Set(Object.values(policies))].map((policy) => {
+      const names = Object.keys(policies).filter((name) => policies[name] === policy);
+      const unless = policy.harmless === undefined ? '' : `, unless \`${policy.harmless}\``;
+      const unsafe = policy.unsafe ? '; refused if [private](networking.md#annotations)' : '';
+      return `| ${message} | ${code(names)} | ${ACTIONS[policy.action]}${unless}${unsafe} | ${policy.reason} |`;
     }),
   );
 }
 
-test('a verdict is only for a field that its message lacks', () => {
+test('a policy is only for a field that its message lacks', () => {
   const schemas = new Map([...places.keys()].map((schema) => [schema.name, schema]));
-  const stale = Object.entries(unsupportedFields).flatMap(([message, verdicts]) =>
-    Object.keys(verdicts)
+  const stale = Object.entries(unsupportedFields).flatMap(([message, policies]) =>
+    Object.keys(policies)
       .filter((name) => schemas.get(message)?.fields.some(({ jsonName }) => jsonName === name) ?? true)
       .map((name) => `${message}.${name}`),
   );

@@ -1,7 +1,7 @@
 import { PRIVATE } from '../../../model/routes/annotations.ts';
 
 /** What becomes of a Kubernetes field that the protos lack. A field that they have is honoured. */
-export interface Verdict {
+export interface FieldPolicy {
   /** "dropped" is for what a Kubernetes server writes, and so turns up in the output of `kubectl get`. */
   readonly action: 'dropped' | 'warned' | 'refused';
   readonly reason: string;
@@ -11,18 +11,18 @@ export interface Verdict {
   readonly unsafe?: RegExp;
 }
 
-const dropped: Verdict = { action: 'dropped', reason: 'a Kubernetes server writes it' };
+const dropped: FieldPolicy = { action: 'dropped', reason: 'a Kubernetes server writes it' };
 
-function warned(reason: string, harmless?: string | boolean): Verdict {
+function warned(reason: string, harmless?: string | boolean): FieldPolicy {
   return { action: 'warned', reason, harmless };
 }
 
-function refused(reason: string, harmless?: string | boolean): Verdict {
+function refused(reason: string, harmless?: string | boolean): FieldPolicy {
   return { action: 'refused', reason, harmless };
 }
 
-function all(names: string, verdict: Verdict): Record<string, Verdict> {
-  return Object.fromEntries(names.split(/\s+/).map((name) => [name, verdict]));
+function all(names: string, policy: FieldPolicy): Record<string, FieldPolicy> {
+  return Object.fromEntries(names.split(/\s+/).map((name) => [name, policy]));
 }
 
 const NO_ACCOUNTS = 'pods get no service account';
@@ -41,7 +41,7 @@ const confinement = {
 };
 
 /** By the name of the message that the field would be in. */
-export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, Verdict>>>> = {
+export const unsupportedFields: Readonly<Record<string, Readonly<Record<string, FieldPolicy>>>> = {
   ObjectMeta: {
     ...all('managedFields selfLink', dropped),
     generateName: warned('names are not generated; metadata.name is used'),

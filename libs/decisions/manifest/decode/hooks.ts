@@ -13,7 +13,7 @@ export function isHook(annotations: Readonly<Record<string, string>>): boolean {
 }
 
 /** False for a hook that is meant for another occasion, such as a deletion, a rollback or a test. It says so. */
-export function judgeHooks(object: Tree, kind: string, root: Field): boolean {
+export function checkHooks(object: Tree, kind: string, root: Field): boolean {
   for (const [key, applied] of APPLIED_ON) {
     const occasions = textOf(childOf(childOf(childOf(object, 'metadata'), 'annotations'), key)).trim();
     if (occasions === '') continue;

@@ -31,10 +31,10 @@ const OLDER_VERSIONS = new Set(['batch/v1beta1', 'autoscaling/v1', 'autoscaling/
 const DOMAIN = /^[a-z0-9-]+(\.[a-z0-9-]+)+$/;
 
 export type KindSupport =
-  | { readonly verdict: 'supported'; readonly kind: Kind }
-  | { readonly verdict: 'mistaken'; readonly field: 'apiVersion' | 'kind'; readonly message: string }
-  | { readonly verdict: 'unsafe'; readonly harm: string }
-  | { readonly verdict: 'skipped' };
+  | { readonly status: 'supported'; readonly kind: Kind }
+  | { readonly status: 'mistaken'; readonly field: 'apiVersion' | 'kind'; readonly message: string }
+  | { readonly status: 'unsafe'; readonly harm: string }
+  | { readonly status: 'skipped' };
 
 const byName = new Map(allKinds.map((kind) => [kind.name, kind]));
 
@@ -44,33 +44,33 @@ function groupOf(apiVersion: string): string {
 
 export function supportFor(apiVersion: string, name: string): KindSupport {
   const kind = byName.get(name) ?? byName.get(nearest(name, byName.keys()) ?? '');
-  if (name === '') return { verdict: 'mistaken', field: 'kind', message: 'is required' };
+  if (name === '') return { status: 'mistaken', field: 'kind', message: 'is required' };
   if (apiVersion === '') {
-    return { verdict: 'mistaken', field: 'apiVersion', message: `is required${kind ? `: ${kind.apiVersion}` : ''}` };
+    return { status: 'mistaken', field: 'apiVersion', message: `is required${kind ? `: ${kind.apiVersion}` : ''}` };
   }
   const group = groupOf(apiVersion);
   const sameGroup = kind !== undefined && group === groupOf(kind.apiVersion);
   // Another project's group has a domain, and may reuse a name of ours, as Knative does with Service.
   if (kind && (!DOMAIN.test(group) || nearest(group, [groupOf(kind.apiVersion)]))) {
     if (kind.name !== name) {
-      return { verdict: 'mistaken', field: 'kind', message: `${quote(name)} is unknown; did you mean "${kind.name}"?` };
+      return { status: 'mistaken', field: 'kind', message: `${quote(name)} is unknown; did you mean "${kind.name}"?` };
     }
     if (apiVersion === kind.apiVersion || (sameGroup && OLDER_VERSIONS.has(apiVersion))) {
-      return { verdict: 'supported', kind };
+      return { status: 'supported', kind };
     }
     return {
-      verdict: 'mistaken',
+      status: 'mistaken',
       field: 'apiVersion',
       message: `must be ${kind.apiVersion}, not ${quote(apiVersion)}`,
     };
   }
   if (!/^([a-z0-9.-]+\/)?[a-z0-9]+$/.test(apiVersion) || !/^[A-Za-z][A-Za-z0-9-]*$/.test(name)) {
     return {
-      verdict: 'mistaken',
+      status: 'mistaken',
       field: 'kind',
       message: `${quote(`${apiVersion} ${name}`)} cannot be a version and kind`,
     };
   }
   const harm = unsafeToSkip.get(name) ?? unsafeToSkip.get(nearest(name, unsafeToSkip.keys()) ?? '');
-  return harm === undefined ? { verdict: 'skipped' } : { verdict: 'unsafe', harm };
+  return harm === undefined ? { status: 'skipped' } : { status: 'unsafe', harm };
 }

@@ -57,20 +57,20 @@ function decodeField(descriptor: DescField, tree: Tree, field: Field): JsonValue
   return unset ? undefined : decodeOne(descriptor, tree, field);
 }
 
-function judgeUnknown(schema: DescMessage, key: string, tree: Tree, field: Field): void {
-  const verdicts = own(unsupportedFields, schema.name) ?? {};
-  const verdict = own(verdicts, key);
-  if (verdict === undefined) {
-    const known = [...fieldsByJsonName(schema).keys(), ...Object.keys(verdicts)];
+function reportUnknown(schema: DescMessage, key: string, tree: Tree, field: Field): void {
+  const policies = own(unsupportedFields, schema.name) ?? {};
+  const policy = own(policies, key);
+  if (policy === undefined) {
+    const known = [...fieldsByJsonName(schema).keys(), ...Object.keys(policies)];
     const child = schema.fields.find(({ message }) => message && fieldsByJsonName(message).has(key));
     field.refuse(
       `is not a field${suggestion(key, known) || (child ? `; does it belong under ${child.jsonName}?` : '')}`,
     );
-  } else if (!isEmpty(tree) && !(tree.shape === 'leaf' && tree.value === verdict.harmless)) {
-    const isUnsafe = tree.shape === 'leaf' && verdict.unsafe?.test(tree.text.toLowerCase());
-    if (isUnsafe) field.refuse(`names a private class, but ${verdict.reason}; remove it if that is what you want`);
-    else if (verdict.action === 'warned') field.warn(`is ignored: ${verdict.reason}`);
-    else if (verdict.action === 'refused') field.refuse(`is not supported: ${verdict.reason}`);
+  } else if (!isEmpty(tree) && !(tree.shape === 'leaf' && tree.value === policy.harmless)) {
+    const isUnsafe = tree.shape === 'leaf' && policy.unsafe?.test(tree.text.toLowerCase());
+    if (isUnsafe) field.refuse(`names a private class, but ${policy.reason}; remove it if that is what you want`);
+    else if (policy.action === 'warned') field.warn(`is ignored: ${policy.reason}`);
+    else if (policy.action === 'refused') field.refuse(`is not supported: ${policy.reason}`);
   }
 }
 
@@ -82,7 +82,7 @@ export function decodeMessage(schema: DescMessage, tree: Tree, field: Field): Js
   for (const [key, child] of tree.entries) {
     const descriptor = fields.get(key);
     if (descriptor === undefined) {
-      judgeUnknown(schema, key, child, field.at(key));
+      reportUnknown(schema, key, child, field.at(key));
       continue;
     }
     // A status is a server's report, in Kubernetes' shape or ours. What fits is kept for simulations to read.

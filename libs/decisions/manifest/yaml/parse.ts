@@ -1,7 +1,7 @@
 import { Composer, type CST, Lexer, LineCounter, Parser, type YAMLError } from 'yaml';
 import { limits } from '../../../model/resources/limits.ts';
 import { createResolver, LimitReached, TOO_DEEP } from './resolve.ts';
-import type { Flaw, Tree } from './tree.ts';
+import type { ParseProblem, Tree } from './tree.ts';
 
 /** Scalars, merge keys and repeated keys are left to the resolver, which follows kubectl where `yaml` does not. */
 const COMPOSER_OPTIONS = { schema: 'failsafe', uniqueKeys: false, merge: false, resolveKnownTags: false } as const;
@@ -10,7 +10,7 @@ const STACK_ALLOWANCE = 2;
 
 export interface Parsed {
   readonly documents: Tree[];
-  readonly flaws: Flaw[];
+  readonly problems: ParseProblem[];
 }
 
 function isJson(text: string): boolean {
@@ -64,17 +64,17 @@ function explain({ code, message }: YAMLError, line: string): string {
 
 /** Reads YAML or JSON text whose lines end in "\n". A document that cannot be parsed does not hide the next. */
 export function parseDocuments(text: string): Parsed {
-  const parsed: Parsed = { documents: [], flaws: [] };
+  const parsed: Parsed = { documents: [], problems: [] };
   const budget = { aliasedBytes: limits.aliasedBytes };
   let linesBefore = 0;
   for (const piece of splitJsonStream(text)) {
     const lines = new LineCounter();
     const lineOf = (offset: number): number => linesBefore + lines.linePos(offset).line;
     const report = (offset: number, message: string): void => {
-      parsed.flaws.push({ line: lineOf(offset), message });
+      parsed.problems.push({ line: lineOf(offset), message });
     };
     const warn = (offset: number, message: string): void => {
-      parsed.flaws.push({ line: lineOf(offset), message, warning: true });
+      parsed.problems.push({ line: lineOf(offset), message, warning: true });
     };
     const reportSyntax = (error: YAMLError): void => {
       const [offset] = error.pos;
@@ -86,9 +86,9 @@ export function parseDocuments(text: string): Parsed {
         // Errors after the first are mostly its echoes.
         if (errors[0]) reportSyntax(errors[0]);
         if (errors[0] || contents === null) continue;
-        const flawsBefore = parsed.flaws.length;
+        const problemsBefore = parsed.problems.length;
         const tree = createResolver({ lineOf, report, warn, budget })(contents);
-        if (parsed.flaws.slice(flawsBefore).every(({ warning }) => warning)) parsed.documents.push(tree);
+        if (parsed.problems.slice(problemsBefore).every(({ warning }) => warning)) parsed.documents.push(tree);
       }
     } catch (error) {
       if (!(error instanceof LimitReached)) throw error;

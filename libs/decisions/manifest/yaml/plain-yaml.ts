@@ -9,7 +9,7 @@ import { parseDocuments } from './parse.ts';
  */
 export function parsePlainYaml(written: string): unknown {
   const text = normalizeText(written);
-  const [flaw] = parseDocuments(text).flaws;
-  if (flaw) throw new BerthError('InvalidArgument', `line ${flaw.line} ${flaw.message}`);
+  const [problem] = parseDocuments(text).problems;
+  if (problem) throw new BerthError('InvalidArgument', `line ${problem.line} ${problem.message}`);
   return parse(text, { logLevel: 'error', prettyErrors: false, uniqueKeys: false });
 }

@@ -23,7 +23,7 @@ export interface Mapping {
 }
 
 /** A fault in a file's text, at a line. */
-export interface Flaw {
+export interface ParseProblem {
   readonly line: number;
   readonly message: string;
   /** It does not stop the reading. */

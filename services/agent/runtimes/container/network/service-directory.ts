@@ -1,4 +1,4 @@
-import type { RouteTable, Target } from '../../../../../libs/model/routes/route-table.ts';
+import type { PodAddress, RouteTable } from '../../../../../libs/model/routes/route-table.ts';
 import { ADDRESS_RANGE, type AddressBook, formatAddress } from './virtual-ips.ts';
 
 const DOORS = { first: 127 * 2 ** 24 + 2 ** 23, count: 2 ** 23 - 1 };
@@ -20,7 +20,7 @@ interface Door {
   readonly isRouterPort: boolean;
   /** The loopback address it is turned into, from which the pod's one listener learns what was asked for. */
   readonly loopback: string;
-  targets(): readonly Target[];
+  targets(): readonly PodAddress[];
 }
 
 type Opening = [port: number, targets: Door['targets'], isRouterPort?: boolean];
