@@ -40,7 +40,7 @@ import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts
 import { createViews } from './resources/reads/views.ts';
 import { serveResources } from './resources/resource-service.ts';
 import type { settings } from './settings.ts';
-import { servePodAccess } from './streams/main.ts';
+import { serveStreams } from './streams/main.ts';
 import { addDashboardRoutes } from './transport/http/dashboard-assets.ts';
 import { createHttpServer } from './transport/http/server.ts';
 import { httpPortBeside } from './transport/http/settings.ts';
@@ -97,7 +97,7 @@ export async function start(
   serveCluster(api);
   serveAudit(api);
   serveDiagnosis(api, context);
-  const podLogs = servePodAccess(api, {
+  const podLogs = serveStreams(api, {
     address: () => address,
     answerTimeoutMs: nodeAnswerTimeout,
     sessionsMax: maxSessions,

@@ -93,7 +93,7 @@ const streams: Record<string, [read: (source: Readable) => Promise<unknown>, sam
   "git's packets": [
     (readable) => {
       const writable = new Writable({ write: (_chunk, _encoding, done) => done() });
-      return answerHook(Duplex.from({ readable, writable }), async () => 'leave');
+      return answerHook(Duplex.from({ readable, writable }), async () => 'fall-through');
     },
     Buffer.from(hookInput),
   ],

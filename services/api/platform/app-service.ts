@@ -5,7 +5,7 @@ import type { Caller } from '../auth/credentials.ts';
 import { WEBHOOK_PATH } from './http-routes.ts';
 import { type AppName, appFor } from './permissions.ts';
 import type { Platform } from './platform.ts';
-import { type Asking, cancel, deploy, rollback, setConfig } from './releases/actions.ts';
+import { type AppRequest, cancelRelease, deploy, rollback, setConfig } from './releases/actions.ts';
 import { followRelease } from './releases/follow.ts';
 import { startOneOff } from './releases/one-off.ts';
 import { requireRelease } from './releases/store.ts';
@@ -13,7 +13,7 @@ import { urlsOf } from './releases/urls.ts';
 
 export function addAppService(platform: Platform): void {
   const { server, gates, store } = platform;
-  const asking = async (caller: Caller, target: AppName): Promise<Asking> => ({
+  const requestFor = async (caller: Caller, target: AppName): Promise<AppRequest> => ({
     store,
     app: await appFor(platform, caller, 'deploy', target),
     author: caller.subject,
@@ -32,14 +32,14 @@ export function addAppService(platform: Platform): void {
       };
     },
     setConfig: async (request, { caller }) => ({
-      configVersion: await setConfig(await asking(caller, request), request),
+      configVersion: await setConfig(await requestFor(caller, request), request),
     }),
-    deploy: async (request, { caller }) => ({ release: await deploy(await asking(caller, request), request) }),
+    deploy: async (request, { caller }) => ({ release: await deploy(await requestFor(caller, request), request) }),
     rollback: async (request, { caller }) => ({
-      release: await rollback(await asking(caller, request), request.release),
+      release: await rollback(await requestFor(caller, request), request.release),
     }),
     async cancelRelease(request, { caller }) {
-      await cancel(await asking(caller, request), request.release);
+      await cancelRelease(await requestFor(caller, request), request.release);
       return {};
     },
     async *followRelease(request, { caller, signal }) {

@@ -12,61 +12,44 @@ const BUILD = `${APP}/releases/(?<release>\\d{1,9})`;
 const SLUG = 'slugs/(?<digest>sha256:[0-9a-f]{64})';
 const COPY = `${PEER_PATH}/slugs/(?<key>[\\w-]+/sha256-[0-9a-f]{64})`;
 
-type Load = () => Promise<(platform: Platform, exchange: Exchange) => Promise<unknown>>;
+type Handler = (platform: Platform, exchange: Exchange) => Promise<unknown>;
 
 const GIT_READ: RequestAudit = { action: 'git.Fetch', routine: true };
-/** A build's pod does what the release that it builds has asked for. */
-const OF_POD: RequestAudit = { action: 'http.Artifact', routine: true };
-const OF_PEER: RequestAudit = { action: 'http.Copy', routine: true };
+/** Routine, because a pod only carries out a release whose creation was audited. */
+const FROM_POD: RequestAudit = { action: 'http.Artifact', routine: true };
+const FROM_PEER: RequestAudit = { action: 'http.Copy', routine: true };
 
-/** Each handler is loaded when it is first called, so a cluster without apps pays for none. */
-const ROUTES: readonly (readonly [method: string, path: string, load: Load, audit?: RequestAudit])[] = [
-  ['GET', `${REPOSITORY}/info/refs`, async () => (await import('./git/push.ts')).advertise, GIT_READ],
-  [
-    'POST',
-    `${REPOSITORY}/(?<service>git-upload-pack)`,
-    async () => (await import('./git/push.ts')).uploadPack,
-    GIT_READ,
-  ],
-  [
-    'POST',
-    `${REPOSITORY}/(?<service>git-receive-pack)`,
-    async () => (await import('./git/push.ts')).receivePack,
-    { action: 'git.Push' },
-  ],
-  ['POST', WEBHOOK_PATH, async () => (await import('./git/github-webhook.ts')).takeWebhook, { action: 'http.Webhook' }],
-  [
-    'POST',
-    `${APP}/releases`,
-    async () => (await import('./builds/artifacts.ts')).uploadFolder,
-    { action: 'http.Upload' },
-  ],
-  ['GET', `${APP}/${SLUG}`, async () => (await import('./builds/artifacts.ts')).getSlug],
-  ['GET', `${BUILD}/(?<input>builder|source|cache)`, async () => (await import('./builds/artifacts.ts')).getBuildInput],
-  ['PUT', `${BUILD}/(cache|${SLUG})`, async () => (await import('./builds/artifacts.ts')).putBuildOutput],
-  ['POST', `${BUILD}/report`, async () => (await import('./builds/artifacts.ts')).takeReport],
-  ['POST', `${REPOSITORY}/info/lfs/objects/batch`, async () => (await import('./git/push.ts')).refuseLfs, GIT_READ],
-  ['GET', COPY, async () => (await import('./replication/peer-handlers.ts')).getCopy, OF_PEER],
-  ['PUT', COPY, async () => (await import('./replication/peer-handlers.ts')).putCopy, OF_PEER],
-  [
-    'GET',
-    `${PEER_PATH}${APP}/info/refs`,
-    async () => (await import('./replication/peer-handlers.ts')).fetchCommits,
-    OF_PEER,
-  ],
-  [
-    'POST',
-    `${PEER_PATH}${APP}/(?<service>git-upload-pack)`,
-    async () => (await import('./replication/peer-handlers.ts')).fetchCommits,
-    OF_PEER,
-  ],
-  ['PUT', `${PEER_PATH}${APP}/refs`, async () => (await import('./replication/peer-handlers.ts')).takeRefs, OF_PEER],
-];
-
+/** Each handler's module is loaded when it is first called, so a cluster without apps pays for none. */
 export function addAppRoutes(http: HttpServer, platform: Platform): void {
-  for (const [method, path, load, audit = OF_POD] of ROUTES) {
-    http.route(method, new RegExp(`^${path}$`), (exchange) =>
-      auditRequest(platform, audit, exchange, async () => (await load())(platform, exchange)),
-    );
+  function routesTo<Name extends string>(load: () => Promise<Record<Name, Handler>>) {
+    return (method: string, path: string, name: NoInfer<Name>, audit: RequestAudit): void =>
+      http.route(method, new RegExp(`^${path}$`), (exchange) =>
+        auditRequest(platform, audit, exchange, async () => (await load())[name](platform, exchange)),
+      );
   }
+
+  const git = routesTo(() => import('./git/push.ts'));
+  git('GET', `${REPOSITORY}/info/refs`, 'infoRefs', GIT_READ);
+  git('POST', `${REPOSITORY}/(?<service>git-upload-pack)`, 'uploadPack', GIT_READ);
+  git('POST', `${REPOSITORY}/(?<service>git-receive-pack)`, 'receivePack', { action: 'git.Push' });
+  git('POST', `${REPOSITORY}/info/lfs/objects/batch`, 'refuseLfs', GIT_READ);
+
+  const github = routesTo(() => import('./git/github-webhook.ts'));
+  github('POST', WEBHOOK_PATH, 'handleWebhook', { action: 'http.Webhook' });
+
+  const upload = routesTo(() => import('./sources/upload.ts'));
+  upload('POST', `${APP}/releases`, 'uploadFolder', { action: 'http.Upload' });
+
+  const builds = routesTo(() => import('./builds/artifacts.ts'));
+  builds('GET', `${BUILD}/(?<input>builder|source|cache)`, 'getBuildInput', FROM_POD);
+  builds('PUT', `${BUILD}/(cache|${SLUG})`, 'putBuildOutput', FROM_POD);
+  builds('POST', `${BUILD}/report`, 'postBuildReport', FROM_POD);
+  builds('GET', `${APP}/${SLUG}`, 'getSlug', FROM_POD);
+
+  const peers = routesTo(() => import('./replication/peer-handlers.ts'));
+  peers('GET', COPY, 'getCopy', FROM_PEER);
+  peers('PUT', COPY, 'putCopy', FROM_PEER);
+  peers('GET', `${PEER_PATH}${APP}/info/refs`, 'serveCommits', FROM_PEER);
+  peers('POST', `${PEER_PATH}${APP}/(?<service>git-upload-pack)`, 'serveCommits', FROM_PEER);
+  peers('PUT', `${PEER_PATH}${APP}/refs`, 'putRefs', FROM_PEER);
 }

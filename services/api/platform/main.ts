@@ -1,3 +1,9 @@
+// api's part of the application platform. A `git push` goes through these folders in order:
+//   git/       receives the push, and holds it open until its release has settled
+//   sources/   checks the commit's files, and puts them in the blob store (blobs/)
+//   releases/  stores a Release, which controller builds and deploys, and streams its progress to the pusher
+//   builds/    gives the build pod its source, and takes its slug and its report
+// replication/ copies blobs and repositories to api's other replicas.
 import { join } from 'node:path';
 import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
@@ -12,7 +18,7 @@ import { defaultSlugStore, openBlobs } from './blobs/open.ts';
 import { replicate } from './blobs/replicated.ts';
 import { addAppRoutes } from './http-routes.ts';
 import type { Platform } from './platform.ts';
-import { editAddresses } from './replication/addresses.ts';
+import { editReplicaUrls } from './replication/addresses.ts';
 import { createPeers } from './replication/peers.ts';
 
 const WITHDRAW_TIMEOUT_MS = 1_000;
@@ -22,11 +28,11 @@ interface Options extends Pick<Platform, 'settings' | 'podLogs'> {
   readonly http: HttpServer;
 }
 
-/** api's part of the application platform: AppService, git, uploads, webhooks and the slug store. */
+/** Adds AppService and the HTTP routes. The result runs the platform's background work. */
 export function serveApps(api: Api, { context, http, settings, podLogs }: Options) {
   const { home } = context;
   let blobs: BlobStore | undefined;
-  let ownBlobs: FolderStore | undefined;
+  let localBlobs: FolderStore | undefined;
   const platform: Platform = {
     ...api,
     home,
@@ -34,14 +40,14 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
     podLogs,
     peers: createPeers(api.store, context, { ownUrl: http.secureUrl, isBehindProxy: settings.apiHttpUrl !== '' }),
     httpUrl: () => settings.apiHttpUrl || http.url(),
-    async ownBlobs() {
-      ownBlobs ??= openFolderStore(join(defaultSlugStore(home), await clusterIdOf(api.store)));
-      return ownBlobs;
+    async localBlobs() {
+      localBlobs ??= openFolderStore(join(defaultSlugStore(home), await clusterIdOf(api.store)));
+      return localBlobs;
     },
     async blobs() {
       blobs ??= settings.slugStore
         ? await openBlobs(home, settings.slugStore, await clusterIdOf(api.store))
-        : replicate(await platform.ownBlobs(), platform.peers, api.log);
+        : replicate(await platform.localBlobs(), platform.peers, api.log);
       return blobs;
     },
   };
@@ -49,29 +55,28 @@ export function serveApps(api: Api, { context, http, settings, podLogs }: Option
   addAppRoutes(http, platform);
   const ca = context.keys.authority.certificate;
   const urlForPods = (): string => settings.apiHttpUrl || http.secureUrl();
-  const isAlone = context.server?.alone ?? context.seat !== '';
-  const others = (urls: string[]): string[] => (isAlone ? [] : urls.filter((url) => url !== urlForPods()));
+  const isOnlyReplica = context.server?.alone ?? context.seat !== '';
+  const others = (urls: string[]): string[] => (isOnlyReplica ? [] : urls.filter((url) => url !== urlForPods()));
 
   return {
     blobs: platform.blobs,
-    /** Tells pods where this replica is. Fails if the slug store cannot be opened. */
+    /** Publishes this replica's URL for pods, and starts the loops. Fails if the slug store cannot be opened. */
     async start(term: Term): Promise<void> {
       if (settings.slugStore !== '') await platform.blobs();
       platform.peers.answerPresence(term.signal);
-      await editAddresses(api.store, ca, (urls) => [urlForPods(), ...others(urls)]);
-      if (!platform.peers.areImpossible)
-        (await import('./replication/catch-up.ts')).startCatchingUp(term, platform, ca);
+      await editReplicaUrls(api.store, ca, (urls) => [urlForPods(), ...others(urls)]);
+      if (!platform.peers.isAlone) (await import('./replication/catch-up.ts')).startCatchingUp(term, platform, ca);
       term.addRunnable('slug sweep', async (signal) => {
         while (!signal.aborted) {
           await sleep(settings.slugSweepPeriod, signal);
-          if (!signal.aborted) await (await import('./blobs/sweep.ts')).sweep(platform);
+          if (!signal.aborted) await (await import('./blobs/sweep.ts')).sweepUnusedFiles(platform);
         }
       });
     },
-    /** A URL that was given stays listed, since other replicas may be behind it. */
+    /** Withdraws this replica's URL. One from --api-http-url stays listed, since other replicas may be behind it. */
     async close(): Promise<void> {
-      if (!isAlone && !settings.apiHttpUrl)
-        await settlesWithin(WITHDRAW_TIMEOUT_MS, editAddresses(api.store, ca, others));
+      if (!isOnlyReplica && !settings.apiHttpUrl)
+        await settlesWithin(WITHDRAW_TIMEOUT_MS, editReplicaUrls(api.store, ca, others));
     },
   };
 }

@@ -7,16 +7,16 @@ import type { BlobStore } from './blobs/blob-store.ts';
 import type { FolderStore } from './blobs/folder.ts';
 import type { Peers } from './replication/peers.ts';
 
-/** What api's part of the application platform is built from. */
+/** The dependencies of the platform's handlers. */
 export interface Platform extends Api {
   readonly home: ServiceContext['home'];
   readonly settings: ValuesOf<typeof httpSettings>;
   readonly podLogs: PodLogs;
   readonly peers: Peers;
-  /** Of this replica's HTTP side. */
+  /** The URL at which users reach this replica's HTTP port. */
   httpUrl(): string;
-  /** Opened on first use. */
+  /** The slug store, which is opened on first use. */
   blobs(): Promise<BlobStore>;
   /** This replica's part of the default slug store. */
-  ownBlobs(): Promise<FolderStore>;
+  localBlobs(): Promise<FolderStore>;
 }

@@ -5,27 +5,30 @@ import type { Api } from '../context.ts';
 import { send } from './pods/send.ts';
 import { sessionHandlers } from './pods/sessions.ts';
 import { usageHandlers } from './pods/usage.ts';
-import { createSwitchboard, type SwitchboardOptions } from './stream-broker.ts';
+import { createStreamBroker, type StreamBrokerOptions } from './stream-broker.ts';
 import { serveTransfers } from './volumes/transfer-service.ts';
 import { serveVolumeData } from './volumes/volume-service.ts';
 
-/** For api's own use. It checks no permission. */
+/** Streams a pod's log for api's own use. It checks no permission. */
 export type PodLogs = ReturnType<typeof sessionHandlers>['logs'];
 
-/** Both ends of reaching into pods: the public calls, and the one on which agents call back. */
-export function servePodAccess(api: Api, options: Omit<SwitchboardOptions, 'bus'>): PodLogs {
+/**
+ * Serves the streams between clients and agents (logs, exec, attach, port forwards and volumes' data), and the call
+ * with which agents dial in.
+ */
+export function serveStreams(api: Api, options: Omit<StreamBrokerOptions, 'bus'>): PodLogs {
   const { bus, server, gates, store } = api;
-  const switchboard = createSwitchboard({ bus, ...options });
-  const sessions = sessionHandlers(store, switchboard);
+  const broker = createStreamBroker({ bus, ...options });
+  const sessions = sessionHandlers(store, broker);
   server.add(PodService, gates.admins, {
     ...sessions,
     ...usageHandlers(api),
-    send: (request, { signal }) => send(api, switchboard, request, signal),
+    send: (request, { signal }) => send(api, broker, request, signal),
   });
-  serveVolumeData(api, switchboard);
-  serveTransfers(api, switchboard);
+  serveVolumeData(api, broker);
+  serveTransfers(api, broker);
   server.add(PodAccessService, gates.adminsAndNodes, {
-    answer: (messages, { caller }) => switchboard.answer(requireRole(caller, 'node').subject, messages),
+    answer: (messages, { caller }) => broker.acceptAgent(requireRole(caller, 'node').subject, messages),
   });
   return sessions.logs;
 }

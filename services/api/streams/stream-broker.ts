@@ -17,36 +17,39 @@ import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { splitFirst } from './split-first.ts';
 
-const RING_PERIOD_MS = 250;
+const DIAL_REQUEST_PERIOD_MS = 250;
 /** Together, these bound the input that an agent holds for a command that is not reading. */
 const INPUT_PIECE_BYTES = 64 * 1024;
-const INPUT_PIECES_AHEAD = 16;
+const INPUT_WINDOW_PIECES = 16;
 
 type ToAgent = MessageInitShape<typeof AnswerResponseSchema>;
-export type Task = MessageInitShape<typeof PodTaskSchema>;
-export type Input = { case: 'stdin'; value: Uint8Array } | { case: 'resize'; value: TerminalSize };
-export type Output = Extract<
+export type AgentTask = MessageInitShape<typeof PodTaskSchema>;
+export type StreamInput = { case: 'stdin'; value: Uint8Array } | { case: 'resize'; value: TerminalSize };
+export type StreamOutput = Extract<
   AnswerRequest['event'],
   { case: 'started' | 'stdout' | 'stderr' | 'endOfOutput' | 'exitCode' }
 >;
 
-export interface Call {
-  /** The node that the task's pod is bound to. No other may answer. */
+export interface StreamRequest {
+  /** The node that runs the task. A call from any other node is refused. */
   readonly node: string;
-  readonly task: Task;
-  readonly input?: AsyncIterable<Input>;
+  readonly task: AgentTask;
+  readonly input?: AsyncIterable<StreamInput>;
   readonly signal: AbortSignal;
 }
 
-/** Joins each caller to the agent that calls back for it. */
-export interface Switchboard {
-  /** What the task puts out, ending with its exit code. The agent goes no faster than this is read. */
-  call(call: Call): AsyncIterable<Output>;
-  /** The agent's side. */
-  answer(node: string, messages: AsyncIterable<AnswerRequest>): AsyncIterable<ToAgent>;
+/**
+ * Connects a client's stream to an agent. Agents accept no connections from api, so the broker asks the node over the
+ * bus to dial this replica, and then relays between the two calls.
+ */
+export interface StreamBroker {
+  /** Yields the task's output, ending with its exit code. A slow reader slows the agent. */
+  open(request: StreamRequest): AsyncIterable<StreamOutput>;
+  /** Handles the agent's call, whose first message names the session that it was asked to dial for. */
+  acceptAgent(node: string, messages: AsyncIterable<AnswerRequest>): AsyncIterable<ToAgent>;
 }
 
-export interface SwitchboardOptions {
+export interface StreamBrokerOptions {
   readonly bus: Bus;
   /** Where agents reach this replica. */
   address(): string;
@@ -54,11 +57,11 @@ export interface SwitchboardOptions {
   readonly sessionsMax: number;
 }
 
-interface Session extends Call {
-  readonly output: Pipe<Output>;
+interface Session extends StreamRequest {
+  readonly output: Pipe<StreamOutput>;
 }
 
-async function* inPieces(input: AsyncIterable<Input>): AsyncIterable<Input> {
+async function* inPieces(input: AsyncIterable<StreamInput>): AsyncIterable<StreamInput> {
   for await (const event of input) {
     if (event.case === 'resize') yield event;
     else {
@@ -69,17 +72,17 @@ async function* inPieces(input: AsyncIterable<Input>): AsyncIterable<Input> {
   }
 }
 
-function connect(session: Session, messages: AsyncIterable<AnswerRequest>): AsyncIterable<ToAgent> {
+function relay(session: Session, messages: AsyncIterable<AnswerRequest>): AsyncIterable<ToAgent> {
   const { node, task, input, output, signal } = session;
   const toAgent = createPipe<ToAgent>(signal);
-  const taken = createWakeup();
-  let ahead = 0;
+  const acknowledged = createWakeup();
+  let unacknowledged = 0;
 
   async function relayInput(): Promise<void> {
     await toAgent.send({ event: { case: 'task', value: task } });
     for await (const event of input ? inPieces(input) : []) {
-      while (ahead >= INPUT_PIECES_AHEAD && !signal.aborted) await taken.wait(signal);
-      ahead++;
+      while (unacknowledged >= INPUT_WINDOW_PIECES && !signal.aborted) await acknowledged.wait(signal);
+      unacknowledged++;
       await toAgent.send({ event });
     }
     await toAgent.send({ event: { case: 'endOfInput', value: true } });
@@ -88,8 +91,8 @@ function connect(session: Session, messages: AsyncIterable<AnswerRequest>): Asyn
   async function relayOutput(): Promise<void> {
     for await (const { event } of messages) {
       if (event.case === 'inputTaken') {
-        ahead--;
-        taken.ring();
+        unacknowledged--;
+        acknowledged.ring();
       } else if (event.case === 'failure') {
         return output.end(new BerthError(codeOfFailure(event.value), event.value.message));
       } else if (event.case !== 'sessionId' && event.case !== undefined) await output.send(event);
@@ -103,51 +106,51 @@ function connect(session: Session, messages: AsyncIterable<AnswerRequest>): Asyn
   return toAgent;
 }
 
-export function createSwitchboard({ bus, address, answerTimeoutMs, sessionsMax }: SwitchboardOptions): Switchboard {
-  const unanswered = new Map<string, Session>();
-  let open = 0;
+export function createStreamBroker({ bus, address, answerTimeoutMs, sessionsMax }: StreamBrokerOptions): StreamBroker {
+  const awaitingAgent = new Map<string, Session>();
+  let openCount = 0;
 
-  /** The bus may lose any ring, and a repeat is harmless since a session is given out once. */
-  async function ring(sessionId: string, { node, output, signal }: Session): Promise<void> {
+  /** Repeats the request, since the bus may lose it. A repeat is harmless: only one call gets the session. */
+  async function requestDial(sessionId: string, { node, output, signal }: Session): Promise<void> {
     const data = encode(DialRequestSchema, { sessionId, apiAddress: address() });
     const giveUpAtMs = performance.now() + answerTimeoutMs;
-    while (unanswered.has(sessionId) && performance.now() < giveUpAtMs) {
+    while (awaitingAgent.has(sessionId) && performance.now() < giveUpAtMs) {
       bus.publish(subjects.node(node, 'access'), data);
-      await sleep(RING_PERIOD_MS, signal);
+      await sleep(DIAL_REQUEST_PERIOD_MS, signal);
       if (signal.aborted) break;
     }
-    if (!unanswered.delete(sessionId)) return;
+    if (!awaitingAgent.delete(sessionId)) return;
     const silence = `node ${node} did not answer within ${answerTimeoutMs / 1_000} s`;
     output.end(new BerthError('Unavailable', `${silence}; is its agent running, and can it reach the API?`));
   }
 
   return {
-    async *call(call) {
-      if (open >= sessionsMax) {
+    async *open(request) {
+      if (openCount >= sessionsMax) {
         throw new BerthError('ResourceExhausted', `the API has ${sessionsMax} sessions open, which is its limit`);
       }
-      const scope = createScope(call.signal);
-      const session = { ...call, signal: scope.signal, output: createPipe<Output>(scope.signal) };
+      const scope = createScope(request.signal);
+      const session = { ...request, signal: scope.signal, output: createPipe<StreamOutput>(scope.signal) };
       const sessionId = randomUUID();
-      open++;
-      unanswered.set(sessionId, session);
+      openCount++;
+      awaitingAgent.set(sessionId, session);
       try {
-        ring(sessionId, session).catch(session.output.end);
+        requestDial(sessionId, session).catch(session.output.end);
         yield* session.output;
       } finally {
-        open--;
-        unanswered.delete(sessionId);
+        openCount--;
+        awaitingAgent.delete(sessionId);
         scope.abort();
       }
     },
 
-    async *answer(node, messages) {
+    async *acceptAgent(node, messages) {
       const [first, rest] = await splitFirst(messages);
       const sessionId = first?.event.case === 'sessionId' ? first.event.value : '';
-      const session = unanswered.get(sessionId);
+      const session = awaitingAgent.get(sessionId);
       if (session?.node !== node) throw new BerthError('NotFound', `no such session is waiting for node ${node}`);
-      unanswered.delete(sessionId);
-      yield* connect(session, rest);
+      awaitingAgent.delete(sessionId);
+      yield* relay(session, rest);
     },
   };
 }

@@ -8,9 +8,9 @@ import { writeFlushed } from '../../../../libs/basics/files/durable-files.ts';
 import { isBeingBuilt } from '../../../../libs/model/apps/releases.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 
-/** Sources, slugs and build caches. Keys are "<folder>/<name>". */
+/** The slug store, which holds sources, slugs and build caches. Keys are "<folder>/<name>". */
 export interface BlobStore {
-  /** Resolves once it is durable. A reader sees the whole file or none of it. */
+  /** Resolves once the file is durable. A reader sees the whole file or none of it. */
   put(key: string, file: string): Promise<void>;
   get(key: string): Promise<Readable | undefined>;
   has(key: string): Promise<boolean>;
@@ -22,7 +22,7 @@ const DISK_FAULTS = ['ENOSPC', 'EDQUOT', 'EIO', 'EROFS'];
 
 export const DIGEST = /^sha256:[0-9a-f]{64}$/;
 
-/** By uid, so that an app can never reach the files of an earlier one of its name. */
+/** Keys start with the app's uid, so an app can never reach the files of an earlier app of the same name. */
 export const blobKeys = {
   of: (appUid: string, digest: string): string => `${appUid}/${digest.replace(':', '-')}`,
   cache: (app: App): string => `${metaOf(app).uid}/cache`,
@@ -63,7 +63,7 @@ export async function writeHashed(path: string, chunks: AsyncIterable<Uint8Array
 
 export const spoolFolder = (home: string): string => join(home, 'api', 'spool');
 
-/** Gives `work` the stream as a file, with its digest, and removes the file afterwards. */
+/** Writes the stream to a temporary file, passes that and its digest to `work`, and removes it afterwards. */
 export async function withSpooled<Result>(
   home: string,
   chunks: AsyncIterable<Uint8Array>,

@@ -24,7 +24,7 @@ export function openFolderStore(root: string): FolderStore {
     await replaceFile(path, async (draft) => {
       const digest = await writeHashed(draft, chunks);
       if (digest !== (digestIn(key) ?? digest)) throw new BerthError('DataLoss', 'the file does not match its digest');
-      // The folder may be that of an earlier write, which failed to flush it.
+      // An earlier write may have created the folder and then failed to flush its entry.
       await syncPath(root);
     });
   }
@@ -39,7 +39,7 @@ export function openFolderStore(root: string): FolderStore {
     has: async (key) => (await stat(join(root, key)).catch(unlessMissing)) !== undefined,
     async remove(key) {
       await rm(join(root, key), { force: true });
-      // It fails, as it should, while the folder has other files.
+      // rmdir fails while the folder has other files, which is intended.
       await rmdir(dirname(join(root, key))).catch(() => {});
     },
     async *list() {

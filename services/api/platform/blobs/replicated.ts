@@ -2,14 +2,14 @@ import { createHash } from 'node:crypto';
 import { pipeline, type Readable, Transform } from 'node:stream';
 import { BerthError, hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import { onEnoughPeers, type Peer, type Peers } from '../replication/peers.ts';
+import { copyToEnoughPeers, type Peer, type Peers } from '../replication/peers.ts';
 import { type BlobStore, digestIn, isContentKey } from './blob-store.ts';
 import type { FolderStore } from './folder.ts';
 
 /**
- * The default slug store: every server keeps every source and slug in a folder of its own. `put` waits for enough
- * copies, `get` and `has` first fetch a file that this server lacks, and the rest see only this server's. A build
- * cache only saves time, and is not copied.
+ * The default slug store: every server keeps every source and slug in its own folder. `put` waits for enough copies.
+ * `get` and `has` first fetch a file that this server lacks. `remove` and `list` are local. A build cache only saves
+ * time, and is not copied.
  */
 export function replicate(local: FolderStore, peers: Peers, log: Logger): BlobStore {
   const fetching = new Map<string, Promise<boolean>>();
@@ -40,7 +40,10 @@ export function replicate(local: FolderStore, peers: Peers, log: Logger): BlobSt
     return fetched;
   }
 
-  /** Whoever reads a file checks its digest too, and goes on to another server. */
+  /**
+   * Fetches the file again if it turns out to be damaged. The reader still gets the damaged bytes, but it checks the
+   * digest too and tries another server.
+   */
   function replaceIfDamaged(key: string, content: Readable): Readable {
     const hash = createHash('sha256');
     const checked = new Transform({
@@ -68,7 +71,7 @@ export function replicate(local: FolderStore, peers: Peers, log: Logger): BlobSt
     list: local.list,
     async put(key, file) {
       await local.put(key, file);
-      if (isContentKey(key)) await onEnoughPeers(await peers.list(), (peer) => sendTo(peer, key));
+      if (isContentKey(key)) await copyToEnoughPeers(await peers.list(), (peer) => sendTo(peer, key));
     },
     async get(key) {
       const content = (await has(key)) ? await local.get(key) : undefined;

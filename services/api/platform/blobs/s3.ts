@@ -8,13 +8,13 @@ import { BerthError, hasCode, messageOf } from '../../../../libs/basics/errors/b
 import { send } from '../../../../libs/basics/net/http-transfer.ts';
 import { type BlobStore, digestIn } from './blob-store.ts';
 
-const SILENCE_MAX_MS = 60_000;
+const IDLE_TIMEOUT_MS = 60_000;
 const RETRIES_MAX = 8;
 /** About 15 s in all, with jitter. A pod waits 30 s for its slug. */
 const BACKOFF = { initialDelay: 100, maxDelay: 4_000 };
-/** S3's own clients try these again. */
-const PASSING_STATUSES = [408, 429, 500, 502, 503, 504];
-const PASSING_CODES = ['RequestTimeout', 'OperationAborted', 'IncompleteBody'];
+/** The failures that S3's own clients retry. */
+const TRANSIENT_STATUSES = [408, 429, 500, 502, 503, 504];
+const TRANSIENT_CODES = ['RequestTimeout', 'OperationAborted', 'IncompleteBody'];
 
 interface Upload {
   readonly file: string;
@@ -25,7 +25,7 @@ function unreachable(cause: unknown): never {
   throw new BerthError('Unavailable', `cannot reach the slug store: ${messageOf(cause)}`, { cause });
 }
 
-/** S3's answers are flat, and Berth's keys need no escaping. */
+/** A regular expression is enough: S3's responses are flat, and Berth's keys need no escaping. */
 function textOf(xml: string, element: string): string | undefined {
   return new RegExp(`<${element}>([^<]*)</${element}>`).exec(xml)?.[1];
 }
@@ -58,14 +58,14 @@ export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff
     };
     const body = upload && createReadStream(upload.file);
     try {
-      const response = await send(signed.url, { method, headers, timeout: SILENCE_MAX_MS }, body).catch(unreachable);
+      const response = await send(signed.url, { method, headers, timeout: IDLE_TIMEOUT_MS }, body).catch(unreachable);
       const { statusCode = 0 } = response;
       if (statusCode < 300) return response;
       const code = textOf(await text(response).catch(unreachable), 'Code') ?? '';
       if (statusCode === 404 && method !== 'PUT' && code !== 'NoSuchBucket') return undefined;
-      const mayPass = PASSING_STATUSES.includes(statusCode) || PASSING_CODES.includes(code);
+      const isTransient = TRANSIENT_STATUSES.includes(statusCode) || TRANSIENT_CODES.includes(code);
       throw new BerthError(
-        mayPass ? 'Unavailable' : 'FailedPrecondition',
+        isTransient ? 'Unavailable' : 'FailedPrecondition',
         `the slug store answered ${statusCode} ${code}`.trim(),
       );
     } finally {
@@ -73,7 +73,7 @@ export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff
     }
   }
 
-  // Every call here may be repeated: a key always gets the same content, or a cache's.
+  // Every call is safe to repeat: a content key always gets the same bytes, and any version of a cache will do.
   const policy = retry(
     handleWhen((error) => hasCode(error, 'Unavailable')),
     {

@@ -11,7 +11,7 @@ import { forgetRefsOfDeletedApps } from '../replication/ref-records.ts';
 import { blobKeys, keysNeededBy, spoolFolder } from './blob-store.ts';
 import { unlessMissing } from './folder.ts';
 
-/** However often the sweep runs, a push needs time to name the file that it has stored. */
+/** However often the sweep runs, a push needs time to create the release that names the file it has stored. */
 const MIN_AGE_MS = 10_000;
 const SPOOL_MAX_AGE_MS = 86_400_000;
 
@@ -23,10 +23,10 @@ async function removeFrom(folder: string, isUnused: (name: string, modifiedMs: n
 }
 
 /**
- * Removes the files that no app or release names, so an app that was deleted while api was down loses them too.
- * A file is stored before the release that names it, and so is left alone until it is a period old.
+ * Removes the files that no app or release names, which also covers apps that were deleted while api was down. A file
+ * is stored before the release that names it, so files younger than one sweep period are kept.
  */
-export async function sweep(platform: Platform): Promise<void> {
+export async function sweepUnusedFiles(platform: Platform): Promise<void> {
   const { store, home, settings } = platform;
   if (isHeld(await readRestore(store))) return;
   const beforeMs = Date.now() - Math.max(settings.slugSweepPeriod, MIN_AGE_MS);

@@ -1,3 +1,5 @@
+// The HTTP handlers that an app's pods call: a build fetches its inputs and sends its outputs, and a process fetches
+// its slug.
 import { buffer } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import { create } from '@bufbuild/protobuf';
@@ -12,10 +14,8 @@ import { putObject } from '../../../../libs/model/resources/object-operations.ts
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import { blobKeys, DIGEST, withSpooled } from '../blobs/blob-store.ts';
-import { appFor } from '../permissions.ts';
 import type { Platform } from '../platform.ts';
-import { change, createRelease, requireRelease } from '../releases/store.ts';
-import { storeUpload } from '../sources/store-source.ts';
+import { requireRelease, updateApp } from '../releases/store.ts';
 import { builderArchive } from './builder-archive.ts';
 import { hasReported, requireBuildToken, requireSlugToken } from './pod-tokens.ts';
 
@@ -28,21 +28,12 @@ async function sendBlob(platform: Platform, { response }: Exchange, key: string,
   await pipeline(blob, response.writeHead(200, GZIP));
 }
 
-export async function uploadFolder(platform: Platform, { request, response, token, params }: Exchange): Promise<void> {
-  const caller = await platform.gates.identify(token);
-  const app = await appFor(platform, caller, 'deploy', params);
-  const archive = bodyOf(request, { what: 'the archive', maxBytes: platform.settings.maxPushSize });
-  const source = await storeUpload(platform, app, archive);
-  const facts = { cause: 'folder', author: caller.subject, description: 'Deploy a folder', source };
-  reply(response, { release: await createRelease(platform.store, app, facts) });
-}
-
 export async function getSlug(platform: Platform, exchange: Exchange): Promise<void> {
   const app = await requireSlugToken(platform.store, exchange);
   await sendBlob(platform, exchange, blobKeys.of(metaOf(app).uid, exchange.params.digest ?? ''), 'this slug');
 }
 
-/** The builder, the release's source or the app's cache. */
+/** Sends the builder, the release's source or the app's cache. */
 export async function getBuildInput(platform: Platform, exchange: Exchange): Promise<void> {
   const { app, release } = await requireBuildToken(platform.store, exchange);
   const { input } = exchange.params;
@@ -51,23 +42,23 @@ export async function getBuildInput(platform: Platform, exchange: Exchange): Pro
   await sendBlob(platform, exchange, input === 'cache' ? blobKeys.cache(app) : source, `the ${input}`);
 }
 
-/** A slug, under the digest that it must have, or the app's cache. */
+/** Stores a slug, which must match the digest in the URL, or the app's cache. */
 export async function putBuildOutput(platform: Platform, exchange: Exchange): Promise<void> {
   const { app } = await requireBuildToken(platform.store, exchange);
-  const claimed = exchange.params.digest;
+  const expected = exchange.params.digest;
   const body = bodyOf(exchange.request, {
-    what: claimed ? 'the slug' : 'the cache',
+    what: expected ? 'the slug' : 'the cache',
     maxBytes: platform.settings.maxSlugSize,
   });
   await withSpooled(platform.home, body, async ({ file, digest }) => {
-    if (claimed && claimed !== digest) throw new BerthError('InvalidArgument', 'the slug does not match its digest');
-    await (await platform.blobs()).put(claimed ? blobKeys.of(metaOf(app).uid, digest) : blobKeys.cache(app), file);
+    if (expected && expected !== digest) throw new BerthError('InvalidArgument', 'the slug does not match its digest');
+    await (await platform.blobs()).put(expected ? blobKeys.of(metaOf(app).uid, digest) : blobKeys.cache(app), file);
   });
   reply(exchange.response, 'stored');
 }
 
-/** An app's own code runs in its build, so the report is checked like anything else from outside. */
-async function buildFrom(platform: Platform, app: App, report: Record<string, unknown>): Promise<Build> {
+/** An app's own code runs in its build, so the report is untrusted input. */
+async function parseBuildReport(platform: Platform, app: App, report: Record<string, unknown>): Promise<Build> {
   const refuse = (fault: string): never => {
     throw new BerthError('InvalidArgument', `${REPORT.what} ${fault}`);
   };
@@ -91,19 +82,19 @@ async function buildFrom(platform: Platform, app: App, report: Record<string, un
   });
 }
 
-/** Only stores what was reported. The controller moves the release on. */
-export async function takeReport(platform: Platform, exchange: Exchange): Promise<void> {
+/** Stores the report in the release's status. The controller then advances the release's phase. */
+export async function postBuildReport(platform: Platform, exchange: Exchange): Promise<void> {
   const { store } = platform;
   const { app, release } = await requireBuildToken(store, exchange);
   const report = parseJson(String(await buffer(bodyOf(exchange.request, REPORT))), REPORT.what);
-  const outcome =
+  const status =
     typeof report.error === 'string'
       ? { message: printable(report.error).slice(0, 1_000) || 'the build failed' }
-      : { build: await buildFrom(platform, app, report) };
-  await change(store, app, async () => {
+      : { build: await parseBuildReport(platform, app, report) };
+  await updateApp(store, app, async () => {
     const latest = await requireRelease(store, app, numberOf(release));
     if (!isBeingBuilt(latest) || hasReported(latest)) throw new BerthError('FailedPrecondition', 'the build is over');
-    return { transaction: [putObject(withReleaseStatus(latest, outcome))] };
+    return { transaction: [putObject(withReleaseStatus(latest, status))] };
   });
   reply(exchange.response, 'stored');
 }

@@ -8,10 +8,10 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 import { secretMatcher } from '../../../../libs/transport/trust/secret-matcher.ts';
 import type { Exchange } from '../../transport/http/server.ts';
 
-// The tokens that an app's own pods hold. Each lives in a Secret that the controller makes, and opens nothing but the
-// routes below its app or its release.
+// Checks the tokens that an app's own pods hold. The controller keeps each in a Secret, and it is valid only for the
+// routes of its app or its release.
 
-async function holds(store: Store, token: string, owner: App | Release, secretName: string): Promise<boolean> {
+async function matchesToken(store: Store, token: string, owner: App | Release, secretName: string): Promise<boolean> {
   const secret = await store.getObject(kinds.Secret, siblingKey(owner, secretName));
   const expected = secret && isOwnedBy(secret, owner) ? secret.data[accessKeys.token] : undefined;
   return token !== '' && expected !== undefined && secretMatcher(expected)(token);
@@ -21,20 +21,22 @@ function readApp(store: Store, { params: { namespace = '', app: name = '' } }: E
   return store.getObject(kinds.App, keyOf({ namespace, name }));
 }
 
-/** Good for downloading one app's slugs, for as long as the app exists. */
+/** A slug token may download one app's slugs, for as long as the app exists. */
 export async function requireSlugToken(store: Store, exchange: Exchange): Promise<App> {
   const app = await readApp(store, exchange);
-  if (app && (await holds(store, exchange.token, app, appNames.slugToken(metaOf(app).name)))) return app;
+  if (app && (await matchesToken(store, exchange.token, app, appNames.slugToken(metaOf(app).name)))) return app;
   throw new BerthError('Unauthenticated', "that is not this app's slug token");
 }
 
-/** Good for one release's source, slug and report, and its app's cache, until the build has reported. */
+/**
+ * A build token gives access to one release's source, slug and report, and its app's cache, until the build reports.
+ */
 export async function requireBuildToken(store: Store, exchange: Exchange): Promise<{ app: App; release: Release }> {
   const app = await readApp(store, exchange);
   const name = appNames.release(app?.metadata?.name ?? '', Number(exchange.params.release));
   const release = app && (await store.getObject(kinds.Release, siblingKey(app, name)));
   if (app && release && isOwnedBy(release, app) && isBeingBuilt(release) && !hasReported(release)) {
-    if (await holds(store, exchange.token, release, appNames.buildJob(name))) return { app, release };
+    if (await matchesToken(store, exchange.token, release, appNames.buildJob(name))) return { app, release };
   }
   throw new BerthError('Unauthenticated', 'that is not the token of a build that is under way');
 }

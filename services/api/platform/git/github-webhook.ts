@@ -11,7 +11,7 @@ import type { RequestRemark } from '../../audit/requests.ts';
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import type { Platform } from '../platform.ts';
-import { change, releasesOf } from '../releases/store.ts';
+import { releasesOf, updateApp } from '../releases/store.ts';
 import { storeCommit } from '../sources/store-source.ts';
 import { deployBranchesOf, openRepository } from './repository.ts';
 import { collectGarbage } from './shallow.ts';
@@ -19,7 +19,7 @@ import { collectGarbage } from './shallow.ts';
 const DELIVERY = { what: 'the delivery', maxBytes: 5 * 1024 * 1024 };
 const FETCH_TIMEOUT_MS = 5 * 60_000;
 
-interface Linked {
+interface LinkedApp {
   readonly app: App;
   readonly secret: Secret;
 }
@@ -43,10 +43,18 @@ function isSignedBy({ data }: Secret, body: Buffer, signature: string): boolean 
   return timingSafeEqual(createHmac('sha256', key).update(body).digest(), Buffer.from(signature.slice(7), 'hex'));
 }
 
-/** Before the signature is checked, the body is trusted for one thing: whose secrets to check it against. */
-async function signedFor(platform: Platform, repository: string, body: Buffer, signature: string): Promise<Linked[]> {
+/**
+ * The apps linked to the repository whose webhook secret signed the body. The unverified body is trusted only to name
+ * that repository.
+ */
+async function verifiedApps(
+  platform: Platform,
+  repository: string,
+  body: Buffer,
+  signature: string,
+): Promise<LinkedApp[]> {
   const apps = await platform.views.of(kinds.App);
-  const linked: Linked[] = [];
+  const linked: LinkedApp[] = [];
   for (const key of [...apps.keys()]) {
     const app = apps.get(key)?.object() as App | undefined;
     if (app?.spec?.github?.repository.toLowerCase() !== repository.toLowerCase()) continue;
@@ -56,8 +64,8 @@ async function signedFor(platform: Platform, repository: string, body: Buffer, s
   return linked;
 }
 
-/** The delivery's id is not signed, so a repeat is also known by the change that it announces. */
-function repeats({ delivery, commit, compareUrl }: PushEvent, { spec }: Release): boolean {
+/** The delivery's id is not signed, so a repeat is also recognized by its commit and compare URL. */
+function isRedeliveryOf({ delivery, commit, compareUrl }: PushEvent, { spec }: Release): boolean {
   const source = spec?.cause === 'github' ? spec.source : undefined;
   return (
     (delivery !== '' && source?.delivery === delivery) ||
@@ -65,12 +73,12 @@ function repeats({ delivery, commit, compareUrl }: PushEvent, { spec }: Release)
   );
 }
 
-async function release(platform: Platform, { app, secret }: Linked, event: PushEvent): Promise<string> {
+async function releaseCommit(platform: Platform, { app, secret }: LinkedApp, event: PushEvent): Promise<string> {
   const { store, settings } = platform;
   const { branch, commit, compareUrl, delivery } = event;
   if (!deployBranchesOf(app).includes(branch)) return 'ignored, since that is not the branch that deploys';
   const earlier = async (): Promise<Release | undefined> =>
-    (await releasesOf(store, app)).find((each) => repeats(event, each));
+    (await releasesOf(store, app)).find((each) => isRedeliveryOf(event, each));
   if (await earlier()) return 'ignored, since it was delivered before';
 
   const name = app.spec?.github?.repository ?? '';
@@ -95,14 +103,14 @@ async function release(platform: Platform, { app, secret }: Linked, event: PushE
     description,
     source: { ...source, branch, repository: name, compareUrl, delivery },
   };
-  const { number } = await change(store, app, async (fresh) => {
-    const made = await earlier();
-    return made ? { number: numberOf(made), transaction: [] } : planRelease({ ...fresh, facts });
+  const { number } = await updateApp(store, app, async (current) => {
+    const existing = await earlier();
+    return existing ? { number: numberOf(existing), transaction: [] } : planRelease({ ...current, facts });
   });
   return `building v${number}${warning ? `; ${warning}` : ''}`;
 }
 
-export async function takeWebhook(platform: Platform, { request, response }: Exchange): Promise<RequestRemark> {
+export async function handleWebhook(platform: Platform, { request, response }: Exchange): Promise<RequestRemark> {
   const header = (name: string): string => String(request.headers[name] ?? '').slice(0, 100);
   const body = await buffer(bodyOf(request, DELIVERY));
   const asForm = header('content-type').startsWith('application/x-www-form-urlencoded');
@@ -110,7 +118,7 @@ export async function takeWebhook(platform: Platform, { request, response }: Exc
     asForm ? (new URLSearchParams(String(body)).get('payload') ?? '') : String(body),
     DELIVERY.what,
   );
-  const linked = await signedFor(
+  const linked = await verifiedApps(
     platform,
     textAt(payload, 'repository', 'full_name'),
     body,
@@ -136,10 +144,10 @@ export async function takeWebhook(platform: Platform, { request, response }: Exc
 
   const [compareUrl, pusher] = [textAt(payload, 'compare'), textAt(payload, 'pusher', 'name')];
   const event = { branch, commit, compareUrl, pusher, delivery: header('x-github-delivery') };
-  const outcomes = await Promise.allSettled(linked.map((each) => release(platform, each, event)));
+  const outcomes = await Promise.allSettled(linked.map((each) => releaseCommit(platform, each, event)));
   const lines = outcomes.map((outcome, index) => {
-    const said = outcome.status === 'fulfilled' ? outcome.value : messageOf(outcome.reason);
-    return `${keyOf(metaOf(linked[index]?.app ?? {}))}: ${said}`;
+    const result = outcome.status === 'fulfilled' ? outcome.value : messageOf(outcome.reason);
+    return `${keyOf(metaOf(linked[index]?.app ?? {}))}: ${result}`;
   });
   const failed = outcomes.some(({ status }) => status === 'rejected');
   reply(response, lines.join('\n'), failed ? 502 : 200);

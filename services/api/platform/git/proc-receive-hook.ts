@@ -3,8 +3,8 @@ import type { Duplex } from 'node:stream';
 const FLUSH = '0000';
 
 /**
- * Git hands a push's updates of the deploy branch to its proc-receive hook, which may take its time and then accept
- * or refuse each. This hook only relays: the protocol on descriptor 3, and text for the pusher on 4.
+ * Git hands a push's branch updates to its proc-receive hook, which may take its time and then accept or refuse each.
+ * This script only relays to api: the hook protocol on descriptor 3, and text for the pusher on descriptor 4.
  */
 export const HOOK_SCRIPT = '#!/bin/sh\ncat <&4 >&2 &\ncat <&3 &\ncat >&3\nwait\n';
 
@@ -14,14 +14,14 @@ export interface RefUpdate {
   readonly commit: string | undefined;
 }
 
-/** "accepted" means that the ref has been moved; "leave" has git do that as usual. */
-export type Ruling = 'accepted' | 'leave' | { readonly refused: string };
+/** "accepted" means that api has moved the ref. "fall-through" lets git update it as usual. */
+export type RefDecision = 'accepted' | 'fall-through' | { readonly refused: string };
 
 export function packetLine(text: string): string {
   return `${(Buffer.byteLength(text) + 4).toString(16).padStart(4, '0')}${text}`;
 }
 
-/** Each list of packets that a flush ends. */
+/** Yields the packets before each flush packet as one section. */
 async function* sectionsOf(channel: Duplex): AsyncGenerator<string[], undefined> {
   let pending = Buffer.alloc(0);
   let section: string[] = [];
@@ -40,20 +40,20 @@ async function* sectionsOf(channel: Duplex): AsyncGenerator<string[], undefined>
   }
 }
 
-function answerTo(ref: string, ruling: Ruling): string[] {
-  if (ruling === 'accepted') return [`ok ${ref}`];
-  return ruling === 'leave' ? [`ok ${ref}`, 'option fall-through'] : [`ng ${ref} ${ruling.refused}`];
+function answerTo(ref: string, decision: RefDecision): string[] {
+  if (decision === 'accepted') return [`ok ${ref}`];
+  return decision === 'fall-through' ? [`ok ${ref}`, 'option fall-through'] : [`ng ${ref} ${decision.refused}`];
 }
 
-/** Plays the hook's part. Returns at once if git never runs it. */
-export async function answerHook(channel: Duplex, rule: (update: RefUpdate) => Promise<Ruling>): Promise<void> {
+/** Speaks the hook's side of the protocol, with `decide` called for each ref. Returns if git never runs the hook. */
+export async function answerHook(channel: Duplex, decide: (update: RefUpdate) => Promise<RefDecision>): Promise<void> {
   const sections = sectionsOf(channel);
   if ((await sections.next()).done) return;
   channel.write(packetLine('version=1\0') + FLUSH);
   const answers: string[] = [];
   for (const line of (await sections.next()).value ?? []) {
     const [, target = '', ref = ''] = line.split(' ');
-    answers.push(...answerTo(ref, await rule({ ref, commit: /^0+$/.test(target) ? undefined : target })));
+    answers.push(...answerTo(ref, await decide({ ref, commit: /^0+$/.test(target) ? undefined : target })));
   }
   channel.end(answers.map(packetLine).join('') + FLUSH);
   await sections.return(undefined);

@@ -3,7 +3,7 @@ import { chmod } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
-import { createLimiter, type Limiter } from '../../../../libs/basics/async/limiter.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../../../libs/basics/process/home.ts';
 import { printable } from '../../../../libs/basics/text/wording.ts';
@@ -15,15 +15,16 @@ import { appFor } from '../permissions.ts';
 import type { Platform } from '../platform.ts';
 import { followRelease } from '../releases/follow.ts';
 import { createRelease } from '../releases/store.ts';
-import { shareRefs, syncRefs } from '../replication/shared-refs.ts';
+import { replicateRefs, syncRefs } from '../replication/shared-refs.ts';
 import { SEND_FROM_CHECKOUT, storeCommit } from '../sources/store-source.ts';
-import { answerHook, HOOK_SCRIPT, type RefUpdate, type Ruling } from './proc-receive-hook.ts';
+import { createKeyedState } from './keyed-state.ts';
+import { answerHook, HOOK_SCRIPT, type RefDecision, type RefUpdate } from './proc-receive-hook.ts';
 import { deployBranchesOf, openRepository, type Repository } from './repository.ts';
 import { collectGarbage, withShallowCommits } from './shallow.ts';
 import {
   advertiseRefs,
-  type Connection,
-  connect,
+  connectToGit,
+  type GitConnection,
   requestBody,
   serveFetch,
   serviceOf,
@@ -32,93 +33,78 @@ import {
 
 const BRANCHES = 'refs/heads/';
 
-async function open(platform: Platform, exchange: Exchange) {
+async function openForCaller(platform: Platform, exchange: Exchange) {
   const need = serviceOf(exchange) === 'git-receive-pack' ? 'deploy' : 'read';
   const caller = await platform.gates.identify(exchange.token);
   const app = await appFor(platform, caller, need, exchange.params);
   return { caller, app, repository: await openRepository(platform, app) };
 }
 
-/** No release depends on the repository, so trouble in sharing it stops no push. It is tried again in the background. */
-function logUnshared({ log }: Platform, app: App): (err: unknown) => void {
+/** No release depends on the repository, so a failure to replicate it stops no push. The catch-up loop tries again. */
+function logReplicationFailure({ log }: Platform, app: App): (err: unknown) => void {
   return (err) => log.warn({ err, app: keyOf(metaOf(app)) }, "an app's repository differs between servers");
 }
 
-export async function advertise(platform: Platform, exchange: Exchange): Promise<void> {
-  const { app, repository } = await open(platform, exchange);
-  await syncRefs(platform, app, repository).catch(logUnshared(platform, app));
+export async function infoRefs(platform: Platform, exchange: Exchange): Promise<void> {
+  const { app, repository } = await openForCaller(platform, exchange);
+  await syncRefs(platform, app, repository).catch(logReplicationFailure(platform, app));
   await advertiseRefs(exchange, repository);
 }
 
 export async function uploadPack(platform: Platform, exchange: Exchange): Promise<void> {
-  await serveFetch(exchange, (await open(platform, exchange)).repository);
+  await serveFetch(exchange, (await openForCaller(platform, exchange)).repository);
 }
 
-/** Git LFS asks before git pushes, and shows this message. */
+/** Git LFS calls this before git pushes, and shows the message to the user. */
 export async function refuseLfs(_platform: Platform, { request, response }: Exchange): Promise<void> {
   request.resume();
   const message = `Berth stores no Git LFS files. ${SEND_FROM_CHECKOUT}; or if the app needs none of them, push with GIT_LFS_SKIP_PUSH=1`;
   response.writeHead(422, { 'content-type': 'application/vnd.git-lfs+json' }).end(JSON.stringify({ message }));
 }
 
-/** By repository and ref, while pushes to it overlap: the queue of its moves, and the highest release that has made one. */
-const moves = new Map<string, { pushes: number; release: number; oneAtATime: Limiter }>();
-
-/** Of pushes that overlap, the branch ends at the one with the newest release, whichever finishes first. */
-async function withBranch<Result>(
-  repository: Repository,
-  ref: string,
-  work: (move: (commit: string, release: number) => Promise<unknown>) => Promise<Result>,
-): Promise<Result> {
-  const key = `${repository.folder} ${ref}`;
-  const branch = moves.get(key) ?? { pushes: 0, release: 0, oneAtATime: createLimiter(1) };
-  moves.set(key, branch);
-  branch.pushes++;
-  try {
-    return await work(async (commit, release) => {
-      if (release < branch.release) return;
-      branch.release = release;
-      return branch.oneAtATime(() => repository.git(['update-ref', ref, commit]));
-    });
-  } finally {
-    if (--branch.pushes === 0) moves.delete(key);
-  }
-}
+/** Shared by overlapping pushes to one branch. `release` is the highest release that has moved the branch. */
+const withBranch = createKeyedState(() => ({ release: 0, queue: createLimiter(1) }));
 
 interface Push {
   readonly app: App;
   readonly author: string;
   readonly repository: Repository;
   readonly signal: AbortSignal;
-  say(text: string | Uint8Array): Promise<void>;
+  /** Shows text in the pusher's terminal. */
+  print(text: string | Uint8Array): Promise<void>;
 }
 
-async function deploy(platform: Platform, push: Push, { ref, commit }: RefUpdate): Promise<Ruling> {
-  const { app, author, repository, signal, say } = push;
+/** For the deploy branch: stores the source, creates a release, and moves the branch unless the release fails. */
+async function deployRefUpdate(platform: Platform, push: Push, { ref, commit }: RefUpdate): Promise<RefDecision> {
+  const { app, author, repository, signal, print } = push;
   const branch = ref.slice(BRANCHES.length);
-  if (commit === undefined) return 'leave';
+  if (commit === undefined) return 'fall-through';
   if (!deployBranchesOf(app).includes(branch)) {
-    await say(
+    await print(
       `Stored ${branch} without building it; the branch that deploys is ${deployBranchesOf(app).join(' or ')}.\n`,
     );
-    return 'leave';
+    return 'fall-through';
   }
-  return withBranch(repository, ref, async (move) => {
+  return withBranch(`${repository.folder} ${ref}`, async (shared) => {
     const { description, source, warning } = await storeCommit(platform, app, repository, commit);
-    if (warning) await say(`warning: ${warning}\n`);
+    if (warning) await print(`warning: ${warning}\n`);
     const facts = { cause: 'git', author, description, source: { ...source, branch } };
     const number = await createRelease(platform.store, app, facts);
     for await (const event of followRelease(platform, app, number, signal)) {
-      if (event instanceof Uint8Array) await say(event);
+      if (event instanceof Uint8Array) await print(event);
       else if (['Failed', 'Cancelled'].includes(phaseOf(event)))
         return { refused: event.status?.message || 'cancelled' };
     }
-    await move(commit, number);
+    // Whichever of several overlapping pushes finishes first, the branch ends at the newest release's commit.
+    if (number >= shared.release) {
+      shared.release = number;
+      await shared.queue(() => repository.git(['update-ref', ref, commit]));
+    }
     return 'accepted';
   });
 }
 
-async function ensureHook({ home }: Platform): Promise<string> {
+async function installHook({ home }: Platform): Promise<string> {
   const folder = join(home, 'api', 'hooks-v1');
   const path = join(folder, 'proc-receive');
   if (!existsSync(path)) await writePrivateFile(path, HOOK_SCRIPT);
@@ -126,27 +112,27 @@ async function ensureHook({ home }: Platform): Promise<string> {
   return folder;
 }
 
-/** Plays git's hook until git ends. */
-async function receive(
+/** Answers git's proc-receive hook until git exits. */
+async function serveHook(
   platform: Platform,
-  push: Omit<Push, 'say'>,
-  { child, done }: Connection,
+  push: Omit<Push, 'print'>,
+  { child, done }: GitConnection,
 ): Promise<RequestRemark> {
   const [channel, messages] = child.stdio.slice(3) as [Duplex, Duplex];
-  // Each ends with git, whose own end is what counts.
+  // These streams break when git exits, and git's exit code decides the result.
   for (const stream of [channel, messages]) stream.on('error', () => {});
-  const say: Push['say'] = (text) => new Promise((resolve) => messages.write(text, () => resolve()));
+  const print: Push['print'] = (text) => new Promise((resolve) => messages.write(text, () => resolve()));
   const updates: string[] = [];
   let outcome: string | undefined;
   try {
     await answerHook(channel, async (update) => {
-      const ruling = await deploy(platform, { ...push, say }, update).catch((err): Ruling => {
+      const decision = await deployRefUpdate(platform, { ...push, print }, update).catch((err): RefDecision => {
         if (!(err instanceof BerthError)) platform.log.error({ err }, 'a push failed');
         return { refused: messageOf(err) };
       });
       updates.push(`${update.ref} ${update.commit ?? 'deleted'}`);
-      if (typeof ruling !== 'string') outcome = 'Aborted';
-      return typeof ruling === 'string' ? ruling : { refused: printable(ruling.refused).slice(0, 1_000) };
+      if (typeof decision !== 'string') outcome = 'Aborted';
+      return typeof decision === 'string' ? decision : { refused: printable(decision.refused).slice(0, 1_000) };
     });
   } finally {
     messages.end();
@@ -157,20 +143,21 @@ async function receive(
   return { detail: updates.join(', '), outcome: child.exitCode === 0 ? outcome : 'Aborted' };
 }
 
+/** Handles `git push`. */
 export async function receivePack(platform: Platform, exchange: Exchange): Promise<RequestRemark> {
-  const { caller, app, repository } = await open(platform, exchange);
+  const { caller, app, repository } = await openForCaller(platform, exchange);
   const config = [
-    ['core.hooksPath', await ensureHook(platform)],
+    ['core.hooksPath', await installHook(platform)],
     ['receive.procReceiveRefs', BRANCHES],
     ['receive.maxInputSize', String(platform.settings.maxPushSize)],
   ] as const;
   const push = { app, author: caller.subject, repository, signal: exchange.signal };
   const body = requestBody(exchange);
   const { connection, remark } = await withShallowCommits(repository, await takeShallowCommits(body), async () => {
-    const connection = connect(exchange, repository, body, { config, stdio: Array(5).fill('pipe') });
-    return { connection, remark: await receive(platform, push, connection) };
+    const connection = connectToGit(exchange, repository, body, { config, stdio: Array(5).fill('pipe') });
+    return { connection, remark: await serveHook(platform, push, connection) };
   });
-  await shareRefs(platform, app, repository).catch(logUnshared(platform, app));
+  await replicateRefs(platform, app, repository).catch(logReplicationFailure(platform, app));
   await connection.end();
   void collectGarbage(repository);
   return remark;

@@ -5,36 +5,39 @@ import { mkdir, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
-import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../platform.ts';
+import { createKeyedState } from './keyed-state.ts';
 
 export const repositoriesFolder = (home: string): string => join(home, 'api', 'repositories');
 
 export interface GitOptions {
-  /** Passed as variables, where other users cannot read them as they could arguments. */
+  /** Passed in environment variables, because other users can read arguments. */
   readonly config?: readonly (readonly [string, string])[];
   readonly variables?: NodeJS.ProcessEnv;
   readonly stdio?: StdioOptions;
   /** Lines for its standard input. */
   readonly input?: readonly string[];
   readonly timeoutMs?: number;
-  /** Of the output. "latin1" keeps every byte. */
+  /** The output's encoding. "latin1" keeps every byte. */
   readonly encoding?: BufferEncoding;
 }
 
-/** An app's bare repository on this replica. No release depends on it: a push to an empty one just sends more. */
+/**
+ * An app's bare repository on this replica. No release depends on it: if it is lost, the next push sends everything.
+ */
 export interface Repository {
   readonly folder: string;
-  /** `ended` rejects with what git printed unless it succeeds. */
+  /** Spawns git. If git fails, `ended` rejects with its last line of standard error. */
   start(args: readonly string[], options?: GitOptions): { child: ChildProcess; ended: Promise<void> };
-  /** Resolves to its output. */
+  /** Runs git, and resolves to its standard output. */
   git(args: readonly string[], options?: GitOptions): Promise<string>;
   lines(args: readonly string[], options?: GitOptions): Promise<string[]>;
   succeeds(args: readonly string[], options?: GitOptions): Promise<boolean>;
-  /** Whether it has these objects, and all that they lead to. */
-  isWhole(ids: readonly string[]): Promise<boolean>;
+  /** True if the repository has these objects, and every object that is reachable from them. */
+  hasHistoryOf(ids: readonly string[]): Promise<boolean>;
 }
 
 const SETTINGS = [
@@ -65,9 +68,9 @@ function repositoryAt(folder: string): Repository {
   const start: Repository['start'] = (args, options = {}) => {
     const { input, stdio = [input ? 'pipe' : 'ignore', 'pipe', 'pipe'], timeoutMs: timeout } = options;
     const child = spawn('git', ['--git-dir', folder, ...args], { env: environmentFor(options), stdio, timeout });
-    // If git ends before it has read all, its exit code tells.
+    // Git may exit before it has read all its input. The exit code reports that.
     if (input) child.stdin?.on('error', () => {}).end(input.map((line) => `${line}\n`).join(''));
-    const complaint = child.stderr ? text(child.stderr).catch(() => '') : Promise.resolve('');
+    const stderr = child.stderr ? text(child.stderr).catch(() => '') : Promise.resolve('');
     const ended = new Promise<void>((resolve, reject) => {
       child.on('error', (cause) => {
         reject(
@@ -76,11 +79,11 @@ function repositoryAt(folder: string): Repository {
       });
       child.on('exit', async (code, signal) => {
         if (code === 0) return resolve();
-        const why = signal ? `it was stopped by ${signal}` : (await complaint).trim().split('\n').at(-1);
+        const why = signal ? `it was stopped by ${signal}` : (await stderr).trim().split('\n').at(-1);
         reject(new BerthError('FailedPrecondition', `git ${args[0]} failed: ${why}`));
       });
     });
-    // It may fail before its caller has got round to waiting for it.
+    // Avoids an unhandled rejection if git fails before the caller awaits `ended`.
     ended.catch(() => {});
     return { child, ended };
   };
@@ -100,15 +103,15 @@ function repositoryAt(folder: string): Repository {
     git,
     succeeds,
     lines: async (args, options) => (await git(args, options)).split('\n').filter(Boolean),
-    isWhole: (input) => succeeds(['rev-list', '--objects', '--quiet', '--stdin', '--not', '--all'], { input }),
+    hasHistoryOf: (input) => succeeds(['rev-list', '--objects', '--quiet', '--stdin', '--not', '--all'], { input }),
   };
 }
 
-const queues = createKeyedLimiter(1);
+const withQueue = createKeyedState(() => createLimiter(1));
 
-/** Runs `work` after all that this process has queued for the repository. */
+/** Runs `work` after everything that this process has already queued for the repository. */
 export function exclusively<Result>({ folder }: Repository, work: () => Promise<Result>): Promise<Result> {
-  return queues.run(folder, work);
+  return withQueue(folder, (queue) => queue(work));
 }
 
 export const folderOf = ({ home }: Platform, app: App): string => join(repositoriesFolder(home), metaOf(app).uid);

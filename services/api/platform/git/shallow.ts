@@ -1,14 +1,15 @@
-// Git takes a push from a shallow clone only where it moves the ref itself: behind a proc-receive hook it never notes
-// where the history ends, and then aborts. So Berth notes that beforehand, and git sees an ordinary push.
+// Git accepts a push from a shallow clone only if it moves the ref itself. Behind a proc-receive hook it never records
+// where the history ends, and then aborts. So api adds those commits to the repository's "shallow" file beforehand, and
+// git sees an ordinary push.
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
 import { exclusively, type Repository } from './repository.ts';
 
-/** The commits that pushes under way have noted, each as "folder commit", once for each push. */
+/** The shallow commits of the pushes under way, each as "folder commit", once for each push. */
 const inUse: string[] = [];
 
-/** Git's list of the commits whose parents it is not to look for. */
+/** Edits the "shallow" file, which lists the commits whose parents git must not look for. */
 async function editShallow({ folder }: Repository, edit: (commits: string[]) => string[]): Promise<void> {
   const path = join(folder, 'shallow');
   const before = String((await readIfPresent(path)) ?? '').split('\n');
@@ -21,10 +22,13 @@ async function endsHistory(repository: Repository, commit: string): Promise<bool
   if (!(await repository.succeeds(['cat-file', '-e', commit]))) return false;
   const [header = ''] = (await repository.git(['cat-file', 'commit', commit])).split('\n\n');
   const parents = [...header.matchAll(/^parent (\w+)$/gm)].map(([, parent = '']) => parent);
-  return !(await repository.isWhole(parents));
+  return !(await repository.hasHistoryOf(parents));
 }
 
-/** Runs a push whose sender has no parents for these commits. Afterwards only those that do end the history stay noted. */
+/**
+ * Runs a push whose sender lacks the parents of `commits`. Afterwards only those whose parents are missing here too
+ * stay listed.
+ */
 export async function withShallowCommits<Result>(
   repository: Repository,
   commits: readonly string[],
@@ -34,21 +38,24 @@ export async function withShallowCommits<Result>(
   if (commits.length === 0) return push();
   inUse.push(...commits.map(keyOf));
   try {
-    await exclusively(repository, () => editShallow(repository, (noted) => [...noted, ...commits]));
+    await exclusively(repository, () => editShallow(repository, (listed) => [...listed, ...commits]));
     return await push();
   } finally {
     for (const commit of commits) inUse.splice(inUse.indexOf(keyOf(commit)), 1);
     await exclusively(repository, async () => {
-      const needless = new Set<string>();
+      const unneeded = new Set<string>();
       for (const commit of commits) {
-        if (!inUse.includes(keyOf(commit)) && !(await endsHistory(repository, commit))) needless.add(commit);
+        if (!inUse.includes(keyOf(commit)) && !(await endsHistory(repository, commit))) unneeded.add(commit);
       }
-      await editShallow(repository, (noted) => noted.filter((commit) => !needless.has(commit)));
+      await editShallow(repository, (listed) => listed.filter((commit) => !unneeded.has(commit)));
     });
   }
 }
 
-/** Git's housekeeping, if it is due. Git must not start it: during a push it would prune what is behind a noted commit. */
+/**
+ * Runs `git gc` if it is due. Git must not start that itself: during a push it would prune the history behind a commit
+ * that is listed as shallow only for that push.
+ */
 export function collectGarbage(repository: Repository): Promise<void> {
   return exclusively(repository, async () => {
     if (inUse.some((key) => key.startsWith(`${repository.folder} `))) return;

@@ -43,7 +43,9 @@ export function requestBody({ request }: Exchange): Readable {
   return request.on('error', (error) => unzipped.destroy(error)).pipe(unzipped);
 }
 
-/** Takes the lines that a shallow clone puts before its push out of the body, and resolves to their commits. */
+/**
+ * Removes the "shallow" lines that a shallow clone sends before its push from the body, and resolves to their commits.
+ */
 export async function takeShallowCommits(body: Readable): Promise<string[]> {
   const commits: string[] = [];
   const ended = finished(body);
@@ -70,16 +72,21 @@ export async function takeShallowCommits(body: Readable): Promise<string[]> {
   }
 }
 
-export interface Connection {
+export interface GitConnection {
   readonly child: ChildProcess;
-  /** Resolves once git has ended, and all that it said has been sent. */
+  /** Resolves once git has exited, and all its output has been sent. */
   readonly done: Promise<unknown>;
-  /** Ends the answer, for which the client waits. */
+  /** Ends the response. The client waits until then. */
   end(): Promise<void>;
 }
 
-/** Joins the request and its answer to a git process. */
-export function connect(exchange: Exchange, repository: Repository, body: Readable, options: GitOptions): Connection {
+/** Pipes the request into a git process, and its output into the response. */
+export function connectToGit(
+  exchange: Exchange,
+  repository: Repository,
+  body: Readable,
+  options: GitOptions,
+): GitConnection {
   const { request, response, params } = exchange;
   const { args, variables } = commandFor(exchange, repository);
   const { child, ended } = repository.start(args, { ...options, variables });
@@ -87,10 +94,10 @@ export function connect(exchange: Exchange, repository: Repository, body: Readab
   if (!stdin || !stdout) throw new Error('git was started without pipes');
   body.on('error', () => stdin.destroy()).pipe(stdin);
   if (body.destroyed) stdin.destroy();
-  // When git refuses a pack halfway, its client hears why only after it has sent the rest.
+  // When git refuses a pack halfway, the client reads the reason only after it has sent the rest, so drain the body.
   stdin.on('error', () => body.unpipe().resume());
   response.writeHead(200, { 'content-type': `application/x-${params.service}-result`, 'cache-control': 'no-cache' });
-  // Git has told its client of any failure, and a client that has gone needs no telling.
+  // Failures are ignored: git has reported its own to the client, and otherwise the client has gone.
   const done = Promise.allSettled([pipeline(stdout, response, { end: false }), ended]);
   return {
     child,
@@ -99,7 +106,7 @@ export function connect(exchange: Exchange, repository: Repository, body: Readab
       await done;
       body.unpipe().resume();
       if (!request.readableEnded && !request.destroyed) await once(request, 'close').catch(() => {});
-      // A client that is given a whole answer without git's last word waits for that word for ever.
+      // If git died and the response ended normally, the client would wait for ever for git's final packet.
       if (child.exitCode === 0) response.end();
       else response.socket?.destroySoon();
     },
@@ -107,5 +114,5 @@ export function connect(exchange: Exchange, repository: Repository, body: Readab
 }
 
 export function serveFetch(exchange: Exchange, repository: Repository): Promise<void> {
-  return connect(exchange, repository, requestBody(exchange), { stdio: 'pipe' }).end();
+  return connectToGit(exchange, repository, requestBody(exchange), { stdio: 'pipe' }).end();
 }

@@ -1,3 +1,4 @@
+// What users can do to an app's releases through AppService: set config, deploy, roll back and cancel.
 import { create } from '@bufbuild/protobuf';
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { DeployRequest, SetConfigRequest } from '../../../../gen/berth/v1/app_service_pb.ts';
@@ -21,35 +22,35 @@ import { metaOf, revisionOf } from '../../../../libs/model/resources/metadata.ts
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { checkImageAllowed } from './plan-limits.ts';
-import { change, createRelease, releasesOf, requireRelease } from './store.ts';
+import { createRelease, releasesOf, requireRelease, updateApp } from './store.ts';
 
 const VARIABLE_NAME = /^[A-Za-z_]\w{0,199}$/;
 /** Berth sets these, or the shell that starts a process would not pass them on as they are. */
 const RESERVED = /^(PORT|HOME|PWD|OLDPWD|SHLVL|IFS|_|__proto__|BERTH_\w*)$/;
-/** Linux passes no longer variable to a program. */
+/** Linux refuses to pass a longer variable to a program. */
 const VALUE_MAX_BYTES = 127 * 1024;
 const CONFIG_MAX_BYTES = 256 * 1024;
 const IMAGE = /^[A-Za-z0-9][-\w.:/@]{0,499}$/;
 
-/** Someone's request about an app. */
-export interface Asking {
+/** An authorized request about an app, and who made it. */
+export interface AppRequest {
   readonly store: Store;
   readonly app: App;
   readonly author: string;
 }
 
-/** Resolves to the config's new version, or to nothing if it is as it was. */
-export async function setConfig({ store, app, author }: Asking, { set, unset }: SetConfigRequest): Promise<string> {
+/** Resolves to the config's new version, or to an empty string if nothing changed. */
+export async function setConfig({ store, app, author }: AppRequest, { set, unset }: SetConfigRequest): Promise<string> {
   for (const { name, value } of set) {
-    // The name is not repeated, since a slip may have put a value there.
+    // The message leaves the name out, since it may be a secret value that was mistyped.
     if (!VARIABLE_NAME.test(name)) invalid('a name must be letters, digits and "_", and not start with a digit');
     if (RESERVED.test(name)) invalid(`${name} is reserved, and cannot be set`);
     if (value.includes('\0')) invalid(`the value of ${name} has a zero byte, which no variable can hold`);
     if (Buffer.byteLength(value) > VALUE_MAX_BYTES) invalid(`the value of ${name} is larger than 127 KiB`);
   }
-  const { revision } = await change(store, app, (fresh) => {
+  const { revision } = await updateApp(store, app, (current) => {
     const name = appNames.config(metaOf(app).name);
-    const config = fresh.config ?? create(SecretSchema, { metadata: ownedMetadata(app, name), type: 'Opaque' });
+    const config = current.config ?? create(SecretSchema, { metadata: ownedMetadata(app, name), type: 'Opaque' });
     const missing = unset.find((each) => !Object.hasOwn(config.data, each));
     if (missing !== undefined) throw new BerthError('NotFound', `${quote(missing)} is not set`);
     const kept = Object.entries(config.data).filter(([each]) => !unset.includes(each));
@@ -58,18 +59,18 @@ export async function setConfig({ store, app, author }: Asking, { set, unset }: 
     if (bytes > CONFIG_MAX_BYTES) invalid(`the config would hold ${bytes} bytes; the limit is 256 KiB`);
     const changed = { ...config, data: Object.fromEntries(entries) };
     if (describeConfigChange(config.data, changed.data) === '') return { transaction: [] };
-    return { transaction: [putObject(changed), putObject(withAppStatus(fresh.app, { configAuthor: author }))] };
+    return { transaction: [putObject(changed), putObject(withAppStatus(current.app, { configAuthor: author }))] };
   });
   return revision === 0n ? '' : String(revision);
 }
 
-function checkUsable(release: Release, phases: readonly string[], advice: string): void {
+function checkDeployable(release: Release, phases: readonly string[], advice: string): void {
   const version = `v${numberOf(release)}`;
   if (!phases.includes(phaseOf(release))) refuse(`${version} is ${phaseOf(release)}; ${advice}`);
   if (release.status?.pruned) refuse(`the build of ${version} has been pruned; push its code again`);
 }
 
-export async function deploy({ store, app, author }: Asking, { what }: DeployRequest): Promise<number> {
+export async function deploy({ store, app, author }: AppRequest, { what }: DeployRequest): Promise<number> {
   if (what.case === undefined) return invalid('give an image or a release');
   if (what.case === 'image') {
     if (!IMAGE.test(what.value)) invalid(`${quote(what.value)} is not the name of an image`);
@@ -81,12 +82,12 @@ export async function deploy({ store, app, author }: Asking, { what }: DeployReq
       source: { image: what.value },
     });
   }
-  const { number } = await change(store, app, async (fresh) => {
+  const { number } = await updateApp(store, app, async (current) => {
     const release = await requireRelease(store, app, what.value);
-    checkUsable(release, ['Built'], 'only a built one can be deployed, and an earlier one is rolled back to');
-    if (release.spec?.configVersion !== String(revisionOf(fresh.config))) {
+    checkDeployable(release, ['Built'], 'only a built one can be deployed, and an earlier one is rolled back to');
+    if (release.spec?.configVersion !== String(revisionOf(current.config))) {
       const description = `Deploy v${what.value} with the present config`;
-      return planRelease({ ...fresh, base: release, facts: { cause: 'config', author, description } });
+      return planRelease({ ...current, base: release, facts: { cause: 'config', author, description } });
     }
     const requested = withReleaseStatus(release, { deployRequested: true, reason: '', message: '' });
     return { number: what.value, transaction: [putObject(requested)] };
@@ -100,20 +101,20 @@ async function previousRelease(store: Store, app: App): Promise<Release> {
   return earlier.sort((a, b) => timeOf(b) - timeOf(a))[0] ?? refuse(`${metaOf(app).name} has no earlier release`);
 }
 
-export async function rollback({ store, app, author }: Asking, target: number): Promise<number> {
-  const { number } = await change(store, app, async (fresh) => {
+export async function rollback({ store, app, author }: AppRequest, target: number): Promise<number> {
+  const { number } = await updateApp(store, app, async (current) => {
     const base = await (target === 0 ? previousRelease(store, app) : requireRelease(store, app, target));
-    checkUsable(base, ['Superseded', 'Deployed'], 'only one that has served can be rolled back to');
+    checkDeployable(base, ['Superseded', 'Deployed'], 'only one that has served can be rolled back to');
     const config = await store.getObject(kinds.Secret, siblingKey(app, metaOf(base).name));
     if (config === undefined) refuse(`the config of v${numberOf(base)} has been deleted`);
     const facts = { cause: 'rollback', author, description: `Roll back to v${numberOf(base)}` };
-    return planRelease({ ...fresh, base, data: config.data, facts });
+    return planRelease({ ...current, base, data: config.data, facts });
   });
   return number;
 }
 
-export async function cancel({ store, app, author }: Asking, number: number): Promise<void> {
-  await change(store, app, async () => {
+export async function cancelRelease({ store, app, author }: AppRequest, number: number): Promise<void> {
+  await updateApp(store, app, async () => {
     const release = await requireRelease(store, app, number);
     if (!isUnderWay(release)) refuse(`v${number} is ${phaseOf(release)}, so there is nothing to cancel`);
     const cancelled = withReleaseStatus(release, {

@@ -17,13 +17,13 @@ import { urlsOf } from './urls.ts';
 const KEEP_ALIVE_MS = 10_000;
 /** How much of a failed process's output is shown. */
 const TAIL_BYTES = 2_048;
-/** How long that may take to arrive. */
+/** How long to wait for that output. */
 const TAIL_WAIT_MS = 2_000;
 
-const step = (text: string): Uint8Array => Buffer.from(`-----> ${text}\n`);
+const heading = (text: string): Uint8Array => Buffer.from(`-----> ${text}\n`);
 
-/** The container whose output tells the pod's story: the main one, unless the pod failed before it. */
-function speakerOf({ status }: PodRecord): string | undefined {
+/** The container whose log explains the pod: the main one, or else the init container that failed. */
+function containerToShow({ status }: PodRecord): string | undefined {
   const main = status?.containerStatuses[0];
   if (main?.state?.running || main?.state?.terminated || main?.lastState?.terminated) return main.name;
   return status?.initContainerStatuses.find(
@@ -38,8 +38,8 @@ export function whyWaiting(pod: PodRecord | undefined): string {
   return cause ? `: ${cause}` : '';
 }
 
-/** The state that a follower reads, and a way to wait for it to change. */
-async function watch({ views }: Platform, app: App, number: number, signal: AbortSignal) {
+/** Reads the release and its pods from api's views, and waits for them to change. */
+async function watchRelease({ views }: Platform, app: App, number: number, signal: AbortSignal) {
   const name = appNames.release(metaOf(app).name, number);
   const [pods, releases, jobs, deployments] = await Promise.all([
     views.pods(),
@@ -49,8 +49,8 @@ async function watch({ views }: Platform, app: App, number: number, signal: Abor
   ]);
   const wakeup = createWakeup();
   const prefix = siblingKey(app, '');
-  const ring = (key: string): void => void (key.startsWith(prefix) && wakeup.ring());
-  for (const view of [pods, releases, jobs, deployments]) view.onChange(ring, signal);
+  const wakeIfOwn = (key: string): void => void (key.startsWith(prefix) && wakeup.ring());
+  for (const view of [pods, releases, jobs, deployments]) view.onChange(wakeIfOwn, signal);
   return {
     name,
     release(): Release {
@@ -69,10 +69,14 @@ async function watch({ views }: Platform, app: App, number: number, signal: Abor
   };
 }
 
-type Watched = Awaited<ReturnType<typeof watch>>;
+type ReleaseWatch = Awaited<ReturnType<typeof watchRelease>>;
 
-/** Waits for `done`, and says every ten seconds what for. */
-async function* until(watched: Watched, done: () => boolean, waiting: () => string): AsyncIterable<Uint8Array> {
+/** Waits for `done`, and yields a line every ten seconds that says what it waits for. */
+async function* waitWithKeepAlive(
+  watched: ReleaseWatch,
+  done: () => boolean,
+  waiting: () => string,
+): AsyncIterable<Uint8Array> {
   for (let dueMs = performance.now() + KEEP_ALIVE_MS; !done(); await watched.changed(dueMs - performance.now())) {
     if (performance.now() < dueMs) continue;
     dueMs = performance.now() + KEEP_ALIVE_MS;
@@ -82,7 +86,7 @@ async function* until(watched: Watched, done: () => boolean, waiting: () => stri
 
 async function* outputOf({ podLogs }: Platform, pod: PodRecord, signal: AbortSignal): AsyncIterable<Uint8Array> {
   const { namespace, name } = pod.metadata;
-  const request = create(LogsRequestSchema, { namespace, name, container: speakerOf(pod), follow: true });
+  const request = create(LogsRequestSchema, { namespace, name, container: containerToShow(pod), follow: true });
   let ending = '\n';
   try {
     for await (const { data } of podLogs(request, { caller: undefined, signal })) {
@@ -96,10 +100,10 @@ async function* outputOf({ podLogs }: Platform, pod: PodRecord, signal: AbortSig
   if (ending !== '\n') yield Buffer.from('\n');
 }
 
-/** The last output of each of the release's processes. It is gathered as it comes, since a revert removes the pods. */
-function gatherTails(platform: Platform, app: App, watched: Watched, signal: AbortSignal) {
+/** Keeps the end of each process's log. It reads during the rollout, since a revert removes the pods. */
+function collectLogTails(platform: Platform, app: App, watched: ReleaseWatch, signal: AbortSignal) {
   const tails = new Map<string, Buffer>();
-  const readings: Promise<void>[] = [];
+  const reads: Promise<void>[] = [];
   async function read(process: string, pod: PodRecord): Promise<void> {
     tails.set(process, Buffer.alloc(0));
     for await (const data of outputOf(platform, pod, signal)) {
@@ -108,42 +112,46 @@ function gatherTails(platform: Platform, app: App, watched: Watched, signal: Abo
   }
   return {
     async tails(): Promise<ReadonlyMap<string, Buffer>> {
-      await settlesWithin(TAIL_WAIT_MS, Promise.all(readings));
+      await settlesWithin(TAIL_WAIT_MS, Promise.all(reads));
       return tails;
     },
-    look(): void {
+    startReading(): void {
       for (const process of Object.keys(watched.release().status?.build?.processes ?? {})) {
-        const pod = watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, process)).find(speakerOf);
-        if (pod && !tails.has(process)) readings.push(read(process, pod));
+        const pod = watched
+          .podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, process))
+          .find(containerToShow);
+        if (pod && !tails.has(process)) reads.push(read(process, pod));
       }
     },
   };
 }
 
-async function* verdictOn(platform: Platform, known: App, release: Release): AsyncIterable<Uint8Array> {
-  const app = (await platform.store.getObject(kinds.App, keyOf(metaOf(known)))) ?? known;
+async function* summaryOf(platform: Platform, requested: App, release: Release): AsyncIterable<Uint8Array> {
+  const app = (await platform.store.getObject(kinds.App, keyOf(metaOf(requested)))) ?? requested;
   const { name } = metaOf(app);
   const version = `v${numberOf(release)}`;
   const { message = '', build } = release.status ?? {};
   const phase = phaseOf(release);
   if (phase === 'Deployed' || phase === 'Superseded') {
     const [url] = Object.hasOwn(build?.processes ?? {}, WEB) ? await urlsOf(platform, app) : [];
-    yield step(`Deployed ${version}${url ? `: ${url}` : ''}`);
+    yield heading(`Deployed ${version}${url ? `: ${url}` : ''}`);
     for (const condition of app.status?.conditions ?? []) {
       if (condition.status === 'False' && condition.type !== HEALTHY)
         yield Buffer.from(`warning: ${condition.message}\n`);
     }
   } else if (phase === 'Built') {
-    yield step(
+    yield heading(
       `Built ${version}, and did not deploy it: ${message}. To deploy it: berth app deploy ${version} -a ${name}`,
     );
   } else {
     const serving = app.status?.currentRelease ? `; v${app.status.currentRelease} keeps serving` : '';
-    yield step(`${version} ${phase === 'Failed' ? 'failed' : 'was cancelled'}${serving}`);
+    yield heading(`${version} ${phase === 'Failed' ? 'failed' : 'was cancelled'}${serving}`);
   }
 }
 
-/** A release's story as text, from its start, and then the release as it came to rest. */
+/**
+ * Yields the release's progress as text (build, release step, rollout), and finally the Release once it has settled.
+ */
 export async function* followRelease(
   platform: Platform,
   app: App,
@@ -153,61 +161,61 @@ export async function* followRelease(
   const scope = createScope(parent);
   const { signal } = scope;
   try {
-    const watched = await watch(platform, app, number, signal);
+    const watched = await watchRelease(platform, app, number, signal);
     const { name, release } = watched;
 
     async function* jobOutput(job: string, what: string, isOver: () => boolean): AsyncIterable<Uint8Array> {
       const pod = (): PodRecord | undefined => watched.podsOf(kinds.Job, job)[0];
-      const speaks = (found = pod()): boolean => Boolean(found && speakerOf(found));
-      // A quick pod can have reported its result before its node has reported the pod.
-      const isDue = (found = pod()): boolean =>
+      const hasOutput = (found = pod()): boolean => Boolean(found && containerToShow(found));
+      // A quick pod may report its result before its node has reported the pod's status.
+      const mayStillStart = (found = pod()): boolean =>
         found !== undefined && holdsCapacity(found) && !isTerminating(found) && !isLost(found);
-      const isCut = (): boolean => isOver() && (!isDue() || phaseOf(release()) === 'Cancelled');
-      yield* until(
+      const isAbandoned = (): boolean => isOver() && (!mayStillStart() || phaseOf(release()) === 'Cancelled');
+      yield* waitWithKeepAlive(
         watched,
-        () => speaks() || isCut(),
+        () => hasOutput() || isAbandoned(),
         () => `${what} to start${whyWaiting(pod())}`,
       );
       const started = pod();
-      if (started && speaks(started)) yield* outputOf(platform, started, signal);
-      yield* until(watched, isOver, () => `${what} to end`);
+      if (started && hasOutput(started)) yield* outputOf(platform, started, signal);
+      yield* waitWithKeepAlive(watched, isOver, () => `${what} to end`);
     }
 
     const { basedOn, source, cause } = release().spec ?? {};
     if (!basedOn && !source?.image) {
-      yield step(`Building ${name}`);
+      yield heading(`Building ${name}`);
       yield* jobOutput(appNames.buildJob(name), 'the build', () => !isBeingBuilt(release()));
     }
-    yield* until(
+    yield* waitWithKeepAlive(
       watched,
       () => phaseOf(release()) !== 'Built' || !isUnderWay(release()),
       () => 'an earlier release',
     );
 
-    const stepJob = appNames.releaseJob(name);
+    const releaseJob = appNames.releaseJob(name);
     const isPrepared = (): boolean => !isUnderWay(release()) || Boolean(release().status?.prepared);
     const hasStep = cause !== 'rollback' && Object.hasOwn(release().status?.build?.processes ?? {}, RELEASE_STEP);
-    if (hasStep && (!isPrepared() || watched.podsOf(kinds.Job, stepJob).length > 0)) {
-      yield step('Running the release step');
-      yield* jobOutput(stepJob, 'the release step', isPrepared);
+    if (hasStep && (!isPrepared() || watched.podsOf(kinds.Job, releaseJob).length > 0)) {
+      yield heading('Running the release step');
+      yield* jobOutput(releaseJob, 'the release step', isPrepared);
     }
 
     if (isUnderWay(release())) {
-      yield step(`Starting ${name}`);
-      const { tails, look } = gatherTails(platform, app, watched, signal);
+      yield heading(`Starting ${name}`);
+      const { tails, startReading } = collectLogTails(platform, app, watched, signal);
       const isSettled = (): boolean => {
-        look();
+        startReading();
         return !isUnderWay(release());
       };
       const web = (): PodRecord | undefined =>
         watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, WEB))[0];
-      yield* until(watched, isSettled, () => `its processes to get ready${whyWaiting(web())}`);
+      yield* waitWithKeepAlive(watched, isSettled, () => `its processes to get ready${whyWaiting(web())}`);
       for (const [process, tail] of phaseOf(release()) === 'Failed' ? await tails() : []) {
         if (tail.length > 0)
-          yield* [step(`The last output of ${process}`), Buffer.from(`${tail.toString().trimEnd()}\n`)];
+          yield* [heading(`The last output of ${process}`), Buffer.from(`${tail.toString().trimEnd()}\n`)];
       }
     }
-    yield* verdictOn(platform, app, release());
+    yield* summaryOf(platform, app, release());
     yield release();
   } finally {
     scope.abort();

@@ -11,7 +11,7 @@ import { createClient } from '../../../../libs/transport/rpc/client.ts';
 import { remove } from '../../../../libs/transport/store/operations.ts';
 import type { Platform } from '../platform.ts';
 import { whyWaiting } from './follow.ts';
-import { checkRoomForOneOff } from './plan-limits.ts';
+import { checkQuotaForOneOff } from './plan-limits.ts';
 
 const START_TIMEOUT_MS = 120_000;
 
@@ -29,9 +29,11 @@ async function runningPod({ views }: Platform, jobUid: string, signal: AbortSign
   }
 }
 
-/** The pod goes with the call, so a client that is killed leaves nothing running. */
+/**
+ * `berth app run`: starts a pod and removes it when the call ends, so a client that is killed leaves nothing running.
+ */
 export async function* startOneOff(platform: Platform, app: App, signal: AbortSignal) {
-  await checkRoomForOneOff(platform.store, app);
+  await checkQuotaForOneOff(platform.store, app);
   const controller = createClient(OneOffService, platform.channelTo('controller'));
   const { job, jobUid, launcher } = await controller.createOneOff({ key: keyOf(metaOf(app)) });
   try {

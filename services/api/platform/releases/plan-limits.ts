@@ -10,25 +10,25 @@ import { readPlans } from '../../resources/tenancy/plan-checks.ts';
 import { checkQuota } from '../../resources/tenancy/quotas.ts';
 import { imageRefusal } from '../../resources/tenancy/tenant-rules.ts';
 
-// What admission would check, for the pods of an app that no apply asks for.
+// A tenant's limits, for the pods of an app that do not pass through admission because no apply creates them.
 
 /** Undefined unless the app is a tenant's. */
-async function termsOf(store: Store, app: App) {
+async function tenancyOf(store: Store, app: App) {
   const namespace = await store.getObject(kinds.Namespace, metaOf(app).namespace);
   return namespace && ownerOf(namespace) !== '' ? { namespace, plans: await readPlans(store) } : undefined;
 }
 
 export async function checkImageAllowed(store: Store, app: App, image: string): Promise<void> {
-  const terms = await termsOf(store, app);
-  const refusal = terms && imageRefusal(computePlan(terms.plans, terms.namespace).plan, image);
+  const tenancy = await tenancyOf(store, app);
+  const refusal = tenancy && imageRefusal(computePlan(tenancy.plans, tenancy.namespace).plan, image);
   if (refusal) throw new BerthError('InvalidArgument', refusal);
 }
 
-export async function checkRoomForOneOff(store: Store, app: App): Promise<void> {
-  const terms = await termsOf(store, app);
-  if (terms === undefined) return;
+export async function checkQuotaForOneOff(store: Store, app: App): Promise<void> {
+  const tenancy = await tenancyOf(store, app);
+  if (tenancy === undefined) return;
   const containers = [{ resources: app.status?.allocation?.resources }];
-  const standIn = create(kinds.Job.schema, { spec: { template: { spec: { containers } } } });
-  const [refusal] = (await checkQuota(store, terms, [standIn])).refusals;
+  const equivalentJob = create(kinds.Job.schema, { spec: { template: { spec: { containers } } } });
+  const [refusal] = (await checkQuota(store, tenancy, [equivalentJob])).refusals;
   if (refusal) throw new BerthError('ResourceExhausted', `a one-off command ${refusal.message}`);
 }

@@ -16,23 +16,23 @@ import type { Transaction } from '../../../../libs/transport/store/operations.ts
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { retryConflicts } from '../../resources/conflicts.ts';
 
-/** An app and its config, as just read. */
-export interface Fresh {
+/** An app and its config Secret, freshly read from the store. */
+export interface AppState {
   readonly app: App;
   readonly config: Secret | undefined;
 }
 
-/** Commits what `plan` makes of the app, planning again if another writer got in between. */
-export async function change<Planned extends { readonly transaction: Transaction }>(
+/** Reads the app, and commits the transaction that `plan` returns. After a conflict it reads and plans again. */
+export async function updateApp<Planned extends { readonly transaction: Transaction }>(
   store: Store,
-  known: App,
-  plan: (fresh: Fresh) => Planned | Promise<Planned>,
+  target: App,
+  plan: (current: AppState) => Planned | Promise<Planned>,
 ): Promise<Planned & { revision: bigint }> {
-  const { name, uid } = metaOf(known);
+  const { name, uid } = metaOf(target);
   return retryConflicts(async () => {
     const [app, config] = await Promise.all([
-      store.getObject(kinds.App, keyOf(metaOf(known))),
-      store.getObject(kinds.Secret, siblingKey(known, appNames.config(name))),
+      store.getObject(kinds.App, keyOf(metaOf(target))),
+      store.getObject(kinds.Secret, siblingKey(target, appNames.config(name))),
     ]);
     if (app?.metadata?.uid !== uid) throw new BerthError('NotFound', `the app ${name} has been deleted`);
     const planned = await plan({ app, config });
@@ -40,9 +40,9 @@ export async function change<Planned extends { readonly transaction: Transaction
   });
 }
 
-/** Resolves to its number. */
+/** Resolves to the new release's number. */
 export async function createRelease(store: Store, app: App, facts: NewReleaseSpec): Promise<number> {
-  return (await change(store, app, (fresh) => planRelease({ ...fresh, facts }))).number;
+  return (await updateApp(store, app, (current) => planRelease({ ...current, facts }))).number;
 }
 
 export async function requireRelease(store: Store, app: App, number: number): Promise<Release> {

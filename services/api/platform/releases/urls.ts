@@ -14,7 +14,7 @@ async function portIn(file: string): Promise<number | undefined> {
   return text === undefined ? undefined : Number(text.split(':').at(-1));
 }
 
-/** Each host name over HTTP, and then, if the app has a certificate, each over HTTPS. */
+/** The app's URLs: each host name over HTTP, and then, if the app has a certificate, each over HTTPS. */
 export async function urlsOf({ home, settings, store }: Platform, app: App): Promise<string[]> {
   const { data } = (await store.getObject(kinds.Secret, siblingKey(app, appNames.tls(metaOf(app).name)))) ?? {};
   const http = settings.appPort ?? (await portIn(homeFiles.httpAddress(home))) ?? USUAL_PORTS.http;

@@ -5,30 +5,30 @@ import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import { put } from '../../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 
-// Where pods reach the HTTP side of api's replicas. They ask each in this order.
+// The stored list of the HTTP URLs of api's replicas. A pod tries them in order.
 
 const ADDRESSES_MAX = 8;
 
-export async function readAddresses(store: Store): Promise<string[]> {
+export async function readReplicaUrls(store: Store): Promise<string[]> {
   const [entry] = await store.get([HTTP_ADDRESSES]);
   return entry ? fromBinary(HttpAddressesSchema, entry.value).urls : [];
 }
 
-export async function editAddresses(
+export async function editReplicaUrls(
   store: Store,
   ca: string | undefined,
   edit: (urls: string[]) => string[],
 ): Promise<void> {
-  for (let landed = false; !landed; ) {
+  for (let committed = false; !committed; ) {
     const [entry] = await store.get([HTTP_ADDRESSES]);
     const urls = edit(entry ? fromBinary(HttpAddressesSchema, entry.value).urls : []).slice(0, ADDRESSES_MAX);
     const target = { ...HTTP_ADDRESSES, ifRevision: entry?.revision ?? 0n };
     const [result] = await store.commit([[put(target, encode(HttpAddressesSchema, { urls, ca }))]]);
-    landed = Boolean(result?.revision);
+    committed = Boolean(result?.revision);
   }
 }
 
-/** Spares pods the wait for a replica that will not be back. */
+/** Removes a replica that will not be back, so that pods do not wait for it. */
 export function forgetReplica(store: Store, ca: string | undefined, httpUrl: string): Promise<void> {
-  return editAddresses(store, ca, (urls) => urls.filter((url) => url !== httpUrl));
+  return editReplicaUrls(store, ca, (urls) => urls.filter((url) => url !== httpUrl));
 }

@@ -6,7 +6,7 @@ import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { keysNeededBy } from '../blobs/blob-store.ts';
 import type { Platform } from '../platform.ts';
-import { editAddresses, readAddresses } from './addresses.ts';
+import { editReplicaUrls, readReplicaUrls } from './addresses.ts';
 import { catchUpRepository } from './shared-refs.ts';
 
 const CATCH_UP_PERIOD_MS = 30_000;
@@ -31,21 +31,21 @@ async function catchUp(platform: Platform, signal: AbortSignal): Promise<void> {
 }
 
 /** A pod waits half a minute for a dead machine before it asks the next, so such a server must not be first. */
-async function putDeadServerLast({ store, peers }: Platform, ca: string | undefined): Promise<void> {
-  const [first, second] = await readAddresses(store);
+async function moveDeadServerLast({ store, peers }: Platform, ca: string | undefined): Promise<void> {
+  const [first, second] = await readReplicaUrls(store);
   const peer = second && (await peers.list()).find(({ url }) => url === first);
   if (!peer || (await peer.isUp())) return;
-  await editAddresses(store, ca, (urls) => urls.sort((a, b) => Number(a === first) - Number(b === first)));
+  await editReplicaUrls(store, ca, (urls) => urls.sort((a, b) => Number(a === first) - Number(b === first)));
 }
 
-/** What keeps apps running when one of several servers is lost. */
+/** Starts the loops that keep apps deployable when one of several servers is lost. */
 export function startCatchingUp(term: Term, platform: Platform, ca: string | undefined): void {
   const wakeup = createWakeup();
-  // The addresses change when a replica starts, and it may have the only copy of something.
+  // The addresses change when a replica starts, and that replica may have the only copy of a file or a commit.
   term.addCache(platform.store.follow(HTTP_ADDRESSES.collection, wakeup.ring));
   term.addWorkerLoop("apps' copies", 1_000, async (signal) => {
     await catchUp(platform, signal);
     await wakeup.wait(signal, CATCH_UP_PERIOD_MS);
   });
-  term.addWorkerLoop('order of addresses', ORDER_PERIOD_MS, () => putDeadServerLast(platform, ca));
+  term.addWorkerLoop('order of addresses', ORDER_PERIOD_MS, () => moveDeadServerLast(platform, ca));
 }

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { onEnoughPeers, type Peer } from './peers.ts';
+import { copyToEnoughPeers, type Peer } from './peers.ts';
 
 test.each([
   [['takes', 'hangs'], true],
@@ -11,7 +11,7 @@ test.each([
   [['takes', 'full', 'down', 'down'], false],
 ])('with peers %j, a file is acknowledged: %s', async (names, isAcknowledged) => {
   const peers = names.map((name) => ({ name, isUp: async () => name !== 'down' }) as Peer);
-  const copied = onEnoughPeers(peers, async ({ name }) => {
+  const copied = copyToEnoughPeers(peers, async ({ name }) => {
     if (name === 'hangs') await new Promise(() => {});
     if (name !== 'takes') throw new BerthError(name === 'old' ? 'NotFound' : 'Unavailable', 'no room');
   });

@@ -8,32 +8,32 @@ import { isServerUp, listServers, presenceSubject } from '../../../../libs/trans
 import type { ServiceContext } from '../../../../libs/transport/service/service.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { CONTROL_PLANE_NAME } from '../../../../libs/transport/trust/identity.ts';
-import { readAddresses } from './addresses.ts';
+import { readReplicaUrls } from './addresses.ts';
 
-/** Below it on the HTTP side are the routes that only other replicas of api may call. */
+/** The prefix of the HTTP routes that only other replicas of api may call. */
 export const PEER_PATH = '/peer';
 
 /** Long enough for a peer to flush the largest slug. */
-export const PEER_SILENCE_MAX_MS = 60_000;
+export const PEER_IDLE_TIMEOUT_MS = 60_000;
 
 /** Another replica of api. Its calls fail as NotFound if it lacks the file, or is too old to have the route. */
 export interface Peer {
   readonly name: string;
-  /** Of its HTTP side. */
+  /** The URL of its HTTP port. */
   readonly url: string;
-  /** Asked over the bus, and before any call: on loopback, the port of a replica that is down may be anybody's. */
+  /** Asks over the bus. Call it before `get` or `put`: on loopback, any user may take the port of a stopped replica. */
   isUp(): Promise<boolean>;
   get(path: string): Promise<Readable>;
   put(path: string, body?: Readable): Promise<void>;
 }
 
 export interface Peers {
-  /** True for a process that cannot have any, such as `berth up` on LMDB. */
-  readonly areImpossible: boolean;
-  /** What replicas show each other. */
+  /** True if this process can have no peers, such as `berth up` on LMDB. */
+  readonly isAlone: boolean;
+  /** The token with which replicas authenticate to each other. */
   readonly token: string;
   list(): Promise<Peer[]>;
-  /** Shows the others that this replica is up. A server does that through the roster. */
+  /** Answers the other replicas' `isUp`. A fleet's server already answers under its own name. */
   answerPresence(signal: AbortSignal): void;
 }
 
@@ -42,7 +42,9 @@ interface Options {
   readonly isBehindProxy: boolean;
 }
 
-/** Servers know each other from the roster, and replicas of `berth serve api` by the addresses that they publish. */
+/**
+ * A fleet's servers are found in the stored list of servers, and replicas of `berth serve api` by their published URLs.
+ */
 export function createPeers(store: Store, context: ServiceContext, { ownUrl, isBehindProxy }: Options): Peers {
   const { bus, keys, server, serviceToken: token } = context;
   const options = {
@@ -53,7 +55,7 @@ export function createPeers(store: Store, context: ServiceContext, { ownUrl, isB
   };
 
   async function call(url: string, method: string, body?: Readable): Promise<IncomingMessage> {
-    const response = await send(new URL(url), { ...options, method, timeout: PEER_SILENCE_MAX_MS }, body);
+    const response = await send(new URL(url), { ...options, method, timeout: PEER_IDLE_TIMEOUT_MS }, body);
     if (response.statusCode === 200) return response;
     throw new BerthError(response.statusCode === 404 ? 'NotFound' : 'Unavailable', (await text(response)).trim());
   }
@@ -67,18 +69,18 @@ export function createPeers(store: Store, context: ServiceContext, { ownUrl, isB
   });
 
   // Replicas behind one URL cannot reach each other.
-  const areImpossible = server ? server.alone : context.seat !== '' || isBehindProxy;
+  const isAlone = server ? server.alone : context.seat !== '' || isBehindProxy;
   return {
-    areImpossible,
+    isAlone,
     token,
     async list() {
-      if (areImpossible) return [];
-      if (!server) return (await readAddresses(store)).flatMap((url) => (url === ownUrl() ? [] : peerAt(url, url)));
+      if (isAlone) return [];
+      if (!server) return (await readReplicaUrls(store)).flatMap((url) => (url === ownUrl() ? [] : peerAt(url, url)));
       const others = (await listServers(store)).filter(({ name, joining }) => name !== server.name && !joining);
       return others.map(({ httpUrl, name }) => peerAt(httpUrl, name));
     },
     answerPresence(signal) {
-      if (server || areImpossible) return;
+      if (server || isAlone) return;
       const stop = bus.subscribe(presenceSubject(ownUrl()), ({ respond }) => respond(new Uint8Array()));
       signal.addEventListener('abort', stop);
     },
@@ -86,10 +88,11 @@ export function createPeers(store: Store, context: ServiceContext, { ownUrl, isB
 }
 
 /**
- * Has every peer that is up make a copy, and resolves once the copies would outlive any minority of the servers. The
- * others carry on. Peers that are down, or too old, catch up later, so too few copies are a failure only if one failed.
+ * Copies to every peer that is up, and resolves once the copies would survive the loss of any minority of the servers.
+ * The remaining copies go on in the background. A peer that is down or too old catches up later, so having too few
+ * copies is an error only if a copy failed.
  */
-export async function onEnoughPeers(peers: readonly Peer[], copy: (peer: Peer) => Promise<void>): Promise<void> {
+export async function copyToEnoughPeers(peers: readonly Peer[], copy: (peer: Peer) => Promise<void>): Promise<void> {
   let wanted = Math.max(1, Math.floor(peers.length / 2));
   const enough = createDeferred();
   const failures: string[] = [];

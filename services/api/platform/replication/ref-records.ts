@@ -12,22 +12,22 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 export const REFS = 'refs';
 const RECORD_MAX_BYTES = 1024 * 1024;
 
-const placeOf = (app: App) => ({ collection: REFS, key: keyOf(metaOf(app)) });
+const recordKeyOf = (app: App) => ({ collection: REFS, key: keyOf(metaOf(app)) });
 
 /** The record is undefined if there is none, or only that of an earlier app of this name. */
 export async function readRefRecord(store: Store, app: App): Promise<{ record?: SharedRefs; revision: bigint }> {
-  const [entry] = await store.get([placeOf(app)]);
+  const [entry] = await store.get([recordKeyOf(app)]);
   const record = entry && fromBinary(SharedRefsSchema, entry.value);
   return { record: record?.appUid === metaOf(app).uid ? record : undefined, revision: entry?.revision ?? 0n };
 }
 
-/** False if another server has written it since `ifRevision`. */
+/** False if another server has written the record since `ifRevision`. */
 export async function writeRefRecord(store: Store, app: App, record: SharedRefs, ifRevision: bigint): Promise<boolean> {
   const value = encode(SharedRefsSchema, record);
   if (value.length > RECORD_MAX_BYTES) {
     throw new BerthError('OutOfRange', 'the repository has too many branches and tags to share among servers');
   }
-  const [result] = await store.commit([[put({ ...placeOf(app), ifRevision }, value)]]);
+  const [result] = await store.commit([[put({ ...recordKeyOf(app), ifRevision }, value)]]);
   return Boolean(result?.revision);
 }
 

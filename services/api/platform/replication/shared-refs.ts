@@ -1,5 +1,6 @@
-// Each server has its own copy of an app's repository, and the store says what its refs are. A server merges three
-// states: its own refs, the store's, and those that it last agreed with. Commits go straight from server to server.
+// Each server has its own copy of an app's repository, and the store records the refs. A server makes a three-way merge
+// of its own refs and the store's, whose base is the result of its last merge. Commits go straight from server to
+// server.
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
@@ -14,17 +15,17 @@ import { exclusively, folderOf, openRepository, type Repository } from '../git/r
 import { collectGarbage } from '../git/shallow.ts';
 import type { Platform } from '../platform.ts';
 import { releasesOf } from '../releases/store.ts';
-import { onEnoughPeers, PEER_PATH, PEER_SILENCE_MAX_MS } from './peers.ts';
+import { copyToEnoughPeers, PEER_IDLE_TIMEOUT_MS, PEER_PATH } from './peers.ts';
 import { readRefRecord, writeRefRecord } from './ref-records.ts';
 
 type Refs = Record<string, string>;
 
-const AGREED_FILE = 'berth-agreed';
+const MERGE_BASE_FILE = 'berth-agreed';
 
 const pathOf = (app: App): string => appPath(metaOf(app).namespace, metaOf(app).name);
 
-async function readAgreed(folder: string): Promise<SharedRefs | undefined> {
-  const bytes = await readIfPresent(join(folder, AGREED_FILE));
+async function readMergeBase(folder: string): Promise<SharedRefs | undefined> {
+  const bytes = await readIfPresent(join(folder, MERGE_BASE_FILE));
   return bytes && fromBinary(SharedRefsSchema, bytes);
 }
 
@@ -35,17 +36,17 @@ async function refsIn(repository: Repository): Promise<Refs> {
 
 /** Fetches these objects, with their history, from whichever peers have them. Resolves to those that none has. */
 async function fetchObjects({ peers, home, log }: Platform, app: App, repository: Repository, ids: readonly string[]) {
-  const lacking = async (wanted: readonly string[]): Promise<string[]> =>
-    wanted.length === 0 || (await repository.isWhole(wanted)) ? [] : [...wanted];
+  const missingAmong = async (wanted: readonly string[]): Promise<string[]> =>
+    wanted.length === 0 || (await repository.hasHistoryOf(wanted)) ? [] : [...wanted];
   const config = [
     ['http.extraHeader', `Authorization: Bearer ${peers.token}`],
     ['http.sslCAInfo', homeFiles.authority(home)],
     ['http.proxy', ''],
     ['http.followRedirects', 'false'],
     ['http.lowSpeedLimit', '1'],
-    ['http.lowSpeedTime', String(PEER_SILENCE_MAX_MS / 1000)],
+    ['http.lowSpeedTime', String(PEER_IDLE_TIMEOUT_MS / 1000)],
   ] as const;
-  let missing = await lacking(ids);
+  let missing = await missingAmong(ids);
   for (const peer of missing.length > 0 ? await peers.list() : []) {
     if (missing.length === 0 || !(await peer.isUp())) continue;
     const fetch = ['fetch', '--quiet', '--no-tags', '--no-write-fetch-head', '--update-shallow'];
@@ -57,7 +58,7 @@ async function fetchObjects({ peers, home, log }: Platform, app: App, repository
       );
       const wanted = missing.filter((id) => offered.includes(id));
       if (wanted.length > 0) await repository.git([...fetch, '--stdin', url], { config, input: wanted });
-      missing = await lacking(missing.filter((id) => !wanted.includes(id)));
+      missing = await missingAmong(missing.filter((id) => !wanted.includes(id)));
     } catch (err) {
       log.warn({ err, peer: peer.name }, "cannot fetch an app's commits");
     }
@@ -65,8 +66,11 @@ async function fetchObjects({ peers, home, log }: Platform, app: App, repository
   return new Set(missing);
 }
 
-/** For a ref that two servers have moved: the commit of the later release, else whichever is not behind the other. */
-async function choose({ store }: Platform, app: App, repository: Repository, ours?: string, theirs?: string) {
+/**
+ * For a ref that two servers have moved: picks the commit of the later release, or else `theirs` if that contains
+ * `ours`.
+ */
+async function resolveConflict({ store }: Platform, app: App, repository: Repository, ours?: string, theirs?: string) {
   if (ours === undefined || theirs === undefined) return ours ?? theirs;
   const commits = (await releasesOf(store, app))
     .filter(({ spec }) => !spec?.basedOn)
@@ -79,68 +83,69 @@ async function choose({ store }: Platform, app: App, repository: Repository, our
 /** False if another server changed the record meanwhile. */
 async function merge(platform: Platform, app: App, repository: Repository): Promise<boolean> {
   const { record, revision } = await readRefRecord(platform.store, app);
-  const [ours, agreed] = await Promise.all([refsIn(repository), readAgreed(repository.folder)]);
+  const [ours, mergeBase] = await Promise.all([refsIn(repository), readMergeBase(repository.folder)]);
   const theirs = record?.refs ?? {};
-  const base = (record && agreed?.id === record.id && agreed.refs) || {};
-  const news = Object.keys(theirs).flatMap(
+  const base = (record && mergeBase?.id === record.id && mergeBase.refs) || {};
+  const incoming = Object.keys(theirs).flatMap(
     (ref) => (theirs[ref] !== ours[ref] && theirs[ref] !== base[ref] && theirs[ref]) || [],
   );
-  const missing = await fetchObjects(platform, app, repository, [...new Set(news)]);
+  const missing = await fetchObjects(platform, app, repository, [...new Set(incoming)]);
 
   const merged = create(SharedRefsSchema, { appUid: metaOf(app).uid, id: record?.id ?? randomUUID() });
-  const held: Refs = {};
+  const local: Refs = {};
   const [deletions, updates]: [string[], string[]] = [[], []];
   for (const ref of new Set([ours, theirs].flatMap(Object.keys))) {
     let id = ours[ref] === base[ref] || ours[ref] === theirs[ref] ? theirs[ref] : ours[ref];
-    if (id !== theirs[ref] && theirs[ref] !== base[ref]) id = await choose(platform, app, repository, id, theirs[ref]);
+    if (id !== theirs[ref] && theirs[ref] !== base[ref])
+      id = await resolveConflict(platform, app, repository, id, theirs[ref]);
     if (id) merged.refs[ref] = id;
     // A ref whose commits no peer has now stays as it is here, and is tried again.
-    const here = id && missing.has(id) ? ours[ref] : id;
-    if (here) held[ref] = here;
-    if (here !== ours[ref])
-      (here ? updates : deletions).push(
-        here ? `update ${ref} ${here} ${ours[ref] ?? ''}` : `delete ${ref} ${ours[ref]}`,
+    const localId = id && missing.has(id) ? ours[ref] : id;
+    if (localId) local[ref] = localId;
+    if (localId !== ours[ref])
+      (localId ? updates : deletions).push(
+        localId ? `update ${ref} ${localId} ${ours[ref] ?? ''}` : `delete ${ref} ${ours[ref]}`,
       );
   }
 
   const isRecorded = record ? equals(SharedRefsSchema, record, merged) : Object.keys(merged.refs).length === 0;
   if (!isRecorded && !(await writeRefRecord(platform.store, app, merged, revision))) return false;
-  // Apart, since git cannot replace the branch "a" by "a/b" in one step.
+  // Two runs, since git cannot replace the branch "a" by "a/b" in one transaction.
   for (const input of [deletions, updates])
     if (input.length > 0) await repository.git(['update-ref', '--stdin'], { input });
-  const next = { ...merged, refs: held };
-  if (!agreed || !equals(SharedRefsSchema, agreed, next)) {
-    await writePrivateFile(join(repository.folder, AGREED_FILE), toBinary(SharedRefsSchema, next));
+  const next = { ...merged, refs: local };
+  if (!mergeBase || !equals(SharedRefsSchema, mergeBase, next)) {
+    await writePrivateFile(join(repository.folder, MERGE_BASE_FILE), toBinary(SharedRefsSchema, next));
   }
   return true;
 }
 
-/** Records what was pushed to this server, and takes over what was pushed to the others. */
+/** Records the refs that were pushed to this server, and adopts those that were pushed to the others. */
 export async function syncRefs(platform: Platform, app: App, repository: Repository): Promise<void> {
-  if (platform.peers.areImpossible) return;
+  if (platform.peers.isAlone) return;
   await exclusively(repository, async () => {
     for (let isMerged = false; !isMerged; ) isMerged = await merge(platform, app, repository);
   });
 }
 
 /** Resolves once enough other servers have what was just pushed. */
-export async function shareRefs(platform: Platform, app: App, repository: Repository): Promise<void> {
+export async function replicateRefs(platform: Platform, app: App, repository: Repository): Promise<void> {
   await syncRefs(platform, app, repository);
-  await onEnoughPeers(await platform.peers.list(), (peer) => peer.put(`${pathOf(app)}/refs`));
+  await copyToEnoughPeers(await platform.peers.list(), (peer) => peer.put(`${pathOf(app)}/refs`));
 }
 
-/** Runs git only if there is something to do. Resolves to whether this server then has all that is recorded. */
+/** Merges if the record has changed. Resolves to true if this server then has every recorded ref. */
 export async function catchUpRepository(platform: Platform, app: App): Promise<boolean> {
   const folder = folderOf(platform, app);
   const { record } = await readRefRecord(platform.store, app);
-  const agreed = await readAgreed(folder);
-  const isKnownEmpty = !existsSync(folder) || (agreed && Object.keys(agreed.refs).length === 0);
-  if (record ? agreed && equals(SharedRefsSchema, agreed, record) : isKnownEmpty) return true;
+  const mergeBase = await readMergeBase(folder);
+  const isKnownEmpty = !existsSync(folder) || (mergeBase && Object.keys(mergeBase.refs).length === 0);
+  if (record ? mergeBase && equals(SharedRefsSchema, mergeBase, record) : isKnownEmpty) return true;
   const repository = await openRepository(platform, app);
   await syncRefs(platform, app, repository);
   void collectGarbage(repository);
-  const [held, latest] = await Promise.all([readAgreed(folder), readRefRecord(platform.store, app)]);
+  const [local, latest] = await Promise.all([readMergeBase(folder), readRefRecord(platform.store, app)]);
   return Object.entries(record?.refs ?? {}).every(
-    ([ref, id]) => held?.refs[ref] === id || latest.record?.refs[ref] !== id,
+    ([ref, id]) => local?.refs[ref] === id || latest.record?.refs[ref] !== id,
   );
 }

@@ -10,7 +10,7 @@ import { limited } from '../../transport/http/bodies.ts';
 const ENTRIES_MAX = 200_000;
 const LINK_HOPS_MAX = 40;
 const PATH_MAX_LENGTH = 1024;
-/** Characters of paths that may be looked up, in all. Links through links can make a small archive ask for far more. */
+/** Limits the total length of the paths that are looked up. With chained links, a small archive could take far more. */
 const LOOKUPS_MAX_LENGTH = 256 * 2 ** 20;
 const LFS_POINTER =
   /^version https:\/\/git-lfs\.github\.com\/spec\/v1\r?\n(ext-.*\r?\n)*oid sha256:[0-9a-f]{64}\r?\nsize \d+/;
@@ -21,11 +21,11 @@ function refuse(name: string, fault: string): never {
 }
 
 /** Some file systems ignore case, and would follow the link "A" for the path "a/b". */
-const fold = (path: string): string => path.normalize('NFD').toLowerCase();
+const foldCase = (path: string): string => path.normalize('NFD').toLowerCase();
 
 /** Whether a link leads out of the archive, when the links on its way are followed as the kernel would. */
 function leadsOut(path: string, targetOf: (path: string) => string | undefined): boolean {
-  /** The folders that lead to where it is now, each as a whole path. */
+  /** The folders from the root to the current position, each as a whole path. */
   const reached: string[] = [];
   const ahead = path.split('/');
   for (let hops = 0, name = ahead.shift(); name !== undefined; name = ahead.shift()) {
@@ -44,14 +44,14 @@ function leadsOut(path: string, targetOf: (path: string) => string | undefined):
 }
 
 function checkPaths(headers: readonly Pick<Header, 'name' | 'type' | 'linkname'>[]): void {
-  const pathOf = (name: string): string => fold(posix.normalize(name).replace(/\/$/, ''));
+  const pathOf = (name: string): string => foldCase(posix.normalize(name).replace(/\/$/, ''));
   const isOutside = (name: string): boolean => name.startsWith('/') || name.split('/').includes('..');
   const links = new Map<string, string>();
   for (const { name, type, linkname } of headers) {
     if (isOutside(name) || (type === 'link' && isOutside(linkname ?? ''))) refuse(name, 'leads out of the app');
     if (!['file', 'directory', 'symlink', 'link'].includes(type)) refuse(name, `is a ${type ?? 'special file'}`);
     if (links.has(pathOf(name))) refuse(name, 'is written over a link');
-    if (type === 'symlink') links.set(pathOf(name), fold(linkname ?? ''));
+    if (type === 'symlink') links.set(pathOf(name), foldCase(linkname ?? ''));
   }
   if (links.size === 0) return;
   let lookedUp = 0;
@@ -73,27 +73,27 @@ function checkPaths(headers: readonly Pick<Header, 'name' | 'type' | 'linkname'>
   }
 }
 
-export interface Contents {
+export interface ArchiveContents {
   readonly dockerfile: boolean;
   readonly paths: ReadonlySet<string>;
-  /** Files that hold only the name of their content in Git LFS. */
+  /** Files that hold a Git LFS pointer in place of their content. */
   readonly lfsPointers: readonly string[];
 }
 
 /** Fails unless the file is a gzipped tar that unpacks to at most `maxBytes`, all inside one folder. */
-export async function inspectArchive(file: string, maxBytes: number): Promise<Contents> {
+export async function inspectArchive(file: string, maxBytes: number): Promise<ArchiveContents> {
   const lfsPointers: string[] = [];
   const headers: Header[] = [];
   const entries = extract();
   const input = createReadStream(file);
   const unzipped = input.on('error', (error) => entries.destroy(error)).pipe(createGunzip());
-  const feed = async (): Promise<void> => {
+  const unpack = async (): Promise<void> => {
     for await (const chunk of limited(unzipped, { what: 'the unpacked code', maxBytes })) {
       if (!entries.write(chunk)) await new Promise((resolve) => entries.once('drain', () => resolve(undefined)));
     }
     entries.end(null);
   };
-  feed().catch((error) => entries.destroy(error));
+  unpack().catch((error) => entries.destroy(error));
   try {
     for await (const entry of entries) {
       if (headers.push(entry.header) > ENTRIES_MAX) {

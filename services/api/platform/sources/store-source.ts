@@ -8,7 +8,7 @@ import { limited } from '../../transport/http/bodies.ts';
 import { blobKeys, withSpooled } from '../blobs/blob-store.ts';
 import type { Repository } from '../git/repository.ts';
 import type { Platform } from '../platform.ts';
-import { type Contents, inspectArchive } from './inspect-archive.ts';
+import { type ArchiveContents, inspectArchive } from './inspect-archive.ts';
 
 const NAMES_SHOWN = 3;
 const LISTING_MAX_BYTES = 64 * 1024 * 1024;
@@ -16,7 +16,7 @@ const SUBMODULE_MODE = '160000';
 
 export const SEND_FROM_CHECKOUT = 'Run "berth app deploy" in a checkout that has the files';
 
-function some(names: readonly string[]): string {
+function listSome(names: readonly string[]): string {
   const rest = names.length - NAMES_SHOWN;
   return (
     names
@@ -26,12 +26,12 @@ function some(names: readonly string[]): string {
   );
 }
 
-/** Checks a gzipped tar of an app's code, and keeps it where any replica can hand it to the build. */
+/** Checks a gzipped tar of an app's code, and puts it in the slug store, from which any replica can serve the build. */
 function storeSource(
   platform: Platform,
   app: App,
   archive: AsyncIterable<Uint8Array>,
-  check: (contents: Contents) => void,
+  check: (contents: ArchiveContents) => void,
 ) {
   return withSpooled(platform.home, archive, async ({ file, digest }) => {
     const contents = await inspectArchive(file, platform.settings.maxSlugSize);
@@ -44,7 +44,7 @@ function storeSource(
 export async function storeUpload(platform: Platform, app: App, archive: AsyncIterable<Uint8Array>) {
   const { source } = await storeSource(platform, app, archive, ({ lfsPointers }) => {
     if (lfsPointers.length === 0) return;
-    refuse(`the code has only Git LFS's pointers for ${some(lfsPointers)}; run "git lfs pull" first`);
+    refuse(`the code has only Git LFS's pointers for ${listSome(lfsPointers)}; run "git lfs pull" first`);
   });
   return source;
 }
@@ -61,10 +61,10 @@ async function entriesOf(repository: Repository, tree: string): Promise<{ mode: 
     .map((line) => ({ mode: line.slice(0, line.indexOf(' ')), path: line.slice(line.indexOf('\t') + 1) }));
 }
 
-/** Stores a commit's files as a release's source. Refuses one that only points to some of them. */
+/** Stores a commit's files as a release's source. Refuses a commit that has submodules or Git LFS pointers. */
 export async function storeCommit(platform: Platform, app: App, repository: Repository, commit: string) {
-  const facts = await repository.git(['log', '-1', '--format=%an%n%s', `${commit}^{commit}`, '--']);
-  const [author = '', description = ''] = facts.split('\n');
+  const log = await repository.git(['log', '-1', '--format=%an%n%s', `${commit}^{commit}`, '--']);
+  const [author = '', description = ''] = log.split('\n');
   const folder = posix.normalize(`${app.spec?.sourcePath || '.'}/`).slice(0, -1);
   const tree = folder === '.' ? commit : `${commit}:${folder}`;
   if (tree !== commit && (await repository.git(['cat-file', '-t', tree]).catch(() => '')) !== 'tree\n') {
@@ -82,20 +82,21 @@ export async function storeCommit(platform: Platform, app: App, repository: Repo
     const submodules = entries
       .filter(({ mode, path }) => mode === SUBMODULE_MODE && archived.has(path))
       .map(({ path }) => path);
-    const lacking = [
-      ...(submodules.length > 0 ? [`the submodule ${some(submodules)}`] : []),
-      ...(lfsPointers.length > 0 ? [`the Git LFS file ${some(lfsPointers)}`] : []),
+    const missing = [
+      ...(submodules.length > 0 ? [`the submodule ${listSome(submodules)}`] : []),
+      ...(lfsPointers.length > 0 ? [`the Git LFS file ${listSome(lfsPointers)}`] : []),
     ];
-    if (lacking.length === 0) return;
+    if (missing.length === 0) return;
     const attributes = posix.join(folder, '.gitattributes');
     refuse(
-      `a commit does not hold ${lacking.join(', or ')}. ${SEND_FROM_CHECKOUT}, or mark what the app does not need as export-ignore in ${attributes}`,
+      `a commit does not hold ${missing.join(', or ')}. ${SEND_FROM_CHECKOUT}, or mark what the app does not need as export-ignore in ${attributes}`,
     );
   });
   const leftOut = entries.map(({ path }) => path).filter((path) => !paths.has(path));
   return {
     description,
     source: { ...source, commit, commitAuthor: author.slice(0, 100) },
-    warning: leftOut.length > 0 ? `leaving out ${some(leftOut)}, which .gitattributes marks export-ignore` : undefined,
+    warning:
+      leftOut.length > 0 ? `leaving out ${listSome(leftOut)}, which .gitattributes marks export-ignore` : undefined,
   };
 }

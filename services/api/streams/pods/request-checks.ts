@@ -19,7 +19,7 @@ export function checkTerminal(size: TerminalSize | undefined): void {
   invalid(`a terminal has 1 to ${TERMINAL_MAX} columns and rows, not ${size.columns} by ${size.rows}`);
 }
 
-/** "hup", "HUP" and "SIGHUP" all give "SIGHUP". Numbers differ between systems, so they are not taken. */
+/** "hup", "HUP" and "SIGHUP" all give "SIGHUP". Signal numbers are refused, since they differ between systems. */
 export function signalNamed(text: string): string {
   const name = `SIG${text.toUpperCase().replace(/^SIG/, '')}`;
   if (Object.hasOwn(constants.signals, name)) return name;

@@ -13,7 +13,7 @@ import { matchesSelector, parseSelector } from '../../../../libs/model/resources
 import { rollingKinds } from '../../../../libs/model/workloads/workload.ts';
 import type { Api } from '../../context.ts';
 import { describeLocated, locate } from '../../resources/lookup.ts';
-import type { Switchboard, Task } from '../stream-broker.ts';
+import type { AgentTask, StreamBroker } from '../stream-broker.ts';
 import { checkCommand, checkFile, signalNamed } from './request-checks.ts';
 import { taskFor } from './sessions.ts';
 import { checkPlaced, checkRunning, chooseContainer } from './state-checks.ts';
@@ -23,9 +23,9 @@ const DEFAULT_PARALLELISM = 32;
 const PARALLELISM_MAX = 128;
 const OUTPUT_MAX_BYTES = 64 * 1024;
 
-type Result = MessageInitShape<typeof SendResponseSchema>;
+type SendResult = MessageInitShape<typeof SendResponseSchema>;
 
-function workOf({ payload }: SendRequest): Task['work'] {
+function workOf({ payload }: SendRequest): AgentTask['work'] {
   switch (payload.case) {
     case 'signal':
       return { case: 'signal', value: signalNamed(payload.value) };
@@ -67,17 +67,17 @@ async function recipientsOf(api: Api, request: SendRequest): Promise<PodRecord[]
       matchesSelector(selector, labels),
   );
   for (const { metadata } of pods) names.delete(metadata.name);
-  const [stranger] = names;
-  if (stranger !== undefined) {
+  const [unmatched] = names;
+  if (unmatched !== undefined) {
     const among = request.workload || request.labelSelector ? 'among those selected' : `in namespace ${namespace}`;
-    throw new BerthError('NotFound', `there is no pod ${quote(stranger)} ${among}; nothing was sent`);
+    throw new BerthError('NotFound', `there is no pod ${quote(unmatched)} ${among}; nothing was sent`);
   }
   if (pods.length === 0) throw new BerthError('NotFound', `no pods match in namespace ${namespace}`);
   return pods.sort((a, b) => (a.key < b.key ? -1 : 1));
 }
 
-/** Keeps the start of a stream, and counts the rest. */
-function createHead(): { add(data: Uint8Array): void; bytes(): Uint8Array; isCut(): boolean } {
+/** Keeps the first OUTPUT_MAX_BYTES of a stream, and discards the rest. */
+function createCappedBuffer(): { add(data: Uint8Array): void; bytes(): Uint8Array; isTruncated(): boolean } {
   const pieces: Uint8Array[] = [];
   let seen = 0;
   return {
@@ -86,32 +86,34 @@ function createHead(): { add(data: Uint8Array): void; bytes(): Uint8Array; isCut
       seen += data.length;
     },
     bytes: () => Buffer.concat(pieces),
-    isCut: () => seen > OUTPUT_MAX_BYTES,
+    isTruncated: () => seen > OUTPUT_MAX_BYTES,
   };
 }
 
-/** One result for each pod, in the order they finish. One pod's failure does not stop the others. */
+/**
+ * `berth send`: yields one result for each pod, in the order they finish. One pod's failure does not stop the others.
+ */
 export async function* send(
   api: Api,
-  switchboard: Switchboard,
+  broker: StreamBroker,
   request: SendRequest,
   signal: AbortSignal,
-): AsyncIterable<Result> {
+): AsyncIterable<SendResult> {
   const work = workOf(request);
   if (request.parallelism > PARALLELISM_MAX) invalid(`at most ${PARALLELISM_MAX} pods can be sent to at once`);
   const timeoutMs = request.timeoutMs || DEFAULT_TIMEOUT_MS;
   const pods = await recipientsOf(api, request);
   const nodes = await api.views.of(kinds.Node);
 
-  async function deliver(pod: PodRecord, container: string): Promise<Result> {
+  async function deliver(pod: PodRecord, container: string): Promise<SendResult> {
     const scope = createScope(signal);
-    const heads = { stdout: createHead(), stderr: createHead() };
+    const buffers = { stdout: createCappedBuffer(), stderr: createCappedBuffer() };
     let exitCode: number | undefined;
     let error = `timed out after ${timeoutMs / 1_000} s`;
     void sleep(timeoutMs, scope.signal).then(() => scope.abort());
     try {
-      for await (const output of switchboard.call({ ...taskFor(pod, container, work), signal: scope.signal })) {
-        if (output.case === 'stdout' || output.case === 'stderr') heads[output.case].add(output.value);
+      for await (const output of broker.open({ ...taskFor(pod, container, work), signal: scope.signal })) {
+        if (output.case === 'stdout' || output.case === 'stderr') buffers[output.case].add(output.value);
         if (output.case !== 'exitCode') continue;
         error = output.value === 0 ? '' : `exit code ${output.value}`;
         if (work?.case === 'exec') exitCode = output.value;
@@ -121,8 +123,8 @@ export async function* send(
     } finally {
       scope.abort();
     }
-    const truncated = heads.stdout.isCut() || heads.stderr.isCut();
-    const output = { stdout: heads.stdout.bytes(), stderr: heads.stderr.bytes(), truncated };
+    const truncated = buffers.stdout.isTruncated() || buffers.stderr.isTruncated();
+    const output = { stdout: buffers.stdout.bytes(), stderr: buffers.stderr.bytes(), truncated };
     return { pod: pod.metadata.name, node: pod.node, error, exitCode, ...output };
   }
 
@@ -137,7 +139,7 @@ export async function* send(
       yield { pod: pod.metadata.name, node: pod.node, error: messageOf(refusal) };
     }
   }
-  const results = createPipe<Result>(signal);
+  const results = createPipe<SendResult>(signal);
   inParallel(reachable, { limit: request.parallelism || DEFAULT_PARALLELISM, signal }, async ({ pod, container }) =>
     results.send(await deliver(pod, container)),
   ).then(() => results.end(), results.end);

@@ -11,25 +11,29 @@ import type { Handlers } from '../../../../libs/transport/rpc/server.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { describeLocated, locate, readPods } from '../../resources/lookup.ts';
 import { splitFirst } from '../split-first.ts';
-import type { Call, Input, Output, Switchboard, Task } from '../stream-broker.ts';
+import type { AgentTask, StreamBroker, StreamInput, StreamOutput, StreamRequest } from '../stream-broker.ts';
 import { checkCommand, checkTerminal } from './request-checks.ts';
 import { checkHasStarted, checkPlaced, checkRunning, chooseContainer } from './state-checks.ts';
 
 type Request = ExecRequest | AttachRequest | PortForwardRequest;
 type StartOf<Of extends Request> = Extract<Of['event'], { case: 'start' }>['value'];
 
-export function taskFor(pod: PodRecord, container: string, work: Task['work']): Pick<Call, 'node' | 'task'> {
+export function taskFor(
+  pod: PodRecord,
+  container: string,
+  work: AgentTask['work'],
+): Pick<StreamRequest, 'node' | 'task'> {
   const { namespace, name, uid } = pod.metadata;
   return { node: pod.node, task: { namespace, name, uid, container, work } };
 }
 
 /** Splits a stream into the message that opens it and the input that follows. */
-async function opening<Of extends Request>(
+async function splitStart<Of extends Request>(
   requests: AsyncIterable<Of>,
-): Promise<{ start: StartOf<Of>; input: AsyncIterable<Input> }> {
+): Promise<{ start: StartOf<Of>; input: AsyncIterable<StreamInput> }> {
   const [first, rest] = await splitFirst<Request>(requests);
   if (first?.event.case !== 'start') return invalid('the first message must be "start"');
-  async function* input(): AsyncIterable<Input> {
+  async function* input(): AsyncIterable<StreamInput> {
     for await (const { event } of rest) {
       if (event.case === 'start' || event.case === undefined) invalid('after "start", each message must hold input');
       if (event.case === 'resize') checkTerminal(event.value);
@@ -40,17 +44,17 @@ async function opening<Of extends Request>(
 }
 
 async function* asEvents(
-  outputs: AsyncIterable<Output>,
-): AsyncIterable<{ event: Exclude<Output, { case: 'endOfOutput' }> }> {
+  outputs: AsyncIterable<StreamOutput>,
+): AsyncIterable<{ event: Exclude<StreamOutput, { case: 'endOfOutput' }> }> {
   for await (const event of outputs) if (event.case !== 'endOfOutput') yield { event };
 }
 
-/** The calls that join a client to one pod. */
+/** The PodService calls that connect a client to one pod. */
 export function sessionHandlers(
   store: Store,
-  switchboard: Switchboard,
+  broker: StreamBroker,
 ): Pick<Handlers<typeof PodService>, 'logs' | 'exec' | 'attach' | 'portForward'> {
-  async function find(name: { namespace: string; name: string }): Promise<PodRecord> {
+  async function findPlacedPod(name: { namespace: string; name: string }): Promise<PodRecord> {
     if (name.name === '') invalid('no pod was named');
     const located = locate(kinds.Pod, name);
     const pod = (await readPods(store, [located.key])).get(located.key);
@@ -61,44 +65,44 @@ export function sessionHandlers(
 
   return {
     async *logs(request, { signal }) {
-      const pod = await find(request);
+      const pod = await findPlacedPod(request);
       const { name } = chooseContainer(pod, request.container);
       checkHasStarted(pod, name);
-      const call = taskFor(pod, name, { case: 'logs', value: request });
-      for await (const output of switchboard.call({ ...call, signal })) {
+      const target = taskFor(pod, name, { case: 'logs', value: request });
+      for await (const output of broker.open({ ...target, signal })) {
         if (output.case === 'stdout') yield { data: output.value };
       }
     },
 
     async *exec(requests, { signal }) {
-      const { start, input } = await opening(requests);
+      const { start, input } = await splitStart(requests);
       checkCommand(start.command);
       checkTerminal(start.terminal);
-      const pod = await find(start);
+      const pod = await findPlacedPod(start);
       const { name } = chooseContainer(pod, start.container);
       checkRunning(pod, name);
-      yield* asEvents(switchboard.call({ ...taskFor(pod, name, { case: 'exec', value: start }), input, signal }));
+      yield* asEvents(broker.open({ ...taskFor(pod, name, { case: 'exec', value: start }), input, signal }));
     },
 
     async *attach(requests, { signal }) {
-      const { start, input } = await opening(requests);
+      const { start, input } = await splitStart(requests);
       checkTerminal(start.terminal);
-      const pod = await find(start);
+      const pod = await findPlacedPod(start);
       const { name, stdin, tty } = chooseContainer(pod, start.container);
       const lacking = (start.stdin && !stdin && 'stdin') || (start.terminal && !tty && 'tty');
       if (lacking) throw new BerthError('FailedPrecondition', `container ${name} does not have "${lacking}: true"`);
       checkRunning(pod, name);
-      yield* asEvents(switchboard.call({ ...taskFor(pod, name, { case: 'attach', value: start }), input, signal }));
+      yield* asEvents(broker.open({ ...taskFor(pod, name, { case: 'attach', value: start }), input, signal }));
     },
 
     async *portForward(requests, { signal }) {
-      const { start, input } = await opening(requests);
+      const { start, input } = await splitStart(requests);
       if (start.port === '') invalid('no port was named');
-      const pod = await find(start);
-      // An ended pod's host port may be another's by now.
+      const pod = await findPlacedPod(start);
+      // The host port of a pod that has ended may belong to another pod by now.
       if (isFinal(pod.status)) throw new BerthError('FailedPrecondition', `pod ${start.name} has ended`);
-      const call = taskFor(pod, '', { case: 'forwardPort', value: start.port });
-      for await (const event of switchboard.call({ ...call, input, signal })) {
+      const target = taskFor(pod, '', { case: 'forwardPort', value: start.port });
+      for await (const event of broker.open({ ...target, input, signal })) {
         if (event.case === 'started') yield { event };
         else if (event.case === 'stdout') yield { event: { case: 'data', value: event.value } };
         else if (event.case === 'endOfOutput') yield { event: { case: 'endOfData', value: true } };

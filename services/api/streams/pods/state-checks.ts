@@ -1,3 +1,4 @@
+// Checks that a pod's stored state allows a stream to it, so that a client gets a reason instead of a timeout.
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { Container, ContainerStatus } from '../../../../gen/berth/v1/container_pb.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
@@ -14,7 +15,7 @@ export function chooseContainer(pod: PodRecord, asked: string): Container {
   return containerNamed({ name: pod.metadata.name, annotations: annotationsOf(pod), spec: pod.spec }, asked);
 }
 
-/** Fails, saying why, unless the pod is on a node that could answer for it. */
+/** Throws the reason unless the pod is bound to a real node that is still in the cluster. */
 export function checkPlaced(pod: PodRecord, node: Node | undefined): void {
   const subject = `pod ${pod.metadata.name}`;
   if (pod.node === '') {
@@ -32,20 +33,23 @@ function statusOf({ status }: PodRecord, container: string): ContainerStatus | u
   return all.find(({ name }) => name === container);
 }
 
-/** What the store knows of why a container is not running, to add to a refusal. */
+/** The stored reason why a container is not running, as a suffix for an error message. */
 function whyNotRunning(pod: PodRecord, container: string): string {
   const { waiting, terminated } = statusOf(pod, container)?.state ?? {};
   if (terminated) return because(`it exited with code ${terminated.exitCode ?? 0}`);
   return waiting ? because(waiting.reason, waiting.message) : because(pod.status?.reason, pod.status?.message);
 }
 
-/** Goes by the stored status, so that it needs no answer from the node. */
+/** Uses the stored status, so the check works while the node is silent. */
 export function checkRunning(pod: PodRecord, container: string): void {
   if (statusOf(pod, container)?.state?.running && !isFinal(pod.status)) return;
   refuse(`container ${container} of pod ${pod.metadata.name} is not running${whyNotRunning(pod, container)}`);
 }
 
-/** Only a container known to be stuck is refused. Of any other, the node knows better than the stored status. */
+/**
+ * Refuses only a container that is known never to have run. In other cases the stored status may lag, so the node
+ * decides.
+ */
 export function checkHasStarted(pod: PodRecord, container: string): void {
   const status = statusOf(pod, container);
   const neverRan = status?.state?.waiting?.message && status.lastState?.terminated === undefined;

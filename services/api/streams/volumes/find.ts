@@ -12,15 +12,15 @@ export interface BoundClaim {
   readonly volume: PersistentVolume;
 }
 
-export async function findObject<Of extends Kind>(store: Store, kind: Of, name: Name): Promise<ObjectOf<Of>> {
+export async function requireObject<Of extends Kind>(store: Store, kind: Of, name: Name): Promise<ObjectOf<Of>> {
   const located = locate(kind, name);
   const object = await store.getObject(kind, located.key);
   if (object === undefined) throw new BerthError('NotFound', `${describeLocated(located)} not found`);
   return object;
 }
 
-export async function findClaim(store: Store, name: Name): Promise<BoundClaim> {
-  const claim = await findObject(store, kinds.PersistentVolumeClaim, name);
+export async function requireBoundClaim(store: Store, name: Name): Promise<BoundClaim> {
+  const claim = await requireObject(store, kinds.PersistentVolumeClaim, name);
   const volumeName = claim.spec?.volumeName;
   const volume = volumeName ? await store.getObject(kinds.PersistentVolume, volumeName) : undefined;
   if (volume?.spec?.claimRef?.uid !== metaOf(claim).uid) refuse(`claim ${name.name} has no volume yet`);

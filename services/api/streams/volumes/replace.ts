@@ -12,16 +12,16 @@ import { putObject, removeObject } from '../../../../libs/model/resources/object
 import { claimKeysOf, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import { type BoundClaim, findClaim } from './find.ts';
+import { type BoundClaim, requireBoundClaim } from './find.ts';
 
-async function usersOf(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
+async function podsUsing(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
   const entries = [];
   for await (const page of pagesOf(store, { collection: PODS })) for (const entry of page) entries.push(entry);
   const key = keyOf(metaOf(claim));
   return assemblePods(entries).filter((pod) => holdsCapacity(pod) && claimKeysOf(pod.metadata, pod.spec).includes(key));
 }
 
-async function checkGone(store: Store, name: string): Promise<void> {
+async function checkNodeNotReady(store: Store, name: string): Promise<void> {
   const node = await store.getObject(kinds.Node, name);
   if (findCondition(node?.status?.conditions, 'Ready')?.status === 'True') refuse(`${name} is not gone: it is Ready`);
 }
@@ -34,28 +34,31 @@ function retained({ spec, status, ...volume }: PersistentVolume): PersistentVolu
   };
 }
 
-/** Makes the claim anew in one transaction, so that no pod finds it missing or half changed. Nothing is wiped. */
+/**
+ * `berth volume replace`: recreates the claim with another volume, or none, and resolves to the name of the old volume,
+ * which is retained. It is one transaction, so no pod finds the claim missing or half changed.
+ */
 export async function replaceVolume(store: Store, request: ReplaceVolumeRequest): Promise<string> {
   const { namespace, claim: name, withClaim, nodeIsGone } = request;
   if (withClaim === name) refuse('a claim cannot replace itself');
-  const old = await findClaim(store, { namespace, name });
-  const donor = withClaim ? await findClaim(store, { namespace, name: withClaim }) : undefined;
+  const old = await requireBoundClaim(store, { namespace, name });
+  const donor = withClaim ? await requireBoundClaim(store, { namespace, name: withClaim }) : undefined;
   for (const { metadata } of donor ? [old.claim, donor.claim, donor.volume] : [old.claim]) {
     if (metadata?.deletionTimestamp) refuse(`${metadata.name} is being deleted`);
   }
   if (donor && donor.claim.spec?.volumeMode !== old.claim.spec?.volumeMode) refuse('the two differ in volumeMode');
-  const [borrower] = donor ? await usersOf(store, donor) : [];
-  if (borrower) refuse(`claim ${withClaim} is in use by ${borrower.metadata.name}`);
+  const [donorUser] = donor ? await podsUsing(store, donor) : [];
+  if (donorUser) refuse(`claim ${withClaim} is in use by ${donorUser.metadata.name}`);
   const node = old.volume.spec?.allocation?.node ?? '';
-  const users = await usersOf(store, old);
-  if (nodeIsGone) await checkGone(store, node);
+  const users = await podsUsing(store, old);
+  if (nodeIsGone) await checkNodeNotReady(store, node);
   else if (users[0])
     refuse(`claim ${name} is in use by ${users[0].metadata.name}; stop that, or say that ${node} is gone`);
 
-  const { labels, annotations, ownerReferences, resourceVersion, namespace: home } = metaOf(old.claim);
+  const { labels, annotations, ownerReferences, resourceVersion, namespace: claimNamespace } = metaOf(old.claim);
   const { [SELECTED_NODE_ANNOTATION]: _pin, ...kept } = annotations;
   const metadata = {
-    ...newMetadata({ namespace: home, name, labels, annotations: kept, ownerReferences }),
+    ...newMetadata({ namespace: claimNamespace, name, labels, annotations: kept, ownerReferences }),
     resourceVersion,
   };
   const wanted = (donor ?? old).claim.spec;
@@ -67,16 +70,16 @@ export async function replaceVolume(store: Store, request: ReplaceVolumeRequest)
   };
   const claimRef = create(ObjectReferenceSchema, {
     kind: 'PersistentVolumeClaim',
-    namespace: home,
+    namespace: claimNamespace,
     name,
     uid: metadata.uid,
   });
-  const taken = donor?.volume.spec && { ...donor.volume, spec: { ...donor.volume.spec, claimRef } };
-  const renewed = { ...old.claim, metadata, spec, status: create(ClaimStatusSchema, { phase: 'Pending' }) };
+  const rebound = donor?.volume.spec && { ...donor.volume, spec: { ...donor.volume.spec, claimRef } };
+  const recreated = { ...old.claim, metadata, spec, status: create(ClaimStatusSchema, { phase: 'Pending' }) };
   await store.write([
-    putObject(renewed),
+    putObject(recreated),
     putObject(retained(old.volume)),
-    ...(taken ? [removeObject(donor.claim), putObject(taken)] : []),
+    ...(rebound ? [removeObject(donor.claim), putObject(rebound)] : []),
     ...users.flatMap(removePod),
   ]);
   return metaOf(old.volume).name;

@@ -11,20 +11,20 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 import { requireRole } from '../../auth/credentials.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
-import type { Input, Switchboard } from '../stream-broker.ts';
+import type { StreamBroker, StreamInput } from '../stream-broker.ts';
 
-interface End {
+interface TransferEnd {
   readonly node: string;
   readonly endpoint?: TransferEndpoint;
 }
 
 interface Transfer {
   readonly sourceUid: string;
-  readonly source: End;
-  readonly destination: End;
+  readonly source: TransferEnd;
+  readonly destination: TransferEnd;
 }
 
-/** A node may read another's data only while the store says that it is to be filled from there. */
+/** The transfer that the stored volume calls for, if any. Only this entitles a node to read another node's data. */
 function transferOf({ metadata, spec, status }: PersistentVolume): Transfer | undefined {
   const primary = { node: spec?.allocation?.node ?? '' };
   const incoming = findCopy(spec, 'Incoming')?.allocation;
@@ -44,7 +44,7 @@ async function findTransfer(
   if (!transfer || !ends.some((end) => transfer[end].node === caller)) {
     throw new BerthError('PermissionDenied', `${caller} has no part in a transfer of that volume`);
   }
-  const withEndpoint = async ({ node }: End): Promise<End> => ({
+  const withEndpoint = async ({ node }: TransferEnd): Promise<TransferEnd> => ({
     node,
     endpoint: (await store.getObject(kinds.NodeLocalStorage, node))?.status?.transfer,
   });
@@ -59,12 +59,14 @@ async function findTransfer(
   return { ...transfer, source, destination };
 }
 
-async function* dataIn(requests: AsyncIterable<PullRequest>): AsyncIterable<Input> {
+async function* pullInput(requests: AsyncIterable<PullRequest>): AsyncIterable<StreamInput> {
   for await (const { event } of requests) if (event.case === 'data') yield { case: 'stdin', value: event.value };
 }
 
-/** Tells two agents each other's keys and addresses, and relays between those that cannot reach each other. */
-export function serveTransfers({ server, gates, store }: Api, switchboard: Switchboard): void {
+/**
+ * Serves TransferService, which gives two agents each other's keys and addresses, and relays if they cannot connect.
+ */
+export function serveTransfers({ server, gates, store }: Api, broker: StreamBroker): void {
   server.add(TransferService, gates.adminsAndNodes, {
     describeTransfer: ({ volume }, { caller }) =>
       findTransfer(store, volume, requireRole(caller, 'node').subject, ['source', 'destination']),
@@ -74,7 +76,7 @@ export function serveTransfers({ server, gates, store }: Api, switchboard: Switc
       if (first?.event.case !== 'volume') return invalid('the first message must be "volume"');
       const { source, sourceUid: uid } = await findTransfer(store, first.event.value, subject, ['destination']);
       const task = { work: { case: 'disk' as const, value: { uid, work: Work.PULL } } };
-      for await (const output of switchboard.call({ node: source.node, task, input: dataIn(rest), signal })) {
+      for await (const output of broker.open({ node: source.node, task, input: pullInput(rest), signal })) {
         if (output.case === 'stdout') yield { data: output.value };
       }
     },

@@ -10,29 +10,29 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
-import type { Call, Input, Switchboard } from '../stream-broker.ts';
-import { findClaim, findObject } from './find.ts';
+import type { StreamBroker, StreamInput, StreamRequest } from '../stream-broker.ts';
+import { requireBoundClaim, requireObject } from './find.ts';
 import { replaceVolume } from './replace.ts';
 
-type Target = Pick<Call, 'node' | 'task'>;
+type DiskTarget = Pick<StreamRequest, 'node' | 'task'>;
 
-function target(node: string | undefined, uid: string | undefined, work: Work): Target {
+function diskTarget(node: string | undefined, uid: string | undefined, work: Work): DiskTarget {
   return { node: node ?? '', task: { work: { case: 'disk', value: { uid, work } } } };
 }
 
-async function exported(store: Store, { namespace, source }: ExportVolumeRequest): Promise<Target> {
+async function exportTarget(store: Store, { namespace, source }: ExportVolumeRequest): Promise<DiskTarget> {
   if (source.case === undefined) invalid('name a claim or a snapshot');
   if (source.case === 'claim') {
-    const { volume } = await findClaim(store, { namespace, name: source.value });
+    const { volume } = await requireBoundClaim(store, { namespace, name: source.value });
     const { allocation, origin } = volume.spec ?? {};
-    return target(allocation?.node, origin?.readOnly ? origin.snapshot?.uid : metaOf(volume).uid, Work.EXPORT);
+    return diskTarget(allocation?.node, origin?.readOnly ? origin.snapshot?.uid : metaOf(volume).uid, Work.EXPORT);
   }
-  const { metadata, status } = await findObject(store, kinds.VolumeSnapshot, { namespace, name: source.value });
+  const { metadata, status } = await requireObject(store, kinds.VolumeSnapshot, { namespace, name: source.value });
   if (!status?.readyToUse) refuse(`snapshot ${source.value} is not ready`);
-  return target(status.allocation?.node, metadata?.uid, Work.EXPORT);
+  return diskTarget(status.allocation?.node, metadata?.uid, Work.EXPORT);
 }
 
-async function* dataIn(requests: AsyncIterable<ImportVolumeRequest>): AsyncIterable<Input> {
+async function* importInput(requests: AsyncIterable<ImportVolumeRequest>): AsyncIterable<StreamInput> {
   for await (const { event } of requests) {
     if (event.case === 'end') return;
     yield {
@@ -43,11 +43,11 @@ async function* dataIn(requests: AsyncIterable<ImportVolumeRequest>): AsyncItera
   invalid('the import ended without "end", so it was dropped');
 }
 
-/** Relays volumes' data to and from clients. None of it is kept here. */
-export function serveVolumeData({ server, gates, store }: Api, switchboard: Switchboard): void {
+/** Serves VolumeService. Exports and imports are relayed between the client and the agent, and api keeps no data. */
+export function serveVolumeData({ server, gates, store }: Api, broker: StreamBroker): void {
   server.add(VolumeService, gates.admins, {
     async *exportVolume(request, { signal }) {
-      for await (const output of switchboard.call({ ...(await exported(store, request)), signal })) {
+      for await (const output of broker.open({ ...(await exportTarget(store, request)), signal })) {
         if (output.case === 'stdout') yield { data: output.value };
       }
     },
@@ -55,10 +55,10 @@ export function serveVolumeData({ server, gates, store }: Api, switchboard: Swit
       const [first, rest] = await splitFirst(requests);
       if (first?.event.case !== 'target') return invalid('the first message must be "target"');
       const { namespace, claim: name } = first.event.value;
-      const { metadata, spec } = (await findClaim(store, { namespace, name })).volume;
+      const { metadata, spec } = (await requireBoundClaim(store, { namespace, name })).volume;
       if (spec?.origin?.readOnly) refuse(`claim ${name} is a snapshot, which cannot be written`);
-      const destination = target(spec?.allocation?.node, metadata?.uid, Work.IMPORT);
-      for await (const output of switchboard.call({ ...destination, input: dataIn(rest), signal })) {
+      const destination = diskTarget(spec?.allocation?.node, metadata?.uid, Work.IMPORT);
+      for await (const output of broker.open({ ...destination, input: importInput(rest), signal })) {
         if (output.case === 'exitCode') yield {};
       }
     },

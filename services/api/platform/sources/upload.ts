@@ -1,0 +1,16 @@
+import { bodyOf } from '../../transport/http/bodies.ts';
+import { type Exchange, reply } from '../../transport/http/server.ts';
+import { appFor } from '../permissions.ts';
+import type { Platform } from '../platform.ts';
+import { createRelease } from '../releases/store.ts';
+import { storeUpload } from './store-source.ts';
+
+/** `berth app deploy FOLDER`: makes a release from an uploaded archive. */
+export async function uploadFolder(platform: Platform, { request, response, token, params }: Exchange): Promise<void> {
+  const caller = await platform.gates.identify(token);
+  const app = await appFor(platform, caller, 'deploy', params);
+  const archive = bodyOf(request, { what: 'the archive', maxBytes: platform.settings.maxPushSize });
+  const source = await storeUpload(platform, app, archive);
+  const facts = { cause: 'folder', author: caller.subject, description: 'Deploy a folder', source };
+  reply(response, { release: await createRelease(platform.store, app, facts) });
+}
