@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createDeferred } from '../libs/basics/async/wait.ts';
 import { createLogger } from '../libs/basics/process/logger.ts';
-import { createTeardown, type Teardown } from '../server/shutdown.ts';
+import { createTeardown, type Teardown } from '../server/lifecycle/shutdown.ts';
 import { BERTH, environmentFor } from '../test/support/deployments.ts';
 
 const SIGNALS = ['SIGINT', 'SIGTERM'];

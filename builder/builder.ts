@@ -6,10 +6,10 @@ import { createDepot, type Depot, digestOfFile } from '../libs/basics/net/http-t
 import { BUILD_SPEC_VARIABLE, type BuildReport, type BuildSpec, CONFIG_PREFIX } from '../libs/model/apps/build-spec.ts';
 import { RELEASE_STEP } from '../libs/model/apps/names.ts';
 import { parseProcfile } from '../libs/model/apps/procfile.ts';
+import { announce, type Built, has, run, type Workshop } from './build-context.ts';
 import { buildByBuildpacks } from './buildpacks.ts';
 import { buildImage } from './image/build-image.ts';
 import { buildByLanguage } from './languages.ts';
-import { announce, type Built, has, run, type Workshop } from './workshop.ts';
 
 async function openWorkshop(order: BuildSpec): Promise<Workshop> {
   const scratch = await mkdtemp(resolve('build-'));

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, refuse } from '../libs/basics/errors/berth-error.ts';
-import { announce, type Built, run, type Workshop } from './workshop.ts';
+import { announce, type Built, run, type Workshop } from './build-context.ts';
 
 function unquote(value: string): string {
   if (/^'.*'$/.test(value)) return value.slice(1, -1).replaceAll("''", "'");

@@ -2,8 +2,8 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, refuse } from '../libs/basics/errors/berth-error.ts';
 import { WEB } from '../libs/model/apps/names.ts';
+import { addFile, announce, type Built, has, run, type Workshop } from './build-context.ts';
 import { warningsFor } from './warnings.ts';
-import { addFile, announce, type Built, has, run, type Workshop } from './workshop.ts';
 
 type Command = readonly [string, ...string[]];
 

@@ -1,8 +1,8 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { decodeText, normalizeText } from '../libs/basics/text/encoding.ts';
+import { has, run, type Workshop } from './build-context.ts';
 import { complaintAbout, PIN_FILES, type Pin, pinsIn, type Tool, VERSION_COMMANDS } from './version-pins.ts';
-import { has, run, type Workshop } from './workshop.ts';
 
 /** Files of dependencies or their versions that a built-in build does not read, unless `unless` holds the same. */
 const UNREAD = [

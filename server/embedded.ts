@@ -13,10 +13,10 @@ import type { Presence } from '../libs/transport/rpc/server.ts';
 import { addressOf, type OwnServer } from '../libs/transport/service/servers.ts';
 import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
 import { type ClusterKeys, serviceTokenOf } from '../libs/transport/trust/keys.ts';
-import type { Monitor } from './monitor.ts';
-import { addressesOf } from './presence.ts';
+import type { Teardown } from './lifecycle/shutdown.ts';
+import type { Monitor } from './monitor/monitor.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from './services.ts';
-import type { Teardown } from './shutdown.ts';
+import { addressesOf } from './serving.ts';
 
 const STORE_WAIT_MS = 3_000;
 

@@ -5,7 +5,7 @@ import type { Logger } from '../libs/basics/process/logger.ts';
 import { flagOf, type ValuesOf } from '../libs/basics/process/settings.ts';
 import type { RunningService } from '../libs/transport/service/service.ts';
 import { settings } from '../services/storage-extender/kubernetes/settings.ts';
-import { checkClosed, processSettings } from './process-settings.ts';
+import { checkClosed, processSettings } from './settings.ts';
 
 /** As for Kubernetes' own components. A busy API server can take seconds, and a lost lease means listing again. */
 const LEASE_TTL = '15s';

@@ -6,10 +6,10 @@ import { openEnrolment } from '../services/agent/protocol/enrol.ts';
 import { type Enrolled, saveEnrolment } from '../services/agent/protocol/enrolment-file.ts';
 import { addressTowards, isOwnAddress } from '../services/agent/protocol/own-address.ts';
 import { openUplink } from '../services/agent/protocol/uplink.ts';
-import { type Monitor, type monitorSettings, startMonitor } from './monitor.ts';
-import { addressesOf } from './presence.ts';
+import type { Teardown } from './lifecycle/shutdown.ts';
+import { type Monitor, type monitorSettings, startMonitor } from './monitor/monitor.ts';
 import { perMachine } from './services.ts';
-import type { Teardown } from './shutdown.ts';
+import { addressesOf } from './serving.ts';
 
 export interface MachineOptions extends ValuesOf<typeof monitorSettings> {
   readonly home: string;

@@ -2,7 +2,7 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { ImageBuildSpec } from '../../libs/model/apps/build-spec.ts';
 import { WEB } from '../../libs/model/apps/names.ts';
-import { announce, type Built, run, type Workshop } from '../workshop.ts';
+import { announce, type Built, run, type Workshop } from '../build-context.ts';
 import { findBuildFiles } from './context-files.ts';
 import { ask, productAt, repositoryOf } from './engine-api.ts';
 import { buildOnDocker } from './on-docker.ts';

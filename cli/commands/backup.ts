@@ -6,7 +6,7 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { writeFlushed } from '../../libs/basics/files/durable-files.ts';
 import { encrypted } from '../../libs/transport/backup/passphrase.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { describeBackup, type Summary, verifyBackup } from '../../server/restore/contents.ts';
+import { describeBackup, type Summary, verifyBackup } from '../../server/restore/verify.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
 import { addExamples, withClient } from '../connection/session.ts';
 import { replaceOutput } from '../output/file.ts';

@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
 import type { ServiceContext } from '../../libs/transport/service/service.ts';
 import { kubernetesExtender, kubernetesSettings } from '../../server/kubernetes-extender.ts';
-import { checkClosed, processSettings } from '../../server/process-settings.ts';
 import { type ContextMaker, controlPlaneContext, machineContext, runService } from '../../server/run/serve.ts';
 import { controlPlane, type Listed, type MachineContext, perMachine } from '../../server/services.ts';
+import { checkClosed, processSettings } from '../../server/settings.ts';
 import { addExamples } from '../connection/session.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 

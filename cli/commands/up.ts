@@ -1,12 +1,12 @@
 import { type Command, Option } from 'commander';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { flagOf, type Settings, type ValuesOf } from '../../libs/basics/process/settings.ts';
-import { detach } from '../../server/detach.ts';
 import { readServerState } from '../../server/fleet/server-file.ts';
 import { serverSettings } from '../../server/fleet/settings.ts';
-import { checkClosed } from '../../server/process-settings.ts';
+import { detach } from '../../server/lifecycle/detach.ts';
 import { runCluster, type UpOptions, upSettings } from '../../server/run/up.ts';
 import { controlPlane, perMachine } from '../../server/services.ts';
+import { checkClosed } from '../../server/settings.ts';
 import { addExamples } from '../connection/session.ts';
 import { warnOfOtherContext } from '../options/context.ts';
 import { addSettings, readSettings } from '../options/settings.ts';

@@ -1,5 +1,5 @@
 import type { ComponentChildren } from 'preact';
-import { formatDuration } from '../../libs/model/resources/duration.ts';
+import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { formatPercent } from '../format.ts';
 import { useIsAdministrator } from '../identity.ts';
 import { linkTo } from '../location.ts';

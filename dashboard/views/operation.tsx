@@ -1,8 +1,8 @@
 import { useMemo, useState } from 'preact/hooks';
 import type { NodeResult, Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService, type WatchOperationResponse } from '../../gen/berth/v1/operation_service_pb.ts';
+import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { describeStep } from '../../libs/model/operations/describe.ts';
-import { formatDuration } from '../../libs/model/resources/duration.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { countResults, describeCounts, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';

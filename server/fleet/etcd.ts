@@ -7,8 +7,8 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { addressOf, type ServerPlace } from '../../libs/transport/service/servers.ts';
 import { type CertificateFiles, keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
+import type { Site } from './context.ts';
 import { ETCD_NAME, etcdMembers } from './etcd-members.ts';
-import type { Site } from './site.ts';
 import { supervise } from './supervisor.ts';
 
 /** The most that etcd recommends. It is a limit, and takes no room until it is used. */

@@ -3,7 +3,7 @@ import { writePrivateFile } from '../../libs/basics/process/home.ts';
 import { renderNatsConfig } from '../../libs/transport/bus/nats-config.ts';
 import { addressOf } from '../../libs/transport/service/servers.ts';
 import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
-import type { Site } from './site.ts';
+import type { Site } from './context.ts';
 import { type Supervised, supervise } from './supervisor.ts';
 
 interface SupervisedNats {

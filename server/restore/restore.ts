@@ -12,8 +12,8 @@ import { openBlobs } from '../../services/api/platform/blobs/open.ts';
 import { openBackend } from '../../services/storage/backends/backend.ts';
 import { beginRestore, type Restoring } from '../../services/storage/backup/restore.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
-import { recordsIn, type Summary, verifyBackup } from './contents.ts';
 import { withoutRepeats } from './no-repeats.ts';
+import { recordsIn, type Summary, verifyBackup } from './verify.ts';
 
 interface RestoreOptions {
   readonly file: string;

@@ -1,11 +1,11 @@
 import { createLogger } from '../../libs/basics/process/logger.ts';
 import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
-import { announceReady } from '../detach.ts';
-import { UP_LOCK } from '../host.ts';
+import { UP_LOCK } from '../bus-and-keys.ts';
+import { announceReady } from '../lifecycle/detach.ts';
+import { hostUntilExit, stopRequested } from '../lifecycle/shutdown.ts';
 import type { MachineOptions } from '../machine.ts';
-import type { processSettings } from '../process-settings.ts';
-import { hostUntilExit, stopRequested } from '../shutdown.ts';
+import type { processSettings } from '../settings.ts';
 
 /** `berth agent`: runs this machine's agent and router until it is told to stop, then ends the process. */
 export async function runNode(

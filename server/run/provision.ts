@@ -5,9 +5,9 @@ import { createLogger } from '../../libs/basics/process/logger.ts';
 import { listSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import { type CertificateFiles, keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
-import { openKeys } from '../host.ts';
-import { processSettings } from '../process-settings.ts';
-import { stopRequested } from '../shutdown.ts';
+import { openKeys } from '../bus-and-keys.ts';
+import { stopRequested } from '../lifecycle/shutdown.ts';
+import { processSettings } from '../settings.ts';
 
 const NATS_PORTS = { clients: 4222, routes: 6222, monitor: 8222 };
 

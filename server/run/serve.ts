@@ -6,12 +6,12 @@ import { authorityFor } from '../../libs/client/berth/proof.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
 import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
-import { openBus, openKeys } from '../host.ts';
-import { type Monitor, startMonitor } from '../monitor.ts';
-import { addressesOf, openPresence } from '../presence.ts';
-import type { processSettings } from '../process-settings.ts';
+import { openBus, openKeys } from '../bus-and-keys.ts';
+import { hostUntilExit, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
+import { type Monitor, startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, type Listed, type MachineContext } from '../services.ts';
-import { hostUntilExit, stopRequested, type Teardown } from '../shutdown.ts';
+import { addressesOf, openPresence } from '../serving.ts';
+import type { processSettings } from '../settings.ts';
 
 export type ContextMaker<Context> = (
   basics: { bus: Bus; log: Logger; home: string },

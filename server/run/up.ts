@@ -10,15 +10,15 @@ import {
   type ValuesOf,
 } from '../../libs/basics/process/settings.ts';
 import { parseSimulatedDisks } from '../../libs/model/volumes/simulated-disk.ts';
-import { announceReady } from '../detach.ts';
+import { openBus, openKeys, UP_LOCK } from '../bus-and-keys.ts';
 import { type Embedded, startEmbedded } from '../embedded.ts';
 import { serverSettings } from '../fleet/settings.ts';
-import { openBus, openKeys, UP_LOCK } from '../host.ts';
-import { type Monitor, startMonitor } from '../monitor.ts';
-import { openPresence } from '../presence.ts';
-import { processSettings } from '../process-settings.ts';
+import { announceReady } from '../lifecycle/detach.ts';
+import { hostUntilExit, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
+import { type Monitor, startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, perMachine } from '../services.ts';
-import { hostUntilExit, stopRequested, type Teardown } from '../shutdown.ts';
+import { openPresence } from '../serving.ts';
+import { processSettings } from '../settings.ts';
 
 export const upSettings = {
   nodes: integerSetting('agents to run on this machine, named node-1 and up', 1, 100),
@@ -43,7 +43,7 @@ export interface UpOptions extends ValuesOf<typeof upSettings> {
 /** With --listen, starts NATS and etcd, and takes this server's place among the others. */
 async function openServer({ home, forceAlone, restore, valuesFor }: UpOptions, log: Logger, teardown: Teardown) {
   if (valuesFor(serverSettings).listen === '') return undefined;
-  return (await import('../fleet/server.ts')).startServer({
+  return (await import('../fleet/main.ts')).startServer({
     ...valuesFor({ ...processSettings, ...serverSettings, ...controlPlane.storage.settings }),
     ...valuesFor({ ...controlPlane.api.settings, nodeName: perMachine.agent.settings.nodeName }),
     ...{ home, log, teardown, forceAlone, restore },

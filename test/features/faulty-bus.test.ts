@@ -10,7 +10,7 @@ import { createMemoryBus } from '../../libs/transport/bus/memory-bus.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
 import { startEmbedded } from '../../server/embedded.ts';
-import { createTeardown } from '../../server/shutdown.ts';
+import { createTeardown } from '../../server/lifecycle/shutdown.ts';
 import { closing, following, testLog as log, temporaryFolder, testKeys } from '../support/services.ts';
 
 const NODES = 6;

@@ -9,7 +9,7 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { createMemoryBus } from '../../libs/transport/bus/memory-bus.ts';
 import { subjects, subjectsOfNode } from '../../libs/transport/bus/subjects.ts';
 import { startEmbedded } from '../../server/embedded.ts';
-import { createTeardown } from '../../server/shutdown.ts';
+import { createTeardown } from '../../server/lifecycle/shutdown.ts';
 import { closing, temporaryFolder, testKeys } from '../support/services.ts';
 import { PATIENCE } from './damage.ts';
 import { forge, REAL_NODE } from './forgeries.ts';

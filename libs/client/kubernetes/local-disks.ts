@@ -13,8 +13,8 @@ import { fitDisks, type PoolChoice } from '../../decisions/placement/disks/searc
 import { freeIn } from '../../decisions/placement/disks/space.ts';
 import type { StorageObject } from '../../decisions/placement/disks/storage-index.ts';
 import type { PlacementStrategy } from '../../decisions/placement/pod.ts';
-import { addToGroup, removeFromGroup } from '../../model/resources/label-index.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
+import { addToGroup, removeFromGroup } from '../../model/resources/selector-index.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../model/volumes/claims.ts';
 import { hasEnded, type KubePod, kubeKey, toMessage } from './objects.ts';
 import type { StorageWatchers } from './storage-watchers.ts';

@@ -1,4 +1,4 @@
-import { formatDuration } from './duration.ts';
+import { formatDuration } from '../../basics/text/duration.ts';
 
 export { formatDuration };
 

@@ -13,7 +13,7 @@ import {
   nobodyListens,
 } from './bus.ts';
 import { parseNatsServers } from './nats-address.ts';
-import { keepLinked, type NatsAccess } from './nats-link.ts';
+import { keepLinked, type NatsAccess } from './nats-reconnect.ts';
 
 export interface NatsBus extends Bus {
   /** Resolves at the first connection. */

@@ -5,9 +5,9 @@ import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
-import { gateBus } from '../../../libs/transport/bus/gated-bus.ts';
 import { type NatsBus, openNatsBus } from '../../../libs/transport/bus/nats-bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
+import { gateBus } from '../../../libs/transport/bus/suspendable-bus.ts';
 import { type CallOptions, type Channel, createChannel, createClient } from '../../../libs/transport/rpc/client.ts';
 import { type Enrolled, saveEnrolment, type Uplink } from './enrolment-file.ts';
 

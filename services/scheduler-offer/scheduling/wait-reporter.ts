@@ -8,7 +8,7 @@ import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
-import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
+import { getOrAdd } from '../../../libs/model/resources/selector-index.ts';
 import type { Courier } from './bind-client.ts';
 import type { Intake } from './state-sync.ts';
 

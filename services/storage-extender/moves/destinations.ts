@@ -13,8 +13,8 @@ import { requestFor } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
 import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
-import { getOrAdd } from '../../../libs/model/resources/label-index.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { getOrAdd } from '../../../libs/model/resources/selector-index.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
 import type { Client } from '../../../libs/transport/rpc/client.ts';
 

@@ -1,6 +1,6 @@
 import type { PodDisruptionBudget } from '../../../../gen/berth/v1/scheduling_pb.ts';
-import { anchorsOf } from '../../../model/resources/label-index.ts';
 import { metaOf } from '../../../model/resources/metadata.ts';
+import { anchorsOf } from '../../../model/resources/selector-index.ts';
 import { matchesSelector } from '../../../model/resources/selectors.ts';
 import { resolveCount } from '../../../model/workloads/bounds.ts';
 import type { PlacementPod } from '../pod.ts';

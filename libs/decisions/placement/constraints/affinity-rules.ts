@@ -1,4 +1,4 @@
-import { anchorsOf } from '../../../model/resources/label-index.ts';
+import { anchorsOf } from '../../../model/resources/selector-index.ts';
 import type { PlacementPod } from '../pod.ts';
 import { type AffinityTerm, type CountedTerm, selectorId, termsOf } from '../state/affinity-terms.ts';
 import type { ClusterState } from '../state/cluster-state.ts';

@@ -5,9 +5,9 @@ import { PodDisruptionBudgetSchema } from '../../../../gen/berth/v1/scheduling_p
 import { PersistentVolumeClaimSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { isFinal, isReady, MIRROR_ANNOTATION } from '../../../model/pods/pod-record.ts';
 import type { AnyObject } from '../../../model/resources/kinds.ts';
-import { getOrAdd } from '../../../model/resources/label-index.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
 import { describeBytes } from '../../../model/resources/quantity.ts';
+import { getOrAdd } from '../../../model/resources/selector-index.ts';
 import { isWorkload, type Workload } from '../../../model/workloads/workload.ts';
 import { diskAllocationOf } from '../disks/inventory.ts';
 import type { DiskLedger } from '../disks/ledger.ts';

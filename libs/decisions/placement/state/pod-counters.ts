@@ -1,11 +1,11 @@
+import { own } from '../../../model/resources/metadata.ts';
 import {
   type Anchor,
   addToGroup,
   createSelectorIndex,
   getOrAdd,
   removeFromGroup,
-} from '../../../model/resources/label-index.ts';
-import { own } from '../../../model/resources/metadata.ts';
+} from '../../../model/resources/selector-index.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
 import type { NodeState } from './node-state.ts';
 import { PodCounter } from './pod-counter.ts';

@@ -6,7 +6,7 @@ import { hasEnded, type KubePod, toMessage } from '../../../../libs/client/kuber
 import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { bindingKey, statusKey } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/label-index.ts';
+import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/selector-index.ts';
 import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Notices } from './decision-reporter.ts';
 import type { Change, Feeds } from './feeds.ts';

@@ -1,6 +1,6 @@
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
-import type { Teardown } from '../shutdown.ts';
+import type { Teardown } from '../lifecycle/shutdown.ts';
 import type { ServerFile } from './server-file.ts';
 
 /** What each part of a server is started with. */

@@ -1,7 +1,7 @@
-import { reportFailure } from '../cli/output/failure.ts';
-import { createDeferred, settlesWithin } from '../libs/basics/async/wait.ts';
-import { exit, exitOnUncaughtError } from '../libs/basics/process/exit.ts';
-import type { Logger } from '../libs/basics/process/logger.ts';
+import { reportFailure } from '../../cli/output/failure.ts';
+import { createDeferred, settlesWithin } from '../../libs/basics/async/wait.ts';
+import { exit, exitOnUncaughtError } from '../../libs/basics/process/exit.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
 
 const CLOSE_TIMEOUT_MS = 10_000;
 /** npm passes a Ctrl-C on to its child, which has had it from the terminal already. */

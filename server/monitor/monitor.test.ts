@@ -1,9 +1,9 @@
 import { createServer } from 'node:http';
 import { expect, test } from 'vitest';
-import { createDeferred } from '../libs/basics/async/wait.ts';
-import { listening } from '../services/router/router.fixture.ts';
-import { freePort } from '../test/support/ports.ts';
-import { closing, settingsWith, testLog } from '../test/support/services.ts';
+import { createDeferred } from '../../libs/basics/async/wait.ts';
+import { listening } from '../../services/router/router.fixture.ts';
+import { freePort } from '../../test/support/ports.ts';
+import { closing, settingsWith, testLog } from '../../test/support/services.ts';
 import { createEndpoints } from './endpoints.ts';
 import { monitorSettings, startMonitor } from './monitor.ts';
 

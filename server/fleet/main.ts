@@ -6,14 +6,14 @@ import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import { type OwnServer, placeOf, removedMessage, type ServerPlace } from '../../libs/transport/service/servers.ts';
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
-import { openKeys } from '../host.ts';
-import type { Teardown } from '../shutdown.ts';
+import { openKeys } from '../bus-and-keys.ts';
+import type { Teardown } from '../lifecycle/shutdown.ts';
+import type { Site } from './context.ts';
 import { enrol, type ServerRequest } from './enrol.ts';
 import { startEtcd } from './etcd.ts';
 import { startNats } from './nats.ts';
 import { nextSteps } from './next-steps.ts';
 import { findProgram } from './programs.ts';
-import type { Site } from './site.ts';
 
 export interface ServerOptions extends ServerRequest {
   readonly certificateLifetime: number;
@@ -38,7 +38,7 @@ interface RunningServer {
 export async function startServer(options: ServerOptions): Promise<RunningServer> {
   const { home, log, teardown, forceAlone } = options;
   const backup = options.restore
-    ? await (await import('./restore.ts')).checkBackup(options.restore, options)
+    ? await (await import('./from-backup.ts')).checkBackup(options.restore, options)
     : undefined;
   const file = await enrol(options);
   const { name, host, ports, standing } = file.state();

@@ -1,13 +1,13 @@
 import { createServer } from 'node:http';
-import { createScope, settlesWithin, sleep } from '../libs/basics/async/wait.ts';
-import { messageOf } from '../libs/basics/errors/berth-error.ts';
-import { metrics } from '../libs/basics/metrics/metrics.ts';
-import { listen, withLoopback } from '../libs/basics/net/listeners.ts';
-import type { Logger } from '../libs/basics/process/logger.ts';
-import { durationSetting, portSetting, secretSetting, type ValuesOf } from '../libs/basics/process/settings.ts';
-import { packageVersion } from '../libs/basics/process/version.ts';
-import type { Bus } from '../libs/transport/bus/bus.ts';
-import type { RunningService } from '../libs/transport/service/service.ts';
+import { createScope, settlesWithin, sleep } from '../../libs/basics/async/wait.ts';
+import { messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import { listen, withLoopback } from '../../libs/basics/net/listeners.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { durationSetting, portSetting, secretSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
+import { packageVersion } from '../../libs/basics/process/version.ts';
+import type { Bus } from '../../libs/transport/bus/bus.ts';
+import type { RunningService } from '../../libs/transport/service/service.ts';
 import { createEndpoints, type Verdict } from './endpoints.ts';
 
 export const monitorSettings = {

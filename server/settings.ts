@@ -8,7 +8,7 @@ import {
   switchSetting,
   textSetting,
 } from '../libs/basics/process/settings.ts';
-import { monitorSettings } from './monitor.ts';
+import { monitorSettings } from './monitor/monitor.ts';
 
 function parseHost(text: string): string {
   if (isIP(text) !== 0) return text;

@@ -8,7 +8,7 @@ import type { ValuesOf } from '../libs/basics/process/settings.ts';
 import type { Presence } from '../libs/transport/rpc/server.ts';
 import { openIdentity } from '../libs/transport/trust/identity.ts';
 import type { ClusterKeys } from '../libs/transport/trust/keys.ts';
-import { isHostName, type processSettings } from './process-settings.ts';
+import { isHostName, type processSettings } from './settings.ts';
 
 const LOOPBACK_NAMES = ['localhost', '127.0.0.1', '::1'];
 

@@ -1,7 +1,7 @@
 import type { IncomingMessage, RequestListener } from 'node:http';
-import { isLoopback } from '../libs/basics/net/address.ts';
-import type { Logger } from '../libs/basics/process/logger.ts';
-import { secretMatcher } from '../libs/transport/trust/secret-matcher.ts';
+import { isLoopback } from '../../libs/basics/net/address.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { secretMatcher } from '../../libs/transport/trust/secret-matcher.ts';
 
 export interface Verdict {
   /** In fixed words, since anyone may read it. */
@@ -41,7 +41,7 @@ async function answer(request: IncomingMessage, options: EndpointOptions): Promi
     }
     case '/metrics': {
       if (!trusted) return [401, "send this process's --monitor-token\n", { 'www-authenticate': 'Bearer' }];
-      const { scrape, CONTENT_TYPE } = await import('../libs/basics/metrics/exposition.ts');
+      const { scrape, CONTENT_TYPE } = await import('../../libs/basics/metrics/exposition.ts');
       return [200, await scrape(), { 'content-type': CONTENT_TYPE }];
     }
     default:

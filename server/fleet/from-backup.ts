@@ -7,9 +7,9 @@ import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
-import { openKeys } from '../host.ts';
-import { describeBackup, verifyBackup } from '../restore/contents.ts';
+import { openKeys } from '../bus-and-keys.ts';
 import { restoreBackup } from '../restore/restore.ts';
+import { describeBackup, verifyBackup } from '../restore/verify.ts';
 
 interface Options {
   readonly home: string;
