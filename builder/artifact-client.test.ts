@@ -4,8 +4,8 @@ import { createServer, type RequestListener } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { createDepot } from '../libs/basics/net/http-transfer.ts';
 import { temporaryFolder } from '../test/support/services.ts';
+import { createDepot } from './artifact-client.ts';
 
 async function depotOn(...replicas: RequestListener[]) {
   const urls: string[] = [];

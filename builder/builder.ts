@@ -2,10 +2,11 @@
 import { mkdir, mkdtemp, readdir, readFile, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { hasCode, messageOf, refuse } from '../libs/basics/errors/berth-error.ts';
-import { createDepot, type Depot, digestOfFile } from '../libs/basics/net/http-transfer.ts';
+import { digestOfFile } from '../libs/basics/net/http-transfer.ts';
 import { BUILD_SPEC_VARIABLE, type BuildReport, type BuildSpec, CONFIG_PREFIX } from '../libs/model/apps/build-spec.ts';
 import { RELEASE_STEP } from '../libs/model/apps/names.ts';
 import { parseProcfile } from '../libs/model/apps/procfile.ts';
+import { createDepot, type Depot } from './artifact-client.ts';
 import { announce, type Built, has, run, type Workshop } from './build-context.ts';
 import { buildByBuildpacks } from './buildpacks.ts';
 import { buildImage } from './image/build-image.ts';

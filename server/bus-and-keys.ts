@@ -1,6 +1,7 @@
 import { BerthError, hasCode } from '../libs/basics/errors/berth-error.ts';
+import { readIfPresent } from '../libs/basics/files/private-files.ts';
 import { exit } from '../libs/basics/process/exit.ts';
-import { homeFiles, readIfPresent } from '../libs/basics/process/home.ts';
+import { homeFiles } from '../libs/basics/process/home.ts';
 import type { Logger } from '../libs/basics/process/logger.ts';
 import type { Bus } from '../libs/transport/bus/bus.ts';
 import { createMemoryBus } from '../libs/transport/bus/memory-bus.ts';

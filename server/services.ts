@@ -1,5 +1,5 @@
 import type { Settings, ValuesOf } from '../libs/basics/process/settings.ts';
-import type { Authority } from '../libs/transport/rpc/client.ts';
+import type { Authority } from '../libs/transport/rpc/channel.ts';
 import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
 import { settings as agent } from '../services/agent/settings.ts';
 import { settings as api } from '../services/api/settings.ts';

@@ -1,7 +1,8 @@
 import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
-import { homeOf, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
 import { packagePath } from '../../libs/basics/process/package-path.ts';
 import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
 import { LOCAL_CONTEXT } from '../../libs/client/berth/contexts.ts';

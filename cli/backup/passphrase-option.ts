@@ -1,5 +1,5 @@
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../libs/basics/files/private-files.ts';
 
 export const PASSPHRASE_FLAG = '--passphrase-file <file>';
 

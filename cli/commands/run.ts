@@ -4,7 +4,7 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
-import { stepCallTimeoutMs } from '../../libs/transport/commands/timeouts.ts';
+import { stepCallTimeoutMs } from '../../libs/transport/commands/step-calls.ts';
 import { addExamples } from '../connection/session.ts';
 import { addStepOptions, operationFromFlags, type StepFlags } from '../operations/from-flags.ts';
 import { addReportOption, conclude, type ReportOptions, watchToEnd, withOperations } from '../operations/watch.ts';

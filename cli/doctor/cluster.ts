@@ -6,7 +6,8 @@ import { type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_p
 import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/basics/net/address.ts';
 import { type BerthClient, connect, findCluster } from '../../libs/client/berth/client.ts';
-import { createChannel, createClient } from '../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../libs/transport/rpc/channel.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import {
   CLOCK_SKEW_MAX_MS,
   describeSkew,

@@ -1,9 +1,11 @@
 import { join } from 'node:path';
 import { ServerJoinService } from '../../gen/berth/internal/v1/servers_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { homeFiles, readIfPresent, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
 import { packageVersion } from '../../libs/basics/process/version.ts';
-import { createChannel, createClient } from '../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../libs/transport/rpc/channel.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import { placeOf, type ServerPlace } from '../../libs/transport/service/servers.ts';
 import { parseJoinToken } from '../../libs/transport/trust/join-token.ts';
 import { parseKeys } from '../../libs/transport/trust/keys.ts';

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { writePrivateFile } from '../../libs/basics/process/home.ts';
+import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { renderNatsConfig } from '../../libs/transport/bus/nats-config.ts';
 import { addressOf } from '../../libs/transport/service/servers.ts';
 import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';

@@ -1,6 +1,8 @@
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { homeFiles, readSecret } from '../../libs/basics/process/home.ts';
-import { createChannel, createClient } from '../../libs/transport/rpc/client.ts';
+import { readSecret } from '../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
+import { createChannel } from '../../libs/transport/rpc/channel.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 
 const JOIN_LIFETIME_SECONDS = 3_600;

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { createLimiter } from '../../libs/basics/async/limiter.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import type { Ports, ServerPlace } from '../../libs/transport/service/servers.ts';
 
 const FORMAT_VERSION = 1;

@@ -2,9 +2,8 @@ import { create } from '@bufbuild/protobuf';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { BackupEntrySchema } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { CronJobSchema } from '../../gen/berth/v1/workload_pb.ts';
-import { fromBinary } from '../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../libs/basics/codec/codec.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { planCronJob } from '../../services/controller/workloads/jobs/cron-job-plan.ts';
 import { withoutRepeats } from './no-repeats.ts';
 
@@ -18,7 +17,7 @@ test.each([
   vi.useFakeTimers({ toFake: ['Date'], now: Date.parse(at(lastScheduleTime === at('05:00') ? '04:30' : '05:30')) });
   onTestFinished(() => void vi.useRealTimers());
   const metadata = { name: 'hourly', creationTimestamp: at('00:00') };
-  const value = encode(CronJobSchema, { metadata, spec: { schedule: '0 * * * *' }, status: { lastScheduleTime } });
+  const value = toBinary(CronJobSchema, { metadata, spec: { schedule: '0 * * * *' }, status: { lastScheduleTime } });
   const entry = withoutRepeats(create(BackupEntrySchema, { collection: kinds.CronJob.collection, value }));
   const startsAt = (time: string) =>
     planCronJob(fromBinary(CronJobSchema, entry.value), [], Date.parse(at(time))).start;

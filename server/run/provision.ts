@@ -1,6 +1,7 @@
 import { join, resolve } from 'node:path';
+import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { joinHostPort } from '../../libs/basics/net/address.ts';
-import { homeOf, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { homeOf } from '../../libs/basics/process/home.ts';
 import { createLogger } from '../../libs/basics/process/logger.ts';
 import { listSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';

@@ -1,5 +1,6 @@
 import { createDeferred } from '../../libs/basics/async/wait.ts';
-import { homeFiles, writePrivateFile } from '../../libs/basics/process/home.ts';
+import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
 import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
 import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import {

@@ -2,11 +2,11 @@ import { mkdir, rename, rm, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { PodSnapshotSchema } from '../../gen/berth/internal/v1/node_pb.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { isReady, MIRROR_ANNOTATION } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { createMemoryBus } from '../../libs/transport/bus/memory-bus.ts';
 import { subjects } from '../../libs/transport/bus/subjects.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { freePort } from '../../test/support/ports.ts';
 import { closing, settingsWith, temporaryFolder, testLog } from '../../test/support/services.ts';
 import { FOREVER, isAlive, object, pod, sh, startControlPlane, startNode } from './agent.fixture.ts';
@@ -62,13 +62,13 @@ test('an older snapshot stops nothing, and with no server the agent runs its pod
   await n.restart(cutOff);
   await n.agent().ready();
   await cutOff.bus.flush();
-  cutOff.bus.publish(subjects.node('n1', 'pods'), encode(PodSnapshotSchema, { term: 1n, revision: 1n }));
+  cutOff.bus.publish(subjects.node('n1', 'pods'), toBinary(PodSnapshotSchema, { term: 1n, revision: 1n }));
   await cutOff.bus.flush();
   await expect.poll(() => n.local('app').container('main')?.instance?.pid ?? pid).not.toBe(pid);
   await expect.poll(() => n.logs('app')).toBe('sesame\n');
 
   const second = n.instance('app').pid;
-  cutOff.bus.publish(subjects.node('n1', 'pods'), encode(PodSnapshotSchema, { term: 2n ** 62n, revision: 1n }));
+  cutOff.bus.publish(subjects.node('n1', 'pods'), toBinary(PodSnapshotSchema, { term: 2n ** 62n, revision: 1n }));
   await expect.poll(() => isAlive(second)).toBe(false);
 });
 

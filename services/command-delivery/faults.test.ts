@@ -4,9 +4,9 @@ import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { type AttemptOrder, AttemptOrderSchema, AttemptReportSchema } from '../../gen/berth/internal/v1/commands_pb.ts';
 import { createDeferred } from '../../libs/basics/async/wait.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { type Bus, MESSAGE_MAX_BYTES } from '../../libs/transport/bus/bus.ts';
 import { type FaultyBus, withFaults } from '../../libs/transport/bus/faulty-bus.fixture.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { remove } from '../../libs/transport/store/operations.ts';
 import { APPEND, AWAIT_GATE, rows, script, startFleet, text, untilRows } from './delivery.fixture.ts';
 
@@ -214,7 +214,7 @@ test("a node's overlong nonce does not end a step for the others", async () => {
   const stopLying = bus.subscribe('berth.node.n2.commands', ({ data }) => {
     const { term, attempt } = fromBinary(AttemptOrderSchema, data);
     const state = { case: 'ready', value: 'x'.repeat(MESSAGE_MAX_BYTES - 64) } as const;
-    bus.publish('berth.node.n2.results', encode(AttemptReportSchema, { term, attempt, state }));
+    bus.publish('berth.node.n2.results', toBinary(AttemptReportSchema, { term, attempt, state }));
   });
   await fleet.submit({ steps: [{ name: 'a', ...script(APPEND) }] });
   await expect.poll(fleet.lines).toEqual([1, 0]);

@@ -3,6 +3,7 @@ import { NodeDescriptionSchema, OfferSchema } from '../../gen/berth/internal/v1/
 import { BindingSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
 import { sleep } from '../../libs/basics/async/wait.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { STOPPED_FOR_ANNOTATION } from '../../libs/model/pods/pod-marks.ts';
 import { checkPod, putStatus, removePod } from '../../libs/model/pods/pod-operations.ts';
 import { bindingKey, isFinal, isTerminating, PODS, type PodRecord } from '../../libs/model/pods/pod-record.ts';
@@ -10,11 +11,10 @@ import type { PodCache } from '../../libs/model/pods/pod-table.ts';
 import { timestamp } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { put, type Transaction } from '../../libs/transport/store/operations.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 
-const description = encode(NodeDescriptionSchema, {
+const description = toBinary(NodeDescriptionSchema, {
   status: { allocatable: { cpu: '4', pods: '110' }, runtimes: ['process'] },
 });
 
@@ -56,7 +56,7 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
     const open = names.filter((name) => !fleet.silent.has(name) && !fleet.full.has(name));
     const node = requiredNode ? open.find((name) => name === requiredNode) : open[turn++ % open.length];
     const target = { collection: PODS, key: bindingKey(pod.key), ifRevision: 0n };
-    if (node) return [checkPod(pod), put(target, encode(BindingSchema, { node, podUid: pod.metadata.uid }))];
+    if (node) return [checkPod(pod), put(target, toBinary(BindingSchema, { node, podUid: pod.metadata.uid }))];
     const conditions = [{ type: 'PodScheduled', status: 'False', message: 'no room' }];
     return pod.status ? [] : [checkPod(pod), putStatus(pod, create(PodStatusSchema, { phase: 'Pending', conditions }))];
   }
@@ -80,7 +80,7 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
   }
 
   function sendOffers(sequence: number): void {
-    const offer = encode(OfferSchema, { description, sequence });
+    const offer = toBinary(OfferSchema, { description, sequence });
     for (const name of names) if (!fleet.silent.has(name)) bus.publish(subjects.offer(LOCAL_CLUSTER, name), offer);
   }
 

@@ -10,6 +10,7 @@ import {
   StatusReportSchema,
 } from '../../gen/berth/internal/v1/node_pb.ts';
 import { NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { REORDER_WINDOW_MS } from '../../libs/model/nodes/offer-cache.ts';
 import { deletePod, putPod } from '../../libs/model/pods/pod-operations.ts';
 import { isMirror, PODS, type PodRecord } from '../../libs/model/pods/pod-record.ts';
@@ -19,7 +20,6 @@ import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { closing, following, settingsWith, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
 import { type PodSketch, storedPod } from './pods.fixture.ts';
@@ -41,11 +41,11 @@ async function setUp(sketches: Record<string, PodSketch>, flags = {}) {
   const pods = await following(createPodCache((sink) => store.follow(PODS, sink)));
   const snapshots: PodSnapshot[] = [];
   bus.subscribe(subjects.node('n1', 'pods'), ({ data }) => void snapshots.push(fromBinary(PodSnapshotSchema, data)));
-  const description = encode(NodeDescriptionSchema, { status: { allocatable: { cpu: '2', pods: '110' } } });
+  const description = toBinary(NodeDescriptionSchema, { status: { allocatable: { cpu: '2', pods: '110' } } });
   const offer = (node: string, applied?: PodSnapshot) =>
     bus.publish(
       subjects.offer(LOCAL_CLUSTER, node),
-      encode(OfferSchema, { description, appliedTerm: applied?.term, appliedRevision: applied?.revision }),
+      toBinary(OfferSchema, { description, appliedTerm: applied?.term, appliedRevision: applied?.revision }),
     );
   for (const name of names) offer(name);
   const elect = async (holder: string) =>
@@ -55,7 +55,7 @@ async function setUp(sketches: Record<string, PodSketch>, flags = {}) {
   async function decide(request: MessageInitShape<typeof BindRequestSchema>, options = patiently) {
     const reply = await bus.request(
       subjects.binds(LOCAL_CLUSTER),
-      encode(BindRequestSchema, { ...request, term }),
+      toBinary(BindRequestSchema, { ...request, term }),
       options,
     );
     return fromBinary(BindReplySchema, reply).refusals.map(({ index, reason }) => `${index}: ${reason}`);
@@ -70,7 +70,7 @@ async function setUp(sketches: Record<string, PodSketch>, flags = {}) {
     channel: closing(createLeaderChannel(context, 'pod-source')),
     bind: (...pairs: string[]) => decide({ binds: pairs.map(bindOf) }),
     report: (node: string, report: MessageInitShape<typeof StatusReportSchema>) =>
-      bus.request(subjects.node(node, 'status'), encode(StatusReportSchema, report), patiently),
+      bus.request(subjects.node(node, 'status'), toBinary(StatusReportSchema, report), patiently),
     pod: (name: string) => pods.catchUp().then(() => pods.pods.get(`default/${name}`)),
     onN1: () => assemblePods(snapshots.at(-1)?.entries ?? []),
   };
@@ -130,8 +130,8 @@ test('a gang of 300 is one transaction, and is not bound short of a member', asy
   const member = { cpu: '0', spec: { gang: { name: 'g', minMembers: 300 } } };
   const names = Array.from({ length: 301 }, (_, index) => `m${index}`);
   const { bind, pod, store, bus } = await setUp(Object.fromEntries(names.map((name) => [name, member])));
-  const description = encode(NodeDescriptionSchema, { status: { allocatable: { pods: '500' } } });
-  bus.publish(subjects.offer(LOCAL_CLUSTER, 'n1'), encode(OfferSchema, { description }));
+  const description = toBinary(NodeDescriptionSchema, { status: { allocatable: { pods: '500' } } });
+  bus.publish(subjects.offer(LOCAL_CLUSTER, 'n1'), toBinary(OfferSchema, { description }));
   const bindings = async () =>
     (await store.list({ collection: PODS, limit: 1_000 })).entries.filter(({ key }) => key.endsWith('#binding'));
   const toN1 = (some: string[]) => some.map((name) => `${name}>n1`);
@@ -272,7 +272,7 @@ test('a report is not acknowledged and dropped because its agent restarted with 
   await bind('web>n1');
   await report('n1', { boot: 5_000n, pods: [about('web', 'Running')] });
   const ended = { boot: 1_000n, pods: [about('web', 'Failed')] };
-  const early = bus.request(subjects.node('n1', 'status'), encode(StatusReportSchema, ended), { timeoutMs: 300 });
+  const early = bus.request(subjects.node('n1', 'status'), toBinary(StatusReportSchema, ended), { timeoutMs: 300 });
   await expect(early).rejects.toMatchObject({ code: 'DeadlineExceeded' });
 
   const realNow = performance.now.bind(performance);
@@ -293,8 +293,8 @@ test('a replacement is not bound beside the pod it replaces', async () => {
 
 test("a node that offers an unreadable amount holds up no other node's binds", async () => {
   const { bus, bind } = await setUp({ a: {}, b: {} });
-  const description = encode(NodeDescriptionSchema, { status: { allocatable: { cpu: 'lots', pods: '110' } } });
-  bus.publish(subjects.offer(LOCAL_CLUSTER, 'n1'), encode(OfferSchema, { description }));
+  const description = toBinary(NodeDescriptionSchema, { status: { allocatable: { cpu: 'lots', pods: '110' } } });
+  bus.publish(subjects.offer(LOCAL_CLUSTER, 'n1'), toBinary(OfferSchema, { description }));
   expect(await bind('a>n1', 'b>n2')).toEqual(['0: n1 has too little cpu free']);
 });
 

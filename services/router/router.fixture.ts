@@ -12,13 +12,13 @@ import { StoredPodSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
 import { SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import { IngressSchema, type IngressSpecSchema, ServiceSchema } from '../../gen/berth/v1/network_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { resolveSettings } from '../../libs/basics/process/settings.ts';
 import { putPod } from '../../libs/model/pods/pod-operations.ts';
 import { PODS, statusKey } from '../../libs/model/pods/pod-record.ts';
 import { newMetadata } from '../../libs/model/resources/metadata.ts';
 import { putObject } from '../../libs/model/resources/object-operations.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { put, remove } from '../../libs/transport/store/operations.ts';
 import { closing, settingsWith, startTestServices, temporaryFolder } from '../../test/support/services.ts';
 import { start as startApi } from '../api/main.ts';
@@ -109,7 +109,7 @@ export async function startNetwork() {
     /** A ready pod, selected by the Service `app`. Resolves to the function that deletes it. */
     async pod(app: string, hostPort: number, containerPort = 80) {
       const name = `${app}-${randomUUID()}`;
-      const status = encode(PodStatusSchema, {
+      const status = toBinary(PodStatusSchema, {
         phase: 'Running',
         podIp: '127.0.0.1',
         conditions: [{ type: 'Ready', status: 'True' }],

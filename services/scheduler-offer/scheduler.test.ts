@@ -4,6 +4,7 @@ import { BindReplySchema, type BindRequest, BindRequestSchema } from '../../gen/
 import { NodeDescriptionSchema, OfferSchema } from '../../gen/berth/internal/v1/node_pb.ts';
 import { NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { ClusterService } from '../../gen/berth/v1/cluster_service_pb.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { whyUnplaced } from '../../libs/model/pods/pod-marks.ts';
 import { putPod, removePod } from '../../libs/model/pods/pod-operations.ts';
@@ -16,7 +17,6 @@ import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { closing, following, settingsWith, startTestServices } from '../../test/support/services.ts';
 import * as podSource from '../pod-source/main.ts';
 import { storedPod } from '../pod-source/pods.fixture.ts';
@@ -26,8 +26,8 @@ import { createOfferPool } from './scheduling/offer-pool.ts';
 import { settings } from './settings.ts';
 
 const offerOf = (cpu: string) =>
-  encode(OfferSchema, {
-    description: encode(NodeDescriptionSchema, {
+  toBinary(OfferSchema, {
+    description: toBinary(NodeDescriptionSchema, {
       status: { allocatable: { cpu, pods: '110' }, runtimes: ['process'] },
     }),
   });
@@ -107,7 +107,7 @@ test('a refused bind is uncharged, explained and tried again', async () => {
   let isMisled = true;
   const meddle: Meddle = ({ binds }, send) =>
     isMisled && binds.length > 0
-      ? Promise.resolve(encode(BindReplySchema, { refusals: [{ index: 0, reason: 'n1 is full' }] }))
+      ? Promise.resolve(toBinary(BindReplySchema, { refusals: [{ index: 0, reason: 'n1 is full' }] }))
       : send();
   const { add, fate } = await setUp(['n1'], { meddle });
   await add(storedPod('web', { cpu: '2' }));

@@ -9,6 +9,7 @@ import {
 } from '../../gen/berth/internal/v1/node_pb.ts';
 import { NodeSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { PodStatusSchema } from '../../gen/berth/v1/pod_pb.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { inventory, storageClass } from '../../libs/decisions/placement/disks/disks.fixture.ts';
 import { putPod } from '../../libs/model/pods/pod-operations.ts';
 import { bindingKey, PODS, statusKey } from '../../libs/model/pods/pod-record.ts';
@@ -18,7 +19,6 @@ import { putObject } from '../../libs/model/resources/object-operations.ts';
 import { LOCAL_CLUSTER, subjects } from '../../libs/transport/bus/subjects.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import { decodeObject } from '../../libs/transport/store/objects.ts';
 import { closing, settingsWith, startTestServices } from '../../test/support/services.ts';
 import * as podSource from '../pod-source/main.ts';
@@ -44,11 +44,11 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
   const launch = async () => closing(await start(context, settingsWith(settings)));
   let extender = await launch();
   await extender.ready();
-  const description = encode(NodeDescriptionSchema, {
+  const description = toBinary(NodeDescriptionSchema, {
     status: { allocatable: { cpu: '2', pods: '110' }, runtimes: ['process'] },
   });
   const offer = (names = ['n1', 'n2']) => {
-    for (const name of names) bus.publish(subjects.offer(LOCAL_CLUSTER, name), encode(OfferSchema, { description }));
+    for (const name of names) bus.publish(subjects.offer(LOCAL_CLUSTER, name), toBinary(OfferSchema, { description }));
   };
   offer();
   const channelTo = (role: string) => closing(createLeaderChannel(context, role));
@@ -66,7 +66,7 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
       const binds = pairs.map((pair) => pair.split(' ')).map(([uid, node]) => ({ key: `default/${uid}`, uid, node }));
       const reply = await bus.request(
         subjects.binds(LOCAL_CLUSTER),
-        encode(BindRequestSchema, { binds, term }),
+        toBinary(BindRequestSchema, { binds, term }),
         patiently,
       );
       return fromBinary(BindReplySchema, reply).refusals.map(({ index, reason }) => `${index}: ${reason}`);
@@ -78,7 +78,7 @@ export async function startDiskServices(objects: AnyObject[], sketches: Record<s
       return refusals.map(({ index, reason }) => `${index}: ${reason}`);
     },
     report: (node: string, report: object) =>
-      bus.request(subjects.node(node, 'status'), encode(StatusReportSchema, report), patiently),
+      bus.request(subjects.node(node, 'status'), toBinary(StatusReportSchema, report), patiently),
     snapshotOf: async (node: string) =>
       (await createClient(SnapshotService, toPodSource).buildSnapshot({ node })).snapshot,
     bindingOf: async (pod: string) => (await store.get([{ collection: PODS, key: bindingKey(`default/${pod}`) }]))[0],

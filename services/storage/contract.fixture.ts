@@ -3,8 +3,8 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { BackupEntrySchema } from '../../gen/berth/internal/v1/backup_pb.ts';
 import { HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { createInformer } from '../../libs/transport/feed/informer.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
 import type { ServiceContext } from '../../libs/transport/service/service.ts';
 import { check, put, remove } from '../../libs/transport/store/operations.ts';
 import { epochOf } from '../../libs/transport/store/restores.ts';
@@ -178,7 +178,7 @@ export function testContract(server: () => string): void {
   test('a store of a newer format is refused by name', async () => {
     const { open, replica } = await setUp(server());
     const disk = await open();
-    await disk.commit(undefined, encode(HeadSchema, { formatVersion: FORMAT_VERSION + 1 }), new Map());
+    await disk.commit(undefined, toBinary(HeadSchema, { formatVersion: FORMAT_VERSION + 1 }), new Map());
     await disk.close();
     await expect(replica()).rejects.toThrow(
       `format version ${FORMAT_VERSION + 1}, and this Berth reads up to version ${FORMAT_VERSION}`,

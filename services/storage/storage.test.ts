@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { Etcd3 } from 'etcd3';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { EnvelopeSchema, HeadSchema } from '../../gen/berth/internal/v1/stored_pb.ts';
-import { encode } from '../../libs/transport/rpc/wire.ts';
+import { toBinary } from '../../libs/basics/codec/codec.ts';
 import { put } from '../../libs/transport/store/operations.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { lacks, type Server, startServer } from '../../test/support/servers.ts';
@@ -41,7 +41,7 @@ test("in LMDB's file only pods and events can be read", async () => {
 test('a store of format 1 is refused, and left as it is', async () => {
   const { open, replica } = await setUp('');
   const old = await open();
-  const head = encode(HeadSchema, { formatVersion: 1, revision: 1n });
+  const head = toBinary(HeadSchema, { formatVersion: 1, revision: 1n });
   await old.commit(undefined, head, new Map());
   await old.close();
   await expect(replica()).rejects.toThrow('has format version 1');
@@ -50,7 +50,7 @@ test('a store of format 1 is refused, and left as it is', async () => {
 
 test('a value that should be encrypted, and is not, is taken for damage', async () => {
   const { unpack } = createEnvelopes((await createTestContext()).keys);
-  const plain = encode(EnvelopeSchema, { revision: 1n, value: Buffer.from('hunter2') });
+  const plain = toBinary(EnvelopeSchema, { revision: 1n, value: Buffer.from('hunter2') });
   expect(Buffer.from(unpack('events/a', plain).value).toString()).toBe('hunter2');
   expect(() => unpack('credentials/a', plain)).toThrow('the stored credentials/a is damaged or was altered');
 });

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { failNextFlush } from '../../../test/support/failing-disk.ts';
 import { temporaryFolder } from '../../../test/support/services.ts';
-import { readOrCreateSecret, writePrivateFile } from '../process/home.ts';
+import { readOrCreateSecret, writePrivateFile } from './private-files.ts';
 
 describe.each(['file', 'folder'] as const)('when the flush of a %s fails', (of) => {
   test.each([

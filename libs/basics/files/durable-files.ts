@@ -2,9 +2,14 @@ import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { mkdir, open, rename, rm, writeFile } from 'node:fs/promises';
 import { dirname, join, resolve } from 'node:path';
-import { syncPath } from './sync-path.ts';
 
 export type FileContent = string | Uint8Array | AsyncIterable<Uint8Array>;
+
+/** Flushes a file or a folder to disk. A new or renamed file outlasts a power cut only once its folder is flushed. */
+export async function syncPath(path: string): Promise<void> {
+  const file = await open(path, 'r');
+  await file.sync().finally(() => file.close());
+}
 
 /** Makes a folder and those above it, so that they outlast a power cut. */
 export async function makeFolder(path: string, mode?: number): Promise<void> {

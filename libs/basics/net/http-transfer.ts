@@ -1,16 +1,9 @@
 import { createHash } from 'node:crypto';
-import { createReadStream, createWriteStream } from 'node:fs';
-import { stat } from 'node:fs/promises';
+import { createReadStream } from 'node:fs';
 import http, { type IncomingMessage } from 'node:http';
 import type { RequestOptions } from 'node:https';
 import { Readable } from 'node:stream';
-import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
-import { rootCertificates } from 'node:tls';
-import { BerthError, hasCode, messageOf } from '../errors/berth-error.ts';
-
-/** An upload is answered only once several servers have flushed it. */
-const SILENCE_MAX_MS = { download: 60_000, upload: 300_000 };
 
 /** Resolves once the answer's head has come, even if the server did not wait for the whole body. */
 export async function send(
@@ -30,62 +23,4 @@ export async function digestOfFile(path: string): Promise<string> {
   const hash = createHash('sha256');
   for await (const chunk of createReadStream(path)) hash.update(chunk);
   return `sha256:${hash.digest('hex')}`;
-}
-
-/** The API's HTTP side, as a build's token opens it. */
-export interface Depot {
-  /** Fails as NotFound if no replica has the file, or if it is `optional` and the first to answer has not. */
-  download(path: string, file: string, options?: { optional: boolean }): Promise<void>;
-  /** Resolves to the file's size. */
-  upload(path: string, file: string): Promise<number>;
-  post(path: string, json: unknown): Promise<void>;
-}
-
-interface Transfer {
-  readonly body?: () => Readable;
-  readonly bytes?: number;
-  readonly optional?: boolean;
-  readonly read?: (response: IncomingMessage) => Promise<unknown>;
-}
-
-/** `given` are replicas of the API. A request that one of them cannot serve, or breaks off, goes to the next. */
-export function createDepot(given: readonly string[], token: string, clusterCa?: string): Depot {
-  // A URL may be that of a proxy with a public certificate.
-  const ca = clusterCa ? [clusterCa, ...rootCertificates] : undefined;
-  let urls = given;
-
-  async function call(method: string, path: string, { body, bytes, optional, read = text }: Transfer): Promise<void> {
-    const headers = { authorization: `Bearer ${token}`, ...(bytes && { 'content-length': bytes }) };
-    const options = { method, headers, ca, agent: false, timeout: SILENCE_MAX_MS[body ? 'upload' : 'download'] };
-    let failure: BerthError | undefined;
-    for (const url of urls) {
-      try {
-        const response = await send(new URL(url + path), options, body?.());
-        const { statusCode = 0 } = response;
-        if (statusCode === 200) return void (await read(response));
-        const reason = (await text(response)).trim();
-        throw new BerthError(statusCode === 404 ? 'NotFound' : statusCode < 500 ? 'Aborted' : 'Unavailable', reason);
-      } catch (error) {
-        if (hasCode(error, 'Aborted') || (optional && hasCode(error, 'NotFound'))) throw error;
-        if (error instanceof BerthError) failure = error;
-        else {
-          failure ??= new BerthError('Unavailable', `the transfer with the API failed: ${messageOf(error)}`);
-          // Each further request would wait for it again.
-          urls = [...urls.filter((other) => other !== url), url];
-        }
-      }
-    }
-    throw failure;
-  }
-
-  return {
-    download: (path, file, options) =>
-      call('GET', path, { ...options, read: (response) => pipeline(response, createWriteStream(file)) }),
-    async upload(path, file) {
-      const { size } = await stat(file);
-      await call('PUT', path, { body: () => createReadStream(file), bytes: size });
-      return size;
-    },
-    post: (path, json) => call('POST', path, { body: () => Readable.from([JSON.stringify(json)]) }),
-  };
 }

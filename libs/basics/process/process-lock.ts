@@ -5,7 +5,7 @@ import { link, readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BerthError, errnoOf } from '../errors/berth-error.ts';
 import { makeFolder } from '../files/durable-files.ts';
-import { readIfPresent } from './home.ts';
+import { readIfPresent } from '../files/private-files.ts';
 
 const BOOT_ID = '/proc/sys/kernel/random/boot_id';
 

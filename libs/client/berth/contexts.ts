@@ -1,7 +1,7 @@
 import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BerthError, errnoOf } from '../../basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../basics/files/private-files.ts';
 
 const FORMAT_VERSION = 1;
 /** Lower case only, since it names a file and some file systems ignore case. */

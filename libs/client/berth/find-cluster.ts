@@ -1,8 +1,9 @@
 import { X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
+import { readIfPresent } from '../../basics/files/private-files.ts';
 import { overTls, parseEndpoints } from '../../basics/net/address.ts';
-import { homeFiles, homeOf, readIfPresent } from '../../basics/process/home.ts';
+import { homeFiles, homeOf } from '../../basics/process/home.ts';
 import { trimmedLines } from '../../basics/text/trim.ts';
 import { type ClusterAccess, currentContext, LOCAL_CONTEXT, readContext } from './contexts.ts';
 

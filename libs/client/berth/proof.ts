@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { ProofService } from '../../../gen/berth/internal/v1/proof_pb.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
-import { type Authority, createChannel, createClient } from '../../transport/rpc/client.ts';
+import { type Authority, createChannel } from '../../transport/rpc/channel.ts';
+import { createClient } from '../../transport/rpc/client.ts';
 import type { ClusterAccess } from './contexts.ts';
 
 /** The CA of the server on loopback, once that has shown that it knows the token. The token itself is not sent. */

@@ -1,5 +1,6 @@
 import { VolumeSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
+import { addToGroup, removeFromGroup } from '../../basics/collections/maps.ts';
 import { chargeFor, type DiskAllocation, diskAllocationOf } from '../../decisions/placement/disks/inventory.ts';
 import { claimsOfUser, DiskLedger, type DiskReservation } from '../../decisions/placement/disks/ledger.ts';
 import {
@@ -14,7 +15,6 @@ import { freeIn } from '../../decisions/placement/disks/space.ts';
 import type { StorageObject } from '../../decisions/placement/disks/storage-index.ts';
 import type { PlacementStrategy } from '../../decisions/placement/pod.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
-import { addToGroup, removeFromGroup } from '../../model/resources/selector-index.ts';
 import { SELECTED_NODE_ANNOTATION } from '../../model/volumes/claims.ts';
 import { hasEnded, type KubePod, kubeKey, toMessage } from './objects.ts';
 import type { StorageWatchers } from './storage-watchers.ts';

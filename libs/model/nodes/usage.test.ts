@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
 import { UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { closing, testLog } from '../../../test/support/services.ts';
+import { toBinary } from '../../basics/codec/codec.ts';
 import { createMemoryBus } from '../../transport/bus/memory-bus.ts';
 import { nodeOfSubject, subjects } from '../../transport/bus/subjects.ts';
-import { encode } from '../../transport/rpc/wire.ts';
 import { readNodeUsage, readPodUsage } from './usage.ts';
 
 const on = (node: string, uid: string) => ({ node, metadata: { uid } });
@@ -17,7 +17,7 @@ test("a lost request is repeated, and only a node's own pods count", async () =>
   let asked = 0;
   bus.subscribe(subjects.node('a.example', 'usage'), (message) => {
     const pods = [using('mine', 100, 20, Number.NaN), using('theirs', 999)];
-    if (++asked > 2) message.respond(encode(UsageReportSchema, { pods }));
+    if (++asked > 2) message.respond(toBinary(UsageReportSchema, { pods }));
   });
   bus.subscribe(subjects.node('silent', 'usage'), () => {});
   const pods = [on('a.example', 'mine'), on('silent', 'theirs'), on('absent', 'other'), on('', 'pending')];
@@ -34,7 +34,7 @@ test('no more nodes are asked at once than allowed', async () => {
     most = Math.max(most, waiting.add(nodeOfSubject(message.subject)).size);
     await new Promise(setImmediate);
     waiting.delete(nodeOfSubject(message.subject));
-    message.respond(encode(UsageReportSchema, { machine: { cpuMilli: 5 } }));
+    message.respond(toBinary(UsageReportSchema, { machine: { cpuMilli: 5 } }));
   });
   const nodes = Array.from({ length: 50 }, (_, index) => `n${index}`);
 

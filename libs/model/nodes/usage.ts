@@ -1,11 +1,10 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { UsageQuerySchema, type UsageReport, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { inParallel } from '../../basics/async/in-parallel.ts';
-import { fromBinary } from '../../basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 import { hasCode } from '../../basics/errors/berth-error.ts';
 import type { Bus } from '../../transport/bus/bus.ts';
 import { subjects } from '../../transport/bus/subjects.ts';
-import { encode } from '../../transport/rpc/wire.ts';
 
 const NODES_AT_ONCE = 256;
 const ATTEMPTS = 8;
@@ -42,7 +41,7 @@ async function ask(
   query: MessageInitShape<typeof UsageQuerySchema>,
   { signal, attemptTimeoutMs: timeoutMs = ATTEMPT_TIMEOUT_MS }: UsageOptions,
 ): Promise<UsageReport | undefined> {
-  const data = encode(UsageQuerySchema, query);
+  const data = toBinary(UsageQuerySchema, query);
   for (let attempt = 0; attempt < ATTEMPTS && !signal?.aborted; attempt++) {
     try {
       return fromBinary(UsageReportSchema, await bus.request(subjects.node(node, 'usage'), data, { timeoutMs }));

@@ -1,4 +1,4 @@
-import { addToGroup, removeFromGroup } from '../resources/selector-index.ts';
+import { addToGroup, removeFromGroup } from '../../basics/collections/maps.ts';
 import { claimKeysOf, usesDisks } from '../volumes/claims.ts';
 import type { PodRecord } from './pod-record.ts';
 import type { PodTable } from './pod-table.ts';

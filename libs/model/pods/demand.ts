@@ -1,8 +1,8 @@
 import type { Node, NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import { getOrAdd } from '../../basics/collections/maps.ts';
 import { parseAmount } from '../resources/quantity.ts';
-import { getOrAdd } from '../resources/selector-index.ts';
 
 /** By resource name: thousandths of a core for "cpu", whole units for the rest. */
 export type Amounts = ReadonlyMap<string, number>;

@@ -1,4 +1,5 @@
 import type { LabelSelector } from '../../../gen/berth/v1/meta_pb.ts';
+import { addToGroup, getOrAdd, removeFromGroup } from '../../basics/collections/maps.ts';
 
 /** A label key and some values, one of which everything a selector matches must have. */
 export interface Anchor {
@@ -12,30 +13,6 @@ export function anchorsOf(selector: LabelSelector | undefined): Anchor[] {
     ...Object.entries(selector.matchLabels).map(([key, value]) => ({ key, values: [value] })),
     ...selector.matchExpressions.filter(({ operator }) => operator === 'In'),
   ];
-}
-
-export function addToGroup<Key, Item>(groups: Map<Key, Set<Item>>, key: Key, item: Item): void {
-  const group = groups.get(key);
-  if (group) group.add(item);
-  else groups.set(key, new Set([item]));
-}
-
-export function removeFromGroup<Key, Item>(groups: Map<Key, Set<Item>>, key: Key, item: Item): void {
-  const group = groups.get(key);
-  if (group?.delete(item) && group.size === 0) groups.delete(key);
-}
-
-export function getOrAdd<Key, Value>(
-  map: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
-  key: Key,
-  make: () => Value,
-): Value {
-  let value = map.get(key);
-  if (value === undefined) {
-    value = make();
-    map.set(key, value);
-  }
-  return value;
 }
 
 /** Finds the few selectors that might match a pod, without trying them all. */

@@ -1,15 +1,14 @@
 import { FeedService, SyncResponseSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { createDeferred, sleep } from '../../basics/async/wait.ts';
 import { createWakeup } from '../../basics/async/wakeup.ts';
-import { fromBinary } from '../../basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 import { messageOf } from '../../basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../basics/files/private-files.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import type { Bus } from '../../transport/bus/bus.ts';
 import { subjects } from '../../transport/bus/subjects.ts';
 import { createFeedFollower } from '../../transport/feed/feed-follower.ts';
 import { type Channel, createClient } from '../../transport/rpc/client.ts';
-import { encode } from '../../transport/rpc/wire.ts';
 import { createRouteTable, ROUTES, type RouteChanges, type RouteTable } from './route-table.ts';
 
 const SAVE_RETRY_MS = 10_000;
@@ -70,7 +69,7 @@ export async function openRoutesCache({ bus, channel, file, log }: RoutesCacheOp
     if (!unsaved) return;
     unsaved = false;
     try {
-      await writePrivateFile(file, encode(SyncResponseSchema, { entries: [...table.entries.values()] }));
+      await writePrivateFile(file, toBinary(SyncResponseSchema, { entries: [...table.entries.values()] }));
     } catch (error) {
       // A full disk must not stop traffic.
       unsaved = true;

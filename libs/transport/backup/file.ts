@@ -1,9 +1,8 @@
 import { createHash } from 'node:crypto';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type BackupRecord, BackupRecordSchema } from '../../../gen/berth/internal/v1/backup_pb.ts';
-import { fromBinary } from '../../basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
-import { encode } from '../rpc/wire.ts';
 import { type ByteReader, createByteReader } from './byte-reader.ts';
 
 // A backup is the line "berth backup 1", then BackupRecords, each after its length in four bytes.
@@ -33,7 +32,7 @@ export async function readFirstLine(reader: ByteReader): Promise<{ line: Buffer;
 }
 
 function frame(kind: RecordInit): Buffer {
-  const body = encode(BackupRecordSchema, { kind });
+  const body = toBinary(BackupRecordSchema, { kind });
   const length = Buffer.alloc(LENGTH_BYTES);
   length.writeUInt32BE(body.length);
   return Buffer.concat([length, body]);

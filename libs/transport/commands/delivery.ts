@@ -12,8 +12,7 @@ import { OperationService, type ReadStepLogResponse } from '../../../gen/berth/v
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import { type Channel, type Client, createClient } from '../rpc/client.ts';
 import { type FollowOptions, followOperation, type OperationState } from './follow.ts';
-import { watchResends } from './step-calls.ts';
-import { stepCallTimeoutMs } from './timeouts.ts';
+import { stepCallTimeoutMs, watchResends } from './step-calls.ts';
 
 /** The way to command delivery: a channel to the API, or for Berth's own services one to the leader itself. */
 export interface CommandRoute {

@@ -1,4 +1,18 @@
 import type { NodeResult } from '../../../gen/berth/v1/operation_pb.ts';
+import { DEFAULT_STEP_TIMEOUT_SECONDS, TIMEOUT_MAX_SECONDS } from './protocol.ts';
+
+/** For killing, for a silent node to be given up, and for a change of leader. */
+const MARGIN_SECONDS = 60;
+
+/** The deadline of a call that waits for steps: each node may answer at the last moment and use all its time. */
+export function stepCallTimeoutMs(steps: readonly { timeoutSeconds?: number; expirySeconds?: number }[]): number {
+  let seconds = MARGIN_SECONDS;
+  for (const step of steps) {
+    const timeout = step.timeoutSeconds || DEFAULT_STEP_TIMEOUT_SECONDS;
+    seconds += Math.max(0, timeout + (step.expirySeconds || timeout));
+  }
+  return Math.min(seconds, 2 * TIMEOUT_MAX_SECONDS + MARGIN_SECONDS) * 1000;
+}
 
 /**
  * Watches the call for an unstored step. Nothing records what a former leader started, so once the call has been sent

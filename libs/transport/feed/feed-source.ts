@@ -1,8 +1,8 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { BatchSchema, type SyncResponseSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { chunksOf } from '../../basics/async/chunks.ts';
+import { toBinary } from '../../basics/codec/codec.ts';
 import { type Bus, MESSAGE_MAX_BYTES } from '../bus/bus.ts';
-import { encode } from '../rpc/wire.ts';
 
 /** How often an idle feed repeats its position. */
 export const FEED_BEAT_MS = 1_000;
@@ -77,7 +77,7 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
   let idle = true;
 
   function publishPosition(): void {
-    bus.publish(subject, encode(BatchSchema, { term, previous: revision, revision }));
+    bus.publish(subject, toBinary(BatchSchema, { term, previous: revision, revision }));
   }
 
   function remember(changes: readonly Change[]): void {
@@ -116,7 +116,7 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
         if (confidential || batch.some((change) => change.bytes > limit)) publishPosition();
         else {
           const sent = batch.flatMap((change) => change.entries);
-          bus.publish(subject, encode(BatchSchema, { term, previous, revision, entries: sent }));
+          bus.publish(subject, toBinary(BatchSchema, { term, previous, revision, entries: sent }));
         }
       }
     },

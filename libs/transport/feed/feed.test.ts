@@ -2,10 +2,10 @@ import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { BatchSchema, SyncResponseSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { closing, following, testLog as log } from '../../../test/support/services.ts';
+import { toBinary } from '../../basics/codec/codec.ts';
 import { type Bus, MESSAGE_MAX_BYTES } from '../bus/bus.ts';
 import { seededRandom, withFaults } from '../bus/faulty-bus.fixture.ts';
 import { createMemoryBus } from '../bus/memory-bus.ts';
-import { encode } from '../rpc/wire.ts';
 import { createFeedFollower } from './feed-follower.ts';
 import { createFeedSource, type FeedEntry, type FeedSourceOptions } from './feed-source.ts';
 import { createInformer } from './informer.ts';
@@ -107,7 +107,7 @@ test.each([1, 2, 3])(
 test('a follower that a false batch has put ahead of its source finds its way back', async () => {
   const { bus, source, informer } = await setUp();
   source.append([entry('a', 1, 'true')]);
-  bus.publish('feed', encode(BatchSchema, { term: 1n, revision: 999n, entries: [entry('a', 999, 'false')] }));
+  bus.publish('feed', toBinary(BatchSchema, { term: 1n, revision: 999n, entries: [entry('a', 999, 'false')] }));
   await bus.flush();
   expect(informer.items.get('a')).toBe('false');
   const beatAndLook = () => {

@@ -1,17 +1,13 @@
 import { settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
-import type { CallOptions, Channel } from './client.ts';
+import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
 
 /** A channel that cannot be opened until its CA is known. A call fails if that does, and the next one asks again. */
-export function deferChannel(
-  findAuthority: () => Promise<string>,
-  open: (ca: string) => Channel,
-  defaultTimeoutMs: number,
-): Channel {
+export function deferChannel(findAuthority: () => Promise<string>, open: (ca: string) => Channel): Channel {
   let channel: Channel | undefined;
   let closed = false;
 
-  async function opened({ timeoutMs = defaultTimeoutMs }: CallOptions): Promise<Channel> {
+  async function opened({ timeoutMs = CALL_TIMEOUT_MS }: CallOptions): Promise<Channel> {
     if (channel) return channel;
     const finding = findAuthority();
     if (!(await settlesWithin(timeoutMs, finding))) throw new BerthError('DeadlineExceeded', 'Deadline exceeded');

@@ -1,13 +1,13 @@
 import { LeaderSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { backoffMs, createScope, sleep } from '../../basics/async/wait.ts';
-import { fromBinary } from '../../basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
 import { isLoopback, overTls, parseEndpoints } from '../../basics/net/address.ts';
 import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
-import { CALL_TIMEOUT_MS, type Channel, createChannel } from './client.ts';
+import { createChannel } from './channel.ts';
+import { CALL_TIMEOUT_MS, type Channel } from './client.ts';
 import type { Presence } from './server.ts';
-import { encode } from './wire.ts';
 
 const LOOKUP_TIMEOUT_MS = 250;
 const RECHECK_MS = 1_000;
@@ -19,7 +19,7 @@ export function announceLeader(
   { role, address, term, signal }: { role: string; address: string; term: bigint; signal: AbortSignal },
 ): void {
   if (signal.aborted) return;
-  const answer = encode(LeaderSchema, { address, term });
+  const answer = toBinary(LeaderSchema, { address, term });
   const unsubscribe = bus.subscribe(subjects.leader(role), (message) => message.respond(answer));
   signal.addEventListener('abort', unsubscribe);
 }

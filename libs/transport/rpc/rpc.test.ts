@@ -5,7 +5,8 @@ import { closing, testLog as log } from '../../../test/support/services.ts';
 import { createDeferred, untilAborted } from '../../basics/async/wait.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import { createMemoryBus } from '../bus/memory-bus.ts';
-import { createChannel, createClient } from './client.ts';
+import { createChannel } from './channel.ts';
+import { createClient } from './client.ts';
 import { announceLeader, createLeaderChannel } from './leader-channel.ts';
 import { createRpcServer, type Handlers } from './server.ts';
 

@@ -15,7 +15,8 @@ import type { Identity } from '../trust/identity.ts';
 import { createKeys } from '../trust/keys.ts';
 import { fetchAuthority, fingerprintOf } from '../trust/pinning.ts';
 import { keepCertificate } from '../trust/renewal.ts';
-import { type ChannelOptions, createChannel, createClient } from './client.ts';
+import { type ChannelOptions, createChannel } from './channel.ts';
+import { createClient } from './client.ts';
 import { announceLeader, createLeaderChannel } from './leader-channel.ts';
 import { createRpcServer, type Handlers } from './server.ts';
 

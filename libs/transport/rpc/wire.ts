@@ -11,15 +11,11 @@ export const CHANNEL_OPTIONS: ChannelOptions = {
   'grpc.enable_channelz': 0,
 };
 
-export function encode<Schema extends DescMessage>(schema: Schema, init: MessageInitShape<Schema>): Uint8Array {
-  return toBinary(schema, init);
-}
-
 export type AnyInit = MessageInitShape<DescMessage>;
 
 function serializer(schema: DescMessage): (init: AnyInit) => Buffer {
   return (init) => {
-    const bytes = encode(schema, init);
+    const bytes = toBinary(schema, init);
     return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
   };
 }

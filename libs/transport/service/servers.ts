@@ -1,11 +1,10 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type StoredServer, StoredServerSchema } from '../../../gen/berth/internal/v1/servers_pb.ts';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { fromBinary } from '../../basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 import { joinHostPort } from '../../basics/net/address.ts';
 import type { Bus } from '../bus/bus.ts';
 import { encodeToken } from '../bus/subjects.ts';
-import { encode } from '../rpc/wire.ts';
 import { put } from '../store/operations.ts';
 import type { Store } from '../store/store.ts';
 
@@ -70,5 +69,5 @@ export function putServer(
   server: MessageInitShape<typeof StoredServerSchema> & { name: string },
   ifRevision?: bigint,
 ): Operation {
-  return put({ collection: SERVERS, key: server.name, ifRevision }, encode(StoredServerSchema, server));
+  return put({ collection: SERVERS, key: server.name, ifRevision }, toBinary(StoredServerSchema, server));
 }

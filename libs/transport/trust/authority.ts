@@ -13,13 +13,18 @@ import {
   X509Certificate,
   X509CertificateGenerator,
 } from '@peculiar/x509';
-import type { KeyPair } from './keys.ts';
 
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const DAY_MS = 86_400_000;
 const AUTHORITY_LIFETIME_MS = 20 * 365 * DAY_MS;
 /** Machines' clocks differ, and a step of a day must not cut one off. */
 const BACKDATE_MS = 2 * DAY_MS;
+
+/** In PEM. */
+export interface KeyPair {
+  readonly certificate: string;
+  readonly key: string;
+}
 
 export interface CertificateOrder {
   readonly commonName: string;

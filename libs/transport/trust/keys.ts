@@ -1,15 +1,10 @@
 import { hkdfSync, randomBytes } from 'node:crypto';
 import { BerthError } from '../../basics/errors/berth-error.ts';
-import { readIfPresent, readOrCreateSecret } from '../../basics/process/home.ts';
+import { readIfPresent, readOrCreateSecret } from '../../basics/files/private-files.ts';
+import type { KeyPair } from './authority.ts';
 
 const FORMAT_VERSION = 1;
 const SECRET_BYTES = 32;
-
-/** In PEM. */
-export interface KeyPair {
-  readonly certificate: string;
-  readonly key: string;
-}
 
 /** All that a cluster's control plane is trusted by. It is one small file, so it is easy to mount and to back up. */
 export interface ClusterKeys {

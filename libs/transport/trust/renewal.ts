@@ -1,8 +1,7 @@
 import { join } from 'node:path';
-import { readIfPresent, writePrivateFile } from '../../basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../basics/files/private-files.ts';
 import type { Logger } from '../../basics/process/logger.ts';
-import type { CertificateOrder } from './authority.ts';
-import type { KeyPair } from './keys.ts';
+import type { CertificateOrder, KeyPair } from './authority.ts';
 
 const CHECK_MAX_MS = 60_000;
 const CHECKS_PER_LIFETIME = 12;

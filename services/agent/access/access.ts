@@ -6,11 +6,10 @@ import {
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import type { DiskTask } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { LocalNode } from '../node/local-node.ts';
 import { answer, type Line, type Perform } from './answer.ts';
 import { performTask } from './tasks.ts';
@@ -65,7 +64,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
       await callBack(ring).finally(() => answering.delete(ring.sessionId));
     }),
     node.bus.subscribe(subjects.node(node.name, 'usage'), async (message) => {
-      message.respond(encode(UsageReportSchema, await readUsage(fromBinary(UsageQuerySchema, message.data))));
+      message.respond(toBinary(UsageReportSchema, await readUsage(fromBinary(UsageQuerySchema, message.data))));
     }),
   ];
   await untilAborted(signal);

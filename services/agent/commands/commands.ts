@@ -1,13 +1,12 @@
 import { join } from 'node:path';
 import { AttemptOrderSchema, LogReplySchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { BusMessage } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { isWellFormed, ORDERS_TOPIC, TIMEOUT_MAX_SECONDS } from '../../../libs/transport/commands/protocol.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { LocalNode } from '../node/local-node.ts';
 import { hasProc, readFromProc, readFromPs, shared } from '../runtimes/process/process-table.ts';
 import type { AgentSettings } from '../settings.ts';
@@ -43,9 +42,9 @@ export async function answerOrder(
   try {
     const order = fromBinary(AttemptOrderSchema, data);
     if (order.kind.case !== 'readLog' || !isWellFormed(order.attempt)) await responder.receive(order);
-    else respond(encode(LogReplySchema, { part: await logs.read(order.attempt, order.kind.value) }));
+    else respond(toBinary(LogReplySchema, { part: await logs.read(order.attempt, order.kind.value) }));
   } catch (error) {
-    respond(encode(LogReplySchema, { error: messageOf(error) }));
+    respond(toBinary(LogReplySchema, { error: messageOf(error) }));
     throw error;
   }
 }

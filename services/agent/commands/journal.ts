@@ -3,9 +3,8 @@ import { readdir, readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
-import { makeFolder, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
-import { syncPath } from '../../../libs/basics/files/sync-path.ts';
-import { readOrCreateSecret, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { makeFolder, syncPath, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
+import { readOrCreateSecret, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
 import { filesToPrune, type Retention } from './retention.ts';
 
 const STARTED = '.started';

@@ -10,12 +10,12 @@ import {
   type GoAhead,
 } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { type StepProgress, StepProgressSchema } from '../../../gen/berth/v1/operation_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { isWellFormed, REPORTS_TOPIC } from '../../../libs/transport/commands/protocol.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Journal } from './journal.ts';
 import { outcomeOf, type Verdict } from './outcome.ts';
 import type { StepSecrets } from './secrets.ts';
@@ -95,7 +95,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
   function report(attempt: AttemptId, state: AttemptReport['state']): void {
     const message = create(AttemptReportSchema, { term: highest.term, attempt, journal: journal.id, state });
     if (state.case === 'outcome' && state.value.secret) secrets?.sendReport(keyOf(attempt), message);
-    else bus.publish(subject, encode(AttemptReportSchema, message));
+    else bus.publish(subject, toBinary(AttemptReportSchema, message));
   }
 
   function nonceFor(key: string): string {

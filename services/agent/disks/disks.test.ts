@@ -14,7 +14,7 @@ import { silentLogger } from '../../../libs/basics/process/logger.ts';
 import { resolveSettings } from '../../../libs/basics/process/settings.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { DISK_STEPS } from '../../../libs/model/volumes/disk-steps.ts';
-import { createChannel } from '../../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { createCommandRegistry } from '../commands/registry.ts';
 import { type Disks, openDisks } from './disks.ts';
 import { addDiskHandlers } from './moves/steps.ts';

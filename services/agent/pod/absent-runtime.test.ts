@@ -4,7 +4,7 @@ import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import { createScope } from '../../../libs/basics/async/wait.ts';
 import { parseObjects } from '../../../libs/decisions/manifest/read.ts';
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
-import { createChannel } from '../../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { closing, testLog as log, settingsWith, temporaryFolder } from '../../../test/support/services.ts';
 import { FOREVER, isAlive, pod, sh } from '../agent.fixture.ts';
 import { nodeFactsOf } from '../node/machine.ts';

@@ -8,7 +8,7 @@ import {
 } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
 import {
   annotationsOf,
   isFinal,

@@ -6,7 +6,7 @@ import { PodSchema, type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/po
 import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
 import type { Exit } from '../runtimes/runtime.ts';

@@ -5,7 +5,7 @@ import { type PodReport, PodReportSchema } from '../../../gen/berth/internal/v1/
 import { backoffMs, createScope, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../libs/basics/files/durable-files.ts';
 import { bootId } from '../../../libs/basics/process/process-lock.ts';
 import { STOPPED_FOR_ANNOTATION } from '../../../libs/model/pods/pod-marks.ts';
 import { keyOf, own } from '../../../libs/model/resources/metadata.ts';

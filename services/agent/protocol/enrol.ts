@@ -3,7 +3,8 @@ import { EnrolmentService } from '../../../gen/berth/internal/v1/enrolment_pb.ts
 import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, type ErrorCode, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
-import { type Channel, createChannel, createClient } from '../../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../../libs/transport/rpc/channel.ts';
+import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import { idOfJoinToken, type JoinToken } from '../../../libs/transport/trust/join-token.ts';
 import { fetchAuthority, fingerprintOf } from '../../../libs/transport/trust/pinning.ts';
 import { type Enrolled, type Enrolment, readEnrolment, saveEnrolment, type Uplink } from './enrolment-file.ts';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
 import type { BusCredential } from '../../../libs/transport/bus/nats-dial.ts';
 
 const FORMAT_VERSION = 1;

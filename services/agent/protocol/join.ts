@@ -4,7 +4,8 @@ import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
-import { type Authority, type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
+import type { Authority } from '../../../libs/transport/rpc/channel.ts';
+import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 
 export const JOIN_RETRY = { firstMs: 100, maxMs: 7_000 };

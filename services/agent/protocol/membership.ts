@@ -1,8 +1,9 @@
 import { join } from 'node:path';
 import { createScope, settlesWithin } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
-import { CALL_TIMEOUT_MS, type CallOptions, type Channel, createChannel } from '../../../libs/transport/rpc/client.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
+import { createChannel } from '../../../libs/transport/rpc/channel.ts';
+import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from '../../../libs/transport/rpc/client.ts';
 import { type AgentContext, type JoiningNode, joinNodes } from './join.ts';
 
 export interface Membership {

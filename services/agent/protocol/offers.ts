@@ -1,9 +1,9 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { NodeDescriptionSchema, OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 
 /** Who a message is from. `boot` orders one life of an agent after the last. */
 export interface Sender {
@@ -15,7 +15,7 @@ export interface Sender {
 export type SendOffer = (description: Uint8Array, applied: FeedPosition) => void;
 
 export function encodeDescription(description: MessageInitShape<typeof NodeDescriptionSchema>): Uint8Array {
-  return encode(NodeDescriptionSchema, description);
+  return toBinary(NodeDescriptionSchema, description);
 }
 
 export function createOfferSender({ bus, node, boot }: Sender): SendOffer {
@@ -23,6 +23,6 @@ export function createOfferSender({ bus, node, boot }: Sender): SendOffer {
   let sequence = 0;
   return (description, { term, revision }) => {
     const offer = { description, appliedTerm: term, appliedRevision: revision, boot, sequence: ++sequence };
-    bus.publish(subject, encode(OfferSchema, { ...offer, sentAtMs: BigInt(Date.now()) }));
+    bus.publish(subject, toBinary(OfferSchema, { ...offer, sentAtMs: BigInt(Date.now()) }));
   };
 }

@@ -10,7 +10,6 @@ import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Sender } from './offers.ts';
 
 /** Half of what the bus takes, which leaves the rest for static pods. */
@@ -65,7 +64,7 @@ export function createStatusReporter(
     const stored = [...pendingData.values()].slice(0, DATA_REPORTS_PER_BATCH);
     const listed = (name: DataList): DataReport[] =>
       stored.flatMap(({ list, report }) => (list === name ? report : []));
-    const data = encode(StatusReportSchema, {
+    const data = toBinary(StatusReportSchema, {
       boot,
       sequence: ++sequence,
       pods,

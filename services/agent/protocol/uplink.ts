@@ -8,7 +8,8 @@ import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { type NatsBus, openNatsBus } from '../../../libs/transport/bus/nats-bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { gateBus } from '../../../libs/transport/bus/suspendable-bus.ts';
-import { type CallOptions, type Channel, createChannel, createClient } from '../../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../../libs/transport/rpc/channel.ts';
+import { type CallOptions, type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import { type Enrolled, saveEnrolment, type Uplink } from './enrolment-file.ts';
 
 const REFRESH_MS = 3_600_000;

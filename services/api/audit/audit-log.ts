@@ -1,11 +1,10 @@
 import { AuditSegmentSchema } from '../../../gen/berth/internal/v1/audit_pb.ts';
 import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { settlesWithin } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Caller } from '../auth/credentials.ts';
 import { createRefusalLimit } from './refusal-limit.ts';
@@ -76,7 +75,7 @@ function* encodeEntries({ atMs, actor, source, action, objects = [], detail, out
   const omitted = listed.length < objects.length ? [`and ${objects.length - listed.length} more`] : [];
   for (let from = 0; from === 0 || from < listed.length; from += OBJECTS_PER_ENTRY) {
     const named = [...listed.slice(from, from + OBJECTS_PER_ENTRY).map(clean), ...omitted];
-    yield encode(AuditSegmentSchema, { entries: [{ ...common, objects: named, detail: clean(detail) }] });
+    yield toBinary(AuditSegmentSchema, { entries: [{ ...common, objects: named, detail: clean(detail) }] });
   }
 }
 

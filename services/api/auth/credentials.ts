@@ -3,12 +3,11 @@ import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type Credential, CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { type TenantScope, type TokenInfo, TokenInfoSchema } from '../../../gen/berth/v1/token_service_pb.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import type { Authenticate } from '../../../libs/transport/rpc/server.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { CREDENTIALS, put, remove } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { hashOf, TOKEN } from '../../../libs/transport/trust/token.ts';
@@ -56,7 +55,7 @@ export function putCredential(
 ): Operation {
   const [, key, secret] = TOKEN.exec(token) ?? [];
   if (key === undefined || secret === undefined) throw new BerthError('InvalidArgument', 'that is not a Berth token');
-  return put({ collection: CREDENTIALS, key }, encode(CredentialSchema, { ...holder, secretHash: hashOf(secret) }));
+  return put({ collection: CREDENTIALS, key }, toBinary(CredentialSchema, { ...holder, secretHash: hashOf(secret) }));
 }
 
 export function removeCredential(key: string): Operation {

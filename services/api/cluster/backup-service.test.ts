@@ -2,12 +2,12 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { RestoreSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { BackupService } from '../../../gen/berth/v1/backup_service_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { putBinding, putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf, newMetadata, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { put } from '../../../libs/transport/store/operations.ts';
 import {
   AFTER_BACKUP_LABEL,
@@ -27,7 +27,7 @@ import { podConfig } from '../nodes/pod-config.ts';
 async function startRestored() {
   const { context, store, client } = await startApi();
   await store.write([
-    put(LAST_RESTORE, encode(RestoreSchema, { epochStart: startOfEpoch(7n) })),
+    put(LAST_RESTORE, toBinary(RestoreSchema, { epochStart: startOfEpoch(7n) })),
     putObject(create(kinds.Node.schema, { metadata: newMetadata({ name: 'n1' }) })),
   ]);
   await closing(await startPodSource(context, settingsWith(settings))).ready();

@@ -1,6 +1,7 @@
 import { ExportService, RecoveryService } from '../../../gen/berth/internal/v1/backup_pb.ts';
 import { RestoreSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { BackupService } from '../../../gen/berth/v1/backup_service_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
@@ -8,7 +9,6 @@ import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { type RecordInit, writeBackup } from '../../../libs/transport/backup/file.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { put } from '../../../libs/transport/store/operations.ts';
 import { isHeld, LAST_RESTORE, readRestore } from '../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
@@ -66,7 +66,7 @@ export function serveBackups(api: Api, { keys, blobs }: { keys: ClusterKeys; blo
           `nothing is known yet of what runs on ${names}; wait, or use --force`,
         );
       }
-      await store.write([put(LAST_RESTORE, encode(RestoreSchema, { ...restore, releaseTime: timestamp() }))]);
+      await store.write([put(LAST_RESTORE, toBinary(RestoreSchema, { ...restore, releaseTime: timestamp() }))]);
       return {};
     },
   });

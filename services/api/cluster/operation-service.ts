@@ -4,8 +4,7 @@ import { StepSecretService } from '../../../gen/berth/internal/v1/commands_pb.ts
 import { OperationService, type Origin, OriginSchema } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { requestCancel } from '../../../libs/model/operations/amend.ts';
 import { DELIVERY_ROLE } from '../../../libs/transport/commands/protocol.ts';
-import { watchResends } from '../../../libs/transport/commands/step-calls.ts';
-import { stepCallTimeoutMs } from '../../../libs/transport/commands/timeouts.ts';
+import { stepCallTimeoutMs, watchResends } from '../../../libs/transport/commands/step-calls.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { type Caller, requireRole } from '../auth/credentials.ts';
 import type { Api } from '../context.ts';

@@ -2,7 +2,7 @@ import { EnrolmentService, type EnrolRequest, UplinkService } from '../../../gen
 import { CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { settlesWithin } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { overTls } from '../../../libs/basics/net/address.ts';
 import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
@@ -11,7 +11,6 @@ import type { BusDoor } from '../../../libs/transport/bus/bus.ts';
 import { spellOutNatsUrls } from '../../../libs/transport/bus/nats-address.ts';
 import type { NatsOperator } from '../../../libs/transport/bus/nats-operator.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { createTermSlot, type ServiceContext } from '../../../libs/transport/service/service.ts';
 import { checkNodeSkew } from '../../../libs/transport/service/version-skew.ts';
 import { CREDENTIALS, put } from '../../../libs/transport/store/operations.ts';
@@ -97,7 +96,7 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
       { ...putCredential(nodeToken, { role: 'node', subject: node.name, subjectUid, busSigner }), ifRevision: 0n },
       put(
         { collection: CREDENTIALS, key: tokenId, ifRevision: ticket.revision },
-        encode(CredentialSchema, { ...grant, join, lastJoined: node.name }),
+        toBinary(CredentialSchema, { ...grant, join, lastJoined: node.name }),
       ),
     ]);
     log.info({ node: node.name, token: tokenId }, 'node enrolled');

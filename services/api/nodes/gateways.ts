@@ -1,9 +1,8 @@
 import { GatewaysSchema } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 
 const ANNOUNCE_MS = 10_000;
 const FORGET_MS = 3.5 * ANNOUNCE_MS;
@@ -23,7 +22,7 @@ interface Gateways {
 
 export function createGateways(bus: Bus, own: () => Addresses): Gateways {
   const replicas = new Map<string, Addresses & { heardAtMs: number }>();
-  const announce = (): void => bus.publish(subjects.gateways, encode(GatewaysSchema, own()));
+  const announce = (): void => bus.publish(subjects.gateways, toBinary(GatewaysSchema, own()));
 
   function hear(data: Uint8Array): void {
     const { apiAddresses, busUrls } = fromBinary(GatewaysSchema, data);

@@ -10,11 +10,11 @@ import type { TerminalSize } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { createPipe, type Pipe } from '../../../libs/basics/async/pipe.ts';
 import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { codeOfFailure } from '../../../libs/basics/errors/failure.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { splitFirst } from './split-first.ts';
 
 const DIAL_REQUEST_PERIOD_MS = 250;
@@ -112,7 +112,7 @@ export function createStreamBroker({ bus, address, answerTimeoutMs, sessionsMax 
 
   /** Repeats the request, since the bus may lose it. A repeat is harmless: only one call gets the session. */
   async function requestDial(sessionId: string, { node, output, signal }: Session): Promise<void> {
-    const data = encode(DialRequestSchema, { sessionId, apiAddress: address() });
+    const data = toBinary(DialRequestSchema, { sessionId, apiAddress: address() });
     const giveUpAtMs = performance.now() + answerTimeoutMs;
     while (awaitingAgent.has(sessionId) && performance.now() < giveUpAtMs) {
       bus.publish(subjects.node(node, 'access'), data);

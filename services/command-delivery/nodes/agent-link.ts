@@ -9,13 +9,12 @@ import {
 } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import type { ReadStepLogResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
 import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../../libs/transport/commands/protocol.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 
 /** Time for the callers of unstored steps to find a new leader, before what they started counts as abandoned. */
 const ADOPTION_MS = 5_000;
@@ -51,7 +50,7 @@ export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: st
   const listeners = new Map<string, StepListener>();
   const startedAtMs = performance.now();
   const orderOf = (attempt: AttemptInit, kind: OrderKind): Uint8Array =>
-    encode(AttemptOrderSchema, { term: term.id, attempt, kind });
+    toBinary(AttemptOrderSchema, { term: term.id, attempt, kind });
 
   function send(node: string, attempt: AttemptInit, kind: OrderKind): void {
     if (!term.signal.aborted) bus.publish(subjects.node(node, ORDERS_TOPIC), orderOf(attempt, kind));

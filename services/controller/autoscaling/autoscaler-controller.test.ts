@@ -1,9 +1,9 @@
 import { fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { UsageQuerySchema, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 import { recommend, stabilize } from './recommendation.ts';
 
@@ -49,7 +49,7 @@ test('a Deployment follows its load, between minReplicas and maxReplicas', async
       uid,
       containers: [{ name: 'main', usage: { cpuMilli } }],
     }));
-    respond(encode(UsageReportSchema, { pods }));
+    respond(toBinary(UsageReportSchema, { pods }));
   });
   const containers = [{ name: 'main', command: ['v1'], resources: { requests: { cpu: '100m' } } }];
   await rollOut(workload(kinds.Deployment, 'web', 'v1', { pod: { containers } }), 1);

@@ -2,11 +2,11 @@ import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { EventSchema } from '../../../gen/berth/v1/cluster_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { type AnyObject, kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata, ownerReferenceTo, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { CREDENTIALS, put } from '../../../libs/transport/store/operations.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';
 
@@ -82,7 +82,7 @@ test("tokens and Domains lose a deleted namespace, so that its name's next owner
   const tokens = { all: [], both: ['team', 'other'], only: ['team'] };
   await store.write(
     Object.entries(tokens).map(([id, namespaces]) =>
-      put({ collection: CREDENTIALS, key: `tenant/${id}` }, encode(CredentialSchema, { scope: { namespaces } })),
+      put({ collection: CREDENTIALS, key: `tenant/${id}` }, toBinary(CredentialSchema, { scope: { namespaces } })),
     ),
   );
   await edit(Namespace, 'team', ({ metadata }) => void Object.assign(metadata, { deletionTimestamp: timestamp() }));

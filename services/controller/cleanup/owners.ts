@@ -1,11 +1,11 @@
 import type { ObjectMeta, OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/basics/collections/maps.ts';
 import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import { PODS } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
-import { addToGroup, removeFromGroup } from '../../../libs/model/resources/selector-index.ts';
 import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
 import type { ChangeListener } from '../../../libs/transport/feed/listeners.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';

@@ -2,13 +2,13 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { issueCertificate } from '../../../libs/transport/trust/authority.ts';
 import { following, startTestServices } from '../../../test/support/services.ts';
 import { createCaches } from '../caches.ts';
@@ -54,7 +54,7 @@ test('each fault among the objects is named, and a sound one beside it is not', 
   ]);
   const caches = createCaches(store, bus);
   await Promise.all(caches.all.map(following));
-  bus.publish(subjects.offer(LOCAL_CLUSTER, 'well'), encode(OfferSchema, { sentAtMs: BigInt(Date.now()) }));
+  bus.publish(subjects.offer(LOCAL_CLUSTER, 'well'), toBinary(OfferSchema, { sentAtMs: BigInt(Date.now()) }));
   await expect.poll(() => caches.offers.offers.size).toBe(1);
 
   const faultsAt = (nowMs: number) =>

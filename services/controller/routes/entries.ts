@@ -2,6 +2,7 @@ import { clone } from '@bufbuild/protobuf';
 import { IngressRouteSchema, ServiceRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
 import { type Ingress, type IngressSpec, IngressSpecSchema, type Service } from '../../../gen/berth/v1/network_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { keyOf, metaOf, revisionOf } from '../../../libs/model/resources/metadata.ts';
 import {
   facesOutward,
@@ -9,7 +10,6 @@ import {
   type Restriction,
   restrictionsOf,
 } from '../../../libs/model/routes/annotations.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { isTcp } from './endpoint.ts';
 
 /** An apply refuses these, but a store or a backup may hold them. */
@@ -20,7 +20,7 @@ function accessRestrictionsOf(object: Ingress | Service): Restriction[] {
 export function encodeService(service: Service): Uint8Array {
   const { namespace, name } = metaOf(service);
   const restrictions = accessRestrictionsOf(service);
-  return encode(ServiceRouteSchema, {
+  return toBinary(ServiceRouteSchema, {
     namespace,
     name,
     outward: facesOutward(service) && restrictions.length === 0,
@@ -49,5 +49,5 @@ export function encodeIngress(ingress: Ingress, stored: ReadonlyMap<string, Secr
   const closedBy = accessRestrictionsOf(ingress)[0]?.annotation;
   const spec = closedBy && ingress.spec ? withoutBackends(ingress.spec) : ingress.spec;
   const httpsOnly = httpsOnlyAnnotations(ingress).length > 0;
-  return encode(IngressRouteSchema, { namespace, name, creationTimestamp, spec, secrets, closedBy, httpsOnly });
+  return toBinary(IngressRouteSchema, { namespace, name, creationTimestamp, spec, secrets, closedBy, httpsOnly });
 }

@@ -1,10 +1,10 @@
 import { EndpointSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
 import type { Ingress, Service } from '../../../gen/berth/v1/network_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { isAddressable, pair } from './endpoint.ts';
 import { encodeIngress, encodeService } from './entries.ts';
 import { createSelection } from './selection.ts';
@@ -45,7 +45,7 @@ export function createRouteBuilder(options: RouteBuilderOptions): RouteBuilder {
     if (held.has(podKey) !== (endpoint !== undefined)) options.onCountChange(serviceKey);
     if (endpoint) members.set(serviceKey, held.add(podKey));
     else if (held.delete(podKey) && held.size === 0) members.delete(serviceKey);
-    write(routeKeys.endpoint(serviceKey, splitKey(podKey).name), endpoint && encode(EndpointSchema, endpoint));
+    write(routeKeys.endpoint(serviceKey, splitKey(podKey).name), endpoint && toBinary(EndpointSchema, endpoint));
   }
 
   function ingressChanged(key: string): void {

@@ -3,6 +3,7 @@ import { create, equals } from '@bufbuild/protobuf';
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { type Service, ServiceSpecSchema, ServiceStatusSchema } from '../../../gen/berth/v1/network_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
@@ -11,7 +12,6 @@ import { FEED_BEAT_MS, type FeedSource } from '../../../libs/transport/feed/feed
 import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
@@ -79,7 +79,7 @@ function publishRoutes(term: Term, context: ControllerContext): FeedSource {
   const namespaces = context.informer(kinds.Namespace);
   function namespaceChanged(name: string): void {
     const user = namespaces.items.get(name)?.spec?.user;
-    publisher.write(routeKeys.tenant(name), user ? encode(TenantRouteSchema, { user }) : undefined);
+    publisher.write(routeKeys.tenant(name), user ? toBinary(TenantRouteSchema, { user }) : undefined);
   }
   for (const name of namespaces.items.keys()) namespaceChanged(name);
   namespaces.onChange(namespaceChanged, term.signal);

@@ -1,4 +1,4 @@
-import { addToGroup, removeFromGroup } from '../../../libs/model/resources/selector-index.ts';
+import { addToGroup, removeFromGroup } from '../../../libs/basics/collections/maps.ts';
 import { hasLabels, type Labels } from '../../../libs/model/resources/selectors.ts';
 
 /** A pod with its labels, or a Service with its selector. */

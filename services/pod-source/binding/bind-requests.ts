@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { BindReplySchema, type BindRequest, BindRequestSchema } from '../../../gen/berth/internal/v1/binds_pb.ts';
 import { type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { checkBinding, checkPod, deletePod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
@@ -11,7 +11,6 @@ import { findCondition, withCondition } from '../../../libs/model/resources/meta
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../libs/transport/manager/term.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { checkFence, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
 import { type CapacityDoor, SCHEDULER_LEASE } from './bind-committer.ts';
@@ -87,7 +86,7 @@ export function commitDecisions(dependencies: Dependencies): Runnable {
       metrics.binds.add(refusals.length, 'refused');
       await preempt(request, dependencies);
       await explainWaits(request, dependencies);
-      message.respond(encode(BindReplySchema, { refusals }));
+      message.respond(toBinary(BindReplySchema, { refusals }));
     });
     await untilAborted(signal);
     unsubscribe();

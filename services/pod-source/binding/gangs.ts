@@ -1,7 +1,7 @@
+import { addToGroup, removeFromGroup } from '../../../libs/basics/collections/maps.ts';
 import { appOf } from '../../../libs/decisions/placement/pod.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
-import { addToGroup, removeFromGroup } from '../../../libs/model/resources/selector-index.ts';
 
 /** Undefined for a pod that is in none. No pod's key looks like it. */
 export function gangKeyOf({ metadata, spec }: PodRecord): string | undefined {

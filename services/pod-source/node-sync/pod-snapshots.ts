@@ -15,7 +15,6 @@ import { type Bus, MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts'
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { buildChain, type Filter, type Overlay, runFilters } from './filter-chain.ts';
 import { createRegistry, type Registry, type RegistryEvent, registeredFilter } from './registry.ts';
 
@@ -105,9 +104,9 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
 
   function send(node: string): void {
     const snapshot = build(node);
-    const bytes = encode(PodSnapshotSchema, snapshot);
+    const bytes = toBinary(PodSnapshotSchema, snapshot);
     const signalOnly = (): Uint8Array =>
-      encode(PodSnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
+      toBinary(PodSnapshotSchema, { term: term.id, revision: snapshot.revision, oversized: true });
     bus.publish(subjects.node(node, 'pods'), bytes.length <= MESSAGE_MAX_BYTES ? bytes : signalOnly());
   }
 

@@ -8,11 +8,10 @@ import {
   PersistentVolumeSchema,
   VolumeSnapshotSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { requireKind } from '../../../libs/model/resources/kinds.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { adoptPod, withdrawPod } from './pods.ts';
 import { adoptSnapshot, adoptVolume, type DiskView } from './volumes.ts';
@@ -33,8 +32,13 @@ describe('pods', () => {
       creationTimestamp: `${year}-01-01T00:00:00Z`,
       ownerReferences,
     };
-    const own = { key: 'shop/db-0', value: encode(StoredPodSchema, { metadata, spec: {} }), revision, deleted: false };
-    const binding = { ...own, key: 'shop/db-0#binding', value: encode(BindingSchema, { node }) };
+    const own = {
+      key: 'shop/db-0',
+      value: toBinary(StoredPodSchema, { metadata, spec: {} }),
+      revision,
+      deleted: false,
+    };
+    const binding = { ...own, key: 'shop/db-0#binding', value: toBinary(BindingSchema, { node }) };
     return assemblePods(node ? [own, binding] : [own])[0] as PodRecord;
   }
   const written = ([first]: Transaction) => first && fromBinary(StoredPodSchema, first.value).metadata;

@@ -7,13 +7,12 @@ import {
   type IngressRoute,
 } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { IngressSpec, IngressTls } from '../../../gen/berth/v1/network_pb.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import type { Client } from '../../../libs/transport/rpc/client.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { expiryMsOf } from '../../../libs/transport/trust/expiry.ts';
 import { oldestFirst, wildcardOf } from './host-rules.ts';
 
@@ -80,14 +79,14 @@ export async function openCertificates(file: string, client: Client<typeof Certi
     }
     if (held.get(key)?.entry.revision === revision) return;
     const fetched = await client.getCertificate({ namespace, ingress: name, secret }, { signal });
-    held.set(key, hold({ key, revision, value: encode(GetCertificateResponseSchema, fetched), deleted: false }));
+    held.set(key, hold({ key, revision, value: toBinary(GetCertificateResponseSchema, fetched), deleted: false }));
     unsaved = true;
   }
 
   async function save(): Promise<void> {
     const entries = [...held.values()].map(({ entry }) => entry);
     if (entries.length === 0) await rm(file, { force: true });
-    else await writePrivateFile(file, encode(SyncResponseSchema, { entries }));
+    else await writePrivateFile(file, toBinary(SyncResponseSchema, { entries }));
     unsaved = false;
   }
 

@@ -1,12 +1,11 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type BindReply, BindReplySchema, BindRequestSchema } from '../../../gen/berth/internal/v1/binds_pb.ts';
 import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 
 const RESEND = { firstMs: 20, maxMs: 1_000 };
 const FAILURES_BEFORE_WARNING = 5;
@@ -19,7 +18,7 @@ export type Courier = (request: Request) => Promise<BindReply | undefined>;
 export function createCourier(term: Term, options: { bus: Bus; cluster: string; timeoutMs: number }): Courier {
   const { bus, cluster, timeoutMs } = options;
   return async (request) => {
-    const data = encode(BindRequestSchema, { ...request, term: term.id });
+    const data = toBinary(BindRequestSchema, { ...request, term: term.id });
     for (let failures = 1; !term.signal.aborted; failures++) {
       try {
         return fromBinary(BindReplySchema, await bus.request(subjects.binds(cluster), data, { timeoutMs }));

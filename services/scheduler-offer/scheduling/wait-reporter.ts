@@ -1,6 +1,7 @@
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { countReasons, describeWait } from '../../../libs/decisions/placement/explain/node-fit.ts';
 import { gateMessage, type PlacementPod } from '../../../libs/decisions/placement/pod.ts';
 import type { ParkedGroup } from '../../../libs/decisions/placement/queue/scheduling-queue.ts';
@@ -8,7 +9,6 @@ import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
-import { getOrAdd } from '../../../libs/model/resources/selector-index.ts';
 import type { Courier } from './bind-client.ts';
 import type { Intake } from './state-sync.ts';
 

@@ -1,8 +1,8 @@
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import type { VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
 import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/decisions/placement/disks/space.ts';
 import { addTo } from '../../../libs/decisions/placement/state/node-state.ts';
-import { getOrAdd } from '../../../libs/model/resources/selector-index.ts';
 
 /** Where a pod's volumes would go on each node that it was let onto. */
 export type Plans = ReadonlyMap<string, readonly PoolChoice[]>;

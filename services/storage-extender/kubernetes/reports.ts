@@ -1,9 +1,9 @@
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { diskAllocationOf } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { freeIn } from '../../../libs/decisions/placement/disks/space.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import { getOrAdd } from '../../../libs/model/resources/selector-index.ts';
 import type { Books } from './disk-cache.ts';
 
 function describeNode({ ledger }: Books, node: string): object {

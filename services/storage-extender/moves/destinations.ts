@@ -2,6 +2,7 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { ChooseDestinationsRequest, VolumeGroup } from '../../../gen/berth/internal/v1/disks_pb.ts';
 import type { DestinationSchema, ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import {
@@ -14,7 +15,6 @@ import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
 import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
-import { getOrAdd } from '../../../libs/model/resources/selector-index.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
 import type { Client } from '../../../libs/transport/rpc/client.ts';
 

@@ -1,7 +1,8 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../../libs/basics/process/home.ts';
-import type { ClusterKeys, KeyPair } from '../../../libs/transport/trust/keys.ts';
+import { readIfPresent } from '../../../libs/basics/files/private-files.ts';
+import type { KeyPair } from '../../../libs/transport/trust/authority.ts';
+import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
 import type { StoreSettings } from '../settings.ts';
 
 const LIFETIME_MS = 30 * 86_400_000;

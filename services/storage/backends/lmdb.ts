@@ -2,7 +2,7 @@ import { statfs } from 'node:fs/promises';
 import { constants } from 'node:os';
 import { open } from 'lmdb';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../libs/basics/files/durable-files.ts';
 import { holdingExit } from '../../../libs/basics/process/exit.ts';
 import { takeProcessLock } from '../../../libs/basics/process/process-lock.ts';
 import { TRANSACTION_MAX_BYTES } from '../../../libs/transport/store/operations.ts';

@@ -5,7 +5,6 @@ import { sleep } from '../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { LEASES } from '../../../libs/transport/store/operations.ts';
 import { epochOf, LAST_RESTORE, RESTORES, startOfEpoch } from '../../../libs/transport/store/restores.ts';
 import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
@@ -82,7 +81,7 @@ export async function beginRestore(backend: Backend, order: RestoreOrder): Promi
     async finish() {
       await batcher.flush();
       const times = { backupTime: backup.time, restoreTime: timestamp() };
-      const value = encode(RestoreSchema, { ...times, backupRevision: backup.revision, epochStart });
+      const value = toBinary(RestoreSchema, { ...times, backupRevision: backup.revision, epochStart });
       const path = backendKey(LAST_RESTORE.collection, LAST_RESTORE.key);
       await commit(new Map([[path, envelopes.pack(path, { revision: epochStart, value, labels: {} })]]), false);
     },

@@ -1,10 +1,9 @@
 import { LeaseSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
-import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { checkLeaseTtl } from '../../../libs/transport/manager/election.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
-import { encode } from '../../../libs/transport/rpc/wire.ts';
 import { LEASES, put, remove } from '../../../libs/transport/store/operations.ts';
 import type { Commit } from '../commit/group-commit.ts';
 import type { Collections } from '../contents/collections.ts';
@@ -50,7 +49,7 @@ export function createLeases(
       changing.add(lease);
       try {
         const target = { collection: LEASES, key: lease, ifRevision: entry?.revision ?? 0n };
-        const [outcome] = await commit([[put(target, encode(LeaseSchema, { holder, seat, ttlMs }))]]);
+        const [outcome] = await commit([[put(target, toBinary(LeaseSchema, { holder, seat, ttlMs }))]]);
         if (!outcome?.revision) throw new BerthError('Unavailable', `the ${lease} lease is changing hands`);
         renewedAtMs.set(lease, performance.now());
         return { acquired: true, holder, term: outcome.revision };

@@ -5,7 +5,7 @@ import { create } from '@bufbuild/protobuf';
 import { onTestFinished } from 'vitest';
 import { GetPodConfigResponseSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { createChannel } from '../../../libs/transport/rpc/client.ts';
+import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { openContainerRuntime } from '../../../services/agent/runtimes/container/container-runtime.ts';
 import type { Instance, Launch, PodSetup, Run, Runtime } from '../../../services/agent/runtimes/runtime.ts';
 import { startNetwork } from '../../../services/router/router.fixture.ts';

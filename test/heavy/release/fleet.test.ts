@@ -1,7 +1,8 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { homeFiles, readSecret } from '../../../libs/basics/process/home.ts';
+import { readSecret } from '../../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../../libs/basics/process/home.ts';
 import type { BerthClient } from '../../../libs/client/berth/client.ts';
 import { BERTH } from '../../support/deployments.ts';
 import { shell } from '../../support/pods.ts';

@@ -1,8 +1,8 @@
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import type { Constraint, NodeSelector, NodeSelectorTerm, Taint } from '../../../../gen/berth/v1/scheduling_pb.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { metaOf, own } from '../../../model/resources/metadata.ts';
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
 import { hasLabels, meetsRequirement } from '../../../model/resources/selectors.ts';
 import type { NodeCheck } from '../check.ts';
 import { attributeKeyOf, attributesOf, type PlacementNode } from '../node.ts';

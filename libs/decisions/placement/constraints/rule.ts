@@ -1,4 +1,4 @@
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import type { NodeCheck } from '../check.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import type { NodeState } from '../state/node-state.ts';

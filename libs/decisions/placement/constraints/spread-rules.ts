@@ -1,6 +1,7 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import type { TopologySpreadConstraint } from '../../../../gen/berth/v1/scheduling_pb.ts';
-import { anchorsOf, getOrAdd } from '../../../model/resources/selector-index.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
+import { anchorsOf } from '../../../model/resources/selector-index.ts';
 import { matchesSelector } from '../../../model/resources/selectors.ts';
 import type { PlacementPod } from '../pod.ts';
 import { narrowed, selectorId } from '../state/affinity-terms.ts';

@@ -1,7 +1,7 @@
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import type { Amounts } from '../../../model/pods/demand.ts';
 import { parseAmount } from '../../../model/resources/quantity.ts';
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
 import { holderOf } from './storage-index.ts';
 
 /** Room on a node for a pod that is not there now, but that its volumes will bring back. */

@@ -1,5 +1,5 @@
+import { addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collections/maps.ts';
 import { splitKey } from '../../../model/resources/metadata.ts';
-import { addToGroup, getOrAdd, removeFromGroup } from '../../../model/resources/selector-index.ts';
 import { claimKeysOf } from '../../../model/volumes/claims.ts';
 import type { PlacementStrategy } from '../pod.ts';
 import type { DiskAllocation } from './inventory.ts';

@@ -5,9 +5,9 @@ import type {
   StorageClass,
   VolumeSnapshot,
 } from '../../../../gen/berth/v1/volume_pb.ts';
+import { addToGroup, removeFromGroup } from '../../../basics/collections/maps.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../model/resources/metadata.ts';
-import { addToGroup, removeFromGroup } from '../../../model/resources/selector-index.ts';
 import { defaultClassOf } from '../../../model/volumes/classes.ts';
 import { copiesOf } from '../../../model/volumes/copies.ts';
 import { type DiskInventory, diskAllocationOf, inventoryOf } from './inventory.ts';

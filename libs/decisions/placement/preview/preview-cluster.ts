@@ -1,4 +1,4 @@
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import type { Replica } from '../../../model/workloads/replica.ts';
 import { type PlacementPod, workloadOf } from '../pod.ts';
 import type { Scheduler } from '../scheduler.ts';

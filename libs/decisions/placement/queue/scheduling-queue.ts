@@ -1,6 +1,6 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { demandOf } from '../../../model/pods/demand.ts';
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
 import { haveSameRequirements } from '../constraints/requirements.ts';
 import { gangOf, isDaemon, type PlacementPod } from '../pod.ts';
 import { Heap } from './heap.ts';

@@ -1,5 +1,5 @@
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { matchesNodeTerm } from '../constraints/eligibility.ts';
 import {
   fitsNow,

@@ -1,5 +1,5 @@
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import type { Amounts } from '../../../model/pods/demand.ts';
-import { getOrAdd } from '../../../model/resources/selector-index.ts';
 import type { PlacementRule, Preference } from '../constraints/rule.ts';
 import type { PlacementStrategy } from '../pod.ts';
 import { freeOn, hasCapacity, loadOf, type NodeState } from '../state/node-state.ts';

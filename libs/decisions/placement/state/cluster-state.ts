@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { PodDisruptionBudget } from '../../../../gen/berth/v1/scheduling_pb.ts';
-import { addToGroup, getOrAdd } from '../../../model/resources/selector-index.ts';
+import { addToGroup, getOrAdd } from '../../../basics/collections/maps.ts';
 import { own } from '../../../model/resources/metadata.ts';
 import type { Labels } from '../../../model/resources/selectors.ts';
 import { usesDisks } from '../../../model/volumes/claims.ts';

@@ -1,11 +1,6 @@
+import { addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collections/maps.ts';
 import { own } from '../../../model/resources/metadata.ts';
-import {
-  type Anchor,
-  addToGroup,
-  createSelectorIndex,
-  getOrAdd,
-  removeFromGroup,
-} from '../../../model/resources/selector-index.ts';
+import { type Anchor, createSelectorIndex } from '../../../model/resources/selector-index.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
 import type { NodeState } from './node-state.ts';
 import { PodCounter } from './pod-counter.ts';

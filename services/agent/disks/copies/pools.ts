@@ -1,8 +1,8 @@
 import { mkdir, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
-import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
+import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { own } from '../../../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
 import { checkBlank, factsOf, findDevice } from '../drivers/block.ts';

@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import type { VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../files/paths.ts';
 import { parseSaved } from './saved-json.ts';

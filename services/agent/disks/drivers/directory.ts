@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { SH } from '../../runtimes/process/shell.ts';
 import type { Place } from '../copies/records.ts';
 import { IS_ROOT, isPresent, missing, run, syncFileSystem } from '../tools/disk-tools.ts';

@@ -1,7 +1,7 @@
 import { chmod, constants, mkdir, open, readFile, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { namesIn } from '../../files/paths.ts';
 import { SH } from '../../runtimes/process/shell.ts';
 import type { Place } from '../copies/records.ts';

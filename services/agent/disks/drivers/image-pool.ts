@@ -2,7 +2,7 @@ import { mkdir, readdir, rename, rm, stat, statfs, writeFile } from 'node:fs/pro
 import { dirname, join } from 'node:path';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { SH } from '../../runtimes/process/shell.ts';
 import { isPresent, run } from '../tools/disk-tools.ts';
 import { allocate, createImageFile } from './allocate.ts';

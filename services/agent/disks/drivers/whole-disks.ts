@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { namesIn } from '../../files/paths.ts';
 import type { Place } from '../copies/records.ts';
 import { missing, run } from '../tools/disk-tools.ts';

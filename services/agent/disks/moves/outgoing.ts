@@ -1,7 +1,7 @@
 import type { BeginPass } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf } from '../../../../libs/basics/errors/failure.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import type { DiskContext } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';

@@ -6,10 +6,10 @@ import {
   type VolumeUse,
 } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import { settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
+import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
 import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/disk-steps.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Call, CommandRegistry } from '../../commands/registry.ts';
 import { type DiskContext, volumeOfOrder } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
@@ -98,12 +98,12 @@ export function addDiskHandlers(registry: CommandRegistry, { context, rediscover
         if (call.dryRun) return undefined;
         try {
           const order = fromJsonString(step.order, call.data.order ?? '{}', { ignoreUnknownFields: true });
-          const value = encode(step.report, await work(order, call));
-          return encode(StepAnswerSchema, { outcome: { case: 'report', value } });
+          const value = toBinary(step.report, await work(order, call));
+          return toBinary(StepAnswerSchema, { outcome: { case: 'report', value } });
         } catch (err) {
           const level = codeOf(err) === 'Internal' ? 'error' : codeOf(err) === 'Aborted' ? 'debug' : 'warn';
           context.log[level]({ err, step: step.handler }, 'disk step failed');
-          return encode(StepAnswerSchema, { outcome: { case: 'failure', value: failureOf(err) } });
+          return toBinary(StepAnswerSchema, { outcome: { case: 'failure', value: failureOf(err) } });
         }
       },
     });

@@ -3,7 +3,7 @@ import { chmod, mkdir, open, rename, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
 import { isDenied } from '../../files/as-root.ts';
 import { namesIn } from '../../files/paths.ts';

@@ -7,7 +7,7 @@ import {
 } from '../../../../gen/berth/internal/v1/node_pb.ts';
 import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { type Channel, createClient } from '../../../../libs/transport/rpc/client.ts';
 import type { WantedPod } from '../pod-state.ts';

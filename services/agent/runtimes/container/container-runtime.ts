@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Runtime, RuntimeContext } from '../runtime.ts';
 import type { Containers } from './containers.ts';

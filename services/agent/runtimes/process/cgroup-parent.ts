@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { access, constants, mkdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import {
   type Cgroup,
   childOf,

@@ -2,7 +2,7 @@ import { mkdir, rmdir, writeFile } from 'node:fs/promises';
 import { availableParallelism } from 'node:os';
 import { basename, join } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import type { Resources, Usage } from '../runtime.ts';
 

@@ -3,7 +3,7 @@ import { chown, mkdir, readlink, rm, symlink, writeFile } from 'node:fs/promises
 import { dirname, isAbsolute, join, relative } from 'node:path';
 import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { isWithin } from '../../files/paths.ts';

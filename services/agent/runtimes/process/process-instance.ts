@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { backoffMs, createDeferred, sleep } from '../../../../libs/basics/async/wait.ts';
 import type { Wakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import { type Exit, type Instance, KILLED } from '../runtime.ts';
 import { pidsIn, ranOutOfMemory, removeCgroup, setLimits, usageOf } from './cgroups.ts';

@@ -4,7 +4,7 @@ import { stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { createDeferred } from '../../../../libs/basics/async/wait.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import type { Exit } from '../runtime.ts';
 import { before, SH } from './shell.ts';

@@ -1,4 +1,4 @@
-import { readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import type { TerminalSize } from '../runtime.ts';
 import { before, runTool, SH } from './shell.ts';

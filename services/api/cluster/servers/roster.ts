@@ -1,6 +1,7 @@
 import type { StoredServer } from '../../../../gen/berth/internal/v1/servers_pb.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { homeFiles, readSecret } from '../../../../libs/basics/process/home.ts';
+import { readSecret } from '../../../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../../../libs/basics/process/home.ts';
 import { packageVersion } from '../../../../libs/basics/process/version.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../../libs/model/resources/list-all.ts';

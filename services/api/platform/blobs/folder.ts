@@ -1,8 +1,7 @@
 import { open, readdir, rm, rmdir, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { makeFolder, replaceFile } from '../../../../libs/basics/files/durable-files.ts';
-import { syncPath } from '../../../../libs/basics/files/sync-path.ts';
+import { makeFolder, replaceFile, syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { type BlobStore, digestIn, writeHashed } from './blob-store.ts';
 
 export function unlessMissing(error: unknown): undefined {

@@ -5,7 +5,7 @@ import type { Duplex } from 'node:stream';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { printable } from '../../../../libs/basics/text/wording.ts';
 import { phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';

@@ -3,7 +3,7 @@
 // git sees an ordinary push.
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readIfPresent, writePrivateFile } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { exclusively, type Repository } from './repository.ts';
 
 /** The shallow commits of the pushes under way, each as "folder commit", once for each push. */

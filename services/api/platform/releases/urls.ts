@@ -1,5 +1,6 @@
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
-import { homeFiles, readIfPresent } from '../../../../libs/basics/process/home.ts';
+import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../../../libs/basics/process/home.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import { siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';

@@ -1,7 +1,6 @@
 import { HttpAddressesSchema } from '../../../../gen/berth/internal/v1/apps_pb.ts';
-import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { HTTP_ADDRESSES } from '../../../../libs/model/apps/names.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import { put } from '../../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 
@@ -23,7 +22,7 @@ export async function editReplicaUrls(
     const [entry] = await store.get([HTTP_ADDRESSES]);
     const urls = edit(entry ? fromBinary(HttpAddressesSchema, entry.value).urls : []).slice(0, ADDRESSES_MAX);
     const target = { ...HTTP_ADDRESSES, ifRevision: entry?.revision ?? 0n };
-    const [result] = await store.commit([[put(target, encode(HttpAddressesSchema, { urls, ca }))]]);
+    const [result] = await store.commit([[put(target, toBinary(HttpAddressesSchema, { urls, ca }))]]);
     committed = Boolean(result?.revision);
   }
 }

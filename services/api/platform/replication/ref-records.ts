@@ -1,10 +1,9 @@
 import { type SharedRefs, SharedRefsSchema } from '../../../../gen/berth/internal/v1/apps_pb.ts';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
-import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import { put, remove } from '../../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
@@ -23,7 +22,7 @@ export async function readRefRecord(store: Store, app: App): Promise<{ record?: 
 
 /** False if another server has written the record since `ifRevision`. */
 export async function writeRefRecord(store: Store, app: App, record: SharedRefs, ifRevision: bigint): Promise<boolean> {
-  const value = encode(SharedRefsSchema, record);
+  const value = toBinary(SharedRefsSchema, record);
   if (value.length > RECORD_MAX_BYTES) {
     throw new BerthError('OutOfRange', 'the repository has too many branches and tags to share among servers');
   }

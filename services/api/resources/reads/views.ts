@@ -1,8 +1,8 @@
+import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
 import { PODS, wholePod } from '../../../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../../../libs/model/pods/pod-table.ts';
 import { type AnyObject, type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { getOrAdd } from '../../../../libs/model/resources/selector-index.ts';
 import type { Labels } from '../../../../libs/model/resources/selectors.ts';
 import type { Informer } from '../../../../libs/transport/feed/informer.ts';
 import type { Cache } from '../../../../libs/transport/manager/term.ts';

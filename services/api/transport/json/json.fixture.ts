@@ -4,7 +4,8 @@ import { createInterface } from 'node:readline';
 import { json } from 'node:stream/consumers';
 import { onTestFinished } from 'vitest';
 import { SessionService } from '../../../../gen/berth/v1/session_service_pb.ts';
-import { homeFiles, readSecret } from '../../../../libs/basics/process/home.ts';
+import { readSecret } from '../../../../libs/basics/files/private-files.ts';
+import { homeFiles } from '../../../../libs/basics/process/home.ts';
 import { createClient } from '../../../../libs/transport/rpc/client.ts';
 import { startTenants } from '../../resources/tenancy/tenancy.fixture.ts';
 

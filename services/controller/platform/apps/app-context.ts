@@ -4,11 +4,11 @@ import { HttpAddressesSchema } from '../../../../gen/berth/internal/v1/apps_pb.t
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
 import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { addToGroup, removeFromGroup } from '../../../../libs/basics/collections/maps.ts';
 import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../../libs/model/apps/names.ts';
 import { numberOf, ownedMetadata, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
-import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/selector-index.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { createInformer } from '../../../../libs/transport/feed/informer.ts';
 import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';

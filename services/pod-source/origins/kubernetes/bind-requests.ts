@@ -1,10 +1,9 @@
 import { BindReplySchema, BindRequestSchema } from '../../../../gen/berth/internal/v1/binds_pb.ts';
 import { untilAborted } from '../../../../libs/basics/async/wait.ts';
-import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../../libs/transport/manager/term.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Binder } from './binder.ts';
 import type { Notices } from './decision-reporter.ts';
 import type { Feeds } from './feeds.ts';
@@ -42,7 +41,7 @@ export function takeDecisions({ bus, cluster, feeds, pods, binder, notices, prob
         }
       }
       feeds.flush();
-      message.respond(encode(BindReplySchema, { refusals }));
+      message.respond(toBinary(BindReplySchema, { refusals }));
     });
     await untilAborted(signal);
     unsubscribe();

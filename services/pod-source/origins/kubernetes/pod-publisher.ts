@@ -1,13 +1,12 @@
 import { BindingSchema, StoredPodSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
 import { PodStatusSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
+import { addToGroup, removeFromGroup } from '../../../../libs/basics/collections/maps.ts';
 import type { LocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
 import { hasEnded, type KubePod, toMessage } from '../../../../libs/client/kubernetes/objects.ts';
 import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { bindingKey, statusKey } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { addToGroup, removeFromGroup } from '../../../../libs/model/resources/selector-index.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Notices } from './decision-reporter.ts';
 import type { Change, Feeds } from './feeds.ts';
 import { unjudgedFeatureOf } from './read-pod.ts';
@@ -67,8 +66,8 @@ function recordsOf(key: string, { pod, template, node }: Mirrored, hold: string)
   };
   const shownOn = pod.spec.nodeName ?? node;
   return [
-    [key, encode(StoredPodSchema, { metadata, template: template.name, hold })],
-    [bindingKey(key), shownOn ? encode(BindingSchema, { node: shownOn, podUid: uid }) : undefined],
+    [key, toBinary(StoredPodSchema, { metadata, template: template.name, hold })],
+    [bindingKey(key), shownOn ? toBinary(BindingSchema, { node: shownOn, podUid: uid }) : undefined],
     [statusKey(key), toBinary(PodStatusSchema, toMessage(PodStatusSchema, pod.status ?? {}))],
   ];
 }

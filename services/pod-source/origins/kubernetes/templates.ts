@@ -2,9 +2,9 @@ import { createHash } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import { StoredTemplateSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
 import { type PodSpec, PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
+import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { type KubePod, toMessage } from '../../../../libs/client/kubernetes/objects.ts';
 import { templateKey } from '../../../../libs/model/pods/pod-record.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
 import type { Change } from './feeds.ts';
 import { addAmounts, CONSTRAINTS_ANNOTATION, parseConstraints } from './read-pod.ts';
 import type { VolumeNeeds } from './volume-resolver.ts';
@@ -47,7 +47,7 @@ export function createTemplates(): Templates {
         template = { name, key, spec: whole, problem, users: 0 };
         templates.set(key, template);
         const stored = { template: { metadata: { labels, annotations }, spec: whole }, volumeAffinity };
-        changes.push([key, encode(StoredTemplateSchema, stored)]);
+        changes.push([key, toBinary(StoredTemplateSchema, stored)]);
       }
       template.users++;
       return template;

@@ -1,7 +1,6 @@
 import { createHash, randomBytes } from 'node:crypto';
 import { ZooKeeperNodeSchema } from '../../../../gen/berth/internal/v1/stored_pb.ts';
-import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
-import { encode } from '../../../../libs/transport/rpc/wire.ts';
+import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 
 /** A request may be 1 MiB. This much of it is for values, and the rest for paths, ACLs and framing. */
 export const REQUEST_VALUE_BYTES = 512 * 1024;
@@ -29,7 +28,7 @@ export interface EncodedNode {
 }
 
 export function encodeWhole(key: string, value: Uint8Array): EncodedNode {
-  return { data: Buffer.from(encode(ZooKeeperNodeSchema, { key, value })), parts: new Map() };
+  return { data: Buffer.from(toBinary(ZooKeeperNodeSchema, { key, value })), parts: new Map() };
 }
 
 /** `turn` is that of the head which the commit expects. Once it has passed, nothing new can come to name the parts. */
@@ -39,7 +38,7 @@ export function encodeInParts(key: string, value: Uint8Array, turn: string): Enc
   for (let offset = 0; offset < value.length; offset += REQUEST_VALUE_BYTES) {
     parts.set(`${stem}.${parts.size}`, Buffer.from(value.subarray(offset, offset + REQUEST_VALUE_BYTES)));
   }
-  return { data: Buffer.from(encode(ZooKeeperNodeSchema, { key, parts: [...parts.keys()] })), parts };
+  return { data: Buffer.from(toBinary(ZooKeeperNodeSchema, { key, parts: [...parts.keys()] })), parts };
 }
 
 /** Undefined for the place of a key's own node. */

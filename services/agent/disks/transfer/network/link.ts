@@ -1,10 +1,9 @@
 import type { Duplex } from 'node:stream';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type Frame, FrameSchema } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
-import { fromBinary } from '../../../../../libs/basics/codec/codec.ts';
+import { fromBinary, toBinary } from '../../../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import { codeOfFailure, failureOf } from '../../../../../libs/basics/errors/failure.ts';
-import { encode } from '../../../../../libs/transport/rpc/wire.ts';
 import { countGarbage } from './minor-gc.ts';
 
 /** Neither a frame nor the bytes that follow it may be larger. */
@@ -39,7 +38,7 @@ export class Link {
 
   /** Resolves once `bytes` may be overwritten. */
   send(event: MessageInitShape<typeof FrameSchema>['event'], bytes: Uint8Array = NO_BYTES): Promise<void> {
-    const frame = encode(FrameSchema, { event });
+    const frame = toBinary(FrameSchema, { event });
     const head = Buffer.allocUnsafe(HEADER_BYTES + frame.length);
     head.writeUInt32BE(frame.length);
     head.writeUInt32BE(bytes.length, 4);

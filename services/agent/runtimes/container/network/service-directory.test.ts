@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { EndpointSchema, ServiceRouteSchema } from '../../../../../gen/berth/internal/v1/routes_pb.ts';
+import { toBinary } from '../../../../../libs/basics/codec/codec.ts';
 import { createRouteTable, routeKeys } from '../../../../../libs/model/routes/route-table.ts';
-import { encode } from '../../../../../libs/transport/rpc/wire.ts';
 import { createDirectoryBuilder, hostsFile } from './service-directory.ts';
 import { createAddressBook } from './virtual-ips.ts';
 
@@ -9,12 +9,12 @@ const entry = (key: string, value: Uint8Array) => ({ key, value, revision: 1n, d
 const service = (namespace: string, name: string) =>
   entry(
     routeKeys.service(`${namespace}/${name}`),
-    encode(ServiceRouteSchema, { namespace, name, ports: [{ port: 80 }] }),
+    toBinary(ServiceRouteSchema, { namespace, name, ports: [{ port: 80 }] }),
   );
 const peer = (hostname: string, address: string) =>
   entry(
     routeKeys.endpoint('a/db', hostname),
-    encode(EndpointSchema, {
+    toBinary(EndpointSchema, {
       hostname,
       address,
       hostPorts: { 80: 1 },

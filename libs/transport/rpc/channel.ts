@@ -1,0 +1,186 @@
+import {
+  type ChannelCredentials,
+  connectivityState,
+  credentials,
+  Client as GrpcClient,
+  Metadata,
+  type ServiceError,
+} from '@grpc/grpc-js';
+import { createScope } from '../../basics/async/wait.ts';
+import { BerthError, ERROR_CODES } from '../../basics/errors/berth-error.ts';
+import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoints } from '../../basics/net/address.ts';
+import { CONTROL_PLANE_NAME, type Identity } from '../trust/identity.ts';
+import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
+import { deferChannel } from './deferred-channel.ts';
+import { failOver, type Link } from './failover.ts';
+import { explainHandshake, mutualCredentials, verifyingCredentials } from './tls.ts';
+import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
+
+function fromStatus(error: unknown, { host, port, secure }: Endpoint): BerthError {
+  const { code, details, message } = error as ServiceError;
+  const name = ERROR_CODES[code];
+  const text = details || message;
+  const explained = explainHandshake(text, { address: joinHostPort(host, port), secure }) ?? text;
+  return new BerthError(name === undefined || name === 'Ok' ? 'Unknown' : name, explained, { cause: error });
+}
+
+function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIterable<AnyInit> {
+  return Symbol.asyncIterator in request;
+}
+
+/** The certificate of the cluster's authority in PEM, or what finds it when it is first needed. */
+export type Authority = string | (() => Promise<string>);
+
+export interface ChannelOptions {
+  /** See Endpoint. Several, with commas between, are replicas to fail over among. */
+  readonly address: string;
+  readonly token: string;
+  /** TLS needs this or `identity`. With it, TLS is used on loopback too, where any user may have the port. */
+  readonly ca?: Authority;
+  /** For a call from one control-plane service to another. */
+  readonly identity?: Identity;
+}
+
+type LinkOptions = ChannelOptions & { readonly ca?: string };
+
+function credentialsFor(
+  endpoint: Endpoint,
+  { ca, identity }: Pick<LinkOptions, 'ca' | 'identity'>,
+): ChannelCredentials {
+  if (!endpoint.secure) return credentials.createInsecure();
+  if (identity) return mutualCredentials(identity);
+  if (ca) return verifyingCredentials(ca);
+  throw new BerthError(
+    'FailedPrecondition',
+    `${formatEndpoint(endpoint)} needs TLS, and no CA is known to check it by`,
+  );
+}
+
+/** Connects on first use, and again whenever the connection is lost. */
+export function createChannel(options: ChannelOptions): Channel {
+  const { ca } = options;
+  const endpoints = parseEndpoints(options.address);
+  if (typeof ca === 'function') {
+    return deferChannel(ca, (found) => createChannel({ ...options, ca: found }));
+  }
+  const links = endpoints.map((each) => createLink(ca ? { ...each, secure: true } : each, { ...options, ca }));
+  return links.length === 1 ? (links[0] as Link) : failOver(links);
+}
+
+function createLink(endpoint: Endpoint, { token, ...trust }: LinkOptions): Link {
+  // Without the scheme, a host named "unix" would be taken for one.
+  const target = `dns:${joinHostPort(endpoint.host, endpoint.port)}`;
+  const client = new GrpcClient(target, credentialsFor(endpoint, trust), {
+    ...CHANNEL_OPTIONS,
+    ...(endpoint.secure && { 'grpc.ssl_target_name_override': CONTROL_PLANE_NAME }),
+    // A restarted container may come back at another address, and the default is to look again only after 30 s.
+    'grpc.dns_min_time_between_resolutions_ms': 1_000,
+    'grpc.service_config_disable_resolution': 1,
+    'grpc.enable_retries': 0,
+    'grpc.enable_http_proxy': 0,
+    // A shared pool would hand a new channel the back-off of a closed one.
+    'grpc.use_local_subchannel_pool': 1,
+    'grpc.initial_reconnect_backoff_ms': 100,
+    'grpc.max_reconnect_backoff_ms': 1_000,
+  });
+  let closed = false;
+
+  function prepare(options: CallOptions): Metadata {
+    if (closed || options.signal?.aborted) throw new BerthError('Cancelled', 'the call was cancelled');
+    const metadata = new Metadata();
+    metadata.set('authorization', `Bearer ${options.token ?? token}`);
+    return metadata;
+  }
+
+  const stateOf = (connect: boolean): connectivityState => client.getChannel().getConnectivityState(connect);
+
+  return {
+    isConnected: () => stateOf(false) === connectivityState.READY,
+    async connect(timeoutMs) {
+      const deadline = Date.now() + timeoutMs;
+      for (let state = stateOf(true); state !== connectivityState.READY; state = stateOf(true)) {
+        const failed = closed || state === connectivityState.TRANSIENT_FAILURE;
+        if (
+          failed ||
+          (await new Promise<unknown>((wake) => client.getChannel().watchConnectivityState(state, deadline, wake)))
+        ) {
+          throw new BerthError('Unavailable', `cannot connect to ${formatEndpoint(endpoint)}`);
+        }
+      }
+    },
+
+    unary: (method, request, options) =>
+      new Promise((resolve, reject) => {
+        const { path, requestSerialize: write, responseDeserialize: read } = definitionOf(method);
+        const deadline = Date.now() + (options.timeoutMs ?? CALL_TIMEOUT_MS);
+        const cancel = (): void => call.cancel();
+        const call = client.makeUnaryRequest(
+          path,
+          write,
+          read,
+          request,
+          prepare(options),
+          { deadline },
+          (error, reply) => {
+            options.signal?.removeEventListener('abort', cancel);
+            if (error) reject(fromStatus(error, endpoint));
+            else resolve(reply);
+          },
+        );
+        options.signal?.addEventListener('abort', cancel);
+      }),
+
+    async *stream(method, request, options) {
+      const { path, requestSerialize: write, responseDeserialize: read } = definitionOf(method);
+      const metadata = prepare(options);
+      const limits = options.timeoutMs === undefined ? {} : { deadline: Date.now() + options.timeoutMs };
+      const scope = createScope(options.signal);
+      // On the wire, a call with one request is a stream of one.
+      const call = client.makeBidiStreamRequest(path, write, read, metadata, limits);
+      scope.signal.addEventListener('abort', () => call.cancel());
+      // A failure is held until the messages before it have been read; the stream's own error would discard them.
+      let failure: unknown;
+      call.on('error', (error) => {
+        failure ??= fromStatus(error, endpoint);
+      });
+      const ended = new Promise((resolve) => call.once('status', resolve));
+      if (isStream(request)) {
+        pump(request, call, scope.signal).then(
+          () => call.end(),
+          (error) => {
+            failure ??= error;
+            scope.abort();
+          },
+        );
+      } else call.end(request);
+
+      let wake = (): void => {};
+      let drained = false;
+      call.on('readable', () => wake());
+      call.on('end', () => {
+        drained = true;
+        wake();
+      });
+      try {
+        while (!drained) {
+          const message: unknown = call.read();
+          if (message !== null) yield message;
+          else {
+            await new Promise<void>((resolve) => {
+              wake = resolve;
+            });
+          }
+        }
+        await ended;
+        if (failure !== undefined) throw failure;
+      } finally {
+        scope.abort();
+      }
+    },
+
+    close() {
+      closed = true;
+      client.close();
+    },
+  };
+}
