@@ -5,7 +5,7 @@ import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { temporaryFolder } from '../test/support/services.ts';
-import { createDepot } from './artifact-client.ts';
+import { createArtifactClient } from './artifact-client.ts';
 
 async function depotOn(...replicas: RequestListener[]) {
   const urls: string[] = [];
@@ -15,7 +15,7 @@ async function depotOn(...replicas: RequestListener[]) {
     onTestFinished(() => void server.close());
     urls.push(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
   }
-  return { depot: createDepot(urls, 'token'), file: join(await temporaryFolder(), 'file') };
+  return { depot: createArtifactClient(urls, 'token'), file: join(await temporaryFolder(), 'file') };
 }
 
 const answering =

@@ -12,7 +12,7 @@ import { send } from '../libs/basics/net/http-transfer.ts';
 const SILENCE_MAX_MS = { download: 60_000, upload: 300_000 };
 
 /** The API's HTTP side, as a build's token opens it. */
-export interface Depot {
+export interface ArtifactClient {
   /** Fails as NotFound if no replica has the file, or if it is `optional` and the first to answer has not. */
   download(path: string, file: string, options?: { optional: boolean }): Promise<void>;
   /** Resolves to the file's size. */
@@ -28,7 +28,7 @@ interface Transfer {
 }
 
 /** `given` are replicas of the API. A request that one of them cannot serve, or breaks off, goes to the next. */
-export function createDepot(given: readonly string[], token: string, clusterCa?: string): Depot {
+export function createArtifactClient(given: readonly string[], token: string, clusterCa?: string): ArtifactClient {
   // A URL may be that of a proxy with a public certificate.
   const ca = clusterCa ? [clusterCa, ...rootCertificates] : undefined;
   let urls = given;

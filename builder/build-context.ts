@@ -5,7 +5,7 @@ import { dirname, join } from 'node:path';
 import { BerthError, errnoOf } from '../libs/basics/errors/berth-error.ts';
 
 /** Where one build happens. */
-export interface Workshop {
+export interface BuildContext {
   /** The code, which becomes the slug. */
   readonly app: string;
   /** Comes back in the app's next build. */
@@ -26,11 +26,16 @@ export function announce(step: string): void {
   console.log(`-----> ${step}`);
 }
 
-export function has({ app }: Workshop, file: string): boolean {
+export function has({ app }: BuildContext, file: string): boolean {
   return existsSync(join(app, file));
 }
 
-export async function addFile({ app }: Workshop, file: string, content: string | Buffer, mode = 0o644): Promise<void> {
+export async function addFile(
+  { app }: BuildContext,
+  file: string,
+  content: string | Buffer,
+  mode = 0o644,
+): Promise<void> {
   await mkdir(dirname(join(app, file)), { recursive: true });
   await writeFile(join(app, file), content, { mode });
 }
@@ -45,7 +50,7 @@ interface RunOptions {
 
 /** Runs a command in the app's folder, and fails the build unless it succeeds. */
 export function run(
-  { app, environment }: Workshop,
+  { app, environment }: BuildContext,
   [program, ...args]: readonly [string, ...string[]],
   { variables, capture = false, label = [program, ...args].join(' ') }: RunOptions = {},
 ): Promise<string> {

@@ -6,13 +6,13 @@ import { digestOfFile } from '../libs/basics/net/http-transfer.ts';
 import { BUILD_SPEC_VARIABLE, type BuildReport, type BuildSpec, CONFIG_PREFIX } from '../libs/model/apps/build-spec.ts';
 import { RELEASE_STEP } from '../libs/model/apps/names.ts';
 import { parseProcfile } from '../libs/model/apps/procfile.ts';
-import { createDepot, type Depot } from './artifact-client.ts';
-import { announce, type Built, has, run, type Workshop } from './build-context.ts';
+import { type ArtifactClient, createArtifactClient } from './artifact-client.ts';
+import { announce, type BuildContext, type Built, has, run } from './build-context.ts';
 import { buildByBuildpacks } from './buildpacks.ts';
 import { buildImage } from './image/build-image.ts';
 import { buildByLanguage } from './languages.ts';
 
-async function openWorkshop(order: BuildSpec): Promise<Workshop> {
+async function openBuildContext(order: BuildSpec): Promise<BuildContext> {
   const scratch = await mkdtemp(resolve('build-'));
   const [app, cache] = [join(scratch, 'app'), join(scratch, 'cache')];
   await Promise.all([mkdir(app), mkdir(cache)]);
@@ -27,14 +27,19 @@ async function openWorkshop(order: BuildSpec): Promise<Workshop> {
   return { app, cache, scratch, config: Object.fromEntries(config), environment };
 }
 
-const unpack = (workshop: Workshop, file: string, folder: string): Promise<string> =>
+const unpack = (workshop: BuildContext, file: string, folder: string): Promise<string> =>
   run(workshop, ['tar', '-xzof', file, '-C', folder], { label: 'tar' });
 
-const pack = (workshop: Workshop, folder: string, file: string): Promise<string> =>
+const pack = (workshop: BuildContext, folder: string, file: string): Promise<string> =>
   run(workshop, ['tar', '-czf', file, '-C', folder, '.'], { label: 'tar' });
 
 /** The cache only saves time, so trouble with it never fails a build. */
-async function withCache(workshop: Workshop, depot: Depot, path: string, work: () => Promise<Built>): Promise<Built> {
+async function withCache(
+  workshop: BuildContext,
+  depot: ArtifactClient,
+  path: string,
+  work: () => Promise<Built>,
+): Promise<Built> {
   const file = join(workshop.scratch, 'cache.tgz');
   try {
     await depot.download(path, file, { optional: true });
@@ -54,11 +59,11 @@ async function withCache(workshop: Workshop, depot: Depot, path: string, work: (
   return built;
 }
 
-async function readProcfile(workshop: Workshop): Promise<Map<string, string>> {
+async function readProcfile(workshop: BuildContext): Promise<Map<string, string>> {
   return has(workshop, 'Procfile') ? parseProcfile(await readFile(join(workshop.app, 'Procfile'))) : new Map();
 }
 
-async function build(order: BuildSpec, workshop: Workshop, depot: Depot): Promise<BuildReport> {
+async function build(order: BuildSpec, workshop: BuildContext, depot: ArtifactClient): Promise<BuildReport> {
   const source = join(workshop.scratch, 'source.tgz');
   await depot.download(`${order.releasePath}/source`, source);
   if ((await digestOfFile(source)) !== order.sourceDigest) refuse('the stored source does not match its digest');
@@ -90,8 +95,8 @@ async function build(order: BuildSpec, workshop: Workshop, depot: Depot): Promis
 
 const order: BuildSpec = JSON.parse(process.env[BUILD_SPEC_VARIABLE] ?? '');
 const { BERTH_URLS = '', BERTH_APP_TOKEN = '', BERTH_CA } = process.env;
-const depot = createDepot(BERTH_URLS.split(' '), BERTH_APP_TOKEN, BERTH_CA);
-const workshop = await openWorkshop(order);
+const depot = createArtifactClient(BERTH_URLS.split(' '), BERTH_APP_TOKEN, BERTH_CA);
+const workshop = await openBuildContext(order);
 const report = await build(order, workshop, depot).catch((error) => ({ error: messageOf(error) }));
 try {
   await depot.post(`${order.releasePath}/report`, report);

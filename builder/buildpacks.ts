@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, refuse } from '../libs/basics/errors/berth-error.ts';
-import { announce, type Built, run, type Workshop } from './build-context.ts';
+import { announce, type BuildContext, type Built, run } from './build-context.ts';
 
 function unquote(value: string): string {
   if (/^'.*'$/.test(value)) return value.slice(1, -1).replaceAll("''", "'");
@@ -16,7 +16,7 @@ export function defaultProcessesIn(yaml: string): Map<string, string> {
   return new Map([...entries].map(([, type = '', command = '']) => [type, unquote(command.trim())]));
 }
 
-async function checkOut(workshop: Workshop, buildpack: string, folder: string): Promise<void> {
+async function checkOut(workshop: BuildContext, buildpack: string, folder: string): Promise<void> {
   const [url = '', ref = 'HEAD'] = buildpack.split('#');
   const options = { label: `fetching the buildpack ${buildpack}: git`, variables: { GIT_TERMINAL_PROMPT: '0' } };
   await run(workshop, ['git', 'init', '--quiet', '--initial-branch=main', folder], options);
@@ -29,7 +29,7 @@ async function checkOut(workshop: Workshop, buildpack: string, folder: string): 
 }
 
 /** Heroku's contract: each must detect the app, each sees the `export` files before it, and the last sets defaults. */
-export async function buildByBuildpacks(workshop: Workshop, buildpacks: readonly string[]): Promise<Built> {
+export async function buildByBuildpacks(workshop: BuildContext, buildpacks: readonly string[]): Promise<Built> {
   const { app, cache, scratch, config } = workshop;
   const configFolder = join(scratch, 'config');
   await mkdir(configFolder, { mode: 0o700 });

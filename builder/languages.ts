@@ -2,7 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, refuse } from '../libs/basics/errors/berth-error.ts';
 import { WEB } from '../libs/model/apps/names.ts';
-import { addFile, announce, type Built, has, run, type Workshop } from './build-context.ts';
+import { addFile, announce, type BuildContext, type Built, has, run } from './build-context.ts';
 import { warningsFor } from './warnings.ts';
 
 type Command = readonly [string, ...string[]];
@@ -12,7 +12,7 @@ interface Language {
   /** Any one of these files marks it. */
   readonly marks: readonly string[];
   /** Resolves to the command for `web` when there is no Procfile, if the language has a usual one. */
-  compile(workshop: Workshop): Promise<string | undefined>;
+  compile(workshop: BuildContext): Promise<string | undefined>;
 }
 
 interface PackageJson {
@@ -23,7 +23,7 @@ interface PackageJson {
   readonly workspaces?: object;
 }
 
-async function readPackageJson({ app }: Workshop): Promise<PackageJson> {
+async function readPackageJson({ app }: BuildContext): Promise<PackageJson> {
   try {
     return { ...JSON.parse((await readFile(join(app, 'package.json'), 'utf8')).replace(/^\uFEFF/, '')) };
   } catch (error) {
@@ -31,14 +31,14 @@ async function readPackageJson({ app }: Workshop): Promise<PackageJson> {
   }
 }
 
-function installCommand(workshop: Workshop): Command {
+function installCommand(workshop: BuildContext): Command {
   if (has(workshop, 'pnpm-lock.yaml')) return ['pnpm', 'install', '--frozen-lockfile', '--prod=false'];
   if (has(workshop, 'yarn.lock')) return ['yarn', 'install', '--frozen-lockfile'];
   const locked = has(workshop, 'package-lock.json') || has(workshop, 'npm-shrinkwrap.json');
   return ['npm', locked ? 'ci' : 'install', '--include=dev'];
 }
 
-async function compileNode(workshop: Workshop): Promise<string | undefined> {
+async function compileNode(workshop: BuildContext): Promise<string | undefined> {
   const { scripts, ...needs } = await readPackageJson(workshop);
   console.log(`Using Node ${process.version}`);
   const variables = {
@@ -74,7 +74,7 @@ async function compileNode(workshop: Workshop): Promise<string | undefined> {
 }
 
 /** Packages go in a plain folder, since a virtual environment cannot be moved. */
-async function compilePython(workshop: Workshop): Promise<undefined> {
+async function compilePython(workshop: BuildContext): Promise<undefined> {
   const variables = { PIP_CACHE_DIR: join(workshop.cache, 'pip'), PIP_ROOT_USER_ACTION: 'ignore', ...workshop.config };
   await run(workshop, ['python3', '--version'], { variables });
   const listed = has(workshop, 'requirements.txt');
@@ -95,7 +95,7 @@ async function compilePython(workshop: Workshop): Promise<undefined> {
   await addFile(workshop, '.profile.d/berth-python.sh', `${profile.join('\n')}\n`);
 }
 
-async function compileStatic(workshop: Workshop): Promise<string> {
+async function compileStatic(workshop: BuildContext): Promise<string> {
   await addFile(workshop, '.berth/static-server.mjs', await readFile(new URL('static-server.js', import.meta.url)));
   return `node .berth/static-server.mjs ${has(workshop, 'public/index.html') ? 'public' : '.'}`;
 }
@@ -107,7 +107,7 @@ const LANGUAGES: readonly Language[] = [
   { name: 'Procfile', marks: ['Procfile'], compile: async () => undefined },
 ];
 
-export async function buildByLanguage(workshop: Workshop): Promise<Built> {
+export async function buildByLanguage(workshop: BuildContext): Promise<Built> {
   const [language, ...others] = LANGUAGES.filter(({ marks }) => marks.some((file) => has(workshop, file)));
   const engineless =
     has(workshop, 'Dockerfile') &&

@@ -1,7 +1,7 @@
 import { readdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { decodeText, normalizeText } from '../libs/basics/text/encoding.ts';
-import { has, run, type Workshop } from './build-context.ts';
+import { type BuildContext, has, run } from './build-context.ts';
 import { complaintAbout, PIN_FILES, type Pin, pinsIn, type Tool, VERSION_COMMANDS } from './version-pins.ts';
 
 /** Files of dependencies or their versions that a built-in build does not read, unless `unless` holds the same. */
@@ -11,7 +11,7 @@ const UNREAD = [
   { files: ['Aptfile', '.buildpacks', '.slugignore'], unless: [] },
 ];
 
-async function pinsOf(workshop: Workshop, file: string): Promise<Pin[]> {
+async function pinsOf(workshop: BuildContext, file: string): Promise<Pin[]> {
   try {
     const text = decodeText(await readFile(join(workshop.app, file)));
     return typeof text === 'string' ? pinsIn(file, normalizeText(text)) : [];
@@ -21,14 +21,14 @@ async function pinsOf(workshop: Workshop, file: string): Promise<Pin[]> {
   }
 }
 
-async function versionOf(workshop: Workshop, tool: Tool): Promise<string | undefined> {
+async function versionOf(workshop: BuildContext, tool: Tool): Promise<string | undefined> {
   const output = await run(workshop, VERSION_COMMANDS[tool], { capture: true, variables: workshop.config }).catch(
     () => '',
   );
   return /\d+\.\d+\.\d+/.exec(output)?.[0];
 }
 
-async function unmetPins(workshop: Workshop): Promise<string[]> {
+async function unmetPins(workshop: BuildContext): Promise<string[]> {
   const pins = (await Promise.all(PIN_FILES.map((file) => pinsOf(workshop, file)))).flat();
   const versions = new Map<Tool, string | undefined>();
   for (const { tool } of pins) if (!versions.has(tool)) versions.set(tool, await versionOf(workshop, tool));
@@ -39,7 +39,7 @@ async function unmetPins(workshop: Workshop): Promise<string[]> {
 }
 
 /** What the app's files ask for, and a built-in build does not do. */
-export async function warningsFor(workshop: Workshop): Promise<string[]> {
+export async function warningsFor(workshop: BuildContext): Promise<string[]> {
   const present = (files: readonly string[]): string[] => files.filter((file) => has(workshop, file));
   const unread = UNREAD.flatMap(({ files, unless }) => (present(unless).length > 0 ? [] : present(files)));
   const misnamed = has(workshop, 'Procfile')

@@ -10,18 +10,18 @@ import type { Logger } from '../libs/basics/process/logger.ts';
 import type { Settings, ValuesOf } from '../libs/basics/process/settings.ts';
 import type { SimulatedDisk } from '../libs/model/volumes/simulated-disk.ts';
 import type { Bus } from '../libs/transport/bus/bus.ts';
-import type { Presence } from '../libs/transport/rpc/server.ts';
-import { addressOf, type OwnServer } from '../libs/transport/service/servers.ts';
+import type { ServingConfig } from '../libs/transport/rpc/server.ts';
+import { addressOf, type LocalServer } from '../libs/transport/service/servers.ts';
 import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
 import { type ClusterKeys, serviceTokenOf } from '../libs/transport/trust/keys.ts';
 import type { Teardown } from './lifecycle/shutdown.ts';
 import type { Monitor } from './monitor/monitor.ts';
-import { controlPlane, type Listed, type MachineContext, perMachine } from './services.ts';
+import { controlPlane, type MachineContext, perMachine, type ServiceDefinition } from './services.ts';
 import { addressesOf } from './serving.ts';
 
 const STORE_WAIT_MS = 3_000;
 
-interface EmbeddedOptions extends Presence {
+interface EmbeddedOptions extends ServingConfig {
   readonly bus: Bus;
   readonly log: Logger;
   /** The caller must hold its lock. */
@@ -33,7 +33,7 @@ interface EmbeddedOptions extends Presence {
   readonly simulatedDisk?: readonly SimulatedDisk[];
   readonly teardown: Teardown;
   readonly monitor?: Monitor;
-  readonly server?: OwnServer;
+  readonly server?: LocalServer;
   /** Resolves once a supervised store can be opened. */
   readonly storeReady?: Promise<void>;
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
@@ -110,7 +110,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   keep('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
   const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
   const services: RunningService[] = [api];
-  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(elected)) {
+  for (const [name, listed] of Object.entries<ServiceDefinition<ServiceContext>>(elected)) {
     const service = keep(name, await listed.start(contextFor(name), valuesFor(listed.settings)));
     // Among several servers, it may stay on standby for ever.
     if (server?.alone !== false) services.push(service);

@@ -1,5 +1,5 @@
 import type { Settings, ValuesOf } from '../libs/basics/process/settings.ts';
-import type { Authority } from '../libs/transport/rpc/channel.ts';
+import type { AuthoritySource } from '../libs/transport/rpc/channel.ts';
 import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
 import { settings as agent } from '../services/agent/settings.ts';
 import { settings as api } from '../services/api/settings.ts';
@@ -15,11 +15,11 @@ import { settings as extender } from '../services/storage-extender/settings.ts';
 export interface MachineContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
   /** Missing only if the API is in this process. */
-  readonly ca?: Authority;
+  readonly ca?: AuthoritySource;
   readonly token: string;
 }
 
-export interface Listed<Context, Table extends Settings = Settings> {
+export interface ServiceDefinition<Context, Table extends Settings = Settings> {
   readonly summary: string;
   readonly settings: Table;
   /** Loads the service's code, which is not done before it is needed. */

@@ -5,7 +5,7 @@ import { BerthError } from '../libs/basics/errors/berth-error.ts';
 import { isLoopback } from '../libs/basics/net/address.ts';
 import type { Logger } from '../libs/basics/process/logger.ts';
 import type { ValuesOf } from '../libs/basics/process/settings.ts';
-import type { Presence } from '../libs/transport/rpc/server.ts';
+import type { ServingConfig } from '../libs/transport/rpc/server.ts';
 import { openIdentity } from '../libs/transport/trust/identity.ts';
 import type { ClusterKeys } from '../libs/transport/trust/keys.ts';
 import { isHostName, type processSettings } from './settings.ts';
@@ -40,10 +40,10 @@ export function addressesOf({ host, advertise }: Pick<Values, 'host' | 'advertis
 }
 
 /** Where a control-plane process listens and is found, with a certificate unless it is alone on loopback. */
-export async function openPresence(
+export async function prepareServing(
   values: Pick<Values, 'nats' | 'host' | 'advertise' | 'tls' | 'tlsName' | 'certificateLifetime'>,
   { keys, log, httpUrl }: { keys: ClusterKeys; log: Logger; httpUrl?: string },
-): Promise<Presence> {
+): Promise<ServingConfig> {
   const [listenHost, host] = [values.host, values.advertise || addressesOf(values).host];
   const allowsPlain = !values.tls && isLoopback(host) && isLoopback(listenHost);
   // With NATS a service may call one in another process, whose port any user can take once that has ended.

@@ -33,7 +33,7 @@ const SETTINGS = {
   BERTH_CONTAINER_ENGINE: 'off',
 };
 
-interface ServerPlace {
+interface ServerInfo {
   readonly host: Host;
   /** Its folder. */
   readonly own: string;
@@ -41,7 +41,7 @@ interface ServerPlace {
   readonly tls: CertificateFiles;
 }
 
-export function etcdRecipe(program: string, { host, own, peers, tls }: ServerPlace): Recipe {
+export function etcdRecipe(program: string, { host, own, peers, tls }: ServerInfo): Recipe {
   const clientUrl = `https://${host.address}:${ETCD_PORT}`;
   const peerUrlOf = ({ address }: Host): string => `https://${address}:${ETCD_PEER_PORT}`;
   return {
@@ -66,7 +66,7 @@ export function etcdRecipe(program: string, { host, own, peers, tls }: ServerPla
   };
 }
 
-export function natsRecipe(program: string, { host, own, peers, tls }: ServerPlace, keys: ClusterKeys): Recipe {
+export function natsRecipe(program: string, { host, own, peers, tls }: ServerInfo, keys: ClusterKeys): Recipe {
   const routeOf = ({ address }: Host): string => `${address}:${NATS_ROUTE_PORT}`;
   const cluster = { listen: routeOf(host), routes: peers.map(routeOf) };
   const config = join(own, 'nats.conf');

@@ -6,7 +6,7 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { writeFlushed } from '../../libs/basics/files/durable-files.ts';
 import { encrypted } from '../../libs/transport/backup/passphrase.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { describeBackup, type Summary, verifyBackup } from '../../server/restore/verify.ts';
+import { type BackupSummary, describeBackup, verifyBackup } from '../../server/restore/verify.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
 import { addExamples, withClient } from '../connection/session.ts';
 import { replaceOutput } from '../output/file.ts';
@@ -19,7 +19,7 @@ interface Options {
 }
 
 /** The file gets its name only once it has been flushed and read back whole, so a failure leaves an older backup as it was. */
-function save(file: string, chunks: AsyncIterable<Uint8Array>, passphrase: string | undefined): Promise<Summary> {
+function save(file: string, chunks: AsyncIterable<Uint8Array>, passphrase: string | undefined): Promise<BackupSummary> {
   return replaceOutput(file, async (draft) => {
     await writeFlushed(draft, passphrase === undefined ? chunks : encrypted(chunks, passphrase));
     return verifyBackup(draft, passphrase);

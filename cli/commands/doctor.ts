@@ -2,7 +2,7 @@ import { type Command, Option } from 'commander';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { durationSetting } from '../../libs/basics/process/settings.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
-import { counted, type Finding } from '../../libs/transport/service/doctor-findings.ts';
+import { counted, type DoctorFinding } from '../../libs/transport/service/doctor-findings.ts';
 import { settings as agent } from '../../services/agent/settings.ts';
 import { settings as api } from '../../services/api/settings.ts';
 import { addExamples } from '../connection/session.ts';
@@ -25,7 +25,7 @@ const settings = {
   answerTimeout: durationSetting('how long the API has to answer', '5s', { minMs: 100 }),
 };
 
-function formatFindings(heading: string, findings: readonly Finding[]): string {
+function formatFindings(heading: string, findings: readonly DoctorFinding[]): string {
   const rows = findings.flatMap(({ check, status, message, fix }) => [
     [`  ${status === 'failure' ? 'FAILURE' : status}`, check, message],
     ...(fix ? [['', '', `fix: ${fix}`]] : []),

@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import type { ServiceContext } from '../../libs/transport/service/service.ts';
 import { kubernetesExtender, kubernetesSettings } from '../../server/kubernetes-extender.ts';
 import { type ContextMaker, controlPlaneContext, machineContext, runService } from '../../server/run/serve.ts';
-import { controlPlane, type Listed, type MachineContext, perMachine } from '../../server/services.ts';
+import { controlPlane, type MachineContext, perMachine, type ServiceDefinition } from '../../server/services.ts';
 import { checkClosed, processSettings } from '../../server/settings.ts';
 import { addExamples } from '../connection/session.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
@@ -10,7 +10,7 @@ import { addSettings, readSettings } from '../options/settings.ts';
 function addService<Context>(
   serve: Command,
   name: string,
-  listed: Listed<Context>,
+  listed: ServiceDefinition<Context>,
   makeContext: ContextMaker<Context>,
 ): void {
   const command = serve.command(name).description(listed.summary);
@@ -38,9 +38,9 @@ export function register(program: Command): void {
       'Runs one service. The control plane shares a --keys file, or a home folder. An agent or router finds ' +
         'the API as a client does, through $BERTH_ADDRESS, $BERTH_TOKEN and $BERTH_CA. Stopping an agent leaves its pods running.',
     );
-  for (const [name, listed] of Object.entries<Listed<ServiceContext>>(controlPlane))
+  for (const [name, listed] of Object.entries<ServiceDefinition<ServiceContext>>(controlPlane))
     addService(serve, name, listed, controlPlaneContext);
-  for (const [name, listed] of Object.entries<Listed<MachineContext>>(perMachine))
+  for (const [name, listed] of Object.entries<ServiceDefinition<MachineContext>>(perMachine))
     addService(serve, name, listed, machineContext);
   addExamples(serve, 'berth serve storage --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379');
 }

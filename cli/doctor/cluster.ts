@@ -10,10 +10,10 @@ import { createChannel } from '../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import {
   CLOCK_SKEW_MAX_MS,
+  type DoctorFinding,
   describeSkew,
-  type Finding,
   findingsOf,
-  judgeVersions,
+  versionFindings,
 } from '../../libs/transport/service/doctor-findings.ts';
 import { type Enrolment, readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 
@@ -27,7 +27,7 @@ const token = findingsOf('token');
 interface ClusterReport {
   /** False when a cluster is yet to be started. */
   readonly exists: boolean;
-  readonly findings: readonly Finding[];
+  readonly findings: readonly DoctorFinding[];
 }
 
 /** Why no connection can be made, if so. */
@@ -49,7 +49,7 @@ async function knock(endpoint: Endpoint, timeoutMs: number): Promise<string[]> {
 }
 
 /** For a first call that failed, to a port that takes connections. */
-function explain(error: unknown, address: string): Finding {
+function explain(error: unknown, address: string): DoctorFinding {
   const message = messageOf(error);
   if (hasCode(error, 'Unauthenticated', 'PermissionDenied')) {
     return token.failure(message, 'get another with "berth token create", and pass it to "berth login" or BERTH_TOKEN');
@@ -70,20 +70,20 @@ function explain(error: unknown, address: string): Finding {
   );
 }
 
-function judgeToken({ subject, scope, expiryTimestamp }: TokenInfo): Finding {
+function judgeToken({ subject, scope, expiryTimestamp }: TokenInfo): DoctorFinding {
   const holder = `${subject}, ${scope ? `of tenant ${scope.tenant}` : 'an administrator'}`;
   if (!(Date.parse(expiryTimestamp) - Date.now() < TOKEN_WARNING_MS)) return token.ok(holder);
   return token.warning(`${holder}; it expires at ${expiryTimestamp}`, 'get another with "berth token create"');
 }
 
-async function diagnose({ channel }: BerthClient): Promise<Finding[]> {
+async function diagnose({ channel }: BerthClient): Promise<DoctorFinding[]> {
   const [clock, versions] = [findingsOf('clock'), findingsOf('version')];
   try {
     const { findings, version, time } = await createClient(DiagnosisService, channel).diagnose(
       {},
       { timeoutMs: DIAGNOSIS_TIMEOUT_MS },
     );
-    const skew = judgeVersions('version', 'this machine', [['the cluster', version]]);
+    const skew = versionFindings('version', 'this machine', [['the cluster', version]]);
     const aheadMs = Date.now() - Date.parse(time);
     return [
       ...(skew.length > 0 ? skew : [versions.ok(version)]),
@@ -127,7 +127,7 @@ async function examine(timeoutMs: number): Promise<ClusterReport> {
 }
 
 /** On a machine that has joined a cluster, and has no user's token: can its agent get through? */
-async function examineAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: number): Promise<Finding[]> {
+async function examineAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: number): Promise<DoctorFinding[]> {
   const joinAgain = 'run "berth agent --join TOKEN" with a new token from "berth token create --join"';
   if (uplink === undefined) return [token.failure(`${name} has not finished joining`, joinAgain)];
   const address = uplink.apiAddresses.join(',');

@@ -3,7 +3,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { homeFiles } from '../../libs/basics/process/home.ts';
-import type { Finding } from '../../libs/transport/service/doctor-findings.ts';
+import type { DoctorFinding } from '../../libs/transport/service/doctor-findings.ts';
 import { createKeys } from '../../libs/transport/trust/keys.ts';
 import { start as startApi } from '../../services/api/main.ts';
 import { settings } from '../../services/api/settings.ts';
@@ -14,7 +14,7 @@ import { testIdentity } from '../../test/support/tls.ts';
 import { checkCluster } from './cluster.ts';
 import { checkEngine, checkHome, checkNode, checkPorts, checkPrograms, judgeSpace } from './machine.ts';
 
-const lines = (findings: readonly Finding[]) =>
+const lines = (findings: readonly DoctorFinding[]) =>
   findings.map(({ status, check, message }) => `${status} ${check}: ${message}`).join('\n');
 
 async function clusterAt(home: string, variables = {}, timeoutMs = 20_000) {

@@ -7,7 +7,7 @@ import { promisify } from 'node:util';
 import { errnoOf, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { LOOPBACK, listen } from '../../libs/basics/net/listeners.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
-import { type Finding, findingsOf } from '../../libs/transport/service/doctor-findings.ts';
+import { type DoctorFinding, findingsOf } from '../../libs/transport/service/doctor-findings.ts';
 import { type EngineInfo, findEngine } from '../../services/agent/runtimes/container/engine/discovery.ts';
 import { chooseParent, readCgroupLayout } from '../../services/agent/runtimes/process/cgroup-parent.ts';
 
@@ -23,7 +23,7 @@ const PROGRAMS = [
   { name: 'lvm', argument: 'version', neededFor: 'volumes in LVM volume groups', debian: 'lvm2' },
 ];
 
-export function checkNode(version: string): Finding {
+export function checkNode(version: string): DoctorFinding {
   const { ok, failure } = findingsOf('node');
   if (Number.parseInt(version, 10) >= NODE_MAJOR_MIN) return ok(version);
   return failure(`${version} is too old`, `install Node.js ${NODE_MAJOR_MIN} or later`);
@@ -31,7 +31,7 @@ export function checkNode(version: string): Finding {
 
 const nearestExisting = (path: string): string => (existsSync(path) ? path : nearestExisting(dirname(path)));
 
-export async function checkHome(home: string): Promise<Finding[]> {
+export async function checkHome(home: string): Promise<DoctorFinding[]> {
   const { ok, warning, failure } = findingsOf('home');
   const existing = nearestExisting(home);
   const elsewhere = 'or set BERTH_HOME to another folder';
@@ -44,7 +44,7 @@ export async function checkHome(home: string): Promise<Finding[]> {
   if (existing !== home) return [ok(`${home} will be made when it is needed`)];
 
   const opennessOf = async (path: string): Promise<number> => (existsSync(path) ? (await stat(path)).mode & 0o066 : 0);
-  const findings: Finding[] = [];
+  const findings: DoctorFinding[] = [];
   if (await opennessOf(home)) findings.push(warning(`other users have access to ${home}`, `chmod 700 ${home}`));
   for (const file of [homeFiles.adminToken(home), homeFiles.keys(home)]) {
     if (await opennessOf(file)) findings.push(failure(`${file} is not private to its owner`, `chmod 600 ${file}`));
@@ -52,7 +52,7 @@ export async function checkHome(home: string): Promise<Finding[]> {
   return findings.length > 0 ? findings : [ok(`${home} is private`)];
 }
 
-export function judgeSpace(folder: string, freeBytes: number, totalBytes: number): Finding {
+export function judgeSpace(folder: string, freeBytes: number, totalBytes: number): DoctorFinding {
   const { ok, warning, failure } = findingsOf('disk space');
   const message = `${(freeBytes / GIB).toFixed(1)} of ${(totalBytes / GIB).toFixed(1)} GiB free under ${folder}`;
   const fix = "free some; the store, pods' logs and volumes are kept there";
@@ -60,16 +60,16 @@ export function judgeSpace(folder: string, freeBytes: number, totalBytes: number
   return freeBytes < Math.max(GIB, totalBytes / 20) ? warning(message, fix) : ok(message);
 }
 
-export async function checkSpace(home: string): Promise<Finding> {
+export async function checkSpace(home: string): Promise<DoctorFinding> {
   const folder = nearestExisting(home);
   const { bavail, blocks, bsize } = await statfs(folder);
   return judgeSpace(folder, bavail * bsize, blocks * bsize);
 }
 
 /** The ports that `berth up` would take. Port 0 is always free. */
-export async function checkPorts(ports: readonly number[]): Promise<Finding[]> {
+export async function checkPorts(ports: readonly number[]): Promise<DoctorFinding[]> {
   const { ok, failure } = findingsOf('ports');
-  const findings: Finding[] = [];
+  const findings: DoctorFinding[] = [];
   for (const port of new Set(ports)) {
     await listen(createServer, [LOOPBACK], port).then(
       (listener) => listener.close(),
@@ -79,7 +79,7 @@ export async function checkPorts(ports: readonly number[]): Promise<Finding[]> {
   return findings.length > 0 ? findings : [ok(`free: ${[...new Set(ports)].map((port) => port || 'any').join(', ')}`)];
 }
 
-export function checkPrograms(environment: NodeJS.ProcessEnv): Promise<Finding[]> {
+export function checkPrograms(environment: NodeJS.ProcessEnv): Promise<DoctorFinding[]> {
   const env = { ...environment, PATH: [environment.PATH, '/usr/sbin', '/sbin'].join(delimiter) };
   const checks = PROGRAMS.map(async ({ name, argument, neededFor, debian }) => {
     const { ok, note, warning } = findingsOf(name);
@@ -95,7 +95,7 @@ export function checkPrograms(environment: NodeJS.ProcessEnv): Promise<Finding[]
   return Promise.all(checks);
 }
 
-function judgeEngine({ product, version, socket, liveRestore, sharesKernel }: EngineInfo): Finding {
+function judgeEngine({ product, version, socket, liveRestore, sharesKernel }: EngineInfo): DoctorFinding {
   const { ok, warning } = findingsOf('containers');
   const found = `${product} ${version} at ${socket}`;
   // A desktop engine restarts with its virtual machine, which no container outlasts.
@@ -106,7 +106,7 @@ function judgeEngine({ product, version, socket, liveRestore, sharesKernel }: En
   );
 }
 
-export async function checkEngine(setting: string, environment: NodeJS.ProcessEnv): Promise<Finding> {
+export async function checkEngine(setting: string, environment: NodeJS.ProcessEnv): Promise<DoctorFinding> {
   const { note, warning, failure } = findingsOf('containers');
   if (setting === 'off') return note('turned off, so only host processes run here');
   const fix = 'start the engine, and let this user open its socket';
@@ -121,7 +121,7 @@ export async function checkEngine(setting: string, environment: NodeJS.ProcessEn
   }
 }
 
-export async function checkCgroups(): Promise<Finding> {
+export async function checkCgroups(): Promise<DoctorFinding> {
   const { ok, note } = findingsOf('cgroups');
   const layout = await readCgroupLayout();
   const effect = "so the kernel does not enforce host processes' limits";

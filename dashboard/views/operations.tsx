@@ -1,7 +1,7 @@
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { runHealth } from '../../libs/model/health/run-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { type Counts, describeCounts, hasStarted, statusOf } from '../../libs/transport/commands/phases.ts';
+import { describeCounts, hasStarted, type ResultCounts, statusOf } from '../../libs/transport/commands/phases.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { newestFirst } from '../format.ts';
 import { HealthBadge } from '../parts/health.tsx';
@@ -13,7 +13,7 @@ export function OperationStatus({ of }: { of: Operation }) {
   return <HealthBadge of={runHealth(of)} isTask />;
 }
 
-export function StepBar({ counts }: { counts: Counts }) {
+export function StepBar({ counts }: { counts: ResultCounts }) {
   const { nodes, succeeded: good, failed: bad, expired, outcomeUnknown, cancelled: idle } = counts;
   return (
     <Bar label={describeCounts(counts)} total={nodes} parts={{ good, bad, warn: expired + outcomeUnknown, idle }} />

@@ -4,7 +4,7 @@ import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { settlesWithin } from '../../libs/basics/async/wait.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { addressOf, type ServerPlace } from '../../libs/transport/service/servers.ts';
+import { addressOf, type ServerInfo } from '../../libs/transport/service/servers.ts';
 import { type CertificateFiles, keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
 import type { Site } from './context.ts';
@@ -18,13 +18,13 @@ const REMOVED_LINE = /the member has been permanently removed|removing self|remo
 
 export const etcdFolder = (home: string): string => join(home, 'etcd');
 export const hasEtcdData = (home: string): boolean => existsSync(join(etcdFolder(home), 'data', 'member', 'wal'));
-const peerUrlOf = (server: ServerPlace): string => `https://${addressOf(server, 'etcdPeers')}`;
+const peerUrlOf = (server: ServerInfo): string => `https://${addressOf(server, 'etcdPeers')}`;
 
 interface SupervisedEtcd {
   readonly settings: StoreSettings;
   /** Resolves once this server is a voting member of an etcd that has a majority. */
   readonly ready: Promise<void>;
-  dismiss(server: ServerPlace): Promise<void>;
+  removeMember(server: ServerInfo): Promise<void>;
 }
 
 /** etcd reads the files at each handshake, so a renewal needs no reload. */
@@ -37,7 +37,7 @@ function tlsFlags({ authorityFile, certificateFile, keyFile }: CertificateFiles)
   ]);
 }
 
-function memberFlags(server: ServerPlace, dataFolder: string): string[] {
+function memberFlags(server: ServerInfo, dataFolder: string): string[] {
   const clientUrl = `https://${addressOf(server, 'etcd')}`;
   return [
     `--name=${server.name}`,
@@ -57,7 +57,7 @@ function memberFlags(server: ServerPlace, dataFolder: string): string[] {
 }
 
 /** A peer checks the address that a connection comes from against the certificate, and that may be any of these. */
-function addressesFor({ host }: ServerPlace): string[] {
+function addressesFor({ host }: ServerInfo): string[] {
   const others = Object.values(networkInterfaces()).flatMap((all = []) => all.map(({ address }) => address));
   return [...new Set([host, ...others])];
 }
@@ -79,7 +79,7 @@ export async function startEtcd(
   }
   const order = { commonName: 'berth-etcd', names: [ETCD_NAME, ...addressesFor(server)], lifetimeMs };
   const files = teardown.add(await keepCertificateFiles({ authority: keys.authority, order, folder, log }));
-  const membersVia = (servers: () => readonly ServerPlace[]) =>
+  const membersVia = (servers: () => readonly ServerInfo[]) =>
     etcdMembers({ endpoints: () => servers().map((each) => addressOf(each, 'etcd')), files, signal });
   const others = membersVia(() => file.state().peers);
 
@@ -123,6 +123,6 @@ export async function startEtcd(
   return {
     settings: { store: `etcds://${addressOf(server, 'etcd')}`, storeServerName: ETCD_NAME },
     ready: becomeVoter(),
-    dismiss: (other) => own.remove(peerUrlOf(other)),
+    removeMember: (other) => own.remove(peerUrlOf(other)),
   };
 }

@@ -6,7 +6,7 @@ import { homeFiles } from '../../libs/basics/process/home.ts';
 import { packageVersion } from '../../libs/basics/process/version.ts';
 import { createChannel } from '../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { placeOf, type ServerPlace } from '../../libs/transport/service/servers.ts';
+import { type ServerInfo, serverInfoOf } from '../../libs/transport/service/servers.ts';
 import { parseJoinToken } from '../../libs/transport/trust/join-token.ts';
 import { parseKeys } from '../../libs/transport/trust/keys.ts';
 import { fetchAuthority, fingerprintOf } from '../../libs/transport/trust/pinning.ts';
@@ -19,7 +19,7 @@ async function checkSameCluster(home: string, fingerprint: string): Promise<void
 }
 
 /** Spends the token, saves the cluster's keys in the home folder, and returns the other servers. */
-export async function joinServers(joinToken: string, place: ServerPlace, home: string): Promise<ServerPlace[]> {
+export async function joinServers(joinToken: string, place: ServerInfo, home: string): Promise<ServerInfo[]> {
   const { addresses: address, fingerprint, bearer: token } = parseJoinToken(joinToken);
   await checkSameCluster(home, fingerprint);
   const channel = createChannel({ address, token, ca: await fetchAuthority(address, fingerprint) });
@@ -31,7 +31,7 @@ export async function joinServers(joinToken: string, place: ServerPlace, home: s
       });
     await writePrivateFile(homeFiles.keys(home), `${keys}\n`);
     await writePrivateFile(join(home, 'cluster.id'), `${clusterId}\n`);
-    return peers.map(placeOf);
+    return peers.map(serverInfoOf);
   } finally {
     channel.close();
   }

@@ -4,7 +4,12 @@ import { createDeferred, createScope } from '../../libs/basics/async/wait.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
-import { type OwnServer, placeOf, removedMessage, type ServerPlace } from '../../libs/transport/service/servers.ts';
+import {
+  type LocalServer,
+  removedMessage,
+  type ServerInfo,
+  serverInfoOf,
+} from '../../libs/transport/service/servers.ts';
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import { openKeys } from '../bus-and-keys.ts';
 import type { Teardown } from '../lifecycle/shutdown.ts';
@@ -23,7 +28,7 @@ export interface ServerOptions extends ServerRequest {
 }
 
 interface RunningServer {
-  readonly own: OwnServer;
+  readonly own: LocalServer;
   readonly keys: ClusterKeys;
   /** The settings that the services are to be given, whatever their flags say. */
   readonly settings: { readonly nats: string; readonly store: string; readonly port: number };
@@ -78,10 +83,10 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   const storeReady = awaitStore();
   storeReady.catch(() => {});
 
-  async function learn(servers: readonly ServerPlace[]): Promise<void> {
+  async function updatePeers(servers: readonly ServerInfo[]): Promise<void> {
     if (!servers.some((server) => server.name === name)) site.wasRemoved();
     if (removal) return;
-    const peers = servers.filter((server) => server.name !== name).map(placeOf);
+    const peers = servers.filter((server) => server.name !== name).map(serverInfoOf);
     if (file.state().standing === 'member' && isDeepStrictEqual(peers, file.state().peers)) return;
     await file.update({ peers, standing: 'member' });
     await nats?.savePeers();
@@ -109,8 +114,8 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
       alone: store === '',
       isFounding: () => store === '' || (etcd !== undefined && file.state().standing === 'founding'),
       wasAdmitted: () => file.state().standing !== 'founding',
-      learn,
-      dismiss: async (server) => etcd?.dismiss(server),
+      updatePeers,
+      removeMember: async (server) => etcd?.removeMember(server),
     },
   };
 }

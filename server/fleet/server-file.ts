@@ -2,18 +2,18 @@ import { join } from 'node:path';
 import { createLimiter } from '../../libs/basics/async/limiter.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { readIfPresent, writePrivateFile } from '../../libs/basics/files/private-files.ts';
-import type { Ports, ServerPlace } from '../../libs/transport/service/servers.ts';
+import type { Ports, ServerInfo } from '../../libs/transport/service/servers.ts';
 
 const FORMAT_VERSION = 1;
 const STANDINGS = ['founding', 'joining', 'member', 'removed'] as const;
 
 /** What a server needs before it can read the store, so that it restarts with no token and in any order. */
-export interface ServerState extends ServerPlace {
+export interface ServerState extends ServerInfo {
   readonly ports: Ports;
   /** It is founding or joining until it has first served. */
   readonly standing: (typeof STANDINGS)[number];
   /** The others, as last seen. */
-  readonly peers: readonly ServerPlace[];
+  readonly peers: readonly ServerInfo[];
 }
 
 export interface ServerFile {

@@ -14,7 +14,7 @@ import { openBackend } from '../../services/storage/backends/backend.ts';
 import { beginRestore, type Restoring } from '../../services/storage/backup/restore.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
 import { withoutRepeats } from './no-repeats.ts';
-import { recordsIn, type Summary, verifyBackup } from './verify.ts';
+import { type BackupSummary, recordsIn, verifyBackup } from './verify.ts';
 
 interface RestoreOptions {
   readonly file: string;
@@ -62,7 +62,7 @@ async function fill(records: AsyncIterable<BackupRecord['kind']>, store: Restori
 }
 
 /** Writes nothing before the whole file is found sound. If it is cut short, no Berth opens the store until it is rerun. */
-export async function restoreBackup(options: RestoreOptions): Promise<Summary> {
+export async function restoreBackup(options: RestoreOptions): Promise<BackupSummary> {
   const { file, passphrase, home, log, minEpoch, replace = false, slugStore = '' } = options;
   const keysFile = options.keysFile || homeFiles.keys(home);
   const summary = await verifyBackup(file, passphrase);

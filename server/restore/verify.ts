@@ -13,7 +13,7 @@ import { blobKeys, digestIn } from '../../services/api/platform/blobs/blob-store
 
 const READ_BYTES = 1024 * 1024;
 
-export interface Summary {
+export interface BackupSummary {
   readonly header: BackupHeader;
   readonly entries: number;
   readonly slugs: number;
@@ -34,7 +34,7 @@ function lacksSlug(release: Release, slugs: ReadonlySet<string>): boolean {
 }
 
 /** Reads all of a backup, and fails unless it is whole. */
-export async function verifyBackup(file: string, passphrase?: string): Promise<Summary> {
+export async function verifyBackup(file: string, passphrase?: string): Promise<BackupSummary> {
   let header: BackupHeader | undefined;
   let entries = 0;
   const hashes = new Map<string, Hash>();
@@ -59,7 +59,7 @@ export async function verifyBackup(file: string, passphrase?: string): Promise<S
   return { header, entries, slugs: slugs.size, incomplete: incomplete.map((release) => keyOf(metaOf(release))) };
 }
 
-export function describeBackup({ header, entries, slugs }: Summary): string {
+export function describeBackup({ header, entries, slugs }: BackupSummary): string {
   const counts = `${entries} records and ${slugs} ${slugs === 1 ? 'file' : 'files'} of apps`;
   return `the backup of ${header.time} (revision ${header.revision}, ${counts})`;
 }

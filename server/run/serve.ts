@@ -9,8 +9,8 @@ import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
 import { openBus, openKeys } from '../bus-and-keys.ts';
 import { hostUntilExit, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
 import { type Monitor, startMonitor } from '../monitor/monitor.ts';
-import { controlPlane, type Listed, type MachineContext } from '../services.ts';
-import { addressesOf, openPresence } from '../serving.ts';
+import { controlPlane, type MachineContext, type ServiceDefinition } from '../services.ts';
+import { addressesOf, prepareServing } from '../serving.ts';
 import type { processSettings } from '../settings.ts';
 
 export type ContextMaker<Context> = (
@@ -21,8 +21,8 @@ export type ContextMaker<Context> = (
 
 export const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, values, own) => {
   const keys = await openKeys(basics.home, values.keys);
-  const presence = await openPresence(values, { keys, log: basics.log, httpUrl: String(own.apiHttpUrl ?? '') });
-  return { ...basics, ...presence, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
+  const serving = await prepareServing(values, { keys, log: basics.log, httpUrl: String(own.apiHttpUrl ?? '') });
+  return { ...basics, ...serving, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: values.leaseTtl, seat: '' };
 };
 
 export const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
@@ -38,7 +38,7 @@ export const machineContext: ContextMaker<MachineContext> = async (basics, value
 
 interface ServeOptions<Context> {
   readonly name: string;
-  readonly listed: Listed<Context>;
+  readonly listed: ServiceDefinition<Context>;
   readonly makeContext: ContextMaker<Context>;
   readonly values: ValuesOf<typeof processSettings>;
   /** The values of the service's own settings. */

@@ -18,7 +18,7 @@ import { announceReady } from '../lifecycle/detach.ts';
 import { hostUntilExit, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
 import { type Monitor, startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, perMachine } from '../services.ts';
-import { openPresence } from '../serving.ts';
+import { prepareServing } from '../serving.ts';
 import { processSettings } from '../settings.ts';
 
 export const upSettings = {
@@ -68,7 +68,7 @@ export async function runCluster(options: UpOptions): Promise<never> {
     const bus = monitor.watchBus(teardown.add(await openBus(server?.settings.nats ?? options.nats, log, { keys })));
     const cluster = await startEmbedded({
       ...options,
-      ...(await openPresence(options, { keys, log, httpUrl: valuesFor(controlPlane.api.settings).apiHttpUrl })),
+      ...(await prepareServing(options, { keys, log, httpUrl: valuesFor(controlPlane.api.settings).apiHttpUrl })),
       bus,
       log,
       keys,

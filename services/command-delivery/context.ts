@@ -1,6 +1,6 @@
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
-import type { Recorder } from '../../libs/model/resources/event-recorder.ts';
+import type { EventRecorder } from '../../libs/model/resources/event-recorder.ts';
 import type { Informer } from '../../libs/transport/feed/informer.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
@@ -17,5 +17,5 @@ export interface Delivery {
   readonly operations: Informer<Operation>;
   readonly exchange: Exchange;
   readonly drains: Drains;
-  readonly record: Recorder;
+  readonly record: EventRecorder;
 }

@@ -1,7 +1,7 @@
 import { StepSecretService } from '../../gen/berth/internal/v1/commands_pb.ts';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
+import { startEventRecorder } from '../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { DELIVERY_ROLE } from '../../libs/transport/commands/protocol.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
@@ -43,7 +43,7 @@ export async function start(context: ServiceContext, settings: DeliverySettings)
     const unfinished = new Map<string, Operation>();
     const exchange = startExchange(term, bus, (uid) => unfinished.has(uid));
     const drains = createDrains(term, store, controller);
-    const record = startRecorder(term, store, DELIVERY_ROLE);
+    const record = startEventRecorder(term, store, DELIVERY_ROLE);
     const delivery: Delivery = { term, store, settings, nodes, operations, exchange, drains, record };
     leader.set(term, {
       ...delivery,

@@ -1,5 +1,5 @@
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
-import type { Recorder } from '../../libs/model/resources/event-recorder.ts';
+import type { EventRecorder } from '../../libs/model/resources/event-recorder.ts';
 import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
@@ -14,11 +14,11 @@ export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'inf
   readonly store: Store;
   readonly settings: ValuesOf<typeof settings>;
   readonly commit: FencedCommit;
-  readonly record: Recorder;
+  readonly record: EventRecorder;
 }
 
 /** An object, as an event names it. */
-export function about(object: AnyObject): Parameters<Recorder>[0]['about'] {
+export function about(object: AnyObject): Parameters<EventRecorder>[0]['about'] {
   const { namespace, name, uid } = metaOf(object);
   return { kind: kindOf(object).name, namespace, name, uid };
 }

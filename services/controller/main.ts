@@ -1,5 +1,5 @@
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
-import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
+import { startEventRecorder } from '../../libs/model/resources/event-recorder.ts';
 import { DELIVERY_ROLE } from '../../libs/transport/commands/protocol.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
@@ -94,7 +94,7 @@ export async function start(
     commands: { channel: delivery, sender: ROLE },
     async setup(term) {
       const commit = createCommit(term, store, caches);
-      const record = startRecorder(term, store, ROLE);
+      const record = startEventRecorder(term, store, ROLE);
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
       // These only mirror what is so, and traffic needs them, so they do not wait for a restore's release.
       const silence = startNodeController(term, context);

@@ -12,7 +12,7 @@ import {
 } from '../../libs/decisions/placement/disks/storage-caches.ts';
 import { createOfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
-import { startRecorder } from '../../libs/model/resources/event-recorder.ts';
+import { startEventRecorder } from '../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
 import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
@@ -108,7 +108,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     async setup(term) {
       const epochStart = (await readRestore(store))?.epochStart ?? 0n;
       let isPaused = true;
-      const record = startRecorder(term, store, ROLE);
+      const record = startEventRecorder(term, store, ROLE);
       const writer = createPodWriter(term, { store, pods, followers, record });
       const door = createCapacityDoor(fleet, writer, { pods: pods.catchUp, storage: () => catchUpAll(storage) });
       const snapshots = startSnapshots(term, {

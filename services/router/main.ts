@@ -11,7 +11,7 @@ import { createBalancer } from '../../libs/model/routes/balancer.ts';
 import { openRoutesCache } from '../../libs/model/routes/routes-cache.ts';
 import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
-import { type Authority, createChannel } from '../../libs/transport/rpc/channel.ts';
+import { type AuthoritySource, createChannel } from '../../libs/transport/rpc/channel.ts';
 import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
 import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
 import { openCertificates } from './http/certificates.ts';
@@ -27,7 +27,7 @@ import { createPorts } from './tcp-ports.ts';
 interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
   /** Missing only if the API is in this process. */
-  readonly ca?: Authority;
+  readonly ca?: AuthoritySource;
   /** An administrator's or a node's. */
   readonly token: string;
   /** Used in place of those three, on a machine that has been enrolled. */

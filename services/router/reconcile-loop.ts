@@ -14,7 +14,7 @@ export function createUpkeep(step: (signal: AbortSignal) => Promise<string[]>, l
   const wakeup = createWakeup();
   let problems: string[] = [];
   return {
-    ring: wakeup.ring,
+    ring: wakeup.notify,
     problems: () => problems,
     async start(signal) {
       while (!signal.aborted) {

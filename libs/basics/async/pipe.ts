@@ -26,11 +26,11 @@ export function createPipe<Item>(signal: AbortSignal): Pipe<Item> {
       new Promise((release) => {
         if (ending) return release();
         waiting.push({ item, release });
-        wakeup.ring();
+        wakeup.notify();
       }),
     end(error) {
       ending ??= { error };
-      wakeup.ring();
+      wakeup.notify();
     },
     async *[Symbol.asyncIterator]() {
       try {

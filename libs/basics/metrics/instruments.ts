@@ -138,7 +138,7 @@ export function histogram<const Names extends readonly string[]>(
 }
 
 /** How many of the items have each label. The `usual` labels are reported even when none has them. */
-export function tally<Item>(
+export function countBy<Item>(
   items: Iterable<Item>,
   labelOf: (item: Item) => string,
   usual: readonly string[],

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { ProofService } from '../../../gen/berth/internal/v1/proof_pb.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
-import { type Authority, createChannel } from '../../transport/rpc/channel.ts';
+import { type AuthoritySource, createChannel } from '../../transport/rpc/channel.ts';
 import { createClient } from '../../transport/rpc/client.ts';
 import type { ClusterAccess } from './contexts.ts';
 
@@ -30,7 +30,7 @@ export async function proveAuthority({ address, token }: ClusterAccess): Promise
 }
 
 /** What a channel checks the server by: the CA that is known, or else the one that the server proves at first use. */
-export function authorityFor(access: ClusterAccess): Authority {
+export function authorityFor(access: ClusterAccess): AuthoritySource {
   if (access.ca !== undefined) return access.ca;
   let proved: Promise<string> | undefined;
   return () => {

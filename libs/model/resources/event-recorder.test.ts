@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { startTestServices } from '../../../test/support/services.ts';
-import { startRecorder } from './event-recorder.ts';
+import { startEventRecorder } from './event-recorder.ts';
 import { kinds } from './kinds.ts';
 import { listAll } from './list-all.ts';
 import { newMetadata, timestamp } from './metadata.ts';
@@ -25,7 +25,7 @@ test('an event is stored only in the namespace that it happened in, and survives
     await changed;
     return store.commit(...call);
   }
-  const record = startRecorder(term, { ...store, commit }, 'test');
+  const record = startEventRecorder(term, { ...store, commit }, 'test');
   for (const namespace of ['open', 'open', 'going', 'gone', 'taken-since']) {
     record({
       about: { kind: 'Pod', namespace, name: 'web', uid: 'u' },

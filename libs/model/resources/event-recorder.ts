@@ -15,7 +15,7 @@ const PENDING_MAX = 100;
 const REASON_MAX_LENGTH = 128;
 const MESSAGE_MAX_LENGTH = 1024;
 
-export interface Notice {
+export interface NewEvent {
   readonly about: { readonly kind: string; readonly namespace: string; readonly name: string; readonly uid: string };
   readonly type: 'Normal' | 'Warning';
   readonly reason: string;
@@ -26,7 +26,7 @@ export interface Notice {
  * Best effort: past 400 distinct events a second, or when the store is down, events are dropped.
  * Record an event that tells of a write only once that write has landed.
  */
-export type Recorder = (notice: Notice) => void;
+export type EventRecorder = (notice: NewEvent) => void;
 
 function withEarlier(event: Event, earlier: Event | undefined): Event {
   return earlier ? { ...earlier, count: earlier.count + event.count, lastTimestamp: event.lastTimestamp } : event;
@@ -40,7 +40,7 @@ function belongsIn(namespace: Namespace | undefined, { firstTimestamp }: Event):
 }
 
 /** Stores events in batches for as long as the term lasts. A repeat raises the count of the first. */
-export function startRecorder(term: Term, store: Store, component: string): Recorder {
+export function startEventRecorder(term: Term, store: Store, component: string): EventRecorder {
   let pending = new Map<string, Event>();
 
   function add(event: Event): void {

@@ -61,7 +61,7 @@ export async function openRoutesCache({ bus, channel, file, log }: RoutesCacheOp
       for (const listener of listeners) listener(changes);
       loaded.resolve();
       unsaved = true;
-      changed.ring();
+      changed.notify();
     },
   });
 

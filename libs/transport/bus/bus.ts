@@ -27,11 +27,11 @@ export interface Bus {
   /** False while cut off, when others' silence says nothing about them. */
   isConnected(): boolean;
   /** How other machines get on. Only the control plane's connection to NATS has one. */
-  readonly door?: BusDoor;
+  readonly natsAdmin?: NatsAdmin;
   close(): Promise<void>;
 }
 
-export interface BusDoor {
+export interface NatsAdmin {
   /** As `--nats` was given. */
   readonly url: string;
   /** False on a NATS of the user's own that has a password, or none. */
@@ -40,7 +40,7 @@ export interface BusDoor {
    * Has every server that can be reached let in the nodes with these signers, and cut off all others. A server forgets
    * when it restarts, so say it again and again. The list is asked for at the last moment.
    */
-  admitOnly(nodeSigners: () => readonly string[]): Promise<void>;
+  setNodeSigners(nodeSigners: () => readonly string[]): Promise<void>;
 }
 
 export function checkMessageSize(subject: string, data: Uint8Array): void {

@@ -2,7 +2,7 @@ import { settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
-import type { Bus, BusDoor } from './bus.ts';
+import type { Bus, NatsAdmin } from './bus.ts';
 import { connectNatsBus, type NatsBus, openNatsBus } from './nats-bus.ts';
 import { accountUpdateSubject, natsOperatorOf } from './nats-operator.ts';
 
@@ -19,7 +19,7 @@ export interface ControlPlaneBusOptions {
 export async function connectControlPlaneBus({
   keys,
   ...options
-}: ControlPlaneBusOptions): Promise<Bus & { readonly door: BusDoor }> {
+}: ControlPlaneBusOptions): Promise<Bus & { readonly natsAdmin: NatsAdmin }> {
   const { url, log } = options;
   const operator = natsOperatorOf(keys);
   const authority = keys.authority.certificate;
@@ -28,12 +28,12 @@ export async function connectControlPlaneBus({
   let last: { signers: readonly string[]; account: Buffer } | undefined;
 
   function openDoorkeeper(): NatsBus {
-    const access = { url, authority, credential: operator.doorkeeperCredential() };
+    const access = { url, authority, credential: operator.adminCredential() };
     // The main connection says whatever this one would.
     return openNatsBus({ access: () => access, log: log.child({}, { level: 'silent' }) });
   }
 
-  async function admitOnly(nodeSigners: () => readonly string[]): Promise<void> {
+  async function setNodeSigners(nodeSigners: () => readonly string[]): Promise<void> {
     doorkeeper ??= openDoorkeeper();
     await settlesWithin(UPDATE_TIMEOUT_MS, doorkeeper.connected);
     const signers = nodeSigners();
@@ -46,7 +46,7 @@ export async function connectControlPlaneBus({
 
   return {
     ...bus,
-    door: { url, checksCredentials: bus.usesCredential, admitOnly },
+    natsAdmin: { url, checksCredentials: bus.usesCredential, setNodeSigners },
     close: async () => void (await Promise.all([bus.close(), doorkeeper?.close()])),
   };
 }

@@ -41,7 +41,7 @@ describe.skipIf(noNats)('one server in operator mode', () => {
   test("a node's credential reaches its own subjects, each in one direction, and no other node's", async () => {
     const plane = await controlPlaneOn(nats);
     const enrolled = enrol('a.example');
-    await plane.door.admitOnly(() => [enrolled.signer]);
+    await plane.natsAdmin.setNodeSigners(() => [enrolled.signer]);
     const node = await enrolled.connect(nats);
     const topics = ['pods', 'status', 'commands', 'results', 'access', 'usage', 'inbox.1'];
     const all = [
@@ -91,7 +91,7 @@ describe.skipIf(noNats)('one server in operator mode', () => {
 
   test('a credential outlasts a clock that is a day out, and lapses in a month', async () => {
     const node = enrol('a.'.repeat(126).concat('a'));
-    await (await controlPlaneOn(nats)).door.admitOnly(() => [node.signer]);
+    await (await controlPlaneOn(nats)).natsAdmin.setNodeSigners(() => [node.signer]);
     for (const days of [-1, 1]) expect((await node.connect(nats, Date.now() + days * DAY_MS)).isConnected()).toBe(true);
     await expect(node.connect(nats, Date.now() - 31 * DAY_MS)).rejects.toMatchObject(REFUSED);
   });
@@ -99,17 +99,19 @@ describe.skipIf(noNats)('one server in operator mode', () => {
   test('the list holds ten thousand nodes', async () => {
     const node = enrol('last');
     const others = Array<string>(10_000).fill(enrol('other').signer);
-    await (await controlPlaneOn(nats)).door.admitOnly(() => [...others, node.signer]);
+    await (await controlPlaneOn(nats)).natsAdmin.setNodeSigners(() => [...others, node.signer]);
     expect((await node.connect(nats)).isConnected()).toBe(true);
   });
 
   test('a reload lets no node in until the list is sent again', async () => {
     const plane = await controlPlaneOn(nats);
     const node = enrol('a');
-    await plane.door.admitOnly(() => [node.signer]);
+    await plane.natsAdmin.setNodeSigners(() => [node.signer]);
     await nats.reload();
     await expect(node.connect(nats)).rejects.toMatchObject(REFUSED);
-    await expect.poll(() => plane.door.admitOnly(() => [node.signer]).then(() => node.connect(nats))).toBeDefined();
+    await expect
+      .poll(() => plane.natsAdmin.setNodeSigners(() => [node.signer]).then(() => node.connect(nats)))
+      .toBeDefined();
   });
 });
 
@@ -126,7 +128,7 @@ test.skipIf(noNats)('of three servers, each cuts off a node that leaves the list
   const [kept, deleted, successor] = [enrol('a'), enrol('b'), enrol('b')];
   const admit = (node: typeof kept, server: SecureNats, listed: (typeof kept)[]) =>
     vi.waitFor(
-      () => plane.door.admitOnly(() => listed.map(({ signer }) => signer)).then(() => node.connect(server)),
+      () => plane.natsAdmin.setNodeSigners(() => listed.map(({ signer }) => signer)).then(() => node.connect(server)),
       20_000,
     );
 
@@ -151,7 +153,7 @@ test.skipIf(noNats)("the control plane waits for a NATS of the user's own, and u
   const connecting = connectControlPlaneBus({ url, keys, log, waitUntil });
   closing(await startServer('nats', { port, args: ['--user', 'me', '--pass', 'p@ss'] }));
   const bus = closing(await connecting);
-  expect([bus.isConnected(), bus.door.checksCredentials()]).toEqual([true, false]);
+  expect([bus.isConnected(), bus.natsAdmin.checksCredentials()]).toEqual([true, false]);
   const wrong = connectControlPlaneBus({ url: url.replace('%40', 'a'), keys, log, waitUntil });
   await expect(wrong).rejects.toMatchObject(REFUSED);
 });

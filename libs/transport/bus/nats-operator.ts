@@ -24,7 +24,7 @@ export interface NatsOperator {
   /** Reaches every one of Berth's subjects. */
   controlPlaneCredential(): BusCredential;
   /** May only replace the account. */
-  doorkeeperCredential(): BusCredential;
+  adminCredential(): BusCredential;
   /** A Node's uid is never used again, so one that takes a deleted node's name revives nothing. */
   nodeSigner(uid: string): string;
   /** It is the same all day, so that a node seldom has a new one to save. */
@@ -61,7 +61,7 @@ export function natsOperatorOf(keys: ClusterKeys): NatsOperator {
     systemAccountJwt: signAccount('SYS', system, []),
     accountJwt: (nodeSigners) => signAccount('berth', account, nodeSigners.toSorted()),
     controlPlaneCredential: () => signUser('control plane', account, {}),
-    doorkeeperCredential: () =>
+    adminCredential: () =>
       signUser('doorkeeper', system, {
         pub: { allow: [accountUpdateSubject(account.id)] },
         sub: { allow: ['berth.inbox.*'] },

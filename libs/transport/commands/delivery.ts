@@ -78,16 +78,16 @@ export function createCommandDelivery(
     },
     async deliverStep(step, options) {
       const request = { ...options, id: randomUUID(), step, origin };
-      const { onRepeat, judge } = watchResends();
+      const { onRepeat, markUnknown } = watchResends();
       const { results } = await client().runStep(request, { signal, onRepeat, timeoutMs: stepCallTimeoutMs([step]) });
-      return options?.dryRun ? results : results.map(judge);
+      return options?.dryRun ? results : results.map(markUnknown);
     },
     async deliverCommand(node, command, options = {}) {
       const request = { ...options, id: randomUUID(), node, command: [...command], origin };
-      const { onRepeat, judge } = watchResends();
+      const { onRepeat, markUnknown } = watchResends();
       const timeoutMs = stepCallTimeoutMs([options]);
       const { result } = await client().runCommand(request, { signal, onRepeat, timeoutMs });
-      return judge(result ?? create(NodeResultSchema));
+      return markUnknown(result ?? create(NodeResultSchema));
     },
     readLog: async (request) => client().readStepLog(request, { signal }),
     cancelOperation: async (name) => (await client().cancelOperation({ name, origin }, { signal })).operation,

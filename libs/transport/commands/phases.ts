@@ -16,11 +16,14 @@ const ENDINGS = new Map([
   ['OutcomeUnknown', 'outcomeUnknown'],
 ] as const);
 
-export type Ending = typeof ENDINGS extends Map<infer Phase, unknown> ? Phase : never;
-export type Counts = Pick<StepStatus, 'nodes' | 'succeeded' | 'failed' | 'expired' | 'cancelled' | 'outcomeUnknown'>;
+export type FinalPhase = typeof ENDINGS extends Map<infer Phase, unknown> ? Phase : never;
+export type ResultCounts = Pick<
+  StepStatus,
+  'nodes' | 'succeeded' | 'failed' | 'expired' | 'cancelled' | 'outcomeUnknown'
+>;
 
 export function hasEnded({ phase }: Pick<NodeResult, 'phase'>): boolean {
-  return ENDINGS.has(phase as Ending);
+  return ENDINGS.has(phase as FinalPhase);
 }
 
 /** The command may have done its work, or part of it, so only a repeatable step runs there again unasked. */
@@ -28,10 +31,10 @@ export function isInDoubt({ phase, reason }: NodeResult): boolean {
   return phase === 'OutcomeUnknown' || reason === 'TimedOut';
 }
 
-export function countResults(results: Iterable<Pick<NodeResult, 'phase'>>): Counts {
+export function countResults(results: Iterable<Pick<NodeResult, 'phase'>>): ResultCounts {
   const counts = { nodes: 0, succeeded: 0, failed: 0, expired: 0, cancelled: 0, outcomeUnknown: 0 };
   for (const { phase } of results) {
-    const ending = ENDINGS.get(phase as Ending);
+    const ending = ENDINGS.get(phase as FinalPhase);
     if (ending) counts[ending]++;
     counts.nodes++;
   }
@@ -39,7 +42,7 @@ export function countResults(results: Iterable<Pick<NodeResult, 'phase'>>): Coun
 }
 
 /** "2 succeeded, 1 outcome unknown". */
-export function describeCounts(counts: Counts): string {
+export function describeCounts(counts: ResultCounts): string {
   return [...ENDINGS.values()]
     .filter((ending) => counts[ending] > 0)
     .map((ending) => `${counts[ending]} ${ending.replace('Unknown', ' unknown')}`)

@@ -18,14 +18,14 @@ export function stepCallTimeoutMs(steps: readonly { timeoutSeconds?: number; exp
  * Watches the call for an unstored step. Nothing records what a former leader started, so once the call has been sent
  * again, a node that does not answer cannot be said not to have run it.
  */
-export function watchResends(): { onRepeat(): void; judge(result: NodeResult): NodeResult } {
+export function watchResends(): { onRepeat(): void; markUnknown(result: NodeResult): NodeResult } {
   let resent = false;
   const message = 'the leader changed during the call, and the node did not answer the new one';
   return {
     onRepeat() {
       resent = true;
     },
-    judge: (result) =>
+    markUnknown: (result) =>
       resent && result.phase === 'Expired' ? { ...result, phase: 'OutcomeUnknown', reason: 'Silent', message } : result,
   };
 }

@@ -50,7 +50,7 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
 
   function requestSync(): void {
     behind = true;
-    wakeup.ring();
+    wakeup.notify();
   }
 
   function advance(to: FeedPosition, entries: readonly FeedEntry[], whole: boolean): void {
@@ -128,7 +128,7 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
     if (stopped) throw stoppedError();
     const done = createDeferred();
     awaitingSync.push(done);
-    wakeup.ring();
+    wakeup.notify();
     await done.promise;
   }
 

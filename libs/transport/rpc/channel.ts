@@ -29,14 +29,14 @@ function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIt
 }
 
 /** The certificate of the cluster's authority in PEM, or what finds it when it is first needed. */
-export type Authority = string | (() => Promise<string>);
+export type AuthoritySource = string | (() => Promise<string>);
 
 export interface ChannelOptions {
   /** See Endpoint. Several, with commas between, are replicas to fail over among. */
   readonly address: string;
   readonly token: string;
   /** TLS needs this or `identity`. With it, TLS is used on loopback too, where any user may have the port. */
-  readonly ca?: Authority;
+  readonly ca?: AuthoritySource;
   /** For a call from one control-plane service to another. */
   readonly identity?: Identity;
 }

@@ -7,7 +7,7 @@ import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
 import { createChannel } from './channel.ts';
 import { CALL_TIMEOUT_MS, type Channel } from './client.ts';
-import type { Presence } from './server.ts';
+import type { ServingConfig } from './server.ts';
 
 const LOOKUP_TIMEOUT_MS = 250;
 const RECHECK_MS = 1_000;
@@ -25,7 +25,7 @@ export function announceLeader(
 }
 
 /** What one control-plane service needs to call another. A ServiceContext is one. */
-export interface ServiceCaller extends Pick<Presence, 'identity' | 'allowsPlain'> {
+export interface ServiceCaller extends Pick<ServingConfig, 'identity' | 'allowsPlain'> {
   readonly bus: Bus;
   readonly serviceToken: string;
 }

@@ -17,7 +17,7 @@ import { HealthImplementation } from 'grpc-health-check';
 import { createInFlight } from '../../basics/async/in-flight.ts';
 import { createScope, settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError, ERROR_CODES, messageOf } from '../../basics/errors/berth-error.ts';
-import { secondsSince, tally } from '../../basics/metrics/instruments.ts';
+import { countBy, secondsSince } from '../../basics/metrics/instruments.ts';
 import { metrics } from '../../basics/metrics/metrics.ts';
 import { formatEndpoint, isLoopback, joinHostPort } from '../../basics/net/address.ts';
 import { type Listener, listen } from '../../basics/net/listeners.ts';
@@ -82,7 +82,7 @@ export interface RpcServer {
 type AnyHandler = (request: unknown, context: CallContext<unknown>) => unknown;
 
 /** How a control-plane process appears on the network. */
-export interface Presence {
+export interface ServingConfig {
   /** By which others reach it. */
   readonly host: string;
   /** Where it listens, if not at `host`. */
@@ -106,7 +106,7 @@ function peerOf(call: { getPeer(): string }): string {
 
 /** Under TLS, callers must show a certificate of the cluster's too, unless the server is the public one. */
 export function createRpcServer(
-  { log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger },
+  { log, listenHost, identity }: Omit<ServingConfig, 'host'> & { log: Logger },
   { isPublic = false, optionalTls }: { isPublic?: boolean; optionalTls?: OptionalTls } = {},
 ): RpcServer {
   // grpc-js prints some failures that it also returns, such as a busy port.
@@ -123,7 +123,7 @@ export function createRpcServer(
   metrics.certificateExpiry.report(closing.signal, () =>
     identity ? [[expiryMsOf(identity.current().certificate) / 1000, 'control-plane']] : [],
   );
-  metrics.streams.report(closing.signal, () => tally(streams, ({ method }) => labelOf(method), []));
+  metrics.streams.report(closing.signal, () => countBy(streams, ({ method }) => labelOf(method), []));
 
   function toStatus(method: DescMethod, error: unknown): Partial<StatusObject> {
     if (error instanceof BerthError) return { code: ERROR_CODES.indexOf(error.code), details: error.message };

@@ -1,5 +1,5 @@
 import { X509Certificate } from 'node:crypto';
-import type { Finding as FindingMessage } from '../../../gen/berth/v1/diagnosis_service_pb.ts';
+import type { Finding } from '../../../gen/berth/v1/diagnosis_service_pb.ts';
 import { packageVersion } from '../../basics/process/version.ts';
 import { mayMix } from './version-skew.ts';
 
@@ -7,13 +7,13 @@ const DAY_MS = 86_400_000;
 const NAMED_MAX = 5;
 export const CLOCK_SKEW_MAX_MS = 30_000;
 
-export type Finding = Omit<FindingMessage, '$typeName' | '$unknown'>;
+export type DoctorFinding = Omit<Finding, '$typeName' | '$unknown'>;
 
 /** The findings that one check can make. Only a failure fails `berth doctor`. */
 export function findingsOf(check: string) {
   const make =
     (status: string) =>
-    (message: string, fix = ''): Finding => ({ check, status, message, fix });
+    (message: string, fix = ''): DoctorFinding => ({ check, status, message, fix });
   return { ok: make('ok'), note: make('note'), warning: make('warning'), failure: make('failure') };
 }
 
@@ -30,11 +30,11 @@ export function describeSkew(aheadMs: number): string {
 }
 
 /** Another version than this process's is a warning, and one too far from it to work with is a failure. */
-export function judgeVersions(
+export function versionFindings(
   check: string,
   own: string,
   others: readonly (readonly [name: string, version: string])[],
-): Finding[] {
+): DoctorFinding[] {
   const { warning, failure } = findingsOf(check);
   const version = packageVersion();
   const differing = others.filter(([, other]) => other !== version);
@@ -50,7 +50,12 @@ export function judgeVersions(
 }
 
 /** Nothing while the certificate has two weeks, or a fifth of its life, left: one that is renewed in time always has. */
-export function judgeCertificate(what: string, pem: string | Uint8Array, fix: string, nowMs = Date.now()): Finding[] {
+export function certificateFindings(
+  what: string,
+  pem: string | Uint8Array,
+  fix: string,
+  nowMs = Date.now(),
+): DoctorFinding[] {
   const { warning, failure } = findingsOf('certificates');
   let certificate: X509Certificate;
   try {

@@ -16,14 +16,14 @@ const PRESENCE_TIMEOUT_MS = 2_000;
 /** A port is 0 if the server does not run that program itself. */
 export type Ports = Readonly<Record<'api' | 'nats' | 'natsRoutes' | 'etcd' | 'etcdPeers', number>>;
 
-export interface ServerPlace {
+export interface ServerInfo {
   readonly name: string;
   readonly host: string;
   readonly ports?: Ports;
 }
 
 /** What the services in a `berth up --listen` know of the server around them. */
-export interface OwnServer extends ServerPlace {
+export interface LocalServer extends ServerInfo {
   /** Its store is LMDB, which no other server can share. */
   readonly alone: boolean;
   /** It starts a cluster, so any others that the store names were in a backup, or have been given up on. */
@@ -31,25 +31,25 @@ export interface OwnServer extends ServerPlace {
   /** It has been among the servers, so if the store names only others, they have removed it. */
   wasAdmitted(): boolean;
   /** Told every server, once this one is among them and again at each change. */
-  learn(servers: readonly ServerPlace[]): Promise<void>;
+  updatePeers(servers: readonly ServerInfo[]): Promise<void>;
   /** Takes another server out of the supervised etcd, if there is one. It may be repeated. */
-  dismiss(server: ServerPlace): Promise<void>;
+  removeMember(server: ServerInfo): Promise<void>;
 }
 
 /** Without the rest of a stored record. */
-export function placeOf({ name, host, ports }: ServerPlace): ServerPlace {
+export function serverInfoOf({ name, host, ports }: ServerInfo): ServerInfo {
   const { api = 0, nats = 0, natsRoutes = 0, etcd = 0, etcdPeers = 0 } = ports ?? {};
   return { name, host, ports: { api, nats, natsRoutes, etcd, etcdPeers } };
 }
 
-export const addressOf = ({ host, ports }: ServerPlace, port: keyof Ports): string =>
+export const addressOf = ({ host, ports }: ServerInfo, port: keyof Ports): string =>
   joinHostPort(host, ports?.[port] ?? 0);
 
 /** A server that is up answers any request here. */
-export const presenceSubject = (name: string): string => `berth.servers.${encodeToken(name)}`;
+export const serverPingSubject = (name: string): string => `berth.servers.${encodeToken(name)}`;
 
 export function isServerUp(bus: Bus, name: string): Promise<boolean> {
-  return bus.request(presenceSubject(name), new Uint8Array(), { timeoutMs: PRESENCE_TIMEOUT_MS }).then(
+  return bus.request(serverPingSubject(name), new Uint8Array(), { timeoutMs: PRESENCE_TIMEOUT_MS }).then(
     () => true,
     () => false,
   );

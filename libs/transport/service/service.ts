@@ -4,14 +4,14 @@ import type { Bus } from '../bus/bus.ts';
 import type { ElectionOptions, LeaseClient } from '../manager/election.ts';
 import type { Health } from '../manager/manager.ts';
 import type { Term } from '../manager/term.ts';
-import type { Authenticate, Presence } from '../rpc/server.ts';
+import type { Authenticate, ServingConfig } from '../rpc/server.ts';
 import type { Store } from '../store/store.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
 import { secretMatcher } from '../trust/secret-matcher.ts';
-import type { OwnServer } from './servers.ts';
+import type { LocalServer } from './servers.ts';
 
 /** What a service is started with, whether it has a process to itself or shares one. */
-export interface ServiceContext extends Presence {
+export interface ServiceContext extends ServingConfig {
   readonly bus: Bus;
   readonly log: Logger;
   /** $BERTH_HOME. A service keeps its files in a folder of its own name under it. */
@@ -23,7 +23,7 @@ export interface ServiceContext extends Presence {
   /** See AcquireLeaseRequest.seat. Empty when replicas may run side by side. */
   readonly seat: string;
   /** Set in `berth up --listen`. */
-  readonly server?: OwnServer;
+  readonly server?: LocalServer;
 }
 
 export interface RunningService {

@@ -1,10 +1,10 @@
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { NodeResultSchema } from '../../../gen/berth/v1/operation_pb.ts';
-import type { Ending } from '../../../libs/transport/commands/phases.ts';
+import type { FinalPhase } from '../../../libs/transport/commands/phases.ts';
 
 export interface Verdict {
-  readonly phase: Ending;
+  readonly phase: FinalPhase;
   readonly reason?: string;
   readonly message?: string;
 }

@@ -285,7 +285,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     mayRun: () => stage === 'adopting' || stage === 'running' || all.some(({ unaccounted }) => unaccounted),
     update(pod) {
       state.pod = pod;
-      updated.ring();
+      updated.notify();
       if (pod.metadata.deletionTimestamp) stop();
       for (const container of all) container.resize();
       void changed();

@@ -4,7 +4,7 @@ import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
-import type { Authority } from '../../../libs/transport/rpc/channel.ts';
+import type { AuthoritySource } from '../../../libs/transport/rpc/channel.ts';
 import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 
@@ -13,7 +13,7 @@ export const JOIN_RETRY = { firstMs: 100, maxMs: 7_000 };
 export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'> & {
   readonly apiAddress: string;
   /** Missing only if the API is in this process. */
-  readonly ca?: Authority;
+  readonly ca?: AuthoritySource;
   /** An administrator's, with which it joins. Beside `nodeApi`, the node's own. */
   readonly joinToken: string;
   /** For a machine that has been enrolled: calls as its node. */

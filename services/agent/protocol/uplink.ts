@@ -7,7 +7,7 @@ import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { type NatsBus, openNatsBus } from '../../../libs/transport/bus/nats-bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
-import { gateBus } from '../../../libs/transport/bus/suspendable-bus.ts';
+import { suspendableBus } from '../../../libs/transport/bus/suspendable-bus.ts';
 import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { type CallOptions, type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 import { type Enrolled, saveEnrolment, type Uplink } from './enrolment-file.ts';
@@ -79,14 +79,14 @@ export async function openUplink(
     log,
     onFailure() {
       failed.resolve();
-      doubt.ring();
+      doubt.notify();
     },
   });
   bus.subscribe(subjects.gateways, ({ data }) => {
     const { apiAddresses, busUrls } = fromBinary(GatewaysSchema, data);
     const known = [...uplink.apiAddresses, ...uplink.busUrls];
     // Only a hint: what is saved comes from the API, over a connection that is checked.
-    if ([...apiAddresses, ...busUrls].some((address) => !known.includes(address))) doubt.ring();
+    if ([...apiAddresses, ...busUrls].some((address) => !known.includes(address))) doubt.notify();
   });
 
   async function refresh(): Promise<void> {
@@ -118,7 +118,7 @@ export async function openUplink(
       const isCutOff = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Cancelled');
       log[isCutOff ? 'debug' : 'warn']({ reason: messageOf(error) }, 'addresses and credential not refreshed');
     }
-    doubt.ring();
+    doubt.notify();
   }
 
   async function keepFresh(): Promise<void> {
@@ -138,7 +138,7 @@ export async function openUplink(
   await settlesWithin(FIRST_CONNECTION_WAIT_MS, Promise.race([reached, failed.promise]));
   const connected = reached.then(() => (skew === undefined ? undefined : accepted.promise));
   return {
-    bus: gateBus({ ...bus, connected }, () => skew === undefined),
+    bus: suspendableBus({ ...bus, connected }, () => skew === undefined),
     api,
     problems: () => (revoked ? [revocation] : skew ? [skew] : []),
     async close() {

@@ -4,10 +4,10 @@ import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import {
-  type Finding,
+  certificateFindings,
+  type DoctorFinding,
   findingsOf,
-  judgeCertificate,
-  judgeVersions,
+  versionFindings,
 } from '../../../libs/transport/service/doctor-findings.ts';
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 import { put } from '../../../libs/transport/store/operations.ts';
@@ -36,18 +36,18 @@ async function missingLeaders({ bus }: Api): Promise<Map<string, string>> {
   return missing;
 }
 
-async function askController(api: Api): Promise<Finding[]> {
+async function askController(api: Api): Promise<DoctorFinding[]> {
   try {
     const controller = createClient(DiagnosisService, api.channelTo('controller'));
     const { findings, version } = await controller.diagnose({}, { timeoutMs: CONTROLLER_TIMEOUT_MS });
-    return [...judgeVersions('versions', 'api', [['the controller', version]]), ...findings];
+    return [...versionFindings('versions', 'api', [['the controller', version]]), ...findings];
   } catch (error) {
     const fix = "see that api can reach the controller's --host, and that both have the same keys";
     return [findingsOf('leaders').failure(`the controller does not answer: ${messageOf(error)}`, fix)];
   }
 }
 
-async function checkServers(api: Api): Promise<Finding[]> {
+async function checkServers(api: Api): Promise<DoctorFinding[]> {
   const { ok, warning, failure } = findingsOf('servers');
   const servers = await describeServers(api);
   if (servers.length === 0) return [];
@@ -59,7 +59,7 @@ async function checkServers(api: Api): Promise<Finding[]> {
     });
   return [
     ...(absent.length > 0 ? absent : [ok(`${servers.length} up`)]),
-    ...judgeVersions(
+    ...versionFindings(
       'versions',
       'this server',
       servers.map(({ name, version }) => [name, version]),
@@ -67,7 +67,7 @@ async function checkServers(api: Api): Promise<Finding[]> {
   ];
 }
 
-async function checkServices(api: Api): Promise<Finding[]> {
+async function checkServices(api: Api): Promise<DoctorFinding[]> {
   const [bus, leaders] = [findingsOf('bus'), findingsOf('leaders')];
   const unchecked = findingsOf('objects').note('nodes, disks and pods were not looked at, which takes the controller');
   if (!api.bus.isConnected()) {
@@ -89,7 +89,7 @@ async function checkServices(api: Api): Promise<Finding[]> {
 }
 
 /** Only a write shows that writes work. */
-async function checkStore({ store }: Api): Promise<Finding> {
+async function checkStore({ store }: Api): Promise<DoctorFinding> {
   const { ok, failure } = findingsOf('store');
   try {
     await store.write([put(PROBE, new Uint8Array())]);
@@ -103,17 +103,17 @@ async function checkStore({ store }: Api): Promise<Finding> {
 }
 
 /** A store that has just taken a small write may still be too full for others. */
-async function askStorage(api: Api, probed: Finding): Promise<Finding[]> {
+async function askStorage(api: Api, probed: DoctorFinding): Promise<DoctorFinding[]> {
   if (probed.status === 'failure') return [probed];
   const { findings } = await createClient(DiagnosisService, api.channelTo('storage')).diagnose({});
   return findings.length > 0 && probed.status === 'ok' ? findings : [probed, ...findings];
 }
 
-function checkCertificates({ keys, identity }: ServiceContext): Finding[] {
+function checkCertificates({ keys, identity }: ServiceContext): DoctorFinding[] {
   const findings = [
-    ...judgeCertificate("the cluster's authority", keys.authority.certificate, 'move to a cluster with new keys'),
+    ...certificateFindings("the cluster's authority", keys.authority.certificate, 'move to a cluster with new keys'),
     ...(identity
-      ? judgeCertificate(
+      ? certificateFindings(
           "api's certificate",
           identity.current().certificate,
           "it should have renewed itself; see api's log, and restart it",

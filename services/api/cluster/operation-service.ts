@@ -38,20 +38,20 @@ export function serveOperations({ server, gates, store, channelTo }: Api): void 
     }),
     retryOperation: (request, { caller, signal }) => delivery.retryOperation(signed(request, caller), { signal }),
     async runStep(request, { caller, signal }) {
-      const { onRepeat, judge } = watchResends();
+      const { onRepeat, markUnknown } = watchResends();
       const timeoutMs = stepCallTimeoutMs([request.step ?? {}]);
       const { results } = await delivery.runStep(identified(signed(request, caller)), { signal, onRepeat, timeoutMs });
-      return { results: request.dryRun ? results : results.map(judge) };
+      return { results: request.dryRun ? results : results.map(markUnknown) };
     },
     async runCommand(request, { caller, signal }) {
-      const { onRepeat, judge } = watchResends();
+      const { onRepeat, markUnknown } = watchResends();
       const timeoutMs = stepCallTimeoutMs([request]);
       const { result } = await delivery.runCommand(identified(signed(request, caller)), {
         signal,
         onRepeat,
         timeoutMs,
       });
-      return { result: result && judge(result) };
+      return { result: result && markUnknown(result) };
     },
     readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),
   });

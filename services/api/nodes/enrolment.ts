@@ -7,7 +7,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { overTls } from '../../../libs/basics/net/address.ts';
 import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import type { BusDoor } from '../../../libs/transport/bus/bus.ts';
+import type { NatsAdmin } from '../../../libs/transport/bus/bus.ts';
 import { spellOutNatsUrls } from '../../../libs/transport/bus/nats-address.ts';
 import type { NatsOperator } from '../../../libs/transport/bus/nats-operator.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
@@ -56,8 +56,8 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
   }
   const gateways = createGateways(bus, ownAddresses);
 
-  function requireDoor(): BusDoor {
-    if (bus.door) return bus.door;
+  function requireDoor(): NatsAdmin {
+    if (bus.natsAdmin) return bus.natsAdmin;
     const remedy = 'start it with "berth up --listen ADDRESS", or with --nats';
     throw new BerthError('FailedPrecondition', `no machine can join a cluster whose bus is in its process; ${remedy}`);
   }
@@ -126,9 +126,9 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
 
   return {
     start(term) {
-      if (!bus.door) return;
+      if (!bus.natsAdmin) return;
       term.addRunnable('gateways', gateways.run);
-      doorkeeper.set(term, startDoorkeeper(term, bus.door, store));
+      doorkeeper.set(term, startDoorkeeper(term, bus.natsAdmin, store));
     },
     joinTokenFor(bearer) {
       requireDoor();

@@ -2,7 +2,7 @@ import { CredentialSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
-import type { BusDoor } from '../../../libs/transport/bus/bus.ts';
+import type { NatsAdmin } from '../../../libs/transport/bus/bus.ts';
 import { createInformer } from '../../../libs/transport/feed/informer.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { CREDENTIALS } from '../../../libs/transport/store/operations.ts';
@@ -19,7 +19,7 @@ export interface Doorkeeper {
   tell(): Promise<void>;
 }
 
-export function startDoorkeeper(term: Term, door: BusDoor, store: Store): Doorkeeper {
+export function startDoorkeeper(term: Term, door: NatsAdmin, store: Store): Doorkeeper {
   const changed = createWakeup();
   const credentials = term.addCache(
     createInformer(
@@ -36,14 +36,14 @@ export function startDoorkeeper(term: Term, door: BusDoor, store: Store): Doorke
   credentials.onChange((_key, next, previous) => {
     if (!next && !previous) return;
     signers = undefined;
-    changed.ring();
+    changed.notify();
   }, term.signal);
 
   async function tell(): Promise<void> {
     if (!door.checksCredentials()) return;
     // NATS takes whichever list comes last, so a replica that is cut off from the store must say nothing.
     await credentials.catchUp();
-    await door.admitOnly(current);
+    await door.setNodeSigners(current);
   }
 
   term.addRunnable('doorkeeper', async (signal) => {

@@ -92,7 +92,7 @@ function relay(session: Session, messages: AsyncIterable<AnswerRequest>): AsyncI
     for await (const { event } of messages) {
       if (event.case === 'inputTaken') {
         unacknowledged--;
-        acknowledged.ring();
+        acknowledged.notify();
       } else if (event.case === 'failure') {
         return output.end(new BerthError(codeOfFailure(event.value), event.value.message));
       } else if (event.case !== 'sessionId' && event.case !== undefined) await output.send(event);

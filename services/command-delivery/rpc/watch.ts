@@ -46,11 +46,11 @@ export async function* watchOperation(
   const wakeup = createWakeup();
   const changed = new Map<string, NodeResult>();
   caller.addEventListener('abort', () => scope.abort(), { signal });
-  operations.onChange((key) => key === name && wakeup.ring(), signal);
+  operations.onChange((key) => key === name && wakeup.notify(), signal);
   runner.onResult((of, record) => {
     if (of !== uid || record === undefined) return;
     changed.set(placeOf(record.result), record.result);
-    wakeup.ring();
+    wakeup.notify();
   }, signal);
 
   try {

@@ -1,10 +1,10 @@
 import type { AttemptOutcome } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import type { NodeResult } from '../../../gen/berth/v1/operation_pb.ts';
-import { type Ending, hasEnded } from '../../../libs/transport/commands/phases.ts';
+import { type FinalPhase, hasEnded } from '../../../libs/transport/commands/phases.ts';
 
 const TEXT_MAX_LENGTH = 512;
 
-export type Verdict = Partial<NodeResult> & { readonly phase: Ending };
+export type Verdict = Partial<NodeResult> & { readonly phase: FinalPhase };
 
 /** Why a step is being stopped, as what becomes of its nodes. */
 export interface Stop {
@@ -58,7 +58,7 @@ export function verdictOf({ result }: AttemptOutcome, { outputLimit, tailLimit }
     return { phase: 'OutcomeUnknown', reason: 'BadReport', message: "the node's report cannot be read" };
   }
   return {
-    phase: result.phase as Ending,
+    phase: result.phase as FinalPhase,
     reason: result.reason.slice(0, TEXT_MAX_LENGTH),
     message: result.message.slice(0, TEXT_MAX_LENGTH),
     exitCode: result.exitCode,

@@ -57,7 +57,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
   function examine(dependent: Dependent): void {
     if (!isOrphan(dependent)) return;
     suspects.add(dependent);
-    wakeup.ring();
+    wakeup.notify();
   }
 
   function examineDependents(uid: string): void {

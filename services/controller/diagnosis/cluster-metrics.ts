@@ -1,5 +1,5 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
-import { type Reading, tally } from '../../../libs/basics/metrics/instruments.ts';
+import { countBy, type Reading } from '../../../libs/basics/metrics/instruments.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { healthOf, kindsWithHealth } from '../../../libs/decisions/kinds/health-of.ts';
 import { nodeHealth } from '../../../libs/model/health/fleet-health.ts';
@@ -41,8 +41,8 @@ function tallyHealth({ pods, informer }: Caches): Reading<[string, string]>[] {
   return kindsWithHealth.flatMap((kind) => {
     const counts =
       kind === kinds.Pod
-        ? tally(pods.pods.values(), ofPod, HEALTH_STATES)
-        : tally(informer(kind).items.values(), (object) => healthOf(object, nowMs)?.state ?? '', HEALTH_STATES);
+        ? countBy(pods.pods.values(), ofPod, HEALTH_STATES)
+        : countBy(informer(kind).items.values(), (object) => healthOf(object, nowMs)?.state ?? '', HEALTH_STATES);
     return counts.map(([count, state]) => [count, kind.name, state] as const);
   });
 }
@@ -63,12 +63,12 @@ export function reportClusterMetrics({ signal }: Term, caches: Caches): void {
   const { informer } = caches;
   const { pods } = caches.pods;
   metrics.health.report(signal, () => tallyHealth(caches));
-  metrics.pods.report(signal, () => tally(pods.values(), podState, POD_STATES));
+  metrics.pods.report(signal, () => countBy(pods.values(), podState, POD_STATES));
   metrics.longestWait.report(signal, () => [[longestWaitSeconds(pods.values())]]);
-  metrics.nodes.report(signal, () => tally(informer(kinds.Node).items.values(), nodeState, NODE_STATES));
-  metrics.volumes.report(signal, () => tally(informer(kinds.PersistentVolume).items.values(), phaseOf, ['Bound']));
-  metrics.moves.report(signal, () => tally(informer(kinds.VolumeMove).items.values(), phaseOf, OUTCOMES));
-  metrics.operations.report(signal, () => tally(informer(kinds.Operation).items.values(), phaseOf, OUTCOMES));
+  metrics.nodes.report(signal, () => countBy(informer(kinds.Node).items.values(), nodeState, NODE_STATES));
+  metrics.volumes.report(signal, () => countBy(informer(kinds.PersistentVolume).items.values(), phaseOf, ['Bound']));
+  metrics.moves.report(signal, () => countBy(informer(kinds.VolumeMove).items.values(), phaseOf, OUTCOMES));
+  metrics.operations.report(signal, () => countBy(informer(kinds.Operation).items.values(), phaseOf, OUTCOMES));
   metrics.diskFaults.report(signal, () => [
     [[...informer(kinds.NodeLocalStorage).items.values()].flatMap(faultyDisksOf).length],
   ]);

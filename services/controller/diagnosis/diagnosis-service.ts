@@ -9,13 +9,13 @@ import { faultyDisksOf } from '../../../libs/model/volumes/disk-faults.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import {
   CLOCK_SKEW_MAX_MS,
+  certificateFindings,
   counted,
+  type DoctorFinding,
   describeSkew,
-  type Finding,
   findingsOf,
-  judgeCertificate,
-  judgeVersions,
   someOf,
+  versionFindings,
 } from '../../../libs/transport/service/doctor-findings.ts';
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { Caches } from '../caches.ts';
@@ -26,7 +26,7 @@ const LONG_WAIT_MS = 5 * 60_000;
 /** For each check, so that a fleet-wide fault still fits a screen. */
 const FINDINGS_MAX = 10;
 
-type Check = (caches: Caches, nowMs: number) => Finding[];
+type Check = (caches: Caches, nowMs: number) => DoctorFinding[];
 
 const checkNodes: Check = ({ informer }) => {
   const { ok, warning, failure } = findingsOf('nodes');
@@ -53,7 +53,7 @@ const checkVersions: Check = ({ informer }) => {
   const agents = [...informer(kinds.Node).items].map(
     ([name, { status }]) => [name, status?.nodeInfo?.agentVersion ?? ''] as const,
   );
-  const findings = judgeVersions(
+  const findings = versionFindings(
     'node versions',
     'the controller',
     agents.filter(([, version]) => version !== ''),
@@ -89,7 +89,7 @@ const checkIngressCertificates: Check = ({ informer }, nowMs) => {
   return [...new Set(used)].flatMap((key) => {
     const pem = informer(kinds.Secret).items.get(key)?.data['tls.crt'];
     const fix = 'apply the Secret with a valid tls.crt and tls.key';
-    if (pem) return judgeCertificate(`the certificate in Secret ${key}`, pem, fix, nowMs);
+    if (pem) return certificateFindings(`the certificate in Secret ${key}`, pem, fix, nowMs);
     return findingsOf('certificates').failure(
       `an Ingress names Secret ${key}, which is missing or has no tls.crt`,
       fix,
@@ -133,7 +133,7 @@ const CHECKS = [
   checkAttachedClusters,
 ];
 
-function worstOf(findings: Finding[]): Finding[] {
+function worstOf(findings: DoctorFinding[]): DoctorFinding[] {
   const [first] = findings;
   if (first === undefined || findings.length <= FINDINGS_MAX) return findings;
   const ordered = findings.sort((a, b) => Number(b.status === 'failure') - Number(a.status === 'failure'));
@@ -143,7 +143,7 @@ function worstOf(findings: Finding[]): Finding[] {
   ];
 }
 
-export function diagnoseObjects(caches: Caches, nowMs: number): Finding[] {
+export function diagnoseObjects(caches: Caches, nowMs: number): DoctorFinding[] {
   return CHECKS.flatMap((check) => worstOf(check(caches, nowMs)));
 }
 

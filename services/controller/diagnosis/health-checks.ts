@@ -5,7 +5,7 @@ import type { Health } from '../../../libs/model/health/health.ts';
 import { holdsCapacity, wholePod } from '../../../libs/model/pods/pod-record.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
-import { type Finding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
+import { type DoctorFinding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Caches } from '../caches.ts';
 
 function commandArguments(object: AnyObject): string {
@@ -25,7 +25,7 @@ function fixFor(object: AnyObject, { word }: Health): string {
 }
 
 /** One finding for each object that is not healthy. */
-function healthFindings(check: string, objects: readonly AnyObject[], nowMs: number): Finding[] {
+function healthFindings(check: string, objects: readonly AnyObject[], nowMs: number): DoctorFinding[] {
   const { ok, warning, failure } = findingsOf(check);
   const findings = objects.flatMap((object) => {
     const health = healthOf(object, nowMs);
@@ -45,7 +45,7 @@ const allOf = ({ informer }: Caches, ...wanted: Kind[]): AnyObject[] =>
   wanted.flatMap((kind) => [...informer(kind).items.values()]);
 
 /** A volume that has a claim is told of as that claim, which is the name that people know. */
-function checkVolumes(caches: Caches, nowMs: number): Finding[] {
+function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
   const claims = caches.informer(kinds.PersistentVolumeClaim).items;
   const isClaimed = (volume: PersistentVolume): boolean =>
     !volume.spec?.podVolume && claims.has(holderOf(volume) ?? '');
@@ -54,7 +54,7 @@ function checkVolumes(caches: Caches, nowMs: number): Finding[] {
 }
 
 /** What has an owner is told of as that owner. */
-function checkWorkloads(caches: Caches, nowMs: number): Finding[] {
+function checkWorkloads(caches: Caches, nowMs: number): DoctorFinding[] {
   const { Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler, App, Addon } = kinds;
   const all = allOf(caches, App, Addon, Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler);
   const isTopmost = (object: Pick<AnyObject, 'metadata'>): boolean => controllerOf(metaOf(object)) === undefined;

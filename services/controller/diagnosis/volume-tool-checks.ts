@@ -1,7 +1,7 @@
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { own } from '../../../libs/model/resources/metadata.ts';
 import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
-import { counted, type Finding, findingsOf, someOf } from '../../../libs/transport/service/doctor-findings.ts';
+import { counted, type DoctorFinding, findingsOf, someOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Caches } from '../caches.ts';
 
 const { ok, note, warning } = findingsOf('volume tools');
@@ -26,7 +26,7 @@ const ADVICE = {
 };
 
 /** For `doctor`: what would make the nodes' volumes quicker or safer. */
-export function checkVolumeTools({ informer }: Caches): Finding[] {
+export function checkVolumeTools({ informer }: Caches): DoctorFinding[] {
   const inventories = informer(kinds.NodeLocalStorage).items;
   const findings = Object.entries(ADVICE).flatMap(([lack, { say, cost, fix }]) => {
     const lacking = [...inventories].flatMap(([node, { status }]) => {

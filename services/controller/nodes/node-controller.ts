@@ -29,7 +29,7 @@ export function startNodeController(
 
   function markDirty(name: string): void {
     dirty.add(name);
-    wakeup.ring();
+    wakeup.notify();
   }
 
   function observed(name: string, node: Node): Node {

@@ -32,6 +32,6 @@ export function startBatchWriter(
 
   return (key) => {
     marked.add(key);
-    wakeup.ring();
+    wakeup.notify();
   };
 }

@@ -1,6 +1,6 @@
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import type { Notice } from '../../../libs/model/resources/event-recorder.ts';
+import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
 import type { Kind, ObjectOf } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
@@ -18,7 +18,7 @@ export interface ReconcileResult<Item> {
   /** The object as it should be stored. It is written after the transactions, and only if it differs. */
   readonly next?: Item;
   /** Recorded once everything has landed. */
-  readonly events?: readonly Omit<Notice, 'about'>[];
+  readonly events?: readonly Omit<NewEvent, 'about'>[];
   /** When to look again even if nothing changes. */
   readonly requeueAfterMs?: number;
 }

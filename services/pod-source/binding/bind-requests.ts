@@ -6,7 +6,7 @@ import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { checkBinding, checkPod, deletePod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
-import type { Notice } from '../../../libs/model/resources/event-recorder.ts';
+import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
 import { findCondition, withCondition } from '../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -28,7 +28,7 @@ function whileWaiting(pod: PodRecord, change: Partial<PodStatus>): Transaction {
   return [checkPod(pod), checkBinding(pod), putStatus(pod, { ...status, ...change })];
 }
 
-function warning(pod: PodRecord, reason: string, message: string): Notice {
+function warning(pod: PodRecord, reason: string, message: string): NewEvent {
   return { about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason, message };
 }
 

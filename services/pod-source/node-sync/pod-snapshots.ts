@@ -81,7 +81,7 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
 
   function resend(node: string): void {
     if (!due.has(node)) due.set(node, performance.now());
-    wakeup.ring();
+    wakeup.notify();
   }
 
   function noteChange(node: string): NodeSource {

@@ -2,7 +2,7 @@ import type { ContainerStatus, ContainerTerminated } from '../../../gen/berth/v1
 import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { ROUTINE_WAITS } from '../../../libs/model/pods/pod-state.ts';
-import type { Notice } from '../../../libs/model/resources/event-recorder.ts';
+import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
 
 function describeExit({ exitCode, reason, message }: ContainerTerminated): string {
   return `exit code ${exitCode ?? 'unknown'} (${[reason, message].filter(Boolean).join(': ')})`;
@@ -22,7 +22,7 @@ function causeOfFailure(status: PodStatus): string {
 }
 
 /** The warnings that a pod's next status calls for. A pod that simply starts gets none: a burst would drown the rest. */
-export function noticesOf(pod: PodRecord, next: PodStatus): Notice[] {
+export function noticesOf(pod: PodRecord, next: PodStatus): NewEvent[] {
   const warnings: [reason: string, message: string][] = [];
   const earlier = new Map(containersOf(pod.status).map((container) => [container.name, container]));
   for (const { name, state, lastState, restartCount } of containersOf(next)) {

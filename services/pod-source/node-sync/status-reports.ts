@@ -107,7 +107,7 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
     if (waiting.length >= WAITING_MAX || count >= WAITING_PER_NODE_MAX) return;
     waitingBySubject.set(message.subject, count + 1);
     waiting.push(message);
-    wakeup.ring();
+    wakeup.notify();
   }
 
   function dequeue(): BusMessage[] {

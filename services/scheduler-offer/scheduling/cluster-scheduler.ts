@@ -30,7 +30,7 @@ export function startPlacing(term: Term, { sources, courier, values, ledger }: P
   const { placementStrategy, diskAntiAffinity, reasonRefresh } = values;
   const scheduler = new Scheduler(new ClusterState(placementStrategy, { diskAntiAffinity, disks: ledger }));
   const wakeup = createWakeup();
-  const intake = startIntake(term, sources, scheduler, wakeup.ring);
+  const intake = startIntake(term, sources, scheduler, wakeup.notify);
   const reporter = createReporter(
     { scheduler, intake, courier, pods: sources.pods, refreshMs: reasonRefresh },
     term.signal,

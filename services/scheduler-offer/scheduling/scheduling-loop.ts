@@ -73,7 +73,7 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
       })),
     });
     unanswered--;
-    wakeup.ring();
+    wakeup.notify();
     if (reply === undefined) return;
     for (const { index, reason } of reply.refusals) {
       const assignment = binds[index];

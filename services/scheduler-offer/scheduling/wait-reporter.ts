@@ -51,7 +51,7 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
     if (message === (told.get(key) ?? whyUnplaced(record))) return;
     told.set(key, message);
     outbox.set(key, { key, uid, message });
-    wakeup.ring();
+    wakeup.notify();
   }
 
   function isCurrent(group: ParkedGroup): boolean {
@@ -98,7 +98,7 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
   return {
     noteParked(group) {
       due.add(group);
-      wakeup.ring();
+      wakeup.notify();
     },
     noteRefusal: (pod) => tell(pod, intake.refusalOf(pod.uid)),
     async run(signal) {

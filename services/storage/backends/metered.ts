@@ -2,7 +2,7 @@ import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import { secondsSince } from '../../../libs/basics/metrics/instruments.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { entryBytes } from '../../../libs/transport/feed/feed-source.ts';
-import { type Finding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
+import { type DoctorFinding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Collections } from '../contents/collections.ts';
 import type { Backend, Writes } from './backend.ts';
 
@@ -57,7 +57,7 @@ export function reportStore(backend: MeteredBackend, collections: Collections, s
   metrics.storeFull.report(signal, () => [[Number(backend.fullness() !== undefined)]]);
 }
 
-export function diagnoseStore(backend: MeteredBackend): Finding[] {
+export function diagnoseStore(backend: MeteredBackend): DoctorFinding[] {
   const { failure, warning } = findingsOf('store');
   const [reason, neglect] = [backend.fullness(), backend.neglect?.()];
   const fix = 'make room; reads and running pods go on meanwhile';

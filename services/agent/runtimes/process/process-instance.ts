@@ -98,7 +98,7 @@ export function watchProcess(options: InstanceOptions): Instance {
   }
 
   async function watch(): Promise<void> {
-    const unwatch = watchExit(folder, news.ring);
+    const unwatch = watchExit(folder, news.notify);
     const exit = await mainExit().finally(unwatch);
     await sweep();
     if (signal.aborted) return;
@@ -136,7 +136,7 @@ export function watchProcess(options: InstanceOptions): Instance {
       const first = forceAtMs === undefined;
       forceAtMs = Math.min(forceAtMs ?? Number.POSITIVE_INFINITY, performance.now() + graceMs);
       if (first && graceMs > 0 && !ended) await signalAll('SIGTERM');
-      news.ring();
+      news.notify();
       await exited.promise;
     },
     async resize(resources) {

@@ -66,7 +66,7 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     const { logFileBytes } = context;
     try {
       const stdin = entry.stdin || entry.tty;
-      await spawnShim({ folder, command, variables: entry.variables, logFileBytes, stdin }, news.ring);
+      await spawnShim({ folder, command, variables: entry.variables, logFileBytes, stdin }, news.notify);
     } catch (cause) {
       if (errnoOf(cause) !== 'E2BIG') throw cause;
       const message = 'the arguments and variables are more than this system passes to a process; use a volume';

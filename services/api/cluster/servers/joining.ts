@@ -8,11 +8,11 @@ import { Field } from '../../../../libs/model/resources/field.ts';
 import { timestamp } from '../../../../libs/model/resources/metadata.ts';
 import {
   addressOf,
+  type LocalServer,
   listServers,
-  type OwnServer,
-  placeOf,
   putServer,
   SERVERS_MAX,
+  serverInfoOf,
 } from '../../../../libs/transport/service/servers.ts';
 import type { ServiceContext } from '../../../../libs/transport/service/service.ts';
 import { CREDENTIALS, remove } from '../../../../libs/transport/store/operations.ts';
@@ -27,7 +27,7 @@ import { checkServersMix } from './roster.ts';
 const TOKEN_LIFETIME_MAX_SECONDS = 86_400;
 const ANOTHER = '"berth server token" makes one';
 
-function requireRoom(own: OwnServer | undefined): OwnServer {
+function requireRoom(own: LocalServer | undefined): LocalServer {
   if (!own) refuse('servers can join only a cluster that "berth up --listen" runs');
   if (own.alone) refuse(`server ${own.name} keeps its state in LMDB, which cannot be shared; move it to etcd first`);
   return own;
@@ -45,7 +45,7 @@ export async function inviteServer(store: Store, context: ServiceContext, lifeti
   return formatJoinToken({ addresses: overTls(addressOf(own, 'api')), fingerprint, bearer: token });
 }
 
-function checkNewcomer(newcomer: StoredServer, own: OwnServer, others: readonly StoredServer[]): void {
+function checkNewcomer(newcomer: StoredServer, own: LocalServer, others: readonly StoredServer[]): void {
   const { name, host, ports } = newcomer;
   const root = new Field();
   checkName(name, root.at('name'), nameForms.subdomain);
@@ -92,7 +92,7 @@ export function serveServerJoins({ server, store, log }: Api, context: ServiceCo
       const credential = { collection: CREDENTIALS, key: caller.tokenId };
       const [unspent] = await store.get([credential]);
       const spend = remove({ ...credential, ifRevision: unspent?.revision });
-      const record = { ...placeOf(newcomer), version: newcomer.version, joining: true };
+      const record = { ...serverInfoOf(newcomer), version: newcomer.version, joining: true };
       // Of two that race with one token, or for one name, only the first finds things as it read them.
       const [result] = unspent ? await store.commit([[spend, putServer(record, 0n)]]) : [];
       if (!result?.revision) throw new BerthError('Aborted', 'another server has just used this token, or this name');

@@ -7,12 +7,12 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../../libs/model/resources/list-all.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import {
+  type LocalServer,
   listServers,
-  type OwnServer,
-  presenceSubject,
   putServer,
   removedMessage,
   SERVERS,
+  serverPingSubject,
 } from '../../../../libs/transport/service/servers.ts';
 import { checkSkew, mayMix } from '../../../../libs/transport/service/version-skew.ts';
 import { remove, type Transaction } from '../../../../libs/transport/store/operations.ts';
@@ -44,18 +44,18 @@ async function warnOfStaleNodes({ store, log }: Api): Promise<void> {
 }
 
 /** A server that was removed while it was down hears of that from a supervised etcd, but from no other store. */
-export async function checkNotRemoved({ store }: Api, own: OwnServer): Promise<void> {
+export async function checkNotRemoved({ store }: Api, own: LocalServer): Promise<void> {
   if (own.isFounding() || !own.wasAdmitted()) return;
   const servers = await listServers(store);
   if (servers.length === 0 || servers.some(({ name }) => name === own.name)) return;
-  await own.learn(servers);
+  await own.updatePeers(servers);
   refuse(removedMessage(own.name));
 }
 
 /** Enters this server in the store, and for the term keeps it told of the others. */
 export async function takePlace(
   api: Api,
-  own: OwnServer,
+  own: LocalServer,
   { home, httpUrl, term }: { home: string; httpUrl: string; term: Term },
 ): Promise<void> {
   const { store, bus } = api;
@@ -73,9 +73,9 @@ export async function takePlace(
   ]);
   term.signal.addEventListener(
     'abort',
-    bus.subscribe(presenceSubject(name), ({ respond }) => respond(new Uint8Array())),
+    bus.subscribe(serverPingSubject(name), ({ respond }) => respond(new Uint8Array())),
   );
-  const learn = async (): Promise<void> => own.learn(await listServers(store));
+  const learn = async (): Promise<void> => own.updatePeers(await listServers(store));
   await learn();
   term.addWorkerLoop('servers', LEARN_PERIOD_MS, learn);
   await warnOfStaleNodes(api);

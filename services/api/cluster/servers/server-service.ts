@@ -34,7 +34,7 @@ async function removeServer(
   if (own.name === name) refuse(`${name} cannot remove itself; run this against another server`);
   if (!force && (await isServerUp(api.bus, name))) refuse(`${name} is up; stop it first, or add --force`);
   // First, so that a member of etcd is always listed, and a removal that fails half way can be run again.
-  await own.dismiss(server);
+  await own.removeMember(server);
   // If it led storage, another replica has to take over first.
   for (let struck = false; !struck; ) {
     struck = await api.store.write(struckOff(server)).then(Boolean, async (error) => {

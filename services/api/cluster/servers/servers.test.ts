@@ -6,7 +6,7 @@ import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { packageVersion } from '../../../../libs/basics/process/version.ts';
 import { connect } from '../../../../libs/client/berth/client.ts';
 import { createClient } from '../../../../libs/transport/rpc/client.ts';
-import { listServers, type OwnServer, putServer } from '../../../../libs/transport/service/servers.ts';
+import { type LocalServer, listServers, putServer } from '../../../../libs/transport/service/servers.ts';
 import { CREDENTIALS } from '../../../../libs/transport/store/operations.ts';
 import { parseJoinToken } from '../../../../libs/transport/trust/join-token.ts';
 import { closing, settingsWith, startTestServices } from '../../../../test/support/services.ts';
@@ -18,13 +18,18 @@ const s2 = { name: 's2', host: '127.0.0.2', ports, version: packageVersion() };
 
 /** The real api and storage, as a server with no etcd under it. */
 async function startServer(
-  own: Partial<OwnServer> = {},
+  own: Partial<LocalServer> = {},
   earlier: readonly (typeof s2)[] = [],
   services = startTestServices(),
 ) {
   const { context, store } = await services;
   for (const each of earlier) await store.write([putServer(each)]);
-  const idle = { isFounding: () => false, wasAdmitted: () => false, learn: async () => {}, dismiss: async () => {} };
+  const idle = {
+    isFounding: () => false,
+    wasAdmitted: () => false,
+    updatePeers: async () => {},
+    removeMember: async () => {},
+  };
   const server = { name: 's1', host: '127.0.0.1', ports, alone: false, ...idle, ...own };
   const api = closing(await start({ ...context, server }, settingsWith(settings, { port: '0' })));
   await api.ready();
@@ -95,7 +100,7 @@ test('a server too far from the others does not start, unless it founds a cluste
 
 test('a server stays listed until etcd has let it go', async () => {
   const dismiss = vi
-    .fn<OwnServer['dismiss']>()
+    .fn<LocalServer['dismiss']>()
     .mockRejectedValueOnce(new BerthError('FailedPrecondition', 'no majority'));
   const { servers, states } = await startServer({ dismiss }, [s2]);
   await expect(servers.removeServer({ name: 's1', force: true })).rejects.toThrow('cannot remove itself');

@@ -49,7 +49,7 @@ async function watchRelease({ views }: Platform, app: App, number: number, signa
   ]);
   const wakeup = createWakeup();
   const prefix = siblingKey(app, '');
-  const wakeIfOwn = (key: string): void => void (key.startsWith(prefix) && wakeup.ring());
+  const wakeIfOwn = (key: string): void => void (key.startsWith(prefix) && wakeup.notify());
   for (const view of [pods, releases, jobs, deployments]) view.onChange(wakeIfOwn, signal);
   return {
     name,

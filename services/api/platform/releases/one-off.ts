@@ -18,7 +18,7 @@ const START_TIMEOUT_MS = 120_000;
 async function runningPod({ views }: Platform, jobUid: string, signal: AbortSignal): Promise<string> {
   const pods = await views.pods();
   const wakeup = createWakeup();
-  pods.onChange(wakeup.ring, signal);
+  pods.onChange(wakeup.notify, signal);
   const dueMs = performance.now() + START_TIMEOUT_MS;
   for (; ; await wakeup.wait(signal, dueMs - performance.now())) {
     const [pod] = pods.ownedBy(jobUid).values();

@@ -42,7 +42,7 @@ async function moveDeadServerLast({ store, peers }: Platform, ca: string | undef
 export function startCatchingUp(term: Term, platform: Platform, ca: string | undefined): void {
   const wakeup = createWakeup();
   // The addresses change when a replica starts, and that replica may have the only copy of a file or a commit.
-  term.addCache(platform.store.follow(HTTP_ADDRESSES.collection, wakeup.ring));
+  term.addCache(platform.store.follow(HTTP_ADDRESSES.collection, wakeup.notify));
   term.addWorkerLoop("apps' copies", 1_000, async (signal) => {
     await catchUp(platform, signal);
     await wakeup.wait(signal, CATCH_UP_PERIOD_MS);

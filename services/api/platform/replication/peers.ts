@@ -4,7 +4,7 @@ import { text } from 'node:stream/consumers';
 import { createDeferred } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { send } from '../../../../libs/basics/net/http-transfer.ts';
-import { isServerUp, listServers, presenceSubject } from '../../../../libs/transport/service/servers.ts';
+import { isServerUp, listServers, serverPingSubject } from '../../../../libs/transport/service/servers.ts';
 import type { ServiceContext } from '../../../../libs/transport/service/service.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { CONTROL_PLANE_NAME } from '../../../../libs/transport/trust/identity.ts';
@@ -81,7 +81,7 @@ export function createPeers(store: Store, context: ServiceContext, { ownUrl, isB
     },
     answerPresence(signal) {
       if (server || isAlone) return;
-      const stop = bus.subscribe(presenceSubject(ownUrl()), ({ respond }) => respond(new Uint8Array()));
+      const stop = bus.subscribe(serverPingSubject(ownUrl()), ({ respond }) => respond(new Uint8Array()));
       signal.addEventListener('abort', stop);
     },
   };

@@ -115,7 +115,7 @@ export async function* watch(
     if (!isWatched(key) || due.has(key)) return;
     overrun ||= due.size >= WATCH_BACKLOG_MAX;
     if (!overrun) due.set(key, selected(key, previous));
-    wakeup.ring();
+    wakeup.notify();
   }, signal);
 
   function* eventsOf(

@@ -7,7 +7,7 @@ import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, type ErrorCode, errnoOf, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { joinHostPort } from '../../../../libs/basics/net/address.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import type { Presence } from '../../../../libs/transport/rpc/server.ts';
+import type { ServingConfig } from '../../../../libs/transport/rpc/server.ts';
 import { serverOptionsOf } from '../../../../libs/transport/trust/identity.ts';
 import type { OptionalTls } from '../../../../libs/transport/trust/optional-tls.ts';
 
@@ -87,7 +87,7 @@ function acceptTlsToo(server: Server, optionalTls: OptionalTls): void {
 }
 
 export function createHttpServer(
-  { log, listenHost, identity }: Omit<Presence, 'host'> & { log: Logger },
+  { log, listenHost, identity }: Omit<ServingConfig, 'host'> & { log: Logger },
   optionalTls?: OptionalTls,
 ): HttpServer {
   const routes: { method: string; path: RegExp; handler: HttpHandler }[] = [];

@@ -4,7 +4,7 @@ import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/attached.ts';
-import type { Recorder } from '../../../../libs/model/resources/event-recorder.ts';
+import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
@@ -28,7 +28,7 @@ export interface Attachment extends ClusterClient, Link {
 interface AttachmentOptions {
   readonly bus: Bus;
   readonly store: Store;
-  readonly record: Recorder;
+  readonly record: EventRecorder;
   readonly clusters: Informer<Cluster>;
   readonly held: ClusterClients<Attachment>;
   readonly allowExec: boolean;

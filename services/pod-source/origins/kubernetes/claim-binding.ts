@@ -79,10 +79,10 @@ export async function untilBound(
   const wakeup = createWakeup();
   const waiting = createScope(signal);
   const keys = plans.map(({ claim }) => keyOf(metaOf(claim)));
-  watchers.claims.onChange((key) => keys.includes(key) && wakeup.ring(), waiting.signal);
+  watchers.claims.onChange((key) => keys.includes(key) && wakeup.notify(), waiting.signal);
   watchers.volumes.onChange((_name, next, previous) => {
     const claim = (next ?? previous)?.spec?.claimRef;
-    if (claim && keys.includes(keyOf(claim))) wakeup.ring();
+    if (claim && keys.includes(keyOf(claim))) wakeup.notify();
   }, waiting.signal);
   const deadlineMs = performance.now() + PROVISIONING_MAX_MS;
   try {

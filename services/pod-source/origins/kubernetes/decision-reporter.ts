@@ -2,7 +2,7 @@ import { hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import type { KubeClient } from '../../../../libs/client/kubernetes/client.ts';
 import { type KubePod, kubeKey, pathOf } from '../../../../libs/client/kubernetes/objects.ts';
 import type { Watcher } from '../../../../libs/client/kubernetes/watcher.ts';
-import type { Notice } from '../../../../libs/model/resources/event-recorder.ts';
+import type { NewEvent } from '../../../../libs/model/resources/event-recorder.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 
@@ -17,7 +17,7 @@ export interface Notices {
   preempted(victim: KubePod, by: KubePod, node: string): void;
 }
 
-export type Report = Omit<Notice, 'about'>;
+export type Report = Omit<NewEvent, 'about'>;
 
 /** Writes the PodScheduled condition and events, as kube-scheduler does. */
 export function startNotices(

@@ -14,7 +14,7 @@ import {
   parseStoredKubeconfig,
 } from '../../../../libs/client/kubernetes/kubeconfig.ts';
 import { followLocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
-import type { Recorder } from '../../../../libs/model/resources/event-recorder.ts';
+import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
@@ -45,7 +45,7 @@ export interface Link {
 
 interface LinkOptions {
   readonly bus: Bus;
-  readonly record: Recorder;
+  readonly record: EventRecorder;
   readonly cluster: Cluster;
   readonly secret: Secret | undefined;
   readonly allowExec: boolean;

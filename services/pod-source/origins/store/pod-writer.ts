@@ -3,7 +3,7 @@ import { backoffMs, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../../libs/model/pods/pod-table.ts';
-import type { Notice, Recorder } from '../../../../libs/model/resources/event-recorder.ts';
+import type { EventRecorder, NewEvent } from '../../../../libs/model/resources/event-recorder.ts';
 import type { FeedFollower } from '../../../../libs/transport/feed/feed-follower.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { LEASES, type Transaction } from '../../../../libs/transport/store/operations.ts';
@@ -15,7 +15,7 @@ const ROUNDS_MAX = 5;
 /** What to write, judged from the caches as they are. The notices are recorded once it has landed, and only then. */
 export interface Change {
   readonly writes: Transaction;
-  readonly notices?: readonly Notice[];
+  readonly notices?: readonly NewEvent[];
 }
 
 export const NO_CHANGE: Change = { writes: [] };
@@ -38,7 +38,7 @@ interface Dependencies {
   readonly pods: PodCache;
   /** By collection, the pods' among them. */
   readonly followers: ReadonlyMap<string, FeedFollower>;
-  readonly record: Recorder;
+  readonly record: EventRecorder;
 }
 
 export function createPodWriter(term: Term, { store, pods, followers, record }: Dependencies): PodWriter {
