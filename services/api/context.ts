@@ -1,19 +1,20 @@
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../libs/transport/rpc/client.ts';
-import type { RpcServer } from '../../libs/transport/rpc/server.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
 import type { AuditLog } from './audit/audit-log.ts';
-import type { Gates } from './auth/credentials.ts';
+import type { Authenticator } from './auth/authenticator.ts';
+import type { Authorizer } from './auth/authorizer.ts';
+import type { GuardedServer } from './auth/guard.ts';
 import type { Views } from './resources/reads/views.ts';
 
 /** What each of api's gRPC services is built from. */
-export interface Api {
+export interface Api extends Authorizer {
   readonly bus: Bus;
   readonly log: Logger;
   readonly store: Store;
-  readonly server: RpcServer;
-  readonly gates: Gates;
+  readonly server: GuardedServer;
+  readonly authenticate: Authenticator;
   readonly audit: AuditLog;
   readonly views: Views;
   /** To the leader of another service, by its name. Api closes it. */

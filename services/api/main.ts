@@ -18,7 +18,8 @@ import { expiryMsOf } from '../../libs/transport/trust/expiry.ts';
 import { createOptionalTls } from '../../libs/transport/trust/optional-tls.ts';
 import { createAuditLog } from './audit/audit-log.ts';
 import { serveAudit } from './audit/audit-service.ts';
-import { createGates } from './auth/credentials.ts';
+import { createAuthenticator } from './auth/authenticator.ts';
+import { createAuthorizer } from './auth/authorizer.ts';
 import { serveSessions } from './auth/dashboard-sessions.ts';
 import { guardServer } from './auth/guard.ts';
 import { addNonceRoute, createNonce } from './auth/nonce.ts';
@@ -65,20 +66,22 @@ export async function start(
   const { bus, log, home } = context;
   const store = connectStore(context);
   const nonce = createNonce(() => http.url());
-  const gates = createGates(store, nonce);
+  const authenticate = createAuthenticator(store, nonce, 'session');
+  const authorizer = createAuthorizer(store);
   const audit = createAuditLog({ store, log, maxBytes: values.auditSize });
   const outward = context.allowsPlain ? { ...context, identity: undefined } : context;
   const optionalTls = outward.identity ? undefined : createOptionalTls(context);
   const calls = collectPublicCalls(createRpcServer(outward, { isPublic: true, optionalTls }));
-  const server = guardServer(calls.server, { store, gates, audit, recheckMs: tokenRecheck });
+  const { server } = calls;
   const channels = new Map<string, Channel>();
   const running = createTermSlot<Term>('api');
   const api: Api = {
     bus,
     log,
     store,
-    server,
-    gates,
+    server: guardServer(server, { ...authorizer, authenticate, audit, recheckMs: tokenRecheck }),
+    authenticate,
+    ...authorizer,
     audit,
     views: createViews(store, (cache) => running.get().addCache(cache)),
     channelTo(role) {
@@ -91,7 +94,7 @@ export async function start(
   serveResources(api);
   const enrolment = serveEnrolment(api, { context: outward, settings: values, address: () => address });
   serveTokens(api, enrolment, () => url());
-  if (optionalTls) serveProof(api, calls.server, context.keys.authority.certificate);
+  if (optionalTls) serveProof(api, server, context.keys.authority.certificate);
   serveLeases(api);
   serveNodes(api);
   serveRouters(api);
@@ -109,7 +112,7 @@ export async function start(
   serveOperations(api);
   serveBackups(api, { keys: context.keys, blobs: apps.blobs });
   const url = (): string => values.apiHttpUrl || http.url();
-  serveSessions(api, url);
+  serveSessions(api, createAuthenticator(store, nonce, 'link'), url);
   addJsonRoutes(http, { calls, log, url });
   addDashboardRoutes(http, url);
   addNonceRoute(http, nonce);

@@ -1,6 +1,8 @@
 import { type AuditEntry, AuditService, type ReadAuditLogRequest } from '../../../gen/berth/v1/audit_service_pb.ts';
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { settlesWithin } from '../../../libs/basics/async/wait.ts';
+import { access } from '../auth/access.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { isRefusal } from './audit-log.ts';
 import { storedEntries } from './segments.ts';
@@ -18,8 +20,11 @@ function filterFor({ sinceSeconds, subject, search, onlyRefused }: ReadAuditLogR
     [entry.action, ...entry.objects].some((text) => text.toLowerCase().includes(sought));
 }
 
-export function serveAudit({ server, gates, store, audit }: Api): void {
-  server.add(AuditService, gates.admins, {
+export function serveAudit({ server, store, audit }: Api): void {
+  const needs: Needs<typeof AuditService> = {
+    readAuditLog: access('list', 'auditevents'),
+  };
+  server.add(AuditService, needs, {
     async *readAuditLog(request) {
       await settlesWithin(FLUSH_WAIT_MS, audit.flush());
       const matches = filterFor(request);

@@ -7,15 +7,14 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { type BerthClient, connect } from '../../../libs/client/berth/client.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
-import type { RpcServer } from '../../../libs/transport/rpc/server.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { formatJoinToken } from '../../../libs/transport/trust/join-token.ts';
 import { closing, startTestServices, testLog } from '../../../test/support/services.ts';
 import { configMap } from '../api.fixture.ts';
-import { createGates, newToken } from '../auth/credentials.ts';
+import { newToken } from '../auth/credentials.ts';
 import { object, startTenants } from '../resources/tenancy/tenancy.fixture.ts';
 import { createAuditLog } from './audit-log.ts';
-import { auditServer } from './calls.ts';
+import { createCallAuditor } from './calls.ts';
 import { REFUSALS_PER_SOURCE } from './refusal-limit.ts';
 import { SEGMENT_BYTES, storedEntries } from './segments.ts';
 
@@ -168,17 +167,10 @@ test('a join token that is given as a name is not kept', async () => {
 test("following a step's log is one entry in ten minutes for each reader and step", async () => {
   const { store } = await startTestServices();
   const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
-  const add = vi.fn();
-  auditServer({ add } as unknown as RpcServer, { audit, gates: createGates(store) }).add(
-    OperationService,
-    () => ({ caller: undefined }),
-    () => () => ({}),
-  );
+  const auditor = createCallAuditor({ audit, authenticate: vi.fn() });
+  const handler = auditor.handler(OperationService.method.readStepLog, () => ({}));
   const read = (subject: string, step: string, offset = 0) =>
-    add.mock.calls[0][2].readStepLog(
-      { operation: 'o', node: 'n', step, offset },
-      { caller: { caller: { role: 'admin', subject, tokenId: subject } } },
-    );
+    handler({ operation: 'o', node: 'n', step, offset }, { caller: { role: 'admin', subject, tokenId: subject } });
   for (let offset = 0; offset < 5; offset++) await read('ann', 'one', offset);
   await read('bob', 'one');
   await read('ann', 'two');

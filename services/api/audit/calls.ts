@@ -1,7 +1,7 @@
-import type { DescMethod, DescService } from '@bufbuild/protobuf';
+import type { DescMethod } from '@bufbuild/protobuf';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
-import type { Authenticate, CallContext, Handlers, RpcServer } from '../../../libs/transport/rpc/server.ts';
-import type { Gates } from '../auth/credentials.ts';
+import type { Authenticate, CallContext } from '../../../libs/transport/rpc/server.ts';
+import type { Authenticator } from '../auth/authenticator.ts';
 import { type Actor, type AuditLog, failureOf, isRefusal, type Remark } from './audit-log.ts';
 import { type CallRemark, createRemarks } from './remarks.ts';
 import { createRepeatFilter } from './repeats.ts';
@@ -14,14 +14,10 @@ type Ending = Remark & { readonly outcome: string };
 
 export interface AuditOptions {
   readonly audit: AuditLog;
-  readonly gates: Gates;
+  readonly authenticate: Authenticator;
 }
 
 const actionOf = (method: DescMethod): string => `${method.parent.name}.${method.name}`;
-
-function isActor(caller: unknown): caller is Actor {
-  return typeof caller === 'object' && caller !== null && 'subject' in caller && 'role' in caller;
-}
 
 /** The same stream, which shows its first message to `onFirst` on the way. */
 async function* tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown) => void): AsyncIterable<unknown> {
@@ -33,8 +29,8 @@ async function* tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown
   }
 }
 
-/** Records the calls of the services that are added to it. It goes under the guard, to see the guard's refusals. */
-export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
+/** Wraps authenticators and handlers, so that their calls and refusals are recorded. */
+export function createCallAuditor({ audit, authenticate }: AuditOptions) {
   const remarks = createRemarks();
   const isRepeat = createRepeatFilter();
 
@@ -47,18 +43,18 @@ export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
     }
   }
 
-  function begin(method: DescMethod, { caller: { caller }, peer }: CallContext<{ caller: unknown }>) {
-    const common = { atMs: Date.now(), actor: isActor(caller) ? caller : undefined, source: peer };
+  function begin(method: DescMethod, { caller, peer }: CallContext<Actor>) {
+    const common = { atMs: Date.now(), actor: caller, source: peer };
     return (ending: Ending, request: unknown, response?: unknown): void => {
       const { routine, polled, objects, detail, outcome = ending.outcome } = describe(method, request, response);
-      const key = (): string => JSON.stringify([common.actor?.tokenId, peer, method.name, objects, detail, outcome]);
+      const key = (): string => JSON.stringify([caller.tokenId, peer, method.name, objects, detail, outcome]);
       if (!isRefusal(outcome) && (routine || (polled && isRepeat(key())))) return;
       const details = [detail, ending.detail].filter(Boolean).join('; ');
       audit.record({ ...common, action: actionOf(method), objects, detail: details, outcome });
     };
   }
 
-  function audited<Pass extends { caller: unknown }>(method: DescMethod, handler: Handler<Pass>): Handler<Pass> {
+  function audited<Pass extends Actor>(method: DescMethod, handler: Handler<Pass>): Handler<Pass> {
     async function unary(request: unknown, context: CallContext<Pass>): Promise<unknown> {
       const record = begin(method, context);
       try {
@@ -108,7 +104,7 @@ export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
         if (call && hasCode(error, 'Unauthenticated', 'PermissionDenied')) {
           // A token that is good, but not for this call, still says who tried.
           const actor = hasCode(error, 'PermissionDenied')
-            ? await gates.identify(token).catch(() => undefined)
+            ? await authenticate(token).catch(() => undefined)
             : undefined;
           audit.record({
             atMs: Date.now(),
@@ -123,14 +119,5 @@ export function auditServer(server: RpcServer, { audit, gates }: AuditOptions) {
     };
   }
 
-  return {
-    add<Pass extends { caller: unknown }>(
-      service: DescService,
-      gate: Authenticate<Pass>,
-      handlerOf: (method: DescMethod) => Handler<Pass>,
-    ): void {
-      const handlers = service.methods.map((method) => [method.localName, audited(method, handlerOf(method))]);
-      server.add(service, auditedGate(gate), Object.fromEntries(handlers) as Handlers<DescService, Pass>);
-    },
-  };
+  return { handler: audited, authenticator: auditedGate };
 }

@@ -14,7 +14,7 @@ export interface RequestAudit {
 
 /** Runs the handler of one of the platform's HTTP routes, and records it. */
 export async function auditRequest(
-  { audit, gates }: AuditOptions,
+  { audit, authenticate }: AuditOptions,
   { action: usual, routine }: RequestAudit,
   { params, query, token, peer }: Exchange,
   handle: () => Promise<unknown>,
@@ -23,7 +23,7 @@ export async function auditRequest(
   const action = query.get('service') === 'git-receive-pack' ? 'git.Push' : usual;
   const objects = params.app ? [objectName({ kind: 'App', namespace: params.namespace, name: params.app })] : [];
   const common = { atMs: Date.now(), source: peer, action, objects };
-  const identify = (): Promise<Actor | undefined> => gates.identify(token).catch(() => undefined);
+  const identify = (): Promise<Actor | undefined> => authenticate(token).catch(() => undefined);
   // Asked first, since a push may outlast its token.
   const actor = routine ? undefined : await identify();
   try {

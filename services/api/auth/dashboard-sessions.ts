@@ -5,22 +5,24 @@ import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { CREDENTIALS, remove } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Api } from '../context.ts';
+import type { Authenticator } from './authenticator.ts';
 import {
   type Caller,
+  type DerivedToken,
   deny,
   describeCredential,
   newToken,
   putCredential,
   removeCredential,
-  type StandIn,
 } from './credentials.ts';
+import type { Needs } from './guard.ts';
 
 const LIFETIME_MS = { link: 2 * 60_000, session: 12 * 3_600_000 };
 const PER_TOKEN_MAX = 32;
 const SWEPT_MAX = 64;
 
 /** Anyone's that have expired, and this token's oldest if it has too many. */
-async function keysToDrop(store: Store, role: StandIn['role'], tokenId: string): Promise<Set<string>> {
+async function keysToDrop(store: Store, role: DerivedToken['role'], tokenId: string): Promise<Set<string>> {
   const list = async (prefix: string) =>
     (await store.list({ collection: CREDENTIALS, prefix, limit: 1_000 })).entries
       .map(describeCredential)
@@ -30,13 +32,13 @@ async function keysToDrop(store: Store, role: StandIn['role'], tokenId: string):
   return new Set([...own.slice(PER_TOKEN_MAX - 1), ...expired].slice(0, SWEPT_MAX).map(({ id }) => id));
 }
 
-async function issue(store: Store, role: StandIn['role'], { tokenId, standIn }: Caller) {
-  if (standIn?.role === 'session') deny('a session cannot prolong itself; sign in again');
+async function issue(store: Store, role: DerivedToken['role'], { tokenId, derived }: Caller) {
+  if (derived?.role === 'session') deny('a session cannot prolong itself; sign in again');
   const token = newToken(`${role}/${tokenId}/${randomBytes(6).toString('hex')}`);
   const expiryTimestamp = timestamp(Date.now() + LIFETIME_MS[role]);
   const [result] = await store.commit([
     [
-      ...(standIn ? [remove({ collection: CREDENTIALS, key: standIn.key, ifRevision: standIn.revision })] : []),
+      ...(derived ? [remove({ collection: CREDENTIALS, key: derived.key, ifRevision: derived.revision })] : []),
       ...Array.from(await keysToDrop(store, role, tokenId), removeCredential),
       putCredential(token, { role, subject: tokenId, creationTimestamp: timestamp(), expiryTimestamp }),
     ],
@@ -45,18 +47,29 @@ async function issue(store: Store, role: StandIn['role'], { tokenId, standIn }: 
   return { token, expiryTimestamp };
 }
 
-export function serveSessions({ server, gates, store }: Api, url: () => string): void {
-  const gate = (token: string) => (token.startsWith('link/') ? gates.signInLinks(token) : gates.admins(token));
-  server.add(SessionService, gate, {
-    async createSignInLink(_request, { caller }) {
-      if (caller.standIn?.role === 'link') deny('a sign-in link can only start a session');
-      return { url: `${url()}/#code=${(await issue(store, 'link', caller)).token}` };
-    },
-    startSession: (_request, { caller }) => issue(store, 'session', caller),
-    async endSession(_request, { caller: { standIn } }) {
-      if (standIn?.role !== 'session') throw new BerthError('FailedPrecondition', "this is not a session's token");
-      await store.write([removeCredential(standIn.key)]);
-      return {};
-    },
-  });
+/** Only this service takes the code of a sign-in link, which `authenticateLink` checks. */
+export function serveSessions(
+  { server, store, authenticate }: Api,
+  authenticateLink: Authenticator,
+  url: () => string,
+): void {
+  const needs: Needs<typeof SessionService> = {
+    createSignInLink: 'anyUser',
+    startSession: 'anyUser',
+    endSession: 'anyUser',
+  };
+  server
+    .authenticatedBy((token) => (token.startsWith('link/') ? authenticateLink(token) : authenticate(token)))
+    .add(SessionService, needs, {
+      async createSignInLink(_request, { caller }) {
+        if (caller.derived?.role === 'link') deny('a sign-in link can only start a session');
+        return { url: `${url()}/#code=${(await issue(store, 'link', caller)).token}` };
+      },
+      startSession: (_request, { caller }) => issue(store, 'session', caller),
+      async endSession(_request, { caller: { derived } }) {
+        if (derived?.role !== 'session') throw new BerthError('FailedPrecondition', "this is not a session's token");
+        await store.write([removeCredential(derived.key)]);
+        return {};
+      },
+    });
 }

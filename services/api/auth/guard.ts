@@ -1,37 +1,49 @@
-import type { DescMethod } from '@bufbuild/protobuf';
+import assert from 'node:assert';
+import type { DescMethod, DescService, MessageShape } from '@bufbuild/protobuf';
 import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
-import type { Authenticate, CallContext, RpcServer } from '../../../libs/transport/rpc/server.ts';
-import { auditServer } from '../audit/calls.ts';
-import type { Api } from '../context.ts';
+import type { CallContext, Handlers, RpcServer } from '../../../libs/transport/rpc/server.ts';
+import type { AuditLog } from '../audit/audit-log.ts';
+import { createCallAuditor } from '../audit/calls.ts';
 import { splitFirst } from '../streams/split-first.ts';
-import { type Need, tenantCalls } from './call-table.ts';
-import { type Caller, deny, type Gates, isTenantToken } from './credentials.ts';
-import { authorize, requireInToken } from './tenant-access.ts';
+import type { Access } from './access.ts';
+import type { Authenticator } from './authenticator.ts';
+import type { Authorizer } from './authorizer.ts';
+import { type Caller, deny } from './credentials.ts';
+import { mayDoAnything } from './roles.ts';
 
-interface GuardOptions extends Pick<Api, 'store' | 'audit'> {
-  readonly gates: Gates;
+/**
+ * What a caller must be allowed before a method runs. A function is given the request, or the first of a stream.
+ *
+ * "checkedInside" is for a handler that calls `authorize` itself, as the resource core does. If it answers without having
+ * done so, the call fails. "anyUser" is for calls about the caller's own token.
+ */
+type Need<Request> = Access | ((request: Request) => Access | Access[]) | 'checkedInside' | 'anyUser';
+
+export type Needs<Service extends DescService> = {
+  readonly [Name in keyof Service['method']]: Need<MessageShape<Service['method'][Name]['input']>>;
+};
+
+/** Authenticates, authorizes and audits every call. No method can be added without saying what it needs. */
+export interface GuardedServer {
+  add<Service extends DescService>(service: Service, needs: Needs<Service>, handlers: Handlers<Service, Caller>): void;
+  /** For a service that takes another kind of token than the usual ones. */
+  authenticatedBy(authenticate: Authenticator): GuardedServer;
+}
+
+interface GuardOptions extends Authorizer {
+  readonly audit: AuditLog;
+  readonly authenticate: Authenticator;
   /** How often an open stream's token and roles are checked again. */
   readonly recheckMs: number;
 }
 
-/** A caller, with the means to learn later whether it still is one. */
-interface Pass {
-  readonly caller: unknown;
-  readonly tenant?: Caller;
-  renew(): unknown;
+/** The caller of one call, with the means to learn later whether its token still holds. */
+interface Authenticated extends Required<Pick<Caller, 'authorizations'>>, Omit<Caller, 'authorizations'> {
+  reauthenticate(): Promise<Caller>;
 }
 
-type Handler = (request: unknown, context: CallContext<unknown>) => unknown;
-
-async function satisfy(options: GuardOptions, tenant: Caller | undefined, needs: readonly Need[]): Promise<void> {
-  if (tenant?.scope === undefined) return;
-  for (const { role, namespace, wholeTenant } of new Map(needs.map((need) => [JSON.stringify(need), need])).values()) {
-    if (namespace === undefined) requireInToken(tenant.scope, role);
-    else await authorize(options, tenant, namespace, role);
-    if (wholeTenant && tenant.scope.namespaces.length > 0) deny('this needs a token for all of the tenant');
-  }
-}
+type Handler = (request: unknown, context: CallContext<Caller>) => unknown;
 
 /** The first request of a stream, and the whole stream again. */
 async function peek(requests: AsyncIterable<unknown>): Promise<[first: unknown, all: AsyncIterable<unknown>]> {
@@ -44,46 +56,49 @@ async function peek(requests: AsyncIterable<unknown>): Promise<[first: unknown, 
   return [first, all()];
 }
 
-function guardMethod(options: GuardOptions, method: DescMethod, handler: Handler) {
-  /** Resolves to the request to pass on, and what it needs. */
-  async function admit(request: unknown, { tenant }: Pass): Promise<[unknown, readonly Need[]]> {
-    if (tenant === undefined) return [request, []];
-    const rule = tenantCalls.get(method) ?? deny("this call needs an administrator's token");
-    const [first, whole] =
-      method.methodKind === 'bidi_streaming' ? await peek(request as AsyncIterable<unknown>) : [request, request];
-    const needs = rule(first as never);
-    await satisfy(options, tenant, needs);
-    return [whole, needs];
+/** Resolves to the refusal once the token, or a role that the call has used, is withdrawn; or to nothing at `signal`. */
+async function withdrawalOf({ authorizeAll, recheckMs }: GuardOptions, caller: Authenticated, signal: AbortSignal) {
+  for (await sleep(recheckMs, signal); !signal.aborted; await sleep(recheckMs, signal)) {
+    try {
+      await authorizeAll(await caller.reauthenticate(), caller.authorizations.flat());
+    } catch (error) {
+      // A store that is out of reach for a moment has revoked nothing.
+      if (hasCode(error, 'Unauthenticated', 'PermissionDenied')) return error;
+    }
+  }
+  return undefined;
+}
+
+function guardMethod(options: GuardOptions, method: DescMethod, need: Need<unknown>, handler: Handler) {
+  /** Resolves to the request to pass on. */
+  async function authorizeCall(request: unknown, caller: Caller): Promise<unknown> {
+    if (typeof need === 'string' || mayDoAnything(caller)) return request;
+    const readsStream = typeof need === 'function' && method.methodKind === 'bidi_streaming';
+    const [first, whole] = readsStream ? await peek(request as AsyncIterable<unknown>) : [request, request];
+    await options.authorizeAll(caller, [typeof need === 'function' ? need(first) : need].flat());
+    return whole;
   }
 
-  async function unary(request: unknown, { caller: pass, ...call }: CallContext<Pass>): Promise<unknown> {
-    await admit(request, pass);
-    return handler(request, { ...call, caller: pass.caller });
+  function checked(response: unknown, { authorizations }: Authenticated): unknown {
+    assert(need !== 'checkedInside' || authorizations.length > 0, `${method.name} answered without authorizing`);
+    return response;
   }
 
-  async function* stream(given: unknown, { caller: pass, signal, peer }: CallContext<Pass>): AsyncIterable<unknown> {
-    const [request, needs] = await admit(given, pass);
+  async function unary(request: unknown, context: CallContext<Authenticated>): Promise<unknown> {
+    return checked(await handler(await authorizeCall(request, context.caller), context), context.caller);
+  }
+
+  async function* stream(given: unknown, { caller, signal, peer }: CallContext<Authenticated>): AsyncIterable<unknown> {
+    const request = await authorizeCall(given, caller);
     const open = createScope(signal);
     let withdrawal: unknown;
-
-    async function keepChecking(): Promise<void> {
-      while (withdrawal === undefined) {
-        await sleep(options.recheckMs, open.signal);
-        if (open.signal.aborted) return;
-        try {
-          await pass.renew();
-          await satisfy(options, pass.tenant, needs);
-        } catch (error) {
-          // A store that is out of reach for a moment has revoked nothing.
-          if (hasCode(error, 'Unauthenticated', 'PermissionDenied')) withdrawal = error;
-        }
-      }
+    void withdrawalOf(options, caller, open.signal).then((refusal) => {
+      withdrawal = refusal;
       open.abort('withdrawn');
-    }
-
-    void keepChecking();
+    });
     try {
-      yield* handler(request, { caller: pass.caller, peer, signal: open.signal }) as AsyncIterable<unknown>;
+      const responses = handler(request, { caller, peer, signal: open.signal }) as AsyncIterable<unknown>;
+      for await (const response of responses) yield checked(response, caller);
     } catch (error) {
       throw withdrawal ?? error;
     } finally {
@@ -95,28 +110,26 @@ function guardMethod(options: GuardOptions, method: DescMethod, handler: Handler
   return method.methodKind === 'unary' ? unary : stream;
 }
 
-/**
- * The only way in for tenants. A service's own gate judges everyone else and admits no tenant, so a call that is added
- * without a row in the table is closed to them.
- */
-export function guardServer(server: RpcServer, options: GuardOptions): RpcServer {
-  const audited = auditServer(server, options);
+export function guardServer(server: RpcServer, options: GuardOptions): GuardedServer {
+  const auditor = createCallAuditor(options);
+  const serverFor = (authenticate: Authenticator): GuardedServer => ({
+    authenticatedBy: serverFor,
+    add(service, needs, handlers) {
+      async function authenticateCall(token: string): Promise<Authenticated> {
+        const caller = await authenticate(token);
+        const isPublic = service.typeName.startsWith('berth.v1.');
+        if (isPublic && caller.role === 'node') deny("this call needs an administrator's token");
+        return { ...caller, authorizations: [], reauthenticate: () => authenticate(token) };
+      }
 
-  function passFor(gate: Authenticate<unknown>): Authenticate<Pass> {
-    return async (token) => {
-      if (!isTenantToken(token)) return { caller: await gate(token), renew: () => gate(token) };
-      const tenant = await options.gates.identify(token);
-      return { caller: tenant, tenant, renew: () => options.gates.identify(token) };
-    };
-  }
-
-  return {
-    ...server,
-    add(service, gate, handlers) {
-      const byName = handlers as Readonly<Record<string, Handler>>;
-      audited.add(service, passFor(gate), (method) =>
-        guardMethod(options, method, byName[method.localName] as Handler),
-      );
+      const guarded = service.methods.map((method) => {
+        const need = (needs as Record<string, Need<unknown>>)[method.localName];
+        const handler = (handlers as Record<string, unknown>)[method.localName] as Handler;
+        assert(need, `${service.name}.${method.name} does not say what it needs`);
+        return [method.localName, auditor.handler(method, guardMethod(options, method, need, handler))];
+      });
+      server.add(service, auditor.authenticator(authenticateCall), Object.fromEntries(guarded));
     },
-  };
+  });
+  return serverFor(options.authenticate);
 }

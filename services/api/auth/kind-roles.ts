@@ -8,7 +8,7 @@ const ORDINARY: Roles = { read: 'view', write: 'base' };
 const READ_ONLY: Roles = { read: 'view' };
 
 /** What a tenant needs for each kind. A kind that is not here is the administrators' alone. */
-const rolesByKind = new Map<Kind, Roles>([
+export const rolesByKind = new Map<Kind, Roles>([
   [kinds.Namespace, ORDINARY],
   [kinds.App, ORDINARY],
   [kinds.Pod, ORDINARY],

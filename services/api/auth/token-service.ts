@@ -17,7 +17,9 @@ import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Api } from '../context.ts';
 import type { Enrolment } from '../nodes/enrolment.ts';
 import { retryConflicts } from '../resources/conflicts.ts';
+import { access } from './access.ts';
 import { describeCredential, newToken, putCredential, removeCredential } from './credentials.ts';
+import type { Needs } from './guard.ts';
 
 const SCOPE_NAMESPACES_MAX = 100;
 /** Nodes' and builds' credentials come and go with what they belong to. */
@@ -76,11 +78,7 @@ async function forgetOldJoinTokens(store: Store): Promise<void> {
   );
 }
 
-export function serveTokens(
-  { server, gates, store, log }: Api,
-  { joinTokenFor }: Enrolment,
-  httpUrl: () => string,
-): void {
+export function serveTokens({ server, store, log }: Api, { joinTokenFor }: Enrolment, httpUrl: () => string): void {
   async function find(id: string): Promise<TokenInfo> {
     const issued = ISSUED.some((prefix) => id.startsWith(prefix));
     const [entry] = issued ? await store.get([{ collection: CREDENTIALS, key: id }]) : [];
@@ -89,7 +87,13 @@ export function serveTokens(
     throw new BerthError('NotFound', `there is no token ${quote(id.split(':')[0] ?? '')}; see "berth token list"`);
   }
 
-  server.add(TokenService, gates.admins, {
+  const needs: Needs<typeof TokenService> = {
+    createToken: access('create', 'tokens'),
+    listTokens: access('list', 'tokens'),
+    revokeToken: ({ id }) => access('delete', 'tokens', { name: id }),
+    getIdentity: 'anyUser',
+  };
+  server.add(TokenService, needs, {
     async createToken(request, { caller }) {
       const { subject, access, lifetimeSeconds } = request;
       const scope = access.case === 'scope' ? access.value : undefined;

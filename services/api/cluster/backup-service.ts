@@ -13,6 +13,8 @@ import { put } from '../../../libs/transport/store/operations.ts';
 import { isHeld, LAST_RESTORE, readRestore } from '../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
+import { access } from '../auth/access.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { type BlobStore, isContentKey, keysNeededBy } from '../platform/blobs/blob-store.ts';
 import { REFS } from '../platform/replication/ref-records.ts';
@@ -34,7 +36,7 @@ async function* slugsIn(blobs: BlobStore, store: Store): AsyncIterable<RecordIni
 }
 
 export function serveBackups(api: Api, { keys, blobs }: { keys: ClusterKeys; blobs(): Promise<BlobStore> }): void {
-  const { server, gates, store, channelTo } = api;
+  const { server, store, channelTo } = api;
   const storage = createClient(ExportService, channelTo('storage'));
   const recovery = createClient(RecoveryService, channelTo('pod-source'));
 
@@ -50,7 +52,12 @@ export function serveBackups(api: Api, { keys, blobs }: { keys: ClusterKeys; blo
     if (!withoutSlugs) yield* slugsIn(await blobs(), store);
   }
 
-  server.add(BackupService, gates.admins, {
+  const needs: Needs<typeof BackupService> = {
+    createBackup: access('create', 'backups'),
+    describeRestore: access('get', 'restores'),
+    releaseRestore: access('update', 'restores'),
+  };
+  server.add(BackupService, needs, {
     async *createBackup({ withoutSlugs }, { signal }) {
       for await (const data of writeBackup(recordsOf(withoutSlugs, signal))) yield { data };
     },

@@ -12,7 +12,9 @@ import { metaOf, splitKey, timestamp } from '../../../libs/model/resources/metad
 import { isWorkload } from '../../../libs/model/workloads/workload.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import type { CallContext } from '../../../libs/transport/rpc/server.ts';
+import { access, attachedClusterAccess } from '../auth/access.ts';
 import type { Caller } from '../auth/credentials.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { requireReachable } from '../resources/reads/attached.ts';
 import type { Reviewed } from '../resources/writes/admission.ts';
@@ -76,7 +78,13 @@ async function plan(
 /** Forwards questions about placement to the scheduler's leader. */
 export function serveCluster(api: Api): void {
   const scheduler = createClient(ClusterService, api.channelTo(SCHEDULER));
-  api.server.add(ClusterService, api.gates.admins, {
+  const needs: Needs<typeof ClusterService> = {
+    listOffers: ({ cluster }) => [access('list', 'offers'), ...attachedClusterAccess(cluster)],
+    why: (pod) => [...attachedClusterAccess(pod.cluster), access('get', 'pods/placement', pod)],
+    // As in a dry run, the resource core also demands the right to write each object.
+    plan: access('create', 'forecasts'),
+  };
+  api.server.add(ClusterService, needs, {
     async listOffers(request, { signal }) {
       await requireReachable(api, request.cluster);
       return scheduler.listOffers(request, { signal });

@@ -12,6 +12,8 @@ import {
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 import { put } from '../../../libs/transport/store/operations.ts';
 import { isHeld, readRestore } from '../../../libs/transport/store/restores.ts';
+import { access } from '../auth/access.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { describeServers } from './servers/server-service.ts';
 
@@ -124,7 +126,10 @@ function checkCertificates({ keys, identity }: ServiceContext): DoctorFinding[] 
 }
 
 export function serveDiagnosis(api: Api, context: ServiceContext): void {
-  api.server.add(DiagnosisService, api.gates.admins, {
+  const needs: Needs<typeof DiagnosisService> = {
+    diagnose: access('get', 'diagnoses'),
+  };
+  api.server.add(DiagnosisService, needs, {
     async diagnose() {
       const findings = await Promise.all([
         checkStore(api).then((probed) => askStorage(api, probed)),

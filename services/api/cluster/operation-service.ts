@@ -6,7 +6,9 @@ import { requestCancel } from '../../../libs/model/operations/amend.ts';
 import { DELIVERY_ROLE } from '../../../libs/transport/commands/protocol.ts';
 import { stepCallTimeoutMs, watchResends } from '../../../libs/transport/commands/step-calls.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
-import { type Caller, requireRole } from '../auth/credentials.ts';
+import { access } from '../auth/access.ts';
+import { type Caller, nodeNameOf } from '../auth/credentials.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { storedFence } from './lease-service.ts';
 
@@ -17,7 +19,7 @@ function signed<Request extends { origin?: Origin }>(request: Request, { subject
 
 /** A node speaks only for itself, whatever the request says. */
 function asCallingNode<Request extends { node: string }>(request: Request, caller: Caller): Request {
-  return { ...request, node: requireRole(caller, 'node').subject };
+  return { ...request, node: nodeNameOf(caller) };
 }
 
 /** A call is repeated across a change of leader, and its id keeps the node from running it twice. */
@@ -26,13 +28,26 @@ function identified<Request extends { id: string }>(request: Request): Request {
 }
 
 /** The leader of command-delivery answers all but cancellation, which must work without one. */
-export function serveOperations({ server, gates, store, channelTo }: Api): void {
+export function serveOperations({ server, store, channelTo }: Api): void {
   const delivery = createClient(OperationService, channelTo(DELIVERY_ROLE));
-  server.add(OperationService, gates.admins, {
+  const operationNeeds: Needs<typeof OperationService> = {
+    submitOperation: access('create', 'operations/submit'),
+    watchOperation: (operation) => access('watch', 'operations/results', operation),
+    dryRunOperation: access('create', 'operations/submit'),
+    cancelOperation: (operation) => access('create', 'operations/cancel', operation),
+    retryOperation: (operation) => access('create', 'operations/retry', operation),
+    runStep: access('create', 'nodes/exec'),
+    runCommand: ({ node }) => access('create', 'nodes/exec', { name: node }),
+    readStepLog: ({ operation }) => access('get', 'operations/log', { name: operation }),
+  };
+  server.add(OperationService, operationNeeds, {
     submitOperation: (request, { caller, signal }) => delivery.submitOperation(signed(request, caller), { signal }),
     watchOperation: (request, { signal }) => delivery.watchOperation(request, { signal }),
     dryRunOperation: (request, { signal }) =>
-      delivery.dryRunOperation(request, { signal, timeoutMs: stepCallTimeoutMs(request.operation?.spec?.steps ?? []) }),
+      delivery.dryRunOperation(request, {
+        signal,
+        timeoutMs: stepCallTimeoutMs(request.operation?.spec?.steps ?? []),
+      }),
     cancelOperation: async ({ name, origin }, { caller }) => ({
       operation: await requestCancel(store, { name, sender: caller.subject, fence: storedFence(origin?.fence) }),
     }),
@@ -56,7 +71,11 @@ export function serveOperations({ server, gates, store, channelTo }: Api): void 
     readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),
   });
   const secrets = createClient(StepSecretService, channelTo(DELIVERY_ROLE));
-  server.add(StepSecretService, gates.adminsAndNodes, {
+  const stepSecretNeeds: Needs<typeof StepSecretService> = {
+    getInput: access('get', 'steps/input'),
+    sendReport: access('create', 'steps/report'),
+  };
+  server.add(StepSecretService, stepSecretNeeds, {
     getInput: (request, { caller, signal }) => secrets.getInput(asCallingNode(request, caller), { signal }),
     sendReport: (request, { caller, signal }) => secrets.sendReport(asCallingNode(request, caller), { signal }),
   });

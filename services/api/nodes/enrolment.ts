@@ -16,7 +16,9 @@ import { checkNodeSkew } from '../../../libs/transport/service/version-skew.ts';
 import { CREDENTIALS, put } from '../../../libs/transport/store/operations.ts';
 import { formatJoinToken } from '../../../libs/transport/trust/join-token.ts';
 import { fingerprintOf } from '../../../libs/transport/trust/pinning.ts';
-import { isSecretOf, nodeCredentialKey, putCredential, requireRole } from '../auth/credentials.ts';
+import { access } from '../auth/access.ts';
+import { isSecretOf, nodeCredentialKey, nodeNameOf, putCredential } from '../auth/credentials.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { type Addresses, createGateways } from './gateways.ts';
 import { checkUsable, holderOfJoinToken, unknownJoinToken } from './join-tokens.ts';
@@ -41,7 +43,7 @@ interface EnrolmentOptions {
 }
 
 export function serveEnrolment(api: Api, { context, settings, address }: EnrolmentOptions): Enrolment {
-  const { bus, store, server, gates, log } = api;
+  const { bus, store, server, log } = api;
   const authority = context.keys.authority.certificate;
   const doorkeeper = createTermSlot<Doorkeeper>('api');
   let operator: Promise<NatsOperator> | undefined;
@@ -102,21 +104,27 @@ export function serveEnrolment(api: Api, { context, settings, address }: Enrolme
     log.info({ node: node.name, token: tokenId }, 'node enrolled');
   }
 
-  server.add(EnrolmentService, (token) => holderOfJoinToken(store, token), {
-    async enrol(request, { caller }) {
-      requireDoor();
-      // Machines that share a token would otherwise keep undoing each other's count.
-      await inTurn(() => enrol(request, caller.tokenId));
-      await settlesWithin(TELL_WAIT_MS, doorkeeper.get().tell());
-      return {};
-    },
-  });
+  const enrolmentNeeds: Needs<typeof EnrolmentService> = { enrol: access('create', 'joins') };
+  server
+    .authenticatedBy((token) => holderOfJoinToken(store, token))
+    .add(EnrolmentService, enrolmentNeeds, {
+      async enrol(request, { caller }) {
+        requireDoor();
+        // Machines that share a token would otherwise keep undoing each other's count.
+        await inTurn(() => enrol(request, caller.tokenId));
+        await settlesWithin(TELL_WAIT_MS, doorkeeper.get().tell());
+        return {};
+      },
+    });
 
-  server.add(UplinkService, gates.adminsAndNodes, {
+  const uplinkNeeds: Needs<typeof UplinkService> = {
+    getUplink: access('get', 'nodes/uplink'),
+  };
+  server.add(UplinkService, uplinkNeeds, {
     async getUplink({ version }, { caller }) {
-      const { subject, tokenId } = requireRole(caller, 'node');
+      const subject = nodeNameOf(caller);
       checkNodeSkew(subject, version);
-      const [entry] = await store.get([{ collection: CREDENTIALS, key: tokenId }]);
+      const [entry] = await store.get([{ collection: CREDENTIALS, key: caller.tokenId }]);
       const stored = entry && fromBinary(CredentialSchema, entry.value);
       if (!stored?.busSigner) throw new BerthError('PermissionDenied', `${subject} was not enrolled by a join token`);
       const { jwt, seed } = (await natsOperator()).nodeCredential(subject, stored.subjectUid);

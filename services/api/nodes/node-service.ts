@@ -12,7 +12,9 @@ import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { checkNodeSkew } from '../../../libs/transport/service/version-skew.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
-import { newToken, nodeCredentialKey, putCredential, requireRole } from '../auth/credentials.ts';
+import { access } from '../auth/access.ts';
+import { newToken, nodeCredentialKey, nodeNameOf, putCredential } from '../auth/credentials.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { clusterIdOf } from '../resources/first-start.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../resources/limits.ts';
@@ -60,12 +62,17 @@ async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string
   return joining.map(({ token }) => token);
 }
 
-export function serveNodes({ server, gates, store, channelTo }: Api): void {
+export function serveNodes({ server, store, channelTo }: Api): void {
   const recovery = createClient(RecoveryService, channelTo('pod-source'));
   const snapshots = createClient(SnapshotService, channelTo('pod-source'));
-  server.add(NodeService, gates.adminsAndNodes, {
-    async join({ nodes, clusterId: known }, { caller }) {
-      requireRole(caller, 'admin');
+  const needs: Needs<typeof NodeService> = {
+    join: access('create', 'nodes/token'),
+    getPodConfig: (pod) => access('get', 'pods/config', pod),
+    reportHoldings: access('create', 'nodes/holdings'),
+    getSnapshot: access('get', 'nodes/snapshot'),
+  };
+  server.add(NodeService, needs, {
+    async join({ nodes, clusterId: known }) {
       const clusterId = await clusterIdOf(store);
       if (known !== '' && known !== clusterId) {
         throw new BerthError(
@@ -75,13 +82,13 @@ export function serveNodes({ server, gates, store, channelTo }: Api): void {
       }
       return { tokens: await join(store, nodes), clusterId };
     },
-    getPodConfig: (pod, { caller }) => podConfig(store, requireRole(caller, 'node').subject, keyOf(pod)),
+    getPodConfig: (pod, { caller }) => podConfig(store, nodeNameOf(caller), keyOf(pod)),
     async reportHoldings({ held }, { caller }) {
-      const { snapshot } = await recovery.takeHoldings({ node: requireRole(caller, 'node').subject, held });
+      const { snapshot } = await recovery.takeHoldings({ node: nodeNameOf(caller), held });
       return { snapshot };
     },
     async getSnapshot(_request, { caller }) {
-      const { snapshot } = await snapshots.buildSnapshot({ node: requireRole(caller, 'node').subject });
+      const { snapshot } = await snapshots.buildSnapshot({ node: nodeNameOf(caller) });
       return { snapshot };
     },
   });

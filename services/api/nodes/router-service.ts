@@ -5,20 +5,28 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import { ROUTES } from '../../../libs/model/routes/route-table.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
+import { access } from '../auth/access.ts';
+import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 
 /** What a router needs and a node's credential may have: the routes feed, and the Ingresses' certificates. */
-export function serveRouters({ server, gates, store, channelTo }: Api): void {
+export function serveRouters({ server, store, channelTo }: Api): void {
   const controller = createClient(FeedService, channelTo('controller'));
 
-  server.add(FeedService, gates.adminsAndNodes, {
+  const feedNeeds: Needs<typeof FeedService> = {
+    sync: access('get', 'routes'),
+  };
+  server.add(FeedService, feedNeeds, {
     sync(request, { signal }) {
       if (request.feed !== ROUTES) throw new BerthError('PermissionDenied', `only the ${ROUTES} feed is served here`);
       return controller.sync(request, { signal });
     },
   });
 
-  server.add(CertificateService, gates.adminsAndNodes, {
+  const certificateNeeds: Needs<typeof CertificateService> = {
+    getCertificate: ({ namespace, ingress }) => access('get', 'ingresses/certificate', { namespace, name: ingress }),
+  };
+  server.add(CertificateService, certificateNeeds, {
     async getCertificate({ namespace, ingress, secret }) {
       const named = await store.getObject(kinds.Ingress, keyOf({ namespace, name: ingress }));
       if (!named?.spec?.tls.some(({ secretName }) => secretName === secret)) {

@@ -1,7 +1,9 @@
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { appPath } from '../../../libs/model/apps/names.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { Verb } from '../auth/access.ts';
 import type { Caller } from '../auth/credentials.ts';
+import type { Needs } from '../auth/guard.ts';
 import { WEBHOOK_PATH } from './http-routes.ts';
 import { type AppName, appFor } from './permissions.ts';
 import type { Platform } from './platform.ts';
@@ -12,16 +14,25 @@ import { requireRelease } from './releases/store.ts';
 import { urlsOf } from './releases/urls.ts';
 
 export function addAppService(platform: Platform): void {
-  const { server, gates, store } = platform;
-  const requestFor = async (caller: Caller, target: AppName): Promise<AppRequest> => ({
+  const { server, store } = platform;
+  const requestFor = async (caller: Caller, verb: Verb, resource: string, target: AppName): Promise<AppRequest> => ({
     store,
-    app: await appFor(platform, caller, 'deploy', target),
+    app: await appFor(platform, caller, verb, resource, target),
     author: caller.subject,
   });
 
-  server.add(AppService, gates.admins, {
+  const needs: Needs<typeof AppService> = {
+    locateApp: 'checkedInside',
+    setConfig: 'checkedInside',
+    deploy: 'checkedInside',
+    rollback: 'checkedInside',
+    cancelRelease: 'checkedInside',
+    followRelease: 'checkedInside',
+    startOneOff: 'checkedInside',
+  };
+  server.add(AppService, needs, {
     async locateApp(request, { caller }) {
-      const app = await appFor(platform, caller, 'read', request);
+      const app = await appFor(platform, caller, 'get', 'apps/urls', request);
       const { namespace, name } = metaOf(app);
       const base = platform.httpUrl();
       return {
@@ -32,18 +43,20 @@ export function addAppService(platform: Platform): void {
       };
     },
     setConfig: async (request, { caller }) => ({
-      configVersion: await setConfig(await requestFor(caller, request), request),
+      configVersion: await setConfig(await requestFor(caller, 'patch', 'apps/config', request), request),
     }),
-    deploy: async (request, { caller }) => ({ release: await deploy(await requestFor(caller, request), request) }),
+    deploy: async (request, { caller }) => ({
+      release: await deploy(await requestFor(caller, 'create', 'apps/deploy', request), request),
+    }),
     rollback: async (request, { caller }) => ({
-      release: await rollback(await requestFor(caller, request), request.release),
+      release: await rollback(await requestFor(caller, 'create', 'apps/rollback', request), request.release),
     }),
     async cancelRelease(request, { caller }) {
-      await cancelRelease(await requestFor(caller, request), request.release);
+      await cancelRelease(await requestFor(caller, 'create', 'releases/cancel', request), request.release);
       return {};
     },
     async *followRelease(request, { caller, signal }) {
-      const app = await appFor(platform, caller, 'read', request);
+      const app = await appFor(platform, caller, 'get', 'releases/log', request);
       await requireRelease(store, app, request.release);
       for await (const value of followRelease(platform, app, request.release, signal)) {
         if (value instanceof Uint8Array) yield { event: { case: 'output' as const, value } };
@@ -51,7 +64,7 @@ export function addAppService(platform: Platform): void {
       }
     },
     async *startOneOff(request, { caller, signal }) {
-      yield* startOneOff(platform, await appFor(platform, caller, 'exec', request), signal);
+      yield* startOneOff(platform, await appFor(platform, caller, 'create', 'apps/exec', request), signal);
     },
   });
 }

@@ -2,14 +2,9 @@ import type { App } from '../../../gen/berth/v1/app_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
+import type { Verb } from '../auth/access.ts';
 import type { Caller } from '../auth/credentials.ts';
-import { authorize } from '../auth/tenant-access.ts';
 import type { Api } from '../context.ts';
-
-/** To read an app's releases, logs and code; to change what it runs; to run a command in it. */
-const ROLES = { read: 'view', deploy: 'base', exec: 'exec-allow' } as const;
-
-type AppAction = keyof typeof ROLES;
 
 export interface AppName {
   readonly namespace?: string;
@@ -20,11 +15,17 @@ export interface AppName {
  * The app, if the caller may do this to it: the one check for gRPC, git and uploads alike. One who may not does not
  * learn whether it exists.
  */
-export async function appFor({ store }: Api, caller: Caller, action: AppAction, target: AppName): Promise<App> {
+export async function appFor(
+  { store, authorize }: Api,
+  caller: Caller,
+  verb: Verb,
+  resource: string,
+  target: AppName,
+): Promise<App> {
   const [namespace, name] = [target.namespace || DEFAULT_NAMESPACE, target.app ?? ''];
   // Read first, or it could be the app of whoever took the namespace's name after the check.
   const app = await store.getObject(kinds.App, keyOf({ namespace, name }));
-  await authorize({ store }, caller, namespace, ROLES[action]);
+  await authorize(caller, verb, resource, namespace, name);
   if (app) return app;
   throw new BerthError(
     'NotFound',

@@ -2,19 +2,28 @@ import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { withoutKubeconfig } from '../../../libs/client/kubernetes/attached.ts';
 import { wrap } from '../../../libs/model/resources/kinds.ts';
+import type { Needs } from '../auth/guard.ts';
 import { visibilityFor } from '../auth/tenant-access.ts';
 import type { Api } from '../context.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
 import { viewIn } from './reads/attached.ts';
-import { list, watch } from './reads/list.ts';
+import { authorizeRead, list, watch } from './reads/list.ts';
 import { apply } from './writes/apply.ts';
 import { deleteResources } from './writes/delete.ts';
 
 export function serveResources(api: Api): void {
-  api.server.add(ResourceService, api.gates.admins, {
+  const needs: Needs<typeof ResourceService> = {
+    apply: 'checkedInside',
+    get: 'checkedInside',
+    list: 'checkedInside',
+    watch: 'checkedInside',
+    delete: 'checkedInside',
+  };
+  api.server.add(ResourceService, needs, {
     apply: (request, { caller }) => apply(api, request, caller),
     async get({ name, cluster }, { caller, signal }) {
       const located = locateName(name);
+      await authorizeRead(api, caller, 'get', located.kind, { ...name, cluster });
       const found =
         cluster === ''
           ? (await lookUp(api.store, [located]))[0]?.object

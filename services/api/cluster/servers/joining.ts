@@ -19,7 +19,9 @@ import { CREDENTIALS, remove } from '../../../../libs/transport/store/operations
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { formatJoinToken } from '../../../../libs/transport/trust/join-token.ts';
 import { fingerprintOf } from '../../../../libs/transport/trust/pinning.ts';
+import { access } from '../../auth/access.ts';
 import { type Caller, deny, findCredential, newToken, putCredential } from '../../auth/credentials.ts';
+import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { clusterIdOf } from '../../resources/first-start.ts';
 import { checkServersMix } from './roster.ts';
@@ -83,7 +85,9 @@ async function holderOfServerToken(store: Store, token: string): Promise<Caller>
 }
 
 export function serveServerJoins({ server, store, log }: Api, context: ServiceContext): void {
-  server.add(ServerJoinService, (token) => holderOfServerToken(store, token), {
+  const forNewcomers = server.authenticatedBy((token) => holderOfServerToken(store, token));
+  const needs: Needs<typeof ServerJoinService> = { joinServer: access('create', 'joins') };
+  forNewcomers.add(ServerJoinService, needs, {
     async joinServer({ server: newcomer }, { caller }) {
       if (!newcomer) throw new BerthError('InvalidArgument', 'server: is required');
       const peers = await listServers(store);

@@ -4,6 +4,8 @@ import { BerthError, hasCode, refuse } from '../../../../libs/basics/errors/bert
 import { quote } from '../../../../libs/basics/text/wording.ts';
 import { addressOf, isServerUp, listServers } from '../../../../libs/transport/service/servers.ts';
 import type { ServiceContext } from '../../../../libs/transport/service/service.ts';
+import { access } from '../../auth/access.ts';
+import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { forgetReplica } from '../../platform/replication/addresses.ts';
 import { inviteServer, serveServerJoins } from './joining.ts';
@@ -49,9 +51,16 @@ async function removeServer(
 export function serveServers(api: Api, context: ServiceContext): void {
   const { store, log } = api;
   serveServerJoins(api, context);
-  api.server.add(ServerService, api.gates.admins, {
+  const needs: Needs<typeof ServerService> = {
+    listServers: access('list', 'servers'),
+    createServerToken: access('create', 'tokens'),
+    removeServer: (server) => access('delete', 'servers', server),
+  };
+  api.server.add(ServerService, needs, {
     listServers: async () => ({ servers: await describeServers(api) }),
-    createServerToken: async ({ lifetimeSeconds }) => ({ token: await inviteServer(store, context, lifetimeSeconds) }),
+    createServerToken: async ({ lifetimeSeconds }) => ({
+      token: await inviteServer(store, context, lifetimeSeconds),
+    }),
     async removeServer(request, { caller, signal }) {
       await removeServer(api, context, request, signal);
       log.warn({ server: request.name, by: caller.subject }, 'server removed');

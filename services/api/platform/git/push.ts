@@ -34,9 +34,9 @@ import {
 const BRANCHES = 'refs/heads/';
 
 async function openForCaller(platform: Platform, exchange: Exchange) {
-  const need = serviceOf(exchange) === 'git-receive-pack' ? 'deploy' : 'read';
-  const caller = await platform.gates.identify(exchange.token);
-  const app = await appFor(platform, caller, need, exchange.params);
+  const verb = serviceOf(exchange) === 'git-receive-pack' ? 'create' : 'get';
+  const caller = await platform.authenticate(exchange.token);
+  const app = await appFor(platform, caller, verb, 'apps/source', exchange.params);
   return { caller, app, repository: await openRepository(platform, app) };
 }
 

@@ -7,8 +7,8 @@ import { storeUpload } from './store-source.ts';
 
 /** `berth app deploy FOLDER`: makes a release from an uploaded archive. */
 export async function uploadFolder(platform: Platform, { request, response, token, params }: Exchange): Promise<void> {
-  const caller = await platform.gates.identify(token);
-  const app = await appFor(platform, caller, 'deploy', params);
+  const caller = await platform.authenticate(token);
+  const app = await appFor(platform, caller, 'create', 'apps/source', params);
   const archive = bodyOf(request, { what: 'the archive', maxBytes: platform.settings.maxPushSize });
   const source = await storeUpload(platform, app, archive);
   const facts = { cause: 'folder', author: caller.subject, description: 'Deploy a folder', source };

@@ -11,6 +11,7 @@ import { matchesSelector, parseSelector } from '../../../../libs/model/resources
 import type { CallContext } from '../../../../libs/transport/rpc/server.ts';
 import { decodeObject } from '../../../../libs/transport/store/objects.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
+import { access, attachedClusterAccess } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { visibilityFor } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
@@ -49,8 +50,19 @@ function* cachedPages(view: View, kind: Kind, { namespace, labelSelector }: List
   }
 }
 
+export function authorizeRead(
+  api: Api,
+  caller: Caller,
+  verb: 'get' | 'list' | 'watch',
+  kind: Kind,
+  target: { cluster: string; namespace?: string; name?: string },
+): Promise<void> {
+  return api.authorizeAll(caller, [...attachedClusterAccess(target.cluster), access(verb, kind.collection, target)]);
+}
+
 export async function list(api: Api, request: ListRequest, { caller, signal }: CallContext<Caller>): Promise<Page> {
   const kind = requireKind(request.kind);
+  await authorizeRead(api, caller, 'list', kind, request);
   if (request.pageSize < 0 || request.pageSize > PAGE_SIZE_MAX) {
     throw new BerthError('InvalidArgument', `a page holds at most ${PAGE_SIZE_MAX} objects`);
   }
@@ -89,6 +101,7 @@ export async function* watch(
   { caller, signal }: CallContext<Caller>,
 ): AsyncIterable<{ events: WatchEvent[]; synced?: boolean }> {
   const kind = requireKind(request.kind);
+  await authorizeRead(api, caller, 'watch', kind, request);
   const selector = parseSelector(request.labelSelector);
   const prefix = prefixOf(kind, request.namespace);
   if (request.node !== undefined && kind !== kinds.Pod) {

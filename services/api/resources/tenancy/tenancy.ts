@@ -8,9 +8,9 @@ import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan } from '../../../../libs/model/tenants/plans.ts';
 import { quotaKinds } from '../../../../libs/model/tenants/quota.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
+import { type Access, access } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
-import { roleFor } from '../../auth/kind-roles.ts';
-import { denyNamespace, reaches, requireRoleIn } from '../../auth/tenant-access.ts';
+import type { Api } from '../../context.ts';
 import { type Located, listAll, lookUp } from '../lookup.ts';
 import { assignUser, leftoversRefusal, namespacesRefusal, stampForTenant } from './new-namespaces.ts';
 import { checkChosenPlans, checkOneDefault } from './plan-checks.ts';
@@ -62,20 +62,20 @@ async function storedNamespaces(store: Store, drafts: readonly Draft[]): Promise
 }
 
 /** The namespaces that the request touches, as they would be after it. Throws if the caller may not write there. */
-async function enterNamespaces(store: Store, stored: Tenancy['stored'], drafts: readonly Draft[], { scope }: Caller) {
+async function enterNamespaces(api: Api, stored: Tenancy['stored'], drafts: readonly Draft[], caller: Caller) {
+  const { scope } = caller;
+  const writes = (namespaced: boolean): Access[] =>
+    drafts
+      .filter(({ kind }) => kind.namespaced === namespaced)
+      .map(({ kind, key, existing }) => access(existing ? 'patch' : 'create', kind.collection, splitKey(key)));
+  await api.authorizeAll(caller, writes(false));
   const namespaces = new Map(stored);
   for (const { key, object, existing } of drafts) {
     if (!isMessage(object, kinds.Namespace.schema)) continue;
     if (scope) stampForTenant(object, existing as Namespace | undefined, scope);
     namespaces.set(key, object);
   }
-  if (scope === undefined) return namespaces;
-  for (const draft of new Map(drafts.map((each) => [`${each.kind.name} ${namespaceOf(each)}`, each])).values()) {
-    if (!draft.kind.namespaced) continue;
-    const namespace = namespaces.get(namespaceOf(draft));
-    if (!reaches(scope, namespace)) denyNamespace(scope, namespaceOf(draft));
-    await requireRoleIn({ store }, scope, namespace, roleFor(draft.kind, 'write'));
-  }
+  await api.authorizeAll(caller, writes(true), namespaces);
   return namespaces;
 }
 
@@ -87,10 +87,11 @@ function asStored({ object, existing }: Draft): AnyObject & { status: unknown } 
 }
 
 /** Admit Plans first, then Namespaces, then the drafts that depend on them. */
-export async function openTenancy(store: Store, drafts: readonly Draft[], caller: Caller): Promise<Tenancy> {
+export async function openTenancy(api: Api, drafts: readonly Draft[], caller: Caller): Promise<Tenancy> {
+  const { store } = api;
   const has = (...some: Kind[]): boolean => drafts.some(({ kind }) => some.includes(kind));
   const stored = await storedNamespaces(store, drafts);
-  const namespaces = await enterNamespaces(store, stored, drafts, caller);
+  const namespaces = await enterNamespaces(api, stored, drafts, caller);
   const plansTurn = has(kinds.Plan) ? [await takeTurn(store, 'plans')] : [];
   const hasTenants = [...namespaces.values()].some(ownerOf);
   const routes = hasTenants && has(kinds.Ingress);

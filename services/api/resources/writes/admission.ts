@@ -14,6 +14,7 @@ import { createPortAllocator } from '../../../../libs/model/routes/service-ports
 import { operationBytes, TRANSACTION_MAX_BYTES } from '../../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import type { Caller } from '../../auth/credentials.ts';
+import type { Api } from '../../context.ts';
 import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
 import { type Draft, openTenancy, type Tenancy } from '../tenancy/tenancy.ts';
 import { type Change, planChange } from './plan.ts';
@@ -85,7 +86,8 @@ async function checkPriorityClasses(store: Store, items: readonly Omit<Reviewed,
 }
 
 /** Checks every object against the store as it is now, and works out what applying it would write. Stores nothing. */
-export async function review(store: Store, submitted: readonly Submitted[], caller: Caller): Promise<Review> {
+export async function review(api: Api, submitted: readonly Submitted[], caller: Caller): Promise<Review> {
+  const { store } = api;
   const located = submitted.map((each) => ({ ...each, ...locate(kindOf(each.object), metaOf(each.object)) }));
   const hasServices = located.some(({ kind }) => kind === kinds.Service);
   const ports = hasServices ? await createPortAllocator(store) : undefined;
@@ -98,7 +100,7 @@ export async function review(store: Store, submitted: readonly Submitted[], call
     const object = !existing && item.kind === kinds.Pod ? item.object : clone(item.kind.schema, item.object);
     return { ...item, object, existing, problems: [], guards: [] };
   });
-  const tenancy = await openTenancy(store, items, caller);
+  const tenancy = await openTenancy(api, items, caller);
 
   const declared = new Set(located.filter(({ kind }) => kind === kinds.Namespace).map(({ key }) => key));
   const seen = new Set<string>();

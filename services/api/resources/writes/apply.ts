@@ -15,6 +15,7 @@ import {
   TRANSACTION_MAX_WRITES,
   type Transaction,
 } from '../../../../libs/transport/store/operations.ts';
+import { fenceAccess } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { storedFence } from '../../cluster/lease-service.ts';
 import type { Api } from '../../context.ts';
@@ -54,7 +55,7 @@ async function resize(
 export async function check(api: Api, objects: readonly AnyObject[], caller: Caller): Promise<Review> {
   checkBatchSize(objects.length);
   const reviewed = await review(
-    api.store,
+    api,
     objects.map((object, index) => ({ index, object })),
     caller,
   );
@@ -109,6 +110,7 @@ export async function apply(
   request: ApplyRequest,
   caller: Caller,
 ): Promise<MessageInitShape<typeof ApplyResponseSchema>> {
+  await api.authorizeAll(caller, fenceAccess(request.fence));
   checkBatchSize(request.resources.length);
   const submitted = request.resources.map((resource, index) => ({ index, object: unwrap(resource) }));
   const latest: Reviewed[] = [];
@@ -116,7 +118,7 @@ export async function apply(
 
   let remaining: readonly Submitted[] = submitted;
   for (let stalls = 0; remaining.length > 0; ) {
-    const reviewed = await review(api.store, remaining, caller);
+    const reviewed = await review(api, remaining, caller);
     for (const item of reviewed.items) latest[item.index] = item;
     if (!isRefused(reviewed)) await resize(api, reviewed, request);
     if (isRefused(reviewed)) return { problems: problems() };

@@ -1,6 +1,7 @@
 import { isMessage } from '@bufbuild/protobuf';
 import type { DeleteRequest, ResourceName } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { TENANT_GRACE_MAX_SECONDS } from '../../../../libs/decisions/admission/confinement.ts';
 import { deletePod, removePod } from '../../../../libs/model/pods/pod-operations.ts';
 import { isMirror } from '../../../../libs/model/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../../../libs/model/resources/kinds.ts';
@@ -10,8 +11,8 @@ import { volumeNameFor } from '../../../../libs/model/volumes/claims.ts';
 import { deleteOrMark } from '../../../../libs/model/volumes/deletion.ts';
 import { check, type Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import { type Caller, nodeCredentialKey, removeCredential } from '../../auth/credentials.ts';
-import { authorize } from '../../auth/tenant-access.ts';
+import { type Access, access, fenceAccess } from '../../auth/access.ts';
+import { type Caller, deny, nodeCredentialKey, removeCredential } from '../../auth/credentials.ts';
 import { storedFence } from '../../cluster/lease-service.ts';
 import type { Api } from '../../context.ts';
 import { refuseLinkedAddons, unlinkLeavingApps } from '../addon-protection.ts';
@@ -50,20 +51,28 @@ async function deleteVolumeOf(store: Store, found: Found | undefined): Promise<T
   return [check({ collection: kinds.PersistentVolume.collection, key, ifRevision: revisionOf(volume) })];
 }
 
-/** Only a tenant is judged by these, and it deletes nothing outside namespaces but namespaces. */
-function namespacesOf(targets: readonly Located[]): Set<string> {
-  return new Set(targets.map(({ key }) => splitKey(key).namespace || key));
+function accessFor({ force, fence }: DeleteRequest, targets: readonly Located[]): Access[] {
+  const forced = force ? targets : [];
+  return [
+    ...forced.map(({ kind, key }) => access('update', `${kind.collection}/finalizers`, splitKey(key))),
+    ...fenceAccess(fence),
+    ...targets.map(({ kind, key }) => access('delete', kind.collection, splitKey(key))),
+  ];
 }
 
 export async function deleteResources(
-  { store }: Api,
+  { store, authorizeAll }: Api,
   request: DeleteRequest,
   caller: Caller,
 ): Promise<{ deleted: ResourceName[]; notFound: ResourceName[] }> {
   checkBatchSize(request.names.length);
   if ((request.gracePeriodSeconds ?? 0) < 0)
     throw new BerthError('InvalidArgument', 'a grace period cannot be negative');
+  if (caller.scope && (request.gracePeriodSeconds ?? 0) > TENANT_GRACE_MAX_SECONDS)
+    deny(`a tenant's grace period is at most ${TENANT_GRACE_MAX_SECONDS} s`);
   const targets = request.names.map((name) => ({ name, ...locateName(name), uid: undefined as string | undefined }));
+  const wanted = accessFor(request, targets);
+  await authorizeAll(caller, wanted);
 
   let remaining = targets;
   for (let round = 0; remaining[0] !== undefined; round++) {
@@ -71,7 +80,7 @@ export async function deleteResources(
       throw new BerthError('Aborted', `${describeLocated(remaining[0])} keeps changing`);
     const found = await lookUp(store, remaining);
     // The caller was let in before this read, and a name may have passed to another tenant since.
-    if (round === 0) for (const name of namespacesOf(targets)) await authorize({ store }, caller, name, 'view');
+    if (round === 0) await authorizeAll(caller, wanted);
     refuseMovesUnderWay(found);
     if (!request.force) await refuseClaimedVolumes(store, found);
     if (!request.force) await refuseLinkedAddons(store, found);

@@ -8,7 +8,9 @@ import { BerthError, invalid } from '../../../../libs/basics/errors/berth-error.
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import { requireRole } from '../../auth/credentials.ts';
+import { access } from '../../auth/access.ts';
+import { nodeNameOf } from '../../auth/credentials.ts';
+import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
 import type { StreamBroker, StreamInput } from '../stream-broker.ts';
@@ -66,12 +68,16 @@ async function* pullInput(requests: AsyncIterable<PullRequest>): AsyncIterable<S
 /**
  * Serves TransferService, which gives two agents each other's keys and addresses, and relays if they cannot connect.
  */
-export function serveTransfers({ server, gates, store }: Api, broker: StreamBroker): void {
-  server.add(TransferService, gates.adminsAndNodes, {
+export function serveTransfers({ server, store }: Api, broker: StreamBroker): void {
+  const needs: Needs<typeof TransferService> = {
+    describeTransfer: access('get', 'persistentvolumes/transfer'),
+    pull: access('get', 'persistentvolumes/transfer'),
+  };
+  server.add(TransferService, needs, {
     describeTransfer: ({ volume }, { caller }) =>
-      findTransfer(store, volume, requireRole(caller, 'node').subject, ['source', 'destination']),
+      findTransfer(store, volume, nodeNameOf(caller), ['source', 'destination']),
     async *pull(requests, { caller, signal }) {
-      const { subject } = requireRole(caller, 'node');
+      const subject = nodeNameOf(caller);
       const [first, rest] = await splitFirst(requests);
       if (first?.event.case !== 'volume') return invalid('the first message must be "volume"');
       const { source, sourceUid: uid } = await findTransfer(store, first.event.value, subject, ['destination']);

@@ -8,6 +8,8 @@ import { invalid, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
+import { access } from '../../auth/access.ts';
+import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
 import type { StreamBroker, StreamInput, StreamRequest } from '../stream-broker.ts';
@@ -44,8 +46,13 @@ async function* importInput(requests: AsyncIterable<ImportVolumeRequest>): Async
 }
 
 /** Serves VolumeService. Exports and imports are relayed between the client and the agent, and api keeps no data. */
-export function serveVolumeData({ server, gates, store }: Api, broker: StreamBroker): void {
-  server.add(VolumeService, gates.admins, {
+export function serveVolumeData({ server, store }: Api, broker: StreamBroker): void {
+  const needs: Needs<typeof VolumeService> = {
+    exportVolume: access('get', 'persistentvolumes/data'),
+    importVolume: access('update', 'persistentvolumes/data'),
+    replaceVolume: access('update', 'persistentvolumes/data'),
+  };
+  server.add(VolumeService, needs, {
     async *exportVolume(request, { signal }) {
       for await (const output of broker.open({ ...(await exportTarget(store, request)), signal })) {
         if (output.case === 'stdout') yield { data: output.value };

@@ -1,0 +1,102 @@
+import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
+import { quote } from '../../../libs/basics/text/wording.ts';
+import { DEFAULT_NAMESPACE, findKind, kinds } from '../../../libs/model/resources/kinds.ts';
+import { grantedRoles, type Plans } from '../../../libs/model/tenants/plans.ts';
+import type { Role } from '../../../libs/model/tenants/roles.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import { readPlans } from '../resources/tenancy/plan-checks.ts';
+import { type Access, READ_VERBS, type Verb } from './access.ts';
+import { type Caller, deny } from './credentials.ts';
+import { allows, clusterRoles, tenantRoleFor } from './roles.ts';
+import { reaches } from './tenant-access.ts';
+
+type Namespaces = ReadonlyMap<string, Namespace | undefined>;
+
+/** Decides what a caller may do. It reads the store only for a tenant. */
+export interface Authorizer {
+  /**
+   * Throws PermissionDenied unless one of the caller's roles allows this: see `Access` for the arguments. A tenant may
+   * ask about every namespace, or about a cluster-scoped kind, so filter such an answer with `visibilityFor`.
+   */
+  authorize(caller: Caller, verb: Verb, resource: string, namespace?: string, name?: string): Promise<void>;
+  /**
+   * The same for a batch, reading each namespace once. Those in `known` are not read: a write passes the copies that it
+   * will check at its commit, and those that it is about to create.
+   */
+  authorizeAll(caller: Caller, wanted: readonly Access[], known?: Namespaces): Promise<void>;
+}
+
+/** Subresources whose refusal says in words what they stand for. */
+const ACTIONS: ReadonlyMap<string | undefined, string> = new Map([
+  ['proxy', 'read an attached cluster'],
+  ['fence', 'hold a lease'],
+  ['finalizers', 'force a deletion'],
+]);
+
+function actionOf({ verb, resource }: Access): string | undefined {
+  const [collection = '', subresource] = resource.split('/');
+  const isObject = findKind(collection) && (subresource === undefined || subresource === 'status');
+  return isObject ? `${READ_VERBS.includes(verb) ? 'read' : 'write'} ${resource}` : ACTIONS.get(subresource);
+}
+
+function denyAdministrative(wanted: Access): never {
+  const action = actionOf(wanted);
+  return deny(action ? `only an administrator may ${action}` : "this call needs an administrator's token");
+}
+
+/** The words are the same for another tenant's namespace as for a missing one. */
+function denyNamespace({ tenant }: TenantScope, name: string): never {
+  const advice = name === DEFAULT_NAMESPACE ? '; choose one with -n or BERTH_NAMESPACE' : '';
+  return deny(`this token of tenant ${tenant} reaches no namespace ${quote(name)}${advice}`);
+}
+
+function requireInToken({ roles }: TenantScope, role: Role): void {
+  if (role === 'view' || roles.length === 0 || roles.includes(role)) return;
+  deny(`this needs the role ${role}, and the token has only ${roles.join(', ')}`);
+}
+
+const deletesNamespace = ({ verb, resource }: Access): boolean =>
+  verb === 'delete' && resource === kinds.Namespace.collection;
+
+/** The namespace that a tenant must own, if the access is to one in particular. */
+function namespaceOf(wanted: Access): string | undefined {
+  const { verb, resource, namespace, name } = wanted;
+  if (deletesNamespace(wanted)) return name || DEFAULT_NAMESPACE;
+  if (findKind(resource.split('/')[0] ?? '')?.namespaced === false) return undefined;
+  return namespace || (verb === 'list' || verb === 'watch' ? undefined : DEFAULT_NAMESPACE);
+}
+
+export function createAuthorizer(store: Store): Authorizer {
+  async function authorizeAll(caller: Caller, wanted: readonly Access[], known?: Namespaces): Promise<void> {
+    caller.authorizations?.push(wanted);
+    const namespaces = new Map(known);
+    let plans: Plans | undefined;
+    for (const each of wanted) {
+      if (allows(clusterRoles[caller.role], each)) continue;
+      const role = tenantRoleFor(each) ?? denyAdministrative(each);
+      const scope = caller.scope ?? deny("this needs an administrator's or a tenant's token");
+      const name = namespaceOf(each);
+      if (name === undefined) {
+        requireInToken(scope, role);
+        continue;
+      }
+      if (!namespaces.has(name)) namespaces.set(name, await store.getObject(kinds.Namespace, name));
+      const namespace = namespaces.get(name);
+      if (!reaches(scope, namespace)) denyNamespace(scope, name);
+      requireInToken(scope, role);
+      if (deletesNamespace(each) && scope.namespaces.length > 0) deny('this needs a token for all of the tenant');
+      // An owner always has these two.
+      if (role === 'view' || role === 'base') continue;
+      plans ??= await readPlans(store);
+      if (grantedRoles(plans, namespace).includes(role)) continue;
+      deny(`this needs the role ${role}, which namespace ${name} does not grant; ask an administrator`);
+    }
+  }
+
+  return {
+    authorizeAll,
+    authorize: (caller, verb, resource, namespace = '', name = '') =>
+      authorizeAll(caller, [{ verb, resource, namespace, name }]),
+  };
+}
