@@ -18,7 +18,7 @@ import { type Channel, createClient } from '../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../libs/transport/rpc/leader-channel.ts';
 import { closing, settingsWith, startTestServices, testLog } from '../../test/support/services.ts';
 import { createNodeCommands } from '../agent/commands/commands.ts';
-import type { Handler } from '../agent/commands/registry.ts';
+import type { CommandHandler } from '../agent/commands/registry.ts';
 import { settings as agentSettings } from '../agent/settings.ts';
 import { start } from './main.ts';
 import { settings } from './settings.ts';
@@ -39,7 +39,7 @@ interface FleetOptions {
   readonly nodes?: number;
   /** Known to the cluster, but their agents are not started. */
   readonly offline?: readonly string[];
-  readonly handlers?: Record<string, Handler>;
+  readonly handlers?: Record<string, CommandHandler>;
   readonly flags?: Partial<Record<keyof typeof settings, string>>;
   readonly agentFlags?: Partial<Record<keyof typeof agentSettings, string>>;
   /** Stands between the leader and the agents. */

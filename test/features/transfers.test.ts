@@ -5,7 +5,7 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { Link } from '../../services/agent/disks/transfer/network/link.ts';
+import { PeerLink } from '../../services/agent/disks/transfer/network/link.ts';
 import { createTransferKeys, secureAsDestination } from '../../services/agent/disks/transfer/network/secure.ts';
 import { useCluster } from '../support/cluster.ts';
 import { freePort } from '../support/ports.ts';
@@ -48,7 +48,7 @@ test("a volume is given out only during a transfer, and only to the holder of it
   async function greet() {
     const socket = connect(port, '127.0.0.1');
     await once(socket, 'connect');
-    const link = new Link(socket);
+    const link = new PeerLink(socket);
     await link.send({ case: 'hello', value: { volume, sourceUid } });
     await link.receive('welcome');
     return link.release();

@@ -11,7 +11,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { LocalNode } from '../node/local-node.ts';
-import { answer, type Line, type Perform } from './answer.ts';
+import { answer, type PerformTask, type Tunnel } from './answer.ts';
 import { performTask } from './tasks.ts';
 import { createUsageReader } from './usage.ts';
 
@@ -22,7 +22,7 @@ interface AccessOptions {
   apiAt(address: string): Channel;
   readonly signal: AbortSignal;
   /** Serves the sessions that concern a volume and no pod. */
-  onDisk?(task: DiskTask, line: Line): Promise<number>;
+  onDisk?(task: DiskTask, tunnel: Tunnel): Promise<number>;
 }
 
 /** Lets api reach into this node's pods, until `signal` aborts. */
@@ -31,7 +31,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
   const answering = new Set<string>();
   let sessions = 0;
 
-  const perform: Perform = async (task, line) => {
+  const perform: PerformTask = async (task, tunnel) => {
     if (sessions >= SESSIONS_MAX) {
       throw new BerthError(
         'ResourceExhausted',
@@ -40,8 +40,8 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
     }
     sessions++;
     try {
-      if (task.work.case === 'disk' && onDisk) return await onDisk(task.work.value, line);
-      return await performTask(node, task, line);
+      if (task.work.case === 'disk' && onDisk) return await onDisk(task.work.value, tunnel);
+      return await performTask(node, task, tunnel);
     } finally {
       sessions--;
     }
@@ -57,11 +57,11 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
 
   const subscriptions = [
     node.bus.subscribe(subjects.node(node.name, 'access'), async ({ data }) => {
-      const ring = fromBinary(DialRequestSchema, data);
+      const request = fromBinary(DialRequestSchema, data);
       // Calls past the limit are made too, up to a point, so that the caller learns why it is refused.
-      if (answering.has(ring.sessionId) || answering.size >= 2 * SESSIONS_MAX) return;
-      answering.add(ring.sessionId);
-      await callBack(ring).finally(() => answering.delete(ring.sessionId));
+      if (answering.has(request.sessionId) || answering.size >= 2 * SESSIONS_MAX) return;
+      answering.add(request.sessionId);
+      await callBack(request).finally(() => answering.delete(request.sessionId));
     }),
     node.bus.subscribe(subjects.node(node.name, 'usage'), async (message) => {
       message.respond(toBinary(UsageReportSchema, await readUsage(fromBinary(UsageQuerySchema, message.data))));

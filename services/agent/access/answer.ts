@@ -15,7 +15,7 @@ type Message = MessageInitShape<typeof AnswerRequestSchema>;
 type Input = AnswerResponse['event'];
 
 /** A task's end of a session. */
-export interface Line {
+export interface Tunnel {
   /** The next piece is asked for only once the last has been dealt with. */
   readonly input: AsyncIterable<Input>;
   /** Waits while the reader at the far end is behind. */
@@ -25,11 +25,11 @@ export interface Line {
 }
 
 /** Resolves to the exit code. */
-export type Perform = (task: PodTask, line: Line) => Promise<number>;
+export type PerformTask = (task: PodTask, tunnel: Tunnel) => Promise<number>;
 
 interface Call {
   readonly sessionId: string;
-  readonly perform: Perform;
+  readonly perform: PerformTask;
   readonly log: Logger;
   readonly signal: AbortSignal;
 }
@@ -47,26 +47,26 @@ export async function answer(api: Channel, { sessionId, perform, log, signal: cl
   const { signal } = scope;
   const inbox = createPipe<Input>(signal);
   const outbox = createPipe<Message>(signal);
-  const line: Line = { input: acknowledged(inbox, outbox), send: (event) => outbox.send({ event }), signal };
+  const tunnel: Tunnel = { input: acknowledged(inbox, outbox), send: (event) => outbox.send({ event }), signal };
 
   async function run(task: PodTask): Promise<void> {
     try {
-      await line.send({ case: 'exitCode', value: await perform(task, line) });
+      await tunnel.send({ case: 'exitCode', value: await perform(task, tunnel) });
     } catch (err) {
       if (!(err instanceof BerthError || signal.aborted)) log.error({ err, pod: task.name }, 'session failed');
       const code = ERROR_CODES.indexOf(err instanceof BerthError ? err.code : 'Internal');
-      await line.send({ case: 'failure', value: { code, message: messageOf(err) } });
+      await tunnel.send({ case: 'failure', value: { code, message: messageOf(err) } });
     }
     outbox.end();
   }
 
-  let given = false;
-  void line.send({ case: 'sessionId', value: sessionId });
+  let gotTask = false;
+  void tunnel.send({ case: 'sessionId', value: sessionId });
   try {
     for await (const { event } of createClient(PodAccessService, api).answer(outbox, { signal })) {
-      if (given) void inbox.send(event);
+      if (gotTask) void inbox.send(event);
       else if (event.case === 'task') {
-        given = true;
+        gotTask = true;
         void run(event.value);
       }
     }
@@ -75,5 +75,5 @@ export async function answer(api: Channel, { sessionId, perform, log, signal: cl
   } finally {
     scope.abort();
   }
-  return given;
+  return gotTask;
 }

@@ -5,7 +5,7 @@ import { BerthError, errnoOf, messageOf } from '../../../libs/basics/errors/bert
 import { LOOPBACK } from '../../../libs/basics/net/listeners.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import type { LocalPod } from '../node/local-node.ts';
-import type { Line } from './answer.ts';
+import type { Tunnel } from './answer.ts';
 import { relayInput, relayOutput } from './relay.ts';
 
 async function connect(host: string, port: number, signal: AbortSignal): Promise<Socket> {
@@ -15,22 +15,22 @@ async function connect(host: string, port: number, signal: AbortSignal): Promise
 }
 
 /** Carries one connection to a port of the pod. The node's other ports are out of reach. */
-export async function forwardPort(host: string, pod: LocalPod, port: string, line: Line): Promise<number> {
+export async function forwardPort(host: string, pod: LocalPod, port: string, tunnel: Tunnel): Promise<number> {
   const hostPort = pod.hostPort(port);
   if (hostPort === undefined) throw new BerthError('NotFound', `pod ${pod.name} declares no TCP port ${quote(port)}`);
   const where = `port ${port} of pod ${pod.name}`;
-  const socket = await connect(host, hostPort, line.signal)
+  const socket = await connect(host, hostPort, tunnel.signal)
     // A debugging port often listens on loopback alone, which is a reason to forward it.
-    .catch((error) => (host === LOOPBACK ? Promise.reject(error) : connect(LOOPBACK, hostPort, line.signal)))
+    .catch((error) => (host === LOOPBACK ? Promise.reject(error) : connect(LOOPBACK, hostPort, tunnel.signal)))
     .catch((cause) => {
       const reason = errnoOf(cause) === 'ECONNREFUSED' ? 'nothing is listening' : messageOf(cause);
       throw new BerthError('Unavailable', `cannot connect to ${where} (host port ${hostPort}): ${reason}`, { cause });
     });
-  void line.send({ case: 'started', value: {} });
-  void relayInput(line, socket);
+  void tunnel.send({ case: 'started', value: {} });
+  void relayInput(tunnel, socket);
   try {
-    await relayOutput(socket, 'stdout', line);
-    await line.send({ case: 'endOfOutput', value: true });
+    await relayOutput(socket, 'stdout', tunnel);
+    await tunnel.send({ case: 'endOfOutput', value: true });
     await finished(socket);
     return 0;
   } catch (cause) {

@@ -5,20 +5,20 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import type { LocalContainer, LocalNode } from '../node/local-node.ts';
 import type { Instance } from '../runtimes/runtime.ts';
-import type { Line } from './answer.ts';
+import type { Tunnel } from './answer.ts';
 import { forwardPort } from './forward.ts';
 import { relaySession } from './relay.ts';
-import { writeFile } from './write-file.ts';
+import { writeFileInContainer } from './write-file.ts';
 
-async function sendLogs(container: LocalContainer, request: LogsRequest, line: Line): Promise<number> {
+async function sendLogs(container: LocalContainer, request: LogsRequest, tunnel: Tunnel): Promise<number> {
   const { follow, previous, tailLines } = request;
   const run = previous ? container.previousRun : container.run;
   if (run === undefined || container.runtime === undefined) {
     const reason = previous ? 'has no previous run' : 'has not started yet';
     throw new BerthError('FailedPrecondition', `container ${container.name} ${reason}`);
   }
-  for await (const data of container.runtime.logs(run, { follow, tailLines, signal: line.signal })) {
-    await line.send({ case: 'stdout', value: data });
+  for await (const data of container.runtime.logs(run, { follow, tailLines, signal: tunnel.signal })) {
+    await tunnel.send({ case: 'stdout', value: data });
   }
   return 0;
 }
@@ -33,9 +33,9 @@ function isSignal(name: string): name is NodeJS.Signals {
 }
 
 /** Does what a session was opened for, and resolves to its exit code. */
-export async function performTask(node: LocalNode, task: PodTask, line: Line): Promise<number> {
+export async function performTask(node: LocalNode, task: PodTask, tunnel: Tunnel): Promise<number> {
   const { work } = task;
-  const { signal } = line;
+  const { signal } = tunnel;
   const pod = node.pods.find(task.namespace, task.name);
   if (pod === undefined || pod.uid !== task.uid) {
     throw new BerthError(
@@ -43,20 +43,20 @@ export async function performTask(node: LocalNode, task: PodTask, line: Line): P
       `pod ${task.name} has not reached node ${node.name} yet, or has left it`,
     );
   }
-  if (work.case === 'forwardPort') return forwardPort(node.host, pod, work.value, line);
+  if (work.case === 'forwardPort') return forwardPort(node.host, pod, work.value, tunnel);
   const container = pod.container(task.container);
   if (container === undefined) throw new BerthError('NotFound', `pod ${pod.name} has no container ${task.container}`);
 
   switch (work.case) {
     case 'logs':
-      return sendLogs(container, work.value, line);
+      return sendLogs(container, work.value, tunnel);
     case 'exec': {
       const { command, stdin, terminal } = work.value;
-      return relaySession(await running(container).exec(command, { stdin, terminal, signal }), line);
+      return relaySession(await running(container).exec(command, { stdin, terminal, signal }), tunnel);
     }
     case 'attach': {
       const { stdin, terminal } = work.value;
-      return relaySession(await running(container).attach({ stdin, terminal, signal }), line);
+      return relaySession(await running(container).attach({ stdin, terminal, signal }), tunnel);
     }
     case 'signal':
       if (!isSignal(work.value)) {
@@ -65,7 +65,11 @@ export async function performTask(node: LocalNode, task: PodTask, line: Line): P
       await running(container).signal(work.value);
       return 0;
     case 'file':
-      await writeFile({ spec: pod.spec, container: container.name, instance: running(container) }, work.value, signal);
+      await writeFileInContainer(
+        { spec: pod.spec, container: container.name, instance: running(container) },
+        work.value,
+        signal,
+      );
       return 0;
     default:
       throw new BerthError('Unimplemented', `the agent on node ${node.name} is too old to do this`);

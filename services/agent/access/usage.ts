@@ -5,21 +5,21 @@ import { sleep } from '../../../libs/basics/async/wait.ts';
 import type { ResourceUse } from '../../../libs/model/nodes/usage.ts';
 import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
 import type { LocalPod, LocalPods } from '../node/local-node.ts';
-import type { Instance, Usage } from '../runtimes/runtime.ts';
+import type { Instance, RunUsage } from '../runtimes/runtime.ts';
 
 const WINDOW_MIN_MS = 500;
 const WINDOW_MAX_MS = 30_000;
 /** Longer than a caller waits before it asks again, so that a slow reading is there for its next try. */
-const FRESH_MS = 2_000;
+const CACHE_MS = 2_000;
 
 type Meter = () => Promise<ResourceUse>;
 
 /** Turns a CPU counter into a rate. It reads only when asked, so an idle agent does no work for it. */
-function createMeter(read: () => Promise<Usage>): Meter {
-  let last: (Usage & { readonly atMs: number }) | undefined;
+function createMeter(read: () => Promise<RunUsage>): Meter {
+  let last: (RunUsage & { readonly atMs: number }) | undefined;
   let current: Promise<ResourceUse> | undefined;
   let staleAtMs = 0;
-  const sample = async (): Promise<Usage & { atMs: number }> => ({ ...(await read()), atMs: performance.now() });
+  const sample = async (): Promise<RunUsage & { atMs: number }> => ({ ...(await read()), atMs: performance.now() });
 
   async function measure(): Promise<ResourceUse> {
     if (last === undefined || performance.now() - last.atMs > WINDOW_MAX_MS) {
@@ -37,13 +37,13 @@ function createMeter(read: () => Promise<Usage>): Meter {
     if (current && performance.now() < staleAtMs) return current;
     staleAtMs = Number.POSITIVE_INFINITY;
     current = measure().finally(() => {
-      staleAtMs = performance.now() + FRESH_MS;
+      staleAtMs = performance.now() + CACHE_MS;
     });
     return current;
   };
 }
 
-async function machineUsage(): Promise<Usage> {
+async function machineUsage(): Promise<RunUsage> {
   const cpuMs = cpus().reduce((sum, { times }) => sum + times.user + times.nice + times.sys + times.irq, 0);
   return { cpuMs, memoryBytes: totalmem() - freemem() };
 }

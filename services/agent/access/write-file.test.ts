@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { destinationOf } from './write-file.ts';
+import { fileDestinationOf } from './write-file.ts';
 
 const volumeMounts = [
   { name: 'data', mountPath: '/data' },
@@ -25,7 +25,7 @@ test.each([
   ['moved', 'cache/a', { variable: 'BERTH_VOLUME_HOT_CACHE', names: ['a'] }],
   ['image', '/etc/a', { start: '/', names: ['etc', 'a'], followLinks: true }],
 ])('in %s, %s leads to %j', (container, path, destination) => {
-  expect(destinationOf(spec, container, path)).toMatchObject(destination);
+  expect(fileDestinationOf(spec, container, path)).toMatchObject(destination);
 });
 
 test.each([
@@ -35,5 +35,5 @@ test.each([
   ['/data', 'mounted there'],
   ['/part/a', 'more than once'],
 ])('a host process refuses %s', (path, cause) => {
-  expect(() => destinationOf(spec, 'process', path)).toThrow(cause);
+  expect(() => fileDestinationOf(spec, 'process', path)).toThrow(cause);
 });

@@ -42,7 +42,7 @@ cat >"$part" || exit
 mv -f "$part" "./$name"`;
 
 /** Where the script starts from, and the names that lead from there to the file. */
-export interface Destination {
+export interface FileDestination {
   /** The variable that holds the starting folder, when that is a host process's volume. */
   readonly variable: string;
   readonly start: '.' | '/';
@@ -50,7 +50,7 @@ export interface Destination {
   readonly names: readonly string[];
 }
 
-export function destinationOf(spec: PodSpec, containerName: string, path: string): Destination {
+export function fileDestinationOf(spec: PodSpec, containerName: string, path: string): FileDestination {
   const refuse = (reason: string): never => {
     throw new BerthError('InvalidArgument', `cannot write ${quote(path)}: ${reason}`);
   };
@@ -87,12 +87,12 @@ export function destinationOf(spec: PodSpec, containerName: string, path: string
 }
 
 /** Puts a file in a running container. A reader sees the old content or the new, never a part. */
-export async function writeFile(
+export async function writeFileInContainer(
   { spec, container, instance }: { spec: PodSpec; container: string; instance: Instance },
   { path, content, mode }: SentFile,
   signal: AbortSignal,
 ): Promise<void> {
-  const { variable, start, followLinks, names } = destinationOf(spec, container, path);
+  const { variable, start, followLinks, names } = fileDestinationOf(spec, container, path);
   const file = [names.at(-1) ?? '', mode?.toString(8) ?? '', String(content.length)];
   const values = [variable, start, followLinks ? 'follow' : 'refuse', ...file, ...names.slice(0, -1)];
   const session = await instance.exec(['/bin/sh', '-c', SCRIPT, 'berth', ...values], { stdin: true, signal });

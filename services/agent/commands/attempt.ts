@@ -6,11 +6,11 @@ import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { commandsOf } from '../../../libs/model/operations/describe.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
-import { createTail, type Sink } from './capture.ts';
-import { outcomeOf, StepFailure, type Verdict } from './outcome.ts';
+import { createTail, type OutputSink } from './capture.ts';
+import { type AttemptEnd, outcomeOf, StepFailure } from './outcome.ts';
 import type { ProcessFamily } from './process-family.ts';
 import type { CommandRegistry } from './registry.ts';
-import type { Assignment } from './responder.ts';
+import type { AttemptTask } from './responder.ts';
 import type { StepSecrets } from './secrets.ts';
 import { createSequence, type Sequence, type SequenceContext, type Transcript } from './sequence.ts';
 import type { StepLogs } from './step-logs.ts';
@@ -33,7 +33,7 @@ interface AttemptEnvironment {
   familyOf(key: string): ProcessFamily;
 }
 
-function createTranscript(sinks: readonly Sink[]): Transcript {
+function createTranscript(sinks: readonly OutputSink[]): Transcript {
   let atLineStart = true;
   function write(bytes: Uint8Array): void {
     if (bytes.length > 0) atLineStart = bytes.at(-1) === NEWLINE;
@@ -42,7 +42,7 @@ function createTranscript(sinks: readonly Sink[]): Transcript {
   return { write, note: (line) => write(Buffer.from(`${atLineStart ? '' : '\n'}[${timestamp()}] ${line}\n`)) };
 }
 
-async function tryUntilDone(context: SequenceContext, next: () => Sequence): Promise<Verdict> {
+async function tryUntilDone(context: SequenceContext, next: () => Sequence): Promise<AttemptEnd> {
   const { step, signal, transcript, goAhead } = context;
   for (let tries = 1; ; tries++) {
     try {
@@ -51,7 +51,7 @@ async function tryUntilDone(context: SequenceContext, next: () => Sequence): Pro
     } catch (error) {
       if (signal.aborted) return signal.reason;
       if (!(error instanceof StepFailure)) throw error;
-      const failure: Verdict = { phase: 'Failed', reason: error.reason, message: error.message };
+      const failure: AttemptEnd = { phase: 'Failed', reason: error.reason, message: error.message };
       if (error.final || goAhead.dryRun || tries > step.retries) return failure;
       transcript.note(error.message);
       await sleep(backoffMs(tries, RETRY), signal);
@@ -62,7 +62,7 @@ async function tryUntilDone(context: SequenceContext, next: () => Sequence): Pro
   }
 }
 
-async function runUntilStopped(context: SequenceContext, graceMs: number, next: () => Sequence): Promise<Verdict> {
+async function runUntilStopped(context: SequenceContext, graceMs: number, next: () => Sequence): Promise<AttemptEnd> {
   const { signal, family } = context;
   const tries = tryUntilDone(context, next);
   await Promise.race([tries, untilAborted(signal)]);
@@ -73,7 +73,7 @@ async function runUntilStopped(context: SequenceContext, graceMs: number, next: 
 }
 
 /** Fills in an input that the go-ahead left out. Resolves to a verdict if the attempt was stopped first. */
-async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promise<Verdict | undefined> {
+async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promise<AttemptEnd | undefined> {
   const { attempt, goAhead, signal } = context;
   try {
     if (goAhead.inputWithheld) goAhead.input = await secrets.fetchInput(attempt, signal);
@@ -89,8 +89,8 @@ async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promi
 }
 
 /** Runs a step's sequence, with its retries, inside its one timeout. */
-export async function runAttempt(assignment: Assignment, environment: AttemptEnvironment): Promise<AttemptOutcome> {
-  const { attempt, goAhead } = assignment;
+export async function runAttempt(task: AttemptTask, environment: AttemptEnvironment): Promise<AttemptOutcome> {
+  const { attempt, goAhead } = task;
   const step = fromBinary(StepSchema, goAhead.step);
   if (environment.handlersOnly && commandsOf(step).some(({ handler }) => handler === undefined)) {
     return outcomeOf({ phase: 'Failed', reason: 'CommandsOff', message: 'this agent runs only its own handlers' });
@@ -100,14 +100,18 @@ export async function runAttempt(assignment: Assignment, environment: AttemptEnv
   const tail = createTail(goAhead.tailLimit);
   const transcript = createTranscript(file ? [file, tail] : []);
   const stop = new AbortController();
-  const timedOut: Verdict = { phase: 'Failed', reason: 'TimedOut', message: `timed out after ${step.timeoutSeconds}s` };
+  const timedOut: AttemptEnd = {
+    phase: 'Failed',
+    reason: 'TimedOut',
+    message: `timed out after ${step.timeoutSeconds}s`,
+  };
   const timer = setTimeout(() => stop.abort(timedOut), step.timeoutSeconds * 1000);
-  const passOn = (): void => stop.abort(assignment.signal.reason);
-  if (assignment.signal.aborted) passOn();
-  else assignment.signal.addEventListener('abort', passOn);
+  const forwardAbort = (): void => stop.abort(task.signal.reason);
+  if (task.signal.aborted) forwardAbort();
+  else task.signal.addEventListener('abort', forwardAbort);
 
-  const family = environment.familyOf(assignment.key);
-  const context = { ...assignment, ...environment, step, family, transcript, signal: stop.signal };
+  const family = environment.familyOf(task.key);
+  const context = { ...task, ...environment, step, family, transcript, signal: stop.signal };
   let latest: Sequence | undefined;
   const next = (): Sequence => {
     latest = createSequence(context);
@@ -116,14 +120,14 @@ export async function runAttempt(assignment: Assignment, environment: AttemptEnv
   try {
     if (attempt.number > 1) transcript.note(`==== attempt ${attempt.number} ====`);
     await mkdir(environment.folder, { recursive: true, mode: 0o700 });
-    const verdict =
+    const end =
       (await fetchInput(context, environment.secrets)) ?? (await runUntilStopped(context, environment.graceMs, next));
-    const message = verdict.message?.slice(0, MESSAGE_MAX_LENGTH);
+    const message = end.message?.slice(0, MESSAGE_MAX_LENGTH);
     if (message) transcript.note(message);
-    const logTail = verdict.phase === 'Succeeded' ? undefined : tail.bytes();
+    const logTail = end.phase === 'Succeeded' ? undefined : tail.bytes();
     const produced = latest?.produced();
     const secret = step.secretOutput && !goAhead.dryRun && Boolean(produced?.outputSize);
-    return { ...outcomeOf({ ...produced, ...verdict, message }, logTail), secret };
+    return { ...outcomeOf({ ...produced, ...end, message }, logTail), secret };
   } finally {
     clearTimeout(timer);
     file?.close();

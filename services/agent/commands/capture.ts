@@ -1,16 +1,16 @@
 import { createHash } from 'node:crypto';
 import type { NodeResult } from '../../../gen/berth/v1/operation_pb.ts';
 
-export interface Sink {
+export interface OutputSink {
   write(bytes: Uint8Array): void;
 }
 
 /** Keeps the start of a stream, and enough about the rest to tell two streams apart. */
-export interface Head extends Sink {
+export interface OutputHead extends OutputSink {
   summary(): Pick<NodeResult, 'output' | 'outputSize' | 'outputDigest'>;
 }
 
-export function createHead(limitBytes: number): Head {
+export function createHead(limitBytes: number): OutputHead {
   const parts: Uint8Array[] = [];
   const hash = createHash('sha256');
   let size = 0;
@@ -28,7 +28,7 @@ export function createHead(limitBytes: number): Head {
   };
 }
 
-interface Tail extends Sink {
+interface Tail extends OutputSink {
   bytes(): Uint8Array;
 }
 

@@ -8,12 +8,12 @@ import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { isWellFormed, ORDERS_TOPIC, TIMEOUT_MAX_SECONDS } from '../../../libs/transport/commands/protocol.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { LocalNode } from '../node/local-node.ts';
-import { hasProc, readFromProc, readFromPs, shared } from '../runtimes/process/process-table.ts';
+import { coalesced, hasProc, readFromProc, readFromPs } from '../runtimes/process/process-table.ts';
 import type { AgentSettings } from '../settings.ts';
 import { runAttempt } from './attempt.ts';
 import { renderFile } from './file-renderer.ts';
 import { openJournal } from './journal.ts';
-import type { Verdict } from './outcome.ts';
+import type { AttemptEnd } from './outcome.ts';
 import { createProcessFamily, type ProcessFamily } from './process-family.ts';
 import { type CommandRegistry, createCommandRegistry } from './registry.ts';
 import { createResponder, type Responder } from './responder.ts';
@@ -24,7 +24,11 @@ const PRUNE_PERIOD_MS = 10 * 60_000;
 const DAY_MS = 86_400_000;
 const JOURNAL_RETENTION = { ageMaxMs: TIMEOUT_MAX_SECONDS * 1000 + DAY_MS, filesMax: 20_000, bytesMax: 2 ** 30 };
 const LOG_RETENTION = { filesMax: 10_000, bytesMax: 2 ** 30 };
-const TURNED_OFF: Verdict = { phase: 'Failed', reason: 'CommandsOff', message: 'this agent has commands turned off' };
+const TURNED_OFF: AttemptEnd = {
+  phase: 'Failed',
+  reason: 'CommandsOff',
+  message: 'this agent has commands turned off',
+};
 
 type CommandSettings = Pick<AgentSettings, 'commands' | 'commandKillGrace' | 'commandLogSize' | 'commandLogTtl'>;
 
@@ -58,7 +62,7 @@ export function createNodeCommands(
   registry.addRenderer('file', renderFile);
   const logs = createStepLogs(join(folder, 'logs'), { limitBytes: settings.commandLogSize, log });
   const secrets = createStepSecrets({ name: node, api, log });
-  const killing = { processes: shared(hasProc() ? readFromProc : readFromPs), graceMs: settings.commandKillGrace };
+  const killing = { processes: coalesced(hasProc() ? readFromProc : readFromPs), graceMs: settings.commandKillGrace };
 
   async function takeOrders(term: Term, signal: AbortSignal): Promise<void> {
     const journal = await openJournal(join(folder, 'journal'));
@@ -81,7 +85,7 @@ export function createNodeCommands(
       journal,
       secrets,
       refusal: settings.commands === 'off' ? TURNED_OFF : undefined,
-      execute: (assignment) => runAttempt(assignment, environment),
+      execute: (task) => runAttempt(task, environment),
     });
     for (const key of journal.interrupted) responder.recover(key, familyOf(key).terminate);
     term.addWorkerLoop('command retention', PRUNE_PERIOD_MS, async () => {

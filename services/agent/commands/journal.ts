@@ -5,13 +5,13 @@ import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/in
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { makeFolder, syncPath, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
 import { readOrCreateSecret, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
-import { filesToPrune, type Retention } from './retention.ts';
+import { type FileRetention, filesToPrune } from './retention.ts';
 
 const STARTED = '.started';
 const ENDED = '.ended';
 
 /** Which attempts this node has started, and how they ended. */
-export interface Journal {
+export interface AttemptJournal {
   /** Differs for a journal that was lost and made anew. */
   readonly id: string;
   has(key: string): boolean;
@@ -22,10 +22,10 @@ export interface Journal {
   outcome(key: string): Promise<AttemptOutcome | undefined>;
 }
 
-interface DiskJournal extends Journal {
+interface DiskJournal extends AttemptJournal {
   /** Begun by an earlier agent, and never ended. */
   readonly interrupted: readonly string[];
-  prune(retention: Retention): Promise<void>;
+  prune(retention: FileRetention): Promise<void>;
 }
 
 /** One file for each attempt: an empty KEY.started, which KEY.ended then replaces. */

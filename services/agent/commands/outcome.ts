@@ -3,14 +3,14 @@ import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/in
 import { NodeResultSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import type { FinalPhase } from '../../../libs/transport/commands/phases.ts';
 
-export interface Verdict {
+export interface AttemptEnd {
   readonly phase: FinalPhase;
   readonly reason?: string;
   readonly message?: string;
 }
 
 export function outcomeOf(
-  result: Verdict & MessageInitShape<typeof NodeResultSchema>,
+  result: AttemptEnd & MessageInitShape<typeof NodeResultSchema>,
   logTail?: Uint8Array,
 ): AttemptOutcome {
   return create(AttemptOutcomeSchema, { result: create(NodeResultSchema, result), logTail });

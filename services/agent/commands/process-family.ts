@@ -7,7 +7,7 @@ import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
 import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { type ProcessRow, type ReadProcessTable, RUN_VARIABLE } from '../runtimes/process/process-table.ts';
 import { identityOf, signalIfThere, withDescendants } from '../runtimes/process/process-tree.ts';
-import type { Sink } from './capture.ts';
+import type { OutputSink } from './capture.ts';
 import { StepFailure } from './outcome.ts';
 
 const KILL_POLL_MS = 25;
@@ -22,8 +22,8 @@ interface Program {
   readonly folder: string;
   /** Without one, reading standard input is an error, as under nohup. An empty one would pass for the real thing. */
   readonly input: Uint8Array | undefined;
-  readonly stdout: Sink;
-  readonly stderr: Sink;
+  readonly stdout: OutputSink;
+  readonly stderr: OutputSink;
 }
 
 /** Every process of one attempt, the children of programs that have ended included. */

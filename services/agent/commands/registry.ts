@@ -1,7 +1,7 @@
 import assert from 'node:assert';
 
 /** What a handler or a renderer is called with. */
-export interface Call {
+export interface HandlerCall {
   readonly node: string;
   /** From the command. Read it with `own`, since the keys are the sender's. */
   readonly data: Readonly<Record<string, string>>;
@@ -18,10 +18,10 @@ export interface Call {
 }
 
 /** What it returns, up to 64 KiB, is the node's output. What it throws fails the step, with the error's message. */
-type HandlerMethod = (call: Call) => Promise<Uint8Array | string | undefined>;
+type HandlerMethod = (call: HandlerCall) => Promise<Uint8Array | string | undefined>;
 
 /** The step's action picks the method. */
-export interface Handler {
+export interface CommandHandler {
   readonly install?: HandlerMethod;
   readonly uninstall?: HandlerMethod;
   readonly upgrade?: HandlerMethod;
@@ -36,19 +36,19 @@ export interface RenderedFile {
 }
 
 /** Only says what the files should hold. The agent writes each one atomically, unless this is a dry run. */
-export type Renderer = (call: Call) => readonly RenderedFile[] | Promise<readonly RenderedFile[]>;
+export type Renderer = (call: HandlerCall) => readonly RenderedFile[] | Promise<readonly RenderedFile[]>;
 
 /** Where the agent's modules offer their work to operations. Register before the agent's manager runs. */
 export interface CommandRegistry {
-  readonly handlers: ReadonlyMap<string, Handler>;
+  readonly handlers: ReadonlyMap<string, CommandHandler>;
   readonly renderers: ReadonlyMap<string, Renderer>;
   /** A name is lower-case letters, digits, "-" and ".", such as "volume.copy". */
-  addHandler(name: string, handler: Handler): void;
+  addHandler(name: string, handler: CommandHandler): void;
   addRenderer(name: string, renderer: Renderer): void;
 }
 
 export function createCommandRegistry(): CommandRegistry {
-  const handlers = new Map<string, Handler>();
+  const handlers = new Map<string, CommandHandler>();
   const renderers = new Map<string, Renderer>();
 
   function add<Entry>(entries: Map<string, Entry>, name: string, entry: Entry): void {

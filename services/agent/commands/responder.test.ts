@@ -11,7 +11,7 @@ import { createDeferred } from '../../../libs/basics/async/wait.ts';
 import { closing, temporaryFolder, testLog } from '../../../test/support/services.ts';
 import { openJournal } from './journal.ts';
 import { outcomeOf } from './outcome.ts';
-import { type Assignment, createResponder } from './responder.ts';
+import { type AttemptTask, createResponder } from './responder.ts';
 
 const attempt = { operation: crypto.randomUUID(), step: 's', number: 1 };
 const DONE = outcomeOf({ phase: 'Succeeded' });
@@ -19,7 +19,7 @@ const DONE = outcomeOf({ phase: 'Succeeded' });
 async function startResponder(folder: string) {
   const reports: AttemptReport[] = [];
   const bus = { publish: (_subject: string, data: Uint8Array) => reports.push(fromBinary(AttemptReportSchema, data)) };
-  const execute = vi.fn(async (_assignment: Assignment) => DONE);
+  const execute = vi.fn(async (_assignment: AttemptTask) => DONE);
   const responder = closing(
     createResponder({ bus, node: 'n', log: testLog, journal: await openJournal(folder), execute }),
   );

@@ -16,25 +16,25 @@ import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { isWellFormed, REPORTS_TOPIC } from '../../../libs/transport/commands/protocol.ts';
-import type { Journal } from './journal.ts';
-import { outcomeOf, type Verdict } from './outcome.ts';
+import type { AttemptJournal } from './journal.ts';
+import { type AttemptEnd, outcomeOf } from './outcome.ts';
 import type { StepSecrets } from './secrets.ts';
 
 const NONCE_LIFE_MS = 10_000;
 /** A term that is no longer heard is forgotten, so that a cluster that was built anew can be obeyed. */
 const TERM_LIFE_MS = 60_000;
-const BEAT_MS = 2_000;
+const HEARTBEAT_MS = 2_000;
 const PROGRESS_DELAY_MS = 200;
 
-const INTERRUPTED: Verdict = {
+const INTERRUPTED: AttemptEnd = {
   phase: 'OutcomeUnknown',
   reason: 'Interrupted',
   message: 'the agent stopped while the step was running',
 };
 
-const KILLED: Verdict = { phase: 'Cancelled', reason: 'Killed', message: 'killed while it ran' };
+const KILLED: AttemptEnd = { phase: 'Cancelled', reason: 'Killed', message: 'killed while it ran' };
 
-export interface Assignment {
+export interface AttemptTask {
   readonly attempt: AttemptId;
   readonly key: string;
   readonly goAhead: GoAhead;
@@ -47,12 +47,12 @@ interface ResponderOptions {
   readonly bus: Bus;
   readonly node: string;
   readonly log: Logger;
-  readonly journal: Journal;
+  readonly journal: AttemptJournal;
   /** Without it, `execute` must never return a secret outcome. */
   readonly secrets?: Pick<StepSecrets, 'sendReport'>;
   /** When set, the answer for every attempt that has not started. */
-  readonly refusal?: Verdict;
-  execute(assignment: Assignment): Promise<AttemptOutcome>;
+  readonly refusal?: AttemptEnd;
+  execute(task: AttemptTask): Promise<AttemptOutcome>;
 }
 
 /** The agent's side of the protocol in commands.proto. */
@@ -89,7 +89,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
   const runs = new Map<string, Run>();
   /** Oldest first. */
   const nonces = new Map<string, { value: string; ageMs(): number }>();
-  let highest = { term: 0n, heardAtMs: 0 };
+  let highest = { term: 0n, seenAtMs: 0 };
   let closed = false;
 
   function report(attempt: AttemptId, state: AttemptReport['state']): void {
@@ -111,16 +111,16 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     return value;
   }
 
-  function launch(key: string, work: (assignment: Omit<Assignment, 'goAhead'>) => Promise<AttemptOutcome>): void {
+  function launch(key: string, work: (task: Omit<AttemptTask, 'goAhead'>) => Promise<AttemptOutcome>): void {
     const attempt = attemptOf(key);
     const run: Run = {
       attempt,
       stop: new AbortController(),
       state: { case: 'running', value: create(StepProgressSchema) },
     };
-    const tell = (): void => report(attempt, run.state);
+    const reportState = (): void => report(attempt, run.state);
     // Unasked, so that the leader hears of an attempt whose operation is gone, and has it killed.
-    const beat = setInterval(tell, BEAT_MS);
+    const heartbeat = setInterval(reportState, HEARTBEAT_MS);
     let progressDue: NodeJS.Timeout | undefined;
 
     function progress(value: StepProgress): void {
@@ -128,15 +128,15 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
       run.state = { case: 'running', value };
       progressDue ??= setTimeout(() => {
         progressDue = undefined;
-        tell();
+        reportState();
       }, PROGRESS_DELAY_MS);
     }
 
     async function conclude(outcome: AttemptOutcome): Promise<void> {
-      clearInterval(beat);
+      clearInterval(heartbeat);
       clearTimeout(progressDue);
       run.state = { case: 'outcome', value: outcome };
-      tell();
+      reportState();
       await journal.end(key, outcome);
       runs.delete(key);
     }
@@ -150,14 +150,14 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
 
   function start(key: string, goAhead: GoAhead): void {
     nonces.delete(key);
-    launch(key, async (assignment) => {
+    launch(key, async (task) => {
       try {
         await journal.begin(key);
       } catch (error) {
         const message = `not started, since the journal cannot be written: ${messageOf(error)}`;
         return outcomeOf({ phase: 'Failed', reason: 'JournalFailed', message });
       }
-      return execute({ ...assignment, goAhead });
+      return execute({ ...task, goAhead });
     });
   }
 
@@ -189,8 +189,8 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
       const { term, attempt, kind } = order;
       if (!isWellFormed(attempt) || kind.case === undefined || kind.case === 'readLog')
         throw new BerthError('InvalidArgument', 'the order is malformed, or of a kind that this agent does not know');
-      if (closed || (term < highest.term && performance.now() - highest.heardAtMs < TERM_LIFE_MS)) return;
-      highest = { term, heardAtMs: performance.now() };
+      if (closed || (term < highest.term && performance.now() - highest.seenAtMs < TERM_LIFE_MS)) return;
+      highest = { term, seenAtMs: performance.now() };
 
       // Nothing is awaited between looking an attempt up and starting it, so a repeated go-ahead finds the run.
       const key = keyOf(attempt);

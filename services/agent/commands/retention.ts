@@ -1,14 +1,14 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 
-export interface Retention {
+export interface FileRetention {
   readonly ageMaxMs: number;
   readonly filesMax: number;
   readonly bytesMax: number;
 }
 
 /** The files ending in `suffix` that are too old, or that the newer ones leave no room for. */
-export async function filesToPrune(folder: string, suffix: string, retention: Retention): Promise<string[]> {
+export async function filesToPrune(folder: string, suffix: string, retention: FileRetention): Promise<string[]> {
   const files: { name: string; mtimeMs: number; size: number }[] = [];
   for (const name of await readdir(folder)) {
     if (!name.endsWith(suffix)) continue;

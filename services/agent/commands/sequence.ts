@@ -11,24 +11,24 @@ import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { commandsOf, describeCommand } from '../../../libs/model/operations/describe.ts';
 import { OUTPUT_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
 import { SH } from '../runtimes/process/shell.ts';
-import { createHead, createTail, type Head, type Sink } from './capture.ts';
+import { createHead, createTail, type OutputHead, type OutputSink } from './capture.ts';
 import { checkRenderedPath, trimmedInput } from './file-renderer.ts';
 import { performFileWrite, planFileWrite } from './file-write.ts';
 import { StepFailure } from './outcome.ts';
 import type { ProcessFamily } from './process-family.ts';
-import type { Call, CommandRegistry, Handler } from './registry.ts';
-import type { Assignment } from './responder.ts';
+import type { CommandHandler, CommandRegistry, HandlerCall } from './registry.ts';
+import type { AttemptTask } from './responder.ts';
 
 const PROGRESS_MESSAGE_MAX_LENGTH = 256;
 const INPUT_CUT = `the step before printed more than the ${OUTPUT_MAX_BYTES} bytes that can be passed on`;
 const INPUT_UNFIT = `the input is not UTF-8 text of up to ${OUTPUT_MAX_BYTES} bytes; read standard input instead`;
 
-export interface Transcript extends Sink {
+export interface Transcript extends OutputSink {
   /** Adds a line of Berth's own, with the time. */
   note(line: string): void;
 }
 
-export interface SequenceContext extends Assignment {
+export interface SequenceContext extends AttemptTask {
   readonly node: string;
   readonly step: Step;
   /** Programs start here. */
@@ -57,15 +57,15 @@ export function createSequence(context: SequenceContext): Sequence {
   const { node, step, goAhead, registry, transcript, signal } = context;
   const { dryRun, input, inputCut } = goAhead;
   const errors = createTail(goAhead.tailLimit);
-  const plan = createHead(goAhead.outputLimit);
-  let returned: Head | undefined;
+  const dryRunReport = createHead(goAhead.outputLimit);
+  let returned: OutputHead | undefined;
   let printed = createHead(0);
   let exitCode: number | undefined;
 
-  const would = (what: string): void => plan.write(Buffer.from(`would ${what}\n`));
+  const would = (what: string): void => dryRunReport.write(Buffer.from(`would ${what}\n`));
 
-  function callFor({ data }: RegisteredCall): Call {
-    const progress: Call['progress'] = ({ message = '', done, total }) => {
+  function callFor({ data }: RegisteredCall): HandlerCall {
+    const progress: HandlerCall['progress'] = ({ message = '', done, total }) => {
       const amounts = { done: amountOf(done), total: amountOf(total) };
       context.progress(
         create(StepProgressSchema, { ...amounts, message: message.slice(0, PROGRESS_MESSAGE_MAX_LENGTH) }),
@@ -82,7 +82,7 @@ export function createSequence(context: SequenceContext): Sequence {
 
   function variables(command: readonly string[]): Record<string, string> {
     const fits = !inputCut && input.length <= OUTPUT_MAX_BYTES && isUtf8(input) && !input.includes(0);
-    if (!fits && command.some((word) => word.includes('BERTH_INPUT'))) {
+    if (!fits && command.some((argument) => argument.includes('BERTH_INPUT'))) {
       throw new StepFailure('NoInput', `BERTH_INPUT cannot be set: ${inputCut ? INPUT_CUT : INPUT_UNFIT}`, {
         final: true,
       });
@@ -135,7 +135,7 @@ export function createSequence(context: SequenceContext): Sequence {
   async function callHandler(call: RegisteredCall): Promise<void> {
     const handler = registry.handlers.get(call.name);
     if (handler === undefined) throw unknown('Handler', call.name, registry.handlers);
-    const action = step.action.toLowerCase() as keyof Handler;
+    const action = step.action.toLowerCase() as keyof CommandHandler;
     const method = handler[action];
     if (!method) throw new StepFailure('UnknownHandler', `the handler ${call.name} cannot ${action}`, { final: true });
     const value = await method.call(handler, callFor(call));
@@ -172,6 +172,10 @@ export function createSequence(context: SequenceContext): Sequence {
         });
       }
     },
-    produced: () => ({ ...(dryRun ? plan : (returned ?? printed)).summary(), exitCode, errorOutput: errors.bytes() }),
+    produced: () => ({
+      ...(dryRun ? dryRunReport : (returned ?? printed)).summary(),
+      exitCode,
+      errorOutput: errors.bytes(),
+    }),
   };
 }

@@ -5,12 +5,12 @@ import type { AttemptId, LogRange } from '../../../gen/berth/internal/v1/command
 import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { LOG_READ_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
-import type { Sink } from './capture.ts';
-import { filesToPrune, type Retention } from './retention.ts';
+import type { OutputSink } from './capture.ts';
+import { type FileRetention, filesToPrune } from './retention.ts';
 
 const SUFFIX = '.log';
 
-interface LogFile extends Sink {
+interface LogFile extends OutputSink {
   close(): void;
 }
 
@@ -20,12 +20,12 @@ export interface StepLogs {
   append(attempt: AttemptId): LogFile;
   /** A step that has not started here has an empty log. */
   read(attempt: AttemptId, range: LogRange): Promise<{ content: Uint8Array; size: bigint }>;
-  prune(retention: Retention): Promise<void>;
+  prune(retention: FileRetention): Promise<void>;
 }
 
 export function createStepLogs(folder: string, { limitBytes, log }: { limitBytes: number; log: Logger }): StepLogs {
   const pathOf = ({ operation, step }: AttemptId): string => join(folder, `${operation}.${step}${SUFFIX}`);
-  const fullNotice = Buffer.from(`\n[the log has reached its limit of ${limitBytes} bytes; the rest is left out]\n`);
+  const fullMarker = Buffer.from(`\n[the log has reached its limit of ${limitBytes} bytes; the rest is left out]\n`);
 
   return {
     append(attempt) {
@@ -52,8 +52,8 @@ export function createStepLogs(folder: string, { limitBytes, log }: { limitBytes
         write: (bytes) =>
           unlessBroken(() => {
             if (!writable || descriptor === undefined || size > limitBytes) return;
-            const room = limitBytes - size;
-            const kept = bytes.length > room ? Buffer.concat([bytes.subarray(0, room), fullNotice]) : bytes;
+            const leftBytes = limitBytes - size;
+            const kept = bytes.length > leftBytes ? Buffer.concat([bytes.subarray(0, leftBytes), fullMarker]) : bytes;
             appendFileSync(descriptor, kept);
             size += kept.length;
           }),

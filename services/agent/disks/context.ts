@@ -4,11 +4,11 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
 import type { Copies } from './copies/copies.ts';
-import type { Outgoing } from './moves/outgoing.ts';
-import type { Peers } from './transfer/network/peers.ts';
+import type { OutgoingTransfers } from './moves/outgoing.ts';
+import type { AgentPeers } from './transfer/network/peers.ts';
 
 /** What the node's latest snapshot says, by uid. */
-export interface Wanted {
+export interface WantedVolumes {
   readonly volumes: ReadonlyMap<string, PersistentVolume>;
   readonly snapshots: ReadonlyMap<string, VolumeSnapshot>;
 }
@@ -18,11 +18,11 @@ export interface DiskContext {
   readonly node: string;
   readonly log: Logger;
   readonly copies: Copies;
-  readonly peers: Peers;
-  readonly outgoing: Outgoing;
+  readonly peers: AgentPeers;
+  readonly outgoing: OutgoingTransfers;
   /** Aborts when the agent closes. */
   readonly signal: AbortSignal;
-  wanted(): Wanted;
+  wanted(): WantedVolumes;
   /** The uids of the pods that were given this copy and may still be running. */
   usersOf(id: string): string[];
   /** Ends the running containers of those pods, which start again as their restart policy says. */

@@ -12,10 +12,10 @@ import {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from './context.ts';
-import { checkBlank, factsOf, findDevice } from './drivers/block.ts';
+import { checkBlank, deviceFactsOf, findDevice } from './drivers/block.ts';
 import { disksOf, findGroup } from './drivers/lvm.ts';
 import { filesOn, findMount } from './drivers/whole-disks.ts';
-import { IS_ROOT, isInstalled, missing } from './tools/disk-tools.ts';
+import { IS_ROOT, isInstalled, notFound } from './tools/disk-tools.ts';
 
 async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<string, string>> {
   const poolProblem = isInstalled('mkfs.xfs') ? copies.poolProblem() : 'mkfs.xfs is not installed';
@@ -38,11 +38,11 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
   async function inspect<Info extends { name: string; condition: string; message: string }>(
     info: Info,
     [all, usable]: [Info[], string[]],
-    look: (info: Info) => Promise<void>,
+    describe: (info: Info) => Promise<void>,
   ): Promise<void> {
     all.push(info);
     try {
-      await look(info);
+      await describe(info);
       usable.push(info.name);
     } catch (error) {
       Object.assign(info, { condition: 'DiskFault', message: messageOf(error) });
@@ -57,12 +57,12 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
   }
   for (const name of pools.groups()) {
     await inspect(create(VolumeGroupInfoSchema, { name }), [found.volumeGroups, offered.volumeGroups], async (info) => {
-      const group = (await findGroup(name)) ?? missing('there is no such volume group');
+      const group = (await findGroup(name)) ?? notFound('there is no such volume group');
       const ours = [...group.volumes.values()].reduce((sum, { bytes }) => sum + bytes, 0);
       info.total = BigInt(group.bytes);
       info.allocatable = BigInt(Math.min(group.bytes, group.freeBytes + ours));
       info.physicalVolumes = await disksOf(name);
-      if (group.partial) missing('one of its disks is missing');
+      if (group.partial) notFound('one of its disks is missing');
     });
   }
   for (const name of pools.mountPoints) {
@@ -72,7 +72,7 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
       const readOnly = options.split(',').includes('ro');
       Object.assign(info, { total: blocks * bsize, device: source, fsType: fstype, readOnly });
       if (!source.startsWith('/dev/')) refuse(`it is ${fstype}, and not on a local disk`);
-      const facts = await factsOf(source);
+      const facts = await deviceFactsOf(source);
       found.deviceInfo.push(create(DeviceInfoSchema, { ...facts, name: source, path: source, contents: fstype }));
       const [first] = await filesOn(name);
       if (first && !isOurs(name)) refuse(`it holds ${first}, and Berth erases nothing that it did not write`);
@@ -81,7 +81,7 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
   for (const name of pools.devices) {
     await inspect(create(DeviceInfoSchema, { name }), [found.deviceInfo, offered.devices], async (info) => {
       info.path = await findDevice(name);
-      Object.assign(info, await factsOf(info.path));
+      Object.assign(info, await deviceFactsOf(info.path));
       if (!isOurs(name)) await checkBlank('it', info.path).catch((error) => isOurs(name) || Promise.reject(error));
       if (isOurs(name)) info.contents = 'a volume';
     });

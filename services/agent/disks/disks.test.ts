@@ -106,7 +106,7 @@ async function nodeWithData() {
   const reconciled = async () => {
     await new Promise(setImmediate);
     await new Promise(setImmediate);
-    await disks.context.copies.inTurn(uid, async () => {});
+    await disks.context.copies.withLock(uid, async () => {});
   };
   const records = () => disks.context.copies.records;
   const inventory = () => disks.inventory();

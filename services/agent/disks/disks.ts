@@ -11,7 +11,7 @@ import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { findVolume } from '../../../libs/model/volumes/claims.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
-import type { DiskContext, Wanted } from './context.ts';
+import type { DiskContext, WantedVolumes } from './context.ts';
 import { openCopies } from './copies/copies.ts';
 import { discover } from './discovery.ts';
 import { checkWritable } from './drivers/file-system.ts';
@@ -27,7 +27,7 @@ const WORKERS = 16;
 const PROBE_PERIOD_MS = 3_000;
 /** A failed file system is repaired once the cluster has heard of the fault, or has been told this many times. */
 const REPORTS_BEFORE_REPAIR = 4;
-const NOT_HEARD: Wanted = { volumes: new Map(), snapshots: new Map() };
+const NO_SNAPSHOT_YET: WantedVolumes = { volumes: new Map(), snapshots: new Map() };
 /** A pod that waits longer says why, and can be deleted meanwhile. */
 const BUSY_WAIT_MS = 10_000;
 const CLOSE_WAIT_MS = 2_000;
@@ -45,7 +45,7 @@ interface DiskOptions {
   restartContainers(podUid: string, cause: string): void;
 }
 
-export interface GivenVolume {
+export interface AcquiredVolume {
   readonly path: string;
   readonly block: boolean;
   readonly readOnly: boolean;
@@ -59,14 +59,14 @@ export interface Disks {
   rediscover(): Promise<void>;
   follow(snapshot: Pick<PodSnapshot, 'volumes' | 'volumeSnapshots'>): void;
   /** Gives a pod one of its volumes, or fails with the reason why it has to wait. */
-  acquire(pod: ObjectMeta, volume: Volume): Promise<GivenVolume>;
+  acquire(pod: ObjectMeta, volume: Volume): Promise<AcquiredVolume>;
   /** Leaves everything mounted. */
   close(): Promise<void>;
 }
 
 export async function openDisks({ name: node, folder, api, log, settings, ...options }: DiskOptions): Promise<Disks> {
-  let wanted = NOT_HEARD;
-  const isForgotten = (id: string): boolean => wanted !== NOT_HEARD && !wanted.volumes.has(id);
+  let wanted = NO_SNAPSHOT_YET;
+  const isForgotten = (id: string): boolean => wanted !== NO_SNAPSHOT_YET && !wanted.volumes.has(id);
   const copies = await openCopies({ node, nodeFolder: folder, settings, isForgotten });
   const { records } = copies;
   const scope = createScope();
@@ -74,7 +74,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
   const failures = new Map<string, number>();
   /** Volumes that did not grow while a pod used them, and may once it has ended. */
   const awaitingIdle = new Set<string>();
-  const queue = createTaskQueue({ workers: WORKERS, log, handle: (id) => copies.inTurn(id, () => reconcile(id)) });
+  const queue = createTaskQueue({ workers: WORKERS, log, handle: (id) => copies.withLock(id, () => reconcile(id)) });
   const outgoing = createOutgoing(() => context);
   const peers = await openPeers({
     node,
@@ -143,14 +143,14 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     if (!isKnown) options.report(volume ? 'volumes' : 'volumeSnapshots', create(DataReportSchema, report));
   }
 
-  async function acquire(pod: ObjectMeta, given: Volume): Promise<GivenVolume> {
+  async function acquire(pod: ObjectMeta, given: Volume): Promise<AcquiredVolume> {
     const find = () =>
       findVolume(pod, given, [...wanted.volumes.values()]) ?? refuse('it has not reached this node yet');
     const { uid } = metaOf(find());
-    const looked = copies.inTurn(uid, () => reconcile(uid));
-    if (!(await settlesWithin(BUSY_WAIT_MS, looked))) refuse('it is being made, copied or grown');
-    await looked;
-    return copies.inTurn(uid, async () => {
+    const reconciled = copies.withLock(uid, () => reconcile(uid));
+    if (!(await settlesWithin(BUSY_WAIT_MS, reconciled))) refuse('it is being made, copied or grown');
+    await reconciled;
+    return copies.withLock(uid, async () => {
       const { spec } = find();
       const { state, message, path } = states.get(uid) ?? refuse(`its data is on ${spec?.allocation?.node}`);
       if (state !== 'Ready') refuse(message);
@@ -167,7 +167,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     inventory = await discover(context);
   }
 
-  async function keepWatch(): Promise<void> {
+  async function resyncPeriodically(): Promise<void> {
     while (true) {
       await sleep(settings.volumeRefresh, scope.signal);
       if (scope.signal.aborted) return;
@@ -177,7 +177,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
   }
 
   /** Finds a file system that has gone read-only or idle sooner than the next full look would, and for much less. */
-  async function keepProbing(): Promise<void> {
+  async function probePeriodically(): Promise<void> {
     const probing = new Set<string>();
     while (!scope.signal.aborted) {
       await sleep(PROBE_PERIOD_MS, scope.signal);
@@ -187,20 +187,20 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
           continue;
         probing.add(id);
         // In its turn, so that it is neither frozen nor being unmounted.
-        const probe = copies.inTurn(id, () => checkWritable(data));
+        const probe = copies.withLock(id, () => checkWritable(data));
         probe.catch(() => queue.add(id)).finally(() => probing.delete(id));
       }
     }
   }
 
-  const running = Promise.all([queue.start(scope.signal), keepWatch(), keepProbing()]);
+  const running = Promise.all([queue.start(scope.signal), resyncPeriodically(), probePeriodically()]);
   return {
     context,
     inventory: () => inventory,
     rediscover,
     acquire,
     follow({ volumes, volumeSnapshots }) {
-      const versionsOf = ({ volumes, snapshots }: Wanted): Map<string, string> =>
+      const versionsOf = ({ volumes, snapshots }: WantedVolumes): Map<string, string> =>
         new Map([...volumes, ...snapshots].map(([id, object]) => [id, metaOf(object).resourceVersion]));
       const before = versionsOf(wanted);
       wanted = {

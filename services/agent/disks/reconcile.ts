@@ -11,38 +11,38 @@ import { copiesOf } from '../../../libs/model/volumes/copies.ts';
 import { ENDED_MOVE_ANNOTATION } from '../../../libs/model/volumes/moves.ts';
 import type { DiskContext } from './context.ts';
 import { placeOfSnapshot, placeOfVolume } from './copies/copies.ts';
-import type { CopyRecord, Place } from './copies/records.ts';
+import type { CopyPlace, CopyRecord } from './copies/records.ts';
 import { startsWithZeros } from './drivers/block.ts';
-import type { Attached } from './drivers/driver.ts';
+import type { AttachedCopy } from './drivers/driver.ts';
 import { chooseMethod, createEmpty, openReceiver } from './moves/copy-method.ts';
 import { dropSeal } from './moves/outgoing.ts';
 import { attachWritable, repair, takesWrites } from './repair.ts';
-import { missing } from './tools/disk-tools.ts';
+import { notFound } from './tools/disk-tools.ts';
 import { dropUnfinishedImport } from './transfer/archive.ts';
 import { noProgress } from './transfer/pass.ts';
 
-function ready(attached: Attached, bytes: number, message = ''): DataState {
+function ready(attached: AttachedCopy, bytes: number, message = ''): DataState {
   return create(DataStateSchema, { ...attached, state: 'Ready', bytes: BigInt(bytes), message });
 }
 
 /** For a volume with no record here. A restored store may list one whose disk has gone to another volume since. */
-function successorOf({ copies }: DiskContext, { type, pool }: Place): CopyRecord | undefined {
+function successorOf({ copies }: DiskContext, { type, pool }: CopyPlace): CopyRecord | undefined {
   if (type !== 'Device') return undefined;
   return copies.records.all().find((each) => each.pool === pool && each.stage !== 'wiped');
 }
 
 /** The agent's folder was lost, but the disk was not. The data is taken back if it is found under its own uid. */
-async function adopt(context: DiskContext, place: Place, generation: number): Promise<CopyRecord> {
+async function adopt(context: DiskContext, place: CopyPlace, generation: number): Promise<CopyRecord> {
   const { copies } = context;
   const successor = successorOf(context, place);
-  if (successor) missing(`${place.pool} now holds another volume, ${successor.id}`);
+  if (successor) notFound(`${place.pool} now holds another volume, ${successor.id}`);
   const { path } = await copies.attach(place);
   // A raw disk carries no uid, so all that can be told is whether it has been wiped.
-  if (place.type === 'Device' && place.block && (await startsWithZeros(path))) missing(`${place.pool} is blank`);
+  if (place.type === 'Device' && place.block && (await startsWithZeros(path))) notFound(`${place.pool} is blank`);
   return copies.records.save({ ...place, stage: 'ready', generation, users: [] });
 }
 
-async function destroy(context: DiskContext, place: Place, wasMade: boolean): Promise<DataState> {
+async function destroy(context: DiskContext, place: CopyPlace, wasMade: boolean): Promise<DataState> {
   const { copies } = context;
   if (context.usersOf(place.id).length > 0) refuse('a pod is still using it');
   // With no record of a volume that was never made, whatever is on the disk is someone else's.
@@ -54,18 +54,18 @@ async function destroy(context: DiskContext, place: Place, wasMade: boolean): Pr
 }
 
 /** Each try starts from an empty place, so nothing that a failed one wrote is relied on. */
-function restore(context: DiskContext, volume: string, place: Place): Promise<void> {
+function restore(context: DiskContext, volume: string, place: CopyPlace): Promise<void> {
   const { peers, signal } = context;
   return peers.withSource(volume, signal, async (link) => {
     const { value: source } = await link.receive('offer');
     const method = await chooseMethod(context, place, source);
     await createEmpty(context, place, method);
     const receiver = await openReceiver(context, place, { method, source });
-    await receiver.pull(link, { signal, progress: noProgress(), isStill: true });
+    await receiver.pull(link, { signal, progress: noProgress(), isSnapshot: true });
   });
 }
 
-async function provision(context: DiskContext, volume: PersistentVolume, place: Place): Promise<CopyRecord> {
+async function provision(context: DiskContext, volume: PersistentVolume, place: CopyPlace): Promise<CopyRecord> {
   const { copies } = context;
   const record = await copies.begin(place, volume.spec?.dataGeneration ?? 0);
   await (volume.spec?.origin ? restore(context, metaOf(volume).name, record) : copies.driverOf(record).create(record));
@@ -73,17 +73,17 @@ async function provision(context: DiskContext, volume: PersistentVolume, place: 
 }
 
 /** The record of a copy that holds the volume's current data, making the volume if it is new. */
-async function currentCopy(context: DiskContext, volume: PersistentVolume, place: Place): Promise<CopyRecord> {
+async function currentCopy(context: DiskContext, volume: PersistentVolume, place: CopyPlace): Promise<CopyRecord> {
   const { records } = context.copies;
   const generation = volume.spec?.dataGeneration ?? 0;
   const record = records.get(place.id);
   if (!volume.status?.provisioned && (!record || record.stage === 'making')) return provision(context, volume, place);
   if (record === undefined) return adopt(context, place, generation);
   if (record.generation !== generation)
-    missing(`the copy here is of generation ${record.generation}, not ${generation}`);
+    notFound(`the copy here is of generation ${record.generation}, not ${generation}`);
   if (record.stage === 'verified')
     return records.save({ ...record, stage: 'ready', move: undefined, filling: undefined });
-  if (record.stage !== 'ready') missing(`the copy here is ${record.stage}`);
+  if (record.stage !== 'ready') notFound(`the copy here is ${record.stage}`);
   const { move } = record;
   return move && move === metaOf(volume).annotations[ENDED_MOVE_ANNOTATION] ? dropSeal(context, record, move) : record;
 }
@@ -101,8 +101,8 @@ export async function reconcileVolume(
   if (origin?.readOnly) {
     if (isWiping) return create(DataStateSchema, { state: 'Wiped' });
     const snapshot = copies.records.get(origin.snapshot?.uid ?? '');
-    if (snapshot?.stage !== 'ready') missing('its snapshot is not here');
-    return ready(await copies.inTurn(snapshot.id, () => copies.attach(snapshot)), 0);
+    if (snapshot?.stage !== 'ready') notFound('its snapshot is not here');
+    return ready(await copies.withLock(snapshot.id, () => copies.attach(snapshot)), 0);
   }
   if (isWiping) return destroy(context, place, volume.status?.provisioned ?? false);
 
@@ -139,7 +139,7 @@ export async function reconcileSnapshot(context: DiskContext, snapshot: VolumeSn
   if (creationTime) record ??= await adopt(context, place, 0);
   else if (record === undefined || record.stage === 'making') {
     const making = await copies.begin(place, 0);
-    await copies.inTurn(volume?.uid ?? '', async () => {
+    await copies.withLock(volume?.uid ?? '', async () => {
       const source = copies.records.get(volume?.uid ?? '');
       if (source?.stage !== 'ready') refuse('its volume is no longer on this node');
       if (source.move) refuse('its volume is being moved');
@@ -150,6 +150,6 @@ export async function reconcileSnapshot(context: DiskContext, snapshot: VolumeSn
     await copies.attach(making);
     record = await copies.records.save({ ...making, stage: 'ready' });
   }
-  if (record.stage !== 'ready') missing(`the snapshot here is ${record.stage}`);
+  if (record.stage !== 'ready') notFound(`the snapshot here is ${record.stage}`);
   return ready(await copies.attach(record), record.bytes);
 }

@@ -3,11 +3,11 @@ import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/bert
 import type { DiskContext } from './context.ts';
 import type { CopyRecord } from './copies/records.ts';
 import { freeBytesAt } from './drivers/allocate.ts';
-import type { Attached } from './drivers/driver.ts';
+import type { AttachedCopy } from './drivers/driver.ts';
 import { checkWritable, WENT_READ_ONLY } from './drivers/file-system.ts';
 
 /** A sparse image that cannot be allocated is used again once its disk has this much free. */
-const SPARSE_ROOM_BYTES = 32 * 1024 * 1024;
+const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
 
 /** Whether it has a file system that should not be read-only. */
 export function takesWrites(record: CopyRecord | undefined): boolean {
@@ -15,7 +15,7 @@ export function takesWrites(record: CopyRecord | undefined): boolean {
 }
 
 /** Fails as DataLoss if the copy has stopped taking writes. */
-export async function attachWritable({ copies }: DiskContext, record: CopyRecord): Promise<Attached> {
+export async function attachWritable({ copies }: DiskContext, record: CopyRecord): Promise<AttachedCopy> {
   if (record.isUnchecked && takesWrites(record)) throw new BerthError('DataLoss', WENT_READ_ONLY);
   const attached = await copies.attach(record);
   if (takesWrites(record)) await checkWritable(attached);
@@ -23,11 +23,11 @@ export async function attachWritable({ copies }: DiskContext, record: CopyRecord
 }
 
 /** While the disk under a sparse image is full, its pod is better off reading than restarted. */
-async function checkRoom({ copies }: DiskContext, record: CopyRecord): Promise<void> {
+async function checkFreeSpace({ copies }: DiskContext, record: CopyRecord): Promise<void> {
   await copies.directories.keepAllocated(record).catch(async (error) => {
     if (!hasCode(error, 'ResourceExhausted')) return;
     const image = await copies.directories.deviceOf(record);
-    if (image && (await freeBytesAt(dirname(image))) < SPARSE_ROOM_BYTES) throw error;
+    if (image && (await freeBytesAt(dirname(image))) < SPARSE_FREE_MIN_BYTES) throw error;
   });
 }
 
@@ -35,7 +35,7 @@ async function checkRoom({ copies }: DiskContext, record: CopyRecord): Promise<v
  * A file system that has failed takes writes again only once it is mounted anew, so its pods' containers are
  * restarted. A folder is on a file system that is not Berth's to mount, and waits for the operator.
  */
-export async function repair(context: DiskContext, record: CopyRecord, fault: BerthError): Promise<Attached> {
+export async function repair(context: DiskContext, record: CopyRecord, fault: BerthError): Promise<AttachedCopy> {
   const { copies } = context;
   const { records } = copies;
   const isImage = record.type === 'Directory';
@@ -48,7 +48,7 @@ export async function repair(context: DiskContext, record: CopyRecord, fault: Be
         () => false,
       ));
     if (isFolder) throw fault;
-    if (isImage) await checkRoom(context, record);
+    if (isImage) await checkFreeSpace(context, record);
     // A full disk that refuses the record must not hold up the repair.
     if (!record.isUnchecked) await records.save({ ...record, isUnchecked: true }).catch(() => {});
     context.restartUsers(record.id, `its volume failed: ${fault.message}`);

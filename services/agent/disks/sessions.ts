@@ -1,15 +1,15 @@
 import { type DiskTask, DiskTask_Work as Work } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
-import type { Line } from '../access/answer.ts';
+import type { Tunnel } from '../access/answer.ts';
 import type { DiskContext } from './context.ts';
 import { readyCopy } from './moves/outgoing.ts';
-import { archiveOf, unpackInto, writeDevice } from './transfer/archive.ts';
+import { archiveOf, importDevice, importFolder } from './transfer/archive.ts';
 import { streamOfSession } from './transfer/network/relay.ts';
 
 /** Fails unless the sender says that it has sent everything. */
-async function* wholeInput(line: Line): AsyncIterable<Uint8Array> {
+async function* wholeInput(tunnel: Tunnel): AsyncIterable<Uint8Array> {
   let bytes = 0;
-  for await (const input of line.input) {
+  for await (const input of tunnel.input) {
     if (input.case === 'endOfInput') return void (bytes > 0 || refuse('there is nothing to import'));
     if (input.case !== 'stdin') continue;
     bytes += input.value.length;
@@ -19,31 +19,31 @@ async function* wholeInput(line: Line): AsyncIterable<Uint8Array> {
 }
 
 /** Serves what api asks of a volume or a snapshot: a relayed transfer, an export or an import. */
-export function serveDiskSession(context: DiskContext): (task: DiskTask, line: Line) => Promise<number> {
+export function serveDiskSession(context: DiskContext): (task: DiskTask, tunnel: Tunnel) => Promise<number> {
   const { copies } = context;
 
   /** Pods wait for the volume meanwhile, since this holds its turn. */
-  async function exchange({ uid, work }: DiskTask, line: Line): Promise<void> {
+  async function exchange({ uid, work }: DiskTask, tunnel: Tunnel): Promise<void> {
     const record = readyCopy(context, uid);
     if (context.usersOf(uid).length > 0 && !context.wanted().snapshots.has(uid)) {
       refuse(`a pod is using it; stop that${work === Work.EXPORT ? ', or export a snapshot' : ''}`);
     }
     const { path } = await copies.attach(record);
-    const { signal } = line;
+    const { signal } = tunnel;
     if (work === Work.EXPORT) {
-      for await (const value of archiveOf(path, record.block, signal)) await line.send({ case: 'stdout', value });
+      for await (const value of archiveOf(path, record.block, signal)) await tunnel.send({ case: 'stdout', value });
     } else if (work !== Work.IMPORT) throw new BerthError('Unimplemented', `the agent on ${context.node} is too old`);
     else if (record.move) refuse('it is being moved');
-    else if (record.block) await writeDevice(path, wholeInput(line));
+    else if (record.block) await importDevice(path, wholeInput(tunnel));
     else {
       const isOwnFileSystem = await copies.fileSystems.isMounted(record);
-      await unpackInto(path, wholeInput(line), { signal, isOwnFileSystem });
+      await importFolder(path, wholeInput(tunnel), { signal, isOwnFileSystem });
     }
   }
 
-  return async (task, line) => {
-    if (task.work === Work.PULL) await context.peers.acceptRelayed(streamOfSession(line));
-    else await copies.inTurn(task.uid, () => exchange(task, line));
+  return async (task, tunnel) => {
+    if (task.work === Work.PULL) await context.peers.acceptRelayed(streamOfSession(tunnel));
+    else await copies.withLock(task.uid, () => exchange(task, tunnel));
     return 0;
   };
 }

@@ -8,7 +8,7 @@ import { removeFolder } from './paths.ts';
 export type RunAsRoot = NonNullable<Runtime['runAsRoot']>;
 
 /** What a node needs in order to reach the files that its containers own. */
-export interface NodeRights {
+export interface RootAccess {
   readonly runtimes: Runtimes;
   readonly signal: AbortSignal;
 }
@@ -31,14 +31,14 @@ export async function scriptAsRoot(
   signal: AbortSignal,
 ): Promise<string> {
   const session = await run(['sh', '-ec', script, 'sh', folder, ...args], { folders: [folder], signal });
-  const [output, complaint, code] = await Promise.all([text(session.stdout), text(session.stderr), session.exitCode]);
-  if (code !== 0) throw new Error(trimmedLines(complaint)[0] ?? `a helper container exited with code ${code}`);
+  const [output, stderr, code] = await Promise.all([text(session.stdout), text(session.stderr), session.exitCode]);
+  if (code !== 0) throw new Error(trimmedLines(stderr)[0] ?? `a helper container exited with code ${code}`);
   return output;
 }
 
 /** Does `work`. If the agent is denied that, and has an engine, does `asRoot` in its place. */
 export async function unlessDenied<Value>(
-  { runtimes, signal }: NodeRights,
+  { runtimes, signal }: RootAccess,
   work: () => Promise<Value>,
   asRoot: (script: (text: string, ...args: [folder: string, ...string[]]) => Promise<string>) => Promise<Value>,
 ): Promise<Value> {
@@ -52,7 +52,7 @@ export async function unlessDenied<Value>(
 }
 
 /** Removes a folder that containers may have written in. */
-export async function removeWritten({ runtimes, signal }: NodeRights, folder: string): Promise<void> {
+export async function removeWritten({ runtimes, signal }: RootAccess, folder: string): Promise<void> {
   await removeFolder(folder).catch(async (error) => {
     const run = engineRootOf(runtimes);
     if (run === undefined) throw error;

@@ -4,7 +4,7 @@ import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 import { isWithin } from './paths.ts';
 
 /** What to make where a path is missing. */
-export interface Missing {
+export interface MissingPath {
   readonly folderMode: number;
   /** The last step is an empty file. */
   readonly endsInFile?: boolean;
@@ -15,15 +15,19 @@ export function requireInside(top: string, resolved: string, below: string): voi
 }
 
 /** Has `below` exist in `volume`. It goes a step at a time, since a pod may have left a link that leads out. */
-export async function makeInside(volume: string, below: string, { folderMode, endsInFile }: Missing): Promise<void> {
+export async function makeInside(
+  volume: string,
+  below: string,
+  { folderMode, endsInFile }: MissingPath,
+): Promise<void> {
   const top = await realpath(volume);
-  const steps = below.split('/').filter(Boolean);
+  const names = below.split('/').filter(Boolean);
   let path = volume;
-  for (const [index, step] of steps.entries()) {
-    path = join(path, step);
+  for (const [index, name] of names.entries()) {
+    path = join(path, name);
     const found = await lstat(path).catch((error) => (errnoOf(error) === 'ENOENT' ? undefined : Promise.reject(error)));
     if (!found && isWithin(volume, path)) {
-      const isFile = endsInFile && index === steps.length - 1;
+      const isFile = endsInFile && index === names.length - 1;
       const making = isFile ? writeFile(path, '', { flag: 'wx' }) : mkdir(path).then(() => chmod(path, folderMode));
       // Another container of the pod may be making the same path.
       await making.catch((error) => (errnoOf(error) === 'EEXIST' ? undefined : Promise.reject(error)));

@@ -30,13 +30,13 @@ export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, 
   const runtimes = await openRuntimes(context);
   const node = { ...given, runtimes, signal: scope.signal };
   const pods = await openPodSet(node);
-  const looking = awaitContainerEngine(runtimes, context, scope.signal);
+  const engineWatch = awaitContainerEngine(runtimes, context, scope.signal);
   return {
     node,
     pods,
     async close() {
       scope.abort();
-      await Promise.all([pods.settled(), looking]);
+      await Promise.all([pods.settled(), engineWatch]);
       await Promise.all([...runtimes.values()].map((runtime) => runtime.close()));
     },
   };

@@ -1,14 +1,14 @@
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { type Amounts, demandOf } from '../../../libs/model/pods/demand.ts';
 import { describeBytes, formatMilli } from '../../../libs/model/resources/quantity.ts';
-import type { Failure } from './pod-state.ts';
+import type { PodFailure } from './pod-state.ts';
 
 function describe(resource: string, amount: number): string {
   return resource === 'cpu' ? formatMilli(amount) : resource === 'memory' ? describeBytes(amount) : String(amount);
 }
 
 /** Why a pod cannot run beside `others`, if it cannot. Resources that the operator declares are not the agent's to judge. */
-export function refusalOf(spec: PodSpec, others: readonly PodSpec[], allocatable: Amounts): Failure | undefined {
+export function refusalOf(spec: PodSpec, others: readonly PodSpec[], allocatable: Amounts): PodFailure | undefined {
   const demand = demandOf(spec);
   const taken = others.map(demandOf);
   for (const [resource, total] of allocatable) {

@@ -4,7 +4,7 @@ import type { WantedPod } from './pod-state.ts';
 const DEFAULT_GRACE_SECONDS = 30;
 
 /** The time a stop may take. It can be cut short, never lengthened. */
-export interface Grace {
+export interface GracePeriod {
   limitTo(ms: number): void;
   remainingMs(): number;
   /** Aborts when none is left. */
@@ -17,7 +17,7 @@ export function graceMsOf({ metadata, spec }: WantedPod): number {
 }
 
 /** It is also over once `signal` aborts. */
-export function createGrace(signal: AbortSignal): Grace {
+export function createGracePeriod(signal: AbortSignal): GracePeriod {
   const scope = createScope(signal);
   let endsAtMs = Number.POSITIVE_INFINITY;
   let timer: NodeJS.Timeout | undefined;

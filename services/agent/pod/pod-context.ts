@@ -11,9 +11,9 @@ import type { NodeFacts } from './config/downward.ts';
 import { environmentOf, expand } from './config/environment.ts';
 import type { PodConfig } from './config/pod-config.ts';
 import { confine, requireConfined } from './container/confine.ts';
-import type { Failure, PodState } from './pod-state.ts';
+import type { PodFailure, PodState } from './pod-state.ts';
 import { replacePublishedPorts } from './ports.ts';
-import type { PodVolumes } from './volumes/volumes.ts';
+import type { VolumeManager } from './volumes/volumes.ts';
 
 /** What a node gives each of its pods. */
 export interface NodeContext extends NodeFacts {
@@ -35,13 +35,13 @@ export interface PodContext {
   readonly identity: PodIdentity;
   readonly state: PodState;
   readonly log: Logger;
-  readonly volumes: PodVolumes;
+  readonly volumes: VolumeManager;
   config(): Promise<PodConfig>;
   /** Reports the status, and saves the state. Resolves to whether that is on disk. */
   changed(): Promise<boolean>;
   /** Once the pod has been reported not ready, waits for routers to take it out. */
   drain(graceMs: number, signal: AbortSignal): Promise<void>;
-  fail(failure: Failure): void;
+  fail(failure: PodFailure): void;
 }
 
 export function resourcesOf({ resources }: Container): Resources {
@@ -77,14 +77,19 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
         return state.ports ?? ports;
       },
       async replacePorts() {
-        const fresh = await replacePublishedPorts(pod.identity.uid, state.pod.spec, this.ports, node.settings.podPorts);
-        state.ports = new Map([...this.ports, ...fresh]);
+        const replaced = await replacePublishedPorts(
+          pod.identity.uid,
+          state.pod.spec,
+          this.ports,
+          node.settings.podPorts,
+        );
+        state.ports = new Map([...this.ports, ...replaced]);
         await pod.changed();
       },
     },
     spec,
-    command: spec.command.map((word) => expand(word, environment)),
-    args: spec.args.map((word) => expand(word, environment)),
+    command: spec.command.map((argument) => expand(argument, environment)),
+    args: spec.args.map((argument) => expand(argument, environment)),
     environment,
     mounts: await pod.volumes.mountsFor(spec, config),
     resources: resourcesOf(spec),

@@ -10,7 +10,7 @@ import { namesIn } from '../files/paths.ts';
 import type { LocalPods } from '../node/local-node.ts';
 import { refusalOf } from './admission.ts';
 import type { NodeContext } from './pod-context.ts';
-import { type Failure, loadPodState, newPodState, type PodState, type WantedPod } from './pod-state.ts';
+import { loadPodState, newPodState, type PodFailure, type PodState, type WantedPod } from './pod-state.ts';
 import { type PodWorker, startPodWorker } from './pod-worker.ts';
 
 /** `ended` means that the cluster has recorded the pod's end, so it must not run again. */
@@ -35,7 +35,7 @@ export interface PodSet extends LocalPods {
 }
 
 /** An agent died while making or removing this folder. What cannot go now must not keep the node from starting. */
-async function removeRemains(node: NodeContext, uid: string, folder: string): Promise<void> {
+async function removeOrphanedFolder(node: NodeContext, uid: string, folder: string): Promise<void> {
   try {
     for (const runtime of node.runtimes.values()) await runtime.removePod({ namespace: '', name: '', uid, folder });
     await removeWritten(node, folder);
@@ -51,7 +51,7 @@ async function loadAll(node: NodeContext): Promise<PodState[]> {
     (await namesIn(pods)).map(async (uid) => {
       const state = await loadPodState(join(pods, uid));
       if (state) return [state];
-      await removeRemains(node, uid, join(pods, uid));
+      await removeOrphanedFolder(node, uid, join(pods, uid));
       return [];
     }),
   );
@@ -69,7 +69,7 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
   const released = createDeferred();
   let suspended = false;
 
-  async function admit(state: PodState): Promise<Failure | undefined> {
+  async function admit(state: PodState): Promise<PodFailure | undefined> {
     await released.promise;
     while (!admitted.has(state)) {
       const { metadata, spec } = state.pod;

@@ -18,7 +18,7 @@ import {
 } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
-import { createSnapshotGate, NO_SNAPSHOT, type SnapshotGate } from '../protocol/snapshots.ts';
+import { createSnapshotApplier, NO_SNAPSHOT, type SnapshotApplier } from '../protocol/snapshots.ts';
 import type { StatusReporter } from '../protocol/status-reporter.ts';
 import type { NodeContext } from './pod-context.ts';
 import type { ListedPod, PodSet } from './pod-set.ts';
@@ -26,7 +26,7 @@ import { createStaticReader, staticPodsToRun } from './static-pods.ts';
 
 /** The two places a node's pods come from: the cluster's snapshots, and its own folder of static pods. */
 interface PodSources {
-  readonly snapshots: SnapshotGate;
+  readonly snapshots: SnapshotApplier;
   readStaticPods(): Promise<void>;
   problems(): readonly string[];
 }
@@ -60,7 +60,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
   }
 
   /** A mirror may be deleted, with its Node say. That does not stop its static pod, and it is made again. */
-  function tendMirrors(mirrors: readonly PodRecord[]): void {
+  function reconcileMirrors(mirrors: readonly PodRecord[]): void {
     for (const { namespace, name, uid } of mirrors.filter(isTerminating).map(({ metadata }) => metadata)) {
       reporter.report(create(PodReportSchema, { namespace, name, uid, stopped: true }));
     }
@@ -71,17 +71,17 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     if (matched !== staticPods.length || matched !== mirrored.size) reportStaticPods();
   }
 
-  function act(records: readonly PodRecord[]): void {
+  function applyPods(records: readonly PodRecord[]): void {
     pods.replace('cluster', records.filter((pod) => !isMirror(pod)).map(asListed));
-    tendMirrors(records.filter(isMirror));
+    reconcileMirrors(records.filter(isMirror));
   }
 
-  async function recall(): Promise<PodSnapshot | undefined> {
+  async function applySavedSnapshot(): Promise<PodSnapshot | undefined> {
     try {
       const bytes = await readIfPresent(snapshotFile);
       const saved = bytes && fromBinary(PodSnapshotSchema, bytes);
       if (saved) node.disks?.follow(saved);
-      if (saved) act(assemblePods(saved.entries));
+      if (saved) applyPods(assemblePods(saved.entries));
       return saved;
     } catch (err) {
       log.warn({ err }, 'saved snapshot not readable; keeping the pods as they are');
@@ -90,9 +90,9 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
   }
 
   await readStaticPods();
-  let inForce = await recall();
+  let inForce = await applySavedSnapshot();
   const { term, revision } = inForce ?? NO_SNAPSHOT;
-  const snapshots = createSnapshotGate({
+  const snapshots = createSnapshotApplier({
     applied: { term, revision },
     fetchWhole: async () => (await createClient(NodeService, node.api).getSnapshot({})).snapshot,
     reportHoldings: async () => (await createClient(NodeService, node.api).reportHoldings({ held: inForce })).snapshot,
@@ -100,7 +100,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
       const records = assemblePods(snapshot.entries);
       await writePrivateFile(snapshotFile, toBinary(PodSnapshotSchema, snapshot));
       node.disks?.follow(snapshot);
-      act(records);
+      applyPods(records);
       // A restored store has the statuses of long ago, or none.
       if (snapshot.epochStart > (inForce?.term ?? 0n))
         for (const { metadata } of records) pods.reportAgain(metadata.uid);

@@ -26,7 +26,7 @@ export interface EndedRun extends Exit {
   readonly startedAtMs: number;
 }
 
-export interface ContainerState {
+export interface ContainerRecord {
   /** The run that is under way or due next, or the last one once `result` is set. */
   attempt: number;
   restarts: number;
@@ -44,7 +44,7 @@ export interface ContainerState {
   result?: EndedRun;
 }
 
-export interface Failure {
+export interface PodFailure {
   readonly reason: string;
   readonly message: string;
 }
@@ -55,10 +55,10 @@ export interface PodState {
   readonly acceptedAtMs: number;
   /** Missing until the node has found room for the pod. */
   ports: ReadonlyMap<string, readonly ContainerPort[]> | undefined;
-  readonly containers: ReadonlyMap<string, ContainerState>;
+  readonly containers: ReadonlyMap<string, ContainerRecord>;
   conditions: Condition[];
   /** Why the pod as a whole has failed, whatever its containers say. */
-  failure: Failure | undefined;
+  failure: PodFailure | undefined;
   /** The boot in which its init containers ran, until what they wrote is flushed. */
   unflushedInBoot?: string;
 }
@@ -66,8 +66,8 @@ export interface PodState {
 export const isSidecar = (container: Container): boolean => container.restartPolicy === 'Always';
 
 export function newPodState(pod: WantedPod): PodState {
-  const fresh = (): ContainerState => ({ attempt: 0, restarts: 0, crashes: 0, started: false, ready: false });
-  const containers = new Map(containersOf(pod.spec).map(({ name }) => [name, fresh()]));
+  const initial = (): ContainerRecord => ({ attempt: 0, restarts: 0, crashes: 0, started: false, ready: false });
+  const containers = new Map(containersOf(pod.spec).map(({ name }) => [name, initial()]));
   return { pod, acceptedAtMs: Date.now(), ports: undefined, containers, conditions: [], failure: undefined };
 }
 

@@ -8,16 +8,16 @@ import type {
 import { type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
 import type { Instance } from '../runtimes/runtime.ts';
-import { type ContainerState, type EndedRun, type Failure, isSidecar, type PodState } from './pod-state.ts';
+import { type ContainerRecord, type EndedRun, isSidecar, type PodFailure, type PodState } from './pod-state.ts';
 
 /** What is true of a container now, beyond what is saved. */
 export interface ContainerView {
   readonly spec: Container;
-  readonly state: ContainerState;
+  readonly state: ContainerRecord;
   readonly instance: Instance | undefined;
-  readonly waiting: Failure | undefined;
+  readonly waiting: PodFailure | undefined;
   /** Why its probes do not pass. */
-  readonly complaint: string | undefined;
+  readonly probeFailure: string | undefined;
   /** In force, which trails the spec during a resize. */
   readonly resources: ResourceRequirements | undefined;
   readonly resizeFailure: string | undefined;
@@ -72,17 +72,17 @@ function phaseOf({ state, main, over }: PodView): string {
   return state.failure === undefined && main.every((view) => view.state.result?.code === 0) ? 'Succeeded' : 'Failed';
 }
 
-function unreadiness(pod: PodView): Failure | undefined {
+function unreadiness(pod: PodView): PodFailure | undefined {
   if (pod.over) return { reason: 'PodCompleted', message: '' };
   if (pod.stopping) return { reason: 'Stopping', message: '' };
   const unready = [...pod.init.filter(({ spec }) => isSidecar(spec)), ...pod.main].filter(({ state }) => !state.ready);
-  const lines = unready.map(({ spec, complaint, waiting }) => {
-    return `${spec.name}: ${complaint ?? (waiting?.message || waiting?.reason) ?? 'not ready'}`;
+  const lines = unready.map(({ spec, probeFailure, waiting }) => {
+    return `${spec.name}: ${probeFailure ?? (waiting?.message || waiting?.reason) ?? 'not ready'}`;
   });
   return unready.length > 0 ? { reason: 'ContainersNotReady', message: lines.join('; ') } : undefined;
 }
 
-export function statusOf(pod: PodView, now: string = timestamp()): PodStatus {
+export function podStatusOf(pod: PodView, now: string = timestamp()): PodStatus {
   const { state, address, init, main } = pod;
   const pending = init.filter((view) => (isSidecar(view.spec) ? !view.state.started : view.state.result?.code !== 0));
   const initialised = pending.length === 0 || main.some(hasRun);
@@ -91,7 +91,7 @@ export function statusOf(pod: PodView, now: string = timestamp()): PodStatus {
   const resizeFailure = [...init, ...main].find((view) => view.resizeFailure)?.resizeFailure;
 
   let conditions = state.conditions.filter(({ type }) => type !== 'PodResizeInProgress' || resizeFailure);
-  const set = (type: string, holds: boolean, why?: Failure): void => {
+  const set = (type: string, holds: boolean, why?: PodFailure): void => {
     conditions = withCondition(conditions, { type, status: holds ? 'True' : 'False', ...why }, now);
   };
   set('Initialized', initialised, initialised ? undefined : waitingFor);

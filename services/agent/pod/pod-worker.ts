@@ -16,14 +16,14 @@ import type { LocalPod } from '../node/local-node.ts';
 import { StartError } from '../runtimes/runtime.ts';
 import { createConfigSource } from './config/pod-config.ts';
 import { ContainerWorker } from './container/container-worker.ts';
-import { createGrace, graceMsOf } from './grace.ts';
+import { createGracePeriod, graceMsOf } from './grace.ts';
 import { flushInitWork, wasLostInReboot } from './init-flush.ts';
 import type { NodeContext, PodContext } from './pod-context.ts';
-import { createStateSaver, type Failure, isSidecar, type PodState, type WantedPod } from './pod-state.ts';
-import { statusOf } from './pod-status.ts';
+import { createStateSaver, isSidecar, type PodFailure, type PodState, type WantedPod } from './pod-state.ts';
+import { podStatusOf } from './pod-status.ts';
 import { assignPorts, holdPorts, hostPortOf, PortTaken, releasePorts } from './ports.ts';
 import { isListening } from './probes/actions.ts';
-import { createPodVolumes } from './volumes/volumes.ts';
+import { createVolumeManager } from './volumes/volumes.ts';
 
 const SAVE_RETRY_MS = 5_000;
 const RETRY = { firstMs: 200, maxMs: 30_000 };
@@ -53,22 +53,22 @@ export interface PodWorker {
 }
 
 /** Resolves when the pod may have its room, or to why it may not. */
-export type Admit = () => Promise<Failure | undefined>;
+export type AdmitPod = () => Promise<PodFailure | undefined>;
 
 function podFolder(nodeFolder: string, uid: string): string {
   return join(nodeFolder, 'pods', encodeURIComponent(uid).replaceAll('.', '%2E'));
 }
 
-export function startPodWorker(node: NodeContext, state: PodState, admit: Admit): PodWorker {
+export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitPod): PodWorker {
   const { namespace, name, uid } = state.pod.metadata;
   const identity = { namespace, name, uid, folder: podFolder(node.folder, uid) };
   const log = node.log.child({ pod: keyOf(identity) });
   const save = createStateSaver(identity.folder, state);
   const stopping = createScope(node.signal);
   const retrying = createScope(node.signal);
-  const grace = createGrace(node.signal);
+  const grace = createGracePeriod(node.signal);
   const updated = createWakeup();
-  let stage: 'adopting' | 'running' | 'done' | 'removed' = 'adopting';
+  let phase: 'adopting' | 'running' | 'done' | 'removed' = 'adopting';
   let suspended = false;
   let saved = Promise.resolve(true);
   let saveRetry: NodeJS.Timeout | undefined;
@@ -79,7 +79,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     identity,
     state,
     log,
-    volumes: createPodVolumes(state, node, identity.folder),
+    volumes: createVolumeManager(state, node, identity.folder),
     config: createConfigSource(node.api, state.pod, identity.folder),
     changed,
     drain,
@@ -94,8 +94,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   const sidecars = init.filter(({ spec }) => isSidecar(spec));
 
   function report(): void {
-    const over = stage === 'done' && !suspended;
-    const status = statusOf({ state, address: node.address, init, main, stopping: stopping.signal.aborted, over });
+    const over = phase === 'done' && !suspended;
+    const status = podStatusOf({ state, address: node.address, init, main, stopping: stopping.signal.aborted, over });
     const stopped = over && state.pod.metadata.deletionTimestamp !== '';
     const next = create(PodReportSchema, { namespace, name, uid, status, stopped });
     state.conditions = status.conditions;
@@ -115,7 +115,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   async function changed(): Promise<boolean> {
     // Lets the changes of one step make one report.
     await Promise.resolve();
-    if (stage === 'adopting' || stage === 'removed' || node.signal.aborted) return false;
+    if (phase === 'adopting' || phase === 'removed' || node.signal.aborted) return false;
     report();
     saved = save().then(() => true, saveLater);
     return saved;
@@ -136,11 +136,11 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   function stop(): void {
     grace.limitTo(graceMsOf(state.pod));
     stopping.abort();
-    for (const container of all) if (!sidecars.includes(container)) container.retire();
+    for (const container of all) if (!sidecars.includes(container)) container.stopRestarting();
     void changed();
   }
 
-  function fail(failure: Failure): void {
+  function fail(failure: PodFailure): void {
     if (stopping.signal.aborted) return;
     log.warn(failure, 'pod failed');
     state.failure = failure;
@@ -148,8 +148,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
   }
 
   /** Nothing is started before the pod is on disk, or a crash could leave a process that no agent knows. */
-  async function takeRoom(): Promise<void> {
-    if (state.ports && all.some(({ instance, unaccounted }) => instance ?? unaccounted))
+  async function admitAndSave(): Promise<void> {
+    if (state.ports && all.some(({ instance, stateUnknown }) => instance ?? stateUnknown))
       return holdPorts(uid, state.pod.spec, state.ports, { running: true });
     const refusal = await Promise.race([admit(), untilAborted(stopping.signal)]);
     if (refusal) fail(refusal);
@@ -202,15 +202,15 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
 
   /** Resolves once the main containers have ended for good, or an init container has. */
   function runContainers(): Promise<unknown> {
-    let gate: Promise<unknown> = Promise.resolve();
+    let predecessors: Promise<unknown> = Promise.resolve();
     const initFailures = init.map(async (container) => {
-      const ran = container.run(gate);
-      gate = Promise.all([gate, container.passed]);
+      const ran = container.run(predecessors);
+      predecessors = Promise.all([predecessors, container.unblocksNext]);
       await ran;
       if (isSidecar(container.spec) || container.state.result?.code === 0) await untilAborted(stopping.signal);
     });
-    void gate.then(() => flushInitWork(context, node.signal));
-    return Promise.race([...initFailures, Promise.all(main.map((container) => container.run(gate)))]);
+    void predecessors.then(() => flushInitWork(context, node.signal));
+    return Promise.race([...initFailures, Promise.all(main.map((container) => container.run(predecessors)))]);
   }
 
   /** Sidecars go last, in the reverse of the order they started in. */
@@ -223,7 +223,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     for (const sidecar of sidecars.toReversed()) await sidecar.stop(grace);
   }
 
-  async function live(): Promise<void> {
+  async function runPod(): Promise<void> {
     await Promise.all(all.map((container) => container.adopt()));
     if (state.failure) stop();
     if (!stopping.signal.aborted && !main.every((container) => container.state.result)) {
@@ -231,10 +231,10 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
         result?.code === 0 && (wasLostInReboot(state) || context.volumes.lostWorkOf(spec));
       if (init.some(isLost)) for (const container of init) container.runAgain();
       if (init.some(({ spec, state: { result } }) => !isSidecar(spec) && !result)) state.unflushedInBoot = bootId();
-      await takeRoom();
+      await admitAndSave();
     }
-    stage = 'running';
-    if (stopping.signal.aborted) for (const container of all) container.retire();
+    phase = 'running';
+    if (stopping.signal.aborted) for (const container of all) container.stopRestarting();
     const tending = Promise.all([enforceDeadline(), tend()]);
     await Promise.race([runContainers(), untilAborted(stopping.signal)]);
     if (!node.signal.aborted) await stopContainers();
@@ -244,7 +244,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
       await runtime.releasePod?.(identity).catch((err) => log.warn({ err }, "pod's network not released"));
     }
     releasePorts(uid);
-    stage = 'done';
+    phase = 'done';
     await changed();
     await saved;
   }
@@ -254,15 +254,15 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     const running = all.some(({ state: { startedAtMs } }) => startedAtMs !== undefined);
     holdPorts(uid, state.pod.spec, state.ports, { running });
   }
-  const done = live();
+  const done = runPod();
   let removal: Promise<void> | undefined;
 
   async function remove(): Promise<void> {
     stop();
     await done;
-    if (all.some(({ unaccounted }) => unaccounted)) return;
+    if (all.some(({ stateUnknown }) => stateUnknown)) return;
     await changed();
-    stage = 'removed';
+    phase = 'removed';
     for (let failures = 1; !node.signal.aborted; failures++) {
       try {
         for (const runtime of node.runtimes.values()) await runtime.removePod(identity);
@@ -281,8 +281,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     state,
     done,
     isStopping: () => stopping.signal.aborted,
-    isDone: () => stage === 'done' || stage === 'removed',
-    mayRun: () => stage === 'adopting' || stage === 'running' || all.some(({ unaccounted }) => unaccounted),
+    isDone: () => phase === 'done' || phase === 'removed',
+    mayRun: () => phase === 'adopting' || phase === 'running' || all.some(({ stateUnknown }) => stateUnknown),
     update(pod) {
       state.pod = pod;
       updated.notify();
@@ -302,7 +302,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: Admit)
     suspend() {
       retrying.abort();
       // A pod that is already on its way out goes on stopping, unless its runtime is away and it never could.
-      if ((stopping.signal.aborted || state.failure) && !all.some(({ unaccounted }) => unaccounted)) return;
+      if ((stopping.signal.aborted || state.failure) && !all.some(({ stateUnknown }) => stateUnknown)) return;
       suspended = true;
       for (const container of all) container.interrupt();
       stop();

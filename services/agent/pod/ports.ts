@@ -59,7 +59,7 @@ function canListen(port: number, protocol: string, host: string | undefined): Pr
   });
 }
 
-async function claim(uid: string, port: number, protocol: string): Promise<boolean> {
+async function reserve(uid: string, port: number, protocol: string): Promise<boolean> {
   if ((holders.get(port)?.uid ?? uid) !== uid) return false;
   holders.set(port, { uid, fixed: false });
   // On macOS, listening on every address succeeds even when another program has the port on loopback.
@@ -70,7 +70,7 @@ async function claim(uid: string, port: number, protocol: string): Promise<boole
   return isFree;
 }
 
-function claimFixed(uid: string, port: number): void {
+function reserveFixed(uid: string, port: number): void {
   const holder = holders.get(port);
   if (holder && holder.uid !== uid && !holder.fixed) {
     throw new PortTaken(`host port ${port} was assigned to another pod; choose one outside the agent's --pod-ports`);
@@ -78,12 +78,12 @@ function claimFixed(uid: string, port: number): void {
   holders.set(port, { uid, fixed: true });
 }
 
-async function claimAny(uid: string, protocol: string, { first, last }: PortRange): Promise<number> {
+async function reserveAny(uid: string, protocol: string, { first, last }: PortRange): Promise<number> {
   const size = last - first + 1;
   // From a random start, so that a port just given up is not reused while a router may still send to it.
-  for (let step = 0, start = randomInt(size); step < size; step++) {
-    const port = first + ((start + step) % size);
-    if (!holders.has(port) && (await claim(uid, port, protocol))) return port;
+  for (let offset = 0, start = randomInt(size); offset < size; offset++) {
+    const port = first + ((start + offset) % size);
+    if (!holders.has(port) && (await reserve(uid, port, protocol))) return port;
   }
   throw new BerthError('ResourceExhausted', `no host port is free in ${first}-${last}`);
 }
@@ -98,8 +98,8 @@ export async function assignContainerPorts(
   const ports = portsWanted(spec, container);
   for (const [index, port] of ports.entries()) {
     const before = earlier?.get(container.name)?.[index]?.hostPort;
-    if (port.hostPort === 0 && before && (await claim(uid, before, port.protocol))) port.hostPort = before;
-    port.hostPort ||= await claimAny(uid, port.protocol, range);
+    if (port.hostPort === 0 && before && (await reserve(uid, before, port.protocol))) port.hostPort = before;
+    port.hostPort ||= await reserveAny(uid, port.protocol, range);
   }
   return ports;
 }
@@ -108,7 +108,7 @@ export async function assignContainerPorts(
 export async function assignPorts(uid: string, spec: PodSpec, range: PortRange, earlier?: PodPorts): Promise<PodPorts> {
   const containers = containersOf(spec);
   for (const { hostPort } of containers.flatMap((each) => portsWanted(spec, each))) {
-    if (hostPort > 0) claimFixed(uid, hostPort);
+    if (hostPort > 0) reserveFixed(uid, hostPort);
   }
   const assigned = new Map<string, ContainerPort[]>();
   for (const each of containers)
@@ -123,15 +123,15 @@ export async function replacePublishedPorts(
   held: PodPorts,
   range: PortRange,
 ): Promise<PodPorts> {
-  const fresh = new Map<string, ContainerPort[]>();
+  const replaced = new Map<string, ContainerPort[]>();
   for (const container of containersOf(spec).filter((each) => runtimeNameOf(each) === 'container')) {
-    fresh.set(container.name, await assignContainerPorts(uid, spec, container, { range, earlier: undefined }));
+    replaced.set(container.name, await assignContainerPorts(uid, spec, container, { range, earlier: undefined }));
   }
-  for (const { hostPort } of [...fresh.keys()].flatMap((name) => held.get(name) ?? [])) {
+  for (const { hostPort } of [...replaced.keys()].flatMap((name) => held.get(name) ?? [])) {
     const holder = holders.get(hostPort);
     if (holder?.uid === uid && !holder.fixed) holders.delete(hostPort);
   }
-  return fresh;
+  return replaced;
 }
 
 /** Takes up the ports that a pod has saved. One that is `running` has them in use, and so comes before any other. */

@@ -13,7 +13,7 @@ import { fetchUplink } from './uplink.ts';
 
 /** All that a machine which is cut off waits, when it was started with a token that it may not need. */
 const STILL_ENROLLED_TIMEOUT_MS = 3_000;
-const PASSING: readonly ErrorCode[] = ['Unavailable', 'DeadlineExceeded', 'Aborted', 'Cancelled'];
+const TRANSIENT_CODES: readonly ErrorCode[] = ['Unavailable', 'DeadlineExceeded', 'Aborted', 'Cancelled'];
 
 export interface EnrolOptions {
   readonly home: string;
@@ -31,7 +31,7 @@ async function withChannel<Result>(channel: Channel, work: (channel: Channel) =>
 }
 
 /** Nothing secret is sent before the server has shown the CA that the token pins. */
-async function introduce(joinToken: JoinToken, { name, labels, token }: Enrolment): Promise<Uplink> {
+async function requestUplink(joinToken: JoinToken, { name, labels, token }: Enrolment): Promise<Uplink> {
   const { addresses: address, fingerprint, bearer } = joinToken;
   const ca = await fetchAuthority(address, fingerprint);
   return withChannel(createChannel({ address, token, ca }), async (channel) => {
@@ -54,18 +54,18 @@ async function join({ home, log }: EnrolOptions, joinToken: JoinToken, pending: 
       const enrolled = {
         ...pending,
         joinTokenId: idOfJoinToken(joinToken),
-        uplink: await introduce(joinToken, pending),
+        uplink: await requestUplink(joinToken, pending),
       };
       await saveEnrolment(home, enrolled);
       return enrolled;
     } catch (cause) {
       if (!(cause instanceof BerthError)) throw cause;
-      if (!PASSING.includes(cause.code)) {
+      if (!TRANSIENT_CODES.includes(cause.code)) {
         throw new BerthError(cause.code, `${pending.name} cannot join: ${cause.message}`, { cause });
       }
       const delayMs = backoffMs(failures, JOIN_RETRY);
-      const isNews = cause.code !== 'Aborted' && (failures === 1 || delayMs === JOIN_RETRY.maxMs);
-      log[isNews ? 'warn' : 'debug']({ reason: cause.message }, 'cannot join yet');
+      const isWorthWarning = cause.code !== 'Aborted' && (failures === 1 || delayMs === JOIN_RETRY.maxMs);
+      log[isWorthWarning ? 'warn' : 'debug']({ reason: cause.message }, 'cannot join yet');
       await sleep(delayMs);
     }
   }

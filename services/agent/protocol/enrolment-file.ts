@@ -32,7 +32,7 @@ export const enrolmentFile = (home: string): string => join(home, 'node.json');
 
 const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
 
-function isWhole({ name, token, labels, uplink }: Partial<Enrolment>): boolean {
+function isValid({ name, token, labels, uplink }: Partial<Enrolment>): boolean {
   if (![name, token].every(isText) || typeof labels !== 'object' || labels === null) return false;
   if (uplink === undefined) return true;
   const lists = [uplink?.apiAddresses, uplink?.busUrls];
@@ -52,7 +52,7 @@ export async function readEnrolment(home: string): Promise<Enrolment | undefined
   } catch {
     // The parser's message would quote the token.
   }
-  if (saved?.version === FORMAT_VERSION && isWhole(saved)) return saved;
+  if (saved?.version === FORMAT_VERSION && isValid(saved)) return saved;
   if (typeof saved?.version === 'number' && saved.version > FORMAT_VERSION) {
     throw new BerthError('FailedPrecondition', `${path} was written by a newer Berth`);
   }

@@ -28,7 +28,7 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
   const labels = JSON.stringify(node.labels);
   let current: Promise<string> | undefined;
 
-  async function joinAfresh(): Promise<string> {
+  async function joinAndSave(): Promise<string> {
     const request = { nodes: [node], clusterId: (await readIfPresent(clusterFile))?.toString() };
     const {
       tokens: [token = ''],
@@ -44,10 +44,10 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
   async function loadOrJoin(): Promise<string> {
     const saved = (await readIfPresent(tokenFile))?.toString().trim();
     // Labels travel only with a join.
-    return saved && (await readIfPresent(labelsFile))?.toString() === labels ? saved : joinAfresh();
+    return saved && (await readIfPresent(labelsFile))?.toString() === labels ? saved : joinAndSave();
   }
 
-  function adopt(token: Promise<string>): Promise<string> {
+  function useToken(token: Promise<string>): Promise<string> {
     current = token;
     token.catch(() => {
       if (current === token) current = undefined;
@@ -55,11 +55,12 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
     return token;
   }
 
-  const token = (): Promise<string> => current ?? adopt(loadOrJoin());
+  const token = (): Promise<string> => current ?? useToken(loadOrJoin());
   /** Many calls may be refused at once, and only the first joins again. */
-  const replace = (refused: Promise<string>): Promise<string> => (current === refused ? adopt(joinAfresh()) : token());
+  const replace = (refused: Promise<string>): Promise<string> =>
+    current === refused ? useToken(joinAndSave()) : token();
 
-  async function signed(options: CallOptions, pending: Promise<string>): Promise<CallOptions> {
+  async function withToken(options: CallOptions, pending: Promise<string>): Promise<CallOptions> {
     if (await settlesWithin(options.timeoutMs ?? CALL_TIMEOUT_MS, pending)) return { ...options, token: await pending };
     throw new BerthError('Unavailable', `${node.name} has not joined the cluster yet`);
   }
@@ -68,17 +69,17 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
     return {
       async unary(method, request, options) {
         const used = token();
-        const first = await signed(options, used);
+        const first = await withToken(options, used);
         try {
           return await to.unary(method, request, first);
         } catch (error) {
           if (!hasCode(error, 'Unauthenticated')) throw error;
-          return to.unary(method, request, await signed(options, replace(used)));
+          return to.unary(method, request, await withToken(options, replace(used)));
         }
       },
       async *stream(method, request, options) {
         const used = token();
-        const first = await signed(options, used);
+        const first = await withToken(options, used);
         try {
           yield* to.stream(method, request, first);
         } catch (error) {

@@ -6,7 +6,7 @@ import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts
 import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
 
 /** Who a message is from. `boot` orders one life of an agent after the last. */
-export interface Sender {
+export interface NodeSender {
   readonly bus: Bus;
   readonly node: string;
   readonly boot: bigint;
@@ -18,7 +18,7 @@ export function encodeDescription(description: MessageInitShape<typeof NodeDescr
   return toBinary(NodeDescriptionSchema, description);
 }
 
-export function createOfferSender({ bus, node, boot }: Sender): SendOffer {
+export function createOfferSender({ bus, node, boot }: NodeSender): SendOffer {
   const subject = subjects.offer(LOCAL_CLUSTER, node);
   let sequence = 0;
   return (description, { term, revision }) => {

@@ -10,7 +10,7 @@ import {
 import { createMemoryBus } from '../../../libs/transport/bus/memory-bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import { closing, testLog } from '../../../test/support/services.ts';
-import { createSnapshotGate, isNewer, NO_SNAPSHOT } from './snapshots.ts';
+import { createSnapshotApplier, isNewer, NO_SNAPSHOT } from './snapshots.ts';
 import { createStatusReporter } from './status-reporter.ts';
 
 test('however snapshots are repeated and reordered, each one applied is newer and the last is the newest', async () => {
@@ -23,35 +23,35 @@ test('however snapshots are repeated and reordered, each one applied is newer an
   const property = fc.asyncProperty(fc.array(version, { minLength: 1 }), async (heard) => {
     const { term, revision } = heard.reduce((best, next) => (isNewer(next, best) ? next : best));
     const applied = [NO_SNAPSHOT];
-    const gate = createSnapshotGate({
+    const applier = createSnapshotApplier({
       applied: NO_SNAPSHOT,
       fetchWhole: async () => create(PodSnapshotSchema, { term, revision }),
       apply: async (snapshot) => void applied.push(snapshot.oversized ? NO_SNAPSHOT : snapshot),
     });
     const received: Promise<void>[] = [];
     for (const each of heard) {
-      received.push(gate.receive(create(PodSnapshotSchema, each)));
+      received.push(applier.receive(create(PodSnapshotSchema, each)));
       if (each.pause) await Promise.resolve();
     }
     await Promise.all(received);
     expect(applied.slice(1).every((next, index) => isNewer(next, applied[index]))).toBe(true);
-    expect(gate.applied()).toEqual({ term, revision });
+    expect(applier.applied()).toEqual({ term, revision });
   });
   await fc.assert(property, { seed: 1 });
 });
 
 test('a snapshot that could not be saved is not claimed, so it is taken when it comes again', async () => {
   const outcomes = [() => Promise.reject(new Error('disk full')), () => Promise.resolve()];
-  const gate = createSnapshotGate({
+  const applier = createSnapshotApplier({
     applied: NO_SNAPSHOT,
     fetchWhole: async () => undefined,
     apply: () => outcomes.shift()?.(),
   });
   const snapshot = create(PodSnapshotSchema, { term: 1n, revision: 5n });
-  await expect(gate.receive(snapshot)).rejects.toThrow('disk full');
-  expect(gate.applied()).toEqual(NO_SNAPSHOT);
-  await gate.receive(snapshot);
-  expect(gate.applied().revision).toBe(5n);
+  await expect(applier.receive(snapshot)).rejects.toThrow('disk full');
+  expect(applier.applied()).toEqual(NO_SNAPSHOT);
+  await applier.receive(snapshot);
+  expect(applier.applied().revision).toBe(5n);
 });
 
 test('an unanswered report is sent again with the latest news, in batches that fit the bus', async () => {
@@ -77,7 +77,7 @@ test('an unanswered report is sent again with the latest news, in batches that f
 
 test('a snapshot that arrived while another failed to be saved is taken when it comes again', async () => {
   let isFull = true;
-  const gate = createSnapshotGate({
+  const applier = createSnapshotApplier({
     applied: { term: 0n, revision: 0n },
     fetchWhole: async () => undefined,
     async apply() {
@@ -85,9 +85,9 @@ test('a snapshot that arrived while another failed to be saved is taken when it 
     },
   });
   const [first, second] = [1n, 2n].map((revision) => create(PodSnapshotSchema, { term: 1n, revision }));
-  const failing = gate.receive(first);
-  await Promise.allSettled([failing, gate.receive(second)]);
+  const failing = applier.receive(first);
+  await Promise.allSettled([failing, applier.receive(second)]);
   isFull = false;
-  await gate.receive(second);
-  expect(gate.applied()).toEqual({ term: 1n, revision: 2n });
+  await applier.receive(second);
+  expect(applier.applied()).toEqual({ term: 1n, revision: 2n });
 });

@@ -8,14 +8,14 @@ export function isNewer(next: FeedPosition, current: FeedPosition): boolean {
   return next.term === current.term ? next.revision > current.revision : next.term > current.term;
 }
 
-export interface SnapshotGate {
+export interface SnapshotApplier {
   /** The version in force, which heartbeats carry. */
   applied(): FeedPosition;
   /** Resolves once no snapshot is waiting. After a failure, the stale heartbeat brings a resend. */
   receive(snapshot: PodSnapshot | Uint8Array): Promise<void>;
 }
 
-export interface SnapshotGateOptions {
+export interface SnapshotApplierOptions {
   readonly applied: FeedPosition;
   fetchWhole(): Promise<PodSnapshot | undefined>;
   /** Tells a restored store what the node has. Resolves to a snapshot that takes account of it. */
@@ -24,17 +24,17 @@ export interface SnapshotGateOptions {
 }
 
 /** Lets only newer snapshots through, one at a time. Of those that arrive meanwhile, only the newest is applied. */
-export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
+export function createSnapshotApplier(options: SnapshotApplierOptions): SnapshotApplier {
   let { applied } = options;
   let waiting: PodSnapshot | undefined;
-  let draining: Promise<void> | undefined;
+  let applying: Promise<void> | undefined;
 
-  async function drain(): Promise<void> {
+  async function applyWaiting(): Promise<void> {
     try {
       while (waiting) {
-        const heard = waiting;
+        const received = waiting;
         waiting = undefined;
-        const whole = await (heard.oversized ? options.fetchWhole() : heard);
+        const whole = await (received.oversized ? options.fetchWhole() : received);
         // A restored store knows nothing of what came after its backup, and its snapshot would stop all of that.
         const mustReport = whole && whole.epochStart > applied.term && options.reportHoldings;
         const snapshot = mustReport ? await options.reportHoldings?.() : whole;
@@ -45,7 +45,7 @@ export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
     } finally {
       // One left waiting by a failure would make its own resend look like a repeat.
       waiting = undefined;
-      draining = undefined;
+      applying = undefined;
     }
   }
 
@@ -55,8 +55,8 @@ export function createSnapshotGate(options: SnapshotGateOptions): SnapshotGate {
       const snapshot = message instanceof Uint8Array ? fromBinary(PodSnapshotSchema, message) : message;
       if (!isNewer(snapshot, waiting ?? applied)) return;
       waiting = snapshot;
-      draining ??= drain();
-      await draining;
+      applying ??= applyWaiting();
+      await applying;
     },
   };
 }

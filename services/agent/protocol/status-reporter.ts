@@ -10,7 +10,7 @@ import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
-import type { Sender } from './offers.ts';
+import type { NodeSender } from './offers.ts';
 
 /** Half of what the bus takes, which leaves the rest for static pods. */
 const BATCH_MAX_BYTES = 256 * 1024;
@@ -47,7 +47,7 @@ function firstBatch(reports: Iterable<PodReport>, count: number): PodReport[] {
  * and the latest news, so a late copy of an earlier one cannot undo it. Idle, it holds no timer.
  */
 export function createStatusReporter(
-  { bus, node, boot }: Sender,
+  { bus, node, boot }: NodeSender,
   { log, signal, heartbeatMs = 5_000 }: { log: Logger; signal: AbortSignal; heartbeatMs?: number },
 ): StatusReporter {
   // A report is never retried more slowly than the node's heartbeat.

@@ -56,14 +56,14 @@ export async function openUplink(
 ): Promise<OpenUplink> {
   const { name, token } = enrolled;
   const open = createScope();
-  const doubt = createWakeup();
+  const refreshNeeded = createWakeup();
   const failed = createDeferred();
   let { uplink } = enrolled;
   let onDisk = JSON.stringify(uplink);
   let revoked = false;
   /** Why the API will not work with this version. The node then keeps its pods, and stays off the bus. */
   let skew: string | undefined;
-  const asked = createDeferred();
+  const firstRefresh = createDeferred();
   const accepted = createDeferred();
   const revocation = `the cluster no longer knows ${name}; join again with a new token, or stop its pods with "berth down"`;
 
@@ -79,14 +79,14 @@ export async function openUplink(
     log,
     onFailure() {
       failed.resolve();
-      doubt.notify();
+      refreshNeeded.notify();
     },
   });
   bus.subscribe(subjects.gateways, ({ data }) => {
     const { apiAddresses, busUrls } = fromBinary(GatewaysSchema, data);
     const known = [...uplink.apiAddresses, ...uplink.busUrls];
     // Only a hint: what is saved comes from the API, over a connection that is checked.
-    if ([...apiAddresses, ...busUrls].some((address) => !known.includes(address))) doubt.notify();
+    if ([...apiAddresses, ...busUrls].some((address) => !known.includes(address))) refreshNeeded.notify();
   });
 
   async function refresh(): Promise<void> {
@@ -118,23 +118,23 @@ export async function openUplink(
       const isCutOff = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Cancelled');
       log[isCutOff ? 'debug' : 'warn']({ reason: messageOf(error) }, 'addresses and credential not refreshed');
     }
-    doubt.notify();
+    refreshNeeded.notify();
   }
 
-  async function keepFresh(): Promise<void> {
-    for (let troubles = 0; !open.signal.aborted; ) {
+  async function keepRefreshing(): Promise<void> {
+    for (let failures = 0; !open.signal.aborted; ) {
       const refreshed = await refresh().then(() => true, report);
-      asked.resolve();
-      troubles = refreshed && bus.isConnected() ? 0 : troubles + 1;
-      await doubt.wait(open.signal, REFRESH_MS);
+      firstRefresh.resolve();
+      failures = refreshed && bus.isConnected() ? 0 : failures + 1;
+      await refreshNeeded.wait(open.signal, REFRESH_MS);
       // A whole fleet has its doubts at the same moment.
-      await sleep(backoffMs(troubles + 1, PAUSE) * (0.5 + Math.random()), open.signal);
+      await sleep(backoffMs(failures + 1, PAUSE) * (0.5 + Math.random()), open.signal);
     }
   }
 
-  const refreshing = keepFresh();
+  const refreshing = keepRefreshing();
   // Else the node's first offer would be lost, and it would wait a heartbeat to be ready.
-  const reached = Promise.all([bus.connected, asked.promise]);
+  const reached = Promise.all([bus.connected, firstRefresh.promise]);
   await settlesWithin(FIRST_CONNECTION_WAIT_MS, Promise.race([reached, failed.promise]));
   const connected = reached.then(() => (skew === undefined ? undefined : accepted.promise));
   return {

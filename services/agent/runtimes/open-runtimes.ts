@@ -8,7 +8,7 @@ export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
 /** Resolves to undefined where the machine cannot run this sort of container. */
 type OpenRuntime = (context: RuntimeContext) => Promise<Runtime | undefined>;
 
-const ENGINE_LOOK = { firstMs: 1_000, maxMs: 15_000 };
+const ENGINE_POLL = { firstMs: 1_000, maxMs: 15_000 };
 const openers: readonly OpenRuntime[] = [openProcessRuntime, openContainerRuntime];
 
 /** An engine often starts after the agent when a machine boots. Resolves once it is in `runtimes`, or `signal` aborts. */
@@ -20,11 +20,11 @@ export async function awaitContainerEngine(
   // What stands in the way was logged at the start.
   const quiet = { ...context, log: context.log.child({}, { level: 'silent' }) };
   for (
-    let looks = 1;
+    let polls = 1;
     !runtimes.has('container') && context.containers && context.containers.engine !== 'off';
-    looks++
+    polls++
   ) {
-    await sleep(backoffMs(looks, ENGINE_LOOK), signal);
+    await sleep(backoffMs(polls, ENGINE_POLL), signal);
     if (signal.aborted) return;
     const found = await openContainerRuntime(quiet).catch(() => undefined);
     quiet.log.level = found ? context.log.level : 'silent';

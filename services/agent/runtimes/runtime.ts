@@ -115,7 +115,7 @@ export interface Exit {
 /** The exit code of a process that SIGKILL ended, and of a run whose end is not known. */
 export const KILLED = 137;
 
-export interface Usage {
+export interface RunUsage {
   /** Since the run started. Two readings give a rate. */
   readonly cpuMs: number;
   readonly memoryBytes: number;
@@ -127,7 +127,7 @@ export interface TerminalSize {
 }
 
 /** A command run inside a container, or a connection to its main process. */
-export interface Session {
+export interface ExecSession {
   /** Missing when input was not asked for, or the container takes none. */
   readonly stdin: Writable | undefined;
   /** Read both, or the command may block. With a terminal, all output is on `stdout`. */
@@ -167,14 +167,14 @@ export interface Instance {
   stop(graceMs: number): Promise<void>;
   resize(resources: Resources): Promise<void>;
   /** With the container's environment, user, mounts and limits. */
-  exec(command: readonly string[], options: SessionOptions): Promise<Session>;
-  attach(options: SessionOptions): Promise<Session>;
-  usage(): Promise<Usage>;
+  exec(command: readonly string[], options: SessionOptions): Promise<ExecSession>;
+  attach(options: SessionOptions): Promise<ExecSession>;
+  usage(): Promise<RunUsage>;
   /** For a run with a network of its own. Undefined if they cannot be found out. */
   listeningPorts?(signal: AbortSignal): Promise<number[] | undefined>;
 }
 
-export interface LogOptions {
+export interface RunLogOptions {
   /** Goes on until the run ends or `signal` aborts. */
   readonly follow?: boolean;
   /** Left out, everything that is kept. */
@@ -225,11 +225,11 @@ export interface Runtime {
   /** A run that an earlier agent started, ended or not. Undefined if it never started or has been removed. */
   adopt(run: Run): Promise<Instance | undefined>;
   /** Standard output and error together. Works after the run has ended, until it is removed. */
-  logs(run: Run, options: LogOptions): AsyncIterable<Uint8Array>;
+  logs(run: Run, options: RunLogOptions): AsyncIterable<Uint8Array>;
   /** Drops an ended run and its logs. The agent keeps a container's last two. Safe to repeat. */
   remove(run: Run): Promise<void>;
   /** Runs a system program with the rights that containers have over files, which an agent without root lacks. */
-  runAsRoot?(command: readonly string[], options: RootOptions): Promise<Session>;
+  runAsRoot?(command: readonly string[], options: RootOptions): Promise<ExecSession>;
   /** Whether that is the machine's own root, with the machine's programs and its numbers for users. */
   readonly isMachineRoot?: boolean;
   /** Frees what a pod's containers shared, such as its ports, once none runs. Their logs are kept. */

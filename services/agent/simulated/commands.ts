@@ -5,7 +5,7 @@ import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
 import { ORDERS_TOPIC } from '../../../libs/transport/commands/protocol.ts';
 import { answerOrder } from '../commands/commands.ts';
-import type { Journal } from '../commands/journal.ts';
+import type { AttemptJournal } from '../commands/journal.ts';
 import { outcomeOf } from '../commands/outcome.ts';
 import { createResponder, type Responder } from '../commands/responder.ts';
 
@@ -13,7 +13,7 @@ const REMEMBERED_MAX = 32;
 const NOTHING_RUN = outcomeOf({ phase: 'Succeeded', reason: 'Simulated', message: 'simulated, so nothing was run' });
 const NO_LOGS = { read: async () => ({ content: new Uint8Array(), size: 0n }) };
 
-function createMemoryJournal(): Journal {
+function createMemoryJournal(): AttemptJournal {
   const outcomes = new Map<string, AttemptOutcome>();
   return {
     id: randomUUID(),

@@ -44,7 +44,7 @@ export function describeSimulatedDisks(disks: readonly SimulatedDisk[]): NodeDis
 }
 
 /** Reports each volume and snapshot made, grown or wiped as soon as it is asked to be. */
-export function pretendToStore(
+export function simulateVolumes(
   node: string,
   { volumes, volumeSnapshots }: PodSnapshot,
   reporter: StatusReporter,

@@ -16,11 +16,11 @@ import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import type { RunningService } from '../../../libs/transport/service/service.ts';
 import { type AgentContext, joiningNode, joinNodes, PLATFORM } from '../protocol/join.ts';
-import { createOfferSender, encodeDescription, type Sender } from '../protocol/offers.ts';
-import { createSnapshotGate, NO_SNAPSHOT, type SnapshotGate } from '../protocol/snapshots.ts';
+import { createOfferSender, encodeDescription, type NodeSender } from '../protocol/offers.ts';
+import { createSnapshotApplier, NO_SNAPSHOT, type SnapshotApplier } from '../protocol/snapshots.ts';
 import { createStatusReporter, type StatusReporter } from '../protocol/status-reporter.ts';
 import { simulateCommands } from './commands.ts';
-import { describeSimulatedDisks, pretendToStore } from './disks.ts';
+import { describeSimulatedDisks, simulateVolumes } from './disks.ts';
 
 const JOIN_BATCH = 500;
 const SLOT_MS = 100;
@@ -35,7 +35,7 @@ interface SimulationOptions {
 }
 
 interface SimulatedNode {
-  readonly snapshots: SnapshotGate;
+  readonly snapshots: SnapshotApplier;
   offer(): void;
 }
 
@@ -57,10 +57,10 @@ function runningStatus({ containers, initContainers }: PodSpec): PodStatus {
 }
 
 /** Reports each pod running at once, and stopped as soon as it is deleted. */
-function pretendToRun(node: string, reporter: StatusReporter): (snapshot: PodSnapshot) => void {
+function simulatePods(node: string, reporter: StatusReporter): (snapshot: PodSnapshot) => void {
   let reported = new Map<string, bigint>();
   return (snapshot) => {
-    pretendToStore(node, snapshot, reporter);
+    simulateVolumes(node, snapshot, reporter);
     const before = reported;
     reported = new Map();
     for (const pod of assemblePods(snapshot.entries)) {
@@ -95,11 +95,11 @@ export async function startSimulatedNodes(
   const slots = Array.from({ length: Math.ceil(heartbeatMs / SLOT_MS) }, (): SimulatedNode[] => []);
   const problems: string[] = [];
 
-  function simulate(sender: Sender, token: string | undefined, description: Uint8Array): SimulatedNode {
-    const snapshots = createSnapshotGate({
+  function simulate(sender: NodeSender, token: string | undefined, description: Uint8Array): SimulatedNode {
+    const snapshots = createSnapshotApplier({
       applied: NO_SNAPSHOT,
       fetchWhole: async () => (await api.getSnapshot({}, { token })).snapshot,
-      apply: pretendToRun(sender.node, createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs })),
+      apply: simulatePods(sender.node, createStatusReporter(sender, { log, signal: scope.signal, heartbeatMs })),
     });
     const sendOffer = createOfferSender(sender);
     return { snapshots, offer: () => sendOffer(description, snapshots.applied()) };

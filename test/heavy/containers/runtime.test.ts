@@ -5,7 +5,7 @@ import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { perform, targetOf } from '../../../services/agent/pod/probes/actions.ts';
+import { probeTargetOf, runAction } from '../../../services/agent/pod/probes/actions.ts';
 import { listeningPorts } from '../../../services/agent/runtimes/container/network/listening-ports.ts';
 import { freePort } from '../../support/ports.ts';
 import { closing, temporaryFolder } from '../../support/services.ts';
@@ -73,8 +73,8 @@ describe.skipIf(notIsolated)('the container runtime', () => {
     const { signal } = new AbortController();
     const probe = (port: number) => {
       const ports = new Map([['c0', [{ containerPort: port, hostPort: proxy.address().port }]]]);
-      const target = targetOf({ ...instance, address: undefined }, { ports, container: 'c0', host: '127.0.0.1' });
-      return perform({ tcpSocket: { port: `${port}` } }, target, { signal });
+      const target = probeTargetOf({ ...instance, address: undefined }, { ports, container: 'c0', host: '127.0.0.1' });
+      return runAction({ tcpSocket: { port: `${port}` } }, target, { signal });
     };
     await expect.poll(() => probe(80)).toBeUndefined();
     expect(await Promise.all([81, 82, 83].map(probe))).toEqual([

@@ -10,7 +10,7 @@ import { discover } from '../../../dist/services/agent/disks/discovery.js';
 import { receiveMove } from '../../../dist/services/agent/disks/moves/incoming.js';
 import { createOutgoing } from '../../../dist/services/agent/disks/moves/outgoing.js';
 import { reconcileSnapshot, reconcileVolume } from '../../../dist/services/agent/disks/reconcile.js';
-import { Link } from '../../../dist/services/agent/disks/transfer/network/link.js';
+import { PeerLink } from '../../../dist/services/agent/disks/transfer/network/link.js';
 import { noProgress } from '../../../dist/services/agent/disks/transfer/pass.js';
 
 const MIB = 2n ** 20n;
@@ -95,9 +95,9 @@ const there = allocation(16n, 'n2', 'slow');
 moving.spec.copies = [{ role: 'Incoming', allocation: there }];
 const wanted = () => ({ volumes: new Map([[order.volume, moving]]) });
 const outgoing = createOutgoing(() => ({ ...agent, wanted }));
-const server = net.createServer((socket) => outgoing.serve(new Link(socket), order.volume)).listen('/run/source');
+const server = net.createServer((socket) => outgoing.serve(new PeerLink(socket), order.volume)).listen('/run/source');
 await once(server, 'listening');
-const peers = { withSource: (_volume, _signal, work) => work(new Link(net.connect('/run/source'))) };
+const peers = { withSource: (_volume, _signal, work) => work(new PeerLink(net.connect('/run/source'))) };
 const destination = { ...(await openAgent('n2')), wanted, peers };
 await destination.copies.pools.makeGroup('slow', [other], { preview: false });
 // As earlier volumes would have left it.

@@ -6,7 +6,7 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../files/paths.ts';
 import { canMountImages, createDirectoryDriver, type DirectoryDriver, mayMountImages } from '../drivers/directory.ts';
-import type { Attached, Driver } from '../drivers/driver.ts';
+import type { AttachedCopy, VolumeDriver } from '../drivers/driver.ts';
 import { FileSystems } from '../drivers/file-system.ts';
 import { ImagePool, POOL_FILES } from '../drivers/image-pool.ts';
 import { detachLoops } from '../drivers/loop.ts';
@@ -14,9 +14,9 @@ import { createLvmDriver } from '../drivers/lvm.ts';
 import { unmount } from '../drivers/mounts.ts';
 import { createDeviceDriver, mountPointDriver } from '../drivers/whole-disks.ts';
 import type { DiskSettings } from '../settings.ts';
-import { missing } from '../tools/disk-tools.ts';
-import { directoryFolders, openPools, type Pools } from './pools.ts';
-import { type CopyRecord, openRecords, type Place, type Records } from './records.ts';
+import { notFound } from '../tools/disk-tools.ts';
+import { type DiskPools, directoryFolders, openPools } from './pools.ts';
+import { type CopyPlace, type CopyRecord, type CopyRecords, openRecords } from './records.ts';
 
 const disksFolder = (nodeFolder: string): string => join(nodeFolder, 'disks');
 const poolMounts = (nodeFolder: string): string => join(nodeFolder, 'disks', 'pools');
@@ -24,8 +24,8 @@ const fileSystemsOf = (nodeFolder: string): FileSystems => new FileSystems(join(
 
 /** The data on this node, and the only ways to make or destroy any. */
 export interface Copies {
-  readonly records: Records;
-  readonly pools: Pools;
+  readonly records: CopyRecords;
+  readonly pools: DiskPools;
   readonly fileSystems: FileSystems;
   readonly directories: DirectoryDriver;
   /** Whether new Directory volumes are images, as far as is known without trying. */
@@ -36,12 +36,12 @@ export interface Copies {
   poolProblem(): string;
   /** The copies in a pool that the cluster accounts for. */
   listedIn(pool: string): CopyRecord[];
-  driverOf(place: Place): Driver;
+  driverOf(place: CopyPlace): VolumeDriver;
   /** Work on one copy takes turns. Everything below is called inside a turn. */
-  inTurn<Result>(id: string, work: () => Promise<Result>): Promise<Result>;
+  withLock<Result>(id: string, work: () => Promise<Result>): Promise<Result>;
   /** Claims a place, unless an earlier try has. It is then the caller's to format. */
-  begin(place: Place, generation: number, move?: string): Promise<CopyRecord>;
-  attach(place: Place): Promise<Attached>;
+  begin(place: CopyPlace, generation: number, move?: string): Promise<CopyRecord>;
+  attach(place: CopyPlace): Promise<AttachedCopy>;
   wipe(record: CopyRecord): Promise<CopyRecord>;
 }
 
@@ -53,18 +53,18 @@ interface CopiesOptions {
   isForgotten(id: string): boolean;
 }
 
-function placeAt(id: string, allocation: Allocation | undefined, volumeMode = '', fsType = ''): Place {
+function placeAt(id: string, allocation: Allocation | undefined, volumeMode = '', fsType = ''): CopyPlace {
   const { type, pool = '', bytes } = allocation ?? {};
   if (!isVolumeType(type)) refuse(`this agent knows no volumes of the type ${type}`);
   return { id, type, pool, bytes: Number(bytes), block: volumeMode === 'Block', fsType, mountOptions: [] };
 }
 
-export function placeOfVolume(volume: PersistentVolume, allocation = volume.spec?.allocation): Place {
+export function placeOfVolume(volume: PersistentVolume, allocation = volume.spec?.allocation): CopyPlace {
   const { volumeMode, fsType, mountOptions = [] } = volume.spec ?? {};
   return { ...placeAt(metaOf(volume).uid, allocation, volumeMode, fsType), mountOptions };
 }
 
-export function placeOfSnapshot(snapshot: VolumeSnapshot): Place {
+export function placeOfSnapshot(snapshot: VolumeSnapshot): CopyPlace {
   const { allocation, volumeMode, fsType } = snapshot.status ?? {};
   return placeAt(metaOf(snapshot).uid, allocation, volumeMode, fsType);
 }
@@ -100,7 +100,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
       poolProblem = error && !hasCode(error, 'ResourceExhausted') ? messageOf(error) : '';
     },
   });
-  const drivers: Record<VolumeType, Driver> = {
+  const drivers: Record<VolumeType, VolumeDriver> = {
     Directory: directories,
     LVM: createLvmDriver(fileSystems),
     MountPoint: mountPointDriver,
@@ -108,20 +108,20 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
   };
 
   /** Whatever the servers say, the agent touches only what its own operator listed. */
-  function driverOf({ type, pool }: Place): Driver {
+  function driverOf({ type, pool }: CopyPlace): VolumeDriver {
     const listed = {
       Directory: pools.directories,
       LVM: pools.groups(),
       MountPoint: pools.mountPoints,
       Device: pools.devices,
     };
-    return listed[type].includes(pool) ? drivers[type] : missing(`${pool} is not among the disks given to this agent`);
+    return listed[type].includes(pool) ? drivers[type] : notFound(`${pool} is not among the disks given to this agent`);
   }
 
   const listedIn = (pool: string): CopyRecord[] =>
     records.all().filter((each) => each.pool === pool && !isForgotten(each.id));
 
-  function checkUnshared({ id, type, pool }: Place): void {
+  function checkUnshared({ id, type, pool }: CopyPlace): void {
     const other = listedIn(pool).find((each) => each.id !== id && each.stage !== 'wiped');
     if (other && (type === 'Device' || type === 'MountPoint')) refuse(`${pool} holds another volume, ${other.id}`);
   }
@@ -136,7 +136,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     poolProblem: () => poolProblem,
     listedIn,
     driverOf,
-    inTurn: createKeyedLimiter(1).run,
+    withLock: createKeyedLimiter(1).run,
     async begin(place, generation, move) {
       const record = records.get(place.id);
       if (record?.stage === 'making') return record;

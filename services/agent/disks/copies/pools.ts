@@ -5,17 +5,17 @@ import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { own } from '../../../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
-import { checkBlank, factsOf, findDevice } from '../drivers/block.ts';
+import { checkBlank, deviceFactsOf, findDevice } from '../drivers/block.ts';
 import { findGroup } from '../drivers/lvm.ts';
 import { type DiskSettings, type ListedDirectory, parseDeviceName, parseGroupName } from '../settings.ts';
-import { isPresent, missing, run } from '../tools/disk-tools.ts';
+import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { parseSaved } from './saved-json.ts';
 
 const GIBIBYTE = 2 ** 30;
 /** Of the room that is free when a directory is first used. The rest is for logs and everything else on its disk. */
 const OFFERED_SHARE = 0.9;
 
-interface Remembered {
+interface PoolsFile {
   /** The size of each directory's folder, by path. It is measured once, or Berth's own data would be counted twice. */
   readonly folders: Record<string, number>;
   /** Those made by `berth node disks --make-pool`. */
@@ -23,7 +23,7 @@ interface Remembered {
 }
 
 /** What the operator has given to Berth on this node. Nothing else is looked at. */
-export interface Pools {
+export interface DiskPools {
   readonly directories: readonly string[];
   readonly mountPoints: readonly string[];
   readonly devices: readonly string[];
@@ -34,11 +34,11 @@ export interface Pools {
   makeGroup(name: string, disks: readonly string[], options: { preview: boolean }): Promise<string>;
 }
 
-async function recall(folder: string): Promise<Remembered> {
+async function readPoolsFile(folder: string): Promise<PoolsFile> {
   const path = join(folder, 'pools.json');
   const saved = await readIfPresent(path);
   if (saved === undefined) return { folders: {}, groups: [] };
-  return parseSaved<Remembered>(
+  return parseSaved<PoolsFile>(
     saved,
     path,
     ({ folders, groups }) => folders instanceof Object && Array.isArray(groups),
@@ -47,30 +47,30 @@ async function recall(folder: string): Promise<Remembered> {
 
 /** Every folder that has been used for Directory volumes. */
 export async function directoryFolders(folder: string): Promise<string[]> {
-  return Object.keys((await recall(folder)).folders);
+  return Object.keys((await readPoolsFile(folder)).folders);
 }
 
-export async function openPools(node: string, folder: string, settings: DiskSettings): Promise<Pools> {
-  const remembered = await recall(folder);
-  const remember = (): Promise<void> => writePrivateFile(join(folder, 'pools.json'), JSON.stringify(remembered));
+export async function openPools(node: string, folder: string, settings: DiskSettings): Promise<DiskPools> {
+  const known = await readPoolsFile(folder);
+  const save = (): Promise<void> => writePrivateFile(join(folder, 'pools.json'), JSON.stringify(known));
   const listed: ListedDirectory[] = [{ name: 'default', path: '' }, ...settings.volumeDirectory];
   const directories = new Map(listed.map((each) => [each.name, each]));
 
   async function openDirectory(name: string): Promise<{ path: string; bytes: number }> {
-    const given = directories.get(name) ?? missing(`the directory ${name} is not listed with --volume-directory`);
+    const given = directories.get(name) ?? notFound(`the directory ${name} is not listed with --volume-directory`);
     const path = given.path ? join(given.path, `berth-${node}`) : join(folder, 'default');
-    let bytes = own(remembered.folders, path);
+    let bytes = own(known.folders, path);
     if (bytes === undefined) {
-      if (given.path && !(await isPresent(given.path))) missing(`${given.path} does not exist`);
+      if (given.path && !(await isPresent(given.path))) notFound(`${given.path} does not exist`);
       await mkdir(path, { recursive: true, mode: 0o700 });
       await syncPath(dirname(path));
       const { bavail, bsize } = await statfs(path);
       const share = Math.floor(bavail * bsize * OFFERED_SHARE);
       bytes = share > GIBIBYTE ? share - (share % GIBIBYTE) : share;
-      remembered.folders[path] = bytes;
-      await remember();
+      known.folders[path] = bytes;
+      await save();
     } else if (!(await isPresent(path))) {
-      missing(`${path} is gone; mount its disk, or create that folder if the disk was replaced`);
+      notFound(`${path} is gone; mount its disk, or create that folder if the disk was replaced`);
     }
     return { path, bytes: given.bytes ?? bytes };
   }
@@ -85,15 +85,15 @@ export async function openPools(node: string, folder: string, settings: DiskSett
       if (taken.includes(device)) refuse(`${disk} is offered as a whole device`);
       if (devices.includes(device)) refuse(`${disk} is named twice`);
       await checkBlank(disk, device);
-      const { total, mediaType, model } = await factsOf(device);
+      const { total, mediaType, model } = await deviceFactsOf(device);
       devices.push(device);
       lines.push(`  ${disk}: ${[device, describeBytes(Number(total)), mediaType, model].filter(Boolean).join(', ')}`);
     }
     if (devices.length === 0) refuse('a volume group needs at least one disk');
     if (!preview) {
       await run('lvm', 'vgcreate', name, ...devices);
-      remembered.groups.push(name);
-      await remember();
+      known.groups.push(name);
+      await save();
     }
     return [`${preview ? 'Would make' : 'Made'} the volume group ${name} on ${node} from:`, ...lines].join('\n');
   }
@@ -102,7 +102,7 @@ export async function openPools(node: string, folder: string, settings: DiskSett
     directories: [...directories.keys()],
     mountPoints: settings.volumeMountPoint,
     devices: settings.volumeDevice,
-    groups: () => [...new Set([...settings.volumeGroup, ...remembered.groups])],
+    groups: () => [...new Set([...settings.volumeGroup, ...known.groups])],
     openDirectory,
     makeGroup,
   };

@@ -7,7 +7,7 @@ import { namesIn } from '../../files/paths.ts';
 import { parseSaved } from './saved-json.ts';
 
 /** Where one copy of a volume, or one snapshot, is kept on this node. */
-export interface Place {
+export interface CopyPlace {
   /** The uid of the PersistentVolume or VolumeSnapshot. */
   readonly id: string;
   readonly type: VolumeType;
@@ -25,7 +25,7 @@ export interface Place {
  * - ready: it holds data, and is never formatted;
  * - wiping, wiped: its destruction was ordered.
  */
-export interface CopyRecord extends Place {
+export interface CopyRecord extends CopyPlace {
   readonly stage: 'making' | 'incoming' | 'verified' | 'ready' | 'wiping' | 'wiped';
   readonly generation: number;
   /** The uids of the pods that were given it. Some may have ended since. */
@@ -40,7 +40,7 @@ export interface CopyRecord extends Place {
   readonly filling?: { readonly method: 'blocks' | 'files'; readonly sinceMs: number };
 }
 
-export interface Records {
+export interface CopyRecords {
   get(id: string): CopyRecord | undefined;
   all(): CopyRecord[];
   /** Resolves once it would survive a power cut. */
@@ -48,15 +48,15 @@ export interface Records {
   forget(id: string): Promise<void>;
 }
 
-function isWhole({ id, stage, users }: Partial<CopyRecord>): boolean {
+function isValid({ id, stage, users }: Partial<CopyRecord>): boolean {
   return typeof id === 'string' && typeof stage === 'string' && Array.isArray(users);
 }
 
-export async function openRecords(folder: string): Promise<Records> {
+export async function openRecords(folder: string): Promise<CopyRecords> {
   const records = new Map<string, CopyRecord>();
   for (const name of (await namesIn(folder)).filter((each) => each.endsWith('.json'))) {
     const path = join(folder, name);
-    const record = parseSaved<CopyRecord>(await readFile(path), path, isWhole);
+    const record = parseSaved<CopyRecord>(await readFile(path), path, isValid);
     records.set(record.id, record);
   }
 

@@ -1,11 +1,11 @@
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 
 /** Going on without such a file could format a disk that holds data, so a damaged one is refused. */
-export function parseSaved<Saved>(bytes: Buffer, path: string, isWhole: (saved: Partial<Saved>) => boolean): Saved {
+export function parseSaved<Saved>(bytes: Buffer, path: string, isValid: (saved: Partial<Saved>) => boolean): Saved {
   let cause: unknown;
   try {
     const saved = JSON.parse(bytes.toString().trim());
-    if (isWhole(saved)) return saved;
+    if (isValid(saved)) return saved;
   } catch (error) {
     cause = error;
   }

@@ -6,7 +6,7 @@ import { run } from '../tools/disk-tools.ts';
 const SECTOR_BYTES = 512;
 /** A file takes no more than this share of what is free, so that the agent can still write its records. */
 const SHARE_MAX = 0.98;
-const STEP_MIN_BYTES = 1024 * 1024;
+const CHUNK_MIN_BYTES = 1024 * 1024;
 
 /** An empty file for an image. On btrfs it is written in place, without which allocating it would promise nothing. */
 export async function createImageFile(file: string): Promise<void> {
@@ -34,9 +34,9 @@ export async function allocate(file: string, bytes: number, { share = SHARE_MAX 
   const { size } = await stat(file);
   const from = (await unallocatedBytes(file, size)) === 0 ? size : 0;
   // XFS wants as much free as it is asked for at once, even where that is allocated already.
-  const step = STEP_MIN_BYTES * Math.ceil((free - lacking + 1) / 2 / STEP_MIN_BYTES);
-  for (let offset = from; offset < bytes && process.platform === 'linux'; offset += step) {
-    const range = ['--offset', `${offset}`, '--length', `${Math.min(step, bytes - offset)}`];
+  const chunkBytes = CHUNK_MIN_BYTES * Math.ceil((free - lacking + 1) / 2 / CHUNK_MIN_BYTES);
+  for (let offset = from; offset < bytes && process.platform === 'linux'; offset += chunkBytes) {
+    const range = ['--offset', `${offset}`, '--length', `${Math.min(chunkBytes, bytes - offset)}`];
     await run('fallocate', ...range, file).catch(unlessUnsupported);
   }
   const opened = await open(file, 'r+');

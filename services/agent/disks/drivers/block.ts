@@ -1,7 +1,7 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { isPresent, missing, run } from '../tools/disk-tools.ts';
+import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { loopsOf } from './loop.ts';
 
 const HEAD_BYTES = 1024 * 1024;
@@ -16,9 +16,9 @@ export const STABLE_NAMES = 'a path in /dev/disk/by-id or /dev/disk/by-partuuid,
 
 /** What the kernel calls the disk now. */
 export async function findDevice(name: string): Promise<string> {
-  if (!(await isPresent(name))) missing(`the disk ${name} is not there`);
+  if (!(await isPresent(name))) notFound(`the disk ${name} is not there`);
   if (name.startsWith('/dev/')) return realpath(name);
-  return (await loopsOf(name))[0] ?? missing(`no loop device shows ${name}`);
+  return (await loopsOf(name))[0] ?? notFound(`no loop device shows ${name}`);
 }
 
 /** Of a device or a file. */
@@ -73,7 +73,7 @@ interface DeviceFacts {
   readonly model: string;
 }
 
-export async function factsOf(device: string): Promise<DeviceFacts> {
+export async function deviceFactsOf(device: string): Promise<DeviceFacts> {
   const folder = `/sys/class/block/${basename(await realpath(device))}`;
   const read = async (name: string): Promise<string> => (await readFile(`${folder}/${name}`, 'utf8')).trim();
   // A partition has these from its disk, and many disks have no serial number or model.

@@ -4,12 +4,12 @@ import { dirname, join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { SH } from '../../runtimes/process/shell.ts';
-import type { Place } from '../copies/records.ts';
-import { IS_ROOT, isPresent, missing, run, syncFileSystem } from '../tools/disk-tools.ts';
+import type { CopyPlace } from '../copies/records.ts';
+import { IS_ROOT, isPresent, notFound, run, syncFileSystem } from '../tools/disk-tools.ts';
 import { removeData } from '../tools/through-engine.ts';
-import { copyWhenStill } from '../transfer/local.ts';
+import { copyWhenIdle } from '../transfer/local.ts';
 import { allocate, createImageFile, unallocatedBytes } from './allocate.ts';
-import type { Attached, Driver, TrackedImage } from './driver.ts';
+import type { AttachedCopy, TrackedImage, VolumeDriver } from './driver.ts';
 import { canGrowMounted, dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
 import type { ImagePool } from './image-pool.ts';
 import { attachLoop, detachLoops, loopsOf } from './loop.ts';
@@ -30,19 +30,19 @@ interface DirectoryOptions {
   onPoolProblem(error?: unknown): void;
 }
 
-export interface DirectoryDriver extends Driver {
+export interface DirectoryDriver extends VolumeDriver {
   /** Allocates what an image outside the pool lacks: all of a sparse one, or what a discard has given away. */
-  keepAllocated(place: Place): Promise<void>;
+  keepAllocated(place: CopyPlace): Promise<void>;
   /** Reserves the room for a clone. Undefined for a volume outside the pool, or if the disk lacks that room. */
-  track(place: Place): Promise<TrackedImage | undefined>;
-  untrack(place: Place): Promise<void>;
+  track(place: CopyPlace): Promise<TrackedImage | undefined>;
+  untrack(place: CopyPlace): Promise<void>;
   /** Reserves a file in the pool for an image that is outside it. `enter` makes that file the volume. */
-  prepareEntry(place: Place): Promise<{ draft: string; enter(): Promise<void> }>;
+  prepareEntry(place: CopyPlace): Promise<{ draft: string; enter(): Promise<void> }>;
   /** Lets go of an image, even in a pool that has failed. */
-  detach(place: Place): Promise<void>;
+  detach(place: CopyPlace): Promise<void>;
 }
 
-interface Location {
+interface ImagePaths {
   readonly folder: string;
   readonly pool: ImagePool;
   readonly inPool: string;
@@ -51,7 +51,7 @@ interface Location {
   readonly image?: string;
 }
 
-export const imageBytes = ({ bytes, block }: Place): number =>
+export const imageBytes = ({ bytes, block }: CopyPlace): number =>
   Math.ceil(Math.max(bytes, block ? 0 : IMAGE_MIN_BYTES) / PAGE_BYTES) * PAGE_BYTES;
 /** Besides the image itself: a move's clone or draft, and the copy that is resized. */
 const scratchOf = (image: string): string => `${image}.scratch`;
@@ -63,12 +63,12 @@ const FROZEN_COPY = `trap '' HUP INT TERM PIPE; fsfreeze --freeze "$1" || exit
 
 /** A folder in the directory; or where the agent may mount, an image file, which holds the volume to its size. */
 export function createDirectoryDriver({ fileSystems, images, ...options }: DirectoryOptions): DirectoryDriver {
-  async function pathsOf({ pool: name, id }: Place): Promise<Location> {
+  async function pathsOf({ pool: name, id }: CopyPlace): Promise<ImagePaths> {
     const { path, pool } = await options.open(name);
     return { pool, folder: join(path, id), outside: join(path, `${id}.img`), inPool: join(pool.folder, `${id}.img`) };
   }
 
-  async function locate(place: Place): Promise<Location> {
+  async function locate(place: CopyPlace): Promise<ImagePaths> {
     const paths = await pathsOf(place);
     const { pool, folder, inPool, outside } = paths;
     // An image that has entered the pool is removed from outside before it is used. So while both exist, they are equal.
@@ -77,24 +77,24 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
     return isPooled ? { ...paths, image: inPool } : paths;
   }
 
-  async function attach(place: Place): Promise<Attached> {
+  async function attach(place: CopyPlace): Promise<AttachedCopy> {
     const { folder, image, inPool } = await locate(place);
     if (await isPresent(folder)) return { path: await dataFolderIn(folder), sizeEnforced: false };
-    if (!image) missing(`its data is not in ${dirname(folder)}`);
+    if (!image) notFound(`its data is not in ${dirname(folder)}`);
     const pooled = image === inPool;
     if (!place.block) return { path: await fileSystems.attach(place, image), sizeEnforced: true, pooled };
     if (!(await images())) return { path: image, sizeEnforced: false };
     return { path: await attachLoop(image), sizeEnforced: true, pooled };
   }
 
-  async function detach(place: Place): Promise<void> {
+  async function detach(place: CopyPlace): Promise<void> {
     const { inPool, outside } = await pathsOf(place);
     await fileSystems.unmount(place);
     // The image of a file system has one too if an agent died while mounting it.
     if (place.block || (await images())) for (const image of [inPool, outside]) await detachLoops(image);
   }
 
-  async function wipe(place: Place): Promise<void> {
+  async function wipe(place: CopyPlace): Promise<void> {
     const { folder, pool, inPool, outside } = await pathsOf(place);
     await detach(place);
     await pool.remove(scratchOf(inPool), growingOf(inPool), inPool);
@@ -104,7 +104,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
   }
 
   /** An image of zeros: in the pool, unless none can be made or the disk has room for the image alone. */
-  async function newImage(place: Place, { pooled }: { pooled: boolean }): Promise<string> {
+  async function newImage(place: CopyPlace, { pooled }: { pooled: boolean }): Promise<string> {
     const { pool, inPool, outside } = await pathsOf(place);
     try {
       if (pooled) await pool.reserve(inPool, imageBytes(place)).then(() => options.onPoolProblem());
@@ -118,7 +118,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
     return outside;
   }
 
-  async function create(place: Place, asImage: boolean): Promise<void> {
+  async function create(place: CopyPlace, asImage: boolean): Promise<void> {
     await wipe(place);
     if (!asImage && !place.block) return makeDataFolder((await pathsOf(place)).folder);
     const image = await newImage(place, { pooled: asImage });
@@ -133,7 +133,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
   }
 
   /** An unmounted resize has no journal, so it is done on a copy, which then takes the image's place. */
-  async function growUnmounted(place: Place, { pool, inPool }: Location, image: string): Promise<void> {
+  async function growUnmounted(place: CopyPlace, { pool, inPool }: ImagePaths, image: string): Promise<void> {
     const draft = growingOf(image);
     await fileSystems.release(place, image);
     try {
@@ -148,7 +148,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
     }
   }
 
-  async function snapshotOutside(place: Place, image: string, to: string): Promise<void> {
+  async function snapshotOutside(place: CopyPlace, image: string, to: string): Promise<void> {
     const top = fileSystems.topOf(place);
     await syncFileSystem(top);
     try {
@@ -204,7 +204,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
       if (!image || (place.block && !source.pooled)) {
         await create(copy, false);
         const { folder, image: to = await dataFolderIn(folder) } = await locate(copy);
-        return copyWhenStill(source.path, to, place.block, signal);
+        return copyWhenIdle(source.path, to, place.block, signal);
       }
       await wipe(copy);
       const paths = await pathsOf(copy);
@@ -256,7 +256,7 @@ export const mayMountImages = (): boolean => IS_ROOT && existsSync('/dev/loop-co
 /** Whether this agent can make and mount an image, found by trying. */
 export async function canMountImages(fileSystems: FileSystems, folder: string): Promise<boolean> {
   const id = '00000000-0000-4000-8000-000000000000';
-  const place: Place = { id, type: 'Directory', pool: '', bytes: 0, block: false, fsType: '', mountOptions: [] };
+  const place: CopyPlace = { id, type: 'Directory', pool: '', bytes: 0, block: false, fsType: '', mountOptions: [] };
   const image = join(folder, `${id}.img`);
   await mkdir(folder, { recursive: true, mode: 0o700 });
   try {

@@ -1,6 +1,6 @@
-import type { Place } from '../copies/records.ts';
+import type { CopyPlace } from '../copies/records.ts';
 
-export interface Attached {
+export interface AttachedCopy {
   /** The folder that pods get, or for a block volume the device. */
   readonly path: string;
   readonly sizeEnforced: boolean;
@@ -15,18 +15,18 @@ export interface TrackedImage {
 }
 
 /** One type of volume. Every method can be repeated after a crash, and fails as NotFound when the disk is absent. */
-export interface Driver {
+export interface VolumeDriver {
   /** Fails unless nothing is in the place. */
-  checkVacant(place: Place): Promise<void>;
+  checkVacant(place: CopyPlace): Promise<void>;
   /** Makes an empty volume, over whatever an earlier try left. */
-  create(place: Place): Promise<void>;
+  create(place: CopyPlace): Promise<void>;
   /** Finds the data and mounts it. It makes nothing. */
-  attach(place: Place): Promise<Attached>;
+  attach(place: CopyPlace): Promise<AttachedCopy>;
   /** The image or device that holds it, unless it is a folder. */
-  deviceOf(place: Place): Promise<string | undefined>;
+  deviceOf(place: CopyPlace): Promise<string | undefined>;
   /** To `place.bytes`. It is `idle` when no pod has it. */
-  grow?(place: Place, options: { idle: boolean }): Promise<void>;
+  grow?(place: CopyPlace, options: { idle: boolean }): Promise<void>;
   /** Fills `copy` with the volume as it is at one moment. The copy does not depend on the volume afterwards. */
-  snapshot?(place: Place, copy: Place, signal: AbortSignal): Promise<void>;
-  wipe(place: Place): Promise<void>;
+  snapshot?(place: CopyPlace, copy: CopyPlace, signal: AbortSignal): Promise<void>;
+  wipe(place: CopyPlace): Promise<void>;
 }

@@ -4,12 +4,12 @@ import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/bert
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { namesIn } from '../../files/paths.ts';
 import { SH } from '../../runtimes/process/shell.ts';
-import type { Place } from '../copies/records.ts';
-import { isPresent, missing, run } from '../tools/disk-tools.ts';
+import type { CopyPlace } from '../copies/records.ts';
+import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { isBusy } from './block.ts';
-import type { Attached } from './driver.ts';
+import type { AttachedCopy } from './driver.ts';
 import { loopsOf, mountFile } from './loop.ts';
-import { isMounted, patiently, unmount } from './mounts.ts';
+import { isMounted, retryBriefly, unmount } from './mounts.ts';
 
 /** Pods get this folder and not the top, so a new volume is really empty, and a bare mount point never passes for it. */
 const DATA = 'data';
@@ -21,7 +21,7 @@ const CAP_SYS_RESOURCE = 24n;
 /** Up to this size there is an inode for every block, so that small files run out of room and not of inodes. */
 const DENSE_INODES_MAX_BYTES = 64 * 2 ** 30;
 
-const fsTypeOf = (place: Place): string => place.fsType || 'ext4';
+const fsTypeOf = (place: CopyPlace): string => place.fsType || 'ext4';
 
 export async function makeDataFolder(top: string): Promise<void> {
   await mkdir(join(top, DATA), { recursive: true, mode: 0o700 });
@@ -32,14 +32,14 @@ export async function makeDataFolder(top: string): Promise<void> {
 
 export async function dataFolderIn(top: string): Promise<string> {
   const path = join(top, DATA);
-  return (await isPresent(path)) ? path : missing(`its data is not at ${path}`);
+  return (await isPresent(path)) ? path : notFound(`its data is not at ${path}`);
 }
 
 /**
  * Fails as DataLoss if the file system under a data folder has stopped taking writes. Kernels differ in whether the
  * mount's flags show that, but all of them refuse to open a file for writing.
  */
-export async function checkWritable({ path, sizeEnforced }: Attached): Promise<void> {
+export async function checkWritable({ path, sizeEnforced }: AttachedCopy): Promise<void> {
   // Opening a file that exists writes nothing, and lets an idle disk rest. A plain folder's disk is never idle.
   const [file, flag] = sizeEnforced ? [join(dirname(path), 'probe'), constants.O_CREAT] : [dirname(path), O_TMPFILE];
   try {
@@ -50,7 +50,7 @@ export async function checkWritable({ path, sizeEnforced }: Attached): Promise<v
   }
 }
 
-export async function canGrowMounted(place: Place): Promise<boolean> {
+export async function canGrowMounted(place: CopyPlace): Promise<boolean> {
   const [, capabilities = '0'] = /^CapEff:\s*(\w+)/m.exec(await readFile('/proc/self/status', 'utf8')) ?? [];
   return fsTypeOf(place) === 'xfs' || ((BigInt(`0x${capabilities}`) >> CAP_SYS_RESOURCE) & 1n) === 1n;
 }
@@ -63,21 +63,21 @@ export class FileSystems {
     this.#folder = folder;
   }
 
-  topOf({ id }: Pick<Place, 'id'>): string {
+  topOf({ id }: Pick<CopyPlace, 'id'>): string {
     return join(this.#folder, id);
   }
 
-  isMounted(place: Place): Promise<boolean> {
+  isMounted(place: CopyPlace): Promise<boolean> {
     return isMounted(this.topOf(place));
   }
 
-  async format(place: Place, device: string): Promise<void> {
+  async format(place: CopyPlace, device: string): Promise<void> {
     await this.makeOn(place, device);
     await this.addDataFolder(place, device);
   }
 
   /** The first half of `format`. The UUID is the place's id, by which the disk is recognised later. */
-  async makeOn(place: Place, device: string): Promise<void> {
+  async makeOn(place: CopyPlace, device: string): Promise<void> {
     await this.unmount(place);
     const type = fsTypeOf(place);
     const inodes = place.bytes <= DENSE_INODES_MAX_BYTES ? ['-i', '4096'] : [];
@@ -86,41 +86,41 @@ export class FileSystems {
     await run(`mkfs.${type}`, '-q', ...options, device);
   }
 
-  async addDataFolder(place: Place, device: string): Promise<void> {
+  async addDataFolder(place: CopyPlace, device: string): Promise<void> {
     await this.#mount(place, device);
     await makeDataFolder(this.topOf(place));
   }
 
-  async attach(place: Place, device: string): Promise<string> {
+  async attach(place: CopyPlace, device: string): Promise<string> {
     if (!(await this.isMounted(place))) await this.#mount(place, device);
     return dataFolderIn(this.topOf(place));
   }
 
-  async grow(place: Place, device: string): Promise<void> {
+  async grow(place: CopyPlace, device: string): Promise<void> {
     await (fsTypeOf(place) === 'xfs' ? run('xfs_growfs', this.topOf(place)) : run('resize2fs', device));
   }
 
   /** Read-only, it is clean on its device and stays as it is. That is quicker than to unmount it. */
-  async remount(place: Place, mode: 'ro' | 'rw'): Promise<void> {
+  async remount(place: CopyPlace, mode: 'ro' | 'rw'): Promise<void> {
     if (place.mountOptions.includes('ro') || !(await this.isMounted(place))) return;
-    await patiently(() => run('mount', '-o', `remount,${mode}`, this.topOf(place)));
+    await retryBriefly(() => run('mount', '-o', `remount,${mode}`, this.topOf(place)));
   }
 
-  unmount(place: Pick<Place, 'id'>): Promise<void> {
+  unmount(place: Pick<CopyPlace, 'id'>): Promise<void> {
     return unmount(this.topOf(place));
   }
 
   /** Unmounts it, and waits until no other mount namespace has it either. */
-  async release(place: Place, device: string): Promise<void> {
+  async release(place: CopyPlace, device: string): Promise<void> {
     await this.unmount(place);
     const isImage = (await stat(device)).isFile();
-    await patiently(async () => {
+    await retryBriefly(async () => {
       if (isImage ? (await loopsOf(device)).length > 0 : await isBusy(device)) refuse('it is still mounted somewhere');
     });
   }
 
   /** Makes the repairs that are safe without a person. XFS needs none: it replays its log when it is mounted. */
-  async repair(place: Place, device: string): Promise<void> {
+  async repair(place: CopyPlace, device: string): Promise<void> {
     await this.release(place, device);
     // Below 4, e2fsck's exit code says that it found nothing or mended everything.
     if (fsTypeOf(place) !== 'xfs')
@@ -131,7 +131,7 @@ export class FileSystems {
     for (const id of await namesIn(this.#folder)) await this.unmount({ id });
   }
 
-  async #mount(place: Place, device: string): Promise<void> {
+  async #mount(place: CopyPlace, device: string): Promise<void> {
     const [type, top] = [fsTypeOf(place), this.topOf(place)];
     // A snapshot has its volume's UUID.
     const options = ['nodev', type === 'xfs' ? 'nouuid' : 'errors=remount-ro', ...place.mountOptions];

@@ -42,7 +42,7 @@ export class ImagePool {
   readonly #file: string;
   /** Where its files are, while it exists. */
   readonly folder: string;
-  readonly #inTurn = createLimiter(1);
+  readonly #serially = createLimiter(1);
 
   constructor(directory: string, mountPoint: string) {
     this.#file = join(directory, POOL_FILE);
@@ -51,12 +51,12 @@ export class ImagePool {
 
   /** Mounts it, if it exists. One that has failed is mounted anew once nothing uses it, and is DataLoss until then. */
   open(): Promise<boolean> {
-    return this.#inTurn(() => this.#open());
+    return this.#serially(() => this.#open());
   }
 
   /** Makes room for a file in `folder` to be this large, making the pool and the file if need be. */
   reserve(path: string, bytes: number): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#serially(async () => {
       const exists = await this.#open();
       const sizes = new Map([[path, bytes]]);
       for (const name of exists ? await readdir(this.folder) : []) {
@@ -74,12 +74,12 @@ export class ImagePool {
   clone(image: string, to: string): Promise<void> {
     // One shell does both, so that a frozen agent cannot leave two clones where there is room for one.
     const script = 'cp --reflink=always "$1" "$3" && mv "$3" "$2" || { rm -f "$3"; exit 1; }';
-    return this.#inTurn(async () => void (await run(SH, '-c', script, 'clone', image, to, to + DRAFT)));
+    return this.#serially(async () => void (await run(SH, '-c', script, 'clone', image, to, to + DRAFT)));
   }
 
   /** With its last file, the pool goes too. */
   remove(...paths: string[]): Promise<void> {
-    return this.#inTurn(async () => {
+    return this.#serially(async () => {
       if (!(await this.#open())) return;
       for (const path of paths) for (const each of [path, path + DRAFT]) await rm(each, { force: true });
       await syncPath(this.folder);

@@ -1,8 +1,8 @@
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import type { Place } from '../copies/records.ts';
-import { missing, run } from '../tools/disk-tools.ts';
+import type { CopyPlace } from '../copies/records.ts';
+import { notFound, run } from '../tools/disk-tools.ts';
 import { zero } from './block.ts';
-import type { Driver } from './driver.ts';
+import type { VolumeDriver } from './driver.ts';
 import type { FileSystems } from './file-system.ts';
 
 const PREFIX = 'berth-';
@@ -53,27 +53,27 @@ export async function findGroup(name: string): Promise<VolumeGroup | undefined> 
   };
 }
 
-const nameOf = ({ id }: Place): string => PREFIX + id;
-const referenceOf = (place: Place): string => `${place.pool}/${nameOf(place)}`;
-const deviceOf = (place: Place): string => `/dev/${referenceOf(place)}`;
-const scratchOf = (place: Place): Place => ({ ...place, id: `${place.id}-scratch` });
+const nameOf = ({ id }: CopyPlace): string => PREFIX + id;
+const referenceOf = (place: CopyPlace): string => `${place.pool}/${nameOf(place)}`;
+const deviceOf = (place: CopyPlace): string => `/dev/${referenceOf(place)}`;
+const scratchOf = (place: CopyPlace): CopyPlace => ({ ...place, id: `${place.id}-scratch` });
 
-async function groupOf({ pool }: Place): Promise<VolumeGroup> {
-  return (await findGroup(pool)) ?? missing(`the volume group ${pool} is not there`);
+async function groupOf({ pool }: CopyPlace): Promise<VolumeGroup> {
+  return (await findGroup(pool)) ?? notFound(`the volume group ${pool} is not there`);
 }
 
-async function activate(place: Place): Promise<void> {
+async function activate(place: CopyPlace): Promise<void> {
   const volume = (await groupOf(place)).volumes.get(nameOf(place));
-  if (volume === undefined) missing(`the logical volume ${referenceOf(place)} is not there`);
+  if (volume === undefined) notFound(`the logical volume ${referenceOf(place)} is not there`);
   if (!volume.active) await run('lvm', 'lvchange', '--activate', 'y', referenceOf(place));
 }
 
-async function allocate(place: Place): Promise<void> {
+async function allocate(place: CopyPlace): Promise<void> {
   if ((await groupOf(place)).volumes.has(nameOf(place))) return activate(place);
   await run('lvm', 'lvcreate', '--yes', '--size', `${place.bytes}b`, '--name', nameOf(place), place.pool);
 }
 
-async function destroy(place: Place): Promise<void> {
+async function destroy(place: CopyPlace): Promise<void> {
   const volume = (await groupOf(place)).volumes.get(nameOf(place));
   if (volume === undefined) return;
   // Parted from its origin, a scratch volume is an ordinary one, whose extents can be overwritten.
@@ -83,7 +83,7 @@ async function destroy(place: Place): Promise<void> {
   await run('lvm', 'lvremove', '--yes', referenceOf(place));
 }
 
-export function createLvmDriver(fileSystems: FileSystems): Driver {
+export function createLvmDriver(fileSystems: FileSystems): VolumeDriver {
   return {
     async checkVacant(place) {
       if ((await groupOf(place)).volumes.has(nameOf(place))) refuse(`${referenceOf(place)} already exists`);

@@ -5,7 +5,7 @@ import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { isPresent, run } from '../tools/disk-tools.ts';
 import { allowDiscards } from './loop.ts';
 
-const PATIENCE = { tries: 40, periodMs: 50 };
+const BRIEF_RETRY = { tries: 40, periodMs: 50 };
 
 /** True also of a file system that has shut itself down, and answers nothing. */
 export async function isMounted(path: string): Promise<boolean> {
@@ -18,13 +18,13 @@ export async function isMounted(path: string): Promise<boolean> {
 }
 
 /** Repeats work for two seconds. The kernel lets go of a mount or a loop device a moment after its last user has. */
-export async function patiently(work: () => Promise<unknown>): Promise<void> {
+export async function retryBriefly(work: () => Promise<unknown>): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
       return void (await work());
     } catch (error) {
-      if (tries === PATIENCE.tries) throw error;
-      await sleep(PATIENCE.periodMs);
+      if (tries === BRIEF_RETRY.tries) throw error;
+      await sleep(BRIEF_RETRY.periodMs);
     }
   }
 }
@@ -33,7 +33,7 @@ export async function unmount(path: string): Promise<void> {
   if (await isMounted(path)) {
     const device = await run('findmnt', '--noheadings', '--output', 'SOURCE', '--mountpoint', path).catch(() => '');
     if (device.startsWith('/dev/loop')) await allowDiscards(device);
-    await patiently(() => run('umount', path));
+    await retryBriefly(() => run('umount', path));
   }
   // Pods' mount namespaces hold copies of the mount, and removing its folder is what lets go of those.
   if (await isPresent(path)) await rmdir(path);

@@ -2,11 +2,11 @@ import { join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { namesIn } from '../../files/paths.ts';
-import type { Place } from '../copies/records.ts';
-import { missing, run } from '../tools/disk-tools.ts';
+import type { CopyPlace } from '../copies/records.ts';
+import { notFound, run } from '../tools/disk-tools.ts';
 import { removeData } from '../tools/through-engine.ts';
 import { checkBlank, findDevice, zero } from './block.ts';
-import type { Driver } from './driver.ts';
+import type { VolumeDriver } from './driver.ts';
 import { dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
 
 interface Mounted {
@@ -19,7 +19,7 @@ interface Mounted {
 export async function findMount(path: string): Promise<Mounted> {
   const listed = await run('findmnt', '--json', '--list', '--nofsroot', '--output', 'TARGET,SOURCE,FSTYPE,OPTIONS');
   const mounts: (Mounted & { target: string })[] = JSON.parse(listed).filesystems;
-  return mounts.findLast(({ target }) => target === path) ?? missing(`nothing is mounted on ${path}`);
+  return mounts.findLast(({ target }) => target === path) ?? notFound(`nothing is mounted on ${path}`);
 }
 
 export async function filesOn(mountPoint: string): Promise<string[]> {
@@ -27,12 +27,12 @@ export async function filesOn(mountPoint: string): Promise<string[]> {
 }
 
 /** The folder is named after the volume, so another disk on the same mount point is never taken for this one. */
-async function folderOf({ pool, id }: Place): Promise<string> {
+async function folderOf({ pool, id }: CopyPlace): Promise<string> {
   await findMount(pool);
   return join(pool, `berth-${id}`);
 }
 
-export const mountPointDriver: Driver = {
+export const mountPointDriver: VolumeDriver = {
   async checkVacant({ pool, block }) {
     if (block) refuse('a mount point cannot be a block volume');
     await findMount(pool);
@@ -51,14 +51,14 @@ export const mountPointDriver: Driver = {
   },
 };
 
-export function createDeviceDriver(fileSystems: FileSystems): Driver {
+export function createDeviceDriver(fileSystems: FileSystems): VolumeDriver {
   /** The disk, unless it has a file system that is not this volume's. */
-  async function findOwn(place: Place): Promise<string> {
+  async function findOwn(place: CopyPlace): Promise<string> {
     const device = await findDevice(place.pool);
     if (place.block) return device;
     const uuids = await run('wipefs', '--no-act', '--noheadings', '--output', 'UUID', device);
     const other = uuids.split(/\s+/).find((uuid) => uuid !== '' && uuid !== place.id);
-    return other ? missing(`${place.pool} holds another file system, ${other}`) : device;
+    return other ? notFound(`${place.pool} holds another file system, ${other}`) : device;
   }
 
   return {

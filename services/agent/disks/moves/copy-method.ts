@@ -1,20 +1,20 @@
 import type { SourceOffer } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from '../context.ts';
-import type { CopyRecord, Place } from '../copies/records.ts';
+import type { CopyPlace, CopyRecord } from '../copies/records.ts';
 import { imageBytes } from '../drivers/directory.ts';
-import { missing } from '../tools/disk-tools.ts';
+import { notFound } from '../tools/disk-tools.ts';
 import { createBlockReceiver } from '../transfer/blocks/blocks.ts';
 import { createFileReceiver } from '../transfer/files/files.ts';
-import type { Receiver } from '../transfer/pass.ts';
+import type { PassReceiver } from '../transfer/pass.ts';
 
 /** By blocks, the last pass reads a whole disk with the pod stopped. Past this size, a pass over its files is quicker. */
 const WHOLE_READ_MAX_BYTES = 4 * 2 ** 30;
 
-export type Method = NonNullable<CopyRecord['filling']>['method'];
+export type CopyMethod = NonNullable<CopyRecord['filling']>['method'];
 
 /** How a place on this node is to be filled from a source. */
-export async function chooseMethod(context: DiskContext, place: Place, source: SourceOffer): Promise<Method> {
+export async function chooseMethod(context: DiskContext, place: CopyPlace, source: SourceOffer): Promise<CopyMethod> {
   if (place.block) return 'blocks';
   const isImage = place.type === 'Directory';
   const isAlike =
@@ -30,26 +30,30 @@ export async function chooseMethod(context: DiskContext, place: Place, source: S
 }
 
 /** Makes the place ready to be filled. One that is filled by blocks gets no file system of its own. */
-export function createEmpty({ copies }: DiskContext, place: Place, method: Method): Promise<void> {
+export function createEmpty({ copies }: DiskContext, place: CopyPlace, method: CopyMethod): Promise<void> {
   const bytes = place.type === 'Directory' ? imageBytes(place) : place.bytes;
   return copies.driverOf(place).create({ ...place, bytes, block: method === 'blocks' });
 }
 
 interface ReceiverOptions {
-  readonly method: Method;
+  readonly method: CopyMethod;
   readonly source: SourceOffer;
   /** Left out for a place that has just been made. */
   readonly writtenSinceMs?: number;
 }
 
-export async function openReceiver({ copies }: DiskContext, place: Place, options: ReceiverOptions): Promise<Receiver> {
+export async function openReceiver(
+  { copies }: DiskContext,
+  place: CopyPlace,
+  options: ReceiverOptions,
+): Promise<PassReceiver> {
   const empty = options.writtenSinceMs === undefined;
   const device = await copies.driverOf(place).deviceOf(place);
   if (options.method === 'files') {
     const { path } = await copies.attach(place);
     return createFileReceiver(path, { ...options, empty, takesDeviceNodes: device !== undefined });
   }
-  if (device === undefined) missing('its image is not there');
+  if (device === undefined) notFound('its image is not there');
   if (await copies.fileSystems.isMounted(place)) await copies.fileSystems.release(place, device);
   // A disk may hold anything past its first mebibyte, and a new logical volume what an earlier one left.
   return createBlockReceiver(device, { empty: empty && place.type === 'Directory' });

@@ -6,8 +6,8 @@ import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import { type DiskContext, volumeOfOrder } from '../context.ts';
 import { placeOfVolume } from '../copies/copies.ts';
 import type { CopyRecord } from '../copies/records.ts';
-import { type Link, PeerError } from '../transfer/network/link.ts';
-import { finishPass, type PassOptions, type Receiver } from '../transfer/pass.ts';
+import { PeerError, type PeerLink } from '../transfer/network/link.ts';
+import { finishPass, type PassOptions, type PassReceiver } from '../transfer/pass.ts';
 import { chooseMethod, createEmpty, openReceiver } from './copy-method.ts';
 
 /** Makes the passes of one move. Call it in the volume's turn. */
@@ -17,9 +17,9 @@ export type MakePass = (options: PassOptions) => Promise<void>;
 export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
   const { copies, peers } = context;
   const { records } = copies;
-  let receiver: Receiver | undefined;
+  let receiver: PassReceiver | undefined;
   /** Also in memory, since the disk that failed may refuse the record too. */
-  let isCondemned = false;
+  let isUntrusted = false;
 
   /** The copy that this move has begun and can go on with. Any other is cleared away. */
   async function resumable(): Promise<CopyRecord | undefined> {
@@ -27,7 +27,7 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
     if (old?.closedMove === order.move) refuse('that move is over');
     if (old === undefined || old.stage === 'wiped') return undefined;
     if (old.move === order.move) {
-      if (!isCondemned && old.filling && (old.stage === 'incoming' || old.stage === 'verified')) return old;
+      if (!isUntrusted && old.filling && (old.stage === 'incoming' || old.stage === 'verified')) return old;
     } else {
       // An earlier move could not wipe it, as this node was out of the cluster. Anything else may be the only copy.
       const isSuperseded = old.stage === 'ready' ? old.generation < order.generation : old.move !== undefined;
@@ -43,11 +43,11 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
     const method = await chooseMethod(context, place, source);
     const record = await copies.begin(place, order.generation + 1, order.move);
     await createEmpty(context, record, method);
-    [receiver, isCondemned] = [await openReceiver(context, record, { method, source }), false];
+    [receiver, isUntrusted] = [await openReceiver(context, record, { method, source }), false];
     return records.save({ ...record, stage: 'incoming', filling: { method, sinceMs: Date.now() - 2_000 } });
   }
 
-  async function pull(link: Link, old: CopyRecord | undefined, options: PassOptions): Promise<void> {
+  async function pull(link: PeerLink, old: CopyRecord | undefined, options: PassOptions): Promise<void> {
     const { value: source } = await link.receive('offer');
     if (old?.stage === 'verified') {
       // A restored store may not know that the move was undone, and that the source has been written to since.
@@ -66,7 +66,7 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
     } catch (error) {
       if (error instanceof PeerError) throw error;
       // After a failed write or sync, the page cache shows data that the disk does not have.
-      [receiver, isCondemned] = [undefined, true];
+      [receiver, isUntrusted] = [undefined, true];
       await records.save({ ...record, filling: undefined });
       throw error;
     }

@@ -6,20 +6,20 @@ import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import type { DiskContext } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import type { TrackedImage } from '../drivers/driver.ts';
-import { missing, syncFileSystem } from '../tools/disk-tools.ts';
-import type { Link } from '../transfer/network/link.ts';
-import { Sender, type Source } from '../transfer/sender.ts';
+import { notFound, syncFileSystem } from '../tools/disk-tools.ts';
+import type { PeerLink } from '../transfer/network/link.ts';
+import { PassSender, type PassSource } from '../transfer/sender.ts';
 
 /** The source's side of moves and restores. */
-export interface Outgoing {
-  serve(link: Link, id: string): Promise<void>;
+export interface OutgoingTransfers {
+  serve(link: PeerLink, id: string): Promise<void>;
   /** Ends any pass over a volume, and forgets the earlier ones. Call it outside the volume's turn. */
   stop(id: string): Promise<void>;
 }
 
 export function readyCopy({ copies, node }: DiskContext, id: string): CopyRecord {
   const record = copies.records.get(id);
-  return record?.stage === 'ready' ? record : missing(`its data is not on ${node}`);
+  return record?.stage === 'ready' ? record : notFound(`its data is not on ${node}`);
 }
 
 /** Puts on the image or device all that has been written to a copy. Sealed, it also takes no more writes. */
@@ -41,10 +41,10 @@ export async function dropSeal({ copies }: DiskContext, record: CopyRecord, move
   return copies.records.save({ ...record, move: undefined, closedMove: move });
 }
 
-function sourceOf(context: DiskContext, id: string): Source {
+function sourceOf(context: DiskContext, id: string): PassSource {
   const { copies, node } = context;
-  const inTurn = <Result>(work: (record: CopyRecord) => Promise<Result>): Promise<Result> =>
-    copies.inTurn(id, () => work(readyCopy(context, id)));
+  const withLock = <Result>(work: (record: CopyRecord) => Promise<Result>): Promise<Result> =>
+    copies.withLock(id, () => work(readyCopy(context, id)));
   const check = ({ sealedBy }: BeginPass): void =>
     sealedBy ? checkSealed(context, id, sealedBy) : void readyCopy(context, id);
 
@@ -57,7 +57,7 @@ function sourceOf(context: DiskContext, id: string): Source {
   return {
     check,
     offer: () =>
-      inTurn(async (record) => {
+      withLock(async (record) => {
         const volume = context.wanted().volumes.get(id);
         // The method is chosen once, so this must not answer from a snapshot that has yet to show the move.
         if (volume && !findCopy(volume.spec, 'Incoming'))
@@ -71,21 +71,21 @@ function sourceOf(context: DiskContext, id: string): Source {
           gid: process.getgid?.(),
         };
       }),
-    folder: () => inTurn(async (record) => (await copies.attach(record)).path),
+    folder: () => withLock(async (record) => (await copies.attach(record)).path),
     flushToDevice: (pass) =>
-      inTurn(async (record) => {
+      withLock(async (record) => {
         check(pass);
         return { device: await flushToDevice(context, record, pass.sealedBy !== ''), tracked: await track(record) };
       }),
   };
 }
 
-export function createOutgoing(contextOf: () => DiskContext): Outgoing {
-  const senders = new Map<string, Sender>();
+export function createOutgoing(contextOf: () => DiskContext): OutgoingTransfers {
+  const senders = new Map<string, PassSender>();
   return {
     async serve(link, id) {
       const context = contextOf();
-      const sender = senders.get(id) ?? new Sender();
+      const sender = senders.get(id) ?? new PassSender();
       // Many nodes may restore one snapshot at once.
       if (context.wanted().volumes.has(id)) senders.set(id, sender);
       await sender.serve(link, sourceOf(context, id)).catch((err) => {

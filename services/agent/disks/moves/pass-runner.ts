@@ -9,7 +9,7 @@ import { createScope, settlesWithin } from '../../../../libs/basics/async/wait.t
 import { invalid } from '../../../../libs/basics/errors/berth-error.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import { type DiskContext, volumeOfOrder } from '../context.ts';
-import { noProgress, type Progress } from '../transfer/pass.ts';
+import { noProgress, type PassProgress } from '../transfer/pass.ts';
 import { type MakePass, receiveMove } from './incoming.ts';
 import { enterPool } from './pool-entry.ts';
 
@@ -18,7 +18,7 @@ export const STEP_WAIT_MS = 1_000;
 
 interface Pass {
   readonly name: string;
-  readonly progress: Progress;
+  readonly progress: PassProgress;
   readonly scope: AbortController;
   /** Resolves to how long it took, in ms. */
   readonly ended: Promise<number>;
@@ -33,13 +33,13 @@ interface Move {
 }
 
 /** Runs the passes that fill copies on this node, each for longer than the steps that ask for it. */
-export interface Passes {
+export interface PassRunner {
   copy(order: CopyOrder): Promise<PassReport>;
   /** Ends any pass of this move, and forgets it. */
   stop(order: MoveOrder): void;
 }
 
-export function createPasses(context: DiskContext): Passes {
+export function createPassRunner(context: DiskContext): PassRunner {
   /** By volume. */
   const moves = new Map<string, Move>();
 
@@ -58,7 +58,7 @@ export function createPasses(context: DiskContext): Passes {
     move.pass?.scope.abort();
     const [progress, scope] = [noProgress(), createScope(context.signal)];
     const options = { progress, bytesPerSecond, signal: scope.signal, sealedBy: final ? move.uid : '' };
-    const ended = context.copies.inTurn(volume, async () => {
+    const ended = context.copies.withLock(volume, async () => {
       const startMs = performance.now();
       await move.makePass(options).finally(() => scope.abort());
       return performance.now() - startMs;

@@ -10,15 +10,15 @@ import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
 import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/disk-steps.ts';
-import type { Call, CommandRegistry } from '../../commands/registry.ts';
+import type { CommandRegistry, HandlerCall } from '../../commands/registry.ts';
 import { type DiskContext, volumeOfOrder } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import type { Disks } from '../disks.ts';
 import { sizeOf } from '../drivers/block.ts';
-import { missing } from '../tools/disk-tools.ts';
+import { notFound } from '../tools/disk-tools.ts';
 import { listFiles } from '../tools/list-files.ts';
 import { dropSeal } from './outgoing.ts';
-import { createPasses, STEP_WAIT_MS } from './pass-runner.ts';
+import { createPassRunner, STEP_WAIT_MS } from './pass-runner.ts';
 
 const EXIT_POLL_MS = 10;
 const ACTIVE_MS = 60_000;
@@ -28,10 +28,10 @@ type Use = Omit<VolumeUse, '$typeName'>;
 /** Once it is on disk, no saved snapshot and no restart gives the volume to a pod here. */
 async function seal(context: DiskContext, order: MoveOrder): Promise<string[]> {
   const { copies } = context;
-  await copies.inTurn(order.volume, async () => {
+  await copies.withLock(order.volume, async () => {
     volumeOfOrder(context, order, 'Primary');
     const record = copies.records.get(order.volume);
-    if (record?.stage !== 'ready' || record.generation !== order.generation) missing('its data is not here');
+    if (record?.stage !== 'ready' || record.generation !== order.generation) notFound('its data is not here');
     if (record.closedMove === order.move) refuse('that move is over');
     if (record.move !== order.move) await copies.records.save({ ...record, move: order.move });
   });
@@ -41,10 +41,10 @@ async function seal(context: DiskContext, order: MoveOrder): Promise<string[]> {
 }
 
 async function unseal(context: DiskContext, order: MoveOrder): Promise<void> {
-  const { records, inTurn } = context.copies;
+  const { records, withLock } = context.copies;
   volumeOfOrder(context, order, 'Primary');
   await context.outgoing.stop(order.volume);
-  await inTurn(order.volume, async () => {
+  await withLock(order.volume, async () => {
     volumeOfOrder(context, order, 'Primary');
     const record = records.get(order.volume);
     if (record?.stage !== 'ready' || (record.move ?? order.move) !== order.move) return;
@@ -58,7 +58,7 @@ async function discard(context: DiskContext, order: MoveOrder): Promise<void> {
   const { copies } = context;
   volumeOfOrder(context, order, 'Incoming', 'Superseded');
   await context.outgoing.stop(order.volume);
-  await copies.inTurn(order.volume, async () => {
+  await copies.withLock(order.volume, async () => {
     volumeOfOrder(context, order, 'Incoming', 'Superseded');
     const record = copies.records.get(order.volume);
     if (record?.move !== order.move) return;
@@ -69,7 +69,7 @@ async function discard(context: DiskContext, order: MoveOrder): Promise<void> {
 }
 
 async function measure({ copies }: DiskContext, record: CopyRecord, signal: AbortSignal): Promise<Use> {
-  const { path } = await copies.inTurn(record.id, () => copies.attach(record));
+  const { path } = await copies.withLock(record.id, () => copies.attach(record));
   const size = record.block ? await sizeOf(path) : 0;
   let [used, active] = [size, size];
   if (!record.block) {
@@ -84,14 +84,14 @@ async function measure({ copies }: DiskContext, record: CopyRecord, signal: Abor
 
 /** Offers the steps of a move, and the making of pools, to command delivery. */
 export function addDiskHandlers(registry: CommandRegistry, { context, rediscover }: Disks): void {
-  const passes = createPasses(context);
+  const passes = createPassRunner(context);
   /** Those under way, and those whose outcome no step has reported yet. */
   const wipes = new Map<string, Promise<void>>();
   const { records, pools } = context.copies;
 
   function add<Order extends DescMessage, Report extends DescMessage>(
     step: DiskStep<Order, Report>,
-    work: (order: MessageShape<Order>, call: Call) => Promise<MessageInitShape<Report>>,
+    work: (order: MessageShape<Order>, call: HandlerCall) => Promise<MessageInitShape<Report>>,
   ): void {
     registry.addHandler(step.handler, {
       async install(call) {

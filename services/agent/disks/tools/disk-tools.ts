@@ -41,8 +41,8 @@ export async function forEachLine(
     for await (const line of createInterface({ input: child.stdout })) visit(line);
   }
   try {
-    const [[code], complaint] = await Promise.all([once(child, 'close'), text(child.stderr), read()]);
-    if (code !== 0) refuse(`${program} failed: ${trimmedLines(complaint.trim()).join('; ')}`);
+    const [[code], stderr] = await Promise.all([once(child, 'close'), text(child.stderr), read()]);
+    if (code !== 0) refuse(`${program} failed: ${trimmedLines(stderr.trim()).join('; ')}`);
   } finally {
     child.kill();
   }
@@ -53,7 +53,7 @@ export function isInstalled(program: string): boolean {
 }
 
 /** A disk, or the data that should be on it, is not there. */
-export function missing(message: string): never {
+export function notFound(message: string): never {
   throw new BerthError('NotFound', message);
 }
 

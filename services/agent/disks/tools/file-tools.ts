@@ -24,7 +24,7 @@ export interface FileToolOptions {
   readonly asAgent?: boolean;
 }
 
-export interface Outcome {
+export interface ToolExit {
   /** Null if a signal ended it. */
   readonly code: number | null;
   readonly stderr: string;
@@ -34,7 +34,7 @@ export interface FileTool {
   readonly stdin: Writable;
   readonly stdout: Readable;
   /** Fails only if it could not be started. */
-  readonly ended: Promise<Outcome>;
+  readonly ended: Promise<ToolExit>;
 }
 
 /** Every program that reads or writes the files in a volume is started here. */
@@ -64,7 +64,7 @@ export function startFileTool(
   signal?.addEventListener('abort', stop);
   const ended = once(child, 'close')
     .then(
-      ([code]): Outcome => ({ code, stderr }),
+      ([code]): ToolExit => ({ code, stderr }),
       (error) => refuse(errnoOf(error) === 'ENOENT' ? `${program} is not installed` : error.message),
     )
     .finally(() => signal?.removeEventListener('abort', stop));
@@ -74,7 +74,7 @@ export function startFileTool(
 }
 
 /** The first few lines of what a tool had to say. */
-export function complaintOf(stderr: string): string {
+export function summarizeStderr(stderr: string): string {
   return trimmedLines(stderr.trim()).slice(0, COMPLAINT_LINES).join('; ') || 'it was stopped';
 }
 
@@ -90,7 +90,7 @@ export async function runOnPaths(
   const names = Buffer.from(paths.map((path) => `./${path}\0`).join(''), 'latin1');
   await pipeline([names], xargs.stdin).catch(() => {});
   const { code, stderr } = await xargs.ended;
-  if (code !== 0) refuse(`${command[0]} failed: ${complaintOf(stderr)}`);
+  if (code !== 0) refuse(`${command[0]} failed: ${summarizeStderr(stderr)}`);
 }
 
 export async function runFileTool(command: readonly string[], options: FileToolOptions): Promise<string> {
@@ -98,5 +98,5 @@ export async function runFileTool(command: readonly string[], options: FileToolO
   tool.stdin.end();
   const output = Buffer.concat(await tool.stdout.toArray().catch(() => []));
   const { code, stderr } = await tool.ended;
-  return code === 0 ? output.toString() : refuse(`${command[0]} failed: ${complaintOf(stderr)}`);
+  return code === 0 ? output.toString() : refuse(`${command[0]} failed: ${summarizeStderr(stderr)}`);
 }

@@ -1,5 +1,5 @@
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { complaintOf, type FileToolOptions, startFileTool } from './file-tools.ts';
+import { type FileToolOptions, startFileTool, summarizeStderr } from './file-tools.ts';
 
 const SECTOR_BYTES = 512;
 
@@ -48,5 +48,5 @@ export async function listFiles(
   const faults = stderr.replace(/^.*: (No such file or directory|Not a directory)\n/gm, (line) =>
     changing ? '' : line,
   );
-  if (code === null || (code !== 0 && faults !== '')) refuse(`its files cannot be listed: ${complaintOf(faults)}`);
+  if (code === null || (code !== 0 && faults !== '')) refuse(`its files cannot be listed: ${summarizeStderr(faults)}`);
 }

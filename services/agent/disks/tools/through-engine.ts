@@ -4,11 +4,11 @@ import { existsSync } from 'node:fs';
 import { delimiter, dirname, isAbsolute, join } from 'node:path';
 import { PassThrough, Transform, type Writable } from 'node:stream';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
-import { engineRootOf, type NodeRights, type RunAsRoot, removeWritten } from '../../files/as-root.ts';
+import { engineRootOf, type RootAccess, type RunAsRoot, removeWritten } from '../../files/as-root.ts';
 import { removeFolder } from '../../files/paths.ts';
 import { SH } from '../../runtimes/process/shell.ts';
-import type { Session } from '../../runtimes/runtime.ts';
-import type { FileTool, FileToolOptions, Outcome } from './file-tools.ts';
+import type { ExecSession } from '../../runtimes/runtime.ts';
+import type { FileTool, FileToolOptions, ToolExit } from './file-tools.ts';
 
 /**
  * Docker drops the output that a slow reader has not taken two seconds after a container ends. So the helper says how
@@ -22,15 +22,15 @@ echo "$mark" $(cat "$TMPDIR/code" "$TMPDIR/bytes") >&2
 exec sleep 86400`;
 
 /** The nodes of one process share its user and its engine, so any of them will do. */
-const nodes = new Set<NodeRights>();
+const nodes = new Set<RootAccess>();
 
 /** Lets file tools use this node's engine, until the node closes. */
-export function shareEngineOf(node: NodeRights): void {
+export function shareEngineOf(node: RootAccess): void {
   nodes.add(node);
   node.signal.addEventListener('abort', () => nodes.delete(node));
 }
 
-const nodeWithEngine = (): NodeRights | undefined => [...nodes].find(({ runtimes }) => runtimes.has('container'));
+const nodeWithEngine = (): RootAccess | undefined => [...nodes].find(({ runtimes }) => runtimes.has('container'));
 
 /** Undefined unless the agent needs it and can have it. A rootless engine numbers users in its own way. */
 export function borrowedRoot(): RunAsRoot | undefined {
@@ -51,7 +51,7 @@ function rsyncPrefixes(path: string): string[] {
 }
 
 /** Resolves once the tool has ended and all its output is in `stdout`. The code is null if the helper ends first. */
-function passOutput(session: Session, mark: string, stdout: Writable): Promise<Outcome> {
+function passOutput(session: ExecSession, mark: string, stdout: Writable): Promise<ToolExit> {
   const trailer = new RegExp(`${mark} (\\d+) (\\d+)\\n`);
   let [stderr, receivedBytes] = ['', 0];
   let end: RegExpExecArray | null = null;
@@ -86,7 +86,7 @@ export function startThroughEngine(
   // As a process would end at a broken pipe.
   stdout.on('close', () => stdout.readableEnded || scope.abort());
 
-  async function run(): Promise<Outcome> {
+  async function run(): Promise<ToolExit> {
     const mark = randomUUID();
     const wrapped = ['env', `PATH=${path}`, SH, '-c', WRAPPER, folder, mark, ...command];
     const access = { folders: [folder], readOnlyFolders: rsyncPrefixes(path) };

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { Readable } from 'node:stream';
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../../../../test/support/services.ts';
-import { unpackInto } from './archive.ts';
+import { importFolder } from './archive.ts';
 
 const { signal } = new AbortController();
 const tarOf = (folder: string, name: string): Buffer => execFileSync('tar', ['-c', '-f', '-', '-C', folder, name]);
@@ -16,7 +16,7 @@ async function emptyVolume() {
   return {
     top,
     data,
-    unpack: (...archives: Buffer[]) => unpackInto(data, Readable.from(archives), { signal, isOwnFileSystem: false }),
+    unpack: (...archives: Buffer[]) => importFolder(data, Readable.from(archives), { signal, isOwnFileSystem: false }),
   };
 }
 

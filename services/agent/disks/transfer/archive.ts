@@ -10,12 +10,12 @@ import { namesIn } from '../../files/paths.ts';
 import { sizeOf, startsWithZeros } from '../drivers/block.ts';
 import { IS_ROOT, isPresent, syncFileSystem } from '../tools/disk-tools.ts';
 import {
-  complaintOf,
   type FileTool,
   type FileToolOptions,
   LOCAL_ATTRIBUTES,
   runFileTool,
   startFileTool,
+  summarizeStderr,
 } from '../tools/file-tools.ts';
 import { isDeviceNode, listFiles } from '../tools/list-files.ts';
 import { borrowedRoot, removeData } from '../tools/through-engine.ts';
@@ -43,8 +43,8 @@ function startTar(args: readonly string[], gnuArgs: readonly string[], options: 
 async function succeeded(tar: FileTool): Promise<void> {
   const { code, stderr } = await tar.ended;
   // tar only warns of an attribute or an ACL that it cannot read or set.
-  const complaint = stderr.replace(/^tar: Removing leading .*\n/gm, '');
-  if (code !== 0 || complaint !== '') refuse(complaintOf(complaint));
+  const errors = stderr.replace(/^tar: Removing leading .*\n/gm, '');
+  if (code !== 0 || errors !== '') refuse(summarizeStderr(errors));
 }
 
 /** A folder as a tar archive, or a block volume as it is. */
@@ -93,7 +93,7 @@ export async function dropUnfinishedImport(path: string): Promise<void> {
 }
 
 /** It is unpacked beside the empty folder and then takes its place, so an import that is cut short leaves no half. */
-export async function unpackInto(
+export async function importFolder(
   path: string,
   archive: AsyncIterable<Uint8Array>,
   { signal, isOwnFileSystem }: UnpackOptions,
@@ -131,16 +131,17 @@ export async function unpackInto(
 }
 
 /** The first mebibyte is written last, so until the import is whole the device still looks blank. */
-export async function writeDevice(path: string, image: AsyncIterable<Uint8Array>): Promise<void> {
+export async function importDevice(path: string, image: AsyncIterable<Uint8Array>): Promise<void> {
   if (!(await startsWithZeros(path))) refuse(NOT_EMPTY);
-  const room = await sizeOf(path);
-  const head = Buffer.alloc(Math.min(HEAD_BYTES, room));
+  const capacityBytes = await sizeOf(path);
+  const head = Buffer.alloc(Math.min(HEAD_BYTES, capacityBytes));
   const file = await open(path, 'r+');
   const writeHead = (): Promise<void> => writeAll(file, head, 0).then(() => file.sync());
   try {
     let position = 0;
     for await (const piece of image) {
-      if (position + piece.length > room) refuse(`the image is larger than the volume's ${describeBytes(room)}`);
+      if (position + piece.length > capacityBytes)
+        refuse(`the image is larger than the volume's ${describeBytes(capacityBytes)}`);
       const held = position < head.length ? Buffer.from(piece).copy(head, position) : 0;
       await writeAll(file, piece.subarray(held), position + held);
       position += piece.length;

@@ -5,21 +5,21 @@ import { createBlockReceiver } from './blocks/blocks.ts';
 import { digestOfFiles } from './files/file-changes.ts';
 import { createFileReceiver } from './files/files.ts';
 import { rsyncProblem } from './files/rsync.ts';
-import { Link } from './network/link.ts';
-import { noProgress, type PassOptions, type Progress, type Receiver } from './pass.ts';
-import { Sender } from './sender.ts';
+import { PeerLink } from './network/link.ts';
+import { noProgress, type PassOptions, type PassProgress, type PassReceiver } from './pass.ts';
+import { PassSender } from './sender.ts';
 
-const STILLNESS_TRIES = 10;
-const STILLNESS_WAIT_MS = 50;
+const IDLE_TRIES = 10;
+const IDLE_WAIT_MS = 50;
 
 function streamPair(): [Duplex, Duplex] {
   const endFor = (other: () => Duplex): Duplex => {
-    let onRoom: (() => void) | undefined;
+    let onDrain: (() => void) | undefined;
     const end: Duplex = new Duplex({
       read: () => void other().emit('room'),
       write(bytes, _encoding, done) {
         if (other().push(Buffer.from(bytes))) done();
-        else onRoom = done;
+        else onDrain = done;
       },
       final(done) {
         other().push(null);
@@ -27,8 +27,8 @@ function streamPair(): [Duplex, Duplex] {
       },
     });
     end.on('room', () => {
-      const resume = onRoom;
-      onRoom = undefined;
+      const resume = onDrain;
+      onDrain = undefined;
       resume?.();
     });
     return end.once('close', () => other().destroy());
@@ -38,8 +38,8 @@ function streamPair(): [Duplex, Duplex] {
 }
 
 /** Makes passes from a folder, image or device on this node, in the way that they are made between nodes. */
-export function copyLocally(from: string, receiver: Receiver): (options: PassOptions) => Promise<Progress> {
-  const sender = new Sender();
+export function copyLocally(from: string, receiver: PassReceiver): (options: PassOptions) => Promise<PassProgress> {
+  const sender = new PassSender();
   const source = {
     offer: async () => ({}),
     check() {},
@@ -52,8 +52,8 @@ export function copyLocally(from: string, receiver: Receiver): (options: PassOpt
     options.signal.throwIfAborted();
     options.signal.addEventListener('abort', stop);
     // Its failures reach the receiver.
-    sender.serve(new Link(far), source).catch(() => {});
-    const link = new Link(near);
+    sender.serve(new PeerLink(far), source).catch(() => {});
+    const link = new PeerLink(near);
     try {
       await link.receive('offer');
       await receiver.pull(link, options);
@@ -66,18 +66,18 @@ export function copyLocally(from: string, receiver: Receiver): (options: PassOpt
 }
 
 /** Nothing can freeze a plain folder or file. But if nothing changes during a pass, the copy is of one moment. */
-export async function copyWhenStill(from: string, to: string, block: boolean, signal: AbortSignal): Promise<void> {
+export async function copyWhenIdle(from: string, to: string, block: boolean, signal: AbortSignal): Promise<void> {
   const problem = block ? '' : await rsyncProblem();
   if (problem) refuse(`a snapshot of a plain folder needs rsync: ${problem}`);
   // What the folder holds is on this node already.
   const options = { empty: true, takesDeviceNodes: true, source: { uid: 0, gid: 0 } };
   const pass = copyLocally(from, block ? createBlockReceiver(to, options) : createFileReceiver(to, options));
   const digest = async (): Promise<string> => (block ? '' : digestOfFiles({ folder: from, signal }));
-  for (let tries = 0; tries < STILLNESS_TRIES; tries++) {
+  for (let tries = 0; tries < IDLE_TRIES; tries++) {
     const before = await digest();
     const { writes } = await pass({ signal, progress: noProgress() });
     if (block ? tries > 0 && writes === 0 : before === (await digest())) return;
-    await sleep(STILLNESS_WAIT_MS, signal);
+    await sleep(IDLE_WAIT_MS, signal);
   }
   refuse('the volume keeps changing and cannot be frozen; stop its pod, or use a volume whose size is enforced');
 }

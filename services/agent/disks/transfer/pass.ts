@@ -1,7 +1,7 @@
 import type { Changes } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import type { Span } from './blocks/spans.ts';
-import type { Link } from './network/link.ts';
+import type { ByteSpan } from './blocks/spans.ts';
+import type { PeerLink } from './network/link.ts';
 
 const SPANS_A_FRAME = 10_000;
 /** A path has up to 4,096 bytes, each of which may take two. */
@@ -9,7 +9,7 @@ const PATHS_A_FRAME = 100;
 const BURST_MS = 50;
 
 /** How far a pass is. A pass brings a copy up to date with its source, as of the moment that it begins. */
-export interface Progress {
+export interface PassProgress {
   totalBytes: number;
   checkedBytes: number;
   sentBytes: number;
@@ -22,18 +22,18 @@ export interface Progress {
 export interface PassOptions {
   readonly signal: AbortSignal;
   /** Kept up to date as the pass goes. */
-  readonly progress: Progress;
+  readonly progress: PassProgress;
   readonly bytesPerSecond?: number;
   /** The move that must have sealed the source. */
   readonly sealedBy?: string;
   /** The source is a snapshot. As with a sealed one, whatever changes under the pass is a fault. */
-  readonly isStill?: boolean;
+  readonly isSnapshot?: boolean;
 }
 
 /** Fills one copy, pass by pass. What it remembers between passes saves time, and losing it costs no data. */
-export interface Receiver {
+export interface PassReceiver {
   /** When it resolves, the copy is on disk. After any error but a PeerError, the copy is not to be trusted. */
-  pull(link: Link, options: PassOptions): Promise<void>;
+  pull(link: PeerLink, options: PassOptions): Promise<void>;
 }
 
 export interface LatestFile {
@@ -42,16 +42,16 @@ export interface LatestFile {
 }
 
 export interface ChangeList extends Pick<Changes, 'version' | 'unknown' | 'bytes'> {
-  readonly spans?: readonly Span[];
+  readonly spans?: readonly ByteSpan[];
   readonly paths?: readonly string[];
   readonly readOnly?: readonly string[];
   readonly deviceNode?: string;
   readonly latest?: LatestFile;
 }
 
-export const noProgress = (): Progress => ({ totalBytes: 0, checkedBytes: 0, sentBytes: 0, writes: 0 });
+export const noProgress = (): PassProgress => ({ totalBytes: 0, checkedBytes: 0, sentBytes: 0, writes: 0 });
 
-export async function sendChanges(link: Link, changes: ChangeList): Promise<void> {
+export async function sendChanges(link: PeerLink, changes: ChangeList): Promise<void> {
   const { spans = [], paths = [], readOnly = [], ...last } = changes;
   for (let from = 0; from < spans.length; from += SPANS_A_FRAME) {
     await link.send({ case: 'changes', value: { spans: spans.slice(from, from + SPANS_A_FRAME) } });
@@ -64,8 +64,8 @@ export async function sendChanges(link: Link, changes: ChangeList): Promise<void
   await link.send({ case: 'changes', value: { ...last, last: true } });
 }
 
-export async function receiveChanges(link: Link): Promise<Required<ChangeList>> {
-  const [spans, paths, readOnly]: [Span[], string[], string[]] = [[], [], []];
+export async function receiveChanges(link: PeerLink): Promise<Required<ChangeList>> {
+  const [spans, paths, readOnly]: [ByteSpan[], string[], string[]] = [[], [], []];
   while (true) {
     const { value } = await link.receive('changes');
     spans.push(...value.spans);
@@ -76,7 +76,7 @@ export async function receiveChanges(link: Link): Promise<Required<ChangeList>> 
 }
 
 /** Ends a pass. Fails unless the source is still as the pass required. */
-export async function finishPass(link: Link): Promise<void> {
+export async function finishPass(link: PeerLink): Promise<void> {
   await link.send({ case: 'finish', value: true });
   await link.receive('end');
 }

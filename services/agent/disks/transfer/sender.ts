@@ -12,11 +12,11 @@ import { sendBlocks } from './blocks/blocks.ts';
 import { changedSpans, extentsOf } from './blocks/extents.ts';
 import { type FileVersion, findChangedFiles } from './files/file-changes.ts';
 import { sendWithRsync } from './files/rsync.ts';
-import type { Link } from './network/link.ts';
+import type { PeerLink } from './network/link.ts';
 import { type ChangeList, createPacer, type Pacer, sendChanges } from './pass.ts';
 
 /** A volume or a snapshot, as one pass reads it. */
-export interface Source {
+export interface PassSource {
   offer(): Promise<Partial<Omit<SourceOffer, '$typeName'>>>;
   /** Fails unless it is as the pass requires. Asked before the pass and after it. */
   check(pass: BeginPass): void;
@@ -26,13 +26,13 @@ export interface Source {
 }
 
 /** The source's side of one volume's passes. It remembers what the last one saw, so that the next can send less. */
-export class Sender {
+export class PassSender {
   #files: FileVersion | undefined;
   #cloneVersion: string | undefined;
-  #serving: { link: Link; done: Promise<unknown> } | undefined;
+  #serving: { link: PeerLink; done: Promise<unknown> } | undefined;
 
   /** A new connection takes over from the last, whose other end may have died unnoticed. */
-  serve(link: Link, source: Source): Promise<void> {
+  serve(link: PeerLink, source: PassSource): Promise<void> {
     const earlier = this.stop();
     const done = earlier.then(() => this.#servePass(link, source));
     this.#serving = { link, done: done.catch(() => {}) };
@@ -45,7 +45,7 @@ export class Sender {
     await this.#serving?.done;
   }
 
-  async #servePass(link: Link, source: Source): Promise<void> {
+  async #servePass(link: PeerLink, source: PassSource): Promise<void> {
     const scope = createScope();
     link.stream.once('close', () => scope.abort());
     try {
@@ -70,8 +70,8 @@ export class Sender {
   }
 
   async #sendFiles(
-    link: Link,
-    source: Source,
+    link: PeerLink,
+    source: PassSource,
     pass: BeginPass,
     { pace, signal }: { pace: Pacer; signal: AbortSignal },
   ): Promise<void> {
@@ -84,7 +84,7 @@ export class Sender {
     await sendWithRsync(link, options, pace);
   }
 
-  async #sendBlocks(link: Link, source: Source, pass: BeginPass, pace: Pacer): Promise<void> {
+  async #sendBlocks(link: PeerLink, source: PassSource, pass: BeginPass, pace: Pacer): Promise<void> {
     const { device, tracked } = await source.flushToDevice(pass);
     const bytes = await sizeOf(device);
     const { file, ...changes } = tracked

@@ -103,7 +103,10 @@ export function withProbesExpanded(container: Container, ports: readonly Contain
   ]);
   const expanded = (probe: Probe | undefined): Probe | undefined =>
     probe?.exec
-      ? { ...probe, exec: { ...probe.exec, command: probe.exec.command.map((word) => expand(word, variables)) } }
+      ? {
+          ...probe,
+          exec: { ...probe.exec, command: probe.exec.command.map((argument) => expand(argument, variables)) },
+        }
       : probe;
   return {
     ...container,

@@ -51,7 +51,7 @@ export function createConfigSource(
   let unproved = false;
   let fetching: Promise<PodConfig> | undefined;
 
-  async function fetchOrRecall(): Promise<PodConfig> {
+  async function fetchOrLoad(): Promise<PodConfig> {
     if (isStatic) return create(GetPodConfigResponseSchema);
     const copy = await readIfPresent(path);
     let config: PodConfig;
@@ -76,7 +76,7 @@ export function createConfigSource(
   }
 
   return () => {
-    fetching ??= fetchOrRecall().finally(() => {
+    fetching ??= fetchOrLoad().finally(() => {
       fetching = undefined;
     });
     return fetching;

@@ -22,18 +22,18 @@ import {
   StartError,
 } from '../../runtimes/runtime.ts';
 import { withProbesExpanded } from '../config/environment.ts';
-import { createGrace, type Grace, graceMsOf } from '../grace.ts';
+import { createGracePeriod, type GracePeriod, graceMsOf } from '../grace.ts';
 import { type PodContext, prepareLaunch, resourcesOf } from '../pod-context.ts';
-import { type ContainerState, type Failure, isSidecar } from '../pod-state.ts';
+import { type ContainerRecord, isSidecar, type PodFailure } from '../pod-state.ts';
 import type { ContainerView } from '../pod-status.ts';
 import { assignContainerPorts } from '../ports.ts';
-import { perform, type Target, targetOf } from '../probes/actions.ts';
-import { type Sentence, watchHealth } from '../probes/run-health.ts';
-import { type Backoff, crashesAfter, restartDelayMs, restartsAfter } from './restart-policy.ts';
+import { type ProbeTarget, probeTargetOf, runAction } from '../probes/actions.ts';
+import { type KillReason, watchHealth } from '../probes/run-health.ts';
+import { crashesAfter, type RestartBackoff, restartDelayMs, restartsAfter } from './restart-policy.ts';
 
 /** What is missing, such as a Secret, often comes a moment later, and asking again is cheap. */
-const START_RETRY: Backoff = { firstMs: 100, maxMs: 5_000 };
-const ADOPT_RETRY: Backoff = { firstMs: 100, maxMs: 1_000 };
+const START_RETRY: RestartBackoff = { firstMs: 100, maxMs: 5_000 };
+const ADOPT_RETRY: RestartBackoff = { firstMs: 100, maxMs: 1_000 };
 /** Files are stamped by a coarser clock than the one the agent reads. */
 const CLOCK_SLACK_MS = 50;
 /** The exit code that Kubernetes shows for a container that could not be started. */
@@ -42,47 +42,49 @@ const NO_ENGINE = 'it has an image, and the node has neither Docker nor Podman r
 
 /** Keeps one container of a pod running, as its restart policy says. */
 export class ContainerWorker implements ContainerView {
-  readonly state: ContainerState;
+  readonly state: ContainerRecord;
   instance: Instance | undefined;
-  waiting: Failure | undefined;
-  complaint: string | undefined;
+  waiting: PodFailure | undefined;
+  probeFailure: string | undefined;
   resources: ResourceRequirements | undefined;
   resizeFailure: string | undefined;
   /** Its runtime cannot be asked, so a run may be under way unseen. */
-  unaccounted = false;
+  stateUnknown = false;
 
   readonly #pod: PodContext;
-  readonly #first: Container;
+  readonly #initialSpec: Container;
 
-  readonly #backoff: Backoff;
+  readonly #backoff: RestartBackoff;
   /** Aborts once no new run may start. */
-  readonly #retired: AbortController;
-  readonly #passed = createDeferred();
+  readonly #noMoreRuns: AbortController;
+  readonly #unblocksNext = createDeferred();
   #probing: AbortController | undefined;
-  #condemn: ((verdict: Sentence | undefined) => unknown) | undefined;
+  #killCurrentRun: ((reason: KillReason | undefined) => unknown) | undefined;
   #finished: Promise<void> | undefined;
   readonly #resizes = createLimiter(1);
   /** Runs that are kept until the saved state is past them. */
   readonly #obsolete: number[] = [];
 
-  constructor(pod: PodContext, spec: Container, state: ContainerState) {
+  constructor(pod: PodContext, spec: Container, state: ContainerRecord) {
     const { settings, signal } = pod.node;
     this.state = state;
     this.#pod = pod;
-    this.#first = spec;
+    this.#initialSpec = spec;
 
     this.#backoff = { firstMs: settings.restartBackoff, maxMs: settings.restartBackoffMax };
-    this.#retired = createScope(signal);
+    this.#noMoreRuns = createScope(signal);
   }
 
   /** Follows the pod's spec, whose resources may change. */
   get spec(): Container {
-    return containersOf(this.#pod.state.pod.spec).find(({ name }) => name === this.#first.name) ?? this.#first;
+    return (
+      containersOf(this.#pod.state.pod.spec).find(({ name }) => name === this.#initialSpec.name) ?? this.#initialSpec
+    );
   }
 
   /** Resolves once the containers after this one may start: an init container has succeeded, or a sidecar started. */
-  get passed(): Promise<void> {
-    return this.#passed.promise;
+  get unblocksNext(): Promise<void> {
+    return this.#unblocksNext.promise;
   }
 
   /** Finds the run that an earlier agent left, if there is one. */
@@ -92,17 +94,17 @@ export class ContainerWorker implements ContainerView {
       if (!this.#runtime && this.state.startedAtMs !== undefined) throw new Error(NO_ENGINE);
       this.instance = await this.#runtime?.adopt(this.#run(this.state.attempt));
       await this.#adoptUnsaved();
-      [this.unaccounted, this.waiting] = [false, undefined];
+      [this.stateUnknown, this.waiting] = [false, undefined];
       this.resize();
     } catch (error) {
-      [this.instance, this.unaccounted, this.state.ready] = [undefined, true, false];
-      this.#show('RuntimeUnavailable', messageOf(error));
+      [this.instance, this.stateUnknown, this.state.ready] = [undefined, true, false];
+      this.#setWaiting('RuntimeUnavailable', messageOf(error));
     }
   }
 
-  /** Resolves once the container will not run again. It starts no sooner than `gate` resolves. */
-  run(gate: Promise<unknown>): Promise<void> {
-    this.#finished ??= this.#keepRunning(gate);
+  /** Resolves once the container will not run again. It starts no sooner than `predecessors` resolves. */
+  run(predecessors: Promise<unknown>): Promise<void> {
+    this.#finished ??= this.#keepRunning(predecessors);
     return this.#finished;
   }
 
@@ -114,24 +116,24 @@ export class ContainerWorker implements ContainerView {
   }
 
   /** From now on, an exit is not followed by a restart. */
-  retire(): void {
-    this.#retired.abort();
+  stopRestarting(): void {
+    this.#noMoreRuns.abort();
     this.#probing?.abort();
   }
 
   /** Ends the run under way as a failed liveness probe would. */
   restart(message: string): void {
-    this.#condemn?.({ message });
+    this.#killCurrentRun?.({ message });
   }
 
   /** Marks the run as ended by Berth's own shutdown, so that the next agent runs it again. */
   interrupt(): void {
     this.state.interruptedAtMs ??= Date.now();
-    this.retire();
+    this.stopRestarting();
   }
 
-  async stop(grace: Grace): Promise<void> {
-    this.retire();
+  async stop(grace: GracePeriod): Promise<void> {
+    this.stopRestarting();
     // A start that was under way may still produce a run.
     while (this.#finished && !this.instance && !(await settlesWithin(50, this.#finished)));
     if (this.instance) await this.#kill(this.instance, grace);
@@ -167,7 +169,7 @@ export class ContainerWorker implements ContainerView {
   }
 
   get #runtime(): Runtime | undefined {
-    return this.#pod.node.runtimes.get(runtimeNameOf(this.#first));
+    return this.#pod.node.runtimes.get(runtimeNameOf(this.#initialSpec));
   }
 
   get #runsToCompletion(): boolean {
@@ -175,11 +177,11 @@ export class ContainerWorker implements ContainerView {
   }
 
   #run(attempt: number): Run {
-    return { pod: this.#pod.identity, container: this.#first.name, attempt };
+    return { pod: this.#pod.identity, container: this.#initialSpec.name, attempt };
   }
 
-  #target(instance: Instance): Target {
-    return targetOf(instance, {
+  #target(instance: Instance): ProbeTarget {
+    return probeTargetOf(instance, {
       ports: this.#pod.state.ports,
       container: this.spec.name,
       host: this.#pod.node.address,
@@ -203,8 +205,8 @@ export class ContainerWorker implements ContainerView {
     const { state } = this;
     const { node, log } = this.#pod;
     // Until then the container is neither started again nor reported stopped: either could leave two copies running.
-    for (let failures = 1; this.unaccounted; failures++) {
-      if (node.signal.aborted || (this.#retired.signal.aborted && state.interruptedAtMs !== undefined)) return false;
+    for (let failures = 1; this.stateUnknown; failures++) {
+      if (node.signal.aborted || (this.#noMoreRuns.signal.aborted && state.interruptedAtMs !== undefined)) return false;
       await sleep(backoffMs(failures, ADOPT_RETRY), node.signal);
       await this.adopt();
     }
@@ -213,17 +215,17 @@ export class ContainerWorker implements ContainerView {
       await this.#record({ code: KILLED, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() });
     }
     // The last agent died while it was stopping this run.
-    if (this.instance && state.interruptedAtMs !== undefined && !this.#retired.signal.aborted) {
+    if (this.instance && state.interruptedAtMs !== undefined && !this.#noMoreRuns.signal.aborted) {
       this.instance.stop(graceMsOf(this.#pod.state.pod)).catch((err) => log.warn({ err }, 'run not stopped'));
     }
     return true;
   }
 
-  async #keepRunning(gate: Promise<unknown>): Promise<void> {
+  async #keepRunning(predecessors: Promise<unknown>): Promise<void> {
     const { state } = this;
-    const retired = this.#retired.signal;
+    const noMoreRuns = this.#noMoreRuns.signal;
     if (!(await this.#takeOver())) return;
-    const mayStart = Promise.race([gate, untilAborted(retired)]);
+    const mayStart = Promise.race([predecessors, untilAborted(noMoreRuns)]);
     while (state.result === undefined) {
       if (this.instance === undefined) {
         await this.#waitOutBackoff();
@@ -237,29 +239,29 @@ export class ContainerWorker implements ContainerView {
       if (this.instance === undefined) return;
       const ended = await this.#supervise(this.instance);
       if (ended === undefined) return;
-      await this.#record(ended.exit, ended.sentence);
+      await this.#record(ended.exit, ended.killReason);
     }
-    if (state.result.code === 0) this.#passed.resolve();
+    if (state.result.code === 0) this.#unblocksNext.resolve();
   }
 
   async #waitOutBackoff(): Promise<void> {
     const { crashes, last } = this.state;
     const delayMs = restartDelayMs(crashes, this.#backoff);
     const leftMs = Math.min(delayMs, (last?.finishedAtMs ?? 0) + delayMs - Date.now());
-    if (leftMs <= 0 || this.#retired.signal.aborted) return;
+    if (leftMs <= 0 || this.#noMoreRuns.signal.aborted) return;
     const how = last?.reason === 'StartError' ? last.message : `exited with code ${last?.code}`;
-    this.#show('CrashLoopBackOff', `${how}; restarting after ${delayMs / 1000} s`);
-    await sleep(leftMs, this.#retired.signal);
+    this.#setWaiting('CrashLoopBackOff', `${how}; restarting after ${delayMs / 1000} s`);
+    await sleep(leftMs, this.#noMoreRuns.signal);
   }
 
-  #show(reason: string, message: string): void {
+  #setWaiting(reason: string, message: string): void {
     this.waiting = { reason, message };
     void this.#pod.changed();
   }
 
   /** Keeps trying. A pod that runs to completion has to end, so there a refusal to run the container is returned. */
   async #start(): Promise<StartError | undefined> {
-    const { signal } = this.#retired;
+    const { signal } = this.#noMoreRuns;
     for (let failures = 1; !signal.aborted; failures++) {
       try {
         await this.#launch(signal);
@@ -274,7 +276,7 @@ export class ContainerWorker implements ContainerView {
           break;
         }
         const pulling = reason === 'ErrImagePull';
-        this.#show(pulling && failures > 1 ? 'ImagePullBackOff' : reason, message);
+        this.#setWaiting(pulling && failures > 1 ? 'ImagePullBackOff' : reason, message);
         await sleep(backoffMs(failures, pulling ? this.#backoff : START_RETRY), signal);
       }
     }
@@ -306,7 +308,7 @@ export class ContainerWorker implements ContainerView {
     state.interruptedAtMs = undefined;
     this.instance = await runtime.start(launch, {
       signal,
-      onProgress: (reason, message) => this.#show(reason, message),
+      onProgress: (reason, message) => this.#setWaiting(reason, message),
     });
     [this.resources, this.resizeFailure] = [spec.resources, undefined];
     // The spec may have changed meanwhile.
@@ -314,7 +316,7 @@ export class ContainerWorker implements ContainerView {
   }
 
   /** Undefined when the agent closes first. */
-  async #supervise(instance: Instance): Promise<{ exit: Exit; sentence?: Sentence } | undefined> {
+  async #supervise(instance: Instance): Promise<{ exit: Exit; killReason?: KillReason } | undefined> {
     const { state } = this;
     const spec = withProbesExpanded(this.spec, this.#pod.state.ports?.get(this.spec.name) ?? []);
     const { startedAtMs } = instance;
@@ -322,50 +324,50 @@ export class ContainerWorker implements ContainerView {
     state.startedAtMs = startedAtMs;
     this.waiting = undefined;
     const running = createScope(this.#pod.node.signal);
-    const probing = createScope(this.#retired.signal);
+    const probing = createScope(this.#noMoreRuns.signal);
     this.#probing = probing;
-    let sentence: Sentence | undefined;
+    let killReason: KillReason | undefined;
 
-    const onChange = (complaint: string | undefined): void => {
-      this.complaint = complaint;
-      if (state.started && isSidecar(spec)) this.#passed.resolve();
+    const onChange = (probeFailure: string | undefined): void => {
+      this.probeFailure = probeFailure;
+      if (state.started && isSidecar(spec)) this.#unblocksNext.resolve();
       void this.#pod.changed();
     };
     const target = this.#target(instance);
-    this.#condemn = (verdict) => {
-      if (verdict === undefined || probing.signal.aborted) return;
-      sentence = verdict;
+    this.#killCurrentRun = (reason) => {
+      if (reason === undefined || probing.signal.aborted) return;
+      killReason = reason;
       probing.abort();
-      return this.#execute(verdict, instance, running.signal);
+      return this.#killUnhealthy(reason, instance, running.signal);
     };
-    void watchHealth({ spec, state, target, startedAtMs, signal: probing.signal, onChange }).then(this.#condemn);
+    void watchHealth({ spec, state, target, startedAtMs, signal: probing.signal, onChange }).then(this.#killCurrentRun);
     void this.#pod.changed();
 
     const exit = await Promise.race([instance.exited, untilAborted(running.signal)]);
     probing.abort();
     running.abort();
-    return exit && !this.#pod.node.signal.aborted ? { exit, sentence } : undefined;
+    return exit && !this.#pod.node.signal.aborted ? { exit, killReason } : undefined;
   }
 
   /** Kills a run that failed a probe or a hook. */
-  async #execute({ message, graceSeconds }: Sentence, instance: Instance, running: AbortSignal): Promise<void> {
+  async #killUnhealthy({ message, graceSeconds }: KillReason, instance: Instance, running: AbortSignal): Promise<void> {
     const wasReady = this.state.ready;
-    const grace = createGrace(running);
+    const grace = createGracePeriod(running);
     grace.limitTo(graceSeconds === undefined ? graceMsOf(this.#pod.state.pod) : graceSeconds * 1000);
 
     this.#pod.log.warn({ container: this.spec.name, cause: message }, 'killing a container');
-    [this.state.ready, this.complaint] = [false, message];
+    [this.state.ready, this.probeFailure] = [false, message];
     void this.#pod.changed();
     if (wasReady) await this.#pod.drain(grace.remainingMs(), running);
     if (!running.aborted) await this.#kill(instance, grace);
   }
 
-  async #kill(instance: Instance, grace: Grace): Promise<void> {
+  async #kill(instance: Instance, grace: GracePeriod): Promise<void> {
     const { log, node } = this.#pod;
     const { preStop } = this.spec.lifecycle ?? {};
     const hook = createScope(grace.over);
     void instance.exited.then(() => hook.abort());
-    const failure = preStop && (await perform(preStop, this.#target(instance), { signal: hook.signal }));
+    const failure = preStop && (await runAction(preStop, this.#target(instance), { signal: hook.signal }));
     if (failure && !hook.signal.aborted) log.warn({ container: this.spec.name, cause: failure }, 'preStop hook failed');
 
     const stop = async (): Promise<void> => {
@@ -383,21 +385,21 @@ export class ContainerWorker implements ContainerView {
     void untilAborted(grace.over).then(stop);
   }
 
-  async #record(exit: Exit, sentence?: Sentence): Promise<void> {
+  async #record(exit: Exit, killReason?: KillReason): Promise<void> {
     const { state, spec } = this;
     const { attempt, startedAtMs = exit.finishedAtMs, interruptedAtMs, last } = state;
-    const ended = { ...exit, message: sentence?.message ?? exit.message, attempt, startedAtMs };
+    const ended = { ...exit, message: killReason?.message ?? exit.message, attempt, startedAtMs };
     const interrupted = interruptedAtMs !== undefined && exit.finishedAtMs >= interruptedAtMs - CLOCK_SLACK_MS;
     // A pod that is only being put aside goes on under its policy at the next start.
-    const goesOn = !this.#retired.signal.aborted || interruptedAtMs !== undefined;
+    const goesOn = !this.#noMoreRuns.signal.aborted || interruptedAtMs !== undefined;
     let obsolete: number | undefined;
     if (interrupted) [obsolete, state.attempt, state.crashes] = [attempt, attempt + 1, 0];
-    else if (goesOn && restartsAfter(this.#pod.state.pod.spec, spec, exit.code !== 0 || sentence !== undefined)) {
+    else if (goesOn && restartsAfter(this.#pod.state.pod.spec, spec, exit.code !== 0 || killReason !== undefined)) {
       [obsolete, state.attempt, state.last] = [last?.attempt, attempt + 1, ended];
       state.crashes = crashesAfter(state.crashes, exit.finishedAtMs - startedAtMs, this.#backoff);
     } else state.result = ended;
     Object.assign(state, { startedAtMs: undefined, started: false, ready: false });
-    [this.instance, this.complaint] = [undefined, undefined];
+    [this.instance, this.probeFailure] = [undefined, undefined];
     if (obsolete !== undefined) this.#obsolete.push(obsolete);
     if (!(await this.#pod.changed())) return;
     for (const old of this.#obsolete.splice(0)) {

@@ -3,7 +3,7 @@ import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { backoffMs } from '../../../../libs/basics/async/wait.ts';
 import { isSidecar } from '../pod-state.ts';
 
-export interface Backoff {
+export interface RestartBackoff {
   readonly firstMs: number;
   readonly maxMs: number;
 }
@@ -17,11 +17,11 @@ export function restartsAfter(spec: PodSpec, container: Container, failed: boole
 }
 
 /** A run that lasted twice the longest wait wipes the slate. */
-export function crashesAfter(crashes: number, ranMs: number, { maxMs }: Backoff): number {
+export function crashesAfter(crashes: number, ranMs: number, { maxMs }: RestartBackoff): number {
   return ranMs >= 2 * maxMs ? 1 : crashes + 1;
 }
 
 /** The first restart is at once. */
-export function restartDelayMs(crashes: number, backoff: Backoff): number {
+export function restartDelayMs(crashes: number, backoff: RestartBackoff): number {
   return crashes <= 1 ? 0 : backoffMs(crashes - 1, backoff);
 }

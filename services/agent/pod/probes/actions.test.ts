@@ -7,7 +7,7 @@ import { ProbeSchema } from '../../../../gen/berth/v1/container_pb.ts';
 import { createRpcServer } from '../../../../libs/transport/rpc/server.ts';
 import { freePort } from '../../../../test/support/ports.ts';
 import { closing, testLog } from '../../../../test/support/services.ts';
-import { perform } from './actions.ts';
+import { runAction } from './actions.ts';
 
 function probe(port: number, action: MessageInitShape<typeof ProbeSchema>, timeoutMs = 30_000) {
   const target = {
@@ -16,7 +16,7 @@ function probe(port: number, action: MessageInitShape<typeof ProbeSchema>, timeo
     containerPort: () => port,
     instance: { exec: () => expect.unreachable() },
   };
-  return perform(create(ProbeSchema, action), target, { signal: new AbortController().signal, timeoutMs });
+  return runAction(create(ProbeSchema, action), target, { signal: new AbortController().signal, timeoutMs });
 }
 
 async function serve(): Promise<number> {

@@ -19,7 +19,7 @@ const REDIRECTS_MAX = 10;
 const OUTPUT_WAIT_MS = 100;
 
 /** A probe's or a hook's action. One field is set. */
-export interface Action {
+export interface ProbeAction {
   readonly exec?: ExecAction;
   readonly httpGet?: HttpGetAction;
   readonly tcpSocket?: TcpSocketAction;
@@ -27,7 +27,7 @@ export interface Action {
   readonly sleep?: SleepAction;
 }
 
-export interface Target {
+export interface ProbeTarget {
   readonly instance: Pick<Instance, 'exec' | 'address' | 'listeningPorts'>;
   readonly host: string;
   /** Fails for a name that no port has. */
@@ -37,10 +37,10 @@ export interface Target {
 }
 
 /** Probes go to the instance's own address where it has one, and else to the node's `host`. */
-export function targetOf(
-  instance: Target['instance'],
+export function probeTargetOf(
+  instance: ProbeTarget['instance'],
   { ports = new Map(), container, host }: { ports: PodPorts | undefined; container: string; host: string },
-): Target {
+): ProbeTarget {
   const among = (known: PodPorts) => (port: string | number) => {
     const found = hostPortOf(known, port, container) ?? Number(port);
     if (Number.isNaN(found)) throw new Error(`the pod has no port named "${port}"`);
@@ -63,7 +63,7 @@ export function isListening(host: string, port: number): Promise<boolean> {
   );
 }
 
-async function checkSocket({ port }: TcpSocketAction, target: Target, signal: AbortSignal): Promise<void> {
+async function checkSocket({ port }: TcpSocketAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const { instance } = target;
   await checkTcp(target.host, target.hostPort(port), signal);
   // Without an address, that reached the engine's proxy, which accepts even when nothing listens behind it.
@@ -72,7 +72,7 @@ async function checkSocket({ port }: TcpSocketAction, target: Target, signal: Ab
   if (listening?.includes(own) === false) throw new Error(`nothing listens on port ${own}`);
 }
 
-async function checkHttp(action: HttpGetAction, target: Target, signal: AbortSignal): Promise<void> {
+async function checkHttp(action: HttpGetAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const scheme = action.scheme === 'HTTPS' ? 'https' : 'http';
   const { get } = await (scheme === 'https' ? import('node:https') : import('node:http'));
   const headers: OutgoingHttpHeaders = { 'user-agent': 'berth-probe', accept: '*/*' };
@@ -99,13 +99,13 @@ async function checkHttp(action: HttpGetAction, target: Target, signal: AbortSig
   throw new Error(`more than ${REDIRECTS_MAX} redirects`);
 }
 
-async function checkGrpc({ port, service }: GrpcAction, target: Target, signal: AbortSignal): Promise<void> {
+async function checkGrpc({ port, service }: GrpcAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const { checkHealth } = await import('./grpc-health.ts');
   await checkHealth(joinHostPort(target.host, target.hostPort(port)), service, signal);
 }
 
 /** The command's output stays out of the verdict, which anyone who can read the pod sees. It may hold secrets. */
-async function checkCommand({ command }: ExecAction, target: Target, signal: AbortSignal): Promise<void> {
+async function checkCommand({ command }: ExecAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const session = await target.instance.exec(command, { signal });
   session.stdout.on('error', () => {}).resume();
   session.stderr.on('error', () => {}).resume();
@@ -113,7 +113,7 @@ async function checkCommand({ command }: ExecAction, target: Target, signal: Abo
   if (code !== 0) throw new Error(`${command[0]} exited with code ${code}`);
 }
 
-async function act(action: Action, target: Target, signal: AbortSignal): Promise<void> {
+async function act(action: ProbeAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   if (action.exec) await checkCommand(action.exec, target, signal);
   else if (action.httpGet) await checkHttp(action.httpGet, target, signal);
   else if (action.tcpSocket) await checkSocket(action.tcpSocket, target, signal);
@@ -122,9 +122,9 @@ async function act(action: Action, target: Target, signal: AbortSignal): Promise
 }
 
 /** Resolves to why the action failed, or to undefined if it passed. */
-export async function perform(
-  action: Action,
-  target: Target,
+export async function runAction(
+  action: ProbeAction,
+  target: ProbeTarget,
   { signal, timeoutMs = TIMER_MAX_MS }: { signal: AbortSignal; timeoutMs?: number },
 ): Promise<string | undefined> {
   const scope = createScope(signal);

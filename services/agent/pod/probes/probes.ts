@@ -1,6 +1,6 @@
 import type { Probe } from '../../../../gen/berth/v1/container_pb.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import { perform, type Target } from './actions.ts';
+import { type ProbeTarget, runAction } from './actions.ts';
 
 const EAGER_MIN_MS = 10;
 /** A command costs a process or a call to the container engine, so it is tried less eagerly. */
@@ -8,14 +8,14 @@ const EAGER_COMMAND_MIN_MS = 100;
 /** A pod that took 2 s to come up is noticed within a further 200 ms. */
 const EAGER_FRACTION = 0.1;
 
-export interface Verdict {
+export interface ProbeResult {
   readonly passed: boolean;
   /** Why the last try failed. */
   readonly failure: string | undefined;
 }
 
 interface ProbeOptions {
-  readonly target: Target;
+  readonly target: ProbeTarget;
   readonly startedAtMs: number;
   /** Until its first pass, try more often than the period says. Only failures a period apart count. */
   readonly eager: boolean;
@@ -25,10 +25,10 @@ interface ProbeOptions {
 }
 
 /** Yields whenever the probe has passed or failed as many times in a row as its thresholds ask. */
-export async function* verdictsOf(
+export async function* probeResults(
   probe: Probe,
   { target, startedAtMs, eager, lenient, signal }: ProbeOptions,
-): AsyncIterable<Verdict> {
+): AsyncIterable<ProbeResult> {
   const periodMs = (probe.periodSeconds || 10) * 1000;
   const timeoutMs = (probe.timeoutSeconds || 1) * 1000;
   const delayMs = probe.initialDelaySeconds * 1000;
@@ -37,22 +37,22 @@ export async function* verdictsOf(
   const firstTryMs = performance.now();
   let dueMs = firstTryMs + (lenient ? periodMs : 0);
   if (lenient && !eager) await sleep(periodMs, signal);
-  let hurrying = eager;
+  let isEager = eager;
   let passes = 0;
   let failures = 0;
   while (!signal.aborted) {
     const triedAtMs = performance.now();
-    const failure = await perform(probe, target, { signal, timeoutMs });
+    const failure = await runAction(probe, target, { signal, timeoutMs });
     if (signal.aborted) return;
-    if (failure === undefined || !hurrying || triedAtMs >= dueMs) {
+    if (failure === undefined || !isEager || triedAtMs >= dueMs) {
       dueMs = triedAtMs + periodMs;
       [passes, failures] = failure === undefined ? [passes + 1, 0] : [0, failures + 1];
     }
     if (passes >= (probe.successThreshold || 1)) yield { passed: true, failure };
     if (failures >= (probe.failureThreshold || 3)) yield { passed: false, failure };
-    hurrying &&= failure !== undefined;
+    isEager &&= failure !== undefined;
     const nowMs = performance.now();
     const soonMs = Math.max(probe.exec ? EAGER_COMMAND_MIN_MS : EAGER_MIN_MS, (nowMs - firstTryMs) * EAGER_FRACTION);
-    await sleep(Math.min(dueMs - nowMs, hurrying ? soonMs : periodMs), signal);
+    await sleep(Math.min(dueMs - nowMs, isEager ? soonMs : periodMs), signal);
   }
 }

@@ -1,8 +1,8 @@
 import type { Container, Probe } from '../../../../gen/berth/v1/container_pb.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import type { ContainerState } from '../pod-state.ts';
-import { perform, type Target } from './actions.ts';
-import { verdictsOf } from './probes.ts';
+import type { ContainerRecord } from '../pod-state.ts';
+import { type ProbeTarget, runAction } from './actions.ts';
+import { probeResults } from './probes.ts';
 
 /** A mistyped command has a process for a moment. Were that ready, an update would stop a good pod for it. */
 const UNPROBED_READY_MS = 250;
@@ -10,31 +10,31 @@ const UNPROBED_READY_MS = 250;
 export interface HealthWatch {
   readonly spec: Container;
   /** `started` and `ready` are kept true to the probes. An adopted run goes on from what was saved. */
-  readonly state: ContainerState;
-  readonly target: Target;
+  readonly state: ContainerRecord;
+  readonly target: ProbeTarget;
   readonly startedAtMs: number;
   readonly signal: AbortSignal;
-  onChange(complaint: string | undefined): void;
+  onChange(probeFailure: string | undefined): void;
 }
 
 /** Why a run must be killed. */
-export interface Sentence {
+export interface KillReason {
   readonly message: string;
   readonly graceSeconds?: number;
 }
 
 /** Runs the postStart hook and the probes. Resolves when the run must be killed, or with nothing when `signal` aborts. */
-export async function watchHealth(watch: HealthWatch): Promise<Sentence | undefined> {
+export async function watchHealth(watch: HealthWatch): Promise<KillReason | undefined> {
   const { spec, state, target, startedAtMs, signal, onChange } = watch;
-  const verdicts = (probe: Probe, eager: boolean) =>
-    verdictsOf(probe, { target, startedAtMs, eager, lenient: probe !== spec.readinessProbe, signal });
-  const sentence = (name: string, probe: Probe, failure: string | undefined): Sentence => ({
+  const resultsOf = (probe: Probe, eager: boolean) =>
+    probeResults(probe, { target, startedAtMs, eager, lenient: probe !== spec.readinessProbe, signal });
+  const killReason = (name: string, probe: Probe, failure: string | undefined): KillReason => ({
     message: `${name} probe failed: ${failure}`,
     graceSeconds: probe.terminationGracePeriodSeconds,
   });
 
   async function followReadiness(probe: Probe): Promise<void> {
-    for await (const { passed, failure } of verdicts(probe, !state.ready)) {
+    for await (const { passed, failure } of resultsOf(probe, !state.ready)) {
       state.ready = passed;
       onChange(failure && `readiness probe failed: ${failure}`);
     }
@@ -49,12 +49,12 @@ export async function watchHealth(watch: HealthWatch): Promise<Sentence | undefi
 
   if (!state.started) {
     const { postStart } = spec.lifecycle ?? {};
-    const hookFailure = postStart && (await perform(postStart, target, { signal }));
+    const hookFailure = postStart && (await runAction(postStart, target, { signal }));
     if (hookFailure && !signal.aborted) return { message: `postStart hook failed: ${hookFailure}` };
     if (spec.startupProbe) {
-      for await (const { passed, failure } of verdicts(spec.startupProbe, true)) {
+      for await (const { passed, failure } of resultsOf(spec.startupProbe, true)) {
         if (passed) break;
-        return sentence('startup', spec.startupProbe, failure);
+        return killReason('startup', spec.startupProbe, failure);
       }
     }
   }
@@ -65,8 +65,8 @@ export async function watchHealth(watch: HealthWatch): Promise<Sentence | undefi
   onChange(undefined);
 
   if (spec.livenessProbe) {
-    for await (const { passed, failure } of verdicts(spec.livenessProbe, false)) {
-      if (!passed) return sentence('liveness', spec.livenessProbe, failure);
+    for await (const { passed, failure } of resultsOf(spec.livenessProbe, false)) {
+      if (!passed) return killReason('liveness', spec.livenessProbe, failure);
     }
   }
   return undefined;

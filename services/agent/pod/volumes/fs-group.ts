@@ -2,7 +2,7 @@ import { stat } from 'node:fs/promises';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { run } from '../../disks/tools/disk-tools.ts';
-import { engineRootOf, type NodeRights, scriptAsRoot } from '../../files/as-root.ts';
+import { engineRootOf, type RootAccess, scriptAsRoot } from '../../files/as-root.ts';
 import { SH } from '../../runtimes/process/shell.ts';
 import { runtimeNameOf } from '../../runtimes/runtime.ts';
 
@@ -28,7 +28,7 @@ export interface FsGroup {
   isShared(folder: string): Promise<boolean>;
 }
 
-export function fsGroupOf(node: NodeRights, spec: PodSpec): FsGroup | undefined {
+export function fsGroupOf(node: RootAccess, spec: PodSpec): FsGroup | undefined {
   const group = spec.securityContext?.fsGroup;
   if (group === undefined) return undefined;
   const hasImage = containersOf(spec).some((container) => runtimeNameOf(container) === 'container');

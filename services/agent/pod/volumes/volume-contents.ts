@@ -1,9 +1,9 @@
 // Work inside a volume, where containers may have left files that the agent's own user cannot touch.
 import { lstat, realpath, stat } from 'node:fs/promises';
 import { join, relative } from 'node:path';
-import { isDenied, type NodeRights, unlessDenied } from '../../files/as-root.ts';
+import { isDenied, type RootAccess, unlessDenied } from '../../files/as-root.ts';
 import { isWithin, namesIn } from '../../files/paths.ts';
-import { type Missing, makeInside, requireInside } from '../../files/volume-paths.ts';
+import { type MissingPath, makeInside, requireInside } from '../../files/volume-paths.ts';
 import type { Mount } from '../../runtimes/runtime.ts';
 
 const BLOCK_BYTES = 512;
@@ -15,7 +15,7 @@ umask "$3"
 if [ -e "$2" ]; then :; elif [ "$4" = file ]; then mkdir -p "\${2%/*}"; : >"$2"; else mkdir -p "$2"; fi
 realpath "$2"`;
 
-function ensureInside(node: NodeRights, volume: string, below: string, missing: Missing): Promise<void> {
+function ensureInside(node: RootAccess, volume: string, below: string, missing: MissingPath): Promise<void> {
   return unlessDenied(
     node,
     () => makeInside(volume, below, missing),
@@ -29,12 +29,12 @@ function ensureInside(node: NodeRights, volume: string, below: string, missing: 
 }
 
 /** Returns its path on the node. A missing one is made like the volume's own folder. */
-export async function prepareSubPath(node: NodeRights, volume: string, subPath: string): Promise<string> {
+export async function prepareSubPath(node: RootAccess, volume: string, subPath: string): Promise<string> {
   await ensureInside(node, volume, subPath, { folderMode: (await stat(volume)).mode });
   return join(volume, subPath);
 }
 
-async function makeMountPoint(node: NodeRights, outer: Mount, { hostPath, mountPath }: Mount): Promise<void> {
+async function makeMountPoint(node: RootAccess, outer: Mount, { hostPath, mountPath }: Mount): Promise<void> {
   const endsInFile = await unlessDenied(
     node,
     async () => !(await stat(hostPath)).isDirectory(),
@@ -48,7 +48,7 @@ async function makeMountPoint(node: NodeRights, outer: Mount, { hostPath, mountP
  * The volumes named in `unchangeable` are left as they are.
  */
 export async function prepareNestedMounts(
-  node: NodeRights,
+  node: RootAccess,
   mounts: readonly Mount[],
   unchangeable: ReadonlySet<string>,
 ): Promise<void> {
@@ -72,7 +72,7 @@ async function bytesUnder(path: string): Promise<number> {
   return total;
 }
 
-export function bytesUsed(node: NodeRights, folder: string): Promise<number> {
+export function bytesUsed(node: RootAccess, folder: string): Promise<number> {
   return unlessDenied(
     node,
     () => bytesUnder(folder),

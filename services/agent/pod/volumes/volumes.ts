@@ -10,12 +10,12 @@ import { volumeFilesOf } from '../../../../libs/model/pods/volume-files.ts';
 import { describeBytes, parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { isPersistent } from '../../../../libs/model/volumes/claims.ts';
-import type { Disks, GivenVolume } from '../../disks/disks.ts';
-import { type NodeRights, removeWritten } from '../../files/as-root.ts';
+import type { AcquiredVolume, Disks } from '../../disks/disks.ts';
+import { type RootAccess, removeWritten } from '../../files/as-root.ts';
 import { type Mount, runtimeNameOf, StartError } from '../../runtimes/runtime.ts';
 import type { NodeFacts } from '../config/downward.ts';
 import type { PodConfig } from '../config/pod-config.ts';
-import type { Failure, PodState } from '../pod-state.ts';
+import type { PodFailure, PodState } from '../pod-state.ts';
 import { fsGroupOf } from './fs-group.ts';
 import { prepareHostPath } from './host-path.ts';
 import { filesOf, project } from './projection.ts';
@@ -28,13 +28,13 @@ export const VOLUME_LIMITATIONS = existsSync(SHARED_MEMORY)
   ? []
   : [`An emptyDir with medium Memory is kept on disk: there is no ${SHARED_MEMORY}.`];
 
-export interface PodVolumes {
+export interface VolumeManager {
   /** Makes a container's volumes ready, or fails with a StartError that says why not. */
   mountsFor(container: Container, config: PodConfig): Promise<Mount[]>;
   /** Brings the files of configMap, secret, downwardAPI and projected volumes up to date. */
   refresh(config: () => Promise<PodConfig>): Promise<void>;
   /** Set when an emptyDir has outgrown its sizeLimit. */
-  overflow(): Promise<Failure | undefined>;
+  overflow(): Promise<PodFailure | undefined>;
   /** Whether a volume that `container` has used was in memory, and went with a restart of the machine. */
   lostWorkOf(container: Container): boolean;
   /** Drops what is kept outside the pod's folder. */
@@ -52,11 +52,11 @@ function volumesUsedBy({ pod, containers }: PodState): string[] {
   });
 }
 
-export function createPodVolumes(
+export function createVolumeManager(
   state: PodState,
-  node: NodeFacts & NodeRights & { disks?: Disks },
+  node: NodeFacts & RootAccess & { disks?: Disks },
   folder: string,
-): PodVolumes {
+): VolumeManager {
   const onDisk = join(folder, 'volumes');
   const inMemory = join(SHARED_MEMORY, `berth-${createHash('sha256').update(folder).digest('hex').slice(0, 32)}`);
   const fsGroup = fsGroupOf(node, state.pod.spec);
@@ -64,13 +64,13 @@ export function createPodVolumes(
     volume.emptyDir?.medium === 'Memory' && VOLUME_LIMITATIONS.length === 0;
   const pathOf = (volume: Volume): string => join(usesMemory(volume) ? inMemory : onDisk, volume.name);
   // Containers start side by side, and share volumes.
-  const inTurn = createLimiter(1);
+  const serially = createLimiter(1);
   /** The names of the volumes that are a snapshot's own files. */
   const snapshots = new Set<string>();
   /** The names of those that `fsGroup` need not be given again. */
   const shared = new Set(volumesUsedBy(state));
 
-  async function claimMemory(): Promise<void> {
+  async function ensureMemoryFolder(): Promise<void> {
     await mkdir(inMemory, { mode: 0o700 }).catch((error) => {
       if (errnoOf(error) !== 'EEXIST') throw error;
     });
@@ -90,7 +90,7 @@ export function createPodVolumes(
     if (volume.hostPath) return prepareHostPath(volume.hostPath);
     const path = pathOf(volume);
     const files = filesOf(volume, state.pod, node, config);
-    if (usesMemory(volume)) await claimMemory();
+    if (usesMemory(volume)) await ensureMemoryFolder();
     const created = await mkdir(path, { recursive: true });
     if (files) await project(path, files, fsGroup);
     // Open to whichever user the pod runs as. The folders above keep everyone else out.
@@ -99,7 +99,7 @@ export function createPodVolumes(
     return path;
   }
 
-  async function acquire(volume: Volume, device: boolean): Promise<GivenVolume> {
+  async function acquire(volume: Volume, device: boolean): Promise<AcquiredVolume> {
     const given = await node.disks?.acquire(state.pod.metadata, volume);
     if (given === undefined) throw new Error('the agent is not running');
     if (given.block !== device) throw new Error(`list it under ${given.block ? 'volumeDevices' : 'volumeMounts'}`);
@@ -139,13 +139,13 @@ export function createPodVolumes(
   }
 
   return {
-    mountsFor: (container, config) => inTurn(() => mountsFor(container, config)),
+    mountsFor: (container, config) => serially(() => mountsFor(container, config)),
     async refresh(config) {
       const projected = state.pod.spec.volumes.filter((volume) => isProjected(volume) && existsSync(pathOf(volume)));
       if (projected.length === 0) return;
       const fresh = await config();
       // One whose source has gone keeps its last files, and does not hold up the others.
-      const results = await Promise.allSettled(projected.map((volume) => inTurn(() => prepare(volume, fresh))));
+      const results = await Promise.allSettled(projected.map((volume) => serially(() => prepare(volume, fresh))));
       for (const result of results) if (result.status === 'rejected') throw result.reason;
     },
     async overflow() {

@@ -147,7 +147,7 @@ function bindOf({ hostPath, mountPath, readOnly }: Omit<Mount, 'volume'>): strin
   return `${hostPath}:${mountPath}:${readOnly ? 'ro' : 'rw'}`;
 }
 
-export interface Surroundings {
+export interface ContainerSetup {
   readonly image: { readonly id: string; readonly user: string; readonly hasHealthcheck: boolean };
   /** The sandbox's id. Missing for a pod on the host's network. */
   readonly sandbox: string | undefined;
@@ -158,28 +158,28 @@ export interface Surroundings {
   readonly product: EngineInfo['product'];
 }
 
-export function containerConfig(launch: Launch, around: Surroundings): ContainerCreateOptions {
+export function containerConfig(launch: Launch, setup: ContainerSetup): ContainerCreateOptions {
   const { pod, spec, command, args, mounts } = launch;
-  const shared = around.sandbox && `container:${around.sandbox}`;
-  const hostsPath = mounts.some(({ mountPath }) => mountPath === '/etc/hosts') ? undefined : around.hostsFile;
+  const shared = setup.sandbox && `container:${setup.sandbox}`;
+  const hostsPath = mounts.some(({ mountPath }) => mountPath === '/etc/hosts') ? undefined : setup.hostsFile;
   const hosts = hostsPath ? [{ hostPath: hostsPath, mountPath: '/etc/hosts', readOnly: true }] : [];
   return {
-    Image: around.image.id,
+    Image: setup.image.id,
     ...(command.length > 0 && { Entrypoint: [...command] }),
     ...(args.length > 0 && { Cmd: [...args] }),
     Env: [...launch.environment].map(([name, value]) => `${name}=${value}`),
     // Docker takes it from the sandbox, and refuses another.
-    ...(shared && around.product === 'podman' && { Hostname: hostnameOf(pod) }),
+    ...(shared && setup.product === 'podman' && { Hostname: hostnameOf(pod) }),
     WorkingDir: spec.workingDir,
-    User: userOf(launch, around.image.user),
+    User: userOf(launch, setup.image.user),
     OpenStdin: spec.stdin,
     Tty: spec.tty,
     Labels: { ...labelsOf(pod), [CONTAINER_LABEL]: spec.name },
     // Probes are the manifest's business, as in Kubernetes.
-    ...(around.image.hasHealthcheck && { Healthcheck: { Test: ['NONE'] } }),
+    ...(setup.image.hasHealthcheck && { Healthcheck: { Test: ['NONE'] } }),
     HostConfig: {
       ...privilegesOf(launch),
-      ...initialLimits(launch.resources, around.rootless),
+      ...initialLimits(launch.resources, setup.rootless),
       NetworkMode: shared || 'host',
       ...(shared && { IpcMode: shared }),
       Binds: [...mounts.filter((mount) => !isDevice(mount)), ...hosts].map(bindOf),
@@ -188,7 +188,7 @@ export function containerConfig(launch: Launch, around: Surroundings): Container
         PathInContainer: mountPath,
         CgroupPermissions: readOnly ? 'r' : 'rw',
       })),
-      LogConfig: { Type: 'json-file', Config: { 'max-size': String(around.logFileBytes), 'max-file': '2' } },
+      LogConfig: { Type: 'json-file', Config: { 'max-size': String(setup.logFileBytes), 'max-file': '2' } },
     },
   };
 }

@@ -6,17 +6,17 @@ import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/p
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Runtime, RuntimeContext } from '../runtime.ts';
 import type { Containers } from './containers.ts';
-import { type Discovery, findEngine } from './engine/discovery.ts';
+import { type EngineDiscovery, findEngine } from './engine/discovery.ts';
 import { ownFolderOf } from './folder.ts';
 import { withReachableUrls } from './network/loopback-urls.ts';
 import { findNameTools } from './network/name-tools.ts';
-import { createAddressBook } from './network/virtual-ips.ts';
+import { createVirtualIps } from './network/virtual-ips.ts';
 
 const AWAY = { pollMs: 2_000, afterMs: 5_000 };
 const HOST_NAMES = { docker: 'host.docker.internal', podman: 'host.containers.internal' };
 
 /** Stays with the engine that has the node's containers, and looks for another only when that one is away. */
-async function chooseEngine({ containers }: RuntimeContext, lastSocket: string | undefined): Promise<Discovery> {
+async function chooseEngine({ containers }: RuntimeContext, lastSocket: string | undefined): Promise<EngineDiscovery> {
   const setting = containers?.engine ?? 'off';
   if (lastSocket === undefined || (containers && setting !== 'auto')) return findEngine(setting, process.env);
   const last = await findEngine('auto', { DOCKER_HOST: lastSocket });
@@ -24,10 +24,10 @@ async function chooseEngine({ containers }: RuntimeContext, lastSocket: string |
 }
 
 async function untilAway(socket: string, signal: AbortSignal): Promise<void> {
-  for (let heardAtMs = performance.now(); performance.now() - heardAtMs < AWAY.afterMs; ) {
+  for (let answeredAtMs = performance.now(); performance.now() - answeredAtMs < AWAY.afterMs; ) {
     await sleep(AWAY.pollMs, signal);
     if (signal.aborted) return;
-    if ((await findEngine('auto', { DOCKER_HOST: socket })).engine) heardAtMs = performance.now();
+    if ((await findEngine('auto', { DOCKER_HOST: socket })).engine) answeredAtMs = performance.now();
   }
 }
 
@@ -42,11 +42,11 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
 
   const support = context.containers?.names === 'auto' ? findNameTools(info) : { lacking: '--container-names is off' };
   const tools = 'lacking' in support ? undefined : support;
-  const addresses = createAddressBook();
+  const virtualIpOf = createVirtualIps();
   // dockerode is loaded at the first use, so a machine that merely has an engine starts as fast as any other.
   let loading: Promise<Containers> | undefined;
   const containers = (): Promise<Containers> =>
-    (loading ??= import('./containers.ts').then((it) => it.createContainers({ info, context, tools, addresses })));
+    (loading ??= import('./containers.ts').then((it) => it.createContainers({ info, context, tools, virtualIpOf })));
 
   return {
     name: 'container',
@@ -56,7 +56,7 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
     serviceAddress(service, { routerPort }, pod) {
       const { name, namespace } = metaOf(service);
       if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
-      return { host: tools ? addresses(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
+      return { host: tools ? virtualIpOf(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
     },
     async start(launch, options) {
       await mkdir(ownFolderOf(launch.pod), { recursive: true });

@@ -14,10 +14,10 @@ import {
   connectEngine,
   containerNameOf,
   createContainer,
+  httpStatusOf,
   inspect,
   reasonOf,
   removeContainer,
-  statusOf,
 } from './engine/engine.ts';
 import { readLogs } from './engine/streams.ts';
 import { runHelper } from './helper.ts';
@@ -28,7 +28,7 @@ import type { NameTools } from './network/name-tools.ts';
 import { createNamedAccess } from './network/named-access.ts';
 import { createPodNetworks, type PodNetwork } from './network/pod-networks.ts';
 import type { ServiceAccess } from './network/service-access.ts';
-import type { AddressBook } from './network/virtual-ips.ts';
+import type { VirtualIpOf } from './network/virtual-ips.ts';
 
 const ENGINE_RETRY = { firstMs: 50, maxMs: 2_000 };
 
@@ -45,19 +45,19 @@ interface ContainersOptions {
   readonly context: RuntimeContext;
   /** Missing where containers cannot be given names. */
   readonly tools: NameTools | undefined;
-  readonly addresses: AddressBook;
+  readonly virtualIpOf: VirtualIpOf;
 }
 
 /** An engine that is away, or has lost an image or a sandbox meanwhile (404, 409), has not judged the container. */
 function failAs(reason: string): (cause: unknown) => never {
   return (cause) => {
-    const refused = [400, 500].includes(statusOf(cause) ?? 0);
+    const refused = [400, 500].includes(httpStatusOf(cause) ?? 0);
     throw new StartError(reason, reasonOf(cause), { cause, refused });
   };
 }
 
 /** Keeps no record of its own: a container is found again by its name. */
-export function createContainers({ info, context, tools, addresses }: ContainersOptions): Containers {
+export function createContainers({ info, context, tools, virtualIpOf }: ContainersOptions): Containers {
   const { log, logFileBytes } = context;
   const closing = createScope();
   const engine = connectEngine(info, context.folder, closing.signal);
@@ -72,7 +72,7 @@ export function createContainers({ info, context, tools, addresses }: Containers
   const networks = createPodNetworks({ engine, context, extraHosts, createAccess });
 
   function createAccess(routes: RoutesCache): ServiceAccess {
-    if (tools) return createNamedAccess({ routes, tools, addresses, log });
+    if (tools) return createNamedAccess({ routes, tools, virtualIpOf, log });
     return hasLocalBridge ? createGatewayAccess(routes, log) : throughRouter;
   }
 
@@ -98,12 +98,12 @@ export function createContainers({ info, context, tools, addresses }: Containers
   }
 
   /** "Not there" would have the agent start a second copy, so an engine that is away is waited for. */
-  async function inspectPatiently(name: string): ReturnType<typeof inspect> {
+  async function inspectWithRetries(name: string): ReturnType<typeof inspect> {
     for (let failures = 1; ; failures++) {
       try {
         return await inspect(engine, name);
       } catch (error) {
-        if (statusOf(error) !== undefined || closing.signal.aborted) throw error;
+        if (httpStatusOf(error) !== undefined || closing.signal.aborted) throw error;
         await sleep(backoffMs(failures, ENGINE_RETRY), closing.signal);
       }
     }
@@ -115,7 +115,7 @@ export function createContainers({ info, context, tools, addresses }: Containers
         throw cause instanceof StartError ? cause : new StartError('CreateContainerError', reasonOf(cause), { cause });
       }),
     async adopt(run) {
-      const found = await inspectPatiently(containerNameOf(run));
+      const found = await inspectWithRetries(containerNameOf(run));
       if (found === undefined || !(Date.parse(found.State.StartedAt) > 0)) return undefined;
       if (!found.State.Running || !context.containers) return watchContainer(engine, found);
       const network = await networks.adopt(run.pod).catch((error) => {

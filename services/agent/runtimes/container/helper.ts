@@ -4,7 +4,7 @@ import { createScope, untilAborted } from '../../../../libs/basics/async/wait.ts
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { isWithin } from '../../files/paths.ts';
 import { SYSTEM_PATH } from '../process/shell.ts';
-import { KILLED, type RootOptions, type Session } from '../runtime.ts';
+import { type ExecSession, KILLED, type RootOptions } from '../runtime.ts';
 import { createContainer, type Engine, reasonOf, removeContainer, waitFor } from './engine/engine.ts';
 import { attachSocket, inputTo } from './engine/hijack.ts';
 import { readOutput, splitOutput } from './engine/streams.ts';
@@ -92,7 +92,11 @@ function removeEarlierHelpers(engine: Engine): Promise<unknown> {
  * Runs a program as the engine's root, in a short-lived container that has no network and can write only to `folders`.
  * The container is gone when `exitCode` resolves.
  */
-export async function runHelper(engine: Engine, command: readonly string[], options: HelperOptions): Promise<Session> {
+export async function runHelper(
+  engine: Engine,
+  command: readonly string[],
+  options: HelperOptions,
+): Promise<ExecSession> {
   const scope = createScope(engine.closing);
   const stop = (): void => scope.abort();
   options.signal.addEventListener('abort', stop);

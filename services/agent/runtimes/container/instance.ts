@@ -1,7 +1,7 @@
 import type Docker from 'dockerode';
 import { backoffMs, createScope, settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { type Exit, type Instance, KILLED, type Resources, type Usage } from '../runtime.ts';
+import { type Exit, type Instance, KILLED, type Resources, type RunUsage } from '../runtime.ts';
 import { limitsOf } from './container-config.ts';
 import { dial, type Engine, inspect, reasonOf, sendSignal, waitFor } from './engine/engine.ts';
 import { listeningPorts } from './network/listening-ports.ts';
@@ -56,7 +56,7 @@ async function resize(engine: Engine, id: string, resources: Resources): Promise
   await dial(engine, { path: `/v4.0.0/libpod/containers/${id}/update`, method: 'POST', options: { cpu, memory } });
 }
 
-async function usageOf({ docker }: Engine, id: string): Promise<Usage> {
+async function usageOf({ docker }: Engine, id: string): Promise<RunUsage> {
   const { cpu_stats, memory_stats } = await docker.getContainer(id).stats({ stream: false, 'one-shot': true });
   // As in Kubernetes, file cache that the kernel can drop does not count.
   const droppable = memory_stats.stats?.total_inactive_file ?? memory_stats.stats?.inactive_file ?? 0;
@@ -71,7 +71,7 @@ export function watchContainer(engine: Engine, container: Docker.ContainerInspec
   const id = container.Id;
   const exited = waitForExit(engine, id);
   const stopSignal = String((container.Config as { StopSignal?: string | number }).StopSignal || 'SIGTERM');
-  let asked = false;
+  let stopRequested = false;
 
   /** Goes on trying while the engine is away, since the caller takes the end of `stop` for the end of the run. */
   async function deliver(signal: string): Promise<void> {
@@ -94,8 +94,8 @@ export function watchContainer(engine: Engine, container: Docker.ContainerInspec
     exited,
     signal: (name) => sendSignal(engine, id, name),
     async stop(graceMs) {
-      if (!asked && graceMs > 0) void deliver(stopSignal);
-      asked = true;
+      if (!stopRequested && graceMs > 0) void deliver(stopSignal);
+      stopRequested = true;
       if (!(await settlesWithin(graceMs, exited))) await deliver('SIGKILL');
       await exited;
     },

@@ -2,7 +2,7 @@ import type Docker from 'dockerode';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { backoffMs, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { type Exit, KILLED, type Session, type SessionOptions, type TerminalSize } from '../runtime.ts';
+import { type ExecSession, type Exit, KILLED, type SessionOptions, type TerminalSize } from '../runtime.ts';
 import { type Engine, reasonOf } from './engine/engine.ts';
 import { attachSocket, hijack, inputTo } from './engine/hijack.ts';
 import { readOutput, splitOutput } from './engine/streams.ts';
@@ -62,7 +62,7 @@ export async function execIn(
   container: Docker.ContainerInspectInfo,
   command: readonly string[],
   { stdin = false, terminal, signal }: SessionOptions,
-): Promise<Session> {
+): Promise<ExecSession> {
   const Tty = terminal !== undefined;
   const size = terminal && { ConsoleSize: [terminal.rows, terminal.columns] };
   try {
@@ -87,7 +87,7 @@ export async function attachTo(
   { Id, Config }: Docker.ContainerInspectInfo,
   exited: Promise<Exit>,
   options: SessionOptions,
-): Promise<Session> {
+): Promise<ExecSession> {
   const stdin = Boolean(options.stdin && Config.OpenStdin);
   const socket = await attachSocket(engine, Id, stdin, options.signal).catch((cause) => {
     throw new BerthError('FailedPrecondition', `cannot attach: ${reasonOf(cause)}`, { cause });

@@ -4,7 +4,7 @@ import { basename, join } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
-import type { Resources, Usage } from '../runtime.ts';
+import type { Resources, RunUsage } from '../runtime.ts';
 
 export const NODE_PREFIX = 'berth-node-';
 const PERIOD_US = 100_000;
@@ -102,7 +102,7 @@ export async function ranOutOfMemory({ version, memory }: Cgroup): Promise<boole
 }
 
 /** Memory is the working set, as in Kubernetes: all of it but the file cache that can be dropped. */
-export async function usageOf({ version, memory, cpuacct }: Cgroup): Promise<Usage | undefined> {
+export async function usageOf({ version, memory, cpuacct }: Cgroup): Promise<RunUsage | undefined> {
   if (version === 1 && cpuacct === undefined) return undefined;
   const [used, stat, cpu] = await Promise.all([
     read(memory, version === 1 ? 'memory.usage_in_bytes' : 'memory.current'),

@@ -9,7 +9,7 @@ import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { isWithin } from '../../files/paths.ts';
 import { type Launch, type Mount, StartError, variableName } from '../runtime.ts';
 import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
-import type { Host } from './host.ts';
+import type { HostCapabilities } from './host.ts';
 import { prepareMountNamespace } from './mount-namespace.ts';
 import { RUN_VARIABLE } from './process-table.ts';
 import { privilegesOf } from './security.ts';
@@ -21,7 +21,7 @@ import { carry } from './variables.ts';
 const BORROWED_HOME = '/berth-pod';
 
 /** How to get inside a run: its limits, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
-export interface Entry {
+export interface RunEntry {
   readonly runId: string;
   /** Each step sets one thing up and becomes the next. The command goes at the end. */
   readonly steps: readonly string[];
@@ -31,7 +31,7 @@ export interface Entry {
   readonly tty: boolean;
 }
 
-export async function readEntry(folder: string): Promise<Entry | undefined> {
+export async function readEntry(folder: string): Promise<RunEntry | undefined> {
   const saved = await readIfPresent(join(folder, 'entry.json'));
   try {
     return saved && JSON.parse(saved.toString());
@@ -95,7 +95,7 @@ function workingDirectoryOf({ spec: { workingDir }, mounts }: Launch, home: stri
 }
 
 /** Prepares all that a run needs, in its `folder`, which must be empty. */
-export async function prepareEntry(launch: Launch, folder: string, host: Host): Promise<Entry> {
+export async function prepareEntry(launch: Launch, folder: string, host: HostCapabilities): Promise<RunEntry> {
   const isTenant = launch.pod.config.tenantUser !== 0;
   const tenantMounts = isTenant ? await tenantBindings(launch, folder, host, BORROWED_HOME) : [];
   const privileges = privilegesOf(launch.pod.spec, launch.spec, host);

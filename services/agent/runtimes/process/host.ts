@@ -5,11 +5,11 @@ import type { HostFeature } from '../../settings.ts';
 import { findCgroupParent } from './cgroup-parent.ts';
 import type { Cgroup } from './cgroups.ts';
 import { tryMountNamespace } from './mount-namespace.ts';
-import { hasProc, type ReadProcessTable, readFromProc, readFromPs, shared } from './process-table.ts';
+import { coalesced, hasProc, type ReadProcessTable, readFromProc, readFromPs } from './process-table.ts';
 import { runTool } from './shell.ts';
 
 /** What this machine lets the agent do for host processes. Each ability is tried, never inferred. */
-export interface Host {
+export interface HostCapabilities {
   readonly uid: number;
   readonly gid: number;
   readonly cgroupParent: Cgroup | undefined;
@@ -27,7 +27,11 @@ export interface Host {
 
 type Trial<Value> = { readonly value: Value; readonly failure?: undefined } | { value?: undefined; failure: string };
 
-export async function inspectHost(folder: string, without: readonly HostFeature[], podCgroup?: string): Promise<Host> {
+export async function inspectHost(
+  folder: string,
+  without: readonly HostFeature[],
+  podCgroup?: string,
+): Promise<HostCapabilities> {
   const uid = process.getuid?.() ?? 0;
 
   async function attempt<Value>(feature: HostFeature, trial: () => Promise<Value>): Promise<Trial<Value>> {
@@ -73,7 +77,7 @@ export async function inspectHost(folder: string, without: readonly HostFeature[
     envSplit: envSplit.failure === undefined,
     cannotIsolate,
     berthHome: join(folder, '..', '..'),
-    processes: shared(hasProc() && !without.includes('proc') ? readFromProc : readFromPs),
+    processes: coalesced(hasProc() && !without.includes('proc') ? readFromProc : readFromPs),
     limitations: limitations.filter((sentence) => typeof sentence === 'string'),
   };
 }

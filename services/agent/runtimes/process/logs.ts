@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { namesIn } from '../../files/paths.ts';
-import type { LogOptions } from '../runtime.ts';
+import type { RunLogOptions } from '../runtime.ts';
 import { shimIsAlive } from './shim.ts';
 
 const CHUNK_BYTES = 64 * 1024;
@@ -60,7 +60,11 @@ export async function findTail(folder: string, lines: number): Promise<LogPositi
 }
 
 /** Reads no faster than it is consumed. A reader that falls two files behind skips what was dropped. */
-export async function* readLogsFrom(folder: string, from: LogPosition, options: LogOptions): AsyncIterable<Uint8Array> {
+export async function* readLogsFrom(
+  folder: string,
+  from: LogPosition,
+  options: RunLogOptions,
+): AsyncIterable<Uint8Array> {
   const { follow = false, signal } = options;
   let { file, offset } = from;
   const lastFile = follow ? Number.POSITIVE_INFINITY : ((await logFiles(folder)).at(-1) ?? 0);
@@ -87,7 +91,7 @@ export async function* readLogsFrom(folder: string, from: LogPosition, options: 
   }
 }
 
-export async function* readLogs(folder: string, options: LogOptions): AsyncIterable<Uint8Array> {
+export async function* readLogs(folder: string, options: RunLogOptions): AsyncIterable<Uint8Array> {
   const from = options.tailLines === undefined ? { file: 0, offset: 0 } : await findTail(folder, options.tailLines);
   yield* readLogsFrom(folder, from, options);
 }

@@ -17,12 +17,12 @@ const UNSHARE = [
   ...(ROOTLESS ? ['--map-current-user', '--keep-caps'] : []),
 ];
 /** Without root, the right to mount is borrowed from a user namespace, and given back before the command runs. */
-const GIVE_BACK = ROOTLESS ? ['setpriv', '--inh-caps=-all', '--ambient-caps=-all', '--'] : [];
+const DROP_CAPABILITIES = ROOTLESS ? ['setpriv', '--inh-caps=-all', '--ambient-caps=-all', '--'] : [];
 /** Without root, a mount may not shed a flag that its source has, and these two are common. */
 const READ_ONLY = ROOTLESS ? 'rbind,ro,nosuid,nodev' : 'rbind,ro';
-const STAND_IN_MAX_ENTRIES = 2_000;
+const SHADOW_MAX_ENTRIES = 2_000;
 
-export type Binding = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
+export type BindMount = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;
 
 /** The part of a path that exists, with links resolved, and the whole path continued from it. */
 async function locate(path: string): Promise<{ existing: string; whole: string }> {
@@ -36,19 +36,19 @@ async function locate(path: string): Promise<{ existing: string; whole: string }
   }
 }
 
-/** Fills `standIn` with a mount point or link for everything in `folder`. Returns the paths to bind over them. */
-async function imitate(folder: string, standIn: string): Promise<string[]> {
+/** Fills `shadow` with a mount point or link for everything in `folder`. Returns the paths to bind over them. */
+async function fillShadow(folder: string, shadow: string): Promise<string[]> {
   const entries = await readdir(folder, { withFileTypes: true });
-  if (entries.length > STAND_IN_MAX_ENTRIES) {
+  if (entries.length > SHADOW_MAX_ENTRIES) {
     const advice = 'create the mountPath on the node, or choose another';
     const message = `${folder} has too many entries to add a mount point to; ${advice}`;
     throw new StartError('CreateContainerError', message, { refused: true });
   }
-  await mkdir(standIn, { recursive: true });
-  await chmod(standIn, (await stat(folder)).mode | 0o700);
+  await mkdir(shadow, { recursive: true });
+  await chmod(shadow, (await stat(folder)).mode | 0o700);
   await Promise.all(
     entries.map(async (entry) => {
-      const copy = join(standIn, entry.name);
+      const copy = join(shadow, entry.name);
       if (entry.isSymbolicLink()) await symlink(await readlink(join(folder, entry.name)), copy);
       else await (entry.isDirectory() ? mkdir(copy) : writeFile(copy, ''));
     }),
@@ -69,25 +69,25 @@ function fstabLine(source: string, target: string, options: string): string {
  * the nearest folder that exists is replaced, in this view alone, by a stand-in that has the new mount point and
  * everything the real one has. One `mount` process does it all, from a table.
  */
-export async function prepareMountNamespace(folder: string, bindings: readonly Binding[]): Promise<string[]> {
+export async function prepareMountNamespace(folder: string, bindings: readonly BindMount[]): Promise<string[]> {
   const root = join(folder, 'root');
   const located = await Promise.all(bindings.map(async (each) => ({ ...each, ...(await locate(each.mountPath)) })));
   located.sort((a, b) => a.whole.length - b.whole.length);
-  const standIns = new Map<string, { path: string; entries: string[] }>();
+  const shadows = new Map<string, { path: string; entries: string[] }>();
 
   for (const [index, { hostPath, existing, whole }] of located.entries()) {
     const missing = { folderMode: 0o755, endsInFile: !(await stat(hostPath)).isDirectory() };
     const outer = located.slice(0, index).findLast((other) => isWithin(other.whole, whole));
     if (outer) await makeInside(outer.hostPath, relative(outer.whole, whole), missing);
     else if (existing !== whole) {
-      const path = standIns.get(existing)?.path ?? join(folder, `stand-in.${standIns.size}`);
-      if (!standIns.has(existing)) standIns.set(existing, { path, entries: await imitate(existing, path) });
+      const path = shadows.get(existing)?.path ?? join(folder, `stand-in.${shadows.size}`);
+      if (!shadows.has(existing)) shadows.set(existing, { path, entries: await fillShadow(existing, path) });
       await makeInside(path, relative(existing, whole), missing);
     }
   }
 
-  const table = standIns.has('/') ? [] : [fstabLine('/', root, 'rbind')];
-  for (const [real, { path, entries }] of [...standIns].sort(([a], [b]) => a.length - b.length)) {
+  const table = shadows.has('/') ? [] : [fstabLine('/', root, 'rbind')];
+  for (const [real, { path, entries }] of [...shadows].sort(([a], [b]) => a.length - b.length)) {
     table.push(fstabLine(path, join(root, real), 'bind'));
     // An entry may be deleted before it is bound.
     table.push(...entries.map((entry) => fstabLine(entry, join(root, entry), 'rbind,nofail')));
@@ -97,11 +97,17 @@ export async function prepareMountNamespace(folder: string, bindings: readonly B
   }
   const fstab = join(folder, 'fstab');
   await Promise.all([mkdir(root), writeFile(fstab, table.join(''))]);
-  return [...UNSHARE, ...before(`mount --no-mtab --all --fstab ${shellQuote(fstab)}`), 'chroot', root, ...GIVE_BACK];
+  return [
+    ...UNSHARE,
+    ...before(`mount --no-mtab --all --fstab ${shellQuote(fstab)}`),
+    'chroot',
+    root,
+    ...DROP_CAPABILITIES,
+  ];
 }
 
 /** Fails, with the reason, where the agent may not make such a view. */
 export async function tryMountNamespace(folder: string): Promise<void> {
   const mount = `mount --no-mtab -o ${READ_ONLY} ${shellQuote(folder)} ${shellQuote(folder)}`;
-  await runTool([...UNSHARE, ...before(mount), 'chroot', '/', ...GIVE_BACK, 'true']);
+  await runTool([...UNSHARE, ...before(mount), 'chroot', '/', ...DROP_CAPABILITIES, 'true']);
 }

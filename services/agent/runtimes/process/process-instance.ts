@@ -11,18 +11,18 @@ import { lastLogLine } from './logs.ts';
 import type { ProcessRow, ReadProcessTable } from './process-table.ts';
 import { identityOf, membersOf, signalIfThere } from './process-tree.ts';
 import { attachTo, execIn, type RunFiles } from './sessions.ts';
-import { readExit, type Started, shimIsAlive, watchExit } from './shim.ts';
+import { readExit, type StartedProcess, shimIsAlive, watchExit } from './shim.ts';
 
 /** An exit is signalled. Looking also finds a shim that was itself killed. */
-const LOOK_PERIOD_MS = 2_000;
+const POLL_PERIOD_MS = 2_000;
 const SWEEP = { firstMs: 2, maxMs: 100 };
 /** For the logger to write what is still in the pipe. */
 const LOG_DRAIN_MS = 2_000;
 
 interface InstanceOptions extends RunFiles {
-  readonly started: Started;
+  readonly started: StartedProcess;
   /** Rung when there may be something new to see. */
-  readonly news: Wakeup;
+  readonly wakeup: Wakeup;
   readonly processes: ReadProcessTable;
   readonly log: Logger;
   /** Ends the watch, and leaves the run as it is. */
@@ -30,7 +30,7 @@ interface InstanceOptions extends RunFiles {
 }
 
 export function watchProcess(options: InstanceOptions): Instance {
-  const { folder, entry, started, news, processes, log, signal } = options;
+  const { folder, entry, started, wakeup, processes, log, signal } = options;
   const { pids } = started;
   const { cgroup } = entry;
   const exited = createDeferred<Exit>();
@@ -64,7 +64,7 @@ export function watchProcess(options: InstanceOptions): Instance {
       const exit = await readExit(folder);
       if (exit || !alive) return exit;
       if (mustForce()) await signalAll('SIGKILL');
-      await news.wait(signal, forceAtMs === undefined ? LOOK_PERIOD_MS : backoffMs(checks++, SWEEP));
+      await wakeup.wait(signal, forceAtMs === undefined ? POLL_PERIOD_MS : backoffMs(checks++, SWEEP));
     }
     return undefined;
   }
@@ -79,7 +79,7 @@ export function watchProcess(options: InstanceOptions): Instance {
     const giveUpAtMs = performance.now() + LOG_DRAIN_MS;
     while (!signal.aborted && shimIsAlive(folder)) {
       if (performance.now() > giveUpAtMs) signalIfThere(-pids.shim, 'SIGKILL');
-      await news.wait(signal, 10);
+      await wakeup.wait(signal, 10);
     }
   }
 
@@ -89,16 +89,16 @@ export function watchProcess(options: InstanceOptions): Instance {
       return { code: KILLED, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() };
     }
     // The verdict is kept, since the cgroup will not be there for an agent that adopts this run later.
-    const verdict = join(folder, 'out-of-memory');
-    if (exit.code === KILLED && cgroup && (await ranOutOfMemory(cgroup))) await writeFile(verdict, '');
-    if (exit.code === KILLED && (await readIfPresent(verdict))) return { ...exit, reason: 'OOMKilled' };
+    const marker = join(folder, 'out-of-memory');
+    if (exit.code === KILLED && cgroup && (await ranOutOfMemory(cgroup))) await writeFile(marker, '');
+    if (exit.code === KILLED && (await readIfPresent(marker))) return { ...exit, reason: 'OOMKilled' };
     const last = exit.code === 0 ? '' : await lastLogLine(folder);
     // Only the words of the steps before the command: the command's own output may hold secrets.
     return /^(berth|env|mount|chroot|unshare|setpriv): /.test(last) ? { ...exit, message: last } : exit;
   }
 
   async function watch(): Promise<void> {
-    const unwatch = watchExit(folder, news.notify);
+    const unwatch = watchExit(folder, wakeup.notify);
     const exit = await mainExit().finally(unwatch);
     await sweep();
     if (signal.aborted) return;
@@ -136,7 +136,7 @@ export function watchProcess(options: InstanceOptions): Instance {
       const first = forceAtMs === undefined;
       forceAtMs = Math.min(forceAtMs ?? Number.POSITIVE_INFINITY, performance.now() + graceMs);
       if (first && graceMs > 0 && !ended) await signalAll('SIGTERM');
-      news.notify();
+      wakeup.notify();
       await exited.promise;
     },
     async resize(resources) {

@@ -10,7 +10,7 @@ import { prepareEntry, readEntry } from './entry.ts';
 import { inspectHost } from './host.ts';
 import { lastLogLine, readLogs } from './logs.ts';
 import { watchProcess } from './process-instance.ts';
-import { announce, readStarted, shimIsAlive, spawnShim } from './shim.ts';
+import { announceStart, readStarted, shimIsAlive, spawnShim } from './shim.ts';
 import { DEFAULT_SIZE, onTerminal } from './terminal.ts';
 import { asProgram } from './variables.ts';
 
@@ -23,7 +23,7 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
   const open = createScope();
   const watched = new Map<string, Instance>();
 
-  async function watch(folder: string, news: Wakeup = createWakeup()): Promise<Instance | undefined> {
+  async function watch(folder: string, wakeup: Wakeup = createWakeup()): Promise<Instance | undefined> {
     let started = await readStarted(folder);
     // The last agent may have died just after starting the shim.
     while (started === undefined && shimIsAlive(folder) && !open.signal.aborted) {
@@ -38,7 +38,7 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
         folder,
         entry,
         started,
-        news,
+        wakeup,
         processes: host.processes,
         log: context.log,
         signal: open.signal,
@@ -60,19 +60,19 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     await discard(folder);
     await mkdir(folder, { recursive: true, mode: 0o700 });
     const entry = await prepareEntry(launch, folder, host);
-    const inside = [...announce(folder), ...entry.steps, ...asProgram([...launch.command, ...launch.args])];
+    const inside = [...announceStart(folder), ...entry.steps, ...asProgram([...launch.command, ...launch.args])];
     const command = entry.tty ? onTerminal(inside, DEFAULT_SIZE, join(folder, 'terminal')) : inside;
-    const news = createWakeup();
+    const wakeup = createWakeup();
     const { logFileBytes } = context;
     try {
       const stdin = entry.stdin || entry.tty;
-      await spawnShim({ folder, command, variables: entry.variables, logFileBytes, stdin }, news.notify);
+      await spawnShim({ folder, command, variables: entry.variables, logFileBytes, stdin }, wakeup.notify);
     } catch (cause) {
       if (errnoOf(cause) !== 'E2BIG') throw cause;
       const message = 'the arguments and variables are more than this system passes to a process; use a volume';
       throw new StartError('CreateContainerConfigError', message, { cause, refused: true });
     }
-    const instance = await watch(folder, news);
+    const instance = await watch(folder, wakeup);
     if (instance) return instance;
     throw new StartError('CreateContainerError', (await lastLogLine(folder)) || `cannot start a shell in ${folder}`);
   }

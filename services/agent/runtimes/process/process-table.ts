@@ -96,7 +96,7 @@ export const readFromPs: ReadProcessTable = async () => {
 };
 
 /** Callers that ask together share one reading, which starts after they asked. */
-export function shared(read: ReadProcessTable): ReadProcessTable {
+export function coalesced(read: ReadProcessTable): ReadProcessTable {
   let next: Promise<ProcessRow[]> | undefined;
   return () => {
     next ??= new Promise((resolve) => setTimeout(resolve, 1)).then(() => {

@@ -1,7 +1,7 @@
 import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { StartError } from '../runtime.ts';
-import type { Host } from './host.ts';
+import type { HostCapabilities } from './host.ts';
 
 interface Privileges {
   readonly uid: number;
@@ -25,7 +25,7 @@ function capabilityList(sign: '+' | '-', names: readonly string[]): string[] {
 export function privilegesOf(
   pod: PodSpec,
   container: Container,
-  host: Pick<Host, 'uid' | 'gid' | 'setpriv'>,
+  host: Pick<HostCapabilities, 'uid' | 'gid' | 'setpriv'>,
 ): Privileges {
   const shared = pod.securityContext;
   const own = container.securityContext;

@@ -10,8 +10,8 @@ import { Readable } from 'node:stream';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import type { Exit, Session, SessionOptions, TerminalSize } from '../runtime.ts';
-import type { Entry } from './entry.ts';
+import type { ExecSession, Exit, SessionOptions, TerminalSize } from '../runtime.ts';
+import type { RunEntry } from './entry.ts';
 import { findTail, readLogsFrom } from './logs.ts';
 import type { ReadProcessTable } from './process-table.ts';
 import { signalIfThere, withDescendants } from './process-tree.ts';
@@ -22,7 +22,7 @@ const RESIZE_RETRY_MS = 50;
 
 export interface RunFiles {
   readonly folder: string;
-  readonly entry: Entry;
+  readonly entry: RunEntry;
 }
 
 /** Applies sizes in order, waiting for the terminal to exist. */
@@ -44,7 +44,7 @@ export async function execIn(
   command: readonly string[],
   { stdin, terminal, signal }: SessionOptions,
   processes: ReadProcessTable,
-): Promise<Session> {
+): Promise<ExecSession> {
   if (command.length === 0) throw new BerthError('InvalidArgument', 'no command was given');
   const nameFile = join(folder, `terminal.${randomUUID()}`);
   const inside = [...entry.steps, ...asProgram(command)];
@@ -93,7 +93,7 @@ export async function attachTo(
   { folder, entry }: RunFiles,
   { stdin, terminal, signal }: SessionOptions,
   exited: Promise<Exit>,
-): Promise<Session> {
+): Promise<ExecSession> {
   const attached = createScope(signal);
   const output = readLogsFrom(folder, await findTail(folder, 0), { follow: true, signal });
   const fd = stdin && entry.stdin ? openSync(join(folder, 'input'), fileFlags.O_WRONLY | fileFlags.O_NONBLOCK) : -1;

@@ -4,14 +4,14 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { createDeferred } from '../../../../libs/basics/async/wait.ts';
 import { temporaryFolder } from '../../../../test/support/services.ts';
-import { announce, spawnShim } from './shim.ts';
+import { announceStart, spawnShim } from './shim.ts';
 
 test.runIf(existsSync('/dev/full')).each(['helpers', 'pid'])(
   'a command is not run when the disk has no room for its %s file, without which no agent could find it',
   async (file) => {
     const folder = await temporaryFolder();
     await symlink('/dev/full', join(folder, file));
-    const command = [...announce(folder), 'touch', 'ran'];
+    const command = [...announceStart(folder), 'touch', 'ran'];
     const options = { folder, command, variables: { PATH: process.env.PATH }, logFileBytes: 2 ** 20, stdin: false };
     const exited = createDeferred();
     await spawnShim(options, exited.resolve);

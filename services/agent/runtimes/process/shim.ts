@@ -50,19 +50,19 @@ interface Pids {
   readonly main: number;
 }
 
-export interface Started {
+export interface StartedProcess {
   readonly pids: Pids;
   readonly atMs: number;
 }
 
 /** Arguments that record the command's process id and tell the agent, if it is still there. */
-export function announce(folder: string): string[] {
+export function announceStart(folder: string): string[] {
   return before(`echo $$ >${shellQuote(join(folder, 'pid'))} && { (echo started >&3) 2>/dev/null; exec 3>&-; }`);
 }
 
 interface ShimOptions {
   readonly folder: string;
-  /** Must begin with `announce`, or lead to it. */
+  /** Must begin with `announceStart`, or lead to it. */
   readonly command: readonly string[];
   readonly variables: Readonly<Record<string, string>>;
   readonly logFileBytes: number;
@@ -78,16 +78,16 @@ export async function spawnShim(options: ShimOptions, onExit: () => void): Promi
     detached: true,
     stdio: ['ignore', 'ignore', 'ignore', 'pipe'],
   });
-  const heard = createDeferred();
+  const announced = createDeferred();
   child
-    .on('error', heard.reject)
-    .on('exit', () => heard.resolve())
+    .on('error', announced.reject)
+    .on('exit', () => announced.resolve())
     .on('exit', onExit)
     .unref();
   // Missing when the spawn itself failed.
-  const news = child.stdio?.[3];
-  news?.on('data', () => heard.resolve()).on('error', heard.reject);
-  await heard.promise.finally(() => news?.destroy());
+  const announcements = child.stdio?.[3];
+  announcements?.on('data', () => announced.resolve()).on('error', announced.reject);
+  await announced.promise.finally(() => announcements?.destroy());
 }
 
 /** Calls back when the command's exit is recorded. Where the system has no watch to spare, it never does. */
@@ -110,7 +110,7 @@ export function shimIsAlive(folder: string): boolean {
   }
 }
 
-export async function readStarted(folder: string): Promise<Started | undefined> {
+export async function readStarted(folder: string): Promise<StartedProcess | undefined> {
   const [main, helpers] = await Promise.all(['pid', 'helpers'].map((name) => readIfPresent(join(folder, name))));
   const [shim, logger] = String(helpers).split(' ').map(Number);
   const pid = Number(String(main));

@@ -4,8 +4,8 @@ import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { isSystemPath } from '../../../../libs/decisions/admission/confinement.ts';
 import { isWithin } from '../../files/paths.ts';
 import { type Launch, StartError } from '../runtime.ts';
-import type { Host } from './host.ts';
-import type { Binding } from './mount-namespace.ts';
+import type { HostCapabilities } from './host.ts';
+import type { BindMount } from './mount-namespace.ts';
 
 const WRITABLE_BY_OTHERS = 0o022;
 
@@ -26,7 +26,7 @@ async function checkMountPath(mountPath: string, berthHome: string): Promise<voi
 }
 
 /** The machine's own file with one more line, since programs such as initdb and ssh refuse a user without a name. */
-async function withLine(path: string, line: string, folder: string): Promise<Binding> {
+async function withLine(path: string, line: string, folder: string): Promise<BindMount> {
   const hostPath = join(folder, path.replaceAll('/', '.'));
   await writeFile(hostPath, `${(await readFile(path, 'utf8')).trimEnd()}\n${line}\n`);
   await chmod(hostPath, 0o644);
@@ -34,7 +34,12 @@ async function withLine(path: string, line: string, folder: string): Promise<Bin
 }
 
 /** What a tenant's host process sees beside its volumes: a name for its user, and nothing of Berth's home. */
-export async function tenantBindings(launch: Launch, folder: string, host: Host, home: string): Promise<Binding[]> {
+export async function tenantBindings(
+  launch: Launch,
+  folder: string,
+  host: HostCapabilities,
+  home: string,
+): Promise<BindMount[]> {
   const user = launch.pod.config.tenantUser;
   if (host.cannotIsolate) refuse(`this node cannot isolate a tenant's host process: ${host.cannotIsolate}`);
   const berthHome = await realpath(host.berthHome);

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { constants, type FileHandle, open } from 'node:fs/promises';
 import { errnoOf, refuse } from '../../../../../libs/basics/errors/berth-error.ts';
 import { PIECE_MAX_BYTES } from '../network/link.ts';
-import type { Span } from './spans.ts';
+import type { ByteSpan } from './spans.ts';
 
 declare const WebAssembly: { Memory: new (size: { initial: number }) => { buffer: ArrayBuffer } };
 
@@ -36,7 +36,7 @@ export class BlockReader {
   }
 
   /** The bytes of each span, which is at most a piece long. They are overwritten once the next is asked for. */
-  async *read(spans: readonly Span[]): AsyncIterable<{ offset: number; bytes: Buffer }> {
+  async *read(spans: readonly ByteSpan[]): AsyncIterable<{ offset: number; bytes: Buffer }> {
     const reads: Promise<{ offset: number; bytes: Buffer }>[] = [];
     try {
       for (const [index, span] of spans.entries()) {
@@ -54,7 +54,7 @@ export class BlockReader {
     return this.#file.close();
   }
 
-  async #readInto(slot: number, { offset, length }: Span): Promise<{ offset: number; bytes: Buffer }> {
+  async #readInto(slot: number, { offset, length }: ByteSpan): Promise<{ offset: number; bytes: Buffer }> {
     const bytes = Buffer.from(this.#memory.buffer, slot * PIECE_MAX_BYTES, length);
     const { bytesRead } = await this.#file.read(bytes, 0, length, offset);
     return bytesRead === length ? { offset, bytes } : refuse(`it cannot be read past byte ${offset + bytesRead}`);

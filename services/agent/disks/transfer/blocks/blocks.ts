@@ -3,10 +3,10 @@ import { BeginPass_Method as Method, type ReadBlocks } from '../../../../../gen/
 import { BerthError, invalid } from '../../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes } from '../../../../../libs/model/resources/quantity.ts';
 import { sizeOf } from '../../drivers/block.ts';
-import { type Link, PeerError, PIECE_MAX_BYTES } from '../network/link.ts';
-import { finishPass, type Pacer, type PassOptions, type Receiver, receiveChanges } from '../pass.ts';
+import { PeerError, type PeerLink, PIECE_MAX_BYTES } from '../network/link.ts';
+import { finishPass, type Pacer, type PassOptions, type PassReceiver, receiveChanges } from '../pass.ts';
 import { BlockReader, hashOf, isZero, ZEROS } from './block-reader.ts';
-import { bytesIn, endOf, merged, piecesOf, type Span, spansFrom } from './spans.ts';
+import { type ByteSpan, bytesIn, endOf, merged, piecesOf, spansFrom } from './spans.ts';
 
 /** Where the source cannot tell what has changed, blocks of this size are compared by their hashes. */
 const COMPARED_BYTES = 256 * 1024;
@@ -18,7 +18,7 @@ const FLUSH_BYTES = 64 * 1024 * 1024;
 
 /** The source's answer to one request. */
 export async function sendBlocks(
-  link: Link,
+  link: PeerLink,
   reader: BlockReader,
   { spans, hashes }: ReadBlocks,
   pace: Pacer,
@@ -35,8 +35,8 @@ export async function sendBlocks(
   await link.send({ case: 'end', value: true });
 }
 
-function* requestsFor(spans: readonly Span[], pieceBytes: number): Iterable<Span[]> {
-  let request: Span[] = [];
+function* requestsFor(spans: readonly ByteSpan[], pieceBytes: number): Iterable<ByteSpan[]> {
+  let request: ByteSpan[] = [];
   for (const piece of piecesOf(spans, pieceBytes)) {
     if (request.push(piece) < PIECES_A_REQUEST) continue;
     yield request;
@@ -45,7 +45,7 @@ function* requestsFor(spans: readonly Span[], pieceBytes: number): Iterable<Span
   if (request.length > 0) yield request;
 }
 
-async function hashesOf(reader: BlockReader, spans: readonly Span[]): Promise<Buffer[]> {
+async function hashesOf(reader: BlockReader, spans: readonly ByteSpan[]): Promise<Buffer[]> {
   const hashes: Buffer[] = [];
   for await (const { bytes } of reader.read(spans)) hashes.push(hashOf(bytes));
   return hashes;
@@ -82,13 +82,13 @@ class BlockWriter {
 }
 
 /** Makes an image or a device equal to the source's. One that is `empty` is known to hold only zeros. */
-export function createBlockReceiver(device: string, { empty }: { empty: boolean }): Receiver {
+export function createBlockReceiver(device: string, { empty }: { empty: boolean }): PassReceiver {
   let since = '';
   /** What earlier passes were told of, and were cut short before they got. */
-  let pending: Span[] = [];
+  let pending: ByteSpan[] = [];
   let mustCompare = false;
 
-  async function fetch(link: Link, writer: BlockWriter, reader: BlockReader, options: PassOptions): Promise<void> {
+  async function fetch(link: PeerLink, writer: BlockWriter, reader: BlockReader, options: PassOptions): Promise<void> {
     const { progress, bytesPerSecond } = options;
     const pieceBytes = mustCompare ? COMPARED_BYTES : bytesPerSecond ? CAPPED_PIECE_BYTES : PIECE_MAX_BYTES;
     const isBlank = empty;
@@ -99,7 +99,7 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
         const hashes = mustCompare && !isBlank ? await hashesOf(reader, spans) : [];
         await link.send({ case: 'read', value: { spans, hashes } });
         const unanswered = spans.values();
-        const advanceTo = (offset: number): Span | undefined => {
+        const advanceTo = (offset: number): ByteSpan | undefined => {
           for (const span of unanswered) {
             progress.checkedBytes += span.length;
             if (span.offset === offset) return span;
@@ -133,12 +133,15 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
       const { sealedBy, bytesPerSecond, progress } = options;
       await link.send({ case: 'begin', value: { method: Method.BLOCKS, since, empty, sealedBy, bytesPerSecond } });
       const changes = await receiveChanges(link);
-      const room = await sizeOf(device);
-      if (room < changes.bytes) {
-        throw new BerthError('Unimplemented', `${describeBytes(changes.bytes)} do not fit in ${describeBytes(room)}`);
+      const capacityBytes = await sizeOf(device);
+      if (capacityBytes < changes.bytes) {
+        throw new BerthError(
+          'Unimplemented',
+          `${describeBytes(changes.bytes)} do not fit in ${describeBytes(capacityBytes)}`,
+        );
       }
       pending = changes.unknown ? [{ offset: 0, length: changes.bytes }] : merged([...pending, ...changes.spans]);
-      if (pending.some((span) => endOf(span) > room))
+      if (pending.some((span) => endOf(span) > capacityBytes))
         throw new PeerError('DataLoss', 'the source has changed its size');
       mustCompare ||= changes.unknown;
       since = changes.version;

@@ -1,12 +1,12 @@
 import { refuse } from '../../../../../libs/basics/errors/berth-error.ts';
 import { forEachLine } from '../../tools/disk-tools.ts';
-import { endOf, merged, type Span } from './spans.ts';
+import { type ByteSpan, endOf, merged } from './spans.ts';
 
 const BLOCK_BYTES = 4096;
 const EXTENT_LINE = /^ *\d+: *(\d+)\.\. *\d+: *(\d+)\.\. *\d+: *(\d+):(.*)$/;
 
 /** Where part of a file is on its disk. */
-export interface Extent extends Span {
+export interface Extent extends ByteSpan {
   /** The place on disk less the place in the file. NaN, which equals nothing, for data that has no place yet. */
   readonly shift: number;
 }
@@ -35,8 +35,8 @@ export async function extentsOf(file: string): Promise<Extent[]> {
  * Where a file may differ from a reflink of it that was taken earlier. A shared block is never written in place, so
  * whatever is still at the same place on disk is unchanged.
  */
-export function changedSpans(before: readonly Extent[], after: readonly Extent[]): Span[] {
-  const changed: Span[] = [];
+export function changedSpans(before: readonly Extent[], after: readonly Extent[]): ByteSpan[] {
+  const changed: ByteSpan[] = [];
   const bounds = [...before, ...after].flatMap((extent) => [extent.offset, endOf(extent)]).sort((a, b) => a - b);
   const [shiftBefore, shiftAfter] = [shiftFinder(before), shiftFinder(after)];
   for (const [index, offset] of bounds.entries()) {

@@ -16,18 +16,18 @@ export interface FileVersion {
   readonly version: string;
   /** Of those that cannot have changed without getting another. */
   readonly identities: Fingerprints;
-  readonly looks: Fingerprints;
+  readonly signatures: Fingerprints;
 }
 
 const identityOf = ({ path, inode, ctime }: ListedFile): string => `${inode} ${ctime} ${path}\0`;
 /** rsync cannot tell two files of one look apart, if their folders change places. */
-const lookOf = ({ path, bytes, mtime }: ListedFile): string => `${bytes} ${mtime} ${basename(path)}`;
+const signatureOf = ({ path, bytes, mtime }: ListedFile): string => `${bytes} ${mtime} ${basename(path)}`;
 
 /**
  * Returns the time before which an unchanged ctime proves an unchanged file. A write through a mapping moves the ctime
  * only if its page was clean, so every page is written back first. Where that cannot be done, nothing is proved.
  */
-async function settle(folder: string): Promise<number> {
+async function flushForCtime(folder: string): Promise<number> {
   if (process.platform !== 'linux' || (await statfs(folder)).type === TMPFS) return 0;
   const nowSeconds = Date.now() / 1000;
   await syncFileSystem(folder);
@@ -42,8 +42,8 @@ export async function findChangedFiles(
   before: FileVersion | undefined,
   { changing, listsReadOnly, ...options }: FileToolOptions & Record<'changing' | 'listsReadOnly', boolean>,
 ): Promise<{ changes: ChangeList; now: FileVersion }> {
-  const settledSeconds = changing ? await settle(options.folder) : Date.now() / 1000;
-  const now = { version: randomUUID(), identities: new Fingerprints(), looks: new Fingerprints() };
+  const settledSeconds = changing ? await flushForCtime(options.folder) : Date.now() / 1000;
+  const now = { version: randomUUID(), identities: new Fingerprints(), signatures: new Fingerprints() };
   const [paths, readOnly]: [string[], string[]] = [[], []];
   /** Any of these may have been elsewhere during the last pass, and be back, with its files' ctimes unchanged. */
   const changedFolders = new Set<string>();
@@ -58,9 +58,9 @@ export async function findChangedFiles(
     const [isKnown, mayHaveMoved] = [before?.identities.count(identity), changedFolders.has(dirname(path))];
     if (type === 'd') return void (before && (!isKnown || mayHaveMoved) && changedFolders.add(path));
     if (isDeviceNode(file)) deviceNode = path;
-    const look = Fingerprints.of(lookOf(file));
-    now.looks.add(look);
-    if (isKnown && !(mayHaveMoved && (before?.looks.count(look) ?? 0) > 1)) return;
+    const signature = Fingerprints.of(signatureOf(file));
+    now.signatures.add(signature);
+    if (isKnown && !(mayHaveMoved && (before?.signatures.count(signature) ?? 0) > 1)) return;
     bytes += file.usedBytes;
     if (before) paths.push(path);
   });
@@ -69,7 +69,7 @@ export async function findChangedFiles(
 
 /** Stays the same for as long as nothing in the folder changes. */
 export async function digestOfFiles(options: FileToolOptions): Promise<string> {
-  await settle(options.folder);
+  await flushForCtime(options.folder);
   const digest = createHash('sha256');
   await listFiles({ ...options, changing: true }, (file) => digest.update(identityOf(file)));
   return digest.digest('hex');

@@ -8,7 +8,7 @@ import { findOnPath } from '../../../../../test/support/programs.ts';
 import { temporaryFolder } from '../../../../../test/support/services.ts';
 import { removeFolder } from '../../../files/paths.ts';
 import { listFiles } from '../../tools/list-files.ts';
-import { copyLocally, copyWhenStill } from '../local.ts';
+import { copyLocally, copyWhenIdle } from '../local.ts';
 import { noProgress } from '../pass.ts';
 import { createFileReceiver } from './files.ts';
 
@@ -71,7 +71,7 @@ test('owners, modes, times, links, odd names and holes survive a snapshot of a f
   fs.ftruncateSync(sparse, 2 << 20);
   fs.closeSync(sparse);
 
-  await copyWhenStill(from, to, false, signal);
+  await copyWhenIdle(from, to, false, signal);
   expect(await describeTree(to)).toEqual(await describeTree(from));
   expect(fs.statSync(join(to, 'sparse')).blocks).toBeLessThanOrEqual(fs.statSync(join(from, 'sparse')).blocks);
   for (const top of [from, to]) fs.chmodSync(join(top, 'locked'), 0o755);

@@ -7,7 +7,7 @@ import { IS_ROOT, syncFileSystem } from '../../tools/disk-tools.ts';
 import { type FileToolOptions, runFileTool, runOnPaths } from '../../tools/file-tools.ts';
 import { listFiles } from '../../tools/list-files.ts';
 import { borrowedRoot } from '../../tools/through-engine.ts';
-import { type ChangeList, finishPass, type LatestFile, type Receiver, receiveChanges } from '../pass.ts';
+import { type ChangeList, finishPass, type LatestFile, type PassReceiver, receiveChanges } from '../pass.ts';
 import { LOCK, receiveWithRsync } from './rsync.ts';
 
 /** Syncs a file and drops its pages, so that what is read next comes from the disk. */
@@ -84,11 +84,11 @@ async function prepare(
 }
 
 /** Makes a folder equal to the source's. */
-export function createFileReceiver(folder: string, given: FileReceiverOptions): Receiver {
+export function createFileReceiver(folder: string, given: FileReceiverOptions): PassReceiver {
   let { empty, writtenSinceMs: unprovedSinceMs = Number.POSITIVE_INFINITY } = given;
   let since = '';
   return {
-    async pull(link, { sealedBy, isStill, bytesPerSecond, progress, signal }) {
+    async pull(link, { sealedBy, isSnapshot, bytesPerSecond, progress, signal }) {
       const hasRoot = IS_ROOT || borrowedRoot() !== undefined;
       const pass = { method: Method.FILES, since, empty, sealedBy, bytesPerSecond, listsReadOnly: !hasRoot };
       await link.send({ case: 'begin', value: pass });
@@ -108,7 +108,7 @@ export function createFileReceiver(folder: string, given: FileReceiverOptions): 
         folder,
         signal,
         flags,
-        changing: !sealedBy && !isStill,
+        changing: !sealedBy && !isSnapshot,
         onReceive(bytes) {
           progress.sentBytes += bytes;
           progress.checkedBytes = Math.min(progress.totalBytes, progress.checkedBytes + bytes);

@@ -2,14 +2,14 @@ import { constants } from 'node:os';
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import { SH } from '../../../runtimes/process/shell.ts';
 import {
-  complaintOf,
   type FileTool,
   type FileToolOptions,
   LOCAL_ATTRIBUTES,
   runFileTool,
   startFileTool,
+  summarizeStderr,
 } from '../../tools/file-tools.ts';
-import { type Link, PeerError } from '../network/link.ts';
+import { PeerError, type PeerLink } from '../network/link.ts';
 import { countGarbage } from '../network/minor-gc.ts';
 import type { Pacer } from '../pass.ts';
 
@@ -80,7 +80,7 @@ export async function rsyncProblem(): Promise<string> {
 }
 
 /** Carries a tool's input and output over the link, until both have ended. */
-async function join(link: Link, tool: FileTool, { onSend, onReceive }: Traffic): Promise<void> {
+async function relayTool(link: PeerLink, tool: FileTool, { onSend, onReceive }: Traffic): Promise<void> {
   async function send(): Promise<void> {
     for await (const bytes of tool.stdout) {
       countGarbage(bytes.length);
@@ -112,10 +112,10 @@ interface Traffic {
   onReceive?(bytes: number): void;
 }
 
-export async function sendWithRsync(link: Link, options: FileToolOptions, pace: Pacer): Promise<void> {
+export async function sendWithRsync(link: PeerLink, options: FileToolOptions, pace: Pacer): Promise<void> {
   const daemon = startFileTool([SH, '-c', DAEMON_SCRIPT], options);
   // It tells its errors to the other end.
-  await join(link, daemon, { onSend: pace }).finally(() => daemon.ended);
+  await relayTool(link, daemon, { onSend: pace }).finally(() => daemon.ended);
 }
 
 interface ReceiveOptions extends FileToolOptions {
@@ -125,11 +125,11 @@ interface ReceiveOptions extends FileToolOptions {
   onReceive(bytes: number): void;
 }
 
-export async function receiveWithRsync(link: Link, { flags, changing, ...options }: ReceiveOptions): Promise<void> {
+export async function receiveWithRsync(link: PeerLink, { flags, changing, ...options }: ReceiveOptions): Promise<void> {
   // The source's errors would otherwise stay on its own node.
   const args = [...KEEP_EVERYTHING, ...MIRROR, '--stderr=client', ...flags, 'source::volume/', './'];
   const client = startFileTool([SH, '-c', CLIENT_SCRIPT, 'rsync', ...args], options);
-  const broken = await join(link, client, options).catch((error: PeerError) => error);
+  const broken = await relayTool(link, client, options).catch((error: PeerError) => error);
   const { code, stderr } = await client.ended;
 
   // A line about a system call ends in its errno, and names the side that made it.
@@ -142,13 +142,13 @@ export async function receiveWithRsync(link: Link, { flags, changing, ...options
     const isTooLargeAttribute = errno === ENOSPC && /rsync_xal_set|set_acl/.test(line);
     return !isRemote && DISK_FAULTS.includes(errno) && !isTooLargeAttribute;
   });
-  if (diskFault || code === EXIT.fileIo) throw new BerthError('DataLoss', diskFault?.line ?? complaintOf(stderr));
+  if (diskFault || code === EXIT.fileIo) throw new BerthError('DataLoss', diskFault?.line ?? summarizeStderr(stderr));
   if (broken) throw broken;
   if (code === 0) return;
-  if (code !== EXIT.partial && code !== EXIT.vanished) throw new PeerError('Unknown', complaintOf(stderr));
+  if (code !== EXIT.partial && code !== EXIT.vanished) throw new PeerError('Unknown', summarizeStderr(stderr));
   const lasting = faults.filter(({ isRemote, errno }) => !(changing && isRemote && CHANGED_MEANWHILE.includes(errno)));
   const isExplained = code === EXIT.vanished || faults.length > 0 || stderr.includes('failed verification');
   if (changing && lasting.length === 0 && isExplained) return;
-  const complaint = complaintOf(lasting.map(({ line }) => line).join('\n') || stderr);
+  const complaint = summarizeStderr(lasting.map(({ line }) => line).join('\n') || stderr);
   throw new BerthError('Unimplemented', `not every file can arrive as it is: ${complaint}`);
 }

@@ -13,7 +13,7 @@ const NO_BYTES: Buffer = Buffer.alloc(0);
 
 type Event = Frame['event'];
 type Kind = Exclude<Event['case'], 'failure' | undefined>;
-export type Received<Wanted extends Kind> = Extract<Event, { case: Wanted }> & {
+export type ReceivedFrame<Wanted extends Kind> = Extract<Event, { case: Wanted }> & {
   /** Overwritten by the next frame. */
   readonly bytes: Buffer;
 };
@@ -25,7 +25,7 @@ const lost = (cause?: unknown): PeerError =>
   new PeerError('Unavailable', `the connection between the nodes was lost${cause ? `: ${messageOf(cause)}` : ''}`);
 
 /** Frames over a byte stream. It reads no further than the frame that is asked for, so TLS can take the stream over. */
-export class Link {
+export class PeerLink {
   readonly stream: Duplex;
   #buffer = NO_BYTES;
   #wake: () => void = () => {};
@@ -57,14 +57,14 @@ export class Link {
   }
 
   /** The next frame, which must be of one of these kinds. A failure that the other end sends is thrown. */
-  async receive<Wanted extends Kind>(...kinds: Wanted[]): Promise<Received<Wanted>> {
+  async receive<Wanted extends Kind>(...kinds: Wanted[]): Promise<ReceivedFrame<Wanted>> {
     const header = await this.#read(HEADER_BYTES);
     const [frameBytes, dataBytes] = [header.readUInt32BE(), header.readUInt32BE(4)];
     if (Math.max(frameBytes, dataBytes) > PIECE_MAX_BYTES) throw lost('it sent too large a frame');
     const { event } = fromBinary(FrameSchema, Buffer.from(await this.#read(frameBytes)));
     if (event.case === 'failure') throw new PeerError(codeOfFailure(event.value), event.value.message);
     if (!kinds.includes(event.case as Wanted)) throw lost(`it sent ${event.case} in place of ${kinds.join(' or ')}`);
-    return { ...event, bytes: await this.#read(dataBytes) } as Received<Wanted>;
+    return { ...event, bytes: await this.#read(dataBytes) } as ReceivedFrame<Wanted>;
   }
 
   /** Tells the other end why, if it can still hear, and hangs up. */

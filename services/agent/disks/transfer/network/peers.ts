@@ -12,7 +12,7 @@ import { type TransferEndpoint, TransferEndpointSchema } from '../../../../../ge
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../../libs/basics/process/logger.ts';
 import { type Channel, createClient } from '../../../../../libs/transport/rpc/client.ts';
-import { Link, PeerError } from './link.ts';
+import { PeerError, PeerLink } from './link.ts';
 import { dialThroughApi } from './relay.ts';
 import { createTransferKeys, secureAsDestination, secureAsSource } from './secure.ts';
 
@@ -34,24 +34,24 @@ interface PeerOptions {
   /** Whether this node has the volume or snapshot. A stranger who cannot name one is dropped without a call to api. */
   holds(uid: string): boolean;
   /** Serves one pass over it, to a destination that has proved itself. */
-  serve(link: Link, uid: string): Promise<void>;
+  serve(link: PeerLink, uid: string): Promise<void>;
 }
 
 /** This agent's connections to other agents. */
-export interface Peers {
+export interface AgentPeers {
   readonly endpoint: TransferEndpoint;
   /** Runs `work` with a link to the node that a volume is being filled from. */
   withSource<Result>(
     volume: string,
     signal: AbortSignal,
-    work: (link: Link, isRelayed: boolean) => Promise<Result>,
+    work: (link: PeerLink, isRelayed: boolean) => Promise<Result>,
   ): Promise<Result>;
   /** Takes a connection that api relays. Resolves once it is done with. */
   acceptRelayed(stream: Duplex): Promise<void>;
 }
 
 /** Ends the stream when the signal aborts, or if `opening` takes too long. */
-async function opened<Result>(stream: Duplex, signal: AbortSignal, opening: Promise<Result>): Promise<Result> {
+async function awaitOpening<Result>(stream: Duplex, signal: AbortSignal, opening: Promise<Result>): Promise<Result> {
   const timer = setTimeout(() => stream.destroy(new Error('it did not answer in time')), OPENING_TIMEOUT_MS);
   const destroy = (): void => void stream.destroy();
   if (signal.aborted) destroy();
@@ -64,10 +64,19 @@ async function opened<Result>(stream: Duplex, signal: AbortSignal, opening: Prom
  * The destination dials the source. If it cannot, it asks through api for the source to dial back, and if that fails
  * too, api relays the bytes. TLS runs from agent to agent over all three routes.
  */
-export async function openPeers({ node, address, port, api, log, signal, holds, serve }: PeerOptions): Promise<Peers> {
+export async function openPeers({
+  node,
+  address,
+  port,
+  api,
+  log,
+  signal,
+  holds,
+  serve,
+}: PeerOptions): Promise<AgentPeers> {
   const keys = createTransferKeys();
   /** By volume, the destinations here that have asked for a call. */
-  const awaitingCall = new Map<string, { sourceUid: string; caller?: Link }>();
+  const awaitingCall = new Map<string, { sourceUid: string; caller?: PeerLink }>();
   const failedAtMs = new Map<string, number>();
 
   async function describe(volume: string): Promise<DescribeTransferResponse> {
@@ -79,7 +88,11 @@ export async function openPeers({ node, address, port, api, log, signal, holds, 
   }
 
   /** A link on which the hello has been welcomed, or nothing if that node cannot be reached. */
-  async function dial(to: TransferEndpoint | undefined, hello: Hello, until: AbortSignal): Promise<Link | undefined> {
+  async function dial(
+    to: TransferEndpoint | undefined,
+    hello: Hello,
+    until: AbortSignal,
+  ): Promise<PeerLink | undefined> {
     const route = `${to?.address} ${to?.port}`;
     if (!to?.port || performance.now() - (failedAtMs.get(route) ?? -Infinity) < UNREACHABLE_MS) return undefined;
     const socket = connect({ host: to.address, port: to.port, timeout: DIAL_TIMEOUT_MS, ...KEEP_ALIVE });
@@ -88,10 +101,10 @@ export async function openPeers({ node, address, port, api, log, signal, holds, 
       failedAtMs.set(route, performance.now());
       socket.destroy(new Error('timed out'));
     });
-    const link = new Link(socket);
+    const link = new PeerLink(socket);
     try {
       const greeting = link.send({ case: 'hello', value: hello }).then(() => link.receive('welcome'));
-      await opened(socket, until, greeting);
+      await awaitOpening(socket, until, greeting);
       return link;
     } catch (err) {
       socket.destroy();
@@ -100,13 +113,13 @@ export async function openPeers({ node, address, port, api, log, signal, holds, 
     }
   }
 
-  async function askThroughApi(hello: Hello, until: AbortSignal): Promise<Link> {
-    const call: { sourceUid: string; caller?: Link } = { sourceUid: hello.sourceUid };
+  async function connectThroughApi(hello: Hello, until: AbortSignal): Promise<PeerLink> {
+    const call: { sourceUid: string; caller?: PeerLink } = { sourceUid: hello.sourceUid };
     awaitingCall.set(hello.volume, call);
-    const relayed = new Link(dialThroughApi(api, hello.volume));
+    const relayed = new PeerLink(dialThroughApi(api, hello.volume));
     try {
       const greeting = relayed.send({ case: 'hello', value: hello }).then(() => relayed.receive('welcome'));
-      const { value } = await opened(relayed.stream, until, greeting);
+      const { value } = await awaitOpening(relayed.stream, until, greeting);
       const [used, spare] = value.calledBack && call.caller ? [call.caller, relayed] : [relayed, call.caller];
       spare?.stream.destroy();
       return used;
@@ -119,19 +132,19 @@ export async function openPeers({ node, address, port, api, log, signal, holds, 
   }
 
   async function serveOn(
-    plain: Link,
+    plain: PeerLink,
     { volume }: Hello,
     { sourceUid, destination }: DescribeTransferResponse,
   ): Promise<void> {
     const secret = keys.secretWith(destination?.endpoint?.publicKey ?? new Uint8Array(), volume);
-    const link = new Link(await opened(plain.stream, signal, secureAsSource(plain.release(), secret)));
+    const link = new PeerLink(await awaitOpening(plain.stream, signal, secureAsSource(plain.release(), secret)));
     await serve(link, sourceUid);
   }
 
   async function accept(stream: Duplex, isRelayed: boolean): Promise<void> {
-    const link = new Link(stream);
+    const link = new PeerLink(stream);
     try {
-      const { value: hello } = await opened(stream, signal, link.receive('hello'));
+      const { value: hello } = await awaitOpening(stream, signal, link.receive('hello'));
       const call = hello.callBack ? awaitingCall.get(hello.volume) : undefined;
       if (call?.sourceUid === hello.sourceUid && !call.caller) {
         call.caller = link;
@@ -170,10 +183,10 @@ export async function openPeers({ node, address, port, api, log, signal, holds, 
       const { sourceUid, source } = await describe(volume);
       const hello = create(HelloSchema, { volume, sourceUid });
       const secret = keys.secretWith(source?.endpoint?.publicKey ?? new Uint8Array(), volume);
-      const plain = (await dial(source?.endpoint, hello, until)) ?? (await askThroughApi(hello, until));
+      const plain = (await dial(source?.endpoint, hello, until)) ?? (await connectThroughApi(hello, until));
       try {
-        const secure = await opened(plain.stream, until, secureAsDestination(plain.release(), secret));
-        return await work(new Link(secure), !(plain.stream instanceof Socket)).finally(() => secure.destroy());
+        const secure = await awaitOpening(plain.stream, until, secureAsDestination(plain.release(), secret));
+        return await work(new PeerLink(secure), !(plain.stream instanceof Socket)).finally(() => secure.destroy());
       } finally {
         plain.stream.destroy();
       }

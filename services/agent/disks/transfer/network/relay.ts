@@ -4,7 +4,7 @@ import { type PullRequestSchema, TransferService } from '../../../../../gen/bert
 import { createPipe } from '../../../../../libs/basics/async/pipe.ts';
 import { createScope } from '../../../../../libs/basics/async/wait.ts';
 import { type Channel, createClient } from '../../../../../libs/transport/rpc/client.ts';
-import type { Line } from '../../../access/answer.ts';
+import type { Tunnel } from '../../../access/answer.ts';
 
 function streamOf(input: AsyncIterable<Uint8Array>, send: (data: Uint8Array) => Promise<void>): Duplex {
   const pieces = input[Symbol.asyncIterator]();
@@ -39,14 +39,14 @@ export function dialThroughApi(api: Channel, volume: string): Duplex {
 }
 
 /** The source's end. */
-export function streamOfSession(line: Line): Duplex {
+export function streamOfSession(tunnel: Tunnel): Duplex {
   async function* input(): AsyncIterable<Uint8Array> {
-    for await (const event of line.input) {
+    for await (const event of tunnel.input) {
       if (event.case !== 'stdin') return;
       yield event.value;
     }
   }
-  const stream = streamOf(input(), (value) => line.send({ case: 'stdout', value }));
-  line.signal.addEventListener('abort', () => stream.destroy());
+  const stream = streamOf(input(), (value) => tunnel.send({ case: 'stdout', value }));
+  tunnel.signal.addEventListener('abort', () => stream.destroy());
   return stream;
 }

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { type AddressInfo, connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
-import { Link } from './link.ts';
+import { PeerLink } from './link.ts';
 import { createTransferKeys, secureAsDestination, secureAsSource } from './secure.ts';
 
 /** The two ends of a TCP connection. */
@@ -25,8 +25,8 @@ test('two agents that hold the pinned keys talk over TLS 1.3', async () => {
   expect(near.getProtocol()).toBe('TLSv1.3');
   const bytes = randomBytes(1 << 20);
   const [, frame] = await Promise.all([
-    new Link(far).send({ case: 'data', value: { offset: 2 ** 45 } }, bytes),
-    new Link(near).receive('data'),
+    new PeerLink(far).send({ case: 'data', value: { offset: 2 ** 45 } }, bytes),
+    new PeerLink(near).receive('data'),
   ]);
   expect(frame.value.offset).toBe(2 ** 45);
   expect(frame.bytes.equals(bytes)).toBe(true);

@@ -23,7 +23,7 @@ export interface EngineInfo {
   readonly ownerUid: number;
 }
 
-export interface Discovery {
+export interface EngineDiscovery {
   readonly engine: EngineInfo | undefined;
   /** Why sockets that exist, or were named, could not be used. */
   readonly problems: readonly string[];
@@ -58,10 +58,10 @@ function usualSockets(environment: NodeJS.ProcessEnv, root = '/'): string[] {
 }
 
 /** Asks without dockerode, which is too heavy to load on a machine that may never run a container. */
-function ask(socketPath: string, path: string): Promise<IncomingMessage> {
+function request(socketPath: string, path: string): Promise<IncomingMessage> {
   return new Promise((resolve, reject) => {
-    const request = get({ socketPath, path, agent: false, timeout: PROBE_TIMEOUT_MS }, resolve).on('error', reject);
-    request.on('timeout', () => request.destroy(new Error(`no answer within ${PROBE_TIMEOUT_MS / 1000} s`)));
+    const call = get({ socketPath, path, agent: false, timeout: PROBE_TIMEOUT_MS }, resolve).on('error', reject);
+    call.on('timeout', () => call.destroy(new Error(`no answer within ${PROBE_TIMEOUT_MS / 1000} s`)));
   });
 }
 
@@ -70,7 +70,7 @@ async function identify(address: string): Promise<EngineInfo> {
   if (socket.includes('://')) throw new Error('only a unix socket will do, since pods use local files and ports');
   const ownerUid = (await stat(socket)).uid;
   // Podman takes about a second over /version, and says enough in its answer to a ping.
-  const podman = (await ask(socket, '/_ping')).resume().headers['libpod-api-version'];
+  const podman = (await request(socket, '/_ping')).resume().headers['libpod-api-version'];
   if (podman) {
     const architecture = process.arch === 'x64' ? 'amd64' : process.arch;
     const sharesKernel = process.platform === 'linux' && !PODMAN_MACHINE_SOCKET.test(await realpath(socket));
@@ -78,7 +78,7 @@ async function identify(address: string): Promise<EngineInfo> {
     return { socket, ownerUid, product: 'podman', version: String(podman), ...traits };
   }
   const read = async <Reply>(path: string): Promise<Reply | undefined> =>
-    (await json(await ask(socket, path)).catch(() => undefined)) as Reply | undefined;
+    (await json(await request(socket, path)).catch(() => undefined)) as Reply | undefined;
   const [version, info] = await Promise.all([read<VersionReply>('/version'), read<InfoReply>('/info')]);
   if (!version?.Version) throw new Error('it does not speak the Docker API');
   const sameKernel = process.platform === 'linux' && version.KernelVersion === release();
@@ -99,7 +99,11 @@ function explain(address: string, error: unknown): string {
 }
 
 /** `setting` is "auto", "off" or a socket, which must then answer. DOCKER_HOST, when set, is the only place tried. */
-export async function findEngine(setting: string, environment: NodeJS.ProcessEnv, root = '/'): Promise<Discovery> {
+export async function findEngine(
+  setting: string,
+  environment: NodeJS.ProcessEnv,
+  root = '/',
+): Promise<EngineDiscovery> {
   if (setting === 'off') return { engine: undefined, problems: [] };
   const named = setting === 'auto' ? environment.DOCKER_HOST : setting;
   const problems: string[] = [];

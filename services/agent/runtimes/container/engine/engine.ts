@@ -39,13 +39,13 @@ export function containerNameOf({ pod, container, attempt }: Run): string {
 }
 
 /** Missing when the engine did not answer at all. */
-export function statusOf(error: unknown): number | undefined {
+export function httpStatusOf(error: unknown): number | undefined {
   return error instanceof Error && 'statusCode' in error ? Number(error.statusCode) : undefined;
 }
 
 /** The engine's own words, without the prefix that dockerode guesses from the status. */
 export function reasonOf(error: unknown): string {
-  if (statusOf(error) === undefined) return messageOf(error);
+  if (httpStatusOf(error) === undefined) return messageOf(error);
   return messageOf(error)
     .replace(/^\(HTTP code \d+\) .*? - /, '')
     .trim();
@@ -55,7 +55,7 @@ export async function unlessMissing<Value>(call: Promise<Value>): Promise<Value 
   try {
     return await call;
   } catch (error) {
-    if (statusOf(error) === 404) return undefined;
+    if (httpStatusOf(error) === 404) return undefined;
     throw error;
   }
 }
@@ -88,12 +88,12 @@ export async function removeContainer(engine: Engine, name: string): Promise<voi
   if ((await inspect(engine, name))?.State.Running) await sendSignal(engine, name, 'SIGKILL');
   await unlessMissing(engine.docker.getContainer(name).remove({ force: true, v: true })).catch((error) => {
     // Docker's answer when it is removing the container already.
-    if (statusOf(error) !== 409) throw error;
+    if (httpStatusOf(error) !== 409) throw error;
   });
 }
 
 /** Ids, found by label: an agent that cleans up after a crash may know no more of a pod than its folder. */
-export async function containersOf(
+export async function containerIdsOf(
   { docker }: Engine,
   pod: PodIdentity,
 ): Promise<Record<'own' | 'sandboxes', string[]>> {
@@ -105,7 +105,7 @@ export async function containersOf(
 
 /** The sandbox goes last, since Podman keeps one that others depend on. */
 export async function removeContainersOf(engine: Engine, pod: PodIdentity): Promise<void> {
-  const { own, sandboxes } = await containersOf(engine, pod);
+  const { own, sandboxes } = await containerIdsOf(engine, pod);
   for (const ids of [own, sandboxes]) await Promise.all(ids.map((id) => removeContainer(engine, id)));
 }
 

@@ -1,13 +1,13 @@
 import { PassThrough, type Readable } from 'node:stream';
 import { createScope } from '../../../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../../../libs/basics/errors/berth-error.ts';
-import type { LogOptions } from '../../runtime.ts';
+import type { RunLogOptions } from '../../runtime.ts';
 import { dial, type Engine, inspect } from './engine.ts';
 
 const FRAME_HEADER_BYTES = 8;
 const STDERR = 2;
 
-export interface Output {
+export interface OutputChunk {
   readonly isError: boolean;
   readonly data: Buffer;
 }
@@ -16,7 +16,7 @@ export interface Output {
  * Reads the engine's output stream. Without a terminal it is framed: a byte for the stream, three of padding, and a
  * length. dockerode's reader is not used because it reads on however far the writer is behind.
  */
-export async function* readOutput(source: AsyncIterable<Buffer>, framed: boolean): AsyncIterable<Output> {
+export async function* readOutput(source: AsyncIterable<Buffer>, framed: boolean): AsyncIterable<OutputChunk> {
   let held: Buffer = Buffer.alloc(0);
   let remaining = framed ? 0 : Number.POSITIVE_INFINITY;
   let isError = false;
@@ -52,7 +52,7 @@ function write(stream: PassThrough, data: Buffer, signal: AbortSignal): Promise<
 
 /** Splits output in two, no faster than each is read. Both end, and `ended` resolves, however the source does. */
 export function splitOutput(
-  output: AsyncIterable<Output>,
+  output: AsyncIterable<OutputChunk>,
   signal: AbortSignal,
 ): { stdout: Readable; stderr: Readable; ended: Promise<void> } {
   const [stdout, stderr] = [new PassThrough(), new PassThrough()];
@@ -68,7 +68,7 @@ export function splitOutput(
   return { stdout, stderr, ended: copy() };
 }
 
-export async function* readLogs(engine: Engine, name: string, options: LogOptions): AsyncIterable<Uint8Array> {
+export async function* readLogs(engine: Engine, name: string, options: RunLogOptions): AsyncIterable<Uint8Array> {
   const found = await inspect(engine, name);
   if (found === undefined) throw new BerthError('NotFound', 'the container has been removed, and its logs with it');
   const { follow = false, tailLines = 'all' } = options;

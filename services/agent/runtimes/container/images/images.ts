@@ -3,7 +3,7 @@ import { createScope } from '../../../../../libs/basics/async/wait.ts';
 import { metaOf } from '../../../../../libs/model/resources/metadata.ts';
 import { type Launch, StartError, type StartOptions } from '../../runtime.ts';
 import { type Engine, reasonOf, unlessMissing } from '../engine/engine.ts';
-import { type Credentials, credentialsFor, isImageName, loginsIn, withTag } from './registry.ts';
+import { credentialsFor, isImageName, loginsIn, type RegistryCredentials, withTag } from './registry.ts';
 
 /** Each report is a write to the store. */
 const PROGRESS_PERIOD_MS = 2_000;
@@ -18,7 +18,7 @@ interface PullEvent {
 }
 
 /** Adds up the layers' downloads. Returns the text to show, once a size is known. */
-function createTally(): (event: PullEvent) => string | undefined {
+function createProgressCounter(): (event: PullEvent) => string | undefined {
   const layers = new Map<string, { current: number; total: number }>();
   return ({ id = '', status, progressDetail }) => {
     const { current = 0, total = 0 } = progressDetail ?? {};
@@ -49,17 +49,22 @@ export async function readEvents(stream: NodeJS.ReadableStream, onEvent?: (event
   read(unfinished);
 }
 
-export async function pull(engine: Engine, image: string, options: StartOptions, login?: Credentials): Promise<void> {
+export async function pull(
+  engine: Engine,
+  image: string,
+  options: StartOptions,
+  login?: RegistryCredentials,
+): Promise<void> {
   const scope = createScope(options.signal);
   const stall = setTimeout(() => scope.abort(), STALL_MS);
-  const tally = createTally();
+  const progressAfter = createProgressCounter();
   let reportAtMs = 0;
   options.onProgress('Pulling', `pulling ${image}`);
   try {
     const request = { fromImage: withTag(image), authconfig: login, abortSignal: scope.signal };
     await readEvents(await engine.docker.createImage(request), (event) => {
       stall.refresh();
-      const progress = tally(event);
+      const progress = progressAfter(event);
       if (progress === undefined || performance.now() < reportAtMs) return;
       reportAtMs = performance.now() + PROGRESS_PERIOD_MS;
       options.onProgress('Pulling', `pulling ${image}: ${progress}`);

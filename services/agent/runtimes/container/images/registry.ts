@@ -1,6 +1,6 @@
 import type { Secret } from '../../../../../gen/berth/v1/config_pb.ts';
 
-export interface Credentials {
+export interface RegistryCredentials {
   readonly username: string;
   readonly password: string;
   readonly serveraddress: string;
@@ -61,7 +61,7 @@ export function loginsIn({ data }: Secret): [key: string, login: Login][] | unde
 }
 
 /** The logins in `secrets` that are meant for this image's registry, the most specific first. */
-export function credentialsFor(image: string, secrets: readonly Secret[]): Credentials[] {
+export function credentialsFor(image: string, secrets: readonly Secret[]): RegistryCredentials[] {
   const location = locationOf(image);
   return secrets
     .flatMap((secret) => loginsIn(secret) ?? [])

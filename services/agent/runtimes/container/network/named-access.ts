@@ -15,14 +15,20 @@ import type { NameTools } from './name-tools.ts';
 import { openNetworkNamespace } from './network-namespace.ts';
 import { addressOfSandbox } from './sandbox.ts';
 import type { ServiceAccess } from './service-access.ts';
-import { createDirectoryBuilder, type Directory, hostsFile, natRules, within } from './service-directory.ts';
-import type { AddressBook } from './virtual-ips.ts';
+import {
+  createDirectoryBuilder,
+  directoryOfNamespace,
+  hostsFile,
+  natRules,
+  type ServiceDirectory,
+} from './service-directory.ts';
+import type { VirtualIpOf } from './virtual-ips.ts';
 
 const UPDATE_WORKERS = 2;
 /** A StatefulSet that starts in parallel changes the names many times in a moment. */
 const UPDATE_DELAY_MS = 20;
 
-interface Member {
+interface ServedPod {
   update(): Promise<void>;
   close(): Promise<void>;
 }
@@ -30,7 +36,7 @@ interface Member {
 interface NamedAccessOptions {
   readonly routes: RoutesCache;
   readonly tools: NameTools;
-  readonly addresses: AddressBook;
+  readonly virtualIpOf: VirtualIpOf;
   readonly log: Logger;
 }
 
@@ -51,21 +57,25 @@ async function overwrite(path: string, text: string): Promise<void> {
  * Rules inside the pod's network turn each address and port into a loopback address, where one socket of the agent's
  * accepts them all and passes them to ready pods. So no port of the pod or of the machine is taken up by a Service.
  */
-export function createNamedAccess({ routes, tools, addresses, log }: NamedAccessOptions): ServiceAccess {
-  const members = new Map<string, Member>();
+export function createNamedAccess({ routes, tools, virtualIpOf, log }: NamedAccessOptions): ServiceAccess {
+  const servedPods = new Map<string, ServedPod>();
   const balancer = createBalancer();
-  const build = createDirectoryBuilder(addresses);
-  let built: Directory | undefined;
-  const directory = (): Directory => (built ??= build(routes.table));
-  const updates = createTaskQueue({ workers: UPDATE_WORKERS, log, handle: (uid) => members.get(uid)?.update() });
+  const build = createDirectoryBuilder(virtualIpOf);
+  let built: ServiceDirectory | undefined;
+  const directory = (): ServiceDirectory => (built ??= build(routes.table));
+  const updates = createTaskQueue({ workers: UPDATE_WORKERS, log, handle: (uid) => servedPods.get(uid)?.update() });
 
   routes.onChange((changed) => {
     if (!changed.services && !changed.peers) return;
     built = undefined;
-    for (const uid of members.keys()) updates.addAfter(uid, UPDATE_DELAY_MS);
+    for (const uid of servedPods.keys()) updates.addAfter(uid, UPDATE_DELAY_MS);
   });
 
-  async function admit(pod: PodIdentity, sandbox: Docker.ContainerInspectInfo, hostsPath: string): Promise<Member> {
+  async function servePod(
+    pod: PodIdentity,
+    sandbox: Docker.ContainerInspectInfo,
+    hostsPath: string,
+  ): Promise<ServedPod> {
     const target = { pid: sandbox.State.Pid, id: sandbox.Id };
     const network = await openNetworkNamespace(target, tools, `${hostsPath}.lock`);
     const server = await network.listen().catch(async (error) => {
@@ -79,14 +89,14 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
       client.setNoDelay().allowHalfOpen = true;
       const loopback = client.localAddress ?? '';
       void forwardConnection(client, balancer, () => {
-        const door = directory().doors.get(loopback);
-        return door && mayReach(routes.table, pod.namespace, door.namespace) ? door.targets() : [];
+        const forward = directory().forwards.get(loopback);
+        return forward && mayReach(routes.table, pod.namespace, forward.namespace) ? forward.targets() : [];
       });
     });
     const { port } = server.address() as AddressInfo;
     const { Hostname: hostname, Labels } = sandbox.Config;
     const subdomain = Labels[SUBDOMAIN_LABEL] ?? '';
-    const resident = {
+    const ownNames = {
       namespace: pod.namespace,
       hostname,
       subdomain,
@@ -95,8 +105,10 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
     let applied = { rules: '', hosts: '' };
     return {
       async update() {
-        const seen = routes.table.tenants.has(pod.namespace) ? within(directory(), pod.namespace) : directory();
-        const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, resident) };
+        const seen = routes.table.tenants.has(pod.namespace)
+          ? directoryOfNamespace(directory(), pod.namespace)
+          : directory();
+        const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, ownNames) };
         // Rules first, so that a name answers as soon as it resolves.
         if (next.rules !== applied.rules) await network.setRules(next.rules);
         applied = { ...applied, rules: next.rules };
@@ -112,20 +124,20 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
   }
 
   async function leave({ uid }: Pick<PodIdentity, 'uid'>): Promise<void> {
-    const member = members.get(uid);
-    members.delete(uid);
-    await member?.close();
+    const served = servedPods.get(uid);
+    servedPods.delete(uid);
+    await served?.close();
   }
 
   return {
     async join(pod, sandbox) {
       const hostsPath = join(ownFolderOf(pod), 'hosts');
-      const member = await admit(pod, sandbox, hostsPath);
-      await member.update().catch(async (error) => {
-        await member.close();
+      const served = await servePod(pod, sandbox, hostsPath);
+      await served.update().catch(async (error) => {
+        await served.close();
         throw error;
       });
-      members.set(pod.uid, member);
+      servedPods.set(pod.uid, served);
       // The routes may have changed during the first update.
       updates.add(pod.uid);
       return hostsPath;
@@ -133,7 +145,7 @@ export function createNamedAccess({ routes, tools, addresses, log }: NamedAccess
     leave,
     async run(signal) {
       await updates.start(signal);
-      await Promise.all([...members.keys()].map((uid) => leave({ uid })));
+      await Promise.all([...servedPods.keys()].map((uid) => leave({ uid })));
     },
   };
 }

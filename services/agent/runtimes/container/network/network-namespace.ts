@@ -21,15 +21,15 @@ interface NetworkNamespace {
   close(): Promise<void>;
 }
 
-function succeeds(child: ChildProcess): Promise<void> {
-  let complaint = '';
+function untilSuccess(child: ChildProcess): Promise<void> {
+  let stderr = '';
   child.stderr?.on('data', (text) => {
-    complaint += text;
+    stderr += text;
   });
   return new Promise((resolve, reject) => {
     child.on('error', reject).on('close', (code, signal) => {
       if (code === 0) resolve();
-      else reject(new Error(complaint.trim() || `nsenter ended with ${code ?? signal}`));
+      else reject(new Error(stderr.trim() || `nsenter ended with ${code ?? signal}`));
     });
   });
 }
@@ -70,7 +70,7 @@ export async function openNetworkNamespace(
     listen: () =>
       new Promise((resolve, reject) => {
         const child = enter([process.execPath, '--eval', LISTEN_SCRIPT], ['ipc']);
-        succeeds(child).then(() => reject(new Error('no socket was handed over')), reject);
+        untilSuccess(child).then(() => reject(new Error('no socket was handed over')), reject);
         child.once('message', (_text, server) => {
           child.once('exit', () => resolve(server as Server)).kill('SIGKILL');
         });
@@ -79,7 +79,7 @@ export async function openNetworkNamespace(
       const child = enter([tools.iptablesRestore]);
       // If it stops reading, its exit says why.
       child.stdin?.on('error', () => {}).end(rules);
-      return succeeds(child);
+      return untilSuccess(child);
     },
     close: async () => void (await Promise.all(handles.map((handle) => handle.close()))),
   };

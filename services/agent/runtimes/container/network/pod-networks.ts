@@ -5,14 +5,14 @@ import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.
 import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../../runtime.ts';
 import { publishesPortsOf } from '../container-config.ts';
 import {
-  containersOf,
+  containerIdsOf,
   type Engine,
+  httpStatusOf,
   inspect,
   reasonOf,
   removeContainersOf,
   sandboxNameOf,
   sendSignal,
-  statusOf,
 } from '../engine/engine.ts';
 import { waitForExit } from '../instance.ts';
 import { addressOfSandbox, createSandboxStarter } from './sandbox.ts';
@@ -56,7 +56,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   // Routes are followed only from the first sandbox on.
   let started: ReturnType<typeof startServiceAccess> | undefined;
 
-  function inTurn<Value>({ uid }: PodIdentity, work: () => Promise<Value>): Promise<Value> {
+  function withLock<Value>({ uid }: PodIdentity, work: () => Promise<Value>): Promise<Value> {
     return perPod.run(uid, work);
   }
 
@@ -67,7 +67,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   /** Containers left in a dead sandbox have no network. Ending them has the agent start them in a new one. */
   async function endWithSandbox(pod: PodIdentity, network: PodNetwork): Promise<void> {
     await waitForExit(engine, network.sandbox);
-    await inTurn(pod, async () => {
+    await withLock(pod, async () => {
       if (joined.get(pod.uid)?.network !== network) return;
       await leave(pod);
       await killContainers(pod);
@@ -75,7 +75,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   }
 
   async function killContainers(pod: PodIdentity): Promise<void> {
-    await Promise.all((await containersOf(engine, pod)).own.map((id) => sendSignal(engine, id, 'SIGKILL')));
+    await Promise.all((await containerIdsOf(engine, pod)).own.map((id) => sendSignal(engine, id, 'SIGKILL')));
   }
 
   async function join(pod: PodIdentity): Promise<PodNetwork | undefined> {
@@ -100,28 +100,28 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
 
   return {
     ensure: (pod, options) =>
-      inTurn(pod, async () => {
+      withLock(pod, async () => {
         const old = await inspect(engine, sandboxNameOf(pod));
         if (old && !publishesPortsOf(old, pod, context.host)) await removeContainersOf(engine, pod);
         const running = await join(pod);
         if (running) return running;
         await startSandbox(pod, options).catch(async (cause) => {
           // While the sandbox was down its ports were free for the taking, and an engine has no code for that refusal.
-          if (statusOf(cause) !== undefined) await pod.replacePorts();
+          if (httpStatusOf(cause) !== undefined) await pod.replacePorts();
           throw new StartError('CreatePodSandboxError', `cannot make the pod's network: ${reasonOf(cause)}`, { cause });
         });
         const network = await join(pod);
         if (network) return network;
         throw new StartError('CreatePodSandboxError', "the pod's sandbox ended as soon as it started");
       }),
-    adopt: (pod) => inTurn(pod, () => join(pod)),
+    adopt: (pod) => withLock(pod, () => join(pod)),
     release: (pod) =>
-      inTurn(pod, async () => {
+      withLock(pod, async () => {
         await leave(pod);
         await sendSignal(engine, sandboxNameOf(pod), 'SIGKILL');
         await settlesWithin(RELEASE_WAIT_MS, waitForExit(engine, sandboxNameOf(pod)));
       }),
-    remove: (pod) => inTurn(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
+    remove: (pod) => withLock(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
     async closed() {
       await perPod.idle();
       accessClosing.abort();

@@ -3,7 +3,7 @@ import { EndpointSchema, ServiceRouteSchema } from '../../../../../gen/berth/int
 import { toBinary } from '../../../../../libs/basics/codec/codec.ts';
 import { createRouteTable, routeKeys } from '../../../../../libs/model/routes/route-table.ts';
 import { createDirectoryBuilder, hostsFile } from './service-directory.ts';
-import { createAddressBook } from './virtual-ips.ts';
+import { createVirtualIps } from './virtual-ips.ts';
 
 const entry = (key: string, value: Uint8Array) => ({ key, value, revision: 1n, deleted: false });
 const service = (namespace: string, name: string) =>
@@ -25,14 +25,14 @@ const peer = (hostname: string, address: string) =>
 function seenFrom(namespace: string, entries, own = { hostname: 'pod', subdomain: '' }) {
   const table = createRouteTable();
   table.apply(entries, true);
-  const directory = createDirectoryBuilder(createAddressBook())(table);
+  const directory = createDirectoryBuilder(createVirtualIps())(table);
   const lines = hostsFile(directory, { namespace, address: 'own', ...own })
     .split('\n')
     .map((line) => line.split(' '));
   const resolve = (name: string) => lines.find((line) => line.includes(name))?.[0];
-  const doors = [...directory.doors.values()];
+  const forwards = [...directory.forwards.values()];
   const reach = (name: string, port: number) =>
-    doors.find((door) => door.address === resolve(name) && door.port === port)?.targets();
+    forwards.find((forward) => forward.address === resolve(name) && forward.port === port)?.targets();
   return { resolve, reach };
 }
 
@@ -55,7 +55,7 @@ test('a peer is reached on every port it declares, and a pod finds itself at its
 
 test('names keep their addresses from one agent to the next, and never share one', () => {
   const names = Array.from({ length: 40_000 }, (_, index) => `s${index}.default`);
-  const addresses = names.map(createAddressBook());
+  const addresses = names.map(createVirtualIps());
   expect(new Set(addresses).size).toBe(names.length);
-  expect(createAddressBook()('s5.default')).toBe(addresses[5]);
+  expect(createVirtualIps()('s5.default')).toBe(addresses[5]);
 });

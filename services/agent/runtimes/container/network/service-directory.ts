@@ -1,10 +1,10 @@
 import type { PodAddress, RouteTable } from '../../../../../libs/model/routes/route-table.ts';
-import { ADDRESS_RANGE, type AddressBook, formatAddress } from './virtual-ips.ts';
+import { ADDRESS_RANGE, formatAddress, type VirtualIpOf } from './virtual-ips.ts';
 
-const DOORS = { first: 127 * 2 ** 24 + 2 ** 23, count: 2 ** 23 - 1 };
+const LOOPBACK_RANGE = { first: 127 * 2 ** 24 + 2 ** 23, count: 2 ** 23 - 1 };
 
 /** A Service, or one pod under a Service, as containers see it. */
-interface Listing {
+interface HostEntry {
   readonly namespace: string;
   /** "db" or "db-0.db". */
   readonly name: string;
@@ -12,7 +12,7 @@ interface Listing {
 }
 
 /** One port of one listing. */
-interface Door {
+interface PortForward {
   readonly namespace: string;
   readonly address: string;
   readonly port: number;
@@ -23,15 +23,15 @@ interface Door {
   targets(): readonly PodAddress[];
 }
 
-type Opening = [port: number, targets: Door['targets'], isRouterPort?: boolean];
+type PortTargets = [port: number, targets: PortForward['targets'], isRouterPort?: boolean];
 
-export interface Directory {
-  readonly listings: readonly Listing[];
+export interface ServiceDirectory {
+  readonly hostEntries: readonly HostEntry[];
   /** By loopback address. */
-  readonly doors: ReadonlyMap<string, Door>;
+  readonly forwards: ReadonlyMap<string, PortForward>;
 }
 
-export interface Resident {
+export interface PodHostNames {
   readonly namespace: string;
   readonly hostname: string;
   readonly subdomain: string;
@@ -40,31 +40,31 @@ export interface Resident {
 }
 
 /** Returns what builds the directory. A door keeps its loopback address from one to the next, as pods' rules lag. */
-export function createDirectoryBuilder(addressOf: AddressBook): (table: RouteTable) => Directory {
+export function createDirectoryBuilder(addressOf: VirtualIpOf): (table: RouteTable) => ServiceDirectory {
   let known = new Map<string, string>();
   let issued = 0;
   return (table) => {
-    const listings: Listing[] = [];
-    const doors = new Map<string, Door>();
+    const hostEntries: HostEntry[] = [];
+    const forwards = new Map<string, PortForward>();
     const kept = new Map<string, string>();
 
-    function list(namespace: string, name: string, ports: Opening[]): void {
+    function list(namespace: string, name: string, ports: PortTargets[]): void {
       const address = addressOf(`${name}.${namespace}`);
-      listings.push({ namespace, name, address });
+      hostEntries.push({ namespace, name, address });
       for (const [port, targets, isRouterPort = false] of ports) {
         const key = `${address}:${port}`;
         if (port === 0 || kept.has(key)) continue;
-        const loopback = known.get(key) ?? formatAddress(DOORS.first + (issued++ % DOORS.count));
+        const loopback = known.get(key) ?? formatAddress(LOOPBACK_RANGE.first + (issued++ % LOOPBACK_RANGE.count));
         kept.set(key, loopback);
-        doors.set(loopback, { namespace, address, port, isRouterPort, loopback, targets });
+        forwards.set(loopback, { namespace, address, port, isRouterPort, loopback, targets });
       }
     }
 
     for (const [key, { namespace, name, ports }] of table.services) {
       const targetsOf = (port: number) => () => table.targetsOf(key, port);
       list(namespace, name, [
-        ...ports.map(({ port }): Opening => [port, targetsOf(port)]),
-        ...ports.map(({ port, routerPort }): Opening => [routerPort, targetsOf(port), true]),
+        ...ports.map(({ port }): PortTargets => [port, targetsOf(port)]),
+        ...ports.map(({ port, routerPort }): PortTargets => [routerPort, targetsOf(port), true]),
       ]);
       for (const { hostname, address, podPorts, hostPorts } of table.endpointsOf(key).values()) {
         if (hostname === '') continue;
@@ -77,36 +77,39 @@ export function createDirectoryBuilder(addressOf: AddressBook): (table: RouteTab
       }
     }
     known = kept;
-    return { listings, doors };
+    return { hostEntries, forwards };
   };
 }
 
 /** The part that a tenant's pod sees. */
-export function within({ listings, doors }: Directory, namespace: string): Directory {
+export function directoryOfNamespace({ hostEntries, forwards }: ServiceDirectory, namespace: string): ServiceDirectory {
   return {
-    listings: listings.filter((listing) => listing.namespace === namespace),
-    doors: new Map([...doors].filter(([, door]) => door.namespace === namespace)),
+    hostEntries: hostEntries.filter((entry) => entry.namespace === namespace),
+    forwards: new Map([...forwards].filter(([, forward]) => forward.namespace === namespace)),
   };
 }
 
 /** The forms of a name that Kubernetes' search path would resolve, the whole one first. */
-function spellings(name: string, namespace: string, from: string): string[] {
+function aliasesOf(name: string, namespace: string, from: string): string[] {
   const qualified = `${name}.${namespace}`;
   return [`${qualified}.svc.cluster.local`, `${qualified}.svc`, qualified, ...(namespace === from ? [name] : [])];
 }
 
 /** A pod's /etc/hosts. Its own names give its own address, which it may want to listen on. */
-export function hostsFile({ listings }: Directory, { namespace, hostname, subdomain, address }: Resident): string {
+export function hostsFile(
+  { hostEntries }: ServiceDirectory,
+  { namespace, hostname, subdomain, address }: PodHostNames,
+): string {
   const own = subdomain && `${hostname}.${subdomain}`;
-  const others = listings.filter((listing) => listing.namespace !== namespace || listing.name !== own);
+  const others = hostEntries.filter((entry) => entry.namespace !== namespace || entry.name !== own);
   // A Service named like the pod keeps its name: that is what the pod's neighbours mean by it.
-  const shadowed = listings.some((listing) => listing.namespace === namespace && listing.name === hostname);
-  const ownNames = [...(own ? spellings(own, namespace, namespace) : []), ...(shadowed ? [] : [hostname])];
+  const shadowed = hostEntries.some((entry) => entry.namespace === namespace && entry.name === hostname);
+  const ownNames = [...(own ? aliasesOf(own, namespace, namespace) : []), ...(shadowed ? [] : [hostname])];
   return [
     '127.0.0.1 localhost',
     '::1 localhost ip6-localhost ip6-loopback',
     ...(ownNames.length > 0 ? [`${address} ${ownNames.join(' ')}`] : []),
-    ...others.map((listing) => `${listing.address} ${spellings(listing.name, listing.namespace, namespace).join(' ')}`),
+    ...others.map((entry) => `${entry.address} ${aliasesOf(entry.name, entry.namespace, namespace).join(' ')}`),
     '',
   ].join('\n');
 }
@@ -115,16 +118,16 @@ export function hostsFile({ listings }: Directory, { namespace, hostname, subdom
  * For iptables-restore, inside a pod's network. A port that no Service has is refused rather than sent out. The router
  * ports of the pod's own namespace also answer on loopback, so that one URL serves containers and host processes.
  */
-export function natRules({ doors }: Directory, listenerPort: number, namespace: string): string {
+export function natRules({ forwards }: ServiceDirectory, listenerPort: number, namespace: string): string {
   const rule = (match: string, to: string): string => `-A OUTPUT -p tcp ${match} -j DNAT --to-destination ${to}`;
   return [
     '*nat',
-    ...[...doors.values()].map((door) =>
-      rule(`-d ${door.address} --dport ${door.port}`, `${door.loopback}:${listenerPort}`),
+    ...[...forwards.values()].map((forward) =>
+      rule(`-d ${forward.address} --dport ${forward.port}`, `${forward.loopback}:${listenerPort}`),
     ),
-    ...[...doors.values()]
-      .filter((door) => door.isRouterPort && door.namespace === namespace)
-      .map((door) => rule(`-d 127.0.0.1 --dport ${door.port}`, `${door.loopback}:${listenerPort}`)),
+    ...[...forwards.values()]
+      .filter((forward) => forward.isRouterPort && forward.namespace === namespace)
+      .map((forward) => rule(`-d 127.0.0.1 --dport ${forward.port}`, `${forward.loopback}:${listenerPort}`)),
     rule(`-d ${ADDRESS_RANGE}`, '127.0.0.1:1'),
     'COMMIT',
     '',

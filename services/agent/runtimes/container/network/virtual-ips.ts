@@ -10,13 +10,13 @@ export function formatAddress(address: number): string {
 }
 
 /** The address that a name has inside this node's containers. */
-export type AddressBook = (name: string) => string;
+export type VirtualIpOf = (name: string) => string;
 
 /**
  * Programs remember what they have looked up, so a name's address must outlast the agent. It comes from a hash of the
  * name; only the loser of a collision depends on the order of asking.
  */
-export function createAddressBook(): AddressBook {
+export function createVirtualIps(): VirtualIpOf {
   const owners = new Map<number, string>();
   return (name) => {
     let offset = createHash('sha256').update(name).digest().readUInt32BE() % COUNT;
