@@ -19,7 +19,9 @@ import * as podSource from '../pod-source/main.ts';
 import { settings as podSourceSettings } from '../pod-source/settings.ts';
 import * as scheduler from '../scheduler-offer/main.ts';
 import { settings as schedulerSettings } from '../scheduler-offer/settings.ts';
-import { type AgentContext, start, stopLeftoverPods } from './main.ts';
+import { start } from './main.ts';
+import { stopLeftoverPods } from './node/leftovers.ts';
+import type { AgentContext } from './protocol/join.ts';
 import { inspectHost } from './runtimes/process/host.ts';
 import { settings } from './settings.ts';
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { BARE, FOREVER, isAlive, node, pod, sh, startNode } from './agent.fixture.ts';
-import { stopLeftoverPods } from './main.ts';
+import { stopLeftoverPods } from './node/leftovers.ts';
 
 const UNTIL_TOLD = 'until [ -e go ]; do sleep 0.02; done';
 

@@ -21,7 +21,7 @@ import { releaseCopies } from './disks/copies/copies.ts';
 import { openDisks } from './disks/disks.ts';
 import { addDiskHandlers } from './disks/moves/steps.ts';
 import { serveDiskSession } from './disks/sessions.ts';
-import { shareEngineOf } from './disks/tools/through-engine.ts';
+import { shareEngineOf } from './files/as-root.ts';
 import { stopPodsOf } from './node/leftovers.ts';
 import type { LocalNode } from './node/local-node.ts';
 import { describeNode, nodeFactsOf } from './node/machine.ts';

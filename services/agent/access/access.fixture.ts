@@ -4,7 +4,7 @@ import { type BerthClient, connect } from '../../../libs/client/berth/client.ts'
 import { closing, settingsWith } from '../../../test/support/services.ts';
 import * as api from '../../api/main.ts';
 import { settings } from '../../api/settings.ts';
-import type { AgentContext } from '../main.ts';
+import type { AgentContext } from '../protocol/join.ts';
 
 export async function all<Item>(items: AsyncIterable<Item>): Promise<Item[]> {
   const found: Item[] = [];

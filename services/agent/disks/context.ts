@@ -4,7 +4,8 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { type CopyRole, findCopy } from '../../../libs/model/volumes/copies.ts';
 import type { Copies } from './copies/copies.ts';
-import type { OutgoingTransfers } from './moves/outgoing.ts';
+import type { CopyRecord } from './copies/records.ts';
+import { notFound } from './tools/disk-tools.ts';
 import type { AgentPeers } from './transfer/network/peers.ts';
 
 /** What the node's latest snapshot says, by uid. */
@@ -19,7 +20,6 @@ export interface DiskContext {
   readonly log: Logger;
   readonly copies: Copies;
   readonly peers: AgentPeers;
-  readonly outgoing: OutgoingTransfers;
   /** Aborts when the agent closes. */
   readonly signal: AbortSignal;
   wanted(): WantedVolumes;
@@ -43,4 +43,9 @@ export function volumeOfOrder(
   const copy = roles[0] === 'Primary' ? volume?.spec : findCopy(volume?.spec, ...(roles as CopyRole[]));
   if (copy?.allocation?.node === node && volume?.spec?.dataGeneration === order.generation) return volume;
   throw new BerthError('Aborted', 'the node has not heard of this yet');
+}
+
+export function readyCopy({ copies, node }: DiskContext, id: string): CopyRecord {
+  const record = copies.records.get(id);
+  return record?.stage === 'ready' ? record : notFound(`its data is not on ${node}`);
 }

@@ -15,6 +15,7 @@ import type { DiskContext, WantedVolumes } from './context.ts';
 import { openCopies } from './copies/copies.ts';
 import { discover } from './discovery.ts';
 import { checkWritable } from './drivers/file-system.ts';
+import type { OutgoingTransfers } from './moves/outgoing.ts';
 import { createOutgoing } from './moves/outgoing.ts';
 import { reconcileSnapshot, reconcileVolume } from './reconcile.ts';
 import { takesWrites } from './repair.ts';
@@ -54,6 +55,7 @@ export interface AcquiredVolume {
 /** A node's persistent volumes and snapshots. */
 export interface Disks {
   readonly context: DiskContext;
+  readonly outgoing: OutgoingTransfers;
   /** For the node's offers. */
   inventory(): NodeDisks;
   rediscover(): Promise<void>;
@@ -92,7 +94,6 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     log,
     copies,
     peers,
-    outgoing,
     signal: scope.signal,
     wanted: () => wanted,
     usersOf: (id) => records.get(id)?.users.filter(options.mayRun) ?? [],
@@ -196,6 +197,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
   const running = Promise.all([queue.start(scope.signal), resyncPeriodically(), probePeriodically()]);
   return {
     context,
+    outgoing,
     inventory: () => inventory,
     rediscover,
     acquire,

@@ -15,7 +15,7 @@ import type { CopyPlace, CopyRecord } from './copies/records.ts';
 import { startsWithZeros } from './drivers/block.ts';
 import type { AttachedCopy } from './drivers/driver.ts';
 import { chooseMethod, createEmpty, openReceiver } from './moves/copy-method.ts';
-import { dropSeal } from './moves/outgoing.ts';
+import { dropSeal } from './moves/seal.ts';
 import { attachWritable, repair, takesWrites } from './repair.ts';
 import { notFound } from './tools/disk-tools.ts';
 import { dropUnfinishedImport } from './transfer/archive.ts';

@@ -2,7 +2,7 @@ import { type DiskTask, DiskTask_Work as Work } from '../../../gen/berth/interna
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Tunnel } from '../access/answer.ts';
 import type { DiskContext } from './context.ts';
-import { readyCopy } from './moves/outgoing.ts';
+import { readyCopy } from './context.ts';
 import { archiveOf, importDevice, importFolder } from './transfer/archive.ts';
 import { streamOfSession } from './transfer/network/relay.ts';
 

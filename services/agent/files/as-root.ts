@@ -60,3 +60,26 @@ export async function removeWritten({ runtimes, signal }: RootAccess, folder: st
     await removeFolder(folder);
   });
 }
+
+/** The nodes of one process share its user and its engine, so any of them will do. */
+const nodes = new Set<RootAccess>();
+
+/** Lets file tools use this node's engine, until the node closes. */
+export function shareEngineOf(node: RootAccess): void {
+  nodes.add(node);
+  node.signal.addEventListener('abort', () => nodes.delete(node));
+}
+
+const nodeWithEngine = (): RootAccess | undefined => [...nodes].find(({ runtimes }) => runtimes.has('container'));
+
+/** Undefined unless the agent needs it and can have it. A rootless engine numbers users in its own way. */
+export function borrowedRoot(): RunAsRoot | undefined {
+  const runtimes = nodeWithEngine()?.runtimes;
+  return runtimes?.get('container')?.isMachineRoot ? engineRootOf(runtimes) : undefined;
+}
+
+/** Removes a volume's folder, whoever owns what is in it. */
+export function removeData(folder: string): Promise<void> {
+  const node = nodeWithEngine();
+  return node ? removeWritten(node, folder) : removeFolder(folder);
+}

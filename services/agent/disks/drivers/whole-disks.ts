@@ -1,10 +1,10 @@
 import { join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
+import { removeData } from '../../files/as-root.ts';
 import { namesIn } from '../../files/paths.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { notFound, run } from '../tools/disk-tools.ts';
-import { removeData } from '../tools/through-engine.ts';
 import { checkBlank, findDevice, zero } from './block.ts';
 import type { VolumeDriver } from './driver.ts';
 import { dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';

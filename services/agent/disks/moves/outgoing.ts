@@ -4,11 +4,13 @@ import { codeOf } from '../../../../libs/basics/errors/failure.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import type { DiskContext } from '../context.ts';
+import { readyCopy } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import type { TrackedImage } from '../drivers/driver.ts';
-import { notFound, syncFileSystem } from '../tools/disk-tools.ts';
+import { syncFileSystem } from '../tools/disk-tools.ts';
 import type { PeerLink } from '../transfer/network/link.ts';
 import { PassSender, type PassSource } from '../transfer/sender.ts';
+import { checkSealed } from './seal.ts';
 
 /** The source's side of moves and restores. */
 export interface OutgoingTransfers {
@@ -17,28 +19,12 @@ export interface OutgoingTransfers {
   stop(id: string): Promise<void>;
 }
 
-export function readyCopy({ copies, node }: DiskContext, id: string): CopyRecord {
-  const record = copies.records.get(id);
-  return record?.stage === 'ready' ? record : notFound(`its data is not on ${node}`);
-}
-
 /** Puts on the image or device all that has been written to a copy. Sealed, it also takes no more writes. */
 export async function flushToDevice({ copies }: DiskContext, record: CopyRecord, isSealed: boolean): Promise<string> {
   const { path } = await copies.attach(record);
   await (record.block ? syncPath(path) : syncFileSystem(path));
   if (isSealed && !record.block) await copies.fileSystems.remount(record, 'ro');
   return (await copies.driverOf(record).deviceOf(record)) ?? refuse('a folder has no blocks to copy');
-}
-
-export function checkSealed(context: DiskContext, id: string, move: string): void {
-  if (readyCopy(context, id).move !== move || context.usersOf(id).length > 0) refuse('the source is not sealed');
-}
-
-/** Gives the copy back to pods, and refuses that move's late steps. */
-export async function dropSeal({ copies }: DiskContext, record: CopyRecord, move: string): Promise<CopyRecord> {
-  // One that stays read-only has failed, which the next look at it reports and repairs.
-  if (record.move) await copies.fileSystems.remount(record, 'rw').catch(() => {});
-  return copies.records.save({ ...record, move: undefined, closedMove: move });
 }
 
 function sourceOf(context: DiskContext, id: string): PassSource {

@@ -1,10 +1,11 @@
 import type { MoveOrder } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { type DiskContext, volumeOfOrder } from '../context.ts';
+import { type DiskContext, readyCopy, volumeOfOrder } from '../context.ts';
 import { createBlockReceiver } from '../transfer/blocks/blocks.ts';
 import { copyLocally } from '../transfer/local.ts';
 import type { MakePass } from './incoming.ts';
-import { checkSealed, flushToDevice, readyCopy } from './outgoing.ts';
+import { flushToDevice } from './outgoing.ts';
+import { checkSealed } from './seal.ts';
 
 /**
  * A move within one node, which takes an image from outside the pool into it. The two files are equal when one takes

@@ -15,49 +15,20 @@ import { type DiskContext, volumeOfOrder } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import type { Disks } from '../disks.ts';
 import { sizeOf } from '../drivers/block.ts';
-import { notFound } from '../tools/disk-tools.ts';
 import { listFiles } from '../tools/list-files.ts';
-import { dropSeal } from './outgoing.ts';
 import { createPassRunner, STEP_WAIT_MS } from './pass-runner.ts';
+import { seal, unseal } from './seal.ts';
 
 const EXIT_POLL_MS = 10;
 const ACTIVE_MS = 60_000;
 
 type Use = Omit<VolumeUse, '$typeName'>;
 
-/** Once it is on disk, no saved snapshot and no restart gives the volume to a pod here. */
-async function seal(context: DiskContext, order: MoveOrder): Promise<string[]> {
-  const { copies } = context;
-  await copies.withLock(order.volume, async () => {
-    volumeOfOrder(context, order, 'Primary');
-    const record = copies.records.get(order.volume);
-    if (record?.stage !== 'ready' || record.generation !== order.generation) notFound('its data is not here');
-    if (record.closedMove === order.move) refuse('that move is over');
-    if (record.move !== order.move) await copies.records.save({ ...record, move: order.move });
-  });
-  const untilMs = performance.now() + STEP_WAIT_MS;
-  while (context.usersOf(order.volume).length > 0 && performance.now() < untilMs) await sleep(EXIT_POLL_MS);
-  return context.usersOf(order.volume);
-}
-
-async function unseal(context: DiskContext, order: MoveOrder): Promise<void> {
-  const { records, withLock } = context.copies;
-  volumeOfOrder(context, order, 'Primary');
-  await context.outgoing.stop(order.volume);
-  await withLock(order.volume, async () => {
-    volumeOfOrder(context, order, 'Primary');
-    const record = records.get(order.volume);
-    if (record?.stage !== 'ready' || (record.move ?? order.move) !== order.move) return;
-    await dropSeal(context, record, order.move);
-    context.revisit(order.volume);
-  });
-}
-
 /** It takes both the leader's order and the node's snapshot to agree that a copy is not the volume's own. */
-async function discard(context: DiskContext, order: MoveOrder): Promise<void> {
+async function discard({ context, outgoing }: Disks, order: MoveOrder): Promise<void> {
   const { copies } = context;
   volumeOfOrder(context, order, 'Incoming', 'Superseded');
-  await context.outgoing.stop(order.volume);
+  await outgoing.stop(order.volume);
   await copies.withLock(order.volume, async () => {
     volumeOfOrder(context, order, 'Incoming', 'Superseded');
     const record = copies.records.get(order.volume);
@@ -83,7 +54,8 @@ async function measure({ copies }: DiskContext, record: CopyRecord, signal: Abor
 }
 
 /** Offers the steps of a move, and the making of pools, to command delivery. */
-export function addDiskHandlers(registry: CommandRegistry, { context, rediscover }: Disks): void {
+export function addDiskHandlers(registry: CommandRegistry, disks: Disks): void {
+  const { context, outgoing, rediscover } = disks;
   const passes = createPassRunner(context);
   /** Those under way, and those whose outcome no step has reported yet. */
   const wipes = new Map<string, Promise<void>>();
@@ -110,16 +82,23 @@ export function addDiskHandlers(registry: CommandRegistry, { context, rediscover
   }
 
   add(DISK_STEPS.copy, passes.copy);
-  add(DISK_STEPS.seal, async (order) => ({ users: await seal(context, order) }));
+  add(DISK_STEPS.seal, async (order) => {
+    await seal(context, order);
+    const untilMs = performance.now() + STEP_WAIT_MS;
+    while (context.usersOf(order.volume).length > 0 && performance.now() < untilMs) await sleep(EXIT_POLL_MS);
+    return { users: context.usersOf(order.volume) };
+  });
   add(DISK_STEPS.unseal, async (order) => {
     passes.stop(order);
+    volumeOfOrder(context, order, 'Primary');
+    await outgoing.stop(order.volume);
     await unseal(context, order);
     return { done: true };
   });
   add(DISK_STEPS.discard, async (order) => {
     passes.stop(order);
     const key = `${order.volume} ${order.move} ${order.generation}`;
-    const wiping = wipes.get(key) ?? discard(context, order);
+    const wiping = wipes.get(key) ?? discard(disks, order);
     wipes.set(key, wiping);
     if (!(await settlesWithin(STEP_WAIT_MS, wiping))) return { done: false };
     wipes.delete(key);

@@ -1,11 +1,12 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import type { Readable, Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
+import { borrowedRoot } from '../../files/as-root.ts';
 import { SYSTEM_PATH } from '../../runtimes/process/shell.ts';
-import { borrowedRoot, startThroughEngine } from './through-engine.ts';
+import { startThroughEngine } from './through-engine.ts';
+import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 
 const STDERR_MAX_LENGTH = 64 * 1024;
 const COMPLAINT_LINES = 3;
@@ -15,27 +16,6 @@ const COMPLAINT_LINES = 3;
  * under a name of its own, and removing that removes the ACL.
  */
 export const LOCAL_ATTRIBUTES = ['security.selinux', 'trusted.SGI_ACL_*'];
-
-export interface FileToolOptions {
-  /** The folder that it works in, and in which it starts. It may see nothing outside that folder. */
-  readonly folder: string;
-  readonly signal?: AbortSignal;
-  /** Runs it as the agent's own user, even where it could run as root through the container engine. */
-  readonly asAgent?: boolean;
-}
-
-export interface ToolExit {
-  /** Null if a signal ended it. */
-  readonly code: number | null;
-  readonly stderr: string;
-}
-
-export interface FileTool {
-  readonly stdin: Writable;
-  readonly stdout: Readable;
-  /** Fails only if it could not be started. */
-  readonly ended: Promise<ToolExit>;
-}
 
 /** Every program that reads or writes the files in a volume is started here. */
 export function startFileTool(

@@ -1,5 +1,6 @@
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { type FileToolOptions, startFileTool, summarizeStderr } from './file-tools.ts';
+import { startFileTool, summarizeStderr } from './file-tools.ts';
+import type { FileToolOptions } from './tool-process.ts';
 
 const SECTOR_BYTES = 512;
 

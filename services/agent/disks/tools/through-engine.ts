@@ -1,14 +1,14 @@
 // An agent without root cannot read a container's private files, nor give a copy its owners. Its engine can.
+
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { delimiter, dirname, isAbsolute, join } from 'node:path';
 import { PassThrough, Transform, type Writable } from 'node:stream';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
-import { engineRootOf, type RootAccess, type RunAsRoot, removeWritten } from '../../files/as-root.ts';
-import { removeFolder } from '../../files/paths.ts';
+import type { RunAsRoot } from '../../files/as-root.ts';
 import { SH } from '../../runtimes/process/shell.ts';
 import type { ExecSession } from '../../runtimes/runtime.ts';
-import type { FileTool, FileToolOptions, ToolExit } from './file-tools.ts';
+import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 
 /**
  * Docker drops the output that a slow reader has not taken two seconds after a container ends. So the helper says how
@@ -20,29 +20,6 @@ mark=$1; shift
 { { "$@" 3>&-; echo $? >"$TMPDIR/code"; } | tee /dev/fd/3 | wc -c >"$TMPDIR/bytes"; } 3>&1
 echo "$mark" $(cat "$TMPDIR/code" "$TMPDIR/bytes") >&2
 exec sleep 86400`;
-
-/** The nodes of one process share its user and its engine, so any of them will do. */
-const nodes = new Set<RootAccess>();
-
-/** Lets file tools use this node's engine, until the node closes. */
-export function shareEngineOf(node: RootAccess): void {
-  nodes.add(node);
-  node.signal.addEventListener('abort', () => nodes.delete(node));
-}
-
-const nodeWithEngine = (): RootAccess | undefined => [...nodes].find(({ runtimes }) => runtimes.has('container'));
-
-/** Undefined unless the agent needs it and can have it. A rootless engine numbers users in its own way. */
-export function borrowedRoot(): RunAsRoot | undefined {
-  const runtimes = nodeWithEngine()?.runtimes;
-  return runtimes?.get('container')?.isMachineRoot ? engineRootOf(runtimes) : undefined;
-}
-
-/** Removes a volume's folder, whoever owns what is in it. */
-export function removeData(folder: string): Promise<void> {
-  const node = nodeWithEngine();
-  return node ? removeWritten(node, folder) : removeFolder(folder);
-}
 
 /** Where rsync is installed with its libraries, such as /opt/conda. */
 function rsyncPrefixes(path: string): string[] {

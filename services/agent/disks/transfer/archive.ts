@@ -5,20 +5,13 @@ import { pipeline } from 'node:stream/promises';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
-import { isDenied } from '../../files/as-root.ts';
+import { borrowedRoot, isDenied, removeData } from '../../files/as-root.ts';
 import { namesIn } from '../../files/paths.ts';
 import { sizeOf, startsWithZeros } from '../drivers/block.ts';
 import { IS_ROOT, isPresent, syncFileSystem } from '../tools/disk-tools.ts';
-import {
-  type FileTool,
-  type FileToolOptions,
-  LOCAL_ATTRIBUTES,
-  runFileTool,
-  startFileTool,
-  summarizeStderr,
-} from '../tools/file-tools.ts';
+import { LOCAL_ATTRIBUTES, runFileTool, startFileTool, summarizeStderr } from '../tools/file-tools.ts';
 import { isDeviceNode, listFiles } from '../tools/list-files.ts';
-import { borrowedRoot, removeData } from '../tools/through-engine.ts';
+import type { FileTool, FileToolOptions } from '../tools/tool-process.ts';
 import { writeAll } from './blocks/blocks.ts';
 
 const PIECE_BYTES = 256 * 1024;

@@ -3,10 +3,11 @@ import { stat, utimes } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { BeginPass_Method as Method, type SourceOffer } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError } from '../../../../../libs/basics/errors/berth-error.ts';
+import { borrowedRoot } from '../../../files/as-root.ts';
 import { IS_ROOT, syncFileSystem } from '../../tools/disk-tools.ts';
-import { type FileToolOptions, runFileTool, runOnPaths } from '../../tools/file-tools.ts';
+import { runFileTool, runOnPaths } from '../../tools/file-tools.ts';
 import { listFiles } from '../../tools/list-files.ts';
-import { borrowedRoot } from '../../tools/through-engine.ts';
+import type { FileToolOptions } from '../../tools/tool-process.ts';
 import { type ChangeList, finishPass, type LatestFile, type PassReceiver, receiveChanges } from '../pass.ts';
 import { LOCK, receiveWithRsync } from './rsync.ts';
 
