@@ -16,6 +16,7 @@ async function nodeWithRawDisk() {
   const copies = {
     records: await openRecords(join(folder, 'records')),
     attach: async () => ({ path: disk, sizeEnforced: true }),
+    driverOf: () => ({}),
     wipe: async () => writeFileSync(disk, ''),
   };
   const context = { node: 'n1', copies, usersOf: () => [] } as unknown as DiskContext;

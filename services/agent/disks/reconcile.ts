@@ -113,15 +113,14 @@ export async function reconcileVolume(
   // The volume serves its pods all the same, and the next look tries again.
   const warn = (err: unknown): void => context.log.warn({ err, volume: record.id }, 'leftover files not removed');
   if (takesWrites(record)) await dropUnfinishedImport(attached.path).catch(warn);
-  if (record.type === 'Directory') {
-    if (copiesOf(volume.spec).length === 0) await copies.directories.untrack(record).catch(warn);
-    // Without the room it stays sparse, and is tried again.
-    await copies.directories.keepAllocated(record).catch(() => {});
-  }
+  const driver = copies.driverOf(record);
+  if (copiesOf(volume.spec).length === 0) await driver.untrack?.(record).catch(warn);
+  // On a full disk the volume stays sparse, and the next reconcile tries again.
+  await driver.keepAllocated?.(record).catch(() => {});
   if (record.bytes >= place.bytes || record.move) return ready(attached, record.bytes);
   try {
     const grown = { ...record, bytes: place.bytes, isUnchecked: undefined };
-    await copies.driverOf(record).grow?.(grown, { idle: context.usersOf(place.id).length === 0 });
+    await driver.grow?.(grown, { idle: context.usersOf(place.id).length === 0 });
     await copies.records.save(grown);
     return ready(await copies.attach(grown), grown.bytes);
   } catch (error) {

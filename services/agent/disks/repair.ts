@@ -1,13 +1,8 @@
-import { dirname } from 'node:path';
 import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from './context.ts';
 import type { CopyRecord } from './copies/records.ts';
-import { freeBytesAt } from './drivers/allocate.ts';
 import type { AttachedCopy } from './drivers/driver.ts';
 import { checkWritable, WENT_READ_ONLY } from './drivers/file-system.ts';
-
-/** A sparse image that cannot be allocated is used again once its disk has this much free. */
-const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
 
 /** Whether it has a file system that should not be read-only. */
 export function takesWrites(record: CopyRecord | undefined): boolean {
@@ -22,15 +17,6 @@ export async function attachWritable({ copies }: DiskContext, record: CopyRecord
   return attached;
 }
 
-/** While the disk under a sparse image is full, its pod is better off reading than restarted. */
-async function checkFreeSpace({ copies }: DiskContext, record: CopyRecord): Promise<void> {
-  await copies.directories.keepAllocated(record).catch(async (error) => {
-    if (!hasCode(error, 'ResourceExhausted')) return;
-    const image = await copies.directories.deviceOf(record);
-    if (image && (await freeBytesAt(dirname(image))) < SPARSE_FREE_MIN_BYTES) throw error;
-  });
-}
-
 /**
  * A file system that has failed takes writes again only once it is mounted anew, so its pods' containers are
  * restarted. A folder is on a file system that is not Berth's to mount, and waits for the operator.
@@ -38,22 +24,14 @@ async function checkFreeSpace({ copies }: DiskContext, record: CopyRecord): Prom
 export async function repair(context: DiskContext, record: CopyRecord, fault: BerthError): Promise<AttachedCopy> {
   const { copies } = context;
   const { records } = copies;
-  const isImage = record.type === 'Directory';
-  if (!record.block && !record.isUnchecked && !(await copies.fileSystems.isMounted(record)) && !isImage) throw fault;
   try {
-    const isFolder =
-      isImage &&
-      (await copies.directories.deviceOf(record).then(
-        (image) => !image,
-        () => false,
-      ));
-    if (isFolder) throw fault;
-    if (isImage) await checkFreeSpace(context, record);
+    const driver = copies.driverOf(record);
+    if (!(await driver.remounting?.canHelp(record))) throw fault;
     // A full disk that refuses the record must not hold up the repair.
     if (!record.isUnchecked) await records.save({ ...record, isUnchecked: true }).catch(() => {});
     context.restartUsers(record.id, `its volume failed: ${fault.message}`);
-    await (isImage ? copies.directories.detach(record) : copies.fileSystems.unmount(record));
-    const device = await copies.driverOf(record).deviceOf(record);
+    await driver.remounting?.detach(record);
+    const device = await driver.deviceOf(record);
     if (device && !record.block) await copies.fileSystems.repair(record, device);
     const checked = { ...record, isUnchecked: undefined };
     if (records.get(record.id)?.isUnchecked) await records.save(checked);

@@ -1,15 +1,15 @@
 import { existsSync } from 'node:fs';
 import { mkdir, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { removeData } from '../../files/as-root.ts';
 import { SH } from '../../runtimes/process/shell.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { IS_ROOT, isPresent, notFound, run, syncFileSystem } from '../tools/disk-tools.ts';
 import { copyWhenIdle } from '../transfer/local.ts';
-import { allocate, createImageFile, unallocatedBytes } from './allocate.ts';
-import type { AttachedCopy, TrackedImage, VolumeDriver } from './driver.ts';
+import { allocate, createImageFile, freeBytesAt, unallocatedBytes } from './allocate.ts';
+import type { AttachedCopy, VolumeDriver } from './driver.ts';
 import { canGrowMounted, dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
 import type { ImagePool } from './image-pool.ts';
 import { attachLoop, detachLoops, loopsOf } from './loop.ts';
@@ -19,6 +19,8 @@ const IMAGE_MIN_BYTES = 8 * 1024 * 1024;
 const PAGE_BYTES = 4096;
 /** Of what is free. A sparse image is allocated only if that leaves its disk some room. */
 const SPARSE_IMAGE_SHARE = 0.9;
+/** A sparse image that cannot be allocated is repaired once its disk has this much free. */
+const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
 
 interface DirectoryOptions {
   readonly fileSystems: FileSystems;
@@ -31,15 +33,8 @@ interface DirectoryOptions {
 }
 
 export interface DirectoryDriver extends VolumeDriver {
-  /** Allocates what an image outside the pool lacks: all of a sparse one, or what a discard has given away. */
-  keepAllocated(place: CopyPlace): Promise<void>;
-  /** Reserves the room for a clone. Undefined for a volume outside the pool, or if the disk lacks that room. */
-  track(place: CopyPlace): Promise<TrackedImage | undefined>;
-  untrack(place: CopyPlace): Promise<void>;
   /** Reserves a file in the pool for an image that is outside it. `enter` makes that file the volume. */
   prepareEntry(place: CopyPlace): Promise<{ draft: string; enter(): Promise<void> }>;
-  /** Lets go of an image, even in a pool that has failed. */
-  detach(place: CopyPlace): Promise<void>;
 }
 
 interface ImagePaths {
@@ -87,6 +82,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
     return { path: await attachLoop(image), sizeEnforced: true, pooled };
   }
 
+  /** Lets go of an image, even in a pool that has failed. */
   async function detach(place: CopyPlace): Promise<void> {
     const { inPool, outside } = await pathsOf(place);
     await fileSystems.unmount(place);
@@ -165,21 +161,39 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
     }
   }
 
+  /** Only an image outside the pool can lack blocks. */
+  async function keepAllocated(place: CopyPlace): Promise<void> {
+    const { image, outside } = await locate(place);
+    if (image !== outside) return;
+    const { size } = await stat(image);
+    if ((await unallocatedBytes(image, size)) > 0) await allocate(image, size, { share: SPARSE_IMAGE_SHARE });
+  }
+
+  async function canRemount(place: CopyPlace): Promise<boolean> {
+    // An image in a pool that has failed cannot be located until it is detached.
+    const located = await locate(place).catch(() => undefined);
+    if (located === undefined) return true;
+    const { image } = located;
+    // A plain folder is on a file system that is not Berth's to mount.
+    if (!image) return false;
+    await keepAllocated(place).catch(async (error) => {
+      // While the disk under a sparse image is full, its pod is better off reading than restarted.
+      if (hasCode(error, 'ResourceExhausted') && (await freeBytesAt(dirname(image))) < SPARSE_FREE_MIN_BYTES)
+        throw error;
+    });
+    return true;
+  }
+
   return {
     attach,
-    detach,
+    keepAllocated,
+    remounting: { canHelp: canRemount, detach },
     wipe,
     create: async (place) => create(place, await images()),
     deviceOf: async (place) => (await locate(place)).image,
     async checkVacant(place) {
       const { folder, image = folder } = await locate(place);
       if (await isPresent(image)) refuse(`${image} already exists`);
-    },
-    async keepAllocated(place) {
-      const { image, outside } = await locate(place);
-      if (image !== outside) return;
-      const { size } = await stat(image);
-      if ((await unallocatedBytes(image, size)) > 0) await allocate(image, size, { share: SPARSE_IMAGE_SHARE });
     },
     async grow(place, { idle }) {
       const location = await locate(place);

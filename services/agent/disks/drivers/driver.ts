@@ -1,4 +1,4 @@
-import type { CopyPlace } from '../copies/records.ts';
+import type { CopyPlace, CopyRecord } from '../copies/records.ts';
 
 export interface AttachedCopy {
   /** The folder that pods get, or for a block volume the device. */
@@ -12,6 +12,13 @@ export interface TrackedImage {
   readonly clone: string;
   /** Makes the clone be the image as it is now. */
   renewClone(): Promise<void>;
+}
+
+/** How a volume whose file system has failed is taken off its disk, so that it can be checked and mounted again. */
+export interface Remounting {
+  /** False if mounting this volume again cannot help. Fails with the reason if the repair has to wait. */
+  canHelp(record: CopyRecord): Promise<boolean>;
+  detach(place: CopyPlace): Promise<void>;
 }
 
 /** One type of volume. Every method can be repeated after a crash, and fails as NotFound when the disk is absent. */
@@ -29,4 +36,12 @@ export interface VolumeDriver {
   /** Fills `copy` with the volume as it is at one moment. The copy does not depend on the volume afterwards. */
   snapshot?(place: CopyPlace, copy: CopyPlace, signal: AbortSignal): Promise<void>;
   wipe(place: CopyPlace): Promise<void>;
+  /** Left out by a type whose file system Berth does not mount, and so cannot repair. */
+  readonly remounting?: Remounting;
+  /** Allocates the blocks that the volume lacks, because it is sparse or a discard gave them away. */
+  keepAllocated?(place: CopyPlace): Promise<void>;
+  /** Reserves the space for a move's clone. Undefined if this volume cannot be cloned, or the disk lacks that space. */
+  track?(place: CopyPlace): Promise<TrackedImage | undefined>;
+  /** Frees the clone, and whatever else a move has left beside the volume. */
+  untrack?(place: CopyPlace): Promise<void>;
 }

@@ -7,7 +7,7 @@ import { SH } from '../../runtimes/process/shell.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { isBusy } from './block.ts';
-import type { AttachedCopy } from './driver.ts';
+import type { AttachedCopy, Remounting } from './driver.ts';
 import { loopsOf, mountFile } from './loop.ts';
 import { isMounted, retryBriefly, unmount } from './mounts.ts';
 
@@ -126,6 +126,12 @@ export class FileSystems {
     if (fsTypeOf(place) !== 'xfs')
       await run(SH, '-c', 'e2fsck -p -E nodiscard "$1" >&2; [ $? -lt 4 ]', 'e2fsck', device);
   }
+
+  /** For a driver whose volumes are block devices. */
+  readonly remounting: Remounting = {
+    canHelp: async (record) => record.block || Boolean(record.isUnchecked) || this.isMounted(record),
+    detach: (place) => this.unmount(place),
+  };
 
   async unmountAll(): Promise<void> {
     for (const id of await namesIn(this.#folder)) await this.unmount({ id });

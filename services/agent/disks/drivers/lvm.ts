@@ -85,6 +85,7 @@ async function destroy(place: CopyPlace): Promise<void> {
 
 export function createLvmDriver(fileSystems: FileSystems): VolumeDriver {
   return {
+    remounting: fileSystems.remounting,
     async checkVacant(place) {
       if ((await groupOf(place)).volumes.has(nameOf(place))) refuse(`${referenceOf(place)} already exists`);
     },

@@ -62,6 +62,7 @@ export function createDeviceDriver(fileSystems: FileSystems): VolumeDriver {
   }
 
   return {
+    remounting: fileSystems.remounting,
     deviceOf: findOwn,
     checkVacant: async ({ pool }) => checkBlank(pool, await findDevice(pool)),
     async create(place) {

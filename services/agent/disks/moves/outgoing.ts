@@ -37,7 +37,7 @@ function sourceOf(context: DiskContext, id: string): PassSource {
   /** A clone is taken only with its room charged. */
   async function track(record: CopyRecord): Promise<TrackedImage | undefined> {
     const isCharged = findCopy(context.wanted().volumes.get(id)?.spec, 'Clone')?.allocation?.node === node;
-    return isCharged && record.type === 'Directory' ? copies.directories.track(record) : undefined;
+    return isCharged ? copies.driverOf(record).track?.(record) : undefined;
   }
 
   return {
