@@ -6,23 +6,18 @@ import { backoffMs, createScope, sleep, untilAborted } from '../../../libs/basic
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../libs/basics/files/durable-files.ts';
-import { bootId } from '../../../libs/basics/process/process-lock.ts';
-import { STOPPED_FOR_ANNOTATION } from '../../../libs/model/pods/pod-marks.ts';
-import { keyOf, own } from '../../../libs/model/resources/metadata.ts';
-import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
-import { isPersistent } from '../../../libs/model/volumes/claims.ts';
+import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import { removeWritten } from '../files/as-root.ts';
 import type { LocalPod } from '../node/local-node.ts';
-import { StartError } from '../runtimes/runtime.ts';
 import { createConfigSource } from './config/pod-config.ts';
-import { ContainerWorker } from './container/container-worker.ts';
+import { PodContainers } from './container/pod-containers.ts';
+import { drainTraffic } from './container/termination.ts';
 import { createGracePeriod, graceMsOf } from './grace.ts';
-import { flushInitWork, wasLostInReboot } from './init-flush.ts';
 import type { NodeContext, PodContext } from './pod-context.ts';
-import { createStateSaver, isSidecar, type PodFailure, type PodState, type WantedPod } from './pod-state.ts';
+import { createStateSaver, type PodFailure, type PodState, type WantedPod } from './pod-state.ts';
 import { podStatusOf } from './pod-status.ts';
+import { enforceDeadline, resyncPeriodically } from './pod-upkeep.ts';
 import { assignPorts, holdPorts, hostPortOf, PortTaken, releasePorts } from './ports.ts';
-import { isListening } from './probes/actions.ts';
 import { createVolumeManager } from './volumes/volumes.ts';
 
 const SAVE_RETRY_MS = 5_000;
@@ -82,16 +77,10 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     volumes: createVolumeManager(state, node, identity.folder),
     config: createConfigSource(node.api, state.pod, identity.folder),
     changed,
-    drain,
     fail,
   };
-  const all = containersOf(state.pod.spec).flatMap((spec) => {
-    const saved = state.containers.get(spec.name);
-    return saved ? new ContainerWorker(context, spec, saved) : [];
-  });
-  const init = all.slice(0, state.pod.spec.initContainers.length);
-  const main = all.slice(init.length);
-  const sidecars = init.filter(({ spec }) => isSidecar(spec));
+  const containers = new PodContainers(context);
+  const { all, init, main } = containers;
 
   function report(): void {
     const over = phase === 'done' && !suspended;
@@ -121,22 +110,10 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     return saved;
   }
 
-  async function servesPorts(): Promise<boolean> {
-    const ports = [...(state.ports?.values() ?? [])].flat();
-    if (ports.some(({ containerPort }) => containerPort > 0)) return true;
-    const listening = await Promise.all(ports.map(({ hostPort }) => isListening(node.address, hostPort)));
-    return listening.includes(true);
-  }
-
-  /** At most half of the grace period, so that the process has the rest. */
-  async function drain(graceMs: number, signal: AbortSignal): Promise<void> {
-    if (await servesPorts()) await sleep(Math.min(node.settings.stopDelay, graceMs / 2), signal);
-  }
-
   function stop(): void {
     grace.limitTo(graceMsOf(state.pod));
     stopping.abort();
-    for (const container of all) if (!sidecars.includes(container)) container.stopRestarting();
+    containers.stopRestarting();
     void changed();
   }
 
@@ -169,76 +146,30 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     }
   }
 
-  async function enforceDeadline(): Promise<void> {
-    const acceptedAtMs = performance.now() - Math.max(0, Date.now() - state.acceptedAtMs);
-    while (!stopping.signal.aborted) {
-      const seconds = state.pod.spec.activeDeadlineSeconds ?? Number.POSITIVE_INFINITY;
-      const leftMs = acceptedAtMs + seconds * 1000 - performance.now();
-      const stoppedFor = own(state.pod.metadata.annotations, STOPPED_FOR_ANNOTATION);
-      if (stoppedFor) fail({ reason: stoppedFor, message: 'it was stopped because its Job has failed' });
-      else if (leftMs > 0) await updated.wait(stopping.signal, leftMs);
-      else
-        fail({
-          reason: 'DeadlineExceeded',
-          message: `the pod was active for longer than its deadline of ${seconds} s`,
-        });
-    }
-  }
-
-  async function tend(): Promise<void> {
-    while (true) {
-      await sleep(node.settings.volumeRefresh, stopping.signal);
-      if (stopping.signal.aborted) return;
-      // One that failed may succeed now that less memory is in use.
-      for (const container of all) container.resize();
-      // A source that is missing or out of reach is no news, unlike a disk that fails.
-      await context.volumes
-        .refresh(context.config)
-        .catch((err) => log[err instanceof StartError ? 'debug' : 'warn']({ err }, 'volumes not refreshed'));
-      const overflow = await context.volumes.overflow().catch((err) => log.warn({ err }, 'volumes not measured'));
-      if (overflow) fail(overflow);
-    }
-  }
-
-  /** Resolves once the main containers have ended for good, or an init container has. */
-  function runContainers(): Promise<unknown> {
-    let predecessors: Promise<unknown> = Promise.resolve();
-    const initFailures = init.map(async (container) => {
-      const ran = container.run(predecessors);
-      predecessors = Promise.all([predecessors, container.unblocksNext]);
-      await ran;
-      if (isSidecar(container.spec) || container.state.result?.code === 0) await untilAborted(stopping.signal);
-    });
-    void predecessors.then(() => flushInitWork(context, node.signal));
-    return Promise.race([...initFailures, Promise.all(main.map((container) => container.run(predecessors)))]);
-  }
-
-  /** Sidecars go last, in the reverse of the order they started in. */
   async function stopContainers(): Promise<void> {
     const serving = main.some(({ state: { ready } }) => ready);
     stop();
     await changed();
-    if (serving) await drain(grace.remainingMs(), grace.over);
-    await Promise.all(all.filter((each) => !sidecars.includes(each)).map((container) => container.stop(grace)));
-    for (const sidecar of sidecars.toReversed()) await sidecar.stop(grace);
+    if (serving) await drainTraffic(context, grace.remainingMs(), grace.over);
+    await containers.stop(grace);
   }
 
   async function runPod(): Promise<void> {
     await Promise.all(all.map((container) => container.adopt()));
     if (state.failure) stop();
     if (!stopping.signal.aborted && !main.every((container) => container.state.result)) {
-      const isLost = ({ spec, state: { result } }: ContainerWorker): boolean =>
-        result?.code === 0 && (wasLostInReboot(state) || context.volumes.lostWorkOf(spec));
-      if (init.some(isLost)) for (const container of init) container.runAgain();
-      if (init.some(({ spec, state: { result } }) => !isSidecar(spec) && !result)) state.unflushedInBoot = bootId();
+      containers.prepareInit();
       await admitAndSave();
     }
     phase = 'running';
     if (stopping.signal.aborted) for (const container of all) container.stopRestarting();
-    const tending = Promise.all([enforceDeadline(), tend()]);
-    await Promise.race([runContainers(), untilAborted(stopping.signal)]);
+    const upkeep = [
+      enforceDeadline(context, updated, stopping.signal),
+      resyncPeriodically(context, containers, stopping.signal),
+    ];
+    await Promise.race([containers.run(stopping.signal), untilAborted(stopping.signal)]);
     if (!node.signal.aborted) await stopContainers();
-    await Promise.all([tending, ...all.map((container) => container.run(Promise.resolve()))]);
+    await Promise.all([...upkeep, ...all.map((container) => container.run(Promise.resolve()))]);
     grace.end();
     for (const runtime of node.signal.aborted ? [] : node.runtimes.values()) {
       await runtime.releasePod?.(identity).catch((err) => log.warn({ err }, "pod's network not released"));
@@ -260,7 +191,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
   async function remove(): Promise<void> {
     stop();
     await done;
-    if (all.some(({ stateUnknown }) => stateUnknown)) return;
+    if (containers.stateUnknown) return;
     await changed();
     phase = 'removed';
     for (let failures = 1; !node.signal.aborted; failures++) {
@@ -282,7 +213,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     done,
     isStopping: () => stopping.signal.aborted,
     isDone: () => phase === 'done' || phase === 'removed',
-    mayRun: () => phase === 'adopting' || phase === 'running' || all.some(({ stateUnknown }) => stateUnknown),
+    mayRun: () => phase === 'adopting' || phase === 'running' || containers.stateUnknown,
     update(pod) {
       state.pod = pod;
       updated.notify();
@@ -291,18 +222,11 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
       void changed();
     },
     stop,
-    restartContainers(cause) {
-      const persistent = state.pod.spec.volumes.filter(isPersistent).map((volume) => volume.name);
-      for (const container of all) {
-        const { volumeMounts, volumeDevices } = container.spec;
-        if ([...volumeMounts, ...volumeDevices].some((each) => persistent.includes(each.name)))
-          container.restart(cause);
-      }
-    },
+    restartContainers: (cause) => containers.restartVolumeUsers(cause),
     suspend() {
       retrying.abort();
       // A pod that is already on its way out goes on stopping, unless its runtime is away and it never could.
-      if ((stopping.signal.aborted || state.failure) && !all.some(({ stateUnknown }) => stateUnknown)) return;
+      if ((stopping.signal.aborted || state.failure) && !containers.stateUnknown) return;
       suspended = true;
       for (const container of all) container.interrupt();
       stop();

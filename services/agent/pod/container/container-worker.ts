@@ -23,17 +23,23 @@ import {
 } from '../../runtimes/runtime.ts';
 import { withProbesExpanded } from '../config/environment.ts';
 import { createGracePeriod, type GracePeriod, graceMsOf } from '../grace.ts';
-import { type PodContext, prepareLaunch, resourcesOf } from '../pod-context.ts';
+import type { PodContext } from '../pod-context.ts';
 import { type ContainerRecord, isSidecar, type PodFailure } from '../pod-state.ts';
 import type { ContainerView } from '../pod-status.ts';
-import { assignContainerPorts } from '../ports.ts';
-import { type ProbeTarget, probeTargetOf, runAction } from '../probes/actions.ts';
+import { probeTargetOf } from '../probes/actions.ts';
 import { type KillReason, watchHealth } from '../probes/run-health.ts';
-import { crashesAfter, type RestartBackoff, restartDelayMs, restartsAfter } from './restart-policy.ts';
+import { prepareLaunch, renewPorts, resourcesOf } from './launch.ts';
+import {
+  crashesAfter,
+  type RestartBackoff,
+  restartBackoffOf,
+  restartDelayMs,
+  restartsAfter,
+} from './restart-policy.ts';
+import { startWithRetries } from './start-retries.ts';
+import { drainTraffic, terminate } from './termination.ts';
 
-/** What is missing, such as a Secret, often comes a moment later, and asking again is cheap. */
-const START_RETRY: RestartBackoff = { firstMs: 100, maxMs: 5_000 };
-const ADOPT_RETRY: RestartBackoff = { firstMs: 100, maxMs: 1_000 };
+const ADOPT_RETRY = { firstMs: 100, maxMs: 1_000 };
 /** Files are stamped by a coarser clock than the one the agent reads. */
 const CLOCK_SLACK_MS = 50;
 /** The exit code that Kubernetes shows for a container that could not be started. */
@@ -53,7 +59,6 @@ export class ContainerWorker implements ContainerView {
 
   readonly #pod: PodContext;
   readonly #initialSpec: Container;
-
   readonly #backoff: RestartBackoff;
   /** Aborts once no new run may start. */
   readonly #noMoreRuns: AbortController;
@@ -66,20 +71,17 @@ export class ContainerWorker implements ContainerView {
   readonly #obsolete: number[] = [];
 
   constructor(pod: PodContext, spec: Container, state: ContainerRecord) {
-    const { settings, signal } = pod.node;
     this.state = state;
     this.#pod = pod;
     this.#initialSpec = spec;
-
-    this.#backoff = { firstMs: settings.restartBackoff, maxMs: settings.restartBackoffMax };
-    this.#noMoreRuns = createScope(signal);
+    this.#backoff = restartBackoffOf(pod.node.settings);
+    this.#noMoreRuns = createScope(pod.node.signal);
   }
 
   /** Follows the pod's spec, whose resources may change. */
   get spec(): Container {
-    return (
-      containersOf(this.#pod.state.pod.spec).find(({ name }) => name === this.#initialSpec.name) ?? this.#initialSpec
-    );
+    const initial = this.#initialSpec;
+    return containersOf(this.#pod.state.pod.spec).find(({ name }) => name === initial.name) ?? initial;
   }
 
   /** Resolves once the containers after this one may start: an init container has succeeded, or a sidecar started. */
@@ -136,7 +138,7 @@ export class ContainerWorker implements ContainerView {
     this.stopRestarting();
     // A start that was under way may still produce a run.
     while (this.#finished && !this.instance && !(await settlesWithin(50, this.#finished)));
-    if (this.instance) await this.#kill(this.instance, grace);
+    await terminate(this.#pod, this, grace);
     await this.#finished;
   }
 
@@ -172,20 +174,8 @@ export class ContainerWorker implements ContainerView {
     return this.#pod.node.runtimes.get(runtimeNameOf(this.#initialSpec));
   }
 
-  get #runsToCompletion(): boolean {
-    return ['Never', 'OnFailure'].includes(this.#pod.state.pod.spec.restartPolicy);
-  }
-
   #run(attempt: number): Run {
     return { pod: this.#pod.identity, container: this.#initialSpec.name, attempt };
-  }
-
-  #target(instance: Instance): ProbeTarget {
-    return probeTargetOf(instance, {
-      ports: this.#pod.state.ports,
-      container: this.spec.name,
-      host: this.#pod.node.address,
-    });
   }
 
   /** An agent that could not save went on restarting the container, so the run under way may be a later one. */
@@ -230,7 +220,11 @@ export class ContainerWorker implements ContainerView {
       if (this.instance === undefined) {
         await this.#waitOutBackoff();
         await mayStart;
-        const refusal = await this.#start();
+        const refusal = await startWithRetries(this.#pod, () => this.#launch(noMoreRuns), {
+          container: this.spec.name,
+          signal: noMoreRuns,
+          onWaiting: (reason, message) => this.#setWaiting(reason, message),
+        });
         if (refusal) {
           await this.#recordRefusal(refusal);
           continue;
@@ -259,50 +253,17 @@ export class ContainerWorker implements ContainerView {
     void this.#pod.changed();
   }
 
-  /** Keeps trying. A pod that runs to completion has to end, so there a refusal to run the container is returned. */
-  async #start(): Promise<StartError | undefined> {
-    const { signal } = this.#noMoreRuns;
-    for (let failures = 1; !signal.aborted; failures++) {
-      try {
-        await this.#launch(signal);
-        break;
-      } catch (error) {
-        if (signal.aborted) break;
-        if (error instanceof StartError && error.refused && this.#runsToCompletion) return error;
-        const reason = error instanceof StartError ? error.reason : 'CreateContainerError';
-        const message = messageOf(error);
-        if (error instanceof StartError && error.final) {
-          this.#pod.fail({ reason, message: `${this.spec.name}: ${message}` });
-          break;
-        }
-        const pulling = reason === 'ErrImagePull';
-        this.#setWaiting(pulling && failures > 1 ? 'ImagePullBackOff' : reason, message);
-        await sleep(backoffMs(failures, pulling ? this.#backoff : START_RETRY), signal);
-      }
-    }
-    return undefined;
-  }
-
   async #recordRefusal({ message }: StartError): Promise<void> {
     if (this.state.crashes > 0) this.state.restarts++;
     [this.waiting, this.state.interruptedAtMs] = [undefined, undefined];
     await this.#record({ code: NOT_STARTED, reason: 'StartError', message, finishedAtMs: Date.now() });
   }
 
-  /** While a host process did not run, another program may have taken its port. */
-  async #renewPorts(): Promise<void> {
-    const { state, identity, node } = this.#pod;
-    const asked = { range: node.settings.podPorts, earlier: state.ports };
-    const ports = await assignContainerPorts(identity.uid, state.pod.spec, this.spec, asked);
-    state.ports = new Map(state.ports).set(this.spec.name, ports);
-    await this.#pod.changed();
-  }
-
   async #launch(signal: AbortSignal): Promise<void> {
     const { state, spec } = this;
     const runtime = this.#runtime;
     if (runtime === undefined) throw new StartError('RuntimeUnavailable', NO_ENGINE);
-    if (runtime.name === 'process' && state.attempt > 0) await this.#renewPorts();
+    if (runtime.name === 'process' && state.attempt > 0) await renewPorts(this.#pod, spec);
     const launch = await prepareLaunch(this.#pod, spec, this.#run(state.attempt), runtime);
     if (signal.aborted) return;
     state.interruptedAtMs = undefined;
@@ -333,12 +294,13 @@ export class ContainerWorker implements ContainerView {
       if (state.started && isSidecar(spec)) this.#unblocksNext.resolve();
       void this.#pod.changed();
     };
-    const target = this.#target(instance);
+    const { ports } = this.#pod.state;
+    const target = probeTargetOf(instance, { ports, container: spec.name, host: this.#pod.node.address });
     this.#killCurrentRun = (reason) => {
       if (reason === undefined || probing.signal.aborted) return;
       killReason = reason;
       probing.abort();
-      return this.#killUnhealthy(reason, instance, running.signal);
+      return this.#killUnhealthy(reason, running.signal);
     };
     void watchHealth({ spec, state, target, startedAtMs, signal: probing.signal, onChange }).then(this.#killCurrentRun);
     void this.#pod.changed();
@@ -350,39 +312,15 @@ export class ContainerWorker implements ContainerView {
   }
 
   /** Kills a run that failed a probe or a hook. */
-  async #killUnhealthy({ message, graceSeconds }: KillReason, instance: Instance, running: AbortSignal): Promise<void> {
+  async #killUnhealthy({ message, graceSeconds }: KillReason, running: AbortSignal): Promise<void> {
     const wasReady = this.state.ready;
     const grace = createGracePeriod(running);
     grace.limitTo(graceSeconds === undefined ? graceMsOf(this.#pod.state.pod) : graceSeconds * 1000);
-
     this.#pod.log.warn({ container: this.spec.name, cause: message }, 'killing a container');
     [this.state.ready, this.probeFailure] = [false, message];
     void this.#pod.changed();
-    if (wasReady) await this.#pod.drain(grace.remainingMs(), running);
-    if (!running.aborted) await this.#kill(instance, grace);
-  }
-
-  async #kill(instance: Instance, grace: GracePeriod): Promise<void> {
-    const { log, node } = this.#pod;
-    const { preStop } = this.spec.lifecycle ?? {};
-    const hook = createScope(grace.over);
-    void instance.exited.then(() => hook.abort());
-    const failure = preStop && (await runAction(preStop, this.#target(instance), { signal: hook.signal }));
-    if (failure && !hook.signal.aborted) log.warn({ container: this.spec.name, cause: failure }, 'preStop hook failed');
-
-    const stop = async (): Promise<void> => {
-      for (let failures = 1; this.instance === instance && !node.signal.aborted; failures++) {
-        try {
-          return await instance.stop(grace.remainingMs());
-        } catch (error) {
-          log.warn({ err: error, container: this.spec.name }, 'cannot stop a container');
-          await sleep(backoffMs(failures, START_RETRY), node.signal);
-        }
-      }
-    };
-    void stop();
-    // The grace may be cut short after the runtime was told its length.
-    void untilAborted(grace.over).then(stop);
+    if (wasReady) await drainTraffic(this.#pod, grace.remainingMs(), running);
+    if (!running.aborted) await terminate(this.#pod, this, grace);
   }
 
   async #record(exit: Exit, killReason?: KillReason): Promise<void> {

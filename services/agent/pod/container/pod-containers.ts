@@ -1,0 +1,80 @@
+import { untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { bootId } from '../../../../libs/basics/process/process-lock.ts';
+import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
+import { isPersistent } from '../../../../libs/model/volumes/claims.ts';
+import type { GracePeriod } from '../grace.ts';
+import { flushInitWork, wasLostInReboot } from '../init-flush.ts';
+import type { PodContext } from '../pod-context.ts';
+import { isSidecar } from '../pod-state.ts';
+import { ContainerWorker } from './container-worker.ts';
+
+/** A pod's containers, and the order in which they start and stop. */
+export class PodContainers {
+  readonly all: readonly ContainerWorker[];
+  /** Sidecars included. */
+  readonly init: readonly ContainerWorker[];
+  readonly main: readonly ContainerWorker[];
+  readonly #pod: PodContext;
+
+  constructor(pod: PodContext) {
+    const { spec } = pod.state.pod;
+    this.#pod = pod;
+    this.all = containersOf(spec).flatMap((container) => {
+      const record = pod.state.containers.get(container.name);
+      return record ? new ContainerWorker(pod, container, record) : [];
+    });
+    this.init = this.all.slice(0, spec.initContainers.length);
+    this.main = this.all.slice(this.init.length);
+  }
+
+  /** True while a runtime cannot say whether one of the containers runs. */
+  get stateUnknown(): boolean {
+    return this.all.some((container) => container.stateUnknown);
+  }
+
+  /** Call it before `run`. The init containers run again if a reboot has lost what any of them wrote. */
+  prepareInit(): void {
+    const { state, volumes } = this.#pod;
+    const isLost = ({ spec, state: { result } }: ContainerWorker): boolean =>
+      result?.code === 0 && (wasLostInReboot(state) || volumes.lostWorkOf(spec));
+    if (this.init.some(isLost)) for (const container of this.init) container.runAgain();
+    if (this.init.some(({ spec, state: { result } }) => !isSidecar(spec) && !result)) state.unflushedInBoot = bootId();
+  }
+
+  /** Resolves once the main containers have ended for good, or an init container has failed for good. */
+  run(stopping: AbortSignal): Promise<unknown> {
+    let predecessors: Promise<unknown> = Promise.resolve();
+    const initFailures = this.init.map(async (container) => {
+      const ran = container.run(predecessors);
+      predecessors = Promise.all([predecessors, container.unblocksNext]);
+      await ran;
+      if (isSidecar(container.spec) || container.state.result?.code === 0) await untilAborted(stopping);
+    });
+    void predecessors.then(() => flushInitWork(this.#pod, this.#pod.node.signal));
+    return Promise.race([...initFailures, Promise.all(this.main.map((container) => container.run(predecessors)))]);
+  }
+
+  /** Sidecars go on restarting, since they serve the other containers until those have stopped. */
+  stopRestarting(): void {
+    for (const container of this.all) if (!this.#isSidecar(container)) container.stopRestarting();
+  }
+
+  /** Sidecars stop last, in the reverse of the order they started in. */
+  async stop(grace: GracePeriod): Promise<void> {
+    await Promise.all(this.all.filter((each) => !this.#isSidecar(each)).map((container) => container.stop(grace)));
+    for (const sidecar of this.all.filter((each) => this.#isSidecar(each)).reverse()) await sidecar.stop(grace);
+  }
+
+  /** Restarts the containers that have a persistent volume. */
+  restartVolumeUsers(cause: string): void {
+    const persistent = this.#pod.state.pod.spec.volumes.filter(isPersistent).map((volume) => volume.name);
+    for (const container of this.all) {
+      const { volumeMounts, volumeDevices } = container.spec;
+      if ([...volumeMounts, ...volumeDevices].some(({ name }) => persistent.includes(name))) container.restart(cause);
+    }
+  }
+
+  #isSidecar(container: ContainerWorker): boolean {
+    return this.init.includes(container) && isSidecar(container.spec);
+  }
+}

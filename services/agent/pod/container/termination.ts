@@ -1,0 +1,49 @@
+import { backoffMs, createScope, sleep, untilAborted } from '../../../../libs/basics/async/wait.ts';
+import type { GracePeriod } from '../grace.ts';
+import type { PodContext } from '../pod-context.ts';
+import type { ContainerView } from '../pod-status.ts';
+import { isListening, probeTargetOf, runAction } from '../probes/actions.ts';
+
+const STOP_RETRY = { firstMs: 100, maxMs: 5_000 };
+
+async function servesPorts({ state, node }: PodContext): Promise<boolean> {
+  const ports = [...(state.ports?.values() ?? [])].flat();
+  if (ports.some(({ containerPort }) => containerPort > 0)) return true;
+  const listening = await Promise.all(ports.map(({ hostPort }) => isListening(node.address, hostPort)));
+  return listening.includes(true);
+}
+
+/**
+ * Gives routers time to take out a pod that has just been reported not ready. It waits at most half of the grace
+ * period, so that the container has the rest.
+ */
+export async function drainTraffic(pod: PodContext, graceMs: number, signal: AbortSignal): Promise<void> {
+  if (await servesPorts(pod)) await sleep(Math.min(pod.node.settings.stopDelay, graceMs / 2), signal);
+}
+
+/** Runs the preStop hook, then has the runtime stop the container's current run. It does not wait for the exit. */
+export async function terminate(pod: PodContext, container: ContainerView, grace: GracePeriod): Promise<void> {
+  const { log, node } = pod;
+  const { instance, spec } = container;
+  if (instance === undefined) return;
+  const { preStop } = spec.lifecycle ?? {};
+  const hook = createScope(grace.over);
+  void instance.exited.then(() => hook.abort());
+  const target = probeTargetOf(instance, { ports: pod.state.ports, container: spec.name, host: node.address });
+  const failure = preStop && (await runAction(preStop, target, { signal: hook.signal }));
+  if (failure && !hook.signal.aborted) log.warn({ container: spec.name, cause: failure }, 'preStop hook failed');
+
+  const stop = async (): Promise<void> => {
+    for (let failures = 1; container.instance === instance && !node.signal.aborted; failures++) {
+      try {
+        return await instance.stop(grace.remainingMs());
+      } catch (err) {
+        log.warn({ err, container: spec.name }, 'cannot stop a container');
+        await sleep(backoffMs(failures, STOP_RETRY), node.signal);
+      }
+    }
+  };
+  void stop();
+  // The grace period may be cut short after the runtime was told its length.
+  void untilAborted(grace.over).then(stop);
+}
