@@ -1,7 +1,9 @@
+import type { ObjectMeta } from '../../gen/berth/v1/meta_pb.ts';
 import { createOfferCache, type OfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
-import { type AnyObject, allKinds, type Kind, kinds } from '../../libs/model/resources/kinds.ts';
+import { type AnyObject, allKinds, type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
 import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
@@ -19,6 +21,8 @@ export interface Caches {
   readonly offers: OfferCache;
   /** Any kind but Pod. */
   readonly informer: Store['informer'];
+  /** The object of this kind and name in the same namespace as `object`. */
+  sibling<Of extends Kind>(object: { metadata?: ObjectMeta }, kind: Of, name: string): ObjectOf<Of> | undefined;
   /** Whether any pod, of whatever owner, is made from the template of this key. */
   isTemplateUsed(key: string): boolean;
   followerOf(collection: string): FeedFollower | undefined;
@@ -47,10 +51,13 @@ export function createCaches(store: Store, bus: Bus): Caches {
   const informers = new Map<string, Informer<AnyObject>>(
     objectKinds.map((kind) => [kind.collection, store.informer(kind)]),
   );
+  const informer: Caches['informer'] = <Of extends StoredKind>(kind: Of) =>
+    informers.get(kind.collection) as Informer<StoredObject<Of>>;
   return {
     pods,
     offers,
-    informer: <Of extends StoredKind>(kind: Of) => informers.get(kind.collection) as Informer<StoredObject<Of>>,
+    informer,
+    sibling: (object, kind, name) => informer(kind).items.get(`${metaOf(object).namespace}/${name}`),
     isTemplateUsed: trackTemplateUse(pods),
     followerOf: (collection) => (collection === PODS ? pods : informers.get(collection)),
     all: [pods, offers, ...informers.values()],

@@ -9,7 +9,7 @@ import type { FencedCommit } from './reconcile/commit.ts';
 import type { settings } from './settings.ts';
 
 /** What every controller is started with, as `start…(term, context)`. It lasts for one term. */
-export interface ControllerContext extends Pick<Caches, 'pods' | 'offers' | 'informer' | 'isTemplateUsed'> {
+export interface ControllerContext extends Omit<Caches, 'all' | 'followerOf'> {
   readonly bus: Bus;
   readonly store: Store;
   readonly settings: ValuesOf<typeof settings>;

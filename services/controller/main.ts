@@ -23,17 +23,27 @@ import { reportClusterMetrics } from './diagnosis/cluster-metrics.ts';
 import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
 import { startLostPods } from './nodes/lost-pods.ts';
-import { startNodeController } from './nodes/node-controller.ts';
+import { type NodeSilence, startNodeController } from './nodes/node-controller.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
 import { startAddonController } from './platform/addons/addon-controller.ts';
 import { startLinkController } from './platform/addons/link-controller.ts';
-import { servePlatform } from './platform/apps/one-off-service.ts';
+import { createAppContext } from './platform/apps/app-context.ts';
+import { startAppController } from './platform/apps/app-controller.ts';
+import { startAppHealth } from './platform/apps/app-health.ts';
+import { serveOneOffs } from './platform/apps/one-off-service.ts';
+import { startBuildController } from './platform/releases/build-controller.ts';
+import { startDeployController } from './platform/releases/deploy-controller.ts';
+import { startReleaseController } from './platform/releases/release-controller.ts';
 import { startQuotaController } from './platform/tenants/quota-controller.ts';
 import { startSizingController } from './platform/tenants/sizing-controller.ts';
 import { createCommit } from './reconcile/commit.ts';
-import { serveRoutes } from './routes/route-controller.ts';
+import { serveRoutes, startRouteController } from './routes/route-controller.ts';
 import type { settings as settingsTable } from './settings.ts';
+import { startDefaultClass } from './volumes/default-class.ts';
 import { startMoveController } from './volumes/moves/move-controller.ts';
+import { startNodeStorageSync } from './volumes/node-storage.ts';
+import { startPodClaims } from './volumes/pod-claims.ts';
+import { createStorageContext } from './volumes/storage-context.ts';
 import { startVolumeController } from './volumes/volume-controller.ts';
 import { startDaemonSetController } from './workloads/daemon-set-controller.ts';
 import { startDeploymentController } from './workloads/deployments/deployment-controller.ts';
@@ -53,35 +63,45 @@ export async function start(
   const caches = createCaches(store, bus);
   const server = createRpcServer(service);
   const hold = createRestoreHold(store);
-  const startRoutes = serveRoutes(server, servicesOnly(service));
-  const startPlatform = servePlatform(server, hold.guard(servicesOnly(service)));
+  const routes = serveRoutes(server, servicesOnly(service));
+  const oneOffs = serveOneOffs(server, hold.guard(servicesOnly(service)));
   const workloadCalls = serveWorkloads(server, hold.guard(servicesOnly(service)));
   const diagnosis = serveDiagnosis(server, servicesOnly(service));
   const address = await server.listen(service.host, 0);
   const delivery = createLeaderChannel(service, DELIVERY_ROLE);
 
-  function startControllers(
-    term: Term,
-    context: ControllerContext,
-    silence: ReturnType<typeof startNodeController>,
-  ): void {
+  function startControllers(term: Term, context: ControllerContext, silence: NodeSilence): void {
     startDeploymentController(term, context);
     startStatefulSetController(term, context);
     startDaemonSetController(term, context);
     startJobController(term, context);
     startCronJobController(term, context);
     startAutoscalerController(term, context);
+
     startLostPods(term, context, silence);
     startTaintEviction(term, context);
     const disruptions = startDisruptions(term, context);
-    const drain = startMoveController(term, context, { disruptions, caller: service });
+
+    const storage = createStorageContext(term, context, service);
+    startVolumeController(term, storage);
+    startPodClaims(term, storage);
+    startNodeStorageSync(term, context);
+    startDefaultClass(term, context);
+    const drain = startMoveController(term, storage, disruptions);
     workloadCalls.set(term, { context, disruptions, drain });
-    startPlatform(term, context);
-    startVolumeController(term, context, service);
+
+    const apps = createAppContext(term, context);
+    oneOffs.set(term, apps);
+    startAppController(term, apps);
+    startReleaseController(term, apps);
+    startBuildController(term, apps);
+    startDeployController(term, apps);
+    startAppHealth(term, apps);
     startQuotaController(term, context);
     startSizingController(term, context);
     startAddonController(term, context);
     startLinkController(term, context);
+
     startOwnerCleanup(term, context);
     startNamespaceCleanup(term, context);
     startExpiry(term, context);
@@ -98,7 +118,7 @@ export async function start(
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
       // These only mirror what is so, and traffic needs them, so they do not wait for a restore's release.
       const silence = startNodeController(term, context);
-      startRoutes(term, context);
+      routes.set(term, startRouteController(term, context));
       await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));
       reportClusterMetrics(term, caches);
       diagnosis.set(term, caches);

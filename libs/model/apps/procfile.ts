@@ -37,12 +37,8 @@ export function parseProcfile(bytes: Buffer): Map<string, string> {
     }
     if (command === '') refuse(number, `${type} has no command`);
     if (command.includes('\0')) refuse(number, 'the command has a NUL character');
-    const typographic = /(?<=^|[ =])[“”„‘’–—](?=\S)/.exec(
-      command
-        .split(QUOTED)
-        .filter((_, part) => part % 2 === 0)
-        .join('_'),
-    );
+    const unquoted = command.split(QUOTED).filter((_, part) => part % 2 === 0);
+    const typographic = /(?<=^|[ =])[“”„‘’–—](?=\S)/.exec(unquoted.join('_'));
     if (typographic) {
       refuse(number, `a shell takes ${typographic[0]} for text; type a plain quote or hyphen, or put it in quotes`);
     }

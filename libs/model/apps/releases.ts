@@ -17,7 +17,7 @@ import { APP_LABEL, appNames } from './names.ts';
 
 type ConfigData = Secret['data'];
 export type NewReleaseSpec = Omit<MessageInitShape<typeof ReleaseSpecSchema>, '$typeName'>;
-type Changes<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$unknown'>>;
+type StatusFields<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$unknown'>>;
 
 export const numberOf = (release: Release): number => release.spec?.number ?? 0;
 export const phaseOf = (release: Release): string => release.status?.phase ?? '';
@@ -38,11 +38,11 @@ export function ownedMetadata(owner: App | Release, name: string): ObjectMeta {
   return newMetadata({ namespace, name, labels: { [APP_LABEL]: app }, ownerReferences: [ownerReferenceTo(owner)] });
 }
 
-export function withAppStatus(app: App, changes: Changes<App['status']>): App {
+export function withAppStatus(app: App, changes: StatusFields<App['status']>): App {
   return { ...app, status: { ...(app.status ?? create(AppStatusSchema)), ...changes } };
 }
 
-export function withReleaseStatus(release: Release, changes: Changes<Release['status']>): Release {
+export function withReleaseStatus(release: Release, changes: StatusFields<Release['status']>): Release {
   return { ...release, status: { ...(release.status ?? create(ReleaseStatusSchema)), ...changes } };
 }
 
@@ -62,13 +62,13 @@ export function describeConfigChange(before: ConfigData, after: ConfigData): str
     const old = own(before, name);
     return old === undefined || Buffer.compare(old, value) !== 0;
   };
-  const set = Object.keys(Object.fromEntries(Object.entries(after).filter(differs)));
+  const set = Object.entries(after).flatMap((entry) => (differs(entry) ? [entry[0]] : []));
   const unset = Object.keys(before).filter((name) => !Object.hasOwn(after, name));
   const parts = Object.entries({ Set: set, Unset: unset }).filter(([, names]) => names.length > 0);
   return parts.map(([verb, names]) => `${verb} ${names.sort().join(', ')}`).join('; ');
 }
 
-interface ReleaseOrder {
+interface ReleaseRequest {
   readonly app: App;
   /** The app's config as it is now. */
   readonly config: Secret | undefined;
@@ -85,8 +85,8 @@ const DESCRIPTION_MAX_LENGTH = 200;
  * The next release and its copy of the config. The number is taken in the same transaction, which conflicts if the
  * app, its config or the base has changed since it was read.
  */
-export function planRelease(order: ReleaseOrder): { number: number; transaction: Transaction } {
-  const { app, config, facts, base, data = config?.data } = order;
+export function planRelease(request: ReleaseRequest): { number: number; transaction: Transaction } {
+  const { app, config, facts, base, data = config?.data } = request;
   const { name: appName } = metaOf(app);
   const number = (app.status?.lastRelease ?? 0) + 1;
   const name = appNames.release(appName, number);

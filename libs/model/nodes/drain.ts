@@ -3,7 +3,7 @@ import { sleep } from '../../basics/async/wait.ts';
 import { hasCode } from '../../basics/errors/berth-error.ts';
 import type { Client } from '../../transport/rpc/client.ts';
 
-const STEP_PERIOD_MS = 200;
+const POLL_PERIOD_MS = 200;
 /** A plan has the node measure its volumes. */
 export const DRAIN_CALL_TIMEOUT_MS = 60_000;
 /** How many steps in a row may find no leader. The moves of volumes go on meanwhile. */
@@ -32,7 +32,7 @@ export async function drainNode(
   for (let misses = 0; ; ) {
     onProgress?.(remaining);
     if (signal.aborted || remaining.every((pod) => pod.needsForce || pod.givenUp)) return remaining;
-    await sleep(STEP_PERIOD_MS, signal);
+    await sleep(POLL_PERIOD_MS, signal);
     try {
       ({ remaining } = await client.drain(request));
       misses = 0;

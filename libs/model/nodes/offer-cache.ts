@@ -59,7 +59,7 @@ export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }
     if (isOutOfDate(offer, previous)) return;
     const same = previous && Buffer.compare(previous.described, offer.description) === 0 ? previous : undefined;
     const description = same?.description ?? fromBinary(NodeDescriptionSchema, offer.description);
-    const heard = {
+    const received = {
       node,
       description,
       // A copy, since the original is a view that would keep a whole network buffer alive.
@@ -71,8 +71,8 @@ export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }
       sentAtMs: Number(offer.sentAtMs),
       receivedAtMs: performance.now(),
     };
-    offers.set(node, heard);
-    for (const listener of listeners) listener(heard, previous);
+    offers.set(node, received);
+    for (const listener of listeners) listener(received, previous);
   }
 
   return {

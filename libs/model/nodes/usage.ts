@@ -35,7 +35,7 @@ function sane({ cpuMilli, memoryBytes }: ResourceUse = { cpuMilli: 0, memoryByte
   return { cpuMilli: amount(cpuMilli), memoryBytes: amount(memoryBytes) };
 }
 
-async function ask(
+async function queryNode(
   bus: Bus,
   node: string,
   query: MessageInitShape<typeof UsageQuerySchema>,
@@ -69,7 +69,7 @@ export async function readPodUsage(
   const found = new Map<string, PodUse>();
   const { concurrency: limit = NODES_AT_ONCE, signal } = options;
   await inParallel(byNode, { limit, signal }, async ([node, uids]) => {
-    const report = await ask(bus, node, { podUids: [...uids] }, options);
+    const report = await queryNode(bus, node, { podUids: [...uids] }, options);
     // A node speaks only for its own pods.
     for (const reading of report?.pods.filter(({ uid }) => uids.has(uid)) ?? []) {
       const containers = new Map(reading.containers.map(({ name, usage }) => [name, sane(usage)]));
@@ -90,7 +90,7 @@ export async function readNodeUsage(
   const found = new Map<string, ResourceUse>();
   const { concurrency: limit = NODES_AT_ONCE, signal } = options;
   await inParallel(nodes, { limit, signal }, async (node) => {
-    const report = await ask(bus, node, { machine: true }, options);
+    const report = await queryNode(bus, node, { machine: true }, options);
     if (report?.machine) found.set(node, sane(report.machine));
   });
   return found;

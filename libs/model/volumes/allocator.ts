@@ -6,15 +6,15 @@ import { type Channel, createClient } from '../../transport/rpc/client.ts';
 
 const CHANGES_PER_CALL = 500;
 
-type Change = NonNullable<MessageInitShape<typeof DiskChangeSchema>['change']>;
+type DiskChangeInit = NonNullable<MessageInitShape<typeof DiskChangeSchema>['change']>;
 
 /** Has pod-source take room on a disk. Resolves to the reason if it is refused. */
-export type AllocateDisk = (change: Change) => Promise<string | undefined>;
+export type AllocateDisk = (change: DiskChangeInit) => Promise<string | undefined>;
 
 /** One call is under way at a time, and changes that come meanwhile share the next, so they never crowd out binds. */
 export function createAllocator(podSource: Channel, fence: Fence | undefined): AllocateDisk {
   const client = createClient(CapacityService, podSource);
-  const waiting: { change: Change; answer: Deferred<string | undefined> }[] = [];
+  const waiting: { change: DiskChangeInit; answer: Deferred<string | undefined> }[] = [];
   let sending = false;
 
   async function sendAll(): Promise<void> {

@@ -59,8 +59,11 @@ export function planDeployment<Pod extends Replica>(pods: readonly Pod[], goal: 
   const unproven = overflow > 0 ? inRemovalOrder(updated).slice(stopUpdated.length) : [];
   const stop = [...stopOld, ...stopUpdated, ...unproven.filter((pod) => !pod.available).slice(0, overflow)];
 
-  const room = Math.max(0, total - (updating ? countOf(pods, (pod) => pod.stopping || !pod.leaving) : staying.length));
-  const startUpdated = Math.min(room, Math.max(0, goal.updated - updated.length));
+  const headroom = Math.max(
+    0,
+    total - (updating ? countOf(pods, (pod) => pod.stopping || !pod.leaving) : staying.length),
+  );
+  const startUpdated = Math.min(headroom, Math.max(0, goal.updated - updated.length));
   const missing = goal.desired - Math.max(goal.updated, updated.length) - old.length;
-  return { startUpdated, startPrevious: Math.min(room - startUpdated, Math.max(0, missing)), stop };
+  return { startUpdated, startPrevious: Math.min(headroom - startUpdated, Math.max(0, missing)), stop };
 }

@@ -8,7 +8,7 @@ import type { Workload } from './workload.ts';
 /** No vowels, so that no suffix spells a word. */
 const SUFFIX_LETTERS = 'bcdfghjklmnpqrstvwxz2456789';
 const SUFFIX_LENGTH = 5;
-export const SUFFIX_COUNT = SUFFIX_LETTERS.length ** SUFFIX_LENGTH;
+const SUFFIX_COUNT = SUFFIX_LETTERS.length ** SUFFIX_LENGTH;
 /** A pod's name is also its host name. */
 const NAME_MAX_LENGTH = 63;
 
@@ -45,12 +45,12 @@ export function ordinalOf(name: string): number {
   return Number(name.slice(name.lastIndexOf('-') + 1));
 }
 
-function indexMarks(workload: Workload, name: string, index: number): object {
+function indexMetadata(workload: Workload, name: string, index: number): object {
   if (workload.$typeName === 'berth.v1.StatefulSet') {
     return { labels: { 'statefulset.kubernetes.io/pod-name': name, 'apps.kubernetes.io/pod-index': String(index) } };
   }
-  const marks = { [COMPLETION_INDEX_ANNOTATION]: String(index) };
-  return { labels: marks, annotations: marks };
+  const indexed = { [COMPLETION_INDEX_ANNOTATION]: String(index) };
+  return { labels: indexed, annotations: indexed };
 }
 
 /** Makes pods from one revision of a workload. What they have in common is worked out once. */
@@ -60,8 +60,8 @@ export function podMaker(workload: Workload, hash: string = templateHash(workloa
   return (slot) => {
     const { index, requiredNode = '', requiredUntil = '', replaces = '' } = slot;
     const name = podName(workload, hash, slot);
-    const marks = index === undefined ? undefined : indexMarks(workload, name, index);
-    const metadata = { ...shared, ...marks, name, uid: randomUUID() };
+    const indexed = index === undefined ? undefined : indexMetadata(workload, name, index);
+    const metadata = { ...shared, ...indexed, name, uid: randomUUID() };
     return { ...blank, metadata, requiredNode, requiredUntil, replaces };
   };
 }

@@ -19,7 +19,7 @@ export interface Replica {
   readonly createdAt: string;
 }
 
-function worth({ node, ready, available }: Replica): number {
+function progress({ node, ready, available }: Replica): number {
   return Number(node !== '') + Number(ready) + Number(available);
 }
 
@@ -28,7 +28,7 @@ export function inRemovalOrder<Pod extends Replica>(pods: readonly Pod[]): Pod[]
   const byText = (left: string, right: string): number => Number(left > right) - Number(left < right);
   return pods.toSorted(
     (left, right) =>
-      worth(left) - worth(right) || byText(right.createdAt, left.createdAt) || byText(right.name, left.name),
+      progress(left) - progress(right) || byText(right.createdAt, left.createdAt) || byText(right.name, left.name),
   );
 }
 

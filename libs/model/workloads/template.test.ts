@@ -3,8 +3,8 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { DeploymentSchema, JobSchema, StatefulSetSchema } from '../../../gen/berth/v1/workload_pb.ts';
 import { formatIndexes, parseIndexes } from './index-set.ts';
+import { podMaker } from './new-pod.ts';
 import { specTemplateOf, storedTemplateOf, templateHash } from './template.ts';
-import { wantedPods } from './wanted-pods.ts';
 
 const metadata = { namespace: 'default', name: 'web', uid: '0123456789' };
 const templateWith = (labels: Record<string, string>) => ({
@@ -30,14 +30,15 @@ test('a stored revision, put back in the spec, is the same revision', () => {
 });
 
 test("a pod's name is a host name, however long its workload's is", () => {
-  const names = wantedPods(deploymentWith({}, 'a.'.repeat(100))).pods.map((pod) => pod.metadata.name);
+  const make = podMaker(deploymentWith({}, 'a.'.repeat(100)));
+  const names = [0, 1].map((suffix) => make({ suffix }).metadata.name);
   expect(new Set(names).size).toBe(2);
   for (const name of names) expect(name).toMatch(/^[a-z.]{1,46}(?<!\.)-[0-9a-f]{10}-[a-z0-9]{5}$/);
 });
 
-test('a Job wants as many pods at once as it has both parallelism and completions for', () => {
-  const job = create(JobSchema, { metadata, spec: { parallelism: 5, completions: 2, completionMode: 'Indexed' } });
-  expect(wantedPods(job).pods.map((pod) => pod.metadata.name)).toEqual(['web-0-bbbbb', 'web-1-bbbbc']);
+test('the pods of an Indexed Job have their index in their names', () => {
+  const make = podMaker(create(JobSchema, { metadata, spec: { completionMode: 'Indexed' } }));
+  expect([0, 1].map((index) => make({ index, suffix: index }).metadata.name)).toEqual(['web-0-bbbbb', 'web-1-bbbbc']);
 });
 
 test('completed indexes are written as ranges, and read back the same', () => {

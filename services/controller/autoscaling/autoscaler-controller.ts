@@ -10,13 +10,14 @@ import {
 import { readPodUsage } from '../../../libs/model/nodes/usage.ts';
 import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import { hasSameSpec, metaOf, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { metaOf, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { parseMilli } from '../../../libs/model/resources/quantity.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
-import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { about, type ControllerContext } from '../context.ts';
+import { withNextGeneration } from '../reconcile/generation.ts';
+import { startKeyQueue } from '../reconcile/key-queue.ts';
 import { type PastRecommendation, type PodLoad, recommend, stabilize } from './recommendation.ts';
 
 const WORKERS = 8;
@@ -33,11 +34,13 @@ interface Reading {
 
 /** 0 unless every long-running container has a request. */
 function cpuRequestMilli({ spec }: PodRecord): number {
-  const lasting = [
+  const longRunning = [
     ...spec.initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always'),
     ...spec.containers,
   ];
-  const requests = lasting.map(({ resources }) => parseMilli(resources?.requests.cpu ?? resources?.limits.cpu ?? '0'));
+  const requests = longRunning.map(({ resources }) =>
+    parseMilli(resources?.requests.cpu ?? resources?.limits.cpu ?? '0'),
+  );
   return requests.includes(0) ? 0 : requests.reduce((sum, milli) => sum + milli, 0);
 }
 
@@ -80,8 +83,7 @@ function statusAfter(
 }
 
 function scaled<Target extends Scalable>(target: Target, replicas: number): Target {
-  const metadata = { ...metaOf(target), generation: metaOf(target).generation + 1 };
-  return { ...target, metadata, spec: { ...target.spec, replicas } };
+  return withNextGeneration({ ...target, spec: { ...target.spec, replicas } });
 }
 
 /** Sets the replicas of Deployments and StatefulSets from their pods' CPU use. */
@@ -90,9 +92,9 @@ export function startAutoscalerController(term: Term, context: ControllerContext
   const histories = new Map<string, PastRecommendation[]>();
 
   function targetOf(autoscaler: HorizontalPodAutoscaler | undefined): Scalable | undefined {
-    const { kind, name } = autoscaler?.spec?.scaleTargetRef ?? {};
-    if (kind !== 'Deployment' && kind !== 'StatefulSet') return undefined;
-    return context.informer(kinds[kind]).items.get(`${autoscaler?.metadata?.namespace}/${name}`);
+    const { kind, name = '' } = autoscaler?.spec?.scaleTargetRef ?? {};
+    if (!autoscaler || (kind !== 'Deployment' && kind !== 'StatefulSet')) return undefined;
+    return context.sibling(autoscaler, kinds[kind], name);
   }
 
   async function measure(target: Scalable | undefined, signal: AbortSignal): Promise<PodLoad[]> {
@@ -107,7 +109,7 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     }));
   }
 
-  function decide(key: string, spec: AutoscalerSpec, advised: number, current: number): number {
+  function decide(key: string, spec: AutoscalerSpec, recommended: number, current: number): number {
     const { scaleUp, scaleDown } = spec.behavior ?? {};
     const upWindowMs = (scaleUp?.stabilizationWindowSeconds ?? 0) * 1000;
     const downWindowMs = (scaleDown?.stabilizationWindowSeconds ?? DEFAULT_DOWN_WINDOW_SECONDS) * 1000;
@@ -115,10 +117,10 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     // A new leader does not know what was advised lately, so it starts from the present size and a whole window.
     const earlier = histories.get(key) ?? [{ replicas: current, atMs: nowMs - 1 }];
     const kept = earlier.filter(({ atMs }) => nowMs - atMs <= Math.max(upWindowMs, downWindowMs));
-    const history = [...kept, { replicas: advised, atMs: nowMs }];
+    const history = [...kept, { replicas: recommended, atMs: nowMs }];
     histories.set(key, history);
-    const steadied = stabilize(history, current, { upWindowMs, downWindowMs });
-    return Math.min(spec.maxReplicas, Math.max(spec.minReplicas ?? 1, steadied));
+    const stabilized = stabilize(history, current, { upWindowMs, downWindowMs });
+    return Math.min(spec.maxReplicas, Math.max(spec.minReplicas ?? 1, stabilized));
   }
 
   async function handle(key: string, signal: AbortSignal): Promise<void> {
@@ -130,8 +132,8 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     const { spec } = autoscaler;
     const target = targetOf(autoscaler);
     const current = target ? replicasOf(target) : 0;
-    const off = `${spec.scaleTargetRef?.kind} ${spec.scaleTargetRef?.name} ${target ? 'is scaled to 0' : 'does not exist'}`;
-    const reading = current === 0 ? { problem: off } : readMetrics(spec, loads, current);
+    const idleReason = `${spec.scaleTargetRef?.kind} ${spec.scaleTargetRef?.name} ${target ? 'is scaled to 0' : 'does not exist'}`;
+    const reading = current === 0 ? { problem: idleReason } : readMetrics(spec, loads, current);
     const desired = current === 0 ? 0 : decide(key, spec, reading.replicas ?? current, current);
     const status = statusAfter(autoscaler, reading, current, desired);
     if (desired === current && autoscaler.status && equals(AutoscalerStatusSchema, status, autoscaler.status)) return;
@@ -143,10 +145,10 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     if (desired !== current) context.record({ about: about(autoscaler), type: 'Normal', reason: 'Rescaled', message });
   }
 
-  const queue = createTaskQueue({ workers: WORKERS, log: term.log, handle });
-  for (const key of autoscalers.items.keys()) queue.add(key);
-  autoscalers.onChange((key, next, previous) => {
-    if (!hasSameSpec(next, previous)) queue.add(key);
-  }, term.signal);
-  term.addRunnable('autoscalers', queue);
+  const queue = startKeyQueue(term, autoscalers, {
+    name: 'autoscalers',
+    workers: WORKERS,
+    onlySpecChanges: true,
+    handle,
+  });
 }

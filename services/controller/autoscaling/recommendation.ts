@@ -25,25 +25,25 @@ function sum<Item>(items: readonly Item[], amountOf: (item: Item) => number): nu
 
 /** The number of replicas that would bring the pods' CPU use to the target, by Kubernetes' rule. */
 export function recommend(pods: readonly PodLoad[], target: MetricTarget, current: number): Recommendation {
-  const byShare = target.type === 'Utilization';
+  const byUtilization = target.type === 'Utilization';
   const requested = pods.every((pod) => pod.requestMilli > 0);
-  if (byShare && !requested) return { problem: 'a utilization target needs a CPU request on every container' };
+  if (byUtilization && !requested) return { problem: 'a utilization target needs a CPU request on every container' };
   const measured = pods.filter((pod) => pod.ready && pod.usedMilli !== undefined);
   if (measured.length === 0) return { problem: 'no ready pod has a CPU reading' };
 
-  const aimOf = (pod: PodLoad): number =>
-    byShare ? (pod.requestMilli * (target.averageUtilization ?? 100)) / 100 : parseMilli(target.averageValue);
+  const targetOf = (pod: PodLoad): number =>
+    byUtilization ? (pod.requestMilli * (target.averageUtilization ?? 100)) / 100 : parseMilli(target.averageValue);
   const used = sum(measured, (pod) => pod.usedMilli ?? 0);
   const utilizationPercent = requested
     ? Math.floor((100 * used) / sum(measured, (pod) => pod.requestMilli))
     : undefined;
 
   // Pods without a reading are assumed to argue against the change: idle on the way up, at full use on the way down.
-  const up = used > sum(measured, aimOf);
+  const up = used > sum(measured, targetOf);
   const unknown = pods.filter((pod) => (pod.ready ? pod.usedMilli === undefined : up));
-  const assumed = up ? 0 : sum(unknown, (pod) => Math.max(aimOf(pod), byShare ? pod.requestMilli : 0));
+  const assumed = up ? 0 : sum(unknown, (pod) => Math.max(targetOf(pod), byUtilization ? pod.requestMilli : 0));
   const counted = [...measured, ...unknown];
-  const ratio = (used + assumed) / sum(counted, aimOf);
+  const ratio = (used + assumed) / sum(counted, targetOf);
   if (Math.abs(ratio - 1) <= TOLERANCE || ratio > 1 !== up) return { replicas: current, utilizationPercent };
   const replicas = Math.ceil(ratio * counted.length);
   return { replicas: (up ? Math.max : Math.min)(current, replicas), utilizationPercent };
@@ -58,7 +58,7 @@ export function stabilize(
   const nowMs = history.at(-1)?.atMs ?? 0;
   const within = (windowMs: number): number[] =>
     history.filter(({ atMs }) => nowMs - atMs <= windowMs).map(({ replicas }) => replicas);
-  const steadied = Math.min(Math.max(current, Math.min(...within(upWindowMs))), Math.max(...within(downWindowMs)));
+  const stabilized = Math.min(Math.max(current, Math.min(...within(upWindowMs))), Math.max(...within(downWindowMs)));
   // One step at most doubles the pods or adds four, so that the new ones can take effect before more are asked for.
-  return Math.min(steadied, Math.max(2 * current, current + 4));
+  return Math.min(stabilized, Math.max(2 * current, current + 4));
 }

@@ -18,7 +18,7 @@ function lastSeenMs(event: Event): number {
 }
 
 /** A Job would run again the work of a pod that was removed before it was counted. */
-function isSpent(pod: PodRecord): boolean {
+function mayBeRemoved(pod: PodRecord): boolean {
   return isFinal(pod.status) && !isMirror(pod) && (controllerOf(pod.metadata)?.kind !== 'Job' || isCounted(pod));
 }
 
@@ -27,11 +27,13 @@ export function startExpiry(term: Term, { settings, pods, informer, commit }: Co
   term.addWorkerLoop('expiry', settings.sweepPeriod, async () => {
     const events = [...informer(kinds.Event).items.values()];
     const cutoffMs = Date.now() - settings.eventTtl;
-    const fresh = events.filter((event) => lastSeenMs(event) > cutoffMs).length;
-    const spent = [...pods.pods.values()].filter(isSpent);
+    const unexpired = events.filter((event) => lastSeenMs(event) > cutoffMs).length;
+    const ended = [...pods.pods.values()].filter(mayBeRemoved);
     await commit([
-      ...oldestBeyond(events, Math.min(fresh, settings.eventsMax), lastSeenMs).map((event) => [removeObject(event)]),
-      ...oldestBeyond(spent, settings.endedPodsMax, (pod) => Number(pod.statusRevision)).map(removePod),
+      ...oldestBeyond(events, Math.min(unexpired, settings.eventsMax), lastSeenMs).map((event) => [
+        removeObject(event),
+      ]),
+      ...oldestBeyond(ended, settings.endedPodsMax, (pod) => Number(pod.statusRevision)).map(removePod),
     ]);
   });
 }

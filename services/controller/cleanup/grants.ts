@@ -3,12 +3,12 @@ import type { Domain } from '../../../gen/berth/v1/app_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
-import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import { CREDENTIALS, put, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
+import { withNextGeneration } from '../reconcile/generation.ts';
 
 /** A token that names no namespace reaches all of its tenant's, so one that loses its last is revoked. */
 function withdrawFromToken({ key, value, revision }: FeedEntry, namespace: string): Transaction {
@@ -24,16 +24,9 @@ function withdrawFromToken({ key, value, revision }: FeedEntry, namespace: strin
 function withdrawFromDomain(domain: Domain, namespace: string): Transaction {
   const { spec } = domain;
   if (spec === undefined || ![spec.owner, ...spec.delegates].includes(namespace)) return [];
-  const next: Domain = {
-    ...domain,
-    metadata: { ...metaOf(domain), generation: metaOf(domain).generation + 1 },
-    spec: {
-      ...spec,
-      owner: spec.owner === namespace ? '' : spec.owner,
-      delegates: spec.delegates.filter((name) => name !== namespace),
-    },
-  };
-  return [putObject(next)];
+  const owner = spec.owner === namespace ? '' : spec.owner;
+  const delegates = spec.delegates.filter((name) => name !== namespace);
+  return [putObject(withNextGeneration<Domain>({ ...domain, spec: { ...spec, owner, delegates } }))];
 }
 
 /** Tokens and Domains grant by a namespace's name. These writes keep that from passing to the name's next owner. */

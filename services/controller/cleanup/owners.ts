@@ -14,7 +14,7 @@ import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 
 /** One sort of thing that can have owners. */
-interface Source<Item> {
+interface DependentSource<Item> {
   readonly items: ReadonlyMap<string, Item>;
   onChange(listener: ChangeListener<Item>, signal: AbortSignal): void;
   metadataOf(item: Item): ObjectMeta;
@@ -64,7 +64,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
     for (const dependent of dependentsOf.get(uid) ?? []) examine(dependent);
   }
 
-  function track<Item>(source: Source<Item>): void {
+  function track<Item>(source: DependentSource<Item>): void {
     const tracked = new Map<string, Dependent>();
 
     function forget(key: string): void {

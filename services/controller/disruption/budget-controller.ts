@@ -8,7 +8,7 @@ import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/m
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { matchesSelector } from '../../../libs/model/resources/selectors.ts';
-import { desiredHealthy } from '../../../libs/model/workloads/budget.ts';
+import { resolveCount } from '../../../libs/model/workloads/bounds.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
@@ -25,6 +25,12 @@ export interface Budgets {
 
 export function isHealthy(pod: PodRecord): boolean {
   return isReady(pod.status) && !isTerminating(pod);
+}
+
+/** How many of the `expected` pods a budget wants ready. Percentages round up, as in Kubernetes. */
+function desiredHealthy(spec: PodDisruptionBudget['spec'], expected: number): number {
+  if (spec?.maxUnavailable) return Math.max(0, expected - resolveCount(spec.maxUnavailable, expected, Math.ceil));
+  return resolveCount(spec?.minAvailable || '0', expected, Math.ceil);
 }
 
 /** Keeps track of the pods that each disruption budget covers, and writes its status. */
@@ -52,12 +58,11 @@ export function startBudgetController(term: Term, context: ControllerContext): B
   }
 
   /** How many pods the pod's workload is meant to have, where it says so. */
-  function scaleOf({ metadata }: PodRecord): number | undefined {
-    const owner = controllerOf(metadata);
-    const key = `${metadata.namespace}/${owner?.name}`;
-    if (owner?.kind === 'DaemonSet') return context.informer(kinds.DaemonSet).items.get(key)?.status?.desiredReplicas;
+  function scaleOf(pod: PodRecord): number | undefined {
+    const owner = controllerOf(pod.metadata);
+    if (owner?.kind === 'DaemonSet') return context.sibling(pod, kinds.DaemonSet, owner.name)?.status?.desiredReplicas;
     if (owner?.kind !== 'Deployment' && owner?.kind !== 'StatefulSet') return undefined;
-    const workload = context.informer(kinds[owner.kind]).items.get(key);
+    const workload = context.sibling(pod, kinds[owner.kind], owner.name);
     return workload && replicasOf(workload);
   }
 

@@ -18,6 +18,7 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
 import { isSilent } from '../nodes/node-status.ts';
+import { withNextGeneration } from '../reconcile/generation.ts';
 import { type ChargeBudgets, createBudgetCharger } from './allowance.ts';
 import { startBudgetController } from './budget-controller.ts';
 import { planDrain } from './drain-plan.ts';
@@ -40,8 +41,7 @@ export interface Disruptions {
 }
 
 function cordoned(node: Node): Node {
-  const metadata = { ...metaOf(node), generation: metaOf(node).generation + 1 };
-  return { ...node, metadata, spec: { ...(node.spec ?? create(NodeSpecSchema)), unschedulable: true } };
+  return withNextGeneration({ ...node, spec: { ...(node.spec ?? create(NodeSpecSchema)), unschedulable: true } });
 }
 
 function retaining(pod: PodRecord, seconds: number): PodRecord {
@@ -52,15 +52,10 @@ function retaining(pod: PodRecord, seconds: number): PodRecord {
 export function startDisruptions(term: Term, context: ControllerContext): Disruptions {
   const { pods, settings } = context;
   const nodes = context.informer(kinds.Node);
-  const deployments = context.informer(kinds.Deployment);
+
   const budgets = startBudgetController(term, context);
-  const caches = [
-    pods,
-    nodes,
-    deployments,
-    context.informer(kinds.StatefulSet),
-    context.informer(kinds.PodDisruptionBudget),
-  ];
+  const countedKinds = [kinds.Deployment, kinds.StatefulSet, kinds.PodDisruptionBudget];
+  const caches = [pods, nodes, ...countedKinds.map((kind) => context.informer(kind))];
   /** When each node with draining pods was last asked to drain. */
   const lastDrainCallMs = new Map<string, number>();
   const oneAtATime = createLimiter(1);
@@ -84,10 +79,9 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
   }
 
   /** Recreate is how a Deployment says that two copies must not run at once. */
-  function mayOverlap({ metadata }: PodRecord): boolean {
-    const owner = controllerOf(metadata);
-    const deployment =
-      owner?.kind === 'Deployment' ? deployments.items.get(`${metadata.namespace}/${owner.name}`) : undefined;
+  function mayOverlap(pod: PodRecord): boolean {
+    const owner = controllerOf(pod.metadata);
+    const deployment = owner?.kind === 'Deployment' ? context.sibling(pod, kinds.Deployment, owner.name) : undefined;
     return deployment !== undefined && deployment.spec?.strategy?.type !== 'Recreate';
   }
 

@@ -6,6 +6,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
+import type { NodeSilence } from './node-controller.ts';
 import { isSilent, readyConditionOf } from './node-status.ts';
 import { inMassSilence } from './silence.ts';
 import { asLost, asReachable, asUnreachable, toleratedSilenceMs } from './unreachable-status.ts';
@@ -21,17 +22,13 @@ function withStatus(pod: PodRecord, status: PodStatus | undefined): Transaction 
  * Looks after pods whose node is silent or deleted. On a silent node they turn not ready, and later lost, which lets
  * their workloads replace them. Both marks come off if the node returns.
  */
-export function startLostPods(
-  term: Term,
-  context: ControllerContext,
-  { periodMs, silentMs }: { periodMs: number; silentMs(node: string): number },
-): void {
+export function startLostPods(term: Term, context: ControllerContext, { periodMs, silentMs }: NodeSilence): void {
   const { pods, settings } = context;
   const nodes = context.informer(kinds.Node);
   /** When each silent node was found so, on the wall clock. */
   const silentSinceMs = new Map<string, number>();
   /** Nodes, returned or deleted, whose pods may need a write. */
-  const unsettled = new Set<string>();
+  const toRecheck = new Set<string>();
   const warned = new Set<string>();
   let replaceTokens = 0;
   let refilledAtMs = performance.now();
@@ -42,7 +39,7 @@ export function startLostPods(
     else {
       silentSinceMs.delete(name);
       warned.delete(name);
-      unsettled.add(name);
+      toRecheck.add(name);
     }
   }
 
@@ -84,24 +81,24 @@ export function startLostPods(
     );
   }
 
-  function settlingWrites(name: string): Transaction[] {
+  function recheckWrites(name: string): Transaction[] {
     const held = silentSinceMs.has(name) ? [] : [...pods.onNode(name).values()];
     // The node may be so new that only its pods have been heard of, hence the check.
     const stillMissing = check({ collection: kinds.Node.collection, key: name, ifRevision: 0n });
     const writes = held
       .map((pod) => (nodes.items.has(name) ? withStatus(pod, asReachable(pod)) : [stillMissing, ...removePod(pod)]))
       .filter((transaction) => transaction.length > 0);
-    if (writes.length === 0) unsettled.delete(name);
+    if (writes.length === 0) toRecheck.delete(name);
     return writes;
   }
 
   for (const name of nodes.items.keys()) track(name);
-  for (const pod of pods.pods.values()) unsettled.add(pod.node);
+  for (const pod of pods.pods.values()) toRecheck.add(pod.node);
   nodes.onChange(track, term.signal);
   pods.onChange((_key, next) => {
-    if (next?.node && !nodes.items.has(next.node)) unsettled.add(next.node);
+    if (next?.node && !nodes.items.has(next.node)) toRecheck.add(next.node);
   }, term.signal);
   term.addWorkerLoop('lost pods', Math.min(periodMs, PERIOD_MAX_MS), async () => {
-    await context.commit([...silentWrites(), ...[...unsettled].flatMap(settlingWrites)]);
+    await context.commit([...silentWrites(), ...[...toRecheck].flatMap(recheckWrites)]);
   });
 }

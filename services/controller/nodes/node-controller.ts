@@ -1,10 +1,10 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
-import { sleep } from '../../../libs/basics/async/wait.ts';
-import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
+import { startBatchWriter } from '../reconcile/batch-writer.ts';
 import { createSkewWatch } from './clock-skew.ts';
 import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.ts';
 import { createSilenceMeter } from './silence.ts';
@@ -13,24 +13,20 @@ const CHECK_PERIOD_MAX_MS = 1_000;
 /** While a fleet joins, this much waiting turns thousands of writes into a few requests. */
 const BATCH_PAUSE_MS = 20;
 
+export interface NodeSilence {
+  /** How often silence is measured. */
+  readonly periodMs: number;
+  silentMs(node: string): number;
+}
+
 /** Writes each node's status from its offers, only when that changes it. Returns its measure of their silence. */
-export function startNodeController(
-  term: Term,
-  context: ControllerContext,
-): { periodMs: number; silentMs(node: string): number } {
+export function startNodeController(term: Term, context: ControllerContext): NodeSilence {
   const { offers, settings, bus } = context;
   const nodes = context.informer(kinds.Node);
   const periodMs = Math.min(CHECK_PERIOD_MAX_MS, settings.nodeUnknownAfter / 5);
   const meter = createSilenceMeter(periodMs);
   const skew = createSkewWatch(settings.nodeUnknownAfter);
   const silentMs = (name: string): number => meter.silentMs(name, offers.offers.get(name)?.receivedAtMs);
-  const dirty = new Set(nodes.items.keys());
-  const wakeup = createWakeup();
-
-  function markDirty(name: string): void {
-    dirty.add(name);
-    wakeup.notify();
-  }
 
   function observed(name: string, node: Node): Node {
     const offer = offers.offers.get(name);
@@ -42,23 +38,18 @@ export function startNodeController(
     return offer && (sinceOfferMs ?? 0) < settings.nodeUnknownAfter ? asOffered(node, offer.status) : node;
   }
 
-  async function writeStatuses(): Promise<void> {
-    const names = [...dirty];
-    dirty.clear();
-    const changes = names.flatMap((name) => {
-      const node = nodes.items.get(name);
-      const next = node && observed(name, node);
-      return next && next !== node ? [next] : [];
-    });
-    try {
-      // A write that loses to a change of the spec is made again, since that change marks the node.
-      await context.commit(changes.map((node) => [putObject(node)]));
-    } catch (error) {
-      for (const name of names) dirty.add(name);
-      throw error;
-    }
+  function statusWrite(name: string): Transaction {
+    const node = nodes.items.get(name);
+    const next = node && observed(name, node);
+    return next && next !== node ? [putObject(next)] : [];
   }
 
+  const markDirty = startBatchWriter(term, context.commit, {
+    name: 'node status',
+    pauseMs: BATCH_PAUSE_MS,
+    decide: (names) => names.map(statusWrite),
+  });
+  for (const name of nodes.items.keys()) markDirty(name);
   nodes.onChange((name, next, previous) => {
     if (next === undefined) {
       meter.forget(name);
@@ -86,14 +77,6 @@ export function startNodeController(
     meter.tick(performance.now(), bus.isConnected());
     for (const [name, node] of nodes.items) {
       if (silentMs(name) >= settings.nodeUnknownAfter && !isSilent(node)) markDirty(name);
-    }
-  });
-
-  term.addRunnable('node status', async (signal) => {
-    while (!signal.aborted) {
-      await writeStatuses();
-      await sleep(BATCH_PAUSE_MS, signal);
-      await wakeup.wait(signal);
     }
   });
 

@@ -6,32 +6,42 @@ import type { FencedCommit } from './commit.ts';
 
 const CONFLICT_PAUSE_MS = 20;
 
-/** Returns a function that marks a key. The keys marked meanwhile are decided together, and again until that lands. */
+interface BatchWriterOptions {
+  readonly name: string;
+  /** How long to let keys gather after each batch. */
+  readonly pauseMs?: number;
+  decide(keys: string[]): Transaction[];
+}
+
+/**
+ * Returns a function that marks a key as dirty. All dirty keys are decided and committed as one batch, and a batch
+ * that meets a conflict is decided again.
+ */
 export function startBatchWriter(
   term: Term,
   commit: FencedCommit,
-  { name, decide }: { name: string; decide(keys: string[]): Transaction[] },
+  { name, pauseMs, decide }: BatchWriterOptions,
 ): (key: string) => void {
-  const marked = new Set<string>();
+  const dirty = new Set<string>();
   const wakeup = createWakeup();
 
   term.addRunnable(name, async (signal) => {
     while (!signal.aborted) {
-      if (marked.size === 0) await wakeup.wait(signal);
-      const keys = [...marked];
-      marked.clear();
+      if (dirty.size === 0) await wakeup.wait(signal);
+      const keys = [...dirty];
+      dirty.clear();
       let landed = false;
       try {
         landed = await commit(decide(keys));
       } finally {
-        if (!landed) for (const key of keys) marked.add(key);
+        if (!landed) for (const key of keys) dirty.add(key);
       }
-      if (!landed) await sleep(CONFLICT_PAUSE_MS, signal);
+      if (!landed || pauseMs) await sleep(pauseMs ?? CONFLICT_PAUSE_MS, signal);
     }
   });
 
   return (key) => {
-    marked.add(key);
+    dirty.add(key);
     wakeup.notify();
   };
 }

@@ -6,6 +6,7 @@ import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import { withNextGeneration } from './generation.ts';
 
 /**
  * The write, if any is needed, that makes the stored object what `wanted` says, with the defaults an apply would give.
@@ -25,8 +26,6 @@ export function ensure<Item extends AnyObject & { status?: unknown }>(
   const refusal = problems.find(({ warning }) => !warning);
   if (refusal) throw new BerthError('FailedPrecondition', `${subject}: ${refusal.field}: ${refusal.message}`);
   if (existing === undefined) return [putObject(object)];
-  const stored = metaOf(existing);
-  const updated = { ...object, metadata: stored, status: existing.status };
-  if (equals(kind.schema, updated, existing)) return [];
-  return [putObject({ ...updated, metadata: { ...stored, generation: stored.generation + 1 } })];
+  const updated = { ...object, metadata: existing.metadata, status: existing.status };
+  return equals(kind.schema, updated, existing) ? [] : [putObject(withNextGeneration(updated))];
 }

@@ -4,10 +4,11 @@ import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
 import type { Kind, ObjectOf } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
-import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
+import type { TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../context.ts';
+import { startKeyQueue } from './key-queue.ts';
 
 /** Enough that a burst of objects shares a few requests to storage. */
 const WORKERS = 256;
@@ -30,9 +31,9 @@ export function startReconciler<Of extends Kind>(
   { kind, reconcile }: { kind: Of; reconcile(object: ObjectOf<Of>): ReconcileResult<ObjectOf<Of>> },
 ): TaskQueue {
   const informer = context.informer(kind);
-  const queue = createTaskQueue({
+  const queue = startKeyQueue(term, informer, {
+    name: kind.collection,
     workers: WORKERS,
-    log: term.log.child({ controller: kind.collection }),
     async handle(key) {
       const object = informer.items.get(key);
       if (object === undefined) return;
@@ -41,12 +42,9 @@ export function startReconciler<Of extends Kind>(
       if (!(await context.commit([...transactions, update]))) {
         throw new BerthError('Aborted', `${kind.name} ${metaOf(object).name} or its pods changed meanwhile`);
       }
-      for (const notice of events) context.record({ ...notice, about: about(object) });
+      for (const event of events) context.record({ ...event, about: about(object) });
       if (requeueAfterMs !== Infinity) queue.addAfter(key, requeueAfterMs);
     },
   });
-  for (const key of informer.items.keys()) queue.add(key);
-  informer.onChange((key) => queue.add(key), term.signal);
-  term.addRunnable(kind.collection, queue);
   return queue;
 }

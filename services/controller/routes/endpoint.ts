@@ -33,7 +33,7 @@ function hostnameUnder(service: Service, { spec, metadata }: PodRecord): string 
   return spec.hostname || (controllerOf(metadata)?.kind === 'StatefulSet' ? metadata.name : '');
 }
 
-interface Pairing {
+interface EndpointResult {
   /** Missing when the pod serves nothing of the Service. */
   readonly endpoint: Endpoint | undefined;
   /** Target ports that the pod does not declare, and that therefore cannot be reached. */
@@ -41,7 +41,7 @@ interface Pairing {
 }
 
 /** What an addressable pod that a Service selects has to offer it. */
-export function pair(service: Service, pod: PodRecord): Pairing {
+export function endpointFor(service: Service, pod: PodRecord): EndpointResult {
   if (!isReady(pod.status) && !service.spec?.publishNotReadyAddresses) return { endpoint: undefined, undeclared: [] };
   const published = publishedPorts(pod);
   const hostname = hostnameUnder(service, pod);

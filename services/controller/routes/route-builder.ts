@@ -5,7 +5,7 @@ import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
-import { isAddressable, pair } from './endpoint.ts';
+import { endpointFor, isAddressable } from './endpoint.ts';
 import { encodeIngress, encodeService } from './entries.ts';
 import { createSelection } from './selection.ts';
 
@@ -38,9 +38,9 @@ export function createRouteBuilder(options: RouteBuilderOptions): RouteBuilder {
   function setEndpoint(serviceKey: string, podKey: string, selected: boolean): void {
     const service = services.get(serviceKey);
     const pod = pods.get(podKey);
-    const pairing = selected && service && pod ? pair(service, pod) : undefined;
-    if (service) for (const port of pairing?.undeclared ?? []) options.onUndeclaredPort(service, port);
-    const endpoint = pairing?.endpoint;
+    const result = selected && service && pod ? endpointFor(service, pod) : undefined;
+    if (service) for (const port of result?.undeclared ?? []) options.onUndeclaredPort(service, port);
+    const endpoint = result?.endpoint;
     const held = members.get(serviceKey) ?? new Set();
     if (held.has(podKey) !== (endpoint !== undefined)) options.onCountChange(serviceKey);
     if (endpoint) members.set(serviceKey, held.add(podKey));

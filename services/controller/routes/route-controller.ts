@@ -4,7 +4,6 @@ import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { TenantRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import { type Service, ServiceSpecSchema, ServiceStatusSchema } from '../../../gen/berth/v1/network_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { routeKeys } from '../../../libs/model/routes/route-table.ts';
@@ -12,6 +11,7 @@ import { FEED_BEAT_MS, type FeedSource } from '../../../libs/transport/feed/feed
 import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
+import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import { about, type ControllerContext } from '../context.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
@@ -36,7 +36,7 @@ function createStatusQueue(term: Term, context: ControllerContext, count: (key: 
 }
 
 /** Publishes Services, their endpoints and Ingresses as the routes feed, and counts each Service's endpoints. */
-function publishRoutes(term: Term, context: ControllerContext): FeedSource {
+export function startRouteController(term: Term, context: ControllerContext): FeedSource {
   const { pods } = context;
   const services = context.informer(kinds.Service);
   const ingresses = context.informer(kinds.Ingress);
@@ -90,21 +90,13 @@ function publishRoutes(term: Term, context: ControllerContext): FeedSource {
   return source;
 }
 
-/** Adds the feed's gRPC half to `server`. Returns what starts the routes controller for a term. */
-export function serveRoutes(
-  server: RpcServer,
-  authenticate: Authenticate<void>,
-): (term: Term, context: ControllerContext) => void {
-  let current: { term: Term; source: FeedSource } | undefined;
+/** Answers the routers' requests for what they have missed of the routes feed. */
+export function serveRoutes(server: RpcServer, authenticate: Authenticate<void>): TermSlot<FeedSource> {
+  const leader = createTermSlot<FeedSource>('controller');
   server.add(FeedService, authenticate, {
     async *sync(position) {
-      if (current === undefined || current.term.signal.aborted) {
-        throw new BerthError('Unavailable', 'this controller is not the leader');
-      }
-      yield* current.source.sync(position);
+      yield* leader.get().sync(position);
     },
   });
-  return (term, context) => {
-    current = { term, source: publishRoutes(term, context) };
-  };
+  return leader;
 }

@@ -18,20 +18,20 @@ interface Selection {
 
 const NOTHING: ReadonlySet<string> = new Set();
 
-function termsOf({ namespace, labels }: Labelled): string[] {
+function pairsOf({ namespace, labels }: Labelled): string[] {
   return Object.entries(labels).map(([name, value]) => `${namespace} ${name}=${value}`);
 }
 
 function createIndex() {
-  const items = new Map<string, { labels: Labels; terms: string[] }>();
-  const keysByTerm = new Map<string, Set<string>>();
+  const items = new Map<string, { labels: Labels; pairs: string[] }>();
+  const keysByPair = new Map<string, Set<string>>();
   return {
     get: (key: string) => items.get(key),
-    having: (term: string): ReadonlySet<string> => keysByTerm.get(term) ?? NOTHING,
-    set(key: string, labels: Labels, terms: string[]): void {
-      for (const term of items.get(key)?.terms ?? []) removeFromGroup(keysByTerm, term, key);
-      for (const term of terms) addToGroup(keysByTerm, term, key);
-      if (terms.length > 0) items.set(key, { labels, terms });
+    having: (pair: string): ReadonlySet<string> => keysByPair.get(pair) ?? NOTHING,
+    set(key: string, labels: Labels, pairs: string[]): void {
+      for (const pair of items.get(key)?.pairs ?? []) removeFromGroup(keysByPair, pair, key);
+      for (const pair of pairs) addToGroup(keysByPair, pair, key);
+      if (pairs.length > 0) items.set(key, { labels, pairs });
       else items.delete(key);
     },
   };
@@ -45,19 +45,19 @@ export function createSelection(): Selection {
     hasLabels(services.get(service)?.labels ?? {}, pods.get(pod)?.labels ?? {});
 
   return {
-    setPod: (key, pod) => pods.set(key, pod?.labels ?? {}, pod ? termsOf(pod) : []),
+    setPod: (key, pod) => pods.set(key, pod?.labels ?? {}, pod ? pairsOf(pod) : []),
     setService(key, service) {
       // A pod must have every term, so filing under one is enough. The least shared keeps look-ups short.
-      const crowd = (term: string): number => services.having(term).size + pods.having(term).size;
-      const terms = service ? termsOf(service).sort((a, b) => crowd(a) - crowd(b)) : [];
-      services.set(key, service?.labels ?? {}, terms.slice(0, 1));
+      const sharers = (pair: string): number => services.having(pair).size + pods.having(pair).size;
+      const pairs = service ? pairsOf(service).sort((a, b) => sharers(a) - sharers(b)) : [];
+      services.set(key, service?.labels ?? {}, pairs.slice(0, 1));
     },
     hasPod: (key) => pods.get(key) !== undefined,
     servicesOf: (pod) =>
-      (pods.get(pod)?.terms ?? []).flatMap((term) => [...services.having(term)]).filter((key) => selects(key, pod)),
+      (pods.get(pod)?.pairs ?? []).flatMap((pair) => [...services.having(pair)]).filter((key) => selects(key, pod)),
     podsOf: (service) =>
-      (services.get(service)?.terms ?? [])
-        .flatMap((term) => [...pods.having(term)])
+      (services.get(service)?.pairs ?? [])
+        .flatMap((pair) => [...pods.having(pair)])
         .filter((key) => selects(service, key)),
   };
 }

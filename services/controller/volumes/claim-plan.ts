@@ -33,11 +33,8 @@ function withoutVolume(claim: Claim, phase: 'Pending' | 'Lost', message = '', re
 function planDeleted(claim: Claim, view: StorageView): StoragePlan<Claim> {
   const users = view.usersOf(keyOf(metaOf(claim))).filter(holdsCapacity);
   if (users.length > 0) {
-    const message = `it is kept until ${users
-      .map(({ metadata }) => metadata.name)
-      .sort()
-      .slice(0, 5)
-      .join(', ')} has exited`;
+    const names = users.map(({ metadata }) => metadata.name).sort();
+    const message = `it is kept until ${names.slice(0, 5).join(', ')} has exited`;
     const conditions = conditionOf(claim, { type: 'InUse', status: 'True', message });
     return { next: { ...claim, status: { ...(claim.status ?? create(ClaimStatusSchema)), conditions } } };
   }

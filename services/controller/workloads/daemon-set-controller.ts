@@ -45,10 +45,10 @@ function reconcile(rollout: RolloutState<DaemonSet>, nodes: ReadonlyMap<string, 
 
   const counted = [...misplaced, ...[...podsByNode.values()].flat()];
   const status = countedStatus({ ...rollout, replicas: counted }, desired);
-  const whole = counted.length === desired && counted.every((pod) => pod.revision === revision && pod.available);
+  const isRolledOut = counted.length === desired && counted.every((pod) => pod.revision === revision && pod.available);
   return {
     transactions: [...stopPods([...misplaced, ...stop]), ...rollout.start(revision, slots)],
-    next: { ...workload, status: whole ? { ...status, currentRevision: revision } : status },
+    next: { ...workload, status: isRolledOut ? { ...status, currentRevision: revision } : status },
   };
 }
 

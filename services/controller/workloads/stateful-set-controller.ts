@@ -1,6 +1,7 @@
 import type { StatefulSet } from '../../../gen/berth/v1/workload_pb.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { boundsOf } from '../../../libs/model/workloads/bounds.ts';
+import type { PodSlot } from '../../../libs/model/workloads/new-pod.ts';
 import { planStatefulSet } from '../../../libs/model/workloads/stateful-set-plan.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
@@ -14,8 +15,9 @@ function reconcile(rollout: RolloutState<StatefulSet>): ReconcileResult<Stateful
   const desired = replicasOf(workload);
   const status = countedStatus(rollout, desired);
   const partition = updateStrategy?.rollingUpdate?.partition ?? 0;
-  const whole = replicas.length === desired && replicas.every((pod) => pod.revision === revision && pod.available);
-  const currentRevision = whole || !templates.has(status.currentRevision) ? revision : status.currentRevision;
+  const isRolledOut =
+    replicas.length === desired && replicas.every((pod) => pod.revision === revision && pod.available);
+  const currentRevision = isRolledOut || !templates.has(status.currentRevision) ? revision : status.currentRevision;
 
   const { start, stop } = planStatefulSet(replicas, {
     desired,
@@ -25,12 +27,8 @@ function reconcile(rollout: RolloutState<StatefulSet>): ReconcileResult<Stateful
     ordered: podManagementPolicy !== 'Parallel',
     maxUnavailable: updateStrategy?.type === 'OnDelete' ? 0 : boundsOf(workload, desired).maxUnavailable,
   });
-  const starts = [...new Set([revision, currentRevision])].flatMap((hash) =>
-    rollout.start(
-      hash,
-      start.filter((slot) => slot.revision === hash),
-    ),
-  );
+  const slotsOn = (hash: string): PodSlot[] => start.filter((slot) => slot.revision === hash);
+  const starts = [...new Set([revision, currentRevision])].flatMap((hash) => rollout.start(hash, slotsOn(hash)));
   return {
     transactions: [...stopPods(stop), ...starts],
     next: { ...workload, status: { ...status, currentRevision } },

@@ -4,7 +4,7 @@ import type { PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.t
 import { BerthError, hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { ADDON_LABEL, addonNames } from '../../../../libs/model/apps/addon-types.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
-import { type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf, splitKey, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
@@ -13,11 +13,11 @@ import { createPortAllocator } from '../../../../libs/model/routes/service-ports
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan, resourcesOf, storageSize } from '../../../../libs/model/tenants/plans.ts';
 import { requestedBytes } from '../../../../libs/model/volumes/claims.ts';
-import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { about, type ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
+import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import { onPlanChange } from '../tenants/plan-changes.ts';
 import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
 import { linkProblems } from './links.ts';
@@ -26,17 +26,9 @@ import { type AddonCondition, falseCondition, readinessOf } from './readiness.ts
 /** What stands in the way is someone else's object or a missing node, which is not watched for. */
 const BLOCKED_RETRY_MS = 2_000;
 
-function sibling<Of extends Kind>(
-  context: ControllerContext,
-  addon: Addon,
-  kind: Of,
-  name: string,
-): ObjectOf<Of> | undefined {
-  return context.informer(kind).items.get(`${metaOf(addon).namespace}/${name}`);
-}
-
 function chooseRuntime(context: ControllerContext, { spec, status }: Addon): string {
-  if (spec?.runtime || status?.runtime) return spec?.runtime || status?.runtime || '';
+  const chosen = spec?.runtime || status?.runtime;
+  if (chosen) return chosen;
   const real = [...context.informer(kinds.Node).items.values()].filter((node) => !isSimulated(metaOf(node).labels));
   const runtimes = real.flatMap((node) => node.status?.runtimes ?? []);
   return runtimes.includes('container') ? 'container' : runtimes.includes('process') ? 'process' : '';
@@ -53,7 +45,7 @@ function ensureClaim(addon: Addon, size: string, existing: PersistentVolumeClaim
 }
 
 async function ensureService(context: ControllerContext, addon: Addon): Promise<Transaction> {
-  const existing = sibling(context, addon, kinds.Service, metaOf(addon).name);
+  const existing = context.sibling(addon, kinds.Service, metaOf(addon).name);
   const wanted = serviceFor(addon);
   const [port] = wanted.spec?.ports ?? [];
   if (port && existing) port.routerPort = existing.spec?.ports[0]?.routerPort ?? 0;
@@ -64,7 +56,7 @@ async function ensureService(context: ControllerContext, addon: Addon): Promise<
 }
 
 /** The next write that the add-on needs, if any. Throws as FailedPrecondition what stands in the way. */
-async function provide(context: ControllerContext, addon: Addon, runtime: string): Promise<Transaction> {
+async function planWrites(context: ControllerContext, addon: Addon, runtime: string): Promise<Transaction> {
   const { namespace: namespaceName, name } = metaOf(addon);
   const namespace =
     context.informer(kinds.Namespace).items.get(namespaceName) ?? refuse('its namespace is not known yet');
@@ -73,7 +65,7 @@ async function provide(context: ControllerContext, addon: Addon, runtime: string
   const disk = addon.spec?.storage && storageSize(plans, addon.spec.storage, ownerOf(namespace));
   if (problem ?? disk?.problem) refuse(problem ?? disk?.problem ?? '');
   if (runtime === '') refuse('no node has joined that could run it');
-  const secret = sibling(context, addon, kinds.Secret, addonNames.secret(name));
+  const secret = context.sibling(addon, kinds.Secret, addonNames.secret(name));
   if (secret === undefined) return ensure(newSecret(addon), undefined, undefined);
   if (!passwordIn(secret))
     refuse(`Secret ${metaOf(secret).name} needs a password of 16 to 128 letters, digits, "-" or "_"`);
@@ -85,9 +77,9 @@ async function provide(context: ControllerContext, addon: Addon, runtime: string
   });
   return [
     ...(disk
-      ? ensureClaim(addon, disk.size, sibling(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
+      ? ensureClaim(addon, disk.size, context.sibling(addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
       : []),
-    ...ensure(set, sibling(context, addon, kinds.StatefulSet, name), addon),
+    ...ensure(set, context.sibling(addon, kinds.StatefulSet, name), addon),
     ...(await ensureService(context, addon)),
   ];
 }
@@ -95,7 +87,7 @@ async function provide(context: ControllerContext, addon: Addon, runtime: string
 function withStatus(context: ControllerContext, addon: Addon, runtime: string, ready: AddonCondition): Addon {
   const { namespace, generation } = metaOf(addon);
   const problems = linkProblems(addon, (app) =>
-    sibling(context, addon, kinds.App, app) ? sibling(context, addon, kinds.Secret, appNames.config(app)) : null,
+    context.sibling(addon, kinds.App, app) ? context.sibling(addon, kinds.Secret, appNames.config(app)) : null,
   );
   const message = problems.flatMap((each) => each.message || []).join('; ');
   const linked: AddonCondition = problems[0]
@@ -121,11 +113,11 @@ export function startAddonController(term: Term, context: ControllerContext): vo
     if (context.informer(kinds.Namespace).items.get(namespace)?.metadata?.deletionTimestamp) return;
     const runtime = chooseRuntime(context, addon);
     let ready = readinessOf(
-      sibling(context, addon, kinds.StatefulSet, name),
+      context.sibling(addon, kinds.StatefulSet, name),
       context.pods.pods.get(`${namespace}/${addonNames.pod(name)}`),
-      sibling(context, addon, kinds.PersistentVolumeClaim, addonNames.claim(name)),
+      context.sibling(addon, kinds.PersistentVolumeClaim, addonNames.claim(name)),
     );
-    const writes = await provide(context, addon, runtime).catch((error): Transaction => {
+    const writes = await planWrites(context, addon, runtime).catch((error): Transaction => {
       if (!hasCode(error, 'FailedPrecondition')) throw error;
       ready = falseCondition('Blocked', error.message);
       queue.addAfter(key, BLOCKED_RETRY_MS);
@@ -143,34 +135,32 @@ export function startAddonController(term: Term, context: ControllerContext): vo
   }
 
   // One at a time, since new Services share the guard on router ports.
-  const queue = createTaskQueue({
-    log: term.log.child({ controller: 'addons' }),
+  const queue = startKeyQueue(term, addons, {
+    name: 'addons',
     async handle(key) {
       const addon = addons.items.get(key);
       if (addon) await reconcile(key, addon);
     },
   });
-  const wake = (key: string): void => queue.add(key);
-  const wakeMarked = (key: string, labels: Readonly<Record<string, string>> | undefined): void => {
+  const requeue = (key: string): void => queue.add(key);
+  const requeueLabelled = (key: string, labels: Readonly<Record<string, string>> | undefined): void => {
     const name = labels?.[ADDON_LABEL];
-    if (name) wake(`${splitKey(key).namespace}/${name}`);
+    if (name) requeue(`${splitKey(key).namespace}/${name}`);
   };
-  const wakeLinked = (key: string): void => {
+  const requeueLinked = (key: string): void => {
     const { namespace, name } = splitKey(key);
     for (const [each, { spec }] of addons.items) {
       const linked = spec?.links.some(({ app }) => name === app || name === appNames.config(app));
-      if (linked && each.startsWith(`${namespace}/`)) wake(each);
+      if (linked && each.startsWith(`${namespace}/`)) requeue(each);
     }
   };
-  for (const key of addons.items.keys()) wake(key);
-  addons.onChange(wake, term.signal);
-  onPlanChange(term, context, kinds.Addon, wake);
+
+  onPlanChange(term, context, kinds.Addon, requeue);
   for (const kind of [kinds.StatefulSet, kinds.Service, kinds.Secret, kinds.PersistentVolumeClaim]) {
     context
       .informer(kind)
-      .onChange((key, next, previous) => wakeMarked(key, (previous ?? next)?.metadata?.labels), term.signal);
+      .onChange((key, next, previous) => requeueLabelled(key, (previous ?? next)?.metadata?.labels), term.signal);
   }
-  context.pods.onChange((key, next, previous) => wakeMarked(key, (next ?? previous)?.labels), term.signal);
-  for (const kind of [kinds.App, kinds.Secret]) context.informer(kind).onChange(wakeLinked, term.signal);
-  term.addRunnable('addons', queue);
+  context.pods.onChange((key, next, previous) => requeueLabelled(key, (next ?? previous)?.labels), term.signal);
+  for (const kind of [kinds.App, kinds.Secret]) context.informer(kind).onChange(requeueLinked, term.signal);
 }

@@ -46,12 +46,12 @@ export function startLinkController(term: Term, context: ControllerContext): voi
       queue.add(`${splitKey(key).namespace}/${app}`);
     }
   }, term.signal);
-  const wakeLinksOf = (key: string): void => {
+  const requeueLinksOf = (key: string): void => {
     for (const { app } of addons.items.get(key)?.spec?.links ?? []) queue.add(`${splitKey(key).namespace}/${app}`);
   };
-  services.onChange(wakeLinksOf, term.signal);
+  services.onChange(requeueLinksOf, term.signal);
   secrets.onChange((key) => {
     if (key.endsWith(CONFIG_SUFFIX)) queue.add(key.slice(0, -CONFIG_SUFFIX.length));
-    else wakeLinksOf(key.slice(0, -addonNames.secret('').length));
+    else requeueLinksOf(key.slice(0, -addonNames.secret('').length));
   }, term.signal);
 }

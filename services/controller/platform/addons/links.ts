@@ -2,6 +2,7 @@ import { equals } from '@bufbuild/protobuf';
 import type { Addon } from '../../../../gen/berth/v1/addon_pb.ts';
 import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
 import { metaOf, own } from '../../../../libs/model/resources/metadata.ts';
+import { withNextGeneration } from '../../reconcile/generation.ts';
 
 /** On an app's config: which add-on set which variable, as "VARIABLE=addon,…". It outlives a deleted add-on. */
 const LINKS_ANNOTATION = 'berth/links';
@@ -38,8 +39,7 @@ export function withLinks(config: Secret, links: readonly AddonLink[]): Secret |
   const { [LINKS_ANNOTATION]: _, ...annotations } = metaOf(config).annotations;
   if (setBy.size > 0) annotations[LINKS_ANNOTATION] = [...setBy].map((pair) => pair.join('=')).join();
   const changed = { ...config, data: Object.fromEntries(data), metadata: { ...metaOf(config), annotations } };
-  if (equals(SecretSchema, changed, config)) return undefined;
-  return { ...changed, metadata: { ...changed.metadata, generation: changed.metadata.generation + 1 } };
+  return equals(SecretSchema, changed, config) ? undefined : withNextGeneration(changed);
 }
 
 interface LinkProblem {

@@ -3,26 +3,24 @@ import { create } from '@bufbuild/protobuf';
 import { HttpAddressesSchema } from '../../../../gen/berth/internal/v1/apps_pb.ts';
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
+import type { Deployment } from '../../../../gen/berth/v1/workload_pb.ts';
 import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
-import { addToGroup, removeFromGroup } from '../../../../libs/basics/collections/maps.ts';
 import { APP_LABEL, accessKeys, HTTP_ADDRESSES } from '../../../../libs/model/apps/names.ts';
-import { numberOf, ownedMetadata, siblingKey } from '../../../../libs/model/apps/releases.ts';
-import { type AnyObject, type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
-import { controllerOf, keyOf, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
+import { numberOf, ownedMetadata } from '../../../../libs/model/apps/releases.ts';
+import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf, own } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { createInformer } from '../../../../libs/transport/feed/informer.ts';
 import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
+import { indexByOwner } from '../../reconcile/owner-index.ts';
 
 /** What the four controllers of the platform share. */
 export interface AppContext extends ControllerContext {
-  /** The objects of a kind that this one is the controlling owner of. */
-  ownedBy<Of extends Kind>(kind: Of, owner: AnyObject): ObjectOf<Of>[];
+  deploymentsOf(app: App): Deployment[];
   /** Newest first. */
   releasesOf(app: App): Release[];
-  /** An object in the same namespace as `neighbour`. */
-  sibling<Of extends Kind>(neighbour: AnyObject, kind: Of, name: string): ObjectOf<Of> | undefined;
   /** Whether the app is a tenant's. While its namespace is unknown, it counts as one. */
   belongsToTenant(app: App): boolean;
   /** Where pods reach api's HTTP side. */
@@ -41,29 +39,11 @@ export function createAppContext(term: Term, context: ControllerContext): AppCon
       ({ value }) => fromBinary(HttpAddressesSchema, value),
     ),
   );
-  const indexes = new Map<Kind, Map<string, Set<string>>>();
-  for (const kind of [kinds.Release, kinds.Deployment]) {
-    const keysByOwner = new Map<string, Set<string>>();
-    const update = (key: string, next?: AnyObject, previous?: AnyObject): void => {
-      const [from, to] = [previous, next].map((object) => object && controllerOf(metaOf(object))?.uid);
-      if (from) removeFromGroup(keysByOwner, from, key);
-      if (to) addToGroup(keysByOwner, to, key);
-    };
-    for (const [key, object] of context.informer(kind).items) update(key, object);
-    context.informer(kind).onChange(update, term.signal);
-    indexes.set(kind, keysByOwner);
-  }
-
-  const ownedBy: AppContext['ownedBy'] = (kind, owner) =>
-    [...(indexes.get(kind)?.get(metaOf(owner).uid) ?? [])].flatMap(
-      (key) => context.informer(kind).items.get(key) ?? [],
-    );
-
+  const ownedReleases = indexByOwner(context.informer(kinds.Release), term.signal);
   return {
     ...context,
-    ownedBy,
-    releasesOf: (app) => ownedBy(kinds.Release, app).sort((a, b) => numberOf(b) - numberOf(a)),
-    sibling: (neighbour, kind, name) => context.informer(kind).items.get(siblingKey(neighbour, name)),
+    deploymentsOf: indexByOwner(context.informer(kinds.Deployment), term.signal),
+    releasesOf: (app) => ownedReleases(app).sort((a, b) => numberOf(b) - numberOf(a)),
     belongsToTenant(app) {
       const namespace = context.informer(kinds.Namespace).items.get(metaOf(app).namespace);
       return namespace === undefined || ownerOf(namespace) !== '';

@@ -68,10 +68,13 @@ function ensureClaim(context: AppContext, app: App): Transaction {
   if (parseAmount('storage', held) >= parseAmount('storage', storage)) return [];
   const wanted = create(PersistentVolumeClaimSchema, {
     metadata: { ...ownedMetadata(app, name), ownerReferences: [] },
-    spec: existing?.spec ?? { accessModes: ['ReadWriteOnce'], storageClassName: storageClassName || undefined },
+    spec: {
+      accessModes: ['ReadWriteOnce'],
+      storageClassName: storageClassName || undefined,
+      resources: { requests: { storage } },
+    },
   });
-  const { spec } = create(PersistentVolumeClaimSchema, { spec: { resources: { requests: { storage } } } });
-  if (wanted.spec) wanted.spec = { ...wanted.spec, resources: spec?.resources };
+  if (existing?.spec) wanted.spec = { ...existing.spec, resources: wanted.spec?.resources };
   return ensure(wanted, existing, undefined);
 }
 

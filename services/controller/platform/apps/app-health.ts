@@ -43,7 +43,7 @@ export function healthOfProcesses(deployments: readonly Deployment[]): Health {
 
 function healthOfApp(context: AppContext, app: App): Health {
   if (!app.status?.currentRelease) return beforeFirstRelease(context, app);
-  const processes = healthOfProcesses(context.ownedBy(kinds.Deployment, app));
+  const processes = healthOfProcesses(context.deploymentsOf(app));
   const name = appNames.claim(metaOf(app).name);
   const claim = app.spec?.storage && context.sibling(app, kinds.PersistentVolumeClaim, name);
   const ofClaim = claim?.status && claimHealth(claim);

@@ -5,24 +5,17 @@ import { PROCESS_LABEL } from '../../../../libs/model/apps/names.ts';
 import { ownedMetadata } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
-import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Authenticate, RpcServer } from '../../../../libs/transport/rpc/server.ts';
-import { createTermSlot } from '../../../../libs/transport/service/service.ts';
-import type { ControllerContext } from '../../context.ts';
+import { createTermSlot, type TermSlot } from '../../../../libs/transport/service/service.ts';
 import { ensure } from '../../reconcile/ensure.ts';
-import { startBuildController } from '../releases/build-controller.ts';
-import { startDeployController } from '../releases/deploy-controller.ts';
-import { startReleaseController } from '../releases/release-controller.ts';
 import { inPhase } from '../releases/release-policy.ts';
-import { type AppContext, createAppContext } from './app-context.ts';
-import { startAppController } from './app-controller.ts';
-import { startAppHealth } from './app-health.ts';
+import type { AppContext } from './app-context.ts';
 import { commandJob, launcherOf } from './pod-templates.ts';
 
 const ONE_OFF_MAX_SECONDS = 86_400;
 const ONE_OFF_TRIES_MAX = 5;
 
-type OneOff = { job: string; jobUid: string; launcher: ReturnType<typeof launcherOf> };
+type OneOff = { job: string; jobUid: string; launcher: string[] };
 
 async function createOneOff(context: AppContext, key: string, tries = 1): Promise<OneOff> {
   await Promise.all([kinds.App, kinds.Release].map((kind) => context.informer(kind).catchUp()));
@@ -43,20 +36,9 @@ async function createOneOff(context: AppContext, key: string, tries = 1): Promis
   throw new BerthError('Aborted', `namespace ${metaOf(app).namespace} is being deleted, or keeps changing`);
 }
 
-/** Adds the platform's gRPC half to `server`. Returns what starts its controllers for a term. */
-export function servePlatform(
-  server: RpcServer,
-  authenticate: Authenticate<void>,
-): (term: Term, context: ControllerContext) => void {
-  const leading = createTermSlot<AppContext>('controller');
-  server.add(OneOffService, authenticate, { createOneOff: ({ key }) => createOneOff(leading.get(), key) });
-  return (term, shared) => {
-    const context = createAppContext(term, shared);
-    leading.set(term, context);
-    startAppController(term, context);
-    startReleaseController(term, context);
-    startBuildController(term, context);
-    startDeployController(term, context);
-    startAppHealth(term, context);
-  };
+/** Serves `berth app run`: makes a Job of the current release that idles, so that api can run a command in its pod. */
+export function serveOneOffs(server: RpcServer, authenticate: Authenticate<void>): TermSlot<AppContext> {
+  const leader = createTermSlot<AppContext>('controller');
+  server.add(OneOffService, authenticate, { createOneOff: ({ key }) => createOneOff(leader.get(), key) });
+  return leader;
 }

@@ -18,7 +18,7 @@ import {
   withAppStatus,
   withReleaseStatus,
 } from '../../../../libs/model/apps/releases.ts';
-import { isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { isReady, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition, keyOf, metaOf, own, revisionOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
@@ -27,6 +27,7 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
+import { whyNotReady } from '../../workloads/deployments/progress.ts';
 import { endOf } from '../../workloads/jobs/job-status.ts';
 import type { AppContext } from '../apps/app-context.ts';
 import { commandJob, deploymentFor } from '../apps/pod-templates.ts';
@@ -62,8 +63,8 @@ function isAutoscaled({ context }: AppState, deployment: Deployment): boolean {
 
 /** The writes that have the release's processes running. */
 function ensureDeployments(state: AppState, release: Release | undefined): Transaction {
+  if (release === undefined) return [];
   return processesOf(release).flatMap((process) => {
-    if (release === undefined) return [];
     const wanted = deploymentFor(state.app, release, process);
     const existing = deploymentOf(state, process);
     if (wanted.spec && existing && isAutoscaled(state, existing)) wanted.spec.replicas = existing.spec?.replicas;
@@ -76,7 +77,7 @@ function keepCurrentRelease(state: AppState): ReconcileResult<App> {
   const { context, app, current } = state;
   const wanted = new Set(processesOf(current));
   const isStray = ({ spec }: Deployment): boolean => !wanted.has(spec?.selector?.matchLabels[PROCESS_LABEL] ?? '');
-  const strays = context.ownedBy(kinds.Deployment, app).filter(isStray);
+  const strays = context.deploymentsOf(app).filter(isStray);
   const abandoned = state.releases.flatMap((release) => {
     const job =
       phaseOf(release) === 'Cancelled' && context.sibling(app, kinds.Job, appNames.releaseJob(metaOf(release).name));
@@ -121,20 +122,21 @@ function isCrashing({ status }: PodRecord): boolean {
   return containers.some(({ state }) => state?.waiting?.reason === 'CrashLoopBackOff');
 }
 
-/** True once it is rolled out, or why it will not be. */
-function rolloutStateOf(state: AppState, release: Release, process: string): boolean | string {
+function rolloutOf(state: AppState, release: Release, process: string): { done?: boolean; failure?: string } {
   const deployment = deploymentOf(state, process);
   const status = deployment?.status;
-  if (deployment === undefined || status?.observedGeneration !== metaOf(deployment).generation) return false;
-  const crashing = [...state.context.pods.ownedBy(metaOf(deployment).uid).values()].find(
-    (pod) => pod.labels[RELEASE_LABEL] === String(numberOf(release)) && !isTerminating(pod) && isCrashing(pod),
+  if (deployment === undefined || status?.observedGeneration !== metaOf(deployment).generation) return {};
+  const pods = [...state.context.pods.ownedBy(metaOf(deployment).uid).values()].filter(
+    (pod) => pod.labels[RELEASE_LABEL] === String(numberOf(release)) && !isTerminating(pod),
   );
-  if (crashing) return `${process} keeps ending: it ${describePodFailure(crashing) ?? 'exited'}`;
-  if (status.currentRevision === templateHash(deployment)) return true;
+  const crashing = pods.find(isCrashing);
+  if (crashing) return { failure: `${process} keeps ending: it ${describePodFailure(crashing) ?? 'exited'}` };
+  if (status.currentRevision === templateHash(deployment)) return { done: true };
   const progress = findCondition(status.conditions, 'Progressing');
-  if (progress?.status !== 'False') return false;
-  const isSilent = process === WEB && progress.message.endsWith('is not ready');
-  return `${process} did not get ready: ${progress.message}${isSilent ? '; does it listen on $PORT?' : ''}`;
+  if (progress?.status !== 'False') return {};
+  const stuck = pods.find((pod) => !isReady(pod.status));
+  const hint = process === WEB && stuck && whyNotReady(stuck) === '' ? '; does it listen on $PORT?' : '';
+  return { failure: `${process} did not get ready: ${progress.message}${hint}` };
 }
 
 /** A rollback takes the app's config back too, unless someone has changed that meanwhile. */
@@ -150,10 +152,10 @@ function restoreConfig({ context, app }: AppState, release: Release): Transactio
 function rollOut(state: AppState, release: Release): ReconcileResult<App> {
   const writes = ensureDeployments(state, release);
   if (writes.length > 0) return { transactions: [writes] };
-  const rollouts = processesOf(release).map((process) => rolloutStateOf(state, release, process));
-  const trouble = rollouts.find((each) => typeof each === 'string');
-  if (trouble) return fail(release, 'NotReady', trouble);
-  if (rollouts.includes(false)) return {};
+  const rollouts = processesOf(release).map((process) => rolloutOf(state, release, process));
+  const failure = rollouts.find((each) => each.failure)?.failure;
+  if (failure) return fail(release, 'NotReady', failure);
+  if (!rollouts.every(({ done }) => done)) return {};
   const promotion = [
     ...update(release, { phase: 'Deployed', deployTime: timestamp() }),
     ...(state.current ? update(state.current, { phase: 'Superseded' }) : []),

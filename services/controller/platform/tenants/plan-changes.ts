@@ -3,12 +3,12 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 
 /** Calls `wake` for each object of a kind whose plan may have changed, or whose namespace has just become known. */
-export function onPlanChange(term: Term, context: ControllerContext, kind: Kind, wake: (key: string) => void): void {
-  function wakeUnder(prefix: string): void {
-    for (const key of context.informer(kind).items.keys()) if (key.startsWith(prefix)) wake(key);
+export function onPlanChange(term: Term, context: ControllerContext, kind: Kind, requeue: (key: string) => void): void {
+  function requeueUnder(prefix: string): void {
+    for (const key of context.informer(kind).items.keys()) if (key.startsWith(prefix)) requeue(key);
   }
-  context.informer(kinds.Plan).onChange(() => wakeUnder(''), term.signal);
+  context.informer(kinds.Plan).onChange(() => requeueUnder(''), term.signal);
   context.informer(kinds.Namespace).onChange((name, next, previous) => {
-    if (next && (!previous || next.spec?.plan !== previous.spec?.plan)) wakeUnder(`${name}/`);
+    if (next && (!previous || next.spec?.plan !== previous.spec?.plan)) requeueUnder(`${name}/`);
   }, term.signal);
 }

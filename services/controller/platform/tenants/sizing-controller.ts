@@ -1,6 +1,7 @@
 import { clone, create, equals } from '@bufbuild/protobuf';
-import { type App, AppAllocationSchema, AppStatusSchema } from '../../../../gen/berth/v1/app_pb.ts';
+import { type App, AppAllocationSchema } from '../../../../gen/berth/v1/app_pb.ts';
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { withAppStatus } from '../../../../libs/model/apps/releases.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
@@ -8,13 +9,14 @@ import { computePlan, type Plans, resourcesOf, storageSize } from '../../../../l
 import { resizeTo } from '../../../../libs/model/tenants/pod-specs.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
+import { withNextGeneration } from '../../reconcile/generation.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { onPlanChange } from './plan-changes.ts';
 
-type Allocate<Item> = (object: Item, namespace: Namespace, plans: Plans) => ReconcileResult<Item>;
+type Resize<Item> = (object: Item, namespace: Namespace, plans: Plans) => ReconcileResult<Item>;
 
 /** The deployer makes an app's pods and claim from its allocation, so a new one rolls out. */
-const allocateApp: Allocate<App> = (app, namespace, plans) => {
+const sizeApp: Resize<App> = (app, namespace, plans) => {
   const { plan, problem } = computePlan(plans, namespace, app.spec?.plan);
   const storage = app.spec?.storage && storageSize(plans, app.spec.storage, ownerOf(namespace));
   const message = problem ?? storage?.problem;
@@ -26,38 +28,37 @@ const allocateApp: Allocate<App> = (app, namespace, plans) => {
   });
   if (app.status?.allocation && equals(AppAllocationSchema, allocation, app.status.allocation)) return {};
   return {
-    next: { ...app, status: { ...(app.status ?? create(AppStatusSchema)), allocation } },
+    next: withAppStatus(app, { allocation }),
     events: plan ? [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${allocation.plan}` }] : [],
   };
 };
 
 /** For what a tenant applied directly. Admission sized it; this follows later changes to the plan. */
-const allocateWorkload: Allocate<AnyObject> = (workload, namespace, plans) => {
-  const metadata = metaOf(workload);
-  if (ownerOf(namespace) === '' || controllerOf(metadata)) return {};
+const sizeWorkload: Resize<AnyObject> = (workload, namespace, plans) => {
+  if (ownerOf(namespace) === '' || controllerOf(metaOf(workload))) return {};
   const { schema } = kindOf(workload);
   const { plan } = computePlan(plans, namespace);
   const sized: AnyObject = clone(schema, workload);
   resizeTo(plan, sized);
   if (equals(schema, sized, workload)) return {};
   return {
-    next: { ...sized, metadata: { ...metadata, generation: metadata.generation + 1 } },
+    next: withNextGeneration(sized),
     events: [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${plan?.metadata?.name}` }],
   };
 };
 
 /** Keeps apps, and tenants' lasting workloads, at the sizes of their plans. */
 export function startSizingController(term: Term, context: ControllerContext): void {
-  function start(kind: Kind, allocate: Allocate<AnyObject>): void {
+  function start(kind: Kind, resize: Resize<AnyObject>): void {
     const queue = startReconciler(term, context, {
       kind,
       reconcile(object) {
         const namespace = context.informer(kinds.Namespace).items.get(metaOf(object).namespace);
-        return namespace ? allocate(object, namespace, context.informer(kinds.Plan).items) : {};
+        return namespace ? resize(object, namespace, context.informer(kinds.Plan).items) : {};
       },
     });
     onPlanChange(term, context, kind, (key) => queue.add(key));
   }
-  start(kinds.App, (app, ...terms) => allocateApp(app as App, ...terms));
-  for (const kind of [kinds.Deployment, kinds.StatefulSet, kinds.CronJob]) start(kind, allocateWorkload);
+  start(kinds.App, (app, ...rest) => sizeApp(app as App, ...rest));
+  for (const kind of [kinds.Deployment, kinds.StatefulSet, kinds.CronJob]) start(kind, sizeWorkload);
 }

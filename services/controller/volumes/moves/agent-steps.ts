@@ -1,18 +1,11 @@
 import { create, type DescMessage, type MessageInitShape, type MessageShape, toJsonString } from '@bufbuild/protobuf';
 import { type StepAnswer, StepAnswerSchema } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { fromBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOfFailure } from '../../../../libs/basics/errors/failure.ts';
-import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import type { AllocateDisk } from '../../../../libs/model/volumes/allocator.ts';
 import type { DiskStep } from '../../../../libs/model/volumes/disk-steps.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import type { ControllerContext } from '../../context.ts';
-import type { Disruptions } from '../../disruption/disruptions.ts';
-import type { DestinationFinder } from './destinations.ts';
-import type { StorageView } from './move-group.ts';
 
 const STEP_LIMITS = { timeoutSeconds: 20, expirySeconds: 3 };
 const SNAPSHOT_WAIT = { tries: 20, periodMs: 50 };
@@ -23,17 +16,6 @@ export type RunDiskStep = <Order extends DescMessage, Report extends DescMessage
   step: DiskStep<Order, Report>,
   order: MessageInitShape<Order>,
 ) => Promise<MessageShape<Report>>;
-
-export interface MoveContext extends ControllerContext {
-  readonly view: StorageView;
-  readonly disruptions: Disruptions;
-  readonly allocate: AllocateDisk;
-  readonly runStep: RunDiskStep;
-  readonly moveLog: Logger;
-  /** Those that have left Pending and are not over. */
-  underWay(): VolumeMove[];
-  readonly destinations: DestinationFinder;
-}
 
 function outcomeIn(output: Uint8Array): StepAnswer['outcome'] {
   try {

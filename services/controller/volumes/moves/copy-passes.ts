@@ -69,19 +69,19 @@ function lateBlocker(state: MoveState): string | undefined {
   const [first] = volumesOf(state);
   const group = first && groupOf(first, context.view);
   const isMoving = ({ metadata }: PersistentVolume): boolean => status.volumes.some(({ uid }) => uid === metadata?.uid);
-  const stranger = isWithinNode(state) ? undefined : group?.volumes.find((each) => !isMoving(each));
-  if (stranger) return `a pod now also needs ${metaOf(stranger).name}`;
+  const leftOut = isWithinNode(state) ? undefined : group?.volumes.find((each) => !isMoving(each));
+  if (leftOut) return `a pod now also needs ${metaOf(leftOut).name}`;
   return group && blockerOf({ ...group, volumes: [] }, move.spec?.force ?? false)?.blocker;
 }
 
 export async function copy(state: MoveState): Promise<PhaseResult> {
   const { move, memory } = state;
-  const { tookMs, ...outcome } = await advancePass(state, false);
-  if (tookMs === undefined) return outcome;
+  const { tookMs, ...result } = await advancePass(state, false);
+  if (tookMs === undefined) return result;
   memory.passesMs.push(tookMs);
   const maxPauseMs = maxPauseMsOf(move.spec?.maxPauseSeconds);
   const { next, estimateMs } = estimatePause(memory.passesMs, maxPauseMs);
-  const status = { ...outcome.status, estimatedPauseMilliseconds: Math.min(estimateMs, 2 ** 31 - 1) };
+  const status = { ...result.status, estimatedPauseMilliseconds: Math.min(estimateMs, 2 ** 31 - 1) };
   const stoppedPods = podsOnSource(state).length;
   if (stoppedPods > 0 && next === 'copy again') return { status };
   const tooLong = `its last copy would take about ${describeSeconds(estimateMs)}, and passes are not getting quicker`;
@@ -108,16 +108,16 @@ function overrun({ move, status, memory }: MoveState): string | undefined {
 export async function verify(state: MoveState): Promise<PhaseResult> {
   const failure = overrun(state);
   if (failure) return enter('Undoing', { failure });
-  const { tookMs, ...outcome } = await advancePass(state, true);
-  if (tookMs === undefined) return outcome;
+  const { tookMs, ...result } = await advancePass(state, true);
+  if (tookMs === undefined) return result;
   const { status, memory, context } = state;
   await context.informer(kinds.PersistentVolume).catchUp();
   const volumes = volumesOf(state);
   if (volumes.length < status.volumes.length) throw new BerthError('Aborted', 'a volume has gone');
   const pauseMilliseconds = memory.stoppedAtMs ? Math.ceil(performance.now() - memory.stoppedAtMs) : 0;
-  if (isWithinNode(state)) return enter('Freeing', { ...outcome.status, pauseMilliseconds });
+  if (isWithinNode(state)) return enter('Freeing', { ...result.status, pauseMilliseconds });
   return {
-    ...enter('Starting', { ...outcome.status, pauseMilliseconds }),
+    ...enter('Starting', { ...result.status, pauseMilliseconds }),
     writes: volumes.map(switched).map(putObject),
   };
 }

@@ -1,16 +1,13 @@
 import { create } from '@bufbuild/protobuf';
-import { DiskService, type VolumeGroup, VolumeGroupSchema } from '../../../../gen/berth/internal/v1/disks_pb.ts';
-import { type Destination, ForecastService } from '../../../../gen/berth/internal/v1/forecast_pb.ts';
+import { type VolumeGroup, VolumeGroupSchema } from '../../../../gen/berth/internal/v1/disks_pb.ts';
+import type { Destination } from '../../../../gen/berth/internal/v1/forecast_pb.ts';
 import { type Pod, PodSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import type { VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
-import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { createClient } from '../../../../libs/transport/rpc/client.ts';
-import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
-import type { ControllerContext } from '../../context.ts';
-import { awaitedBy, claimedBy, type MoveBlocker, type MoveGroup, podsUsing, type StorageView } from './move-group.ts';
+import type { StorageContext } from '../storage-context.ts';
+import { awaitedBy, claimedBy, type MoveBlocker, type MoveGroup, podsUsing } from './move-group.ts';
 
 export type DestinationChoice = MoveBlocker | { readonly destination: string };
 
@@ -27,29 +24,13 @@ export interface DestinationFinder {
   forecastDrain(node: string, groups: readonly MoveGroup[], pods: readonly string[]): Promise<DrainForecast>;
 }
 
-interface Dependencies {
-  readonly context: Pick<ControllerContext, 'informer'>;
-  readonly view: StorageView;
-  readonly caller: ServiceCaller;
-  underWay(): VolumeMove[];
-}
-
 function toChoice(given: Destination | undefined): DestinationChoice {
   return given?.node ? { destination: given.node } : { blocker: given?.blocker ?? '' };
 }
 
-export function createDestinationFinder(
-  term: Term,
-  { context, view, caller, underWay }: Dependencies,
-): DestinationFinder {
+export function createDestinationFinder(context: StorageContext, underWay: () => VolumeMove[]): DestinationFinder {
+  const { view, extender, scheduler } = context;
   const { storageIndex } = view;
-  const channels = [
-    createLeaderChannel(caller, 'storage-extender'),
-    createLeaderChannel(caller, 'scheduler-offer'),
-  ] as const;
-  for (const channel of channels) term.signal.addEventListener('abort', () => channel.close());
-  const extender = createClient(DiskService, channels[0]);
-  const scheduler = createClient(ForecastService, channels[1]);
 
   /** The pod that the volume's workload will make when it is scaled up again. */
   function absentPodOf(volume: PersistentVolume): Pod[] {

@@ -7,9 +7,9 @@ import { isTerminating } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
-import type { MoveContext } from './agent-steps.ts';
 import type { DestinationChoice } from './destinations.ts';
 import { blockerOf, type MoveGroup } from './move-group.ts';
+import type { MoveContext } from './move-state.ts';
 
 /** A group that has to leave the node, with the move that it has already. */
 export interface LeavingGroup {
@@ -59,7 +59,7 @@ function plannedMoves(
   });
 }
 
-function settledFor({ group, move }: LeavingGroup, force: boolean): DestinationChoice | undefined {
+function knownChoice({ group, move }: LeavingGroup, force: boolean): DestinationChoice | undefined {
   const isGoing = move?.status?.destination && move.status.phase !== 'Undoing';
   return isGoing ? { destination: move.status?.destination ?? '' } : blockerOf(group, force);
 }
@@ -78,13 +78,13 @@ export async function previewDrain(
     const pod = context.pods.pods.get(key);
     return pod && controllerOf(pod.metadata) && !isTerminating(pod) && !staying.has(key);
   });
-  const open = leaving.filter((each) => settledFor(each, force) === undefined).map(({ group }) => group);
+  const open = leaving.filter((each) => knownChoice(each, force) === undefined).map(({ group }) => group);
   const [uses, forecast] = await Promise.all([
     leaving.length > 0 ? measure(node, context) : {},
     context.destinations.forecastDrain(node, open, replaced),
   ]);
   const choiceOf = (each: LeavingGroup): DestinationChoice | undefined =>
-    forecast.groups.get(each.group) ?? settledFor(each, force);
+    forecast.groups.get(each.group) ?? knownChoice(each, force);
   const pauses = measuredPauses(node, context);
   return {
     remaining: [

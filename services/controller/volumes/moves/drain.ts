@@ -15,9 +15,10 @@ import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { describeMove } from '../../../../libs/model/volumes/move-progress.ts';
 import { DRAIN_ANNOTATION, isMoveOver } from '../../../../libs/model/volumes/moves.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import type { MoveContext } from './agent-steps.ts';
+import { withNextGeneration } from '../../reconcile/generation.ts';
 import { type LeavingGroup, previewDrain } from './drain-preview.ts';
 import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from './move-group.ts';
+import type { MoveContext } from './move-state.ts';
 
 /** On a move that a new drain found being undone. That drain starts it again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';
@@ -64,8 +65,7 @@ function takeOver(move: VolumeMove, { spec: wanted }: VolumeMove): Transaction {
   const isEnding = cancel || move.status?.phase === 'Undoing';
   const annotations = { ...metadata.annotations, ...(isEnding && { [RETRY_ANNOTATION]: 'true' }) };
   const next = { ...move, metadata: { ...metadata, annotations }, spec: wanted && { ...wanted, volumeName, cancel } };
-  if (equals(VolumeMoveSchema, next, move)) return [];
-  return [putObject({ ...next, metadata: { ...next.metadata, generation: metadata.generation + 1 } })];
+  return equals(VolumeMoveSchema, next, move) ? [] : [putObject(withNextGeneration(next))];
 }
 
 function checkLimits({ bandwidth: text, maxPauseSeconds }: DrainRequest): void {
@@ -86,7 +86,7 @@ export function createDrain(context: MoveContext): DrainNode {
     ]);
   }
 
-  function stepOf(group: MoveGroup, request: DrainRequest, move: VolumeMove | undefined) {
+  function planGroup(group: MoveGroup, request: DrainRequest, move: VolumeMove | undefined) {
     const wanted = moveFor(group, request);
     if (move) {
       const isTakenOver = request.cordon && metaOf(move).annotations[DRAIN_ANNOTATION] === request.node;
@@ -104,25 +104,25 @@ export function createDrain(context: MoveContext): DrainNode {
   }
 
   /** Starts a move for each group that has none. A write can lose to the move's own progress, and is then made again. */
-  async function stepGroups(request: DrainRequest): Promise<LeavingGroup[]> {
+  async function startMoves(request: DrainRequest): Promise<LeavingGroup[]> {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       const byVolume = movesByVolume();
-      const steps = groupsOn(request.node, context).map((group) => {
+      const plans = groupsOn(request.node, context).map((group) => {
         const move = namesOf(group.volumes)
           .map((name) => byVolume.get(name))
           .find(Boolean);
-        const { write = [], ...step } = stepOf(group, request, move);
+        const { write = [], ...plan } = planGroup(group, request, move);
         const volumes = group.volumes.map((volume) => holderOf(volume) ?? metaOf(volume).name);
         const { namespace, name } = group.pods[0]?.metadata ?? {};
-        return { group, move, write, row: create(RemainingPodSchema, { ...step, volumes, namespace, name }) };
+        return { group, move, write, row: create(RemainingPodSchema, { ...plan, volumes, namespace, name }) };
       });
-      if (request.dryRun || (await context.commit(steps.map(({ write }) => write)))) return steps;
+      if (request.dryRun || (await context.commit(plans.map(({ write }) => write)))) return plans;
     }
     throw new BerthError('Aborted', 'the moves keep changing; try again');
   }
 
-  function leftBehind(node: string, groups: readonly MoveGroup[]): string[] {
-    const moving = new Set(groups.flatMap(({ volumes }) => volumes));
+  function leftBehind(node: string, leaving: readonly LeavingGroup[]): string[] {
+    const moving = new Set(leaving.flatMap(({ group }) => group.volumes));
     const { storageIndex } = view;
     const volumes = [...storageIndex.volumesOn(node)].filter(
       (each) => !moving.has(each) && outlivesPods(each, storageIndex),
@@ -139,17 +139,13 @@ export function createDrain(context: MoveContext): DrainNode {
     const { node, leaveVolumes } = request;
     checkLimits(request);
     await Promise.all([moves.catchUp(), context.informer(kinds.PersistentVolume).catchUp()]);
-    const tied = (): Set<string> => new Set(groupsOn(node, context).flatMap(({ pods }) => pods.map(({ key }) => key)));
-    const pods = await disruptions.drain(request, leaveVolumes ? () => new Set() : tied);
-    const leaving = leaveVolumes ? [] : await stepGroups(request);
-    const warnings = leaveVolumes
-      ? []
-      : leftBehind(
-          node,
-          leaving.map(({ group }) => group),
-        );
+    const podsWithVolumes = (): Set<string> =>
+      new Set(groupsOn(node, context).flatMap(({ pods }) => pods.map(({ key }) => key)));
+    const pods = await disruptions.drain(request, leaveVolumes ? () => new Set() : podsWithVolumes);
+    const leaving = leaveVolumes ? [] : await startMoves(request);
+    const warnings = leaveVolumes ? [] : leftBehind(node, leaving);
     if (request.plan)
-      return { warnings, ...(await previewDrain(request, { pods, leaving, staying: tied() }, context)) };
+      return { warnings, ...(await previewDrain(request, { pods, leaving, staying: podsWithVolumes() }, context)) };
     return { warnings, remaining: [...pods, ...leaving.map(({ row }) => row)] };
   };
 }

@@ -2,27 +2,24 @@ import { create, equals } from '@bufbuild/protobuf';
 import { type VolumeMove, VolumeMoveSchema, VolumeMoveStatusSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import { DiskLedger } from '../../../../libs/decisions/placement/disks/ledger.ts';
-import { createStorageCaches, feedLedger } from '../../../../libs/decisions/placement/disks/storage-caches.ts';
-import { indexClaimUsers } from '../../../../libs/model/pods/claim-users.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { hasSameSpec, metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import { metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
-import { createAllocator } from '../../../../libs/model/volumes/allocator.ts';
 import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../../../libs/model/volumes/moves.ts';
-import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { createLeaderChannel, type ServiceCaller } from '../../../../libs/transport/rpc/leader-channel.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import { about, type ControllerContext } from '../../context.ts';
+import { about } from '../../context.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
-import { createDiskStepRunner, type MoveContext } from './agent-steps.ts';
+import { startKeyQueue } from '../../reconcile/key-queue.ts';
+import type { StorageContext } from '../storage-context.ts';
+import { createDiskStepRunner } from './agent-steps.ts';
 import { createDestinationFinder } from './destinations.ts';
 import { createDrain, type DrainNode } from './drain.ts';
 import { afterFailure, afterSuccess } from './failures.ts';
-import type { MoveMemory, MoveState, PhaseResult } from './move-state.ts';
+import type { MoveContext, MoveMemory, MoveState, PhaseResult } from './move-state.ts';
 import { PHASES } from './phases.ts';
 
+const NAME = 'volumemoves';
 const WORKERS = 256;
 const KEPT_MS = 7 * 86_400_000;
 
@@ -32,15 +29,15 @@ function isCancelled({ move, status, context }: MoveState): boolean {
   return (move.spec?.cancel || isDrainOver) && !hasSwitched(move) && status.phase !== 'Undoing';
 }
 
-async function decide(state: MoveState): Promise<PhaseResult> {
+async function runPhase(state: MoveState): Promise<PhaseResult> {
   const { status } = state;
   if (isCancelled(state)) return { status: { phase: status.phase === 'Pending' ? 'Cancelled' : 'Undoing' } };
   const phase = PHASES.get(status.phase);
   if (phase === undefined) return { status: { message: 'a newer controller began this move' }, waitMs: KEPT_MS };
   try {
-    const outcome = await phase(state);
-    afterSuccess(state, outcome);
-    return outcome;
+    const result = await phase(state);
+    afterSuccess(state, result);
+    return result;
   } catch (error) {
     return afterFailure(state, error);
   }
@@ -57,32 +54,20 @@ function withStatus({ move, status: before }: MoveState, change: PhaseResult['st
 }
 
 /** Drives each VolumeMove through its phases, and returns the drain that takes volumes along. */
-export function startMoveController(
-  term: Term,
-  given: ControllerContext,
-  { disruptions, caller }: { disruptions: Disruptions; caller: ServiceCaller },
-): DrainNode {
-  const moves = given.informer(kinds.VolumeMove);
-  const log = term.log.child({ controller: 'volumemoves' });
-  const ledger = new DiskLedger();
-  feedLedger(ledger, createStorageCaches(given), { signal: term.signal });
-  const podSource = createLeaderChannel(caller, 'pod-source');
-  term.signal.addEventListener('abort', () => podSource.close());
-  const view = { storageIndex: ledger.storageIndex, usersOf: indexClaimUsers(given.pods, term.signal) };
+export function startMoveController(term: Term, storage: StorageContext, disruptions: Disruptions): DrainNode {
+  const moves = storage.informer(kinds.VolumeMove);
   const underWay = (): VolumeMove[] =>
     [...moves.items.values()].filter((move) => move.status?.source && !isMoveOver(move));
   const context: MoveContext = {
-    ...given,
-    view,
+    ...storage,
     disruptions,
     underWay,
-    allocate: createAllocator(podSource, term.fence),
+    destinations: createDestinationFinder(storage, underWay),
     runStep: createDiskStepRunner(term),
-    moveLog: log,
-    destinations: createDestinationFinder(term, { context: given, view, underWay, caller }),
+    moveLog: term.log.child({ controller: NAME }),
   };
   const memories = new Map<string, MoveMemory>();
-  const inTurn = createLimiter(1);
+  const oneAtATime = createLimiter(1);
 
   /** The move is in every transaction, so a cancellation and the switch cannot both land. Resolves to a wait. */
   async function advance(move: VolumeMove): Promise<number> {
@@ -95,7 +80,7 @@ export function startMoveController(
       context,
       status: move.status ?? create(VolumeMoveStatusSchema, { phase: 'Pending' }),
     };
-    const { status, writes = [], evicts, clearsCancel, waitMs = 0 } = await decide(state);
+    const { status, writes = [], evicts, clearsCancel, waitMs = 0 } = await runPhase(state);
     const next = withStatus(state, status);
     if (clearsCancel && next.spec) next.spec = { ...next.spec, cancel: false };
     const isSame = writes.length === 0 && equals(VolumeMoveSchema, next, move);
@@ -122,14 +107,9 @@ export function startMoveController(
       return leftMs > 0 ? queue.addAfter(name, leftMs) : void (await context.commit([[removeObject(move)]]));
     }
     // Destinations are chosen one at a time, so that two replicas never pick the same rack.
-    queue.addAfter(name, await (move.status?.source ? advance(move) : inTurn(() => advance(move))));
+    queue.addAfter(name, await (move.status?.source ? advance(move) : oneAtATime(() => advance(move))));
   }
 
-  const queue = createTaskQueue({ workers: WORKERS, log, handle });
-  for (const name of moves.items.keys()) queue.add(name);
-  moves.onChange((name, next, previous) => {
-    if (!hasSameSpec(next, previous)) queue.add(name);
-  }, term.signal);
-  term.addRunnable('volumemoves', queue);
+  const queue = startKeyQueue(term, moves, { name: NAME, workers: WORKERS, onlySpecChanges: true, handle });
   return createDrain(context);
 }

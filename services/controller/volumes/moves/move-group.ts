@@ -3,11 +3,7 @@ import { holderOf, type StorageIndex } from '../../../../libs/decisions/placemen
 import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { claimKeysOf, isEphemeral } from '../../../../libs/model/volumes/claims.ts';
-
-export interface StorageView {
-  readonly storageIndex: StorageIndex;
-  usersOf(claimKey: string): PodRecord[];
-}
+import type { StorageView } from '../storage-plan.ts';
 
 /** Volumes that have to be on one node, and the pods that tie them together. */
 export interface MoveGroup {

@@ -2,15 +2,28 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { MoveOrderSchema, PassReport } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import type { MovedVolume, VolumeMove, VolumeMoveStatus } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import type { Disruptions } from '../../disruption/disruptions.ts';
 import { isSilent } from '../../nodes/node-status.ts';
-import type { MoveContext } from './agent-steps.ts';
+import type { StorageContext } from '../storage-context.ts';
+import type { RunDiskStep } from './agent-steps.ts';
+import type { DestinationFinder } from './destinations.ts';
 import { podsUsing } from './move-group.ts';
 
 const WAIT_MS = 250;
+
+export interface MoveContext extends StorageContext {
+  readonly disruptions: Disruptions;
+  readonly destinations: DestinationFinder;
+  readonly runStep: RunDiskStep;
+  readonly moveLog: Logger;
+  /** The moves that have left Pending and are not over. */
+  underWay(): VolumeMove[];
+}
 
 /** What a leader remembers of a move between steps. Losing it costs time, never data. */
 export interface MoveMemory {

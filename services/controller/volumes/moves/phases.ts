@@ -105,8 +105,8 @@ function start(state: MoveState): PhaseResult {
   const unready = volumesOf(state).find((volume) => volume.status?.data?.state !== 'Ready');
   if (unready) return waiting(unready.status?.data?.message || `waiting for ${status.destination} to take it over`);
   const pods = podsOf(state);
-  const sick = pods.find((pod) => !isHealthy(pod));
-  if (sick) return waiting(`the copy on ${status.source} is kept until ${sick.metadata.name} is ready`);
+  const unhealthy = pods.find((pod) => !isHealthy(pod));
+  if (unhealthy) return waiting(`the copy on ${status.source} is kept until ${unhealthy.metadata.name} is ready`);
   // There is no way back from Freeing, so it does not begin while it could only wait.
   if (isNodeSilent(state, status.source)) return waiting(`${status.source} is silent, so its copy cannot be wiped yet`);
   const isExpected = status.stoppedPods > 0 && performance.now() - memory.switchedAtMs < REPLACEMENT_WAIT_MS;
@@ -133,13 +133,13 @@ async function dropCopies(state: MoveState, node: string, next: string): Promise
   const { move, status, context } = state;
   const maySealRemain = node === status.destination && !isInCluster(state, status.source);
   await context.informer(kinds.PersistentVolume).catchUp();
-  const doubled = (): PersistentVolume[] =>
+  const withCopyThere = (): PersistentVolume[] =>
     volumesOf(state).filter(({ spec }) => movingCopyOf(spec)?.allocation?.node === node);
-  for (const { metadata, spec } of isInCluster(state, node) ? doubled() : []) {
+  for (const { metadata, spec } of isInCluster(state, node) ? withCopyThere() : []) {
     const order = { volume: metadata?.uid, move: metaOf(move).uid, generation: spec?.dataGeneration };
     if (!(await context.runStep(node, DISK_STEPS.discard, order)).done) return waiting(`wiping the copy on ${node}`);
   }
-  const left = doubled().map((volume) => (maySealRemain ? withEndedMove(volume, metaOf(move).uid) : volume));
+  const left = withCopyThere().map((volume) => (maySealRemain ? withEndedMove(volume, metaOf(move).uid) : volume));
   return { ...enter(next), writes: left.map((volume) => putObject(withCopies(volume, []))) };
 }
 

@@ -20,10 +20,8 @@ function exchanged(volume: PersistentVolume, from: CopyRole, to: CopyRole, dataG
     spec: { ...spec, allocation: other.allocation, dataGeneration },
     status: status && { ...status, data: undefined },
   };
-  return withCopies(
-    next,
-    copiesOf(spec).map((each) => (each.role === from ? former : each)),
-  );
+  const copies = copiesOf(spec).map((each) => (each.role === from ? former : each));
+  return withCopies(next, copies);
 }
 
 export const switched = (volume: PersistentVolume): PersistentVolume =>

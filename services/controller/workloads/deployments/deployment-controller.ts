@@ -35,11 +35,11 @@ function retireLeaving(
   if (leaving.length === 0) return { writes: [], unreplaced: [] };
   const staying = replicas.filter((pod) => !pod.leaving && !pod.stopping);
   const successors = new Map(staying.map((pod) => [pod.replaces, pod]));
-  const atStrength = countOf(staying, (pod) => pod.available) >= desired;
+  const hasEnough = countOf(staying, (pod) => pod.available) >= desired;
   const writes = leaving.map(({ record, uid }) => {
     const successor = successors.get(uid);
-    if (isLost(record)) return atStrength || successor?.ready ? removePod(record) : [];
-    return atStrength && successor === undefined ? deletePod(record) : [];
+    if (isLost(record)) return hasEnough || successor?.ready ? removePod(record) : [];
+    return hasEnough && successor === undefined ? deletePod(record) : [];
   });
   return { writes, unreplaced: leaving.filter(({ uid }) => !successors.has(uid)) };
 }
@@ -53,18 +53,18 @@ function reconcile(rollout: RolloutState<Deployment>): ReconcileResult<Deploymen
   const updated = Math.min(desired, pace.limit ?? desired);
   const goal: DeploymentGoal = { ...bounds, desired, revision, updated, recreate };
 
-  const step = planDeployment(replicas, goal);
+  const plan = planDeployment(replicas, goal);
   const { writes, unreplaced } = retireLeaving(replicas, desired);
   const slots = (length: number): PodSlot[] => Array.from({ length }, () => slotReplacing(unreplaced.pop()));
   const current = workload.status?.currentRevision ?? '';
   const previous = templates.has(current) ? current : replicas.find((pod) => pod.revision !== revision)?.revision;
   const transactions = [
     ...writes,
-    ...stopPods(step.stop),
-    ...rollout.start(revision, slots(step.startUpdated)),
-    ...(previous ? rollout.start(previous, slots(step.startPrevious)) : []),
+    ...stopPods(plan.stop),
+    ...rollout.start(revision, slots(plan.startUpdated)),
+    ...(previous ? rollout.start(previous, slots(plan.startPrevious)) : []),
   ];
-  const moving = step.startUpdated + step.stop.length > 0;
+  const moving = plan.startUpdated + plan.stop.length > 0;
   return { transactions, ...assessProgress(rollout, { goal, pace, moving }) };
 }
 

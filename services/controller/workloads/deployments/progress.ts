@@ -1,12 +1,13 @@
 import type { Deployment, WorkloadStatus } from '../../../../gen/berth/v1/workload_pb.ts';
 import { whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
-import type { TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
+import type { PodRecord, TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { findCondition, metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import type { DeploymentGoal } from '../../../../libs/model/workloads/deployment-plan.ts';
 import { countOf } from '../../../../libs/model/workloads/replica.ts';
 import { REVERTED_REASON, withRevision } from '../../../../libs/model/workloads/revert.ts';
 import { BLOCKED_REASON } from '../../../../libs/model/workloads/rollout-progress.ts';
 import { changeCauseOf, specTemplateOf } from '../../../../libs/model/workloads/template.ts';
+import { withNextGeneration } from '../../reconcile/generation.ts';
 import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { countedStatus, type PodReplica, type RolloutState } from '../pods/rollout-reconciler.ts';
 import { PAUSED_REASON, type RolloutPace } from './rounds.ts';
@@ -18,7 +19,7 @@ const DEADLINE_REASON = 'ProgressDeadlineExceeded';
 
 type Progressing = Omit<Parameters<typeof withCondition>[1], 'type'>;
 
-interface Situation {
+interface RolloutIntent {
   readonly goal: DeploymentGoal;
   readonly pace: RolloutPace;
   /** Pods are being started or stopped in this very step. */
@@ -26,7 +27,7 @@ interface Situation {
 }
 
 /** Names what leaves the update no legal step, if anything does. */
-function conflictOf({ replicas }: RolloutState<Deployment>, { goal, moving }: Situation): string | undefined {
+function whyBlocked({ replicas }: RolloutState<Deployment>, { goal, moving }: RolloutIntent): string | undefined {
   const old = replicas.filter((pod) => pod.revision !== goal.revision);
   if (moving || goal.recreate || old.length === 0 || old.some((pod) => pod.stopping)) return undefined;
   if (goal.maxSurge + goal.maxUnavailable === 0) {
@@ -39,18 +40,23 @@ function conflictOf({ replicas }: RolloutState<Deployment>, { goal, moving }: Si
   return `no node can take a new pod (${reasons[0]}), and ${bound}; raise maxUnavailable, add a node or relax the rule`;
 }
 
-function troubleOf({ name, record }: PodReplica): string {
-  const { containerStatuses = [], initContainerStatuses = [], message } = record.status ?? {};
-  const unplaced = whyUnplaced(record);
-  if (unplaced) return `pod ${name} cannot be placed: ${unplaced}`;
+/** The cause that the pod's status gives. Empty for a pod that runs and only fails its readiness probe. */
+export function whyNotReady(pod: PodRecord): string {
+  const { containerStatuses = [], initContainerStatuses = [], message } = pod.status ?? {};
   const waiting = [...initContainerStatuses, ...containerStatuses].find(({ state }) => state?.waiting)?.state?.waiting;
-  const cause = message || [waiting?.reason, waiting?.message].filter(Boolean).join(': ');
-  return `pod ${name} is not ready${cause && ` (${cause})`}`;
+  return whyUnplaced(pod) || message || [waiting?.reason, waiting?.message].filter(Boolean).join(': ');
+}
+
+function describeStuckPod({ name, record }: PodReplica): string {
+  const cause = whyNotReady(record);
+  return whyUnplaced(record)
+    ? `pod ${name} cannot be placed: ${cause}`
+    : `pod ${name} is not ready${cause && ` (${cause})`}`;
 }
 
 function causeOfStall({ replicas, revision }: RolloutState<Deployment>): string {
   const stuck = replicas.find((pod) => pod.revision === revision && !pod.ready && !pod.stopping);
-  if (stuck) return troubleOf(stuck);
+  if (stuck) return describeStuckPod(stuck);
   const stopping = replicas.find((pod) => pod.stopping);
   return stopping ? `pod ${stopping.name} has not exited` : 'new pods have not been ready for minReadySeconds';
 }
@@ -76,12 +82,8 @@ function withProgressing(status: WorkloadStatus, progressing: Progressing): Work
 
 /** The controller's own change of the spec is observed as it is made, which tells it from a user's. */
 function asNextGeneration(deployment: Deployment, status: WorkloadStatus): Deployment {
-  const generation = metaOf(deployment).generation + 1;
-  return {
-    ...deployment,
-    metadata: { ...metaOf(deployment), generation },
-    status: { ...status, observedGeneration: generation },
-  };
+  const next = withNextGeneration(deployment);
+  return { ...next, status: { ...status, observedGeneration: metaOf(next).generation } };
 }
 
 function revert(
@@ -102,7 +104,7 @@ function revert(
 function watchDeadline(
   rollout: RolloutState<Deployment>,
   status: WorkloadStatus,
-  situation: Situation,
+  intent: RolloutIntent,
 ): ReconcileResult<Deployment> {
   const { workload, revision, templates } = rollout;
   const before = findCondition(status.conditions, 'Progressing')?.reason;
@@ -110,17 +112,17 @@ function watchDeadline(
   const underWay = before === UPDATING_REASON || before === BLOCKED_REASON || (before === DEADLINE_REASON && !edited);
   const deadlineSeconds = workload.spec?.progressDeadlineSeconds ?? DEFAULT_DEADLINE_SECONDS;
   const leftMs = deadlineSeconds * 1000 - stalledMs(rollout, !underWay);
-  const conflict = conflictOf(rollout, situation);
+  const blocker = whyBlocked(rollout, intent);
   if (leftMs > 0) {
-    const reason = conflict ? BLOCKED_REASON : UPDATING_REASON;
-    const message = conflict ? `the update cannot move: ${conflict}` : `rolling out template ${revision}`;
+    const reason = blocker ? BLOCKED_REASON : UPDATING_REASON;
+    const message = blocker ? `the update cannot move: ${blocker}` : `rolling out template ${revision}`;
     return {
       next: { ...workload, status: withProgressing(status, { status: 'True', reason, message }) },
-      events: conflict && before !== reason ? [{ type: 'Warning', reason, message }] : [],
+      events: blocker && before !== reason ? [{ type: 'Warning', reason, message }] : [],
       requeueAfterMs: leftMs,
     };
   }
-  const message = `no progress for ${deadlineSeconds}s: ${conflict ?? causeOfStall(rollout)}`;
+  const message = `no progress for ${deadlineSeconds}s: ${blocker ?? causeOfStall(rollout)}`;
   const target = status.currentRevision === revision ? undefined : templates.get(status.currentRevision);
   if (target && workload.spec?.strategy?.autoRevert !== false) return revert(workload, status, target, message);
   return {
@@ -130,9 +132,9 @@ function watchDeadline(
 }
 
 /** The Deployment with its status brought up to date, and its spec too when it pauses or reverts by itself. */
-export function assessProgress(rollout: RolloutState<Deployment>, situation: Situation): ReconcileResult<Deployment> {
+export function assessProgress(rollout: RolloutState<Deployment>, intent: RolloutIntent): ReconcileResult<Deployment> {
   const { workload, replicas, revision } = rollout;
-  const { goal, pace } = situation;
+  const { goal, pace } = intent;
   const counted = countedStatus(rollout, goal.desired);
   const staying = replicas.filter((pod) => !pod.stopping && !pod.leaving);
   const complete =
@@ -151,8 +153,8 @@ export function assessProgress(rollout: RolloutState<Deployment>, situation: Sit
 
   // The verdict on a rollout stands until the spec is changed again. Pods that fail later show in Available.
   const before = findCondition(status.conditions, 'Progressing')?.reason;
-  const judged = before === COMPLETE_REASON || before === REVERTED_REASON;
-  if (judged && workload.status?.observedGeneration === status.observedGeneration)
+  const isDecided = before === COMPLETE_REASON || before === REVERTED_REASON;
+  if (isDecided && workload.status?.observedGeneration === status.observedGeneration)
     return { next: { ...workload, status } };
 
   if (complete) {
@@ -162,7 +164,7 @@ export function assessProgress(rollout: RolloutState<Deployment>, situation: Sit
       events: counted.currentRevision === revision ? [] : [{ type: 'Normal', reason: 'RolledOut', message }],
     };
   }
-  if (!pace.paused || pace.limit === undefined) return watchDeadline(rollout, status, situation);
+  if (!pace.paused || pace.limit === undefined) return watchDeadline(rollout, status, intent);
 
   const message = `paused at ${goal.updated} of ${goal.desired} pods`;
   const paused = withProgressing(status, { status: 'Unknown', reason: PAUSED_REASON, message });

@@ -1,9 +1,10 @@
-import type { CronJob, Job } from '../../../../gen/berth/v1/workload_pb.ts';
+import type { CronJob } from '../../../../gen/berth/v1/workload_pb.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
+import { indexByOwner } from '../../reconcile/owner-index.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { planCronJob } from './cron-job-plan.ts';
 
@@ -12,12 +13,12 @@ const WAIT_MAX_MS = 60_000;
 
 export function startCronJobController(term: Term, context: ControllerContext): void {
   const jobs = context.informer(kinds.Job);
-  const jobsOf = new Map<string, Map<string, Job>>();
+  const jobsOf = indexByOwner(jobs, term.signal);
 
   function reconcile(cronJob: CronJob): ReconcileResult<CronJob> {
     const epochMs = Date.now();
-    const owned = [...(jobsOf.get(metaOf(cronJob).uid)?.values() ?? [])];
-    const { start, remove, status, missed, nextDueEpochMs } = planCronJob(cronJob, owned, epochMs);
+
+    const { start, remove, status, missed, nextDueEpochMs } = planCronJob(cronJob, jobsOf(cronJob), epochMs);
     const next: CronJob = { ...cronJob, status };
     const removals = remove.map((job) => [removeObject(job)]);
     const requeueAfterMs = Math.min(WAIT_MAX_MS, nextDueEpochMs - epochMs);
@@ -34,19 +35,11 @@ export function startCronJobController(term: Term, context: ControllerContext): 
     return { transactions: [...removals, [putObject(start), putObject(next)]], requeueAfterMs };
   }
 
-  function index(key: string, job: Job | undefined, held: boolean): void {
-    const owner = job && controllerOf(metaOf(job));
-    if (job === undefined || owner?.kind !== kinds.CronJob.name) return;
-    const siblings = jobsOf.get(owner.uid) ?? new Map<string, Job>();
-    if (held) jobsOf.set(owner.uid, siblings.set(key, job));
-    else if (siblings.delete(key) && siblings.size === 0) jobsOf.delete(owner.uid);
-    queue.add(`${metaOf(job).namespace}/${owner.name}`);
-  }
-
   const queue = startReconciler(term, context, { kind: kinds.CronJob, reconcile });
-  for (const [key, job] of jobs.items) index(key, job, true);
-  jobs.onChange((key, next, previous) => {
-    index(key, previous, false);
-    index(key, next, true);
+  jobs.onChange((_key, next, previous) => {
+    for (const metadata of [previous, next].flatMap((job) => job?.metadata ?? [])) {
+      const owner = controllerOf(metadata);
+      if (owner?.kind === kinds.CronJob.name) queue.add(`${metadata.namespace}/${owner.name}`);
+    }
   }, term.signal);
 }

@@ -75,8 +75,8 @@ export function planCronJob(cronJob: CronJob, jobs: readonly Job[], epochMs: num
   if (spec === undefined || spec.suspend) return { remove, status, nextDueEpochMs: Infinity };
 
   const schedule = parseSchedule(spec.schedule, spec.timeZone);
-  const marks = [metaOf(cronJob).creationTimestamp, status.lastScheduleTime, status.skippedUntil];
-  const sinceMs = Math.max(...marks.map((time) => Date.parse(time) || 0));
+  const times = [metaOf(cronJob).creationTimestamp, status.lastScheduleTime, status.skippedUntil];
+  const sinceMs = Math.max(...times.map((time) => Date.parse(time) || 0));
   const dueMs = schedule.latest(sinceMs, epochMs);
   const idle = { remove, status, nextDueEpochMs: schedule.next(dueMs ?? sinceMs) };
   if (dueMs === undefined) return idle;

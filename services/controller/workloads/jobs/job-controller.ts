@@ -44,8 +44,8 @@ function countEnded(
   for (const pod of failed) retainNodeFor(pod, pod.spec.retainNodeSeconds, memory);
   const count = failed.length > 0 ? (memory.failures?.count ?? 0) + 1 : 0;
   memory.failures = { revision: templateHash(workload), count, atMs: nowMs };
-  const marks = batch.map((pod) => putPod(withAnnotation(pod, COUNTED_ANNOTATION, 'true'), pod.entry.revision));
-  return { transactions: [[putObject(counted), ...marks]] };
+  const annotated = batch.map((pod) => putPod(withAnnotation(pod, COUNTED_ANNOTATION, 'true'), pod.entry.revision));
+  return { transactions: [[putObject(counted), ...annotated]] };
 }
 
 /** Whether it may have output that its node can still give. */

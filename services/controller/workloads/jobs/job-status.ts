@@ -21,7 +21,7 @@ export function endOf(job: Job): Condition | undefined {
   );
 }
 
-export function indexOf(pod: PodRecord): number {
+function indexOf(pod: PodRecord): number {
   return Number(own(pod.metadata.annotations, COMPLETION_INDEX_ANNOTATION));
 }
 

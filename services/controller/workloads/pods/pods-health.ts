@@ -9,7 +9,7 @@ import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { endOf } from '../jobs/job-status.ts';
 
 /** A pod that is slow to start or to stop becomes a fault without changing. */
-const LOOK_AGAIN_MS = 10_000;
+const RECHECK_MS = 10_000;
 
 /** Of pods that fare equally badly it takes the first by name, so that the answer does not change by chance. */
 function worstPod(pods: readonly PodRecord[]): Health | undefined {
@@ -32,7 +32,7 @@ function worstPod(pods: readonly PodRecord[]): Health | undefined {
 export function withPodsHealth<Owner extends Workload>(
   result: ReconcileResult<Owner>,
   pods: readonly PodRecord[],
-  rivals: readonly PodRecord[],
+  nameHolders: readonly PodRecord[],
 ): ReconcileResult<Owner> {
   const { next } = result;
   if (next?.status === undefined) return result;
@@ -40,16 +40,16 @@ export function withPodsHealth<Owner extends Workload>(
   const unsettled = hasEnded
     ? []
     : pods.filter((pod) => (!isReady(pod.status) || isTerminating(pod)) && !isCounted(pod));
-  const rival = rivals.find((pod) => !isTerminating(pod));
-  const worst = rival
-    ? degraded(`a pod that is not its own has the name ${rival.metadata.name}`)
-    : worstPod([...unsettled, ...rivals]);
+  const nameHolder = nameHolders.find((pod) => !isTerminating(pod));
+  const worst = nameHolder
+    ? degraded(`a pod that is not its own has the name ${nameHolder.metadata.name}`)
+    : worstPod([...unsettled, ...nameHolders]);
   const conditions = worst
     ? withCondition(next.status.conditions, asCondition(worst, PODS_HEALTHY))
     : next.status.conditions.filter(({ type }) => type !== PODS_HEALTHY);
   return {
     ...result,
     next: { ...next, status: { ...next.status, conditions } },
-    requeueAfterMs: Math.min(result.requeueAfterMs ?? Infinity, unsettled.length > 0 ? LOOK_AGAIN_MS : Infinity),
+    requeueAfterMs: Math.min(result.requeueAfterMs ?? Infinity, unsettled.length > 0 ? RECHECK_MS : Infinity),
   };
 }

@@ -80,12 +80,12 @@ function clearEnded<Owner extends RollingWorkload>(state: WorkloadState<Owner>):
   memory.failures = { revision, count: count + 1, atMs: nowMs };
   for (const pod of ended) retainNodeFor(pod, pod.spec.retainNodeSeconds, memory);
   const { reason, message, phase } = ended[0]?.status ?? {};
-  const notice = {
+  const event = {
     type: 'Warning',
     reason: 'PodEnded',
     message: `replacing a pod: ${message || reason || phase}`,
   } as const;
-  return { transactions: ended.map(removePod), events: [notice] };
+  return { transactions: ended.map(removePod), events: [event] };
 }
 
 /** What Deployments, StatefulSets and DaemonSets share: revision history, availability, and replacing ended pods. */

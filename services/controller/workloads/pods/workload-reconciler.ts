@@ -88,7 +88,7 @@ export function startWorkloadReconciler<Of extends Kind>(
 
   /** Adds to `rivals` the pods that have a name which it needs. */
   function startPods(
-    { workload, memory, rivals }: { workload: Workload; memory: WorkloadMemory; rivals: PodRecord[] },
+    { workload, memory, nameHolders }: { workload: Workload; memory: WorkloadMemory; nameHolders: PodRecord[] },
     revision: string,
     slots: readonly PodSlot[],
   ): Transaction[] {
@@ -99,9 +99,9 @@ export function startWorkloadReconciler<Of extends Kind>(
     memory.retainedNodes = memory.retainedNodes.filter(({ requiredUntil }) => requiredUntil > now);
     const puts = slots.flatMap((slot) => {
       const pod = make(useRetainedNode(slot, memory, named ? podName(workload, revision, slot) : undefined));
-      const rival = pods.pods.get(keyOf(metaOf(pod)));
-      if (rival === undefined) return [putPod(pod, 0n)];
-      rivals.push(rival);
+      const nameHolder = pods.pods.get(keyOf(metaOf(pod)));
+      if (nameHolder === undefined) return [putPod(pod, 0n)];
+      nameHolders.push(nameHolder);
       // Usually a pod of a deleted StatefulSet of this name, which has yet to exit.
       queue.addAfter(keyOf(metaOf(workload)), NAME_TAKEN_RETRY_MS);
       return [];
@@ -119,16 +119,16 @@ export function startWorkloadReconciler<Of extends Kind>(
       memories.set(uid, memory);
       // A pod without a template was made by someone else, whatever owner it names.
       const owned = [...pods.ownedBy(uid).values()].filter((pod) => pod.stored.template !== '');
-      const rivals: PodRecord[] = [];
+      const nameHolders: PodRecord[] = [];
       const result = reconcile({
         workload,
         pods: owned,
         templates: templatesOf.get(uid) ?? new Map(),
         memory,
         nowMs: performance.now(),
-        start: (revision, slots) => startPods({ workload, memory, rivals }, revision, slots),
+        start: (revision, slots) => startPods({ workload, memory, nameHolders }, revision, slots),
       });
-      return withPodsHealth(result as ReconcileResult<typeof workload>, owned, rivals);
+      return withPodsHealth(result as ReconcileResult<typeof workload>, owned, nameHolders);
     },
   });
 
@@ -142,7 +142,7 @@ export function startWorkloadReconciler<Of extends Kind>(
     }
   }
 
-  function wakeOwnerOf({ metadata }: PodRecord, atLeastMs = 0): void {
+  function requeueOwnerOf({ metadata }: PodRecord, atLeastMs = 0): void {
     const owner = controllerOf(metadata);
     if (owner?.kind !== kind.name) return;
     const gatherMs = Math.min(GATHER.maxMs, GATHER.minMs + pods.ownedBy(owner.uid).size * GATHER.perPodMs);
@@ -155,9 +155,9 @@ export function startWorkloadReconciler<Of extends Kind>(
     const memory = memories.get(controllerOf(metaOf(next ?? previous ?? {}))?.uid ?? '');
     if (memory) remember(memory, next, previous);
     const wasOnlyBound = next?.entry === previous?.entry && next?.status === previous?.status;
-    if (next) wakeOwnerOf(next, wasOnlyBound ? AFTER_BIND_MS : 0);
+    if (next) requeueOwnerOf(next, wasOnlyBound ? AFTER_BIND_MS : 0);
     // A pod that was given to another owner leaves a gap too.
-    if (previous && previous.metadata !== next?.metadata) wakeOwnerOf(previous);
+    if (previous && previous.metadata !== next?.metadata) requeueOwnerOf(previous);
   }, term.signal);
   context.informer(kind).onChange((_key, next, previous) => {
     if (previous && metaOf(previous).uid !== next?.metadata?.uid) memories.delete(metaOf(previous).uid);
