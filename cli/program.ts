@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { packageVersion } from '../libs/basics/process/version.ts';
-import { addExamples } from './connection/session.ts';
+import { addExamples } from './options/common.ts';
 import { addContextOption } from './options/context.ts';
 
 const COMMANDS = {

@@ -8,9 +8,10 @@ import { phaseOf } from '../../libs/model/apps/releases.ts';
 import { HEALTHY } from '../../libs/model/health/health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
-import { addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
 import { follow as followObjects } from '../objects/follow.ts';
+import { addNamespaceOption } from '../options/common.ts';
 import { shortOption } from '../options/values.ts';
 import { write } from '../output/write.ts';
 import { appOfUrl, DEFAULT_REMOTE, urlOfRemote } from './git-remote.ts';
@@ -83,14 +84,10 @@ export async function editApp(
   edit: (app: App & { spec: NonNullable<App['spec']> }) => void,
 ): Promise<App> {
   const { client, target } = session;
-  const { generation } = await editObject(
-    client,
-    { kind: kinds.App, namespace: target.namespace, name: target.app },
-    (app) => {
-      if (app.spec) edit({ ...app, spec: app.spec });
-      return app;
-    },
-  );
+  const name = { kind: kinds.App, namespace: target.namespace, name: target.app };
+  const { generation } = await editObject(client, name, (app) => {
+    if (app.spec) edit({ ...app, spec: app.spec });
+  });
   return observed(session, generation);
 }
 

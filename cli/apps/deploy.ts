@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { addAppOptions, fetchApp, follow, releaseArgument, withApp } from './app-session.ts';
 
 async function deploy(what: string | undefined, { image }: { image?: string }, command: Command): Promise<void> {

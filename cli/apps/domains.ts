@@ -1,26 +1,29 @@
 import { create } from '@bufbuild/protobuf';
 import type { Command } from 'commander';
 import { DomainSchema } from '../../gen/berth/v1/app_pb.ts';
-import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
-import { kinds } from '../../libs/model/resources/kinds.ts';
+import { kinds, wrap } from '../../libs/model/resources/kinds.ts';
 import { findCondition } from '../../libs/model/resources/metadata.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, warnOfConditions, withApp } from './app-session.ts';
 
-function without(session: AppSession, host: string): Promise<unknown> {
+function removeHost(session: AppSession, host: string): Promise<unknown> {
   return editApp(session, ({ spec }) => {
     spec.domains = spec.domains.filter((each) => each !== host);
   });
 }
 
-async function claim({ client, target }: AppSession, name: string): Promise<void> {
+async function reserveDomain({ client, target }: AppSession, name: string): Promise<void> {
   const domain = create(DomainSchema, { metadata: { name }, spec: { owner: target.namespace } });
   if ((await client.get(kinds.Domain, name))?.spec?.owner === target.namespace) return;
-  await client.apply([domain]).catch((error) => {
-    if (!hasCode(error, 'InvalidArgument') || !error.message.includes('spec.owner')) throw error;
+  const { problems } = await client.resources.apply({ resources: [wrap(domain)] });
+  const refusals = problems.filter(({ warning }) => !warning);
+  if (refusals.some(({ field }) => field === 'spec.owner')) {
     throw new BerthError('AlreadyExists', `another namespace holds the Domain ${name}`);
-  });
+  }
+  if (refusals.length > 0)
+    invalid(refusals.map(({ field, message }) => `Domain ${name}: ${field}: ${message}`).join('\n'));
 }
 
 function add(given: string, options: { claim?: boolean }, command: Command): Promise<void> {
@@ -30,10 +33,10 @@ function add(given: string, options: { claim?: boolean }, command: Command): Pro
       spec.domains = [...new Set([...spec.domains, host])];
     });
     if (!status?.hosts.includes(host)) {
-      await without(session, host);
+      await removeHost(session, host);
       throw new BerthError('FailedPrecondition', findCondition(status?.conditions, 'Routed')?.message ?? '');
     }
-    if (options.claim) await claim(session, host);
+    if (options.claim) await reserveDomain(session, host);
     console.log(`${host} leads to ${session.target.app}`);
     console.error('Point its DNS record at a machine that runs a router.');
   });
@@ -46,7 +49,7 @@ function remove(given: string, _options: object, command: Command): Promise<void
     if (!(await fetchApp(session)).spec?.domains.includes(host)) {
       throw new BerthError('NotFound', `${printable(host)} was not added to ${app}`);
     }
-    await without(session, host);
+    await removeHost(session, host);
     console.log(`${host} no longer leads to ${app}`);
   });
 }

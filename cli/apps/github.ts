@@ -8,7 +8,7 @@ import { appNames, githubKeys } from '../../libs/model/apps/names.ts';
 import { ownedMetadata } from '../../libs/model/apps/releases.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { findHttpSide } from '../connection/http-endpoint.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { addAppOptions, editApp, withApp } from './app-session.ts';
 
 function link(repository: string, options: { tokenStdin?: boolean }, command: Command): Promise<void> {

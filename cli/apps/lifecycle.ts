@@ -6,7 +6,7 @@ import { appNames } from '../../libs/model/apps/names.ts';
 import { appHealth } from '../../libs/model/health/platform-health.ts';
 import { formatLabels } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { addExamples, addNamespaceOption } from '../connection/session.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption, repeatedOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 import { addAppOptions, editApp, fetchApp, observed, warnOfConditions, withApp, withAppNamed } from './app-session.ts';

@@ -14,8 +14,8 @@ import {
 } from '../../libs/model/apps/names.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf, timestamp } from '../../libs/model/resources/metadata.ts';
-import { addExamples } from '../connection/session.ts';
 import { follow } from '../objects/follow.ts';
+import { addExamples } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { asLines, write } from '../output/write.ts';
 import { interact, streamsFor } from '../pods/interact.ts';
@@ -31,6 +31,11 @@ const filterFor = ({ target }: AppSession) => ({
 async function processTypes(session: AppSession): Promise<string[] | undefined> {
   const release = await fetchCurrentRelease(session, await fetchApp(session));
   return release && Object.keys(release.status?.build?.processes ?? {}).filter((type) => type !== RELEASE_STEP);
+}
+
+function checkProcessType(type: string, types: readonly string[]): void {
+  if (types.includes(type)) return;
+  throw new BerthError('NotFound', `there is no process type ${printable(type)}; the types are ${types.join(', ')}`);
 }
 
 /** Until each Deployment has been given the change, as `hasChange` tells, and has all its pods ready. */
@@ -65,12 +70,7 @@ async function scale(words: string[], _options: object, command: Command): Promi
   }
   await withApp(command, async (session) => {
     const types = await processTypes(session);
-    const unknown = types && [...counts.keys()].find((type) => !types.includes(type));
-    if (unknown)
-      throw new BerthError(
-        'NotFound',
-        `there is no process type ${printable(unknown)}; the types are ${types.join(', ')}`,
-      );
+    if (types) for (const type of counts.keys()) checkProcessType(type, types);
     const { namespace, app } = session.target;
     const autoscalers = await session.client.list(kinds.HorizontalPodAutoscaler, { namespace }).catch(() => []);
     const scaled = new Set(autoscalers.map(({ spec }) => spec?.scaleTargetRef?.name));
@@ -123,12 +123,7 @@ function logs(options: LogOptions, command: Command): Promise<void> {
   return withApp(command, async (session) => {
     const { client, target } = session;
     const types = (await processTypes(session)) ?? [];
-    if (options.process && !types.includes(options.process)) {
-      throw new BerthError(
-        'NotFound',
-        `there is no process type ${printable(options.process)}; the types are ${types.join(', ')}`,
-      );
-    }
+    if (options.process) checkProcessType(options.process, types);
     const seen = new Set<string>();
 
     async function print(pod: Pod, tailLines: number | undefined): Promise<void> {

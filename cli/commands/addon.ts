@@ -6,9 +6,10 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { ADDON_LABEL, addonNames, addonTypes } from '../../libs/model/apps/addon-types.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { type AddonName, waitFor } from '../addons/wait.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
 import { fetchObject } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { countOption, durationOption } from '../options/values.ts';
 
 const TIMEOUT_DEFAULT_MS = 300_000;
@@ -46,7 +47,6 @@ function removeLinks(
 ) {
   return editObject(client, { kind: kinds.Addon, ...target }, ({ spec }) => {
     if (spec) spec.links = spec.links.filter((link) => !isDropped(link));
-    return undefined;
   });
 }
 
@@ -61,7 +61,6 @@ async function link(client: BerthClient, name: string, { namespace, app, as, tim
   const { changed } = await editObject(client, { kind: kinds.Addon, ...target }, ({ spec }) => {
     if (spec) spec.links = spec.links.filter((each) => apps.has(each.app));
     if (!spec?.links.some(isThis)) spec?.links.push(create(AddonLinkSchema, { app, variable }));
-    return undefined;
   });
   await waitFor(client, target, 'Linked', timeout).catch(async (error) => {
     if (changed && hasCode(error, 'FailedPrecondition')) await removeLinks(client, target, isThis);

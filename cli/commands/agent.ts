@@ -10,7 +10,7 @@ import { runNode } from '../../server/run/agent.ts';
 import { perMachine } from '../../server/services.ts';
 import { processSettings } from '../../server/settings.ts';
 import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 
 const agentSettings = {

@@ -4,7 +4,7 @@ import { addDomainCommands } from '../apps/domains.ts';
 import { addGithubCommands } from '../apps/github.ts';
 import { addLifecycleCommands } from '../apps/lifecycle.ts';
 import { addProcessCommands } from '../apps/processes.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 
 export function register(program: Command): void {
   const app = program.command('app').description('Make, deploy and run apps that Berth builds from their code.');

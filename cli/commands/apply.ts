@@ -3,10 +3,10 @@ import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
 import { locateAll } from '../../libs/decisions/manifest/problems.ts';
 import { kindOf, wrap } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifests/input.ts';
 import { referenceOf } from '../objects/targets.ts';
-import { durationOption } from '../options/values.ts';
+import { addExamples, addNamespaceOption, addTimeoutOption } from '../options/common.ts';
 import { waitForRollouts } from '../workloads/rollout-wait.ts';
 
 const APPLY_TIMEOUT_MS = 120_000;
@@ -53,8 +53,7 @@ export function register(program: Command): void {
   const dryRun = new Option('--dry-run [where]', 'check, but store nothing; client needs no cluster');
   command
     .addOption(dryRun.choices(['server', 'client', 'none']).preset('server'))
-    .option('--wait', 'wait until workloads are ready and Jobs complete; fail if one fails')
-    .option('--timeout <duration>', 'give up waiting after this long, such as 90s', durationOption)
-    .action(apply);
+    .option('--wait', 'wait until workloads are ready and Jobs complete; fail if one fails');
+  addTimeoutOption(command).action(apply);
   addExamples(command, 'berth apply -f shop.yaml --wait', 'helm template shop ./chart | berth apply -n shop -f -');
 }

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../pods/choose.ts';
+import { withClient } from '../connection/session.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
+import { addContainerOption, choosePodAndContainer, parsePodTarget } from '../pods/choose.ts';
 import { interact, type StreamOptions, streamsFor } from '../pods/interact.ts';
 
 interface Options extends StreamOptions {
@@ -11,13 +11,10 @@ interface Options extends StreamOptions {
 
 async function attach(word: string, options: Options, command: Command): Promise<void> {
   const target = parsePodTarget(word, command);
-  const { namespace } = options;
   process.exitCode = await withClient(async (client) => {
-    const pod = await choosePod(client, await fetchTarget(client, target, namespace));
-    const container = chooseContainer(pod, options.container).name;
-    const start = { namespace, name: metaOf(pod).name, container, ...streamsFor(options) };
+    const start = { ...(await choosePodAndContainer(client, target, options)), ...streamsFor(options) };
     const keys = start.stdin && start.terminal ? 'Ctrl-P then Ctrl-Q' : 'Ctrl-C';
-    const onStart = (): void => console.error(`Attached to container ${container}. ${keys} detaches.`);
+    const onStart = (): void => console.error(`Attached to container ${start.container}. ${keys} detaches.`);
     return interact<typeof start>(client.pods.attach, start, { detachable: true, onStart });
   });
 }

@@ -1,8 +1,8 @@
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import { type AuditEntry, AuditService } from '../../gen/berth/v1/audit_service_pb.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
+import { addExamples, formatOption } from '../options/common.ts';
 import { countOption, durationOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 import { write } from '../output/write.ts';
@@ -25,18 +25,16 @@ function rowOf({ time, subject, role, source, action, outcome, objects, detail }
   return [...[time, subject, role, source, action, outcome, named.join(' ')].map((cell) => cell || '-'), detail];
 }
 
+const jsonLineOf = ({ $typeName, ...entry }: AuditEntry): string => `${escapeUnsafe(JSON.stringify(entry))}\n`;
+
 async function audit(search: string | undefined, { since, subject, refused, tail, output }: Options): Promise<void> {
   const sinceSeconds = Math.min(UINT32_MAX, Math.ceil((since ?? 0) / 1000));
   const request = { search, subject, sinceSeconds, onlyRefused: refused, limit: tail };
   const rows: string[][] = [];
-  await withClient(async ({ channel }) => {
-    for await (const { entries } of createClient(AuditService, channel).readAuditLog(request)) {
-      if (output !== 'json') rows.push(...entries.map((entry) => rowOf(entry, output === 'wide')));
-      else
-        await write(
-          process.stdout,
-          entries.map(({ $typeName, ...entry }) => `${escapeUnsafe(JSON.stringify(entry))}\n`).join(''),
-        );
+  await withService(AuditService, async (log) => {
+    for await (const { entries } of log.readAuditLog(request)) {
+      if (output === 'json') await write(process.stdout, entries.map(jsonLineOf).join(''));
+      else rows.push(...entries.map((entry) => rowOf(entry, output === 'wide')));
     }
   });
   if (output === 'json') return;
@@ -57,7 +55,7 @@ export function register(program: Command): void {
     .option('--subject <name>', "only this token holder's calls")
     .option('--refused', 'only calls that were refused')
     .option('--tail <n>', 'only the last so many; 0 for all', countOption, 100)
-    .addOption(new Option('-o, --output <format>', 'json is one entry a line').choices(['json', 'wide']))
+    .addOption(formatOption('json is one entry a line', ['json', 'wide']))
     .action(audit);
   addExamples(command, 'berth audit Secret/shop/ --since 24h', 'berth audit --tail 0 -o json > audit.jsonl');
 }

@@ -8,7 +8,8 @@ import { encrypted } from '../../libs/transport/backup/passphrase.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { type BackupSummary, describeBackup, verifyBackup } from '../../server/restore/verify.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { replaceOutput } from '../output/file.ts';
 
 interface Options {

@@ -8,8 +8,9 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { KUBECONFIG_KEY, KUBECONFIG_NAMESPACE, KUBECONFIG_SECRET_TYPE } from '../../libs/client/kubernetes/attached.ts';
 import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { follow, withDeadline } from '../objects/follow.ts';
+import { addExamples } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
 
 const ATTACH_TIMEOUT_MS = 60_000;

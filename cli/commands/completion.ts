@@ -1,5 +1,5 @@
 import { Argument, type Command } from 'commander';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 
 /** Each passes the words typed so far back to `berth complete`, and takes its lines as they are. */
 const SCRIPTS = {

@@ -11,7 +11,7 @@ import { own } from '../../libs/model/resources/metadata.ts';
 import { type AppSession, addAppOptions, fetchApp, follow, waitForApp, withApp } from '../apps/app-session.ts';
 import { formatEnvLine, parseEnvFile } from '../apps/env-file.ts';
 import { fetchReleases } from '../apps/releases.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { repeatedOption } from '../options/values.ts';
 
 interface SetOptions {

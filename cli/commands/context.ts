@@ -1,10 +1,10 @@
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { deleteContext, LOCAL_CONTEXT, savedContexts, useContext } from '../../libs/client/berth/contexts.ts';
 import { chosenContext, findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples, formatOption } from '../options/common.ts';
 import { warnOfVariables } from '../options/context.ts';
 import { formatTable } from '../output/table.ts';
 
@@ -48,7 +48,7 @@ export function register(program: Command): void {
   const listing = context
     .command('list')
     .description('List the contexts.')
-    .addOption(new Option('-o, --output <format>', 'in place of a table').choices(['json']))
+    .addOption(formatOption('in place of a table'))
     .action(list);
   addExamples(listing, 'berth context list');
 

@@ -1,10 +1,10 @@
 import { type Command, InvalidArgumentError } from 'commander';
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
 import { openInBrowser } from '../connection/browser.ts';
 import { findHttpSide } from '../connection/http-endpoint.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 
 const isWebAddress = (text: string): boolean => /^https?:\/\//.test(text) && URL.canParse(text);
 
@@ -20,7 +20,7 @@ async function checkedForBrowser(advertised: string): Promise<string> {
 }
 
 async function dashboard(options: { print?: boolean; url?: string }): Promise<void> {
-  const link = await withClient(({ channel }) => createClient(SessionService, channel).createSignInLink({}));
+  const link = await withService(SessionService, (sessions) => sessions.createSignInLink({}));
   if (!isWebAddress(link.url)) throw new BerthError('Internal', 'the server gave no web address for its dashboard');
   const url = new URL(new URL(link.url).hash, options.url ?? (await checkedForBrowser(link.url)));
   if (!options.print && (await openInBrowser(url))) {

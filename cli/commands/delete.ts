@@ -3,11 +3,10 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { throwIfRefused } from '../../libs/decisions/manifest/problems.ts';
 import { type AnyObject, requireKind } from '../../libs/model/resources/kinds.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { addFileOptions, readFiles } from '../manifests/input.ts';
 import { type Followed, followUntil, identify, withDeadline } from '../objects/follow.ts';
 import {
-  addSelectorOption,
   describeMissing,
   fetchTargets,
   namespaceFor,
@@ -17,7 +16,8 @@ import {
   type ScopeOptions,
   throwIfMissing,
 } from '../objects/targets.ts';
-import { countOption, durationOption } from '../options/values.ts';
+import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } from '../options/common.ts';
+import { countOption } from '../options/values.ts';
 
 const DELETE_TIMEOUT_MS = 120_000;
 const PATIENCE_MS = 2_000;
@@ -116,8 +116,7 @@ export function register(program: Command): void {
     .option('--force', 'remove a pod, volume or snapshot without word from its node; be sure that it is gone')
     .option('--delete-data', "have each claim's volume wiped too, whatever its reclaim policy")
     .option('--ignore-not-found', 'say nothing about a name that does not exist')
-    .addOption(wait.default('true').preset('true'))
-    .option('--timeout <duration>', 'give up waiting after this long, such as 90s', durationOption)
-    .action(remove);
+    .addOption(wait.default('true').preset('true'));
+  addTimeoutOption(command).action(remove);
   addExamples(command, 'berth delete -f shop.yaml', 'berth delete deploy/web svc/web', 'berth delete pods -l app=web');
 }

@@ -14,16 +14,9 @@ import {
 import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { hasLabels } from '../../libs/model/resources/selectors.ts';
 import { isWorkload } from '../../libs/model/workloads/workload.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import {
-  addAllNamespacesOption,
-  addSelectorOption,
-  fetchTargets,
-  noteNothingFound,
-  parseTargets,
-  type ScopeOptions,
-  throwIfMissing,
-} from '../objects/targets.ts';
+import { withClient } from '../connection/session.ts';
+import { fetchTargets, noteNothingFound, parseTargets, type ScopeOptions, throwIfMissing } from '../objects/targets.ts';
+import { addAllNamespacesOption, addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { formatDescription } from '../output/description.ts';
 import { inReadingOrder } from '../output/objects.ts';
 

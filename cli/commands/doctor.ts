@@ -1,11 +1,10 @@
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { durationSetting } from '../../libs/basics/process/settings.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import { counted, type DoctorFinding } from '../../libs/transport/service/doctor-findings.ts';
 import { settings as agent } from '../../services/agent/settings.ts';
 import { settings as api } from '../../services/api/settings.ts';
-import { addExamples } from '../connection/session.ts';
 import { checkCluster } from '../doctor/cluster.ts';
 import {
   checkCgroups,
@@ -16,6 +15,7 @@ import {
   checkPrograms,
   checkSpace,
 } from '../doctor/machine.ts';
+import { addExamples, formatOption } from '../options/common.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 import { formatTable } from '../output/table.ts';
 
@@ -67,7 +67,7 @@ export function register(program: Command): void {
       'Looks over this machine, and the cluster if there is one. Exits with 1 if it finds a failure. Warnings, and ' +
         'notes of optional programs that are missing, leave the exit code 0.',
     )
-    .addOption(new Option('-o, --output <format>', 'for programs').choices(['json']))
+    .addOption(formatOption('for programs'))
     .action(doctor);
   addSettings(command, 'Options', settings);
   addExamples(command, 'berth doctor', 'berth doctor -o json');

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { stopBerth } from '../../server/run/down.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 
 async function down(): Promise<void> {
   const home = homeOf();

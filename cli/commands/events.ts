@@ -4,16 +4,10 @@ import { hasCode } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { isAbout } from '../../libs/model/resources/event-subject.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import {
-  addAllNamespacesOption,
-  fetchTargets,
-  namespaceFor,
-  parseTargets,
-  type ScopeOptions,
-  type Target,
-} from '../objects/targets.ts';
+import { withClient } from '../connection/session.ts';
+import { fetchTargets, namespaceFor, parseTargets, type ScopeOptions, type Target } from '../objects/targets.ts';
 import { watchObjects } from '../objects/watch.ts';
+import { addAllNamespacesOption, addExamples, addNamespaceOption } from '../options/common.ts';
 import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
 
 interface Options extends ScopeOptions, OutputOptions {

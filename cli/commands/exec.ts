@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import { addContainerOption, chooseContainer, choosePod, fetchTarget, parsePodTarget } from '../pods/choose.ts';
+import { withClient } from '../connection/session.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
+import { addContainerOption, choosePodAndContainer, parsePodTarget } from '../pods/choose.ts';
 import { interact, type StreamOptions, streamsFor } from '../pods/interact.ts';
 
 interface Options extends StreamOptions {
@@ -14,11 +14,8 @@ async function exec(word: string, words: string[], options: Options, command: Co
   if (process.argv.at(-words.length - 1) !== '--')
     command.error('error: put the command after "--": exec POD -- ls -l');
   const target = parsePodTarget(word, command);
-  const { namespace } = options;
   process.exitCode = await withClient(async (client) => {
-    const pod = await choosePod(client, await fetchTarget(client, target, namespace));
-    const container = chooseContainer(pod, options.container).name;
-    const start = { namespace, name: metaOf(pod).name, container, command: words, ...streamsFor(options) };
+    const start = { ...(await choosePodAndContainer(client, target, options)), command: words, ...streamsFor(options) };
     return interact<typeof start>(client.pods.exec, start);
   });
 }

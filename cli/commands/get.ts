@@ -1,16 +1,15 @@
 import type { Command } from 'commander';
-import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { getOffers, offerNamesIn } from '../nodes/offers.ts';
+import { fetchTargets, noteNothingFound, parseTargets, type ScopeOptions, throwIfMissing } from '../objects/targets.ts';
+import { watchObjects } from '../objects/watch.ts';
 import {
   addAllNamespacesOption,
+  addClusterOption,
+  addExamples,
+  addNamespaceOption,
   addSelectorOption,
-  fetchTargets,
-  noteNothingFound,
-  parseTargets,
-  type ScopeOptions,
-  throwIfMissing,
-} from '../objects/targets.ts';
-import { watchObjects } from '../objects/watch.ts';
+} from '../options/common.ts';
 import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
 
 interface Options extends ScopeOptions, OutputOptions {

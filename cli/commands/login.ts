@@ -17,7 +17,7 @@ import { proveAuthority } from '../../libs/client/berth/proof.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { fingerprintOf, peekAuthority } from '../../libs/transport/trust/pinning.ts';
 import { prompt } from '../connection/prompt.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { warnOfVariables } from '../options/context.ts';
 
 const DEFAULT_PORT = 7400;

@@ -6,8 +6,9 @@ import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import { addSelectorOption, noteNothingFound, type ScopeOptions } from '../objects/targets.ts';
+import { withClient } from '../connection/session.ts';
+import { noteNothingFound, type ScopeOptions } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { asLines, write } from '../output/write.ts';
 import {

@@ -1,17 +1,17 @@
 import { create } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { type Node, type NodeSpec, NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { addDisks } from '../nodes/disks.ts';
 import { type DrainOptions, drain } from '../nodes/drain.ts';
 import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../nodes/edits.ts';
 import { editObject } from '../objects/edit.ts';
-import { addSelectorOption, fetchTargets, referenceTo, throwIfMissing } from '../objects/targets.ts';
+import { referenceTo, requireTargets } from '../objects/targets.ts';
+import { addExamples, addSelectorOption } from '../options/common.ts';
 import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
 
 /** Runs `work` on each node that is named or selected, in turn, once all are known to exist. */
@@ -27,10 +27,8 @@ async function forEachNode(
   const wanted = names.length > 0 ? [...new Set(names.map((name) => name.replace(/^nodes?\//, '')))] : [undefined];
   await withClient(async (client) => {
     const targets = wanted.map((name) => ({ kind: kinds.Node, name }));
-    const { objects, missing } = await fetchTargets(client, targets, { namespace: '', selector });
-    throwIfMissing(missing);
-    if (objects.length === 0) throw new BerthError('NotFound', 'no node matches the selector');
-    for (const node of objects) await work(client, metaOf(node).name);
+    const nodes = await requireTargets(client, targets, { namespace: '', selector }, 'no node matches the selector');
+    for (const node of nodes) await work(client, metaOf(node).name);
   });
 }
 

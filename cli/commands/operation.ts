@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
+import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
-import { addExamples } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
 import { type LogOptions, printLogs } from '../operations/logs.ts';
 import {
   addReportOption,
@@ -9,8 +10,8 @@ import {
   printReport,
   type ReportOptions,
   watchToEnd,
-  withOperations,
 } from '../operations/watch.ts';
+import { addExamples } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 
 interface Options extends ReportOptions {
@@ -19,15 +20,15 @@ interface Options extends ReportOptions {
 }
 
 function watch(name: string, options: Options): Promise<void> {
-  return withOperations(async (operations) => conclude(await watchToEnd(operations, { name }), options));
+  return withService(OperationService, async (operations) => conclude(await watchToEnd(operations, { name }), options));
 }
 
 function logs(name: string, options: LogOptions): Promise<void> {
-  return withOperations((operations) => printLogs(operations, name, options));
+  return withService(OperationService, (operations) => printLogs(operations, name, options));
 }
 
 function retry(name: string, options: Options): Promise<void> {
-  return withOperations(async (operations) => {
+  return withService(OperationService, async (operations) => {
     const { operation } = await operations.retryOperation({ name, includeUnknown: options.includeUnknown });
     if (options.detach) console.log(`operation/${name} retried`);
     else conclude(await watchToEnd(operations, { name, uid: operation?.metadata?.uid }), options);
@@ -35,7 +36,7 @@ function retry(name: string, options: Options): Promise<void> {
 }
 
 function cancel(name: string, options: Options): Promise<void> {
-  return withOperations(async (operations) => {
+  return withService(OperationService, async (operations) => {
     const { operation } = await operations.cancelOperation({ name });
     if (options.detach) return console.log(`operation/${name} is being cancelled`);
     const state = await watchToEnd(operations, { name, uid: operation?.metadata?.uid });

@@ -9,10 +9,11 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { locateAll } from '../../libs/decisions/manifest/problems.ts';
 import { unwrap, wrap } from '../../libs/model/resources/kinds.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifests/input.ts';
 import { loadPlan, savePlan } from '../manifests/saved-plan.ts';
 import { referenceTo } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption, formatOption } from '../options/common.ts';
 import { formatData } from '../output/objects.ts';
 import { formatPlan } from '../output/plan.ts';
 
@@ -87,7 +88,7 @@ export function register(program: Command): void {
   for (const add of [addFileOptions, addNamespaceOption, addSkipUnsupportedOption]) add(command);
   const others = ['filename', 'recursive', 'namespace', 'skipUnsupported', 'output', 'save'];
   command
-    .addOption(new Option('-o, --output <format>', 'print in this form').choices(['json', 'yaml']))
+    .addOption(formatOption('print in this form', ['json', 'yaml']))
     .option('--save <file>', 'also write the plan to a file, for --apply')
     .addOption(new Option('--apply <file>', 'carry out a saved plan, unless it has gone stale').conflicts(others))
     .action(plan);

@@ -9,8 +9,9 @@ import { quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import type { AnyObject } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { referenceOf } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../pods/choose.ts';
 import { carry, parseForward, resolvePort } from '../pods/port-forward.ts';
 

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import { readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
 import { certificateSettings, natsSettings, provideCertificate, provideNats } from '../../server/run/provision.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 
 async function makeKeys(file: string): Promise<void> {

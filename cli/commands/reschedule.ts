@@ -4,8 +4,9 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { fetchObject, referenceOf } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
 
 const RETAIN_MAX_MS = 86_400_000;

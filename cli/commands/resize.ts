@@ -8,10 +8,11 @@ import { formatDuration } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
 import { followUntil, identify, withDeadline } from '../objects/follow.ts';
-import { fetchTargets, parseTargets, referenceOf, throwIfMissing } from '../objects/targets.ts';
+import { parseTargets, referenceOf, requireTargets } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
 import { chooseContainer, isSizeInForce, type Resize, resizeIn, sizesOption } from '../pods/sizes.ts';
 import { ownedPods } from '../workloads/owned-pods.ts';
@@ -89,9 +90,7 @@ async function resize(words: string[], options: Options, command: Command): Prom
   }
   const { timeout = DEFAULT_TIMEOUT_MS } = options;
   await withClient(async (client) => {
-    const { objects, missing } = await fetchTargets(client, targets, options);
-    throwIfMissing(missing);
-    for (const object of objects) {
+    for (const object of await requireTargets(client, targets, options)) {
       if (isRollingWorkload(object)) await resizeWorkload(client, object, options, timeout);
       else await resizePod(client, object as Pod, options, timeout);
       console.log(`${referenceOf(object)} resized`);

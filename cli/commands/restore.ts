@@ -1,5 +1,5 @@
 import { toJson } from '@bufbuild/protobuf';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import {
   BackupService,
   type DescribeRestoreResponse,
@@ -17,7 +17,8 @@ import { checkClosed } from '../../server/settings.ts';
 import { httpSettings } from '../../services/api/transport/http/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
+import { addExamples, formatOption } from '../options/common.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 import { formatTable } from '../output/table.ts';
 
@@ -103,7 +104,7 @@ export function register(program: Command): void {
     .option('--status', 'show what the nodes have that the backup had not, and what a release does to it')
     .option('--release', 'show the same, and end the pause')
     .option('--force', 'release although some nodes have not reported')
-    .addOption(new Option('-o, --output <format>', 'in place of a table').choices(['json']))
+    .addOption(formatOption('in place of a table'))
     .action((file: string | undefined, options: Options) => {
       if ([file !== undefined, options.status, options.release].filter(Boolean).length !== 1) {
         command.error('error: give a file, --status or --release');

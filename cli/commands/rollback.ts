@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { addAppOptions, follow, releaseArgument, withApp } from '../apps/app-session.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 
 function rollback(release: number | undefined, _options: object, command: Command): Promise<void> {
   return withApp(command, async (session) => {

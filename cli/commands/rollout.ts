@@ -1,24 +1,17 @@
 import type { Command } from 'commander';
 import { type Revision, WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { formatAge, NONE } from '../../libs/model/resources/cells.ts';
 import { withRevision } from '../../libs/model/workloads/revert.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
 import { identify } from '../objects/follow.ts';
-import {
-  addSelectorOption,
-  fetchTargets,
-  parseTargets,
-  referenceOf,
-  type ScopeOptions,
-  throwIfMissing,
-} from '../objects/targets.ts';
-import { countOption, durationOption } from '../options/values.ts';
+import { parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } from '../options/common.ts';
+import { countOption } from '../options/values.ts';
 import { formatData } from '../output/objects.ts';
 import { formatTable } from '../output/table.ts';
 import { cancelled, requireRevision, restarted, undone, withPaused } from '../workloads/rollout-edits.ts';
@@ -98,9 +91,7 @@ function addSubcommand(
       if (!name && !options.selector?.trim()) command.error('error: say which: names or --selector');
     }
     return withClient(async (client) => {
-      const { objects, missing } = await fetchTargets(client, targets, options);
-      throwIfMissing(missing);
-      if (objects.length === 0) throw new BerthError('NotFound', 'nothing matches the selector');
+      const objects = await requireTargets(client, targets, options);
       await work(client, objects.filter(isRollingWorkload), options);
     });
   });
@@ -152,14 +143,12 @@ export function register(program: Command): void {
     .command('rollout')
     .description('Follow and steer updates of Deployments, StatefulSets and DaemonSets.');
   addExamples(rollout, 'berth rollout status deploy/web', 'berth rollout undo deploy/web');
-  const addTimeout = (command: Command): Command =>
-    command.option('--timeout <duration>', 'give up waiting after this long, such as 90s', durationOption);
 
   const status = {
     description: 'Wait until an update is done, and fail if it fails.',
     example: 'berth rollout status deploy/web --timeout 5m',
   };
-  addTimeout(addSubcommand(rollout, 'status', status, showStatus));
+  addTimeoutOption(addSubcommand(rollout, 'status', status, showStatus));
   const history = { description: 'List the revisions that are kept.', example: 'berth rollout history deploy/web' };
   addSubcommand(rollout, 'history', history, showHistory).option(
     '--revision <n>',
@@ -170,6 +159,6 @@ export function register(program: Command): void {
     const command = addSubcommand(rollout, name, edit, editing(edit));
     if (name === 'undo')
       command.option('--to-revision <n>', 'the revision to return to (default: the one before)', countOption);
-    if (name !== 'pause') addTimeout(command.option('--wait', 'wait until the update is done or paused'));
+    if (name !== 'pause') addTimeoutOption(command.option('--wait', 'wait until the update is done or paused'));
   }
 }

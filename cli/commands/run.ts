@@ -1,13 +1,15 @@
 import { type Command, Option } from 'commander';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
+import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
 import { stepCallTimeoutMs } from '../../libs/transport/commands/step-calls.ts';
-import { addExamples } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
 import { addStepOptions, operationFromFlags, type StepFlags } from '../operations/from-flags.ts';
-import { addReportOption, conclude, type ReportOptions, watchToEnd, withOperations } from '../operations/watch.ts';
+import { addReportOption, conclude, type ReportOptions, watchToEnd } from '../operations/watch.ts';
+import { addExamples } from '../options/common.ts';
 import { repeatedOption } from '../options/values.ts';
 
 interface Options extends StepFlags, ReportOptions {
@@ -39,7 +41,7 @@ async function draftOf(words: string[], options: Options, command: Command): Pro
 
 async function run(words: string[], options: Options, command: Command): Promise<void> {
   const draft = await draftOf(words, options, command);
-  await withOperations(async (operations) => {
+  await withService(OperationService, async (operations) => {
     if (options.dryRun) {
       const timeoutMs = stepCallTimeoutMs(draft.spec?.steps ?? []);
       const { operation = draft, results } = await operations.dryRunOperation({ operation: draft }, { timeoutMs });

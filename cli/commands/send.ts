@@ -1,14 +1,15 @@
 import { createReadStream } from 'node:fs';
 import type { MessageInitShape } from '@bufbuild/protobuf';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import type { Service } from '../../gen/berth/v1/network_pb.ts';
 import type { SendRequestSchema, SendResponse } from '../../gen/berth/v1/pod_service_pb.ts';
 import { BerthError, errnoOf, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe, printable, quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import { addSelectorOption, type ScopeOptions } from '../objects/targets.ts';
+import { withClient } from '../connection/session.ts';
+import type { ScopeOptions } from '../objects/targets.ts';
+import { addExamples, addNamespaceOption, addSelectorOption, formatOption } from '../options/common.ts';
 import { countOption, durationOption } from '../options/values.ts';
 import { write } from '../output/write.ts';
 import { addContainerOption, fetchTarget, type PodTarget, parsePodTarget, selectorOf } from '../pods/choose.ts';
@@ -132,7 +133,7 @@ export function register(program: Command): void {
       durationOption,
     )
     .option('--parallel <n>', 'how many pods at once, up to 128 (default: 32)', countOption)
-    .addOption(new Option('-o, --output <format>', 'print the results for a program').choices(['json']))
+    .addOption(formatOption('print the results for a program'))
     .action(send);
   for (const add of [addContainerOption, addSelectorOption, addNamespaceOption]) add(command);
   addExamples(

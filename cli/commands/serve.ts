@@ -4,7 +4,7 @@ import { kubernetesExtender, kubernetesSettings } from '../../server/kubernetes-
 import { type ContextMaker, controlPlaneContext, machineContext, runService } from '../../server/run/serve.ts';
 import { controlPlane, type MachineContext, perMachine, type ServiceDefinition } from '../../server/services.ts';
 import { checkClosed, processSettings } from '../../server/settings.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 
 function addService<Context>(

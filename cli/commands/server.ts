@@ -2,20 +2,16 @@ import { toJson } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { ServerSchema, ServerService } from '../../gen/berth/v1/server_service_pb.ts';
 import { formatDuration } from '../../libs/model/resources/cells.ts';
-import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
+import { addExamples, formatOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 
 const TOKEN_LIFETIME_MS = 3_600_000;
 const REMOVE_TIMEOUT_MS = 60_000;
 
-function withServers<Result>(work: (servers: Client<typeof ServerService>) => Promise<Result>): Promise<Result> {
-  return withClient(({ channel }) => work(createClient(ServerService, channel)));
-}
-
 async function list({ output }: { output?: string }): Promise<void> {
-  const { servers } = await withServers((service) => service.listServers({}));
+  const { servers } = await withService(ServerService, (service) => service.listServers({}));
   const items = servers.map((server) => toJson(ServerSchema, server));
   if (output === 'json') return console.log(JSON.stringify({ items }, undefined, 2));
   if (servers.length === 0) return console.error('No server was started with "berth up --listen".');
@@ -28,7 +24,7 @@ async function list({ output }: { output?: string }): Promise<void> {
 
 async function createToken({ expires }: { expires: number }): Promise<void> {
   const lifetimeSeconds = Math.min(Math.ceil(expires / 1000), 2 ** 32 - 1);
-  const { token } = await withServers((service) => service.createServerToken({ lifetimeSeconds }));
+  const { token } = await withService(ServerService, (service) => service.createServerToken({ lifetimeSeconds }));
   console.log(token);
   console.error(
     `On the new server, run "berth up --listen ADDRESS --join TOKEN" within ${formatDuration(expires)}. ` +
@@ -43,7 +39,7 @@ export function register(program: Command): void {
   const listing = server
     .command('list')
     .description('List the servers, and whether each answers.')
-    .addOption(new Option('-o, --output <format>', 'in place of a table').choices(['json']))
+    .addOption(formatOption('in place of a table'))
     .action(list);
   addExamples(listing, 'berth server list');
 
@@ -64,7 +60,9 @@ export function register(program: Command): void {
     .argument('<name>', 'from "berth server list"')
     .option('--force', 'also if it is up; it then stops, and leaves its pods running')
     .action(async (name: string, { force }: { force?: boolean }) => {
-      await withServers((service) => service.removeServer({ name, force }, { timeoutMs: REMOVE_TIMEOUT_MS }));
+      await withService(ServerService, (service) =>
+        service.removeServer({ name, force }, { timeoutMs: REMOVE_TIMEOUT_MS }),
+      );
       console.log(`server ${name} removed`);
       console.error(`Its node is still listed. If the machine is gone for good, run "berth delete node ${name}".`);
     });

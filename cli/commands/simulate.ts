@@ -1,14 +1,14 @@
-import { once } from 'node:events';
 import { type Command, Option } from 'commander';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import { explainWait } from '../../libs/decisions/placement/explain/why.ts';
 import type { PlacementStrategy } from '../../libs/decisions/placement/pod.ts';
 import { workloadOf } from '../../libs/decisions/placement/pod.ts';
 import { reasonsByNode, type Simulation, simulate } from '../../libs/decisions/placement/preview/simulate.ts';
-import { addExamples, addNamespaceOption } from '../connection/session.ts';
 import { addSkipUnsupportedOption, readManifests } from '../manifests/input.ts';
+import { addExamples, addNamespaceOption, formatOption } from '../options/common.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatTable } from '../output/table.ts';
+import { write } from '../output/write.ts';
 
 interface Options {
   readonly output?: 'json';
@@ -61,9 +61,7 @@ async function run({ output, placementStrategy }: Options, command: Command): Pr
     placementStrategy,
   );
   for (const warning of warningsOf(simulation)) console.error(`warning: ${printable(warning)}`);
-  for (const piece of (output === 'json' ? asJson : asText)(simulation)) {
-    if (!process.stdout.write(piece)) await once(process.stdout, 'drain');
-  }
+  for (const piece of (output === 'json' ? asJson : asText)(simulation)) await write(process.stdout, piece);
 }
 
 export function register(program: Command): void {
@@ -78,7 +76,7 @@ export function register(program: Command): void {
   const strategy = new Option('--placement-strategy <strategy>', 'how to place pods that name no strategy');
   command
     .addOption(strategy.choices(['spread', 'binpack']).default('spread'))
-    .addOption(new Option('-o, --output <format>', 'print in this form').choices(['json']))
+    .addOption(formatOption('print in this form'))
     .action(run);
   addExamples(command, 'berth simulate -f nodes.yaml shop.yaml', 'berth simulate -f fleet/ -o json');
 }

@@ -6,7 +6,8 @@ import { formatAge, formatDuration } from '../../libs/model/resources/cells.ts';
 import { ROLES } from '../../libs/model/tenants/roles.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { countOption, durationOption, shortOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 

@@ -4,14 +4,9 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { parseMilli, parseQuantity } from '../../libs/model/resources/quantity.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
-import {
-  addAllNamespacesOption,
-  addSelectorOption,
-  namespaceFor,
-  noteNothingFound,
-  type ScopeOptions,
-} from '../objects/targets.ts';
+import { withClient } from '../connection/session.ts';
+import { namespaceFor, noteNothingFound, type ScopeOptions } from '../objects/targets.ts';
+import { addAllNamespacesOption, addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { type Cell, formatTable } from '../output/table.ts';
 
 const UNKNOWN = '<unknown>';

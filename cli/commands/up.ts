@@ -7,7 +7,7 @@ import { detach } from '../../server/lifecycle/detach.ts';
 import { runCluster, type UpOptions, upSettings } from '../../server/run/up.ts';
 import { controlPlane, perMachine } from '../../server/services.ts';
 import { checkClosed } from '../../server/settings.ts';
-import { addExamples } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { warnOfOtherContext } from '../options/context.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 

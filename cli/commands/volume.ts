@@ -6,8 +6,8 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
 import { displayDataState, displayPhase } from '../../libs/model/volumes/volume-state.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withClient, withService } from '../connection/session.ts';
+import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 import { createClaim, growClaim, type NewClaimOptions, restoreSnapshot, takeSnapshot } from '../volumes/claims.ts';
@@ -110,8 +110,8 @@ function addMoves(parent: Command): void {
   replace.action(async (claim: string, options: Common & { with?: string; empty?: boolean; nodeIsGone?: boolean }) => {
     const { namespace, with: withClaim, empty, nodeIsGone } = options;
     if (Boolean(withClaim) === Boolean(empty)) replace.error('error: give either --with or --empty');
-    const { retainedVolume } = await withClient((client) =>
-      createClient(VolumeService, client.channel).replaceVolume({ namespace, claim, withClaim, nodeIsGone }),
+    const { retainedVolume } = await withService(VolumeService, (volumes) =>
+      volumes.replaceVolume({ namespace, claim, withClaim, nodeIsGone }),
     );
     console.log(`persistentvolumeclaim/${claim} replaced; its old volume ${retainedVolume} is retained`);
   });

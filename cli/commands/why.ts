@@ -1,10 +1,10 @@
 import { toJson } from '@bufbuild/protobuf';
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import { ClusterService, WhyResponseSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import { findKind, kinds } from '../../libs/model/resources/kinds.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addClusterOption, addExamples, addNamespaceOption, withClient } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
+import { addClusterOption, addExamples, addNamespaceOption, formatOption } from '../options/common.ts';
 import { explanationLines } from '../output/explanation.ts';
 import { formatData } from '../output/objects.ts';
 
@@ -19,9 +19,7 @@ async function why(pod: string, { namespace, cluster, output }: Options, command
   if (name === undefined || findKind(kind) !== kinds.Pod) {
     return command.error('error: name one pod, as NAME or pod/NAME, and its namespace with -n');
   }
-  const answer = await withClient((client) =>
-    createClient(ClusterService, client.channel).why({ namespace, name, cluster }),
-  );
+  const answer = await withService(ClusterService, (service) => service.why({ namespace, name, cluster }));
   if (output) {
     process.stdout.write(await formatData(toJson(WhyResponseSchema, answer, { alwaysEmitImplicit: true }), output));
     return;
@@ -38,7 +36,7 @@ export function register(program: Command): void {
     )
     .argument('<pod>', 'NAME or pod/NAME');
   addClusterOption(addNamespaceOption(command))
-    .addOption(new Option('-o, --output <format>', 'print in this form').choices(['json', 'yaml']))
+    .addOption(formatOption('print in this form', ['json', 'yaml']))
     .action(why);
   addExamples(command, 'berth why db-2', 'berth why -n shop web-5d9c7b6f4a-x2k8p -o json');
 }

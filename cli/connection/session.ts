@@ -1,10 +1,8 @@
-import { type Command, Option } from 'commander';
+import type { DescService } from '@bufbuild/protobuf';
 import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
-import { DEFAULT_NAMESPACE } from '../../libs/model/resources/kinds.ts';
-import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
-import { shortOption } from '../options/values.ts';
+import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 
-/** Runs a command's work against the cluster, and hangs up afterwards. */
+/** Connects to the cluster, runs `work`, and closes the connection. */
 export async function withClient<Result>(
   work: (client: BerthClient) => Promise<Result>,
   { cluster }: { cluster?: string } = {},
@@ -17,18 +15,10 @@ export async function withClient<Result>(
   }
 }
 
-export function addNamespaceOption(command: Command): Command {
-  const option = new Option('-n, --namespace <name>', 'the namespace to work in');
-  return command.addOption(option.argParser(shortOption).default(DEFAULT_NAMESPACE).env('BERTH_NAMESPACE'));
-}
-
-export function addClusterOption(command: Command): Command {
-  return command.option('--cluster <name>', 'ask about an attached Kubernetes cluster', (name) =>
-    name === LOCAL_CLUSTER ? '' : name,
-  );
-}
-
-/** Ends a command's help with examples. */
-export function addExamples(command: Command, ...examples: string[]): Command {
-  return command.addHelpText('after', `\nExamples:\n${examples.map((example) => `  ${example}`).join('\n')}`);
+/** As `withClient`, for a command that calls one gRPC service. */
+export function withService<Service extends DescService, Result>(
+  service: Service,
+  work: (client: Client<Service>) => Promise<Result>,
+): Promise<Result> {
+  return withClient(({ channel }) => work(createClient(service, channel)));
 }

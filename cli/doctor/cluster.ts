@@ -1,11 +1,15 @@
 import { once } from 'node:events';
+import { existsSync } from 'node:fs';
 import { connect as dial } from 'node:net';
 import { UplinkService } from '../../gen/berth/internal/v1/enrolment_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/basics/net/address.ts';
+import { homeFiles } from '../../libs/basics/process/home.ts';
 import { type BerthClient, connect, findCluster } from '../../libs/client/berth/client.ts';
+import { LOCAL_CONTEXT } from '../../libs/client/berth/contexts.ts';
+import { chosenContext } from '../../libs/client/berth/find-cluster.ts';
 import { createChannel } from '../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import {
@@ -154,15 +158,20 @@ async function examineAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: nu
   }
 }
 
+/** False if commands would look for a cluster in `home`, and find no address or no token there. */
+async function hasClusterAccess(home: string): Promise<boolean> {
+  if ((await chosenContext({ home })) !== LOCAL_CONTEXT) return true;
+  const hasToken = Boolean(process.env.BERTH_TOKEN) || existsSync(homeFiles.adminToken(home));
+  return hasToken && existsSync(homeFiles.address(home));
+}
+
 export async function checkCluster(home: string, timeoutMs: number): Promise<ClusterReport> {
   try {
-    return await examine(timeoutMs).catch(async (error) => {
-      if (!messageOf(error).startsWith('no cluster is set up')) throw error;
-      const enrolment = await readEnrolment(home);
-      if (enrolment) return { exists: true, findings: await examineAsNode(enrolment, timeoutMs) };
-      const advice = 'start one with "berth up", or reach one with "berth login"';
-      return { exists: false, findings: [api.note('no cluster is set up here', advice)] };
-    });
+    if (await hasClusterAccess(home)) return await examine(timeoutMs);
+    const enrolment = await readEnrolment(home);
+    if (enrolment) return { exists: true, findings: await examineAsNode(enrolment, timeoutMs) };
+    const advice = 'start one with "berth up", or reach one with "berth login"';
+    return { exists: false, findings: [api.note('no cluster is set up here', advice)] };
   } catch (error) {
     if (!(error instanceof BerthError) && errnoOf(error) === undefined) throw error;
     const fix = 'check BERTH_ADDRESS, BERTH_TOKEN and BERTH_CA, or run "berth login" again';

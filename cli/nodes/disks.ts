@@ -11,7 +11,8 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { MAKE_POOL_HANDLER } from '../../libs/model/volumes/disk-steps.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { addExamples, withClient } from '../connection/session.ts';
+import { withClient } from '../connection/session.ts';
+import { addExamples } from '../options/common.ts';
 import { repeatedOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 

@@ -9,13 +9,14 @@ const ATTEMPTS_MAX = 20;
 const RETRY = { firstMs: 10, maxMs: 500 };
 
 /**
- * Applies what `edit` makes of an object, or the object itself if `edit` changes it in place, and resolves to the
- * result. If someone else writes the object meanwhile, it is read and edited again.
+ * Reads an object, and applies what `edit` returns, or the object itself if `edit` changes it in place. If someone else
+ * writes the object meanwhile, it is read and edited again.
  */
 export async function editObject<Of extends Kind>(
   client: BerthClient,
   { kind, namespace, name }: { kind: Of; namespace: string; name: string },
-  edit: (object: ObjectOf<Of>) => AnyObject | undefined,
+  // biome-ignore lint/suspicious/noConfusingVoidType: an edit in place needs no return statement.
+  edit: (object: ObjectOf<Of>) => AnyObject | void,
 ): Promise<{ changed: boolean; generation: number | undefined }> {
   for (let attempt = 1; ; attempt++) {
     const object = await fetchObject(client, kind, { name, namespace });

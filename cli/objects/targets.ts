@@ -12,7 +12,6 @@ import {
   type ObjectOf,
 } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { shortOption } from '../options/values.ts';
 
 /** One object, or without a name, those of a kind. */
 export interface Target {
@@ -36,18 +35,6 @@ const ALL: readonly Kind[] = [
   kinds.CronJob,
   kinds.Job,
 ];
-
-export function addSelectorOption(command: Command): Command {
-  return command.option(
-    '-l, --selector <selector>',
-    'only objects with these labels, such as app=web,tier!=db',
-    shortOption,
-  );
-}
-
-export function addAllNamespacesOption(command: Command): Command {
-  return command.option('-A, --all-namespaces', 'look in every namespace');
-}
 
 /** "deployment/web", which every command takes back as an argument. */
 export function referenceTo(kind: string, name: string): string {
@@ -123,7 +110,7 @@ export async function fetchObject<Of extends Kind>(
   return object;
 }
 
-/** The objects in the order asked for, and a sentence for each name that has none. */
+/** The objects in the order asked for, and a "not found" message for each name that has no object. */
 export async function fetchTargets(
   client: BerthClient,
   targets: readonly Target[],
@@ -141,4 +128,17 @@ export async function fetchTargets(
     objects: found.flatMap((each) => (typeof each === 'string' ? [] : each)),
     missing: found.filter((each) => typeof each === 'string'),
   };
+}
+
+/** As `fetchTargets`, for a command that changes objects: it fails unless every name and the selector find some. */
+export async function requireTargets(
+  client: BerthClient,
+  targets: readonly Target[],
+  scope: ScopeOptions,
+  whenNone = 'nothing matches the selector',
+): Promise<AnyObject[]> {
+  const { objects, missing } = await fetchTargets(client, targets, scope);
+  throwIfMissing(missing);
+  if (objects.length === 0) throw new BerthError('NotFound', whenNone);
+  return objects;
 }

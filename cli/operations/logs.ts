@@ -1,4 +1,3 @@
-import { once } from 'node:events';
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
 import { createDeferred, createScope, sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
@@ -6,6 +5,7 @@ import { printable } from '../../libs/basics/text/wording.ts';
 import { compareNodeNames } from '../../libs/model/operations/targets.ts';
 import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
 import { hasEnded, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
+import { write } from '../output/write.ts';
 import { safeText } from './report.ts';
 import type { Operations } from './watch.ts';
 
@@ -21,11 +21,8 @@ export interface LogOptions {
 /** Bytes as they are into a file or a pipe. A terminal gets them with control characters escaped. */
 function createWriter(): (bytes: Uint8Array) => Promise<void> {
   const decoder = new TextDecoder();
-  return async (bytes) => {
-    const { stdout } = process;
-    if (!stdout.write(stdout.isTTY ? safeText(decoder.decode(bytes, { stream: true })) : bytes))
-      await once(stdout, 'drain');
-  };
+  const { stdout } = process;
+  return (bytes) => write(stdout, stdout.isTTY ? safeText(decoder.decode(bytes, { stream: true })) : bytes);
 }
 
 /** The logs that there are, in the order of the steps. */
@@ -76,7 +73,7 @@ export async function printLogs(operations: Operations, operation: string, optio
     firstState.reject(error);
   });
 
-  const write = createWriter();
+  const print = createWriter();
   const offsets = new Map<string, bigint>();
   /** The attempt up to whose end each log has been printed. */
   const complete = new Map<string, number>();
@@ -92,10 +89,10 @@ export async function printLogs(operations: Operations, operation: string, optio
       if (storedTail)
         console.error(`warning: ${node} cannot supply the log; this is the end of it, stored when it failed`);
       if (heading && content.length > 0 && headed !== place) {
-        await write(Buffer.from(`${headed ? '\n' : ''}==> ${node}, step ${step}\n`));
+        await print(Buffer.from(`${headed ? '\n' : ''}==> ${node}, step ${step}\n`));
         headed = place;
       }
-      await write(content);
+      await print(content);
       offset += BigInt(content.length);
       offsets.set(place, offset);
       if (offset >= size || content.length === 0) return;

@@ -1,12 +1,12 @@
-import { type Command, Option } from 'commander';
-import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
+import type { Command } from 'commander';
+import type { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
 import { countResults, describeCounts, statusOf } from '../../libs/transport/commands/phases.ts';
-import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
-import { withClient } from '../connection/session.ts';
+import type { Client } from '../../libs/transport/rpc/client.ts';
+import { formatOption } from '../options/common.ts';
 import { showProgress } from './progress.ts';
 import { formatReport, reportAsJson } from './report.ts';
 
@@ -19,12 +19,8 @@ export interface ReportOptions {
   readonly dryRun?: boolean;
 }
 
-export function withOperations<Result>(work: (operations: Operations) => Promise<Result>): Promise<Result> {
-  return withClient(({ channel }) => work(createClient(OperationService, channel)));
-}
-
 export function addReportOption(command: Command): Command {
-  return command.addOption(new Option('-o, --output <format>', "print every node's result as JSON").choices(['json']));
+  return command.addOption(formatOption("print every node's result as JSON"));
 }
 
 /** Takes the name as `get` and `run --detach` print it too. */

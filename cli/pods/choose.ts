@@ -87,3 +87,13 @@ export function chooseContainer(pod: Pod, asked: string | undefined): Container 
     console.error(printable(`Using container ${chosen.name}, out of: ${names.join(', ')}`));
   return chosen;
 }
+
+/** The pod and container that `exec` and `attach` connect to. */
+export async function choosePodAndContainer(
+  client: BerthClient,
+  target: PodTarget,
+  { namespace, container }: { namespace: string; container?: string },
+): Promise<{ namespace: string; name: string; container: string }> {
+  const pod = await choosePod(client, await fetchTarget(client, target, namespace));
+  return { namespace, name: metaOf(pod).name, container: chooseContainer(pod, container).name };
+}

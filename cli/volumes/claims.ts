@@ -109,7 +109,6 @@ export async function growClaim(client: BerthClient, name: Name & { timeout?: nu
   const kind = kinds.PersistentVolumeClaim;
   await editObject(client, { kind, ...name }, (claim) => {
     if (claim.spec?.resources) claim.spec.resources.requests.storage = size;
-    return claim;
   });
   await waitFor(client, { kind, ...name }, (claim) => {
     if (capacityOfClaim(claim) >= parseQuantity(size) || claim.status?.phase === 'Pending') return undefined;

@@ -62,7 +62,6 @@ export async function cancelMove(client: BerthClient, claim: Name, timeout: numb
   if (move === undefined) throw new BerthError('NotFound', `${claim.name} is not being moved`);
   await editObject(client, { kind: kinds.VolumeMove, namespace: '', name: metaOf(move).name }, (latest) => {
     if (latest.spec) latest.spec.cancel = true;
-    return latest;
   });
   const isSettled = (latest: VolumeMove): boolean => isMoveOver(latest) || !latest.spec?.cancel;
   const ended = await waitForEnd(client, move, { subject: claim.name, timeout }, isSettled);
