@@ -5,6 +5,7 @@ import { kinds, wrap } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { remove } from '../../../../libs/transport/store/operations.ts';
+import { createAuthorizer } from '../../auth/authorizer.ts';
 import { apply } from '../writes/apply.ts';
 import { deleteResources } from '../writes/delete.ts';
 import { object, startTenants } from './tenancy.fixture.ts';
@@ -26,7 +27,11 @@ async function setUp() {
         await happened;
         return store.commit(...call);
       };
-      return apply({ store: { ...store, commit } }, create(ApplyRequestSchema, { resources: objects.map(wrap) }), ACME);
+      return apply(
+        { store: { ...store, commit }, ...createAuthorizer(store) },
+        create(ApplyRequestSchema, { resources: objects.map(wrap) }),
+        ACME,
+      );
     },
     async passToBolt(name) {
       await store.write([remove({ collection: kinds.Namespace.collection, key: name })]);
@@ -62,7 +67,9 @@ test("a deletion that was let in before the name passed on leaves the next owner
   await passToBolt('a');
   await admin.apply(secrets('a', 1));
   const request = create(DeleteRequestSchema, { names: [{ kind: 'Secret', namespace: 'a', name: 's0' }] });
-  await expect(deleteResources({ store }, request, ACME)).rejects.toMatchObject({ code: 'PermissionDenied' });
+  await expect(deleteResources({ store, ...createAuthorizer(store) }, request, ACME)).rejects.toMatchObject({
+    code: 'PermissionDenied',
+  });
   expect(await stored()).toBe(1);
 });
 
