@@ -3,6 +3,7 @@ import { packageVersion } from '../libs/basics/process/version.ts';
 import { addExamples } from './options/common.ts';
 import { addContextOption } from './options/context.ts';
 
+/** The headings and the order of `berth --help`. To add a command, write commands/NAME.ts and list its name here. */
 const COMMANDS = {
   Objects: 'apply get describe delete scale resize rollout reschedule events',
   Placement: 'why plan simulate',
@@ -18,7 +19,7 @@ interface CommandModule {
   register(program: Command): void;
 }
 
-/** Has only the command that was asked for, which keeps start-up short, or all of them if that is none. */
+/** Loads only the command that was asked for, which keeps start-up short. For help or an unknown name it loads all. */
 export async function createProgram(asked?: string): Promise<Command> {
   const program = new Command('berth')
     .description('Runs services, databases and fleet jobs on machines you own.')

@@ -12,10 +12,10 @@ import { writeOutput } from '../output/file.ts';
 import { write } from '../output/write.ts';
 import type { AddonName } from './wait.ts';
 
-const COMPLAINT_MAX_LENGTH = 4_000;
+const STDERR_MAX_LENGTH = 4_000;
 
-/** Runs the server's own tools beside it, so that they are of its version and this machine needs none. */
-async function* outputInside(
+/** Runs the database's own tool in its pod, so that the versions match and this machine needs no tools. */
+async function* execInAddon(
   client: BerthClient,
   target: AddonName,
   command: string[],
@@ -26,15 +26,15 @@ async function* outputInside(
     yield { event: { case: 'start' as const, value: start } };
     for await (const value of input ?? []) yield { event: { case: 'stdin' as const, value } };
   }
-  let complaint = '';
+  let stderr = '';
   for await (const { event } of client.pods.exec(requests())) {
     if (event.case === 'stdout') yield event.value;
-    else if (event.case === 'stderr') complaint = (complaint + Buffer.from(event.value)).slice(-COMPLAINT_MAX_LENGTH);
+    else if (event.case === 'stderr') stderr = (stderr + Buffer.from(event.value)).slice(-STDERR_MAX_LENGTH);
     else if (event.case === 'exitCode' && event.value === 0) return;
   }
   throw new BerthError(
     'FailedPrecondition',
-    escapeUnsafe(complaint.trim()) || "the server's tool ended without finishing",
+    escapeUnsafe(stderr.trim()) || "the server's tool ended without finishing",
   );
 }
 
@@ -54,9 +54,9 @@ function cannot(verb: string, path: string): (cause: unknown) => never {
   };
 }
 
-/** A file is replaced only by a whole dump. "-" is standard output. */
+/** An existing file is replaced only once the dump is complete. "-" is standard output. */
 export async function exportData(client: BerthClient, target: AddonName, path: string): Promise<void> {
-  const dump = outputInside(client, target, shell((await scriptsOf(client, target)).dump));
+  const dump = execInAddon(client, target, shell((await scriptsOf(client, target)).dump));
   if (path !== '-') return writeOutput(path, dump);
   for await (const piece of dump) await write(process.stdout, piece);
 }
@@ -90,7 +90,7 @@ export async function importData(
     const stats = await file.stat();
     if (!stats.isFile() || stats.size === 0) cannot('read', path)('it must be a file that is not empty');
     const input = file.createReadStream({ autoClose: false });
-    for await (const _progress of outputInside(client, target, shell(load, String(stats.size)), input));
+    for await (const _progress of execInAddon(client, target, shell(load, String(stats.size)), input));
   } finally {
     await file.close();
   }

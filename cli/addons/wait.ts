@@ -8,15 +8,15 @@ import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { deadlineIn, follow } from '../objects/follow.ts';
 
 const LOG_LINES = 5;
-/** Waiting longer mends none of these. */
-const HOPELESS = ['CrashLoopBackOff', 'ImagePullBackOff', 'NotConfined', 'AppNotFound', 'VariableTaken'];
+/** Waiting longer fixes none of these. */
+const TERMINAL_REASONS = ['CrashLoopBackOff', 'ImagePullBackOff', 'NotConfined', 'AppNotFound', 'VariableTaken'];
 
 export interface AddonName {
   readonly namespace: string;
   readonly name: string;
 }
 
-async function lastWords(client: BerthClient, { namespace, name }: AddonName): Promise<string> {
+async function logTail(client: BerthClient, { namespace, name }: AddonName): Promise<string> {
   const pieces: Uint8Array[] = [];
   try {
     for await (const piece of client.logs(addonNames.pod(name), { namespace, tailLines: LOG_LINES }))
@@ -28,7 +28,7 @@ async function lastWords(client: BerthClient, { namespace, name }: AddonName): P
 }
 
 /** Resolves once the condition holds for the add-on's latest spec, and reports what it waits for meanwhile. */
-export async function waitFor(
+export async function waitForAddon(
   client: BerthClient,
   target: AddonName,
   type: 'Ready' | 'Linked',
@@ -42,11 +42,11 @@ export async function waitFor(
     const before = last;
     last = findCondition(addon.status.conditions, type);
     if (last?.status === 'True') return;
-    if (HOPELESS.includes(last?.reason ?? '')) break;
+    if (TERMINAL_REASONS.includes(last?.reason ?? '')) break;
     if (last?.message && last.message !== before?.message) console.error(`waiting: ${printable(last.message)}`);
   }
   const cause = last?.message || `it did not get there in ${timeoutMs / 1000} s`;
-  const log = type === 'Ready' ? await lastWords(client, target) : '';
+  const log = type === 'Ready' ? await logTail(client, target) : '';
   throw new BerthError(
     'FailedPrecondition',
     `add-on ${target.name} is not ${type.toLowerCase()}: ${printable(cause)}${log}`,

@@ -10,7 +10,7 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
-import { follow as followObjects } from '../objects/follow.ts';
+import { follow } from '../objects/follow.ts';
 import { addNamespaceOption } from '../options/common.ts';
 import { shortOption } from '../options/values.ts';
 import { write } from '../output/write.ts';
@@ -66,7 +66,7 @@ export async function fetchApp({ client, target }: AppSession): Promise<App> {
 
 export async function waitForApp({ client, target }: AppSession, isDone: (app: App) => boolean): Promise<App> {
   let app: App | undefined;
-  for await (const changes of followObjects(client, kinds.App, { namespace: target.namespace, name: target.app })) {
+  for await (const changes of follow(client, kinds.App, { namespace: target.namespace, name: target.app })) {
     for (const { object, removed } of changes) app = removed ? undefined : object;
     if (app === undefined) break;
     if (isDone(app)) return app;
@@ -74,8 +74,8 @@ export async function waitForApp({ client, target }: AppSession, isDone: (app: A
   throw missing(target);
 }
 
-/** Resolves to the app once the controller has looked at this generation of it. */
-export function observed(session: AppSession, generation = 1): Promise<App> {
+/** Resolves to the app once the controller has observed this generation. */
+export function waitUntilObserved(session: AppSession, generation = 1): Promise<App> {
   return waitForApp(session, ({ status }) => (status?.observedGeneration ?? 0) >= generation);
 }
 
@@ -88,7 +88,7 @@ export async function editApp(
   const { generation } = await editObject(client, name, (app) => {
     if (app.spec) edit({ ...app, spec: app.spec });
   });
-  return observed(session, generation);
+  return waitUntilObserved(session, generation);
 }
 
 export function warnOfConditions({ status }: App): void {
@@ -103,8 +103,8 @@ export function releaseArgument(text: string): number {
   return Number(text.replace('v', ''));
 }
 
-/** Shows a release's progress until it rests, and fails if it did. */
-export async function follow(
+/** Prints a release's progress until it settles, and throws if it failed or was cancelled. */
+export async function followRelease(
   { apps, target }: AppSession,
   release: number,
   output = process.stderr as NodeJS.WriteStream,

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { addExamples } from '../options/common.ts';
-import { addAppOptions, fetchApp, follow, releaseArgument, withApp } from './app-session.ts';
+import { addAppOptions, fetchApp, followRelease, releaseArgument, withApp } from './app-session.ts';
 
 async function deploy(what: string | undefined, { image }: { image?: string }, command: Command): Promise<void> {
   if (image !== undefined && what !== undefined) command.error('error: give a folder, a release or --image, not two');
@@ -13,7 +13,7 @@ async function deploy(what: string | undefined, { image }: { image?: string }, c
       }
       return (await import('./upload.ts')).upload(what ?? '.', (await apps.locateApp(target)).uploadUrl);
     };
-    await follow(session, await start());
+    await followRelease(session, await start());
   });
 }
 

@@ -13,8 +13,8 @@ function closingQuote(text: string, start: number): number {
 }
 
 /**
- * Reads NAME=VALUE lines. Quotes may span lines, only double quotes have escapes, and `$` is never expanded.
- * A mistake is named by its line alone, since what is on the line may be secret.
+ * Reads NAME=VALUE lines. Quotes may span lines, only double quotes have escapes, and `$` is never expanded. An error
+ * gives the line's number and never its text, which may be secret.
  */
 export function parseEnvFile(bytes: Buffer, file: string): Map<string, string> {
   const decoded = decodeText(bytes);

@@ -7,7 +7,7 @@ import { SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import { appNames, githubKeys } from '../../libs/model/apps/names.ts';
 import { ownedMetadata } from '../../libs/model/apps/releases.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { findHttpSide } from '../connection/http-endpoint.ts';
+import { findHttpEndpoint } from '../connection/http-endpoint.ts';
 import { addExamples } from '../options/common.ts';
 import { addAppOptions, editApp, withApp } from './app-session.ts';
 
@@ -31,7 +31,7 @@ function link(repository: string, options: { tokenStdin?: boolean }, command: Co
     console.error(`Add a webhook for pushes in the settings of ${repository}:`);
     const { webhookUrl } = await apps.locateApp(target);
     console.log(`Payload URL: ${webhookUrl}\nSecret:      ${secret}`);
-    if (webhookUrl.startsWith('https:') && (await findHttpSide(webhookUrl)).ca) {
+    if (webhookUrl.startsWith('https:') && (await findHttpEndpoint(webhookUrl)).ca) {
       console.error("GitHub does not know the cluster's CA: turn off the hook's SSL verification, or use a proxy.");
     }
   });

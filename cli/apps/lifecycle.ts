@@ -9,7 +9,15 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption, repeatedOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
-import { addAppOptions, editApp, fetchApp, observed, warnOfConditions, withApp, withAppNamed } from './app-session.ts';
+import {
+  addAppOptions,
+  editApp,
+  fetchApp,
+  waitUntilObserved,
+  warnOfConditions,
+  withApp,
+  withAppNamed,
+} from './app-session.ts';
 import { appOfUrl, DEFAULT_REMOTE, pathInRepository, refspecFor, setRemote, urlOfRemote } from './git-remote.ts';
 import { fetchCurrentRelease } from './releases.ts';
 
@@ -73,7 +81,7 @@ async function createApp(name: string, options: Options): Promise<void> {
       .catch((error) => {
         throw hasCode(error, 'Aborted') ? exists : error;
       });
-    warnOfConditions(await observed(session));
+    warnOfConditions(await waitUntilObserved(session));
     const { urls, gitUrl } = await apps.locateApp(target);
     console.log(`Created ${name}${urls[0] ? `: ${urls[0]}` : ''}`);
     if (here === undefined) {

@@ -18,7 +18,7 @@ import { follow } from '../objects/follow.ts';
 import { addExamples } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { asLines, write } from '../output/write.ts';
-import { interact, streamsFor } from '../pods/interact.ts';
+import { interact, stdioFor } from '../pods/interact.ts';
 import { type AppSession, addAppOptions, editApp, fetchApp, withApp } from './app-session.ts';
 import { fetchCurrentRelease } from './releases.ts';
 
@@ -27,7 +27,7 @@ const filterFor = ({ target }: AppSession) => ({
   labelSelector: `${APP_LABEL}=${target.app}`,
 });
 
-/** The process types of the release that serves. Undefined before there is one. */
+/** The process types of the current release. Undefined before the first deploy. */
 async function processTypes(session: AppSession): Promise<string[] | undefined> {
   const release = await fetchCurrentRelease(session, await fetchApp(session));
   return release && Object.keys(release.status?.build?.processes ?? {}).filter((type) => type !== RELEASE_STEP);
@@ -38,7 +38,7 @@ function checkProcessType(type: string, types: readonly string[]): void {
   throw new BerthError('NotFound', `there is no process type ${printable(type)}; the types are ${types.join(', ')}`);
 }
 
-/** Until each Deployment has been given the change, as `hasChange` tells, and has all its pods ready. */
+/** Waits until each Deployment has the change, according to `hasChange`, and all its pods are ready. */
 async function waitForPods(
   session: AppSession,
   types: string[],
@@ -105,7 +105,7 @@ async function run(words: string[], _options: object, command: Command): Promise
   const line = words.length === 1 ? (words[0] ?? '') : words.map(shellQuote).join(' ');
   process.exitCode = await withApp(command, async ({ client, apps, target }) => {
     for await (const { pod, launcher } of apps.startOneOff(target)) {
-      const streams = streamsFor({ stdin: true, tty: Boolean(process.stdin.isTTY && process.stdout.isTTY) });
+      const streams = stdioFor({ stdin: true, tty: Boolean(process.stdin.isTTY && process.stdout.isTTY) });
       const start = { namespace: target.namespace, name: pod, command: [...launcher, line], ...streams };
       return await interact<typeof start>(client.pods.exec, start);
     }

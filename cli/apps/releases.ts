@@ -12,7 +12,7 @@ export async function fetchReleases(session: AppSession): Promise<Release[]> {
   return labelled.filter((release) => isOwnedBy(release, app)).sort((a, b) => numberOf(b) - numberOf(a));
 }
 
-/** The release that serves. Undefined before there is one. */
+/** The release that is serving. Undefined before the first deploy. */
 export async function fetchCurrentRelease({ client, target }: AppSession, app: App): Promise<Release | undefined> {
   const number = app.status?.currentRelease;
   return number ? client.get(kinds.Release, appNames.release(target.app, number), target.namespace) : undefined;

@@ -8,10 +8,10 @@ import { pack } from 'tar-stream';
 import { BerthError, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { send } from '../../libs/basics/net/http-transfer.ts';
 import { findCluster } from '../../libs/client/berth/client.ts';
-import { findHttpSide } from '../connection/http-endpoint.ts';
-import { askGit } from './git-remote.ts';
+import { findHttpEndpoint } from '../connection/http-endpoint.ts';
+import { tryGit } from './git-remote.ts';
 
-/** Outside a repository, where no .gitignore says. */
+/** Left out when the folder is not in a repository, and so has no .gitignore to go by. */
 const LEFT_OUT = ['.git', '.env', 'node_modules'];
 const SUBMODULE_MODE = '160000';
 
@@ -24,10 +24,10 @@ async function* walk(root: string, folder: string): AsyncIterable<string> {
   }
 }
 
-/** What git does not ignore in the folder and its submodules. */
+/** The files in the folder and its submodules that git does not ignore. */
 async function* filesOf(root: string, folder = ''): AsyncIterable<string> {
   const cwd = join(root, folder);
-  const listed = await askGit(['ls-files', '-z', '--cached', '--others', '--exclude-standard'], cwd);
+  const listed = await tryGit(['ls-files', '-z', '--cached', '--others', '--exclude-standard'], cwd);
   if (listed === undefined && existsSync(join(cwd, '.git'))) {
     refuse(`git cannot say which files in ${cwd} it ignores; see what "git status" says there`);
   }
@@ -39,8 +39,8 @@ async function* filesOf(root: string, folder = ''): AsyncIterable<string> {
     if (!found?.isDirectory()) {
       if (found) yield path;
     } else if (existsSync(join(root, path, '.git'))) yield* filesOf(root, path);
-    // Otherwise it was a file, and what it holds now is listed too.
-    else if ((await askGit(['ls-files', '--stage', '--', name], cwd))?.startsWith(SUBMODULE_MODE)) {
+    // Unless it is a submodule, git tracks it as a file that has since become a folder, whose files are listed too.
+    else if ((await tryGit(['ls-files', '--stage', '--', name], cwd))?.startsWith(SUBMODULE_MODE)) {
       refuse(`the submodule ${path} is not checked out; run "git submodule update --init --recursive"`);
     }
   }
@@ -76,7 +76,7 @@ export async function upload(path: string, advertisedUrl: string): Promise<numbe
     throw new BerthError('NotFound', `cannot read ${path}: ${messageOf(cause)}`, { cause });
   });
   const access = await findCluster({});
-  const { url, ca } = await findHttpSide(advertisedUrl, access);
+  const { url, ca } = await findHttpEndpoint(advertisedUrl, access);
   const headers = { authorization: `Bearer ${access.token}`, 'content-type': 'application/gzip' };
   const body = found.isDirectory()
     ? archiveOf(path, await Readable.from(filesOf(path)).toArray())

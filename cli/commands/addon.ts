@@ -5,7 +5,7 @@ import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { ADDON_LABEL, addonNames, addonTypes } from '../../libs/model/apps/addon-types.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { type AddonName, waitFor } from '../addons/wait.ts';
+import { type AddonName, waitForAddon } from '../addons/wait.ts';
 import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
 import { fetchObject } from '../objects/targets.ts';
@@ -62,7 +62,7 @@ async function link(client: BerthClient, name: string, { namespace, app, as, tim
     if (spec) spec.links = spec.links.filter((each) => apps.has(each.app));
     if (!spec?.links.some(isThis)) spec?.links.push(create(AddonLinkSchema, { app, variable }));
   });
-  await waitFor(client, target, 'Linked', timeout).catch(async (error) => {
+  await waitForAddon(client, target, 'Linked', timeout).catch(async (error) => {
     if (changed && hasCode(error, 'FailedPrecondition')) await removeLinks(client, target, isThis);
     throw error;
   });
@@ -82,7 +82,7 @@ async function createAddon(client: BerthClient, type: string, name: string, opti
     create(AddonSchema, { metadata: { namespace, name }, spec: { type, runtime, plan, storage, port, ...image } }),
   ]);
   if (kept) console.error(`It takes over the volume ${addonNames.claim(name)}, with the data that is on it.`);
-  await waitFor(client, { namespace, name }, 'Ready', timeout);
+  await waitForAddon(client, { namespace, name }, 'Ready', timeout);
   console.log(`addon/${name} is ready`);
   if (app) await link(client, name, { ...options, app });
 }
@@ -94,7 +94,7 @@ async function destroy(
 ) {
   const { namespace, force, deleteData } = options;
   const claim = addonNames.claim(name);
-  // An earlier add-on of this name may have left it, and a StatefulSet of this name may have one like it.
+  // The claim may be left from an earlier add-on of this name. The label tells it from a StatefulSet's claim.
   const stored = await client.get(kinds.PersistentVolumeClaim, claim, namespace);
   let hasData = stored?.metadata?.labels[ADDON_LABEL] === name;
   if (!(deleteData && hasData) || (await client.get(kinds.Addon, name, namespace))) {

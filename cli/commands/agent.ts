@@ -26,7 +26,7 @@ const agentSettings = {
   ...monitorSettings,
 };
 
-/** A token's file is often removed once it has been used, so a missing one matters only to a machine that is new. */
+/** A token's file is often removed after use, so a missing file is an error only on a machine that has not joined. */
 async function readJoinToken(
   { join, joinFile }: ValuesOf<typeof agentSettings>,
   hasJoined: boolean,

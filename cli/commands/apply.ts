@@ -4,7 +4,7 @@ import { locateAll } from '../../libs/decisions/manifest/problems.ts';
 import { kindOf, wrap } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { withClient } from '../connection/session.ts';
-import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifests/input.ts';
+import { addFileOptions, addSkipUnsupportedOption, readManifests, reportProblems } from '../manifests/input.ts';
 import { referenceOf } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, addTimeoutOption } from '../options/common.ts';
 import { waitForRollouts } from '../workloads/rollout-wait.ts';
@@ -30,7 +30,7 @@ async function apply({ dryRun = 'none', wait, timeout }: Options, command: Comma
   await withClient(async (client) => {
     const request = { resources: objects.map(wrap), dryRun: dryRun === 'server' };
     const { results, problems } = await client.resources.apply(request, { timeoutMs: APPLY_TIMEOUT_MS });
-    reportFindings(locateAll(manifests, problems));
+    reportProblems(locateAll(manifests, problems));
     const lines = objects.map((object, index) => {
       const outcome = ApplyOutcome[results[index]?.outcome ?? ApplyOutcome.UNSPECIFIED].toLowerCase();
       return `${referenceOf(object)} ${outcome}${request.dryRun ? ' (dry run)' : ''}\n`;

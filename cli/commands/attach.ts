@@ -2,9 +2,9 @@ import type { Command } from 'commander';
 import { withClient } from '../connection/session.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { addContainerOption, choosePodAndContainer, parsePodTarget } from '../pods/choose.ts';
-import { interact, type StreamOptions, streamsFor } from '../pods/interact.ts';
+import { interact, type StdioOptions, stdioFor } from '../pods/interact.ts';
 
-interface Options extends StreamOptions {
+interface Options extends StdioOptions {
   readonly namespace: string;
   readonly container?: string;
 }
@@ -12,7 +12,7 @@ interface Options extends StreamOptions {
 async function attach(word: string, options: Options, command: Command): Promise<void> {
   const target = parsePodTarget(word, command);
   process.exitCode = await withClient(async (client) => {
-    const start = { ...(await choosePodAndContainer(client, target, options)), ...streamsFor(options) };
+    const start = { ...(await choosePodAndContainer(client, target, options)), ...stdioFor(options) };
     const keys = start.stdin && start.terminal ? 'Ctrl-P then Ctrl-Q' : 'Ctrl-C';
     const onStart = (): void => console.error(`Attached to container ${start.container}. ${keys} detaches.`);
     return interact<typeof start>(client.pods.attach, start, { detachable: true, onStart });

@@ -19,7 +19,7 @@ interface Options {
   readonly verify?: boolean;
 }
 
-/** The file gets its name only once it has been flushed and read back whole, so a failure leaves an older backup as it was. */
+/** The file gets its name only once it has been flushed and verified, so a failure leaves an older backup intact. */
 function save(file: string, chunks: AsyncIterable<Uint8Array>, passphrase: string | undefined): Promise<BackupSummary> {
   return replaceOutput(file, async (draft) => {
     await writeFlushed(draft, passphrase === undefined ? chunks : encrypted(chunks, passphrase));

@@ -37,8 +37,8 @@ async function credentialsFor(client: BerthClient, name: string, path: string, c
   return [create(NamespaceSchema, { metadata: { name: KUBECONFIG_NAMESPACE } }), secret];
 }
 
-/** Undefined if pod-source has no verdict on these very credentials by the time `signal` aborts. */
-async function verdictOn(client: BerthClient, name: string, signal: AbortSignal): Promise<Cluster | undefined> {
+/** Waits for pod-source to report on the current spec and credentials. Undefined if `signal` aborts first. */
+async function waitForStatus(client: BerthClient, name: string, signal: AbortSignal): Promise<Cluster | undefined> {
   for await (const changes of follow(client, kinds.Cluster, { name, signal })) {
     for (const { object: cluster } of changes) {
       const { spec, status } = cluster;
@@ -62,7 +62,7 @@ async function attach(name: string, options: AttachOptions, command: Command): P
       const credentials = kubeconfig === undefined ? [] : await credentialsFor(client, name, kubeconfig, kubeContext);
       const wanted = { secretName: inCluster ? '' : secretNameFor(name), inCluster, schedulerName, observe };
       await client.apply([...credentials, create(ClusterSchema, { metadata: { name }, spec: wanted })]);
-      return withDeadline(timeout, (signal) => verdictOn(client, name, signal));
+      return withDeadline(timeout, (signal) => waitForStatus(client, name, signal));
     })) ?? {};
   const ready = findCondition(status?.conditions, 'Ready');
   if (ready?.status !== 'True') {

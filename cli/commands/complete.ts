@@ -7,7 +7,7 @@ import { withClient } from '../connection/session.ts';
 import { commandNameIn } from '../options/early.ts';
 import { createProgram } from '../program.ts';
 
-/** A Tab must not hang the shell on a cluster that is away. */
+/** A Tab must not hang the shell while the cluster is unreachable. */
 const LOOKUP_TIMEOUT_MS = 3_000;
 
 function listNames(kind: Kind, namespace: string): Promise<string[]> {

@@ -1,7 +1,7 @@
 import { Argument, type Command } from 'commander';
 import { addExamples } from '../options/common.ts';
 
-/** Each passes the words typed so far back to `berth complete`, and takes its lines as they are. */
+/** Each script passes the words typed so far to `berth complete`, and offers the lines that it prints. */
 const SCRIPTS = {
   bash: `_berth() {
   local candidate

@@ -8,7 +8,7 @@ import { appNames } from '../../libs/model/apps/names.ts';
 import { isUnderWay, numberOf } from '../../libs/model/apps/releases.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { own } from '../../libs/model/resources/metadata.ts';
-import { type AppSession, addAppOptions, fetchApp, follow, waitForApp, withApp } from '../apps/app-session.ts';
+import { type AppSession, addAppOptions, fetchApp, followRelease, waitForApp, withApp } from '../apps/app-session.ts';
 import { formatEnvLine, parseEnvFile } from '../apps/env-file.ts';
 import { fetchReleases } from '../apps/releases.ts';
 import { addExamples } from '../options/common.ts';
@@ -25,7 +25,7 @@ function read(path: string): Promise<Buffer> {
   });
 }
 
-async function change(session: AppSession, set: Map<string, string>, unset: string[]): Promise<void> {
+async function changeConfig(session: AppSession, set: Map<string, string>, unset: string[]): Promise<void> {
   const { apps, target } = session;
   const { configVersion } = await apps.setConfig({
     ...target,
@@ -44,7 +44,7 @@ async function change(session: AppSession, set: Map<string, string>, unset: stri
     .filter((each) => each.spec?.cause === 'config' && covers(each.spec.configVersion))
     .map(numberOf);
   if (release.length === 0) return;
-  await follow(session, Math.min(...release)).catch((error) => {
+  await followRelease(session, Math.min(...release)).catch((error) => {
     if (hasCode(error, 'FailedPrecondition'))
       console.error('The change is kept, and the next release will have it too.');
     throw error;
@@ -56,7 +56,7 @@ async function set(words: string[], { envFile = [], fromFile = [] }: SetOptions,
     command.error('error: give NAME=VALUE, --env-file or --from-file');
   const split = (word: string, form: string): [string, string] => {
     const equals = word.indexOf('=');
-    // The word is not shown, since it may be a secret that lost its name.
+    // The message leaves the argument out, since it may be a secret value without its name.
     return equals > 0 ? [word.slice(0, equals), word.slice(equals + 1)] : command.error(`error: expected ${form}`);
   };
   const variables = new Map<string, string>();
@@ -71,7 +71,7 @@ async function set(words: string[], { envFile = [], fromFile = [] }: SetOptions,
     variables.set(name, bytes.toString());
   }
   for (const word of words) variables.set(...split(word, 'NAME=VALUE'));
-  await withApp(command, (session) => change(session, variables, []));
+  await withApp(command, (session) => changeConfig(session, variables, []));
 }
 
 function get(name: string | undefined, _options: object, command: Command): Promise<void> {
@@ -108,6 +108,6 @@ export function register(program: Command): void {
     .description('Remove variables, and wait for the release.')
     .argument('<name...>');
   addExamples(addAppOptions(unsetting), 'berth config unset DEBUG').action((names: string[], _options, command) =>
-    withApp(command, (session) => change(session, new Map(), names)),
+    withApp(command, (session) => changeConfig(session, new Map(), names)),
   );
 }

@@ -12,7 +12,7 @@ async function list({ output }: { output?: string }): Promise<void> {
   const home = homeOf();
   const chosen = await chosenContext({ home });
   const describe = async (name: string) => {
-    // One that cannot be read is listed all the same, so that it can be deleted.
+    // A context that cannot be read is still listed, so that the user can delete it.
     const access = await findCluster({ home, context: name }).catch((error) => {
       if (!(error instanceof BerthError)) throw error;
       if (name !== LOCAL_CONTEXT) console.error(`warning: ${error.message}`);

@@ -2,7 +2,7 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { openInBrowser } from '../connection/browser.ts';
-import { findHttpSide } from '../connection/http-endpoint.ts';
+import { findHttpEndpoint } from '../connection/http-endpoint.ts';
 import { withService } from '../connection/session.ts';
 import { addExamples } from '../options/common.ts';
 
@@ -13,9 +13,9 @@ function webAddress(text: string): string {
   throw new InvalidArgumentError('expected an http or https URL');
 }
 
-/** A browser lacks the CA, so on loopback it stays on plain HTTP, at a port that has just shown the certificate. */
+/** A browser lacks the CA, so on loopback it uses plain HTTP, once the port has presented the cluster's certificate. */
 async function checkedForBrowser(advertised: string): Promise<string> {
-  const { url } = await findHttpSide(advertised);
+  const { url } = await findHttpEndpoint(advertised);
   return advertised.startsWith('http:') ? advertised : url;
 }
 

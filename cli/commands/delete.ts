@@ -10,9 +10,9 @@ import {
   describeMissing,
   fetchTargets,
   namespaceFor,
-  noteNothingFound,
   parseTargets,
   referenceTo,
+  reportNothingFound,
   type ScopeOptions,
   throwIfMissing,
 } from '../objects/targets.ts';
@@ -20,7 +20,7 @@ import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } 
 import { countOption } from '../options/values.ts';
 
 const DELETE_TIMEOUT_MS = 120_000;
-const PATIENCE_MS = 2_000;
+const HINT_DELAY_MS = 2_000;
 
 interface Options extends ScopeOptions {
   readonly filename?: string[];
@@ -58,18 +58,18 @@ function chooseFromWords(words: string[], options: Options, command: Command): C
     command.error('error: say which to delete: names, --selector or --all');
   return async (client) => {
     const { objects } = await fetchTargets(client, targets, options);
-    if (objects.length === 0) noteNothingFound(targets, options);
+    if (objects.length === 0) reportNothingFound(targets, options);
     return objects.map(identify);
   };
 }
 
 async function waitUntilGone(client: BerthClient, deleted: readonly Followed[], timeoutMs: number): Promise<void> {
   const hint = 'waiting for pods to stop and volumes to be let go; Ctrl-C ends the wait but not the deletion';
-  const notice = setTimeout(() => console.error(hint), PATIENCE_MS);
-  // One that is not marked is a new object of the same name, as a StatefulSet makes.
+  const hintTimer = setTimeout(() => console.error(hint), HINT_DELAY_MS);
+  // An object without a deletion timestamp is a new one of the same name, such as a StatefulSet creates.
   const settles = (_: Followed, object: AnyObject | undefined): boolean => !object?.metadata?.deletionTimestamp;
   const left = await withDeadline(timeoutMs, (signal) => followUntil(client, deleted, { signal, settles })).finally(
-    () => clearTimeout(notice),
+    () => clearTimeout(hintTimer),
   );
   if (left.length === 0) return;
   const names = left.map(({ kind, name }) => referenceTo(kind.name, name)).join(', ');
@@ -97,7 +97,7 @@ async function remove(words: string[], options: Options, command: Command): Prom
       const awaited = deleted.map(({ kind, namespace, name }) => ({ kind: requireKind(kind), namespace, name }));
       await waitUntilGone(client, awaited, options.timeout ?? 0);
     }
-    // What a selector chose may have gone by itself since.
+    // An object that a selector matched may have gone by itself since.
     if (options.ignoreNotFound || options.all || options.selector !== undefined) return;
     throwIfMissing(notFound.map(({ kind, name, namespace }) => describeMissing(kind, name, namespace)));
   });

@@ -15,7 +15,13 @@ import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { hasLabels } from '../../libs/model/resources/selectors.ts';
 import { isWorkload } from '../../libs/model/workloads/workload.ts';
 import { withClient } from '../connection/session.ts';
-import { fetchTargets, noteNothingFound, parseTargets, type ScopeOptions, throwIfMissing } from '../objects/targets.ts';
+import {
+  fetchTargets,
+  parseTargets,
+  reportNothingFound,
+  type ScopeOptions,
+  throwIfMissing,
+} from '../objects/targets.ts';
 import { addAllNamespacesOption, addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { formatDescription } from '../output/description.ts';
 import { inReadingOrder } from '../output/objects.ts';
@@ -30,7 +36,7 @@ function createLister<Of extends Kind>(client: BerthClient, kind: Of): (namespac
   };
 }
 
-/** Tells the pods that belong to the object, if it is of a kind that has any. */
+/** A test for the pods that belong to the object. Undefined for a kind that has none. */
 function podTestFor(object: AnyObject): ((pod: Pod) => boolean) | undefined {
   const { name, uid } = metaOf(object);
   if (isWorkload(object)) return (pod) => controllerOf(metaOf(pod))?.uid === uid;
@@ -54,7 +60,7 @@ async function describe(words: string[], options: ScopeOptions, command: Command
       process.stdout.write(`${index > 0 ? '\n' : ''}${formatDescription(object, { pods, events })}`);
     }
     throwIfMissing(missing);
-    if (objects.length === 0) noteNothingFound(targets, options);
+    if (objects.length === 0) reportNothingFound(targets, options);
   });
 }
 

@@ -5,7 +5,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { isAbout } from '../../libs/model/resources/event-subject.ts';
 import { type AnyObject, DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { withClient } from '../connection/session.ts';
-import { fetchTargets, namespaceFor, parseTargets, type ScopeOptions, type Target } from '../objects/targets.ts';
+import { fetchTargets, namespaceFor, type ObjectTarget, parseTargets, type ScopeOptions } from '../objects/targets.ts';
 import { watchObjects } from '../objects/watch.ts';
 import { addAllNamespacesOption, addExamples, addNamespaceOption } from '../options/common.ts';
 import { addOutputOptions, formatObjects, inReadingOrder, type OutputOptions } from '../output/objects.ts';
@@ -16,10 +16,10 @@ interface Options extends ScopeOptions, OutputOptions {
   readonly watch?: boolean;
 }
 
-/** The object that has the name at present, if there is one and the caller may read it. */
+/** The object that currently has the name, if there is one and the caller may read it. */
 async function findHolder(
   client: BerthClient,
-  { kind, name }: Target,
+  { kind, name }: ObjectTarget,
   options: Options,
 ): Promise<AnyObject | undefined> {
   if (name === undefined || (kind.namespaced && options.allNamespaces)) return undefined;
@@ -29,7 +29,7 @@ async function findHolder(
   });
 }
 
-async function show(client: BerthClient, about: Target | undefined, options: Options): Promise<void> {
+async function show(client: BerthClient, about: ObjectTarget | undefined, options: Options): Promise<void> {
   const holder = about && (await findHolder(client, about, options));
   // Events about nodes, and other objects without a namespace, are kept in the default one.
   const scope = about?.kind.namespaced === false ? { ...options, namespace: DEFAULT_NAMESPACE } : options;
@@ -40,7 +40,8 @@ async function show(client: BerthClient, about: Target | undefined, options: Opt
     return !about || (involved?.kind === about.kind.name && (about.name ?? involved.name) === involved.name);
   };
   const found = (await fetchTargets(client, targets, scope)).objects.filter(isWanted) as Event[];
-  // A watch goes on to the name's next holder, so it is the earlier ones that are named.
+  // Exclude the earlier objects of this name, rather than keep only the current one, so that a watch shows later ones
+  // too.
   const earlier = new Set(
     found.flatMap((event) => (holder && !isAbout(event, holder) ? event.involvedObject?.uid : [])),
   );

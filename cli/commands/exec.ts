@@ -2,20 +2,20 @@ import type { Command } from 'commander';
 import { withClient } from '../connection/session.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { addContainerOption, choosePodAndContainer, parsePodTarget } from '../pods/choose.ts';
-import { interact, type StreamOptions, streamsFor } from '../pods/interact.ts';
+import { interact, type StdioOptions, stdioFor } from '../pods/interact.ts';
 
-interface Options extends StreamOptions {
+interface Options extends StdioOptions {
   readonly namespace: string;
   readonly container?: string;
 }
 
 async function exec(word: string, words: string[], options: Options, command: Command): Promise<void> {
-  // Without it, an option meant for the command, such as -c or -n, would be taken for one of ours.
+  // Without "--", an option meant for the command, such as -c or -n, would be taken for one of ours.
   if (process.argv.at(-words.length - 1) !== '--')
     command.error('error: put the command after "--": exec POD -- ls -l');
   const target = parsePodTarget(word, command);
   process.exitCode = await withClient(async (client) => {
-    const start = { ...(await choosePodAndContainer(client, target, options)), command: words, ...streamsFor(options) };
+    const start = { ...(await choosePodAndContainer(client, target, options)), command: words, ...stdioFor(options) };
     return interact<typeof start>(client.pods.exec, start);
   });
 }

@@ -1,7 +1,13 @@
 import type { Command } from 'commander';
 import { withClient } from '../connection/session.ts';
 import { getOffers, offerNamesIn } from '../nodes/offers.ts';
-import { fetchTargets, noteNothingFound, parseTargets, type ScopeOptions, throwIfMissing } from '../objects/targets.ts';
+import {
+  fetchTargets,
+  parseTargets,
+  reportNothingFound,
+  type ScopeOptions,
+  throwIfMissing,
+} from '../objects/targets.ts';
 import { watchObjects } from '../objects/watch.ts';
 import {
   addAllNamespacesOption,
@@ -33,7 +39,7 @@ async function get(words: string[], options: Options, command: Command): Promise
   }
   if (options.ignoreNotFound) return;
   throwIfMissing(missing);
-  if (objects.length === 0 && (options.output ?? 'wide') === 'wide') noteNothingFound(targets, options);
+  if (objects.length === 0 && (options.output ?? 'wide') === 'wide') reportNothingFound(targets, options);
 }
 
 export function register(program: Command): void {

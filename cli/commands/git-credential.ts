@@ -6,9 +6,9 @@ import { connectTo, findCluster } from '../../libs/client/berth/client.ts';
 import type { ClusterAccess } from '../../libs/client/berth/contexts.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { moveRemotesToTls } from '../apps/git-remote.ts';
-import { findHttpSide } from '../connection/http-endpoint.ts';
+import { findHttpEndpoint } from '../connection/http-endpoint.ts';
 
-/** What git is about to send the token to. It writes "key=value" lines, up to an empty one. */
+/** Reads the origin that git will send the token to. Git writes "key=value" lines, and then an empty line. */
 async function readOrigin(): Promise<string | undefined> {
   const asked = new Map<string | undefined, string | undefined>();
   for await (const line of createInterface({ input: process.stdin })) {
@@ -20,7 +20,7 @@ async function readOrigin(): Promise<string | undefined> {
   return asked.has('host') ? `${asked.get('protocol')}://${asked.get('host')}` : undefined;
 }
 
-/** Over plain HTTP git cannot tell who listens, so the cluster must be up and hold that very port. */
+/** Over plain HTTP git cannot verify the server, so check that the cluster is up and listens on exactly that port. */
 async function checkPlainOrigin(origin: string | undefined, access: ClusterAccess): Promise<void> {
   const client = connectTo(access);
   const { httpUrl } = await createClient(TokenService, client.channel).getIdentity({}).finally(client.close);
@@ -32,7 +32,7 @@ async function checkPlainOrigin(origin: string | undefined, access: ClusterAcces
       `${origin} is not this cluster's port, so it gets no token; run "berth app remote"`,
     );
   }
-  const { ca } = await findHttpSide(origin, access);
+  const { ca } = await findHttpEndpoint(origin, access);
   // Git may have connected before Berth had the port. Only TLS rules that out.
   if (ca) await moveRemotesToTls(origin);
 }
@@ -43,7 +43,7 @@ async function giveToken(): Promise<void> {
     if (!origin?.startsWith('https:')) await checkPlainOrigin(origin, access);
     console.log(`username=berth\npassword=${access.token}`);
   } catch (error) {
-    // Or git would ask the user to type the token.
+    // Without this, git would ask the user to type the token.
     console.log('quit=1');
     throw error;
   }

@@ -7,7 +7,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { withClient } from '../connection/session.ts';
-import { noteNothingFound, type ScopeOptions } from '../objects/targets.ts';
+import { reportNothingFound, type ScopeOptions } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { asLines, write } from '../output/write.ts';
@@ -97,7 +97,7 @@ async function logs(
   const target = word === undefined ? undefined : parsePodTarget(word, command);
   await withClient(async (client) => {
     const pods = await podsFor(client, target, options);
-    if (pods.length === 0) noteNothingFound([{ kind: kinds.Pod }], options);
+    if (pods.length === 0) reportNothingFound([{ kind: kinds.Pod }], options);
     else await printLogs(client, pods, options);
   });
 }

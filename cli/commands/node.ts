@@ -7,8 +7,8 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { withClient } from '../connection/session.ts';
 import { addDisks } from '../nodes/disks.ts';
-import { type DrainOptions, drain } from '../nodes/drain.ts';
-import { assign, changeTaints, isChange, parseAssignment, parseTaintChange } from '../nodes/edits.ts';
+import { type DrainFlags, drain } from '../nodes/drain.ts';
+import { applyKeyEdits, changeTaints, isChange, parseKeyEdit, parseTaintChange } from '../nodes/edits.ts';
 import { editObject } from '../objects/edit.ts';
 import { referenceTo, requireTargets } from '../objects/targets.ts';
 import { addExamples, addSelectorOption } from '../options/common.ts';
@@ -67,7 +67,7 @@ function addEditor<Change>(
     .command(name)
     .description(description)
     .argument('<words...>', `node names, then changes: ${forms}`);
-  // kubectl's scripts pass it; here a value is always overwritten.
+  // Accepted for scripts written for kubectl. Berth always overwrites.
   addSelectorOption(command).addOption(new Option('--overwrite').hideHelp());
   addExamples(command, ...examples).action((words: string[]) => {
     const first = words.findIndex(isChange);
@@ -98,7 +98,7 @@ function addDrain(parent: Command): void {
     .option('--bandwidth <quantity>', 'most bytes a second to copy, such as 100Mi', sizeOption)
     .option('--max-pause <duration>', 'longest last copy to stop a pod for (default: 60s)', secondsOption)
     .option('--timeout <duration>', 'give up on a node after this long, such as 10m', durationOption);
-  // kubectl's scripts pass these, and they ask for what is always done.
+  // Accepted for scripts written for kubectl. Berth always does both.
   for (const flag of ['--ignore-daemonsets', '--delete-emptydir-data']) command.addOption(new Option(flag).hideHelp());
   addExamples(
     addSelectorOption(command),
@@ -106,7 +106,7 @@ function addDrain(parent: Command): void {
     'berth node drain n17 --bandwidth 100Mi',
     'berth node drain -l rack=r3 --timeout 10m',
   );
-  command.action((names: string[], options: DrainOptions) =>
+  command.action((names: string[], options: DrainFlags) =>
     forEachNode(names, command, (client, name) => drain(client, name, options)),
   );
 }
@@ -119,8 +119,11 @@ export function register(program: Command): void {
     forms: 'KEY=VALUE, or KEY- to remove',
     examples: ['berth node label n17 n18 rack=r3 spare-'],
     done: 'labeled',
-    parse: parseAssignment,
-    edit: (node, changes) => ({ ...node, metadata: { ...metaOf(node), labels: assign(metaOf(node).labels, changes) } }),
+    parse: parseKeyEdit,
+    edit: (node, changes) => ({
+      ...node,
+      metadata: { ...metaOf(node), labels: applyKeyEdits(metaOf(node).labels, changes) },
+    }),
   });
   addEditor(parent, 'taint', {
     description: 'Set or remove taints, which keep off the pods that do not tolerate them.',
@@ -135,9 +138,10 @@ export function register(program: Command): void {
     forms: 'DOMAIN/NAME=QUANTITY, or DOMAIN/NAME- to remove',
     examples: ['berth node resource n17 example.com/licence=4'],
     done: 'resources changed',
-    // A name without a domain, such as cpu, is the agent's to offer.
-    parse: (word) => (/^[^=]+\//.test(word) ? parseAssignment(word) : undefined),
-    edit: (node, changes) => withSpec(node, (spec) => ({ extendedResources: assign(spec.extendedResources, changes) })),
+    // Only the agent may offer a resource without a domain, such as cpu.
+    parse: (word) => (/^[^=]+\//.test(word) ? parseKeyEdit(word) : undefined),
+    edit: (node, changes) =>
+      withSpec(node, (spec) => ({ extendedResources: applyKeyEdits(spec.extendedResources, changes) })),
   });
   addCordon(parent, 'cordon', 'Keep new pods off nodes. Those that run there stay.');
   addCordon(parent, 'uncordon', 'Let nodes take new pods again. This also ends a drain.');

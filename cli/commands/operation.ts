@@ -2,13 +2,13 @@ import type { Command } from 'commander';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
 import { withService } from '../connection/session.ts';
-import { type LogOptions, printLogs } from '../operations/logs.ts';
+import { type OperationLogOptions, printLogs } from '../operations/logs.ts';
 import {
   addReportOption,
-  conclude,
   operationName,
   printReport,
   type ReportOptions,
+  reportAndCheck,
   watchToEnd,
 } from '../operations/watch.ts';
 import { addExamples } from '../options/common.ts';
@@ -20,10 +20,12 @@ interface Options extends ReportOptions {
 }
 
 function watch(name: string, options: Options): Promise<void> {
-  return withService(OperationService, async (operations) => conclude(await watchToEnd(operations, { name }), options));
+  return withService(OperationService, async (operations) =>
+    reportAndCheck(await watchToEnd(operations, { name }), options),
+  );
 }
 
-function logs(name: string, options: LogOptions): Promise<void> {
+function logs(name: string, options: OperationLogOptions): Promise<void> {
   return withService(OperationService, (operations) => printLogs(operations, name, options));
 }
 
@@ -31,7 +33,7 @@ function retry(name: string, options: Options): Promise<void> {
   return withService(OperationService, async (operations) => {
     const { operation } = await operations.retryOperation({ name, includeUnknown: options.includeUnknown });
     if (options.detach) console.log(`operation/${name} retried`);
-    else conclude(await watchToEnd(operations, { name, uid: operation?.metadata?.uid }), options);
+    else reportAndCheck(await watchToEnd(operations, { name, uid: operation?.metadata?.uid }), options);
   });
 }
 

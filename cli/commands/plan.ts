@@ -10,7 +10,7 @@ import { locateAll } from '../../libs/decisions/manifest/problems.ts';
 import { unwrap, wrap } from '../../libs/model/resources/kinds.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
-import { addFileOptions, addSkipUnsupportedOption, readManifests, reportFindings } from '../manifests/input.ts';
+import { addFileOptions, addSkipUnsupportedOption, readManifests, reportProblems } from '../manifests/input.ts';
 import { loadPlan, savePlan } from '../manifests/saved-plan.ts';
 import { referenceTo } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, formatOption } from '../options/common.ts';
@@ -35,7 +35,7 @@ async function showPlan({ output, save }: Options, command: Command): Promise<vo
   const manifests = await readManifests(command);
   const resources = manifests.map(({ object }) => wrap(object));
   const plan = await withClient((client) => askForPlan(client, resources));
-  reportFindings(locateAll(manifests, plan.problems));
+  reportProblems(locateAll(manifests, plan.problems));
   for (const warning of plan.forecast?.warnings ?? []) console.error(`warning: ${printable(warning)}`);
   const json = toJson(PlanResponseSchema, plan, { alwaysEmitImplicit: true });
   process.stdout.write(output ? await formatData(json, output) : formatPlan(plan));

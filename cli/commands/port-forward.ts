@@ -12,10 +12,10 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { withClient } from '../connection/session.ts';
 import { referenceOf } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
-import { bestOf, choosePod, fetchTarget, parsePodTarget, podsOf } from '../pods/choose.ts';
-import { carry, parseForward, resolvePort } from '../pods/port-forward.ts';
+import { choosePod, fetchTarget, parsePodTarget, podsOf, preferredPod } from '../pods/choose.ts';
+import { forwardConnection, parseForward, resolvePort } from '../pods/port-forward.ts';
 
-/** Stays with one pod until a connection to it cannot be made, then moves to the best there is. */
+/** Keeps using one pod until a connection to it fails, then switches to the preferred pod. */
 function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {
   let current = first;
   return async function forward(socket: Socket, remote: string): Promise<void> {
@@ -24,12 +24,12 @@ function createForwarder(client: BerthClient, object: AnyObject, first: Pod) {
       started = true;
     };
     const carryTo = (pod: Pod): Promise<void> =>
-      carry(client, socket, { pod, port: resolvePort(object, pod, remote).ofPod, onStart });
+      forwardConnection(client, socket, { pod, port: resolvePort(object, pod, remote).ofPod, onStart });
     const tried = current;
     try {
       await carryTo(tried);
     } catch (error) {
-      const next = started ? tried : bestOf(await podsOf(client, object));
+      const next = started ? tried : preferredPod(await podsOf(client, object));
       if (metaOf(next).uid === metaOf(tried).uid || socket.destroyed) throw error;
       if (metaOf(next).uid !== metaOf(current).uid) console.error(`Now using ${referenceOf(next)}`);
       current = next;

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { Release } from '../../gen/berth/v1/app_pb.ts';
 import { numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
-import { addAppOptions, follow, releaseArgument, withApp } from '../apps/app-session.ts';
+import { addAppOptions, followRelease, releaseArgument, withApp } from '../apps/app-session.ts';
 import { fetchReleases } from '../apps/releases.ts';
 import { addExamples } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
@@ -22,7 +22,7 @@ function releases(number: number | undefined, options: Options, command: Command
     (!status || phaseOf(release).toLowerCase() === status.toLowerCase()) &&
     (!cause || release.spec?.cause === cause);
   return withApp(command, async (session) => {
-    if (number !== undefined) return follow(session, number, process.stdout);
+    if (number !== undefined) return followRelease(session, number, process.stdout);
     const found = (await fetchReleases(session)).filter(matches);
     const page = found.slice(0, limit);
     process.stdout.write(await formatObjects(page, options));

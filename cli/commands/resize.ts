@@ -14,23 +14,23 @@ import { followUntil, identify, withDeadline } from '../objects/follow.ts';
 import { parseTargets, referenceOf, requireTargets } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
-import { chooseContainer, isSizeInForce, type Resize, resizeIn, sizesOption } from '../pods/sizes.ts';
+import { containerToResize, isSizeApplied, type ResizeOptions, resizeIn, sizesOption } from '../pods/sizes.ts';
 import { ownedPods } from '../workloads/owned-pods.ts';
 
 const DEFAULT_TIMEOUT_MS = 60_000;
 
-interface Options extends Resize {
+interface Options extends ResizeOptions {
   readonly namespace: string;
   readonly timeout?: number;
 }
 
-async function resizePod(client: BerthClient, pod: Pod, resize: Resize, timeoutMs: number): Promise<void> {
+async function resizePod(client: BerthClient, pod: Pod, resize: ResizeOptions, timeoutMs: number): Promise<void> {
   const { namespace, name } = metaOf(pod);
   const target = { kind: kinds.Pod, namespace, name };
   await editObject(client, target, (latest) => void resizeIn(latest.spec, resize));
-  const inForce = (latest: Pod): boolean => isSizeInForce(latest, chooseContainer(latest.spec, resize.container));
+  const isApplied = (latest: Pod): boolean => isSizeApplied(latest, containerToResize(latest.spec, resize.container));
   const unconfirmed = await withDeadline(timeoutMs, (signal) =>
-    followUntil(client, [target], { signal, settles: (_target, latest) => !latest || inForce(latest as Pod) }),
+    followUntil(client, [target], { signal, settles: (_target, latest) => !latest || isApplied(latest as Pod) }),
   );
   if (unconfirmed.length > 0) {
     const wait = formatDuration(timeoutMs);
@@ -49,7 +49,7 @@ async function livePodsOf(client: BerthClient, workload: RollingWorkload): Promi
     .sort((left, right) => Date.parse(metaOf(left).creationTimestamp) - Date.parse(metaOf(right).creationTimestamp));
 }
 
-/** Pods first, and the template last: the controller then finds each pod as the template wants it, and keeps it. */
+/** Resizes the pods first and the template last, so that the controller finds them up to date and replaces none. */
 async function resizeWorkload(
   client: BerthClient,
   workload: RollingWorkload,
@@ -58,7 +58,7 @@ async function resizeWorkload(
 ): Promise<void> {
   const { name: container, resources }: Container = resizeIn(workload.spec?.template?.spec, options);
   await client.apply([{ ...workload, metadata: { ...metaOf(workload), resourceVersion: '' } }], { dryRun: true });
-  // A request that the template leaves out follows its limit, whatever the pod had.
+  // A request that the template leaves out defaults to its limit, whatever the pod had before.
   const resize = { container, limits: resources?.limits, requests: { ...resources?.limits, ...resources?.requests } };
   const pods = await livePodsOf(client, workload);
   for (const [index, pod] of pods.entries()) {

@@ -79,7 +79,7 @@ function printReport(report: DescribeRestoreResponse, output: string | undefined
   else process.stdout.write(formatTable(['KIND', 'NAME', 'NODE', releaseTime ? 'OUTCOME' : 'ON RELEASE'], rows));
 }
 
-function review({ release, force, output }: Options): Promise<void> {
+function reportAndRelease({ release, force, output }: Options): Promise<void> {
   return withClient(async ({ channel }) => {
     const backups = createClient(BackupService, channel);
     printReport(await backups.describeRestore({}), output);
@@ -111,7 +111,7 @@ export function register(program: Command): void {
       }
       if (options.force && !options.release)
         command.error('error: --force goes with --release; a file takes --replace');
-      return file === undefined ? review(options) : restore(file, options, command);
+      return file === undefined ? reportAndRelease(options) : restore(file, options, command);
     });
   addSettings(command, 'Where to restore to', targetSettings);
   addExamples(

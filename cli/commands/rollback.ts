@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
-import { addAppOptions, follow, releaseArgument, withApp } from '../apps/app-session.ts';
+import { addAppOptions, followRelease, releaseArgument, withApp } from '../apps/app-session.ts';
 import { addExamples } from '../options/common.ts';
 
 function rollback(release: number | undefined, _options: object, command: Command): Promise<void> {
   return withApp(command, async (session) => {
     const made = await session.apps.rollback({ ...session.target, release });
-    await follow(session, made.release);
+    await followRelease(session, made.release);
     console.log(`Rolled ${session.target.app} back, as v${made.release}`);
     console.error('That restored its code and config. Databases and volumes are not rolled back.');
   });

@@ -14,7 +14,7 @@ import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } 
 import { countOption } from '../options/values.ts';
 import { formatData } from '../output/objects.ts';
 import { formatTable } from '../output/table.ts';
-import { cancelled, requireRevision, restarted, undone, withPaused } from '../workloads/rollout-edits.ts';
+import { requireRevision, withPaused, withRestart, withUndo, withUpdateCancelled } from '../workloads/rollout-edits.ts';
 import { type RolloutTarget, waitForRollouts } from '../workloads/rollout-wait.ts';
 
 interface Options extends ScopeOptions {
@@ -37,13 +37,13 @@ const EDITS: Readonly<Record<string, Edit>> = {
     description: 'Return to an earlier revision, by an ordinary update.',
     example: 'berth rollout undo deploy/web --to-revision 3 --wait',
     outcomes: ['rolled back', 'is already rolled back'],
-    apply: (workload, revisions, { toRevision = 0 }) => undone(workload, revisions, toRevision),
+    apply: (workload, revisions, { toRevision = 0 }) => withUndo(workload, revisions, toRevision),
   },
   restart: {
     description: 'Replace every pod, within the bounds of an update.',
     example: 'berth rollout restart deploy/web',
     outcomes: ['restarted', 'restarted'],
-    apply: restarted,
+    apply: withRestart,
   },
   pause: {
     description: "Hold a Deployment's update where it is.",
@@ -61,7 +61,7 @@ const EDITS: Readonly<Record<string, Edit>> = {
     description: 'Give up the update under way, and return to the last revision that was rolled out whole.',
     example: 'berth rollout cancel deploy/web --wait',
     outcomes: ['update cancelled', 'update cancelled'],
-    apply: cancelled,
+    apply: withUpdateCancelled,
   },
 };
 

@@ -8,7 +8,7 @@ import { statusOf } from '../../libs/transport/commands/phases.ts';
 import { stepCallTimeoutMs } from '../../libs/transport/commands/step-calls.ts';
 import { withService } from '../connection/session.ts';
 import { addStepOptions, operationFromFlags, type StepFlags } from '../operations/from-flags.ts';
-import { addReportOption, conclude, type ReportOptions, watchToEnd } from '../operations/watch.ts';
+import { addReportOption, type ReportOptions, reportAndCheck, watchToEnd } from '../operations/watch.ts';
 import { addExamples } from '../options/common.ts';
 import { repeatedOption } from '../options/values.ts';
 
@@ -33,7 +33,7 @@ async function draftOf(words: string[], options: Options, command: Command): Pro
   if (!words[0]) command.error('error: say what to run, as in "berth run -l rack=a -- uptime"');
   if (options.node && options.selector) command.error('error: give --node or --selector, not both');
   if (options.shell && words.length > 1) command.error('error: with --shell, put the whole script in quotes');
-  // Without it, the program's options and Berth's would be taken for each other.
+  // Without "--", the program's options and Berth's would be confused.
   const afterDashes = process.argv.at(-words.length - 1) === '--';
   if (!afterDashes) command.error('error: put "--" before the command, as in "berth run -l rack=a -- uptime"');
   return operationFromFlags(words, options);
@@ -45,14 +45,14 @@ async function run(words: string[], options: Options, command: Command): Promise
     if (options.dryRun) {
       const timeoutMs = stepCallTimeoutMs(draft.spec?.steps ?? []);
       const { operation = draft, results } = await operations.dryRunOperation({ operation: draft }, { timeoutMs });
-      return conclude({ operation, results }, options);
+      return reportAndCheck({ operation, results }, options);
     }
     const { operation = draft } = await operations.submitOperation({ operation: draft });
     const { name, uid } = metaOf(operation);
     const isNew = statusOf(operation).startTime === '';
     console.error(`operation/${name} ${isNew ? 'started' : 'was started earlier, and is not run again'}`);
     if (options.detach) console.log(options.output === 'json' ? JSON.stringify({ operation: name }) : name);
-    else conclude(await watchToEnd(operations, { name, uid }), options);
+    else reportAndCheck(await watchToEnd(operations, { name, uid }), options);
   });
 }
 

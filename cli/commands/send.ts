@@ -111,7 +111,7 @@ async function send(operands: string[], options: Options, command: Command): Pro
       else await write(process.stdout, asText(result));
     }
   }).finally(() => {
-    // Also after a break, since what was done to these pods stays done.
+    // Print after a broken connection too, since the work on these pods has been done.
     if (items.length > 0) console.log(escapeUnsafe(JSON.stringify({ items }, undefined, 2)));
   });
   if (failed > 0) throw new BerthError('Aborted', `${failed} of ${total} pods failed`);

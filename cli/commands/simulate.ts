@@ -15,7 +15,7 @@ interface Options {
   readonly placementStrategy: PlacementStrategy;
 }
 
-/** In pieces, since a reason for every node and every waiting pod can outgrow a string. */
+/** Yields pieces, since a reason for every node and every pending pod can exceed the longest string. */
 function* asJson({ placed, pending, state }: Simulation): Generator<string> {
   const json = (value: unknown): string => escapeUnsafe(JSON.stringify(value));
   const entries = placed.map(({ pod, node }) => `\n    ${json({ pod: pod.key, node })}`);

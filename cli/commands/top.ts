@@ -5,7 +5,7 @@ import { type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { parseMilli, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { withClient } from '../connection/session.ts';
-import { namespaceFor, noteNothingFound, type ScopeOptions } from '../objects/targets.ts';
+import { namespaceFor, reportNothingFound, type ScopeOptions } from '../objects/targets.ts';
 import { addAllNamespacesOption, addExamples, addNamespaceOption, addSelectorOption } from '../options/common.ts';
 import { type Cell, formatTable } from '../output/table.ts';
 
@@ -33,7 +33,7 @@ function percent(used: number | undefined, whole: number): string {
 function print(kind: Kind, header: readonly string[], rows: Row[], options: Options): void {
   const part = options.sortBy === 'cpu' ? 'cpuMilli' : 'memoryBytes';
   if (options.sortBy) rows.sort((a, b) => (b.usage?.[part] ?? -1) - (a.usage?.[part] ?? -1));
-  if (rows.length === 0) noteNothingFound([{ kind }], options);
+  if (rows.length === 0) reportNothingFound([{ kind }], options);
   const lines = rows.map(({ cells }) => cells);
   process.stdout.write(formatTable(options.headers ? header : undefined, lines));
 }

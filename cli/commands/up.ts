@@ -60,7 +60,7 @@ export function register(program: Command): void {
     .action(() => up(command));
   addSettings(command, 'Options', upSettings);
   addSettings(command, 'For a fleet', serverSettings);
-  // These are for one start, so they have no variable to be left set.
+  // These apply to a single start, so they have no environment variable that could be left set.
   for (const option of [
     new Option(
       '--restore <file>',

@@ -24,11 +24,11 @@ function add(parent: Command, usage: string, description: string, ...examples: s
   return addExamples(command, ...examples.map((example) => `berth volume ${command.name()} ${example}`.trim()));
 }
 
-const waiting = (command: Command): Command =>
+const addWaitOption = (command: Command): Command =>
   command.option('--timeout <duration>', 'stop waiting after this long; the work goes on', durationOption);
 
-const placing = (command: Command): Command =>
-  waiting(command)
+const addNewClaimOptions = (command: Command): Command =>
+  addWaitOption(command)
     .option('--node <name>', 'make the volume on this node now, and not when a pod first needs it')
     .option('--class <name>', 'its StorageClass');
 
@@ -57,27 +57,29 @@ function addLifeCycle(parent: Command): void {
     .action(({ namespace, allNamespaces }: Common & { allNamespaces?: boolean }) =>
       withClient((client) => list(client, allNamespaces ? undefined : namespace)),
     );
-  placing(add(parent, 'create <claim>', 'Make a claim.', 'scratch --size 10Gi --node n17'))
+  addNewClaimOptions(add(parent, 'create <claim>', 'Make a claim.', 'scratch --size 10Gi --node n17'))
     .requiredOption('--size <quantity>', 'such as 10Gi', sizeOption)
     .option('--block', 'a raw device, with no file system')
     .action(async (claim: string, options: NewClaimOptions) => {
       await withClient((client) => createClaim(client, claim, options));
       console.log(`persistentvolumeclaim/${claim} created`);
     });
-  waiting(add(parent, 'grow <claim>', 'Make a volume larger while it is in use.', 'data-db-0 400Gi'))
+  addWaitOption(add(parent, 'grow <claim>', 'Make a volume larger while it is in use.', 'data-db-0 400Gi'))
     .argument('<size>', 'the new size', sizeOption)
     .action(async (name: string, size: string, options: Common) => {
       await withClient((client) => growClaim(client, { ...options, name }, size));
       console.log(`persistentvolumeclaim/${name} is ${size}`);
     });
   const snapshot = 'Copy a volume as it is now, in the same pool. A snapshot is lost with its disk: it is no backup.';
-  waiting(add(parent, 'snapshot <claim> <snapshot>', snapshot, 'data-db-0 before-upgrade')).action(
+  addWaitOption(add(parent, 'snapshot <claim> <snapshot>', snapshot, 'data-db-0 before-upgrade')).action(
     async (claim: string, name: string, options: Common) => {
       await withClient((client) => takeSnapshot(client, { ...options, name: claim }, name));
       console.log(`volumesnapshot/${name} is ready`);
     },
   );
-  placing(add(parent, 'restore <snapshot> <new-claim>', 'Make a claim from a snapshot.', 'nightly copy --node n18'))
+  addNewClaimOptions(
+    add(parent, 'restore <snapshot> <new-claim>', 'Make a claim from a snapshot.', 'nightly copy --node n18'),
+  )
     .option('--size <quantity>', "default: the snapshot's", sizeOption)
     .action(async (name: string, claim: string, options: NewClaimOptions) => {
       await withClient((client) => restoreSnapshot(client, name, claim, options));
@@ -89,7 +91,7 @@ function addLifeCycle(parent: Command): void {
 
 function addMoves(parent: Command): void {
   const move = 'Take a volume to another node, with its pods and their other volumes.';
-  waiting(add(parent, 'move <claim>', move, 'data-db-0', 'data-db-0 --to n18 --bandwidth 100Mi'))
+  addWaitOption(add(parent, 'move <claim>', move, 'data-db-0', 'data-db-0 --to n18 --bandwidth 100Mi'))
     .option('--to <node>', 'default: a node that has room and suits its pods')
     .option('--bandwidth <quantity>', 'most bytes a second to copy', sizeOption)
     .option('--max-pause <duration>', 'longest last copy to stop a pod for (default: 60s)', secondsOption)
@@ -98,7 +100,7 @@ function addMoves(parent: Command): void {
     .action((name: string, { namespace, ...options }: Common & MoveOptions) =>
       withClient((client) => moveVolume(client, { namespace, name }, options)),
     );
-  waiting(add(parent, 'cancel <claim>', "Cancel a volume's move, a drain's included.", 'data-db-0')).action(
+  addWaitOption(add(parent, 'cancel <claim>', "Cancel a volume's move, a drain's included.", 'data-db-0')).action(
     (name: string, { namespace, timeout }: Common) =>
       withClient((client) => cancelMove(client, { namespace, name }, timeout)),
   );

@@ -6,7 +6,7 @@ import type { AddressInfo } from 'node:net';
 import { settlesWithin } from '../../libs/basics/async/wait.ts';
 import { localUserOf } from '../../libs/basics/net/local-user.ts';
 
-const BROWSER_PATIENCE_MS = 30_000;
+const BROWSER_TIMEOUT_MS = 30_000;
 const REFUSAL = 'This link is for the user who asked for it. If that is you, run "berth dashboard --print".\n';
 
 function opener({ BROWSER, DISPLAY, WAYLAND_DISPLAY }: NodeJS.ProcessEnv): string | undefined {
@@ -15,7 +15,7 @@ function opener({ BROWSER, DISPLAY, WAYLAND_DISPLAY }: NodeJS.ProcessEnv): strin
   return DISPLAY || WAYLAND_DISPLAY ? 'xdg-open' : undefined;
 }
 
-/** Resolves only if the opener fails. One that succeeds may exit at once, or be the browser itself. */
+/** Resolves only if the opener fails. Success cannot be told from its exit: it may exit at once, or be the browser. */
 function untilOpenerFails(program: string, address: string): Promise<void> {
   const { BERTH_TOKEN: _withheld, ...env } = process.env;
   const child = spawn(program, [address], { env, stdio: 'ignore', detached: true });
@@ -24,7 +24,7 @@ function untilOpenerFails(program: string, address: string): Promise<void> {
 }
 
 /**
- * Opens a secret URL, and resolves to whether a browser came for it. Every user can read a program's arguments, so the
+ * Opens a secret URL, and resolves to true if a browser fetched it. Every user can read a program's arguments, so the
  * browser is given a local address, which redirects only this user.
  */
 export async function openInBrowser(secret: URL): Promise<boolean> {
@@ -41,7 +41,7 @@ export async function openInBrowser(secret: URL): Promise<boolean> {
   });
   await once(server.listen(0, '127.0.0.1'), 'listening');
   const address = `http://127.0.0.1:${(server.address() as AddressInfo).port}${path}`;
-  await settlesWithin(BROWSER_PATIENCE_MS, Promise.race([once(server, 'opened'), untilOpenerFails(program, address)]));
+  await settlesWithin(BROWSER_TIMEOUT_MS, Promise.race([once(server, 'opened'), untilOpenerFails(program, address)]));
   server.close().closeAllConnections();
   return wasOpened;
 }

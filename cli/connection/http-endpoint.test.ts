@@ -6,7 +6,7 @@ import { type Identity, serverOptionsOf } from '../../libs/transport/trust/ident
 import { createKeys } from '../../libs/transport/trust/keys.ts';
 import { closing, testKeys } from '../../test/support/services.ts';
 import { testIdentity } from '../../test/support/tls.ts';
-import { findHttpSide } from './http-endpoint.ts';
+import { findHttpEndpoint } from './http-endpoint.ts';
 
 const ca = (await testKeys).authority.certificate;
 
@@ -19,19 +19,19 @@ async function portOf(identity: Identity): Promise<number> {
 
 test('a name that does not work from here gives way to the host that the client dials', async () => {
   const port = await portOf(await testIdentity());
-  const found = await findHttpSide(`https://localhost:${port}/a/b.git`, { address: 'tls://127.0.0.1:1', ca });
+  const found = await findHttpEndpoint(`https://localhost:${port}/a/b.git`, { address: 'tls://127.0.0.1:1', ca });
   expect(found).toEqual({ url: `https://127.0.0.1:${port}/a/b.git`, ca });
 });
 
 test("a proxy with a certificate of its own is left to the system's CAs", async () => {
   const url = `https://127.0.0.1:${await portOf(await testIdentity({ keys: await createKeys() }))}/a`;
-  expect(await findHttpSide(url, { address: 'tls://127.0.0.1:1', ca })).toEqual({ url });
+  expect(await findHttpEndpoint(url, { address: 'tls://127.0.0.1:1', ca })).toEqual({ url });
 });
 
 test('a name that the certificate lacks is pointed out', async () => {
   const warn = vi.spyOn(console, 'error').mockImplementation(() => {});
   onTestFinished(() => warn.mockRestore());
   const url = `https://localhost:${await portOf(await testIdentity())}/a`;
-  expect(await findHttpSide(url, { address: 'tls://localhost:1', ca })).toEqual({ url, ca });
+  expect(await findHttpEndpoint(url, { address: 'tls://localhost:1', ca })).toEqual({ url, ca });
   expect(warn).toHaveBeenCalledWith(expect.stringContaining('--tls-name localhost'));
 });

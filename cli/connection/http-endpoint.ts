@@ -10,15 +10,16 @@ import { proveAuthority } from '../../libs/client/berth/proof.ts';
 const PROBE_TIMEOUT_MS = 3_000;
 
 /** A URL of the API's HTTP port that works from this machine. */
-interface HttpSide {
+interface HttpEndpoint {
   readonly url: string;
-  /** The CA to check it by. Missing for a proxy beyond loopback that is plain, or for one with its own certificate. */
+  /** The CA that verifies it. Missing for a plain proxy beyond loopback, and for a proxy with its own certificate. */
   readonly ca?: string;
 }
 
-type Finding = 'ours' | 'misnamed' | 'foreign' | 'unreachable';
+/** Whose certificate a port presents. "misnamed" is the cluster's, but for another host name. */
+type ProbeResult = 'ours' | 'misnamed' | 'foreign' | 'unreachable';
 
-async function probe({ hostname, port }: URL, ca: string): Promise<Finding> {
+async function probe({ hostname, port }: URL, ca: string): Promise<ProbeResult> {
   const host = hostname.replace(/^\[|\]$/g, '');
   const servername = isIP(host) ? undefined : host;
   // Nothing is sent on this connection.
@@ -34,8 +35,8 @@ async function probe({ hostname, port }: URL, ca: string): Promise<Finding> {
   }
 }
 
-/** Any user may have a port on loopback, so only one that shows the cluster's certificate is used. */
-async function secureLoopback(plainUrl: string, ca: string): Promise<HttpSide> {
+/** Any user can listen on a loopback port, so the port is used only if it presents the cluster's certificate. */
+async function secureLoopback(plainUrl: string, ca: string): Promise<HttpEndpoint> {
   const url = plainUrl.replace('http:', 'https:');
   if ((await probe(new URL(url), ca)) === 'ours') return { url, ca };
   const advice = "is the API's HTTP port reachable there, and not behind a plain proxy?";
@@ -43,10 +44,10 @@ async function secureLoopback(plainUrl: string, ca: string): Promise<HttpSide> {
 }
 
 /**
- * The API names itself as its nodes know it, which may mean nothing here, as with a container's name. Then the same
- * port is tried on the hosts by which this client reaches the API.
+ * The API advertises the name that its nodes use, which may not resolve here, as with a container's name. In that case
+ * the same port is tried on the hosts through which this client reaches the API.
  */
-export async function findHttpSide(url: string, given?: ClusterAccess): Promise<HttpSide> {
+export async function findHttpEndpoint(url: string, given?: ClusterAccess): Promise<HttpEndpoint> {
   const access = given ?? (await findCluster({}));
   const { address } = access;
   const ca = access.ca ?? (await proveAuthority(access));
@@ -57,13 +58,13 @@ export async function findHttpSide(url: string, given?: ClusterAccess): Promise<
   const alternatives = await Promise.all(
     parseEndpoints(address).map(async ({ host }) => {
       const other = Object.assign(new URL(url), { hostname: host.includes(':') ? `[${host}]` : host });
-      return { host, url: other.href, finding: await probe(other, ca) };
+      return { host, url: other.href, result: await probe(other, ca) };
     }),
   );
-  const usable = alternatives.find(({ finding }) => finding === 'ours');
+  const usable = alternatives.find(({ result }) => result === 'ours');
   if (usable) return { url: usable.url, ca };
   if (advertised === 'foreign') return { url };
-  const misnamed = alternatives.find(({ finding }) => finding === 'misnamed');
+  const misnamed = alternatives.find(({ result }) => result === 'misnamed');
   const advice = misnamed ? `start it with --tls-name ${misnamed.host}` : 'see its --api-http-url';
   console.error(`warning: the API cannot be reached from here at ${new URL(url).origin}; ${advice}`);
   return { url, ca };

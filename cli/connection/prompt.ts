@@ -2,7 +2,7 @@ import { createInterface } from 'node:readline';
 import { Writable } from 'node:stream';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 
-/** Reads a line from the terminal. A secret one is not echoed. */
+/** Reads a line from the terminal. With `secret`, the typing is not echoed. */
 export function prompt(question: string, { secret = false } = {}): Promise<string> {
   const output = secret ? new Writable({ write: (_chunk, _encoding, done) => done() }) : process.stderr;
   const lines = createInterface({ input: process.stdin, output, terminal: true });

@@ -34,8 +34,8 @@ interface ClusterReport {
   readonly findings: readonly DoctorFinding[];
 }
 
-/** Why no connection can be made, if so. */
-async function knock(endpoint: Endpoint, timeoutMs: number): Promise<string[]> {
+/** The reason why a TCP connection fails, or nothing if it succeeds. */
+async function connectErrors(endpoint: Endpoint, timeoutMs: number): Promise<string[]> {
   const socket = dial(endpoint.port, endpoint.host);
   try {
     await once(socket, 'connect', { signal: AbortSignal.timeout(timeoutMs) });
@@ -52,7 +52,10 @@ async function knock(endpoint: Endpoint, timeoutMs: number): Promise<string[]> {
   }
 }
 
-/** For a first call that failed, to a port that takes connections. */
+/**
+ * Explains the failure of the first call to an open port. gRPC reports a failed handshake, a missing storage service
+ * and a foreign server all as Unavailable, so only the text tells them apart.
+ */
 function explain(error: unknown, address: string): DoctorFinding {
   const message = messageOf(error);
   if (hasCode(error, 'Unauthenticated', 'PermissionDenied')) {
@@ -74,7 +77,7 @@ function explain(error: unknown, address: string): DoctorFinding {
   );
 }
 
-function judgeToken({ subject, scope, expiryTimestamp }: TokenInfo): DoctorFinding {
+function tokenFinding({ subject, scope, expiryTimestamp }: TokenInfo): DoctorFinding {
   const holder = `${subject}, ${scope ? `of tenant ${scope.tenant}` : 'an administrator'}`;
   if (!(Date.parse(expiryTimestamp) - Date.now() < TOKEN_WARNING_MS)) return token.ok(holder);
   return token.warning(`${holder}; it expires at ${expiryTimestamp}`, 'get another with "berth token create"');
@@ -105,15 +108,15 @@ async function diagnose({ channel }: BerthClient): Promise<DoctorFinding[]> {
   }
 }
 
-/** That one of several addresses is closed is a warning, and that all are a failure. */
+/** A closed address is a warning while another is open, and a failure if all are closed. */
 async function checkOpen(check: typeof api, addresses: string, fix: string, timeoutMs: number) {
   const endpoints = parseEndpoints(addresses);
-  const closed = (await Promise.all(endpoints.map((endpoint) => knock(endpoint, timeoutMs)))).flat();
+  const closed = (await Promise.all(endpoints.map((endpoint) => connectErrors(endpoint, timeoutMs)))).flat();
   const isOpen = closed.length < endpoints.length;
   return { isOpen, findings: closed.map((why) => check[isOpen ? 'warning' : 'failure'](why, fix)) };
 }
 
-async function examine(timeoutMs: number): Promise<ClusterReport> {
+async function checkAsUser(timeoutMs: number): Promise<ClusterReport> {
   const { address } = await findCluster({});
   const { isOpen, findings } = await checkOpen(api, address, START_API, timeoutMs);
   if (!isOpen) return { exists: false, findings };
@@ -122,7 +125,10 @@ async function examine(timeoutMs: number): Promise<ClusterReport> {
     const { info } = await createClient(TokenService, client.channel).getIdentity({}, { timeoutMs });
     const isSecure = parseEndpoints(address).some(({ secure }) => secure);
     findings.push(api.ok(`answers at ${address}, ${isSecure ? 'over TLS' : 'on loopback'}`));
-    return { exists: true, findings: [...findings, ...(info ? [judgeToken(info)] : []), ...(await diagnose(client))] };
+    return {
+      exists: true,
+      findings: [...findings, ...(info ? [tokenFinding(info)] : []), ...(await diagnose(client))],
+    };
   } catch (error) {
     return { exists: true, findings: [...findings, explain(error, address)] };
   } finally {
@@ -130,8 +136,8 @@ async function examine(timeoutMs: number): Promise<ClusterReport> {
   }
 }
 
-/** On a machine that has joined a cluster, and has no user's token: can its agent get through? */
-async function examineAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: number): Promise<DoctorFinding[]> {
+/** Checks that the agent can reach the cluster, on a machine that has joined one and has no user's token. */
+async function checkAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: number): Promise<DoctorFinding[]> {
   const joinAgain = 'run "berth agent --join TOKEN" with a new token from "berth token create --join"';
   if (uplink === undefined) return [token.failure(`${name} has not finished joining`, joinAgain)];
   const address = uplink.apiAddresses.join(',');
@@ -167,9 +173,9 @@ async function hasClusterAccess(home: string): Promise<boolean> {
 
 export async function checkCluster(home: string, timeoutMs: number): Promise<ClusterReport> {
   try {
-    if (await hasClusterAccess(home)) return await examine(timeoutMs);
+    if (await hasClusterAccess(home)) return await checkAsUser(timeoutMs);
     const enrolment = await readEnrolment(home);
-    if (enrolment) return { exists: true, findings: await examineAsNode(enrolment, timeoutMs) };
+    if (enrolment) return { exists: true, findings: await checkAsNode(enrolment, timeoutMs) };
     const advice = 'start one with "berth up", or reach one with "berth login"';
     return { exists: false, findings: [api.note('no cluster is set up here', advice)] };
   } catch (error) {

@@ -12,7 +12,7 @@ import { freePort } from '../../test/support/ports.ts';
 import { closing, settingsWith, startTestServices, temporaryFolder } from '../../test/support/services.ts';
 import { testIdentity } from '../../test/support/tls.ts';
 import { checkCluster } from './cluster.ts';
-import { checkEngine, checkHome, checkNode, checkPorts, checkPrograms, judgeSpace } from './machine.ts';
+import { checkEngine, checkHome, checkNode, checkPorts, checkPrograms, spaceFinding } from './machine.ts';
 
 const lines = (findings: readonly DoctorFinding[]) =>
   findings.map(({ status, check, message }) => `${status} ${check}: ${message}`).join('\n');
@@ -41,7 +41,7 @@ test("this machine's faults are named with their fix", async () => {
   const { port } = await listening(createServer());
   expect(lines(await checkPorts([0, port]))).toMatch(new RegExp(`^failure .*:${port}: another program`));
   expect([checkNode('18.20.1').status, checkNode('22.1.0').status]).toEqual(['failure', 'ok']);
-  expect([0.05, 3, 50].map((gib) => judgeSpace(home, gib * 2 ** 30, 100 * 2 ** 30).status)).toEqual([
+  expect([0.05, 3, 50].map((gib) => spaceFinding(home, gib * 2 ** 30, 100 * 2 ** 30).status)).toEqual([
     'failure',
     'warning',
     'ok',

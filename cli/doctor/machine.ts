@@ -43,16 +43,17 @@ export async function checkHome(home: string): Promise<DoctorFinding[]> {
   }
   if (existing !== home) return [ok(`${home} will be made when it is needed`)];
 
-  const opennessOf = async (path: string): Promise<number> => (existsSync(path) ? (await stat(path)).mode & 0o066 : 0);
+  const accessOfOthers = async (path: string): Promise<number> =>
+    existsSync(path) ? (await stat(path)).mode & 0o066 : 0;
   const findings: DoctorFinding[] = [];
-  if (await opennessOf(home)) findings.push(warning(`other users have access to ${home}`, `chmod 700 ${home}`));
+  if (await accessOfOthers(home)) findings.push(warning(`other users have access to ${home}`, `chmod 700 ${home}`));
   for (const file of [homeFiles.adminToken(home), homeFiles.keys(home)]) {
-    if (await opennessOf(file)) findings.push(failure(`${file} is not private to its owner`, `chmod 600 ${file}`));
+    if (await accessOfOthers(file)) findings.push(failure(`${file} is not private to its owner`, `chmod 600 ${file}`));
   }
   return findings.length > 0 ? findings : [ok(`${home} is private`)];
 }
 
-export function judgeSpace(folder: string, freeBytes: number, totalBytes: number): DoctorFinding {
+export function spaceFinding(folder: string, freeBytes: number, totalBytes: number): DoctorFinding {
   const { ok, warning, failure } = findingsOf('disk space');
   const message = `${(freeBytes / GIB).toFixed(1)} of ${(totalBytes / GIB).toFixed(1)} GiB free under ${folder}`;
   const fix = "free some; the store, pods' logs and volumes are kept there";
@@ -63,7 +64,7 @@ export function judgeSpace(folder: string, freeBytes: number, totalBytes: number
 export async function checkSpace(home: string): Promise<DoctorFinding> {
   const folder = nearestExisting(home);
   const { bavail, blocks, bsize } = await statfs(folder);
-  return judgeSpace(folder, bavail * bsize, blocks * bsize);
+  return spaceFinding(folder, bavail * bsize, blocks * bsize);
 }
 
 /** The ports that `berth up` would take. Port 0 is always free. */
@@ -95,10 +96,10 @@ export function checkPrograms(environment: NodeJS.ProcessEnv): Promise<DoctorFin
   return Promise.all(checks);
 }
 
-function judgeEngine({ product, version, socket, liveRestore, sharesKernel }: EngineInfo): DoctorFinding {
+function engineFinding({ product, version, socket, liveRestore, sharesKernel }: EngineInfo): DoctorFinding {
   const { ok, warning } = findingsOf('containers');
   const found = `${product} ${version} at ${socket}`;
-  // A desktop engine restarts with its virtual machine, which no container outlasts.
+  // A desktop engine restarts with its virtual machine, so live-restore could not keep its containers anyway.
   if (liveRestore || !sharesKernel) return ok(found);
   return warning(
     `${found} has live-restore off, so restarting or upgrading it stops every container`,
@@ -112,7 +113,7 @@ export async function checkEngine(setting: string, environment: NodeJS.ProcessEn
   const fix = 'start the engine, and let this user open its socket';
   try {
     const { engine, problems } = await findEngine(setting, environment);
-    if (engine) return judgeEngine(engine);
+    if (engine) return engineFinding(engine);
     if (problems.length > 0) return warning(problems.join('; '), fix);
     return note('no engine found, so only host processes run here', "to run images, start Docker or Podman's socket");
   } catch (error) {

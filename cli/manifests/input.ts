@@ -29,12 +29,12 @@ export function addSkipUnsupportedOption(command: Command): Command {
 }
 
 /** Prints the warnings, then throws if anything was refused. */
-export function reportFindings(problems: readonly ManifestProblem[]): void {
+export function reportProblems(problems: readonly ManifestProblem[]): void {
   for (const problem of inOrder(problems)) if (problem.warning) console.error(`warning: ${formatProblem(problem)}`);
   throwIfRefused(problems);
 }
 
-/** Reads what the options of addFileOptions name, without judging it. */
+/** Reads the files that -f names. Problems are returned, and not yet reported. */
 export async function readFiles(command: Command, { skipUnsupported = false } = {}): Promise<ReadResult> {
   const { filename, namespace, ...options } = command.opts<FileOptions>();
   if (filename === undefined) return command.error('error: name the manifests with -f');
@@ -44,16 +44,17 @@ export async function readFiles(command: Command, { skipUnsupported = false } = 
 }
 
 /**
- * The manifests that a command's options name. Prints the warnings, and throws an error that lists any mistakes.
- * Objects bound for the API are left as written, since its defaults depend on what is stored; others need `admit`.
+ * Reads the manifests that -f names, prints the warnings, and throws an error that lists any mistakes. Objects that go
+ * to the API are left as written, since its defaults depend on what is stored. For other uses, `admit` applies defaults
+ * and validation here.
  */
 export async function readManifests(command: Command, { admit = false } = {}): Promise<Manifest[]> {
-  const reading = await readFiles(command);
+  const result = await readFiles(command);
   const { admitAll } = await import('../../libs/decisions/manifest/read.ts');
-  // The API will not see a refused file, so its other mistakes are found here and listed along with these.
-  const refused = reading.problems.some(({ warning }) => !warning);
-  const { manifests, problems } = admit || refused ? admitAll(reading) : reading;
-  reportFindings(problems);
+  // A refused file never reaches the API, so validate it here, and report all its mistakes at once.
+  const refused = result.problems.some(({ warning }) => !warning);
+  const { manifests, problems } = admit || refused ? admitAll(result) : result;
+  reportProblems(problems);
   if (manifests.length + problems.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
   return manifests;
 }

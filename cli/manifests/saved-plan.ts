@@ -13,7 +13,7 @@ interface SavedPlan {
   readonly fingerprint: string;
 }
 
-/** Readable only by its owner, since it holds the manifests' Secrets. */
+/** The file is readable only by its owner, since it holds the manifests' Secrets. */
 export async function savePlan(path: string, { resources, fingerprint }: SavedPlan): Promise<void> {
   const text = JSON.stringify(
     { format: FORMAT, fingerprint, resources: resources.map((each) => toJson(ResourceSchema, each)) },

@@ -9,7 +9,7 @@ const sizeText = (bytes: bigint | undefined): string =>
   bytes === undefined ? 'unknown' : describeBytes(Number(bytes));
 const secondsText = (seconds: number): string => formatDuration(Math.max(1, Math.ceil(seconds)) * 1000);
 
-/** Only passes over a volume can measure its pause. Until a move has made some, all that is known is the limit. */
+/** A volume's pause can be estimated only once a move has copied it. Until then, only the limit is known. */
 function pauseOf({ claim, estimatedPauseMilliseconds: measuredMs }: PlannedMove, maxPauseMs: number): string {
   if (claim === '') return 'none';
   const limit = `--max-pause, ${describeSeconds(maxPauseMs)}`;

@@ -8,11 +8,11 @@ import { keyOf } from '../../libs/model/resources/metadata.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withDeadline } from '../objects/follow.ts';
 import { referenceTo } from '../objects/targets.ts';
-import { createProgress } from '../output/progress.ts';
+import { createProgressPrinter } from '../output/progress.ts';
 import { formatTable } from '../output/table.ts';
 import { formatMoves } from './drain-plan.ts';
 
-export interface DrainOptions {
+export interface DrainFlags {
   readonly force?: boolean;
   readonly dryRun?: boolean;
   readonly plan?: boolean;
@@ -29,11 +29,11 @@ function lineAbout(pod: RemainingPod): string {
   return printable(`${subjectOf(pod)}: ${pod.message}`);
 }
 
-function outcomeOf({ destination, blocker }: RemainingPod): string {
+function destinationOf({ destination, blocker }: RemainingPod): string {
   return destination ? `runs on ${destination}` : blocker || '<none>';
 }
 
-function failure(summary: string, pods: readonly RemainingPod[]): string {
+function describeFailure(summary: string, pods: readonly RemainingPod[]): string {
   return [summary, ...pods.map(lineAbout)].join('\n  ');
 }
 
@@ -41,7 +41,7 @@ function failure(summary: string, pods: readonly RemainingPod[]): string {
 export async function drain(
   client: BerthClient,
   node: string,
-  { force, dryRun, plan, bandwidth, maxPause: maxPauseSeconds, leaveVolumes, timeout = 0 }: DrainOptions,
+  { force, dryRun, plan, bandwidth, maxPause: maxPauseSeconds, leaveVolumes, timeout = 0 }: DrainFlags,
 ): Promise<void> {
   const workloads = createClient(WorkloadService, client.channel);
   const reference = referenceTo('Node', node);
@@ -51,16 +51,19 @@ export async function drain(
   if (request.plan) {
     const rows = planned
       .filter(({ name }) => name)
-      .map((pod) => [pod.namespace, pod.name, pod.message, outcomeOf(pod)]);
+      .map((pod) => [pod.namespace, pod.name, pod.message, destinationOf(pod)]);
     const parts = [formatTable(['NAMESPACE', 'POD', 'FIRST STEP', 'THEN'], rows), formatMoves(moves, request)];
     process.stdout.write(parts.filter(Boolean).join('\n') || `${reference} has no pods to move\n`);
     return;
   }
   const stuck = planned.filter((pod) => pod.needsForce);
   if (stuck.length > 0)
-    throw new BerthError('FailedPrecondition', failure(`${reference} needs --force; nothing was changed`, stuck));
+    throw new BerthError(
+      'FailedPrecondition',
+      describeFailure(`${reference} needs --force; nothing was changed`, stuck),
+    );
 
-  const progress = createProgress();
+  const progress = createProgressPrinter();
   function onProgress(remaining: readonly RemainingPod[]): void {
     for (const pod of remaining) progress.show(subjectOf(pod), pod.message);
   }
@@ -71,7 +74,7 @@ export async function drain(
     const why = left.every((pod) => pod.needsForce)
       ? 'needs --force'
       : `was not drained${left.some((pod) => pod.givenUp) ? '' : ` within ${formatDuration(timeout)}`}`;
-    throw new BerthError('FailedPrecondition', failure(`${reference} ${why}, and stays cordoned`, left));
+    throw new BerthError('FailedPrecondition', describeFailure(`${reference} ${why}, and stays cordoned`, left));
   }
   console.log(`${reference} drained`);
 }

@@ -2,24 +2,24 @@ import { create } from '@bufbuild/protobuf';
 import { type Taint, TaintSchema } from '../../gen/berth/v1/scheduling_pb.ts';
 
 /** "key=value" sets and "key-" removes, which leaves `value` undefined. */
-export interface Assignment {
+export interface KeyEdit {
   readonly key: string;
   readonly value: string | undefined;
 }
 
-/** With `remove`, an empty effect stands for any. */
+/** With `remove`, an empty effect matches any. */
 interface TaintChange {
   readonly taint: Taint;
   readonly remove: boolean;
 }
 
-/** A node's name has no "=" or ":", and does not end in "-". */
+/** Tells an edit from a node's name, which has no "=" or ":" and does not end in "-". */
 export function isChange(word: string): boolean {
   return /[=:]|-$/.test(word);
 }
 
-/** Only the form is checked here. The API judges the key and the value. */
-export function parseAssignment(word: string): Assignment | undefined {
+/** Checks only the form. The API validates the key and the value. */
+export function parseKeyEdit(word: string): KeyEdit | undefined {
   const [, key, value] = /^([A-Za-z0-9][^=]*?)(?:=(.*)|-)$/s.exec(word) ?? [];
   return key === undefined ? undefined : { key, value };
 }
@@ -32,7 +32,10 @@ export function parseTaintChange(word: string): TaintChange | undefined {
   return { taint: create(TaintSchema, { key, value, effect }), remove };
 }
 
-export function assign(map: Readonly<Record<string, string>>, changes: readonly Assignment[]): Record<string, string> {
+export function applyKeyEdits(
+  map: Readonly<Record<string, string>>,
+  changes: readonly KeyEdit[],
+): Record<string, string> {
   const entries = new Map(Object.entries(map));
   for (const { key, value } of changes) {
     if (value === undefined) entries.delete(key);
@@ -41,7 +44,7 @@ export function assign(map: Readonly<Record<string, string>>, changes: readonly 
   return Object.fromEntries(entries);
 }
 
-/** A taint takes the place of one with its key and effect. */
+/** A new taint replaces one with the same key and effect. */
 export function changeTaints(taints: readonly Taint[], changes: readonly TaintChange[]): Taint[] {
   let result = [...taints];
   for (const { taint, remove } of changes) {

@@ -13,8 +13,8 @@ import {
 } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 
-/** One object, or without a name, those of a kind. */
-export interface Target {
+/** One object, or without a name, all objects of a kind. */
+export interface ObjectTarget {
   readonly kind: Kind;
   readonly name?: string;
 }
@@ -36,7 +36,7 @@ const ALL: readonly Kind[] = [
   kinds.Job,
 ];
 
-/** "deployment/web", which every command takes back as an argument. */
+/** "deployment/web", a form that every command also accepts as an argument. */
 export function referenceTo(kind: string, name: string): string {
   return printable(`${kind.toLowerCase()}/${name}`);
 }
@@ -56,12 +56,12 @@ function kindsNamed(word: string, command: Command): readonly Kind[] {
 }
 
 /** Reads "KIND[,KIND…] [NAME…]" or "KIND/NAME…". */
-export function parseTargets(words: readonly string[], command: Command): Target[] {
+export function parseTargets(words: readonly string[], command: Command): ObjectTarget[] {
   const [first, ...names] = words;
   if (first === undefined) return command.error('error: name a kind, such as pods, or an object, such as deploy/web');
   if (words.includes('')) return command.error('error: a kind or a name is empty');
   const { selector, allNamespaces } = command.opts<Partial<ScopeOptions>>();
-  let targets: Target[];
+  let targets: ObjectTarget[];
   if (words.some((word) => word.includes('/'))) {
     targets = [...new Set(words)].flatMap((word) => {
       const [, kind, name] = /^([^/]+)\/([^/]+)$/.exec(word) ?? [];
@@ -94,12 +94,12 @@ export function throwIfMissing(missing: readonly string[]): void {
   if (missing.length > 0) throw new BerthError('NotFound', missing.join('\nerror: '));
 }
 
-export function noteNothingFound(targets: readonly Target[], scope: ScopeOptions): void {
+export function reportNothingFound(targets: readonly ObjectTarget[], scope: ScopeOptions): void {
   const where = targets.some(({ kind }) => namespaceFor(kind, scope) !== '') ? ` in namespace ${scope.namespace}` : '';
   console.error(printable(`No resources found${where}.`));
 }
 
-/** Fails as NotFound when there is none. */
+/** Throws NotFound if the object does not exist. */
 export async function fetchObject<Of extends Kind>(
   client: BerthClient,
   kind: Of,
@@ -113,7 +113,7 @@ export async function fetchObject<Of extends Kind>(
 /** The objects in the order asked for, and a "not found" message for each name that has no object. */
 export async function fetchTargets(
   client: BerthClient,
-  targets: readonly Target[],
+  targets: readonly ObjectTarget[],
   scope: ScopeOptions,
 ): Promise<{ objects: AnyObject[]; missing: string[] }> {
   const found = await Promise.all(
@@ -133,7 +133,7 @@ export async function fetchTargets(
 /** As `fetchTargets`, for a command that changes objects: it fails unless every name and the selector find some. */
 export async function requireTargets(
   client: BerthClient,
-  targets: readonly Target[],
+  targets: readonly ObjectTarget[],
   scope: ScopeOptions,
   whenNone = 'nothing matches the selector',
 ): Promise<AnyObject[]> {

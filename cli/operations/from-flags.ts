@@ -46,7 +46,7 @@ function nodesOption(text: string, earlier: string[] = []): string[] {
   return [...new Set([...earlier, ...names])];
 }
 
-function secondsOption(text: string): number {
+function timeoutOption(text: string): number {
   const seconds = durationOption(text) / 1000;
   if (Number.isInteger(seconds) && seconds >= 1 && seconds <= TIMEOUT_MAX_SECONDS) return seconds;
   throw new InvalidArgumentError('expected whole seconds, from 1s to 7d');
@@ -59,7 +59,7 @@ function shareOption(least: number): (text: string) => string {
   };
 }
 
-/** Returns the names under which their values are found. */
+/** Returns the options' attribute names, with which -f conflicts. */
 export function addStepOptions(command: Command): string[] {
   const before = command.options.length;
   command
@@ -71,12 +71,12 @@ export function addStepOptions(command: Command): string[] {
     .option('--node <names>', 'these nodes; may be repeated', nodesOption)
     .option('--name <name>', 'name the operation; the same command under the same name does not run again')
     .option('--shell', 'give the one argument to /bin/sh')
-    .option('--timeout <duration>', 'kill the command after this long on a node (default: 10m)', secondsOption)
-    .option('--expiry <duration>', 'how long to wait for a node that is offline (default: the timeout)', secondsOption)
+    .option('--timeout <duration>', 'kill the command after this long on a node (default: 10m)', timeoutOption)
+    .option('--expiry <duration>', 'how long to wait for a node that is offline (default: the timeout)', timeoutOption)
     .option(
       '--deadline <duration>',
       'limit for the whole operation (default: 90m, or timeout plus expiry)',
-      secondsOption,
+      timeoutOption,
     )
     .option('--retries <n>', 'try again this often on a node where it fails', countOption)
     .option('--repeatable', 'it is safe to run again where it was interrupted')
@@ -97,14 +97,14 @@ export function addStepOptions(command: Command): string[] {
 
 export function operationFromFlags(words: readonly string[], flags: StepFlags): Operation {
   const { timeout = DEFAULT_STEP_TIMEOUT_SECONDS, expiry = timeout, canary, waveSize: size, maxFailures } = flags;
-  const roomy = Math.min(TIMEOUT_MAX_SECONDS, Math.max(DEFAULT_OPERATION_TIMEOUT_SECONDS, timeout + expiry));
+  const defaultDeadline = Math.min(TIMEOUT_MAX_SECONDS, Math.max(DEFAULT_OPERATION_TIMEOUT_SECONDS, timeout + expiry));
   const inWaves = [canary, size, maxFailures].some((value) => value !== undefined);
   return create(OperationSchema, {
     metadata: { name: flags.name ?? `run-${randomBytes(5).toString('hex')}` },
     spec: {
       ...(flags.node ? { nodes: flags.node } : { nodeSelector: flags.selector ?? {} }),
-      timeoutSeconds: flags.deadline ?? roomy,
-      // Someone is there to decide on a retry.
+      timeoutSeconds: flags.deadline ?? defaultDeadline,
+      // The user is present, and decides on any retry.
       backoffLimit: 0,
       steps: [
         {

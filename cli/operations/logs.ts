@@ -7,26 +7,26 @@ import { followOperation, type OperationState } from '../../libs/transport/comma
 import { hasEnded, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
 import { write } from '../output/write.ts';
 import { safeText } from './report.ts';
-import type { Operations } from './watch.ts';
+import type { OperationClient } from './watch.ts';
 
 const POLL_MS = 250;
 
-export interface LogOptions {
+export interface OperationLogOptions {
   readonly node?: string;
   readonly step?: string;
   readonly follow?: boolean;
   readonly offset?: number;
 }
 
-/** Bytes as they are into a file or a pipe. A terminal gets them with control characters escaped. */
+/** Writes raw bytes to a file or a pipe, and escapes control characters for a terminal. */
 function createWriter(): (bytes: Uint8Array) => Promise<void> {
   const decoder = new TextDecoder();
   const { stdout } = process;
   return (bytes) => write(stdout, stdout.isTTY ? safeText(decoder.decode(bytes, { stream: true })) : bytes);
 }
 
-/** The logs that there are, in the order of the steps. */
-function chooseLogs({ operation, results }: OperationState, { node, step }: LogOptions): NodeResult[] {
+/** The results that have a log and match the options, in the order of the steps. */
+function chooseLogs({ operation, results }: OperationState, { node, step }: OperationLogOptions): NodeResult[] {
   const hasLog = ({ attempt, phase, startTime }: NodeResult): boolean =>
     attempt > 1 || (startTime !== '' && phase !== 'Draining');
   const chosen = results
@@ -37,7 +37,11 @@ function chooseLogs({ operation, results }: OperationState, { node, step }: LogO
   return statusOf(operation).steps.flatMap(({ name }) => chosen.filter((result) => result.step === name));
 }
 
-async function checkChoice(operations: Operations, state: OperationState, { node, step }: LogOptions): Promise<void> {
+async function checkChoice(
+  operations: OperationClient,
+  state: OperationState,
+  { node, step }: OperationLogOptions,
+): Promise<void> {
   const operation = state.operation.metadata?.name;
   const steps = state.operation.spec?.steps.map(({ name }) => name) ?? [];
   if (step !== undefined && !steps.includes(step))
@@ -50,11 +54,15 @@ async function checkChoice(operations: Operations, state: OperationState, { node
     await operations.readStepLog({ operation, step: steps[0], node, length: 1 });
 }
 
-export async function printLogs(operations: Operations, operation: string, options: LogOptions): Promise<void> {
+export async function printLogs(
+  operations: OperationClient,
+  operation: string,
+  options: OperationLogOptions,
+): Promise<void> {
   const scope = createScope();
   const firstState = createDeferred<OperationState>();
   let state: OperationState | undefined;
-  let lost: unknown;
+  let watchError: unknown;
   followOperation(
     operations,
     { name: operation },
@@ -69,7 +77,7 @@ export async function printLogs(operations: Operations, operation: string, optio
       },
     },
   ).catch((error) => {
-    lost = error;
+    watchError = error;
     firstState.reject(error);
   });
 
@@ -78,23 +86,27 @@ export async function printLogs(operations: Operations, operation: string, optio
   /** The attempt up to whose end each log has been printed. */
   const complete = new Map<string, number>();
   const unread: string[] = [];
-  let headed = '';
+  let lastHeading = '';
   let found = false;
 
-  async function printNew({ step, node }: NodeResult, place: string, { heading }: { heading: boolean }): Promise<void> {
-    for (let offset = offsets.get(place) ?? BigInt(options.offset ?? 0); ; ) {
+  async function printNew(
+    { step, node }: NodeResult,
+    logKey: string,
+    { heading }: { heading: boolean },
+  ): Promise<void> {
+    for (let offset = offsets.get(logKey) ?? BigInt(options.offset ?? 0); ; ) {
       const { content, size, storedTail } = await operations.readStepLog({ operation, step, node, offset });
       found ||= size > 0n;
       if (storedTail && offset > 0n) throw new BerthError('NotFound', `${node} cannot supply the rest of the log`);
       if (storedTail)
         console.error(`warning: ${node} cannot supply the log; this is the end of it, stored when it failed`);
-      if (heading && content.length > 0 && headed !== place) {
-        await print(Buffer.from(`${headed ? '\n' : ''}==> ${node}, step ${step}\n`));
-        headed = place;
+      if (heading && content.length > 0 && lastHeading !== logKey) {
+        await print(Buffer.from(`${lastHeading ? '\n' : ''}==> ${node}, step ${step}\n`));
+        lastHeading = logKey;
       }
       await print(content);
       offset += BigInt(content.length);
-      offsets.set(place, offset);
+      offsets.set(logKey, offset);
       if (offset >= size || content.length === 0) return;
     }
   }
@@ -107,15 +119,15 @@ export async function printLogs(operations: Operations, operation: string, optio
     if (heading && options.offset)
       throw new BerthError('InvalidArgument', 'an offset is into one log; name its --node and --step');
     for (let last = false; !last; await sleep(last ? 0 : POLL_MS)) {
-      if (lost) throw lost;
+      if (watchError) throw watchError;
       const now = state ?? first;
       last = !options.follow || isFinished(now.operation);
       for (const result of chooseLogs(now, options)) {
-        const place = `${result.step}/${result.node}`;
-        if (complete.get(place) === result.attempt) continue;
+        const logKey = `${result.step}/${result.node}`;
+        if (complete.get(logKey) === result.attempt) continue;
         try {
-          await printNew(result, place, { heading });
-          if (hasEnded(result)) complete.set(place, result.attempt);
+          await printNew(result, logKey, { heading });
+          if (hasEnded(result)) complete.set(logKey, result.attempt);
         } catch (error) {
           if (!hasCode(error, 'NotFound', 'DeadlineExceeded', 'Unavailable', 'FailedPrecondition')) throw error;
           if (last) unread.push(printable(error.message));

@@ -5,7 +5,7 @@ import { countResults, describeCounts, hasEnded, isFinished, statusOf } from '..
 import { formatNodes } from './report.ts';
 
 const PERIOD_MS = { terminal: 100, file: 1_000 };
-/** So few are named, since those are the ones an operator wonders about. */
+/** Nodes are named only when few are left, since those are the ones an operator wonders about. */
 const NAMED_MAX = 5;
 const CLEAR_LINE = '\r\x1b[K';
 
@@ -35,7 +35,7 @@ export function describeProgress({ operation, results }: OperationState): string
 
 interface ProgressLine {
   update(state: OperationState): void;
-  /** A line that stays. */
+  /** Prints a line that is not overwritten. */
   note(text: string): void;
   close(): void;
 }

@@ -9,7 +9,7 @@ import { countResults, describeCounts, statusOf } from '../../libs/transport/com
 /** Shorter runs of numbered names are easier to read, and to search for, in full. */
 const RANGE_MIN = 6;
 
-/** Text from a node, which must not be able to drive the terminal. Lines and tabs are kept. */
+/** Escapes text from a node, so that it cannot control the terminal. Newlines and tabs are kept. */
 export function safeText(text: string): string {
   return text.replace(/\r\n/g, '\n').replace(/[^\n\t]+/g, printable);
 }
@@ -37,7 +37,7 @@ function describeResult({ phase, message }: NodeResult): string {
   return printable(message ? `${word} (${message})` : word);
 }
 
-/** Nodes that ended alike and printed the same. The largest group comes first, and successes before the rest. */
+/** Groups the nodes with the same result and output. Successes come first, and then larger groups. */
 function groupResults(results: readonly NodeResult[]): NodeResult[][] {
   const groups = new Map<string, NodeResult[]>();
   for (const result of results.toSorted((left, right) => compareNodeNames(left.node, right.node))) {
@@ -74,8 +74,8 @@ function formatGroup(group: readonly NodeResult[], operation: string): string {
   ].join('');
 }
 
-/** What a dry run does not ask the nodes about. */
-function describePace(step: Step | undefined): string {
+/** A dry run ignores waves, so its report describes them. */
+function describeWaves(step: Step | undefined): string {
   if (step?.waves === undefined) return '';
   const { canary, size, maxFailures } = step.waves;
   const first = canary > 0 ? `${canary} first, then ` : '';
@@ -83,7 +83,7 @@ function describePace(step: Step | undefined): string {
   return `Would run on ${first}${size} at a time${drain}, and stop after more than ${maxFailures} failed.\n`;
 }
 
-/** Every node of every step, once. A dry run has no logs to point to. */
+/** Lists every node of every step once. A dry run has no logs to refer to. */
 export function formatReport({ operation, results }: OperationState, { dryRun = false } = {}): string {
   const { steps } = statusOf(operation);
   return steps
@@ -93,7 +93,7 @@ export function formatReport({ operation, results }: OperationState, { dryRun = 
       const heading = steps.length > 1 ? `Step ${name}: ${summary.filter(Boolean).join(' ')}\n` : '';
       return (
         heading +
-        (dryRun ? describePace(operation.spec?.steps[index]) : '') +
+        (dryRun ? describeWaves(operation.spec?.steps[index]) : '') +
         groupResults(own)
           .map((group) => formatGroup(group, dryRun ? '' : metaOf(operation).name))
           .join('')

@@ -12,7 +12,7 @@ import { formatReport, reportAsJson } from './report.ts';
 
 const EXIT_INTERRUPTED = 130;
 
-export type Operations = Client<typeof OperationService>;
+export type OperationClient = Client<typeof OperationService>;
 
 export interface ReportOptions {
   readonly output?: 'json';
@@ -23,7 +23,7 @@ export function addReportOption(command: Command): Command {
   return command.addOption(formatOption("print every node's result as JSON"));
 }
 
-/** Takes the name as `get` and `run --detach` print it too. */
+/** Also accepts "operation/NAME", as `get` prints it. */
 export function operationName(text: string): string {
   return text.replace(/^(operations?|op)\//i, '');
 }
@@ -34,7 +34,7 @@ export function printReport(state: OperationState, { output, dryRun }: ReportOpt
 }
 
 /** Prints the results, and throws unless the operation succeeded. */
-export function conclude(state: OperationState, options: ReportOptions): void {
+export function reportAndCheck(state: OperationState, options: ReportOptions): void {
   printReport(state, options);
   const { phase, message } = statusOf(state.operation);
   const subject = options.dryRun ? 'the dry run' : `operation/${metaOf(state.operation).name}`;
@@ -46,9 +46,9 @@ export function conclude(state: OperationState, options: ReportOptions): void {
     );
 }
 
-/** Shows progress until the operation ends. Leaving, by Ctrl-C or otherwise, does not touch it. */
+/** Shows progress until the operation ends. The operation goes on if this process is interrupted. */
 export async function watchToEnd(
-  operations: Operations,
+  operations: OperationClient,
   target: { name: string; uid?: string },
 ): Promise<OperationState> {
   const progress = showProgress();

@@ -17,11 +17,11 @@ export function commandNameIn(args: readonly string[]): string | undefined {
   return splitEarly(args)[1][0];
 }
 
-/** Moves them behind the innermost command's name: "-n a rollout undo x" becomes "rollout undo -n a x". */
+/** Moves early options behind the innermost command's name: "-n a rollout undo x" becomes "rollout undo -n a x". */
 export function moveEarlyOptions(command: Command, args: readonly string[]): string[] {
   const [early, [name = '', ...rest]] = splitEarly(args);
   const inner = command.commands.find((each) => [each.name(), ...each.aliases()].includes(name));
   if (inner) return [name, ...moveEarlyOptions(inner, [...early, ...rest])];
-  // A mistyped command is the mistake to report, and not the options before it.
+  // Drop the early options, so that Commander reports the mistyped command and not them.
   return command.parent === null && name !== '' ? [name, ...rest] : [...args];
 }

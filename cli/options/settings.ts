@@ -11,7 +11,7 @@ import { repeatedOption } from './values.ts';
 
 const hidden = new Set<string>();
 
-/** Every user of the machine can read a process's arguments, tenants' pods included, and these processes run for long. */
+/** Masks a secret in the process's title, because every user of the machine, and tenants' pods, can read arguments. */
 function hideFromProcessList(secret: string): void {
   if (secret === '') return;
   hidden.add(secret);
@@ -20,7 +20,7 @@ function hideFromProcessList(secret: string): void {
   process.title = ['berth', ...process.argv.slice(2).map(mask)].join(' ');
 }
 
-/** Offers a table of settings as flags, under a heading in the help. */
+/** Adds a flag for each setting in the table, under a heading in the help. */
 export function addSettings(command: Command, heading: string, table: Settings): void {
   for (const [key, { description, placeholder, fallback, repeatable, secret }] of Object.entries(table)) {
     const notes = [...(placeholder && fallback ? [`default: ${fallback}`] : []), `$${variableOf(key)}`];
@@ -34,7 +34,7 @@ export function addSettings(command: Command, heading: string, table: Settings):
   }
 }
 
-/** A value that cannot be read is wrong usage. `fallbacks` replace the table's own. */
+/** A value that cannot be parsed is a usage error. `fallbacks` replace the table's defaults. */
 export function readSettings<Table extends Settings>(
   command: Command,
   table: Table,

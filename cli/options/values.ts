@@ -3,7 +3,7 @@ import { messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { parseDurationMs } from '../../libs/basics/process/settings.ts';
 import { parseQuantity } from '../../libs/model/resources/quantity.ts';
 
-/** Reads an option's duration as milliseconds. A bad one is wrong usage. */
+/** Parses a duration into milliseconds. An invalid one is a usage error. */
 export function durationOption(text: string): number {
   try {
     return parseDurationMs(text);

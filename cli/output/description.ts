@@ -16,7 +16,7 @@ const ROWS_MAX = 50;
 const LAST_APPLIED = 'kubectl.kubernetes.io/last-applied-configuration';
 
 interface Related {
-  /** Those it owns, runs or selects. Undefined for a kind that has none. */
+  /** The pods that the object owns, runs or selects. Undefined for a kind that has none. */
   readonly pods: readonly Pod[] | undefined;
   /** Oldest first. */
   readonly events: readonly Event[];
@@ -35,7 +35,7 @@ function sizesOf(data: Readonly<Record<string, Uint8Array>>): JsonObject | strin
   return orNone(Object.fromEntries(Object.entries(data).map(([key, bytes]) => [key, `${bytes.length} bytes`])));
 }
 
-/** What the kind's row in `get -o wide` says, which is what people look for first. */
+/** The object's row in `get -o wide`, which is what people look for first. */
 function summaryOf(object: AnyObject): JsonObject {
   const { header, rowOf } = layoutFor(kindOf(object), { wide: true });
   const row = rowOf(object);

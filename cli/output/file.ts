@@ -10,7 +10,7 @@ function explain(file: string, cause: unknown): unknown {
   return new BerthError('FailedPrecondition', message, { cause });
 }
 
-/** Replaces a file that the user has named, once `write` has made a flushed draft of it. */
+/** Replaces a file that the user named. `write` must write and flush the temporary file that it is given. */
 export async function replaceOutput<Result>(file: string, write: (draft: string) => Promise<Result>): Promise<Result> {
   try {
     return await replaceFile((await destinationOf(file)).path, write);
@@ -19,7 +19,7 @@ export async function replaceOutput<Result>(file: string, write: (draft: string)
   }
 }
 
-/** A file is replaced only by the whole content, and only its owner can read it. A pipe or a device is written to. */
+/** Replaces a file atomically with one that only its owner can read. A pipe or a device is written to directly. */
 export async function writeOutput(file: string, content: FileContent): Promise<void> {
   const existing = await stat(file).catch(() => undefined);
   if (!existing || existing.isFile()) return replaceOutput(file, (draft) => writeFlushed(draft, content));

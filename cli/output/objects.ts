@@ -16,7 +16,7 @@ export interface OutputOptions extends Omit<TableOptions, 'wide'> {
   readonly headers?: boolean;
 }
 
-export interface Change {
+export interface ObjectUpdate {
   readonly object: AnyObject;
   readonly removed: boolean;
 }
@@ -44,8 +44,8 @@ export function inReadingOrder<Item>(items: readonly Item[], objectOf: (item: It
   return items.toSorted((left, right) => timeOf(left) - timeOf(right));
 }
 
-/** Makes a function that formats each batch of changes as the continuation of those before. */
-export function createChangePrinter(options: OutputOptions): (changes: readonly Change[]) => Promise<string> {
+/** Returns a function that formats each batch of updates as a continuation of the earlier output. */
+export function createChangePrinter(options: OutputOptions): (changes: readonly ObjectUpdate[]) => Promise<string> {
   const { output, headers = true } = options;
   const tables = new Map<Kind, TablePrinter>();
   return async (changes) => {

@@ -31,7 +31,7 @@ export function tableLines(header: readonly string[], rows: readonly (readonly C
   return formatTable(header, rows).split('\n').slice(0, -1);
 }
 
-/** Records that are small and flat make a table; others follow one another. */
+/** Small, flat records become a table. Other items are listed one after another. */
 function listLines(items: readonly JsonValue[]): string[] {
   const records = items.filter((item): item is JsonObject => isNested(item) && !Array.isArray(item));
   const keys = [...new Set(records.flatMap((record) => Object.keys(record)))];
@@ -45,7 +45,7 @@ function listLines(items: readonly JsonValue[]): string[] {
   return items.flatMap((item) => outline(item).map((line, index) => `${index === 0 ? '- ' : INDENT}${line}`));
 }
 
-/** Lines for people to read: values aligned after their names, and safe to print. */
+/** Formats JSON for people to read, with values aligned after their names and control characters escaped. */
 export function outline(value: JsonValue): string[] {
   if (!isBlock(value)) return [printable(inline(value))];
   if (Array.isArray(value)) return listLines(value);

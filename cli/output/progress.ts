@@ -3,14 +3,14 @@ import { printable } from '../../libs/basics/text/wording.ts';
 const BAR = / \[[#-]+\] .*$/;
 const LOGGED_BAR_PERIOD_MS = 5_000;
 
-export interface Progress {
-  /** Says nothing if the subject's message is unchanged. */
+export interface ProgressPrinter {
+  /** Prints nothing if the subject's message is unchanged. */
   show(subject: string, message: string): void;
   end(): void;
 }
 
 /** Lines on standard error. A progress bar is redrawn in place on a terminal, and written sparingly to a log. */
-export function createProgress(): Progress {
+export function createProgressPrinter(): ProgressPrinter {
   const { stderr } = process;
   const shown = new Map<string, { message: string; atMs: number }>();
   let isBarShowing = false;

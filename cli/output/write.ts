@@ -3,14 +3,14 @@ import type { Writable } from 'node:stream';
 const NEWLINE = 10;
 const LINE_MAX_BYTES = 64 * 1024;
 
-/** Resolves once the data has left, so that a slow reader slows its source. Failure is the stream's to report. */
+/** Resolves once the data is written, so that a slow reader slows the source. The stream emits any error itself. */
 export function write(target: Writable, data: Uint8Array | string): Promise<void> {
   return new Promise((resolve) => target.write(data, () => resolve()));
 }
 
 /**
- * Gives whole lines, each after `prefix`, so that several sources can share an output. It never decodes them. A line
- * that passes 64 KiB with no end in sight is broken there.
+ * Yields whole lines, each after `prefix`, so that several sources can share one output. The bytes are never decoded. A
+ * line longer than 64 KiB is split.
  */
 export async function* asLines(
   pieces: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,

@@ -43,7 +43,7 @@ export function selectorOf(service: Service): string {
   return pairs.map(([key, value]) => `${key}=${value}`).join(',');
 }
 
-/** The pod itself, or those of a workload or Service, of which there must be some. */
+/** The pod itself, or the pods of a workload or Service. Throws NotFound if there are none. */
 export async function podsOf(client: BerthClient, object: AnyObject): Promise<[Pod, ...Pod[]]> {
   if (kindOf(object) === kinds.Pod) return [object as Pod];
   const pods: Pod[] = [];
@@ -57,20 +57,22 @@ export async function podsOf(client: BerthClient, object: AnyObject): Promise<[P
   return [first, ...rest];
 }
 
-/** A ready pod before a running one, before one that has ended, before one that has yet to start; then the newest. */
-export function bestOf(pods: readonly [Pod, ...Pod[]]): Pod {
-  const merit = (pod: Pod): string => {
+/**
+ * Prefers a pod that is not being deleted, then a ready one, then by phase (running, ended, pending), then the newest.
+ */
+export function preferredPod(pods: readonly [Pod, ...Pod[]]): Pod {
+  const rank = (pod: Pod): string => {
     const phase = ['Failed', 'Succeeded', 'Running'].indexOf(pod.status?.phase ?? '') + 1;
     const { deletionTimestamp, creationTimestamp } = metaOf(pod);
     return [Number(deletionTimestamp === ''), Number(isPodReady(pod)), phase, creationTimestamp].join();
   };
-  return pods.reduce((best, pod) => (merit(pod) > merit(best) ? pod : best));
+  return pods.reduce((best, pod) => (rank(pod) > rank(best) ? pod : best));
 }
 
-/** One pod to stand for the object, named on stderr if there was a choice. */
+/** Picks one pod of the object, and names it on standard error if there were several. */
 export async function choosePod(client: BerthClient, object: AnyObject): Promise<Pod> {
   const pods = await podsOf(client, object);
-  const pod = bestOf(pods);
+  const pod = preferredPod(pods);
   if (pods.length > 1) console.error(`Found ${pods.length} pods, using ${referenceOf(pod)}`);
   return pod;
 }
@@ -79,7 +81,7 @@ export function containerOf(pod: Pod, asked = ''): Container {
   return containerNamed({ name: metaOf(pod).name, annotations: metaOf(pod).annotations, spec: pod.spec }, asked);
 }
 
-/** As `containerOf`, and says on stderr which it took if there was a choice. */
+/** As `containerOf`, and names the container on standard error if there were several. */
 export function chooseContainer(pod: Pod, asked: string | undefined): Container {
   const chosen = containerOf(pod, asked);
   const names = pod.spec?.containers.map(({ name }) => name) ?? [];

@@ -16,12 +16,12 @@ type Request<Start> = {
   event: { case: 'start'; value: Start } | { case: 'stdin'; value: Uint8Array } | { case: 'resize'; value: Size };
 };
 
-export interface Streams {
+export interface Stdio {
   readonly stdin: boolean;
   readonly terminal: Size | undefined;
 }
 
-export interface StreamOptions {
+export interface StdioOptions {
   readonly stdin?: boolean;
   readonly tty?: boolean;
 }
@@ -31,14 +31,14 @@ function windowSize(): Size {
   return { columns: columns || 80, rows: rows || 24 };
 }
 
-/** Piped input gets no terminal, which would echo it, rewrite it and hide its end. */
-export function streamsFor({ stdin = false, tty = false }: StreamOptions): Streams {
+/** Piped input gets no terminal, since a terminal would echo it, rewrite it and hide its end. */
+export function stdioFor({ stdin = false, tty = false }: StdioOptions): Stdio {
   const piped = stdin && !process.stdin.isTTY;
   if (tty && piped) console.error('warning: the input is not a terminal, so -t is left out');
   return { stdin, terminal: tty && !piped ? windowSize() : undefined };
 }
 
-/** Passes keys on until Ctrl-P is followed by Ctrl-Q. A Ctrl-P is held until the next key shows what it meant. */
+/** Yields the input until Ctrl-P is followed by Ctrl-Q. A Ctrl-P is held back until the next key arrives. */
 export async function* untilDetachKeys(keys: AsyncIterable<Buffer>): AsyncIterable<Buffer> {
   let held: Buffer = Buffer.alloc(0);
   for await (const piece of keys) {
@@ -51,8 +51,8 @@ export async function* untilDetachKeys(keys: AsyncIterable<Buffer>): AsyncIterab
   }
 }
 
-/** Joins this process's streams to a remote one's. Resolves to its exit code, or to 0 on detaching. */
-export async function interact<Start extends Streams>(
+/** Connects this process's standard streams to a remote process. Resolves to its exit code, or to 0 on detaching. */
+export async function interact<Start extends Stdio>(
   call: (
     requests: AsyncIterable<Request<Start>>,
     options: { signal: AbortSignal },
@@ -67,7 +67,7 @@ export async function interact<Start extends Streams>(
 
   async function forwardInput(): Promise<void> {
     if (raw) process.stdin.setRawMode(true);
-    // Destroyed, a terminal could not be taken out of raw mode.
+    // A terminal that has been destroyed cannot be taken out of raw mode.
     const keys = process.stdin.iterator({ destroyOnReturn: false });
     for await (const value of raw && detachable ? untilDetachKeys(keys) : keys) {
       await requests.send({ event: { case: 'stdin', value } });

@@ -12,7 +12,7 @@ import { referenceOf } from '../objects/targets.ts';
 import { write } from '../output/write.ts';
 
 interface Forward {
-  /** 0 picks a free one. Left out, the remote port's own number. */
+  /** 0 picks a free port. If undefined, the remote port's number is used. */
   readonly local: number | undefined;
   readonly remote: string;
 }
@@ -42,13 +42,13 @@ function podPort(pod: Pod, port: string): number {
     .flatMap(({ ports }) => ports.filter(({ protocol }) => protocol !== 'UDP'))
     .map(({ name, containerPort }) => ({ name, number: containerPort }));
   const found = declared.find(({ name, number }) => name === port || String(number) === port);
-  // Any number leads to the PORT of a host process that declares none.
+  // For a host process that declares no port, any number is forwarded to its $PORT.
   const anyNumber = /^\d+$/.test(port) && containers.some(({ image, ports }) => image === '' && ports.length === 0);
   if (found === undefined && !anyNumber) throw noSuchPort(pod, port, declared);
   return found?.number ?? Number(port);
 }
 
-/** The number that `remote` has on the object, and the port of the pod behind it. */
+/** Resolves `remote` to its number on the object (`own`), and to the pod's port behind that (`ofPod`). */
 export function resolvePort(object: AnyObject, pod: Pod, remote: string): { own: number; ofPod: number } {
   if (kindOf(object) !== kinds.Service) return { own: podPort(pod, remote), ofPod: podPort(pod, remote) };
   const ports = ((object as Service).spec?.ports ?? [])
@@ -61,8 +61,8 @@ export function resolvePort(object: AnyObject, pod: Pod, remote: string): { own:
   return { own: found.number, ofPod: podPort(pod, (!declaresNone && found.targetPort) || String(found.number)) };
 }
 
-/** Carries one connection. Nothing is read from `socket` before `onStart`, so until then another pod may be tried. */
-export async function carry(
+/** Forwards one connection. Nothing is read from `socket` before `onStart`, so until then another pod may be tried. */
+export async function forwardConnection(
   client: BerthClient,
   socket: Socket,
   { pod, port, onStart }: { pod: Pod; port: number; onStart(): void },

@@ -12,7 +12,7 @@ import { parseAmount } from '../../libs/model/resources/quantity.ts';
 
 type Sizes = Readonly<Record<string, string>>;
 
-export interface Resize {
+export interface ResizeOptions {
   /** May be left out when a pod has one container. */
   readonly container?: string;
   readonly requests?: Sizes;
@@ -34,7 +34,7 @@ export function sizesOption(text: string, earlier: Sizes = {}): Sizes {
   return { ...earlier, ...Object.fromEntries(sizes) };
 }
 
-export function chooseContainer(spec: PodSpec | undefined, name: string | undefined): Container {
+export function containerToResize(spec: PodSpec | undefined, name: string | undefined): Container {
   const { containers = [], initContainers = [] } = spec ?? {};
   const all = [...containers, ...initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always')];
   const chosen = name === undefined && containers.length === 1 ? containers[0] : all.find((each) => each.name === name);
@@ -43,9 +43,9 @@ export function chooseContainer(spec: PodSpec | undefined, name: string | undefi
   throw new BerthError('InvalidArgument', `${problem}; there are ${all.map((each) => each.name).join(', ')}`);
 }
 
-/** Changes `spec` in place, and gives the container as it then is. */
-export function resizeIn(spec: PodSpec | undefined, { container: name, requests, limits }: Resize): Container {
-  const container = chooseContainer(spec, name);
+/** Changes `spec` in place, and returns the resized container. */
+export function resizeIn(spec: PodSpec | undefined, { container: name, requests, limits }: ResizeOptions): Container {
+  const container = containerToResize(spec, name);
   container.resources = create(ResourceRequirementsSchema, {
     requests: { ...container.resources?.requests, ...requests },
     limits: { ...container.resources?.limits, ...limits },
@@ -58,8 +58,8 @@ function amountsOf(resources: ResourceRequirements | undefined): string {
   return lists.flatMap((list) => ['cpu', 'memory'].map((name) => parseAmount(name, list[name] ?? '0'))).join();
 }
 
-/** Whether the pod's node has put the container's size in force. One that is not running will start with it. */
-export function isSizeInForce({ status }: Pod, { name, resources }: Container): boolean {
+/** True once the node reports the container's new size, or if it is not running and so will start with that size. */
+export function isSizeApplied({ status }: Pod, { name, resources }: Container): boolean {
   const reported = [...(status?.containerStatuses ?? []), ...(status?.initContainerStatuses ?? [])].find(
     (each) => each.name === name,
   );

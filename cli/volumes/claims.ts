@@ -15,9 +15,9 @@ import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/model/volu
 import { editObject } from '../objects/edit.ts';
 import { follow, withDeadline } from '../objects/follow.ts';
 import { describeMissing, fetchObject } from '../objects/targets.ts';
-import { createProgress } from '../output/progress.ts';
+import { createProgressPrinter } from '../output/progress.ts';
 
-export interface Name {
+export interface NamespacedName {
   readonly namespace: string;
   readonly name: string;
 }
@@ -31,8 +31,8 @@ export interface NewClaimOptions {
   readonly timeout?: number;
 }
 
-/** By the name of its claim, or by its own. */
-export async function fetchVolume(client: BerthClient, { name, namespace }: Name): Promise<PersistentVolume> {
+/** Finds a volume by the name of its claim, or by its own name. */
+export async function fetchVolume(client: BerthClient, { name, namespace }: NamespacedName): Promise<PersistentVolume> {
   const claim = await client.get(kinds.PersistentVolumeClaim, name, namespace);
   const volumeName = claim ? claim.spec?.volumeName : name;
   const volume = volumeName ? await client.get(kinds.PersistentVolume, volumeName) : undefined;
@@ -41,13 +41,13 @@ export async function fetchVolume(client: BerthClient, { name, namespace }: Name
   throw new BerthError('NotFound', describeMissing(kinds.PersistentVolumeClaim.name, name, namespace));
 }
 
-/** Follows an object for as long as `pending` gives a line of progress for it, which may be empty. */
-export async function waitFor<Of extends Kind>(
+/** Follows an object until `pending` returns undefined. Any other result is a line of progress, which may be empty. */
+export async function waitWithProgress<Of extends Kind>(
   client: BerthClient,
-  { kind, timeout = 0, subject, ...name }: Name & { kind: Of; timeout?: number; subject?: string },
+  { kind, timeout = 0, subject, ...name }: NamespacedName & { kind: Of; timeout?: number; subject?: string },
   pending: (object: ObjectOf<Of>) => string | undefined,
 ): Promise<ObjectOf<Of>> {
-  const progress = createProgress();
+  const progress = createProgressPrinter();
   const label = subject ?? keyOf(name);
   let message: string | undefined;
   return withDeadline(timeout, async (signal) => {
@@ -66,14 +66,14 @@ export async function waitFor<Of extends Kind>(
   }).finally(progress.end);
 }
 
-const troubleOf = ({ status }: PersistentVolumeClaim): string => status?.conditions[0]?.message ?? '';
+const conditionMessageOf = ({ status }: PersistentVolumeClaim): string => status?.conditions[0]?.message ?? '';
 
-async function refuseExisting(client: BerthClient, kind: Kind, { name, namespace }: Name): Promise<void> {
+async function refuseExisting(client: BerthClient, kind: Kind, { name, namespace }: NamespacedName): Promise<void> {
   if (await client.get(kind, name, namespace))
     throw new BerthError('AlreadyExists', `${kind.name} ${name} already exists`);
 }
 
-/** With a node, it waits for the volume to be made there. Without, that is left to the claim's first pod. */
+/** With a node, waits for the volume to be made there. Otherwise the volume is made when a pod first uses the claim. */
 export async function createClaim(
   client: BerthClient,
   name: string,
@@ -100,27 +100,31 @@ export async function createClaim(
   };
   await client.apply([create(PersistentVolumeClaimSchema, { metadata, spec })]);
   if (!node) return;
-  await waitFor(client, { kind, namespace, name, timeout }, (claim) =>
-    claim.status?.phase === 'Bound' ? undefined : troubleOf(claim),
+  await waitWithProgress(client, { kind, namespace, name, timeout }, (claim) =>
+    claim.status?.phase === 'Bound' ? undefined : conditionMessageOf(claim),
   );
 }
 
-export async function growClaim(client: BerthClient, name: Name & { timeout?: number }, size: string): Promise<void> {
+export async function growClaim(
+  client: BerthClient,
+  name: NamespacedName & { timeout?: number },
+  size: string,
+): Promise<void> {
   const kind = kinds.PersistentVolumeClaim;
   await editObject(client, { kind, ...name }, (claim) => {
     if (claim.spec?.resources) claim.spec.resources.requests.storage = size;
   });
-  await waitFor(client, { kind, ...name }, (claim) => {
+  await waitWithProgress(client, { kind, ...name }, (claim) => {
     if (capacityOfClaim(claim) >= parseQuantity(size) || claim.status?.phase === 'Pending') return undefined;
-    if (troubleOf(claim))
-      throw new BerthError('FailedPrecondition', `${name.name} has not grown yet: ${troubleOf(claim)}`);
+    if (conditionMessageOf(claim))
+      throw new BerthError('FailedPrecondition', `${name.name} has not grown yet: ${conditionMessageOf(claim)}`);
     return '';
   });
 }
 
 export async function takeSnapshot(
   client: BerthClient,
-  claim: Name & { timeout?: number },
+  claim: NamespacedName & { timeout?: number },
   name: string,
 ): Promise<void> {
   const { namespace } = claim;
@@ -128,14 +132,14 @@ export async function takeSnapshot(
   await refuseExisting(client, kinds.VolumeSnapshot, { namespace, name });
   const spec = { source: { persistentVolumeClaimName: claim.name } };
   await client.apply([create(VolumeSnapshotSchema, { metadata: { namespace, name }, spec })]);
-  await waitFor(client, { ...claim, kind: kinds.VolumeSnapshot, name }, ({ status }) => {
+  await waitWithProgress(client, { ...claim, kind: kinds.VolumeSnapshot, name }, ({ status }) => {
     const failure = status?.error?.message;
     if (failure) throw new BerthError('FailedPrecondition', `snapshot ${name} is not taken yet: ${failure}`);
     return status?.readyToUse ? undefined : '';
   });
 }
 
-/** The new claim is like the one that the snapshot was taken of, unless told otherwise. */
+/** The new claim takes its size, class and mode from the snapshot's source, unless the options set them. */
 export async function restoreSnapshot(
   client: BerthClient,
   snapshot: string,
@@ -145,11 +149,11 @@ export async function restoreSnapshot(
   const { metadata, status } = await fetchObject(client, kinds.VolumeSnapshot, { ...options, name: snapshot });
   if (!status?.readyToUse) throw new BerthError('FailedPrecondition', `snapshot ${metadata?.name} is not ready`);
   const original = await client.get(kinds.PersistentVolume, status.volume?.name ?? '');
-  const like = {
+  const inherited = {
     size: status.restoreSize,
     class: original?.spec?.storageClassName || undefined,
     block: status.volumeMode === 'Block',
   };
   const dataSource = { apiGroup: 'snapshot.storage.k8s.io', kind: 'VolumeSnapshot', name: snapshot };
-  await createClaim(client, name, { ...like, ...options, dataSource });
+  await createClaim(client, name, { ...inherited, ...options, dataSource });
 }

@@ -10,7 +10,7 @@ import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { writeOutput } from '../output/file.ts';
-import type { Name } from './claims.ts';
+import type { NamespacedName } from './claims.ts';
 
 const PIECE_BYTES = 256 * 1024;
 
@@ -20,7 +20,9 @@ function cannotRead(file: string): (cause: unknown) => never {
   };
 }
 
-/** A file appears only once it is whole and on disk, so a failed export never passes for a backup, or replaces one. */
+/**
+ * The file appears only once it is complete and flushed, so a failed export never looks like a backup or replaces one.
+ */
 export async function exportVolume(
   client: BerthClient,
   request: MessageInitShape<typeof ExportVolumeRequestSchema>,
@@ -42,7 +44,7 @@ export async function openInput(file: string): Promise<AsyncIterable<Uint8Array>
 
 export async function importVolume(
   client: BerthClient,
-  { namespace, name }: Name,
+  { namespace, name }: NamespacedName,
   input: AsyncIterable<Uint8Array>,
 ): Promise<void> {
   async function* requests(): AsyncIterable<MessageInitShape<typeof ImportVolumeRequestSchema>> {

@@ -9,7 +9,7 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeMove } from '../../libs/model/volumes/move-progress.ts';
 import { hasSwitched, isMoveOver } from '../../libs/model/volumes/moves.ts';
 import { editObject } from '../objects/edit.ts';
-import { fetchVolume, type Name, waitFor } from './claims.ts';
+import { fetchVolume, type NamespacedName, waitWithProgress } from './claims.ts';
 
 export interface MoveOptions {
   readonly to?: string;
@@ -34,11 +34,13 @@ function waitForEnd(
   isEnd = isMoveOver,
 ): Promise<VolumeMove> {
   const name = { kind: kinds.VolumeMove, namespace: '', name: metaOf(move).name };
-  return waitFor(client, { ...name, ...options }, (latest) => (isEnd(latest) ? undefined : describeMove(latest)));
+  return waitWithProgress(client, { ...name, ...options }, (latest) =>
+    isEnd(latest) ? undefined : describeMove(latest),
+  );
 }
 
-/** Joins the volume's move if it has one, so that the command can be run again after it was interrupted. */
-export async function moveVolume(client: BerthClient, claim: Name, options: MoveOptions): Promise<void> {
+/** Follows the volume's move if it already has one, so that an interrupted command can be run again. */
+export async function moveVolume(client: BerthClient, claim: NamespacedName, options: MoveOptions): Promise<void> {
   const { to: node, bandwidth, maxPause: maxPauseSeconds, force, detach, timeout } = options;
   const volumeName = metaOf(await fetchVolume(client, claim)).name;
   const running = await findMove(client, volumeName);
@@ -57,7 +59,11 @@ export async function moveVolume(client: BerthClient, claim: Name, options: Move
   console.log(printable(`${claim.name} ${describeMove(ended)}`));
 }
 
-export async function cancelMove(client: BerthClient, claim: Name, timeout: number | undefined): Promise<void> {
+export async function cancelMove(
+  client: BerthClient,
+  claim: NamespacedName,
+  timeout: number | undefined,
+): Promise<void> {
   const move = await findMove(client, metaOf(await fetchVolume(client, claim)).name);
   if (move === undefined) throw new BerthError('NotFound', `${claim.name} is not being moved`);
   await editObject(client, { kind: kinds.VolumeMove, namespace: '', name: metaOf(move).name }, (latest) => {

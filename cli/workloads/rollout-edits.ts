@@ -23,7 +23,7 @@ export function withPaused(workload: RollingWorkload, paused: boolean): Deployme
   return { ...workload, spec: workload.spec && { ...workload.spec, paused } };
 }
 
-export function restarted(workload: RollingWorkload): RollingWorkload {
+export function withRestart(workload: RollingWorkload): RollingWorkload {
   refuseIfPaused(workload);
   const template = workload.spec?.template ?? refuse(workload, 'has no template');
   template.metadata ??= create(ObjectMetaSchema);
@@ -38,8 +38,8 @@ export function requireRevision(workload: RollingWorkload, revisions: readonly R
   );
 }
 
-/** At revision `number`, or with 0, at the one before its present one. */
-export function undone(workload: RollingWorkload, revisions: readonly Revision[], number: number): RollingWorkload {
+/** The workload at revision `number`, or for 0, at the revision before its current one. */
+export function withUndo(workload: RollingWorkload, revisions: readonly Revision[], number: number): RollingWorkload {
   refuseIfPaused(workload);
   if (number > 0) return withRevision(workload, requireRevision(workload, revisions, number));
   const { status } = workload;
@@ -50,8 +50,8 @@ export function undone(workload: RollingWorkload, revisions: readonly Revision[]
   return withRevision(workload, previous ?? refuse(workload, 'has no earlier revision'));
 }
 
-/** Back at the last revision that was rolled out whole, and not paused. */
-export function cancelled(workload: RollingWorkload, revisions: readonly Revision[]): RollingWorkload {
+/** The workload at the last revision that was fully rolled out, and not paused. */
+export function withUpdateCancelled(workload: RollingWorkload, revisions: readonly Revision[]): RollingWorkload {
   const current = revisions.find(({ hash }) => hash === workload.status?.currentRevision);
   if (current === undefined) refuse(workload, 'has never been rolled out whole, so there is nothing to return to');
   if (current.hash === templateHash(workload))

@@ -11,7 +11,7 @@ import { type Followed, followUntil, withDeadline } from '../objects/follow.ts';
 import { referenceTo } from '../objects/targets.ts';
 import { ownedPods } from './owned-pods.ts';
 
-/** Pods are polled, once they have had time to start: watching thousands would slow the rollout that is waited for. */
+/** Pods are polled, after a delay, because watching thousands of them would slow the rollout. */
 const REASON_POLL = { firstMs: 2_000, maxMs: 5_000 };
 const REASON_WORKLOADS_MAX = 10;
 const PROGRESS_PERIOD_MS = 500;
@@ -37,7 +37,7 @@ interface Rollout extends RolloutTarget {
 interface WaitOptions {
   /** 0 waits for as long as it takes. */
   readonly timeoutMs?: number;
-  /** Takes each line of progress. Default: standard error. */
+  /** Receives each line of progress. Default: standard error. */
   readonly report?: (line: string) => void;
 }
 
@@ -70,7 +70,7 @@ async function findWaitingPod(
       }
     }
   } catch (error) {
-    // The reason is a courtesy. If the API is really out of reach, the watch says so.
+    // The reason is optional. If the API really is unreachable, the watch reports that.
     if (!(error instanceof BerthError)) throw error;
   }
   return undefined;

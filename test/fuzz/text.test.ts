@@ -5,7 +5,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { defaultProcessesIn } from '../../builder/buildpacks.ts';
 import { parseEnvFile } from '../../cli/apps/env-file.ts';
-import { parseAssignment, parseTaintChange } from '../../cli/nodes/edits.ts';
+import { parseKeyEdit, parseTaintChange } from '../../cli/nodes/edits.ts';
 import { parseForward } from '../../cli/pods/port-forward.ts';
 import { IngressRouteSchema } from '../../gen/berth/internal/v1/routes_pb.ts';
 import { overTls } from '../../libs/basics/net/address.ts';
@@ -95,7 +95,7 @@ const parsers: Record<string, [read: (text: string) => unknown, ...samples: stri
   subject: [(text) => [nodeOfSubject(text), inboxPrefixOf(text)], 'berth.offers.local.a_2eb', 'berth.node.a.status'],
   "pod record's key": [parseRecordKey, 'default/a#status', 'default/#a'],
   'port to forward': [parseForward, '8080:http'],
-  'label to set': [parseAssignment, 'example.com/a=b', 'a-'],
+  'label to set': [parseKeyEdit, 'example.com/a=b', 'a-'],
   taint: [parseTaintChange, 'a=b:NoSchedule-'],
   'output of ps': [parsePs, PS_LINE],
   'Connection header': [(connection) => endToEndHeaders(request({ connection, a: 'b' })), 'keep-alive , a'],

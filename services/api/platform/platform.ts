@@ -5,14 +5,14 @@ import type { PodLogs } from '../streams/main.ts';
 import type { httpSettings } from '../transport/http/settings.ts';
 import type { BlobStore } from './blobs/blob-store.ts';
 import type { FolderStore } from './blobs/folder.ts';
-import type { Peers } from './replication/peers.ts';
+import type { ApiPeers } from './replication/peers.ts';
 
 /** The dependencies of the platform's handlers. */
 export interface Platform extends Api {
   readonly home: ServiceContext['home'];
   readonly settings: ValuesOf<typeof httpSettings>;
   readonly podLogs: PodLogs;
-  readonly peers: Peers;
+  readonly peers: ApiPeers;
   /** The URL at which users reach this replica's HTTP port. */
   httpUrl(): string;
   /** The slug store, which is opened on first use. */

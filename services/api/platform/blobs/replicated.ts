@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { pipeline, type Readable, Transform } from 'node:stream';
 import { BerthError, hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import { copyToEnoughPeers, type Peer, type Peers } from '../replication/peers.ts';
+import { type ApiPeer, type ApiPeers, copyToEnoughPeers } from '../replication/peers.ts';
 import { type BlobStore, digestIn, isContentKey } from './blob-store.ts';
 import type { FolderStore } from './folder.ts';
 
@@ -11,10 +11,10 @@ import type { FolderStore } from './folder.ts';
  * `get` and `has` first fetch a file that this server lacks. `remove` and `list` are local. A build cache only saves
  * time, and is not copied.
  */
-export function replicate(local: FolderStore, peers: Peers, log: Logger): BlobStore {
+export function replicate(local: FolderStore, peers: ApiPeers, log: Logger): BlobStore {
   const fetching = new Map<string, Promise<boolean>>();
 
-  async function sendTo(peer: Peer, key: string): Promise<void> {
+  async function sendTo(peer: ApiPeer, key: string): Promise<void> {
     const content = await local.get(key);
     if (content === undefined) throw new BerthError('NotFound', 'the file has been removed');
     await peer.put(`/slugs/${key}`, content).finally(() => content.destroy());

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { copyToEnoughPeers, type Peer } from './peers.ts';
+import { type ApiPeer, copyToEnoughPeers } from './peers.ts';
 
 test.each([
   [['takes', 'hangs'], true],
@@ -10,7 +10,7 @@ test.each([
   [['takes', 'takes', 'hangs', 'hangs'], true],
   [['takes', 'full', 'down', 'down'], false],
 ])('with peers %j, a file is acknowledged: %s', async (names, isAcknowledged) => {
-  const peers = names.map((name) => ({ name, isUp: async () => name !== 'down' }) as Peer);
+  const peers = names.map((name) => ({ name, isUp: async () => name !== 'down' }) as ApiPeer);
   const copied = copyToEnoughPeers(peers, async ({ name }) => {
     if (name === 'hangs') await new Promise(() => {});
     if (name !== 'takes') throw new BerthError(name === 'old' ? 'NotFound' : 'Unavailable', 'no room');

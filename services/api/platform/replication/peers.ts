@@ -17,7 +17,7 @@ export const PEER_PATH = '/peer';
 export const PEER_IDLE_TIMEOUT_MS = 60_000;
 
 /** Another replica of api. Its calls fail as NotFound if it lacks the file, or is too old to have the route. */
-export interface Peer {
+export interface ApiPeer {
   readonly name: string;
   /** The URL of its HTTP port. */
   readonly url: string;
@@ -27,12 +27,12 @@ export interface Peer {
   put(path: string, body?: Readable): Promise<void>;
 }
 
-export interface Peers {
+export interface ApiPeers {
   /** True if this process can have no peers, such as `berth up` on LMDB. */
   readonly isAlone: boolean;
   /** The token with which replicas authenticate to each other. */
   readonly token: string;
-  list(): Promise<Peer[]>;
+  list(): Promise<ApiPeer[]>;
   /** Answers the other replicas' `isUp`. A fleet's server already answers under its own name. */
   answerPresence(signal: AbortSignal): void;
 }
@@ -45,7 +45,7 @@ interface Options {
 /**
  * A fleet's servers are found in the stored list of servers, and replicas of `berth serve api` by their published URLs.
  */
-export function createPeers(store: Store, context: ServiceContext, { ownUrl, isBehindProxy }: Options): Peers {
+export function createPeers(store: Store, context: ServiceContext, { ownUrl, isBehindProxy }: Options): ApiPeers {
   const { bus, keys, server, serviceToken: token } = context;
   const options = {
     ca: keys.authority.certificate,
@@ -60,7 +60,7 @@ export function createPeers(store: Store, context: ServiceContext, { ownUrl, isB
     throw new BerthError(response.statusCode === 404 ? 'NotFound' : 'Unavailable', (await text(response)).trim());
   }
 
-  const peerAt = (url: string, name: string): Peer => ({
+  const peerAt = (url: string, name: string): ApiPeer => ({
     name,
     url,
     isUp: () => isServerUp(bus, name),
@@ -92,7 +92,10 @@ export function createPeers(store: Store, context: ServiceContext, { ownUrl, isB
  * The remaining copies go on in the background. A peer that is down or too old catches up later, so having too few
  * copies is an error only if a copy failed.
  */
-export async function copyToEnoughPeers(peers: readonly Peer[], copy: (peer: Peer) => Promise<void>): Promise<void> {
+export async function copyToEnoughPeers(
+  peers: readonly ApiPeer[],
+  copy: (peer: ApiPeer) => Promise<void>,
+): Promise<void> {
   let wanted = Math.max(1, Math.floor(peers.length / 2));
   const enough = createDeferred();
   const failures: string[] = [];
