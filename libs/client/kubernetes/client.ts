@@ -42,12 +42,21 @@ export interface KubeClient {
   close(): void;
 }
 
-/** From a Status object, which is also how a watch reports failure. */
-export function failureOf({ code, message }: { code: number; message?: string }): BerthError {
-  return new BerthError(CODES[code] ?? 'Unavailable', message || `the API server answered ${code}`);
+/** Kubernetes' Status object, which is the body of a failed call and also how a watch reports failure. */
+interface KubeStatus {
+  readonly code: number;
+  readonly message?: string;
+  readonly details?: { readonly causes?: readonly { readonly reason?: string }[] };
 }
 
-function parseBody(body: string): { message?: string } | undefined {
+export function failureOf({ code, message, details }: KubeStatus): BerthError {
+  // A version that the server has not reached, as after a restore of its etcd, is as useless as an expired one.
+  const isAhead = details?.causes?.some(({ reason }) => reason === 'ResourceVersionTooLarge');
+  const errorCode = isAhead ? 'OutOfRange' : (CODES[code] ?? 'Unavailable');
+  return new BerthError(errorCode, message || `the API server answered ${code}`);
+}
+
+function parseBody(body: string): KubeStatus | undefined {
   try {
     return JSON.parse(body);
   } catch {
@@ -98,7 +107,7 @@ export function createKubeClient({ cluster, user }: KubeContext): KubeClient {
       const response = await send(method, path, request, credential);
       const { statusCode: code = 0, headers } = response;
       if (code < 300) return response;
-      const failure = failureOf({ code, message: parseBody(await readText(response))?.message });
+      const failure = failureOf({ ...parseBody(await readText(response)), code });
       const retryAfterMs = Number(headers['retry-after']) * 1000;
       if (code === 401 && !renewed) {
         renewed = true;

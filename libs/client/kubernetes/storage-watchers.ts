@@ -64,10 +64,7 @@ export function createStorageWatchers(connection: Connection): StorageWatchers {
     }),
     classes: createWatcher(connection, { path: '/apis/storage.k8s.io/v1/storageclasses', read: readClass }),
     claims: createWatcher(connection, { path: '/api/v1/persistentvolumeclaims', read: readClaim }),
-    volumes: createWatcher(connection, {
-      path: '/api/v1/persistentvolumes',
-      read: readVolume,
-    }),
+    volumes: createWatcher(connection, { path: '/api/v1/persistentvolumes', read: readVolume }),
     snapshots: createWatcher(connection, {
       path: `${SNAPSHOTS}/volumesnapshots`,
       optional: true,

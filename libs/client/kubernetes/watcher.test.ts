@@ -71,3 +71,20 @@ test('a broken watch resumes, and an expired one lists again and reports what it
   ]);
   expect(changes).toEqual(['a a', 'b b', 'c c', 'b gone', 'b successor', 'a gone']);
 });
+
+test('a watch from a version that the server has not reached lists again', async () => {
+  const status = { code: 504, details: { causes: [{ reason: 'ResourceVersionTooLarge' }] } };
+  const { client, requests } = await scripted(
+    page({ resourceVersion: '9' }),
+    (response) => response.end(line('ERROR', status)),
+    page({ resourceVersion: '8' }),
+    (response) => response.writeHead(504).end(JSON.stringify(status)),
+    page({ resourceVersion: '7' }),
+  );
+  const scope = createScope();
+  onTestFinished(() => scope.abort());
+  void createWatcher({ client, log: silentLogger }, { path: '/things', read: () => true }).run(scope.signal);
+
+  await expect.poll(() => requests).toHaveLength(6);
+  expect(requests.flatMap((url) => /resourceVersion=(\d+)/.exec(url)?.[1] ?? [])).toEqual(['9', '8', '7']);
+});

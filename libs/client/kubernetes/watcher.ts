@@ -128,7 +128,7 @@ export function createWatcher<Raw extends KubeObject, Item>(
           continue;
         }
         failures = problem === undefined ? 1 : failures + 1;
-        if (hasCode(error, 'OutOfRange') || /too large resource version/i.test(messageOf(error))) version = undefined;
+        if (hasCode(error, 'OutOfRange')) version = undefined;
         else problem = messageOf(error);
         if (failures === FAILURES_BEFORE_WARNING && warnings.get(client) !== problem) {
           warnings.set(client, problem);
