@@ -1,26 +1,22 @@
 import type { RecoveryService } from '../../../gen/berth/internal/v1/backup_pb.ts';
 import type { PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
-import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { catchUpAll, type StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
-import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
+import { catchUpAll } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
-import { assemblePods, type PodCache } from '../../../libs/model/pods/pod-table.ts';
+import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { findKind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { controllerOf, keyOf } from '../../../libs/model/resources/metadata.ts';
-import type { Informer } from '../../../libs/transport/feed/informer.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { put, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import { isHeld, RESTORES, readRestore } from '../../../libs/transport/store/restores.ts';
-import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Snapshots } from '../node-sync/pod-snapshots.ts';
 import type { PodWriter } from '../origins/store/pod-writer.ts';
 import { adoptPod, type Lineage, withdrawPod } from './pods.ts';
-import { describeRestore } from './report.ts';
+import { describeRestore, type RestoredState } from './report.ts';
 import type { Meeting } from './restore-handshake.ts';
 import { adoptSnapshot, adoptVolume } from './volumes.ts';
 
@@ -28,12 +24,7 @@ const MET_PREFIX = 'nodes/';
 const ROUNDS_MAX = 10;
 const NAME = /^[a-z0-9][\w.-]{0,252}$/;
 
-export interface RecoverySources {
-  readonly store: Store;
-  readonly pods: PodCache;
-  readonly nodes: Informer<Node>;
-  readonly offers: OfferCache;
-  readonly storage: StorageCaches;
+interface RecoverySources extends RestoredState {
   readonly writer: PodWriter;
   readonly snapshots: Snapshots;
 }

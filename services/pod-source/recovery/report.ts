@@ -1,14 +1,19 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { Restore } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { DescribeRestoreResponseSchema } from '../../../gen/berth/v1/backup_service_pb.ts';
+import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
+import type { StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
+import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
 import { statusOf } from '../../../libs/transport/commands/phases.ts';
+import type { Informer } from '../../../libs/transport/feed/informer.ts';
 import {
   AFTER_BACKUP_LABEL,
   CANCELLED_BY_RESTORE,
@@ -16,7 +21,16 @@ import {
   isHeld,
   restoreLabelOf,
 } from '../../../libs/transport/store/restores.ts';
-import type { RecoverySources } from './recovery.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+
+/** The restored store, and the caches that follow it. */
+export interface RestoredState {
+  readonly store: Store;
+  readonly pods: PodCache;
+  readonly nodes: Informer<Node>;
+  readonly offers: OfferCache;
+  readonly storage: StorageCaches;
+}
 
 interface Finding {
   readonly kind: string;
@@ -31,7 +45,7 @@ function about(object: AnyObject, outcome: string, node = ''): Finding {
   return { kind: kindOf(object).name, namespace, name, node, outcome };
 }
 
-function awaitedNodes({ nodes, offers }: RecoverySources, met: ReadonlySet<string>, term: bigint): Finding[] {
+function awaitedNodes({ nodes, offers }: RestoredState, met: ReadonlySet<string>, term: bigint): Finding[] {
   const names = [...new Set([...nodes.items.keys(), ...offers.offers.keys()])].sort();
   return names.flatMap((name) => {
     const [node, offer] = [nodes.items.get(name), offers.offers.get(name)];
@@ -46,7 +60,7 @@ function awaitedNodes({ nodes, offers }: RecoverySources, met: ReadonlySet<strin
   });
 }
 
-function outcomeOfPod(pod: PodRecord, { pods }: RecoverySources, replicas: ReadonlyMap<string, number>): string {
+function outcomeOfPod(pod: PodRecord, { pods }: RestoredState, replicas: ReadonlyMap<string, number>): string {
   const owner = controllerOf(pod.metadata);
   if (isTerminating(pod)) return 'was being deleted already, and will be gone';
   if (isFinal(pod.status)) return 'has ended, and does not run again';
@@ -68,7 +82,7 @@ function outcomeOfVolume({ spec, status }: PersistentVolume): string {
   return `is kept with its data${holder} until you delete it by name`;
 }
 
-async function findings(sources: RecoverySources, restore: Restore): Promise<Finding[]> {
+async function findings(sources: RestoredState, restore: Restore): Promise<Finding[]> {
   const { store, pods, storage } = sources;
   const label = restoreLabelOf(restore);
   const isNewer = ({ metadata }: { metadata?: ObjectMeta }): boolean => metadata?.labels[AFTER_BACKUP_LABEL] === label;
@@ -106,7 +120,7 @@ async function findings(sources: RecoverySources, restore: Restore): Promise<Fin
 
 /** `met` are the nodes that have said what they hold. */
 export async function describeRestore(
-  sources: RecoverySources,
+  sources: RestoredState,
   { restore, met, term }: { restore: Restore; met: ReadonlySet<string>; term: bigint },
 ): Promise<MessageInitShape<typeof DescribeRestoreResponseSchema>> {
   const { backupTime, restoreTime, releaseTime } = restore;
