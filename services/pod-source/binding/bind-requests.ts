@@ -6,13 +6,12 @@ import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { checkBinding, checkPod, deletePod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
-import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
 import { findCondition, withCondition } from '../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../libs/transport/manager/term.ts';
 import { checkFence, type Transaction } from '../../../libs/transport/store/operations.ts';
-import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+import { NO_CHANGE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
 import { type CapacityDoor, SCHEDULER_LEASE } from './bind-committer.ts';
 
 interface Dependencies {
@@ -28,10 +27,6 @@ function whileWaiting(pod: PodRecord, change: Partial<PodStatus>): Transaction {
   return [checkPod(pod), checkBinding(pod), putStatus(pod, { ...status, ...change })];
 }
 
-function warning(pod: PodRecord, reason: string, message: string): NewEvent {
-  return { about: { kind: 'Pod', ...pod.metadata }, type: 'Warning', reason, message };
-}
-
 async function explainWaits({ unplaced, term }: BindRequest, { writer }: Dependencies): Promise<void> {
   const waits = new Map(unplaced.flatMap(({ pods, message }) => pods.map(({ key, uid }) => [key, { uid, message }])));
   await writer.update(waits.keys(), (pod, key) => {
@@ -41,7 +36,7 @@ async function explainWaits({ unplaced, term }: BindRequest, { writer }: Depende
     if (earlier?.message === message) return NO_CHANGE;
     const waiting = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message } as const;
     const writes = fenced(term, whileWaiting(pod, { conditions: withCondition(pod.status?.conditions, waiting) }));
-    return { writes, notices: [warning(pod, 'FailedScheduling', message)] };
+    return { writes, notices: [podWarning(pod, 'FailedScheduling', message)] };
   });
 }
 
@@ -67,7 +62,7 @@ async function preempt({ preemptions, term }: BindRequest, { writer }: Dependenc
     const victim = victims.get(key);
     if (!pod || pod.metadata.uid !== victim?.uid || pod.node !== victim.node) return NO_CHANGE;
     const message = `Stopped to make room for ${victim.by} on ${victim.node}`;
-    return { writes: fenced(term, deletePod(pod)), notices: [warning(pod, 'Preempted', message)] };
+    return { writes: fenced(term, deletePod(pod)), notices: [podWarning(pod, 'Preempted', message)] };
   });
 }
 

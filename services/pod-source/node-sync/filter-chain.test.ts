@@ -61,7 +61,7 @@ test('the overlay configured first wins, and mirror pods get it without being re
   expect([envOf(mirror), rest, events]).toEqual([['A=first', 'B=second'], [], []]);
 });
 
-test('the registry speaks only of changes, and tells a pod from its namesake', () => {
+test('the registry reports a bind once, and tells a pod from its namesake', () => {
   const { pass, events, registry } = node();
   const first = podRecord('a', { uid: 'first' });
   registry.bind(first);
@@ -71,8 +71,8 @@ test('the registry speaks only of changes, and tells a pod from its namesake', (
   const second = podRecord('a', { uid: 'second' }, 3n);
   registry.bind(second);
   pass(second);
-  expect(events).toEqual(['bound first', 'updated first', 'bound second', 'deleted first']);
-  expect(() => registry.remove('first')).toThrow('no pod with uid first');
+  expect(events).toEqual(['bound first', 'bound second']);
+  expect(registry.update(first)).toBeUndefined();
 });
 
 test('an update gets back the ports it was bound with, matched by container name', () => {
@@ -88,5 +88,5 @@ test('a pod with other containers than it was bound with is left out', () => {
   const { pass, events, registry } = node();
   registry.bind(podRecord('a'));
   expect(pass(podRecord('a', withContainers({ name: 'other' }), 2n))).toEqual([]);
-  expect(events).toEqual(['bound a', 'incompatible a', 'deleted a']);
+  expect(events).toEqual(['bound a', 'incompatible a']);
 });

@@ -49,7 +49,7 @@ export function overlayFilter(overlay: Overlay): Judge {
   };
 }
 
-export const mirrorFilter: Judge = (pod) => ({ accepted: isMirror(pod), pod });
+const mirrorFilter: Judge = (pod) => ({ accepted: isMirror(pod), pod });
 
 /** The overlay that was configured first runs last, and so wins a conflict. */
 export function buildChain(overlays: readonly Overlay[], registered: Filter): Filter[] {

@@ -4,7 +4,7 @@ import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { controllerOf } from '../../../libs/model/resources/metadata.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+import { NO_CHANGE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
 import type { RegistryEvent } from './registry.ts';
 
 const SWEEP_PERIOD_MAX_MS = 5_000;
@@ -43,14 +43,11 @@ export function startLaunchWatch(
       const launch = due.get(key);
       if (pod === undefined || pod.metadata.uid !== launch?.uid) return NO_CHANGE;
       if (!launch.incompatible && hasStarted(pod.status)) return NO_CHANGE;
-      const [reason, message] = launch.incompatible
-        ? ['Incompatible', 'Stopped because its containers are not the ones it was bound with']
-        : [
-            'LaunchTimeout',
-            `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`,
-          ];
-      const about = { kind: 'Pod', ...pod.metadata };
-      return { writes: deletePod(pod), notices: [{ about, type: 'Warning', reason, message }] };
+      const timedOut = `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`;
+      const event = launch.incompatible
+        ? podWarning(pod, 'Incompatible', 'Stopped because its containers are not the ones it was bound with')
+        : podWarning(pod, 'LaunchTimeout', timedOut);
+      return { writes: deletePod(pod), notices: [event] };
     });
     for (const [key, launch] of due) if (launches.get(key) === launch) launches.delete(key);
   });

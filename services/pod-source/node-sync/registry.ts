@@ -1,11 +1,10 @@
 import { equals } from '@bufbuild/protobuf';
 import { type Container, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { Filter } from './filter-chain.ts';
 
-export type RegistryEvent = 'bound' | 'updated' | 'incompatible' | 'deleted';
+export type RegistryEvent = 'bound' | 'incompatible';
 
 /** The pods launched on one node, by uid. It is rebuilt from the stored bindings, and so stores nothing itself. */
 export interface Registry {
@@ -13,8 +12,8 @@ export interface Registry {
   bind(pod: PodRecord): void;
   /** The registry's copy, with the ports the pod was bound with. Undefined if it is unknown or has other containers. */
   update(pod: PodRecord): PodRecord | undefined;
-  remove(uid: string): void;
-  uids(): string[];
+  /** Forgets every other pod. */
+  retain(uids: ReadonlySet<string>): void;
 }
 
 function samePorts({ ports: a }: Container, { ports: b }: Container): boolean {
@@ -52,16 +51,11 @@ export function createRegistry(publish: (event: RegistryEvent, pod: PodRecord) =
       }
       const copy = spec === pod.spec ? pod : { ...pod, spec };
       pods.set(pod.metadata.uid, copy);
-      if (known.entry.revision !== pod.entry.revision) publish('updated', copy);
       return copy;
     },
-    remove(uid) {
-      const pod = pods.get(uid);
-      if (pod === undefined) throw new BerthError('NotFound', `no pod with uid ${uid} is registered`);
-      pods.delete(uid);
-      publish('deleted', pod);
+    retain(uids) {
+      for (const uid of pods.keys()) if (!uids.has(uid)) pods.delete(uid);
     },
-    uids: () => [...pods.keys()],
   };
 }
 
@@ -75,8 +69,6 @@ export function registeredFilter(registry: Registry): Filter {
       if (copy) accepted.add(pod.metadata.uid);
       return { accepted: copy !== undefined, pod: copy ?? pod };
     },
-    after() {
-      for (const uid of registry.uids()) if (!accepted.has(uid)) registry.remove(uid);
-    },
+    after: () => registry.retain(accepted),
   };
 }

@@ -3,6 +3,7 @@ import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { ROUTINE_WAITS } from '../../../libs/model/pods/pod-state.ts';
 import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
+import { podWarning } from '../origins/store/pod-writer.ts';
 
 function describeExit({ exitCode, reason, message }: ContainerTerminated): string {
   return `exit code ${exitCode ?? 'unknown'} (${[reason, message].filter(Boolean).join(': ')})`;
@@ -37,10 +38,5 @@ export function noticesOf(pod: PodRecord, next: PodStatus): NewEvent[] {
     }
   }
   if (next.phase === 'Failed') warnings.push([next.reason || 'Failed', next.message || causeOfFailure(next)]);
-  return warnings.map(([reason, message]) => ({
-    about: { kind: 'Pod', ...pod.metadata },
-    type: 'Warning',
-    reason,
-    message,
-  }));
+  return warnings.map(([reason, message]) => podWarning(pod, reason, message));
 }

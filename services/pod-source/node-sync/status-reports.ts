@@ -1,4 +1,6 @@
 import { type PodReport, type StatusReport, StatusReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
+import type { PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
@@ -12,7 +14,6 @@ import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
-import { keepDialable } from './dialable-status.ts';
 import type { Mirrors } from './mirror-pods.ts';
 import type { Snapshots } from './pod-snapshots.ts';
 import { noticesOf } from './status-events.ts';
@@ -23,6 +24,8 @@ const WAITING_MAX = 20_000;
 const WAITING_PER_NODE_MAX = 16;
 const REPORTS_PER_COMMIT = 500;
 const ACKNOWLEDGED = new Uint8Array();
+/** An IP address or a host's name. */
+const ADDRESS = /^[\w.:%-]{0,253}$/;
 
 interface Dependencies {
   readonly bus: Bus;
@@ -31,6 +34,16 @@ interface Dependencies {
   readonly snapshots: Snapshots;
   readonly mirrors: Mirrors;
   readonly storeData: StoreDataReports;
+}
+
+const isPort = ({ hostPort }: ContainerPort): boolean => hostPort >= 0 && hostPort <= 65_535;
+
+/** Removes, in place, what cannot be an address or a port. These reach the router of every other node. */
+export function keepDialable(status: PodStatus): void {
+  if (!ADDRESS.test(status.podIp)) status.podIp = '';
+  for (const container of [...status.containerStatuses, ...status.initContainerStatuses]) {
+    container.ports = container.ports.filter(isPort);
+  }
 }
 
 /** What a node's word about its own pod changes. A final state never does. */

@@ -2,6 +2,7 @@ import type { NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createOfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
+import { createListeners } from '../../../libs/transport/feed/listeners.ts';
 import type { Cache } from '../../../libs/transport/manager/term.ts';
 
 const TICKS_PER_LIFETIME = 20;
@@ -18,29 +19,18 @@ export interface OfferPool extends Cache {
   forget(node: string): void;
 }
 
-export function createOfferPool({
-  bus,
-  cluster,
-  lifetimeMs,
-}: {
-  bus: Bus;
-  cluster: string;
-  lifetimeMs: number;
-}): OfferPool {
+export function createOfferPool(options: { bus: Bus; cluster: string; lifetimeMs: number }): OfferPool {
+  const { bus, cluster, lifetimeMs } = options;
   const book = createOfferCache({ bus, cluster });
-  const listeners = new Set<(node: string) => void>();
+  const listeners = createListeners<NodeStatus>();
   /** The tick at which each usable offer was heard, oldest first. */
   const heardAt = new Map<string, number>();
   let tick = 0;
 
-  function notify(node: string): void {
-    for (const listener of listeners) listener(node);
-  }
-
   book.onOffer(({ node, status }, previous) => {
     const wasUsable = heardAt.delete(node);
     heardAt.set(node, tick);
-    if (!wasUsable || status !== previous?.status) notify(node);
+    if (!wasUsable || status !== previous?.status) listeners.notify(node, status, previous?.status);
   });
 
   /** Age is counted in ticks taken while connected, so a long sleep is one tick and an outage of the bus none. */
@@ -51,7 +41,7 @@ export function createOfferPool({
       for (const [node, heard] of heardAt) {
         if (tick - heard <= TICKS_PER_LIFETIME) break;
         heardAt.delete(node);
-        notify(node);
+        listeners.notify(node, undefined, book.offers.get(node)?.status);
       }
     }
   }
@@ -62,11 +52,7 @@ export function createOfferPool({
       const offer = book.offers.get(node);
       return offer && performance.now() - offer.receivedAtMs;
     },
-    onChange(listener, signal) {
-      if (signal.aborted) return;
-      listeners.add(listener);
-      signal.addEventListener('abort', () => listeners.delete(listener));
-    },
+    onChange: listeners.add,
     hasHeardAll: () => tick > TICKS_PER_LIFETIME,
     forget(node) {
       book.forget(node);

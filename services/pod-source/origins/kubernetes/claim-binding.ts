@@ -23,7 +23,7 @@ export interface ClaimPlan {
   readonly volume: PersistentVolume | undefined;
 }
 
-export function reaches(reach: Reach, node: Node): boolean {
+function reaches(reach: Reach, node: Node): boolean {
   const subject = { name: metaOf(node).name, attributes: attributesOf(node), taints: [] };
   return reach === undefined || reach.some((term) => matchesNodeTerm(term, subject));
 }

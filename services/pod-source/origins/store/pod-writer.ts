@@ -20,6 +20,10 @@ export interface Change {
 
 export const NO_CHANGE: Change = { writes: [] };
 
+export function podWarning({ metadata }: PodRecord, reason: string, message: string): NewEvent {
+  return { about: { kind: 'Pod', ...metadata }, type: 'Warning', reason, message };
+}
+
 /** Fenced writes whose effects are in the caches by the time they return. */
 export interface PodWriter {
   /**
