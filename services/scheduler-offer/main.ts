@@ -16,9 +16,9 @@ import { connectStore } from '../../libs/transport/store/store.ts';
 import { serveQuestions } from './queries/handlers.ts';
 import { type Attached, placeInAttached } from './scheduling/attached-clusters.ts';
 import { createCourier } from './scheduling/bind-client.ts';
+import { createSources } from './scheduling/caches.ts';
 import { type Leadership, startPlacing } from './scheduling/cluster-scheduler.ts';
 import { createOfferPool } from './scheduling/offer-pool.ts';
-import { createSources } from './scheduling/sources.ts';
 import type { settings } from './settings.ts';
 
 const ROLE = 'scheduler-offer';

@@ -17,7 +17,7 @@ import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { hashOfTemplate } from '../../../libs/model/workloads/template.ts';
 import { isWorkload } from '../../../libs/model/workloads/workload.ts';
-import type { Sources } from '../scheduling/sources.ts';
+import type { Sources } from '../scheduling/caches.ts';
 import type { Intake } from '../scheduling/state-sync.ts';
 
 /** How long a forecast works before real pods get a turn. */

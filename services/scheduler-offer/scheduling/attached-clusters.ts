@@ -14,9 +14,9 @@ import type { ClusterClient, ClusterClients } from '../../../libs/transport/mana
 import { openTerm, type Term } from '../../../libs/transport/manager/term.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import { type Courier, createCourier } from './bind-client.ts';
+import { createSources } from './caches.ts';
 import { type Leadership, type PlacingOptions, startPlacing } from './cluster-scheduler.ts';
 import type { OfferPool } from './offer-pool.ts';
-import { createSources } from './sources.ts';
 
 export interface Attached extends ClusterClient {
   /** Set once the cluster's feeds have been read. */

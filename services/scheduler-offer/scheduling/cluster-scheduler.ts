@@ -6,8 +6,8 @@ import { ClusterState } from '../../../libs/decisions/placement/state/cluster-st
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { settings } from '../settings.ts';
 import type { Courier } from './bind-client.ts';
+import type { Sources } from './caches.ts';
 import { runDecider } from './scheduling-loop.ts';
-import type { Sources } from './sources.ts';
 import { type Intake, startIntake } from './state-sync.ts';
 import { createReporter } from './wait-reporter.ts';
 

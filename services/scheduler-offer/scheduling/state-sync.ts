@@ -11,7 +11,7 @@ import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { claimNameOf, isFromSetTemplate, usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import type { Sources } from './sources.ts';
+import type { Sources } from './caches.ts';
 
 const REFUSAL_BACKOFF = { firstMs: 50, maxMs: 5_000 };
 /** How long after pod-source has taken a preemption its victims count as stopping without the feed saying so. */
