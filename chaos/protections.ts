@@ -28,7 +28,7 @@ function noSteppingDown(role: Role): Patch {
 /** A deposed scheduler carries on, and what it sends is taken. */
 const NO_FENCES: readonly Patch[] = [
   noSteppingDown('scheduler-offer'),
-  { file: 'services/pod-source/binding/bind-committer.js', find: '[fence, ...group', put: '[...group' },
+  { file: 'services/pod-source/binding/bind-committer.js', find: '[fence, ...chunk', put: '[...chunk' },
   { file: 'services/pod-source/binding/bind-requests.js', find: 'request.term < latestTerm', put: 'false' },
   {
     file: 'services/pod-source/binding/bind-requests.js',

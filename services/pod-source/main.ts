@@ -29,17 +29,17 @@ import {
 } from '../../libs/transport/service/service.ts';
 import { createRestoreHold, readRestore } from '../../libs/transport/store/restores.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
-import { type CapacityDoor, createCapacityDoor } from './binding/bind-committer.ts';
-import { commitDecisions } from './binding/bind-requests.ts';
+import { type BindCommitter, createBindCommitter } from './binding/bind-committer.ts';
+import { serveBindRequests } from './binding/bind-requests.ts';
 import { followOccupants } from './binding/disk-capacity.ts';
 import { indexGangs } from './binding/gangs.ts';
-import type { Fleet } from './binding/node-capacity.ts';
-import { startLaunchWatch } from './node-sync/launch-watchdog.ts';
-import { createMirrors } from './node-sync/mirror-pods.ts';
-import { type Snapshots, startSnapshots } from './node-sync/pod-snapshots.ts';
+import type { CommittedState } from './binding/node-capacity.ts';
+import { startLaunchWatchdog } from './node-sync/launch-watchdog.ts';
+import { createMirrorPods } from './node-sync/mirror-pods.ts';
+import { type PodSnapshotSender, startPodSnapshots } from './node-sync/pod-snapshots.ts';
 import { startStatusReports } from './node-sync/status-reports.ts';
-import { createDataReports } from './node-sync/volume-reports.ts';
-import { type Attachment, attachedFeed, startAttachments } from './origins/kubernetes/attachments.ts';
+import { createVolumeReports } from './node-sync/volume-reports.ts';
+import { attachedFeed, type ClusterAttachment, startAttachments } from './origins/kubernetes/attachments.ts';
 import { createPlacementFeed } from './origins/store/placement-feed.ts';
 import { createPodWriter } from './origins/store/pod-writer.ts';
 import { createRecovery } from './recovery/recovery.ts';
@@ -47,6 +47,7 @@ import type { settings } from './settings.ts';
 
 const ROLE = 'pod-source';
 
+/** Feeds the scheduler, commits its binds, sends each node its pods, and stores the status that nodes report. */
 export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
   const { bus, log } = context;
   const store = connectStore(context);
@@ -65,7 +66,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     [kinds.PersistentVolume.collection, storage.volumes],
     [kinds.VolumeSnapshot.collection, storage.volumeSnapshots],
   ]);
-  const fleet: Fleet = {
+  const state: CommittedState = {
     disks,
     pod: (key) => pods.pods.get(key),
     podsOn: (node) => pods.onNode(node).values(),
@@ -76,8 +77,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
 
   const leader = createTermSlot<{
     feed: Pick<FeedSource, 'sync'>;
-    door: CapacityDoor;
-    snapshots: Snapshots;
+    committer: BindCommitter;
+    podSnapshots: PodSnapshotSender;
     recovery: ReturnType<typeof createRecovery>;
   }>(ROLE);
   const server = createRpcServer(context);
@@ -89,19 +90,19 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     },
   });
   server.add(SnapshotService, authenticate, {
-    buildSnapshot: ({ node }) => ({ snapshot: leader.get().snapshots.build(node) }),
+    buildSnapshot: ({ node }) => ({ snapshot: leader.get().podSnapshots.build(node) }),
   });
   server.add(RecoveryService, authenticate, {
     takeHoldings: (...call) => leader.get().recovery.takeHoldings(...call),
     describe: (...call) => leader.get().recovery.describe(...call),
   });
   server.add(CapacityService, authenticate, {
-    resize: async (request) => ({ refusals: await leader.get().door.resize(request) }),
-    allocate: async (request) => ({ refusals: await leader.get().door.allocate(request) }),
+    resize: async (request) => ({ refusals: await leader.get().committer.resize(request) }),
+    allocate: async (request) => ({ refusals: await leader.get().committer.allocate(request) }),
   });
   const address = await server.listen(context.host, 0);
 
-  const manager: Manager<Attachment> = createManager({
+  const manager: Manager<ClusterAttachment> = createManager({
     log,
     election: electionFor(ROLE, store, context),
     caches: [pods, clusters, nodes, offers, ...listCaches(storage)],
@@ -110,8 +111,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
       let isPaused = true;
       const record = startEventRecorder(term, store, ROLE);
       const writer = createPodWriter(term, { store, pods, followers, record });
-      const door = createCapacityDoor(fleet, writer, { pods: pods.catchUp, storage: () => catchUpAll(storage) });
-      const snapshots = startSnapshots(term, {
+      const committer = createBindCommitter(state, writer, { pods: pods.catchUp, storage: () => catchUpAll(storage) });
+      const podSnapshots = startPodSnapshots(term, {
         bus,
         pods,
         offers,
@@ -119,25 +120,25 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
         storageIndex: disks.storageIndex,
         overlays: [values.envOverlay],
         epochStart,
-        isBinding: door.isBusy,
-        onRegistryEvent: startLaunchWatch(term, {
+        isBinding: committer.isBusy,
+        onRegistryEvent: startLaunchWatchdog(term, {
           writer,
           timeoutMs: values.launchTimeout,
           isPaused: () => isPaused,
         }),
       });
-      const mirrors = createMirrors(pods, writer, log);
-      const storeData = createDataReports(disks.storageIndex, writer);
-      startStatusReports(term, { bus, pods, writer, snapshots, mirrors, storeData });
-      // Until the nodes have said what they hold, nobody knows how much room they have.
+      const mirrors = createMirrorPods(pods, writer, log);
+      const storeVolumeReports = createVolumeReports(disks.storageIndex, writer);
+      startStatusReports(term, { bus, pods, writer, podSnapshots, mirrors, storeVolumeReports });
+      // After a restore, free capacity is unknown until the nodes have reported what they run, so binds wait.
       await createRestoreHold(store).afterRelease(term, [], () => {
         isPaused = false;
-        term.addRunnable('decisions', commitDecisions({ bus, door, writer }));
+        term.addRunnable('decisions', serveBindRequests({ bus, committer, writer }));
       });
-      const recovery = createRecovery(term, { store, pods, nodes, offers, storage, writer, snapshots });
+      const recovery = createRecovery(term, { store, pods, nodes, offers, storage, writer, podSnapshots });
       const allowExec = values.kubeconfigExec;
-      startAttachments(term, { bus, store, record, clusters, allowExec, held: manager.clusters });
-      leader.set(term, { feed: publish(term), door, snapshots, recovery });
+      startAttachments(term, { bus, store, record, clusters, allowExec, clients: manager.clusters });
+      leader.set(term, { feed: publish(term), committer, podSnapshots, recovery });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

@@ -13,43 +13,51 @@ import {
   servicesOnly,
 } from '../../libs/transport/service/service.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
-import { serveQuestions } from './queries/handlers.ts';
-import { type Attached, placeInAttached } from './scheduling/attached-clusters.ts';
-import { createCourier } from './scheduling/bind-client.ts';
-import { createSources } from './scheduling/caches.ts';
-import { type Leadership, startPlacing } from './scheduling/cluster-scheduler.ts';
+import { serveQueries } from './queries/handlers.ts';
+import { type AttachedScheduler, scheduleAttachedClusters } from './scheduling/attached-clusters.ts';
+import { createBindClient } from './scheduling/bind-client.ts';
+import { createSchedulerCaches } from './scheduling/caches.ts';
+import { type ClusterScheduler, startClusterScheduler } from './scheduling/cluster-scheduler.ts';
 import { createOfferPool } from './scheduling/offer-pool.ts';
 import type { settings } from './settings.ts';
 
 const ROLE = 'scheduler-offer';
 
+/** Turns pending pods and nodes' offers into binds, which pod-source commits. */
 export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
   const { bus, log } = context;
   const store = connectStore(context);
   const podSource = createLeaderChannel(context, 'pod-source');
-  const sources = createSources(store, {
+  const caches = createSchedulerCaches(store, {
     podSource: followPodSource(LOCAL_CLUSTER, { bus, log, podSource }),
     offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
   });
   const clusters = store.informer(kinds.Cluster);
 
-  const leadership = createTermSlot<(cluster: string) => Leadership>(ROLE);
+  const schedulers = createTermSlot<(cluster: string) => ClusterScheduler>(ROLE);
   const server = createRpcServer(context);
-  serveQuestions(server, servicesOnly(context), leadership);
+  serveQueries(server, servicesOnly(context), schedulers);
   const address = await server.listen(context.host, 0);
 
-  const manager: Manager<Attached> = createManager({
+  const manager: Manager<AttachedScheduler> = createManager({
     log,
     election: electionFor(ROLE, store, context),
-    caches: [...Object.values(sources), clusters],
+    caches: [...Object.values(caches), clusters],
     setup(term) {
-      const own = startPlacing(term, {
-        sources,
+      const own = startClusterScheduler(term, {
+        caches,
         values,
-        courier: createCourier(term, { bus, cluster: LOCAL_CLUSTER, timeoutMs: values.bindTimeout }),
+        bindClient: createBindClient(term, { bus, cluster: LOCAL_CLUSTER, timeoutMs: values.bindTimeout }),
       });
-      const attached = placeInAttached(term, { bus, log, podSource, clusters, values, held: manager.clusters });
-      leadership.set(term, (cluster) => (cluster === '' ? own : attached(cluster)));
+      const attached = scheduleAttachedClusters(term, {
+        bus,
+        log,
+        podSource,
+        clusters,
+        values,
+        clients: manager.clusters,
+      });
+      schedulers.set(term, (cluster) => (cluster === '' ? own : attached(cluster)));
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },
   });

@@ -10,13 +10,13 @@ import { type Channel, createClient } from '../../transport/rpc/client.ts';
 import { decodeObject } from '../../transport/store/objects.ts';
 import type { Store } from '../../transport/store/store.ts';
 
-/** Where the Secrets of attached clusters are. */
+/** The namespace of the Secrets that hold attached clusters' kubeconfigs. */
 export const KUBECONFIG_NAMESPACE = 'berth-system';
 export const KUBECONFIG_SECRET_TYPE = 'berth/kubeconfig';
 export const KUBECONFIG_KEY = 'kubeconfig';
 
-/** What pod-source passes on of an attached cluster, each kind in a feed of its own. None of it is stored. */
-export const MIRRORED_KINDS: readonly Kind[] = [
+/** The kinds of an attached cluster that pod-source publishes, each in a feed of its own. None is stored. */
+export const PUBLISHED_KINDS: readonly Kind[] = [
   kinds.Pod,
   kinds.Node,
   kinds.Namespace,
@@ -36,7 +36,7 @@ export function feedOf(cluster: string, collection: string): { feed: string; sub
 
 type Followable = Pick<Store, 'follow' | 'informer'>;
 
-/** What pod-source publishes of a cluster, to be followed as the store is. Of Berth's own, that is only the pods. */
+/** Follows pod-source's feeds of a cluster as one follows the store. Berth's own cluster has only a feed of pods. */
 export function followPodSource(cluster: string, link: { bus: Bus; log: Logger; podSource: Channel }): Followable {
   const { bus, log } = link;
   const client = createClient(FeedService, link.podSource);
@@ -52,7 +52,7 @@ export function followPodSource(cluster: string, link: { bus: Bus; log: Logger; 
   };
 }
 
-/** A kubeconfig opens another cluster, so the API takes it in and never gives it back. */
+/** Blanks a kubeconfig Secret. It grants access to another cluster, so the API never returns its data. */
 export function withoutKubeconfig(object: AnyObject): AnyObject {
   if (kindOf(object) !== kinds.Secret || (object as Secret).type !== KUBECONFIG_SECRET_TYPE) return object;
   const emptied: Secret = { ...(object as Secret), data: {} };

@@ -4,7 +4,7 @@ import { text as readText } from 'node:stream/consumers';
 import { createScope, sleep } from '../../basics/async/wait.ts';
 import { BerthError, type ErrorCode, messageOf } from '../../basics/errors/berth-error.ts';
 import { withoutFinalSlashes } from '../../basics/text/trim.ts';
-import { type Credential, createCredentials, decodeData } from './credentials.ts';
+import { createCredentialCache, decodeData, type KubeCredential } from './credentials.ts';
 import type { KubeContext } from './kubeconfig.ts';
 
 const SILENCE_MAX_MS = 30_000;
@@ -27,7 +27,7 @@ interface KubeRequest {
   /** For PATCH. Default "merge". */
   readonly patch?: 'merge' | 'strategic-merge';
   readonly signal?: AbortSignal;
-  /** How long the server may say nothing. */
+  /** The call fails once the server has sent nothing for this long. */
   readonly silenceMaxMs?: number;
 }
 
@@ -37,7 +37,10 @@ type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 export interface KubeClient {
   readonly server: string;
   call<Answer>(method: Method, path: string, request?: KubeRequest): Promise<Answer>;
-  /** The lines of a response that goes on, as many at a time as have arrived: at first, none. */
+  /**
+   * Streams a response's lines in batches, as they arrive. The first batch is empty, and shows that the call was
+   * accepted.
+   */
   lines(path: string, request: KubeRequest): AsyncIterable<string[]>;
   close(): void;
 }
@@ -68,7 +71,7 @@ function parseBody(body: string): KubeStatus | undefined {
 export function createKubeClient({ cluster, user }: KubeContext): KubeClient {
   const server = withoutFinalSlashes(cluster.server);
   const transport = server.startsWith('https:') ? https : http;
-  const credentials = createCredentials(user);
+  const credentials = createCredentialCache(user);
   const closed = createScope();
   const agent = new transport.Agent({
     keepAlive: true,
@@ -82,7 +85,12 @@ export function createKubeClient({ cluster, user }: KubeContext): KubeClient {
     return new BerthError('Unavailable', `cannot reach ${server}: ${messageOf(cause)}`, { cause });
   }
 
-  function send(method: Method, path: string, request: KubeRequest, credential: Credential): Promise<IncomingMessage> {
+  function send(
+    method: Method,
+    path: string,
+    request: KubeRequest,
+    credential: KubeCredential,
+  ): Promise<IncomingMessage> {
     const { body, patch = 'merge', signal = closed.signal, silenceMaxMs = SILENCE_MAX_MS } = request;
     const { token, cert, key } = credential;
     const headers = {

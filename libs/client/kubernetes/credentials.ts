@@ -8,23 +8,23 @@ import type { ExecPlugin, UserEntry } from './kubeconfig.ts';
 const TOKEN_FILE_LIFETIME_MS = 60_000;
 const PLUGIN_TIMEOUT_MS = 30_000;
 
-export interface Credential {
+export interface KubeCredential {
   readonly token?: string;
   readonly cert?: string;
   readonly key?: string;
   readonly expiresAtMs: number;
 }
 
-export interface Credentials {
-  current(): Promise<Credential>;
-  /** Says that the server turned this one down, so that another is fetched. */
-  reject(credential: Credential): void;
+export interface CredentialCache {
+  current(): Promise<KubeCredential>;
+  /** Drops a credential that the server refused, so that the next call fetches another. */
+  reject(credential: KubeCredential): void;
 }
 
 export const decodeData = (data: string | undefined): string | undefined =>
   data ? Buffer.from(data, 'base64').toString() : undefined;
 
-async function runPlugin({ apiVersion, command, args, env }: ExecPlugin): Promise<Credential> {
+async function runPlugin({ apiVersion, command, args, env }: ExecPlugin): Promise<KubeCredential> {
   const variables = {
     ...process.env,
     ...Object.fromEntries((env ?? []).map(({ name, value }) => [name, value])),
@@ -36,13 +36,13 @@ async function runPlugin({ apiVersion, command, args, env }: ExecPlugin): Promis
     const expiresAtMs = Date.parse(expirationTimestamp) || Number.POSITIVE_INFINITY;
     return { token, cert: clientCertificateData, key: clientKeyData, expiresAtMs };
   } catch (error) {
-    // What it printed may be a credential, so none of it is passed on.
+    // The plugin's output may hold a credential, so the error quotes none of it.
     const cause = errnoOf(error) ?? 'it failed, or printed no ExecCredential';
     throw new BerthError('Unauthenticated', `cannot log in with ${command}: ${cause}`);
   }
 }
 
-async function fetchCredential(user: UserEntry): Promise<Credential> {
+async function fetchCredential(user: UserEntry): Promise<KubeCredential> {
   if (user.exec) return runPlugin(user.exec);
   return {
     token: user.tokenFile ? (await readFile(user.tokenFile, 'utf8')).trim() : user.token,
@@ -52,20 +52,20 @@ async function fetchCredential(user: UserEntry): Promise<Credential> {
   };
 }
 
-export function createCredentials(user: UserEntry): Credentials {
-  let held: Credential | undefined;
-  let fetching: Promise<Credential> | undefined;
+export function createCredentialCache(user: UserEntry): CredentialCache {
+  let cached: KubeCredential | undefined;
+  let fetching: Promise<KubeCredential> | undefined;
   return {
     async current() {
-      if (held && held.expiresAtMs > Date.now()) return held;
+      if (cached && cached.expiresAtMs > Date.now()) return cached;
       fetching ??= fetchCredential(user).finally(() => {
         fetching = undefined;
       });
-      held = await fetching;
-      return held;
+      cached = await fetching;
+      return cached;
     },
     reject(credential) {
-      if (held === credential) held = undefined;
+      if (cached === credential) cached = undefined;
     },
   };
 }

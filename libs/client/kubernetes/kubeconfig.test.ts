@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
-import { createCredentials } from './credentials.ts';
+import { createCredentialCache } from './credentials.ts';
 import { flatten, parseStoredKubeconfig, readKubeconfig } from './kubeconfig.ts';
 
 const config = (user, cluster = {}) =>
@@ -48,7 +48,7 @@ test.each([
 
 test('a login program is run again only when its token is turned down, and its output is never quoted', async () => {
   const plugin = (script) =>
-    createCredentials({ exec: { apiVersion: 'v1', command: process.execPath, args: ['-p', script] } });
+    createCredentialCache({ exec: { apiVersion: 'v1', command: process.execPath, args: ['-p', script] } });
   const credentials = plugin('JSON.stringify({ status: { token: String(process.pid) } })');
   const first = await credentials.current();
   expect(await credentials.current()).toBe(first);

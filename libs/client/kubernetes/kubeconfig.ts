@@ -77,7 +77,7 @@ function checked({ cluster, user }: { cluster: Entry; user: Entry }): KubeContex
   return { cluster: { ...cluster, server }, user };
 }
 
-/** Reads a kubeconfig of this machine, with the certificates that it names. Its token file is left to be read later. */
+/** Reads a local kubeconfig and the certificate files that it names. A token file is read later, when it is used. */
 export async function readKubeconfig(path: string, contextName?: string): Promise<KubeContext> {
   const read = (file: string): Promise<Buffer> =>
     readFile(file).catch((cause) => {
@@ -95,7 +95,7 @@ export async function readKubeconfig(path: string, contextName?: string): Promis
   return checked({ cluster, user });
 }
 
-/** A kubeconfig of this one context, which needs no other file. */
+/** Writes the context as a self-contained kubeconfig, like `kubectl config view --flatten --minify`. */
 export async function flatten({ cluster, user: { tokenFile, ...user } }: KubeContext): Promise<string> {
   const token = tokenFile ? (await readFile(tokenFile, 'utf8')).trim() : user.token;
   return JSON.stringify({
@@ -108,7 +108,7 @@ export async function flatten({ cluster, user: { tokenFile, ...user } }: KubeCon
   });
 }
 
-/** For one that came through the API, which must not make the server read its own files or run a program. */
+/** Parses a kubeconfig that came through the API. It must not make the server read its own files or run a program. */
 export function parseStoredKubeconfig(text: string, { allowExec }: { allowExec: boolean }): KubeContext {
   const { cluster, user } = chooseContext(text);
   const file = [...FILE_FIELDS, 'tokenFile'].find((field) => cluster[field] || user[field]);

@@ -15,7 +15,7 @@ interface Lease {
   };
 }
 
-/** Kubernetes' Leases, for a manager's election. Lapse is judged by this process's clock, never by the holder's. */
+/** A manager's election on Kubernetes' Leases. Expiry is timed by this process's clock, never by the holder's. */
 export function createKubeLeases(client: KubeClient, namespace: string): LeaseClient {
   const leases = `/apis/coordination.k8s.io/v1/namespaces/${encodeURIComponent(namespace)}/leases`;
   let seen = { version: '', atMs: 0 };
@@ -56,7 +56,7 @@ export function createKubeLeases(client: KubeClient, namespace: string): LeaseCl
       }
     },
     async releaseLease(_request, { timeoutMs: silenceMaxMs } = {}) {
-      // It carries the version that we wrote, so it fails if another has the lease by now.
+      // The body has the version that we last wrote, so the write fails if another replica holds the lease by now.
       const body = written && { ...written, spec: { ...written.spec, holderIdentity: '' } };
       if (body) await client.call('PUT', `${leases}/${body.metadata.name}`, { body, silenceMaxMs });
       return create(ReleaseLeaseResponseSchema);

@@ -20,15 +20,15 @@ import { hasEnded, type KubePod, kubeKey, toMessage } from './objects.ts';
 import type { StorageWatchers } from './storage-watchers.ts';
 import type { Watcher } from './watcher.ts';
 
-/** On a claim: the unit that the driver was told to use, as JSON. */
-export const PROMISE_ANNOTATION = 'berth/allocation';
+/** On a claim: the allocation that the CSI driver was told to use, as JSON. */
+export const ALLOCATION_ANNOTATION = 'berth/allocation';
 
 /** A ledger of open-local's volumes in a Kubernetes cluster, worked out from the cluster's objects alone. */
 export interface LocalDisks {
   readonly ledger: DiskLedger;
   /** The keys of the pods that name a claim and have not ended. */
   usersOf(claim: string): Iterable<string>;
-  /** The claim's unit on its selected node, which is reserved now if it was not and there is room. */
+  /** The claim's reservation on its selected node. If the claim has none, one is made now, provided that it fits. */
   reserveSelected(claim: PersistentVolumeClaim): DiskReservation | undefined;
 }
 
@@ -36,8 +36,8 @@ interface LocalDisksOptions {
   readonly storage: StorageWatchers;
   readonly pods: Watcher<KubePod>;
   readonly strategy: PlacementStrategy;
-  /** Where a volume was expected to go when its pod was let onto the node. */
-  planOf?(need: string, node: string): PoolChoice | undefined;
+  /** The pool that the filter chose for a volume when the volume's pod passed on that node. */
+  choiceOf?(need: string, node: string): PoolChoice | undefined;
   /** Another process answers the driver, so a pool that is chosen here is only a guess at its choice. */
   readonly onlyGuesses?: boolean;
 }
@@ -66,27 +66,27 @@ export function selectedNodeOf(claim: PersistentVolumeClaim | undefined): string
   return claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || undefined;
 }
 
-export function formatPromise({ node, type, pool, bytes }: DiskAllocation): string {
+export function formatAllocation({ node, type, pool, bytes }: DiskAllocation): string {
   return JSON.stringify({ node, type, pool, bytes });
 }
 
-function promisedPool(claim: PersistentVolumeClaim): unknown {
+function annotatedPool(claim: PersistentVolumeClaim): unknown {
   try {
-    const { node, pool } = JSON.parse(metaOf(claim).annotations[PROMISE_ANNOTATION] ?? '{}');
+    const { node, pool } = JSON.parse(metaOf(claim).annotations[ALLOCATION_ANNOTATION] ?? '{}');
     return node === selectedNodeOf(claim) ? pool : undefined;
   } catch {
-    // It is not one of ours.
+    // Berth did not write this annotation.
     return undefined;
   }
 }
 
-function unitIn(pool: string, { id, type, bytes }: VolumeNeed, node: string): DiskReservation {
+function reservationIn(pool: string, { id, type, bytes }: VolumeNeed, node: string): DiskReservation {
   return { id, node, type, pool, bytes: chargeFor(type, bytes) };
 }
 
-/** Call it once every watcher has listed. */
+/** Keeps a ledger up to date from the watchers, each of which must have listed already. */
 export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
-  const { storage, pods, strategy, planOf, onlyGuesses } = options;
+  const { storage, pods, strategy, choiceOf, onlyGuesses } = options;
   const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true });
   const podsByClaim = new Map<string, Set<string>>();
   /** By id, the keys of the claims that have no volume yet. */
@@ -96,12 +96,12 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
 
   function choosePool(need: VolumeNeed, claim: string, node: string): string | undefined {
     const space = ledger.spaceOn(node);
-    const planned = planOf?.(need.id, node);
+    const planned = choiceOf?.(need.id, node);
     const isFree = space.pools.some((pool) => pool.name === planned?.pool.name && freeIn(pool) >= planned.bytes);
     if (isFree) return planned?.pool.name;
-    // A pod's claims are selected one at a time, and the first must leave room for the rest.
-    const fellows = [...(podsByClaim.get(claim) ?? [])].flatMap((key) => pods.items.get(key) ?? []);
-    for (const request of [...fellows.map((pod) => ledger.requestOf(diskUserOf(pod))), requestFor(need)]) {
+    // A pod's claims get their node one at a time, so the first must leave space for the rest.
+    const podsOfClaim = [...(podsByClaim.get(claim) ?? [])].flatMap((key) => pods.items.get(key) ?? []);
+    for (const request of [...podsOfClaim.map((pod) => ledger.requestOf(diskUserOf(pod))), requestFor(need)]) {
       const fit = fitDisks(request, space, strategy);
       const choice = fit.fits ? fit.choices.find((each) => each.need.id === need.id) : undefined;
       if (choice) return choice.pool.name;
@@ -118,35 +118,39 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
     const held = [...ledger.reservationsOn(node)].find((each) => each.id === id);
     const need = held ? undefined : needOf(claim);
     const pool = need && choosePool(need, keyOf(metaOf(claim)), node);
-    const reservation = need && pool ? unitIn(pool, need, node) : held;
+    const reservation = need && pool ? reservationIn(pool, need, node) : held;
     if (reservation) ledger.hold(id, [reservation]);
     return reservation;
   }
 
   /**
-   * Whoever may edit a claim may write its promise, and the driver formats the disk it is given. So a promise is kept
-   * only if the search could have made it: the pool is offered, suits the claim, and is free.
+   * Anyone who may edit a claim may write its allocation annotation, and the driver formats the disk that it is given.
+   * So the annotation counts only if the search could have chosen it: the pool is offered, suits the claim, and is
+   * free.
    */
-  function keepPromise(claim: PersistentVolumeClaim): void {
-    const [node, promised] = [selectedNodeOf(claim), promisedPool(claim)];
-    if (node === undefined || typeof promised !== 'string' || claim.spec?.volumeName) return;
-    // This drops its reservation, whoever holds it.
+  function reserveAnnotated(claim: PersistentVolumeClaim): void {
+    const [node, annotated] = [selectedNodeOf(claim), annotatedPool(claim)];
+    if (node === undefined || typeof annotated !== 'string' || claim.spec?.volumeName) return;
+    // Deleting the claim from the ledger drops its reservation, whoever holds that.
     ledger.delete(claim);
     ledger.set(claim);
     const [need, space] = [needOf(claim), ledger.spaceOn(node)];
-    const pools = space.pools.filter(({ name }) => name === promised);
+    const pools = space.pools.filter(({ name }) => name === annotated);
     if (need && fitDisks(requestFor(need), { ...space, pools }, strategy).fits) {
-      ledger.hold(need.id, [unitIn(promised, need, node)]);
+      ledger.hold(need.id, [reservationIn(annotated, need, node)]);
     }
   }
 
-  /** What is really promised or made may be in a pool that was guessed for another claim, which then has to move. */
-  function guessAgain(node: string | undefined, takeFact = (): void => {}): void {
+  /**
+   * A real allocation or volume may turn up in a pool that was guessed for another claim. So this drops the node's
+   * guesses, runs `applyKnown`, and guesses again.
+   */
+  function guessAgain(node: string | undefined, applyKnown = (): void => {}): void {
     const guessed = [...ledger.reservationsOn((onlyGuesses && node) || '')]
       .flatMap(({ id }) => storage.claims.items.get(unboundKeys.get(id) ?? '') ?? [])
-      .filter((claim) => promisedPool(claim) === undefined && !claim.spec?.volumeName);
+      .filter((claim) => annotatedPool(claim) === undefined && !claim.spec?.volumeName);
     for (const claim of guessed) ledger.release(idOfClaim(claim));
-    takeFact();
+    applyKnown();
     for (const claim of guessed) reserveSelected(claim);
   }
 
@@ -161,7 +165,7 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
     const node = next.spec.nodeName;
     if (!node || !user.spec.volumes.some(({ csi }) => csi)) return;
     const { needs, reserved } = ledger.requestOf(user);
-    const inline = needs.filter((need) => need.inline).map((need) => unitIn(need.pool, need, node));
+    const inline = needs.filter((need) => need.inline).map((need) => reservationIn(need.pool, need, node));
     const ahead = [...ledger.reservationsOn(node)].filter(({ id }) => reserved.includes(id) && id.startsWith(user.uid));
     ledger.hold(`inline ${user.uid}`, [...inline, ...ahead]);
   }
@@ -172,8 +176,8 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
 
   function reserveAll(): void {
     const unbound = [...storage.claims.items.values()].filter(({ spec }) => !spec?.volumeName);
-    // What has been promised comes first, so that nothing else is given its disk.
-    for (const claim of unbound) if (ledger.reservationsOf(idOfClaim(claim)).length === 0) keepPromise(claim);
+    // Annotated claims come first, so that no other claim is given their disks.
+    for (const claim of unbound) if (ledger.reservationsOf(idOfClaim(claim)).length === 0) reserveAnnotated(claim);
     for (const claim of unbound) reserveSelected(claim);
   }
 
@@ -195,9 +199,9 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
   claims.onChange((_key, next, previous) => {
     if (previous && (next === undefined || next.spec?.volumeName)) unboundKeys.delete(idOfClaim(previous));
     if (next === undefined) return;
-    const [now, before] = [next, previous].map((claim) => claim?.metadata?.annotations[PROMISE_ANNOTATION]);
-    if (now !== before) guessAgain(selectedNodeOf(next), () => keepPromise(next));
-    // A claim can show as bound before its volume does, and the volume is what ends the reservation.
+    const [now, before] = [next, previous].map((claim) => claim?.metadata?.annotations[ALLOCATION_ANNOTATION]);
+    if (now !== before) guessAgain(selectedNodeOf(next), () => reserveAnnotated(next));
+    // A claim can be seen bound before its volume is seen. The reservation stays until the volume replaces it.
     if (!next.spec?.volumeName) reserveSelected(next);
   });
 

@@ -97,7 +97,7 @@ export function hasEnded({ status }: KubePod): boolean {
 /** A little under 2^53 thousandths of a core, or units of anything else. */
 const COUNTABLE_MAX = { cpu: '9T', other: '9P' };
 
-/** Kubernetes accepts amounts beyond what Berth can count, which no machine has either. */
+/** Caps amounts that Kubernetes accepts but Berth cannot count. No machine has that much, so placement is the same. */
 export function countable(amounts: Labels = {}): Record<string, string> {
   const entries = Object.entries(amounts).map(([resource, text]) => {
     try {

@@ -15,7 +15,7 @@ import {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import type { Labels } from '../../model/resources/selectors.ts';
 import { countable, type KubeClaim, type KubeObject, type KubeStorageClass, toMessage } from './objects.ts';
-import { type Connection, createWatcher, type Watcher } from './watcher.ts';
+import { createWatcher, type KubeConnection, type Watcher } from './watcher.ts';
 
 export type WatchedClaim = PersistentVolumeClaim & { readonly selector: LabelSelector | undefined };
 type WatchedClass = StorageClass & { readonly allowedTopologies: NodeSelectorTerm[] };
@@ -26,7 +26,7 @@ export type StorageWatchers = {
   readonly claims: Watcher<WatchedClaim>;
   readonly volumes: Watcher<PersistentVolume>;
   readonly snapshots: Watcher<VolumeSnapshot>;
-  /** Whether open-local mounts the class's snapshots where they are. */
+  /** True for a class whose snapshots open-local mounts in place, read-only. */
   readonly snapshotClasses: Watcher<boolean>;
 };
 
@@ -55,7 +55,7 @@ function readClass(object: KubeStorageClass): WatchedClass {
   return { ...toMessage(StorageClassSchema, object), allowedTopologies };
 }
 
-export function createStorageWatchers(connection: Connection): StorageWatchers {
+export function createStorageWatchers(connection: KubeConnection): StorageWatchers {
   return {
     inventories: createWatcher(connection, {
       path: '/apis/csi.aliyun.com/v1alpha1/nodelocalstorages',

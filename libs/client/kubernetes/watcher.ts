@@ -33,7 +33,7 @@ interface WatcherOptions<Raw, Item> {
   readonly optional?: boolean;
 }
 
-export interface Connection {
+export interface KubeConnection {
   readonly client: KubeClient;
   readonly log: Logger;
 }
@@ -43,12 +43,12 @@ interface Page<Raw> {
   readonly items: Raw[] | null;
 }
 
-/** A cluster that is down fails all of its watches alike, and that is said once. */
+/** The last problem logged for each client. A cluster that is down fails every watch alike, which is logged once. */
 const warnings = new WeakMap<KubeClient, string | undefined>();
 
-/** Lists, then watches. It resumes a broken watch, and lists again when its place in history has expired. */
+/** Lists, then watches. It resumes a broken watch, and lists again when its resource version has expired. */
 export function createWatcher<Raw extends KubeObject, Item>(
-  { client, log }: Connection,
+  { client, log }: KubeConnection,
   { path, read, optional }: WatcherOptions<Raw, Item>,
 ): Watcher<Item> {
   const items = new Map<string, Item>();

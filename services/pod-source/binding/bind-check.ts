@@ -3,11 +3,11 @@ import { toleratesCordon } from '../../../libs/decisions/placement/constraints/t
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { LARGE_TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
-import { createDiskRoom, type DiskAnswer, type DiskRoom } from './disk-capacity.ts';
+import { createDiskCapacity, type DiskCapacity, type DiskCharge } from './disk-capacity.ts';
 import { gangKeyOf, gangShortfall } from './gangs.ts';
-import { createRoom, type Fleet, type Room } from './node-capacity.ts';
+import { type CommittedState, createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
 
-export interface Decision {
+export interface RequestedBind {
   /** Its position in the scheduler's request. */
   readonly index: number;
   readonly key: string;
@@ -16,34 +16,34 @@ export interface Decision {
   readonly binpack?: boolean;
 }
 
-export interface Admitted {
-  readonly decision: Decision;
+export interface AcceptedBind {
+  readonly bind: RequestedBind;
   readonly pod: PodRecord;
-  /** What makes or guards its volumes, and goes in the transaction of its binding. */
+  /** The writes and checks for the pod's volumes, which go in the same transaction as its binding. */
   volumes?: readonly Operation[];
 }
 
-export interface Review {
-  /** Each unit must be committed whole: one pod, or a gang. */
-  readonly units: Admitted[][];
+export interface BindCheck {
+  /** Each group is one pod or one gang, and must be committed whole. */
+  readonly groups: AcceptedBind[][];
   readonly refusals: { index: number; reason: string }[];
-  /** To be reviewed again once the units are committed. */
-  readonly postponed: Decision[];
+  /** Binds to check again once the groups are committed. */
+  readonly postponed: RequestedBind[];
 }
 
 interface Accounts {
-  readonly fleet: Fleet;
-  readonly room: Room;
-  readonly disks: DiskRoom;
+  readonly state: CommittedState;
+  readonly capacity: NodeCapacity;
+  readonly disks: DiskCapacity;
 }
 
-/** A charge that succeeded can be taken back. */
-type Outcome = Exclude<DiskAnswer, { operations: unknown }> | { undo(): void };
+/** A refusal, a postponement, or a charge that succeeded and can be undone. */
+type Charge = Exclude<DiskCharge, { operations: unknown }> | { undo(): void };
 
-function objection({ node }: Decision, pod: PodRecord, fleet: Fleet): string | undefined {
+function refusalOf({ node }: RequestedBind, pod: PodRecord, state: CommittedState): string | undefined {
   if (pod.node !== '') return `the pod is already bound to ${pod.node}`;
   if (isTerminating(pod) || isFinal(pod.status)) return 'the pod has ended';
-  const target = fleet.node(node);
+  const target = state.node(node);
   if (target === undefined) return `there is no node ${node}`;
   const pinnedTo = pod.spec.nodeName || (pod.stored.requiredUntil === '' ? pod.stored.requiredNode : '');
   if (pinnedTo !== '' && pinnedTo !== node) return `the pod may run only on ${pinnedTo}`;
@@ -53,99 +53,102 @@ function objection({ node }: Decision, pod: PodRecord, fleet: Fleet): string | u
   const { replaces } = pod.stored;
   if (
     replaces !== '' &&
-    [...fleet.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsCapacity(other))
+    [...state.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsCapacity(other))
   )
     return `the pod it replaces is still on ${node}`;
   return undefined;
 }
 
-function chargeWithDisks(member: Admitted, unit: readonly Admitted[], { room, disks }: Accounts): Outcome {
-  const { decision, pod } = member;
-  const { node } = decision;
+function chargeWithDisks(member: AcceptedBind, group: readonly AcceptedBind[], { capacity, disks }: Accounts): Charge {
+  const { bind, pod } = member;
+  const { node } = bind;
   const kept = disks.keptFor(pod, node);
-  room.unkeep(node, kept);
-  const refusal = room.take(node, pod.spec);
+  capacity.unkeep(node, kept);
+  const refusal = capacity.take(node, pod.spec);
   function undo(): void {
-    if (refusal === undefined) room.giveBack(node, pod.spec);
-    room.unkeep(node, kept, -1);
-    disks.giveBack(pod);
+    if (refusal === undefined) capacity.release(node, pod.spec);
+    capacity.unkeep(node, kept, -1);
+    disks.release(pod);
   }
-  const answer = refusal === undefined ? disks.take(pod, decision, unit) : { refusal };
-  if (!('operations' in answer)) {
+  const diskCharge = refusal === undefined ? disks.take(pod, bind, group) : { refusal };
+  if (!('operations' in diskCharge)) {
     undo();
-    return answer;
+    return diskCharge;
   }
-  member.volumes = answer.operations;
+  member.volumes = diskCharge.operations;
   return { undo };
 }
 
-function charge(member: Admitted, unit: readonly Admitted[], accounts: Accounts): Outcome {
-  const { decision, pod } = member;
-  const { fleet, room } = accounts;
-  const objected = objection(decision, pod, fleet);
-  if (objected === undefined && usesDisks(pod.spec)) return chargeWithDisks(member, unit, accounts);
-  const refusal = objected ?? room.take(decision.node, pod.spec);
-  return refusal === undefined ? { undo: () => room.giveBack(decision.node, pod.spec) } : { refusal };
+function charge(member: AcceptedBind, group: readonly AcceptedBind[], accounts: Accounts): Charge {
+  const { bind, pod } = member;
+  const { state, capacity } = accounts;
+  const ruledOut = refusalOf(bind, pod, state);
+  if (ruledOut === undefined && usesDisks(pod.spec)) return chargeWithDisks(member, group, accounts);
+  const refusal = ruledOut ?? capacity.take(bind.node, pod.spec);
+  return refusal === undefined ? { undo: () => capacity.release(bind.node, pod.spec) } : { refusal };
 }
 
-/** How many keys the unit's bindings and new volumes take. */
-export function writesIn(unit: readonly Admitted[]): number {
-  const puts = ({ volumes }: Admitted): number => volumes?.filter(({ action }) => action === Action.PUT).length ?? 0;
-  return unit.reduce((sum, member) => sum + 1 + puts(member), 0);
+/** How many keys the group's bindings and new volumes write. */
+export function writesIn(group: readonly AcceptedBind[]): number {
+  const puts = ({ volumes }: AcceptedBind): number =>
+    volumes?.filter(({ action }) => action === Action.PUT).length ?? 0;
+  return group.reduce((sum, member) => sum + 1 + puts(member), 0);
 }
 
-/** For a unit whose members each fit. */
-function objectionToGang(unit: readonly Admitted[], fleet: Fleet): string | undefined {
-  const gang = unit[0] && gangKeyOf(unit[0].pod);
+/** Why a gang is refused although each of its members fits. */
+function refusalOfGang(group: readonly AcceptedBind[], state: CommittedState): string | undefined {
+  const gang = group[0] && gangKeyOf(group[0].pod);
   if (gang === undefined) return undefined;
-  return writesIn(unit) > LARGE_TRANSACTION_MAX_WRITES
+  return writesIn(group) > LARGE_TRANSACTION_MAX_WRITES
     ? `a gang's pods and new volumes can number at most ${LARGE_TRANSACTION_MAX_WRITES} together`
-    : gangShortfall(fleet.podsOfGang(gang), unit.length);
+    : gangShortfall(state.podsOfGang(gang), group.length);
 }
 
-function reviewUnit(unit: Admitted[], accounts: Accounts, review: Review): void {
-  const outcomes = unit.map((member) => charge(member, unit, accounts));
-  const fits = outcomes.every((outcome) => 'undo' in outcome);
-  const toAll = fits ? objectionToGang(unit, accounts.fleet) : undefined;
-  if (fits && toAll === undefined) {
-    review.units.push(unit);
+function checkGroup(group: AcceptedBind[], accounts: Accounts, check: BindCheck): void {
+  const charges = group.map((member) => charge(member, group, accounts));
+  const fits = charges.every((each) => 'undo' in each);
+  const gangRefusal = fits ? refusalOfGang(group, accounts.state) : undefined;
+  if (fits && gangRefusal === undefined) {
+    check.groups.push(group);
     return;
   }
-  const reasons = outcomes.map((outcome) => ('refusal' in outcome ? outcome.refusal : toAll));
+  const reasons = charges.map((each) => ('refusal' in each ? each.refusal : gangRefusal));
   const first = reasons.find((reason) => reason !== undefined);
-  for (const outcome of outcomes) if ('undo' in outcome) outcome.undo();
-  for (const [position, { decision }] of unit.entries()) {
+  for (const each of charges) if ('undo' in each) each.undo();
+  for (const [position, { bind }] of group.entries()) {
     const reason = reasons[position] ?? `another pod of its gang was refused: ${first}`;
-    if (first === undefined) review.postponed.push(decision);
-    else review.refusals.push({ index: decision.index, reason });
+    if (first === undefined) check.postponed.push(bind);
+    else check.refusals.push({ index: bind.index, reason });
   }
 }
 
-/** Checks the scheduler's decisions against what is committed. One that is already on disk needs nothing more. */
-export function reviewBinds(decisions: readonly Decision[], fleet: Fleet): Review {
-  const review: Review = { units: [], refusals: [], postponed: [] };
-  const units = new Map<string, Admitted[]>();
+/**
+ * Checks the scheduler's binds against what is committed. A bind that is already stored is accepted without a write.
+ */
+export function checkBinds(binds: readonly RequestedBind[], state: CommittedState): BindCheck {
+  const check: BindCheck = { groups: [], refusals: [], postponed: [] };
+  const groups = new Map<string, AcceptedBind[]>();
   const seen = new Set<string>();
-  for (const decision of decisions) {
-    const { index, key, uid, node } = decision;
-    const pod = fleet.pod(key);
-    if (pod?.metadata.uid !== uid) review.refusals.push({ index, reason: 'the pod is gone' });
-    else if (seen.has(key)) review.refusals.push({ index, reason: 'the request names the pod twice' });
+  for (const bind of binds) {
+    const { index, key, uid, node } = bind;
+    const pod = state.pod(key);
+    if (pod?.metadata.uid !== uid) check.refusals.push({ index, reason: 'the pod is gone' });
+    else if (seen.has(key)) check.refusals.push({ index, reason: 'the request names the pod twice' });
     else if (pod.node !== node) {
       const name = gangKeyOf(pod) ?? key;
-      const unit = units.get(name) ?? [];
-      unit.push({ decision, pod });
-      units.set(name, unit);
+      const group = groups.get(name) ?? [];
+      group.push({ bind, pod });
+      groups.set(name, group);
     }
     seen.add(key);
   }
 
-  const room = createRoom(fleet);
-  const disks = createDiskRoom(fleet.disks);
+  const capacity = createNodeCapacity(state);
+  const disks = createDiskCapacity(state.disks);
   try {
-    for (const unit of units.values()) reviewUnit(unit, { fleet, room, disks }, review);
+    for (const group of groups.values()) checkGroup(group, { state, capacity, disks }, check);
   } finally {
     disks.close();
   }
-  return review;
+  return check;
 }

@@ -8,86 +8,86 @@ import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { checkFence, TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
 import type { PodWriter } from '../origins/store/pod-writer.ts';
-import { type Admitted, type Decision, type Review, reviewBinds, writesIn } from './bind-check.ts';
-import { reviewDiskChanges } from './disk-changes.ts';
-import { createRoom, type Fleet } from './node-capacity.ts';
+import { type AcceptedBind, type BindCheck, checkBinds, type RequestedBind, writesIn } from './bind-check.ts';
+import { checkDiskChanges } from './disk-changes.ts';
+import { type CommittedState, createNodeCapacity } from './node-capacity.ts';
 
 export const SCHEDULER_LEASE = 'scheduler-offer';
 const WAITING_MAX = 256;
-/** After a batch this large another is likely, so the door counts as busy for a moment longer. */
+/** After a batch of this many binds another is likely, so the committer counts as busy for `gapMs` longer. */
 const BURST = { binds: 100, gapMs: 150 };
 const ALLOCATE_ROUNDS_MAX = 3;
 /** Binds share transactions, which is cheaper. After a conflict each gets its own, so that one cannot fail the rest. */
 const BINDS_PER_TRANSACTION_BY_ROUND = [TRANSACTION_MAX_WRITES, 1, 1];
 
-type Refusals = Review['refusals'];
+type Refusals = BindCheck['refusals'];
 
 /**
- * Everything that takes room on a node passes here, one batch at a time, and each batch is back in the cache before
- * the next is checked. That is why no burst, repeat or second scheduler can overbook a node.
+ * The only place where capacity is committed. It handles one batch at a time, and each batch is back in the caches
+ * before the next is checked. So no burst, repeated request or second scheduler can overbook a node.
  */
-export interface CapacityDoor {
-  bind(decisions: readonly Decision[], schedulerTerm: bigint): Promise<Refusals>;
+export interface BindCommitter {
+  bind(binds: readonly RequestedBind[], schedulerTerm: bigint): Promise<Refusals>;
   resize(request: ResizeRequest): Promise<Refusals>;
   allocate(request: AllocateRequest): Promise<Refusals>;
   isBusy(): boolean;
 }
 
-/** Each brings some of the caches behind the fleet up to date. */
-export interface CatchUp {
+/** Each function brings some of the caches behind the CommittedState up to date. */
+interface CatchUp {
   pods(): Promise<void>;
   storage(): Promise<void>;
 }
 
-export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: CatchUp): CapacityDoor {
+export function createBindCommitter(state: CommittedState, writer: PodWriter, catchUp: CatchUp): BindCommitter {
   const oneAtATime = createLimiter(1);
   let waiting = 0;
   let burstUntilMs = 0;
 
-  async function inTurn(work: () => Promise<Refusals>): Promise<Refusals> {
+  async function enqueue(work: () => Promise<Refusals>): Promise<Refusals> {
     if (waiting >= WAITING_MAX) throw new BerthError('ResourceExhausted', 'too many binds are waiting');
     waiting++;
     return oneAtATime(work).finally(() => waiting--);
   }
 
-  async function bind(decisions: readonly Decision[], schedulerTerm: bigint): Promise<Refusals> {
+  async function commitBinds(binds: readonly RequestedBind[], schedulerTerm: bigint): Promise<Refusals> {
     const fence = checkFence({ lease: SCHEDULER_LEASE, term: schedulerTerm });
     const refusals: Refusals = [];
-    let remaining = decisions;
-    const needsStorage = ({ key }: Decision): boolean => usesDisks(fleet.pod(key)?.spec ?? { volumes: [] });
-    // The scheduler may have heard of a claim, or of room that was freed, first.
-    if (decisions.some(needsStorage)) await catchUp.storage();
+    let remaining = binds;
+    const needsStorage = ({ key }: RequestedBind): boolean => usesDisks(state.pod(key)?.spec ?? { volumes: [] });
+    // The scheduler's caches may have seen a new claim, or freed disk space, before ours.
+    if (binds.some(needsStorage)) await catchUp.storage();
     for (const size of BINDS_PER_TRANSACTION_BY_ROUND) {
-      const review = reviewBinds(remaining, fleet);
-      refusals.push(...review.refusals);
+      const check = checkBinds(remaining, state);
+      refusals.push(...check.refusals);
       const time = timestamp();
-      const operationsOf = ({ pod, decision, volumes = [] }: Admitted) => [
+      const operationsOf = ({ pod, bind, volumes = [] }: AcceptedBind) => [
         checkPod(pod),
-        putBinding(pod.metadata, decision.node, time),
+        putBinding(pod.metadata, bind.node, time),
         ...volumes,
       ];
-      // A gang is never split. All that it writes is new, so its transaction may be a large one.
-      const groups = [...chunksOf(review.units, size, writesIn)].map((units) => units.flat());
-      const results = await writer.commit(groups.map((group) => [fence, ...group.flatMap(operationsOf)]));
-      remaining = groups
-        .flatMap((group, index) => (results[index]?.revision ? [] : group.map(({ decision }) => decision)))
-        .concat(review.postponed);
+      // A gang is never split. It writes only new keys, so its transaction may exceed the usual limit.
+      const chunks = [...chunksOf(check.groups, size, writesIn)].map((groups) => groups.flat());
+      const results = await writer.commit(chunks.map((chunk) => [fence, ...chunk.flatMap(operationsOf)]));
+      remaining = chunks
+        .flatMap((chunk, index) => (results[index]?.revision ? [] : chunk.map(({ bind }) => bind)))
+        .concat(check.postponed);
     }
-    if (decisions.length >= BURST.binds) burstUntilMs = performance.now() + BURST.gapMs;
-    const unbound = remaining.filter(({ key, node }) => fleet.pod(key)?.node !== node);
+    if (binds.length >= BURST.binds) burstUntilMs = performance.now() + BURST.gapMs;
+    const unbound = remaining.filter(({ key, node }) => state.pod(key)?.node !== node);
     return [...refusals, ...unbound.map(({ index }) => ({ index, reason: 'the pod keeps changing' }))];
   }
 
   async function resize({ pods, dryRun, fence }: ResizeRequest): Promise<Refusals> {
     await catchUp.pods();
-    const room = createRoom(fleet);
+    const capacity = createNodeCapacity(state);
     const refusals: Refusals = [];
     const transactions = pods.map(({ pod: resized, ifRevision }, index) => {
       if (!resized?.spec) throw new BerthError('InvalidArgument', 'a resized pod needs its whole spec');
       const key = keyOf(metaOf(resized));
-      const pod = fleet.pod(key);
+      const pod = state.pod(key);
       if (pod?.entry.revision !== ifRevision) throw new BerthError('Aborted', `pod ${key} was changed by someone else`);
-      const reason = holdsCapacity(pod) ? room.take(pod.node, resized.spec, pod.spec) : undefined;
+      const reason = holdsCapacity(pod) ? capacity.take(pod.node, resized.spec, pod.spec) : undefined;
       if (reason) refusals.push({ index, reason });
       return [...(fence ? [checkFence(fence)] : []), putPod(resized, ifRevision)];
     });
@@ -103,12 +103,12 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: Cat
     const refusals: Refusals = [];
     let remaining = changes.map((change, index) => ({ change, index }));
     for (let round = 0; round < ALLOCATE_ROUNDS_MAX && remaining.length > 0; round++) {
-      const reviewed = reviewDiskChanges(
+      const checks = checkDiskChanges(
         remaining.map(({ change }) => change),
-        fleet,
+        state,
       );
       const writing = remaining.flatMap((item, position) => {
-        const writes = reviewed[position] ?? [];
+        const writes = checks[position] ?? [];
         if (typeof writes !== 'string') return writes.length > 0 ? [{ ...item, writes }] : [];
         refusals.push({ index: item.index, reason: writes });
         return [];
@@ -122,9 +122,9 @@ export function createCapacityDoor(fleet: Fleet, writer: PodWriter, catchUp: Cat
   }
 
   return {
-    allocate: (request) => inTurn(() => allocate(request)),
-    bind: (decisions, schedulerTerm) => inTurn(() => bind(decisions, schedulerTerm)),
-    resize: (request) => inTurn(() => resize(request)),
+    allocate: (request) => enqueue(() => allocate(request)),
+    bind: (binds, schedulerTerm) => enqueue(() => commitBinds(binds, schedulerTerm)),
+    resize: (request) => enqueue(() => resize(request)),
     isBusy: () => waiting > 0 || performance.now() < burstUntilMs,
   };
 }

@@ -11,17 +11,17 @@ import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../libs/transport/manager/term.ts';
 import { checkFence, type Transaction } from '../../../libs/transport/store/operations.ts';
-import { NO_CHANGE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
-import { type CapacityDoor, SCHEDULER_LEASE } from './bind-committer.ts';
+import { NO_WRITE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
+import { type BindCommitter, SCHEDULER_LEASE } from './bind-committer.ts';
 
 interface Dependencies {
   readonly bus: Bus;
-  readonly door: CapacityDoor;
+  readonly committer: BindCommitter;
   readonly writer: PodWriter;
 }
 
-/** Changes the status of a pod that still waits. */
-function whileWaiting(pod: PodRecord, change: Partial<PodStatus>): Transaction {
+/** Writes nothing if the pod has been bound or has ended. */
+function updatePendingStatus(pod: PodRecord, change: Partial<PodStatus>): Transaction {
   if (pod.node !== '' || isFinal(pod.status)) return [];
   const status = pod.status ?? create(PodStatusSchema, { phase: 'Pending' });
   return [checkPod(pod), checkBinding(pod), putStatus(pod, { ...status, ...change })];
@@ -29,14 +29,15 @@ function whileWaiting(pod: PodRecord, change: Partial<PodStatus>): Transaction {
 
 async function explainWaits({ unplaced, term }: BindRequest, { writer }: Dependencies): Promise<void> {
   const waits = new Map(unplaced.flatMap(({ pods, message }) => pods.map(({ key, uid }) => [key, { uid, message }])));
-  await writer.update(waits.keys(), (pod, key) => {
+  await writer.updatePods(waits.keys(), (pod, key) => {
     const { uid, message = '' } = waits.get(key) ?? {};
-    if (pod === undefined || pod.metadata.uid !== uid || pod.node !== '') return NO_CHANGE;
+    if (pod === undefined || pod.metadata.uid !== uid || pod.node !== '') return NO_WRITE;
     const earlier = findCondition(pod.status?.conditions, 'PodScheduled');
-    if (earlier?.message === message) return NO_CHANGE;
+    if (earlier?.message === message) return NO_WRITE;
     const waiting = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message } as const;
-    const writes = fenced(term, whileWaiting(pod, { conditions: withCondition(pod.status?.conditions, waiting) }));
-    return { writes, notices: [podWarning(pod, 'FailedScheduling', message)] };
+    const conditions = withCondition(pod.status?.conditions, waiting);
+    const writes = fenced(term, updatePendingStatus(pod, { conditions }));
+    return { writes, events: [podWarning(pod, 'FailedScheduling', message)] };
   });
 }
 
@@ -46,38 +47,38 @@ function fenced(term: bigint, transaction: Transaction): Transaction {
 
 async function preempt({ preemptions, term }: BindRequest, { writer }: Dependencies): Promise<void> {
   const nominated = new Map(preemptions.map((preemption) => [preemption.pod?.key ?? '', preemption]));
-  await writer.update(nominated.keys(), (pod, by) => {
+  await writer.updatePods(nominated.keys(), (pod, by) => {
     const { node, pod: named } = nominated.get(by) ?? {};
-    // Nothing is stopped for a pod that has meanwhile gone, or found room.
+    // No victim is stopped for a pod that has meanwhile gone or been bound.
     if (pod === undefined || pod.metadata.uid !== named?.uid || pod.node !== '') nominated.delete(by);
     else if (pod.status?.nominatedNodeName !== node) {
-      return { writes: fenced(term, whileWaiting(pod, { nominatedNodeName: node })) };
+      return { writes: fenced(term, updatePendingStatus(pod, { nominatedNodeName: node })) };
     }
-    return NO_CHANGE;
+    return NO_WRITE;
   });
   const victims = new Map(
     [...nominated].flatMap(([by, { node, victims }]) => victims.map(({ key, uid }) => [key, { uid, node, by }])),
   );
-  await writer.update(victims.keys(), (pod, key) => {
+  await writer.updatePods(victims.keys(), (pod, key) => {
     const victim = victims.get(key);
-    if (!pod || pod.metadata.uid !== victim?.uid || pod.node !== victim.node) return NO_CHANGE;
+    if (!pod || pod.metadata.uid !== victim?.uid || pod.node !== victim.node) return NO_WRITE;
     const message = `Stopped to make room for ${victim.by} on ${victim.node}`;
-    return { writes: fenced(term, deletePod(pod)), notices: [podWarning(pod, 'Preempted', message)] };
+    return { writes: fenced(term, deletePod(pod)), events: [podWarning(pod, 'Preempted', message)] };
   });
 }
 
-/** Commits the scheduler's decisions. It gets an answer only once they are on disk, and resends until it does. */
-export function commitDecisions(dependencies: Dependencies): Runnable {
-  const { bus, door } = dependencies;
+/** Commits the scheduler's requests, and replies only once they are on disk. The scheduler resends until then. */
+export function serveBindRequests(dependencies: Dependencies): Runnable {
+  const { bus, committer } = dependencies;
   let latestTerm = 0n;
   return async (signal) => {
     const unsubscribe = bus.subscribe(subjects.binds(LOCAL_CLUSTER), async (message) => {
       const request = fromBinary(BindRequestSchema, message.data);
       if (request.term < latestTerm) return;
       latestTerm = request.term;
-      const decisions = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
-      const refusals = decisions.length > 0 ? await door.bind(decisions, request.term) : [];
-      metrics.binds.add(decisions.length - refusals.length, 'accepted');
+      const binds = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
+      const refusals = binds.length > 0 ? await committer.bind(binds, request.term) : [];
+      metrics.binds.add(binds.length - refusals.length, 'accepted');
       metrics.binds.add(refusals.length, 'refused');
       await preempt(request, dependencies);
       await explainWaits(request, dependencies);

@@ -10,22 +10,22 @@ import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
 import { volumeOperations } from './new-volumes.ts';
 
-/** With the pod's binding, they fit in one write to any back end. */
+/** This many new volumes and the pod's binding fit in one transaction on any back end. */
 const NEW_VOLUMES_MAX = TRANSACTION_MAX_WRITES - 1;
 
-export type DiskAnswer =
+export type DiskCharge =
   | { readonly refusal: string }
-  /** It shares a claim whose volume another transaction of the batch makes, so it has to be judged after that. */
+  /** The pod shares a claim whose volume another transaction of the batch makes. Check it again after that commit. */
   | { readonly later: true }
   | { readonly operations: readonly Operation[] };
 
-/** A scratch account of nodes' disks, for checking one batch of binds. It is kept in the ledger until `close`. */
-export interface DiskRoom {
-  /** What the node keeps for this very pod. */
+/** Charges one batch of binds to the nodes' disks. The charges are reservations in the ledger until `close`. */
+export interface DiskCapacity {
+  /** The CPU and memory that the node keeps for this pod while the pod is absent. */
   keptFor(pod: PodRecord, node: string): Amounts;
-  /** `together` stands for the pods that are committed with this one. */
-  take(pod: PodRecord, to: { node: string; binpack?: boolean }, together: object): DiskAnswer;
-  giveBack(pod: PodRecord): void;
+  /** `group` identifies the pods that are committed in one transaction with this pod. */
+  take(pod: PodRecord, to: { node: string; binpack?: boolean }, group: object): DiskCharge;
+  release(pod: PodRecord): void;
   close(): void;
 }
 
@@ -42,43 +42,38 @@ export function followOccupants(ledger: DiskLedger, pods: PodTable): void {
   });
 }
 
-export function createDiskRoom(ledger: DiskLedger): DiskRoom {
-  /** The ids of each pod's new volumes, and what each is committed with. */
-  const taken = new Map<string, string[]>();
-  const makers = new Map<string, object>();
+export function createDiskCapacity(ledger: DiskLedger): DiskCapacity {
+  const { storageIndex } = ledger;
+  /** The ids of each pod's new volumes by pod uid, and the group that commits each of those volumes. */
+  const volumesOfPod = new Map<string, string[]>();
+  const groupOfVolume = new Map<string, object>();
 
-  function release(uid: string): void {
-    for (const id of taken.get(uid) ?? []) makers.delete(id);
-    if (!taken.delete(uid)) return;
+  function releasePod(uid: string): void {
+    for (const id of volumesOfPod.get(uid) ?? []) groupOfVolume.delete(id);
+    if (!volumesOfPod.delete(uid)) return;
     ledger.release(uid);
     ledger.vacate(uid);
   }
 
   return {
     keptFor: (pod, node) => totalOf(ledger.keptCapacityFor(toUser(pod), node)),
-    take(pod, { node, binpack }, together) {
+    take(pod, { node, binpack }, group) {
       const user = toUser(pod);
       const { request, fit } = ledger.reserve(user, node, binpack ? 'binpack' : 'spread');
       if (!fit.fits) return { refusal: `${node} ${explainMisfit(request, ledger.spaceOn(node), fit).detail}` };
-      const inPlace = request.inPlace.filter(({ id }) => !makers.has(id));
+      const inPlace = request.inPlace.filter(({ id }) => !groupOfVolume.has(id));
       const made = [...request.needs, ...inPlace].map(({ id }) => id);
       const shared = [...request.reserved, ...request.inPlace.map(({ id }) => id)];
-      taken.set(user.uid, made);
+      volumesOfPod.set(user.uid, made);
       if (made.length > NEW_VOLUMES_MAX) return { refusal: `a pod can have at most ${NEW_VOLUMES_MAX} new volumes` };
-      if (shared.some((id) => (makers.get(id) ?? together) !== together)) return { later: true };
-      for (const id of made) makers.set(id, together);
+      if (shared.some((id) => (groupOfVolume.get(id) ?? group) !== group)) return { later: true };
+      for (const id of made) groupOfVolume.set(id, group);
       ledger.occupy(user, node);
-      return {
-        operations: volumeOperations({ ...request, inPlace }, fit.choices, {
-          node,
-          pod,
-          storageIndex: ledger.storageIndex,
-        }),
-      };
+      return { operations: volumeOperations({ ...request, inPlace }, fit.choices, { node, pod, storageIndex }) };
     },
-    giveBack: (pod) => release(pod.metadata.uid),
+    release: (pod) => releasePod(pod.metadata.uid),
     close() {
-      for (const uid of [...taken.keys()]) release(uid);
+      for (const uid of [...volumesOfPod.keys()]) releasePod(uid);
     },
   };
 }

@@ -24,23 +24,24 @@ import { movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts'
 import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { volumeOperations } from './new-volumes.ts';
-import { createRoom, type Fleet, type Room } from './node-capacity.ts';
+import { type CommittedState, createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
 
-/** Why a change is refused, or its writes, which are none for one that is already stored. */
-export type Reviewed = string | Transaction;
+/** The reason for a refusal, or the change's writes. A change that is already stored has no writes. */
+type DiskChangeCheck = string | Transaction;
 
 interface Batch {
   readonly ledger: DiskLedger;
-  readonly room: Room;
-  readonly fleet: Fleet;
-  /** Who holds scratch reservations. */
+  readonly capacity: NodeCapacity;
+  readonly state: CommittedState;
+  /** The holders of the batch's reservations, which are released after the check. */
   readonly holders: string[];
 }
 
-const allocationOf = (unit: DiskAllocation) => create(AllocationSchema, { ...unit, bytes: BigInt(unit.bytes) });
+const toAllocationMessage = (reserved: DiskAllocation) =>
+  create(AllocationSchema, { ...reserved, bytes: BigInt(reserved.bytes) });
 
-/** Finds and charges room for one more copy of a volume, or says why there is none. */
-function findRoom(
+/** Reserves space on the node for one more copy of a volume, or says why it does not fit. */
+function reserveCopy(
   { ledger, holders }: Batch,
   node: string,
   shape: Omit<VolumeNeed, 'name' | 'spdk'>,
@@ -50,14 +51,14 @@ function findRoom(
   const fit = fitDisks(request, space, 'spread');
   if (!fit.fits) return `${node} ${explainMisfit(request, space, fit).detail}`;
   const { pool, bytes = 0 } = fit.choices[0] ?? {};
-  const unit = { node, type: shape.type, pool: pool?.name ?? '', bytes };
-  ledger.hold(shape.id, [{ ...unit, id: shape.id }]);
+  const reserved = { node, type: shape.type, pool: pool?.name ?? '', bytes };
+  ledger.hold(shape.id, [{ ...reserved, id: shape.id }]);
   holders.push(shape.id);
-  return unit;
+  return reserved;
 }
 
-function bindClaim({ key, node }: OnNode, { ledger, fleet, holders }: Batch): Reviewed {
-  if (fleet.node(node) === undefined) return `there is no node ${node}`;
+function bindClaim({ key, node }: OnNode, { ledger, state, holders }: Batch): DiskChangeCheck {
+  if (state.node(node) === undefined) return `there is no node ${node}`;
   const user = userOfClaim(key);
   holders.push(user.uid);
   const { request, fit } = ledger.reserve(user, node, 'spread');
@@ -67,7 +68,7 @@ function bindClaim({ key, node }: OnNode, { ledger, fleet, holders }: Batch): Re
     : volumeOperations(request, fit.choices, { node, storageIndex: ledger.storageIndex });
 }
 
-function growClaim(key: string, { ledger }: Batch): Reviewed {
+function growClaim(key: string, { ledger }: Batch): DiskChangeCheck {
   const { storageIndex } = ledger;
   const claim = storageIndex.claims.get(key);
   const volume = claim && storageIndex.volumeOf(claim);
@@ -81,7 +82,7 @@ function growClaim(key: string, { ledger }: Batch): Reviewed {
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot grow';
   if (movingCopyOf(spec)) return 'the volume is being moved';
   if (!isShared(type) && target > bytes) return `${where} holds only ${describeBytes(Number(bytes))}`;
-  // The ledger charges growth from the moment it is asked for, if the pool has the room.
+  // The ledger charges growth from the moment it is requested, if the pool has the space.
   const lacking = ledger.spaceOn(node).growth.get(metaOf(volume).name);
   if (lacking) return `${node} is ${describeBytes(lacking)} short in ${where}`;
   const allocation = isShared(type) ? { ...spec.allocation, bytes: BigInt(chargeFor(type, target)) } : spec.allocation;
@@ -92,7 +93,7 @@ function growClaim(key: string, { ledger }: Batch): Reviewed {
   return [check(targetOf(claim)), putObject(grown)];
 }
 
-function takeSnapshot(key: string, batch: Batch): Reviewed {
+function takeSnapshot(key: string, batch: Batch): DiskChangeCheck {
   const { storageIndex } = batch.ledger;
   const snapshot = storageIndex.snapshots.get(key);
   if (snapshot === undefined || metaOf(snapshot).deletionTimestamp) return 'the snapshot is gone';
@@ -107,25 +108,25 @@ function takeSnapshot(key: string, batch: Batch): Reviewed {
   if (!isShared(type)) return `a ${type} volume cannot have snapshots`;
   if (origin?.readOnly) return `claim ${claimName} is itself a snapshot`;
   if (movingCopyOf(volume.spec)) return `the volume of claim ${claimName} is being moved`;
-  const unit = findRoom(batch, node, {
+  const reserved = reserveCopy(batch, node, {
     id: `snapshot ${key}`,
     type: type as VolumeType,
     bytes: Number(bytes),
     pool,
     media: '',
   });
-  if (typeof unit === 'string') return unit;
+  if (typeof reserved === 'string') return reserved;
   const { name, uid } = metaOf(volume);
   const source = { volume: { kind: 'PersistentVolume', name, uid }, volumeMode, fsType, restoreSize: capacity.storage };
   const taken = {
     ...snapshot,
-    status: create(VolumeSnapshotStatusSchema, { ...source, allocation: allocationOf(unit) }),
+    status: create(VolumeSnapshotStatusSchema, { ...source, allocation: toAllocationMessage(reserved) }),
   };
   return [check(targetOf(claim)), check(targetOf(volume)), putObject(taken)];
 }
 
-function copyVolume({ key, node }: OnNode, batch: Batch): Reviewed {
-  const { ledger, fleet, room } = batch;
+function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
+  const { ledger, state, capacity } = batch;
   const volume = ledger.storageIndex.volumes.get(key);
   const { spec } = volume ?? {};
   if (!volume || !spec?.allocation || volume.status?.phase === 'Wiping') return `there is no volume ${key}`;
@@ -133,35 +134,35 @@ function copyVolume({ key, node }: OnNode, batch: Batch): Reviewed {
   if (other) return other.node === node ? [] : `it already has a copy on ${other.node}`;
   if (spec.allocation.node === node && !canEnterPool(volume)) return `it is already on ${node}`;
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
-  if (fleet.node(node) === undefined) return `there is no node ${node}`;
+  if (state.node(node) === undefined) return `there is no node ${node}`;
   const shape = shapeOfCopy(volume, ledger.storageIndex);
   const { allocation: primary, dataGeneration: generation } = spec;
   const isLocal = node === primary.node;
-  const unit = findRoom(batch, node, isLocal ? { ...shape, pool: primary.pool } : shape);
-  if (typeof unit === 'string') return unit;
+  const reserved = reserveCopy(batch, node, isLocal ? { ...shape, pool: primary.pool } : shape);
+  if (typeof reserved === 'string') return reserved;
   const keptFor = `${spec.claimRef?.namespace}/${volume.status?.keptRoom?.pod}`;
-  const shortage = isLocal ? undefined : room.keep(node, keptFor, amountsKeptBy(volume));
+  const shortage = isLocal ? undefined : capacity.keep(node, keptFor, amountsKeptBy(volume));
   if (shortage) {
     ledger.release(shape.id);
     return shortage;
   }
   const copies: VolumeCopy[] = [
     create(VolumeCopySchema, {
-      allocation: allocationOf(unit),
+      allocation: toAllocationMessage(reserved),
       role: 'Incoming',
       generation: isLocal ? generation : generation + 1,
     }),
   ];
-  // Without room for a clone, the move goes by rsync.
+  // If a clone does not fit, the move uses rsync.
   const cloneShape = { ...shape, id: `clone ${key}`, pool: primary.pool, bytes: Number(primary.bytes) };
-  const clone = volume.status?.data?.pooled ? findRoom(batch, primary.node, cloneShape) : '';
+  const clone = volume.status?.data?.pooled ? reserveCopy(batch, primary.node, cloneShape) : '';
   if (typeof clone !== 'string') {
-    copies.push(create(VolumeCopySchema, { allocation: allocationOf(clone), role: 'Clone', generation }));
+    copies.push(create(VolumeCopySchema, { allocation: toAllocationMessage(clone), role: 'Clone', generation }));
   }
   return [putObject(withCopies(volume, copies))];
 }
 
-function review({ change }: DiskChange, batch: Batch): Reviewed {
+function checkChange({ change }: DiskChange, batch: Batch): DiskChangeCheck {
   switch (change.case) {
     case 'bindClaim':
       return bindClaim(change.value, batch);
@@ -176,12 +177,12 @@ function review({ change }: DiskChange, batch: Batch): Reviewed {
   }
 }
 
-/** Checks changes that take room on disks against what is committed, and against each other. */
-export function reviewDiskChanges(changes: readonly DiskChange[], fleet: Fleet): Reviewed[] {
-  const batch: Batch = { ledger: fleet.disks, fleet, room: createRoom(fleet), holders: [] };
+/** Checks changes that take disk space against what is committed, and against each other. */
+export function checkDiskChanges(changes: readonly DiskChange[], state: CommittedState): DiskChangeCheck[] {
+  const batch: Batch = { ledger: state.disks, state, capacity: createNodeCapacity(state), holders: [] };
   try {
-    return changes.map((change) => review(change, batch));
+    return changes.map((change) => checkChange(change, batch));
   } finally {
-    for (const holder of batch.holders) fleet.disks.release(holder);
+    for (const holder of batch.holders) state.disks.release(holder);
   }
 }

@@ -3,12 +3,12 @@ import { appOf } from '../../../libs/decisions/placement/pod.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
 
-/** Undefined for a pod that is in none. No pod's key looks like it. */
+/** Undefined for a pod without a gang. The space keeps it distinct from every pod's key. */
 export function gangKeyOf({ metadata, spec }: PodRecord): string | undefined {
   return spec.gang && `${metadata.namespace} ${spec.gang.name}`;
 }
 
-/** Returns what lists the pods of a gang. */
+/** Returns a function that lists a gang's pods. */
 export function indexGangs(pods: PodTable): (gang: string) => PodRecord[] {
   const keys = new Map<string, Set<string>>();
   pods.onChange((key, next, previous) => {

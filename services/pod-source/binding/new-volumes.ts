@@ -15,13 +15,17 @@ import { FS_TYPE_PARAMETER } from '../../../libs/model/volumes/classes.ts';
 import { check } from '../../../libs/transport/store/operations.ts';
 
 /** Where the volumes are wanted, and for which pod, if any. */
-export interface Destination {
+interface VolumeTarget {
   readonly node: string;
   readonly pod?: PodRecord;
   readonly storageIndex: StorageIndex;
 }
 
-function claimVolume(need: VolumeNeed, unit: DiskAllocation, { pod, storageIndex }: Destination): PersistentVolume {
+function claimVolume(
+  need: VolumeNeed,
+  allocation: DiskAllocation,
+  { pod, storageIndex }: VolumeTarget,
+): PersistentVolume {
   const { claim, snapshot } = need;
   const { namespace, name, uid } = metaOf(claim ?? {});
   const storageClass = storageIndex.classNamed(claim?.spec?.storageClassName);
@@ -32,19 +36,19 @@ function claimVolume(need: VolumeNeed, unit: DiskAllocation, { pod, storageIndex
       capacity: { storage: formatBytes(need.bytes) },
       accessModes: claim?.spec?.accessModes,
       claimRef: { kind: 'PersistentVolumeClaim', namespace, name, uid },
-      // An ephemeral volume is named after a pod that will not come back, so keeping it would only leak room.
+      // An ephemeral volume is named after a pod that will not come back, so retaining it would only leak space.
       persistentVolumeReclaimPolicy:
-        unit.bytes === 0 || (claim && isEphemeral(claim)) ? 'Delete' : storageClass?.reclaimPolicy,
+        allocation.bytes === 0 || (claim && isEphemeral(claim)) ? 'Delete' : storageClass?.reclaimPolicy,
       storageClassName: storageClass?.metadata?.name,
       volumeMode: claim?.spec?.volumeMode,
       mountOptions: storageClass?.mountOptions,
-      allocation: { ...unit, bytes: BigInt(unit.bytes) },
+      allocation: { ...allocation, bytes: BigInt(allocation.bytes) },
       dataGeneration: 1,
       fsType: source?.fsType || storageClass?.parameters[FS_TYPE_PARAMETER],
       origin: source && {
         snapshot: { kind: 'VolumeSnapshot', namespace, name: source.name, uid: source.uid },
         node: source.allocation?.node,
-        readOnly: unit.bytes === 0,
+        readOnly: allocation.bytes === 0,
       },
     },
     status: { phase: 'Bound', keptRoom: pod && claim && keepsRoom(claim) ? roomKeptFor(pod) : undefined },
@@ -53,7 +57,7 @@ function claimVolume(need: VolumeNeed, unit: DiskAllocation, { pod, storageIndex
 
 function inlineVolume(
   { name: podVolume, bytes, inline }: VolumeNeed,
-  unit: DiskAllocation,
+  allocation: DiskAllocation,
   pod: PodRecord,
 ): PersistentVolume {
   const { namespace, name, uid } = pod.metadata;
@@ -65,7 +69,7 @@ function inlineVolume(
       claimRef: { kind: 'Pod', namespace, name, uid },
       persistentVolumeReclaimPolicy: 'Delete',
       volumeMode: 'Filesystem',
-      allocation: { ...unit, bytes: BigInt(unit.bytes) },
+      allocation: { ...allocation, bytes: BigInt(allocation.bytes) },
       dataGeneration: 1,
       fsType: inline?.fsType,
       podVolume,
@@ -74,28 +78,31 @@ function inlineVolume(
   });
 }
 
-/** The writes that make a request's new volumes, and the checks that nothing it was judged on has changed. */
+/** The writes that make a request's new volumes, and checks that the objects it was read from have not changed. */
 export function volumeOperations(
   request: DiskRequest,
   choices: readonly PoolChoice[],
-  destination: Destination,
+  target: VolumeTarget,
 ): Operation[] {
-  const { node, pod, storageIndex } = destination;
+  const { node, pod, storageIndex } = target;
   const placed = [
-    ...choices.map(({ need, pool, bytes }) => ({ need, unit: { node, type: pool.type, pool: pool.name, bytes } })),
+    ...choices.map(({ need, pool, bytes }) => ({
+      need,
+      allocation: { node, type: pool.type, pool: pool.name, bytes },
+    })),
     ...request.inPlace.map((need) => {
       const { type = '', pool = '' } = need.snapshot?.status?.allocation ?? {};
-      return { need, unit: { node, type, pool, bytes: 0 } };
+      return { need, allocation: { node, type, pool, bytes: 0 } };
     }),
   ];
-  const relied = [
+  const reliedOn = [
     ...placed.flatMap(({ need }) => [need.claim, need.snapshot]),
     ...request.volumes.flatMap((volume) => [volume, storageIndex.claimOf(volume)]),
   ];
   return [
-    ...relied.flatMap((object) => (object ? [check(targetOf(object))] : [])),
-    ...placed.map(({ need, unit }) =>
-      putObject(need.inline && pod ? inlineVolume(need, unit, pod) : claimVolume(need, unit, destination)),
+    ...reliedOn.flatMap((object) => (object ? [check(targetOf(object))] : [])),
+    ...placed.map(({ need, allocation }) =>
+      putObject(need.inline && pod ? inlineVolume(need, allocation, pod) : claimVolume(need, allocation, target)),
     ),
   ];
 }

@@ -4,8 +4,8 @@ import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.
 import { type Amounts, allocatableOf, demandOf } from '../../../libs/model/pods/demand.ts';
 import { holdsCapacity, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 
-/** What is committed, as pod-source knows it. */
-export interface Fleet {
+/** The stored pods, nodes and volumes, and the nodes' offers, from pod-source's caches. */
+export interface CommittedState {
   pod(key: string): PodRecord | undefined;
   podsOn(node: string): Iterable<PodRecord>;
   podsOfGang(gang: string): PodRecord[];
@@ -14,21 +14,21 @@ export interface Fleet {
   readonly disks: DiskLedger;
 }
 
-/** A scratch account of nodes' room, for checking one batch against what is committed. */
-export interface Room {
-  /** Why the pod does not fit, or undefined after charging it. `held` is what it has there already. */
-  take(node: string, spec: PodSpec, held?: PodSpec): string | undefined;
-  giveBack(node: string, spec: PodSpec): void;
-  /** Frees what the node keeps for a pod that has come back to it, or with `sign` -1 keeps it again. */
+/** The nodes' free CPU, memory and ports while one batch is checked. It starts from what is committed. */
+export interface NodeCapacity {
+  /** Charges the pod, or says why it does not fit. In a resize, `current` is the spec that is already charged. */
+  take(node: string, spec: PodSpec, current?: PodSpec): string | undefined;
+  release(node: string, spec: PodSpec): void;
+  /** Frees the capacity that the node keeps for a pod that is returning. With `sign` -1, keeps it again. */
   unkeep(node: string, kept: Amounts, sign?: 1 | -1): void;
-  /** Why the node cannot keep room for a pod whose volume is moving there, or undefined once it does. */
+  /** Keeps capacity for a pod whose volume is moving to the node, or says why the node cannot. */
   keep(node: string, pod: string, amounts: Amounts): string | undefined;
 }
 
 interface Account {
   readonly free: Map<string, number>;
   readonly hostPorts: Set<string>;
-  /** The absent pods that room is kept for. */
+  /** The absent pods for which the node keeps capacity. */
   readonly keptFor: Set<string>;
 }
 
@@ -52,22 +52,22 @@ function charge({ free, hostPorts }: Account, spec: PodSpec, sign: 1 | -1): void
   for (const port of demand.hostPorts) hostPorts[sign > 0 ? 'add' : 'delete'](port);
 }
 
-export function createRoom(fleet: Fleet): Room {
+export function createNodeCapacity(state: CommittedState): NodeCapacity {
   const accounts = new Map<string, Account>();
 
   function accountOf(name: string): Account | undefined {
-    const opened = accounts.get(name);
-    if (opened) return opened;
-    const node = fleet.node(name);
-    const offered = fleet.offer(name);
+    const existing = accounts.get(name);
+    if (existing) return existing;
+    const node = state.node(name);
+    const offered = state.offer(name);
     if (node === undefined || offered === undefined) return undefined;
     const account = {
       free: new Map(allocatable(node, offered)),
       hostPorts: new Set<string>(),
       keptFor: new Set<string>(),
     };
-    for (const pod of fleet.podsOn(name)) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
-    for (const { pod, amounts } of fleet.disks.keptCapacityOn(name)) {
+    for (const pod of state.podsOn(name)) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
+    for (const { pod, amounts } of state.disks.keptCapacityOn(name)) {
       add(account.free, amounts, -1);
       account.keptFor.add(pod);
     }
@@ -76,22 +76,22 @@ export function createRoom(fleet: Fleet): Room {
   }
 
   return {
-    take(node, spec, held) {
+    take(node, spec, current) {
       const account = accountOf(node);
       if (account === undefined) return `${node} has made no offer`;
       const demand = demandOf(spec);
-      const had = held && demandOf(held);
+      const before = current && demandOf(current);
       for (const [resource, amount] of demand.amounts) {
-        const growth = amount - (had?.amounts.get(resource) ?? 0);
+        const growth = amount - (before?.amounts.get(resource) ?? 0);
         if (growth > 0 && growth > (account.free.get(resource) ?? 0)) return `${node} has too little ${resource} free`;
       }
-      const taken = demand.hostPorts.find((port) => account.hostPorts.has(port) && !had?.hostPorts.includes(port));
+      const taken = demand.hostPorts.find((port) => account.hostPorts.has(port) && !before?.hostPorts.includes(port));
       if (taken) return `port ${taken} is taken on ${node}`;
-      if (held) charge(account, held, -1);
+      if (current) charge(account, current, -1);
       charge(account, spec, 1);
       return undefined;
     },
-    giveBack(node, spec) {
+    release(node, spec) {
       const account = accountOf(node);
       if (account) charge(account, spec, -1);
     },

@@ -1,14 +1,15 @@
 import { expect, test } from 'vitest';
 import { MIRROR_ANNOTATION, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { podRecord } from '../pods.fixture.ts';
-import { buildChain, type Filter, type Overlay, overlayFilter, runFilters } from './filter-chain.ts';
+import { buildChain, type EnvOverlay, overlayFilter, type PodFilter, runFilters } from './filter-chain.ts';
 import { createRegistry, registeredFilter } from './registry.ts';
 
-const variables = (...pairs: string[]): Overlay => pairs.map((pair) => ({ name: pair[0] ?? '', value: pair.slice(2) }));
+const variables = (...pairs: string[]): EnvOverlay =>
+  pairs.map((pair) => ({ name: pair[0] ?? '', value: pair.slice(2) }));
 const envOf = (pod: PodRecord | undefined) => pod?.spec.containers[0]?.env.map(({ name, value }) => `${name}=${value}`);
 const withContainers = (...containers: object[]) => ({ spec: { containers } });
 
-function node(overlays: Overlay[] = []) {
+function node(overlays: EnvOverlay[] = []) {
   const events: string[] = [];
   const registry = createRegistry((event, pod) => events.push(`${event} ${pod.metadata.uid}`));
   const chain = buildChain(overlays, registeredFilter(registry));
@@ -17,9 +18,9 @@ function node(overlays: Overlay[] = []) {
 
 test('hooks run in chain order, and the first filter to accept hides the pod from the rest', () => {
   const steps: string[] = [];
-  const filter = (name: string, accepts: string): Filter => ({
+  const filter = (name: string, accepts: string): PodFilter => ({
     before: (count) => void steps.push(`${name} before ${count}`),
-    judge(pod) {
+    evaluate(pod) {
       steps.push(`${name} sees ${pod.metadata.name}`);
       return { accepted: pod.metadata.name === accepts, pod };
     },

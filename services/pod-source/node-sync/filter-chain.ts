@@ -2,26 +2,26 @@ import { create } from '@bufbuild/protobuf';
 import { type EnvVar, EnvVarSchema } from '../../../gen/berth/v1/container_pb.ts';
 import { isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 
-/** A filter that does not accept only abstains. Either way, the pod it returns is the one that goes on. */
-export interface Verdict {
+/** A filter that does not accept the pod abstains, and cannot veto it. Either way, the returned pod is passed on. */
+export interface PodFilterResult {
   readonly accepted: boolean;
   readonly pod: PodRecord;
 }
 
-export type Judge = (pod: PodRecord) => Verdict;
+export type FilterFunction = (pod: PodRecord) => PodFilterResult;
 
-export type Filter = Judge | { before?(count: number): void; judge: Judge; after?(): void };
+export type PodFilter = FilterFunction | { before?(count: number): void; evaluate: FilterFunction; after?(): void };
 
-/** One pass over a node's whole set of pods. The first filter to accept a pod wins; one that none accepts is left out. */
-export function runFilters(chain: readonly Filter[], pods: readonly PodRecord[]): PodRecord[] {
-  const filters = chain.map((filter) => (typeof filter === 'function' ? { judge: filter } : filter));
+/** Filters a node's whole set of pods. The first filter to accept a pod wins; a pod that none accepts is left out. */
+export function runFilters(chain: readonly PodFilter[], pods: readonly PodRecord[]): PodRecord[] {
+  const filters = chain.map((filter) => (typeof filter === 'function' ? { evaluate: filter } : filter));
   for (const filter of filters) filter.before?.(pods.length);
   const accepted: PodRecord[] = [];
   for (let pod of pods) {
     for (const filter of filters) {
-      const verdict = filter.judge(pod);
-      pod = verdict.pod;
-      if (!verdict.accepted) continue;
+      const result = filter.evaluate(pod);
+      pod = result.pod;
+      if (!result.accepted) continue;
       accepted.push(pod);
       break;
     }
@@ -34,10 +34,10 @@ function compare(a: string, b: string): number {
   return a < b ? -1 : Number(a > b);
 }
 
-export type Overlay = readonly { readonly name: string; readonly value: string }[];
+export type EnvOverlay = readonly { readonly name: string; readonly value: string }[];
 
 /** Replaces variables where they stand and appends the rest, in every regular container. Always abstains. */
-export function overlayFilter(overlay: Overlay): Judge {
+export function overlayFilter(overlay: EnvOverlay): FilterFunction {
   const variables = new Map(overlay.map((variable) => [variable.name, create(EnvVarSchema, variable)]));
   const overlaid = (env: readonly EnvVar[]): EnvVar[] => [
     ...env.map((variable) => variables.get(variable.name) ?? variable),
@@ -49,10 +49,10 @@ export function overlayFilter(overlay: Overlay): Judge {
   };
 }
 
-const mirrorFilter: Judge = (pod) => ({ accepted: isMirror(pod), pod });
+const mirrorFilter: FilterFunction = (pod) => ({ accepted: isMirror(pod), pod });
 
 /** The overlay that was configured first runs last, and so wins a conflict. */
-export function buildChain(overlays: readonly Overlay[], registered: Filter): Filter[] {
+export function buildChain(overlays: readonly EnvOverlay[], registered: PodFilter): PodFilter[] {
   const edits = overlays.filter((overlay) => overlay.length > 0).map(overlayFilter);
   return [...edits.reverse(), mirrorFilter, registered];
 }

@@ -4,7 +4,7 @@ import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { controllerOf } from '../../../libs/model/resources/metadata.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { NO_CHANGE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
+import { NO_WRITE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
 import type { RegistryEvent } from './registry.ts';
 
 const SWEEP_PERIOD_MAX_MS = 5_000;
@@ -15,7 +15,7 @@ interface Launch {
   readonly incompatible: boolean;
 }
 
-/** A long pull, or an init container that runs for an hour, is work and not a failed launch. */
+/** A long image pull, or an init container that runs for an hour, counts as started. */
 function hasStarted(status: PodStatus | undefined): boolean {
   if (status === undefined) return false;
   if (status.phase !== 'Pending') return true;
@@ -26,10 +26,10 @@ function hasStarted(status: PodStatus | undefined): boolean {
 }
 
 /**
- * Stops pods that the registry finds incompatible, and those that never start, so that their workload tries afresh.
- * One without a workload goes on waiting, since nothing would bring it back. Returns the registry's listener.
+ * Stops pods that the registry finds incompatible, and pods that never start, so that their workload replaces them. A
+ * pod without a workload never times out, since nothing would replace it. Returns the registry's listener.
  */
-export function startLaunchWatch(
+export function startLaunchWatchdog(
   term: Term,
   { writer, timeoutMs, isPaused }: { writer: PodWriter; timeoutMs: number; isPaused(): boolean },
 ): (event: RegistryEvent, pod: PodRecord) => void {
@@ -39,15 +39,15 @@ export function startLaunchWatch(
     if (isPaused()) return;
     const nowMs = performance.now();
     const due = new Map([...launches].filter(([, launch]) => launch.dueAtMs <= nowMs));
-    await writer.update(due.keys(), (pod, key) => {
+    await writer.updatePods(due.keys(), (pod, key) => {
       const launch = due.get(key);
-      if (pod === undefined || pod.metadata.uid !== launch?.uid) return NO_CHANGE;
-      if (!launch.incompatible && hasStarted(pod.status)) return NO_CHANGE;
+      if (pod === undefined || pod.metadata.uid !== launch?.uid) return NO_WRITE;
+      if (!launch.incompatible && hasStarted(pod.status)) return NO_WRITE;
       const timedOut = `Stopped because it had not started ${timeoutMs / 1000} s after it was bound to ${pod.node}`;
       const event = launch.incompatible
         ? podWarning(pod, 'Incompatible', 'Stopped because its containers are not the ones it was bound with')
         : podWarning(pod, 'LaunchTimeout', timedOut);
-      return { writes: deletePod(pod), notices: [event] };
+      return { writes: deletePod(pod), events: [event] };
     });
     for (const [key, launch] of due) if (launches.get(key) === launch) launches.delete(key);
   });
@@ -55,7 +55,7 @@ export function startLaunchWatch(
   return (event, { key, metadata, spec, status }) => {
     const { uid } = metadata;
     if (event === 'incompatible') launches.set(key, { uid, dueAtMs: 0, incompatible: true });
-    // A restore may take hours, and stopping a pod that waits for its disk would only bring it back to the same one.
+    // A pod with disks never times out. Filling a volume may take hours, and a replacement would wait for the same one.
     else if (event === 'bound' && timeoutMs > 0 && controllerOf(metadata) && !hasStarted(status) && !usesDisks(spec)) {
       launches.set(key, { uid, dueAtMs: performance.now() + timeoutMs, incompatible: false });
     }

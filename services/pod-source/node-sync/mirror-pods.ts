@@ -10,8 +10,8 @@ import { keyOf, metaOf, newMetadata, timestamp } from '../../../libs/model/resou
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { PodWriter } from '../origins/store/pod-writer.ts';
 
-export interface Mirrors {
-  /** Makes the node's mirror pods match its static pods, so that they are seen and their room is counted. */
+export interface MirrorPods {
+  /** Makes the node's mirror pods match its static pods, so that users see them and their capacity is charged. */
   set(node: string, staticPods: readonly Pod[]): Promise<void>;
 }
 
@@ -24,8 +24,8 @@ function createMirror(pod: Pod, node: string): Transaction {
   return [putPod(create(StoredPodSchema, { metadata, spec: pod.spec }), 0n), putBinding(metadata, node, timestamp())];
 }
 
-export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): Mirrors {
-  /** A node may name only pods that end in its own name, and they are checked like anyone's. */
+export function createMirrorPods(pods: PodTable, writer: PodWriter, log: Logger): MirrorPods {
+  /** A static pod's name must end in its node's name, and the pod must pass admission like any other. */
   function isAcceptable(pod: Pod, node: string): boolean {
     const { name, uid } = metaOf(pod);
     const problems = admit(pod, undefined).problems.filter((problem) => !problem.warning);
@@ -34,7 +34,7 @@ export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): M
     return false;
   }
 
-  /** The scheduler counts room by uid, so a pod with another's would free what that one holds. */
+  /** The scheduler charges capacity by uid, so a pod with another pod's uid would free that pod's capacity. */
   function withOwnUids(added: readonly [key: string, pod: Pod][], node: string): [key: string, pod: Pod][] {
     if (added.length === 0) return [];
     const taken = new Set(Array.from(pods.pods.values(), ({ metadata }) => metadata.uid));
@@ -54,10 +54,10 @@ export function createMirrors(pods: PodTable, writer: PodWriter, log: Logger): M
       );
       const isOutdated = (pod: PodRecord | undefined): pod is PodRecord =>
         pod?.node === node && isMirror(pod) && pod.metadata.uid !== wanted.get(pod.key)?.metadata?.uid;
-      await writer.update(pods.onNode(node).keys(), (pod) => ({ writes: isOutdated(pod) ? removePod(pod) : [] }));
+      await writer.updatePods(pods.onNode(node).keys(), (pod) => ({ writes: isOutdated(pod) ? removePod(pod) : [] }));
       const missing = [...wanted].filter(([key]) => !pods.pods.has(key));
       const mirrored = new Map(withOwnUids(missing, node));
-      await writer.update(mirrored.keys(), (existing, key) => {
+      await writer.updatePods(mirrored.keys(), (existing, key) => {
         const pod = mirrored.get(key);
         return { writes: pod && existing === undefined ? createMirror(pod, node) : [] };
       });

@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { PodSnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { StoredPodSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
@@ -15,15 +15,15 @@ import { type Bus, MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts'
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { buildChain, type Filter, type Overlay, runFilters } from './filter-chain.ts';
-import { createRegistry, type Registry, type RegistryEvent, registeredFilter } from './registry.ts';
+import { buildChain, type EnvOverlay, type PodFilter, runFilters } from './filter-chain.ts';
+import { createRegistry, type PodRegistry, type RegistryEvent, registeredFilter } from './registry.ts';
 
-const NODES_PER_TURN = 100;
-/** Under a burst binds go first, but a pod that is bound never waits longer than this to be sent. */
+const NODES_PER_YIELD = 100;
+/** During a burst, binds go before snapshots. A node never waits longer than this for its snapshot. */
 const YIELD_TO_BINDS_MAX_MS = 3_000;
-const YIELD_STEP_MS = 5;
+const BUSY_POLL_MS = 5;
 
-export interface Snapshots {
+export interface PodSnapshotSender {
   build(node: string): MessageInitShape<typeof PodSnapshotSchema>;
   resend(node: string): void;
 }
@@ -34,16 +34,16 @@ interface Dependencies {
   readonly offers: OfferCache;
   readonly storage: StorageCaches;
   readonly storageIndex: StorageIndex;
-  readonly overlays: readonly Overlay[];
-  /** Of the last restore, or 0. */
+  readonly overlays: readonly EnvOverlay[];
+  /** The first revision after the last restore, or 0. */
   readonly epochStart: bigint;
   isBinding(): boolean;
   onRegistryEvent(event: RegistryEvent, pod: PodRecord): void;
 }
 
 interface NodeSource {
-  readonly registry: Registry;
-  readonly chain: readonly Filter[];
+  readonly registry: PodRegistry;
+  readonly chain: readonly PodFilter[];
   /** A node that has applied this revision is up to date. */
   changedAt: bigint;
 }
@@ -69,14 +69,14 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
 }
 
 /** Sends a node its whole set of pods and volumes when that changes, or when its heartbeat shows an older one. */
-export function startSnapshots(term: Term, dependencies: Dependencies): Snapshots {
+export function startPodSnapshots(term: Term, dependencies: Dependencies): PodSnapshotSender {
   const { bus, pods, offers, storage, storageIndex, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
   const sources = new Map<string, NodeSource>();
   /** Each node that is due a snapshot, and since when. The longest due comes first. */
   const due = new Map<string, number>();
   const wakeup = createWakeup();
 
-  /** A snapshot draws on several feeds, so no one of their revisions can order it. This rises with each change. */
+  /** Rises with each change. A snapshot draws on several feeds, so no one feed's revision can order snapshots. */
   let revision = pods.position().revision;
 
   function resend(node: string): void {
@@ -136,9 +136,9 @@ export function startSnapshots(term: Term, dependencies: Dependencies): Snapshot
       await wakeup.wait(signal);
       let sent = 0;
       for (const [node, sinceMs] of due) {
-        if (sent++ % NODES_PER_TURN === 0) {
-          await nextTurn();
-          while (isBinding() && performance.now() < sinceMs + YIELD_TO_BINDS_MAX_MS) await sleep(YIELD_STEP_MS);
+        if (sent++ % NODES_PER_YIELD === 0) {
+          await yieldToEventLoop();
+          while (isBinding() && performance.now() < sinceMs + YIELD_TO_BINDS_MAX_MS) await sleep(BUSY_POLL_MS);
         }
         if (signal.aborted) return;
         due.delete(node);

@@ -2,15 +2,17 @@ import { equals } from '@bufbuild/protobuf';
 import { type Container, ContainerPortSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
-import type { Filter } from './filter-chain.ts';
+import type { PodFilter } from './filter-chain.ts';
 
 export type RegistryEvent = 'bound' | 'incompatible';
 
-/** The pods launched on one node, by uid. It is rebuilt from the stored bindings, and so stores nothing itself. */
-export interface Registry {
+/** The pods bound to one node, by uid. It is rebuilt from the stored bindings, and stores nothing itself. */
+export interface PodRegistry {
   /** A pod that is already known is ignored. */
   bind(pod: PodRecord): void;
-  /** The registry's copy, with the ports the pod was bound with. Undefined if it is unknown or has other containers. */
+  /**
+   * Returns the pod with the ports that it was bound with. Undefined if the pod is unknown or its containers differ.
+   */
   update(pod: PodRecord): PodRecord | undefined;
   /** Forgets every other pod. */
   retain(uids: ReadonlySet<string>): void;
@@ -33,7 +35,7 @@ function withPortsOf(bound: PodSpec, spec: PodSpec): PodSpec | undefined {
   return containers.every((container, index) => container === spec.containers[index]) ? spec : { ...spec, containers };
 }
 
-export function createRegistry(publish: (event: RegistryEvent, pod: PodRecord) => void): Registry {
+export function createRegistry(publish: (event: RegistryEvent, pod: PodRecord) => void): PodRegistry {
   const pods = new Map<string, PodRecord>();
   return {
     bind(pod) {
@@ -59,12 +61,12 @@ export function createRegistry(publish: (event: RegistryEvent, pod: PodRecord) =
   };
 }
 
-/** Accepts what the registry can update, and afterwards removes from it whatever was not accepted. */
-export function registeredFilter(registry: Registry): Filter {
+/** Accepts the pods that the registry can update. Afterwards the registry forgets all other pods. */
+export function registeredFilter(registry: PodRegistry): PodFilter {
   const accepted = new Set<string>();
   return {
     before: () => accepted.clear(),
-    judge(pod) {
+    evaluate(pod) {
       const copy = registry.update(pod);
       if (copy) accepted.add(pod.metadata.uid);
       return { accepted: copy !== undefined, pod: copy ?? pod };

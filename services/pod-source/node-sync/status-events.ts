@@ -22,8 +22,8 @@ function causeOfFailure(status: PodStatus): string {
   return 'The pod failed';
 }
 
-/** The warnings that a pod's next status calls for. A pod that simply starts gets none: a burst would drown the rest. */
-export function noticesOf(pod: PodRecord, next: PodStatus): NewEvent[] {
+/** The warnings for a pod's next status. A pod that simply starts gets no event, or a burst would drown the rest. */
+export function eventsOf(pod: PodRecord, next: PodStatus): NewEvent[] {
   const warnings: [reason: string, message: string][] = [];
   const earlier = new Map(containersOf(pod.status).map((container) => [container.name, container]));
   for (const { name, state, lastState, restartCount } of containersOf(next)) {

@@ -13,11 +13,11 @@ import type { Bus, BusMessage } from '../../../libs/transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
-import type { Mirrors } from './mirror-pods.ts';
-import type { Snapshots } from './pod-snapshots.ts';
-import { noticesOf } from './status-events.ts';
-import type { StoreDataReports } from './volume-reports.ts';
+import { NO_WRITE, type PodWriter } from '../origins/store/pod-writer.ts';
+import type { MirrorPods } from './mirror-pods.ts';
+import type { PodSnapshotSender } from './pod-snapshots.ts';
+import { eventsOf } from './status-events.ts';
+import type { StoreVolumeReports } from './volume-reports.ts';
 
 /** Reports past these are dropped unanswered, and their senders try again. An agent sends one at a time. */
 const WAITING_MAX = 20_000;
@@ -31,14 +31,14 @@ interface Dependencies {
   readonly bus: Bus;
   readonly pods: PodCache;
   readonly writer: PodWriter;
-  readonly snapshots: Snapshots;
-  readonly mirrors: Mirrors;
-  readonly storeData: StoreDataReports;
+  readonly podSnapshots: PodSnapshotSender;
+  readonly mirrors: MirrorPods;
+  readonly storeVolumeReports: StoreVolumeReports;
 }
 
 const isPort = ({ hostPort }: ContainerPort): boolean => hostPort >= 0 && hostPort <= 65_535;
 
-/** Removes, in place, what cannot be an address or a port. These reach the router of every other node. */
+/** Removes invalid addresses and ports from the status, in place. They would reach every other node's router. */
 export function keepDialable(status: PodStatus): void {
   if (!ADDRESS.test(status.podIp)) status.podIp = '';
   for (const container of [...status.containerStatuses, ...status.initContainerStatuses]) {
@@ -46,8 +46,8 @@ export function keepDialable(status: PodStatus): void {
   }
 }
 
-/** What a node's word about its own pod changes. A final state never does. */
-function settle(pod: PodRecord, { status, stopped }: PodReport): Transaction {
+/** The writes for a node's report on its own pod. A final status is never overwritten. */
+function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction {
   if (stopped && isTerminating(pod)) return removePod(pod);
   if (status === undefined || isFinal(pod.status)) return [];
   if (pod.status && sameMessage(pod.status, status)) return [];
@@ -56,11 +56,14 @@ function settle(pod: PodRecord, { status, stopped }: PodReport): Transaction {
 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
 export function startStatusReports(term: Term, dependencies: Dependencies): void {
-  const { bus, pods, writer, snapshots, mirrors, storeData } = dependencies;
+  const { bus, pods, writer, podSnapshots, mirrors, storeVolumeReports } = dependencies;
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
   const waitingBySubject = new Map<string, number>();
-  /** By pod key, or by node name for its static pods. The bus reorders, so an older word must not undo a newer. */
+  /**
+   * The latest report's stamp, by pod key, or by node name for static pods. The bus reorders, and an older report must
+   * not undo a newer one.
+   */
   const stamps = new Map<string, MessageStamp & { receivedAtMs: number }>();
   pods.onChange((key, next) => next ?? stamps.delete(key), term.signal);
 
@@ -70,7 +73,10 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
     return true;
   }
 
-  /** Such a report is a stray, or from an agent whose clock was set back, which repeats it only while unanswered. */
+  /**
+   * Such a report is either a stray or from an agent whose clock was set back. It must not be acknowledged, because
+   * that agent repeats it only while it is unanswered.
+   */
   function seemsFromEarlierBoot(node: string, report: StatusReport): boolean {
     return [node, ...report.pods.map(keyOf)].some((about) => {
       const last = stamps.get(about);
@@ -80,8 +86,8 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
 
   async function store(messages: readonly BusMessage[]): Promise<void> {
     const latest = new Map<string, PodReport>();
-    const understood: BusMessage[] = [];
-    const aboutData: { node: string; report: StatusReport }[] = [];
+    const handled: BusMessage[] = [];
+    const volumeReports: { node: string; report: StatusReport }[] = [];
     for (const message of messages) {
       const node = nodeOfSubject(message.subject);
       try {
@@ -92,27 +98,27 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
           if (about.status) keepDialable(about.status);
           const key = keyOf(about);
           const pod = pods.pods.get(key);
-          // The node runs something that is not its own: a snapshot without it makes it stop.
-          if (pod?.metadata.uid !== about.uid || pod.node !== node) snapshots.resend(node);
+          // The node runs a pod that is not bound to it. A snapshot without the pod makes the node stop it.
+          if (pod?.metadata.uid !== about.uid || pod.node !== node) podSnapshots.resend(node);
           else if (isLatest(key, report)) latest.set(key, about);
         }
-        if (report.volumes.length + report.volumeSnapshots.length > 0) aboutData.push({ node, report });
-        understood.push(message);
+        if (report.volumes.length + report.volumeSnapshots.length > 0) volumeReports.push({ node, report });
+        handled.push(message);
       } catch (err) {
         term.log.warn({ err, node }, 'status report not taken');
       }
     }
-    await storeData(aboutData);
-    await writer.update(latest.keys(), (pod, key) => {
+    await storeVolumeReports(volumeReports);
+    await writer.updatePods(latest.keys(), (pod, key) => {
       const about = latest.get(key);
-      if (pod === undefined || pod.metadata.uid !== about?.uid) return NO_CHANGE;
-      const writes = settle(pod, about);
+      if (pod === undefined || pod.metadata.uid !== about?.uid) return NO_WRITE;
+      const writes = writesFor(pod, about);
       return {
         writes,
-        notices: writes.length > 0 && about.status && !about.stopped ? noticesOf(pod, about.status) : [],
+        events: writes.length > 0 && about.status && !about.stopped ? eventsOf(pod, about.status) : [],
       };
     });
-    for (const message of understood) message.respond(ACKNOWLEDGED);
+    for (const message of handled) message.respond(ACKNOWLEDGED);
   }
 
   function enqueue(message: BusMessage): void {

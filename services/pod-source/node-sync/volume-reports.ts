@@ -11,13 +11,13 @@ import type { StorageIndex } from '../../../libs/decisions/placement/disks/stora
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { type Change, NO_CHANGE, type PodWriter } from '../origins/store/pod-writer.ts';
+import { NO_WRITE, type PlannedWrite, type PodWriter } from '../origins/store/pod-writer.ts';
 
-const TROUBLES = ['Missing', 'Failed'];
+const FAULT_STATES = ['Missing', 'Failed'];
 
-export type StoreDataReports = (reports: readonly { node: string; report: StatusReport }[]) => Promise<void>;
+export type StoreVolumeReports = (reports: readonly { node: string; report: StatusReport }[]) => Promise<void>;
 
-function settleVolume(volume: PersistentVolume, data: DataState): Transaction {
+function writesForVolume(volume: PersistentVolume, data: DataState): Transaction {
   const { status } = volume;
   if (data.state === 'Wiped') return status?.phase === 'Wiping' ? [removeObject(volume)] : [];
   if (!status || (status.data && sameMessage(status.data, data))) return [];
@@ -25,13 +25,13 @@ function settleVolume(volume: PersistentVolume, data: DataState): Transaction {
   return [putObject(next)];
 }
 
-function settleSnapshot(snapshot: VolumeSnapshot, { state, message }: DataState): Transaction {
+function writesForSnapshot(snapshot: VolumeSnapshot, { state, message }: DataState): Transaction {
   const { status } = snapshot;
   if (state === 'Wiped') return status?.wiping ? [removeObject(snapshot)] : [];
   if (!status) return [];
   const readyToUse = state === 'Ready' && !status.wiping;
   const creationTime = status.creationTime || (state === 'Ready' ? timestamp() : '');
-  const error = TROUBLES.includes(state)
+  const error = FAULT_STATES.includes(state)
     ? create(SnapshotErrorSchema, { reason: state, message: message || state })
     : undefined;
   const next = { ...snapshot, status: { ...status, readyToUse, creationTime, error } };
@@ -39,35 +39,35 @@ function settleSnapshot(snapshot: VolumeSnapshot, { state, message }: DataState)
 }
 
 /**
- * Stores what nodes say of their volumes and snapshots. These need no ordering: a node sees the stored state in its
- * next snapshot, and corrects one that a late report has set back.
+ * Stores nodes' reports on their volumes and volume snapshots. The reports need no ordering: a node sees the stored
+ * state in its next PodSnapshot, and reports again if a late report has set that state back.
  */
-export function createDataReports(storageIndex: StorageIndex, writer: PodWriter): StoreDataReports {
-  function aboutVolume(node: string, { key, uid, dataGeneration, data }: DataReport): Change {
+export function createVolumeReports(storageIndex: StorageIndex, writer: PodWriter): StoreVolumeReports {
+  function aboutVolume(node: string, { key, uid, dataGeneration, data }: DataReport): PlannedWrite {
     const volume = storageIndex.volumes.get(key);
     const { allocation, claimRef } = volume?.spec ?? {};
-    if (!data || volume?.metadata?.uid !== uid || allocation?.node !== node) return NO_CHANGE;
-    if (volume.spec?.dataGeneration !== dataGeneration) return NO_CHANGE;
-    const writes = settleVolume(volume, data);
-    if (!TROUBLES.includes(data.state)) return { writes };
+    if (!data || volume?.metadata?.uid !== uid || allocation?.node !== node) return NO_WRITE;
+    if (volume.spec?.dataGeneration !== dataGeneration) return NO_WRITE;
+    const writes = writesForVolume(volume, data);
+    if (!FAULT_STATES.includes(data.state)) return { writes };
     const about = claimRef ?? { kind: 'PersistentVolume', ...metaOf(volume) };
     const message = `${key} on ${node}: ${data.message}`;
-    return { writes, notices: [{ about, type: 'Warning', reason: `Volume${data.state}`, message }] };
+    return { writes, events: [{ about, type: 'Warning', reason: `Volume${data.state}`, message }] };
   }
 
-  function aboutSnapshot(node: string, { key, uid, data }: DataReport): Change {
+  function aboutSnapshot(node: string, { key, uid, data }: DataReport): PlannedWrite {
     const snapshot = storageIndex.snapshots.get(key);
     return data && snapshot?.metadata?.uid === uid && snapshot.status?.allocation?.node === node
-      ? { writes: settleSnapshot(snapshot, data) }
-      : NO_CHANGE;
+      ? { writes: writesForSnapshot(snapshot, data) }
+      : NO_WRITE;
   }
 
   return async (reports) => {
-    const latest = new Map<string, () => Change>();
+    const latest = new Map<string, () => PlannedWrite>();
     for (const { node, report } of reports) {
       for (const each of report.volumes) latest.set(`${node} ${each.uid}`, () => aboutVolume(node, each));
       for (const each of report.volumeSnapshots) latest.set(`${node} ${each.uid}`, () => aboutSnapshot(node, each));
     }
-    await writer.change(latest.keys(), (id) => latest.get(id)?.() ?? NO_CHANGE);
+    await writer.update(latest.keys(), (id) => latest.get(id)?.() ?? NO_WRITE);
   };
 }

@@ -14,55 +14,67 @@ import {
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { remove, type Transaction } from '../../../libs/transport/store/operations.ts';
-import { type Meeting, marked } from './restore-handshake.ts';
+import { type RestoreHandshake, withRestoreLabel } from './restore-handshake.ts';
 
 const REPLACING_KINDS: readonly string[] = [kinds.Deployment.name, kinds.StatefulSet.name, kinds.DaemonSet.name];
 
-/** What the restored store has of a pod's workload. */
-export interface Lineage {
+/** Whether the restored store has a pod's owner and its template. */
+export interface WorkloadPresence {
   readonly hasOwner: boolean;
   readonly hasTemplate: boolean;
 }
 
-/** With nothing left to point at in the store, it stands alone, where no clean-up takes it for an orphan. */
-function asAdopted(held: PodRecord, { hasOwner, hasTemplate }: Lineage, meeting: Meeting): StoredPod {
-  if (hasOwner && hasTemplate) return { ...held.stored, metadata: marked(held.metadata, meeting) };
-  const ownerReferences = hasOwner ? held.metadata.ownerReferences : [];
-  const metadata = { ...held.metadata, labels: held.labels, annotations: annotationsOf(held), ownerReferences };
-  return { ...held.stored, metadata: marked(metadata, meeting), spec: held.spec, template: '' };
+/** A pod whose owner or template is not stored is made self-contained, so that it is not collected as an orphan. */
+function asAdopted(
+  reported: PodRecord,
+  { hasOwner, hasTemplate }: WorkloadPresence,
+  handshake: RestoreHandshake,
+): StoredPod {
+  if (hasOwner && hasTemplate) return { ...reported.stored, metadata: withRestoreLabel(reported.metadata, handshake) };
+  const ownerReferences = hasOwner ? reported.metadata.ownerReferences : [];
+  const metadata = {
+    ...reported.metadata,
+    labels: reported.labels,
+    annotations: annotationsOf(reported),
+    ownerReferences,
+  };
+  return { ...reported.stored, metadata: withRestoreLabel(metadata, handshake), spec: reported.spec, template: '' };
 }
 
-/** Of two pods with one name, the later was made after the earlier had been deleted. */
-function givesWay(stored: PodRecord, held: PodRecord, { node, mayOverrule }: Meeting): boolean {
+/**
+ * True if the reported pod replaces the stored one. Of two with one name, the later was made after the earlier was
+ * deleted.
+ */
+function mayReplace(stored: PodRecord, reported: PodRecord, { node, mayOverrule }: RestoreHandshake): boolean {
   if (!mayOverrule) return false;
   if (stored.node === '' || stored.node === node) return true;
-  return Date.parse(stored.metadata.creationTimestamp) < Date.parse(held.metadata.creationTimestamp);
+  return Date.parse(stored.metadata.creationTimestamp) < Date.parse(reported.metadata.creationTimestamp);
 }
 
-/** For a pod that the node has. `stored` is the store's pod of that name. Empty leaves the store as it is. */
+/** The writes for a pod that the node reports, if any. `stored` is the store's pod of the same name. */
 export function adoptPod(
-  held: PodRecord,
+  reported: PodRecord,
   stored: PodRecord | undefined,
-  lineage: Lineage,
-  meeting: Meeting,
+  presence: WorkloadPresence,
+  handshake: RestoreHandshake,
 ): Transaction {
-  const isSame = stored?.metadata.uid === held.metadata.uid;
-  if (isMirror(held) || (isSame && stored.node !== '')) return [];
-  // It is older than the backup, so the backup lacks it because it was deleted.
-  if (!isSame && held.entry.revision <= meeting.restore.backupRevision) return [];
-  if (stored && !givesWay(stored, held, meeting)) return [];
+  const isSame = stored?.metadata.uid === reported.metadata.uid;
+  if (isMirror(reported) || (isSame && stored.node !== '')) return [];
+  // The pod is older than the backup, so the backup lacks it because it had been deleted.
+  if (!isSame && reported.entry.revision <= handshake.restore.backupRevision) return [];
+  if (stored && !mayReplace(stored, reported, handshake)) return [];
   return [
-    putPod(asAdopted(held, lineage, meeting), stored?.entry.revision ?? 0n),
-    { ...putBinding(held.metadata, meeting.node, timestamp()), ifRevision: stored?.bindingRevision ?? 0n },
-    remove({ collection: PODS, key: statusKey(held.key) }),
+    putPod(asAdopted(reported, presence, handshake), stored?.entry.revision ?? 0n),
+    { ...putBinding(reported.metadata, handshake.node, timestamp()), ifRevision: stored?.bindingRevision ?? 0n },
+    remove({ collection: PODS, key: statusKey(reported.key) }),
   ];
 }
 
 /**
- * For a pod that the backup puts on the node, which no longer has it. It must neither start there before the release
- * nor be sent traffic, so it is left for its workload to replace, or else waits to be placed like a new pod.
+ * The writes for a pod that the backup puts on the node, but that the node no longer has. The pod must neither start
+ * there before the release nor get traffic. So it is removed for its workload to replace, or else made pending again.
  */
-export function withdrawPod(stored: PodRecord, { restore }: Meeting): Transaction {
+export function withdrawPod(stored: PodRecord, { restore }: RestoreHandshake): Transaction {
   if (stored.bindingRevision >= restore.epochStart || !holdsCapacity(stored) || isMirror(stored)) return [];
   if (isTerminating(stored) || REPLACING_KINDS.includes(controllerOf(stored.metadata)?.kind ?? ''))
     return removePod(stored);

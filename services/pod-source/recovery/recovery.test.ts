@@ -14,11 +14,11 @@ import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { requireKind } from '../../../libs/model/resources/kinds.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { adoptPod, withdrawPod } from './pods.ts';
-import { adoptSnapshot, adoptVolume, type DiskView } from './volumes.ts';
+import { adoptSnapshot, adoptVolume, type StoredDisks } from './volumes.ts';
 
 const restore = create(RestoreSchema, { backupRevision: 100n, epochStart: 1024n });
-const meeting = { node: 'here', restore, mayOverrule: true };
-const distrusted = { ...meeting, mayOverrule: false };
+const handshake = { node: 'here', restore, mayOverrule: true };
+const distrusted = { ...handshake, mayOverrule: false };
 
 describe('pods', () => {
   const alone = { hasOwner: false, hasTemplate: false };
@@ -45,43 +45,43 @@ describe('pods', () => {
   const newer = pod('newer', { revision: 200n, year: 2021, owner: 'StatefulSet' });
 
   test('a newer pod keeps its owner only if the store has that', () => {
-    expect(written(adoptPod(newer, undefined, alone, meeting))).toMatchObject({
+    expect(written(adoptPod(newer, undefined, alone, handshake))).toMatchObject({
       uid: 'newer',
       ownerReferences: [],
       labels: { 'berth/after-backup': '1' },
     });
-    const owned = adoptPod(newer, undefined, { ...alone, hasOwner: true }, meeting);
+    const owned = adoptPod(newer, undefined, { ...alone, hasOwner: true }, handshake);
     expect(written(owned)?.ownerReferences).toHaveLength(1);
   });
 
   test('a pod that was deleted before the backup, on a node that had not heard, is not brought back', () => {
-    expect(adoptPod(pod('stale', {}), undefined, alone, meeting)).toEqual([]);
+    expect(adoptPod(pod('stale', {}), undefined, alone, handshake)).toEqual([]);
   });
 
   test('of two pods with one name the later stays, and a node that came after the release displaces none', () => {
-    expect(written(adoptPod(newer, pod('older', { node: 'there' }), alone, meeting))?.uid).toBe('newer');
-    expect(adoptPod(newer, pod('newest', { node: 'there', year: 2022 }), alone, meeting)).toEqual([]);
+    expect(written(adoptPod(newer, pod('older', { node: 'there' }), alone, handshake))?.uid).toBe('newer');
+    expect(adoptPod(newer, pod('newest', { node: 'there', year: 2022 }), alone, handshake)).toEqual([]);
     expect(adoptPod(newer, pod('older', { node: 'there' }), alone, distrusted)).toEqual([]);
   });
 
   test('a pod that was waiting at the backup is bound where it has run since, once', () => {
-    const [, binding] = adoptPod(pod('a', {}), pod('a', {}), alone, meeting);
+    const [, binding] = adoptPod(pod('a', {}), pod('a', {}), alone, handshake);
     expect(binding && fromBinary(BindingSchema, binding.value).node).toBe('here');
-    expect(adoptPod(pod('a', {}), pod('a', { node: 'there' }), alone, meeting)).toEqual([]);
+    expect(adoptPod(pod('a', {}), pod('a', { node: 'there' }), alone, handshake)).toEqual([]);
   });
 
   test('a pod that its node no longer has is left to its workload, or waits as a new one', () => {
     const actions = (transaction: Transaction) => transaction.map(({ action }) => Action[action]);
-    expect(actions(withdrawPod(pod('a', { node: 'here', owner: 'Deployment' }), meeting))).not.toContain('PUT');
-    const requeued = withdrawPod(pod('a', { node: 'here' }), meeting);
+    expect(actions(withdrawPod(pod('a', { node: 'here', owner: 'Deployment' }), handshake))).not.toContain('PUT');
+    const requeued = withdrawPod(pod('a', { node: 'here' }), handshake);
     expect(actions(requeued)).toEqual(['PUT', 'DELETE', 'DELETE']);
     expect(written(requeued)?.uid).not.toBe('a');
-    expect(withdrawPod(pod('a', { node: 'here', revision: 2_000n }), meeting)).toEqual([]);
+    expect(withdrawPod(pod('a', { node: 'here', revision: 2_000n }), handshake)).toEqual([]);
   });
 });
 
 describe('volumes', () => {
-  const empty: DiskView = { volumes: new Map(), claims: new Map(), snapshots: new Map(), moves: [] };
+  const empty: StoredDisks = { volumes: new Map(), claims: new Map(), snapshots: new Map(), moves: [] };
   const objectsIn = (writes: Transaction) =>
     writes.map(({ collection, value }) => fromBinary(requireKind(collection).schema, value));
 
@@ -91,10 +91,10 @@ describe('volumes', () => {
     const spec = { ...places, claimRef, dataGeneration, persistentVolumeReclaimPolicy: 'Delete' };
     return create(PersistentVolumeSchema, { metadata: { name: 'pv', uid }, spec, status: { phase: 'Bound' } });
   }
-  const having = (stored: ReturnType<typeof volume>): DiskView => ({ ...empty, volumes: new Map([['pv', stored]]) });
+  const having = (stored: ReturnType<typeof volume>): StoredDisks => ({ ...empty, volumes: new Map([['pv', stored]]) });
 
   test('a newer volume is retained whatever its policy was, and gets its claim back', () => {
-    expect(objectsIn(adoptVolume(volume({}), empty, meeting))).toMatchObject([
+    expect(objectsIn(adoptVolume(volume({}), empty, handshake))).toMatchObject([
       { spec: { persistentVolumeReclaimPolicy: 'Retain' }, status: { phase: 'Bound' } },
       { metadata: { name: 'data', uid: 'claim-1' }, spec: { volumeName: 'pv' } },
     ]);
@@ -103,13 +103,13 @@ describe('volumes', () => {
   test("one whose name and claim are another's in the backup is kept beside that", () => {
     const claim = create(PersistentVolumeClaimSchema, { metadata: { uid: 'claim-0' } });
     const view = { ...having(volume({ uid: 'uid-0' })), claims: new Map([['shop/data', claim]]) };
-    expect(objectsIn(adoptVolume(volume({}), view, meeting))).toMatchObject([
+    expect(objectsIn(adoptVolume(volume({}), view, handshake))).toMatchObject([
       { metadata: { name: 'pv-uid-1' }, status: { phase: 'Released' } },
     ]);
   });
 
   test('growth and a move are taken over, and an older copy is not', () => {
-    const placed = (held: object, stored: object, by = meeting) =>
+    const placed = (held: object, stored: object, by = handshake) =>
       objectsIn(adoptVolume(volume(held), having(volume(stored)), by));
     expect(placed({}, {})).toEqual([]);
     expect(placed({ bytes: 2n }, {})).toMatchObject([{ spec: { allocation: { bytes: 2n } } }]);
@@ -125,19 +125,19 @@ describe('volumes', () => {
     ['went to another claim', { claimRef: { ...volume({}).spec?.claimRef, uid: 'claim-2' } }],
   ])("one that %s after the backup is not left to the backup's Delete", (_what, change) => {
     const held = { ...volume({}), spec: { ...volume({}).spec, ...change } };
-    const [retained] = objectsIn(adoptVolume(held, having(volume({})), meeting));
+    const [retained] = objectsIn(adoptVolume(held, having(volume({})), handshake));
     expect(retained).toMatchObject({
       metadata: { labels: { 'berth/after-backup': '1' } },
       spec: { persistentVolumeReclaimPolicy: 'Retain' },
     });
-    expect(adoptVolume(held, having(retained), meeting)).toEqual([]);
+    expect(adoptVolume(held, having(retained), handshake)).toEqual([]);
   });
 
   test('a move that has switched since the backup goes on from there', () => {
     const status = { phase: 'Copying', source: 'there', destination: 'here', volumes: [{ uid: 'uid-1' }] };
     const moves = [create(VolumeMoveSchema, { metadata: { name: 'move' }, status })];
     const view = { ...having(volume({ node: 'there', second: 'here' })), moves };
-    expect(objectsIn(adoptVolume(volume({ dataGeneration: 2, second: 'there' }), view, meeting))).toMatchObject([
+    expect(objectsIn(adoptVolume(volume({ dataGeneration: 2, second: 'there' }), view, handshake))).toMatchObject([
       { spec: { allocation: { node: 'here' }, secondCopy: { node: 'there' } } },
       { status: { phase: 'Starting' } },
     ]);
@@ -148,7 +148,7 @@ describe('volumes', () => {
       metadata: { namespace: 'shop', name: 'a', uid: 'u' },
       status: { allocation: { node: 'here' } },
     });
-    expect(objectsIn(adoptSnapshot(held, empty, meeting))).toMatchObject([{ metadata: { name: 'a', uid: 'u' } }]);
-    expect(adoptSnapshot(held, { ...empty, snapshots: new Map([['shop/a', held]]) }, meeting)).toEqual([]);
+    expect(objectsIn(adoptSnapshot(held, empty, handshake))).toMatchObject([{ metadata: { name: 'a', uid: 'u' } }]);
+    expect(adoptSnapshot(held, { ...empty, snapshots: new Map([['shop/a', held]]) }, handshake)).toEqual([]);
   });
 });

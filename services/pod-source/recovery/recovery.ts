@@ -13,33 +13,33 @@ import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { put, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import { isHeld, RESTORES, readRestore } from '../../../libs/transport/store/restores.ts';
-import type { Snapshots } from '../node-sync/pod-snapshots.ts';
+import type { PodSnapshotSender } from '../node-sync/pod-snapshots.ts';
 import type { PodWriter } from '../origins/store/pod-writer.ts';
-import { adoptPod, type Lineage, withdrawPod } from './pods.ts';
+import { adoptPod, type WorkloadPresence, withdrawPod } from './pods.ts';
 import { describeRestore, type RestoredState } from './report.ts';
-import type { Meeting } from './restore-handshake.ts';
+import type { RestoreHandshake } from './restore-handshake.ts';
 import { adoptSnapshot, adoptVolume } from './volumes.ts';
 
-const MET_PREFIX = 'nodes/';
+const HANDSHAKE_PREFIX = 'nodes/';
 const ROUNDS_MAX = 10;
 const NAME = /^[a-z0-9][\w.-]{0,252}$/;
 
 interface RecoverySources extends RestoredState {
   readonly writer: PodWriter;
-  readonly snapshots: Snapshots;
+  readonly podSnapshots: PodSnapshotSender;
 }
 
 const isWellNamed = ({ metadata }: { metadata?: ObjectMeta }): boolean =>
   metadata !== undefined && [metadata.name, metadata.namespace || 'none'].every((name) => NAME.test(name));
 
 /**
- * After a restore each node hands in the snapshot that it has been running on. What the backup lacks is stored like
- * any other pod or volume, and so is charged, routed to, listed and deleted like any other.
+ * After a restore, each node sends the PodSnapshot that it has been running on. What the backup lacks is stored as
+ * ordinary pods and volumes, so it is charged, routed to, listed and deleted like any other.
  */
 export function createRecovery(term: Term, sources: RecoverySources): Handlers<typeof RecoveryService> {
-  const { store, pods, nodes, storage, writer, snapshots } = sources;
+  const { store, pods, nodes, storage, writer, podSnapshots } = sources;
 
-  async function lineageOf({ metadata, template }: PodRecord): Promise<Lineage> {
+  async function presenceOf({ metadata, template }: PodRecord): Promise<WorkloadPresence> {
     const owner = controllerOf(metadata);
     const kind = owner && findKind(owner.kind);
     const key = owner && keyOf({ namespace: kind?.namespaced ? metadata.namespace : '', name: owner.name });
@@ -48,61 +48,63 @@ export function createRecovery(term: Term, sources: RecoverySources): Handlers<t
     return { hasOwner, hasTemplate: pods.templates.has(template?.key ?? '') };
   }
 
-  /** What is left to write. It is empty once the store agrees with the node. */
-  async function plan(held: PodSnapshot | undefined, meeting: Meeting): Promise<Transaction[]> {
-    const heldPods = assemblePods(held?.entries ?? []).filter(
+  /** The writes that remain. There are none once the store agrees with the node. */
+  async function planWrites(held: PodSnapshot | undefined, handshake: RestoreHandshake): Promise<Transaction[]> {
+    const reportedPods = assemblePods(held?.entries ?? []).filter(
       (pod) => isWellNamed(pod) && pod.key === keyOf(pod.metadata),
     );
-    const uids = new Set(heldPods.map(({ metadata }) => metadata.uid));
-    const lineages = await Promise.all(heldPods.map(lineageOf));
+    const uids = new Set(reportedPods.map(({ metadata }) => metadata.uid));
+    const presences = await Promise.all(reportedPods.map(presenceOf));
     const view = {
       moves: held?.volumes.length ? await listAll(store, kinds.VolumeMove) : [],
       volumes: storage.volumes.items,
       claims: storage.claims.items,
       snapshots: storage.volumeSnapshots.items,
     };
-    const gone = [...pods.onNode(meeting.node).values()].filter(({ metadata }) => !uids.has(metadata.uid));
+    const gone = [...pods.onNode(handshake.node).values()].filter(({ metadata }) => !uids.has(metadata.uid));
     return [
-      ...(held?.volumes ?? []).filter(isWellNamed).map((volume) => adoptVolume(volume, view, meeting)),
-      ...(held?.volumeSnapshots ?? []).filter(isWellNamed).map((snapshot) => adoptSnapshot(snapshot, view, meeting)),
-      ...heldPods.map((pod, index) => adoptPod(pod, pods.pods.get(pod.key), lineages[index] as Lineage, meeting)),
-      ...gone.map((pod) => withdrawPod(pod, meeting)),
+      ...(held?.volumes ?? []).filter(isWellNamed).map((volume) => adoptVolume(volume, view, handshake)),
+      ...(held?.volumeSnapshots ?? []).filter(isWellNamed).map((snapshot) => adoptSnapshot(snapshot, view, handshake)),
+      ...reportedPods.map((pod, index) =>
+        adoptPod(pod, pods.pods.get(pod.key), presences[index] as WorkloadPresence, handshake),
+      ),
+      ...gone.map((pod) => withdrawPod(pod, handshake)),
     ].filter((transaction) => transaction.length > 0);
   }
 
-  async function meet(node: string, held: PodSnapshot | undefined): Promise<void> {
-    const met = { collection: RESTORES, key: MET_PREFIX + node };
-    const [restore, [hasMet]] = await Promise.all([readRestore(store), store.get([met])]);
-    // A node is taken at its word once, and only about the time before the restore.
-    if (restore === undefined || hasMet) return;
+  async function adoptFrom(node: string, held: PodSnapshot | undefined): Promise<void> {
+    const marker = { collection: RESTORES, key: HANDSHAKE_PREFIX + node };
+    const [restore, [isDone]] = await Promise.all([readRestore(store), store.get([marker])]);
+    // A node's report is trusted once, and only about the time before the restore.
+    if (restore === undefined || isDone) return;
     await Promise.all([pods.catchUp(), nodes.catchUp(), catchUpAll(storage)]);
     const joinedMs = Date.parse(nodes.items.get(node)?.metadata?.creationTimestamp ?? '');
-    const meeting = { node, restore, mayOverrule: isHeld(restore) || joinedMs < Date.parse(restore.releaseTime) };
+    const handshake = { node, restore, mayOverrule: isHeld(restore) || joinedMs < Date.parse(restore.releaseTime) };
     for (let round = 0; round < ROUNDS_MAX; round++) {
-      const transactions = await plan(held, meeting);
-      if (transactions.length === 0) return void (await store.write([put(met, new Uint8Array())], term.fence));
+      const transactions = await planWrites(held, handshake);
+      if (transactions.length === 0) return void (await store.write([put(marker, new Uint8Array())], term.fence));
       await writer.commit(transactions);
     }
     throw new BerthError('Aborted', `the pods of ${node} keep changing`);
   }
 
-  async function nodesMet(): Promise<Set<string>> {
+  async function reportedNodes(): Promise<Set<string>> {
     const names = new Set<string>();
-    for await (const entries of pagesOf(store, { collection: RESTORES, prefix: MET_PREFIX })) {
-      for (const { key } of entries) names.add(key.slice(MET_PREFIX.length));
+    for await (const entries of pagesOf(store, { collection: RESTORES, prefix: HANDSHAKE_PREFIX })) {
+      for (const { key } of entries) names.add(key.slice(HANDSHAKE_PREFIX.length));
     }
     return names;
   }
 
   return {
     async takeHoldings({ node, held }) {
-      await meet(node, held);
-      return { snapshot: snapshots.build(node) };
+      await adoptFrom(node, held);
+      return { snapshot: podSnapshots.build(node) };
     },
     async describe() {
-      const [restore, met] = await Promise.all([readRestore(store), nodesMet(), nodes.catchUp()]);
+      const [restore, reported] = await Promise.all([readRestore(store), reportedNodes(), nodes.catchUp()]);
       if (restore === undefined) throw new BerthError('NotFound', 'this cluster has not been restored from a backup');
-      return { report: await describeRestore(sources, { restore, met, term: term.id }) };
+      return { report: await describeRestore(sources, { restore, reported, term: term.id }) };
     },
   };
 }

@@ -32,7 +32,7 @@ export interface RestoredState {
   readonly storage: StorageCaches;
 }
 
-interface Finding {
+interface ReportRow {
   readonly kind: string;
   readonly namespace?: string;
   readonly name: string;
@@ -40,23 +40,23 @@ interface Finding {
   readonly outcome: string;
 }
 
-function about(object: AnyObject, outcome: string, node = ''): Finding {
+function rowFor(object: AnyObject, outcome: string, node = ''): ReportRow {
   const { namespace, name } = metaOf(object);
   return { kind: kindOf(object).name, namespace, name, node, outcome };
 }
 
-function awaitedNodes({ nodes, offers }: RestoredState, met: ReadonlySet<string>, term: bigint): Finding[] {
+function awaitedNodes({ nodes, offers }: RestoredState, reported: ReadonlySet<string>, term: bigint): ReportRow[] {
   const names = [...new Set([...nodes.items.keys(), ...offers.offers.keys()])].sort();
   return names.flatMap((name) => {
     const [node, offer] = [nodes.items.get(name), offers.offers.get(name)];
-    if (met.has(name) || isSimulated(node?.metadata?.labels)) return [];
-    const finding = (outcome: string): Finding => ({ kind: kinds.Node.name, name, node: name, outcome });
+    if (reported.has(name) || isSimulated(node?.metadata?.labels)) return [];
+    const row = (outcome: string): ReportRow => ({ kind: kinds.Node.name, name, node: name, outcome });
     if (offer && offer.applied.term > term) {
-      return finding(`follows a later restore; restore again with --min-epoch ${epochOf(offer.applied.term) + 1n}`);
+      return row(`follows a later restore; restore again with --min-epoch ${epochOf(offer.applied.term) + 1n}`);
     }
-    if (!node) return finding('joined after the backup; its pods run on, and it needs a new join token');
-    if (offer) return finding('is running; if it stays listed, it needs a new join token');
-    return finding('has not been heard from; after a release it counts as lost, and reports when it returns');
+    if (!node) return row('joined after the backup; its pods run on, and it needs a new join token');
+    if (offer) return row('is running; if it stays listed, it needs a new join token');
+    return row('has not been heard from; after a release it counts as lost, and reports when it returns');
   });
 }
 
@@ -82,7 +82,7 @@ function outcomeOfVolume({ spec, status }: PersistentVolume): string {
   return `is kept with its data${holder} until you delete it by name`;
 }
 
-async function findings(sources: RestoredState, restore: Restore): Promise<Finding[]> {
+async function findings(sources: RestoredState, restore: Restore): Promise<ReportRow[]> {
   const { store, pods, storage } = sources;
   const label = restoreLabelOf(restore);
   const isNewer = ({ metadata }: { metadata?: ObjectMeta }): boolean => metadata?.labels[AFTER_BACKUP_LABEL] === label;
@@ -93,7 +93,7 @@ async function findings(sources: RestoredState, restore: Restore): Promise<Findi
     listAll(store, kinds.Operation),
   ]);
   const replicas = new Map([...deployments, ...sets].map((each) => [metaOf(each).uid, each.spec?.replicas ?? 1]));
-  const ofPod = (pod: PodRecord, outcome: string): Finding => {
+  const ofPod = (pod: PodRecord, outcome: string): ReportRow => {
     const { namespace, name } = pod.metadata;
     return { kind: kinds.Pod.name, namespace, name, node: pod.node, outcome };
   };
@@ -105,25 +105,25 @@ async function findings(sources: RestoredState, restore: Restore): Promise<Findi
       .map((pod) => ofPod(pod, 'is on no node, and will be started')),
     ...[...storage.volumes.items.values()]
       .filter(isNewer)
-      .map((volume) => about(volume, outcomeOfVolume(volume), volume.spec?.allocation?.node)),
+      .map((volume) => rowFor(volume, outcomeOfVolume(volume), volume.spec?.allocation?.node)),
     ...[...storage.volumeSnapshots.items.values()]
       .filter(isNewer)
-      .map((snapshot) => about(snapshot, 'is kept until you delete it by name', snapshot.status?.allocation?.node)),
+      .map((snapshot) => rowFor(snapshot, 'is kept until you delete it by name', snapshot.status?.allocation?.node)),
     ...jobs
       .filter(({ status }) => !status?.conditions.some(({ type }) => type === 'Complete' || type === 'Failed'))
-      .map((job) => about(job, 'is unfinished in the backup and goes on, so it may repeat work unless you delete it')),
+      .map((job) => rowFor(job, 'is unfinished in the backup and goes on, so it may repeat work unless you delete it')),
     ...operations
       .filter((each) => statusOf(each).cancelledBy === CANCELLED_BY_RESTORE)
-      .map((each) => about(each, 'is unfinished in the backup and may have run since, so it is cancelled for good')),
+      .map((each) => rowFor(each, 'is unfinished in the backup and may have run since, so it is cancelled for good')),
   ];
 }
 
-/** `met` are the nodes that have said what they hold. */
+/** Says what releasing the restore will do. `reported` names the nodes that have completed their handshake. */
 export async function describeRestore(
   sources: RestoredState,
-  { restore, met, term }: { restore: Restore; met: ReadonlySet<string>; term: bigint },
+  { restore, reported, term }: { restore: Restore; reported: ReadonlySet<string>; term: bigint },
 ): Promise<MessageInitShape<typeof DescribeRestoreResponseSchema>> {
   const { backupTime, restoreTime, releaseTime } = restore;
-  const awaited = awaitedNodes(sources, met, term);
+  const awaited = awaitedNodes(sources, reported, term);
   return { backupTime, restoreTime, releaseTime, awaited, findings: await findings(sources, restore) };
 }

@@ -3,13 +3,14 @@ import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { AFTER_BACKUP_LABEL, restoreLabelOf } from '../../../libs/transport/store/restores.ts';
 
 /** A node's first contact with a restored store. */
-export interface Meeting {
+export interface RestoreHandshake {
   readonly node: string;
   readonly restore: Restore;
-  /** Whether its word may change what is stored, and not only add to it. */
+  /** True if the node's report may change stored objects. Otherwise it may only add objects. */
   readonly mayOverrule: boolean;
 }
 
-export function marked(metadata: ObjectMeta, { restore }: Meeting): ObjectMeta {
+/** Labels an object as newer than the backup, so that the restore's report lists it. */
+export function withRestoreLabel(metadata: ObjectMeta, { restore }: RestoreHandshake): ObjectMeta {
   return { ...metadata, labels: { ...metadata.labels, [AFTER_BACKUP_LABEL]: restoreLabelOf(restore) } };
 }

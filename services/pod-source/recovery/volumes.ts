@@ -11,60 +11,70 @@ import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metada
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { type Meeting, marked } from './restore-handshake.ts';
+import { type RestoreHandshake, withRestoreLabel } from './restore-handshake.ts';
 
 const BEFORE_THE_SWITCH = ['Reserving', 'Copying', 'Stopping', 'Verifying', 'Undoing'];
 
-export interface DiskView {
+export interface StoredDisks {
   readonly volumes: ReadonlyMap<string, PersistentVolume>;
   readonly claims: ReadonlyMap<string, PersistentVolumeClaim>;
   readonly snapshots: ReadonlyMap<string, VolumeSnapshot>;
   readonly moves: readonly VolumeMove[];
 }
 
-/** The name for an object whose own has gone to another. */
-const asideName = ({ name, uid }: { name: string; uid: string }): string => `${name.slice(0, 200)}-${uid.slice(0, 8)}`;
+/** The name for an object whose own name is taken by another object. */
+const alternativeName = ({ name, uid }: { name: string; uid: string }): string =>
+  `${name.slice(0, 200)}-${uid.slice(0, 8)}`;
 
-/** Its pods go on finding the volume, and so does their workload if it is applied again. */
-function claimFor(volumeName: string, spec: VolumeSpec, meeting: Meeting): PersistentVolumeClaim {
+/** Makes the volume's claim again, so that its pods find the volume, as does their workload if it is applied again. */
+function claimFor(volumeName: string, spec: VolumeSpec, handshake: RestoreHandshake): PersistentVolumeClaim {
   const { claimRef, accessModes, storageClassName, volumeMode, capacity } = spec;
   const metadata = {
     ...newMetadata({ namespace: claimRef?.namespace, name: claimRef?.name }),
     uid: claimRef?.uid ?? '',
   };
   return create(PersistentVolumeClaimSchema, {
-    metadata: marked(metadata, meeting),
+    metadata: withRestoreLabel(metadata, handshake),
     spec: { accessModes, storageClassName, volumeMode, volumeName, resources: { requests: capacity } },
   });
 }
 
 function addVolume(
-  { metadata, spec, status, ...held }: PersistentVolume,
-  view: DiskView,
-  meeting: Meeting,
+  { metadata, spec, status, ...reported }: PersistentVolume,
+  view: StoredDisks,
+  handshake: RestoreHandshake,
 ): Transaction {
   if (!metadata || !spec || !status) return [];
-  const name = view.volumes.has(metadata.name) ? asideName(metadata) : metadata.name;
+  const name = view.volumes.has(metadata.name) ? alternativeName(metadata) : metadata.name;
   const needsClaim = status.phase === 'Bound' && spec.podVolume === '' && spec.claimRef !== undefined;
   const claim = spec.claimRef && view.claims.get(keyOf(spec.claimRef));
   const hasLostClaim = needsClaim && claim !== undefined && metaOf(claim).uid !== spec.claimRef?.uid;
+  // Drops all that could get the volume wiped: its owner, a pending deletion, and its reclaim policy.
+  const unowned = { ...metadata, name, resourceVersion: '', ownerReferences: [], deletionTimestamp: '' };
   const volume: PersistentVolume = {
-    ...held,
-    // Without what would have it wiped: an owner, a deletion that waits, or a policy.
-    metadata: marked({ ...metadata, name, resourceVersion: '', ownerReferences: [], deletionTimestamp: '' }, meeting),
+    ...reported,
+    metadata: withRestoreLabel(unowned, handshake),
     spec: { ...spec, persistentVolumeReclaimPolicy: 'Retain', copies: [], secondCopy: undefined },
     status: { ...status, phase: hasLostClaim ? 'Released' : status.phase, keptRoom: undefined },
   };
-  return [putObject(volume), ...(needsClaim && !claim ? [putObject(claimFor(name, spec, meeting))] : [])];
+  return [putObject(volume), ...(needsClaim && !claim ? [putObject(claimFor(name, spec, handshake))] : [])];
 }
 
-/** The volume has moved or grown since the backup. A move that the backup shows under way goes on from its switch. */
-function updateVolume(held: VolumeSpec, stored: PersistentVolume, view: DiskView, meeting: Meeting): Transaction {
+/**
+ * For a volume that has moved or grown since the backup. A move that the backup shows under way resumes after its
+ * switch.
+ */
+function updateVolume(
+  reported: VolumeSpec,
+  stored: PersistentVolume,
+  view: StoredDisks,
+  handshake: RestoreHandshake,
+): Transaction {
   const { spec, status } = stored;
-  if (!spec || !status || !meeting.mayOverrule || held.dataGeneration < spec.dataGeneration) return [];
-  const { allocation, capacity, dataGeneration } = held;
+  if (!spec || !status || !handshake.mayOverrule || reported.dataGeneration < spec.dataGeneration) return [];
+  const { allocation, capacity, dataGeneration } = reported;
   if (dataGeneration === spec.dataGeneration) {
-    const hasGrown = spec.allocation?.node === meeting.node && (allocation?.bytes ?? 0n) > spec.allocation.bytes;
+    const hasGrown = spec.allocation?.node === handshake.node && (allocation?.bytes ?? 0n) > spec.allocation.bytes;
     const grown = { ...stored, spec: { ...spec, allocation, capacity } };
     return hasGrown ? [putObject(grown)] : [];
   }
@@ -72,49 +82,58 @@ function updateVolume(held: VolumeSpec, stored: PersistentVolume, view: DiskView
     ({ status }) =>
       BEFORE_THE_SWITCH.includes(status?.phase ?? '') && status?.volumes.some(({ uid }) => uid === metaOf(stored).uid),
   );
-  const goesOn =
-    move?.status?.destination === meeting.node && movingCopyOf(held)?.allocation?.node === move.status.source;
+  const continues =
+    move?.status?.destination === handshake.node && movingCopyOf(reported)?.allocation?.node === move.status.source;
   const moved = {
     ...stored,
     spec: { ...spec, allocation, capacity, dataGeneration },
     status: { ...status, provisioned: true, data: undefined },
   };
-  const switched = move?.status && { ...move, status: { ...move.status, phase: goesOn ? 'Starting' : 'Succeeded' } };
-  return [putObject(withCopies(moved, goesOn ? copiesOf(held) : [])), ...(switched ? [putObject(switched)] : [])];
+  const switched = move?.status && { ...move, status: { ...move.status, phase: continues ? 'Starting' : 'Succeeded' } };
+  return [
+    putObject(withCopies(moved, continues ? copiesOf(reported) : [])),
+    ...(switched ? [putObject(switched)] : []),
+  ];
 }
 
-/** Since the backup it was told to be retained, or went to another claim. The backup's policy would wipe it unasked. */
-function retainVolume(held: VolumeSpec, stored: PersistentVolume, meeting: Meeting): Transaction {
+/**
+ * For a volume that was set to Retain, or went to another claim, since the backup. The backup's policy would wipe it.
+ */
+function retainVolume(reported: VolumeSpec, stored: PersistentVolume, handshake: RestoreHandshake): Transaction {
   const { spec, status } = stored;
   if (spec?.persistentVolumeReclaimPolicy !== 'Delete' || status?.phase === 'Wiping') return [];
-  if (spec.allocation?.node !== meeting.node) return [];
-  if (held.persistentVolumeReclaimPolicy !== 'Retain' && held.claimRef?.uid === spec.claimRef?.uid) return [];
-  const metadata = marked(metaOf(stored), meeting);
+  if (spec.allocation?.node !== handshake.node) return [];
+  if (reported.persistentVolumeReclaimPolicy !== 'Retain' && reported.claimRef?.uid === spec.claimRef?.uid) return [];
+  const metadata = withRestoreLabel(metaOf(stored), handshake);
   const retained = { ...stored, metadata, spec: { ...spec, persistentVolumeReclaimPolicy: 'Retain' } };
   return [putObject(retained)];
 }
 
-/** For a volume in the node's snapshot. Empty leaves the store as it is. */
-export function adoptVolume(held: PersistentVolume, view: DiskView, meeting: Meeting): Transaction {
-  if (held.spec?.allocation?.node !== meeting.node) return [];
-  const metadata = metaOf(held);
-  const namesakes = [view.volumes.get(metadata.name), view.volumes.get(asideName(metadata))];
+/** The writes for a volume that the node reports, if any. */
+export function adoptVolume(reported: PersistentVolume, view: StoredDisks, handshake: RestoreHandshake): Transaction {
+  if (reported.spec?.allocation?.node !== handshake.node) return [];
+  const metadata = metaOf(reported);
+  const namesakes = [view.volumes.get(metadata.name), view.volumes.get(alternativeName(metadata))];
   const stored = namesakes.find((each) => each?.metadata?.uid === metadata.uid);
-  if (stored === undefined) return addVolume(held, view, meeting);
-  const update = updateVolume(held.spec, stored, view, meeting);
-  return update.length > 0 ? update : retainVolume(held.spec, stored, meeting);
+  if (stored === undefined) return addVolume(reported, view, handshake);
+  const update = updateVolume(reported.spec, stored, view, handshake);
+  return update.length > 0 ? update : retainVolume(reported.spec, stored, handshake);
 }
 
-export function adoptSnapshot(held: VolumeSnapshot, { snapshots }: DiskView, meeting: Meeting): Transaction {
-  if (held.status?.allocation?.node !== meeting.node) return [];
-  const metadata = { ...metaOf(held), resourceVersion: '', ownerReferences: [], deletionTimestamp: '' };
-  const aside = { ...metadata, name: asideName(metadata) };
+export function adoptSnapshot(
+  reported: VolumeSnapshot,
+  { snapshots }: StoredDisks,
+  handshake: RestoreHandshake,
+): Transaction {
+  if (reported.status?.allocation?.node !== handshake.node) return [];
+  const metadata = { ...metaOf(reported), resourceVersion: '', ownerReferences: [], deletionTimestamp: '' };
+  const renamed = { ...metadata, name: alternativeName(metadata) };
   const stored = snapshots.get(keyOf(metadata));
   if (stored?.metadata?.uid === metadata.uid) {
-    // It was taken after the backup, and must not be taken again over the data that it holds.
-    const taken = { ...stored, status: held.status };
-    return stored.status?.allocation || !meeting.mayOverrule ? [] : [putObject(taken)];
+    // The snapshot was taken after the backup. Taking it again would overwrite its data.
+    const taken = { ...stored, status: reported.status };
+    return stored.status?.allocation || !handshake.mayOverrule ? [] : [putObject(taken)];
   }
-  if (snapshots.has(keyOf(aside))) return [];
-  return [putObject({ ...held, metadata: marked(stored ? aside : metadata, meeting) })];
+  if (snapshots.has(keyOf(renamed))) return [];
+  return [putObject({ ...reported, metadata: withRestoreLabel(stored ? renamed : metadata, handshake) })];
 }

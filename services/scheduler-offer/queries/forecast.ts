@@ -1,4 +1,4 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { create } from '@bufbuild/protobuf';
 import { NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
 import { type Forecast, ForecastSchema } from '../../../gen/berth/v1/cluster_service_pb.ts';
@@ -17,16 +17,16 @@ import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { hashOfTemplate } from '../../../libs/model/workloads/template.ts';
 import { isWorkload } from '../../../libs/model/workloads/workload.ts';
-import type { Sources } from '../scheduling/caches.ts';
-import type { Intake } from '../scheduling/state-sync.ts';
+import type { SchedulerCaches } from '../scheduling/caches.ts';
+import type { StateSync } from '../scheduling/state-sync.ts';
 
-/** How long a forecast works before real pods get a turn. */
+/** How long a forecast runs before it yields to real scheduling. */
 const SLICE_MS = 10;
 
 interface Dependencies {
   readonly scheduler: Scheduler;
-  readonly intake: Intake;
-  readonly sources: Sources;
+  readonly sync: StateSync;
+  readonly caches: SchedulerCaches;
   /** Aborts when the caller goes away. */
   readonly signal: AbortSignal;
 }
@@ -35,18 +35,18 @@ interface Dependencies {
 function findExistingPods(
   objects: readonly AnyObject[],
   scratch: Scheduler,
-  { intake, sources }: Dependencies,
+  { sync, caches }: Dependencies,
 ): ExistingPod[] {
   const named = new Map(objectsOf(objects, PodSchema).map((pod) => [keyOf(metaOf(pod)), pod]));
   const apps = new Set(
     objects.filter(isWorkload).map((each) => appName(metaOf(each).namespace, kindOf(each).name, metaOf(each).name)),
   );
   const existingPods: ExistingPod[] = [];
-  for (const record of sources.pods.pods.values()) {
+  for (const record of caches.pods.pods.values()) {
     const given = named.get(record.key);
     if (isFinal(record.status) || isLost(record)) continue;
     if (!given && !isTerminating(record) && !apps.has(appOf(record.metadata, record.labels))) continue;
-    let pod = intake.describe(record);
+    let pod = sync.describe(record);
     if (given?.spec) {
       pod = { ...pod, spec: given.spec, labels: metaOf(given).labels };
       if (record.node !== '') scratch.markBound(pod, record.node);
@@ -58,9 +58,9 @@ function findExistingPods(
   return existingPods;
 }
 
-/** Taken in one turn of the event loop, so it is one moment of the cluster. */
-function snapshot(objects: readonly AnyObject[], dependencies: Dependencies): PreviewInput {
-  const { offers, pods, priorityClasses } = dependencies.sources;
+/** Synchronous, so that the copy shows the cluster at one moment. */
+function captureInput(objects: readonly AnyObject[], dependencies: Dependencies): PreviewInput {
+  const { offers, pods, priorityClasses } = dependencies.caches;
   const scheduler = dependencies.scheduler.clone();
   for (const node of objectsOf(objects, NodeSchema)) {
     scheduler.state.setNode(toPlacementNode(node, offers.usable(metaOf(node).name)));
@@ -75,7 +75,7 @@ function snapshot(objects: readonly AnyObject[], dependencies: Dependencies): Pr
   };
 }
 
-function* forecastSteps(input: PreviewInput): Generator<void, Forecast> {
+function* runForecast(input: PreviewInput): Generator<void, Forecast> {
   const { placed, pending, stopped, warnings } = yield* preview(input);
   const waiting = [];
   for (const { pods, obstacle } of pending) {
@@ -91,18 +91,19 @@ function* forecastSteps(input: PreviewInput): Generator<void, Forecast> {
   });
 }
 
-export async function inSlices<Result>(steps: Generator<void, Result>, signal: AbortSignal): Promise<Result> {
+/** Runs `work` to its end, and yields to the event loop every SLICE_MS. */
+export async function inSlices<Result>(work: Generator<void, Result>, signal: AbortSignal): Promise<Result> {
   while (!signal.aborted) {
     for (const startMs = performance.now(); performance.now() - startMs < SLICE_MS; ) {
-      const step = steps.next();
-      if (step.done) return step.value;
+      const next = work.next();
+      if (next.done) return next.value;
     }
-    await nextTurn();
+    await yieldToEventLoop();
   }
   throw new BerthError('Cancelled', 'the caller stopped waiting for the plan');
 }
 
 /** Where the pods of some admitted objects would go. It works on a copy, and changes nothing. */
 export function forecast(objects: readonly AnyObject[], dependencies: Dependencies): Promise<Forecast> {
-  return inSlices(forecastSteps(snapshot(objects, dependencies)), dependencies.signal);
+  return inSlices(runForecast(captureInput(objects, dependencies)), dependencies.signal);
 }

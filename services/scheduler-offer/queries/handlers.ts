@@ -4,28 +4,28 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { unwrap } from '../../../libs/model/resources/kinds.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import type { TermSlot } from '../../../libs/transport/service/service.ts';
-import type { Leadership } from '../scheduling/cluster-scheduler.ts';
+import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
 import { forecast } from './forecast.ts';
 import { listOffers } from './list-offers.ts';
 import { findNode, forecastDrain } from './relocations.ts';
 import { why } from './why.ts';
 
-/** The questions that other services ask, or that api forwards once it knows the caller. */
-export function serveQuestions(
+/** Serves the queries of other services, and those that api forwards once it has authorized the caller. */
+export function serveQueries(
   server: RpcServer,
   authenticate: Authenticate<void>,
-  leadership: TermSlot<(cluster: string) => Leadership>,
+  schedulers: TermSlot<(cluster: string) => ClusterScheduler>,
 ): void {
-  /** Every answer takes in what was written before the question. */
-  async function caughtUp(cluster = ''): Promise<Leadership> {
-    await Promise.all(Object.values(leadership.get()(cluster).sources).map((source) => source.catchUp()));
-    return leadership.get()(cluster);
+  /** Catches up first, so that an answer reflects every write made before the query. */
+  async function caughtUp(cluster = ''): Promise<ClusterScheduler> {
+    await Promise.all(Object.values(schedulers.get()(cluster).caches).map((cache) => cache.catchUp()));
+    return schedulers.get()(cluster);
   }
 
   server.add(ClusterService, authenticate, {
     async listOffers({ cluster }) {
-      const { scheduler, sources } = await caughtUp(cluster);
-      return { offers: listOffers(scheduler.state, sources.offers) };
+      const { scheduler, caches } = await caughtUp(cluster);
+      return { offers: listOffers(scheduler.state, caches.offers) };
     },
     why: async (request) => why(request, await caughtUp(request.cluster)),
     plan() {

@@ -15,16 +15,16 @@ import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/place
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
 import { firstNodeFor, type Relocation, whileRelocated } from '../../../libs/decisions/placement/preview/relocation.ts';
-import type { Leadership } from '../scheduling/cluster-scheduler.ts';
+import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
 import { inSlices } from './forecast.ts';
 
-/** Without those that have gone since the caller saw them. */
-function readPods(keys: readonly string[], { sources, intake }: Leadership): PlacementPod[] {
-  return keys.flatMap((key) => sources.pods.pods.get(key) ?? []).map(intake.describe);
+/** Leaves out pods that have gone since the caller saw them. */
+function readPods(keys: readonly string[], { caches, sync }: ClusterScheduler): PlacementPod[] {
+  return keys.flatMap((key) => caches.pods.pods.get(key) ?? []).map(sync.describe);
 }
 
-function readRelocations(given: FindNodeRequest['relocations'], leadership: Leadership): Relocation[] {
-  return given.flatMap(({ pod: key, node }) => readPods([key], leadership).map((pod) => ({ pod, node })));
+function readRelocations(given: FindNodeRequest['relocations'], scheduling: ClusterScheduler): Relocation[] {
+  return given.flatMap(({ pod: key, node }) => readPods([key], scheduling).map((pod) => ({ pod, node })));
 }
 
 /** Why copies of the volumes would not fit beside the binds in flight to the node, which only the scheduler knows. */
@@ -40,16 +40,16 @@ function diskShortageOn(node: string, volumes: readonly string[], ledger: DiskLe
   return fit.fits ? undefined : `${node} ${explainMisfit(request, space, fit).detail}`;
 }
 
-/** Answers from the scheduler's own fleet, within one turn of the event loop, so that it needs no copy. */
+/** Works on the scheduler's live state. It is synchronous and undoes its changes, so it needs no copy. */
 export function findNode(
   request: FindNodeRequest,
-  leadership: Leadership,
+  scheduling: ClusterScheduler,
 ): MessageInitShape<typeof FindNodeResponseSchema> {
-  const { state } = leadership.scheduler;
-  const priorities = prioritiesFrom(leadership.sources.priorityClasses.items.values());
+  const { state } = scheduling.scheduler;
+  const priorities = prioritiesFrom(scheduling.caches.priorityClasses.items.values());
   const absent = request.absentPods.map((pod) => fromManifest(pod, priorities));
-  const pods = [...readPods(request.pods, leadership), ...absent];
-  const relocations = readRelocations(request.relocations, leadership);
+  const pods = [...readPods(request.pods, scheduling), ...absent];
+  const relocations = readRelocations(request.relocations, scheduling);
   const shortages = request.nodes.map((node) => diskShortageOn(node, request.volumes, state.disks));
   const nodes = request.nodes.filter((_, index) => shortages[index] === undefined);
   const found = whileRelocated(state, relocations, () => firstNodeFor(state, pods, nodes));
@@ -58,14 +58,14 @@ export function findNode(
 
 export async function forecastDrain(
   { node, pods, relocations }: ForecastDrainRequest,
-  leadership: Leadership,
+  scheduling: ClusterScheduler,
   signal: AbortSignal,
 ): Promise<MessageInitShape<typeof ForecastDrainResponseSchema>> {
-  const steps = previewDrain({
-    scheduler: leadership.scheduler.clone(),
+  const work = previewDrain({
+    scheduler: scheduling.scheduler.clone(),
     node,
-    leaving: readPods(pods, leadership),
-    relocations: readRelocations(relocations, leadership),
+    leaving: readPods(pods, scheduling),
+    relocations: readRelocations(relocations, scheduling),
   });
-  return { destinations: await inSlices(steps, signal) };
+  return { destinations: await inSlices(work, signal) };
 }

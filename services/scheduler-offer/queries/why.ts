@@ -5,9 +5,9 @@ import { explainWait } from '../../../libs/decisions/placement/explain/why.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { DEFAULT_NAMESPACE } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
-import type { Leadership } from '../scheduling/cluster-scheduler.ts';
+import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
 
-/** An attached cluster is changed with its own tools. */
+/** Rewrites advice for an attached cluster, which is changed with kubectl. */
 function forKubectl(advice: string): string {
   return advice
     .replaceAll('"berth node label', '"kubectl label node')
@@ -16,10 +16,10 @@ function forKubectl(advice: string): string {
 
 export function why(
   { namespace, name, cluster }: WhyRequest,
-  { scheduler, intake, sources }: Leadership,
+  { scheduler, sync, caches }: ClusterScheduler,
 ): MessageInitShape<typeof WhyResponseSchema> {
   const key = keyOf({ namespace: namespace || DEFAULT_NAMESPACE, name });
-  const record = sources.pods.pods.get(key);
+  const record = caches.pods.pods.get(key);
   if (record === undefined) throw new BerthError('NotFound', `there is no pod ${JSON.stringify(key)}`);
   const { node, stored } = record;
   if (node !== '') return { pod: key, node, message: stored.hold || `it was placed on ${node}` };
@@ -27,8 +27,8 @@ export function why(
 
   if (stored.hold !== '') return { pod: key, message: stored.hold };
 
-  const pod = intake.describe(record);
-  const obstacle = scheduler.queue.waiters.get(pod.uid)?.group?.obstacle ?? intake.refusalOf(pod.uid);
+  const pod = sync.describe(record);
+  const obstacle = scheduler.queue.waiters.get(pod.uid)?.group?.obstacle ?? sync.refusalOf(pod.uid);
   const answer = explainWait(scheduler.state, pod, obstacle);
   return cluster === '' ? answer : { ...answer, advice: forKubectl(answer.advice) };
 }

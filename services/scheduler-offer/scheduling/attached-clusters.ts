@@ -13,30 +13,30 @@ import type { Informer } from '../../../libs/transport/feed/informer.ts';
 import type { ClusterClient, ClusterClients } from '../../../libs/transport/manager/cluster-clients.ts';
 import { openTerm, type Term } from '../../../libs/transport/manager/term.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
-import { type Courier, createCourier } from './bind-client.ts';
-import { createSources } from './caches.ts';
-import { type Leadership, type PlacingOptions, startPlacing } from './cluster-scheduler.ts';
+import { type BindClient, createBindClient } from './bind-client.ts';
+import { createSchedulerCaches } from './caches.ts';
+import { type ClusterScheduler, type ClusterSchedulerOptions, startClusterScheduler } from './cluster-scheduler.ts';
 import type { OfferPool } from './offer-pool.ts';
 
-export interface Attached extends ClusterClient {
+export interface AttachedScheduler extends ClusterClient {
   /** Set once the cluster's feeds have been read. */
-  leadership?: Leadership;
+  scheduling?: ClusterScheduler;
 }
 
-interface Options extends Pick<PlacingOptions, 'values'> {
+interface Options extends Pick<ClusterSchedulerOptions, 'values'> {
   readonly bus: Bus;
   readonly log: Logger;
   readonly podSource: Channel;
   readonly clusters: Informer<Cluster>;
-  readonly held: ClusterClients<Attached>;
+  readonly clients: ClusterClients<AttachedScheduler>;
 }
 
-/** A Kubernetes node's status is a standing offer. Its cluster taints it when it falls silent. */
+/** A Kubernetes node's status is an offer that never expires. Kubernetes itself taints a node that falls silent. */
 function offersOf(nodes: Informer<Node>): OfferPool {
   return {
     usable: (node) => nodes.items.get(node)?.status,
     ageMs: () => 0,
-    hasHeardAll: () => true,
+    isWarmedUp: () => true,
     onChange() {},
     forget() {},
     run: untilAborted,
@@ -45,58 +45,60 @@ function offersOf(nodes: Informer<Node>): OfferPool {
 }
 
 /**
- * Here pod-source answers once it has taken a bind on, and shows the pod on its node from then. A bind that fails
- * before the feed is read would never show at all, so it is turned into a refusal, or its room would stay charged.
+ * For an attached cluster, pod-source replies once it has accepted a bind, and its feed shows the pod on the node from
+ * then on. A bind that fails before the scheduler reads the feed never shows there, and its capacity would stay
+ * charged. So a bind that the feed does not show becomes a refusal.
  */
-function confirming(courier: Courier, pods: PodCache): Courier {
+function withConfirmation(bindClient: BindClient, pods: PodCache): BindClient {
   return async (request) => {
-    const reply = await courier(request);
+    const reply = await bindClient(request);
     if (reply === undefined) return undefined;
     const refused = new Set(reply.refusals.map(({ index }) => index));
     const unseen = (): number[] =>
       (request.binds ?? []).flatMap(({ key = '' }, index) =>
         !refused.has(index) && pods.pods.get(key)?.node === '' ? [index] : [],
       );
-    // It fails only when the term has ended.
+    // The catch-up fails only when the term has ended.
     if (unseen().length > 0) await pods.catchUp().catch(() => {});
     for (const index of unseen()) reply.refusals.push(create(RefusalSchema, { index, reason: 'it did not last' }));
     return reply;
   };
 }
 
-function attach(parent: Term, cluster: string, options: Options): Attached {
+function attach(parent: Term, cluster: string, options: Options): AttachedScheduler {
   const { bus, values } = options;
   const scope = createScope(parent.signal);
   const { term, begin } = openTerm({ ...parent, signal: scope.signal, log: parent.log.child({ cluster }) });
   const origin = followPodSource(cluster, options);
-  const sources = createSources(origin, { podSource: origin, offersOf });
-  for (const source of Object.values(sources)) term.addCache(source);
-  const attached: Attached = { close: () => scope.abort() };
+  const caches = createSchedulerCaches(origin, { podSource: origin, offersOf });
+  for (const cache of Object.values(caches)) term.addCache(cache);
+  const attached: AttachedScheduler = { close: () => scope.abort() };
   begin()
     .then(() => {
-      const courier = confirming(createCourier(term, { bus, cluster, timeoutMs: values.bindTimeout }), sources.pods);
+      const unconfirmed = createBindClient(term, { bus, cluster, timeoutMs: values.bindTimeout });
+      const bindClient = withConfirmation(unconfirmed, caches.pods);
       const ledger = new DiskLedger({ allowsForeignVolumes: true });
-      attached.leadership = startPlacing(term, { sources, courier, values, ledger });
+      attached.scheduling = startClusterScheduler(term, { caches, bindClient, values, ledger });
     })
     .catch((error) => scope.signal.aborted || term.log.error({ err: error }, 'cannot place in an attached cluster'));
   return attached;
 }
 
-/** Gives each attached cluster a scheduler of its own, so that none waits for another. Returns the way to them. */
-export function placeInAttached(term: Term, options: Options): (cluster: string) => Leadership {
-  const { clusters, held } = options;
-  function follow(name: string, cluster: Cluster | undefined): void {
+/** Gives each attached cluster a scheduler of its own, so that none waits for another. Returns a lookup by name. */
+export function scheduleAttachedClusters(term: Term, options: Options): (cluster: string) => ClusterScheduler {
+  const { clusters, clients } = options;
+  function syncCluster(name: string, cluster: Cluster | undefined): void {
     const isReady = findCondition(cluster?.status?.conditions, 'Ready')?.status === 'True';
-    if (cluster === undefined) held.remove(name);
-    else if (isReady && held.get(name) === undefined) held.add(name, attach(term, name, options));
+    if (cluster === undefined) clients.remove(name);
+    else if (isReady && clients.get(name) === undefined) clients.add(name, attach(term, name, options));
   }
-  for (const name of held.names()) held.remove(name);
-  for (const [name, cluster] of clusters.items) follow(name, cluster);
-  clusters.onChange(follow, term.signal);
+  for (const name of clients.names()) clients.remove(name);
+  for (const [name, cluster] of clusters.items) syncCluster(name, cluster);
+  clusters.onChange(syncCluster, term.signal);
 
   return (name) => {
-    const leadership = held.get(name)?.leadership;
-    if (leadership) return leadership;
+    const scheduling = clients.get(name)?.scheduling;
+    if (scheduling) return scheduling;
     throw new BerthError('Unavailable', `the scheduler has not read cluster ${name} yet`);
   };
 }

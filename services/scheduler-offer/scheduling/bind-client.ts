@@ -13,9 +13,9 @@ const FAILURES_BEFORE_WARNING = 5;
 type Request = Omit<MessageInitShape<typeof BindRequestSchema>, '$typeName' | '$unknown' | 'term'>;
 
 /** Sends a request to pod-source until it is answered. Resolves to undefined if the term ends first. */
-export type Courier = (request: Request) => Promise<BindReply | undefined>;
+export type BindClient = (request: Request) => Promise<BindReply | undefined>;
 
-export function createCourier(term: Term, options: { bus: Bus; cluster: string; timeoutMs: number }): Courier {
+export function createBindClient(term: Term, options: { bus: Bus; cluster: string; timeoutMs: number }): BindClient {
   const { bus, cluster, timeoutMs } = options;
   return async (request) => {
     const data = toBinary(BindRequestSchema, { ...request, term: term.id });

@@ -8,7 +8,7 @@ import type { Store } from '../../../libs/transport/store/store.ts';
 import type { OfferPool } from './offer-pool.ts';
 
 /** All that the scheduler reads about one cluster. Standbys follow these too. */
-export type Sources = StorageCaches & {
+export type SchedulerCaches = StorageCaches & {
   readonly pods: PodCache;
   readonly offers: OfferPool;
   readonly nodes: Informer<Node>;
@@ -18,10 +18,10 @@ export type Sources = StorageCaches & {
 };
 
 /** `origin` has the cluster's objects, and `podSource` its pods. */
-export function createSources(
+export function createSchedulerCaches(
   origin: Pick<Store, 'informer'>,
   { podSource, offersOf }: { podSource: Pick<Store, 'follow'>; offersOf(nodes: Informer<Node>): OfferPool },
-): Sources {
+): SchedulerCaches {
   const nodes = origin.informer(kinds.Node);
   const offers = offersOf(nodes);
   nodes.onChange((name, node) => {

@@ -5,37 +5,40 @@ import { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { ClusterState } from '../../../libs/decisions/placement/state/cluster-state.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { settings } from '../settings.ts';
-import type { Courier } from './bind-client.ts';
-import type { Sources } from './caches.ts';
-import { runDecider } from './scheduling-loop.ts';
-import { type Intake, startIntake } from './state-sync.ts';
-import { createReporter } from './wait-reporter.ts';
+import type { BindClient } from './bind-client.ts';
+import type { SchedulerCaches } from './caches.ts';
+import { runSchedulingLoop } from './scheduling-loop.ts';
+import { type StateSync, startStateSync } from './state-sync.ts';
+import { createWaitReporter } from './wait-reporter.ts';
 
-/** What one term's scheduler knows of one cluster. */
-export interface Leadership {
+/** One cluster's scheduler for one term, with the caches that feed it. */
+export interface ClusterScheduler {
   readonly scheduler: Scheduler;
-  readonly intake: Intake;
-  readonly sources: Sources;
+  readonly sync: StateSync;
+  readonly caches: SchedulerCaches;
 }
 
-export interface PlacingOptions {
-  readonly sources: Sources;
-  readonly courier: Courier;
+export interface ClusterSchedulerOptions {
+  readonly caches: SchedulerCaches;
+  readonly bindClient: BindClient;
   readonly values: ValuesOf<typeof settings>;
   readonly ledger?: DiskLedger;
 }
 
-/** Places one cluster's pods for as long as the term lasts. Its sources must have caught up. */
-export function startPlacing(term: Term, { sources, courier, values, ledger }: PlacingOptions): Leadership {
+/** Schedules one cluster's pods until the term ends. The caches must have caught up. */
+export function startClusterScheduler(
+  term: Term,
+  { caches, bindClient, values, ledger }: ClusterSchedulerOptions,
+): ClusterScheduler {
   const { placementStrategy, diskAntiAffinity, reasonRefresh } = values;
   const scheduler = new Scheduler(new ClusterState(placementStrategy, { diskAntiAffinity, disks: ledger }));
   const wakeup = createWakeup();
-  const intake = startIntake(term, sources, scheduler, wakeup.notify);
-  const reporter = createReporter(
-    { scheduler, intake, courier, pods: sources.pods, refreshMs: reasonRefresh },
+  const sync = startStateSync(term, caches, scheduler, wakeup.notify);
+  const reporter = createWaitReporter(
+    { scheduler, sync, bindClient, pods: caches.pods, refreshMs: reasonRefresh },
     term.signal,
   );
-  term.addRunnable('decider', (signal) => runDecider({ scheduler, intake, reporter, courier, wakeup }, signal));
+  term.addRunnable('decider', (signal) => runSchedulingLoop({ scheduler, sync, reporter, bindClient, wakeup }, signal));
   term.addRunnable('reporter', reporter.run);
-  return { scheduler, intake, sources };
+  return { scheduler, sync, caches };
 }

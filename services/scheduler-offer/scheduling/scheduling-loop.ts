@@ -1,32 +1,32 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import type { Wakeup } from '../../../libs/basics/async/wakeup.ts';
 import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
 import type { PlacementPod } from '../../../libs/decisions/placement/pod.ts';
 import type { Scheduler, SchedulingDecision } from '../../../libs/decisions/placement/scheduler.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
-import type { Courier } from './bind-client.ts';
-import type { Intake } from './state-sync.ts';
-import type { Reporter } from './wait-reporter.ts';
+import type { BindClient } from './bind-client.ts';
+import type { StateSync } from './state-sync.ts';
+import type { WaitReporter } from './wait-reporter.ts';
 
-/** How long one batch may keep the event loop. */
+/** How long the loop may schedule before it yields to the event loop. */
 const SLICE_MS = 10;
 /** About a thousand binds. Only a large gang makes a larger request. */
 const REQUEST_BYTES = 96 * 1024;
 const REFERENCE_OVERHEAD_BYTES = 16;
 /** A pod with disks takes several times as long to commit, so it counts as this much more. */
 const DISKS_BYTES = 256;
-/** One is being committed and one is on its way. Meanwhile the next grows, since each costs round trips of its own. */
+/** One request is being committed while the second travels. Each costs round trips, so the third grows meanwhile. */
 const UNANSWERED_REQUESTS_MAX = 2;
-/** Pods that fit nowhere are tried again only after this many times as long as their last tries took. */
-const RETRY_REST_FACTOR = 9;
-/** While new pods keep coming, those that only another's arrival could help are tried this often. */
+/** Before unschedulable pods are retried, the loop pauses this many times as long as their last attempts took. */
+const RETRY_PAUSE_FACTOR = 9;
+/** While new pods keep coming, pods that only another pod's arrival could help are retried this often. */
 const SENSITIVE_RETRY_MS = 1_000;
 
-export interface DeciderOptions {
+interface LoopOptions {
   readonly scheduler: Scheduler;
-  readonly intake: Intake;
-  readonly reporter: Reporter;
-  readonly courier: Courier;
+  readonly sync: StateSync;
+  readonly reporter: WaitReporter;
+  readonly bindClient: BindClient;
   readonly wakeup: Wakeup;
 }
 
@@ -47,19 +47,19 @@ function bytesOf(assignments: readonly Assignment[]): number {
   return bytes;
 }
 
-/** Turns the scheduler's decisions into requests to pod-source, a slice of time at a go, until `signal` aborts. */
-export async function runDecider(options: DeciderOptions, signal: AbortSignal): Promise<void> {
-  const { scheduler, intake, reporter, courier, wakeup } = options;
+/** Runs the scheduler in slices of time, and sends its decisions to pod-source in batches, until `signal` aborts. */
+export async function runSchedulingLoop(options: LoopOptions, signal: AbortSignal): Promise<void> {
+  const { scheduler, sync, reporter, bindClient, wakeup } = options;
   let unanswered = 0;
   let retriedAtMs = 0;
-  let restUntilMs = 0;
+  let pauseUntilMs = 0;
   let drained = true;
   /** Decided and not sent yet, oldest first. */
   const batches: Batch[] = [];
 
   async function send({ binds, preemptions }: Batch): Promise<void> {
     unanswered++;
-    const reply = await courier({
+    const reply = await bindClient({
       binds: binds.map(({ pod, node }) => ({
         key: pod.key,
         uid: pod.uid,
@@ -78,19 +78,19 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     for (const { index, reason } of reply.refusals) {
       const assignment = binds[index];
       if (assignment === undefined) continue;
-      intake.bindRefused(assignment, reason);
+      sync.bindRefused(assignment, reason);
       reporter.noteRefusal(assignment.pod);
     }
-    for (const { victims } of preemptions) intake.preemptionTaken(victims);
+    for (const { victims } of preemptions) sync.preemptionAccepted(victims);
   }
 
   function retryIfDue(nowMs: number): void {
     const due = scheduler.retryDue();
-    if (due === 'none' || nowMs < restUntilMs) return;
+    if (due === 'none' || nowMs < pauseUntilMs) return;
     if (due === 'sensitive' && !drained && nowMs - retriedAtMs < SENSITIVE_RETRY_MS) return;
     scheduler.retry();
     retriedAtMs = nowMs;
-    restUntilMs = nowMs + RETRY_REST_FACTOR * (performance.now() - nowMs);
+    pauseUntilMs = nowMs + RETRY_PAUSE_FACTOR * (performance.now() - nowMs);
   }
 
   /** The batch that these claims go in, all together. */
@@ -103,17 +103,17 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
     return batch;
   }
 
-  function carryOut({ binds, preemptions, parked }: SchedulingDecision): void {
+  function enqueue({ binds, preemptions, parked }: SchedulingDecision): void {
     if (binds.length > 0) batchFor(binds).binds.push(...binds);
-    for (const assignment of binds) intake.bindSent(assignment);
+    for (const assignment of binds) sync.bindSent(assignment);
     for (const preemption of preemptions) {
       batchFor([preemption]).preemptions.push(preemption);
-      intake.preemptionSent(preemption.victims);
+      sync.preemptionSent(preemption.victims);
     }
     if (parked) reporter.noteParked(parked);
   }
 
-  function decideForASlice(): void {
+  function scheduleSlice(): void {
     const startMs = performance.now();
     retryIfDue(startMs);
     let nowMs = performance.now();
@@ -121,19 +121,19 @@ export async function runDecider(options: DeciderOptions, signal: AbortSignal): 
       const decision = scheduler.scheduleOne();
       drained = decision === undefined;
       if (decision === undefined) break;
-      carryOut(decision);
+      enqueue(decision);
       const tookMs = performance.now() - nowMs;
       nowMs += tookMs;
-      if (decision.binds.length === 0) restUntilMs = Math.max(restUntilMs, nowMs) + RETRY_REST_FACTOR * tookMs;
+      if (decision.binds.length === 0) pauseUntilMs = Math.max(pauseUntilMs, nowMs) + RETRY_PAUSE_FACTOR * tookMs;
     } while (nowMs - startMs < SLICE_MS);
   }
 
   while (!signal.aborted) {
-    if (batches.length <= 1) decideForASlice();
+    if (batches.length <= 1) scheduleSlice();
     for (const batch of batches.splice(0, UNANSWERED_REQUESTS_MAX - unanswered)) void send(batch);
-    const restMs = scheduler.retryDue() === 'none' ? undefined : Math.max(0, restUntilMs - performance.now());
+    const pauseMs = scheduler.retryDue() === 'none' ? undefined : Math.max(0, pauseUntilMs - performance.now());
     if (batches.length > 1) await wakeup.wait(signal);
-    else if (drained) await wakeup.wait(signal, restMs);
-    await nextTurn();
+    else if (drained) await wakeup.wait(signal, pauseMs);
+    await yieldToEventLoop();
   }
 }

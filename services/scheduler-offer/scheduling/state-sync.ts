@@ -11,22 +11,24 @@ import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { claimNameOf, isFromSetTemplate, usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import type { Sources } from './caches.ts';
+import type { SchedulerCaches } from './caches.ts';
 
 const REFUSAL_BACKOFF = { firstMs: 50, maxMs: 5_000 };
-/** How long after pod-source has taken a preemption its victims count as stopping without the feed saying so. */
+/**
+ * After pod-source accepts a preemption, its victims count as stopping for this long even if the feed does not say so.
+ */
 const VICTIM_GRACE_MS = 5_000;
 const WARM_UP_POLL_MS = 200;
-/** How long a new pod is left alone while the controller makes its claims, before it is said to be waiting. */
-const CLAIM_PATIENCE_MS = 3_000;
+/** How long a new pod waits for the controller to make its claims, before it is reported as unschedulable. */
+const CLAIM_WAIT_MS = 3_000;
 
-/** Keeps a scheduler in step with its sources, and with decisions that they do not show yet. */
-export interface Intake {
+/** Keeps a scheduler's state equal to the caches, plus the decisions that the caches do not show yet. */
+export interface StateSync {
   /** The pod stays charged until the feed shows it bound or gone, or the bind is refused. */
   bindSent(claim: Assignment): void;
   bindRefused(claim: Assignment, reason: string): void;
   preemptionSent(victims: readonly PlacementPod[]): void;
-  preemptionTaken(victims: readonly PlacementPod[]): void;
+  preemptionAccepted(victims: readonly PlacementPod[]): void;
   /** Why the pod's last bind was refused, while it is still without a node. */
   refusalOf(uid: string): string | undefined;
   describe(record: PodRecord): PlacementPod;
@@ -34,23 +36,28 @@ export interface Intake {
 
 const isHeldBack = ({ spec, stored }: PodRecord): boolean => spec.schedulingGates.length > 0 || stored.hold !== '';
 
-export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, onChange: () => void): Intake {
+export function startStateSync(
+  term: Term,
+  caches: SchedulerCaches,
+  scheduler: Scheduler,
+  onChange: () => void,
+): StateSync {
   const { signal, log } = term;
-  const { pods, offers, nodes, namespaces, priorityClasses, budgets } = sources;
+  const { pods, offers, nodes, namespaces, priorityClasses, budgets } = caches;
   const { state } = scheduler;
   /** These four are keyed by pod uid. */
   const sent = new Map<string, string>();
-  const refused = new Map<string, { times: number; reason: string; resting: boolean }>();
-  const doomed = new Set<string>();
+  const refused = new Map<string, { times: number; reason: string; isBackingOff: boolean }>();
+  const preempted = new Set<string>();
   const timers = new Map<string, NodeJS.Timeout>();
   let priorities = prioritiesFrom(priorityClasses.items.values());
 
   function describe(record: PodRecord): PlacementPod {
     const pod = toPlacementPod(record, priorities, Date.now());
-    return doomed.has(pod.uid) ? { ...pod, terminating: true } : pod;
+    return preempted.has(pod.uid) ? { ...pod, terminating: true } : pod;
   }
 
-  /** Looks at the pod afresh after a delay. It has one timer, and the latest wins. */
+  /** Reads the pod again after a delay, calling `first` before. A pod has one timer, so this cancels an earlier one. */
   function revisit({ key, uid }: PlacementPod, delayMs: number, first?: () => void): void {
     clearTimeout(timers.get(uid));
     const visit = (): void => {
@@ -66,14 +73,14 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     scheduler.forget(uid);
     sent.delete(uid);
     refused.delete(uid);
-    doomed.delete(uid);
+    preempted.delete(uid);
     clearTimeout(timers.get(uid));
     timers.delete(uid);
     onChange();
   }
 
   function awaitsClaims({ metadata, spec }: PodRecord): boolean {
-    if (!usesDisks(spec) || !(Math.abs(Date.now() - Date.parse(metadata.creationTimestamp)) < CLAIM_PATIENCE_MS))
+    if (!usesDisks(spec) || !(Math.abs(Date.now() - Date.parse(metadata.creationTimestamp)) < CLAIM_WAIT_MS))
       return false;
     const made = spec.volumes.filter((volume) => volume.ephemeral || isFromSetTemplate(volume));
     return made.some(
@@ -93,8 +100,8 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
       forgetPod(uid);
       if (record.status?.phase === 'Succeeded') scheduler.finish(pod);
     } else if (sentTo !== undefined) scheduler.markBound(pod, sentTo);
-    else if (!refused.has(uid) && awaitsClaims(record)) revisit(pod, CLAIM_PATIENCE_MS);
-    else if (!refused.get(uid)?.resting) {
+    else if (!refused.has(uid) && awaitsClaims(record)) revisit(pod, CLAIM_WAIT_MS);
+    else if (!refused.get(uid)?.isBackingOff) {
       scheduler.submit(pod, record.status?.nominatedNodeName);
       const pinnedMs = pinExpiryMs(record) - Date.now();
       if (pod.requiredNode !== '' && Number.isFinite(pinnedMs) && pinnedMs >= 0) revisit(pod, pinnedMs + 1);
@@ -127,7 +134,9 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     changed('sensitive');
   }
 
-  /** Pods wait in groups of those that ask the same, which a change to one's claim makes untrue. */
+  /**
+   * Pods wait in groups with equal requests. A change to a claim changes its pods' requests, so they are read again.
+   */
   function readStorage(object: StorageObject): void {
     const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
     const claim = isVolume ? holderOf(object) : keyOf(metaOf(object));
@@ -151,7 +160,7 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
   }
 
   const usersOf = indexClaimUsers(pods, signal);
-  feedLedger(state.disks, sources, { signal, onChange: readStorage });
+  feedLedger(state.disks, caches, { signal, onChange: readStorage });
   for (const name of namespaces.items.keys()) readNamespace(name);
   for (const name of nodes.items.keys()) readNode(name);
   for (const key of budgets.items.keys()) readBudget(key);
@@ -167,11 +176,12 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     if (previous && previous.metadata.uid !== next?.metadata.uid) forgetPod(previous.metadata.uid);
     if (next) readPod(next);
   }, signal);
-  // Just after a start, a node with room may simply not have been heard yet. Nothing is stopped until it could have been.
-  const knowsFleet = (): boolean => offers.hasHeardAll() || [...nodes.items.keys()].every(offers.usable);
-  scheduler.preempting = knowsFleet();
+  // Just after a start, a node with free capacity may not have offered yet. So preemption waits until every node has
+  // offered, or has had the time to.
+  const hasAllOffers = (): boolean => offers.isWarmedUp() || [...nodes.items.keys()].every(offers.usable);
+  scheduler.preempting = hasAllOffers();
   term.addRunnable('warm-up', async (stop) => {
-    while (!stop.aborted && !knowsFleet()) await sleep(WARM_UP_POLL_MS, stop);
+    while (!stop.aborted && !hasAllOffers()) await sleep(WARM_UP_POLL_MS, stop);
     scheduler.preempting = true;
     changed();
     await untilAborted(stop);
@@ -183,25 +193,25 @@ export function startIntake(term: Term, sources: Sources, scheduler: Scheduler, 
     refusalOf: (uid) => refused.get(uid)?.reason,
     bindSent: ({ pod, node }) => void sent.set(pod.uid, node),
     bindRefused({ pod, node }, reason) {
-      // The feed may have settled the matter first.
+      // The feed may already have shown the pod bound or gone.
       if (!sent.delete(pod.uid)) return;
       const times = (refused.get(pod.uid)?.times ?? 0) + 1;
-      const refusal = { times, reason: `the bind to ${node} was refused: ${reason}`, resting: true };
+      const refusal = { times, reason: `the bind to ${node} was refused: ${reason}`, isBackingOff: true };
       refused.set(pod.uid, refusal);
       scheduler.forget(pod.uid);
       revisit(pod, backoffMs(times, REFUSAL_BACKOFF), () => {
-        refusal.resting = false;
+        refusal.isBackingOff = false;
       });
       onChange();
     },
     preemptionSent(victims) {
-      for (const { uid } of victims) doomed.add(uid);
+      for (const { uid } of victims) preempted.add(uid);
     },
-    preemptionTaken(victims) {
+    preemptionAccepted(victims) {
       for (const victim of victims) {
-        if (doomed.has(victim.uid) && state.placed.has(victim.uid)) {
-          revisit(victim, VICTIM_GRACE_MS, () => doomed.delete(victim.uid));
-        } else doomed.delete(victim.uid);
+        if (preempted.has(victim.uid) && state.placed.has(victim.uid)) {
+          revisit(victim, VICTIM_GRACE_MS, () => preempted.delete(victim.uid));
+        } else preempted.delete(victim.uid);
       }
     },
   };

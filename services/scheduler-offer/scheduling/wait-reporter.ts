@@ -9,53 +9,53 @@ import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
-import type { Courier } from './bind-client.ts';
-import type { Intake } from './state-sync.ts';
+import type { BindClient } from './bind-client.ts';
+import type { StateSync } from './state-sync.ts';
 
-/** Most waits end in a moment, as when a node's first offer or the rest of a gang is on its way. */
-const PATIENCE_MS = 50;
-/** Wording a reason visits every node, so it gets this much of each pause: a tenth of the time. */
+/** Reports are delayed, because most waits end in a moment: a node's first offer or the rest of a gang arrives. */
+const REPORT_DELAY_MS = 50;
+/** Explaining a wait visits every node, so it gets only this long after each delay: a tenth of the time. */
 const SLICE_MS = 5;
 const MESSAGE_MAX_LENGTH = 1_000;
 const REQUEST_BYTES = 256 * 1024;
 
-/** Tells pod-source why pods wait, in the time that placing leaves over. */
-export interface Reporter {
+/** Tells pod-source why pods are unschedulable, without slowing the scheduling loop. */
+export interface WaitReporter {
   noteParked(group: ParkedGroup): void;
   noteRefusal(pod: PlacementPod): void;
   run(signal: AbortSignal): Promise<void>;
 }
 
-export interface ReporterOptions {
+interface WaitReporterOptions {
   readonly scheduler: Scheduler;
-  readonly intake: Intake;
+  readonly sync: StateSync;
   readonly pods: PodCache;
-  readonly courier: Courier;
+  readonly bindClient: BindClient;
   readonly refreshMs: number;
 }
 
-export function createReporter(options: ReporterOptions, termSignal: AbortSignal): Reporter {
-  const { scheduler, intake, pods, courier, refreshMs } = options;
+export function createWaitReporter(options: WaitReporterOptions, termSignal: AbortSignal): WaitReporter {
+  const { scheduler, sync, pods, bindClient, refreshMs } = options;
   const wakeup = createWakeup();
-  const wordings = new WeakMap<ParkedGroup, { message: string; obstacle: string; changes: number; atMs: number }>();
-  /** What each waiting pod was last told, and what it is about to be, by pod key. */
-  const told = new Map<string, string>();
+  const explanations = new WeakMap<ParkedGroup, { message: string; obstacle: string; changes: number; atMs: number }>();
+  /** By pod key: each waiting pod's latest message, and the messages that are not sent yet. */
+  const lastMessages = new Map<string, string>();
   const outbox = new Map<string, { key: string; uid: string; message: string }>();
   const due = new Set<ParkedGroup>();
   let sweptAtMs = performance.now();
 
-  function tell({ key, uid }: Pick<PlacementPod, 'key' | 'uid'>, text: string | undefined): void {
+  function setMessage({ key, uid }: Pick<PlacementPod, 'key' | 'uid'>, text: string | undefined): void {
     const record = pods.pods.get(key);
     if (text === undefined || record?.metadata.uid !== uid || record.node !== '') return;
     const message = text.slice(0, MESSAGE_MAX_LENGTH);
-    if (message === (told.get(key) ?? whyUnplaced(record))) return;
-    told.set(key, message);
+    if (message === (lastMessages.get(key) ?? whyUnplaced(record))) return;
+    lastMessages.set(key, message);
     outbox.set(key, { key, uid, message });
     wakeup.notify();
   }
 
   function isCurrent(group: ParkedGroup): boolean {
-    const known = wordings.get(group);
+    const known = explanations.get(group);
     if (known?.obstacle !== group.obstacle) return false;
     return known.changes === scheduler.changes || performance.now() - known.atMs < refreshMs;
   }
@@ -66,33 +66,33 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
     if (!isCurrent(group)) {
       const { obstacle } = group;
       const counts = obstacle ? [] : countReasons(scheduler.state, first.pod);
-      // Room has appeared, so the pod is about to be tried again.
+      // Capacity has been freed, so the pod is about to be retried.
       if (!first.pod.spec.gang && counts.some(({ reason }) => reason === 'fits')) return;
       const message = describeWait(counts, obstacle);
-      wordings.set(group, { message, obstacle, changes: scheduler.changes, atMs: performance.now() });
+      explanations.set(group, { message, obstacle, changes: scheduler.changes, atMs: performance.now() });
     }
-    for (const { pod } of group.waiters) tell(pod, wordings.get(group)?.message);
+    for (const { pod } of group.waiters) setMessage(pod, explanations.get(group)?.message);
   }
 
   async function flush(): Promise<void> {
-    const notices = [...outbox.values()];
+    const pending = [...outbox.values()];
     outbox.clear();
-    for (const chunk of chunksOf(notices, REQUEST_BYTES, (each) => Buffer.byteLength(Object.values(each).join()))) {
+    for (const chunk of chunksOf(pending, REQUEST_BYTES, (each) => Buffer.byteLength(Object.values(each).join()))) {
       const byMessage = new Map<string, { key: string; uid: string }[]>();
       for (const { key, uid, message } of chunk) getOrAdd(byMessage, message, () => []).push({ key, uid });
-      await courier({ unplaced: Array.from(byMessage, ([message, references]) => ({ message, pods: references })) });
+      await bindClient({ unplaced: Array.from(byMessage, ([message, references]) => ({ message, pods: references })) });
     }
   }
 
-  const tellGates = (record: PodRecord): void =>
-    tell({ key: record.key, uid: record.metadata.uid }, gateMessage(record.spec));
-  for (const record of pods.pods.values()) tellGates(record);
+  const reportGates = (record: PodRecord): void =>
+    setMessage({ key: record.key, uid: record.metadata.uid }, gateMessage(record.spec));
+  for (const record of pods.pods.values()) reportGates(record);
   pods.onChange((key, next, previous) => {
     if (next?.node !== '' || next.metadata.uid !== previous?.metadata.uid || next.stored.hold !== '') {
-      told.delete(key);
+      lastMessages.delete(key);
       outbox.delete(key);
     }
-    if (next?.node === '') tellGates(next);
+    if (next?.node === '') reportGates(next);
   }, termSignal);
 
   return {
@@ -100,12 +100,12 @@ export function createReporter(options: ReporterOptions, termSignal: AbortSignal
       due.add(group);
       wakeup.notify();
     },
-    noteRefusal: (pod) => tell(pod, intake.refusalOf(pod.uid)),
+    noteRefusal: (pod) => setMessage(pod, sync.refusalOf(pod.uid)),
     async run(signal) {
       const { groups } = scheduler.queue;
       while (!signal.aborted) {
         if (due.size === 0) await wakeup.wait(signal, groups.size === 0 ? undefined : refreshMs);
-        await sleep(PATIENCE_MS, signal);
+        await sleep(REPORT_DELAY_MS, signal);
         const startMs = performance.now();
         if (due.size === 0 && startMs - sweptAtMs >= refreshMs) {
           sweptAtMs = startMs;

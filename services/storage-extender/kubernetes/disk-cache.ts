@@ -8,21 +8,21 @@ import { idOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import type { DiskPolicy } from '../../../libs/decisions/placement/disks/score.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { createHolds } from './holds.ts';
-import type { Judge } from './node-filter.ts';
+import type { FilterState } from './node-filter.ts';
 
-/** What a replica that gives verdicts knows of the cluster's disks. */
-export interface Books extends Judge {
+/** What an active replica knows of the Kubernetes cluster's disks. */
+export interface DiskCache extends FilterState {
   readonly client: KubeClient;
   readonly storage: StorageWatchers;
   readonly pods: Watcher<KubePod>;
   readonly disks: LocalDisks;
-  /** Why they may be out of date. */
+  /** Why the cache may be out of date. */
   problem(): string | undefined;
-  /** Looks again after each change, until `look` is satisfied or the time is up. Returns what it saw last. */
-  patiently<Seen>(ms: number, look: () => Seen, isSatisfied: (seen: Seen) => boolean): Promise<Seen>;
+  /** Calls `read` after each change, until its value satisfies or `ms` have passed. Returns the last value. */
+  waitUntil<Value>(ms: number, read: () => Value, isSatisfied: (value: Value) => boolean): Promise<Value>;
 }
 
-interface BooksOptions {
+interface DiskCacheOptions {
   readonly client: KubeClient;
   readonly policy: DiskPolicy;
   readonly holdLifetimeMs: number;
@@ -38,11 +38,11 @@ function trimPod({ metadata: { name, namespace, uid, resourceVersion }, spec, st
   };
 }
 
-/** Rebuilds everything from the cluster. Resolves when that is done, or to undefined if the term ends first. */
-export async function openBooks(
+/** Lists the cluster and builds the cache. Resolves to undefined if the term ends first. */
+export async function loadDiskCache(
   term: Term,
-  { client, policy, holdLifetimeMs, schedulerOnly }: BooksOptions,
-): Promise<Books | undefined> {
+  { client, policy, holdLifetimeMs, schedulerOnly }: DiskCacheOptions,
+): Promise<DiskCache | undefined> {
   const connection = { client, log: term.log };
   const storage = createStorageWatchers(connection);
   const pods = createWatcher(connection, { path: '/api/v1/pods', read: trimPod });
@@ -56,8 +56,9 @@ export async function openBooks(
     for (const waiter of waiters) waiter.abort('changed');
   }
   const holds = createHolds({ lifetimeMs: holdLifetimeMs, onRelease: noteChange });
-  // The replica that answers the driver has no holds to go by, so its choice is best guessed without them.
-  const choosing = schedulerOnly ? { onlyGuesses: true } : { planOf: holds.planOf };
+  // With --scheduler-only, another replica answers the driver. That replica has no holds, so its choice of pool is
+  // guessed without them.
+  const choosing = schedulerOnly ? { onlyGuesses: true } : { choiceOf: holds.choiceOf };
   const disks = followLocalDisks({ storage, pods, strategy: policy.strategy, ...choosing });
   // These listeners come after the ledger's, so a volume is charged there before its hold ends.
   storage.claims.onChange((_key, next, previous) => {
@@ -79,11 +80,11 @@ export async function openBooks(
     policy,
     ledger: disks.ledger,
     problem: () => watchers.map((watcher) => watcher.problem()).find(Boolean),
-    async patiently(ms, look, isSatisfied) {
+    async waitUntil(ms, read, isSatisfied) {
       const deadlineMs = performance.now() + ms;
       for (;;) {
-        const seen = look();
-        if (isSatisfied(seen) || performance.now() >= deadlineMs || term.signal.aborted) return seen;
+        const value = read();
+        if (isSatisfied(value) || performance.now() >= deadlineMs || term.signal.aborted) return value;
         const waiter = createScope();
         waiters.add(waiter);
         await sleep(deadlineMs - performance.now(), waiter.signal);

@@ -4,20 +4,20 @@ import type { PoolChoice } from '../../../libs/decisions/placement/disks/search.
 import { freeIn, type NodeSpace, type PoolSpace } from '../../../libs/decisions/placement/disks/space.ts';
 import { addTo } from '../../../libs/decisions/placement/state/node-state.ts';
 
-/** Where a pod's volumes would go on each node that it was let onto. */
-export type Plans = ReadonlyMap<string, readonly PoolChoice[]>;
+/** Where a pod's volumes would go on each node that passed the filter. */
+export type PoolChoicesByNode = ReadonlyMap<string, readonly PoolChoice[]>;
 
 /**
- * kube-scheduler filters the next pod before we hear where the last one went. Until we do, that one is charged to
- * every node that it might have been given.
+ * kube-scheduler filters the next pod before the extender learns where the last pod went. Until then a hold charges the
+ * last pod to every node that it might have been given.
  */
-export interface Holds {
-  add(pod: string, needs: readonly VolumeNeed[], plans: Plans): void;
+export interface DiskHolds {
+  add(pod: string, needs: readonly VolumeNeed[], choicesByNode: PoolChoicesByNode): void;
   release(pod: string): void;
-  /** The volume has a node, or will never need one. A hold ends with its last volume. */
+  /** Notes that a volume has a node, or will never need one. A hold ends when its last volume is settled. */
   settle(need: string): void;
-  planOf(need: string, node: string): PoolChoice | undefined;
-  /** The same object when nothing is held on the node. */
+  choiceOf(need: string, node: string): PoolChoice | undefined;
+  /** The node's space with the holds charged. Returns `space` itself when nothing is held there. */
   charged(space: NodeSpace): NodeSpace;
   size(): number;
 }
@@ -25,18 +25,18 @@ export interface Holds {
 interface Hold {
   readonly pod: string;
   readonly open: Set<string>;
-  readonly plans: Plans;
+  readonly choicesByNode: PoolChoicesByNode;
   readonly expiry: NodeJS.Timeout;
 }
 
-export function createHolds({ lifetimeMs, onRelease }: { lifetimeMs: number; onRelease(): void }): Holds {
+export function createHolds({ lifetimeMs, onRelease }: { lifetimeMs: number; onRelease(): void }): DiskHolds {
   const byPod = new Map<string, Hold>();
   const byNeed = new Map<string, Hold>();
-  /** Bytes by node and pool, so that judging a node costs the same however many pods are held. */
+  /** Held bytes by node and pool, so that filtering a node costs the same however many pods are held. */
   const totals = new Map<string, Map<string, number>>();
 
-  function count(plans: Plans, sign: 1 | -1): void {
-    for (const [node, choices] of plans) {
+  function count(choicesByNode: PoolChoicesByNode, sign: 1 | -1): void {
+    for (const [node, choices] of choicesByNode) {
       const held = getOrAdd(totals, node, () => new Map<string, number>());
       for (const { pool, bytes } of choices) addTo(held, pool.name, sign * bytes);
     }
@@ -48,35 +48,35 @@ export function createHolds({ lifetimeMs, onRelease }: { lifetimeMs: number; onR
     byPod.delete(pod);
     for (const need of hold.open) if (byNeed.get(need) === hold) byNeed.delete(need);
     clearTimeout(hold.expiry);
-    count(hold.plans, -1);
+    count(hold.choicesByNode, -1);
     onRelease();
   }
 
   return {
     release,
-    add(pod, needs, plans) {
+    add(pod, needs, choicesByNode) {
       release(pod);
       const expiry = setTimeout(release, lifetimeMs, pod).unref();
-      const hold = { pod, plans, expiry, open: new Set(needs.map(({ id }) => id)) };
+      const hold = { pod, choicesByNode, expiry, open: new Set(needs.map(({ id }) => id)) };
       byPod.set(pod, hold);
       for (const need of hold.open) byNeed.set(need, hold);
-      count(plans, 1);
+      count(choicesByNode, 1);
     },
     settle(need) {
       const hold = byNeed.get(need);
       byNeed.delete(need);
       if (hold?.open.delete(need) && hold.open.size === 0) release(hold.pod);
     },
-    planOf: (need, node) =>
+    choiceOf: (need, node) =>
       byNeed
         .get(need)
-        ?.plans.get(node)
+        ?.choicesByNode.get(node)
         ?.find((choice) => choice.need.id === need),
     charged(space) {
       const held = totals.get(space.node);
       if (!held?.size) return space;
       const heldIn = ({ name }: PoolSpace): number => held.get(name) ?? 0;
-      // What was planned for a pool that has filled since will go to another of its type, and nobody knows which.
+      // A volume whose pool has filled since will go to an unknown pool of that type, so all of them are charged.
       const displaced = new Map<string, number>();
       for (const pool of space.pools) if (heldIn(pool) > freeIn(pool)) addTo(displaced, pool.type, heldIn(pool));
       const pools = space.pools.map((pool) => {

@@ -21,7 +21,7 @@ async function readTls({ tlsCert, tlsKey, tlsClientCa }: Values): Promise<Secure
   return { cert, key, ca };
 }
 
-/** Takes up files that were renewed in place, as a mounted Secret's are. */
+/** Reloads certificate files that are renewed in place, as a mounted Secret's are. */
 async function createSecureServer(values: Values, routes: RequestListener, log: Logger): Promise<https.Server> {
   let tls = await readTls(values);
   const server = https.createServer(

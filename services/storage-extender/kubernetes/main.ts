@@ -6,9 +6,9 @@ import { inClusterContext, readKubeconfig } from '../../../libs/client/kubernete
 import { createKubeLeases } from '../../../libs/client/kubernetes/lease.ts';
 import { createManager } from '../../../libs/transport/manager/manager.ts';
 import type { RunningService, ServiceContext } from '../../../libs/transport/service/service.ts';
-import { type Books, openBooks } from './disk-cache.ts';
+import { type DiskCache, loadDiskCache } from './disk-cache.ts';
 import { listen } from './listener.ts';
-import { withdrawVoidPromises } from './provisioning.ts';
+import { removeStaleAllocations } from './provisioning.ts';
 import { createRoutes } from './routes.ts';
 import type { settings } from './settings.ts';
 
@@ -27,27 +27,27 @@ export async function start(
     if (type in policy.antiAffinity) log.warn({ type }, 'node anti-affinity has no effect for this type');
   }
   const { schedulerOnly } = values;
-  const opened = createDeferred();
-  let books: Books | undefined;
-  const current = (): Books | undefined => (books?.problem() === undefined ? books : undefined);
+  const loaded = createDeferred();
+  let cache: DiskCache | undefined;
+  const current = (): DiskCache | undefined => (cache?.problem() === undefined ? cache : undefined);
   const needsCertificate = values.tlsClientCa !== '';
-  const routes = createRoutes({ log, needsCertificate, schedulerOnly, opened: opened.promise, books: current });
+  const routes = createRoutes({ log, needsCertificate, schedulerOnly, loaded: loaded.promise, cache: current });
   const server = await listen(values, { host, log }, routes);
 
   const manager = createManager({
     log,
-    // kube-schedulers elect one of their own, so only one such replica is asked at a time, and it has all the holds.
+    // Only the leading kube-scheduler calls its extender, so that replica has all the holds and needs no lease.
     election: schedulerOnly
       ? undefined
       : { leases: createKubeLeases(client, values.leaseNamespace), lease: LEASE, ttlMs: leaseTtlMs },
     setup(term) {
       term.addRunnable('books', async (signal) => {
-        books = await openBooks(term, { client, policy, holdLifetimeMs: values.holdLifetime, schedulerOnly });
-        if (books === undefined) return;
-        if (!schedulerOnly) withdrawVoidPromises(term, books);
-        opened.resolve();
+        cache = await loadDiskCache(term, { client, policy, holdLifetimeMs: values.holdLifetime, schedulerOnly });
+        if (cache === undefined) return;
+        if (!schedulerOnly) removeStaleAllocations(term, cache);
+        loaded.resolve();
         await untilAborted(signal);
-        books = undefined;
+        cache = undefined;
       });
     },
   });
@@ -55,7 +55,7 @@ export async function start(
 
   return {
     address: `${host}:${(server.address() as AddressInfo).port}`,
-    ready: () => opened.promise,
+    ready: () => loaded.promise,
     health: manager.health,
     async close() {
       await manager.close();

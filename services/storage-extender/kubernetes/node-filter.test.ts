@@ -19,13 +19,13 @@ function setUp(lifetimeMs) {
   const volumes = [{ name: 'v', csi: { driver: OPEN_LOCAL, volumeAttributes: { vgName: 'vg', size: '2Gi' } } }];
   function filter(uid) {
     const pod = diskUserOf({ metadata: { name: uid, namespace: 'default', uid }, spec: { volumes } });
-    const { request, plans, awaiting, refused } = filterNodes({ ledger, holds, policy: { strategy: 'binpack' } }, pod, [
-      'tiny',
-      'one',
-      'two',
-    ]);
-    holds.add(uid, request.needs, plans);
-    return { passed: [...plans.keys()], awaiting, refused: refused.map(([node]) => node) };
+    const { request, passed, awaiting, refused } = filterNodes(
+      { ledger, holds, policy: { strategy: 'binpack' } },
+      pod,
+      ['tiny', 'one', 'two'],
+    );
+    holds.add(uid, request.needs, passed);
+    return { passed: [...passed.keys()], awaiting, refused: refused.map(([node]) => node) };
   }
   return { holds, filter };
 }
@@ -44,17 +44,17 @@ test("a pod whose planned group has been filled meanwhile is charged to the node
   const lvm = storageClass('lvm', OPEN_LOCAL, { parameters: { volumeType: 'LVM' } });
   ledger.set(toMessage(StorageClassSchema, lvm));
   ledger.set(toMessage(NodeLocalStorageSchema, inventory('n', { left: 1, right: 1 })));
-  const judge = { ledger, holds: createHolds({ lifetimeMs: 60_000, onRelease() {} }), policy: { strategy: 'binpack' } };
+  const state = { ledger, holds: createHolds({ lifetimeMs: 60_000, onRelease() {} }), policy: { strategy: 'binpack' } };
   function filter(name) {
     const metadata = { name, namespace: 'default', uid: name };
     ledger.set(toMessage(PersistentVolumeClaimSchema, { ...claim(name, 'lvm'), metadata }));
-    return filterNodes(judge, diskUserOf({ metadata, spec: using(name) }), ['n']);
+    return filterNodes(state, diskUserOf({ metadata, spec: using(name) }), ['n']);
   }
-  const { request, plans } = filter('first');
-  judge.holds.add('first', request.needs, plans);
-  const [{ pool, bytes }] = plans.get('n');
+  const { request, passed } = filter('first');
+  state.holds.add('first', request.needs, passed);
+  const [{ pool, bytes }] = passed.get('n');
   ledger.hold('promised by another replica', [{ node: 'n', type: 'LVM', pool: pool.name, bytes }]);
-  expect(filter('third')).toMatchObject({ plans: new Map(), awaiting: ['n'] });
+  expect(filter('third')).toMatchObject({ passed: new Map(), awaiting: ['n'] });
 });
 
 test('a hold that nothing ends lapses', async () => {

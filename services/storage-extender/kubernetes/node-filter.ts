@@ -7,7 +7,7 @@ import {
   type Misfit,
   type PoolChoice,
 } from '../../../libs/decisions/placement/disks/search.ts';
-import type { Holds } from './holds.ts';
+import type { DiskHolds } from './holds.ts';
 
 /** kube-scheduler counts equal messages together, so these name no node and no figure. */
 const MESSAGES: Readonly<Record<DiskReason, string>> = {
@@ -23,17 +23,16 @@ const MESSAGES: Readonly<Record<DiskReason, string>> = {
   InsufficientDevices: 'too few free devices of that size',
 };
 
-export interface Judge {
+export interface FilterState {
   readonly ledger: DiskLedger;
-  readonly holds: Holds;
+  readonly holds: DiskHolds;
   readonly policy: DiskPolicy;
 }
 
-export interface Verdicts {
+export interface FilteredNodes {
   readonly request: DiskRequest;
-  /** The nodes that pass. */
-  readonly plans: Map<string, readonly PoolChoice[]>;
-  /** Those that would pass but for pods whose node is not known yet. */
+  readonly passed: Map<string, readonly PoolChoice[]>;
+  /** The nodes that would pass but for holds, which are for pods whose node is not known yet. */
   readonly awaiting: string[];
   readonly refused: [node: string, message: string][];
 }
@@ -42,23 +41,27 @@ export function describeMisfit({ fault }: DiskRequest, { reason, gaveUp }: Misfi
   return `${reason}: ${fault?.message ?? MESSAGES[reason]}${gaveUp ? ' (the search was cut short)' : ''}`;
 }
 
-export function filterNodes({ ledger, holds, policy }: Judge, pod: DiskUser, nodes: readonly string[]): Verdicts {
+export function filterNodes(
+  { ledger, holds, policy }: FilterState,
+  pod: DiskUser,
+  nodes: readonly string[],
+): FilteredNodes {
   const request = ledger.requestOf(pod);
-  const verdicts: Verdicts = { request, plans: new Map(), awaiting: [], refused: [] };
+  const result: FilteredNodes = { request, passed: new Map(), awaiting: [], refused: [] };
   for (const node of nodes) {
     const space = ledger.spaceOn(node);
     const charged = request.needs.length > 0 ? holds.charged(space) : space;
     const fit = fitDisks(request, charged, policy.strategy);
     const unheld = fit.fits || charged === space ? fit : fitDisks(request, space, policy.strategy);
-    if (fit.fits) verdicts.plans.set(node, fit.choices);
-    else if (unheld.fits) verdicts.awaiting.push(node);
-    else verdicts.refused.push([node, describeMisfit(request, unheld)]);
+    if (fit.fits) result.passed.set(node, fit.choices);
+    else if (unheld.fits) result.awaiting.push(node);
+    else result.refused.push([node, describeMisfit(request, unheld)]);
   }
-  return verdicts;
+  return result;
 }
 
 /** From 0 to 10, in the order of `nodes`. */
-export function scoreNodes({ ledger, policy }: Judge, pod: DiskUser, nodes: readonly string[]): number[] {
+export function scoreNodes({ ledger, policy }: FilterState, pod: DiskUser, nodes: readonly string[]): number[] {
   const request = ledger.requestOf(pod);
   return scaleScores(
     nodes.map((node) => {

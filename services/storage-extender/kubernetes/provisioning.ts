@@ -1,5 +1,9 @@
-import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
-import { formatPromise, PROMISE_ANNOTATION, selectedNodeOf } from '../../../libs/client/kubernetes/local-disks.ts';
+import { BerthError, hasCode, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import {
+  ALLOCATION_ANNOTATION,
+  formatAllocation,
+  selectedNodeOf,
+} from '../../../libs/client/kubernetes/local-disks.ts';
 import { pathOf } from '../../../libs/client/kubernetes/objects.ts';
 import type { WatchedClaim } from '../../../libs/client/kubernetes/storage-watchers.ts';
 import { type DiskAllocation, diskAllocationOf } from '../../../libs/decisions/placement/disks/inventory.ts';
@@ -8,23 +12,26 @@ import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import type { Books } from './disk-cache.ts';
+import type { DiskCache } from './disk-cache.ts';
 import { describeMisfit } from './node-filter.ts';
 
 /** The driver gives up after 10 s. */
-const PATIENCE_MS = 2_000;
+const WAIT_MS = 2_000;
 const TRIES_MAX = 3;
 
-const promiseOn = (claim: WatchedClaim | undefined): string | undefined =>
-  claim?.metadata?.annotations[PROMISE_ANNOTATION];
+const annotationOn = (claim: WatchedClaim | undefined): string | undefined =>
+  claim?.metadata?.annotations[ALLOCATION_ANNOTATION];
 
-/** Only on the version that was judged, so that two replicas cannot promise different things. */
-async function annotate({ client }: Books, claim: WatchedClaim, promise: string | null): Promise<void> {
-  const metadata = { resourceVersion: metaOf(claim).resourceVersion, annotations: { [PROMISE_ANNOTATION]: promise } };
+/** The patch names the claim's version, so that two replicas cannot store different allocations. */
+async function annotate({ client }: DiskCache, claim: WatchedClaim, annotation: string | null): Promise<void> {
+  const metadata = {
+    resourceVersion: metaOf(claim).resourceVersion,
+    annotations: { [ALLOCATION_ANNOTATION]: annotation },
+  };
   await client.call('PATCH', pathOf('persistentvolumeclaims', keyOf(metaOf(claim))), { body: { metadata } });
 }
 
-function whyUnreserved({ ledger, policy }: Books, key: string, node: string): BerthError {
+function whyUnreserved({ ledger, policy }: DiskCache, key: string, node: string): BerthError {
   const request = ledger.requestOf(userOfClaim(key));
   const fit = fitDisks(request, ledger.spaceOn(node), policy.strategy);
   if (fit.fits) return new BerthError('FailedPrecondition', 'the claim asks for no local storage');
@@ -35,34 +42,35 @@ function whyUnreserved({ ledger, policy }: Books, key: string, node: string): Be
     : new BerthError('FailedPrecondition', message);
 }
 
-function unitOfBound({ ledger }: Books, claim: WatchedClaim, node: string): DiskAllocation | undefined {
+function allocationOfBound({ ledger }: DiskCache, claim: WatchedClaim, node: string): DiskAllocation | undefined {
   const volume = ledger.storageIndex.volumeOf(claim);
-  const unit = volume && diskAllocationOf(volume);
-  if (volume === undefined || unit === undefined) return undefined;
-  if (unit.node !== node) throw new BerthError('FailedPrecondition', `the claim's volume is on ${unit.node}`);
+  const allocation = volume && diskAllocationOf(volume);
+  if (volume === undefined || allocation === undefined) return undefined;
+  if (allocation.node !== node) refuse(`the claim's volume is on ${allocation.node}`);
   const lacking = ledger.spaceOn(node).growth.get(metaOf(volume).name);
   if (lacking) throw new BerthError('ResourceExhausted', `Insufficient storage on ${node} to grow the volume`);
-  return unit;
+  return allocation;
 }
 
-async function allocate(books: Books, key: string, node: string): Promise<DiskAllocation> {
+async function allocate(cache: DiskCache, key: string, node: string): Promise<DiskAllocation> {
   let outdated: WatchedClaim | undefined;
   for (let tries = 1; ; tries++) {
-    // The driver may have heard of the selection before we have.
-    const claim = await books.patiently(
-      PATIENCE_MS,
-      () => books.storage.claims.items.get(key),
+    // The driver may have seen the claim's selected node before our watch has.
+    const claim = await cache.waitUntil(
+      WAIT_MS,
+      () => cache.storage.claims.items.get(key),
       (seen) => seen !== outdated && (selectedNodeOf(seen) === node || Boolean(seen?.spec?.volumeName)),
     );
     if (claim === undefined) throw new BerthError('NotFound', 'there is no such claim');
-    const existing = unitOfBound(books, claim, node);
+    const existing = allocationOfBound(cache, claim, node);
     if (existing) return existing;
-    if (selectedNodeOf(claim) !== node) throw new BerthError('FailedPrecondition', 'that is not its selected node');
-    const unit = books.disks.reserveSelected(claim);
-    if (unit === undefined) throw whyUnreserved(books, key, node);
+    if (selectedNodeOf(claim) !== node) refuse('that is not its selected node');
+    const allocation = cache.disks.reserveSelected(claim);
+    if (allocation === undefined) throw whyUnreserved(cache, key, node);
     try {
-      if (promiseOn(claim) !== formatPromise(unit)) await annotate(books, claim, formatPromise(unit));
-      return unit;
+      const annotation = formatAllocation(allocation);
+      if (annotationOn(claim) !== annotation) await annotate(cache, claim, annotation);
+      return allocation;
     } catch (error) {
       if (!hasCode(error, 'Aborted') || tries === TRIES_MAX) {
         throw new BerthError('Unavailable', 'the allocation could not be stored on the claim', { cause: error });
@@ -72,9 +80,9 @@ async function allocate(books: Books, key: string, node: string): Promise<DiskAl
   }
 }
 
-/** open-local's driver asks this before it makes a volume. The answer is on the claim before it is given. */
-export async function provision(books: Books, key: string, node: string): Promise<object> {
-  const { type, pool } = await allocate(books, key, node);
+/** Answers open-local's driver, which asks where to make a volume. The answer is stored on the claim first. */
+export async function provision(cache: DiskCache, key: string, node: string): Promise<object> {
+  const { type, pool } = await allocate(cache, key, node);
   const poolIf = (wanted: string): string => (type === wanted ? pool : '');
   return {
     node,
@@ -86,19 +94,19 @@ export async function provision(books: Books, key: string, node: string): Promis
   };
 }
 
-/** A promise is void once the claim has lost its node. Left there, it could be believed after a restart. */
-export function withdrawVoidPromises(term: Term, books: Books): void {
-  const { claims } = books.storage;
-  const isVoid = (claim: WatchedClaim | undefined): claim is WatchedClaim =>
-    promiseOn(claim) !== undefined && !selectedNodeOf(claim) && !claim?.spec?.volumeName;
+/** Removes the allocation annotation from claims that have lost their node. A restart might otherwise trust it. */
+export function removeStaleAllocations(term: Term, cache: DiskCache): void {
+  const { claims } = cache.storage;
+  const isStale = (claim: WatchedClaim | undefined): claim is WatchedClaim =>
+    annotationOn(claim) !== undefined && !selectedNodeOf(claim) && !claim?.spec?.volumeName;
   const queue = createTaskQueue({
     log: term.log,
     async handle(key) {
       const claim = claims.items.get(key);
-      if (isVoid(claim)) await annotate(books, claim, null);
+      if (isStale(claim)) await annotate(cache, claim, null);
     },
   });
-  for (const [key, claim] of claims.items) if (isVoid(claim)) queue.add(key);
-  claims.onChange((key, claim) => isVoid(claim) && queue.add(key));
+  for (const [key, claim] of claims.items) if (isStale(claim)) queue.add(key);
+  claims.onChange((key, claim) => isStale(claim) && queue.add(key));
   term.addRunnable('void-promises', queue);
 }

@@ -4,9 +4,9 @@ import { diskAllocationOf } from '../../../libs/decisions/placement/disks/invent
 import { freeIn } from '../../../libs/decisions/placement/disks/space.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import type { Books } from './disk-cache.ts';
+import type { DiskCache } from './disk-cache.ts';
 
-function describeNode({ ledger }: Books, node: string): object {
+function describeNode({ ledger }: DiskCache, node: string): object {
   const { spdk, pools } = ledger.spaceOn(node);
   return {
     spdk,
@@ -21,18 +21,18 @@ function describeNode({ ledger }: Books, node: string): object {
 }
 
 /** The ledger, for people to read. */
-export function describeLedger(books: Books, only: string | null): object {
-  const { inventories } = books.ledger.storageIndex;
+export function describeLedger(cache: DiskCache, only: string | null): object {
+  const { inventories } = cache.ledger.storageIndex;
   if (only && !inventories.has(only)) throw new BerthError('InvalidArgument', 'that node has no NodeLocalStorage');
   const names = only ? [only] : [...inventories.keys()].sort();
   return {
-    heldPods: books.holds.size(),
-    nodes: Object.fromEntries(names.map((node) => [node, describeNode(books, node)])),
+    heldPods: cache.holds.size(),
+    nodes: Object.fromEntries(names.map((node) => [node, describeNode(cache, node)])),
   };
 }
 
 /** open-local's gauges, under its names and labels, in Prometheus' text format. */
-export function formatMetrics({ ledger, pods }: Books): string {
+export function formatMetrics({ ledger, pods }: DiskCache): string {
   const gauges = new Map<string, string[]>();
   function gauge(name: string, labels: Record<string, string | undefined>, value: number): void {
     const pairs = Object.entries(labels).map(

@@ -3,11 +3,11 @@ import { diskUserOf } from '../../../libs/client/kubernetes/local-disks.ts';
 import type { KubeObject, KubePod } from '../../../libs/client/kubernetes/objects.ts';
 import type { DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
 import { PROVISIONERS } from '../../../libs/model/volumes/classes.ts';
-import type { Books } from './disk-cache.ts';
-import { filterNodes, scoreNodes, type Verdicts } from './node-filter.ts';
+import type { DiskCache } from './disk-cache.ts';
+import { type FilteredNodes, filterNodes, scoreNodes } from './node-filter.ts';
 
-/** Well under kube-scheduler's timeout of 5 s. It places nothing else meanwhile. */
-const PATIENCE_MS = 1_500;
+/** Well under kube-scheduler's timeout of 5 s. kube-scheduler places no other pod while it waits. */
+const WAIT_MS = 1_500;
 const AWAITING = 'AwaitingOtherPods: its room is held for pods that are being placed';
 const NOT_READY = 'NotReady: the storage extender has not read the cluster yet';
 
@@ -44,55 +44,56 @@ const mayUseDisks = ({ spec }: DiskUser): boolean =>
   spec.volumes.some(({ csi }) => csi === undefined || PROVISIONERS.includes(csi.driver));
 
 /**
- * A pod that is turned down waits for the next event in the cluster, which may be minutes away. So a "no" that may be
- * about to become a "yes" is put off: holds end within moments, and our watch of a new claim may lag kube-scheduler's.
+ * Filters the nodes, and holds the pod's space on those that pass. A refused pod waits for the cluster's next event,
+ * which may be minutes away. So a refusal that may soon be untrue is delayed: holds end within moments, and our watch
+ * of a new claim may lag kube-scheduler's.
  */
-async function judge(books: Books, pod: DiskUser, nodes: readonly string[]): Promise<Verdicts> {
-  books.holds.release(pod.uid);
-  const look = (): Verdicts => {
-    const verdicts = filterNodes(books, pod, nodes);
-    const { request, plans } = verdicts;
-    if (request.needs.length > 0 && plans.size > 0) books.holds.add(pod.uid, request.needs, plans);
-    return verdicts;
+async function filterAndHold(cache: DiskCache, pod: DiskUser, nodes: readonly string[]): Promise<FilteredNodes> {
+  cache.holds.release(pod.uid);
+  const attempt = (): FilteredNodes => {
+    const result = filterNodes(cache, pod, nodes);
+    const { request, passed } = result;
+    if (request.needs.length > 0 && passed.size > 0) cache.holds.add(pod.uid, request.needs, passed);
+    return result;
   };
-  const isFinal = ({ request, plans, awaiting }: Verdicts): boolean =>
-    plans.size > 0 || (awaiting.length === 0 && request.fault === undefined);
-  return books.patiently(PATIENCE_MS, look, isFinal);
+  const isFinal = ({ request, passed, awaiting }: FilteredNodes): boolean =>
+    passed.size > 0 || (awaiting.length === 0 && request.fault === undefined);
+  return cache.waitUntil(WAIT_MS, attempt, isFinal);
 }
 
-/** With `ignorable`, an Error makes kube-scheduler skip the filter, so "not ready" is said node by node. */
-export async function filter(args: unknown, books: Books | undefined): Promise<object> {
+/** With `ignorable`, an Error makes kube-scheduler skip the filter. So "not ready" is reported for each node. */
+export async function filter(args: unknown, cache: DiskCache | undefined): Promise<object> {
   const [pod, { names, objects }] = [podOf(args), nodesOf(args)];
   const isOurs = mayUseDisks(pod);
-  const verdicts = isOurs && books ? await judge(books, pod, names) : undefined;
-  const passes = (name: string): boolean => verdicts?.plans.has(name) ?? !isOurs;
-  const failed = verdicts ? verdicts.awaiting.map((name) => [name, AWAITING]) : [];
+  const result = isOurs && cache ? await filterAndHold(cache, pod, names) : undefined;
+  const passes = (name: string): boolean => result?.passed.has(name) ?? !isOurs;
+  const failed = result ? result.awaiting.map((name) => [name, AWAITING]) : [];
   return {
     ...(objects
       ? { Nodes: { metadata: {}, items: objects.filter(({ metadata }) => passes(metadata.name)) } }
       : { NodeNames: names.filter(passes) }),
     FailedNodes: Object.fromEntries(failed),
     FailedAndUnresolvableNodes: Object.fromEntries(
-      verdicts?.refused ?? (isOurs ? names.map((name) => [name, NOT_READY]) : []),
+      result?.refused ?? (isOurs ? names.map((name) => [name, NOT_READY]) : []),
     ),
     Error: '',
   };
 }
 
-export function prioritize(args: unknown, books: Books | undefined): object {
+export function prioritize(args: unknown, cache: DiskCache | undefined): object {
   const [pod, { names }] = [podOf(args), nodesOf(args)];
-  const scores = books ? scoreNodes(books, pod, names) : [];
+  const scores = cache ? scoreNodes(cache, pod, names) : [];
   return names.map((name, index) => ({ Host: name, Score: scores[index] ?? 0 }));
 }
 
 /** Keeps the nodes on which the pod could get its storage, so that nothing is evicted in vain. */
-export function preempt(args: unknown, books: Books | undefined): object {
+export function preempt(args: unknown, cache: DiskCache | undefined): object {
   const pod = podOf(args);
   const byNode = field<object>(args, 'NodeNameToMetaVictims') ?? field<object>(args, 'NodeNameToVictims') ?? {};
   const candidates = Object.entries(byNode);
   const isOurs = mayUseDisks(pod);
-  const verdicts = isOurs && books ? filterNodes(books, pod, Object.keys(byNode)) : undefined;
-  const refused = new Set(verdicts?.refused.map(([node]) => node) ?? (isOurs ? Object.keys(byNode) : []));
+  const result = isOurs && cache ? filterNodes(cache, pod, Object.keys(byNode)) : undefined;
+  const refused = new Set(result?.refused.map(([node]) => node) ?? (isOurs ? Object.keys(byNode) : []));
   const kept = candidates
     .filter(([node]) => !refused.has(node))
     .map(([node, victims]) => {

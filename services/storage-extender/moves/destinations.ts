@@ -25,12 +25,12 @@ type Destination = MessageInitShape<typeof DestinationSchema>;
 interface Dependencies {
   readonly ledger: DiskLedger;
   readonly nodes: ReadonlyMap<string, Node>;
-  /** The scheduler's, which knows what else runs on each node. */
+  /** Asks the scheduler, which knows what else runs on each node and which binds are in flight. */
   readonly findNode: Client<typeof ForecastService>['findNode'];
 }
 
-/** What the groups before this one will take at their destinations. */
-interface Charges {
+/** What moves under way, and earlier groups of the request, will take at their destinations. */
+interface PlannedCharges {
   readonly disks: Map<string, DiskReservation[]>;
   readonly relocations: { pod: string; node: string }[];
 }
@@ -67,8 +67,8 @@ function whyStuck(
   return isTooOld(source, ledger) ? `${source} ${TOO_OLD}` : undefined;
 }
 
-/** Finds room on the node for the volumes that have no copy there yet, or says why there is none. */
-function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: Charges): Candidate | string {
+/** Fits the volumes that have no copy on the node yet, or says why they do not fit. */
+function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: PlannedCharges): Candidate | string {
   const { storageIndex } = ledger;
   const charged = charges.disks.get(node);
   const space = charged
@@ -86,7 +86,7 @@ function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: Ch
   return { node, reservations: reservationsFor(node, fit.choices), freeBytes };
 }
 
-function charge(group: VolumeGroup, node: string, ledger: DiskLedger, charges: Charges): void {
+function charge(group: VolumeGroup, node: string, ledger: DiskLedger, charges: PlannedCharges): void {
   const fit = fitOn(node, group, ledger, charges);
   if (typeof fit !== 'string') getOrAdd(charges.disks, node, () => []).push(...fit.reservations);
   charges.relocations.push(...group.pods.map((pod) => ({ pod, node })));
@@ -95,39 +95,39 @@ function charge(group: VolumeGroup, node: string, ledger: DiskLedger, charges: C
 async function choose(
   group: VolumeGroup,
   { ledger, nodes, findNode }: Dependencies,
-  charges: Charges,
+  charges: PlannedCharges,
 ): Promise<Destination> {
   const stuck = whyStuck(group, { nodes, ledger });
   if (stuck) return { blocker: stuck };
   const { source, destination, volumes, pods, absentPods } = group;
-  const judged = [...nodes]
+  const results = [...nodes]
     .filter(([name]) => (destination ? name === destination : name !== source))
     .sort(([a], [b]) => (a < b ? -1 : 1))
     .map(([name, node]) => {
       const closed = whyClosed(node, ledger);
       return closed ? `${name} ${closed}` : fitOn(name, group, ledger, charges);
     });
-  // A volume that has no pod yet may get one that tolerates nothing.
+  // Untainted nodes come first, because a volume that has no pod yet may get one without tolerations.
   const taintOf = ({ node }: Candidate): number => Number(isTainted(nodes.get(node)));
-  const ranked = judged
+  const ranked = results
     .filter((each) => typeof each !== 'string')
     .sort((a, b) => taintOf(a) - taintOf(b) || b.freeBytes - a.freeBytes)
     .map(({ node }) => node);
   const { relocations } = charges;
   const { node, objections } = await findNode({ volumes, pods, absentPods, nodes: ranked, relocations });
   if (node) return { node };
-  const shown = [...objections, ...judged.filter((each) => typeof each === 'string')].slice(0, REASONS_SHOWN);
-  const more = judged.length > shown.length ? [`and ${judged.length - shown.length} more`] : [];
+  const shown = [...objections, ...results.filter((each) => typeof each === 'string')].slice(0, REASONS_SHOWN);
+  const more = results.length > shown.length ? [`and ${results.length - shown.length} more`] : [];
   const reasons = [...shown, ...more].join('; ') || 'there is no other';
   return { blocker: destination ? reasons : `no other node can take it: ${reasons}` };
 }
 
-/** For each group, the node with the most free room among those that hold its volumes and could run its pods. */
+/** For each group, the node with the most free bytes among those that fit its volumes and could run its pods. */
 export async function chooseDestinations(
   { groups, underWay }: ChooseDestinationsRequest,
   dependencies: Dependencies,
 ): Promise<Destination[]> {
-  const charges: Charges = { disks: new Map(), relocations: [] };
+  const charges: PlannedCharges = { disks: new Map(), relocations: [] };
   for (const group of underWay) charge(group, group.destination, dependencies.ledger, charges);
   const destinations: Destination[] = [];
   for (const group of groups) {

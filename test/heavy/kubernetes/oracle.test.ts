@@ -20,7 +20,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createMemoryBus } from '../../../libs/transport/bus/memory-bus.ts';
 import { openTerm } from '../../../libs/transport/manager/term.ts';
 import { decodeObject } from '../../../libs/transport/store/objects.ts';
-import { type Link, startLink } from '../../../services/pod-source/origins/kubernetes/link.ts';
+import { type ClusterLink, startLink } from '../../../services/pod-source/origins/kubernetes/link.ts';
 import { node, pod } from '../../support/kubernetes-objects.ts';
 import { NAMESPACES, nodeShape, podShape, sample, sampleResidents } from './cases.fixture.ts';
 import { range, useKubernetes } from './kubernetes.fixture.ts';
@@ -42,7 +42,7 @@ const recorder = createServer(async (request, response) => {
   );
 });
 const seen = { reasons: new Set(), cases: 0, split: 0 };
-let link: Link;
+let link: ClusterLink;
 
 beforeAll(async () => {
   await once(recorder.listen(0, '127.0.0.1'), 'listening');

@@ -1,5 +1,5 @@
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { followPodSource, MIRRORED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
+import { followPodSource, PUBLISHED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition } from '../../../../libs/model/resources/metadata.ts';
 import type { Api } from '../../context.ts';
@@ -20,8 +20,8 @@ export async function requireReachable({ store }: Api, name: string): Promise<vo
 /** One kind of an attached cluster, followed until `signal` aborts; or with no cluster, of Berth's own. */
 export async function viewIn(api: Api, cluster: string, kind: Kind, signal: AbortSignal): Promise<View> {
   if (cluster === '') return api.views.of(kind);
-  if (!MIRRORED_KINDS.includes(kind)) {
-    const known = MIRRORED_KINDS.map(({ collection }) => collection).join(', ');
+  if (!PUBLISHED_KINDS.includes(kind)) {
+    const known = PUBLISHED_KINDS.map(({ collection }) => collection).join(', ');
     throw new BerthError('InvalidArgument', `of an attached cluster, Berth follows only ${known}`);
   }
   await requireReachable(api, cluster);

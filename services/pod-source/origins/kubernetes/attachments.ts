@@ -15,12 +15,12 @@ import type { ClusterClient, ClusterClients } from '../../../../libs/transport/m
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import { openTerm, type Term } from '../../../../libs/transport/manager/term.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import type { Link } from './link.ts';
+import type { ClusterLink } from './link.ts';
 
 /** How soon a new kubeconfig, or a change in a cluster's health, is noticed. */
 const CHECK_PERIOD_MS = { starting: 100, settled: 1_000 };
 
-export interface Attachment extends ClusterClient, Link {
+export interface ClusterAttachment extends ClusterClient, ClusterLink {
   /** Changes with the Cluster's spec and with its Secret. */
   readonly revision: string;
 }
@@ -30,39 +30,39 @@ interface AttachmentOptions {
   readonly store: Store;
   readonly record: EventRecorder;
   readonly clusters: Informer<Cluster>;
-  readonly held: ClusterClients<Attachment>;
+  readonly clients: ClusterClients<ClusterAttachment>;
   readonly allowExec: boolean;
 }
 
-export function attachedFeed(held: ClusterClients<Attachment>, name: string): Pick<FeedSource, 'sync'> {
-  const feed = held.get(name.split('/')[0] ?? '')?.feed(name);
+export function attachedFeed(clients: ClusterClients<ClusterAttachment>, name: string): Pick<FeedSource, 'sync'> {
+  const feed = clients.get(name.split('/')[0] ?? '')?.feed(name);
   if (feed) return feed;
   throw new BerthError('FailedPrecondition', `${name} is not attached, or has not been listed yet`);
 }
 
-/** Keeps a link to each Cluster, and its status true, for as long as the term lasts. */
+/** Keeps a link to each Cluster, and writes the link's health to its status, until the term ends. */
 export function startAttachments(term: Term, options: AttachmentOptions): void {
-  const { store, clusters, held } = options;
+  const { store, clusters, clients } = options;
 
-  async function attach(cluster: Cluster, secret: Secret | undefined): Promise<Attachment> {
+  async function attach(cluster: Cluster, secret: Secret | undefined): Promise<ClusterAttachment> {
     const { name, uid, generation } = metaOf(cluster);
     const revision = `${uid} ${generation} ${secret?.metadata?.resourceVersion}`;
-    const current = held.get(name);
+    const current = clients.get(name);
     if (current?.revision === revision) return current;
-    // Not loaded before a cluster is attached.
+    // The Kubernetes code is loaded only once a cluster is attached.
     const { startLink } = await import('./link.ts');
     const scope = createScope(term.signal);
     const opened = openTerm({ ...term, signal: scope.signal, log: term.log.child({ cluster: name }) });
     await opened.begin();
     const link = await startLink(opened.term, { ...options, cluster, secret });
     const attachment = { ...link, revision, close: () => scope.abort() };
-    held.add(name, attachment);
+    clients.add(name, attachment);
     return attachment;
   }
 
   async function reconcile(name: string): Promise<void> {
     const cluster = clusters.items.get(name);
-    if (cluster === undefined) return held.remove(name);
+    if (cluster === undefined) return clients.remove(name);
     const secretName = cluster.spec?.secretName;
     const secret = secretName
       ? await store.getObject(kinds.Secret, `${KUBECONFIG_NAMESPACE}/${secretName}`)
@@ -81,7 +81,7 @@ export function startAttachments(term: Term, options: AttachmentOptions): void {
   }
 
   const queue = createTaskQueue({ handle: reconcile, workers: 4, log: term.log });
-  for (const name of held.names()) held.remove(name);
+  for (const name of clients.names()) clients.remove(name);
   for (const name of clusters.items.keys()) queue.add(name);
   clusters.onChange(queue.add, term.signal);
   term.addRunnable('attachments', queue);

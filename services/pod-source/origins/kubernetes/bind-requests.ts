@@ -5,28 +5,28 @@ import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../../libs/transport/manager/term.ts';
 import type { Binder } from './binder.ts';
-import type { Notices } from './decision-reporter.ts';
-import type { Feeds } from './feeds.ts';
-import type { PodMirror } from './pod-publisher.ts';
+import type { DecisionReporter } from './decision-reporter.ts';
+import type { ClusterFeeds } from './feeds.ts';
+import type { PodPublisher } from './pod-publisher.ts';
 
 interface Options {
   readonly bus: Bus;
   readonly cluster: string;
-  readonly feeds: Feeds;
-  readonly pods: PodMirror;
+  readonly feeds: ClusterFeeds;
+  readonly pods: PodPublisher;
   readonly binder: Binder;
-  readonly notices: Notices;
+  readonly reporter: DecisionReporter;
   /** Why what is known of the cluster may be out of date. */
   problem(): string | undefined;
 }
 
-/** Answers the scheduler as soon as its binds are taken on, since one may wait minutes for a volume. */
-export function takeDecisions({ bus, cluster, feeds, pods, binder, notices, problem }: Options): Runnable {
+/** Replies to the scheduler as soon as its binds are accepted, since a bind may wait minutes for a volume. */
+export function serveBindRequests({ bus, cluster, feeds, pods, binder, reporter, problem }: Options): Runnable {
   let latestTerm = 0n;
   return async (signal) => {
     const unsubscribe = bus.subscribe(subjects.binds(cluster), (message) => {
       const { term, binds, preemptions, unplaced } = fromBinary(BindRequestSchema, message.data);
-      // Left unanswered, the request comes again, and is judged once the watches are back.
+      // The scheduler resends an unanswered request, so it is handled once the watches are back.
       if (term < latestTerm || problem() !== undefined) return;
       latestTerm = term;
       const refusals = binds.flatMap((bind, index) => {
@@ -36,8 +36,8 @@ export function takeDecisions({ bus, cluster, feeds, pods, binder, notices, prob
       for (const preemption of preemptions) binder.preempt(preemption);
       for (const { pods: references, message: reason } of unplaced) {
         for (const { key, uid } of references) {
-          const mirrored = pods.get(key);
-          if (mirrored?.isPlaceable && mirrored.pod.metadata.uid === uid) notices.unschedulable(key, reason);
+          const published = pods.get(key);
+          if (published?.isPlaceable && published.pod.metadata.uid === uid) reporter.unschedulable(key, reason);
         }
       }
       feeds.flush();

@@ -10,35 +10,38 @@ import { mayRunOn } from '../../../../libs/decisions/placement/constraints/eligi
 import { demandOf, parseAmounts } from '../../../../libs/model/pods/demand.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { askForVolume, type ClaimPlan, planClaims, untilBound } from './claim-binding.ts';
-import type { Notices } from './decision-reporter.ts';
-import { isWaiting, type Mirrored, type PodMirror } from './pod-publisher.ts';
-import type { VolumeBook } from './volume-resolver.ts';
-import type { Watchers } from './watchers.ts';
+import { askForVolume, type ClaimBinding, matchClaims, untilBound } from './claim-binding.ts';
+import type { DecisionReporter } from './decision-reporter.ts';
+import { isWaiting, type PodPublisher, type PublishedPod } from './pod-publisher.ts';
+import type { VolumeResolver } from './volume-resolver.ts';
+import type { ClusterWatchers } from './watchers.ts';
 
 const WRITES_AT_ONCE = 32;
 const RESEND = { firstMs: 100, maxMs: 5_000 };
-const REST = { firstMs: 500, maxMs: 10_000 };
+const FAILURE_BACKOFF = { firstMs: 500, maxMs: 10_000 };
 
-/** Carries decisions out in Kubernetes. Neither call waits for it. */
+/** Applies the scheduler's decisions to Kubernetes. Neither method waits for the API server. */
 export interface Binder {
-  /** Why not; or undefined, and the pod counts on that node until it is seen bound, is gone, or the bind fails. */
+  /**
+   * Returns the reason for a refusal. An accepted pod is charged to the node until it is seen bound or gone, or the
+   * bind fails.
+   */
   bind(bind: Bind): string | undefined;
   preempt(preemption: Preemption): void;
 }
 
 interface Options {
   readonly client: KubeClient;
-  readonly watchers: Watchers;
-  readonly pods: PodMirror;
+  readonly watchers: ClusterWatchers;
+  readonly pods: PodPublisher;
   readonly disks: LocalDisks;
-  readonly volumes: VolumeBook;
-  readonly notices: Notices;
+  readonly volumes: VolumeResolver;
+  readonly reporter: DecisionReporter;
   readonly observe: boolean;
 }
 
-/** Another scheduler may have taken the room since ours looked. */
-function shortageOn(node: Node, { template }: Mirrored, residents: Iterable<Mirrored>): string | undefined {
+/** Rechecks capacity, which another scheduler may have taken since Berth's scheduler decided. */
+function shortageOn(node: Node, { template }: PublishedPod, residents: Iterable<PublishedPod>): string | undefined {
   const { amounts, hostPorts } = demandOf(template.spec);
   const free = parseAmounts(node.status?.allocatable ?? {});
   for (const resident of residents) {
@@ -52,9 +55,9 @@ function shortageOn(node: Node, { template }: Mirrored, residents: Iterable<Mirr
 }
 
 export function createBinder(term: Term, options: Options): Binder {
-  const { client, watchers, pods, disks, volumes, notices, observe } = options;
-  const inTurn = createLimiter(WRITES_AT_ONCE);
-  /** Each ends, and gives back its disks, when its pod stops waiting. */
+  const { client, watchers, pods, disks, volumes, reporter, observe } = options;
+  const limitWrites = createLimiter(WRITES_AT_ONCE);
+  /** The binds under way, by pod key. Each is aborted, which releases its disks, when its pod stops waiting. */
   const attempts = new Map<string, AbortController>();
   const failures = new Map<string, number>();
 
@@ -65,30 +68,31 @@ export function createBinder(term: Term, options: Options): Binder {
     failures.delete(key);
   });
 
-  /** Repeats the Binding until its outcome is known, since room must not be given away while it may be taken. */
+  /** Repeats the Binding until its outcome is known. Capacity that it may have taken must not go to another pod. */
   async function commit(pod: KubePod, node: string, signal: AbortSignal): Promise<void> {
     const { name, namespace, uid } = pod.metadata;
     const key = kubeKey(pod.metadata);
     const body = { metadata: { name, namespace, uid }, target: { kind: 'Node', name: node } };
     for (let tries = 1; !signal.aborted; tries++) {
       try {
-        const sent = await inTurn(
+        const sent = await limitWrites(
           async () => !signal.aborted && client.call('POST', `${pathOf('pods', key)}/binding`, { body }),
         );
-        if (sent) notices.scheduled(pod, node);
+        if (sent) reporter.scheduled(pod, node);
         return;
       } catch (error) {
         // The pod is gone, replaced, or has a node, perhaps by an earlier try. The watch will show which.
-        if (hasCode(error, 'NotFound') || (hasCode(error, 'Aborted') && (await isSettled(pod)))) return;
-        if (hasCode(error, 'PermissionDenied', 'InvalidArgument') && (await isSettled(pod)) === false) throw error;
-        if (!signal.aborted) pods.setCourse(key, { node, note: `its bind to ${node} is stuck: ${messageOf(error)}` });
+        if (hasCode(error, 'NotFound') || (hasCode(error, 'Aborted') && (await hasStoppedWaiting(pod)))) return;
+        if (hasCode(error, 'PermissionDenied', 'InvalidArgument') && (await hasStoppedWaiting(pod)) === false)
+          throw error;
+        if (!signal.aborted) pods.setProgress(key, { node, note: `its bind to ${node} is stuck: ${messageOf(error)}` });
         await sleep(backoffMs(tries, RESEND), signal);
       }
     }
   }
 
-  /** Undefined when the cluster does not say. */
-  async function isSettled({ metadata }: KubePod): Promise<boolean | undefined> {
+  /** Undefined if the API server does not answer. */
+  async function hasStoppedWaiting({ metadata }: KubePod): Promise<boolean | undefined> {
     try {
       const now = await client.call<KubePod>('GET', pathOf('pods', kubeKey(metadata)));
       return now.metadata.uid !== metadata.uid || !isWaiting(now);
@@ -97,79 +101,90 @@ export function createBinder(term: Term, options: Options): Binder {
     }
   }
 
-  async function carryOut(pod: KubePod, node: Node, plans: ClaimPlan[], attempt: AbortController): Promise<void> {
+  async function bindWithClaims(
+    pod: KubePod,
+    node: Node,
+    bindings: ClaimBinding[],
+    attempt: AbortController,
+  ): Promise<void> {
     const [key, { name }, { signal }] = [kubeKey(pod.metadata), metaOf(node), attempt];
     try {
-      if (plans.length > 0) {
-        await inTurn(async () => {
-          for (const plan of plans) if (!signal.aborted) await askForVolume(client, plan, name);
+      if (bindings.length > 0) {
+        await limitWrites(async () => {
+          for (const binding of bindings) if (!signal.aborted) await askForVolume(client, binding, name);
         });
-        await untilBound(plans, { node, watchers, signal });
+        await untilBound(bindings, { node, watchers, signal });
       }
       await commit(pod, name, signal);
     } catch (error) {
       if (signal.aborted) return;
       attempt.abort();
-      const rest = createScope(term.signal);
-      attempts.set(key, rest);
+      const backoff = createScope(term.signal);
+      attempts.set(key, backoff);
       const times = (failures.get(key) ?? 0) + 1;
       failures.set(key, times);
       if (hasCode(error, 'FailedPrecondition')) pods.avoid(key, name);
-      pods.setCourse(key, { node: '', note: `the bind to ${name} failed: ${messageOf(error)}` });
-      await sleep(backoffMs(times, REST), rest.signal);
-      if (!rest.signal.aborted) pods.setCourse(key, undefined);
-      rest.abort();
+      pods.setProgress(key, { node: '', note: `the bind to ${name} failed: ${messageOf(error)}` });
+      await sleep(backoffMs(times, FAILURE_BACKOFF), backoff.signal);
+      if (!backoff.signal.aborted) pods.setProgress(key, undefined);
+      backoff.abort();
     }
   }
 
-  /** Takes the volumes and the disk that the pod needs on the node, until the attempt ends. */
-  function takeStorage({ pod }: Mirrored, node: Node, binpack: boolean, attempt: AbortSignal): ClaimPlan[] | string {
+  /** Reserves the volumes and the disk space that the pod needs on the node, until the attempt ends. */
+  function reserveStorage(
+    { pod }: PublishedPod,
+    node: Node,
+    binpack: boolean,
+    attempt: AbortSignal,
+  ): ClaimBinding[] | string {
     if (pod.spec.volumes === undefined) return [];
-    const plans = planClaims(volumes.needsOf(pod).waiting, node);
-    if (typeof plans === 'string') return plans;
+    const bindings = matchClaims(volumes.requirementsOf(pod).waiting, node);
+    if (typeof bindings === 'string') return bindings;
     const { fit } = disks.ledger.reserve(diskUserOf(pod), metaOf(node).name, binpack ? 'binpack' : 'spread');
     if (!fit.fits) return `its disks do not fit (${fit.reason})`;
-    const taken = plans.flatMap(({ claim, volume }) =>
+    const taken = bindings.flatMap(({ claim, volume }) =>
       volume ? [[metaOf(volume).name, metaOf(claim).uid] as const] : [],
     );
-    for (const [volume, claim] of taken) volumes.spokenFor.set(volume, claim);
+    for (const [volume, claim] of taken) volumes.assumed.set(volume, claim);
     attempt.addEventListener('abort', () => {
       disks.ledger.release(pod.metadata.uid);
-      for (const [volume] of taken) volumes.spokenFor.delete(volume);
+      for (const [volume] of taken) volumes.assumed.delete(volume);
     });
-    return plans;
+    return bindings;
   }
 
   function bind({ key, uid, node: name, binpack }: Bind): string | undefined {
-    const [mirrored, node] = [pods.get(key), volumes.nodeWithSlots(name)];
-    if (mirrored?.pod.metadata.uid !== uid) return 'the pod is gone';
-    if (mirrored.node === name) return undefined;
-    if (!mirrored.isPlaceable) return 'the pod is no longer waiting for a node';
+    const [published, node] = [pods.get(key), volumes.nodeWithSlots(name)];
+    if (published?.pod.metadata.uid !== uid) return 'the pod is gone';
+    if (published.node === name) return undefined;
+    if (!published.isPlaceable) return 'the pod is no longer waiting for a node';
     if (node === undefined) return 'the node is gone';
-    if (!mayRunOn(mirrored.template.spec, node)) return "the node's labels or taints have changed";
-    const shortage = shortageOn(node, mirrored, pods.on(name));
+    if (!mayRunOn(published.template.spec, node)) return "the node's labels or taints have changed";
+    const shortage = shortageOn(node, published, pods.on(name));
     if (shortage) return shortage;
     const attempt = createScope(term.signal);
-    const plans = takeStorage(mirrored, node, binpack, attempt.signal);
-    if (typeof plans === 'string') {
+    const bindings = reserveStorage(published, node, binpack, attempt.signal);
+    if (typeof bindings === 'string') {
       attempt.abort();
-      return plans;
+      return bindings;
     }
     attempts.set(key, attempt);
-    const doing = plans.length > 0 ? `its claims are being bound on ${name}` : `it is being bound to ${name}`;
-    pods.setCourse(key, { node: name, note: observe ? `it would go to ${name}, but Berth is only observing` : doing });
-    if (observe) notices.scheduled(mirrored.pod, name);
-    else void carryOut(mirrored.pod, node, plans, attempt);
+    const doing = bindings.length > 0 ? `its claims are being bound on ${name}` : `it is being bound to ${name}`;
+    const note = observe ? `it would go to ${name}, but Berth is only observing` : doing;
+    pods.setProgress(key, { node: name, note });
+    if (observe) reporter.scheduled(published.pod, name);
+    else void bindWithClaims(published.pod, node, bindings, attempt);
     return undefined;
   }
 
-  /** By eviction, so that the API server too holds Berth to the disruption budgets. */
+  /** Uses the Eviction API, so that the API server enforces the disruption budgets too. */
   async function evict(victim: KubePod, by: KubePod, node: string): Promise<void> {
     const { name, namespace, uid } = victim.metadata;
     const eviction = { apiVersion: 'policy/v1', kind: 'Eviction', metadata: { name, namespace } };
     const body = { ...eviction, deleteOptions: { preconditions: { uid } } };
     if (!observe) await client.call('POST', `${pathOf('pods', kubeKey(victim.metadata))}/eviction`, { body });
-    notices.preempted(victim, by, node);
+    reporter.preempted(victim, by, node);
   }
 
   async function preempt({ pod: reference, node, victims }: Preemption): Promise<void> {

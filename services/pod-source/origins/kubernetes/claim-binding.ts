@@ -11,39 +11,41 @@ import { matchesNodeTerm } from '../../../../libs/decisions/placement/constraint
 import { attributesOf } from '../../../../libs/decisions/placement/node.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { requestedBytes, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
-import { isBound, type Reach, reachOf, type WaitingClaim } from './volume-resolver.ts';
-import type { Watchers } from './watchers.ts';
+import { isBound, topologyOf, type VolumeTopology, type WaitingClaim } from './volume-resolver.ts';
+import type { ClusterWatchers } from './watchers.ts';
 
 /** As long as kube-scheduler waits. */
 const PROVISIONING_MAX_MS = 600_000;
 
 /** A claim, with the volume that it is to have, or none if one is to be made. */
-export interface ClaimPlan {
+export interface ClaimBinding {
   readonly claim: WatchedClaim;
   readonly volume: PersistentVolume | undefined;
 }
 
-function reaches(reach: Reach, node: Node): boolean {
+function isAccessibleFrom(topology: VolumeTopology, node: Node): boolean {
   const subject = { name: metaOf(node).name, attributes: attributesOf(node), taints: [] };
-  return reach === undefined || reach.some((term) => matchesNodeTerm(term, subject));
+  return topology === undefined || topology.some((term) => matchesNodeTerm(term, subject));
 }
 
-/** Gives each claim the smallest volume that will do on the node, or says which has none. */
-export function planClaims(waiting: readonly WaitingClaim[], node: Node): ClaimPlan[] | string {
-  const plans: ClaimPlan[] = [];
+/** Matches each claim with the smallest suitable volume on the node, or says which claim has none. */
+export function matchClaims(waiting: readonly WaitingClaim[], node: Node): ClaimBinding[] | string {
+  const bindings: ClaimBinding[] = [];
   const smallestFirst = waiting.toSorted((a, b) => requestedBytes(a.claim.spec) - requestedBytes(b.claim.spec));
   for (const { claim, candidates, provisionable } of smallestFirst) {
     const volume = candidates.find(
-      (each) => reaches(reachOf(each), node) && !plans.some((plan) => plan.volume === each),
+      (each) => isAccessibleFrom(topologyOf(each), node) && !bindings.some((binding) => binding.volume === each),
     );
-    if (!volume && !reaches(provisionable, node)) return `it has no volume for claim ${metaOf(claim).name}`;
-    plans.push({ claim, volume });
+    if (!volume && !isAccessibleFrom(provisionable, node)) return `it has no volume for claim ${metaOf(claim).name}`;
+    bindings.push({ claim, volume });
   }
-  return plans;
+  return bindings;
 }
 
-/** Each write names the version that the plan was made from, so that a rival's choice is never overwritten. */
-export async function askForVolume(client: KubeClient, { claim, volume }: ClaimPlan, node: string): Promise<void> {
+/**
+ * Each write names the version that the match was made from, so that another scheduler's choice is never overwritten.
+ */
+export async function askForVolume(client: KubeClient, { claim, volume }: ClaimBinding, node: string): Promise<void> {
   const { namespace, name, uid, resourceVersion } = metaOf(claim);
   if (volume && !volume.spec?.claimRef) {
     const annotations = { 'pv.kubernetes.io/bound-by-controller': 'yes' };
@@ -56,7 +58,11 @@ export async function askForVolume(client: KubeClient, { claim, volume }: ClaimP
   }
 }
 
-function isDone({ claim: asked, volume: chosen }: ClaimPlan, node: Node, { claims, volumes }: Watchers): boolean {
+function isDone(
+  { claim: asked, volume: chosen }: ClaimBinding,
+  node: Node,
+  { claims, volumes }: ClusterWatchers,
+): boolean {
   const { name, uid, resourceVersion } = metaOf(asked);
   const fail = (why: string, code: ErrorCode = 'Aborted'): never => {
     throw new BerthError(code, `claim ${name} ${why}`);
@@ -64,7 +70,7 @@ function isDone({ claim: asked, volume: chosen }: ClaimPlan, node: Node, { claim
   const claim = claims.items.get(keyOf(metaOf(asked)));
   if (claim === undefined || metaOf(claim).uid !== uid) return fail('was deleted');
   const volume = isBound(claim) ? volumes.items.get(claim.spec?.volumeName ?? '') : undefined;
-  if (volume) return reaches(reachOf(volume), node) || fail('was given a volume elsewhere');
+  if (volume) return isAccessibleFrom(topologyOf(volume), node) || fail('was given a volume elsewhere');
   // Taking the annotation off is how a provisioner asks for another node.
   const isTurnedDown = metaOf(claim).resourceVersion !== resourceVersion && selectedNodeOf(claim) !== metaOf(node).name;
   if (!chosen && isTurnedDown) return fail('could not be provisioned there', 'FailedPrecondition');
@@ -73,12 +79,12 @@ function isDone({ claim: asked, volume: chosen }: ClaimPlan, node: Node, { claim
 
 /** Resolves once every claim is bound, or `signal` aborts. Fails as FailedPrecondition if the node is turned down. */
 export async function untilBound(
-  plans: readonly ClaimPlan[],
-  { node, watchers, signal }: { node: Node; watchers: Watchers; signal: AbortSignal },
+  bindings: readonly ClaimBinding[],
+  { node, watchers, signal }: { node: Node; watchers: ClusterWatchers; signal: AbortSignal },
 ): Promise<void> {
   const wakeup = createWakeup();
   const waiting = createScope(signal);
-  const keys = plans.map(({ claim }) => keyOf(metaOf(claim)));
+  const keys = bindings.map(({ claim }) => keyOf(metaOf(claim)));
   watchers.claims.onChange((key) => keys.includes(key) && wakeup.notify(), waiting.signal);
   watchers.volumes.onChange((_name, next, previous) => {
     const claim = (next ?? previous)?.spec?.claimRef;
@@ -86,7 +92,7 @@ export async function untilBound(
   }, waiting.signal);
   const deadlineMs = performance.now() + PROVISIONING_MAX_MS;
   try {
-    while (!signal.aborted && plans.map((plan) => isDone(plan, node, watchers)).includes(false)) {
+    while (!signal.aborted && bindings.map((binding) => isDone(binding, node, watchers)).includes(false)) {
       if (performance.now() > deadlineMs) throw new BerthError('DeadlineExceeded', 'its claims were not bound in time');
       await wakeup.wait(signal, deadlineMs - performance.now());
     }

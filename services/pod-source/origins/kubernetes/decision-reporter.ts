@@ -6,24 +6,24 @@ import type { NewEvent } from '../../../../libs/model/resources/event-recorder.t
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 
-/** Events are a courtesy. Past this many unsent, new ones are dropped. */
+/** Events are best effort. Past this many unsent, new ones are dropped. */
 const EVENTS_MAX = 10_000;
 const NOTE_MAX_BYTES = 1_000;
 
-/** Says what the scheduler has decided, where the cluster's users look for it. Nothing here is waited for. */
-export interface Notices {
+/** Shows the scheduler's decisions to the cluster's users. No method waits for its write. */
+export interface DecisionReporter {
   unschedulable(key: string, message: string): void;
   scheduled(pod: KubePod, node: string): void;
   preempted(victim: KubePod, by: KubePod, node: string): void;
 }
 
-export type Report = Omit<NewEvent, 'about'>;
+export type EventFields = Omit<NewEvent, 'about'>;
 
 /** Writes the PodScheduled condition and events, as kube-scheduler does. */
-export function startNotices(
+export function startDecisionReporter(
   term: Term,
   { client, pods, schedulerName }: { client: KubeClient; pods: Watcher<KubePod>; schedulerName: string },
-): Notices {
+): DecisionReporter {
   const reasons = new Map<string, { message: string; isAnnounced: boolean }>();
   const unsent = new Map<string, { namespace: string; body: object }>();
   let serial = 0;
@@ -40,7 +40,7 @@ export function startNotices(
     },
   });
 
-  function emit({ metadata: { name, namespace = '', uid } }: KubePod, action: string, report: Report): void {
+  function emit({ metadata: { name, namespace = '', uid } }: KubePod, action: string, report: EventFields): void {
     if (unsent.size >= EVENTS_MAX) return;
     const id = String(++serial);
     const body = {
@@ -69,12 +69,12 @@ export function startNotices(
     const conditions = [
       { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message, lastTransitionTime },
     ];
-    // With the version, this cannot land after the bind and contradict it.
+    // The patch names the pod's version, so it cannot land after the bind and contradict it.
     const body = { metadata: { resourceVersion: pod.metadata.resourceVersion }, status: { conditions } };
     try {
       await client.call('PATCH', `${pathOf('pods', key)}/status`, { body, patch: 'strategic-merge' });
     } catch (error) {
-      // The pod has changed, which brings it here again.
+      // The pod has changed, and the watch will queue it again.
       if (hasCode(error, 'Aborted', 'NotFound')) return;
       throw error;
     }

@@ -1,4 +1,4 @@
-import { feedOf, MIRRORED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
+import { feedOf, PUBLISHED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
 import type { Kind } from '../../../../libs/model/resources/kinds.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { createFeedSource, type FeedEntry, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
@@ -6,25 +6,27 @@ import { createFeedSource, type FeedEntry, type FeedSource } from '../../../../l
 const NOTHING = new Uint8Array();
 
 /** A new value for a key, or undefined to delete it. */
-export type Change = readonly [key: string, value: Uint8Array | undefined];
+export type FeedChange = readonly [key: string, value: Uint8Array | undefined];
 
 /** The feeds of one attached cluster. */
-export interface Feeds {
-  /** The changes reach followers together, at the end of this turn. Those that change nothing are dropped. */
-  put(kind: Kind, changes: readonly Change[]): void;
+export interface ClusterFeeds {
+  /** The changes reach followers together, once the running code yields. A value equal to the last is dropped. */
+  put(kind: Kind, changes: readonly FeedChange[]): void;
   flush(): void;
-  /** Starts to publish. Until then a follower would take a part of the cluster for the whole. */
+  /**
+   * Starts to publish. Call it once everything is listed, or a follower would take a part of the cluster for the whole.
+   */
   open(): void;
   beat(): void;
   source(name: string): FeedSource | undefined;
 }
 
-export function createFeeds(options: { bus: Bus; cluster: string; term: bigint; signal: AbortSignal }): Feeds {
+export function createFeeds(options: { bus: Bus; cluster: string; term: bigint; signal: AbortSignal }): ClusterFeeds {
   const { bus, cluster, term, signal } = options;
   // A link can start again within a term, and must then not repeat a revision of the last one.
   let revision = BigInt(Math.round(performance.timeOrigin + performance.now())) * 1_000_000n;
   const feeds = new Map(
-    MIRRORED_KINDS.map((kind) => [
+    PUBLISHED_KINDS.map((kind) => [
       kind,
       { ...feedOf(cluster, kind.collection), latest: new Map<string, FeedEntry>(), due: [] as FeedEntry[] },
     ]),

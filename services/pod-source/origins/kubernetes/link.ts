@@ -19,14 +19,14 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { takeDecisions } from './bind-requests.ts';
+import { serveBindRequests } from './bind-requests.ts';
 import { createBinder } from './binder.ts';
-import { startNotices } from './decision-reporter.ts';
+import { startDecisionReporter } from './decision-reporter.ts';
 import { createFeeds } from './feeds.ts';
-import { mirrorObjects } from './object-publisher.ts';
-import { startObserving } from './observe-mode.ts';
-import { startPodMirror } from './pod-publisher.ts';
-import { createVolumeBook } from './volume-resolver.ts';
+import { publishObjects } from './object-publisher.ts';
+import { startObserveMode } from './observe-mode.ts';
+import { startPodPublisher } from './pod-publisher.ts';
+import { createVolumeResolver } from './volume-resolver.ts';
 import { createWatchers } from './watchers.ts';
 
 interface LinkHealth {
@@ -37,7 +37,7 @@ interface LinkHealth {
 }
 
 /** All that pod-source does for one Kubernetes cluster. */
-export interface Link {
+export interface ClusterLink {
   /** Undefined until everything has been listed. */
   feed(name: string): Pick<FeedSource, 'sync'> | undefined;
   health(): LinkHealth;
@@ -60,7 +60,7 @@ async function contextOf({ cluster: { spec }, secret, allowExec }: LinkOptions):
   return parseStoredKubeconfig(new TextDecoder().decode(secret.data[KUBECONFIG_KEY]), { allowExec });
 }
 
-function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkOptions): Link {
+function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkOptions): ClusterLink {
   const { name, uid } = metaOf(cluster);
   const { schedulerName = '', observe = false } = cluster.spec ?? {};
   const watchers = createWatchers({ client, log: term.log });
@@ -72,17 +72,17 @@ function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkO
 
   function begin(): void {
     const disks = followLocalDisks({ storage: watchers, pods: watchers.pods, strategy: 'spread' });
-    const volumes = createVolumeBook(watchers, disks);
+    const volumes = createVolumeResolver(watchers, disks);
     const about = { kind: 'Cluster', namespace: '', name, uid };
-    const notices = observe
-      ? startObserving(watchers.pods, (notice) => record({ ...notice, about }))
-      : startNotices(term, { client, pods: watchers.pods, schedulerName });
-    mirrorObjects(watchers, feeds, volumes);
-    const pods = startPodMirror({ watchers, feeds, disks, volumes, notices, schedulerName });
-    const binder = createBinder(term, { client, watchers, pods, disks, volumes, notices, observe });
+    const reporter = observe
+      ? startObserveMode(watchers.pods, (event) => record({ ...event, about }))
+      : startDecisionReporter(term, { client, pods: watchers.pods, schedulerName });
+    publishObjects(watchers, feeds, volumes);
+    const pods = startPodPublisher({ watchers, feeds, disks, volumes, reporter, schedulerName });
+    const binder = createBinder(term, { client, watchers, pods, disks, volumes, reporter, observe });
     feeds.open();
     term.addWorkerLoop('feed-beat', FEED_BEAT_MS, feeds.beat);
-    term.addRunnable('decisions', takeDecisions({ bus, cluster: name, feeds, pods, binder, notices, problem }));
+    term.addRunnable('decisions', serveBindRequests({ bus, cluster: name, feeds, pods, binder, reporter, problem }));
     listed = true;
   }
 
@@ -109,7 +109,7 @@ function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkO
 }
 
 /** Does not wait for the cluster, and lasts as long as `term`. */
-export async function startLink(term: Term, options: LinkOptions): Promise<Link> {
+export async function startLink(term: Term, options: LinkOptions): Promise<ClusterLink> {
   try {
     return connect(term, createKubeClient(await contextOf(options)), options);
   } catch (error) {

@@ -3,19 +3,19 @@ import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import type { Watcher } from '../../../../libs/client/kubernetes/watcher.ts';
 import { type AnyObject, type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { Feeds } from './feeds.ts';
-import type { VolumeBook } from './volume-resolver.ts';
-import type { Watchers } from './watchers.ts';
+import type { ClusterFeeds } from './feeds.ts';
+import type { VolumeResolver } from './volume-resolver.ts';
+import type { ClusterWatchers } from './watchers.ts';
 
-/** Annotations may hold anything, such as a whole applied manifest, so only those that placement reads go on the bus. */
+/** Annotations may hold anything, even a whole manifest, so only those that placement reads go on the bus. */
 const KEPT_ANNOTATIONS = /^(volume\.kubernetes\.io|storageclass\.kubernetes\.io|csi\.aliyun\.com|berth)\//;
 
 /** Publishes everything but pods. */
-export function mirrorObjects(watchers: Watchers, feeds: Feeds, volumes: VolumeBook): void {
+export function publishObjects(watchers: ClusterWatchers, feeds: ClusterFeeds, volumes: VolumeResolver): void {
   function publish(kind: Kind, key: string, object: AnyObject | undefined): void {
     const metadata = metaOf(object ?? {});
     const kept = Object.entries(metadata.annotations).filter(([name]) => KEPT_ANNOTATIONS.test(name));
-    // Without its version, a change that placement does not read, such as a node's heartbeat, is no change.
+    // The version is blanked, so that a change that placement does not read, such as a heartbeat, publishes nothing.
     const message = {
       ...object,
       metadata: { ...metadata, resourceVersion: '', annotations: Object.fromEntries(kept) },

@@ -1,9 +1,9 @@
 import { type KubePod, kubeKey } from '../../../../libs/client/kubernetes/objects.ts';
 import type { Watcher } from '../../../../libs/client/kubernetes/watcher.ts';
-import type { Notices, Report } from './decision-reporter.ts';
+import type { DecisionReporter, EventFields } from './decision-reporter.ts';
 
 /** Reports in Berth's own events what would be done, and then what the cluster's scheduler did. */
-export function startObserving(pods: Watcher<KubePod>, report: (report: Report) => void): Notices {
+export function startObserveMode(pods: Watcher<KubePod>, report: (report: EventFields) => void): DecisionReporter {
   const choices = new Map<string, string>();
   const reasons = new Map<string, string>();
   pods.onChange((key, next) => {

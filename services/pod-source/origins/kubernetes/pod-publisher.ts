@@ -7,54 +7,54 @@ import { hasEnded, type KubePod, toMessage } from '../../../../libs/client/kuber
 import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
 import { bindingKey, statusKey } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import type { Notices } from './decision-reporter.ts';
-import type { Change, Feeds } from './feeds.ts';
-import { unjudgedFeatureOf } from './read-pod.ts';
-import { createTemplates, type Template } from './templates.ts';
-import { byName, isAvailable, type VolumeBook } from './volume-resolver.ts';
-import type { Watchers } from './watchers.ts';
+import type { DecisionReporter } from './decision-reporter.ts';
+import type { ClusterFeeds, FeedChange } from './feeds.ts';
+import { unsupportedFeatureOf } from './read-pod.ts';
+import { createTemplates, type SharedTemplate } from './templates.ts';
+import { byName, isAvailable, type VolumeResolver } from './volume-resolver.ts';
+import type { ClusterWatchers } from './watchers.ts';
 
 const AVOIDANCE_MS = 60_000;
 
 /** What Berth is doing about a pod that the cluster shows without a node. */
-interface Course {
-  /** The node it is being bound to, where it counts from now. Empty while it rests after a failure. */
+interface BindProgress {
+  /** The node that the pod is being bound to, and is charged to. Empty during the back-off after a failure. */
   readonly node: string;
   readonly note: string;
 }
 
-/** A pod as the scheduler is told of it. */
-export interface Mirrored {
+/** A pod as it is published to the scheduler. */
+export interface PublishedPod {
   readonly pod: KubePod;
-  readonly template: Template;
-  /** Where it takes up room, or empty. */
+  readonly template: SharedTemplate;
+  /** The node that the pod is charged to, or empty. */
   readonly node: string;
-  /** It is Berth's to place, and nothing but the nodes stands in its way. */
+  /** True if Berth is the pod's scheduler, and the pod lacks only a node. */
   readonly isPlaceable: boolean;
 }
 
-export interface PodMirror {
-  get(key: string): Mirrored | undefined;
-  on(node: string): Iterable<Mirrored>;
-  /** A course ends by itself when its pod is bound, deleted or replaced. */
-  setCourse(key: string, course: Course | undefined): void;
-  /** Rules a node out for a waiting pod, for a while. The same fleet would otherwise give the same node for ever. */
+export interface PodPublisher {
+  get(key: string): PublishedPod | undefined;
+  on(node: string): Iterable<PublishedPod>;
+  /** The progress is cleared when the pod is bound, deleted or replaced. */
+  setProgress(key: string, progress: BindProgress | undefined): void;
+  /** Rules a node out for a waiting pod, for a while. The scheduler would otherwise choose the same node for ever. */
   avoid(key: string, node: string): void;
 }
 
 interface Options {
-  readonly watchers: Watchers;
-  readonly feeds: Feeds;
+  readonly watchers: ClusterWatchers;
+  readonly feeds: ClusterFeeds;
   readonly disks: LocalDisks;
-  readonly volumes: VolumeBook;
-  readonly notices: Notices;
+  readonly volumes: VolumeResolver;
+  readonly reporter: DecisionReporter;
   readonly schedulerName: string;
 }
 
 export const isWaiting = (pod: KubePod | undefined): pod is KubePod =>
   pod !== undefined && !pod.spec.nodeName && !pod.metadata.deletionTimestamp && !hasEnded(pod);
 
-function recordsOf(key: string, { pod, template, node }: Mirrored, hold: string): Change[] {
+function recordsOf(key: string, { pod, template, node }: PublishedPod, hold: string): FeedChange[] {
   const { name, namespace, uid, creationTimestamp, deletionTimestamp, ownerReferences = [] } = pod.metadata;
   const metadata = {
     name,
@@ -72,50 +72,51 @@ function recordsOf(key: string, { pod, template, node }: Mirrored, hold: string)
   ];
 }
 
-/** Publishes every scheduler's pods in the form that Berth's own have. */
-export function startPodMirror({ watchers, feeds, disks, volumes, notices, schedulerName }: Options): PodMirror {
+/** Publishes all the cluster's pods, whichever scheduler they name, in the form that Berth stores its own. */
+export function startPodPublisher({ watchers, feeds, disks, volumes, reporter, schedulerName }: Options): PodPublisher {
   const templates = createTemplates();
-  const mirrored = new Map<string, Mirrored>();
-  const byNode = new Map<string, Set<Mirrored>>();
-  const courses = new Map<string, Course>();
+  const published = new Map<string, PublishedPod>();
+  const byNode = new Map<string, Set<PublishedPod>>();
+  const progressByPod = new Map<string, BindProgress>();
   const avoided = new Map<string, Set<string>>();
   const waitingWithClaims = new Set<string>();
-  let isReviewDue = false;
+  let isRepublishDue = false;
 
-  /** `obstacle` is what keeps the pod from being placed, were it Berth's to place. */
-  function courseOf(key: string, pod: KubePod, obstacle: string | undefined): Course | undefined {
+  /** `obstacle` says why the pod cannot be placed. It applies only if Berth is the pod's scheduler. */
+  function progressOf(key: string, pod: KubePod, obstacle: string | undefined): BindProgress | undefined {
     if (!isWaiting(pod)) return undefined;
     const owner = pod.spec.schedulerName;
     if (owner !== schedulerName) {
       const node = pod.status?.nominatedNodeName ?? '';
       return { node, note: node ? `${owner} is making room for it on ${node}` : `it is for ${owner} to place` };
     }
-    const course = courses.get(key) ?? (obstacle ? { node: '', note: obstacle } : undefined);
-    if (course?.node === '') notices.unschedulable(key, course.note);
-    return course;
+    const progress = progressByPod.get(key) ?? (obstacle ? { node: '', note: obstacle } : undefined);
+    if (progress?.node === '') reporter.unschedulable(key, progress.note);
+    return progress;
   }
 
   function publish(key: string): void {
-    const [pod, before] = [watchers.pods.items.get(key), mirrored.get(key)];
-    const changes: Change[] = [];
+    const [pod, before] = [watchers.pods.items.get(key), published.get(key)];
+    const changes: FeedChange[] = [];
     if (before) removeFromGroup(byNode, before.node, before);
-    if (!isWaiting(pod)) for (const notes of [courses, avoided]) notes.delete(key);
+    if (!isWaiting(pod)) for (const notes of [progressByPod, avoided]) notes.delete(key);
     waitingWithClaims[isWaiting(pod) && pod.spec.volumes ? 'add' : 'delete'](key);
     if (pod === undefined) {
-      mirrored.delete(key);
+      published.delete(key);
       changes.push([key, undefined], [bindingKey(key), undefined], [statusKey(key), undefined]);
     } else {
-      const needs = volumes.needsOf(pod);
-      for (const node of avoided.get(key) ?? []) needs.reaches.push(byName('NotIn', node));
+      const needs = volumes.requirementsOf(pod);
+      for (const node of avoided.get(key) ?? []) needs.topologies.push(byName('NotIn', node));
       const template = templates.acquire(pod, needs, changes);
-      const feature = unjudgedFeatureOf(pod);
-      const course = courseOf(key, pod, template.problem ?? (feature ? `Berth cannot judge ${feature}` : needs.hold));
-      const node = hasEnded(pod) ? '' : (pod.spec.nodeName ?? course?.node ?? '');
-      const isPlaceable = isWaiting(pod) && course === undefined && !pod.spec.schedulingGates?.length;
+      const feature = unsupportedFeatureOf(pod);
+      const obstacle = template.problem ?? (feature ? `Berth cannot judge ${feature}` : needs.hold);
+      const progress = progressOf(key, pod, obstacle);
+      const node = hasEnded(pod) ? '' : (pod.spec.nodeName ?? progress?.node ?? '');
+      const isPlaceable = isWaiting(pod) && progress === undefined && !pod.spec.schedulingGates?.length;
       const next = { pod, template, node, isPlaceable };
-      mirrored.set(key, next);
+      published.set(key, next);
       if (node !== '') addToGroup(byNode, node, next);
-      changes.push(...recordsOf(key, next, course?.note ?? ''));
+      changes.push(...recordsOf(key, next, progress?.note ?? ''));
     }
     if (before) templates.release(before.template, changes);
     feeds.put(kinds.Pod, changes);
@@ -124,11 +125,11 @@ export function startPodMirror({ watchers, feeds, disks, volumes, notices, sched
   function publishAll(keys: Iterable<string>): void {
     for (const key of [...keys]) publish(key);
   }
-  function reviewWaiting(): void {
-    if (isReviewDue) return;
-    isReviewDue = true;
+  function republishWaiting(): void {
+    if (isRepublishDue) return;
+    isRepublishDue = true;
     setImmediate(() => {
-      isReviewDue = false;
+      isRepublishDue = false;
       publishAll(waitingWithClaims);
     });
   }
@@ -139,20 +140,21 @@ export function startPodMirror({ watchers, feeds, disks, volumes, notices, sched
   publishAll(oldestFirst.map(([key]) => key));
   watchers.pods.onChange((key, next, previous) => {
     publish(key);
-    // It may have had a claim that is for one pod.
-    if (previous?.spec.volumes && (next === undefined || hasEnded(next))) reviewWaiting();
+    // The pod may have held a ReadWriteOncePod claim that another pod waits for.
+    if (previous?.spec.volumes && (next === undefined || hasEnded(next))) republishWaiting();
   });
   watchers.claims.onChange((key) => publishAll(disks.usersOf(key)));
   watchers.volumes.onChange((_name, next, previous) => {
     const volume = next ?? previous;
     publishAll(disks.usersOf((volume && holderOf(volume)) ?? ''));
-    if (isAvailable(next) || isAvailable(previous)) reviewWaiting();
+    if (isAvailable(next) || isAvailable(previous)) republishWaiting();
   });
-  for (const { onChange } of [watchers.classes, watchers.tracksCapacity, watchers.snapshots]) onChange(reviewWaiting);
-  volumes.onNewLimit(() => publishAll(mirrored.keys()));
+  for (const { onChange } of [watchers.classes, watchers.tracksCapacity, watchers.snapshots])
+    onChange(republishWaiting);
+  volumes.onNewLimit(() => publishAll(published.keys()));
 
   return {
-    get: (key) => mirrored.get(key),
+    get: (key) => published.get(key),
     on: (node) => byNode.get(node) ?? [],
     avoid(key, node) {
       addToGroup(avoided, key, node);
@@ -161,9 +163,9 @@ export function startPodMirror({ watchers, feeds, disks, volumes, notices, sched
         publish(key);
       }, AVOIDANCE_MS).unref();
     },
-    setCourse(key, course) {
-      if (course) courses.set(key, course);
-      else courses.delete(key);
+    setProgress(key, progress) {
+      if (progress) progressByPod.set(key, progress);
+      else progressByPod.delete(key);
       publish(key);
     },
   };

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { demandOf } from '../../../../libs/model/pods/demand.ts';
-import { parseConstraints, trimPod, unjudgedFeatureOf } from './read-pod.ts';
+import { parseConstraints, trimPod, unsupportedFeatureOf } from './read-pod.ts';
 import { createTemplates } from './templates.ts';
 
 const NO_VOLUMES = { reaches: [], waiting: [], local: [], slots: {} };
@@ -44,7 +44,7 @@ test("a request for the whole pod replaces its containers', and a shrinking cont
 });
 
 test('a disk named without a claim cannot be judged', () => {
-  expect(unjudgedFeatureOf(pod('p', { containers: [], volumes: [{ name: 'v', rbd: { image: 'i' } }] }))).toContain(
+  expect(unsupportedFeatureOf(pod('p', { containers: [], volumes: [{ name: 'v', rbd: { image: 'i' } }] }))).toContain(
     'rbd',
   );
 });

@@ -29,7 +29,7 @@ const PLACEMENT_FIELDS = [
   'restartPolicy',
 ];
 /** Disks that a pod names directly. kube-scheduler keeps their users apart, or counts them against a limit. */
-const UNJUDGED_VOLUMES = [
+const UNSUPPORTED_VOLUMES = [
   'awsElasticBlockStore',
   'azureDisk',
   'cinder',
@@ -63,15 +63,15 @@ export function addAmounts(left: Labels, right: Labels): Labels {
 }
 
 function trimVolume(volume: KubeVolume): KubeVolume[] {
-  const unjudged = UNJUDGED_VOLUMES.find((source) => source in volume);
-  if (unjudged) return [{ name: volume.name, [unjudged]: {} }];
+  const unsupported = UNSUPPORTED_VOLUMES.find((source) => source in volume);
+  if (unsupported) return [{ name: volume.name, [unsupported]: {} }];
   return (volume.persistentVolumeClaim ?? volume.ephemeral ?? volume.csi) ? [volume] : [];
 }
 
 /** Keeps what placement and `get` read. Environments and commands, which may hold secrets, are left out. */
 export function trimPod({ metadata, spec, status }: KubePod): KubePod {
   const statuses = [...(status?.containerStatuses ?? []), ...(status?.initContainerStatuses ?? [])];
-  // A request for the whole pod stands in for its containers', which is how overhead counts too.
+  // A pod-level request replaces the containers' requests for that resource, and is counted as overhead.
   const whole = countable(spec.resources?.requests);
   const trimContainer = (container: KubeContainer): KubeContainer => {
     const { name, image = '?', restartPolicy, ports } = container;
@@ -107,16 +107,16 @@ export function trimPod({ metadata, spec, status }: KubePod): KubePod {
   };
 }
 
-/** What kube-scheduler would weigh about the pod and Berth cannot. */
-export function unjudgedFeatureOf({ spec }: KubePod): string | undefined {
+/** Names a feature of the pod that kube-scheduler takes into account and Berth cannot. */
+export function unsupportedFeatureOf({ spec }: KubePod): string | undefined {
   if (spec.resourceClaims?.length) return 'dynamic resource allocation (spec.resourceClaims)';
-  const source = UNJUDGED_VOLUMES.find((each) => spec.volumes?.some((volume) => each in volume));
+  const source = UNSUPPORTED_VOLUMES.find((each) => spec.volumes?.some((volume) => each in volume));
   return source && `a volume of type ${source} without a claim`;
 }
 
 const CONSTRAINTS_MAX_LENGTH = 32_768;
 
-/** Takes the list, with or without the "constraints:" above it. */
+/** Reads the annotation's YAML list, with or without a "constraints:" key above it. */
 export function parseConstraints(text = ''): { constraints: Constraint[]; problem?: string } {
   const refuse = (why: string) => ({ constraints: [], problem: `the annotation ${CONSTRAINTS_ANNOTATION}${why}` });
   if (text.length > CONSTRAINTS_MAX_LENGTH) return refuse(` is longer than ${CONSTRAINTS_MAX_LENGTH} characters`);

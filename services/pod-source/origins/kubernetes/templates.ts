@@ -5,11 +5,11 @@ import { type PodSpec, PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts'
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { type KubePod, toMessage } from '../../../../libs/client/kubernetes/objects.ts';
 import { templateKey } from '../../../../libs/model/pods/pod-record.ts';
-import type { Change } from './feeds.ts';
+import type { FeedChange } from './feeds.ts';
 import { addAmounts, CONSTRAINTS_ANNOTATION, parseConstraints } from './read-pod.ts';
-import type { VolumeNeeds } from './volume-resolver.ts';
+import type { VolumeRequirements } from './volume-resolver.ts';
 
-export interface Template {
+export interface SharedTemplate {
   readonly name: string;
   readonly key: string;
   readonly spec: PodSpec;
@@ -18,17 +18,19 @@ export interface Template {
   users: number;
 }
 
-/** Kubernetes' pods each carry a whole spec. Those that ask the same get one template, which is what keeps placing fast. */
+/**
+ * Each Kubernetes pod carries a whole spec. Pods with equal specs share one template here, which keeps placement fast.
+ */
 interface Templates {
-  /** Adds to `changes` what the feed then needs. */
-  acquire(pod: KubePod, needs: VolumeNeeds, changes: Change[]): Template;
-  release(template: Template, changes: Change[]): void;
+  /** Both methods add the template's creation or deletion to `changes`. */
+  acquire(pod: KubePod, needs: VolumeRequirements, changes: FeedChange[]): SharedTemplate;
+  release(template: SharedTemplate, changes: FeedChange[]): void;
 }
 
 export function createTemplates(): Templates {
-  const templates = new Map<string, Template>();
+  const templates = new Map<string, SharedTemplate>();
   return {
-    acquire({ metadata, spec }, { reaches, local, slots }, changes) {
+    acquire({ metadata, spec }, { topologies, local, slots }, changes) {
       const { namespace = '', labels, annotations } = metadata;
       const json = {
         ...spec,
@@ -36,7 +38,7 @@ export function createTemplates(): Templates {
         volumes: undefined,
         overhead: addAmounts(spec.overhead ?? {}, slots),
       };
-      const volumeAffinity = reaches.flatMap((terms) => (terms ? [{ nodeSelectorTerms: [...terms] }] : []));
+      const volumeAffinity = topologies.flatMap((terms) => (terms ? [{ nodeSelectorTerms: [...terms] }] : []));
       const identity = JSON.stringify([labels, annotations, json, local, volumeAffinity]);
       const name = createHash('sha256').update(identity).digest('base64url').slice(0, 22);
       const key = templateKey(namespace, name);

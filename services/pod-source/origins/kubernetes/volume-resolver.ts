@@ -11,13 +11,13 @@ import { matchesSelector } from '../../../../libs/model/resources/selectors.ts';
 import { capacityBytes, claimNameOf, requestedBytes } from '../../../../libs/model/volumes/claims.ts';
 import { PROVISIONERS } from '../../../../libs/model/volumes/classes.ts';
 import { zoneTermsOf } from './volume-zones.ts';
-import type { Watchers } from './watchers.ts';
+import type { ClusterWatchers } from './watchers.ts';
 
 const NO_PROVISIONER = 'kubernetes.io/no-provisioner';
 const SLOTS_WITHOUT_LIMIT = 1_000_000;
 
-/** The nodes that match one of the terms. Undefined is every node. */
-export type Reach = readonly NodeSelectorTerm[] | undefined;
+/** The nodes from which a volume is accessible: those that match one of the terms. Undefined means every node. */
+export type VolumeTopology = readonly NodeSelectorTerm[] | undefined;
 
 /** A claim that gets its volume once its pod has a node. */
 export interface WaitingClaim {
@@ -25,13 +25,13 @@ export interface WaitingClaim {
   /** Volumes that exist and would do, the smallest first. */
   readonly candidates: readonly PersistentVolume[];
   /** Where a volume can be made for it. */
-  readonly provisionable: Reach;
+  readonly provisionable: VolumeTopology;
 }
 
-export interface VolumeNeeds {
-  /** Why no node will do. */
+export interface VolumeRequirements {
+  /** Why the pod cannot be placed on any node. */
   hold?: string;
-  readonly reaches: Reach[];
+  readonly topologies: VolumeTopology[];
   readonly waiting: WaitingClaim[];
   /** Those of the pod's volumes that are open-local's, and so in the disk ledger. */
   readonly local: Volume[];
@@ -39,24 +39,25 @@ export interface VolumeNeeds {
   readonly slots: Record<string, string>;
 }
 
-/** What kube-scheduler's volume plugins know. */
-export interface VolumeBook {
-  needsOf(pod: KubePod): VolumeNeeds;
+/** Works out what a pod's volumes require of a node, as kube-scheduler's volume plugins do. */
+export interface VolumeResolver {
+  requirementsOf(pod: KubePod): VolumeRequirements;
   /** The node, offering its CSI drivers' attachments as resources. */
   nodeWithSlots(name: string): Node | undefined;
   /** Called when a driver is first seen to have a limit. */
   onNewLimit(listener: () => void): void;
-  /** Volumes that are being bound, by name, with their claim's uid. */
-  readonly spokenFor: Map<string, string>;
+  /** The volumes that a bind under way has chosen: the claim's uid, by volume name. */
+  readonly assumed: Map<string, string>;
 }
 
-export const reachOf = ({ spec }: PersistentVolume): Reach => spec?.nodeAffinity?.required?.nodeSelectorTerms;
+export const topologyOf = ({ spec }: PersistentVolume): VolumeTopology =>
+  spec?.nodeAffinity?.required?.nodeSelectorTerms;
 export const isAvailable = (volume: PersistentVolume | undefined): boolean => volume?.status?.phase === 'Available';
 export const isBound = (claim: WatchedClaim): boolean =>
   Boolean(claim.spec?.volumeName) && 'pv.kubernetes.io/bind-completed' in metaOf(claim).annotations;
 
 const slotOf = (driver: string): string => `attachable-volumes-csi-${driver}`;
-export const byName = (operator: 'In' | 'NotIn', node: string): Reach => [
+export const byName = (operator: 'In' | 'NotIn', node: string): VolumeTopology => [
   create(NodeSelectorTermSchema, { matchFields: [{ key: 'metadata.name', operator, values: [node] }] }),
 ];
 
@@ -72,9 +73,9 @@ function suits(volume: PersistentVolume, { spec: wanted, selector }: WatchedClai
   );
 }
 
-export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeBook {
+export function createVolumeResolver(watchers: ClusterWatchers, disks: LocalDisks): VolumeResolver {
   const { claims, volumes, classes, pods, nodes, attachLimits, tracksCapacity } = watchers;
-  const spokenFor = new Map<string, string>();
+  const assumed = new Map<string, string>();
   const unclaimed = new Map<string, PersistentVolume>();
   const limitedDrivers = new Set<string>();
   const limitListeners: (() => void)[] = [];
@@ -108,7 +109,7 @@ export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeB
     if (ownVolume) return { claim, candidates: [ownVolume], provisionable: [] };
 
     const candidates = [...unclaimed]
-      .flatMap(([key, volume]) => ((spokenFor.get(key) ?? uid) === uid && suits(volume, claim) ? [volume] : []))
+      .flatMap(([key, volume]) => ((assumed.get(key) ?? uid) === uid && suits(volume, claim) ? [volume] : []))
       .sort((a, b) => capacityBytes(a) - capacityBytes(b));
     const { provisioner, allowedTopologies } = storageClass;
     const makesVolumes = provisioner !== NO_PROVISIONER;
@@ -134,29 +135,29 @@ export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeB
   }
 
   /** Adds to `needs`, and returns the driver of the claim's volume. */
-  function readClaim(claim: WatchedClaim, needs: VolumeNeeds, isPlaced: boolean): string | undefined {
+  function readClaim(claim: WatchedClaim, needs: VolumeRequirements, isPlaced: boolean): string | undefined {
     const volume = volumes.items.get(claim.spec?.volumeName ?? '');
     if (isBound(claim)) {
-      if (volume) needs.reaches.push(reachOf(volume), ...zoneTermsOf(metaOf(volume).labels));
+      if (volume) needs.topologies.push(topologyOf(volume), ...zoneTermsOf(metaOf(volume).labels));
       else needs.hold ??= `claim ${metaOf(claim).name} has lost its volume`;
       return volume?.spec?.csi?.driver;
     }
     const waiting = isPlaced ? undefined : waitingFor(claim);
     if (typeof waiting === 'string') needs.hold ??= waiting;
     else if (waiting) {
-      const reaches = [waiting.provisionable, ...waiting.candidates.map(reachOf)];
-      needs.reaches.push(reaches.includes(undefined) ? undefined : reaches.flatMap((terms) => terms ?? []));
+      const topologies = [waiting.provisionable, ...waiting.candidates.map(topologyOf)];
+      needs.topologies.push(topologies.includes(undefined) ? undefined : topologies.flatMap((terms) => terms ?? []));
       needs.waiting.push(waiting);
     }
     return classes.items.get(claim.spec?.storageClassName ?? '')?.provisioner;
   }
 
-  function needsOf(pod: KubePod): VolumeNeeds {
-    const needs: VolumeNeeds = { reaches: [], waiting: [], local: [], slots: {} };
+  function requirementsOf(pod: KubePod): VolumeRequirements {
+    const needs: VolumeRequirements = { topologies: [], waiting: [], local: [], slots: {} };
     if (pod.spec.volumes === undefined) return needs;
     const user = diskUserOf(pod);
     const { inPlace } = disks.ledger.requestOf(user);
-    for (const { node } of inPlace) needs.reaches.push(byName('In', node));
+    for (const { node } of inPlace) needs.topologies.push(byName('In', node));
     const seen = new Set<string>();
     for (const volume of user.spec.volumes) {
       if (volume.csi && PROVISIONERS.includes(volume.csi.driver)) needs.local.push(volume);
@@ -174,8 +175,8 @@ export function createVolumeBook(watchers: Watchers, disks: LocalDisks): VolumeB
   }
 
   return {
-    needsOf,
-    spokenFor,
+    requirementsOf,
+    assumed,
     onNewLimit: (listener) => void limitListeners.push(listener),
     nodeWithSlots(name) {
       const node = nodes.items.get(name);

@@ -8,8 +8,8 @@ const KEYS = ['zone', 'region'].flatMap((level) => [CURRENT + level, BETA + leve
 const absent = (key: string) => ({ key, operator: 'DoesNotExist' });
 
 /**
- * What a volume's zone and region labels ask of a node, as in kube-scheduler: one list of terms for each label. A node
- * with none of these labels passes, and one without the beta label is judged by the current one.
+ * What a volume's zone and region labels require of a node, as in kube-scheduler: one list of terms for each label. A
+ * node with none of these labels passes. A node without the beta label is matched on the current label.
  */
 export function zoneTermsOf(labels: Labels): NodeSelectorTerm[][] {
   return KEYS.flatMap((key) => {

@@ -6,7 +6,7 @@ import {
 } from '../../../../gen/berth/v1/scheduling_pb.ts';
 import { countable, type KubeObject, toMessage } from '../../../../libs/client/kubernetes/objects.ts';
 import { createStorageWatchers } from '../../../../libs/client/kubernetes/storage-watchers.ts';
-import { type Connection, createWatcher } from '../../../../libs/client/kubernetes/watcher.ts';
+import { createWatcher, type KubeConnection } from '../../../../libs/client/kubernetes/watcher.ts';
 import type { Labels } from '../../../../libs/model/resources/selectors.ts';
 import { trimPod } from './read-pod.ts';
 
@@ -55,7 +55,7 @@ function readAttachLimits({ spec }: CsiNode): ReadonlyMap<string, number> {
   );
 }
 
-export function createWatchers(connection: Connection) {
+export function createWatchers(connection: KubeConnection) {
   const watch = <Raw extends KubeObject, Item>(path: string, read: (object: Raw) => Item) =>
     createWatcher(connection, { path, read });
   return {
@@ -72,4 +72,4 @@ export function createWatchers(connection: Connection) {
   };
 }
 
-export type Watchers = ReturnType<typeof createWatchers>;
+export type ClusterWatchers = ReturnType<typeof createWatchers>;

@@ -19,7 +19,7 @@ export interface PlacementFeed {
   publish(term: Term): Pick<FeedSource, 'sync'>;
 }
 
-/** All that placement needs of a status. */
+/** The part of a status that placement reads. Other changes of status are left out of the feed. */
 function summary(status: PodStatus | undefined): string {
   return `${status?.phase ?? 'Pending'} ${isReady(status)} ${status?.nominatedNodeName ?? ''}`;
 }
@@ -27,16 +27,16 @@ function summary(status: PodStatus | undefined): string {
 export function createPlacementFeed(store: Store, bus: Bus): PlacementFeed {
   const table = createPodTable();
   const records = new Map<string, FeedEntry>();
-  const notable = new Set<string>();
+  const summaryChanged = new Set<string>();
   let forward: ((entries: readonly FeedEntry[], whole: boolean) => void) | undefined;
 
   table.onChange((key, next, previous) => {
-    if (summary(next?.status) !== summary(previous?.status)) notable.add(key);
+    if (summary(next?.status) !== summary(previous?.status)) summaryChanged.add(key);
   });
 
   function matters({ key, deleted }: FeedEntry): boolean {
     const [part, pod] = parseRecordKey(key);
-    return part !== 'status' || deleted || notable.has(pod);
+    return part !== 'status' || deleted || summaryChanged.has(pod);
   }
 
   const follower = store.follow(PODS, (entries, whole) => {
@@ -45,7 +45,7 @@ export function createPlacementFeed(store: Store, bus: Bus): PlacementFeed {
       if (entry.deleted) records.delete(entry.key);
       else records.set(entry.key, entry);
     }
-    notable.clear();
+    summaryChanged.clear();
     table.apply(entries, whole);
     forward?.(entries.filter(matters), whole);
   });

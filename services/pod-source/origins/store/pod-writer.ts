@@ -12,13 +12,13 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 const RETRY = { firstMs: 50, maxMs: 1_000 };
 const ROUNDS_MAX = 5;
 
-/** What to write, judged from the caches as they are. The notices are recorded once it has landed, and only then. */
-export interface Change {
+/** A transaction planned from the caches. Its events are recorded only if it commits. */
+export interface PlannedWrite {
   readonly writes: Transaction;
-  readonly notices?: readonly NewEvent[];
+  readonly events?: readonly NewEvent[];
 }
 
-export const NO_CHANGE: Change = { writes: [] };
+export const NO_WRITE: PlannedWrite = { writes: [] };
 
 export function podWarning({ metadata }: PodRecord, reason: string, message: string): NewEvent {
   return { about: { kind: 'Pod', ...metadata }, type: 'Warning', reason, message };
@@ -27,39 +27,39 @@ export function podWarning({ metadata }: PodRecord, reason: string, message: str
 /** Fenced writes whose effects are in the caches by the time they return. */
 export interface PodWriter {
   /**
-   * Repeats the commit until the store answers, since a write of unknown outcome may be holding room that nothing
-   * else may be given. Every transaction must have a precondition that its own landing breaks.
+   * Repeats the commit until the store answers, because a write of unknown outcome may hold capacity that nothing else
+   * may be given. Every transaction must have a precondition that fails once the transaction has committed.
    */
   commit(transactions: readonly Transaction[]): Promise<TransactionResult[]>;
-  /** Commits what `decide` makes of each key, asking again after a conflict. */
-  change(keys: Iterable<string>, decide: (key: string) => Change): Promise<void>;
-  /** `change` for pods. */
-  update(keys: Iterable<string>, decide: (pod: PodRecord | undefined, key: string) => Change): Promise<void>;
+  /** Commits the write that `decide` plans for each key, and calls `decide` again after a conflict. */
+  update(keys: Iterable<string>, decide: (key: string) => PlannedWrite): Promise<void>;
+  /** Like `update`, and passes `decide` the cached pod. */
+  updatePods(keys: Iterable<string>, decide: (pod: PodRecord | undefined, key: string) => PlannedWrite): Promise<void>;
 }
 
 interface Dependencies {
   readonly store: Store;
   readonly pods: PodCache;
-  /** By collection, the pods' among them. */
+  /** The caches to wait for after a write, by collection. They include `pods`. */
   readonly followers: ReadonlyMap<string, FeedFollower>;
   readonly record: EventRecorder;
 }
 
 export function createPodWriter(term: Term, { store, pods, followers, record }: Dependencies): PodWriter {
-  /** Waits for what landed, and for whatever the rest conflicted with. */
+  /** Waits until the caches show the committed writes, and whatever the others conflicted with. */
   async function readBack(transactions: readonly Transaction[], results: readonly TransactionResult[]): Promise<void> {
     const written = new Map<string, bigint>();
-    const doubtful = new Set<string>();
+    const conflicted = new Set<string>();
     for (const [index, transaction] of transactions.entries()) {
       const revision = results[index]?.revision;
       for (const { collection, action } of transaction) {
-        if (!revision) doubtful.add(collection);
+        if (!revision) conflicted.add(collection);
         else if (action !== Action.UNSPECIFIED) written.set(collection, revision);
       }
     }
     await Promise.all([
       ...Array.from(written, ([collection, revision]) => followers.get(collection)?.reach(revision)),
-      ...Array.from(doubtful, (collection) => followers.get(collection)?.catchUp()),
+      ...Array.from(conflicted, (collection) => followers.get(collection)?.catchUp()),
     ]);
   }
 
@@ -80,19 +80,19 @@ export function createPodWriter(term: Term, { store, pods, followers, record }: 
     }
   }
 
-  async function change(keys: Iterable<string>, decide: (key: string) => Change): Promise<void> {
+  async function update(keys: Iterable<string>, decide: (key: string) => PlannedWrite): Promise<void> {
     let remaining = [...keys];
     for (let round = 0; remaining.length > 0; round++) {
       if (round === ROUNDS_MAX) throw new BerthError('Aborted', `${remaining[0]} keeps changing`);
-      const changes = remaining.map((key) => ({ key, ...decide(key) })).filter(({ writes }) => writes.length > 0);
-      const results = await commit(changes.map(({ writes }) => writes));
+      const planned = remaining.map((key) => ({ key, ...decide(key) })).filter(({ writes }) => writes.length > 0);
+      const results = await commit(planned.map(({ writes }) => writes));
       remaining = [];
-      for (const [index, { key, notices = [] }] of changes.entries()) {
-        if (results[index]?.revision) for (const notice of notices) record(notice);
+      for (const [index, { key, events = [] }] of planned.entries()) {
+        if (results[index]?.revision) for (const event of events) record(event);
         else remaining.push(key);
       }
     }
   }
 
-  return { commit, change, update: (keys, decide) => change(keys, (key) => decide(pods.pods.get(key), key)) };
+  return { commit, update, updatePods: (keys, decide) => update(keys, (key) => decide(pods.pods.get(key), key)) };
 }
