@@ -7,9 +7,9 @@ import { writeFlushed } from '../../libs/basics/files/durable-files.ts';
 import { encrypted } from '../../libs/transport/backup/passphrase.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { type BackupSummary, describeBackup, verifyBackup } from '../../server/restore/verify.ts';
-import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
 import { withClient } from '../connection/session.ts';
 import { addExamples } from '../options/common.ts';
+import { PASSPHRASE_FLAG, readPassphrase } from '../options/passphrase.ts';
 import { replaceOutput } from '../output/file.ts';
 
 interface Options {

@@ -16,9 +16,9 @@ import { describeBackup } from '../../server/restore/verify.ts';
 import { checkClosed } from '../../server/settings.ts';
 import { httpSettings } from '../../services/api/transport/http/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
-import { PASSPHRASE_FLAG, readPassphrase } from '../backup/passphrase-option.ts';
 import { withClient } from '../connection/session.ts';
 import { addExamples, formatOption } from '../options/common.ts';
+import { PASSPHRASE_FLAG, readPassphrase } from '../options/passphrase.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 import { formatTable } from '../output/table.ts';
 

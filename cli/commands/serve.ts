@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
 import type { ServiceContext } from '../../libs/transport/service/service.ts';
-import { kubernetesExtender, kubernetesSettings } from '../../server/kubernetes-extender.ts';
 import { type ContextMaker, controlPlaneContext, machineContext, runService } from '../../server/run/serve.ts';
 import { controlPlane, type MachineContext, perMachine, type ServiceDefinition } from '../../server/services.ts';
 import { checkClosed, processSettings } from '../../server/settings.ts';
 import { addExamples } from '../options/common.ts';
+import { kubernetesExtender, kubernetesSettings } from '../options/kubernetes-extender.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 
 function addService<Context>(

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readPassphrase } from '../../cli/backup/passphrase-option.ts';
+import { readPassphrase } from '../../cli/options/passphrase.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';

@@ -4,9 +4,9 @@ import { expect, test } from 'vitest';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { epochOf, isHeld, readRestore } from '../../libs/transport/store/restores.ts';
 import { createKeys, readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
-import { restoreBackup } from '../../server/restore/restore.ts';
 import { projectRoot } from '../../test/support/programs.ts';
 import { startTestServices, temporaryFolder, testLog } from '../../test/support/services.ts';
+import { restoreBackup } from './restore.ts';
 
 /** Made by `berth backup`, of a cluster that existed only for this. Never make it again: every release must read it. */
 const FORMAT_1 = { file: join(projectRoot, 'test', 'cases', 'format-1.backup'), passphrase: 'only for this test' };

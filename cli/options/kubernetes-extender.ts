@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
-import { readSettings } from '../cli/options/settings.ts';
-import { joinHostPort } from '../libs/basics/net/address.ts';
-import type { Logger } from '../libs/basics/process/logger.ts';
-import { flagOf, type ValuesOf } from '../libs/basics/process/settings.ts';
-import type { RunningService } from '../libs/transport/service/service.ts';
-import { settings } from '../services/storage-extender/kubernetes/settings.ts';
-import { checkClosed, processSettings } from './settings.ts';
+import { joinHostPort } from '../../libs/basics/net/address.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
+import { flagOf, type ValuesOf } from '../../libs/basics/process/settings.ts';
+import type { RunningService } from '../../libs/transport/service/service.ts';
+import { checkClosed, processSettings } from '../../server/settings.ts';
+import { settings } from '../../services/storage-extender/kubernetes/settings.ts';
+import { readSettings } from './settings.ts';
 
 /** As for Kubernetes' own components. A busy API server can take seconds, and a lost lease means listing again. */
 const LEASE_TTL = '15s';
@@ -37,5 +37,5 @@ export function kubernetesExtender(
   if (tlsClientCa === '') checkClosed(common, joinHostPort(common.host, values.port));
   const { host, leaseTtl: leaseTtlMs } = readSettings(command, processSettings, { leaseTtl: LEASE_TTL });
   return async (log) =>
-    (await import('../services/storage-extender/kubernetes/main.ts')).start({ log, host, leaseTtlMs }, values);
+    (await import('../../services/storage-extender/kubernetes/main.ts')).start({ log, host, leaseTtlMs }, values);
 }
