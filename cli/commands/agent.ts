@@ -12,6 +12,7 @@ import { processSettings } from '../../server/settings.ts';
 import { readEnrolment } from '../../services/agent/protocol/enrolment-file.ts';
 import { addExamples } from '../options/common.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
+import { reportFailure } from '../output/failure.ts';
 
 const agentSettings = {
   join: secretSetting('a token from "berth token create --join"; needed only the first time', 'token'),
@@ -47,7 +48,7 @@ async function runAgent(command: Command): Promise<void> {
   const home = homeOf();
   const joinToken = await readJoinToken(values, (await readEnrolment(home))?.uplink !== undefined);
   if (values.detach) return detach(home);
-  await runNode({ ...values, home, joinToken, agent, router });
+  await runNode({ ...values, home, joinToken, agent, router, reportFailure });
 }
 
 export function register(program: Command): void {

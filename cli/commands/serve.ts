@@ -6,6 +6,7 @@ import { checkClosed, processSettings } from '../../server/settings.ts';
 import { addExamples } from '../options/common.ts';
 import { kubernetesExtender, kubernetesSettings } from '../options/kubernetes-extender.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
+import { reportFailure } from '../output/failure.ts';
 
 function addService<Context>(
   serve: Command,
@@ -26,7 +27,7 @@ function addService<Context>(
       if (values.nats === '') command.error('error: a service in its own process needs --nats, or $BERTH_NATS');
       checkClosed(values, values.nats, String(own.store ?? ''));
     }
-    await runService({ name, listed, makeContext, values, own, startAlone });
+    await runService({ name, listed, makeContext, values, own, startAlone, reportFailure });
   });
 }
 

@@ -9,7 +9,9 @@ import { controlPlane, perMachine } from '../../server/services.ts';
 import { checkClosed } from '../../server/settings.ts';
 import { addExamples } from '../options/common.ts';
 import { warnOfOtherContext } from '../options/context.ts';
+import { readPassphrase } from '../options/passphrase.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
+import { reportFailure } from '../output/failure.ts';
 
 const services = Object.entries<{ settings: Settings }>({ ...controlPlane, ...perMachine });
 
@@ -46,7 +48,8 @@ async function up(command: Command): Promise<void> {
   await checkServerFlags(command, home);
   if (values.detach) return detach(home);
   const { forceAlone = false, restore = '' } = command.opts<Partial<UpOptions>>();
-  await runCluster({ ...values, home, forceAlone, restore, valuesFor });
+  const passphrase = await readPassphrase(undefined);
+  await runCluster({ ...values, home, forceAlone, restore, passphrase, valuesFor, reportFailure });
 }
 
 export function register(program: Command): void {

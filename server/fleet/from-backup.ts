@@ -1,7 +1,6 @@
 import { existsSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readPassphrase } from '../../cli/options/passphrase.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
@@ -14,6 +13,7 @@ import { describeBackup, verifyBackup } from '../restore/verify.ts';
 interface Options {
   readonly home: string;
   readonly keys: string;
+  readonly passphrase?: string;
   readonly slugStore: string;
   readonly log: Logger;
 }
@@ -26,9 +26,8 @@ interface CheckedBackup {
 
 export async function checkBackup(
   file: string,
-  { home, keys: keysFile, slugStore, log }: Options,
+  { home, keys: keysFile, passphrase, slugStore, log }: Options,
 ): Promise<CheckedBackup> {
-  const passphrase = await readPassphrase(undefined);
   const summary = await verifyBackup(file, passphrase);
   const keys = parseKeys(summary.header.keys, file);
   if (existsSync(keysFile || homeFiles.keys(home)) && (await openKeys(home, keysFile)).secret !== keys.secret) {

@@ -23,6 +23,8 @@ import { findProgram } from './programs.ts';
 export interface ServerOptions extends ServerRequest {
   readonly certificateLifetime: number;
   readonly slugStore: string;
+  /** Of the backup that `restore` names. */
+  readonly passphrase?: string;
   readonly log: Logger;
   readonly teardown: Teardown;
 }

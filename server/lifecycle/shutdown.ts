@@ -1,4 +1,3 @@
-import { reportFailure } from '../../cli/output/failure.ts';
 import { createDeferred, settlesWithin } from '../../libs/basics/async/wait.ts';
 import { exit, exitOnUncaughtError } from '../../libs/basics/process/exit.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
@@ -30,8 +29,17 @@ export interface Teardown extends Closable {
   add<Added extends Closable>(closable: Added): Added;
 }
 
+export interface Reporting {
+  readonly log: Logger;
+  /** Tells the user why the services could not run, and sets the exit code. */
+  reportFailure(error: unknown): void;
+}
+
 /** Runs services, closes them and ends the process: a start that failed half way may have left something running. */
-export async function hostUntilExit(log: Logger, run: (teardown: Teardown) => Promise<void>): Promise<never> {
+export async function hostUntilExit(
+  { log, reportFailure }: Reporting,
+  run: (teardown: Teardown) => Promise<void>,
+): Promise<never> {
   exitOnUncaughtError();
   const teardown = createTeardown(log);
   await run(teardown).catch(reportFailure);

@@ -7,7 +7,7 @@ import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
 import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
 import { openBus, openKeys } from '../bus-and-keys.ts';
-import { hostUntilExit, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
+import { hostUntilExit, type Reporting, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
 import { type Monitor, startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, type MachineContext, type ServiceDefinition } from '../services.ts';
 import { addressesOf, prepareServing } from '../serving.ts';
@@ -36,7 +36,7 @@ export const machineContext: ContextMaker<MachineContext> = async (basics, value
   };
 };
 
-interface ServeOptions<Context> {
+interface ServeOptions<Context> extends Pick<Reporting, 'reportFailure'> {
   readonly name: string;
   readonly listed: ServiceDefinition<Context>;
   readonly makeContext: ContextMaker<Context>;
@@ -57,7 +57,7 @@ export function runService<Context>(options: ServeOptions<Context>): Promise<nev
     const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
     return listed.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
   }
-  return hostUntilExit(log, async (teardown) => {
+  return hostUntilExit({ log, reportFailure: options.reportFailure }, async (teardown) => {
     const monitor = teardown.add(await startMonitor(values, log));
     const service = monitor.watch(
       name,

@@ -15,7 +15,7 @@ import { openBus, openKeys, UP_LOCK } from '../bus-and-keys.ts';
 import { type Embedded, startEmbedded } from '../embedded.ts';
 import { serverSettings } from '../fleet/settings.ts';
 import { announceReady } from '../lifecycle/detach.ts';
-import { hostUntilExit, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
+import { hostUntilExit, type Reporting, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
 import { type Monitor, startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, perMachine } from '../services.ts';
 import { prepareServing } from '../serving.ts';
@@ -32,22 +32,27 @@ export const upSettings = {
   ...processSettings,
 };
 
-export interface UpOptions extends ValuesOf<typeof upSettings> {
+export interface UpOptions extends ValuesOf<typeof upSettings>, Pick<Reporting, 'reportFailure'> {
   readonly home: string;
   readonly forceAlone: boolean;
   /** The backup to found the cluster from, or empty. */
   readonly restore: string;
+  readonly passphrase?: string;
   /** Reads a table of settings from the flags and variables. */
   valuesFor<Table extends Settings>(table: Table): ValuesOf<Table>;
 }
 
 /** With --listen, starts NATS and etcd, and takes this server's place among the others. */
-async function openServer({ home, forceAlone, restore, valuesFor }: UpOptions, log: Logger, teardown: Teardown) {
+async function openServer(
+  { home, forceAlone, restore, passphrase, valuesFor }: UpOptions,
+  log: Logger,
+  teardown: Teardown,
+) {
   if (valuesFor(serverSettings).listen === '') return undefined;
   return (await import('../fleet/main.ts')).startServer({
     ...valuesFor({ ...processSettings, ...serverSettings, ...controlPlane.storage.settings }),
     ...valuesFor({ ...controlPlane.api.settings, nodeName: perMachine.agent.settings.nodeName }),
-    ...{ home, log, teardown, forceAlone, restore },
+    ...{ home, log, teardown, forceAlone, restore, passphrase },
   });
 }
 
@@ -86,7 +91,7 @@ export async function runCluster(options: UpOptions): Promise<never> {
     return cluster;
   }
 
-  return hostUntilExit(log, async (teardown) => {
+  return hostUntilExit({ log, reportFailure: options.reportFailure }, async (teardown) => {
     teardown.add({ close: lock.release });
     const monitor = teardown.add(await startMonitor(options, log));
     const ending = Promise.race([stop, removed.promise]);
