@@ -1,7 +1,6 @@
 import { createServer } from 'node:http';
 import { createScope, settlesWithin, sleep } from '../../libs/basics/async/wait.ts';
 import { messageOf } from '../../libs/basics/errors/berth-error.ts';
-import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { listen, withLoopback } from '../../libs/basics/net/listeners.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import { durationSetting, portSetting, secretSetting, type ValuesOf } from '../../libs/basics/process/settings.ts';
@@ -52,6 +51,8 @@ export async function startMonitor(
   values: ValuesOf<typeof monitorSettings> & { readonly host: string },
   log: Logger,
 ): Promise<Monitor> {
+  // The CLI imports this file to print its help, and should not load prom-client for that.
+  const { metrics } = await import('../../libs/basics/metrics/metrics.ts');
   const open = createScope();
   const members: Member[] = [];
   let bus: Bus | undefined;

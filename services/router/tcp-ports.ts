@@ -42,7 +42,7 @@ export function createPorts(table: RouteTable, balancer: Balancer, outward: stri
     const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
     const targets = () => table.targetsOf(service, port);
     async function accept(client: Socket): Promise<void> {
-      metrics.routerConnections.add(1);
+      metrics.routerConnections.inc();
       client.on('error', () => client.destroy());
       const allowed = toAll || (await mayReachLocally(table, client, service));
       await forwardConnection(client, balancer, allowed ? targets : () => []);

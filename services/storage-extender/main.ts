@@ -1,7 +1,7 @@
 import { DiskService } from '../../gen/berth/internal/v1/disks_pb.ts';
 import { ForecastService } from '../../gen/berth/internal/v1/forecast_pb.ts';
-import type { Reading } from '../../libs/basics/metrics/instruments.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
+import type { Reading } from '../../libs/basics/metrics/polled-gauge.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
 import {

@@ -1,6 +1,33 @@
-import { counter, gauge, histogram } from './instruments.ts';
+import { Counter, Histogram, Registry } from 'prom-client';
+import { PolledGauge } from './polled-gauge.ts';
 
-/** Every metric that Berth exports. No label holds the name of a namespace, or of anything in one. */
+const BUCKETS_SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10];
+
+/** Not prom-client's global registry, which belongs to any program that uses Berth as a library. */
+export const registry = new Registry();
+const registers = [registry];
+
+function counter<Name extends string = never>(name: string, labelNames: Name[], help: string): Counter<Name> {
+  return new Counter({ name, labelNames, help, registers });
+}
+
+function gauge<const Names extends readonly string[]>(
+  name: string,
+  labelNames: Names,
+  help: string,
+  combine?: typeof Math.min,
+): PolledGauge<Names> {
+  return new PolledGauge({ name, labelNames, help, registers }, combine);
+}
+
+function histogram<Name extends string = never>(name: string, labelNames: Name[], help: string): Histogram<Name> {
+  const created = new Histogram({ name, labelNames, help, registers, buckets: BUCKETS_SECONDS });
+  // One without labels starts with empty buckets, which every process would export, whether it runs that service or not.
+  created.reset();
+  return created;
+}
+
+/** Every metric that Berth exports. No label holds the name of a namespace, or of anything in one, so series are few. */
 export const metrics = {
   build: gauge('berth_build_info', ['version'], 'Always 1.'),
   leading: gauge('berth_service_leading', ['service'], 'Replicas in this process that are at work, not on standby.'),

@@ -74,7 +74,7 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
       if (held.push(batch) > HELD_BATCHES_MAX) held.shift();
     } else if (batch.term > position.term || batch.previous > position.revision) {
       // A position alone may be a source's way to keep a secret or large change off the bus.
-      if (batch.term === position.term && batch.entries.length > 0) metrics.feedGaps.add(1);
+      if (batch.term === position.term && batch.entries.length > 0) metrics.feedGaps.inc();
       requestSync();
     } else if (batch.revision > position.revision) {
       const unseen = batch.entries.filter((entry) => entry.revision > position.revision);

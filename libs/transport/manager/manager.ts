@@ -96,7 +96,7 @@ export function createManager<Cluster extends ClusterClient = ClusterClient>(
         current = opened;
         if (fence) {
           log.info({ term: id }, 'leading');
-          metrics.terms.add(1, fence.lease);
+          metrics.terms.inc({ lease: fence.lease });
         }
         firstTerm.resolve();
       }

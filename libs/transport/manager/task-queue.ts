@@ -62,7 +62,7 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
       failures.set(key, count);
       // Losing a race for a write is routine, and the retry sees the winner's state.
       const lostRace = hasCode(error, 'Aborted');
-      if (!lostRace) metrics.workFailures.add(1, label);
+      if (!lostRace) metrics.workFailures.inc({ work: label });
       log[lostRace ? 'debug' : 'warn']({ err: error, key, failures: count }, 'task failed');
       const isOutage = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'ResourceExhausted');
       addAfter(key, Math.max(backoffMs(count, isOutage ? RETRY_IN_OUTAGE : RETRY), budgetDelayMs()));
@@ -118,7 +118,7 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
     async start(signal, name = 'other') {
       running = signal;
       label = name;
-      metrics.workFailures.add(0, name);
+      metrics.workFailures.inc({ work: name }, 0);
       metrics.queueDepth.report(signal, () => [[waiting.size + active.size, name]]);
       dispatchSoon();
       if (!signal.aborted) await new Promise((resolve) => signal.addEventListener('abort', resolve, { once: true }));

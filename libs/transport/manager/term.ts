@@ -67,7 +67,7 @@ export function createSupervisor(signal: AbortSignal, log: Logger): Supervisor {
         throw new Error('it returned before it was told to stop');
       } catch (error) {
         if (signal.aborted) return;
-        metrics.workFailures.add(1, name);
+        metrics.workFailures.inc({ work: name });
         failing.set(runnable, `${name} failed: ${messageOf(error)}`);
         log.error({ err: error, runnable: name }, 'runnable failed and will be restarted');
       } finally {
@@ -126,7 +126,7 @@ export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>
             await work(stop);
           } catch (error) {
             if (stop.aborted) return;
-            metrics.workFailures.add(1, name);
+            metrics.workFailures.inc({ work: name });
             log.warn({ err: error, loop: name }, 'worker loop run failed');
           }
           await sleep(periodMs || DEFAULT_PERIOD_MS, stop);

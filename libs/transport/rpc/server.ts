@@ -17,8 +17,8 @@ import { HealthImplementation } from 'grpc-health-check';
 import { createInFlight } from '../../basics/async/in-flight.ts';
 import { createScope, settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError, ERROR_CODES, messageOf } from '../../basics/errors/berth-error.ts';
-import { countBy, secondsSince } from '../../basics/metrics/instruments.ts';
 import { metrics } from '../../basics/metrics/metrics.ts';
+import { countBy } from '../../basics/metrics/polled-gauge.ts';
 import { formatEndpoint, isLoopback, joinHostPort } from '../../basics/net/address.ts';
 import { type Listener, listen } from '../../basics/net/listeners.ts';
 import type { Logger } from '../../basics/process/logger.ts';
@@ -134,7 +134,7 @@ export function createRpcServer(
   function adapt(method: DescMethod, authenticate: Authenticate<unknown>, handler: AnyHandler): UntypedHandleCall {
     const label = labelOf(method);
     function finish(scope: AbortController, { code = 0 }: Partial<StatusObject> = {}): void {
-      metrics.calls.add(1, label, scope.signal.reason === 'cancelled' ? 'Cancelled' : (ERROR_CODES[code] ?? 'Unknown'));
+      metrics.calls.inc({ method: label, code: scope.signal.reason === 'cancelled' ? 'Cancelled' : ERROR_CODES[code] });
       scope.abort('answered');
       calls.end();
     }
@@ -154,7 +154,7 @@ export function createRpcServer(
           failure = toStatus(method, error);
           respond(failure);
         } finally {
-          metrics.callSeconds.observe(secondsSince(startedAtMs), label);
+          metrics.callSeconds.observe({ method: label }, (performance.now() - startedAtMs) / 1000);
           finish(scope, failure);
         }
       };

@@ -83,7 +83,7 @@ function* encodeEntries({ atMs, actor, source, action, objects = [], detail, out
 export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Logger; maxBytes: number }): AuditLog {
   const writer = createSegmentWriter(store, maxBytes);
   const refusals = createRefusalLimit((count) => {
-    metrics.auditEntries.add(count, 'suppressed');
+    metrics.auditEntries.inc({ fate: 'suppressed' }, count);
     const detail = `${count} more refusals were not recorded`;
     enqueue({ atMs: Date.now(), actor: undefined, source: '', action: 'audit', outcome: 'PermissionDenied', detail });
   });
@@ -92,10 +92,10 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
   let timer: NodeJS.Timeout | undefined;
   const oneAtATime = createLimiter(1);
   let closed = false;
-  metrics.auditEntries.add(0, 'dropped');
+  metrics.auditEntries.inc({ fate: 'dropped' }, 0);
 
   function drop(entry: Uint8Array): void {
-    metrics.auditEntries.add(1, 'dropped');
+    metrics.auditEntries.inc({ fate: 'dropped' });
     log.warn({ audit: fromBinary(AuditSegmentSchema, entry).entries[0] }, 'audit entry not stored');
   }
 
@@ -124,7 +124,7 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
     for (let due = waiting.length; due > 0 && !closed; ) {
       const stored = waiting.splice(0, await writer.append(waiting));
       for (const { length } of stored) waitingBytes -= length;
-      metrics.auditEntries.add(stored.length, 'stored');
+      metrics.auditEntries.inc({ fate: 'stored' }, stored.length);
       due -= stored.length;
     }
   }

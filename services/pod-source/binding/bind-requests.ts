@@ -78,8 +78,8 @@ export function serveBindRequests(dependencies: Dependencies): Runnable {
       latestTerm = request.term;
       const binds = request.binds.map(({ key, uid, node, binpack }, index) => ({ index, key, uid, node, binpack }));
       const refusals = binds.length > 0 ? await committer.bind(binds, request.term) : [];
-      metrics.binds.add(binds.length - refusals.length, 'accepted');
-      metrics.binds.add(refusals.length, 'refused');
+      metrics.binds.inc({ outcome: 'accepted' }, binds.length - refusals.length);
+      metrics.binds.inc({ outcome: 'refused' }, refusals.length);
       await preempt(request, dependencies);
       await explainWaits(request, dependencies);
       message.respond(toBinary(BindReplySchema, { refusals }));

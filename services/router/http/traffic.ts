@@ -1,6 +1,5 @@
 import type { ServerResponse } from 'node:http';
 import { createInFlight } from '../../../libs/basics/async/in-flight.ts';
-import { secondsSince } from '../../../libs/basics/metrics/instruments.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 
 /** The HTTP requests under way. */
@@ -17,7 +16,7 @@ function classOf({ headersSent, statusCode }: ServerResponse): string {
 export function createTraffic(): Traffic {
   const requests = createInFlight();
   let draining = false;
-  for (const code of ['2xx', '5xx']) metrics.routerRequests.add(0, code);
+  for (const code of ['2xx', '5xx']) metrics.routerRequests.inc({ code }, 0);
   return {
     track(response) {
       const startedAtMs = performance.now();
@@ -25,8 +24,8 @@ export function createTraffic(): Traffic {
       requests.begin();
       response.on('close', () => {
         requests.end();
-        metrics.routerRequests.add(1, classOf(response));
-        metrics.routerSeconds.observe(secondsSince(startedAtMs));
+        metrics.routerRequests.inc({ code: classOf(response) });
+        metrics.routerSeconds.observe((performance.now() - startedAtMs) / 1000);
       });
     },
     drain() {

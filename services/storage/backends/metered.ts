@@ -1,5 +1,4 @@
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
-import { secondsSince } from '../../../libs/basics/metrics/instruments.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { entryBytes } from '../../../libs/transport/feed/feed-source.ts';
 import { type DoctorFinding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
@@ -38,7 +37,7 @@ export function meterBackend(backend: Backend): MeteredBackend {
           refused = { reason: error.message, bytes: bytesOf(writes), atMs: startedAtMs };
         throw error;
       } finally {
-        metrics.commitSeconds.observe(secondsSince(startedAtMs));
+        metrics.commitSeconds.observe((performance.now() - startedAtMs) / 1000);
       }
     },
   };
