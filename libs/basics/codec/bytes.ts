@@ -1,8 +1,18 @@
+import { isUtf8 } from 'node:buffer';
+
 const FIRST_CAPACITY = 64 * 1024;
 const KEPT_CAPACITY_MAX = 4 * 1024 * 1024;
 /** Up to here, a loop in JavaScript beats a call into Node. */
 const SHORT_TEXT = 48;
-const utf8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
+
+/** The fast path has met a value or bytes that it does not handle, so protobuf-es must take the whole message. */
+export class FastPathMiss extends Error {
+  override readonly name = 'FastPathMiss';
+}
+
+export function miss(): never {
+  throw new FastPathMiss();
+}
 
 /** Writes protobuf's primitives into one buffer that is used again for each message. */
 export class Writer {
@@ -81,7 +91,7 @@ export class Writer {
   }
 }
 
-/** Reads protobuf's primitives, and throws at anything cut short or beyond a safe integer. */
+/** Reads protobuf's primitives, and misses at anything that is cut short, too large or not UTF-8. */
 export class Reader {
   position = 0;
   private readonly buffer: Buffer;
@@ -105,14 +115,13 @@ export class Reader {
       value += (byte & 127) * scale;
       if (byte < 128) return value;
     }
-    throw new RangeError('a number is cut short, or large');
+    return miss();
   }
 
   /** Reads a part's length, and returns where the part ends. */
   open(): number {
     const end = this.varint() + this.position;
-    if (end > this.buffer.length) throw new RangeError('a part is cut short');
-    return end;
+    return end > this.buffer.length ? miss() : end;
   }
 
   /** A view, not a copy. */
@@ -123,15 +132,15 @@ export class Reader {
     return view;
   }
 
-  /** Returns `likely` itself if that is what it says, which saves both decoding it and holding it twice. */
+  /** Returns `likely` itself if the bytes spell it, which saves decoding the text and keeping a second copy. */
   text(likely = ''): string {
     const end = this.open();
     const start = this.position;
     this.position = end;
     if (likely.length === end - start && this.spells(likely, start)) return likely;
     const text = this.buffer.toString('utf8', start, end);
-    // That decoder forgives what is not UTF-8, so a sign of forgiveness is checked by one that does not.
-    return text.includes('\ufffd') ? utf8.decode(this.buffer.subarray(start, end)) : text;
+    // Node turns invalid UTF-8 into U+FFFD, so only text with that character needs the strict check.
+    return text.includes('\ufffd') && !isUtf8(this.buffer.subarray(start, end)) ? miss() : text;
   }
 
   private spells(text: string, start: number): boolean {

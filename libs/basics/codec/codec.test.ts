@@ -1,3 +1,4 @@
+import { readdirSync } from 'node:fs';
 import * as protobuf from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { BatchSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
@@ -9,7 +10,7 @@ import { allKinds } from '../../model/resources/kinds.ts';
 import { seededRandom } from '../../transport/bus/faulty-bus.fixture.ts';
 import { Reader, Writer } from './bytes.ts';
 import { fromBinary, toBinary } from './codec.ts';
-import { planOf } from './plan.ts';
+import { codecOf } from './plan.ts';
 import { sameMessage } from './same.ts';
 
 const { ScalarType } = protobuf;
@@ -22,7 +23,7 @@ const SCHEMAS = [
   ...allKinds.map(({ schema }) => schema),
 ];
 
-/** With `rare`, also the values that a plan leaves to protobuf-es. */
+/** With `rare`, also the values that a compiled codec leaves to protobuf-es. */
 function sample(schema: protobuf.DescMessage, random: () => number, rare: boolean, depth = 0): Record<string, unknown> {
   const pick = <Item>(common: Item[], others: Item[] = []) =>
     (rare ? [...common, ...others] : common).find((_, index, all) => random() < 1 / (all.length - index));
@@ -74,7 +75,7 @@ test.each(SCHEMAS.map((schema) => [schema.name, schema] as const))(
       expect(hex(toBinary(schema, init))).toBe(hex(bytes));
       expect(fromBinary(schema, bytes)).toStrictEqual(protobuf.fromBinary(schema, bytes));
       // Otherwise this would only compare protobuf-es with itself.
-      if (!rare) planOf(schema).write(new Writer(), planOf(schema).read(new Reader(bytes), bytes.length));
+      if (!rare) codecOf(schema).write(new Writer(), codecOf(schema).read(new Reader(bytes), bytes.length));
     }
   },
 );
@@ -128,4 +129,29 @@ test.each([16_370, 16_384, 70_000, 2_097_160])('a nested part of about %i bytes 
     entries: [{ key: 'k', value: new Uint8Array(size).fill(1) }, { key: 'after' }],
   });
   expect(Buffer.compare(toBinary(BatchSchema, batch), protobuf.toBinary(BatchSchema, batch))).toBe(0);
+});
+
+test("every one of Berth's schemas compiles", async () => {
+  const gen = new URL('../../../gen/', import.meta.url);
+  const files = readdirSync(gen, { recursive: true, encoding: 'utf8' }).filter((name) => name.endsWith('_pb.ts'));
+  const exported = await Promise.all(files.map((name) => import(new URL(name, gen).pathname)));
+  const schemas = exported.flatMap(Object.values).filter((value) => value.kind === 'message');
+  expect(schemas.length).toBeGreaterThan(SCHEMAS.length);
+  for (const schema of schemas) expect(fromBinary(schema, toBinary(schema, {}))).toStrictEqual(protobuf.create(schema));
+});
+
+test('null counts as unset, as it does for protobuf-es', () => {
+  const init = { entries: null, term: null } as never;
+  expect(toBinary(BatchSchema, init)).toEqual(protobuf.toBinary(BatchSchema, protobuf.create(BatchSchema, init)));
+});
+
+test('an error other than a miss is not hidden by a second try with protobuf-es', () => {
+  let reads = 0;
+  const init = {
+    get node(): string {
+      if (reads++ === 0) throw new TypeError('a bug');
+      return 'n1';
+    },
+  };
+  expect(() => toBinary(BindingSchema, init)).toThrow('a bug');
 });

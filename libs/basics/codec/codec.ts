@@ -1,9 +1,9 @@
-// protobuf-es works out each field anew, by reflection, for every message, which was half of all the time in a burst
-// of pods. These give the same bytes and objects from a plan made once for each schema. A plan knows only the common
-// cases, and throws at the rest (unknown fields, negative or huge numbers, malformed input), which protobuf-es then takes.
+// protobuf-es finds each field by reflection, for every message, which takes half of all the time in a burst of pods.
+// These functions give the same bytes and objects from code compiled once for each schema. That code handles only the
+// common cases. It leaves the rest (unknown fields, negative or huge numbers, malformed input) to protobuf-es.
 import * as protobuf from '@bufbuild/protobuf';
-import { Reader, Writer } from './bytes.ts';
-import { planOf } from './plan.ts';
+import { FastPathMiss, Reader, Writer } from './bytes.ts';
+import { codecOf } from './plan.ts';
 
 const writer = new Writer();
 
@@ -12,9 +12,10 @@ export function toBinary<Schema extends protobuf.DescMessage>(
   init: protobuf.MessageInitShape<Schema>,
 ): Uint8Array {
   try {
-    planOf(schema).write(writer, init);
+    codecOf(schema).write(writer, init);
     return writer.take();
-  } catch {
+  } catch (error) {
+    if (!(error instanceof FastPathMiss)) throw error;
     return protobuf.toBinary(schema, protobuf.create(schema, init));
   } finally {
     writer.reset();
@@ -26,8 +27,9 @@ export function fromBinary<Schema extends protobuf.DescMessage>(
   bytes: Uint8Array,
 ): protobuf.MessageShape<Schema> {
   try {
-    return planOf(schema).read(new Reader(bytes), bytes.length) as protobuf.MessageShape<Schema>;
-  } catch {
+    return codecOf(schema).read(new Reader(bytes), bytes.length) as protobuf.MessageShape<Schema>;
+  } catch (error) {
+    if (!(error instanceof FastPathMiss)) throw error;
     return protobuf.fromBinary(schema, bytes);
   }
 }
