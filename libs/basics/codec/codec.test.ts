@@ -10,7 +10,7 @@ import { allKinds } from '../../model/resources/kinds.ts';
 import { seededRandom } from '../../transport/bus/faulty-bus.fixture.ts';
 import { Reader, Writer } from './bytes.ts';
 import { fromBinary, toBinary } from './codec.ts';
-import { codecOf } from './plan.ts';
+import { codecOf } from './compile.ts';
 import { sameMessage } from './same.ts';
 
 const { ScalarType } = protobuf;

@@ -3,7 +3,7 @@
 // common cases. It leaves the rest (unknown fields, negative or huge numbers, malformed input) to protobuf-es.
 import * as protobuf from '@bufbuild/protobuf';
 import { FastPathMiss, Reader, Writer } from './bytes.ts';
-import { codecOf } from './plan.ts';
+import { codecOf } from './compile.ts';
 
 const writer = new Writer();
 
