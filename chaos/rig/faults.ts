@@ -1,4 +1,4 @@
-import { signalIfThere } from '../../services/agent/runtimes/process/process-tree.ts';
+import { signalIfThere } from '../../services/agent/system/process-tree.ts';
 import { isSteady } from '../checks/processes.ts';
 import type { Recorder } from '../recorder.ts';
 import type { Fault } from '../schedule.ts';

@@ -21,7 +21,6 @@ import { releaseCopies } from './disks/copies/copies.ts';
 import { openDisks } from './disks/disks.ts';
 import { addDiskHandlers } from './disks/moves/steps.ts';
 import { serveDiskSession } from './disks/sessions.ts';
-import { shareEngineOf } from './files/as-root.ts';
 import { stopPodsOf } from './node/leftovers.ts';
 import type { LocalNode } from './node/local-node.ts';
 import { describeNode, nodeFactsOf } from './node/machine.ts';
@@ -32,6 +31,7 @@ import { createMembership } from './protocol/membership.ts';
 import { createOfferSender } from './protocol/offers.ts';
 import { createStatusReporter } from './protocol/status-reporter.ts';
 import type { AgentSettings } from './settings.ts';
+import { shareEngineOf } from './system/as-root.ts';
 
 export { stopLeftoverPods } from './node/leftovers.ts';
 export type { AgentContext };

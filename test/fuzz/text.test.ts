@@ -35,7 +35,7 @@ import { controlPlane, perMachine } from '../../server/services.ts';
 import { processSettings } from '../../server/settings.ts';
 import { expand } from '../../services/agent/pod/config/environment.ts';
 import { credentialsFor } from '../../services/agent/runtimes/container/images/registry.ts';
-import { parsePs } from '../../services/agent/runtimes/process/process-table.ts';
+import { parsePs } from '../../services/agent/system/process-table.ts';
 import { requireOwnHost, requireOwnOrigin } from '../../services/api/transport/http/browsers.ts';
 import { readJson } from '../../services/api/transport/json/messages.ts';
 import { linksIn } from '../../services/controller/platform/addons/links.ts';

@@ -5,8 +5,8 @@ import type { SentFile } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import { volumeFilesOf } from '../../../libs/model/pods/volume-files.ts';
-import { isWithin } from '../files/paths.ts';
 import { type Instance, runtimeNameOf, variableName } from '../runtimes/runtime.ts';
+import { isWithin } from '../system/paths.ts';
 
 /**
  * Runs inside the container, so it has the container's user and view of the disk and never the agent's. Nothing is

@@ -3,7 +3,7 @@ import { chmod, chown, mkdtemp, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { destinationOf } from '../../../libs/basics/files/destination.ts';
 import { makeFolder, publishDraft, writeFlushed } from '../../../libs/basics/files/durable-files.ts';
-import { runTool } from '../runtimes/process/shell.ts';
+import { runTool } from '../system/shell.ts';
 import type { RenderedFile } from './registry.ts';
 
 const PERMISSION_BITS = 0o7777;

@@ -5,8 +5,8 @@ import type { Socket } from 'node:net';
 import { devNull } from 'node:os';
 import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';
 import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { type ProcessRow, type ReadProcessTable, RUN_VARIABLE } from '../runtimes/process/process-table.ts';
-import { identityOf, signalIfThere, withDescendants } from '../runtimes/process/process-tree.ts';
+import { type ProcessRow, type ReadProcessTable, RUN_VARIABLE } from '../system/process-table.ts';
+import { identityOf, signalIfThere, withDescendants } from '../system/process-tree.ts';
 import type { OutputSink } from './capture.ts';
 import { StepFailure } from './outcome.ts';
 

@@ -10,7 +10,7 @@ import {
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { commandsOf, describeCommand } from '../../../libs/model/operations/describe.ts';
 import { OUTPUT_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
-import { SH } from '../runtimes/process/shell.ts';
+import { SH } from '../system/shell.ts';
 import { createHead, createTail, type OutputHead, type OutputSink } from './capture.ts';
 import { checkRenderedPath, trimmedInput } from './file-renderer.ts';
 import { performFileWrite, planFileWrite } from './file-write.ts';

@@ -4,8 +4,8 @@ import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { resolveSettings } from '../../../libs/basics/process/settings.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import { releaseCopies } from '../disks/copies/copies.ts';
-import { namesIn } from '../files/paths.ts';
 import { settings as table } from '../settings.ts';
+import { namesIn } from '../system/paths.ts';
 import { nodeFactsOf } from './machine.ts';
 import { agentsFolder, openNode } from './open-node.ts';
 

@@ -4,7 +4,7 @@ import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
-import { namesIn } from '../../files/paths.ts';
+import { namesIn } from '../../system/paths.ts';
 import { canMountImages, createDirectoryDriver, type DirectoryDriver, mayMountImages } from '../drivers/directory.ts';
 import type { AttachedCopy, VolumeDriver } from '../drivers/driver.ts';
 import { FileSystems } from '../drivers/file-system.ts';

@@ -3,7 +3,7 @@ import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import type { VolumeType } from '../../../../libs/model/volumes/classes.ts';
-import { namesIn } from '../../files/paths.ts';
+import { namesIn } from '../../system/paths.ts';
 import { parseSaved } from './saved-json.ts';
 
 /** Where one copy of a volume, or one snapshot, is kept on this node. */

@@ -2,8 +2,8 @@ import { chmod, constants, mkdir, open, readFile, stat } from 'node:fs/promises'
 import { dirname, join } from 'node:path';
 import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
-import { namesIn } from '../../files/paths.ts';
-import { SH } from '../../runtimes/process/shell.ts';
+import { namesIn } from '../../system/paths.ts';
+import { SH } from '../../system/shell.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { isBusy } from './block.ts';

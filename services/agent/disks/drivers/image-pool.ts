@@ -3,7 +3,7 @@ import { dirname, join } from 'node:path';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
-import { SH } from '../../runtimes/process/shell.ts';
+import { SH } from '../../system/shell.ts';
 import { isPresent, run } from '../tools/disk-tools.ts';
 import { allocate, createImageFile } from './allocate.ts';
 import { detachLoops, loopsOf, mountFile } from './loop.ts';

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
-import { removeData } from '../../files/as-root.ts';
-import { namesIn } from '../../files/paths.ts';
+import { removeData } from '../../system/as-root.ts';
+import { namesIn } from '../../system/paths.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { notFound, run } from '../tools/disk-tools.ts';
 import { checkBlank, findDevice, zero } from './block.ts';

@@ -7,7 +7,7 @@ import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
-import { SYSTEM_PATH } from '../../runtimes/process/shell.ts';
+import { SYSTEM_PATH } from '../../system/shell.ts';
 
 export const IS_ROOT = process.getuid?.() === 0;
 

@@ -3,8 +3,8 @@ import { once } from 'node:events';
 import { pipeline } from 'node:stream/promises';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
-import { borrowedRoot } from '../../files/as-root.ts';
-import { SYSTEM_PATH } from '../../runtimes/process/shell.ts';
+import { borrowedRoot } from '../../system/as-root.ts';
+import { SYSTEM_PATH } from '../../system/shell.ts';
 import { startThroughEngine } from './through-engine.ts';
 import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 

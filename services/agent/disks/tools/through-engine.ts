@@ -5,9 +5,9 @@ import { existsSync } from 'node:fs';
 import { delimiter, dirname, isAbsolute, join } from 'node:path';
 import { PassThrough, Transform, type Writable } from 'node:stream';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
-import type { RunAsRoot } from '../../files/as-root.ts';
-import { SH } from '../../runtimes/process/shell.ts';
 import type { ExecSession } from '../../runtimes/runtime.ts';
+import type { RunAsRoot } from '../../system/as-root.ts';
+import { SH } from '../../system/shell.ts';
 import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 
 /**

@@ -2,9 +2,9 @@ import { stat } from 'node:fs/promises';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { run } from '../../disks/tools/disk-tools.ts';
-import { engineRootOf, type RootAccess, scriptAsRoot } from '../../files/as-root.ts';
-import { SH } from '../../runtimes/process/shell.ts';
 import { runtimeNameOf } from '../../runtimes/runtime.ts';
+import { engineRootOf, type RootAccess, scriptAsRoot } from '../../system/as-root.ts';
+import { SH } from '../../system/shell.ts';
 
 /**
  * As the kubelet does it: everything goes to the group, owner and group gain the access in $3, and folders pass the

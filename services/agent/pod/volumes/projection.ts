@@ -4,7 +4,7 @@ import { dirname, isAbsolute, join, normalize } from 'node:path';
 import type { Volume } from '../../../../gen/berth/v1/pod_pb.ts';
 import { makeFolder, syncPath, writeFlushed } from '../../../../libs/basics/files/durable-files.ts';
 import { type KeyedFiles, volumeFilesOf } from '../../../../libs/model/pods/volume-files.ts';
-import { namesIn, removeFolder } from '../../files/paths.ts';
+import { namesIn, removeFolder } from '../../system/paths.ts';
 import { configError, fieldValue, type NodeFacts, resourceValue } from '../config/downward.ts';
 import { type ConfigKind, dataOf, missingKey, type PodConfig } from '../config/pod-config.ts';
 import type { WantedPod } from '../pod-state.ts';

@@ -1,10 +1,10 @@
 // Work inside a volume, where containers may have left files that the agent's own user cannot touch.
 import { lstat, realpath, stat } from 'node:fs/promises';
 import { join, relative } from 'node:path';
-import { isDenied, type RootAccess, unlessDenied } from '../../files/as-root.ts';
-import { isWithin, namesIn } from '../../files/paths.ts';
-import { type MissingPath, makeInside, requireInside } from '../../files/volume-paths.ts';
 import type { Mount } from '../../runtimes/runtime.ts';
+import { isDenied, type RootAccess, unlessDenied } from '../../system/as-root.ts';
+import { isWithin, namesIn } from '../../system/paths.ts';
+import { type MissingPath, makeInside, requireInside } from '../../system/volume-paths.ts';
 
 const BLOCK_BYTES = 512;
 const KIB = 1024;

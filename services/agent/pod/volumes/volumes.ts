@@ -11,8 +11,8 @@ import { describeBytes, parseQuantity } from '../../../../libs/model/resources/q
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { isPersistent } from '../../../../libs/model/volumes/claims.ts';
 import type { AcquiredVolume, Disks } from '../../disks/disks.ts';
-import { type RootAccess, removeWritten } from '../../files/as-root.ts';
 import { type Mount, runtimeNameOf, StartError } from '../../runtimes/runtime.ts';
+import { type RootAccess, removeWritten } from '../../system/as-root.ts';
 import type { NodeFacts } from '../config/downward.ts';
 import type { PodConfig } from '../config/pod-config.ts';
 import type { PodFailure, PodState } from '../pod-state.ts';

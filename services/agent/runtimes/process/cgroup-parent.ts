@@ -4,6 +4,7 @@ import { access, constants, mkdir, readFile, writeFile } from 'node:fs/promises'
 import { dirname, join, relative } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
+import { runTool, SH } from '../../system/shell.ts';
 import {
   type Cgroup,
   childOf,
@@ -14,7 +15,6 @@ import {
   pidsIn,
   removeCgroup,
 } from './cgroups.ts';
-import { runTool, SH } from './shell.ts';
 
 /** Where the processes of a delegated cgroup are moved to. */
 const LEAF = 'init';

@@ -6,14 +6,14 @@ import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
-import { isWithin } from '../../files/paths.ts';
+import { isWithin } from '../../system/paths.ts';
+import { RUN_VARIABLE } from '../../system/process-table.ts';
+import { before, SYSTEM_PATH } from '../../system/shell.ts';
 import { type Launch, type Mount, StartError, variableName } from '../runtime.ts';
 import { type Cgroup, childOf, createCgroup, joinScript, setLimits } from './cgroups.ts';
 import type { HostCapabilities } from './host.ts';
 import { prepareMountNamespace } from './mount-namespace.ts';
-import { RUN_VARIABLE } from './process-table.ts';
 import { privilegesOf } from './security.ts';
-import { before, SYSTEM_PATH } from './shell.ts';
 import { tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
 

@@ -2,11 +2,11 @@ import { join } from 'node:path';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { TENANT_USERS } from '../../../../libs/model/tenants/namespaces.ts';
 import type { HostFeature } from '../../settings.ts';
+import { coalesced, hasProc, type ReadProcessTable, readFromProc, readFromPs } from '../../system/process-table.ts';
+import { runTool } from '../../system/shell.ts';
 import { findCgroupParent } from './cgroup-parent.ts';
 import type { Cgroup } from './cgroups.ts';
 import { tryMountNamespace } from './mount-namespace.ts';
-import { coalesced, hasProc, type ReadProcessTable, readFromProc, readFromPs } from './process-table.ts';
-import { runTool } from './shell.ts';
 
 /** What this machine lets the agent do for host processes. Each ability is tried, never inferred. */
 export interface HostCapabilities {

@@ -2,7 +2,7 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { namesIn } from '../../files/paths.ts';
+import { namesIn } from '../../system/paths.ts';
 import type { RunLogOptions } from '../runtime.ts';
 import { shimIsAlive } from './shim.ts';
 

@@ -2,10 +2,10 @@ import { chmod, mkdir, readdir, readlink, realpath, stat, symlink, writeFile } f
 import { basename, dirname, join, relative } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
-import { isWithin } from '../../files/paths.ts';
-import { makeInside } from '../../files/volume-paths.ts';
+import { isWithin } from '../../system/paths.ts';
+import { before, runTool } from '../../system/shell.ts';
+import { makeInside } from '../../system/volume-paths.ts';
 import { type Mount, StartError } from '../runtime.ts';
-import { before, runTool } from './shell.ts';
 
 const ROOTLESS = process.getuid?.() !== 0;
 /** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */

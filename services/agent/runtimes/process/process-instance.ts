@@ -5,11 +5,11 @@ import type { Wakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
+import type { ProcessRow, ReadProcessTable } from '../../system/process-table.ts';
+import { identityOf, membersOf, signalIfThere } from '../../system/process-tree.ts';
 import { type Exit, type Instance, KILLED } from '../runtime.ts';
 import { pidsIn, ranOutOfMemory, removeCgroup, setLimits, usageOf } from './cgroups.ts';
 import { lastLogLine } from './logs.ts';
-import type { ProcessRow, ReadProcessTable } from './process-table.ts';
-import { identityOf, membersOf, signalIfThere } from './process-tree.ts';
 import { attachTo, execIn, type RunFiles } from './sessions.ts';
 import { readExit, type StartedProcess, shimIsAlive, watchExit } from './shim.ts';
 

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { createWakeup, type Wakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { namesIn, removeFolder } from '../../files/paths.ts';
+import { namesIn, removeFolder } from '../../system/paths.ts';
 import { type Instance, type Launch, type Run, type Runtime, type RuntimeContext, StartError } from '../runtime.ts';
 import { removeCgroup } from './cgroups.ts';
 import { prepareEntry, readEntry } from './entry.ts';

@@ -10,11 +10,11 @@ import { Readable } from 'node:stream';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import type { ReadProcessTable } from '../../system/process-table.ts';
+import { signalIfThere, withDescendants } from '../../system/process-tree.ts';
 import type { ExecSession, Exit, SessionOptions, TerminalSize } from '../runtime.ts';
 import type { RunEntry } from './entry.ts';
 import { findTail, readLogsFrom } from './logs.ts';
-import type { ReadProcessTable } from './process-table.ts';
-import { signalIfThere, withDescendants } from './process-tree.ts';
 import { onTerminal, resizeTerminal } from './terminal.ts';
 import { asProgram } from './variables.ts';
 

@@ -6,8 +6,8 @@ import { createDeferred } from '../../../../libs/basics/async/wait.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
+import { before, SH } from '../../system/shell.ts';
 import type { Exit } from '../runtime.ts';
-import { before, SH } from './shell.ts';
 
 /**
  * The parent of every host process. It outlives the agent, so output is still kept and the exit code still recorded

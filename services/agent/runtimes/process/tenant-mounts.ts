@@ -2,7 +2,7 @@ import { chmod, mkdir, readFile, realpath, stat, writeFile } from 'node:fs/promi
 import { dirname, join } from 'node:path';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { isSystemPath } from '../../../../libs/decisions/admission/confinement.ts';
-import { isWithin } from '../../files/paths.ts';
+import { isWithin } from '../../system/paths.ts';
 import { type Launch, StartError } from '../runtime.ts';
 import type { HostCapabilities } from './host.ts';
 import type { BindMount } from './mount-namespace.ts';

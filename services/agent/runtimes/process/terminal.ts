@@ -1,7 +1,7 @@
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
+import { before, runTool, SH } from '../../system/shell.ts';
 import type { TerminalSize } from '../runtime.ts';
-import { before, runTool, SH } from './shell.ts';
 
 export const DEFAULT_SIZE: TerminalSize = { columns: 80, rows: 24 };
 

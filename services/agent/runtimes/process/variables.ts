@@ -1,5 +1,5 @@
+import { before, SYSTEM_PATH } from '../../system/shell.ts';
 import { StartError } from '../runtime.ts';
-import { before, SYSTEM_PATH } from './shell.ts';
 
 interface Carried {
   /** The environment for the shim and the steps after it. */

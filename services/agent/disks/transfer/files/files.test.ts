@@ -6,7 +6,7 @@ import fc from 'fast-check';
 import { expect, test as plainTest } from 'vitest';
 import { findOnPath } from '../../../../../test/support/programs.ts';
 import { temporaryFolder } from '../../../../../test/support/services.ts';
-import { removeFolder } from '../../../files/paths.ts';
+import { removeFolder } from '../../../system/paths.ts';
 import { listFiles } from '../../tools/list-files.ts';
 import { copyLocally, copyWhenIdle } from '../local.ts';
 import { noProgress } from '../pass.ts';

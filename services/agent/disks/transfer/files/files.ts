@@ -3,7 +3,7 @@ import { stat, utimes } from 'node:fs/promises';
 import { dirname } from 'node:path';
 import { BeginPass_Method as Method, type SourceOffer } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError } from '../../../../../libs/basics/errors/berth-error.ts';
-import { borrowedRoot } from '../../../files/as-root.ts';
+import { borrowedRoot } from '../../../system/as-root.ts';
 import { IS_ROOT, syncFileSystem } from '../../tools/disk-tools.ts';
 import { runFileTool, runOnPaths } from '../../tools/file-tools.ts';
 import { listFiles } from '../../tools/list-files.ts';

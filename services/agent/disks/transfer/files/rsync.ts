@@ -1,6 +1,6 @@
 import { constants } from 'node:os';
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
-import { SH } from '../../../runtimes/process/shell.ts';
+import { SH } from '../../../system/shell.ts';
 import { LOCAL_ATTRIBUTES, runFileTool, startFileTool, summarizeStderr } from '../../tools/file-tools.ts';
 import type { FileTool, FileToolOptions } from '../../tools/tool-process.ts';
 import { PeerError, type PeerLink } from '../network/link.ts';

@@ -3,7 +3,7 @@ import { readdir } from 'node:fs/promises';
 import { relative, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { BerthError, errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { SH, SYSTEM_PATH } from '../runtimes/process/shell.ts';
+import { SH, SYSTEM_PATH } from './shell.ts';
 
 /** Whether `path` is `folder` or lies under it, going by their text. */
 export function isWithin(folder: string, path: string): boolean {

@@ -1,4 +1,4 @@
-import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { ProcessRow } from './process-table.ts';
 
 /** Parents come first: a shell that is signalled after its child may run its next command in between. */

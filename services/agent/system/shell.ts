@@ -1,5 +1,5 @@
 import { execFile } from 'node:child_process';
-import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 
 export const SH = '/bin/sh';
 /** Where Berth's own helpers are found, whatever a pod sets as its PATH. */
