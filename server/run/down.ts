@@ -27,7 +27,7 @@ export async function stopBerth(home: string): Promise<void> {
   if (pid !== undefined) await interrupt(pid);
   const lock = await takeProcessLock(home, UP_LOCK, `Berth was started again in ${home}`);
   try {
-    const { stopLeftoverPods } = await import('../../services/agent/main.ts');
+    const { stopLeftoverPods } = await import('../../services/agent/node/leftovers.ts');
     await stopLeftoverPods(home, createLogger({ level: 'warn' }));
   } finally {
     await lock.release();

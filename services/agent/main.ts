@@ -1,19 +1,8 @@
 import { join } from 'node:path';
-import { NodeService } from '../../gen/berth/internal/v1/node_pb.ts';
-import {
-  backoffMs,
-  createDeferred,
-  createScope,
-  settlesWithin,
-  sleep,
-  untilAborted,
-} from '../../libs/basics/async/wait.ts';
-import { hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { createDeferred, createScope, settlesWithin, sleep } from '../../libs/basics/async/wait.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
-import { subjects } from '../../libs/transport/bus/subjects.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
 import type { RunningService } from '../../libs/transport/service/service.ts';
 import { serveAccess } from './access/access.ts';
 import { createNodeCommands } from './commands/commands.ts';
@@ -26,15 +15,13 @@ import type { LocalNode } from './node/local-node.ts';
 import { describeNode, nodeFactsOf } from './node/machine.ts';
 import { agentsFolder, type OpenNode, openNode } from './node/open-node.ts';
 import { openPodSources } from './pod/pod-sources.ts';
-import { type AgentContext, JOIN_RETRY, joiningNode } from './protocol/join.ts';
+import { type AgentContext, joiningNode } from './protocol/join.ts';
 import { createMembership } from './protocol/membership.ts';
 import { createOfferSender } from './protocol/offers.ts';
+import { followSnapshots } from './protocol/snapshots.ts';
 import { createStatusReporter } from './protocol/status-reporter.ts';
 import type { AgentSettings } from './settings.ts';
 import { shareEngineOf } from './system/as-root.ts';
-
-export { stopLeftoverPods } from './node/leftovers.ts';
-export type { AgentContext };
 
 const LAST_REPORT_WAIT_MS = 1_000;
 
@@ -96,27 +83,8 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
     }
   }
 
-  async function followSnapshots(signal: AbortSignal): Promise<void> {
-    const unsubscribe = bus.subscribe(subjects.node(name, 'pods'), ({ data }) => snapshots.receive(data));
-    // Asking once also proves the saved token, so a node that the cluster has forgotten joins again.
-    for (let failures = 1; !signal.aborted; failures++) {
-      try {
-        const { snapshot } = await createClient(NodeService, api).getSnapshot({}, { signal });
-        if (snapshot) await snapshots.receive(snapshot);
-        await untilAborted(signal);
-      } catch (err) {
-        log[hasCode(err, 'PermissionDenied', 'Unauthenticated') ? 'error' : 'debug'](
-          { err },
-          'first snapshot not fetched',
-        );
-        await sleep(backoffMs(failures, JOIN_RETRY), signal);
-      }
-    }
-    unsubscribe();
-  }
-
   function setup(term: Term): void {
-    term.addRunnable('snapshots', followSnapshots);
+    term.addRunnable('snapshots', (signal) => followSnapshots(local, snapshots, signal));
     term.addRunnable('access', (signal) =>
       serveAccess(local, { apiAt, signal, onDisk: serveDiskSession(disks.context) }),
     );

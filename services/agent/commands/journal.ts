@@ -54,13 +54,11 @@ export async function openJournal(folder: string): Promise<DiskJournal> {
       keys.add(key);
       await rm(join(folder, key + STARTED), { force: true });
     },
-    outcome: (key) =>
-      readFile(join(folder, key + ENDED))
-        .then((bytes) => fromBinary(AttemptOutcomeSchema, bytes))
-        .then(
-          (outcome) => (outcome.result ? outcome : undefined),
-          () => undefined,
-        ),
+    async outcome(key) {
+      const reading = readFile(join(folder, key + ENDED)).then((bytes) => fromBinary(AttemptOutcomeSchema, bytes));
+      const outcome = await reading.catch(() => undefined);
+      return outcome?.result ? outcome : undefined;
+    },
     async prune(retention) {
       for (const file of await filesToPrune(folder, ENDED, retention)) {
         const key = file.slice(0, -ENDED.length);

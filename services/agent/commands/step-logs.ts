@@ -2,9 +2,9 @@ import { appendFileSync, closeSync, fstatSync, mkdirSync, openSync } from 'node:
 import { mkdir, open, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { AttemptId, LogRange } from '../../../gen/berth/internal/v1/commands_pb.ts';
-import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { LOG_READ_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
+import { ignoring } from '../system/catching.ts';
 import type { OutputSink } from './capture.ts';
 import { type FileRetention, filesToPrune } from './retention.ts';
 
@@ -65,9 +65,7 @@ export function createStepLogs(folder: string, { limitBytes, log }: { limitBytes
       };
     },
     async read(attempt, { offset, length }) {
-      const file = await open(pathOf(attempt)).catch((error) => {
-        if (errnoOf(error) !== 'ENOENT') throw error;
-      });
+      const file = await open(pathOf(attempt)).catch(ignoring('ENOENT'));
       if (!file) return { content: new Uint8Array(), size: 0n };
       try {
         const { size } = await file.stat();

@@ -11,11 +11,12 @@ import {
   VolumeGroupInfoSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { IS_ROOT } from '../system/shell.ts';
 import type { DiskContext } from './context.ts';
 import { checkBlank, deviceFactsOf, findDevice } from './drivers/block.ts';
 import { disksOf, findGroup } from './drivers/lvm.ts';
 import { filesOn, findMount } from './drivers/whole-disks.ts';
-import { IS_ROOT, isInstalled, notFound } from './tools/disk-tools.ts';
+import { isInstalled, notFound } from './tools/disk-tools.ts';
 
 async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<string, string>> {
   const poolProblem = isInstalled('mkfs.xfs') ? copies.poolProblem() : 'mkfs.xfs is not installed';

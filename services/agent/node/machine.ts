@@ -1,6 +1,8 @@
 import { mkdirSync, statfsSync } from 'node:fs';
 import { availableParallelism, networkInterfaces, release, totalmem } from 'node:os';
+import { NodeDescriptionSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { NodeDisks } from '../../../gen/berth/v1/volume_pb.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
 import type { Amounts } from '../../../libs/model/pods/demand.ts';
 import { formatBytes, formatMilli } from '../../../libs/model/resources/quantity.ts';
@@ -8,9 +10,9 @@ import { ISOLATED_PROCESS } from '../../../libs/model/tenants/namespaces.ts';
 import type { NodeFacts } from '../pod/config/downward.ts';
 import { VOLUME_LIMITATIONS } from '../pod/volumes/volumes.ts';
 import { ownNodeName, PLATFORM } from '../protocol/join.ts';
-import { encodeDescription } from '../protocol/offers.ts';
 import type { Runtimes } from '../runtimes/open-runtimes.ts';
 import type { AgentSettings } from '../settings.ts';
+import { IS_ROOT } from '../system/shell.ts';
 
 /** Where others reach a machine that listens on `host`, which may be every address. */
 function addressOf(host: string): string {
@@ -52,7 +54,7 @@ export function describeNode(
   runtimes: Runtimes,
   disks: NodeDisks,
 ): Uint8Array {
-  return encodeDescription({
+  return toBinary(NodeDescriptionSchema, {
     disks,
     status: {
       capacity: asQuantities(allocatable),
@@ -67,7 +69,7 @@ export function describeNode(
         agentVersion: packageVersion(),
         containerRuntimeVersion: runtimes.get('container')?.version,
         containerRuntimeSocket: runtimes.get('container')?.socket,
-        soleProcessGroup: process.getuid?.() === 0 ? undefined : process.getgid?.(),
+        soleProcessGroup: IS_ROOT ? undefined : process.getgid?.(),
       },
       runtimes: [...runtimes.keys(), ...(runtimes.get('process')?.isolatesUsers ? [ISOLATED_PROCESS] : [])],
       limitations: [...[...runtimes.values()].flatMap(({ limitations }) => limitations), ...VOLUME_LIMITATIONS],

@@ -17,7 +17,7 @@ export interface OpenNode {
 
 /** Opens the machine's runtimes and adopts the pods in the node's folder. Starts none until `pods.release()`. */
 export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, bus?: Bus): Promise<OpenNode> {
-  const { name: nodeName, folder, address: host, log, settings } = given;
+  const { folder, address: host, log, settings } = given;
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const scope = createScope();
   const limits = {
@@ -26,7 +26,7 @@ export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, 
     podCgroup: settings.podCgroup,
   };
   const containers = bus && { engine: settings.containerEngine, names: settings.containerNames, bus, api: given.api };
-  const context = { nodeName, folder, host, log, containers, ...limits };
+  const context = { folder, host, log, containers, ...limits };
   const runtimes = await openRuntimes(context);
   const node = { ...given, runtimes, signal: scope.signal };
   const pods = await openPodSet(node);

@@ -16,9 +16,7 @@ import { openPodSet } from './pod-set.ts';
 test('while its runtime is away, a pod is neither started again nor reported stopped', async () => {
   const folder = await temporaryFolder();
   const settings = settingsWith(table);
-  const runtime = closing(
-    await openProcessRuntime({ nodeName: 'n1', folder, host: '127.0.0.1', log, logFileBytes: 2 ** 20 }),
-  );
+  const runtime = closing(await openProcessRuntime({ folder, host: '127.0.0.1', log, logFileBytes: 2 ** 20 }));
   const runtimes = new Map<RuntimeName, Runtime>([['process', runtime]]);
   const api = closing(createChannel({ address: '127.0.0.1:1', token: '' }));
   const reports: PodReport[] = [];

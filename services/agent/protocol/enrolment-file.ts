@@ -28,7 +28,7 @@ export interface Enrolment {
 
 export type Enrolled = Enrolment & { readonly uplink: Uplink };
 
-export const enrolmentFile = (home: string): string => join(home, 'node.json');
+const enrolmentFile = (home: string): string => join(home, 'node.json');
 
 const isText = (value: unknown): boolean => typeof value === 'string' && value !== '';
 

@@ -1,5 +1,4 @@
-import type { MessageInitShape } from '@bufbuild/protobuf';
-import { NodeDescriptionSchema, OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { OfferSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -13,10 +12,6 @@ export interface NodeSender {
 }
 
 export type SendOffer = (description: Uint8Array, applied: FeedPosition) => void;
-
-export function encodeDescription(description: MessageInitShape<typeof NodeDescriptionSchema>): Uint8Array {
-  return toBinary(NodeDescriptionSchema, description);
-}
 
 export function createOfferSender({ bus, node, boot }: NodeSender): SendOffer {
   const subject = subjects.offer(LOCAL_CLUSTER, node);

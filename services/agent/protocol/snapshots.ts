@@ -1,6 +1,12 @@
-import { type PodSnapshot, PodSnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { NodeService, type PodSnapshot, PodSnapshotSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { backoffMs, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
 import { fromBinary } from '../../../libs/basics/codec/codec.ts';
+import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
+import type { LocalNode } from '../node/local-node.ts';
+import { JOIN_RETRY } from './join.ts';
 
 export const NO_SNAPSHOT: FeedPosition = { term: 0n, revision: 0n };
 
@@ -59,4 +65,26 @@ export function createSnapshotApplier(options: SnapshotApplierOptions): Snapshot
       await applying;
     },
   };
+}
+
+/** Fetches the node's snapshot once, and takes the later ones from the bus until `signal` aborts. */
+export async function followSnapshots(
+  { name, bus, api, log }: LocalNode,
+  snapshots: SnapshotApplier,
+  signal: AbortSignal,
+): Promise<void> {
+  const unsubscribe = bus.subscribe(subjects.node(name, 'pods'), ({ data }) => snapshots.receive(data));
+  // The fetch also tests the saved token, so a node that the cluster has forgotten joins again.
+  for (let failures = 1; !signal.aborted; failures++) {
+    try {
+      const { snapshot } = await createClient(NodeService, api).getSnapshot({}, { signal });
+      if (snapshot) await snapshots.receive(snapshot);
+      await untilAborted(signal);
+    } catch (err) {
+      const level = hasCode(err, 'PermissionDenied', 'Unauthenticated') ? 'error' : 'debug';
+      log[level]({ err }, 'first snapshot not fetched');
+      await sleep(backoffMs(failures, JOIN_RETRY), signal);
+    }
+  }
+  unsubscribe();
 }

@@ -5,11 +5,7 @@ import type { Runtime, RuntimeContext, RuntimeName } from './runtime.ts';
 
 export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
 
-/** Resolves to undefined where the machine cannot run this sort of container. */
-type OpenRuntime = (context: RuntimeContext) => Promise<Runtime | undefined>;
-
 const ENGINE_POLL = { firstMs: 1_000, maxMs: 15_000 };
-const openers: readonly OpenRuntime[] = [openProcessRuntime, openContainerRuntime];
 
 /** An engine often starts after the agent when a machine boots. Resolves once it is in `runtimes`, or `signal` aborts. */
 export async function awaitContainerEngine(
@@ -17,13 +13,10 @@ export async function awaitContainerEngine(
   context: RuntimeContext,
   signal: AbortSignal,
 ): Promise<void> {
+  if (context.containers === undefined || context.containers.engine === 'off') return;
   // What stands in the way was logged at the start.
   const quiet = { ...context, log: context.log.child({}, { level: 'silent' }) };
-  for (
-    let polls = 1;
-    !runtimes.has('container') && context.containers && context.containers.engine !== 'off';
-    polls++
-  ) {
+  for (let polls = 1; !runtimes.has('container'); polls++) {
     await sleep(backoffMs(polls, ENGINE_POLL), signal);
     if (signal.aborted) return;
     const found = await openContainerRuntime(quiet).catch(() => undefined);
@@ -34,6 +27,6 @@ export async function awaitContainerEngine(
 
 /** The runtimes this machine has. */
 export async function openRuntimes(context: RuntimeContext): Promise<Map<RuntimeName, Runtime>> {
-  const opened = await Promise.all(openers.map((open) => open(context)));
+  const opened = await Promise.all([openProcessRuntime(context), openContainerRuntime(context)]);
   return new Map(opened.flatMap((runtime) => (runtime ? [[runtime.name, runtime] as const] : [])));
 }

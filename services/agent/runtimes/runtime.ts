@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import type { Readable, Writable } from 'node:stream';
 import type { GetPodConfigResponse } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Container, ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
@@ -21,8 +22,7 @@ export function variableName(name: string): string {
 
 /** What a runtime is opened with. Several nodes may share a machine, and so its container engine. */
 export interface RuntimeContext {
-  readonly nodeName: string;
-  /** `<home>/agent/<nodeName>`, which tells this node from every other on the machine. */
+  /** `<home>/agent/<node>`, which tells this node from every other on the machine. */
   readonly folder: string;
   /** The node's address. Host ports must answer on it. */
   readonly host: string;
@@ -50,9 +50,11 @@ export interface PodIdentity {
   readonly namespace: string;
   readonly name: string;
   readonly uid: string;
-  /** The pod's own folder. A runtime may keep files in a subfolder of its own name; the agent removes them. */
   readonly folder: string;
 }
+
+/** Where a runtime keeps its files for a pod. The agent removes them with the pod's folder. */
+export const runtimeFolderOf = (pod: PodIdentity, runtime: RuntimeName): string => join(pod.folder, runtime);
 
 /** One run of one container. Each restart is a new run. */
 export interface Run {

@@ -1,8 +1,14 @@
 import { create } from '@bufbuild/protobuf';
-import { NodeService, PodReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import {
+  NodeDescriptionSchema,
+  NodeService,
+  PodReportSchema,
+  type PodSnapshot,
+} from '../../../gen/berth/internal/v1/node_pb.ts';
 import { type PodSpec, type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { createScope } from '../../../libs/basics/async/wait.ts';
+import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { isFinal, isTerminating } from '../../../libs/model/pods/pod-record.ts';
@@ -16,7 +22,7 @@ import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import type { RunningService } from '../../../libs/transport/service/service.ts';
 import { type AgentContext, joiningNode, joinNodes, PLATFORM } from '../protocol/join.ts';
-import { createOfferSender, encodeDescription, type NodeSender } from '../protocol/offers.ts';
+import { createOfferSender, type NodeSender } from '../protocol/offers.ts';
 import { createSnapshotApplier, NO_SNAPSHOT, type SnapshotApplier } from '../protocol/snapshots.ts';
 import { createStatusReporter, type StatusReporter } from '../protocol/status-reporter.ts';
 import { simulateCommands } from './commands.ts';
@@ -86,7 +92,7 @@ export async function startSimulatedNodes(
   const boot = BigInt(Date.now());
   const nodeInfo = { ...PLATFORM, agentVersion: packageVersion() };
   const describe = (capacity: Record<string, string>): Uint8Array =>
-    encodeDescription({
+    toBinary(NodeDescriptionSchema, {
       disks: describeSimulatedDisks(disks),
       status: { capacity, allocatable: capacity, nodeInfo, runtimes: ['process', 'container', ISOLATED_PROCESS] },
     });

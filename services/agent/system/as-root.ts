@@ -4,6 +4,7 @@ import { trimmedLines } from '../../../libs/basics/text/trim.ts';
 import type { Runtimes } from '../runtimes/open-runtimes.ts';
 import type { Runtime } from '../runtimes/runtime.ts';
 import { removeFolder } from './paths.ts';
+import { IS_ROOT } from './shell.ts';
 
 export type RunAsRoot = NonNullable<Runtime['runAsRoot']>;
 
@@ -18,7 +19,7 @@ export interface RootAccess {
  * on their files. Undefined for an agent that is root itself, or has no engine.
  */
 export function engineRootOf(runtimes: Runtimes): RunAsRoot | undefined {
-  return process.getuid?.() === 0 ? undefined : runtimes.get('container')?.runAsRoot;
+  return IS_ROOT ? undefined : runtimes.get('container')?.runAsRoot;
 }
 
 export const isDenied = (error: unknown): boolean => errnoOf(error) === 'EACCES' || errnoOf(error) === 'EPERM';

@@ -5,6 +5,9 @@ import { promisify } from 'node:util';
 import { BerthError, errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { SH, SYSTEM_PATH } from './shell.ts';
 
+/** The unit in which Linux counts a file's blocks and a disk's size, whatever the disk's own sectors are. */
+export const SECTOR_BYTES = 512;
+
 /** Whether `path` is `folder` or lies under it, going by their text. */
 export function isWithin(folder: string, path: string): boolean {
   const below = relative(folder, path);

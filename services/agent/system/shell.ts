@@ -1,6 +1,7 @@
 import { execFile } from 'node:child_process';
 import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 
+export const IS_ROOT = process.getuid?.() === 0;
 export const SH = '/bin/sh';
 /** Where Berth's own helpers are found, whatever a pod sets as its PATH. */
 export const SYSTEM_PATH = `/usr/sbin:/usr/bin:/sbin:/bin:${process.env.PATH ?? ''}`.replace(/:$/, '');

@@ -1,6 +1,6 @@
 import { chmod, lstat, mkdir, realpath, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
+import { ignoring } from './catching.ts';
 import { isWithin } from './paths.ts';
 
 /** What to make where a path is missing. */
@@ -25,12 +25,12 @@ export async function makeInside(
   let path = volume;
   for (const [index, name] of names.entries()) {
     path = join(path, name);
-    const found = await lstat(path).catch((error) => (errnoOf(error) === 'ENOENT' ? undefined : Promise.reject(error)));
+    const found = await lstat(path).catch(ignoring('ENOENT'));
     if (!found && isWithin(volume, path)) {
       const isFile = endsInFile && index === names.length - 1;
       const making = isFile ? writeFile(path, '', { flag: 'wx' }) : mkdir(path).then(() => chmod(path, folderMode));
       // Another container of the pod may be making the same path.
-      await making.catch((error) => (errnoOf(error) === 'EEXIST' ? undefined : Promise.reject(error)));
+      await making.catch(ignoring('EEXIST'));
     }
     requireInside(top, await realpath(path), below);
   }

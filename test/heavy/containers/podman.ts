@@ -7,8 +7,6 @@ import { startProcess } from '../../support/processes.ts';
 import { run } from './isolation.ts';
 import { imageMaker } from './make-image.ts';
 
-export { notIsolated, run } from './isolation.ts';
-
 /** Test files run side by side, so each one's engine has a bridge and a subnet of its own. */
 const WORKER = Number(process.env.VITEST_POOL_ID);
 const NETWORK = {

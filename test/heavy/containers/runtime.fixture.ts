@@ -30,7 +30,7 @@ export async function openNode(engine: Engine, names: 'auto' | 'off' = 'auto') {
   const { bus, log, home } = network.context;
   const api = closing(createChannel({ address: network.apiAddress, token: network.token }));
   const containers = { engine: engine.socket, names, bus, api };
-  const context = { nodeName: 'n1', folder: home, host: '127.0.0.1', log, logFileBytes: 65_536, containers };
+  const context = { folder: home, host: '127.0.0.1', log, logFileBytes: 65_536, containers };
   const open = async (): Promise<Runtime> => closing(await openContainerRuntime(context));
 
   const node = {

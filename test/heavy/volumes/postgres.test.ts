@@ -8,7 +8,8 @@ import { startProcess } from '../../support/processes.ts';
 import { findOnPath } from '../../support/programs.ts';
 import { closing, temporaryFolder } from '../../support/services.ts';
 import { succeed } from '../../support/volumes.ts';
-import { notIsolated, type Podman, run, startPodman } from '../containers/podman.ts';
+import { notIsolated, run } from '../containers/isolation.ts';
+import { type Podman, startPodman } from '../containers/podman.ts';
 import { startMachine } from './machine.ts';
 
 const IMAGE = 'localhost/postgres:1';

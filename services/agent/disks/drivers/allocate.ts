@@ -1,9 +1,9 @@
 import { open, stat, statfs } from 'node:fs/promises';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
+import { SECTOR_BYTES } from '../../system/paths.ts';
 import { run } from '../tools/disk-tools.ts';
 
-const SECTOR_BYTES = 512;
 /** A file takes no more than this share of what is free, so that the agent can still write its records. */
 const SHARE_MAX = 0.98;
 const CHUNK_MIN_BYTES = 1024 * 1024;

@@ -1,11 +1,11 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { SECTOR_BYTES } from '../../system/paths.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { loopsOf } from './loop.ts';
 
 const HEAD_BYTES = 1024 * 1024;
-const SECTOR_BYTES = 512;
 
 /** Whether a name means the same disk after a reboot: a link that udev makes from the disk, or a loop device's file. */
 export function isStableName(name: string): boolean {

@@ -4,9 +4,10 @@ import { dirname, join } from 'node:path';
 import { hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { removeData } from '../../system/as-root.ts';
-import { SH } from '../../system/shell.ts';
+import { succeeds } from '../../system/catching.ts';
+import { IS_ROOT, SH } from '../../system/shell.ts';
 import type { CopyPlace } from '../copies/records.ts';
-import { IS_ROOT, isPresent, notFound, run, syncFileSystem } from '../tools/disk-tools.ts';
+import { isPresent, notFound, run, syncFileSystem } from '../tools/disk-tools.ts';
 import { copyWhenIdle } from '../transfer/local.ts';
 import { allocate, createImageFile, freeBytesAt, unallocatedBytes } from './allocate.ts';
 import type { AttachedCopy, VolumeDriver } from './driver.ts';
@@ -149,10 +150,7 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
     await syncFileSystem(top);
     try {
       // A reflink here would leave the volume's next writes to whatever room the disk has, so it is only a step.
-      const isInstant = await run('cp', '--reflink=always', image, scratchOf(to)).then(
-        () => true,
-        () => false,
-      );
+      const isInstant = await succeeds(run('cp', '--reflink=always', image, scratchOf(to)));
       await (isInstant
         ? run('cp', '--reflink=never', scratchOf(to), to)
         : run(SH, '-c', FROZEN_COPY, 'sh', top, image, to));
@@ -278,10 +276,7 @@ export async function canMountImages(fileSystems: FileSystems, folder: string): 
     await createImageFile(image);
     // A full disk is thrown, so that it does not pass for a lack of the right to mount.
     await allocate(image, IMAGE_MIN_BYTES);
-    return await fileSystems.format(place, image).then(
-      () => true,
-      () => false,
-    );
+    return await succeeds(fileSystems.format(place, image));
   } finally {
     await fileSystems.unmount(place);
     await rm(image, { force: true });

@@ -1,6 +1,7 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { basename } from 'node:path';
-import { IS_ROOT, run } from '../tools/disk-tools.ts';
+import { IS_ROOT } from '../../system/shell.ts';
+import { run } from '../tools/disk-tools.ts';
 
 const queueFile = (loop: string, name: string): string => `/sys/block/${basename(loop)}/queue/${name}`;
 

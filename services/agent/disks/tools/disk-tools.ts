@@ -7,9 +7,8 @@ import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../../libs/basics/text/trim.ts';
+import { ignoring } from '../../system/catching.ts';
 import { SYSTEM_PATH } from '../../system/shell.ts';
-
-export const IS_ROOT = process.getuid?.() === 0;
 
 const TOOL_ENVIRONMENT = {
   PATH: SYSTEM_PATH,
@@ -58,11 +57,8 @@ export function notFound(message: string): never {
 }
 
 /** Only "no such file" counts as absent. A disk that fails to answer must not pass for an empty one. */
-export function isPresent(path: string | Buffer): Promise<boolean> {
-  return lstat(path).then(
-    () => true,
-    (error) => (errnoOf(error) === 'ENOENT' ? false : Promise.reject(error)),
-  );
+export async function isPresent(path: string): Promise<boolean> {
+  return (await lstat(path).catch(ignoring('ENOENT'))) !== undefined;
 }
 
 /** Puts on disk everything written to the file system that holds `folder`. */

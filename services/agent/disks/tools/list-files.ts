@@ -1,8 +1,7 @@
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { SECTOR_BYTES } from '../../system/paths.ts';
 import { startFileTool, summarizeStderr } from './file-tools.ts';
 import type { FileToolOptions } from './tool-process.ts';
-
-const SECTOR_BYTES = 512;
 
 export interface ListedFile {
   /** From the top, which is itself ''. Latin-1, which holds any bytes. */

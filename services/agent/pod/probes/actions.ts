@@ -13,6 +13,7 @@ import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '.
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { joinHostPort } from '../../../../libs/basics/net/address.ts';
 import type { Instance } from '../../runtimes/runtime.ts';
+import { succeeds } from '../../system/catching.ts';
 import { hostPortOf, type PodPorts, unpublished } from '../ports.ts';
 
 const REDIRECTS_MAX = 10;
@@ -57,10 +58,7 @@ async function checkTcp(host: string, port: number, signal: AbortSignal): Promis
 }
 
 export function isListening(host: string, port: number): Promise<boolean> {
-  return checkTcp(host, port, AbortSignal.timeout(1_000)).then(
-    () => true,
-    () => false,
-  );
+  return succeeds(checkTcp(host, port, AbortSignal.timeout(1_000)));
 }
 
 async function checkSocket({ port }: TcpSocketAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {

@@ -4,7 +4,7 @@ import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { run } from '../../disks/tools/disk-tools.ts';
 import { runtimeNameOf } from '../../runtimes/runtime.ts';
 import { engineRootOf, type RootAccess, scriptAsRoot } from '../../system/as-root.ts';
-import { SH } from '../../system/shell.ts';
+import { IS_ROOT, SH } from '../../system/shell.ts';
 
 /**
  * As the kubelet does it: everything goes to the group, owner and group gain the access in $3, and folders pass the
@@ -33,7 +33,7 @@ export function fsGroupOf(node: RootAccess, spec: PodSpec): FsGroup | undefined 
   if (group === undefined) return undefined;
   const hasImage = containersOf(spec).some((container) => runtimeNameOf(container) === 'container');
   // The process runtime refuses such a pod, and says why.
-  if (!hasImage && process.getuid?.() !== 0 && group !== process.getgid?.()) return undefined;
+  if (!hasImage && !IS_ROOT && group !== process.getgid?.()) return undefined;
   return {
     async share(path, access) {
       const engine = hasImage ? engineRootOf(node.runtimes) : undefined;

@@ -1,9 +1,9 @@
 import type { Stats } from 'node:fs';
 import { mkdir, stat, writeFile } from 'node:fs/promises';
 import type { HostPathSource } from '../../../../gen/berth/v1/pod_pb.ts';
-import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { own } from '../../../../libs/model/resources/metadata.ts';
 import { StartError } from '../../runtimes/runtime.ts';
+import { ignoring } from '../../system/catching.ts';
 
 const TYPES: Readonly<Record<string, (stats: Stats) => boolean>> = {
   Directory: (stats) => stats.isDirectory(),
@@ -15,10 +15,7 @@ const TYPES: Readonly<Record<string, (stats: Stats) => boolean>> = {
 
 /** Checks a hostPath against its type, and creates it where the type allows. */
 export async function prepareHostPath({ path, type }: HostPathSource): Promise<string> {
-  const stats = await stat(path).catch((error) => {
-    if (errnoOf(error) === 'ENOENT') return undefined;
-    throw error;
-  });
+  const stats = await stat(path).catch(ignoring('ENOENT'));
   const expected = type.replace(/OrCreate$/, '');
   if (stats) {
     if (own(TYPES, expected)?.(stats) === false)

@@ -1,12 +1,12 @@
 // Work inside a volume, where containers may have left files that the agent's own user cannot touch.
+
 import { lstat, realpath, stat } from 'node:fs/promises';
 import { join, relative } from 'node:path';
 import type { Mount } from '../../runtimes/runtime.ts';
 import { isDenied, type RootAccess, unlessDenied } from '../../system/as-root.ts';
-import { isWithin, namesIn } from '../../system/paths.ts';
+import { isWithin, namesIn, SECTOR_BYTES } from '../../system/paths.ts';
 import { type MissingPath, makeInside, requireInside } from '../../system/volume-paths.ts';
 
-const BLOCK_BYTES = 512;
 const KIB = 1024;
 
 /** `makeInside`, for a helper container. That sees no other folder, so a link cannot lead it to change one. */
@@ -66,7 +66,7 @@ async function bytesUnder(path: string): Promise<number> {
   const unlessGone = (error: unknown): undefined | Promise<never> =>
     isDenied(error) ? Promise.reject(error) : undefined;
   const stats = await lstat(path).catch(unlessGone);
-  let total = (stats?.blocks ?? 0) * BLOCK_BYTES;
+  let total = (stats?.blocks ?? 0) * SECTOR_BYTES;
   if (!stats?.isDirectory()) return total;
   for (const name of (await namesIn(path).catch(unlessGone)) ?? []) total += await bytesUnder(join(path, name));
   return total;

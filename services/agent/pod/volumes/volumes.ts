@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
 import type { Volume } from '../../../../gen/berth/v1/pod_pb.ts';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
-import { errnoOf, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { volumeFilesOf } from '../../../../libs/model/pods/volume-files.ts';
 import { describeBytes, parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
@@ -13,6 +13,7 @@ import { isPersistent } from '../../../../libs/model/volumes/claims.ts';
 import type { AcquiredVolume, Disks } from '../../disks/disks.ts';
 import { type Mount, runtimeNameOf, StartError } from '../../runtimes/runtime.ts';
 import { type RootAccess, removeWritten } from '../../system/as-root.ts';
+import { ignoring } from '../../system/catching.ts';
 import type { NodeFacts } from '../config/downward.ts';
 import type { PodConfig } from '../config/pod-config.ts';
 import type { PodFailure, PodState } from '../pod-state.ts';
@@ -71,9 +72,7 @@ export function createVolumeManager(
   const shared = new Set(volumesUsedBy(state));
 
   async function ensureMemoryFolder(): Promise<void> {
-    await mkdir(inMemory, { mode: 0o700 }).catch((error) => {
-      if (errnoOf(error) !== 'EEXIST') throw error;
-    });
+    await mkdir(inMemory, { mode: 0o700 }).catch(ignoring('EEXIST'));
     const stats = await lstat(inMemory);
     if (!stats.isDirectory() || stats.uid !== process.getuid?.()) throw new Error(`${inMemory} is someone else's`);
   }

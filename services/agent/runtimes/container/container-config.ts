@@ -46,7 +46,7 @@ function initialLimits(resources: Resources, rootless: boolean): Partial<Limits>
   };
 }
 
-export function hostnameOf({ spec, name }: PodSetup): string {
+function hostnameOf({ spec, name }: PodSetup): string {
   return (spec.hostname || name).slice(0, HOSTNAME_MAX_LENGTH).replace(/[-.]+$/, '');
 }
 

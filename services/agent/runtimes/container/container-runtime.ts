@@ -4,10 +4,10 @@ import { join } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { Runtime, RuntimeContext } from '../runtime.ts';
+import type { PodIdentity, Runtime, RuntimeContext } from '../runtime.ts';
+import { runtimeFolderOf } from '../runtime.ts';
 import type { Containers } from './containers.ts';
 import { type EngineDiscovery, findEngine } from './engine/discovery.ts';
-import { ownFolderOf } from './folder.ts';
 import { withReachableUrls } from './network/loopback-urls.ts';
 import { findNameTools } from './network/name-tools.ts';
 import { createVirtualIps } from './network/virtual-ips.ts';
@@ -47,6 +47,8 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
   let loading: Promise<Containers> | undefined;
   const containers = (): Promise<Containers> =>
     (loading ??= import('./containers.ts').then((it) => it.createContainers({ info, context, tools, virtualIpOf })));
+  // The folder is made before a pod's first container. A pod without one must not need the engine in order to end.
+  const usesEngine = (pod: PodIdentity): boolean => existsSync(runtimeFolderOf(pod, 'container'));
 
   return {
     name: 'container',
@@ -59,7 +61,7 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
       return { host: tools ? virtualIpOf(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
     },
     async start(launch, options) {
-      await mkdir(ownFolderOf(launch.pod), { recursive: true });
+      await mkdir(runtimeFolderOf(launch.pod, 'container'), { recursive: true });
       const reachesLoopback = tools || launch.pod.spec.hostNetwork;
       const adapted = reachesLoopback ? launch : withReachableUrls(launch, HOST_NAMES[info.product]);
       return (await containers()).start(adapted, options);
@@ -70,9 +72,8 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
     },
     remove: async (run) => (await containers()).remove(run),
     runAsRoot: async (command, options) => (await containers()).runAsRoot(command, options),
-    // A pod of host processes must not need the engine in order to end.
-    releasePod: async (pod) => (existsSync(ownFolderOf(pod)) ? (await containers()).releasePod(pod) : undefined),
-    removePod: async (pod) => (existsSync(ownFolderOf(pod)) ? (await containers()).removePod(pod) : undefined),
+    releasePod: async (pod) => (usesEngine(pod) ? (await containers()).releasePod(pod) : undefined),
+    removePod: async (pod) => (usesEngine(pod) ? (await containers()).removePod(pod) : undefined),
     isMachineRoot: info.ownerUid === 0 && info.runsHostPrograms,
     untilAway: (signal) => untilAway(info.socket, signal),
     close: async () => (await loading)?.close(),

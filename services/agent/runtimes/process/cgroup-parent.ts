@@ -2,8 +2,8 @@ import { createHash, randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { access, constants, mkdir, readFile, writeFile } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
-import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
+import { ignoring, succeeds } from '../../system/catching.ts';
 import { runTool, SH } from '../../system/shell.ts';
 import {
   type Cgroup,
@@ -33,6 +33,8 @@ export async function readCgroupLayout(): Promise<CgroupLayout | undefined> {
   return mounts && membership && { mounts: mounts.toString(), membership: membership.toString() };
 }
 
+const isWritable = (folder: string): Promise<boolean> => succeeds(access(folder, constants.W_OK));
+
 /** The agent's own cgroup for a version 1 controller, or for "" in version 2, and where that hierarchy is mounted. */
 function ownCgroup({ mounts, membership }: CgroupLayout, controller: string): { top: string; own: string } | undefined {
   const [, , path] =
@@ -51,13 +53,6 @@ function ownCgroup({ mounts, membership }: CgroupLayout, controller: string): { 
   return undefined;
 }
 
-function isWritable(folder: string): Promise<boolean> {
-  return access(folder, constants.W_OK).then(
-    () => true,
-    () => false,
-  );
-}
-
 /** In version 2 a cgroup with processes cannot hand controllers to its children, so those move to a child first. */
 async function takeDelegated(folder: string): Promise<Cgroup | undefined> {
   const offered = (await readFile(join(folder, 'cgroup.controllers'), 'utf8')).split(/\s+/);
@@ -65,9 +60,7 @@ async function takeDelegated(folder: string): Promise<Cgroup | undefined> {
   const cgroup: Cgroup = { version: 2, memory: folder, ...(offered.includes('cpu') && { cpu: folder }) };
   await mkdir(join(folder, LEAF), { recursive: true });
   for (const pid of await pidsIn(cgroup)) {
-    await writeFile(join(folder, LEAF, 'cgroup.procs'), String(pid)).catch((error) => {
-      if (errnoOf(error) !== 'ESRCH') throw error;
-    });
+    await writeFile(join(folder, LEAF, 'cgroup.procs'), String(pid)).catch(ignoring('ESRCH'));
   }
   await handOutControllers(cgroup);
   return cgroup;

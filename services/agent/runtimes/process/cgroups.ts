@@ -4,6 +4,7 @@ import { basename, join } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
+import { ignoring, succeeds } from '../../system/catching.ts';
 import type { Resources, RunUsage } from '../runtime.ts';
 
 export const NODE_PREFIX = 'berth-node-';
@@ -124,11 +125,6 @@ export async function removeCgroup(cgroup: Cgroup): Promise<boolean> {
 }
 
 async function removeFolders(cgroup: Cgroup): Promise<boolean> {
-  const removed = foldersOf(cgroup).map((folder) =>
-    rmdir(folder).then(
-      () => true,
-      (error) => errnoOf(error) === 'ENOENT',
-    ),
-  );
+  const removed = foldersOf(cgroup).map((folder) => succeeds(rmdir(folder).catch(ignoring('ENOENT'))));
   return (await Promise.all(removed)).every(Boolean);
 }

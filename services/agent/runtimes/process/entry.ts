@@ -6,6 +6,7 @@ import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
+import { ignoring } from '../../system/catching.ts';
 import { isWithin } from '../../system/paths.ts';
 import { RUN_VARIABLE } from '../../system/process-table.ts';
 import { before, SYSTEM_PATH } from '../../system/shell.ts';
@@ -69,9 +70,7 @@ async function link(path: string, target: string): Promise<void> {
   if (existing === target) return;
   if (existing !== undefined) await rm(path, { force: true });
   // Another container of the pod may be making the same link.
-  await symlink(target, path).catch((error) => {
-    if (errnoOf(error) !== 'EEXIST') throw error;
-  });
+  await symlink(target, path).catch(ignoring('EEXIST'));
 }
 
 /** Makes /data reachable as ./data. Where it is really mounted, the link leads there, so that readOnly holds. */

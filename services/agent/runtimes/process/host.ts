@@ -49,13 +49,8 @@ export async function inspectHost(
     attempt('env-split', () => runTool(['env', '-S', 'true'])),
     attempt('setpriv', async () => {
       if (uid !== 0) throw new Error('the agent does not run as root');
-      await runTool([
-        'setpriv',
-        `--reuid=${TENANT_USERS.last}`,
-        `--regid=${TENANT_USERS.last}`,
-        '--clear-groups',
-        'true',
-      ]);
+      const user = TENANT_USERS.last;
+      await runTool(['setpriv', `--reuid=${user}`, `--regid=${user}`, '--clear-groups', 'true']);
     }),
   ]);
   const cannotIsolate = tenantUser.failure ?? mounts.failure;

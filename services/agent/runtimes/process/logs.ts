@@ -1,7 +1,7 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
-import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { ignoring } from '../../system/catching.ts';
 import { namesIn } from '../../system/paths.ts';
 import type { RunLogOptions } from '../runtime.ts';
 import { shimIsAlive } from './shim.ts';
@@ -22,10 +22,7 @@ async function logFiles(folder: string): Promise<number[]> {
 }
 
 function openLog(folder: string, file: number): Promise<FileHandle | undefined> {
-  return open(join(folder, `log.${file}`)).catch((error) => {
-    if (errnoOf(error) === 'ENOENT') return undefined;
-    throw error;
-  });
+  return open(join(folder, `log.${file}`)).catch(ignoring('ENOENT'));
 }
 
 async function readChunk(handle: FileHandle, offset: number, length = CHUNK_BYTES): Promise<Buffer> {

@@ -3,23 +3,22 @@ import { basename, dirname, join, relative } from 'node:path';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { isWithin } from '../../system/paths.ts';
-import { before, runTool } from '../../system/shell.ts';
+import { before, IS_ROOT, runTool } from '../../system/shell.ts';
 import { makeInside } from '../../system/volume-paths.ts';
 import { type Mount, StartError } from '../runtime.ts';
 
-const ROOTLESS = process.getuid?.() !== 0;
 /** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */
 const UNSHARE = [
   'unshare',
   '--mount',
   '--propagation',
   'slave',
-  ...(ROOTLESS ? ['--map-current-user', '--keep-caps'] : []),
+  ...(IS_ROOT ? [] : ['--map-current-user', '--keep-caps']),
 ];
 /** Without root, the right to mount is borrowed from a user namespace, and given back before the command runs. */
-const DROP_CAPABILITIES = ROOTLESS ? ['setpriv', '--inh-caps=-all', '--ambient-caps=-all', '--'] : [];
+const DROP_CAPABILITIES = IS_ROOT ? [] : ['setpriv', '--inh-caps=-all', '--ambient-caps=-all', '--'];
 /** Without root, a mount may not shed a flag that its source has, and these two are common. */
-const READ_ONLY = ROOTLESS ? 'rbind,ro,nosuid,nodev' : 'rbind,ro';
+const READ_ONLY = IS_ROOT ? 'rbind,ro' : 'rbind,ro,nosuid,nodev';
 const SHADOW_MAX_ENTRIES = 2_000;
 
 export type BindMount = Pick<Mount, 'hostPath' | 'mountPath' | 'readOnly'>;

@@ -110,19 +110,20 @@ export function watchProcess(options: InstanceOptions): Instance {
     exited.resolve(explained);
   }
 
-  void (async () => {
+  async function keepWatching(): Promise<void> {
     while (!ended && !signal.aborted) {
-      await watch().catch((error) => {
-        log.warn({ err: error, pid: pids.main }, 'cannot watch a process');
+      await watch().catch((err) => {
+        log.warn({ err, pid: pids.main }, 'cannot watch a process');
         return sleep(1_000, signal);
       });
     }
-  })();
+  }
 
   function checkRunning(): void {
     if (ended || !shimIsAlive(folder)) throw new BerthError('FailedPrecondition', 'the container is not running');
   }
 
+  void keepWatching();
   return {
     id: `process://${pids.main}`,
     pid: pids.main,

@@ -4,7 +4,15 @@ import { createScope, sleep } from '../../../../libs/basics/async/wait.ts';
 import { createWakeup, type Wakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { namesIn, removeFolder } from '../../system/paths.ts';
-import { type Instance, type Launch, type Run, type Runtime, type RuntimeContext, StartError } from '../runtime.ts';
+import {
+  type Instance,
+  type Launch,
+  type Run,
+  type Runtime,
+  type RuntimeContext,
+  runtimeFolderOf,
+  StartError,
+} from '../runtime.ts';
 import { removeCgroup } from './cgroups.ts';
 import { prepareEntry, readEntry } from './entry.ts';
 import { inspectHost } from './host.ts';
@@ -14,8 +22,8 @@ import { announceStart, readStarted, shimIsAlive, spawnShim } from './shim.ts';
 import { DEFAULT_SIZE, onTerminal } from './terminal.ts';
 import { asProgram } from './variables.ts';
 
-const runsFolderOf = (pod: Run['pod']): string => join(pod.folder, 'process');
-const folderOf = ({ pod, container, attempt }: Run): string => join(runsFolderOf(pod), `${container}.${attempt}`);
+const folderOf = ({ pod, container, attempt }: Run): string =>
+  join(runtimeFolderOf(pod, 'process'), `${container}.${attempt}`);
 
 /** Runs a container that has no image as a process on the node. */
 export async function openProcessRuntime(context: RuntimeContext): Promise<Runtime> {
@@ -32,17 +40,8 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     }
     const entry = started && (await readEntry(folder));
     if (!started || !entry) return undefined;
-    const instance =
-      watched.get(folder) ??
-      watchProcess({
-        folder,
-        entry,
-        started,
-        wakeup,
-        processes: host.processes,
-        log: context.log,
-        signal: open.signal,
-      });
+    const watching = { processes: host.processes, log: context.log, signal: open.signal };
+    const instance = watched.get(folder) ?? watchProcess({ folder, entry, started, wakeup, ...watching });
     watched.set(folder, instance);
     return instance;
   }
@@ -88,7 +87,7 @@ export async function openProcessRuntime(context: RuntimeContext): Promise<Runti
     logs: (run, options) => readLogs(folderOf(run), options),
     remove: (run) => discard(folderOf(run)),
     async removePod(pod) {
-      const runs = runsFolderOf(pod);
+      const runs = runtimeFolderOf(pod, 'process');
       await Promise.all((await namesIn(runs)).map((name) => discard(join(runs, name))));
     },
     close: async () => open.abort(),

@@ -1,5 +1,6 @@
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
+import { succeeds } from '../../system/catching.ts';
 import { before, runTool, SH } from '../../system/shell.ts';
 import type { TerminalSize } from '../runtime.ts';
 
@@ -12,23 +13,13 @@ export function onTerminal(command: readonly string[], size: TerminalSize, nameF
   const inner = [...before(`${stty(size)} && tty >${shellQuote(nameFile)}`), ...command];
   // BSD's cannot read from a socket, which is what Node gives a child.
   if (process.platform === 'darwin') return [SH, '-c', 'cat | script -q /dev/null "$@"', 'berth', ...inner];
-  return [
-    'script',
-    '--quiet',
-    '--return',
-    '--flush',
-    '--command',
-    `exec ${inner.map(shellQuote).join(' ')}`,
-    '/dev/null',
-  ];
+  const script = `exec ${inner.map(shellQuote).join(' ')}`;
+  return ['script', '--quiet', '--return', '--flush', '--command', script, '/dev/null'];
 }
 
 /** False when the terminal is not there yet, or is gone. */
 export async function resizeTerminal(nameFile: string, size: TerminalSize): Promise<boolean> {
   const name = (await readIfPresent(nameFile))?.toString().trim();
   if (!name) return false;
-  return runTool([SH, '-c', `${stty(size)} <${shellQuote(name)}`]).then(
-    () => true,
-    () => false,
-  );
+  return succeeds(runTool([SH, '-c', `${stty(size)} <${shellQuote(name)}`]));
 }

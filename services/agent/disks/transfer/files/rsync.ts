@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
+import { succeeds } from '../../../system/catching.ts';
 import { SH } from '../../../system/shell.ts';
 import { LOCAL_ATTRIBUTES, runFileTool, startFileTool, summarizeStderr } from '../../tools/file-tools.ts';
 import type { FileTool, FileToolOptions } from '../../tools/tool-process.ts';
@@ -64,10 +65,7 @@ export async function rsyncProblem(): Promise<string> {
       return `${needed} is needed, not ${version}`;
     if (/no (ACLs|xattrs)/.test(banner)) return 'rsync was built without ACLs or extended attributes';
     const listing = runFileTool(['find', '.', '-maxdepth', '0', '-printf', ''], { folder: '/', asAgent: true });
-    return await listing.then(
-      () => '',
-      () => "rsync needs GNU's find beside it",
-    );
+    return (await succeeds(listing)) ? '' : "rsync needs GNU's find beside it";
   } catch (error) {
     return messageOf(error);
   }

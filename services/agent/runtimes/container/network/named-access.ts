@@ -9,8 +9,8 @@ import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
 import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
 import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
 import type { PodIdentity } from '../../runtime.ts';
+import { runtimeFolderOf } from '../../runtime.ts';
 import { SUBDOMAIN_LABEL } from '../container-config.ts';
-import { ownFolderOf } from '../folder.ts';
 import type { NameTools } from './name-tools.ts';
 import { openNetworkNamespace } from './network-namespace.ts';
 import { addressOfSandbox } from './sandbox.ts';
@@ -131,7 +131,7 @@ export function createNamedAccess({ routes, tools, virtualIpOf, log }: NamedAcce
 
   return {
     async join(pod, sandbox) {
-      const hostsPath = join(ownFolderOf(pod), 'hosts');
+      const hostsPath = join(runtimeFolderOf(pod, 'container'), 'hosts');
       const served = await servePod(pod, sandbox, hostsPath);
       await served.update().catch(async (error) => {
         await served.close();

@@ -1,6 +1,9 @@
 import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { type FileHandle, open, stat } from 'node:fs/promises';
 import type { Server } from 'node:net';
+import { text } from 'node:stream/consumers';
+import { IS_ROOT } from '../../../system/shell.ts';
 import { belongsTo } from '../local-process.ts';
 import type { NameTools } from './name-tools.ts';
 
@@ -21,17 +24,9 @@ interface NetworkNamespace {
   close(): Promise<void>;
 }
 
-function untilSuccess(child: ChildProcess): Promise<void> {
-  let stderr = '';
-  child.stderr?.on('data', (text) => {
-    stderr += text;
-  });
-  return new Promise((resolve, reject) => {
-    child.on('error', reject).on('close', (code, signal) => {
-      if (code === 0) resolve();
-      else reject(new Error(stderr.trim() || `nsenter ended with ${code ?? signal}`));
-    });
-  });
+async function untilSuccess(child: ChildProcess): Promise<void> {
+  const [[code, signal], stderr] = await Promise.all([once(child, 'close'), child.stderr ? text(child.stderr) : '']);
+  if (code !== 0) throw new Error(stderr.trim() || `nsenter ended with ${code ?? signal}`);
 }
 
 async function openHandles(sandbox: { pid: number; id: string }, kinds: readonly string[]): Promise<FileHandle[]> {
@@ -54,7 +49,7 @@ export async function openNetworkNamespace(
   lockFile: string,
 ): Promise<NetworkNamespace> {
   // Without root, the rights over the network come from the engine's user namespace.
-  const kinds = process.getuid?.() === 0 ? ['net'] : ['net', 'user'];
+  const kinds = IS_ROOT ? ['net'] : ['net', 'user'];
   const handles = await openHandles(sandbox, kinds);
 
   function enter(command: readonly string[], channel: 'ipc'[] = []): ChildProcess {
