@@ -13,13 +13,13 @@ const PODS = 40;
 /** Lets one start finish before the next is timed. */
 const PAUSE_MS = 100;
 
-interface Listed {
+interface ProcessInfo {
   readonly pid: number;
   readonly parent: number;
   readonly residentMib: number;
 }
 
-function listProcesses(): Listed[] {
+function listProcesses(): ProcessInfo[] {
   const lines = execFileSync('ps', ['-A', '-o', 'pid=', '-o', 'ppid=', '-o', 'rss='], { encoding: 'utf8' })
     .trim()
     .split('\n');
@@ -32,10 +32,12 @@ function listProcesses(): Listed[] {
 const residentMib = (pid: number): number =>
   listProcesses().find((each) => each.pid === pid)?.residentMib ?? Number.NaN;
 
-/** The agent's descendants, less the pods' own programs. Shared pages are counted once where the system can tell. */
+/**
+ * The memory of the agent's descendants, without the pods' own programs. Shared pages count once, where /proc tells.
+ */
 function supportMib(agent: number, workloads: ReadonlySet<number>): number {
   const all = listProcesses();
-  const below = (parent: number): Listed[] =>
+  const below = (parent: number): ProcessInfo[] =>
     all
       .filter((each) => each.parent === parent && !workloads.has(each.pid))
       .flatMap((each) => [each, ...below(each.pid)]);

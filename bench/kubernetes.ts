@@ -9,7 +9,7 @@ import { type Figure, percentile, repeat } from './figures.ts';
 import { usePeer } from './peers.ts';
 import { createAll, startKubernetesWith } from './placement/kubernetes.ts';
 import { place } from './placement/system.ts';
-import { WORKS } from './placement/work.ts';
+import { SCENARIOS } from './placement/work.ts';
 import { type Rig, withRig } from './rig.ts';
 
 const NODES = 5_000;
@@ -25,12 +25,12 @@ async function attachBerth(kube: Kubernetes, { env, teardown }: Rig): Promise<vo
   if ((await attach.exited) !== 0) throw new Error(attach.output());
 }
 
-/** The plain work, with Berth as the scheduler of a Kubernetes cluster. */
+/** The plain scenario, with Berth as the scheduler of a Kubernetes cluster. */
 function bindRate(): Promise<number> {
   return withRig(async (rig) => {
-    const work = WORKS.plain(1);
+    const scenario = SCENARIOS.plain(1);
     const other = { name: 'berth', start: (kube: Kubernetes) => attachBerth(kube, rig) };
-    return (await place(await startKubernetesWith(rig, work, { other }), work)).perSecond ?? Number.NaN;
+    return (await place(await startKubernetesWith(rig, scenario, { other }), scenario)).perSecond ?? Number.NaN;
   });
 }
 
@@ -54,7 +54,7 @@ function filterMs(): Promise<number> {
 
     const agent = new Agent({ keepAlive: true });
     const volumes = [{ name: 'data', csi: { driver: OPEN_LOCAL, volumeAttributes: { vgName: 'fast', size: '10Gi' } } }];
-    // Two pods take turns, so that as in a burst each call ends one hold and meets another on every node.
+    // Two pods alternate, so that as in a burst each call ends one reservation and finds another on every node.
     const bodies = names('p', 2).map((uid) => {
       return JSON.stringify({
         Pod: { metadata: { name: uid, namespace: 'default', uid }, spec: { volumes } },

@@ -4,7 +4,7 @@ import { Argument, Command, InvalidArgumentError } from 'commander';
 import { type Figure, formatFigure, median } from './figures.ts';
 import { drawChart } from './placement/chart.ts';
 import { type CompareOptions, compare } from './placement/compare.ts';
-import { formatRows, judge } from './placement/targets.ts';
+import { compareWithTargets, formatRows } from './placement/targets.ts';
 
 interface Suite {
   measure(runs: number, options: CompareOptions): AsyncIterable<Figure>;
@@ -51,7 +51,7 @@ console.error(`${machine}. Medians, with their range.`);
 const chosen = command.args.length > 0 ? command.args : ['placement', 'footprint'];
 
 const trials = chosen.includes('placement') ? compare(options) : {};
-const targets = judge(trials);
+const targets = compareWithTargets(trials);
 if (targets.length > 0) print(formatRows(targets));
 if (options.chart) await writeFile(options.chart, drawChart(trials));
 

@@ -2,14 +2,14 @@ import { statfsSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { describeBytes } from '../libs/model/resources/quantity.ts';
 import type { Figure } from './figures.ts';
-import { compareWithRsync, type Work } from './moves/copying.ts';
+import { compareWithRsync, type DataSet } from './moves/copying.ts';
 import { DATABASE_CLAIM_BYTES, measureDatabase } from './moves/database.ts';
 import { withRig } from './rig.ts';
 
 const MIB = 2 ** 20;
 const GIB = 2 ** 30;
 const SMALL_FILE_BYTES = 4096;
-/** While a volume moves, each node may hold it and the room for a snapshot of it. */
+/** While a volume moves, each of the two nodes may hold a copy of it and space for a snapshot. */
 const COPIES_MAX = 4;
 
 interface Trial {
@@ -18,9 +18,9 @@ interface Trial {
 }
 
 function trialsAt(scale: number, runs: number): Record<string, Trial> {
-  const copying = (work: Work): Trial => ({
-    claimBytes: work.claimBytes,
-    measure: () => withRig((rig) => compareWithRsync(rig, work, runs)),
+  const copying = (dataSet: DataSet): Trial => ({
+    claimBytes: dataSet.claimBytes,
+    measure: () => withRig((rig) => compareWithRsync(rig, dataSet, runs)),
   });
   function oneFile(gibibytes: number): Trial {
     const fileBytes = Math.ceil((scale * gibibytes * GIB) / MIB) * MIB;
@@ -44,7 +44,7 @@ function trialsAt(scale: number, runs: number): Record<string, Trial> {
   };
 }
 
-/** Moves beside rsync, and PostgreSQL on a volume beside the bare disk. */
+/** Compares moves with rsync, and PostgreSQL on a volume with PostgreSQL on the bare disk. */
 export async function* measure(
   runs: number,
   { scale, only }: { scale: number; only: readonly string[] },

@@ -7,7 +7,7 @@ const PEERS = {
   nomad: { program: 'nomad', condaPackage: 'nomad=1.11' },
 };
 
-/** Puts a peer's programs on PATH, from conda-forge if need be. Says so if it cannot. */
+/** Puts the programs of a system to compare with on PATH, from conda-forge if need be. Warns if it cannot. */
 export function usePeer(name: keyof typeof PEERS): boolean {
   const { program, condaPackage } = PEERS[name];
   const folder = join(projectRoot, '.cache', name);

@@ -17,7 +17,7 @@ export interface Rig {
   readonly teardown: Teardown;
 }
 
-/** Gives `work` a fresh home, and leaves nothing of it behind. */
+/** Runs `work` with a new home folder, and afterwards stops and removes everything in it. */
 export async function withRig<Result>(work: (rig: Rig) => Promise<Result>): Promise<Result> {
   const home = await mkdtemp(join(tmpdir(), 'berth-bench-'));
   const env = environmentFor(home);

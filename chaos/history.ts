@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import type { Fault } from './schedule.ts';
 
-/** What pods ask for and nodes offer. */
-export interface Room {
+/** What pods request and nodes offer. */
+export interface ResourceAmounts {
   readonly milliCpu: number;
   readonly diskMib: number;
 }
@@ -27,16 +27,21 @@ export interface PodMark {
   readonly pid: number;
 }
 
-/** Written by the pods and commands themselves, so Berth has no say in it. */
+/** A line that a pod or a command writes about itself, so it does not depend on what Berth reports. */
 export type Mark =
-  | ({ readonly type: 'pod-started' } & PodMark & Room)
+  | ({ readonly type: 'pod-started' } & PodMark & ResourceAmounts)
   | ({ readonly type: 'pod-stopped' } & PodMark)
   | ({ readonly type: 'record-written'; readonly number: number } & PodMark)
   | { readonly type: 'command-ran'; readonly operation: string; readonly node: string };
 
-export type Happening =
+export type Observation =
   | Mark
-  | { readonly type: 'began'; readonly seed: number; readonly nodeRoom: Room; readonly placementBoundMs: number }
+  | {
+      readonly type: 'began';
+      readonly seed: number;
+      readonly nodeRoom: ResourceAmounts;
+      readonly placementBoundMs: number;
+    }
   | ({ readonly type: 'key-call' } & KeyCall)
   | { readonly type: 'entry-acknowledged' | 'entry-not-found'; readonly name: string }
   /** What the API says is bound, and what volumes take of each node's disk. */
@@ -58,7 +63,7 @@ export type Happening =
   | { readonly type: 'abandoned'; readonly reason: string };
 
 /** `atMs` is on the harness's monotonic clock. */
-export type Event = Happening & { readonly atMs: number };
+export type Event = Observation & { readonly atMs: number };
 export type History = readonly Event[];
 export type EventOf<Type extends Event['type']> = Event & { readonly type: Type };
 

@@ -10,7 +10,7 @@ import { PROMISES, type PromiseName } from './checks/promises.ts';
 import { readHistory } from './history.ts';
 import { PROTECTIONS } from './protections.ts';
 import { historyFile } from './recorder.ts';
-import { formatReport, type Judgement, judge } from './report.ts';
+import { checkPromises, formatReport, type PromiseResult } from './report.ts';
 import { isIsolated, rerunIsolated } from './rig/isolation.ts';
 import { patchCopy } from './rig/patch.ts';
 import { describeFault, planRounds } from './schedule.ts';
@@ -56,29 +56,27 @@ const rounds =
   (without ?? PROTECTIONS[flags.aimAt ?? ''])?.rounds ??
   planRounds(flags.seed, { count: flags.faults, overlap: flags.overlap });
 
-/** The first call fetches what is missing, which cannot be done from inside the namespaces. */
+/** The first call installs any missing program, which is impossible from inside the network namespace. */
 const findServers = () => ({
   etcd: findOnPath('etcd') ?? unpackProgram('etcd-server', 'usr/bin/etcd'),
   nats: findOnPath('nats-server') ?? unpackProgram('nats-server', 'usr/sbin/nats-server'),
 });
 
-function isAsExpected(judgements: readonly Judgement[]): boolean {
-  if (without) return judgements.some(({ promise, result }) => promise === without.keeps && result === 'BROKEN');
+function isAsExpected(results: readonly PromiseResult[]): boolean {
+  if (without) return results.some(({ promise, result }) => promise === without.keeps && result === 'BROKEN');
   // Aimed faults leave other promises untested.
   const aimedAt = PROTECTIONS[flags.aimAt ?? '']?.keeps;
-  return judgements.every(
+  return results.every(
     ({ promise, result }) => result === 'held' || (result === 'UNTESTED' && (aimedAt ?? promise) !== promise),
   );
 }
 
 function report(file: string): number {
   const history = readHistory(file);
-  const judgements = judge(history);
-  const passed = isAsExpected(judgements);
+  const results = checkPromises(history);
+  const passed = isAsExpected(results);
   const expectation = without ? `: without ${flags.without}, "${without.keeps}" must be broken` : '';
-  console.log(
-    `${formatReport(history, judgements)}\n\n${passed ? 'Passed' : 'FAILED'}${expectation}. History: ${file}`,
-  );
+  console.log(`${formatReport(history, results)}\n\n${passed ? 'Passed' : 'FAILED'}${expectation}. History: ${file}`);
   return passed ? 0 : 1;
 }
 

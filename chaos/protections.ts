@@ -5,9 +5,9 @@ import type { Fault, Role, Round } from './schedule.ts';
 export interface Protection {
   /** The promise that must be broken without it. */
   readonly keeps: PromiseName;
-  /** Most promises have several lines of defence, and all must go before anything shows. */
+  /** Most promises are guarded in several places, and every guard must be patched out before one breaks. */
   readonly patches: readonly Patch[];
-  /** The faults that it is there for. */
+  /** The faults that the protection guards against. */
   readonly rounds: readonly Round[];
 }
 
@@ -25,7 +25,7 @@ function noSteppingDown(role: Role): Patch {
   };
 }
 
-/** A deposed scheduler carries on, and what it sends is taken. */
+/** A deposed scheduler carries on, and its binds are accepted. */
 const NO_FENCES: readonly Patch[] = [
   noSteppingDown('scheduler-offer'),
   { file: 'services/pod-source/binding/bind-committer.js', find: '[fence, ...chunk', put: '[...chunk' },
@@ -37,7 +37,7 @@ const NO_FENCES: readonly Patch[] = [
   },
 ];
 
-const NO_ROOM_RECHECK: Patch = {
+const NO_CAPACITY_RECHECK: Patch = {
   file: 'services/pod-source/binding/node-capacity.js',
   find: 'growth > 0 &&',
   put: 'false &&',
@@ -75,7 +75,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     keeps: 'no pod is bound twice',
     patches: [
       ...NO_FENCES,
-      NO_ROOM_RECHECK,
+      NO_CAPACITY_RECHECK,
       { file: 'services/pod-source/binding/bind-check.js', find: "pod.node !== ''", put: 'false' },
       {
         file: 'libs/model/pods/pod-operations.js',
@@ -89,7 +89,7 @@ export const PROTECTIONS: Readonly<Record<string, Protection>> = {
     keeps: 'no node is overbooked',
     patches: [
       { file: 'libs/decisions/placement/state/node-state.js', find: ' - (used.get(resource) ?? 0)', put: '' },
-      NO_ROOM_RECHECK,
+      NO_CAPACITY_RECHECK,
     ],
     rounds: PAUSED_SCHEDULERS,
   },

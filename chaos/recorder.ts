@@ -1,20 +1,22 @@
 import { openSync, readFileSync, writeSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Happening, Mark, PodMark } from './history.ts';
+import type { Mark, Observation, PodMark } from './history.ts';
 
 const COLLECT_PERIOD_MS = 25;
 
 export interface Recorder {
-  /** Pods and commands append their marks here. */
+  /** Pods and commands append their marks to this file. */
   readonly marksFile: string;
-  record(happening: Happening): void;
-  /** By their own word, the pods that are running, by PID. */
+  record(observation: Observation): void;
+  /** The pods that are running according to their own marks, by PID. */
   readonly running: ReadonlyMap<number, PodMark>;
   hasStarted(podName: string): boolean;
   /** Whether pods of this name have started on more than one node. */
   hasMoved(podName: string): boolean;
-  /** Ends the history. No mark is taken in once `look` has begun, so all are of things that it can see. */
-  recordLast(look: () => Happening): void;
+  /**
+   * Ends the history. No mark is collected once `look` has begun, so `look` can see the effect of every recorded one.
+   */
+  recordLast(look: () => Observation): void;
 }
 
 export const historyFile = (folder: string): string => join(folder, 'history.jsonl');
@@ -28,14 +30,14 @@ export function openRecorder(folder: string): Recorder {
   let unfinishedLine = '';
   let hasEnded = false;
 
-  function append(happening: Happening): void {
-    writeSync(history, `${JSON.stringify({ atMs: performance.now(), ...happening })}\n`);
-    if (happening.type === 'pod-started') {
-      running.set(happening.pid, happening);
-      nodesByPodName.set(happening.name, (nodesByPodName.get(happening.name) ?? new Set()).add(happening.node));
-    } else if (happening.type === 'pod-stopped') running.delete(happening.pid);
-    else if (happening.type === 'powered-off') {
-      for (const { pid, node } of running.values()) if (node === happening.node) running.delete(pid);
+  function append(observation: Observation): void {
+    writeSync(history, `${JSON.stringify({ atMs: performance.now(), ...observation })}\n`);
+    if (observation.type === 'pod-started') {
+      running.set(observation.pid, observation);
+      nodesByPodName.set(observation.name, (nodesByPodName.get(observation.name) ?? new Set()).add(observation.node));
+    } else if (observation.type === 'pod-stopped') running.delete(observation.pid);
+    else if (observation.type === 'powered-off') {
+      for (const { pid, node } of running.values()) if (node === observation.node) running.delete(pid);
     }
   }
 
@@ -52,10 +54,10 @@ export function openRecorder(folder: string): Recorder {
     running,
     hasStarted: (podName) => nodesByPodName.has(podName),
     hasMoved: (podName) => (nodesByPodName.get(podName)?.size ?? 0) > 1,
-    record(happening) {
+    record(observation) {
       if (hasEnded) return;
       collectMarks();
-      append(happening);
+      append(observation);
     },
     recordLast(look) {
       clearInterval(timer);

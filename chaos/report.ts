@@ -1,4 +1,4 @@
-import { timeOf, type Verdict } from './checks/check.ts';
+import { type CheckResult, timeOf } from './checks/check.ts';
 import { placementWaits } from './checks/placement.ts';
 import { PROMISES } from './checks/promises.ts';
 import { eventsOf, type History } from './history.ts';
@@ -6,16 +6,16 @@ import { ROLES } from './schedule.ts';
 
 const VIOLATIONS_SHOWN = 3;
 
-export interface Judgement extends Verdict {
+export interface PromiseResult extends CheckResult {
   readonly promise: string;
   readonly result: 'held' | 'BROKEN' | 'UNTESTED';
 }
 
-export function judge(history: History): Judgement[] {
+export function checkPromises(history: History): PromiseResult[] {
   return Object.entries(PROMISES).map(([promise, check]) => {
-    const verdict = check(history);
-    const isTested = Object.values(verdict.evidence).every((count) => count > 0);
-    return { promise, ...verdict, result: verdict.violations.length > 0 ? 'BROKEN' : isTested ? 'held' : 'UNTESTED' };
+    const checked = check(history);
+    const isTested = Object.values(checked.evidence).every((count) => count > 0);
+    return { promise, ...checked, result: checked.violations.length > 0 ? 'BROKEN' : isTested ? 'held' : 'UNTESTED' };
   });
 }
 
@@ -47,18 +47,18 @@ function describeWaits(history: History): string {
   return `From a fault until a new pod ran: median ${at(0.5)}, longest ${at(1)}.`;
 }
 
-export function formatReport(history: History, judgements: readonly Judgement[]): string {
+export function formatReport(history: History, results: readonly PromiseResult[]): string {
   const faults = eventsOf(history, 'fault');
   const rounds = new Set(faults.map(({ round }) => round)).size;
   const seed = eventsOf(history, 'began')[0]?.seed;
-  const verdicts = judgements.map(({ promise, result, evidence }) => [
+  const rows = results.map(({ promise, result, evidence }) => [
     result,
     promise,
     Object.entries(evidence)
       .map(([what, count]) => `${what}: ${count}`)
       .join(', '),
   ]);
-  const breaches = judgements
+  const violationLines = results
     .filter(({ violations }) => violations.length > 0)
     .flatMap(({ promise, violations }) => [
       '',
@@ -70,9 +70,9 @@ export function formatReport(history: History, judgements: readonly Judgement[])
     '',
     ...faultTable(history),
     '',
-    ...aligned(verdicts),
+    ...aligned(rows),
     '',
     describeWaits(history),
-    ...breaches,
+    ...violationLines,
   ].join('\n');
 }

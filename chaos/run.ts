@@ -9,13 +9,13 @@ import { isSteady } from './checks/processes.ts';
 import { addEntries, contendForKeys, firstKeys } from './load/keys.ts';
 import { apply, get, type Load, list } from './load/load.ts';
 import { createManifests, type Manifests, WRITER_CLAIM, WRITER_POD } from './load/manifests.ts';
-import { competeForRoom, moveVolume, placeProbe, readTheBooks, sendCommands } from './load/workloads.ts';
+import { competeForCapacity, moveVolume, placeProbe, recordAllocations, sendCommands } from './load/workloads.ts';
 import { createRandom } from './random.ts';
 import { openRecorder, type Recorder } from './recorder.ts';
 import { type Cluster, type ClusterOptions, NODES, startAll, startCluster } from './rig/cluster.ts';
 import { inject, victimsOf } from './rig/faults.ts';
-import { NODE_ROOM } from './rig/recipes.ts';
-import { becomesTrue, insist, waitFor } from './rig/wait.ts';
+import { NODE_CAPACITY } from './rig/recipes.ts';
+import { becomesTrue, retryUntilAnswered, waitFor } from './rig/wait.ts';
 import { describeFault, isOutage, type Round } from './schedule.ts';
 
 /** A fault lasts at least this many leases, so that a successor has taken over when its victim returns. */
@@ -36,34 +36,35 @@ interface Run extends RunOptions {
   background(work: Promise<void>): void;
 }
 
-const say = (text: string): void => console.error(`${timeOf({ atMs: performance.now() }).padStart(9)}  ${text}`);
+const logProgress = (text: string): void =>
+  console.error(`${timeOf({ atMs: performance.now() }).padStart(9)}  ${text}`);
 
 async function startLoad({ load, manifests, recorder, background }: Run): Promise<void> {
   const steady = manifests.steady(NODES.length);
   for (const object of [...firstKeys, ...steady, manifests.writer()])
-    await insist(load.clients, `${metaOf(object).name} to be stored`, (client) =>
+    await retryUntilAnswered(load.clients, `${metaOf(object).name} to be stored`, (client) =>
       apply(client, object).then(() => true),
     );
   await waitFor('the first pods', () => {
     const steadyPods = [...recorder.running.values()].filter(isSteady);
     return steadyPods.length === steady.length * NODES.length && recorder.hasStarted(WRITER_POD);
   });
-  for (const work of [contendForKeys, addEntries, competeForRoom, sendCommands, moveVolume, readTheBooks])
+  for (const work of [contendForKeys, addEntries, competeForCapacity, sendCommands, moveVolume, recordAllocations])
     background(work(load, manifests));
 }
 
 /** Faults stay in force until a new pod has run in spite of them. After an outage, that is timed from the healing. */
-async function playRound(run: Run, faults: Round, round: number): Promise<void> {
+async function runRound(run: Run, faults: Round, round: number): Promise<void> {
   const { cluster, recorder, placementBoundMs } = run;
   await waitFor('every role to have a leader', () => faults.every((fault) => victimsOf(fault, cluster)));
-  const strikes = faults.map((fault) => ({ fault, victims: victimsOf(fault, cluster) ?? [] }));
-  const struck = strikes.flatMap(({ fault, victims }) =>
+  const injections = faults.map((fault) => ({ fault, victims: victimsOf(fault, cluster) ?? [] }));
+  const affected = injections.flatMap(({ fault, victims }) =>
     fault.kind === 'step-clock' || isOutage(fault) ? [] : victims,
   );
-  const sparedNodes = NODES.filter((node) => !struck.some(({ host }) => host.name === node));
+  const sparedNodes = NODES.filter((node) => !affected.some(({ host }) => host.name === node));
   const description = faults.map(describeFault).join(', ');
   const pod = `probe-${round}`;
-  say(`round ${round} of ${run.rounds.length}: ${description}`);
+  logProgress(`round ${round} of ${run.rounds.length}: ${description}`);
 
   async function place(): Promise<void> {
     recorder.record({ type: 'placement-wanted', pod, after: description });
@@ -72,7 +73,7 @@ async function playRound(run: Run, faults: Round, round: number): Promise<void> 
   }
 
   const heals = await Promise.all(
-    strikes.map(({ fault, victims }) => {
+    injections.map(({ fault, victims }) => {
       recorder.record({ type: 'fault', round, fault, members: victims.map(({ name }) => name) });
       return inject(fault, victims, run);
     }),
@@ -86,13 +87,15 @@ async function playRound(run: Run, faults: Round, round: number): Promise<void> 
   await waitFor(`${pod} to run`, () => recorder.hasStarted(pod));
 }
 
-/** Reads what is left, from replicas of `storage` that know only what is in etcd. */
-async function takeStock({ cluster, recorder, load }: Run): Promise<void> {
+/** Restarts `storage`, so that it knows only what is in etcd, and records the final state. */
+async function recordFinalState({ cluster, recorder, load }: Run): Promise<void> {
   const storage = cluster.withRole('storage');
   await Promise.all(storage.map((member) => member.kill()));
   await startAll(storage);
-  const configMaps = await insist(load.clients, 'the store to be read', (client) => client.list(kinds.ConfigMap));
-  const volumePath = await insist(load.clients, 'the last move to end', async (client) => {
+  const configMaps = await retryUntilAnswered(load.clients, 'the store to be read', (client) =>
+    client.list(kinds.ConfigMap),
+  );
+  const volumePath = await retryUntilAnswered(load.clients, 'the last move to end', async (client) => {
     if ((await list(client, kinds.VolumeMove)).some(({ status }) => !status?.completionTime)) return undefined;
     const { spec } = await get(client, kinds.PersistentVolumeClaim, WRITER_CLAIM);
     return (await get(client, kinds.PersistentVolume, spec?.volumeName ?? '')).status?.data?.path;
@@ -113,8 +116,8 @@ export async function runChaos(options: RunOptions): Promise<void> {
   const tasks: Promise<void>[] = [];
   const failure = createDeferred<never>();
 
-  async function play(): Promise<void> {
-    say('starting the cluster');
+  async function runAll(): Promise<void> {
+    logProgress('starting the cluster');
     const onCrash = (member: string, lastWords: string) => recorder.record({ type: 'crashed', member, lastWords });
     const cluster = await startCluster({ ...options, onCrash });
     const run: Run = {
@@ -126,17 +129,17 @@ export async function runChaos(options: RunOptions): Promise<void> {
       background: (work) => void tasks.push(work.catch(failure.reject)),
     };
     await startLoad(run);
-    for (const [index, round] of options.rounds.entries()) await playRound(run, round, index + 1);
+    for (const [index, round] of options.rounds.entries()) await runRound(run, round, index + 1);
     await waitFor('the volume to move', () => recorder.hasMoved(WRITER_POD));
     loading.abort();
     await Promise.all(tasks);
-    say('reading what is left');
-    await takeStock(run);
+    logProgress('reading what is left');
+    await recordFinalState(run);
   }
 
-  recorder.record({ type: 'began', seed, nodeRoom: NODE_ROOM, placementBoundMs });
+  recorder.record({ type: 'began', seed, nodeRoom: NODE_CAPACITY, placementBoundMs });
   try {
-    await Promise.race([play(), failure.promise]);
+    await Promise.race([runAll(), failure.promise]);
   } catch (error) {
     recorder.recordLast(() => ({ type: 'abandoned', reason: messageOf(error) }));
   }

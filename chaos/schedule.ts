@@ -12,7 +12,7 @@ export const SERVICES = [...ELECTED, 'api'] as const;
 export const ROLES = [...SERVICES, 'etcd', 'nats', 'agent'] as const;
 export type Role = (typeof ROLES)[number];
 
-/** Whoever leads when the fault strikes, or a replica by its number. */
+/** The leader at the time of the fault, or a replica by its number. */
 export type Which = 'leader' | number;
 
 export type Fault =
@@ -24,7 +24,7 @@ export type Fault =
   | { readonly kind: 'reboot'; readonly role: 'agent'; readonly which: number }
   /** Every replica at once. NATS holds everything, the list of nodes too, only in memory, so for it that is a wipe. */
   | { readonly kind: 'kill-all' | 'wipe'; readonly role: Role }
-  /** The members with this number, one of each role, are parted from the rest. */
+  /** The members with this number, one of each role, are partitioned from the rest. */
   | { readonly kind: 'split'; readonly which: number };
 
 /** Faults that strike together, and are healed together. */
@@ -49,7 +49,7 @@ export function describeFault(fault: Fault): string {
 /** Every kind of fault on every role that it applies to. */
 function newDeck(random: Random): Fault[] {
   const anyOf = (role: Role): number => random.pick(SERVICES.some((each) => each === role) ? [1, 2] : THREE);
-  const chiefOf = (role: Role): Which => (hasLeader(role) ? 'leader' : anyOf(role));
+  const leaderOrAnyOf = (role: Role): Which => (hasLeader(role) ? 'leader' : anyOf(role));
   const deck: Fault[] = [
     { kind: 'reboot', role: 'agent', which: anyOf('agent') },
     { kind: 'reboot', role: 'agent', which: anyOf('agent') },
@@ -60,12 +60,12 @@ function newDeck(random: Random): Fault[] {
     { kind: 'cut', role: 'storage', which: 'leader', from: 'etcd' },
   ];
   for (const role of ROLES) {
-    for (const kind of ['kill', 'pause', 'isolate'] as const) deck.push({ kind, role, which: chiefOf(role) });
+    for (const kind of ['kill', 'pause', 'isolate'] as const) deck.push({ kind, role, which: leaderOrAnyOf(role) });
     if (hasLeader(role)) deck.push({ kind: random.pick(['kill', 'pause']), role, which: anyOf(role) });
     // The two servers are static programs, whose clocks cannot be moved without moving the machine's.
     if (role === 'etcd' || role === 'nats') continue;
-    deck.push({ kind: 'step-clock', role, which: chiefOf(role), hours: random.pick(CLOCK_STEPS_HOURS) });
-    if (random.below(2) === 0) deck.push({ kind: 'cut', role, which: chiefOf(role), from: 'nats' });
+    deck.push({ kind: 'step-clock', role, which: leaderOrAnyOf(role), hours: random.pick(CLOCK_STEPS_HOURS) });
+    if (random.below(2) === 0) deck.push({ kind: 'cut', role, which: leaderOrAnyOf(role), from: 'nats' });
   }
   return random.shuffled(deck);
 }
@@ -84,7 +84,7 @@ function fits(fault: Fault, round: Round): boolean {
   return !rolesTaken(fault).some((role) => taken.includes(role));
 }
 
-/** So that even the shortest run puts every promise to the test. */
+/** The first faults, chosen so that even the shortest run tests every promise. */
 const OPENING: Round = [
   { kind: 'reboot', role: 'agent', which: 1 },
   { kind: 'pause', role: 'storage', which: 'leader' },

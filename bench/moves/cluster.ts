@@ -3,7 +3,7 @@ import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
 import { BERTH, type Deployment, deploySeparately } from '../../test/support/deployments.ts';
 import type { Rig } from '../rig.ts';
 
-export interface Cluster {
+export interface MoveCluster {
   readonly deployment: Deployment;
   readonly client: BerthClient;
   berth(...args: string[]): void;
@@ -12,7 +12,10 @@ export interface Cluster {
 }
 
 /** Two nodes, with each service in its own process. */
-export async function startCluster({ home, env, teardown }: Rig, settings: NodeJS.ProcessEnv = {}): Promise<Cluster> {
+export async function startCluster(
+  { home, env, teardown }: Rig,
+  settings: NodeJS.ProcessEnv = {},
+): Promise<MoveCluster> {
   const deployment = teardown.add(
     await deploySeparately({ nodes: 2, simulatedNodes: 0, env: { ...env, ...settings } }),
   );

@@ -11,21 +11,21 @@ import { startProcess } from '../../test/support/processes.ts';
 import { type Figure, repeat } from '../figures.ts';
 import { cpuMsOf, listChildren, residentMiB } from '../placement/usage.ts';
 import type { Rig } from '../rig.ts';
-import { type Cluster, startCluster } from './cluster.ts';
+import { type MoveCluster, startCluster } from './cluster.ts';
 
 const WRITER = fileURLToPath(new URL('writer.js', import.meta.url));
 const FILES_PER_FOLDER = 1_000;
 const CHUNK_BYTES = 2 ** 20;
 const POLL_MS = 100;
 
-export interface Work {
+export interface DataSet {
   readonly name: string;
   readonly files: number;
   readonly fileBytes: number;
   readonly claimBytes: number;
   /** Otherwise the volume is a plain folder. */
   readonly images: boolean;
-  /** To the first file, for as long as it is being copied. */
+  /** Writes to the first file, which go on while it is being copied. */
   readonly writesPerSecond: number;
   readonly rsync: readonly string[];
 }
@@ -36,14 +36,14 @@ interface Cost {
 }
 
 const sum = (values: readonly number[]): number => values.reduce((all, each) => all + each, 0);
-const writerArgs = (notes: string, tree: string, work: Work): string[] => [
+const writerArgs = (notes: string, tree: string, dataSet: DataSet): string[] => [
   WRITER,
   notes,
   join(tree, '0', '0'),
-  `${work.writesPerSecond}`,
+  `${dataSet.writesPerSecond}`,
 ];
 
-function makeTree(tree: string, { files, fileBytes }: Work): void {
+function makeTree(tree: string, { files, fileBytes }: DataSet): void {
   const chunk = Buffer.alloc(Math.min(fileBytes, CHUNK_BYTES));
   for (let file = 0; file < files; file++) {
     const folder = join(tree, `${Math.floor(file / FILES_PER_FOLDER)}`);
@@ -54,14 +54,14 @@ function makeTree(tree: string, { files, fileBytes }: Work): void {
   }
 }
 
-/** From the bare disk to the bare disk, under the same writes. The clock stops once the copy is synced, as a move's is. */
-async function timeRsync({ home }: Rig, tree: string, work: Work): Promise<Cost> {
+/** Times rsync on the bare disk, under the same writes. As for a move, the clock stops once the copy is synced. */
+async function timeRsync({ home }: Rig, tree: string, dataSet: DataSet): Promise<Cost> {
   const copy = join(home, 'copy');
   execFileSync('sync', ['--file-system', home]);
-  const writer = startProcess(process.execPath, writerArgs(home, tree, work));
+  const writer = startProcess(process.execPath, writerArgs(home, tree, dataSet));
   try {
     const [startMs, cpuBefore] = [performance.now(), cpuMsOf(process.pid).children];
-    execFileSync('rsync', [...work.rsync, `${tree}/`, copy]);
+    execFileSync('rsync', [...dataSet.rsync, `${tree}/`, copy]);
     execFileSync('sync', ['--file-system', copy]);
     return { ms: performance.now() - startMs, cpuMs: cpuMsOf(process.pid).children - cpuBefore };
   } finally {
@@ -71,7 +71,7 @@ async function timeRsync({ home }: Rig, tree: string, work: Work): Promise<Cost>
 }
 
 /** From the request until the source is freed. The pause runs from the pod's SIGTERM to its successor's first line. */
-async function timeMove({ client }: Cluster, notes: string, agents: ReadonlyMap<number, number>) {
+async function timeMove({ client }: MoveCluster, notes: string, agents: ReadonlyMap<number, number>) {
   const noted = (name: string): number => Number(readFileSync(join(notes, name), 'utf8'));
   const cpuOf = (pids: Iterable<number>): number =>
     sum([...pids].map(cpuMsOf).map(({ own, children }) => own + children));
@@ -91,7 +91,7 @@ async function timeMove({ client }: Cluster, notes: string, agents: ReadonlyMap<
   }
   return {
     ms: performance.now() - startMs,
-    // The pod that was stopped was one of the source's child programs.
+    // The stopped pod was a child of the source's agent, so its CPU time is subtracted.
     cpuMs: cpuOf(agents.keys()) - agentsBefore - noted('cpu'),
     othersCpuMs: cpuOf(others) - othersBefore,
     pauseMs: noted('started') - noted('stopped'),
@@ -100,13 +100,15 @@ async function timeMove({ client }: Cluster, notes: string, agents: ReadonlyMap<
 }
 
 /** Has rsync copy a tree, and then moves a volume that holds the same tree back and forth. */
-export async function compareWithRsync(rig: Rig, work: Work, runs: number): Promise<Figure[]> {
+export async function compareWithRsync(rig: Rig, dataSet: DataSet, runs: number): Promise<Figure[]> {
   const tree = join(rig.home, 'tree');
-  makeTree(tree, work);
-  const copies = await repeat(runs, () => timeRsync(rig, tree, work));
+  makeTree(tree, dataSet);
+  const copies = await repeat(runs, () => timeRsync(rig, tree, dataSet));
 
-  const cluster = await startCluster(rig, { BERTH_VOLUME_IMAGES: work.images ? 'auto' : 'off' });
-  cluster.startSet('db', work.claimBytes, { command: [process.execPath, ...writerArgs(rig.home, 'data/tree', work)] });
+  const cluster = await startCluster(rig, { BERTH_VOLUME_IMAGES: dataSet.images ? 'auto' : 'off' });
+  cluster.startSet('db', dataSet.claimBytes, {
+    command: [process.execPath, ...writerArgs(rig.home, 'data/tree', dataSet)],
+  });
   cluster.berth('exec', 'db-0', '--', 'sh', '-ec', `cp -r ${tree} data/new; mv data/new data/tree; sync -f data/`);
   rmSync(tree, { recursive: true });
   const pids = ['node-1', 'node-2'].map(cluster.deployment.pidOf);
@@ -114,7 +116,7 @@ export async function compareWithRsync(rig: Rig, work: Work, runs: number): Prom
   const moves = await repeat(runs, () => timeMove(cluster, rig.home, agents));
 
   const figure = (name: string, unit: string, samples: number[]): Figure => ({
-    name: `${work.name}: ${name}`,
+    name: `${dataSet.name}: ${name}`,
     unit,
     samples,
   });
@@ -125,7 +127,7 @@ export async function compareWithRsync(rig: Rig, work: Work, runs: number): Prom
       moves.map((each) => each[field] / 1000),
     ),
     figure(
-      `rsync ${work.rsync.join(' ')}, ${what}`,
+      `rsync ${dataSet.rsync.join(' ')}, ${what}`,
       's',
       copies.map((each) => each[field] / 1000),
     ),

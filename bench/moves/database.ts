@@ -10,7 +10,7 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { freePort } from '../../test/support/ports.ts';
 import { type Figure, repeat } from '../figures.ts';
 import type { Rig } from '../rig.ts';
-import { type Cluster, startCluster } from './cluster.ts';
+import { type MoveCluster, startCluster } from './cluster.ts';
 
 export const DATABASE_CLAIM_BYTES = 2 * 2 ** 30;
 const NOBODY = 65_534;
@@ -22,7 +22,7 @@ const POLL_MS = 100;
 type Pgbench = (...args: string[]) => Promise<unknown>;
 
 /** PostgreSQL as a pod, with its files under `folder`, and pgbench's tables in it. */
-async function startServer(cluster: Cluster, name: string, folder: string, scale: number): Promise<Pgbench> {
+async function startServer(cluster: MoveCluster, name: string, folder: string, scale: number): Promise<Pgbench> {
   const programs = execFileSync('pg_config', ['--bindir'], { encoding: 'utf8' }).trim();
   const address = ['-h', '127.0.0.1', '-p', `${await freePort()}`];
   const script = `${programs}/initdb -U postgres --auth trust --no-locale ${folder}/pg
@@ -52,7 +52,7 @@ async function runLoad({ home }: Rig, pgbench: Pgbench, seconds: number, meanwhi
   return { rate: latenciesMs.length / seconds, slowestMs: latenciesMs.reduce((most, each) => Math.max(most, each)) };
 }
 
-async function takeSnapshot({ client }: Cluster): Promise<void> {
+async function takeSnapshot({ client }: MoveCluster): Promise<void> {
   const spec = { source: { persistentVolumeClaimName: 'data-volume-0' } };
   await client.apply([create(kinds.VolumeSnapshot.schema, { metadata: { name: 'then' }, spec })]);
   while (true) {
@@ -63,14 +63,14 @@ async function takeSnapshot({ client }: Cluster): Promise<void> {
   }
 }
 
-async function deleteSnapshot({ client }: Cluster): Promise<void> {
+async function deleteSnapshot({ client }: MoveCluster): Promise<void> {
   await client.delete(kinds.VolumeSnapshot, 'then');
   while (await client.get(kinds.VolumeSnapshot, 'then')) await sleep(POLL_MS);
 }
 
-/** Two servers take turns: one on the disk that holds the volumes, and one on a volume. */
+/** Loads two PostgreSQL servers alternately: one on the disk that holds the volumes, and one on a volume. */
 export async function measureDatabase(rig: Rig, scale: number, runs: number): Promise<Figure[]> {
-  // The home is closed to the servers' user.
+  // The servers' user cannot enter the home folder.
   const bare = await mkdtemp(join(tmpdir(), 'berth-bench-'));
   rig.teardown.add({ close: () => rm(bare, { recursive: true, force: true, maxRetries: 5 }) });
   await chmod(bare, 0o777);

@@ -18,9 +18,9 @@ import { startSimulatedNodes } from '../../services/agent/simulated/nodes.ts';
 import { deploySeparately } from '../../test/support/deployments.ts';
 import { log, type Rig } from '../rig.ts';
 import { describeNode, labelsOf, podSpecOf } from './pod-specs.ts';
-import { Progress, type System } from './system.ts';
-import type { Placement } from './verify.ts';
-import type { Group, Strategy, Work } from './work.ts';
+import { BindProgress, type SystemUnderTest } from './system.ts';
+import type { BoundPod } from './verify.ts';
+import type { PackingStrategy, PodGroup, Scenario } from './work.ts';
 
 const GIB = 2 ** 30;
 const HOST = '127.0.0.1';
@@ -31,12 +31,12 @@ const STORAGE_CLASS = create(kinds.StorageClass.schema, {
   parameters: { volumeType: 'LVM' },
 });
 
-export interface Berth extends System {
+export interface Berth extends SystemUnderTest {
   readonly bus: Bus;
   readonly client: BerthClient;
 }
 
-export function manifestOf(group: Group): AnyObject {
+export function manifestOf(group: PodGroup): AnyObject {
   const { name, replicas, claimsGiB } = group;
   const [labels, spec] = [labelsOf(group), podSpecOf(group)];
   if (replicas === undefined) return create(kinds.Pod.schema, { metadata: { name, labels }, spec });
@@ -56,7 +56,7 @@ export function manifestOf(group: Group): AnyObject {
 
 type JoinBus = () => Promise<Bus>;
 
-async function inOneProcess({ home, teardown }: Rig, placementStrategy: Strategy): Promise<JoinBus> {
+async function inOneProcess({ home, teardown }: Rig, placementStrategy: PackingStrategy): Promise<JoinBus> {
   const bus = teardown.add(await openBus('', log));
   const flags = { port: '0', httpPort: '0', httpsPort: '0', placementStrategy };
   await startEmbedded({
@@ -67,7 +67,7 @@ async function inOneProcess({ home, teardown }: Rig, placementStrategy: Strategy
   return async () => bus;
 }
 
-async function separately({ env, teardown }: Rig, strategy: Strategy): Promise<JoinBus> {
+async function separately({ env, teardown }: Rig, strategy: PackingStrategy): Promise<JoinBus> {
   const options = { nodes: 0, simulatedNodes: 0, etcdArgs: ['--max-txn-ops=4096'] };
   const deployment = await deploySeparately({ ...options, env: { ...env, BERTH_PLACEMENT_STRATEGY: strategy } });
   const { natsUrl } = teardown.add(deployment);
@@ -75,8 +75,8 @@ async function separately({ env, teardown }: Rig, strategy: Strategy): Promise<J
 }
 
 /** Storage publishes a change only once it is on disk, so its feed tells when a bind is durable. */
-function followBinds(bus: Bus): Progress {
-  const progress = new Progress();
+function followBinds(bus: Bus): BindProgress {
+  const progress = new BindProgress();
   bus.subscribe(subjects.changes(PODS), ({ data }) => {
     let binds = 0;
     for (const { key, deleted } of fromBinary(BatchSchema, data).entries) {
@@ -89,7 +89,7 @@ function followBinds(bus: Bus): Progress {
   return progress;
 }
 
-async function readPlacements(client: BerthClient): Promise<Placement[]> {
+async function readPlacements(client: BerthClient): Promise<BoundPod[]> {
   const volumes = await client.list(kinds.PersistentVolume);
   const byClaim = new Map(
     volumes.map((volume) => [
@@ -104,15 +104,16 @@ async function readPlacements(client: BerthClient): Promise<Placement[]> {
   });
 }
 
-/** The work goes in as one apply, through the public API. */
+/** Starts Berth with simulated nodes. A scenario is submitted as one apply, through the public API. */
 export async function startBerth(
   rig: Rig,
-  { nodes }: Work,
-  { embedded = false, strategy = 'spread' }: { embedded?: boolean; strategy?: Strategy } = {},
+  { nodes }: Scenario,
+  { embedded = false, strategy = 'spread' }: { embedded?: boolean; strategy?: PackingStrategy } = {},
 ): Promise<Berth> {
   const { home, teardown } = rig;
   const joinBus = await (embedded ? inOneProcess : separately)(rig, strategy);
-  // On one connection, news of binds would queue behind the snapshots of thousands of nodes, and be lost with them.
+  // On a shared connection, bind changes would queue behind the snapshots of thousands of nodes, and be dropped with
+  // them.
   const [bus, nodesBus] = [await joinBus(), await joinBus()];
   const { address: apiAddress, token: joinToken } = await findCluster({ home });
   const diskGiB = nodes[0]?.diskGiB ?? 0;

@@ -2,7 +2,7 @@ import { median, show } from '../figures.ts';
 import { type Runs, samplesOf } from './targets.ts';
 import type { TrialName } from './trials.ts';
 
-const WORKS = {
+const SCENARIOS = {
   plain: '100 workloads of 100',
   singles: 'Single pods of varied sizes',
   apart: 'Zone spread and host anti-affinity',
@@ -17,15 +17,18 @@ const [WIDTH, LEFT, BARS_WIDTH, LINE] = [720, 100, 540, 22];
 
 /** Durable binds a second as an SVG: a bar for each median and a line over its range. It reads on light and dark. */
 export function drawChart(runs: Runs): string {
-  const fastest = Math.max(1, ...Object.keys(WORKS).flatMap((work) => samplesOf(runs, `${work}/berth` as TrialName)));
+  const fastest = Math.max(
+    1,
+    ...Object.keys(SCENARIOS).flatMap((scenario) => samplesOf(runs, `${scenario}/berth` as TrialName)),
+  );
   const xOf = (rate: number): number => Math.round(LEFT + (rate / fastest) * BARS_WIDTH);
   const shapes: string[] = [];
   let y = 0;
-  for (const [work, title] of Object.entries(WORKS)) {
+  for (const [scenario, title] of Object.entries(SCENARIOS)) {
     y += LINE * 1.5;
     shapes.push(`<text y="${y}" font-weight="600">${title}</text>`);
     for (const [system, [name, colour]] of Object.entries(SYSTEMS)) {
-      const rates = samplesOf(runs, `${work}/${system}` as TrialName);
+      const rates = samplesOf(runs, `${scenario}/${system}` as TrialName);
       if (rates.length === 0) continue;
       y += LINE;
       const [least, most] = [xOf(Math.min(...rates)), xOf(Math.max(...rates))];

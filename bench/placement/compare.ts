@@ -2,13 +2,13 @@ import { spawnSync } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
 import { show } from '../figures.ts';
 import { usePeer } from '../peers.ts';
-import type { Results } from './system.ts';
+import type { TrialResults } from './system.ts';
 import type { Runs } from './targets.ts';
 import { TRIALS, type TrialName, type TrialOptions } from './trials.ts';
 
 export interface CompareOptions extends TrialOptions {
   readonly runs: number;
-  /** Works or systems, or "work/system". Empty means all. */
+  /** Names of scenarios or systems, or "scenario/system". Empty means all. */
   readonly only: readonly string[];
 }
 
@@ -29,7 +29,7 @@ function chooseTrials({ only, openb }: CompareOptions): TrialName[] {
   return chosen;
 }
 
-/** Each round runs every trial once, so that a slow spell of the machine's falls on all systems alike. */
+/** Each round runs every trial once, so that a slow period of the machine affects all systems alike. */
 export function compare(options: CompareOptions): Runs {
   const script = fileURLToPath(new URL('run-trial.js', import.meta.url));
   const trials = chooseTrials(options);
@@ -39,7 +39,7 @@ export function compare(options: CompareOptions): Runs {
       const args = [script, name, JSON.stringify(options)];
       const { status, stdout } = spawnSync(process.execPath, args, { stdio: ['ignore', 'pipe', 'inherit'] });
       if (status !== 0) throw new Error(`the trial ${name} failed`);
-      const results: Results = JSON.parse(stdout.toString());
+      const results: TrialResults = JSON.parse(stdout.toString());
       runs[name] = [...(runs[name] ?? []), results];
       const figures = Object.entries(results).map(([figure, value]) => `${figure} ${show(value)}`);
       console.error(`Run ${round}, ${name}: ${figures.join(', ')}`);

@@ -4,23 +4,23 @@ import { simulate } from '../../libs/decisions/placement/preview/simulate.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { manifestOf } from './berth.ts';
 import { describeNode } from './pod-specs.ts';
-import type { Results } from './system.ts';
+import type { TrialResults } from './system.ts';
 import { verify } from './verify.ts';
-import { nodeName, type Strategy, type Work } from './work.ts';
+import { nodeName, type PackingStrategy, type Scenario } from './work.ts';
 
 /** The scheduler alone, as `berth simulate` runs it: nothing is sent or stored. The time includes reading the nodes. */
-export function decide(work: Work, strategy: Strategy = 'spread'): Results {
-  const nodes = work.nodes.map(describeNode).map(({ labels, capacity }, index) => {
+export function decide(scenario: Scenario, strategy: PackingStrategy = 'spread'): TrialResults {
+  const nodes = scenario.nodes.map(describeNode).map(({ labels, capacity }, index) => {
     const name = nodeName(index);
     const metadata = { name, labels: { ...labels, 'kubernetes.io/hostname': name } };
     return create(kinds.Node.schema, { metadata, status: { capacity } });
   });
-  const objects = [...nodes, ...work.groups.map((group) => admit(manifestOf(group), undefined).object)];
+  const objects = [...nodes, ...scenario.groups.map((group) => admit(manifestOf(group), undefined).object)];
   const startMs = performance.now();
   const { placed } = simulate(objects, strategy);
   const tookMs = performance.now() - startMs;
   verify(
-    work,
+    scenario,
     placed.map(({ pod, node }) => ({ pod: pod.key.slice(pod.namespace.length + 1), node })),
   );
   return { perSecond: (placed.length * 1000) / tookMs, placed: placed.length };

@@ -6,15 +6,15 @@ import { type Kubernetes, type Manifest, startKubernetes } from '../../test/supp
 import { node } from '../../test/support/kubernetes-objects.ts';
 import { log, type Rig } from '../rig.ts';
 import { describeNode, GPU, labelsOf, podSpecOf } from './pod-specs.ts';
-import { Progress, type System } from './system.ts';
-import type { Placement } from './verify.ts';
-import { type Group, nodeName, type Strategy, type Work } from './work.ts';
+import { BindProgress, type SystemUnderTest } from './system.ts';
+import type { BoundPod } from './verify.ts';
+import { nodeName, type PackingStrategy, type PodGroup, type Scenario } from './work.ts';
 
 const PODS = '/api/v1/namespaces/default/pods';
 const CALLS_AT_ONCE = 32;
 
 export interface KubernetesOptions {
-  readonly strategy?: Strategy;
+  readonly strategy?: PackingStrategy;
   /** Starts a scheduler of this name, in place of kube-scheduler. */
   readonly other?: { readonly name: string; start(kube: Kubernetes): Promise<void> };
 }
@@ -23,13 +23,13 @@ export function createAll(kube: Kubernetes, manifests: Manifest[]): Promise<void
   return inParallel(manifests, { limit: CALLS_AT_ONCE }, kube.create);
 }
 
-function schedulerConfig(strategy: Strategy): object {
+function schedulerConfig(strategy: PackingStrategy): object {
   const resources = ['cpu', 'memory', GPU].map((name) => ({ name, weight: 1 }));
   const scoringStrategy = { type: strategy === 'spread' ? 'LeastAllocated' : 'MostAllocated', resources };
   return { profiles: [{ pluginConfig: [{ name: 'NodeResourcesFit', args: { scoringStrategy } }] }] };
 }
 
-function podsOf(group: Group, schedulerName: string | undefined): Manifest[] {
+function podsOf(group: PodGroup, schedulerName: string | undefined): Manifest[] {
   return Array.from({ length: group.replicas ?? 1 }, (_, index) => ({
     kind: 'Pod',
     metadata: { name: `${group.name}-${index}`, labels: labelsOf(group) },
@@ -37,7 +37,7 @@ function podsOf(group: Group, schedulerName: string | undefined): Manifest[] {
   }));
 }
 
-/** Shows that the scheduler has read the nodes, with a pod that takes no room and is in no other list. */
+/** Waits until the scheduler has read the nodes, by binding a pod without requests in another namespace. */
 async function awaitFirstBind(kube: Kubernetes, schedulerName: string | undefined): Promise<void> {
   const spec = { schedulerName, containers: [{ name: 'main', image: 'app' }] };
   await kube.create({ kind: 'Pod', metadata: { name: 'first', namespace: 'kube-public' }, spec });
@@ -45,18 +45,18 @@ async function awaitFirstBind(kube: Kubernetes, schedulerName: string | undefine
   while (!(await kube.admin.call<KubePod>('GET', path)).spec.nodeName) await sleep(100);
 }
 
-function placementOf({ metadata, spec }: KubePod): Placement[] {
+function placementOf({ metadata, spec }: KubePod): BoundPod[] {
   return spec.nodeName ? [{ pod: metadata.name, node: spec.nodeName }] : [];
 }
 
-/** A workload goes in as its pods, which spares Kubernetes its controllers' time. Its nodes are objects only. */
+/** Workloads are submitted as bare pods, so Kubernetes' controllers cost it no time. Its nodes have no kubelets. */
 export async function startKubernetesWith(
   { teardown }: Rig,
-  work: Work,
+  scenario: Scenario,
   { strategy = 'spread', other }: KubernetesOptions = {},
-): Promise<System> {
+): Promise<SystemUnderTest> {
   const kube = teardown.add(await startKubernetes());
-  const nodes = work.nodes.map(describeNode);
+  const nodes = scenario.nodes.map(describeNode);
   await createAll(
     kube,
     nodes.map(({ labels, capacity }, index) => node(nodeName(index), { labels, allocatable: capacity })),
@@ -64,7 +64,7 @@ export async function startKubernetesWith(
   await (other ? other.start(kube) : kube.startScheduler(schedulerConfig(strategy)));
   await awaitFirstBind(kube, other?.name);
 
-  const progress = new Progress();
+  const progress = new BindProgress();
   const bound = new Set<string>();
   function read({ metadata: { name }, spec, status }: KubePod): void {
     if (spec.nodeName || status?.conditions?.length) progress.answered.add(name);

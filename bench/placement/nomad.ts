@@ -6,8 +6,8 @@ import { freePort } from '../../test/support/ports.ts';
 import { startProcess } from '../../test/support/processes.ts';
 import type { Rig } from '../rig.ts';
 import { registerNodes } from './nomad-rpc.ts';
-import { Progress, type System } from './system.ts';
-import { countPods, type Group, type Work } from './work.ts';
+import { BindProgress, type SystemUnderTest } from './system.ts';
+import { countPods, type PodGroup, type Scenario } from './work.ts';
 
 const HOST = '127.0.0.1';
 const POLL_MS = 100;
@@ -31,20 +31,20 @@ function serverConfig(folder: string, ports: Record<string, number>): object {
     advertise: Object.fromEntries(Object.entries(ports).map(([name, port]) => [name, `${HOST}:${port}`])),
     // The nodes send no heartbeats, which spares Nomad work that Berth does.
     server: { enabled: true, bootstrap_expect: 1, heartbeat_grace: '1h' },
-    // So that it calls nobody.
+    // Nomad must make no outside connections.
     disable_update_check: true,
     consul: { auto_advertise: false, server_auto_join: false, client_auto_join: false },
   };
 }
 
 /** A batch job is Nomad's quickest kind: it ranks only two nodes for each allocation. */
-function jobOf({ name, replicas = 1, cpu, memory }: Group): object {
+function jobOf({ name, replicas = 1, cpu, memory }: PodGroup): object {
   const task = { Name: 'main', Driver: 'exec', Config: { command: 'app' }, Resources: { CPU: cpu, MemoryMB: memory } };
   return { ID: name, Name: name, Type: 'batch', TaskGroups: [{ Name: 'main', Count: replicas, Tasks: [task] }] };
 }
 
 /** One server, with its Raft log on disk. */
-export async function startNomad({ home, teardown }: Rig, { nodes }: Work): Promise<System> {
+export async function startNomad({ home, teardown }: Rig, { nodes }: Scenario): Promise<SystemUnderTest> {
   const ports = { http: await freePort(), rpc: await freePort(), serf: await freePort() };
   const config = join(home, 'nomad.json');
   await writeFile(config, JSON.stringify(serverConfig(join(home, 'nomad'), ports)));
@@ -61,7 +61,7 @@ export async function startNomad({ home, teardown }: Rig, { nodes }: Work): Prom
     return (await response.json()) as Answer;
   }
 
-  const progress = new Progress();
+  const progress = new BindProgress();
   return {
     progress,
     async submit(groups) {

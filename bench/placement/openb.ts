@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Work } from './work.ts';
+import type { Scenario } from './work.ts';
 
 /** The trace's files have only numbers and plain words, so nothing is quoted. */
 async function readTable<Column extends string>(path: string, columns: Column[]): Promise<Record<Column, number>[]> {
@@ -17,7 +17,7 @@ async function readTable<Column extends string>(path: string, columns: Column[])
 }
 
 /** Alibaba's production trace, packed in file order with each node's GPUs pooled. */
-export async function readOpenb(folder: string, scale: number): Promise<Work> {
+export async function readOpenb(folder: string, scale: number): Promise<Scenario> {
   const sizes = ['cpu_milli', 'memory_mib'] as const;
   const nodes = await readTable(join(folder, 'openb_node_list_all_node.csv'), [...sizes, 'gpu']);
   const pods = await readTable(join(folder, 'openb_pod_list_default.csv'), [...sizes, 'num_gpu', 'gpu_milli']);

@@ -1,10 +1,10 @@
-// The work in Kubernetes' form, which Berth and Kubernetes both take.
-import { type Amounts, type Group, type NodeShape, PODS_PER_NODE } from './work.ts';
+// A scenario in Kubernetes' form, which both Berth and Kubernetes accept.
+import { type NodeShape, PODS_PER_NODE, type PodGroup, type PodResources } from './work.ts';
 
 export const GPU = 'example.com/gpu-thousandths';
 const ZONE = 'topology.kubernetes.io/zone';
 
-function quantitiesOf({ cpu, memory, gpu }: Amounts): Record<string, string> {
+function quantitiesOf({ cpu, memory, gpu }: PodResources): Record<string, string> {
   return { cpu: `${cpu}m`, memory: `${memory}Mi`, ...(gpu > 0 && { [GPU]: `${gpu}` }) };
 }
 
@@ -12,11 +12,11 @@ export function describeNode(node: NodeShape): { labels: Record<string, string>;
   return { labels: { [ZONE]: node.zone }, capacity: { ...quantitiesOf(node), pods: `${PODS_PER_NODE}` } };
 }
 
-export function labelsOf({ name }: Group): Record<string, string> {
+export function labelsOf({ name }: PodGroup): Record<string, string> {
   return { app: name };
 }
 
-export function podSpecOf(group: Group): object {
+export function podSpecOf(group: PodGroup): object {
   const limits = group.gpu > 0 ? { [GPU]: `${group.gpu}` } : {};
   const containers = [{ name: 'main', image: 'app', resources: { requests: quantitiesOf(group), limits } }];
   if (!group.apart) return { containers };

@@ -1,4 +1,4 @@
-// Berth alone: what a large cluster costs, and how it answers.
+// The trials without a system to compare with: what a large cluster costs, and how quickly it responds.
 import assert from 'node:assert/strict';
 import { BatchSchema } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { sleep } from '../../libs/basics/async/wait.ts';
@@ -10,15 +10,15 @@ import { startProcess } from '../../test/support/processes.ts';
 import { percentile, repeat } from '../figures.ts';
 import type { Rig } from '../rig.ts';
 import { type Berth, startBerth } from './berth.ts';
-import { place, type Results, SETTLE_MS, timeBinds } from './system.ts';
+import { place, SETTLE_MS, type TrialResults, timeBinds } from './system.ts';
 import { cpuSince, DRIVER, listChildren, memoryMiB, readUsage } from './usage.ts';
 import { verify } from './verify.ts';
-import { type Group, lonePod, misfits, WORKS } from './work.ts';
+import { type PodGroup, SCENARIOS, singlePod, unschedulablePods } from './work.ts';
 
 const IDLE_MS = 20_000;
 const QUIET_MS = 2_000;
-const LONE_PODS = 300;
-/** Those that a workload's pod needs in order to be bound. */
+const SINGLE_PODS = 300;
+/** The services that must have a leader for a workload's pod to be bound. */
 const LEADERS = ['scheduler-offer', 'pod-source', 'controller', 'storage'];
 
 /** Counts the changes to anything but leases. */
@@ -36,8 +36,8 @@ async function awaitQuiet(writes: () => number): Promise<void> {
   for (let seen = -1; seen !== writes(); await sleep(QUIET_MS)) seen = writes();
 }
 
-export async function idle(rig: Rig, scale: number): Promise<Results> {
-  const writes = countWrites(await startBerth(rig, WORKS.plain(scale)));
+export async function idle(rig: Rig, scale: number): Promise<TrialResults> {
+  const writes = countWrites(await startBerth(rig, SCENARIOS.plain(scale)));
   await sleep(SETTLE_MS);
   await awaitQuiet(writes);
   const [usageBefore, writesBefore] = [readUsage(), writes()];
@@ -51,22 +51,22 @@ export async function idle(rig: Rig, scale: number): Promise<Results> {
   };
 }
 
-export async function besideMisfits(rig: Rig, scale: number): Promise<Results> {
-  const work = WORKS.plain(scale);
-  const berth = await startBerth(rig, work);
-  await timeBinds(berth, misfits(scale), true);
-  return place(berth, work);
+export async function besideUnschedulable(rig: Rig, scale: number): Promise<TrialResults> {
+  const scenario = SCENARIOS.plain(scale);
+  const berth = await startBerth(rig, scenario);
+  await timeBinds(berth, unschedulablePods(scale), true);
+  return place(berth, scenario);
 }
 
 /** There is no standby, so the time includes the successor's start and its reading of the whole store. */
-async function replaceLeader({ env, teardown }: Rig, berth: Berth, service: string, probe: Group): Promise<number> {
+async function replaceLeader({ env, teardown }: Rig, berth: Berth, service: string, probe: PodGroup): Promise<number> {
   const leader = listChildren().find(({ name }) => name === service);
   assert(leader, `${service} is not running`);
   const startMs = performance.now();
   process.kill(leader.pid, 'SIGKILL');
   const successor = startProcess(process.execPath, leader.args, env);
   teardown.add({ close: async () => void (await successor.stop('SIGKILL')) });
-  const submit = (groups: readonly Group[]): Promise<void> =>
+  const submit = (groups: readonly PodGroup[]): Promise<void> =>
     berth.submit(groups).catch((error) => {
       if (!hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
       return sleep(100).then(() => submit(groups));
@@ -75,21 +75,21 @@ async function replaceLeader({ env, teardown }: Rig, berth: Berth, service: stri
   return (berth.progress.lastBindAtMs - startMs) / 1000;
 }
 
-export async function tenfold(rig: Rig, scale: number): Promise<Results> {
-  const work = WORKS.tenfold(scale);
-  const berth = await startBerth(rig, work);
+export async function tenfold(rig: Rig, scale: number): Promise<TrialResults> {
+  const scenario = SCENARIOS.tenfold(scale);
+  const berth = await startBerth(rig, scenario);
   const writes = countWrites(berth);
-  const results = await place(berth, work);
+  const results = await place(berth, scenario);
   await awaitQuiet(writes);
   results.memoryMiB = Math.max(results.memoryMiB ?? 0, memoryMiB());
 
-  const added: Group[] = [];
-  const add = (extra: Partial<Group> = {}): Group => {
-    const group = { ...lonePod(`added${added.length}`), ...extra };
+  const added: PodGroup[] = [];
+  const add = (extra: Partial<PodGroup> = {}): PodGroup => {
+    const group = { ...singlePod(`added${added.length}`), ...extra };
     added.push(group);
     return group;
   };
-  const latencies = await repeat(LONE_PODS, () => timeBinds(berth, [add()]));
+  const latencies = await repeat(SINGLE_PODS, () => timeBinds(berth, [add()]));
   results.onePodMedianMs = percentile(latencies, 50);
   results.onePodP99Ms = percentile(latencies, 99);
 
@@ -98,6 +98,6 @@ export async function tenfold(rig: Rig, scale: number): Promise<Results> {
     await awaitQuiet(writes);
   }
   results.resumeSeconds = Math.max(...LEADERS.map((service) => results[`resumeSeconds ${service}`] ?? 0));
-  verify({ ...work, groups: [...work.groups, ...added] }, await berth.placements());
+  verify({ ...scenario, groups: [...scenario.groups, ...added] }, await berth.placements());
   return results;
 }

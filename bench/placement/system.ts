@@ -1,22 +1,22 @@
 import assert from 'node:assert/strict';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import { cpuSince, memoryMiB, readUsage } from './usage.ts';
-import { type Placement, verify } from './verify.ts';
-import { countPods, type Group, type Work } from './work.ts';
+import { type BoundPod, verify } from './verify.ts';
+import { countPods, type PodGroup, type Scenario } from './work.ts';
 
 const STALL_MAX_MS = 120_000;
 /** One whole round of Berth's heartbeats, so that the clock starts on an idle fleet. */
 export const SETTLE_MS = 5_000;
 
 /** A running control plane that has its nodes. */
-export interface System {
-  submit(groups: readonly Group[]): Promise<void>;
-  readonly progress: Progress;
-  placements(): Promise<Placement[]>;
+export interface SystemUnderTest {
+  submit(groups: readonly PodGroup[]): Promise<void>;
+  readonly progress: BindProgress;
+  placements(): Promise<BoundPod[]>;
 }
 
-/** What a system is known to have stored. */
-export class Progress {
+/** Counts the binds that a system is known to have stored. */
+export class BindProgress {
   bound = 0;
   lastBindAtMs = 0;
   /** Pods that are bound, or have been told why not. */
@@ -38,8 +38,8 @@ export class Progress {
 
 /** Milliseconds from the first request until the last bind is durable. */
 export async function timeBinds(
-  { submit, progress }: System,
-  groups: readonly Group[],
+  { submit, progress }: SystemUnderTest,
+  groups: readonly PodGroup[],
   overfull = false,
 ): Promise<number> {
   const read = (): number => (overfull ? progress.answered.size : progress.bound);
@@ -49,19 +49,19 @@ export async function timeBinds(
   return progress.lastBindAtMs - startMs;
 }
 
-/** Numbers by name. */
-export type Results = Record<string, number>;
+/** A trial's figures, by name. */
+export type TrialResults = Record<string, number>;
 
-/** Places the whole work, and checks the outcome. */
-export async function place(system: System, work: Work): Promise<Results> {
+/** Places the whole scenario, and verifies the result. */
+export async function place(system: SystemUnderTest, scenario: Scenario): Promise<TrialResults> {
   await sleep(SETTLE_MS);
   const before = readUsage();
-  const tookMs = await timeBinds(system, work.groups, work.overfull);
+  const tookMs = await timeBinds(system, scenario.groups, scenario.overfull);
   const cpu = Object.entries(cpuSince(before)).map(([name, ms]) => [`cpuMs ${name}`, ms]);
   const memory = memoryMiB();
 
   const placements = await system.placements();
-  verify(work, placements);
+  verify(scenario, placements);
   assert.equal(system.progress.bound, placements.length, 'binds seen and pods bound differ');
   return {
     perSecond: (placements.length * 1000) / tookMs,

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { judge } from './targets.ts';
+import { compareWithTargets } from './targets.ts';
 
 const at = (...rates: number[]) => rates.map((perSecond) => ({ perSecond }));
-const verdicts = (runs) => judge(runs).map(({ against, met }) => [against, met]);
+const verdicts = (runs) => compareWithTargets(runs).map(({ against, met }) => [against, met]);
 
 test("medians are compared, and a target is met only at its ratio of the peer's", () => {
   expect(verdicts({ 'plain/berth': at(1, 5_000, 9_000), 'plain/kubernetes': at(200), 'plain/nomad': at(501) })).toEqual(

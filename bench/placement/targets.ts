@@ -1,10 +1,10 @@
 import { median, show, showSpread } from '../figures.ts';
-import type { Results } from './system.ts';
+import type { TrialResults } from './system.ts';
 import type { TrialName } from './trials.ts';
 
-export type Runs = Partial<Record<TrialName, Results[]>>;
+export type Runs = Partial<Record<TrialName, TrialResults[]>>;
 
-export interface Row {
+export interface TargetRow {
   readonly work: string;
   readonly measured: string;
   readonly against: string;
@@ -21,9 +21,9 @@ const timesText = (ratio: number): string =>
   ratio >= 2 ? `${Math.floor(ratio * 10) / 10}×` : `${Math.floor(ratio * 100)}%`;
 
 /** A row for each target whose trial was run. Medians are compared. */
-export function judge(runs: Runs): Row[] {
-  const rows: Row[] = [];
-  function add(work: string, ours: number[], unit: string, rest: Partial<Row> = {}): void {
+export function compareWithTargets(runs: Runs): TargetRow[] {
+  const rows: TargetRow[] = [];
+  function add(work: string, ours: number[], unit: string, rest: Partial<TargetRow> = {}): void {
     if (ours.length === 0) return;
     rows.push({ work, measured: showSpread(ours, unit), against: '', target: '', met: undefined, ...rest });
   }
@@ -31,11 +31,11 @@ export function judge(runs: Runs): Row[] {
     const [ours, theirs] = [samplesOf(runs, trial), samplesOf(runs, other)];
     const ratio = median(ours) / median(theirs);
     const compared = { against: `${timesText(ratio)} ${otherName} ${showSpread(theirs)}` };
-    const verdict = times !== undefined && {
+    const goal = times !== undefined && {
       target: timesText(times),
       met: theirs.length > 0 ? ratio >= times : undefined,
     };
-    add(work, ours, 'a second', { ...(theirs.length > 0 && compared), ...verdict });
+    add(work, ours, 'a second', { ...(theirs.length > 0 && compared), ...goal });
   }
   function under(work: string, trial: TrialName, figure: string, limit: number, unit: string): void {
     const ours = samplesOf(runs, trial, figure);
@@ -80,11 +80,11 @@ export function judge(runs: Runs): Row[] {
   return rows;
 }
 
-export function formatRows(rows: readonly Row[]): string {
-  const verdict = (met: boolean | undefined): string => (met === undefined ? '' : met ? 'met' : '**missed**');
+export function formatRows(rows: readonly TargetRow[]): string {
+  const metText = (met: boolean | undefined): string => (met === undefined ? '' : met ? 'met' : '**missed**');
   const lines = [
     ['Work', 'Berth', 'Against', 'Target', ''],
-    ...rows.map(({ work, measured, against, target, met }) => [work, measured, against, target, verdict(met)]),
+    ...rows.map(({ work, measured, against, target, met }) => [work, measured, against, target, metText(met)]),
   ];
   const widths = (lines[0] ?? []).map((_, column) => Math.max(3, ...lines.map((line) => line[column]?.length ?? 0)));
   lines.splice(

@@ -4,9 +4,9 @@ import { decide } from './decisions.ts';
 import { startKubernetesWith } from './kubernetes.ts';
 import { startNomad } from './nomad.ts';
 import { readOpenb } from './openb.ts';
-import { besideMisfits, idle, tenfold } from './scale.ts';
-import { place, type Results, type System } from './system.ts';
-import { type Strategy, WORKS, type Work } from './work.ts';
+import { besideUnschedulable, idle, tenfold } from './scale.ts';
+import { place, type SystemUnderTest, type TrialResults } from './system.ts';
+import { type PackingStrategy, SCENARIOS, type Scenario } from './work.ts';
 
 export interface TrialOptions {
   /** The share of the full size to run. */
@@ -15,30 +15,30 @@ export interface TrialOptions {
   readonly openb?: string;
 }
 
-type Trial = (rig: Rig, options: TrialOptions) => Promise<Results>;
-type Start = (rig: Rig, work: Work, options: { strategy?: Strategy }) => Promise<System>;
+type Trial = (rig: Rig, options: TrialOptions) => Promise<TrialResults>;
+type Start = (rig: Rig, scenario: Scenario, options: { strategy?: PackingStrategy }) => Promise<SystemUnderTest>;
 
-const startEmbedded: Start = (rig, work) => startBerth(rig, work, { embedded: true });
+const startEmbedded: Start = (rig, scenario) => startBerth(rig, scenario, { embedded: true });
 
-function placing(name: keyof typeof WORKS, start: Start): Trial {
+function placing(name: keyof typeof SCENARIOS, start: Start): Trial {
   return async (rig, { scale }) => {
-    const work = WORKS[name](scale);
-    return place(await start(rig, work, {}), work);
+    const scenario = SCENARIOS[name](scale);
+    return place(await start(rig, scenario, {}), scenario);
   };
 }
 
-function packing(strategy: Strategy, start: Start): Trial {
+function packing(strategy: PackingStrategy, start: Start): Trial {
   return async (rig, { scale, openb = '' }) => {
-    const work = await readOpenb(openb, scale);
-    return place(await start(rig, work, { strategy }), work);
+    const scenario = await readOpenb(openb, scale);
+    return place(await start(rig, scenario, { strategy }), scenario);
   };
 }
 
-/** By "work/system". */
+/** By "scenario/system". */
 export const TRIALS = {
   'plain/berth': placing('plain', startBerth),
   'plain/embedded': placing('plain', startEmbedded),
-  'plain/decisions': async (_rig, { scale }) => decide(WORKS.plain(scale)),
+  'plain/decisions': async (_rig, { scale }) => decide(SCENARIOS.plain(scale)),
   'plain/kubernetes': placing('plain', startKubernetesWith),
   'plain/nomad': placing('plain', startNomad),
   'singles/berth': placing('singles', startBerth),
@@ -52,7 +52,7 @@ export const TRIALS = {
   'openb-binpack/kubernetes': packing('binpack', startKubernetesWith),
   'tenfold/berth': (rig, { scale }) => tenfold(rig, scale),
   'idle/berth': (rig, { scale }) => idle(rig, scale),
-  'misfits/berth': (rig, { scale }) => besideMisfits(rig, scale),
+  'misfits/berth': (rig, { scale }) => besideUnschedulable(rig, scale),
 } satisfies Record<string, Trial>;
 
 export type TrialName = keyof typeof TRIALS;

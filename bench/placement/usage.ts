@@ -8,14 +8,14 @@ export const DRIVER = 'driver';
 
 const read = (pid: number, file: string): string => readFileSync(`/proc/${pid}/${file}`, 'utf8');
 
-export interface Child {
+export interface ChildInfo {
   readonly pid: number;
   /** A service of Berth's, or a program. */
   readonly name: string;
   readonly args: readonly string[];
 }
 
-export function listChildren(): Child[] {
+export function listChildren(): ChildInfo[] {
   const pids = read(process.pid, `task/${process.pid}/children`).split(' ').filter(Boolean).map(Number);
   return pids.map((pid) => {
     const [program = '', ...args] = read(pid, 'cmdline').split('\0').slice(0, -1);

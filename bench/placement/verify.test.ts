@@ -6,12 +6,12 @@ const nodes = [node('a'), node('a'), node('b')];
 const on = (...numbers: number[]) => numbers.map((number, index) => ({ pod: `w-${index}`, node: `sim-${number}` }));
 const holding = (sizeGiB: number, placements, at?: string) =>
   placements.map((each) => ({ ...each, volumes: [{ node: at ?? each.node, sizeGiB }] }));
-const judge = (group: object, placements) =>
+const check = (group: object, placements) =>
   verify({ nodes, groups: [{ name: 'w', replicas: 2, cpu: 1_000, memory: 1_000, gpu: 0, ...group }] }, placements);
 
 test('a placement that fills a node exactly, or keeps every rule, passes', () => {
-  expect(() => judge({ claimsGiB: [5] }, holding(5, on(1, 1)))).not.toThrow();
-  expect(() => judge({ apart: true }, on(1, 3))).not.toThrow();
+  expect(() => check({ claimsGiB: [5] }, holding(5, on(1, 1)))).not.toThrow();
+  expect(() => check({ apart: true }, on(1, 3))).not.toThrow();
 });
 
 test.each([
@@ -28,5 +28,5 @@ test.each([
   ['two pods on', { apart: true }, on(1, 1)],
   ['spread unevenly', { apart: true }, on(1, 2)],
 ])('it is refused when %s', (fault, group, placements) => {
-  expect(() => judge(group, placements)).toThrow(fault);
+  expect(() => check(group, placements)).toThrow(fault);
 });

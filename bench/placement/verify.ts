@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
-import { countPods, nodeName, PODS_PER_NODE, type Work } from './work.ts';
+import { countPods, nodeName, PODS_PER_NODE, type Scenario } from './work.ts';
 
 /** One bound pod, as read back from the system that placed it. */
-export interface Placement {
+export interface BoundPod {
   readonly pod: string;
   readonly node: string;
   readonly volumes?: readonly { readonly node: string; readonly sizeGiB: number }[];
@@ -18,9 +18,9 @@ function createCounter(): (key: string, amount?: number) => number {
 }
 
 /** Throws unless each pod is bound once, nothing is overbooked and no rule is broken. It shares no code with Berth. */
-export function verify(work: Work, placements: readonly Placement[]): void {
-  const nodes = new Map(work.nodes.map((node, index) => [nodeName(index), node]));
-  const groups = new Map(work.groups.map((group) => [group.name, group]));
+export function verify(scenario: Scenario, placements: readonly BoundPod[]): void {
+  const nodes = new Map(scenario.nodes.map((node, index) => [nodeName(index), node]));
+  const groups = new Map(scenario.groups.map((group) => [group.name, group]));
   const add = createCounter();
   for (const { pod, node, volumes = [] } of placements) {
     const [group, shape] = [groups.get(pod.split('-')[0] ?? ''), nodes.get(node)];
@@ -37,11 +37,11 @@ export function verify(work: Work, placements: readonly Placement[]): void {
     if (group.apart) assert(add(`${group.name} on ${node}`) === 1, `${group.name} has two pods on ${node}`);
     add(`${group.name} in ${shape.zone}`);
   }
-  const zones = [...new Set(work.nodes.map(({ zone }) => zone))];
-  for (const { name } of work.groups.filter(({ apart }) => apart)) {
+  const zones = [...new Set(scenario.nodes.map(({ zone }) => zone))];
+  for (const { name } of scenario.groups.filter(({ apart }) => apart)) {
     const counts = zones.map((zone) => add(`${name} in ${zone}`, 0));
     assert(Math.max(...counts) - Math.min(...counts) <= 1, `${name} is spread unevenly: ${counts}`);
   }
-  const asked = countPods(work.groups);
-  assert(work.overfull || placements.length === asked, `only ${placements.length} of ${asked} pods are bound`);
+  const asked = countPods(scenario.groups);
+  assert(scenario.overfull || placements.length === asked, `only ${placements.length} of ${asked} pods are bound`);
 }

@@ -1,12 +1,12 @@
 import type { Event, EventOf, History } from '../history.ts';
 
-export interface Verdict {
-  /** How much there was to judge, by what it was. A count of zero fails the run, as nothing was shown. */
+export interface CheckResult {
+  /** How many cases of each sort were checked. A count of zero fails the run, since nothing was tested. */
   readonly evidence: Readonly<Record<string, number>>;
   readonly violations: readonly string[];
 }
 
-export type Check = (history: History) => Verdict;
+export type HistoryCheck = (history: History) => CheckResult;
 
 export const timeOf = ({ atMs }: Pick<Event, 'atMs'>): string => `${(atMs / 1000).toFixed(1)} s`;
 

@@ -1,17 +1,17 @@
 import { describe, expect, test } from 'vitest';
-import type { Happening, History, PodMark } from '../history.ts';
-import { judge } from '../report.ts';
+import type { History, Observation, PodMark } from '../history.ts';
+import { checkPromises } from '../report.ts';
 import { PROMISES, type PromiseName } from './promises.ts';
 
-const began: Happening = {
+const began: Observation = {
   type: 'began',
   seed: 1,
   nodeRoom: { milliCpu: 1_000, diskMib: 100 },
   placementBoundMs: 2_500,
 };
 /** One event a second. */
-const historyOf = (happenings: Happening[]): History =>
-  [began, ...happenings].map((happening, index) => ({ ...happening, atMs: index * 1_000 }));
+const historyOf = (observations: Observation[]): History =>
+  [began, ...observations].map((observation, index) => ({ ...observation, atMs: index * 1_000 }));
 
 const pod = (app: string, pid: number, node = 'n1', uid = `uid-${pid}`): PodMark => ({
   app,
@@ -20,37 +20,37 @@ const pod = (app: string, pid: number, node = 'n1', uid = `uid-${pid}`): PodMark
   uid,
   name: uid,
 });
-const start = (mark: PodMark, milliCpu = 0, diskMib = 0): Happening => ({
+const start = (mark: PodMark, milliCpu = 0, diskMib = 0): Observation => ({
   type: 'pod-started',
   ...mark,
   milliCpu,
   diskMib,
 });
-const stop = (mark: PodMark): Happening => ({ type: 'pod-stopped', ...mark });
-const end = (left: { entries?: string[]; records?: number[]; livePids?: number[] }): Happening => ({
+const stop = (mark: PodMark): Observation => ({ type: 'pod-stopped', ...mark });
+const end = (left: { entries?: string[]; records?: number[]; livePids?: number[] }): Observation => ({
   type: 'ended',
   entries: [],
   records: [],
   livePids: [],
   ...left,
 });
-const record = (number: number): Happening => ({ type: 'record-written', number, ...pod('writer', 1) });
-const entry: Happening = { type: 'entry-acknowledged', name: 'e' };
-const bound = (...pods: [uid: string, node: string, milliCpu: number][]): Happening => ({
+const record = (number: number): Observation => ({ type: 'record-written', number, ...pod('writer', 1) });
+const entry: Observation = { type: 'entry-acknowledged', name: 'e' };
+const bound = (...pods: [uid: string, node: string, milliCpu: number][]): Observation => ({
   type: 'bindings',
   pods: pods.map(([uid, node, milliCpu]) => ({ uid, node, milliCpu })),
 });
-const ran = (operation: string, node: string): Happening => ({ type: 'command-ran', operation, node });
-const off: Happening = { type: 'powered-off', node: 'n1' };
-const reconnected: Happening = { type: 'reconnected', node: 'n1' };
-const wanted: Happening = { type: 'placement-wanted', pod: 'uid-1', after: 'a kill' };
+const ran = (operation: string, node: string): Observation => ({ type: 'command-ran', operation, node });
+const off: Observation = { type: 'powered-off', node: 'n1' };
+const reconnected: Observation = { type: 'reconnected', node: 'n1' };
+const wanted: Observation = { type: 'placement-wanted', pod: 'uid-1', after: 'a kill' };
 const [one, two] = [pod('hog', 1), pod('hog', 2)];
 const [writer, movedWriter] = [pod('writer', 1), pod('writer', 2, 'n2')];
 const [steady, steadyAgain] = [pod('steady', 1), pod('steady', 2, 'n1', 'uid-1')];
 
 const CASES: Record<
   Exclude<PromiseName, 'each key is linearizable'>,
-  { kept: Happening[]; broken: Record<string, Happening[]> }
+  { kept: Observation[]; broken: Record<string, Observation[]> }
 > = {
   'no acknowledged write is lost': {
     kept: [entry, record(1), record(3), end({ entries: ['e', 'unacknowledged'], records: [1, 2, 3] })],
@@ -113,15 +113,16 @@ const CASES: Record<
 };
 
 describe.for(Object.entries(CASES))('%s', ([promise, { kept, broken }]) => {
-  const judged = (happenings: Happening[]) => judge(historyOf(happenings)).find((each) => each.promise === promise);
+  const checked = (observations: Observation[]) =>
+    checkPromises(historyOf(observations)).find((each) => each.promise === promise);
 
-  test('holds of a good history', () => expect(judged(kept)).toMatchObject({ result: 'held' }));
+  test('holds of a good history', () => expect(checked(kept)).toMatchObject({ result: 'held' }));
 
-  test.for(Object.entries(broken))('is broken: %s', ([words, happenings]) => {
-    expect(judged(happenings)).toMatchObject({ result: 'BROKEN', violations: [expect.stringContaining(words)] });
+  test.for(Object.entries(broken))('is broken: %s', ([words, observations]) => {
+    expect(checked(observations)).toMatchObject({ result: 'BROKEN', violations: [expect.stringContaining(words)] });
   });
 });
 
 test('a history in which nothing happened upholds no promise', () => {
-  expect(judge(historyOf([])).map(({ result }) => result)).toEqual(Object.keys(PROMISES).map(() => 'UNTESTED'));
+  expect(checkPromises(historyOf([])).map(({ result }) => result)).toEqual(Object.keys(PROMISES).map(() => 'UNTESTED'));
 });

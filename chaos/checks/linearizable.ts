@@ -1,5 +1,5 @@
 import { type EventOf, eventsOf } from '../history.ts';
-import { type Check, timeOf } from './check.ts';
+import { type HistoryCheck, timeOf } from './check.ts';
 
 type Call = EventOf<'key-call'>;
 
@@ -8,11 +8,11 @@ export const FIRST_VALUE = 'first';
 const UNSEEN = '';
 
 /** One way in which the calls so far can have taken effect. */
-interface World {
+interface Linearization {
   readonly value: string;
   /** The calls that have taken effect and not yet returned, by index. */
   readonly applied: readonly number[];
-  /** How many of the writes that nobody saw it needs to have landed. */
+  /** How many of the unseen writes must have landed for this order to hold. */
   readonly unseenWrites: number;
 }
 
@@ -36,19 +36,21 @@ function settleUnknowns(calls: readonly Call[]): { certain: Call[]; unseen: Call
   return { certain, unseen };
 }
 
-/** The world after the call has taken effect, if it can at this point. `unseen` are those that have started. */
-function step(world: World, call: Call, unseen: readonly Call[]): World | undefined {
-  if (call.action === 'read') return call.value === world.value ? world : undefined;
-  const matches = call.action === 'write' || call.expected === world.value;
-  if (call.outcome === 'ok') return matches ? { ...world, value: call.value } : undefined;
-  if (!matches || call.action === 'write') return world;
-  if (unseen.some(({ expected }) => expected === world.value)) return { ...world, value: UNSEEN };
-  const spare = unseen.filter(({ action }) => action === 'write').length - world.unseenWrites;
-  return spare > 0 ? { ...world, value: UNSEEN, unseenWrites: world.unseenWrites + 1 } : undefined;
+/** The state after the call takes effect, or undefined if it cannot yet. `unseen` are the started, unseen writes. */
+function applyCall(state: Linearization, call: Call, unseen: readonly Call[]): Linearization | undefined {
+  if (call.action === 'read') return call.value === state.value ? state : undefined;
+  const matches = call.action === 'write' || call.expected === state.value;
+  if (call.outcome === 'ok') return matches ? { ...state, value: call.value } : undefined;
+  if (!matches || call.action === 'write') return state;
+  if (unseen.some(({ expected }) => expected === state.value)) return { ...state, value: UNSEEN };
+  const spare = unseen.filter(({ action }) => action === 'write').length - state.unseenWrites;
+  return spare > 0 ? { ...state, value: UNSEEN, unseenWrites: state.unseenWrites + 1 } : undefined;
 }
 
-/** The first call that no order can explain. It keeps every possible world, and applies a call as late as it can. */
-function firstInexplicable(calls: readonly Call[]): Call | undefined {
+/**
+ * The first call that no order can explain. It tracks every possible state, and applies each call as late as it can.
+ */
+function firstNonLinearizable(calls: readonly Call[]): Call | undefined {
   const { certain, unseen } = settleUnknowns(calls);
   const moments = certain
     .flatMap((call, index) => [
@@ -57,7 +59,7 @@ function firstInexplicable(calls: readonly Call[]): Call | undefined {
     ])
     .sort((left, right) => left.atMs - right.atMs || Number(left.returns) - Number(right.returns));
   const open = new Map<number, Call>();
-  let worlds: World[] = [{ value: FIRST_VALUE, applied: [], unseenWrites: 0 }];
+  let states: Linearization[] = [{ value: FIRST_VALUE, applied: [], unseenWrites: 0 }];
 
   for (const { index, call, atMs, returns } of moments) {
     if (!returns) {
@@ -65,33 +67,33 @@ function firstInexplicable(calls: readonly Call[]): Call | undefined {
       continue;
     }
     const started = unseen.filter(({ startedMs }) => startedMs <= atMs);
-    const reached = new Map<string, World>();
-    for (let world = worlds.pop(); world; world = worlds.pop()) {
-      const { applied } = world;
-      const name = `${applied.toSorted()} ${world.value}`;
-      if ((reached.get(name)?.unseenWrites ?? Infinity) <= world.unseenWrites) continue;
-      reached.set(name, world);
+    const reached = new Map<string, Linearization>();
+    for (let state = states.pop(); state; state = states.pop()) {
+      const { applied } = state;
+      const name = `${applied.toSorted()} ${state.value}`;
+      if ((reached.get(name)?.unseenWrites ?? Infinity) <= state.unseenWrites) continue;
+      reached.set(name, state);
       if (applied.includes(index)) continue;
       for (const [next, nextCall] of open) {
-        const after = applied.includes(next) ? undefined : step(world, nextCall, started);
-        if (after) worlds.push({ ...after, applied: [...applied, next] });
+        const after = applied.includes(next) ? undefined : applyCall(state, nextCall, started);
+        if (after) states.push({ ...after, applied: [...applied, next] });
       }
     }
-    worlds = [...reached.values()]
+    states = [...reached.values()]
       .filter(({ applied }) => applied.includes(index))
-      .map((world) => ({ ...world, applied: world.applied.filter((each) => each !== index) }));
-    if (worlds.length === 0) return call;
+      .map((state) => ({ ...state, applied: state.applied.filter((each) => each !== index) }));
+    if (states.length === 0) return call;
     open.delete(index);
   }
   return undefined;
 }
 
-export const eachKeyIsLinearizable: Check = (history) => {
+export const eachKeyIsLinearizable: HistoryCheck = (history) => {
   const calls = eventsOf(history, 'key-call');
   const count = (action: Call['action'], outcome: Call['outcome']): number =>
     calls.filter((call) => call.action === action && call.outcome === outcome).length;
   const violations = [...new Set(calls.map(({ key }) => key))].flatMap((key) => {
-    const call = firstInexplicable(calls.filter((each) => each.key === key));
+    const call = firstNonLinearizable(calls.filter((each) => each.key === key));
     if (call === undefined) return [];
     const what = `${call.action} of ${call.expected ? `${call.expected} to ` : ''}${call.value} (${call.outcome})`;
     return [`no order of the calls on ${key} explains the ${what} at ${timeOf(call)}`];

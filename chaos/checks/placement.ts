@@ -1,7 +1,7 @@
-import { eventsOf, type History, type Room } from '../history.ts';
-import { type Check, timeOf, type Verdict, withRunningPods } from './check.ts';
+import { eventsOf, type History, type ResourceAmounts } from '../history.ts';
+import { type CheckResult, type HistoryCheck, timeOf, withRunningPods } from './check.ts';
 
-export const noPodIsBoundTwice: Check = (history) => {
+export const noPodIsBoundTwice: HistoryCheck = (history) => {
   const nodes = new Map<string, Set<string>>();
   const sightings = [...eventsOf(history, 'pod-started'), ...eventsOf(history, 'bindings').flatMap(({ pods }) => pods)];
   for (const { uid, node } of sightings) nodes.set(uid, (nodes.get(uid) ?? new Set()).add(node));
@@ -15,12 +15,12 @@ interface Use {
   readonly atMs: number;
   readonly node: string;
   readonly amount: number;
-  /** Who says so. */
+  /** Where the amount was observed. */
   readonly source: string;
 }
 
-/** What was running on a node each time a pod started there, by the pods' own word. */
-function usesByPods(history: History, resource: keyof Room): Use[] {
+/** What was running on a node each time a pod started there, according to the pods' own reports. */
+function usesByPods(history: History, resource: keyof ResourceAmounts): Use[] {
   return [...withRunningPods(history)].flatMap(([event, running]) => {
     if (event.type !== 'pod-started') return [];
     const { atMs, node } = event;
@@ -32,31 +32,36 @@ function usesByPods(history: History, resource: keyof Room): Use[] {
 /** A node that was never nearly full could not have been overbooked. */
 const NEARLY_FULL = 0.75;
 
-function judgeUses(history: History, resource: keyof Room, unit: string, booked: readonly Use[]): Verdict {
-  const room = eventsOf(history, 'began')[0]?.nodeRoom[resource] ?? 0;
-  const uses = [...usesByPods(history, resource), ...booked];
+function checkUses(
+  history: History,
+  resource: keyof ResourceAmounts,
+  unit: string,
+  committed: readonly Use[],
+): CheckResult {
+  const capacity = eventsOf(history, 'began')[0]?.nodeRoom[resource] ?? 0;
+  const uses = [...usesByPods(history, resource), ...committed];
   return {
-    evidence: { 'sightings of a full one': uses.filter(({ amount }) => amount > room * NEARLY_FULL).length },
+    evidence: { 'sightings of a full one': uses.filter(({ amount }) => amount > capacity * NEARLY_FULL).length },
     violations: uses
-      .filter(({ amount }) => amount > room)
-      .map((use) => `${use.source} took ${use.amount}${unit} of ${use.node}'s ${room}${unit} at ${timeOf(use)}`),
+      .filter(({ amount }) => amount > capacity)
+      .map((use) => `${use.source} took ${use.amount}${unit} of ${use.node}'s ${capacity}${unit} at ${timeOf(use)}`),
   };
 }
 
-export const noNodeIsOverbooked: Check = (history) => {
-  const booked = eventsOf(history, 'bindings').flatMap(({ atMs, pods }) => {
+export const noNodeIsOverbooked: HistoryCheck = (history) => {
+  const committed = eventsOf(history, 'bindings').flatMap(({ atMs, pods }) => {
     const amounts = new Map<string, number>();
     for (const { node, milliCpu } of pods) amounts.set(node, (amounts.get(node) ?? 0) + milliCpu);
     return Array.from(amounts, ([node, amount]) => ({ atMs, node, amount, source: 'bound pods' }));
   });
-  return judgeUses(history, 'milliCpu', 'm', booked);
+  return checkUses(history, 'milliCpu', 'm', committed);
 };
 
-export const noDiskIsOverbooked: Check = (history) => {
-  const booked = eventsOf(history, 'allocations').flatMap(({ atMs, diskMib }) =>
+export const noDiskIsOverbooked: HistoryCheck = (history) => {
+  const committed = eventsOf(history, 'allocations').flatMap(({ atMs, diskMib }) =>
     Object.entries(diskMib).map(([node, amount]) => ({ atMs, node, amount, source: 'volumes' })),
   );
-  return judgeUses(history, 'diskMib', 'Mi', booked);
+  return checkUses(history, 'diskMib', 'Mi', committed);
 };
 
 /** For each pod that was asked for at a fault, how long it was until its process ran, or else the history ended. */
@@ -75,7 +80,7 @@ export function placementWaits(history: History): { after: string; atMs: number;
   }));
 }
 
-export const placementResumes: Check = (history) => {
+export const placementResumes: HistoryCheck = (history) => {
   const boundMs = eventsOf(history, 'began')[0]?.placementBoundMs ?? 0;
   const waits = placementWaits(history);
   const violations = waits

@@ -1,10 +1,10 @@
 import { eventsOf, type PodMark } from '../history.ts';
-import { type Check, timeOf, withRunningPods } from './check.ts';
+import { type HistoryCheck, timeOf, withRunningPods } from './check.ts';
 
 /** Nothing in the load ever asks for one of these pods to stop. */
 export const isSteady = ({ app }: Pick<PodMark, 'app'>): boolean => app.startsWith('steady');
 
-export const noRunningPodIsRestarted: Check = (history) => {
+export const noRunningPodIsRestarted: HistoryCheck = (history) => {
   const violations: string[] = [];
   /** The pods that have had their one start since their machine last came up, each with its node. */
   const started = new Map<string, string>();
@@ -27,7 +27,7 @@ export const noRunningPodIsRestarted: Check = (history) => {
   return { evidence: { 'steady pods alive at the end': survivors }, violations };
 };
 
-export const aCutOffAgentRestartsItsPods: Check = (history) => {
+export const aCutOffAgentRestartsItsPods: HistoryCheck = (history) => {
   const violations: string[] = [];
   const owed = new Map<string, PodMark[]>();
   let reboots = 0;
@@ -46,7 +46,7 @@ export const aCutOffAgentRestartsItsPods: Check = (history) => {
   return { evidence: { reboots }, violations };
 };
 
-export const noCommandRunsTwice: Check = (history) => {
+export const noCommandRunsTwice: HistoryCheck = (history) => {
   const seen = new Set<string>();
   const violations: string[] = [];
   for (const run of eventsOf(history, 'command-ran')) {
@@ -57,7 +57,7 @@ export const noCommandRunsTwice: Check = (history) => {
   return { evidence: { commands: seen.size }, violations };
 };
 
-export const theClusterRecovers: Check = (history) => ({
+export const theClusterRecovers: HistoryCheck = (history) => ({
   evidence: { faults: eventsOf(history, 'fault').length, 'runs to the end': eventsOf(history, 'ended').length },
   violations: [
     ...eventsOf(history, 'crashed').map((crash) => `${crash.member} crashed at ${timeOf(crash)}: ${crash.lastWords}`),

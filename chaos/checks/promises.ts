@@ -1,4 +1,4 @@
-import type { Check } from './check.ts';
+import type { HistoryCheck } from './check.ts';
 import { eachKeyIsLinearizable } from './linearizable.ts';
 import { noDiskIsOverbooked, noNodeIsOverbooked, noPodIsBoundTwice, placementResumes } from './placement.ts';
 import {
@@ -21,6 +21,6 @@ export const PROMISES = {
   'a cut-off agent restarts its pods': aCutOffAgentRestartsItsPods,
   'placement resumes in time': placementResumes,
   'nothing crashes or stays stuck': theClusterRecovers,
-} satisfies Record<string, Check>;
+} satisfies Record<string, HistoryCheck>;
 
 export type PromiseName = keyof typeof PROMISES;

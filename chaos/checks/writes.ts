@@ -1,7 +1,7 @@
 import { eventsOf } from '../history.ts';
-import { type Check, timeOf, type Verdict, withRunningPods } from './check.ts';
+import { type CheckResult, type HistoryCheck, timeOf, withRunningPods } from './check.ts';
 
-export const noAcknowledgedWriteIsLost: Check = (history): Verdict => {
+export const noAcknowledgedWriteIsLost: HistoryCheck = (history): CheckResult => {
   const entries = eventsOf(history, 'entry-acknowledged');
   const records = eventsOf(history, 'record-written');
   const [end] = eventsOf(history, 'ended');
@@ -23,7 +23,7 @@ export const noAcknowledgedWriteIsLost: Check = (history): Verdict => {
   return { evidence: { objects: entries.length, 'records on a volume': records.length }, violations };
 };
 
-export const noVolumeHasTwoWriters: Check = (history) => {
+export const noVolumeHasTwoWriters: HistoryCheck = (history) => {
   const violations: string[] = [];
   const nodes: string[] = [];
   for (const [event, running] of withRunningPods(history)) {

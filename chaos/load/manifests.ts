@@ -1,5 +1,5 @@
 import type { AnyObject } from '../../libs/model/resources/kinds.ts';
-import type { Room } from '../history.ts';
+import type { ResourceAmounts } from '../history.ts';
 import { toObject } from './load.ts';
 
 const POD_MARK =
@@ -27,9 +27,9 @@ const claimOf = (diskMib: number) => ({
 export const WRITER_POD = 'writer-0';
 export const WRITER_CLAIM = `data-${WRITER_POD}`;
 
-/** The pods of the load. Each is a shell that says in `marksFile` when it starts and stops. */
+/** The pods of the load. Each is a shell that appends to `marksFile` when it starts and stops. */
 export function createManifests(marksFile: string) {
-  function template(app: string, { milliCpu, diskMib }: Room, spec: object = {}, script = IDLE) {
+  function template(app: string, { milliCpu, diskMib }: ResourceAmounts, spec: object = {}, script = IDLE) {
     const started = `started() { mark pod-started ',"milliCpu":${milliCpu},"diskMib":${diskMib}'; }`;
     const fields = { POD_UID: 'metadata.uid', NAME: 'metadata.name', NODE: 'spec.nodeName' };
     const container = {

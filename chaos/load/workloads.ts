@@ -4,23 +4,23 @@ import { isFinal } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { copiesOf } from '../../libs/model/volumes/copies.ts';
-import type { Happening } from '../history.ts';
+import type { Observation } from '../history.ts';
 import { attempt } from '../rig/wait.ts';
 import { apply, CALL, get, type Load, list, repeat, toObject } from './load.ts';
 import { type Manifests, WRITER_CLAIM } from './manifests.ts';
 
 const MIB = 2 ** 20;
 const PROBE_RETRY_MS = 250;
-/** It outlasts its round, so that a bind which a fault held up still finds it. */
+/** A probe pod outlasts its round, so that a bind which a fault delayed still finds the pod. */
 const PROBE_LIFE_MS = 15_000;
 
-/** Scales two Deployments between a few replicas and more than the nodes have room for. */
-export function competeForRoom(load: Load, manifests: Manifests): Promise<void> {
-  let turn = 0;
+/** Scales two Deployments back and forth between fewer and more replicas than fit on the nodes. */
+export function competeForCapacity(load: Load, manifests: Manifests): Promise<void> {
+  let count = 0;
   return repeat(load, 1_000, (client) => {
-    const [scale, fitting] = turn % 2 === 0 ? [manifests.cpuHogs, 9] : [manifests.diskHogs, 6];
+    const [scale, fitting] = count % 2 === 0 ? [manifests.cpuHogs, 9] : [manifests.diskHogs, 6];
     const change = 2 + load.random.below(3);
-    return apply(client, scale(turn++ % 4 < 2 ? fitting + change : fitting - change));
+    return apply(client, scale(count++ % 4 < 2 ? fitting + change : fitting - change));
   });
 }
 
@@ -46,13 +46,13 @@ export function moveVolume(load: Load): Promise<void> {
   });
 }
 
-/** Records what Berth has booked, which shows a wrong bind even if the agent then refuses to run it. */
-export function readTheBooks(load: Load): Promise<void> {
+/** Records the bindings and disk allocations, which show a wrong bind even if the agent then refuses to run it. */
+export function recordAllocations(load: Load): Promise<void> {
   const last = new Map<string, string>();
-  function recordIfNew(happening: Happening): void {
-    const text = JSON.stringify(happening);
-    if (last.get(happening.type) !== text) load.recorder.record(happening);
-    last.set(happening.type, text);
+  function recordIfNew(observation: Observation): void {
+    const text = JSON.stringify(observation);
+    if (last.get(observation.type) !== text) load.recorder.record(observation);
+    last.set(observation.type, text);
   }
 
   return repeat(load, 300, async (client) => {

@@ -8,14 +8,14 @@ import { createClient } from '../../libs/transport/rpc/client.ts';
 import { readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
 import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import { ELECTED, type Role, SERVICES } from '../schedule.ts';
-import { Member, type MemberOptions, type Recipe } from './member.ts';
+import { type LaunchSpec, Member, type MemberOptions } from './member.ts';
 import { createNetwork, type Host, type Network } from './network.ts';
-import { API_PORT, berthRecipe, ETCD_PORT, etcdRecipe, NATS_PORT, natsRecipe } from './recipes.ts';
-import { insist, waitFor } from './wait.ts';
+import { API_PORT, berthLaunchSpec, ETCD_PORT, etcdLaunchSpec, NATS_PORT, natsLaunchSpec } from './recipes.ts';
+import { retryUntilAnswered, waitFor } from './wait.ts';
 
 export const NODES = ['node-1', 'node-2', 'node-3'];
 /** Equal input gives equal placement, so two schedulers acting at once would go unnoticed unless they differed. */
-const DISSENT = ['--placement-strategy', 'binpack'];
+const OTHER_STRATEGY = ['--placement-strategy', 'binpack'];
 const DAY_MS = 86_400_000;
 
 export interface ClusterOptions {
@@ -52,10 +52,10 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
   const hostsFor = (name: string, count: number): Host[] =>
     Array.from({ length: count }, (_, index) => network.addHost(`${name}-${index + 1}`));
 
-  function add(role: Role, hosts: readonly Host[], recipe: (host: Host, own: string) => Recipe): void {
+  function add(role: Role, hosts: readonly Host[], specFor: (host: Host, stateFolder: string) => LaunchSpec): void {
     for (const [index, host] of hosts.entries()) {
-      const own = join(folder, 'state', host.name);
-      members.push(new Member({ role, number: index + 1, host, folder, onCrash, ...recipe(host, own) }));
+      const stateFolder = join(folder, 'state', host.name);
+      members.push(new Member({ role, number: index + 1, host, folder, onCrash, ...specFor(host, stateFolder) }));
     }
   }
 
@@ -68,8 +68,10 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
     folder: join(folder, 'state', 'certificates'),
     log: silentLogger,
   });
-  add('etcd', etcds, (host, own) => etcdRecipe(programs.etcd, { host, own, peers: etcds, tls }));
-  add('nats', natses, (host, own) => natsRecipe(programs.nats, { host, own, peers: natses, tls }, keys));
+  add('etcd', etcds, (host, stateFolder) => etcdLaunchSpec(programs.etcd, { host, stateFolder, peers: etcds, tls }));
+  add('nats', natses, (host, stateFolder) =>
+    natsLaunchSpec(programs.nats, { host, stateFolder, peers: natses, tls }, keys),
+  );
   await startAll(members);
 
   const controlPlane = {
@@ -80,9 +82,9 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
   };
   for (const role of SERVICES) {
     add(role, hostsFor(role, 2), ({ name, address }) =>
-      berthRecipe(
+      berthLaunchSpec(
         programs.berth,
-        ['serve', role, '--host', address, ...(name === 'scheduler-offer-2' ? DISSENT : [])],
+        ['serve', role, '--host', address, ...(name === 'scheduler-offer-2' ? OTHER_STRATEGY : [])],
         controlPlane,
       ),
     );
@@ -95,11 +97,11 @@ export async function startCluster({ folder, programs, leaseMs, onCrash }: Clust
     withRole('api').map(({ host }) => connect({ home, address: `${host.address}:${API_PORT}`, ca: tls.authorityFile })),
   );
   const access = { case: 'join', value: { uses: NODES.length } } as const;
-  const { token } = await insist(clients, 'a join token', ({ channel }) =>
+  const { token } = await retryUntilAnswered(clients, 'a join token', ({ channel }) =>
     createClient(TokenService, channel).createToken({ subject: 'nodes', access, lifetimeSeconds: 3_600 }),
   );
-  add('agent', hostsFor('node', NODES.length), ({ name }, own) =>
-    berthRecipe(programs.berth, ['agent', '--join', token, '--node-name', name], { BERTH_HOME: own }),
+  add('agent', hostsFor('node', NODES.length), ({ name }, stateFolder) =>
+    berthLaunchSpec(programs.berth, ['agent', '--join', token, '--node-name', name], { BERTH_HOME: stateFolder }),
   );
   await startAll(members);
   return { network, members, clients, withRole };

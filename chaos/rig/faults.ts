@@ -12,7 +12,7 @@ const HOUR_MS = 3_600_000;
 
 type Heal = () => void | Promise<void>;
 
-/** Whom a fault would strike now. Undefined while it wants a leader and there is none. */
+/** The members that a fault would hit now. Undefined if it targets a leader and there is none. */
 export function victimsOf(fault: Fault, cluster: Cluster): Member[] | undefined {
   if (fault.kind === 'split') return cluster.members.filter(({ number }) => number === fault.which);
   const replicas = cluster.withRole(fault.role);
@@ -26,7 +26,7 @@ const hostsOf = (members: readonly Member[]): Host[] => [...new Set(members.map(
 
 function isolate(hosts: readonly Host[], { network, members }: Cluster): Heal {
   const others = hostsOf(members).filter((host) => !hosts.includes(host));
-  return network.part(hosts, others);
+  return network.partition(hosts, others);
 }
 
 async function kill(victims: readonly Member[]): Promise<Heal> {
@@ -58,7 +58,7 @@ async function reboot(host: Host, cluster: Cluster, recorder: Recorder): Promise
   };
 }
 
-/** Resolves, once the fault is in force, to what heals it. */
+/** Resolves, once the fault is in force, to a function that heals it. */
 export async function inject(
   fault: Fault,
   victims: readonly Member[],
@@ -80,7 +80,7 @@ export async function inject(
     case 'split':
       return isolate(hostsOf(victims), cluster);
     case 'cut':
-      return cluster.network.part(hostsOf(victims), hostsOf(cluster.withRole(fault.from)));
+      return cluster.network.partition(hostsOf(victims), hostsOf(cluster.withRole(fault.from)));
     case 'reboot':
       return reboot(hostsOf(victims)[0] as Host, cluster, recorder);
   }

@@ -6,22 +6,22 @@ import type { Role } from '../schedule.ts';
 import { enter, type Host } from './network.ts';
 
 const RESTART_DELAY_MS = 300;
-/** Berth's words, and etcd's. */
+/** These match the log lines of both Berth and etcd. */
 const TOOK_THE_LEAD = /"msg":"leading"|became leader at term/;
 const LOST_THE_LEAD = /"msg":"lost the lease"|became follower at term/;
 
-export interface Recipe {
+export interface LaunchSpec {
   readonly command: readonly string[];
   readonly env?: NodeJS.ProcessEnv;
   /** What it prints once it is up. */
-  readonly greeting: RegExp;
+  readonly readyLine: RegExp;
 }
 
-export interface MemberOptions extends Recipe {
+export interface MemberOptions extends LaunchSpec {
   readonly role: Role;
   readonly number: number;
   readonly host: Host;
-  /** The run's. */
+  /** The run's folder. */
   readonly folder: string;
   onCrash(name: string, lastWords: string): void;
 }
@@ -53,7 +53,7 @@ export class Member {
   start(): void {
     this.#isWanted = true;
     if (this.#child) return;
-    const { command, env, greeting, onCrash } = this.#options;
+    const { command, env, readyLine, onCrash } = this.#options;
     const [program = '', ...args] = [...enter(this.host), ...command];
     const child = spawn(program, args, {
       env: { PATH: process.env.PATH, CLOCK_OFFSET_FILE: this.#clockFile, ...env },
@@ -68,14 +68,14 @@ export class Member {
         this.#log(line);
         if (this.#child !== child) return;
         lastLine = line;
-        if (greeting.test(line)) this.isUp = true;
+        if (readyLine.test(line)) this.isUp = true;
         if (TOOK_THE_LEAD.test(line)) this.leadingSinceMs = performance.now();
         if (LOST_THE_LEAD.test(line)) this.leadingSinceMs = undefined;
       });
     }
     child.on('exit', (code, signal) => {
       this.#log(`-- ended with ${signal ?? code}`);
-      // One that cannot reach its servers at the start may say so and end.
+      // An exit before it is up is no crash: a process that cannot reach its servers at start-up may exit.
       if (this.#isWanted && this.isUp) onCrash(this.name, lastLine);
       this.#child = undefined;
       this.isUp = false;

@@ -1,7 +1,7 @@
 import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
 
-/** Where the harness sits. It routes between the hosts, and no partition parts it from any. */
+/** The harness's address. It routes between the hosts, and is never partitioned from any. */
 const HUB = '10.77.0.1';
 /** Rules are told apart by their priority, and must come before the main table's. */
 const PRIORITIES = 30_000;
@@ -14,7 +14,7 @@ export interface Host {
 export interface Network {
   addHost(name: string): Host;
   /** Silently drops every packet between the two groups, until the function that it returns is called. */
-  part(some: readonly Host[], others: readonly Host[]): () => void;
+  partition(some: readonly Host[], others: readonly Host[]): () => void;
 }
 
 function ip(commands: readonly string[], ...options: string[]): void {
@@ -49,7 +49,7 @@ export function createNetwork(): Network {
       ip([...inside, `route add default via ${HUB}`], '-netns', name);
       return { name, address };
     },
-    part(some, others) {
+    partition(some, others) {
       const priority = 1 + (partitions++ % PRIORITIES);
       const rules = some.flatMap(({ address: one }) =>
         others.flatMap(({ address: other }) => [`from ${one} to ${other}`, `from ${other} to ${one}`]),

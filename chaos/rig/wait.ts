@@ -4,7 +4,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 
 const POLL_MS = 50;
 /** A cluster that has not got over a fault in this time never will. */
-const PATIENCE_MS = 90_000;
+const RECOVERY_TIMEOUT_MS = 90_000;
 
 type Condition = () => boolean | Promise<boolean>;
 
@@ -16,7 +16,8 @@ export async function becomesTrue(condition: Condition, withinMs: number): Promi
 }
 
 export async function waitFor(what: string, condition: Condition): Promise<void> {
-  if (!(await becomesTrue(condition, PATIENCE_MS))) throw new Error(`waited ${PATIENCE_MS / 1000} s for ${what}`);
+  if (!(await becomesTrue(condition, RECOVERY_TIMEOUT_MS)))
+    throw new Error(`waited ${RECOVERY_TIMEOUT_MS / 1000} s for ${what}`);
 }
 
 /** Undefined if Berth failed the call, which under faults it may. Any other error is the harness's own. */
@@ -30,15 +31,15 @@ export async function attempt<Result>(call: Promise<Result>): Promise<Result | u
 }
 
 /** Asks each client in turn, until one has an answer that is not undefined. */
-export async function insist<Answer>(
+export async function retryUntilAnswered<Answer>(
   clients: readonly BerthClient[],
   what: string,
   ask: (client: BerthClient) => Promise<Answer | undefined>,
 ): Promise<Answer> {
   let answer: Answer | undefined;
-  let turn = 0;
+  let count = 0;
   await waitFor(what, async () => {
-    answer = await attempt(ask(clients[turn++ % clients.length] as BerthClient));
+    answer = await attempt(ask(clients[count++ % clients.length] as BerthClient));
     return answer !== undefined;
   });
   return answer as Answer;
