@@ -8,8 +8,8 @@ import { startProcess } from '../test/support/processes.ts';
 import { type Figure, percentile, repeat } from './figures.ts';
 import { usePeer } from './peers.ts';
 import { createAll, startKubernetesWith } from './placement/kubernetes.ts';
+import { SCENARIOS } from './placement/scenarios.ts';
 import { place } from './placement/system.ts';
-import { SCENARIOS } from './placement/work.ts';
 import { type Rig, withRig } from './rig.ts';
 
 const NODES = 5_000;

@@ -14,7 +14,7 @@ import { createRandom } from './random.ts';
 import { openRecorder, type Recorder } from './recorder.ts';
 import { type Cluster, type ClusterOptions, NODES, startAll, startCluster } from './rig/cluster.ts';
 import { inject, victimsOf } from './rig/faults.ts';
-import { NODE_CAPACITY } from './rig/recipes.ts';
+import { NODE_CAPACITY } from './rig/launch-specs.ts';
 import { becomesTrue, retryUntilAnswered, waitFor } from './rig/wait.ts';
 import { describeFault, isOutage, type Round } from './schedule.ts';
 

@@ -18,9 +18,9 @@ import { startSimulatedNodes } from '../../services/agent/simulated/nodes.ts';
 import { deploySeparately } from '../../test/support/deployments.ts';
 import { log, type Rig } from '../rig.ts';
 import { describeNode, labelsOf, podSpecOf } from './pod-specs.ts';
+import type { PackingStrategy, PodGroup, Scenario } from './scenarios.ts';
 import { BindProgress, type SystemUnderTest } from './system.ts';
 import type { BoundPod } from './verify.ts';
-import type { PackingStrategy, PodGroup, Scenario } from './work.ts';
 
 const GIB = 2 ** 30;
 const HOST = '127.0.0.1';

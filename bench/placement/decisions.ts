@@ -4,9 +4,9 @@ import { simulate } from '../../libs/decisions/placement/preview/simulate.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { manifestOf } from './berth.ts';
 import { describeNode } from './pod-specs.ts';
+import { nodeName, type PackingStrategy, type Scenario } from './scenarios.ts';
 import type { TrialResults } from './system.ts';
 import { verify } from './verify.ts';
-import { nodeName, type PackingStrategy, type Scenario } from './work.ts';
 
 /** The scheduler alone, as `berth simulate` runs it: nothing is sent or stored. The time includes reading the nodes. */
 export function decide(scenario: Scenario, strategy: PackingStrategy = 'spread'): TrialResults {

@@ -6,9 +6,9 @@ import { type Kubernetes, type Manifest, startKubernetes } from '../../test/supp
 import { node } from '../../test/support/kubernetes-objects.ts';
 import { log, type Rig } from '../rig.ts';
 import { describeNode, GPU, labelsOf, podSpecOf } from './pod-specs.ts';
+import { nodeName, type PackingStrategy, type PodGroup, type Scenario } from './scenarios.ts';
 import { BindProgress, type SystemUnderTest } from './system.ts';
 import type { BoundPod } from './verify.ts';
-import { nodeName, type PackingStrategy, type PodGroup, type Scenario } from './work.ts';
 
 const PODS = '/api/v1/namespaces/default/pods';
 const CALLS_AT_ONCE = 32;

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { Packr, UnpackrStream } from 'msgpackr';
-import { type NodeShape, nodeName } from './work.ts';
+import { type NodeShape, nodeName } from './scenarios.ts';
 
 /** A connection's first byte says which protocol follows. */
 const PLAIN_RPC = 1;

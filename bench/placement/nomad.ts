@@ -6,8 +6,8 @@ import { freePort } from '../../test/support/ports.ts';
 import { startProcess } from '../../test/support/processes.ts';
 import type { Rig } from '../rig.ts';
 import { registerNodes } from './nomad-rpc.ts';
+import { countPods, type PodGroup, type Scenario } from './scenarios.ts';
 import { BindProgress, type SystemUnderTest } from './system.ts';
-import { countPods, type PodGroup, type Scenario } from './work.ts';
 
 const HOST = '127.0.0.1';
 const POLL_MS = 100;

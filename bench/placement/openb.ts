@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Scenario } from './work.ts';
+import type { Scenario } from './scenarios.ts';
 
 /** The trace's files have only numbers and plain words, so nothing is quoted. */
 async function readTable<Column extends string>(path: string, columns: Column[]): Promise<Record<Column, number>[]> {

@@ -1,5 +1,5 @@
 // A scenario in Kubernetes' form, which both Berth and Kubernetes accept.
-import { type NodeShape, PODS_PER_NODE, type PodGroup, type PodResources } from './work.ts';
+import { type NodeShape, PODS_PER_NODE, type PodGroup, type PodResources } from './scenarios.ts';
 
 export const GPU = 'example.com/gpu-thousandths';
 const ZONE = 'topology.kubernetes.io/zone';

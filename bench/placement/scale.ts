@@ -10,10 +10,10 @@ import { startProcess } from '../../test/support/processes.ts';
 import { percentile, repeat } from '../figures.ts';
 import type { Rig } from '../rig.ts';
 import { type Berth, startBerth } from './berth.ts';
+import { type PodGroup, SCENARIOS, singlePod, unschedulablePods } from './scenarios.ts';
 import { place, SETTLE_MS, type TrialResults, timeBinds } from './system.ts';
 import { cpuSince, DRIVER, listChildren, memoryMiB, readUsage } from './usage.ts';
 import { verify } from './verify.ts';
-import { type PodGroup, SCENARIOS, singlePod, unschedulablePods } from './work.ts';
 
 const IDLE_MS = 20_000;
 const QUIET_MS = 2_000;

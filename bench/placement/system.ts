@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { sleep } from '../../libs/basics/async/wait.ts';
+import { countPods, type PodGroup, type Scenario } from './scenarios.ts';
 import { cpuSince, memoryMiB, readUsage } from './usage.ts';
 import { type BoundPod, verify } from './verify.ts';
-import { countPods, type PodGroup, type Scenario } from './work.ts';
 
 const STALL_MAX_MS = 120_000;
 /** One whole round of Berth's heartbeats, so that the clock starts on an idle fleet. */

@@ -5,8 +5,8 @@ import { startKubernetesWith } from './kubernetes.ts';
 import { startNomad } from './nomad.ts';
 import { readOpenb } from './openb.ts';
 import { besideUnschedulable, idle, tenfold } from './scale.ts';
+import { type PackingStrategy, SCENARIOS, type Scenario } from './scenarios.ts';
 import { place, type SystemUnderTest, type TrialResults } from './system.ts';
-import { type PackingStrategy, SCENARIOS, type Scenario } from './work.ts';
 
 export interface TrialOptions {
   /** The share of the full size to run. */

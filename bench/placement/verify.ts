@@ -1,5 +1,5 @@
 import assert from 'node:assert/strict';
-import { countPods, nodeName, PODS_PER_NODE, type Scenario } from './work.ts';
+import { countPods, nodeName, PODS_PER_NODE, type Scenario } from './scenarios.ts';
 
 /** One bound pod, as read back from the system that placed it. */
 export interface BoundPod {

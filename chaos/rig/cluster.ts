@@ -8,9 +8,9 @@ import { createClient } from '../../libs/transport/rpc/client.ts';
 import { readOrCreateKeys } from '../../libs/transport/trust/keys.ts';
 import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import { ELECTED, type Role, SERVICES } from '../schedule.ts';
+import { API_PORT, berthLaunchSpec, ETCD_PORT, etcdLaunchSpec, NATS_PORT, natsLaunchSpec } from './launch-specs.ts';
 import { type LaunchSpec, Member, type MemberOptions } from './member.ts';
 import { createNetwork, type Host, type Network } from './network.ts';
-import { API_PORT, berthLaunchSpec, ETCD_PORT, etcdLaunchSpec, NATS_PORT, natsLaunchSpec } from './recipes.ts';
 import { retryUntilAnswered, waitFor } from './wait.ts';
 
 export const NODES = ['node-1', 'node-2', 'node-3'];
