@@ -17,21 +17,21 @@ export type RejectionReason =
   | 'pod-anti-affinity'
   | 'topology-spread';
 
-/** How one node fails one check. */
+/** Why one node fails one check. */
 export interface CheckFailure {
   /** Follows the node's name: "is 3 GiB short of memory". */
   readonly detail: string;
-  /** What would make it pass, as an instruction. */
+  /** An instruction that would make the node pass. */
   readonly remedy: string;
-  /** For a remedy that changes the pod: one that changes the node instead. */
+  /** An alternative that changes the node, when `remedy` changes the pod. */
   readonly nodeRemedy?: string;
-  /** The pod's own constraint rules the node out whatever runs on it. */
+  /** The pod's own constraint rules the node out, whatever else runs there. */
   readonly unwanted?: boolean;
-  /** For a resource, how much is lacking, and that as a share of the request. */
+  /** How much of a resource is lacking, both as an amount and as a share of the request. */
   readonly shortfall?: { readonly resource: string; readonly amount: number; readonly share: number };
 }
 
-/** One question about a node. Deciding asks only `admits`; words are made when someone wants to read them. */
+/** A filter on nodes. Scheduling calls only `admits`, so no text is built until someone asks why a pod waits. */
 export interface NodeCheck<Subject> {
   readonly reason: RejectionReason;
   /** Follows a number of nodes: "with too little memory". */
@@ -40,7 +40,7 @@ export interface NodeCheck<Subject> {
   explain(node: Subject): CheckFailure;
 }
 
-/** Everything that keeps a pod off one node. */
+/** All the checks that one node fails for one pod. The pod fits if there are none. */
 export interface NodeFit {
   readonly node: string;
   readonly failures: readonly (CheckFailure & { readonly reason: RejectionReason })[];

@@ -5,7 +5,7 @@ import { type Amounts, allocatableOf } from '../../model/pods/demand.ts';
 import { findCondition, metaOf } from '../../model/resources/metadata.ts';
 import type { Labels } from '../../model/resources/selectors.ts';
 
-/** No label can have this key. */
+/** The attribute that holds a node's name. No label can have this key. */
 export const NODE_NAME = '#name';
 const NOTHING_OFFERED = create(NodeStatusSchema);
 
@@ -16,10 +16,10 @@ export interface PlacementNode {
   readonly attributes: Labels;
   readonly taints: readonly Taint[];
   readonly cordoned: boolean;
-  /** It has a fresh offer, and has not been found silent since. */
+  /** The node has an unexpired offer, and its Ready condition is not Unknown. */
   readonly offering: boolean;
   readonly runtimes: readonly string[];
-  /** Where the agent is not root, the one group that its host processes can have. */
+  /** Set if the agent is not root: the only group that it can give a host process. */
   readonly soleProcessGroup?: number;
   readonly allocatable: Amounts;
 }
@@ -34,7 +34,7 @@ export function attributeKeyOf({ attribute }: Pick<Constraint, 'attribute'>): st
   return attribute === 'hostname' ? NODE_NAME : attribute;
 }
 
-/** `offered` is the node's usable offer. Without one, its last stored status describes it. */
+/** `offered` is the node's unexpired offer. Without one, the node's stored status is used. */
 export function toPlacementNode(node: Node, offered: NodeStatus | undefined): PlacementNode {
   const status = offered ?? node.status ?? NOTHING_OFFERED;
   return {

@@ -1,6 +1,7 @@
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { NodeSelector, PriorityClass } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { isMirror, isReady, isTerminating, type PodRecord } from '../../model/pods/pod-record.ts';
 import { controllerOf, metaOf, own } from '../../model/resources/metadata.ts';
 import type { Labels } from '../../model/resources/selectors.ts';
 
@@ -24,11 +25,11 @@ export interface PlacementPod {
   readonly replaces: string;
   readonly ready: boolean;
   readonly terminating: boolean;
-  /** It stands for a static pod, which only its node can stop. */
+  /** The pod mirrors a static pod, which only its node can stop. */
   readonly mirror: boolean;
-  /** In Kubernetes, the nodes that can reach each of its volumes. Pods that share a spec share this too. */
+  /** For a Kubernetes pod, the nodes that can reach each of its volumes. Pods that share a spec share this too. */
   readonly volumeAffinity?: readonly NodeSelector[];
-  /** It is not on its node yet: room is held for it there while others stop. */
+  /** The pod is not bound yet. Capacity is held for it on its nominated node while its victims stop. */
   readonly isNominated?: boolean;
 }
 
@@ -58,14 +59,14 @@ export function isDaemon(pod: PlacementPod): boolean {
   return pod.app.startsWith('DaemonSet/', pod.namespace.length + 1);
 }
 
-/** A gang's binds travel in one message, which this many fit in however long their names. */
+/** A gang's binds travel in one bus message. This many fit in one even with the longest names. */
 export const GANG_MAX_MEMBERS = 750;
 
 export function gangOf({ namespace, spec }: PlacementPod): string | undefined {
   return spec.gang && `${namespace}/${spec.gang.name}`;
 }
 
-/** Why a pod is not even tried, if it has scheduling gates. */
+/** The status message of a pod that its scheduling gates keep out of the queue. */
 export function gateMessage({ schedulingGates }: PodSpec): string | undefined {
   const gates = schedulingGates.map(({ name }) => name);
   return gates.length === 0 ? undefined : `held by scheduling gates: ${gates.join(', ')}`;
@@ -88,7 +89,7 @@ export function prioritiesFrom(classes: Iterable<PriorityClass>): Priorities {
   const all = [...classes];
   const byName = new Map<string, Pick<PriorityClass, 'value' | 'preemptionPolicy'>>(BUILT_IN_CLASSES);
   for (const each of all) byName.set(metaOf(each).name, each);
-  // Of several defaults Kubernetes takes the lowest.
+  // If several classes are the default, Kubernetes takes the lowest.
   const [fallback] = all.filter((each) => each.globalDefault).sort((a, b) => a.value - b.value);
   return (spec) => {
     const named = byName.get(spec.priorityClassName) ?? fallback;
@@ -96,5 +97,31 @@ export function prioritiesFrom(classes: Iterable<PriorityClass>): Priorities {
       priority: spec.priority ?? named?.value ?? 0,
       mayPreempt: (spec.preemptionPolicy || named?.preemptionPolicy) !== 'Never',
     };
+  };
+}
+
+/** When the pod's pin to its required node expires, in ms since the epoch. Infinity if it never does. */
+export function pinExpiryMs({ stored }: PodRecord): number {
+  return stored.requiredUntil === '' ? Number.POSITIVE_INFINITY : Date.parse(stored.requiredUntil);
+}
+
+export function toPlacementPod(record: PodRecord, priorities: Priorities, nowMs: number): PlacementPod {
+  const { key, metadata, labels, spec, stored } = record;
+  const { priority, mayPreempt } = priorities(spec);
+  return {
+    key,
+    uid: metadata.uid,
+    namespace: metadata.namespace,
+    app: appOf(metadata, labels),
+    labels,
+    spec,
+    priority,
+    mayPreempt,
+    requiredNode: spec.nodeName || (nowMs < pinExpiryMs(record) ? stored.requiredNode : ''),
+    replaces: stored.replaces,
+    ready: isReady(record.status),
+    terminating: isTerminating(record),
+    mirror: isMirror(record),
+    volumeAffinity: record.template?.stored.volumeAffinity,
   };
 }

@@ -15,7 +15,7 @@ import { type ParkedGroup, SchedulingQueue, type Waiter } from './queue/scheduli
 import type { ClusterState } from './state/cluster-state.ts';
 import { addTo } from './state/node-state.ts';
 
-/** The outcome of trying one pod, or one gang. Its binds stand or fall together. */
+/** The result of trying one pod or one gang. Its binds must be committed together or not at all. */
 export interface SchedulingDecision {
   readonly binds: readonly Assignment[];
   readonly preemptions: readonly Required<Assignment>[];
@@ -23,32 +23,39 @@ export interface SchedulingDecision {
   readonly parked?: ParkedGroup;
 }
 
+/** Which parked groups to retry. "sensitive" means those that a change can help without freeing capacity. */
+type RetryScope = 'none' | 'sensitive' | 'all';
+
 const NONE: readonly never[] = [];
 
-/** Places waiting pods on a fleet, one decision at a time. It has no clock: the same calls give the same decisions. */
+/**
+ * The entry point of placement. It takes a pod from the queue, filters the nodes by the pod's constraints, ranks those
+ * that pass, and assigns the pod to the best, preempting if none has capacity. It has no clock and does no I/O, so the
+ * same calls give the same decisions.
+ */
 export class Scheduler {
   readonly state: ClusterState;
   readonly queue = new SchedulingQueue();
-  /** Rises whenever the fleet changes. */
+  /** Rises whenever the cluster state changes. */
   changes = 0;
-  /** Turn it off while the fleet may have room that is not known yet. */
+  /** Turn this off while some nodes have yet to offer, since they may have capacity that makes preemption needless. */
   preempting = true;
   /** Gang members that have succeeded, by uid, and their number for each gang and application. */
   readonly #finished = new Map<string, string>();
   readonly #finishedCounts = new Map<string, number>();
-  #retry: 'none' | 'sensitive' | 'all' = 'none';
+  #retry: RetryScope = 'none';
 
   constructor(state: ClusterState) {
     this.state = state;
   }
 
-  /** A pod that needs a node. Whatever was charged to it is released. */
+  /** Queues a pod that needs a node, and releases whatever was charged to it. */
   submit(pod: PlacementPod, nominated = ''): void {
     if (this.state.remove(pod.uid)) this.noteChange();
     this.queue.add(pod, this.queue.waiters.get(pod.uid)?.nominated || nominated);
   }
 
-  /** A pod that is known to be on a node. */
+  /** Records that a pod is bound to a node. */
   markBound(pod: PlacementPod, node: string): void {
     const waited = this.queue.remove(pod.uid) !== undefined;
     const before = this.state.placed.get(pod.uid);
@@ -59,7 +66,7 @@ export class Scheduler {
     this.noteChange(before === undefined || sameDemand ? 'sensitive' : 'all');
   }
 
-  /** A pod that neither needs nor holds room any more. */
+  /** Removes a pod that neither waits nor holds capacity any more. */
   forget(uid: string): void {
     const group = this.queue.waiters.get(uid)?.group;
     if (this.queue.remove(uid)?.pod.spec.gang && group) this.queue.wake(group);
@@ -68,7 +75,7 @@ export class Scheduler {
     if (finished !== undefined && this.#finished.delete(uid)) addTo(this.#finishedCounts, finished, -1);
   }
 
-  /** A pod that has succeeded. It still counts towards its gang, or a late member could never start. */
+  /** Records that a pod has succeeded. It still counts towards its gang, or a late member could never start. */
   finish(pod: PlacementPod): void {
     this.forget(pod.uid);
     if (pod.spec.gang === undefined) return;
@@ -77,17 +84,18 @@ export class Scheduler {
     addTo(this.#finishedCounts, run, 1);
   }
 
-  /** Call it after changing the fleet directly. */
+  /** Call this after changing `state` directly. `helps` says which parked groups are worth retrying. */
   noteChange(helps: 'sensitive' | 'all' = 'all'): void {
     this.changes++;
     if (this.#retry !== 'all') this.#retry = helps;
   }
 
   /** Which parked pods the changes since the last retry may have helped. */
-  retryDue(): 'none' | 'sensitive' | 'all' {
+  retryDue(): RetryScope {
     return this.queue.groups.size === 0 ? 'none' : this.#retry;
   }
 
+  /** Queues one pod of each parked group that the changes since the last retry may have helped. */
   retry(): void {
     const due = this.retryDue();
     this.#retry = 'none';
@@ -95,11 +103,11 @@ export class Scheduler {
     for (const group of this.queue.groups.values()) if (due === 'all' || group.sensitive) this.queue.wake(group);
   }
 
-  /** Undefined when nothing is queued. */
+  /** Tries the next pod in the queue. Undefined when the queue is empty. */
   scheduleOne(): SchedulingDecision | undefined {
     const waiter = this.queue.take();
     if (waiter === undefined) return undefined;
-    // Changes made while nobody was parked cannot help those parked from now on.
+    // Changes made while no pod was parked cannot help the pods that are parked from now on.
     if (this.queue.groups.size === 0) this.#retry = 'none';
     this.state.tidy();
     const { pod, group } = waiter;
@@ -137,7 +145,7 @@ export class Scheduler {
     return this.#conclude([waiter], assignment ? [assignment] : NONE);
   }
 
-  /** Once a gang has its minimum, the rest come one by one. They may differ, so each gets its own turn. */
+  /** Once a gang has its minimum, the rest are placed one by one. Their specs may differ, so each is tried. */
   #tryExtraMember(waiter: Waiter, group: ParkedGroup): SchedulingDecision {
     const decision = this.#tryAlone(waiter);
     if (decision.parked) {
@@ -168,7 +176,7 @@ export class Scheduler {
     return decision;
   }
 
-  /** Binds the claims, or if any must wait for victims, holds the room of all. The other waiters are parked. */
+  /** Binds the assignments, or nominates all of them if any must wait for victims. Unbound pods are parked. */
   #conclude(waiters: readonly Waiter[], assignments: readonly Assignment[]): SchedulingDecision {
     const mustWait = assignments.some(({ pod, node, victims }) => victims && awaitsVictims(this.state, pod, node));
     const assignmentOf = new Map(assignments.map((assignment) => [assignment.pod.uid, assignment]));
@@ -206,7 +214,7 @@ export class Scheduler {
     return group;
   }
 
-  /** A victim that was only awaited need not be stopped: it loses its room and waits again. */
+  /** A victim that was only nominated is not running. It loses its nomination and is queued again. */
   #revokeNomination({ uid }: PlacementPod): boolean {
     const waiter = this.queue.waiters.get(uid);
     if (waiter === undefined) return false;

@@ -7,12 +7,16 @@ import {
   VolumeCopySchema,
   VolumeSnapshotStatusSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
-import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import { chargeFor, type DiskAllocation } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { requestFor, userOfClaim, type VolumeNeed } from '../../../libs/decisions/placement/disks/request.ts';
+import {
+  requestFor,
+  shapeOfCopy,
+  userOfClaim,
+  type VolumeNeed,
+} from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';

@@ -5,10 +5,9 @@ import type {
   ForecastDrainRequest,
   ForecastDrainResponseSchema,
 } from '../../../gen/berth/internal/v1/forecast_pb.ts';
-import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { requestFor } from '../../../libs/decisions/placement/disks/request.ts';
+import { requestFor, shapeOfCopy } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';

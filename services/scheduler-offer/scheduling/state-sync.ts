@@ -3,8 +3,12 @@ import type { Assignment } from '../../../libs/decisions/placement/assignment/as
 import { feedLedger } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { holderOf, type StorageObject } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { toPlacementNode } from '../../../libs/decisions/placement/node.ts';
-import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
-import { pinExpiryMs, toPlacementPod } from '../../../libs/decisions/placement/pod-record.ts';
+import {
+  type PlacementPod,
+  pinExpiryMs,
+  prioritiesFrom,
+  toPlacementPod,
+} from '../../../libs/decisions/placement/pod.ts';
 import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { indexClaimUsers } from '../../../libs/model/pods/claim-users.ts';
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';

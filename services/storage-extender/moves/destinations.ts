@@ -3,14 +3,13 @@ import type { ChooseDestinationsRequest, VolumeGroup } from '../../../gen/berth/
 import type { DestinationSchema, ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
-import { shapeOfCopy } from '../../../libs/decisions/placement/disks/copy-request.ts';
 import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import {
   type DiskLedger,
   type DiskReservation,
   reservationsFor,
 } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { requestFor } from '../../../libs/decisions/placement/disks/request.ts';
+import { requestFor, shapeOfCopy } from '../../../libs/decisions/placement/disks/request.ts';
 import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
 import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';

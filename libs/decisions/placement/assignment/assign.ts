@@ -1,3 +1,4 @@
+// Assigns pods to nodes and charges them to the cluster state: on free capacity, by preemption, or as a gang.
 import { demandOf } from '../../../model/pods/demand.ts';
 import { fitsNow, isEligible, requirementsOf } from '../constraints/requirements.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
@@ -6,17 +7,17 @@ import type { ClusterState } from '../state/cluster-state.ts';
 import { BY_GANG } from '../state/pod-counters.ts';
 import { findVictims } from './preemption.ts';
 
-/** A pod to place, and the node where room is being made for it, if any. */
+/** A pod to place. `nominated` is the node where its victims are stopping, or empty. */
 export interface PendingPod {
   readonly pod: PlacementPod;
   readonly nominated: string;
 }
 
-/** Room that has been charged to a pod. */
+/** A pod and the node that it has been charged to. */
 export interface Assignment {
   readonly pod: PlacementPod;
   readonly node: string;
-  /** Missing when the pod fits now. Otherwise it must wait for these, and any already stopping, to exit. */
+  /** Undefined when the pod fits now. Otherwise it must wait for these pods, and any already stopping, to exit. */
   readonly victims?: readonly PlacementPod[];
 }
 
@@ -32,15 +33,15 @@ export function assignFreeCapacity(state: ClusterState, { pod, nominated }: Pend
   return { pod, node: nodeState.node.name };
 }
 
-/** Whether pods that this one outranks have yet to leave the node. */
+/** Whether pods of lower priority than `pod` are still stopping on the node. */
 export function awaitsVictims(state: ClusterState, pod: PlacementPod, node: string): boolean {
   const placed = [...(state.nodes.get(node)?.pods ?? [])];
   return placed.some((other) => other.terminating && !other.isNominated && other.priority < pod.priority);
 }
 
 /**
- * Whether to go on waiting for the room that is held for these pods. Choosing afresh at every change would let two
- * preemptors undo each other for ever.
+ * Whether these pods should keep waiting on their nominated nodes. If they chose again at every change, two preemptors
+ * could undo each other for ever.
  */
 export function areNominationsValid(state: ClusterState, nominees: readonly PendingPod[]): boolean {
   const isUsable = ({ pod, nominated }: PendingPod): boolean => {
@@ -54,7 +55,7 @@ export function renewNomination({ pod, nominated }: PendingPod): Assignment {
   return { pod, node: nominated, victims: [] };
 }
 
-/** The pod is charged at once, on top of its victims, so that nobody else takes the room as they leave. */
+/** The pod is charged at once, on top of its victims, so that no other pod takes the capacity that they free. */
 export function assignByPreempting(state: ClusterState, { pod, nominated }: PendingPod): Assignment | undefined {
   const candidate = findVictims(state, pod, nominated);
   if (candidate === undefined) return undefined;
@@ -85,7 +86,7 @@ function largestFirst(a: PendingPod, b: PendingPod): number {
   return right.size - left.size || by('memory') || by('cpu');
 }
 
-/** Claims room for exactly `needed` of the members, or for none. `possible` is how many it found room for. */
+/** Assigns exactly `needed` of the members, or none. `possible` is how many could have been assigned. */
 export function assignGang(
   state: ClusterState,
   members: readonly PendingPod[],
@@ -94,7 +95,7 @@ export function assignGang(
   const assignments: Assignment[] = [];
   let left = members.toSorted(largestFirst);
   for (const assign of preempting ? [assignFreeCapacity, assignByPreempting] : [assignFreeCapacity]) {
-    // One member's arrival can open a node to another, through affinity or spread.
+    // Placing one member can make a node feasible for another, through affinity or spread, so failures are retried.
     for (let before = -1; before < assignments.length && assignments.length < needed; ) {
       before = assignments.length;
       left = left.filter((member) => {

@@ -13,8 +13,8 @@ function covers(budget: PodDisruptionBudget, pod: PlacementPod): boolean {
 }
 
 /**
- * Healthy pods beyond those the budget needs; negative when it is already broken. They are counted here, since the
- * budget's status lags behind the victims chosen a moment ago.
+ * How many healthy pods the budget has beyond those it needs; negative when it is already broken. The pods are counted
+ * here because the budget's status does not yet show the victims that were chosen a moment ago.
  */
 function spareOf(state: ClusterState, budget: PodDisruptionBudget): number {
   const { selector, minAvailable = '', maxUnavailable = '' } = budget.spec ?? {};
@@ -33,10 +33,10 @@ function spareOf(state: ClusterState, budget: PodDisruptionBudget): number {
   return healthy - resolveCount(minAvailable || '0', expected, Math.ceil);
 }
 
-/** Of some pods to be stopped in this order, those that a budget would no longer allow. */
+/** Takes pods in the order in which they would be stopped, and returns those that a budget forbids stopping. */
 export type BudgetCheck = (pods: readonly PlacementPod[]) => Set<PlacementPod>;
 
-/** What the disruption budgets allow at this moment. */
+/** A check against the disruption budgets as they stand now. */
 export function budgetCheckOf(state: ClusterState): BudgetCheck {
   const spares = [...state.budgets.values()].map((budget) => ({ budget, spare: spareOf(state, budget) }));
   return (pods) => {
@@ -44,7 +44,7 @@ export function budgetCheckOf(state: ClusterState): BudgetCheck {
     const forbidden = new Set<PlacementPod>();
     for (const pod of pods) {
       const covering = spares.filter(({ budget }) => covers(budget, pod));
-      // A pod that is not ready costs nothing, but may go only while its budget is kept, unless that says otherwise.
+      // Stopping an unready pod spends no budget. It needs the budget to be met, unless the policy is AlwaysAllow.
       const isAllowed = covering.every(({ budget, spare }) =>
         pod.ready
           ? (spent.get(budget) ?? 0) < spare

@@ -11,7 +11,7 @@ const CANDIDATES_MAX = 100;
 
 export interface PreemptionCandidate {
   readonly nodeState: NodeState;
-  /** The pods to stop. Empty when those already stopping will make enough room. */
+  /** The pods to stop. Empty when those already stopping will free enough. */
   readonly victims: readonly PlacementPod[];
 }
 
@@ -22,7 +22,7 @@ export function outranksAnyone(state: ClusterState, pod: PlacementPod): boolean 
 
 const amountOf = (pod: PlacementPod, resource: string): number => demandOf(pod.spec).amounts.get(resource) ?? 0;
 
-/** The pods on a host that could be stopped, or none if that could not free enough. */
+/** The node's pods of lower priority, or none if stopping them all would not free enough. */
 function outranked({ pod, demand }: PodRequirements, nodeState: NodeState): PlacementPod[] {
   const lower = [...nodeState.pods].filter((other) => other.priority < pod.priority && !other.mirror);
   if (lower.length === 0) return lower;
@@ -33,11 +33,11 @@ function outranked({ pod, demand }: PodRequirements, nodeState: NodeState): Plac
   return lower;
 }
 
-function byWorth(a: PlacementPod, b: PlacementPod): number {
+function byImportance(a: PlacementPod, b: PlacementPod): number {
   return a.priority - b.priority || Number(a.ready) - Number(b.ready) || (a.key < b.key ? 1 : -1);
 }
 
-/** Takes every outranked pod off the host, then puts back as many as can stay, those most worth keeping first. */
+/** Removes every pod of lower priority, then puts back as many as can stay, the most important first. */
 function victimsOn(
   state: ClusterState,
   requirements: PodRequirements,
@@ -47,7 +47,7 @@ function victimsOn(
   const lower = outranked(requirements, nodeState);
   if (lower.length === 0) return undefined;
   const stopping = lower.filter((pod) => pod.terminating);
-  const leastFirst = lower.filter((pod) => !pod.terminating).sort(byWorth);
+  const leastFirst = lower.filter((pod) => !pod.terminating).sort(byImportance);
   const guarded = overBudget(leastFirst);
   const running = [...leastFirst.filter((pod) => !guarded.has(pod)), ...guarded].reverse();
 
@@ -68,13 +68,13 @@ function highestPriority({ victims }: PreemptionCandidate): number {
   return Math.max(...victims.map((pod) => pod.priority));
 }
 
-function isGentler(a: PreemptionCandidate, b: PreemptionCandidate): boolean {
+function isLessHarmful(a: PreemptionCandidate, b: PreemptionCandidate): boolean {
   return (highestPriority(a) - highestPriority(b) || a.victims.length - b.victims.length) < 0;
 }
 
 /**
- * Where stopping pods of lower priority would make room, with the least harm and within every disruption budget.
- * `nominated` is where room is already being made for the pod. The fleet is left as it was.
+ * The node where stopping pods of lower priority makes the pod fit with the least harm, within every disruption budget.
+ * The node that the pod is already `nominated` for is tried first. `state` is left as it was.
  */
 export function findVictims(
   state: ClusterState,
@@ -92,7 +92,7 @@ export function findVictims(
     const victims = victimsOn(state, requirements, nodeState, overBudget);
     if (victims === undefined || overBudget(victims).size > 0) continue;
     if (victims.length === 0) return { nodeState, victims };
-    if (best === undefined || isGentler({ nodeState, victims }, best)) best = { nodeState, victims };
+    if (best === undefined || isLessHarmful({ nodeState, victims }, best)) best = { nodeState, victims };
     if (++candidates === CANDIDATES_MAX) break;
   }
   return best;

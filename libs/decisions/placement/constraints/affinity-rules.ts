@@ -2,10 +2,17 @@ import { anchorsOf } from '../../../model/resources/selector-index.ts';
 import type { PlacementPod } from '../pod.ts';
 import { type AffinityTerm, type CountedTerm, selectorId, termsOf } from '../state/affinity-terms.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
-import type { PodCounter } from '../state/pod-counter.ts';
-import { describeDomain, type PlacementRule, type Preference, pods, type RuleSet, topologyKeyFor } from './rule.ts';
+import type { PodCounter } from '../state/pod-counters.ts';
+import {
+  describeDomain,
+  describePods,
+  type PlacementRule,
+  type Preference,
+  type RuleSet,
+  topologyKeyFor,
+} from './rule.ts';
 
-/** With `present`, a pod that is only awaited is left out: it may never come. */
+/** Counts the pods that match every term. `present` leaves out nominated pods, which may never be bound. */
 function selectedByAll(state: ClusterState, terms: readonly AffinityTerm[], { present = false } = {}): PodCounter {
   return state.podCounters.counter({
     id: `${terms.map((term) => term.selects).join(' and ')} ${present}`,
@@ -15,12 +22,16 @@ function selectedByAll(state: ClusterState, terms: readonly AffinityTerm[], { pr
 }
 
 /** As in kube-scheduler, a neighbour counts only if it matches every required term. */
-function attractions(state: ClusterState, pod: PlacementPod, terms: readonly AffinityTerm[]): PlacementRule[] {
+function requiredAffinityRules(
+  state: ClusterState,
+  pod: PlacementPod,
+  terms: readonly AffinityTerm[],
+): PlacementRule[] {
   if (terms.length === 0) return [];
   const wanted = selectedByAll(state, terms, { present: true });
   const allSums = terms.map((term) => wanted.by(term.topologyKey));
   const selectsItself = terms.every((term) => term.matches(pod, state.namespaces));
-  // Pods that want each other could never start unless the first may go anywhere.
+  // Pods with affinity to each other could never start unless the first may go anywhere.
   const isFirst = (): boolean => selectsItself && allSums.every((sums) => sums.counts.size === 0);
   return terms.map(({ topologyKey: key, selector }) => {
     const sums = wanted.by(key);
@@ -45,9 +56,9 @@ function attractions(state: ClusterState, pod: PlacementPod, terms: readonly Aff
   });
 }
 
-function repulsion(
+function antiAffinityRule(
   state: ClusterState,
-  { term, holders: avoided }: CountedTerm,
+  { term, counter: avoided }: CountedTerm,
   whose: 'its own' | 'theirs',
 ): PlacementRule {
   const key = term.topologyKey;
@@ -61,7 +72,7 @@ function repulsion(
     cacheKey: () => `apart ${avoided.serial} ${key}`,
     admits: (nodeState) => !sums.at(nodeState),
     explain(nodeState) {
-      const neighbours = `${pods(sums.at(nodeState) ?? 0)} ${describeDomain(nodeState, key)}`;
+      const neighbours = `${describePods(sums.at(nodeState) ?? 0)} ${describeDomain(nodeState, key)}`;
       return whose === 'its own'
         ? {
             detail: `already has ${neighbours} matching the anti-affinity ${selector}`,
@@ -75,10 +86,7 @@ function repulsion(
   };
 }
 
-function preference(
-  state: ClusterState,
-  { term: { topologyKey: key, weight }, holders: counter }: CountedTerm,
-): Preference {
+function preference(state: ClusterState, { term: { topologyKey: key, weight }, counter }: CountedTerm): Preference {
   const sums = counter.by(key);
   return {
     topologyKey: topologyKeyFor(state, key),
@@ -88,18 +96,18 @@ function preference(
   };
 }
 
-/** The pod's own terms, and those of placed pods that select it. */
+/** The rules from the pod's own affinity terms, and from the terms of placed pods that select it. */
 export function affinityRules(state: ClusterState, pod: PlacementPod): RuleSet {
   const attracts = (term: AffinityTerm): boolean => term.required && term.weight > 0;
   const repels = ({ term }: CountedTerm): boolean => term.required && term.weight < 0;
   const terms = termsOf(pod);
-  const own = terms.filter((term) => !attracts(term)).map((term) => ({ term, holders: selectedByAll(state, [term]) }));
+  const own = terms.filter((term) => !attracts(term)).map((term) => ({ term, counter: selectedByAll(state, [term]) }));
   const theirs = state.placedTerms.selecting(pod, state.namespaces);
   return {
     rules: [
-      ...attractions(state, pod, terms.filter(attracts)),
-      ...own.filter(repels).map((each) => repulsion(state, each, 'its own')),
-      ...theirs.filter(repels).map((each) => repulsion(state, each, 'theirs')),
+      ...requiredAffinityRules(state, pod, terms.filter(attracts)),
+      ...own.filter(repels).map((each) => antiAffinityRule(state, each, 'its own')),
+      ...theirs.filter(repels).map((each) => antiAffinityRule(state, each, 'theirs')),
     ],
     preferences: [...own, ...theirs].filter((each) => !repels(each)).map((each) => preference(state, each)),
   };

@@ -1,3 +1,4 @@
+// The part of a Berth constraint (`spec.constraints`) that a node's attributes decide.
 import type { Constraint } from '../../../../gen/berth/v1/scheduling_pb.ts';
 import { own } from '../../../model/resources/metadata.ts';
 import type { Labels } from '../../../model/resources/selectors.ts';
@@ -8,7 +9,7 @@ import { alternativesOf, numberOperand, textOperands } from './validate.ts';
 const DECIMAL = /^[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?$/;
 const COUNTING_OPERATORS = ['UNIQUE', 'MAXPER', 'GROUPBY', 'EXCLUDE'];
 
-/** Whether the rule's answer depends on where other pods are. */
+/** Whether the rule's result depends on where other pods are. */
 export function countsPods(rule: Constraint): boolean {
   return COUNTING_OPERATORS.includes(rule.op);
 }
@@ -34,14 +35,14 @@ function valueTest(rule: Constraint): (value: string) => boolean {
   }
 }
 
-/** What a node's attributes alone say. For a rule that counts pods: whether it could pass with none in the way. */
+/** Tests a node's attributes. For a rule that counts pods, it tells whether the node would pass with no pods. */
 export function attributeTest(rule: Constraint): (attributes: Labels) => boolean {
   if (rule.op === 'EXCLUDE') return () => true;
   let test: ((value: string) => boolean) | undefined;
   const key = attributeKeyOf(rule);
   return (attributes) => {
     const value = own(attributes, key);
-    // Compiled on first use, since most pods share a pool that was made for an earlier one.
+    // Compiled on first use, since most pods reuse a node index that was built for an earlier pod.
     test ??= valueTest(rule);
     return value !== undefined && test(value);
   };

@@ -6,14 +6,14 @@ import type { ClusterState } from '../state/cluster-state.ts';
 import type { NodeState } from '../state/node-state.ts';
 import { BY_APP, type PodQuery } from '../state/pod-counters.ts';
 import { attributeTest, countsPods, formatConstraint } from './attribute-rules.ts';
-import { describeDomain, type PlacementRule, pods, topologyKeyFor } from './rule.ts';
+import { describeDomain, describePods, type PlacementRule, topologyKeyFor } from './rule.ts';
 import { alternativesOf, numberOperand, textOperands } from './validate.ts';
 
 type Test = Pick<PlacementRule, 'topologyKey' | 'cacheKey' | 'admits'> & {
   describe(nodeState: NodeState): string | undefined;
 };
 
-export function replicasOf({ app, replaces }: PlacementPod): PodQuery {
+export function replicasQuery({ app, replaces }: PlacementPod): PodQuery {
   return {
     id: `replicas of ${app} but ${replaces}`,
     anchors: [{ key: BY_APP, values: [app] }],
@@ -23,7 +23,7 @@ export function replicasOf({ app, replaces }: PlacementPod): PodQuery {
 
 /** UNIQUE, MAXPER and GROUPBY: each keeps the application's pods below a limit for every value of an attribute. */
 function limitTest(state: ClusterState, pod: PlacementPod, rule: Constraint): Test {
-  const replicas = state.podCounters.counter(replicasOf(pod));
+  const replicas = state.podCounters.counter(replicasQuery(pod));
   const key = attributeKeyOf(rule);
   const sums = replicas.by(key);
   const listed = new Set(textOperands(rule));
@@ -66,7 +66,7 @@ function excludeTest(state: ClusterState, { app }: PlacementPod, rule: Constrain
     cacheKey: () => counters.map((counter) => counter.serial).join(),
     admits: (nodeState) => counters.every((counter) => !counter.nodes.has(nodeState)),
     describe: (nodeState) =>
-      `${pods(Math.max(...counters.map((counter) => counter.nodes.get(nodeState) ?? 0)))} it must avoid`,
+      `${describePods(Math.max(...counters.map((counter) => counter.nodes.get(nodeState) ?? 0)))} it must avoid`,
   };
 }
 
@@ -81,7 +81,7 @@ function testFor(state: ClusterState, pod: PlacementPod, rule: Constraint): Test
   };
 }
 
-/** The constraints that count pods. Those that read only attributes are eligibility checks. */
+/** The rules for Berth constraints that count pods. Those that read only attributes are in eligibility.ts. */
 export function constraintRules(state: ClusterState, pod: PlacementPod): PlacementRule[] {
   return pod.spec.constraints
     .filter((constraint) => alternativesOf(constraint).some(countsPods))

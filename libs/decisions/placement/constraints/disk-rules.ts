@@ -20,14 +20,14 @@ const SHORTAGES: readonly DiskReason[] = [
   'InsufficientDevices',
 ];
 
-/** What a pod asks of disks as things stand. */
+/** A pod's disk request, read against the ledger as it stands now. */
 export interface DiskRequirements {
-  /** The same for pods whose volumes every node would judge alike. */
+  /** Equal for pods whose volumes fit and score alike on every node. */
   readonly id: string;
   readonly request: DiskRequest;
-  /** The node that its volumes tie it to, or empty. */
+  /** The node that the pod's volumes tie it to, or empty. */
   readonly volumeNode: string;
-  /** What its home keeps for it, which it therefore need not find free. */
+  /** The capacity that `volumeNode` keeps for this pod. The pod needs only the rest of its demand to be free. */
   readonly kept: Amounts;
 }
 
@@ -37,7 +37,7 @@ export function diskRequirementsOf(state: ClusterState, pod: PlacementPod): Disk
   const nodeState = state.nodes.get(volumeNode);
   const kept = totalOf(nodeState ? state.disks.keptCapacityFor(pod, volumeNode) : []);
   for (const [resource, amount] of kept) {
-    // A node that has shrunk may have promised more than it has.
+    // A node whose allocatable has shrunk may keep more than it has.
     const excess = (nodeState?.used.get(resource) ?? 0) - (nodeState?.node.allocatable.get(resource) ?? 0);
     kept.set(resource, amount - Math.max(0, excess));
   }
@@ -79,7 +79,7 @@ function volumeNodeCheck(
   };
 }
 
-/** What depends on the node alone. */
+/** The disk checks that do not depend on a node's free space. */
 export function diskChecks(state: ClusterState, { request }: DiskRequirements): NodeCheck<PlacementNode>[] {
   if (request.fault) return [claimCheck(request.fault)];
   return [
@@ -92,14 +92,14 @@ export function diskChecks(state: ClusterState, { request }: DiskRequirements): 
 
 export interface DiskRules {
   readonly rules: readonly PlacementRule[];
-  /** From 0 to 50. It decides between nodes that the pod's own preferences rank alike. */
+  /** From 0 to 50. It breaks ties between nodes that the pod's preferences rank alike. */
   readonly score?: (nodeState: NodeState) => number;
 }
 
 export function diskRules(state: ClusterState, pod: PlacementPod, { id, request }: DiskRequirements): DiskRules {
   if (request.fault) return { rules: [] };
   const policy = { strategy: state.strategyFor(pod), antiAffinity: state.diskAntiAffinity };
-  // Each host is put all three questions in a row, and one search answers them.
+  // Both rules and the score are evaluated in a row for each node, so they share one search.
   let last: { space: NodeSpace; fit: DiskFit } | undefined;
   function search({ node }: NodeState): { space: NodeSpace; fit: DiskFit } {
     const space = state.disks.spaceOn(node.name);

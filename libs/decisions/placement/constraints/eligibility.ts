@@ -1,3 +1,4 @@
+// The checks that depend on a node alone, and not on the pods that run there.
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import type { Constraint, NodeSelector, NodeSelectorTerm, Taint } from '../../../../gen/berth/v1/scheduling_pb.ts';
@@ -40,7 +41,7 @@ export function taintCheck({ tolerations }: PodSpec, { onlyNoExecute = false } =
   };
 }
 
-/** The nodeSelector and the required node affinity. */
+/** The checks for the nodeSelector and the required node affinity. */
 export function selectionChecks({ nodeSelector, affinity }: PodSpec): NodeCheck<Labelled>[] {
   const checks: NodeCheck<Labelled>[] = [];
   if (Object.keys(nodeSelector).length > 0) {
@@ -113,7 +114,7 @@ function runtimeChecks({ containers, initContainers }: PodSpec): NodeCheck<Pick<
   }));
 }
 
-/** For containers, an agent without root has its engine apply the group. */
+/** Only host processes are checked. For a container the engine applies the group, which needs no root. */
 function fsGroupChecks(spec: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 'soleProcessGroup'>>[] {
   const group = spec.securityContext?.fsGroup;
   if (group === undefined || [...spec.initContainers, ...spec.containers].every(({ image }) => image)) return [];
@@ -130,7 +131,6 @@ function fsGroupChecks(spec: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 's
   ];
 }
 
-/** The checks that depend on a node alone, whatever runs on it. */
 export function eligibilityChecks(
   spec: PodSpec,
 ): NodeCheck<Labelled & Pick<PlacementNode, 'runtimes' | 'soleProcessGroup'>>[] {
@@ -152,7 +152,7 @@ export function pinCheck(required: string): NodeCheck<Pick<PlacementNode, 'name'
   };
 }
 
-/** Apart from the pod's own node affinity, since it does not narrow the nodes that a topology spread counts. */
+/** Kept apart from the pod's own node affinity, which also narrows the nodes that a topology spread counts. */
 export function volumeAffinityCheck({ nodeSelectorTerms }: NodeSelector): NodeCheck<Labelled> {
   return {
     reason: 'volume-node',
@@ -167,7 +167,6 @@ export function volumeAffinityCheck({ nodeSelectorTerms }: NodeSelector): NodeCh
 
 const labelChecks = new WeakMap<PodSpec, NodeCheck<Labelled>[]>();
 
-/** The checks behind mayRunOn. */
 export function mayRunOnChecks(spec: PodSpec, running: boolean): NodeCheck<Labelled>[] {
   const onLabels = getOrAdd(labelChecks, spec, () => [
     ...(spec.nodeName ? [pinCheck(spec.nodeName)] : []),
@@ -178,9 +177,9 @@ export function mayRunOnChecks(spec: PodSpec, running: boolean): NodeCheck<Label
 }
 
 /**
- * Whether a node's labels and taints allow the pod: its nodeName, nodeSelector, required node affinity, tolerations
- * and what its constraints ask of attributes. Room, runtimes, a cordon and other pods are not looked at.
- * With `running`, NoSchedule taints are not either, since they do not remove a pod that is already there.
+ * Whether a node's labels and taints allow the pod: its nodeName, nodeSelector, required node affinity, tolerations and
+ * what its constraints ask of attributes. Capacity, runtimes, a cordon and other pods are ignored. With `running`, so
+ * are NoSchedule taints, since they do not evict a pod that is already there.
  */
 export function mayRunOn(spec: PodSpec, node: Node, { running = false } = {}): boolean {
   const subject = { name: metaOf(node).name, attributes: attributesOf(node), taints: node.spec?.taints ?? [] };

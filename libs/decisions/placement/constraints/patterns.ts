@@ -1,3 +1,4 @@
+// The patterns of LIKE and UNLIKE constraints.
 import { createRequire } from 'node:module';
 import type { RE2JS } from 're2js';
 

@@ -23,21 +23,23 @@ import type { PlacementRule, Preference, RuleSet } from './rule.ts';
 import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
 
-/** Pods of one template come together, so a few are enough. Keeping one for every single pod costs more than it saves. */
+/**
+ * Pods of one template arrive together, so a small cache is enough. One entry for every pod costs more than it saves.
+ */
 export const REQUIREMENTS_CACHE_MAX = 64;
 const NO_RULES: RuleSet = { rules: [], preferences: [] };
 
-/** Everything a pod asks of a node, bound to one fleet's counts. Void once the fleet's nodes change. */
+/** A pod's spec, compiled into checks and rules against one ClusterState. Invalid once that state's nodes change. */
 export interface PodRequirements {
-  /** The pod it was made for. It serves the other pods of that template too. */
+  /** The pod that this was compiled for. Other pods of the same template reuse it. */
   readonly pod: PlacementPod;
-  /** Less what its volumes' node keeps for it. */
+  /** The pod's demand, less the capacity that its volumes' node keeps for it. */
   readonly demand: Demand;
   /** Undefined for a pod without claims. */
   readonly disks: DiskRequirements | undefined;
   readonly diskScore: DiskRules['score'];
   readonly strategy: PlacementStrategy;
-  /** What depends on the node alone. */
+  /** The checks that depend on the node alone. */
   readonly checks: readonly NodeCheck<PlacementNode>[];
   readonly rules: readonly PlacementRule[];
   readonly preferences: readonly Preference[];
@@ -93,7 +95,7 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
   const whole = demandOf(pod.spec);
   const demand = disks?.kept.size ? { ...whole, amounts: lessKept(whole.amounts, disks.kept) } : whole;
   const storage = disks && diskRules(state, pod, disks);
-  // In Kubernetes a pod with a nodeName never meets the scheduler, so these rules do not apply to it.
+  // In Kubernetes a pod with a nodeName bypasses the scheduler, so these rules do not apply to it.
   const affinity = pod.spec.nodeName ? NO_RULES : affinityRules(state, pod);
   const spread = pod.spec.nodeName ? NO_RULES : spreadRules(state, pod);
   const strategy = state.strategyFor(pod);
@@ -124,36 +126,31 @@ function compile(state: ClusterState, pod: PlacementPod, disks: DiskRequirements
   };
 }
 
-/** Whether two pods with one spec ask the same. */
+/** For two pods that share a spec. */
 export function haveSameRequirements(a: PlacementPod, b: PlacementPod): boolean {
   return a.labels === b.labels && a.app === b.app && a.requiredNode === b.requiredNode && a.replaces === b.replaces;
 }
 
-const requirementsCache: Derivation<Map<PodSpec, { requirements: PodRequirements; placedTerms: number }>> = () =>
-  new Map();
+const caches: Derivation<Map<PodSpec, { compiled: PodRequirements; termsVersion: number }>> = () => new Map();
 
 export function requirementsOf(state: ClusterState, pod: PlacementPod): PodRequirements {
-  const cache = state.derived(requirementsCache);
+  const cache = state.derived(caches);
   const known = cache.get(pod.spec);
-  const placedTerms = state.placedTerms.version();
+  const termsVersion = state.placedTerms.version();
   const disks = usesDisks(pod.spec) ? diskRequirementsOf(state, pod) : undefined;
-  if (
-    known?.placedTerms === placedTerms &&
-    known.requirements.disks?.id === disks?.id &&
-    haveSameRequirements(known.requirements.pod, pod)
-  )
-    return known.requirements;
-  const requirements = compile(state, pod, disks);
+  const isCurrent = known?.termsVersion === termsVersion && known.compiled.disks?.id === disks?.id;
+  if (isCurrent && haveSameRequirements(known.compiled.pod, pod)) return known.compiled;
+  const compiled = compile(state, pod, disks);
   if (cache.size >= REQUIREMENTS_CACHE_MAX) cache.clear();
-  cache.set(pod.spec, { requirements, placedTerms });
-  return requirements;
+  cache.set(pod.spec, { compiled, termsVersion });
+  return compiled;
 }
 
 export function isEligible({ checks }: PodRequirements, nodeState: NodeState): boolean {
   return checks.every((check) => check.admits(nodeState.node));
 }
 
-/** For a host that is eligible. */
+/** Whether the pod fits beside the node's other pods. The caller has checked `isEligible`. */
 export function fitsNow({ demand, rules }: PodRequirements, nodeState: NodeState): boolean {
   return hasCapacity(nodeState, demand.amounts) && rules.every((rule) => rule.admits(nodeState));
 }

@@ -3,26 +3,26 @@ import type { NodeCheck } from '../check.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import type { NodeState } from '../state/node-state.ts';
 
-interface Positional {
-  /** The label whose nodes all get the same answer. Undefined when each node gets its own. */
+interface DependsOnPods {
+  /** Nodes with the same value of this label get the same result. Undefined when each node has its own. */
   readonly topologyKey: string | undefined;
   /**
-   * Names the question being asked. While it stays the same, a rule without a topologyKey may change its answer
-   * only for a host whose own pods changed, which is what lets a pool remember the answers.
+   * Identifies the rule and the counts that it depends on. While the key stays the same, a rule without a topologyKey
+   * may change its result only for a node whose own pods changed. That lets a NodeIndex cache the results.
    */
   cacheKey(): string;
 }
 
-/** A requirement that depends on the pods already placed. */
-export interface PlacementRule extends NodeCheck<NodeState>, Positional {
-  /** Placing another pod may turn a refusal into a pass, as it can for affinity and spread. */
+/** A hard requirement that depends on the pods already placed. */
+export interface PlacementRule extends NodeCheck<NodeState>, DependsOnPods {
+  /** Placing another pod may make a rejected node feasible, as with affinity and spread. */
   readonly easedByArrivals: boolean;
 }
 
-/** A wish that depends on the pods already placed. The node with most points wins. */
-export interface Preference extends Positional {
+/** A soft requirement that depends on the pods already placed. The node with most points wins. */
+export interface Preference extends DependsOnPods {
   points(nodeState: NodeState): number;
-  /** Every host that may have more than 0 points. */
+  /** Every node that may have more than 0 points. */
   favoured(): Iterable<NodeState>;
 }
 
@@ -39,11 +39,11 @@ export function topologyKeyFor(state: ClusterState, key: string): string | undef
   return getOrAdd(state.derived(sharedLabels), key, isShared) ? key : undefined;
 }
 
-/** "on it" or "in zone a", to follow a statement about a host. */
+/** "on it" or "in its zone (a)", to follow a statement about a node. */
 export function describeDomain({ node }: NodeState, key: string): string {
   return node.attributes[key] === node.name ? 'on it' : `in its ${key} (${node.attributes[key]})`;
 }
 
-export function pods(count: number): string {
+export function describePods(count: number): string {
   return count === 1 ? '1 pod' : `${count} pods`;
 }

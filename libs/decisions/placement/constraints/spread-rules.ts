@@ -6,12 +6,19 @@ import { matchesSelector } from '../../../model/resources/selectors.ts';
 import type { PlacementPod } from '../pod.ts';
 import { narrowed, selectorId } from '../state/affinity-terms.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
-import type { NodeScope } from '../state/pod-counter.ts';
-import { replicasOf } from './constraint-rules.ts';
+import type { NodeScope } from '../state/pod-counters.ts';
+import { replicasQuery } from './constraint-rules.ts';
 import { selectionChecks, taintCheck } from './eligibility.ts';
-import { describeDomain, type PlacementRule, type Preference, pods, type RuleSet, topologyKeyFor } from './rule.ts';
+import {
+  describeDomain,
+  describePods,
+  type PlacementRule,
+  type Preference,
+  type RuleSet,
+  topologyKeyFor,
+} from './rule.ts';
 
-/** What a ScheduleAnyway constraint takes off for each matching pod: as much as the heaviest preferred term gives. */
+/** A ScheduleAnyway constraint's penalty for each matching pod: as much as the heaviest preferred term gives. */
 const CROWDING_POINTS = 100;
 
 /** Far below any weight, so it only breaks ties. A power of two keeps sums exact. */
@@ -21,7 +28,10 @@ const isRequired = (spread: TopologySpreadConstraint): boolean => spread.whenUns
 
 const scopes: Derivation<Map<string, NodeScope & { domains: number }>> = () => new Map();
 
-/** The nodes that take part: those with every topology key of this kind, less those the two policies leave out. */
+/**
+ * The nodes that the spread counts. They have the topology keys of all the pod's required spreads, or of all its
+ * preferred ones, and pass nodeAffinityPolicy and nodeTaintsPolicy.
+ */
 function scopeOf(
   state: ClusterState,
   spec: PodSpec,
@@ -78,7 +88,7 @@ function compile(state: ClusterState, pod: PlacementPod, spread: TopologySpreadC
         return { detail: `has no ${key} label to spread over`, remedy: `give ${nodeState.node.name} a ${key} label` };
       }
       return {
-        detail: `has ${pods(count)} ${describeDomain(nodeState, key)} while the emptiest has ${least()} (maxSkew ${maxSkew})`,
+        detail: `has ${describePods(count)} ${describeDomain(nodeState, key)} while the emptiest has ${least()} (maxSkew ${maxSkew})`,
         remedy: `raise maxSkew for ${key} to ${count + itself - least()}`,
       };
     },
@@ -88,9 +98,9 @@ function compile(state: ClusterState, pod: PlacementPod, spread: TopologySpreadC
   };
 }
 
-/** Under the spread strategy, one machine's failure should not take a workload's every replica. */
+/** Prefers nodes with fewer of the workload's replicas, so that one machine's failure does not take them all. */
 export function replicasApart(state: ClusterState, pod: PlacementPod): Preference {
-  const replicas = state.podCounters.counter(replicasOf(pod));
+  const replicas = state.podCounters.counter(replicasQuery(pod));
   return {
     topologyKey: undefined,
     cacheKey: () => `replicas ${replicas.serial}`,

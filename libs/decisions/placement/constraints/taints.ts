@@ -3,7 +3,7 @@ import type { Taint, Toleration } from '../../../../gen/berth/v1/scheduling_pb.t
 type TaintFields = Pick<Taint, 'key' | 'value' | 'effect'>;
 
 /** As in Kubernetes, an empty key or effect stands for any. */
-export function tolerates(toleration: Toleration, taint: TaintFields): boolean {
+function tolerates(toleration: Toleration, taint: TaintFields): boolean {
   if (toleration.effect !== '' && toleration.effect !== taint.effect) return false;
   if (toleration.key !== '' && toleration.key !== taint.key) return false;
   return toleration.operator === 'Exists' || toleration.value === taint.value;
@@ -13,7 +13,7 @@ export function isTolerated(tolerations: readonly Toleration[], taint: TaintFiel
   return tolerations.some((toleration) => tolerates(toleration, taint));
 }
 
-/** In Kubernetes a cordon is also this taint, so a pod can ask to be let past it. */
+/** In Kubernetes a cordon is also this taint, so a pod can tolerate it. */
 export function toleratesCordon(tolerations: readonly Toleration[]): boolean {
   return isTolerated(tolerations, { key: 'node.kubernetes.io/unschedulable', value: '', effect: 'NoSchedule' });
 }

@@ -1,3 +1,4 @@
+// Validates Berth's constraints (`spec.constraints`) at admission, and reads their operands.
 import type { Constraint } from '../../../../gen/berth/v1/scheduling_pb.ts';
 import { isTooCostly, PATTERN_MAX_LENGTH } from './patterns.ts';
 
@@ -12,7 +13,7 @@ export interface ConstraintProblem {
   readonly message: string;
 }
 
-/** The rules of which one must hold. */
+/** The constraint's rules. At least one must hold. */
 export function alternativesOf(constraint: Constraint): readonly Constraint[] {
   return constraint.anyOf.length > 0 ? constraint.anyOf : [constraint];
 }
@@ -80,7 +81,7 @@ function checkRule(rule: Constraint, path: string): ConstraintProblem[] {
   return message === undefined ? [] : problem('value', message);
 }
 
-/** Everything that would keep a pod's constraints from meaning what they say. */
+/** Lists every mistake in a pod's constraints. */
 export function checkConstraints(constraints: readonly Constraint[]): ConstraintProblem[] {
   if (constraints.flatMap(alternativesOf).length > RULES_MAX) {
     return [{ field: '', message: `a pod may have at most ${RULES_MAX} rules` }];

@@ -28,7 +28,7 @@ function sharedPoolFailure(
     const wanted = `${word} ${absent.pool}`.trim();
     return { detail: `has no ${wanted}`, remedy: `give ${node} a ${wanted}` };
   }
-  // Each volume goes where there is most room. With the overflow added to those pools, that packing would do.
+  // Each volume goes in the pool with most free space. The overflow is then an amount that would suffice if added.
   const bins = pools.map((pool) => ({ name: pool.name, free: pool.bytes - pool.used }));
   const touched = new Set<(typeof bins)[number]>();
   for (const { pool, bytes } of inPackingOrder(needs)) {
@@ -69,7 +69,7 @@ function wholeDiskFailure(
   return { detail: `has ${none} free ${disks.join(', nor ')}`, remedy: `give ${node} a free ${disks.join(' and a ')}` };
 }
 
-/** Why the request does not fit on a node, and what would mend that. */
+/** Why the request does not fit on a node, and what would make it fit. */
 export function explainMisfit(request: DiskRequest, space: NodeSpace, { reason, type, gaveUp }: Misfit): CheckFailure {
   const { fault, volumeNodes, inPlace } = request;
   const { node } = space;

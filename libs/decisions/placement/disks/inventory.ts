@@ -17,11 +17,11 @@ export interface DiskInventory {
   /** In order of name. */
   readonly pools: readonly DiskPool[];
   readonly spdk: boolean;
-  /** Its agent can be either end of a move. */
+  /** The node's agent can be either end of a move. */
   readonly transfers?: boolean;
 }
 
-/** Room that is taken in one pool. */
+/** Space that is taken in one pool. */
 export interface DiskAllocation {
   readonly node: string;
   readonly type: string;
@@ -31,7 +31,7 @@ export interface DiskAllocation {
 
 export const NO_DISKS: DiskInventory = { pools: [], spdk: false };
 
-/** What a volume of this size takes of a shared pool. */
+/** The bytes that a volume of this size takes from a shared pool. */
 export function chargeFor(type: string, bytes: number): number {
   return type === 'LVM' ? Math.ceil(bytes / EXTENT_BYTES) * EXTENT_BYTES : bytes;
 }
@@ -81,7 +81,7 @@ function allocatedByOpenLocal({ metadata }: PersistentVolume): { vgName?: unknow
   try {
     return JSON.parse(metadata?.annotations['csi.aliyun.com/pv-allocated'] ?? '{}') ?? {};
   } catch {
-    // The volume's attributes say the same, only less recently.
+    // The caller falls back to the volume's attributes, which may only be older.
     return {};
   }
 }

@@ -4,7 +4,7 @@ import type { Amounts } from '../../../model/pods/demand.ts';
 import { parseAmount } from '../../../model/resources/quantity.ts';
 import { holderOf } from './storage-index.ts';
 
-/** Room on a node for a pod that is not there now, but that its volumes will bring back. */
+/** CPU, memory and other resources kept for a stopped pod, which must return to the node that has its volumes. */
 export interface KeptCapacity {
   /** "namespace/name" of the pod that last used the volumes. */
   readonly pod: string;
@@ -19,7 +19,7 @@ export function amountsKeptBy({ status }: PersistentVolume): Amounts {
   return new Map(requests.map(([resource, text]) => [resource, parseAmount(resource, text)]));
 }
 
-/** What a node's volumes keep: once for each pod, and not while a pod on the node uses any of its claims. */
+/** What a node's volumes keep. Each pod counts once, and not while a pod on the node uses any of its claims. */
 export function keptCapacityOf(
   volumes: Iterable<PersistentVolume>,
   isUsedHere: (claim: string) => boolean,

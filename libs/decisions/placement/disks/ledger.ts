@@ -19,15 +19,15 @@ import { holderOf, StorageIndex, type StorageObject } from './storage-index.ts';
 
 export type LedgerOptions = Partial<Pick<DiskRequestContext, 'allowsForeignVolumes' | 'assumesClaimsExist'>>;
 
-/** Room promised to a volume that is not stored yet. */
+/** Space reserved for a volume that is not stored yet. */
 export interface DiskReservation extends DiskAllocation {
-  /** That of its need. */
+  /** The id of the VolumeNeed. */
   readonly id: string;
 }
 
 interface SharedReservation {
   readonly reservation: DiskReservation;
-  /** Pods that share a claim share its reservation, which lasts until the last lets go. */
+  /** Pods that share a claim share its reservation, which lasts until all have released it. */
   readonly holders: Set<string>;
 }
 
@@ -95,8 +95,8 @@ export class DiskLedger {
   }
 
   /**
-   * Reserves room for all of a pod's new volumes on one node, in place of what it held; or if they do not fit, changes
-   * nothing. Asking again for the same node gives the same units.
+   * Reserves space for all of a pod's new volumes on one node, replacing its earlier reservations. If the volumes do
+   * not fit, nothing changes. Repeating the call for the same node gives the same allocations.
    */
   reserve(pod: DiskUser, node: string, strategy: PlacementStrategy): { request: DiskRequest; fit: DiskFit } {
     const before = this.reservationsOf(pod.uid);
@@ -111,7 +111,7 @@ export class DiskLedger {
     return { request, fit };
   }
 
-  /** Charges units that were chosen elsewhere, whether or not they fit. */
+  /** Adds reservations that were chosen elsewhere, whether or not they fit. */
   hold(holder: string, reservations: Iterable<DiskReservation>): void {
     for (const reservation of reservations) {
       const shared = getOrAdd(this.#reservations, reservation.id, () => ({ reservation, holders: new Set<string>() }));
@@ -138,7 +138,7 @@ export class DiskLedger {
     return this.#reservationsByNode.get(node) ?? [];
   }
 
-  /** Notes that a pod is on a node, and so is using its claims and the room that they keep. */
+  /** Records that a pod is on a node, where it uses its claims and the capacity that they keep. */
   occupy(pod: DiskUser & { readonly terminating: boolean }, node: string): void {
     this.vacate(pod.uid);
     const { key, uid, terminating } = pod;
@@ -156,7 +156,7 @@ export class DiskLedger {
     this.onNodeChange(occupant.node);
   }
 
-  /** A moving volume keeps room at both ends. */
+  /** A volume that is moving keeps capacity on both nodes. */
   keptCapacityOn(node: string): readonly KeptCapacity[] {
     const volumes = this.storageIndex.volumesOn(node);
     if (volumes.size === 0) return NOTHING_KEPT;
@@ -165,7 +165,7 @@ export class DiskLedger {
     );
   }
 
-  /** Those on the node that the pod would take up. */
+  /** The kept capacity on the node that belongs to this pod's claims. */
   keptCapacityFor(pod: DiskUser, node: string): KeptCapacity[] {
     const own = claimsOfUser(pod);
     return this.keptCapacityOn(node).filter(({ claims }) => claims.some((claim) => own.includes(claim)));
@@ -179,7 +179,7 @@ export class DiskLedger {
     return copy;
   }
 
-  /** A pod never starts on a claim beside one that it may be replacing, nor shares one that is for a single pod. */
+  /** A pod must not use a claim while a terminating pod still has it, nor share a ReadWriteOncePod claim. */
   #claimConflict(pod: DiskUser): VolumeFault | undefined {
     for (const claim of claimsOfUser(pod)) {
       const isExclusive = this.storageIndex.claims.get(claim)?.spec?.accessModes.includes('ReadWriteOncePod');

@@ -1,3 +1,4 @@
+// Reads a pod's volumes, with their claims and classes, into what the pod needs of a node's disks.
 import { create } from '@bufbuild/protobuf';
 import { type ClaimTemplate, type InlineSource, type PodSpec, VolumeSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import type {
@@ -11,6 +12,7 @@ import { messageOf } from '../../../basics/errors/berth-error.ts';
 import { controllerOf, keyOf, metaOf, splitKey } from '../../../model/resources/metadata.ts';
 import { formatBytes, parseQuantity } from '../../../model/resources/quantity.ts';
 import {
+  capacityBytes,
   claimNameOf,
   INLINE_DEFAULT_SIZE,
   requestedBytes,
@@ -31,7 +33,7 @@ export interface DiskUser {
   readonly spec: Pick<PodSpec, 'volumes'>;
 }
 
-/** A volume that has yet to be given room. */
+/** A volume that has no space allocated yet. */
 export interface VolumeNeed {
   /** Its claim's uid, or its pod's uid and its name there. */
   readonly id: string;
@@ -39,7 +41,7 @@ export interface VolumeNeed {
   readonly name: string;
   readonly type: VolumeType;
   readonly bytes: number;
-  /** The only pool that will do, or empty. */
+  /** The pool that the volume must be in, or empty for any. */
   readonly pool: string;
   readonly media: string;
   readonly spdk: boolean;
@@ -56,25 +58,25 @@ export interface VolumeFault {
 
 /** What one pod asks of a node's disks. */
 export interface DiskRequest {
-  /** Set when no node will do. */
+  /** Set when a problem with a claim rules out every node. */
   fault?: VolumeFault;
   readonly needs: VolumeNeed[];
-  /** Claims that mount a snapshot where it is, and so need no room. */
+  /** Claims that mount a snapshot where it is, and so need no space. */
   readonly inPlace: (VolumeNeed & { readonly node: string })[];
-  /** The nodes of its volumes that exist, are reserved, or have a node selected. */
+  /** The nodes of the pod's volumes that exist, are reserved, or have a selected node. */
   readonly volumeNodes: string[];
   readonly volumes: PersistentVolume[];
-  /** The ids of its needs that are already reserved, and so are not among `needs`. */
+  /** The ids of the volumes that are already reserved, and so are not among `needs`. */
   readonly reserved: string[];
-  /** It has a claim or a CSI volume, ours or not. */
+  /** The pod has a claim or a CSI volume, of any provisioner. */
   hasVolumes: boolean;
 }
 
 export interface DiskRequestContext {
   readonly storageIndex: StorageIndex;
-  /** Someone else makes the volumes that are not ours, as in Kubernetes. Otherwise their pods wait. */
+  /** Other provisioners are assumed to serve their claims, as in Kubernetes. Otherwise those claims' pods wait. */
   readonly allowsForeignVolumes: boolean;
-  /** Takes the controller's work as done: an ephemeral volume's claim made, a retained volume handed over. */
+  /** For previews: assumes that the controller has made ephemeral volumes' claims and bound retained volumes. */
   readonly assumesClaimsExist: boolean;
   reservedOn(id: string): string | undefined;
 }
@@ -84,7 +86,7 @@ type Shape = Pick<VolumeNeed, 'type' | 'pool' | 'media' | 'spdk'>;
 export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim).uid || keyOf(metaOf(claim));
 export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
 
-/** Where a class puts its volumes. Undefined for a class that is not ours. */
+/** Where a class puts its volumes. Undefined for another provisioner's class. */
 export function shapeOf(storageClass: StorageClass): Shape | undefined {
   const type = volumeTypeOf(storageClass);
   if (type === undefined) return undefined;
@@ -94,7 +96,7 @@ export function shapeOf(storageClass: StorageClass): Shape | undefined {
 }
 
 /** Reads a pod's volumes one at a time. Each method returns a fault, or adds to the request. */
-class Reader {
+class RequestReader {
   readonly request = requestFor();
   readonly #pod: DiskUser;
   readonly #context: DiskRequestContext;
@@ -113,7 +115,7 @@ class Reader {
     const { vgName: pool, size = INLINE_DEFAULT_SIZE, spdk = '' } = inline.volumeAttributes;
     if (!pool) return { message: `inline volume ${name} names no volume group`, remedy: 'give it a vgName' };
     const bytes = parseQuantity(size);
-    return this.#want({
+    return this.#addNeed({
       id: idOfInline(uid, name),
       name,
       type: 'LVM',
@@ -178,7 +180,7 @@ class Reader {
       return { message: `the class of claim ${name} has no mediaType`, remedy: 'set its mediaType to ssd or hdd' };
     }
     const need = { id, name, bytes: requestedBytes(spec), claim, ...shape };
-    return spec.dataSource?.kind === 'VolumeSnapshot' ? this.#restore(need, spec) : this.#want(need);
+    return spec.dataSource?.kind === 'VolumeSnapshot' ? this.#restore(need, spec) : this.#addNeed(need);
   }
 
   #restore(need: VolumeNeed, { dataSource, accessModes, volumeMode }: ClaimSpec): VolumeFault | undefined {
@@ -203,7 +205,7 @@ class Reader {
       return undefined;
     }
     const least = parseQuantity(status.restoreSize || '0');
-    if (need.bytes >= least) return this.#want({ ...need, snapshot });
+    if (need.bytes >= least) return this.#addNeed({ ...need, snapshot });
     return {
       message: `claim ${need.name} is smaller than snapshot ${name}`,
       remedy: `raise it to ${formatBytes(least)}`,
@@ -214,7 +216,7 @@ class Reader {
     const { storageIndex } = this.#context;
     const { volumeSnapshotClassName = '', source } = snapshot?.spec ?? {};
     if (need.type !== 'LVM' || !storageIndex.readOnlySnapshotClasses.has(volumeSnapshotClassName))
-      return this.#want(need);
+      return this.#addNeed(need);
     const claim = storageIndex.claims.get(`${this.#pod.namespace}/${source?.persistentVolumeClaimName}`);
     const volume = claim && storageIndex.volumeOf(claim);
     const node = claim?.metadata?.annotations[SELECTED_NODE_ANNOTATION] || (volume && diskAllocationOf(volume)?.node);
@@ -224,7 +226,7 @@ class Reader {
     return undefined;
   }
 
-  #want(need: VolumeNeed): VolumeFault | undefined {
+  #addNeed(need: VolumeNeed): VolumeFault | undefined {
     if (!(need.bytes > 0)) return { message: `${need.name} has no size`, remedy: 'give it a size above zero' };
     const node = this.#context.reservedOn(need.id);
     if (node === undefined) this.request.needs.push(need);
@@ -240,7 +242,7 @@ export function requestFor(...needs: VolumeNeed[]): DiskRequest {
   return { needs, inPlace: [], volumeNodes: [], volumes: [], reserved: [], hasVolumes: needs.length > 0 };
 }
 
-/** Stands in for a pod, to place one claim by itself. */
+/** A dummy pod with one claim, to place that claim by itself. */
 export function userOfClaim(key: string): DiskUser {
   const { namespace, name } = splitKey(key);
   const volume = create(VolumeSchema, { name, persistentVolumeClaim: { claimName: name } });
@@ -248,7 +250,7 @@ export function userOfClaim(key: string): DiskUser {
 }
 
 export function readRequest(pod: DiskUser, context: DiskRequestContext): DiskRequest {
-  const reader = new Reader(pod, context);
+  const reader = new RequestReader(pod, context);
   const { request } = reader;
   const podName = pod.key.slice(pod.namespace.length + 1);
   const seen = new Set<string>();
@@ -270,10 +272,21 @@ export function readRequest(pod: DiskUser, context: DiskRequestContext): DiskReq
   return request;
 }
 
-/** The same for requests that every node would judge alike. */
+/** Equal for requests that fit and score alike on every node. */
 export function signatureOf({ fault, needs, inPlace, volumeNodes }: DiskRequest): string {
   if (fault) return fault.message;
   let signature = `${volumeNodes.join()};${inPlace.map(({ node }) => node).join()}`;
   for (const { type, bytes, pool, media, spdk } of needs) signature += `;${type} ${bytes} ${media} ${spdk} ${pool}`;
   return signature;
+}
+
+/** What a second copy of the volume needs. A block volume may have been written to its very end, past its request. */
+export function shapeOfCopy(volume: PersistentVolume, { classes }: StorageIndex): Omit<VolumeNeed, 'name' | 'spdk'> {
+  const { allocation, storageClassName = '', podVolume, volumeMode } = volume.spec ?? {};
+  const type = allocation?.type as VolumeType;
+  const storageClass = classes.get(storageClassName);
+  const shape = storageClass && shapeOf(storageClass);
+  const { pool, media } = shape?.type === type ? shape : { pool: (podVolume && allocation?.pool) || '', media: '' };
+  const bytes = volumeMode === 'Block' ? Number(allocation?.bytes) : capacityBytes(volume);
+  return { id: `copy ${metaOf(volume).name}`, type, bytes, pool, media };
 }

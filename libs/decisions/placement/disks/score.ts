@@ -10,7 +10,9 @@ const WHOLE_DISKS = ['MountPoint', 'Device'] as const;
 const WEIGHT = /^(MountPoint|Device|LVM|Quota)(?:=(\d|10))?$/;
 const BARE_WEIGHT = 5;
 
-/** What a node earns, from 0 to 10, for having no free disk of a type that the pod does not need. */
+/**
+ * By disk type, the points (0 to 10) that a node earns for having no free disk of a type that the pod does not need.
+ */
 export type DiskAntiAffinity = Readonly<Partial<Record<string, number>>>;
 
 export interface DiskPolicy {
@@ -20,7 +22,7 @@ export interface DiskPolicy {
 
 /** The raw score is their sum. */
 export interface DiskScore {
-  /** 0 to 30: how well the volumes fill, or spare, the pools they take. */
+  /** 0 to 30: how full the chosen pools would be under binpack, or how empty under spread. */
   readonly capacity: number;
   /** 0 to 10: how few whole disks would be left over. */
   readonly count: number;
@@ -42,7 +44,7 @@ export function parseAntiAffinity(text: string): DiskAntiAffinity {
   return Object.fromEntries(weights);
 }
 
-/** Ten times the mean, rounded down. Floating point decides unless it is too close to a whole number to be trusted. */
+/** Ten times the mean, rounded down. It is computed exactly when floating point comes too close to a whole number. */
 function tenths(fractions: readonly Fraction[]): number {
   if (fractions.length === 0) return 0;
   const rough = (TOP * fractions.reduce((sum, [above, below]) => sum + above / below, 0)) / fractions.length;
@@ -58,7 +60,7 @@ function sharedTerm(choices: readonly PoolChoice[], strategy: PlacementStrategy)
   return tenths(Array.from(used, ([{ bytes }, after]) => [strategy === 'binpack' ? after : bytes - after, bytes]));
 }
 
-/** For a node on which the request fits with these choices. */
+/** Scores a node on which the request fits with these choices. */
 export function scoreDisks(
   request: DiskRequest,
   space: NodeSpace,

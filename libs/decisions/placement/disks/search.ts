@@ -22,14 +22,14 @@ export type DiskReason =
 export interface PoolChoice {
   readonly need: VolumeNeed;
   readonly pool: PoolSpace;
-  /** What it takes of the pool. */
+  /** The bytes that the volume takes from the pool. */
   readonly bytes: number;
 }
 
 export interface Misfit {
   readonly fits: false;
   readonly reason: DiskReason;
-  /** The type of volume that found no room. */
+  /** The type of the volume that did not fit. */
   readonly type?: VolumeType;
   /** The search was cut short, so a placement may exist. */
   readonly gaveUp?: boolean;
@@ -46,7 +46,7 @@ const SHORTAGES = {
 
 const byName = (a: { name: string }, b: { name: string }): number => Number(a.name > b.name) - Number(a.name < b.name);
 
-/** Those that name a pool, then the largest. */
+/** Volumes that name a pool first, then the largest first. */
 export function inPackingOrder(needs: readonly VolumeNeed[]): VolumeNeed[] {
   return needs.toSorted((a, b) => Number(a.pool === '') - Number(b.pool === '') || b.bytes - a.bytes || byName(a, b));
 }
@@ -74,7 +74,7 @@ function pack(
     const largeEnough = bins.filter(({ pool, free }) => free >= bytes && (need.pool === '' || need.pool === pool.name));
     let tried = -1;
     for (const bin of largeEnough.sort((a, b) => direction * (a.free - b.free))) {
-      // The volumes that are left name no pool, so pools with equal room are interchangeable.
+      // The remaining volumes name no pool, so pools with equal free space are interchangeable.
       if (bin.free === tried) continue;
       if (++tries > SEARCH_TRIES_MAX) return false;
       tried = bin.free;
@@ -91,7 +91,7 @@ function pack(
   return { fits: false, reason: SHORTAGES[type], type, gaveUp: tries > SEARCH_TRIES_MAX };
 }
 
-/** What `pack` would choose for a single volume. That is most pods, and a filter asks it of every node. */
+/** A fast path for the single volume that most pods have. It chooses what `pack` would. */
 function packOne(need: VolumeNeed, pools: readonly PoolSpace[], strategy: PlacementStrategy): DiskFit | undefined {
   const bytes = chargeFor(need.type, need.bytes);
   const direction = strategy === 'binpack' ? 1 : -1;
@@ -114,7 +114,7 @@ export function matchDisks(needs: readonly VolumeNeed[], pools: readonly PoolSpa
     });
 }
 
-/** The one search behind fit, score and reserve. All of a pod's volumes draw on the same free space. */
+/** Chooses a pool on one node for each new volume of a pod. Filtering, scoring and reserving all use this search. */
 export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: PlacementStrategy): DiskFit {
   const { fault, needs, inPlace, volumeNodes } = request;
   if (fault) return { fits: false, reason: 'InvalidClaim' };

@@ -23,7 +23,9 @@ export interface NodeSpace {
   readonly node: string;
   readonly spdk: boolean;
   readonly pools: readonly Readonly<PoolSpace>[];
-  /** For each volume that is asked to grow, by name, the bytes that its pool lacks. With 0, the growth is charged. */
+  /**
+   * For each volume that should grow, by name, the bytes that its pool lacks. At 0, the growth is included in `used`.
+   */
   readonly growth: ReadonlyMap<string, number>;
 }
 
@@ -31,7 +33,7 @@ export function freeIn({ bytes, used }: PoolSpace): number {
   return Math.max(0, bytes - used);
 }
 
-/** The size that the volume's claim asks it to grow to, if it may. */
+/** The size that the volume's claim asks for, if that is larger and the class allows expansion. */
 export function growthTarget(volume: PersistentVolume, storageIndex: StorageIndex): number | undefined {
   const claim = storageIndex.claimOf(volume);
   if (claim === undefined || claim.spec?.resources?.requests.storage === volume.spec?.capacity.storage)
@@ -43,7 +45,7 @@ export function growthTarget(volume: PersistentVolume, storageIndex: StorageInde
   return allowed && asked > capacityBytes(volume) ? asked : undefined;
 }
 
-/** Worked out from the units themselves every time, so that no repeated or missed event can leave a count wrong. */
+/** Computed from the allocations every time, so that no repeated or missed event can leave a total wrong. */
 export function spaceOn(node: string, storageIndex: StorageIndex, reserved: Iterable<DiskAllocation>): NodeSpace {
   const inventory = storageIndex.inventories.get(node) ?? NO_DISKS;
   const pools = inventory.pools.map(

@@ -12,7 +12,7 @@ import type { Store } from '../../../transport/store/store.ts';
 import type { DiskLedger } from './ledger.ts';
 import type { StorageObject } from './storage-index.ts';
 
-/** All that a ledger is rebuilt from. */
+/** The informers that a ledger is built from. */
 export type StorageCaches = {
   readonly inventories: Informer<NodeLocalStorage>;
   readonly storageClasses: Informer<StorageClass>;
@@ -39,7 +39,7 @@ export async function catchUpAll(caches: StorageCaches): Promise<void> {
   await Promise.all(listCaches(caches).map((cache) => cache.catchUp()));
 }
 
-/** Fills the ledger and keeps it in step. `onChange` hears of each later change once the ledger has it. */
+/** Fills the ledger and keeps it up to date. `onChange` is called for each later change, after the ledger has it. */
 export function feedLedger(
   ledger: DiskLedger,
   caches: StorageCaches,

@@ -28,10 +28,10 @@ export function isStorageObject(object: AnyObject): object is StorageObject {
 
 const NONE: ReadonlySet<never> = new Set();
 
-/** The claim's key, or for an inline volume the pod's. Undefined once the volume has been let go. */
+/** The key of the volume's claim, or for an inline volume, of its pod. Undefined once the volume is released. */
 export function holderOf({ spec, status }: PersistentVolume): string | undefined {
-  const isLetGo = status?.phase === 'Released' || status?.phase === 'Wiping';
-  return spec?.claimRef && !isLetGo ? keyOf(spec.claimRef) : undefined;
+  const isReleased = status?.phase === 'Released' || status?.phase === 'Wiping';
+  return spec?.claimRef && !isReleased ? keyOf(spec.claimRef) : undefined;
 }
 
 /** The nodes that hold a copy. */
@@ -43,7 +43,7 @@ export function nodesOf(object: PersistentVolume | VolumeSnapshot): string[] {
   return [...new Set(places.flatMap((place) => place?.node ?? []))];
 }
 
-/** A cluster's storage objects, indexed. What it holds does not depend on the order in which they came. */
+/** A cluster's storage objects, indexed by node and by holder. The order in which they arrive does not matter. */
 export class StorageIndex {
   readonly inventories = new Map<string, DiskInventory>();
   readonly classes = new Map<string, StorageClass>();
@@ -57,7 +57,7 @@ export class StorageIndex {
   readonly #snapshotsOn = new Map<string, Set<VolumeSnapshot>>();
   #defaultClass: StorageClass | undefined;
 
-  /** Adds or replaces the object, or with `gone` removes it. Returns the nodes whose room that may change. */
+  /** Adds or replaces the object, or with `gone` removes it. Returns the nodes whose free space may have changed. */
   apply(object: StorageObject, { gone = false } = {}): string[] {
     const key = keyOf(metaOf(object));
     const swap = <Item>(items: Map<string, Item>, item: Item): Item | undefined => {
@@ -82,14 +82,14 @@ export class StorageIndex {
         const [from, to] = [previous && holderOf(previous), holderOf(object)];
         if (previous && from) removeFromGroup(this.#byHolder, from, previous);
         if (to && !gone) addToGroup(this.#byHolder, to, object);
-        return refile(this.#volumesOn, previous, gone ? undefined : object);
+        return reindex(this.#volumesOn, previous, gone ? undefined : object);
       }
       case 'berth.v1.VolumeSnapshot':
-        return refile(this.#snapshotsOn, swap(this.snapshots, object), gone ? undefined : object);
+        return reindex(this.#snapshotsOn, swap(this.snapshots, object), gone ? undefined : object);
     }
   }
 
-  /** Those with a copy on the node. */
+  /** The volumes that have a copy on the node. */
   volumesOn(node: string): ReadonlySet<PersistentVolume> {
     return this.#volumesOn.get(node) ?? NONE;
   }
@@ -133,7 +133,7 @@ export class StorageIndex {
   }
 }
 
-function refile<Item extends PersistentVolume | VolumeSnapshot>(
+function reindex<Item extends PersistentVolume | VolumeSnapshot>(
   byNode: Map<string, Set<Item>>,
   previous: Item | undefined,
   next: Item | undefined,

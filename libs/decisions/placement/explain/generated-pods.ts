@@ -1,4 +1,4 @@
-// Berth writes the pods of apps and add-ons, and undoes edits to them. So their owners are told only of what they can change.
+// Berth generates the pods of apps and add-ons and undoes edits to them, so advice must not say to edit the pod.
 import { ADDON_LABEL } from '../../../model/apps/addon-types.ts';
 import { APP_LABEL, PROCESS_LABEL } from '../../../model/apps/names.ts';
 import type { NodeCheck, NodeFit } from '../check.ts';
@@ -14,7 +14,7 @@ function imageNodeOf(pod: PlacementPod): string | undefined {
   return named?.case === 'stringValue' ? named.value : undefined;
 }
 
-/** The check, in words and with a remedy that suit the pod's owner. */
+/** The same check, with a summary and a remedy that the owner of an app or add-on can act on. */
 export function rewordForOwner(pod: PlacementPod, check: NodeCheck<NodeState>): NodeCheck<NodeState> {
   if (!isOfApp(pod) && !(ADDON_LABEL in pod.labels)) return check;
   const imageNode = imageNodeOf(pod);
@@ -33,7 +33,7 @@ export function rewordForOwner(pod: PlacementPod, check: NodeCheck<NodeState>): 
   };
 }
 
-/** For a pod that its image ties to a node: the verdict on that node, if it exists, and how else to get the app running. */
+/** For a pod whose image is on one node only: that node's fit, if it exists, and another way to run the app. */
 export function restrictToImageNode(
   pod: PlacementPod,
   fits: readonly NodeFit[],
@@ -42,12 +42,12 @@ export function restrictToImageNode(
   if (imageNode === undefined) return undefined;
   const own = fits.filter(({ node }) => node === imageNode);
   if (own[0]?.failures.length === 0) return { fits: own, alternative: '' };
-  // A new build avoids a node that is closed, but not one that is only full.
-  const isClosed = own.every(({ failures }) =>
+  // A new build avoids a node that is offline, cordoned, tainted or without a runtime, but not one that is only full.
+  const isUnusable = own.every(({ failures }) =>
     failures.some(({ reason }) => ['not-offering', 'cordoned', 'taint', 'runtime'].includes(reason)),
   );
   const [app, namespace] = [pod.labels[APP_LABEL], pod.namespace];
   const rebuild = `run "berth app deploy -a ${app} -n ${namespace}" in its code, to build it on another node`;
   const registry = 'give the cluster a --build-registry and deploy again, so that the image runs on any node';
-  return { fits: own, alternative: isClosed ? rebuild : isBuild(pod) ? '' : registry };
+  return { fits: own, alternative: isUnusable ? rebuild : isBuild(pod) ? '' : registry };
 }

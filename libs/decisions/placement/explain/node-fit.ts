@@ -1,3 +1,4 @@
+// Runs the scheduler's checks on every node, to say why a pod does not fit and what would make it fit.
 import { describeBytes, formatBytes, formatMilli } from '../../../model/resources/quantity.ts';
 import type { CheckFailure, NodeCheck, NodeFit, RejectionReason } from '../check.ts';
 import { requirementsOf } from '../constraints/requirements.ts';
@@ -8,7 +9,7 @@ import { rewordForOwner } from './generated-pods.ts';
 
 const MEBIBYTE = 1024 * 1024;
 
-/** Roughly how much it asks of an operator to get past each reason. A resource adds up to 1, by its shortfall. */
+/** Roughly how hard each reason is for an operator to fix. A resource adds up to 1 more, by its shortfall. */
 const EFFORT: Readonly<Record<RejectionReason, number>> = {
   resource: 0.5,
   storage: 0.5,
@@ -28,19 +29,14 @@ const EFFORT: Readonly<Record<RejectionReason, number>> = {
   pinned: 100,
 };
 
-export interface ReasonCount {
+export interface RejectionCount {
   readonly reason: RejectionReason | 'fits';
   readonly summary: string;
   readonly nodes: number;
 }
 
 function isBytes(resource: string): boolean {
-  return (
-    resource === 'memory' ||
-    resource === 'storage' ||
-    resource === 'ephemeral-storage' ||
-    resource.startsWith('hugepages-')
-  );
+  return ['memory', 'storage', 'ephemeral-storage'].includes(resource) || resource.startsWith('hugepages-');
 }
 
 /** As a manifest would write it. */
@@ -83,7 +79,7 @@ function resourceCheck([resource, wanted]: [string, number]): NodeCheck<NodeStat
   };
 }
 
-/** The very checks that placing makes, in the order in which a node is charged with them. */
+/** The same checks that scheduling makes. Their order decides which one a rejected node is counted under. */
 function checksFor(state: ClusterState, pod: PlacementPod): NodeCheck<NodeState>[] {
   const { checks, demand, rules } = requirementsOf(state, pod);
   const onNodeState = checks.map(
@@ -98,7 +94,7 @@ function checksFor(state: ClusterState, pod: PlacementPod): NodeCheck<NodeState>
   );
 }
 
-/** Judges a pod without the room that is being held for it. */
+/** Runs `evaluate` with the pod's own charge removed, so that a nominated pod does not compete with itself. */
 function withoutItself<Result>(state: ClusterState, pod: PlacementPod, evaluate: () => Result): Result {
   const held = state.remove(pod.uid);
   try {
@@ -109,7 +105,7 @@ function withoutItself<Result>(state: ClusterState, pod: PlacementPod, evaluate:
 }
 
 /** Each node counted once, under the first check it fails. Largest count first. */
-export function countReasons(state: ClusterState, pod: PlacementPod): ReasonCount[] {
+export function countReasons(state: ClusterState, pod: PlacementPod): RejectionCount[] {
   return withoutItself(state, pod, () => {
     const checks = checksFor(state, pod);
     const counts = new Map<NodeCheck<NodeState> | undefined, number>();
@@ -117,7 +113,7 @@ export function countReasons(state: ClusterState, pod: PlacementPod): ReasonCoun
       const failed = checks.find((check) => !check.admits(nodeState));
       addTo(counts, failed, 1);
     }
-    const rows = new Map<string, ReasonCount>();
+    const rows = new Map<string, RejectionCount>();
     for (const check of [...checks, undefined]) {
       const { reason, summary } = check ?? ({ reason: 'fits', summary: 'able to take it' } as const);
       const nodes = (counts.get(check) ?? 0) + (rows.get(summary)?.nodes ?? 0);
@@ -127,8 +123,8 @@ export function countReasons(state: ClusterState, pod: PlacementPod): ReasonCoun
   });
 }
 
-/** One line, as a waiting pod's status carries it. `obstacle` is its wait group's. */
-export function describeWait(counts: readonly ReasonCount[], obstacle = ''): string {
+/** The one-line message in a waiting pod's status. `obstacle` is that of its ParkedGroup. */
+export function describeWait(counts: readonly RejectionCount[], obstacle = ''): string {
   const total = counts.reduce((sum, { nodes }) => sum + nodes, 0);
   if (obstacle !== '') return obstacle;
   if (total === 0) return 'there are no nodes';
@@ -141,7 +137,7 @@ export function describeWait(counts: readonly ReasonCount[], obstacle = ''): str
 function effortOf({ failures }: NodeFit): number {
   let effort = 0;
   for (const { reason, unwanted, shortfall } of failures) {
-    // A node without the kind of disk lacks all of what is asked.
+    // A node without the right kind of disk has no shortfall, and counts as lacking the whole request.
     effort += EFFORT[unwanted ? 'node-selector' : reason] + (shortfall?.share ?? Number(reason === 'storage'));
   }
   return effort;
@@ -149,7 +145,7 @@ function effortOf({ failures }: NodeFit): number {
 
 function fitOn(nodeState: NodeState, checks: readonly NodeCheck<NodeState>[]): NodeFit {
   const failed = checks.filter((check) => !check.admits(nodeState));
-  // A constraint is checked twice, for the attribute and for the count; one miss says it all.
+  // A constraint is checked twice, for the attribute and for the count, but is reported once.
   const distinct = failed.filter(
     ({ reason, summary }, index) =>
       reason !== 'constraint' || failed.findIndex((each) => each.summary === summary) === index,
@@ -164,7 +160,7 @@ export function evaluateNode(state: ClusterState, pod: PlacementPod, nodeState: 
   return withoutItself(state, pod, () => fitOn(nodeState, checksFor(state, pod)));
 }
 
-/** A verdict for every node, the nearest miss first. */
+/** Evaluates every node, and sorts the nodes that come nearest to fitting first. */
 export function evaluateNodes(state: ClusterState, pod: PlacementPod): NodeFit[] {
   return withoutItself(state, pod, () => {
     const checks = checksFor(state, pod);
@@ -181,14 +177,14 @@ export function describeFit({ failures }: NodeFit): string {
   return failures.length === 0 ? 'could take it' : failures.map(({ detail }) => detail).join(' and ');
 }
 
-/** The smallest change that would place the pod, given its nearest miss. */
+/** The smallest change that would place the pod, given the node that comes nearest to fitting. */
 export function adviceFor(pod: PlacementPod, nearest: NodeFit | undefined): string {
   if (nearest === undefined) return 'add a node';
   if (nearest.failures.some(({ reason }) => reason === 'pinned')) return `add the node ${pod.requiredNode}`;
-  // What the volume asks of a node is not known until the claim is in order.
+  // What the volume needs of a node is unknown until the claim's fault is fixed.
   const fault = nearest.failures.find(({ reason }) => reason === 'claim');
   if (fault) return fault.remedy;
-  // Its own node would have come nearer than any other, so that node is gone.
+  // The volume's node would have ranked nearest if it existed, so it is gone.
   const stranded = nearest.failures.find(({ reason }) => reason === 'volume-node');
   if (stranded) return stranded.remedy;
   const remedies = [...new Set(nearest.failures.map(({ remedy }) => remedy))];

@@ -8,16 +8,19 @@ import { adviceFor, countReasons, describeFit, describeWait, evaluateNodes, form
 const NEAREST_MISSES = 5;
 const NEVER_NEAR = ['pinned', 'claim', 'volume-node'];
 
-/** The whole answer to "why does this pod wait?". `obstacle` is what holds it up besides the nodes, if anything. */
+/** The answer to `berth why`. `obstacle` is what keeps the pod waiting besides the nodes, if anything. */
 export function explainWait(state: ClusterState, pod: PlacementPod, obstacle = ''): WhyResponse {
   const reasons = countReasons(state, pod);
   const all = evaluateNodes(state, pod);
-  const tie = restrictToImageNode(pod, all);
-  const fits = tie?.fits ?? all;
+  const imageNode = restrictToImageNode(pod, all);
+  const fits = imageNode?.fits ?? all;
   const nearest = fits.filter(({ failures }) => failures[0] && !NEVER_NEAR.includes(failures[0].reason));
   const gates = gateMessage(pod.spec);
-  const remedy = tie && fits.length === 0 ? '' : adviceFor(pod, fits[0]);
-  const advice = [gates && 'remove its schedulingGates', [remedy, tie?.alternative].filter(Boolean).join('; or ')];
+  const remedy = imageNode && fits.length === 0 ? '' : adviceFor(pod, fits[0]);
+  const advice = [
+    gates && 'remove its schedulingGates',
+    [remedy, imageNode?.alternative].filter(Boolean).join('; or '),
+  ];
   return create(WhyResponseSchema, {
     pod: pod.key,
     message: describeWait(reasons, gates ?? obstacle),

@@ -5,19 +5,19 @@ import { PreviewCluster } from './preview-cluster.ts';
 import type { Relocation } from './relocation.ts';
 
 export interface DrainPreviewInput {
-  /** A scratch one. It is left as the preview ends. */
+  /** A scratch copy, which the preview modifies. */
   readonly scheduler: Scheduler;
   readonly node: string;
   /** The pods that the drain stops and that their workloads replace. */
   readonly leaving: readonly PlacementPod[];
-  /** The pods that go with their volumes, and so have a node already. */
+  /** The pods that move with their volumes, and so already have a destination. */
   readonly relocations: readonly Relocation[];
 }
 
-/** By the key of each pod that leaves, where its replacement would run or why it would wait. */
+/** For each leaving pod, by key: where its replacement would run, or why it would wait. */
 export type DrainPreview = Record<string, { node: string } | { blocker: string }>;
 
-/** Plays a drain through on the real scheduler. It yields between small steps, so that a caller can share its time. */
+/** Simulates a drain on the real scheduler. It yields often, so that the caller can interleave other work. */
 export function* previewDrain({
   scheduler,
   node,

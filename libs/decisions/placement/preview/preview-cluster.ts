@@ -12,7 +12,7 @@ export interface ExistingPod {
 }
 
 export interface PreviewPod extends ExistingPod {
-  /** Made by the preview. */
+  /** The preview created the pod. */
   readonly isNew: boolean;
 }
 
@@ -31,7 +31,7 @@ export class PreviewCluster {
   /** The pods that were given a node, by uid, in that order. */
   readonly placed = new Map<string, { pod: PlacementPod; node: string }>();
   readonly stopped: StoppedPod[] = [];
-  /** The applications whose pods have changed since their controller last looked. */
+  /** The applications whose pods have changed since their rollout last advanced. */
   readonly touched = new Set<string>();
   /** By application, then uid. */
   readonly #pods = new Map<string, Map<string, PreviewPod>>();
@@ -65,8 +65,8 @@ export class PreviewCluster {
     const { pod, revision = current, createdAt } = previewPod;
     const node = this.nodeOf(pod);
     const ready = node !== '' && (pod.ready || revision === current);
-    const calm = { stopping: false, unreachable: false, leaving: false, replaces: '' };
-    return { ...calm, previewPod, name: pod.key, uid: pod.uid, revision, node, ready, available: ready, createdAt };
+    const steady = { stopping: false, unreachable: false, leaving: false, replaces: '' };
+    return { ...steady, previewPod, name: pod.key, uid: pod.uid, revision, node, ready, available: ready, createdAt };
   }
 
   start(pod: PlacementPod, revision?: string): void {
@@ -81,7 +81,7 @@ export class PreviewCluster {
     this.#podsByUid(pod.app).delete(pod.uid);
     this.placed.delete(pod.uid);
     this.touched.add(pod.app);
-    // A workload's pod that came and went is only a step on the way.
+    // A workload's pod that the preview both started and stopped is transient, and is not reported.
     if (!isNew || workloadOf(pod.app) === '') this.stopped.push({ pod, node, reason });
     if (node === '') this.scheduler.forget(pod.uid);
     else {
@@ -90,7 +90,7 @@ export class PreviewCluster {
     }
   }
 
-  /** Places what can be placed while stopping pods still hold their room. Yields after each decision. */
+  /** Schedules the queue while stopping pods still hold their capacity. Yields after each decision. */
   *place(): Generator<void> {
     for (const { binds, preemptions } of this.scheduler.scheduleAll()) {
       for (const { pod, node } of binds) {
@@ -111,7 +111,7 @@ export class PreviewCluster {
     this.#exiting = [];
     this.#starting = [];
     for (const { uid } of exiting) {
-      // Only its node can confirm an exit.
+      // Only a pod's node can confirm its exit, so a pod on a silent node stays charged.
       if (this.scheduler.state.placed.get(uid)?.nodeState.node.offering) this.scheduler.forget(uid);
     }
     for (const uid of starting) {

@@ -18,7 +18,7 @@ import { type ExistingPod, PreviewCluster, type StoppedPod } from './preview-clu
 import { rolloutOf } from './rollouts.ts';
 
 export interface PreviewInput {
-  /** A scratch one that holds the nodes and the incumbents. It is left as the preview ends. */
+  /** A scratch copy that holds the nodes and the existing pods. The preview modifies it. */
   readonly scheduler: Scheduler;
   readonly existingPods: readonly ExistingPod[];
   /** Admitted objects as they would be stored. Their Pods are read from `newPods` instead. */
@@ -30,7 +30,7 @@ export interface PreviewInput {
 /** Pods of one application that would wait for one reason. */
 export interface PendingGroup {
   readonly pods: [PlacementPod, ...PlacementPod[]];
-  /** What holds them up, when that is not simply that no node fits. */
+  /** Why they wait, when the reason is not simply that no node fits. */
   readonly obstacle: string;
 }
 
@@ -64,7 +64,9 @@ export function fromManifest(pod: Pod, priorities: Priorities): PlacementPod {
   };
 }
 
-/** Each kind has its own controller, and they hear of an apply in the order in which it first names their kinds. */
+/**
+ * Each kind has its own controller, and the controllers see an apply in the order in which it first names each kind.
+ */
 function inOrderOfCreation(objects: readonly AnyObject[]): Workload[] {
   const byKind = new Map<string, Workload[]>();
   for (const workload of objects.filter(isWorkload)) getOrAdd(byKind, workload.$typeName, () => []).push(workload);
@@ -97,8 +99,8 @@ function groupWaiting(scheduler: Scheduler, pods: readonly PlacementPod[], fallb
 }
 
 /**
- * Plays an apply through: the controllers' steps, the real scheduler, and pods that start and stop as they should.
- * It yields between small steps, so that a caller can share its time.
+ * Simulates an apply with the controllers' own logic and the real scheduler, assuming that pods start and stop
+ * successfully. It yields often, so that the caller can interleave other work.
  */
 export function* preview(input: PreviewInput): Generator<void, Preview> {
   const { scheduler, objects, priorities } = input;

@@ -11,7 +11,7 @@ export interface Relocation {
   readonly node: string;
 }
 
-/** Runs `judge` with the pods on their new nodes, and then puts the fleet back as it was. */
+/** Runs `evaluate` with the pods on their new nodes, and then restores `state`. */
 export function whileRelocated<Result>(
   state: ClusterState,
   relocations: readonly Relocation[],
@@ -38,7 +38,7 @@ function objectionTo(state: ClusterState, pods: readonly PlacementPod[], node: s
   const together = pods.map((pod) => ({ pod, node }));
   return whileRelocated(state, together, () => {
     for (const pod of pods) {
-      // The caller knows which nodes are ready, and a scheduler that has just started does not.
+      // A scheduler that has just started has no offers yet. The caller has already checked that the node is ready.
       const failures = evaluateNode(state, pod, nodeState).failures.filter(({ reason }) => reason !== 'not-offering');
       if (failures.length > 0) return `${node} ${describeFit({ node, failures })}`;
     }
@@ -46,7 +46,7 @@ function objectionTo(state: ClusterState, pods: readonly PlacementPod[], node: s
   });
 }
 
-/** The first of the nodes that could run the pods if their volumes were there, or else why not the first few. */
+/** The first node that could run the pods if their volumes were there, or else why the first few could not. */
 export function firstNodeFor(
   state: ClusterState,
   pods: readonly PlacementPod[],

@@ -20,14 +20,14 @@ import type { PreviewCluster } from './preview-cluster.ts';
 const REPLACED = 'replaced by the update';
 const NOT_WANTED = 'no longer wanted';
 
-/** What one workload's controller would do, a step at a time. */
+/** Simulates one workload's controller. */
 export interface PreviewRollout {
   readonly app: string;
   /** Starts and stops the pods that are due now. */
   advance(): void;
-  /** Once nothing moves any more: the pods that were never started because an earlier one waits. */
+  /** For the end of the preview: the pods that were never started because an earlier one waits. */
   heldBack?(): PlacementPod[];
-  /** Once nothing moves any more: what an operator should know, such as that the update cannot finish. */
+  /** For the end of the preview: what an operator should know, such as that the update cannot finish. */
   warning?(): string | undefined;
 }
 
@@ -67,7 +67,7 @@ function prepare(workload: Workload, cluster: PreviewCluster, priorities: Priori
 
 type WorkloadPods = ReturnType<typeof prepare>;
 
-function stall({ replicas, revision }: WorkloadPods, fix: string): string | undefined {
+function stallWarning({ replicas, revision }: WorkloadPods, fix: string): string | undefined {
   const old = countOf(replicas(), (pod) => pod.revision !== revision);
   const stuck = replicas().some((pod) => pod.revision === revision && pod.node === '');
   if (old === 0 || !stuck) return undefined;
@@ -92,7 +92,7 @@ function deploymentRollout(workload: Deployment, pods: WorkloadPods): PreviewRol
     warning: () =>
       isHeld
         ? 'it is paused part of the way through an update, so its pods are not previewed'
-        : stall(pods, bounds.maxUnavailable === 0 && !recreate ? fix : ''),
+        : stallWarning(pods, bounds.maxUnavailable === 0 && !recreate ? fix : ''),
   };
 }
 
@@ -120,7 +120,7 @@ function statefulSetRollout(workload: StatefulSet, pods: WorkloadPods): PreviewR
       const { start } = planStatefulSet(pods.replicas(), { ...goal, ordered: false });
       return start.map(({ index }) => pods.podFor({ index }));
     },
-    warning: () => stall(pods, ''),
+    warning: () => stallWarning(pods, ''),
   };
 }
 
@@ -148,11 +148,11 @@ function daemonSetRollout(workload: DaemonSet, pods: WorkloadPods): PreviewRollo
       for (const { previewPod } of stop) cluster.stop(previewPod.pod, REPLACED);
       for (const requiredNode of start) pods.start({ requiredNode });
     },
-    warning: () => stall(pods, ''),
+    warning: () => stallWarning(pods, ''),
   };
 }
 
-/** Only the pods that run at once: when they end is not known. */
+/** Previews only the pods that start at once, since it is not known when they will end. */
 function jobRollout({ spec, status }: Job, pods: WorkloadPods): PreviewRollout {
   const { parallelism = 1, completions = parallelism, completionMode, suspend } = spec ?? {};
   const hasEnded = ['Complete', 'Failed'].some((type) => findCondition(status?.conditions, type)?.status === 'True');

@@ -19,11 +19,11 @@ import { fromManifest, objectsOf, type PendingGroup, type Preview, preview, runT
 const DEFAULT_POD_LIMIT = '110';
 
 export interface Simulation extends Preview {
-  /** As it is once everything has been placed. */
+  /** The state once everything has been placed. */
   readonly state: ClusterState;
 }
 
-/** A manifest's status stands in for the node's offer. What it leaves out is as on an ordinary machine. */
+/** A Node's status serves as its offer. Fields that it omits default to those of an ordinary machine. */
 function fromNodeManifest(node: Node): PlacementNode {
   const { capacity, allocatable, runtimes = [], conditions } = node.status ?? {};
   const offered = create(NodeStatusSchema, {
@@ -34,7 +34,7 @@ function fromNodeManifest(node: Node): PlacementNode {
   return { ...toPlacementNode(node, offered), offering };
 }
 
-/** The files may be a Kubernetes cluster's, so claims of other provisioners, or of no class, are taken to be served. */
+/** The files may come from Kubernetes, so claims of other provisioners, or of no class, are assumed to be served. */
 function ledgerOf(objects: readonly AnyObject[]): DiskLedger {
   const ledger = new DiskLedger({ allowsForeignVolumes: true, assumesClaimsExist: true });
   for (const object of objects.filter(isStorageObject)) ledger.set(object);
@@ -59,14 +59,14 @@ export function simulate(objects: readonly AnyObject[], strategy: PlacementStrat
   const existingPods = live.filter(isPlaced).flatMap((each) => {
     const pod = fromManifest(each, priorities);
     state.place(pod, pod.spec.nodeName);
-    // The files are one moment: a pod that is stopping in them keeps its room.
+    // The files show one moment, so a pod that is stopping in them never exits and stays charged.
     return pod.terminating ? [] : [{ pod, revision: undefined, createdAt: metaOf(each).creationTimestamp }];
   });
   const newPods = live.filter((pod) => !isPlaced(pod) && metaOf(pod).deletionTimestamp === '');
   return { state, ...runToEnd(preview({ scheduler, existingPods, objects, newPods, priorities })) };
 }
 
-/** Why the pods are not on each node, in order of node name. */
+/** For each node, in order of name, why the group's pods are not on it. */
 export function reasonsByNode(state: ClusterState, { pods: [pod], obstacle }: PendingGroup): Record<string, string> {
   const fits = evaluateNodes(state, pod).sort((a, b) => (a.node < b.node ? -1 : 1));
   return Object.fromEntries(

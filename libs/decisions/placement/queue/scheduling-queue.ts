@@ -9,25 +9,25 @@ export interface Waiter {
   readonly pod: PlacementPod;
   /** Its place in the order of arrival. */
   readonly order: number;
-  /** The node where room is being made for it, or empty. */
+  /** The node where the pod's victims are stopping, or empty. */
   nominated: string;
   queued: boolean;
   group: ParkedGroup | undefined;
 }
 
-/** Pods that wait for one reason: they ask the same, or they are a gang. Only the first needs to be tried again. */
+/** Unschedulable pods that have the same requirements, or form a gang. A retry tries only the first of them. */
 export interface ParkedGroup {
   readonly id: string;
   readonly waiters: Set<Waiter>;
-  /** Something other than freed room may help it, such as another pod's arrival or readiness. */
+  /** A change that frees no capacity may still help the group, such as another pod's arrival or readiness. */
   sensitive: boolean;
-  /** What holds it up, when that is not simply that no node fits. */
+  /** Why the group waits, when the reason is not simply that no node fits. */
   obstacle: string;
 }
 
 const signatures = new WeakMap<PodSpec, { pod: PlacementPod; id: string }>();
 
-/** The same for pods that no fleet could tell apart. */
+/** Equal for pods that fit on exactly the same nodes in any cluster state. */
 function signatureOf(pod: PlacementPod): string {
   const { spec } = pod;
   const known = signatures.get(spec);
@@ -68,7 +68,7 @@ export class SchedulingQueue {
   remove(uid: string): Waiter | undefined {
     const waiter = this.waiters.get(uid);
     if (waiter === undefined) return undefined;
-    // If it was being tried on its group's behalf, the next takes its turn.
+    // The pod may have been queued to retry its whole group, so the next member is queued in its place.
     if (waiter.queued) this.#handOver(waiter);
     this.waiters.delete(uid);
     waiter.queued = false;

@@ -16,9 +16,9 @@ import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import type { NodeState } from '../state/node-state.ts';
 import { type IndexQuery, NodeIndex } from './node-index.ts';
 
-/** What a PreferNoSchedule taint takes off: more than any few preferred terms, which give up to 100 each. */
+/** The penalty for a PreferNoSchedule taint: more than several preferred terms, which give up to 100 each. */
 const TAINT_POINTS = 1_000;
-/** Bounds memory: past this many hosts over all pools, the pool used longest ago is dropped. */
+/** Bounds memory: past this many nodes over all indexes, the least recently used index is dropped. */
 const INDEXED_NODES_MAX = 250_000;
 const INDEXES_MAX = 256;
 const COMMON_RESOURCES = ['cpu', 'memory', 'pods'];
@@ -41,7 +41,7 @@ function fixedPoints({ affinity, tolerations }: PodSpec, { node }: NodeState): n
   return points;
 }
 
-/** Such as GPUs, which are idle once other pods have taken their node's CPU. */
+/** Whether the node has an extended resource, such as GPUs, that would sit idle if this pod took the node's CPU. */
 function hasExtendedResourceBesides(asked: readonly string[], { node }: NodeState): boolean {
   for (const [resource, amount] of node.allocatable) {
     if (amount > 0 && resource.includes('/') && !asked.includes(resource)) return true;
@@ -49,7 +49,7 @@ function hasExtendedResourceBesides(asked: readonly string[], { node }: NodeStat
   return false;
 }
 
-/** Whether the pod has one node to go to at most, so that nothing needs ranking. */
+/** Whether at most one node can take the pod, so that nothing needs ranking. */
 function hasOneCandidate({ pod, disks }: PodRequirements): boolean {
   return Boolean(pod.requiredNode || disks?.volumeNode || disks?.request.fault);
 }
@@ -134,18 +134,18 @@ const indexFinder: Derivation<(requirements: PodRequirements) => { index: NodeIn
   };
 };
 
-/** The hosts the pod could use if they were empty, by name. */
+/** The nodes that could take the pod if they were empty, in order of name. */
 export function eligibleNodes(state: ClusterState, requirements: PodRequirements): readonly NodeState[] {
   return hasOneCandidate(requirements)
     ? findEligible(state, requirements)
     : state.derived(indexFinder)(requirements).index.nodes;
 }
 
-/** The best host for a pod as things stand, or undefined when none can take it. Charges nothing. */
+/** The best node for a pod now, or undefined when none can take it. Charges nothing. */
 export function chooseNode(state: ClusterState, pod: PlacementPod): NodeState | undefined {
   const requirements = requirementsOf(state, pod);
   if (hasOneCandidate(requirements))
-    return findEligible(state, requirements).find((nodeState) => fitsNow(requirements, nodeState));
+    return findEligible(state, requirements).find((each) => fitsNow(requirements, each));
   const { index, query } = state.derived(indexFinder)(requirements);
   return index.best(requirements.demand.amounts, query);
 }

@@ -5,11 +5,11 @@ import type { PlacementStrategy } from '../pod.ts';
 import { freeOn, hasCapacity, loadOf, type NodeState } from '../state/node-state.ts';
 import { type Capacity, capacityOf, isCheaper, RankedNode, Ranking } from './ranking.ts';
 
-/** More than any host's load, and more than both. */
+/** Waste outweighs any node's load, and one point of disk score outweighs both. */
 const WASTE_COST = 1_024;
 const DISK_SCORE_COST = 2 * WASTE_COST;
 
-/** A pod's rules and preferences, split by whether a whole cell or each host has to be asked. */
+/** A pod's rules and preferences, split by whether they are evaluated once for a bucket or for each node. */
 export interface IndexQuery {
   readonly bucketRules: readonly PlacementRule[];
   readonly bucketPreferences: readonly Preference[];
@@ -22,17 +22,17 @@ export interface NodeIndexOptions {
   readonly strategy: PlacementStrategy;
   /** The resource, besides CPU and memory, to search by. */
   readonly otherResource: string;
-  /** Hosts share a cell when they agree on these labels and on their fixed points. */
+  /** Nodes share a bucket when they agree on these labels and on their fixed points. */
   readonly topologyKeys: readonly string[];
   fixedPoints(nodeState: NodeState): number;
-  /** The host has something scarce that the pod does not ask for. It is chosen after those that are otherwise equal. */
+  /** The node has something scarce that the pod does not ask for, so it ranks below otherwise equal nodes. */
   wastes(nodeState: NodeState): boolean;
-  /** Among equal points, it counts before waste and the strategy's view of CPU and memory. */
+  /** Breaks ties in points, ahead of `wastes` and of the strategy's comparison of CPU and memory load. */
   diskScore?(nodeState: NodeState): number;
 }
 
 interface Bucket {
-  /** Answers for the whole cell. */
+  /** Any one of its nodes. Bucket rules give the same result for all of them. */
   readonly sample: NodeState;
   readonly points: number;
   readonly ranking: Ranking;
@@ -50,12 +50,12 @@ function admitsAll(rules: readonly PlacementRule[], nodeState: NodeState): boole
 }
 
 /**
- * The hosts that some kind of pod is eligible for, ranked so that the best is found without visiting the rest.
+ * The nodes that one kind of pod is eligible for, ranked so that the best is found without visiting the rest.
  *
- * Scoring every node for every pod is the obvious design, and costs pods times nodes. Here the order of hosts does
- * not depend on the pod, so it is kept between pods and mended only where a host changed. Rules about zones or racks
- * are asked once for each cell of hosts that share those labels. Rules about single hosts are asked lazily, from the
- * top: a host that fails leaves the ranking and one that loses points moves down, until its pods or the question
+ * Scoring every node for every pod is the obvious design, and costs pods times nodes. Here the order of nodes does not
+ * depend on the pod, so it is kept between pods and updated only where a node changed. Rules about zones or racks are
+ * evaluated once for each bucket of nodes that share those labels. Rules about single nodes are evaluated lazily, from
+ * the top: a node that fails leaves the ranking and one that loses points moves down, until its pods or the query
  * change. The result is exactly what scoring every node would give.
  */
 export class NodeIndex {
@@ -63,9 +63,9 @@ export class NodeIndex {
   readonly #options: NodeIndexOptions;
   readonly #buckets: Bucket[];
   readonly #entries = new Map<NodeState, { entry: RankedNode; ranking: Ranking }>();
-  /** Hosts whose entries are out of date. */
+  /** Nodes whose entries are out of date. */
   readonly #stale = new Set<NodeState>();
-  /** Hosts that were moved or taken out for the current question. */
+  /** Nodes that the current query has moved or removed. They are ranked again when the query changes. */
   readonly #adjusted = new Set<NodeState>();
   #queryKey = '';
 
@@ -84,7 +84,7 @@ export class NodeIndex {
     this.#buckets = [...buckets.values()];
   }
 
-  /** The host with most points, then the best for the strategy, then the first by name. */
+  /** The node with most points, then the best for the strategy, then the first by name. */
   best(amounts: Amounts, query: IndexQuery): NodeState | undefined {
     this.#refresh(query);
     const amount = (resource: string): number => amounts.get(resource) ?? 0;
@@ -133,7 +133,7 @@ export class NodeIndex {
       this.#queryKey = queryKey;
       for (const nodeState of this.#adjusted) this.#stale.add(nodeState);
       this.#adjusted.clear();
-      // Laziness can only move a host down, so those that may move up are ranked now.
+      // Lazy evaluation can only move a node down, so the nodes that may move up are ranked now.
       for (const each of query.nodePreferences) for (const nodeState of each.favoured()) this.#stale.add(nodeState);
     }
     if (this.#stale.size === 0) return;

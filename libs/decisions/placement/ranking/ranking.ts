@@ -3,13 +3,13 @@ import type { NodeState } from '../state/node-state.ts';
 /** The usual ratio of memory to CPU. Any value is correct; a typical one prunes best. */
 const BYTES_PER_MILLI_CPU = 4 * 1024 * 1024;
 
-/** What a host has free or a pod needs, in the dimensions that a ranking can search by. */
+/** What a node has free or a pod needs, in the dimensions that a ranking can search by. */
 export interface Capacity {
   cpu: number;
   memory: number;
   /** One more resource, such as GPUs. */
   other: number;
-  /** The lesser of CPU and memory. Without it, hosts out of CPU mixed with hosts out of memory would look roomy. */
+  /** The lesser of CPU and memory. It prunes a subtree in which some nodes lack CPU and the rest lack memory. */
   both: number;
 }
 
@@ -21,7 +21,7 @@ function covers(free: Capacity, need: Capacity): boolean {
   return free.cpu >= need.cpu && free.memory >= need.memory && free.other >= need.other && free.both >= need.both;
 }
 
-/** A host's place in a ranking. Change it only while it is out. */
+/** A node's entry in a ranking. Remove it from the ranking before changing it. */
 export class RankedNode {
   readonly nodeState: NodeState;
   readonly name: string;
@@ -32,9 +32,9 @@ export class RankedNode {
   free = capacityOf(0, 0, 0);
   left: RankedNode | undefined = undefined;
   right: RankedNode | undefined = undefined;
-  /** The most room in each dimension at or below this entry. */
+  /** The most free capacity in each dimension, over this entry's subtree. */
   readonly maxFree = capacityOf(0, 0, 0);
-  /** Keeps the tree balanced, and has no effect on any answer. */
+  /** The treap's priority. It keeps the tree balanced, and never affects which node is chosen. */
   readonly weight: number;
 
   constructor(nodeState: NodeState, serial: number) {
@@ -110,7 +110,9 @@ function search(
   );
 }
 
-/** Hosts in order of merit: a treap whose subtrees know their most room, so a search skips those with too little. */
+/**
+ * Nodes, best first, in a treap. Each subtree knows its most free capacity, so a search skips those with too little.
+ */
 export class Ranking {
   #root: RankedNode | undefined;
   #head: RankedNode | undefined;
@@ -122,19 +124,19 @@ export class Ranking {
     this.#head = undefined;
   }
 
-  /** Does nothing for an entry that is out. */
+  /** Does nothing if the entry is not in the ranking. */
   remove(entry: RankedNode): void {
     this.#root = remove(this.#root, entry);
     this.#head = undefined;
   }
 
-  /** The best entry, whatever its room. */
+  /** The best entry, whatever its free capacity. */
   head(): RankedNode | undefined {
     if (this.#head === undefined) for (let entry = this.#root; entry; entry = entry.left) this.#head = entry;
     return this.#head;
   }
 
-  /** The best entry that has the room and that `fits`. */
+  /** The best entry that has `need` free and that `fits` accepts. */
   first(need: Capacity, fits: (nodeState: NodeState) => boolean): RankedNode | undefined {
     return search(this.#root, need, fits);
   }

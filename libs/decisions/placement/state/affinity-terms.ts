@@ -8,13 +8,13 @@ import { type Anchor, anchorsOf, createSelectorIndex } from '../../../model/reso
 import { formatSelector, type Labels, matchesSelector } from '../../../model/resources/selectors.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { NodeState } from './node-state.ts';
-import { PodCounter } from './pod-counter.ts';
+import { PodCounter } from './pod-counters.ts';
 
 export type NamespaceLabels = ReadonlyMap<string, Labels>;
 
-/** One pod affinity or anti-affinity term, with everything it takes from its own pod filled in. */
+/** One pod affinity or anti-affinity term, with its pod's namespace and label values filled in. */
 export interface AffinityTerm {
-  /** The same for terms that select the same pods. */
+  /** Equal for terms that select the same pods. */
   readonly selects: string;
   readonly id: string;
   readonly topologyKey: string;
@@ -92,35 +92,37 @@ export function termsOf(pod: PlacementPod): readonly AffinityTerm[] {
 
 export interface CountedTerm {
   readonly term: AffinityTerm;
-  /** Where the pods that have this term are. */
-  readonly holders: PodCounter;
+  /**
+   * Counts the pods that the term acts on: those that have it, or for an incoming pod's term, those that it selects.
+   */
+  readonly counter: PodCounter;
 }
 
-/** The terms of placed pods, which bind newcomers too. */
+/** The terms of placed pods. They constrain incoming pods too. */
 export interface PlacedTerms {
   record(pod: PlacementPod, nodeState: NodeState, sign: 1 | -1): void;
   selecting(pod: PlacementPod, namespaces: NamespaceLabels): CountedTerm[];
-  /** Rises when a term is first held. */
+  /** Rises when a new term is added. */
   version(): number;
-  /** Drops terms that nobody holds and sums made from nodes' labels. What `selecting` returned is then void. */
+  /** Drops unused terms, and the sums by node label. Earlier results of `selecting` become invalid. */
   tidy(): void;
   size(): number;
 }
 
 export function createPlacedTerms(): PlacedTerms {
-  const held = new Map<string, { entry: CountedTerm; anchor: Anchor | undefined }>();
+  const terms = new Map<string, { entry: CountedTerm; anchor: Anchor | undefined }>();
   const index = createSelectorIndex<CountedTerm>();
   let version = 0;
 
   return {
     record(pod, nodeState, sign) {
       for (const term of termsOf(pod)) {
-        const { entry } = getOrAdd(held, term.id, () => {
-          const added = { term, holders: new PodCounter() };
+        const { entry } = getOrAdd(terms, term.id, () => {
+          const added = { term, counter: new PodCounter() };
           version++;
           return { entry: added, anchor: index.add(added, anchorsOf(term.selector)) };
         });
-        entry.holders.add(nodeState, sign);
+        entry.counter.add(nodeState, sign);
       }
     },
     selecting(pod, namespaces) {
@@ -135,13 +137,13 @@ export function createPlacedTerms(): PlacedTerms {
     },
     version: () => version,
     tidy() {
-      for (const [id, { entry, anchor }] of held) {
-        entry.holders.forgetSums();
-        if (entry.holders.total > 0) continue;
-        held.delete(id);
+      for (const [id, { entry, anchor }] of terms) {
+        entry.counter.forgetSums();
+        if (entry.counter.total > 0) continue;
+        terms.delete(id);
         index.remove(entry, anchor);
       }
     },
-    size: () => held.size,
+    size: () => terms.size,
   };
 }

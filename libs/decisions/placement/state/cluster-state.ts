@@ -13,7 +13,7 @@ import { createPlacedTerms } from './affinity-terms.ts';
 import { addTo, charge, createNodeState, type NodeState, setKept } from './node-state.ts';
 import { createPodCounters, type PodCounters } from './pod-counters.ts';
 
-/** Tallies of workloads long gone are dropped once this many have been added. */
+/** The counters are rebuilt after this many have been added, which drops those of deleted workloads. */
 const COUNTERS_SLACK = 10_000;
 
 export interface PlacedPod {
@@ -21,21 +21,21 @@ export interface PlacedPod {
   readonly nodeState: NodeState;
 }
 
-/** Names one thing that is worked out from a fleet and kept until its nodes change. */
+/** Computes a value from the state. `ClusterState.derived` caches it, by function, until the nodes change. */
 export type Derivation<Value> = (state: ClusterState) => Value;
 
-/** Stands in for a node that pods are bound to but that is not known. It has no labels, so it is in no domain. */
+/** A placeholder for an unknown node that pods are bound to. It has no labels, so it is in no topology domain. */
 function unknownNode(name: string): PlacementNode {
   return { name, attributes: {}, taints: [], cordoned: false, offering: false, runtimes: [], allocatable: new Map() };
 }
 
 const nodesByLabel: Derivation<Map<string, Map<string, Set<NodeState>>>> = () => new Map();
 
-/** Nodes and the pods charged to them: the snapshot that every placement decision is a function of. */
+/** Nodes and the pods charged to them. Every placement decision is a function of this. */
 export class ClusterState {
-  /** For pods that name none. */
+  /** The default for pods that name no strategy. */
   readonly strategy: PlacementStrategy;
-  /** Pods that are charged to a node hold reservations in it for the volumes they still lack. */
+  /** Placed pods hold reservations here for the volumes that they do not have yet. */
   readonly disks: DiskLedger;
   readonly diskAntiAffinity: DiskAntiAffinity;
   readonly nodes = new Map<string, NodeState>();
@@ -129,7 +129,7 @@ export class ClusterState {
     return getOrAdd(this.#derived, derive, () => derive(this)) as Value;
   }
 
-  /** Hosts by their value of a label. */
+  /** Nodes, grouped by their value of a label. */
   domains(key: string): ReadonlyMap<string, ReadonlySet<NodeState>> {
     return getOrAdd(this.derived(nodesByLabel), key, () => {
       const domains = new Map<string, Set<NodeState>>();
@@ -141,7 +141,7 @@ export class ClusterState {
     });
   }
 
-  /** Bounds the memory that counting takes. Call it between decisions. */
+  /** Bounds the memory of the counters. Call it only between decisions. */
   tidy(): void {
     if (this.podCounters.counters.size + this.placedTerms.size() <= this.#countersMax) return;
     this.#recount();

@@ -2,24 +2,25 @@ import { type Amounts, demandOf } from '../../../model/pods/demand.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
 
-/** What a pod without a request counts as when nodes are ranked, so that such pods spread too. Fit ignores these. */
+/** What a pod without requests counts as in ranking, so that such pods spread too. Fit checks ignore these. */
 const NOMINAL_MILLI_CPU = 100;
 const NOMINAL_MEMORY_BYTES = 200 * 1024 * 1024;
 
 const NOTHING: Amounts = new Map();
 
-/** A node and what is charged to it. Only a Fleet changes one. */
+/** A node and what is charged to it, like kube-scheduler's NodeInfo. Only a ClusterState changes one. */
 export interface NodeState {
   node: PlacementNode;
   readonly pods: Set<PlacementPod>;
-  /** Includes what is kept. */
+  /** Includes `kept`. */
   readonly used: Map<string, number>;
-  /** For absent pods whose volumes are here. */
+  /** Capacity kept for stopped pods whose volumes are on this node. */
   kept: Amounts;
   /** Host ports, with the number of pods that hold each. */
   readonly ports: Map<string, number>;
+  /** The sum of requests, with a nominal amount for each pod that has none. */
   readonly nominal: { cpu: number; memory: number };
-  /** The host adds itself to each of these whenever its pods or its disks change. */
+  /** The node adds itself to each of these sets whenever its pods or its disks change. */
   readonly watchers: Set<Set<NodeState>>;
 }
 
@@ -28,7 +29,7 @@ export function createNodeState(node: PlacementNode): NodeState {
   return { node, pods: new Set(), used: new Map(), kept: NOTHING, ports: new Map(), nominal, watchers: new Set() };
 }
 
-/** Adds to a count and returns the new one. A count of zero is not kept. */
+/** Adds to a count and returns the new value. A count that reaches zero is deleted. */
 export function addTo<Key>(counts: Map<Key, number>, key: Key, change: number): number {
   const count = (counts.get(key) ?? 0) + change;
   if (count === 0) counts.delete(key);
@@ -63,7 +64,7 @@ export function hasCapacity(nodeState: NodeState, amounts: Amounts): boolean {
   return true;
 }
 
-/** The share of its CPU that is taken plus the share of its memory. */
+/** The used share of the node's CPU plus the used share of its memory. */
 export function loadOf({ node: { allocatable }, nominal }: NodeState): number {
   return nominal.cpu / (allocatable.get('cpu') || 1) + nominal.memory / (allocatable.get('memory') || 1);
 }
