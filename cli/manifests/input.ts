@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import type { ReadResult } from '../../libs/decisions/manifest/decode/document.ts';
 import {
   formatProblem,
   inOrder,
@@ -7,7 +8,6 @@ import {
   type ManifestProblem,
   throwIfRefused,
 } from '../../libs/decisions/manifest/problems.ts';
-import type { ReadResult } from '../../libs/decisions/manifest/read.ts';
 import { shortOption } from '../options/values.ts';
 
 interface FileOptions {

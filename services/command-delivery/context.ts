@@ -4,18 +4,18 @@ import type { EventRecorder } from '../../libs/model/resources/event-recorder.ts
 import type { Informer } from '../../libs/transport/feed/informer.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
 import type { Store } from '../../libs/transport/store/store.ts';
-import type { Exchange } from './nodes/agent-link.ts';
-import type { Drains } from './nodes/drains.ts';
+import type { AgentLink } from './nodes/agent-link.ts';
+import type { NodeDrainer } from './nodes/drains.ts';
 import type { DeliverySettings } from './settings.ts';
 
 /** What the parts of command delivery share during one term. */
-export interface Delivery {
+export interface DeliveryContext {
   readonly term: Term;
   readonly store: Store;
   readonly settings: DeliverySettings;
   readonly nodes: Informer<Node>;
   readonly operations: Informer<Operation>;
-  readonly exchange: Exchange;
-  readonly drains: Drains;
+  readonly agents: AgentLink;
+  readonly drainer: NodeDrainer;
   readonly record: EventRecorder;
 }

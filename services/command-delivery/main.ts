@@ -17,21 +17,25 @@ import {
 } from '../../libs/transport/service/service.ts';
 import { createRestoreHold } from '../../libs/transport/store/restores.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
-import type { Delivery } from './context.ts';
-import { startExchange } from './nodes/agent-link.ts';
-import { createDrains } from './nodes/drains.ts';
+import type { DeliveryContext } from './context.ts';
+import { startAgentLink } from './nodes/agent-link.ts';
+import { createNodeDrainer } from './nodes/drains.ts';
 import { startRunner } from './operations/runner.ts';
-import { handlersFor, type Leader, secretHandlersFor } from './rpc/handlers.ts';
+import { handlersFor, type LeaderContext, secretHandlersFor } from './rpc/handlers.ts';
 import { createUnstoredCalls } from './rpc/unstored-calls.ts';
 import type { DeliverySettings } from './settings.ts';
 
+/**
+ * Runs Operations on nodes. A call arrives in `rpc`; `operations` takes an Operation through its steps; `steps` runs
+ * one step on many nodes; `nodes` talks to the agents; and `store` saves results, under the leader's fence.
+ */
 export async function start(context: ServiceContext, settings: DeliverySettings): Promise<RunningService> {
   const { bus, log } = context;
   const store = connectStore(context);
   const nodes = store.informer(kinds.Node);
   const operations = store.informer(kinds.Operation);
   const controller = createLeaderChannel(context, 'controller');
-  const leader = createTermSlot<Leader>(DELIVERY_ROLE);
+  const leader = createTermSlot<LeaderContext>(DELIVERY_ROLE);
   const server = createRpcServer(context);
   const hold = createRestoreHold(store);
   const authenticate = hold.guard(servicesOnly(context));
@@ -41,10 +45,10 @@ export async function start(context: ServiceContext, settings: DeliverySettings)
 
   function deliver(term: Term): void {
     const unfinished = new Map<string, Operation>();
-    const exchange = startExchange(term, bus, (uid) => unfinished.has(uid));
-    const drains = createDrains(term, store, controller);
+    const agents = startAgentLink(term, bus, (uid) => unfinished.has(uid));
+    const drainer = createNodeDrainer(term, store, controller);
     const record = startEventRecorder(term, store, DELIVERY_ROLE);
-    const delivery: Delivery = { term, store, settings, nodes, operations, exchange, drains, record };
+    const delivery: DeliveryContext = { term, store, settings, nodes, operations, agents, drainer, record };
     leader.set(term, {
       ...delivery,
       runner: startRunner(delivery, unfinished),

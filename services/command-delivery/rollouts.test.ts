@@ -4,7 +4,7 @@ import { OperationSchema, WavesSchema } from '../../gen/berth/v1/operation_pb.ts
 import { createDeferred } from '../../libs/basics/async/wait.ts';
 import { APPEND, call, rows, script, startFleet, untilRows } from './delivery.fixture.ts';
 import { operationsToDelete } from './operations/retention.ts';
-import { waveRoom } from './steps/waves.ts';
+import { waveLimit } from './steps/step-run.ts';
 
 test.for([
   [{ size: '5%' }, { nodes: 200, succeeded: 0, failed: 0 }, { size: 10 }],
@@ -18,7 +18,7 @@ test.for([
   [{ size: '10', maxFailures: '2%' }, { nodes: 200, succeeded: 9, failed: 4 }, { size: 10 }],
   [{ size: '10', maxFailures: '2%' }, { nodes: 200, succeeded: 9, failed: 5 }, { halt: expect.any(String) }],
 ] as const)('waves %o at %o leave %o', ([waves, tally, room]) => {
-  expect(waveRoom(create(WavesSchema, { maxFailures: '0', ...waves }), tally)).toEqual(room);
+  expect(waveLimit(create(WavesSchema, { maxFailures: '0', ...waves }), tally)).toEqual(room);
 });
 
 /** A handler that each node stays in until it is let go. */

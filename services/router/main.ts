@@ -17,12 +17,12 @@ import type { RunningService, ServiceContext } from '../../libs/transport/servic
 import { openCertificates } from './http/certificates.ts';
 import { chooseBackend, compileHostRules } from './http/host-rules.ts';
 import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http/http-proxy.ts';
-import { createHttpsDoor } from './http/https-listener.ts';
+import { createHttpsListener } from './http/https-listener.ts';
 import { createTraffic } from './http/traffic.ts';
 import { createUpstream } from './http/upstream.ts';
-import { createUpkeep } from './reconcile-loop.ts';
+import { createReconcileLoop } from './reconcile-loop.ts';
 import type { settings } from './settings.ts';
-import { createPorts } from './tcp-ports.ts';
+import { createTcpPorts } from './tcp-ports.ts';
 
 interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host' | 'listenHost'> {
   readonly apiAddress: string;
@@ -30,7 +30,7 @@ interface RouterContext extends Pick<ServiceContext, 'bus' | 'log' | 'home' | 'h
   readonly ca?: AuthoritySource;
   /** An administrator's or a node's. */
   readonly token: string;
-  /** Used in place of those three, on a machine that has been enrolled. */
+  /** On an enrolled machine, replaces `apiAddress`, `ca` and `token`. */
   readonly nodeApi?: Channel;
 }
 
@@ -53,41 +53,47 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
 
   const { table } = routes;
   const balancer = createBalancer();
-  let httpsPort = (): number | undefined => undefined;
   let rules = compileHostRules(table.ingresses.values());
   const proxy: HttpProxyOptions = {
     choose: (request) => chooseBackend(request, rules, table.services),
     admits: (client, service) => mayReachLocally(table, client, service),
-    httpsPort: () => httpsPort(),
+    httpsPort: () => https.port(),
     upstream: createUpstream(table, balancer),
     traffic: createTraffic(),
   };
+  // api reads this file to print apps' URLs.
+  const notePort = (port: number): Promise<void> =>
+    writePrivateFile(homeFiles.httpsPort(context.home), `${port}\n`).catch((err) =>
+      log.warn({ err }, 'HTTPS port not noted'),
+    );
+  const https = createHttpsListener({
+    table,
+    certificates,
+    proxy,
+    hosts,
+    port: values.httpsPort,
+    log,
+    onOpen: notePort,
+  });
   const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, values.httpPort).catch(
     (error) => {
       channel.close();
       throw error;
     },
   );
-  // For the URLs that api prints.
-  const notePort = (port: number): Promise<void> =>
-    writePrivateFile(homeFiles.httpsPort(context.home), `${port}\n`).catch((err) =>
-      log.warn({ err }, 'HTTPS port not noted'),
-    );
   await notePort(values.httpsPort);
-  const https = createHttpsDoor({ table, certificates, proxy, hosts, port: values.httpsPort, log, onOpen: notePort });
-  httpsPort = https.port;
-  const ports = createPorts(table, balancer, outward);
+  const ports = createTcpPorts(table, balancer, outward);
 
-  const portsUpkeep = createUpkeep(ports.reconcile, log);
-  const httpsUpkeep = createUpkeep(https.reconcile, log);
+  const portsLoop = createReconcileLoop(ports.reconcile, log);
+  const httpsLoop = createReconcileLoop(https.reconcile, log);
   routes.onChange((changed) => {
-    if (changed.services) portsUpkeep.ring();
+    if (changed.services) portsLoop.trigger();
     if (!changed.ingresses) return;
     rules = compileHostRules(table.ingresses.values());
-    httpsUpkeep.ring();
+    httpsLoop.trigger();
   });
 
-  // The routes are not one of the manager's caches, which it would wait for: the saved ones are served meanwhile.
+  // The manager would wait for a cache to sync, so the routes are a runnable: the saved ones are served meanwhile.
   const manager = createManager({
     log,
     setup(term) {
@@ -95,8 +101,8 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
         certificates.expiriesMs().map((ms) => [ms / 1000, 'ingress']),
       );
       term.addRunnable('routes', routes.run);
-      term.addRunnable('ports', portsUpkeep);
-      term.addRunnable('https', httpsUpkeep);
+      term.addRunnable('ports', portsLoop);
+      term.addRunnable('https', httpsLoop);
     },
   });
   manager.run();
@@ -107,11 +113,11 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
     ready: () => routes.loaded,
     health() {
       const { problems, ...role } = manager.health();
-      return { ...role, problems: [...problems, ...portsUpkeep.problems(), ...httpsUpkeep.problems()] };
+      return { ...role, problems: [...problems, ...portsLoop.problems(), ...httpsLoop.problems()] };
     },
-    // A TCP connection or a WebSocket has no end to wait for, and waiting keeps the next router from the ports.
+    // Only HTTP requests are awaited. A TCP connection or WebSocket may never end, and the next router needs the ports.
     drain() {
-      for (const door of [http, https]) door.stopListening();
+      for (const listener of [http, https]) listener.stopListening();
       return proxy.traffic.drain();
     },
     async close() {

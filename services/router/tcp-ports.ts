@@ -8,16 +8,16 @@ import type { Balancer } from '../../libs/model/routes/balancer.ts';
 import type { RouteTable } from '../../libs/model/routes/route-table.ts';
 import { forwardConnection } from '../../libs/model/routes/splice.ts';
 import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
-import type { Backend } from './http/host-rules.ts';
+import type { ServiceBackend } from './http/host-rules.ts';
 
-interface WantedPort extends Backend {
+interface WantedPort extends ServiceBackend {
   readonly hosts: readonly string[];
   /** A node port, which is open to all. */
   readonly toAll: boolean;
 }
 
 /** The TCP ports of Services. */
-export interface Ports {
+export interface TcpPorts {
   /** Opens and closes ports to match the routes. Returns what went wrong. */
   reconcile(): Promise<string[]>;
   close(): void;
@@ -35,7 +35,7 @@ function wantedPorts(services: Iterable<ServiceRoute>, outward: string): Map<num
   return wanted;
 }
 
-export function createPorts(table: RouteTable, balancer: Balancer, outward: string): Ports {
+export function createTcpPorts(table: RouteTable, balancer: Balancer, outward: string): TcpPorts {
   const open = new Map<number, { listener: Listener; serving: string }>();
 
   function serve(number: number, { service, port, hosts, toAll }: WantedPort): Promise<Listener> {

@@ -12,7 +12,7 @@ const CAUSES = new Map([
   ['EACCES', 'permission to read it is denied'],
 ]);
 
-/** The path itself, or the manifests in it by name if it is a folder. Hidden files and links to folders are passed by. */
+/** The path itself, or a folder's manifests in order of name. Hidden files and links to folders are skipped. */
 export async function filesAt(path: string, recursive: boolean): Promise<string[]> {
   if (path === STDIN || !(await stat(path)).isDirectory()) return [path];
   const entries = await readdir(path, { withFileTypes: true });

@@ -12,7 +12,7 @@ export interface Manifest {
   lineOf(field: string): number;
 }
 
-/** A problem, and where to mend it. */
+/** A problem, with the file and line where it can be fixed. */
 export interface ManifestProblem extends FieldProblem {
   readonly file: string;
   /** 0 when it concerns the whole file. */
@@ -26,7 +26,7 @@ export function locate({ object, file, lineOf }: Manifest, { field, message, war
   return { file, line: lineOf(field), subject, field, message, warning };
 }
 
-/** Places the problems in a reply from the API, whose indexes count the manifests that were sent. */
+/** Locates the problems in a reply from the API. Each `index` is a position in `manifests`. */
 export function locateAll(
   manifests: readonly Manifest[],
   problems: readonly (FieldProblem & { index: number })[],
@@ -49,7 +49,7 @@ export function inOrder(problems: readonly ManifestProblem[]): ManifestProblem[]
   return problems.toSorted((left, right) => rankOf(left) - rankOf(right) || left.line - right.line);
 }
 
-/** Throws one error that lists every finding that is not a warning. */
+/** Throws one error that lists every problem that is not a warning. */
 export function throwIfRefused(problems: readonly ManifestProblem[]): void {
   const lines = inOrder(problems.filter(({ warning }) => !warning)).map(formatProblem);
   if (lines.length === 0) return;

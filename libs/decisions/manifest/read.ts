@@ -1,4 +1,5 @@
 import { equals } from '@bufbuild/protobuf';
+import { getOrAdd } from '../../basics/collections/maps.ts';
 import { errnoOf } from '../../basics/errors/berth-error.ts';
 import { decodeText, normalizeText } from '../../basics/text/encoding.ts';
 import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
@@ -12,8 +13,6 @@ import { explainReadFailure, filesAt, readBounded, STDIN } from './files.ts';
 import { locate, type Manifest, type ManifestProblem, throwIfRefused } from './problems.ts';
 import { parseDocuments } from './yaml/parse.ts';
 import type { ParseProblem } from './yaml/tree.ts';
-
-export type { ReadOptions, ReadResult };
 
 function problemInFile(file: string, problem: ParseProblem): ManifestProblem {
   return { warning: false, ...problem, file, subject: '', field: '' };
@@ -33,8 +32,8 @@ function readInto(result: ReadResult, content: string | Buffer, file: string, op
 }
 
 /**
- * An object given twice alike counts once. Given twice differently, it is a mistake, unless one of the two is a hook:
- * a chart makes an early copy of what its other hooks need, and the ordinary one is what stays.
+ * Two equal copies of an object count as one. Two different copies are a mistake, unless one of them is a hook: a chart
+ * makes an early copy of what its other hooks need, and the ordinary copy is the one that stays.
  */
 function withoutRepeats({ manifests, problems }: ReadResult): ReadResult {
   const chosen = new Map<string, Manifest>();
@@ -62,7 +61,7 @@ export function readText(content: string | Buffer, file: string, options: ReadOp
   return withoutRepeats(result);
 }
 
-/** The same for files, folders and "-", which is standard input. */
+/** Like `readText`, for files, folders and "-", which is standard input. */
 export async function readPaths(
   paths: readonly string[],
   options: ReadOptions & { readonly recursive?: boolean } = {},
@@ -92,8 +91,8 @@ function isWithin(field: string, outer: string): boolean {
 
 const parentOf = (field: string): string => field.slice(0, Math.max(0, field.lastIndexOf('.')));
 
-/** Whether an admission problem may only be the gap that a refused field left. */
-function echoes(problem: ManifestProblem, refusal: ManifestProblem): boolean {
+/** Whether an admission problem may only be a consequence of leaving out a field that the reader refused. */
+function followsFrom(problem: ManifestProblem, refusal: ManifestProblem): boolean {
   if (isWithin(problem.field, refusal.field)) return true;
   const around = parentOf(refusal.field);
   return /^(is required|needs )/.test(problem.message) && [problem.field, parentOf(problem.field)].includes(around);
@@ -105,13 +104,11 @@ export function admitAll({ manifests, problems }: ReadResult): ReadResult {
   const ownerOf = ({ file, subject }: ManifestProblem): string => `${file}\n${subject}`;
   for (const problem of problems) {
     if (problem.warning || problem.field === '') continue;
-    const known = refusals.get(ownerOf(problem));
-    if (known) known.push(problem);
-    else refusals.set(ownerOf(problem), [problem]);
+    getOrAdd(refusals, ownerOf(problem), () => []).push(problem);
   }
   const added = manifests
     .flatMap((manifest) => admit(manifest.object, undefined).problems.map((problem) => locate(manifest, problem)))
-    .filter((problem) => !refusals.get(ownerOf(problem))?.some((refusal) => echoes(problem, refusal)));
+    .filter((problem) => !refusals.get(ownerOf(problem))?.some((refusal) => followsFrom(problem, refusal)));
   return { manifests, problems: [...problems, ...added] };
 }
 

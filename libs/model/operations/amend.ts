@@ -20,7 +20,7 @@ export async function requireOperation(store: Store, name: string): Promise<Oper
   return operation;
 }
 
-/** Refuses a caller whose lease has moved on. */
+/** Throws if the caller no longer holds the lease that its fence names. */
 export async function requireFence(store: Store, fence: Fence | undefined): Promise<void> {
   const [result] = fence ? await store.commit([[checkFence(fence)]]) : [];
   if (result?.revision === 0n) throw new BerthError('FailedPrecondition', `the ${fence?.lease} lease has moved on`);
@@ -42,7 +42,7 @@ export async function amendStatus(
   throw new BerthError('Aborted', `Operation ${name} keeps changing`);
 }
 
-/** Only stores the request, so any replica can take it, and whoever leads next acts on it. */
+/** Only stores the request, so any replica can take it. The current or next leader acts on it. */
 export function requestCancel(
   store: Store,
   request: { name: string; sender: string; fence: Fence | undefined },

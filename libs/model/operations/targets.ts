@@ -14,7 +14,7 @@ export function namesTargets({ nodes, nodeSelector }: NodeTargets): boolean {
   return nodes.length > 0 || nodeSelector !== undefined;
 }
 
-/** Names in the order given, or a selector's matches by name. A wrong name or a selector without matches throws. */
+/** The named nodes in the order given, or a selector's matches by name. Throws for an unknown name or no match. */
 export function resolveTargets({ nodes, nodeSelector }: NodeTargets, known: ReadonlyMap<string, Node>): string[] {
   if (nodeSelector === undefined) {
     const missing = nodes.filter((name) => !known.has(name));

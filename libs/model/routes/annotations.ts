@@ -1,5 +1,5 @@
-// Annotations by which other ingress controllers and load balancers are asked to keep a site closed. Each product has
-// its own names and keeps adding more, so they are known by their words and not one by one.
+// Annotations that ask other ingress controllers and load balancers to restrict a site. Each product has its own names
+// and keeps adding more, so they are recognised by their words and not listed one by one.
 import { isMessage } from '@bufbuild/protobuf';
 import { type Ingress, IngressSchema, type Service } from '../../../gen/berth/v1/network_pb.ts';
 
@@ -28,7 +28,7 @@ const CONTROLLERS = words(`ingress nginx traefik haproxy konghq apisix projectco
 const LOAD_BALANCERS = words(`service\\.(beta\\.|alpha\\.)?kubernetes\\.io load-?balancer metallb kube-vip tailscale gke
   cloud\\.google oraclecloud linode elb`);
 
-/** In the name of a class, a scheme or a pool: only a private network, or only those who have logged in. */
+/** Words in the name of a class, a scheme or a pool that mean a private network, or only logged-in users. */
 export const PRIVATE = words('internal intranet disable.public private vpn lan tailscale tailnet pomerium');
 
 /** These have a protection's words in their names, but ignoring them opens nothing. */

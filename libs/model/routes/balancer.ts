@@ -9,15 +9,15 @@ const CONNECT_TIMEOUT_MS = 2_000;
 /** Node then sends ten probes, a second apart, before it gives the connection up. */
 const SILENCE_BEFORE_PROBES_MS = 30_000;
 const ATTEMPTS_MAX = 8;
-/** How long a pod that failed is tried only after the others. */
-const SUSPICION_MS = 3_000;
-/** When every known pod has failed, news of their replacements may be a moment away. */
-const NEWS_WAIT_MS = 200;
+/** For this long after a failure, a pod is tried only after all others. */
+const FAILED_FOR_MS = 3_000;
+/** When every known pod has failed, how long to wait for the routes to name a replacement. */
+const ROUTES_WAIT_MS = 200;
 
 export interface Balancer {
   /**
-   * The pods to try for one request, each once, in turn with other requests. Asking for another counts the last as
-   * failed. `current` is read again each time, since the routes may have changed.
+   * The pods to try for one request, round robin, each at most once. Taking another marks the previous one as failed.
+   * `current` is read again each time, since the routes may have changed.
    */
   attempts(current: () => readonly PodAddress[]): AsyncIterable<PodAddress>;
 }
@@ -25,26 +25,26 @@ export interface Balancer {
 const addressOf = ({ host, port }: PodAddress): string => joinHostPort(host, port);
 
 export function createBalancer(): Balancer {
-  const turns = new WeakMap<readonly PodAddress[], number>();
-  const suspects = new Set<string>();
+  const nextIndexes = new WeakMap<readonly PodAddress[], number>();
+  const recentlyFailed = new Set<string>();
 
-  function suspect(address: string): void {
-    if (suspects.has(address)) return;
-    suspects.add(address);
-    setTimeout(() => suspects.delete(address), SUSPICION_MS).unref();
+  function markFailed(address: string): void {
+    if (recentlyFailed.has(address)) return;
+    recentlyFailed.add(address);
+    setTimeout(() => recentlyFailed.delete(address), FAILED_FOR_MS).unref();
   }
 
   function pick(targets: readonly PodAddress[], tried: ReadonlySet<string>): PodAddress | undefined {
-    // A random start keeps every router from turning to the same pod after a change.
-    const first = turns.get(targets) ?? Math.floor(Math.random() * targets.length);
+    // A random start keeps all routers from picking the same pod after a change.
+    const first = nextIndexes.get(targets) ?? Math.floor(Math.random() * targets.length);
     let lastResort: PodAddress | undefined;
-    for (let step = 0; step < targets.length; step++) {
-      const index = (first + step) % targets.length;
+    for (let offset = 0; offset < targets.length; offset++) {
+      const index = (first + offset) % targets.length;
       const target = targets[index];
       if (target === undefined || tried.has(addressOf(target))) continue;
-      if (suspects.has(addressOf(target))) lastResort ??= target;
+      if (recentlyFailed.has(addressOf(target))) lastResort ??= target;
       else {
-        turns.set(targets, index + 1);
+        nextIndexes.set(targets, index + 1);
         return target;
       }
     }
@@ -57,19 +57,19 @@ export function createBalancer(): Balancer {
       while (tried.size < ATTEMPTS_MAX) {
         let target = pick(current(), tried);
         if (target === undefined && tried.size > 0) {
-          await sleep(NEWS_WAIT_MS);
+          await sleep(ROUTES_WAIT_MS);
           target = pick(current(), tried);
         }
         if (target === undefined) return;
         yield target;
         tried.add(addressOf(target));
-        suspect(addressOf(target));
+        markFailed(addressOf(target));
       }
     },
   };
 }
 
-/** Fails `socket` if it connects too late or its peer vanishes. A machine that is off only stays silent. */
+/** Destroys `socket` if it connects too slowly or its peer vanishes. A machine that is off sends no reset. */
 export function failOnSilence(socket: Socket): void {
   socket.setKeepAlive(true, SILENCE_BEFORE_PROBES_MS);
   const timer = setTimeout(() => socket.destroy(new Error('timed out connecting')), CONNECT_TIMEOUT_MS);

@@ -11,14 +11,14 @@ export class PodSocket extends Socket {
   #hasFailed = false;
 
   override _write(chunk: unknown, encoding: BufferEncoding, done: Done): void {
-    super._write(chunk, encoding, this.#forgiving(done));
+    super._write(chunk, encoding, this.#ignoringError(done));
   }
 
   override _writev(chunks: { chunk: unknown; encoding: BufferEncoding }[], done: Done): void {
-    super._writev?.(chunks, this.#forgiving(done));
+    super._writev?.(chunks, this.#ignoringError(done));
   }
 
-  #forgiving(done: Done): Done {
+  #ignoringError(done: Done): Done {
     return (error) => {
       if (error && !this.#hasFailed) {
         this.#hasFailed = true;

@@ -28,7 +28,7 @@ export interface PodAddress {
   readonly port: number;
 }
 
-/** Which sorts of entry a batch changed. `peers` are the endpoints that have names of their own. */
+/** Which types of entry a batch changed. `peers` are the endpoints that have host names of their own. */
 export type RouteChanges = Record<'services' | 'ingresses' | 'peers', boolean>;
 
 const NO_ENDPOINTS: ReadonlyMap<string, Endpoint> = new Map();
@@ -56,30 +56,30 @@ export function createRouteTable(): RouteTable {
   const targets = new Map<string, Map<number, PodAddress[]>>();
 
   function applyEndpoint(service: string, pod: string, entry: FeedEntry, changes: RouteChanges): void {
-    const held = endpoints.get(service) ?? new Map<string, Endpoint>();
+    const byPod = endpoints.get(service) ?? new Map<string, Endpoint>();
     const next = entry.deleted ? undefined : fromBinary(EndpointSchema, entry.value);
-    if (next?.hostname || held.get(pod)?.hostname) changes.peers = true;
-    if (next) held.set(pod, next);
-    else held.delete(pod);
-    if (held.size > 0) endpoints.set(service, held);
+    if (next?.hostname || byPod.get(pod)?.hostname) changes.peers = true;
+    if (next) byPod.set(pod, next);
+    else byPod.delete(pod);
+    if (byPod.size > 0) endpoints.set(service, byPod);
     else endpoints.delete(service);
     targets.delete(service);
   }
 
   function applyEntry(entry: FeedEntry, changes: RouteChanges): void {
-    const [sort, namespace = '', name, pod = ''] = entry.key.split('/');
+    const [type, namespace = '', name, pod = ''] = entry.key.split('/');
     const key = `${namespace}/${name}`;
-    if (sort === 'endpoint') applyEndpoint(key, pod, entry, changes);
-    else if (sort === 'service') {
+    if (type === 'endpoint') applyEndpoint(key, pod, entry, changes);
+    else if (type === 'service') {
       changes.services = true;
       targets.delete(key);
       if (entry.deleted) services.delete(key);
       else services.set(key, fromBinary(ServiceRouteSchema, entry.value));
-    } else if (sort === 'ingress') {
+    } else if (type === 'ingress') {
       changes.ingresses = true;
       if (entry.deleted) ingresses.delete(key);
       else ingresses.set(key, fromBinary(IngressRouteSchema, entry.value));
-    } else if (sort === 'tenant') {
+    } else if (type === 'tenant') {
       changes.services = true;
       if (entry.deleted) tenants.delete(namespace);
       else tenants.set(namespace, fromBinary(TenantRouteSchema, entry.value).user);

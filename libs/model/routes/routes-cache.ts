@@ -14,10 +14,10 @@ import { createRouteTable, ROUTES, type RouteChanges, type RouteTable } from './
 const SAVE_RETRY_MS = 10_000;
 const SAVE_PERIOD_MS = 1_000;
 
-/** The routes as a machine last heard them. They are kept in a file, so they outlast a restart while cut off. */
+/** A machine's copy of the routes feed. It is saved to a file, so it survives a restart while disconnected. */
 export interface RoutesCache {
   readonly table: RouteTable;
-  /** Resolves once there are routes to serve, whether saved or fresh. */
+  /** Resolves once there are routes to serve, from the file or from the feed. */
   readonly loaded: Promise<void>;
   onChange(listener: (changes: RouteChanges) => void): void;
   /** Follows the feed and saves it, until `signal` aborts. */

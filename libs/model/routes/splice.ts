@@ -17,7 +17,7 @@ export function splice(left: Duplex, right: Duplex): void {
   }
 }
 
-/** Hands a TCP client to one of `targets`. With none that answers it is reset, which is all that TCP can say. */
+/** Connects a TCP client to one of `targets`. If none accepts, the client is reset. */
 export async function forwardConnection(
   client: Socket,
   balancer: Balancer,

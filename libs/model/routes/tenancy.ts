@@ -14,15 +14,15 @@ export function mayReach({ tenants }: Tenants, from: string, to: string): boolea
 }
 
 /**
- * The same for a client on this machine, where a tenant's host process is known by its user. `service` is
- * "namespace/name". In a cluster without tenants it costs nothing.
+ * Like `mayReach`, for a client on this machine, where a tenant's host process is identified by its user id. `service`
+ * is "namespace/name". In a cluster without tenants it costs nothing.
  */
 export async function mayReachLocally({ tenants }: Tenants, client: Socket, service: string): Promise<boolean> {
   if (tenants.size === 0) return true;
   const asked = localUsers.get(client) ?? localUserOf(client);
   localUsers.set(client, asked);
   const user = await asked;
-  // No tenant's host process is placed on a system that cannot tell.
+  // Tenants' host processes are never placed on a system that cannot identify a socket's user.
   if (typeof user === 'string') return user === 'unsupported';
   const isTenant = user >= TENANT_USERS.first && user <= TENANT_USERS.last;
   return !isTenant || tenants.get(splitKey(service).namespace) === user;

@@ -16,9 +16,9 @@ import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts
 import { ORDERS_TOPIC, REPORTS_TOPIC } from '../../../libs/transport/commands/protocol.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 
-/** Time for the callers of unstored steps to find a new leader, before what they started counts as abandoned. */
+/** How long callers of unstored steps get to find a new leader, before their running attempts are killed. */
 const ADOPTION_MS = 5_000;
-/** A journal's id is stored, and a nonce goes back in a go-ahead that must still fit on the bus. */
+/** Bounds ids from agents: a journal's id is stored, and a nonce returns in a go-ahead that must fit on the bus. */
 const ID_MAX_LENGTH = 128;
 const PROGRESS_MAX_LENGTH = 1_024;
 /** One for each try, 10 s in all. */
@@ -29,15 +29,15 @@ export type OrderKind = MessageInitShape<typeof AttemptOrderSchema>['kind'];
 
 /** A step that is under way. */
 interface StepListener {
-  hear(node: string, report: AttemptReport): void;
+  onReport(node: string, report: AttemptReport): void;
   /** Undefined unless that node has been told to run that attempt. */
   inputFor(node: string, attempt: number): Uint8Array | undefined;
 }
 
-/** The leader's end of the bus, and of the calls that carry secrets past it. */
-export interface Exchange {
+/** The leader's link to the agents: orders and reports on the bus, and secret inputs and outputs over gRPC. */
+export interface AgentLink {
   send(node: string, attempt: AttemptInit, kind: OrderKind): void;
-  /** Hands over the reports on one step. Returns the function that stops that. */
+  /** Sends one step's reports to `listener`. Returns the function that unsubscribes it. */
   listen(operation: string, step: string, listener: StepListener): () => void;
   receive(node: string, report: AttemptReport): void;
   inputFor(node: string, attempt: AttemptId): Uint8Array;
@@ -46,7 +46,7 @@ export interface Exchange {
 }
 
 /** `isUnfinished` tells, by uid, the operations that this leader is running or is about to. */
-export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: string) => boolean): Exchange {
+export function startAgentLink(term: Term, bus: Bus, isUnfinished: (operation: string) => boolean): AgentLink {
   const listeners = new Map<string, StepListener>();
   const startedAtMs = performance.now();
   const orderOf = (attempt: AttemptInit, kind: OrderKind): Uint8Array =>
@@ -58,12 +58,12 @@ export function startExchange(term: Term, bus: Bus, isUnfinished: (operation: st
 
   function receive(node: string, report: AttemptReport): void {
     const { attempt, state } = report;
-    // A report under a higher term shows that this leader has been replaced, and knows nothing of what is running.
+    // A report under a higher term means that this leader has been replaced, and its view of what runs is stale.
     if (attempt === undefined || report.term > term.id) return;
     if (report.journal.length > ID_MAX_LENGTH || (state.case === 'ready' && state.value.length > ID_MAX_LENGTH)) return;
     if (state.case === 'running') state.value.message = state.value.message.slice(0, PROGRESS_MAX_LENGTH);
     const listener = listeners.get(`${attempt.operation}/${attempt.step}`);
-    if (listener) listener.hear(node, report);
+    if (listener) listener.onReport(node, report);
     else if (state.case === 'running' && performance.now() - startedAtMs > ADOPTION_MS) {
       if (!isUnfinished(attempt.operation)) send(node, attempt, { case: 'stop', value: { kill: true } });
     }

@@ -18,11 +18,11 @@ interface DrainWatch {
   onProgress(message: string): void;
 }
 
-export interface Drains {
-  /** Nodes that some step has out of service. Another step waits for them, or the first to end would uncordon. */
-  readonly claimed: Set<string>;
+export interface NodeDrainer {
+  /** Nodes that a step has drained. Another step waits for them, or the first step to end would uncordon too early. */
+  readonly inUse: Set<string>;
   isCordoned(node: string): Promise<boolean>;
-  /** Cordons the node and moves its pods off. Resolves to what stood in the way, if anything did. */
+  /** Cordons the node and moves its pods off. Resolves to what blocked the drain, if anything did. */
   drain(node: string, options: StepDrain, watch: DrainWatch): Promise<string | undefined>;
   uncordon(node: string): Promise<void>;
 }
@@ -34,11 +34,11 @@ function describeRemaining(remaining: readonly RemainingPod[]): string | undefin
 }
 
 /** `controller` is a channel to the controller's leader, which alone decides when a pod may be stopped. */
-export function createDrains(term: Term, store: Store, controller: Channel): Drains {
+export function createNodeDrainer(term: Term, store: Store, controller: Channel): NodeDrainer {
   const workloads = createClient(WorkloadService, controller);
 
   return {
-    claimed: new Set(),
+    inUse: new Set(),
     isCordoned: (node) =>
       untilStored(term, async () => (await store.getObject(kinds.Node, node))?.spec?.unschedulable ?? false),
     async drain(node, { timeoutSeconds, force }, watch) {
@@ -53,8 +53,8 @@ export function createDrains(term: Term, store: Store, controller: Channel): Dra
               await drainNode(workloads, { node, force, leaveVolumes: true, signal: scope.signal, onProgress }),
             );
           } catch (error) {
-            const passing = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Aborted');
-            if (!passing || scope.signal.aborted) return messageOf(error);
+            const isTransient = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Aborted');
+            if (!isTransient || scope.signal.aborted) return messageOf(error);
             await sleep(RETRY_MS, scope.signal);
           }
         }

@@ -6,42 +6,42 @@ import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts'
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { countResults, describeCounts, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { put, TRANSACTION_MAX_BYTES, type Transaction } from '../../../libs/transport/store/operations.ts';
-import type { Delivery } from '../context.ts';
+import type { DeliveryContext } from '../context.ts';
 import { monotonicMsOf } from '../steps/clock.ts';
-import { cancellation, OUT_OF_TIME, type Stop } from '../steps/endings.ts';
-import { runStep, type StepPlan } from '../steps/step-run.ts';
-import { placeOf, ROSTERS } from '../store/records.ts';
-import type { Ledger } from '../store/result-writer.ts';
+import { cancellation, OUT_OF_TIME, type StopRequest } from '../steps/endings.ts';
+import { runStep, type StepRunOptions } from '../steps/step-run.ts';
+import { stepNodeKey, TARGETS } from '../store/records.ts';
+import type { ResultWriter } from '../store/result-writer.ts';
 import type { StatusWriter } from '../store/status-writer.ts';
 import {
   isDone,
   nextRound,
   nodesOfStep,
-  planRoster,
-  retriesUnasked,
+  retriesAutomatically,
   specOf,
   startingRecord,
   stepsAtStart,
+  targetsOf,
 } from './rounds.ts';
 
 const COUNTS_PERIOD_MS = 1_000;
 const BACKOFF_MAX_MS = 5 * 60_000;
-/** It is stored in one transaction with the operation. */
-const ROSTER_MAX_BYTES = TRANSACTION_MAX_BYTES / 2;
+/** The targets are stored in one transaction with the operation. */
+const TARGETS_MAX_BYTES = TRANSACTION_MAX_BYTES / 2;
 
 export const DELETED = cancellation('the operation was deleted');
 
 interface OperationRun {
   readonly status: StatusWriter;
-  readonly ledger: Ledger;
-  /** Aborted with a Stop, from outside or from within. */
+  readonly resultWriter: ResultWriter;
+  /** Aborted with a StopRequest, by the caller or by the run itself. */
   readonly stop: AbortController;
   readonly dryRun: boolean;
 }
 
-type StepInput = Pick<StepPlan, 'input' | 'secretInput' | 'inputCut'>;
+type StepInput = Pick<StepRunOptions, 'input' | 'secretInput' | 'inputCut'>;
 
-interface Failure {
+interface RoundFailure {
   readonly message: string;
   readonly retry: boolean;
 }
@@ -51,24 +51,30 @@ export function deadlineMsOf(operation: Operation): number {
   return monotonicMsOf(since) + specOf(operation).timeoutSeconds * 1000;
 }
 
-export function stopAskedFor(operation: Operation): Stop | undefined {
+export function stopAskedFor(operation: Operation): StopRequest | undefined {
   const { cancelledBy } = statusOf(operation);
   return cancelledBy === '' ? undefined : cancellation(`cancelled by ${cancelledBy}`);
 }
 
-async function fixRoster({ store, nodes }: Delivery, operation: Operation): Promise<[OperationTargets, Transaction]> {
-  const place = { collection: ROSTERS, key: metaOf(operation).uid };
-  const [entry] = statusOf(operation).startTime ? await store.get([place]) : [];
+async function loadOrResolveTargets(
+  { store, nodes }: DeliveryContext,
+  operation: Operation,
+): Promise<[OperationTargets, Transaction]> {
+  const location = { collection: TARGETS, key: metaOf(operation).uid };
+  const [entry] = statusOf(operation).startTime ? await store.get([location]) : [];
   if (entry) return [fromBinary(OperationTargetsSchema, entry.value), []];
   await nodes.catchUp();
-  const roster = planRoster(specOf(operation), nodes.items);
-  const value = toBinary(OperationTargetsSchema, roster);
-  if (value.length <= ROSTER_MAX_BYTES) return [roster, [put(place, value)]];
-  throw new BerthError('OutOfRange', `its nodes' names take ${value.length} bytes; the limit is ${ROSTER_MAX_BYTES}`);
+  const targets = targetsOf(specOf(operation), nodes.items);
+  const value = toBinary(OperationTargetsSchema, targets);
+  if (value.length <= TARGETS_MAX_BYTES) return [targets, [put(location, value)]];
+  throw new BerthError('OutOfRange', `its nodes' names take ${value.length} bytes; the limit is ${TARGETS_MAX_BYTES}`);
 }
 
-/** Takes an operation from wherever its status stands to its end. */
-export async function runOperation(delivery: Delivery, { status, ledger, stop, dryRun }: OperationRun): Promise<void> {
+/** Runs an operation to its end, resuming from its stored status. */
+export async function runOperation(
+  delivery: DeliveryContext,
+  { status, resultWriter, stop, dryRun }: OperationRun,
+): Promise<void> {
   const { uid, name } = metaOf(status.current());
   const spec = specOf(status.current());
   const { signal } = stop;
@@ -80,7 +86,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
   async function write(change: Parameters<StatusWriter['write']>[0]): Promise<void> {
     if (!(await status.write({ ...change, steps }, unsaved))) stop.abort(DELETED);
     unsaved = [];
-    // The write has just read the operation, so a request to cancel cannot slip in before the next step.
+    // The write has just read the operation, so a cancellation is always seen before the next step starts.
     const asked = stopAskedFor(status.current());
     if (asked) stop.abort(asked);
   }
@@ -90,12 +96,12 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
   }
 
   const resultsOf = ({ name: step }: Step, nodes: readonly string[]): NodeResult[] =>
-    nodes.flatMap((node) => ledger.latest.get(placeOf({ step, node }))?.result ?? []);
+    nodes.flatMap((node) => resultWriter.latest.get(stepNodeKey({ step, node }))?.result ?? []);
 
   async function deliver(index: number, step: Step, nodes: string[], given: StepInput): Promise<void> {
     const operation = status.current();
     const records = nodes.map((node) =>
-      startingRecord(ledger.latest.get(placeOf({ step: step.name, node })), { node, step, operation }),
+      startingRecord(resultWriter.latest.get(stepNodeKey({ step: step.name, node })), { node, step, operation }),
     );
     const startTime = steps[index]?.startTime || timestamp();
     setStep(index, { phase: 'Running', startTime, ...countResults(records.map(({ result }) => result)) });
@@ -111,17 +117,17 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
       write({}).catch(() => {});
     }, COUNTS_PERIOD_MS);
     const { round } = statusOf(operation);
-    const plan = { uid, operationName: name, step, records, round, dryRun, keepLog: !dryRun, ledger, signal };
-    await runStep(delivery, { ...plan, ...given, startedAtMs: monotonicMsOf(startTime) }).finally(() =>
+    const options = { uid, operationName: name, step, records, round, dryRun, keepLog: !dryRun, resultWriter, signal };
+    await runStep(delivery, { ...options, ...given, startedAtMs: monotonicMsOf(startTime) }).finally(() =>
       clearInterval(counter),
     );
   }
 
-  /** Undefined if every step got through. */
-  async function runRound(roster: OperationTargets): Promise<Failure | undefined> {
+  /** Undefined if every step succeeded, or was skipped or ignored. */
+  async function runRound(targets: OperationTargets): Promise<RoundFailure | undefined> {
     let given: StepInput = { input: Buffer.from(spec.input) };
     for (const [index, step] of spec.steps.entries()) {
-      const nodes = nodesOfStep(roster, index);
+      const nodes = nodesOfStep(targets, index);
       const before = steps[index];
       if (nodes.length === 0) setStep(index, { phase: 'Skipped' });
       else if (before && !isDone(before)) {
@@ -136,7 +142,10 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
         setStep(index, { phase, ...counts });
         if (phase === failed) {
           const message = `step ${step.name}: ${describeCounts(counts)}`;
-          return { message, retry: !dryRun && !signal.aborted && retriesUnasked(status.current(), step, results) };
+          return {
+            message,
+            retry: !dryRun && !signal.aborted && retriesAutomatically(status.current(), step, results),
+          };
         }
       }
       const [first] = resultsOf(step, nodes.slice(0, 1));
@@ -147,7 +156,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
     return undefined;
   }
 
-  async function pauseForRetry({ message }: Failure): Promise<void> {
+  async function pauseForRetry({ message }: RoundFailure): Promise<void> {
     const { automaticRetries, retry } = statusOf(status.current());
     const { round } = nextRound(status.current());
     steps = stepsAtStart(spec, steps);
@@ -167,23 +176,23 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
     pause.abort();
   }
 
-  async function runRounds(): Promise<Failure | undefined> {
+  async function runRounds(): Promise<RoundFailure | undefined> {
     if (signal.aborted && stored.length === 0) return { message: '', retry: false };
-    let roster: OperationTargets;
+    let targets: OperationTargets;
     try {
-      [roster, unsaved] = await fixRoster(delivery, status.current());
+      [targets, unsaved] = await loadOrResolveTargets(delivery, status.current());
     } catch (error) {
       if (hasCode(error, 'NotFound', 'OutOfRange')) return { message: error.message, retry: false };
       throw error;
     }
     for (;;) {
-      const failure = await runRound(roster);
+      const failure = await runRound(targets);
       if (!failure?.retry) return failure;
       await pauseForRetry(failure);
     }
   }
 
-  function endingOf(failure: Failure | undefined): { phase: string; message: string } {
+  function finalStatusOf(failure: RoundFailure | undefined): { phase: string; message: string } {
     if (failure === undefined) return { phase: 'Succeeded', message: '' };
     if (!signal.aborted) return { phase: 'Failed', message: failure.message };
     const timedOut = signal.reason === OUT_OF_TIME;
@@ -200,7 +209,7 @@ export async function runOperation(delivery: Delivery, { status, ledger, stop, d
   try {
     const failure = await runRounds();
     steps = steps.map((step) => (step.phase === 'Pending' ? { ...step, phase: 'Skipped' } : step));
-    await write({ ...endingOf(failure), completionTime: timestamp() });
+    await write({ ...finalStatusOf(failure), completionTime: timestamp() });
   } finally {
     clearTimeout(deadline);
   }

@@ -6,26 +6,26 @@ import { removeObject } from '../../../libs/model/resources/object-operations.ts
 import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { remove, TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
-import type { Delivery } from '../context.ts';
-import { PAGE_SIZE, RESULTS, ROSTERS } from '../store/records.ts';
+import type { DeliveryContext } from '../context.ts';
+import { PAGE_SIZE, RESULTS, TARGETS } from '../store/records.ts';
 import { specOf } from './rounds.ts';
 
 const SWEEP_PERIOD_MS = 1_000;
 /** Storage holds every result in memory. */
 const RESULTS_MAX = 200_000;
 
-/** The roster goes last, so that results are never left without one to find them by. */
-export async function purgeResults({ store, term }: Delivery, uid: string): Promise<void> {
+/** The targets record goes last, since orphaned results are found through it. */
+export async function purgeResults({ store, term }: DeliveryContext, uid: string): Promise<void> {
   for await (const entries of pagesOf(store, { collection: RESULTS, prefix: `${uid}/`, limit: PAGE_SIZE })) {
     const removals = entries.map(({ key }) => remove({ collection: RESULTS, key }));
     await store.commit([...chunksOf(removals, TRANSACTION_MAX_WRITES)], term.fence);
   }
-  await store.write([remove({ collection: ROSTERS, key: uid })], term.fence);
+  await store.write([remove({ collection: TARGETS, key: uid })], term.fence);
 }
 
 /**
- * Those past their time to live, and the oldest of the rest when there are too many. One without a time to live is
- * never picked: its manifest may be applied again, and would then run again.
+ * The operations past their time to live, and the oldest of the rest when there are too many. An operation without a
+ * time to live is never picked: its manifest may be applied again, and it would then run again.
  */
 export function operationsToDelete(
   all: Iterable<Operation>,
@@ -44,8 +44,11 @@ export function operationsToDelete(
     });
 }
 
-/** `onOrphan` is told of results whose operation was deleted while nobody led. */
-export function startRetention({ term, store, operations, settings }: Delivery, onOrphan: (uid: string) => void): void {
+/** `onOrphan` is called for each operation that was deleted while there was no leader, and so still has results. */
+export function startRetention(
+  { term, store, operations, settings }: DeliveryContext,
+  onOrphan: (uid: string) => void,
+): void {
   term.addWorkerLoop('operation retention', SWEEP_PERIOD_MS, async () => {
     const due = operationsToDelete(operations.items.values(), { nowMs: Date.now(), kept: settings.operationsMax });
     await store.commit(
@@ -54,10 +57,10 @@ export function startRetention({ term, store, operations, settings }: Delivery, 
     );
   });
   term.addRunnable('orphaned results', async (signal) => {
-    for await (const rosters of pagesOf(store, { collection: ROSTERS, limit: PAGE_SIZE })) {
-      // Only this leader writes rosters, and only for operations it has seen.
+    for await (const targetRecords of pagesOf(store, { collection: TARGETS, limit: PAGE_SIZE })) {
+      // Only this leader writes targets, and only for operations in its cache, so any other record is an orphan.
       const known = new Set([...operations.items.values()].map((operation) => metaOf(operation).uid));
-      for (const { key } of rosters) if (!known.has(key)) onOrphan(key);
+      for (const { key } of targetRecords) if (!known.has(key)) onOrphan(key);
     }
     await untilAborted(signal);
   });

@@ -1,3 +1,4 @@
+// Pure decisions about rounds. An operation's first run is round 0, and each retry starts another.
 import { create } from '@bufbuild/protobuf';
 import { type OperationTargets, OperationTargetsSchema } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
@@ -19,8 +20,8 @@ export function specOf({ spec }: Operation): OperationSpec {
   return spec ?? create(OperationSpecSchema);
 }
 
-/** Throws if a name is wrong, or a selector matches nothing. */
-export function planRoster(spec: OperationSpec, known: ReadonlyMap<string, Node>): OperationTargets {
+/** Resolves each step's nodes. Throws if a node does not exist, or a selector matches nothing. */
+export function targetsOf(spec: OperationSpec, known: ReadonlyMap<string, Node>): OperationTargets {
   const positions = new Map<string, number>();
   const steps = spec.steps.map((step) => {
     const names = resolveTargets(namesTargets(step) ? step : spec, known);
@@ -38,7 +39,7 @@ export function isDone({ phase }: StepStatus): boolean {
   return phase === 'Succeeded' || phase === 'Ignored';
 }
 
-/** The steps as they stand when a round begins. */
+/** The steps' statuses at the start of a round. */
 export function stepsAtStart(spec: OperationSpec, before: readonly StepStatus[]): StepStatus[] {
   return spec.steps.map(({ name }, index) => {
     const earlier = before[index];
@@ -53,7 +54,7 @@ export function runsAgain(result: NodeResult, step: Step, operation: Operation):
   return !isInDoubt(result) || step.repeatable || (statusOf(operation).retry?.includeUnknown ?? false);
 }
 
-/** Where a node stands when a step starts, or is taken up by a new leader. */
+/** A node's record when a step starts, or when a new leader resumes it. */
 export function startingRecord(
   latest: AttemptRecord | undefined,
   { node, step, operation }: { node: string; step: Step; operation: Operation },
@@ -65,10 +66,10 @@ export function startingRecord(
 }
 
 /**
- * Only plain failures are retried unasked. An expired step must never run, a halted rollout must not spread, and
- * what is in doubt needs a step that is repeatable.
+ * Only plain failures are retried automatically. An expired step must never run, a halted rollout must not spread, and
+ * an attempt that may have done its work is retried only if the step is repeatable.
  */
-export function retriesUnasked(operation: Operation, step: Step, results: readonly NodeResult[]): boolean {
+export function retriesAutomatically(operation: Operation, step: Step, results: readonly NodeResult[]): boolean {
   if (statusOf(operation).automaticRetries >= (specOf(operation).backoffLimit ?? 0)) return false;
   return results.every((result) =>
     isInDoubt(result) ? step.repeatable : result.phase === 'Succeeded' || result.phase === 'Failed',

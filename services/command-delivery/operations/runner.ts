@@ -4,18 +4,18 @@ import { metaOf, revisionOf } from '../../../libs/model/resources/metadata.ts';
 import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { createListeners } from '../../../libs/transport/feed/listeners.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
-import type { Delivery } from '../context.ts';
-import { type AttemptRecord, type Loaded, loadRecords } from '../store/records.ts';
-import { createStoredLedger, type Ledger } from '../store/result-writer.ts';
+import type { DeliveryContext } from '../context.ts';
+import { type AttemptRecord, type LoadedRecords, loadRecords } from '../store/records.ts';
+import { createResultWriter, type ResultWriter } from '../store/result-writer.ts';
 import { createStatusWriter } from '../store/status-writer.ts';
 import { DELETED, deadlineMsOf, runOperation, stopAskedFor } from './operation-run.ts';
 import { purgeResults, startRetention } from './retention.ts';
 import { specOf } from './rounds.ts';
 
-/** More wait for one of these to end. */
+/** Further operations wait until one of these ends. */
 const RUNNING_MAX = 1_000;
 
-export interface Runner {
+export interface OperationRunner {
   /** Each node's latest attempt, whether or not the operation is running. */
   resultsOf(uid: string): Promise<ReadonlyMap<string, AttemptRecord>>;
   /** Calls `listener` for each later change to any operation's results, until `signal` aborts. */
@@ -27,11 +27,11 @@ export function isOlder(left: Operation, right: Operation): boolean {
   return a.creationTimestamp === b.creationTimestamp ? a.name < b.name : a.creationTimestamp < b.creationTimestamp;
 }
 
-/** Runs every unfinished operation, those that a former leader began included. `unfinished` is kept up to date, by uid. */
-export function startRunner(delivery: Delivery, unfinished: Map<string, Operation>): Runner {
+/** Runs every unfinished operation, including those that a former leader began. Keeps `unfinished` current, by uid. */
+export function startRunner(delivery: DeliveryContext, unfinished: Map<string, Operation>): OperationRunner {
   const { term, store, operations } = delivery;
   const stops = new Map<string, AbortController>();
-  const ledgers = new Map<string, Ledger>();
+  const resultWriters = new Map<string, ResultWriter>();
   const deleted = new Set<string>();
   /** The uid of the operation that each queue is running. */
   const heads = new Map<string, string>();
@@ -40,7 +40,7 @@ export function startRunner(delivery: Delivery, unfinished: Map<string, Operatio
   const inQueue = (queue: string): Operation[] =>
     [...unfinished.values()].filter((each) => specOf(each).queue === queue);
 
-  function takeTurn(operation: Operation): boolean {
+  function acquireQueue(operation: Operation): boolean {
     const { queue } = specOf(operation);
     if (queue === '') return true;
     if (!heads.has(queue) && !inQueue(queue).some((other) => isOlder(other, operation)))
@@ -61,25 +61,27 @@ export function startRunner(delivery: Delivery, unfinished: Map<string, Operatio
     const stop = createScope();
     stops.set(uid, stop);
     try {
-      const loaded: Loaded = startTime ? await loadRecords(store, uid) : { latest: new Map(), revisions: new Map() };
-      const ledger = createStoredLedger(delivery, { ...loaded, uid }, (record) =>
+      const loaded: LoadedRecords = startTime
+        ? await loadRecords(store, uid)
+        : { latest: new Map(), revisions: new Map() };
+      const resultWriter = createResultWriter(delivery, { ...loaded, uid }, (record) =>
         results.notify(uid, record, undefined),
       );
-      ledgers.set(uid, ledger);
+      resultWriters.set(uid, resultWriter);
       let hasStarted = phase !== 'Pending';
       const status = createStatusWriter(delivery, operation, (stored) => {
         if (hasStarted || statusOf(stored).phase !== 'Running') return;
         hasStarted = true;
         announce(operation, 'Started', retry ? `retried by ${retry.sender}` : `sent by ${sender}`);
       });
-      await runOperation(delivery, { status, ledger, stop, dryRun: false });
+      await runOperation(delivery, { status, resultWriter, stop, dryRun: false });
       await operations.reach(revisionOf(status.current()));
       const ending = statusOf(status.current());
       if (isFinished(status.current())) announce(operation, ending.phase, ending.message || 'every step is done');
       else await operations.catchUp();
     } finally {
       stops.delete(uid);
-      ledgers.delete(uid);
+      resultWriters.delete(uid);
     }
   }
 
@@ -87,7 +89,7 @@ export function startRunner(delivery: Delivery, unfinished: Map<string, Operatio
     const operation = unfinished.get(uid);
     if (operation) {
       const leftMs = deadlineMsOf(operation) - performance.now();
-      if (takeTurn(operation) || stopAskedFor(operation) || leftMs <= 0) await run(operation);
+      if (acquireQueue(operation) || stopAskedFor(operation) || leftMs <= 0) await run(operation);
       else tasks.addAfter(uid, leftMs);
     }
     if (unfinished.has(uid)) return;
@@ -105,7 +107,7 @@ export function startRunner(delivery: Delivery, unfinished: Map<string, Operatio
     tasks.add(uid);
   }
 
-  function notice(operation: Operation): void {
+  function track(operation: Operation): void {
     const { uid } = metaOf(operation);
     if (isFinished(operation)) unfinished.delete(uid);
     else {
@@ -119,17 +121,17 @@ export function startRunner(delivery: Delivery, unfinished: Map<string, Operatio
   for (const operation of operations.items.values()) {
     const { queue } = specOf(operation);
     if (queue && statusOf(operation).phase === 'Running') heads.set(queue, metaOf(operation).uid);
-    notice(operation);
+    track(operation);
   }
   operations.onChange((_name, next, previous) => {
     if (previous && metaOf(previous).uid !== next?.metadata?.uid) forget(metaOf(previous).uid);
-    if (next) notice(next);
+    if (next) track(next);
   }, term.signal);
   term.addRunnable('operations', tasks);
   startRetention(delivery, forget);
 
   return {
-    resultsOf: async (uid) => (ledgers.get(uid) ?? (await loadRecords(store, uid))).latest,
+    resultsOf: async (uid) => (resultWriters.get(uid) ?? (await loadRecords(store, uid))).latest,
     onResult: results.add,
   };
 }

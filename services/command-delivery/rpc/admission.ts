@@ -11,7 +11,7 @@ export function throwIfRefused(problems: readonly FieldProblem[]): void {
   if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
 }
 
-/** A request's operation with its defaults, checked, and as it would first be stored. */
+/** Applies defaults to a request's operation, validates it, and returns it as it would first be stored. */
 export function admitted(draft: Operation = create(OperationSchema), sender = ''): Operation {
   throwIfRefused(admit(draft, undefined).problems);
   const { name, labels, annotations, ownerReferences } = metaOf(draft);

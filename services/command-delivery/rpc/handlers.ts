@@ -4,20 +4,20 @@ import { StepSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import type { OperationService } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { requestCancel } from '../../../libs/model/operations/amend.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
-import type { Delivery } from '../context.ts';
-import type { Runner } from '../operations/runner.ts';
+import type { DeliveryContext } from '../context.ts';
+import type { OperationRunner } from '../operations/runner.ts';
 import { readStepLog } from './step-log.ts';
 import { retryOperation, submitOperation } from './stored-calls.ts';
 import type { UnstoredCalls } from './unstored-calls.ts';
 import { watchOperation } from './watch.ts';
 
-export interface Leader extends Delivery {
-  readonly runner: Runner;
+export interface LeaderContext extends DeliveryContext {
+  readonly runner: OperationRunner;
   readonly unstored: UnstoredCalls;
 }
 
 /** `leader` throws on a standby. */
-export function handlersFor(leader: () => Leader): Handlers<typeof OperationService, void> {
+export function handlersFor(leader: () => LeaderContext): Handlers<typeof OperationService, void> {
   return {
     submitOperation: async (request) => ({ operation: await submitOperation(leader(), request) }),
     watchOperation: (request, { signal }) => watchOperation(leader(), leader().runner, request, signal),
@@ -43,11 +43,11 @@ export function handlersFor(leader: () => Leader): Handlers<typeof OperationServ
   };
 }
 
-export function secretHandlersFor(leader: () => Leader): Handlers<typeof StepSecretService, void> {
+export function secretHandlersFor(leader: () => LeaderContext): Handlers<typeof StepSecretService, void> {
   return {
-    getInput: ({ node, attempt = create(AttemptIdSchema) }) => ({ input: leader().exchange.inputFor(node, attempt) }),
+    getInput: ({ node, attempt = create(AttemptIdSchema) }) => ({ input: leader().agents.inputFor(node, attempt) }),
     sendReport({ node, report }) {
-      if (report) leader().exchange.receive(node, report);
+      if (report) leader().agents.receive(node, report);
       return {};
     },
   };

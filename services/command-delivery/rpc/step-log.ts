@@ -4,13 +4,13 @@ import { requireOperation } from '../../../libs/model/operations/amend.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { LOG_READ_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
-import type { Delivery } from '../context.ts';
+import type { DeliveryContext } from '../context.ts';
 import { specOf } from '../operations/rounds.ts';
-import { loadRecords, placeOf } from '../store/records.ts';
+import { loadRecords, stepNodeKey } from '../store/records.ts';
 
 type LogPart = Pick<ReadStepLogResponse, 'content' | 'size' | 'storedTail'>;
 
-export async function readStepLog({ store, exchange }: Delivery, request: ReadStepLogRequest): Promise<LogPart> {
+export async function readStepLog({ store, agents }: DeliveryContext, request: ReadStepLogRequest): Promise<LogPart> {
   const { step, node, offset } = request;
   const length = Math.min(request.length || LOG_READ_MAX_BYTES, LOG_READ_MAX_BYTES);
   const operation = await requireOperation(store, request.operation);
@@ -20,8 +20,8 @@ export async function readStepLog({ store, exchange }: Delivery, request: ReadSt
     throw new BerthError('InvalidArgument', `${name} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`);
 
   async function storedTail(): Promise<LogPart | undefined> {
-    const place = placeOf({ step, node });
-    const tail = (await loadRecords(store, uid, `${place}/`)).latest.get(place)?.logTail;
+    const key = stepNodeKey({ step, node });
+    const tail = (await loadRecords(store, uid, `${key}/`)).latest.get(key)?.logTail;
     if (!tail?.length) return undefined;
     return {
       content: tail.subarray(Number(offset), Number(offset) + length),
@@ -33,7 +33,7 @@ export async function readStepLog({ store, exchange }: Delivery, request: ReadSt
   try {
     if (node === '' || !(await store.getObject(kinds.Node, node)))
       throw new BerthError('NotFound', `there is no Node ${node}`);
-    const part = await exchange.readLog(node, { operation: uid, step }, { offset, length });
+    const part = await agents.readLog(node, { operation: uid, step }, { offset, length });
     return part.size > 0n ? part : ((await storedTail()) ?? part);
   } catch (error) {
     const tail = hasCode(error, 'NotFound', 'DeadlineExceeded', 'FailedPrecondition') && (await storedTail());

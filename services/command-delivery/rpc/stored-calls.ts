@@ -1,3 +1,4 @@
+// The calls that store an Operation, which then runs whether or not the caller stays.
 import { create } from '@bufbuild/protobuf';
 import { type Operation, OperationRetrySchema, type OperationSpec } from '../../../gen/berth/v1/operation_pb.ts';
 import type { RetryOperationRequest, SubmitOperationRequest } from '../../../gen/berth/v1/operation_service_pb.ts';
@@ -8,31 +9,31 @@ import { metaOf, revisionOf, timestamp } from '../../../libs/model/resources/met
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { CANCELLED_BY_RESTORE } from '../../../libs/transport/store/restores.ts';
-import type { Delivery } from '../context.ts';
-import { nextRound, planRoster, runsAgain, specOf } from '../operations/rounds.ts';
+import type { DeliveryContext } from '../context.ts';
+import { nextRound, runsAgain, specOf, targetsOf } from '../operations/rounds.ts';
 import { isOlder } from '../operations/runner.ts';
 import { loadRecords } from '../store/records.ts';
 import { admitted } from './admission.ts';
 
 const DEFAULT_TTL_SECONDS = 7 * 24 * 3600;
 
-/** Only a refusal waits for the cache to catch up. The roster is planned afresh when the operation starts. */
-async function requireTargets({ nodes }: Delivery, spec: OperationSpec): Promise<void> {
+/** Waits for the cache to catch up only before refusing. The targets are resolved again when the operation starts. */
+async function requireTargets({ nodes }: DeliveryContext, spec: OperationSpec): Promise<void> {
   try {
-    planRoster(spec, nodes.items);
+    targetsOf(spec, nodes.items);
   } catch {
     await nodes.catchUp();
-    planRoster(spec, nodes.items);
+    targetsOf(spec, nodes.items);
   }
 }
 
-export async function submitOperation(delivery: Delivery, request: SubmitOperationRequest): Promise<Operation> {
+export async function submitOperation(delivery: DeliveryContext, request: SubmitOperationRequest): Promise<Operation> {
   const { store, operations } = delivery;
   const operation = admitted(request.operation, request.origin?.sender);
   const { name } = metaOf(operation);
   const spec = specOf(operation);
   spec.ttlSecondsAfterFinished ??= DEFAULT_TTL_SECONDS;
-  // One that exists is joined whatever has become of its nodes.
+  // Resubmitting an existing operation joins it, even if its nodes have gone since.
   if (!operations.items.has(name)) await requireTargets(delivery, spec);
   const [result] = await store.commit([[putObject(operation)]], request.origin?.fence);
   if (result?.revision) {
@@ -55,8 +56,8 @@ function whyNoRetry(operation: Operation, all: Iterable<Operation>): string | un
   return newer ? `${metaOf(newer).name} has come after it in the queue ${queue}` : undefined;
 }
 
-/** Whether the step that stopped the operation has only nodes left that a plain retry would pass over. */
-async function hasOnlyDoubtsLeft({ store }: Delivery, operation: Operation): Promise<boolean> {
+/** Whether every node that has not succeeded at the failed step would be skipped by a plain retry. */
+async function hasOnlyUnknownOutcomes({ store }: DeliveryContext, operation: Operation): Promise<boolean> {
   const status = statusOf(operation);
   const index = status.steps.findIndex(({ phase }) => phase === 'Failed' || phase === 'Cancelled');
   const step = specOf(operation).steps[index];
@@ -66,7 +67,7 @@ async function hasOnlyDoubtsLeft({ store }: Delivery, operation: Operation): Pro
   return [...latest.values()].every(({ result }) => result.phase === 'Succeeded' || !runsAgain(result, step, plain));
 }
 
-export async function retryOperation(delivery: Delivery, request: RetryOperationRequest): Promise<Operation> {
+export async function retryOperation(delivery: DeliveryContext, request: RetryOperationRequest): Promise<Operation> {
   const { store, operations } = delivery;
   const { name, includeUnknown, origin } = request;
   const refusal = (why: string): BerthError =>
@@ -74,7 +75,7 @@ export async function retryOperation(delivery: Delivery, request: RetryOperation
   const [found] = await Promise.all([requireOperation(store, name), operations.catchUp()]);
   const obstacle = whyNoRetry(found, operations.items.values());
   if (obstacle) throw refusal(obstacle);
-  if (!includeUnknown && (await hasOnlyDoubtsLeft(delivery, found))) {
+  if (!includeUnknown && (await hasOnlyUnknownOutcomes(delivery, found))) {
     throw refusal(
       'the step may already have done its work on every node that is left; check them, then use --include-unknown',
     );

@@ -11,17 +11,17 @@ import { Field } from '../../../libs/model/resources/field.ts';
 import type { OperationState } from '../../../libs/transport/commands/follow.ts';
 import { describeCounts, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { isUuid } from '../../../libs/transport/commands/protocol.ts';
-import type { Delivery } from '../context.ts';
+import type { DeliveryContext } from '../context.ts';
 import { runOperation } from '../operations/operation-run.ts';
-import { planRoster, specOf } from '../operations/rounds.ts';
+import { specOf, targetsOf } from '../operations/rounds.ts';
 import { cancellation } from '../steps/endings.ts';
 import { runStep } from '../steps/step-run.ts';
 import { waitingRecord } from '../store/records.ts';
-import { createPassingLedger } from '../store/result-writer.ts';
+import { createInMemoryWriter } from '../store/result-writer.ts';
 import type { StatusWriter } from '../store/status-writer.ts';
 import { admitted, throwIfRefused } from './admission.ts';
 
-/** A preview does not wait for nodes to come back. */
+/** A dry run does not wait for nodes to come back. */
 const DRY_RUN_EXPIRY_SECONDS = 3;
 
 interface StepRequest {
@@ -32,7 +32,7 @@ interface StepRequest {
   readonly origin?: Origin;
 }
 
-/** Work that lasts only as long as its caller waits for it. */
+/** Calls whose work is not stored, and is cancelled when the caller goes away. */
 export interface UnstoredCalls {
   runStep(request: StepRequest, caller: AbortSignal): Promise<NodeResult[]>;
   dryRun(draft: Operation | undefined, caller: AbortSignal): Promise<OperationState>;
@@ -46,7 +46,7 @@ function stopWhenGone(caller: AbortSignal): AbortController {
   return stop;
 }
 
-function rehearsalOf(step: Step): Step {
+function dryRunOf(step: Step): Step {
   const expirySeconds = Math.min(step.expirySeconds, DRY_RUN_EXPIRY_SECONDS);
   return { ...step, expirySeconds, waves: undefined, drain: undefined };
 }
@@ -61,7 +61,7 @@ function checkStepRequest({ id, input }: StepRequest, step: Step): void {
   throwIfRefused(root.problems);
 }
 
-export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
+export function createUnstoredCalls(delivery: DeliveryContext): UnstoredCalls {
   const { term, store, nodes } = delivery;
   const underWay = new Map<string, Promise<NodeResult[]>>();
 
@@ -83,14 +83,14 @@ export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
     const ended = await runStep(delivery, {
       uid,
       operationName: '',
-      step: dryRun ? rehearsalOf(step) : step,
+      step: dryRun ? dryRunOf(step) : step,
       records: targets.map((node) => waitingRecord({ step: step.name, node, attempt: 1 }, {})),
       round: 0,
       input,
       dryRun,
       keepLog: false,
       startedAtMs: performance.now(),
-      ledger: createPassingLedger(delivery),
+      resultWriter: createInMemoryWriter(delivery),
       signal: stopWhenGone(caller).signal,
     });
     return ended.map(({ result }) => result);
@@ -101,7 +101,7 @@ export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
       const step = request.step ?? create(StepSchema);
       step.name ||= 'step';
       checkStepRequest(request, step);
-      // A rehearsal under the caller's id would be in the journal when the real thing came.
+      // A dry run gets a new id. Under the caller's id, agents would journal it and then skip the real run.
       const uid = request.dryRun || request.id === '' ? randomUUID() : request.id;
       const key = `${uid}/${step.name}`;
       const results = underWay.get(key) ?? deliver(uid, request, step, caller).finally(() => underWay.delete(key));
@@ -112,9 +112,9 @@ export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
       const real = admitted(draft);
       const spec = specOf(real);
       await nodes.catchUp();
-      planRoster(spec, nodes.items);
-      // Errors are passed over, so that one node that is offline does not hide the later steps.
-      let operation: Operation = { ...real, spec: { ...spec, ignoreErrors: true, steps: spec.steps.map(rehearsalOf) } };
+      targetsOf(spec, nodes.items);
+      // Errors are ignored here, so that one offline node does not hide the later steps.
+      let operation: Operation = { ...real, spec: { ...spec, ignoreErrors: true, steps: spec.steps.map(dryRunOf) } };
       const status: StatusWriter = {
         current: () => operation,
         async write(change) {
@@ -122,8 +122,8 @@ export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
           return true;
         },
       };
-      const ledger = createPassingLedger(delivery);
-      await runOperation(delivery, { status, ledger, stop: stopWhenGone(caller), dryRun: true });
+      const resultWriter = createInMemoryWriter(delivery);
+      await runOperation(delivery, { status, resultWriter, stop: stopWhenGone(caller), dryRun: true });
 
       const ending = statusOf(operation);
       const steps = ending.steps.map((step, index) =>
@@ -132,9 +132,9 @@ export function createUnstoredCalls(delivery: Delivery): UnstoredCalls {
           : step,
       );
       const failed = steps.find(({ phase }) => phase === 'Failed');
-      const verdict = failed && { phase: 'Failed', message: `step ${failed.name}: ${describeCounts(failed)}` };
-      const results = [...ledger.latest.values()].map(({ result }) => result);
-      return { operation: { ...real, status: { ...ending, steps, ...verdict } }, results };
+      const failure = failed && { phase: 'Failed', message: `step ${failed.name}: ${describeCounts(failed)}` };
+      const results = [...resultWriter.latest.values()].map(({ result }) => result);
+      return { operation: { ...real, status: { ...ending, steps, ...failure } }, results };
     },
   };
 }

@@ -7,30 +7,30 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { noSuchOperation } from '../../../libs/model/operations/amend.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isFinished } from '../../../libs/transport/commands/phases.ts';
-import type { Delivery } from '../context.ts';
+import type { DeliveryContext } from '../context.ts';
 import { specOf } from '../operations/rounds.ts';
-import type { Runner } from '../operations/runner.ts';
-import { placeOf } from '../store/records.ts';
+import type { OperationRunner } from '../operations/runner.ts';
+import { stepNodeKey } from '../store/records.ts';
 import { termEnded } from '../store/retry.ts';
 
 const MESSAGE_BYTES = 1024 * 1024;
-/** After a large update, so that a busy step sends each node's last state and not every one on the way. */
+/** The pause after a large update, so that a busy step sends each node's latest state and not every change. */
 const PAUSE = { afterResults: 20, ms: 100 };
 
 const bytesOf = ({ output, errorOutput, message }: NodeResult): number =>
   output.length + errorOutput.length + message.length + 256;
 
-/** A result as a reader may see it. */
+/** Hides the output of steps that have `secretOutput`. */
 function createRedactor(operation: Operation): (result: NodeResult) => NodeResult {
   const secret = new Set(specOf(operation).steps.flatMap(({ name, secretOutput }) => (secretOutput ? name : [])));
   const hidden = { output: new Uint8Array(), outputSize: 0n, outputDigest: '' };
   return (result) => (secret.has(result.step) ? { ...result, ...hidden } : result);
 }
 
-/** Holds one result for each node however slowly the caller reads. */
+/** Streams an operation and its results. It buffers only each node's latest result, however slowly the caller reads. */
 export async function* watchOperation(
-  { term, operations }: Delivery,
-  runner: Runner,
+  { term, operations }: DeliveryContext,
+  runner: OperationRunner,
   { name, uid: wanted }: WatchOperationRequest,
   caller: AbortSignal,
 ): AsyncIterable<{ results: NodeResult[]; operation?: Operation }> {
@@ -49,14 +49,14 @@ export async function* watchOperation(
   operations.onChange((key) => key === name && wakeup.notify(), signal);
   runner.onResult((of, record) => {
     if (of !== uid || record === undefined) return;
-    changed.set(placeOf(record.result), record.result);
+    changed.set(stepNodeKey(record.result), record.result);
     wakeup.notify();
   }, signal);
 
   try {
-    for (const [place, { result }] of await runner.resultsOf(uid)) if (!changed.has(place)) changed.set(place, result);
+    for (const [key, { result }] of await runner.resultsOf(uid)) if (!changed.has(key)) changed.set(key, result);
     while (!signal.aborted && !caller.aborted) {
-      // Results are saved and shown before the status that follows from them, so these are at least as new.
+      // Results are published before the status that follows from them, so `changed` is at least as new as this.
       const operation = operations.items.get(name);
       if (operation?.metadata?.uid !== uid) throw new BerthError('NotFound', `Operation ${name} has been deleted`);
       const count = changed.size;

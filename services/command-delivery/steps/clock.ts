@@ -1,4 +1,4 @@
-/** A stored time on this process's monotonic clock, so that setting the wall clock later moves no deadline. */
+/** Converts a stored time to the monotonic clock, so that a later change of the wall clock moves no deadline. */
 export function monotonicMsOf(time: string): number {
   return performance.now() + Math.min(0, Date.parse(time) - Date.now());
 }

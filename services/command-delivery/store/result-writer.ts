@@ -1,34 +1,34 @@
 import { createDeferred, type Deferred } from '../../../libs/basics/async/wait.ts';
 import { requireFence } from '../../../libs/model/operations/amend.ts';
 import { put } from '../../../libs/transport/store/operations.ts';
-import type { Delivery } from '../context.ts';
-import { type AttemptRecord, encodeRecord, keyOf, type Loaded, placeOf, RESULTS } from './records.ts';
+import type { DeliveryContext } from '../context.ts';
+import { type AttemptRecord, encodeRecord, keyOf, type LoadedRecords, RESULTS, stepNodeKey } from './records.ts';
 import { untilStored } from './retry.ts';
 
-/** The results of one operation. */
-export interface Ledger {
-  /** What has been saved or shown, by place. */
+/** Saves one operation's results, and publishes them to watchers. */
+export interface ResultWriter {
+  /** What has been saved or published, by `stepNodeKey`. */
   readonly latest: ReadonlyMap<string, AttemptRecord>;
   /**
-   * Resolves once the records are safe, which also proves that this replica still led a moment ago. Saves land in
+   * Resolves once the records are stored, which also proves that this replica still led a moment ago. Saves land in
    * order. Rejects only when the term ends.
    */
   save(...records: AttemptRecord[]): Promise<void>;
-  /** For watchers only. */
-  show(record: AttemptRecord): void;
+  /** Publishes a record to watchers without storing it. */
+  publish(record: AttemptRecord): void;
 }
 
-/** Whatever is saved during one write shares the next, so 5,000 results take a handful of calls. */
-function createLedger(
+/** Saves that arrive during one write share the next, so 5,000 results take a handful of calls. */
+function createBatchingWriter(
   latest: Map<string, AttemptRecord>,
   write: (records: readonly AttemptRecord[]) => Promise<unknown>,
   onChange: (record: AttemptRecord) => void,
-): Ledger {
+): ResultWriter {
   let waiting: { records: AttemptRecord[]; done: Deferred<void> } | undefined;
   let writing = false;
 
-  function show(record: AttemptRecord): void {
-    latest.set(placeOf(record.result), record);
+  function publish(record: AttemptRecord): void {
+    latest.set(stepNodeKey(record.result), record);
     onChange(record);
   }
 
@@ -37,7 +37,7 @@ function createLedger(
       waiting = undefined;
       try {
         await write(batch.records);
-        for (const record of batch.records) show(record);
+        for (const record of batch.records) publish(record);
         batch.done.resolve();
       } catch (error) {
         batch.done.reject(error);
@@ -48,7 +48,7 @@ function createLedger(
 
   return {
     latest,
-    show,
+    publish,
     save(...records) {
       waiting ??= { records: [], done: createDeferred() };
       waiting.records.push(...records);
@@ -59,11 +59,11 @@ function createLedger(
   };
 }
 
-export function createStoredLedger(
-  { store, term }: Pick<Delivery, 'store' | 'term'>,
-  { uid, latest, revisions }: Loaded & { uid: string },
+export function createResultWriter(
+  { store, term }: Pick<DeliveryContext, 'store' | 'term'>,
+  { uid, latest, revisions }: LoadedRecords & { uid: string },
   onChange: (record: AttemptRecord) => void,
-): Ledger {
+): ResultWriter {
   /** Compare-and-set, so that a write that timed out cannot land later, on top of a newer one. */
   function write(records: readonly AttemptRecord[]): Promise<unknown> {
     const values = new Map(records.map((record) => [keyOf(uid, record), encodeRecord(record)]));
@@ -87,13 +87,13 @@ export function createStoredLedger(
       return undefined;
     });
   }
-  return createLedger(latest, write, onChange);
+  return createBatchingWriter(latest, write, onChange);
 }
 
 /** Stores nothing, but still checks the fence, since a save comes before each go-ahead. */
-export function createPassingLedger({ store, term }: Pick<Delivery, 'store' | 'term'>): Ledger {
+export function createInMemoryWriter({ store, term }: Pick<DeliveryContext, 'store' | 'term'>): ResultWriter {
   const write = async (records: readonly AttemptRecord[]): Promise<unknown> =>
     records.some(({ result }) => result.phase === 'Running') &&
     untilStored(term, () => requireFence(store, term.fence).then(() => true));
-  return createLedger(new Map(), write, () => {});
+  return createBatchingWriter(new Map(), write, () => {});
 }

@@ -8,7 +8,7 @@ export function termEnded(): BerthError {
   return new BerthError('Unavailable', 'this command-delivery replica no longer leads');
 }
 
-/** Repeats work on the store until it returns something, or the term ends. Undefined means that it lost a race. */
+/** Retries `work` until it returns a value, or the term ends. `work` returns undefined when it has lost a race. */
 export async function untilStored<Value>(
   { signal, log }: Pick<Term, 'signal' | 'log'>,
   work: () => Promise<Value | undefined>,

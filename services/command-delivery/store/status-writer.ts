@@ -5,25 +5,25 @@ import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { statusOf } from '../../../libs/transport/commands/phases.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import type { Delivery } from '../context.ts';
+import type { DeliveryContext } from '../context.ts';
 import { untilStored } from './retry.ts';
 
 export interface StatusWriter {
   /** As last written or read. */
   current(): Operation;
-  /** Writes land in order, each with its `alongside` or not at all. False if the operation has been deleted. */
+  /** Writes land in order, each in one transaction with its `alongside`. False if the operation has been deleted. */
   write(change: Partial<OperationStatus>, alongside?: Transaction): Promise<boolean>;
 }
 
-/** Keeps whatever others change meanwhile: labels, and a request to cancel. `onStored` follows each write that lands. */
+/** Preserves concurrent changes, such as labels and a cancellation. `onStored` is called after each write. */
 export function createStatusWriter(
-  { store, term }: Pick<Delivery, 'store' | 'term'>,
+  { store, term }: Pick<DeliveryContext, 'store' | 'term'>,
   first: Operation,
   onStored: (stored: Operation) => void,
 ): StatusWriter {
   const { name, uid } = metaOf(first);
   let current = first;
-  const inTurn = createLimiter(1);
+  const serially = createLimiter(1);
 
   async function tryToWrite(change: Partial<OperationStatus>, alongside: Transaction): Promise<boolean | undefined> {
     const next = { ...current, status: { ...statusOf(current), ...change } };
@@ -42,6 +42,6 @@ export function createStatusWriter(
 
   return {
     current: () => current,
-    write: (change, alongside = []) => inTurn(() => untilStored(term, () => tryToWrite(change, alongside))),
+    write: (change, alongside = []) => serially(() => untilStored(term, () => tryToWrite(change, alongside))),
   };
 }

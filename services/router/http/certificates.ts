@@ -16,21 +16,21 @@ import type { Client } from '../../../libs/transport/rpc/client.ts';
 import { expiryMsOf } from '../../../libs/transport/trust/expiry.ts';
 import { oldestFirst, wildcardOf } from './host-rules.ts';
 
-/** The Ingresses' certificates, saved so that HTTPS too outlasts a restart while cut off. */
+/** The Ingresses' certificates. They are saved to a file, so HTTPS survives a restart while disconnected. */
 export interface Certificates {
   /** For a name sent by SNI. */
   contextFor(host: string): SecureContext | undefined;
   expiriesMs(): number[];
-  /** Fetches what is new and forgets what is unused. Returns what went wrong; a bad renewal leaves the old one. */
+  /** Fetches new certificates and drops unused ones. Returns the problems. A bad renewal keeps the old certificate. */
   reconcile(ingresses: Iterable<IngressRoute>, signal: AbortSignal): Promise<string[]>;
 }
 
-interface Held {
+interface LoadedCertificate {
   readonly entry: FeedEntry;
   readonly context: SecureContext;
 }
 
-function hold(entry: FeedEntry): Held {
+function load(entry: FeedEntry): LoadedCertificate {
   const { certificate, key } = fromBinary(GetCertificateResponseSchema, entry.value);
   return { entry, context: createSecureContext({ cert: Buffer.from(certificate), key: Buffer.from(key) }) };
 }
@@ -54,10 +54,10 @@ function secretsByHost(ingresses: readonly IngressRoute[]): Map<string, string> 
   return secrets;
 }
 
-async function readSaved(file: string): Promise<Map<string, Held>> {
+async function readSaved(file: string): Promise<Map<string, LoadedCertificate>> {
   try {
     const { entries } = fromBinary(SyncResponseSchema, (await readIfPresent(file)) ?? new Uint8Array());
-    return new Map(entries.map((entry) => [entry.key, hold(entry)]));
+    return new Map(entries.map((entry) => [entry.key, load(entry)]));
   } catch {
     // They are fetched again, and reported as a problem until then.
     return new Map();
@@ -65,7 +65,7 @@ async function readSaved(file: string): Promise<Map<string, Held>> {
 }
 
 export async function openCertificates(file: string, client: Client<typeof CertificateService>): Promise<Certificates> {
-  const held = await readSaved(file);
+  const loaded = await readSaved(file);
   let byHost = new Map<string, string>();
   let unsaved = false;
 
@@ -74,33 +74,33 @@ export async function openCertificates(file: string, client: Client<typeof Certi
     const key = keyOf({ namespace, name: secret });
     const revision = ingress.secrets.find((each) => each.name === secret)?.revision;
     if (revision === undefined) {
-      if (held.delete(key)) unsaved = true;
+      if (loaded.delete(key)) unsaved = true;
       throw new Error('it does not exist');
     }
-    if (held.get(key)?.entry.revision === revision) return;
+    if (loaded.get(key)?.entry.revision === revision) return;
     const fetched = await client.getCertificate({ namespace, ingress: name, secret }, { signal });
-    held.set(key, hold({ key, revision, value: toBinary(GetCertificateResponseSchema, fetched), deleted: false }));
+    loaded.set(key, load({ key, revision, value: toBinary(GetCertificateResponseSchema, fetched), deleted: false }));
     unsaved = true;
   }
 
   async function save(): Promise<void> {
-    const entries = [...held.values()].map(({ entry }) => entry);
+    const entries = [...loaded.values()].map(({ entry }) => entry);
     if (entries.length === 0) await rm(file, { force: true });
     else await writePrivateFile(file, toBinary(SyncResponseSchema, { entries }));
     unsaved = false;
   }
 
   return {
-    contextFor: (host) => held.get(byHost.get(host) ?? byHost.get(wildcardOf(host)) ?? byHost.get('') ?? '')?.context,
+    contextFor: (host) => loaded.get(byHost.get(host) ?? byHost.get(wildcardOf(host)) ?? byHost.get('') ?? '')?.context,
     expiriesMs: () =>
-      [...held.values()].map(({ entry }) =>
+      [...loaded.values()].map(({ entry }) =>
         expiryMsOf(fromBinary(GetCertificateResponseSchema, entry.value).certificate),
       ),
     async reconcile(ingresses, signal) {
       const ordered = oldestFirst(ingresses);
       byHost = secretsByHost(ordered);
       const problems: string[] = [];
-      const unused = new Set(held.keys());
+      const unused = new Set(loaded.keys());
       for (const ingress of ordered) {
         for (const { secretName } of tlsOf(ingress.spec)) {
           unused.delete(keyOf({ namespace: ingress.namespace, name: secretName }));
@@ -109,7 +109,7 @@ export async function openCertificates(file: string, client: Client<typeof Certi
           });
         }
       }
-      for (const key of unused) unsaved = held.delete(key);
+      for (const key of unused) unsaved = loaded.delete(key);
       if (unsaved) await save().catch((error) => problems.push(`cannot save the certificates: ${messageOf(error)}`));
       return problems;
     },

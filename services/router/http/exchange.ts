@@ -8,30 +8,30 @@ import {
 import type { Socket } from 'node:net';
 import { failOnSilence } from '../../../libs/model/routes/balancer.ts';
 import { type Header, hasBody, pairsOf } from './headers.ts';
-import type { Backend } from './host-rules.ts';
+import type { ServiceBackend } from './host-rules.ts';
 
 export const HEAD_MAX_BYTES = 64 * 1024;
 
 /** A client's request, ready to be sent on. */
-export interface Outgoing {
+export interface OutgoingRequest {
   readonly incoming: IncomingMessage;
-  readonly backend: Backend;
+  readonly backend: ServiceBackend;
   readonly path: string;
   readonly headers: readonly Header[];
-  /** Told of each 1xx answer but 101. */
+  /** Called for each 1xx response except 101. */
   inform(interim: InformationEvent): void;
 }
 
-export interface Answer {
+export interface PodResponse {
   readonly response: IncomingMessage;
   /** The bare connection, when the pod has switched protocols or has answered a CONNECT. */
   readonly tunnel?: Socket;
 }
 
-export interface Failure {
+export interface SendFailure {
   readonly error: unknown;
-  /** How far the request got: to no pod, into a pooled connection, into a new one, or to the start of an answer. */
-  readonly reached: 'nobody' | 'pooled' | 'fresh' | 'answer';
+  /** How far the request got: to no pod, into a pooled connection, into a new one, or to the start of a response. */
+  readonly reached: 'nobody' | 'pooled' | 'new' | 'answer';
 }
 
 /** Not `pipe`, which waits for a "drain" that Node stops sending once the answer is complete. */
@@ -53,7 +53,7 @@ function sendBody(incoming: IncomingMessage, request: ClientRequest): void {
 }
 
 /** Sends one request over one connection. Resolves at the start of the answer, while the body may still be going. */
-export function exchange(outgoing: Outgoing, connection: RequestOptions): Promise<Answer | Failure> {
+export function exchange(outgoing: OutgoingRequest, connection: RequestOptions): Promise<PodResponse | SendFailure> {
   const { incoming, path, headers } = outgoing;
   const request = startRequest({
     ...connection,
@@ -61,7 +61,7 @@ export function exchange(outgoing: Outgoing, connection: RequestOptions): Promis
     path,
     headers: headers.flat(),
     maxHeaderSize: HEAD_MAX_BYTES,
-    // The answer is framed anew for the client, so a pod's slips, such as bare line feeds, can mislead nobody.
+    // The response is framed again for the client, so a pod's mistakes, such as bare line feeds, are harmless.
     insecureHTTPParser: true,
   });
   request.maxHeadersCount = 0;
@@ -70,10 +70,10 @@ export function exchange(outgoing: Outgoing, connection: RequestOptions): Promis
   request.once('close', () => incoming.socket.off('close', abandon));
 
   return new Promise((resolve) => {
-    let reached = (): Failure['reached'] => 'nobody';
+    let reached = (): SendFailure['reached'] => 'nobody';
     const deliver = (socket: Socket): void => {
       const readBefore = socket.bytesRead;
-      reached = () => (socket.bytesRead > readBefore ? 'answer' : request.reusedSocket ? 'pooled' : 'fresh');
+      reached = () => (socket.bytesRead > readBefore ? 'answer' : request.reusedSocket ? 'pooled' : 'new');
       if (hasBody(incoming)) sendBody(incoming, request);
       else request.end();
     };
@@ -96,7 +96,8 @@ export function exchange(outgoing: Outgoing, connection: RequestOptions): Promis
         resolve({ error: 'it switched protocols without naming one', reached: 'answer' });
         request.destroy();
       }
-      // Node takes a reset for the end of an answer that has no length. Only an unread body excuses one.
+      // Node treats a reset as the end of a response without a length. That is right only if the pod left a body
+      // unread.
       if (!hasBody(incoming)) request.on('error', (error) => response.complete || response.destroy(error));
       resolve({ response });
     });

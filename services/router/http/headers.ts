@@ -4,7 +4,7 @@ export type Header = [name: string, value: string];
 
 const HOP_BY_HOP = new Set(['connection', 'keep-alive', 'proxy-connection', 'te', 'transfer-encoding', 'upgrade']);
 
-/** The router believes no client about where a request came from. Some servers read "_" as "-". */
+/** The router trusts no client about where a request came from. Some servers read "_" as "-". */
 const SET_BY_ROUTER =
   /^(host|forwarded|x[-_]real[-_]ip|x[-_]forwarded[-_](for|host|port|proto|protocol|scheme|server|ssl))$/;
 

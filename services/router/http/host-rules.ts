@@ -7,8 +7,8 @@ import { keyOf } from '../../../libs/model/resources/metadata.ts';
 
 const PARENT_SEGMENT = /(\/|\\|%2f|%5c)(\.|%2e){2}(\/|\\|%2f|%5c|;|#|$)/i;
 
-/** Why a request goes nowhere, as the client is told. */
-export interface Refusal {
+/** The router's own response to a request that it does not forward. */
+export interface HttpRefusal {
   readonly status: number;
   readonly reason: string;
   /** Where to ask instead. */
@@ -16,7 +16,7 @@ export interface Refusal {
 }
 
 /** A Service, as "namespace/name", and one of its ports. */
-export interface Backend {
+export interface ServiceBackend {
   readonly service: string;
   readonly port: number;
   /** Reached by a name that only this machine may use. */
@@ -91,7 +91,7 @@ function normalized(path: string): string {
   return percentDecode(path.replace(/#.*/, '')).replace(/\/(\.?\/)+/g, '/');
 }
 
-function backendOfRule(rule: PathRule, services: ReadonlyMap<string, ServiceRoute>): Backend | Refusal {
+function backendOfRule(rule: PathRule, services: ReadonlyMap<string, ServiceRoute>): ServiceBackend | HttpRefusal {
   const { name = '', port: wanted } = rule.backend?.service ?? {};
   const service = keyOf({ namespace: rule.ingress.namespace, name });
   const closedBy = rule.ingress.closedBy || services.get(service)?.closedBy;
@@ -107,7 +107,7 @@ function httpPortOf(ports: readonly ServicePort[]): ServicePort | undefined {
   return ports.find(({ name }) => name === 'http') ?? ports.find(({ port }) => port === 80) ?? ports[0];
 }
 
-function backendOfName(request: RequestLine, services: ReadonlyMap<string, ServiceRoute>): Backend | undefined {
+function backendOfName(request: RequestLine, services: ReadonlyMap<string, ServiceRoute>): ServiceBackend | undefined {
   const [, name, namespace = DEFAULT_NAMESPACE] = /^([^.]+)\.(?:([^.]+)\.)?localhost$/.exec(request.host) ?? [];
   const route = name === undefined ? undefined : services.get(keyOf({ namespace, name }));
   if (route === undefined || !(route.outward || request.fromThisMachine)) return undefined;
@@ -115,12 +115,12 @@ function backendOfName(request: RequestLine, services: ReadonlyMap<string, Servi
   return port && { service: keyOf(route), port: port.port, inward: !route.outward };
 }
 
-/** An Ingress for the very host comes first, then a Service's own name, then a wildcard, then rules for any host. */
+/** An Ingress for the exact host comes first, then a Service's own name, then a wildcard, then rules for any host. */
 export function chooseBackend(
   request: RequestLine,
   rules: HostRules,
   services: ReadonlyMap<string, ServiceRoute>,
-): Backend | Refusal {
+): ServiceBackend | HttpRefusal {
   const { host, path } = request;
   const named = rules.has(host) ? undefined : backendOfName(request, services);
   if (named) return named;

@@ -3,9 +3,9 @@ import { Socket } from 'node:net';
 import { finished } from 'node:stream';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { isFromThisMachine } from '../../../libs/basics/net/listeners.ts';
-import { type Answer, HEAD_MAX_BYTES } from './exchange.ts';
+import { HEAD_MAX_BYTES, type PodResponse } from './exchange.ts';
 import { forwardedHeaders, hasBody, upgradeHeaders } from './headers.ts';
-import type { Backend, Refusal, RequestLine } from './host-rules.ts';
+import type { HttpRefusal, RequestLine, ServiceBackend } from './host-rules.ts';
 import { refuse, refuseAndClose, relay, relayInterim, relayTunnel } from './relay.ts';
 import { declineUpgrade, rereadOddRequests } from './reread.ts';
 import type { Traffic } from './traffic.ts';
@@ -24,11 +24,11 @@ export const SERVER_OPTIONS: ServerOptions = {
 
 /** A client that has closed its sending side looks the same as one that has left, until it is sent something. */
 const HALF_CLOSED_SILENCE_MS = 30_000;
-/** These would carry further requests past the Ingress's rules. */
+/** Upgrades to these protocols would carry further requests past the Ingress's rules. */
 const HTTP_CARRIERS = /(^|,)\s*(h2c?|http|tls)\b/i;
 
 export interface HttpProxyOptions {
-  choose(request: RequestLine): Backend | Refusal;
+  choose(request: RequestLine): ServiceBackend | HttpRefusal;
   /** Whether a client on this machine may reach a Service that does not face outward. */
   admits(client: Socket, service: string): Promise<boolean>;
   httpsPort(): number | undefined;
@@ -65,7 +65,7 @@ export function proxyHttp<Served extends Server>(
   const noteRequest = rereadOddRequests(server);
 
   /** Without `response`, the request is for a tunnel. */
-  async function send(incoming: IncomingMessage, response?: ServerResponse): Promise<Answer | Refusal> {
+  async function send(incoming: IncomingMessage, response?: ServerResponse): Promise<PodResponse | HttpRefusal> {
     const { authority, path } = targetOf(incoming);
     const host = authority.toLowerCase().replace(/\.?(:\d*)?$/, '');
     // "*" and the target of a CONNECT are for the host as a whole.
@@ -108,7 +108,7 @@ export function proxyHttp<Served extends Server>(
 
   function onRequest(request: IncomingMessage, response: ServerResponse): void {
     noteRequest(request, response);
-    // Requests that are sent at once take effect in turn: each has the socket only when the last has been answered.
+    // Pipelined requests are served in order: each gets the socket only when the previous one has been answered.
     if (response.socket === null) response.once('socket', () => serve(request, response));
     else if (response.socket.writable) void serve(request, response);
     else response.destroy();

@@ -7,7 +7,7 @@ import { type Certificates, tlsOf } from './certificates.ts';
 import { type HttpProxyOptions, proxyHttp, SERVER_OPTIONS } from './http-proxy.ts';
 
 /** The HTTPS port, which is open only while some Ingress has TLS. */
-interface HttpsDoor {
+interface HttpsListener {
   /** Returns what went wrong. */
   reconcile(signal: AbortSignal): Promise<string[]>;
   port(): number | undefined;
@@ -15,7 +15,7 @@ interface HttpsDoor {
   close(): void;
 }
 
-interface HttpsDoorOptions {
+interface HttpsListenerOptions {
   readonly table: RouteTable;
   readonly certificates: Certificates;
   readonly proxy: HttpProxyOptions;
@@ -25,7 +25,15 @@ interface HttpsDoorOptions {
   onOpen(port: number): Promise<void>;
 }
 
-export function createHttpsDoor({ table, certificates, proxy, hosts, port, log, onOpen }: HttpsDoorOptions): HttpsDoor {
+export function createHttpsListener({
+  table,
+  certificates,
+  proxy,
+  hosts,
+  port,
+  log,
+  onOpen,
+}: HttpsListenerOptions): HttpsListener {
   let listener: Listener | undefined;
 
   /** Without a certificate the handshake fails, which is better than showing another host's. */

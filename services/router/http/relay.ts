@@ -2,9 +2,9 @@
 import { type IncomingMessage, type InformationEvent, type ServerResponse, STATUS_CODES } from 'node:http';
 import { type Duplex, finished } from 'node:stream';
 import { splice } from '../../../libs/model/routes/splice.ts';
-import type { Answer } from './exchange.ts';
+import type { PodResponse } from './exchange.ts';
 import { endToEndHeaders, type Header, headOf, pairsOf, upgradeHeaders } from './headers.ts';
-import type { Refusal } from './host-rules.ts';
+import type { HttpRefusal } from './host-rules.ts';
 
 const CLOSE: Header = ['Connection', 'close'];
 
@@ -12,7 +12,7 @@ function statusLine({ statusCode, statusMessage = '' }: Pick<IncomingMessage, 's
   return `HTTP/1.1 ${statusCode} ${statusMessage}`;
 }
 
-function describe({ reason, location }: Refusal): { headers: Header[]; body: Buffer } {
+function describe({ reason, location }: HttpRefusal): { headers: Header[]; body: Buffer } {
   const body = Buffer.from(`berth: ${reason}\n`);
   const headers: Header[] = [
     ['Content-Type', 'text/plain; charset=utf-8'],
@@ -22,13 +22,13 @@ function describe({ reason, location }: Refusal): { headers: Header[]; body: Buf
   return { headers: location ? [...headers, ['Location', location]] : headers, body };
 }
 
-export function refuse(response: ServerResponse, refusal: Refusal): void {
+export function refuse(response: ServerResponse, refusal: HttpRefusal): void {
   const { headers, body } = describe(refusal);
   response.writeHead(refusal.status, STATUS_CODES[refusal.status], headers.flat()).end(body);
 }
 
 /** On a connection that Node's server has handed over or given up. */
-export function refuseAndClose(client: Duplex, refusal: Refusal): void {
+export function refuseAndClose(client: Duplex, refusal: HttpRefusal): void {
   const { headers, body } = describe(refusal);
   client.write(headOf(`HTTP/1.1 ${refusal.status} ${STATUS_CODES[refusal.status]}`, [...headers, CLOSE]));
   client.end(body, () => client.destroy());
@@ -72,7 +72,7 @@ export function relay(from: IncomingMessage, to: ServerResponse): void {
 }
 
 /** Answers a CONNECT or a request to switch protocols, on the bare connection. */
-export function relayTunnel({ response, tunnel }: Answer, client: Duplex): void {
+export function relayTunnel({ response, tunnel }: PodResponse, client: Duplex): void {
   const { statusCode = 502 } = response;
   if (tunnel && statusCode < 300) {
     client.write(headOf(statusLine(response), [...endToEndHeaders(response, false), ...upgradeHeaders(response)]));

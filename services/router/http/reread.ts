@@ -1,13 +1,13 @@
-// Requests that Node's server cannot take as they are. Each is rewritten, and the server reads its connection again.
+// Handles requests that Node's server cannot parse as they are. Each is rewritten, and the server reads it again.
 import { type IncomingMessage, METHODS, type Server, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { HEAD_MAX_BYTES } from './exchange.ts';
 import { headOf, pairsOf } from './headers.ts';
-import type { Refusal } from './host-rules.ts';
+import type { HttpRefusal } from './host-rules.ts';
 import { refuseAndClose } from './relay.ts';
 
 const REQUEST_LINE = /^(?<method>[A-Z][A-Z\d_-]*) \S+ HTTP\/1\.[01]\r?\n/;
-const TOO_LARGE: Refusal = { status: 431, reason: `the headers take more than ${HEAD_MAX_BYTES / 1024} KiB` };
+const TOO_LARGE: HttpRefusal = { status: 431, reason: `the headers take more than ${HEAD_MAX_BYTES / 1024} KiB` };
 
 type ParseError = Error & { code?: string; reason?: string; rawPacket?: Buffer };
 
@@ -23,8 +23,8 @@ export function declineUpgrade(server: Server, request: IncomingMessage, rest: B
   reread(server, socket, Buffer.concat([headOf(`${method} ${url} HTTP/${httpVersion}`, headers), rest]));
 }
 
-/** Mends what RFC 9112 lets a recipient mend: bare line feeds, folded lines, and the same length given twice. */
-function tidy(head: string): string {
+/** Repairs what RFC 9112 lets a recipient repair: bare line feeds, folded lines, and the same length given twice. */
+function repairHead(head: string): string {
   const unfolded = head.replace(/\r?\n[ \t]+/g, ' ');
   const lines = unfolded.split(/\r?\n/).map((line) => line.replace(/^(content-length: *(\d+))(, *\2)+$/i, '$1'));
   const kept = lines.filter((line, index) => !/^content-length:/i.test(line) || lines.indexOf(line) === index);
@@ -32,21 +32,21 @@ function tidy(head: string): string {
   return [...kept, 'Connection: close', '', ''].join('\r\n');
 }
 
-function refusalFor({ code, reason, message }: ParseError): Refusal {
+function refusalFor({ code, reason, message }: ParseError): HttpRefusal {
   if (code === 'HPE_HEADER_OVERFLOW') return TOO_LARGE;
   if (code === 'ERR_HTTP_REQUEST_TIMEOUT') return { status: 408, reason: 'the headers did not arrive in time' };
   return { status: 400, reason: `the request is malformed: ${reason ?? message}` };
 }
 
 /**
- * Gives a second reading to a request that Node's parser refuses, as it does any method that it does not know, such as
- * Vault's LIST. Returns what must be called first with each request, which gives that its own method back.
+ * Parses a request again if Node's parser rejects it, as it does any unknown method, such as Vault's LIST. Call the
+ * returned function first with each request: it restores the request's real method.
  */
 export function rereadOddRequests(server: Server): (request: IncomingMessage, response?: ServerResponse) => void {
   const answers = new WeakMap<Socket, ServerResponse>();
   /** How much had been read when a connection's last request was over. */
-  const restedAt = new WeakMap<Socket, number>();
-  const trueMethods = new WeakMap<Socket, string>();
+  const idleAtBytes = new WeakMap<Socket, number>();
+  const realMethods = new WeakMap<Socket, string>();
 
   function readHead(socket: Socket, start: Buffer, method: string): void {
     let text = '';
@@ -56,8 +56,8 @@ export function rereadOddRequests(server: Server): (request: IncomingMessage, re
       if (end === null && text.length <= HEAD_MAX_BYTES) return;
       socket.off('data', take);
       if (end === null) return void refuseAndClose(socket, TOO_LARGE);
-      const head = tidy((METHODS.includes(method) ? method : 'POST') + text.slice(method.length, end.index));
-      trueMethods.set(socket, method);
+      const head = repairHead((METHODS.includes(method) ? method : 'POST') + text.slice(method.length, end.index));
+      realMethods.set(socket, method);
       reread(server, socket, Buffer.from(head + text.slice(end.index + end[0].length), 'latin1'));
     }
     // This takes the connection from the parser that failed.
@@ -68,12 +68,12 @@ export function rereadOddRequests(server: Server): (request: IncomingMessage, re
   server.on('clientError', (error: ParseError, socket: Socket) => {
     const { code, rawPacket = Buffer.alloc(0) } = error;
     // The parser that failed still counts the time for its head.
-    if (code === 'ERR_HTTP_REQUEST_TIMEOUT' && trueMethods.has(socket)) return;
+    if (code === 'ERR_HTTP_REQUEST_TIMEOUT' && realMethods.has(socket)) return;
     const answer = answers.get(socket);
-    const isAtStart = !answer && socket.bytesRead - rawPacket.length === (restedAt.get(socket) ?? 0);
+    const isAtStart = !answer && socket.bytesRead - rawPacket.length === (idleAtBytes.get(socket) ?? 0);
     const method = REQUEST_LINE.exec(rawPacket.toString('latin1'))?.groups?.method;
-    if (method && isAtStart && !trueMethods.has(socket)) readHead(socket, rawPacket, method);
-    // What follows a whole request does not cost it its answer, but that is the last.
+    if (method && isAtStart && !realMethods.has(socket)) readHead(socket, rawPacket, method);
+    // Garbage after a complete request does not cancel its response, but the connection closes after that.
     else if (answer?.req.complete && !answer.headersSent) answer.shouldKeepAlive = false;
     else if (socket.writable && !answer?.headersSent) refuseAndClose(socket, refusalFor(error));
     else socket.destroy();
@@ -81,13 +81,13 @@ export function rereadOddRequests(server: Server): (request: IncomingMessage, re
 
   return (request, response) => {
     const { socket } = request;
-    request.method = trueMethods.get(socket) ?? request.method;
+    request.method = realMethods.get(socket) ?? request.method;
     if (response === undefined) return;
     answers.set(socket, response);
     response.once('finish', () => {
       if (answers.get(socket) !== response || !request.complete) return;
       answers.delete(socket);
-      restedAt.set(socket, socket.bytesRead);
+      idleAtBytes.set(socket, socket.bytesRead);
     });
   };
 }

@@ -2,7 +2,7 @@ import type { ServerResponse } from 'node:http';
 import { createInFlight } from '../../../libs/basics/async/in-flight.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 
-/** The HTTP requests under way. */
+/** Counts the HTTP requests in flight, for metrics and for a graceful shutdown. */
 export interface Traffic {
   track(response: ServerResponse): void;
   /** Has each connection close after its next response, and resolves once no request is under way. */

@@ -3,27 +3,27 @@ import type { Socket } from 'node:net';
 import { errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { type Balancer, connectTo } from '../../../libs/model/routes/balancer.ts';
 import type { PodAddress, RouteTable } from '../../../libs/model/routes/route-table.ts';
-import { type Answer, exchange, type Failure, type Outgoing } from './exchange.ts';
+import { exchange, type OutgoingRequest, type PodResponse, type SendFailure } from './exchange.ts';
 import { type Header, hasBody } from './headers.ts';
-import type { Refusal } from './host-rules.ts';
+import type { HttpRefusal } from './host-rules.ts';
 
 const IDEMPOTENT = new Set(['GET', 'HEAD', 'OPTIONS', 'PUT', 'DELETE', 'TRACE']);
 const IDLE_CONNECTION_MS = 4_000;
-/** A request that crashes whoever reads it must not be offered to every pod. */
-const FRESH_DELIVERIES_MAX = 2;
+/** A request that crashes the pod that reads it must not be sent to every pod. */
+const DELIVERIES_MAX = 2;
 
 export interface Upstream {
-  send(outgoing: Outgoing): Promise<Answer | Refusal>;
+  send(outgoing: OutgoingRequest): Promise<PodResponse | HttpRefusal>;
   close(): void;
 }
 
-/** These schemes log in a connection, not a request, so that connection must never carry another client's. */
-function logsInConnection({ headers }: IncomingMessage): boolean {
+/** These schemes authenticate a connection, not a request, so that connection must never serve another client. */
+function authenticatesConnection({ headers }: IncomingMessage): boolean {
   return /^(NTLM|Negotiate)\b/i.test(headers.authorization ?? headers['proxy-authorization'] ?? '');
 }
 
 /** A connection that carries one request and is closed. */
-async function sendFresh(outgoing: Outgoing, target: PodAddress): Promise<Answer | Failure> {
+async function sendOnNewConnection(outgoing: OutgoingRequest, target: PodAddress): Promise<PodResponse | SendFailure> {
   let socket: Socket;
   try {
     socket = await connectTo(target);
@@ -50,11 +50,11 @@ async function sendFresh(outgoing: Outgoing, target: PodAddress): Promise<Answer
  */
 export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: Balancer): Upstream {
   const pool = new Agent({ keepAlive: true, timeout: IDLE_CONNECTION_MS, noDelay: true });
-  /** For a client that has logged in a connection: a pool of its own, and the pods that it has reached. */
+  /** For a client that has authenticated a connection: a pool of its own, and the pods that it has reached. */
   const reserved = new WeakMap<Socket, { agent: Agent; pods: PodAddress[] }>();
 
   function reservedFor(incoming: IncomingMessage) {
-    if (!reserved.has(incoming.socket) && logsInConnection(incoming)) {
+    if (!reserved.has(incoming.socket) && authenticatesConnection(incoming)) {
       const agent = new Agent({ keepAlive: true, maxSockets: 1, noDelay: true });
       reserved.set(
         incoming.socket.once('close', () => agent.destroy()),
@@ -71,7 +71,7 @@ export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: B
       const repeatable = IDEMPOTENT.has(incoming.method ?? '') && !hasBody(incoming);
       const own = reservedFor(incoming);
       const agent = own?.agent ?? (repeatable ? pool : undefined);
-      let failure: Failure | undefined;
+      let failure: SendFailure | undefined;
       let deliveries = 0;
 
       function targets(): readonly PodAddress[] {
@@ -83,10 +83,10 @@ export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: B
 
       for await (const target of balancer.attempts(targets)) {
         if (client.destroyed) break;
-        let outcome = await (agent ? exchange(outgoing, { ...target, agent }) : sendFresh(outgoing, target));
-        // A stale connection says nothing against the pod, which may be the only one.
+        let outcome = await (agent ? exchange(outgoing, { ...target, agent }) : sendOnNewConnection(outgoing, target));
+        // A stale pooled connection does not mean that the pod has failed, and the pod may be the only one.
         if ('error' in outcome && outcome.reached === 'pooled' && repeatable && !client.destroyed) {
-          outcome = await sendFresh(outgoing, target);
+          outcome = await sendOnNewConnection(outgoing, target);
         }
         if ('response' in outcome) {
           if (own && !own.pods.includes(target)) own.pods.push(target);
@@ -94,7 +94,7 @@ export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: B
         }
         failure = outcome;
         if (client.destroyed || failure.reached === 'answer') break;
-        if (failure.reached !== 'nobody' && (!repeatable || ++deliveries === FRESH_DELIVERIES_MAX)) break;
+        if (failure.reached !== 'nobody' && (!repeatable || ++deliveries === DELIVERIES_MAX)) break;
       }
       const name = `Service ${backend.service}`;
       if (failure === undefined) return { status: 503, reason: `${name} has no ready pod on port ${backend.port}` };

@@ -8,7 +8,6 @@ import { childOf, isEmpty, isNull, lineAt, type Mapping, type Tree, textOf } fro
 import { checkHooks } from './hooks.ts';
 import { supportFor } from './kind-support.ts';
 import { decodeMessage } from './message.ts';
-import { explainOtherFormat } from './other-formats.ts';
 import { refuseShape } from './scalar.ts';
 
 export interface ReadOptions {
@@ -19,7 +18,7 @@ export interface ReadOptions {
 }
 
 export interface ReadResult {
-  /** With a refusal among the findings, these may lack what was refused. */
+  /** If any problem is a refusal, these may lack the refused fields. */
   readonly manifests: Manifest[];
   readonly problems: ManifestProblem[];
 }
@@ -69,7 +68,7 @@ function decodeObject(kind: Kind, body: Mapping, root: Field, { namespace }: Rea
   return object;
 }
 
-/** Adds a document's object, or those of a list, to `reading`. */
+/** Adds a document's object, or the objects of a list, to `result`. */
 export function readDocument(document: Tree, file: string, options: ReadOptions, result: ReadResult): void {
   function visit(tree: Tree, implied: TypeName): void {
     if (isNull(tree) || (tree.shape === 'mapping' && isEmpty(tree))) return;
@@ -107,4 +106,20 @@ export function readDocument(document: Tree, file: string, options: ReadOptions,
   const message = document.shape === 'mapping' ? explainOtherFormat(document) : undefined;
   if (message === undefined) visit(document, { apiVersion: '', kind: '' });
   else result.problems.push({ file, line: document.line, subject: '', field: '', message, warning: false });
+}
+
+/** What a document is, and what to do with it, if it is one of the YAML files that people take for a manifest. */
+function explainOtherFormat(document: Mapping): string | undefined {
+  const has = (key: string): boolean => document.entries.has(key);
+  if (has('kind')) return undefined;
+  if (!has('apiVersion') && childOf(document, 'services')?.shape === 'mapping') {
+    return 'is a Docker Compose file, and Berth reads Kubernetes manifests; "kompose convert" makes them from it';
+  }
+  if (/^v[12]$/.test(textOf(childOf(document, 'apiVersion'))) && has('name') && has('version')) {
+    return 'describes a Helm chart; render it with "helm template NAME FOLDER | berth apply -f -"';
+  }
+  if (childOf(document, 'resources')?.shape === 'list') {
+    return 'is a kustomization; render it with "kubectl kustomize FOLDER | berth apply -f -"';
+  }
+  return undefined;
 }

@@ -5,9 +5,9 @@ export interface FieldPolicy {
   /** "dropped" is for what a Kubernetes server writes, and so turns up in the output of `kubectl get`. */
   readonly action: 'dropped' | 'warned' | 'refused';
   readonly reason: string;
-  /** A value that asks for what Berth does anyway, and so draws no comment. */
+  /** A value that asks for what Berth does anyway, and so gets no warning or refusal. */
   readonly harmless?: string | boolean;
-  /** Values that are refused all the same, because they keep something private. */
+  /** Values that are refused despite `action`, because ignoring them would expose something private. */
   readonly unsafe?: RegExp;
 }
 

@@ -2,7 +2,7 @@ import { quote } from '../../../basics/text/wording.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { childOf, type Tree, textOf } from '../yaml/tree.ts';
 
-/** By annotation, the occasions that an apply stands for. */
+/** For each hook annotation of Helm and Argo CD, the events that an apply counts as. */
 const APPLIED_ON = new Map([
   ['helm.sh/hook', /^((pre|post)-(install|upgrade)|crd-install)$/i],
   ['argocd.argoproj.io/hook', /^(pre|post)?sync$/i],
@@ -12,7 +12,7 @@ export function isHook(annotations: Readonly<Record<string, string>>): boolean {
   return [...APPLIED_ON.keys()].some((key) => annotations[key]);
 }
 
-/** False for a hook that is meant for another occasion, such as a deletion, a rollback or a test. It says so. */
+/** Warns and returns false for a hook that is meant for another event, such as a deletion, a rollback or a test. */
 export function checkHooks(object: Tree, kind: string, root: Field): boolean {
   for (const [key, applied] of APPLIED_ON) {
     const occasions = textOf(childOf(childOf(childOf(object, 'metadata'), 'annotations'), key)).trim();

@@ -42,34 +42,26 @@ function groupOf(apiVersion: string): string {
   return apiVersion.slice(0, Math.max(0, apiVersion.indexOf('/')));
 }
 
+function mistaken(field: 'apiVersion' | 'kind', message: string): KindSupport {
+  return { status: 'mistaken', field, message };
+}
+
 export function supportFor(apiVersion: string, name: string): KindSupport {
   const kind = byName.get(name) ?? byName.get(nearest(name, byName.keys()) ?? '');
-  if (name === '') return { status: 'mistaken', field: 'kind', message: 'is required' };
-  if (apiVersion === '') {
-    return { status: 'mistaken', field: 'apiVersion', message: `is required${kind ? `: ${kind.apiVersion}` : ''}` };
-  }
+  if (name === '') return mistaken('kind', 'is required');
+  if (apiVersion === '') return mistaken('apiVersion', `is required${kind ? `: ${kind.apiVersion}` : ''}`);
   const group = groupOf(apiVersion);
   const sameGroup = kind !== undefined && group === groupOf(kind.apiVersion);
   // Another project's group has a domain, and may reuse a name of ours, as Knative does with Service.
   if (kind && (!DOMAIN.test(group) || nearest(group, [groupOf(kind.apiVersion)]))) {
-    if (kind.name !== name) {
-      return { status: 'mistaken', field: 'kind', message: `${quote(name)} is unknown; did you mean "${kind.name}"?` };
-    }
+    if (kind.name !== name) return mistaken('kind', `${quote(name)} is unknown; did you mean "${kind.name}"?`);
     if (apiVersion === kind.apiVersion || (sameGroup && OLDER_VERSIONS.has(apiVersion))) {
       return { status: 'supported', kind };
     }
-    return {
-      status: 'mistaken',
-      field: 'apiVersion',
-      message: `must be ${kind.apiVersion}, not ${quote(apiVersion)}`,
-    };
+    return mistaken('apiVersion', `must be ${kind.apiVersion}, not ${quote(apiVersion)}`);
   }
   if (!/^([a-z0-9.-]+\/)?[a-z0-9]+$/.test(apiVersion) || !/^[A-Za-z][A-Za-z0-9-]*$/.test(name)) {
-    return {
-      status: 'mistaken',
-      field: 'kind',
-      message: `${quote(`${apiVersion} ${name}`)} cannot be a version and kind`,
-    };
+    return mistaken('kind', `${quote(`${apiVersion} ${name}`)} cannot be a version and kind`);
   }
   const harm = unsafeToSkip.get(name) ?? unsafeToSkip.get(nearest(name, unsafeToSkip.keys()) ?? '');
   return harm === undefined ? { status: 'skipped' } : { status: 'unsafe', harm };

@@ -1,3 +1,4 @@
+// Decodes a YAML tree against a protobuf schema, and reports each mistake at its field.
 import type { DescField, DescMessage, JsonObject, JsonValue } from '@bufbuild/protobuf';
 import { ValueSchema } from '@bufbuild/protobuf/wkt';
 import { suggestion } from '../../../basics/text/wording.ts';
@@ -9,7 +10,7 @@ import { decodeScalar, notationOf, refuseShape } from './scalar.ts';
 
 const fieldsBySchema = new Map<DescMessage, ReadonlyMap<string, DescField>>();
 
-export function fieldsByJsonName(schema: DescMessage): ReadonlyMap<string, DescField> {
+function fieldsByJsonName(schema: DescMessage): ReadonlyMap<string, DescField> {
   const fields = fieldsBySchema.get(schema) ?? new Map(schema.fields.map((field) => [field.jsonName, field]));
   fieldsBySchema.set(schema, fields);
   return fields;

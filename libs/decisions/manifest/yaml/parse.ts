@@ -83,7 +83,7 @@ export function parseDocuments(text: string): Parsed {
     };
     try {
       for (const { errors, contents } of new Composer(COMPOSER_OPTIONS).compose(tokensOf(piece, lines), true)) {
-        // Errors after the first are mostly its echoes.
+        // Errors after the first mostly follow from it.
         if (errors[0]) reportSyntax(errors[0]);
         if (errors[0] || contents === null) continue;
         const problemsBefore = parsed.problems.length;

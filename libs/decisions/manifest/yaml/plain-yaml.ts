@@ -4,7 +4,7 @@ import { normalizeText } from '../../../basics/text/encoding.ts';
 import { parseDocuments } from './parse.ts';
 
 /**
- * One document that is not a manifest, under a manifest's limits. Left to itself, `yaml` takes quadratic time over
+ * Parses one document that is not a manifest, under a manifest's limits. Without them, `yaml` takes quadratic time over
  * many keys, and deep nesting can overflow the stack where Node aborts instead of throwing.
  */
 export function parsePlainYaml(written: string): unknown {

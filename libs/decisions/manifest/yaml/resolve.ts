@@ -23,7 +23,7 @@ interface Source {
   lineOf(offset: number): number;
   report(offset: number, message: string): void;
   warn(offset: number, message: string): void;
-  /** What is left, shared by the documents of a file. */
+  /** The bytes that aliases may still expand to. A file's documents share this. */
   readonly budget: { aliasedBytes: number };
 }
 

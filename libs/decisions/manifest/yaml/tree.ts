@@ -22,11 +22,11 @@ export interface Mapping {
   readonly entries: ReadonlyMap<string, Tree>;
 }
 
-/** A fault in a file's text, at a line. */
+/** A mistake in a file's text, at a line. */
 export interface ParseProblem {
   readonly line: number;
   readonly message: string;
-  /** It does not stop the reading. */
+  /** A warning does not stop the document from being read. */
   readonly warning?: boolean;
 }
 
