@@ -97,7 +97,7 @@ export type AddonSpec = Message<"berth.v1.AddonSpec"> & {
   replicas: number;
 
   /**
-   * Of its Service. Each type has its own default.
+   * The port of its Service. Each type has its own default.
    *
    * @generated from field: int32 port = 8;
    */
@@ -109,7 +109,7 @@ export type AddonSpec = Message<"berth.v1.AddonSpec"> & {
   env: EnvVar[];
 
   /**
-   * For the server.
+   * Arguments for the server.
    *
    * @generated from field: repeated string args = 10;
    */
@@ -121,7 +121,7 @@ export type AddonSpec = Message<"berth.v1.AddonSpec"> & {
   links: AddonLink[];
 
   /**
-   * Such as the nodes on which its server is installed.
+   * Limits it to some nodes, such as those on which its server is installed.
    *
    * @generated from field: map<string, string> node_selector = 12;
    */
@@ -207,7 +207,7 @@ export type AddonStatus = Message<"berth.v1.AddonStatus"> & {
   conditions: Condition[];
 
   /**
-   * Chosen once, since the data suits only that server.
+   * Chosen once, because the data files suit only the server that wrote them.
    *
    * @generated from field: string runtime = 3;
    */

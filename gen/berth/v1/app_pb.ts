@@ -267,7 +267,7 @@ export const AppStatusSchema: GenMessage<AppStatus> = /*@__PURE__*/
   messageDesc(file_berth_v1_app, 4);
 
 /**
- * What the app's plans come to. The allocator writes it; every pod and the claim are made from it.
+ * The resources that the app's plans give. The allocator writes this, and every pod and the claim are made from it.
  *
  * @generated from message berth.v1.AppAllocation
  */
@@ -349,7 +349,7 @@ export type ReleaseSpec = Message<"berth.v1.ReleaseSpec"> & {
   cause: string;
 
   /**
-   * Whose credential asked for it.
+   * The holder of the token that asked for it.
    *
    * @generated from field: string author = 4;
    */
@@ -409,7 +409,7 @@ export const ReleaseSpecSchema: GenMessage<ReleaseSpec> = /*@__PURE__*/
  */
 export type ReleaseSource = Message<"berth.v1.ReleaseSource"> & {
   /**
-   * Of the gzipped tar of the code, as "sha256:…".
+   * The digest of the gzipped tar of the code, as "sha256:…".
    *
    * @generated from field: string digest = 1;
    */
@@ -481,7 +481,7 @@ export type ReleaseStatus = Message<"berth.v1.ReleaseStatus"> & {
   phase: string;
 
   /**
-   * Why it failed, or rests at Built.
+   * Why it failed, or why it stays at Built.
    *
    * @generated from field: string reason = 2;
    */
@@ -538,7 +538,7 @@ export const ReleaseStatusSchema: GenMessage<ReleaseStatus> = /*@__PURE__*/
  */
 export type Build = Message<"berth.v1.Build"> & {
   /**
-   * Of the gzipped tar of the built app, as "sha256:…".
+   * The digest of the gzipped tar of the built app, as "sha256:…".
    *
    * @generated from field: string slug = 1;
    */

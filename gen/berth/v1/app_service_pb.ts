@@ -41,7 +41,7 @@ export const LocateAppRequestSchema: GenMessage<LocateAppRequest> = /*@__PURE__*
  */
 export type LocateAppResponse = Message<"berth.v1.LocateAppResponse"> & {
   /**
-   * Where it answers once deployed.
+   * The app's URLs, once it is deployed.
    *
    * @generated from field: repeated string urls = 1;
    */
@@ -381,7 +381,7 @@ export type StartOneOffResponse = Message<"berth.v1.StartOneOffResponse"> & {
   pod: string;
 
   /**
-   * Put before a shell command, it gives the command the environment of the app's processes.
+   * A prefix for a shell command, which gives the command the environment of the app's processes.
    *
    * @generated from field: repeated string launcher = 2;
    */
@@ -396,8 +396,8 @@ export const StartOneOffResponseSchema: GenMessage<StartOneOffResponse> = /*@__P
   messageDesc(file_berth_v1_app_service, 14);
 
 /**
- * What cannot be said about apps by applying and deleting them. Everywhere, an empty namespace means "default".
- * Code arrives over HTTP: see LocateAppResponse.
+ * Actions on apps beyond apply and delete. In every request, an empty namespace means "default". Code arrives over
+ * HTTP: see LocateAppResponse.
  *
  * @generated from service berth.v1.AppService
  */
@@ -421,7 +421,7 @@ export const AppService: GenService<{
     output: typeof SetConfigResponseSchema;
   },
   /**
-   * Releases a ready image, or deploys a release that rests at Built.
+   * Releases a ready image, or deploys a release that has stayed at Built.
    *
    * @generated from rpc berth.v1.AppService.Deploy
    */
@@ -451,7 +451,7 @@ export const AppService: GenService<{
     output: typeof CancelReleaseResponseSchema;
   },
   /**
-   * The output of a release's build, release step and rollout, from the start until it comes to rest.
+   * The output of a release's build, release step and rollout, from the start until the release settles.
    *
    * @generated from rpc berth.v1.AppService.FollowRelease
    */

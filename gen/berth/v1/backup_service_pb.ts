@@ -125,7 +125,7 @@ export type RestoreFinding = Message<"berth.v1.RestoreFinding"> & {
   node: string;
 
   /**
-   * What the release means for it, in words.
+   * What releasing the restore will do to this object, as a sentence.
    *
    * @generated from field: string outcome = 5;
    */
@@ -144,7 +144,7 @@ export const RestoreFindingSchema: GenMessage<RestoreFinding> = /*@__PURE__*/
  */
 export type ReleaseRestoreRequest = Message<"berth.v1.ReleaseRestoreRequest"> & {
   /**
-   * Although some nodes are still awaited.
+   * Release even though some nodes have not reported.
    *
    * @generated from field: bool force = 1;
    */
@@ -188,7 +188,7 @@ export const BackupService: GenService<{
     output: typeof CreateBackupResponseSchema;
   },
   /**
-   * What the nodes have that the last restored backup had not. NotFound if the store was never restored.
+   * What the nodes hold that the last restored backup lacked. NotFound if the store was never restored.
    *
    * @generated from rpc berth.v1.BackupService.DescribeRestore
    */

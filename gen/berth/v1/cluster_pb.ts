@@ -48,7 +48,7 @@ export const NamespaceSchema: GenMessage<Namespace> = /*@__PURE__*/
  */
 export type NamespaceSpec = Message<"berth.v1.NamespaceSpec"> & {
   /**
-   * The tenant it belongs to, for good. Without one it is the administrators', and nothing in it is confined.
+   * The tenant that it belongs to, which cannot change. Empty means the administrators, whose pods are not confined.
    *
    * @generated from field: string owner = 1;
    */
@@ -300,7 +300,7 @@ export type NodeInfo = Message<"berth.v1.NodeInfo"> & {
   containerRuntimeVersion: string;
 
   /**
-   * On the node. Dockerfiles are built through it.
+   * The socket's path on the node. Dockerfiles are built through it.
    *
    * @generated from field: string container_runtime_socket = 6;
    */

@@ -162,7 +162,7 @@ export type WhyResponse = Message<"berth.v1.WhyResponse"> & {
   message: string;
 
   /**
-   * The size of the fleet.
+   * How many nodes the cluster has.
    *
    * @generated from field: int32 nodes = 4;
    */
@@ -299,7 +299,7 @@ export type PlanResponse = Message<"berth.v1.PlanResponse"> & {
   forecast?: Forecast | undefined;
 
   /**
-   * The same for the same resources until one of the stored objects, or the forecast, changes.
+   * Stays the same for the same resources, until one of the stored objects or the forecast changes.
    *
    * @generated from field: string fingerprint = 4;
    */
@@ -335,7 +335,7 @@ export type ObjectChange = Message<"berth.v1.ObjectChange"> & {
   fields: FieldChange[];
 
   /**
-   * The version it was compared with, to apply it only if it is still that.
+   * The version that it was compared with. An apply that carries it succeeds only if the object is unchanged.
    *
    * @generated from field: string resource_version = 4;
    */

@@ -73,14 +73,14 @@ export type DiagnoseResponse = Message<"berth.v1.DiagnoseResponse"> & {
   findings: Finding[];
 
   /**
-   * Of the replica that answered.
+   * The version of the replica that answered.
    *
    * @generated from field: string version = 2;
    */
   version: string;
 
   /**
-   * Its clock as it answered, in RFC 3339 with milliseconds.
+   * That replica's clock as it answered, in RFC 3339 with milliseconds.
    *
    * @generated from field: string time = 3;
    */

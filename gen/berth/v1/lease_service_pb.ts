@@ -13,7 +13,7 @@ export const file_berth_v1_lease_service: GenFile = /*@__PURE__*/
   fileDesc("ChxiZXJ0aC92MS9sZWFzZV9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSIkCgVGZW5jZRINCgVsZWFzZRgBIAEoCRIMCgR0ZXJtGAIgASgEIlIKE0FjcXVpcmVMZWFzZVJlcXVlc3QSDQoFbGVhc2UYASABKAkSDgoGaG9sZGVyGAIgASgJEg4KBnR0bF9tcxgDIAEoBRIMCgRzZWF0GAQgASgJIkYKFEFjcXVpcmVMZWFzZVJlc3BvbnNlEhAKCGFjcXVpcmVkGAEgASgIEg4KBmhvbGRlchgCIAEoCRIMCgR0ZXJtGAMgASgEIjUKE1JlbGVhc2VMZWFzZVJlcXVlc3QSHgoFZmVuY2UYASABKAsyDy5iZXJ0aC52MS5GZW5jZSIWChRSZWxlYXNlTGVhc2VSZXNwb25zZTKsAQoMTGVhc2VTZXJ2aWNlEk0KDEFjcXVpcmVMZWFzZRIdLmJlcnRoLnYxLkFjcXVpcmVMZWFzZVJlcXVlc3QaHi5iZXJ0aC52MS5BY3F1aXJlTGVhc2VSZXNwb25zZRJNCgxSZWxlYXNlTGVhc2USHS5iZXJ0aC52MS5SZWxlYXNlTGVhc2VSZXF1ZXN0Gh4uYmVydGgudjEuUmVsZWFzZUxlYXNlUmVzcG9uc2ViBnByb3RvMw");
 
 /**
- * Goes on a leader's writes, which are refused once the lease has moved on.
+ * Sent with a leader's writes, which are refused once the lease has a later term.
  *
  * @generated from message berth.v1.Fence
  */
@@ -56,8 +56,8 @@ export type AcquireLeaseRequest = Message<"berth.v1.AcquireLeaseRequest"> & {
   ttlMs: number;
 
   /**
-   * Names a place only one process can occupy at a time, such as a locked folder.
-   * A new holder in the same seat takes the lease at once, since the old one must be gone.
+   * Names something that only one process can hold at a time, such as a locked folder. A new holder with the same seat
+   * takes the lease at once, since the old holder must be gone.
    *
    * @generated from field: string seat = 4;
    */

@@ -48,7 +48,7 @@ export const OperationSchema: GenMessage<Operation> = /*@__PURE__*/
  */
 export type OperationSpec = Message<"berth.v1.OperationSpec"> & {
   /**
-   * Where the steps run that name no nodes themselves. An empty selector matches every node.
+   * The nodes of the steps that name none themselves. An empty selector matches every node.
    *
    * @generated from field: repeated string nodes = 1;
    */
@@ -79,7 +79,7 @@ export type OperationSpec = Message<"berth.v1.OperationSpec"> & {
   timeoutSeconds: number;
 
   /**
-   * How often a failed operation is retried unasked. Default 3.
+   * How many times a failed operation is retried automatically. Default 3.
    *
    * @generated from field: optional int32 backoff_limit = 6;
    */
@@ -93,7 +93,7 @@ export type OperationSpec = Message<"berth.v1.OperationSpec"> & {
   retryPolicy: string;
 
   /**
-   * As if every step had it.
+   * Sets `ignore_errors` on every step.
    *
    * @generated from field: bool ignore_errors = 8;
    */
@@ -370,7 +370,7 @@ export type OperationStatus = Message<"berth.v1.OperationStatus"> & {
   message: string;
 
   /**
-   * Whose token created it.
+   * The holder of the token that created it.
    *
    * @generated from field: string sender = 3;
    */
@@ -399,7 +399,7 @@ export type OperationStatus = Message<"berth.v1.OperationStatus"> & {
   round: number;
 
   /**
-   * Of those rounds, how many nobody asked for.
+   * How many of those rounds were automatic retries.
    *
    * @generated from field: int32 automatic_retries = 8;
    */
@@ -601,7 +601,7 @@ export type NodeResult = Message<"berth.v1.NodeResult"> & {
   errorOutput: Uint8Array;
 
   /**
-   * A handler's latest, while it runs. Never stored.
+   * The latest progress that a running handler has reported. Never stored.
    *
    * @generated from field: berth.v1.StepProgress progress = 14;
    */

@@ -30,7 +30,7 @@ export type Origin = Message<"berth.v1.Origin"> & {
   sender: string;
 
   /**
-   * The call is refused if this lease has moved on.
+   * The call is refused if this lease has a later term.
    *
    * @generated from field: berth.v1.Fence fence = 2;
    */
@@ -121,7 +121,7 @@ export type WatchOperationResponse = Message<"berth.v1.WatchOperationResponse"> 
   results: NodeResult[];
 
   /**
-   * Set once the results sent so far are at least as new as it is.
+   * Set once the results sent so far are at least as new as this status.
    *
    * @generated from field: berth.v1.Operation operation = 2;
    */
@@ -266,7 +266,7 @@ export const RetryOperationResponseSchema: GenMessage<RetryOperationResponse> = 
  */
 export type RunStepRequest = Message<"berth.v1.RunStepRequest"> & {
   /**
-   * A UUID. A node runs each one once, so a call that is repeated with it is safe. Left out, one is made up.
+   * A UUID, generated if left out. A node runs each id once, so repeating a call with the same id is safe.
    *
    * @generated from field: string id = 1;
    */
@@ -452,7 +452,8 @@ export const ReadStepLogResponseSchema: GenMessage<ReadStepLogResponse> = /*@__P
  */
 export const OperationService: GenService<{
   /**
-   * Stores an operation, which then runs whatever becomes of the caller. One of the same name and spec is joined.
+   * Stores an operation, which then runs even if the caller goes away. If one of the same name and spec exists, it is
+   * returned instead.
    *
    * @generated from rpc berth.v1.OperationService.SubmitOperation
    */

@@ -67,7 +67,7 @@ export type PlanSpec = Message<"berth.v1.PlanSpec"> & {
   default: boolean;
 
   /**
-   * It cannot be newly chosen. What has it keeps it.
+   * A disabled plan cannot be chosen. Objects that already have it keep it.
    *
    * @generated from field: bool disabled = 4;
    */

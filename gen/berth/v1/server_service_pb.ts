@@ -22,14 +22,14 @@ export type Server = Message<"berth.v1.Server"> & {
   name: string;
 
   /**
-   * Of its API, as "host:port".
+   * The address of its API, as "host:port".
    *
    * @generated from field: string address = 2;
    */
   address: string;
 
   /**
-   * Of Berth, when it last started.
+   * Its Berth version, as of its last start.
    *
    * @generated from field: string version = 3;
    */
@@ -126,7 +126,7 @@ export type RemoveServerRequest = Message<"berth.v1.RemoveServerRequest"> & {
   name: string;
 
   /**
-   * Also if it is up. It then stops, and leaves its pods running.
+   * Remove it even if it is up. It then stops, and leaves its pods running.
    *
    * @generated from field: bool force = 2;
    */

@@ -55,7 +55,7 @@ export type VolumeMoveSpec = Message<"berth.v1.VolumeMoveSpec"> & {
   volumeName: string;
 
   /**
-   * Left out, a node is chosen that has the room and that the volume's pods may run on.
+   * Left out, a node is chosen that has the space and that the volume's pods may run on.
    *
    * @generated from field: string node = 2;
    */
@@ -139,7 +139,7 @@ export type VolumeMoveStatus = Message<"berth.v1.VolumeMoveStatus"> & {
   passes: number;
 
   /**
-   * Of the pass under way: how much it has to compare, and how far it is.
+   * How many bytes the pass under way has to compare, and how many it has compared.
    *
    * @generated from field: int64 total_bytes = 7;
    */

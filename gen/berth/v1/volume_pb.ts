@@ -225,8 +225,8 @@ export const ClaimStatusSchema: GenMessage<ClaimStatus> = /*@__PURE__*/
   messageDesc(file_berth_v1_volume, 4);
 
 /**
- * Room on one node's disks, and the data in it. Berth makes these; a manifest can change only the reclaim policy
- * and the claim. Data is known by the volume's uid, since a name can come back for a new, empty volume.
+ * Space on one node's disks, and the data in it. Berth makes these; a manifest can change only the reclaim policy and
+ * the claim. Data is identified by the volume's uid, since a name can be reused for a new, empty volume.
  *
  * @generated from message berth.v1.PersistentVolume
  */
@@ -378,8 +378,8 @@ export type VolumeCopy = Message<"berth.v1.VolumeCopy"> & {
   allocation?: Allocation | undefined;
 
   /**
-   * Incoming: a move is filling it. Superseded: it was the primary copy, and is kept until the move ends.
-   * Clone: room beside a move's source for a reflink of it, from which changed extents are told.
+   * Incoming: a move is filling it. Superseded: it was the primary copy, and is kept until the move ends. Clone: space
+   * beside a move's source for a reflink of it, which shows the extents that have changed since.
    *
    * @generated from field: string role = 2;
    */
@@ -464,7 +464,7 @@ export type SnapshotOrigin = Message<"berth.v1.SnapshotOrigin"> & {
   node: string;
 
   /**
-   * The volume is the snapshot itself, mounted read-only. It takes no room, and wiping it only unmounts.
+   * The volume is the snapshot itself, mounted read-only. It takes no space, and wiping it only unmounts.
    *
    * @generated from field: bool read_only = 3;
    */
@@ -567,7 +567,7 @@ export const VolumeStatusSchema: GenMessage<VolumeStatus> = /*@__PURE__*/
   messageDesc(file_berth_v1_volume, 12);
 
 /**
- * What the last pod to use a volume asked for. While no pod uses the volume, its node gives that to no other.
+ * The requests of the last pod that used a volume. While no pod uses the volume, its node keeps them for that pod.
  *
  * @generated from message berth.v1.KeptRoom
  */
@@ -578,7 +578,7 @@ export type KeptRoom = Message<"berth.v1.KeptRoom"> & {
   pod: string;
 
   /**
-   * The room is given up when this workload is deleted.
+   * The capacity is freed when this workload is deleted.
    *
    * @generated from field: berth.v1.OwnerReference owner = 2;
    */
@@ -604,9 +604,9 @@ export const KeptRoomSchema: GenMessage<KeptRoom> = /*@__PURE__*/
  */
 export type DataState = Message<"berth.v1.DataState"> & {
   /**
-   * Preparing (being made, filled or grown for the first time), Ready, Missing (its disk or data is not there),
-   * Failed (the node keeps trying) or Wiped (nothing is left, and the room may be given out again).
-   * In place of the node's word: Unknown while the node is silent, and Lost once it is deleted.
+   * Preparing (being made, filled or grown for the first time), Ready, Missing (its disk or data is not there), Failed
+   * (the node keeps trying) or Wiped (nothing is left, and the space may be reused). The control plane sets Unknown
+   * while the node is silent, and Lost once the node is deleted.
    *
    * @generated from field: string state = 1;
    */
@@ -752,7 +752,7 @@ export type VolumeSnapshotStatus = Message<"berth.v1.VolumeSnapshotStatus"> & {
   error?: SnapshotError | undefined;
 
   /**
-   * As large as the volume's, so that it can never overflow. The node hears of the snapshot once this is set.
+   * As large as the volume's, so that it can never overflow. The node learns of the snapshot once this is set.
    *
    * @generated from field: berth.v1.Allocation allocation = 5;
    */
@@ -800,7 +800,7 @@ export type SnapshotError = Message<"berth.v1.SnapshotError"> & {
   message: string;
 
   /**
-   * Missing, Failed, Unknown or Lost, as in a DataState. Empty while the snapshot has not been given room.
+   * Missing, Failed, Unknown or Lost, as in a DataState. Empty while the snapshot has no allocation.
    *
    * @generated from field: string reason = 2;
    */
@@ -905,7 +905,7 @@ export type NodeDisks = Message<"berth.v1.NodeDisks"> & {
   transfer?: TransferEndpoint | undefined;
 
   /**
-   * What the agent's volumes would gain from: "root", "xfsprogs" or "rsync", each with what is wrong.
+   * What the agent lacks for its volumes: "root", "xfsprogs" or "rsync", each with what is wrong.
    *
    * @generated from field: map<string, string> lacks = 4;
    */
@@ -1045,7 +1045,7 @@ export type VolumeGroupInfo = Message<"berth.v1.VolumeGroupInfo"> & {
   physicalVolumes: string[];
 
   /**
-   * "DiskFault" withdraws it, and the message says why, here and below.
+   * "DiskFault" keeps new volumes off it, and the message says why. The same holds for the other kinds of disk.
    *
    * @generated from field: string condition = 5;
    */

@@ -159,7 +159,7 @@ export type ReplaceVolumeRequest = Message<"berth.v1.ReplaceVolumeRequest"> & {
   withClaim: string;
 
   /**
-   * The caller's word that the volume's silent node is off, so its pods may be removed without a confirmed exit.
+   * The caller confirms that the volume's silent node is off, so its pods may be removed without a confirmed exit.
    *
    * @generated from field: bool node_is_gone = 4;
    */

@@ -249,7 +249,7 @@ export const DrainResponseSchema: GenMessage<DrainResponse> = /*@__PURE__*/
   messageDesc(file_berth_v1_workload_service, 6);
 
 /**
- * Or volumes that no pod is using, and then it has no name.
+ * A pod that is still on the node. An entry without a name stands for volumes that no pod is using.
  *
  * @generated from message berth.v1.RemainingPod
  */
@@ -272,7 +272,7 @@ export type RemainingPod = Message<"berth.v1.RemainingPod"> & {
   message: string;
 
   /**
-   * No amount of waiting will move it.
+   * Only `force` will move it.
    *
    * @generated from field: bool needs_force = 4;
    */
@@ -286,7 +286,7 @@ export type RemainingPod = Message<"berth.v1.RemainingPod"> & {
   volumes: string[];
 
   /**
-   * Their move was cancelled or failed. The next call with `cordon` tries again.
+   * The volumes' move was cancelled or failed. The next call with `cordon` tries again.
    *
    * @generated from field: bool given_up = 6;
    */
@@ -313,7 +313,7 @@ export const RemainingPodSchema: GenMessage<RemainingPod> = /*@__PURE__*/
   messageDesc(file_berth_v1_workload_service, 7);
 
 /**
- * What cannot be said about workloads by applying and deleting them.
+ * Actions on workloads beyond apply and delete.
  *
  * @generated from service berth.v1.WorkloadService
  */

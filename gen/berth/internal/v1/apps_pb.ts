@@ -85,8 +85,8 @@ export const HttpAddressesSchema: GenMessage<HttpAddresses> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_apps, 2);
 
 /**
- * Under the App's key in the refs collection: the branches and tags of its repository, as all servers are to have them.
- * Each server also keeps one beside its repository, for the state that it last agreed with.
+ * Under the App's key in the refs collection: the branches and tags that every server's copy of its repository should
+ * have. Each server also keeps one beside its repository, with the refs as of its last sync.
  *
  * @generated from message berth.internal.v1.SharedRefs
  */
@@ -97,7 +97,7 @@ export type SharedRefs = Message<"berth.internal.v1.SharedRefs"> & {
   appUid: string;
 
   /**
-   * Drawn when the record is made. A ref that a later record lacks was deleted only if both have the same id.
+   * Random, and set when the record is created. A ref that a later record lacks was deleted only if the ids are equal.
    *
    * @generated from field: string id = 2;
    */

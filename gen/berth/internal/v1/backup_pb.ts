@@ -131,7 +131,7 @@ export type BackupRecord = Message<"berth.internal.v1.BackupRecord"> & {
    */
   kind: {
     /**
-     * The first.
+     * The first record.
      *
      * @generated from field: berth.internal.v1.BackupHeader header = 1;
      */
@@ -159,7 +159,7 @@ export type BackupRecord = Message<"berth.internal.v1.BackupRecord"> & {
     case: "data";
   } | {
     /**
-     * The last: the SHA-256 of all that comes before this record.
+     * The last record: the SHA-256 of all that comes before it.
      *
      * @generated from field: bytes checksum = 5;
      */

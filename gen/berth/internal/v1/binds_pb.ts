@@ -26,7 +26,7 @@ export type AllocateRequest = Message<"berth.internal.v1.AllocateRequest"> & {
   changes: DiskChange[];
 
   /**
-   * The caller's, checked beside pod-source's own.
+   * The caller's fence, which is checked as well as pod-source's own.
    *
    * @generated from field: berth.v1.Fence fence = 2;
    */
@@ -143,7 +143,7 @@ export type ResizeRequest = Message<"berth.internal.v1.ResizeRequest"> & {
   dryRun: boolean;
 
   /**
-   * The caller's, checked beside pod-source's own.
+   * The caller's fence, which is checked as well as pod-source's own.
    *
    * @generated from field: berth.v1.Fence fence = 3;
    */
@@ -278,7 +278,7 @@ export type Bind = Message<"berth.internal.v1.Bind"> & {
   node: string;
 
   /**
-   * The pod's new volumes go in the fullest pools that have room, not the emptiest.
+   * The pod's new volumes go in the fullest pools that can hold them, not the emptiest.
    *
    * @generated from field: bool binpack = 4;
    */
@@ -389,13 +389,13 @@ export const RefusalSchema: GenMessage<Refusal> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_binds, 13);
 
 /**
- * Served by pod-source, the one door for anything that takes more of a node.
+ * Served by pod-source, the only service that commits a node's capacity.
  *
  * @generated from service berth.internal.v1.CapacityService
  */
 export const CapacityService: GenService<{
   /**
-   * Rewrites bound pods if their nodes have room for all of them, and otherwise none.
+   * Rewrites all the bound pods if their nodes have the capacity, and otherwise none.
    *
    * @generated from rpc berth.internal.v1.CapacityService.Resize
    */
@@ -405,8 +405,8 @@ export const CapacityService: GenService<{
     output: typeof ResizeResponseSchema;
   },
   /**
-   * Takes room on disks. Each change is stored or refused by itself, and repeating one is harmless.
-   * Giving room back, or swapping a volume's two copies, is an ordinary write that needs no call here.
+   * Allocates disk space. Each change is stored or refused by itself, and repeating one is harmless. Freeing space, or
+   * swapping a volume's two copies, is an ordinary write that needs no call here.
    *
    * @generated from rpc berth.internal.v1.CapacityService.Allocate
    */

@@ -168,7 +168,7 @@ export type AttemptOrder = Message<"berth.internal.v1.AttemptOrder"> & {
     case: "stop";
   } | {
     /**
-     * A request, answered with a LogReply. It takes the operation and the step from `attempt`.
+     * A request, answered with a LogReply. The operation and the step are those in `attempt`.
      *
      * @generated from field: berth.internal.v1.LogRange read_log = 6;
      */
@@ -253,7 +253,7 @@ export type GoAhead = Message<"berth.internal.v1.GoAhead"> & {
   inputWithheld: boolean;
 
   /**
-   * The step before printed more than is kept, so the input is only the start of that.
+   * The previous step printed more than is kept, so the input is truncated.
    *
    * @generated from field: bool input_cut = 10;
    */
@@ -274,7 +274,7 @@ export const GoAheadSchema: GenMessage<GoAhead> = /*@__PURE__*/
  */
 export type StopAttempt = Message<"berth.internal.v1.StopAttempt"> & {
   /**
-   * And is killed if it has.
+   * Also kill it if it has started.
    *
    * @generated from field: bool kill = 1;
    */
@@ -341,7 +341,7 @@ export const LogReplySchema: GenMessage<LogReply> = /*@__PURE__*/
  */
 export type AttemptReport = Message<"berth.internal.v1.AttemptReport"> & {
   /**
-   * The highest the agent has seen.
+   * The highest term that the agent has seen.
    *
    * @generated from field: uint64 term = 1;
    */
@@ -353,7 +353,7 @@ export type AttemptReport = Message<"berth.internal.v1.AttemptReport"> & {
   attempt?: AttemptId | undefined;
 
   /**
-   * Made up when the journal was created. With another one, "no entry" does not mean "never started".
+   * The journal's random id. If it has changed, a missing entry does not prove that the attempt never started.
    *
    * @generated from field: string journal = 3;
    */
@@ -364,7 +364,7 @@ export type AttemptReport = Message<"berth.internal.v1.AttemptReport"> & {
    */
   state: {
     /**
-     * Not started, and a go-ahead that soon brings this nonce back will start it.
+     * Not started. The value is a nonce, and a go-ahead that returns it soon enough starts the attempt.
      *
      * @generated from field: string ready = 4;
      */
@@ -432,7 +432,8 @@ export const AttemptOutcomeSchema: GenMessage<AttemptOutcome> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 12);
 
 /**
- * Under the operation's uid in operation-rosters. Fixed when it starts, so a node that joins later gets no step.
+ * Under the operation's uid in operation-rosters. Fixed when the operation starts, so a node that joins later is not
+ * included.
  *
  * @generated from message berth.internal.v1.OperationTargets
  */
@@ -493,7 +494,7 @@ export type StoredResult = Message<"berth.internal.v1.StoredResult"> & {
   round: number;
 
   /**
-   * Of the agent that was given the go-ahead.
+   * The journal id of the agent that was given the go-ahead.
    *
    * @generated from field: string journal = 3;
    */
@@ -527,7 +528,8 @@ export const StoredResultSchema: GenMessage<StoredResult> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_commands, 15);
 
 /**
- * What must stay off the bus. An agent calls api, which sets `node` from the token and calls command-delivery.
+ * Carries secret inputs and outputs, which must stay off the bus. An agent calls api, which sets `node` from the token
+ * and calls command-delivery.
  *
  * @generated from service berth.internal.v1.StepSecretService
  */
@@ -543,7 +545,7 @@ export const StepSecretService: GenService<{
     output: typeof GetInputResponseSchema;
   },
   /**
-   * In place of publishing a report whose outcome is `secret`. Like that, it is repeated when the leader asks again.
+   * Replaces publishing for a report whose outcome is `secret`. It too is repeated when the leader asks again.
    *
    * @generated from rpc berth.internal.v1.StepSecretService.SendReport
    */

@@ -31,7 +31,7 @@ export type MoveOrder = Message<"berth.internal.v1.MoveOrder"> & {
   move: string;
 
   /**
-   * The volume's, as the leader has it. An agent whose snapshot shows another does nothing.
+   * The volume's generation, as the leader knows it. An agent whose pod snapshot shows another does nothing.
    *
    * @generated from field: int32 generation = 3;
    */
@@ -62,7 +62,7 @@ export type CopyOrder = Message<"berth.internal.v1.CopyOrder"> & {
   pass: number;
 
   /**
-   * Made against the sealed source.
+   * The last pass, which copies from the sealed source.
    *
    * @generated from field: bool final = 3;
    */
@@ -176,7 +176,7 @@ export type PassReport = Message<"berth.internal.v1.PassReport"> & {
   done: boolean;
 
   /**
-   * How much the pass has to look at, and how far it is.
+   * How many bytes the pass has to compare, and how many it has compared.
    *
    * @generated from field: double total_bytes = 2;
    */
@@ -188,7 +188,7 @@ export type PassReport = Message<"berth.internal.v1.PassReport"> & {
   checkedBytes: number;
 
   /**
-   * In every pass of this move that the agent remembers, the one under way included.
+   * The sum over this move's passes that the agent remembers, including the one under way.
    *
    * @generated from field: double sent_bytes = 4;
    */

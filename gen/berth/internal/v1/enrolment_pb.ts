@@ -56,7 +56,7 @@ export const EnrolResponseSchema: GenMessage<EnrolResponse> = /*@__PURE__*/
  */
 export type GetUplinkRequest = Message<"berth.internal.v1.GetUplinkRequest"> & {
   /**
-   * Of the node's Berth. One too far from the server's is refused as FAILED_PRECONDITION.
+   * The node's Berth version. One too far from the server's is refused as FAILED_PRECONDITION.
    *
    * @generated from field: string version = 1;
    */

@@ -171,7 +171,7 @@ export type FindNodeRequest = Message<"berth.internal.v1.FindNodeRequest"> & {
   absentPods: Pod[];
 
   /**
-   * The best first.
+   * In order of preference.
    *
    * @generated from field: repeated string nodes = 3;
    */
@@ -202,14 +202,14 @@ export const FindNodeRequestSchema: GenMessage<FindNodeRequest> = /*@__PURE__*/
  */
 export type FindNodeResponse = Message<"berth.internal.v1.FindNodeResponse"> & {
   /**
-   * Empty if none will do.
+   * Empty if no node can run the pods.
    *
    * @generated from field: string node = 1;
    */
   node: string;
 
   /**
-   * Then, why not the first few: "n2 is 1 GiB short of memory".
+   * If `node` is empty, why the first few nodes cannot: "n2 is 1 GiB short of memory".
    *
    * @generated from field: repeated string objections = 2;
    */

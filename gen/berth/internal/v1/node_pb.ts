@@ -34,7 +34,8 @@ export type JoinRequest = Message<"berth.internal.v1.JoinRequest"> & {
   nodes: JoiningNode[];
 
   /**
-   * The cluster these nodes joined before, if any. Another refuses them: their pods and snapshots are not its own.
+   * The cluster that these nodes joined before, if any. Any other cluster refuses them, since their pods are not its
+   * own.
    *
    * @generated from field: string cluster_id = 2;
    */
@@ -65,7 +66,7 @@ export type JoiningNode = Message<"berth.internal.v1.JoiningNode"> & {
   labels: { [key: string]: string };
 
   /**
-   * Of its Berth.
+   * The node's Berth version.
    *
    * @generated from field: string version = 3;
    */
@@ -147,7 +148,7 @@ export type GetPodConfigResponse = Message<"berth.internal.v1.GetPodConfigRespon
   services: Service[];
 
   /**
-   * Not 0 for a tenant's pod, which must be confined: the user id of its namespace.
+   * For a tenant's pod, which must be confined, the user id of its namespace. Otherwise 0.
    *
    * @generated from field: uint32 tenant_user = 4;
    */
@@ -391,8 +392,8 @@ export type PodSnapshot = Message<"berth.internal.v1.PodSnapshot"> & {
   volumeSnapshots: VolumeSnapshot[];
 
   /**
-   * Set once the store has been restored. A node whose snapshot has a term below this does not act on this one, and
-   * calls NodeService.ReportHoldings.
+   * Set once the store has been restored. A node whose saved snapshot has a term below this value ignores the new
+   * snapshot, and calls NodeService.ReportHoldings.
    *
    * @generated from field: uint64 epoch_start = 20;
    */
@@ -457,8 +458,8 @@ export const StatusReportSchema: GenMessage<StatusReport> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_node, 14);
 
 /**
- * It counts only if the sender is the node of the object's allocation. Wiped removes the record of an object that is
- * being wiped, which frees its room, and is ignored for any other.
+ * The state of a volume or a volume snapshot. It is accepted only from the node of the object's allocation. Wiped
+ * removes the record of an object that is being wiped, which frees its space, and is ignored for any other.
  *
  * @generated from message berth.internal.v1.DataReport
  */
@@ -603,7 +604,7 @@ export const NodeService: GenService<{
     output: typeof GetSnapshotResponseSchema;
   },
   /**
-   * After a restore, the calling node tells what it has, so that its next snapshot leaves none of that out.
+   * After a restore, the calling node reports its pods and volumes, so that its next snapshot includes them.
    *
    * @generated from rpc berth.internal.v1.NodeService.ReportHoldings
    */

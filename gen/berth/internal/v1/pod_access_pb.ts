@@ -17,7 +17,7 @@ export const file_berth_internal_v1_pod_access: GenFile = /*@__PURE__*/
   fileDesc("CiJiZXJ0aC9pbnRlcm5hbC92MS9wb2RfYWNjZXNzLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSI2CgtEaWFsUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhMKC2FwaV9hZGRyZXNzGAIgASgJIvcBCg1BbnN3ZXJSZXF1ZXN0EhQKCnNlc3Npb25faWQYASABKAlIABIrCgdzdGFydGVkGAIgASgLMhguYmVydGgudjEuU2Vzc2lvblN0YXJ0ZWRIABIQCgZzdGRvdXQYAyABKAxIABIQCgZzdGRlcnIYBCABKAxIABIXCg1lbmRfb2Zfb3V0cHV0GAUgASgISAASFQoLaW5wdXRfdGFrZW4YBiABKAhIABITCglleGl0X2NvZGUYByABKAVIABIxCgdmYWlsdXJlGAggASgLMh4uYmVydGguaW50ZXJuYWwudjEuVGFza0ZhaWx1cmVIAEIHCgVldmVudCIsCgtUYXNrRmFpbHVyZRIMCgRjb2RlGAEgASgNEg8KB21lc3NhZ2UYAiABKAkimAEKDkFuc3dlclJlc3BvbnNlEioKBHRhc2sYASABKAsyGi5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RUYXNrSAASDwoFc3RkaW4YAiABKAxIABIoCgZyZXNpemUYAyABKAsyFi5iZXJ0aC52MS5UZXJtaW5hbFNpemVIABIWCgxlbmRfb2ZfaW5wdXQYBCABKAhIAEIHCgVldmVudCLCAgoHUG9kVGFzaxIRCgluYW1lc3BhY2UYASABKAkSDAoEbmFtZRgCIAEoCRILCgN1aWQYAyABKAkSEQoJY29udGFpbmVyGAQgASgJEiUKBGxvZ3MYBSABKAsyFS5iZXJ0aC52MS5Mb2dzUmVxdWVzdEgAEiMKBGV4ZWMYBiABKAsyEy5iZXJ0aC52MS5FeGVjU3RhcnRIABInCgZhdHRhY2gYByABKAsyFS5iZXJ0aC52MS5BdHRhY2hTdGFydEgAEhYKDGZvcndhcmRfcG9ydBgIIAEoCUgAEhAKBnNpZ25hbBgJIAEoCUgAEiIKBGZpbGUYCiABKAsyEi5iZXJ0aC52MS5TZW50RmlsZUgAEisKBGRpc2sYCyABKAsyGy5iZXJ0aC5pbnRlcm5hbC52MS5EaXNrVGFza0gAQgYKBHdvcmsiLwoKVXNhZ2VRdWVyeRIQCghwb2RfdWlkcxgBIAMoCRIPCgdtYWNoaW5lGAIgASgIIlwKC1VzYWdlUmVwb3J0EisKBHBvZHMYASADKAsyHS5iZXJ0aC5pbnRlcm5hbC52MS5Qb2RSZWFkaW5nEiAKB21hY2hpbmUYAiABKAsyDy5iZXJ0aC52MS5Vc2FnZSJHCgpQb2RSZWFkaW5nEgsKA3VpZBgBIAEoCRIsCgpjb250YWluZXJzGAIgAygLMhguYmVydGgudjEuQ29udGFpbmVyVXNhZ2UyZQoQUG9kQWNjZXNzU2VydmljZRJRCgZBbnN3ZXISIC5iZXJ0aC5pbnRlcm5hbC52MS5BbnN3ZXJSZXF1ZXN0GiEuYmVydGguaW50ZXJuYWwudjEuQW5zd2VyUmVzcG9uc2UoATABYgZwcm90bzM", [file_berth_internal_v1_transfer, file_berth_v1_pod_service]);
 
 /**
- * On berth.node.<node>.access, sent again until the node answers. It says nothing of what is wanted.
+ * On berth.node.<node>.access, resent until the node calls Answer. It does not say what the session is for.
  *
  * @generated from message berth.internal.v1.DialRequest
  */
@@ -83,8 +83,8 @@ export type AnswerRequest = Message<"berth.internal.v1.AnswerRequest"> & {
     case: "endOfOutput";
   } | {
     /**
-     * One piece of input has been taken, so api may send another. Input is paced this way, and not by leaving the
-     * stream unread, so that the agent still hears the call end while a command ignores its input.
+     * One piece of input has been consumed, so api may send another. Input is paced this way, and not by leaving the
+     * stream unread, so that the agent still sees the call end while a command ignores its input.
      *
      * @generated from field: bool input_taken = 6;
      */
@@ -206,7 +206,7 @@ export type PodTask = Message<"berth.internal.v1.PodTask"> & {
   container: string;
 
   /**
-   * The pod and container above are the ones that count, not any named in here.
+   * The pod and container above apply, and any named in these messages are ignored.
    *
    * @generated from oneof berth.internal.v1.PodTask.work
    */
@@ -335,7 +335,7 @@ export const PodReadingSchema: GenMessage<PodReading> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_pod_access, 7);
 
 /**
- * Served by api to agents, which listen on no port: api rings on the bus, and the agent calls back.
+ * Served by api to agents, which listen on no port: api sends a DialRequest on the bus, and the agent calls back.
  *
  * @generated from service berth.internal.v1.PodAccessService
  */

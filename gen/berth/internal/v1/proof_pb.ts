@@ -64,7 +64,8 @@ export const ProveResponseSchema: GenMessage<ProveResponse> = /*@__PURE__*/
  */
 export const ProofService: GenService<{
   /**
-   * Shows that the server holds the token's hash, and ties that to its CA, so that passing the call on gains nothing.
+   * Proves that the server holds the token's hash. The proof covers the server's CA, so relaying the call gains
+   * nothing.
    *
    * @generated from rpc berth.internal.v1.ProofService.Prove
    */

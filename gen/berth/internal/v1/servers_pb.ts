@@ -39,7 +39,7 @@ export type StoredServer = Message<"berth.internal.v1.StoredServer"> & {
   version: string;
 
   /**
-   * It has been given the keys, and has not served yet.
+   * The server has been given the keys, and has not served yet.
    *
    * @generated from field: bool joining = 5;
    */

@@ -44,7 +44,7 @@ export type Head = Message<"berth.internal.v1.Head"> & {
   revision: bigint;
 
   /**
-   * Rises with every write, an idle leader's too, so standbys can tell that it lives.
+   * Rises with every write. An idle leader writes too, so standbys can tell that it is alive.
    *
    * @generated from field: uint64 beat = 4;
    */
@@ -91,7 +91,7 @@ export const HeadSchema: GenMessage<Head> = /*@__PURE__*/
  */
 export type Envelope = Message<"berth.internal.v1.Envelope"> & {
   /**
-   * One above the head's was written ahead by a large transaction that never landed.
+   * A revision above the head's marks a value that was written ahead by a large transaction that never committed.
    *
    * @generated from field: uint64 revision = 1;
    */
@@ -352,8 +352,8 @@ export type StoredPod = Message<"berth.internal.v1.StoredPod"> & {
   replaces: string;
 
   /**
-   * Only in an attached cluster's feed. For a pod without a node, why the scheduler must leave it alone;
-   * for one with a node, why it is not bound there yet.
+   * Only in an attached cluster's feed. For a pod without a node, why the scheduler must skip it. For a pod with a
+   * node, why it is not bound there yet.
    *
    * @generated from field: string hold = 15;
    */

@@ -311,7 +311,7 @@ export type Hello = Message<"berth.internal.v1.Hello"> & {
   sourceUid: string;
 
   /**
-   * It comes from the source, which was asked through api to try dialling the destination.
+   * The source sends this, after api has asked it to try dialling the destination.
    *
    * @generated from field: bool call_back = 3;
    */
@@ -345,7 +345,7 @@ export const WelcomeSchema: GenMessage<Welcome> = /*@__PURE__*/
   messageDesc(file_berth_internal_v1_transfer, 9);
 
 /**
- * What the destination chooses its method by.
+ * Describes the source, so that the destination can choose a method.
  *
  * @generated from message berth.internal.v1.SourceOffer
  */
@@ -363,7 +363,7 @@ export type SourceOffer = Message<"berth.internal.v1.SourceOffer"> & {
   bytes: number;
 
   /**
-   * It is in a pool with room for a clone, so it can tell which extents have changed.
+   * The volume is in a pool with space for a clone, so the source can tell which extents have changed.
    *
    * @generated from field: bool tracks_extents = 3;
    */
@@ -377,7 +377,7 @@ export type SourceOffer = Message<"berth.internal.v1.SourceOffer"> & {
   rsyncProblem: string;
 
   /**
-   * Whom the agent runs as.
+   * The user and group that the source's agent runs as.
    *
    * @generated from field: uint32 uid = 5;
    */
@@ -510,7 +510,7 @@ export type Changes = Message<"berth.internal.v1.Changes"> & {
   spans: Span[];
 
   /**
-   * From the volume's top. Names are bytes in any encoding, so each byte is one character here.
+   * Relative to the volume's root. Names are bytes in any encoding, so each byte is one character here.
    *
    * @generated from field: repeated string paths = 2;
    */
@@ -529,7 +529,7 @@ export type Changes = Message<"berth.internal.v1.Changes"> & {
   last: boolean;
 
   /**
-   * The rest are set in the last.
+   * The fields below are set only in the last message.
    *
    * @generated from field: string version = 4;
    */
@@ -557,7 +557,7 @@ export type Changes = Message<"berth.internal.v1.Changes"> & {
   deviceNode: string;
 
   /**
-   * The one with the latest mtime.
+   * The file with the latest mtime.
    *
    * @generated from field: berth.internal.v1.DatedFile latest = 8;
    */
