@@ -23,7 +23,7 @@ export interface Caches {
   readonly informer: Store['informer'];
   /** The object of this kind and name in the same namespace as `object`. */
   sibling<Of extends Kind>(object: { metadata?: ObjectMeta }, kind: Of, name: string): ObjectOf<Of> | undefined;
-  /** Whether any pod, of whatever owner, is made from the template of this key. */
+  /** True if any pod, of whatever owner, is made from the template with this key. */
   isTemplateUsed(key: string): boolean;
   followerOf(collection: string): FeedFollower | undefined;
   readonly all: readonly Cache[];

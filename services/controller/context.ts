@@ -8,7 +8,7 @@ import type { Caches } from './caches.ts';
 import type { FencedCommit } from './reconcile/commit.ts';
 import type { settings } from './settings.ts';
 
-/** What every controller is started with, as `start…(term, context)`. It lasts for one term. */
+/** What every controller is given. It lasts for one term. */
 export interface ControllerContext extends Omit<Caches, 'all' | 'followerOf'> {
   readonly bus: Bus;
   readonly store: Store;
@@ -17,7 +17,7 @@ export interface ControllerContext extends Omit<Caches, 'all' | 'followerOf'> {
   readonly record: EventRecorder;
 }
 
-/** An object, as an event names it. */
+/** The reference to an object that an event carries. */
 export function about(object: AnyObject): Parameters<EventRecorder>[0]['about'] {
   const { namespace, name, uid } = metaOf(object);
   return { kind: kindOf(object).name, namespace, name, uid };

@@ -50,11 +50,11 @@ export function playFleet({ bus, store, pods, names }: { bus: Bus; store: Store;
     },
   };
 
-  let turn = 0;
+  let placed = 0;
   function place(pod: PodRecord): Transaction {
     const { requiredNode } = pod.stored;
     const open = names.filter((name) => !fleet.silent.has(name) && !fleet.full.has(name));
-    const node = requiredNode ? open.find((name) => name === requiredNode) : open[turn++ % open.length];
+    const node = requiredNode ? open.find((name) => name === requiredNode) : open[placed++ % open.length];
     const target = { collection: PODS, key: bindingKey(pod.key), ifRevision: 0n };
     if (node) return [checkPod(pod), put(target, toBinary(BindingSchema, { node, podUid: pod.metadata.uid }))];
     const conditions = [{ type: 'PodScheduled', status: 'False', message: 'no room' }];

@@ -116,7 +116,8 @@ export async function start(
       const commit = createCommit(term, store, caches);
       const record = startEventRecorder(term, store, ROLE);
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
-      // These only mirror what is so, and traffic needs them, so they do not wait for a restore's release.
+      // Node status and routes only reflect what the nodes report, and traffic needs them. So they run during a restore
+      // hold.
       const silence = startNodeController(term, context);
       routes.set(term, startRouteController(term, context));
       await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));

@@ -1,8 +1,9 @@
-// POSIX shell, the same in a container and on a node. The `serve` scripts are part of every add-on's pod template, so
-// a change to one restarts those add-ons. The password is never an argument, which any user could read in `ps`.
+// The shell scripts that run, probe, dump and load each type of add-on. They are POSIX shell, the same in a container
+// and on a node. `serve`, `ping` and `stop` are part of the add-on's pod template, so a change to one restarts those
+// add-ons. The password is never an argument, which any user could read in `ps`.
 
 export interface AddonScripts {
-  /** Prepares the data, sets the password and becomes the server. The add-on's arguments are "$@". */
+  /** Prepares the data, sets the password and execs the server. The add-on's arguments are "$@". */
   readonly serve: string;
   /** Succeeds once the server answers queries. */
   readonly ping?: string;
@@ -12,14 +13,14 @@ export interface AddonScripts {
   readonly dump?: string;
   /** Loads a dump from standard input. $1 is its size in bytes. */
   readonly load?: string;
-  /** What was loaded takes effect at the next start. */
+  /** True if a loaded dump takes effect only when the server restarts. */
   readonly loadNeedsRestart?: boolean;
 }
 
 export const ADDON_USER = 'berth';
 export const ADDON_DATABASE = 'berth';
 
-/** `$as` runs a command as an unprivileged user, where this is root and that user can reach the data. */
+/** `$as` runs a command as an unprivileged user, if the script runs as root and that user can reach the data. */
 const COMMON = `
 set -eu
 umask 077
@@ -31,7 +32,7 @@ as=
 [ "$(id -u)" != 0 ] || as=$as_nobody
 $as true 2>/dev/null || as=`;
 
-/** Each type has a folder of its own, so a new add-on of an old one's name never misreads its data. */
+/** Each type has its own folder, so an add-on that reuses the name of one of another type never misreads its data. */
 const WITH_DATA = `${COMMON}
 cd -P "\${BERTH_VOLUME_DATA:-/data}"
 $as test -w "$PWD" || as=
@@ -40,13 +41,13 @@ $as mkdir -p "$data"
 cd "$data"
 save() { $as sh -c 'cat >"$0"' "$1"; }`;
 
-/** A dump that was cut short on its way must load nothing. */
+/** Checks the upload's size, so that nothing is loaded from a dump that was cut short in transit. */
 const RECEIVE = `
 trap 'rm -f upload' EXIT
 save upload
 [ $(wc -c <upload) -eq "$1" ] || fail "the dump was cut short"`;
 
-/** A file that its tool began and never finished would load in part, without an error. */
+/** Checks the dump's closing line. A dump that its tool never finished would load in part, without an error. */
 const checkEnding = (first: string, last: string): string => `
 if head -n 5 upload | grep -aqE '^-- ${first}' && ! grep -aq '^-- ${last}' upload; then
   fail 'the file is cut short: it lacks the line "${last}" that ends a dump'
@@ -57,7 +58,7 @@ export REDISCLI_AUTH="$ADDON_PASSWORD"
 ask() { redis-cli -h "$ADDON_HOST" -p "$PORT" "$@"; }`;
 
 const redis: AddonScripts = {
-  // Redis reads a snapshot in the place of its old one-file log, and converts it.
+  // Redis accepts an RDB file under the name of its old single-file log, and converts it. That is how an import loads.
   serve: `${REDIS}
 server=$(need redis-server valkey-server)
 if [ -f import.rdb ]; then rm -rf appendonlydir dump.rdb; mv import.rdb appendonly.aof; fi
@@ -134,15 +135,16 @@ rm "$before"
 fail "the database is as it was before the import"`,
 };
 
-/** Debian keeps each major version apart and off the PATH. Data can be read only by the one that made it. */
+/** Debian keeps each major version apart and off the PATH. Only the version that made the data can read it. */
 const POSTGRES = `${WITH_DATA}
 version=$(cat files/PG_VERSION 2>/dev/null || { ls /usr/lib/postgresql 2>/dev/null || :; } | sort -n | tail -n 1)
 command -v initdb >/dev/null || PATH=/usr/lib/postgresql/$version/bin:$PATH
 export PGHOST="$ADDON_HOST" PGPORT="$PORT" PGUSER=${ADDON_USER} PGDATABASE=${ADDON_DATABASE} PGPASSWORD="$ADDON_PASSWORD"`;
 
 const postgres: AddonScripts = {
-  // It refuses to run as root, so where only root may pass the folders above the data, it is handed the folder open.
-  // Docker gives a container's user no name, which initdb needs; the official image has a library that lends one.
+  // Postgres refuses to run as root. If only root may enter the folders above the data, Postgres gets the data folder
+  // as an open file descriptor. Docker gives a container's user no name, which initdb needs, so the official image's
+  // nss_wrapper supplies one.
   serve: `${POSTGRES}
 server=$(need postgres)
 if [ "$($as id -u)" = 0 ]; then
@@ -169,7 +171,7 @@ END
 exec $as "$server" -D "$data/files" -h "$ADDON_LISTEN" -p "$PORT" -k '' "$@"`,
   ping: `${POSTGRES}
 pg_isready -q`,
-  // At SIGTERM it would wait for every client to hang up.
+  // Sends SIGINT, since at SIGTERM Postgres would wait for every client to hang up.
   stop: `${POSTGRES}
 $as sh -c 'kill -INT "$0"' "$(head -n 1 files/postmaster.pid)"`,
   dump: `${POSTGRES}

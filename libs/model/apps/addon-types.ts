@@ -1,7 +1,7 @@
-/** On everything that belongs to an add-on, with its name. */
+/** On every object of an add-on. The value is the add-on's name. */
 export const ADDON_LABEL = 'berth/addon';
 
-/** The names of an add-on's objects, beside the StatefulSet and the Service that have its own. */
+/** The names of an add-on's objects. Its StatefulSet and Service have the add-on's own name. */
 export const addonNames = {
   secret: (addon: string): string => `${addon}-addon`,
   claim: (addon: string): string => `data-${addon}-0`,
@@ -12,7 +12,7 @@ export interface AddonType {
   readonly image: string;
   readonly version: string;
   readonly port: number;
-  /** Where a link puts the URL, unless it says otherwise. */
+  /** The config variable in which a link puts the URL, unless the link names another. */
   readonly variable: string;
   readonly hasData: boolean;
 }

@@ -1,8 +1,9 @@
-// This folder runs inside a build's pod, where no package is installed. scripts/build.js bundles what it imports.
+// What the controller asks of the builder, and what the builder reports. This file is bundled into the builder, which
+// runs in a build's pod, where no package is installed.
 
-/** What the controller asks of one build, as JSON in this variable. */
+/** The environment variable that holds the BuildSpec, as JSON. */
 export const BUILD_SPEC_VARIABLE = 'BERTH_BUILD';
-/** The app's config reaches the builder under this prefix, so that it acts only on the commands that are run. */
+/** The app's config gets this prefix, so that it affects the build's commands and not the builder itself. */
 export const CONFIG_PREFIX = 'BERTH_CONFIG_';
 
 export interface BuildSpec {

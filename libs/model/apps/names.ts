@@ -17,15 +17,15 @@ export const PROCESS_TYPE = /^[A-Za-z0-9]([-\w]{0,28}[A-Za-z0-9])?$/;
 export const appNames = {
   config: (app: string): string => `${app}-config`,
   github: (app: string): string => `${app}-github`,
-  /** A certificate for its host names, if its owner supplies one. */
+  /** The Secret with a certificate for the app's host names, if its owner supplies one. */
   tls: (app: string): string => `${app}-tls`,
-  /** The Secret with which its pods fetch its slugs. */
+  /** The Secret with which the app's pods fetch its slugs. */
   slugToken: (app: string): string => `${app}-slugs`,
   claim: (app: string): string => `d-${app}`,
   deployment: (app: string, process: string): string => `${app}-${process.toLowerCase().replaceAll('_', '-')}`,
-  /** Also the Secret with that release's config. */
+  /** The Secret with that release's config has the same name. */
   release: (app: string, number: number): string => `${app}-v${number}`,
-  /** Also the Secret with that build's token. */
+  /** The Secret with that build's token has the same name. */
   buildJob: (release: string): string => `sb-${release}`,
   releaseJob: (release: string): string => `${release}-release`,
 };

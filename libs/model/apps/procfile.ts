@@ -8,7 +8,9 @@ export const COMMAND_MAX_LENGTH = 4096;
 
 const QUOTED = /('[^']*'|"(?:[^"\\]|\\.)*")/;
 
-/** Text copied from a web page has spaces at which a shell does not split. Within quotes they may be meant. */
+/**
+ * Replaces Unicode spaces, common in text copied from a web page, at which a shell does not split. Not within quotes.
+ */
 function withPlainSpaces(command: string): string {
   const plain = (text: string): string => text.replace(/\p{Zs}/gu, ' ').replace(/[\u200B\u2060\uFEFF]/g, '');
   return command

@@ -22,7 +22,7 @@ type StatusFields<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$un
 export const numberOf = (release: Release): number => release.spec?.number ?? 0;
 export const phaseOf = (release: Release): string => release.status?.phase ?? '';
 
-/** The key of another object in this one's namespace. */
+/** The key of the object called `name` in the same namespace as `object`. */
 export function siblingKey(object: AnyObject, name: string): string {
   return keyOf({ namespace: metaOf(object).namespace, name });
 }
@@ -31,7 +31,7 @@ export function isOwnedBy(object: AnyObject, owner: AnyObject): boolean {
   return controllerOf(metaOf(object))?.uid === metaOf(owner).uid;
 }
 
-/** For a new object that goes when its App or Release does. */
+/** Metadata for a new object that is deleted together with its App or Release. */
 export function ownedMetadata(owner: App | Release, name: string): ObjectMeta {
   const app = owner.$typeName === ReleaseSchema.typeName ? (owner.spec?.app ?? '') : metaOf(owner).name;
   const { namespace } = metaOf(owner);
@@ -50,7 +50,7 @@ export function isBeingBuilt(release: Release): boolean {
   return ['Pending', 'Building'].includes(phaseOf(release));
 }
 
-/** Whether it will move on by itself. A built release rests once it has been given a reason to. */
+/** True if the release advances by itself. A Built release with a reason, such as AutoDeployOff, stays as it is. */
 export function isUnderWay(release: Release): boolean {
   const phase = phaseOf(release);
   return isBeingBuilt(release) || phase === 'Deploying' || (phase === 'Built' && release.status?.reason === '');
@@ -82,8 +82,8 @@ interface ReleaseRequest {
 const DESCRIPTION_MAX_LENGTH = 200;
 
 /**
- * The next release and its copy of the config. The number is taken in the same transaction, which conflicts if the
- * app, its config or the base has changed since it was read.
+ * The transaction that stores the app's next release and its copy of the config. It also takes the release's number, so
+ * it conflicts if the app, its config or the base release has changed since it was read.
  */
 export function planRelease(request: ReleaseRequest): { number: number; transaction: Transaction } {
   const { app, config, facts, base, data = config?.data } = request;

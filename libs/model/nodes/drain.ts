@@ -4,9 +4,9 @@ import { hasCode } from '../../basics/errors/berth-error.ts';
 import type { Client } from '../../transport/rpc/client.ts';
 
 const POLL_PERIOD_MS = 200;
-/** A plan has the node measure its volumes. */
+/** Long, since a preview of a drain has the node measure its volumes. */
 export const DRAIN_CALL_TIMEOUT_MS = 60_000;
-/** How many steps in a row may find no leader. The moves of volumes go on meanwhile. */
+/** How many calls in a row may find no leader. Volume moves go on meanwhile. */
 const MISSES_MAX = 300;
 
 export interface DrainOptions {
@@ -21,8 +21,8 @@ export interface DrainOptions {
 }
 
 /**
- * Cordons a node and moves its pods off. Resolves to those that are left: none, unless `signal` aborted or all of
- * them need force or were given up. The client may be the public API's, or one on a channel to the controller's leader.
+ * Cordons a node and moves its pods off. Resolves to the pods that remain: none, unless `signal` aborted or all of them
+ * need force or were given up. `client` may call the public API or the controller's leader.
  */
 export async function drainNode(
   client: Pick<Client<typeof WorkloadService>, 'drain'>,

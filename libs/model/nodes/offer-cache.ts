@@ -9,7 +9,10 @@ import type { FeedPosition } from '../../transport/feed/feed-source.ts';
 import type { Cache } from '../../transport/manager/term.ts';
 import { withReadableAmounts } from './readable-offer.ts';
 
-/** No message is delayed this long, so after such a silence an "older" one means the sender's clock was set back. */
+/**
+ * No message is delayed this long. After such a silence, an earlier start time means that the sender's clock was set
+ * back.
+ */
 export const REORDER_WINDOW_MS = 10_000;
 
 /** A sender's start time and counter, which order its messages. */
@@ -29,11 +32,11 @@ export function isOutOfDate(
 
 export interface ReceivedOffer extends MessageStamp {
   readonly node: string;
-  /** The same object for as long as the node describes itself the same way. */
+  /** Stays the same object while the node's description is unchanged, so listeners can compare by identity. */
   readonly description: NodeDescription;
   readonly status: NodeStatus;
   readonly applied: FeedPosition;
-  /** On the node's wall clock. 0 if it did not say. */
+  /** On the node's wall clock. 0 if the offer has no time. */
   readonly sentAtMs: number;
   /** On this process's monotonic clock. */
   readonly receivedAtMs: number;
@@ -42,7 +45,7 @@ export interface ReceivedOffer extends MessageStamp {
 /** The latest offer from each node of a cluster. */
 export interface OfferCache extends Cache {
   readonly offers: ReadonlyMap<string, ReceivedOffer>;
-  /** Called for every heartbeat, so keep it cheap. `previous` is the node's offer before it. */
+  /** The listener is called for every heartbeat, so keep it cheap. */
   onOffer(listener: (offer: ReceivedOffer, previous: ReceivedOffer | undefined) => void, signal?: AbortSignal): void;
   /** For a node that has been deleted. */
   forget(node: string): void;
@@ -88,7 +91,7 @@ export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }
       await untilAborted(signal);
       unsubscribe();
     },
-    // Offers are not stored anywhere: each node's next heartbeat is all there is to catch up with.
+    // Offers are not stored, so there is nothing to catch up with but each node's next heartbeat.
     catchUp: async () => {},
   };
 }

@@ -11,7 +11,9 @@ function isAmount([resource, text]: [string, string]): boolean {
   }
 }
 
-/** Without the amounts that cannot be read. One would fail every batch of binds, and every listing, with its node in it. */
+/**
+ * Drops the amounts that cannot be parsed. One of them would fail every listing and batch of binds that has its node.
+ */
 export function withReadableAmounts(status: NodeStatus): NodeStatus {
   let leftOut = 0;
   function readable(amounts: Record<string, string>): Record<string, string> {

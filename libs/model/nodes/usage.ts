@@ -12,7 +12,7 @@ const ATTEMPTS = 8;
 const ATTEMPT_TIMEOUT_MS = 1_000;
 
 export interface ResourceUse {
-  /** Thousandths of a core, averaged since the reading before, which is 0.5 to 30 s ago. */
+  /** Thousandths of a core, averaged since the previous reading, which was 0.5 to 30 s ago. */
   readonly cpuMilli: number;
   readonly memoryBytes: number;
 }
@@ -46,7 +46,7 @@ async function queryNode(
     try {
       return fromBinary(UsageReportSchema, await bus.request(subjects.node(node, 'usage'), data, { timeoutMs }));
     } catch (error) {
-      // Only a lost message is worth another try: otherwise the node is not there, or talks nonsense.
+      // Only a timeout is retried. Any other failure means that the node is absent or that its reply is malformed.
       if (!hasCode(error, 'DeadlineExceeded')) break;
     }
   }
@@ -54,8 +54,8 @@ async function queryNode(
 }
 
 /**
- * What pods use now, by uid, with one request to each node. A PodRecord will do for a pod. One is left out when it
- * runs nothing, or its node is simulated or silent: no reading is not the same as no use.
+ * The pods' current usage by uid, with one request to each node. A pod is left out, and not reported as zero, if it
+ * runs nothing or its node is simulated or silent.
  */
 export async function readPodUsage(
   bus: Bus,
@@ -70,7 +70,7 @@ export async function readPodUsage(
   const { concurrency: limit = NODES_AT_ONCE, signal } = options;
   await inParallel(byNode, { limit, signal }, async ([node, uids]) => {
     const report = await queryNode(bus, node, { podUids: [...uids] }, options);
-    // A node speaks only for its own pods.
+    // A node is trusted only about its own pods.
     for (const reading of report?.pods.filter(({ uid }) => uids.has(uid)) ?? []) {
       const containers = new Map(reading.containers.map(({ name, usage }) => [name, sane(usage)]));
       const total = (part: keyof ResourceUse): number =>

@@ -8,7 +8,7 @@ const CHANGES_PER_CALL = 500;
 
 type DiskChangeInit = NonNullable<MessageInitShape<typeof DiskChangeSchema>['change']>;
 
-/** Has pod-source take room on a disk. Resolves to the reason if it is refused. */
+/** Asks pod-source to commit disk space. Resolves to the reason if that is refused. */
 export type AllocateDisk = (change: DiskChangeInit) => Promise<string | undefined>;
 
 /** One call is under way at a time, and changes that come meanwhile share the next, so they never crowd out binds. */

@@ -3,7 +3,7 @@ import type { PodSpec, Volume } from '../../../gen/berth/v1/pod_pb.ts';
 import type { ClaimSpec, PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
 import { parseQuantity } from '../resources/quantity.ts';
 
-/** On a claim, it has the volume made on that node without waiting for a pod. */
+/** On a claim: the node on which to make its volume, without waiting for a pod. */
 export const SELECTED_NODE_ANNOTATION = 'volume.kubernetes.io/selected-node';
 export const INLINE_DEFAULT_SIZE = '1Gi';
 
@@ -18,7 +18,7 @@ export function usesDisks(spec: Pick<PodSpec, 'volumes'>): boolean {
   return spec.volumes.some(isPersistent);
 }
 
-/** The pods of a StatefulSet share one spec, so the name of each one's claim is left out of it. */
+/** True of a volume from a StatefulSet's claim template. The set's pods share one spec, so it names no claim. */
 export function isFromSetTemplate({ persistentVolumeClaim }: Volume): boolean {
   return persistentVolumeClaim?.claimName === '';
 }
@@ -63,7 +63,7 @@ export function capacityBytes({ spec }: PersistentVolume): number {
   return parseQuantity(spec?.capacity.storage ?? '0');
 }
 
-/** A claim's volume has a name that follows from the claim, so that it cannot be made twice. */
+/** The name follows from the claim's uid, so that a claim's volume cannot be made twice. */
 export function volumeNameFor(claimUid: string): string {
   return `pvc-${claimUid}`;
 }
@@ -72,7 +72,7 @@ export function inlineVolumeName(podUid: string, volume: string): string {
   return `inline-${podUid}-${volume}`;
 }
 
-/** The PersistentVolume behind one of a pod's volumes, among those of its node's snapshot. */
+/** The PersistentVolume behind one of a pod's volumes, among the `volumes` of the pod's node. */
 export function findVolume(
   pod: PodIdentity,
   volume: Volume,

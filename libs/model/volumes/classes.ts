@@ -16,7 +16,7 @@ export function isVolumeType(text: string | undefined): text is VolumeType {
   return VOLUME_TYPES.includes(text as VolumeType);
 }
 
-/** True of the types whose pools are shared by bytes. The others are taken whole. */
+/** True of the types whose pools hold many volumes. A disk of any other type is taken whole. */
 export function isShared(type: string): boolean {
   return type === 'LVM' || type === 'Directory';
 }

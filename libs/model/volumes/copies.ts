@@ -8,7 +8,7 @@ import {
 
 export type CopyRole = 'Incoming' | 'Superseded' | 'Clone';
 
-/** All but the primary one. The first release stored only a second copy, which is never switched to. */
+/** Every copy but the primary one. Berth's first release stored only `secondCopy`, to which no move ever switches. */
 export function copiesOf(spec: VolumeSpec | undefined): readonly VolumeCopy[] {
   const { copies = [], secondCopy: allocation } = spec ?? {};
   return allocation && copies.length === 0 ? [create(VolumeCopySchema, { allocation, role: 'Superseded' })] : copies;
@@ -18,7 +18,7 @@ export function findCopy(spec: VolumeSpec | undefined, ...roles: CopyRole[]): Vo
   return copiesOf(spec).find(({ role }) => roles.includes(role as CopyRole));
 }
 
-/** The other end of the move that the volume is in, if it is in one. */
+/** The volume's copy on the other node of its move, if it is being moved. */
 export function movingCopyOf(spec: VolumeSpec | undefined): VolumeCopy | undefined {
   return findCopy(spec, 'Incoming', 'Superseded');
 }

@@ -10,8 +10,8 @@ const HOLDING_DATA: ReadonlySet<Kind> = new Set([
 ]);
 
 /**
- * Deletes any object but a pod or a namespace. One that stands for data is only marked, and the controller removes it
- * once nothing uses it. Empty when it is marked already.
+ * Deletes any object but a pod or a namespace. A claim, volume or snapshot only gets a deletionTimestamp, and the
+ * controller removes it once nothing uses it. The transaction is empty if the object has that timestamp already.
  */
 export function deleteOrMark(object: AnyObject): Transaction {
   if (!HOLDING_DATA.has(kindOf(object))) return [removeObject(object)];

@@ -16,22 +16,22 @@ export interface DiskStep<Order extends DescMessage, Report extends DescMessage>
 }
 
 /**
- * What an agent does with its disks on a leader's order, through command delivery. Each step returns within about a
- * second and can be repeated: long work goes on in the agent, and the step only says how far it is.
+ * The Operation steps with which the controller drives an agent's disks, through command-delivery. Each returns within
+ * about a second and can be repeated: long work goes on in the agent, and the step reports its progress.
  *
- * A step fails as Aborted when it is ahead of the node's snapshot, as Unavailable when the other node is out of reach,
- * and as Unimplemented when no retry can help.
+ * A step fails as Aborted when the node has not yet received the state that the step assumes, as Unavailable when the
+ * other node is out of reach, and as Unimplemented when no retry can help.
  */
 export const DISK_STEPS = {
-  /** On the destination. Starts a pass, or joins the one under way. */
+  /** On the destination. Starts a copy pass, or reports on the one under way. */
   copy: { handler: 'volume.copy', order: CopyOrderSchema, report: PassReportSchema },
-  /** On the source. Gives the volume to no further pod. */
+  /** On the source. Keeps any further pod from mounting the volume. */
   seal: { handler: 'volume.seal', order: MoveOrderSchema, report: SealReportSchema },
   unseal: { handler: 'volume.unseal', order: MoveOrderSchema, report: StepReportSchema },
-  /** On either. Wipes the copy that is not the volume's primary one. */
+  /** On either node. Wipes the copy that is not the volume's primary one. */
   discard: { handler: 'volume.discard', order: MoveOrderSchema, report: StepReportSchema },
   measure: { handler: 'volume.measure', order: MeasureOrderSchema, report: UseReportSchema },
 } as const;
 
-/** The CLI runs this one itself, with a PoolOrder. Its output is text for the operator, as a JSON string. */
+/** The CLI runs this handler itself, with a PoolOrder. Its output is text for the operator, as a JSON string. */
 export const MAKE_POOL_HANDLER = 'disks.make-pool';

@@ -13,7 +13,7 @@ function barOf(done: bigint, total: bigint): string {
 
 export const describeSeconds = (ms: number): string => `${Number((ms / 1000).toFixed(ms < 10_000 ? 1 : 0))} s`;
 
-/** One line on where a move stands. */
+/** A move's progress, in one line. */
 export function describeMove({ spec, status }: VolumeMove): string {
   if (status === undefined) return 'choosing a node';
   const { phase, message, source, destination, failure, sentBytes, stoppedPods, pauseMilliseconds } = status;

@@ -4,7 +4,9 @@ import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 /** On a move that a drain started, the node being drained. Uncordoning that node cancels the move. */
 export const DRAIN_ANNOTATION = 'berth/drain';
 
-/** On a volume, the uid of a move that ended while its source was out of the cluster. The source drops that seal. */
+/**
+ * On a volume: the uid of a move that ended while its source was out of the cluster. The source then drops the seal.
+ */
 export const ENDED_MOVE_ANNOTATION = 'berth/ended-move';
 
 const DEFAULT_MAX_PAUSE_SECONDS = 60;
@@ -13,7 +15,7 @@ export function maxPauseMsOf(maxPauseSeconds: number | undefined): number {
   return 1000 * (maxPauseSeconds || DEFAULT_MAX_PAUSE_SECONDS);
 }
 
-/** Whether it is an image outside its node's pool. Such a volume can be moved to the node that it is on. */
+/** True of a disk image outside its node's pool. A move to the node that it is already on takes it into the pool. */
 export function canEnterPool({ spec, status }: PersistentVolume): boolean {
   return spec?.allocation?.type === 'Directory' && Boolean(status?.data?.sizeEnforced) && !status?.data?.pooled;
 }

@@ -25,8 +25,8 @@ export function builtInClass(): StorageClass {
 }
 
 /**
- * The claims that are made for a pod and that `exists` does not find. An ephemeral volume's is owned by the pod.
- * Those from its StatefulSet's templates have no owner, so they outlive both.
+ * The claims that a pod's templates call for and that do not exist yet. The pod owns the claim of an ephemeral volume.
+ * A claim from a StatefulSet's template has no owner, so it outlives the pod and the set.
  */
 export function missingClaims(
   pod: Pick<ObjectMeta, 'namespace' | 'name' | 'uid'>,

@@ -11,7 +11,7 @@ export function resolveCount(text: string, total: number, round: (value: number)
   return text.endsWith('%') ? round((Number(text.slice(0, -1)) * total) / 100) : Number(text);
 }
 
-/** With Kubernetes' defaults and rounding. Both can come to 0, which leaves an update no first step. */
+/** With Kubernetes' defaults and rounding. Both bounds can come to 0, and then an update cannot begin. */
 function statedBounds(workload: RollingWorkload, desired: number): RolloutBounds {
   if (workload.$typeName === 'berth.v1.Deployment') {
     const given = workload.spec?.strategy?.rollingUpdate;

@@ -1,7 +1,7 @@
 import type { RolloutBounds } from './bounds.ts';
 import { countOf, inRemovalOrder, type Replica } from './replica.ts';
 
-/** Bounds of 0 and 0 leave it to the operator to delete outdated pods. */
+/** With both bounds at 0, outdated pods are left for the operator to delete. */
 export interface DaemonSetGoal extends RolloutBounds {
   readonly revision: string;
 }
@@ -12,7 +12,9 @@ export interface DaemonSetPlan<Pod> {
   readonly stop: readonly Pod[];
 }
 
-/** One step towards one pod of the revision on each node. `podsByNode` has every node that should run one. */
+/**
+ * What to start and stop now, towards one updated pod on each node. `podsByNode` has every node that should run one.
+ */
 export function planDaemonSet<Pod extends Replica>(
   podsByNode: ReadonlyMap<string, readonly Pod[]>,
   goal: DaemonSetGoal,

@@ -53,7 +53,7 @@ function indexMetadata(workload: Workload, name: string, index: number): object 
   return { labels: indexed, annotations: indexed };
 }
 
-/** Makes pods from one revision of a workload. What they have in common is worked out once. */
+/** Returns a function that makes pods of one revision of a workload. What they share is worked out once. */
 export function podMaker(workload: Workload, hash: string = templateHash(workload)): (slot: PodSlot) => StoredPod {
   const shared = newMetadata({ namespace: metaOf(workload).namespace, ownerReferences: [ownerReferenceTo(workload)] });
   const blank = create(StoredPodSchema, { template: templateName(workload, hash) });

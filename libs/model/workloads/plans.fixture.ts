@@ -26,9 +26,9 @@ export function moveOne(pods: Pod[], pick: number): boolean {
 
 /** Takes steps, with pods moving in between, until nothing more happens. `step` says whether it acted. */
 export function settle(pods: Pod[], picks: number[], step: () => boolean): void {
-  for (let turn = 0; turn < 2_000; turn++) {
+  for (let round = 0; round < 2_000; round++) {
     const acted = step();
-    if (!moveOne(pods, picks[turn % picks.length]) && !acted) return;
+    if (!moveOne(pods, picks[round % picks.length]) && !acted) return;
   }
   throw new Error('it never settled');
 }

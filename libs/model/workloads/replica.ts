@@ -10,7 +10,7 @@ export interface Replica {
   /** Ready for at least minReadySeconds. */
   readonly available: boolean;
   readonly stopping: boolean;
-  /** Its node is silent, so that nothing asked of it will happen. */
+  /** Its node is silent, so it would not act on a request to stop. */
   readonly unreachable: boolean;
   /** Due for a replacement, and kept until that is ready: its node is lost or being drained. */
   readonly leaving: boolean;
@@ -23,7 +23,7 @@ function progress({ node, ready, available }: Replica): number {
   return Number(node !== '') + Number(ready) + Number(available);
 }
 
-/** In the order in which pods are given up: unplaced, not ready, then the youngest. */
+/** Sorted by which to stop first: unplaced pods, then those not ready or not available, then the youngest. */
 export function inRemovalOrder<Pod extends Replica>(pods: readonly Pod[]): Pod[] {
   const byText = (left: string, right: string): number => Number(left > right) - Number(left < right);
   return pods.toSorted(

@@ -4,8 +4,8 @@ import { CHANGE_CAUSE_ANNOTATION } from './template.ts';
 import type { RollingWorkload } from './workload.ts';
 
 /**
- * The reason on a false Progressing condition after an automatic revert. It judges the generation before the
- * Deployment's present one, and stays until the spec is changed again.
+ * The reason on a false Progressing condition after an automatic revert. The condition describes the generation before
+ * the Deployment's present one, and stays until the spec is changed again.
  */
 export const REVERTED_REASON = 'Reverted';
 

@@ -9,7 +9,7 @@ import { findCondition, metaOf } from '../resources/metadata.ts';
 import { REVERTED_REASON } from './revert.ts';
 import { isRollingWorkload, type RollingWorkload } from './workload.ts';
 
-/** On the Progressing condition of an update that has no legal step. */
+/** The reason on the Progressing condition of an update whose bounds let it neither start nor stop a pod. */
 export const BLOCKED_REASON = 'Blocked';
 
 export interface RolloutProgress {
@@ -35,7 +35,7 @@ export function desiredReplicas(workload: RollingWorkload): number {
   return workload.spec?.replicas ?? 1;
 }
 
-/** How many pods the controller will update unasked. */
+/** How many pods the controller will update without the operator's help. */
 function dueForUpdate(workload: RollingWorkload): number {
   const strategy = workload.$typeName === 'berth.v1.Deployment' ? undefined : workload.spec?.updateStrategy;
   return strategy?.type === 'OnDelete' ? 0 : desiredReplicas(workload) - (strategy?.rollingUpdate?.partition ?? 0);
@@ -51,7 +51,7 @@ function workloadProgress(workload: RollingWorkload, askedGeneration: number | u
     return { state: 'moving', message: '' };
   }
   const progressing = findCondition(status.conditions, 'Progressing');
-  // A revert is the failure of the generation before it, and not of one that asks for what was reverted to.
+  // A revert reports that the previous generation failed. It is no failure for a caller who applied the present one.
   const excused = progressing?.reason === REVERTED_REASON && askedGeneration === metaOf(workload).generation;
   if (progressing?.status === 'False' && !excused) return failure(progressing);
   const { replicas, updatedReplicas: updated, availableReplicas: available } = status;
@@ -97,7 +97,7 @@ function operationProgress(operation: Operation): RolloutProgress {
   };
 }
 
-/** `askedGeneration` is the one that the caller's own apply came to, if there was one. */
+/** `askedGeneration` is the generation that the caller's own apply produced, if there was one. */
 export function progressOf(object: AnyObject, askedGeneration?: number): RolloutProgress {
   if (isRollingWorkload(object)) return workloadProgress(object, askedGeneration);
   if (kindOf(object) === kinds.Job) return jobProgress(object as Job);

@@ -2,7 +2,7 @@ import { Cron } from 'croner';
 import { parseDurationMs } from '../../basics/process/settings.ts';
 
 const EVERY = '@every ';
-/** A run's Job is named after its minute. */
+/** A run's Job is named after its minute, so runs cannot be closer together than this. */
 const INTERVAL_MIN_MS = 60_000;
 
 const FIELDS = [
@@ -17,7 +17,7 @@ type CronField = (typeof FIELDS)[number];
 
 /** When runs are due. `sinceMs` is the last run, or the moment from which runs count. */
 export interface Schedule {
-  /** Where it may not do what its writer meant. */
+  /** The ways in which the schedule may not do what its writer meant. */
   readonly warnings: readonly string[];
   /** The first run after `sinceMs`, or Infinity. */
   next(sinceMs: number): number;
@@ -35,7 +35,7 @@ function intervalSchedule(duration: string): Schedule {
   };
 }
 
-/** One item of a list, from the forms that Kubernetes takes to those that croner does. */
+/** Translates one item of a comma-separated list from Kubernetes' cron syntax to croner's. */
 function translateItem(item: string, { unit, first, last }: CronField, warnings: string[]): string {
   const [, start, end, stepText] = /^([*?]|\w+)(?:-(\w+))?(?:\/(\d+))?$/.exec(item) ?? [];
   if (start === undefined) return item;
@@ -47,7 +47,7 @@ function translateItem(item: string, { unit, first, last }: CronField, warnings:
   return `${isStar ? '*' : `${start}-${end ?? last}`}/${Math.min(step, size)}`;
 }
 
-/** A star anywhere in a list makes the field a star, which for a day or a weekday leaves the choice to the other. */
+/** A star anywhere in a list makes the whole field a star. With a star as the day or weekday, the other one decides. */
 function translateField(text: string, field: CronField, warnings: string[]): string {
   const items = text.split(',').flatMap((item) => (item === '' ? [] : translateItem(item, field, warnings)));
   return items.includes('*') ? '*' : items.join() || text;
@@ -59,7 +59,7 @@ function calendarSchedule(text: string, timeZone: string): Schedule {
   const pattern = text.startsWith('@')
     ? text
     : FIELDS.map((field, index) => translateField(words[index] ?? '', field, warnings)).join(' ');
-  // Given no function to run, it only parses. With this rule, "0 2,14 * * *" runs twice on a day when clocks change.
+  // Given no callback, Cron only parses. With this rule, "0 2,14 * * *" runs twice on a day when clocks change.
   const cron = new Cron(pattern, { timezone: timeZone || 'UTC', fixedTimeRule: 'no-wildcard' });
   const next = (sinceMs: number): number => cron.nextRun(new Date(sinceMs))?.getTime() ?? Infinity;
   return {

@@ -10,7 +10,7 @@ export interface StatefulSetGoal {
   readonly ordered: boolean;
   /** Pods below this ordinal stay on the current revision. */
   readonly partition: number;
-  /** 0 leaves it to the operator to delete outdated pods. */
+  /** At 0, outdated pods are left for the operator to delete. */
   readonly maxUnavailable: number;
 }
 
@@ -30,11 +30,13 @@ function outdatedToStop<Pod extends Replica>(slots: readonly (Pod | undefined)[]
     .slice(goal.partition)
     .flatMap((pod) => (pod && pod.revision !== goal.revision && !pod.stopping ? [pod] : []))
     .reverse();
-  // A pod that does not serve is no loss, and waiting for it would keep the cure from ever reaching it.
+  // Stopping a pod that is not ready costs nothing, and waiting for it would keep a fixed template from ever reaching
+  // it.
   const broken = outdated.filter((pod) => !pod.ready && !pod.unreachable);
   const abandoned = broken.filter((pod) => pod.revision !== goal.currentRevision);
   if (abandoned.length > 0) return abandoned;
-  // But one on the current revision may recover, so it is not given to a revision that has yet to prove itself.
+  // A broken pod on the current revision may still recover, so it is replaced only while the updated pods are
+  // available.
   const unproven = countOf(
     slots,
     (pod) => !!pod && (pod.stopping || (pod.revision === goal.revision && !pod.available)),
@@ -46,7 +48,7 @@ function outdatedToStop<Pod extends Replica>(slots: readonly (Pod | undefined)[]
   return outdated.slice(0, Math.max(0, goal.maxUnavailable - unavailable));
 }
 
-/** One step towards the goal. An ordinal is started only when no pod has it, so a replica never runs twice. */
+/** The pods to start and stop now. An ordinal is started only when no pod has it, so a replica never runs twice. */
 export function planStatefulSet<Pod extends Replica>(
   pods: readonly Pod[],
   goal: StatefulSetGoal,
@@ -66,7 +68,7 @@ export function planStatefulSet<Pod extends Replica>(
 
   const settled = slots.every((pod) => pod?.available);
   const next = goal.ordered ? condemned.slice(0, 1).filter((pod) => settled || !pod.ready) : condemned;
-  // In order, a scale-down comes before an update, unless it waits for pods that only the update can mend.
+  // In an ordered set a scale-down comes before an update, unless it waits for pods that only the update can repair.
   const updates = goal.ordered && condemned.length > 0 && settled ? [] : outdatedToStop(slots, goal);
   return { start, stop: [...next.filter((pod) => !pod.stopping), ...updates] };
 }

@@ -41,7 +41,7 @@ function addClaimVolumes(spec: PodSpec, templates: readonly ClaimTemplate[]): vo
   ];
 }
 
-/** A copy of the workload's template with what its kind adds. Doing it to its own result changes nothing. */
+/** A copy of the workload's template with what its kind adds. It is idempotent, so a stored template keeps its hash. */
 function completeTemplate(workload: Workload): PodTemplateSpec {
   const template = clone(PodTemplateSpecSchema, workload.spec?.template ?? create(PodTemplateSpecSchema));
   template.metadata ??= create(ObjectMetaSchema);
@@ -54,7 +54,7 @@ function completeTemplate(workload: Workload): PodTemplateSpec {
     const { name } = metaOf(workload);
     Object.assign(template.metadata.labels, { 'job-name': name, 'batch.kubernetes.io/job-name': name });
     if (workload.spec?.completionMode === 'Indexed') exposeCompletionIndex(template.spec);
-    // A node restarts a container at once, before the Job could say that no retry is allowed.
+    // The agent would restart a failed container at once, before the Job could say that no retry is allowed.
     if (workload.spec?.backoffLimit === 0) template.spec.restartPolicy = 'Never';
   }
   return template;
@@ -68,8 +68,9 @@ function sortKeys(_key: string, value: JsonValue): JsonValue {
 const hashes = new WeakMap<object, string>();
 
 /**
- * Names a revision. Stored pods refer to it, so a release that computed it differently would restart them all.
- * It is taken over JSON with sorted keys, since the binary form depends on the order in which a map was filled.
+ * The hash that names a revision. Stored pods refer to it, so a version of Berth that computed it differently would
+ * restart them all. It is taken over JSON with sorted keys, since the binary form depends on the order in which a map
+ * was filled.
  */
 export function templateHash(workload: Workload): string {
   const known = hashes.get(workload);
@@ -80,7 +81,7 @@ export function templateHash(workload: Workload): string {
   return hash;
 }
 
-/** The uid keeps apart workloads of one name: of different kinds, or deleted and made again. */
+/** The uid tells apart workloads of one name: those of different kinds, or one that was deleted and made again. */
 export function templateName(workload: Workload, hash: string = templateHash(workload)): string {
   const { name, uid } = metaOf(workload);
   return `${name}.${uid.slice(0, 8)}.${hash}`;

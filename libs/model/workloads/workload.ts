@@ -19,7 +19,7 @@ export function isWorkload(object: AnyObject): object is Workload {
   return isRollingWorkload(object) || object.$typeName === 'berth.v1.Job';
 }
 
-/** Matches all of its pods, and perhaps others'. */
+/** A selector that matches all of the workload's pods, and perhaps other pods too. */
 export function podSelectorOf(workload: Workload): string {
   const selector = workload.$typeName === 'berth.v1.Job' ? undefined : workload.spec?.selector;
   return selector ? formatSelector(selector) : `job-name=${metaOf(workload).name}`;

@@ -25,7 +25,7 @@ const DEFAULT_DOWN_WINDOW_SECONDS = 300;
 
 type Scalable = Deployment | StatefulSet;
 
-/** What an autoscaler's metrics call for, before windows and limits. */
+/** What an autoscaler's metrics call for, before stabilization windows and replica limits apply. */
 interface Reading {
   readonly replicas?: number;
   readonly utilizationPercent?: number;
@@ -114,7 +114,8 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     const upWindowMs = (scaleUp?.stabilizationWindowSeconds ?? 0) * 1000;
     const downWindowMs = (scaleDown?.stabilizationWindowSeconds ?? DEFAULT_DOWN_WINDOW_SECONDS) * 1000;
     const nowMs = performance.now();
-    // A new leader does not know what was advised lately, so it starts from the present size and a whole window.
+    // A new leader has no history. It assumes that the present size was just recommended, and so waits out a whole
+    // window.
     const earlier = histories.get(key) ?? [{ replicas: current, atMs: nowMs - 1 }];
     const kept = earlier.filter(({ atMs }) => nowMs - atMs <= Math.max(upWindowMs, downWindowMs));
     const history = [...kept, { replicas: recommended, atMs: nowMs }];
@@ -125,7 +126,7 @@ export function startAutoscalerController(term: Term, context: ControllerContext
 
   async function handle(key: string, signal: AbortSignal): Promise<void> {
     const loads = await measure(targetOf(autoscalers.items.get(key)), signal);
-    // Read again, since measuring takes time.
+    // The autoscaler is read again, since measuring takes time.
     const autoscaler = autoscalers.items.get(key);
     if (autoscaler?.spec === undefined) return void histories.delete(key);
     queue.addAfter(key, context.settings.autoscalePeriod);

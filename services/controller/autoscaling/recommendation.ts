@@ -38,7 +38,7 @@ export function recommend(pods: readonly PodLoad[], target: MetricTarget, curren
     ? Math.floor((100 * used) / sum(measured, (pod) => pod.requestMilli))
     : undefined;
 
-  // Pods without a reading are assumed to argue against the change: idle on the way up, at full use on the way down.
+  // Pods without a reading dampen the change: they count as idle when scaling up, and as fully used when scaling down.
   const up = used > sum(measured, targetOf);
   const unknown = pods.filter((pod) => (pod.ready ? pod.usedMilli === undefined : up));
   const assumed = up ? 0 : sum(unknown, (pod) => Math.max(targetOf(pod), byUtilization ? pod.requestMilli : 0));
@@ -49,7 +49,10 @@ export function recommend(pods: readonly PodLoad[], target: MetricTarget, curren
   return { replicas: (up ? Math.max : Math.min)(current, replicas), utilizationPercent };
 }
 
-/** Goes up only to the lowest advice of one window, and down only to the highest of the other. The last is the newest. */
+/**
+ * Scales up only to the lowest recommendation in one window, and down only to the highest in the other. `history` is
+ * oldest first.
+ */
 export function stabilize(
   history: readonly PastRecommendation[],
   current: number,
@@ -59,6 +62,6 @@ export function stabilize(
   const within = (windowMs: number): number[] =>
     history.filter(({ atMs }) => nowMs - atMs <= windowMs).map(({ replicas }) => replicas);
   const stabilized = Math.min(Math.max(current, Math.min(...within(upWindowMs))), Math.max(...within(downWindowMs)));
-  // One step at most doubles the pods or adds four, so that the new ones can take effect before more are asked for.
+  // One change at most doubles the pods or adds four, so that the new ones take effect before more are added.
   return Math.min(stabilized, Math.max(2 * current, current + 4));
 }

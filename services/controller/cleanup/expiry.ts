@@ -17,7 +17,7 @@ function lastSeenMs(event: Event): number {
   return Date.parse(event.lastTimestamp) || Date.parse(metaOf(event).creationTimestamp);
 }
 
-/** A Job would run again the work of a pod that was removed before it was counted. */
+/** A Job's pod is kept until the Job has counted it, or the Job would run its work again. */
 function mayBeRemoved(pod: PodRecord): boolean {
   return isFinal(pod.status) && !isMirror(pod) && (controllerOf(pod.metadata)?.kind !== 'Job' || isCounted(pod));
 }

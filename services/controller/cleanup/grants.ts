@@ -10,7 +10,7 @@ import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { withNextGeneration } from '../reconcile/generation.ts';
 
-/** A token that names no namespace reaches all of its tenant's, so one that loses its last is revoked. */
+/** A token with no namespaces reaches all of its tenant's, so a token that loses its last namespace is revoked. */
 function withdrawFromToken({ key, value, revision }: FeedEntry, namespace: string): Transaction {
   const { scope, ...credential } = fromBinary(CredentialSchema, value);
   if (!scope?.namespaces.includes(namespace)) return [];
@@ -20,7 +20,7 @@ function withdrawFromToken({ key, value, revision }: FeedEntry, namespace: strin
   return [put(target, toBinary(CredentialSchema, { ...credential, scope: { ...scope, namespaces } }))];
 }
 
-/** The Domain stays without an owner, so that its delegates keep its names and nobody else gains them. */
+/** The Domain stays, without an owner, so that its delegates keep its host names and nobody else gains them. */
 function withdrawFromDomain(domain: Domain, namespace: string): Transaction {
   const { spec } = domain;
   if (spec === undefined || ![spec.owner, ...spec.delegates].includes(namespace)) return [];
@@ -29,7 +29,7 @@ function withdrawFromDomain(domain: Domain, namespace: string): Transaction {
   return [putObject(withNextGeneration<Domain>({ ...domain, spec: { ...spec, owner, delegates } }))];
 }
 
-/** Tokens and Domains grant by a namespace's name. These writes keep that from passing to the name's next owner. */
+/** Tokens and Domains grant access by a namespace's name. These writes keep a later namespace of that name from it. */
 export async function grantWithdrawals(store: Store, namespace: string): Promise<Transaction[]> {
   const withdrawals = (await listAll(store, kinds.Domain)).map((domain) => withdrawFromDomain(domain, namespace));
   for await (const tokens of pagesOf(store, { collection: CREDENTIALS, prefix: 'tenant/', limit: 5_000 })) {

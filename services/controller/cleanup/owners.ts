@@ -13,7 +13,7 @@ import { remove, type Transaction } from '../../../libs/transport/store/operatio
 import { objectKinds } from '../caches.ts';
 import type { ControllerContext } from '../context.ts';
 
-/** One sort of thing that can have owners. */
+/** A collection whose items can have owners: the objects of a kind, pods, or pod templates. */
 interface DependentSource<Item> {
   readonly items: ReadonlyMap<string, Item>;
   onChange(listener: ChangeListener<Item>, signal: AbortSignal): void;
@@ -101,7 +101,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
     items: pods.templates,
     onChange: pods.onTemplateChange,
     metadataOf: ({ stored }) => metaOf(stored),
-    // A pod that is still stopping needs its template, so that goes after its last pod.
+    // A pod that is still stopping needs its template, so a template is removed only after its last pod.
     removal: ({ key, entry }) =>
       context.isTemplateUsed(key) ? [] : [remove({ collection: PODS, key, ifRevision: entry.revision })],
   });
@@ -113,10 +113,10 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
 
   async function collect(): Promise<void> {
     const due = [...suspects];
-    // Feeds lag each other, so an owner may only seem to be missing. One that is missing after this is gone.
+    // Feeds lag each other, so an owner may only seem to be missing. An owner that is missing after a catch-up is gone.
     const ownerKinds = new Set(due.flatMap(({ metadata }) => metadata.ownerReferences.map(({ kind }) => kind)));
     await Promise.all([...ownerKinds].flatMap((name) => findKind(name) ?? []).map((kind) => cacheOf(kind).catchUp()));
-    // The pods that a workload made in its last moment keep their templates too.
+    // A workload may have made pods just before it was deleted, and those need their templates too.
     await pods.catchUp();
     const orphans = due.filter((dependent) => suspects.delete(dependent) && isOrphan(dependent));
     let landed = false;

@@ -20,7 +20,7 @@ import type { Caches } from '../caches.ts';
 
 const POD_STATES = ['waiting', 'not-ready', 'ready', 'terminating', 'succeeded', 'failed'];
 const NODE_STATES = ['ready', 'cordoned', 'unknown'];
-const OUTCOMES = ['Pending', 'Succeeded', 'Failed'];
+const MAIN_PHASES = ['Pending', 'Succeeded', 'Failed'];
 
 function podState(pod: PodRecord): string {
   if (isFinal(pod.status)) return pod.status?.phase.toLowerCase() ?? '';
@@ -34,9 +34,9 @@ function nodeState(node: Node): string {
   return state === 'healthy' ? word.toLowerCase() : 'unknown';
 }
 
-function tallyHealth({ pods, informer }: Caches): Reading<[string, string]>[] {
+function countByHealth({ pods, informer }: Caches): Reading<[string, string]>[] {
   const nowMs = Date.now();
-  // A fleet's pods are many and mostly ready, and those need not be put together.
+  // Most pods are ready, and assembling a whole Pod for each of them would be slow in a large fleet.
   const ofPod = (pod: PodRecord) => (podState(pod) === 'ready' ? 'healthy' : podHealth(wholePod(pod), nowMs).state);
   return kindsWithHealth.flatMap((kind) => {
     const counts =
@@ -62,13 +62,13 @@ const phaseOf = ({ status }: { status?: { phase: string } }): string => status?.
 export function reportClusterMetrics({ signal }: Term, caches: Caches): void {
   const { informer } = caches;
   const { pods } = caches.pods;
-  metrics.health.report(signal, () => tallyHealth(caches));
+  metrics.health.report(signal, () => countByHealth(caches));
   metrics.pods.report(signal, () => countBy(pods.values(), podState, POD_STATES));
   metrics.longestWait.report(signal, () => [[longestWaitSeconds(pods.values())]]);
   metrics.nodes.report(signal, () => countBy(informer(kinds.Node).items.values(), nodeState, NODE_STATES));
   metrics.volumes.report(signal, () => countBy(informer(kinds.PersistentVolume).items.values(), phaseOf, ['Bound']));
-  metrics.moves.report(signal, () => countBy(informer(kinds.VolumeMove).items.values(), phaseOf, OUTCOMES));
-  metrics.operations.report(signal, () => countBy(informer(kinds.Operation).items.values(), phaseOf, OUTCOMES));
+  metrics.moves.report(signal, () => countBy(informer(kinds.VolumeMove).items.values(), phaseOf, MAIN_PHASES));
+  metrics.operations.report(signal, () => countBy(informer(kinds.Operation).items.values(), phaseOf, MAIN_PHASES));
   metrics.diskFaults.report(signal, () => [
     [[...informer(kinds.NodeLocalStorage).items.values()].flatMap(faultyDisksOf).length],
   ]);

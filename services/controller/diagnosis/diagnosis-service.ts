@@ -23,7 +23,7 @@ import { healthChecks } from './health-checks.ts';
 import { checkVolumeTools } from './volume-tool-checks.ts';
 
 const LONG_WAIT_MS = 5 * 60_000;
-/** For each check, so that a fleet-wide fault still fits a screen. */
+/** The most findings of one check, so that a fleet-wide fault still fits on a screen. */
 const FINDINGS_MAX = 10;
 
 type Check = (caches: Caches, nowMs: number) => DoctorFinding[];
@@ -147,7 +147,7 @@ export function diagnoseObjects(caches: Caches, nowMs: number): DoctorFinding[] 
   return CHECKS.flatMap((check) => worstOf(check(caches, nowMs)));
 }
 
-/** The part of `berth doctor` that looks at objects, all of which the controller has in memory already. */
+/** Serves the checks of `berth doctor` that read objects, since the controller has all of them in memory. */
 export function serveDiagnosis(server: RpcServer, authenticate: Authenticate<void>): TermSlot<Caches> {
   const leader = createTermSlot<Caches>('controller');
   server.add(DiagnosisService, authenticate, {

@@ -32,7 +32,7 @@ function healthFindings(check: string, objects: readonly AnyObject[], nowMs: num
     if (health === undefined || health.state === 'healthy') return [];
     const kind = kindOf(object);
     const state = health.word === 'Lost' ? 'is lost' : health.state === 'failed' ? 'has failed' : `is ${health.state}`;
-    // A Job that has failed is over, and stays until someone deletes it.
+    // A failed Job is only a warning: it is over, and stays until someone deletes it.
     const make = health.state === 'failed' && kind !== kinds.Job ? failure : warning;
     return make(`${kind.name} ${keyOf(metaOf(object))} ${state}: ${health.why}`, fixFor(object, health));
   });
@@ -44,7 +44,7 @@ function healthFindings(check: string, objects: readonly AnyObject[], nowMs: num
 const allOf = ({ informer }: Caches, ...wanted: Kind[]): AnyObject[] =>
   wanted.flatMap((kind) => [...informer(kind).items.values()]);
 
-/** A volume that has a claim is told of as that claim, which is the name that people know. */
+/** A volume that has a claim is reported as that claim, which is the name that people know. */
 function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
   const claims = caches.informer(kinds.PersistentVolumeClaim).items;
   const isClaimed = (volume: PersistentVolume): boolean =>
@@ -53,7 +53,7 @@ function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
   return healthFindings('volumes', [...claims.values(), ...unclaimed, ...allOf(caches, kinds.VolumeSnapshot)], nowMs);
 }
 
-/** What has an owner is told of as that owner. */
+/** An object or pod that has an owner is reported through that owner. */
 function checkWorkloads(caches: Caches, nowMs: number): DoctorFinding[] {
   const { Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler, App, Addon } = kinds;
   const all = allOf(caches, App, Addon, Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler);

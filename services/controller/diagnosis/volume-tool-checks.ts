@@ -6,20 +6,20 @@ import type { Caches } from '../caches.ts';
 
 const { ok, note, warning } = findingsOf('volume tools');
 
-/** What each lack costs, and what would help. */
+/** For each thing that a node can lack, what that costs and how to fix it. */
 const ADVICE = {
   rsync: {
-    say: warning,
+    report: warning,
     cost: 'plain folders cannot be moved or snapshotted, and no file system is restored from a snapshot',
     fix: 'install rsync 3.2.4 or later there',
   },
   xfsprogs: {
-    say: note,
+    report: note,
     cost: 'a snapshot freezes its volume while it is copied, and moves pause for longer',
     fix: 'install xfsprogs there',
   },
   root: {
-    say: note,
+    report: note,
     cost: 'volumes are plain folders, with no limit to their size, slower moves, and snapshots only while they are still',
     fix: 'run the agent as root, with xfsprogs installed',
   },
@@ -28,13 +28,13 @@ const ADVICE = {
 /** For `doctor`: what would make the nodes' volumes quicker or safer. */
 export function checkVolumeTools({ informer }: Caches): DoctorFinding[] {
   const inventories = informer(kinds.NodeLocalStorage).items;
-  const findings = Object.entries(ADVICE).flatMap(([lack, { say, cost, fix }]) => {
+  const findings = Object.entries(ADVICE).flatMap(([lack, { report, cost, fix }]) => {
     const lacking = [...inventories].flatMap(([node, { status }]) => {
       const problem = own(status?.lacks ?? {}, lack);
       return problem ? { node, problem } : [];
     });
     const [first] = lacking;
-    return first ? say(`on ${someOf(lacking.map(({ node }) => node))} ${first.problem}, so ${cost}`, fix) : [];
+    return first ? report(`on ${someOf(lacking.map(({ node }) => node))} ${first.problem}, so ${cost}`, fix) : [];
   });
   const outside = [...informer(kinds.PersistentVolume).items.values()].filter((volume) => {
     const disks = inventories.get(volume.spec?.allocation?.node ?? '')?.status;

@@ -3,10 +3,12 @@ import { isTerminating, type PodRecord } from '../../../libs/model/pods/pod-reco
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type Budgets, isHealthy } from './budget-controller.ts';
 
-/** Charges a pod to every budget that covers it, or charges none and says which refuses. */
+/**
+ * Charges a pod's eviction to every budget that covers it. If a budget refuses, charges none and returns the reason.
+ */
 export type ChargeBudgets = (pod: PodRecord) => string | undefined;
 
-/** What the budgets allow at one moment, for a batch of evictions. */
+/** For one batch of evictions. Each budget is counted once, and later charges see the earlier ones. */
 export function createBudgetCharger(budgets: Budgets): ChargeBudgets {
   const statuses = new Map<PodDisruptionBudget, PodDisruptionBudgetStatus>();
   return (pod) => {

@@ -14,12 +14,14 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import { startReconciler } from '../reconcile/reconciler.ts';
 
-/** A status is for people and for preemption; an eviction counts afresh. So it can wait for changes to gather. */
+/**
+ * A budget's status can lag, so changes are gathered first. People and preemption read it, but an eviction recounts.
+ */
 const GATHER_MS = 100;
 
 export interface Budgets {
   covering(pod: PodRecord): PodDisruptionBudget[];
-  /** As the caches have it now. */
+  /** Counted from the caches now, and not read from the stored status. */
   statusOf(budget: PodDisruptionBudget): PodDisruptionBudgetStatus;
 }
 
@@ -27,7 +29,7 @@ export function isHealthy(pod: PodRecord): boolean {
   return isReady(pod.status) && !isTerminating(pod);
 }
 
-/** How many of the `expected` pods a budget wants ready. Percentages round up, as in Kubernetes. */
+/** How many of the `expected` pods a budget needs ready. Percentages round up, as in Kubernetes. */
 function desiredHealthy(spec: PodDisruptionBudget['spec'], expected: number): number {
   if (spec?.maxUnavailable) return Math.max(0, expected - resolveCount(spec.maxUnavailable, expected, Math.ceil));
   return resolveCount(spec?.minAvailable || '0', expected, Math.ceil);
@@ -68,7 +70,7 @@ export function startBudgetController(term: Term, context: ControllerContext): B
 
   function statusOf(budget: PodDisruptionBudget): PodDisruptionBudgetStatus {
     const metadata = metaOf(budget);
-    // Counting what workloads want, and not what exists, keeps an evicted pod missed until it is replaced.
+    // The pods that workloads want are counted, not those that exist, so an evicted pod is missed until it is replaced.
     const expectedBy = new Map<string, number>();
     let currentHealthy = 0;
     for (const key of tracked.get(metadata.namespace)?.get(keyOf(metadata))?.members ?? []) {

@@ -28,12 +28,12 @@ const ABANDONED_CHECK_MS = 250;
 
 type RequestWith<Request, Needed extends keyof Request> = Pick<Request, Needed> & Partial<Request>;
 
-/** The one door for stopping pods by choice. Each call is safe to repeat. */
+/** Every voluntary eviction goes through here, where it is checked against the budgets. Each call is safe to repeat. */
 export interface Disruptions {
   evict(request: RequestWith<EvictRequest, 'namespace' | 'name'>): Promise<void>;
-  /** Stops all of the pods and commits `also`, or does neither and resolves to the refusal of a budget. */
+  /** Stops all of the pods and commits `also`. If a budget refuses, does neither and resolves to the reason. */
   evictTogether(pods: () => readonly PodRecord[], also: Transaction): Promise<string | undefined>;
-  /** One step of a drain. Repeat it until no pod remains. It leaves out the pods that go with their volumes. */
+  /** Advances a drain, and is called until no pod remains. It skips the pods that their volumes' moves will stop. */
   drain(
     request: RequestWith<DrainRequest, 'node'>,
     movingWithVolumes: () => ReadonlySet<string>,
@@ -56,13 +56,13 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
   const budgets = startBudgetController(term, context);
   const countedKinds = [kinds.Deployment, kinds.StatefulSet, kinds.PodDisruptionBudget];
   const caches = [pods, nodes, ...countedKinds.map((kind) => context.informer(kind))];
-  /** When each node with draining pods was last asked to drain. */
+  /** For each node with draining pods, when its drain was last called. A drain that is no longer called is undone. */
   const lastDrainCallMs = new Map<string, number>();
   const oneAtATime = createLimiter(1);
 
   /**
-   * Two evictions that each saw room for one would together overdraw a budget. So decisions take turns, each on
-   * caches that hold the writes of the one before; the term's fence keeps out any other leader.
+   * Two concurrent evictions could each see a budget's last spare pod, and together overdraw it. So decisions run one
+   * at a time, each on caches that hold the writes of the one before. The term's fence keeps out any other leader.
    */
   function decideAndCommit<Result>(
     decide: (chargeBudgets: ChargeBudgets) => { transactions: readonly Transaction[]; result: Result },
@@ -78,7 +78,7 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
     });
   }
 
-  /** Recreate is how a Deployment says that two copies must not run at once. */
+  /** True of a Deployment's pod, unless its strategy is Recreate, which says that two copies must not run at once. */
   function mayOverlap(pod: PodRecord): boolean {
     const owner = controllerOf(pod.metadata);
     const deployment = owner?.kind === 'Deployment' ? context.sibling(pod, kinds.Deployment, owner.name) : undefined;
@@ -90,10 +90,10 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
     for (const [name, atMs] of lastDrainCallMs) {
       if (nodes.items.get(name)?.spec?.unschedulable && performance.now() - atMs < settings.drainAbandonedAfter)
         continue;
-      const marked = [...pods.onNode(name).values()].filter(isDraining);
-      if (marked.length === 0) lastDrainCallMs.delete(name);
+      const draining = [...pods.onNode(name).values()].filter(isDraining);
+      if (draining.length === 0) lastDrainCallMs.delete(name);
       await context.commit(
-        marked.map((pod) => [putPod(withAnnotation(pod, DRAINING_ANNOTATION, undefined), pod.entry.revision)]),
+        draining.map((pod) => [putPod(withAnnotation(pod, DRAINING_ANNOTATION, undefined), pod.entry.revision)]),
       );
     }
   });

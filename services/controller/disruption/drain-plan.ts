@@ -22,7 +22,7 @@ interface DrainInput {
   readonly force: boolean;
   readonly pods: Pick<PodTable, 'onNode' | 'ownedBy'>;
   readonly chargeBudgets: ChargeBudgets;
-  /** The keys of the pods that the moves of their volumes will stop. */
+  /** The keys of the pods that their volumes' moves will stop. */
   readonly movingWithVolumes: ReadonlySet<string>;
   /** Whether the pod's workload may run its replacement beside it. */
   mayOverlap(pod: PodRecord): boolean;
@@ -50,7 +50,7 @@ function staysOnNode(pod: PodRecord): boolean {
   return isFinal(pod.status) || isMirror(pod) || controllerOf(pod.metadata)?.kind === 'DaemonSet';
 }
 
-/** What can be done now about each pod on a node that is being drained. */
+/** Decides what to do now about each pod on a node that is being drained, and says why each one remains. */
 export function planDrain({
   node,
   silent,
@@ -79,6 +79,10 @@ export function planDrain({
     return refusal ? { message: `waiting: ${refusal}` } : { message: 'stopping', write: deletePod(pod) };
   }
 
+  /**
+   * Annotates the pod as draining, so that its Deployment starts a replacement. The pod is evicted once that
+   * replacement is ready or turns out to fit nowhere.
+   */
   function replaceFirst(pod: PodRecord, siblings: Siblings): PodAction {
     const waiting = { message: 'waiting for its replacement to be ready' };
     if (!isDraining(pod)) {

@@ -1,12 +1,14 @@
 import { CLOCK_SKEW_MAX_MS } from '../../../libs/transport/service/doctor-findings.ts';
 
 interface SkewWatch {
-  /** `aheadMs` is how far an offer's time is ahead of ours. Returns a warning once for each spell of skew. */
+  /**
+   * `aheadMs` is how far an offer's time is ahead of ours. Returns a warning once each time that a clock goes wrong.
+   */
   observe(node: string, aheadMs: number, nowMs: number): string | undefined;
   forget(node: string): void;
 }
 
-/** Offers that waited unread look like a slow clock, so a skew counts only once it has lasted `patienceMs`. */
+/** Offers that waited unread look like a slow clock, so a skew counts only once it has lasted `graceMs`. */
 export function createSkewWatch(graceMs: number): SkewWatch {
   const warnAtMs = new Map<string, number>();
   return {

@@ -19,15 +19,15 @@ function withStatus(pod: PodRecord, status: PodStatus | undefined): Transaction 
 }
 
 /**
- * Looks after pods whose node is silent or deleted. On a silent node they turn not ready, and later lost, which lets
- * their workloads replace them. Both marks come off if the node returns.
+ * Handles the pods of silent and deleted nodes. On a silent node a pod turns not ready, and later lost, which lets its
+ * workload replace it. Both changes are undone if the node returns. The pods of a deleted node are removed.
  */
 export function startLostPods(term: Term, context: ControllerContext, { periodMs, silentMs }: NodeSilence): void {
   const { pods, settings } = context;
   const nodes = context.informer(kinds.Node);
-  /** When each silent node was found so, on the wall clock. */
+  /** When each silent node's Ready condition turned Unknown, on the wall clock. */
   const silentSinceMs = new Map<string, number>();
-  /** Nodes, returned or deleted, whose pods may need a write. */
+  /** Nodes that have returned or been deleted, and whose pods may need a write. */
   const toRecheck = new Set<string>();
   const warned = new Set<string>();
   let replaceTokens = 0;
@@ -47,7 +47,7 @@ export function startLostPods(term: Term, context: ControllerContext, { periodMs
     if (isFinal(pod.status)) return [];
     const stopping = isTerminating(pod) && !isStateful(pod);
     if (isLost(pod)) return stopping ? removePod(pod) : [];
-    // Only a StatefulSet waits for a pod that is marked lost; the other workloads would replace it.
+    // Any workload but a StatefulSet would replace a lost pod, so its stateful pods never turn lost.
     if (isStateful(pod) && !isOfStatefulSet(pod)) return withStatus(pod, asUnreachable(pod));
     const waitMs = (stopping ? undefined : toleratedSilenceMs(pod.spec)) ?? settings.replacePodsAfter;
     if (!mayReplace || replaceTokens < 1 || silentMs(pod.node) < waitMs) return withStatus(pod, asUnreachable(pod));
@@ -83,7 +83,7 @@ export function startLostPods(term: Term, context: ControllerContext, { periodMs
 
   function recheckWrites(name: string): Transaction[] {
     const held = silentSinceMs.has(name) ? [] : [...pods.onNode(name).values()];
-    // The node may be so new that only its pods have been heard of, hence the check.
+    // The Node may be so new that its pods reached the caches first, so the removal checks that it is really missing.
     const stillMissing = check({ collection: kinds.Node.collection, key: name, ifRevision: 0n });
     const writes = held
       .map((pod) => (nodes.items.has(name) ? withStatus(pod, asReachable(pod)) : [stillMissing, ...removePod(pod)]))

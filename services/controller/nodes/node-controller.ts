@@ -10,7 +10,7 @@ import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.t
 import { createSilenceMeter } from './silence.ts';
 
 const CHECK_PERIOD_MAX_MS = 1_000;
-/** While a fleet joins, this much waiting turns thousands of writes into a few requests. */
+/** While a fleet joins, this pause between batches turns thousands of writes into a few requests. */
 const BATCH_PAUSE_MS = 20;
 
 export interface NodeSilence {
@@ -19,7 +19,9 @@ export interface NodeSilence {
   silentMs(node: string): number;
 }
 
-/** Writes each node's status from its offers, only when that changes it. Returns its measure of their silence. */
+/**
+ * Writes each node's status from its offers, when that changes it. Returns the measure of how long nodes are silent.
+ */
 export function startNodeController(term: Term, context: ControllerContext): NodeSilence {
   const { offers, settings, bus } = context;
   const nodes = context.informer(kinds.Node);
@@ -34,7 +36,7 @@ export function startNodeController(term: Term, context: ControllerContext): Nod
     if (silentMs(name) >= settings.nodeUnknownAfter) {
       return isSilent(node) ? node : asSilent(node, Date.now() - (sinceOfferMs ?? silentMs(name)));
     }
-    // A new leader may hold an offer from long ago, which says nothing either way.
+    // A new leader may hold a very old offer, which shows neither that the node is ready nor that it is silent.
     return offer && (sinceOfferMs ?? 0) < settings.nodeUnknownAfter ? asOffered(node, offer.status) : node;
   }
 

@@ -11,7 +11,7 @@ export function isSilent(node: Node | undefined): boolean {
   return readyConditionOf(node)?.status === 'Unknown';
 }
 
-/** The node with the status that its offer describes: `node` itself if it has that already. */
+/** The node with the status that its offer describes. Returns `node` itself if that changes nothing. */
 export function asOffered(node: Node, offered: NodeStatus): Node {
   const declared = node.spec?.extendedResources;
   const status = {

@@ -1,14 +1,16 @@
-/** Counts each node's silence, but only over time in which this process could have heard it. */
+/** Measures each node's silence, but only over the time in which this process could have received an offer. */
 interface SilenceMeter {
   /** Call it every `periodMs`. `listening` is false while the bus is down. */
   tick(nowMs: number, listening: boolean): void;
-  /** `heardAtMs` is when the node's last offer came, if one ever did. Silence starts at the first question. */
+  /**
+   * `receivedAtMs` is when the node's last offer came, if ever. Silence is counted from the first call with that value.
+   */
   silentMs(node: string, receivedAtMs: number | undefined): number;
   forget(node: string): void;
 }
 
 export function createSilenceMeter(periodMs: number): SilenceMeter {
-  const marks = new Map<string, { receivedAtMs: number | undefined; atListenedMs: number }>();
+  const lastSeen = new Map<string, { receivedAtMs: number | undefined; atListenedMs: number }>();
   let listenedMs = 0;
   let lastTickMs: number | undefined;
   return {
@@ -18,20 +20,21 @@ export function createSilenceMeter(periodMs: number): SilenceMeter {
       lastTickMs = nowMs;
     },
     silentMs(node, receivedAtMs) {
-      const mark = marks.get(node);
-      if (mark && mark.receivedAtMs === receivedAtMs) return listenedMs - mark.atListenedMs;
-      marks.set(node, { receivedAtMs, atListenedMs: listenedMs });
+      const seen = lastSeen.get(node);
+      if (seen && seen.receivedAtMs === receivedAtMs) return listenedMs - seen.atListenedMs;
+      lastSeen.set(node, { receivedAtMs, atListenedMs: listenedMs });
       return 0;
     },
-    forget: (node) => void marks.delete(node),
+    forget: (node) => void lastSeen.delete(node),
   };
 }
 
 const MASS_SILENCE_SHARE = 0.55;
 
 /**
- * The silent nodes that went quiet together with most of the fleet, which points at the network and not at them.
- * `silentSinceMs` holds every silent node. Those that went quiet more than `windowMs` apart are separate failures.
+ * The nodes that went silent together with most of the fleet, which suggests a fault of the network and not of the
+ * nodes. `silentSinceMs` holds every silent node. Nodes that went silent more than `windowMs` apart are separate
+ * failures.
  */
 export function inMassSilence(
   silentSinceMs: ReadonlyMap<string, number>,

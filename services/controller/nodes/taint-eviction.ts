@@ -44,7 +44,7 @@ export function startTaintEviction(term: Term, context: ControllerContext): void
         if (soonestMs > 0 && soonestMs !== Infinity) queue.addAfter(name, soonestMs);
         return soonestMs <= 0;
       });
-      // After a conflict, the change that caused it brings the node back here.
+      // A conflict needs no retry here, since the change that caused it queues the node again.
       if (due.length === 0 || !(await context.commit(due.map((pod) => deletePod(pod))))) return;
       const message = `stopping pods that do not tolerate ${taints.map(formatTaint).join(', ')}`;
       context.record({ about: about(node), type: 'Normal', reason: 'TaintEviction', message });

@@ -1,3 +1,5 @@
+// The changes to a pod's status while its node is silent, and when the node returns.
+
 import { create } from '@bufbuild/protobuf';
 import { type PodSpec, type PodStatus, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { NODE_LOST, NODE_UNREACHABLE } from '../../../libs/model/pods/pod-marks.ts';
@@ -8,13 +10,13 @@ const UNREACHABLE_TAINT = 'node.kubernetes.io/unreachable';
 
 const wasReady = (status: PodStatus): boolean => findCondition(status.conditions, 'Ready')?.reason === NODE_UNREACHABLE;
 
-/** Undefined when there is no report to put in doubt, or it is marked already. */
+/** Undefined if the pod has no status, or its status needs no further change. */
 export function asUnreachable({ status, node }: PodRecord): PodStatus | undefined {
   if (status === undefined || wasReady(status)) return undefined;
-  const mark = { reason: NODE_UNREACHABLE, message: `${node} is silent` };
-  // The Ready condition of a pod that was not ready keeps the agent's own cause, for when the node returns.
-  if (!isReady(status)) return status.reason === '' ? { ...status, ...mark } : undefined;
-  const ready = { type: 'Ready', status: 'False', ...mark } as const;
+  const cause = { reason: NODE_UNREACHABLE, message: `${node} is silent` };
+  // A pod that was not ready keeps the agent's cause in its Ready condition, for when the node returns.
+  if (!isReady(status)) return status.reason === '' ? { ...status, ...cause } : undefined;
+  const ready = { type: 'Ready', status: 'False', ...cause } as const;
   return { ...status, conditions: withCondition(status.conditions, ready) };
 }
 
@@ -24,20 +26,20 @@ export function asLost(pod: PodRecord): PodStatus {
 }
 
 /**
- * Takes back the two marks above. An agent reports only changes, so it would not correct them by itself; had the pod
- * changed, its report would have replaced them. Undefined when there is nothing to take back.
+ * Undoes `asUnreachable` and `asLost`. The agent reports only changes, so it would not correct the status by itself. If
+ * the pod did change, the agent's report has replaced the status already. Undefined if there is nothing to undo.
  */
 export function asReachable({ status }: PodRecord): PodStatus | undefined {
-  const isMarked = status?.reason === NODE_LOST || status?.reason === NODE_UNREACHABLE;
-  if (status === undefined || !(isMarked || wasReady(status))) return undefined;
+  const hasNodeReason = status?.reason === NODE_LOST || status?.reason === NODE_UNREACHABLE;
+  if (status === undefined || !(hasNodeReason || wasReady(status))) return undefined;
   return {
     ...status,
-    ...(isMarked && { reason: '', message: '' }),
+    ...(hasNodeReason && { reason: '', message: '' }),
     ...(wasReady(status) && { conditions: withCondition(status.conditions, { type: 'Ready', status: 'True' }) }),
   };
 }
 
-/** How long the pod asks to be left on a silent node, by a toleration as in Kubernetes. */
+/** How long the pod tolerates a silent node, if it has a toleration for that, as in Kubernetes. */
 export function toleratedSilenceMs({ tolerations }: PodSpec): number | undefined {
   const toleration = tolerations.find(
     ({ key, operator, effect }) =>

@@ -8,9 +8,9 @@ import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Caches } from '../caches.ts';
 
 /**
- * Commits under the term's fence, and resolves to whether every transaction landed. Empty ones are skipped,
- * and one that creates an object lands only while its namespace is open.
- * However it ends, the caches by then hold what was written and whatever it conflicted with.
+ * Commits under the term's fence, and resolves to true if every transaction was applied. Empty transactions are
+ * skipped, and one that creates an object is applied only while its namespace is open. Whatever the result, the caches
+ * by then hold what was written and whatever it conflicted with.
  */
 export type FencedCommit = (transactions: readonly Transaction[]) => Promise<boolean>;
 
@@ -18,7 +18,7 @@ export type FencedCommit = (transactions: readonly Transaction[]) => Promise<boo
 export function createCommit(term: Term, store: Store, caches: Caches): FencedCommit {
   let gathering: { transactions: Transaction[]; results: Promise<TransactionResult[]> } | undefined;
 
-  /** A transaction without a result may or may not have landed. */
+  /** Waits for the caches to hold what was written. A transaction without a result may or may not have been applied. */
   async function readBack(transactions: readonly Transaction[], results: readonly TransactionResult[]): Promise<void> {
     const written = new Map<string, bigint>();
     const doubtful = new Set<string>();

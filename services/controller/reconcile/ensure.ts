@@ -9,8 +9,8 @@ import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { withNextGeneration } from './generation.ts';
 
 /**
- * The write, if any is needed, that makes the stored object what `wanted` says, with the defaults an apply would give.
- * Fails as FailedPrecondition if that cannot be done, as when the name is taken by someone else's object.
+ * The write, if any, that makes the stored object match `wanted`, with the defaults that an apply would give. Throws
+ * FailedPrecondition if admission refuses the object, or if `existing` does not belong to `owner`.
  */
 export function ensure<Item extends AnyObject & { status?: unknown }>(
   wanted: Item,

@@ -13,14 +13,14 @@ import { startKeyQueue } from './key-queue.ts';
 /** Enough that a burst of objects shares a few requests to storage. */
 const WORKERS = 256;
 
-/** What one look at an object calls for. */
+/** What reconciling one object calls for. The reconcile function only decides, and `startReconciler` applies this. */
 export interface ReconcileResult<Item> {
   readonly transactions?: readonly Transaction[];
   /** The object as it should be stored. It is written after the transactions, and only if it differs. */
   readonly next?: Item;
-  /** Recorded once everything has landed. */
+  /** Recorded once every write has been committed. */
   readonly events?: readonly Omit<NewEvent, 'about'>[];
-  /** When to look again even if nothing changes. */
+  /** Reconcile the object again after this long, even if nothing changes. */
   readonly requeueAfterMs?: number;
 }
 

@@ -40,7 +40,7 @@ interface EndpointResult {
   readonly undeclared: readonly string[];
 }
 
-/** What an addressable pod that a Service selects has to offer it. */
+/** The endpoint that an addressable pod gives a Service that selects it. */
 export function endpointFor(service: Service, pod: PodRecord): EndpointResult {
   if (!isReady(pod.status) && !service.spec?.publishNotReadyAddresses) return { endpoint: undefined, undeclared: [] };
   const published = publishedPorts(pod);

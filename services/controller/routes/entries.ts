@@ -1,3 +1,5 @@
+// Encodes Services and Ingresses as entries of the routes feed.
+
 import { clone } from '@bufbuild/protobuf';
 import { IngressRouteSchema, ServiceRouteSchema } from '../../../gen/berth/internal/v1/routes_pb.ts';
 import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
@@ -12,7 +14,7 @@ import {
 } from '../../../libs/model/routes/annotations.ts';
 import { isTcp } from './endpoint.ts';
 
-/** An apply refuses these, but a store or a backup may hold them. */
+/** An apply refuses these annotations, but an older store or a backup may hold them. */
 function accessRestrictionsOf(object: Ingress | Service): Restriction[] {
   return restrictionsOf(object).filter(({ limitsAccess }) => limitsAccess);
 }
@@ -29,7 +31,7 @@ export function encodeService(service: Service): Uint8Array {
   });
 }
 
-/** The same paths, leading nowhere. A pattern, which routers cannot match, covers all under its plain start. */
+/** The same paths with no back ends. Routers cannot match a pattern, so its literal prefix is closed instead. */
 function withoutBackends(open: IngressSpec): IngressSpec {
   const spec = clone(IngressSpecSchema, open);
   if (spec.defaultBackend) spec.defaultBackend.service = undefined;

@@ -7,7 +7,7 @@ const NO_VALUE = new Uint8Array();
 /** Gathers writes to the routes feed, and publishes those that change something. */
 interface Publisher {
   write(key: string, value: Uint8Array | undefined): void;
-  /** Starts the feed with what has been written so far. Later writes go out at the end of their turn. */
+  /** Starts the feed with what has been written so far. Later writes are published in a microtask. */
   open(): FeedSource;
 }
 
@@ -15,7 +15,7 @@ export function createPublisher(bus: Bus, term: { id: bigint; signal: AbortSigna
   const pending = new Map<string, Uint8Array | undefined>();
   let source: FeedSource | undefined;
 
-  /** One revision, so that a router never sees a Service's old pods leave before the new ones arrive. */
+  /** All changes share one revision, so a router never sees a Service's old pods leave before the new ones arrive. */
   function takeChanges(revision: bigint): FeedEntry[] {
     const changes: FeedEntry[] = [];
     for (const [key, value] of pending) {

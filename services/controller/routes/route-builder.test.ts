@@ -8,7 +8,7 @@ import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import { createRouteTable } from '../../../libs/model/routes/route-table.ts';
 import { createRouteBuilder } from './route-builder.ts';
 
-/** A book that writes straight into a router's table. */
+/** A builder that writes straight into a router's table. */
 function open() {
   const [pods, services, table, written] = [new Map(), new Map(), createRouteTable(), []];
   const builder = createRouteBuilder({

@@ -14,7 +14,7 @@ interface RouteBuilderOptions {
   readonly services: ReadonlyMap<string, Service>;
   readonly ingresses: ReadonlyMap<string, Ingress>;
   readonly secrets: ReadonlyMap<string, Secret>;
-  /** Told what an entry of the feed should now hold, which may be what it holds already. */
+  /** Called with the value that an entry of the feed should now have, which may be unchanged. */
   write(key: string, value: Uint8Array | undefined): void;
   onCountChange(service: string): void;
   onUndeclaredPort(service: Service, targetPort: string): void;

@@ -16,7 +16,7 @@ import { about, type ControllerContext } from '../context.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
 
-/** A burst of pods becoming ready makes one write of the count, and routers hear of them first. */
+/** Delays a Service's status, so that a burst of ready pods makes one write, and routers learn of them first. */
 const STATUS_DELAY_MS = 50;
 const STATUS_WORKERS = 8;
 
@@ -61,7 +61,7 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
   });
 
   const serviceChanged = (key: string, next?: Service, previous?: Service): void => {
-    // Writing a count must not send the book through all of the Service's pods again.
+    // A write of the status must not make the builder go through all of the Service's pods again.
     const isSameSpec = next?.spec && previous?.spec && equals(ServiceSpecSchema, next.spec, previous.spec);
     if (!isSameSpec || !isDeepStrictEqual(next.metadata?.annotations, previous.metadata?.annotations)) {
       builder.serviceChanged(key);

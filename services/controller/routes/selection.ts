@@ -47,7 +47,7 @@ export function createSelection(): Selection {
   return {
     setPod: (key, pod) => pods.set(key, pod?.labels ?? {}, pod ? pairsOf(pod) : []),
     setService(key, service) {
-      // A pod must have every term, so filing under one is enough. The least shared keeps look-ups short.
+      // A selected pod has every pair, so the Service is indexed under just one. The rarest keeps look-ups short.
       const sharers = (pair: string): number => services.having(pair).size + pods.having(pair).size;
       const pairs = service ? pairsOf(service).sort((a, b) => sharers(a) - sharers(b)) : [];
       services.set(key, service?.labels ?? {}, pairs.slice(0, 1));

@@ -3,8 +3,8 @@ import { isSilent } from '../nodes/node-status.ts';
 import type { StorageView } from './storage-plan.ts';
 
 /**
- * What to store in place of a node's last report on some data, once that no longer holds. Nothing here takes it back:
- * a node that returns sees what is stored, looks at the data, and reports again.
+ * The state to store for a volume or snapshot whose node is silent or deleted, in place of the node's last report. The
+ * controller never restores that report: a node that returns sees what is stored, checks the data, and reports again.
  */
 export function stateWithoutNode(
   name: string | undefined,

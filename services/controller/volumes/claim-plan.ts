@@ -20,7 +20,7 @@ import { asReleased } from './volume-plan.ts';
 
 type Claim = PersistentVolumeClaim;
 
-/** A claim has one condition at a time: what it is waiting for. */
+/** A claim has one condition at a time, which says what it is waiting for. */
 function conditionOf({ status }: Claim, next: Parameters<typeof withCondition>[1]): Condition[] {
   return withCondition(status?.conditions, next).filter(({ type }) => type === next.type);
 }
@@ -39,7 +39,7 @@ function planDeleted(claim: Claim, view: StorageView): StoragePlan<Claim> {
     return { next: { ...claim, status: { ...(claim.status ?? create(ClaimStatusSchema)), conditions } } };
   }
   const volume = view.storageIndex.volumeOf(claim);
-  // Together, so that a new claim of the same name can never be taken for this volume's.
+  // One transaction, so that a new claim of the same name can never be taken for this volume's claim.
   return { irreversible: true, writes: [removeObject(claim), ...(volume ? [putObject(asReleased(volume))] : [])] };
 }
 
@@ -48,7 +48,7 @@ function planBound(claim: Claim, volume: PersistentVolume, refusal: string | und
   const { provisioned, data } = volume.status ?? {};
   const health = volumeHealth(volume);
   const isLost = data?.state === 'Lost';
-  // One that was lost before it was made is named in the claim too, so that it can be replaced.
+  // A volume that was lost before it was provisioned is still named in the claim, so that it can be replaced.
   if (!(provisioned || isLost) || !claim.spec || !allocation) {
     return { next: withoutVolume(claim, 'Pending', health.state === 'healthy' ? '' : health.why) };
   }
@@ -83,7 +83,7 @@ function whyNotAdopt(claim: Claim, { metadata, spec, status }: PersistentVolume)
   return spec?.volumeMode === claim.spec?.volumeMode ? undefined : `has the volumeMode ${spec?.volumeMode}`;
 }
 
-/** For a claim that names a volume it does not have: a retained one that it is to take over, or its own, gone. */
+/** For a claim that names a volume and is not bound to it: it adopts a retained volume, or its own volume is gone. */
 function planNamed(claim: Claim, volumeName: string, { storageIndex }: StorageView): StoragePlan<Claim> {
   const volume = storageIndex.volumes.get(volumeName);
   if (!volume?.spec || !volume.status) {
@@ -114,7 +114,7 @@ function planWaiting(claim: Claim, view: StorageView): StoragePlan<Claim> {
   return { next: withoutVolume(claim, 'Pending', message, NO_CONSUMER) };
 }
 
-/** `refusal` is why the room that this step last asked for was not given. */
+/** `refusal` is the reason for which this plan's `request` was just refused. */
 export function planClaim(claim: Claim, view: StorageView, refusal?: string): StoragePlan<Claim> {
   const { deletionTimestamp, annotations } = metaOf(claim);
   if (deletionTimestamp) return planDeleted(claim, view);

@@ -11,7 +11,7 @@ import { startBatchWriter } from '../reconcile/batch-writer.ts';
 
 const NO_DISKS = create(NodeDisksSchema);
 
-/** Writes each node's NodeLocalStorage from its offers, only when that changes it. It goes with its Node. */
+/** Writes each node's NodeLocalStorage from its offers, when that changes it. The Node owns the object. */
 export function startNodeStorageSync(term: Term, context: ControllerContext): void {
   const { offers } = context;
   const nodes = context.informer(kinds.Node);

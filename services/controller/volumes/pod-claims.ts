@@ -15,7 +15,7 @@ import {
 import { startBatchWriter } from '../reconcile/batch-writer.ts';
 import type { StorageContext } from './storage-context.ts';
 
-/** Makes the claims that waiting pods have templates for. */
+/** Makes the claims of unplaced pods, from their ephemeral volumes and their StatefulSet's claim templates. */
 export function startPodClaims(term: Term, context: StorageContext): void {
   const { pods, view } = context;
   const claims = context.informer(kinds.PersistentVolumeClaim);
@@ -32,7 +32,7 @@ export function startPodClaims(term: Term, context: StorageContext): void {
       const exists = (claim: string): boolean => claims.items.has(claim);
       return missingClaims(pod.metadata, { spec: pod.spec, set, exists }).map(putObject);
     });
-    // "a-b" and "c" give the same name as "a" and "b-c". The pod that comes second is told that it is not its claim.
+    // Pod "a-b" with volume "c" needs the same claim name as pod "a" with "b-c". One gets it, and the other is told so.
     const distinct = new Map(writes.map((write) => [write.key, write])).values();
     const shareOfTransaction = (write: Transaction[number]): number =>
       Math.max(1 / TRANSACTION_MAX_WRITES, operationBytes(write) / TRANSACTION_MAX_BYTES);

@@ -9,7 +9,7 @@ import { removeObject } from '../../../libs/model/resources/object-operations.ts
 import { stateWithoutNode } from './absent-node.ts';
 import type { StoragePlan, StorageView } from './storage-plan.ts';
 
-/** Whether a volume is being filled from the snapshot, or is the snapshot mounted. */
+/** True if a volume is being filled from the snapshot, or mounts it read-only. */
 function isInUse(snapshot: VolumeSnapshot, { storageIndex }: StorageView): boolean {
   for (const { spec, status } of storageIndex.volumes.values()) {
     if (spec?.origin?.snapshot?.uid === metaOf(snapshot).uid && (spec.origin.readOnly || !status?.provisioned))
@@ -18,7 +18,7 @@ function isInUse(snapshot: VolumeSnapshot, { storageIndex }: StorageView): boole
   return false;
 }
 
-/** `refusal` is why the room that this step last asked for was not given. */
+/** `refusal` is the reason for which this plan's `request` was just refused. */
 export function planSnapshot(
   snapshot: VolumeSnapshot,
   view: StorageView,

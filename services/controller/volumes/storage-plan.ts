@@ -4,7 +4,7 @@ import type { StorageIndex } from '../../../libs/decisions/placement/disks/stora
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 
-/** What the steps for claims, volumes and snapshots are decided from. */
+/** What the plans for claims, volumes, snapshots and moves are decided from. */
 export interface StorageView {
   readonly storageIndex: StorageIndex;
   node(name: string): Node | undefined;
@@ -16,16 +16,19 @@ export interface StorageView {
   exists(owner: OwnerReference, namespace: string): boolean;
 }
 
-/** What one look at an object calls for. */
+/** What reconciling one claim, volume or snapshot calls for. */
 export interface StoragePlan<Item> {
   /** The object as it should be stored. */
   readonly next?: Item;
-  /** In place of `next`. */
+  /** Committed in place of `next`. */
   readonly writes?: Transaction;
-  /** It rests on something being absent, and does harm if that is wrong, so it is decided again on caches that are caught up. */
+  /**
+   * The plan relies on something being absent, and does harm if the caches are merely behind. So they catch up, and the
+   * plan is made again before it is applied.
+   */
   readonly irreversible?: boolean;
-  /** Room to ask for. If it is refused, the step is decided again with the reason. */
+  /** Disk space to request. If that is refused, the plan is made again with the reason. */
   readonly request?: 'bind' | 'grow' | 'snapshot';
-  /** It waits for something whose change does not bring it up again. */
+  /** The object waits for something whose change would not queue it, so it is retried on a timer. */
   readonly retryLater?: boolean;
 }

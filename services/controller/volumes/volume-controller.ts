@@ -38,7 +38,7 @@ async function requestSpace(
   }
 }
 
-/** Keeps claims, volumes and snapshots in step with each other and with pods. It takes no room itself. */
+/** Reconciles claims, volumes and snapshots with each other and with pods. Only pod-source commits disk space. */
 export function startVolumeController(term: Term, context: StorageContext): void {
   const { pods, view } = context;
   const { storageIndex } = view;
@@ -57,7 +57,7 @@ export function startVolumeController(term: Term, context: StorageContext): void
       let plan = decide(object, view);
       const { request } = plan;
       const refusal = request && (await requestSpace(context, request, object));
-      // What was granted is on its way through the feeds, and brings the object up again.
+      // The granted space is on its way through the feeds, which will queue the object again.
       if (request && refusal === undefined) return queue.addAfter(key, context.settings.volumeRetry);
       if (plan.irreversible) await Promise.all([pods.catchUp(), nodes.catchUp(), catchUpAll(storage)]);
       if (request || plan.irreversible) plan = decide(object, view, refusal);
@@ -94,7 +94,7 @@ export function startVolumeController(term: Term, context: StorageContext): void
     for (const volume of storageIndex.volumesOn(name)) volumes.add(metaOf(volume).name);
     for (const snapshot of storageIndex.snapshotsOn(name)) snapshots.add(keyOf(metaOf(snapshot)));
   }, term.signal);
-  // Not when a pod arrives or is bound: a write to its claim then would only race with the bind.
+  // Claims are not queued when a pod arrives or is bound, since a write to them then would only race with the bind.
   pods.onChange((_key, next, previous) => {
     const pod = next ?? previous;
     if (pod?.node !== '' || !usesDisks(pod.spec)) return;

@@ -23,6 +23,7 @@ export function asReleased(volume: PersistentVolume): PersistentVolume {
   return withStatus(volume, { phase: 'Released', keptRoom: undefined });
 }
 
+/** The compute capacity to keep on the volume's node, so that the claim's pod can return there after it is replaced. */
 function capacityToKeep(
   { status }: PersistentVolume,
   claim: PersistentVolumeClaim,
@@ -57,7 +58,9 @@ function hasDependents({ metadata, spec }: PersistentVolume, { storageIndex }: S
   );
 }
 
-/** Data is wiped only once its claim is gone, and then only by name or by the volume's stated policy. */
+/**
+ * Data is wiped only once its claim is gone, and then only if the volume was deleted or its reclaim policy is Delete.
+ */
 export function planVolume(volume: PersistentVolume, view: StorageView): StoragePlan<PersistentVolume> {
   const { spec, status } = volume;
   const absent = stateWithoutNode(spec?.allocation?.node, status?.data?.state, view);

@@ -16,7 +16,7 @@ import {
   stopPods,
 } from './pods/rollout-reconciler.ts';
 
-/** A look at a DaemonSet reads every node, so changes to nodes are gathered first. */
+/** Reconciling a DaemonSet reads every node, so changes to nodes are gathered first. */
 const NODE_GATHER_MS = 100;
 
 function reconcile(rollout: RolloutState<DaemonSet>, nodes: ReadonlyMap<string, Node>): ReconcileResult<DaemonSet> {

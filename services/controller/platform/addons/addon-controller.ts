@@ -23,7 +23,7 @@ import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './a
 import { linkProblems } from './links.ts';
 import { type AddonCondition, falseCondition, readinessOf } from './readiness.ts';
 
-/** What stands in the way is someone else's object or a missing node, which is not watched for. */
+/** An add-on can be blocked by someone else's object or a missing node. Neither is watched, so it is retried. */
 const BLOCKED_RETRY_MS = 2_000;
 
 function chooseRuntime(context: ControllerContext, { spec, status }: Addon): string {
@@ -34,7 +34,7 @@ function chooseRuntime(context: ControllerContext, { spec, status }: Addon): str
   return runtimes.includes('container') ? 'container' : runtimes.includes('process') ? 'process' : '';
 }
 
-/** A claim is made or grown, and otherwise left as it is: it may hold the data of an earlier add-on of this name. */
+/** The claim is made or grown, and otherwise left as it is: it may hold the data of an earlier add-on of this name. */
 function ensureClaim(addon: Addon, size: string, existing: PersistentVolumeClaim | undefined): Transaction {
   const wanted = claimFor(addon, size);
   if (existing === undefined) return ensure(wanted, undefined, undefined);
@@ -55,7 +55,7 @@ async function ensureService(context: ControllerContext, addon: Addon): Promise<
   return [ports.guard, ...ensure(wanted, existing, addon)];
 }
 
-/** The next write that the add-on needs, if any. Throws as FailedPrecondition what stands in the way. */
+/** The next write that the add-on needs, if any. Throws FailedPrecondition if something blocks it. */
 async function planWrites(context: ControllerContext, addon: Addon, runtime: string): Promise<Transaction> {
   const { namespace: namespaceName, name } = metaOf(addon);
   const namespace =
@@ -124,7 +124,7 @@ export function startAddonController(term: Term, context: ControllerContext): vo
       return [];
     });
     const next = withStatus(context, addon, runtime, writes.length > 0 ? falseCondition('Starting') : ready);
-    // One transaction, so that the runtime is on record before any data is written by it.
+    // One transaction, so that the chosen runtime is stored before a pod of that runtime writes any data.
     const update = equals(kinds.Addon.schema, next, addon) ? [] : [putObject(next)];
     if (!(await context.commit([[...writes, ...update]])))
       throw new BerthError('Aborted', `Addon ${name} changed meanwhile`);
@@ -134,7 +134,7 @@ export function startAddonController(term: Term, context: ControllerContext): vo
     }
   }
 
-  // One at a time, since new Services share the guard on router ports.
+  // One worker, since the transactions that assign router ports to new Services would conflict.
   const queue = startKeyQueue(term, addons, {
     name: 'addons',
     async handle(key) {

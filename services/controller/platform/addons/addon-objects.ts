@@ -15,17 +15,17 @@ import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 const PASSWORD_KEY = 'password';
 const PORT_NAME = 'main';
 const CONTAINER_USER = 2000;
-/** Of its memory, what a cache may fill. The rest is for connections, and for Redis's snapshots. */
+/** The share of its memory that a cache may fill. The rest is for connections, and for Redis's dumps. */
 const CACHE_SHARE = 0.75;
 /** Long enough for a database to replay its log after a crash. */
 const START_MAX_SECONDS = 3_600;
 
-/** What an add-on's spec leaves to its surroundings. */
+/** What an add-on's StatefulSet depends on besides the add-on's spec. */
 export interface AddonEnvironment {
   readonly runtime: string;
   readonly resources: ResourceRequirements;
   readonly secret: Secret;
-  /** Whether the agent chooses its user. */
+  /** In a tenant's namespace, the agent chooses the user that the pod runs as. */
   readonly ofTenant: boolean;
 }
 
@@ -40,7 +40,7 @@ export function newSecret(addon: Addon): Secret {
   return create(SecretSchema, { metadata, data: { [PASSWORD_KEY]: Buffer.from(randomBytes(24).toString('hex')) } });
 }
 
-/** Undefined unless it can stand as it is in a URL, in SQL and in a server's settings. */
+/** Undefined unless the password needs no escaping in a URL, in SQL or in a server's settings. */
 export function passwordIn(secret: Secret | undefined): string | undefined {
   const password = Buffer.from(secret?.data[PASSWORD_KEY] ?? []).toString();
   return /^[-\w]{16,128}$/.test(password) ? password : undefined;
@@ -66,7 +66,7 @@ export function serviceFor(addon: Addon): Service {
   });
 }
 
-/** It names the Service's router port, which is the same on every node, and so holds wherever either end moves. */
+/** The URL has the Service's router port, which is the same on every node, so it holds wherever either end moves. */
 export function urlOf({ spec }: Addon, service: Service | undefined, secret: Secret | undefined): string | undefined {
   const [port, password] = [service?.spec?.ports[0]?.routerPort, passwordIn(secret)];
   if (!port || !password) return undefined;
@@ -126,7 +126,7 @@ export function statefulSetFor(addon: Addon, environment: AddonEnvironment): Sta
       serviceName: name,
       selector: { matchLabels: labels },
       template: {
-        // A new password takes a restart.
+        // The annotation changes with the Secret, so a new password restarts the pod.
         metadata: { labels, annotations: { 'berth/credentials': `${uid}/${generation}` } },
         spec: {
           containers: [container],

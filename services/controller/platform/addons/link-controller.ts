@@ -12,8 +12,9 @@ import { type AddonLink, withLinks } from './links.ts';
 const CONFIG_SUFFIX = appNames.config('');
 
 /**
- * Keeps each app's config in step with the add-ons that link to it. It goes by app, so that a link is also removed when
- * its add-on was deleted while no controller ran. The change of config is what makes a release.
+ * Keeps the URLs of linked add-ons in each app's config. It reconciles apps and not add-ons, so a link is also removed
+ * if its add-on was deleted while no controller ran. The release controller then turns the changed config into a
+ * release.
  */
 export function startLinkController(term: Term, context: ControllerContext): void {
   const addons = context.informer(kinds.Addon);

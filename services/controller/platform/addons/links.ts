@@ -10,7 +10,7 @@ const LINKS_ANNOTATION = 'berth/links';
 export interface AddonLink {
   readonly addon: string;
   readonly variable: string;
-  /** Undefined while the add-on has none yet. */
+  /** Undefined while the add-on has no URL yet. */
   readonly url: string | undefined;
 }
 
@@ -47,7 +47,7 @@ interface LinkProblem {
   readonly message: string;
 }
 
-/** What keeps each of an add-on's links from holding. `configOf` gives null for an app that does not exist. */
+/** Why each of an add-on's links is not in effect. `configOf` returns null for an app that does not exist. */
 export function linkProblems(addon: Addon, configOf: (app: string) => Secret | undefined | null): LinkProblem[] {
   return (addon.spec?.links ?? []).flatMap(({ app, variable }): LinkProblem[] => {
     const config = configOf(app);

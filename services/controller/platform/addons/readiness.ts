@@ -13,7 +13,7 @@ export interface AddonCondition {
 
 export const falseCondition = (reason: string, message = ''): AddonCondition => ({ status: 'False', reason, message });
 
-/** Ready means that the server which answers is the one that the spec now describes, and that its data is sound. */
+/** An add-on's Ready condition. It is true when a pod of the present spec answers and its volume has not failed. */
 export function readinessOf(
   set: StatefulSet | undefined,
   pod: PodRecord | undefined,
@@ -26,7 +26,7 @@ export function readinessOf(
   const { state, word, why } = podHealth(wholePod(pod), Date.now());
   if (state === 'unknown') return { status: 'Unknown', reason: word, message: why };
   const isCurrent = set.status?.observedGeneration === metaOf(set).generation && set.status.updatedReplicas === 1;
-  // The faults of a pod that is about to be replaced are not the new spec's.
+  // The faults of an outdated pod say nothing about the new spec.
   if (state !== 'healthy' && (isCurrent || isTerminating(pod)))
     return falseCondition(word === 'Running' ? 'NotReady' : word, why);
   return isCurrent && isReady(pod.status) && !isTerminating(pod)

@@ -16,19 +16,19 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 import { indexByOwner } from '../../reconcile/owner-index.ts';
 
-/** What the four controllers of the platform share. */
+/** What the controllers of apps and releases share. */
 export interface AppContext extends ControllerContext {
   deploymentsOf(app: App): Deployment[];
   /** Newest first. */
   releasesOf(app: App): Release[];
-  /** Whether the app is a tenant's. While its namespace is unknown, it counts as one. */
+  /** Also true while the app's namespace is not in the cache, which is the safer guess. */
   belongsToTenant(app: App): boolean;
   /** Where pods reach api's HTTP side. */
   apiUrls(): readonly string[];
-  /** Empty while that side is plain. */
+  /** The CA certificate for those URLs. Empty while they are plain HTTP. */
   apiAuthority(): string;
   onApiUrlsChange(listener: () => void): void;
-  /** Queues an app whenever an object of these kinds that is labelled as its own changes. */
+  /** Queues an app whenever an object of these kinds that has the app's label changes. */
   requeueOn(queue: TaskQueue, ...watched: Kind[]): void;
 }
 
@@ -63,7 +63,7 @@ export function createAppContext(term: Term, context: ControllerContext): AppCon
   };
 }
 
-/** A Secret with which pods call api's HTTP side. Its token is kept for as long as the Secret is. */
+/** The Secret with which pods call api's HTTP side. An existing Secret keeps its token. */
 export function accessSecret(context: AppContext, owner: App | Release, name: string): Secret {
   const kept = context.sibling(owner, kinds.Secret, name)?.data[accessKeys.token];
   const data = {

@@ -19,7 +19,7 @@ import { type ReconcileResult, startReconciler } from '../../reconcile/reconcile
 import { type AppContext, accessSecret } from './app-context.ts';
 import { whyHostIsRefused } from './hosts.ts';
 
-/** What stands in the way is someone else's object, whose removal is not watched for. */
+/** An app can be blocked by someone else's object, whose removal is not watched, so it is retried. */
 const BLOCKED_RETRY_MS = 2_000;
 const TLS_SUFFIX = appNames.tls('');
 
@@ -127,7 +127,10 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   };
 }
 
-/** Apart from the rest, since its router port comes from the store, and one at a time, since they share a guard. */
+/**
+ * Services have a queue of their own with one worker: a router port is read from the store, and two assignments at once
+ * would conflict.
+ */
 async function createService(context: AppContext, app: App): Promise<boolean> {
   const { name } = metaOf(app);
   const service = create(ServiceSchema, {

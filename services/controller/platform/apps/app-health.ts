@@ -29,7 +29,7 @@ function beforeFirstRelease(context: AppContext, app: App): Health {
   return healthy(latest && isUnderWay(latest) ? 'Deploying' : 'NotDeployed');
 }
 
-/** An app fails with `web`, or without one when no process is left. The others only degrade it. */
+/** An app has failed when `web` has, or, with no `web`, when every process has. Any other failure only degrades it. */
 export function healthOfProcesses(deployments: readonly Deployment[]): Health {
   const wanted = deployments.filter((each) => replicasOf(each) > 0);
   const web = wanted.filter((each) => processOf(each) === WEB);
@@ -51,7 +51,7 @@ function healthOfApp(context: AppContext, app: App): Health {
   return degraded(`claim ${name}: ${ofClaim.why}`);
 }
 
-/** Keeps each app's Healthy condition true to its releases, its processes and its volume. */
+/** Writes each app's Healthy condition from its releases, its processes and its volume. */
 export function startAppHealth(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, {
     kind: kinds.App,

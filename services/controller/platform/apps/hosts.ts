@@ -4,20 +4,20 @@ const LABEL_MAX_LENGTH = 63;
 
 interface HostRules {
   readonly namespace: string;
-  /** A tenant may use only names that a Domain gives it. */
+  /** True for a tenant, which may use only the host names that a Domain gives it. */
   readonly needsDomain: boolean;
   readonly domains: ReadonlyMap<string, Domain>;
-  /** The Ingress, if it is another's, that routes the host already. */
+  /** Names someone else's Ingress that already routes the host, if there is one. */
   rivalFor(host: string): string | undefined;
 }
 
-/** The nearest claim decides: the host's own, or that of a domain it is under. */
+/** The nearest Domain decides: the one with the host's own name, or else that of a parent domain. */
 function domainOf(host: string, domains: HostRules['domains']): Domain | undefined {
   const dot = host.indexOf('.');
   return domains.get(host) ?? (dot < 0 ? undefined : domainOf(host.slice(dot + 1), domains));
 }
 
-/** Why an app may not have the host name, or undefined if it may. An app's default name needs no claim. */
+/** Why an app may not have the host name, or undefined if it may. An app's default host name needs no Domain. */
 export function whyHostIsRefused(host: string, isDefault: boolean, rules: HostRules): string | undefined {
   const { namespace, domains, rivalFor } = rules;
   if (host.split('.').some((label) => label.length > LABEL_MAX_LENGTH)) return `${host} has too long a label for DNS`;

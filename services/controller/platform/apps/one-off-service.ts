@@ -26,7 +26,7 @@ async function createOneOff(context: AppContext, key: string, tries = 1): Promis
   // As the first process of a container, sleep alone would ignore SIGTERM.
   const command = `trap exit TERM; sleep ${ONE_OFF_MAX_SECONDS} & wait`;
   const job = commandJob(app, release, { name, process: 'run', command, deadlineMs: ONE_OFF_MAX_SECONDS * 1000 });
-  // As the app's own, it is charged to the quota.
+  // The Job's owner is the app and not the release, so that the Job is charged to the quota.
   job.metadata = ownedMetadata(app, name);
   metaOf(job).labels[PROCESS_LABEL] = 'run';
   if (job.spec) job.spec.ttlSecondsAfterFinished = 60;

@@ -2,7 +2,7 @@
 
 /**
  * Downloads $1 to download.tgz from the first replica of api that has it, and checks it against the digest $2, if any.
- * A pod gets it in its spec, since its node may have nothing of Berth's that the pod's user can read.
+ * The script is in the pod's spec, since the node may have no file of Berth's that the pod's user can read.
  */
 const DOWNLOAD = `
 const [path, digest] = process.argv.slice(1);
@@ -47,7 +47,9 @@ export const launchers = {
   image: ['sh', '-c'],
 };
 
-/** Keeps the agent from reading `$(NAME)` and `$$` in text that is meant for someone else. */
+/**
+ * Escapes `$`, so that the agent does not expand `$(NAME)` or `$$` in text that is meant for a shell or the builder.
+ */
 export function literal(text: string): string {
   return text.replaceAll('$', () => '$$');
 }

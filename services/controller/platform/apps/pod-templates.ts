@@ -1,3 +1,5 @@
+// The Deployments and Jobs of an app. Their pod templates are hashed, so any change to one rolls every app.
+
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { ContainerSchema } from '../../../../gen/berth/v1/container_pb.ts';
@@ -18,7 +20,7 @@ import { metaOf, own } from '../../../../libs/model/resources/metadata.ts';
 import { fetchCommand, launchers, literal } from './pod-scripts.ts';
 
 const WEB_PORT = 5000;
-/** A process without a port has only staying up to show that it works. */
+/** A process without a port has no probe, so staying up this long is its only sign of health. */
 const WORKER_MIN_READY_SECONDS = 1;
 
 type ContainerInit = Omit<MessageInitShape<typeof ContainerSchema>, '$typeName'>;
@@ -28,7 +30,10 @@ interface AppPod {
   readonly release: Release;
   readonly process: string;
   readonly container: ContainerInit;
-  /** An archive to unpack into `folder`, where the container then starts. Only the step that fetches it has the token. */
+  /**
+   * An archive to unpack into `folder`, where the container then starts. An init container fetches it, so that an app's
+   * processes never have the token.
+   */
   readonly fetch?: {
     readonly folder: string;
     readonly path: string;
@@ -78,7 +83,7 @@ export function launcherOf(release: Release): string[] {
   return release.status?.build?.slug ? launchers.slug : launchers.image;
 }
 
-/** Runs a shell command with the release's build and config. An empty one runs the image's own. */
+/** A pod that runs a shell command with the release's build and config. An empty command runs the image's own. */
 function commandPod(app: App, release: Release, process: string, command: string): AppPod {
   const { namespace, name } = metaOf(app);
   const { slug, image, runnerImage, node } = release.status?.build ?? {};
@@ -126,7 +131,7 @@ export function deploymentFor(app: App, release: Release, process: string): Depl
       replicas: own(app.spec?.scale ?? {}, process) ?? (process === WEB ? 1 : 0),
       selector: { matchLabels: { [APP_LABEL]: name, [PROCESS_LABEL]: process } },
       template,
-      // The deployer reverts all of an app's processes together.
+      // No automatic revert, since the deploy controller reverts all of an app's processes together.
       strategy: { ...(pod.claim ? { type: 'Recreate' } : rolling), autoRevert: false },
       minReadySeconds: process === WEB ? 0 : WORKER_MIN_READY_SECONDS,
       progressDeadlineSeconds: app.spec?.readyTimeoutSeconds,
@@ -163,7 +168,7 @@ interface BuildJobOptions extends JobOptions {
   readonly node: string | undefined;
 }
 
-/** Its token is in the Secret of the same name. */
+/** The build's token is in the Secret that has the Job's name. */
 export function buildJob(app: App, release: Release, options: BuildJobOptions): Job {
   const { name, spec, image, node } = options;
   const container = {

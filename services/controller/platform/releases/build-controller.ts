@@ -17,7 +17,7 @@ import { type AppContext, accessSecret } from '../apps/app-context.ts';
 import { buildJob } from '../apps/pod-templates.ts';
 import { describeJobFailure } from './failure-messages.ts';
 
-/** How soon to look again for an App, its sizes or an address that another feed has not brought yet. */
+/** How soon to retry when an App, its allocation or api's address has not reached the caches yet. */
 const FEED_LAG_MS = 100;
 /** On a build's Job: the image it makes, and the node it makes it on. */
 const IMAGE_ANNOTATION = 'berth/image';
@@ -30,7 +30,9 @@ function canBuildImages({ spec, status }: Node): boolean {
   return open && ready && Boolean(status?.nodeInfo?.containerRuntimeSocket);
 }
 
-/** The same node each time for one app, while the nodes stay the same, since its engine holds the app's layers. */
+/**
+ * Picks the same node for an app each time, while the nodes stay the same, since that engine caches the app's layers.
+ */
 function imageNodeFor(context: AppContext, app: App): Node | undefined {
   const nodes = [...context.informer(kinds.Node).items.values()].filter(canBuildImages);
   nodes.sort((a, b) => metaOf(a).name.localeCompare(metaOf(b).name));
@@ -39,7 +41,7 @@ function imageNodeFor(context: AppContext, app: App): Node | undefined {
 
 function imageSpec({ settings }: AppContext, app: App, release: Release, node: Node): ImageBuildSpec {
   const { memory = '0', cpu = '0' } = app.status?.allocation?.resources?.limits ?? {};
-  // With the uid, an app that is deleted and made again never runs its namesake's image.
+  // The tag has the uid, so an app that is deleted and made again never runs the earlier app's image.
   const tag = `v${numberOf(release)}-${metaOf(release).uid.slice(0, 8)}`;
   return {
     engineSocket: node.status?.nodeInfo?.containerRuntimeSocket ?? '',
@@ -53,7 +55,7 @@ function imageSpec({ settings }: AppContext, app: App, release: Release, node: N
 function planJob(context: AppContext, app: App, release: Release): Job {
   const { settings } = context;
   const { source, buildpacks = [] } = release.spec ?? {};
-  // A node's engine and its network are as good as root, so a tenant's build gets neither.
+  // Access to a node's container engine or its network amounts to root there, so a tenant's build gets neither.
   const trusted = !context.belongsToTenant(app);
   const node = trusted && source?.dockerfile && buildpacks.length === 0 ? imageNodeFor(context, app) : undefined;
   const spec: BuildSpec = {
@@ -100,7 +102,9 @@ function startBuild(context: AppContext, release: Release, name: string): Reconc
   return { transactions: [[...token, ...job]], events };
 }
 
-/** The builder reports to api, which stores what it made or why it failed. The rest is told from its Job. */
+/**
+ * The builder reports to api, which stores the build or the error in the release. Any other end is read from the Job.
+ */
 function watchBuild(context: AppContext, release: Release, job: Job): ReconcileResult<Release> {
   const { build, message } = release.status ?? {};
   if (message) return failed(release, message);
@@ -113,7 +117,7 @@ function watchBuild(context: AppContext, release: Release, job: Job): ReconcileR
       events: [{ type: 'Normal', reason: 'Built', message: `built as ${build.language}` }],
     };
   }
-  // A report that this cache has not seen yet makes the write conflict, so it is never overwritten.
+  // If a report is stored but not yet in the cache, this write conflicts, so a report is never overwritten.
   if (endOf(job))
     return failed(release, `the build ${describeJobFailure(job, context.pods) ?? 'ended without a report'}`);
   const placed = [...context.pods.ownedBy(metaOf(job).uid).values()].some((pod) => pod.status?.podIp);
@@ -140,7 +144,7 @@ function reconcile(context: AppContext, release: Release): ReconcileResult<Relea
   }
 }
 
-/** Takes a release from Pending to Built or Failed, with one Job whose token lasts only that long. */
+/** Takes a release from Pending to Built or Failed, with one Job. The build's token is removed when the build ends. */
 export function startBuildController(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, { kind: kinds.Release, reconcile: (each) => reconcile(context, each) });
   const jobs = context.informer(kinds.Job);

@@ -34,7 +34,7 @@ import { commandJob, deploymentFor } from '../apps/pod-templates.ts';
 import { describeJobFailure, describePodFailure } from './failure-messages.ts';
 import { inPhase, reasonNotToDeploy } from './release-policy.ts';
 
-/** One app at one moment. */
+/** An app and its releases, as one reconcile sees them. `current` is the release that serves. */
 interface AppState {
   readonly context: AppContext;
   readonly app: App;
@@ -61,7 +61,7 @@ function isAutoscaled({ context }: AppState, deployment: Deployment): boolean {
   );
 }
 
-/** The writes that have the release's processes running. */
+/** The writes that make the app's Deployments run this release. */
 function ensureDeployments(state: AppState, release: Release | undefined): Transaction {
   if (release === undefined) return [];
   return processesOf(release).flatMap((process) => {
@@ -72,7 +72,7 @@ function ensureDeployments(state: AppState, release: Release | undefined): Trans
   });
 }
 
-/** Has the release that serves, and nothing else, running. After a failed rollout this is the revert. */
+/** Runs the current release and removes everything else. After a failed rollout, this is the revert. */
 function keepCurrentRelease(state: AppState): ReconcileResult<App> {
   const { context, app, current } = state;
   const wanted = new Set(processesOf(current));
@@ -97,7 +97,7 @@ function fail(release: Release, reason: string, message: string): ReconcileResul
   };
 }
 
-/** A rollback skips the step: an old migration should not run on a newer database. */
+/** A rollback skips the release step, since an old migration should not run on a newer database. */
 function releaseCommandOf({ spec, status }: Release): string | undefined {
   return spec?.cause === 'rollback' ? undefined : own(status?.build?.processes ?? {}, RELEASE_STEP);
 }
@@ -139,7 +139,7 @@ function rolloutOf(state: AppState, release: Release, process: string): { done?:
   return { failure: `${process} did not get ready: ${progress.message}${hint}` };
 }
 
-/** A rollback takes the app's config back too, unless someone has changed that meanwhile. */
+/** A rollback also restores the app's config, unless someone has changed the config meanwhile. */
 function restoreConfig({ context, app }: AppState, release: Release): Transaction {
   const config = context.sibling(app, kinds.Secret, appNames.config(metaOf(app).name));
   const { data } = context.sibling(app, kinds.Secret, metaOf(release).name) ?? {};
@@ -183,7 +183,7 @@ function decide(state: AppState, deploying: Release | undefined): ReconcileResul
 }
 
 function reconcile(context: AppContext, app: App): ReconcileResult<App> {
-  // Pods made before the allocator has sized the app would have no limits.
+  // Pods made before the sizing controller has set the app's allocation would have no limits.
   if (!app.status?.allocation) return {};
   const releases = context.releasesOf(app);
   const state = { context, app, releases, current: inPhase(releases, 'Deployed') };
@@ -197,7 +197,7 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   }
 }
 
-/** Takes one release of an app at a time from Built to Deployed or Failed, and keeps its Deployments as they should be. */
+/** Takes one release of an app at a time from Built to Deployed or Failed, and writes the app's Deployments. */
 export function startDeployController(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, { kind: kinds.App, reconcile: (app) => reconcile(context, app) });
   context.requeueOn(queue, kinds.Release, kinds.Deployment, kinds.Job);

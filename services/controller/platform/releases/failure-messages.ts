@@ -4,7 +4,7 @@ import type { PodTable } from '../../../../libs/model/pods/pod-table.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { endOf } from '../../workloads/jobs/job-status.ts';
 
-/** How a container of the pod last went wrong, as in "exited with code 1". */
+/** How a container of the pod last failed, as in "exited with code 1". */
 export function describePodFailure({ status }: PodRecord): string | undefined {
   for (const { name, state, lastState } of [
     ...(status?.initContainerStatuses ?? []),

@@ -22,7 +22,7 @@ const CONFIG_SUFFIX = appNames.config('');
 function pruning(context: AppContext, releases: readonly Release[]): Transaction[] {
   const { removed, pruned } = planPruning(releases, context.settings);
   const prune = (release: Release): Transaction => {
-    // Its pod still holds an unpacked slug. If the step failed, it stays for the sake of its log.
+    // The release step's pod still holds an unpacked slug. If the step failed, its Job is kept for the log.
     const job = context.sibling(release, kinds.Job, appNames.releaseJob(metaOf(release).name));
     const marked = putObject(withReleaseStatus(release, { pruned: true }));
     return job && isOwnedBy(job, release) && release.status?.prepared ? [marked, removeObject(job)] : [marked];
@@ -32,7 +32,7 @@ function pruning(context: AppContext, releases: readonly Release[]): Transaction
 
 function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   const releases = context.releasesOf(app);
-  // The config waits its turn, so that it lands on whichever build ends up serving.
+  // A config change waits for the releases under way, so that it applies to whichever build ends up serving.
   if (releases.some(isUnderWay)) return {};
   const config = context.sibling(app, kinds.Secret, appNames.config(metaOf(app).name));
   const configVersion = String(revisionOf(config));

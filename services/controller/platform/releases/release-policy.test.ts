@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { numberOf } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { whyHostIsRefused } from '../apps/hosts.ts';
+
 import { planPruning, reasonNotToDeploy } from './release-policy.ts';
 
 const MINUTE_MS = 60_000;
@@ -22,7 +22,7 @@ test.each([
   [undefined, release(2, 'Built'), [release(3, 'Failed')], 0],
   ['AlreadyDeployed', release(2, 'Built', { source: { commit: 'c1' } }), [], 0],
   [undefined, release(2, 'Built', { autoDeploy: false }, { deployRequested: true }), [release(3, 'Built')], 99],
-])('a built release rests as %s (%#)', (reason, built, newer, minutes) => {
+])('a built release is not deployed, as %s (%#)', (reason, built, newer, minutes) => {
   expect(reasonNotToDeploy(built, [...newer, built, release(1, 'Deployed')], minutes * MINUTE_MS)?.reason).toBe(reason);
 });
 
@@ -39,15 +39,4 @@ test('pruning counts distinct builds, and spares the one that serves however old
   ];
   const { removed, pruned } = planPruning(history, { releasesKept: 6, slugsKept: 2 });
   expect([removed.map(numberOf), pruned.map(numberOf)]).toEqual([[2], [8, 4]]);
-});
-
-test('the nearest claim decides who may use a host name', () => {
-  const specs = { 'a.test': { owner: 'a', delegates: ['b'] }, 'open.a.test': { owner: 'a', delegates: ['*'] } };
-  const domains = new Map(Object.entries(specs).map(([name, spec]) => [name, { metadata: { name }, spec }]));
-  const may = (namespace: string, host: string, needsDomain = false) =>
-    whyHostIsRefused(host, false, { namespace, domains, needsDomain, rivalFor: () => undefined }) === undefined;
-  expect([may('a', 'a.test'), may('b', 'x.a.test'), may('c', 'x.open.a.test'), may('c', 'xa.test')]).not.toContain(
-    false,
-  );
-  expect([may('c', 'a.test'), may('c', 'x.y.a.test'), may('c', 'xa.test', true)]).not.toContain(true);
 });

@@ -1,11 +1,11 @@
+// Which releases to deploy, and which to keep. Each function takes an app's releases, newest first.
+
 import type { Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { isUnderWay, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 
-/** Whoever follows a release must find it once it has settled, and a failed change of config must be remembered. */
+/** A client that follows a release must still find it when it ends, and a failed config change must be remembered. */
 const HISTORY_MIN = 3;
-
-// Each function takes an app's releases, newest first.
 
 export function inPhase(releases: readonly Release[], phase: string): Release | undefined {
   return releases.find((release) => phaseOf(release) === phase);
@@ -22,7 +22,7 @@ export function reasonNotToDeploy(
   const { autoDeploy, expireAfterMinutes = 0, source } = release.spec ?? {};
   if (release.status?.deployRequested) return undefined;
   if (!autoDeploy) return { reason: 'AutoDeployOff', message: 'auto-deploy is off' };
-  // A change of config is made on top of the running build, and so is no newer code.
+  // A config release reuses the running build, so it does not count as newer code.
   const newer = releases.find(
     (other) => numberOf(other) > numberOf(release) && !isDeadEnd(other) && other.spec?.cause !== 'config',
   );
@@ -37,7 +37,7 @@ export function reasonNotToDeploy(
   return undefined;
 }
 
-/** Whether this version of the config has already failed on the build that serves. Trying again would never end. */
+/** True if this version of the config was already released on the current build. Retrying a failure would never end. */
 export function hasBeenTried(releases: readonly Release[], current: Release, configVersion: string): boolean {
   return releases.some(
     ({ spec }) =>
@@ -45,7 +45,7 @@ export function hasBeenTried(releases: readonly Release[], current: Release, con
   );
 }
 
-/** The releases to remove, and those to keep without their builds. The one that serves is never among them. */
+/** The releases to remove, and those to keep without their builds. The current release is never among them. */
 export function planPruning(
   releases: readonly Release[],
   { releasesKept, slugsKept }: { releasesKept: number; slugsKept: number },

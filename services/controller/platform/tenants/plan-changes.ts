@@ -2,7 +2,7 @@ import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 
-/** Calls `wake` for each object of a kind whose plan may have changed, or whose namespace has just become known. */
+/** Calls `requeue` for each object of a kind whose Plan may have changed, or whose namespace has just become known. */
 export function onPlanChange(term: Term, context: ControllerContext, kind: Kind, requeue: (key: string) => void): void {
   function requeueUnder(prefix: string): void {
     for (const key of context.informer(kind).items.keys()) if (key.startsWith(prefix)) requeue(key);

@@ -11,7 +11,7 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 
-/** A rollout changes a namespace's objects many times, and its usage seldom. */
+/** Changes are gathered first, since a rollout changes a namespace's objects many times and its usage seldom. */
 const USAGE_DELAY_MS = 200;
 
 function asQuantities(amounts: Amounts): Record<string, string> {
@@ -39,14 +39,14 @@ function report(namespace: Namespace, objects: readonly AnyObject[], plans: Plan
 }
 
 /**
- * Shows each tenant's namespace its plan, roles, quota and usage. Api enforces them from the Plan itself, so an edit
- * to a plan holds at once and there are no copies of it to correct.
+ * Writes the plan, roles, quota and usage into the status of each tenant's namespace. That is only for display: api
+ * enforces them from the Plan itself, so an edit to a Plan takes effect at once.
  */
 export function startQuotaController(term: Term, context: ControllerContext): void {
   const namespaces = context.informer(kinds.Namespace);
   const plans = context.informer(kinds.Plan);
   const { pods } = context;
-  /** For each namespace, how to read each of its objects, so that no look scans the cluster. */
+  /** For each namespace, a function that reads each of its objects, so that no reconcile scans the cluster. */
   const contents = new Map<string, Map<string, () => AnyObject>>();
 
   const queue = startReconciler(term, context, {

@@ -15,7 +15,7 @@ import { onPlanChange } from './plan-changes.ts';
 
 type Resize<Item> = (object: Item, namespace: Namespace, plans: Plans) => ReconcileResult<Item>;
 
-/** The deployer makes an app's pods and claim from its allocation, so a new one rolls out. */
+/** An app's pods and claim are sized from `status.allocation`, so a new allocation rolls out. */
 const sizeApp: Resize<App> = (app, namespace, plans) => {
   const { plan, problem } = computePlan(plans, namespace, app.spec?.plan);
   const storage = app.spec?.storage && storageSize(plans, app.spec.storage, ownerOf(namespace));
@@ -33,7 +33,7 @@ const sizeApp: Resize<App> = (app, namespace, plans) => {
   };
 };
 
-/** For what a tenant applied directly. Admission sized it; this follows later changes to the plan. */
+/** For a workload that a tenant applied directly. Admission sized it, and this follows later changes to the Plan. */
 const sizeWorkload: Resize<AnyObject> = (workload, namespace, plans) => {
   if (ownerOf(namespace) === '' || controllerOf(metaOf(workload))) return {};
   const { schema } = kindOf(workload);
@@ -47,7 +47,7 @@ const sizeWorkload: Resize<AnyObject> = (workload, namespace, plans) => {
   };
 };
 
-/** Keeps apps, and tenants' lasting workloads, at the sizes of their plans. */
+/** Keeps apps, and tenants' Deployments, StatefulSets and CronJobs, at the sizes that their Plans give. */
 export function startSizingController(term: Term, context: ControllerContext): void {
   function start(kind: Kind, resize: Resize<AnyObject>): void {
     const queue = startReconciler(term, context, {

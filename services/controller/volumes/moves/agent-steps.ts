@@ -8,9 +8,10 @@ import type { DiskStep } from '../../../../libs/model/volumes/disk-steps.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 
 const STEP_LIMITS = { timeoutSeconds: 20, expirySeconds: 3 };
-const SNAPSHOT_WAIT = { tries: 20, periodMs: 50 };
+/** A step fails as Aborted until the node has received the state that it assumes, so that failure is retried. */
+const ABORTED_RETRY = { tries: 20, periodMs: 50 };
 
-/** Runs a step on a node, and resolves to its report. A failure is thrown with the code that the agent gave it. */
+/** Runs a disk step on a node, and resolves to its report. A failure is thrown with the code that the agent gave it. */
 export type RunDiskStep = <Order extends DescMessage, Report extends DescMessage>(
   node: string,
   step: DiskStep<Order, Report>,
@@ -38,9 +39,9 @@ export function createDiskStepRunner({ commands, signal }: Term): RunDiskStep {
       if (outcome.case === undefined)
         throw new BerthError('Unimplemented', `the agent on ${node} is too old; upgrade it`);
       const code = codeOfFailure(outcome.value);
-      if (code !== 'Aborted' || tries === SNAPSHOT_WAIT.tries)
+      if (code !== 'Aborted' || tries === ABORTED_RETRY.tries)
         throw new BerthError(code, `${node}: ${outcome.value.message}`);
-      await sleep(SNAPSHOT_WAIT.periodMs, signal);
+      await sleep(ABORTED_RETRY.periodMs, signal);
     }
   };
 }

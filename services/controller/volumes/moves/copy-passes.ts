@@ -1,3 +1,6 @@
+// The Copying and Verifying phases. A pass copies what changed since the previous one. Passes repeat while the pods
+// run, until one more would be short enough. Then the pods stop, and a final pass makes the copy exact.
+
 import type { PassReport } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
@@ -23,14 +26,14 @@ import { switched } from './switch.ts';
 
 const ADVICE = 'raise --max-pause or --bandwidth, or move it when its pod writes less';
 
-/** What has been sent of a volume since the last report. An agent that has restarted counts from zero again. */
+/** The bytes of a volume sent since the last report. An agent that has restarted counts from zero again. */
 function newlySent({ memory }: MoveState, uid: string, { sentBytes }: PassReport): number {
   const before = memory.sentBytes.get(uid) ?? (memory.isInherited ? sentBytes : 0);
   memory.sentBytes.set(uid, sentBytes);
   return sentBytes >= before ? sentBytes - before : sentBytes;
 }
 
-/** Takes a pass over the volumes one step further. Resolves to how long it took, if it is now complete. */
+/** Advances the present pass over the move's volumes. `tookMs` is set once the pass is complete. */
 async function advancePass(state: MoveState, final: boolean): Promise<PhaseResult & { tookMs?: number }> {
   const { move, status, memory, context } = state;
   const pass = { pass: status.passes, final, bytesPerSecond: parseQuantity(move.spec?.bandwidth || '0') };
@@ -63,7 +66,7 @@ async function advancePass(state: MoveState, final: boolean): Promise<PhaseResul
   return { status: { ...progress, passes: status.passes + 1 }, tookMs: sum('tookMs') };
 }
 
-/** Pods may have come and gone during a long copy. */
+/** Checks the group again before its pods are stopped, since pods may have come and gone during a long copy. */
 function lateBlocker(state: MoveState): string | undefined {
   const { move, status, context } = state;
   const [first] = volumesOf(state);
@@ -90,13 +93,13 @@ export async function copy(state: MoveState): Promise<PhaseResult> {
       ? `${tooLong}; --max-pause is ${describeSeconds(maxPauseMs)}, so its pod was not stopped; ${ADVICE}`
       : lateBlocker(state);
   if (failure) return enter('Undoing', { ...status, failure });
-  // A disruption budget may hold the pods for any number of passes.
+  // A disruption budget may refuse the eviction for any number of passes, which must not count towards giving up.
   memory.passesMs = memory.passesMs.slice(-2);
   memory.stoppedAtMs = performance.now();
   return { status: { ...status, phase: 'Stopping', stoppedPods }, evicts: () => podsOnSource(state) };
 }
 
-/** Why the pods may wait no longer for the last pass, if that is so. */
+/** The reason to give up, if the stopped pods have waited longer than --max-pause for the final pass. */
 function overrun({ move, status, memory }: MoveState): string | undefined {
   memory.verifyingSinceMs ??= performance.now();
   const maxPauseMs = maxPauseMsOf(move.spec?.maxPauseSeconds);

@@ -20,7 +20,7 @@ export interface DrainForecast {
 /** Asks storage-extender where volumes should go, and scheduler-offer where other pods would. It reserves nothing. */
 export interface DestinationFinder {
   chooseFor(group: MoveGroup, wanted?: string): Promise<DestinationChoice>;
-  /** Each answer takes in those before it: first the groups, then the pods that their workloads replace. */
+  /** Each answer counts the earlier ones as placed: first the groups, then the pods that their workloads replace. */
   forecastDrain(node: string, groups: readonly MoveGroup[], pods: readonly string[]): Promise<DrainForecast>;
 }
 

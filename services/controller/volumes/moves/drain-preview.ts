@@ -11,14 +11,14 @@ import type { DestinationChoice } from './destinations.ts';
 import { blockerOf, type MoveGroup } from './move-group.ts';
 import type { MoveContext } from './move-state.ts';
 
-/** A group that has to leave the node, with the move that it has already. */
+/** A group that has to leave the node, with its move if it has one already. */
 export interface LeavingGroup {
   readonly group: MoveGroup;
   readonly move: VolumeMove | undefined;
   readonly row: RemainingPod;
 }
 
-/** By the volume's uid. A node that does not answer is a blocker, which the plan goes on to name. */
+/** Each volume's usage, by uid. Empty if the node does not answer, which the preview then names as a blocker. */
 async function measure(node: string, context: MoveContext): Promise<Record<string, VolumeUse>> {
   return context.runStep(node, DISK_STEPS.measure, {}).then(
     ({ volumes }) => volumes,

@@ -20,7 +20,7 @@ import { type LeavingGroup, previewDrain } from './drain-preview.ts';
 import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from './move-group.ts';
 import type { MoveContext } from './move-state.ts';
 
-/** On a move that a new drain found being undone. That drain starts it again once it has ended. */
+/** On a move that was being undone when a new drain began. That drain starts the move again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';
 const ATTEMPTS_MAX = 10;
 
@@ -30,12 +30,12 @@ interface DrainResult {
   readonly warnings?: string[];
 }
 
-/** One step of a drain, which is over only when the node holds no volume either. */
+/** Advances a drain: evicts pods, and starts a move for each group of volumes. It is called until nothing remains. */
 export type DrainNode = (request: DrainRequest) => Promise<DrainResult>;
 
 const namesOf = (volumes: readonly PersistentVolume[]): string[] => volumes.map((each) => metaOf(each).name);
 
-/** Those with a copy on the node that it has to be rid of. A mounted snapshot has no data of its own. */
+/** The groups whose data has to leave the node. A mounted snapshot has no data of its own, and a DaemonSet's stays. */
 function groupsOn(node: string, { view }: MoveContext): MoveGroup[] {
   const groups: MoveGroup[] = [];
   const seen = new Set<PersistentVolume>();
@@ -77,7 +77,7 @@ export function createDrain(context: MoveContext): DrainNode {
   const { view, disruptions } = context;
   const moves = context.informer(kinds.VolumeMove);
 
-  /** The move that has each volume, or else one that is waiting for it. */
+  /** For each volume, the move that is taking it, or else a move that is waiting to. */
   function movesByVolume(): Map<string, VolumeMove> {
     const waiting = [...moves.items.values()].filter((move) => !isMoveOver(move));
     return new Map([
@@ -95,7 +95,7 @@ export function createDrain(context: MoveContext): DrainNode {
     const { blocker, needsForce } = blockerOf(group, request.force) ?? {};
     if (needsForce) return { message: blocker, needsForce };
     const earlier = moves.items.get(metaOf(wanted).name);
-    // What was cancelled or has failed stays so until the operator starts the drain again.
+    // A cancelled or failed move stays so until the operator starts the drain again.
     const isRestarted = request.cordon || request.dryRun || earlier?.metadata?.annotations[RETRY_ANNOTATION];
     if (earlier && !isRestarted) return { message: describeMove(earlier), givenUp: true };
     const metadata = { ...metaOf(wanted), resourceVersion: earlier?.metadata?.resourceVersion ?? '' };
@@ -103,7 +103,9 @@ export function createDrain(context: MoveContext): DrainNode {
     return { message: 'moving', write };
   }
 
-  /** Starts a move for each group that has none. A write can lose to the move's own progress, and is then made again. */
+  /**
+   * Starts a move for each group that has none. A write can conflict with a move's own progress, and is then retried.
+   */
   async function startMoves(request: DrainRequest): Promise<LeavingGroup[]> {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       const byVolume = movesByVolume();

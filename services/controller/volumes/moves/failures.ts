@@ -9,13 +9,15 @@ const RETRY = { firstMs: 250, maxMs: 4_000 };
 const TRIES_MIN = 3;
 const UNDOABLE = ['Reserving', 'Copying', 'Stopping', 'Verifying'];
 
-/** Whether giving up would gain nothing: a silent source can run no pod, and a copy can wait for its destination. */
+/** True if giving up would gain nothing: a silent source can run no pod, and a copy can wait for its destination. */
 function isWorthWaiting(state: MoveState): boolean {
   const { source, destination, phase } = state.status;
   return isNodeSilent(state, source) || (phase === 'Copying' && isNodeSilent(state, destination));
 }
 
-/** Logs a step's failure, and retries it until it is plain that the move cannot go on. */
+/**
+ * Logs a phase's failure, and retries. A failure that is permanent or has lasted undoes the move, if that is possible.
+ */
 export function afterFailure(state: MoveState, err: unknown): PhaseResult {
   const { move, status, memory, context } = state;
   const [code, message] = [codeOf(err), messageOf(err)];
@@ -34,12 +36,15 @@ export function afterFailure(state: MoveState, err: unknown): PhaseResult {
   const hasLasted = performance.now() - memory.failing.sinceMs > context.settings.moveGiveUpAfter;
   const isHopeless = code === 'Unimplemented' || (hasLasted && failing.count >= TRIES_MIN);
   if (isHopeless && UNDOABLE.includes(status.phase)) return enter('Undoing', { failure: message });
-  // With the pods stopped, every wait is theirs too.
+  // Outside Copying the pods may be stopped, so a back-off would lengthen their downtime.
   const isUrgent = status.phase !== 'Copying' && isTransient;
   return { status: { message }, waitMs: isUrgent ? RETRY.firstMs : backoffMs(failing.count, RETRY) };
 }
 
-/** A lost connection is forgiven as soon as the copy goes on. A failing disk only once a whole pass has succeeded. */
+/**
+ * Resets the failures: after a lost connection once the copy goes on, and after a disk fault once a whole pass
+ * succeeds.
+ */
 export function afterSuccess({ status: before, memory }: MoveState, { status: after = {} }: PhaseResult): void {
   const hasAdvanced = (after.phase ?? before.phase) !== before.phase || (after.passes ?? 0) > before.passes;
   const isMoving = before.phase !== 'Copying' || Boolean(after.checkedBytes);

@@ -53,7 +53,7 @@ function withStatus({ move, status: before }: MoveState, change: PhaseResult['st
   return next;
 }
 
-/** Drives each VolumeMove through its phases, and returns the drain that takes volumes along. */
+/** Drives each VolumeMove through its phases (see phases.ts). Returns the drain that also moves volumes. */
 export function startMoveController(term: Term, storage: StorageContext, disruptions: Disruptions): DrainNode {
   const moves = storage.informer(kinds.VolumeMove);
   const underWay = (): VolumeMove[] =>
@@ -69,7 +69,10 @@ export function startMoveController(term: Term, storage: StorageContext, disrupt
   const memories = new Map<string, MoveMemory>();
   const oneAtATime = createLimiter(1);
 
-  /** The move is in every transaction, so a cancellation and the switch cannot both land. Resolves to a wait. */
+  /**
+   * Runs the move's phase once and commits the result. Resolves to how long to wait before the next run. Every
+   * transaction rewrites the move, so a cancellation and the switch cannot both be applied.
+   */
   async function advance(move: VolumeMove): Promise<number> {
     const { uid } = metaOf(move);
     const memory = memories.get(uid) ?? newMemory(move);

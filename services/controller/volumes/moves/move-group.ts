@@ -5,7 +5,7 @@ import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.
 import { claimKeysOf, isEphemeral } from '../../../../libs/model/volumes/claims.ts';
 import type { StorageView } from '../storage-plan.ts';
 
-/** Volumes that have to be on one node, and the pods that tie them together. */
+/** Volumes that have to move together, and the pods that tie them to one node. */
 export interface MoveGroup {
   readonly node: string;
   readonly volumes: readonly PersistentVolume[];
@@ -19,7 +19,7 @@ export interface MoveBlocker {
   readonly needsForce?: boolean;
 }
 
-/** False of a volume that goes when its pod does, or is going already. */
+/** False of a volume that is deleted with its pod, or is being deleted already. */
 export function outlivesPods(volume: PersistentVolume, storageIndex: StorageIndex): boolean {
   const claim = storageIndex.claimOf(volume);
   const isDoomed = volume.status?.phase === 'Wiping' || metaOf(volume).deletionTimestamp !== '';
@@ -31,7 +31,7 @@ export function podsUsing(volumes: readonly PersistentVolume[], { usersOf }: Sto
   return [...new Set(users)].filter((pod) => !isFinal(pod.status));
 }
 
-/** The key of the pod that will come back to the volume, as in a set that is scaled down, if none uses it now. */
+/** If no pod uses the volume now, the key of the pod that will return to it, as in a set that is scaled down. */
 export function awaitedBy(volume: PersistentVolume, view: StorageView): string | undefined {
   const pod = volume.status?.keptRoom?.pod;
   return pod && podsUsing([volume], view).length === 0 ? `${volume.spec?.claimRef?.namespace}/${pod}` : undefined;
@@ -65,7 +65,7 @@ export function groupOf(first: PersistentVolume, view: StorageView): MoveGroup {
 
 export const isDaemon = (pod: PodRecord): boolean => controllerOf(pod.metadata)?.kind === 'DaemonSet';
 
-/** What keeps a group from moving anywhere at all. */
+/** What keeps a group from moving to any node at all. */
 export function blockerOf({ volumes, pods }: MoveGroup, force: boolean): MoveBlocker | undefined {
   for (const { metadata, spec, status } of volumes) {
     const name = spec?.claimRef?.name ?? metadata?.name;

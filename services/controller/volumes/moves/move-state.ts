@@ -25,13 +25,13 @@ export interface MoveContext extends StorageContext {
   underWay(): VolumeMove[];
 }
 
-/** What a leader remembers of a move between steps. Losing it costs time, never data. */
+/** What the leader keeps in memory about a move. Losing it costs time, never data. */
 export interface MoveMemory {
   /** An earlier leader began the move, and has counted what was sent until now. */
   readonly isInherited: boolean;
   /** The volumes that the pass under way has finished with, by uid. */
   readonly finished: Map<string, PassReport>;
-  /** What the destination last said had been sent of each. */
+  /** For each volume's uid, the total bytes sent, as the destination last reported it. */
   readonly sentBytes: Map<string, number>;
   /** How long the latest passes took. */
   passesMs: number[];
@@ -48,13 +48,13 @@ export interface MoveState {
   readonly context: MoveContext;
 }
 
-/** A change of status, and what is committed with it or not at all. */
+/** What one run of a phase calls for. The status and the writes are committed in one transaction. */
 export interface PhaseResult {
   readonly status?: Partial<VolumeMoveStatus>;
   readonly writes?: Transaction;
   /** These pods are stopped in the same transaction, if their budgets allow. */
   readonly evicts?: () => PodRecord[];
-  /** It came too late, and is cleared so that it cannot take effect later. */
+  /** The cancellation came too late. It is cleared, so that it cannot take effect later. */
   readonly clearsCancel?: boolean;
   readonly waitMs?: number;
 }
@@ -79,7 +79,7 @@ export const isInCluster = ({ context }: MoveState, node: string): boolean =>
 export const isNodeSilent = ({ context }: MoveState, node: string): boolean =>
   isSilent(context.informer(kinds.Node).items.get(node));
 
-/** Such a move takes images into their node's pool. It makes no switch, and the generation stays. */
+/** A move within a node takes disk images into the node's pool. It makes no switch, and the generation stays. */
 export const isWithinNode = ({ status }: MoveState): boolean => status.source === status.destination;
 
 export function orderFor({ move }: MoveState, volume: MovedVolume): MessageInitShape<typeof MoveOrderSchema> {

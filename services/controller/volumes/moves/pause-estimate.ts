@@ -10,8 +10,9 @@ export interface PauseEstimate {
 }
 
 /**
- * Each pass copies what changed during the one before, and so will the last one. It therefore takes no longer than
- * the latest did, unless passes are getting slower.
+ * Estimates how long the pods would be stopped for the final pass, and decides whether to stop them now. Each pass
+ * copies what changed during the one before, so the final one takes no longer than the latest, unless passes are
+ * getting slower.
  */
 export function estimatePause(passesMs: readonly number[], maxPauseMs: number): PauseEstimate {
   const [latest = 0, previous, third] = passesMs.toReversed();

@@ -1,3 +1,7 @@
+// A move goes Pending, Reserving, Copying, Stopping, Verifying, Starting, Freeing, Succeeded. The switch to the new
+// copy is committed on entering Starting. Until then, a failure or a cancellation leads through Undoing to Failed or
+// Cancelled.
+
 import { create } from '@bufbuild/protobuf';
 import { MovedVolumeSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
@@ -28,7 +32,7 @@ import {
 } from './move-state.ts';
 import { switchedBack } from './switch.ts';
 
-/** How long a stopped pod's workload is given to make the next one, in case it has been scaled down meanwhile. */
+/** How long to wait for a stopped pod's replacement. None comes if its workload has been scaled down meanwhile. */
 const REPLACEMENT_WAIT_MS = 10_000;
 
 async function choose({ move, context }: MoveState): Promise<PhaseResult> {
@@ -41,7 +45,7 @@ async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const group = groupOf(volume, context.view);
   const drained = metaOf(move).annotations[DRAIN_ANNOTATION];
   if (drained && drained !== group.node) return enter('Succeeded');
-  // One at a time from a node, so that a bandwidth cap is also the node's.
+  // One move at a time leaves a node, so that a move's bandwidth cap is also the node's.
   const ahead = context.underWay().find(({ status }) => {
     const isShared = status?.volumes.some(({ name }) => group.volumes.some((each) => metaOf(each).name === name));
     return isShared || (status?.source === group.node && !['Starting', 'Freeing', 'Undoing'].includes(status.phase));
@@ -51,7 +55,7 @@ async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const plan =
     blockerOf(group, force) ??
     (entersPool ? { destination: group.node } : await context.destinations.chooseFor(group, wanted));
-  // A drain waits for room, since that is what its operator is waiting for too.
+  // A drain's move waits for free space and does not fail, since its operator is waiting for the same.
   if ('blocker' in plan)
     return drained ? waiting(plan.blocker, context.settings.volumeRetry) : enter('Failed', { failure: plan.blocker });
   const volumes = (entersPool ? group.volumes.filter(canEnterPool) : group.volumes).map((each) =>
@@ -74,18 +78,18 @@ async function reserve({ status, context }: MoveState): Promise<PhaseResult> {
 
 async function stop(state: MoveState): Promise<PhaseResult> {
   const { status, memory, context } = state;
-  // A step that had not yet seen this phase may have begun another pass, which must not count as the last.
+  // A run that had not yet seen this phase may have begun another pass, which must not count as the final one.
   memory.finished.clear();
   const sealing = status.volumes.map((each) => context.runStep(status.source, DISK_STEPS.seal, orderFor(state, each)));
   const users = new Set((await Promise.all(sealing)).flatMap((report) => report.users));
   if (users.size === 0) return enter('Verifying');
-  // A replacement may have got in before the seal.
+  // A replacement pod may have started before the seal.
   const holders = podsOnSource(state).filter(({ metadata }) => users.has(metadata.uid));
   const names = holders.map(({ metadata }) => metadata.name).join(', ') || 'a deleted pod';
   return { status: { message: `waiting for ${names} to exit` }, writes: holders.flatMap((pod) => deletePod(pod)) };
 }
 
-/** Going back loses what was written on the destination, so it takes a cancellation that follows that node's deletion. */
+/** Switching back loses what was written on the destination. So it takes a cancellation after that node's deletion. */
 function afterLosingDestination(state: MoveState): PhaseResult {
   const { source, destination } = state.status;
   if (!isInCluster(state, source)) return enter('Freeing');
@@ -107,13 +111,13 @@ function start(state: MoveState): PhaseResult {
   const pods = podsOf(state);
   const unhealthy = pods.find((pod) => !isHealthy(pod));
   if (unhealthy) return waiting(`the copy on ${status.source} is kept until ${unhealthy.metadata.name} is ready`);
-  // There is no way back from Freeing, so it does not begin while it could only wait.
+  // Freeing cannot be undone, so it does not begin while the source could not wipe anything.
   if (isNodeSilent(state, status.source)) return waiting(`${status.source} is silent, so its copy cannot be wiped yet`);
   const isExpected = status.stoppedPods > 0 && performance.now() - memory.switchedAtMs < REPLACEMENT_WAIT_MS;
   return pods.length === 0 && isExpected ? waiting('waiting for its pod to be replaced') : enter('Freeing');
 }
 
-/** All at once, so that a step that fails, or whose answer cannot be read, keeps no other volume sealed. */
+/** Unseals all volumes at once, so that one step's failure or unreadable answer keeps no other volume sealed. */
 async function unseal(state: MoveState): Promise<void> {
   const { status, context } = state;
   const sealed = isInCluster(state, status.source) ? status.volumes.filter((each) => storedVolume(state, each)) : [];
@@ -128,7 +132,7 @@ function withEndedMove(volume: PersistentVolume, move: string): PersistentVolume
   };
 }
 
-/** Has the copies on a node wiped, and only then gives their room back. A node that has been deleted is not waited for. */
+/** Has a node wipe its copies, and only then releases their space. A node that has been deleted is not waited for. */
 async function dropCopies(state: MoveState, node: string, next: string): Promise<PhaseResult> {
   const { move, status, context } = state;
   const maySealRemain = node === status.destination && !isInCluster(state, status.source);
@@ -157,14 +161,14 @@ async function free(state: MoveState): Promise<PhaseResult> {
 }
 
 async function undo(state: MoveState): Promise<PhaseResult> {
-  // The pods come back first: the destination may be the very thing that is broken.
+  // Unsealing lets the pods return. It comes first, since the destination may be what is broken.
   await unseal(state);
   return dropCopies(state, state.status.destination, state.status.failure ? 'Failed' : 'Cancelled');
 }
 
 type Phase = (state: MoveState) => PhaseResult | Promise<PhaseResult>;
 
-/** Gives a move up, before its switch, once either of its ends can no longer take part. */
+/** Wraps a phase before the switch, and undoes the move once either node can no longer take part. */
 function whilePossible(phase: Phase): Phase {
   return (state) => {
     const { source, destination } = state.status;
@@ -178,7 +182,7 @@ function whilePossible(phase: Phase): Phase {
   };
 }
 
-/** Each does a little of its phase, and is safe to repeat from the stored status alone. */
+/** Each function advances its phase a little, and is safe to repeat from the stored status alone. */
 export const PHASES = new Map<string, Phase>([
   ['Pending', choose],
   ['Reserving', whilePossible(reserve)],

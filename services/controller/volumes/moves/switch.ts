@@ -24,6 +24,7 @@ function exchanged(volume: PersistentVolume, from: CopyRole, to: CopyRole, dataG
   return withCopies(next, copies);
 }
 
+/** The switch: the incoming copy becomes the primary one, under a higher generation, which agents check at mount. */
 export const switched = (volume: PersistentVolume): PersistentVolume =>
   exchanged(volume, 'Incoming', 'Superseded', (volume.spec?.dataGeneration ?? 0) + 1);
 

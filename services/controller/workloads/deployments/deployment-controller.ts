@@ -24,8 +24,8 @@ function slotReplacing(pod: PodReplica | undefined): PodSlot {
 }
 
 /**
- * A lost pod is kept until its replacement is ready, so that a node that returns in time loses nothing.
- * A draining one is stopped by its drain, which minds the disruption budgets, unless it is not needed at all.
+ * A lost pod is kept until its replacement is ready, so that a node that returns in time loses nothing. A draining pod
+ * is left for its drain to stop, which checks the disruption budgets, unless the Deployment has no need of it at all.
  */
 function retireLeaving(
   replicas: readonly PodReplica[],
@@ -68,6 +68,7 @@ function reconcile(rollout: RolloutState<Deployment>): ReconcileResult<Deploymen
   return { transactions, ...assessProgress(rollout, { goal, pace, moving }) };
 }
 
+/** A Deployment owns its pods directly. There is no ReplicaSet: each revision is one stored pod template. */
 export function startDeploymentController(term: Term, context: ControllerContext): void {
   startRolloutReconciler(term, context, { kind: kinds.Deployment, reconcile });
 }

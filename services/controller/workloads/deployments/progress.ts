@@ -1,3 +1,5 @@
+// A Deployment's conditions and progress deadline, and the automatic revert when that deadline passes.
+
 import type { Deployment, WorkloadStatus } from '../../../../gen/berth/v1/workload_pb.ts';
 import { whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord, TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
@@ -22,11 +24,11 @@ type Progressing = Omit<Parameters<typeof withCondition>[1], 'type'>;
 interface RolloutIntent {
   readonly goal: DeploymentGoal;
   readonly pace: RolloutPace;
-  /** Pods are being started or stopped in this very step. */
+  /** Pods are being started or stopped in this same reconcile. */
   readonly moving: boolean;
 }
 
-/** Names what leaves the update no legal step, if anything does. */
+/** Why the update can neither start nor stop a pod, if that is so. */
 function whyBlocked({ replicas }: RolloutState<Deployment>, { goal, moving }: RolloutIntent): string | undefined {
   const old = replicas.filter((pod) => pod.revision !== goal.revision);
   if (moving || goal.recreate || old.length === 0 || old.some((pod) => pod.stopping)) return undefined;
@@ -61,7 +63,10 @@ function causeOfStall({ replicas, revision }: RolloutState<Deployment>): string 
   return stopping ? `pod ${stopping.name} has not exited` : 'new pods have not been ready for minReadySeconds';
 }
 
-/** Progress is a new best, so a pod that keeps turning ready and back does not hold the deadline off. */
+/**
+ * The time since the rollout last made progress. Only a new high in available pods or a new low in old pods counts, so
+ * a pod that keeps turning ready and back does not hold off the deadline.
+ */
 function stalledMs({ replicas, revision, memory, nowMs }: RolloutState<Deployment>, restart: boolean): number {
   const available = countOf(replicas, (pod) => pod.revision === revision && pod.available);
   const old = countOf(replicas, (pod) => pod.revision !== revision);
@@ -80,7 +85,9 @@ function withProgressing(status: WorkloadStatus, progressing: Progressing): Work
   return { ...status, conditions: withCondition(status.conditions, { type: 'Progressing', ...progressing }) };
 }
 
-/** The controller's own change of the spec is observed as it is made, which tells it from a user's. */
+/**
+ * For a change of the spec by the controller. It is observed as it is made, which tells it apart from a user's edit.
+ */
 function asNextGeneration(deployment: Deployment, status: WorkloadStatus): Deployment {
   const next = withNextGeneration(deployment);
   return { ...next, status: { ...status, observedGeneration: metaOf(next).generation } };
@@ -151,7 +158,7 @@ export function assessProgress(rollout: RolloutState<Deployment>, intent: Rollou
     }),
   };
 
-  // The verdict on a rollout stands until the spec is changed again. Pods that fail later show in Available.
+  // A rollout that completed or was reverted stays so until the spec changes. Pods that fail later show in Available.
   const before = findCondition(status.conditions, 'Progressing')?.reason;
   const isDecided = before === COMPLETE_REASON || before === REVERTED_REASON;
   if (isDecided && workload.status?.observedGeneration === status.observedGeneration)

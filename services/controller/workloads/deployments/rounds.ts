@@ -14,14 +14,15 @@ export interface RolloutPace {
 }
 
 /**
- * How far an update may go for now. The limit is kept in the status rather than read off the pods, so that a pod
- * that fails during a pause comes back on its own revision and a canary neither grows nor shrinks.
+ * How far a paused update, or one that goes in rounds, may go for now. The limit is kept in the status and not counted
+ * from the pods, so that a pod that fails during a pause comes back on its own revision, and a canary neither grows nor
+ * shrinks.
  */
 export function paceOf(deployment: Deployment, replicas: readonly Replica[], bounds: RolloutBounds): RolloutPace {
   const { spec, status } = deployment;
   const revision = templateHash(deployment);
   const paused = spec?.paused ?? false;
-  // There is nothing to roll out, or an update is being taken back, which needs no canary.
+  // There is nothing to roll out, or an update is being reverted, which needs no canary.
   if (status?.currentRevision === revision) return { paused };
 
   const staying = replicas.filter((pod) => !pod.stopping && !pod.leaving);

@@ -8,7 +8,7 @@ import { indexByOwner } from '../../reconcile/owner-index.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { planCronJob } from './cron-job-plan.ts';
 
-/** Schedules follow the wall clock and timers do not, so a long wait is checked against it now and then. */
+/** Schedules follow the wall clock and timers do not, so a long wait is cut into short ones. */
 const WAIT_MAX_MS = 60_000;
 
 export function startCronJobController(term: Term, context: ControllerContext): void {
@@ -31,7 +31,7 @@ export function startCronJobController(term: Term, context: ControllerContext): 
       const message = `another Job has the name ${metaOf(start).name}`;
       return { events: [{ type: 'Warning', reason: 'FailedCreate', message }], requeueAfterMs };
     }
-    // With the status in the same transaction, a Job that is deleted later is not started again.
+    // The status is written in the same transaction, so a Job that is deleted later is not started again.
     return { transactions: [...removals, [putObject(start), putObject(next)]], requeueAfterMs };
   }
 

@@ -17,12 +17,12 @@ export interface CronJobPlan {
   readonly start?: Job;
   readonly remove: readonly Job[];
   readonly status: CronJobStatus;
-  /** The time of a run that was given up, being later than startingDeadlineSeconds. */
+  /** The due time of a run that was skipped, being later than startingDeadlineSeconds allows. */
   readonly missed?: string;
   readonly nextDueEpochMs: number;
 }
 
-/** Named after its time, so that no run starts twice. */
+/** The Job is named after its due time, so that no run starts twice. */
 function jobFor(cronJob: CronJob, dueMs: number): Job {
   const { namespace, name } = metaOf(cronJob);
   const template = cronJob.spec?.jobTemplate;
@@ -54,7 +54,7 @@ function withJobs(status: CronJobStatus, jobs: readonly Job[]): CronJobStatus {
   return { ...status, active, lastSuccessfulTime: successes.sort().at(-1) ?? '' };
 }
 
-/** A changed schedule starts from now. Its earlier times were not missed, since they were not asked for then. */
+/** A changed schedule counts from now. Its earlier times are not missed runs, since it did not apply then. */
 function withScheduleSeen({ spec, status = create(CronJobStatusSchema) }: CronJob, epochMs: number): CronJobStatus {
   const observedSchedule = `${spec?.schedule.trim().split(/\s+/).join(' ')} ${spec?.timeZone || 'UTC'}`;
   const changed = status.observedSchedule !== '' && status.observedSchedule !== observedSchedule;
@@ -64,7 +64,7 @@ function withScheduleSeen({ spec, status = create(CronJobStatusSchema) }: CronJo
 /** A Job that has failed still runs until its pods have exited. */
 const isRunning = (job: Job): boolean => !endOf(job) || (job.status?.active ?? 0) > 0;
 
-/** What a CronJob with these Jobs calls for at `epochMs`. Of several runs that were missed, only the last is made up. */
+/** What a CronJob with these Jobs calls for at `epochMs`. Of several missed runs, only the last is started. */
 export function planCronJob(cronJob: CronJob, jobs: readonly Job[], epochMs: number): CronJobPlan {
   const { spec } = cronJob;
   const status = withJobs(withScheduleSeen(cronJob, epochMs), jobs);

@@ -33,7 +33,7 @@ interface JobState extends WorkloadState<Job> {
   readonly running: readonly PodRecord[];
 }
 
-/** Marks and counts in one transaction, so that each pod counts once, whoever leads and whenever it is removed. */
+/** Counts ended pods and annotates them in one transaction, so that each counts once, across leaders and removals. */
 function countEnded(
   { workload, spec, status, memory, nowMs }: JobState,
   ended: readonly PodRecord[],
@@ -48,10 +48,10 @@ function countEnded(
   return { transactions: [[putObject(counted), ...annotated]] };
 }
 
-/** Whether it may have output that its node can still give. */
+/** True if the pod may have logs that its node can still serve. */
 const isWorthKeeping = (pod: PodRecord): boolean => pod.node !== '' && !isLost(pod) && !isTerminating(pod);
 
-/** Stops a failed Job's pod without deleting it. An agent that does not know the annotation obeys the deadline. */
+/** Stops a failed Job's pod without deleting it. An older agent ignores the annotation and obeys the deadline. */
 function stopAndKeep(pod: PodRecord, reason: string): Transaction {
   if (own(pod.metadata.annotations, STOPPED_FOR_ANNOTATION) !== undefined) return [];
   const annotations = { ...pod.metadata.annotations, [STOPPED_FOR_ANNOTATION]: reason, [COUNTED_ANNOTATION]: 'true' };

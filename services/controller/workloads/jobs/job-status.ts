@@ -40,7 +40,7 @@ function isRetrying({ state }: ContainerStatus): boolean {
   return starting || state?.running !== undefined || state?.terminated?.exitCode === 0;
 }
 
-/** Under OnFailure the node retries in place. The last retry that `limit` allows is left to finish. */
+/** Under OnFailure the agent restarts containers in place. The last retry that `limit` allows is left to finish. */
 function hasUsedUpRestarts(running: readonly PodRecord[], limit: number): boolean {
   const restarted = running
     .filter(({ spec }) => spec.restartPolicy === 'OnFailure')
@@ -56,7 +56,7 @@ export function untilDeadlineMs(spec: JobSpec, status: JobStatus, epochMs: numbe
   return Date.parse(status.startTime) + spec.activeDeadlineSeconds * 1000 - epochMs;
 }
 
-/** `running` are the pods that have not ended. */
+/** How the Job ends, if it should end now. `running` are the pods that have not ended. */
 export function decideEnd(
   spec: JobSpec,
   status: JobStatus,
@@ -76,7 +76,7 @@ export function decideEnd(
   return { type: 'Failed', reason: 'DeadlineExceeded', message };
 }
 
-/** How many pods should be running. With no `completions`, the first success means that the work is running out. */
+/** How many pods should be running. With no `completions`, no further pod starts after the first success. */
 export function wantedActive(
   { parallelism = 1, completions, suspend }: JobSpec,
   status: JobStatus,

@@ -8,10 +8,10 @@ import type { Workload } from '../../../../libs/model/workloads/workload.ts';
 import type { ReconcileResult } from '../../reconcile/reconciler.ts';
 import { endOf } from '../jobs/job-status.ts';
 
-/** A pod that is slow to start or to stop becomes a fault without changing. */
+/** A pod that is slow to start or stop becomes a fault without any change, so it is checked on a timer. */
 const RECHECK_MS = 10_000;
 
-/** Of pods that fare equally badly it takes the first by name, so that the answer does not change by chance. */
+/** Among equally unhealthy pods it takes the first by name, so that the result is stable. */
 function worstPod(pods: readonly PodRecord[]): Health | undefined {
   const nowMs = Date.now();
   let worst: Health | undefined;
@@ -26,8 +26,8 @@ function worstPod(pods: readonly PodRecord[]): Health | undefined {
 }
 
 /**
- * Adds to a workload's next status how its pods fare, so that its health can be told without reading them.
- * `rivals` are others' pods that have a name which it needs.
+ * Adds a condition on the pods' health to a workload's next status, so that nobody has to read the pods to know it.
+ * `nameHolders` are other owners' pods that have a name which the workload needs.
  */
 export function withPodsHealth<Owner extends Workload>(
   result: ReconcileResult<Owner>,

@@ -13,7 +13,9 @@ import type { WorkloadState } from './workload-reconciler.ts';
 
 const DEFAULT_HISTORY_LIMIT = 10;
 
-/** Stores the workload's template as its newest revision. Returning to an earlier one renumbers that. */
+/**
+ * Stores the workload's template as its newest revision. A return to an earlier template gives that one a new number.
+ */
 export function recordRevision({ workload, templates }: WorkloadState<Workload>): Transaction {
   const newest = Math.max(0, ...[...templates.values()].map(({ stored }) => stored.revision));
   const known = templates.get(templateHash(workload));
@@ -38,7 +40,7 @@ export function pruneHistory(
     .map(([, { key, entry }]) => [remove({ collection: PODS, key, ifRevision: entry.revision })]);
 }
 
-/** With the sizes that `sized` has, and requests that default to limits spelled out. */
+/** `spec` with the container resources of `sized`, and with requests that default to limits spelled out. */
 function withSizes(spec: PodSpec | undefined, sized: PodSpec | undefined): PodSpec | undefined {
   const resize = (containers: readonly Container[], from: readonly Container[] = []): Container[] =>
     containers.map((container) => {
@@ -67,7 +69,7 @@ function hasBecome(pod: PodRecord, target: TemplateRecord): boolean {
   return equals(PodSpecSchema, actual, wanted) && equals(ObjectMetaSchema, metaOf(from), metaOf(to));
 }
 
-/** Moves to the newest revision, without a restart, each pod that was resized in place to just what that asks for. */
+/** Moves a pod to the newest revision without a restart, if it was resized in place to exactly that revision's spec. */
 export function adoptResized({ workload, templates, pods }: WorkloadState<RollingWorkload>): Transaction[] {
   const target = templates.get(templateHash(workload));
   if (target === undefined) return [];

@@ -35,7 +35,7 @@ export function stopPods(replicas: readonly PodReplica[]): Transaction[] {
   return replicas.map(({ record }) => deletePod(record));
 }
 
-/** The workload's status with its pods counted afresh. Its conditions and its current revision stay. */
+/** The workload's status with its pods recounted. Its conditions and its current revision stay. */
 export function countedStatus(
   { workload, replicas, revision }: RolloutState<RollingWorkload>,
   desired: number,
@@ -59,7 +59,7 @@ function untilAvailableMs(pod: PodRecord, { workload, memory, nowMs }: WorkloadS
   if (minReadyMs === 0) return 0;
   let readyAtMs = memory.readyAtMs.get(pod.metadata.uid);
   if (readyAtMs === undefined) {
-    // It turned ready before this term, so there is only its node's clock to go by.
+    // The pod turned ready before this term, so there is only its node's clock to go by.
     const since = findCondition(pod.status?.conditions, 'Ready')?.lastTransitionTime ?? '';
     readyAtMs = nowMs - Math.max(0, Date.now() - Date.parse(since) || 0);
     memory.readyAtMs.set(pod.metadata.uid, readyAtMs);
@@ -67,7 +67,7 @@ function untilAvailableMs(pod: PodRecord, { workload, memory, nowMs }: WorkloadS
   return readyAtMs + minReadyMs - nowMs;
 }
 
-/** An ended pod keeps its place until the back-off is over, so that a pod that fails at once cannot spin. */
+/** Removes ended pods, so that they are replaced. A back-off keeps a pod that fails at once from spinning. */
 function clearEnded<Owner extends RollingWorkload>(state: WorkloadState<Owner>): ReconcileResult<Owner> {
   const { pods, memory, nowMs } = state;
   const ended = pods.filter((pod) => isFinal(pod.status));
@@ -110,7 +110,7 @@ export function startRolloutReconciler<Of extends Kind>(
       node,
       ready,
       available: ready && waitMs <= 0,
-      // One that is to be started again on its node keeps its place until it has made room there.
+      // A pod that will be replaced on its own node holds its slot until it has exited and freed its capacity there.
       stopping: isTerminating(record) && own(metadata.annotations, RETAIN_NODE_ANNOTATION) === undefined,
       unreachable: !ready && isSilent(nodes.get(node)),
       leaving: isLost(record) || isDraining(record),
@@ -124,7 +124,7 @@ export function startRolloutReconciler<Of extends Kind>(
     reconcile(given) {
       const state = given as WorkloadState<ObjectOf<Of> & RollingWorkload>;
       const recorded = recordRevision(state);
-      // Resized pods can move only to a stored template, and must get that chance before they are replaced.
+      // Resized pods can move only to a stored template, so it is stored first, before they could be replaced.
       if (recorded.length > 0 && state.pods.some((pod) => pod.stored.spec))
         return { transactions: [recorded], requeueAfterMs: 0 };
       const adopted = adoptResized(state);

@@ -15,9 +15,9 @@ import type { ControllerContext } from '../../context.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { withPodsHealth } from './pods-health.ts';
 
-/** A look at a workload reads all its pods, so the larger it is, the longer their changes are gathered first. */
+/** Reconciling a workload reads all its pods, so the more it has, the longer their changes are gathered first. */
 const GATHER = { minMs: 2, perPodMs: 0.2, maxMs: 500 };
-/** A bind alone changes little, and the node's report, which is the next change, usually comes well within this. */
+/** A bind alone changes little, so it waits for the node's status report, which usually comes well within this. */
 const AFTER_BIND_MS = 5_000;
 const NAME_TAKEN_RETRY_MS = 1_000;
 const RETAINED_NODES_MAX = 1_000;
@@ -29,7 +29,7 @@ interface RetainedNode {
   readonly requiredUntil: string;
 }
 
-/** What a leader remembers of a workload. Losing it costs only time: clocks and back-offs start again. */
+/** What the leader keeps in memory about a workload. Losing it costs only time: clocks and back-offs start again. */
 export interface WorkloadMemory {
   retainedNodes: RetainedNode[];
   /** When this leader saw each pod turn ready, by uid, on its own monotonic clock. */
@@ -56,14 +56,17 @@ export function retainNodeFor(pod: PodRecord, seconds: number, memory: WorkloadM
   memory.retainedNodes.push({ pod: pod.metadata.name, requiredNode: pod.node, requiredUntil });
 }
 
-/** `name` is given where a replacement has its predecessor's name, and only that one's node will do. */
+/** Sends the new pod to a retained node. With `name`, as in a StatefulSet, only the node of that same pod will do. */
 function useRetainedNode(slot: PodSlot, memory: WorkloadMemory, name: string | undefined): PodSlot {
   if (slot.requiredNode) return slot;
   const index = memory.retainedNodes.findIndex(({ pod }) => name === undefined || pod === name);
   return index < 0 ? slot : { ...slot, ...memory.retainedNodes.splice(index, 1)[0] };
 }
 
-/** Reconciles a kind that owns pods, whenever one of its objects or their pods changes. */
+/**
+ * What Deployments, StatefulSets, DaemonSets and Jobs share. It reconciles a workload whenever that or one of its pods
+ * changes, gives `reconcile` the workload's pods and templates, and creates the pods that it asks for.
+ */
 export function startWorkloadReconciler<Of extends Kind>(
   term: Term,
   context: ControllerContext,
@@ -86,7 +89,7 @@ export function startWorkloadReconciler<Of extends Kind>(
     else templatesOf.delete(owner.uid);
   }
 
-  /** Adds to `rivals` the pods that have a name which it needs. */
+  /** If another pod already has a needed name, adds that pod to `nameHolders` and retries later. */
   function startPods(
     { workload, memory, nameHolders }: { workload: Workload; memory: WorkloadMemory; nameHolders: PodRecord[] },
     revision: string,
@@ -156,7 +159,7 @@ export function startWorkloadReconciler<Of extends Kind>(
     if (memory) remember(memory, next, previous);
     const wasOnlyBound = next?.entry === previous?.entry && next?.status === previous?.status;
     if (next) requeueOwnerOf(next, wasOnlyBound ? AFTER_BIND_MS : 0);
-    // A pod that was given to another owner leaves a gap too.
+    // The previous owner is queued too, since a pod that changed owners leaves a gap.
     if (previous && previous.metadata !== next?.metadata) requeueOwnerOf(previous);
   }, term.signal);
   context.informer(kind).onChange((_key, next, previous) => {
