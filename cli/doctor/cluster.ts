@@ -5,6 +5,7 @@ import { UplinkService } from '../../gen/berth/internal/v1/enrolment_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { type TokenInfo, TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { ConnectionError } from '../../libs/basics/errors/connection-error.ts';
 import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/basics/net/address.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { type BerthClient, connect, findCluster } from '../../libs/client/berth/client.ts';
@@ -52,22 +53,20 @@ async function connectErrors(endpoint: Endpoint, timeoutMs: number): Promise<str
   }
 }
 
-/**
- * Explains the failure of the first call to an open port. gRPC reports a failed handshake, a missing storage service
- * and a foreign server all as Unavailable, so only the text tells them apart.
- */
+/** Explains the failure of the first call to an open port. */
 function explain(error: unknown, address: string): DoctorFinding {
   const message = messageOf(error);
   if (hasCode(error, 'Unauthenticated', 'PermissionDenied')) {
     return token.failure(message, 'get another with "berth token create", and pass it to "berth login" or BERTH_TOKEN');
   }
-  if (/certificate|TLS|SSL/.test(message)) {
+  const fault = error instanceof ConnectionError ? error.fault : undefined;
+  if (fault === 'tls') {
     return findingsOf('tls').failure(
       message,
       'see that this is the right cluster, and use its ca.crt as BERTH_CA or with "berth login"',
     );
   }
-  if (hasCode(error, 'DeadlineExceeded') || message.includes('storage')) {
+  if (hasCode(error, 'DeadlineExceeded') || (hasCode(error, 'Unavailable') && fault === undefined)) {
     const fix = "see that storage, its store and NATS are running, and api's /readyz; pods run on meanwhile";
     return api.failure(`${address} takes connections, but did not check the token in time, which takes storage`, fix);
   }

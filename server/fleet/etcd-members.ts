@@ -10,7 +10,7 @@ const CALL_TIMEOUT_MS = 5_000;
 const RETRY_MS = 250;
 const JOIN_PATIENCE_MS = 60_000;
 const REMOVE_PATIENCE_MS = 8_000;
-/** What etcd's refusals mean to someone who runs Berth. */
+/** Advice for etcd's refusals. They share their gRPC statuses with unrelated failures, so the text must decide. */
 const EXPLANATIONS: readonly (readonly [RegExp, string])[] = [
   [/too many learner/, 'another server has not finished joining; let it finish, or "berth server remove" it'],
   [/unhealthy cluster|not enough started members/, 'another server is down; start it, or "berth server remove" it'],

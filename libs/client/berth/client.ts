@@ -2,6 +2,7 @@ import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
 import { type ApplyResult, type DeleteResponse, ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { isLoopback, parseEndpoints } from '../../basics/net/address.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../../model/resources/kinds.ts';
 import { metaOf } from '../../model/resources/metadata.ts';
@@ -77,25 +78,29 @@ export interface BerthClient {
   close(): void;
 }
 
-/** Undefined for a message that is Berth's own, and not grpc-js's. */
-function inPlainWords(message: string, address: string): string | undefined {
-  if (message.startsWith('Name resolution failed')) return `cannot reach Berth at ${address}: no such host is known`;
-  if (message.includes('No connection established')) {
-    const isHere = parseEndpoints(address).every(({ host }) => isLoopback(host));
-    const cause = /Last error: (?:Error: )?(.+?)\.?(?: Resolution note:.*)?$/s.exec(message)?.[1] ?? 'no connection';
-    return `cannot reach Berth at ${address}${isHere ? '; is "berth up" running?' : `: ${cause}`}`;
-  }
+/** The message for a user, who knows the server as Berth and should not have to read grpc-js's words. */
+function inPlainWords({ fault, reason = 'no connection', message }: ConnectionError, address: string): string {
   const unknown = 'a change that was asked for may or may not have been made';
-  if (message.startsWith('Deadline exceeded')) return `Berth at ${address} did not answer in time; ${unknown}`;
-  if (/^Connection dropped|ECONNRESET/.test(message)) return `the connection to Berth at ${address} broke; ${unknown}`;
-  return undefined;
+  switch (fault) {
+    case 'dns':
+      return `cannot reach Berth at ${address}: no such host is known`;
+    case 'connect': {
+      const isHere = parseEndpoints(address).every(({ host }) => isLoopback(host));
+      return `cannot reach Berth at ${address}${isHere ? '; is "berth up" running?' : `: ${reason}`}`;
+    }
+    case 'timeout':
+      return `Berth at ${address} did not answer in time; ${unknown}`;
+    case 'dropped':
+      return `the connection to Berth at ${address} broke; ${unknown}`;
+    default:
+      return message;
+  }
 }
 
 function explained(channel: Channel, address: string): Channel {
   const explain = (cause: unknown): never => {
-    if (!hasCode(cause, 'Unavailable', 'DeadlineExceeded')) throw cause;
-    const plain = inPlainWords(cause.message, address);
-    throw plain === undefined ? cause : new BerthError(cause.code, plain, { cause });
+    if (!(cause instanceof ConnectionError)) throw cause;
+    throw new ConnectionError(cause.code, inPlainWords(cause, address), { cause, fault: cause.fault });
   };
   return {
     unary: (...call) => channel.unary(...call).catch(explain),

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { ProofService } from '../../../gen/berth/internal/v1/proof_pb.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { type AuthoritySource, createChannel } from '../../transport/rpc/channel.ts';
 import { createClient } from '../../transport/rpc/client.ts';
 import type { ClusterAccess } from './contexts.ts';
@@ -13,7 +14,9 @@ export async function proveAuthority({ address, token }: ClusterAccess): Promise
   ]);
   const ca = await peekAuthority(address).catch((cause) => {
     // Berth may have the port again later.
-    throw hasCode(cause, 'FailedPrecondition') ? new BerthError('Unavailable', cause.message, { cause }) : cause;
+    throw hasCode(cause, 'FailedPrecondition')
+      ? new ConnectionError('Unavailable', cause.message, { cause, fault: 'tls' })
+      : cause;
   });
   const [, tokenId, secret = ''] = TOKEN.exec(token) ?? [];
   const challenge = randomBytes(32);
@@ -22,7 +25,8 @@ export async function proveAuthority({ address, token }: ClusterAccess): Promise
     .prove({ tokenId, challenge })
     .catch((cause) => {
       if (!hasCode(cause, 'Unimplemented')) throw cause;
-      throw new BerthError('FailedPrecondition', `${address} needs TLS; set BERTH_CA, or use "berth login"`, { cause });
+      const message = `${address} needs TLS; set BERTH_CA, or use "berth login"`;
+      throw new ConnectionError('FailedPrecondition', message, { cause, fault: 'tls' });
     })
     .finally(channel.close);
   if (tokenId !== undefined && proofOf(hashOf(secret), ca, challenge).equals(proof)) return ca;

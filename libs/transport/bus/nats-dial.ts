@@ -1,5 +1,5 @@
 import { checkServerIdentity, type ConnectionOptions as TlsOptions } from 'node:tls';
-import { type ConnectionOptions, connect, jwtAuthenticator, type NatsConnection, NatsError } from 'nats';
+import { type ConnectionOptions, connect, ErrorCode, jwtAuthenticator, type NatsConnection, NatsError } from 'nats';
 import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
 import type { NatsServer } from './nats-address.ts';
 
@@ -48,7 +48,9 @@ function failureOf({ address }: NatsServer, cause: unknown): BerthError {
 }
 
 function reasonOf(cause: unknown): string {
-  return cause instanceof NatsError && cause.message === 'tls' ? 'it does not offer TLS' : messageOf(cause);
+  // TLS is the only option that Berth asks for and a server may lack.
+  const lacksTls = cause instanceof NatsError && cause.code === ErrorCode.ServerOptionNotAvailable;
+  return lacksTls ? 'it does not offer TLS' : messageOf(cause);
 }
 
 /** One connection to one server, which ends when it is lost. A refusal fails as Unauthenticated. */

@@ -1,28 +1,14 @@
-import {
-  type ChannelCredentials,
-  connectivityState,
-  credentials,
-  Client as GrpcClient,
-  Metadata,
-  type ServiceError,
-} from '@grpc/grpc-js';
+import { type ChannelCredentials, connectivityState, credentials, Client as GrpcClient, Metadata } from '@grpc/grpc-js';
 import { createScope } from '../../basics/async/wait.ts';
-import { BerthError, ERROR_CODES } from '../../basics/errors/berth-error.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoints } from '../../basics/net/address.ts';
 import { CONTROL_PLANE_NAME, type Identity } from '../trust/identity.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
 import { deferChannel } from './deferred-channel.ts';
 import { failOver, type Link } from './failover.ts';
-import { explainHandshake, mutualCredentials, verifyingCredentials } from './tls.ts';
+import { fromStatus } from './status.ts';
+import { mutualCredentials, verifyingCredentials } from './tls.ts';
 import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
-
-function fromStatus(error: unknown, { host, port, secure }: Endpoint): BerthError {
-  const { code, details, message } = error as ServiceError;
-  const name = ERROR_CODES[code];
-  const text = details || message;
-  const explained = explainHandshake(text, { address: joinHostPort(host, port), secure }) ?? text;
-  return new BerthError(name === undefined || name === 'Ok' ? 'Unknown' : name, explained, { cause: error });
-}
 
 function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIterable<AnyInit> {
   return Symbol.asyncIterator in request;

@@ -1,5 +1,6 @@
 import { settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
+import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
 
 /** A channel that cannot be opened until its CA is known. A call fails if that does, and the next one asks again. */
@@ -10,7 +11,9 @@ export function deferChannel(findAuthority: () => Promise<string>, open: (ca: st
   async function opened({ timeoutMs = CALL_TIMEOUT_MS }: CallOptions): Promise<Channel> {
     if (channel) return channel;
     const finding = findAuthority();
-    if (!(await settlesWithin(timeoutMs, finding))) throw new BerthError('DeadlineExceeded', 'Deadline exceeded');
+    if (!(await settlesWithin(timeoutMs, finding))) {
+      throw new ConnectionError('DeadlineExceeded', 'Deadline exceeded', { fault: 'timeout' });
+    }
     const ca = await finding;
     if (closed) throw new BerthError('Cancelled', 'the call was cancelled');
     channel ??= open(ca);

@@ -19,7 +19,7 @@ import { createScope, settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError, ERROR_CODES, messageOf } from '../../basics/errors/berth-error.ts';
 import { metrics } from '../../basics/metrics/metrics.ts';
 import { countBy } from '../../basics/metrics/polled-gauge.ts';
-import { formatEndpoint, isLoopback, joinHostPort } from '../../basics/net/address.ts';
+import { formatEndpoint, isLoopback } from '../../basics/net/address.ts';
 import { type Listener, listen } from '../../basics/net/listeners.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import { expiryMsOf } from '../trust/expiry.ts';
@@ -109,7 +109,7 @@ export function createRpcServer(
   { log, listenHost, identity }: Omit<ServingConfig, 'host'> & { log: Logger },
   { isPublic = false, optionalTls }: { isPublic?: boolean; optionalTls?: OptionalTls } = {},
 ): RpcServer {
-  // grpc-js prints some failures that it also returns, such as a busy port.
+  // grpc-js prints some failures that it also returns.
   if (process.env.GRPC_VERBOSITY === undefined) setLogVerbosity(logVerbosity.NONE);
   const server = new Server(CHANNEL_OPTIONS);
   const closing = createScope();
@@ -191,29 +191,15 @@ export function createRpcServer(
     };
   }
 
-  function bind(host: string, port: number): Promise<number> {
-    const address = joinHostPort(host, port);
-    const credentials = identity
-      ? new RenewingServerCredentials(identity, { mutual: !isPublic, signal: closing.signal })
-      : ServerCredentials.createInsecure();
-    return new Promise((resolve, reject) => {
-      server.bindAsync(address, credentials, (cause, bound) => {
-        if (cause === null) return resolve(bound);
-        const reason = cause.message.includes('EADDRINUSE') ? 'another program is using that port' : cause.message;
-        reject(new BerthError('FailedPrecondition', `cannot listen on ${address}: ${reason}`, { cause }));
-      });
-    });
-  }
-
-  async function bindWithOptionalTls(host: string, port: number, { accept }: OptionalTls): Promise<number> {
-    const { injectConnection } = server.createConnectionInjector(ServerCredentials.createInsecure());
+  /** Node listens, and grpc-js is handed the connections, since its own listener loses the errno of a failure. */
+  function createAcceptor(): (socket: Socket) => void {
+    const credentials =
+      identity && !optionalTls
+        ? new RenewingServerCredentials(identity, { mutual: !isPublic, signal: closing.signal })
+        : ServerCredentials.createInsecure();
+    const { injectConnection } = server.createConnectionInjector(credentials);
     const serve = (socket: Socket): unknown => (stopped ? socket.destroy() : injectConnection(socket));
-    listener = await listen(
-      () => createServer({ noDelay: true }, (socket) => accept(socket, 'h2', serve)),
-      [host],
-      port,
-    );
-    return listener.port;
+    return optionalTls ? (socket) => optionalTls.accept(socket, 'h2', serve) : serve;
   }
 
   function stopAccepting(): Promise<unknown> {
@@ -240,8 +226,9 @@ export function createRpcServer(
     async listen(host, port) {
       const own = listenHost ?? host;
       assert(identity || isLoopback(own), `${own} would be served without TLS`);
-      const bound = await (optionalTls ? bindWithOptionalTls(own, port, optionalTls) : bind(own, port));
-      return formatEndpoint({ host, port: bound, secure: identity !== undefined });
+      const accept = createAcceptor();
+      listener = await listen(() => createServer({ noDelay: true }, accept), [own], port);
+      return formatEndpoint({ host, port: listener.port, secure: identity !== undefined });
     },
     reportHealth(check) {
       const report = (): void => health.setStatus('', check().problems.length === 0 ? 'SERVING' : 'NOT_SERVING');

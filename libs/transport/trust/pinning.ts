@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { connect } from 'node:tls';
 import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
+import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { type Endpoint, joinHostPort, parseEndpoints } from '../../basics/net/address.ts';
 import { CONTROL_PLANE_NAME, NO_TLS } from './identity.ts';
 
@@ -33,10 +34,11 @@ async function shownBy({ host, port }: Endpoint, signal: AbortSignal): Promise<s
     if (issuer?.raw) return new X509Certificate(issuer.raw).toString();
   } catch (cause) {
     if (errnoOf(cause)?.startsWith('ERR_SSL_')) {
-      throw new BerthError('FailedPrecondition', `${address} ${NO_TLS}`, { cause });
+      throw new ConnectionError('FailedPrecondition', `${address} ${NO_TLS}`, { cause, fault: 'tls' });
     }
     const why = signal.aborted ? 'it did not answer in time' : messageOf(cause);
-    throw new BerthError('Unavailable', `cannot reach Berth at ${address}: ${why}`, { cause });
+    const fault = errnoOf(cause) === 'ECONNRESET' ? 'tls' : 'other';
+    throw new ConnectionError('Unavailable', `cannot reach Berth at ${address}: ${why}`, { cause, fault });
   } finally {
     socket.on('error', () => {}).destroy();
   }

@@ -1,4 +1,4 @@
-import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { GRPCOutOfRangeError } from 'etcd3';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import type { StoreSettings } from '../../settings.ts';
 import type { Access } from '../access.ts';
@@ -37,7 +37,8 @@ export interface EtcdUpkeep extends Required<Pick<Backend, 'neglect'>> {
   foundFull(): Promise<string>;
 }
 
-const saysCompacted = (error: unknown): boolean => messageOf(error).includes('has been compacted');
+/** The revision that a call named has been compacted, or lies in the future. */
+const isOutOfRange = (error: unknown): boolean => error instanceof GRPCOutOfRangeError;
 
 export function createEtcdUpkeep(
   { client, ask, dial }: EtcdConnection,
@@ -82,7 +83,7 @@ export function createEtcdUpkeep(
       await ask(({ kv }) => kv.compact({ revision: FUTURE_REVISION }));
     } catch (error) {
       if (saysDenied(error)) return false;
-      if (!messageOf(error).includes('future revision')) throw error;
+      if (!isOutOfRange(error)) throw error;
     }
     return true;
   }
@@ -92,7 +93,7 @@ export function createEtcdUpkeep(
       await ask(({ kv }) => kv.range({ key: headKey, revision, count_only: true }));
       return false;
     } catch (error) {
-      if (saysCompacted(error)) return true;
+      if (isOutOfRange(error)) return true;
       throw error;
     }
   }
@@ -101,7 +102,7 @@ export function createEtcdUpkeep(
     try {
       await client().kv.compact({ revision: await readRevision(), physical: true }, slowly());
     } catch (error) {
-      if (!saysCompacted(error)) throw error;
+      if (!isOutOfRange(error)) throw error;
     }
   }
 

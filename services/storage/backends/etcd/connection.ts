@@ -2,7 +2,7 @@ import { isIP } from 'node:net';
 import { checkServerIdentity } from 'node:tls';
 import { Channel, type ChannelOptions, credentials } from '@grpc/grpc-js';
 import { ConsecutiveBreaker, circuitBreaker, handleWhen, retry } from 'cockatiel';
-import { Etcd3, isRecoverableError } from 'etcd3';
+import { Etcd3, EtcdPermissionDeniedError, isRecoverableError } from 'etcd3';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import type { Access, TlsIdentity } from '../access.ts';
@@ -12,8 +12,9 @@ const CALL_TIMEOUT_MS = 5_000;
 const HEAD_START_MS = 400;
 const IDENTITY_CHECK_MS = 10_000;
 
+/** etcd gives a full database and a flood of requests the same status, so only the text tells them apart. */
 export const saysFull = (error: unknown): boolean => messageOf(error).includes('database space exceeded');
-export const saysDenied = (error: unknown): boolean => messageOf(error).includes('permission denied');
+export const saysDenied = (error: unknown): boolean => error instanceof EtcdPermissionDeniedError;
 const isOutage = (error: unknown): boolean => isRecoverableError(error as Error) && !saysFull(error);
 
 /** etcd3's own policies take a full etcd for a broken one, and shun a member for longer than a lease. */

@@ -1,4 +1,12 @@
-import type { Etcd3, ICompare, IRequestOp } from 'etcd3';
+import {
+  type Etcd3,
+  EtcdAuthenticationFailedError,
+  EtcdPermissionDeniedError,
+  GRPCFailedPreconditionError,
+  GRPCInvalidArgumentError,
+  type ICompare,
+  type IRequestOp,
+} from 'etcd3';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import { TRANSACTION_MAX_BYTES } from '../../../../libs/transport/store/operations.ts';
@@ -17,6 +25,14 @@ const LARGER_MAX_OPERATIONS = [4096, 1024];
 
 const view = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
 
+/** A wrong password, a missing right, a login where etcd has none, and no login where it needs one. */
+const LOGIN_REFUSALS = [
+  EtcdAuthenticationFailedError,
+  EtcdPermissionDeniedError,
+  GRPCFailedPreconditionError,
+  GRPCInvalidArgumentError,
+];
+
 /** etcd does not publish its limit, but refuses an oversized transaction before running any of it. */
 async function probeMaxOperations(client: Etcd3, key: Buffer): Promise<number> {
   for (const count of LARGER_MAX_OPERATIONS) {
@@ -24,7 +40,7 @@ async function probeMaxOperations(client: Etcd3, key: Buffer): Promise<number> {
       await client.kv.txn({ failure: Array.from({ length: count }, () => ({ request_range: { key } })) });
       return count;
     } catch (error) {
-      if (!messageOf(error).includes('too many operations')) throw error;
+      if (!(error instanceof GRPCInvalidArgumentError)) throw error;
     }
   }
   return DEFAULT_MAX_OPERATIONS;
@@ -53,7 +69,7 @@ export async function openEtcd(
     wouldFill = await upkeep.wouldFill();
   } catch (cause) {
     connection.close();
-    if (/authentication (failed|is not enabled)|permission denied|user name is empty/.test(messageOf(cause))) {
+    if (LOGIN_REFUSALS.some((refusal) => cause instanceof refusal)) {
       const advice = `check --store-user, its password, and that it may write to /${name}/`;
       throw new BerthError('PermissionDenied', `etcd at ${hosts} refused Berth (${messageOf(cause)}); ${advice}`);
     }
