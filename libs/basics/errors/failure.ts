@@ -12,8 +12,8 @@ export function codeOf(error: unknown): ErrorCode {
   return error instanceof Error && 'syscall' in error ? 'FailedPrecondition' : 'Internal';
 }
 
-export function failureOf(error: unknown): Failure {
-  return { code: ERROR_CODES.indexOf(codeOf(error)), message: messageOf(error) };
+export function failureOf(error: unknown, code: ErrorCode = codeOf(error)): Failure {
+  return { code: ERROR_CODES.indexOf(code), message: messageOf(error) };
 }
 
 export function codeOfFailure({ code }: Failure): ErrorCode {

@@ -16,7 +16,8 @@ import {
 import { HealthImplementation } from 'grpc-health-check';
 import { createInFlight } from '../../basics/async/in-flight.ts';
 import { createScope, settlesWithin } from '../../basics/async/wait.ts';
-import { BerthError, ERROR_CODES, messageOf } from '../../basics/errors/berth-error.ts';
+import { BerthError, ERROR_CODES } from '../../basics/errors/berth-error.ts';
+import { failureOf } from '../../basics/errors/failure.ts';
 import { metrics } from '../../basics/metrics/metrics.ts';
 import { countBy } from '../../basics/metrics/polled-gauge.ts';
 import { formatEndpoint, isLoopback } from '../../basics/net/address.ts';
@@ -126,9 +127,11 @@ export function createRpcServer(
   metrics.streams.report(closing.signal, () => countBy(streams, ({ method }) => labelOf(method), []));
 
   function toStatus(method: DescMethod, error: unknown): Partial<StatusObject> {
-    if (error instanceof BerthError) return { code: ERROR_CODES.indexOf(error.code), details: error.message };
-    log.error({ err: error, method: method.name }, 'call failed');
-    return { code: ERROR_CODES.indexOf('Internal'), details: messageOf(error) };
+    const isExpected = error instanceof BerthError;
+    if (!isExpected) log.error({ err: error, method: method.name }, 'call failed');
+    // Callers take FailedPrecondition as final, so here an error of the operating system stays Internal.
+    const { code, message } = failureOf(error, isExpected ? error.code : 'Internal');
+    return { code, details: message };
   }
 
   function adapt(method: DescMethod, authenticate: Authenticate<unknown>, handler: AnyHandler): UntypedHandleCall {

@@ -7,7 +7,8 @@ import {
 } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { createPipe, type Pipe } from '../../../libs/basics/async/pipe.ts';
 import { createScope } from '../../../libs/basics/async/wait.ts';
-import { BerthError, ERROR_CODES, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { failureOf } from '../../../libs/basics/errors/failure.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
 
@@ -54,8 +55,7 @@ export async function answer(api: Channel, { sessionId, perform, log, signal: cl
       await tunnel.send({ case: 'exitCode', value: await perform(task, tunnel) });
     } catch (err) {
       if (!(err instanceof BerthError || signal.aborted)) log.error({ err, pod: task.name }, 'session failed');
-      const code = ERROR_CODES.indexOf(err instanceof BerthError ? err.code : 'Internal');
-      await tunnel.send({ case: 'failure', value: { code, message: messageOf(err) } });
+      await tunnel.send({ case: 'failure', value: failureOf(err) });
     }
     outbox.end();
   }
