@@ -1,12 +1,14 @@
 import { createContext } from 'preact';
 import { useContext } from 'preact/hooks';
-import type { TenantScope } from '../gen/berth/v1/token_service_pb.ts';
+import type { TokenInfo } from '../gen/berth/v1/token_service_pb.ts';
 
-/** Undefined for an administrator. It only keeps from offering what the API would refuse. */
-export const Scope = createContext<TenantScope | undefined>(undefined);
+/** The token that signed in. The API enforces its rights; the pages use this only to offer nothing that would be refused. */
+export const Identity = createContext<TokenInfo | undefined>(undefined);
 
-export const useIsAdministrator = (): boolean => useContext(Scope) === undefined;
+/** True for administrators and viewers, and false for tenants. */
+export const useSeesCluster = (): boolean => useContext(Identity)?.scope === undefined;
 
-export function mayWrite(scope: TenantScope | undefined): boolean {
-  return scope === undefined || scope.roles.length === 0 || scope.roles.includes('base');
+export function mayWrite(info: TokenInfo | undefined): boolean {
+  const roles = info?.scope?.roles ?? [];
+  return !info?.viewer && (roles.length === 0 || roles.includes('base'));
 }

@@ -17,7 +17,7 @@ export interface Section {
   readonly title: string;
   /** An outline on a grid of 16. */
   readonly icon: string;
-  readonly isForAdministrators?: boolean;
+  readonly isClusterWide?: boolean;
   page(rest: readonly string[]): ComponentChildren;
 }
 
@@ -25,7 +25,7 @@ export const SECTIONS: readonly Section[] = [
   {
     title: 'Fleet',
     icon: 'M2.5 2.5h11v4.5h-11zM2.5 9h11v4.5h-11zM5 4.75h.01M5 11.25h.01',
-    isForAdministrators: true,
+    isClusterWide: true,
     page: ([name]) => (name ? <NodePage name={name} /> : <FleetPage />),
   },
   {
@@ -52,13 +52,13 @@ export const SECTIONS: readonly Section[] = [
   {
     title: 'Operations',
     icon: 'M2.5 4l4 4-4 4M8.5 12h5',
-    isForAdministrators: true,
+    isClusterWide: true,
     page: ([name]) => (name ? <OperationPage name={name} /> : <OperationsPage />),
   },
   {
     title: 'Drains',
     icon: 'M7 2.5H2.5v11H7M6 8h8M11 5l3 3-3 3',
-    isForAdministrators: true,
+    isClusterWide: true,
     page: () => <DrainsPage />,
   },
 ];

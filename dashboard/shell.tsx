@@ -4,7 +4,7 @@ import { messageOf } from '../libs/basics/errors/berth-error.ts';
 import { staleSince } from './client/freshness.ts';
 import { signOut } from './client/sign-in.ts';
 import { usePoll } from './client/use-poll.ts';
-import { mayWrite, Scope } from './identity.ts';
+import { Identity, mayWrite } from './identity.ts';
 import { linkTo, path } from './location.ts';
 import { Choice } from './parts/controls.tsx';
 import { Await, Empty } from './parts/states.tsx';
@@ -34,12 +34,17 @@ function StaleBanner() {
   );
 }
 
-function Account({ subject, scope }: Pick<TokenInfo, 'subject' | 'scope'>) {
+function describeRole(info: TokenInfo): string {
+  if (info.scope) return `${mayWrite(info) ? 'Tenant' : 'Viewer in'} ${info.scope.tenant}`;
+  return info.viewer ? 'Viewer' : 'Administrator';
+}
+
+function Account({ info }: { info: TokenInfo }) {
   return (
     <div class="account">
       <div>
-        <strong>{subject}</strong>
-        <small>{scope ? `${mayWrite(scope) ? 'Tenant' : 'Viewer in'} ${scope.tenant}` : 'Administrator'}</small>
+        <strong>{info.subject}</strong>
+        <small>{describeRole(info)}</small>
       </div>
       <button type="button" class="quiet" onClick={signOut}>
         Sign out
@@ -57,7 +62,7 @@ function Content({ section, rest }: { section: Section | undefined; rest: readon
 function Frame({ info }: { info: TokenInfo | undefined }) {
   const segments = path.use();
   const [first, ...rest] = segments;
-  const offered = SECTIONS.filter((each) => !(info?.scope && each.isForAdministrators));
+  const offered = SECTIONS.filter((each) => !(info?.scope && each.isClusterWide));
   const section = first ? SECTIONS.find((each) => segmentOf(each) === first) : offered[0];
   const main = useRef<HTMLElement>(null);
   const address = linkTo(...segments);
@@ -102,13 +107,13 @@ function Frame({ info }: { info: TokenInfo | undefined }) {
           ))}
         </nav>
         <Choice label="Theme" options={THEMES} value={theme.use()} onChange={chooseTheme} />
-        {info && <Account subject={info.subject} scope={info.scope} />}
+        {info && <Account info={info} />}
       </aside>
       <main ref={main} tabIndex={-1}>
         <StaleBanner />
-        <Scope.Provider value={info?.scope}>
+        <Identity.Provider value={info}>
           <Content key={address} section={section} rest={rest} />
-        </Scope.Provider>
+        </Identity.Provider>
       </main>
     </div>
   );

@@ -100,7 +100,8 @@ async function login(given: string, options: Options): Promise<void> {
   const { info } = await createClient(TokenService, client.channel).getIdentity({}).finally(client.close);
   await saveContext(home, name, access);
   await useContext(home, name);
-  console.log(`Logged in to ${access.address} as ${printable(info?.subject ?? '')}. The current context is ${name}.`);
+  const who = `${printable(info?.subject ?? '')}${info?.viewer ? ', a viewer' : ''}`;
+  console.log(`Logged in to ${access.address} as ${who}. The current context is ${name}.`);
   warnOfVariables();
 }
 

@@ -18,6 +18,7 @@ const JOIN_LIFETIME_DEFAULT_SECONDS = 3_600;
 
 interface CreateOptions {
   readonly admin?: boolean;
+  readonly viewer?: boolean;
   readonly tenant?: string;
   readonly namespace?: string[];
   readonly role?: string[];
@@ -55,9 +56,9 @@ function print(tokens: readonly TokenInfo[], { output }: { output?: string }): v
     ...(token.join
       ? [`<join: ${token.join.used} of ${token.join.uses} used>`, '<none>', '<none>']
       : [
-          token.scope?.tenant ?? '<administrator>',
+          token.scope?.tenant ?? (token.viewer ? '<viewer>' : '<administrator>'),
           token.scope?.namespaces.join() || '<all>',
-          token.scope?.roles.join() || '<all>',
+          token.scope?.roles.join() || (token.viewer ? 'view' : '<all>'),
         ]),
     describeExpiry(token),
     formatAge(token.creationTimestamp),
@@ -92,12 +93,13 @@ async function create(subject: string | undefined, options: CreateOptions, comma
   if (options.join) return createJoinToken(subject ?? 'nodes', options, command);
   if (options.uses !== undefined || options.ttl !== undefined) command.error('error: --uses and --ttl need --join');
   if (subject === undefined) command.error("error: missing required argument 'subject'");
-  const { admin, tenant, namespace: namespaces, role: roles, expires: lifetimeSeconds } = options;
-  if (!admin && tenant === undefined)
-    command.error('error: say whose token it is, with --tenant NAME, --admin or --join');
-  const access = admin
-    ? ({ case: 'administrator', value: true } as const)
-    : ({ case: 'scope', value: { tenant, namespaces, roles } } as const);
+  const { admin, viewer, tenant, namespace: namespaces, role: roles, expires: lifetimeSeconds } = options;
+  if (!admin && !viewer && tenant === undefined)
+    command.error('error: say whose token it is, with --tenant NAME, --viewer, --admin or --join');
+  const access =
+    tenant === undefined
+      ? ({ case: admin ? 'administrator' : 'viewer', value: true } as const)
+      : ({ case: 'scope', value: { tenant, namespaces, roles } } as const);
   const { token, info } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
   console.log(token);
   console.error(`Use it as BERTH_TOKEN. It is shown only this once, and expires ${info && describeExpiry(info)}.`);
@@ -108,7 +110,7 @@ const outputOption = (): Option => new Option('-o, --output <format>', 'in place
 export function register(program: Command): void {
   const token = program
     .command('token')
-    .description('Issue, list and revoke tokens for administrators, tenants and joining machines.');
+    .description('Issue, list and revoke tokens for administrators, viewers, tenants and joining machines.');
   addExamples(token, 'berth token create ann --tenant acme', 'berth token list');
 
   const creating = token
@@ -118,6 +120,15 @@ export function register(program: Command): void {
     .option('--tenant <name>', 'it reaches the namespaces that this tenant owns')
     .option('-n, --namespace <name>', 'only this one of them; may be repeated', collect)
     .option('--role <role>', `only this role; may be repeated (${ROLES.join(', ')})`, collect)
+    .addOption(
+      new Option('--viewer', 'it reads everything but Secrets, and changes nothing').conflicts([
+        'admin',
+        'join',
+        'tenant',
+        'namespace',
+        'role',
+      ]),
+    )
     .addOption(new Option('--admin', 'it may do everything').conflicts(['tenant', 'namespace', 'role']))
     .addOption(
       new Option('--expires <duration>', 'how long it lasts, or "never"')
@@ -137,6 +148,7 @@ export function register(program: Command): void {
   addExamples(
     creating,
     'berth token create ann --tenant acme',
+    'berth token create bob --viewer',
     'berth token create dashboard --tenant acme -n shop --role view --expires 30d',
     'berth token create --join --ttl 15m',
   );

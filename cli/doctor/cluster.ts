@@ -76,8 +76,8 @@ function explain(error: unknown, address: string): DoctorFinding {
   );
 }
 
-function tokenFinding({ subject, scope, expiryTimestamp }: TokenInfo): DoctorFinding {
-  const holder = `${subject}, ${scope ? `of tenant ${scope.tenant}` : 'an administrator'}`;
+function tokenFinding({ subject, scope, viewer, expiryTimestamp }: TokenInfo): DoctorFinding {
+  const holder = `${subject}, ${scope ? `of tenant ${scope.tenant}` : viewer ? 'a viewer' : 'an administrator'}`;
   if (!(Date.parse(expiryTimestamp) - Date.now() < TOKEN_WARNING_MS)) return token.ok(holder);
   return token.warning(`${holder}; it expires at ${expiryTimestamp}`, 'get another with "berth token create"');
 }

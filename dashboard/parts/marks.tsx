@@ -1,7 +1,7 @@
 import type { ComponentChildren } from 'preact';
 import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { formatPercent } from '../format.ts';
-import { useIsAdministrator } from '../identity.ts';
+import { useSeesCluster } from '../identity.ts';
 import { linkTo } from '../location.ts';
 import { sharedValue } from '../shared-value.ts';
 
@@ -79,7 +79,7 @@ export function chipsOf(labels: Readonly<Record<string, string>>): ComponentChil
 }
 
 export function NodeLink({ name }: { name: string | undefined }) {
-  return useIsAdministrator() && name ? <a href={linkTo('fleet', name)}>{name}</a> : name;
+  return useSeesCluster() && name ? <a href={linkTo('fleet', name)}>{name}</a> : name;
 }
 
 export function Notice({ tone, children }: { tone: Tone; children: ComponentChildren }) {

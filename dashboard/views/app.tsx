@@ -11,7 +11,7 @@ import { call } from '../client/calls.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { useStream } from '../client/use-stream.ts';
 import { useObject, useWatch } from '../client/use-watch.ts';
-import { mayWrite, Scope } from '../identity.ts';
+import { Identity, mayWrite } from '../identity.ts';
 import { Confirm } from '../parts/confirm.tsx';
 import { HealthBadge, HealthNotice } from '../parts/health.tsx';
 import { Card, Facts, Page } from '../parts/layout.tsx';
@@ -47,7 +47,7 @@ function Releases({ target, releases }: { target: Target; releases: readonly Rel
   const [rollingBackTo, askToRollBack] = useState<number>();
   const shown = chosen ?? releases.map(numberOf)[0];
   const log = useRef<HTMLDivElement>(null);
-  const canRollBack = mayWrite(useContext(Scope));
+  const canRollBack = mayWrite(useContext(Identity));
 
   async function rollBack(): Promise<void> {
     await call(AppService.method.rollback, { ...target, release: rollingBackTo });

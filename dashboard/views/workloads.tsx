@@ -1,6 +1,6 @@
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
-import { useIsAdministrator } from '../identity.ts';
+import { useSeesCluster } from '../identity.ts';
 import { chosenNamespace } from '../location.ts';
 import { ageOf, ListPage, linkedName, namespaceOf } from '../parts/list-page.tsx';
 import { type AnyWorkload, RolloutBar, RolloutStatus } from '../parts/rollout.tsx';
@@ -8,7 +8,7 @@ import { Empty } from '../parts/states.tsx';
 
 export function WorkloadsPage() {
   const filter = { namespace: chosenNamespace.use() };
-  const mayReadDaemonSets = useIsAdministrator();
+  const mayReadDaemonSets = useSeesCluster();
   const daemonSets = useWatch(kinds.DaemonSet, mayReadDaemonSets && filter);
   const workloads = joined<AnyWorkload>([
     useWatch(kinds.Deployment, filter),

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/token_service.proto.
  */
 export const file_berth_v1_token_service: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC92MS90b2tlbl9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSKnAQoJVG9rZW5JbmZvEgoKAmlkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSJAoFc2NvcGUYAyABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYBCABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgFIAEoCRIhCgRqb2luGAYgASgLMhMuYmVydGgudjEuSm9pbkdyYW50IicKCUpvaW5HcmFudBIMCgR1c2VzGAEgASgNEgwKBHVzZWQYAiABKA0iQAoLVGVuYW50U2NvcGUSDgoGdGVuYW50GAEgASgJEhIKCm5hbWVzcGFjZXMYAiADKAkSDQoFcm9sZXMYAyADKAkirwEKEkNyZWF0ZVRva2VuUmVxdWVzdBIPCgdzdWJqZWN0GAEgASgJEhcKDWFkbWluaXN0cmF0b3IYAiABKAhIABImCgVzY29wZRgDIAEoCzIVLmJlcnRoLnYxLlRlbmFudFNjb3BlSAASIwoEam9pbhgFIAEoCzITLmJlcnRoLnYxLkpvaW5HcmFudEgAEhgKEGxpZmV0aW1lX3NlY29uZHMYBCABKA1CCAoGYWNjZXNzIkcKE0NyZWF0ZVRva2VuUmVzcG9uc2USDQoFdG9rZW4YASABKAkSIQoEaW5mbxgCIAEoCzITLmJlcnRoLnYxLlRva2VuSW5mbyITChFMaXN0VG9rZW5zUmVxdWVzdCI5ChJMaXN0VG9rZW5zUmVzcG9uc2USIwoGdG9rZW5zGAEgAygLMhMuYmVydGgudjEuVG9rZW5JbmZvIiAKElJldm9rZVRva2VuUmVxdWVzdBIKCgJpZBgBIAEoCSIVChNSZXZva2VUb2tlblJlc3BvbnNlIhQKEkdldElkZW50aXR5UmVxdWVzdCJKChNHZXRJZGVudGl0eVJlc3BvbnNlEiEKBGluZm8YASABKAsyEy5iZXJ0aC52MS5Ub2tlbkluZm8SEAoIaHR0cF91cmwYAiABKAkyuwIKDFRva2VuU2VydmljZRJKCgtDcmVhdGVUb2tlbhIcLmJlcnRoLnYxLkNyZWF0ZVRva2VuUmVxdWVzdBodLmJlcnRoLnYxLkNyZWF0ZVRva2VuUmVzcG9uc2USRwoKTGlzdFRva2VucxIbLmJlcnRoLnYxLkxpc3RUb2tlbnNSZXF1ZXN0GhwuYmVydGgudjEuTGlzdFRva2Vuc1Jlc3BvbnNlEkoKC1Jldm9rZVRva2VuEhwuYmVydGgudjEuUmV2b2tlVG9rZW5SZXF1ZXN0Gh0uYmVydGgudjEuUmV2b2tlVG9rZW5SZXNwb25zZRJKCgtHZXRJZGVudGl0eRIcLmJlcnRoLnYxLkdldElkZW50aXR5UmVxdWVzdBodLmJlcnRoLnYxLkdldElkZW50aXR5UmVzcG9uc2ViBnByb3RvMw");
+  fileDesc("ChxiZXJ0aC92MS90b2tlbl9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSK3AQoJVG9rZW5JbmZvEgoKAmlkGAEgASgJEg8KB3N1YmplY3QYAiABKAkSJAoFc2NvcGUYAyABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZRIaChJjcmVhdGlvbl90aW1lc3RhbXAYBCABKAkSGAoQZXhwaXJ5X3RpbWVzdGFtcBgFIAEoCRIhCgRqb2luGAYgASgLMhMuYmVydGgudjEuSm9pbkdyYW50Eg4KBnZpZXdlchgHIAEoCCInCglKb2luR3JhbnQSDAoEdXNlcxgBIAEoDRIMCgR1c2VkGAIgASgNIkAKC1RlbmFudFNjb3BlEg4KBnRlbmFudBgBIAEoCRISCgpuYW1lc3BhY2VzGAIgAygJEg0KBXJvbGVzGAMgAygJIsEBChJDcmVhdGVUb2tlblJlcXVlc3QSDwoHc3ViamVjdBgBIAEoCRIXCg1hZG1pbmlzdHJhdG9yGAIgASgISAASJgoFc2NvcGUYAyABKAsyFS5iZXJ0aC52MS5UZW5hbnRTY29wZUgAEiMKBGpvaW4YBSABKAsyEy5iZXJ0aC52MS5Kb2luR3JhbnRIABIQCgZ2aWV3ZXIYBiABKAhIABIYChBsaWZldGltZV9zZWNvbmRzGAQgASgNQggKBmFjY2VzcyJHChNDcmVhdGVUb2tlblJlc3BvbnNlEg0KBXRva2VuGAEgASgJEiEKBGluZm8YAiABKAsyEy5iZXJ0aC52MS5Ub2tlbkluZm8iEwoRTGlzdFRva2Vuc1JlcXVlc3QiOQoSTGlzdFRva2Vuc1Jlc3BvbnNlEiMKBnRva2VucxgBIAMoCzITLmJlcnRoLnYxLlRva2VuSW5mbyIgChJSZXZva2VUb2tlblJlcXVlc3QSCgoCaWQYASABKAkiFQoTUmV2b2tlVG9rZW5SZXNwb25zZSIUChJHZXRJZGVudGl0eVJlcXVlc3QiSgoTR2V0SWRlbnRpdHlSZXNwb25zZRIhCgRpbmZvGAEgASgLMhMuYmVydGgudjEuVG9rZW5JbmZvEhAKCGh0dHBfdXJsGAIgASgJMrsCCgxUb2tlblNlcnZpY2USSgoLQ3JlYXRlVG9rZW4SHC5iZXJ0aC52MS5DcmVhdGVUb2tlblJlcXVlc3QaHS5iZXJ0aC52MS5DcmVhdGVUb2tlblJlc3BvbnNlEkcKCkxpc3RUb2tlbnMSGy5iZXJ0aC52MS5MaXN0VG9rZW5zUmVxdWVzdBocLmJlcnRoLnYxLkxpc3RUb2tlbnNSZXNwb25zZRJKCgtSZXZva2VUb2tlbhIcLmJlcnRoLnYxLlJldm9rZVRva2VuUmVxdWVzdBodLmJlcnRoLnYxLlJldm9rZVRva2VuUmVzcG9uc2USSgoLR2V0SWRlbnRpdHkSHC5iZXJ0aC52MS5HZXRJZGVudGl0eVJlcXVlc3QaHS5iZXJ0aC52MS5HZXRJZGVudGl0eVJlc3BvbnNlYgZwcm90bzM");
 
 /**
  * All that is known of a token but its secret.
@@ -33,7 +33,7 @@ export type TokenInfo = Message<"berth.v1.TokenInfo"> & {
   subject: string;
 
   /**
-   * Set for a tenant. An administrator has neither this nor `join`.
+   * Set for a tenant. An administrator has none of this, `join` and `viewer`.
    *
    * @generated from field: berth.v1.TenantScope scope = 3;
    */
@@ -55,6 +55,13 @@ export type TokenInfo = Message<"berth.v1.TokenInfo"> & {
    * @generated from field: berth.v1.JoinGrant join = 6;
    */
   join?: JoinGrant | undefined;
+
+  /**
+   * As in CreateTokenRequest.
+   *
+   * @generated from field: bool viewer = 7;
+   */
+  viewer: boolean;
 };
 
 /**
@@ -155,6 +162,14 @@ export type CreateTokenRequest = Message<"berth.v1.CreateTokenRequest"> & {
      */
     value: JoinGrant;
     case: "join";
+  } | {
+    /**
+     * Reads every namespace and every kind but Secrets, and changes nothing.
+     *
+     * @generated from field: bool viewer = 6;
+     */
+    value: boolean;
+    case: "viewer";
   } | { case: undefined; value?: undefined };
 
   /**

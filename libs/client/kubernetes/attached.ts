@@ -1,7 +1,6 @@
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
-import type { Secret } from '../../../gen/berth/v1/config_pb.ts';
 import type { Logger } from '../../basics/process/logger.ts';
-import { type AnyObject, type Kind, kindOf, kinds } from '../../model/resources/kinds.ts';
+import { type Kind, kinds } from '../../model/resources/kinds.ts';
 import type { Bus } from '../../transport/bus/bus.ts';
 import { subjects } from '../../transport/bus/subjects.ts';
 import { createFeedFollower } from '../../transport/feed/feed-follower.ts';
@@ -50,11 +49,4 @@ export function followPodSource(cluster: string, link: { bus: Bus; log: Logger; 
         (entry) => decodeObject(kind, entry),
       ),
   };
-}
-
-/** Blanks a kubeconfig Secret. It grants access to another cluster, so the API never returns its data. */
-export function withoutKubeconfig(object: AnyObject): AnyObject {
-  if (kindOf(object) !== kinds.Secret || (object as Secret).type !== KUBECONFIG_SECRET_TYPE) return object;
-  const emptied: Secret = { ...(object as Secret), data: {} };
-  return emptied;
 }

@@ -40,7 +40,7 @@ export function createAuthenticator(
       const parent = await holderOf(subject);
       return parent && { ...parent, derived: { role, key, revision: stored.revision } };
     }
-    if (role === 'admin') return { role, subject, tokenId: key };
+    if (role === 'admin' || role === 'viewer') return { role, subject, tokenId: key };
     if (role === 'tenant' && scope) return { role, subject, tokenId: key, scope };
     // Any other role is refused, which includes one that a later release has stored.
     const node = role === 'node' ? await store.getObject(kinds.Node, subject) : undefined;

@@ -46,6 +46,16 @@ const OPEN_TO_TENANTS = {
   'ClusterService.Why': ['view', pod],
 };
 
+/** Beside the calls that need only `view`. */
+const OPEN_TO_VIEWERS = [
+  'BackupService.DescribeRestore',
+  'ClusterService.ListOffers',
+  'DiagnosisService.Diagnose',
+  'OperationService.WatchOperation',
+  'PodService.ListNodeUsage',
+  'ServerService.ListServers',
+];
+
 async function outcomeOf(channel, method, token, timeoutMs) {
   const request = OPEN_TO_TENANTS[nameOf(method)]?.[1] ?? {};
   const call = createClient(method.parent, channel)[method.localName];
@@ -63,7 +73,7 @@ async function outcomeOf(channel, method, token, timeoutMs) {
 }
 
 test('every role against every call', async () => {
-  const { admin, issue, acme } = await startTenants({ roles: [...OPTIONAL_ROLES] });
+  const { admin, issue, issueViewer, acme } = await startTenants({ roles: [...OPTIONAL_ROLES] });
   const [nodeToken] = (await createClient(NodeService, admin.channel).join({ nodes: [{ name: 'n1' }] })).tokens;
   const served = [];
   for (const method of everyMethod) {
@@ -72,6 +82,7 @@ test('every role against every call', async () => {
     if (outcome === 'refused') served.push(method);
   }
   expect(served.map(nameOf)).toEqual(expect.arrayContaining(Object.keys(OPEN_TO_TENANTS)));
+  expect(served.filter(isPublic).map(nameOf)).toEqual(everyMethod.filter(isPublic).map(nameOf));
 
   const roleOf = (method) => OPEN_TO_TENANTS[nameOf(method)]?.[0];
   const forAnyTenant = (method) => /^(TokenService.GetIdentity|SessionService)/.test(nameOf(method));
@@ -79,6 +90,11 @@ test('every role against every call', async () => {
     { who: 'an administrator', token: undefined, may: () => true, among: served.filter(isPublic) },
     { who: 'a node', token: nodeToken, may: () => false, among: served.filter(isPublic) },
     { who: 'the owner', token: acme.token, may: (method) => forAnyTenant(method) || roleOf(method) !== undefined },
+    {
+      who: 'a viewer',
+      token: (await issueViewer()).token,
+      may: (method) => forAnyTenant(method) || roleOf(method) === 'view' || OPEN_TO_VIEWERS.includes(nameOf(method)),
+    },
     { who: 'another tenant', token: (await issue({ tenant: 'bolt' })).token, may: forAnyTenant },
   ];
   for (const role of ROLES) {

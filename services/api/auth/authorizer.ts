@@ -45,6 +45,10 @@ function denyAdministrative(wanted: Access): never {
   return deny(action ? `only an administrator may ${action}` : "this call needs an administrator's token");
 }
 
+function denyViewer(wanted: Access): never {
+  return deny(`a viewer may not ${actionOf(wanted) ?? `${wanted.verb} ${wanted.resource}`}; ask an administrator`);
+}
+
 /** The words are the same for another tenant's namespace as for a missing one. */
 function denyNamespace({ tenant }: TenantScope, name: string): never {
   const advice = name === DEFAULT_NAMESPACE ? '; choose one with -n or BERTH_NAMESPACE' : '';
@@ -74,6 +78,7 @@ export function createAuthorizer(store: Store): Authorizer {
     let plans: Plans | undefined;
     for (const each of wanted) {
       if (allows(clusterRoles[caller.role], each)) continue;
+      if (caller.role === 'viewer') denyViewer(each);
       const role = tenantRoleFor(each) ?? denyAdministrative(each);
       const scope = caller.scope ?? deny("this needs an administrator's or a tenant's token");
       const name = namespaceOf(each);

@@ -20,7 +20,7 @@ export interface DerivedToken {
 
 /** The user behind a request. */
 export interface Caller {
-  readonly role: 'admin' | 'node' | 'tenant' | 'join';
+  readonly role: 'admin' | 'viewer' | 'node' | 'tenant' | 'join';
   /** A person's or a node's name. */
   readonly subject: string;
   readonly tokenId: string;
@@ -60,8 +60,16 @@ export function removeCredential(key: string): Operation {
 }
 
 export function describeCredential({ key, value }: FeedEntry): TokenInfo {
-  const { subject, scope, join, creationTimestamp, expiryTimestamp } = fromBinary(CredentialSchema, value);
-  return create(TokenInfoSchema, { id: key, subject, scope, join, creationTimestamp, expiryTimestamp });
+  const { role, subject, scope, join, creationTimestamp, expiryTimestamp } = fromBinary(CredentialSchema, value);
+  return create(TokenInfoSchema, {
+    id: key,
+    subject,
+    scope,
+    join,
+    viewer: role === 'viewer',
+    creationTimestamp,
+    expiryTimestamp,
+  });
 }
 
 export function isSecretOf({ secretHash }: Credential, token: string): boolean {

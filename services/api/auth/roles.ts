@@ -1,5 +1,5 @@
 // What each role may do. Whatever no rule allows is refused.
-import { allKinds } from '../../../libs/model/resources/kinds.ts';
+import { allKinds, kinds } from '../../../libs/model/resources/kinds.ts';
 import { ROLES, type Role } from '../../../libs/model/tenants/roles.ts';
 import { type Access, READ_VERBS, type Verb, WRITE_VERBS } from './access.ts';
 import type { Caller } from './credentials.ts';
@@ -17,6 +17,16 @@ const INSPECTION = ['pods/log', 'pods/metrics', 'pods/placement', 'controllerrev
 /** These hold in every namespace. A tenant has none: its rules come from `tenantRoles`. */
 export const clusterRoles: Readonly<Record<Caller['role'], readonly PolicyRule[]>> = {
   admin: [{ verbs: ['*'], resources: ['*'] }],
+  // Left out, beside Secrets: whatever holds users' own data (volumes, apps' code, commands' logs, backups), and the
+  // records of who has access (tokens, the audit log). See also redaction.ts.
+  viewer: [
+    {
+      verbs: READ_VERBS,
+      resources: allKinds.filter((kind) => kind !== kinds.Secret).map(({ collection }) => collection),
+    },
+    { verbs: READ_VERBS, resources: [...INSPECTION, 'nodes/metrics', 'nodes/drain', 'operations/results'] },
+    { verbs: READ_VERBS, resources: ['clusters/proxy', 'offers', 'servers', 'diagnoses', 'restores'] },
+  ],
   // Each handler keeps a node to its own pods, volumes and steps.
   node: [
     { verbs: ['get'], resources: ['nodes/uplink', 'nodes/snapshot', 'pods/config', 'ingresses/certificate'] },

@@ -23,7 +23,8 @@ import type { Needs } from './guard.ts';
 
 const SCOPE_NAMESPACES_MAX = 100;
 /** Nodes' and builds' credentials come and go with what they belong to. */
-const ISSUED = ['admin/', 'tenant/', 'join/', 'server/'];
+const ISSUED = ['admin/', 'viewer/', 'tenant/', 'join/', 'server/'];
+const ROLE_BY_ACCESS = { administrator: 'admin', viewer: 'viewer', scope: 'tenant', join: 'join' } as const;
 const JOIN_USES_MAX = 100_000;
 /** For so long, a machine that tries an expired join token is told that it expired. */
 const EXPIRED_JOIN_KEPT_MS = 7 * 86_400_000;
@@ -37,7 +38,7 @@ async function checkRequest(
   const root = new Field();
   const checks: Operation[] = [];
   checkName(subject, root.at('subject'), subjectForm);
-  if (!access.value) root.at('access').refuse('must be a tenant scope, a join grant, or administrator');
+  if (!access.value) root.at('access').refuse('must be a tenant scope, a join grant, viewer, or administrator');
   if (access.case === 'join') {
     if (access.value.uses > JOIN_USES_MAX) root.at('uses').refuse(`are at most ${JOIN_USES_MAX}`);
     if (lifetimeSeconds === 0) root.at('lifetime').refuse('a join token must expire');
@@ -98,7 +99,7 @@ export function serveTokens({ server, store, log }: Api, { joinTokenFor }: Enrol
       const { subject, access, lifetimeSeconds } = request;
       const scope = access.case === 'scope' ? access.value : undefined;
       const join = access.case === 'join' ? { uses: access.value.uses || 1 } : undefined;
-      const role = join ? 'join' : scope ? 'tenant' : 'admin';
+      const role = ROLE_BY_ACCESS[access.case ?? 'scope'];
       const id = `${role}/${randomBytes(6).toString('hex')}`;
       const bearer = newToken(id);
       // A mistake in the request is named before the lack of a bus.

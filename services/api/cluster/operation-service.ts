@@ -9,6 +9,7 @@ import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { access } from '../auth/access.ts';
 import { type Caller, nodeNameOf } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
+import { redactOperationWatch } from '../auth/redaction.ts';
 import type { Api } from '../context.ts';
 import { storedFence } from './lease-service.ts';
 
@@ -42,7 +43,9 @@ export function serveOperations({ server, store, channelTo }: Api): void {
   };
   server.add(OperationService, operationNeeds, {
     submitOperation: (request, { caller, signal }) => delivery.submitOperation(signed(request, caller), { signal }),
-    watchOperation: (request, { signal }) => delivery.watchOperation(request, { signal }),
+    async *watchOperation(request, { caller, signal }) {
+      for await (const each of delivery.watchOperation(request, { signal })) yield redactOperationWatch(caller, each);
+    },
     dryRunOperation: (request, { signal }) =>
       delivery.dryRunOperation(request, {
         signal,

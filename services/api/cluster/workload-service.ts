@@ -13,7 +13,7 @@ export function serveWorkloads({ server, channelTo }: Api): void {
     listRevisions: ({ name }) =>
       access('list', 'controllerrevisions', { namespace: name?.namespace || DEFAULT_NAMESPACE }),
     evict: (pod) => access('create', 'pods/eviction', pod),
-    drain: ({ node }) => access('create', 'nodes/drain', { name: node }),
+    drain: ({ node, dryRun }) => access(dryRun ? 'get' : 'create', 'nodes/drain', { name: node }),
   };
   server.add(WorkloadService, needs, {
     listRevisions: (request, { signal }) => controller.listRevisions(request, { signal }),

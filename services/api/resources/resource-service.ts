@@ -1,8 +1,8 @@
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { withoutKubeconfig } from '../../../libs/client/kubernetes/attached.ts';
 import { wrap } from '../../../libs/model/resources/kinds.ts';
 import type { Needs } from '../auth/guard.ts';
+import { redact } from '../auth/redaction.ts';
 import { visibilityFor } from '../auth/tenant-access.ts';
 import type { Api } from '../context.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
@@ -31,7 +31,7 @@ export function serveResources(api: Api): void {
       const visible = await visibilityFor(api, caller, located.kind);
       if (found === undefined || !visible(located.key, () => found))
         throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
-      return { resource: wrap(withoutKubeconfig(found)) };
+      return { resource: wrap(redact(caller, found)) };
     },
     list: (request, context) => list(api, request, context),
     watch: (request, context) => watch(api, request, context),

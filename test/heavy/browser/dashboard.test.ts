@@ -41,13 +41,14 @@ function deployWeb(replicas: number, image: string, spec: object = {}, metadata:
   return apply(kinds.Deployment, 'web', { ...wanted, ...spec }, metadata);
 }
 
-async function signedInAs(scope: object) {
+async function signedInAs(scope: object | 'viewer') {
   const tokens = createClient(TokenService, cluster.client.channel);
-  const { token, info } = await tokens.createToken({ subject: 'ann', access: { case: 'scope', value: scope } });
+  const access = scope === 'viewer' ? { case: 'viewer', value: true } : { case: 'scope', value: scope };
+  const { token, info } = await tokens.createToken({ subject: 'ann', access });
   const tab = await useTab(browser, origin);
   await tab.getByLabel('Token').fill(` ${token} `);
   await tab.keyboard.press('Enter');
-  await tab.getByRole('heading', { name: 'Workloads' }).waitFor();
+  await tab.getByRole('heading', { name: scope === 'viewer' ? 'Fleet' : 'Workloads' }).waitFor();
   return { tab, token, revoke: () => tokens.revokeToken({ id: info?.id }) };
 }
 
@@ -295,6 +296,31 @@ test('a viewer sees only its tenant and changes nothing, and is signed out when 
   await shown(row(tab, 'Superseded')).toMatch(/Log\s*$/);
   await revoke();
   await shown(tab.getByRole('alert')).toContain('Your session has ended');
+});
+
+test("the cluster's viewer sees every page, and is offered no change", async () => {
+  await apply(kinds.Operation, 'secretive', {
+    nodes: ['node-1'],
+    steps: [{ name: 'say', commands: [{ exec: ['echo', 'hunter2'] }] }],
+  });
+  const { tab } = await signedInAs('viewer');
+  await shown(tab.locator('.account')).toMatch(/ann\s+Viewer/);
+  for (const [path, text] of Object.entries({
+    'fleet/node-1': 'node-1',
+    workloads: 'cart-web',
+    pods: 'cart-web',
+    apps: 'cart',
+    volumes: 'Volumes',
+    drains: 'Drains',
+    operations: 'secretive',
+    'operations/secretive': '(hidden)',
+    'apps/shop/cart': 'Superseded',
+  })) {
+    await visit(tab, path);
+    await shown(tab.getByRole('main')).toContain(text);
+    expect(await tab.getByRole('main').innerHTML()).not.toMatch(/Your role does not allow|This page failed|hunter2/);
+  }
+  await shown(row(tab, 'Superseded')).toMatch(/Log\s*$/);
 });
 
 test('a tenant rolls its app back, by keyboard', async () => {

@@ -232,7 +232,7 @@ export const LeaseSchema: GenMessage<Lease> = /*@__PURE__*/
  */
 export type Credential = Message<"berth.internal.v1.Credential"> & {
   /**
-   * "admin", "node", "tenant", "join" or "server"; or "session" or "link", which stand for the token whose id is their subject.
+   * "admin", "viewer", "node", "tenant", "join" or "server"; or "session" or "link", which stand for the token whose id is their subject.
    *
    * @generated from field: string role = 1;
    */

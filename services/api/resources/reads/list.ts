@@ -4,7 +4,6 @@ import { chunksOf } from '../../../../libs/basics/async/chunks.ts';
 import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { withoutKubeconfig } from '../../../../libs/client/kubernetes/attached.ts';
 import { type Kind, kinds, requireKind, wrap } from '../../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../../../libs/model/resources/selectors.ts';
@@ -13,6 +12,7 @@ import { decodeObject } from '../../../../libs/transport/store/objects.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import { access, attachedClusterAccess } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
+import { redact } from '../../auth/redaction.ts';
 import { visibilityFor } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
 import { viewIn } from './attached.ts';
@@ -81,7 +81,7 @@ export async function list(api: Api, request: ListRequest, { caller, signal }: C
     if (resources.length >= limit || bytes >= RESPONSE_BYTES) {
       return { resources, nextPageToken: Buffer.from(lastKey).toString('base64url') };
     }
-    const resource = wrap(withoutKubeconfig(object()));
+    const resource = wrap(redact(caller, object()));
     resources.push(resource);
     bytes += sizeOf(resource);
     lastKey = key;
@@ -136,7 +136,7 @@ export async function* watch(
   ): Iterable<WatchEvent> {
     for (const [seen, now] of changes) {
       const item = now ?? seen;
-      if (item) yield { resource: wrap(withoutKubeconfig(item.object())), removed: now === undefined };
+      if (item) yield { resource: wrap(redact(caller, item.object())), removed: now === undefined };
     }
   }
 

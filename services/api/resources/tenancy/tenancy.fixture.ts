@@ -36,11 +36,12 @@ export async function startTenants(plan: object = {}) {
     object(kinds.Namespace, 'b', { owner: 'bolt' }),
   ]);
 
-  async function issue(scope: object, lifetimeSeconds = 0) {
-    const access = { case: 'scope', value: scope } as const;
+  async function connectWith(access: object, lifetimeSeconds = 0) {
     const { token, info } = await tokens.createToken({ subject: 'someone', access, lifetimeSeconds });
     return { ...closing(await connect({ address: api.address, token })), token, id: info?.id };
   }
 
-  return { ...started, admin, tokens, issue, acme: await issue({ tenant: 'acme' }) };
+  const issue = (scope: object, lifetimeSeconds = 0) => connectWith({ case: 'scope', value: scope }, lifetimeSeconds);
+  const issueViewer = () => connectWith({ case: 'viewer', value: true });
+  return { ...started, admin, tokens, issue, issueViewer, acme: await issue({ tenant: 'acme' }) };
 }
