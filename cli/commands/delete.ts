@@ -5,7 +5,7 @@ import { throwIfRefused } from '../../libs/decisions/manifest/problems.ts';
 import { type AnyObject, requireKind } from '../../libs/model/resources/kinds.ts';
 import { withClient } from '../connection/session.ts';
 import { addFileOptions, readFiles } from '../manifests/input.ts';
-import { type Followed, followUntil, identify, withDeadline } from '../objects/follow.ts';
+import { followUntil, idOf, type ObjectId, withDeadline } from '../objects/follow.ts';
 import {
   describeMissing,
   fetchTargets,
@@ -33,7 +33,7 @@ interface Options extends ScopeOptions {
   readonly timeout?: number;
 }
 
-type Chooser = (client: BerthClient) => Promise<Followed[]>;
+type Chooser = (client: BerthClient) => Promise<ObjectId[]>;
 
 async function chooseFromFiles(words: string[], options: Options, command: Command): Promise<Chooser> {
   if (words.length > 0 || options.all || options.selector !== undefined) {
@@ -43,7 +43,7 @@ async function chooseFromFiles(words: string[], options: Options, command: Comma
   // Only what identifies an object matters here: a field that could not be applied is no reason to keep it.
   throwIfRefused(problems.filter(({ field }) => /^(|kind|apiVersion|items|metadata(\.name.*)?)$/.test(field)));
   if (manifests.length + problems.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
-  return async () => manifests.map(({ object }) => identify(object));
+  return async () => manifests.map(({ object }) => idOf(object));
 }
 
 function chooseFromWords(words: string[], options: Options, command: Command): Chooser {
@@ -59,15 +59,15 @@ function chooseFromWords(words: string[], options: Options, command: Command): C
   return async (client) => {
     const { objects } = await fetchTargets(client, targets, options);
     if (objects.length === 0) reportNothingFound(targets, options);
-    return objects.map(identify);
+    return objects.map(idOf);
   };
 }
 
-async function waitUntilGone(client: BerthClient, deleted: readonly Followed[], timeoutMs: number): Promise<void> {
+async function waitUntilGone(client: BerthClient, deleted: readonly ObjectId[], timeoutMs: number): Promise<void> {
   const hint = 'waiting for pods to stop and volumes to be let go; Ctrl-C ends the wait but not the deletion';
   const hintTimer = setTimeout(() => console.error(hint), HINT_DELAY_MS);
   // An object without a deletion timestamp is a new one of the same name, such as a StatefulSet creates.
-  const settles = (_: Followed, object: AnyObject | undefined): boolean => !object?.metadata?.deletionTimestamp;
+  const settles = (_: ObjectId, object: AnyObject | undefined): boolean => !object?.metadata?.deletionTimestamp;
   const left = await withDeadline(timeoutMs, (signal) => followUntil(client, deleted, { signal, settles })).finally(
     () => clearTimeout(hintTimer),
   );

@@ -10,7 +10,7 @@ import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
-import { followUntil, identify, withDeadline } from '../objects/follow.ts';
+import { followUntil, idOf, withDeadline } from '../objects/follow.ts';
 import { parseTargets, referenceOf, requireTargets } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
@@ -74,7 +74,7 @@ async function resizeWorkload(
   }
   await editObject(
     client,
-    identify(workload),
+    idOf(workload),
     (latest) => void resizeIn((latest as RollingWorkload).spec?.template?.spec, options),
   );
 }

@@ -8,7 +8,7 @@ import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../lib
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
-import { identify } from '../objects/follow.ts';
+import { idOf } from '../objects/follow.ts';
 import { parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
@@ -66,7 +66,7 @@ const EDITS: Readonly<Record<string, Edit>> = {
 };
 
 async function revisionsOf(client: BerthClient, workload: RollingWorkload): Promise<Revision[]> {
-  const { kind, ...rest } = identify(workload);
+  const { kind, ...rest } = idOf(workload);
   const workloads = createClient(WorkloadService, client.channel);
   return (await workloads.listRevisions({ name: { ...rest, kind: kind.name } })).revisions;
 }
@@ -102,18 +102,18 @@ function editing({ apply, outcomes }: Edit): Work {
     const awaited: RolloutTarget[] = [];
     for (const workload of workloads) {
       const revisions = await revisionsOf(client, workload);
-      const { changed, generation } = await editObject(client, identify(workload), (latest) =>
+      const { changed, generation } = await editObject(client, idOf(workload), (latest) =>
         apply(latest as RollingWorkload, revisions, options),
       );
       console.log(`${referenceOf(workload)} ${outcomes[changed ? 0 : 1]}`);
-      awaited.push({ ...identify(workload), generation });
+      awaited.push({ ...idOf(workload), generation });
     }
     if (options.wait) await waitForRollouts(client, awaited, { timeoutMs: options.timeout });
   };
 }
 
 const showStatus: Work = (client, workloads, { timeout }) =>
-  waitForRollouts(client, workloads.map(identify), { timeoutMs: timeout, report: console.log });
+  waitForRollouts(client, workloads.map(idOf), { timeoutMs: timeout, report: console.log });
 
 const showHistory: Work = async (client, workloads, { revision }) => {
   for (const [index, workload] of workloads.entries()) {

@@ -5,7 +5,7 @@ import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { type AnyObject, type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import { withClient } from '../connection/session.ts';
 import { editObject } from '../objects/edit.ts';
-import { identify } from '../objects/follow.ts';
+import { idOf } from '../objects/follow.ts';
 import { parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
@@ -22,7 +22,7 @@ interface Options extends ScopeOptions {
 
 /** Resolves to the workload, with its new generation. */
 async function scaleOne(client: BerthClient, workload: AnyObject, options: Options): Promise<RolloutTarget> {
-  const target = identify(workload);
+  const target = idOf(workload);
   const { generation } = await editObject(client, target, (latest) => {
     const { spec } = latest as Deployment | StatefulSet;
     if (options.currentReplicas !== undefined && spec?.replicas !== options.currentReplicas) {

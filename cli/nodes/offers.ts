@@ -3,13 +3,14 @@ import type { Command } from 'commander';
 import { ClusterService, type NodeOffer, NodeOfferSchema } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { RETRY_PERIOD_MS } from '../../libs/client/berth/follow.ts';
 import { formatDuration, formatList } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
-import { bearBreak, RETRY_PERIOD_MS } from '../objects/follow.ts';
+import { tolerateDisconnect } from '../objects/follow.ts';
 import { describeMissing, referenceTo, throwIfMissing } from '../objects/targets.ts';
 import { formatData, type OutputOptions } from '../output/objects.ts';
 import { type Cell, createTablePrinter } from '../output/table.ts';
@@ -82,7 +83,7 @@ async function watchOffers(fetch: () => Promise<NodeOffer[]>, print: OfferPrinte
   async function fetchAgain(): Promise<NodeOffer[]> {
     await sleep(WATCH_PERIOD_MS);
     for (let retries = 1; ; retries++) {
-      const offers = await fetch().catch((error) => bearBreak(error, retries));
+      const offers = await fetch().catch((error) => tolerateDisconnect(error, retries));
       if (offers) return offers;
       await sleep(RETRY_PERIOD_MS);
     }

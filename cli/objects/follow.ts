@@ -1,22 +1,20 @@
 import { createScope, sleep } from '../../libs/basics/async/wait.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { follow as followQuietly, isPassingBreak, RETRY_PERIOD_MS } from '../../libs/client/berth/follow.ts';
+import { follow as followQuietly, isPassingBreak } from '../../libs/client/berth/follow.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 
-export { RETRY_PERIOD_MS };
+const warnOfDisconnect = (): void => console.error('warning: the connection to Berth was lost; trying again');
 
-const warnOfBreak = (): void => console.error('warning: the connection to Berth was lost; trying again');
-
-/** Rethrows `error` unless it is a break that a watch should sit out. `retries` counts this one. */
-export function bearBreak(error: unknown, retries: number): void {
+/** Rethrows `error` unless it is a lost connection that is worth retrying. `retries` includes this one. */
+export function tolerateDisconnect(error: unknown, retries: number): void {
   if (!isPassingBreak(error, retries)) throw error;
-  if (retries === 1) warnOfBreak();
+  if (retries === 1) warnOfDisconnect();
 }
 
-/** The client's `follow`, with a warning at each break. */
+/** The client's `follow`, with a warning whenever the connection is lost. */
 export const follow: typeof followQuietly = (client, kind, filter) =>
-  followQuietly(client, kind, { ...filter, onInterruption: warnOfBreak });
+  followQuietly(client, kind, { ...filter, onInterruption: warnOfDisconnect });
 
 /** A timeout of 0 is no limit. */
 export function deadlineIn(timeoutMs: number): AbortSignal | undefined {
@@ -37,23 +35,22 @@ export async function withDeadline<Result>(
   }
 }
 
-/** An object that is waited for. */
-export interface Followed {
+export interface ObjectId {
   readonly kind: Kind;
   readonly namespace: string;
   readonly name: string;
 }
 
-export function identify(object: AnyObject): Followed {
+export function idOf(object: AnyObject): ObjectId {
   const { namespace, name } = metaOf(object);
   return { kind: kindOf(object), namespace, name };
 }
 
 /**
- * Shows `settles` each object, or undefined if there is none, and again at each change until it answers true.
- * Gives those that had not settled when `signal` aborted. Any number of objects need one watch a kind and namespace.
+ * Calls `settles` with each object, or undefined if there is none, and again at each change until it returns true.
+ * Resolves to the items that had not settled when `signal` aborted. It opens one watch for each kind and namespace.
  */
-export async function followUntil<Item extends Followed>(
+export async function followUntil<Item extends ObjectId>(
   client: BerthClient,
   items: readonly Item[],
   { signal, settles }: { signal: AbortSignal; settles(item: Item, object: ObjectOf<Kind> | undefined): boolean },

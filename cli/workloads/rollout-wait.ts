@@ -7,7 +7,7 @@ import type { AnyObject } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { canWaitFor, progressOf, type RolloutProgress } from '../../libs/model/workloads/rollout-progress.ts';
 import { isWorkload, type Workload } from '../../libs/model/workloads/workload.ts';
-import { type Followed, followUntil, withDeadline } from '../objects/follow.ts';
+import { followUntil, type ObjectId, withDeadline } from '../objects/follow.ts';
 import { referenceTo } from '../objects/targets.ts';
 import { ownedPods } from './owned-pods.ts';
 
@@ -21,7 +21,7 @@ interface WaitingPod {
   readonly reason: string;
 }
 
-export interface RolloutTarget extends Followed {
+export interface RolloutTarget extends ObjectId {
   /** The generation that the caller applied, if it applied one. */
   readonly generation?: number;
 }
@@ -41,7 +41,7 @@ interface WaitOptions {
   readonly report?: (line: string) => void;
 }
 
-function lineAbout({ kind, name }: Followed, text: string): string {
+function lineAbout({ kind, name }: ObjectId, text: string): string {
   return `${referenceTo(kind.name, name)}: ${printable(text)}`;
 }
 
