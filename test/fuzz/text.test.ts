@@ -36,7 +36,7 @@ import { processSettings } from '../../server/settings.ts';
 import { expand } from '../../services/agent/pod/config/environment.ts';
 import { credentialsFor } from '../../services/agent/runtimes/container/images/registry.ts';
 import { parsePs } from '../../services/agent/system/process-table.ts';
-import { requireOwnHost, requireOwnOrigin } from '../../services/api/transport/http/browsers.ts';
+import { requireOwnHost, requireOwnOrigin } from '../../services/api/transport/http/origin-checks.ts';
 import { readJson } from '../../services/api/transport/json/messages.ts';
 import { linksIn } from '../../services/controller/platform/addons/links.ts';
 import { parseConstraints } from '../../services/pod-source/origins/kubernetes/read-pod.ts';

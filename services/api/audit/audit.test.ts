@@ -14,8 +14,8 @@ import { configMap } from '../api.fixture.ts';
 import { newToken } from '../auth/credentials.ts';
 import { object, startTenants } from '../resources/tenancy/tenancy.fixture.ts';
 import { createAuditLog } from './audit-log.ts';
-import { createCallAuditor } from './calls.ts';
 import { REFUSALS_PER_SOURCE } from './refusal-limit.ts';
+import { createCallAuditor } from './rpc-auditor.ts';
 import { SEGMENT_BYTES, storedEntries } from './segments.ts';
 
 async function readLog({ channel }: BerthClient, request = {}) {

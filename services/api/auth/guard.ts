@@ -4,7 +4,7 @@ import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { CallContext, Handlers, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import type { AuditLog } from '../audit/audit-log.ts';
-import { createCallAuditor } from '../audit/calls.ts';
+import { createCallAuditor } from '../audit/rpc-auditor.ts';
 import { splitFirst } from '../streams/split-first.ts';
 import type { Access } from './access.ts';
 import type { Authenticator } from './authenticator.ts';

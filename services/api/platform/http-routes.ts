@@ -1,4 +1,4 @@
-import { auditRequest, type RequestAudit } from '../audit/requests.ts';
+import { auditRequest, type RequestAudit } from '../audit/http-auditor.ts';
 import type { Exchange, HttpServer } from '../transport/http/server.ts';
 import type { Platform } from './platform.ts';
 import { PEER_PATH } from './replication/peers.ts';

@@ -8,8 +8,8 @@ import { access } from '../../auth/access.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { forgetReplica } from '../../platform/replication/addresses.ts';
-import { inviteServer, serveServerJoins } from './joining.ts';
-import { struckOff } from './roster.ts';
+import { struckOff } from './membership.ts';
+import { inviteServer, serveServerJoins } from './server-join.ts';
 
 const WRITE_RETRY_MS = 250;
 

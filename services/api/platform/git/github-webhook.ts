@@ -7,7 +7,7 @@ import { appNames, githubKeys } from '../../../../libs/model/apps/names.ts';
 import { numberOf, planRelease, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { RequestRemark } from '../../audit/requests.ts';
+import type { RequestRemark } from '../../audit/http-auditor.ts';
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import type { Platform } from '../platform.ts';

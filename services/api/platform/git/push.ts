@@ -9,7 +9,7 @@ import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts
 import { printable } from '../../../../libs/basics/text/wording.ts';
 import { phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { RequestRemark } from '../../audit/requests.ts';
+import type { RequestRemark } from '../../audit/http-auditor.ts';
 import type { Exchange } from '../../transport/http/server.ts';
 import { appFor } from '../permissions.ts';
 import type { Platform } from '../platform.ts';

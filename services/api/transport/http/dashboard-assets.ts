@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { packagePath } from '../../../../libs/basics/process/package-path.ts';
-import { requireOwnHost } from './browsers.ts';
+import { requireOwnHost } from './origin-checks.ts';
 import type { HttpServer } from './server.ts';
 
 const ASSETS = [

@@ -3,7 +3,7 @@ import type { JsonValue } from '@bufbuild/protobuf';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { toJsonError } from '../../../../libs/basics/errors/json-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import { requireOwnHost, requireOwnOrigin } from '../http/browsers.ts';
+import { requireOwnHost, requireOwnOrigin } from '../http/origin-checks.ts';
 import { type Exchange, reply, STATUS_BY_CODE } from '../http/server.ts';
 import { decodeRequest, encodeResponse, readJson } from './messages.ts';
 import type { PublicCall, PublicCalls } from './public-calls.ts';

@@ -24,7 +24,7 @@ import { type Caller, deny, findCredential, newToken, putCredential } from '../.
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { clusterIdOf } from '../../resources/first-start.ts';
-import { checkServersMix } from './roster.ts';
+import { checkServersMix } from './membership.ts';
 
 const TOKEN_LIFETIME_MAX_SECONDS = 86_400;
 const ANOTHER = '"berth server token" makes one';

@@ -3,7 +3,7 @@ import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Authenticate, CallContext } from '../../../libs/transport/rpc/server.ts';
 import type { Authenticator } from '../auth/authenticator.ts';
 import { type Actor, type AuditLog, failureOf, isRefusal, type Remark } from './audit-log.ts';
-import { type CallRemark, createRemarks } from './remarks.ts';
+import { type CallRemark, createRemarks } from './policy.ts';
 import { createRepeatFilter } from './repeats.ts';
 
 /** A stream that is still open after this long gets an entry at once, and another when it ends. */

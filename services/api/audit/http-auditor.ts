@@ -1,7 +1,7 @@
 import type { Exchange } from '../transport/http/server.ts';
 import { type Actor, failureOf, isRefusal, type Remark } from './audit-log.ts';
-import type { AuditOptions } from './calls.ts';
-import { objectName } from './remarks.ts';
+import { objectName } from './policy.ts';
+import type { AuditOptions } from './rpc-auditor.ts';
 
 /** What only the handler knows. */
 export type RequestRemark = Remark & { readonly actor?: Actor };
