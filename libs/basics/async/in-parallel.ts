@@ -5,11 +5,11 @@ export async function inParallel<Item>(
   work: (item: Item) => Promise<void>,
 ): Promise<void> {
   const remaining = [...items].values();
-  async function takeTurns(): Promise<void> {
+  async function worker(): Promise<void> {
     for (const item of remaining) {
       if (signal?.aborted) return;
       await work(item);
     }
   }
-  await Promise.all(Array.from({ length: limit }, takeTurns));
+  await Promise.all(Array.from({ length: limit }, worker));
 }

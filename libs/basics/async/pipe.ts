@@ -1,14 +1,14 @@
 import { createWakeup } from './wakeup.ts';
 
-/** Hands items from any number of senders to one reader. Senders that await go no faster than it reads. */
+/** Carries items from any number of senders to one reader. A sender that awaits goes no faster than the reader. */
 export interface Pipe<Item> extends AsyncIterable<Item> {
   /** Resolves once the reader has taken the item, or never will. */
   send(item: Item): Promise<void>;
-  /** The reader gets what was sent before, then the end or the error. Only the first call counts. */
+  /** The reader gets the items already sent, and then the end or the error. Only the first call counts. */
   end(error?: unknown): void;
 }
 
-/** When `signal` aborts, reading ends at once and what is waiting is dropped. */
+/** When `signal` aborts, reading ends at once and unread items are dropped. */
 export function createPipe<Item>(signal: AbortSignal): Pipe<Item> {
   const waiting: { item: Item; release(): void }[] = [];
   const wakeup = createWakeup();

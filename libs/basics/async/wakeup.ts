@@ -1,9 +1,9 @@
 import { createScope, sleep, TIMER_MAX_MS } from './wait.ts';
 
-/** Wakes one loop when there is work. A notify before the wait is not lost, and many rings count as one. */
+/** Wakes one loop when there is work. A notification before the wait is not lost, and many count as one. */
 export interface Wakeup {
   notify(): void;
-  /** Resolves on a notify, after `timeoutMs`, or when `signal` aborts. */
+  /** Resolves when notified, after `timeoutMs`, or when `signal` aborts. */
   wait(signal: AbortSignal, timeoutMs?: number): Promise<void>;
 }
 

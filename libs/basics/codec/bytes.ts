@@ -2,7 +2,7 @@ import { isUtf8 } from 'node:buffer';
 
 const FIRST_CAPACITY = 64 * 1024;
 const KEPT_CAPACITY_MAX = 4 * 1024 * 1024;
-/** Up to here, a loop in JavaScript beats a call into Node. */
+/** For strings up to this length, a loop in JavaScript is faster than a call into Node. */
 const SHORT_TEXT = 48;
 
 /** The fast path has met a value or bytes that it does not handle, so protobuf-es must take the whole message. */
@@ -54,7 +54,9 @@ export class Writer {
     this.end += this.buffer.write(value, this.end);
   }
 
-  /** Starts a part whose length is not known yet. Most are short, so one byte is kept for it. */
+  /**
+   * Starts a length-delimited field whose length is not known yet. Most are short, so one byte is kept for the length.
+   */
   open(): number {
     this.reserve(1);
     return ++this.end;
@@ -118,7 +120,7 @@ export class Reader {
     return miss();
   }
 
-  /** Reads a part's length, and returns where the part ends. */
+  /** Reads a field's length, and returns where the field ends. */
   open(): number {
     const end = this.varint() + this.position;
     return end > this.buffer.length ? miss() : end;

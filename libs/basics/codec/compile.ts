@@ -15,9 +15,9 @@ export interface CompiledCodec {
 /** The code for one value, without its tag. */
 interface ValueCode {
   readonly wireType: number;
-  /** Writes `value`. */
+  /** Statements that write `value`. */
   readonly write: string;
-  /** An expression. */
+  /** An expression that reads a value. */
   readonly read: string;
 }
 
@@ -49,7 +49,10 @@ const SCALARS: Partial<Record<ScalarType, ValueCode>> = {
   },
 };
 
-/** Each field has one variable that outlives a call: the codec of its message, or the text it held last. */
+/**
+ * Each field has one variable that outlives a call. It caches the codec of a message field, or a string field's last
+ * value.
+ */
 const memoOf = ({ number }: DescField): string => `memo${number}`;
 
 function valueCodeOf(field: DescField): ValueCode {
@@ -62,7 +65,7 @@ function valueCodeOf(field: DescField): ValueCode {
   if (message === undefined) return field.enum ? INT32 : (SCALARS[scalar as ScalarType] ?? UNSUPPORTED);
   // Well-known types have shapes of their own in protobuf-es.
   if (message.typeName.startsWith('google.')) return UNSUPPORTED;
-  // Made on first use, since a message may hold its own kind.
+  // Compiled on first use, since a schema may contain itself.
   const codec = `(${memo} ??= codecOf(schema.field.${field.localName}.message))`;
   return {
     wireType: DELIMITED,
@@ -76,7 +79,7 @@ interface FieldCode {
   readonly tag: number;
   /** Writes `value`, which is the field's and is not undefined. */
   readonly write: string;
-  /** Follows the tag. */
+  /** Statements that read the field, after its tag. */
   readonly read: string;
 }
 

@@ -3,10 +3,10 @@ import type { Message } from '@bufbuild/protobuf';
 type Fields = Record<string, unknown>;
 
 function sameFields(a: Fields, b: Fields): boolean {
-  // A later release's fields are no reason to write. In a map, that name is a key like any other.
-  const counts = (name: string): boolean => name !== '$unknown' || !Array.isArray(a[name] ?? b[name]);
-  for (const name in a) if (!sameValue(a[name], b[name]) && counts(name)) return false;
-  for (const name in b) if (b[name] !== undefined && !Object.hasOwn(a, name) && counts(name)) return false;
+  // Unknown fields, which come from a later release, are ignored. In a map, "$unknown" is a key like any other.
+  const matters = (name: string): boolean => name !== '$unknown' || !Array.isArray(a[name] ?? b[name]);
+  for (const name in a) if (!sameValue(a[name], b[name]) && matters(name)) return false;
+  for (const name in b) if (b[name] !== undefined && !Object.hasOwn(a, name) && matters(name)) return false;
   return true;
 }
 
@@ -18,7 +18,7 @@ function sameValue(a: unknown, b: unknown): boolean {
   return Array.isArray(b) && a.length === b.length && a.every((item, index) => sameValue(item, b[index]));
 }
 
-/** As protobuf-es's `equals`, but without reflection, and it does not look into parts that the two share. */
+/** Like protobuf-es's `equals`, but it uses no reflection, and skips the parts that both messages share. */
 export function sameMessage<Each extends Message>(a: Each, b: Each): boolean {
   return sameValue(a, b);
 }

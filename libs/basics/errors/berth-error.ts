@@ -45,12 +45,12 @@ export function errnoOf(error: unknown): string | undefined {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' ? error.code : undefined;
 }
 
-/** For a request that is wrong in itself. */
+/** Throws InvalidArgument, for a request that is wrong in itself. */
 export function invalid(message: string): never {
   throw new BerthError('InvalidArgument', message);
 }
 
-/** For a request that is well formed, but cannot be met as things stand. */
+/** Throws FailedPrecondition, for a request that is well formed but cannot be met in the current state. */
 export function refuse(message: string): never {
   throw new BerthError('FailedPrecondition', message);
 }

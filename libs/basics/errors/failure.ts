@@ -1,12 +1,12 @@
 import { BerthError, ERROR_CODES, type ErrorCode, messageOf } from './berth-error.ts';
 
-/** An error as it crosses to another process. */
+/** An error as it is sent to another process. `code` is a gRPC status. */
 export interface Failure {
   readonly code: number;
   readonly message: string;
 }
 
-/** The operating system's refusals are expected faults, like a BerthError. Anything else that is thrown is a bug. */
+/** A failed system call is an expected fault, like a BerthError. Anything else that is thrown is a bug. */
 export function codeOf(error: unknown): ErrorCode {
   if (error instanceof BerthError) return error.code;
   return error instanceof Error && 'syscall' in error ? 'FailedPrecondition' : 'Internal';

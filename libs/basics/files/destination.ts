@@ -6,9 +6,9 @@ import { BerthError, errnoOf } from '../errors/berth-error.ts';
 const LINKS_MAX = 40;
 
 interface Destination {
-  /** Free of links. */
+  /** Contains no symbolic link. */
   readonly path: string;
-  /** Of the file that is there, if one is. */
+  /** The file that is there now, if any. */
   readonly before: Stats | undefined;
 }
 
@@ -16,14 +16,15 @@ function statIfPresent(path: string): Promise<Stats | undefined> {
   return lstat(path).catch((error) => (errnoOf(error) === 'ENOENT' ? undefined : Promise.reject(error)));
 }
 
-/** Of a path that does not exist, the owner of the nearest folder that does. */
+/** For a path that does not exist, returns the owner of the nearest folder that does. */
 async function ownerOf(path: string): Promise<number> {
   return (await statIfPresent(path))?.uid ?? ownerOf(dirname(path));
 }
 
 /**
- * Where to replace a file that a user has named. Links are followed, even to a file that is not there yet. Another
- * user's link may lead only to what is that user's, or whoever can write a folder could redirect root's writes.
+ * Resolves the path of a file that a user has asked to write. Links are followed, even to a file that does not exist
+ * yet. A link that belongs to another user may lead only to that user's files. Otherwise anyone who can write to a
+ * folder could redirect root's writes.
  */
 export async function destinationOf(named: string): Promise<Destination> {
   const refuse = (why: string): BerthError => new BerthError('InvalidArgument', `cannot write ${named}: ${why}`);
@@ -32,9 +33,9 @@ export async function destinationOf(named: string): Promise<Destination> {
   async function follow(from: string, text: string): Promise<string> {
     let path = isAbsolute(text) ? '/' : from;
     for (const name of text.split('/')) {
-      const step = join(path, name);
-      const stats = await statIfPresent(step);
-      path = stats?.isSymbolicLink() ? await followLink(step, stats) : step;
+      const next = join(path, name);
+      const stats = await statIfPresent(next);
+      path = stats?.isSymbolicLink() ? await followLink(next, stats) : next;
     }
     return path;
   }

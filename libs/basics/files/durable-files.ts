@@ -19,21 +19,28 @@ export async function makeFolder(path: string, mode?: number): Promise<void> {
 }
 
 /**
- * Writes a file and flushes it through the same descriptor: one that is opened later may not be told of a failed
- * write. A new file is its owner's alone. `settle` may change the file's attributes before the flush.
+ * Writes a file and flushes it through the same descriptor, since a descriptor opened later may not report a failed
+ * write. Only the owner can read a new file. `beforeFlush` may change the file's attributes.
  */
-export async function writeFlushed(path: string, content: FileContent, settle?: () => Promise<void>): Promise<void> {
+export async function writeFlushed(
+  path: string,
+  content: FileContent,
+  beforeFlush?: () => Promise<void>,
+): Promise<void> {
   const file = await open(path, 'w', 0o600);
   try {
     await writeFile(file, content);
-    await settle?.();
+    await beforeFlush?.();
     await file.sync();
   } finally {
     await file.close();
   }
 }
 
-/** Gives a flushed draft its name. If that cannot be flushed, a new name is taken back, so that no retry trusts it. */
+/**
+ * Renames a flushed draft to `path`. If the rename cannot be flushed, a new file is removed, so that no retry trusts
+ * it.
+ */
 export async function publishDraft(draft: string, path: string): Promise<void> {
   const isNew = !existsSync(path);
   await rename(draft, path);
@@ -43,7 +50,7 @@ export async function publishDraft(draft: string, path: string): Promise<void> {
   });
 }
 
-/** Cleans up after a failure, which is the one to report. */
+/** Removes a file after a failure. Errors are ignored, since the earlier failure is the one to report. */
 export function discard(path: string): Promise<void> {
   return rm(path, { force: true }).catch(() => {});
 }

@@ -31,7 +31,7 @@ async function createUnlessPresent(path: string, content: string): Promise<void>
     );
     await syncPath(dirname(path));
   } catch (error) {
-    // The next start would find it and use it, though a power cut could still take it away.
+    // Otherwise the next start would use a file that a power cut could still remove.
     if (created) await discard(path);
     throw error;
   } finally {
@@ -39,7 +39,10 @@ async function createUnlessPresent(path: string, content: string): Promise<void>
   }
 }
 
-/** The file's one line, written first if it is missing. Of processes that race to write it, all get the same. */
+/**
+ * Reads a one-line secret, creating the file if it is missing. Processes that race to create it all get the same
+ * secret.
+ */
 export async function readOrCreateSecret(path: string, make: () => string): Promise<string> {
   if ((await readIfPresent(path)) === undefined) await createUnlessPresent(path, `${make()}\n`);
   return readSecret(path);

@@ -5,7 +5,9 @@ import type { RequestOptions } from 'node:https';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 
-/** Resolves once the answer's head has come, even if the server did not wait for the whole body. */
+/**
+ * Sends an HTTP request. Resolves when the response's headers arrive, even if the server has not read the whole body.
+ */
 export async function send(
   target: URL | undefined,
   options: RequestOptions,

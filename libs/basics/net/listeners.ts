@@ -30,7 +30,7 @@ export function isFromThisMachine({ remoteAddress = '', localAddress }: Socket):
 
 function bind(server: Server, host: string, port: number): Promise<number> {
   return new Promise((resolve, reject) => {
-    // Left in place, since a later failure to accept one connection must not end the process.
+    // The handler stays after listening starts, so that a failure to accept one connection does not end the process.
     server.on('error', (cause) => {
       const reason = REASONS.get(errnoOf(cause) ?? '') ?? messageOf(cause);
       reject(
@@ -41,7 +41,7 @@ function bind(server: Server, host: string, port: number): Promise<number> {
   });
 }
 
-/** Listens on the same port at each of `hosts`, or at none. Port 0 picks a free one. */
+/** Listens on the same port at all of `hosts`, or fails and listens at none. Port 0 picks a free one. */
 export async function listen(createServer: () => Server, hosts: readonly string[], port: number): Promise<Listener> {
   // The kernel picks a port that is free at the first address, and it may be taken at another.
   for (let triesLeft = port === 0 ? PICKS_MAX - 1 : 0; ; triesLeft--) {

@@ -17,8 +17,8 @@ function suffixOf(address = '', port = 0): string {
 }
 
 /**
- * The user whose process made a connection from this machine. It is "unknown" when the client has already let go of its
- * socket, which then has no owner, and "unsupported" on a system without Linux's tables.
+ * The user whose process made a connection from this machine. The result is "unknown" if the client has already closed
+ * its socket, which then has no owner, and "unsupported" on a system without /proc/net/tcp.
  */
 export async function localUserOf(socket: Socket): Promise<number | 'unknown' | 'unsupported'> {
   const from = suffixOf(socket.remoteAddress, socket.remotePort);

@@ -9,9 +9,9 @@ export function homeOf(environment: NodeJS.ProcessEnv = process.env): string {
 export const homeFiles = {
   /** The API's "host:port". */
   address: (home: string): string => join(home, 'address'),
-  /** The local router's, written by `berth up`. */
+  /** The local router's "host:port", written by `berth up`. */
   httpAddress: (home: string): string => join(home, 'http-address'),
-  /** The local router's, which writes it. */
+  /** The local router's HTTPS port, written by the router. */
   httpsPort: (home: string): string => join(home, 'router', 'https-port'),
   adminToken: (home: string): string => join(home, 'admin.token'),
   keys: (home: string): string => join(home, 'cluster.keys'),

@@ -13,7 +13,7 @@ const BOOT_ID = '/proc/sys/kernel/random/boot_id';
 export const bootId = (): string | undefined =>
   existsSync(BOOT_ID) ? readFileSync(BOOT_ID, 'utf8').trim() : undefined;
 
-/** Text that differs between two processes that had the same id. Undefined when no such process lives. */
+/** A start time that tells apart two processes with the same id. Undefined if no such process is alive. */
 export function birthOf(pid: number, useProc: boolean = existsSync('/proc/self/stat')): string | undefined {
   try {
     if (useProc) {
@@ -61,8 +61,8 @@ export async function lockHolder(folder: string, name: string): Promise<number |
 }
 
 /**
- * A lock that ends with its process, however that ends. Node has no flock, and replacing a stale file is a race, so
- * each holder creates the next numbered file: of two that find the same stale lock, only one can.
+ * Takes a lock that ends with its process, however that ends. Node has no flock, and replacing a stale lock file is a
+ * race. So each holder creates the next numbered file, which only one of two rivals can do.
  */
 export async function takeProcessLock(folder: string, name: string, whenHeld: string): Promise<ProcessLock> {
   await makeFolder(folder, 0o700);

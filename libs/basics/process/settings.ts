@@ -5,11 +5,11 @@ export interface Setting<Value> {
   readonly description: string;
   /** What the help shows for the value. A setting without one is a switch. */
   readonly placeholder?: string;
-  /** As a user would write it. */
+  /** The default, as a user would write it. */
   readonly fallback: string;
   /** The flag may be given several times; its values reach `parse` joined by newlines. */
   readonly repeatable?: boolean;
-  /** A value that is given as a flag is taken out of the process list. */
+  /** A value given as a flag is hidden from the process list. */
   readonly secret?: boolean;
   parse(text: string): Value;
 }

@@ -1,4 +1,4 @@
-/** In its largest unit, and the next one while that still matters: "45s", "3m20s", "5h", "2d4h". */
+/** Formats in the largest unit, and adds the next unit while that is significant: "45s", "3m20s", "5h", "2d4h". */
 export function formatDuration(ms: number): string {
   const seconds = Math.max(0, Math.floor(ms / 1000));
   const [minutes, hours, days] = [Math.floor(seconds / 60), Math.floor(seconds / 3600), Math.floor(seconds / 86_400)];

@@ -5,7 +5,7 @@ function firstBadLine(bytes: Buffer): number {
   return lines.findIndex((line) => !isUtf8(Buffer.from(line, 'latin1'))) + 1;
 }
 
-/** Reads UTF-8, or the UTF-16 that PowerShell writes. A manifest starts with ASCII, which gives the byte order away. */
+/** Decodes UTF-8, or the UTF-16 that PowerShell writes. A manifest starts with ASCII, which shows the byte order. */
 export function decodeText(bytes: Buffer): string | { line: number; message: string } {
   const [first, second] = bytes;
   const littleEndian = (first === 0xff && second === 0xfe) || (first !== 0 && second === 0);
@@ -17,7 +17,7 @@ export function decodeText(bytes: Buffer): string | { line: number; message: str
   return { line: firstBadLine(bytes), message: 'is not UTF-8 text; save the file as UTF-8' };
 }
 
-/** One kind of line ending, and no byte order mark, even in files that were joined. */
+/** Makes every line end in "\n", and removes byte order marks, even from the middle of concatenated files. */
 export function normalizeText(text: string): string {
   return text.replace(/\r\n?/g, '\n').replace(/(?<=^|\n)\uFEFF/g, '');
 }

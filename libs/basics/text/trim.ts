@@ -4,7 +4,7 @@ export function withoutFinalSlashes(text: string): string {
   return text.replace(/(?<!\/)\/+$/, '');
 }
 
-/** Those that are not blank. */
+/** The lines that are not blank, each trimmed. */
 export function trimmedLines(text: string): string[] {
   return text
     .split('\n')

@@ -10,7 +10,7 @@ export function anyOf(words: readonly string[]): string {
   return words.length < 2 ? words.join('') : `${words.slice(0, -1).join(', ')} or ${words.at(-1)}`;
 }
 
-/** Two letters that changed places count as one slip. */
+/** Two swapped letters count as one edit. */
 function editDistance(from: string, to: string): number {
   let above: number[] = [];
   let row = Array.from({ length: to.length + 1 }, (_, index) => index);
@@ -27,7 +27,7 @@ function editDistance(from: string, to: string): number {
   return row[to.length] ?? 0;
 }
 
-/** The candidate that `word` is most likely a slip for, if any is close. */
+/** The candidate that `word` is most likely a typo of, if any is close. */
 export function nearest(word: string, candidates: Iterable<string>): string | undefined {
   let best: string | undefined;
   let bestDistance = word.length < 5 ? 2 : 3;
@@ -54,7 +54,7 @@ export function escapeUnsafe(text: string): string {
   return text.replace(/[\u007f-\u009f\u2028\u2029\u202a-\u202e\u2066-\u2069\ufeff]/g, escapeCharacter);
 }
 
-/** One line that cannot move a terminal's cursor, change its colours or reverse its direction. */
+/** Makes text one line that cannot move a terminal's cursor, change its colours or reverse its direction. */
 export function printable(text: string): string {
   return escapeUnsafe(text).replace(/\p{Cc}/gu, escapeCharacter);
 }

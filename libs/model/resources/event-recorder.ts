@@ -10,7 +10,7 @@ import { putObject, targetOf } from './object-operations.ts';
 import { checkNamespace, isOpen } from './open-namespaces.ts';
 
 const FLUSH_PERIOD_MS = 250;
-/** For each flush. Events are a courtesy, and must not slow a burst of real work. */
+/** The most events in one flush. Events are informational, and must not slow a burst of real work. */
 const PENDING_MAX = 100;
 const REASON_MAX_LENGTH = 128;
 const MESSAGE_MAX_LENGTH = 1024;
@@ -23,16 +23,16 @@ export interface NewEvent {
 }
 
 /**
- * Best effort: past 400 distinct events a second, or when the store is down, events are dropped.
- * Record an event that tells of a write only once that write has landed.
+ * Best effort: events are dropped beyond 400 distinct ones a second, and when the store is down. If an event reports a
+ * write, record it only after the write is committed.
  */
-export type EventRecorder = (notice: NewEvent) => void;
+export type EventRecorder = (event: NewEvent) => void;
 
 function withEarlier(event: Event, earlier: Event | undefined): Event {
   return earlier ? { ...earlier, count: earlier.count + event.count, lastTimestamp: event.lastTimestamp } : event;
 }
 
-/** If the namespace was made while the event waited, the event is about an object of the name's last owner. */
+/** An event that is older than its namespace is about an object of an earlier namespace with the same name. */
 function belongsIn(namespace: Namespace | undefined, { firstTimestamp }: Event): boolean {
   if (!isOpen(namespace)) return false;
   const createdMs = Date.parse(metaOf(namespace).creationTimestamp);
@@ -59,8 +59,8 @@ export function startEventRecorder(term: Term, store: Store, component: string):
       ]),
     );
     const writes = due.flatMap((event, index) => {
-      const [earlier, home] = stored.slice(2 * index, 2 * index + 2);
-      const namespace = home && decodeObject(kinds.Namespace, home);
+      const [earlier, namespaceEntry] = stored.slice(2 * index, 2 * index + 2);
+      const namespace = namespaceEntry && decodeObject(kinds.Namespace, namespaceEntry);
       if (!belongsIn(namespace, event)) return [];
       const write = putObject(withEarlier(event, earlier && decodeObject(kinds.Event, earlier)));
       return { event, transaction: [checkNamespace(metaOf(event).namespace, namespace), write] };

@@ -6,24 +6,24 @@ export interface FieldProblem {
   readonly warning: boolean;
 }
 
-/** A place in an object, at which problems are recorded. Its path is spelled out only if there is one. */
+/** A position in an object, at which validation records problems. Its path is computed only when there is a problem. */
 export class Field {
   readonly problems: FieldProblem[];
   readonly #parent: Field | undefined;
-  readonly #step: string | number;
+  readonly #segment: string | number;
   readonly #bracketed: boolean;
 
-  constructor(parent?: Field, step: string | number = '', bracketed = false) {
+  constructor(parent?: Field, segment: string | number = '', bracketed = false) {
     this.problems = parent?.problems ?? [];
     this.#parent = parent;
-    this.#step = step;
+    this.#segment = segment;
     this.#bracketed = bracketed;
   }
 
   get path(): string {
     const above = this.#parent?.path ?? '';
-    if (this.#bracketed) return `${above}[${this.#step}]`;
-    return above === '' ? String(this.#step) : `${above}.${this.#step}`;
+    if (this.#bracketed) return `${above}[${this.#segment}]`;
+    return above === '' ? String(this.#segment) : `${above}.${this.#segment}`;
   }
 
   at(name: string): Field {

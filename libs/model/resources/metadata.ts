@@ -31,7 +31,7 @@ export function revisionOf(object: AnyObject | undefined): bigint {
   return BigInt(object?.metadata?.resourceVersion ?? 0);
 }
 
-/** The generation alone does not tell: an object that is made again under its old name starts again at 1. */
+/** Compares the uid too, since an object that is recreated under its old name starts again at generation 1. */
 export function hasSameSpec(one: AnyObject | undefined, other: AnyObject | undefined): boolean {
   return one?.metadata?.uid === other?.metadata?.uid && one?.metadata?.generation === other?.metadata?.generation;
 }

@@ -5,7 +5,7 @@ import { put, remove, type Target } from '../../transport/store/operations.ts';
 import { type AnyObject, kindOf } from './kinds.ts';
 import { keyOf, metaOf, revisionOf } from './metadata.ts';
 
-/** An object's key, at the revision it was read at. For one that was never stored, that it does not exist. */
+/** An object's key, with the precondition that it is unchanged since it was read. A new object must not exist. */
 export function targetOf(object: AnyObject): Required<Target> {
   return { collection: kindOf(object).collection, key: keyOf(metaOf(object)), ifRevision: revisionOf(object) };
 }

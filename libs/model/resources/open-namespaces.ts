@@ -11,14 +11,14 @@ export const namespacedCollections: ReadonlySet<string> = new Set(
 /** No key ever has this revision. */
 const NEVER = 2n ** 63n;
 
-/** Whether objects may be created in it. */
+/** Whether objects may be created in the namespace. */
 export function isOpen(namespace: Namespace | undefined): namespace is Namespace {
   return namespace !== undefined && !metaOf(namespace).deletionTimestamp;
 }
 
 /**
- * Goes with a write that creates an object, which could otherwise outlive its namespace and pass to the name's next
- * owner. It holds only if the namespace was open when it was read, and has not changed since.
+ * A precondition for a write that creates an object: the namespace was open when it was read, and has not changed
+ * since. Without it the object could outlive its namespace, and pass to the next owner of that name.
  */
 export function checkNamespace(name: string, namespace: Namespace | undefined): Operation {
   const ifRevision = isOpen(namespace) ? revisionOf(namespace) : NEVER;
@@ -26,8 +26,8 @@ export function checkNamespace(name: string, namespace: Namespace | undefined): 
 }
 
 /**
- * The namespaces that a transaction needs `checkNamespace` for. One that relies on an object in a namespace needs none,
- * since a namespace is removed only when it is empty.
+ * The namespaces for which a transaction needs `checkNamespace`. A precondition on an existing object in the namespace
+ * is enough, since a namespace is removed only when it is empty.
  */
 export function uncheckedNamespaces(transaction: Transaction): string[] {
   const [filled, reliedOn] = [new Set<string>(), new Set<string>()];

@@ -26,7 +26,7 @@ function scaled(text: string, scale: number): number {
   }
   const kibis = BINARY_SUFFIXES.indexOf(binary ?? '') + 1;
   const power = scale - fraction.length + (DECIMAL_EXPONENTS[decimal ?? ''] ?? Number(exponent ?? 0));
-  // A product of whole numbers is exact if it is safe, and far quicker so.
+  // A product of whole numbers is exact if it is a safe integer, and is much faster than BigInt.
   const product = Number(whole + fraction) * 1024 ** kibis * (POWERS_OF_TEN[power] ?? Number.NaN);
   if (sign === '' && Number.isSafeInteger(product)) return product;
   const digits = BigInt(whole + fraction) * 1024n ** BigInt(kibis);

@@ -1,7 +1,7 @@
 import type { LabelSelector } from '../../../gen/berth/v1/meta_pb.ts';
 import { addToGroup, getOrAdd, removeFromGroup } from '../../basics/collections/maps.ts';
 
-/** A label key and some values, one of which everything a selector matches must have. */
+/** A label that every object matching a selector must have, with one of these values. */
 export interface Anchor {
   readonly key: string;
   readonly values: readonly string[];
@@ -17,7 +17,7 @@ export function anchorsOf(selector: LabelSelector | undefined): Anchor[] {
 
 /** Finds the few selectors that might match a pod, without trying them all. */
 export interface SelectorIndex<Item> {
-  /** Files the item under the least crowded of its anchors, and returns that one. */
+  /** Indexes the item under whichever of its anchors has the fewest items, and returns that anchor. */
   add(item: Item, anchors: readonly Anchor[]): Anchor | undefined;
   remove(item: Item, anchor: Anchor | undefined): void;
   forEachCandidate(labelOf: (key: string) => string | undefined, visit: (item: Item) => void): void;

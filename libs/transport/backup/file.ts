@@ -19,7 +19,7 @@ export function damaged(why: string): BerthError {
   return new BerthError('DataLoss', `the backup is damaged: ${why}`);
 }
 
-/** What every version's file starts with. */
+/** Reads the line that a backup of any version starts with. */
 export async function readFirstLine(reader: ByteReader): Promise<{ line: Buffer; encrypted: boolean }> {
   const start = (await reader.peek(FIRST_LINE_MAX_BYTES)).toString('latin1');
   const [line, version, encrypted] = /^berth backup (\d+)( encrypted)?\n/.exec(start) ?? [];
@@ -69,7 +69,7 @@ function decode(body: Buffer): BackupRecord['kind'] {
   }
 }
 
-/** Only when this has ended without an error are the records that it gave known to be sound, and to be all. */
+/** The records are known to be intact and complete only once the iteration has ended without an error. */
 export async function* readBackup(chunks: AsyncIterable<Uint8Array>): AsyncIterable<BackupRecord['kind']> {
   const reader = createByteReader(chunks);
   async function take(count: number): Promise<Buffer> {

@@ -36,7 +36,7 @@ export async function* encrypted(plain: AsyncIterable<Uint8Array>, passphrase: s
   yield Buffer.concat([cipher.final(), cipher.getAuthTag()]);
 }
 
-/** All that is left but the last `spared` bytes. */
+/** The rest of the stream, without its last `spared` bytes. */
 async function* restOf(reader: ByteReader, spared: number): AsyncIterable<Buffer> {
   while (true) {
     const count = (await reader.peek(CHUNK_BYTES)).length - spared;
@@ -59,7 +59,7 @@ async function* decrypt(reader: ByteReader, passphrase: string): AsyncIterable<U
   }
 }
 
-/** The plain backup in a file of either sort. */
+/** Yields the plain backup, whether the file is encrypted or not. */
 export async function* decrypted(file: AsyncIterable<Uint8Array>, passphrase?: string): AsyncIterable<Uint8Array> {
   const reader = createByteReader(file);
   try {
@@ -68,7 +68,7 @@ export async function* decrypted(file: AsyncIterable<Uint8Array>, passphrase?: s
     if (encrypted) {
       throw new BerthError('InvalidArgument', 'the backup is encrypted; give --passphrase-file or $BERTH_PASSPHRASE');
     }
-    // Whoever could swap the file would otherwise need no passphrase to plant a cluster of their own.
+    // Otherwise anyone who could swap the file could plant a cluster of their own without knowing the passphrase.
     if (passphrase !== undefined) throw new BerthError('InvalidArgument', 'the backup has no passphrase; give none');
     yield line;
     yield* restOf(reader, 0);

@@ -8,11 +8,11 @@ export const MESSAGE_MAX_BYTES = 512 * 1024;
 export interface BusMessage {
   readonly subject: string;
   readonly data: Uint8Array;
-  /** Answers a request. Does nothing for a plain message, or one whose inbox is not where it belongs. */
+  /** Answers a request. Does nothing for a plain message, or if `mayReplyTo` rejects its inbox. */
   respond(data: Uint8Array): void;
 }
 
-/** What it throws or rejects with is logged, so one malformed message cannot end a service. */
+/** A handler's errors are logged, so one malformed message cannot end a service. */
 export type MessageHandler = (message: BusMessage) => void | Promise<void>;
 
 /** Best effort: any message may be lost, repeated or reordered. */
@@ -24,21 +24,21 @@ export interface Bus {
   request(subject: string, data: Uint8Array, options: { timeoutMs: number }): Promise<Uint8Array>;
   /** Resolves once everything sent and subscribed so far has reached the server. */
   flush(): Promise<void>;
-  /** False while cut off, when others' silence says nothing about them. */
+  /** False while this process is cut off. The silence of others then says nothing about them. */
   isConnected(): boolean;
-  /** How other machines get on. Only the control plane's connection to NATS has one. */
+  /** Controls which nodes may connect. Only the control plane's connection to NATS has one. */
   readonly natsAdmin?: NatsAdmin;
   close(): Promise<void>;
 }
 
 export interface NatsAdmin {
-  /** As `--nats` was given. */
+  /** The value of `--nats`. */
   readonly url: string;
-  /** False on a NATS of the user's own that has a password, or none. */
+  /** False if the user's own NATS asks for a password, or for nothing, in place of Berth's credentials. */
   checksCredentials(): boolean;
   /**
-   * Has every server that can be reached let in the nodes with these signers, and cut off all others. A server forgets
-   * when it restarts, so say it again and again. The list is asked for at the last moment.
+   * Tells every reachable NATS server to accept the nodes with these signers and disconnect all others. A server
+   * forgets the list when it restarts, so repeat the call. `nodeSigners` is called just before the list is sent.
    */
   setNodeSigners(nodeSigners: () => readonly string[]): Promise<void>;
 }
@@ -52,7 +52,7 @@ export function createInbox(subject: string): string {
   return inboxPrefixOf(subject) + randomUUID();
 }
 
-/** Keeps a node from having a service publish, as a reply, on a subject the node may not use. */
+/** Stops a node from making a service publish a reply on a subject that the node itself may not use. */
 export function mayReplyTo(subject: string, inbox: string | undefined): inbox is string {
   const prefix = inboxPrefixOf(subject);
   // NATS hangs up on whoever publishes to a subject that is too long.

@@ -15,7 +15,7 @@ export interface ControlPlaneBusOptions {
   readonly waitUntil?: Promise<unknown>;
 }
 
-/** Connects with the credential that the keys give, if the server asks for one. */
+/** Connects with the control plane's credential, which is derived from the keys, if the server asks for one. */
 export async function connectControlPlaneBus({
   keys,
   ...options
@@ -24,22 +24,22 @@ export async function connectControlPlaneBus({
   const operator = natsOperatorOf(keys);
   const authority = keys.authority.certificate;
   const bus = await connectNatsBus({ ...options, authority, credential: operator.controlPlaneCredential() });
-  let doorkeeper: NatsBus | undefined;
+  let adminBus: NatsBus | undefined;
   let last: { signers: readonly string[]; account: Buffer } | undefined;
 
-  function openDoorkeeper(): NatsBus {
+  function openAdminBus(): NatsBus {
     const access = { url, authority, credential: operator.adminCredential() };
-    // The main connection says whatever this one would.
+    // The main connection already logs the same outages.
     return openNatsBus({ access: () => access, log: log.child({}, { level: 'silent' }) });
   }
 
   async function setNodeSigners(nodeSigners: () => readonly string[]): Promise<void> {
-    doorkeeper ??= openDoorkeeper();
-    await settlesWithin(UPDATE_TIMEOUT_MS, doorkeeper.connected);
+    adminBus ??= openAdminBus();
+    await settlesWithin(UPDATE_TIMEOUT_MS, adminBus.connected);
     const signers = nodeSigners();
     if (last?.signers !== signers) last = { signers, account: Buffer.from(operator.accountJwt(signers)) };
     const subject = accountUpdateSubject(operator.accountId);
-    const reply = await doorkeeper.requestLarge(subject, last.account, { timeoutMs: UPDATE_TIMEOUT_MS });
+    const reply = await adminBus.requestLarge(subject, last.account, { timeoutMs: UPDATE_TIMEOUT_MS });
     const { error } = JSON.parse(Buffer.from(reply).toString());
     if (error) throw new BerthError('FailedPrecondition', `NATS refused the list of nodes: ${error.description}`);
   }
@@ -47,6 +47,6 @@ export async function connectControlPlaneBus({
   return {
     ...bus,
     natsAdmin: { url, checksCredentials: bus.usesCredential, setNodeSigners },
-    close: async () => void (await Promise.all([bus.close(), doorkeeper?.close()])),
+    close: async () => void (await Promise.all([bus.close(), adminBus?.close()])),
   };
 }

@@ -7,8 +7,8 @@ export interface NatsServer {
   readonly tls: boolean;
   readonly user: string;
   readonly password: string;
-  /** For a server that another told of: that one's host name, which its certificate may bear in place of its own. */
-  readonly vouchedBy?: string;
+  /** For a server learnt from another: the other's host name, which this server's certificate may bear instead. */
+  readonly advertisedBy?: string;
 }
 
 const hostnameOf = (address: string): string => address.replace(/:\d+$/, '').replace(/^\[(.*)\]$/, '$1');
@@ -21,7 +21,10 @@ function decode(text: string): string {
   }
 }
 
-/** One or more of nats://[user:password@]host:port or tls://…, with commas between. The first's password is for all. */
+/**
+ * Parses nats://[user:password@]host:port or tls://…, or several with commas between. The first one's login is the
+ * default.
+ */
 export function parseNatsServers(urls: string): NatsServer[] {
   const parsed = urls.split(',').map((text) => {
     const url = URL.canParse(text) ? new URL(text) : undefined;
@@ -40,12 +43,12 @@ export function parseNatsServers(urls: string): NatsServer[] {
   });
 }
 
-/** A member of its cluster that `server` has told of. */
+/** Another member of the NATS cluster, which `server` has advertised. */
 export function peerOf(server: NatsServer, address: string): NatsServer {
-  return { ...server, address, hostname: hostnameOf(address), vouchedBy: server.vouchedBy ?? server.hostname };
+  return { ...server, address, hostname: hostnameOf(address), advertisedBy: server.advertisedBy ?? server.hostname };
 }
 
-/** The addresses one by one, each with the scheme and password that it had from the first. */
+/** Splits a list into complete URLs, each with the scheme and login that it inherited from the first. */
 export function spellOutNatsUrls(urls: string): string[] {
   return parseNatsServers(urls).map(({ tls, user, password, address }) => {
     const login = [user, password].filter(Boolean).map(encodeURIComponent).join(':');

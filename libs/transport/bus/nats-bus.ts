@@ -13,26 +13,26 @@ import {
   nobodyListens,
 } from './bus.ts';
 import { parseNatsServers } from './nats-address.ts';
-import { keepLinked, type NatsAccess } from './nats-reconnect.ts';
+import { keepConnected, type NatsAccess } from './nats-reconnect.ts';
 
 export interface NatsBus extends Bus {
   /** Resolves at the first connection. */
   readonly connected: Promise<void>;
   /** Whether the server that was last reached asked for the credential. */
   usesCredential(): boolean;
-  /** Without Berth's own limit on size. */
+  /** Like `request`, but without Berth's limit on a message's size. */
   requestLarge: Bus['request'];
 }
 
 export interface NatsBusOptions {
-  /** Asked before each attempt to connect. */
+  /** Called before each attempt to connect. */
   access(): NatsAccess;
   readonly log: Logger;
-  /** Called whenever no server can be reached (Unavailable) or one refuses (Unauthenticated). It keeps trying. */
+  /** Called when no server can be reached (Unavailable) or one refuses (Unauthenticated). The bus keeps trying. */
   onFailure?(failure: BerthError): void;
 }
 
-interface Listener {
+interface Subscriber {
   readonly pattern: string;
   readonly handler: MessageHandler;
   subscription?: Subscription;
@@ -47,10 +47,10 @@ function requestFailure(subject: string, timeoutMs: number, cause: unknown): Ber
   return new BerthError('Unavailable', `a request on ${subject} failed: ${messageOf(cause)}`, { cause });
 }
 
-/** Usable at once, as a bus that is cut off. It connects in the background, and reconnects for ever. */
+/** Returns at once, with a bus that is cut off until it connects in the background. It reconnects for ever. */
 export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOptions): NatsBus {
   parseNatsServers(access().url);
-  const listeners = new Set<Listener>();
+  const subscribers = new Set<Subscriber>();
   const unanswered = new Set<(failure: BerthError) => void>();
   const connected = createDeferred();
   let connection: NatsConnection | undefined;
@@ -63,9 +63,9 @@ export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOption
     live()?.publish(subject, data);
   }
 
-  function attach(listener: Listener): void {
-    const { pattern, handler } = listener;
-    listener.subscription = live()?.subscribe(pattern, {
+  function attach(subscriber: Subscriber): void {
+    const { pattern, handler } = subscriber;
+    subscriber.subscription = live()?.subscribe(pattern, {
       callback(error, received) {
         if (error) return log.warn({ err: error, pattern }, 'subscription failed');
         const { subject, data } = received;
@@ -91,14 +91,14 @@ export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOption
         .finally(() => unanswered.delete(reject));
     });
 
-  const link = keepLinked({
+  const reconnector = keepConnected({
     access,
     log,
     onFailure,
     onConnect(dialled) {
       connection = dialled.connection;
       usesCredential = dialled.usedCredential;
-      for (const listener of listeners) attach(listener);
+      for (const subscriber of subscribers) attach(subscriber);
       connected.resolve();
     },
     onDisconnect() {
@@ -112,12 +112,12 @@ export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOption
     usesCredential: () => usesCredential,
     publish,
     subscribe(pattern, handler) {
-      const listener: Listener = { pattern, handler };
-      listeners.add(listener);
-      attach(listener);
+      const subscriber: Subscriber = { pattern, handler };
+      subscribers.add(subscriber);
+      attach(subscriber);
       return () => {
-        listeners.delete(listener);
-        listener.subscription?.unsubscribe();
+        subscribers.delete(subscriber);
+        subscriber.subscription?.unsubscribe();
       };
     },
     async request(subject, data, options) {
@@ -127,18 +127,18 @@ export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOption
     requestLarge,
     flush: async () => live()?.flush(),
     isConnected: () => live() !== undefined,
-    close: link.close,
+    close: reconnector.close,
   };
 }
 
-export interface ConnectOptions extends NatsAccess {
+export interface ConnectNatsOptions extends NatsAccess {
   readonly log: Logger;
-  /** With this, it waits for a server that is not there yet, until the promise resolves. A refusal still fails. */
+  /** If set, an unreachable server is retried until this promise resolves. A refused credential still fails at once. */
   readonly waitUntil?: Promise<unknown>;
 }
 
 /** Resolves once connected. From then on it reconnects for ever. */
-export async function connectNatsBus({ log, waitUntil, ...access }: ConnectOptions): Promise<NatsBus> {
+export async function connectNatsBus({ log, waitUntil, ...access }: ConnectNatsOptions): Promise<NatsBus> {
   const failed = createDeferred<never>();
   let connecting = true;
   const bus = openNatsBus({

@@ -4,7 +4,10 @@ import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.
 import type { NatsServer } from './nats-address.ts';
 
 const DIAL_TIMEOUT_MS = 5_000;
-/** A frozen server is left within 4 s. The wait is in several parts, so that one stall here is not taken for it. */
+/**
+ * A frozen server is abandoned within 4 s. Several pings must fail, so that one local stall is not blamed on the
+ * server.
+ */
 const PING_INTERVAL_MS = 1_000;
 const UNANSWERED_PINGS_MAX = 3;
 const UNTRUSTED = /^(UNABLE_TO_(VERIFY|GET)_|SELF_SIGNED_|DEPTH_ZERO_|CERT_SIGNATURE_)/;
@@ -18,7 +21,7 @@ export interface BusCredential {
 export interface BusIdentity {
   /** The cluster's authority, in PEM. It is trusted beside the system's. */
   readonly authority?: string;
-  /** Shown to a server that asks for one, unless the address has a password. */
+  /** Presented to a server that asks for one, unless the address has a password. */
   readonly credential?: BusCredential;
 }
 
@@ -28,20 +31,20 @@ export interface Dialled {
 }
 
 /** Node cannot add one authority to the system's, so each is tried in turn. Undefined lets the server choose TLS. */
-function trustsFor(
-  { tls, hostname, vouchedBy }: NatsServer,
+function tlsOptionsToTry(
+  { tls, hostname, advertisedBy }: NatsServer,
   authority: string | undefined,
 ): (TlsOptions | undefined)[] {
   // The client passes on no name for an IP address, and Node would then expect "localhost".
   const system: TlsOptions = {
     checkServerIdentity: (_name, certificate) =>
-      checkServerIdentity(hostname, certificate) && checkServerIdentity(vouchedBy ?? hostname, certificate),
+      checkServerIdentity(hostname, certificate) && checkServerIdentity(advertisedBy ?? hostname, certificate),
   };
   const cluster = authority ? [{ ...system, ca: authority }] : [];
   return tls ? [...cluster, system] : [undefined, ...cluster];
 }
 
-function failureOf({ address }: NatsServer, cause: unknown): BerthError {
+function dialError({ address }: NatsServer, cause: unknown): BerthError {
   return cause instanceof NatsError && cause.isAuthError()
     ? new BerthError('Unauthenticated', `NATS at ${address} refused the credential`, { cause })
     : new BerthError('Unavailable', `cannot reach NATS at ${address}: ${reasonOf(cause)}`, { cause });
@@ -53,7 +56,7 @@ function reasonOf(cause: unknown): string {
   return lacksTls ? 'it does not offer TLS' : messageOf(cause);
 }
 
-/** One connection to one server, which ends when it is lost. A refusal fails as Unauthenticated. */
+/** Opens one connection to one server, without reconnecting. A refused credential fails as Unauthenticated. */
 export async function dialNats(server: NatsServer, { authority, credential }: BusIdentity): Promise<Dialled> {
   const { address, user, password } = server;
   let usedCredential = false;
@@ -64,17 +67,17 @@ export async function dialNats(server: NatsServer, { authority, credential }: Bu
   };
 
   let failure: unknown;
-  for (const tls of trustsFor(server, authority)) {
+  for (const tls of tlsOptionsToTry(server, authority)) {
     try {
       const connection = await connect({
         servers: address,
         ...(password ? { user, pass: password } : user ? { token: user } : { authenticator }),
         ...(tls && { tls: tls as ConnectionOptions['tls'] }),
         timeout: DIAL_TIMEOUT_MS,
-        // The client paces its own attempts by the wall clock, and would sit out a step backwards.
+        // The client library times its reconnects by the wall clock, and would stall if that clock stepped back.
         reconnect: false,
         ignoreClusterUpdates: true,
-        // Its own lookup skips /etc/hosts, and first waits half a minute for a name server that is away.
+        // The library's own lookup skips /etc/hosts, and first waits half a minute for a name server that is down.
         resolve: false,
         pingInterval: PING_INTERVAL_MS,
         maxPingOut: UNANSWERED_PINGS_MAX,
@@ -86,5 +89,5 @@ export async function dialNats(server: NatsServer, { authority, credential }: Bu
       if (!UNTRUSTED.test(errnoOf(cause) ?? '')) break;
     }
   }
-  throw failureOf(server, failure);
+  throw dialError(server, failure);
 }

@@ -33,8 +33,8 @@ export interface Claims {
 const encodePart = (value: object): string => Buffer.from(JSON.stringify(value)).toString('base64url');
 
 /**
- * Equal claims give equal text, which NATS's own library does not, since it stamps the time. So every replica renders
- * the same config, and a server sees that an account it is sent again has not changed.
+ * Signs a JWT so that equal claims give equal text. NATS's own library stamps the time instead. This way every replica
+ * renders the same config, and a server can see that a resent account has not changed.
  */
 export function signClaims(claims: Claims, issuer: NatsKey): string {
   const body = { ...claims, iss: issuer.id, iat: 1, nats: { ...claims.nats, version: 2 } };

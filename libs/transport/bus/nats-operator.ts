@@ -12,8 +12,8 @@ const ACCOUNT_LIMITS = { ...UNLIMITED, conn: -1, leaf: 0, imports: -1, exports: 
 /**
  * A cluster's identities on NATS, all derived from its keys.
  *
- * Each node's credential has a signer of its own, and is good only while the account lists that signer. The list names
- * the nodes that exist, so nothing need be remembered of deleted ones. A server starts with an empty list.
+ * Each node's credential has its own signing key, and is valid only while the account lists that key. The list holds
+ * the nodes that exist, so deleted nodes need no revocation record. A server starts with an empty list.
  */
 export interface NatsOperator {
   readonly jwt: string;
@@ -23,11 +23,11 @@ export interface NatsOperator {
   accountJwt(nodeSigners: readonly string[]): string;
   /** Reaches every one of Berth's subjects. */
   controlPlaneCredential(): BusCredential;
-  /** May only replace the account. */
+  /** May only replace the account's JWT. */
   adminCredential(): BusCredential;
-  /** A Node's uid is never used again, so one that takes a deleted node's name revives nothing. */
+  /** A uid is never reused, so a node that takes a deleted node's name does not revive the old credential. */
   nodeSigner(uid: string): string;
-  /** It is the same all day, so that a node seldom has a new one to save. */
+  /** The credential is the same all day, so a node seldom has to save a new one. */
   nodeCredential(node: string, uid: string, nowMs?: number): BusCredential;
 }
 
@@ -62,7 +62,7 @@ export function natsOperatorOf(keys: ClusterKeys): NatsOperator {
     accountJwt: (nodeSigners) => signAccount('berth', account, nodeSigners.toSorted()),
     controlPlaneCredential: () => signUser('control plane', account, {}),
     adminCredential: () =>
-      signUser('doorkeeper', system, {
+      signUser('account admin', system, {
         pub: { allow: [accountUpdateSubject(account.id)] },
         sub: { allow: ['berth.inbox.*'] },
       }),

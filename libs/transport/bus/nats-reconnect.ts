@@ -6,22 +6,22 @@ import { type NatsServer, parseNatsServers, peerOf } from './nats-address.ts';
 import { type BusIdentity, type Dialled, dialNats } from './nats-dial.ts';
 
 const REDIAL_MS = 250;
-/** A server that is silent for this long holds up the next no further. */
+/** How long one server is waited for before the next is dialled beside it. */
 const HEAD_START_MS = 500;
-const COMPLAINT_PERIOD_MS = 30_000;
+const WARNING_PERIOD_MS = 30_000;
 
 export interface NatsAccess extends BusIdentity {
   /** As `--nats` takes it. */
   readonly url: string;
 }
 
-export interface NatsLinkOptions {
-  /** Asked before each attempt, so that addresses and credentials may change. */
+export interface ReconnectOptions {
+  /** Called before each attempt, so that addresses and credentials may change. */
   access(): NatsAccess;
   readonly log: Logger;
   onConnect(dialled: Dialled): void;
   onDisconnect(): void;
-  /** After each round in which no server let it in. */
+  /** Called after each round in which no server accepted the connection. */
   onFailure(failure: BerthError): void;
 }
 
@@ -32,7 +32,7 @@ function shuffled<Item>(items: readonly Item[]): Item[] {
     .map(({ item }) => item);
 }
 
-/** The first of the servers to let it in. */
+/** Returns the first server to accept a connection. */
 async function dialAny(servers: readonly NatsServer[], identity: BusIdentity): Promise<[NatsServer, Dialled]> {
   const attempts: Promise<[NatsServer, Dialled]>[] = [];
   let won = false;
@@ -52,14 +52,14 @@ async function dialAny(servers: readonly NatsServer[], identity: BusIdentity): P
 }
 
 /** Keeps a connection to one of a cluster's servers until it is closed. */
-export function keepLinked({ access, log, onConnect, onDisconnect, onFailure }: NatsLinkOptions): {
+export function keepConnected({ access, log, onConnect, onDisconnect, onFailure }: ReconnectOptions): {
   close(): Promise<void>;
 } {
   const open = createScope();
   let current: NatsConnection | undefined;
   let peers: NatsServer[] = [];
   let lost: NatsServer | undefined;
-  let complaint: { code: string; atMs: number } | undefined;
+  let lastWarning: { code: string; atMs: number } | undefined;
 
   function candidates(url: string): NatsServer[] {
     const named = parseNatsServers(url);
@@ -68,19 +68,19 @@ export function keepLinked({ access, log, onConnect, onDisconnect, onFailure }: 
     return [...shuffled(named), ...shuffled(others)].sort((a, b) => wasLost(a) - wasLost(b));
   }
 
-  function complain({ code, message }: BerthError): void {
+  function warn({ code, message }: BerthError): void {
     const atMs = performance.now();
-    if (complaint?.code === code && atMs - complaint.atMs < COMPLAINT_PERIOD_MS) return;
-    complaint = { code, atMs };
+    if (lastWarning?.code === code && atMs - lastWarning.atMs < WARNING_PERIOD_MS) return;
+    lastWarning = { code, atMs };
     log.warn({ reason: message }, 'waiting for NATS');
   }
 
-  async function hold(server: NatsServer, dialled: Dialled): Promise<void> {
+  async function useUntilClosed(server: NatsServer, dialled: Dialled): Promise<void> {
     const { connection } = dialled;
     current = connection;
-    if (lost || complaint) log.warn({ server: server.address }, lost ? 'NATS is back' : 'connected to NATS');
-    complaint = undefined;
-    // A closed connection no longer says what it knew.
+    if (lost || lastWarning) log.warn({ server: server.address }, lost ? 'NATS is back' : 'connected to NATS');
+    lastWarning = undefined;
+    // A closed connection loses its server info, so a copy is kept.
     let { info } = connection;
     void (async () => {
       for await (const { type, data, permissionContext } of connection.status()) {
@@ -102,11 +102,11 @@ export function keepLinked({ access, log, onConnect, onDisconnect, onFailure }: 
       try {
         const { url, ...identity } = access();
         const [server, dialled] = await dialAny(candidates(url), identity);
-        await (open.signal.aborted ? dialled.connection.close() : hold(server, dialled));
+        await (open.signal.aborted ? dialled.connection.close() : useUntilClosed(server, dialled));
         await sleep(Math.random() * REDIAL_MS, open.signal);
       } catch (failure) {
         onFailure(failure as BerthError);
-        if (!open.signal.aborted) complain(failure as BerthError);
+        if (!open.signal.aborted) warn(failure as BerthError);
         await sleep(REDIAL_MS * (1 + Math.random()), open.signal);
       }
     }

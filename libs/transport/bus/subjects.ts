@@ -23,7 +23,7 @@ export const subjects = {
   node: (node: string, topic: string): string => `berth.node.${encodeToken(node)}.${topic}`,
   everyNode: (topic: string): string => `berth.node.*.${topic}`,
   routes: 'berth.routes',
-  /** Where each api replica says how nodes reach it. */
+  /** Each api replica announces here the addresses at which nodes reach it. */
   gateways: 'berth.gateways',
   /** A request here is answered with the gRPC address of the role's leader. */
   leader: (role: string): string => `berth.leaders.${role}`,
@@ -42,7 +42,7 @@ export function inboxPrefixOf(subject: string): string {
   return scope === 'offers' ? `berth.node.${fourth}.inbox.` : 'berth.inbox.';
 }
 
-/** All that a node's credential reaches. */
+/** Every subject that a node's credential may use. */
 export function subjectsOfNode(node: string): { publish: string[]; subscribe: string[] } {
   const own = (...topics: string[]): string[] => topics.map((topic) => subjects.node(node, topic));
   return {

@@ -14,7 +14,7 @@ import { type Channel, type Client, createClient } from '../rpc/client.ts';
 import { type FollowOptions, followOperation, type OperationState } from './follow.ts';
 import { stepCallTimeoutMs, watchResends } from './step-calls.ts';
 
-/** The way to command delivery: a channel to the API, or for Berth's own services one to the leader itself. */
+/** How to reach command-delivery: a channel to the API or, for Berth's own services, to the leader itself. */
 export interface CommandRoute {
   readonly channel: Channel;
   /** Recorded as the sender. The API records the token's holder instead. */
@@ -26,11 +26,11 @@ export interface OperationOptions extends Pick<FollowOptions, 'onProgress'> {
   readonly dryRun?: boolean;
 }
 
-/** A failure on a node is a result. These throw only when a request is refused, or its term ends. */
+/** A failure on a node is returned as a result. These methods throw only when a request is refused or the term ends. */
 export interface CommandDelivery {
   /**
-   * Stores the operation and waits for its end. One of the same name and spec is joined and not run again, so a
-   * controller that derives the name from its own object can call this in every term until it has the outcome.
+   * Stores the operation and waits for it to end. An existing operation with the same name and spec is joined, not run
+   * again. So a controller that derives the name from its own object can repeat this call in every term.
    */
   deliverOperation(
     operation: MessageInitShape<typeof OperationSchema>,

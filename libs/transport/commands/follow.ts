@@ -17,7 +17,7 @@ export interface FollowOptions {
   readonly signal?: AbortSignal;
   /** Called with the whole state, and the results that have changed since the last call. */
   onProgress?(state: OperationState, changed: readonly NodeResult[]): void;
-  /** Called when contact is lost. It is then sought until `signal` aborts. A throw gives up. */
+  /** Called when the connection is lost. It is retried until `signal` aborts, or until this callback throws. */
   onInterruption?(error: BerthError): void;
 }
 

@@ -8,7 +8,7 @@ import {
 } from '../../../gen/berth/v1/operation_pb.ts';
 
 /** The five ways that a step ends on a node, each with its count in the step's status. */
-const ENDINGS = new Map([
+const FINAL_PHASES = new Map([
   ['Succeeded', 'succeeded'],
   ['Failed', 'failed'],
   ['Expired', 'expired'],
@@ -16,17 +16,17 @@ const ENDINGS = new Map([
   ['OutcomeUnknown', 'outcomeUnknown'],
 ] as const);
 
-export type FinalPhase = typeof ENDINGS extends Map<infer Phase, unknown> ? Phase : never;
+export type FinalPhase = typeof FINAL_PHASES extends Map<infer Phase, unknown> ? Phase : never;
 export type ResultCounts = Pick<
   StepStatus,
   'nodes' | 'succeeded' | 'failed' | 'expired' | 'cancelled' | 'outcomeUnknown'
 >;
 
 export function hasEnded({ phase }: Pick<NodeResult, 'phase'>): boolean {
-  return ENDINGS.has(phase as FinalPhase);
+  return FINAL_PHASES.has(phase as FinalPhase);
 }
 
-/** The command may have done its work, or part of it, so only a repeatable step runs there again unasked. */
+/** True if the command may have run, wholly or in part. Only a repeatable step is then retried automatically. */
 export function isInDoubt({ phase, reason }: NodeResult): boolean {
   return phase === 'OutcomeUnknown' || reason === 'TimedOut';
 }
@@ -34,8 +34,8 @@ export function isInDoubt({ phase, reason }: NodeResult): boolean {
 export function countResults(results: Iterable<Pick<NodeResult, 'phase'>>): ResultCounts {
   const counts = { nodes: 0, succeeded: 0, failed: 0, expired: 0, cancelled: 0, outcomeUnknown: 0 };
   for (const { phase } of results) {
-    const ending = ENDINGS.get(phase as FinalPhase);
-    if (ending) counts[ending]++;
+    const counter = FINAL_PHASES.get(phase as FinalPhase);
+    if (counter) counts[counter]++;
     counts.nodes++;
   }
   return counts;
@@ -43,9 +43,9 @@ export function countResults(results: Iterable<Pick<NodeResult, 'phase'>>): Resu
 
 /** "2 succeeded, 1 outcome unknown". */
 export function describeCounts(counts: ResultCounts): string {
-  return [...ENDINGS.values()]
-    .filter((ending) => counts[ending] > 0)
-    .map((ending) => `${counts[ending]} ${ending.replace('Unknown', ' unknown')}`)
+  return [...FINAL_PHASES.values()]
+    .filter((counter) => counts[counter] > 0)
+    .map((counter) => `${counts[counter]} ${counter.replace('Unknown', ' unknown')}`)
     .join(', ');
 }
 

@@ -1,6 +1,6 @@
 import type { AttemptId } from '../../../gen/berth/internal/v1/commands_pb.ts';
 
-/** The lease and the leader's role. */
+/** The name of command-delivery's lease, and of its leader's role. */
 export const DELIVERY_ROLE = 'command-delivery';
 
 /** The last tokens of a node's two subjects. */
@@ -9,7 +9,7 @@ export const REPORTS_TOPIC = 'results';
 
 export const OUTPUT_MAX_BYTES = 64 * 1024;
 export const LOG_READ_MAX_BYTES = 256 * 1024;
-/** For the steps of an operation, and for its input. Each must fit in one message, beside the other. */
+/** The limit for an operation's steps, and separately for its input. Both must fit in one bus message. */
 export const PAYLOAD_MAX_BYTES = 192 * 1024;
 /** Agents keep their journals for longer than this, so no attempt outlives its entry. */
 export const TIMEOUT_MAX_SECONDS = 7 * 24 * 3600;
@@ -23,7 +23,7 @@ export function isUuid(text: string): boolean {
   return UUID.test(text);
 }
 
-/** Whether its parts are safe in a file's name. */
+/** Whether the id's parts are safe to use in a file name. */
 export function isWellFormed(attempt: AttemptId | undefined): attempt is AttemptId {
   return attempt !== undefined && isUuid(attempt.operation) && STEP_NAME.test(attempt.step) && attempt.number >= 0;
 }

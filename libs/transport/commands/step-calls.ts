@@ -1,7 +1,7 @@
 import type { NodeResult } from '../../../gen/berth/v1/operation_pb.ts';
 import { DEFAULT_STEP_TIMEOUT_SECONDS, TIMEOUT_MAX_SECONDS } from './protocol.ts';
 
-/** For killing, for a silent node to be given up, and for a change of leader. */
+/** Allows for killing a command, giving up on a silent node, and a change of leader. */
 const MARGIN_SECONDS = 60;
 
 /** The deadline of a call that waits for steps: each node may answer at the last moment and use all its time. */
@@ -15,8 +15,8 @@ export function stepCallTimeoutMs(steps: readonly { timeoutSeconds?: number; exp
 }
 
 /**
- * Watches the call for an unstored step. Nothing records what a former leader started, so once the call has been sent
- * again, a node that does not answer cannot be said not to have run it.
+ * Tracks whether the call for an unstored step was resent. Nothing records what a former leader started, so after a
+ * resend a silent node may have run the step. `markUnknown` then turns Expired into OutcomeUnknown.
  */
 export function watchResends(): { onRepeat(): void; markUnknown(result: NodeResult): NodeResult } {
   let resent = false;

@@ -4,7 +4,7 @@ import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import type { Client } from '../rpc/client.ts';
 
-export const LEASE_TTL_MS = 5_000;
+const LEASE_TTL_MS = 5_000;
 const ATTEMPTS_PER_TTL = 5;
 /** A leader stops this far into its lease, so that it has stopped before anyone else may start. */
 const GIVE_UP_FRACTION = 0.8;
@@ -28,7 +28,7 @@ export interface Election {
   release(term: bigint): Promise<void>;
   /** Whether another replica held the lease when last asked. */
   isTaken(): boolean;
-  /** Why the last question about the lease got no answer. */
+  /** Why the last request for the lease got no answer. */
   problem(): string | undefined;
 }
 
@@ -71,7 +71,8 @@ export function createElection(options: ElectionOptions, identity: string, log: 
     isTaken: () => taken,
     problem: () => problem,
     async win(signal) {
-      // A new name for each campaign, so that winning again is a new term even if the old lease still stands.
+      // Each campaign uses a new holder name, so that winning again starts a new term even if the old lease still
+      // stands.
       holder = `${identity}/${++campaigns}`;
       while (!signal.aborted) {
         const outcome = await attempt(ttlMs * GIVE_UP_FRACTION, signal);
@@ -85,7 +86,7 @@ export function createElection(options: ElectionOptions, identity: string, log: 
       while (true) {
         await sleep(Math.min(intervalMs, remainingMs()), signal);
         if (signal.aborted) return;
-        // A process that was paused gets one short try: if the term is unchanged, nobody led meanwhile.
+        // A process that was paused gets one short try. If the term is unchanged, nobody else led meanwhile.
         const outcome = await attempt(Math.max(remainingMs(), intervalMs / 2), signal);
         if (outcome === term || (outcome === 'unknown' && remainingMs() > 0)) continue;
         return;

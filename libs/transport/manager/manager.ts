@@ -18,7 +18,7 @@ export interface ManagerOptions {
   readonly election?: ElectionOptions;
   /** Followed while on standby too, and caught up before each setup. */
   readonly caches?: readonly Cache[];
-  /** Where each term's `commands` go. A BerthClient will do. */
+  /** Where each term's `commands` are sent. A BerthClient can be passed here. */
   readonly commands?: CommandRoute;
   readonly log?: Logger;
   /** How long `close` waits for work to end. */

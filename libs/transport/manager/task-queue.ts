@@ -1,16 +1,16 @@
-import { backoffMs, TIMER_MAX_MS } from '../../basics/async/wait.ts';
+import { backoffMs, TIMER_MAX_MS, untilAborted } from '../../basics/async/wait.ts';
 import { hasCode } from '../../basics/errors/berth-error.ts';
 import { metrics } from '../../basics/metrics/metrics.ts';
 import { type Logger, silentLogger } from '../../basics/process/logger.ts';
 
 const RETRY = { firstMs: 5, maxMs: 1_000_000 };
-/** For a failure that says nothing about the key, so that work resumes soon after a store is back or has room. */
+/** For a failure that is not the key's fault, so that work resumes soon after the store is back or has space. */
 const RETRY_IN_OUTAGE = { ...RETRY, maxMs: 10_000 };
 const RETRIES_PER_SECOND = 10;
 const RETRY_BURST = 100;
 
 export interface TaskQueueOptions {
-  /** Brings one key's state in line. A throw retries it after a back-off; a success resets the back-off. */
+  /** Reconciles one key. A throw retries it after a back-off; a success resets the back-off. */
   handle(key: string, signal: AbortSignal): void | Promise<void>;
   /** How many keys may be handled at once. Default 1. */
   readonly workers?: number;
@@ -86,7 +86,9 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
     }
   }
 
-  /** On the next turn, so that a batch of changes adds all its keys first and handlers cannot starve I/O. */
+  /**
+   * Waits for the next event loop iteration, so that a batch of changes adds all its keys first and I/O is not starved.
+   */
   function dispatchSoon(): void {
     if (dispatchDue || waiting.size === 0) return;
     dispatchDue = true;
@@ -121,7 +123,7 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
       metrics.workFailures.inc({ work: name }, 0);
       metrics.queueDepth.report(signal, () => [[waiting.size + active.size, name]]);
       dispatchSoon();
-      if (!signal.aborted) await new Promise((resolve) => signal.addEventListener('abort', resolve, { once: true }));
+      await untilAborted(signal);
       for (const { timer } of delayed.values()) clearTimeout(timer);
       delayed.clear();
       await Promise.all(active.values());

@@ -5,7 +5,7 @@ import type { Logger } from '../../basics/process/logger.ts';
 import { type CommandDelivery, type CommandRoute, createCommandDelivery } from '../commands/delivery.ts';
 
 const RESTART = { firstMs: 100, maxMs: 30_000 };
-/** A runnable that has lasted this long since its restart counts as well again. */
+/** A runnable that has run this long since its restart counts as healthy again. */
 const RECOVERY_MS = 10_000;
 const DEFAULT_PERIOD_MS = 1_000;
 
@@ -25,7 +25,7 @@ export interface Fence {
   readonly term: bigint;
 }
 
-/** One spell of leadership. What setup adds starts when setup returns: caches, then loops, then runnables. */
+/** One period of leadership. What setup adds starts when setup returns: caches, then loops, then runnables. */
 export interface Term {
   /** Rises with every new leader. */
   readonly id: bigint;
@@ -103,10 +103,10 @@ export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>
   const caches: Cache[] = [];
   const loops: [string, Runnable][] = [];
   const runnables: [string, Runnable][] = [];
-  let stage: 'setup' | 'caches' | 'running' = 'setup';
+  let phase: 'setup' | 'caches' | 'running' = 'setup';
 
   function add(waiting: [string, Runnable][], name: string, runnable: Runnable): void {
-    if (stage === 'running') supervisor.start(name, runnable);
+    if (phase === 'running') supervisor.start(name, runnable);
     else waiting.push([name, runnable]);
   }
 
@@ -114,7 +114,7 @@ export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>
     ...identity,
     commands: createCommandDelivery(commands, identity),
     addCache(cache) {
-      if (stage === 'setup') caches.push(cache);
+      if (phase === 'setup') caches.push(cache);
       else supervisor.start('cache', (stop) => cache.run(stop));
       return cache;
     },
@@ -139,10 +139,10 @@ export function openTerm(identity: Pick<Term, 'id' | 'fence' | 'signal' | 'log'>
     term,
     supervisor,
     async begin() {
-      stage = 'caches';
+      phase = 'caches';
       for (const cache of caches) supervisor.start('cache', (stop) => cache.run(stop));
       await Promise.all(caches.map((cache) => cache.catchUp()));
-      stage = 'running';
+      phase = 'running';
       for (const [name, runnable] of [...loops, ...runnables]) supervisor.start(name, runnable);
     },
   };

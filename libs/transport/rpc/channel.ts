@@ -1,3 +1,4 @@
+// The Channel that speaks gRPC to one address, or to several replicas.
 import { type ChannelCredentials, connectivityState, credentials, Client as GrpcClient, Metadata } from '@grpc/grpc-js';
 import { createScope } from '../../basics/async/wait.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
@@ -5,7 +6,7 @@ import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoints } from '../
 import { CONTROL_PLANE_NAME, type Identity } from '../trust/identity.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
 import { deferChannel } from './deferred-channel.ts';
-import { failOver, type Link } from './failover.ts';
+import { failOver, type Subchannel } from './failover.ts';
 import { fromStatus } from './status.ts';
 import { mutualCredentials, verifyingCredentials } from './tls.ts';
 import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
@@ -14,24 +15,26 @@ function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIt
   return Symbol.asyncIterator in request;
 }
 
-/** The certificate of the cluster's authority in PEM, or what finds it when it is first needed. */
+/** The cluster's CA certificate in PEM, or a function that finds it when it is first needed. */
 export type AuthoritySource = string | (() => Promise<string>);
 
 export interface ChannelOptions {
   /** See Endpoint. Several, with commas between, are replicas to fail over among. */
   readonly address: string;
   readonly token: string;
-  /** TLS needs this or `identity`. With it, TLS is used on loopback too, where any user may have the port. */
+  /**
+   * TLS needs this or `identity`. If it is set, TLS is used on loopback too, where any local user could hold the port.
+   */
   readonly ca?: AuthoritySource;
   /** For a call from one control-plane service to another. */
   readonly identity?: Identity;
 }
 
-type LinkOptions = ChannelOptions & { readonly ca?: string };
+type SubchannelOptions = ChannelOptions & { readonly ca?: string };
 
 function credentialsFor(
   endpoint: Endpoint,
-  { ca, identity }: Pick<LinkOptions, 'ca' | 'identity'>,
+  { ca, identity }: Pick<SubchannelOptions, 'ca' | 'identity'>,
 ): ChannelCredentials {
   if (!endpoint.secure) return credentials.createInsecure();
   if (identity) return mutualCredentials(identity);
@@ -49,12 +52,14 @@ export function createChannel(options: ChannelOptions): Channel {
   if (typeof ca === 'function') {
     return deferChannel(ca, (found) => createChannel({ ...options, ca: found }));
   }
-  const links = endpoints.map((each) => createLink(ca ? { ...each, secure: true } : each, { ...options, ca }));
-  return links.length === 1 ? (links[0] as Link) : failOver(links);
+  const subchannels = endpoints.map((each) =>
+    createSubchannel(ca ? { ...each, secure: true } : each, { ...options, ca }),
+  );
+  return subchannels.length === 1 ? (subchannels[0] as Subchannel) : failOver(subchannels);
 }
 
-function createLink(endpoint: Endpoint, { token, ...trust }: LinkOptions): Link {
-  // Without the scheme, a host named "unix" would be taken for one.
+function createSubchannel(endpoint: Endpoint, { token, ...trust }: SubchannelOptions): Subchannel {
+  // Without "dns:", a host named "unix" would be read as a scheme.
   const target = `dns:${joinHostPort(endpoint.host, endpoint.port)}`;
   const client = new GrpcClient(target, credentialsFor(endpoint, trust), {
     ...CHANNEL_OPTIONS,
@@ -124,7 +129,7 @@ function createLink(endpoint: Endpoint, { token, ...trust }: LinkOptions): Link 
       // On the wire, a call with one request is a stream of one.
       const call = client.makeBidiStreamRequest(path, write, read, metadata, limits);
       scope.signal.addEventListener('abort', () => call.cancel());
-      // A failure is held until the messages before it have been read; the stream's own error would discard them.
+      // The error is thrown only after the earlier messages are read. The stream's own iterator would discard them.
       let failure: unknown;
       call.on('error', (error) => {
         failure ??= fromStatus(error, endpoint);

@@ -7,9 +7,9 @@ export interface CallOptions {
   /** A unary call has 15 s unless told otherwise. A stream has no deadline unless given one. */
   readonly timeoutMs?: number;
   readonly signal?: AbortSignal;
-  /** In place of the channel's token. */
+  /** Overrides the channel's token. */
   readonly token?: string;
-  /** For a channel that repeats calls: told when it does so with one that may already have taken effect. */
+  /** Called by a channel that retries, when it resends a call that may already have taken effect. */
   onRepeat?(): void;
 }
 

@@ -3,7 +3,7 @@ import { BerthError } from '../../basics/errors/berth-error.ts';
 import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
 
-/** A channel that cannot be opened until its CA is known. A call fails if that does, and the next one asks again. */
+/** A channel that opens once its CA is found. If the search fails, that call fails and the next call searches again. */
 export function deferChannel(findAuthority: () => Promise<string>, open: (ca: string) => Channel): Channel {
   let channel: Channel | undefined;
   let closed = false;

@@ -6,35 +6,36 @@ import type { Channel } from './client.ts';
 const HEAD_START_MS = 250;
 const CONNECT_TIMEOUT_MS = 5_000;
 
-export interface Link extends Channel {
+/** A channel to one replica. */
+export interface Subchannel extends Channel {
   isConnected(): boolean;
   /** Rejects as soon as an attempt has failed. */
   connect(timeoutMs: number): Promise<void>;
 }
 
 /**
- * Stays with one replica for as long as it answers. A call goes only to one that is connected, and is never sent
- * twice: one that is cut off fails, as it may have taken effect, and the next call starts from the next replica.
+ * Uses one replica for as long as it answers. A call is sent only to a connected replica, and never twice: an
+ * interrupted call fails, since it may have taken effect. The next call then starts with the next replica.
  */
-export function failOver(links: readonly Link[]): Channel {
-  let order = [...links];
-  let searching: Promise<Link> | undefined;
+export function failOver(subchannels: readonly Subchannel[]): Channel {
+  let order = [...subchannels];
+  let searching: Promise<Subchannel> | undefined;
 
-  async function search(): Promise<Link> {
-    const attempts: Promise<Link>[] = [];
-    for (const link of order) {
-      attempts.push(link.connect(CONNECT_TIMEOUT_MS).then(() => link));
+  async function search(): Promise<Subchannel> {
+    const attempts: Promise<Subchannel>[] = [];
+    for (const subchannel of order) {
+      attempts.push(subchannel.connect(CONNECT_TIMEOUT_MS).then(() => subchannel));
       const connected = Promise.any(attempts).catch(() => undefined);
       if ((await settlesWithin(HEAD_START_MS, connected)) && (await connected)) break;
     }
-    // When none can be reached, a call to the first says why.
-    const found = await Promise.any(attempts).catch(() => order[0] as Link);
-    order = [found, ...order.filter((link) => link !== found)];
+    // If no replica can be reached, the call goes to the first, whose error says why.
+    const found = await Promise.any(attempts).catch(() => order[0] as Subchannel);
+    order = [found, ...order.filter((subchannel) => subchannel !== found)];
     return found;
   }
 
-  async function choose(timeoutMs = Number.POSITIVE_INFINITY): Promise<Link> {
-    const first = order[0] as Link;
+  async function choose(timeoutMs = Number.POSITIVE_INFINITY): Promise<Subchannel> {
+    const first = order[0] as Subchannel;
     if (first.isConnected()) return first;
     searching ??= search().finally(() => {
       searching = undefined;
@@ -43,28 +44,29 @@ export function failOver(links: readonly Link[]): Channel {
     return timeoutMs > CONNECT_TIMEOUT_MS || (await settlesWithin(timeoutMs, found)) ? found : first;
   }
 
-  function demote(failed: Link, error: unknown): never {
-    if (hasCode(error, 'Unavailable', 'DeadlineExceeded')) order = [...order.filter((link) => link !== failed), failed];
+  function demote(failed: Subchannel, error: unknown): never {
+    if (hasCode(error, 'Unavailable', 'DeadlineExceeded'))
+      order = [...order.filter((subchannel) => subchannel !== failed), failed];
     throw error;
   }
 
   return {
     async unary(method, request, options) {
       const startMs = performance.now();
-      const link = await choose(options.timeoutMs);
+      const subchannel = await choose(options.timeoutMs);
       const timeoutMs = options.timeoutMs && options.timeoutMs - (performance.now() - startMs);
-      return link.unary(method, request, { ...options, timeoutMs }).catch((error) => demote(link, error));
+      return subchannel.unary(method, request, { ...options, timeoutMs }).catch((error) => demote(subchannel, error));
     },
     async *stream(method, request, options) {
-      const link = await choose(options.timeoutMs);
+      const subchannel = await choose(options.timeoutMs);
       try {
-        yield* link.stream(method, request, options);
+        yield* subchannel.stream(method, request, options);
       } catch (error) {
-        demote(link, error);
+        demote(subchannel, error);
       }
     },
     close() {
-      for (const link of links) link.close();
+      for (const subchannel of subchannels) subchannel.close();
     },
   };
 }

@@ -30,7 +30,7 @@ export interface ServiceCaller extends Pick<ServingConfig, 'identity' | 'allowsP
   readonly serviceToken: string;
 }
 
-/** A repeated call that meets a conflict may have met its own first try, so it must not be reported as refused. */
+/** A resent call may conflict with its own first attempt, so the conflict must not be reported as a refusal. */
 export function outcomeUnknown(role: string): BerthError {
   return new BerthError('Unavailable', `${role} was interrupted; the change may or may not have been made`);
 }
@@ -38,7 +38,7 @@ export function outcomeUnknown(role: string): BerthError {
 interface Leader {
   readonly address: string;
   readonly channel: Channel;
-  /** The calls that wait for it. */
+  /** The calls in flight to this leader. */
   readonly calls: Set<AbortController>;
   term: bigint;
 }
@@ -52,20 +52,20 @@ export function createLeaderChannel(caller: ServiceCaller, role: string): Channe
   const { bus, serviceToken: token, identity, allowsPlain } = caller;
   const closing = createScope();
   let current: Leader | undefined;
-  let doubted = true;
+  let needsLookup = true;
   let lookup: Promise<void> | undefined;
   let recheck: NodeJS.Timeout | undefined;
 
   function follow({ address, term }: Pick<Leader, 'address' | 'term'>): void {
     // A former leader that has just woken may answer too.
-    if (closing.signal.aborted || (!doubted && current && term < current.term)) return;
-    doubted = false;
+    if (closing.signal.aborted || (!needsLookup && current && term < current.term)) return;
+    needsLookup = false;
     if (address === current?.address) {
       current.term = term;
       return;
     }
     if (allowsPlain && parseEndpoints(address).some(({ host }) => !isLoopback(host))) {
-      doubted = true;
+      needsLookup = true;
       throw new BerthError(
         'FailedPrecondition',
         `${role} at ${address} listens beyond loopback and this process does not; give it --host`,
@@ -78,7 +78,7 @@ export function createLeaderChannel(caller: ServiceCaller, role: string): Channe
     current = { address, term, channel, calls: new Set() };
   }
 
-  async function ask(): Promise<void> {
+  async function lookUpLeader(): Promise<void> {
     try {
       const answer = await bus.request(subjects.leader(role), new Uint8Array(), { timeoutMs: LOOKUP_TIMEOUT_MS });
       follow(fromBinary(LeaderSchema, answer));
@@ -90,21 +90,21 @@ export function createLeaderChannel(caller: ServiceCaller, role: string): Channe
     }
   }
 
-  /** A leader that is frozen, or whose machine lost power, fails no call. Only its successor shows that it is gone. */
+  /** Calls to a frozen or powered-off leader hang and do not fail. So while calls wait, this looks for a successor. */
   function recheckWhileWaiting(): void {
     recheck ??= setTimeout(() => {
       recheck = undefined;
       if (closing.signal.aborted || !current?.calls.size) return;
-      lookup ??= ask();
-      // Nobody is waiting for this answer, and it is asked for again.
+      lookup ??= lookUpLeader();
+      // No call waits for this lookup, and it is repeated.
       lookup.catch(() => {});
       recheckWhileWaiting();
     }, RECHECK_MS).unref();
   }
 
   async function begin(signal: AbortSignal | undefined) {
-    if (doubted) {
-      lookup ??= ask();
+    if (needsLookup) {
+      lookup ??= lookUpLeader();
       await lookup;
     }
     if (current === undefined) throw new BerthError('Unavailable', `no ${role} service is answering`);
@@ -115,10 +115,10 @@ export function createLeaderChannel(caller: ServiceCaller, role: string): Channe
     return {
       channel,
       signal: call.signal,
-      /** What the caller is told in place of `error`. */
+      /** The error to give the caller in place of `error`. */
       failure(error: unknown): unknown {
         if (call.signal.reason instanceof BerthError) return call.signal.reason;
-        if (hasCode(error, 'Unavailable', 'DeadlineExceeded')) doubted = true;
+        if (hasCode(error, 'Unavailable', 'DeadlineExceeded')) needsLookup = true;
         return error;
       },
       end(): void {

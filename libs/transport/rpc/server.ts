@@ -57,7 +57,7 @@ export type Handlers<Service extends DescService, Caller = unknown> = {
   >;
 };
 
-/** Says who holds a token, or throws to refuse the call. */
+/** Returns the holder of a token, or throws to refuse the call. */
 export type Authenticate<Caller> = (
   token: string,
   call?: { readonly method: DescMethod; readonly peer?: string },
@@ -82,15 +82,15 @@ export interface RpcServer {
 
 type AnyHandler = (request: unknown, context: CallContext<unknown>) => unknown;
 
-/** How a control-plane process appears on the network. */
+/** Where a control-plane process listens, and how it secures its ports. */
 export interface ServingConfig {
-  /** By which others reach it. */
+  /** The address or name by which others reach the process. */
   readonly host: string;
-  /** Where it listens, if not at `host`. */
+  /** The address to listen on, if it differs from `host`. */
   readonly listenHost?: string;
   /** Missing in a process that holds the whole control plane, on loopback. */
   readonly identity?: Identity;
-  /** On loopback without --tls, where the API's ports take plain connections too. */
+  /** True on loopback without --tls, where the API's ports accept plain connections too. */
   readonly allowsPlain?: boolean;
 }
 
@@ -105,7 +105,7 @@ function peerOf(call: { getPeer(): string }): string {
   return call.getPeer().replace(/^::ffff:|:\d+$/g, '');
 }
 
-/** Under TLS, callers must show a certificate of the cluster's too, unless the server is the public one. */
+/** Under TLS, callers must present a certificate from the cluster's CA, unless the server is the public API. */
 export function createRpcServer(
   { log, listenHost, identity }: Omit<ServingConfig, 'host'> & { log: Logger },
   { isPublic = false, optionalTls }: { isPublic?: boolean; optionalTls?: OptionalTls } = {},
@@ -184,7 +184,7 @@ export function createRpcServer(
         call.end();
       } catch (error) {
         if (call.cancelled) return;
-        // Whatever a handler makes of being cut off, its caller should go to another replica.
+        // Whatever the handler throws when it is cut off, the caller should try another replica.
         failure = toStatus(method, stopped && scope.signal.aborted ? shuttingDown() : error);
         call.emit('error', failure);
       } finally {

@@ -1,8 +1,9 @@
+// What the gRPC client and server share: channel options, serializers and flow control.
 import type { DescMessage, DescMethod, MessageInitShape } from '@bufbuild/protobuf';
 import type { ChannelOptions, MethodDefinition } from '@grpc/grpc-js';
 import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
 
-export const RPC_MESSAGE_MAX_BYTES = 32 * 1024 * 1024;
+const RPC_MESSAGE_MAX_BYTES = 32 * 1024 * 1024;
 
 export const CHANNEL_OPTIONS: ChannelOptions = {
   'grpc.max_receive_message_length': RPC_MESSAGE_MAX_BYTES,

@@ -9,7 +9,7 @@ export const CLOCK_SKEW_MAX_MS = 30_000;
 
 export type DoctorFinding = Omit<Finding, '$typeName' | '$unknown'>;
 
-/** The findings that one check can make. Only a failure fails `berth doctor`. */
+/** Constructors for one check's findings. Only a failure fails `berth doctor`. */
 export function findingsOf(check: string) {
   const make =
     (status: string) =>
@@ -29,7 +29,7 @@ export function describeSkew(aheadMs: number): string {
   return `${Math.round(Math.abs(aheadMs) / 1000)} s ${aheadMs > 0 ? 'ahead' : 'behind'}`;
 }
 
-/** Another version than this process's is a warning, and one too far from it to work with is a failure. */
+/** A version that differs from this process's is a warning. One that is too far from it to work with is a failure. */
 export function versionFindings(
   check: string,
   own: string,
@@ -49,7 +49,9 @@ export function versionFindings(
   ];
 }
 
-/** Nothing while the certificate has two weeks, or a fifth of its life, left: one that is renewed in time always has. */
+/**
+ * Reports nothing while a certificate has two weeks or a fifth of its life left, as one that is renewed on time has.
+ */
 export function certificateFindings(
   what: string,
   pem: string | Uint8Array,

@@ -1,3 +1,4 @@
+// The servers of a fleet (`berth up --listen`), as the store records them and as their own services see them.
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type StoredServer, StoredServerSchema } from '../../../gen/berth/internal/v1/servers_pb.ts';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
@@ -22,21 +23,21 @@ export interface ServerInfo {
   readonly ports?: Ports;
 }
 
-/** What the services in a `berth up --listen` know of the server around them. */
+/** The server that hosts this process's services. */
 export interface LocalServer extends ServerInfo {
-  /** Its store is LMDB, which no other server can share. */
+  /** True if its store is LMDB, which no other server can share. */
   readonly alone: boolean;
-  /** It starts a cluster, so any others that the store names were in a backup, or have been given up on. */
+  /** True if it is starting a cluster. Any other servers in the store then come from a backup, or were given up on. */
   isFounding(): boolean;
-  /** It has been among the servers, so if the store names only others, they have removed it. */
+  /** True if it has been a member. If the store then lists only other servers, they have removed this one. */
   wasAdmitted(): boolean;
-  /** Told every server, once this one is among them and again at each change. */
+  /** Called with all the servers once this one is a member, and again at each change. */
   updatePeers(servers: readonly ServerInfo[]): Promise<void>;
-  /** Takes another server out of the supervised etcd, if there is one. It may be repeated. */
+  /** Removes another server from the supervised etcd, if there is one. Safe to repeat. */
   removeMember(server: ServerInfo): Promise<void>;
 }
 
-/** Without the rest of a stored record. */
+/** Copies only these fields from a stored record. */
 export function serverInfoOf({ name, host, ports }: ServerInfo): ServerInfo {
   const { api = 0, nats = 0, natsRoutes = 0, etcd = 0, etcdPeers = 0 } = ports ?? {};
   return { name, host, ports: { api, nats, natsRoutes, etcd, etcdPeers } };

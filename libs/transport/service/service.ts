@@ -32,14 +32,14 @@ export interface RunningService {
   /** Resolves once this replica is doing the service's work: for one that is elected, when it first leads. */
   ready(): Promise<void>;
   health(): Health;
-  /** Asked at each readiness probe. Fails if what this replica needs to serve a call does not answer. */
+  /** Called at each readiness probe. Fails if a dependency that this replica needs to serve calls does not answer. */
   probe?(): Promise<void>;
   /** Takes no more work from users, and resolves when what is under way is done. The caller bounds the wait. */
   drain?(): Promise<void>;
   close(): Promise<void>;
 }
 
-/** The election among a service's replicas. One that has lost the bus can do no work, so it leaves the lease to another. */
+/** The election among a service's replicas. A replica that has lost the bus cannot work, so it lets its lease lapse. */
 export function electionFor(role: string, store: Store, context: ServiceContext): ElectionOptions {
   const leases: LeaseClient = {
     releaseLease: (...call) => store.leases.releaseLease(...call),
@@ -51,7 +51,7 @@ export function electionFor(role: string, store: Store, context: ServiceContext)
   return { leases, lease: role, ttlMs: context.leaseTtlMs, seat: context.seat };
 }
 
-/** Holds what a leader's gRPC handlers work on, which exists only during a term. */
+/** Holds the state that a leader's gRPC handlers use, which exists only during a term. */
 export interface TermSlot<State> {
   set(term: Term, state: State): void;
   /** Fails as Unavailable between terms, which sends the caller to look for the leader. */

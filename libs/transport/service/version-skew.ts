@@ -25,7 +25,7 @@ export function checkSkew(one: Versioned, other: Versioned): void {
   );
 }
 
-/** A caller that names no version is no agent, but a program written against this API. */
+/** A caller that gives no version is not an agent but a third-party program, and is not checked. */
 export function checkNodeSkew(name: string, version: string): void {
   if (version !== '') checkSkew({ what: `node ${name}`, version }, { what: 'the server', version: packageVersion() });
 }

@@ -17,7 +17,7 @@ import {
 const ALGORITHM = { name: 'ECDSA', namedCurve: 'P-256', hash: 'SHA-256' };
 const DAY_MS = 86_400_000;
 const AUTHORITY_LIFETIME_MS = 20 * 365 * DAY_MS;
-/** Machines' clocks differ, and a step of a day must not cut one off. */
+/** Certificates are backdated, so that a machine whose clock is a day behind still accepts them. */
 const BACKDATE_MS = 2 * DAY_MS;
 
 /** In PEM. */
@@ -26,7 +26,7 @@ export interface KeyPair {
   readonly key: string;
 }
 
-export interface CertificateOrder {
+export interface CertificateSpec {
   readonly commonName: string;
   /** The host names and IP addresses it is good for. */
   readonly names: readonly string[];
@@ -59,8 +59,8 @@ function newKey(): string {
   return privateKey.export({ type: 'pkcs8', format: 'pem' }).toString();
 }
 
-/** A certificate that is good for either end of a connection, for a new key unless one is given. */
-export async function issueCertificate(authority: KeyPair, order: CertificateOrder, key = newKey()): Promise<KeyPair> {
+/** Issues a certificate for both client and server use. It gets a new key unless one is given. */
+export async function issueCertificate(authority: KeyPair, order: CertificateSpec, key = newKey()): Promise<KeyPair> {
   const issuer = new X509Certificate(authority.certificate);
   const issuerKey = createPrivateKey(authority.key).export({ type: 'pkcs8', format: 'der' });
   const certificate = await X509CertificateGenerator.create({

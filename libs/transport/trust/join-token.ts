@@ -4,11 +4,11 @@ import { BerthError } from '../../basics/errors/berth-error.ts';
 const FORMAT_VERSION = 1;
 const FORM = /^berth(\d+)\.([\w-]+)\.([\da-f]{8})$/;
 
-/** All that a machine needs to find a cluster, to know it, and to be let in. */
+/** Everything a machine needs to find a cluster, verify it and be admitted. */
 export interface JoinToken {
-  /** The API's, with commas between. */
+  /** The API's addresses, with commas between. */
   readonly addresses: string;
-  /** Of the cluster's CA. */
+  /** The fingerprint of the cluster's CA. */
   readonly fingerprint: string;
   /** "id:secret", as the API takes it. */
   readonly bearer: string;
@@ -25,7 +25,7 @@ export function formatJoinToken({ addresses, fingerprint, bearer }: JoinToken): 
 
 export const looksLikeJoinToken = (text: string): boolean => /^\s*berth\d+\./.test(text);
 
-/** White space is ignored, since terminals and mail wrap long lines. No message repeats the text. */
+/** White space is ignored, since terminals and mail wrap long lines. No error quotes the token. */
 export function parseJoinToken(text: string): JoinToken {
   if (!looksLikeJoinToken(text)) {
     throw new BerthError('InvalidArgument', 'that is not a join token; "berth token create --join" makes one');
@@ -42,5 +42,5 @@ export function parseJoinToken(text: string): JoinToken {
   return { addresses, fingerprint: `sha256:${bytes.toString('hex', 0, 32)}`, bearer };
 }
 
-/** What "berth token list" calls it. It is no secret. */
+/** The id that "berth token list" shows. It is not secret. */
 export const idOfJoinToken = ({ bearer }: JoinToken): string => bearer.split(':')[0] ?? '';

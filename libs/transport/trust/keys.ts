@@ -6,7 +6,7 @@ import type { KeyPair } from './authority.ts';
 const FORMAT_VERSION = 1;
 const SECRET_BYTES = 32;
 
-/** All that a cluster's control plane is trusted by. It is one small file, so it is easy to mount and to back up. */
+/** The control plane's root secrets. They are one small file, so they are easy to mount and to back up. */
 export interface ClusterKeys {
   readonly version: number;
   /** Base64. Every other shared secret is derived from it. */
@@ -38,7 +38,7 @@ export function parseKeys(text: string, source: string): ClusterKeys {
   throw new BerthError('FailedPrecondition', `${source} does not hold a cluster's keys; restore it from a backup`);
 }
 
-/** Of processes that race to create the file, all get the same keys. */
+/** Processes that race to create the file all get the same keys. */
 export async function readOrCreateKeys(path: string): Promise<ClusterKeys> {
   const saved = await readIfPresent(path);
   if (saved) return parseKeys(saved.toString(), path);
@@ -46,7 +46,7 @@ export async function readOrCreateKeys(path: string): Promise<ClusterKeys> {
   return parseKeys(await readOrCreateSecret(path, () => made), path);
 }
 
-/** 32 bytes that tell nothing of the secret, or of those for another purpose. A purpose's name must never change. */
+/** Derives 32 bytes that reveal neither the secret nor another purpose's key. A purpose's name must never change. */
 export function deriveKey({ secret }: ClusterKeys, purpose: string): Buffer {
   return Buffer.from(hkdfSync('sha256', Buffer.from(secret, 'base64'), '', purpose, SECRET_BYTES));
 }

@@ -9,7 +9,7 @@ const TLS_HANDSHAKE = 0x16;
 const FIRST_BYTE_TIMEOUT_MS = 60_000;
 const LIFETIME_MS = 30 * 86_400_000;
 
-/** Lets a plain port on loopback take TLS too, so that a client can tell it from another user's program. */
+/** Lets a plain port on loopback accept TLS too, so that a client can tell Berth from another user's program. */
 export interface OptionalTls {
   /** Calls `serve` with the connection, decrypted if need be. `protocol` is for ALPN. */
   accept(socket: Socket, protocol: 'h2' | 'http/1.1', serve: (socket: Socket) => void): void;
@@ -20,7 +20,9 @@ interface OptionalTlsOptions {
   readonly keys: ClusterKeys;
   readonly host: string;
   readonly log: Logger;
-  /** The process's own. Without one, a certificate is issued at the first handshake, which keeps that out of a start. */
+  /**
+   * The process's own identity. Without one, a certificate is issued at the first handshake, which keeps start-up fast.
+   */
   readonly identity?: Identity;
 }
 

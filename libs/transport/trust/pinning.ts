@@ -1,3 +1,4 @@
+// Fetches a cluster's CA from its API, for a client that knows at most the CA's fingerprint.
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { connect } from 'node:tls';
@@ -24,7 +25,7 @@ export function parseFingerprint(text: string): string {
   throw new BerthError('InvalidArgument', `expected sha256: and 64 hex digits, got ${JSON.stringify(text)}`);
 }
 
-async function shownBy({ host, port }: Endpoint, signal: AbortSignal): Promise<string> {
+async function presentedAuthority({ host, port }: Endpoint, signal: AbortSignal): Promise<string> {
   const address = joinHostPort(host, port);
   // Nothing is sent on this connection, and the caller decides whether to trust what it shows.
   const socket = connect({ host, port, servername: CONTROL_PLANE_NAME, rejectUnauthorized: false });
@@ -50,7 +51,7 @@ async function firstAccepted(addresses: string, check: (ca: string, from: Endpoi
   const timer = setTimeout(() => stop.abort(), FETCH_TIMEOUT_MS);
   try {
     const attempts = parseEndpoints(addresses).map(async (endpoint) => {
-      const ca = await shownBy(endpoint, stop.signal);
+      const ca = await presentedAuthority(endpoint, stop.signal);
       check(ca, endpoint);
       return ca;
     });
@@ -63,7 +64,7 @@ async function firstAccepted(addresses: string, check: (ca: string, from: Endpoi
   }
 }
 
-/** The CA that any of the addresses shows, unchecked: for a person to confirm. */
+/** The CA that any of the addresses presents. It is not verified, so the caller or a person must confirm it. */
 export function peekAuthority(addresses: string): Promise<string> {
   return firstAccepted(addresses, () => {});
 }

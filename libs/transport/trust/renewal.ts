@@ -1,27 +1,27 @@
 import { join } from 'node:path';
 import { readIfPresent, writePrivateFile } from '../../basics/files/private-files.ts';
 import type { Logger } from '../../basics/process/logger.ts';
-import type { CertificateOrder, KeyPair } from './authority.ts';
+import type { CertificateSpec, KeyPair } from './authority.ts';
 
 const CHECK_MAX_MS = 60_000;
 const CHECKS_PER_LIFETIME = 12;
 
 interface RenewalOptions {
   readonly authority: KeyPair;
-  readonly order: CertificateOrder;
+  readonly order: CertificateSpec;
   readonly log: Logger;
 }
 
 export interface RenewingCertificate {
   current(): KeyPair;
-  /** Returns what stops the calls. */
+  /** Returns the function that unsubscribes. */
   onRenewal(listener: (renewed: KeyPair) => void): () => void;
   close(): Promise<void>;
 }
 
 /**
- * Runs `renew` now, and again whenever a third of the lifetime has passed. Validity is judged by the wall clock, so
- * this looks at that clock often instead of setting one long timer, which a step or a suspend would outrun.
+ * Runs `renew` now, and again whenever a third of the lifetime has passed. Validity follows the wall clock, so this
+ * checks that clock often. One long timer would fire too late after a clock step or a suspend.
  */
 async function keepRenewing({ order, log }: RenewalOptions, renew: () => Promise<void>): Promise<() => Promise<void>> {
   let renewedAtMs = Date.now();
@@ -50,7 +50,7 @@ async function keepRenewing({ order, log }: RenewalOptions, renew: () => Promise
   };
 }
 
-/** A certificate that is always fresh, and whose key never leaves memory. */
+/** A certificate that is renewed automatically, and whose key never leaves memory. */
 export async function keepCertificate(options: RenewalOptions): Promise<RenewingCertificate> {
   const { issueCertificate } = await import('./authority.ts');
   const listeners = new Set<(renewed: KeyPair) => void>();
@@ -77,8 +77,8 @@ export interface CertificateFiles {
 }
 
 /**
- * Keeps tls.crt, tls.key and ca.crt in `folder` fresh for another program. `reload` runs after each renewal but the
- * first. The key stays the same, as the program may read the two files at any moment and they must match.
+ * Keeps tls.crt, tls.key and ca.crt in `folder` renewed for another program. `reload` runs after each renewal but the
+ * first. The key never changes, since the program may read the two files at any moment and they must match.
  */
 export async function keepCertificateFiles(
   options: RenewalOptions & { readonly folder: string; reload?(): unknown },
