@@ -15,7 +15,7 @@ async function depotOn(...replicas: RequestListener[]) {
     onTestFinished(() => void server.close());
     urls.push(`http://127.0.0.1:${(server.address() as AddressInfo).port}`);
   }
-  return { depot: createArtifactClient(urls, 'token'), file: join(await temporaryFolder(), 'file') };
+  return { artifacts: createArtifactClient(urls, 'token'), file: join(await temporaryFolder(), 'file') };
 }
 
 const answering =
@@ -27,14 +27,14 @@ test('a download goes on to the replica that can serve it, and one that broke of
   const dying = vi.fn<RequestListener>((request, response) => {
     response.writeHead(200).write('half of something longer', () => request.socket.destroy());
   });
-  const { depot, file } = await depotOn(dying, answering(503), answering(404), answering(200, 'whole'));
-  await depot.download('/source', file);
+  const { artifacts, file } = await depotOn(dying, answering(503), answering(404), answering(200, 'whole'));
+  await artifacts.download('/source', file);
   expect(await readFile(file, 'utf8')).toBe('whole');
-  await depot.post('/report', {});
+  await artifacts.post('/report', {});
   expect(dying).toHaveBeenCalledOnce();
 });
 
 test('a build without a cache does not wait for a server that is frozen', async () => {
-  const { depot, file } = await depotOn(answering(404), () => {});
-  await expect(depot.download('/cache', file, { optional: true })).rejects.toMatchObject({ code: 'NotFound' });
+  const { artifacts, file } = await depotOn(answering(404), () => {});
+  await expect(artifacts.download('/cache', file, { optional: true })).rejects.toMatchObject({ code: 'NotFound' });
 });

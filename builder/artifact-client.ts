@@ -11,9 +11,9 @@ import { send } from '../libs/basics/net/http-transfer.ts';
 /** An upload is answered only once several servers have flushed it. */
 const SILENCE_MAX_MS = { download: 60_000, upload: 300_000 };
 
-/** The API's HTTP side, as a build's token opens it. */
+/** Fetches and stores a build's source, cache, slug and report over the API's HTTP port. */
 export interface ArtifactClient {
-  /** Fails as NotFound if no replica has the file, or if it is `optional` and the first to answer has not. */
+  /** Fails as NotFound if no replica has the file. For an `optional` file, the first replica to answer decides. */
   download(path: string, file: string, options?: { optional: boolean }): Promise<void>;
   /** Resolves to the file's size. */
   upload(path: string, file: string): Promise<number>;
@@ -27,11 +27,15 @@ interface Transfer {
   readonly read?: (response: IncomingMessage) => Promise<unknown>;
 }
 
-/** `given` are replicas of the API. A request that one of them cannot serve, or breaks off, goes to the next. */
-export function createArtifactClient(given: readonly string[], token: string, clusterCa?: string): ArtifactClient {
+/** `replicaUrls` are the API's replicas. A request that one cannot serve, or breaks off, goes to the next. */
+export function createArtifactClient(
+  replicaUrls: readonly string[],
+  token: string,
+  clusterCa?: string,
+): ArtifactClient {
   // A URL may be that of a proxy with a public certificate.
   const ca = clusterCa ? [clusterCa, ...rootCertificates] : undefined;
-  let urls = given;
+  let urls = replicaUrls;
 
   async function call(method: string, path: string, { body, bytes, optional, read = text }: Transfer): Promise<void> {
     const headers = { authorization: `Bearer ${token}`, ...(bytes && { 'content-length': bytes }) };
@@ -49,7 +53,7 @@ export function createArtifactClient(given: readonly string[], token: string, cl
         if (error instanceof BerthError) failure = error;
         else {
           failure ??= new BerthError('Unavailable', `the transfer with the API failed: ${messageOf(error)}`);
-          // Each further request would wait for it again.
+          // This replica is tried last from now on, or every request would wait for it again.
           urls = [...urls.filter((other) => other !== url), url];
         }
       }

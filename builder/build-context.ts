@@ -4,26 +4,26 @@ import { mkdir, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { BerthError, errnoOf } from '../libs/basics/errors/berth-error.ts';
 
-/** Where one build happens. */
+/** The folders and variables of one build. */
 export interface BuildContext {
   /** The code, which becomes the slug. */
   readonly app: string;
-  /** Comes back in the app's next build. */
+  /** Saved after the build, and restored for the app's next one. */
   readonly cache: string;
   readonly scratch: string;
   readonly config: Readonly<Record<string, string>>;
-  /** Without the config, and without the build's token. */
+  /** The environment for commands. It holds neither the app's config nor the build's token. */
   readonly environment: NodeJS.ProcessEnv;
 }
 
-export interface Built {
+export interface BuildOutput {
   readonly language: string;
-  /** What runs when no Procfile says. */
+  /** The process types to use if no Procfile names any. */
   readonly defaults: ReadonlyMap<string, string>;
 }
 
-export function announce(step: string): void {
-  console.log(`-----> ${step}`);
+export function printHeading(heading: string): void {
+  console.log(`-----> ${heading}`);
 }
 
 export function has({ app }: BuildContext, file: string): boolean {

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, refuse } from '../libs/basics/errors/berth-error.ts';
-import { announce, type BuildContext, type Built, run } from './build-context.ts';
+import { type BuildContext, type BuildOutput, printHeading, run } from './build-context.ts';
 
 function unquote(value: string): string {
   if (/^'.*'$/.test(value)) return value.slice(1, -1).replaceAll("''", "'");
@@ -16,46 +16,49 @@ export function defaultProcessesIn(yaml: string): Map<string, string> {
   return new Map([...entries].map(([, type = '', command = '']) => [type, unquote(command.trim())]));
 }
 
-async function checkOut(workshop: BuildContext, buildpack: string, folder: string): Promise<void> {
+async function checkOut(build: BuildContext, buildpack: string, folder: string): Promise<void> {
   const [url = '', ref = 'HEAD'] = buildpack.split('#');
   const options = { label: `fetching the buildpack ${buildpack}: git`, variables: { GIT_TERMINAL_PROMPT: '0' } };
-  await run(workshop, ['git', 'init', '--quiet', '--initial-branch=main', folder], options);
-  const git = (...args: string[]): Promise<string> => run(workshop, ['git', '-C', folder, ...args], options);
-  // Submodules' URLs may be relative to it.
+  await run(build, ['git', 'init', '--quiet', '--initial-branch=main', folder], options);
+  const git = (...args: string[]): Promise<string> => run(build, ['git', '-C', folder, ...args], options);
+  // Submodules' URLs may be relative to this remote.
   await git('remote', 'add', '--', 'origin', url);
   await git('fetch', '--quiet', '--depth=1', '--', 'origin', ref);
   await git('checkout', '--quiet', 'FETCH_HEAD');
   if (existsSync(join(folder, '.gitmodules'))) await git('submodule', '--quiet', 'update', '--init', '--recursive');
 }
 
-/** Heroku's contract: each must detect the app, each sees the `export` files before it, and the last sets defaults. */
-export async function buildByBuildpacks(workshop: BuildContext, buildpacks: readonly string[]): Promise<Built> {
-  const { app, cache, scratch, config } = workshop;
+/**
+ * Follows Heroku's contract: every buildpack must detect the app, each gets the `export` files of those before it, and
+ * the last sets the default process types.
+ */
+export async function buildByBuildpacks(build: BuildContext, buildpacks: readonly string[]): Promise<BuildOutput> {
+  const { app, cache, scratch, config } = build;
   const configFolder = join(scratch, 'config');
   await mkdir(configFolder, { mode: 0o700 });
   for (const [name, value] of Object.entries(config)) await writeFile(join(configFolder, name), value);
 
-  let built: Built = { language: '', defaults: new Map() };
+  let output: BuildOutput = { language: '', defaults: new Map() };
   let exported = '';
   for (const [index, buildpack] of buildpacks.entries()) {
     const folder = join(scratch, `buildpack-${index}`);
-    const step = (name: string, args: string[], capture: boolean): Promise<string> =>
-      run(workshop, ['bash', '-c', `${exported}exec "$@"`, 'bash', join(folder, 'bin', name), ...args], {
+    const runScript = (name: string, args: string[], capture: boolean): Promise<string> =>
+      run(build, ['bash', '-c', `${exported}exec "$@"`, 'bash', join(folder, 'bin', name), ...args], {
         capture,
         label: `bin/${name} of ${buildpack}`,
         variables: { BERTH_BUILDPACKS: scratch, STACK: config.STACK ?? 'heroku-24' },
       });
-    await checkOut(workshop, buildpack, folder);
-    const detected = await step('detect', [app], true).catch((error) => {
+    await checkOut(build, buildpack, folder);
+    const detected = await runScript('detect', [app], true).catch((error) => {
       if (!hasCode(error, 'FailedPrecondition')) throw error;
       return refuse(`the buildpack does not recognise this app: ${error.message}`);
     });
     const language = detected.trim().split('\n')[0]?.slice(0, 60) || 'Buildpack';
-    announce(`${language} app detected`);
-    await step('compile', [app, cache, configFolder], false);
-    const released = existsSync(join(folder, 'bin', 'release')) ? await step('release', [app], true) : '';
+    printHeading(`${language} app detected`);
+    await runScript('compile', [app, cache, configFolder], false);
+    const released = existsSync(join(folder, 'bin', 'release')) ? await runScript('release', [app], true) : '';
     if (existsSync(join(folder, 'export'))) exported += `. "$BERTH_BUILDPACKS/buildpack-${index}/export"; `;
-    built = { language, defaults: defaultProcessesIn(released) };
+    output = { language, defaults: defaultProcessesIn(released) };
   }
-  return built;
+  return output;
 }

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { complaintAbout, pinsIn } from './version-pins.ts';
+import { pinsIn, warningAbout } from './version-pins.ts';
 
 const INSTALLED = { Python: '3.11.2', Node: '20.20.2', npm: '10.8.2', Ruby: '3.1.2' };
 const complaints = (file: string, text: string) =>
-  pinsIn(file, text).flatMap((pin) => complaintAbout(pin, INSTALLED[pin.tool]) ?? []);
+  pinsIn(file, text).flatMap((pin) => warningAbout(pin, INSTALLED[pin.tool]) ?? []);
 const requiring = (range: string) => `[project]\nrequires-python = "${range}"\n`;
 
 test.each([

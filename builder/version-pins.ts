@@ -1,4 +1,5 @@
-// Berth installs no language: a build uses what is where it runs. So it says which of the app's pins that does not meet.
+// Berth installs no language, so a build uses the versions that are installed where it runs. This file finds the app's
+// version pins, and reports those that are not met.
 import satisfies from 'semver/functions/satisfies.js';
 import validRange from 'semver/ranges/valid.js';
 import { quote } from '../libs/basics/text/wording.ts';
@@ -35,20 +36,20 @@ const TOOLS = new Map<string, Tool>([
 ]);
 
 /** A file's pins, each as a tool's name and a version. */
-type Reader = (text: string) => Iterable<readonly (string | undefined)[]>;
+type PinReader = (text: string) => Iterable<readonly (string | undefined)[]>;
 
 const matching =
-  (pattern: RegExp, tool?: string): Reader =>
+  (pattern: RegExp, tool?: string): PinReader =>
   (text) =>
     [...text.matchAll(pattern)].map(({ groups }) => [tool ?? groups?.tool, groups?.wanted]);
 
 const firstLine =
-  (tool: string): Reader =>
+  (tool: string): PinReader =>
   (text) => [[tool, /^\s*([^\s#][^\n#]*)/m.exec(text)?.[1]?.trim()]];
 
 const miseTools = matching(/^[ \t]*(?<tool>\w+) *= *(?:\[ *|\{ *version *= *)?["'](?<wanted>[^"'\n]+)/gm);
 
-function packageJsonPins(text: string): ReturnType<Reader> {
+function packageJsonPins(text: string): ReturnType<PinReader> {
   const { engines, volta, packageManager, devEngines } = { ...JSON.parse(text) };
   const developed = [devEngines?.runtime, devEngines?.packageManager].flat();
   return [
@@ -58,7 +59,7 @@ function packageJsonPins(text: string): ReturnType<Reader> {
   ];
 }
 
-const READERS: Readonly<Record<string, Reader>> = {
+const READERS: Readonly<Record<string, PinReader>> = {
   '.nvmrc': firstLine('node'),
   '.node-version': firstLine('node'),
   '.bun-version': firstLine('bun'),
@@ -109,8 +110,8 @@ function isMet({ tool, wanted }: Pin, version: string): boolean | undefined {
   return ranges.every((range) => satisfies(version, range));
 }
 
-/** What to tell the pusher, unless the pin is met. `version` is undefined for a tool that is not installed. */
-export function complaintAbout(pin: Pin, version: string | undefined): string | undefined {
+/** The warning for a pin that is not met. `version` is undefined for a tool that is not installed. */
+export function warningAbout(pin: Pin, version: string | undefined): string | undefined {
   const asked = `${pin.file} asks for ${pin.tool} ${quote(pin.wanted)}`;
   if (version === undefined) return `${asked}, and the build has no ${pin.tool}`;
   const met = isMet(pin, version);

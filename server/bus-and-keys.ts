@@ -11,9 +11,9 @@ import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../libs/transport
 export const UP_LOCK = 'up';
 
 interface BusOptions {
-  /** The control plane's. */
+  /** Given by control-plane processes only. */
   readonly keys?: ClusterKeys;
-  /** With this it waits for a NATS that is not there yet, and ends the process if told to stop meanwhile. */
+  /** If set, an unreachable NATS is waited for, and the process exits if this resolves meanwhile. */
   readonly stop?: Promise<unknown>;
 }
 
@@ -26,7 +26,9 @@ export async function openBus(url: string, log: Logger, { keys, stop }: BusOptio
   return connecting.catch((error) => (hasCode(error, 'Cancelled') ? exit() : Promise.reject(error)));
 }
 
-/** A file that was named must exist: keys made by mistake would start a cluster that trusts none of the others. */
+/**
+ * A file that --keys names must exist. Keys created by mistake would start a cluster that trusts none of the others.
+ */
 export async function openKeys(home: string, named: string): Promise<ClusterKeys> {
   if (named === '') return readOrCreateKeys(homeFiles.keys(home));
   const saved = await readIfPresent(named);

@@ -24,7 +24,7 @@ const STORE_WAIT_MS = 3_000;
 interface EmbeddedOptions extends ServingConfig {
   readonly bus: Bus;
   readonly log: Logger;
-  /** The caller must hold its lock. */
+  /** The caller must hold this folder's lock. */
   readonly home: string;
   readonly keys: ClusterKeys;
   readonly leaseTtlMs: number;
@@ -45,11 +45,12 @@ export interface Embedded {
   stopPods(): Promise<void>;
 }
 
-/** Every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could be run. */
+/** Starts every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could run. */
 export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
   const { bus, log, home, host, listenHost, identity, allowsPlain, keys, leaseTtlMs, server, teardown, valuesFor } =
     options;
-  // The home's lock shows that the last process in this seat is gone, so its leases need not be waited out.
+  // Holding the home folder's lock proves that the previous process has ended. Using the same seat lets this process
+  // take over its leases without waiting for them to expire.
   const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
   const contextFor = (service: string): ServiceContext => ({
     bus,
@@ -66,7 +67,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     server,
   });
 
-  const keep = <Service extends RunningService>(name: string, service: Service): Service => {
+  const track = <Service extends RunningService>(name: string, service: Service): Service => {
     teardown.add(service);
     return options.monitor?.watch(name, service) ?? service;
   };
@@ -82,7 +83,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
       apiAddress,
       token,
     });
-    const router = keep(
+    const router = track(
       'router',
       await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
     );
@@ -90,7 +91,7 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
     for (let number = 1; number <= options.nodes; number++) {
       const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
       agents.push(
-        keep(
+        track(
           'agent',
           await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
         ),
@@ -106,13 +107,13 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   const early = isCutOff ? await startMachine(overTls(addressOf(server, 'api'))) : undefined;
   await storeReady;
 
-  const { storage, api: apiListing, ...elected } = controlPlane;
-  keep('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
-  const api = keep('api', await apiListing.start(contextFor('api'), valuesFor(apiListing.settings)));
+  const { storage, api: apiDefinition, ...elected } = controlPlane;
+  track('storage', await storage.start(contextFor('storage'), valuesFor(storage.settings)));
+  const api = track('api', await apiDefinition.start(contextFor('api'), valuesFor(apiDefinition.settings)));
   const services: RunningService[] = [api];
-  for (const [name, listed] of Object.entries<ServiceDefinition<ServiceContext>>(elected)) {
-    const service = keep(name, await listed.start(contextFor(name), valuesFor(listed.settings)));
-    // Among several servers, it may stay on standby for ever.
+  for (const [name, definition] of Object.entries<ServiceDefinition<ServiceContext>>(elected)) {
+    const service = track(name, await definition.start(contextFor(name), valuesFor(definition.settings)));
+    // With several servers, this replica may stay on standby for ever, so it is not waited for.
     if (server?.alone !== false) services.push(service);
   }
   await api.ready();

@@ -16,7 +16,7 @@ export interface MachineOptions extends ValuesOf<typeof monitorSettings> {
   readonly log: Logger;
   readonly teardown: Teardown;
   readonly joinToken?: JoinToken;
-  /** Empty to have it found. */
+  /** If empty, the address that leads to the API is used. */
   readonly host: string;
   readonly advertise: string;
   readonly agent: ValuesOf<typeof perMachine.agent.settings>;
@@ -27,12 +27,12 @@ export interface Machine {
   readonly name: string;
   readonly httpAddress: string;
   readonly monitor: Monitor;
-  /** Resolves once it is on the bus and has routes. Its saved pods and routes do not wait for that. */
+  /** Resolves once the machine is on the bus and has routes. Its saved pods and routes do not wait for that. */
   ready(): Promise<unknown>;
   stopPods(): Promise<void>;
 }
 
-/** An address is kept for as long as the machine has it, since a lost uplink changes routes. */
+/** The saved address is kept while the machine still has it, since the route to the API changes when a link is lost. */
 async function ownAddressOf({ address, uplink }: Enrolled): Promise<string> {
   const found = address && isOwnAddress(address) ? address : ((await addressTowards(uplink.apiAddresses)) ?? address);
   if (found) return found;

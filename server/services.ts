@@ -1,3 +1,4 @@
+// The table of Berth's services, from which `berth up`, `berth serve` and `berth agent` start them.
 import type { Settings, ValuesOf } from '../libs/basics/process/settings.ts';
 import type { AuthoritySource } from '../libs/transport/rpc/channel.ts';
 import type { RunningService, ServiceContext } from '../libs/transport/service/service.ts';
@@ -22,7 +23,7 @@ export interface MachineContext extends Pick<ServiceContext, 'bus' | 'log' | 'ho
 export interface ServiceDefinition<Context, Table extends Settings = Settings> {
   readonly summary: string;
   readonly settings: Table;
-  /** Loads the service's code, which is not done before it is needed. */
+  /** Imports the service's code, which is not loaded before this call, and starts it. */
   start(context: Context, values: ValuesOf<Table>): Promise<RunningService>;
 }
 

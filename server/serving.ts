@@ -33,20 +33,20 @@ function ownAddress(wildcard: string): string {
   throw new BerthError('FailedPrecondition', 'this machine has no address beyond loopback; give one with --advertise');
 }
 
-/** Where an agent or a router listens, and the address of its pods, which a name cannot be. */
+/** Where an agent or a router listens, and the address of its pods. That must be an IP address, never a name. */
 export function addressesOf({ host, advertise }: Pick<Values, 'host' | 'advertise'>) {
   if (isIP(advertise) !== 0) return { listenHost: host, host: advertise };
   return { listenHost: host, host: /^[0:.]+$/.test(host) ? ownAddress(host) : host };
 }
 
-/** Where a control-plane process listens and is found, with a certificate unless it is alone on loopback. */
+/** Chooses the addresses of a control-plane process, and issues it a certificate unless it is alone on loopback. */
 export async function prepareServing(
   values: Pick<Values, 'nats' | 'host' | 'advertise' | 'tls' | 'tlsName' | 'certificateLifetime'>,
   { keys, log, httpUrl }: { keys: ClusterKeys; log: Logger; httpUrl?: string },
 ): Promise<ServingConfig> {
   const [listenHost, host] = [values.host, values.advertise || addressesOf(values).host];
   const allowsPlain = !values.tls && isLoopback(host) && isLoopback(listenHost);
-  // With NATS a service may call one in another process, whose port any user can take once that has ended.
+  // With NATS, services call other processes. Any local user could take an ended process's port, so that needs TLS.
   if (allowsPlain && values.nats === '') return { host, listenHost, allowsPlain };
   const httpHost = httpUrl ? new URL(httpUrl).hostname.replace(/^\[|\]$/g, '') : '';
   const names = [host, listenHost, httpHost, ...values.tlsName, hostname(), ...LOOPBACK_NAMES].filter(isHostName);

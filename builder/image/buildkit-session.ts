@@ -13,13 +13,13 @@ import type { ContextFile } from './context-files.ts';
 const DIFF_COPY = '/moby.filesync.v1.FileSync/DiffCopy';
 const HEALTH_CHECK = '/grpc.health.v1.Health/Check';
 const GRPC = { ok: '0', unimplemented: '12', internal: '13', headerBytes: 5 };
-/** BuildKit repeats each line of .dockerignore in a header, and grpc-js, which cannot raise this, stops at 128. */
+/** BuildKit repeats each line of .dockerignore as a header. grpc-js accepts at most 128, so it cannot be used here. */
 const HEADERS_MAX = 100_000;
 const GO_MODE = { directory: 2 ** 31, link: 2 ** 27 };
 
 type Packet = MessageInitShape<typeof FileSyncPacketSchema>;
 
-/** The files that BuildKit asks for, by its name for their folder, and the paths that it is after. */
+/** Returns the files for one of BuildKit's requests, given its name for the folder and the paths that it wants. */
 export type FileSource = (folder: string, paths: string) => readonly ContextFile[];
 
 export interface BuildKitSession {
@@ -52,7 +52,7 @@ function goModeOf(stats: Stats): number {
 
 /** Lists the files, then sends each that BuildKit asks for. */
 async function* diffCopy(files: readonly ContextFile[], incoming: AsyncIterable<Buffer>): AsyncIterable<Packet> {
-  // BuildKit would take a file of the last build's size and time for unchanged, and git's times are whole seconds.
+  // BuildKit treats a file with the last build's size and time as unchanged, and git's times are only whole seconds.
   const modifiedNs = BigInt(Date.now()) * 1_000_000n;
   for (const { path, source, stats } of files) {
     const linkTarget = stats.isSymbolicLink() ? await readlink(source) : '';

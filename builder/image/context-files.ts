@@ -13,12 +13,12 @@ const IGNORE_FILES = {
   podman: ['Dockerfile.containerignore', 'Dockerfile.dockerignore', '.containerignore', '.dockerignore'],
 };
 
-export type Product = keyof typeof IGNORE_FILES;
+export type EngineKind = keyof typeof IGNORE_FILES;
 
 export interface ContextFile {
-  /** Below the context's folder. */
+  /** Relative to the context's folder. */
   readonly path: string;
-  /** Where it is read. */
+  /** The absolute path to read from. */
   readonly source: string;
   readonly stats: Stats;
 }
@@ -29,8 +29,8 @@ export interface BuildFiles {
   readonly context: readonly ContextFile[];
 }
 
-async function readIgnoreRules(folder: string, product: Product): Promise<(path: string) => boolean> {
-  const name = IGNORE_FILES[product].find((each) => existsSync(join(folder, each)));
+async function readIgnoreRules(folder: string, engine: EngineKind): Promise<(path: string) => boolean> {
+  const name = IGNORE_FILES[engine].find((each) => existsSync(join(folder, each)));
   if (name === undefined) return () => false;
   const text = decodeText(await readFile(join(folder, name)));
   if (typeof text !== 'string') refuse(`${name}:${text.line}: ${text.message}`);
@@ -38,8 +38,8 @@ async function readIgnoreRules(folder: string, product: Product): Promise<(path:
 }
 
 /** What a Dockerfile may copy from `folder`: each folder before its contents, and names in the order of their bytes. */
-export async function listContext(folder: string, product: Product): Promise<ContextFile[]> {
-  const isIgnored = await readIgnoreRules(folder, product);
+export async function listContext(folder: string, engine: EngineKind): Promise<ContextFile[]> {
+  const isIgnored = await readIgnoreRules(folder, engine);
   async function list(parent: string): Promise<ContextFile[]> {
     const names = (await readdir(join(folder, parent))).sort((a, b) => Buffer.compare(Buffer.from(a), Buffer.from(b)));
     const groups: ContextFile[][] = [];
@@ -55,8 +55,8 @@ export async function listContext(folder: string, product: Product): Promise<Con
   return list('');
 }
 
-export async function findBuildFiles(folder: string, product: Product): Promise<BuildFiles> {
+export async function findBuildFiles(folder: string, engine: EngineKind): Promise<BuildFiles> {
   const source = join(folder, DOCKERFILE);
   const dockerfile = { path: DOCKERFILE, source, stats: await stat(source) };
-  return { dockerfile, context: await listContext(folder, product) };
+  return { dockerfile, context: await listContext(folder, engine) };
 }

@@ -4,7 +4,7 @@ import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { send } from '../../libs/basics/net/http-transfer.ts';
-import type { Product } from './context-files.ts';
+import type { EngineKind } from './context-files.ts';
 
 const NO_LOGIN = Buffer.from('{}').toString('base64');
 
@@ -25,13 +25,13 @@ function call(socketPath: string, method: string, path: string, body?: Readable)
   return send(undefined, { socketPath, path, method, headers, agent: false }, body).catch(unusable);
 }
 
-export async function productAt(socketPath: string): Promise<Product> {
+export async function engineKindAt(socketPath: string): Promise<EngineKind> {
   const { headers } = (await call(socketPath, 'GET', '/_ping')).resume();
   return 'libpod-api-version' in headers ? 'podman' : 'docker';
 }
 
-/** An engine answers 200 and then reports progress and failure alike as lines of JSON. Its plain text is printed. */
-export async function ask(
+/** An engine answers 200, and then reports both progress and failure as lines of JSON. Text output is printed. */
+export async function callEngine(
   socketPath: string,
   { path, what, body }: { path: string; what: string; body?: Readable },
   onEvent?: (event: EngineEvent) => void,

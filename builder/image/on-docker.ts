@@ -3,7 +3,7 @@ import { BuildProgressSchema } from '../../gen/berth/internal/v1/buildkit_pb.ts'
 import type { ImageBuildSpec } from '../../libs/model/apps/build-spec.ts';
 import { type FileSource, openSession } from './buildkit-session.ts';
 import type { BuildFiles } from './context-files.ts';
-import { ask, type EngineEvent, repositoryOf, unusable } from './engine-api.ts';
+import { callEngine, type EngineEvent, repositoryOf, unusable } from './engine-api.ts';
 
 /** Prints each step as it starts, and its output. */
 function createProgressPrinter(): (event: EngineEvent) => void {
@@ -20,9 +20,9 @@ function createProgressPrinter(): (event: EngineEvent) => void {
   };
 }
 
-/** With BuildKit, since Docker's older builder lacks much of today's syntax. BuildKit takes no limits. */
-export async function buildOnDocker({ dockerfile, context }: BuildFiles, order: ImageBuildSpec): Promise<void> {
-  const { engineSocket, name } = order;
+/** Uses BuildKit, since Docker's older builder lacks much of today's syntax. BuildKit accepts no resource limits. */
+export async function buildOnDocker({ dockerfile, context }: BuildFiles, spec: ImageBuildSpec): Promise<void> {
+  const { engineSocket, name } = spec;
   const files: FileSource = (folder, paths) => {
     if (folder === 'dockerfile') return [dockerfile];
     // BuildKit first asks for this file alone, and would be sent everything twice.
@@ -31,5 +31,5 @@ export async function buildOnDocker({ dockerfile, context }: BuildFiles, order: 
   const session = await openSession(engineSocket, repositoryOf(name), files).catch(unusable);
   const query = new URLSearchParams({ t: name, version: '2', remote: 'client-session', session: session.id });
   const call = { path: `/build?${query}`, what: 'the Dockerfile' };
-  await ask(engineSocket, call, createProgressPrinter()).finally(session.close);
+  await callEngine(engineSocket, call, createProgressPrinter()).finally(session.close);
 }

@@ -5,10 +5,10 @@ import { pipeline } from 'node:stream/promises';
 import { pack } from 'tar-stream';
 import type { ImageBuildSpec } from '../../libs/model/apps/build-spec.ts';
 import { type BuildFiles, type ContextFile, DOCKERFILE } from './context-files.ts';
-import { ask } from './engine-api.ts';
+import { callEngine } from './engine-api.ts';
 
 const CPU_PERIOD_MICROS = 100_000;
-/** Given any pattern, Podman does not read the ignore file again, which it would do by other rules. */
+/** If Podman is given any pattern to exclude, it does not read the ignore file, to which it would apply other rules. */
 const MATCHES_NOTHING = '.berth-leaves-out-nothing';
 
 function archiveOf(files: readonly ContextFile[]): Readable {
@@ -26,8 +26,8 @@ function archiveOf(files: readonly ContextFile[]): Readable {
   return Readable.from(tar);
 }
 
-export async function buildOnPodman({ dockerfile, context }: BuildFiles, order: ImageBuildSpec): Promise<void> {
-  const { engineSocket, name, memoryBytes, cpuMilli } = order;
+export async function buildOnPodman({ dockerfile, context }: BuildFiles, spec: ImageBuildSpec): Promise<void> {
+  const { engineSocket, name, memoryBytes, cpuMilli } = spec;
   const others = context.filter(({ path }) => path !== DOCKERFILE);
   const excludes = JSON.stringify([others.length === context.length ? DOCKERFILE : MATCHES_NOTHING]);
   const query = new URLSearchParams({ t: name, forcerm: '1', layers: '1', excludes });
@@ -37,5 +37,5 @@ export async function buildOnPodman({ dockerfile, context }: BuildFiles, order: 
     query.set('cpuquota', String((CPU_PERIOD_MICROS * cpuMilli) / 1000));
   }
   const body = archiveOf([dockerfile, ...others]);
-  await ask(engineSocket, { path: `/build?${query}`, what: 'the Dockerfile', body });
+  await callEngine(engineSocket, { path: `/build?${query}`, what: 'the Dockerfile', body });
 }

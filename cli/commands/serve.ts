@@ -11,23 +11,23 @@ import { reportFailure } from '../output/failure.ts';
 function addService<Context>(
   serve: Command,
   name: string,
-  listed: ServiceDefinition<Context>,
+  definition: ServiceDefinition<Context>,
   makeContext: ContextMaker<Context>,
 ): void {
-  const command = serve.command(name).description(listed.summary);
-  addSettings(command, 'Options', { ...processSettings, ...listed.settings });
+  const command = serve.command(name).description(definition.summary);
+  addSettings(command, 'Options', { ...processSettings, ...definition.settings });
   const isExtender = name === 'storage-extender';
   if (isExtender) addSettings(command, 'For Kubernetes', kubernetesSettings);
   addExamples(command, `berth serve ${name} --nats nats://127.0.0.1:4222`);
   command.action(async () => {
     const values = readSettings(command, processSettings);
-    const own = readSettings(command, listed.settings);
+    const own = readSettings(command, definition.settings);
     const startAlone = isExtender ? kubernetesExtender(command, values) : undefined;
     if (!startAlone) {
       if (values.nats === '') command.error('error: a service in its own process needs --nats, or $BERTH_NATS');
       checkClosed(values, values.nats, String(own.store ?? ''));
     }
-    await runService({ name, listed, makeContext, values, own, startAlone, reportFailure });
+    await runService({ name, definition, makeContext, values, own, startAlone, reportFailure });
   });
 }
 
@@ -39,9 +39,9 @@ export function register(program: Command): void {
       'Runs one service. The control plane shares a --keys file, or a home folder. An agent or router finds ' +
         'the API as a client does, through $BERTH_ADDRESS, $BERTH_TOKEN and $BERTH_CA. Stopping an agent leaves its pods running.',
     );
-  for (const [name, listed] of Object.entries<ServiceDefinition<ServiceContext>>(controlPlane))
-    addService(serve, name, listed, controlPlaneContext);
-  for (const [name, listed] of Object.entries<ServiceDefinition<MachineContext>>(perMachine))
-    addService(serve, name, listed, machineContext);
+  for (const [name, definition] of Object.entries<ServiceDefinition<ServiceContext>>(controlPlane))
+    addService(serve, name, definition, controlPlaneContext);
+  for (const [name, definition] of Object.entries<ServiceDefinition<MachineContext>>(perMachine))
+    addService(serve, name, definition, machineContext);
   addExamples(serve, 'berth serve storage --nats nats://127.0.0.1:4222 --store etcd://127.0.0.1:2379');
 }

@@ -3,16 +3,16 @@ import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import type { Teardown } from '../lifecycle/shutdown.ts';
 import type { ServerFile } from './server-file.ts';
 
-/** What each part of a server is started with. */
-export interface Site {
+/** What a server's NATS and etcd are started with. */
+export interface ServerContext {
   readonly home: string;
   readonly file: ServerFile;
   readonly keys: ClusterKeys;
-  /** Of the certificates that it issues. */
+  /** The lifetime of their certificates. */
   readonly lifetimeMs: number;
   readonly log: Logger;
   readonly teardown: Teardown;
   readonly signal: AbortSignal;
-  /** Stops this server for good: the others have gone on without it. */
-  wasRemoved(): void;
+  /** Stops this server for good, because the other servers have removed it. */
+  markRemoved(): void;
 }

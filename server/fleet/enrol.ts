@@ -20,7 +20,7 @@ export interface ServerRequest extends ValuesOf<typeof serverSettings> {
   readonly forceAlone: boolean;
   /** A backup to found the cluster from. */
   readonly restore: string;
-  /** The operator's own, if given. */
+  /** The operator's own NATS, store and keys. Each is empty if not given. */
   readonly nats: string;
   readonly store: string;
   readonly keys: string;
@@ -42,7 +42,7 @@ function runsEtcd({ home, etcd, join: token, store, restore }: ServerRequest, sa
   return refuse(`${home} has run on another store than a supervised etcd; ${remedy}`);
 }
 
-/** The others know a server by its address and ports, so those last for as long as it is one of several. */
+/** Other servers know this one by its address and ports, so those cannot change while it is a member of etcd. */
 async function portsFor(request: ServerRequest, saved: ServerState | undefined, etcd: boolean): Promise<Ports> {
   const { listen, port, nats, store } = request;
   const stays = saved?.host === listen && (port === 0 || port === saved.ports.api);
@@ -52,8 +52,9 @@ async function portsFor(request: ServerRequest, saved: ServerState | undefined, 
         'to move it, remove it and join again',
     );
   }
-  const fresh = await choosePorts(listen, port);
-  const take = (role: keyof Ports, wanted = true): number => (wanted ? (stays && saved.ports[role]) || fresh[role] : 0);
+  const chosen = await choosePorts(listen, port);
+  const take = (role: keyof Ports, wanted = true): number =>
+    wanted ? (stays && saved.ports[role]) || chosen[role] : 0;
   return {
     api: take('api'),
     nats: take('nats', nats === ''),
@@ -63,13 +64,15 @@ async function portsFor(request: ServerRequest, saved: ServerState | undefined, 
   };
 }
 
-/** Works out who this server is, joining the others if it has to. Whatever can fail here does so before a token is spent. */
+/**
+ * Decides this server's name and ports, and joins the others if needed. All local checks run before the token is spent.
+ */
 export async function enrol(request: ServerRequest): Promise<ServerFile> {
   const { home, listen: host, join: token, forceAlone, restore } = request;
   const found = await readServerState(home);
-  const isSpent =
+  const hasLostMembership =
     found?.standing === 'removed' || (found?.standing === 'member' && !!found.ports.etcd && !hasEtcdData(home));
-  const startsOver = isSpent && (token !== '' || restore !== '');
+  const startsOver = hasLostMembership && (token !== '' || restore !== '');
   if (found?.standing === 'removed' && !startsOver) refuse(removedMessage(found.name));
   const saved = startsOver ? undefined : found;
   const name = nameFor(request, found);
@@ -88,7 +91,7 @@ export async function enrol(request: ServerRequest): Promise<ServerFile> {
   if (token === '') return writeServerFile(home, { name, host, ports, standing: 'founding', peers: [] });
   if (request.keys !== '') refuse('a server that joins is given the keys, so it takes no --keys');
   const peers = await (await import('./join-servers.ts')).joinServers(token, { name, host, ports }, home);
-  // What a removed server had is void: its member of etcd, and a token that was revoked.
+  // A removed server's etcd data and its revoked token are no longer valid.
   for (const path of [etcdFolder(home), homeFiles.adminToken(home)]) await rm(path, { recursive: true, force: true });
   return writeServerFile(home, { name, host, ports, standing: 'joining', peers });
 }

@@ -4,19 +4,19 @@ import { sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import type { CertificateFiles } from '../../libs/transport/trust/renewal.ts';
 
-/** Every member's certificate bears it. */
+/** Every member's certificate has this name. */
 export const ETCD_NAME = 'etcd.berth.internal';
 const CALL_TIMEOUT_MS = 5_000;
 const RETRY_MS = 250;
-const JOIN_PATIENCE_MS = 60_000;
-const REMOVE_PATIENCE_MS = 8_000;
+const JOIN_TIMEOUT_MS = 60_000;
+const REMOVE_TIMEOUT_MS = 8_000;
 /** Advice for etcd's refusals. They share their gRPC statuses with unrelated failures, so the text must decide. */
 const EXPLANATIONS: readonly (readonly [RegExp, string])[] = [
   [/too many learner/, 'another server has not finished joining; let it finish, or "berth server remove" it'],
   [/unhealthy cluster|not enough started members/, 'another server is down; start it, or "berth server remove" it'],
 ];
 
-/** Changes to who is in etcd. Each may be repeated, so a join that was interrupted goes on where it stopped. */
+/** Changes etcd's membership. Each method is safe to repeat, so an interrupted join resumes where it stopped. */
 interface EtcdMembers {
   /** A learner has no vote, so one that never starts costs no quorum. Resolves to all the members. */
   addLearner(peerUrl: string): Promise<IMember[]>;
@@ -26,13 +26,13 @@ interface EtcdMembers {
 }
 
 interface Options {
-  /** "host:port" of members to ask. Not of learners, which answer none of this. */
+  /** The "host:port" of voting members. Learners do not answer these calls. */
   endpoints(): readonly string[];
   readonly files: CertificateFiles;
   readonly signal: AbortSignal;
 }
 
-const at = (members: readonly IMember[], peerUrl: string): IMember | undefined =>
+const memberAt = (members: readonly IMember[], peerUrl: string): IMember | undefined =>
   members.find(({ peerURLs }) => peerURLs.includes(peerUrl));
 
 export function etcdMembers({ endpoints, files, signal }: Options): EtcdMembers {
@@ -50,8 +50,8 @@ export function etcdMembers({ endpoints, files, signal }: Options): EtcdMembers 
   }
 
   /** etcd refuses a change for five seconds after a member connects, so a refusal is not final at once. */
-  async function insist<Result>(
-    { what, patienceMs }: { what: string; patienceMs: number },
+  async function retryChange<Result>(
+    { what, timeoutMs }: { what: string; timeoutMs: number },
     change: (cluster: Etcd3['cluster'], members: IMember[]) => Promise<Result>,
   ): Promise<Result> {
     const startedAtMs = performance.now();
@@ -63,7 +63,7 @@ export function etcdMembers({ endpoints, files, signal }: Options): EtcdMembers 
       } catch (cause) {
         if (cause instanceof BerthError) throw cause;
         explanation = EXPLANATIONS.find(([pattern]) => pattern.test(messageOf(cause)))?.[1] ?? explanation;
-        if (signal.aborted || performance.now() - startedAtMs > patienceMs) {
+        if (signal.aborted || performance.now() - startedAtMs > timeoutMs) {
           throw new BerthError('FailedPrecondition', `cannot ${what}: ${explanation ?? messageOf(cause)}`, { cause });
         }
       } finally {
@@ -75,18 +75,20 @@ export function etcdMembers({ endpoints, files, signal }: Options): EtcdMembers 
 
   return {
     addLearner: (peerUrl) =>
-      insist({ what: 'join etcd', patienceMs: JOIN_PATIENCE_MS }, async (cluster, members) =>
-        at(members, peerUrl) ? members : (await cluster.memberAdd({ peerURLs: [peerUrl], isLearner: true })).members,
+      retryChange({ what: 'join etcd', timeoutMs: JOIN_TIMEOUT_MS }, async (cluster, members) =>
+        memberAt(members, peerUrl)
+          ? members
+          : (await cluster.memberAdd({ peerURLs: [peerUrl], isLearner: true })).members,
       ),
     promote: (peerUrl) =>
-      insist({ what: 'finish joining etcd', patienceMs: Number.POSITIVE_INFINITY }, async (cluster, members) => {
-        const member = at(members, peerUrl);
+      retryChange({ what: 'finish joining etcd', timeoutMs: Number.POSITIVE_INFINITY }, async (cluster, members) => {
+        const member = memberAt(members, peerUrl);
         if (member === undefined) throw new Error('the member that was asked has not heard of this one');
         if (member.isLearner) await cluster.memberPromote({ ID: member.ID });
       }),
     remove: (peerUrl) =>
-      insist({ what: 'remove it and keep a majority', patienceMs: REMOVE_PATIENCE_MS }, async (cluster, members) => {
-        const member = at(members, peerUrl);
+      retryChange({ what: 'remove it and keep a majority', timeoutMs: REMOVE_TIMEOUT_MS }, async (cluster, members) => {
+        const member = memberAt(members, peerUrl);
         if (member) await cluster.memberRemove({ ID: member.ID });
       }),
   };

@@ -7,13 +7,13 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { addressOf, type ServerInfo } from '../../libs/transport/service/servers.ts';
 import { type CertificateFiles, keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
-import type { Site } from './context.ts';
+import type { ServerContext } from './context.ts';
 import { ETCD_NAME, etcdMembers } from './etcd-members.ts';
 import { supervise } from './supervisor.ts';
 
-/** The most that etcd recommends. It is a limit, and takes no room until it is used. */
+/** The most that etcd recommends. It is only a limit, and reserves no disk space. */
 const QUOTA_BYTES = 8 * 2 ** 30;
-const QUORUM_NOTICE_MS = 10_000;
+const QUORUM_WARNING_MS = 10_000;
 const REMOVED_LINE = /the member has been permanently removed|removing self|removed self/;
 
 export const etcdFolder = (home: string): string => join(home, 'etcd');
@@ -48,25 +48,27 @@ function memberFlags(server: ServerInfo, dataFolder: string): string[] {
     `--initial-advertise-peer-urls=${peerUrlOf(server)}`,
     '--max-txn-ops=4096',
     `--quota-backend-bytes=${QUOTA_BYTES}`,
-    // It keeps this many writes in memory, and one of Berth's may be a megabyte.
+    // etcd keeps this many writes in memory, and one of Berth's may be a megabyte.
     '--snapshot-count=10000',
-    // A member that comes back from a partition then deposes no leader.
+    // With pre-vote, a member that returns from a partition does not depose the leader.
     '--pre-vote=true',
     '--logger=zap',
   ];
 }
 
-/** A peer checks the address that a connection comes from against the certificate, and that may be any of these. */
+/**
+ * A peer checks a connection's source address against the certificate, and that may be any of this machine's addresses.
+ */
 function addressesFor({ host }: ServerInfo): string[] {
   const others = Object.values(networkInterfaces()).flatMap((all = []) => all.map(({ address }) => address));
   return [...new Set([host, ...others])];
 }
 
 export async function startEtcd(
-  site: Site,
+  context: ServerContext,
   { program, forceAlone }: { program: string; forceAlone: boolean },
 ): Promise<SupervisedEtcd> {
-  const { home, file, keys, lifetimeMs, log, signal, teardown } = site;
+  const { home, file, keys, lifetimeMs, log, signal, teardown } = context;
   const server = file.state();
   const folder = etcdFolder(home);
   const dataFolder = join(folder, 'data');
@@ -83,7 +85,7 @@ export async function startEtcd(
     etcdMembers({ endpoints: () => servers().map((each) => addressOf(each, 'etcd')), files, signal });
   const others = membersVia(() => file.state().peers);
 
-  // etcd reads these only while it has no data.
+  // etcd reads these flags only while it has no data.
   let firstFlags = [`--initial-cluster=${server.name}=${peerUrlOf(server)}`];
   if (server.standing === 'joining' && !hasEtcdData(home)) {
     await rm(dataFolder, { recursive: true, force: true });
@@ -104,13 +106,13 @@ export async function startEtcd(
       env: process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {},
       logFile: join(folder, 'etcd.log'),
       readyLine: /serving client traffic securely/,
-      onLine: (line) => REMOVED_LINE.test(line) && site.wasRemoved(),
+      onLine: (line) => REMOVED_LINE.test(line) && context.markRemoved(),
       log,
     }),
   );
 
   async function becomeVoter(): Promise<void> {
-    if (!(await settlesWithin(QUORUM_NOTICE_MS, etcd.ready))) {
+    if (!(await settlesWithin(QUORUM_WARNING_MS, etcd.ready))) {
       log.warn({ peers: server.peers.map(({ name }) => name) }, 'waiting for a majority of the servers to be up');
     }
     await etcd.ready;

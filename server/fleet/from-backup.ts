@@ -18,7 +18,7 @@ interface Options {
   readonly log: Logger;
 }
 
-/** A backup that is known to be whole. Its keys come first, since etcd's certificate is made from them. */
+/** A verified backup. Its keys are needed before the restore, since etcd's certificate is issued from them. */
 interface CheckedBackup {
   readonly keys: ClusterKeys;
   restoreInto(store: StoreSettings): Promise<void>;

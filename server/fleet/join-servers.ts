@@ -19,15 +19,15 @@ async function checkSameCluster(home: string, fingerprint: string): Promise<void
 }
 
 /** Spends the token, saves the cluster's keys in the home folder, and returns the other servers. */
-export async function joinServers(joinToken: string, place: ServerInfo, home: string): Promise<ServerInfo[]> {
+export async function joinServers(joinToken: string, server: ServerInfo, home: string): Promise<ServerInfo[]> {
   const { addresses: address, fingerprint, bearer: token } = parseJoinToken(joinToken);
   await checkSameCluster(home, fingerprint);
   const channel = createChannel({ address, token, ca: await fetchAuthority(address, fingerprint) });
   try {
     const { keys, clusterId, peers } = await createClient(ServerJoinService, channel)
-      .joinServer({ server: { ...place, version: packageVersion() } })
+      .joinServer({ server: { ...server, version: packageVersion() } })
       .catch((cause: BerthError) => {
-        throw new BerthError(cause.code, `${place.name} cannot join: ${cause.message}`, { cause });
+        throw new BerthError(cause.code, `${server.name} cannot join: ${cause.message}`, { cause });
       });
     await writePrivateFile(homeFiles.keys(home), `${keys}\n`);
     await writePrivateFile(join(home, 'cluster.id'), `${clusterId}\n`);

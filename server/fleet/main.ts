@@ -13,7 +13,7 @@ import {
 import type { ClusterKeys } from '../../libs/transport/trust/keys.ts';
 import { openKeys } from '../bus-and-keys.ts';
 import type { Teardown } from '../lifecycle/shutdown.ts';
-import type { Site } from './context.ts';
+import type { ServerContext } from './context.ts';
 import { enrol, type ServerRequest } from './enrol.ts';
 import { startEtcd } from './etcd.ts';
 import { startNats } from './nats.ts';
@@ -32,16 +32,16 @@ export interface ServerOptions extends ServerRequest {
 interface RunningServer {
   readonly own: LocalServer;
   readonly keys: ClusterKeys;
-  /** The settings that the services are to be given, whatever their flags say. */
+  /** Settings that override the services' flags. */
   readonly settings: { readonly nats: string; readonly store: string; readonly port: number };
-  /** What to print once it is ready. */
+  /** The advice to print once the server is ready. */
   nextSteps(apiAddress: string): Promise<string[]>;
   readonly storeReady: Promise<void>;
-  /** Rejects if the others remove it. */
+  /** Rejects if the other servers remove this one. */
   readonly removed: Promise<never>;
 }
 
-/** What `berth up --listen` puts under the services: its place among the servers, NATS and etcd. */
+/** Starts what `berth up --listen` needs before its services: enrols this server, then starts NATS and etcd. */
 export async function startServer(options: ServerOptions): Promise<RunningServer> {
   const { home, log, teardown, forceAlone } = options;
   const backup = options.restore
@@ -57,7 +57,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   const removed = createDeferred<never>();
   const refusal = new BerthError('FailedPrecondition', removedMessage(name));
   let removal: Promise<never> | undefined;
-  const site: Site = {
+  const context: ServerContext = {
     home,
     file,
     keys,
@@ -65,7 +65,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
     teardown,
     lifetimeMs: options.certificateLifetime,
     signal: open.signal,
-    wasRemoved() {
+    markRemoved() {
       removal ??= file.update({ standing: 'removed' }).then(() => Promise.reject(refusal));
       removal.catch(removed.reject);
     },
@@ -73,8 +73,8 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   removed.promise.catch(() => open.abort());
   if (forceAlone) await file.update({ peers: [] });
 
-  const nats = ports.nats ? await startNats(site, findProgram('nats-server')) : undefined;
-  const etcd = ports.etcd ? await startEtcd(site, { program: findProgram('etcd'), forceAlone }) : undefined;
+  const nats = ports.nats ? await startNats(context, findProgram('nats-server')) : undefined;
+  const etcd = ports.etcd ? await startEtcd(context, { program: findProgram('etcd'), forceAlone }) : undefined;
   teardown.add({ close: async () => open.abort() });
 
   async function awaitStore(): Promise<void> {
@@ -86,7 +86,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   storeReady.catch(() => {});
 
   async function updatePeers(servers: readonly ServerInfo[]): Promise<void> {
-    if (!servers.some((server) => server.name === name)) site.wasRemoved();
+    if (!servers.some((server) => server.name === name)) context.markRemoved();
     if (removal) return;
     const peers = servers.filter((server) => server.name !== name).map(serverInfoOf);
     if (file.state().standing === 'member' && isDeepStrictEqual(peers, file.state().peers)) return;

@@ -3,18 +3,21 @@ import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { renderNatsConfig } from '../../libs/transport/bus/nats-config.ts';
 import { addressOf } from '../../libs/transport/service/servers.ts';
 import { keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
-import type { Site } from './context.ts';
+import type { ServerContext } from './context.ts';
 import { type Supervised, supervise } from './supervisor.ts';
 
 interface SupervisedNats {
   /** As `--nats` takes it. */
   readonly url: string;
-  /** For its next start. A newcomer dials the others itself, and a reload would disconnect the nodes. */
+  /**
+   * Rewrites the config for NATS's next start. A new server dials the others itself, and a reload would disconnect the
+   * nodes.
+   */
   savePeers(): Promise<void>;
 }
 
-export async function startNats(site: Site, program: string): Promise<SupervisedNats> {
-  const { home, file, keys, lifetimeMs, log, teardown } = site;
+export async function startNats(context: ServerContext, program: string): Promise<SupervisedNats> {
+  const { home, file, keys, lifetimeMs, log, teardown } = context;
   const server = file.state();
   const folder = join(home, 'nats');
   const configFile = join(folder, 'nats.conf');
@@ -36,7 +39,7 @@ export async function startNats(site: Site, program: string): Promise<Supervised
   }
 
   await writeConfig();
-  site.signal.throwIfAborted();
+  context.signal.throwIfAborted();
   nats = teardown.add(
     supervise({
       name: 'nats-server',

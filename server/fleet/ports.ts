@@ -3,7 +3,7 @@ import { sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import type { Ports } from '../../libs/transport/service/servers.ts';
 
-/** From the API's port, so that one flag moves them all. */
+/** Offsets from the API's port, so that one flag moves them all. */
 const OFFSETS = { api: 0, nats: 22, natsRoutes: 23, etcd: 79, etcdPeers: 80 };
 const PORT_MAX = 65_535;
 /** The programs of a Berth that has just crashed take a moment to die. */
@@ -27,7 +27,7 @@ function cannotListen(host: string, port: number, cause: unknown): BerthError {
   return new BerthError('FailedPrecondition', `cannot listen on ${host}: ${reason}`, { cause });
 }
 
-/** With 0, free ones. */
+/** If `apiPort` is 0, picks free ports. */
 export async function choosePorts(host: string, apiPort: number): Promise<Ports> {
   if (apiPort + OFFSETS.etcdPeers > PORT_MAX) {
     throw new BerthError('InvalidArgument', `--port: a server needs the ${OFFSETS.etcdPeers} ports above it too`);

@@ -2,7 +2,7 @@ import { accessSync, constants, statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 
-/** Debian puts nats-server there, and leaves the folder out of an ordinary user's PATH. */
+/** Debian installs nats-server in sbin, which is not in an ordinary user's PATH. */
 const ALSO_SEARCHED = ['/usr/local/sbin', '/usr/sbin'];
 const PACKAGES = {
   'nats-server': { debian: 'nats-server', homebrew: 'nats-server', instead: '--nats' },

@@ -10,9 +10,9 @@ const STANDINGS = ['founding', 'joining', 'member', 'removed'] as const;
 /** What a server needs before it can read the store, so that it restarts with no token and in any order. */
 export interface ServerState extends ServerInfo {
   readonly ports: Ports;
-  /** It is founding or joining until it has first served. */
+  /** A server is founding or joining until it has first served. */
   readonly standing: (typeof STANDINGS)[number];
-  /** The others, as last seen. */
+  /** The other servers, as last seen. */
   readonly peers: readonly ServerInfo[];
 }
 
@@ -40,12 +40,12 @@ export async function readServerState(home: string): Promise<ServerState | undef
 
 export async function writeServerFile(home: string, first: ServerState): Promise<ServerFile> {
   let state = first;
-  const inTurn = createLimiter(1);
+  const oneAtATime = createLimiter(1);
   async function write(next: ServerState): Promise<void> {
     await writePrivateFile(pathIn(home), `${JSON.stringify({ format: FORMAT_VERSION, ...next }, undefined, 2)}\n`);
-    // Only now, so that a change whose write failed is seen as still to be made.
+    // Updated only after the write, so that a change whose write failed is tried again.
     state = next;
   }
   await write(first);
-  return { state: () => state, update: (change) => inTurn(() => write({ ...state, ...change })) };
+  return { state: () => state, update: (change) => oneAtATime(() => write({ ...state, ...change })) };
 }

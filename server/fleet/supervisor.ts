@@ -6,26 +6,26 @@ import type { Logger } from '../../libs/basics/process/logger.ts';
 import { openBoundedLog } from './bounded-log.ts';
 
 const RESTART_BACKOFF = { firstMs: 100, maxMs: 10_000 };
-/** A run this long was a good one, so the next restart is quick again. */
+/** After a run this long, the restart back-off is reset. */
 const STEADY_MS = 30_000;
 const STOP_GRACE_MS = 8_000;
 const LOG_MAX_BYTES = 8 * 1024 * 1024;
 
 /**
- * Becomes the program, and leaves a watcher in its process group. Our end of the watcher's stdin closes however we
- * die, SIGKILL included, and the watcher then kills the group. So no orphan keeps a port or a data folder.
+ * A shell script that execs the program and leaves a watcher in its process group. The watcher's stdin closes when this
+ * process dies, even by SIGKILL, and the watcher then kills the group. So no orphan keeps a port or a data folder.
  */
-const LIFELINE = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
+const ORPHAN_GUARD = 'exec 3<&0 </dev/null; (read -r _ <&3; kill -KILL 0) >/dev/null 2>&1 & exec "$@" 3<&-';
 
-interface Supervision {
+interface SuperviseOptions {
   readonly name: string;
   readonly program: string;
-  /** Asked at every start. */
+  /** Called at every start. */
   args(): readonly string[];
   readonly env?: NodeJS.ProcessEnv;
   readonly logFile: string;
   readonly logMaxBytes?: number;
-  /** The line by which it says that it serves. */
+  /** Matches the log line that shows the program is serving. */
   readonly readyLine: RegExp;
   onLine?(line: string): void;
   readonly log: Logger;
@@ -34,13 +34,15 @@ interface Supervision {
 export interface Supervised {
   /** Fails if the program ends before it has ever been ready, and it is then not started again. */
   readonly ready: Promise<void>;
-  /** Does nothing unless it is serving: until then a signal could end it, and it reads its files anyway. */
+  /**
+   * Does nothing until the program is serving. An earlier signal could kill it, and it reads its files at start anyway.
+   */
   signal(signal: NodeJS.Signals): void;
   close(): Promise<void>;
 }
 
 /** Keeps a program running for as long as this process lives, and no longer. */
-export function supervise(options: Supervision): Supervised {
+export function supervise(options: SuperviseOptions): Supervised {
   const { name, program, logFile, log } = options;
   const record = openBoundedLog(logFile, options.logMaxBytes ?? LOG_MAX_BYTES);
   const open = createScope();
@@ -52,8 +54,8 @@ export function supervise(options: Supervision): Supervised {
 
   /** Resolves to how it ended. */
   async function runOnce(): Promise<string> {
-    // In a group of its own, a Ctrl-C does not reach it while Berth still needs it to stop the pods.
-    const started = spawn('/bin/sh', ['-c', LIFELINE, name, program, ...options.args()], {
+    // The program gets its own process group, so that Ctrl-C does not kill it while Berth needs it to stop the pods.
+    const started = spawn('/bin/sh', ['-c', ORPHAN_GUARD, name, program, ...options.args()], {
       env: { PATH: process.env.PATH, ...options.env },
       detached: true,
     });

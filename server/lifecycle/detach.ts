@@ -6,7 +6,7 @@ import { join } from 'node:path';
 const LOG_MAX_BYTES = 16 * 1024 * 1024;
 const LOG_CHECK_MS = 10_000;
 
-/** Runs this same command in the background. Once that is ready, or has failed, says what it would have said. */
+/** Runs this same command in the background. Once it is ready or has failed, prints what it would have printed. */
 export async function detach(home: string): Promise<void> {
   await mkdir(home, { recursive: true, mode: 0o700 });
   const logPath = join(home, 'berth.log');
@@ -31,7 +31,7 @@ export async function detach(home: string): Promise<void> {
   console.error(`It runs in the background and logs to ${logPath}. Stop it with "berth down".`);
 }
 
-/** Prints the line, and hands it to the command with `--detach` that started this process, if one did. */
+/** Prints the line, and sends it to the parent process if that was started with `--detach`. */
 export function announceReady(line: string): void {
   console.log(line);
   if (!process.connected) return;

@@ -3,7 +3,7 @@ import { exit, exitOnUncaughtError } from '../../libs/basics/process/exit.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 
 const CLOSE_TIMEOUT_MS = 10_000;
-/** npm passes a Ctrl-C on to its child, which has had it from the terminal already. */
+/** npm forwards a Ctrl-C to its child, which already got one from the terminal. A repeat this soon is ignored. */
 const ECHO_WINDOW_MS = 1_000;
 
 /** Resolves at the first signal to stop. A later Ctrl-C ends the process without waiting. */
@@ -35,7 +35,7 @@ export interface Reporting {
   reportFailure(error: unknown): void;
 }
 
-/** Runs services, closes them and ends the process: a start that failed half way may have left something running. */
+/** Runs services, closes them and exits the process, since a start that failed half way may leave something running. */
 export async function hostUntilExit(
   { log, reportFailure }: Reporting,
   run: (teardown: Teardown) => Promise<void>,

@@ -3,23 +3,23 @@ import { isLoopback } from '../../libs/basics/net/address.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import { secretMatcher } from '../../libs/transport/trust/secret-matcher.ts';
 
-export interface Verdict {
-  /** In fixed words, since anyone may read it. */
+export interface Readiness {
+  /** One of a fixed set, since any caller may read it. */
   readonly state: 'ready' | 'starting' | 'draining' | 'not ready';
   /** These may name users' objects. */
   readonly details: readonly string[];
 }
 
 interface EndpointOptions {
-  /** Empty, only callers on loopback are trusted. */
+  /** If empty, only callers on loopback are trusted. */
   readonly token: string;
   readonly log: Logger;
-  /** What is known without asking anyone. */
+  /** The problems that are known without making any call. */
   problems(): readonly string[];
-  readiness(): Promise<Verdict>;
+  readiness(): Promise<Readiness>;
 }
 
-type Answer = readonly [status: number, body: string, headers?: Record<string, string>];
+type HttpAnswer = readonly [status: number, body: string, headers?: Record<string, string>];
 
 const linesOf = (lines: readonly string[]): string => lines.map((line) => `${line.replace(/\s+/g, ' ')}\n`).join('');
 
@@ -28,7 +28,7 @@ function isTrusted({ socket, headers }: IncomingMessage, token: string): boolean
   return secretMatcher(token)(/^Bearer (.+)$/i.exec(headers.authorization ?? '')?.[1] ?? '');
 }
 
-async function answer(request: IncomingMessage, options: EndpointOptions): Promise<Answer> {
+async function answer(request: IncomingMessage, options: EndpointOptions): Promise<HttpAnswer> {
   if (request.method !== 'GET' && request.method !== 'HEAD') return [405, 'use GET\n', { allow: 'GET, HEAD' }];
   const trusted = isTrusted(request, options.token);
   switch (request.url?.split('?')[0]) {
@@ -49,10 +49,12 @@ async function answer(request: IncomingMessage, options: EndpointOptions): Promi
   }
 }
 
-/** Anyone may learn whether the process is alive and ready. Why not, and the metrics, are for trusted callers. */
+/**
+ * Any caller may learn whether the process is alive and ready. Only trusted callers get the reasons and the metrics.
+ */
 export function createEndpoints(options: EndpointOptions): RequestListener {
   return async (request, response) => {
-    const [status, body, headers] = await answer(request, options).catch((err): Answer => {
+    const [status, body, headers] = await answer(request, options).catch((err): HttpAnswer => {
       options.log.error({ err }, 'could not answer a probe or a scrape');
       return [500, 'failed; see the log\n'];
     });

@@ -7,7 +7,7 @@ import { durationSetting, portSetting, secretSetting, type ValuesOf } from '../.
 import { packageVersion } from '../../libs/basics/process/version.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { RunningService } from '../../libs/transport/service/service.ts';
-import { createEndpoints, type Verdict } from './endpoints.ts';
+import { createEndpoints, type Readiness } from './endpoints.ts';
 
 export const monitorSettings = {
   monitorPort: portSetting('serve /healthz, /readyz and /metrics on this port; 0 for none', 0),
@@ -16,11 +16,11 @@ export const monitorSettings = {
   drainTimeout: durationSetting('how long calls and requests under way then have to finish', '5s'),
 };
 
-/** These serve users from what they already know, so taking their process out of rotation would only do harm. */
+/** These services keep serving from their caches, so taking their process out of rotation would only do harm. */
 const SERVE_WITHOUT_BUS = ['api', 'router'];
 const NO_BUS = 'NATS is unreachable';
 
-/** What a process says of itself to probes and to Prometheus. */
+/** Reports a process's health, readiness and metrics. */
 export interface Monitor {
   watch<Service extends RunningService>(name: string, service: Service): Service;
   watchBus<Watched extends Bus>(bus: Watched): Watched;
@@ -31,14 +31,14 @@ export interface Monitor {
   close(): Promise<void>;
 }
 
-interface Member {
+interface WatchedService {
   readonly name: string;
   readonly service: RunningService;
   hasBeenReady: boolean;
 }
 
-/** Why a replica should not be counted on, if so. One on standby is ready: it is there to take over. */
-async function obstacleOf({ service, hasBeenReady }: Member, isCutOff: boolean): Promise<string | undefined> {
+/** Why a replica is not ready, if it is not. A standby is ready, since its job is to take over. */
+async function whyNotReady({ service, hasBeenReady }: WatchedService, isCutOff: boolean): Promise<string | undefined> {
   if (isCutOff) return 'cannot work without NATS';
   const { leading, standby } = service.health();
   if (standby) return undefined;
@@ -54,25 +54,25 @@ export async function startMonitor(
   // The CLI imports this file to print its help, and should not load prom-client for that.
   const { metrics } = await import('../../libs/basics/metrics/metrics.ts');
   const open = createScope();
-  const members: Member[] = [];
+  const services: WatchedService[] = [];
   let bus: Bus | undefined;
-  let stage: 'starting' | 'running' | 'draining' = 'starting';
-  const busIsAway = (): boolean => bus?.isConnected() === false;
+  let phase: 'starting' | 'running' | 'draining' = 'starting';
+  const isBusDown = (): boolean => bus?.isConnected() === false;
 
   const problems = (): string[] => [
-    ...(busIsAway() ? [NO_BUS] : []),
-    ...members.flatMap(({ name, service }) => service.health().problems.map((problem) => `${name}: ${problem}`)),
+    ...(isBusDown() ? [NO_BUS] : []),
+    ...services.flatMap(({ name, service }) => service.health().problems.map((problem) => `${name}: ${problem}`)),
   ];
 
-  async function readiness(): Promise<Verdict> {
-    if (stage !== 'running') return { state: stage, details: problems() };
-    const isCutOff = busIsAway() && !members.some(({ name }) => SERVE_WITHOUT_BUS.includes(name));
-    const obstacles = await Promise.all(members.map((member) => obstacleOf(member, isCutOff)));
-    const states = members.map(
+  async function readiness(): Promise<Readiness> {
+    if (phase !== 'running') return { state: phase, details: problems() };
+    const isCutOff = isBusDown() && !services.some(({ name }) => SERVE_WITHOUT_BUS.includes(name));
+    const reasons = await Promise.all(services.map((watched) => whyNotReady(watched, isCutOff)));
+    const states = services.map(
       ({ name, service }, index) =>
-        `${name}: ${obstacles[index] ?? (service.health().standby ? 'on standby' : 'at work')}`,
+        `${name}: ${reasons[index] ?? (service.health().standby ? 'on standby' : 'at work')}`,
     );
-    return { state: obstacles.some(Boolean) ? 'not ready' : 'ready', details: [...states, ...problems()] };
+    return { state: reasons.some(Boolean) ? 'not ready' : 'ready', details: [...states, ...problems()] };
   }
 
   const endpoints = createEndpoints({ token: values.monitorToken, log, problems, readiness });
@@ -84,12 +84,12 @@ export async function startMonitor(
 
   return {
     watch(name, service) {
-      const member: Member = { name, service, hasBeenReady: false };
-      members.push(member);
-      // A refusal to start is reported by whoever started the service.
+      const watched: WatchedService = { name, service, hasBeenReady: false };
+      services.push(watched);
+      // Whoever started the service reports a failure to start.
       service.ready().then(
         () => {
-          member.hasBeenReady = true;
+          watched.hasBeenReady = true;
         },
         () => {},
       );
@@ -103,14 +103,14 @@ export async function startMonitor(
       return watched;
     },
     started() {
-      if (stage === 'starting') stage = 'running';
+      if (phase === 'starting') phase = 'running';
     },
     async drain() {
-      const wasServing = stage === 'running';
-      stage = 'draining';
+      const wasServing = phase === 'running';
+      phase = 'draining';
       if (!wasServing) return;
       await sleep(values.drainDelay);
-      const finished = Promise.allSettled(members.map(({ service }) => service.drain?.()));
+      const finished = Promise.allSettled(services.map(({ service }) => service.drain?.()));
       if (!(await settlesWithin(values.drainTimeout, finished))) log.warn('cutting off calls that are still under way');
     },
     async close() {

@@ -32,7 +32,7 @@ function caughtUp(value: Uint8Array): Uint8Array {
   return toBinary(CronJobSchema, { ...cronJob, status });
 }
 
-/** The entry as it is restored: whatever it has still to do may have been done since the backup. */
+/** Cancels unfinished Operations and skips missed CronJob runs, since that work may have been done after the backup. */
 export function withoutRepeats(entry: BackupEntry): BackupEntry {
   if (entry.collection === kinds.Operation.collection) return { ...entry, value: cancelled(entry.value) };
   if (entry.collection === kinds.CronJob.collection) return { ...entry, value: caughtUp(entry.value) };

@@ -19,7 +19,7 @@ import { type BackupSummary, recordsIn, verifyBackup } from './verify.ts';
 interface RestoreOptions {
   readonly file: string;
   readonly passphrase?: string;
-  /** The caller must hold its lock. */
+  /** The caller must hold this folder's lock. */
   readonly home: string;
   /** Where the cluster's keys go, if not in the home folder. */
   readonly keysFile?: string;
@@ -40,7 +40,12 @@ async function foreignFiles(home: string, keysFile: string, keys: ClusterKeys, c
   ];
 }
 
-async function fill(records: AsyncIterable<BackupRecord['kind']>, store: Restoring, slugs: BlobStore, home: string) {
+async function copyRecords(
+  records: AsyncIterable<BackupRecord['kind']>,
+  store: Restoring,
+  slugs: BlobStore,
+  home: string,
+) {
   const source = records[Symbol.asyncIterator]();
   let next = await source.next();
 
@@ -61,7 +66,9 @@ async function fill(records: AsyncIterable<BackupRecord['kind']>, store: Restori
   }
 }
 
-/** Writes nothing before the whole file is found sound. If it is cut short, no Berth opens the store until it is rerun. */
+/**
+ * Verifies the whole file before it writes. After an interrupted restore, no Berth opens the store until this is rerun.
+ */
 export async function restoreBackup(options: RestoreOptions): Promise<BackupSummary> {
   const { file, passphrase, home, log, minEpoch, replace = false, slugStore = '' } = options;
   const keysFile = options.keysFile || homeFiles.keys(home);
@@ -78,7 +85,7 @@ export async function restoreBackup(options: RestoreOptions): Promise<BackupSumm
   const backend = await openBackend(options.store, { home, keys, log });
   try {
     const store = await beginRestore(backend, { keys, backup: header, replace, minEpoch });
-    await fill(recordsIn(file, passphrase), store, slugs, home);
+    await copyRecords(recordsIn(file, passphrase), store, slugs, home);
     // Another store may be encrypted with those keys, so they are not destroyed.
     for (const path of foreign) await rename(path, `${path}.replaced-${Date.now()}`);
     if (foreign.length > 0) await rm(homeFiles.adminToken(home), { force: true });

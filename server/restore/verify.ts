@@ -17,13 +17,13 @@ export interface BackupSummary {
   readonly header: BackupHeader;
   readonly entries: number;
   readonly slugs: number;
-  /** The deployed releases whose slug it lacks, or has only a damaged copy of. */
+  /** The deployed releases whose slug is missing from the backup, or damaged. */
   readonly incomplete: readonly string[];
 }
 
 export async function* recordsIn(file: string, passphrase?: string): AsyncIterable<BackupRecord['kind']> {
   const found = await stat(file).catch(() => undefined);
-  // It is read twice, which a pipe cannot be.
+  // A backup is read twice, so it cannot be a pipe.
   if (!found?.isFile()) throw new BerthError('NotFound', found ? `${file} is not a file` : `there is no file ${file}`);
   yield* readBackup(decrypted(createReadStream(file, { highWaterMark: READ_BYTES }), passphrase));
 }

@@ -75,7 +75,7 @@ export function provideNats(folder: string, values: ValuesOf<typeof natsSettings
       tls,
     });
     await writePrivateFile(join(folder, 'nats.conf'), config);
-    // Last, so that its serving says that everything is there.
+    // Last, so that its presence says that everything is there.
     await writePrivateFile(join(folder, 'start.sh'), NATS_LAUNCHER);
   });
 }

@@ -38,7 +38,7 @@ export const machineContext: ContextMaker<MachineContext> = async (basics, value
 
 interface ServeOptions<Context> extends Pick<Reporting, 'reportFailure'> {
   readonly name: string;
-  readonly listed: ServiceDefinition<Context>;
+  readonly definition: ServiceDefinition<Context>;
   readonly makeContext: ContextMaker<Context>;
   readonly values: ValuesOf<typeof processSettings>;
   /** The values of the service's own settings. */
@@ -49,13 +49,13 @@ interface ServeOptions<Context> extends Pick<Reporting, 'reportFailure'> {
 
 /** `berth serve`: runs one service until it is told to stop, then ends the process. */
 export function runService<Context>(options: ServeOptions<Context>): Promise<never> {
-  const { name, listed, makeContext, values, own, startAlone } = options;
+  const { name, definition, makeContext, values, own, startAlone } = options;
   const stop = stopRequested();
   const log = createLogger({ level: values.logLevel }).child({ service: name });
   async function startOnBus(monitor: Monitor, teardown: Teardown): Promise<RunningService> {
     const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
     const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
-    return listed.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
+    return definition.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
   }
   return hostUntilExit({ log, reportFailure: options.reportFailure }, async (teardown) => {
     const monitor = teardown.add(await startMonitor(values, log));

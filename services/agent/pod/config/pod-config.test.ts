@@ -5,11 +5,11 @@ import { ObjectMetaSchema } from '../../../../gen/berth/v1/meta_pb.ts';
 import { PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { CALL_TIMEOUT_MS, type Channel } from '../../../../libs/transport/rpc/client.ts';
-import { failOver, type Link } from '../../../../libs/transport/rpc/failover.ts';
+import { failOver, type Subchannel } from '../../../../libs/transport/rpc/failover.ts';
 import { temporaryFolder } from '../../../../test/support/services.ts';
 import { createConfigSource } from './pod-config.ts';
 
-function replica(unary: Channel['unary']): Link {
+function replica(unary: Channel['unary']): Subchannel {
   return { unary, stream: () => expect.unreachable(), close() {}, connect: async () => {}, isConnected: () => true };
 }
 

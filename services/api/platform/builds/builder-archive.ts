@@ -7,6 +7,7 @@ let archive: Promise<Buffer> | undefined;
 
 async function assemble(): Promise<Buffer> {
   const tar = pack();
+  // These paths must not change: stored build Jobs run libs/build/builder.js from this archive.
   tar.entry({ name: 'libs/package.json' }, '{ "type": "module" }\n');
   for (const name of await readdir(packagePath('dist/build-pod'))) {
     tar.entry({ name: `libs/build/${name}` }, await readFile(packagePath('dist/build-pod', name)));
