@@ -32,9 +32,7 @@ function listProcesses(): ProcessInfo[] {
 const residentMib = (pid: number): number =>
   listProcesses().find((each) => each.pid === pid)?.residentMib ?? Number.NaN;
 
-/**
- * The memory of the agent's descendants, without the pods' own programs. Shared pages count once, where /proc tells.
- */
+/** The memory of the agent's descendants, less the pods' own programs. Shared pages count once, if /proc tells. */
 function supportMib(agent: number, workloads: ReadonlySet<number>): number {
   const all = listProcesses();
   const below = (parent: number): ProcessInfo[] =>

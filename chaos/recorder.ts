@@ -13,9 +13,7 @@ export interface Recorder {
   hasStarted(podName: string): boolean;
   /** Whether pods of this name have started on more than one node. */
   hasMoved(podName: string): boolean;
-  /**
-   * Ends the history. No mark is collected once `look` has begun, so `look` can see the effect of every recorded one.
-   */
+  /** Ends the history. No mark is collected once `look` has begun, so `look` sees the effect of each. */
   recordLast(look: () => Observation): void;
 }
 

@@ -47,9 +47,7 @@ function applyCall(state: Linearization, call: Call, unseen: readonly Call[]): L
   return spare > 0 ? { ...state, value: UNSEEN, unseenWrites: state.unseenWrites + 1 } : undefined;
 }
 
-/**
- * The first call that no order can explain. It tracks every possible state, and applies each call as late as it can.
- */
+/** The first call that no order explains. It tracks every possible state, and applies each call as late as it can. */
 function firstNonLinearizable(calls: readonly Call[]): Call | undefined {
   const { certain, unseen } = settleUnknowns(calls);
   const moments = certain

@@ -1,5 +1,5 @@
 import { open } from 'node:fs/promises';
-import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { type AddonScripts, addonScripts, shell } from '../../libs/model/apps/addon-scripts.ts';
@@ -8,7 +8,7 @@ import { isReady } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { deadlineIn, follow } from '../objects/follow.ts';
 import { fetchObject } from '../objects/targets.ts';
-import { writeOutput } from '../output/file.ts';
+import { cannotRead, writeOutput } from '../output/file.ts';
 import { write } from '../output/write.ts';
 import type { AddonName } from './wait.ts';
 
@@ -48,12 +48,6 @@ async function scriptsOf(
   throw new BerthError('FailedPrecondition', `a ${type} add-on cannot be exported or imported`);
 }
 
-function cannot(verb: string, path: string): (cause: unknown) => never {
-  return (cause) => {
-    throw new BerthError('FailedPrecondition', `cannot ${verb} ${path}: ${messageOf(cause)}`, { cause });
-  };
-}
-
 /** An existing file is replaced only once the dump is complete. "-" is standard output. */
 export async function exportData(client: BerthClient, target: AddonName, path: string): Promise<void> {
   const dump = execInAddon(client, target, shell((await scriptsOf(client, target)).dump));
@@ -85,10 +79,10 @@ export async function importData(
   timeoutMs: number,
 ): Promise<void> {
   const { load, loadNeedsRestart } = await scriptsOf(client, target);
-  const file = await open(path).catch(cannot('read', path));
+  const file = await open(path).catch(cannotRead(path));
   try {
     const stats = await file.stat();
-    if (!stats.isFile() || stats.size === 0) cannot('read', path)('it must be a file that is not empty');
+    if (!stats.isFile() || stats.size === 0) cannotRead(path)('it must be a file that is not empty');
     const input = file.createReadStream({ autoClose: false });
     for await (const _progress of execInAddon(client, target, shell(load, String(stats.size)), input));
   } finally {

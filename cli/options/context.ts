@@ -12,9 +12,7 @@ function addToLeaves(command: Command): void {
   else command.addOption(new Option('--context <name>', 'the cluster to use; see "berth context" ($BERTH_CONTEXT)'));
 }
 
-/**
- * Gives every client command --context. The option sets $BERTH_CONTEXT, so it applies wherever the command connects.
- */
+/** Gives every client command --context, which sets $BERTH_CONTEXT and so applies wherever the command connects. */
 export function addContextOption(program: Command): void {
   for (const command of program.commands) if (!NOT_CLIENTS.has(command.name())) addToLeaves(command);
   program.hook('preAction', (_program, command) => {

@@ -25,3 +25,10 @@ export async function writeOutput(file: string, content: FileContent): Promise<v
   if (!existing || existing.isFile()) return replaceOutput(file, (draft) => writeFlushed(draft, content));
   await writeFile(file, content).catch((cause) => Promise.reject(explain(file, cause)));
 }
+
+/** For `catch`: throws an error about a file that the user named. */
+export function cannotRead(file: string): (cause: unknown) => never {
+  return (cause) => {
+    throw new BerthError('FailedPrecondition', `cannot read ${file}: ${messageOf(cause)}`, { cause });
+  };
+}

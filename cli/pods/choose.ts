@@ -57,9 +57,7 @@ export async function podsOf(client: BerthClient, object: AnyObject): Promise<[P
   return [first, ...rest];
 }
 
-/**
- * Prefers a pod that is not being deleted, then a ready one, then by phase (running, ended, pending), then the newest.
- */
+/** Ranks by: not being deleted, ready, phase (running, ended, pending), and then newest. */
 export function preferredPod(pods: readonly [Pod, ...Pod[]]): Pod {
   const rank = (pod: Pod): string => {
     const phase = ['Failed', 'Succeeded', 'Running'].indexOf(pod.status?.phase ?? '') + 1;

@@ -6,23 +6,15 @@ import {
   type ImportVolumeRequestSchema,
   VolumeService,
 } from '../../gen/berth/v1/volume_service_pb.ts';
-import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { writeOutput } from '../output/file.ts';
+import { cannotRead, writeOutput } from '../output/file.ts';
 import type { NamespacedName } from './claims.ts';
 
 const PIECE_BYTES = 256 * 1024;
 
-function cannotRead(file: string): (cause: unknown) => never {
-  return (cause) => {
-    throw new BerthError('FailedPrecondition', `cannot read ${file}: ${messageOf(cause)}`, { cause });
-  };
-}
-
-/**
- * The file appears only once it is complete and flushed, so a failed export never looks like a backup or replaces one.
- */
+/** The file appears only once complete and flushed, so a failed export never looks like a backup or replaces one. */
 export async function exportVolume(
   client: BerthClient,
   request: MessageInitShape<typeof ExportVolumeRequestSchema>,

@@ -12,8 +12,8 @@ export interface AppName {
 }
 
 /**
- * The app, if the caller may do this to it: the one check for gRPC, git and uploads alike. One who may not does not
- * learn whether it exists.
+ * Reads an app, and authorizes the caller's action on it, for gRPC, git and uploads alike. A caller who is refused does
+ * not learn whether the app exists.
  */
 export async function appFor(
   { store, authorize }: Api,

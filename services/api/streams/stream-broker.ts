@@ -30,10 +30,13 @@ export type StreamOutput = Extract<
   { case: 'started' | 'stdout' | 'stderr' | 'endOfOutput' | 'exitCode' }
 >;
 
-export interface StreamRequest {
+export interface StreamTarget {
   /** The node that runs the task. A call from any other node is refused. */
   readonly node: string;
   readonly task: AgentTask;
+}
+
+interface StreamRequest extends StreamTarget {
   readonly input?: AsyncIterable<StreamInput>;
   readonly signal: AbortSignal;
 }
@@ -59,6 +62,11 @@ export interface StreamBrokerOptions {
 
 interface Session extends StreamRequest {
   readonly output: Pipe<StreamOutput>;
+}
+
+/** A task's standard output, as the messages of a call that streams only data. */
+export async function* stdoutOf(outputs: AsyncIterable<StreamOutput>): AsyncIterable<{ data: Uint8Array }> {
+  for await (const output of outputs) if (output.case === 'stdout') yield { data: output.value };
 }
 
 async function* inPieces(input: AsyncIterable<StreamInput>): AsyncIterable<StreamInput> {

@@ -37,16 +37,15 @@ export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff
     throw new BerthError('FailedPrecondition', 'a slug store on S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY');
   }
   const { AWS_SESSION_TOKEN: sessionToken, AWS_REGION: region = 'us-east-1' } = environment;
+  const identity = { accessKeyId, secretAccessKey, sessionToken, region, service: 's3' };
   const { origin, pathname } = new URL(url);
   const [, bucket, ...folders] = pathname.split('/');
   const prefix = folders.map((folder) => `${folder}/`).join('');
 
   /** Undefined when there is no such key. */
   async function callOnce(method: string, path: string, upload?: Upload): Promise<IncomingMessage | undefined> {
-    const identity = { accessKeyId: accessKeyId ?? '', secretAccessKey: secretAccessKey ?? '', sessionToken, region };
     const signed = await new AwsV4Signer({
       ...identity,
-      service: 's3',
       method,
       url: `${origin}/${bucket}${path}`,
       // S3 then refuses a file that was damaged on this disk or on the way.
@@ -74,13 +73,8 @@ export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff
   }
 
   // Every call is safe to repeat: a content key always gets the same bytes, and any version of a cache will do.
-  const policy = retry(
-    handleWhen((error) => hasCode(error, 'Unavailable')),
-    {
-      maxAttempts: RETRIES_MAX,
-      backoff: new ExponentialBackoff(backoff),
-    },
-  );
+  const unavailable = handleWhen((error) => hasCode(error, 'Unavailable'));
+  const policy = retry(unavailable, { maxAttempts: RETRIES_MAX, backoff: new ExponentialBackoff(backoff) });
   const call: typeof callOnce = (...request) => policy.execute(() => callOnce(...request));
 
   return {

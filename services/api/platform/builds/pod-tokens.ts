@@ -3,10 +3,11 @@ import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { accessKeys, appNames } from '../../../../libs/model/apps/names.ts';
 import { isBeingBuilt, isOwnedBy, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { secretMatcher } from '../../../../libs/transport/trust/secret-matcher.ts';
 import type { Exchange } from '../../transport/http/server.ts';
+import { readApp } from '../releases/store.ts';
 
 // Checks the tokens that an app's own pods hold. The controller keeps each in a Secret, and it is valid only for the
 // routes of its app or its release.
@@ -17,22 +18,16 @@ async function matchesToken(store: Store, token: string, owner: App | Release, s
   return token !== '' && expected !== undefined && secretMatcher(expected)(token);
 }
 
-function readApp(store: Store, { params: { namespace = '', app: name = '' } }: Exchange): Promise<App | undefined> {
-  return store.getObject(kinds.App, keyOf({ namespace, name }));
-}
-
 /** A slug token may download one app's slugs, for as long as the app exists. */
 export async function requireSlugToken(store: Store, exchange: Exchange): Promise<App> {
-  const app = await readApp(store, exchange);
+  const app = await readApp(store, exchange.params);
   if (app && (await matchesToken(store, exchange.token, app, appNames.slugToken(metaOf(app).name)))) return app;
   throw new BerthError('Unauthenticated', "that is not this app's slug token");
 }
 
-/**
- * A build token gives access to one release's source, slug and report, and its app's cache, until the build reports.
- */
+/** A build token opens one release's source, slug and report, and its app's cache, until the build reports. */
 export async function requireBuildToken(store: Store, exchange: Exchange): Promise<{ app: App; release: Release }> {
-  const app = await readApp(store, exchange);
+  const app = await readApp(store, exchange.params);
   const name = appNames.release(app?.metadata?.name ?? '', Number(exchange.params.release));
   const release = app && (await store.getObject(kinds.Release, siblingKey(app, name)));
   if (app && release && isOwnedBy(release, app) && isBeingBuilt(release) && !hasReported(release)) {

@@ -118,12 +118,8 @@ export async function handleWebhook(platform: Platform, { request, response }: E
     asForm ? (new URLSearchParams(String(body)).get('payload') ?? '') : String(body),
     DELIVERY.what,
   );
-  const linked = await verifiedApps(
-    platform,
-    textAt(payload, 'repository', 'full_name'),
-    body,
-    header('x-hub-signature-256'),
-  );
+  const repository = textAt(payload, 'repository', 'full_name');
+  const linked = await verifiedApps(platform, repository, body, header('x-hub-signature-256'));
   if (linked.length === 0) {
     throw new BerthError('PermissionDenied', 'the signature is not that of any app linked to this repository');
   }

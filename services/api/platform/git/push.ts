@@ -153,12 +153,16 @@ export async function receivePack(platform: Platform, exchange: Exchange): Promi
   ] as const;
   const push = { app, author: caller.subject, repository, signal: exchange.signal };
   const body = requestBody(exchange);
-  const { connection, remark } = await withShallowCommits(repository, await takeShallowCommits(body), async () => {
-    const connection = connectToGit(exchange, repository, body, { config, stdio: Array(5).fill('pipe') });
-    return { connection, remark: await serveHook(platform, push, connection) };
-  });
+  const { connection, auditDetails } = await withShallowCommits(
+    repository,
+    await takeShallowCommits(body),
+    async () => {
+      const connection = connectToGit(exchange, repository, body, { config, stdio: Array(5).fill('pipe') });
+      return { connection, auditDetails: await serveHook(platform, push, connection) };
+    },
+  );
   await replicateRefs(platform, app, repository).catch(logReplicationFailure(platform, app));
   await connection.end();
   void collectGarbage(repository);
-  return remark;
+  return auditDetails;
 }

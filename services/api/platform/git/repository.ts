@@ -25,9 +25,7 @@ export interface GitOptions {
   readonly encoding?: BufferEncoding;
 }
 
-/**
- * An app's bare repository on this replica. No release depends on it: if it is lost, the next push sends everything.
- */
+/** An app's bare repository on this replica. No release depends on it: if it is lost, the next push refills it. */
 export interface Repository {
   readonly folder: string;
   /** Spawns git. If git fails, `ended` rejects with its last line of standard error. */

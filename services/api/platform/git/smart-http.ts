@@ -43,9 +43,7 @@ export function requestBody({ request }: Exchange): Readable {
   return request.on('error', (error) => unzipped.destroy(error)).pipe(unzipped);
 }
 
-/**
- * Removes the "shallow" lines that a shallow clone sends before its push from the body, and resolves to their commits.
- */
+/** Removes the "shallow" lines with which a shallow clone starts its push, and resolves to their commits. */
 export async function takeShallowCommits(body: Readable): Promise<string[]> {
   const commits: string[] = [];
   const ended = finished(body);

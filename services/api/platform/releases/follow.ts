@@ -149,9 +149,7 @@ async function* summaryOf(platform: Platform, requested: App, release: Release):
   }
 }
 
-/**
- * Yields the release's progress as text (build, release step, rollout), and finally the Release once it has settled.
- */
+/** Yields the release's progress as text (build, release step, rollout), and then the settled Release. */
 export async function* followRelease(
   platform: Platform,
   app: App,

@@ -29,9 +29,7 @@ async function runningPod({ views }: Platform, jobUid: string, signal: AbortSign
   }
 }
 
-/**
- * `berth app run`: starts a pod and removes it when the call ends, so a client that is killed leaves nothing running.
- */
+/** `berth app run`: the pod is removed when the call ends, so a client that is killed leaves nothing running. */
 export async function* startOneOff(platform: Platform, app: App, signal: AbortSignal) {
   await checkQuotaForOneOff(platform.store, app);
   const controller = createClient(OneOffService, platform.channelTo('controller'));

@@ -16,6 +16,10 @@ import type { Transaction } from '../../../../libs/transport/store/operations.ts
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { retryConflicts } from '../../resources/conflicts.ts';
 
+export function readApp(store: Store, { namespace = '', app: name = '' }): Promise<App | undefined> {
+  return store.getObject(kinds.App, keyOf({ namespace, name }));
+}
+
 /** An app and its config Secret, freshly read from the store. */
 export interface AppState {
   readonly app: App;

@@ -1,14 +1,13 @@
 import { pipeline } from 'node:stream/promises';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { keyOf } from '../../../../libs/model/resources/metadata.ts';
 import { servicesOnly } from '../../../../libs/transport/service/service.ts';
 import { bodyOf } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import { openRepository } from '../git/repository.ts';
 import { advertiseRefs, serveFetch } from '../git/smart-http.ts';
 import type { Platform } from '../platform.ts';
+import { readApp } from '../releases/store.ts';
 import { catchUpRepository } from './shared-refs.ts';
 
 // The HTTP handlers that other replicas of api call. Reads are served from the local disk alone, so requests never
@@ -20,8 +19,7 @@ async function requirePeer({ peers }: Platform, { token }: Exchange): Promise<vo
 
 async function appOf(platform: Platform, exchange: Exchange): Promise<App> {
   await requirePeer(platform, exchange);
-  const { namespace = '', app: name = '' } = exchange.params;
-  const app = await platform.store.getObject(kinds.App, keyOf({ namespace, name }));
+  const app = await readApp(platform.store, exchange.params);
   if (app === undefined) throw new BerthError('NotFound', 'there is no such app');
   return app;
 }

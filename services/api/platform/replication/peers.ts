@@ -42,9 +42,7 @@ interface Options {
   readonly isBehindProxy: boolean;
 }
 
-/**
- * A fleet's servers are found in the stored list of servers, and replicas of `berth serve api` by their published URLs.
- */
+/** Finds a fleet's servers in the stored list of them, and replicas of `berth serve api` by their published URLs. */
 export function createPeers(store: Store, context: ServiceContext, { ownUrl, isBehindProxy }: Options): ApiPeers {
   const { bus, keys, server, serviceToken: token } = context;
   const options = {

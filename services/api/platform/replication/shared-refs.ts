@@ -67,10 +67,7 @@ async function fetchObjects({ peers, home, log }: Platform, app: App, repository
   return new Set(missing);
 }
 
-/**
- * For a ref that two servers have moved: picks the commit of the later release, or else `theirs` if that contains
- * `ours`.
- */
+/** If two servers moved a ref: the later release's commit, or else `ours` unless `theirs` contains it. */
 async function resolveConflict({ store }: Platform, app: App, repository: Repository, ours?: string, theirs?: string) {
   if (ours === undefined || theirs === undefined) return ours ?? theirs;
   const commits = (await releasesOf(store, app))
@@ -103,10 +100,9 @@ async function merge(platform: Platform, app: App, repository: Repository): Prom
     // A ref whose commits no peer has now stays as it is here, and is tried again.
     const localId = id && missing.has(id) ? ours[ref] : id;
     if (localId) local[ref] = localId;
-    if (localId !== ours[ref])
-      (localId ? updates : deletions).push(
-        localId ? `update ${ref} ${localId} ${ours[ref] ?? ''}` : `delete ${ref} ${ours[ref]}`,
-      );
+    if (localId === ours[ref]) continue;
+    if (localId) updates.push(`update ${ref} ${localId} ${ours[ref] ?? ''}`);
+    else deletions.push(`delete ${ref} ${ours[ref]}`);
   }
 
   const isRecorded = record ? equals(SharedRefsSchema, record, merged) : Object.keys(merged.refs).length === 0;

@@ -18,12 +18,8 @@ export const SEND_FROM_CHECKOUT = 'Run "berth app deploy" in a checkout that has
 
 function listSome(names: readonly string[]): string {
   const rest = names.length - NAMES_SHOWN;
-  return (
-    names
-      .slice(0, NAMES_SHOWN)
-      .map((name) => quote(name))
-      .join(', ') + (rest > 0 ? ` and ${rest} more` : '')
-  );
+  const shown = names.slice(0, NAMES_SHOWN).map((name) => quote(name));
+  return shown.join(', ') + (rest > 0 ? ` and ${rest} more` : '');
 }
 
 /** Checks a gzipped tar of an app's code, and puts it in the slug store, from which any replica can serve the build. */

@@ -90,9 +90,7 @@ function createCappedBuffer(): { add(data: Uint8Array): void; bytes(): Uint8Arra
   };
 }
 
-/**
- * `berth send`: yields one result for each pod, in the order they finish. One pod's failure does not stop the others.
- */
+/** `berth send`: yields each pod's result as it finishes. One pod's failure does not stop the others. */
 export async function* send(
   api: Api,
   broker: StreamBroker,

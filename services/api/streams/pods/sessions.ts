@@ -11,18 +11,15 @@ import type { Handlers } from '../../../../libs/transport/rpc/server.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { describeLocated, locate, readPods } from '../../resources/lookup.ts';
 import { splitFirst } from '../split-first.ts';
-import type { AgentTask, StreamBroker, StreamInput, StreamOutput, StreamRequest } from '../stream-broker.ts';
+import type { AgentTask, StreamBroker, StreamInput, StreamOutput, StreamTarget } from '../stream-broker.ts';
+import { stdoutOf } from '../stream-broker.ts';
 import { checkCommand, checkTerminal } from './request-checks.ts';
 import { checkHasStarted, checkPlaced, checkRunning, chooseContainer } from './state-checks.ts';
 
 type Request = ExecRequest | AttachRequest | PortForwardRequest;
 type StartOf<Of extends Request> = Extract<Of['event'], { case: 'start' }>['value'];
 
-export function taskFor(
-  pod: PodRecord,
-  container: string,
-  work: AgentTask['work'],
-): Pick<StreamRequest, 'node' | 'task'> {
+export function taskFor(pod: PodRecord, container: string, work: AgentTask['work']): StreamTarget {
   const { namespace, name, uid } = pod.metadata;
   return { node: pod.node, task: { namespace, name, uid, container, work } };
 }
@@ -68,10 +65,7 @@ export function sessionHandlers(
       const pod = await findPlacedPod(request);
       const { name } = chooseContainer(pod, request.container);
       checkHasStarted(pod, name);
-      const target = taskFor(pod, name, { case: 'logs', value: request });
-      for await (const output of broker.open({ ...target, signal })) {
-        if (output.case === 'stdout') yield { data: output.value };
-      }
+      yield* stdoutOf(broker.open({ ...taskFor(pod, name, { case: 'logs', value: request }), signal }));
     },
 
     async *exec(requests, { signal }) {

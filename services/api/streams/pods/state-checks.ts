@@ -46,10 +46,7 @@ export function checkRunning(pod: PodRecord, container: string): void {
   refuse(`container ${container} of pod ${pod.metadata.name} is not running${whyNotRunning(pod, container)}`);
 }
 
-/**
- * Refuses only a container that is known never to have run. In other cases the stored status may lag, so the node
- * decides.
- */
+/** Refuses only a container that is known never to have run. Otherwise the status may lag, so the node decides. */
 export function checkHasStarted(pod: PodRecord, container: string): void {
   const status = statusOf(pod, container);
   const neverRan = status?.state?.waiting?.message && status.lastState?.terminated === undefined;

@@ -14,6 +14,7 @@ import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
 import type { StreamBroker, StreamInput } from '../stream-broker.ts';
+import { stdoutOf } from '../stream-broker.ts';
 
 interface TransferEnd {
   readonly node: string;
@@ -65,9 +66,7 @@ async function* pullInput(requests: AsyncIterable<PullRequest>): AsyncIterable<S
   for await (const { event } of requests) if (event.case === 'data') yield { case: 'stdin', value: event.value };
 }
 
-/**
- * Serves TransferService, which gives two agents each other's keys and addresses, and relays if they cannot connect.
- */
+/** Gives two agents each other's keys and addresses, and relays between them if they cannot connect. */
 export function serveTransfers({ server, store }: Api, broker: StreamBroker): void {
   const needs: Needs<typeof TransferService> = {
     describeTransfer: access('get', 'persistentvolumes/transfer'),
@@ -82,9 +81,7 @@ export function serveTransfers({ server, store }: Api, broker: StreamBroker): vo
       if (first?.event.case !== 'volume') return invalid('the first message must be "volume"');
       const { source, sourceUid: uid } = await findTransfer(store, first.event.value, subject, ['destination']);
       const task = { work: { case: 'disk' as const, value: { uid, work: Work.PULL } } };
-      for await (const output of broker.open({ node: source.node, task, input: pullInput(rest), signal })) {
-        if (output.case === 'stdout') yield { data: output.value };
-      }
+      yield* stdoutOf(broker.open({ node: source.node, task, input: pullInput(rest), signal }));
     },
   });
 }

@@ -12,17 +12,16 @@ import { access } from '../../auth/access.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
-import type { StreamBroker, StreamInput, StreamRequest } from '../stream-broker.ts';
+import type { StreamBroker, StreamInput, StreamTarget } from '../stream-broker.ts';
+import { stdoutOf } from '../stream-broker.ts';
 import { requireBoundClaim, requireObject } from './find.ts';
 import { replaceVolume } from './replace.ts';
 
-type DiskTarget = Pick<StreamRequest, 'node' | 'task'>;
-
-function diskTarget(node: string | undefined, uid: string | undefined, work: Work): DiskTarget {
+function diskTarget(node: string | undefined, uid: string | undefined, work: Work): StreamTarget {
   return { node: node ?? '', task: { work: { case: 'disk', value: { uid, work } } } };
 }
 
-async function exportTarget(store: Store, { namespace, source }: ExportVolumeRequest): Promise<DiskTarget> {
+async function exportTarget(store: Store, { namespace, source }: ExportVolumeRequest): Promise<StreamTarget> {
   if (source.case === undefined) invalid('name a claim or a snapshot');
   if (source.case === 'claim') {
     const { volume } = await requireBoundClaim(store, { namespace, name: source.value });
@@ -54,9 +53,7 @@ export function serveVolumeData({ server, store }: Api, broker: StreamBroker): v
   };
   server.add(VolumeService, needs, {
     async *exportVolume(request, { signal }) {
-      for await (const output of broker.open({ ...(await exportTarget(store, request)), signal })) {
-        if (output.case === 'stdout') yield { data: output.value };
-      }
+      yield* stdoutOf(broker.open({ ...(await exportTarget(store, request)), signal }));
     },
     async *importVolume(requests, { signal }) {
       const [first, rest] = await splitFirst(requests);
