@@ -35,7 +35,7 @@ import { followOccupants } from './binding/disk-capacity.ts';
 import { indexGangs } from './binding/gangs.ts';
 import type { CommittedState } from './binding/node-capacity.ts';
 import { startLaunchWatchdog } from './node-sync/launch-watchdog.ts';
-import { createMirrorPods } from './node-sync/mirror-pods.ts';
+import { createMirrorPodSync } from './node-sync/mirror-pods.ts';
 import { type PodSnapshotSender, startPodSnapshots } from './node-sync/pod-snapshots.ts';
 import { startStatusReports } from './node-sync/status-reports.ts';
 import { createVolumeReports } from './node-sync/volume-reports.ts';
@@ -73,6 +73,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     podsOfGang: indexGangs(pods),
     node: (name) => nodes.items.get(name),
     offer: (node) => offers.offers.get(node)?.status,
+    catchUpPods: pods.catchUp,
+    catchUpDisks: () => catchUpAll(storage),
   };
 
   const leader = createTermSlot<{
@@ -111,7 +113,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
       let isPaused = true;
       const record = startEventRecorder(term, store, ROLE);
       const writer = createPodWriter(term, { store, pods, followers, record });
-      const committer = createBindCommitter(state, writer, { pods: pods.catchUp, storage: () => catchUpAll(storage) });
+      const committer = createBindCommitter(state, writer);
       const podSnapshots = startPodSnapshots(term, {
         bus,
         pods,
@@ -127,9 +129,9 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
           isPaused: () => isPaused,
         }),
       });
-      const mirrors = createMirrorPods(pods, writer, log);
+      const syncMirrorPods = createMirrorPodSync(pods, writer, log);
       const storeVolumeReports = createVolumeReports(disks.storageIndex, writer);
-      startStatusReports(term, { bus, pods, writer, podSnapshots, mirrors, storeVolumeReports });
+      startStatusReports(term, { bus, pods, writer, podSnapshots, syncMirrorPods, storeVolumeReports });
       // After a restore, free capacity is unknown until the nodes have reported what they run, so binds wait.
       await createRestoreHold(store).afterRelease(term, [], () => {
         isPaused = false;

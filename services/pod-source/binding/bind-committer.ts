@@ -33,13 +33,7 @@ export interface BindCommitter {
   isBusy(): boolean;
 }
 
-/** Each function brings some of the caches behind the CommittedState up to date. */
-interface CatchUp {
-  pods(): Promise<void>;
-  storage(): Promise<void>;
-}
-
-export function createBindCommitter(state: CommittedState, writer: PodWriter, catchUp: CatchUp): BindCommitter {
+export function createBindCommitter(state: CommittedState, writer: PodWriter): BindCommitter {
   const oneAtATime = createLimiter(1);
   let waiting = 0;
   let burstUntilMs = 0;
@@ -56,7 +50,7 @@ export function createBindCommitter(state: CommittedState, writer: PodWriter, ca
     let remaining = binds;
     const needsStorage = ({ key }: RequestedBind): boolean => usesDisks(state.pod(key)?.spec ?? { volumes: [] });
     // The scheduler's caches may have seen a new claim, or freed disk space, before ours.
-    if (binds.some(needsStorage)) await catchUp.storage();
+    if (binds.some(needsStorage)) await state.catchUpDisks();
     for (const size of BINDS_PER_TRANSACTION_BY_ROUND) {
       const check = checkBinds(remaining, state);
       refusals.push(...check.refusals);
@@ -79,7 +73,7 @@ export function createBindCommitter(state: CommittedState, writer: PodWriter, ca
   }
 
   async function resize({ pods, dryRun, fence }: ResizeRequest): Promise<Refusals> {
-    await catchUp.pods();
+    await state.catchUpPods();
     const capacity = createNodeCapacity(state);
     const refusals: Refusals = [];
     const transactions = pods.map(({ pod: resized, ifRevision }, index) => {
@@ -99,7 +93,7 @@ export function createBindCommitter(state: CommittedState, writer: PodWriter, ca
   }
 
   async function allocate({ changes, fence }: AllocateRequest): Promise<Refusals> {
-    await Promise.all([catchUp.pods(), catchUp.storage()]);
+    await Promise.all([state.catchUpPods(), state.catchUpDisks()]);
     const refusals: Refusals = [];
     let remaining = changes.map((change, index) => ({ change, index }));
     for (let round = 0; round < ALLOCATE_ROUNDS_MAX && remaining.length > 0; round++) {

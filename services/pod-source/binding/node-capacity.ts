@@ -12,6 +12,8 @@ export interface CommittedState {
   node(name: string): Node | undefined;
   offer(node: string): NodeStatus | undefined;
   readonly disks: DiskLedger;
+  catchUpPods(): Promise<void>;
+  catchUpDisks(): Promise<void>;
 }
 
 /** The nodes' free CPU, memory and ports while one batch is checked. It starts from what is committed. */

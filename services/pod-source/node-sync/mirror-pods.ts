@@ -10,10 +10,8 @@ import { keyOf, metaOf, newMetadata, timestamp } from '../../../libs/model/resou
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { PodWriter } from '../origins/store/pod-writer.ts';
 
-export interface MirrorPods {
-  /** Makes the node's mirror pods match its static pods, so that users see them and their capacity is charged. */
-  set(node: string, staticPods: readonly Pod[]): Promise<void>;
-}
+/** Makes the node's mirror pods match its static pods, so that users see them and their capacity is charged. */
+export type SyncMirrorPods = (node: string, staticPods: readonly Pod[]) => Promise<void>;
 
 function createMirror(pod: Pod, node: string): Transaction {
   const { name, namespace, uid, labels, annotations } = metaOf(pod);
@@ -24,7 +22,7 @@ function createMirror(pod: Pod, node: string): Transaction {
   return [putPod(create(StoredPodSchema, { metadata, spec: pod.spec }), 0n), putBinding(metadata, node, timestamp())];
 }
 
-export function createMirrorPods(pods: PodTable, writer: PodWriter, log: Logger): MirrorPods {
+export function createMirrorPodSync(pods: PodTable, writer: PodWriter, log: Logger): SyncMirrorPods {
   /** A static pod's name must end in its node's name, and the pod must pass admission like any other. */
   function isAcceptable(pod: Pod, node: string): boolean {
     const { name, uid } = metaOf(pod);
@@ -47,20 +45,16 @@ export function createMirrorPods(pods: PodTable, writer: PodWriter, log: Logger)
     });
   }
 
-  return {
-    async set(node, staticPods) {
-      const wanted = new Map(
-        staticPods.filter((pod) => isAcceptable(pod, node)).map((pod) => [keyOf(metaOf(pod)), pod]),
-      );
-      const isOutdated = (pod: PodRecord | undefined): pod is PodRecord =>
-        pod?.node === node && isMirror(pod) && pod.metadata.uid !== wanted.get(pod.key)?.metadata?.uid;
-      await writer.updatePods(pods.onNode(node).keys(), (pod) => ({ writes: isOutdated(pod) ? removePod(pod) : [] }));
-      const missing = [...wanted].filter(([key]) => !pods.pods.has(key));
-      const mirrored = new Map(withOwnUids(missing, node));
-      await writer.updatePods(mirrored.keys(), (existing, key) => {
-        const pod = mirrored.get(key);
-        return { writes: pod && existing === undefined ? createMirror(pod, node) : [] };
-      });
-    },
+  return async (node, staticPods) => {
+    const wanted = new Map(staticPods.filter((pod) => isAcceptable(pod, node)).map((pod) => [keyOf(metaOf(pod)), pod]));
+    const isOutdated = (pod: PodRecord | undefined): pod is PodRecord =>
+      pod?.node === node && isMirror(pod) && pod.metadata.uid !== wanted.get(pod.key)?.metadata?.uid;
+    await writer.updatePods(pods.onNode(node).keys(), (pod) => ({ writes: isOutdated(pod) ? removePod(pod) : [] }));
+    const missing = [...wanted].filter(([key]) => !pods.pods.has(key));
+    const mirrored = new Map(withOwnUids(missing, node));
+    await writer.updatePods(mirrored.keys(), (existing, key) => {
+      const pod = mirrored.get(key);
+      return { writes: pod && existing === undefined ? createMirror(pod, node) : [] };
+    });
   };
 }

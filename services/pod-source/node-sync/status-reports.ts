@@ -14,7 +14,7 @@ import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { NO_WRITE, type PodWriter } from '../origins/store/pod-writer.ts';
-import type { MirrorPods } from './mirror-pods.ts';
+import type { SyncMirrorPods } from './mirror-pods.ts';
 import type { PodSnapshotSender } from './pod-snapshots.ts';
 import { eventsOf } from './status-events.ts';
 import type { StoreVolumeReports } from './volume-reports.ts';
@@ -32,14 +32,14 @@ interface Dependencies {
   readonly pods: PodCache;
   readonly writer: PodWriter;
   readonly podSnapshots: PodSnapshotSender;
-  readonly mirrors: MirrorPods;
+  readonly syncMirrorPods: SyncMirrorPods;
   readonly storeVolumeReports: StoreVolumeReports;
 }
 
 const isPort = ({ hostPort }: ContainerPort): boolean => hostPort >= 0 && hostPort <= 65_535;
 
 /** Removes invalid addresses and ports from the status, in place. They would reach every other node's router. */
-export function keepDialable(status: PodStatus): void {
+function keepDialable(status: PodStatus): void {
   if (!ADDRESS.test(status.podIp)) status.podIp = '';
   for (const container of [...status.containerStatuses, ...status.initContainerStatuses]) {
     container.ports = container.ports.filter(isPort);
@@ -56,7 +56,7 @@ function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction 
 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
 export function startStatusReports(term: Term, dependencies: Dependencies): void {
-  const { bus, pods, writer, podSnapshots, mirrors, storeVolumeReports } = dependencies;
+  const { bus, pods, writer, podSnapshots, syncMirrorPods, storeVolumeReports } = dependencies;
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
   const waitingBySubject = new Map<string, number>();
@@ -93,7 +93,7 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
       try {
         const report = fromBinary(StatusReportSchema, message.data);
         if (seemsFromEarlierBoot(node, report)) continue;
-        if (report.staticPods && isLatest(node, report)) await mirrors.set(node, report.staticPods.pods);
+        if (report.staticPods && isLatest(node, report)) await syncMirrorPods(node, report.staticPods.pods);
         for (const about of report.pods) {
           if (about.status) keepDialable(about.status);
           const key = keyOf(about);

@@ -3,7 +3,7 @@ import { demandOf } from '../../../../libs/model/pods/demand.ts';
 import { parseConstraints, trimPod, unsupportedFeatureOf } from './read-pod.ts';
 import { createTemplates } from './templates.ts';
 
-const NO_VOLUMES = { reaches: [], waiting: [], local: [], slots: {} };
+const NO_VOLUMES = { topologies: [], waiting: [], local: [], slots: {} };
 const container = (requests, rest = {}) => ({ name: 'app', image: 'app', resources: { requests }, ...rest });
 const pod = (name, spec, status = {}) => trimPod({ metadata: { name, namespace: 'default', uid: name }, spec, status });
 const amountsOf = (each) => Object.fromEntries(demandOf(createTemplates().acquire(each, NO_VOLUMES, []).spec).amounts);
