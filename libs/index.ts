@@ -5,6 +5,8 @@ export { ApplyOutcome, type ApplyResult } from '../gen/berth/v1/resource_service
 export { BerthError, type ErrorCode } from './basics/errors/berth-error.ts';
 export {
   type BerthClient,
+  type ClientDeleteOptions,
+  type ClientWriteOptions,
   type ConnectOptions,
   connect,
   type Filter,

@@ -2,6 +2,7 @@ import { type Command, Option } from 'commander';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { throwIfRefused } from '../../libs/decisions/manifest/problems.ts';
+import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { type AnyObject, requireKind } from '../../libs/model/resources/kinds.ts';
 import { withClient } from '../connection/session.ts';
 import { addFileOptions, readFiles } from '../manifests/input.ts';
@@ -11,7 +12,6 @@ import {
   fetchTargets,
   namespaceFor,
   parseTargets,
-  referenceTo,
   reportNothingFound,
   type ScopeOptions,
   throwIfMissing,

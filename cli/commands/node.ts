@@ -3,6 +3,7 @@ import { type Command, Option } from 'commander';
 import { type Node, type NodeSpec, NodeSpecSchema } from '../../gen/berth/v1/cluster_pb.ts';
 import { quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { withClient } from '../connection/session.ts';
@@ -10,7 +11,7 @@ import { addDisks } from '../nodes/disks.ts';
 import { type DrainFlags, drain } from '../nodes/drain.ts';
 import { applyKeyEdits, changeTaints, isChange, parseKeyEdit, parseTaintChange } from '../nodes/edits.ts';
 import { editObject } from '../objects/edit.ts';
-import { referenceTo, requireTargets } from '../objects/targets.ts';
+import { requireTargets } from '../objects/targets.ts';
 import { addExamples, addSelectorOption } from '../options/common.ts';
 import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
 

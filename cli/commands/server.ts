@@ -1,7 +1,7 @@
 import { toJson } from '@bufbuild/protobuf';
 import { type Command, Option } from 'commander';
 import { ServerSchema, ServerService } from '../../gen/berth/v1/server_service_pb.ts';
-import { formatDuration } from '../../libs/model/resources/cells.ts';
+import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { withService } from '../connection/session.ts';
 import { addExamples, formatOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';

@@ -1,5 +1,5 @@
 import type { PlannedMove } from '../../gen/berth/v1/volume_move_pb.ts';
-import { formatDuration } from '../../libs/model/resources/cells.ts';
+import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { describeBytes, parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { describeSeconds } from '../../libs/model/volumes/move-progress.ts';
 import { maxPauseMsOf } from '../../libs/model/volumes/moves.ts';

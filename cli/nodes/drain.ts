@@ -1,13 +1,13 @@
 import { type RemainingPod, WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../../libs/model/nodes/drain.ts';
-import { formatDuration } from '../../libs/model/resources/cells.ts';
+import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withDeadline } from '../objects/follow.ts';
-import { referenceTo } from '../objects/targets.ts';
 import { createProgressPrinter } from '../output/progress.ts';
 import { formatTable } from '../output/table.ts';
 import { formatMoves } from './drain-plan.ts';

@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { printable, quote, suggestion } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { referenceTo } from '../../libs/model/resources/cells.ts';
 import {
   type AnyObject,
   allKinds,
@@ -35,11 +36,6 @@ const ALL: readonly Kind[] = [
   kinds.CronJob,
   kinds.Job,
 ];
-
-/** "deployment/web", a form that every command also accepts as an argument. */
-export function referenceTo(kind: string, name: string): string {
-  return printable(`${kind.toLowerCase()}/${name}`);
-}
 
 export function referenceOf(object: AnyObject): string {
   return referenceTo(kindOf(object).name, metaOf(object).name);

@@ -2,12 +2,11 @@ import type { JsonObject } from '@bufbuild/protobuf';
 import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
 import type { ConfigMap, Secret } from '../../gen/berth/v1/config_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import { healthOf } from '../../libs/decisions/kinds/health-of.ts';
+import { healthOf } from '../../libs/decisions/kinds/definitions.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
-import { formatAge, NONE } from '../../libs/model/resources/cells.ts';
+import { formatAge, NONE, referenceTo } from '../../libs/model/resources/cells.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
-import { referenceTo } from '../objects/targets.ts';
 import { layoutFor } from './columns.ts';
 import { indented, outline, tableLines } from './outline.ts';
 

@@ -1,7 +1,7 @@
 import type { Forecast, ObjectChange, PlannedPod, PlanResponse } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
-import { referenceTo } from '../objects/targets.ts';
+import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { explanationLines } from './explanation.ts';
 
 const NODES_SHOWN = 12;

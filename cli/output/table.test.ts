@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { formatDuration } from '../../libs/model/resources/cells.ts';
+import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { outline } from './outline.ts';
 import { createTablePrinter, formatTable } from './table.ts';
 

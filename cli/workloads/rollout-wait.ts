@@ -3,12 +3,12 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { whyPodWaits } from '../../libs/model/pods/pod-state.ts';
+import { referenceTo } from '../../libs/model/resources/cells.ts';
 import type { AnyObject } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { canWaitFor, progressOf, type RolloutProgress } from '../../libs/model/workloads/rollout-progress.ts';
 import { isWorkload, type Workload } from '../../libs/model/workloads/workload.ts';
 import { followUntil, type ObjectId, withDeadline } from '../objects/follow.ts';
-import { referenceTo } from '../objects/targets.ts';
 import { ownedPods } from './owned-pods.ts';
 
 /** Pods are polled, after a delay, because watching thousands of them would slow the rollout. */

@@ -4,6 +4,7 @@ import { connect } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { closing, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
+import { createIndexes } from './resources/indexes.ts';
 import { settings as apiSettings } from './settings.ts';
 
 /** The real api on the real storage, with nothing acting on what is stored. */
@@ -12,6 +13,16 @@ export async function startApi() {
   const api = closing(await start(context, resolveSettings(apiSettings, { port: '0', tokenRecheck: '200ms' })));
   await api.ready();
   return { context, store, api, client: closing(await connect({ home: context.home, address: api.address })) };
+}
+
+/** api's `find`, for a test that calls the resource core itself. */
+export function indexesOver(store) {
+  const following = new AbortController();
+  closing({ close: () => following.abort() });
+  return createIndexes(store, (cache) => {
+    void cache.run(following.signal);
+    return cache;
+  });
 }
 
 export const configMap = (name: string, data: Record<string, string> = {}, metadata: object = {}) =>

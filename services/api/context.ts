@@ -6,6 +6,7 @@ import type { AuditLog } from './audit/audit-log.ts';
 import type { Authenticator } from './auth/authenticator.ts';
 import type { Authorizer } from './auth/authorizer.ts';
 import type { GuardedServer } from './auth/guard.ts';
+import type { FindObjects } from './resources/indexes.ts';
 import type { Views } from './resources/reads/views.ts';
 
 /** What each of api's gRPC services is built from. */
@@ -17,6 +18,7 @@ export interface Api extends Authorizer {
   readonly authenticate: Authenticator;
   readonly audit: AuditLog;
   readonly views: Views;
+  readonly find: FindObjects;
   /** To the leader of another service, by its name. Api closes it. */
   channelTo(role: string): Channel;
 }

@@ -39,6 +39,7 @@ import { serveNodes } from './nodes/node-service.ts';
 import { serveRouters } from './nodes/router-service.ts';
 import { serveApps } from './platform/main.ts';
 import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts';
+import { createIndexes } from './resources/indexes.ts';
 import { createViews } from './resources/reads/views.ts';
 import { serveResources } from './resources/resource-service.ts';
 import type { settings } from './settings.ts';
@@ -84,6 +85,7 @@ export async function start(
     ...authorizer,
     audit,
     views: createViews(store, (cache) => running.get().addCache(cache)),
+    find: createIndexes(store, (cache) => running.get().addCache(cache)),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);

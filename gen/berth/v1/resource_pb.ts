@@ -2,8 +2,8 @@
 // @generated from file berth/v1/resource.proto (package berth.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenExtension, GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
+import { extDesc, fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
 import type { Addon } from "./addon_pb.ts";
 import { file_berth_v1_addon } from "./addon_pb.ts";
 import type { App, Domain, Release } from "./app_pb.ts";
@@ -28,13 +28,53 @@ import type { VolumeMove } from "./volume_move_pb.ts";
 import { file_berth_v1_volume_move } from "./volume_move_pb.ts";
 import type { CronJob, DaemonSet, Deployment, HorizontalPodAutoscaler, Job, StatefulSet } from "./workload_pb.ts";
 import { file_berth_v1_workload } from "./workload_pb.ts";
+import type { FieldOptions } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_descriptor } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file berth/v1/resource.proto.
  */
 export const file_berth_v1_resource: GenFile = /*@__PURE__*/
-  fileDesc("ChdiZXJ0aC92MS9yZXNvdXJjZS5wcm90bxIIYmVydGgudjEigQoKCFJlc291cmNlEigKCW5hbWVzcGFjZRgBIAEoCzITLmJlcnRoLnYxLk5hbWVzcGFjZUgAEh4KBG5vZGUYAiABKAsyDi5iZXJ0aC52MS5Ob2RlSAASIAoFZXZlbnQYAyABKAsyDy5iZXJ0aC52MS5FdmVudEgAEhwKA3BvZBgEIAEoCzINLmJlcnRoLnYxLlBvZEgAEioKCmRlcGxveW1lbnQYBSABKAsyFC5iZXJ0aC52MS5EZXBsb3ltZW50SAASLQoMc3RhdGVmdWxfc2V0GAYgASgLMhUuYmVydGgudjEuU3RhdGVmdWxTZXRIABIpCgpkYWVtb25fc2V0GAcgASgLMhMuYmVydGgudjEuRGFlbW9uU2V0SAASHAoDam9iGAggASgLMg0uYmVydGgudjEuSm9iSAASJQoIY3Jvbl9qb2IYCSABKAsyES5iZXJ0aC52MS5Dcm9uSm9iSAASRgoZaG9yaXpvbnRhbF9wb2RfYXV0b3NjYWxlchgKIAEoCzIhLmJlcnRoLnYxLkhvcml6b250YWxQb2RBdXRvc2NhbGVySAASJAoHc2VydmljZRgLIAEoCzIRLmJlcnRoLnYxLlNlcnZpY2VIABIkCgdpbmdyZXNzGAwgASgLMhEuYmVydGgudjEuSW5ncmVzc0gAEikKCmNvbmZpZ19tYXAYDSABKAsyEy5iZXJ0aC52MS5Db25maWdNYXBIABIiCgZzZWNyZXQYDiABKAsyEC5iZXJ0aC52MS5TZWNyZXRIABIxCg5wcmlvcml0eV9jbGFzcxgPIAEoCzIXLmJlcnRoLnYxLlByaW9yaXR5Q2xhc3NIABI+ChVwb2RfZGlzcnVwdGlvbl9idWRnZXQYECABKAsyHS5iZXJ0aC52MS5Qb2REaXNydXB0aW9uQnVkZ2V0SAASKAoJb3BlcmF0aW9uGBEgASgLMhMuYmVydGgudjEuT3BlcmF0aW9uSAASLwoNc3RvcmFnZV9jbGFzcxgeIAEoCzIWLmJlcnRoLnYxLlN0b3JhZ2VDbGFzc0gAEkIKF3BlcnNpc3RlbnRfdm9sdW1lX2NsYWltGB8gASgLMh8uYmVydGgudjEuUGVyc2lzdGVudFZvbHVtZUNsYWltSAASNwoRcGVyc2lzdGVudF92b2x1bWUYICABKAsyGi5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lSAASMwoPdm9sdW1lX3NuYXBzaG90GCEgASgLMhguYmVydGgudjEuVm9sdW1lU25hcHNob3RIABI4ChJub2RlX2xvY2FsX3N0b3JhZ2UYIiABKAsyGi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlSAASKwoLdm9sdW1lX21vdmUYIyABKAsyFC5iZXJ0aC52MS5Wb2x1bWVNb3ZlSAASJAoHY2x1c3RlchgyIAEoCzIRLmJlcnRoLnYxLkNsdXN0ZXJIABIcCgNhcHAYPCABKAsyDS5iZXJ0aC52MS5BcHBIABIkCgdyZWxlYXNlGD0gASgLMhEuYmVydGgudjEuUmVsZWFzZUgAEiIKBmRvbWFpbhg+IAEoCzIQLmJlcnRoLnYxLkRvbWFpbkgAEh4KBHBsYW4YRiABKAsyDi5iZXJ0aC52MS5QbGFuSAASIAoFYWRkb24YRyABKAsyDy5iZXJ0aC52MS5BZGRvbkgAQgYKBGtpbmQiSQoHUHJvYmxlbRINCgVpbmRleBgBIAEoBRINCgVmaWVsZBgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEg8KB3dhcm5pbmcYBCABKAhiBnByb3RvMw", [file_berth_v1_addon, file_berth_v1_app, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_operation, file_berth_v1_plan, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_volume, file_berth_v1_volume_move, file_berth_v1_workload]);
+  fileDesc("ChdiZXJ0aC92MS9yZXNvdXJjZS5wcm90bxIIYmVydGgudjEiXQoJS2luZE5hbWVzEhMKC2FwaV92ZXJzaW9uGAEgASgJEg4KBnBsdXJhbBgCIAEoCRITCgtzaG9ydF9uYW1lcxgDIAMoCRIWCg5jbHVzdGVyX3Njb3BlZBgEIAEoCCK/EQoIUmVzb3VyY2USRAoJbmFtZXNwYWNlGAEgASgLMhMuYmVydGgudjEuTmFtZXNwYWNlQhra8xgWCgJ2MRIKbmFtZXNwYWNlcxoCbnMgAUgAEjUKBG5vZGUYAiABKAsyDi5iZXJ0aC52MS5Ob2RlQhXa8xgRCgJ2MRIFbm9kZXMaAm5vIAFIABI2CgVldmVudBgDIAEoCzIPLmJlcnRoLnYxLkV2ZW50QhTa8xgQCgJ2MRIGZXZlbnRzGgJldkgAEjAKA3BvZBgEIAEoCzINLmJlcnRoLnYxLlBvZEIS2vMYDgoCdjESBHBvZHMaAnBvSAASTgoKZGVwbG95bWVudBgFIAEoCzIULmJlcnRoLnYxLkRlcGxveW1lbnRCItrzGB4KB2FwcHMvdjESC2RlcGxveW1lbnRzGgZkZXBsb3lIABJPCgxzdGF0ZWZ1bF9zZXQYBiABKAsyFS5iZXJ0aC52MS5TdGF0ZWZ1bFNldEIg2vMYHAoHYXBwcy92MRIMc3RhdGVmdWxzZXRzGgNzdHNIABJICgpkYWVtb25fc2V0GAcgASgLMhMuYmVydGgudjEuRGFlbW9uU2V0Qh3a8xgZCgdhcHBzL3YxEgpkYWVtb25zZXRzGgJkc0gAEjIKA2pvYhgIIAEoCzINLmJlcnRoLnYxLkpvYkIU2vMYEAoIYmF0Y2gvdjESBGpvYnNIABJDCghjcm9uX2pvYhgJIAEoCzIRLmJlcnRoLnYxLkNyb25Kb2JCHNrzGBgKCGJhdGNoL3YxEghjcm9uam9icxoCY2pIABJ7Chlob3Jpem9udGFsX3BvZF9hdXRvc2NhbGVyGAogASgLMiEuYmVydGgudjEuSG9yaXpvbnRhbFBvZEF1dG9zY2FsZXJCM9rzGC8KDmF1dG9zY2FsaW5nL3YyEhhob3Jpem9udGFscG9kYXV0b3NjYWxlcnMaA2hwYUgAEj0KB3NlcnZpY2UYCyABKAsyES5iZXJ0aC52MS5TZXJ2aWNlQhfa8xgTCgJ2MRIIc2VydmljZXMaA3N2Y0gAElAKB2luZ3Jlc3MYDCABKAsyES5iZXJ0aC52MS5JbmdyZXNzQira8xgmChRuZXR3b3JraW5nLms4cy5pby92MRIJaW5ncmVzc2VzGgNpbmdIABJDCgpjb25maWdfbWFwGA0gASgLMhMuYmVydGgudjEuQ29uZmlnTWFwQhja8xgUCgJ2MRIKY29uZmlnbWFwcxoCY21IABI1CgZzZWNyZXQYDiABKAsyEC5iZXJ0aC52MS5TZWNyZXRCEdrzGA0KAnYxEgdzZWNyZXRzSAASZAoOcHJpb3JpdHlfY2xhc3MYDyABKAsyFy5iZXJ0aC52MS5Qcmlvcml0eUNsYXNzQjHa8xgtChRzY2hlZHVsaW5nLms4cy5pby92MRIPcHJpb3JpdHljbGFzc2VzGgJwYyABSAASagoVcG9kX2Rpc3J1cHRpb25fYnVkZ2V0GBAgASgLMh0uYmVydGgudjEuUG9kRGlzcnVwdGlvbkJ1ZGdldEIq2vMYJgoJcG9saWN5L3YxEhRwb2RkaXNydXB0aW9uYnVkZ2V0cxoDcGRiSAASXgoNc3RvcmFnZV9jbGFzcxgeIAEoCzIWLmJlcnRoLnYxLlN0b3JhZ2VDbGFzc0It2vMYKQoRc3RvcmFnZS5rOHMuaW8vdjESDnN0b3JhZ2VjbGFzc2VzGgJzYyABSAASaQoXcGVyc2lzdGVudF92b2x1bWVfY2xhaW0YHyABKAsyHy5iZXJ0aC52MS5QZXJzaXN0ZW50Vm9sdW1lQ2xhaW1CJdrzGCEKAnYxEhZwZXJzaXN0ZW50dm9sdW1lY2xhaW1zGgNwdmNIABJaChFwZXJzaXN0ZW50X3ZvbHVtZRggIAEoCzIaLmJlcnRoLnYxLlBlcnNpc3RlbnRWb2x1bWVCIdrzGB0KAnYxEhFwZXJzaXN0ZW50dm9sdW1lcxoCcHYgAUgAEmoKD3ZvbHVtZV9zbmFwc2hvdBghIAEoCzIYLmJlcnRoLnYxLlZvbHVtZVNuYXBzaG90QjXa8xgxChpzbmFwc2hvdC5zdG9yYWdlLms4cy5pby92MRIPdm9sdW1lc25hcHNob3RzGgJ2c0gAEkoKC3ZvbHVtZV9tb3ZlGCMgASgLMhQuYmVydGgudjEuVm9sdW1lTW92ZUId2vMYGQoIYmVydGgvdjESC3ZvbHVtZW1vdmVzIAFIABJxChJub2RlX2xvY2FsX3N0b3JhZ2UYIiABKAsyGi5iZXJ0aC52MS5Ob2RlTG9jYWxTdG9yYWdlQjfa8xgzChdjc2kuYWxpeXVuLmNvbS92MWFscGhhMRIRbm9kZWxvY2Fsc3RvcmFnZXMaA25scyABSAASQAoHY2x1c3RlchgyIAEoCzIRLmJlcnRoLnYxLkNsdXN0ZXJCGtrzGBYKCGJlcnRoL3YxEghjbHVzdGVycyABSAASMgoDYXBwGDwgASgLMg0uYmVydGgudjEuQXBwQhTa8xgQCghiZXJ0aC92MRIEYXBwc0gAEj4KB3JlbGVhc2UYPSABKAsyES5iZXJ0aC52MS5SZWxlYXNlQhja8xgUCghiZXJ0aC92MRIIcmVsZWFzZXNIABI9CgZkb21haW4YPiABKAsyEC5iZXJ0aC52MS5Eb21haW5CGdrzGBUKCGJlcnRoL3YxEgdkb21haW5zIAFIABJKCglvcGVyYXRpb24YESABKAsyEy5iZXJ0aC52MS5PcGVyYXRpb25CINrzGBwKCGJlcnRoL3YxEgpvcGVyYXRpb25zGgJvcCABSAASNwoEcGxhbhhGIAEoCzIOLmJlcnRoLnYxLlBsYW5CF9rzGBMKCGJlcnRoL3YxEgVwbGFucyABSAASOAoFYWRkb24YRyABKAsyDy5iZXJ0aC52MS5BZGRvbkIW2vMYEgoIYmVydGgvdjESBmFkZG9uc0gAQgYKBGtpbmQiSQoHUHJvYmxlbRINCgVpbmRleBgBIAEoBRINCgVmaWVsZBgCIAEoCRIPCgdtZXNzYWdlGAMgASgJEg8KB3dhcm5pbmcYBCABKAg6SgoFbmFtZXMSHS5nb29nbGUucHJvdG9idWYuRmllbGRPcHRpb25zGLuOAyABKAsyEy5iZXJ0aC52MS5LaW5kTmFtZXNSBW5hbWVzYgZwcm90bzM", [file_berth_v1_addon, file_berth_v1_app, file_berth_v1_cluster, file_berth_v1_config, file_berth_v1_network, file_berth_v1_operation, file_berth_v1_plan, file_berth_v1_pod, file_berth_v1_scheduling, file_berth_v1_volume, file_berth_v1_volume_move, file_berth_v1_workload, file_google_protobuf_descriptor]);
+
+/**
+ * What a kind is called, beside its message's name.
+ *
+ * @generated from message berth.v1.KindNames
+ */
+export type KindNames = Message<"berth.v1.KindNames"> & {
+  /**
+   * @generated from field: string api_version = 1;
+   */
+  apiVersion: string;
+
+  /**
+   * In lower case. It also names the kind's collection in the store.
+   *
+   * @generated from field: string plural = 2;
+   */
+  plural: string;
+
+  /**
+   * @generated from field: repeated string short_names = 3;
+   */
+  shortNames: string[];
+
+  /**
+   * Its objects have no namespace.
+   *
+   * @generated from field: bool cluster_scoped = 4;
+   */
+  clusterScoped: boolean;
+};
+
+/**
+ * Describes the message berth.v1.KindNames.
+ * Use `create(KindNamesSchema)` to create a new message.
+ */
+export const KindNamesSchema: GenMessage<KindNames> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource, 0);
 
 /**
  * An object of any kind.
@@ -143,12 +183,6 @@ export type Resource = Message<"berth.v1.Resource"> & {
     case: "podDisruptionBudget";
   } | {
     /**
-     * @generated from field: berth.v1.Operation operation = 17;
-     */
-    value: Operation;
-    case: "operation";
-  } | {
-    /**
      * @generated from field: berth.v1.StorageClass storage_class = 30;
      */
     value: StorageClass;
@@ -173,16 +207,16 @@ export type Resource = Message<"berth.v1.Resource"> & {
     case: "volumeSnapshot";
   } | {
     /**
-     * @generated from field: berth.v1.NodeLocalStorage node_local_storage = 34;
-     */
-    value: NodeLocalStorage;
-    case: "nodeLocalStorage";
-  } | {
-    /**
      * @generated from field: berth.v1.VolumeMove volume_move = 35;
      */
     value: VolumeMove;
     case: "volumeMove";
+  } | {
+    /**
+     * @generated from field: berth.v1.NodeLocalStorage node_local_storage = 34;
+     */
+    value: NodeLocalStorage;
+    case: "nodeLocalStorage";
   } | {
     /**
      * @generated from field: berth.v1.Cluster cluster = 50;
@@ -209,6 +243,12 @@ export type Resource = Message<"berth.v1.Resource"> & {
     case: "domain";
   } | {
     /**
+     * @generated from field: berth.v1.Operation operation = 17;
+     */
+    value: Operation;
+    case: "operation";
+  } | {
+    /**
      * @generated from field: berth.v1.Plan plan = 70;
      */
     value: Plan;
@@ -227,7 +267,7 @@ export type Resource = Message<"berth.v1.Resource"> & {
  * Use `create(ResourceSchema)` to create a new message.
  */
 export const ResourceSchema: GenMessage<Resource> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource, 0);
+  messageDesc(file_berth_v1_resource, 1);
 
 /**
  * Something wrong with one field of one resource in a request.
@@ -267,5 +307,11 @@ export type Problem = Message<"berth.v1.Problem"> & {
  * Use `create(ProblemSchema)` to create a new message.
  */
 export const ProblemSchema: GenMessage<Problem> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource, 1);
+  messageDesc(file_berth_v1_resource, 2);
+
+/**
+ * @generated from extension: berth.v1.KindNames names = 51003;
+ */
+export const names: GenExtension<FieldOptions, KindNames> = /*@__PURE__*/
+  extDesc(file_berth_v1_resource, 0);
 

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/resource_service.proto.
  */
 export const file_berth_v1_resource_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch9iZXJ0aC92MS9yZXNvdXJjZV9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSJmCgxBcHBseVJlcXVlc3QSJQoJcmVzb3VyY2VzGAEgAygLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlwKDUFwcGx5UmVzcG9uc2USJgoHcmVzdWx0cxgBIAMoCzIVLmJlcnRoLnYxLkFwcGx5UmVzdWx0EiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSJwCgtBcHBseVJlc3VsdBIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEicKB291dGNvbWUYAiABKA4yFi5iZXJ0aC52MS5BcHBseU91dGNvbWUSEgoKZ2VuZXJhdGlvbhgDIAEoBSI9CgxSZXNvdXJjZU5hbWUSDAoEa2luZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDAoEbmFtZRgDIAEoCSJDCgpHZXRSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSDwoHY2x1c3RlchgCIAEoCSIzCgtHZXRSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlIn4KC0xpc3RSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEg8KB2NsdXN0ZXIYBiABKAkiTgoMTGlzdFJlc3BvbnNlEiUKCXJlc291cmNlcxgBIAMoCzISLmJlcnRoLnYxLlJlc291cmNlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKCAQoMV2F0Y2hSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEgwKBG5hbWUYBCABKAkSDwoHY2x1c3RlchgFIAEoCRIRCgRub2RlGAYgASgJSACIAQFCBwoFX25vZGUiRQoNV2F0Y2hSZXNwb25zZRIkCgZldmVudHMYASADKAsyFC5iZXJ0aC52MS5XYXRjaEV2ZW50Eg4KBnN5bmNlZBgCIAEoCCJDCgpXYXRjaEV2ZW50EiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHcmVtb3ZlZBgCIAEoCCK2AQoNRGVsZXRlUmVxdWVzdBIlCgVuYW1lcxgBIAMoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZRIhChRncmFjZV9wZXJpb2Rfc2Vjb25kcxgCIAEoBUgAiAEBEg0KBWZvcmNlGAMgASgIEh4KBWZlbmNlGAQgASgLMg8uYmVydGgudjEuRmVuY2USEwoLZGVsZXRlX2RhdGEYBSABKAhCFwoVX2dyYWNlX3BlcmlvZF9zZWNvbmRzImQKDkRlbGV0ZVJlc3BvbnNlEicKB2RlbGV0ZWQYASADKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSKQoJbm90X2ZvdW5kGAIgAygLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lKoMBCgxBcHBseU91dGNvbWUSHQoZQVBQTFlfT1VUQ09NRV9VTlNQRUNJRklFRBAAEhkKFUFQUExZX09VVENPTUVfQ1JFQVRFRBABEhwKGEFQUExZX09VVENPTUVfQ09ORklHVVJFRBACEhsKF0FQUExZX09VVENPTUVfVU5DSEFOR0VEEAMyrwIKD1Jlc291cmNlU2VydmljZRI4CgVBcHBseRIWLmJlcnRoLnYxLkFwcGx5UmVxdWVzdBoXLmJlcnRoLnYxLkFwcGx5UmVzcG9uc2USMgoDR2V0EhQuYmVydGgudjEuR2V0UmVxdWVzdBoVLmJlcnRoLnYxLkdldFJlc3BvbnNlEjUKBExpc3QSFS5iZXJ0aC52MS5MaXN0UmVxdWVzdBoWLmJlcnRoLnYxLkxpc3RSZXNwb25zZRI6CgVXYXRjaBIWLmJlcnRoLnYxLldhdGNoUmVxdWVzdBoXLmJlcnRoLnYxLldhdGNoUmVzcG9uc2UwARI7CgZEZWxldGUSFy5iZXJ0aC52MS5EZWxldGVSZXF1ZXN0GhguYmVydGgudjEuRGVsZXRlUmVzcG9uc2ViBnByb3RvMw", [file_berth_v1_lease_service, file_berth_v1_resource]);
+  fileDesc("Ch9iZXJ0aC92MS9yZXNvdXJjZV9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSJmCgxBcHBseVJlcXVlc3QSJQoJcmVzb3VyY2VzGAEgAygLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlwKDUFwcGx5UmVzcG9uc2USJgoHcmVzdWx0cxgBIAMoCzIVLmJlcnRoLnYxLkFwcGx5UmVzdWx0EiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSJwCgtBcHBseVJlc3VsdBIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEicKB291dGNvbWUYAiABKA4yFi5iZXJ0aC52MS5BcHBseU91dGNvbWUSEgoKZ2VuZXJhdGlvbhgDIAEoBSJmCg1DcmVhdGVSZXF1ZXN0EiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlsKDkNyZWF0ZVJlc3BvbnNlEiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USIwoIcHJvYmxlbXMYAiADKAsyES5iZXJ0aC52MS5Qcm9ibGVtImYKDVVwZGF0ZVJlcXVlc3QSJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIPCgdkcnlfcnVuGAIgASgIEh4KBWZlbmNlGAMgASgLMg8uYmVydGgudjEuRmVuY2UiWwoOVXBkYXRlUmVzcG9uc2USJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIjCghwcm9ibGVtcxgCIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0iegoMUGF0Y2hSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSEwoLbWVyZ2VfcGF0Y2gYAiABKAkSDwoHZHJ5X3J1bhgDIAEoCBIeCgVmZW5jZRgEIAEoCzIPLmJlcnRoLnYxLkZlbmNlIloKDVBhdGNoUmVzcG9uc2USJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIjCghwcm9ibGVtcxgCIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0ibAoTVXBkYXRlU3RhdHVzUmVxdWVzdBIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEg8KB2RyeV9ydW4YAiABKAgSHgoFZmVuY2UYAyABKAsyDy5iZXJ0aC52MS5GZW5jZSJhChRVcGRhdGVTdGF0dXNSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSI9CgxSZXNvdXJjZU5hbWUSDAoEa2luZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDAoEbmFtZRgDIAEoCSJDCgpHZXRSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSDwoHY2x1c3RlchgCIAEoCSIzCgtHZXRSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlIn4KC0xpc3RSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEg8KB2NsdXN0ZXIYBiABKAkiTgoMTGlzdFJlc3BvbnNlEiUKCXJlc291cmNlcxgBIAMoCzISLmJlcnRoLnYxLlJlc291cmNlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKCAQoMV2F0Y2hSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEgwKBG5hbWUYBCABKAkSDwoHY2x1c3RlchgFIAEoCRIRCgRub2RlGAYgASgJSACIAQFCBwoFX25vZGUiRQoNV2F0Y2hSZXNwb25zZRIkCgZldmVudHMYASADKAsyFC5iZXJ0aC52MS5XYXRjaEV2ZW50Eg4KBnN5bmNlZBgCIAEoCCJDCgpXYXRjaEV2ZW50EiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHcmVtb3ZlZBgCIAEoCCL3AQoNRGVsZXRlUmVxdWVzdBIlCgVuYW1lcxgBIAMoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZRIhChRncmFjZV9wZXJpb2Rfc2Vjb25kcxgCIAEoBUgAiAEBEg0KBWZvcmNlGAMgASgIEh4KBWZlbmNlGAQgASgLMg8uYmVydGgudjEuRmVuY2USEwoLZGVsZXRlX2RhdGEYBSABKAgSLgoNcHJlY29uZGl0aW9ucxgGIAMoCzIXLmJlcnRoLnYxLlByZWNvbmRpdGlvbnMSDwoHZHJ5X3J1bhgHIAEoCEIXChVfZ3JhY2VfcGVyaW9kX3NlY29uZHMiNgoNUHJlY29uZGl0aW9ucxILCgN1aWQYASABKAkSGAoQcmVzb3VyY2VfdmVyc2lvbhgCIAEoCSJkCg5EZWxldGVSZXNwb25zZRInCgdkZWxldGVkGAEgAygLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEikKCW5vdF9mb3VuZBgCIAMoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZSqDAQoMQXBwbHlPdXRjb21lEh0KGUFQUExZX09VVENPTUVfVU5TUEVDSUZJRUQQABIZChVBUFBMWV9PVVRDT01FX0NSRUFURUQQARIcChhBUFBMWV9PVVRDT01FX0NPTkZJR1VSRUQQAhIbChdBUFBMWV9PVVRDT01FX1VOQ0hBTkdFRBADMrIECg9SZXNvdXJjZVNlcnZpY2USOAoFQXBwbHkSFi5iZXJ0aC52MS5BcHBseVJlcXVlc3QaFy5iZXJ0aC52MS5BcHBseVJlc3BvbnNlEjsKBkNyZWF0ZRIXLmJlcnRoLnYxLkNyZWF0ZVJlcXVlc3QaGC5iZXJ0aC52MS5DcmVhdGVSZXNwb25zZRI7CgZVcGRhdGUSFy5iZXJ0aC52MS5VcGRhdGVSZXF1ZXN0GhguYmVydGgudjEuVXBkYXRlUmVzcG9uc2USOAoFUGF0Y2gSFi5iZXJ0aC52MS5QYXRjaFJlcXVlc3QaFy5iZXJ0aC52MS5QYXRjaFJlc3BvbnNlEk0KDFVwZGF0ZVN0YXR1cxIdLmJlcnRoLnYxLlVwZGF0ZVN0YXR1c1JlcXVlc3QaHi5iZXJ0aC52MS5VcGRhdGVTdGF0dXNSZXNwb25zZRIyCgNHZXQSFC5iZXJ0aC52MS5HZXRSZXF1ZXN0GhUuYmVydGgudjEuR2V0UmVzcG9uc2USNQoETGlzdBIVLmJlcnRoLnYxLkxpc3RSZXF1ZXN0GhYuYmVydGgudjEuTGlzdFJlc3BvbnNlEjoKBVdhdGNoEhYuYmVydGgudjEuV2F0Y2hSZXF1ZXN0GhcuYmVydGgudjEuV2F0Y2hSZXNwb25zZTABEjsKBkRlbGV0ZRIXLmJlcnRoLnYxLkRlbGV0ZVJlcXVlc3QaGC5iZXJ0aC52MS5EZWxldGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_lease_service, file_berth_v1_resource]);
 
 /**
  * @generated from message berth.v1.ApplyRequest
@@ -99,6 +99,234 @@ export const ApplyResultSchema: GenMessage<ApplyResult> = /*@__PURE__*/
   messageDesc(file_berth_v1_resource_service, 2);
 
 /**
+ * @generated from message berth.v1.CreateRequest
+ */
+export type CreateRequest = Message<"berth.v1.CreateRequest"> & {
+  /**
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * Check and report, but store nothing.
+   *
+   * @generated from field: bool dry_run = 2;
+   */
+  dryRun: boolean;
+
+  /**
+   * Refuse the write unless this leadership term is still current.
+   *
+   * @generated from field: berth.v1.Fence fence = 3;
+   */
+  fence?: Fence | undefined;
+};
+
+/**
+ * Describes the message berth.v1.CreateRequest.
+ * Use `create(CreateRequestSchema)` to create a new message.
+ */
+export const CreateRequestSchema: GenMessage<CreateRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 3);
+
+/**
+ * @generated from message berth.v1.CreateResponse
+ */
+export type CreateResponse = Message<"berth.v1.CreateResponse"> & {
+  /**
+   * As it is now stored. Missing when a problem that is not a warning refused the request.
+   *
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * @generated from field: repeated berth.v1.Problem problems = 2;
+   */
+  problems: Problem[];
+};
+
+/**
+ * Describes the message berth.v1.CreateResponse.
+ * Use `create(CreateResponseSchema)` to create a new message.
+ */
+export const CreateResponseSchema: GenMessage<CreateResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 4);
+
+/**
+ * @generated from message berth.v1.UpdateRequest
+ */
+export type UpdateRequest = Message<"berth.v1.UpdateRequest"> & {
+  /**
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * Check and report, but store nothing.
+   *
+   * @generated from field: bool dry_run = 2;
+   */
+  dryRun: boolean;
+
+  /**
+   * Refuse the write unless this leadership term is still current.
+   *
+   * @generated from field: berth.v1.Fence fence = 3;
+   */
+  fence?: Fence | undefined;
+};
+
+/**
+ * Describes the message berth.v1.UpdateRequest.
+ * Use `create(UpdateRequestSchema)` to create a new message.
+ */
+export const UpdateRequestSchema: GenMessage<UpdateRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 5);
+
+/**
+ * @generated from message berth.v1.UpdateResponse
+ */
+export type UpdateResponse = Message<"berth.v1.UpdateResponse"> & {
+  /**
+   * As it is now stored. Missing when a problem that is not a warning refused the request.
+   *
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * @generated from field: repeated berth.v1.Problem problems = 2;
+   */
+  problems: Problem[];
+};
+
+/**
+ * Describes the message berth.v1.UpdateResponse.
+ * Use `create(UpdateResponseSchema)` to create a new message.
+ */
+export const UpdateResponseSchema: GenMessage<UpdateResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 6);
+
+/**
+ * @generated from message berth.v1.PatchRequest
+ */
+export type PatchRequest = Message<"berth.v1.PatchRequest"> & {
+  /**
+   * @generated from field: berth.v1.ResourceName name = 1;
+   */
+  name?: ResourceName | undefined;
+
+  /**
+   * A JSON merge patch (RFC 7386) of the resource's manifest, as JSON or YAML. A resourceVersion or a uid in it is a
+   * precondition, as in Update.
+   *
+   * @generated from field: string merge_patch = 2;
+   */
+  mergePatch: string;
+
+  /**
+   * Check and report, but store nothing.
+   *
+   * @generated from field: bool dry_run = 3;
+   */
+  dryRun: boolean;
+
+  /**
+   * Refuse the write unless this leadership term is still current.
+   *
+   * @generated from field: berth.v1.Fence fence = 4;
+   */
+  fence?: Fence | undefined;
+};
+
+/**
+ * Describes the message berth.v1.PatchRequest.
+ * Use `create(PatchRequestSchema)` to create a new message.
+ */
+export const PatchRequestSchema: GenMessage<PatchRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 7);
+
+/**
+ * @generated from message berth.v1.PatchResponse
+ */
+export type PatchResponse = Message<"berth.v1.PatchResponse"> & {
+  /**
+   * As it is now stored. Missing when a problem that is not a warning refused the request.
+   *
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * @generated from field: repeated berth.v1.Problem problems = 2;
+   */
+  problems: Problem[];
+};
+
+/**
+ * Describes the message berth.v1.PatchResponse.
+ * Use `create(PatchResponseSchema)` to create a new message.
+ */
+export const PatchResponseSchema: GenMessage<PatchResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 8);
+
+/**
+ * @generated from message berth.v1.UpdateStatusRequest
+ */
+export type UpdateStatusRequest = Message<"berth.v1.UpdateStatusRequest"> & {
+  /**
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * Check and report, but store nothing.
+   *
+   * @generated from field: bool dry_run = 2;
+   */
+  dryRun: boolean;
+
+  /**
+   * Refuse the write unless this leadership term is still current.
+   *
+   * @generated from field: berth.v1.Fence fence = 3;
+   */
+  fence?: Fence | undefined;
+};
+
+/**
+ * Describes the message berth.v1.UpdateStatusRequest.
+ * Use `create(UpdateStatusRequestSchema)` to create a new message.
+ */
+export const UpdateStatusRequestSchema: GenMessage<UpdateStatusRequest> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 9);
+
+/**
+ * @generated from message berth.v1.UpdateStatusResponse
+ */
+export type UpdateStatusResponse = Message<"berth.v1.UpdateStatusResponse"> & {
+  /**
+   * As it is now stored. Missing when a problem that is not a warning refused the request.
+   *
+   * @generated from field: berth.v1.Resource resource = 1;
+   */
+  resource?: Resource | undefined;
+
+  /**
+   * @generated from field: repeated berth.v1.Problem problems = 2;
+   */
+  problems: Problem[];
+};
+
+/**
+ * Describes the message berth.v1.UpdateStatusResponse.
+ * Use `create(UpdateStatusResponseSchema)` to create a new message.
+ */
+export const UpdateStatusResponseSchema: GenMessage<UpdateStatusResponse> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 10);
+
+/**
  * @generated from message berth.v1.ResourceName
  */
 export type ResourceName = Message<"berth.v1.ResourceName"> & {
@@ -125,7 +353,7 @@ export type ResourceName = Message<"berth.v1.ResourceName"> & {
  * Use `create(ResourceNameSchema)` to create a new message.
  */
 export const ResourceNameSchema: GenMessage<ResourceName> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 3);
+  messageDesc(file_berth_v1_resource_service, 11);
 
 /**
  * @generated from message berth.v1.GetRequest
@@ -149,7 +377,7 @@ export type GetRequest = Message<"berth.v1.GetRequest"> & {
  * Use `create(GetRequestSchema)` to create a new message.
  */
 export const GetRequestSchema: GenMessage<GetRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 4);
+  messageDesc(file_berth_v1_resource_service, 12);
 
 /**
  * @generated from message berth.v1.GetResponse
@@ -166,7 +394,7 @@ export type GetResponse = Message<"berth.v1.GetResponse"> & {
  * Use `create(GetResponseSchema)` to create a new message.
  */
 export const GetResponseSchema: GenMessage<GetResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 5);
+  messageDesc(file_berth_v1_resource_service, 13);
 
 /**
  * @generated from message berth.v1.ListRequest
@@ -216,7 +444,7 @@ export type ListRequest = Message<"berth.v1.ListRequest"> & {
  * Use `create(ListRequestSchema)` to create a new message.
  */
 export const ListRequestSchema: GenMessage<ListRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 6);
+  messageDesc(file_berth_v1_resource_service, 14);
 
 /**
  * @generated from message berth.v1.ListResponse
@@ -240,7 +468,7 @@ export type ListResponse = Message<"berth.v1.ListResponse"> & {
  * Use `create(ListResponseSchema)` to create a new message.
  */
 export const ListResponseSchema: GenMessage<ListResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 7);
+  messageDesc(file_berth_v1_resource_service, 15);
 
 /**
  * @generated from message berth.v1.WatchRequest
@@ -288,7 +516,7 @@ export type WatchRequest = Message<"berth.v1.WatchRequest"> & {
  * Use `create(WatchRequestSchema)` to create a new message.
  */
 export const WatchRequestSchema: GenMessage<WatchRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 8);
+  messageDesc(file_berth_v1_resource_service, 16);
 
 /**
  * @generated from message berth.v1.WatchResponse
@@ -312,7 +540,7 @@ export type WatchResponse = Message<"berth.v1.WatchResponse"> & {
  * Use `create(WatchResponseSchema)` to create a new message.
  */
 export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 9);
+  messageDesc(file_berth_v1_resource_service, 17);
 
 /**
  * @generated from message berth.v1.WatchEvent
@@ -336,7 +564,7 @@ export type WatchEvent = Message<"berth.v1.WatchEvent"> & {
  * Use `create(WatchEventSchema)` to create a new message.
  */
 export const WatchEventSchema: GenMessage<WatchEvent> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 10);
+  messageDesc(file_berth_v1_resource_service, 18);
 
 /**
  * @generated from message berth.v1.DeleteRequest
@@ -371,6 +599,20 @@ export type DeleteRequest = Message<"berth.v1.DeleteRequest"> & {
    * @generated from field: bool delete_data = 5;
    */
   deleteData: boolean;
+
+  /**
+   * None, or one for each name. If one does not hold, the call fails as ABORTED.
+   *
+   * @generated from field: repeated berth.v1.Preconditions preconditions = 6;
+   */
+  preconditions: Preconditions[];
+
+  /**
+   * Check and report, but delete nothing.
+   *
+   * @generated from field: bool dry_run = 7;
+   */
+  dryRun: boolean;
 };
 
 /**
@@ -378,7 +620,31 @@ export type DeleteRequest = Message<"berth.v1.DeleteRequest"> & {
  * Use `create(DeleteRequestSchema)` to create a new message.
  */
 export const DeleteRequestSchema: GenMessage<DeleteRequest> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 11);
+  messageDesc(file_berth_v1_resource_service, 19);
+
+/**
+ * What a stored resource must have. An empty field asks for nothing.
+ *
+ * @generated from message berth.v1.Preconditions
+ */
+export type Preconditions = Message<"berth.v1.Preconditions"> & {
+  /**
+   * @generated from field: string uid = 1;
+   */
+  uid: string;
+
+  /**
+   * @generated from field: string resource_version = 2;
+   */
+  resourceVersion: string;
+};
+
+/**
+ * Describes the message berth.v1.Preconditions.
+ * Use `create(PreconditionsSchema)` to create a new message.
+ */
+export const PreconditionsSchema: GenMessage<Preconditions> = /*@__PURE__*/
+  messageDesc(file_berth_v1_resource_service, 20);
 
 /**
  * @generated from message berth.v1.DeleteResponse
@@ -400,7 +666,7 @@ export type DeleteResponse = Message<"berth.v1.DeleteResponse"> & {
  * Use `create(DeleteResponseSchema)` to create a new message.
  */
 export const DeleteResponseSchema: GenMessage<DeleteResponse> = /*@__PURE__*/
-  messageDesc(file_berth_v1_resource_service, 12);
+  messageDesc(file_berth_v1_resource_service, 21);
 
 /**
  * @generated from enum berth.v1.ApplyOutcome
@@ -449,6 +715,47 @@ export const ResourceService: GenService<{
     methodKind: "unary";
     input: typeof ApplyRequestSchema;
     output: typeof ApplyResponseSchema;
+  },
+  /**
+   * Fails as ALREADY_EXISTS if the name is in use.
+   *
+   * @generated from rpc berth.v1.ResourceService.Create
+   */
+  create: {
+    methodKind: "unary";
+    input: typeof CreateRequestSchema;
+    output: typeof CreateResponseSchema;
+  },
+  /**
+   * Replaces all but the status of a resource that exists. A resourceVersion or a uid in it must be the stored one,
+   * or the call fails as ABORTED.
+   *
+   * @generated from rpc berth.v1.ResourceService.Update
+   */
+  update: {
+    methodKind: "unary";
+    input: typeof UpdateRequestSchema;
+    output: typeof UpdateResponseSchema;
+  },
+  /**
+   * Changes some fields of a resource as it is at the time, so it conflicts with no other writer.
+   *
+   * @generated from rpc berth.v1.ResourceService.Patch
+   */
+  patch: {
+    methodKind: "unary";
+    input: typeof PatchRequestSchema;
+    output: typeof PatchResponseSchema;
+  },
+  /**
+   * Replaces the conditions in a resource's status, with Update's preconditions. Berth writes the rest of a status.
+   *
+   * @generated from rpc berth.v1.ResourceService.UpdateStatus
+   */
+  updateStatus: {
+    methodKind: "unary";
+    input: typeof UpdateStatusRequestSchema;
+    output: typeof UpdateStatusResponseSchema;
   },
   /**
    * @generated from rpc berth.v1.ResourceService.Get

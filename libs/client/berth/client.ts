@@ -1,5 +1,7 @@
+import type { JsonObject } from '@bufbuild/protobuf';
 import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
+import type { Problem, Resource } from '../../../gen/berth/v1/resource_pb.ts';
 import { type ApplyResult, type DeleteResponse, ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
 import { ConnectionError } from '../../basics/errors/connection-error.ts';
@@ -36,6 +38,22 @@ export interface WatchUpdate<Item> {
   readonly synced: boolean;
 }
 
+export interface ClientWriteOptions {
+  /** Checks everything, and stores nothing. */
+  readonly dryRun?: boolean;
+  /** The write is refused once this term has ended. */
+  readonly fence?: Fence;
+}
+
+export interface ClientDeleteOptions extends ClientWriteOptions {
+  readonly namespace?: string;
+  readonly gracePeriodSeconds?: number;
+  readonly force?: boolean;
+  readonly deleteData?: boolean;
+  /** The call fails as Aborted unless the stored object has these. */
+  readonly preconditions?: { readonly uid?: string; readonly resourceVersion?: string };
+}
+
 export interface LogOptions {
   readonly namespace?: string;
   /** Left out, the pod's first. */
@@ -52,7 +70,20 @@ export interface LogOptions {
 /** The public API. Every call fails with a BerthError. */
 export interface BerthClient {
   /** Creates or replaces the objects. If any is refused, none is stored. */
-  apply(objects: readonly AnyObject[], options?: { dryRun?: boolean; fence?: Fence }): Promise<ApplyResult[]>;
+  apply(objects: readonly AnyObject[], options?: ClientWriteOptions): Promise<ApplyResult[]>;
+  /** Fails as AlreadyExists if the name is in use. Like the next three, it resolves to the object as it is stored. */
+  create<Item extends AnyObject>(object: Item, options?: ClientWriteOptions): Promise<Item>;
+  /** Replaces all but the status. It fails as Aborted if the object has a resourceVersion or a uid that is out of date. */
+  update<Item extends AnyObject>(object: Item, options?: ClientWriteOptions): Promise<Item>;
+  /** Merges `patch` into the object's manifest: null removes a field, and a list replaces the whole list. */
+  patch<Of extends Kind>(
+    kind: Of,
+    name: string,
+    patch: JsonObject,
+    options?: ClientWriteOptions & { namespace?: string },
+  ): Promise<ObjectOf<Of>>;
+  /** Replaces the status's conditions, with the preconditions of `update`. */
+  updateStatus<Item extends AnyObject>(object: Item, options?: ClientWriteOptions): Promise<Item>;
   /** Undefined when there is no such object. */
   get<Of extends Kind>(kind: Of, name: string, namespace?: string): Promise<ObjectOf<Of> | undefined>;
   list<Of extends Kind>(kind: Of, filter?: Filter): Promise<ObjectOf<Of>[]>;
@@ -60,11 +91,7 @@ export interface BerthClient {
     kind: Of,
     filter?: Filter & { name?: string; signal?: AbortSignal },
   ): AsyncIterable<WatchUpdate<ObjectOf<Of>>>;
-  delete(
-    kind: Kind,
-    name: string,
-    options?: { namespace?: string; gracePeriodSeconds?: number; force?: boolean; deleteData?: boolean; fence?: Fence },
-  ): Promise<DeleteResponse>;
+  delete(kind: Kind, name: string, options?: ClientDeleteOptions): Promise<DeleteResponse>;
   /** A container's output, in pieces that need not end where lines or characters do. */
   logs(pod: string, options?: LogOptions): AsyncIterable<Uint8Array>;
   /** Exec, attach, port forwarding, sending to many pods, and usage. */
@@ -115,6 +142,24 @@ function explained(channel: Channel, address: string): Channel {
   };
 }
 
+const subjectOf = (object: AnyObject): string => `${kindOf(object).name} ${metaOf(object).name}`;
+
+function throwIfRefused(problems: readonly Problem[], subjects: readonly string[]): void {
+  const refusals = problems
+    .filter(({ warning }) => !warning)
+    .map(({ index, field, message }) => `${subjects[index]}: ${field}: ${message}`);
+  if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+}
+
+async function written<Item>(
+  call: Promise<{ resource?: Resource; problems: Problem[] }>,
+  subject: string,
+): Promise<Item> {
+  const { resource, problems } = await call;
+  throwIfRefused(problems, [subject]);
+  return unwrap(resource) as Item;
+}
+
 export async function connect(options: ConnectOptions = {}): Promise<BerthClient> {
   return connectTo(await findCluster(options), options);
 }
@@ -133,14 +178,16 @@ export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOption
     async apply(objects, options) {
       const request = { ...options, resources: objects.map(wrap) };
       const { results, problems } = await resources.apply(request, { timeoutMs: APPLY_TIMEOUT_MS });
-      const refusals = problems
-        .filter((problem) => !problem.warning)
-        .map(({ index, field, message }) => {
-          const object = objects[index];
-          return `${object && `${kindOf(object).name} ${metaOf(object).name}`}: ${field}: ${message}`;
-        });
-      if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+      throwIfRefused(problems, objects.map(subjectOf));
       return results;
+    },
+    create: (object, options) => written(resources.create({ ...options, resource: wrap(object) }), subjectOf(object)),
+    update: (object, options) => written(resources.update({ ...options, resource: wrap(object) }), subjectOf(object)),
+    updateStatus: (object, options) =>
+      written(resources.updateStatus({ ...options, resource: wrap(object) }), subjectOf(object)),
+    patch(kind, name, patch, { namespace = '', ...options } = {}) {
+      const request = { ...options, name: { kind: kind.name, namespace, name }, mergePatch: JSON.stringify(patch) };
+      return written(resources.patch(request), `${kind.name} ${name}`);
     },
     async get<Of extends Kind>(kind: Of, name: string, namespace = '') {
       try {
@@ -185,7 +232,11 @@ export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOption
         if (!signal?.aborted) throw error;
       }
     },
-    delete: (kind, name, { namespace = '', ...options } = {}) =>
-      resources.delete({ ...options, names: [{ kind: kind.name, namespace, name }] }),
+    delete: (kind, name, { namespace = '', preconditions, ...options } = {}) =>
+      resources.delete({
+        ...options,
+        preconditions: preconditions && [preconditions],
+        names: [{ kind: kind.name, namespace, name }],
+      }),
   };
 }

@@ -1,17 +1,15 @@
 import { equals } from '@bufbuild/protobuf';
 import type { ClaimTemplate, InlineSource } from '../../../gen/berth/v1/pod_pb.ts';
-import { type ClaimSpec, ClaimSpecSchema, type PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
-import type { StatefulSetSpec } from '../../../gen/berth/v1/workload_pb.ts';
+import { type ClaimSpec, ClaimSpecSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { quote } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
-import { metaOf } from '../../model/resources/metadata.ts';
-import { formatBytes } from '../../model/resources/quantity.ts';
-import { capacityOfClaim, INLINE_DEFAULT_SIZE, requestedBytes } from '../../model/volumes/claims.ts';
+import { INLINE_DEFAULT_SIZE } from '../../model/volumes/claims.ts';
 import { FS_TYPES, PROVISIONER, PROVISIONERS } from '../../model/volumes/classes.ts';
 import { checkLabelsAndAnnotations, checkName, checkOptionalName, nameForms } from './names.ts';
-import { checkChoice, checkOptionalChoice, checkQuantity, createUniqueCheck, IMMUTABLE, isPresent } from './values.ts';
+import { checkChoice, checkOptionalChoice, checkQuantity, isPresent } from './values.ts';
 
 const ACCESS_MODES = ['ReadWriteOnce', 'ReadWriteOncePod', 'ReadOnlyMany', 'ReadWriteMany'];
+export const RECLAIM_POLICIES = ['Retain', 'Delete'];
 const INLINE_ATTRIBUTES = ['vgName', 'size', 'spdk'];
 
 /** False if the size was refused. */
@@ -44,7 +42,7 @@ function admitDataSource(spec: ClaimSpec, field: Field): void {
 }
 
 /** False if the size was refused. */
-function admitClaimSpec(spec: ClaimSpec, field: Field): boolean {
+export function admitClaimSpec(spec: ClaimSpec, field: Field): boolean {
   if (spec.accessModes.length === 0) spec.accessModes = ['ReadWriteOnce'];
   field.each('accessModes', spec.accessModes, (mode, item) => {
     checkChoice(mode, item, ACCESS_MODES);
@@ -59,53 +57,14 @@ function admitClaimSpec(spec: ClaimSpec, field: Field): boolean {
   return checkSize(spec, field.at('resources'));
 }
 
-const sameButForSize = (spec: ClaimSpec, before: ClaimSpec): boolean =>
+export const sameButForSize = (spec: ClaimSpec, before: ClaimSpec): boolean =>
   equals(ClaimSpecSchema, { ...spec, resources: before.resources }, before);
-
-export function admitClaim({ spec }: PersistentVolumeClaim, root: Field, existing?: PersistentVolumeClaim): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
-  const sized = admitClaimSpec(spec, field);
-  if (!existing?.spec) return;
-  // Binding fills these in, and a manifest need not repeat them.
-  spec.volumeName ||= existing.spec.volumeName;
-  spec.storageClassName ??= existing.spec.storageClassName;
-  if (!sameButForSize(spec, existing.spec)) field.refuse(`${IMMUTABLE}. Only the size can change`);
-  const madeBytes = capacityOfClaim(existing);
-  if (sized && requestedBytes(spec) < Math.min(madeBytes, requestedBytes(existing.spec))) {
-    field
-      .at('resources.requests')
-      .item('storage')
-      .refuse(`a volume cannot shrink, and this one has ${formatBytes(madeBytes)}`);
-  }
-}
 
 export function admitClaimTemplate(template: ClaimTemplate | undefined, field: Field): boolean {
   if (!isPresent(template, field) || !isPresent(template.spec, field.at('spec'))) return false;
   if (template.metadata) checkLabelsAndAnnotations(template.metadata, field.at('metadata'));
   if (template.spec.volumeName !== '') field.at('spec.volumeName').refuse('is allowed only in a claim of its own');
   return admitClaimSpec(template.spec, field.at('spec'));
-}
-
-/** Gives the names of the volumes that the templates add to each pod. */
-export function admitSetClaims(spec: StatefulSetSpec, field: Field, before: StatefulSetSpec | undefined): string[] {
-  const names = spec.volumeClaimTemplates.map((template) => metaOf(template).name);
-  const checkUnique = createUniqueCheck();
-  field.each('volumeClaimTemplates', spec.volumeClaimTemplates, (template, item) => {
-    const { name } = metaOf(template);
-    checkName(name, item.at('metadata.name'), nameForms.label);
-    checkUnique(name, item.at('metadata.name'));
-    const earlier = before?.volumeClaimTemplates.find((each) => metaOf(each).name === name)?.spec;
-    if (!admitClaimTemplate(template, item) || !template.spec || !earlier) return;
-    if (!sameButForSize(template.spec, earlier)) item.at('spec').refuse(`${IMMUTABLE}. Only the size can change`);
-    else if (requestedBytes(template.spec) !== requestedBytes(earlier)) {
-      item.at('spec.resources').warn('the new size is for new claims; to grow an existing one, change that claim');
-    }
-  });
-  if (before && names.join() !== before.volumeClaimTemplates.map((each) => metaOf(each).name).join()) {
-    field.at('volumeClaimTemplates').refuse(IMMUTABLE);
-  }
-  return names;
 }
 
 export function checkInlineVolume({ driver, volumeAttributes, fsType }: InlineSource, field: Field): void {

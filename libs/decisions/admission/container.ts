@@ -9,17 +9,9 @@ import { quote, suggestion } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { parseMilli } from '../../model/resources/quantity.ts';
 import { admitEnvironment } from './environment.ts';
-import { checkName, checkOptionalName, nameForms } from './names.ts';
+import { checkName, checkOptionalName, checkResourceList, nameForms } from './names.ts';
 import { admitProbesAndHooks } from './probes.ts';
-import {
-  checkChoice,
-  checkNoNul,
-  checkOptionalChoice,
-  checkPath,
-  checkPort,
-  checkResourceList,
-  createUniqueCheck,
-} from './values.ts';
+import { checkChoice, checkNoNul, checkOptionalChoice, checkPath, checkPort, createUniqueCheck } from './values.ts';
 
 export const PROTOCOLS = ['TCP', 'UDP', 'SCTP'];
 const PLAIN_RESOURCES = ['cpu', 'memory', 'ephemeral-storage'];

@@ -3,7 +3,7 @@ import { quote } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { limits } from '../../model/resources/limits.ts';
 import type { Labels } from '../../model/resources/selectors.ts';
-import { checkChoice } from './values.ts';
+import { checkChoice, checkQuantity } from './values.ts';
 
 export interface NameForm {
   readonly pattern: RegExp;
@@ -27,6 +27,12 @@ export const nameForms = {
     pattern: /^[a-z0-9]([-a-z0-9]*[a-z0-9])?$/,
     maxLength: 63,
     advice: 'lower-case letters, digits and "-", with a letter or digit at each end',
+  },
+  /** Of an app or an add-on. Short enough for the names of its Jobs. */
+  app: {
+    pattern: /^[a-z0-9]+(-[a-z0-9]+)*$/,
+    maxLength: 40,
+    advice: 'lower-case letters and digits, with single "-" between them',
   },
   port: {
     pattern: /^(?=.*[a-z])[a-z0-9]+(-[a-z0-9]+)*$/,
@@ -113,4 +119,14 @@ export function checkSelector(selector: LabelSelector | undefined, field: Field)
     checkRequirement(requirement, item, SET_OPERATORS);
     item.each('values', requirement.values, checkLabelValue);
   });
+}
+
+export function checkResourceList(list: Readonly<Record<string, string>>, field: Field): Map<string, number> {
+  const amounts = new Map<string, number>();
+  for (const [resource, text] of Object.entries(list)) {
+    checkLabelKey(resource, field.item(resource));
+    const amount = checkQuantity(resource, text, field.item(resource));
+    if (amount !== undefined) amounts.set(resource, amount);
+  }
+  return amounts;
 }

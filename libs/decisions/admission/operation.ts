@@ -1,6 +1,5 @@
 import { create, equals } from '@bufbuild/protobuf';
 import {
-  type Operation,
   type OperationSpec,
   OperationSpecSchema,
   type Step,
@@ -10,24 +9,20 @@ import {
   WavesSchema,
 } from '../../../gen/berth/v1/operation_pb.ts';
 import { toBinary } from '../../basics/codec/codec.ts';
-import { type NodeTargets, namesTargets } from '../../model/operations/targets.ts';
+import type { NodeTargets } from '../../model/operations/targets.ts';
 import type { Field } from '../../model/resources/field.ts';
 import {
-  DEFAULT_OPERATION_TIMEOUT_SECONDS,
   DEFAULT_STEP_TIMEOUT_SECONDS,
   PAYLOAD_MAX_BYTES,
   TIMEOUT_MAX_SECONDS,
 } from '../../transport/commands/protocol.ts';
-import { checkName, checkOptionalName, checkSelector, nameForms } from './names.ts';
-import { checkChoice, checkNoNul, checkRange, checkShare, createUniqueCheck, isPresent } from './values.ts';
+import { checkName, checkSelector, nameForms } from './names.ts';
+import { checkChoice, checkNoNul, checkRange, checkShare, createUniqueCheck } from './values.ts';
 
-const STEPS_MAX = 50;
-const RETRIES_MAX = 100;
-const DEFAULT_BACKOFF_LIMIT = 3;
+export const RETRIES_MAX = 100;
 const DEFAULT_DRAIN_TIMEOUT_SECONDS = 10 * 60;
-const RUNS_ONCE = 'cannot be changed, since an operation runs once; give the new one another name';
 
-function checkTargets({ nodes, nodeSelector }: NodeTargets, field: Field): void {
+export function checkTargets({ nodes, nodeSelector }: NodeTargets, field: Field): void {
   const checkUnique = createUniqueCheck();
   field.each('nodes', nodes, (name, item) => {
     checkName(name, item, nameForms.subdomain);
@@ -85,39 +80,4 @@ export function checkPayload(bytes: number, field: Field): void {
 /** How long an operation is kept is no part of its work, and may change. */
 export function isSameWork(left: OperationSpec, right: OperationSpec): boolean {
   return equals(OperationSpecSchema, left, { ...right, ttlSecondsAfterFinished: left.ttlSecondsAfterFinished });
-}
-
-export function admitOperation({ spec }: Operation, root: Field, existing: Operation | undefined): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
-  spec.timeoutSeconds ||= DEFAULT_OPERATION_TIMEOUT_SECONDS;
-  spec.retryPolicy ||= spec.steps.some(({ action }) => action === 'Uninstall') ? 'Restart' : 'Resume';
-  spec.backoffLimit ??= spec.retryPolicy === 'Never' ? 0 : DEFAULT_BACKOFF_LIMIT;
-  checkTargets(spec, field);
-  checkRange(spec.timeoutSeconds, field.at('timeoutSeconds'), 1, TIMEOUT_MAX_SECONDS);
-  checkChoice(spec.retryPolicy, field.at('retryPolicy'), ['Resume', 'Restart', 'Never']);
-  checkRange(spec.backoffLimit, field.at('backoffLimit'), 0, RETRIES_MAX);
-  if (spec.retryPolicy === 'Never' && spec.backoffLimit > 0)
-    field.at('backoffLimit').refuse('must be 0 when retryPolicy is Never');
-  checkRange(spec.ttlSecondsAfterFinished, field.at('ttlSecondsAfterFinished'), 0);
-  checkOptionalName(spec.queue, field.at('queue'), nameForms.subdomain);
-  checkPayload(Buffer.byteLength(spec.input), field.at('input'));
-  if (spec.steps.length === 0 || spec.steps.length > STEPS_MAX) {
-    field.at('steps').refuse(`needs from 1 to ${STEPS_MAX} steps, but has ${spec.steps.length}`);
-    return;
-  }
-
-  const hasTargets = [spec, ...spec.steps].some(namesTargets);
-  if (!hasTargets) field.refuse('needs nodes or nodeSelector; "nodeSelector: {}" selects every node');
-  const checkUnique = createUniqueCheck();
-  for (const [index, step] of spec.steps.entries()) {
-    const item = field.at('steps').item(index);
-    step.name ||= `step-${index + 1}`;
-    admitStep(step, item);
-    checkUnique(step.name, item.at('name'));
-    if (hasTargets && !namesTargets(step) && !namesTargets(spec)) item.warn('has no nodes, so it is skipped');
-    if (step.timeoutSeconds > Math.max(spec.timeoutSeconds, DEFAULT_STEP_TIMEOUT_SECONDS))
-      item.at('timeoutSeconds').warn(`is cut short by the operation's timeoutSeconds, ${spec.timeoutSeconds}`);
-  }
-  if (existing?.spec && !isSameWork(spec, existing.spec)) field.refuse(RUNS_ONCE);
 }

@@ -17,18 +17,12 @@ import {
   checkName,
   checkOptionalName,
   checkRequirement,
+  checkResourceList,
   checkSelector,
   nameForms,
   SET_OPERATORS,
 } from './names.ts';
-import {
-  checkChoice,
-  checkOptionalChoice,
-  checkRange,
-  checkResourceList,
-  createUniqueCheck,
-  isPresent,
-} from './values.ts';
+import { checkChoice, checkOptionalChoice, checkRange, createUniqueCheck, isPresent } from './values.ts';
 
 export const TAINT_EFFECTS = ['NoSchedule', 'PreferNoSchedule', 'NoExecute'];
 export const PREEMPTION_POLICIES = ['PreemptLowerPriority', 'Never'];

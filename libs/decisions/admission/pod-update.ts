@@ -1,26 +1,11 @@
-import { clone, create, type DescMessage, equals, type MessageShape } from '@bufbuild/protobuf';
-import { reflect } from '@bufbuild/protobuf/reflect';
+import { clone, create, equals } from '@bufbuild/protobuf';
 import { type Container, ContainerSchema, ResourceRequirementsSchema } from '../../../gen/berth/v1/container_pb.ts';
 import { type PodSpec, PodSpecSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { TolerationSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
+import { changedFields } from './differences.ts';
 
 const FIXED = 'cannot be changed in a pod that exists; delete the pod and apply it again';
-
-/** The JSON names of the fields in which two messages differ. */
-function changedFields<Schema extends DescMessage>(schema: Schema, ...pair: MessageShape<Schema>[]): string[] {
-  return schema.fields
-    .filter((field) => {
-      const [now = create(schema), before = create(schema)] = pair.map((message) => {
-        const whole = reflect(schema, message);
-        const part = create(schema);
-        if (whole.isSet(field)) reflect(schema, part).set(field, whole.get(field));
-        return part;
-      });
-      return !equals(schema, now, before);
-    })
-    .map(({ jsonName }) => jsonName);
-}
 
 function withoutResizable(container: Container): Container {
   const copy = clone(ContainerSchema, container);
@@ -38,8 +23,8 @@ function checkContainers(now: readonly Container[], before: readonly Container[]
     return;
   }
   for (const [index, container] of now.entries()) {
-    const pair = [container, before[index] ?? container].map(withoutResizable);
-    for (const name of changedFields(ContainerSchema, ...pair)) field.item(index).at(name).refuse(FIXED);
+    const [changed, stored] = [withoutResizable(container), withoutResizable(before[index] ?? container)];
+    for (const name of changedFields(ContainerSchema, changed, stored)) field.item(index).at(name).refuse(FIXED);
   }
 }
 

@@ -1,10 +1,9 @@
 import type { Container } from '../../../gen/berth/v1/container_pb.ts';
-import type { Pod, PodSpec, PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import type { PodSpec, PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { admitContainer, checkSeccomp } from './container.ts';
 import { checkLabelsAndAnnotations, checkOptionalName, nameForms } from './names.ts';
 import { checkPlacement } from './placement.ts';
-import { checkPodUpdate } from './pod-update.ts';
 import { admitVolume } from './pod-volumes.ts';
 import { PROBES } from './probes.ts';
 import { checkChoice, checkOptionalChoice, checkRange, createUniqueCheck, isPresent } from './values.ts';
@@ -47,7 +46,7 @@ function admitContainers(spec: PodSpec, field: Field, volumeNames: ReadonlySet<s
   if (spec.containers.length === 0) field.at('containers').refuse('needs at least one container');
 }
 
-function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
+export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {
   if (role.restartPolicies.includes('Always')) spec.restartPolicy ||= 'Always';
   spec.terminationGracePeriodSeconds ??= DEFAULT_GRACE_SECONDS;
   checkChoice(spec.restartPolicy, field.at('restartPolicy'), role.restartPolicies);
@@ -80,11 +79,4 @@ export function admitTemplate(template: PodTemplateSpec | undefined, field: Fiel
   if (!isPresent(template, field)) return;
   if (template.metadata) checkLabelsAndAnnotations(template.metadata, field.at('metadata'));
   if (isPresent(template.spec, field.at('spec'))) admitPodSpec(template.spec, field.at('spec'), role);
-}
-
-export function admitPod({ spec }: Pod, root: Field, existing: Pod | undefined): void {
-  const field = root.at('spec');
-  if (!isPresent(spec, field)) return;
-  admitPodSpec(spec, field, { restartPolicies: ['Always', 'OnFailure', 'Never'] });
-  if (existing?.spec) checkPodUpdate(spec, existing.spec, field);
 }

@@ -1,9 +1,7 @@
-import { type DescMessage, equals, type MessageShape } from '@bufbuild/protobuf';
 import { messageOf } from '../../basics/errors/berth-error.ts';
 import { anyOf, quote } from '../../basics/text/wording.ts';
 import type { Field } from '../../model/resources/field.ts';
 import { parseAmount } from '../../model/resources/quantity.ts';
-import { checkLabelKey } from './names.ts';
 
 const INT32_MAX = 2 ** 31 - 1;
 const BYTE_RESOURCE = /^(memory|storage|ephemeral-storage|hugepages-.+)$/;
@@ -70,16 +68,6 @@ export function checkQuantity(resource: string, text: string, field: Field): num
   }
 }
 
-export function checkResourceList(list: Readonly<Record<string, string>>, field: Field): Map<string, number> {
-  const amounts = new Map<string, number>();
-  for (const [resource, text] of Object.entries(list)) {
-    checkLabelKey(resource, field.item(resource));
-    const amount = checkQuantity(resource, text, field.item(resource));
-    if (amount !== undefined) amounts.set(resource, amount);
-  }
-  return amounts;
-}
-
 /** A count or a percentage: "2" or "25%". Gives the number written, or undefined if the text was refused. */
 export function checkShare(text: string, field: Field, { percentMax = 100 } = {}): number | undefined {
   const number = Number.parseInt(text, 10);
@@ -99,12 +87,4 @@ export function checkPath(path: string, field: Field, form: 'absolute' | 'relati
   else if (path.split('/').includes('..')) field.refuse(`${quote(path)} must not contain ".."`);
   else if (form === 'absolute' && !path.startsWith('/')) field.refuse(`${quote(path)} must start with "/"`);
   else if (form === 'relative' && path.startsWith('/')) field.refuse(`${quote(path)} must not start with "/"`);
-}
-
-export function checkUnchanged<Schema extends DescMessage>(
-  schema: Schema,
-  [now, before]: [MessageShape<Schema> | undefined, MessageShape<Schema> | undefined],
-  field: Field,
-): void {
-  if (now && before && !equals(schema, now, before)) field.refuse(IMMUTABLE);
 }

@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { kinds } from '../../model/resources/kinds.ts';
 import { timestamp } from '../../model/resources/metadata.ts';
-import { healthOf } from './health-of.ts';
+import { healthOf } from './definitions.ts';
 
 const NOW_MS = Date.parse('2027-01-01T12:00:00Z');
 const ago = (seconds: number) => timestamp(NOW_MS - seconds * 1000);

@@ -1,6 +1,6 @@
+import type { PodTemplateSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { formatDuration } from '../../basics/text/duration.ts';
-
-export { formatDuration };
+import { printable } from '../../basics/text/wording.ts';
 
 export const NONE = '<none>';
 
@@ -18,4 +18,13 @@ export function formatLabels(labels: Readonly<Record<string, string | number>> |
       .map(([key, value]) => `${key}=${value}`)
       .sort(),
   );
+}
+
+/** "deployment/web", which every command takes back as an argument. */
+export function referenceTo(kind: string, name: string): string {
+  return printable(`${kind.toLowerCase()}/${name}`);
+}
+
+export function formatImages(template: PodTemplateSpec | undefined): string {
+  return formatList(template?.spec?.containers.map(({ image }) => image || '<process>'));
 }

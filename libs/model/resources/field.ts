@@ -26,6 +26,11 @@ export class Field {
     return above === '' ? String(this.#segment) : `${above}.${this.#segment}`;
   }
 
+  /** Whether anything in the whole object has been refused. */
+  get isRefused(): boolean {
+    return this.problems.some(({ warning }) => !warning);
+  }
+
   at(name: string): Field {
     return new Field(this, name);
   }

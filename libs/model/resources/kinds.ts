@@ -1,31 +1,7 @@
-import { create, type DescMessage, type Message } from '@bufbuild/protobuf';
-import { AddonSchema } from '../../../gen/berth/v1/addon_pb.ts';
-import { AppSchema, DomainSchema, ReleaseSchema } from '../../../gen/berth/v1/app_pb.ts';
-import { ClusterSchema, EventSchema, NamespaceSchema, NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
-import { ConfigMapSchema, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
+import { create, type DescMessage, getOption, type Message } from '@bufbuild/protobuf';
+import type { GenMessage } from '@bufbuild/protobuf/codegenv2';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
-import { IngressSchema, ServiceSchema } from '../../../gen/berth/v1/network_pb.ts';
-import { OperationSchema } from '../../../gen/berth/v1/operation_pb.ts';
-import { PlanSchema } from '../../../gen/berth/v1/plan_pb.ts';
-import { PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { type Resource, ResourceSchema } from '../../../gen/berth/v1/resource_pb.ts';
-import { PodDisruptionBudgetSchema, PriorityClassSchema } from '../../../gen/berth/v1/scheduling_pb.ts';
-import { VolumeMoveSchema } from '../../../gen/berth/v1/volume_move_pb.ts';
-import {
-  NodeLocalStorageSchema,
-  PersistentVolumeClaimSchema,
-  PersistentVolumeSchema,
-  StorageClassSchema,
-  VolumeSnapshotSchema,
-} from '../../../gen/berth/v1/volume_pb.ts';
-import {
-  CronJobSchema,
-  DaemonSetSchema,
-  DeploymentSchema,
-  HorizontalPodAutoscalerSchema,
-  JobSchema,
-  StatefulSetSchema,
-} from '../../../gen/berth/v1/workload_pb.ts';
+import { names, type Resource, ResourceSchema } from '../../../gen/berth/v1/resource_pb.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { StoredKind, StoredObject } from '../../transport/store/objects.ts';
 
@@ -43,62 +19,20 @@ export interface Kind<Schema extends DescMessage = DescMessage> extends StoredKi
 
 export type ObjectOf<Of extends Kind> = StoredObject<Of>;
 
-function define<Schema extends DescMessage>(
-  schema: Schema,
-  apiVersion: string,
-  collection: string,
-  { shortNames = [], namespaced = true }: { shortNames?: string[]; namespaced?: boolean } = {},
-): Kind<Schema> {
-  return { name: schema.name, apiVersion, collection, shortNames, namespaced, schema };
-}
-
-export const kinds = {
-  Namespace: define(NamespaceSchema, 'v1', 'namespaces', { shortNames: ['ns'], namespaced: false }),
-  Node: define(NodeSchema, 'v1', 'nodes', { shortNames: ['no'], namespaced: false }),
-  Event: define(EventSchema, 'v1', 'events', { shortNames: ['ev'] }),
-  Pod: define(PodSchema, 'v1', 'pods', { shortNames: ['po'] }),
-  Deployment: define(DeploymentSchema, 'apps/v1', 'deployments', { shortNames: ['deploy'] }),
-  StatefulSet: define(StatefulSetSchema, 'apps/v1', 'statefulsets', { shortNames: ['sts'] }),
-  DaemonSet: define(DaemonSetSchema, 'apps/v1', 'daemonsets', { shortNames: ['ds'] }),
-  Job: define(JobSchema, 'batch/v1', 'jobs'),
-  CronJob: define(CronJobSchema, 'batch/v1', 'cronjobs', { shortNames: ['cj'] }),
-  HorizontalPodAutoscaler: define(HorizontalPodAutoscalerSchema, 'autoscaling/v2', 'horizontalpodautoscalers', {
-    shortNames: ['hpa'],
-  }),
-  Service: define(ServiceSchema, 'v1', 'services', { shortNames: ['svc'] }),
-  Ingress: define(IngressSchema, 'networking.k8s.io/v1', 'ingresses', { shortNames: ['ing'] }),
-  ConfigMap: define(ConfigMapSchema, 'v1', 'configmaps', { shortNames: ['cm'] }),
-  Secret: define(SecretSchema, 'v1', 'secrets'),
-  PriorityClass: define(PriorityClassSchema, 'scheduling.k8s.io/v1', 'priorityclasses', {
-    shortNames: ['pc'],
-    namespaced: false,
-  }),
-  PodDisruptionBudget: define(PodDisruptionBudgetSchema, 'policy/v1', 'poddisruptionbudgets', { shortNames: ['pdb'] }),
-  StorageClass: define(StorageClassSchema, 'storage.k8s.io/v1', 'storageclasses', {
-    shortNames: ['sc'],
-    namespaced: false,
-  }),
-  PersistentVolumeClaim: define(PersistentVolumeClaimSchema, 'v1', 'persistentvolumeclaims', { shortNames: ['pvc'] }),
-  PersistentVolume: define(PersistentVolumeSchema, 'v1', 'persistentvolumes', {
-    shortNames: ['pv'],
-    namespaced: false,
-  }),
-  VolumeSnapshot: define(VolumeSnapshotSchema, 'snapshot.storage.k8s.io/v1', 'volumesnapshots', { shortNames: ['vs'] }),
-  VolumeMove: define(VolumeMoveSchema, 'berth/v1', 'volumemoves', { namespaced: false }),
-  NodeLocalStorage: define(NodeLocalStorageSchema, 'csi.aliyun.com/v1alpha1', 'nodelocalstorages', {
-    shortNames: ['nls'],
-    namespaced: false,
-  }),
-  Cluster: define(ClusterSchema, 'berth/v1', 'clusters', { namespaced: false }),
-  App: define(AppSchema, 'berth/v1', 'apps'),
-  Release: define(ReleaseSchema, 'berth/v1', 'releases'),
-  Domain: define(DomainSchema, 'berth/v1', 'domains', { namespaced: false }),
-  Operation: define(OperationSchema, 'berth/v1', 'operations', { shortNames: ['op'], namespaced: false }),
-  Plan: define(PlanSchema, 'berth/v1', 'plans', { namespaced: false }),
-  Addon: define(AddonSchema, 'berth/v1', 'addons'),
+type KindsByName = {
+  [Item in NonNullable<Resource['kind']['value']> as Item['$typeName'] extends `berth.v1.${infer Name}`
+    ? Name
+    : never]: Kind<GenMessage<Item>>;
 };
 
-export const allKinds: readonly Kind[] = Object.values(kinds);
+/** One for each field of Resource, in resource.proto. How each behaves is in libs/decisions/kinds. */
+export const allKinds: readonly Kind[] = ResourceSchema.fields.map((field) => {
+  const schema = field.message as DescMessage;
+  const { apiVersion, plural, shortNames, clusterScoped } = getOption(field, names);
+  return { name: schema.name, apiVersion, collection: plural, shortNames, namespaced: !clusterScoped, schema };
+});
+
+export const kinds = Object.fromEntries(allKinds.map((kind) => [kind.name, kind])) as KindsByName;
 
 const byTypeName = new Map(allKinds.map((kind) => [kind.schema.typeName, kind]));
 const byAlias = new Map(

@@ -1,4 +1,5 @@
 import { randomUUID } from 'node:crypto';
+import type { Message } from '@bufbuild/protobuf';
 import { create, type MessageInitShape } from '@bufbuild/protobuf';
 import {
   type Condition,
@@ -75,4 +76,9 @@ export function withCondition(
 /** Reads a map whose keys users choose, where "constructor" must not find Object's. */
 export function own<Value>(map: Readonly<Record<string, Value>>, key: string): Value | undefined {
   return Object.hasOwn(map, key) ? map[key] : undefined;
+}
+
+/** Undefined if the object has none yet, or its kind never has. */
+export function statusOf(object: (AnyObject & { status?: Message }) | undefined): Message | undefined {
+  return object?.status;
 }

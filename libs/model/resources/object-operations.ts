@@ -1,9 +1,10 @@
 import type { MessageShape } from '@bufbuild/protobuf';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { toBinary } from '../../basics/codec/codec.ts';
+import type { Transaction } from '../../transport/store/operations.ts';
 import { put, remove, type Target } from '../../transport/store/operations.ts';
 import { type AnyObject, kindOf } from './kinds.ts';
-import { keyOf, metaOf, revisionOf } from './metadata.ts';
+import { keyOf, metaOf, revisionOf, timestamp } from './metadata.ts';
 
 /** An object's key, with the precondition that it is unchanged since it was read. A new object must not exist. */
 export function targetOf(object: AnyObject): Required<Target> {
@@ -19,4 +20,11 @@ export function putObject(object: AnyObject): Operation {
 
 export function removeObject(object: AnyObject): Operation {
   return remove(targetOf(object));
+}
+
+/** Sets the deletionTimestamp, and leaves the removal to a controller. Empty when the object is marked already. */
+export function markDeleted(object: AnyObject): Transaction {
+  const metadata = metaOf(object);
+  if (metadata.deletionTimestamp) return [];
+  return [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
 }

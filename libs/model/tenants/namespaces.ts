@@ -1,4 +1,5 @@
 import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
+import { quote } from '../../basics/text/wording.ts';
 
 /** On a tenant's namespace, with the tenant's name. Berth keeps it equal to `spec.owner`. */
 export const OWNER_LABEL = 'berth/owner';
@@ -13,3 +14,6 @@ export const TENANT_USERS = { first: 1_900_000_000, last: 2_099_999_999 };
 export function ownerOf(namespace: Namespace | undefined): string {
   return namespace?.spec?.owner ?? '';
 }
+
+/** A tenant learns no more than this of a name that it cannot have. */
+export const nameIsTaken = (name: string): string => `the name ${quote(name)} is taken; choose another`;

@@ -3,6 +3,9 @@ import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import { type ResourceRequirements, ResourceRequirementsSchema } from '../../../gen/berth/v1/container_pb.ts';
 import type { Plan } from '../../../gen/berth/v1/plan_pb.ts';
 import { quote, suggestion } from '../../basics/text/wording.ts';
+import type { Store } from '../../transport/store/store.ts';
+import { kinds } from '../resources/kinds.ts';
+import { listAll } from '../resources/list-all.ts';
 import { metaOf } from '../resources/metadata.ts';
 import { ownerOf } from './namespaces.ts';
 
@@ -12,7 +15,7 @@ export type PlanType = 'Compute' | 'Storage';
 export type Plans = ReadonlyMap<string, Plan>;
 
 /** With neither, no plan applies, which only the administrators' namespaces can come to. */
-export interface Choice {
+export interface PlanChoice {
   readonly plan?: Plan;
   readonly problem?: string;
 }
@@ -26,7 +29,7 @@ function offered(plans: Plans, type: PlanType, tenant: string): Plan[] {
 }
 
 /** A name is honoured or refused, and never falls back to a default. Another tenant's plan looks like a missing one. */
-export function namedPlan(plans: Plans, type: PlanType, name: string, tenant: string): Choice {
+export function namedPlan(plans: Plans, type: PlanType, name: string, tenant: string): PlanChoice {
   const plan = plans.get(name);
   if (plan === undefined || !isOfferedTo(plan, tenant)) {
     const names = offered(plans, type, tenant).map((each) => metaOf(each).name);
@@ -36,7 +39,7 @@ export function namedPlan(plans: Plans, type: PlanType, name: string, tenant: st
 }
 
 /** The plan that is named, else the namespace's, else its tenant's default, else the cluster's. */
-export function computePlan(plans: Plans, namespace: Namespace | undefined, name = ''): Choice {
+export function computePlan(plans: Plans, namespace: Namespace | undefined, name = ''): PlanChoice {
   const tenant = ownerOf(namespace);
   const named = name || namespace?.spec?.plan;
   if (named) return namedPlan(plans, 'Compute', named, tenant);
@@ -71,4 +74,8 @@ export function allowsImage(plan: Plan | undefined, image: string): boolean {
   const matches = (entry: string): boolean =>
     entry.endsWith('*') ? image.startsWith(entry.slice(0, -1)) : image === entry;
   return allowed.length === 0 || allowed.some(matches);
+}
+
+export async function readPlans(store: Store): Promise<Map<string, Plan>> {
+  return new Map((await listAll(store, kinds.Plan)).map((plan) => [metaOf(plan).name, plan]));
 }

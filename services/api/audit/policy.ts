@@ -16,7 +16,7 @@ import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import type { Operation, Step } from '../../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { PodService, type SendRequest } from '../../../gen/berth/v1/pod_service_pb.ts';
-import type { Resource } from '../../../gen/berth/v1/resource_pb.ts';
+import type { Problem, Resource } from '../../../gen/berth/v1/resource_pb.ts';
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { ServerService } from '../../../gen/berth/v1/server_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
@@ -71,6 +71,18 @@ function namesOf(resources: readonly Resource[]): string[] {
     const { namespace, name } = metaOf(object);
     return objectName({ kind: kindOf(object).name, namespace, name });
   });
+}
+
+function onWrite(objects: string[], { dryRun }: { dryRun: boolean }, response: { problems: Problem[] } | undefined) {
+  const isRefused = response?.problems.some(({ warning }) => !warning);
+  return { objects, detail: words(dryRun && 'dry run'), outcome: isRefused ? ('InvalidArgument' as const) : undefined };
+}
+
+function onWriteOfOne(
+  request: { resource?: Resource; dryRun: boolean },
+  response: { problems: Problem[] } | undefined,
+) {
+  return onWrite(namesOf(request.resource ? [request.resource] : []), request, response);
 }
 
 function listing({ kind, namespace, name = '' }: { kind: string; namespace: string; name?: string }) {
@@ -139,14 +151,16 @@ export function createRemarks(): ReadonlyMap<DescMethod, Describe> {
   return new Map([
     ...ROUTINE.map((method) => row(method, () => ({ routine: true }))),
 
-    row(ResourceService.method.apply, ({ resources, dryRun }, response) => ({
-      objects: namesOf(resources),
-      detail: words(dryRun && 'dry run'),
-      outcome: response?.problems.some(({ warning }) => !warning) ? 'InvalidArgument' : undefined,
-    })),
-    row(ResourceService.method.delete, ({ names, force, deleteData }, response) => ({
+    row(ResourceService.method.apply, (request, response) => onWrite(namesOf(request.resources), request, response)),
+    row(ResourceService.method.create, onWriteOfOne),
+    row(ResourceService.method.update, onWriteOfOne),
+    row(ResourceService.method.updateStatus, onWriteOfOne),
+    row(ResourceService.method.patch, (request, response) =>
+      onWrite([objectName(request.name ?? {})], request, response),
+    ),
+    row(ResourceService.method.delete, ({ names, force, deleteData, dryRun }, response) => ({
       objects: (response?.deleted.length ? response.deleted : names).map(objectName),
-      detail: words(force && 'forced', deleteData && 'with data'),
+      detail: words(force && 'forced', deleteData && 'with data', dryRun && 'dry run'),
       outcome: response?.deleted.length === 0 ? 'NotFound' : undefined,
     })),
     row(ResourceService.method.get, ({ name }) => ({

@@ -42,9 +42,6 @@ export function newToken(key: string): string {
   return `${key}:${randomBytes(32).toString('base64url')}`;
 }
 
-/** A node has one credential, so joining again revokes the last. */
-export const nodeCredentialKey = (node: string): string => `node/${node}`;
-
 /** Stores the token's hash, never the token. */
 export function putCredential(
   token: string,

@@ -1,9 +1,10 @@
 // What each role may do. Whatever no rule allows is refused.
+
+import { definitionOf } from '../../../libs/decisions/kinds/definitions.ts';
 import { allKinds, kinds } from '../../../libs/model/resources/kinds.ts';
 import { ROLES, type Role } from '../../../libs/model/tenants/roles.ts';
 import { type Access, READ_VERBS, type Verb, WRITE_VERBS } from './access.ts';
 import type { Caller } from './credentials.ts';
-import { rolesByKind } from './kind-roles.ts';
 
 /** As in Kubernetes' RBAC: it allows each of the verbs on each of the resources, and "pods" does not cover "pods/log". */
 export interface PolicyRule {
@@ -53,7 +54,7 @@ const subresourceRules: Readonly<Partial<Record<Role, readonly PolicyRule[]>>> =
 
 function kindRules(role: Role): PolicyRule[] {
   const resourcesFor = (use: 'read' | 'write'): string[] =>
-    allKinds.filter((kind) => rolesByKind.get(kind)?.[use] === role).map(({ collection }) => collection);
+    allKinds.filter((kind) => definitionOf(kind).roles?.[use] === role).map(({ collection }) => collection);
   return [
     { verbs: READ_VERBS, resources: resourcesFor('read') },
     { verbs: WRITE_VERBS, resources: resourcesFor('write') },

@@ -1,15 +1,15 @@
-import { isMessage } from '@bufbuild/protobuf';
 import type { Namespace } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../gen/berth/v1/token_service_pb.ts';
+import type { TenantView } from '../../../libs/decisions/kinds/definition.ts';
+import { definitionOf } from '../../../libs/decisions/kinds/definitions.ts';
 import { type AnyObject, type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../libs/model/tenants/namespaces.ts';
-import { grantedRoles, isOfferedTo } from '../../../libs/model/tenants/plans.ts';
+import { grantedRoles, readPlans } from '../../../libs/model/tenants/plans.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Views } from '../resources/reads/views.ts';
-import { readPlans } from '../resources/tenancy/plan-checks.ts';
 import type { Caller } from './credentials.ts';
-import { roleFor } from './kind-roles.ts';
+import { deny } from './credentials.ts';
 
 /** Goes by the stored owner, never by the name. */
 export function reaches({ tenant, namespaces }: TenantScope, namespace: Namespace | undefined): namespace is Namespace {
@@ -28,19 +28,17 @@ export async function visibilityFor(
 ): Promise<Visibility> {
   const { scope } = caller;
   if (scope === undefined) return () => true;
-  const role = roleFor(kind, 'read');
+  const { roles, visibleTo } = definitionOf(kind);
+  const role = roles?.read ?? deny(`only an administrator may read ${kind.collection}`);
   const [namespaces, plans] = await Promise.all([api.views.of(kinds.Namespace), readPlans(api.store)]);
   const isOpen = (name: string): boolean => {
     const namespace = namespaces.get(name)?.object() as Namespace | undefined;
     if (!reaches(scope, namespace)) return false;
     return role === 'view' || role === 'base' || grantedRoles(plans, namespace).includes(role);
   };
-  return (key, read) => {
-    if (kind.namespaced) return isOpen(splitKey(key).namespace);
-    const object = read();
-    if (isMessage(object, kinds.Namespace.schema)) return reaches(scope, object);
-    if (isMessage(object, kinds.Plan.schema)) return isOfferedTo(object, scope.tenant);
-    if (!isMessage(object, kinds.Domain.schema)) return kind === kinds.StorageClass;
-    return [object.spec?.owner ?? '', ...(object.spec?.delegates ?? [])].some((name) => name === '*' || isOpen(name));
+  const tenant: TenantView = {
+    name: scope.tenant,
+    reaches: (namespace) => (typeof namespace === 'string' ? isOpen(namespace) : reaches(scope, namespace)),
   };
+  return (key, read) => (kind.namespaced ? isOpen(splitKey(key).namespace) : (visibleTo?.(read(), tenant) ?? true));
 }

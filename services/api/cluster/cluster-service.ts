@@ -7,8 +7,9 @@ import {
   type PlanRequest,
   type PlanResponseSchema,
 } from '../../../gen/berth/v1/cluster_service_pb.ts';
+import type { Draft } from '../../../libs/decisions/kinds/requests.ts';
 import { type AnyObject, type Kind, kinds, unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
-import { metaOf, splitKey, timestamp } from '../../../libs/model/resources/metadata.ts';
+import { metaOf, splitKey, statusOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { isWorkload } from '../../../libs/model/workloads/workload.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import type { CallContext } from '../../../libs/transport/rpc/server.ts';
@@ -17,9 +18,9 @@ import type { Caller } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { requireReachable } from '../resources/reads/attached.ts';
-import type { Reviewed } from '../resources/writes/admission.ts';
-import { check } from '../resources/writes/apply.ts';
 import { appliedFields, fieldChanges } from '../resources/writes/field-changes.ts';
+import { apply } from '../resources/writes/verbs.ts';
+import { isRefused, problemsOf } from '../resources/writes/write.ts';
 
 const SCHEDULER = 'scheduler-offer';
 const FORECAST_TIMEOUT_MS = 110_000;
@@ -34,14 +35,14 @@ const PLACEMENT_KINDS: readonly Kind[] = [
   kinds.PersistentVolumeClaim,
 ];
 
-function asStored({ object, existing }: Reviewed): AnyObject & { status: unknown } {
+function asStored({ object, existing }: Draft): AnyObject & { status: unknown } {
   // Of several default classes, the newest counts.
   const metadata = { ...metaOf(object), creationTimestamp: existing?.metadata?.creationTimestamp ?? timestamp() };
-  return { ...object, metadata, status: existing && 'status' in existing ? existing.status : undefined };
+  return { ...object, metadata, status: statusOf(existing) };
 }
 
 /** Covers what a plan promises and no more, so a status or a change elsewhere that moves no pod leaves it good. */
-function fingerprintOf(items: readonly Reviewed[], forecast: Forecast | undefined): string {
+function fingerprintOf(items: readonly Draft[], forecast: Forecast | undefined): string {
   const hash = createHash('sha256');
   for (const { kind, key, existing } of items) {
     hash.update(JSON.stringify([kind.name, key, existing && [metaOf(existing).uid, [...appliedFields(existing)]]]));
@@ -51,23 +52,23 @@ function fingerprintOf(items: readonly Reviewed[], forecast: Forecast | undefine
   return hash.update(JSON.stringify([moves, pending.map(({ pods }) => pods)])).digest('hex');
 }
 
-async function plan(
+async function planApply(
   api: Api,
   request: PlanRequest,
   { caller, signal }: CallContext<Caller>,
 ): Promise<MessageInitShape<typeof PlanResponseSchema>> {
-  const { items } = await check(api, request.resources.map(unwrap), caller);
-  const problems = items.flatMap(({ index, problems }) => problems.map((problem) => ({ index, ...problem })));
-  if (problems.some(({ warning }) => !warning)) return { problems };
+  const items = await apply(api, caller, request.resources.map(unwrap), { dryRun: true });
+  const problems = problemsOf(items);
+  if (isRefused(items)) return { problems };
 
   const relevant = items.filter(({ kind, object }) => isWorkload(object) || PLACEMENT_KINDS.includes(kind));
   const { forecast } = await createClient(ForecastService, api.channelTo(SCHEDULER)).forecast(
     { resources: relevant.map(asStored).map(wrap) },
     { signal, timeoutMs: FORECAST_TIMEOUT_MS },
   );
-  const changes = items.map(({ kind, key, object, existing, change }) => ({
+  const changes = items.map(({ kind, key, object, existing, plan }) => ({
     name: { kind: kind.name, ...splitKey(key) },
-    outcome: change?.outcome,
+    outcome: plan?.outcome,
     // A router port is drawn afresh when the Service is really applied.
     fields: existing ? fieldChanges(existing, object).filter(({ field }) => !field.endsWith('].routerPort')) : [],
     resourceVersion: existing?.metadata?.resourceVersion,
@@ -93,6 +94,6 @@ export function serveCluster(api: Api): void {
       await requireReachable(api, request.cluster);
       return scheduler.why(request, { signal });
     },
-    plan: (request, context) => plan(api, request, context),
+    plan: (request, context) => planApply(api, request, context),
   });
 }

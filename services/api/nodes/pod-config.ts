@@ -3,12 +3,13 @@ import type { GetPodConfigResponseSchema } from '../../../gen/berth/internal/v1/
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { isMirror, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { readPods } from '../../../libs/model/pods/read-pods.ts';
 import { fileSourcesOf } from '../../../libs/model/pods/volume-files.ts';
 import { type Kind, kinds, type ObjectOf } from '../../../libs/model/resources/kinds.ts';
+import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
-import { listAll, readPods } from '../resources/lookup.ts';
 
 type Names = (string | undefined)[];
 

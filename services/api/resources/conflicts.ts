@@ -1,6 +1,8 @@
 import { sleep } from '../../../libs/basics/async/wait.ts';
-import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import { CONFLICT_ROUNDS_MAX } from './limits.ts';
+import type { Located } from './lookup.ts';
+import { describeLocated } from './lookup.ts';
 
 /** Runs `attempt` again while it loses a race with another writer. It must read afresh what its write relies on. */
 export async function retryConflicts<Result>(attempt: () => Promise<Result>): Promise<Result> {
@@ -12,4 +14,10 @@ export async function retryConflicts<Result>(attempt: () => Promise<Result>): Pr
       await sleep(Math.random() * 5 * round);
     }
   }
+}
+
+/** Waits before another attempt at a write of this object, or fails once there have been too many. */
+export async function backOff(attempts: number, located: Located): Promise<void> {
+  if (attempts === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `${describeLocated(located)} keeps changing`);
+  await sleep(Math.random() * 5 * attempts);
 }

@@ -1,6 +1,7 @@
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import { wrap } from '../../../libs/model/resources/kinds.ts';
+import { unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
+import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import type { Needs } from '../auth/guard.ts';
 import { redact } from '../auth/redaction.ts';
 import { visibilityFor } from '../auth/tenant-access.ts';
@@ -8,19 +9,47 @@ import type { Api } from '../context.ts';
 import { describeLocated, locateName, lookUp } from './lookup.ts';
 import { viewIn } from './reads/attached.ts';
 import { authorizeRead, list, watch } from './reads/list.ts';
-import { apply } from './writes/apply.ts';
-import { deleteResources } from './writes/delete.ts';
+import { deleteObjects } from './writes/delete.ts';
+import { updateStatus } from './writes/status.ts';
+import type { WriteResult } from './writes/verbs.ts';
+import { apply, createObject, patchObject, updateObject } from './writes/verbs.ts';
+import { isRefused, problemsOf } from './writes/write.ts';
 
+const toResponse = ({ object, problems }: WriteResult) => ({ resource: object && wrap(object), problems });
+
+/** The resource core over gRPC, and so over JSON. The core authorizes each call. */
 export function serveResources(api: Api): void {
   const needs: Needs<typeof ResourceService> = {
     apply: 'checkedInside',
+    create: 'checkedInside',
+    update: 'checkedInside',
+    patch: 'checkedInside',
+    updateStatus: 'checkedInside',
     get: 'checkedInside',
     list: 'checkedInside',
     watch: 'checkedInside',
     delete: 'checkedInside',
   };
   api.server.add(ResourceService, needs, {
-    apply: (request, { caller }) => apply(api, request, caller),
+    async apply(request, { caller }) {
+      const drafts = await apply(api, caller, request.resources.map(unwrap), request);
+      const results = drafts.map(({ kind, key, plan }) => ({
+        name: { kind: kind.name, ...splitKey(key) },
+        outcome: plan?.outcome,
+        generation: plan?.result.metadata?.generation,
+      }));
+      return { results: isRefused(drafts) ? [] : results, problems: problemsOf(drafts) };
+    },
+    create: (request, { caller }) => createObject(api, caller, unwrap(request.resource), request).then(toResponse),
+    update: (request, { caller }) => updateObject(api, caller, unwrap(request.resource), request).then(toResponse),
+    updateStatus: (request, { caller }) =>
+      updateStatus(api, caller, unwrap(request.resource), request).then(toResponse),
+    async patch(request, { caller }) {
+      // Loaded here, since nothing else in api needs a YAML parser.
+      const { readMergePatch } = await import('../../../libs/decisions/manifest/merge-patch.ts');
+      const patch = readMergePatch(request.mergePatch);
+      return toResponse(await patchObject(api, caller, locateName(request.name), patch, request));
+    },
     async get({ name, cluster }, { caller, signal }) {
       const located = locateName(name);
       await authorizeRead(api, caller, 'get', located.kind, { ...name, cluster });
@@ -35,6 +64,16 @@ export function serveResources(api: Api): void {
     },
     list: (request, context) => list(api, request, context),
     watch: (request, context) => watch(api, request, context),
-    delete: (request, { caller }) => deleteResources(api, request, caller),
+    async delete({ names, preconditions, ...options }, { caller }) {
+      if (preconditions.length > 0 && preconditions.length !== names.length) {
+        throw new BerthError('InvalidArgument', 'give one set of preconditions for each name, or none');
+      }
+      const targets = names.map((name, index) => ({ ...locateName(name), preconditions: preconditions[index] }));
+      const existed = await deleteObjects(api, caller, targets, options);
+      return {
+        deleted: names.filter((_, index) => existed[index]),
+        notFound: names.filter((_, index) => !existed[index]),
+      };
+    },
   });
 }

@@ -1,8 +1,8 @@
+import { deleteOrMark } from '../../../libs/decisions/kinds/definitions.ts';
 import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../libs/model/resources/object-operations.ts';
-import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';

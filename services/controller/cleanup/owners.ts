@@ -1,12 +1,11 @@
 import type { ObjectMeta, OwnerReference } from '../../../gen/berth/v1/meta_pb.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { addToGroup, removeFromGroup } from '../../../libs/basics/collections/maps.ts';
+import { deleteOrMark } from '../../../libs/decisions/kinds/definitions.ts';
 import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import { PODS } from '../../../libs/model/pods/pod-record.ts';
-import { type AnyObject, findKind, type Kind, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
-import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../libs/model/resources/object-operations.ts';
-import { deleteOrMark } from '../../../libs/model/volumes/deletion.ts';
+import { findKind, type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { ChangeListener } from '../../../libs/transport/feed/listeners.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { remove, type Transaction } from '../../../libs/transport/store/operations.ts';
@@ -24,13 +23,6 @@ interface DependentSource<Item> {
 interface Dependent {
   readonly metadata: ObjectMeta;
   removal(): Transaction;
-}
-
-function deleteObject(object: AnyObject): Transaction {
-  if (kindOf(object) !== kinds.Namespace) return deleteOrMark(object);
-  const metadata = metaOf(object);
-  if (metadata.deletionTimestamp) return [];
-  return [putObject({ ...object, metadata: { ...metadata, deletionTimestamp: timestamp() } })];
 }
 
 /** Deletes objects, pods and templates once all of their owners are gone. */
@@ -95,7 +87,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
     source.onChange(update, term.signal);
   }
 
-  for (const kind of objectKinds) track({ ...context.informer(kind), metadataOf: metaOf, removal: deleteObject });
+  for (const kind of objectKinds) track({ ...context.informer(kind), metadataOf: metaOf, removal: deleteOrMark });
   track({ items: pods.pods, onChange: pods.onChange, metadataOf: (pod) => pod.metadata, removal: deletePod });
   track({
     items: pods.templates,

@@ -1,7 +1,7 @@
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { countBy, type Reading } from '../../../libs/basics/metrics/polled-gauge.ts';
-import { healthOf, kindsWithHealth } from '../../../libs/decisions/kinds/health-of.ts';
+import { healthOf, kindsWithHealth } from '../../../libs/decisions/kinds/definitions.ts';
 import { nodeHealth } from '../../../libs/model/health/fleet-health.ts';
 import { HEALTH_STATES } from '../../../libs/model/health/health.ts';
 import { podHealth } from '../../../libs/model/health/pod-health.ts';

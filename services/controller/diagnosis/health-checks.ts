@@ -1,5 +1,5 @@
 import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
-import { healthOf } from '../../../libs/decisions/kinds/health-of.ts';
+import { healthOf } from '../../../libs/decisions/kinds/definitions.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import type { Health } from '../../../libs/model/health/health.ts';
 import { holdsCapacity, wholePod } from '../../../libs/model/pods/pod-record.ts';

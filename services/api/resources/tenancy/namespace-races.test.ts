@@ -1,13 +1,14 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { ApplyRequestSchema, DeleteRequestSchema } from '../../../../gen/berth/v1/resource_service_pb.ts';
-import { kinds, wrap } from '../../../../libs/model/resources/kinds.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { remove } from '../../../../libs/transport/store/operations.ts';
+import { indexesOver } from '../../api.fixture.ts';
 import { createAuthorizer } from '../../auth/authorizer.ts';
-import { apply } from '../writes/apply.ts';
-import { deleteResources } from '../writes/delete.ts';
+import { deleteObjects } from '../writes/delete.ts';
+import { apply } from '../writes/verbs.ts';
+import { problemsOf } from '../writes/write.ts';
 import { object, startTenants } from './tenancy.fixture.ts';
 
 const ACME = { role: 'tenant', subject: 'ann', scope: { tenant: 'acme', namespaces: [], roles: [] } };
@@ -20,18 +21,15 @@ async function setUp() {
   return {
     ...rig,
     /** Acme's apply, with `meanwhile` happening after its checks and before its first commit. */
-    applyWhile(objects, meanwhile) {
+    async applyWhile(objects, meanwhile) {
       let happened: Promise<unknown>;
       const commit = async (...call) => {
         happened ??= meanwhile();
         await happened;
         return store.commit(...call);
       };
-      return apply(
-        { store: { ...store, commit }, ...createAuthorizer(store) },
-        create(ApplyRequestSchema, { resources: objects.map(wrap) }),
-        ACME,
-      );
+      const api = { store: { ...store, commit }, find: indexesOver(store), ...createAuthorizer(store) };
+      return { problems: problemsOf(await apply(api, ACME, objects, {})) };
     },
     async passToBolt(name) {
       await store.write([remove({ collection: kinds.Namespace.collection, key: name })]);
@@ -66,8 +64,8 @@ test("a deletion that was let in before the name passed on leaves the next owner
   const { store, admin, passToBolt, stored } = await setUp();
   await passToBolt('a');
   await admin.apply(secrets('a', 1));
-  const request = create(DeleteRequestSchema, { names: [{ kind: 'Secret', namespace: 'a', name: 's0' }] });
-  await expect(deleteResources({ store, ...createAuthorizer(store) }, request, ACME)).rejects.toMatchObject({
+  const targets = [{ kind: kinds.Secret, key: 'a/s0' }];
+  await expect(deleteObjects({ store, ...createAuthorizer(store) }, ACME, targets, {})).rejects.toMatchObject({
     code: 'PermissionDenied',
   });
   expect(await stored()).toBe(1);

@@ -1,28 +1,21 @@
-import { randomBytes } from 'node:crypto';
 import type { Operation } from '../../../../gen/berth/internal/v1/storage_pb.ts';
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
+import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
+import type { Draft, WriteRequest } from '../../../../libs/decisions/kinds/requests.ts';
 import { PODS, wholePod } from '../../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../../libs/model/pods/pod-table.ts';
 import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { listAll } from '../../../../libs/model/resources/list-all.ts';
+import { metaOf, statusOf } from '../../../../libs/model/resources/metadata.ts';
+import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan, type Plans } from '../../../../libs/model/tenants/plans.ts';
 import { excesses, hardLimitsOf, quotaKinds, usageOf } from '../../../../libs/model/tenants/quota.ts';
 import type { FeedEntry } from '../../../../libs/transport/feed/feed-source.ts';
-import { put } from '../../../../libs/transport/store/operations.ts';
+import { conflictGuard } from '../../../../libs/transport/store/conflict-guard.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import { listAll } from '../lookup.ts';
-
-const TURNS = 'turns';
-
-/**
- * Read before a limit is checked, and written with whatever passed the check. Of two requests that each fit alone, on
- * any replicas, the slower one then meets a conflict and is checked again.
- */
-export async function takeTurn(store: Store, key: string): Promise<Operation> {
-  const [entry] = await store.get([{ collection: TURNS, key }]);
-  return put({ collection: TURNS, key, ifRevision: entry?.revision ?? 0n }, randomBytes(4));
-}
+import type { NamespacesByName } from './namespaces.ts';
+import { namespaceNameOf } from './namespaces.ts';
 
 async function podsUnder(store: Store, prefix: string): Promise<AnyObject[]> {
   const found: FeedEntry[] = [];
@@ -30,24 +23,24 @@ async function podsUnder(store: Store, prefix: string): Promise<AnyObject[]> {
   return assemblePods(found).map(wholePod);
 }
 
-export interface QuotaVerdict {
+export interface QuotaCheck {
   /** To be committed with the objects. Missing where there is no quota. */
-  readonly turn?: Operation;
+  readonly guard?: Operation;
   /** Each with the position of one of the objects that ask for too much. */
   readonly refusals: readonly { readonly index: number; readonly message: string }[];
 }
 
-/** Whether a namespace has room for `incoming`, each in place of the object of its kind and name. */
+/** Whether a namespace has the quota for `incoming`, each in place of the object of its kind and name. */
 export async function checkQuota(
   store: Store,
   { namespace, plans }: { namespace: Namespace; plans: Plans },
   incoming: readonly AnyObject[],
-): Promise<QuotaVerdict> {
+): Promise<QuotaCheck> {
   const { name } = metaOf(namespace);
   const { plan } = computePlan(plans, namespace);
   const hard = hardLimitsOf(plan);
   if (hard.size === 0) return { refusals: [] };
-  const turn = await takeTurn(store, `namespace/${name}`);
+  const guard = await conflictGuard(store, `namespace/${name}`);
   const lists = quotaKinds.map((kind) =>
     kind === kinds.Pod ? podsUnder(store, `${name}/`) : listAll(store, kind, `${name}/`),
   );
@@ -62,5 +55,31 @@ export async function checkQuota(
     ),
     message: `exceeds the quota of namespace ${name} (plan ${plan?.metadata?.name}): ${excess.message}`,
   }));
-  return { turn, refusals };
+  return { guard, refusals };
+}
+
+/** As it would be stored: a request does not write a status, and cannot be charged elsewhere by naming a new owner. */
+function asCharged({ object, existing }: Draft): AnyObject & { status: unknown } {
+  const { ownerReferences } = metaOf(existing ?? object);
+  return { ...object, metadata: { ...metaOf(object), ownerReferences }, status: statusOf(existing) };
+}
+
+/** Refuses the drafts that would take a tenant's namespace past its quota. */
+export async function checkQuotas(
+  drafts: readonly Draft[],
+  namespaces: NamespacesByName,
+  request: WriteRequest,
+): Promise<void> {
+  const charged = new Map<Namespace, Draft[]>();
+  for (const draft of drafts) {
+    const namespace = namespaces.get(namespaceNameOf(draft));
+    if (namespace && ownerOf(namespace) && quotaKinds.includes(draft.kind))
+      getOrAdd(charged, namespace, () => []).push(draft);
+  }
+  for (const [namespace, here] of charged) {
+    const plans = await request.plans();
+    const { guard, refusals } = await checkQuota(request.store, { namespace, plans }, here.map(asCharged));
+    for (const { guards } of here) if (guard) guards.push(guard);
+    for (const { index, message } of refusals) here[index]?.root.at('metadata.name').refuse(message);
+  }
 }

@@ -1,139 +1,134 @@
-import { clone } from '@bufbuild/protobuf';
-import type { Operation } from '../../../../gen/berth/internal/v1/storage_pb.ts';
-import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
-import type { Service } from '../../../../gen/berth/v1/network_pb.ts';
-import type { Pod } from '../../../../gen/berth/v1/pod_pb.ts';
-import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
-import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+// Checks a write against the caller's rights, each kind's rules and the store as it is now. It stores nothing.
+
 import { admit } from '../../../../libs/decisions/kinds/admit.ts';
-import { isOwnRecordUnchangedSince, MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
-import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
-import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
-import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';
-import { operationBytes, TRANSACTION_MAX_BYTES } from '../../../../libs/transport/store/operations.ts';
-import type { Store } from '../../../../libs/transport/store/store.ts';
+import { definitionOf, storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
+import type { Draft, WriteRequest } from '../../../../libs/decisions/kinds/requests.ts';
+import type { Stored } from '../../../../libs/decisions/kinds/storage.ts';
+import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
+import { Field } from '../../../../libs/model/resources/field.ts';
+import type { AnyObject, Kind, ObjectOf } from '../../../../libs/model/resources/kinds.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
+import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
+import type { Plans } from '../../../../libs/model/tenants/plans.ts';
+import { computePlan, readPlans } from '../../../../libs/model/tenants/plans.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import type { Api } from '../../context.ts';
-import { describeLocated, type Found, type Located, locate, lookUp } from '../lookup.ts';
-import { type Draft, openTenancy, type Tenancy } from '../tenancy/tenancy.ts';
-import { type Change, planChange } from './plan.ts';
-import { checkStorage } from './storage-checks.ts';
+import type { Located } from '../lookup.ts';
+import { describeLocated, lookUp } from '../lookup.ts';
+import type { NamespacesByName } from '../tenancy/namespaces.ts';
+import { authorizeInNamespaces, namespaceNameOf } from '../tenancy/namespaces.ts';
+import { checkQuotas } from '../tenancy/quotas.ts';
+import { admitForTenant, checkOwnership } from '../tenancy/tenant-rules.ts';
 
-/** A ConfigMap's full megabyte, with room for its metadata. */
-const OBJECT_MAX_BYTES = TRANSACTION_MAX_BYTES - 1024;
-
-export interface Submitted {
+/** One object of a write, before the store has been read. */
+export interface Submission extends Located {
   /** Its position in the request. */
   readonly index: number;
-  readonly object: AnyObject;
+  /** What the caller wants stored in place of `stored`. Called again if the write loses a race. It throws to refuse. */
+  wanted(stored: Stored | undefined, root: Field): AnyObject;
 }
 
-export interface Reviewed extends Submitted, Draft {
-  /** Missing when a problem refuses the object. */
-  readonly change: Change | undefined;
+export interface AdmittedDraft extends Draft {
+  readonly index: number;
+  readonly stored: Stored | undefined;
 }
 
-export interface Review {
-  readonly items: readonly Reviewed[];
-  /** Set when the request has Services. */
-  readonly portGuard: Operation | undefined;
-  /** Those that its objects are in, as they were stored when it was judged. */
-  readonly namespaces: Tenancy['stored'];
+export interface AdmittedWrite {
+  readonly drafts: readonly AdmittedDraft[];
+  /** Those that the drafts are in, as they were stored when the caller was authorized. */
+  readonly namespaces: NamespacesByName;
 }
 
-const refusal = (field: string, message: string): FieldProblem => ({ field, message, warning: false });
+export type WriteVerb = 'apply' | 'create' | 'update' | 'patch';
 
-/** Why nothing may be created in the namespace, if nothing may. `declared` are the namespaces in the request. */
-function whyClosed(name: string, stored: Namespace | undefined, declared: ReadonlySet<string>): string | undefined {
-  if (stored?.metadata?.deletionTimestamp) return `namespace ${name} is being deleted`;
-  return stored || declared.has(name) ? undefined : `there is no namespace ${name}; apply a Namespace of that name`;
-}
-
-function checkPrecondition(object: AnyObject, located: Located, found: Found | undefined): void {
-  const { resourceVersion, uid } = metaOf(object);
-  const stored = found && metaOf(found.object);
-  if (resourceVersion === '') return;
-  if (stored === undefined) {
-    // A saved manifest asks for the object back. A copy with its uid is a change to that one object, which came too late.
-    if (uid === '') return;
-    throw new BerthError('Aborted', `${describeLocated(located)} no longer exists`);
-  }
-  const isUnchanged = found?.pod
-    ? isOwnRecordUnchangedSince(found.pod, resourceVersion)
-    : stored.resourceVersion === resourceVersion;
-  if (isUnchanged && (uid === '' || uid === stored.uid)) return;
-  throw new BerthError(
-    'Aborted',
-    `${describeLocated(located)} has changed since version ${resourceVersion}; get it again`,
-  );
-}
-
-async function checkPriorityClasses(store: Store, items: readonly Omit<Reviewed, 'change'>[]): Promise<void> {
-  const classOf = ({ kind, object, existing }: (typeof items)[number]): string =>
-    kind === kinds.Pod && !existing ? ((object as Pod).spec?.priorityClassName ?? '') : '';
-  const declared = new Set(items.filter(({ kind }) => kind === kinds.PriorityClass).map(({ key }) => key));
-  const names = [...new Set(items.map(classOf))].filter((name) => name !== '' && !declared.has(name));
-  const found = await lookUp(
+function createWriteRequest(
+  { store, find }: Api,
+  caller: Caller,
+  drafts: readonly Draft[],
+  namespaces: NamespacesByName,
+): WriteRequest {
+  const declared = <Of extends Kind>(kind: Of): Map<string, ObjectOf<Of>> =>
+    new Map(drafts.filter((draft) => draft.kind === kind).map(({ key, object }) => [key, object as ObjectOf<Of>]));
+  let plans: Promise<Plans> | undefined;
+  return {
     store,
-    names.map((key) => ({ kind: kinds.PriorityClass, key })),
-  );
-  const missing = new Set(names.filter((_, index) => found[index] === undefined));
-  for (const item of items) {
-    if (missing.has(classOf(item)))
-      item.problems.push(refusal('spec.priorityClassName', `there is no PriorityClass ${classOf(item)}`));
-  }
+    find,
+    declared,
+    isFromTenant: caller.scope !== undefined,
+    tenantOf: (draft) => ownerOf(namespaces.get(namespaceNameOf(draft))),
+    plans() {
+      plans ??= readPlans(store).then((stored) => new Map([...stored, ...declared(kinds.Plan)]));
+      return plans;
+    },
+    async getAfterwards<Of extends Kind>(kind: Of, keys: Iterable<string>) {
+      const objects = declared(kind);
+      const missing = [...new Set(keys)].filter((key) => !objects.has(key));
+      for (const stored of await storageOf(kind).read(store, missing)) {
+        if (stored) objects.set(keyOf(metaOf(stored.object)), stored.object as ObjectOf<Of>);
+      }
+      return objects;
+    },
+  };
 }
 
-/** Checks every object against the store as it is now, and works out what applying it would write. Stores nothing. */
-export async function review(api: Api, submitted: readonly Submitted[], caller: Caller): Promise<Review> {
-  const { store } = api;
-  const located = submitted.map((each) => ({ ...each, ...locate(kindOf(each.object), metaOf(each.object)) }));
-  const hasServices = located.some(({ kind }) => kind === kinds.Service);
-  const ports = hasServices ? await createPortAllocator(store) : undefined;
-  const found = await lookUp(store, located);
-
-  const items = located.map((item, position): Omit<Reviewed, 'change'> => {
-    const existing = found[position]?.object;
-    // Admission writes into the object. If this is planned again, its defaults must not pass for the user's choices.
-    // New pods come in bursts, and admitting one twice does no harm.
-    const object = !existing && item.kind === kinds.Pod ? item.object : clone(item.kind.schema, item.object);
-    return { ...item, object, existing, problems: [], guards: [] };
-  });
-  const tenancy = await openTenancy(api, items, caller);
-
-  const declared = new Set(located.filter(({ kind }) => kind === kinds.Namespace).map(({ key }) => key));
+/** The checks that are the same for every kind. */
+function checkIdentity(drafts: readonly Draft[], stored: NamespacesByName, afterwards: NamespacesByName): void {
   const seen = new Set<string>();
-  const rank = ({ kind }: Located): number => (kind === kinds.Plan ? 0 : kind.namespaced ? 2 : 1);
-  for (const item of items.toSorted((a, b) => rank(a) - rank(b))) {
-    const { kind, key, object, existing, problems } = item;
-    tenancy.admit(item, () => admit(object, existing).problems);
+  for (const draft of drafts) {
+    const { kind, key, object, existing, root } = draft;
     const { namespace } = splitKey(key);
-    const obstacle = kind.namespaced && !existing && whyClosed(namespace, tenancy.stored.get(namespace), declared);
-    if (obstacle) problems.push(refusal('metadata.namespace', obstacle));
-    if (seen.has(`${kind.name} ${key}`))
-      problems.push(refusal('metadata.name', `${describeLocated(item)} is given twice`));
+    if (kind.namespaced && !existing) {
+      const field = root.at('metadata.namespace');
+      if (stored.get(namespace)?.metadata?.deletionTimestamp) field.refuse(`namespace ${namespace} is being deleted`);
+      else if (!afterwards.get(namespace))
+        field.refuse(`there is no namespace ${namespace}; apply a Namespace of that name`);
+    }
+    if (seen.has(`${kind.name} ${key}`)) root.at('metadata.name').refuse(`${describeLocated(draft)} is given twice`);
     seen.add(`${kind.name} ${key}`);
     if (MIRROR_ANNOTATION in metaOf(object).annotations) {
-      problems.push(refusal('metadata.annotations', 'a static pod is changed through its file on the node'));
+      root.at('metadata.annotations').refuse('a static pod is changed through its file on the node');
     }
-    if (kind === kinds.Service && ports)
-      problems.push(...(await ports.assign(object as Service, existing as Service | undefined)));
   }
-  await tenancy.checkLimits();
-  await checkPriorityClasses(store, items);
-  await checkStorage(store, items);
+}
 
-  const planned = items.map((item, position) => {
-    const refused = item.problems.some((problem) => !problem.warning);
-    const change = refused ? undefined : planChange(item.object, found[position], caller.subject);
-    // A status update outdates a saved copy within moments. One that would change nothing cannot overwrite anything.
-    if (change?.outcome !== ApplyOutcome.UNCHANGED) checkPrecondition(item.object, item, found[position]);
-    if (change === undefined) return { ...item, change };
-    const bytes = change.writes.reduce((sum, operation) => sum + operationBytes(operation), 0);
-    if (bytes <= OBJECT_MAX_BYTES) return { ...item, change };
-    item.problems.push(refusal('', `the object takes ${bytes} bytes; the limit is ${OBJECT_MAX_BYTES}`));
-    return { ...item, change: undefined };
+/** A manifest rarely repeats who owns an object, and leaving that out of an apply must not orphan it. */
+function keepOwners({ object: { metadata }, existing }: Draft): void {
+  if (existing && metadata?.ownerReferences.length === 0) metadata.ownerReferences = metaOf(existing).ownerReferences;
+}
+
+export async function admitWrite(
+  api: Api,
+  caller: Caller,
+  verb: WriteVerb,
+  submissions: readonly Submission[],
+): Promise<AdmittedWrite> {
+  const found = await lookUp(api.store, submissions);
+  const drafts = submissions.map(({ kind, key, index, wanted }, position): AdmittedDraft => {
+    const [stored, root] = [found[position], new Field()];
+    return { kind, key, index, stored, root, object: wanted(stored, root), existing: stored?.object, guards: [] };
   });
-  return { items: planned, portGuard: ports?.guard, namespaces: tenancy.stored };
+  const { stored, afterwards } = await authorizeInNamespaces(api, caller, verb, drafts);
+  const request = createWriteRequest(api, caller, drafts, afterwards);
+  if (verb === 'apply') drafts.forEach(keepOwners);
+
+  // What an object in a namespace may ask for depends on that namespace and its plan, so those are admitted first.
+  for (const draft of drafts) if (!draft.kind.namespaced) admit(draft.object, draft.existing, draft.root);
+  for (const draft of drafts) {
+    if (request.isFromTenant) checkOwnership(draft);
+    if (!draft.kind.namespaced) continue;
+    const namespace = afterwards.get(namespaceNameOf(draft));
+    if (ownerOf(namespace)) admitForTenant(draft, computePlan(await request.plans(), namespace));
+    else admit(draft.object, draft.existing, draft.root);
+  }
+  checkIdentity(drafts, stored, afterwards);
+  for (const kind of new Set(drafts.map((draft) => draft.kind))) {
+    await definitionOf(kind).admitInCluster?.(
+      drafts.filter((draft) => draft.kind === kind),
+      request,
+    );
+  }
+  // What has been refused may hold amounts that cannot be read.
+  if (!drafts.some(({ root }) => root.isRefused)) await checkQuotas(drafts, afterwards, request);
+  return { drafts, namespaces: stored };
 }

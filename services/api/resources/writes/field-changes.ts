@@ -1,6 +1,7 @@
 import type { JsonValue } from '@bufbuild/protobuf';
+import { definitionOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import { toManifest } from '../../../../libs/decisions/manifest/to-manifest.ts';
-import { type AnyObject, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { type AnyObject, kindOf } from '../../../../libs/model/resources/kinds.ts';
 
 const VALUE_MAX_LENGTH = 1_000;
 const PLAIN_KEY = /^[A-Za-z_][\w-]*$/;
@@ -38,12 +39,10 @@ export function appliedFields(object: AnyObject): Map<string, string> {
 
 export function fieldChanges(existing: AnyObject, next: AnyObject): FieldChange[] {
   const [before, after] = [appliedFields(existing), appliedFields(next)];
-  // An annotation can hold a copy of the whole Secret, as kubectl's last-applied one does.
-  const isSecret = (field: string): boolean =>
-    kindOf(next) === kinds.Secret && field !== 'type' && field !== 'immutable' && !field.startsWith('metadata.labels');
+  const { isSecretField } = definitionOf(kindOf(next));
   const show = (field: string, value: string | undefined): string => {
     if (value === undefined) return '';
-    if (isSecret(field)) return '(hidden)';
+    if (isSecretField?.(field)) return '(hidden)';
     return value.length > VALUE_MAX_LENGTH ? `(${value.length} characters)` : value;
   };
   return [...new Set([...after.keys(), ...before.keys()])]

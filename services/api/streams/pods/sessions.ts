@@ -6,10 +6,11 @@ import type {
 } from '../../../../gen/berth/v1/pod_service_pb.ts';
 import { BerthError, invalid } from '../../../../libs/basics/errors/berth-error.ts';
 import { isFinal, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { readPods } from '../../../../libs/model/pods/read-pods.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import type { Handlers } from '../../../../libs/transport/rpc/server.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import { describeLocated, locate, readPods } from '../../resources/lookup.ts';
+import { describeLocated, locate } from '../../resources/lookup.ts';
 import { splitFirst } from '../split-first.ts';
 import type { AgentTask, StreamBroker, StreamInput, StreamOutput, StreamTarget } from '../stream-broker.ts';
 import { stdoutOf } from '../stream-broker.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { healthOf } from '../../../../libs/decisions/kinds/health-of.ts';
+import { healthOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import { putStatus } from '../../../../libs/model/pods/pod-operations.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { objectOf, startController, workload } from '../../controller.fixture.ts';

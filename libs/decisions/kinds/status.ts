@@ -1,0 +1,57 @@
+import type { Message } from '@bufbuild/protobuf';
+import { clone, create, equals } from '@bufbuild/protobuf';
+import { reflect } from '@bufbuild/protobuf/reflect';
+import type { Condition } from '../../../gen/berth/v1/meta_pb.ts';
+import { BerthError } from '../../basics/errors/berth-error.ts';
+import type { Field } from '../../model/resources/field.ts';
+import type { AnyObject } from '../../model/resources/kinds.ts';
+import { kindOf } from '../../model/resources/kinds.ts';
+import { findCondition, statusOf, timestamp } from '../../model/resources/metadata.ts';
+import { differsIn } from '../admission/differences.ts';
+import { checkLabelKey } from '../admission/names.ts';
+import { checkChoice, createUniqueCheck } from '../admission/values.ts';
+import { definitionOf } from './definitions.ts';
+
+function admitConditions(
+  conditions: readonly Condition[],
+  stored: readonly Condition[] | undefined,
+  field: Field,
+): void {
+  const checkUnique = createUniqueCheck();
+  for (const [index, condition] of conditions.entries()) {
+    const item = field.item(index);
+    checkLabelKey(condition.type, item.at('type'));
+    checkUnique(condition.type, item.at('type'));
+    checkChoice(condition.status, item.at('status'), ['True', 'False', 'Unknown']);
+    const before = findCondition(stored, condition.type);
+    condition.lastTransitionTime ||= before?.status === condition.status ? before.lastTransitionTime : timestamp();
+    if (Number.isNaN(Date.parse(condition.lastTransitionTime))) {
+      item.at('lastTransitionTime').refuse('must be a time such as 2030-01-31T12:00:00Z');
+    }
+  }
+}
+
+const conditionsOf = (status: Message): Condition[] | undefined => (status as { conditions?: Condition[] }).conditions;
+
+/**
+ * The stored object with the writable fields of the incoming one's status. The other fields are a controller's record of
+ * pods, data and commands, which it acts on. They may be repeated or left out, and a change to one is refused.
+ */
+export function admitStatus(incoming: AnyObject, existing: AnyObject, root: Field): AnyObject {
+  const kind = kindOf(existing);
+  const schema = kind.schema.field.status?.message;
+  if (schema === undefined) throw new BerthError('InvalidArgument', `a ${kind.name} has no status`);
+  const writable: readonly string[] = definitionOf(kind).writableStatus ?? ['conditions'];
+  const stored = statusOf(existing) ?? create(schema);
+  const given = reflect(schema, clone(schema, statusOf(incoming) ?? create(schema)));
+  const status = reflect(schema, clone(schema, stored));
+  for (const field of schema.fields) {
+    if (!differsIn(field, given.message, stored)) continue;
+    if (!writable.includes(field.localName)) {
+      if (given.isSet(field)) root.at('status').at(field.jsonName).refuse('is written only by Berth');
+    } else if (given.isSet(field)) status.set(field, given.get(field));
+    else status.clear(field);
+  }
+  admitConditions(conditionsOf(status.message) ?? [], conditionsOf(stored), root.at('status.conditions'));
+  return equals(schema, status.message, stored) ? existing : ({ ...existing, status: status.message } as AnyObject);
+}

@@ -1,0 +1,78 @@
+// The one path of every apply, create, update and patch: admit, plan, commit.
+
+import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
+import type { Draft } from '../../../../libs/decisions/kinds/requests.ts';
+import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
+import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Transaction } from '../../../../libs/transport/store/operations.ts';
+import { fenceAccess } from '../../auth/access.ts';
+import type { Caller } from '../../auth/credentials.ts';
+import type { Api } from '../../context.ts';
+import { backOff } from '../conflicts.ts';
+import { checkBatchSize } from '../limits.ts';
+import { describeLocated, notFound } from '../lookup.ts';
+import type { AdmittedDraft, Submission, WriteVerb } from './admission.ts';
+import { admitWrite } from './admission.ts';
+import type { PlannedDraft, WriteOptions } from './commit.ts';
+import { commitDrafts, resizePods } from './commit.ts';
+import { planWrite } from './plan.ts';
+import { checkApplyPreconditions, checkPreconditions } from './preconditions.ts';
+
+/** Each with the position of its object in the request. */
+export function problemsOf(
+  drafts: readonly Pick<AdmittedDraft, 'index' | 'root'>[],
+): (FieldProblem & { index: number })[] {
+  return drafts.flatMap(({ index, root }) => root.problems.map((problem) => ({ index, ...problem })));
+}
+
+export const isRefused = (drafts: readonly Draft[]): boolean => drafts.some(({ root }) => root.isRefused);
+
+/** What each verb requires of the stored object. Returns the checks that hold the commit to it. */
+function checkStored(verb: WriteVerb, draft: PlannedDraft): Transaction {
+  const { kind, object, stored, plan } = draft;
+  if (verb === 'apply') {
+    // A status update outdates a saved copy within moments. One that would change nothing cannot overwrite anything.
+    if (plan?.outcome !== ApplyOutcome.UNCHANGED) checkApplyPreconditions(draft, metaOf(object), stored);
+    return [];
+  }
+  if (verb === 'create') {
+    if (stored) throw new BerthError('AlreadyExists', `${describeLocated(draft)} already exists`);
+    return [];
+  }
+  if (stored === undefined) throw notFound(draft);
+  checkPreconditions(draft, metaOf(object), stored);
+  return storageOf(kind).checkVersion(stored);
+}
+
+/**
+ * Everything is checked before anything is stored. A request that fits one transaction lands at once. A larger one lands
+ * in several, and a part that loses a race with another writer is admitted and planned again.
+ */
+export async function write(
+  api: Api,
+  caller: Caller,
+  verb: WriteVerb,
+  submissions: readonly Submission[],
+  options: WriteOptions,
+): Promise<PlannedDraft[]> {
+  checkBatchSize(submissions.length);
+  await api.authorizeAll(caller, fenceAccess(options.fence));
+  const latest: PlannedDraft[] = [];
+  let remaining = submissions;
+  for (let stalls = 0; ; ) {
+    const admitted = await admitWrite(api, caller, verb, remaining);
+    const drafts = admitted.drafts.map((draft) => ({ ...draft, plan: planWrite(draft, caller.subject) }));
+    for (const draft of drafts) {
+      draft.guards.push(...checkStored(verb, draft));
+      latest[draft.index] = draft;
+    }
+    if (!isRefused(drafts)) await resizePods(api, drafts, options);
+    if (isRefused(drafts) || options.dryRun) return latest;
+    const lost = await commitDrafts(api.store, drafts, admitted.namespaces, options);
+    if (lost[0] === undefined) return latest;
+    if (lost.length === remaining.length) await backOff(++stalls, lost[0]);
+    remaining = lost.flatMap(({ index }) => submissions[index] ?? []);
+  }
+}
