@@ -5,6 +5,7 @@ import type {
   ForecastDrainRequest,
   ForecastDrainResponseSchema,
 } from '../../../gen/berth/internal/v1/forecast_pb.ts';
+import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
 import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { requestFor, shapeOfCopy } from '../../../libs/decisions/placement/disks/request.ts';
@@ -13,7 +14,7 @@ import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.t
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
-import { firstNodeFor, type Relocation, whileRelocated } from '../../../libs/decisions/placement/preview/relocation.ts';
+import { firstNodeFor, whileRelocated } from '../../../libs/decisions/placement/preview/relocation.ts';
 import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
 import { inSlices } from './forecast.ts';
 
@@ -22,7 +23,7 @@ function readPods(keys: readonly string[], { caches, sync }: ClusterScheduler): 
   return keys.flatMap((key) => caches.pods.pods.get(key) ?? []).map(sync.describe);
 }
 
-function readRelocations(given: FindNodeRequest['relocations'], scheduling: ClusterScheduler): Relocation[] {
+function readRelocations(given: FindNodeRequest['relocations'], scheduling: ClusterScheduler): Assignment[] {
   return given.flatMap(({ pod: key, node }) => readPods([key], scheduling).map((pod) => ({ pod, node })));
 }
 

@@ -61,20 +61,16 @@ function claimCheck({ message, remedy }: VolumeFault): NodeCheck<PlacementNode> 
   };
 }
 
-function volumeNodeCheck(
-  state: ClusterState,
-  volumeNode: string,
-  what: 'volume' | 'snapshot',
-): NodeCheck<PlacementNode> {
+function volumeNodeCheck(state: ClusterState, node: string, what: 'volume' | 'snapshot'): NodeCheck<PlacementNode> {
   return {
     reason: 'volume-node',
-    summary: `other than ${volumeNode}, which has its ${what}`,
-    admits: ({ name }) => name === volumeNode,
+    summary: `other than ${node}, which has its ${what}`,
+    admits: ({ name }) => name === node,
     explain: ({ name }) => ({
-      detail: `does not have its ${what}, which is on ${volumeNode}`,
-      remedy: state.nodes.has(volumeNode)
-        ? `move its ${what} from ${volumeNode} to ${name}`
-        : `bring back ${volumeNode}, which has its ${what}`,
+      detail: `does not have its ${what}, which is on ${node}`,
+      remedy: state.nodes.has(node)
+        ? `move its ${what} from ${node} to ${name}`
+        : `bring back ${node}, which has its ${what}`,
     }),
   };
 }
@@ -83,10 +79,8 @@ function volumeNodeCheck(
 export function diskChecks(state: ClusterState, { request }: DiskRequirements): NodeCheck<PlacementNode>[] {
   if (request.fault) return [claimCheck(request.fault)];
   return [
-    ...Array.from(new Set(request.volumeNodes), (volumeNode) => volumeNodeCheck(state, volumeNode, 'volume')),
-    ...Array.from(new Set(request.inPlace.map(({ node }) => node)), (volumeNode) =>
-      volumeNodeCheck(state, volumeNode, 'snapshot'),
-    ),
+    ...Array.from(new Set(request.volumeNodes), (node) => volumeNodeCheck(state, node, 'volume')),
+    ...Array.from(new Set(request.inPlace.map(({ node }) => node)), (node) => volumeNodeCheck(state, node, 'snapshot')),
   ];
 }
 

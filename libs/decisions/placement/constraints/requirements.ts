@@ -136,7 +136,7 @@ const caches: Derivation<Map<PodSpec, { compiled: PodRequirements; termsVersion:
 export function requirementsOf(state: ClusterState, pod: PlacementPod): PodRequirements {
   const cache = state.derived(caches);
   const known = cache.get(pod.spec);
-  const termsVersion = state.placedTerms.version();
+  const termsVersion = state.placedTerms.version;
   const disks = usesDisks(pod.spec) ? diskRequirementsOf(state, pod) : undefined;
   const isCurrent = known?.termsVersion === termsVersion && known.compiled.disks?.id === disks?.id;
   if (isCurrent && haveSameRequirements(known.compiled.pod, pod)) return known.compiled;

@@ -87,7 +87,7 @@ export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim)
 export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
 
 /** Where a class puts its volumes. Undefined for another provisioner's class. */
-export function shapeOf(storageClass: StorageClass): Shape | undefined {
+function shapeOf(storageClass: StorageClass): Shape | undefined {
   const type = volumeTypeOf(storageClass);
   if (type === undefined) return undefined;
   const { vgName = '', directory = '', mediaType = '', spdk = '' } = storageClass.parameters;

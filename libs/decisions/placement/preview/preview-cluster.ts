@@ -7,11 +7,13 @@ import type { Scheduler } from '../scheduler.ts';
 export interface ExistingPod {
   readonly pod: PlacementPod;
   /** The hash of its template. Undefined counts as its workload's current one. */
-  readonly revision: string | undefined;
+  readonly revision?: string;
   readonly createdAt: string;
 }
 
-export interface PreviewPod extends ExistingPod {
+export type PreviewReplica = Replica & { readonly pod: PlacementPod };
+
+interface PreviewPod extends ExistingPod {
   /** The preview created the pod. */
   readonly isNew: boolean;
 }
@@ -46,10 +48,6 @@ export class PreviewCluster {
     }
   }
 
-  podsOf(app: string): PreviewPod[] {
-    return [...this.#podsByUid(app).values()];
-  }
-
   unplaced(): PlacementPod[] {
     const pods = [...this.#pods.values()].flatMap((previewPods) => Array.from(previewPods.values(), ({ pod }) => pod));
     return pods.filter((pod) => this.nodeOf(pod) === '');
@@ -60,13 +58,14 @@ export class PreviewCluster {
     return queue.waiters.has(uid) ? '' : (state.placed.get(uid)?.nodeState.node.name ?? '');
   }
 
-  /** As a workload's controller would see the pod. `current` is the workload's revision. */
-  replicaOf(previewPod: PreviewPod, current: string): Replica & { previewPod: PreviewPod } {
-    const { pod, revision = current, createdAt } = previewPod;
-    const node = this.nodeOf(pod);
-    const ready = node !== '' && (pod.ready || revision === current);
-    const steady = { stopping: false, unreachable: false, leaving: false, replaces: '' };
-    return { ...steady, previewPod, name: pod.key, uid: pod.uid, revision, node, ready, available: ready, createdAt };
+  /** An application's pods, as its controller would see them. `current` is the workload's revision. */
+  replicasOf(app: string, current: string): PreviewReplica[] {
+    return Array.from(this.#podsByUid(app).values(), ({ pod, revision = current, createdAt }) => {
+      const node = this.nodeOf(pod);
+      const ready = node !== '' && (pod.ready || revision === current);
+      const steady = { stopping: false, unreachable: false, leaving: false, replaces: '' };
+      return { ...steady, pod, name: pod.key, uid: pod.uid, revision, node, ready, available: ready, createdAt };
+    });
   }
 
   start(pod: PlacementPod, revision?: string): void {

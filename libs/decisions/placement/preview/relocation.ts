@@ -1,20 +1,15 @@
 import { isPersistent } from '../../../model/volumes/claims.ts';
+import type { Assignment } from '../assignment/assign.ts';
 import { describeFit, evaluateNode } from '../explain/node-fit.ts';
 import type { PlacementPod } from '../pod.ts';
 import type { ClusterState } from '../state/cluster-state.ts';
 
 const OBJECTIONS_MAX = 3;
 
-/** A pod, and the node to which its volumes are going. */
-export interface Relocation {
-  readonly pod: PlacementPod;
-  readonly node: string;
-}
-
 /** Runs `evaluate` with the pods on their new nodes, and then restores `state`. */
 export function whileRelocated<Result>(
   state: ClusterState,
-  relocations: readonly Relocation[],
+  relocations: readonly Assignment[],
   evaluate: () => Result,
 ): Result {
   const before = relocations.map(({ pod }) => state.placed.get(pod.uid));

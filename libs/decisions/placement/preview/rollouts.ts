@@ -15,7 +15,7 @@ import { replicasOf, type Workload } from '../../../model/workloads/workload.ts'
 import { mayRunOnChecks } from '../constraints/eligibility.ts';
 import type { PlacementNode } from '../node.ts';
 import { appName, NEW_POD, type PlacementPod, type Priorities } from '../pod.ts';
-import type { PreviewCluster } from './preview-cluster.ts';
+import type { PreviewCluster, PreviewReplica } from './preview-cluster.ts';
 
 const REPLACED = 'replaced by the update';
 const NOT_WANTED = 'no longer wanted';
@@ -61,7 +61,7 @@ function prepare(workload: Workload, cluster: PreviewCluster, priorities: Priori
     podFor,
     cluster,
     start: (slot: PodSlot): void => cluster.start(podFor(slot), revision),
-    replicas: () => cluster.podsOf(app).map((previewPod) => cluster.replicaOf(previewPod, revision)),
+    replicas: () => cluster.replicasOf(app, revision),
   };
 }
 
@@ -86,7 +86,7 @@ function deploymentRollout(workload: Deployment, pods: WorkloadPods): PreviewRol
     advance() {
       if (isHeld) return;
       const step = planDeployment(pods.replicas(), { ...bounds, desired, revision, updated: desired, recreate });
-      for (const pod of step.stop) cluster.stop(pod.previewPod.pod, pod.revision === revision ? NOT_WANTED : REPLACED);
+      for (const old of step.stop) cluster.stop(old.pod, old.revision === revision ? NOT_WANTED : REPLACED);
       for (let started = 0; started < step.startUpdated; started++) pods.start({});
     },
     warning: () =>
@@ -112,8 +112,7 @@ function statefulSetRollout(workload: StatefulSet, pods: WorkloadPods): PreviewR
     app,
     advance() {
       const { start, stop } = planStatefulSet(pods.replicas(), goal);
-      for (const pod of stop)
-        pods.cluster.stop(pod.previewPod.pod, ordinalOf(pod.name) < desired ? REPLACED : NOT_WANTED);
+      for (const { pod, name } of stop) pods.cluster.stop(pod, ordinalOf(name) < desired ? REPLACED : NOT_WANTED);
       for (const { index } of start) pods.start({ index });
     },
     heldBack() {
@@ -138,14 +137,14 @@ function daemonSetRollout(workload: DaemonSet, pods: WorkloadPods): PreviewRollo
   return {
     app,
     advance() {
-      const podsByNode = new Map<string, ReturnType<WorkloadPods['replicas']>>(mayStart.map((name) => [name, []]));
+      const podsByNode = new Map<string, PreviewReplica[]>(mayStart.map((name) => [name, []]));
       for (const replica of pods.replicas()) {
-        const home = replica.previewPod.pod.requiredNode || replica.node;
-        if (mayStay.has(home)) podsByNode.get(home)?.push(replica);
-        else cluster.stop(replica.previewPod.pod, NOT_WANTED);
+        const node = replica.pod.requiredNode || replica.node;
+        if (mayStay.has(node)) podsByNode.get(node)?.push(replica);
+        else cluster.stop(replica.pod, NOT_WANTED);
       }
       const { start, stop } = planDaemonSet(podsByNode, { ...bounds, revision });
-      for (const { previewPod } of stop) cluster.stop(previewPod.pod, REPLACED);
+      for (const { pod } of stop) cluster.stop(pod, REPLACED);
       for (const requiredNode of start) pods.start({ requiredNode });
     },
     warning: () => stallWarning(pods, ''),
@@ -162,7 +161,7 @@ function jobRollout({ spec, status }: Job, pods: WorkloadPods): PreviewRollout {
     app: pods.app,
     advance() {
       const replicas = pods.replicas();
-      for (const { previewPod } of replicas.slice(desired)) pods.cluster.stop(previewPod.pod, NOT_WANTED);
+      for (const { pod } of replicas.slice(desired)) pods.cluster.stop(pod, NOT_WANTED);
       for (let active = replicas.length; active < desired; active++) {
         pods.start(completionMode === 'Indexed' ? { index: succeeded + active } : {});
       }

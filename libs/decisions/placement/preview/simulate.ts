@@ -60,7 +60,7 @@ export function simulate(objects: readonly AnyObject[], strategy: PlacementStrat
     const pod = fromManifest(each, priorities);
     state.place(pod, pod.spec.nodeName);
     // The files show one moment, so a pod that is stopping in them never exits and stays charged.
-    return pod.terminating ? [] : [{ pod, revision: undefined, createdAt: metaOf(each).creationTimestamp }];
+    return pod.terminating ? [] : [{ pod, createdAt: metaOf(each).creationTimestamp }];
   });
   const newPods = live.filter((pod) => !isPlaced(pod) && metaOf(pod).deletionTimestamp === '');
   return { state, ...runToEnd(preview({ scheduler, existingPods, objects, newPods, priorities })) };

@@ -90,60 +90,48 @@ export function termsOf(pod: PlacementPod): readonly AffinityTerm[] {
   return terms;
 }
 
+/** A term with a count of pods. A placed pod's term counts those that have it, an incoming pod's those it selects. */
 export interface CountedTerm {
   readonly term: AffinityTerm;
-  /**
-   * Counts the pods that the term acts on: those that have it, or for an incoming pod's term, those that it selects.
-   */
   readonly counter: PodCounter;
 }
 
 /** The terms of placed pods. They constrain incoming pods too. */
-export interface PlacedTerms {
-  record(pod: PlacementPod, nodeState: NodeState, sign: 1 | -1): void;
-  selecting(pod: PlacementPod, namespaces: NamespaceLabels): CountedTerm[];
+export class PlacedTerms {
   /** Rises when a new term is added. */
-  version(): number;
+  version = 0;
+  readonly byId = new Map<string, { entry: CountedTerm; anchor: Anchor | undefined }>();
+  readonly #index = createSelectorIndex<CountedTerm>();
+
+  record(pod: PlacementPod, nodeState: NodeState, sign: 1 | -1): void {
+    for (const term of termsOf(pod)) {
+      const { entry } = getOrAdd(this.byId, term.id, () => {
+        const added = { term, counter: new PodCounter() };
+        this.version++;
+        return { entry: added, anchor: this.#index.add(added, anchorsOf(term.selector)) };
+      });
+      entry.counter.add(nodeState, sign);
+    }
+  }
+
+  selecting(pod: PlacementPod, namespaces: NamespaceLabels): CountedTerm[] {
+    const found: CountedTerm[] = [];
+    this.#index.forEachCandidate(
+      (key) => own(pod.labels, key),
+      (entry) => {
+        if (entry.term.matches(pod, namespaces)) found.push(entry);
+      },
+    );
+    return found;
+  }
+
   /** Drops unused terms, and the sums by node label. Earlier results of `selecting` become invalid. */
-  tidy(): void;
-  size(): number;
-}
-
-export function createPlacedTerms(): PlacedTerms {
-  const terms = new Map<string, { entry: CountedTerm; anchor: Anchor | undefined }>();
-  const index = createSelectorIndex<CountedTerm>();
-  let version = 0;
-
-  return {
-    record(pod, nodeState, sign) {
-      for (const term of termsOf(pod)) {
-        const { entry } = getOrAdd(terms, term.id, () => {
-          const added = { term, counter: new PodCounter() };
-          version++;
-          return { entry: added, anchor: index.add(added, anchorsOf(term.selector)) };
-        });
-        entry.counter.add(nodeState, sign);
-      }
-    },
-    selecting(pod, namespaces) {
-      const found: CountedTerm[] = [];
-      index.forEachCandidate(
-        (key) => own(pod.labels, key),
-        (entry) => {
-          if (entry.term.matches(pod, namespaces)) found.push(entry);
-        },
-      );
-      return found;
-    },
-    version: () => version,
-    tidy() {
-      for (const [id, { entry, anchor }] of terms) {
-        entry.counter.forgetSums();
-        if (entry.counter.total > 0) continue;
-        terms.delete(id);
-        index.remove(entry, anchor);
-      }
-    },
-    size: () => terms.size,
-  };
+  tidy(): void {
+    for (const [id, { entry, anchor }] of this.byId) {
+      entry.counter.forgetSums();
+      if (entry.counter.total > 0) continue;
+      this.byId.delete(id);
+      this.#index.remove(entry, anchor);
+    }
+  }
 }

@@ -9,7 +9,7 @@ import { DiskLedger } from '../disks/ledger.ts';
 import type { DiskAntiAffinity } from '../disks/score.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod, PlacementStrategy } from '../pod.ts';
-import { createPlacedTerms } from './affinity-terms.ts';
+import { PlacedTerms } from './affinity-terms.ts';
 import { addTo, charge, createNodeState, type NodeState, setKept } from './node-state.ts';
 import { createPodCounters, type PodCounters } from './pod-counters.ts';
 
@@ -46,7 +46,7 @@ export class ClusterState {
   readonly budgets = new Map<string, PodDisruptionBudget>();
   /** How many placed pods have each priority. */
   readonly priorities = new Map<number, number>();
-  readonly placedTerms = createPlacedTerms();
+  readonly placedTerms = new PlacedTerms();
   podCounters: PodCounters = createPodCounters(this.placed);
   readonly #unknown = new Map<string, NodeState>();
   readonly #derived = new Map<Derivation<unknown>, unknown>();
@@ -143,10 +143,10 @@ export class ClusterState {
 
   /** Bounds the memory of the counters. Call it only between decisions. */
   tidy(): void {
-    if (this.podCounters.counters.size + this.placedTerms.size() <= this.#countersMax) return;
+    if (this.podCounters.counters.size + this.placedTerms.byId.size <= this.#countersMax) return;
     this.#recount();
     this.placedTerms.tidy();
-    this.#countersMax = 2 * this.placedTerms.size() + COUNTERS_SLACK;
+    this.#countersMax = 2 * this.placedTerms.byId.size + COUNTERS_SLACK;
   }
 
   /** A scratch copy, in which a pod need not wait for the claims of its ephemeral volumes to be made. */
