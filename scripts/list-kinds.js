@@ -6,4 +6,4 @@ const lines = [...proto.matchAll(/^ +(\w+) (\w+) = \d+ \[\(names\)/gm)]
   .map(([, name, field]) => ({ name: name[0].toLowerCase() + name.slice(1), file: field.replaceAll('_', '-') }))
   .sort((a, b) => a.file.localeCompare(b.file, 'en'))
   .map(({ name, file }) => `export { ${name}Definition } from './${file}.ts';\n`);
-writeFileSync('libs/decisions/kinds/all.ts', `// Written by "npm run generate".\n${lines.join('')}`);
+writeFileSync('libs/decisions/kinds/builtin/all.ts', `// Written by "npm run generate".\n${lines.join('')}`);

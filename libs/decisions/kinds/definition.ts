@@ -6,8 +6,8 @@ import type { AnyObject, Kind, ObjectOf } from '../../model/resources/kinds.ts';
 import type { Role } from '../../model/tenants/roles.ts';
 import type { Transaction } from '../../transport/store/operations.ts';
 import type { NameForm } from '../admission/names.ts';
+import type { KindStorage, Stored } from './kind-storage.ts';
 import type { DeletionRequest, Draft, WriteRequest } from './requests.ts';
-import type { KindStorage, Stored } from './storage.ts';
 
 /**
  * All that is particular to one kind of resource. Everything but `kind` may be left out: such a kind is stored as it is

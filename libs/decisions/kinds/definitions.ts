@@ -4,10 +4,10 @@ import type { AnyObject, Kind } from '../../model/resources/kinds.ts';
 import { allKinds, kindOf } from '../../model/resources/kinds.ts';
 import { markDeleted, removeObject } from '../../model/resources/object-operations.ts';
 import type { Transaction } from '../../transport/store/operations.ts';
-import * as all from './all.ts';
+import * as all from './builtin/all.ts';
 import type { KindDefinition } from './definition.ts';
-import type { KindStorage } from './storage.ts';
-import { plainStorage } from './storage.ts';
+import type { KindStorage } from './kind-storage.ts';
+import { plainStorage } from './kind-storage.ts';
 
 const definitions = new Map(Object.values(all).map((definition) => [definition.kind, definition]));
 

@@ -2,7 +2,7 @@ import type { ResourceName } from '../../../gen/berth/v1/resource_service_pb.ts'
 import { addToGroup } from '../../../libs/basics/collections/maps.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../libs/decisions/kinds/definitions.ts';
-import type { Stored } from '../../../libs/decisions/kinds/storage.ts';
+import type { Stored } from '../../../libs/decisions/kinds/kind-storage.ts';
 import { DEFAULT_NAMESPACE, type Kind, requireKind } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';

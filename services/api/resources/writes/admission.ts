@@ -2,8 +2,8 @@
 
 import { admit } from '../../../../libs/decisions/kinds/admit.ts';
 import { definitionOf, storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
+import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
 import type { Draft, WriteRequest } from '../../../../libs/decisions/kinds/requests.ts';
-import type { Stored } from '../../../../libs/decisions/kinds/storage.ts';
 import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import { Field } from '../../../../libs/model/resources/field.ts';
 import type { AnyObject, Kind, ObjectOf } from '../../../../libs/model/resources/kinds.ts';

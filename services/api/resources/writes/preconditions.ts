@@ -1,7 +1,7 @@
 import type { ObjectMeta } from '../../../../gen/berth/v1/meta_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
-import type { Stored } from '../../../../libs/decisions/kinds/storage.ts';
+import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Located } from '../lookup.ts';
 import { describeLocated } from '../lookup.ts';

@@ -2,7 +2,7 @@
 
 import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import type { Stored } from '../../../../libs/decisions/kinds/storage.ts';
+import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
 import type { Field, FieldProblem } from '../../../../libs/model/resources/field.ts';
 import type { AnyObject } from '../../../../libs/model/resources/kinds.ts';
 import { kindOf } from '../../../../libs/model/resources/kinds.ts';

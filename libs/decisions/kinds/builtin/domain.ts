@@ -1,0 +1,26 @@
+import type { Domain } from '../../../../gen/berth/v1/app_pb.ts';
+import { formatList } from '../../../model/resources/cells.ts';
+import type { Field } from '../../../model/resources/field.ts';
+import { kinds } from '../../../model/resources/kinds.ts';
+import { checkName, nameForms } from '../../admission/names.ts';
+import { IMMUTABLE, isPresent } from '../../admission/values.ts';
+import { defineKind, TENANTS_READ } from '../definition.ts';
+
+function admitDomain({ spec }: Domain, root: Field, existing: Domain | undefined): void {
+  const field = root.at('spec');
+  if (!isPresent(spec, field)) return;
+  // One whose namespace was deleted has no owner, until it is given another.
+  if (existing?.spec?.owner !== spec.owner) checkName(spec.owner, field.at('owner'), nameForms.label);
+  if (existing?.spec?.owner && existing.spec.owner !== spec.owner) field.at('owner').refuse(IMMUTABLE);
+  field.each('delegates', spec.delegates, (namespace, item) => {
+    if (namespace !== '*') checkName(namespace, item, nameForms.label);
+  });
+}
+
+export const domainDefinition = defineKind(kinds.Domain, {
+  admit: admitDomain,
+  roles: TENANTS_READ,
+  visibleTo: ({ spec }, tenant) =>
+    [spec?.owner ?? '', ...(spec?.delegates ?? [])].some((name) => name === '*' || tenant.reaches(name)),
+  columns: { OWNER: ({ spec }) => spec?.owner, DELEGATES: ({ spec }) => formatList(spec?.delegates) },
+});

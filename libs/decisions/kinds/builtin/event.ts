@@ -1,0 +1,15 @@
+import { formatAge, referenceTo } from '../../../model/resources/cells.ts';
+import { kinds } from '../../../model/resources/kinds.ts';
+import { defineKind, TENANTS_READ } from '../definition.ts';
+
+export const eventDefinition = defineKind(kinds.Event, {
+  roles: TENANTS_READ,
+  columns: {
+    'LAST SEEN': ({ lastTimestamp, count }) => `${formatAge(lastTimestamp)}${count > 1 ? ` (x${count})` : ''}`,
+    TYPE: ({ type }) => type,
+    REASON: ({ reason }) => reason,
+    OBJECT: ({ involvedObject }) => involvedObject && referenceTo(involvedObject.kind, involvedObject.name),
+    MESSAGE: ({ message }) => message,
+  },
+  wideColumns: { FROM: ({ reportingComponent }) => reportingComponent },
+});

@@ -1,0 +1,35 @@
+import type { Job } from '../../../../gen/berth/v1/workload_pb.ts';
+import { formatDuration } from '../../../basics/text/duration.ts';
+import { jobHealth } from '../../../model/health/workload-health.ts';
+import { formatImages } from '../../../model/resources/cells.ts';
+import { kinds } from '../../../model/resources/kinds.ts';
+import { admitJobSpec } from '../../admission/jobs.ts';
+import { nameForms } from '../../admission/names.ts';
+import { isPresent } from '../../admission/values.ts';
+import { defineKind, TENANTS_WRITE } from '../definition.ts';
+
+function jobEnd({ status }: Job): { type: string; lastTransitionTime: string } | undefined {
+  return status?.conditions.find((each) => each.status === 'True' && ['Complete', 'Failed'].includes(each.type));
+}
+
+function jobDuration(job: Job): string | undefined {
+  const end = job.status?.completionTime || jobEnd(job)?.lastTransitionTime;
+  const start = job.status?.startTime;
+  return start && formatDuration((end ? Date.parse(end) : Date.now()) - Date.parse(start));
+}
+
+export const jobDefinition = defineKind(kinds.Job, {
+  nameForm: nameForms.job,
+  admit({ spec }, root) {
+    if (isPresent(spec, root.at('spec'))) admitJobSpec(spec, root.at('spec'));
+  },
+  immutable: ['spec.template', 'spec.completions', 'spec.completionMode'],
+  roles: TENANTS_WRITE,
+  health: jobHealth,
+  columns: {
+    STATUS: (job) => jobHealth(job).word,
+    COMPLETIONS: ({ spec, status }) => `${status?.succeeded ?? 0}/${spec?.completions ?? 1}`,
+    DURATION: jobDuration,
+  },
+  wideColumns: { IMAGES: ({ spec }) => formatImages(spec?.template) },
+});
