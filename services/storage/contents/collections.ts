@@ -1,4 +1,6 @@
 import type { Key, ListRequest } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
+import { createSortedMap, rangeOf, type SortedMap } from '../../../libs/basics/collections/sorted-map.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { type Labels, matchesSelector, parseSelector } from '../../../libs/model/resources/selectors.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
@@ -45,14 +47,12 @@ export function backendKey(collection: string, key: string): string {
   return `${collection}/${key}`;
 }
 
-function firstIndexWhere(keys: readonly string[], holds: (key: string) => boolean): number {
-  let low = 0;
-  for (let high = keys.length; low < high; ) {
-    const middle = (low + high) >>> 1;
-    if (holds(keys[middle] as string)) high = middle;
-    else low = middle + 1;
+function applyTo(map: SortedMap<StoredEntry>, changes: Iterable<StoredEntry>): SortedMap<StoredEntry> {
+  for (const entry of changes) {
+    if (entry.deleted) map.delete(entry.key);
+    else map.set(entry.key, entry);
   }
-  return low;
+  return map;
 }
 
 export async function loadCollections(
@@ -61,7 +61,8 @@ export async function loadCollections(
   start: FeedPosition,
 ): Promise<Collections> {
   const feeds = new Map<string, FeedSource<StoredEntry>>();
-  const sortedKeys = new Map<string, string[]>();
+  /** A collection is put in order at its first list, and kept so. Commits to the others pay nothing for it. */
+  const sorted = new Map<string, SortedMap<StoredEntry>>();
 
   function addFeed(collection: string, initial: readonly StoredEntry[]): FeedSource<StoredEntry> {
     checkCollectionName(collection);
@@ -83,6 +84,9 @@ export async function loadCollections(
 
   const feed = (collection: string): FeedSource<StoredEntry> => feeds.get(collection) ?? addFeed(collection, []);
 
+  const sortedEntriesOf = (collection: string): SortedMap<StoredEntry> =>
+    getOrAdd(sorted, collection, () => applyTo(createSortedMap(), feed(collection).entries.values()));
+
   return {
     names: () => [...feeds.keys()],
     feed,
@@ -100,25 +104,22 @@ export async function loadCollections(
     },
     list({ collection, prefix, labelSelector, after, limit }) {
       const selector = parseSelector(labelSelector);
-      const source = feed(collection);
-      const keys = sortedKeys.get(collection) ?? [...source.entries.keys()].sort();
-      sortedKeys.set(collection, keys);
+      const revision = feed(collection).revision();
       const entries: StoredEntry[] = [];
       let bytes = 0;
-      for (let index = firstIndexWhere(keys, (key) => key >= prefix && key > after); ; index++) {
-        const entry = source.entries.get(keys[index] ?? '');
-        if (!entry?.key.startsWith(prefix)) return { entries, more: false, revision: source.revision() };
+      for (const [, entry] of rangeOf(sortedEntriesOf(collection), prefix, after)) {
         if (!matchesSelector(selector, entry.labels)) continue;
         const full = entries.length >= (limit > 0 ? limit : DEFAULT_PAGE_SIZE) || bytes >= RESPONSE_MAX_BYTES;
-        if (full) return { entries, more: true, revision: source.revision() };
+        if (full) return { entries, more: true, revision };
         entries.push(entry);
         bytes += entryBytes(entry);
       }
+      return { entries, more: false, revision };
     },
     append(collection, changes) {
-      const source = feed(collection);
-      if (changes.some(({ key, deleted }) => deleted || !source.entries.has(key))) sortedKeys.delete(collection);
-      source.append(changes);
+      const inOrder = sorted.get(collection);
+      if (inOrder) applyTo(inOrder, changes);
+      feed(collection).append(changes);
     },
     copy: () => new Map([...feeds].map(([collection, { entries }]) => [collection, [...entries.values()]])),
     beat() {
