@@ -9,11 +9,10 @@ export {
   type ClientWriteOptions,
   type ConnectOptions,
   connect,
-  type Filter,
   type LogOptions,
-  type WatchUpdate,
 } from './client/berth/client.ts';
 export { type FollowFilter, follow } from './client/berth/follow.ts';
+export type { Filter, ObjectList, WatchChange, WatchFilter, WatchUpdate } from './client/berth/list-watch.ts';
 export { type AnyObject, type Kind, kinds, type ObjectOf } from './model/resources/kinds.ts';
 export type { CommandDelivery, CommandRoute, OperationOptions } from './transport/commands/delivery.ts';
 export type { OperationState } from './transport/commands/follow.ts';

@@ -4,7 +4,7 @@ import { ClusterService, type NodeOffer, NodeOfferSchema } from '../../gen/berth
 import { sleep } from '../../libs/basics/async/wait.ts';
 import { formatDuration } from '../../libs/basics/text/duration.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { RETRY_PERIOD_MS } from '../../libs/client/berth/follow.ts';
+import { RETRY_PERIOD_MS } from '../../libs/client/berth/list-watch.ts';
 import { formatList, referenceTo } from '../../libs/model/resources/cells.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';

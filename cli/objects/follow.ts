@@ -1,6 +1,7 @@
 import { createScope, sleep } from '../../libs/basics/async/wait.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { follow as followQuietly, isPassingBreak } from '../../libs/client/berth/follow.ts';
+import { follow as followQuietly } from '../../libs/client/berth/follow.ts';
+import { isTransientBreak } from '../../libs/client/berth/list-watch.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 
@@ -8,7 +9,7 @@ const warnOfDisconnect = (): void => console.error('warning: the connection to B
 
 /** Rethrows `error` unless it is a lost connection that is worth retrying. `retries` includes this one. */
 export function tolerateDisconnect(error: unknown, retries: number): void {
-  if (!isPassingBreak(error, retries)) throw error;
+  if (!isTransientBreak(error, retries)) throw error;
   if (retries === 1) warnOfDisconnect();
 }
 

@@ -6,6 +6,7 @@ import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
+import { followPodSource } from '../../libs/client/kubernetes/attached.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';
@@ -40,7 +41,7 @@ import { serveRouters } from './nodes/router-service.ts';
 import { serveApps } from './platform/main.ts';
 import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts';
 import { createIndexes } from './resources/indexes.ts';
-import { createViews } from './resources/reads/views.ts';
+import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { serveResources } from './resources/resource-service.ts';
 import type { settings } from './settings.ts';
 import { serveStreams } from './streams/main.ts';
@@ -84,8 +85,12 @@ export async function start(
     authenticate,
     ...authorizer,
     audit,
-    views: createViews(store, (cache) => running.get().addCache(cache)),
     find: createIndexes(store, (cache) => running.get().addCache(cache)),
+    caches: createApiCaches({
+      feedsOf: (cluster) =>
+        cluster === '' ? store : followPodSource(cluster, { bus, log, podSource: api.channelTo('pod-source') }),
+      lifetime: () => running.get().signal,
+    }),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);

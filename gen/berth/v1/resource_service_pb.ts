@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/v1/resource_service.proto.
  */
 export const file_berth_v1_resource_service: GenFile = /*@__PURE__*/
-  fileDesc("Ch9iZXJ0aC92MS9yZXNvdXJjZV9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSJmCgxBcHBseVJlcXVlc3QSJQoJcmVzb3VyY2VzGAEgAygLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlwKDUFwcGx5UmVzcG9uc2USJgoHcmVzdWx0cxgBIAMoCzIVLmJlcnRoLnYxLkFwcGx5UmVzdWx0EiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSJwCgtBcHBseVJlc3VsdBIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEicKB291dGNvbWUYAiABKA4yFi5iZXJ0aC52MS5BcHBseU91dGNvbWUSEgoKZ2VuZXJhdGlvbhgDIAEoBSJmCg1DcmVhdGVSZXF1ZXN0EiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlsKDkNyZWF0ZVJlc3BvbnNlEiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USIwoIcHJvYmxlbXMYAiADKAsyES5iZXJ0aC52MS5Qcm9ibGVtImYKDVVwZGF0ZVJlcXVlc3QSJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIPCgdkcnlfcnVuGAIgASgIEh4KBWZlbmNlGAMgASgLMg8uYmVydGgudjEuRmVuY2UiWwoOVXBkYXRlUmVzcG9uc2USJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIjCghwcm9ibGVtcxgCIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0iegoMUGF0Y2hSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSEwoLbWVyZ2VfcGF0Y2gYAiABKAkSDwoHZHJ5X3J1bhgDIAEoCBIeCgVmZW5jZRgEIAEoCzIPLmJlcnRoLnYxLkZlbmNlIloKDVBhdGNoUmVzcG9uc2USJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIjCghwcm9ibGVtcxgCIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0ibAoTVXBkYXRlU3RhdHVzUmVxdWVzdBIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEg8KB2RyeV9ydW4YAiABKAgSHgoFZmVuY2UYAyABKAsyDy5iZXJ0aC52MS5GZW5jZSJhChRVcGRhdGVTdGF0dXNSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSI9CgxSZXNvdXJjZU5hbWUSDAoEa2luZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDAoEbmFtZRgDIAEoCSJDCgpHZXRSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSDwoHY2x1c3RlchgCIAEoCSIzCgtHZXRSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlIn4KC0xpc3RSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEg8KB2NsdXN0ZXIYBiABKAkiTgoMTGlzdFJlc3BvbnNlEiUKCXJlc291cmNlcxgBIAMoCzISLmJlcnRoLnYxLlJlc291cmNlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSKCAQoMV2F0Y2hSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEgwKBG5hbWUYBCABKAkSDwoHY2x1c3RlchgFIAEoCRIRCgRub2RlGAYgASgJSACIAQFCBwoFX25vZGUiRQoNV2F0Y2hSZXNwb25zZRIkCgZldmVudHMYASADKAsyFC5iZXJ0aC52MS5XYXRjaEV2ZW50Eg4KBnN5bmNlZBgCIAEoCCJDCgpXYXRjaEV2ZW50EiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHcmVtb3ZlZBgCIAEoCCL3AQoNRGVsZXRlUmVxdWVzdBIlCgVuYW1lcxgBIAMoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZRIhChRncmFjZV9wZXJpb2Rfc2Vjb25kcxgCIAEoBUgAiAEBEg0KBWZvcmNlGAMgASgIEh4KBWZlbmNlGAQgASgLMg8uYmVydGgudjEuRmVuY2USEwoLZGVsZXRlX2RhdGEYBSABKAgSLgoNcHJlY29uZGl0aW9ucxgGIAMoCzIXLmJlcnRoLnYxLlByZWNvbmRpdGlvbnMSDwoHZHJ5X3J1bhgHIAEoCEIXChVfZ3JhY2VfcGVyaW9kX3NlY29uZHMiNgoNUHJlY29uZGl0aW9ucxILCgN1aWQYASABKAkSGAoQcmVzb3VyY2VfdmVyc2lvbhgCIAEoCSJkCg5EZWxldGVSZXNwb25zZRInCgdkZWxldGVkGAEgAygLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEikKCW5vdF9mb3VuZBgCIAMoCzIWLmJlcnRoLnYxLlJlc291cmNlTmFtZSqDAQoMQXBwbHlPdXRjb21lEh0KGUFQUExZX09VVENPTUVfVU5TUEVDSUZJRUQQABIZChVBUFBMWV9PVVRDT01FX0NSRUFURUQQARIcChhBUFBMWV9PVVRDT01FX0NPTkZJR1VSRUQQAhIbChdBUFBMWV9PVVRDT01FX1VOQ0hBTkdFRBADMrIECg9SZXNvdXJjZVNlcnZpY2USOAoFQXBwbHkSFi5iZXJ0aC52MS5BcHBseVJlcXVlc3QaFy5iZXJ0aC52MS5BcHBseVJlc3BvbnNlEjsKBkNyZWF0ZRIXLmJlcnRoLnYxLkNyZWF0ZVJlcXVlc3QaGC5iZXJ0aC52MS5DcmVhdGVSZXNwb25zZRI7CgZVcGRhdGUSFy5iZXJ0aC52MS5VcGRhdGVSZXF1ZXN0GhguYmVydGgudjEuVXBkYXRlUmVzcG9uc2USOAoFUGF0Y2gSFi5iZXJ0aC52MS5QYXRjaFJlcXVlc3QaFy5iZXJ0aC52MS5QYXRjaFJlc3BvbnNlEk0KDFVwZGF0ZVN0YXR1cxIdLmJlcnRoLnYxLlVwZGF0ZVN0YXR1c1JlcXVlc3QaHi5iZXJ0aC52MS5VcGRhdGVTdGF0dXNSZXNwb25zZRIyCgNHZXQSFC5iZXJ0aC52MS5HZXRSZXF1ZXN0GhUuYmVydGgudjEuR2V0UmVzcG9uc2USNQoETGlzdBIVLmJlcnRoLnYxLkxpc3RSZXF1ZXN0GhYuYmVydGgudjEuTGlzdFJlc3BvbnNlEjoKBVdhdGNoEhYuYmVydGgudjEuV2F0Y2hSZXF1ZXN0GhcuYmVydGgudjEuV2F0Y2hSZXNwb25zZTABEjsKBkRlbGV0ZRIXLmJlcnRoLnYxLkRlbGV0ZVJlcXVlc3QaGC5iZXJ0aC52MS5EZWxldGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_lease_service, file_berth_v1_resource]);
+  fileDesc("Ch9iZXJ0aC92MS9yZXNvdXJjZV9zZXJ2aWNlLnByb3RvEghiZXJ0aC52MSJmCgxBcHBseVJlcXVlc3QSJQoJcmVzb3VyY2VzGAEgAygLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlwKDUFwcGx5UmVzcG9uc2USJgoHcmVzdWx0cxgBIAMoCzIVLmJlcnRoLnYxLkFwcGx5UmVzdWx0EiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSJwCgtBcHBseVJlc3VsdBIkCgRuYW1lGAEgASgLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEicKB291dGNvbWUYAiABKA4yFi5iZXJ0aC52MS5BcHBseU91dGNvbWUSEgoKZ2VuZXJhdGlvbhgDIAEoBSJmCg1DcmVhdGVSZXF1ZXN0EiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USDwoHZHJ5X3J1bhgCIAEoCBIeCgVmZW5jZRgDIAEoCzIPLmJlcnRoLnYxLkZlbmNlIlsKDkNyZWF0ZVJlc3BvbnNlEiQKCHJlc291cmNlGAEgASgLMhIuYmVydGgudjEuUmVzb3VyY2USIwoIcHJvYmxlbXMYAiADKAsyES5iZXJ0aC52MS5Qcm9ibGVtImYKDVVwZGF0ZVJlcXVlc3QSJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIPCgdkcnlfcnVuGAIgASgIEh4KBWZlbmNlGAMgASgLMg8uYmVydGgudjEuRmVuY2UiWwoOVXBkYXRlUmVzcG9uc2USJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIjCghwcm9ibGVtcxgCIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0iegoMUGF0Y2hSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSEwoLbWVyZ2VfcGF0Y2gYAiABKAkSDwoHZHJ5X3J1bhgDIAEoCBIeCgVmZW5jZRgEIAEoCzIPLmJlcnRoLnYxLkZlbmNlIloKDVBhdGNoUmVzcG9uc2USJAoIcmVzb3VyY2UYASABKAsyEi5iZXJ0aC52MS5SZXNvdXJjZRIjCghwcm9ibGVtcxgCIAMoCzIRLmJlcnRoLnYxLlByb2JsZW0ibAoTVXBkYXRlU3RhdHVzUmVxdWVzdBIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEg8KB2RyeV9ydW4YAiABKAgSHgoFZmVuY2UYAyABKAsyDy5iZXJ0aC52MS5GZW5jZSJhChRVcGRhdGVTdGF0dXNSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEiMKCHByb2JsZW1zGAIgAygLMhEuYmVydGgudjEuUHJvYmxlbSI9CgxSZXNvdXJjZU5hbWUSDAoEa2luZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDAoEbmFtZRgDIAEoCSJDCgpHZXRSZXF1ZXN0EiQKBG5hbWUYASABKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSDwoHY2x1c3RlchgCIAEoCSIzCgtHZXRSZXNwb25zZRIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlIn4KC0xpc3RSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEhEKCXBhZ2Vfc2l6ZRgEIAEoBRISCgpwYWdlX3Rva2VuGAUgASgJEg8KB2NsdXN0ZXIYBiABKAkiYAoMTGlzdFJlc3BvbnNlEiUKCXJlc291cmNlcxgBIAMoCzISLmJlcnRoLnYxLlJlc291cmNlEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRIQCghyZXZpc2lvbhgDIAEoCSKnAQoMV2F0Y2hSZXF1ZXN0EgwKBGtpbmQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhYKDmxhYmVsX3NlbGVjdG9yGAMgASgJEgwKBG5hbWUYBCABKAkSDwoHY2x1c3RlchgFIAEoCRIRCgRub2RlGAYgASgJSACIAQESEAoIcmV2aXNpb24YByABKAkSEQoJYm9va21hcmtzGAggASgIQgcKBV9ub2RlIlcKDVdhdGNoUmVzcG9uc2USJAoGZXZlbnRzGAEgAygLMhQuYmVydGgudjEuV2F0Y2hFdmVudBIOCgZzeW5jZWQYAiABKAgSEAoIcmV2aXNpb24YAyABKAkifQoKV2F0Y2hFdmVudBIkCghyZXNvdXJjZRgBIAEoCzISLmJlcnRoLnYxLlJlc291cmNlEg8KB3JlbW92ZWQYAiABKAgSJgoEdHlwZRgDIAEoDjIYLmJlcnRoLnYxLldhdGNoRXZlbnRUeXBlEhAKCHJldmlzaW9uGAQgASgJIvcBCg1EZWxldGVSZXF1ZXN0EiUKBW5hbWVzGAEgAygLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lEiEKFGdyYWNlX3BlcmlvZF9zZWNvbmRzGAIgASgFSACIAQESDQoFZm9yY2UYAyABKAgSHgoFZmVuY2UYBCABKAsyDy5iZXJ0aC52MS5GZW5jZRITCgtkZWxldGVfZGF0YRgFIAEoCBIuCg1wcmVjb25kaXRpb25zGAYgAygLMhcuYmVydGgudjEuUHJlY29uZGl0aW9ucxIPCgdkcnlfcnVuGAcgASgIQhcKFV9ncmFjZV9wZXJpb2Rfc2Vjb25kcyI2Cg1QcmVjb25kaXRpb25zEgsKA3VpZBgBIAEoCRIYChByZXNvdXJjZV92ZXJzaW9uGAIgASgJImQKDkRlbGV0ZVJlc3BvbnNlEicKB2RlbGV0ZWQYASADKAsyFi5iZXJ0aC52MS5SZXNvdXJjZU5hbWUSKQoJbm90X2ZvdW5kGAIgAygLMhYuYmVydGgudjEuUmVzb3VyY2VOYW1lKoMBCgxBcHBseU91dGNvbWUSHQoZQVBQTFlfT1VUQ09NRV9VTlNQRUNJRklFRBAAEhkKFUFQUExZX09VVENPTUVfQ1JFQVRFRBABEhwKGEFQUExZX09VVENPTUVfQ09ORklHVVJFRBACEhsKF0FQUExZX09VVENPTUVfVU5DSEFOR0VEEAMqiwEKDldhdGNoRXZlbnRUeXBlEiAKHFdBVENIX0VWRU5UX1RZUEVfVU5TUEVDSUZJRUQQABIaChZXQVRDSF9FVkVOVF9UWVBFX0FEREVEEAESHQoZV0FUQ0hfRVZFTlRfVFlQRV9NT0RJRklFRBACEhwKGFdBVENIX0VWRU5UX1RZUEVfREVMRVRFRBADMrIECg9SZXNvdXJjZVNlcnZpY2USOAoFQXBwbHkSFi5iZXJ0aC52MS5BcHBseVJlcXVlc3QaFy5iZXJ0aC52MS5BcHBseVJlc3BvbnNlEjsKBkNyZWF0ZRIXLmJlcnRoLnYxLkNyZWF0ZVJlcXVlc3QaGC5iZXJ0aC52MS5DcmVhdGVSZXNwb25zZRI7CgZVcGRhdGUSFy5iZXJ0aC52MS5VcGRhdGVSZXF1ZXN0GhguYmVydGgudjEuVXBkYXRlUmVzcG9uc2USOAoFUGF0Y2gSFi5iZXJ0aC52MS5QYXRjaFJlcXVlc3QaFy5iZXJ0aC52MS5QYXRjaFJlc3BvbnNlEk0KDFVwZGF0ZVN0YXR1cxIdLmJlcnRoLnYxLlVwZGF0ZVN0YXR1c1JlcXVlc3QaHi5iZXJ0aC52MS5VcGRhdGVTdGF0dXNSZXNwb25zZRIyCgNHZXQSFC5iZXJ0aC52MS5HZXRSZXF1ZXN0GhUuYmVydGgudjEuR2V0UmVzcG9uc2USNQoETGlzdBIVLmJlcnRoLnYxLkxpc3RSZXF1ZXN0GhYuYmVydGgudjEuTGlzdFJlc3BvbnNlEjoKBVdhdGNoEhYuYmVydGgudjEuV2F0Y2hSZXF1ZXN0GhcuYmVydGgudjEuV2F0Y2hSZXNwb25zZTABEjsKBkRlbGV0ZRIXLmJlcnRoLnYxLkRlbGV0ZVJlcXVlc3QaGC5iZXJ0aC52MS5EZWxldGVSZXNwb25zZWIGcHJvdG8z", [file_berth_v1_lease_service, file_berth_v1_resource]);
 
 /**
  * @generated from message berth.v1.ApplyRequest
@@ -420,13 +420,15 @@ export type ListRequest = Message<"berth.v1.ListRequest"> & {
   labelSelector: string;
 
   /**
-   * At most 5,000; 0 means 500. A page may be shorter to keep it small.
+   * At most 5,000; 0 means 500. A page that is not the last may be shorter, or even empty.
    *
    * @generated from field: int32 page_size = 4;
    */
   pageSize: number;
 
   /**
+   * The call fails as OUT_OF_RANGE if the list's revision has expired.
+   *
    * @generated from field: string page_token = 5;
    */
   pageToken: string;
@@ -461,6 +463,13 @@ export type ListResponse = Message<"berth.v1.ListResponse"> & {
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * Opaque. Every page of one list shows the state at this revision, and a watch can start from it.
+   *
+   * @generated from field: string revision = 3;
+   */
+  revision: string;
 };
 
 /**
@@ -509,6 +518,21 @@ export type WatchRequest = Message<"berth.v1.WatchRequest"> & {
    * @generated from field: optional string node = 6;
    */
   node?: string | undefined;
+
+  /**
+   * A list's, an event's or a WatchResponse's. The changes after it are sent in place of the initial state.
+   * The call fails as OUT_OF_RANGE if the revision has expired.
+   *
+   * @generated from field: string revision = 7;
+   */
+  revision: string;
+
+  /**
+   * Also send messages without events, which keep the revision of an idle watch from expiring.
+   *
+   * @generated from field: bool bookmarks = 8;
+   */
+  bookmarks: boolean;
 };
 
 /**
@@ -528,11 +552,18 @@ export type WatchResponse = Message<"berth.v1.WatchResponse"> & {
   events: WatchEvent[];
 
   /**
-   * Set once, on the message that completes the initial state.
+   * Set once: on the message that completes the initial state, or the changes that a resumed watch had missed.
    *
    * @generated from field: bool synced = 2;
    */
   synced: boolean;
+
+  /**
+   * Where to resume after this message. Empty until the initial state is complete.
+   *
+   * @generated from field: string revision = 3;
+   */
+  revision: string;
 };
 
 /**
@@ -552,11 +583,23 @@ export type WatchEvent = Message<"berth.v1.WatchEvent"> & {
   resource?: Resource | undefined;
 
   /**
-   * The resource is gone, or no longer matches the selector.
+   * Whether `type` is DELETED.
    *
    * @generated from field: bool removed = 2;
    */
   removed: boolean;
+
+  /**
+   * @generated from field: berth.v1.WatchEventType type = 3;
+   */
+  type: WatchEventType;
+
+  /**
+   * Where to resume after this event. Empty in the initial state.
+   *
+   * @generated from field: string revision = 4;
+   */
+  revision: string;
 };
 
 /**
@@ -700,6 +743,41 @@ export const ApplyOutcomeSchema: GenEnum<ApplyOutcome> = /*@__PURE__*/
   enumDesc(file_berth_v1_resource_service, 0);
 
 /**
+ * @generated from enum berth.v1.WatchEventType
+ */
+export enum WatchEventType {
+  /**
+   * @generated from enum value: WATCH_EVENT_TYPE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * The resource is part of the initial state, is new, or has come to match the selector.
+   *
+   * @generated from enum value: WATCH_EVENT_TYPE_ADDED = 1;
+   */
+  ADDED = 1,
+
+  /**
+   * @generated from enum value: WATCH_EVENT_TYPE_MODIFIED = 2;
+   */
+  MODIFIED = 2,
+
+  /**
+   * The resource is gone, or no longer matches the selector. The event has the last state that matched.
+   *
+   * @generated from enum value: WATCH_EVENT_TYPE_DELETED = 3;
+   */
+  DELETED = 3,
+}
+
+/**
+ * Describes the enum berth.v1.WatchEventType.
+ */
+export const WatchEventTypeSchema: GenEnum<WatchEventType> = /*@__PURE__*/
+  enumDesc(file_berth_v1_resource_service, 1);
+
+/**
  * Every call carries the metadata "authorization: Bearer TOKEN".
  * A `kind` is written as in a manifest, such as "Deployment".
  *
@@ -776,7 +854,7 @@ export const ResourceService: GenService<{
     output: typeof ListResponseSchema;
   },
   /**
-   * Sends what exists now, then `synced`, then each change.
+   * Sends what exists now, then `synced`, then the changes in order of revision.
    *
    * @generated from rpc berth.v1.ResourceService.Watch
    */

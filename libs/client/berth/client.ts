@@ -13,29 +13,23 @@ import { createChannel } from '../../transport/rpc/channel.ts';
 import { type Channel, type Client, createClient } from '../../transport/rpc/client.ts';
 import type { ClusterAccess } from './contexts.ts';
 import { type ClusterChoice, findCluster } from './find-cluster.ts';
+import {
+  type Filter,
+  listWithRevision,
+  type ObjectList,
+  type WatchFilter,
+  type WatchUpdate,
+  watch,
+} from './list-watch.ts';
 import { authorityFor } from './proof.ts';
 
 export { findCluster };
 
-const PAGE_SIZE = 2_000;
 const APPLY_TIMEOUT_MS = 120_000;
 
 export interface ConnectOptions extends ClusterChoice {
   /** An attached cluster for `get`, `list` and `watch` to read, in place of Berth's own. */
   readonly cluster?: string;
-}
-
-export interface Filter {
-  /** Left out, every namespace. */
-  readonly namespace?: string;
-  /** In kubectl's syntax. */
-  readonly labelSelector?: string;
-}
-
-export interface WatchUpdate<Item> {
-  readonly changes: readonly { readonly object: Item; readonly removed: boolean }[];
-  /** True on the update that completes the initial state. */
-  readonly synced: boolean;
 }
 
 export interface ClientWriteOptions {
@@ -86,11 +80,15 @@ export interface BerthClient {
   updateStatus<Item extends AnyObject>(object: Item, options?: ClientWriteOptions): Promise<Item>;
   /** Undefined when there is no such object. */
   get<Of extends Kind>(kind: Of, name: string, namespace?: string): Promise<ObjectOf<Of> | undefined>;
+  /** The objects as they were at one moment. */
   list<Of extends Kind>(kind: Of, filter?: Filter): Promise<ObjectOf<Of>[]>;
-  watch<Of extends Kind>(
-    kind: Of,
-    filter?: Filter & { name?: string; signal?: AbortSignal },
-  ): AsyncIterable<WatchUpdate<ObjectOf<Of>>>;
+  /** The same, with the revision that `watch` can go on from. */
+  listWithRevision<Of extends Kind>(kind: Of, filter?: Filter): Promise<ObjectList<ObjectOf<Of>>>;
+  /**
+   * The present state, or the changes since `revision`, and then each change. Once it is synced, it resumes after a
+   * break of up to a minute. It fails as OutOfRange if its revision has expired; `follow` lists again instead.
+   */
+  watch<Of extends Kind>(kind: Of, filter?: WatchFilter): AsyncIterable<WatchUpdate<ObjectOf<Of>>>;
   delete(kind: Kind, name: string, options?: ClientDeleteOptions): Promise<DeleteResponse>;
   /** A container's output, in pieces that need not end where lines or characters do. */
   logs(pod: string, options?: LogOptions): AsyncIterable<Uint8Array>;
@@ -168,6 +166,7 @@ export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOption
   const channel = explained(createChannel({ ...access, ca: authorityFor(access) }), access.address);
   const resources = createClient(ResourceService, channel);
   const pods = createClient(PodService, channel);
+  const reader = { resources, cluster };
 
   return {
     resources,
@@ -199,32 +198,9 @@ export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOption
         throw error;
       }
     },
-    async list<Of extends Kind>(kind: Of, filter: Filter = {}) {
-      const objects: ObjectOf<Of>[] = [];
-      let pageToken = '';
-      do {
-        const page = await resources.list({ ...filter, cluster, kind: kind.name, pageSize: PAGE_SIZE, pageToken });
-        for (const resource of page.resources) objects.push(unwrap(resource) as ObjectOf<Of>);
-        pageToken = page.nextPageToken;
-      } while (pageToken !== '');
-      return objects;
-    },
-    async *watch<Of extends Kind>(
-      kind: Of,
-      { signal, ...filter }: Filter & { name?: string; signal?: AbortSignal } = {},
-    ) {
-      try {
-        for await (const { events, synced } of resources.watch({ ...filter, cluster, kind: kind.name }, { signal })) {
-          const changes = events.map(({ resource, removed }) => ({
-            object: unwrap(resource) as ObjectOf<Of>,
-            removed,
-          }));
-          yield { changes, synced };
-        }
-      } catch (error) {
-        if (!signal?.aborted) throw error;
-      }
-    },
+    list: async (kind, filter) => (await listWithRevision(reader, kind, filter)).objects,
+    listWithRevision: (kind, filter) => listWithRevision(reader, kind, filter),
+    watch: (kind, filter) => watch(reader, kind, filter),
     async *logs(name, { signal, ...options } = {}) {
       try {
         for await (const { data } of pods.logs({ ...options, name }, { signal })) yield data;

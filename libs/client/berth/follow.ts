@@ -1,39 +1,29 @@
 import { sleep } from '../../basics/async/wait.ts';
-import { type BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { hasCode } from '../../basics/errors/berth-error.ts';
 import type { Kind, ObjectOf } from '../../model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../model/resources/metadata.ts';
-import type { BerthClient, Filter, WatchUpdate } from './client.ts';
+import type { BerthClient } from './client.ts';
+import { isTransientBreak, RETRY_PERIOD_MS, type WatchChange, type WatchFilter } from './list-watch.ts';
 
-export const RETRY_PERIOD_MS = 500;
-const RETRIES_MAX = 120;
-
-export interface FollowFilter extends Filter {
-  readonly name?: string;
-  readonly signal?: AbortSignal;
-  /** Called once for each break. */
-  onInterruption?(error: BerthError): void;
-}
-
-/** Whether a stream's failure is one to sit out. `retries` counts this one. */
-export function isPassingBreak(error: unknown, retries: number): error is BerthError {
-  return hasCode(error, 'Unavailable', 'Aborted', 'Cancelled', 'ResourceExhausted') && retries <= RETRIES_MAX;
-}
+export type FollowFilter = Omit<WatchFilter, 'revision' | 'bookmarks'>;
 
 /**
- * A watch that outlasts a minute's break in the connection. It resumes on whichever replica answers. Its first
- * update is the whole initial state; after a break, the next holds just what changed meanwhile.
+ * A watch that also outlasts the expiry of its revision. Its first update is the whole initial state. After a break it
+ * resumes, on whichever replica answers. If it must list again instead, the next update holds just the differences.
  */
 export async function* follow<Of extends Kind>(
-  client: BerthClient,
+  client: Pick<BerthClient, 'watch'>,
   kind: Of,
-  { onInterruption, ...filter }: FollowFilter = {},
-): AsyncGenerator<WatchUpdate<ObjectOf<Of>>['changes']> {
+  filter: FollowFilter = {},
+): AsyncGenerator<readonly WatchChange<ObjectOf<Of>>[]> {
   let known: Map<string, ObjectOf<Of>> | undefined;
   let retries = 0;
   while (!filter.signal?.aborted) {
     const present = new Map<string, ObjectOf<Of>>();
+    let wasResumable = false;
     try {
-      for await (const { changes, synced } of client.watch(kind, filter)) {
+      for await (const { changes, synced, revision } of client.watch(kind, filter)) {
+        wasResumable = revision !== '';
         for (const { object, removed } of changes) {
           if (removed) present.delete(keyOf(metaOf(object)));
           else present.set(keyOf(metaOf(object)), object);
@@ -46,8 +36,10 @@ export async function* follow<Of extends Kind>(
         }
       }
     } catch (error) {
-      if (known === undefined || !isPassingBreak(error, ++retries)) throw error;
-      if (retries === 1) onInterruption?.(error);
+      if (hasCode(error, 'OutOfRange')) continue;
+      // A watch that could resume has already tried for as long as it may.
+      if (known === undefined || wasResumable || !isTransientBreak(error, ++retries)) throw error;
+      if (retries === 1) filter.onInterruption?.(error);
     }
     await sleep(RETRY_PERIOD_MS, filter.signal);
   }
@@ -56,13 +48,15 @@ export async function* follow<Of extends Kind>(
 function differences<Item extends ObjectOf<Kind>>(
   before: ReadonlyMap<string, Item>,
   now: ReadonlyMap<string, Item>,
-): WatchUpdate<Item>['changes'] {
-  const gone = [...before].filter(([key]) => !now.has(key));
-  const changed = [...now].filter(([key, object]) => {
-    return before.get(key)?.metadata?.resourceVersion !== metaOf(object).resourceVersion;
-  });
-  return [
-    ...gone.map(([, object]) => ({ object, removed: true })),
-    ...changed.map(([, object]) => ({ object, removed: false })),
-  ];
+): WatchChange<Item>[] {
+  const changes: WatchChange<Item>[] = [];
+  for (const [key, object] of before) if (!now.has(key)) changes.push({ object, type: 'deleted', removed: true });
+  for (const [key, object] of now) {
+    const [earlier, { uid, resourceVersion }] = [before.get(key), metaOf(object)];
+    const isSame = earlier?.metadata?.uid === uid;
+    if (earlier && !isSame) changes.push({ object: earlier, type: 'deleted', removed: true });
+    if (isSame && earlier?.metadata?.resourceVersion === resourceVersion) continue;
+    changes.push({ object, type: isSame ? 'modified' : 'added', removed: false });
+  }
+  return changes;
 }

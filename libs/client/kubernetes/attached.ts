@@ -39,8 +39,8 @@ type Followable = Pick<Store, 'follow' | 'informer'>;
 export function followPodSource(cluster: string, link: { bus: Bus; log: Logger; podSource: Channel }): Followable {
   const { bus, log } = link;
   const client = createClient(FeedService, link.podSource);
-  const follow: Store['follow'] = (collection, sink) =>
-    createFeedFollower({ ...feedOf(cluster, collection), bus, client, sink, log });
+  const follow: Store['follow'] = (collection, sink, options) =>
+    createFeedFollower({ ...options, ...feedOf(cluster, collection), bus, client, sink, log });
   return {
     follow,
     informer: (kind) =>

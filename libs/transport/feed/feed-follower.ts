@@ -1,4 +1,9 @@
-import { type Batch, BatchSchema, type FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
+import {
+  type Batch,
+  BatchSchema,
+  type FeedService,
+  type SyncResponse,
+} from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { backoffMs, createDeferred, type Deferred, sleep } from '../../basics/async/wait.ts';
 import { createWakeup } from '../../basics/async/wakeup.ts';
 import { fromBinary } from '../../basics/codec/codec.ts';
@@ -21,13 +26,18 @@ const ECHO_WAIT_MS = 100;
 export type FeedSink = (entries: readonly FeedEntry[], whole: boolean) => void;
 
 export interface FeedFollower extends Cache {
-  /** The position that the sink has been brought to. While the sink runs, the one it is being brought to. */
+  /** The position that the sink has reached. While the sink runs, this includes the entries that it was given. */
   position(): FeedPosition;
   /** Resolves once the sink has seen the effects of the commit that returned `revision`. */
   reach(revision: bigint): Promise<void>;
 }
 
-export interface FeedFollowerOptions {
+export interface FollowOptions {
+  /** Starts from the oldest state that the source can still give, and replays the changes since. */
+  readonly withHistory?: boolean;
+}
+
+export interface FeedFollowerOptions extends FollowOptions {
   readonly bus: Bus;
   readonly subject: string;
   readonly feed: string;
@@ -37,11 +47,12 @@ export interface FeedFollowerOptions {
 }
 
 /** Lists over gRPC, then follows the bus, and goes back to gRPC at any gap, new term or long silence. */
-export function createFeedFollower({ bus, subject, feed, client, sink, log }: FeedFollowerOptions): FeedFollower {
+export function createFeedFollower(options: FeedFollowerOptions): FeedFollower {
+  const { bus, subject, feed, client, sink, log } = options;
   const wakeup = createWakeup();
   let position: FeedPosition = { term: 0n, revision: 0n };
   let behind = true;
-  let heardAtMs = 0;
+  let lastBatchAtMs = 0;
   let stopped = false;
   /** Batches that came while a sync was due or under way. */
   let held: Batch[] = [];
@@ -68,12 +79,13 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
 
   function receive(batch: Batch): void {
     if (batch.term < position.term) return;
-    // A source that is only ever behind this follower counts as silent, so a false position ends in a sync.
-    if (batch.term > position.term || batch.revision >= position.revision) heardAtMs = performance.now();
+    // A batch from behind does not count as a sign of life. A follower that a false batch has put ahead of its source
+    // therefore times out, and syncs.
+    if (batch.term > position.term || batch.revision >= position.revision) lastBatchAtMs = performance.now();
     if (behind) {
       if (held.push(batch) > HELD_BATCHES_MAX) held.shift();
     } else if (batch.term > position.term || batch.previous > position.revision) {
-      // A position alone may be a source's way to keep a secret or large change off the bus.
+      // A batch without entries is no loss: the source may have kept a secret or large change off the bus.
       if (batch.term === position.term && batch.entries.length > 0) metrics.feedGaps.inc();
       requestSync();
     } else if (batch.revision > position.revision) {
@@ -83,16 +95,18 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
   }
 
   async function sync(signal: AbortSignal): Promise<void> {
-    const entries: FeedEntry[] = [];
-    let last: (FeedPosition & { whole: boolean }) | undefined;
-    for await (const part of client.sync({ feed, ...position }, { signal, timeoutMs: SYNC_TIMEOUT_MS })) {
-      for (const entry of part.entries) entries.push(entry);
-      last = part;
+    /** The whole feed, changes to it, or the one and then the other. */
+    const parts: SyncResponse[] = [];
+    const request = { feed, ...position, withHistory: options.withHistory };
+    for await (const response of client.sync(request, { signal, timeoutMs: SYNC_TIMEOUT_MS })) {
+      const part = parts.at(-1);
+      if (part?.whole !== response.whole) parts.push(response);
+      else for (const entry of response.entries) part.entries.push(entry);
     }
-    if (last === undefined || last.term < position.term)
+    if (parts[0] === undefined || parts[0].term < position.term)
       throw new BerthError('Unavailable', 'a former leader answered');
-    advance(last, entries, last.whole);
-    heardAtMs = performance.now();
+    for (const part of parts) advance(part, part.entries, part.whole);
+    lastBatchAtMs = performance.now();
     behind = false;
     const replay = held;
     held = [];
@@ -101,7 +115,7 @@ export function createFeedFollower({ bus, subject, feed, client, sink, log }: Fe
 
   async function keepUp(signal: AbortSignal): Promise<void> {
     for (let failures = 0; !signal.aborted; ) {
-      if (!behind && awaitingSync.length === 0 && performance.now() - heardAtMs < SILENCE_MAX_MS) {
+      if (!behind && awaitingSync.length === 0 && performance.now() - lastBatchAtMs < SILENCE_MAX_MS) {
         await wakeup.wait(signal, SILENCE_MAX_MS);
         continue;
       }

@@ -30,7 +30,8 @@ export interface FeedSource<Entry extends FeedEntry = FeedEntry> {
   append(changes: readonly Entry[]): void;
   /** Repeats the position if nothing was published since the last beat. Call it every FEED_BEAT_MS. */
   beat(): void;
-  sync(from: FeedPosition): Iterable<MessageInitShape<typeof SyncResponseSchema>>;
+  /** Answers FeedService's Sync. */
+  sync(from: FeedPosition & { readonly withHistory?: boolean }): Iterable<MessageInitShape<typeof SyncResponseSchema>>;
 }
 
 export interface FeedSourceOptions<Entry> extends FeedPosition {
@@ -47,22 +48,15 @@ export function entryBytes(entry: FeedEntry): number {
   return Buffer.byteLength(entry.key) + entry.value.length + 32;
 }
 
-interface Change {
+/** What one transaction changed. */
+interface Revision {
   readonly revision: bigint;
   readonly entries: FeedEntry[];
+  /** What each of the keys held before, so that the change can be undone. */
+  readonly replaced: (FeedEntry | undefined)[];
   bytes: number;
-}
-
-function groupByRevision(entries: readonly FeedEntry[]): Change[] {
-  const changes: Change[] = [];
-  for (const entry of entries) {
-    const last = changes.at(-1);
-    if (last?.revision === entry.revision) {
-      last.entries.push(entry);
-      last.bytes += entryBytes(entry);
-    } else changes.push({ revision: entry.revision, entries: [entry], bytes: entryBytes(entry) });
-  }
-  return changes;
+  /** Counts the larger of each old and new value, so that history cannot hold on to unlimited deleted ones. */
+  historyBytes: number;
 }
 
 export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOptions<Entry>): FeedSource<Entry> {
@@ -70,7 +64,7 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
   const entries = new Map<string, Entry>();
   for (const entry of options.initial ?? []) entries.set(entry.key, entry);
   let revision = options.revision;
-  let history: Change[] = [];
+  let history: Revision[] = [];
   let historyBytes = 0;
   /** History holds every change after this revision. */
   let historyStart = revision;
@@ -80,39 +74,77 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
     bus.publish(subject, toBinary(BatchSchema, { term, previous: revision, revision }));
   }
 
-  function remember(changes: readonly Change[]): void {
+  /** Updates `entries`, and returns the changes by revision. */
+  function apply(changed: readonly Entry[]): Revision[] {
+    const changes: Revision[] = [];
+    for (const entry of changed) {
+      let change = changes.at(-1);
+      if (change?.revision !== entry.revision) {
+        change = { revision: entry.revision, entries: [], replaced: [], bytes: 0, historyBytes: 0 };
+        changes.push(change);
+      }
+      const replaced = entries.get(entry.key);
+      if (entry.deleted) entries.delete(entry.key);
+      else entries.set(entry.key, entry);
+      const bytes = entryBytes(entry);
+      change.entries.push(entry);
+      change.replaced.push(replaced);
+      change.bytes += bytes;
+      change.historyBytes += Math.max(bytes, replaced?.value.length ?? 0);
+    }
+    return changes;
+  }
+
+  function remember(changes: readonly Revision[]): void {
     for (const change of changes) {
       history.push(change);
-      historyBytes += change.bytes;
+      historyBytes += change.historyBytes;
     }
     if (historyBytes <= historyMaxBytes) return;
     // Dropping half at a time keeps the cost of each append constant.
     let dropped = 0;
     for (const change of history) {
       if (historyBytes <= historyMaxBytes / 2) break;
-      historyBytes -= change.bytes;
+      historyBytes -= change.historyBytes;
       historyStart = change.revision;
       dropped++;
     }
     history = history.slice(dropped);
   }
 
+  function changesAfter(start: bigint): FeedEntry[] {
+    const first = history.findLastIndex((change) => change.revision <= start) + 1;
+    return history.slice(first).flatMap((change) => change.entries);
+  }
+
+  function entriesAtHistoryStart(): Iterable<FeedEntry> {
+    const undone = new Map<string, FeedEntry | undefined>();
+    for (const change of history) {
+      for (const [index, { key }] of change.entries.entries()) {
+        if (!undone.has(key)) undone.set(key, change.replaced[index]);
+      }
+    }
+    const unchanged = [...entries.values()].filter(({ key }) => !undone.has(key));
+    return [...unchanged, ...undone.values()].filter((entry) => entry !== undefined);
+  }
+
+  function responses(sent: Iterable<FeedEntry>, position: { revision: bigint; whole: boolean }) {
+    const [first = [], ...rest] = chunksOf(sent, SYNC_CHUNK_BYTES, entryBytes);
+    return [first, ...rest].map((chunk) => ({ term, ...position, entries: chunk }));
+  }
+
   return {
     entries,
     revision: () => revision,
     append(changed) {
-      for (const entry of changed) {
-        if (entry.deleted) entries.delete(entry.key);
-        else entries.set(entry.key, entry);
-      }
-      const changes = groupByRevision(changed);
+      const changes = apply(changed);
       remember(changes);
       const limit = MESSAGE_MAX_BYTES - BATCH_HEADER_BYTES;
       for (const batch of chunksOf(changes, limit, (change) => change.bytes)) {
         const previous = revision;
         revision = batch.at(-1)?.revision ?? revision;
         idle = false;
-        // A position alone shows followers a gap, which they fill over gRPC.
+        // Followers take a new position without its entries for a gap, and fetch the entries over gRPC.
         if (confidential || batch.some((change) => change.bytes > limit)) publishPosition();
         else {
           const sent = batch.flatMap((change) => change.entries);
@@ -125,14 +157,13 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
       idle = true;
     },
     sync(from) {
-      const whole = from.term !== term || from.revision < historyStart || from.revision > revision;
-      const missed = whole
-        ? [...entries.values()]
-        : history
-            .slice(history.findLastIndex((change) => change.revision <= from.revision) + 1)
-            .flatMap((change) => change.entries);
-      const chunks = missed.length === 0 ? [[]] : [...chunksOf(missed, SYNC_CHUNK_BYTES, entryBytes)];
-      return chunks.map((chunk) => ({ term, revision, whole, entries: chunk }));
+      const isInHistory = from.term === term && from.revision >= historyStart && from.revision <= revision;
+      if (isInHistory) return responses(changesAfter(from.revision), { revision, whole: false });
+      if (!from.withHistory) return responses(entries.values(), { revision, whole: true });
+      return [
+        ...responses(entriesAtHistoryStart(), { revision: historyStart, whole: true }),
+        ...responses(changesAfter(historyStart), { revision, whole: false }),
+      ];
     },
   };
 }

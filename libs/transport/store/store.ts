@@ -11,14 +11,13 @@ import { chunksOf } from '../../basics/async/chunks.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import { subjects } from '../bus/subjects.ts';
-import { createFeedFollower, type FeedFollower, type FeedSink } from '../feed/feed-follower.ts';
+import { createFeedFollower, type FeedFollower, type FeedSink, type FollowOptions } from '../feed/feed-follower.ts';
 import { createInformer, type Informer } from '../feed/informer.ts';
 import type { LeaseClient } from '../manager/election.ts';
 import type { Fence } from '../manager/term.ts';
 import { createClient } from '../rpc/client.ts';
 import { createLeaderChannel, outcomeUnknown, type ServiceCaller } from '../rpc/leader-channel.ts';
-import type { StoredKind, StoredObject } from './objects.ts';
-import { decodeObject } from './objects.ts';
+import { decodeObject, type StoredKind, type StoredObject } from './objects.ts';
 import { operationBytes, type Transaction } from './operations.ts';
 
 const REQUEST_MAX_BYTES = 4 * 1024 * 1024;
@@ -38,7 +37,7 @@ export interface Store {
   commit(transactions: readonly Transaction[], fence?: Fence): Promise<TransactionResult[]>;
   /** Commits one transaction and returns its revision. A conflict fails as Aborted. */
   write(transaction: Transaction, fence?: Fence): Promise<bigint>;
-  follow(collection: string, sink: FeedSink): FeedFollower;
+  follow(collection: string, sink: FeedSink, options?: FollowOptions): FeedFollower;
   /** Any kind but Pod, for which there is createPodCache. Hand it to a manager, which runs it. */
   informer<Of extends StoredKind>(kind: Of): Informer<StoredObject<Of>>;
   close(): void;
@@ -87,8 +86,8 @@ export function connectStore(caller: ServiceCaller & { log: Logger }): Store {
       if (result?.revision) return result.revision;
       throw new BerthError('Aborted', `${result?.conflict} was changed by someone else`);
     },
-    follow: (collection, sink) =>
-      createFeedFollower({ bus, subject: subjects.changes(collection), feed: collection, client: feeds, sink, log }),
+    follow: (feed, sink, options) =>
+      createFeedFollower({ ...options, bus, subject: subjects.changes(feed), feed, client: feeds, sink, log }),
     informer: (kind) =>
       createInformer(
         (sink) => store.follow(kind.collection, sink),

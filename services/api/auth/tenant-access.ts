@@ -7,7 +7,7 @@ import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../libs/model/tenants/namespaces.ts';
 import { grantedRoles, readPlans } from '../../../libs/model/tenants/plans.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
-import type { Views } from '../resources/reads/views.ts';
+import type { ApiCaches } from '../resources/reads/cache/caches.ts';
 import type { Caller } from './credentials.ts';
 import { deny } from './credentials.ts';
 
@@ -22,7 +22,7 @@ type Visibility = (key: string, object: () => AnyObject) => boolean;
 
 /** For a kind that the caller may read. It follows the namespaces, so it stays true for the length of a watch. */
 export async function visibilityFor(
-  api: { readonly store: Store; readonly views: Views },
+  api: { readonly store: Store; readonly caches: ApiCaches },
   caller: Caller,
   kind: Kind,
 ): Promise<Visibility> {
@@ -30,9 +30,9 @@ export async function visibilityFor(
   if (scope === undefined) return () => true;
   const { roles, visibleTo } = definitionOf(kind);
   const role = roles?.read ?? deny(`only an administrator may read ${kind.collection}`);
-  const [namespaces, plans] = await Promise.all([api.views.of(kinds.Namespace), readPlans(api.store)]);
+  const [namespaces, plans] = await Promise.all([api.caches.informer(kinds.Namespace), readPlans(api.store)]);
   const isOpen = (name: string): boolean => {
-    const namespace = namespaces.get(name)?.object() as Namespace | undefined;
+    const namespace = namespaces.items.get(name);
     if (!reaches(scope, namespace)) return false;
     return role === 'view' || role === 'base' || grantedRoles(plans, namespace).includes(role);
   };

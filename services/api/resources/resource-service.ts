@@ -3,12 +3,9 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import type { Needs } from '../auth/guard.ts';
-import { redact } from '../auth/redaction.ts';
-import { visibilityFor } from '../auth/tenant-access.ts';
 import type { Api } from '../context.ts';
-import { describeLocated, locateName, lookUp } from './lookup.ts';
-import { viewIn } from './reads/attached.ts';
-import { authorizeRead, list, watch } from './reads/list.ts';
+import { locateName } from './lookup.ts';
+import { readHandlers } from './reads/handlers.ts';
 import { deleteObjects } from './writes/delete.ts';
 import { updateStatus } from './writes/status.ts';
 import type { WriteResult } from './writes/verbs.ts';
@@ -50,20 +47,7 @@ export function serveResources(api: Api): void {
       const patch = readMergePatch(request.mergePatch);
       return toResponse(await patchObject(api, caller, locateName(request.name), patch, request));
     },
-    async get({ name, cluster }, { caller, signal }) {
-      const located = locateName(name);
-      await authorizeRead(api, caller, 'get', located.kind, { ...name, cluster });
-      const found =
-        cluster === ''
-          ? (await lookUp(api.store, [located]))[0]?.object
-          : (await viewIn(api, cluster, located.kind, signal)).get(located.key)?.object();
-      const visible = await visibilityFor(api, caller, located.kind);
-      if (found === undefined || !visible(located.key, () => found))
-        throw new BerthError('NotFound', `there is no ${describeLocated(located)}`);
-      return { resource: wrap(redact(caller, found)) };
-    },
-    list: (request, context) => list(api, request, context),
-    watch: (request, context) => watch(api, request, context),
+    ...readHandlers(api),
     async delete({ names, preconditions, ...options }, { caller }) {
       if (preconditions.length > 0 && preconditions.length !== names.length) {
         throw new BerthError('InvalidArgument', 'give one set of preconditions for each name, or none');

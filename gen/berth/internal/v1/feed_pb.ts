@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file berth/internal/v1/feed.proto.
  */
 export const file_berth_internal_v1_feed: GenFile = /*@__PURE__*/
-  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9mZWVkLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSJGCgVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAwSEAoIcmV2aXNpb24YAyABKAQSDwoHZGVsZXRlZBgEIAEoCCJkCgVCYXRjaBIMCgR0ZXJtGAEgASgEEhAKCHByZXZpb3VzGAIgASgEEhAKCHJldmlzaW9uGAMgASgEEikKB2VudHJpZXMYBCADKAsyGC5iZXJ0aC5pbnRlcm5hbC52MS5FbnRyeSI7CgtTeW5jUmVxdWVzdBIMCgRmZWVkGAEgASgJEgwKBHRlcm0YAiABKAQSEAoIcmV2aXNpb24YAyABKAQiaAoMU3luY1Jlc3BvbnNlEgwKBHRlcm0YASABKAQSEAoIcmV2aXNpb24YAiABKAQSDQoFd2hvbGUYAyABKAgSKQoHZW50cmllcxgEIAMoCzIYLmJlcnRoLmludGVybmFsLnYxLkVudHJ5IicKBkxlYWRlchIPCgdhZGRyZXNzGAEgASgJEgwKBHRlcm0YAiABKAQyWAoLRmVlZFNlcnZpY2USSQoEU3luYxIeLmJlcnRoLmludGVybmFsLnYxLlN5bmNSZXF1ZXN0Gh8uYmVydGguaW50ZXJuYWwudjEuU3luY1Jlc3BvbnNlMAFiBnByb3RvMw");
+  fileDesc("ChxiZXJ0aC9pbnRlcm5hbC92MS9mZWVkLnByb3RvEhFiZXJ0aC5pbnRlcm5hbC52MSJGCgVFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAwSEAoIcmV2aXNpb24YAyABKAQSDwoHZGVsZXRlZBgEIAEoCCJkCgVCYXRjaBIMCgR0ZXJtGAEgASgEEhAKCHByZXZpb3VzGAIgASgEEhAKCHJldmlzaW9uGAMgASgEEikKB2VudHJpZXMYBCADKAsyGC5iZXJ0aC5pbnRlcm5hbC52MS5FbnRyeSJRCgtTeW5jUmVxdWVzdBIMCgRmZWVkGAEgASgJEgwKBHRlcm0YAiABKAQSEAoIcmV2aXNpb24YAyABKAQSFAoMd2l0aF9oaXN0b3J5GAQgASgIImgKDFN5bmNSZXNwb25zZRIMCgR0ZXJtGAEgASgEEhAKCHJldmlzaW9uGAIgASgEEg0KBXdob2xlGAMgASgIEikKB2VudHJpZXMYBCADKAsyGC5iZXJ0aC5pbnRlcm5hbC52MS5FbnRyeSInCgZMZWFkZXISDwoHYWRkcmVzcxgBIAEoCRIMCgR0ZXJtGAIgASgEMlgKC0ZlZWRTZXJ2aWNlEkkKBFN5bmMSHi5iZXJ0aC5pbnRlcm5hbC52MS5TeW5jUmVxdWVzdBofLmJlcnRoLmludGVybmFsLnYxLlN5bmNSZXNwb25zZTABYgZwcm90bzM");
 
 /**
  * @generated from message berth.internal.v1.Entry
@@ -98,6 +98,13 @@ export type SyncRequest = Message<"berth.internal.v1.SyncRequest"> & {
    * @generated from field: uint64 revision = 3;
    */
   revision: bigint;
+
+  /**
+   * If everything must be sent, send it as it was when the held history began, and then the changes since.
+   *
+   * @generated from field: bool with_history = 4;
+   */
+  withHistory: boolean;
 };
 
 /**
@@ -122,7 +129,7 @@ export type SyncResponse = Message<"berth.internal.v1.SyncResponse"> & {
   revision: bigint;
 
   /**
-   * The entries of this stream are the whole feed, not changes to it.
+   * The entries of the messages that have this are the whole feed at `revision`, not changes to it.
    *
    * @generated from field: bool whole = 3;
    */

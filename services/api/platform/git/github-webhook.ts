@@ -53,11 +53,10 @@ async function verifiedApps(
   body: Buffer,
   signature: string,
 ): Promise<LinkedApp[]> {
-  const apps = await platform.views.of(kinds.App);
+  const apps = await platform.caches.informer(kinds.App);
   const linked: LinkedApp[] = [];
-  for (const key of [...apps.keys()]) {
-    const app = apps.get(key)?.object() as App | undefined;
-    if (app?.spec?.github?.repository.toLowerCase() !== repository.toLowerCase()) continue;
+  for (const app of [...apps.items.values()]) {
+    if (app.spec?.github?.repository.toLowerCase() !== repository.toLowerCase()) continue;
     const secret = await platform.store.getObject(kinds.Secret, siblingKey(app, appNames.github(metaOf(app).name)));
     if (secret && isSignedBy(secret, body, signature)) linked.push({ app, secret });
   }

@@ -38,28 +38,28 @@ export function whyWaiting(pod: PodRecord | undefined): string {
   return cause ? `: ${cause}` : '';
 }
 
-/** Reads the release and its pods from api's views, and waits for them to change. */
-async function watchRelease({ views }: Platform, app: App, number: number, signal: AbortSignal) {
+/** Reads the release and its pods from api's caches, and waits for them to change. */
+async function watchRelease({ caches }: Platform, app: App, number: number, signal: AbortSignal) {
   const name = appNames.release(metaOf(app).name, number);
   const [pods, releases, jobs, deployments] = await Promise.all([
-    views.pods(),
-    views.of(kinds.Release),
-    views.of(kinds.Job),
-    views.of(kinds.Deployment),
+    caches.pods(),
+    caches.informer(kinds.Release),
+    caches.informer(kinds.Job),
+    caches.informer(kinds.Deployment),
   ]);
   const wakeup = createWakeup();
   const prefix = siblingKey(app, '');
   const wakeIfOwn = (key: string): void => void (key.startsWith(prefix) && wakeup.notify());
-  for (const view of [pods, releases, jobs, deployments]) view.onChange(wakeIfOwn, signal);
+  for (const cache of [pods, releases, jobs, deployments]) cache.onChange(wakeIfOwn, signal);
   return {
     name,
     release(): Release {
-      const found = releases.get(siblingKey(app, name))?.object();
+      const found = releases.items.get(siblingKey(app, name));
       if (found === undefined) throw new BerthError('NotFound', `${metaOf(app).name} has no release v${number}`);
-      return found as Release;
+      return found;
     },
     podsOf(kind: Kind, owner: string): PodRecord[] {
-      const uid = (kind === kinds.Job ? jobs : deployments).get(siblingKey(app, owner))?.object().metadata?.uid;
+      const uid = (kind === kinds.Job ? jobs : deployments).items.get(siblingKey(app, owner))?.metadata?.uid;
       return [...pods.ownedBy(uid ?? '').values()].filter(({ labels }) => labels[RELEASE_LABEL] === String(number));
     },
     async changed(timeoutMs: number): Promise<void> {

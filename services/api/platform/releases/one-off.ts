@@ -15,8 +15,8 @@ import { checkQuotaForOneOff } from './plan-limits.ts';
 
 const START_TIMEOUT_MS = 120_000;
 
-async function runningPod({ views }: Platform, jobUid: string, signal: AbortSignal): Promise<string> {
-  const pods = await views.pods();
+async function runningPod({ caches }: Platform, jobUid: string, signal: AbortSignal): Promise<string> {
+  const pods = await caches.pods();
   const wakeup = createWakeup();
   pods.onChange(wakeup.notify, signal);
   const dueMs = performance.now() + START_TIMEOUT_MS;

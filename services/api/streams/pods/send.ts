@@ -1,5 +1,4 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
-import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { SendRequest, SendResponseSchema } from '../../../../gen/berth/v1/pod_service_pb.ts';
 import { inParallel } from '../../../../libs/basics/async/in-parallel.ts';
 import { createPipe } from '../../../../libs/basics/async/pipe.ts';
@@ -59,9 +58,8 @@ async function recipientsOf(api: Api, request: SendRequest): Promise<PodRecord[]
   const namespace = request.namespace || request.workload?.namespace || DEFAULT_NAMESPACE;
   const selector = parseSelector(request.labelSelector);
   const ownerUid = await ownerUidOf(api, request, namespace);
-  const pods = [...(await api.views.pods()).pods.values()].filter(
+  const pods = (await api.caches.podsUnder(`${namespace}/`)).filter(
     ({ metadata, labels }) =>
-      metadata.namespace === namespace &&
       (names.size === 0 || names.has(metadata.name)) &&
       (ownerUid === undefined || controllerOf(metadata)?.uid === ownerUid) &&
       matchesSelector(selector, labels),
@@ -73,7 +71,7 @@ async function recipientsOf(api: Api, request: SendRequest): Promise<PodRecord[]
     throw new BerthError('NotFound', `there is no pod ${quote(unmatched)} ${among}; nothing was sent`);
   }
   if (pods.length === 0) throw new BerthError('NotFound', `no pods match in namespace ${namespace}`);
-  return pods.sort((a, b) => (a.key < b.key ? -1 : 1));
+  return pods;
 }
 
 /** Keeps the first OUTPUT_MAX_BYTES of a stream, and discards the rest. */
@@ -101,7 +99,7 @@ export async function* send(
   if (request.parallelism > PARALLELISM_MAX) invalid(`at most ${PARALLELISM_MAX} pods can be sent to at once`);
   const timeoutMs = request.timeoutMs || DEFAULT_TIMEOUT_MS;
   const pods = await recipientsOf(api, request);
-  const nodes = await api.views.of(kinds.Node);
+  const nodes = await api.caches.informer(kinds.Node);
 
   async function deliver(pod: PodRecord, container: string): Promise<SendResult> {
     const scope = createScope(signal);
@@ -129,7 +127,7 @@ export async function* send(
   const reachable: { pod: PodRecord; container: string }[] = [];
   for (const pod of pods) {
     try {
-      checkPlaced(pod, nodes.get(pod.node)?.object() as Node | undefined);
+      checkPlaced(pod, nodes.items.get(pod.node));
       const { name } = chooseContainer(pod, request.container);
       checkRunning(pod, name);
       reachable.push({ pod, container: name });

@@ -14,14 +14,13 @@ import { describeLocated, locate } from '../../resources/lookup.ts';
 const PODS_PER_RESPONSE = 1_000;
 
 export function usageHandlers(api: Api): Pick<Handlers<typeof PodService, Caller>, 'listPodUsage' | 'listNodeUsage'> {
-  const { bus, views } = api;
+  const { bus, caches } = api;
   return {
     async *listPodUsage({ namespace, name, labelSelector }, { caller, signal }) {
       const selector = parseSelector(labelSelector);
       const visible = await visibilityFor(api, caller, kinds.Pod);
-      const matching = [...(await views.pods()).pods.values()].filter(
+      const matching = (await caches.podsUnder(namespace && `${namespace}/${name}`)).filter(
         (pod) =>
-          (namespace === '' || pod.metadata.namespace === namespace) &&
           (name === '' || pod.metadata.name === name) &&
           matchesSelector(selector, pod.labels) &&
           visible(pod.key, () => wholePod(pod)),
@@ -30,7 +29,6 @@ export function usageHandlers(api: Api): Pick<Handlers<typeof PodService, Caller
         throw new BerthError('NotFound', `${describeLocated(locate(kinds.Pod, { namespace, name }))} not found`);
       }
       const running = matching.filter(({ node, status }) => node !== '' && !isFinal(status));
-      running.sort((a, b) => (a.key < b.key ? -1 : 1));
       const readings = await readPodUsage(bus, running, { signal });
       for (const chunk of chunksOf(running, PODS_PER_RESPONSE)) {
         const pods = chunk.map(({ metadata, node }) => {
@@ -44,12 +42,12 @@ export function usageHandlers(api: Api): Pick<Handlers<typeof PodService, Caller
 
     async listNodeUsage({ name, labelSelector }, { signal }) {
       const selector = parseSelector(labelSelector);
-      const view = await views.of(kinds.Node);
-      if (name !== '' && view.get(name) === undefined) {
+      const { objects } = await caches.open(kinds.Node, '', signal);
+      if (name !== '' && !objects.has(name)) {
         throw new BerthError('NotFound', `${describeLocated({ kind: kinds.Node, key: name })} not found`);
       }
-      const candidates = name === '' ? [...view.keys()].sort() : [name];
-      const names = candidates.filter((each) => matchesSelector(selector, view.get(each)?.labels ?? {}));
+      const candidates = name === '' ? objects.keysArray() : [name];
+      const names = candidates.filter((each) => matchesSelector(selector, objects.get(each)?.labels ?? {}));
       const readings = await readNodeUsage(bus, names, { signal });
       return { nodes: names.map((each) => ({ name: each, usage: readings.get(each) })) };
     },

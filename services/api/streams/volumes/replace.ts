@@ -16,7 +16,8 @@ import { type BoundClaim, requireBoundClaim } from './find.ts';
 
 async function podsUsing(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
   const entries = [];
-  for await (const page of pagesOf(store, { collection: PODS })) for (const entry of page) entries.push(entry);
+  const query = { collection: PODS, prefix: `${metaOf(claim).namespace}/` };
+  for await (const page of pagesOf(store, query)) for (const entry of page) entries.push(entry);
   const key = keyOf(metaOf(claim));
   return assemblePods(entries).filter((pod) => holdsCapacity(pod) && claimKeysOf(pod.metadata, pod.spec).includes(key));
 }
