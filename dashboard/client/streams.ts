@@ -14,11 +14,14 @@ const SILENCE_MAX_MS = 15_000;
 
 interface Stream {
   readonly method: string;
-  readonly request: JsonValue;
+  /** Asked for at each start, since a watch goes on from where it was. */
+  request(): JsonValue;
   /** Whether it is started again after a failure of its own. After a broken connection, every stream is. */
   readonly isRetried: boolean;
-  /** It starts, or starts again, from the beginning. */
+  /** The last request has been accepted. */
   onStart(): void;
+  /** Called when it fails. True if it has given up resuming, and wants to start from the beginning instead. */
+  abandonsResume(error: BerthError): boolean;
   onResult(result: JsonValue): void;
   onError(error: BerthError): void;
   onEnd(): void;
@@ -59,6 +62,10 @@ async function* linesOf({ body }: Response, onData: () => void): AsyncIterable<L
 
 function deliver(stream: Stream, { result, error: json }: Line, token: string): void {
   const error = json && readError(json, token);
+  if (error && stream.abandonsResume(error)) {
+    connectIn(0);
+    return;
+  }
   if (result !== undefined) {
     markStale(stream, false);
     stream.onResult(result);
@@ -88,7 +95,7 @@ async function connect(): Promise<void> {
   let failure: unknown;
   try {
     onData();
-    const calls = carried.map(({ method, request }) => ({ method, request }));
+    const calls = carried.map(({ method, request }) => ({ method, request: request() }));
     const response = await post('calls', calls, token, AbortSignal.any([own.signal, silence.signal]));
     markStale(streams, false);
     for (const stream of carried) stream.onStart();

@@ -1,6 +1,6 @@
-import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import type { DescMessage, JsonObject, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { useLayoutEffect, useState } from 'preact/hooks';
-import type { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { type BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { decode, encode, isPassing, type Method, nameOf, unreachable } from './calls.ts';
 import { follow } from './streams.ts';
 
@@ -19,6 +19,8 @@ export interface Gatherer<Response, Value> {
   /** Says whether there is something to show. Until then, the run before stays. A throw ends the stream. */
   add(response: Response): boolean;
   value(): Value;
+  /** The fields that a request needs to go on from what has been gathered, if the stream can resume. */
+  resumeFields?(): JsonObject | undefined;
 }
 
 interface Options<Response, Value> {
@@ -43,6 +45,7 @@ export function useStream<In extends DescMessage, Out extends DescMessage, Value
     let value: Value | undefined;
     let resting: ReturnType<typeof setTimeout> | undefined;
     let isDue = false;
+    let isResuming = false;
 
     function show(hasEnded = false): void {
       clearTimeout(resting);
@@ -61,13 +64,24 @@ export function useStream<In extends DescMessage, Out extends DescMessage, Value
 
     const stop = follow({
       method: nameOf(method),
-      request,
+      request() {
+        const fields = gatherer.resumeFields?.();
+        isResuming = fields !== undefined;
+        return { ...(request as JsonObject), ...fields };
+      },
+      // The revision has expired, or the server is of a release that does not know the field.
+      abandonsResume(error) {
+        if (!isResuming || !hasCode(error, 'OutOfRange', 'InvalidArgument')) return false;
+        if (isDue) show();
+        gatherer = gather();
+        return true;
+      },
       isRetried,
       onError,
       onEnd: () => show(true),
       onStart() {
         if (isDue) show();
-        gatherer = gather();
+        if (!isResuming) gatherer = gather();
         setState((last) => (last.error ? { ...last, error: undefined } : last));
       },
       onResult(result) {

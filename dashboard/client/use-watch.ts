@@ -15,13 +15,17 @@ interface Filter {
 
 /** The objects of a kind, kept up to date. With `false` for a filter, it waits. */
 export function useWatch<Of extends Kind>(kind: Of, filter: Filter | false = {}): Loaded<ObjectOf<Of>[]> {
-  return useStream(ResourceService.method.watch, filter ? { ...filter, kind: kind.name } : undefined, {
+  const request = filter ? { ...filter, kind: kind.name, bookmarks: true } : undefined;
+  return useStream(ResourceService.method.watch, request, {
     gather() {
       const objects = new Map<string, ObjectOf<Of>>();
       let isSynced = false;
+      let revision = '';
       return {
         value: () => [...objects.values()],
-        add({ events, synced }) {
+        resumeFields: () => (revision === '' ? undefined : { revision }),
+        add({ events, synced, revision: reached }) {
+          revision = reached;
           for (const { resource, removed } of events) {
             const object = unwrap(resource) as ObjectOf<Of>;
             if (removed) objects.delete(keyOfObject(object));
@@ -35,7 +39,7 @@ export function useWatch<Of extends Kind>(kind: Of, filter: Filter | false = {})
             );
           }
           isSynced ||= synced;
-          return isSynced;
+          return isSynced && (synced || events.length > 0);
         },
       };
     },

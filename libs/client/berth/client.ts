@@ -166,14 +166,18 @@ export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOption
   const channel = explained(createChannel({ ...access, ca: authorityFor(access) }), access.address);
   const resources = createClient(ResourceService, channel);
   const pods = createClient(PodService, channel);
-  const reader = { resources, cluster };
+  let isClosed = false;
+  const reader = { resources, cluster, isClosed: () => isClosed };
 
   return {
     resources,
     pods,
     leases: createClient(LeaseService, channel),
     channel,
-    close: channel.close,
+    close() {
+      isClosed = true;
+      channel.close();
+    },
     async apply(objects, options) {
       const request = { ...options, resources: objects.map(wrap) };
       const { results, problems } = await resources.apply(request, { timeoutMs: APPLY_TIMEOUT_MS });

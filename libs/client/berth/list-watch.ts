@@ -53,6 +53,8 @@ export interface WatchUpdate<Item> {
 interface Reader {
   readonly resources: Pick<Client<typeof ResourceService>, 'list' | 'watch'>;
   readonly cluster?: string;
+  /** A call on a closed client fails as a broken one does, but must not be tried again. */
+  isClosed(): boolean;
 }
 
 /** Whether to try a failed stream again. `retries` counts this try. */
@@ -61,7 +63,7 @@ export function isTransientBreak(error: unknown, retries: number): error is Bert
 }
 
 export async function listWithRevision<Of extends Kind>(
-  { resources, cluster }: Reader,
+  { resources, cluster, isClosed }: Reader,
   kind: Of,
   filter: Filter = {},
 ): Promise<ObjectList<ObjectOf<Of>>> {
@@ -73,7 +75,7 @@ export async function listWithRevision<Of extends Kind>(
       if (page.nextPageToken === '') return { objects, revision: page.revision };
       pageToken = page.nextPageToken;
     } catch (error) {
-      if (++retries > LIST_RETRIES_MAX) throw error;
+      if (isClosed() || ++retries > LIST_RETRIES_MAX) throw error;
       if (hasCode(error, 'OutOfRange')) [objects, pageToken] = [[], ''];
       else if (pageToken !== '' && isTransientBreak(error, retries)) await sleep(RETRY_PERIOD_MS);
       else throw error;
@@ -88,7 +90,7 @@ function toChange<Item>({ resource, removed, type }: WatchEvent): WatchChange<It
 }
 
 export async function* watch<Of extends Kind>(
-  { resources, cluster }: Reader,
+  { resources, cluster, isClosed }: Reader,
   kind: Of,
   { revision = '', bookmarks, signal, onInterruption, ...filter }: WatchFilter = {},
 ): AsyncGenerator<WatchUpdate<ObjectOf<Of>>> {
@@ -110,7 +112,7 @@ export async function* watch<Of extends Kind>(
       if (revision === '') return;
     } catch (error) {
       if (signal?.aborted) return;
-      if (revision === '' || !isTransientBreak(error, ++retries)) throw error;
+      if (revision === '' || isClosed() || !isTransientBreak(error, ++retries)) throw error;
       if (retries === 1) onInterruption?.(error);
     }
   }

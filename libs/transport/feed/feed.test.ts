@@ -116,3 +116,13 @@ test('a follower that a false batch has put ahead of its source finds its way ba
   };
   await expect.poll(beatAndLook).toBe('true');
 });
+
+test('a new follower can be given the oldest state that is held, and the changes since', async () => {
+  const initial = [entry('a', 1, 'old'), entry('b', 2, 'kept')];
+  const source = (await setUp()).open({ subject: 'other', revision: 2n, initial });
+  source.append([entry('a', 3, 'new'), entry('c', 3, 'added'), entry('a', 4)]);
+  expect([...source.sync({ term: 0n, revision: 0n, withHistory: true })]).toMatchObject([
+    { whole: true, revision: 2n, entries: initial.toReversed() },
+    { whole: false, revision: 4n, entries: [{ key: 'a' }, { key: 'c' }, { key: 'a', deleted: true }] },
+  ]);
+});

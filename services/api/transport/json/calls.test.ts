@@ -83,8 +83,11 @@ test('a bad request is refused with its cause', async () => {
   const { call } = await startJsonApi();
   const list = (body: object | string) => call('ResourceService/List', body);
   const invalid = (words: string) => refusal(400, 'INVALID_ARGUMENT', words);
-  expect(await list('\uFEFF{"kind":\r\n"Pod"}\r\n\r\n')).toEqual({ status: 200 });
-  expect(await list({ kind: 'Pod', namespace: `\\"${'['.repeat(100)}` })).toEqual({ status: 200 });
+  expect(await list('\uFEFF{"kind":\r\n"Pod"}\r\n\r\n')).toEqual({ status: 200, revision: expect.any(String) });
+  expect(await list({ kind: 'Pod', namespace: `\\"${'['.repeat(100)}` })).toEqual({
+    status: 200,
+    revision: expect.any(String),
+  });
   expect(await list('{"kind"')).toEqual(invalid('as JSON'));
   expect(await list(Buffer.from('{"kind":"\xff"}', 'latin1'))).toEqual(invalid('utf-8'));
   expect(await list({ knid: 'Pod' })).toEqual(invalid('knid'));
