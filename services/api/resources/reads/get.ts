@@ -1,7 +1,7 @@
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { redact } from '../../auth/redaction.ts';
 import type { AnyObject } from '../../../../libs/model/resources/kinds.ts';
 import type { Caller } from '../../auth/credentials.ts';
+import { redact } from '../../auth/redaction.ts';
 import { visibilityFor } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
 import { describeLocated, locate, lookUp } from '../lookup.ts';

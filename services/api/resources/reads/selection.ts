@@ -2,11 +2,11 @@
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { rangeOf } from '../../../../libs/basics/collections/sorted-map.ts';
 import { invalid } from '../../../../libs/basics/errors/berth-error.ts';
-import { redact } from '../../auth/redaction.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { matchesSelector, parseSelector } from '../../../../libs/model/resources/selectors.ts';
 import type { Caller } from '../../auth/credentials.ts';
+import { redact } from '../../auth/redaction.ts';
 import type { Api } from '../../context.ts';
 import { openCache } from './attached.ts';
 import { type CachedObject, type Cursor, endOf, expired } from './cache/history.ts';
