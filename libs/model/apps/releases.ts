@@ -72,7 +72,7 @@ interface ReleaseRequest {
   readonly app: App;
   /** The app's config as it is now. */
   readonly config: Secret | undefined;
-  readonly facts: NewReleaseSpec;
+  readonly spec: NewReleaseSpec;
   /** The release whose build is reused. */
   readonly base?: Release;
   /** The config to run with, if it is not the app's present one. */
@@ -86,18 +86,18 @@ const DESCRIPTION_MAX_LENGTH = 200;
  * it conflicts if the app, its config or the base release has changed since it was read.
  */
 export function planRelease(request: ReleaseRequest): { number: number; transaction: Transaction } {
-  const { app, config, facts, base, data = config?.data } = request;
+  const { app, config, spec, base, data = config?.data } = request;
   const { name: appName } = metaOf(app);
   const number = (app.status?.lastRelease ?? 0) + 1;
   const name = appNames.release(appName, number);
-  const image = base ? undefined : facts.source?.image;
+  const image = base ? undefined : spec.source?.image;
   const build = image ? { image, language: 'Image', processes: { web: '' } } : base?.status?.build;
   const release = create(ReleaseSchema, {
     metadata: ownedMetadata(app, name),
     spec: {
       source: base?.spec?.source,
-      ...facts,
-      description: facts.description?.slice(0, DESCRIPTION_MAX_LENGTH),
+      ...spec,
+      description: spec.description?.slice(0, DESCRIPTION_MAX_LENGTH),
       app: appName,
       number,
       basedOn: base && numberOf(base),

@@ -96,7 +96,7 @@ async function releaseCommit(platform: Platform, { app, secret }: LinkedApp, eve
   );
   const { description, source, warning } = await storeCommit(platform, app, repository, commit);
   void collectGarbage(repository);
-  const facts = {
+  const spec = {
     cause: 'github',
     author: `github:${event.pusher}`,
     description,
@@ -104,7 +104,7 @@ async function releaseCommit(platform: Platform, { app, secret }: LinkedApp, eve
   };
   const { number } = await updateApp(store, app, async (current) => {
     const existing = await earlier();
-    return existing ? { number: numberOf(existing), transaction: [] } : planRelease({ ...current, facts });
+    return existing ? { number: numberOf(existing), transaction: [] } : planRelease({ ...current, spec });
   });
   return `building v${number}${warning ? `; ${warning}` : ''}`;
 }

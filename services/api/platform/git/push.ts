@@ -88,8 +88,8 @@ async function deployRefUpdate(platform: Platform, push: Push, { ref, commit }: 
   return withBranch(`${repository.folder} ${ref}`, async (shared) => {
     const { description, source, warning } = await storeCommit(platform, app, repository, commit);
     if (warning) await print(`warning: ${warning}\n`);
-    const facts = { cause: 'git', author, description, source: { ...source, branch } };
-    const number = await createRelease(platform.store, app, facts);
+    const spec = { cause: 'git', author, description, source: { ...source, branch } };
+    const number = await createRelease(platform.store, app, spec);
     for await (const event of followRelease(platform, app, number, signal)) {
       if (event instanceof Uint8Array) await print(event);
       else if (['Failed', 'Cancelled'].includes(phaseOf(event)))

@@ -87,7 +87,7 @@ export async function deploy({ store, app, author }: AppRequest, { what }: Deplo
     checkDeployable(release, ['Built'], 'only a built one can be deployed, and an earlier one is rolled back to');
     if (release.spec?.configVersion !== String(revisionOf(current.config))) {
       const description = `Deploy v${what.value} with the present config`;
-      return planRelease({ ...current, base: release, facts: { cause: 'config', author, description } });
+      return planRelease({ ...current, base: release, spec: { cause: 'config', author, description } });
     }
     const requested = withReleaseStatus(release, { deployRequested: true, reason: '', message: '' });
     return { number: what.value, transaction: [putObject(requested)] };
@@ -107,8 +107,8 @@ export async function rollback({ store, app, author }: AppRequest, target: numbe
     checkDeployable(base, ['Superseded', 'Deployed'], 'only one that has served can be rolled back to');
     const config = await store.getObject(kinds.Secret, siblingKey(app, metaOf(base).name));
     if (config === undefined) refuse(`the config of v${numberOf(base)} has been deleted`);
-    const facts = { cause: 'rollback', author, description: `Roll back to v${numberOf(base)}` };
-    return planRelease({ ...current, base, data: config.data, facts });
+    const spec = { cause: 'rollback', author, description: `Roll back to v${numberOf(base)}` };
+    return planRelease({ ...current, base, data: config.data, spec });
   });
   return number;
 }

@@ -45,8 +45,8 @@ export async function updateApp<Planned extends { readonly transaction: Transact
 }
 
 /** Resolves to the new release's number. */
-export async function createRelease(store: Store, app: App, facts: NewReleaseSpec): Promise<number> {
-  return (await updateApp(store, app, (current) => planRelease({ ...current, facts }))).number;
+export async function createRelease(store: Store, app: App, spec: NewReleaseSpec): Promise<number> {
+  return (await updateApp(store, app, (current) => planRelease({ ...current, spec }))).number;
 }
 
 export async function requireRelease(store: Store, app: App, number: number): Promise<Release> {

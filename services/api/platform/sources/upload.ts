@@ -11,6 +11,6 @@ export async function uploadFolder(platform: Platform, { request, response, toke
   const app = await appFor(platform, caller, 'create', 'apps/source', params);
   const archive = bodyOf(request, { what: 'the archive', maxBytes: platform.settings.maxPushSize });
   const source = await storeUpload(platform, app, archive);
-  const facts = { cause: 'folder', author: caller.subject, description: 'Deploy a folder', source };
-  reply(response, { release: await createRelease(platform.store, app, facts) });
+  const spec = { cause: 'folder', author: caller.subject, description: 'Deploy a folder', source };
+  reply(response, { release: await createRelease(platform.store, app, spec) });
 }

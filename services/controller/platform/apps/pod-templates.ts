@@ -173,6 +173,7 @@ export function buildJob(app: App, release: Release, options: BuildJobOptions): 
   const { name, spec, image, node } = options;
   const container = {
     image,
+    // A path inside the builder's archive, which api serves.
     command: ['node', 'libs/build/builder.js'],
     envFrom: [{ prefix: CONFIG_PREFIX, secretRef: { name: metaOf(release).name } }, { secretRef: { name } }],
     env: [{ name: BUILD_SPEC_VARIABLE, value: literal(JSON.stringify(spec)) }],

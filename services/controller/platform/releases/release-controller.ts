@@ -50,7 +50,7 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
     app: seen,
     config,
     base: current,
-    facts: { cause: 'config', author, description },
+    spec: { cause: 'config', author, description },
   });
   return {
     transactions: [transaction],
