@@ -3,6 +3,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { AuditService } from '../../../gen/berth/v1/audit_service_pb.ts';
 import { OperationService } from '../../../gen/berth/v1/operation_service_pb.ts';
+import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { type BerthClient, connect } from '../../../libs/client/berth/client.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
@@ -185,4 +186,15 @@ test("following a step's log is one entry in ten minutes for each reader and ste
     'ann step two',
     'ann step one',
   ]);
+});
+
+test('a drain that also asks for its plan is recorded, and only a dry run is not', async () => {
+  const { store } = await startTestServices();
+  const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
+  const drain = createCallAuditor({ audit, authenticate: vi.fn() }).handler(WorkloadService.method.drain, () => ({}));
+  const context = { caller: { role: 'admin', subject: 'ann', tokenId: 'admin/1' } };
+  await drain({ node: 'previewed', plan: true, dryRun: true }, context);
+  await drain({ node: 'drained', plan: true, cordon: true }, context);
+  await audit.close();
+  expect((await stored(store)).flatMap(({ objects }) => objects)).toEqual(['Node/drained']);
 });

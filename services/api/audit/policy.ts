@@ -184,9 +184,9 @@ export function createRemarks(): ReadonlyMap<DescMethod, Describe> {
     ),
     row(PodService.method.send, onSend),
     row(WorkloadService.method.evict, (request) => on('Pod', request)),
-    row(WorkloadService.method.drain, ({ node, force, dryRun, plan }) => ({
+    row(WorkloadService.method.drain, ({ node, force, dryRun }) => ({
       ...on('Node', { name: node }, words(force && 'forced')),
-      routine: dryRun || plan,
+      routine: dryRun,
     })),
 
     row(AppService.method.setConfig, (request) =>
