@@ -14,7 +14,7 @@ import { createClient } from '../../libs/transport/rpc/client.ts';
 import { UP_LOCK } from '../../server/bus-and-keys.ts';
 import { describeBackup } from '../../server/restore/verify.ts';
 import { checkClosed } from '../../server/settings.ts';
-import { httpSettings } from '../../services/api/transport/http/settings.ts';
+import { settings as apiSettings } from '../../services/api/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
 import { withClient } from '../connection/session.ts';
 import { addExamples, formatOption } from '../options/common.ts';
@@ -24,7 +24,7 @@ import { formatTable } from '../output/table.ts';
 
 const targetSettings = {
   ...storeSettings,
-  slugStore: httpSettings.slugStore,
+  slugStore: apiSettings.slugStore,
   keys: textSetting("where the cluster's keys go (default: cluster.keys in the home folder)", 'file'),
   insecure: switchSetting('allow a store beyond loopback that has no TLS'),
 };

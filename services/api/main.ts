@@ -5,7 +5,6 @@ import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
-import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { followPodSource } from '../../libs/client/kubernetes/attached.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
@@ -31,7 +30,7 @@ import { serveCluster } from './cluster/cluster-service.ts';
 import { serveDiagnosis } from './cluster/diagnosis-service.ts';
 import { serveLeases } from './cluster/lease-service.ts';
 import { serveOperations } from './cluster/operation-service.ts';
-import { checkNotRemoved, takePlace } from './cluster/servers/membership.ts';
+import { checkNotRemoved, registerServer } from './cluster/servers/membership.ts';
 import { serveServers } from './cluster/servers/server-service.ts';
 import { serveWorkloads } from './cluster/workload-service.ts';
 import type { Api } from './context.ts';
@@ -43,11 +42,10 @@ import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts
 import { createIndexes } from './resources/indexes.ts';
 import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { serveResources } from './resources/resource-service.ts';
-import type { settings } from './settings.ts';
+import { type ApiSettings, httpPortOf } from './settings.ts';
 import { serveStreams } from './streams/main.ts';
 import { addDashboardRoutes } from './transport/http/dashboard-assets.ts';
 import { createHttpServer } from './transport/http/server.ts';
-import { httpPortBeside } from './transport/http/settings.ts';
 import { collectPublicCalls } from './transport/json/public-calls.ts';
 import { addJsonRoutes } from './transport/json/routes.ts';
 
@@ -62,7 +60,7 @@ function isEndless({ name }: DescMethod, request: unknown): boolean {
 /** Every replica serves, so there is no election. */
 export async function start(
   context: ServiceContext,
-  values: ValuesOf<typeof settings>,
+  values: ApiSettings,
 ): Promise<RunningService & { readonly address: string }> {
   const { port, nodeAnswerTimeout, maxSessions, tokenRecheck } = values;
   const { bus, log, home } = context;
@@ -126,7 +124,7 @@ export async function start(
   serveServers(api, context);
   await server.reflect('berth.v1.');
   const address: string = await server.listen(context.host, port);
-  await http.listen(context.host, values.apiHttpPort ?? httpPortBeside(port)).catch(async (error) => {
+  await http.listen(context.host, httpPortOf(values)).catch(async (error) => {
     await server.close();
     throw error;
   });
@@ -144,7 +142,7 @@ export async function start(
       await ensureFirstObjects(home, store)
         .then(() => context.server && checkNotRemoved(api, context.server))
         .then(() => honourAdminToken(home, store))
-        .then(() => context.server && takePlace(api, context.server, { home, httpUrl: http.url(), term }))
+        .then(() => context.server && registerServer(api, context.server, { home, httpUrl: http.url(), term }))
         .then(() => apps.start(term))
         .catch((error) => {
           // Trying again cannot mend what is wrong with the home folder.

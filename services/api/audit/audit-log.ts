@@ -18,21 +18,21 @@ const TEXT_MAX_LENGTH = 350;
 /** The secret half of a token, or the body of a join token, should someone paste one where a name belongs. */
 const TOKEN_SECRET = /(?<=:)[\w-]{43}(?![\w-])|(?<=berth\d{1,3}\.)[\w-]{64,}/g;
 
-export interface Actor extends Pick<Caller, 'subject' | 'tokenId'> {
+export interface AuditActor extends Pick<Caller, 'subject' | 'tokenId'> {
   readonly role: string;
 }
 
-/** What a call was about. It must hold no value that could be secret. */
-export interface Remark {
+/** What a call was about. It must never hold a value that could be secret. */
+export interface AuditSummary {
   readonly objects?: readonly string[];
   readonly detail?: string;
-  /** For a call that reports its failure in its answer. */
+  /** Set for a call that reports its failure in its response, and not as an error. */
   readonly outcome?: string;
 }
 
-interface Deed extends Remark {
+interface AuditEvent extends AuditSummary {
   readonly atMs: number;
-  readonly actor: Actor | undefined;
+  readonly actor: AuditActor | undefined;
   readonly source: string | undefined;
   readonly action: string;
   readonly outcome: string;
@@ -40,7 +40,7 @@ interface Deed extends Remark {
 
 export interface AuditLog {
   /** Returns at once. The entry is stored within a second, while the store takes writes. */
-  record(deed: Deed): void;
+  record(event: AuditEvent): void;
   /** Resolves when what was recorded is stored, or could not be. */
   flush(): Promise<void>;
   close(): Promise<void>;
@@ -48,22 +48,30 @@ export interface AuditLog {
 
 export const isRefusal = (outcome: string): boolean => outcome === 'Unauthenticated' || outcome === 'PermissionDenied';
 
-/** Only a refusal's message is kept. Any other may quote a value from the request. */
-export function failureOf(error: unknown): Remark & { readonly outcome: string } {
+/** Keeps the message only of a refusal. Any other error's message may quote a value from the request. */
+export function failureSummary(error: unknown): AuditSummary & { readonly outcome: string } {
   if (!(error instanceof BerthError)) return { outcome: 'Internal' };
   return isRefusal(error.code) ? { outcome: error.code, detail: error.message } : { outcome: error.code };
 }
 
-function clean(text = ''): string {
+function sanitize(text = ''): string {
   const safe = text.slice(0, 2 * TEXT_MAX_LENGTH).replace(TOKEN_SECRET, '…');
   return safe.length > TEXT_MAX_LENGTH ? `${safe.slice(0, TEXT_MAX_LENGTH)}…` : safe;
 }
 
-function* encodeEntries({ atMs, actor, source, action, objects = [], detail, outcome }: Deed): Iterable<Uint8Array> {
+function* encodeEntries({
+  atMs,
+  actor,
+  source,
+  action,
+  objects = [],
+  detail,
+  outcome,
+}: AuditEvent): Iterable<Uint8Array> {
   const { subject, role, tokenId } = actor ?? {};
   const common = {
     time: new Date(atMs).toISOString(),
-    subject: clean(subject),
+    subject: sanitize(subject),
     role,
     tokenId,
     source,
@@ -74,12 +82,12 @@ function* encodeEntries({ atMs, actor, source, action, objects = [], detail, out
   const listed = outcome === 'Ok' ? objects : objects.slice(0, OBJECTS_PER_ENTRY);
   const omitted = listed.length < objects.length ? [`and ${objects.length - listed.length} more`] : [];
   for (let from = 0; from === 0 || from < listed.length; from += OBJECTS_PER_ENTRY) {
-    const named = [...listed.slice(from, from + OBJECTS_PER_ENTRY).map(clean), ...omitted];
-    yield toBinary(AuditSegmentSchema, { entries: [{ ...common, objects: named, detail: clean(detail) }] });
+    const named = [...listed.slice(from, from + OBJECTS_PER_ENTRY).map(sanitize), ...omitted];
+    yield toBinary(AuditSegmentSchema, { entries: [{ ...common, objects: named, detail: sanitize(detail) }] });
   }
 }
 
-/** Writes behind the calls, which therefore never wait for it. What the store will not take goes to `log`. */
+/** Stores entries in the background, so no call waits for it. Entries that cannot be stored go to `log`. */
 export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Logger; maxBytes: number }): AuditLog {
   const writer = createSegmentWriter(store, maxBytes);
   const refusals = createRefusalLimit((count) => {
@@ -108,8 +116,8 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
     }, FLUSH_DELAY_MS).unref();
   }
 
-  function enqueue(deed: Deed): void {
-    for (const entry of encodeEntries(deed)) {
+  function enqueue(event: AuditEvent): void {
+    for (const entry of encodeEntries(event)) {
       if (closed || waitingBytes >= WAITING_MAX_BYTES) drop(entry);
       else {
         waiting.push(entry);
@@ -119,7 +127,7 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
     flushSoon();
   }
 
-  /** Leaves what arrives meanwhile for the next time, or a steady stream of calls would get a write each. */
+  /** Entries that arrive meanwhile wait for the next flush. Otherwise a steady stream of calls would cost a write each. */
   async function storeWaiting(): Promise<void> {
     for (let due = waiting.length; due > 0 && !closed; ) {
       const stored = waiting.splice(0, await writer.append(waiting));
@@ -135,8 +143,8 @@ export function createAuditLog({ store, log, maxBytes }: { store: Store; log: Lo
 
   return {
     flush,
-    record(deed) {
-      if (!isRefusal(deed.outcome) || refusals.admits(deed.source ?? '')) enqueue(deed);
+    record(event) {
+      if (!isRefusal(event.outcome) || refusals.admits(event.source ?? '')) enqueue(event);
     },
     async close() {
       refusals.endWindow();

@@ -31,7 +31,7 @@ async function stored(store: Store) {
   return found;
 }
 
-const deed = (name: string, rest = {}) => ({
+const event = (name: string, rest = {}) => ({
   atMs: Date.now(),
   actor: undefined,
   source: '127.0.0.1',
@@ -103,11 +103,11 @@ test('changes, reads of Secrets and refusals are recorded, over gRPC and JSON, w
 test('replicas share one bound, and what is rotated out is the oldest', async () => {
   const { store } = await startTestServices();
   const [busy, quiet] = [0, 1].map(() => closing(createAuditLog({ store, log: testLog, maxBytes: 8 * SEGMENT_BYTES })));
-  quiet.record(deed('old'));
+  quiet.record(event('old'));
   await quiet.flush();
-  for (let index = 0; index < 600; index++) busy.record(deed(`${index}`, { detail: 'x'.repeat(300) }));
+  for (let index = 0; index < 600; index++) busy.record(event(`${index}`, { detail: 'x'.repeat(300) }));
   await busy.flush();
-  quiet.record(deed('new'));
+  quiet.record(event('new'));
   await quiet.flush();
 
   const { entries: segments } = await store.list({ collection: 'audit', prefix: 'segment/' });
@@ -135,7 +135,7 @@ test('a write of unknown outcome loses and repeats nothing, and what is never st
     ['second', 'full'],
     ['third', 'full'],
   ] as const) {
-    audit.record(deed(name));
+    audit.record(event(name));
     await audit.flush();
     fault = next;
   }
@@ -146,8 +146,8 @@ test('a write of unknown outcome loses and repeats nothing, and what is never st
 test("a flood of refusals is counted, and does not hide another address's", async () => {
   const { store } = await startTestServices();
   const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
-  for (let index = 0; index < 1_000; index++) audit.record(deed('flood', { outcome: 'Unauthenticated' }));
-  audit.record(deed('other', { outcome: 'Unauthenticated', source: '127.0.0.2' }));
+  for (let index = 0; index < 1_000; index++) audit.record(event('flood', { outcome: 'Unauthenticated' }));
+  audit.record(event('other', { outcome: 'Unauthenticated', source: '127.0.0.2' }));
   await audit.close();
   expect((await stored(store)).map(({ objects, detail }) => objects[0] ?? detail)).toEqual([
     ...Array(REFUSALS_PER_SOURCE).fill('flood'),
@@ -160,7 +160,7 @@ test('a join token that is given as a name is not kept', async () => {
   const { store } = await startTestServices();
   const audit = createAuditLog({ store, log: testLog, maxBytes: 2 ** 20 });
   const token = formatJoinToken({ addresses: 'a:1', fingerprint: 'ab'.repeat(32), bearer: newToken('join/1') });
-  audit.record(deed(`Token/${token}`));
+  audit.record(event(`Token/${token}`));
   await audit.close();
   expect(await stored(store)).toMatchObject([{ objects: [`Token/berth1.…${token.slice(-9)}`] }]);
 });

@@ -24,25 +24,25 @@ import { VolumeService } from '../../../gen/berth/v1/volume_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { DEFAULT_NAMESPACE, findKind, kindOf, kinds, unwrap } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
-import type { Remark } from './audit-log.ts';
+import type { AuditSummary } from './audit-log.ts';
 
 const LEASES_REMEMBERED = 1_000;
 
-export interface CallRemark extends Remark {
-  /** Recorded only when refused. */
-  readonly routine?: boolean;
-  /** A read that clients repeat to follow something. One entry stands for the same caller's repeats. */
+export interface CallSummary extends AuditSummary {
+  /** True for a call that is recorded only when it is refused. */
+  readonly onlyIfRefused?: boolean;
+  /** True for a read that clients poll. One caller's repeats of it share an entry. */
   readonly polled?: boolean;
 }
 
-/** Of a stream it is given the first request and no response. */
-type Describe<Request = never, Response = never> = (request: Request, response: Response | undefined) => CallRemark;
+/** For a stream, it gets the first request and no response. */
+type Summarize<Request = never, Response = never> = (request: Request, response: Response | undefined) => CallSummary;
 
-function row<Input extends DescMessage, Output extends DescMessage>(
+function rule<Input extends DescMessage, Output extends DescMessage>(
   method: DescMethod & { input: Input; output: Output },
-  describe: Describe<MessageShape<Input>, MessageShape<Output>>,
-): [DescMethod, Describe] {
-  return [method, describe];
+  summarize: Summarize<MessageShape<Input>, MessageShape<Output>>,
+): [DescMethod, Summarize] {
+  return [method, summarize];
 }
 
 export function objectName({ kind = '', namespace = '', name = '' }): string {
@@ -51,14 +51,14 @@ export function objectName({ kind = '', namespace = '', name = '' }): string {
   return `${known?.name ?? kind}/${place}${name}`;
 }
 
-const on = (kind: string, { namespace = '', name = '' } = {}, detail = ''): Remark => ({
+const on = (kind: string, { namespace = '', name = '' } = {}, detail = ''): AuditSummary => ({
   objects: [objectName({ kind, namespace, name })],
   detail,
 });
-const onApp = ({ namespace, app }: { namespace: string; app: string }, detail = ''): Remark =>
+const onApp = ({ namespace, app }: { namespace: string; app: string }, detail = ''): AuditSummary =>
   on('App', { namespace, name: app }, detail);
 const isSecret = (kind = ''): boolean => findKind(kind) === kinds.Secret;
-const words = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(', ');
+const joinDetails = (...parts: (string | false | undefined)[]): string => parts.filter(Boolean).join(', ');
 
 /** Passwords are often arguments, so only the program is named. */
 function programOf([program = '', ...rest]: readonly string[]): string {
@@ -75,7 +75,11 @@ function namesOf(resources: readonly Resource[]): string[] {
 
 function onWrite(objects: string[], { dryRun }: { dryRun: boolean }, response: { problems: Problem[] } | undefined) {
   const isRefused = response?.problems.some(({ warning }) => !warning);
-  return { objects, detail: words(dryRun && 'dry run'), outcome: isRefused ? ('InvalidArgument' as const) : undefined };
+  return {
+    objects,
+    detail: joinDetails(dryRun && 'dry run'),
+    outcome: isRefused ? ('InvalidArgument' as const) : undefined,
+  };
 }
 
 function onWriteOfOne(
@@ -86,41 +90,44 @@ function onWriteOfOne(
 }
 
 function listing({ kind, namespace, name = '' }: { kind: string; namespace: string; name?: string }) {
-  return { objects: [objectName({ kind, namespace: namespace || '*', name: name || '*' })], routine: !isSecret(kind) };
+  return {
+    objects: [objectName({ kind, namespace: namespace || '*', name: name || '*' })],
+    onlyIfRefused: !isSecret(kind),
+  };
 }
 
 function stepsOf(steps: readonly Step[]): string {
   const commands = steps.flatMap(({ before, commands, after }) => [...before, ...commands, ...after]);
   const programs = commands.map(({ exec, script }) => (exec.length > 0 ? programOf(exec) : script && 'a script'));
-  return words(...programs) || words(...steps.map(({ action }) => action));
+  return joinDetails(...programs) || joinDetails(...steps.map(({ action }) => action));
 }
 
-function onOperation(operation: Operation | undefined): Remark {
+function onOperation(operation: Operation | undefined): AuditSummary {
   const { nodes = [], steps = [], nodeSelector } = operation?.spec ?? {};
   const named = new Set([...nodes, ...steps.flatMap((step) => step.nodes)]);
   const objects = [`Operation/${operation?.metadata?.name ?? ''}`, ...[...named].map((node) => `Node/${node}`)];
   return {
     objects,
-    detail: words(
+    detail: joinDetails(
       stepsOf(steps),
       ...Object.entries(nodeSelector?.matchLabels ?? {}).map(([key, value]) => `on ${key}=${value}`),
     ),
   };
 }
 
-function onSend({ namespace, workload, labelSelector, pods, payload }: SendRequest): Remark {
+function onSend({ namespace, workload, labelSelector, pods, payload }: SendRequest): AuditSummary {
   const named = pods.map((name) => objectName({ kind: 'Pod', namespace, name }));
   const group = objectName(workload ?? { kind: 'Pod', namespace, name: '*' });
-  const sent = words(
+  const sent = joinDetails(
     payload.case === 'signal' && `signal ${payload.value}`,
     payload.case === 'file' && `file ${payload.value.path}`,
     payload.case === 'command' && programOf(payload.value.command),
   );
-  return { objects: named.length > 0 ? named : [group], detail: words(sent, labelSelector) };
+  return { objects: named.length > 0 ? named : [group], detail: joinDetails(sent, labelSelector) };
 }
 
-/** Reads that show no Secret, and the traffic of agents and routers that follows from a call already recorded. */
-const ROUTINE: readonly DescMethod[] = [
+/** Reads that show no Secret, and calls by agents and routers that only follow from a call that was recorded. */
+const ONLY_IF_REFUSED: readonly DescMethod[] = [
   AppService.method.locateApp,
   AppService.method.followRelease,
   AuditService.method.readAuditLog,
@@ -145,118 +152,118 @@ const ROUTINE: readonly DescMethod[] = [
   WorkloadService.method.listRevisions,
 ];
 
-/** What the audit log says of each call. One that is not here is recorded all the same, without its objects. */
-export function createRemarks(): ReadonlyMap<DescMethod, Describe> {
+/** Says how each method is recorded. A method without a rule is still recorded, but without its objects. */
+export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
   const termOfLease = new Map<string, bigint>();
   return new Map([
-    ...ROUTINE.map((method) => row(method, () => ({ routine: true }))),
+    ...ONLY_IF_REFUSED.map((method) => rule(method, () => ({ onlyIfRefused: true }))),
 
-    row(ResourceService.method.apply, (request, response) => onWrite(namesOf(request.resources), request, response)),
-    row(ResourceService.method.create, onWriteOfOne),
-    row(ResourceService.method.update, onWriteOfOne),
-    row(ResourceService.method.updateStatus, onWriteOfOne),
-    row(ResourceService.method.patch, (request, response) =>
+    rule(ResourceService.method.apply, (request, response) => onWrite(namesOf(request.resources), request, response)),
+    rule(ResourceService.method.create, onWriteOfOne),
+    rule(ResourceService.method.update, onWriteOfOne),
+    rule(ResourceService.method.updateStatus, onWriteOfOne),
+    rule(ResourceService.method.patch, (request, response) =>
       onWrite([objectName(request.name ?? {})], request, response),
     ),
-    row(ResourceService.method.delete, ({ names, force, deleteData, dryRun }, response) => ({
+    rule(ResourceService.method.delete, ({ names, force, deleteData, dryRun }, response) => ({
       objects: (response?.deleted.length ? response.deleted : names).map(objectName),
-      detail: words(force && 'forced', deleteData && 'with data', dryRun && 'dry run'),
+      detail: joinDetails(force && 'forced', deleteData && 'with data', dryRun && 'dry run'),
       outcome: response?.deleted.length === 0 ? 'NotFound' : undefined,
     })),
-    row(ResourceService.method.get, ({ name }) => ({
+    rule(ResourceService.method.get, ({ name }) => ({
       objects: [objectName(name ?? {})],
-      routine: !isSecret(name?.kind),
+      onlyIfRefused: !isSecret(name?.kind),
     })),
-    row(ResourceService.method.list, listing),
-    row(ResourceService.method.watch, listing),
-    row(ClusterService.method.plan, ({ resources }) => {
+    rule(ResourceService.method.list, listing),
+    rule(ResourceService.method.watch, listing),
+    rule(ClusterService.method.plan, ({ resources }) => {
       const objects = namesOf(resources).filter((name) => name.startsWith('Secret/'));
-      return { objects, routine: objects.length === 0 };
+      return { objects, onlyIfRefused: objects.length === 0 };
     }),
 
-    row(PodService.method.logs, (request) => on('Pod', request)),
-    row(PodService.method.exec, ({ event }) =>
+    rule(PodService.method.logs, (request) => on('Pod', request)),
+    rule(PodService.method.exec, ({ event }) =>
       event.case === 'start' ? on('Pod', event.value, programOf(event.value.command)) : {},
     ),
-    row(PodService.method.attach, ({ event }) => (event.case === 'start' ? on('Pod', event.value) : {})),
-    row(PodService.method.portForward, ({ event }) =>
+    rule(PodService.method.attach, ({ event }) => (event.case === 'start' ? on('Pod', event.value) : {})),
+    rule(PodService.method.portForward, ({ event }) =>
       event.case === 'start' ? on('Pod', event.value, `port ${event.value.port}`) : {},
     ),
-    row(PodService.method.send, onSend),
-    row(WorkloadService.method.evict, (request) => on('Pod', request)),
-    row(WorkloadService.method.drain, ({ node, force, dryRun }) => ({
-      ...on('Node', { name: node }, words(force && 'forced')),
-      routine: dryRun,
+    rule(PodService.method.send, onSend),
+    rule(WorkloadService.method.evict, (request) => on('Pod', request)),
+    rule(WorkloadService.method.drain, ({ node, force, dryRun }) => ({
+      ...on('Node', { name: node }, joinDetails(force && 'forced')),
+      onlyIfRefused: dryRun,
     })),
 
-    row(AppService.method.setConfig, (request) =>
+    rule(AppService.method.setConfig, (request) =>
       onApp(
         request,
-        words(
+        joinDetails(
           ...request.set.map(({ name }) => `set ${name}`),
           ...request.unset.map((name) => `unset ${name.split('=')[0]}`),
         ),
       ),
     ),
-    row(AppService.method.deploy, (request) => onApp(request, `${request.what.case} ${request.what.value}`)),
-    row(AppService.method.rollback, (request) => onApp(request, request.release ? `to v${request.release}` : '')),
-    row(AppService.method.cancelRelease, (request) => onApp(request, request.release ? `v${request.release}` : '')),
-    row(AppService.method.startOneOff, (request) => onApp(request)),
+    rule(AppService.method.deploy, (request) => onApp(request, `${request.what.case} ${request.what.value}`)),
+    rule(AppService.method.rollback, (request) => onApp(request, request.release ? `to v${request.release}` : '')),
+    rule(AppService.method.cancelRelease, (request) => onApp(request, request.release ? `v${request.release}` : '')),
+    rule(AppService.method.startOneOff, (request) => onApp(request)),
 
-    row(OperationService.method.submitOperation, ({ operation }, response) =>
+    rule(OperationService.method.submitOperation, ({ operation }, response) =>
       onOperation(response?.operation ?? operation),
     ),
-    row(OperationService.method.dryRunOperation, ({ operation }) => onOperation(operation)),
-    row(OperationService.method.cancelOperation, (request) => on('Operation', request)),
-    row(OperationService.method.retryOperation, (request) => on('Operation', request)),
-    row(OperationService.method.runStep, ({ step }) => ({
+    rule(OperationService.method.dryRunOperation, ({ operation }) => onOperation(operation)),
+    rule(OperationService.method.cancelOperation, (request) => on('Operation', request)),
+    rule(OperationService.method.retryOperation, (request) => on('Operation', request)),
+    rule(OperationService.method.runStep, ({ step }) => ({
       objects: step?.nodes.map((node) => `Node/${node}`),
       detail: stepsOf(step ? [step] : []),
     })),
-    row(OperationService.method.runCommand, ({ node, command }) => on('Node', { name: node }, programOf(command))),
-    row(OperationService.method.readStepLog, ({ operation, step, node }) => ({
+    rule(OperationService.method.runCommand, ({ node, command }) => on('Node', { name: node }, programOf(command))),
+    rule(OperationService.method.readStepLog, ({ operation, step, node }) => ({
       objects: [`Operation/${operation}`, `Node/${node}`],
-      detail: words(step && `step ${step}`),
+      detail: joinDetails(step && `step ${step}`),
       polled: true,
     })),
 
-    row(VolumeService.method.exportVolume, ({ namespace, source }) =>
+    rule(VolumeService.method.exportVolume, ({ namespace, source }) =>
       on(source.case === 'snapshot' ? 'VolumeSnapshot' : 'PersistentVolumeClaim', { namespace, name: source.value }),
     ),
-    row(VolumeService.method.importVolume, ({ event }) =>
+    rule(VolumeService.method.importVolume, ({ event }) =>
       event.case === 'target' ? on('PersistentVolumeClaim', { ...event.value, name: event.value.claim }) : {},
     ),
-    row(VolumeService.method.replaceVolume, ({ namespace, claim, withClaim }) =>
+    rule(VolumeService.method.replaceVolume, ({ namespace, claim, withClaim }) =>
       on('PersistentVolumeClaim', { namespace, name: claim }, withClaim && `with ${withClaim}`),
     ),
 
-    row(TokenService.method.createToken, ({ subject, access }, response) =>
+    rule(TokenService.method.createToken, ({ subject, access }, response) =>
       on(
         'Token',
         { name: response?.info?.id },
-        words(`for ${subject}`, access.case === 'scope' ? `tenant ${access.value.tenant}` : access.case),
+        joinDetails(`for ${subject}`, access.case === 'scope' ? `tenant ${access.value.tenant}` : access.case),
       ),
     ),
-    row(TokenService.method.revokeToken, ({ id }) => on('Token', { name: id.split(':')[0] })),
-    // A renewal, or a standby's attempt, changes nothing.
-    row(LeaseService.method.acquireLease, ({ lease }, response) => {
-      const routine = !response?.acquired || termOfLease.get(lease) === response.term;
+    rule(TokenService.method.revokeToken, ({ id }) => on('Token', { name: id.split(':')[0] })),
+    // Only a change of holder is recorded, not a renewal or a standby's failed attempt.
+    rule(LeaseService.method.acquireLease, ({ lease }, response) => {
+      const onlyIfRefused = !response?.acquired || termOfLease.get(lease) === response.term;
       if (termOfLease.size > LEASES_REMEMBERED) termOfLease.clear();
       if (response?.acquired) termOfLease.set(lease, response.term);
-      return { ...on('Lease', { name: lease }), routine };
+      return { ...on('Lease', { name: lease }), onlyIfRefused };
     }),
-    row(LeaseService.method.releaseLease, ({ fence }) => on('Lease', { name: fence?.lease })),
+    rule(LeaseService.method.releaseLease, ({ fence }) => on('Lease', { name: fence?.lease })),
 
-    row(ServerService.method.removeServer, (request) => on('Server', request, words(request.force && 'forced'))),
-    row(ServerJoinService.method.joinServer, ({ server }) => on('Server', server)),
-    row(EnrolmentService.method.enrol, ({ node }) => on('Node', node)),
-    row(NodeService.method.join, ({ nodes }) => ({ objects: nodes.map(({ name }) => `Node/${name}`) })),
-    row(NodeService.method.getPodConfig, ({ namespace, name: pod }, response) => ({
+    rule(ServerService.method.removeServer, (request) => on('Server', request, joinDetails(request.force && 'forced'))),
+    rule(ServerJoinService.method.joinServer, ({ server }) => on('Server', server)),
+    rule(EnrolmentService.method.enrol, ({ node }) => on('Node', node)),
+    rule(NodeService.method.join, ({ nodes }) => ({ objects: nodes.map(({ name }) => `Node/${name}`) })),
+    rule(NodeService.method.getPodConfig, ({ namespace, name: pod }, response) => ({
       objects: response?.secrets.map((secret) => objectName({ kind: 'Secret', namespace, name: metaOf(secret).name })),
       detail: `for pod ${namespace}/${pod}`,
-      routine: !response?.secrets.length,
+      onlyIfRefused: !response?.secrets.length,
     })),
-    row(CertificateService.method.getCertificate, ({ namespace, secret, ingress }) =>
+    rule(CertificateService.method.getCertificate, ({ namespace, secret, ingress }) =>
       on('Secret', { namespace, name: secret }, `for Ingress ${ingress}`),
     ),
   ]);

@@ -2,13 +2,13 @@ const WINDOW_MS = 60_000;
 export const REFUSALS_PER_SOURCE = 10;
 const REFUSALS_IN_ALL = 60;
 
-/** Anyone can be refused, so only so many refusals a minute are recorded. One source cannot use up the others' share. */
+/** Anyone can cause a refusal, so only so many are recorded each minute. One address cannot use up the whole limit. */
 interface RefusalLimit {
   admits(source: string): boolean;
   endWindow(): void;
 }
 
-/** `onSuppressed` is told, when a window ends, how many were not admitted. */
+/** When a window ends, `onSuppressed` gets the number of refusals that were left out. */
 export function createRefusalLimit(onSuppressed: (count: number) => void): RefusalLimit {
   const bySource = new Map<string, number>();
   let admitted = 0;

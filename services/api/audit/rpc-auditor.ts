@@ -1,25 +1,41 @@
+import { createHash } from 'node:crypto';
 import type { DescMethod } from '@bufbuild/protobuf';
-import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Authenticate, CallContext } from '../../../libs/transport/rpc/server.ts';
 import type { Authenticator } from '../auth/authenticator.ts';
-import { type Actor, type AuditLog, failureOf, isRefusal, type Remark } from './audit-log.ts';
-import { type CallRemark, createRemarks } from './policy.ts';
-import { createRepeatFilter } from './repeats.ts';
+import { type AuditActor, type AuditLog, failureSummary, isRefusal } from './audit-log.ts';
+import { type CallSummary, createAuditPolicy } from './policy.ts';
 
-/** A stream that is still open after this long gets an entry at once, and another when it ends. */
-const LASTING_MS = 1_000;
+/** A stream that is still open after this long gets an entry then, and another when it ends. */
+const LONG_STREAM_MS = 1_000;
+const REPEAT_WINDOW_MS = 10 * 60_000;
+const REPEATS_REMEMBERED_MAX = 1_000;
 
-type Handler<Caller> = (request: unknown, context: CallContext<Caller>) => unknown;
-type Ending = Remark & { readonly outcome: string };
+type Handler<Actor> = (request: unknown, context: CallContext<Actor>) => unknown;
+type CallEnding = ReturnType<typeof failureSummary>;
 
-export interface AuditOptions {
+export interface AuditorOptions {
   readonly audit: AuditLog;
   readonly authenticate: Authenticator;
 }
 
 const actionOf = (method: DescMethod): string => `${method.parent.name}.${method.name}`;
 
-/** The same stream, which shows its first message to `onFirst` on the way. */
+/** The function that it returns is false for the first of equal calls in each window, and true for the others. */
+function createRepeatFilter(): (call: readonly unknown[]) => boolean {
+  const recordedAtMs = new Map<string, number>();
+  return (call) => {
+    // The caller chooses some of this text, so it may be long.
+    const key = createHash('sha256').update(JSON.stringify(call)).digest('base64');
+    const nowMs = performance.now();
+    if (nowMs - (recordedAtMs.get(key) ?? Number.NEGATIVE_INFINITY) < REPEAT_WINDOW_MS) return true;
+    // Forgetting a call only costs an extra entry.
+    if (recordedAtMs.size >= REPEATS_REMEMBERED_MAX) recordedAtMs.clear();
+    recordedAtMs.set(key, nowMs);
+    return false;
+  };
+}
+
+/** Passes a stream on, and calls `onFirst` with its first message. */
 async function* tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown) => void): AsyncIterable<unknown> {
   let isFirst = true;
   for await (const request of requests) {
@@ -29,66 +45,66 @@ async function* tap(requests: AsyncIterable<unknown>, onFirst: (request: unknown
   }
 }
 
-/** Wraps authenticators and handlers, so that their calls and refusals are recorded. */
-export function createCallAuditor({ audit, authenticate }: AuditOptions) {
-  const remarks = createRemarks();
+/** Wraps handlers and authenticators, so that calls and refusals are recorded as the audit policy says. */
+export function createCallAuditor({ audit, authenticate }: AuditorOptions) {
+  const policy = createAuditPolicy();
   const isRepeat = createRepeatFilter();
 
-  function describe(method: DescMethod, request: unknown, response: unknown): CallRemark {
+  function summarize(method: DescMethod, request: unknown, response: unknown): CallSummary {
     try {
-      return remarks.get(method)?.(request as never, response as never) ?? {};
+      return policy.get(method)?.(request as never, response as never) ?? {};
     } catch {
-      // The request is malformed or never came, which its handler has dealt with.
+      // The request is malformed or never came. The handler reports that, and the call is recorded without objects.
       return {};
     }
   }
 
-  function begin(method: DescMethod, { caller, peer }: CallContext<Actor>) {
-    const common = { atMs: Date.now(), actor: caller, source: peer };
-    return (ending: Ending, request: unknown, response?: unknown): void => {
-      const { routine, polled, objects, detail, outcome = ending.outcome } = describe(method, request, response);
-      const key = (): string => JSON.stringify([caller.tokenId, peer, method.name, objects, detail, outcome]);
-      if (!isRefusal(outcome) && (routine || (polled && isRepeat(key())))) return;
+  function recorderFor(method: DescMethod, { caller, peer }: CallContext<AuditActor>) {
+    const atMs = Date.now();
+    return (ending: CallEnding, request: unknown, response?: unknown): void => {
+      const { onlyIfRefused, polled, objects, detail, outcome = ending.outcome } = summarize(method, request, response);
+      if (!isRefusal(outcome)) {
+        if (onlyIfRefused || (polled && isRepeat([caller.tokenId, peer, method.name, objects, detail, outcome])))
+          return;
+      }
       const details = [detail, ending.detail].filter(Boolean).join('; ');
-      audit.record({ ...common, action: actionOf(method), objects, detail: details, outcome });
+      audit.record({ atMs, actor: caller, source: peer, action: actionOf(method), objects, detail: details, outcome });
     };
   }
 
-  function audited<Pass extends Actor>(method: DescMethod, handler: Handler<Pass>): Handler<Pass> {
-    async function unary(request: unknown, context: CallContext<Pass>): Promise<unknown> {
-      const record = begin(method, context);
+  function handler<Actor extends AuditActor>(method: DescMethod, handle: Handler<Actor>): Handler<Actor> {
+    async function unary(request: unknown, context: CallContext<Actor>): Promise<unknown> {
+      const record = recorderFor(method, context);
       try {
-        const response = await handler(request, context);
+        const response = await handle(request, context);
         record({ outcome: 'Ok' }, request, response);
         return response;
       } catch (error) {
-        record(failureOf(error), request);
+        record(failureSummary(error), request);
         throw error;
       }
     }
 
-    async function* stream(given: unknown, context: CallContext<Pass>): AsyncIterable<unknown> {
-      const record = begin(method, context);
+    async function* stream(given: unknown, context: CallContext<Actor>): AsyncIterable<unknown> {
+      const record = recorderFor(method, context);
       let first = given;
-      let lasting: NodeJS.Timeout | undefined;
-      let ending: Ending = { outcome: 'Cancelled' };
-      function opened(request: unknown): void {
+      let timer: NodeJS.Timeout | undefined;
+      let ending: CallEnding = { outcome: 'Cancelled' };
+      function onFirst(request: unknown): void {
         first = request;
-        lasting = setTimeout(record, LASTING_MS, { outcome: 'Started' }, request);
+        timer = setTimeout(record, LONG_STREAM_MS, { outcome: 'Started' }, request);
       }
       const isDuplex = method.methodKind === 'bidi_streaming';
-      if (!isDuplex) opened(given);
+      if (!isDuplex) onFirst(given);
+      const input = isDuplex ? tap(given as AsyncIterable<unknown>, onFirst) : given;
       try {
-        yield* handler(
-          isDuplex ? tap(given as AsyncIterable<unknown>, opened) : given,
-          context,
-        ) as AsyncIterable<unknown>;
+        yield* handle(input, context) as AsyncIterable<unknown>;
         if (!context.signal.aborted) ending = { outcome: 'Ok' };
       } catch (error) {
-        if (!context.signal.aborted) ending = failureOf(error);
+        if (!context.signal.aborted) ending = failureSummary(error);
         throw error;
       } finally {
-        clearTimeout(lasting);
+        clearTimeout(timer);
         record(ending, first);
       }
     }
@@ -96,28 +112,18 @@ export function createCallAuditor({ audit, authenticate }: AuditOptions) {
     return method.methodKind === 'unary' ? unary : stream;
   }
 
-  function auditedGate<Pass>(gate: Authenticate<Pass>): Authenticate<Pass> {
-    return async (token, call) => {
-      try {
-        return await gate(token, call);
-      } catch (error) {
-        if (call && hasCode(error, 'Unauthenticated', 'PermissionDenied')) {
-          // A token that is good, but not for this call, still says who tried.
-          const actor = hasCode(error, 'PermissionDenied')
-            ? await authenticate(token).catch(() => undefined)
-            : undefined;
-          audit.record({
-            atMs: Date.now(),
-            actor,
-            source: call.peer,
-            action: actionOf(call.method),
-            ...failureOf(error),
-          });
-        }
+  function authenticator<Actor>(check: (token: string) => Promise<Actor>): Authenticate<Actor> {
+    return (token, call) =>
+      check(token).catch(async (error) => {
+        const failure = failureSummary(error);
+        if (!call || !isRefusal(failure.outcome)) throw error;
+        // A token that is valid, but not for this service, still says who tried.
+        const actor =
+          failure.outcome === 'PermissionDenied' ? await authenticate(token).catch(() => undefined) : undefined;
+        audit.record({ atMs: Date.now(), actor, source: call.peer, action: actionOf(call.method), ...failure });
         throw error;
-      }
-    };
+      });
   }
 
-  return { handler: audited, authenticator: auditedGate };
+  return { handler, authenticator };
 }

@@ -14,11 +14,11 @@ const PRUNED_AT_ONCE = 8;
 
 const keyOf = (number: number): string => prefix + String(number).padStart(12, '0');
 
-/** The log is a row of numbered segments in the store. A replica writes only to those whose number it has drawn. */
+/** The log is a sequence of numbered segments in the store. Each is written only by the replica that allocated it. */
 interface SegmentWriter {
   /**
-   * Stores as many of the encoded entries as fit one segment, and says how many. After a failure, call it with the same
-   * entries first: it overwrites what may have landed.
+   * Stores as many of the encoded entries as fit one segment, and resolves to their count. After a failure, pass the
+   * same entries first again: the retry overwrites whatever the failed write stored.
    */
   append(entries: readonly Uint8Array[]): Promise<number>;
 }
@@ -32,20 +32,20 @@ export function createSegmentWriter(store: Store, maxBytes: number): SegmentWrit
     return { number: Number(Buffer.from(entry?.value ?? []).toString()), revision: entry?.revision ?? 0n };
   }
 
-  async function drawNumber(): Promise<number> {
+  async function allocateSegment(): Promise<number> {
     const { entries: oldest } = await store.list({ collection, prefix, limit: PRUNED_AT_ONCE });
     while (true) {
       const latest = await readLatest();
       const number = latest.number + 1;
       const expired = oldest.filter(({ key }) => key <= keyOf(Math.max(0, number - kept)));
-      const claim = put({ ...LATEST, ifRevision: latest.revision }, Buffer.from(String(number)));
-      const [result] = await store.commit([[claim, ...expired.map(({ key }) => remove({ collection, key }))]]);
+      const advance = put({ ...LATEST, ifRevision: latest.revision }, Buffer.from(String(number)));
+      const [result] = await store.commit([[advance, ...expired.map(({ key }) => remove({ collection, key }))]]);
       if (result?.revision) return number;
     }
   }
 
-  /** A quiet replica's segment ages as busy ones draw numbers, and new entries must not be rotated out with it. */
-  const isAging = async (number: number): Promise<boolean> => (await readLatest()).number - number > kept / 8;
+  /** Busy replicas can leave a quiet one's open segment far behind. New entries in it would be pruned too early. */
+  const hasFallenBehind = async (number: number): Promise<boolean> => (await readLatest()).number - number > kept / 8;
 
   return {
     async append(entries) {
@@ -53,9 +53,9 @@ export function createSegmentWriter(store: Store, maxBytes: number): SegmentWrit
       if (
         !open ||
         (open.bytes.length > 0 && open.bytes.length + firstBytes > SEGMENT_BYTES) ||
-        (await isAging(open.number))
+        (await hasFallenBehind(open.number))
       ) {
-        open = { number: await drawNumber(), bytes: new Uint8Array() };
+        open = { number: await allocateSegment(), bytes: new Uint8Array() };
       }
       let count = 0;
       let size = open.bytes.length;

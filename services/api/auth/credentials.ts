@@ -42,6 +42,9 @@ export function newToken(key: string): string {
   return `${key}:${randomBytes(32).toString('base64url')}`;
 }
 
+/** The key of a new credential, which is also its token's id. */
+export const newCredentialKey = (prefix: string): string => `${prefix}/${randomBytes(6).toString('hex')}`;
+
 /** Stores the token's hash, never the token. */
 export function putCredential(
   token: string,

@@ -3,8 +3,7 @@ import type { DescMethod, DescService, MessageShape } from '@bufbuild/protobuf';
 import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { CallContext, Handlers, RpcServer } from '../../../libs/transport/rpc/server.ts';
-import type { AuditLog } from '../audit/audit-log.ts';
-import { createCallAuditor } from '../audit/rpc-auditor.ts';
+import { type AuditorOptions, createCallAuditor } from '../audit/rpc-auditor.ts';
 import { splitFirst } from '../streams/split-first.ts';
 import type { Access } from './access.ts';
 import type { Authenticator } from './authenticator.ts';
@@ -31,15 +30,14 @@ export interface GuardedServer {
   authenticatedBy(authenticate: Authenticator): GuardedServer;
 }
 
-interface GuardOptions extends Authorizer {
-  readonly audit: AuditLog;
-  readonly authenticate: Authenticator;
+interface GuardOptions extends Authorizer, AuditorOptions {
   /** How often an open stream's token and roles are checked again. */
   readonly recheckMs: number;
 }
 
 /** The caller of one call, with the means to learn later whether its token still holds. */
-interface Authenticated extends Required<Pick<Caller, 'authorizations'>>, Omit<Caller, 'authorizations'> {
+interface Authenticated extends Caller {
+  readonly authorizations: NonNullable<Caller['authorizations']>;
   reauthenticate(): Promise<Caller>;
 }
 
@@ -117,8 +115,9 @@ export function guardServer(server: RpcServer, options: GuardOptions): GuardedSe
     add(service, needs, handlers) {
       async function authenticateCall(token: string): Promise<Authenticated> {
         const caller = await authenticate(token);
-        const isPublic = service.typeName.startsWith('berth.v1.');
-        if (isPublic && caller.role === 'node') deny("this call needs an administrator's token");
+        // A node may not use the public API, not even the calls that are open to any user.
+        if (caller.role === 'node' && service.typeName.startsWith('berth.v1.'))
+          deny("this call needs an administrator's token");
         return { ...caller, authorizations: [], reauthenticate: () => authenticate(token) };
       }
 

@@ -3,7 +3,7 @@
 import { hkdfSync, randomUUID } from 'node:crypto';
 import { type HttpServer, reply } from '../transport/http/server.ts';
 
-/** It begins with the listener's URL, so that a page can refuse one that is relayed from Berth on another port. */
+/** The nonce begins with the listener's URL, so that a page can refuse one relayed from a Berth on another port. */
 export function createNonce(listenerUrl: () => string): () => string {
   const random = randomUUID();
   return () => `${listenerUrl()} ${random}`;

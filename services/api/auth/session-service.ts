@@ -1,4 +1,3 @@
-import { randomBytes } from 'node:crypto';
 import { SessionService } from '../../../gen/berth/v1/session_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
@@ -11,6 +10,7 @@ import {
   type DerivedToken,
   deny,
   describeCredential,
+  newCredentialKey,
   newToken,
   putCredential,
   removeCredential,
@@ -21,7 +21,7 @@ const LIFETIME_MS = { link: 2 * 60_000, session: 12 * 3_600_000 };
 const PER_TOKEN_MAX = 32;
 const SWEPT_MAX = 64;
 
-/** Anyone's that have expired, and this token's oldest if it has too many. */
+/** The derived tokens to remove: anyone's that have expired, and this parent's oldest if it has too many. */
 async function keysToDrop(store: Store, role: DerivedToken['role'], tokenId: string): Promise<Set<string>> {
   const list = async (prefix: string) =>
     (await store.list({ collection: CREDENTIALS, prefix, limit: 1_000 })).entries
@@ -34,7 +34,7 @@ async function keysToDrop(store: Store, role: DerivedToken['role'], tokenId: str
 
 async function issue(store: Store, role: DerivedToken['role'], { tokenId, derived }: Caller) {
   if (derived?.role === 'session') deny('a session cannot prolong itself; sign in again');
-  const token = newToken(`${role}/${tokenId}/${randomBytes(6).toString('hex')}`);
+  const token = newToken(newCredentialKey(`${role}/${tokenId}`));
   const expiryTimestamp = timestamp(Date.now() + LIFETIME_MS[role]);
   const [result] = await store.commit([
     [
@@ -58,18 +58,19 @@ export function serveSessions(
     startSession: 'anyUser',
     endSession: 'anyUser',
   };
-  server
-    .authenticatedBy((token) => (token.startsWith('link/') ? authenticateLink(token) : authenticate(token)))
-    .add(SessionService, needs, {
-      async createSignInLink(_request, { caller }) {
-        if (caller.derived?.role === 'link') deny('a sign-in link can only start a session');
-        return { url: `${url()}/#code=${(await issue(store, 'link', caller)).token}` };
-      },
-      startSession: (_request, { caller }) => issue(store, 'session', caller),
-      async endSession(_request, { caller: { derived } }) {
-        if (derived?.role !== 'session') throw new BerthError('FailedPrecondition', "this is not a session's token");
-        await store.write([removeCredential(derived.key)]);
-        return {};
-      },
-    });
+  const withLinks = server.authenticatedBy((token) =>
+    (token.startsWith('link/') ? authenticateLink : authenticate)(token),
+  );
+  withLinks.add(SessionService, needs, {
+    async createSignInLink(_request, { caller }) {
+      if (caller.derived?.role === 'link') deny('a sign-in link can only start a session');
+      return { url: `${url()}/#code=${(await issue(store, 'link', caller)).token}` };
+    },
+    startSession: (_request, { caller }) => issue(store, 'session', caller),
+    async endSession(_request, { caller: { derived } }) {
+      if (derived?.role !== 'session') throw new BerthError('FailedPrecondition', "this is not a session's token");
+      await store.write([removeCredential(derived.key)]);
+      return {};
+    },
+  });
 }

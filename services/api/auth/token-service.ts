@@ -1,7 +1,6 @@
-import { randomBytes } from 'node:crypto';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type CreateTokenRequest, type TokenInfo, TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import { checkName, type NameForm, nameForms } from '../../../libs/decisions/admission/names.ts';
 import { checkChoice } from '../../../libs/decisions/admission/values.ts';
@@ -15,22 +14,22 @@ import { CREDENTIALS, type Transaction } from '../../../libs/transport/store/ope
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { Api } from '../context.ts';
-import type { Enrolment } from '../nodes/enrolment.ts';
+import type { NodeEnroller } from '../nodes/enrolment.ts';
 import { retryConflicts } from '../resources/conflicts.ts';
 import { access } from './access.ts';
-import { describeCredential, newToken, putCredential, removeCredential } from './credentials.ts';
+import { describeCredential, newCredentialKey, newToken, putCredential, removeCredential } from './credentials.ts';
 import type { Needs } from './guard.ts';
 
 const SCOPE_NAMESPACES_MAX = 100;
-/** Nodes' and builds' credentials come and go with what they belong to. */
+/** The prefixes of the tokens that people create, list and revoke. Nodes' tokens and sessions are not among them. */
 const ISSUED = ['admin/', 'viewer/', 'tenant/', 'join/', 'server/'];
 const ROLE_BY_ACCESS = { administrator: 'admin', viewer: 'viewer', scope: 'tenant', join: 'join' } as const;
 const JOIN_USES_MAX = 100_000;
-/** For so long, a machine that tries an expired join token is told that it expired. */
+/** An expired join token is kept this long, so that a machine that tries it is told why it fails. */
 const EXPIRED_JOIN_KEPT_MS = 7 * 86_400_000;
 const subjectForm: NameForm = { pattern: /^\w[-\w.@+]*$/, maxLength: 100, advice: 'letters, digits and "-_.@+"' };
 
-/** Returns the checks that the namespaces it names are still the ones that were judged. */
+/** Throws if the request is invalid. Returns preconditions that fail the write if a namespace has changed since. */
 async function checkRequest(
   store: Store,
   { subject, access, lifetimeSeconds }: CreateTokenRequest,
@@ -57,7 +56,7 @@ async function checkRequest(
     }
   }
   const [problem] = root.problems;
-  if (problem) throw new BerthError('InvalidArgument', `${problem.field}: ${problem.message}`);
+  if (problem) invalid(`${problem.field}: ${problem.message}`);
   return checks;
 }
 
@@ -79,7 +78,7 @@ async function forgetOldJoinTokens(store: Store): Promise<void> {
   );
 }
 
-export function serveTokens({ server, store, log }: Api, { joinTokenFor }: Enrolment, httpUrl: () => string): void {
+export function serveTokens({ server, store, log }: Api, { joinTokenFor }: NodeEnroller, httpUrl: () => string): void {
   async function find(id: string): Promise<TokenInfo> {
     const issued = ISSUED.some((prefix) => id.startsWith(prefix));
     const [entry] = issued ? await store.get([{ collection: CREDENTIALS, key: id }]) : [];
@@ -100,9 +99,9 @@ export function serveTokens({ server, store, log }: Api, { joinTokenFor }: Enrol
       const scope = access.case === 'scope' ? access.value : undefined;
       const join = access.case === 'join' ? { uses: access.value.uses || 1 } : undefined;
       const role = ROLE_BY_ACCESS[access.case ?? 'scope'];
-      const id = `${role}/${randomBytes(6).toString('hex')}`;
+      const id = newCredentialKey(role);
       const bearer = newToken(id);
-      // A mistake in the request is named before the lack of a bus.
+      // `joinTokenFor` fails in a cluster without NATS. A mistake in the request is reported before that.
       if (join) await checkRequest(store, request);
       const token = join ? joinTokenFor(bearer) : bearer;
       if (join) await forgetOldJoinTokens(store);
@@ -121,9 +120,7 @@ export function serveTokens({ server, store, log }: Api, { joinTokenFor }: Enrol
     },
     listTokens: async () => ({ tokens: await listTokens(store) }),
     async revokeToken({ id }, { caller }) {
-      if ((await find(id)).id === caller.tokenId) {
-        throw new BerthError('FailedPrecondition', 'a token cannot revoke itself, which could leave no way in');
-      }
+      if ((await find(id)).id === caller.tokenId) refuse('a token cannot revoke itself, which could leave no way in');
       await store.write([removeCredential(id)]);
       log.info({ id, by: caller.subject }, 'token revoked');
       return {};

@@ -2,7 +2,7 @@ import { ExportService, RecoveryService } from '../../../gen/berth/internal/v1/b
 import { RestoreSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { BackupService } from '../../../gen/berth/v1/backup_service_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { packageVersion } from '../../../libs/basics/process/version.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
@@ -24,7 +24,7 @@ const NAMES_SHOWN = 10;
 
 /** A slug is stored before the release that names it, so a listing made after the export misses none. */
 async function* slugsIn(blobs: BlobStore, store: Store): AsyncIterable<RecordInit> {
-  // A server that has just come back lists only what it had, and fetches the rest when asked.
+  // A server that has just come back lists only the slugs that it had, and fetches the others on demand.
   const keys = new Set((await listAll(store, kinds.Release)).flatMap(keysNeededBy));
   for await (const { key } of blobs.list()) keys.add(key);
   for (const key of keys) {
@@ -64,14 +64,11 @@ export function serveBackups(api: Api, { keys, blobs }: { keys: ClusterKeys; blo
     describeRestore: async () => (await recovery.describe({})).report ?? {},
     async releaseRestore({ force }) {
       const restore = await readRestore(store);
-      if (!restore || !isHeld(restore)) throw new BerthError('FailedPrecondition', 'no restore is waiting for release');
+      if (!restore || !isHeld(restore)) refuse('no restore is waiting for release');
       const awaited = force ? [] : ((await recovery.describe({})).report?.awaited ?? []).map(({ name }) => name);
       if (awaited.length > 0) {
         const names = `${awaited.slice(0, NAMES_SHOWN).join(', ')}${awaited.length > NAMES_SHOWN ? ', …' : ''}`;
-        throw new BerthError(
-          'FailedPrecondition',
-          `nothing is known yet of what runs on ${names}; wait, or use --force`,
-        );
+        refuse(`nothing is known yet of what runs on ${names}; wait, or use --force`);
       }
       await store.write([put(LAST_RESTORE, toBinary(RestoreSchema, { ...restore, releaseTime: timestamp() }))]);
       return {};

@@ -24,7 +24,7 @@ import { isRefused, problemsOf } from '../resources/writes/write.ts';
 
 const SCHEDULER = 'scheduler-offer';
 const FORECAST_TIMEOUT_MS = 110_000;
-/** With the workloads, all that the scheduler needs to see. Secrets stay here. */
+/** The scheduler gets only workloads and these kinds, so no Secret is sent to it. */
 const PLACEMENT_KINDS: readonly Kind[] = [
   kinds.Pod,
   kinds.Node,
@@ -41,7 +41,7 @@ function asStored({ object, existing }: Draft): AnyObject & { status: unknown } 
   return { ...object, metadata, status: statusOf(existing) };
 }
 
-/** Covers what a plan promises and no more, so a status or a change elsewhere that moves no pod leaves it good. */
+/** Covers only what a plan promises. A new status, or a change elsewhere that moves no pod, does not alter it. */
 function fingerprintOf(items: readonly Draft[], forecast: Forecast | undefined): string {
   const hash = createHash('sha256');
   for (const { kind, key, existing } of items) {

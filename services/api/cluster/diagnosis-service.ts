@@ -125,6 +125,7 @@ function checkCertificates({ keys, identity }: ServiceContext): DoctorFinding[] 
   return findings.length > 0 ? findings : [findingsOf('certificates').ok("the cluster's own are not near expiry")];
 }
 
+/** The cluster's side of `berth doctor`. */
 export function serveDiagnosis(api: Api, context: ServiceContext): void {
   const needs: Needs<typeof DiagnosisService> = {
     diagnose: access('get', 'diagnoses'),

@@ -5,7 +5,7 @@ import { access } from '../auth/access.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 
-/** Users' leases are kept apart from Berth's own, so a controller named "controller" deposes nobody. */
+/** Users' leases are kept apart from Berth's own, so a lease named "controller" cannot depose a service. */
 function storedName(lease: string): string {
   if (/^[\w.-]{1,253}$/.test(lease)) return `user/${lease}`;
   throw new BerthError('InvalidArgument', 'a lease is named with 1 to 253 letters, digits, ".", "-" or "_"');

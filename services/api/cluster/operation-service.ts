@@ -14,21 +14,21 @@ import type { Api } from '../context.ts';
 import { storedFence } from './lease-service.ts';
 
 /** The sender is whoever holds the token, whatever the request says. */
-function signed<Request extends { origin?: Origin }>(request: Request, { subject }: Caller): Request {
+function fromCaller<Request extends { origin?: Origin }>(request: Request, { subject }: Caller): Request {
   return { ...request, origin: create(OriginSchema, { sender: subject, fence: storedFence(request.origin?.fence) }) };
 }
 
-/** A node speaks only for itself, whatever the request says. */
+/** The node is the one that holds the token, whatever the request says. */
 function asCallingNode<Request extends { node: string }>(request: Request, caller: Caller): Request {
   return { ...request, node: nodeNameOf(caller) };
 }
 
 /** A call is repeated across a change of leader, and its id keeps the node from running it twice. */
-function identified<Request extends { id: string }>(request: Request): Request {
+function withId<Request extends { id: string }>(request: Request): Request {
   return { ...request, id: request.id || randomUUID() };
 }
 
-/** The leader of command-delivery answers all but cancellation, which must work without one. */
+/** Forwards to the leader of command-delivery. Only cancellation is done here, since it must work without a leader. */
 export function serveOperations({ server, store, channelTo }: Api): void {
   const delivery = createClient(OperationService, channelTo(DELIVERY_ROLE));
   const operationNeeds: Needs<typeof OperationService> = {
@@ -42,7 +42,7 @@ export function serveOperations({ server, store, channelTo }: Api): void {
     readStepLog: ({ operation }) => access('get', 'operations/log', { name: operation }),
   };
   server.add(OperationService, operationNeeds, {
-    submitOperation: (request, { caller, signal }) => delivery.submitOperation(signed(request, caller), { signal }),
+    submitOperation: (request, { caller, signal }) => delivery.submitOperation(fromCaller(request, caller), { signal }),
     async *watchOperation(request, { caller, signal }) {
       for await (const each of delivery.watchOperation(request, { signal })) yield redactOperationWatch(caller, each);
     },
@@ -54,17 +54,17 @@ export function serveOperations({ server, store, channelTo }: Api): void {
     cancelOperation: async ({ name, origin }, { caller }) => ({
       operation: await requestCancel(store, { name, sender: caller.subject, fence: storedFence(origin?.fence) }),
     }),
-    retryOperation: (request, { caller, signal }) => delivery.retryOperation(signed(request, caller), { signal }),
+    retryOperation: (request, { caller, signal }) => delivery.retryOperation(fromCaller(request, caller), { signal }),
     async runStep(request, { caller, signal }) {
       const { onRepeat, markUnknown } = watchResends();
       const timeoutMs = stepCallTimeoutMs([request.step ?? {}]);
-      const { results } = await delivery.runStep(identified(signed(request, caller)), { signal, onRepeat, timeoutMs });
+      const { results } = await delivery.runStep(withId(fromCaller(request, caller)), { signal, onRepeat, timeoutMs });
       return { results: request.dryRun ? results : results.map(markUnknown) };
     },
     async runCommand(request, { caller, signal }) {
       const { onRepeat, markUnknown } = watchResends();
       const timeoutMs = stepCallTimeoutMs([request]);
-      const { result } = await delivery.runCommand(identified(signed(request, caller)), {
+      const { result } = await delivery.runCommand(withId(fromCaller(request, caller)), {
         signal,
         onRepeat,
         timeoutMs,

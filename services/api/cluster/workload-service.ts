@@ -6,7 +6,7 @@ import { access } from '../auth/access.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 
-/** The controller's leader answers these, since evictions must take turns in one place. */
+/** Forwards to the controller's leader, which checks evictions against disruption budgets one at a time. */
 export function serveWorkloads({ server, channelTo }: Api): void {
   const controller = createClient(WorkloadService, channelTo('controller'));
   const needs: Needs<typeof WorkloadService> = {

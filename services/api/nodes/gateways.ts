@@ -8,28 +8,28 @@ const ANNOUNCE_MS = 10_000;
 const FORGET_MS = 3.5 * ANNOUNCE_MS;
 const REPLICAS_MAX = 16;
 
-export interface Addresses {
+export interface GatewayAddresses {
   readonly apiAddresses: string[];
   readonly busUrls: string[];
 }
 
-/** Where nodes can reach the cluster. Each api replica knows its own part, and tells the others. */
+/** Where nodes can reach the cluster. Each api replica announces its own addresses to the others. */
 interface Gateways {
-  /** This replica's first. */
-  all(): Addresses;
+  /** This replica's addresses come first. */
+  all(): GatewayAddresses;
   run(signal: AbortSignal): Promise<void>;
 }
 
-export function createGateways(bus: Bus, own: () => Addresses): Gateways {
-  const replicas = new Map<string, Addresses & { heardAtMs: number }>();
+export function createGateways(bus: Bus, own: () => GatewayAddresses): Gateways {
+  const replicas = new Map<string, GatewayAddresses & { seenAtMs: number }>();
   const announce = (): void => bus.publish(subjects.gateways, toBinary(GatewaysSchema, own()));
 
-  function hear(data: Uint8Array): void {
+  function onAnnouncement(data: Uint8Array): void {
     const { apiAddresses, busUrls } = fromBinary(GatewaysSchema, data);
     const key = apiAddresses.join();
     const isNew = !replicas.has(key);
     if (isNew && replicas.size >= REPLICAS_MAX) return;
-    replicas.set(key, { apiAddresses, busUrls, heardAtMs: performance.now() });
+    replicas.set(key, { apiAddresses, busUrls, seenAtMs: performance.now() });
     if (isNew) announce();
   }
 
@@ -42,13 +42,12 @@ export function createGateways(bus: Bus, own: () => Addresses): Gateways {
       };
     },
     async run(signal) {
-      const unsubscribe = bus.subscribe(subjects.gateways, ({ data }) => hear(data));
+      const unsubscribe = bus.subscribe(subjects.gateways, ({ data }) => onAnnouncement(data));
       signal.addEventListener('abort', unsubscribe);
       while (!signal.aborted) {
         announce();
         await sleep(ANNOUNCE_MS, signal);
-        for (const [key, { heardAtMs }] of replicas)
-          if (performance.now() - heardAtMs > FORGET_MS) replicas.delete(key);
+        for (const [key, { seenAtMs }] of replicas) if (performance.now() - seenAtMs > FORGET_MS) replicas.delete(key);
       }
     },
   };

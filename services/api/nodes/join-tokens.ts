@@ -9,7 +9,7 @@ export function unknownJoinToken(): BerthError {
   return new BerthError('Unauthenticated', `the join token has been revoked, or is long expired; ${ANOTHER}`);
 }
 
-/** Admits a spent or expired token too: its holder may be repeating a call whose reply was lost. */
+/** Accepts a spent or expired token too: its holder may be repeating a call whose reply was lost. */
 export async function holderOfJoinToken(store: Store, token: string): Promise<Caller> {
   if (!token.startsWith('join/')) {
     throw new BerthError('Unauthenticated', 'that token is not for a node; "berth token create --join" makes one');
@@ -24,7 +24,7 @@ export function checkUsable({ join, expiryTimestamp, lastJoined }: Credential): 
   const { uses = 0, used = 0 } = join ?? {};
   if (used >= uses) {
     const how = uses === 1 ? `by ${lastJoined}` : `all ${uses} times`;
-    throw new BerthError('PermissionDenied', `the join token has already been used, ${how}; ${ANOTHER}`);
+    deny(`the join token has already been used, ${how}; ${ANOTHER}`);
   }
   if (Date.parse(expiryTimestamp) <= Date.now()) {
     throw new BerthError('Unauthenticated', `the join token expired at ${expiryTimestamp}; ${ANOTHER}`);

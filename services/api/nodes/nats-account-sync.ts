@@ -12,14 +12,14 @@ const REPEAT_MS = 1_000;
 /** A long list is repeated less often, which holds its cost to about 80 kB a second. */
 const REPEAT_MS_PER_NODE = 1;
 
-/** Keeps NATS told which nodes exist. Every replica does, and all say the same. */
-export interface Doorkeeper {
-  enrolled(): number;
-  /** Resolves once NATS has been told of every change so far. */
-  tell(): Promise<void>;
+/** Keeps sending NATS the signing keys of the nodes that may connect. Every replica sends the same list. */
+export interface NatsAccountSync {
+  enrolledCount(): number;
+  /** Resolves once NATS has a list that includes every change so far. */
+  sync(): Promise<void>;
 }
 
-export function startDoorkeeper(term: Term, door: NatsAdmin, store: Store): Doorkeeper {
+export function startNatsAccountSync(term: Term, nats: NatsAdmin, store: Store): NatsAccountSync {
   const changed = createWakeup();
   const credentials = term.addCache(
     createInformer(
@@ -39,21 +39,22 @@ export function startDoorkeeper(term: Term, door: NatsAdmin, store: Store): Door
     changed.notify();
   }, term.signal);
 
-  async function tell(): Promise<void> {
-    if (!door.checksCredentials()) return;
-    // NATS takes whichever list comes last, so a replica that is cut off from the store must say nothing.
+  async function sync(): Promise<void> {
+    if (!nats.checksCredentials()) return;
+    // NATS takes whichever list comes last, so a replica that is cut off from the store must send none.
     await credentials.catchUp();
-    await door.setNodeSigners(current);
+    await nats.setNodeSigners(current);
   }
 
+  // The task's name is a label in the metrics.
   term.addRunnable('doorkeeper', async (signal) => {
     while (!signal.aborted) {
-      await tell().catch((error) => {
+      await sync().catch((error) => {
         if (!hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
       });
       await changed.wait(signal, Math.max(REPEAT_MS, current().length * REPEAT_MS_PER_NODE));
     }
   });
 
-  return { tell, enrolled: () => current().length };
+  return { sync, enrolledCount: () => current().length };
 }

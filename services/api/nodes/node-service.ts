@@ -3,7 +3,7 @@ import { RecoveryService } from '../../../gen/berth/internal/v1/backup_pb.ts';
 import { type JoiningNode, NodeService, SnapshotService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { type Node, NodeSchema } from '../../../gen/berth/v1/cluster_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../../libs/basics/errors/berth-error.ts';
 import { admit } from '../../../libs/decisions/kinds/admit.ts';
 import { nodeCredentialKey } from '../../../libs/model/nodes/credential.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
@@ -14,7 +14,7 @@ import { checkNodeSkew } from '../../../libs/transport/service/version-skew.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { access } from '../auth/access.ts';
-import { newToken, nodeNameOf, putCredential } from '../auth/credentials.ts';
+import { deny, newToken, nodeNameOf, putCredential } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { clusterIdOf } from '../resources/first-start.ts';
@@ -31,14 +31,13 @@ export function admitNode(
   const metadata = { ...stored, labels: { ...labels, ...stored.labels } };
   const node = { ...(existing ?? create(NodeSchema, { spec: {} })), metadata };
   const problem = admit(node, undefined).problems.find(({ warning }) => !warning);
-  if (problem)
-    throw new BerthError('InvalidArgument', `node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
+  if (problem) invalid(`node ${JSON.stringify(name)}: ${problem.field}: ${problem.message}`);
   checkNodeSkew(name, version);
   const unchanged = existing && Object.keys(metadata.labels).length === Object.keys(stored.labels).length;
   return { operation: unchanged ? check(targetOf(node)) : putObject(node), uid: metadata.uid };
 }
 
-function enrolment(node: JoiningNode, token: string, existing: Node | undefined): Transaction {
+function joinTransaction(node: JoiningNode, token: string, existing: Node | undefined): Transaction {
   const { operation, uid } = admitNode(node, existing);
   return [operation, putCredential(token, { role: 'node', subject: node.name, subjectUid: uid })];
 }
@@ -56,7 +55,7 @@ async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string
     if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `node ${remaining[0].key} keeps changing`);
     const found = await lookUp(store, remaining);
     const results = await store.commit(
-      remaining.map(({ node, token }, index) => enrolment(node, token, found[index]?.object as Node | undefined)),
+      remaining.map(({ node, token }, index) => joinTransaction(node, token, found[index]?.object as Node | undefined)),
     );
     remaining = remaining.filter((_, index) => results[index]?.revision === 0n);
   }
@@ -76,10 +75,7 @@ export function serveNodes({ server, store, channelTo }: Api): void {
     async join({ nodes, clusterId: known }) {
       const clusterId = await clusterIdOf(store);
       if (known !== '' && known !== clusterId) {
-        throw new BerthError(
-          'PermissionDenied',
-          'its home folder belongs to another cluster; give it another BERTH_HOME',
-        );
+        deny('its home folder belongs to another cluster; give it another BERTH_HOME');
       }
       return { tokens: await join(store, nodes), clusterId };
     },

@@ -10,6 +10,7 @@ import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { decodeObject } from '../../../libs/transport/store/objects.ts';
 import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../../libs/transport/store/restores.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
+import { deny } from '../auth/credentials.ts';
 
 type Names = (string | undefined)[];
 
@@ -45,29 +46,28 @@ async function readNamed<Of extends Kind>(
 }
 
 /**
- * A pod that is newer than a restored backup is known only by its node's word, until the operator has seen it listed
- * and released the restore. Where it is refused, its node uses the copy of the config that it has kept.
+ * A pod that is newer than a restored backup was reported by its node, which could have made it up to read Secrets. It is
+ * trusted once the operator has seen it listed and released the restore. Until then, the node uses its saved config.
  */
-async function checkVouchedFor(store: Store, pod: PodRecord, lacksSome: boolean): Promise<void> {
+async function checkTrustedAfterRestore(store: Store, pod: PodRecord, lacksConfig: boolean): Promise<void> {
   const label = pod.metadata.labels[AFTER_BACKUP_LABEL];
   if (label === undefined) return;
-  if (lacksSome) throw new BerthError('NotFound', `the restored backup lacks some of the config of pod ${pod.key}`);
+  if (lacksConfig) throw new BerthError('NotFound', `the restored backup lacks some of the config of pod ${pod.key}`);
   const restore = await readRestore(store);
   if (restore === undefined || label !== restoreLabelOf(restore)) return;
   if (!isHeld(restore) && (pod.binding?.time ?? '') <= restore.releaseTime) return;
-  throw new BerthError('PermissionDenied', `pod ${pod.key} is in neither the restored backup nor its release`);
+  deny(`pod ${pod.key} is in neither the restored backup nor its release`);
 }
 
-/** All that a node may read: what the pods bound to it refer to. */
+/** The ConfigMaps, Secrets and Services that a pod needs. A node gets them only for a pod that is bound to it. */
 export async function podConfig(
   store: Store,
   node: string,
   key: string,
 ): Promise<MessageInitShape<typeof GetPodConfigResponseSchema>> {
   const pod = (await readPods(store, [key])).get(key);
-  // A node writes its own static pods, so what they refer to would be whatever it liked.
-  if (pod?.node !== node || isMirror(pod))
-    throw new BerthError('PermissionDenied', `pod ${key} is not bound to ${node}`);
+  // A node writes its own static pods, so it could make one refer to any Secret.
+  if (pod?.node !== node || isMirror(pod)) deny(`pod ${key} is not bound to ${node}`);
   const references = referencesOf(pod.spec);
   const [configMaps, secrets, services, namespace] = await Promise.all([
     readNamed(store, kinds.ConfigMap, pod, references.configMaps),
@@ -77,6 +77,6 @@ export async function podConfig(
   ]);
   if (namespace === undefined) throw new BerthError('NotFound', `there is no namespace ${pod.metadata.namespace}`);
   const named = [references.configMaps, references.secrets].flatMap((names) => [...new Set(names.filter(Boolean))]);
-  await checkVouchedFor(store, pod, configMaps.length + secrets.length < named.length);
+  await checkTrustedAfterRestore(store, pod, configMaps.length + secrets.length < named.length);
   return { configMaps, secrets, services, tenantUser: namespace.spec?.user };
 }

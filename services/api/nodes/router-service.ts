@@ -1,15 +1,16 @@
 import { FeedService } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { CertificateService } from '../../../gen/berth/internal/v1/routes_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import { ROUTES } from '../../../libs/model/routes/route-table.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { access } from '../auth/access.ts';
+import { deny } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 
-/** What a router needs and a node's credential may have: the routes feed, and the Ingresses' certificates. */
+/** Serves routers, on their node's token, the routes feed and the certificates that Ingresses name. */
 export function serveRouters({ server, store, channelTo }: Api): void {
   const controller = createClient(FeedService, channelTo('controller'));
 
@@ -18,7 +19,7 @@ export function serveRouters({ server, store, channelTo }: Api): void {
   };
   server.add(FeedService, feedNeeds, {
     sync(request, { signal }) {
-      if (request.feed !== ROUTES) throw new BerthError('PermissionDenied', `only the ${ROUTES} feed is served here`);
+      if (request.feed !== ROUTES) deny(`only the ${ROUTES} feed is served here`);
       return controller.sync(request, { signal });
     },
   });
@@ -30,13 +31,12 @@ export function serveRouters({ server, store, channelTo }: Api): void {
     async getCertificate({ namespace, ingress, secret }) {
       const named = await store.getObject(kinds.Ingress, keyOf({ namespace, name: ingress }));
       if (!named?.spec?.tls.some(({ secretName }) => secretName === secret)) {
-        throw new BerthError('PermissionDenied', 'the Ingress does not name that Secret under tls');
+        deny('the Ingress does not name that Secret under tls');
       }
       const found = await store.getObject(kinds.Secret, keyOf({ namespace, name: secret }));
       if (found === undefined) throw new BerthError('NotFound', 'it does not exist');
       const { 'tls.crt': certificate, 'tls.key': key } = found.data;
-      if (!certificate?.length || !key?.length)
-        throw new BerthError('FailedPrecondition', 'it lacks tls.crt or tls.key');
+      if (!certificate?.length || !key?.length) refuse('it lacks tls.crt or tls.key');
       return { certificate, key };
     },
   });

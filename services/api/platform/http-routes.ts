@@ -1,4 +1,4 @@
-import { auditRequest, type RequestAudit } from '../audit/http-auditor.ts';
+import { auditHttpRequest, type HttpAuditRule } from '../audit/http-auditor.ts';
 import type { Exchange, HttpServer } from '../transport/http/server.ts';
 import type { Platform } from './platform.ts';
 import { PEER_PATH } from './replication/peers.ts';
@@ -14,17 +14,17 @@ const COPY = `${PEER_PATH}/slugs/(?<key>[\\w-]+/sha256-[0-9a-f]{64})`;
 
 type Handler = (platform: Platform, exchange: Exchange) => Promise<unknown>;
 
-const GIT_READ: RequestAudit = { action: 'git.Fetch', routine: true };
+const GIT_READ: HttpAuditRule = { action: 'git.Fetch', onlyIfRefused: true };
 /** Routine, because a pod only carries out a release whose creation was audited. */
-const FROM_POD: RequestAudit = { action: 'http.Artifact', routine: true };
-const FROM_PEER: RequestAudit = { action: 'http.Copy', routine: true };
+const FROM_POD: HttpAuditRule = { action: 'http.Artifact', onlyIfRefused: true };
+const FROM_PEER: HttpAuditRule = { action: 'http.Copy', onlyIfRefused: true };
 
 /** Each handler's module is loaded when it is first called, so a cluster without apps pays for none. */
 export function addAppRoutes(http: HttpServer, platform: Platform): void {
   function routesTo<Name extends string>(load: () => Promise<Record<Name, Handler>>) {
-    return (method: string, path: string, name: NoInfer<Name>, audit: RequestAudit): void =>
+    return (method: string, path: string, name: NoInfer<Name>, audit: HttpAuditRule): void =>
       http.route(method, new RegExp(`^${path}$`), (exchange) =>
-        auditRequest(platform, audit, exchange, async () => (await load())[name](platform, exchange)),
+        auditHttpRequest(platform, audit, exchange, async () => (await load())[name](platform, exchange)),
       );
   }
 

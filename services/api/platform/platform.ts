@@ -1,8 +1,7 @@
-import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import type { ServiceContext } from '../../../libs/transport/service/service.ts';
 import type { Api } from '../context.ts';
+import type { ApiSettings } from '../settings.ts';
 import type { PodLogs } from '../streams/main.ts';
-import type { httpSettings } from '../transport/http/settings.ts';
 import type { BlobStore } from './blobs/blob-store.ts';
 import type { FolderStore } from './blobs/folder.ts';
 import type { ApiPeers } from './replication/peers.ts';
@@ -10,7 +9,7 @@ import type { ApiPeers } from './replication/peers.ts';
 /** The dependencies of the platform's handlers. */
 export interface Platform extends Api {
   readonly home: ServiceContext['home'];
-  readonly settings: ValuesOf<typeof httpSettings>;
+  readonly settings: ApiSettings;
   readonly podLogs: PodLogs;
   readonly peers: ApiPeers;
   /** The URL at which users reach this replica's HTTP port. */

@@ -19,20 +19,20 @@ import { remove, type Transaction } from '../../../../libs/transport/store/opera
 import { removeCredential } from '../../auth/credentials.ts';
 import type { Api } from '../../context.ts';
 
-const LEARN_PERIOD_MS = 1_000;
+const PEERS_PERIOD_MS = 1_000;
 const NODES_NAMED_MAX = 10;
 
-export function struckOff({ name, adminTokenId }: StoredServer): Transaction {
+export function serverRemoval({ name, adminTokenId }: StoredServer): Transaction {
   return [remove({ collection: SERVERS, key: name }), ...(adminTokenId ? [removeCredential(adminTokenId)] : [])];
 }
 
-export function checkServersMix(newcomer: { name: string; version: string }, servers: readonly StoredServer[]): void {
+export function checkServerSkew(newcomer: { name: string; version: string }, servers: readonly StoredServer[]): void {
   for (const { name, version } of servers.filter((server) => server.name !== newcomer.name)) {
     checkSkew({ what: `server ${newcomer.name}`, version: newcomer.version }, { what: `server ${name}`, version });
   }
 }
 
-/** Only a warning: a node that is gone for good must not hold up the servers. */
+/** This only warns, since a node that is gone for good must not hold up the servers. */
 async function warnOfStaleNodes({ store, log }: Api): Promise<void> {
   const stale = (await listAll(store, kinds.Node)).filter(({ status }) => {
     const version = status?.nodeInfo?.agentVersion;
@@ -43,7 +43,7 @@ async function warnOfStaleNodes({ store, log }: Api): Promise<void> {
   log.warn({ count: stale.length, nodes }, 'some agents are more than one minor version from this server');
 }
 
-/** A server that was removed while it was down hears of that from a supervised etcd, but from no other store. */
+/** Stops a server that was removed while it was down. A supervised etcd would refuse it, but no other store does. */
 export async function checkNotRemoved({ store }: Api, own: LocalServer): Promise<void> {
   if (own.isFounding() || !own.wasAdmitted()) return;
   const servers = await listServers(store);
@@ -52,8 +52,8 @@ export async function checkNotRemoved({ store }: Api, own: LocalServer): Promise
   refuse(removedMessage(own.name));
 }
 
-/** Enters this server in the store, and for the term keeps it told of the others. */
-export async function takePlace(
+/** Stores this server's record, answers pings, and keeps its list of peers up to date until the term ends. */
+export async function registerServer(
   api: Api,
   own: LocalServer,
   { home, httpUrl, term }: { home: string; httpUrl: string; term: Term },
@@ -62,12 +62,13 @@ export async function takePlace(
   const { name, host, ports } = own;
   const version = packageVersion();
   const others = (await listServers(store)).filter((server) => server.name !== name);
-  const givenUp = own.isFounding() ? others : [];
-  if (givenUp.length === 0) checkServersMix({ name, version }, others);
+  // A server that founds a cluster drops the servers that a backup, or an earlier cluster, left in the store.
+  const abandoned = own.isFounding() ? others : [];
+  if (abandoned.length === 0) checkServerSkew({ name, version }, others);
   const [adminTokenId] = (await readSecret(homeFiles.adminToken(home))).split(':');
   await store.write([
-    ...givenUp.flatMap((server) =>
-      struckOff(server.adminTokenId === adminTokenId ? { ...server, adminTokenId: '' } : server),
+    ...abandoned.flatMap((server) =>
+      serverRemoval(server.adminTokenId === adminTokenId ? { ...server, adminTokenId: '' } : server),
     ),
     putServer({ name, host, ports, version, adminTokenId, httpUrl }),
   ]);
@@ -75,8 +76,8 @@ export async function takePlace(
     'abort',
     bus.subscribe(serverPingSubject(name), ({ respond }) => respond(new Uint8Array())),
   );
-  const learn = async (): Promise<void> => own.updatePeers(await listServers(store));
-  await learn();
-  term.addWorkerLoop('servers', LEARN_PERIOD_MS, learn);
+  const updatePeers = async (): Promise<void> => own.updatePeers(await listServers(store));
+  await updatePeers();
+  term.addWorkerLoop('servers', PEERS_PERIOD_MS, updatePeers);
   await warnOfStaleNodes(api);
 }

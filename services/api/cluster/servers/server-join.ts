@@ -1,7 +1,6 @@
-import { randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { ServerJoinService, type StoredServer } from '../../../../gen/berth/internal/v1/servers_pb.ts';
-import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { overTls } from '../../../../libs/basics/net/address.ts';
 import { checkName, nameForms } from '../../../../libs/decisions/admission/names.ts';
 import { Field } from '../../../../libs/model/resources/field.ts';
@@ -20,27 +19,39 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 import { formatJoinToken } from '../../../../libs/transport/trust/join-token.ts';
 import { fingerprintOf } from '../../../../libs/transport/trust/pinning.ts';
 import { access } from '../../auth/access.ts';
-import { type Caller, deny, findCredential, newToken, putCredential } from '../../auth/credentials.ts';
+import {
+  type Caller,
+  deny,
+  findCredential,
+  newCredentialKey,
+  newToken,
+  putCredential,
+  readCredential,
+} from '../../auth/credentials.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { clusterIdOf } from '../../resources/first-start.ts';
-import { checkServersMix } from './membership.ts';
+import { checkServerSkew } from './membership.ts';
 
 const TOKEN_LIFETIME_MAX_SECONDS = 86_400;
 const ANOTHER = '"berth server token" makes one';
 
-function requireRoom(own: LocalServer | undefined): LocalServer {
+function requireJoinable(own: LocalServer | undefined): LocalServer {
   if (!own) refuse('servers can join only a cluster that "berth up --listen" runs');
   if (own.alone) refuse(`server ${own.name} keeps its state in LMDB, which cannot be shared; move it to etcd first`);
   return own;
 }
 
-export async function inviteServer(store: Store, context: ServiceContext, lifetimeSeconds: number): Promise<string> {
-  const own = requireRoom(context.server);
+export async function createServerToken(
+  store: Store,
+  context: ServiceContext,
+  lifetimeSeconds: number,
+): Promise<string> {
+  const own = requireJoinable(context.server);
   if (lifetimeSeconds < 1 || lifetimeSeconds > TOKEN_LIFETIME_MAX_SECONDS) {
-    throw new BerthError('InvalidArgument', "a server's token lasts from 1s to 24h");
+    invalid("a server's token lasts from 1s to 24h");
   }
-  const token = newToken(`server/${randomBytes(6).toString('hex')}`);
+  const token = newToken(newCredentialKey('server'));
   const times = { creationTimestamp: timestamp(), expiryTimestamp: timestamp(Date.now() + lifetimeSeconds * 1000) };
   await store.write([putCredential(token, { role: 'server', subject: 'servers', join: { uses: 1 }, ...times })]);
   const fingerprint = fingerprintOf(context.keys.authority.certificate);
@@ -54,9 +65,9 @@ function checkNewcomer(newcomer: StoredServer, own: LocalServer, others: readonl
   if (isIP(host) === 0) root.at('host').refuse('must be an IP address');
   if (!ports?.api) root.at('ports').refuse("must include the API's");
   const [problem] = root.problems;
-  if (problem) throw new BerthError('InvalidArgument', `${problem.field}: ${problem.message}`);
+  if (problem) invalid(`${problem.field}: ${problem.message}`);
 
-  checkServersMix(newcomer, others);
+  checkServerSkew(newcomer, others);
   for (const [program, flag] of [
     ['nats', '--nats'],
     ['etcd', '--store'],
@@ -69,12 +80,12 @@ function checkNewcomer(newcomer: StoredServer, own: LocalServer, others: readonl
   if (others.some((other) => other.name === name)) {
     refuse(`there is a server named ${name}; "berth server remove" it, or give this one another --node-name`);
   }
-  const inTheWay = others.find((other) => addressOf(other, 'api') === addressOf(newcomer, 'api'));
-  if (inTheWay) refuse(`server ${inTheWay.name} has that address; "berth server remove" it first`);
+  const sameAddress = others.find((other) => addressOf(other, 'api') === addressOf(newcomer, 'api'));
+  if (sameAddress) refuse(`server ${sameAddress.name} has that address; "berth server remove" it first`);
   if (others.length >= SERVERS_MAX) refuse(`a cluster has at most ${SERVERS_MAX} servers`);
 }
 
-/** No other gate knows this role, so such a token opens nothing else. */
+/** No other authenticator accepts a server's token, so it is good for nothing but joining. */
 async function holderOfServerToken(store: Store, token: string): Promise<Caller> {
   if (!token.startsWith('server/')) deny(`that token is not a server's; ${ANOTHER}`);
   const found = await findCredential(store, token);
@@ -89,15 +100,14 @@ export function serveServerJoins({ server, store, log }: Api, context: ServiceCo
   const needs: Needs<typeof ServerJoinService> = { joinServer: access('create', 'joins') };
   forNewcomers.add(ServerJoinService, needs, {
     async joinServer({ server: newcomer }, { caller }) {
-      if (!newcomer) throw new BerthError('InvalidArgument', 'server: is required');
+      if (!newcomer) invalid('server: is required');
       const peers = await listServers(store);
-      checkNewcomer(newcomer, requireRoom(context.server), peers);
+      checkNewcomer(newcomer, requireJoinable(context.server), peers);
       const clusterId = await clusterIdOf(store);
-      const credential = { collection: CREDENTIALS, key: caller.tokenId };
-      const [unspent] = await store.get([credential]);
-      const spend = remove({ ...credential, ifRevision: unspent?.revision });
+      const unspent = await readCredential(store, caller.tokenId);
+      const spend = remove({ collection: CREDENTIALS, key: caller.tokenId, ifRevision: unspent?.revision });
       const record = { ...serverInfoOf(newcomer), version: newcomer.version, joining: true };
-      // Of two that race with one token, or for one name, only the first finds things as it read them.
+      // If two servers race with one token or for one name, the second fails these preconditions.
       const [result] = unspent ? await store.commit([[spend, putServer(record, 0n)]]) : [];
       if (!result?.revision) throw new BerthError('Aborted', 'another server has just used this token, or this name');
       log.warn({ server: newcomer.name, host: newcomer.host, token: caller.tokenId }, 'a server was given the keys');

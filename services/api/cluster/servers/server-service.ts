@@ -8,8 +8,8 @@ import { access } from '../../auth/access.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { forgetReplica } from '../../platform/replication/addresses.ts';
-import { struckOff } from './membership.ts';
-import { inviteServer, serveServerJoins } from './server-join.ts';
+import { serverRemoval } from './membership.ts';
+import { createServerToken, serveServerJoins } from './server-join.ts';
 
 const WRITE_RETRY_MS = 250;
 
@@ -35,11 +35,11 @@ async function removeServer(
   if (!own) refuse('this API replica is no server; ask one that "berth up --listen" runs');
   if (own.name === name) refuse(`${name} cannot remove itself; run this against another server`);
   if (!force && (await isServerUp(api.bus, name))) refuse(`${name} is up; stop it first, or add --force`);
-  // First, so that a member of etcd is always listed, and a removal that fails half way can be run again.
+  // Leave etcd first. Every member of etcd then stays listed, and a removal that fails half way can be run again.
   await own.removeMember(server);
-  // If it led storage, another replica has to take over first.
-  for (let struck = false; !struck; ) {
-    struck = await api.store.write(struckOff(server)).then(Boolean, async (error) => {
+  // If that server led storage, another replica has to take over first.
+  for (let removed = false; !removed; ) {
+    removed = await api.store.write(serverRemoval(server)).then(Boolean, async (error) => {
       if (signal.aborted || !hasCode(error, 'Unavailable', 'DeadlineExceeded')) throw error;
       await sleep(WRITE_RETRY_MS, signal);
       return false;
@@ -59,7 +59,7 @@ export function serveServers(api: Api, context: ServiceContext): void {
   api.server.add(ServerService, needs, {
     listServers: async () => ({ servers: await describeServers(api) }),
     createServerToken: async ({ lifetimeSeconds }) => ({
-      token: await inviteServer(store, context, lifetimeSeconds),
+      token: await createServerToken(store, context, lifetimeSeconds),
     }),
     async removeServer(request, { caller, signal }) {
       await removeServer(api, context, request, signal);

@@ -7,7 +7,7 @@ import { appNames, githubKeys } from '../../../../libs/model/apps/names.ts';
 import { numberOf, planRelease, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { RequestRemark } from '../../audit/http-auditor.ts';
+import type { HttpAuditSummary } from '../../audit/http-auditor.ts';
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import type { Platform } from '../platform.ts';
@@ -109,7 +109,7 @@ async function releaseCommit(platform: Platform, { app, secret }: LinkedApp, eve
   return `building v${number}${warning ? `; ${warning}` : ''}`;
 }
 
-export async function handleWebhook(platform: Platform, { request, response }: Exchange): Promise<RequestRemark> {
+export async function handleWebhook(platform: Platform, { request, response }: Exchange): Promise<HttpAuditSummary> {
   const header = (name: string): string => String(request.headers[name] ?? '').slice(0, 100);
   const body = await buffer(bodyOf(request, DELIVERY));
   const asForm = header('content-type').startsWith('application/x-www-form-urlencoded');
@@ -128,7 +128,7 @@ export async function handleWebhook(platform: Platform, { request, response }: E
     actor: { role: 'webhook', subject: `github:${textAt(payload, 'pusher', 'name')}`, tokenId: '' },
     objects: linked.map(({ app }) => `App/${keyOf(metaOf(app))}`),
   };
-  function ignore(why: string): RequestRemark {
+  function ignore(why: string): HttpAuditSummary {
     reply(response, why);
     return { ...signed, detail: why };
   }

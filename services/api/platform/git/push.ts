@@ -9,7 +9,7 @@ import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts
 import { printable } from '../../../../libs/basics/text/wording.ts';
 import { phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { RequestRemark } from '../../audit/http-auditor.ts';
+import type { HttpAuditSummary } from '../../audit/http-auditor.ts';
 import type { Exchange } from '../../transport/http/server.ts';
 import { appFor } from '../permissions.ts';
 import type { Platform } from '../platform.ts';
@@ -117,7 +117,7 @@ async function serveHook(
   platform: Platform,
   push: Omit<Push, 'print'>,
   { child, done }: GitConnection,
-): Promise<RequestRemark> {
+): Promise<HttpAuditSummary> {
   const [channel, messages] = child.stdio.slice(3) as [Duplex, Duplex];
   // These streams break when git exits, and git's exit code decides the result.
   for (const stream of [channel, messages]) stream.on('error', () => {});
@@ -144,7 +144,7 @@ async function serveHook(
 }
 
 /** Handles `git push`. */
-export async function receivePack(platform: Platform, exchange: Exchange): Promise<RequestRemark> {
+export async function receivePack(platform: Platform, exchange: Exchange): Promise<HttpAuditSummary> {
   const { caller, app, repository } = await openForCaller(platform, exchange);
   const config = [
     ['core.hooksPath', await installHook(platform)],

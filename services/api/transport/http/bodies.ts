@@ -2,17 +2,17 @@ import type { IncomingMessage } from 'node:http';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
 
-export interface Limit {
+export interface BodyLimit {
   /** As in "the push". */
   readonly what: string;
   readonly maxBytes: number;
 }
 
-export function tooLarge({ what, maxBytes }: Limit): BerthError {
+function tooLarge({ what, maxBytes }: BodyLimit): BerthError {
   return new BerthError('OutOfRange', `${what} is larger than the limit of ${describeBytes(maxBytes)}`);
 }
 
-export async function* limited(chunks: AsyncIterable<Uint8Array>, limit: Limit): AsyncIterable<Uint8Array> {
+export async function* limited(chunks: AsyncIterable<Uint8Array>, limit: BodyLimit): AsyncIterable<Uint8Array> {
   let bytes = 0;
   for await (const chunk of chunks) {
     bytes += chunk.length;
@@ -21,8 +21,8 @@ export async function* limited(chunks: AsyncIterable<Uint8Array>, limit: Limit):
   }
 }
 
-/** Giving up on it leaves the connection open, so that the refusal can be sent. */
-export function bodyOf(request: IncomingMessage, limit: Limit): AsyncIterable<Uint8Array> {
+/** A reader that stops early leaves the connection open, so that a refusal can still be sent. */
+export function bodyOf(request: IncomingMessage, limit: BodyLimit): AsyncIterable<Uint8Array> {
   if (Number(request.headers['content-length']) > limit.maxBytes) throw tooLarge(limit);
   return limited(request.iterator({ destroyOnReturn: false }), limit);
 }

@@ -16,7 +16,7 @@ export function requireOwnHost({ headers, socket }: IncomingMessage, ownUrl: str
   deny(`this port does not answer as ${quote(name)}; use ${ownUrl}, or set --api-http-url`);
 }
 
-/** Refuses what a page from anywhere else sends, be it only another port or another name under .localhost. */
+/** Refuses calls from a page of any other origin, even one that differs only in its port or its name under .localhost. */
 export function requireOwnOrigin({ headers }: IncomingMessage, ownUrl: string): void {
   if (headers.origin === undefined) return;
   const origin = parse(headers.origin);

@@ -48,7 +48,7 @@ export interface Exchange {
 /** A BerthError that it throws becomes a status and a line of plain text. */
 type HttpHandler = (exchange: Exchange) => Promise<void>;
 
-/** api's HTTP side. */
+/** api's HTTP port: the dashboard, JSON calls, git, uploads and webhooks. */
 export interface HttpServer {
   /** The first route whose method and path match takes the request. */
   route(method: string, path: RegExp, handler: HttpHandler): void;
@@ -75,7 +75,7 @@ export function reply(response: ServerResponse, body: string | object, status = 
   response.end(`${plain ? body : JSON.stringify(body)}\n`);
 }
 
-/** Has `server` get each connection by way of `optionalTls`. */
+/** Passes each of the server's connections through `optionalTls` first, which decrypts it if it is TLS. */
 function acceptTlsToo(server: Server, optionalTls: OptionalTls): void {
   const [readHttp] = server.listeners('connection');
   server.removeAllListeners('connection').on('connection', (socket) =>
@@ -99,9 +99,9 @@ export function createHttpServer(
     const route = routes.find(({ method, path }) => method === request.method && path.test(pathname));
     if (route === undefined) throw new BerthError('NotFound', 'there is nothing at this path');
     const params = route.path.exec(pathname)?.groups ?? {};
-    const awaited = createScope(signal);
+    const drainable = createScope(signal);
     requests.begin();
-    awaited.signal.addEventListener('abort', requests.end);
+    drainable.signal.addEventListener('abort', requests.end);
     await route.handler({
       request,
       response,
@@ -110,7 +110,7 @@ export function createHttpServer(
       token: tokenOf(request),
       signal,
       peer: request.socket.remoteAddress?.replace(/^::ffff:/, ''),
-      markEndless: () => awaited.abort(),
+      markEndless: () => drainable.abort(),
     });
   }
 
@@ -124,7 +124,7 @@ export function createHttpServer(
       if (response.headersSent) return void response.destroy();
       const status = (expected && STATUS_BY_CODE[err.code]) || 500;
       if (status === 401) response.setHeader('www-authenticate', 'Basic realm="Berth"');
-      // A client that is still sending reads the answer only once the rest has been taken.
+      // A client that is still sending reads the answer only after its whole body has been consumed.
       request.resume();
       reply(response, expected ? err.message : "internal error; see the API's log", status);
     });

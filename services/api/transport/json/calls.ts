@@ -19,7 +19,7 @@ export interface JsonApi {
   url(): string;
 }
 
-/** Never a Basic password, which a browser remembers and sends by itself. */
+/** Ignores a Basic password, since a browser remembers one and would send it for any page. */
 function bearerOf({ request, token }: Exchange): string {
   return /^bearer /i.test(request.headers.authorization ?? '') ? token : '';
 }
@@ -45,13 +45,13 @@ async function* resultsOf(
   for await (const response of responses) yield encodeResponse(method.output, response);
 }
 
-function expected({ log }: JsonApi, err: unknown): BerthError {
+function asBerthError({ log }: JsonApi, err: unknown): BerthError {
   if (err instanceof BerthError) return err;
   log.error({ err }, 'a call over HTTP failed');
   return new BerthError('Internal', "internal error; see the API's log");
 }
 
-/** A failure is the whole answer, or the last line of one that has begun. */
+/** Runs `work`. An error becomes the whole response, or the last line of a response that has begun. */
 async function answer(api: JsonApi, exchange: Exchange, work: () => Promise<void>): Promise<void> {
   const { request, response, signal } = exchange;
   response.setHeader('cache-control', 'no-store');
@@ -62,7 +62,7 @@ async function answer(api: JsonApi, exchange: Exchange, work: () => Promise<void
     response.end();
   } catch (thrown) {
     if (signal.aborted) return;
-    const error = expected(api, thrown);
+    const error = asBerthError(api, thrown);
     const body = { error: toJsonError(error) };
     if (response.headersSent) return void response.end(`${JSON.stringify(body)}\n`);
     if (error.code === 'Unauthenticated') response.setHeader('www-authenticate', 'Bearer realm="Berth"');
@@ -87,11 +87,11 @@ function readBundle(json: JsonValue): { method: string; request?: JsonValue }[] 
   throw new BerthError('InvalidArgument', `send a list of 1 to ${BUNDLED_CALLS_MAX} {"method": …, "request": …}`);
 }
 
-/** Several calls on one connection, since a browser opens only six. Each is authenticated and judged as if alone. */
+/** Several calls on one connection, since a browser opens only six. Each is authenticated and authorized by itself. */
 export function serveBundle(api: JsonApi, exchange: Exchange): Promise<void> {
   return answer(api, exchange, async () => {
     const { response, signal } = exchange;
-    // Through a call's own gate, so that a refusal is audited.
+    // Borrows one method's authenticator, so that a refusal is audited.
     const { method, authenticate } = api.calls.find('berth.v1.TokenService/GetIdentity');
     await authenticate(bearerOf(exchange), { method, peer: exchange.peer });
     const bundle = readBundle(await readJson(exchange.request));
@@ -105,7 +105,7 @@ export function serveBundle(api: JsonApi, exchange: Exchange): Promise<void> {
         }
         await writeLine(exchange, { call, end: true });
       } catch (error) {
-        if (!signal.aborted) await writeLine(exchange, { call, error: toJsonError(expected(api, error)) });
+        if (!signal.aborted) await writeLine(exchange, { call, error: toJsonError(asBerthError(api, error)) });
       }
     });
     await Promise.allSettled(running);

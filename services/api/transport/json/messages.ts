@@ -14,7 +14,7 @@ function invalid(what: string, cause: unknown): BerthError {
   return new BerthError('InvalidArgument', `${what}: ${messageOf(cause).slice(0, CAUSE_MAX_LENGTH)}`, { cause });
 }
 
-/** Ahead of parsing, which would first build every level. */
+/** Runs before JSON.parse, which would build every level before the depth could be checked. */
 function checkDepth(text: string): void {
   let depth = 0;
   let inString = false;
@@ -49,7 +49,7 @@ export function decodeRequest(schema: DescMessage, json: JsonValue): Message {
   }
 }
 
-/** A handler may leave fields out at any depth. By way of its bytes, it becomes what a gRPC client would get. */
+/** A handler may leave fields out at any depth. Encoding and decoding gives the message that a gRPC client gets. */
 export function encodeResponse(schema: DescMessage, response: unknown): JsonValue {
   return toJson(schema, fromBinary(schema, toBinary(schema, response as AnyInit)));
 }

@@ -13,7 +13,7 @@ export interface PublicCall {
 }
 
 export interface PublicCalls {
-  /** Notes each public service that is added to it. Whatever wraps this server applies to HTTP as it does to gRPC. */
+  /** Remembers each public service that is added. The guard wraps this server, so it covers JSON as it does gRPC. */
   readonly server: RpcServer;
   /** By "berth.v1.Service/Method". Throws if there is none, or if HTTP cannot carry it. */
   find(name: string): PublicCall;
