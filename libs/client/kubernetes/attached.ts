@@ -9,11 +9,6 @@ import { type Channel, createClient } from '../../transport/rpc/client.ts';
 import { decodeObject } from '../../transport/store/objects.ts';
 import type { Store } from '../../transport/store/store.ts';
 
-/** The namespace of the Secrets that hold attached clusters' kubeconfigs. */
-export const KUBECONFIG_NAMESPACE = 'berth-system';
-export const KUBECONFIG_SECRET_TYPE = 'berth/kubeconfig';
-export const KUBECONFIG_KEY = 'kubeconfig';
-
 /** The kinds of an attached cluster that pod-source publishes, each in a feed of its own. None is stored. */
 export const PUBLISHED_KINDS: readonly Kind[] = [
   kinds.Pod,

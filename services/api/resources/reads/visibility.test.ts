@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { WatchEventType } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { follow } from '../../../../libs/client/berth/follow.ts';
-import { KUBECONFIG_SECRET_TYPE } from '../../../../libs/client/kubernetes/attached.ts';
+import { KUBECONFIG_SECRET_TYPE } from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import { kinds, unwrap } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';

@@ -2,7 +2,7 @@ import { create, isMessage } from '@bufbuild/protobuf';
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { NamespaceSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../../gen/berth/v1/token_service_pb.ts';
-import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/attached.ts';
+import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Draft } from '../../../../libs/decisions/kinds/requests.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';

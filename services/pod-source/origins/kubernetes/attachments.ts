@@ -3,7 +3,7 @@ import { type Cluster, ClusterStatusSchema } from '../../../../gen/berth/v1/clus
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/attached.ts';
+import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';

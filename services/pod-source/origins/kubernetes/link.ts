@@ -2,17 +2,17 @@ import type { Cluster } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import { untilAborted } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import {
-  KUBECONFIG_KEY,
-  KUBECONFIG_NAMESPACE,
-  KUBECONFIG_SECRET_TYPE,
-} from '../../../../libs/client/kubernetes/attached.ts';
 import { createKubeClient, type KubeClient } from '../../../../libs/client/kubernetes/client.ts';
 import {
   inClusterContext,
   type KubeContext,
   parseStoredKubeconfig,
 } from '../../../../libs/client/kubernetes/kubeconfig.ts';
+import {
+  KUBECONFIG_KEY,
+  KUBECONFIG_NAMESPACE,
+  KUBECONFIG_SECRET_TYPE,
+} from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import { followLocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
 import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
