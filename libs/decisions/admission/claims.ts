@@ -24,7 +24,7 @@ function checkSize({ resources }: ClaimSpec, field: Field): boolean {
       bytes = amount || bytes;
     }
   }
-  if (bytes === 0) field.at('requests').item('storage').refuse('is required: a size above zero, such as 10Gi');
+  if (bytes === 0) field.at('requests').item('storage').refuseMissing('is required: a size above zero, such as 10Gi');
   return bytes > 0;
 }
 
@@ -74,7 +74,7 @@ export function checkInlineVolume({ driver, volumeAttributes, fsType }: InlineSo
   }
   const attributes = field.at('volumeAttributes');
   const { vgName, size = INLINE_DEFAULT_SIZE } = volumeAttributes;
-  if (!vgName) attributes.item('vgName').refuse('is required: the volume group to use');
+  if (!vgName) attributes.item('vgName').refuseMissing('is required: the volume group to use');
   if (checkQuantity('storage', size, attributes.item('size')) === 0)
     attributes.item('size').refuse('must be above zero');
   checkOptionalChoice(fsType, field.at('fsType'), FS_TYPES);

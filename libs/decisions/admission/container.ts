@@ -27,7 +27,7 @@ export interface Surroundings {
 function admitImage(container: Container, field: Field): void {
   const { image } = container;
   if (image === '') {
-    if (container.command.length === 0) field.refuse('needs an image, or a command to run as a host process');
+    if (container.command.length === 0) field.refuseMissing('needs an image, or a command to run as a host process');
   } else {
     if (/[^!-~]/.test(image)) field.at('image').refuse(`${quote(image)} is not an image's name`);
     const [name = '', digest] = image.split('@');

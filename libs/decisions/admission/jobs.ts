@@ -18,7 +18,7 @@ export function admitJobSpec(spec: JobSpec, field: Field): void {
   checkRange(spec.ttlSecondsAfterFinished, field.at('ttlSecondsAfterFinished'), 0);
   checkChoice(spec.completionMode, field.at('completionMode'), ['NonIndexed', 'Indexed']);
   if (spec.completionMode === 'Indexed' && spec.completions === undefined) {
-    field.at('completions').refuse('is required when completionMode is Indexed');
+    field.at('completions').refuseMissing('is required when completionMode is Indexed');
   }
   admitTemplate(spec.template, field.at('template'), { restartPolicies: ['OnFailure', 'Never'] });
 }

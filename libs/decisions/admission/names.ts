@@ -58,7 +58,7 @@ const labelWord: NameForm = {
 export const SET_OPERATORS = ['In', 'NotIn', 'Exists', 'DoesNotExist'];
 
 export function checkName(name: string, field: Field, { pattern, maxLength, advice }: NameForm): void {
-  if (name === '') field.refuse('is required');
+  if (name === '') field.refuseMissing('is required');
   else if (name.length > maxLength) field.refuse(`${quote(name)} is longer than ${maxLength} characters`);
   else if (!pattern.test(name)) field.refuse(`${quote(name)} is not valid; use ${advice}`);
 }

@@ -34,7 +34,8 @@ export function checkTargets({ nodes, nodeSelector }: NodeTargets, field: Field)
 
 function checkCommand({ exec, script, template, handler }: StepCommand, field: Field): void {
   const given = [exec.length > 0, script !== '', template, handler].filter(Boolean);
-  if (given.length !== 1) field.refuse('needs exactly one of exec, script, template or handler, and not an empty one');
+  if (given.length !== 1)
+    field.refuseMissing('needs exactly one of exec, script, template or handler, and not an empty one');
   if (exec[0] === '') field.at('exec').item(0).refuse('must name a program');
   field.each('exec', exec, checkNoNul);
   checkNoNul(script, field.at('script'));
@@ -61,7 +62,7 @@ export function admitStep(step: Step, field: Field): void {
   if (step.expirySeconds !== step.timeoutSeconds)
     checkRange(step.expirySeconds, field.at('expirySeconds'), 1, TIMEOUT_MAX_SECONDS);
   checkRange(step.retries, field.at('retries'), 0, RETRIES_MAX);
-  if (step.commands.length === 0) field.at('commands').refuse('needs at least one command');
+  if (step.commands.length === 0) field.at('commands').refuseMissing('needs at least one command');
   for (const list of ['before', 'commands', 'after'] as const) field.each(list, step[list], checkCommand);
   if (step.drain) {
     step.drain.timeoutSeconds ||= DEFAULT_DRAIN_TIMEOUT_SECONDS;

@@ -39,7 +39,7 @@ export function checkNodeTerm({ matchExpressions, matchFields }: NodeSelectorTer
 
 function checkNodeAffinity(affinity: NodeAffinity, field: Field): void {
   const terms = affinity[REQUIRED]?.nodeSelectorTerms;
-  if (terms?.length === 0) field.at(REQUIRED).at('nodeSelectorTerms').refuse('needs at least one term');
+  if (terms?.length === 0) field.at(REQUIRED).at('nodeSelectorTerms').refuseMissing('needs at least one term');
   field.at(REQUIRED).each('nodeSelectorTerms', terms ?? [], checkNodeTerm);
   field.each(PREFERRED, affinity[PREFERRED], ({ weight, preference }, item) => {
     checkRange(weight, item.at('weight'), 1, 100);
@@ -85,7 +85,7 @@ function checkSpread(spread: TopologySpreadConstraint, field: Field): void {
   if (spread.labelSelector === undefined) field.warn('has no labelSelector, so it counts no pods and spreads nothing');
   checkRange(spread.minDomains, field.at('minDomains'), 1);
   if (spread.minDomains !== undefined && spread.whenUnsatisfiable === 'ScheduleAnyway') {
-    field.at('minDomains').refuse('needs whenUnsatisfiable: DoNotSchedule');
+    field.at('minDomains').refuseMissing('needs whenUnsatisfiable: DoNotSchedule');
   }
   checkOptionalChoice(spread.nodeAffinityPolicy, field.at('nodeAffinityPolicy'), ['Honor', 'Ignore']);
   checkOptionalChoice(spread.nodeTaintsPolicy, field.at('nodeTaintsPolicy'), ['Honor', 'Ignore']);

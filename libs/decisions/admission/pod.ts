@@ -43,7 +43,7 @@ function admitContainers(spec: PodSpec, field: Field, volumeNames: ReadonlySet<s
     admitOne(container, item, false);
     if (container.restartPolicy !== '') item.at('restartPolicy').refuse('is allowed only in an init container');
   });
-  if (spec.containers.length === 0) field.at('containers').refuse('needs at least one container');
+  if (spec.containers.length === 0) field.at('containers').refuseMissing('needs at least one container');
 }
 
 export function admitPodSpec(spec: PodSpec, field: Field, role: PodRole): void {

@@ -19,7 +19,7 @@ function admitActions(
   field: Field,
   container: Container,
 ): void {
-  if (exec?.command.length === 0) field.at('exec').at('command').refuse('is required');
+  if (exec?.command.length === 0) field.at('exec').at('command').refuseMissing('is required');
   if (exec) field.at('exec').each('command', exec.command, checkNoNul);
   if (httpGet === undefined) return;
   const request = field.at('httpGet');

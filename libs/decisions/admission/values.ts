@@ -9,13 +9,14 @@ const BYTE_RESOURCE = /^(memory|storage|ephemeral-storage|hugepages-.+)$/;
 export const IMMUTABLE = 'cannot be changed; delete the object and apply it again';
 
 export function isPresent<Value>(value: Value | undefined, field: Field): value is Value {
-  if (value === undefined) field.refuse('is required');
+  if (value === undefined) field.refuseMissing('is required');
   return value !== undefined;
 }
 
 export function checkChoice(value: string, field: Field, choices: readonly string[]): boolean {
   if (choices.includes(value)) return true;
-  field.refuse(value === '' ? `is required: ${anyOf(choices)}` : `must be ${anyOf(choices)}, not ${quote(value)}`);
+  if (value === '') field.refuseMissing(`is required: ${anyOf(choices)}`);
+  else field.refuse(`must be ${anyOf(choices)}, not ${quote(value)}`);
   return false;
 }
 
@@ -29,14 +30,14 @@ export function checkRange(value: number | undefined, field: Field, min: number,
 }
 
 export function checkPort(port: number, field: Field): void {
-  if (port === 0) field.refuse('is required: a port from 1 to 65535');
+  if (port === 0) field.refuseMissing('is required: a port from 1 to 65535');
   else checkRange(port, field, 1, 65_535);
 }
 
 /** Exactly one of these fields must be set. */
 export function checkOneOf<Holder>(holder: Holder, field: Field, names: readonly (keyof Holder & string)[]): void {
   const given = names.filter((name) => holder[name] !== undefined);
-  if (given.length === 0) field.refuse(`needs one of ${anyOf(names)}`);
+  if (given.length === 0) field.refuseMissing(`needs one of ${anyOf(names)}`);
   if (given.length > 1) field.refuse(`has ${given.join(' and ')}, but may have only one`);
 }
 
@@ -83,7 +84,7 @@ export function checkNoNul(text: string, field: Field): void {
 
 export function checkPath(path: string, field: Field, form: 'absolute' | 'relative' | 'any'): void {
   checkNoNul(path, field);
-  if (path === '') field.refuse('is required');
+  if (path === '') field.refuseMissing('is required');
   else if (path.split('/').includes('..')) field.refuse(`${quote(path)} must not contain ".."`);
   else if (form === 'absolute' && !path.startsWith('/')) field.refuse(`${quote(path)} must start with "/"`);
   else if (form === 'relative' && path.startsWith('/')) field.refuse(`${quote(path)} must not start with "/"`);

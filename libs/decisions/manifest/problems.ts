@@ -21,9 +21,12 @@ export interface ManifestProblem extends FieldProblem {
   readonly subject: string;
 }
 
-export function locate({ object, file, lineOf }: Manifest, { field, message, warning }: FieldProblem): ManifestProblem {
+export function locate(
+  { object, file, lineOf }: Manifest,
+  { field, message, warning, isMissing }: FieldProblem,
+): ManifestProblem {
   const subject = `${kindOf(object).name} ${metaOf(object).name}`.trim();
-  return { file, line: lineOf(field), subject, field, message, warning };
+  return { file, line: lineOf(field), subject, field, message, warning, isMissing };
 }
 
 /** Locates the problems in a reply from the API. Each `index` is a position in `manifests`. */

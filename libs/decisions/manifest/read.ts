@@ -95,7 +95,7 @@ const parentOf = (field: string): string => field.slice(0, Math.max(0, field.las
 function followsFrom(problem: ManifestProblem, refusal: ManifestProblem): boolean {
   if (isWithin(problem.field, refusal.field)) return true;
   const around = parentOf(refusal.field);
-  return /^(is required|needs )/.test(problem.message) && [problem.field, parentOf(problem.field)].includes(around);
+  return problem.isMissing === true && [problem.field, parentOf(problem.field)].includes(around);
 }
 
 /** Admits each object as a new one, in place, for use without a cluster. */

@@ -4,6 +4,8 @@ export interface FieldProblem {
   readonly message: string;
   /** A warning does not stop an apply. */
   readonly warning: boolean;
+  /** Set if the problem is that something was left out. */
+  readonly isMissing?: true;
 }
 
 /** A position in an object, at which validation records problems. Its path is computed only when there is a problem. */
@@ -47,6 +49,11 @@ export class Field {
 
   refuse(message: string): void {
     this.problems.push({ field: this.path, message, warning: false });
+  }
+
+  /** Refuses the object because this field, or something in it, was left out. */
+  refuseMissing(message: string): void {
+    this.problems.push({ field: this.path, message, warning: false, isMissing: true });
   }
 
   warn(message: string): void {

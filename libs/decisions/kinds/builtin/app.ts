@@ -47,7 +47,7 @@ function admitStorage(storage: AppStorage | undefined, field: Field, before: App
   }
   storage.mountPath ||= '/data';
   checkPath(storage.mountPath, field.at('mountPath'), 'absolute');
-  if ((storage.plan === '') === (storage.size === '')) field.refuse('needs either a plan or a size');
+  if ((storage.plan === '') === (storage.size === '')) field.refuseMissing('needs either a plan or a size');
   checkAppStorage(storage, field, before);
 }
 

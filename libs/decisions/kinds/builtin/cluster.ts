@@ -9,7 +9,7 @@ import { defineKind } from '../definition.ts';
 function admitCluster({ metadata, spec }: Cluster, root: Field): void {
   if (metadata?.name === LOCAL_CLUSTER) root.at('metadata.name').refuse("is the name of Berth's own cluster");
   if (spec === undefined || spec.inCluster === (spec.secretName !== '')) {
-    root.at('spec').refuse('needs either secretName or inCluster');
+    root.at('spec').refuseMissing('needs either secretName or inCluster');
     return;
   }
   if (spec.secretName) checkName(spec.secretName, root.at('spec.secretName'), nameForms.subdomain);

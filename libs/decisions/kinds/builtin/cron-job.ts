@@ -14,7 +14,7 @@ import { defineKind, TENANTS_WRITE } from '../definition.ts';
 const SCHEDULE_MAX_LENGTH = 512;
 
 function checkSchedule(schedule: string, field: Field): void {
-  if (schedule === '') field.refuse('is required');
+  if (schedule === '') field.refuseMissing('is required');
   else if (schedule.includes('TZ=')) field.refuse('must not name a time zone; use timeZone');
   else if (schedule.length > SCHEDULE_MAX_LENGTH || !hasScheduleShape(schedule)) {
     field.refuse(`${quote(schedule)} must be five fields (minute, hour, day, month, weekday) or a name such as @daily`);

@@ -25,7 +25,7 @@ function checkBackend(backend: IngressBackend | undefined, field: Field): void {
   if (!isPresent(service, field.at('service'))) return;
   checkName(service.name, field.at('service.name'), nameForms.label);
   const { name = '', number = 0 } = service.port ?? {};
-  if ((name === '') === (number === 0)) field.at('service.port').refuse('needs either a name or a number');
+  if ((name === '') === (number === 0)) field.at('service.port').refuseMissing('needs either a name or a number');
   else if (name === '') checkPort(number, field.at('service.port.number'));
   else checkName(name, field.at('service.port.name'), nameForms.label);
 }
@@ -59,10 +59,10 @@ function admitIngress(ingress: Ingress, root: Field): void {
   const field = root.at('spec');
   if (!isPresent(spec, field)) return;
   if (spec.defaultBackend) checkBackend(spec.defaultBackend, field.at('defaultBackend'));
-  else if (spec.rules.length === 0) field.refuse('needs rules or a defaultBackend');
+  else if (spec.rules.length === 0) field.refuseMissing('needs rules or a defaultBackend');
   field.each('rules', spec.rules, ({ host, http }, item) => {
     if (host !== '') checkHost(host, item.at('host'));
-    if (http?.paths.length === 0) item.at('http.paths').refuse('needs at least one path');
+    if (http?.paths.length === 0) item.at('http.paths').refuseMissing('needs at least one path');
     item.at('http').each('paths', http?.paths ?? [], admitIngressPath);
   });
   field.each('tls', spec.tls, ({ hosts, secretName }, item) => {

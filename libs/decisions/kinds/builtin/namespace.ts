@@ -33,7 +33,7 @@ function admitNamespace(namespace: Namespace, root: Field, existing: Namespace |
     checkRoles(spec.grant?.roles ?? [], field.at('grant'));
     if (existing && spec.owner !== ownerOf(existing)) field.at('owner').refuse(IMMUTABLE);
     else if (spec.owner && name === DEFAULT_NAMESPACE) field.at('owner').refuse('cannot be set on this namespace');
-    if (spec.grant && !spec.owner) field.at('grant').refuse('needs an owner to grant the roles to');
+    if (spec.grant && !spec.owner) field.at('grant').refuseMissing('needs an owner to grant the roles to');
   }
   if (spec?.owner) labels[OWNER_LABEL] = spec.owner;
   else if (OWNER_LABEL in labels) root.at('metadata.labels').item(OWNER_LABEL).refuse('is set from spec.owner');

@@ -34,12 +34,12 @@ function admitOperation({ spec }: Operation, root: Field, existing: Operation | 
   checkOptionalName(spec.queue, field.at('queue'), nameForms.subdomain);
   checkPayload(Buffer.byteLength(spec.input), field.at('input'));
   if (spec.steps.length === 0 || spec.steps.length > STEPS_MAX) {
-    field.at('steps').refuse(`needs from 1 to ${STEPS_MAX} steps, but has ${spec.steps.length}`);
+    field.at('steps').refuseMissing(`needs from 1 to ${STEPS_MAX} steps, but has ${spec.steps.length}`);
     return;
   }
 
   const hasTargets = [spec, ...spec.steps].some(namesTargets);
-  if (!hasTargets) field.refuse('needs nodes or nodeSelector; "nodeSelector: {}" selects every node');
+  if (!hasTargets) field.refuseMissing('needs nodes or nodeSelector; "nodeSelector: {}" selects every node');
   const checkUnique = createUniqueCheck();
   for (const [index, step] of spec.steps.entries()) {
     const item = field.at('steps').item(index);

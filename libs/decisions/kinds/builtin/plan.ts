@@ -53,7 +53,7 @@ function admitStorage(spec: PlanSpec, field: Field): void {
   const { resources, hard, roles, images } = spec;
   const misplaced = { resources, hard: Object.keys(hard).length, roles: roles.length, images: images.length };
   for (const [name, given] of Object.entries(misplaced)) if (given) field.at(name).refuse('is for a Compute plan');
-  if (spec.storage === '') field.at('storage').refuse('is required');
+  if (spec.storage === '') field.at('storage').refuseMissing('is required');
   else if (checkQuantity('storage', spec.storage, field.at('storage')) === 0) {
     field.at('storage').refuse('must be more than 0');
   }

@@ -21,7 +21,8 @@ function admitSecret(secret: Secret, root: Field, existing: Secret | undefined):
   secret.type ||= 'Opaque';
   checkDataSize(root.at('data'), secret.data);
   for (const key of KEYS_BY_SECRET_TYPE.get(secret.type) ?? []) {
-    if (!Object.hasOwn(secret.data, key)) root.at('data').item(key).refuse(`is required in a ${secret.type} Secret`);
+    if (!Object.hasOwn(secret.data, key))
+      root.at('data').item(key).refuseMissing(`is required in a ${secret.type} Secret`);
   }
   if (existing && (existing.type || 'Opaque') !== secret.type) root.at('type').refuse(IMMUTABLE);
   if (!existing?.immutable) return;

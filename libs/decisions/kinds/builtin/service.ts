@@ -41,18 +41,19 @@ function admitService(service: Service, root: Field, existing: Service | undefin
     if (isIP(spec.clusterIp)) field.at('clusterIP').warn('is ignored: Services have no virtual addresses');
     else if (spec.clusterIp !== '') field.at('clusterIP').refuse(`must be None, not ${quote(spec.clusterIp)}`);
     spec.clusterIp = '';
-    if (spec.ports.length === 0) field.at('ports').refuse('needs at least one port');
+    if (spec.ports.length === 0) field.at('ports').refuseMissing('needs at least one port');
   }
   const [checkUniqueName, checkUniquePort] = [createUniqueCheck(), createUniqueCheck()];
   field.each('ports', spec.ports, (port, item) => {
     admitServicePort(port, item);
-    if (port.name === '' && spec.ports.length > 1) item.at('name').refuse('is required when there are several ports');
+    if (port.name === '' && spec.ports.length > 1)
+      item.at('name').refuseMissing('is required when there are several ports');
     checkUniqueName(port.name, item.at('name'));
     checkUniquePort(`${port.port}/${port.protocol}`, item.at('port'));
     if (spec.type !== 'ClusterIP' || port.nodePort === 0) return;
     // Changing the type in the output of `get` gives up the port that was assigned.
     if (existing?.spec?.ports.some(({ nodePort }) => nodePort === port.nodePort)) port.nodePort = 0;
-    else item.at('nodePort').refuse('needs the type NodePort or LoadBalancer');
+    else item.at('nodePort').refuseMissing('needs the type NodePort or LoadBalancer');
   });
 }
 

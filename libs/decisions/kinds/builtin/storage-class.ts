@@ -53,7 +53,7 @@ function admitStorageClass(object: StorageClass, root: Field): void {
   checkChoice(object.volumeBindingMode, root.at('volumeBindingMode'), ['WaitForFirstConsumer', 'Immediate']);
   root.each('mountOptions', object.mountOptions, checkNoNul);
   const provisioner = root.at('provisioner');
-  if (object.provisioner === '') provisioner.refuse(`is required: ${PROVISIONER}`);
+  if (object.provisioner === '') provisioner.refuseMissing(`is required: ${PROVISIONER}`);
   else if (PROVISIONERS.includes(object.provisioner)) checkParameters(object, root.at('parameters'));
   else
     provisioner.warn(
