@@ -7,9 +7,6 @@ import type { Bus } from '../libs/transport/bus/bus.ts';
 import { createMemoryBus } from '../libs/transport/bus/memory-bus.ts';
 import { type ClusterKeys, parseKeys, readOrCreateKeys } from '../libs/transport/trust/keys.ts';
 
-/** Held in the home folder for as long as `berth up` or `berth agent` runs. */
-export const UP_LOCK = 'up';
-
 interface BusOptions {
   /** Given by control-plane processes only. */
   readonly keys?: ClusterKeys;

@@ -1,4 +1,4 @@
-import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import { refuse } from '../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../libs/basics/process/logger.ts';
 import type { ValuesOf } from '../libs/basics/process/settings.ts';
 import type { JoinToken } from '../libs/transport/trust/join-token.ts';
@@ -36,7 +36,7 @@ export interface Machine {
 async function ownAddressOf({ address, uplink }: Enrolled): Promise<string> {
   const found = address && isOwnAddress(address) ? address : ((await addressTowards(uplink.apiAddresses)) ?? address);
   if (found) return found;
-  throw new BerthError('FailedPrecondition', "no interface leads to the API; give this machine's address with --host");
+  refuse("no interface leads to the API; give this machine's address with --host");
 }
 
 /** Joins if need be, then runs a node's agent and router on the node's own credentials. */

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
-import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import { refuse } from '../libs/basics/errors/berth-error.ts';
 import { isLoopback } from '../libs/basics/net/address.ts';
 import type { Logger } from '../libs/basics/process/logger.ts';
 import type { ValuesOf } from '../libs/basics/process/settings.ts';
@@ -30,7 +30,7 @@ function ownAddress(wildcard: string): string {
     .filter(({ internal, scopeid }) => !internal && !scopeid);
   const found = usable.find(({ family }) => family === 'IPv4') ?? (wildcard.includes(':') ? usable[0] : undefined);
   if (found) return found.address;
-  throw new BerthError('FailedPrecondition', 'this machine has no address beyond loopback; give one with --advertise');
+  refuse('this machine has no address beyond loopback; give one with --advertise');
 }
 
 /** Where an agent or a router listens, and the address of its pods. That must be an IP address, never a name. */

@@ -1,5 +1,5 @@
 import { isIP } from 'node:net';
-import { BerthError } from '../libs/basics/errors/berth-error.ts';
+import { invalid, refuse } from '../libs/basics/errors/berth-error.ts';
 import { isLoopback } from '../libs/basics/net/address.ts';
 import {
   choiceSetting,
@@ -12,7 +12,7 @@ import { monitorSettings } from './monitor/monitor.ts';
 
 function parseHost(text: string): string {
   if (isIP(text) !== 0) return text;
-  throw new BerthError('InvalidArgument', `expected one of this machine's IP addresses, got ${JSON.stringify(text)}`);
+  invalid(`expected one of this machine's IP addresses, got ${JSON.stringify(text)}`);
 }
 
 /** A name or IP address by which one machine can be reached. */
@@ -22,7 +22,7 @@ export function isHostName(text: string): boolean {
 
 function parseName(text: string): string {
   if (isHostName(text)) return text;
-  throw new BerthError('InvalidArgument', `expected a host name or an IP address, got ${JSON.stringify(text)}`);
+  invalid(`expected a host name or an IP address, got ${JSON.stringify(text)}`);
 }
 
 /** For any process that runs services. */
@@ -68,8 +68,7 @@ function plainHostsOf(urls: string): string[] {
 export function checkClosed({ insecure }: { insecure: boolean }, ...urls: string[]): void {
   const open = urls.flatMap(plainHostsOf).find((host) => !isLoopback(host));
   if (open === undefined || insecure) return;
-  throw new BerthError(
-    'FailedPrecondition',
+  refuse(
     `${open} is not a loopback address, and traffic to it would not be encrypted; add --insecure on a network you trust`,
   );
 }

@@ -11,7 +11,7 @@ import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import { switchSetting, textSetting } from '../../libs/basics/process/settings.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
-import { UP_LOCK } from '../../server/bus-and-keys.ts';
+import { UP_LOCK } from '../../server/lifecycle/shutdown.ts';
 import { describeBackup } from '../../server/restore/verify.ts';
 import { checkClosed } from '../../server/settings.ts';
 import { settings as apiSettings } from '../../services/api/settings.ts';

@@ -3,7 +3,7 @@ import { rm } from 'node:fs/promises';
 import { networkInterfaces } from 'node:os';
 import { join } from 'node:path';
 import { settlesWithin } from '../../libs/basics/async/wait.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { addressOf, type ServerInfo } from '../../libs/transport/service/servers.ts';
 import { type CertificateFiles, keepCertificateFiles } from '../../libs/transport/trust/renewal.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
@@ -73,8 +73,7 @@ export async function startEtcd(
   const folder = etcdFolder(home);
   const dataFolder = join(folder, 'data');
   if (server.standing === 'member' && !hasEtcdData(home)) {
-    throw new BerthError(
-      'FailedPrecondition',
+    refuse(
       `${dataFolder} is gone, and a member that has forgotten its votes must not return; run "berth server remove ` +
         `${server.name}" on another server and join again, or restore a backup into an empty home folder`,
     );

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { rename } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts';
@@ -31,10 +31,7 @@ export async function checkBackup(
   const summary = await verifyBackup(file, passphrase);
   const keys = parseKeys(summary.header.keys, file);
   if (existsSync(keysFile || homeFiles.keys(home)) && (await openKeys(home, keysFile)).secret !== keys.secret) {
-    throw new BerthError(
-      'FailedPrecondition',
-      `${home} belongs to another cluster than ${file}; use another BERTH_HOME`,
-    );
+    refuse(`${home} belongs to another cluster than ${file}; use another BERTH_HOME`);
   }
   return {
     keys,

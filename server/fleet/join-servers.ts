@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { ServerJoinService } from '../../gen/berth/internal/v1/servers_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { readIfPresent, writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import { packageVersion } from '../../libs/basics/process/version.ts';
@@ -15,7 +15,7 @@ async function checkSameCluster(home: string, fingerprint: string): Promise<void
   const path = homeFiles.keys(home);
   const saved = await readIfPresent(path);
   if (!saved || fingerprintOf(parseKeys(saved.toString(), path).authority.certificate) === fingerprint) return;
-  throw new BerthError('FailedPrecondition', `${home} belongs to another cluster; use another BERTH_HOME`);
+  refuse(`${home} belongs to another cluster; use another BERTH_HOME`);
 }
 
 /** Spends the token, saves the cluster's keys in the home folder, and returns the other servers. */

@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { createDeferred, createScope } from '../../libs/basics/async/wait.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
 import {
@@ -50,7 +50,7 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   const file = await enrol(options);
   const { name, host, ports, standing } = file.state();
   if (standing !== 'founding' && options.keys === '' && !existsSync(homeFiles.keys(home))) {
-    throw new BerthError('FailedPrecondition', `${homeFiles.keys(home)} is gone; copy it from another server`);
+    refuse(`${homeFiles.keys(home)} is gone; copy it from another server`);
   }
   const keys = backup?.keys ?? (await openKeys(home, options.keys));
   const open = createScope();

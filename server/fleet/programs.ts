@@ -1,6 +1,6 @@
 import { accessSync, constants, statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 
 /** Debian installs nats-server in sbin, which is not in an ordinary user's PATH. */
 const ALSO_SEARCHED = ['/usr/local/sbin', '/usr/sbin'];
@@ -28,8 +28,7 @@ export function findProgram(
     .find(isProgram);
   if (found) return found;
   const { debian, homebrew, instead } = PACKAGES[name];
-  throw new BerthError(
-    'FailedPrecondition',
+  refuse(
     `${name} is not installed; run "apt install ${debian}" or "brew install ${homebrew}", or name your own with ${instead}`,
   );
 }

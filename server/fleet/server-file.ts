@@ -26,16 +26,17 @@ const pathIn = (home: string): string => join(home, 'server.json');
 export async function readServerState(home: string): Promise<ServerState | undefined> {
   const saved = await readIfPresent(pathIn(home));
   if (saved === undefined) return undefined;
-  const refuse = (why: string): BerthError => new BerthError('FailedPrecondition', `${pathIn(home)} ${why}`);
+  const unusable = (why: string): BerthError => new BerthError('FailedPrecondition', `${pathIn(home)} ${why}`);
   let state: (ServerState & { format: number }) | null;
   try {
     state = JSON.parse(saved.toString().trim());
   } catch {
     state = null;
   }
-  if (typeof state?.format === 'number' && state.format > FORMAT_VERSION) throw refuse('was written by a newer Berth');
+  if (typeof state?.format === 'number' && state.format > FORMAT_VERSION)
+    throw unusable('was written by a newer Berth');
   if (state?.name && state.ports && STANDINGS.includes(state.standing) && Array.isArray(state.peers)) return state;
-  throw refuse('is damaged; put back a copy, or remove this server and join it again with an empty home folder');
+  throw unusable('is damaged; put back a copy, or remove this server and join it again with an empty home folder');
 }
 
 export async function writeServerFile(home: string, first: ServerState): Promise<ServerFile> {

@@ -1,11 +1,11 @@
 import { isIP } from 'node:net';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../libs/basics/errors/berth-error.ts';
 import { secretSetting, switchSetting, textSetting } from '../../libs/basics/process/settings.ts';
 
 function parseListen(text: string): string {
   if (text === '' || (isIP(text) !== 0 && !/^[0:.]+$/.test(text))) return text;
   const expected = 'the IP address by which other machines reach this one, without a port';
-  throw new BerthError('InvalidArgument', `expected ${expected}, got ${JSON.stringify(text)}`);
+  invalid(`expected ${expected}, got ${JSON.stringify(text)}`);
 }
 
 export const serverSettings = {

@@ -1,7 +1,10 @@
 import { createDeferred, settlesWithin } from '../../libs/basics/async/wait.ts';
 import { exit, exitOnUncaughtError } from '../../libs/basics/process/exit.ts';
-import type { Logger } from '../../libs/basics/process/logger.ts';
+import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
+import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 
+/** Held in the home folder for as long as `berth up` or `berth agent` runs. */
+export const UP_LOCK = 'up';
 const CLOSE_TIMEOUT_MS = 10_000;
 /** npm forwards a Ctrl-C to its child, which already got one from the terminal. A repeat this soon is ignored. */
 const ECHO_WINDOW_MS = 1_000;
@@ -29,20 +32,34 @@ export interface Teardown extends Closable {
   add<Added extends Closable>(closable: Added): Added;
 }
 
-export interface Reporting {
-  readonly log: Logger;
+export interface HostOptions {
+  /** A folder to lock, so that no other process runs from it. */
+  readonly home?: string;
+  readonly logLevel: string;
+  /** Added to every line of the log. */
+  readonly service?: string;
   /** Tells the user why the services could not run, and sets the exit code. */
   reportFailure(error: unknown): void;
 }
 
+interface HostedProcess {
+  readonly log: Logger;
+  readonly teardown: Teardown;
+  /** Resolves at the first signal to stop. */
+  readonly stop: Promise<NodeJS.Signals>;
+}
+
 /** Runs services, closes them and exits the process, since a start that failed half way may leave something running. */
 export async function hostUntilExit(
-  { log, reportFailure }: Reporting,
-  run: (teardown: Teardown) => Promise<void>,
+  { home, logLevel, service, reportFailure }: HostOptions,
+  run: (hosted: HostedProcess) => Promise<void>,
 ): Promise<never> {
+  const lock = home && (await takeProcessLock(home, UP_LOCK, `Berth is already running in ${home}`));
   exitOnUncaughtError();
+  const log = createLogger({ level: logLevel }).child({ service });
   const teardown = createTeardown(log);
-  await run(teardown).catch(reportFailure);
+  if (lock) teardown.add({ close: lock.release });
+  await run({ log, teardown, stop: stopRequested() }).catch(reportFailure);
   await teardown.close();
   return exit();
 }

@@ -1,7 +1,7 @@
 import { rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import type { BackupRecord } from '../../gen/berth/internal/v1/backup_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../libs/basics/files/durable-files.ts';
 import { readIfPresent, writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
@@ -77,9 +77,7 @@ export async function restoreBackup(options: RestoreOptions): Promise<BackupSumm
   if (!/^[\w-]+$/.test(header.clusterId)) throw damaged('it names no cluster');
   const keys = parseKeys(header.keys, file);
   const foreign = await foreignFiles(home, keysFile, keys, header.clusterId);
-  if (foreign.length > 0 && !replace) {
-    throw new BerthError('FailedPrecondition', `${foreign[0]} is of another cluster; --replace sets it aside`);
-  }
+  if (foreign.length > 0 && !replace) refuse(`${foreign[0]} is of another cluster; --replace sets it aside`);
 
   const slugs = await openBlobs(home, slugStore, header.clusterId);
   const backend = await openBackend(options.store, { home, keys, log });

@@ -2,7 +2,7 @@ import { sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf } from '../../libs/basics/errors/berth-error.ts';
 import { createLogger } from '../../libs/basics/process/logger.ts';
 import { birthOf, lockHolder, takeProcessLock } from '../../libs/basics/process/process-lock.ts';
-import { UP_LOCK } from '../bus-and-keys.ts';
+import { UP_LOCK } from '../lifecycle/shutdown.ts';
 
 const POLL_MS = 50;
 

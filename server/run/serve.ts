@@ -1,5 +1,5 @@
 import { homeOf } from '../../libs/basics/process/home.ts';
-import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
 import type { Settings, ValuesOf } from '../../libs/basics/process/settings.ts';
 import { findClusterWithoutContexts } from '../../libs/client/berth/find-cluster.ts';
 import { authorityFor } from '../../libs/client/berth/proof.ts';
@@ -7,8 +7,8 @@ import type { Bus } from '../../libs/transport/bus/bus.ts';
 import type { RunningService, ServiceContext } from '../../libs/transport/service/service.ts';
 import { serviceTokenOf } from '../../libs/transport/trust/keys.ts';
 import { openBus, openKeys } from '../bus-and-keys.ts';
-import { hostUntilExit, type Reporting, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
-import { type Monitor, startMonitor } from '../monitor/monitor.ts';
+import { type HostOptions, hostUntilExit } from '../lifecycle/shutdown.ts';
+import { startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, type MachineContext, type ServiceDefinition } from '../services.ts';
 import { addressesOf, prepareServing } from '../serving.ts';
 import type { processSettings } from '../settings.ts';
@@ -36,7 +36,7 @@ export const machineContext: ContextMaker<MachineContext> = async (basics, value
   };
 };
 
-interface ServeOptions<Context> extends Pick<Reporting, 'reportFailure'> {
+interface ServeOptions<Context> extends Pick<HostOptions, 'reportFailure'> {
   readonly name: string;
   readonly definition: ServiceDefinition<Context>;
   readonly makeContext: ContextMaker<Context>;
@@ -49,20 +49,15 @@ interface ServeOptions<Context> extends Pick<Reporting, 'reportFailure'> {
 
 /** `berth serve`: runs one service until it is told to stop, then ends the process. */
 export function runService<Context>(options: ServeOptions<Context>): Promise<never> {
-  const { name, definition, makeContext, values, own, startAlone } = options;
-  const stop = stopRequested();
-  const log = createLogger({ level: values.logLevel }).child({ service: name });
-  async function startOnBus(monitor: Monitor, teardown: Teardown): Promise<RunningService> {
-    const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
-    const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
-    return definition.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
-  }
-  return hostUntilExit({ log, reportFailure: options.reportFailure }, async (teardown) => {
+  const { name, definition, makeContext, values, own, startAlone, reportFailure } = options;
+  return hostUntilExit({ logLevel: values.logLevel, service: name, reportFailure }, async ({ log, teardown, stop }) => {
     const monitor = teardown.add(await startMonitor(values, log));
-    const service = monitor.watch(
-      name,
-      teardown.add(await (startAlone ? startAlone(log) : startOnBus(monitor, teardown))),
-    );
+    async function startOnBus(): Promise<RunningService> {
+      const keys = name in controlPlane ? await openKeys(homeOf(), values.keys) : undefined;
+      const bus = monitor.watchBus(teardown.add(await openBus(values.nats, log, { keys, stop })));
+      return definition.start(await makeContext({ bus, log, home: homeOf() }, values, own), own);
+    }
+    const service = monitor.watch(name, teardown.add(await (startAlone ? startAlone(log) : startOnBus())));
     monitor.started();
     console.log(`${name} has started`);
     if (await Promise.race([service.ready().then(() => true), stop.then(() => false)])) {

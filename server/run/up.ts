@@ -1,8 +1,7 @@
 import { createDeferred } from '../../libs/basics/async/wait.ts';
 import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
-import { createLogger, type Logger } from '../../libs/basics/process/logger.ts';
-import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
+import type { Logger } from '../../libs/basics/process/logger.ts';
 import {
   integerSetting,
   listSetting,
@@ -11,11 +10,11 @@ import {
   type ValuesOf,
 } from '../../libs/basics/process/settings.ts';
 import { parseSimulatedDisks } from '../../libs/model/volumes/simulated-disk.ts';
-import { openBus, openKeys, UP_LOCK } from '../bus-and-keys.ts';
+import { openBus, openKeys } from '../bus-and-keys.ts';
 import { type Embedded, startEmbedded } from '../embedded.ts';
 import { serverSettings } from '../fleet/settings.ts';
 import { announceReady } from '../lifecycle/detach.ts';
-import { hostUntilExit, type Reporting, stopRequested, type Teardown } from '../lifecycle/shutdown.ts';
+import { type HostOptions, hostUntilExit, type Teardown } from '../lifecycle/shutdown.ts';
 import { type Monitor, startMonitor } from '../monitor/monitor.ts';
 import { controlPlane, perMachine } from '../services.ts';
 import { prepareServing } from '../serving.ts';
@@ -32,7 +31,7 @@ export const upSettings = {
   ...processSettings,
 };
 
-export interface UpOptions extends ValuesOf<typeof upSettings>, Pick<Reporting, 'reportFailure'> {
+export interface UpOptions extends ValuesOf<typeof upSettings>, Pick<HostOptions, 'reportFailure'> {
   readonly home: string;
   readonly forceAlone: boolean;
   /** The backup to found the cluster from, or empty. */
@@ -57,14 +56,11 @@ async function openServer(
 }
 
 /** `berth up`: runs every service in this process until it is told to stop, then ends the process. */
-export async function runCluster(options: UpOptions): Promise<never> {
+export function runCluster(options: UpOptions): Promise<never> {
   const { home, valuesFor } = options;
-  const lock = await takeProcessLock(home, UP_LOCK, `Berth is already running in ${home}`);
-  const stop = stopRequested();
-  const log = createLogger({ level: options.logLevel });
   const removed = createDeferred<never>();
 
-  async function start(monitor: Monitor, teardown: Teardown): Promise<Embedded> {
+  async function start(monitor: Monitor, log: Logger, teardown: Teardown): Promise<Embedded> {
     const server = await openServer(options, log, teardown);
     // Fleet commands inherit this process's variables, and must not see the join token.
     delete process.env.BERTH_JOIN;
@@ -91,11 +87,10 @@ export async function runCluster(options: UpOptions): Promise<never> {
     return cluster;
   }
 
-  return hostUntilExit({ log, reportFailure: options.reportFailure }, async (teardown) => {
-    teardown.add({ close: lock.release });
+  return hostUntilExit(options, async ({ log, teardown, stop }) => {
     const monitor = teardown.add(await startMonitor(options, log));
     const ending = Promise.race([stop, removed.promise]);
-    const cluster = await Promise.race([start(monitor, teardown), ending.then(() => undefined)]);
+    const cluster = await Promise.race([start(monitor, log, teardown), ending.then(() => undefined)]);
     if ((await ending) === 'SIGINT' && cluster) {
       console.error('Stopping the local pods, then Berth.');
       await cluster.stopPods();

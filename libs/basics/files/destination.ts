@@ -27,7 +27,7 @@ async function ownerOf(path: string): Promise<number> {
  * folder could redirect root's writes.
  */
 export async function destinationOf(named: string): Promise<Destination> {
-  const refuse = (why: string): BerthError => new BerthError('InvalidArgument', `cannot write ${named}: ${why}`);
+  const cannotWrite = (why: string): BerthError => new BerthError('InvalidArgument', `cannot write ${named}: ${why}`);
   let links = 0;
 
   async function follow(from: string, text: string): Promise<string> {
@@ -41,14 +41,14 @@ export async function destinationOf(named: string): Promise<Destination> {
   }
 
   async function followLink(link: string, { uid }: Stats): Promise<string> {
-    if (++links > LINKS_MAX) throw refuse('its links form a loop');
+    if (++links > LINKS_MAX) throw cannotWrite('its links form a loop');
     const target = await follow(dirname(link), await readlink(link));
     if (uid === 0 || uid === process.getuid?.() || uid === (await ownerOf(target))) return target;
-    throw refuse(`the link ${link} belongs to user ${uid}, and ${target} does not; name that path if you mean it`);
+    throw cannotWrite(`the link ${link} belongs to user ${uid}, and ${target} does not; name that path if you mean it`);
   }
 
   const path = await follow(process.cwd(), named);
   const before = await statIfPresent(path);
-  if (named.endsWith('/') || (before && !before.isFile())) throw refuse('it is not a regular file');
+  if (named.endsWith('/') || (before && !before.isFile())) throw cannotWrite('it is not a regular file');
   return { path, before };
 }

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { link, readFile } from 'node:fs/promises';
 import { dirname } from 'node:path';
-import { BerthError, errnoOf } from '../errors/berth-error.ts';
+import { errnoOf, refuse } from '../errors/berth-error.ts';
 import { discard, makeFolder, replaceFile, syncPath, writeFlushed } from './durable-files.ts';
 
 export async function readIfPresent(path: string): Promise<Buffer | undefined> {
@@ -50,6 +50,6 @@ export async function readOrCreateSecret(path: string, make: () => string): Prom
 
 export async function readSecret(path: string): Promise<string> {
   const secret = (await readFile(path, 'utf8')).trim();
-  if (secret === '') throw new BerthError('FailedPrecondition', `${path} is empty; remove it to get a new one`);
+  if (secret === '') refuse(`${path} is empty; remove it to get a new one`);
   return secret;
 }

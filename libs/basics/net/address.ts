@@ -1,4 +1,4 @@
-import { BerthError } from '../errors/berth-error.ts';
+import { invalid } from '../errors/berth-error.ts';
 
 const TLS_SCHEME = 'tls://';
 const LOOPBACK = /^(localhost|127(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}|::1|\[::1\])$/i;
@@ -30,7 +30,7 @@ export function parseEndpoints(addresses: string): Endpoint[] {
     const host = bracketed ?? name;
     if (host === undefined || Number(port) > 65_535) {
       const expected = 'expected host:port or tls://host:port';
-      throw new BerthError('InvalidArgument', `${JSON.stringify(address)} is not an address; ${expected}`);
+      invalid(`${JSON.stringify(address)} is not an address; ${expected}`);
     }
     return { host, port: Number(port), secure: scheme !== undefined || !isLoopback(host) };
   });

@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
 import { link, readdir, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BerthError, errnoOf } from '../errors/berth-error.ts';
+import { errnoOf, refuse } from '../errors/berth-error.ts';
 import { makeFolder } from '../files/durable-files.ts';
 import { readIfPresent } from '../files/private-files.ts';
 
@@ -71,7 +71,7 @@ export async function takeProcessLock(folder: string, name: string, whenHeld: st
   try {
     while (true) {
       const { generation, pid } = await inspect(folder, name);
-      if (pid !== undefined) throw new BerthError('FailedPrecondition', `${whenHeld} (process ${pid})`);
+      if (pid !== undefined) refuse(`${whenHeld} (process ${pid})`);
       const path = pathOf(folder, name, generation + 1);
       try {
         await link(draft, path);

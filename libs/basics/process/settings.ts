@@ -1,4 +1,4 @@
-import { BerthError } from '../errors/berth-error.ts';
+import { BerthError, invalid } from '../errors/berth-error.ts';
 
 /** One setting. Under the key `leaseTtl` it is the flag `--lease-ttl` and the variable `BERTH_LEASE_TTL`. */
 export interface Setting<Value> {
@@ -45,8 +45,8 @@ export function resolveSettings<Table extends Settings>(
   return Object.fromEntries(values);
 }
 
-function refuse(text: string, expected: string): never {
-  throw new BerthError('InvalidArgument', `expected ${expected}, got ${JSON.stringify(text)}`);
+function rejectValue(text: string, expected: string): never {
+  invalid(`expected ${expected}, got ${JSON.stringify(text)}`);
 }
 
 export function textSetting(description: string, placeholder: string, fallback = ''): Setting<string> {
@@ -69,7 +69,7 @@ export function listSetting(description: string, placeholder: string): Setting<s
 
 export function switchSetting(description: string): Setting<boolean> {
   const parse = (text: string): boolean => {
-    if (!['true', 'false', '1', '0'].includes(text)) refuse(text, 'true or false');
+    if (!['true', 'false', '1', '0'].includes(text)) rejectValue(text, 'true or false');
     return text === 'true' || text === '1';
   };
   return { description, fallback: 'false', parse };
@@ -80,13 +80,13 @@ export function choiceSetting<const Choice extends string>(
   choices: readonly [Choice, ...Choice[]],
 ): Setting<Choice> {
   const parse = (text: string): Choice =>
-    choices.find((choice) => choice === text) ?? refuse(text, choices.join(' or '));
+    choices.find((choice) => choice === text) ?? rejectValue(text, choices.join(' or '));
   return { description, placeholder: choices.join('|'), fallback: choices[0], parse };
 }
 
 export function integerSetting(description: string, fallback: number, max: number): Setting<number> {
   const parse = (text: string): number =>
-    /^\d+$/.test(text) && Number(text) <= max ? Number(text) : refuse(text, `a whole number from 0 to ${max}`);
+    /^\d+$/.test(text) && Number(text) <= max ? Number(text) : rejectValue(text, `a whole number from 0 to ${max}`);
   return { description, placeholder: 'n', fallback: String(fallback), parse };
 }
 
@@ -99,18 +99,18 @@ const UNIT_MS: Readonly<Record<string, number>> = { ms: 1, s: 1_000, m: 60_000, 
 /** Reads "500ms", "1.5s" or "1h30m" as milliseconds. */
 export function parseDurationMs(text: string): number {
   if (text === '0') return 0;
-  if (!/^(\d+(\.\d+)?(ms|s|m|h|d))+$/.test(text)) refuse(text, 'a duration such as 500ms, 5s or 2m');
+  if (!/^(\d+(\.\d+)?(ms|s|m|h|d))+$/.test(text)) rejectValue(text, 'a duration such as 500ms, 5s or 2m');
   let totalMs = 0;
   for (const [, amount, unit = ''] of text.matchAll(/([\d.]+)([a-z]+)/g))
     totalMs += Number(amount) * (UNIT_MS[unit] ?? 0);
-  return totalMs <= Number.MAX_SAFE_INTEGER ? Math.round(totalMs) : refuse(text, 'a shorter duration');
+  return totalMs <= Number.MAX_SAFE_INTEGER ? Math.round(totalMs) : rejectValue(text, 'a shorter duration');
 }
 
 /** Its value is in milliseconds. */
 export function durationSetting(description: string, fallback: string, { minMs = 0 } = {}): Setting<number> {
   const parse = (text: string): number => {
     const ms = parseDurationMs(text);
-    return ms >= minMs ? ms : refuse(text, `at least ${minMs}ms`);
+    return ms >= minMs ? ms : rejectValue(text, `at least ${minMs}ms`);
   };
   return { description, placeholder: 'duration', fallback, parse };
 }

@@ -1,4 +1,4 @@
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { invalid } from '../../basics/errors/berth-error.ts';
 
 const QUANTITY = /^([+-]?)(\d*)(?:\.(\d*))?(?:([KMGTPE]i)|([numkMGTPE])|[eE]([+-]?\d{1,3}))?$/;
 const QUANTITY_MAX_LENGTH = 64;
@@ -22,7 +22,7 @@ function scaled(text: string, scale: number): number {
   const [, sign, whole = '', fraction = '', binary, decimal, exponent] = match ?? [];
   if (whole + fraction === '') {
     const shown = JSON.stringify(text.slice(0, QUANTITY_MAX_LENGTH));
-    throw new BerthError('InvalidArgument', `${shown} is not a quantity; write one such as 250m, 2, 512Mi or 1G`);
+    invalid(`${shown} is not a quantity; write one such as 250m, 2, 512Mi or 1G`);
   }
   const kibis = BINARY_SUFFIXES.indexOf(binary ?? '') + 1;
   const power = scale - fraction.length + (DECIMAL_EXPONENTS[decimal ?? ''] ?? Number(exponent ?? 0));
@@ -32,7 +32,7 @@ function scaled(text: string, scale: number): number {
   const digits = BigInt(whole + fraction) * 1024n ** BigInt(kibis);
   const factor = 10n ** BigInt(Math.abs(power));
   const value = power >= 0 ? digits * factor : (digits + factor - 1n) / factor;
-  if (value > Number.MAX_SAFE_INTEGER) throw new BerthError('InvalidArgument', `${text} is too large`);
+  if (value > Number.MAX_SAFE_INTEGER) invalid(`${text} is too large`);
   return Number(sign === '-' ? -value : value);
 }
 

@@ -1,6 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { type LabelSelector, LabelSelectorSchema } from '../../../gen/berth/v1/meta_pb.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { invalid } from '../../basics/errors/berth-error.ts';
 import { own } from './metadata.ts';
 
 export type Labels = Readonly<Record<string, string>>;
@@ -65,14 +65,14 @@ function parseRequirement(text: string): { key: string; operator: string; values
 /** Reads kubectl's syntax: "app=web,tier in (a,b),!canary". Empty text selects everything. */
 export function parseSelector(text: string): LabelSelector {
   if (text.length > SELECTOR_MAX_LENGTH) {
-    throw new BerthError('InvalidArgument', `a selector may be at most ${SELECTOR_MAX_LENGTH} characters long`);
+    invalid(`a selector may be at most ${SELECTOR_MAX_LENGTH} characters long`);
   }
   const parts = text.trim() === '' ? [] : text.split(/,(?![^(]*\))/);
   const matchExpressions = parts.map((part) => {
     const requirement = parseRequirement(part.trim());
     if (requirement) return requirement;
     const forms = 'key=value, key!=value, key in (a,b), key notin (a,b), key or !key';
-    throw new BerthError('InvalidArgument', `cannot read ${JSON.stringify(part)} in the selector; use ${forms}`);
+    return invalid(`cannot read ${JSON.stringify(part)} in the selector; use ${forms}`);
   });
   return create(LabelSelectorSchema, { matchExpressions });
 }

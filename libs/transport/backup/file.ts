@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type BackupRecord, BackupRecordSchema } from '../../../gen/berth/internal/v1/backup_pb.ts';
 import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../basics/errors/berth-error.ts';
 import { type ByteReader, createByteReader } from './byte-reader.ts';
 
 // A backup is the line "berth backup 1", then BackupRecords, each after its length in four bytes.
@@ -23,10 +23,10 @@ export function damaged(why: string): BerthError {
 export async function readFirstLine(reader: ByteReader): Promise<{ line: Buffer; encrypted: boolean }> {
   const start = (await reader.peek(FIRST_LINE_MAX_BYTES)).toString('latin1');
   const [line, version, encrypted] = /^berth backup (\d+)( encrypted)?\n/.exec(start) ?? [];
-  if (line === undefined) throw new BerthError('InvalidArgument', 'that file is not a Berth backup');
+  if (line === undefined) invalid('that file is not a Berth backup');
   if (Number(version) !== BACKUP_VERSION) {
     const versions = `format version ${version}, and this Berth reads version ${BACKUP_VERSION}`;
-    throw new BerthError('FailedPrecondition', `the backup has ${versions}; upgrade Berth to restore it`);
+    refuse(`the backup has ${versions}; upgrade Berth to restore it`);
   }
   return { line: await reader.take(line.length), encrypted: encrypted !== undefined };
 }

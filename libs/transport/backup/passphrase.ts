@@ -1,5 +1,5 @@
 import { createCipheriv, createDecipheriv, randomBytes, scryptSync } from 'node:crypto';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../basics/errors/berth-error.ts';
 import { type ByteReader, createByteReader } from './byte-reader.ts';
 import { BACKUP_VERSION, damaged, readFirstLine } from './file.ts';
 
@@ -65,11 +65,9 @@ export async function* decrypted(file: AsyncIterable<Uint8Array>, passphrase?: s
   try {
     const { line, encrypted } = await readFirstLine(reader);
     if (encrypted && passphrase !== undefined) return yield* decrypt(reader, passphrase);
-    if (encrypted) {
-      throw new BerthError('InvalidArgument', 'the backup is encrypted; give --passphrase-file or $BERTH_PASSPHRASE');
-    }
+    if (encrypted) invalid('the backup is encrypted; give --passphrase-file or $BERTH_PASSPHRASE');
     // Otherwise anyone who could swap the file could plant a cluster of their own without knowing the passphrase.
-    if (passphrase !== undefined) throw new BerthError('InvalidArgument', 'the backup has no passphrase; give none');
+    if (passphrase !== undefined) invalid('the backup has no passphrase; give none');
     yield line;
     yield* restOf(reader, 0);
   } finally {

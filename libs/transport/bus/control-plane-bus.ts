@@ -1,5 +1,5 @@
 import { settlesWithin } from '../../basics/async/wait.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { refuse } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
 import type { Bus, NatsAdmin } from './bus.ts';
@@ -41,7 +41,7 @@ export async function connectControlPlaneBus({
     const subject = accountUpdateSubject(operator.accountId);
     const reply = await adminBus.requestLarge(subject, last.account, { timeoutMs: UPDATE_TIMEOUT_MS });
     const { error } = JSON.parse(Buffer.from(reply).toString());
-    if (error) throw new BerthError('FailedPrecondition', `NATS refused the list of nodes: ${error.description}`);
+    if (error) refuse(`NATS refused the list of nodes: ${error.description}`);
   }
 
   return {

@@ -1,4 +1,4 @@
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { invalid } from '../../basics/errors/berth-error.ts';
 
 export interface NatsServer {
   /** "host:port". */
@@ -17,7 +17,7 @@ function decode(text: string): string {
   try {
     return decodeURIComponent(text);
   } catch {
-    throw new BerthError('InvalidArgument', 'in a NATS address, write "%" as "%25"');
+    invalid('in a NATS address, write "%" as "%25"');
   }
 }
 
@@ -29,7 +29,7 @@ export function parseNatsServers(urls: string): NatsServer[] {
   const parsed = urls.split(',').map((text) => {
     const url = URL.canParse(text) ? new URL(text) : undefined;
     if (url?.host && ['nats:', 'tls:'].includes(url.protocol)) return url;
-    throw new BerthError('InvalidArgument', 'a NATS address looks like nats://127.0.0.1:4222');
+    return invalid('a NATS address looks like nats://127.0.0.1:4222');
   });
   return parsed.map((url) => {
     const { username, password } = url.username ? url : (parsed[0] ?? url);

@@ -1,4 +1,4 @@
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { invalid } from '../../basics/errors/berth-error.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
 import { natsOperatorOf } from './nats-operator.ts';
 
@@ -18,7 +18,7 @@ const HANDSHAKE_SECONDS = 10;
 
 function quote(text: string): string {
   if (!/\p{Cc}/u.test(text)) return `"${text.replace(/["\\]/g, '\\$&')}"`;
-  throw new BerthError('InvalidArgument', `${JSON.stringify(text)} has a control character, which NATS cannot read`);
+  invalid(`${JSON.stringify(text)} has a control character, which NATS cannot read`);
 }
 
 const block = (name: string, lines: readonly string[]): string[] => [

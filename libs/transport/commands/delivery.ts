@@ -9,7 +9,7 @@ import {
   type StepSchema,
 } from '../../../gen/berth/v1/operation_pb.ts';
 import { OperationService, type ReadStepLogResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { refuse } from '../../basics/errors/berth-error.ts';
 import { type Channel, type Client, createClient } from '../rpc/client.ts';
 import { type FollowOptions, followOperation, type OperationState } from './follow.ts';
 import { stepCallTimeoutMs, watchResends } from './step-calls.ts';
@@ -62,7 +62,7 @@ export function createCommandDelivery(
 
   function client(): Client<typeof OperationService> {
     if (route) return createClient(OperationService, route.channel);
-    throw new BerthError('FailedPrecondition', 'to deliver commands, create the manager with the "commands" option');
+    refuse('to deliver commands, create the manager with the "commands" option');
   }
 
   return {

@@ -1,6 +1,6 @@
 import type { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { sleep } from '../../basics/async/wait.ts';
-import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
+import { invalid, messageOf } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import type { Client } from '../rpc/client.ts';
 
@@ -34,7 +34,7 @@ export interface Election {
 
 export function checkLeaseTtl(ttlMs: number): void {
   if (Number.isInteger(ttlMs) && ttlMs >= 100 && ttlMs <= 3_600_000) return;
-  throw new BerthError('InvalidArgument', `a lease lasts from 100 ms to an hour, not ${ttlMs} ms`);
+  invalid(`a lease lasts from 100 ms to an hour, not ${ttlMs} ms`);
 }
 
 export function createElection(options: ElectionOptions, identity: string, log: Logger): Election {

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { backoffMs, createDeferred, createScope, settlesWithin, sleep, untilAborted } from '../../basics/async/wait.ts';
-import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
+import { invalid, messageOf, refuse } from '../../basics/errors/berth-error.ts';
 import { metrics } from '../../basics/metrics/metrics.ts';
 import { type Logger, silentLogger } from '../../basics/process/logger.ts';
 import type { CommandRoute } from '../commands/delivery.ts';
@@ -144,11 +144,11 @@ export function createManager<Cluster extends ClusterClient = ClusterClient>(
     clusters,
     prepare() {
       const { lease, ttlMs } = options.election ?? {};
-      if (lease === '') throw new BerthError('InvalidArgument', 'an election needs the name of a lease');
+      if (lease === '') invalid('an election needs the name of a lease');
       if (ttlMs !== undefined) checkLeaseTtl(ttlMs);
     },
     run(signal) {
-      if (campaign || closed) throw new BerthError('FailedPrecondition', 'a manager runs only once');
+      if (campaign || closed) refuse('a manager runs only once');
       manager.prepare();
       for (const cache of caches) standby.start('cache', (stop) => cache.run(stop));
       campaign = runCampaign();

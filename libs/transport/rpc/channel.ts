@@ -1,7 +1,8 @@
 // The Channel that speaks gRPC to one address, or to several replicas.
+
 import { type ChannelCredentials, connectivityState, credentials, Client as GrpcClient, Metadata } from '@grpc/grpc-js';
 import { createScope } from '../../basics/async/wait.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../basics/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoints } from '../../basics/net/address.ts';
 import { CONTROL_PLANE_NAME, type Identity } from '../trust/identity.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
@@ -39,10 +40,7 @@ function credentialsFor(
   if (!endpoint.secure) return credentials.createInsecure();
   if (identity) return mutualCredentials(identity);
   if (ca) return verifyingCredentials(ca);
-  throw new BerthError(
-    'FailedPrecondition',
-    `${formatEndpoint(endpoint)} needs TLS, and no CA is known to check it by`,
-  );
+  refuse(`${formatEndpoint(endpoint)} needs TLS, and no CA is known to check it by`);
 }
 
 /** Connects on first use, and again whenever the connection is lost. */

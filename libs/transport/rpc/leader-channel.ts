@@ -1,7 +1,7 @@
 import { LeaderSchema } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import { backoffMs, createScope, sleep } from '../../basics/async/wait.ts';
 import { fromBinary, toBinary } from '../../basics/codec/codec.ts';
-import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { BerthError, hasCode, refuse } from '../../basics/errors/berth-error.ts';
 import { isLoopback, overTls, parseEndpoints } from '../../basics/net/address.ts';
 import type { Bus } from '../bus/bus.ts';
 import { subjects } from '../bus/subjects.ts';
@@ -66,10 +66,7 @@ export function createLeaderChannel(caller: ServiceCaller, role: string): Channe
     }
     if (allowsPlain && parseEndpoints(address).some(({ host }) => !isLoopback(host))) {
       needsLookup = true;
-      throw new BerthError(
-        'FailedPrecondition',
-        `${role} at ${address} listens beyond loopback and this process does not; give it --host`,
-      );
+      refuse(`${role} at ${address} listens beyond loopback and this process does not; give it --host`);
     }
     const replaced = new BerthError('Unavailable', `the ${role} service has a new leader`);
     for (const call of current?.calls ?? []) call.abort(replaced);

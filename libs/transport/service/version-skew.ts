@@ -1,4 +1,4 @@
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { refuse } from '../../basics/errors/berth-error.ts';
 import { packageVersion } from '../../basics/process/version.ts';
 
 const VERSION = /^(\d{1,6})\.(\d{1,6})\.\d{1,6}([-+][\w.+-]{1,64})?$/;
@@ -19,10 +19,7 @@ export function checkSkew(one: Versioned, other: Versioned): void {
   if (mayMix(one.version, other.version)) return;
   const runs = ({ what, version }: Versioned): string =>
     `${what} runs ${VERSION.test(version) ? `Berth ${version}` : 'an unknown version of Berth'}`;
-  throw new BerthError(
-    'FailedPrecondition',
-    `${runs(one)} and ${runs(other)}; they may be at most one minor version apart, so upgrade one step at a time`,
-  );
+  refuse(`${runs(one)} and ${runs(other)}; they may be at most one minor version apart, so upgrade one step at a time`);
 }
 
 /** A caller that gives no version is not an agent but a third-party program, and is not checked. */

@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { invalid, refuse } from '../../basics/errors/berth-error.ts';
 
 const FORMAT_VERSION = 1;
 const FORM = /^berth(\d+)\.([\w-]+)\.([\da-f]{8})$/;
@@ -27,17 +27,13 @@ export const looksLikeJoinToken = (text: string): boolean => /^\s*berth\d+\./.te
 
 /** White space is ignored, since terminals and mail wrap long lines. No error quotes the token. */
 export function parseJoinToken(text: string): JoinToken {
-  if (!looksLikeJoinToken(text)) {
-    throw new BerthError('InvalidArgument', 'that is not a join token; "berth token create --join" makes one');
-  }
+  if (!looksLikeJoinToken(text)) invalid('that is not a join token; "berth token create --join" makes one');
   const [, version, body = '', checksum] = FORM.exec(text.replace(/\s/g, '')) ?? [];
-  if (Number(version) > FORMAT_VERSION) {
-    throw new BerthError('FailedPrecondition', 'the join token is from a newer Berth; upgrade this machine');
-  }
+  if (Number(version) > FORMAT_VERSION) refuse('the join token is from a newer Berth; upgrade this machine');
   const bytes = Buffer.from(body, 'base64url');
   const [, bearer, addresses] = /^([!-~]+) ([!-~]+)$/.exec(bytes.subarray(32).toString()) ?? [];
   if (Number(version) !== FORMAT_VERSION || checksum !== checksumOf(body) || !bearer || !addresses) {
-    throw new BerthError('InvalidArgument', 'the join token is mistyped or cut short; copy it again');
+    invalid('the join token is mistyped or cut short; copy it again');
   }
   return { addresses, fingerprint: `sha256:${bytes.toString('hex', 0, 32)}`, bearer };
 }

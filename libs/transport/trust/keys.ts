@@ -1,5 +1,5 @@
 import { hkdfSync, randomBytes } from 'node:crypto';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { refuse } from '../../basics/errors/berth-error.ts';
 import { readIfPresent, readOrCreateSecret } from '../../basics/files/private-files.ts';
 import type { KeyPair } from './authority.ts';
 
@@ -29,13 +29,13 @@ export function parseKeys(text: string, source: string): ClusterKeys {
     // The parser's message would quote the secret.
   }
   if (typeof keys?.version === 'number' && keys.version > FORMAT_VERSION) {
-    throw new BerthError('FailedPrecondition', `${source} was written by a newer Berth`);
+    refuse(`${source} was written by a newer Berth`);
   }
   const parts = [keys?.secret, keys?.authority?.certificate, keys?.authority?.key];
   if (keys?.version === FORMAT_VERSION && parts.every((part) => typeof part === 'string' && part !== '')) {
     return keys as ClusterKeys;
   }
-  throw new BerthError('FailedPrecondition', `${source} does not hold a cluster's keys; restore it from a backup`);
+  refuse(`${source} does not hold a cluster's keys; restore it from a backup`);
 }
 
 /** Processes that race to create the file all get the same keys. */

@@ -1,8 +1,9 @@
 // Fetches a cluster's CA from its API, for a client that knows at most the CA's fingerprint.
+
 import { X509Certificate } from 'node:crypto';
 import { once } from 'node:events';
 import { connect } from 'node:tls';
-import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
+import { type BerthError, errnoOf, invalid, messageOf, refuse } from '../../basics/errors/berth-error.ts';
 import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { type Endpoint, joinHostPort, parseEndpoints } from '../../basics/net/address.ts';
 import { CONTROL_PLANE_NAME, NO_TLS } from './identity.ts';
@@ -22,7 +23,7 @@ export function parseFingerprint(text: string): string {
     .replace(/^sha256:/, '')
     .replaceAll(':', '');
   if (/^[\da-f]{64}$/.test(digest)) return `sha256:${digest}`;
-  throw new BerthError('InvalidArgument', `expected sha256: and 64 hex digits, got ${JSON.stringify(text)}`);
+  invalid(`expected sha256: and 64 hex digits, got ${JSON.stringify(text)}`);
 }
 
 async function presentedAuthority({ host, port }: Endpoint, signal: AbortSignal): Promise<string> {
@@ -43,7 +44,7 @@ async function presentedAuthority({ host, port }: Endpoint, signal: AbortSignal)
   } finally {
     socket.on('error', () => {}).destroy();
   }
-  throw new BerthError('FailedPrecondition', `${address} shows no CA, so it is not Berth's API`);
+  refuse(`${address} shows no CA, so it is not Berth's API`);
 }
 
 async function firstAccepted(addresses: string, check: (ca: string, from: Endpoint) => void): Promise<string> {
@@ -74,9 +75,6 @@ export async function fetchAuthority(addresses: string, fingerprint: string): Pr
   const pinned = parseFingerprint(fingerprint);
   return firstAccepted(addresses, (ca, { host, port }) => {
     if (fingerprintOf(ca) === pinned) return;
-    throw new BerthError(
-      'FailedPrecondition',
-      `${joinHostPort(host, port)} is not the expected cluster: its CA is ${fingerprintOf(ca)}, not ${pinned}`,
-    );
+    refuse(`${joinHostPort(host, port)} is not the expected cluster: its CA is ${fingerprintOf(ca)}, not ${pinned}`);
   });
 }
