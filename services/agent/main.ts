@@ -42,23 +42,14 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const reporter = createStatusReporter(sender, { log, signal: reporting.signal, heartbeatMs: settings.heartbeat });
   const { api, apiAt, joined } = createMembership({ ...context, log }, joiningNode(name, settings.nodeLabel), folder);
 
-  const mayRun = (uid: string): boolean => opened.pods.mayRun(uid);
-  const restartContainers = (uid: string, cause: string): void => opened.pods.restartContainers(uid, cause);
+  const common = { ...facts, folder, api, log, settings };
   const disks = await openDisks({
-    name,
-    address: facts.address,
-    folder,
-    api,
-    log,
-    settings,
-    mayRun,
-    restartContainers,
+    ...common,
+    mayRun: (uid) => opened.pods.mayRun(uid),
+    restartContainers: (uid, cause) => opened.pods.restartContainers(uid, cause),
     report: reporter.reportData,
   });
-  const opened: OpenNode = await openNode(
-    { ...facts, folder, api, log, settings, disks, report: reporter.report },
-    bus,
-  );
+  const opened: OpenNode = await openNode({ ...common, disks, report: reporter.report }, bus);
   const { node, pods } = opened;
   shareEngineOf(node);
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);

@@ -1,4 +1,3 @@
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import {
   choiceSetting,
   durationSetting,
@@ -8,7 +7,7 @@ import {
   type ValuesOf,
 } from '../../libs/basics/process/settings.ts';
 import { parseAmount, parseQuantity } from '../../libs/model/resources/quantity.ts';
-import { diskSettings } from './disks/settings.ts';
+import { diskSettings, refuseValue } from './disks/settings.ts';
 
 /** What host processes use where the machine has it, and do without where it does not. */
 const HOST_FEATURES = ['cgroups', 'proc', 'mounts', 'setpriv', 'env-split'] as const;
@@ -17,10 +16,6 @@ export type HostFeature = (typeof HOST_FEATURES)[number];
 export interface PortRange {
   readonly first: number;
   readonly last: number;
-}
-
-function refuse(text: string, expected: string): never {
-  throw new BerthError('InvalidArgument', `expected ${expected}, got ${JSON.stringify(text)}`);
 }
 
 function commaList(text: string): string[] {
@@ -32,30 +27,38 @@ function commaList(text: string): string[] {
 
 function parseLabel(pair: string): [string, string] {
   const equals = pair.indexOf('=');
-  return equals > 0 ? [pair.slice(0, equals), pair.slice(equals + 1)] : refuse(pair, 'key=value');
+  return equals > 0 ? [pair.slice(0, equals), pair.slice(equals + 1)] : refuseValue(pair, 'key=value');
 }
 
 function parseNodeName(text: string): string {
   const valid = text.length <= 253 && /^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)?$/.test(text);
-  return valid ? text : refuse(text, 'a name of lower-case letters, digits, "-" and "."');
+  return valid ? text : refuseValue(text, 'a name of lower-case letters, digits, "-" and "."');
 }
 
 function parsePortRange(text: string): PortRange {
   const [first = 0, last = 0] = /^\d+-\d+$/.test(text) ? text.split('-').map(Number) : [];
-  return first > 0 && first <= last && last <= 65_535 ? { first, last } : refuse(text, 'a range such as 10000-19999');
+  return first > 0 && first <= last && last <= 65_535
+    ? { first, last }
+    : refuseValue(text, 'a range such as 10000-19999');
 }
 
 function parseFeature(name: string): HostFeature {
-  return HOST_FEATURES.find((feature) => feature === name) ?? refuse(name, `one of ${HOST_FEATURES.join(', ')}`);
+  return HOST_FEATURES.find((feature) => feature === name) ?? refuseValue(name, `one of ${HOST_FEATURES.join(', ')}`);
 }
 
 /** Undefined when it is left to the machine. */
 function amountSetting(description: string, resource: string, fallback = ''): Setting<number | undefined> {
   const parse = (text: string): number | undefined => {
     const amount = text === '' ? undefined : parseAmount(resource, text);
-    return amount === undefined || amount >= 0 ? amount : refuse(text, 'a quantity of 0 or more');
+    return amount === undefined || amount >= 0 ? amount : refuseValue(text, 'a quantity of 0 or more');
   };
   return { description, placeholder: 'quantity', fallback, parse };
+}
+
+function sizeSetting(description: string, fallback: string, least: string): Setting<number> {
+  const parse = (text: string): number =>
+    parseQuantity(text) >= parseQuantity(least) ? parseQuantity(text) : refuseValue(text, `${least} or more`);
+  return { ...textSetting(description, 'quantity', fallback), parse };
 }
 
 export const settings = {
@@ -72,11 +75,7 @@ export const settings = {
   staticPodsPeriod: durationSetting('how often the static-pod folder is read', '2s', { minMs: 10 }),
   heartbeat: durationSetting('how often a node offers its resources', '5s', { minMs: 10 }),
   podPorts: { ...textSetting('host ports to assign to pods', 'first-last', '10000-19999'), parse: parsePortRange },
-  podLogSize: {
-    ...textSetting("size of each of a run's two log files", 'quantity', '10Mi'),
-    parse: (text: string): number =>
-      parseQuantity(text) >= 65_536 ? parseQuantity(text) : refuse(text, '64Ki or more'),
-  },
+  podLogSize: sizeSetting("size of each of a run's two log files", '10Mi', '64Ki'),
   restartBackoff: durationSetting("wait before a container's second restart; it then doubles", '10s', { minMs: 1 }),
   restartBackoffMax: durationSetting('longest wait between restarts', '5m', { minMs: 1 }),
   stopDelay: durationSetting('time for routers to take a pod out before it is signalled', '1s'),
@@ -89,10 +88,7 @@ export const settings = {
     'handlers',
   ]),
   commandKillGrace: durationSetting('time between SIGTERM and SIGKILL for a fleet command', '3s'),
-  commandLogSize: {
-    ...textSetting("size of a step's log on each node", 'quantity', '16Mi'),
-    parse: (text: string): number => (parseQuantity(text) >= 1024 ? parseQuantity(text) : refuse(text, '1Ki or more')),
-  },
+  commandLogSize: sizeSetting("size of a step's log on each node", '16Mi', '1Ki'),
   commandLogTtl: durationSetting("how long a node keeps a step's log", '7d', { minMs: 1 }),
   podCgroup: textSetting('a version 2 cgroup that is delegated for host processes', 'path'),
   withoutHostFeature: {

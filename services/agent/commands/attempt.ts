@@ -6,6 +6,7 @@ import { fromBinary } from '../../../libs/basics/codec/codec.ts';
 import { messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { commandsOf } from '../../../libs/model/operations/describe.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
+import type { AgentSettings } from '../settings.ts';
 import { createTail, type OutputSink } from './capture.ts';
 import { type AttemptEnd, outcomeOf, StepFailure } from './outcome.ts';
 import type { ProcessFamily } from './process-family.ts';
@@ -27,9 +28,7 @@ interface AttemptEnvironment {
   readonly registry: CommandRegistry;
   readonly logs: StepLogs;
   readonly secrets: StepSecrets;
-  readonly graceMs: number;
-  /** Programs and templates are refused. */
-  readonly handlersOnly: boolean;
+  readonly settings: Pick<AgentSettings, 'commands' | 'commandKillGrace'>;
   familyOf(key: string): ProcessFamily;
 }
 
@@ -92,7 +91,8 @@ async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promi
 export async function runAttempt(task: AttemptTask, environment: AttemptEnvironment): Promise<AttemptOutcome> {
   const { attempt, goAhead } = task;
   const step = fromBinary(StepSchema, goAhead.step);
-  if (environment.handlersOnly && commandsOf(step).some(({ handler }) => handler === undefined)) {
+  const { commands: allowed, commandKillGrace: graceMs } = environment.settings;
+  if (allowed === 'handlers' && commandsOf(step).some(({ handler }) => handler === undefined)) {
     return outcomeOf({ phase: 'Failed', reason: 'CommandsOff', message: 'this agent runs only its own handlers' });
   }
 
@@ -120,8 +120,7 @@ export async function runAttempt(task: AttemptTask, environment: AttemptEnvironm
   try {
     if (attempt.number > 1) transcript.note(`==== attempt ${attempt.number} ====`);
     await mkdir(environment.folder, { recursive: true, mode: 0o700 });
-    const end =
-      (await fetchInput(context, environment.secrets)) ?? (await runUntilStopped(context, environment.graceMs, next));
+    const end = (await fetchInput(context, environment.secrets)) ?? (await runUntilStopped(context, graceMs, next));
     const message = end.message?.slice(0, MESSAGE_MAX_LENGTH);
     if (message) transcript.note(message);
     const logTail = end.phase === 'Succeeded' ? undefined : tail.bytes();

@@ -67,17 +67,7 @@ export function createNodeCommands(
   async function takeOrders(term: Term, signal: AbortSignal): Promise<void> {
     const journal = await openJournal(join(folder, 'journal'));
     const familyOf = (key: string): ProcessFamily => createProcessFamily(`${journal.id}.${key}`, killing);
-    const handlersOnly = settings.commands === 'handlers';
-    const environment = {
-      ...killing,
-      node,
-      folder: join(folder, 'work'),
-      registry,
-      logs,
-      secrets,
-      handlersOnly,
-      familyOf,
-    };
+    const environment = { node, folder: join(folder, 'work'), registry, logs, secrets, settings, familyOf };
     const responder = createResponder({
       bus,
       node,

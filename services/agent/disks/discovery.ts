@@ -11,18 +11,20 @@ import {
   VolumeGroupInfoSchema,
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
-import { IS_ROOT } from '../system/shell.ts';
+import { findProgram, IS_ROOT, SYSTEM_PATH } from '../system/shell.ts';
 import type { DiskContext } from './context.ts';
 import { checkBlank, deviceFactsOf, findDevice } from './drivers/block.ts';
 import { disksOf, findGroup } from './drivers/lvm.ts';
 import { filesOn, findMount } from './drivers/whole-disks.ts';
-import { isInstalled, notFound } from './tools/disk-tools.ts';
+import { notFound } from './tools/disk-tools.ts';
 
 async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<string, string>> {
-  const poolProblem = isInstalled('mkfs.xfs') ? copies.poolProblem() : 'mkfs.xfs is not installed';
+  const poolProblem = findProgram('mkfs.xfs', SYSTEM_PATH)
+    ? copies.directories.poolProblem()
+    : 'mkfs.xfs is not installed';
   const lacks = {
     root: IS_ROOT ? '' : 'the agent does not run as root',
-    xfsprogs: copies.enforcesSize() ? poolProblem : '',
+    xfsprogs: copies.directories.enforcesSize() ? poolProblem : '',
     rsync: await rsyncProblem(),
   };
   return Object.fromEntries(Object.entries(lacks).filter(([, problem]) => problem !== ''));
@@ -30,7 +32,7 @@ async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<st
 
 /** Looks at each listed pool. One that is absent, or holds someone else's data, is withdrawn with the reason. */
 export async function discover(context: DiskContext): Promise<NodeDisks> {
-  const { pools, listedIn, enforcesSize } = context.copies;
+  const { pools, listedIn, directories } = context.copies;
   const found = create(DiskInventorySchema);
   const offered = create(OfferedDisksSchema);
   // Asked after the look at the disk, since a volume may be made on it meanwhile.
@@ -53,7 +55,7 @@ export async function discover(context: DiskContext): Promise<NodeDisks> {
   for (const name of pools.directories) {
     await inspect(create(DirectoryInfoSchema, { name }), [found.directories, offered.directories], async (info) => {
       const { path, bytes } = await pools.openDirectory(name);
-      Object.assign(info, { path, allocatable: BigInt(bytes), sizeEnforced: enforcesSize() });
+      Object.assign(info, { path, allocatable: BigInt(bytes), sizeEnforced: directories.enforcesSize() });
     });
   }
   for (const name of pools.groups()) {

@@ -1,5 +1,5 @@
 import { isAbsolute, resolve } from 'node:path';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../../libs/basics/errors/berth-error.ts';
 import {
   choiceSetting,
   listSetting,
@@ -17,8 +17,8 @@ export interface ListedDirectory {
   readonly bytes?: number;
 }
 
-function expected(what: string, text: string): never {
-  throw new BerthError('InvalidArgument', `expected ${what}, got ${JSON.stringify(text)}`);
+export function refuseValue(text: string, expected: string): never {
+  return invalid(`expected ${expected}, got ${JSON.stringify(text)}`);
 }
 
 function listOf<Item>(description: string, placeholder: string, parse: (text: string) => Item): Setting<Item[]> {
@@ -29,24 +29,24 @@ function listOf<Item>(description: string, placeholder: string, parse: (text: st
 function parseDirectory(text: string): ListedDirectory {
   const [, name, path = '', size] = /^([a-z0-9][a-z0-9-]*)=(\/[^:]*)?(?::(.+))?$/.exec(text) ?? [];
   const bytes = size === undefined ? undefined : parseQuantity(size);
-  if (!name || (!path && name !== 'default') || (bytes ?? 0) < 0) expected('NAME=/PATH or NAME=/PATH:SIZE', text);
+  if (!name || (!path && name !== 'default') || (bytes ?? 0) < 0) refuseValue(text, 'NAME=/PATH or NAME=/PATH:SIZE');
   return { name, path, bytes };
 }
 
 export function parseGroupName(text: string): string {
-  return /^[\w+][\w+.-]{0,63}$/.test(text) ? text : expected("a volume group's name", text);
+  return /^[\w+][\w+.-]{0,63}$/.test(text) ? text : refuseValue(text, "a volume group's name");
 }
 
 export function parseDeviceName(text: string): string {
   const name = isAbsolute(text) ? resolve(text) : '';
-  return isStableName(name) ? name : expected(`a name that survives a reboot (${STABLE_NAMES})`, text);
+  return isStableName(name) ? name : refuseValue(text, `a name that survives a reboot (${STABLE_NAMES})`);
 }
 
 export const diskSettings = {
   volumeDirectory: listOf('a folder for Directory volumes', 'name=/path[:size]', parseDirectory),
   volumeGroup: listOf('an LVM volume group for volumes', 'name', parseGroupName),
   volumeMountPoint: listOf('an empty mounted file system, for one volume', 'path', (text) =>
-    isAbsolute(text) ? resolve(text) : expected('an absolute path', text),
+    isAbsolute(text) ? resolve(text) : refuseValue(text, 'an absolute path'),
   ),
   volumeDevice: listOf('a blank disk, for one volume', '/dev/disk/by-id/…', parseDeviceName),
   volumeImages: choiceSetting('whether Directory volumes are image files of a fixed size', ['auto', 'off']),

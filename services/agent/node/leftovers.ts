@@ -20,14 +20,8 @@ export async function stopPodsOf(nodeName: string, home: string, log: Logger): P
   const folder = join(agentsFolder(home), nodeName);
   if ((await namesIn(join(folder, 'pods'))).length === 0) return releaseCopies(folder);
   const settings = { ...resolveSettings(table), nodeName, stopDelay: 0 };
-  const opened = await openNode({
-    ...nodeFactsOf(settings, { host: '127.0.0.1', home }),
-    folder,
-    api: NO_API,
-    log,
-    settings,
-    report() {},
-  });
+  const facts = nodeFactsOf(settings, { host: '127.0.0.1', home });
+  const opened = await openNode({ ...facts, folder, api: NO_API, log, settings, report() {} });
   await opened.pods.suspendAll().finally(opened.close);
   await releaseCopies(folder);
 }

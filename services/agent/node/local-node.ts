@@ -1,4 +1,3 @@
-import type { ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
@@ -16,8 +15,6 @@ export interface LocalContainer {
   readonly run: Run | undefined;
   /** The run that the status shows as the last state, which is what `logs --previous` reads. */
   readonly previousRun: Run | undefined;
-  /** Each with its host port. A host process that declares none has one with containerPort 0. */
-  readonly ports: readonly ContainerPort[];
 }
 
 export interface LocalPod extends PodIdentity {

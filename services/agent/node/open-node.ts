@@ -20,13 +20,9 @@ export async function openNode(given: Omit<NodeContext, 'runtimes' | 'signal'>, 
   const { folder, address: host, log, settings } = given;
   await mkdir(folder, { recursive: true, mode: 0o700 });
   const scope = createScope();
-  const limits = {
-    logFileBytes: settings.podLogSize,
-    without: settings.withoutHostFeature,
-    podCgroup: settings.podCgroup,
-  };
+  const { podLogSize: logFileBytes, withoutHostFeature: without, podCgroup } = settings;
   const containers = bus && { engine: settings.containerEngine, names: settings.containerNames, bus, api: given.api };
-  const context = { folder, host, log, containers, ...limits };
+  const context = { folder, host, log, containers, logFileBytes, without, podCgroup };
   const runtimes = await openRuntimes(context);
   const node = { ...given, runtimes, signal: scope.signal };
   const pods = await openPodSet(node);

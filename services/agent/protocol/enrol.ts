@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { EnrolmentService } from '../../../gen/berth/internal/v1/enrolment_pb.ts';
 import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
-import { BerthError, type ErrorCode, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, type ErrorCode, hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
@@ -23,8 +23,6 @@ export interface EnrolOptions {
   readonly name: string;
   readonly labels: Readonly<Record<string, string>>;
 }
-
-const refuse = (message: string): BerthError => new BerthError('FailedPrecondition', message);
 
 async function withChannel<Result>(channel: Channel, work: (channel: Channel) => Promise<Result>): Promise<Result> {
   return work(channel).finally(() => channel.close());
@@ -88,10 +86,10 @@ function isRevoked({ token, uplink }: Enrolled): Promise<boolean> {
 async function resume(options: EnrolOptions, saved: Enrolled): Promise<Enrolled> {
   const { home, log, joinToken, name, labels } = options;
   if (name !== '' && name !== saved.name) {
-    throw refuse(`${home} has joined as ${saved.name}; to be ${name} as well, use another BERTH_HOME`);
+    refuse(`${home} has joined as ${saved.name}; to be ${name} as well, use another BERTH_HOME`);
   }
   if (joinToken && joinToken.fingerprint !== fingerprintOf(saved.uplink.authority)) {
-    throw refuse(`${home} belongs to another cluster than the join token; use another BERTH_HOME`);
+    refuse(`${home} belongs to another cluster than the join token; use another BERTH_HOME`);
   }
   const known = [...new Set([...saved.uplink.apiAddresses, ...(joinToken?.addresses.split(',') ?? [])])];
   const resumed = { ...saved, uplink: { ...saved.uplink, apiAddresses: known } };
@@ -119,7 +117,7 @@ export async function openEnrolment(options: EnrolOptions): Promise<Enrolled> {
   const saved = await readEnrolment(home);
   if (saved?.uplink) return resume(options, { ...saved, uplink: saved.uplink });
   if (!joinToken) {
-    throw refuse(`${home} has joined no cluster; give --join a token from "berth token create --join"`);
+    refuse(`${home} has joined no cluster; give --join a token from "berth token create --join"`);
   }
   const name = options.name || ownNodeName();
   const pending = newEnrolment(name, options);

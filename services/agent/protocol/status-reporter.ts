@@ -5,6 +5,7 @@ import {
   StatusReportSchema,
 } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
+import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
 import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
@@ -32,13 +33,7 @@ export interface StatusReporter {
 function firstBatch(reports: Iterable<PodReport>, count: number): PodReport[] {
   // Measuring costs a second encoding, which the usual handful of reports can do without.
   if (count <= 8) return [...reports];
-  const batch: PodReport[] = [];
-  let bytes = 0;
-  for (const report of reports) {
-    bytes += toBinary(PodReportSchema, report).length;
-    if (bytes > BATCH_MAX_BYTES && batch.length > 0) break;
-    batch.push(report);
-  }
+  const [batch = []] = chunksOf(reports, BATCH_MAX_BYTES, (report) => toBinary(PodReportSchema, report).length);
   return batch;
 }
 

@@ -1,6 +1,7 @@
 import { create } from '@bufbuild/protobuf';
-import { type DataReport, DataReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
-import { type NodeDisks, NodeDisksSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { DataReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { DataState } from '../../../gen/berth/v1/volume_pb.ts';
+import { DataStateSchema, type NodeDisks, NodeDisksSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { SimulatedDisk } from '../../../libs/model/volumes/simulated-disk.ts';
 import type { StatusReporter } from '../protocol/status-reporter.ts';
@@ -49,29 +50,21 @@ export function simulateVolumes(
   { volumes, volumeSnapshots }: PodSnapshot,
   reporter: StatusReporter,
 ): void {
-  const reportOf = (
-    key: string,
-    uid: string,
-    isWiping: boolean,
-    rest: { dataGeneration?: number; bytes?: bigint },
-  ): DataReport =>
-    create(DataReportSchema, {
-      key,
-      uid,
-      dataGeneration: rest.dataGeneration,
-      data: { state: isWiping ? 'Wiped' : 'Ready', bytes: rest.bytes, message: MESSAGE },
-    });
+  const dataOf = (isWiping: boolean, bytes?: bigint): DataState =>
+    create(DataStateSchema, { state: isWiping ? 'Wiped' : 'Ready', bytes, message: MESSAGE });
   for (const volume of volumes) {
     const { allocation, dataGeneration } = volume.spec ?? {};
     const isWiping = volume.status?.phase === 'Wiping';
     const { state, bytes } = volume.status?.data ?? {};
     if (allocation?.node !== node || (state === 'Ready' && bytes === allocation.bytes && !isWiping)) continue;
     const { name, uid } = metaOf(volume);
-    reporter.reportData('volumes', reportOf(name, uid, isWiping, { dataGeneration, bytes: allocation.bytes }));
+    const data = dataOf(isWiping, allocation.bytes);
+    reporter.reportData('volumes', create(DataReportSchema, { key: name, uid, dataGeneration, data }));
   }
   for (const snapshot of volumeSnapshots) {
     const { readyToUse, wiping = false } = snapshot.status ?? {};
     if (readyToUse && !wiping) continue;
-    reporter.reportData('volumeSnapshots', reportOf(keyOf(metaOf(snapshot)), metaOf(snapshot).uid, wiping, {}));
+    const report = { key: keyOf(metaOf(snapshot)), uid: metaOf(snapshot).uid, data: dataOf(wiping) };
+    reporter.reportData('volumeSnapshots', create(DataReportSchema, report));
   }
 }

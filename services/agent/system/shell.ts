@@ -1,4 +1,6 @@
 import { execFile } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { isAbsolute, join } from 'node:path';
 import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 
 export const IS_ROOT = process.getuid?.() === 0;
@@ -22,4 +24,10 @@ export function runTool([program = '', ...args]: readonly string[]): Promise<str
       else resolve(stdout);
     });
   });
+}
+
+/** `path` is a list of folders, as in PATH. Relative ones are skipped. */
+export function findProgram(name: string, path: string): string | undefined {
+  const candidates = path.split(':').map((folder) => join(folder, name));
+  return candidates.find((file) => isAbsolute(file) && existsSync(file));
 }

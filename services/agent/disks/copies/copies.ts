@@ -1,14 +1,14 @@
 import { join } from 'node:path';
 import type { Allocation, PersistentVolume, VolumeSnapshot } from '../../../../gen/berth/v1/volume_pb.ts';
 import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
-import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
+import { isShared, isVolumeType, type VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../system/paths.ts';
-import { canMountImages, createDirectoryDriver, type DirectoryDriver, mayMountImages } from '../drivers/directory.ts';
+import { createDirectoryDriver, type DirectoryDriver } from '../drivers/directory.ts';
 import type { AttachedCopy, VolumeDriver } from '../drivers/driver.ts';
 import { FileSystems } from '../drivers/file-system.ts';
-import { ImagePool, POOL_FILES } from '../drivers/image-pool.ts';
+import { POOL_FILES } from '../drivers/image-pool.ts';
 import { detachLoops } from '../drivers/loop.ts';
 import { createLvmDriver } from '../drivers/lvm.ts';
 import { unmount } from '../drivers/mounts.ts';
@@ -28,12 +28,6 @@ export interface Copies {
   readonly pools: DiskPools;
   readonly fileSystems: FileSystems;
   readonly directories: DirectoryDriver;
-  /** Whether new Directory volumes are images, as far as is known without trying. */
-  enforcesSize(): boolean;
-  /** The same, found by trying. */
-  makesImages(): Promise<boolean>;
-  /** Why the last image could not be put in a pool, unless that was for lack of room. */
-  poolProblem(): string;
   /** The copies in a pool that the cluster accounts for. */
   listedIn(pool: string): CopyRecord[];
   driverOf(place: CopyPlace): VolumeDriver;
@@ -73,32 +67,11 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
   const folder = disksFolder(nodeFolder);
   const fileSystems = fileSystemsOf(nodeFolder);
   const [records, pools] = await Promise.all([openRecords(join(folder, 'records')), openPools(node, folder, settings)]);
-  let enforcesSize = settings.volumeImages === 'auto' && mayMountImages();
-  let trial: Promise<boolean> | undefined;
-
-  async function images(): Promise<boolean> {
-    trial ??= enforcesSize ? canMountImages(fileSystems, folder) : Promise.resolve(false);
-    enforcesSize = await trial.catch((error) => {
-      trial = undefined;
-      throw error;
-    });
-    return enforcesSize;
-  }
-
-  const imagePools = new Map<string, ImagePool>();
-  let poolProblem = '';
   const directories = createDirectoryDriver({
     fileSystems,
-    images,
-    async open(name) {
-      const { path } = await pools.openDirectory(name);
-      const pool = imagePools.get(path) ?? new ImagePool(path, join(poolMounts(nodeFolder), name));
-      imagePools.set(path, pool);
-      return { path, pool };
-    },
-    onPoolProblem(error) {
-      poolProblem = error && !hasCode(error, 'ResourceExhausted') ? messageOf(error) : '';
-    },
+    pools,
+    poolMounts: poolMounts(nodeFolder),
+    trialFolder: settings.volumeImages === 'auto' ? folder : undefined,
   });
   const drivers: Record<VolumeType, VolumeDriver> = {
     Directory: directories,
@@ -123,7 +96,7 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
 
   function checkUnshared({ id, type, pool }: CopyPlace): void {
     const other = listedIn(pool).find((each) => each.id !== id && each.stage !== 'wiped');
-    if (other && (type === 'Device' || type === 'MountPoint')) refuse(`${pool} holds another volume, ${other.id}`);
+    if (other && !isShared(type)) refuse(`${pool} holds another volume, ${other.id}`);
   }
 
   return {
@@ -131,9 +104,6 @@ export async function openCopies({ node, nodeFolder, settings, isForgotten }: Co
     pools,
     fileSystems,
     directories,
-    enforcesSize: () => enforcesSize,
-    makesImages: images,
-    poolProblem: () => poolProblem,
     listedIn,
     driverOf,
     withLock: createKeyedLimiter(1).run,

@@ -9,7 +9,7 @@ import { checkBlank, deviceFactsOf, findDevice } from '../drivers/block.ts';
 import { findGroup } from '../drivers/lvm.ts';
 import { type DiskSettings, type ListedDirectory, parseDeviceName, parseGroupName } from '../settings.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
-import { parseSaved } from './saved-json.ts';
+import { parseSaved } from './records.ts';
 
 const GIBIBYTE = 2 ** 30;
 /** Of the room that is free when a directory is first used. The rest is for logs and everything else on its disk. */

@@ -1,10 +1,10 @@
 import assert from 'node:assert';
 import { readFile, rm } from 'node:fs/promises';
 import { join } from 'node:path';
+import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import type { VolumeType } from '../../../../libs/model/volumes/classes.ts';
 import { namesIn } from '../../system/paths.ts';
-import { parseSaved } from './saved-json.ts';
 
 /** Where one copy of a volume, or one snapshot, is kept on this node. */
 export interface CopyPlace {
@@ -46,6 +46,18 @@ export interface CopyRecords {
   /** Resolves once it would survive a power cut. */
   save(record: CopyRecord): Promise<CopyRecord>;
   forget(id: string): Promise<void>;
+}
+
+/** Going on without such a file could format a disk that holds data, so a damaged one is refused. */
+export function parseSaved<Saved>(bytes: Buffer, path: string, isValid: (saved: Partial<Saved>) => boolean): Saved {
+  let cause: unknown;
+  try {
+    const saved = JSON.parse(bytes.toString().trim());
+    if (isValid(saved)) return saved;
+  } catch (error) {
+    cause = error;
+  }
+  throw new BerthError('DataLoss', `${path} is damaged; put back a copy, or mend it by hand`, { cause });
 }
 
 function isValid({ id, stage, users }: Partial<CopyRecord>): boolean {

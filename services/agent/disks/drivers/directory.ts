@@ -1,18 +1,19 @@
 import { existsSync } from 'node:fs';
 import { mkdir, rename, rm, stat, truncate } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { hasCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { removeData } from '../../system/as-root.ts';
 import { succeeds } from '../../system/catching.ts';
 import { IS_ROOT, SH } from '../../system/shell.ts';
+import type { DiskPools } from '../copies/pools.ts';
 import type { CopyPlace } from '../copies/records.ts';
 import { isPresent, notFound, run, syncFileSystem } from '../tools/disk-tools.ts';
 import { copyWhenIdle } from '../transfer/local.ts';
 import { allocate, createImageFile, freeBytesAt, unallocatedBytes } from './allocate.ts';
 import type { AttachedCopy, VolumeDriver } from './driver.ts';
 import { canGrowMounted, dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
-import type { ImagePool } from './image-pool.ts';
+import { ImagePool } from './image-pool.ts';
 import { attachLoop, detachLoops, loopsOf } from './loop.ts';
 
 /** ext4 has no journal in less, and so would not survive a power cut. */
@@ -25,15 +26,20 @@ const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
 
 interface DirectoryOptions {
   readonly fileSystems: FileSystems;
-  /** Fails as NotFound when the directory is not there. */
-  open(name: string): Promise<{ path: string; pool: ImagePool }>;
-  /** Whether new volumes are image files. One that exists keeps its form. */
-  images(): Promise<boolean>;
-  /** Hears why a new image is outside the pool, or nothing once one is in it. */
-  onPoolProblem(error?: unknown): void;
+  readonly pools: DiskPools;
+  /** The folder under which each directory's image pool is mounted. */
+  readonly poolMounts: string;
+  /** Where an image is made once, to learn whether the agent may mount one. Missing when images are turned off. */
+  readonly trialFolder: string | undefined;
 }
 
 export interface DirectoryDriver extends VolumeDriver {
+  /** Whether new volumes are images, as far as is known without trying. A volume that exists keeps its form. */
+  enforcesSize(): boolean;
+  /** The same, found by trying. */
+  makesImages(): Promise<boolean>;
+  /** Why the last image could not be put in a pool, unless that was for lack of space. */
+  poolProblem(): string;
   /** Reserves a file in the pool for an image that is outside it. `enter` makes that file the volume. */
   prepareEntry(place: CopyPlace): Promise<{ draft: string; enter(): Promise<void> }>;
 }
@@ -58,9 +64,32 @@ const FROZEN_COPY = `trap '' HUP INT TERM PIPE; fsfreeze --freeze "$1" || exit
   cp "$2" "$3"; copied=$?; fsfreeze --unfreeze "$1"; exit $copied`;
 
 /** A folder in the directory; or where the agent may mount, an image file, which holds the volume to its size. */
-export function createDirectoryDriver({ fileSystems, images, ...options }: DirectoryOptions): DirectoryDriver {
+export function createDirectoryDriver({
+  fileSystems,
+  pools,
+  poolMounts,
+  trialFolder,
+}: DirectoryOptions): DirectoryDriver {
+  const imagePools = new Map<string, ImagePool>();
+  let poolProblem = '';
+  // A guess that costs nothing, until the first volume is made.
+  let enforcesSize = trialFolder !== undefined && IS_ROOT && existsSync('/dev/loop-control');
+  let trial: Promise<boolean> | undefined;
+
+  async function images(): Promise<boolean> {
+    if (!enforcesSize || trialFolder === undefined) return false;
+    trial ??= canMountImages(fileSystems, trialFolder);
+    enforcesSize = await trial.catch((error) => {
+      trial = undefined;
+      throw error;
+    });
+    return enforcesSize;
+  }
+
   async function pathsOf({ pool: name, id }: CopyPlace): Promise<ImagePaths> {
-    const { path, pool } = await options.open(name);
+    const { path } = await pools.openDirectory(name);
+    const pool = imagePools.get(path) ?? new ImagePool(path, join(poolMounts, name));
+    imagePools.set(path, pool);
     return { pool, folder: join(path, id), outside: join(path, `${id}.img`), inPool: join(pool.folder, `${id}.img`) };
   }
 
@@ -103,12 +132,15 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
   /** An image of zeros: in the pool, unless none can be made or the disk has room for the image alone. */
   async function newImage(place: CopyPlace, { pooled }: { pooled: boolean }): Promise<string> {
     const { pool, inPool, outside } = await pathsOf(place);
-    try {
-      if (pooled) await pool.reserve(inPool, imageBytes(place)).then(() => options.onPoolProblem());
-      if (pooled) return inPool;
-    } catch (error) {
-      options.onPoolProblem(error);
-      await pool.remove(inPool);
+    if (pooled) {
+      try {
+        await pool.reserve(inPool, imageBytes(place));
+        poolProblem = '';
+        return inPool;
+      } catch (error) {
+        poolProblem = hasCode(error, 'ResourceExhausted') ? '' : messageOf(error);
+        await pool.remove(inPool);
+      }
     }
     await createImageFile(outside);
     await truncate(outside, imageBytes(place));
@@ -183,6 +215,9 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
   }
 
   return {
+    enforcesSize: () => enforcesSize,
+    makesImages: images,
+    poolProblem: () => poolProblem,
     attach,
     keepAllocated,
     remounting: { canHelp: canRemount, detach },
@@ -262,11 +297,8 @@ export function createDirectoryDriver({ fileSystems, images, ...options }: Direc
   };
 }
 
-/** A guess that costs nothing, for until the first volume is made. */
-export const mayMountImages = (): boolean => IS_ROOT && existsSync('/dev/loop-control');
-
 /** Whether this agent can make and mount an image, found by trying. */
-export async function canMountImages(fileSystems: FileSystems, folder: string): Promise<boolean> {
+async function canMountImages(fileSystems: FileSystems, folder: string): Promise<boolean> {
   const id = '00000000-0000-4000-8000-000000000000';
   const place: CopyPlace = { id, type: 'Directory', pool: '', bytes: 0, block: false, fsType: '', mountOptions: [] };
   const image = join(folder, `${id}.img`);

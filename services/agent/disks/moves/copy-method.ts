@@ -20,7 +20,7 @@ export async function chooseMethod(context: DiskContext, place: CopyPlace, sourc
   const isAlike =
     source.deviceType === place.type &&
     source.bytes === place.bytes &&
-    (!isImage || (await context.copies.makesImages()));
+    (!isImage || (await context.copies.directories.makesImages()));
   if (isAlike && (isImage ? source.tracksExtents : place.bytes <= WHOLE_READ_MAX_BYTES)) return 'blocks';
   const here = await context.rsyncProblem();
   if (!here && !source.rsyncProblem) return 'files';

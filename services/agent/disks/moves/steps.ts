@@ -41,15 +41,14 @@ async function discard({ context, outgoing }: Disks, order: MoveOrder): Promise<
 
 async function measure({ copies }: DiskContext, record: CopyRecord, signal: AbortSignal): Promise<Use> {
   const { path } = await copies.withLock(record.id, () => copies.attach(record));
-  const size = record.block ? await sizeOf(path) : 0;
-  let [used, active] = [size, size];
-  if (!record.block) {
-    await listFiles({ folder: path, signal, changing: true }, ({ type, bytes, usedBytes, ctime }) => {
-      if (type !== 'f') return;
-      used += usedBytes;
-      if (Date.now() - 1000 * Number(ctime) < ACTIVE_MS) active += bytes;
-    });
-  }
+  const size = record.block ? BigInt(await sizeOf(path)) : undefined;
+  if (size !== undefined) return { usedBytes: size, activeBytes: size };
+  let [used, active] = [0, 0];
+  await listFiles({ folder: path, signal, changing: true }, ({ type, bytes, usedBytes, ctime }) => {
+    if (type !== 'f') return;
+    used += usedBytes;
+    if (Date.now() - 1000 * Number(ctime) < ACTIVE_MS) active += bytes;
+  });
   return { usedBytes: BigInt(used), activeBytes: BigInt(active) };
 }
 

@@ -1,8 +1,7 @@
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { existsSync } from 'node:fs';
 import { access, constants, lstat } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { dirname } from 'node:path';
 import { createInterface } from 'node:readline';
 import { text } from 'node:stream/consumers';
 import { BerthError, errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
@@ -45,10 +44,6 @@ export async function forEachLine(
   } finally {
     child.kill();
   }
-}
-
-export function isInstalled(program: string): boolean {
-  return SYSTEM_PATH.split(':').some((folder) => existsSync(join(folder, program)));
 }
 
 /** A disk, or the data that should be on it, is not there. */

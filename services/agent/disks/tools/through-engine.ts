@@ -1,13 +1,12 @@
 // An agent without root cannot read a container's private files, nor give a copy its owners. Its engine can.
 
 import { randomUUID } from 'node:crypto';
-import { existsSync } from 'node:fs';
-import { delimiter, dirname, isAbsolute, join } from 'node:path';
+import { dirname } from 'node:path';
 import { PassThrough, Transform, type Writable } from 'node:stream';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import type { ExecSession } from '../../runtimes/runtime.ts';
 import type { RunAsRoot } from '../../system/as-root.ts';
-import { SH } from '../../system/shell.ts';
+import { findProgram, SH } from '../../system/shell.ts';
 import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 
 /**
@@ -23,8 +22,9 @@ exec sleep 86400`;
 
 /** Where rsync is installed with its libraries, such as /opt/conda. */
 function rsyncPrefixes(path: string): string[] {
-  const folder = path.split(delimiter).find((each) => isAbsolute(each) && existsSync(join(each, 'rsync')));
-  return folder === undefined || dirname(folder) === '/' ? [] : [dirname(folder)];
+  const rsync = findProgram('rsync', path);
+  const prefix = rsync && dirname(dirname(rsync));
+  return prefix && prefix !== '/' ? [prefix] : [];
 }
 
 /** Resolves once the tool has ended and all its output is in `stdout`. The code is null if the helper ends first. */

@@ -1,4 +1,5 @@
 import type { Changes } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { chunksOf } from '../../../../libs/basics/async/chunks.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import type { ByteSpan } from './blocks/spans.ts';
 import type { PeerLink } from './network/link.ts';
@@ -53,13 +54,9 @@ export const noProgress = (): PassProgress => ({ totalBytes: 0, checkedBytes: 0,
 
 export async function sendChanges(link: PeerLink, changes: ChangeList): Promise<void> {
   const { spans = [], paths = [], readOnly = [], ...last } = changes;
-  for (let from = 0; from < spans.length; from += SPANS_A_FRAME) {
-    await link.send({ case: 'changes', value: { spans: spans.slice(from, from + SPANS_A_FRAME) } });
-  }
+  for (const chunk of chunksOf(spans, SPANS_A_FRAME)) await link.send({ case: 'changes', value: { spans: chunk } });
   for (const [field, list] of Object.entries({ paths, readOnly })) {
-    for (let from = 0; from < list.length; from += PATHS_A_FRAME) {
-      await link.send({ case: 'changes', value: { [field]: list.slice(from, from + PATHS_A_FRAME) } });
-    }
+    for (const chunk of chunksOf(list, PATHS_A_FRAME)) await link.send({ case: 'changes', value: { [field]: chunk } });
   }
   await link.send({ case: 'changes', value: { ...last, last: true } });
 }

@@ -166,7 +166,6 @@ export class ContainerWorker implements ContainerView {
       instance,
       run: latest === undefined ? undefined : this.#run(latest),
       previousRun: state.last && this.#run(state.last.attempt),
-      ports: this.#pod.state.ports?.get(this.spec.name) ?? [],
     };
   }
 

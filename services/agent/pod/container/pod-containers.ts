@@ -1,12 +1,34 @@
+import { execFile } from 'node:child_process';
+import { promisify } from 'node:util';
 import { untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { bootId } from '../../../../libs/basics/process/process-lock.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { isPersistent } from '../../../../libs/model/volumes/claims.ts';
 import type { GracePeriod } from '../grace.ts';
-import { flushInitWork, wasLostInReboot } from '../init-flush.ts';
 import type { PodContext } from '../pod-context.ts';
 import { isSidecar } from '../pod-state.ts';
 import { ContainerWorker } from './container-worker.ts';
+
+// What init containers write, such as an app's unpacked slug, is used again after a reboot. It counts only once it is
+// flushed. That happens beside the pod's start, so the state notes the boot in whose page cache the files are meanwhile.
+
+/** One flush of the file system is far quicker than one for each file, but may report the failure of another's file. */
+const FLUSH = 'sync -f "$0" || find "$0" -xdev -type f -exec sync {} +';
+
+/** Call it once the init containers have ended. A pod whose files did not reach the disk fails. */
+async function flushInitWork(pod: PodContext, signal: AbortSignal): Promise<void> {
+  if (pod.state.unflushedInBoot === undefined) return;
+  try {
+    await promisify(execFile)('sh', ['-c', FLUSH, pod.identity.folder], { signal });
+  } catch (error) {
+    const message = `what its init containers wrote did not reach the disk: ${messageOf(error).trim().split('\n').at(-1)}`;
+    if (!signal.aborted) pod.fail({ reason: 'FlushFailed', message });
+    return;
+  }
+  pod.state.unflushedInBoot = undefined;
+  await pod.changed();
+}
 
 /** A pod's containers, and the order in which they start and stop. */
 export class PodContainers {
@@ -35,8 +57,9 @@ export class PodContainers {
   /** Call it before `run`. The init containers run again if a reboot has lost what any of them wrote. */
   prepareInit(): void {
     const { state, volumes } = this.#pod;
+    const rebooted = state.unflushedInBoot !== undefined && state.unflushedInBoot !== bootId();
     const isLost = ({ spec, state: { result } }: ContainerWorker): boolean =>
-      result?.code === 0 && (wasLostInReboot(state) || volumes.lostWorkOf(spec));
+      result?.code === 0 && (rebooted || volumes.lostWorkOf(spec));
     if (this.init.some(isLost)) for (const container of this.init) container.runAgain();
     if (this.init.some(({ spec, state: { result } }) => !isSidecar(spec) && !result)) state.unflushedInBoot = bootId();
   }

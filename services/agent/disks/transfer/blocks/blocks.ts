@@ -1,5 +1,6 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { BeginPass_Method as Method, type ReadBlocks } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
+import { chunksOf } from '../../../../../libs/basics/async/chunks.ts';
 import { BerthError, invalid } from '../../../../../libs/basics/errors/berth-error.ts';
 import { describeBytes } from '../../../../../libs/model/resources/quantity.ts';
 import { sizeOf } from '../../drivers/block.ts';
@@ -33,16 +34,6 @@ export async function sendBlocks(
     await link.send({ case: 'data', value: { offset, length: bytes.length } }, data);
   }
   await link.send({ case: 'end', value: true });
-}
-
-function* requestsFor(spans: readonly ByteSpan[], pieceBytes: number): Iterable<ByteSpan[]> {
-  let request: ByteSpan[] = [];
-  for (const piece of piecesOf(spans, pieceBytes)) {
-    if (request.push(piece) < PIECES_A_REQUEST) continue;
-    yield request;
-    request = [];
-  }
-  if (request.length > 0) yield request;
 }
 
 async function hashesOf(reader: BlockReader, spans: readonly ByteSpan[]): Promise<Buffer[]> {
@@ -95,7 +86,7 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
     empty = false;
     let reached = 0;
     try {
-      for (const spans of requestsFor(pending, pieceBytes)) {
+      for (const spans of chunksOf(piecesOf(pending, pieceBytes), PIECES_A_REQUEST)) {
         const hashes = mustCompare && !isBlank ? await hashesOf(reader, spans) : [];
         await link.send({ case: 'read', value: { spans, hashes } });
         const unanswered = spans.values();

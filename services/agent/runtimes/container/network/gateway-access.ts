@@ -9,8 +9,8 @@ import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
 import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
 import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
-import { addressOfSandbox, gatewayOfSandbox } from './sandbox.ts';
 import type { ServiceAccess } from './service-access.ts';
+import { addressesOf } from './service-access.ts';
 
 /**
  * For a node that cannot enter its pods' networks. Routers serve only loopback, which a container on a Linux bridge
@@ -54,8 +54,8 @@ export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAc
 
   return {
     async join(pod, sandbox) {
-      podAddresses.set(pod.uid, { address: addressOfSandbox(sandbox), namespace: pod.namespace });
-      gateway ||= gatewayOfSandbox(sandbox);
+      podAddresses.set(pod.uid, { address: addressesOf(sandbox).address, namespace: pod.namespace });
+      gateway ||= addressesOf(sandbox).gateway;
       await reconcileOrRetry();
       return undefined;
     },

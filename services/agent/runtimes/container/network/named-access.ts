@@ -13,8 +13,8 @@ import { runtimeFolderOf } from '../../runtime.ts';
 import { SUBDOMAIN_LABEL } from '../container-config.ts';
 import type { NameTools } from './name-tools.ts';
 import { openNetworkNamespace } from './network-namespace.ts';
-import { addressOfSandbox } from './sandbox.ts';
 import type { ServiceAccess } from './service-access.ts';
+import { addressesOf } from './service-access.ts';
 import {
   createDirectoryBuilder,
   directoryOfNamespace,
@@ -96,12 +96,8 @@ export function createNamedAccess({ routes, tools, virtualIpOf, log }: NamedAcce
     const { port } = server.address() as AddressInfo;
     const { Hostname: hostname, Labels } = sandbox.Config;
     const subdomain = Labels[SUBDOMAIN_LABEL] ?? '';
-    const ownNames = {
-      namespace: pod.namespace,
-      hostname,
-      subdomain,
-      address: addressOfSandbox(sandbox) || '127.0.0.1',
-    };
+    const address = addressesOf(sandbox).address || '127.0.0.1';
+    const ownNames = { namespace: pod.namespace, hostname, subdomain, address };
     let applied = { rules: '', hosts: '' };
     return {
       async update() {

@@ -3,9 +3,10 @@ import { settlesWithin } from '../../../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../../runtime.ts';
-import { publishesPortsOf } from '../container-config.ts';
+import { publishesPortsOf, sandboxConfig } from '../container-config.ts';
 import {
   containerIdsOf,
+  createContainer,
   type Engine,
   httpStatusOf,
   inspect,
@@ -14,9 +15,9 @@ import {
   sandboxNameOf,
   sendSignal,
 } from '../engine/engine.ts';
+import { ensureSandboxImage } from '../images/sandbox-image.ts';
 import { waitForExit } from '../instance.ts';
-import { addressOfSandbox, createSandboxStarter } from './sandbox.ts';
-import { type ServiceAccess, startServiceAccess } from './service-access.ts';
+import { addressesOf, type ServiceAccess, startServiceAccess } from './service-access.ts';
 
 const RELEASE_WAIT_MS = 10_000;
 
@@ -49,15 +50,26 @@ interface PodNetworksOptions {
 }
 
 export function createPodNetworks({ engine, context, extraHosts, createAccess }: PodNetworksOptions): PodNetworks {
-  const startSandbox = createSandboxStarter(engine, { host: context.host, extraHosts });
   const joined = new Map<string, { network: PodNetwork; startedAt: string }>();
   const perPod = createKeyedLimiter(1);
   const accessClosing = new AbortController();
   // Routes are followed only from the first sandbox on.
   let started: ReturnType<typeof startServiceAccess> | undefined;
+  // Shared, so that a burst of pods makes the image once. It is looked for again later, since it may be pruned.
+  let image: Promise<string> | undefined;
 
-  function withLock<Value>({ uid }: PodIdentity, work: () => Promise<Value>): Promise<Value> {
-    return perPod.run(uid, work);
+  /** The sandbox may be new, stopped by a reboot, or running already. */
+  async function startSandbox(pod: PodSetup, options: StartOptions): Promise<void> {
+    const name = sandboxNameOf(pod);
+    const found = await inspect(engine, name);
+    if (found?.State.Running) return;
+    if (found === undefined) {
+      image ??= ensureSandboxImage(engine, options).finally(() => {
+        image = undefined;
+      });
+      await createContainer(engine, name, sandboxConfig(pod, await image, context.host, extraHosts));
+    }
+    await engine.docker.getContainer(name).start();
   }
 
   async function leave(pod: PodIdentity): Promise<void> {
@@ -67,7 +79,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   /** Containers left in a dead sandbox have no network. Ending them has the agent start them in a new one. */
   async function endWithSandbox(pod: PodIdentity, network: PodNetwork): Promise<void> {
     await waitForExit(engine, network.sandbox);
-    await withLock(pod, async () => {
+    await perPod.run(pod.uid, async () => {
       if (joined.get(pod.uid)?.network !== network) return;
       await leave(pod);
       await killContainers(pod);
@@ -90,7 +102,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
       const hint = '--container-names off runs containers without them';
       throw new StartError('NetworkNotReady', `cannot set up Service names: ${messageOf(cause)}; ${hint}`, { cause });
     });
-    const network = { sandbox: sandbox.Id, address: addressOfSandbox(sandbox), hostsFile };
+    const network = { sandbox: sandbox.Id, address: addressesOf(sandbox).address, hostsFile };
     joined.set(pod.uid, { network, startedAt: sandbox.State.StartedAt });
     endWithSandbox(pod, network).catch((error) => {
       context.log.warn({ pod: pod.name, reason: reasonOf(error) }, 'cannot end the containers of a dead sandbox');
@@ -100,7 +112,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
 
   return {
     ensure: (pod, options) =>
-      withLock(pod, async () => {
+      perPod.run(pod.uid, async () => {
         const old = await inspect(engine, sandboxNameOf(pod));
         if (old && !publishesPortsOf(old, pod, context.host)) await removeContainersOf(engine, pod);
         const running = await join(pod);
@@ -114,14 +126,14 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
         if (network) return network;
         throw new StartError('CreatePodSandboxError', "the pod's sandbox ended as soon as it started");
       }),
-    adopt: (pod) => withLock(pod, () => join(pod)),
+    adopt: (pod) => perPod.run(pod.uid, () => join(pod)),
     release: (pod) =>
-      withLock(pod, async () => {
+      perPod.run(pod.uid, async () => {
         await leave(pod);
         await sendSignal(engine, sandboxNameOf(pod), 'SIGKILL');
         await settlesWithin(RELEASE_WAIT_MS, waitForExit(engine, sandboxNameOf(pod)));
       }),
-    remove: (pod) => withLock(pod, () => leave(pod).then(() => removeContainersOf(engine, pod))),
+    remove: (pod) => perPod.run(pod.uid, () => leave(pod).then(() => removeContainersOf(engine, pod))),
     async closed() {
       await perPod.idle();
       accessClosing.abort();

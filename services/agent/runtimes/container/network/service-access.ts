@@ -17,6 +17,12 @@ export interface ServiceAccess {
   run(signal: AbortSignal): Promise<void>;
 }
 
+/** The sandbox's address and gateway on the engine's network. They are empty under some engines without root. */
+export function addressesOf({ NetworkSettings }: Docker.ContainerInspectInfo): { address: string; gateway: string } {
+  const [network] = Object.values(NetworkSettings.Networks ?? {});
+  return { address: network?.IPAddress ?? '', gateway: network?.Gateway ?? '' };
+}
+
 /** Follows the routes until `signal` aborts, and has `create` serve them to containers. */
 export async function startServiceAccess(
   { containers, folder, log }: RuntimeContext,
