@@ -65,12 +65,12 @@ export function isAlive(pid: number): boolean {
 /** The real services that an agent talks to. */
 export async function startControlPlane() {
   const { context } = await startTestServices();
-  const door = closing(await api.start(context, settingsWith(apiSettings, { port: '0' })));
+  const apiService = closing(await api.start(context, settingsWith(apiSettings, { port: '0' })));
   const others = [
     closing(await podSource.start(context, settingsWith(podSourceSettings))),
     closing(await scheduler.start(context, settingsWith(schedulerSettings))),
   ];
-  await Promise.all([door, ...others].map((service) => service.ready()));
+  await Promise.all([apiService, ...others].map((service) => service.ready()));
   const joinToken = (await readFile(homeFiles.adminToken(context.home), 'utf8')).trim();
   const client = closing(await connect({ home: context.home }));
   const { offers } = await following(createOfferCache({ bus: context.bus, cluster: LOCAL_CLUSTER }));
@@ -78,7 +78,7 @@ export async function startControlPlane() {
   const status = async (name: string) => (await get(name))?.status;
   const container = async (name: string) => (await status(name))?.containerStatuses[0];
   return {
-    context: { ...context, apiAddress: door.address, joinToken } satisfies AgentContext,
+    context: { ...context, apiAddress: apiService.address, joinToken } satisfies AgentContext,
     client,
     get,
     status,

@@ -55,7 +55,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
   const { snapshots, readStaticPods, problems } = await openPodSources(node, pods, reporter);
   pods.release();
   const local: LocalNode = { name, host: facts.address, folder, bus, log, api, pods };
-  // Modules offer their work to operations here, with commands.addHandler.
+  // Handlers for operations are registered here, with commands.addHandler.
   const commands = createNodeCommands(local, settings);
   addDiskHandlers(commands, disks);
   const offered = createDeferred();

@@ -25,7 +25,7 @@ interface AccessOptions {
   onDisk?(task: DiskTask, tunnel: Tunnel): Promise<number>;
 }
 
-/** Lets api reach into this node's pods, until `signal` aborts. */
+/** Serves api's sessions (logs, exec, copies) and usage queries, until `signal` aborts. */
 export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: AccessOptions): Promise<void> {
   const readUsage = createUsageReader(node.pods);
   const answering = new Set<string>();
@@ -47,7 +47,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
     }
   };
 
-  /** The usual address comes first: it is known to work from here, and with one replica it is always right. */
+  /** The node's usual api address is tried first: it is known to work, and with one replica it is always right. */
   async function callBack({ sessionId, apiAddress }: DialRequest): Promise<void> {
     const call = { sessionId, perform, log: node.log, signal };
     if ((await answer(node.api, call)) || signal.aborted) return;
@@ -58,7 +58,7 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
   const subscriptions = [
     node.bus.subscribe(subjects.node(node.name, 'access'), async ({ data }) => {
       const request = fromBinary(DialRequestSchema, data);
-      // Calls past the limit are made too, up to a point, so that the caller learns why it is refused.
+      // Up to twice the limit, api is still called, so that the user is told why the session is refused.
       if (answering.has(request.sessionId) || answering.size >= 2 * SESSIONS_MAX) return;
       answering.add(request.sessionId);
       await callBack(request).finally(() => answering.delete(request.sessionId));

@@ -15,9 +15,9 @@ import { type Channel, createClient } from '../../../libs/transport/rpc/client.t
 type Message = MessageInitShape<typeof AnswerRequestSchema>;
 type Input = AnswerResponse['event'];
 
-/** A task's end of a session. */
+/** The agent's end of a session, which runs over a call that the agent has made to api. */
 export interface Tunnel {
-  /** The next piece is asked for only once the last has been dealt with. */
+  /** api sends the next piece only once the last one has been consumed. */
   readonly input: AsyncIterable<Input>;
   /** Waits while the reader at the far end is behind. */
   send(event: Message['event']): Promise<void>;

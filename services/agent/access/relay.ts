@@ -21,7 +21,7 @@ export async function relayOutput(source: Readable, name: 'stdout' | 'stderr', t
   for await (const data of source.iterator({ destroyOnReturn: false })) await tunnel.send({ case: name, value: data });
 }
 
-/** Joins a command or an attachment to the line. Its exit code comes after all its output. */
+/** Connects a command or an attachment to the tunnel. Its exit code is sent after all its output. */
 export async function relaySession(session: ExecSession, tunnel: Tunnel): Promise<number> {
   void tunnel.send({ case: 'started', value: {} });
   void relayInput(tunnel, session.stdin, session.resize);

@@ -9,7 +9,7 @@ import type { Instance, RunUsage } from '../runtimes/runtime.ts';
 
 const WINDOW_MIN_MS = 500;
 const WINDOW_MAX_MS = 30_000;
-/** Longer than a caller waits before it asks again, so that a slow reading is there for its next try. */
+/** A reading is kept for longer than a caller waits to ask again, so a slow one is ready for the retry. */
 const CACHE_MS = 2_000;
 
 type Meter = () => Promise<ResourceUse>;
@@ -65,7 +65,7 @@ export function createUsageReader(
       const instance = pod.container(name)?.instance;
       return instance ? measure(instance).then((usage) => ({ name, usage })) : [];
     });
-    // A container may exit while it is read. No reading is better than one that leaves it out of the sum.
+    // A container may exit while it is read. The pod then gets no reading, since a partial sum would mislead.
     return { uid: pod.uid, containers: await Promise.all(readings).catch(() => []) };
   }
 

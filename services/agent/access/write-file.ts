@@ -9,10 +9,10 @@ import { type Instance, runtimeNameOf, variableName } from '../runtimes/runtime.
 import { isWithin } from '../system/paths.ts';
 
 /**
- * Runs inside the container, so it has the container's user and view of the disk and never the agent's. Nothing is
- * pasted into this text: every value arrives as an argument. It steps down one folder at a time, so that in a host
- * process, whose links can lead anywhere on the machine, it can refuse to follow one. The draft starts as a copy of the
- * file that is there, to keep its owner and mode, in a folder that nobody else can enter.
+ * Runs inside the container, so it has the container's user and view of the disk, never the agent's. Every value
+ * arrives as an argument. The script enters one folder at a time so that it can refuse links, which in a host process
+ * may lead anywhere on the machine. The draft starts as a copy of the existing file, to keep its owner and mode, in a
+ * folder that nobody else can enter.
  */
 const SCRIPT = `
 PATH=$PATH:/usr/bin:/bin variable=$1 start=$2 links=$3 name=$4 mode=$5 size=$6

@@ -18,7 +18,7 @@ import type { StepLogs } from './step-logs.ts';
 
 const RETRY = { firstMs: 200, maxMs: 10_000 };
 const MESSAGE_MAX_LENGTH = 512;
-/** Beyond the grace period, for a program's last output to be read. */
+/** Added to the grace period, so that a program's last output can be read. */
 const WIND_DOWN_MS = 1_000;
 const NEWLINE = 0x0a;
 
@@ -71,7 +71,7 @@ async function runUntilStopped(context: SequenceContext, graceMs: number, next: 
   return { phase: 'OutcomeUnknown', reason: 'NotStopped', message: 'it was told to stop, and may still be running' };
 }
 
-/** Fills in an input that the go-ahead left out. Resolves to a verdict if the attempt was stopped first. */
+/** Fetches a secret input, which the go-ahead leaves out. Resolves to the attempt's end if it was stopped first. */
 async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promise<AttemptEnd | undefined> {
   const { attempt, goAhead, signal } = context;
   try {

@@ -5,7 +5,7 @@ export interface OutputSink {
   write(bytes: Uint8Array): void;
 }
 
-/** Keeps the start of a stream, and enough about the rest to tell two streams apart. */
+/** Keeps the start of a stream, and the size and digest of all of it. */
 export interface OutputHead extends OutputSink {
   summary(): Pick<NodeResult, 'output' | 'outputSize' | 'outputDigest'>;
 }

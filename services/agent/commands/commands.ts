@@ -33,7 +33,7 @@ const TURNED_OFF: AttemptEnd = {
 type CommandSettings = Pick<AgentSettings, 'commands' | 'commandKillGrace' | 'commandLogSize' | 'commandLogTtl'>;
 
 interface NodeCommands extends CommandRegistry {
-  /** Takes orders for as long as the term lasts. What is still running at its end is killed. */
+  /** Serves orders until the term ends, and then kills what is still running. */
   serve(term: Term): void;
 }
 

@@ -12,7 +12,7 @@ const ENDED = '.ended';
 
 /** Which attempts this node has started, and how they ended. */
 export interface AttemptJournal {
-  /** Differs for a journal that was lost and made anew. */
+  /** A journal that was lost and made again has a new id. */
   readonly id: string;
   has(key: string): boolean;
   /** Resolves once a crash cannot lose the entry. */
@@ -43,7 +43,7 @@ export async function openJournal(folder: string): Promise<DiskJournal> {
     interrupted,
     has: (key) => keys.has(key),
     async begin(key) {
-      // Every command waits for this, and an empty file needs no draft.
+      // Every command waits for this write, so it skips the usual draft and rename. An empty file cannot be torn.
       await makeFolder(folder, 0o700);
       await writeFlushed(join(folder, key + STARTED), '');
       await syncPath(folder);

@@ -3,6 +3,7 @@ import { type AttemptOutcome, AttemptOutcomeSchema } from '../../../gen/berth/in
 import { NodeResultSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import type { FinalPhase } from '../../../libs/transport/commands/phases.ts';
 
+/** How an attempt ended, without its output. */
 export interface AttemptEnd {
   readonly phase: FinalPhase;
   readonly reason?: string;

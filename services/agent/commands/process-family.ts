@@ -20,7 +20,7 @@ interface Program {
   readonly command: readonly string[];
   readonly variables: Readonly<Record<string, string>>;
   readonly folder: string;
-  /** Without one, reading standard input is an error, as under nohup. An empty one would pass for the real thing. */
+  /** Without input, reading standard input is an error, as under nohup. An empty input would look like real data. */
   readonly input: Uint8Array | undefined;
   readonly stdout: OutputSink;
   readonly stderr: OutputSink;
@@ -46,12 +46,12 @@ function startFailure(program: string, cause: unknown): StepFailure {
   return new StepFailure('StartError', `cannot run ${JSON.stringify(program)}: ${text}`, { cause });
 }
 
-/** `id` is in the environment of each member, which finds one that has left its group, or outlived the agent. */
+/** Every member has `id` in its environment. That finds one that has left its group or outlived the agent. */
 export function createProcessFamily(
   id: string,
   { processes, graceMs }: { processes: ReadProcessTable; graceMs: number },
 ): ProcessFamily {
-  /** Only until its leader is reaped, after which the number may become anyone's. */
+  /** The process group. It is forgotten once its leader is reaped, since the kernel may then reuse the number. */
   let group: number | undefined;
 
   return {
@@ -71,7 +71,7 @@ export function createProcessFamily(
         const [code, signal] = await exited;
         group = undefined;
         await settlesWithin(OUTPUT_WAIT_MS, closed);
-        // Read and dropped, since closing the pipe would kill a daemon at its next write.
+        // Later output is read and dropped, since closing the pipe would kill a daemon at its next write.
         for (const stream of [child.stdout, child.stderr]) {
           if (stream?.destroyed === false) (stream.removeAllListeners('data').resume() as Socket).unref();
         }
@@ -89,7 +89,7 @@ export function createProcessFamily(
       while (performance.now() < killAtMs + KILL_WAIT_MS) {
         const members = withDescendants(await processes(), isRoot);
         if (members.length === 0) return;
-        // What starts during the grace period may be a handler's clean-up, and is left until its end.
+        // A process that starts during the grace period may be cleaning up, so it gets no SIGTERM.
         const signal = performance.now() >= killAtMs ? 'SIGKILL' : seen.size === 0 ? 'SIGTERM' : undefined;
         for (const member of members) {
           seen.add(identityOf(member));

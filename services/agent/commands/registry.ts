@@ -17,7 +17,7 @@ export interface HandlerCall {
   progress(progress: { message?: string; done?: number; total?: number }): void;
 }
 
-/** What it returns, up to 64 KiB, is the node's output. What it throws fails the step, with the error's message. */
+/** The result, up to 64 KiB, is the node's output. An error fails the step with its message. */
 type HandlerMethod = (call: HandlerCall) => Promise<Uint8Array | string | undefined>;
 
 /** The step's action picks the method. */
@@ -38,7 +38,7 @@ export interface RenderedFile {
 /** Only says what the files should hold. The agent writes each one atomically, unless this is a dry run. */
 export type Renderer = (call: HandlerCall) => readonly RenderedFile[] | Promise<readonly RenderedFile[]>;
 
-/** Where the agent's modules offer their work to operations. Register before the agent's manager runs. */
+/** The handlers and renderers that operations can call. Register them before the agent's manager runs. */
 export interface CommandRegistry {
   readonly handlers: ReadonlyMap<string, CommandHandler>;
   readonly renderers: ReadonlyMap<string, Renderer>;

@@ -21,7 +21,7 @@ import { type AttemptEnd, outcomeOf } from './outcome.ts';
 import type { StepSecrets } from './secrets.ts';
 
 const NONCE_LIFE_MS = 10_000;
-/** A term that is no longer heard is forgotten, so that a cluster that was built anew can be obeyed. */
+/** The highest term is forgotten after this much silence, so that the leader of a rebuilt cluster is obeyed. */
 const TERM_LIFE_MS = 60_000;
 const HEARTBEAT_MS = 2_000;
 const PROGRESS_DELAY_MS = 200;
@@ -38,7 +38,7 @@ export interface AttemptTask {
   readonly attempt: AttemptId;
   readonly key: string;
   readonly goAhead: GoAhead;
-  /** Aborts with the Verdict to report. */
+  /** Its abort reason is the AttemptEnd to report. */
   readonly signal: AbortSignal;
   progress(progress: StepProgress): void;
 }
@@ -119,7 +119,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
       state: { case: 'running', value: create(StepProgressSchema) },
     };
     const reportState = (): void => report(attempt, run.state);
-    // Unasked, so that the leader hears of an attempt whose operation is gone, and has it killed.
+    // Reports are also sent unasked, so that the leader learns of an attempt whose operation is gone and kills it.
     const heartbeat = setInterval(reportState, HEARTBEAT_MS);
     let progressDue: NodeJS.Timeout | undefined;
 
@@ -161,7 +161,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     });
   }
 
-  /** One that the leader gave up on while this node was cut off. */
+  /** A running attempt at the same step, which the leader gave up on while this node was cut off. */
   function earlierRunOf({ operation, step, number }: AttemptId): Run | undefined {
     return [...runs.values()].find(
       ({ attempt, state }) =>
@@ -177,7 +177,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
       nonces.delete(key);
       report(attempt, { case: 'stopped', value: true });
     } else if (earlier) {
-      // No answer, so the leader asks again, and the retry starts once that run is over.
+      // Nothing is reported, so the leader asks again. The retry starts once the earlier run is over.
       earlier.stop.abort(KILLED);
     } else if (kind.case === 'goAhead' && kind.value.nonce === nonce?.value && nonce.ageMs() < NONCE_LIFE_MS) {
       start(key, kind.value);

@@ -7,7 +7,7 @@ export interface FileRetention {
   readonly bytesMax: number;
 }
 
-/** The files ending in `suffix` that are too old, or that the newer ones leave no room for. */
+/** The files ending in `suffix` that are too old, or that exceed the limits once the newer ones are counted. */
 export async function filesToPrune(folder: string, suffix: string, retention: FileRetention): Promise<string[]> {
   const files: { name: string; mtimeMs: number; size: number }[] = [];
   for (const name of await readdir(folder)) {

@@ -14,7 +14,7 @@ interface LogFile extends OutputSink {
   close(): void;
 }
 
-/** One file for each operation and step. It is only ever appended to, so an offset stays true. */
+/** One file for each operation and step. It is only appended to, so a reader's offset stays valid. */
 export interface StepLogs {
   /** Never throws: a log that cannot be written does not fail its step. */
   append(attempt: AttemptId): LogFile;

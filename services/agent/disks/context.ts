@@ -8,7 +8,7 @@ import type { CopyRecord } from './copies/records.ts';
 import { notFound } from './tools/disk-tools.ts';
 import type { AgentPeers } from './transfer/network/peers.ts';
 
-/** What the node's latest snapshot says, by uid. */
+/** The volumes and volume snapshots in the node's latest PodSnapshot, by uid. */
 export interface WantedVolumes {
   readonly volumes: ReadonlyMap<string, PersistentVolume>;
   readonly snapshots: ReadonlyMap<string, VolumeSnapshot>;
@@ -29,11 +29,11 @@ export interface DiskContext {
   restartUsers(id: string, cause: string): void;
   /** Why files cannot be copied on this node, or '' if they can. */
   rsyncProblem(): Promise<string>;
-  /** Has the copy looked at again soon. */
+  /** Queues the copy to be reconciled again. */
   revisit(id: string): void;
 }
 
-/** The volume that a step is about, if the snapshot agrees that this node has a copy of it in one of these roles. */
+/** The volume that an order names. Fails unless the node's PodSnapshot agrees that it has a copy in one of `roles`. */
 export function volumeOfOrder(
   { node, wanted }: DiskContext,
   order: MoveOrder,

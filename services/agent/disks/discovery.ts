@@ -30,12 +30,12 @@ async function lacksOf({ copies, rsyncProblem }: DiskContext): Promise<Record<st
   return Object.fromEntries(Object.entries(lacks).filter(([, problem]) => problem !== ''));
 }
 
-/** Looks at each listed pool. One that is absent, or holds someone else's data, is withdrawn with the reason. */
+/** Inspects each listed pool. One that is absent, or holds someone else's data, is withdrawn with the reason. */
 export async function discover(context: DiskContext): Promise<NodeDisks> {
   const { pools, listedIn, directories } = context.copies;
   const found = create(DiskInventorySchema);
   const offered = create(OfferedDisksSchema);
-  // Asked after the look at the disk, since a volume may be made on it meanwhile.
+  // Call it after inspecting the disk, since a volume may be made on the disk meanwhile.
   const isOurs = (name: string): boolean => listedIn(name).length > 0;
 
   async function inspect<Info extends { name: string; condition: string; message: string }>(

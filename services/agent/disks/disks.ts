@@ -26,10 +26,10 @@ import { openPeers } from './transfer/network/peers.ts';
 const RETRY = { firstMs: 200, maxMs: 10_000 };
 const WORKERS = 16;
 const PROBE_PERIOD_MS = 3_000;
-/** A failed file system is repaired once the cluster has heard of the fault, or has been told this many times. */
+/** A failed file system is repaired once the store shows the fault, or after this many reports of it. */
 const REPORTS_BEFORE_REPAIR = 4;
 const NO_SNAPSHOT_YET: WantedVolumes = { volumes: new Map(), snapshots: new Map() };
-/** A pod that waits longer says why, and can be deleted meanwhile. */
+/** After this wait for a busy volume, the pod's status says why it waits, and the pod can be deleted. */
 const BUSY_WAIT_MS = 10_000;
 const CLOSE_WAIT_MS = 2_000;
 
@@ -125,7 +125,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     const object = volume?.spec?.allocation?.node === node ? volume : snapshot;
     if (object === undefined) {
       states.delete(id);
-      // Data that the snapshot leaves out is kept. Only the note that there is none may go.
+      // Data that the PodSnapshot leaves out is kept. Only the record of a wiped copy is dropped.
       if (volume === undefined && records.get(id)?.stage === 'wiped') await records.forget(id);
       return;
     }
@@ -177,7 +177,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
     }
   }
 
-  /** Finds a file system that has gone read-only or idle sooner than the next full look would, and for much less. */
+  /** Finds a volume that has gone read-only, or is free to grow, sooner and more cheaply than the next resync would. */
   async function probePeriodically(): Promise<void> {
     const probing = new Set<string>();
     while (!scope.signal.aborted) {
@@ -187,7 +187,7 @@ export async function openDisks({ name: node, folder, api, log, settings, ...opt
         if (data.state !== 'Ready' || probing.has(id) || !wanted.volumes.has(id) || !takesWrites(records.get(id)))
           continue;
         probing.add(id);
-        // In its turn, so that it is neither frozen nor being unmounted.
+        // Under the lock, the volume is neither frozen nor being unmounted.
         const probe = copies.withLock(id, () => checkWritable(data));
         probe.catch(() => queue.add(id)).finally(() => probing.delete(id));
       }

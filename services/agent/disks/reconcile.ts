@@ -25,13 +25,13 @@ function ready(attached: AttachedCopy, bytes: number, message = ''): DataState {
   return create(DataStateSchema, { ...attached, state: 'Ready', bytes: BigInt(bytes), message });
 }
 
-/** For a volume with no record here. A restored store may list one whose disk has gone to another volume since. */
+/** The volume that now has this device, if any. A restored store may list a volume whose disk has since been reused. */
 function successorOf({ copies }: DiskContext, { type, pool }: CopyPlace): CopyRecord | undefined {
   if (type !== 'Device') return undefined;
   return copies.records.all().find((each) => each.pool === pool && each.stage !== 'wiped');
 }
 
-/** The agent's folder was lost, but the disk was not. The data is taken back if it is found under its own uid. */
+/** Recreates the record of a copy when the agent's folder was lost. The data must be found under its own uid. */
 async function adopt(context: DiskContext, place: CopyPlace, generation: number): Promise<CopyRecord> {
   const { copies } = context;
   const successor = successorOf(context, place);
@@ -45,7 +45,7 @@ async function adopt(context: DiskContext, place: CopyPlace, generation: number)
 async function destroy(context: DiskContext, place: CopyPlace, wasMade: boolean): Promise<DataState> {
   const { copies } = context;
   if (context.usersOf(place.id).length > 0) refuse('a pod is still using it');
-  // With no record of a volume that was never made, whatever is on the disk is someone else's.
+  // If the volume was never made and has no record, whatever is on the disk is someone else's.
   const mayBeHere = wasMade && !successorOf(context, place);
   const lost: CopyRecord | undefined = mayBeHere ? { ...place, stage: 'ready', generation: 0, users: [] } : undefined;
   const record = copies.records.get(place.id) ?? lost;
@@ -88,7 +88,7 @@ async function currentCopy(context: DiskContext, volume: PersistentVolume, place
   return move && move === metaOf(volume).annotations[ENDED_MOVE_ANNOTATION] ? dropSeal(context, record, move) : record;
 }
 
-/** Brings about what the snapshot asks of a volume that is allocated on this node. Call it in the volume's turn. */
+/** Makes, attaches, grows or wipes a volume that is allocated on this node. Call it with the volume's lock held. */
 export async function reconcileVolume(
   context: DiskContext,
   volume: PersistentVolume,
@@ -110,7 +110,7 @@ export async function reconcileVolume(
   const attached = await attachWritable(context, record).catch((error) =>
     mayRepair && !record.move && hasCode(error, 'DataLoss') ? repair(context, record, error) : Promise.reject(error),
   );
-  // The volume serves its pods all the same, and the next look tries again.
+  // Leftovers do not keep the volume from its pods, and the next reconcile tries again.
   const warn = (err: unknown): void => context.log.warn({ err, volume: record.id }, 'leftover files not removed');
   if (takesWrites(record)) await dropUnfinishedImport(attached.path).catch(warn);
   const driver = copies.driverOf(record);

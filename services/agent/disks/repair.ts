@@ -18,8 +18,8 @@ export async function attachWritable({ copies }: DiskContext, record: CopyRecord
 }
 
 /**
- * A file system that has failed takes writes again only once it is mounted anew, so its pods' containers are
- * restarted. A folder is on a file system that is not Berth's to mount, and waits for the operator.
+ * A failed file system takes writes again only once it is remounted, so its pods' containers are restarted. If the
+ * driver cannot remount it, the fault stays until the operator acts.
  */
 export async function repair(context: DiskContext, record: CopyRecord, fault: BerthError): Promise<AttachedCopy> {
   const { copies } = context;

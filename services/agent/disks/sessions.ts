@@ -22,7 +22,7 @@ async function* wholeInput(tunnel: Tunnel): AsyncIterable<Uint8Array> {
 export function serveDiskSession(context: DiskContext): (task: DiskTask, tunnel: Tunnel) => Promise<number> {
   const { copies } = context;
 
-  /** Pods wait for the volume meanwhile, since this holds its turn. */
+  /** Runs with the volume's lock held, so pods wait for the volume meanwhile. */
   async function exchange({ uid, work }: DiskTask, tunnel: Tunnel): Promise<void> {
     const record = readyCopy(context, uid);
     if (context.usersOf(uid).length > 0 && !context.wanted().snapshots.has(uid)) {

@@ -9,6 +9,8 @@ import { namesIn } from '../system/paths.ts';
 import { nodeFactsOf } from './machine.ts';
 import { agentsFolder, openNode } from './open-node.ts';
 
+// For `berth down`, which must stop the pods that an agent has left running.
+
 function unreachable(): never {
   throw new BerthError('Unavailable', 'Berth is not running');
 }

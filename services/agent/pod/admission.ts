@@ -7,7 +7,7 @@ function describe(resource: string, amount: number): string {
   return resource === 'cpu' ? formatMilli(amount) : resource === 'memory' ? describeBytes(amount) : String(amount);
 }
 
-/** Why a pod cannot run beside `others`, if it cannot. Resources that the operator declares are not the agent's to judge. */
+/** Why a pod cannot run beside `others`, if it cannot. Resources that the operator declares are not checked here. */
 export function refusalOf(spec: PodSpec, others: readonly PodSpec[], allocatable: Amounts): PodFailure | undefined {
   const demand = demandOf(spec);
   const taken = others.map(demandOf);

@@ -18,7 +18,7 @@ export type ListedPod = WantedPod & { readonly ended: boolean };
 
 /** The pods on a node. */
 export interface PodSet extends LocalPods {
-  /** Makes the node's static pods, or all its others, be exactly these. */
+  /** Replaces all the node's pods of one origin with these. */
   replace(origin: 'static' | 'cluster', pods: readonly ListedPod[]): void;
   staticPods(): WantedPod[];
   reportAgain(uid: string): void;
@@ -34,7 +34,9 @@ export interface PodSet extends LocalPods {
   settled(): Promise<void>;
 }
 
-/** An agent died while making or removing this folder. What cannot go now must not keep the node from starting. */
+/**
+ * For a pod folder that an agent died while making or removing. A failure here must not keep the node from starting.
+ */
 async function removeOrphanedFolder(node: NodeContext, uid: string, folder: string): Promise<void> {
   try {
     for (const runtime of node.runtimes.values()) await runtime.removePod({ namespace: '', name: '', uid, folder });
@@ -61,9 +63,9 @@ async function loadAll(node: NodeContext): Promise<PodState[]> {
 /** Takes over the pods that an earlier agent left in the node's folder. */
 export async function openPodSet(node: NodeContext): Promise<PodSet> {
   const workers = new Map<string, PodWorker>();
-  /** Those that have been given room. */
+  /** The pods that count against the node's capacity. */
   const admitted = new WeakSet<PodState>();
-  /** Those that are no longer listed, and are on their way out. */
+  /** The pods that are no longer listed, and are being removed. */
   const removals = new Map<PodWorker, Promise<void>>();
   const listed = { static: new Map<string, ListedPod>(), cluster: new Map<string, ListedPod>() };
   const released = createDeferred();
@@ -83,7 +85,7 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
       const leaving = others.filter((other) => other.isStopping());
       const lasting = refusal(others.filter((other) => !other.isStopping()));
       if (lasting) return lasting;
-      // The cluster forgets a pod that is deleted by force at once, while it still has its name and its room here.
+      // The cluster forgets a force-deleted pod at once, while it still holds its name and its resources here.
       const namesake = leaving.some((other) => keyOf(other.state.pod.metadata) === keyOf(metadata));
       if (namesake || refusal(others)) await Promise.race(leaving.map(({ done }) => done));
       else admitted.add(state);
@@ -125,7 +127,7 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
     await Promise.all([...[...workers.values()].map(({ done }) => done), ...removals.values()]);
   };
 
-  /** A container cannot be stopped without its engine, which may stay away. The next agent takes it up. */
+  /** Like `settled`, but gives up on containers whose engine stays away. The next agent stops those. */
   async function settledOrOutOfReach(): Promise<void> {
     const engine = node.runtimes.get('container');
     const hasImage = ({ state }: PodWorker): boolean => containersOf(state.pod.spec).some(({ image }) => image);

@@ -59,7 +59,9 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
     if (staticPods.length > 0 || mirrored.size > 0) reportStaticPods();
   }
 
-  /** A mirror may be deleted, with its Node say. That does not stop its static pod, and it is made again. */
+  /**
+   * A mirror pod may be deleted, for example with its Node. Its static pod keeps running, and the mirror is made again.
+   */
   function reconcileMirrors(mirrors: readonly PodRecord[]): void {
     for (const { namespace, name, uid } of mirrors.filter(isTerminating).map(({ metadata }) => metadata)) {
       reporter.report(create(PodReportSchema, { namespace, name, uid, stopped: true }));
@@ -101,7 +103,7 @@ export async function openPodSources(node: NodeContext, pods: PodSet, reporter: 
       await writePrivateFile(snapshotFile, toBinary(PodSnapshotSchema, snapshot));
       node.disks?.follow(snapshot);
       applyPods(records);
-      // A restored store has the statuses of long ago, or none.
+      // A restored store has old statuses, or none.
       if (snapshot.epochStart > (inForce?.term ?? 0n))
         for (const { metadata } of records) pods.reportAgain(metadata.uid);
       inForce = snapshot;

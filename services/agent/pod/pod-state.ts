@@ -53,7 +53,7 @@ export interface PodFailure {
 export interface PodState {
   pod: WantedPod;
   readonly acceptedAtMs: number;
-  /** Missing until the node has found room for the pod. */
+  /** Missing until the node has admitted the pod. */
   ports: ReadonlyMap<string, readonly ContainerPort[]> | undefined;
   readonly containers: ReadonlyMap<string, ContainerRecord>;
   conditions: Condition[];

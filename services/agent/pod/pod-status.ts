@@ -18,7 +18,7 @@ export interface ContainerView {
   readonly waiting: PodFailure | undefined;
   /** Why its probes do not pass. */
   readonly probeFailure: string | undefined;
-  /** In force, which trails the spec during a resize. */
+  /** The resources in force, which lag behind the spec during a resize. */
   readonly resources: ResourceRequirements | undefined;
   readonly resizeFailure: string | undefined;
 }

@@ -31,12 +31,12 @@ export interface PodWorker {
   /** Whether it has been told to stop, or has ended. */
   isStopping(): boolean;
   isDone(): boolean;
-  /** Until it is done, and after that if a runtime could not say what became of a container. */
+  /** True until the pod is done, and after that while a runtime cannot say what became of a container. */
   mayRun(): boolean;
   update(pod: WantedPod): void;
   /** Stops it for good. A second call may shorten the grace period. */
   stop(): void;
-  /** Of those that have a persistent volume. */
+  /** Restarts the containers that have a persistent volume. */
   restartContainers(cause: string): void;
   /** Stops it so that the next agent runs it again. */
   suspend(): void;
@@ -47,7 +47,7 @@ export interface PodWorker {
   lookUp(): LocalPod;
 }
 
-/** Resolves when the pod may have its room, or to why it may not. */
+/** Resolves once the pod fits on the node, or to the reason why it never will. */
 export type AdmitPod = () => Promise<PodFailure | undefined>;
 
 function podFolder(nodeFolder: string, uid: string): string {
@@ -102,7 +102,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
   }
 
   async function changed(): Promise<boolean> {
-    // Lets the changes of one step make one report.
+    // Changes made in the same tick share one report.
     await Promise.resolve();
     if (phase === 'adopting' || phase === 'removed' || node.signal.aborted) return false;
     report();
@@ -134,7 +134,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     try {
       // While nothing of the pod ran, another program may have taken a port that it had.
       state.ports = await assignPorts(uid, state.pod.spec, node.settings.podPorts, state.ports);
-      // Another user may pass through to its volumes, from a working directory inside.
+      // Mode 711 lets another user reach the pod's volumes from a working directory inside.
       await mkdir(identity.folder, { recursive: true, mode: 0o711 });
       await save();
       await syncPath(dirname(identity.folder));
@@ -180,7 +180,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     await saved;
   }
 
-  // At once, since finding its containers may take long enough for another pod to be given one of these ports.
+  // The ports are held at once, or another pod could be given one while this pod's containers are being adopted.
   if (state.ports) {
     const running = all.some(({ state: { startedAtMs } }) => startedAtMs !== undefined);
     holdPorts(uid, state.pod.spec, state.ports, { running });

@@ -18,7 +18,7 @@ interface Holder {
   readonly fixed: boolean;
 }
 
-/** By host port. Nodes in one process share a machine, and a pod is slow to start listening. */
+/** By host port, for the whole process. Its nodes share a machine, and a pod may not be listening on its port yet. */
 const holders = new Map<number, Holder>();
 
 /** The port that a manifest names has been given to another pod. */
@@ -64,7 +64,7 @@ async function reserve(uid: string, port: number, protocol: string): Promise<boo
   holders.set(port, { uid, fixed: false });
   // On macOS, listening on every address succeeds even when another program has the port on loopback.
   const isFree = (await canListen(port, protocol, '127.0.0.1')) && (await canListen(port, protocol, undefined));
-  // A running pod may have been found to have it meanwhile.
+  // A running pod that has this port may have been adopted meanwhile.
   if (holders.get(port)?.uid !== uid) return false;
   if (!isFree) holders.delete(port);
   return isFree;
@@ -134,7 +134,7 @@ export async function replacePublishedPorts(
   return replaced;
 }
 
-/** Takes up the ports that a pod has saved. One that is `running` has them in use, and so comes before any other. */
+/** Reserves the ports that a pod has saved. A `running` pod is using them, and so overrides any other holder. */
 export function holdPorts(uid: string, spec: PodSpec, ports: PodPorts, { running }: { running: boolean }): void {
   for (const container of containersOf(spec)) {
     const wanted = portsWanted(spec, container);

@@ -12,7 +12,7 @@ import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
 import type { ListedPod } from './pod-set.ts';
 import type { WantedPod } from './pod-state.ts';
 
-/** They travel in one status report. */
+/** All of a node's static pods must fit in one status report. */
 const TOTAL_MAX_BYTES = 128 * 1024;
 
 interface StaticReading {

@@ -11,7 +11,7 @@ import { type Enrolled, type Enrolment, readEnrolment, saveEnrolment, type Uplin
 import { JOIN_RETRY, joiningNode, ownNodeName } from './join.ts';
 import { fetchUplink } from './uplink.ts';
 
-/** All that a machine which is cut off waits, when it was started with a token that it may not need. */
+/** How long a machine that is cut off waits to learn whether it needs the join token that it was started with. */
 const STILL_ENROLLED_TIMEOUT_MS = 3_000;
 const TRANSIENT_CODES: readonly ErrorCode[] = ['Unavailable', 'DeadlineExceeded', 'Aborted', 'Cancelled'];
 
@@ -82,7 +82,7 @@ function isRevoked({ token, uplink }: Enrolled): Promise<boolean> {
   );
 }
 
-/** A token is spent only if the cluster no longer knows the node. */
+/** Continues with a saved enrolment. The join token is used only if the cluster no longer knows the node. */
 async function resume(options: EnrolOptions, saved: Enrolled): Promise<Enrolled> {
   const { home, log, joinToken, name, labels } = options;
   if (name !== '' && name !== saved.name) {
@@ -104,7 +104,7 @@ async function resume(options: EnrolOptions, saved: Enrolled): Promise<Enrolled>
   return join(options, joinToken, pending).catch(async (error) => {
     // The old token may yet be honoured again, as after a restore.
     await saveEnrolment(home, saved);
-    // A service is restarted with the token it first had, and must go on looking after its pods.
+    // A system service restarts with its original token, and must go on managing its pods even if that is refused.
     if (idOfJoinToken(joinToken) !== saved.joinTokenId) throw error;
     log.error(messageOf(error));
     return resumed;

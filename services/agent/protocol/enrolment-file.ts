@@ -5,7 +5,7 @@ import type { BusCredential } from '../../../libs/transport/bus/nats-dial.ts';
 
 const FORMAT_VERSION = 1;
 
-/** How to reach the cluster. It is the API's to say, and changes. */
+/** How to reach the cluster. The API supplies it, and it changes as servers come and go. */
 export interface Uplink {
   readonly authority: string;
   readonly apiAddresses: readonly string[];
@@ -13,7 +13,7 @@ export interface Uplink {
   readonly busCredential: BusCredential;
 }
 
-/** What a machine keeps of having joined. */
+/** What a machine saves when it joins, in node.json. */
 export interface Enrolment {
   readonly name: string;
   readonly token: string;
@@ -22,7 +22,7 @@ export interface Enrolment {
   readonly uplink?: Uplink;
   /** The token that it last joined with. */
   readonly joinTokenId?: string;
-  /** The machine's own, as last found. */
+  /** The machine's own address, as last found. */
   readonly address?: string;
 }
 

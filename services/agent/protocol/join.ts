@@ -14,7 +14,7 @@ export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'>
   readonly apiAddress: string;
   /** Missing only if the API is in this process. */
   readonly ca?: AuthoritySource;
-  /** An administrator's, with which it joins. Beside `nodeApi`, the node's own. */
+  /** An administrator's token, with which the node joins. When `nodeApi` is given, it is the node's own token. */
   readonly joinToken: string;
   /** For a machine that has been enrolled: calls as its node. */
   readonly nodeApi?: Channel;
@@ -48,7 +48,7 @@ export function joiningNode(name: string, labels: Readonly<Record<string, string
   return { name, labels: { ...wellKnown, ...labels }, version: packageVersion() };
 }
 
-/** Each node's own token. Keeps trying while `api` cannot answer, and fails if it refuses. */
+/** Joins the nodes, which gives each its own token. Keeps trying while `api` cannot answer, and fails if it refuses. */
 export async function joinNodes(
   { nodes, clusterId }: { nodes: JoiningNode[]; clusterId?: string },
   { channel, log, signal }: { channel: Channel; log: Logger; signal: AbortSignal },

@@ -36,7 +36,7 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
     } = await joinNodes(request, { channel, log: context.log, signal: open.signal });
     await writePrivateFile(clusterFile, clusterId);
     await writePrivateFile(tokenFile, token);
-    // Last, since saved labels are taken to mean that the saved token is this join's.
+    // The labels are written last, since they mark the saved token as belonging to this join.
     await writePrivateFile(labelsFile, labels);
     return token;
   }
@@ -83,7 +83,7 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
         try {
           yield* to.stream(method, request, first);
         } catch (error) {
-          // Its requests are spent, so only the next call can gain from the new token.
+          // A stream's requests cannot be replayed, so only the next call gains from the new token.
           if (hasCode(error, 'Unauthenticated')) void replace(used);
           throw error;
         }

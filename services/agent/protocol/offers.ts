@@ -4,7 +4,7 @@ import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedPosition } from '../../../libs/transport/feed/feed-source.ts';
 
-/** Who a message is from. `boot` orders one life of an agent after the last. */
+/** The node that a message is from. `boot` orders the messages of one agent process after those of the last. */
 export interface NodeSender {
   readonly bus: Bus;
   readonly node: string;

@@ -24,12 +24,12 @@ export interface SnapshotApplier {
 export interface SnapshotApplierOptions {
   readonly applied: FeedPosition;
   fetchWhole(): Promise<PodSnapshot | undefined>;
-  /** Tells a restored store what the node has. Resolves to a snapshot that takes account of it. */
+  /** Tells a restored store what the node holds. Resolves to a snapshot that includes it. */
   reportHoldings?(): Promise<PodSnapshot | undefined>;
   apply(snapshot: PodSnapshot): void | Promise<void>;
 }
 
-/** Lets only newer snapshots through, one at a time. Of those that arrive meanwhile, only the newest is applied. */
+/** Applies only newer snapshots, one at a time. Of those that arrive meanwhile, only the newest is applied. */
 export function createSnapshotApplier(options: SnapshotApplierOptions): SnapshotApplier {
   let { applied } = options;
   let waiting: PodSnapshot | undefined;
@@ -49,7 +49,7 @@ export function createSnapshotApplier(options: SnapshotApplierOptions): Snapshot
         applied = { term: snapshot.term, revision: snapshot.revision };
       }
     } finally {
-      // One left waiting by a failure would make its own resend look like a repeat.
+      // A snapshot left waiting after a failure would make its own resend look like a duplicate.
       waiting = undefined;
       applying = undefined;
     }

@@ -39,7 +39,7 @@ function firstBatch(reports: Iterable<PodReport>, count: number): PodReport[] {
 
 /**
  * Sends reports until they are acknowledged, one request at a time. A retry is a new request with a higher sequence
- * and the latest news, so a late copy of an earlier one cannot undo it. Idle, it holds no timer.
+ * number and the latest reports, so a late copy of an earlier one cannot undo it. When idle, it holds no timer.
  */
 export function createStatusReporter(
   { bus, node, boot }: NodeSender,
@@ -74,7 +74,7 @@ export function createStatusReporter(
   }
 
   async function sendAll(): Promise<void> {
-    // Lets the reports of one turn share a request.
+    // Reports made in the same tick share a request.
     await Promise.resolve();
     for (let failures = 0; !signal.aborted && (pending.size + pendingData.size > 0 || staticPods); ) {
       try {

@@ -18,7 +18,7 @@ const PAUSE = { firstMs: 1_000, maxMs: 30_000 };
 const FIRST_CONNECTION_WAIT_MS = 2_000;
 const REMEMBERED_MAX = 5;
 
-/** A server that is down is not announced, and may yet be the only one to come back. */
+/** Keeps some known addresses, since a server that is down is not announced, yet may be the only one to come back. */
 function merge(live: readonly string[], known: readonly string[]): string[] {
   return [...new Set([...live, ...known])].slice(0, Math.max(live.length + 1, REMEMBERED_MAX));
 }
@@ -127,13 +127,13 @@ export async function openUplink(
       firstRefresh.resolve();
       failures = refreshed && bus.isConnected() ? 0 : failures + 1;
       await refreshNeeded.wait(open.signal, REFRESH_MS);
-      // A whole fleet has its doubts at the same moment.
+      // The wait is jittered, since a whole fleet needs a refresh at the same moment.
       await sleep(backoffMs(failures + 1, PAUSE) * (0.5 + Math.random()), open.signal);
     }
   }
 
   const refreshing = keepRefreshing();
-  // Else the node's first offer would be lost, and it would wait a heartbeat to be ready.
+  // Without this wait the node's first offer would be lost, and it would be ready a heartbeat later.
   const reached = Promise.all([bus.connected, firstRefresh.promise]);
   await settlesWithin(FIRST_CONNECTION_WAIT_MS, Promise.race([reached, failed.promise]));
   const connected = reached.then(() => (skew === undefined ? undefined : accepted.promise));

@@ -14,7 +14,7 @@ export async function awaitContainerEngine(
   signal: AbortSignal,
 ): Promise<void> {
   if (context.containers === undefined || context.containers.engine === 'off') return;
-  // What stands in the way was logged at the start.
+  // The reasons why there is no engine were logged at the start.
   const quiet = { ...context, log: context.log.child({}, { level: 'silent' }) };
   for (let polls = 1; !runtimes.has('container'); polls++) {
     await sleep(backoffMs(polls, ENGINE_POLL), signal);

@@ -71,7 +71,7 @@ export interface PodSetup extends PodIdentity {
   readonly ports: ReadonlyMap<string, readonly ContainerPort[]>;
   /** Gives the containers that have an image other host ports, where the manifest names none. None may be running. */
   replacePorts(): Promise<void>;
-  /** Fresh for each start. Holds the pull secrets too. */
+  /** Fetched again for each start. Holds the pull secrets too. */
   readonly config: GetPodConfigResponse;
 }
 
@@ -194,7 +194,7 @@ export interface StartOptions {
 /** Why a container cannot start. The agent shows it, and tries again after a back-off unless it is `final`. */
 export class StartError extends Error {
   override readonly name = 'StartError';
-  /** Kubernetes' word where it has one: "ErrImagePull", "CreateContainerConfigError". */
+  /** Kubernetes' reason where it has one: "ErrImagePull", "CreateContainerConfigError". */
   readonly reason: string;
   /** Trying again cannot help, so the pod fails. */
   readonly final: boolean;

@@ -24,7 +24,7 @@ export function engineRootOf(runtimes: Runtimes): RunAsRoot | undefined {
 
 export const isDenied = (error: unknown): boolean => errnoOf(error) === 'EACCES' || errnoOf(error) === 'EPERM';
 
-/** The output of a shell script that the engine runs as root, with `folder` as $1. Fails with what it complained of. */
+/** The output of a shell script that the engine runs as root, with `folder` as $1. Fails with its first error line. */
 export async function scriptAsRoot(
   run: RunAsRoot,
   script: string,
@@ -73,7 +73,7 @@ export function shareEngineOf(node: RootAccess): void {
 
 const nodeWithEngine = (): RootAccess | undefined => [...nodes].find(({ runtimes }) => runtimes.has('container'));
 
-/** Undefined unless the agent needs it and can have it. A rootless engine numbers users in its own way. */
+/** The engine's root, for an agent that lacks its own. A rootless engine will not do, since it maps user ids. */
 export function borrowedRoot(): RunAsRoot | undefined {
   const runtimes = nodeWithEngine()?.runtimes;
   return runtimes?.get('container')?.isMachineRoot ? engineRootOf(runtimes) : undefined;

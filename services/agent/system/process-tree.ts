@@ -24,7 +24,7 @@ export const identityOf = ({ pid, born }: ProcessRow): string => `${pid} ${born}
 interface Evidence {
   /** Only while the shim is known to live: once it is gone, these ids may be anyone's. */
   readonly helpers: { readonly shim: number; readonly logger: number } | undefined;
-  /** The run's cgroup has the last word when there is one. */
+  /** When the run has a cgroup, that is used instead of its id. */
   readonly cgroupPids: ReadonlySet<number> | undefined;
   readonly runId: string;
   /** Identities of the members found before, which may have lost their parent since. */

@@ -6,7 +6,7 @@ import { isWithin } from './paths.ts';
 /** What to make where a path is missing. */
 export interface MissingPath {
   readonly folderMode: number;
-  /** The last step is an empty file. */
+  /** The last name is made an empty file instead of a folder. */
   readonly endsInFile?: boolean;
 }
 
@@ -14,7 +14,7 @@ export function requireInside(top: string, resolved: string, below: string): voi
   if (!isWithin(top, resolved)) throw new Error(`${below} leads out of the volume`);
 }
 
-/** Has `below` exist in `volume`. It goes a step at a time, since a pod may have left a link that leads out. */
+/** Creates `below` in `volume`. It checks one name at a time, since a pod may have left a link that leads out. */
 export async function makeInside(
   volume: string,
   below: string,

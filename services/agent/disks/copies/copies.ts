@@ -31,9 +31,9 @@ export interface Copies {
   /** The copies in a pool that the cluster accounts for. */
   listedIn(pool: string): CopyRecord[];
   driverOf(place: CopyPlace): VolumeDriver;
-  /** Work on one copy takes turns. Everything below is called inside a turn. */
+  /** Runs work on one copy at a time. Call the methods below with this lock held. */
   withLock<Result>(id: string, work: () => Promise<Result>): Promise<Result>;
-  /** Claims a place, unless an earlier try has. It is then the caller's to format. */
+  /** Records that a vacant place is being made, unless an earlier try has. The caller may then format it. */
   begin(place: CopyPlace, generation: number, move?: string): Promise<CopyRecord>;
   attach(place: CopyPlace): Promise<AttachedCopy>;
   wipe(record: CopyRecord): Promise<CopyRecord>;

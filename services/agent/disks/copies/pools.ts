@@ -12,13 +12,15 @@ import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { parseSaved } from './records.ts';
 
 const GIBIBYTE = 2 ** 30;
-/** Of the room that is free when a directory is first used. The rest is for logs and everything else on its disk. */
+/**
+ * The share that is offered of a directory's free space at first use. The rest is for logs and the disk's other users.
+ */
 const OFFERED_SHARE = 0.9;
 
 interface PoolsFile {
   /** The size of each directory's folder, by path. It is measured once, or Berth's own data would be counted twice. */
   readonly folders: Record<string, number>;
-  /** Those made by `berth node disks --make-pool`. */
+  /** The volume groups made by `berth node disks --make-pool`. */
   readonly groups: string[];
 }
 

@@ -32,7 +32,7 @@ export interface CopyRecord extends CopyPlace {
   readonly users: readonly string[];
   /** The uid of the move that is filling this copy, or has sealed it. No pod is given a copy that has one. */
   readonly move?: string;
-  /** The last move to let go of it, whose late steps are refused. */
+  /** The last move that released the copy. That move's late steps are refused. */
   readonly closedMove?: string;
   /** Its file system has failed, and has not passed a check since. It is given to no pod, although it might mount. */
   readonly isUnchecked?: boolean;
@@ -48,7 +48,7 @@ export interface CopyRecords {
   forget(id: string): Promise<void>;
 }
 
-/** Going on without such a file could format a disk that holds data, so a damaged one is refused. */
+/** A damaged file is refused, since going on without it could format a disk that holds data. */
 export function parseSaved<Saved>(bytes: Buffer, path: string, isValid: (saved: Partial<Saved>) => boolean): Saved {
   let cause: unknown;
   try {

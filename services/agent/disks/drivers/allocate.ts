@@ -8,7 +8,7 @@ import { run } from '../tools/disk-tools.ts';
 const SHARE_MAX = 0.98;
 const CHUNK_MIN_BYTES = 1024 * 1024;
 
-/** An empty file for an image. On btrfs it is written in place, without which allocating it would promise nothing. */
+/** An empty file for an image. Copy-on-write is turned off, or on btrfs allocating the file would guarantee nothing. */
 export async function createImageFile(file: string): Promise<void> {
   await (await open(file, 'wx', 0o600)).close();
   await run('chattr', '+C', file).catch(() => {});
@@ -23,17 +23,17 @@ export async function freeBytesAt(path: string): Promise<number> {
   return bavail * bsize;
 }
 
-/** Gives every byte of a file its place on the disk, so that no neighbour can take it. The content stays as it is. */
+/** Allocates every block of a file, so that no neighbour can take the space. The content stays as it is. */
 export async function allocate(file: string, bytes: number, { share = SHARE_MAX } = {}): Promise<void> {
   const [lacking, free] = await Promise.all([unallocatedBytes(file, bytes), freeBytesAt(file)]);
-  // Asked first, since a failing fallocate fills the disk before it gives up.
+  // This is checked first, since a failing fallocate fills the disk before it gives up.
   if (lacking > share * free) {
     const message = `there is no room: its disk has ${describeBytes(free)} free, and it needs ${describeBytes(lacking)}`;
     throw new BerthError('ResourceExhausted', message);
   }
   const { size } = await stat(file);
   const from = (await unallocatedBytes(file, size)) === 0 ? size : 0;
-  // XFS wants as much free as it is asked for at once, even where that is allocated already.
+  // XFS needs as much free space as one call asks for, even if that range is already allocated.
   const chunkBytes = CHUNK_MIN_BYTES * Math.ceil((free - lacking + 1) / 2 / CHUNK_MIN_BYTES);
   for (let offset = from; offset < bytes && process.platform === 'linux'; offset += chunkBytes) {
     const range = ['--offset', `${offset}`, '--length', `${Math.min(chunkBytes, bytes - offset)}`];
@@ -48,7 +48,10 @@ export async function allocate(file: string, bytes: number, { share = SHARE_MAX 
   }
 }
 
-/** Some file systems cannot allocate ahead. fallocate has one exit code for every fault, and runs in the C locale. */
+/**
+ * Some file systems cannot allocate ahead. fallocate exits with 1 for every fault and Node has no binding for the
+ * system call, so only the program's text, in the C locale, tells this case apart.
+ */
 function unlessUnsupported(error: Error): void {
   if (!/not supported|unsupported/.test(error.message)) throw error;
 }

@@ -21,7 +21,7 @@ export async function findDevice(name: string): Promise<string> {
   return (await loopsOf(name))[0] ?? notFound(`no loop device shows ${name}`);
 }
 
-/** Of a device or a file. */
+/** The size of a device or a file. */
 export async function sizeOf(path: string): Promise<number> {
   const file = await open(path, 'r');
   const stats = await file.stat().finally(() => file.close());

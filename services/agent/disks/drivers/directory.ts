@@ -19,7 +19,7 @@ import { attachLoop, detachLoops, loopsOf } from './loop.ts';
 /** ext4 has no journal in less, and so would not survive a power cut. */
 const IMAGE_MIN_BYTES = 8 * 1024 * 1024;
 const PAGE_BYTES = 4096;
-/** Of what is free. A sparse image is allocated only if that leaves its disk some room. */
+/** A sparse image is allocated only if that takes no more than this share of its disk's free space. */
 const SPARSE_IMAGE_SHARE = 0.9;
 /** A sparse image that cannot be allocated is repaired once its disk has this much free. */
 const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
@@ -55,7 +55,7 @@ interface ImagePaths {
 
 export const imageBytes = ({ bytes, block }: CopyPlace): number =>
   Math.ceil(Math.max(bytes, block ? 0 : IMAGE_MIN_BYTES) / PAGE_BYTES) * PAGE_BYTES;
-/** Besides the image itself: a move's clone or draft, and the copy that is resized. */
+/** Files beside an image. The first is a move's clone or draft, and the second a copy that is being resized. */
 const scratchOf = (image: string): string => `${image}.scratch`;
 const growingOf = (image: string): string => `${image}.growing`;
 
@@ -63,7 +63,9 @@ const growingOf = (image: string): string => `${image}.growing`;
 const FROZEN_COPY = `trap '' HUP INT TERM PIPE; fsfreeze --freeze "$1" || exit
   cp "$2" "$3"; copied=$?; fsfreeze --unfreeze "$1"; exit $copied`;
 
-/** A folder in the directory; or where the agent may mount, an image file, which holds the volume to its size. */
+/**
+ * A volume is an image file, which enforces its size, where the agent may mount one. Elsewhere it is a plain folder.
+ */
 export function createDirectoryDriver({
   fileSystems,
   pools,
@@ -96,7 +98,7 @@ export function createDirectoryDriver({
   async function locate(place: CopyPlace): Promise<ImagePaths> {
     const paths = await pathsOf(place);
     const { pool, folder, inPool, outside } = paths;
-    // An image that has entered the pool is removed from outside before it is used. So while both exist, they are equal.
+    // An image that enters the pool is removed from outside before it is used, so while both exist they are equal.
     if (await isPresent(outside)) return { ...paths, image: outside };
     const isPooled = !(await isPresent(folder)) && (await pool.open()) && (await isPresent(inPool));
     return isPooled ? { ...paths, image: inPool } : paths;
@@ -116,7 +118,7 @@ export function createDirectoryDriver({
   async function detach(place: CopyPlace): Promise<void> {
     const { inPool, outside } = await pathsOf(place);
     await fileSystems.unmount(place);
-    // The image of a file system has one too if an agent died while mounting it.
+    // A file system's image also has a loop device left if an agent died while mounting it.
     if (place.block || (await images())) for (const image of [inPool, outside]) await detachLoops(image);
   }
 
@@ -129,7 +131,10 @@ export function createDirectoryDriver({
     await syncPath(dirname(folder));
   }
 
-  /** An image of zeros: in the pool, unless none can be made or the disk has room for the image alone. */
+  /**
+   * Makes an image of zeros. It goes outside the pool if no pool can be made, or the disk has space for the image
+   * alone.
+   */
   async function newImage(place: CopyPlace, { pooled }: { pooled: boolean }): Promise<string> {
     const { pool, inPool, outside } = await pathsOf(place);
     if (pooled) {
@@ -154,7 +159,7 @@ export function createDirectoryDriver({
     await allocate(image, imageBytes(place));
     if (!place.block) {
       await fileSystems.makeOn(place, image);
-      // mkfs punches the file empty, which is how it knows that it need not write zeros.
+      // mkfs deallocates the whole file, to save itself from writing zeros.
       await allocate(image, imageBytes(place));
       await fileSystems.addDataFolder(place, image);
     }
@@ -166,7 +171,7 @@ export function createDirectoryDriver({
     const draft = growingOf(image);
     await fileSystems.release(place, image);
     try {
-      // In the pool the draft is a reflink, and changes less than the room that the image has just been given.
+      // In the pool the draft is a reflink. The resize rewrites fewer blocks than the image has just been given.
       await (image === inPool ? pool.clone(image, draft) : run('cp', '--reflink=auto', image, draft));
       await run('resize2fs', '-f', draft);
       await syncPath(draft);
@@ -181,7 +186,8 @@ export function createDirectoryDriver({
     const top = fileSystems.topOf(place);
     await syncFileSystem(top);
     try {
-      // A reflink here would leave the volume's next writes to whatever room the disk has, so it is only a step.
+      // Outside the pool, a lasting reflink would make the volume's next writes depend on free space. So the reflink is
+      // copied in full and then removed.
       const isInstant = await succeeds(run('cp', '--reflink=always', image, scratchOf(to)));
       await (isInstant
         ? run('cp', '--reflink=never', scratchOf(to), to)
@@ -306,7 +312,7 @@ async function canMountImages(fileSystems: FileSystems, folder: string): Promise
   try {
     await rm(image, { force: true });
     await createImageFile(image);
-    // A full disk is thrown, so that it does not pass for a lack of the right to mount.
+    // A full disk throws here, so that it is not mistaken for a lack of the right to mount.
     await allocate(image, IMAGE_MIN_BYTES);
     return await succeeds(fileSystems.format(place, image));
   } finally {

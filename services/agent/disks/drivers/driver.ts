@@ -7,10 +7,10 @@ export interface AttachedCopy {
   readonly pooled?: boolean;
 }
 
-/** An image in a pool, with room for one reflink of it. */
+/** An image in a pool, with space reserved for one reflink of it. A move compares the two to find what has changed. */
 export interface TrackedImage {
   readonly clone: string;
-  /** Makes the clone be the image as it is now. */
+  /** Replaces the clone with a reflink of the image as it is now. */
   renewClone(): Promise<void>;
 }
 
@@ -31,7 +31,7 @@ export interface VolumeDriver {
   attach(place: CopyPlace): Promise<AttachedCopy>;
   /** The image or device that holds it, unless it is a folder. */
   deviceOf(place: CopyPlace): Promise<string | undefined>;
-  /** To `place.bytes`. It is `idle` when no pod has it. */
+  /** Grows the volume to `place.bytes`. It is `idle` when no pod has it. */
   grow?(place: CopyPlace, options: { idle: boolean }): Promise<void>;
   /** Fills `copy` with the volume as it is at one moment. The copy does not depend on the volume afterwards. */
   snapshot?(place: CopyPlace, copy: CopyPlace, signal: AbortSignal): Promise<void>;

@@ -11,14 +11,16 @@ import type { AttachedCopy, Remounting } from './driver.ts';
 import { loopsOf, mountFile } from './loop.ts';
 import { isMounted, retryBriefly, unmount } from './mounts.ts';
 
-/** Pods get this folder and not the top, so a new volume is really empty, and a bare mount point never passes for it. */
+/**
+ * Pods get this subfolder, so a new volume has no lost+found, and an unmounted mount point is never mistaken for it.
+ */
 const DATA = 'data';
 
 export const WENT_READ_ONLY = 'its file system has gone read-only after an error of its disk';
 
 const O_TMPFILE = 0o20000000 | constants.O_DIRECTORY;
 const CAP_SYS_RESOURCE = 24n;
-/** Up to this size there is an inode for every block, so that small files run out of room and not of inodes. */
+/** Up to this size there is an inode for every block, so that small files run out of space before inodes. */
 const DENSE_INODES_MAX_BYTES = 64 * 2 ** 30;
 
 const fsTypeOf = (place: CopyPlace): string => place.fsType || 'ext4';
@@ -100,7 +102,7 @@ export class FileSystems {
     await (fsTypeOf(place) === 'xfs' ? run('xfs_growfs', this.topOf(place)) : run('resize2fs', device));
   }
 
-  /** Read-only, it is clean on its device and stays as it is. That is quicker than to unmount it. */
+  /** A read-only file system is clean on its device and does not change. Remounting is quicker than unmounting. */
   async remount(place: CopyPlace, mode: 'ro' | 'rw'): Promise<void> {
     if (place.mountOptions.includes('ro') || !(await this.isMounted(place))) return;
     await retryBriefly(() => run('mount', '-o', `remount,${mode}`, this.topOf(place)));
@@ -122,7 +124,7 @@ export class FileSystems {
   /** Makes the repairs that are safe without a person. XFS needs none: it replays its log when it is mounted. */
   async repair(place: CopyPlace, device: string): Promise<void> {
     await this.release(place, device);
-    // Below 4, e2fsck's exit code says that it found nothing or mended everything.
+    // An exit code below 4 means that e2fsck found nothing, or fixed everything.
     if (fsTypeOf(place) !== 'xfs')
       await run(SH, '-c', 'e2fsck -p -E nodiscard "$1" >&2; [ $? -lt 4 ]', 'e2fsck', device);
   }
@@ -139,7 +141,7 @@ export class FileSystems {
 
   async #mount(place: CopyPlace, device: string): Promise<void> {
     const [type, top] = [fsTypeOf(place), this.topOf(place)];
-    // A snapshot has its volume's UUID.
+    // XFS needs "nouuid", since a snapshot has the same UUID as its volume.
     const options = ['nodev', type === 'xfs' ? 'nouuid' : 'errors=remount-ro', ...place.mountOptions];
     const mount = (from: string): Promise<string> => run('mount', '-t', type, '-o', options.join(), from, top);
     await mkdir(top, { recursive: true, mode: 0o700 });

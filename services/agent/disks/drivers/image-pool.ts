@@ -26,7 +26,7 @@ function poolBytesFor(fileBytes: number): number {
   return Math.max(MIN_BYTES, Math.ceil(bytes / MEBIBYTE) * MEBIBYTE);
 }
 
-/** An agent that died while mounting the file left it a loop device, which would keep its room taken. */
+/** An agent that died while mounting the file left a loop device, which would keep the file's space in use. */
 async function removeFile(file: string): Promise<void> {
   await detachLoops(file);
   await rm(file, { force: true });
@@ -34,9 +34,8 @@ async function removeFile(file: string): Promise<void> {
 
 /**
  * An XFS file system in one allocated file, which gives the images in it reflinks on any disk. It is always large
- * enough for each of its files to share nothing, so no write to an image can fail for lack of room, whatever the agent
- * and the disk's other users do. That is also why a disk that has reflinks of its own gets a pool: there, the blocks
- * that an overwrite needs would be anybody's.
+ * enough for its files to share no blocks, so no write to an image can fail for lack of space. A disk that has reflinks
+ * of its own gets a pool too, since any other user of that disk could take the blocks that an overwrite needs.
  */
 export class ImagePool {
   readonly #file: string;
@@ -49,12 +48,14 @@ export class ImagePool {
     this.folder = mountPoint;
   }
 
-  /** Mounts it, if it exists. One that has failed is mounted anew once nothing uses it, and is DataLoss until then. */
+  /**
+   * Mounts the pool, and says whether it exists. A failed pool throws DataLoss until it is unused and can be remounted.
+   */
   open(): Promise<boolean> {
     return this.#serially(() => this.#open());
   }
 
-  /** Makes room for a file in `folder` to be this large, making the pool and the file if need be. */
+  /** Reserves space for a file in `folder` to be this large, making the pool and the file if need be. */
   reserve(path: string, bytes: number): Promise<void> {
     return this.#serially(async () => {
       const exists = await this.#open();
@@ -72,12 +73,12 @@ export class ImagePool {
 
   /** Replaces a reserved file with a reflink of an image: what it holds at one instant, as after a power cut. */
   clone(image: string, to: string): Promise<void> {
-    // One shell does both, so that a frozen agent cannot leave two clones where there is room for one.
+    // One shell copies and renames, so that a frozen agent cannot leave two clones where there is space for one.
     const script = 'cp --reflink=always "$1" "$3" && mv "$3" "$2" || { rm -f "$3"; exit 1; }';
     return this.#serially(async () => void (await run(SH, '-c', script, 'clone', image, to, to + DRAFT)));
   }
 
-  /** With its last file, the pool goes too. */
+  /** Removes files, and the pool itself once it is empty. */
   remove(...paths: string[]): Promise<void> {
     return this.#serially(async () => {
       if (!(await this.#open())) return;
@@ -96,7 +97,7 @@ export class ImagePool {
         (error) => errnoOf(error) === 'EIO' || Promise.reject(error),
       );
       if (!hasFailed) {
-        // An agent died between mounting a new pool and naming it. Left a draft, it would be removed with its images.
+        // An agent died between mounting a new pool and renaming it. As a draft, it would be removed with its images.
         if (!(await isPresent(this.#file)) && (await isPresent(this.#file + DRAFT))) await this.#nameDraft();
         return true;
       }

@@ -16,12 +16,13 @@ export async function attachLoop(file: string): Promise<string> {
   const loop = await run('losetup', '--find', '--show', '--nooverlap', file);
   // Saves a second page cache. Not every file system has direct I/O.
   await run('losetup', '--direct-io=on', loop).catch(() => {});
-  // A discard, as from a weekly fstrim, would give the file's room to its neighbours. In a container /sys is read-only.
+  // A discard, as from a weekly fstrim, would free the file's blocks. This fails in a container, where /sys is
+  // read-only.
   await writeFile(queueFile(loop, 'discard_max_bytes'), '0').catch(() => {});
   return loop;
 }
 
-/** The limit on discards outlasts the file, and would bind whoever gets the device next. */
+/** The limit on discards stays on the loop device, and would apply to its next user. */
 export async function allowDiscards(loop: string): Promise<void> {
   await readFile(queueFile(loop, 'discard_max_hw_bytes'))
     .then((most) => writeFile(queueFile(loop, 'discard_max_bytes'), most))
@@ -34,7 +35,7 @@ export async function mountFile(file: string, mount: (loop: string) => Promise<u
   await mount(loop).finally(() => run('losetup', '--detach', loop));
 }
 
-/** One that goes with its last user is left to do so: by the time it was detached, its number could be another's. */
+/** Skips devices that detach themselves (AUTOCLEAR), since their numbers may be reused before losetup gets to them. */
 export async function detachLoops(file: string): Promise<void> {
   if (!IS_ROOT || process.platform !== 'linux') return;
   const listed = await run('losetup', '--noheadings', '--raw', '--output', 'NAME,AUTOCLEAR', '--associated', file);

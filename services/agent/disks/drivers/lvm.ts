@@ -33,7 +33,7 @@ export async function disksOf(group: string): Promise<string[]> {
 }
 
 export async function findGroup(name: string): Promise<VolumeGroup | undefined> {
-  // Asked apart from its volumes: with those, a group that has none gets no row.
+  // The volumes are a separate query, since a group that has none would get no row from a joint one.
   const [group, namesake] = await report('vg_size,vg_free,vg_extent_size,vg_missing_pv_count', name);
   if (group === undefined) return undefined;
   if (namesake) refuse(`two volume groups are named ${name}`);
@@ -76,7 +76,7 @@ async function allocate(place: CopyPlace): Promise<void> {
 async function destroy(place: CopyPlace): Promise<void> {
   const volume = (await groupOf(place)).volumes.get(nameOf(place));
   if (volume === undefined) return;
-  // Parted from its origin, a scratch volume is an ordinary one, whose extents can be overwritten.
+  // Split from its origin, a scratch volume is an ordinary one, whose extents can be overwritten.
   if (volume.origin) await run('lvm', 'lvconvert', '--yes', '--splitsnapshot', referenceOf(place));
   await activate(place);
   await zero(deviceOf(place));

@@ -17,7 +17,7 @@ export async function isMounted(path: string): Promise<boolean> {
   }
 }
 
-/** Repeats work for two seconds. The kernel lets go of a mount or a loop device a moment after its last user has. */
+/** Retries for two seconds, since the kernel releases a mount or a loop device a moment after its last user does. */
 export async function retryBriefly(work: () => Promise<unknown>): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {

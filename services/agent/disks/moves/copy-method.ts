@@ -8,7 +8,7 @@ import { createBlockReceiver } from '../transfer/blocks/blocks.ts';
 import { createFileReceiver } from '../transfer/files/files.ts';
 import type { PassReceiver } from '../transfer/pass.ts';
 
-/** By blocks, the last pass reads a whole disk with the pod stopped. Past this size, a pass over its files is quicker. */
+/** The last pass by blocks reads a whole disk with the pod stopped. Past this size, a pass by files is quicker. */
 const WHOLE_READ_MAX_BYTES = 4 * 2 ** 30;
 
 export type CopyMethod = NonNullable<CopyRecord['filling']>['method'];
@@ -38,7 +38,7 @@ export function createEmpty({ copies }: DiskContext, place: CopyPlace, method: C
 interface ReceiverOptions {
   readonly method: CopyMethod;
   readonly source: SourceOffer;
-  /** Left out for a place that has just been made. */
+  /** When an earlier agent began to fill the place. Left out for a place that has just been made. */
   readonly writtenSinceMs?: number;
 }
 

@@ -10,7 +10,7 @@ import { PeerError, type PeerLink } from '../transfer/network/link.ts';
 import { finishPass, type PassOptions, type PassReceiver } from '../transfer/pass.ts';
 import { chooseMethod, createEmpty, openReceiver } from './copy-method.ts';
 
-/** Makes the passes of one move. Call it in the volume's turn. */
+/** Makes the next pass of one move. Call it with the volume's lock held. */
 export type MakePass = (options: PassOptions) => Promise<void>;
 
 /** The destination's side of one move. */
@@ -18,10 +18,10 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
   const { copies, peers } = context;
   const { records } = copies;
   let receiver: PassReceiver | undefined;
-  /** Also in memory, since the disk that failed may refuse the record too. */
+  /** A write to the copy has failed. This is kept in memory too, since the failed disk may also refuse the record. */
   let isUntrusted = false;
 
-  /** The copy that this move has begun and can go on with. Any other is cleared away. */
+  /** The copy that this move has begun and can continue. Any other is wiped, if that is safe. */
   async function resumable(): Promise<CopyRecord | undefined> {
     const old = records.get(order.volume);
     if (old?.closedMove === order.move) refuse('that move is over');
@@ -29,7 +29,7 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
     if (old.move === order.move) {
       if (!isUntrusted && old.filling && (old.stage === 'incoming' || old.stage === 'verified')) return old;
     } else {
-      // An earlier move could not wipe it, as this node was out of the cluster. Anything else may be the only copy.
+      // A superseded copy is left when this node was away during an earlier move. Anything else may be the only copy.
       const isSuperseded = old.stage === 'ready' ? old.generation < order.generation : old.move !== undefined;
       if (!isSuperseded) refuse(`this node has a copy of generation ${old.generation}, which it will not overwrite`);
     }
@@ -60,7 +60,7 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
       receiver ??= await openReceiver(context, record, { method, source, writtenSinceMs });
       await receiver.pull(link, options);
       if (!options.sealedBy) return;
-      // Mounting proves that the file system is whole, and writes to it: no pass can follow from here.
+      // Mounting proves that the file system is whole. It also writes to it, so no further pass can build on the last.
       receiver = undefined;
       await copies.attach(record);
     } catch (error) {

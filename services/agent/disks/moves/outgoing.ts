@@ -15,11 +15,11 @@ import { checkSealed } from './seal.ts';
 /** The source's side of moves and restores. */
 export interface OutgoingTransfers {
   serve(link: PeerLink, id: string): Promise<void>;
-  /** Ends any pass over a volume, and forgets the earlier ones. Call it outside the volume's turn. */
+  /** Ends any pass over a volume, and forgets the earlier ones. Call it without the volume's lock. */
   stop(id: string): Promise<void>;
 }
 
-/** Puts on the image or device all that has been written to a copy. Sealed, it also takes no more writes. */
+/** Flushes a copy to its image or device, and returns that. A sealed copy is also made read-only. */
 export async function flushToDevice({ copies }: DiskContext, record: CopyRecord, isSealed: boolean): Promise<string> {
   const { path } = await copies.attach(record);
   await (record.block ? syncPath(path) : syncFileSystem(path));
@@ -34,7 +34,7 @@ function sourceOf(context: DiskContext, id: string): PassSource {
   const check = ({ sealedBy }: BeginPass): void =>
     sealedBy ? checkSealed(context, id, sealedBy) : void readyCopy(context, id);
 
-  /** A clone is taken only with its room charged. */
+  /** A clone is taken only if the ledger has charged its space to this node. */
   async function track(record: CopyRecord): Promise<TrackedImage | undefined> {
     const isCharged = findCopy(context.wanted().volumes.get(id)?.spec, 'Clone')?.allocation?.node === node;
     return isCharged ? copies.driverOf(record).track?.(record) : undefined;
@@ -45,7 +45,7 @@ function sourceOf(context: DiskContext, id: string): PassSource {
     offer: () =>
       withLock(async (record) => {
         const volume = context.wanted().volumes.get(id);
-        // The method is chosen once, so this must not answer from a snapshot that has yet to show the move.
+        // The destination chooses its method only once, so the offer must wait until the PodSnapshot shows the move.
         if (volume && !findCopy(volume.spec, 'Incoming'))
           throw new BerthError('Aborted', `${node} has not heard of this yet`);
         return {
@@ -72,7 +72,7 @@ export function createOutgoing(contextOf: () => DiskContext): OutgoingTransfers 
     async serve(link, id) {
       const context = contextOf();
       const sender = senders.get(id) ?? new PassSender();
-      // Many nodes may restore one snapshot at once.
+      // Only a volume keeps its sender. Many nodes may restore one volume snapshot at once, and each gets its own.
       if (context.wanted().volumes.has(id)) senders.set(id, sender);
       await sender.serve(link, sourceOf(context, id)).catch((err) => {
         context.log[codeOf(err) === 'Internal' ? 'error' : 'info']({ err, volume: id }, 'pass not served');

@@ -27,12 +27,12 @@ interface Pass {
 interface Move {
   readonly uid: string;
   readonly makePass: MakePass;
-  /** By the passes before the one under way. */
+  /** Sent by the earlier passes. */
   sentBytes: number;
   pass?: Pass;
 }
 
-/** Runs the passes that fill copies on this node, each for longer than the steps that ask for it. */
+/** Runs the passes that fill copies on this node. A pass outlasts the step that starts it, and later steps poll it. */
 export interface PassRunner {
   copy(order: CopyOrder): Promise<PassReport>;
   /** Ends any pass of this move, and forgets it. */
@@ -70,7 +70,7 @@ export function createPassRunner(context: DiskContext): PassRunner {
     async copy(copyOrder) {
       const order = copyOrder.order ?? invalid('the order names no move');
       const move = moveOf(order);
-      // Under a new cap the pass starts again, and goes on from what it had got.
+      // A new rate limit restarts the pass, which continues from what it has received.
       const name = `${copyOrder.final ? 'final' : copyOrder.pass} at ${copyOrder.bytesPerSecond}`;
       const pass = move.pass?.name === name ? move.pass : start(move, name, order.volume, copyOrder);
       move.pass = pass;

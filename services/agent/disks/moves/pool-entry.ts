@@ -8,8 +8,8 @@ import { flushToDevice } from './outgoing.ts';
 import { checkSealed } from './seal.ts';
 
 /**
- * A move within one node, which takes an image from outside the pool into it. The two files are equal when one takes
- * the other's place, so there is no switch in the store and the generation stays.
+ * A move within one node, which takes an image into the pool. The two files are equal when one replaces the other, so
+ * the store sees no switch and the generation stays the same.
  */
 export function enterPool(context: DiskContext, order: MoveOrder): MakePass {
   const { copies } = context;
@@ -20,7 +20,7 @@ export function enterPool(context: DiskContext, order: MoveOrder): MakePass {
     if ((await copies.attach(record)).pooled) return;
     if (options.sealedBy) checkSealed(context, record.id, options.sealedBy);
     const image = await flushToDevice(context, record, Boolean(options.sealedBy));
-    // Taken, so that after any failure the draft is made anew.
+    // `entry` is cleared during the pass, so that the draft is made again after any failure.
     let current = entry;
     entry = undefined;
     if (current === undefined) {

@@ -7,7 +7,7 @@ import { notFound } from '../tools/disk-tools.ts';
 
 // Before a move's last pass, the source is sealed: its record names the move, and no pod is given the volume.
 
-/** Once it is on disk, no saved snapshot and no restart gives the volume to a pod here. */
+/** Once the seal is on disk, no saved PodSnapshot and no restart can give the volume to a pod here. */
 export async function seal(context: DiskContext, order: MoveOrder): Promise<void> {
   const { copies } = context;
   await copies.withLock(order.volume, async () => {
@@ -36,7 +36,7 @@ export function checkSealed(context: DiskContext, id: string, move: string): voi
 
 /** Gives the copy back to pods, and refuses that move's late steps. */
 export async function dropSeal({ copies }: DiskContext, record: CopyRecord, move: string): Promise<CopyRecord> {
-  // One that stays read-only has failed, which the next look at it reports and repairs.
+  // A file system that stays read-only has failed. The next reconcile reports and repairs it.
   if (record.move) await copies.fileSystems.remount(record, 'rw').catch(() => {});
   return copies.records.save({ ...record, move: undefined, closedMove: move });
 }

@@ -24,7 +24,7 @@ const ACTIVE_MS = 60_000;
 
 type Use = Omit<VolumeUse, '$typeName'>;
 
-/** It takes both the leader's order and the node's snapshot to agree that a copy is not the volume's own. */
+/** Wipes a copy, but only if both the leader's order and the node's PodSnapshot say that it is not the primary. */
 async function discard({ context, outgoing }: Disks, order: MoveOrder): Promise<void> {
   const { copies } = context;
   volumeOfOrder(context, order, 'Incoming', 'Superseded');
@@ -52,11 +52,11 @@ async function measure({ copies }: DiskContext, record: CopyRecord, signal: Abor
   return { usedBytes: BigInt(used), activeBytes: BigInt(active) };
 }
 
-/** Offers the steps of a move, and the making of pools, to command delivery. */
+/** Registers the command handlers for the steps of a move, and for making a pool. */
 export function addDiskHandlers(registry: CommandRegistry, disks: Disks): void {
   const { context, outgoing, rediscover } = disks;
   const passes = createPassRunner(context);
-  /** Those under way, and those whose outcome no step has reported yet. */
+  /** Wipes that are under way, or whose outcome no step has reported yet. */
   const wipes = new Map<string, Promise<void>>();
   const { records, pools } = context.copies;
 

@@ -46,19 +46,20 @@ export async function forEachLine(
   }
 }
 
-/** A disk, or the data that should be on it, is not there. */
+/** For a disk, or the data that should be on it. */
 export function notFound(message: string): never {
   throw new BerthError('NotFound', message);
 }
 
-/** Only "no such file" counts as absent. A disk that fails to answer must not pass for an empty one. */
+/** Only ENOENT counts as absent. A disk that fails to answer must not be mistaken for an empty one. */
 export async function isPresent(path: string): Promise<boolean> {
   return (await lstat(path).catch(ignoring('ENOENT'))) !== undefined;
 }
 
 /** Puts on disk everything written to the file system that holds `folder`. */
 export async function syncFileSystem(folder: string): Promise<void> {
-  // A container may have closed its volume to an agent without root, whose volumes are folders in folders of its own.
+  // A container may have made its volume unreadable to an agent without root. The parent is then on the same file
+  // system, and is the agent's own.
   const opened = await access(folder, constants.R_OK).then(
     () => folder,
     (error) => (errnoOf(error) === 'EACCES' ? dirname(folder) : folder),

@@ -9,7 +9,7 @@ import { startThroughEngine } from './through-engine.ts';
 import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 
 const STDERR_MAX_LENGTH = 64 * 1024;
-const COMPLAINT_LINES = 3;
+const SUMMARY_LINES = 3;
 
 /**
  * Extended attributes that stay on their node. A label belongs to the node's policy. XFS shows each ACL a second time
@@ -27,13 +27,14 @@ export function startFileTool(
   const root = asAgent ? undefined : borrowedRoot();
   if (root) return startThroughEngine(root, [program, ...args], { folder, signal }, env.PATH);
   const child = spawn(program, args, { cwd: folder, env });
-  // Out of file descriptors, it has no streams and the next lines throw. Its error, unheard, would end the agent.
+  // When file descriptors run out, the child has no streams and the next lines throw. Its error event must still have a
+  // listener, or it would end the agent.
   child.on('error', () => {});
   let stderr = '';
   child.stderr.on('data', (text) => {
     if (stderr.length < STDERR_MAX_LENGTH) stderr += text;
   });
-  // How it ended says more than the broken pipe.
+  // The tool's exit says more than the broken pipe.
   child.stdin.on('error', () => {});
   const stop = (): void => {
     child.kill();
@@ -53,9 +54,9 @@ export function startFileTool(
   return { stdin: child.stdin, stdout: child.stdout, ended };
 }
 
-/** The first few lines of what a tool had to say. */
+/** The first few lines of a tool's errors, for a message. */
 export function summarizeStderr(stderr: string): string {
-  return trimmedLines(stderr.trim()).slice(0, COMPLAINT_LINES).join('; ') || 'it was stopped';
+  return trimmedLines(stderr.trim()).slice(0, SUMMARY_LINES).join('; ') || 'it was stopped';
 }
 
 /** Runs a command on each of the paths, which are Latin-1 and relative to the folder. */

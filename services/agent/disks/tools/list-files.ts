@@ -4,7 +4,7 @@ import { startFileTool, summarizeStderr } from './file-tools.ts';
 import type { FileToolOptions } from './tool-process.ts';
 
 export interface ListedFile {
-  /** From the top, which is itself ''. Latin-1, which holds any bytes. */
+  /** Relative to the folder, which is itself ''. In Latin-1, which can hold any bytes. */
   readonly path: string;
   /** As `find -type` has them: f, d, l, p, s, b or c. */
   readonly type: string;
@@ -44,7 +44,7 @@ export async function listFiles(
     for (const record of records) visit(parse(record));
   }
   const { code, stderr } = await find.ended;
-  // find has one exit code for every fault, and runs in the C locale.
+  // find exits with 1 for every fault, so only its text, in the C locale, tells a vanished file from a bad one.
   const faults = stderr.replace(/^.*: (No such file or directory|Not a directory)\n/gm, (line) =>
     changing ? '' : line,
   );

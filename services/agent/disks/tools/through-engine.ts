@@ -10,8 +10,8 @@ import { findProgram, SH } from '../../system/shell.ts';
 import type { FileTool, FileToolOptions, ToolExit } from './tool-process.ts';
 
 /**
- * Docker drops the output that a slow reader has not taken two seconds after a container ends. So the helper says how
- * the tool ended and how much it wrote, and then stays until it is removed.
+ * Two seconds after a container ends, Docker drops the output that a slow reader has not taken. So this wrapper prints
+ * the tool's exit code and output size, and then waits to be removed.
  */
 const WRAPPER = `
 cd "$0" || exit
@@ -56,11 +56,11 @@ export function startThroughEngine(
   { folder, signal }: FileToolOptions,
   path: string,
 ): FileTool {
-  // A writer uses its buffer again once the write is done, and here the bytes are still on their way then.
+  // The input is copied, since a writer reuses its buffer after a write, while these bytes may still be queued.
   const stdin = new Transform({ transform: (bytes, _encoding, done) => done(null, Buffer.from(bytes)) });
   const stdout = new PassThrough();
   const scope = createScope(signal);
-  // As a process would end at a broken pipe.
+  // The tool is stopped when its reader goes, as a process would be by a broken pipe.
   stdout.on('close', () => stdout.readableEnded || scope.abort());
 
   async function run(): Promise<ToolExit> {

@@ -1,7 +1,7 @@
 import type { Readable, Writable } from 'node:stream';
 
 export interface FileToolOptions {
-  /** The folder that it works in, and in which it starts. It may see nothing outside that folder. */
+  /** The tool's working directory. The tool may be unable to see anything outside it. */
   readonly folder: string;
   readonly signal?: AbortSignal;
   /** Runs it as the agent's own user, even where it could run as root through the container engine. */

@@ -21,7 +21,7 @@ const NOT_EMPTY = 'it already holds data; import into a new claim';
 /** In the pax header that opens an export, which is within its first two blocks. */
 const MARK = { text: 'comment=berth-volume', withinBytes: 1024 };
 const IS_GNU = process.platform === 'linux';
-/** Whatever else tar says means that something did not arrive as it was. A socket cannot be put in an archive. */
+/** Any other warning from tar means that a file did not arrive intact. "file-ignored" is for sockets. */
 const HARMLESS = ['file-ignored', 'timestamp', 'unknown-keyword', 'alone-zero-block'];
 /** BSD's tar keeps holes and attributes unasked. */
 const GNU_FLAGS = [
@@ -51,7 +51,7 @@ export async function* archiveOf(path: string, block: boolean, signal: AbortSign
   await succeeded(tar);
 }
 
-/** Whether Berth exported the archive, and the archive again. */
+/** Resolves to whether Berth exported the archive, and to the whole archive, with the bytes just read put back. */
 async function readMark(archive: AsyncIterable<Uint8Array>): Promise<[boolean, AsyncIterable<Uint8Array>]> {
   const pieces = archive[Symbol.asyncIterator]();
   let head = Buffer.alloc(0);
@@ -66,7 +66,9 @@ async function readMark(archive: AsyncIterable<Uint8Array>): Promise<[boolean, A
   return [head.subarray(0, MARK.withinBytes).includes(MARK.text), whole()];
 }
 
-/** Root's tar makes them, and where the folder is not mounted nodev they would give a pod the node's own disks. */
+/**
+ * Run as root, tar creates device nodes. Unless the folder is mounted nodev, they would give a pod the node's disks.
+ */
 function refuseDeviceNodes(options: FileToolOptions): Promise<void> {
   return listFiles(options, (file) => {
     if (isDeviceNode(file)) refuse(`${JSON.stringify(`/${file.path}`)} is a device node`);
@@ -81,12 +83,12 @@ interface UnpackOptions {
 
 const draftOf = (path: string): string => join(dirname(path), 'importing');
 
-/** Gives back the room of an import whose agent was killed. */
+/** Frees the space of an import whose agent was killed. */
 export async function dropUnfinishedImport(path: string): Promise<void> {
   if (await isPresent(draftOf(path))) await removeData(draftOf(path));
 }
 
-/** It is unpacked beside the empty folder and then takes its place, so an import that is cut short leaves no half. */
+/** The archive is unpacked beside the empty folder and then replaces it, so an interrupted import leaves nothing. */
 export async function importFolder(
   path: string,
   archive: AsyncIterable<Uint8Array>,
@@ -96,7 +98,7 @@ export async function importFolder(
   if (names.length > 0) refuse(NOT_EMPTY);
   const [isExport, whole] = await readMark(archive);
   const draft = draftOf(path);
-  // The owners in another archive are its maker's, and a host process without root could not use their files.
+  // A foreign archive names its maker's users, and a host process without root could not use their files.
   const options = { folder: draft, signal, asAgent: !isExport };
   await removeData(draft);
   await mkdir(draft);
@@ -108,13 +110,14 @@ export async function importFolder(
   tar.stdout.resume();
   try {
     const fed = pipeline(whole, tar.stdin);
-    // Why tar gave up says more than the broken pipe that follows.
+    // tar's own error says more than the broken pipe that follows it.
     await Promise.allSettled([fed, tar.ended]);
     await succeeded(tar);
     await fed;
     if ((IS_ROOT || borrowedRoot()) && !isOwnFileSystem) await refuseDeviceNodes(options);
     await syncFileSystem(draft);
-    // A file system reports a failed write to the first who syncs it, who may be a neighbour. Each file keeps its own.
+    // A file system reports a failed write only to the first process that syncs it, which may be a neighbour. Syncing
+    // each file finds that file's own errors.
     const syncEach = ['find', '.', '-type', 'f', '-readable', '-exec', 'sync', '{}', '+'];
     if (IS_GNU && !isOwnFileSystem) await runFileTool(syncEach, options);
     await rename(draft, path);
@@ -142,7 +145,7 @@ export async function importDevice(path: string, image: AsyncIterable<Uint8Array
     }
     await file.sync();
     await writeHead().catch(async (error) => {
-      // Or the page cache would show an import that the disk does not have.
+      // The head is zeroed again, or the page cache would show an import that the disk does not have.
       head.fill(0);
       await writeHead().catch(() => {});
       throw error;

@@ -16,7 +16,7 @@ function streamPair(): [Duplex, Duplex] {
   const endFor = (other: () => Duplex): Duplex => {
     let onDrain: (() => void) | undefined;
     const end: Duplex = new Duplex({
-      read: () => void other().emit('room'),
+      read: () => void other().emit('peer-read'),
       write(bytes, _encoding, done) {
         if (other().push(Buffer.from(bytes))) done();
         else onDrain = done;
@@ -26,7 +26,7 @@ function streamPair(): [Duplex, Duplex] {
         done();
       },
     });
-    end.on('room', () => {
+    end.on('peer-read', () => {
       const resume = onDrain;
       onDrain = undefined;
       resume?.();
@@ -37,7 +37,7 @@ function streamPair(): [Duplex, Duplex] {
   return pair;
 }
 
-/** Makes passes from a folder, image or device on this node, in the way that they are made between nodes. */
+/** Makes passes from a folder, image or device on this node, with the same protocol as between nodes. */
 export function copyLocally(from: string, receiver: PassReceiver): (options: PassOptions) => Promise<PassProgress> {
   const sender = new PassSender();
   const source = {
@@ -51,7 +51,7 @@ export function copyLocally(from: string, receiver: PassReceiver): (options: Pas
     const stop = (): void => void near.destroy();
     options.signal.throwIfAborted();
     options.signal.addEventListener('abort', stop);
-    // Its failures reach the receiver.
+    // The sender's failures reach the receiver over the link.
     sender.serve(new PeerLink(far), source).catch(() => {});
     const link = new PeerLink(near);
     try {
@@ -69,7 +69,7 @@ export function copyLocally(from: string, receiver: PassReceiver): (options: Pas
 export async function copyWhenIdle(from: string, to: string, block: boolean, signal: AbortSignal): Promise<void> {
   const problem = block ? '' : await rsyncProblem();
   if (problem) refuse(`a snapshot of a plain folder needs rsync: ${problem}`);
-  // What the folder holds is on this node already.
+  // Device nodes are allowed, since the folder's content is on this node already.
   const options = { empty: true, takesDeviceNodes: true, source: { uid: 0, gid: 0 } };
   const pass = copyLocally(from, block ? createBlockReceiver(to, options) : createFileReceiver(to, options));
   const digest = async (): Promise<string> => (block ? '' : digestOfFiles({ folder: from, signal }));

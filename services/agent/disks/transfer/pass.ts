@@ -9,12 +9,12 @@ const SPANS_A_FRAME = 10_000;
 const PATHS_A_FRAME = 100;
 const BURST_MS = 50;
 
-/** How far a pass is. A pass brings a copy up to date with its source, as of the moment that it begins. */
+/** A pass is one round of copying. It brings a copy up to date with its source, as of the moment that it begins. */
 export interface PassProgress {
   totalBytes: number;
   checkedBytes: number;
   sentBytes: number;
-  /** Of blocks, zeros included. */
+  /** How many blocks were written, zeros included. */
   writes: number;
   /** Neither node can reach the other, so it goes through api. */
   relayed?: boolean;
@@ -31,7 +31,7 @@ export interface PassOptions {
   readonly isSnapshot?: boolean;
 }
 
-/** Fills one copy, pass by pass. What it remembers between passes saves time, and losing it costs no data. */
+/** Fills one copy, pass by pass. Its state between passes only saves time, and losing it loses no data. */
 export interface PassReceiver {
   /** When it resolves, the copy is on disk. After any error but a PeerError, the copy is not to be trusted. */
   pull(link: PeerLink, options: PassOptions): Promise<void>;

@@ -18,10 +18,10 @@ import { type ChangeList, createPacer, type Pacer, sendChanges } from './pass.ts
 /** A volume or a snapshot, as one pass reads it. */
 export interface PassSource {
   offer(): Promise<Partial<Omit<SourceOffer, '$typeName'>>>;
-  /** Fails unless it is as the pass requires. Asked before the pass and after it. */
+  /** Fails unless the source is still there, and sealed if the pass requires that. Called before and after the pass. */
   check(pass: BeginPass): void;
   folder(): Promise<string>;
-  /** Puts what has been written onto its image or device, and returns that. A sealed one then stays as it is. */
+  /** Flushes the source to its image or device, and returns that. A sealed source then stays unchanged. */
   flushToDevice(pass: BeginPass): Promise<{ device: string; tracked?: TrackedImage }>;
 }
 
@@ -102,7 +102,7 @@ export class PassSender {
     }
   }
 
-  /** A pass reads a clone, which holds still while the pod writes on. A sealed image holds still by itself. */
+  /** A pass reads a clone, which does not change while the pod writes on. A sealed image needs no clone. */
   async #changedExtents(
     image: string,
     tracked: TrackedImage,

@@ -46,7 +46,7 @@ function portVariables(container: Container, ports: readonly ContainerPort[]): M
   return variables;
 }
 
-/** A runtime takes variables as text. Other bytes become the one character that no variable can hold either. */
+/** A runtime takes variables as text. Invalid UTF-8 becomes a zero byte, so that one later check refuses both. */
 const variableText = (bytes: Buffer): string => (isUtf8(bytes) ? bytes.toString() : '\0');
 
 /** Undefined for an optional reference to something that is missing. */
@@ -67,7 +67,7 @@ function resolve(
 
 /** In rising order of precedence: Services, `envFrom`, `env`, and a host process's ports. */
 export function environmentOf(container: Container, sources: EnvironmentSources): Map<string, string> {
-  // A process that listened anywhere but on its assigned port could not be reached.
+  // The port variables cannot be overridden, since a process that listened elsewhere could not be reached.
   const ports = portVariables(container, sources.ports);
   const variables = new Map([...serviceVariables(sources), ...ports]);
   const set = (name: string, value: string | undefined): void => {

@@ -16,7 +16,7 @@ import { configError } from './downward.ts';
 export type PodConfig = GetPodConfigResponse;
 export type ConfigKind = 'ConfigMap' | 'Secret';
 
-/** A silent server is not waited for long: there is a copy to fall back on, or another replica to ask. */
+/** The first call is short, since there is a saved copy to fall back on, or another replica to ask. */
 const FIRST_TIMEOUT_MS = 2_000;
 
 /** A ConfigMap's or Secret's keys. Undefined when it does not exist and is `optional`. */
@@ -66,7 +66,7 @@ export function createConfigSource(
       throw configError(`cannot fetch the pod's ConfigMaps, Secrets and Services: ${messageOf(error)}`);
     }
     const bytes = toBinary(GetPodConfigResponseSchema, config);
-    // Even the first copy is flushed. A part of one would read as a config without its Secrets, or its tenant's user.
+    // Even the first copy is flushed. A truncated one would parse as a config without its Secrets or its tenant's user.
     if (unproved || !copy?.equals(bytes)) {
       unproved = true;
       await writePrivateFile(path, bytes);

@@ -54,7 +54,7 @@ export class ContainerWorker implements ContainerView {
   probeFailure: string | undefined;
   resources: ResourceRequirements | undefined;
   resizeFailure: string | undefined;
-  /** Its runtime cannot be asked, so a run may be under way unseen. */
+  /** True while its runtime is unreachable, so that the container may be running unseen. */
   stateUnknown = false;
 
   readonly #pod: PodContext;
@@ -67,7 +67,7 @@ export class ContainerWorker implements ContainerView {
   #killCurrentRun: ((reason: KillReason | undefined) => unknown) | undefined;
   #finished: Promise<void> | undefined;
   readonly #resizes = createLimiter(1);
-  /** Runs that are kept until the saved state is past them. */
+  /** Old runs, which are removed once the saved state no longer refers to them. */
   readonly #obsolete: number[] = [];
 
   constructor(pod: PodContext, spec: Container, state: ContainerRecord) {
@@ -110,7 +110,7 @@ export class ContainerWorker implements ContainerView {
     return this.#finished;
   }
 
-  /** Forgets that it has succeeded. Call it before `run`. */
+  /** Makes a container that has succeeded run once more. Call it before `run`. */
   runAgain(): void {
     const { state } = this;
     if (state.result?.code === 0)
@@ -189,7 +189,7 @@ export class ContainerWorker implements ContainerView {
     }
   }
 
-  /** Settles what became of the run that an earlier agent left. False if Berth shuts down before that is known. */
+  /** Finds out what became of the run that an earlier agent left. False if Berth shuts down before that is known. */
   async #takeOver(): Promise<boolean> {
     const { state } = this;
     const { node, log } = this.#pod;
@@ -327,7 +327,7 @@ export class ContainerWorker implements ContainerView {
     const { attempt, startedAtMs = exit.finishedAtMs, interruptedAtMs, last } = state;
     const ended = { ...exit, message: killReason?.message ?? exit.message, attempt, startedAtMs };
     const interrupted = interruptedAtMs !== undefined && exit.finishedAtMs >= interruptedAtMs - CLOCK_SLACK_MS;
-    // A pod that is only being put aside goes on under its policy at the next start.
+    // A pod that is only suspended still follows its restart policy, under the next agent.
     const goesOn = !this.#noMoreRuns.signal.aborted || interruptedAtMs !== undefined;
     let obsolete: number | undefined;
     if (interrupted) [obsolete, state.attempt, state.crashes] = [attempt, attempt + 1, 0];

@@ -24,7 +24,7 @@ export function resourcesOf({ resources }: Container): Resources {
   };
 }
 
-/** Admission has checked what came through the API. This holds for a tenant's pod whoever made it. */
+/** Admission checks the pods that come through the API. This repeats the check for a tenant's pod from any source. */
 function requireConfined(spec: PodSpec): void {
   const root = new Field();
   checkConfined(spec, root.at('spec'));
@@ -35,7 +35,7 @@ function requireConfined(spec: PodSpec): void {
 /** A tenant's container as it really runs: unprivileged, and with no way to gain a privilege. */
 function confine(launch: Launch): Launch {
   const { spec, config } = launch.pod;
-  // A pod that has both sorts shares files between them, and so needs one user.
+  // A pod with both containers and host processes shares files between them, and so needs one user.
   const hasProcess = containersOf(spec).some((container) => runtimeNameOf(container) === 'process');
   const user = hasProcess ? config.tenantUser : CONTAINER_USER;
   const securityContext = {
@@ -67,7 +67,7 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
       ...pod.identity,
       spec: state.pod.spec,
       config,
-      // Another container's start may replace them while this one's image is pulled.
+      // A getter, since another container's start may replace the ports while this one's image is pulled.
       get ports() {
         return state.ports ?? ports;
       },

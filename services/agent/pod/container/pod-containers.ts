@@ -10,8 +10,8 @@ import type { PodContext } from '../pod-context.ts';
 import { isSidecar } from '../pod-state.ts';
 import { ContainerWorker } from './container-worker.ts';
 
-// What init containers write, such as an app's unpacked slug, is used again after a reboot. It counts only once it is
-// flushed. That happens beside the pod's start, so the state notes the boot in whose page cache the files are meanwhile.
+// What init containers write, such as an app's unpacked slug, is reused after a reboot, but only if it was flushed. The
+// flush runs while the pod starts. Until it ends, `unflushedInBoot` names the boot whose page cache has the files.
 
 /** One flush of the file system is far quicker than one for each file, but may report the failure of another's file. */
 const FLUSH = 'sync -f "$0" || find "$0" -xdev -type f -exec sync {} +';

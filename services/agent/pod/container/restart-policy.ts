@@ -22,7 +22,7 @@ export function restartsAfter(spec: PodSpec, container: Container, failed: boole
   return failed || !runsToCompletion;
 }
 
-/** A run that lasted twice the longest wait wipes the slate. */
+/** A run that lasted twice the longest back-off resets the count. */
 export function crashesAfter(crashes: number, ranMs: number, { maxMs }: RestartBackoff): number {
   return ranMs >= 2 * maxMs ? 1 : crashes + 1;
 }

@@ -64,7 +64,7 @@ export function isListening(host: string, port: number): Promise<boolean> {
 async function checkSocket({ port }: TcpSocketAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const { instance } = target;
   await checkTcp(target.host, target.hostPort(port), signal);
-  // Without an address, that reached the engine's proxy, which accepts even when nothing listens behind it.
+  // Without an address, that connection went to the engine's proxy, which accepts even when nothing listens behind it.
   const listening = instance.address ? undefined : await instance.listeningPorts?.(signal);
   const own = target.containerPort(port);
   if (listening?.includes(own) === false) throw new Error(`nothing listens on port ${own}`);
@@ -102,7 +102,7 @@ async function checkGrpc({ port, service }: GrpcAction, target: ProbeTarget, sig
   await checkHealth(joinHostPort(target.host, target.hostPort(port)), service, signal);
 }
 
-/** The command's output stays out of the verdict, which anyone who can read the pod sees. It may hold secrets. */
+/** The command's output may hold secrets, so it is kept out of the failure, which the pod's status shows. */
 async function checkCommand({ command }: ExecAction, target: ProbeTarget, signal: AbortSignal): Promise<void> {
   const session = await target.instance.exec(command, { signal });
   session.stdout.on('error', () => {}).resume();

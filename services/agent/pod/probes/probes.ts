@@ -5,7 +5,7 @@ import { type ProbeTarget, runAction } from './actions.ts';
 const EAGER_MIN_MS = 10;
 /** A command costs a process or a call to the container engine, so it is tried less eagerly. */
 const EAGER_COMMAND_MIN_MS = 100;
-/** A pod that took 2 s to come up is noticed within a further 200 ms. */
+/** The wait between eager tries, as a share of the time so far. A pod that took 2 s is noticed within 200 ms more. */
 const EAGER_FRACTION = 0.1;
 
 export interface ProbeResult {

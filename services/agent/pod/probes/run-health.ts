@@ -4,12 +4,15 @@ import type { ContainerRecord } from '../pod-state.ts';
 import { type ProbeTarget, runAction } from './actions.ts';
 import { probeResults } from './probes.ts';
 
-/** A mistyped command has a process for a moment. Were that ready, an update would stop a good pod for it. */
+/**
+ * A container with no probe is ready once it has lasted this long. A mistyped command runs for a moment, and if that
+ * counted as ready, an update would stop a good pod for it.
+ */
 const UNPROBED_READY_MS = 250;
 
 export interface HealthWatch {
   readonly spec: Container;
-  /** `started` and `ready` are kept true to the probes. An adopted run goes on from what was saved. */
+  /** The probes update `started` and `ready`. An adopted run continues from the saved values. */
   readonly state: ContainerRecord;
   readonly target: ProbeTarget;
   readonly startedAtMs: number;

@@ -24,7 +24,7 @@ const SHARED_FOLDER_MODE = 0o2770;
 export interface FsGroup {
   /** `access` is what the group may then do with the files under `path`. */
   share(path: string, access: 'r' | 'rw'): Promise<void>;
-  /** Going by the top folder alone, as `OnRootMismatch` does. */
+  /** Checks only the top folder, as `OnRootMismatch` does. */
   isShared(folder: string): Promise<boolean>;
 }
 

@@ -28,7 +28,7 @@ function ensureInside(node: RootAccess, volume: string, below: string, missing: 
   );
 }
 
-/** Returns its path on the node. A missing one is made like the volume's own folder. */
+/** Returns the subPath's path on the node. A missing one is made with the mode of the volume's own folder. */
 export async function prepareSubPath(node: RootAccess, volume: string, subPath: string): Promise<string> {
   await ensureInside(node, volume, subPath, { folderMode: (await stat(volume)).mode });
   return join(volume, subPath);

@@ -66,9 +66,9 @@ export function createVolumeManager(
   const pathOf = (volume: Volume): string => join(usesMemory(volume) ? inMemory : onDisk, volume.name);
   // Containers start side by side, and share volumes.
   const serially = createLimiter(1);
-  /** The names of the volumes that are a snapshot's own files. */
+  /** The names of the volumes that mount a volume snapshot read-only. */
   const snapshots = new Set<string>();
-  /** The names of those that `fsGroup` need not be given again. */
+  /** The names of the volumes that `fsGroup` has already been applied to. */
   const shared = new Set(volumesUsedBy(state));
 
   async function ensureMemoryFolder(): Promise<void> {
@@ -77,9 +77,11 @@ export function createVolumeManager(
     if (!stats.isDirectory() || stats.uid !== process.getuid?.()) throw new Error(`${inMemory} is someone else's`);
   }
 
-  /** Once for the pod, and not for each container: a mode that an init container narrows must stay so. */
-  async function shareOnce({ name }: Volume, path: string, { fresh }: { fresh: boolean }): Promise<void> {
-    if (fsGroup === undefined || (shared.has(name) && !fresh)) return;
+  /**
+   * `fsGroup` is applied once for the pod, not for each container, so a mode that an init container narrows stays so.
+   */
+  async function shareOnce({ name }: Volume, path: string, { isNew }: { isNew: boolean }): Promise<void> {
+    if (fsGroup === undefined || (shared.has(name) && !isNew)) return;
     const trustsTop = state.pod.spec.securityContext?.fsGroupChangePolicy === 'OnRootMismatch';
     if (!trustsTop || !(await fsGroup.isShared(path))) await fsGroup.share(path, 'rw');
     shared.add(name);
@@ -94,7 +96,7 @@ export function createVolumeManager(
     if (files) await project(path, files, fsGroup);
     // Open to whichever user the pod runs as. The folders above keep everyone else out.
     else if (created) await chmod(path, 0o777);
-    if (!files) await shareOnce(volume, path, { fresh: created !== undefined });
+    if (!files) await shareOnce(volume, path, { isNew: created !== undefined });
     return path;
   }
 
@@ -104,7 +106,7 @@ export function createVolumeManager(
     if (given.block !== device) throw new Error(`list it under ${given.block ? 'volumeDevices' : 'volumeMounts'}`);
     if (given.readOnly) snapshots.add(volume.name);
     const readOnly = given.readOnly || (volume.persistentVolumeClaim?.readOnly ?? false);
-    if (!readOnly) await shareOnce(volume, given.path, { fresh: false });
+    if (!readOnly) await shareOnce(volume, given.path, { isNew: false });
     return { ...given, readOnly };
   }
 
@@ -142,9 +144,9 @@ export function createVolumeManager(
     async refresh(config) {
       const projected = state.pod.spec.volumes.filter((volume) => isProjected(volume) && existsSync(pathOf(volume)));
       if (projected.length === 0) return;
-      const fresh = await config();
+      const latest = await config();
       // One whose source has gone keeps its last files, and does not hold up the others.
-      const results = await Promise.allSettled(projected.map((volume) => serially(() => prepare(volume, fresh))));
+      const results = await Promise.allSettled(projected.map((volume) => serially(() => prepare(volume, latest))));
       for (const result of results) if (result.status === 'rejected') throw result.reason;
     },
     async overflow() {

@@ -86,7 +86,7 @@ export function sandboxConfig(
     Entrypoint: [SANDBOX_COMMAND],
     Hostname: hostnameOf(pod),
     Labels: { ...labelsOf(pod), [SUBDOMAIN_LABEL]: pod.spec.subdomain, [PORTS_LABEL]: JSON.stringify(PortBindings) },
-    // The program handles no signal, so a polite one would only hold up the engine's shutdown.
+    // The sandbox's program handles no signal, so SIGTERM would only delay the engine's shutdown.
     StopSignal: 'SIGKILL',
     ExposedPorts: Object.fromEntries(Object.keys(PortBindings).map((port) => [port, {}])),
     HostConfig: {
@@ -105,7 +105,7 @@ function refuse(message: string): never {
   throw new StartError('CreateContainerConfigError', message, { refused: true });
 }
 
-/** Empty leaves it to the image. */
+/** Empty means the image's own user. */
 function userOf({ pod, spec }: Launch, imageUser: string): string {
   const [own, shared] = [spec.securityContext, pod.spec.securityContext];
   const uid = own?.runAsUser ?? shared?.runAsUser;
@@ -175,7 +175,7 @@ export function containerConfig(launch: Launch, setup: ContainerSetup): Containe
     OpenStdin: spec.stdin,
     Tty: spec.tty,
     Labels: { ...labelsOf(pod), [CONTAINER_LABEL]: spec.name },
-    // Probes are the manifest's business, as in Kubernetes.
+    // As in Kubernetes, only the manifest's probes count, and the image's health check is turned off.
     ...(setup.image.hasHealthcheck && { Healthcheck: { Test: ['NONE'] } }),
     HostConfig: {
       ...privilegesOf(launch),

@@ -48,7 +48,10 @@ interface ContainersOptions {
   readonly virtualIpOf: VirtualIpOf;
 }
 
-/** An engine that is away, or has lost an image or a sandbox meanwhile (404, 409), has not judged the container. */
+/**
+ * Only 400 and 500 mean that the engine refuses the container. No answer, or a lost image or sandbox (404, 409), does
+ * not.
+ */
 function failAs(reason: string): (cause: unknown) => never {
   return (cause) => {
     const refused = [400, 500].includes(httpStatusOf(cause) ?? 0);
@@ -97,7 +100,7 @@ export function createContainers({ info, context, tools, virtualIpOf }: Containe
     return watchContainer(engine, await container.inspect(), addressIn(network));
   }
 
-  /** "Not there" would have the agent start a second copy, so an engine that is away is waited for. */
+  /** Waits for an engine that is away, since reporting the container as absent would start a second copy. */
   async function inspectWithRetries(name: string): ReturnType<typeof inspect> {
     for (let failures = 1; ; failures++) {
       try {

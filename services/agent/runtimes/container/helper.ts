@@ -13,7 +13,7 @@ import { ensureSandboxImage } from './images/sandbox-image.ts';
 
 /** On every helper, with the folder of the node that started it. */
 const HELPER_LABEL = 'berth.helper';
-/** Lent to a helper, read-only, so that it runs this machine's programs and needs no image of them. */
+/** Mounted read-only in a helper, so that it runs this machine's programs and needs no image of them. */
 const SYSTEM_FOLDERS = ['/usr', '/bin', '/sbin', '/lib', '/lib64', '/nix', '/etc/alternatives', '/etc/ld.so.cache'];
 /** For an engine that cannot run this machine's programs. */
 export const TOOLS_IMAGE = 'docker.io/library/busybox:1.36';
@@ -26,7 +26,7 @@ const CAPABILITIES = [
 ];
 
 interface HelperOptions extends RootOptions {
-  /** Shares the engine's process ids. */
+  /** Runs the helper in the engine's own PID namespace. */
   readonly seesProcesses?: boolean;
 }
 

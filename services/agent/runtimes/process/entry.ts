@@ -18,13 +18,15 @@ import { privilegesOf } from './security.ts';
 import { tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
 
-/** Where another user sees the pod's folder, whose real path leads through folders that only the agent may enter. */
+/**
+ * Where a process of another user sees its working folder. The real path leads through folders that are closed to it.
+ */
 const BORROWED_HOME = '/berth-pod';
 
 /** How to get inside a run: its limits, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
 export interface RunEntry {
   readonly runId: string;
-  /** Each step sets one thing up and becomes the next. The command goes at the end. */
+  /** A chain of programs, each of which sets one thing up and executes the next. The command is appended to it. */
   readonly steps: readonly string[];
   readonly variables: Readonly<Record<string, string>>;
   readonly cgroup: Cgroup | undefined;

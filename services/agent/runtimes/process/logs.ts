@@ -68,7 +68,7 @@ export async function* readLogsFrom(
   let handle = await openLog(folder, file);
   try {
     while (!signal.aborted) {
-      // Both are learnt before reading, so nothing can be written between the last read and moving on.
+      // Both are checked before reading, so nothing can be written between the last read and moving on.
       const more = follow && shimIsAlive(folder);
       const next = (await logFiles(folder)).find((each) => each > file && each <= lastFile);
       while (handle && !signal.aborted) {

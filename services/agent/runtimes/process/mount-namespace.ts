@@ -62,11 +62,10 @@ function fstabLine(source: string, target: string, options: string): string {
 }
 
 /**
- * Prepares a private view of the machine with each volume at its mountPath, and returns the arguments that enter it.
- *
- * A mount needs something to be mounted on, and creating /data or /etc/shop for real would litter the machine. So
- * the nearest folder that exists is replaced, in this view alone, by a stand-in that has the new mount point and
- * everything the real one has. One `mount` process does it all, from a table.
+ * Prepares a mount namespace with each volume at its mountPath, and returns the arguments that enter it. A mount needs
+ * a mount point, and really creating /data or /etc/shop would litter the machine. So in this namespace alone, the
+ * nearest existing folder is covered by a shadow folder, which has the new mount point and everything that the real one
+ * has. One `mount` process does it all, from a table.
  */
 export async function prepareMountNamespace(folder: string, bindings: readonly BindMount[]): Promise<string[]> {
   const root = join(folder, 'root');
@@ -105,7 +104,7 @@ export async function prepareMountNamespace(folder: string, bindings: readonly B
   ];
 }
 
-/** Fails, with the reason, where the agent may not make such a view. */
+/** Fails, with the reason, where the agent may not make a mount namespace. */
 export async function tryMountNamespace(folder: string): Promise<void> {
   const mount = `mount --no-mtab -o ${READ_ONLY} ${shellQuote(folder)} ${shellQuote(folder)}`;
   await runTool([...UNSHARE, ...before(mount), 'chroot', '/', ...DROP_CAPABILITIES, 'true']);

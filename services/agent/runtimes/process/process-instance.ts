@@ -13,7 +13,7 @@ import { lastLogLine } from './logs.ts';
 import { attachTo, execIn, type RunFiles } from './sessions.ts';
 import { readExit, type StartedProcess, shimIsAlive, watchExit } from './shim.ts';
 
-/** An exit is signalled. Looking also finds a shim that was itself killed. */
+/** A file watch announces an exit. Polling also finds a shim that was itself killed. */
 const POLL_PERIOD_MS = 2_000;
 const SWEEP = { firstMs: 2, maxMs: 100 };
 /** For the logger to write what is still in the pipe. */
@@ -21,7 +21,7 @@ const LOG_DRAIN_MS = 2_000;
 
 interface InstanceOptions extends RunFiles {
   readonly started: StartedProcess;
-  /** Rung when there may be something new to see. */
+  /** Wakes the watch when the run may have changed. */
   readonly wakeup: Wakeup;
   readonly processes: ReadProcessTable;
   readonly log: Logger;
@@ -41,7 +41,7 @@ export function watchProcess(options: InstanceOptions): Instance {
 
   async function members(): Promise<ProcessRow[]> {
     const [table, cgroupPids] = await Promise.all([processes(), cgroup && pidsIn(cgroup)]);
-    // Asked after the table was read: if the shim lives now, its ids were its own then.
+    // This is checked after the table was read. If the shim lives now, its ids were its own then.
     const helpers = shimIsAlive(folder) ? pids : undefined;
     // The shim's other children are its own tools, such as the one that holds a terminal.
     const isHelper = (row: ProcessRow): boolean => row.parent === helpers?.shim && row.pid !== pids.main;
@@ -88,12 +88,12 @@ export function watchProcess(options: InstanceOptions): Instance {
       const message = 'the process is gone and left no exit code; the machine may have restarted';
       return { code: KILLED, reason: 'ContainerStatusUnknown', message, finishedAtMs: Date.now() };
     }
-    // The verdict is kept, since the cgroup will not be there for an agent that adopts this run later.
+    // A marker file keeps the cause, since the cgroup will be gone when a later agent adopts this run.
     const marker = join(folder, 'out-of-memory');
     if (exit.code === KILLED && cgroup && (await ranOutOfMemory(cgroup))) await writeFile(marker, '');
     if (exit.code === KILLED && (await readIfPresent(marker))) return { ...exit, reason: 'OOMKilled' };
     const last = exit.code === 0 ? '' : await lastLogLine(folder);
-    // Only the words of the steps before the command: the command's own output may hold secrets.
+    // Only an error from Berth's own set-up programs is shown. The command's output may hold secrets.
     return /^(berth|env|mount|chroot|unshare|setpriv): /.test(last) ? { ...exit, message: last } : exit;
   }
 
@@ -143,7 +143,7 @@ export function watchProcess(options: InstanceOptions): Instance {
     async resize(resources) {
       if (!cgroup || ended) return;
       const usedBytes = (await usageOf(cgroup))?.memoryBytes ?? 0;
-      // The kernel would make it fit by killing it.
+      // The kernel would enforce the lower limit by killing the process.
       if (resources.memoryLimitBytes > 0 && usedBytes > resources.memoryLimitBytes) {
         throw new BerthError('FailedPrecondition', 'it uses more memory than the new limit');
       }

@@ -15,8 +15,8 @@ import type { Exit } from '../runtime.ts';
  *
  * - `alive` is a FIFO that it holds open. That is how a later agent knows that the recorded process ids are still
  *   these processes: the kernel lets go when the shim dies, whoever gets its id next.
- * - `dd` copies each read at once, and no more reads than the file has room for, so the cap holds for any writer.
- * - `exit` is made first and written over in place, so that it can be watched and needs no room on a full disk.
+ * - `dd` copies each read at once, and no more reads than fit in the file, so the cap holds for any writer.
+ * - `exit` is made first and written over in place, so that it can be watched and needs no space on a full disk.
  * - The command runs in the foreground, since a background one would start with SIGINT ignored.
  */
 const SHIM = `

@@ -35,7 +35,7 @@ export class BlockReader {
     return new BlockReader(file);
   }
 
-  /** The bytes of each span, which is at most a piece long. They are overwritten once the next is asked for. */
+  /** Yields each span's bytes, up to a piece long. The buffer is reused once the next span is asked for. */
   async *read(spans: readonly ByteSpan[]): AsyncIterable<{ offset: number; bytes: Buffer }> {
     const reads: Promise<{ offset: number; bytes: Buffer }>[] = [];
     try {

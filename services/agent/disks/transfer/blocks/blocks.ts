@@ -11,10 +11,10 @@ import { type ByteSpan, bytesIn, endOf, merged, piecesOf, spansFrom } from './sp
 
 /** Where the source cannot tell what has changed, blocks of this size are compared by their hashes. */
 const COMPARED_BYTES = 256 * 1024;
-/** Under a cap, pieces are this small, so that progress shows and an interruption loses little. */
+/** Under a rate limit, pieces are this small, so that progress shows and an interruption loses little. */
 const CAPPED_PIECE_BYTES = 64 * 1024;
 const PIECES_A_REQUEST = 256;
-/** The disk starts on what has arrived while more is on its way. */
+/** A flush starts after this many bytes, so that the disk works while more data arrives. */
 const FLUSH_BYTES = 64 * 1024 * 1024;
 
 /** The source's answer to one request. */
@@ -75,7 +75,7 @@ class BlockWriter {
 /** Makes an image or a device equal to the source's. One that is `empty` is known to hold only zeros. */
 export function createBlockReceiver(device: string, { empty }: { empty: boolean }): PassReceiver {
   let since = '';
-  /** What earlier passes were told of, and were cut short before they got. */
+  /** The changed spans that are still to be fetched, including those of interrupted passes. */
   let pending: ByteSpan[] = [];
   let mustCompare = false;
 
@@ -140,7 +140,7 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
       const reader = await BlockReader.open(device);
       try {
         const writer = new BlockWriter(await open(device, 'r+'));
-        // A failed sync takes the place of any other error, since it is what condemns the copy.
+        // A failed sync replaces any other error, since it means that the copy cannot be trusted.
         await fetch(link, writer, reader, options).finally(() => writer.close());
       } finally {
         await reader.close();

@@ -7,7 +7,7 @@ const EXTENT_LINE = /^ *\d+: *(\d+)\.\. *\d+: *(\d+)\.\. *\d+: *(\d+):(.*)$/;
 
 /** Where part of a file is on its disk. */
 export interface Extent extends ByteSpan {
-  /** The place on disk less the place in the file. NaN, which equals nothing, for data that has no place yet. */
+  /** The offset on disk minus the offset in the file. NaN, which equals nothing, for data that has no blocks yet. */
   readonly shift: number;
 }
 

@@ -14,13 +14,13 @@ const TICK_SECONDS = 0.02;
 /** The files as one pass found them. */
 export interface FileVersion {
   readonly version: string;
-  /** Of those that cannot have changed without getting another. */
+  /** Only of files whose ctime is old enough that any later change would give them another identity. */
   readonly identities: Fingerprints;
   readonly signatures: Fingerprints;
 }
 
 const identityOf = ({ path, inode, ctime }: ListedFile): string => `${inode} ${ctime} ${path}\0`;
-/** rsync cannot tell two files of one look apart, if their folders change places. */
+/** What rsync compares. It cannot tell two files with one signature apart if their folders change places. */
 const signatureOf = ({ path, bytes, mtime }: ListedFile): string => `${bytes} ${mtime} ${basename(path)}`;
 
 /**
@@ -35,8 +35,8 @@ async function flushForCtime(folder: string): Promise<number> {
 }
 
 /**
- * The files that may have changed since `before`. rsync goes by size and mtime, which a pod can keep while it changes
- * a file. Nothing can keep the ctime and the inode at a path.
+ * The files that may have changed since `before`. rsync goes by size and mtime, which a pod can preserve while it
+ * changes a file. No change can preserve both the ctime and the inode at a path.
  */
 export async function findChangedFiles(
   before: FileVersion | undefined,
@@ -45,7 +45,9 @@ export async function findChangedFiles(
   const settledSeconds = changing ? await flushForCtime(options.folder) : Date.now() / 1000;
   const now = { version: randomUUID(), identities: new Fingerprints(), signatures: new Fingerprints() };
   const [paths, readOnly]: [string[], string[]] = [[], []];
-  /** Any of these may have been elsewhere during the last pass, and be back, with its files' ctimes unchanged. */
+  /**
+   * A changed folder may have been moved away during the last pass and back since, with its files' ctimes unchanged.
+   */
   const changedFolders = new Set<string>();
   let [bytes, deviceNode] = [0, ''];
   let latest = { path: '', mtimeSeconds: 0 };

@@ -18,9 +18,9 @@ const EVICT =
 
 interface FileReceiverOptions {
   readonly empty: boolean;
-  /** For a folder that an earlier agent was filling, when that began. */
+  /** When an earlier agent began to fill the folder, if one did. */
   readonly writtenSinceMs?: number;
-  /** It is mounted nodev. Anywhere else a device node would give a pod one of this node's own devices. */
+  /** True if the folder is mounted nodev. Anywhere else a device node would give a pod one of this node's devices. */
   readonly takesDeviceNodes: boolean;
   readonly source: Pick<SourceOffer, 'uid' | 'gid'>;
 }
@@ -61,7 +61,7 @@ async function makeReadOnly(paths: readonly string[], options: FileToolOptions):
   await runOnPaths(['chmod', 'u-w'], found, options);
 }
 
-/** Leaves nothing in the copy that could mislead rsync. */
+/** Removes or marks whatever in the copy rsync would wrongly take to be up to date. */
 async function prepare(
   changes: Required<ChangeList>,
   unprovedSinceMs: number,
@@ -79,9 +79,9 @@ async function prepare(
     else if (type === 'f') stale.push(path);
   });
   await runOnPaths(['sh', '-c', EVICT, 'sh'], unproved, options);
-  // Written in place, such a file would also change under names that are no longer its own.
+  // rsync writes in place, so a hard-linked file would also change under names that are no longer its own.
   await runOnPaths(['rm', '-f'], linked, options);
-  // With an mtime that the source's cannot have by chance, its content is compared.
+  // A random mtime cannot match the source's, and so makes rsync compare the content.
   await runOnPaths(['touch', '-c', '-d', `@${randomInt(1e8, 2e8)}.${randomInt(1e8, 1e9)}`], stale, options);
 }
 

@@ -8,7 +8,7 @@ import { PeerError, type PeerLink } from '../network/link.ts';
 import { countGarbage } from '../network/minor-gc.ts';
 import type { Pacer } from '../pass.ts';
 
-/** The first with --fsync. */
+/** The first version with --fsync. */
 const OLDEST_VERSION = '3.2.4';
 const EXIT = { fileIo: 11, partial: 23, vanished: 24 };
 const { ENOENT, ENOTDIR, EISDIR, ELOOP, ENODATA, EINVAL, EIO, ENOSPC, EDQUOT, EROFS } = constants.errno;
@@ -106,7 +106,7 @@ interface Traffic {
 
 export async function sendWithRsync(link: PeerLink, options: FileToolOptions, pace: Pacer): Promise<void> {
   const daemon = startFileTool([SH, '-c', DAEMON_SCRIPT], options);
-  // It tells its errors to the other end.
+  // The daemon sends its errors to the other end.
   await relayTool(link, daemon, { onSend: pace }).finally(() => daemon.ended);
 }
 
@@ -124,7 +124,7 @@ export async function receiveWithRsync(link: PeerLink, { flags, changing, ...opt
   const broken = await relayTool(link, client, options).catch((error: PeerError) => error);
   const { code, stderr } = await client.ended;
 
-  // A line about a system call ends in its errno, and names the side that made it.
+  // rsync's exit code does not say which side failed, or why. Each line about a system call names both, by errno.
   const faults = [...stderr.matchAll(/^rsync: (\[sender\])?.* \((\d+)\)$/gm)].map(([line, sender, errno]) => ({
     line,
     isRemote: sender !== undefined,
@@ -141,6 +141,6 @@ export async function receiveWithRsync(link: PeerLink, { flags, changing, ...opt
   const lasting = faults.filter(({ isRemote, errno }) => !(changing && isRemote && CHANGED_MEANWHILE.includes(errno)));
   const isExplained = code === EXIT.vanished || faults.length > 0 || stderr.includes('failed verification');
   if (changing && lasting.length === 0 && isExplained) return;
-  const complaint = summarizeStderr(lasting.map(({ line }) => line).join('\n') || stderr);
-  throw new BerthError('Unimplemented', `not every file can arrive as it is: ${complaint}`);
+  const summary = summarizeStderr(lasting.map(({ line }) => line).join('\n') || stderr);
+  throw new BerthError('Unimplemented', `not every file can arrive as it is: ${summary}`);
 }

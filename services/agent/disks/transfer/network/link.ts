@@ -67,13 +67,13 @@ export class PeerLink {
     return { ...event, bytes: await this.#read(dataBytes) } as ReceivedFrame<Wanted>;
   }
 
-  /** Tells the other end why, if it can still hear, and hangs up. */
+  /** Sends the error to the other end, if the connection still works, and closes it. */
   async fail(error: unknown): Promise<void> {
     await this.send({ case: 'failure', value: failureOf(error) }).catch(() => {});
     this.close();
   }
 
-  /** What was sent still arrives. */
+  /** Data that has been sent is still delivered. */
   close(): void {
     this.release().resume().end();
   }

@@ -8,7 +8,7 @@ let uncollectedBytes = 0;
 
 /**
  * Streams give each piece a new buffer outside the heap, and V8 lets tens of mebibytes of those pile up before it
- * looks. Collecting the young generation takes well under a millisecond, and keeps the same memory in use.
+ * collects them. A minor collection takes well under a millisecond, and lets the same memory be reused.
  */
 export function countGarbage(bytes: number): void {
   uncollectedBytes += bytes;

@@ -21,7 +21,9 @@ const DIAL_TIMEOUT_MS = 2_000;
 const OPENING_TIMEOUT_MS = 15_000;
 const CONNECTIONS_MAX = 256;
 const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 10_000, noDelay: true };
-/** A route that timed out is left out for this long, so that the last pass does not wait for it with the pod stopped. */
+/**
+ * An address that timed out is skipped for this long, so that the last pass does not wait for it with the pod stopped.
+ */
 const UNREACHABLE_MS = 10 * 60_000;
 
 interface PeerOptions {
@@ -50,7 +52,7 @@ export interface AgentPeers {
   acceptRelayed(stream: Duplex): Promise<void>;
 }
 
-/** Ends the stream when the signal aborts, or if `opening` takes too long. */
+/** Waits for `opening`. The stream is destroyed if that takes too long, or whenever `signal` aborts. */
 async function awaitOpening<Result>(stream: Duplex, signal: AbortSignal, opening: Promise<Result>): Promise<Result> {
   const timer = setTimeout(() => stream.destroy(new Error('it did not answer in time')), OPENING_TIMEOUT_MS);
   const destroy = (): void => void stream.destroy();
@@ -75,7 +77,7 @@ export async function openPeers({
   serve,
 }: PeerOptions): Promise<AgentPeers> {
   const keys = createTransferKeys();
-  /** By volume, the destinations here that have asked for a call. */
+  /** By volume, the transfers to this node that are waiting for their source to dial back. */
   const awaitingCall = new Map<string, { sourceUid: string; caller?: PeerLink }>();
   const failedAtMs = new Map<string, number>();
 
@@ -87,7 +89,7 @@ export async function openPeers({
       });
   }
 
-  /** A link on which the hello has been welcomed, or nothing if that node cannot be reached. */
+  /** A link on which the other node has answered the hello, or undefined if it cannot be reached. */
   async function dial(
     to: TransferEndpoint | undefined,
     hello: Hello,

@@ -57,7 +57,7 @@ function usualSockets(environment: NodeJS.ProcessEnv, root = '/'): string[] {
   ];
 }
 
-/** Asks without dockerode, which is too heavy to load on a machine that may never run a container. */
+/** Does without dockerode, which is too heavy to load on a machine that may never run a container. */
 function request(socketPath: string, path: string): Promise<IncomingMessage> {
   return new Promise((resolve, reject) => {
     const call = get({ socketPath, path, agent: false, timeout: PROBE_TIMEOUT_MS }, resolve).on('error', reject);

@@ -25,7 +25,7 @@ export function connectEngine(info: EngineInfo, nodeFolder: string, closing: Abo
   return { ...info, nodeFolder, closing, docker };
 }
 
-/** The folder is part of it, since several nodes, or two homes restored from one backup, may share an engine. */
+/** Identifies a pod on the engine. It includes the folder, since nodes or restored homes may share an engine. */
 export function tagOf(pod: PodIdentity): string {
   return createHash('sha256').update(`${pod.folder}\n${pod.uid}`).digest('hex').slice(0, 12);
 }
@@ -92,7 +92,7 @@ export async function removeContainer(engine: Engine, name: string): Promise<voi
   });
 }
 
-/** Ids, found by label: an agent that cleans up after a crash may know no more of a pod than its folder. */
+/** Finds them by label, since an agent that cleans up after a crash may know only a pod's folder and uid. */
 export async function containerIdsOf(
   { docker }: Engine,
   pod: PodIdentity,

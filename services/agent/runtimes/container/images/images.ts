@@ -104,7 +104,7 @@ export function findImage({ docker }: Engine, image: string): Promise<Docker.Ima
   return unlessMissing(docker.getImage(image).inspect());
 }
 
-/** Has the container's image on the node, as its imagePullPolicy says. */
+/** Finds or pulls the container's image, as its imagePullPolicy says. */
 export async function ensureImage(
   engine: Engine,
   launch: Launch,

@@ -13,8 +13,9 @@ import type { ServiceAccess } from './service-access.ts';
 import { addressesOf } from './service-access.ts';
 
 /**
- * For a node that cannot enter its pods' networks. Routers serve only loopback, which a container on a Linux bridge
- * cannot reach, so this serves each Service's router port at the bridge's address, to this node's pods alone.
+ * Access to Services on a node that cannot enter its pods' networks. Routers serve only loopback, which a container on
+ * a Linux bridge cannot reach. So this serves each Service's router port at the bridge's address, to this node's pods
+ * alone.
  */
 export function createGatewayAccess(routes: RoutesCache, log: Logger): ServiceAccess {
   const { table } = routes;

@@ -40,7 +40,9 @@ interface NamedAccessOptions {
   readonly log: Logger;
 }
 
-/** A mounted file cannot be replaced, and emptying it first would fail the look-ups of that moment. */
+/**
+ * Writes in place, since a mounted file cannot be replaced. Emptying it first would fail the look-ups of that moment.
+ */
 async function overwrite(path: string, text: string): Promise<void> {
   const file = await open(path, constants.O_WRONLY | constants.O_CREAT);
   try {

@@ -17,7 +17,7 @@ process.on('disconnect', () => process.exit());`;
 
 /** A pod's network, held open so that a reused process id cannot lead into another. */
 interface NetworkNamespace {
-  /** A server in this process, on a free port of the pod's. */
+  /** Resolves to a server in this process that listens on a free port in the pod's network. */
   listen(): Promise<Server>;
   /** Replaces the pod's NAT table in one step. The machine's own rules are never touched. */
   setRules(rules: string): Promise<void>;
@@ -72,7 +72,7 @@ export async function openNetworkNamespace(
       }),
     setRules(rules) {
       const child = enter([tools.iptablesRestore]);
-      // If it stops reading, its exit says why.
+      // If the program stops reading, its exit says why.
       child.stdin?.on('error', () => {}).end(rules);
       return untilSuccess(child);
     },

@@ -28,10 +28,10 @@ export interface PodNetwork {
   readonly hostsFile: string | undefined;
 }
 
-/** Each pod's sandbox, and the way to Services from inside it. Calls for one pod take turns. */
+/** Each pod's sandbox, and its access to Services. Calls for one pod run one at a time. */
 interface PodNetworks {
   ensure(pod: PodSetup, options: StartOptions): Promise<PodNetwork>;
-  /** Takes up a sandbox that an earlier agent started, if it still runs. */
+  /** Adopts a sandbox that an earlier agent started, if it still runs. */
   adopt(pod: PodIdentity): Promise<PodNetwork | undefined>;
   /** Stops the sandbox, which frees its ports. */
   release(pod: PodIdentity): Promise<void>;
@@ -118,7 +118,8 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
         const running = await join(pod);
         if (running) return running;
         await startSandbox(pod, options).catch(async (cause) => {
-          // While the sandbox was down its ports were free for the taking, and an engine has no code for that refusal.
+          // Another program may have taken a port while the sandbox was down. Engines have no status code for that, so
+          // any refusal picks new ports.
           if (httpStatusOf(cause) !== undefined) await pod.replacePorts();
           throw new StartError('CreatePodSandboxError', `cannot make the pod's network: ${reasonOf(cause)}`, { cause });
         });

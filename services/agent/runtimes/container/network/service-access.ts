@@ -5,7 +5,7 @@ import { settlesWithin } from '../../../../../libs/basics/async/wait.ts';
 import { openRoutesCache, type RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import type { PodIdentity, RuntimeContext } from '../../runtime.ts';
 
-/** A node that has never heard the routes still starts its pods; their names follow. */
+/** After this wait, a node that has no routes yet starts its pods anyway. They get the names of Services later. */
 const FIRST_ROUTES_WAIT_MS = 3_000;
 
 /** One way for containers to reach Services. */

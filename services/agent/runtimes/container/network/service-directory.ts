@@ -1,6 +1,7 @@
 import type { PodAddress, RouteTable } from '../../../../../libs/model/routes/route-table.ts';
 import { ADDRESS_RANGE, formatAddress, type VirtualIpOf } from './virtual-ips.ts';
 
+/** The upper half of 127.0.0.0/8. */
 const LOOPBACK_RANGE = { first: 127 * 2 ** 24 + 2 ** 23, count: 2 ** 23 - 1 };
 
 /** A Service, or one pod under a Service, as containers see it. */
@@ -11,14 +12,14 @@ interface HostEntry {
   readonly address: string;
 }
 
-/** One port of one listing. */
+/** One port of one host entry. */
 interface PortForward {
   readonly namespace: string;
   readonly address: string;
   readonly port: number;
   /** The Service's router port, and not one of its own. */
   readonly isRouterPort: boolean;
-  /** The loopback address it is turned into, from which the pod's one listener learns what was asked for. */
+  /** The NAT rules redirect the port to this address, which tells the pod's one listener what was asked for. */
   readonly loopback: string;
   targets(): readonly PodAddress[];
 }
@@ -39,7 +40,7 @@ export interface PodHostNames {
   readonly address: string;
 }
 
-/** Returns what builds the directory. A door keeps its loopback address from one to the next, as pods' rules lag. */
+/** Returns the function that builds the directory. A forward keeps its loopback address, since pods' NAT rules lag. */
 export function createDirectoryBuilder(addressOf: VirtualIpOf): (table: RouteTable) => ServiceDirectory {
   let known = new Map<string, string>();
   let issued = 0;

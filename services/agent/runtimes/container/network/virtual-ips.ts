@@ -13,8 +13,8 @@ export function formatAddress(address: number): string {
 export type VirtualIpOf = (name: string) => string;
 
 /**
- * Programs remember what they have looked up, so a name's address must outlast the agent. It comes from a hash of the
- * name; only the loser of a collision depends on the order of asking.
+ * Programs cache what they have resolved, so a name's address must survive a restart of the agent. It is a hash of the
+ * name. Only the second name in a collision depends on the order of the calls.
  */
 export function createVirtualIps(): VirtualIpOf {
   const owners = new Map<number, string>();
