@@ -1,5 +1,5 @@
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
-import type { EventRecorder } from '../../libs/model/resources/event-recorder.ts';
+import type { EventRecorder, NewEvent } from '../../libs/model/resources/event-recorder.ts';
 import { type AnyObject, kindOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
@@ -8,17 +8,20 @@ import type { Caches } from './caches.ts';
 import type { FencedCommit } from './reconcile/commit.ts';
 import type { settings } from './settings.ts';
 
+export type ObjectEvent = Omit<NewEvent, 'about'>;
+
 /** What every controller is given. It lasts for one term. */
 export interface ControllerContext extends Omit<Caches, 'all' | 'followerOf'> {
   readonly bus: Bus;
   readonly store: Store;
   readonly settings: ValuesOf<typeof settings>;
   readonly commit: FencedCommit;
-  readonly record: EventRecorder;
+  record(about: AnyObject, event: ObjectEvent): void;
 }
 
-/** The reference to an object that an event carries. */
-export function about(object: AnyObject): Parameters<EventRecorder>[0]['about'] {
-  const { namespace, name, uid } = metaOf(object);
-  return { kind: kindOf(object).name, namespace, name, uid };
+export function recordingWith(recorder: EventRecorder): ControllerContext['record'] {
+  return (object, event) => {
+    const { namespace, name, uid } = metaOf(object);
+    recorder({ ...event, about: { kind: kindOf(object).name, namespace, name, uid } });
+  };
 }

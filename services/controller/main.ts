@@ -18,7 +18,7 @@ import { createCaches } from './caches.ts';
 import { startExpiry } from './cleanup/expiry.ts';
 import { startNamespaceCleanup } from './cleanup/namespaces.ts';
 import { startOwnerCleanup } from './cleanup/owners.ts';
-import type { ControllerContext } from './context.ts';
+import { type ControllerContext, recordingWith } from './context.ts';
 import { reportClusterMetrics } from './diagnosis/cluster-metrics.ts';
 import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
@@ -114,10 +114,9 @@ export async function start(
     commands: { channel: delivery, sender: ROLE },
     async setup(term) {
       const commit = createCommit(term, store, caches);
-      const record = startEventRecorder(term, store, ROLE);
+      const record = recordingWith(startEventRecorder(term, store, ROLE));
       const context: ControllerContext = { ...caches, bus, store, settings, commit, record };
-      // Node status and routes only reflect what the nodes report, and traffic needs them. So they run during a restore
-      // hold.
+      // Node status and routes only mirror the nodes, and traffic needs them, so they run during a restore hold.
       const silence = startNodeController(term, context);
       routes.set(term, startRouteController(term, context));
       await hold.afterRelease(term, caches.all, (released) => startControllers(released, context, silence));

@@ -8,9 +8,7 @@ export const COMMAND_MAX_LENGTH = 4096;
 
 const QUOTED = /('[^']*'|"(?:[^"\\]|\\.)*")/;
 
-/**
- * Replaces Unicode spaces, common in text copied from a web page, at which a shell does not split. Not within quotes.
- */
+/** Text from a web page has Unicode spaces, at which a shell does not split. Those in quotes may be meant. */
 function withPlainSpaces(command: string): string {
   const plain = (text: string): string => text.replace(/\p{Zs}/gu, ' ').replace(/[\u200B\u2060\uFEFF]/g, '');
   return command

@@ -7,12 +7,9 @@ import type { Bus, BusMessage } from '../../transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../transport/bus/subjects.ts';
 import type { FeedPosition } from '../../transport/feed/feed-source.ts';
 import type { Cache } from '../../transport/manager/term.ts';
-import { withReadableAmounts } from './readable-offer.ts';
+import { parseAmount } from '../resources/quantity.ts';
 
-/**
- * No message is delayed this long. After such a silence, an earlier start time means that the sender's clock was set
- * back.
- */
+/** No message is delayed this long, so after such a silence an earlier `boot` means a clock that was set back. */
 export const REORDER_WINDOW_MS = 10_000;
 
 /** A sender's start time and counter, which order its messages. */
@@ -49,6 +46,31 @@ export interface OfferCache extends Cache {
   onOffer(listener: (offer: ReceivedOffer, previous: ReceivedOffer | undefined) => void, signal?: AbortSignal): void;
   /** For a node that has been deleted. */
   forget(node: string): void;
+}
+
+const RESOURCES_MAX = 256;
+
+function isAmount([resource, text]: [string, string]): boolean {
+  try {
+    return parseAmount(resource, text) >= 0;
+  } catch {
+    return false;
+  }
+}
+
+/** Drops unparseable amounts, since one would fail every listing and every batch of binds that has its node. */
+function withReadableAmounts(status: NodeStatus): NodeStatus {
+  let leftOut = 0;
+  function readable(amounts: Record<string, string>): Record<string, string> {
+    const all = Object.entries(amounts);
+    const kept = all.slice(0, RESOURCES_MAX).filter(isAmount);
+    leftOut += all.length - kept.length;
+    return Object.fromEntries(kept);
+  }
+  const [capacity, allocatable] = [readable(status.capacity), readable(status.allocatable)];
+  if (leftOut === 0) return status;
+  const limitation = `Amounts in its offer that are unreadable, negative or past the first ${RESOURCES_MAX} count as none.`;
+  return { ...status, capacity, allocatable, limitations: [...status.limitations, limitation] };
 }
 
 export function createOfferCache({ bus, cluster }: { bus: Bus; cluster: string }): OfferCache {

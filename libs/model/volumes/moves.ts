@@ -4,9 +4,7 @@ import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
 /** On a move that a drain started, the node being drained. Uncordoning that node cancels the move. */
 export const DRAIN_ANNOTATION = 'berth/drain';
 
-/**
- * On a volume: the uid of a move that ended while its source was out of the cluster. The source then drops the seal.
- */
+/** On a volume: the uid of a move that ended while its source was out of the cluster. The source drops that seal. */
 export const ENDED_MOVE_ANNOTATION = 'berth/ended-move';
 
 const DEFAULT_MAX_PAUSE_SECONDS = 60;

@@ -12,9 +12,7 @@ export interface DaemonSetPlan<Pod> {
   readonly stop: readonly Pod[];
 }
 
-/**
- * What to start and stop now, towards one updated pod on each node. `podsByNode` has every node that should run one.
- */
+/** The pods to start and stop now. `podsByNode` has every node that should run one. */
 export function planDaemonSet<Pod extends Replica>(
   podsByNode: ReadonlyMap<string, readonly Pod[]>,
   goal: DaemonSetGoal,

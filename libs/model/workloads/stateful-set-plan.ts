@@ -30,13 +30,11 @@ function outdatedToStop<Pod extends Replica>(slots: readonly (Pod | undefined)[]
     .slice(goal.partition)
     .flatMap((pod) => (pod && pod.revision !== goal.revision && !pod.stopping ? [pod] : []))
     .reverse();
-  // Stopping a pod that is not ready costs nothing, and waiting for it would keep a fixed template from ever reaching
-  // it.
+  // Stopping an unready pod costs nothing, and waiting for it would keep a fixed template from ever reaching it.
   const broken = outdated.filter((pod) => !pod.ready && !pod.unreachable);
   const abandoned = broken.filter((pod) => pod.revision !== goal.currentRevision);
   if (abandoned.length > 0) return abandoned;
-  // A broken pod on the current revision may still recover, so it is replaced only while the updated pods are
-  // available.
+  // A broken pod on the current revision may recover, so it is replaced only while the updated pods are available.
   const unproven = countOf(
     slots,
     (pod) => !!pod && (pod.stopping || (pod.revision === goal.revision && !pod.available)),

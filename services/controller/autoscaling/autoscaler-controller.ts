@@ -15,7 +15,7 @@ import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { parseMilli } from '../../../libs/model/resources/quantity.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { about, type ControllerContext } from '../context.ts';
+import type { ControllerContext } from '../context.ts';
 import { withNextGeneration } from '../reconcile/generation.ts';
 import { startKeyQueue } from '../reconcile/key-queue.ts';
 import { type PastRecommendation, type PodLoad, recommend, stabilize } from './recommendation.ts';
@@ -114,8 +114,7 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     const upWindowMs = (scaleUp?.stabilizationWindowSeconds ?? 0) * 1000;
     const downWindowMs = (scaleDown?.stabilizationWindowSeconds ?? DEFAULT_DOWN_WINDOW_SECONDS) * 1000;
     const nowMs = performance.now();
-    // A new leader has no history. It assumes that the present size was just recommended, and so waits out a whole
-    // window.
+    // A new leader has no history, so it takes the present size as just recommended and waits out a whole window.
     const earlier = histories.get(key) ?? [{ replicas: current, atMs: nowMs - 1 }];
     const kept = earlier.filter(({ atMs }) => nowMs - atMs <= Math.max(upWindowMs, downWindowMs));
     const history = [...kept, { replicas: recommended, atMs: nowMs }];
@@ -143,7 +142,7 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     const resized = target && desired !== current ? [putObject(scaled(target, desired))] : [];
     if (!(await context.commit([[putObject(next), ...resized]]))) return queue.add(key);
     const message = `scaled from ${current} to ${desired} replicas`;
-    if (desired !== current) context.record({ about: about(autoscaler), type: 'Normal', reason: 'Rescaled', message });
+    if (desired !== current) context.record(autoscaler, { type: 'Normal', reason: 'Rescaled', message });
   }
 
   const queue = startKeyQueue(term, autoscalers, {

@@ -49,11 +49,9 @@ export function recommend(pods: readonly PodLoad[], target: MetricTarget, curren
   return { replicas: (up ? Math.max : Math.min)(current, replicas), utilizationPercent };
 }
 
-/**
- * Scales up only to the lowest recommendation in one window, and down only to the highest in the other. `history` is
- * oldest first.
- */
+/** Scales up only to the lowest recommendation in one window, and down only to the highest in the other. */
 export function stabilize(
+  /** Oldest first. */
   history: readonly PastRecommendation[],
   current: number,
   { upWindowMs, downWindowMs }: { upWindowMs: number; downWindowMs: number },

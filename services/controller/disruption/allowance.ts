@@ -3,9 +3,7 @@ import { isTerminating, type PodRecord } from '../../../libs/model/pods/pod-reco
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { type Budgets, isHealthy } from './budget-controller.ts';
 
-/**
- * Charges a pod's eviction to every budget that covers it. If a budget refuses, charges none and returns the reason.
- */
+/** Charges an eviction to every budget that covers the pod. If one refuses, charges none and returns the reason. */
 export type ChargeBudgets = (pod: PodRecord) => string | undefined;
 
 /** For one batch of evictions. Each budget is counted once, and later charges see the earlier ones. */

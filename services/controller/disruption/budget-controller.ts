@@ -14,9 +14,7 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import { startReconciler } from '../reconcile/reconciler.ts';
 
-/**
- * A budget's status can lag, so changes are gathered first. People and preemption read it, but an eviction recounts.
- */
+/** Changes are gathered first. A budget's status may lag: people and preemption read it, but evictions recount. */
 const GATHER_MS = 100;
 
 export interface Budgets {

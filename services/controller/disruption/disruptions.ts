@@ -26,18 +26,13 @@ import { planDrain } from './drain-plan.ts';
 const ATTEMPTS_MAX = 10;
 const ABANDONED_CHECK_MS = 250;
 
-type RequestWith<Request, Needed extends keyof Request> = Pick<Request, Needed> & Partial<Request>;
-
 /** Every voluntary eviction goes through here, where it is checked against the budgets. Each call is safe to repeat. */
 export interface Disruptions {
-  evict(request: RequestWith<EvictRequest, 'namespace' | 'name'>): Promise<void>;
+  evict(request: EvictRequest): Promise<void>;
   /** Stops all of the pods and commits `also`. If a budget refuses, does neither and resolves to the reason. */
   evictTogether(pods: () => readonly PodRecord[], also: Transaction): Promise<string | undefined>;
   /** Advances a drain, and is called until no pod remains. It skips the pods that their volumes' moves will stop. */
-  drain(
-    request: RequestWith<DrainRequest, 'node'>,
-    movingWithVolumes: () => ReadonlySet<string>,
-  ): Promise<readonly RemainingPod[]>;
+  drain(request: DrainRequest, movingWithVolumes: () => ReadonlySet<string>): Promise<readonly RemainingPod[]>;
 }
 
 function cordoned(node: Node): Node {
@@ -99,7 +94,7 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
   });
 
   return {
-    evict: ({ namespace, name, uid, retainNodeSeconds = 0 }) =>
+    evict: ({ namespace, name, uid, retainNodeSeconds }) =>
       decideAndCommit((chargeBudgets) => {
         if (retainNodeSeconds < 0) throw new BerthError('InvalidArgument', 'retainNodeSeconds must not be negative');
         const key = `${namespace || DEFAULT_NAMESPACE}/${name}`;
@@ -124,7 +119,7 @@ export function startDisruptions(term: Term, context: ControllerContext): Disrup
         };
       }),
 
-    async drain({ node: name, cordon, force = false, dryRun }, movingWithVolumes) {
+    async drain({ node: name, cordon, force, dryRun }, movingWithVolumes) {
       const requireNode = (): Node => {
         const node = nodes.items.get(name);
         if (node === undefined) throw new BerthError('NotFound', `Node ${name} does not exist`);

@@ -1,9 +1,7 @@
 import { CLOCK_SKEW_MAX_MS } from '../../../libs/transport/service/doctor-findings.ts';
 
 interface SkewWatch {
-  /**
-   * `aheadMs` is how far an offer's time is ahead of ours. Returns a warning once each time that a clock goes wrong.
-   */
+  /** `aheadMs` is how far an offer's time is ahead of ours. Warns once each time that a clock goes wrong. */
   observe(node: string, aheadMs: number, nowMs: number): string | undefined;
   forget(node: string): void;
 }

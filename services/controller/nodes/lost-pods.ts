@@ -5,7 +5,7 @@ import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
-import { about, type ControllerContext } from '../context.ts';
+import type { ControllerContext } from '../context.ts';
 import type { NodeSilence } from './node-controller.ts';
 import { isSilent, readyConditionOf } from './node-status.ts';
 import { inMassSilence } from './silence.ts';
@@ -69,12 +69,7 @@ export function startLostPods(term: Term, context: ControllerContext, { periodMs
       const node = nodes.items.get(name);
       if (node === undefined || warned.has(name) || silentMs(name) < settings.replacePodsAfter) continue;
       warned.add(name);
-      context.record({
-        about: about(node),
-        type: 'Warning',
-        reason: 'ReplacementPaused',
-        message: MASS_SILENCE_MESSAGE,
-      });
+      context.record(node, { type: 'Warning', reason: 'ReplacementPaused', message: MASS_SILENCE_MESSAGE });
     }
     return [...silentSinceMs.keys()].flatMap((name) =>
       [...pods.onNode(name).values()].map((pod) => onSilentNode(pod, !spared.has(name))),

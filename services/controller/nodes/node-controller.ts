@@ -3,7 +3,7 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { about, type ControllerContext } from '../context.ts';
+import type { ControllerContext } from '../context.ts';
 import { startBatchWriter } from '../reconcile/batch-writer.ts';
 import { createSkewWatch } from './clock-skew.ts';
 import { asOffered, asSilent, isSilent, readyConditionOf } from './node-status.ts';
@@ -19,9 +19,7 @@ export interface NodeSilence {
   silentMs(node: string): number;
 }
 
-/**
- * Writes each node's status from its offers, when that changes it. Returns the measure of how long nodes are silent.
- */
+/** Writes each node's status from its offers, when that changes it, and measures how long nodes are silent. */
 export function startNodeController(term: Term, context: ControllerContext): NodeSilence {
   const { offers, settings, bus } = context;
   const nodes = context.informer(kinds.Node);
@@ -64,7 +62,7 @@ export function startNodeController(term: Term, context: ControllerContext): Nod
     const event = isSilent(next)
       ? ({ type: 'Warning', reason: 'NodeNotReady', message: readyConditionOf(next)?.message ?? '' } as const)
       : ({ type: 'Normal', reason: 'NodeReady', message: 'its agent is reporting' } as const);
-    context.record({ about: about(next), ...event });
+    context.record(next, event);
   }, term.signal);
 
   offers.onOffer((offer, previous) => {
@@ -72,7 +70,7 @@ export function startNodeController(term: Term, context: ControllerContext): Nod
     if (node === undefined) return;
     if (offer.status !== previous?.status || readyConditionOf(node)?.status !== 'True') markDirty(offer.node);
     const message = offer.sentAtMs > 0 && skew.observe(offer.node, offer.sentAtMs - Date.now(), offer.receivedAtMs);
-    if (message) context.record({ about: about(node), type: 'Warning', reason: 'ClockSkew', message });
+    if (message) context.record(node, { type: 'Warning', reason: 'ClockSkew', message });
   }, term.signal);
 
   term.addWorkerLoop('node silence', periodMs, () => {

@@ -2,9 +2,7 @@
 interface SilenceMeter {
   /** Call it every `periodMs`. `listening` is false while the bus is down. */
   tick(nowMs: number, listening: boolean): void;
-  /**
-   * `receivedAtMs` is when the node's last offer came, if ever. Silence is counted from the first call with that value.
-   */
+  /** `receivedAtMs` is when its last offer came, if ever. Silence counts from the first call with that value. */
   silentMs(node: string, receivedAtMs: number | undefined): number;
   forget(node: string): void;
 }

@@ -6,7 +6,7 @@ import { isFinal, isMirror, isTerminating } from '../../../libs/model/pods/pod-r
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { about, type ControllerContext } from '../context.ts';
+import type { ControllerContext } from '../context.ts';
 
 const WORKERS = 64;
 
@@ -47,7 +47,7 @@ export function startTaintEviction(term: Term, context: ControllerContext): void
       // A conflict needs no retry here, since the change that caused it queues the node again.
       if (due.length === 0 || !(await context.commit(due.map((pod) => deletePod(pod))))) return;
       const message = `stopping pods that do not tolerate ${taints.map(formatTaint).join(', ')}`;
-      context.record({ about: about(node), type: 'Normal', reason: 'TaintEviction', message });
+      context.record(node, { type: 'Normal', reason: 'TaintEviction', message });
     },
   });
 

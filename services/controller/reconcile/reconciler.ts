@@ -1,13 +1,12 @@
 import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import type { NewEvent } from '../../../libs/model/resources/event-recorder.ts';
 import type { Kind, ObjectOf } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { about, type ControllerContext } from '../context.ts';
+import type { ControllerContext, ObjectEvent } from '../context.ts';
 import { startKeyQueue } from './key-queue.ts';
 
 /** Enough that a burst of objects shares a few requests to storage. */
@@ -19,7 +18,7 @@ export interface ReconcileResult<Item> {
   /** The object as it should be stored. It is written after the transactions, and only if it differs. */
   readonly next?: Item;
   /** Recorded once every write has been committed. */
-  readonly events?: readonly Omit<NewEvent, 'about'>[];
+  readonly events?: readonly ObjectEvent[];
   /** Reconcile the object again after this long, even if nothing changes. */
   readonly requeueAfterMs?: number;
 }
@@ -42,7 +41,7 @@ export function startReconciler<Of extends Kind>(
       if (!(await context.commit([...transactions, update]))) {
         throw new BerthError('Aborted', `${kind.name} ${metaOf(object).name} or its pods changed meanwhile`);
       }
-      for (const event of events) context.record({ ...event, about: about(object) });
+      for (const event of events) context.record(object, event);
       if (requeueAfterMs !== Infinity) queue.addAfter(key, requeueAfterMs);
     },
   });

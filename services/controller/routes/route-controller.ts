@@ -12,7 +12,7 @@ import { createTaskQueue, type TaskQueue } from '../../../libs/transport/manager
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
-import { about, type ControllerContext } from '../context.ts';
+import type { ControllerContext } from '../context.ts';
 import { createPublisher } from './publisher.ts';
 import { createRouteBuilder } from './route-builder.ts';
 
@@ -52,8 +52,7 @@ export function startRouteController(term: Term, context: ControllerContext): Fe
     write: publisher.write,
     onCountChange: recount,
     onUndeclaredPort: (service, port) =>
-      context.record({
-        about: about(service),
+      context.record(service, {
         type: 'Warning',
         reason: 'PortNotDeclared',
         message: `a selected pod does not declare port ${port}, so it gets no traffic there; add it to the container's ports`,

@@ -9,7 +9,6 @@ import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { claimKeysOf, SELECTED_NODE_ANNOTATION, usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { TaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
-import { about } from '../context.ts';
 import { isSilent } from '../nodes/node-status.ts';
 import { startKeyQueue } from '../reconcile/key-queue.ts';
 import { planClaim } from './claim-plan.ts';
@@ -65,7 +64,7 @@ export function startVolumeController(term: Term, context: StorageContext): void
       const writes = plan.writes ?? (next === object || sameMessage(next, object) ? [] : [putObject(next)]);
       if (!(await context.commit([writes]))) throw new BerthError('Aborted', `${kind.name} ${key} changed meanwhile`);
       if (request && refusal && writes.length > 0) {
-        context.record({ about: about(object), type: 'Warning', reason: REFUSAL_REASONS[request], message: refusal });
+        context.record(object, { type: 'Warning', reason: REFUSAL_REASONS[request], message: refusal });
       }
       if (plan.retryLater || refusal) queue.addAfter(key, context.settings.volumeRetry);
     }

@@ -58,9 +58,7 @@ function hasDependents({ metadata, spec }: PersistentVolume, { storageIndex }: S
   );
 }
 
-/**
- * Data is wiped only once its claim is gone, and then only if the volume was deleted or its reclaim policy is Delete.
- */
+/** Data is wiped only once its claim is gone, and only if the volume was deleted or its reclaim policy is Delete. */
 export function planVolume(volume: PersistentVolume, view: StorageView): StoragePlan<PersistentVolume> {
   const { spec, status } = volume;
   const absent = stateWithoutNode(spec?.allocation?.node, status?.data?.state, view);

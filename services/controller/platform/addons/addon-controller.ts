@@ -15,7 +15,7 @@ import { computePlan, resourcesOf, storageSize } from '../../../../libs/model/te
 import { requestedBytes } from '../../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import { about, type ControllerContext } from '../../context.ts';
+import type { ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import { onPlanChange } from '../tenants/plan-changes.ts';
@@ -130,7 +130,7 @@ export function startAddonController(term: Term, context: ControllerContext): vo
       throw new BerthError('Aborted', `Addon ${name} changed meanwhile`);
     for (const { type, reason, message } of next.status?.conditions ?? []) {
       if (message === '' || message === findCondition(addon.status?.conditions, type)?.message) continue;
-      context.record({ about: about(addon), type: 'Warning', reason, message });
+      context.record(addon, { type: 'Warning', reason, message });
     }
   }
 

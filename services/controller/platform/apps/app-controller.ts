@@ -127,10 +127,7 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   };
 }
 
-/**
- * Services have a queue of their own with one worker: a router port is read from the store, and two assignments at once
- * would conflict.
- */
+/** Runs in its own queue with one worker, since it reads the store and two port assignments would conflict. */
 async function createService(context: AppContext, app: App): Promise<boolean> {
   const { name } = metaOf(app);
   const service = create(ServiceSchema, {

@@ -47,9 +47,7 @@ export const launchers = {
   image: ['sh', '-c'],
 };
 
-/**
- * Escapes `$`, so that the agent does not expand `$(NAME)` or `$$` in text that is meant for a shell or the builder.
- */
+/** Keeps the agent from expanding `$(NAME)` and `$$` in text that is meant for a shell or the builder. */
 export function literal(text: string): string {
   return text.replaceAll('$', () => '$$');
 }

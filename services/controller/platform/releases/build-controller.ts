@@ -30,9 +30,7 @@ function canBuildImages({ spec, status }: Node): boolean {
   return open && ready && Boolean(status?.nodeInfo?.containerRuntimeSocket);
 }
 
-/**
- * Picks the same node for an app each time, while the nodes stay the same, since that engine caches the app's layers.
- */
+/** The same node for an app each time, while the nodes stay the same, since its engine caches the app's layers. */
 function imageNodeFor(context: AppContext, app: App): Node | undefined {
   const nodes = [...context.informer(kinds.Node).items.values()].filter(canBuildImages);
   nodes.sort((a, b) => metaOf(a).name.localeCompare(metaOf(b).name));
@@ -102,9 +100,7 @@ function startBuild(context: AppContext, release: Release, name: string): Reconc
   return { transactions: [[...token, ...job]], events };
 }
 
-/**
- * The builder reports to api, which stores the build or the error in the release. Any other end is read from the Job.
- */
+/** The builder reports to api, which stores the build or error in the release. Other ends are read from the Job. */
 function watchBuild(context: AppContext, release: Release, job: Job): ReconcileResult<Release> {
   const { build, message } = release.status ?? {};
   if (message) return failed(release, message);

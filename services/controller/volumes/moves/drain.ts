@@ -103,9 +103,7 @@ export function createDrain(context: MoveContext): DrainNode {
     return { message: 'moving', write };
   }
 
-  /**
-   * Starts a move for each group that has none. A write can conflict with a move's own progress, and is then retried.
-   */
+  /** Starts a move for each group that has none. A write that conflicts with a move's progress is retried. */
   async function startMoves(request: DrainRequest): Promise<LeavingGroup[]> {
     for (let attempt = 0; attempt < ATTEMPTS_MAX; attempt++) {
       const byVolume = movesByVolume();

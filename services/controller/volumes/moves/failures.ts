@@ -2,7 +2,6 @@ import { backoffMs } from '../../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf } from '../../../../libs/basics/errors/failure.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { about } from '../../context.ts';
 import { enter, isNodeSilent, type MoveState, type PhaseResult } from './move-state.ts';
 
 const RETRY = { firstMs: 250, maxMs: 4_000 };
@@ -15,9 +14,7 @@ function isWorthWaiting(state: MoveState): boolean {
   return isNodeSilent(state, source) || (phase === 'Copying' && isNodeSilent(state, destination));
 }
 
-/**
- * Logs a phase's failure, and retries. A failure that is permanent or has lasted undoes the move, if that is possible.
- */
+/** Logs a phase's failure and retries. One that is permanent or has lasted undoes the move, if it still can. */
 export function afterFailure(state: MoveState, err: unknown): PhaseResult {
   const { move, status, memory, context } = state;
   const [code, message] = [codeOf(err), messageOf(err)];
@@ -31,7 +28,7 @@ export function afterFailure(state: MoveState, err: unknown): PhaseResult {
     context.moveLog[code === 'Internal' ? 'error' : 'warn'](fields, 'step of a move failed');
   }
   if (failing.count === (isTransient ? TRIES_MIN : 1)) {
-    context.record({ about: about(move), type: 'Warning', reason: 'StepFailed', message });
+    context.record(move, { type: 'Warning', reason: 'StepFailed', message });
   }
   const hasLasted = performance.now() - memory.failing.sinceMs > context.settings.moveGiveUpAfter;
   const isHopeless = code === 'Unimplemented' || (hasLasted && failing.count >= TRIES_MIN);
@@ -41,10 +38,7 @@ export function afterFailure(state: MoveState, err: unknown): PhaseResult {
   return { status: { message }, waitMs: isUrgent ? RETRY.firstMs : backoffMs(failing.count, RETRY) };
 }
 
-/**
- * Resets the failures: after a lost connection once the copy goes on, and after a disk fault once a whole pass
- * succeeds.
- */
+/** Forgets a lost connection once the copy goes on, but a failing disk only once a whole pass succeeds. */
 export function afterSuccess({ status: before, memory }: MoveState, { status: after = {} }: PhaseResult): void {
   const hasAdvanced = (after.phase ?? before.phase) !== before.phase || (after.passes ?? 0) > before.passes;
   const isMoving = before.phase !== 'Copying' || Boolean(after.checkedBytes);

@@ -8,7 +8,6 @@ import { putObject, removeObject } from '../../../../libs/model/resources/object
 import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../../../libs/model/volumes/moves.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import { about } from '../../context.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import type { StorageContext } from '../storage-context.ts';
@@ -96,7 +95,7 @@ export function startMoveController(term: Term, storage: StorageContext, disrupt
     } else if ((evicts || (await context.commit([transaction]))) && isMoveOver(next)) {
       const { phase, failure, source, destination } = next.status ?? state.status;
       const message = failure || `${move.spec?.volumeName} from ${source} to ${destination}`;
-      context.record({ about: about(move), type: failure ? 'Warning' : 'Normal', reason: phase, message });
+      context.record(move, { type: failure ? 'Warning' : 'Normal', reason: phase, message });
     }
     return waitMs;
   }

@@ -85,9 +85,7 @@ function withProgressing(status: WorkloadStatus, progressing: Progressing): Work
   return { ...status, conditions: withCondition(status.conditions, { type: 'Progressing', ...progressing }) };
 }
 
-/**
- * For a change of the spec by the controller. It is observed as it is made, which tells it apart from a user's edit.
- */
+/** The controller's own change of the spec is observed as it is made, which tells it apart from a user's edit. */
 function asNextGeneration(deployment: Deployment, status: WorkloadStatus): Deployment {
   const next = withNextGeneration(deployment);
   return { ...next, status: { ...status, observedGeneration: metaOf(next).generation } };

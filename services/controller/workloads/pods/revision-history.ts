@@ -13,9 +13,7 @@ import type { WorkloadState } from './workload-reconciler.ts';
 
 const DEFAULT_HISTORY_LIMIT = 10;
 
-/**
- * Stores the workload's template as its newest revision. A return to an earlier template gives that one a new number.
- */
+/** Stores the workload's template as its newest revision. A template that is returned to gets a new number. */
 export function recordRevision({ workload, templates }: WorkloadState<Workload>): Transaction {
   const newest = Math.max(0, ...[...templates.values()].map(({ stored }) => stored.revision));
   const known = templates.get(templateHash(workload));
