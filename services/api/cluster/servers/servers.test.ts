@@ -99,10 +99,10 @@ test('a server too far from the others does not start, unless it founds a cluste
 });
 
 test('a server stays listed until etcd has let it go', async () => {
-  const dismiss = vi
-    .fn<LocalServer['dismiss']>()
+  const removeMember = vi
+    .fn<LocalServer['removeMember']>()
     .mockRejectedValueOnce(new BerthError('FailedPrecondition', 'no majority'));
-  const { servers, states } = await startServer({ dismiss }, [s2]);
+  const { servers, states } = await startServer({ removeMember }, [s2]);
   await expect(servers.removeServer({ name: 's1', force: true })).rejects.toThrow('cannot remove itself');
   await expect(servers.removeServer({ name: 's9' })).rejects.toMatchObject({ code: 'NotFound' });
   await expect(servers.removeServer({ name: 's2' })).rejects.toThrow('no majority');
@@ -113,10 +113,10 @@ test('a server stays listed until etcd has let it go', async () => {
 
 test('a server that was removed while it was down gets back neither its place nor its token', async () => {
   const services = startTestServices();
-  const learn = vi.fn(async () => {});
-  await expect(startServer({ wasAdmitted: () => true, learn }, [s2], services)).rejects.toThrow('s1 was removed');
+  const updatePeers = vi.fn(async () => {});
+  await expect(startServer({ wasAdmitted: () => true, updatePeers }, [s2], services)).rejects.toThrow('s1 was removed');
   const { store } = await services;
-  expect(learn).toHaveBeenCalledWith([expect.objectContaining({ name: 's2' })]);
+  expect(updatePeers).toHaveBeenCalledWith([expect.objectContaining({ name: 's2' })]);
   expect(await listServers(store)).toHaveLength(1);
   expect((await store.list({ collection: CREDENTIALS })).entries).toEqual([]);
 
