@@ -5,17 +5,17 @@ import { DEFAULT_NAMESPACE, findKind, kinds } from '../../../libs/model/resource
 import { grantedRoles, type Plans, readPlans } from '../../../libs/model/tenants/plans.ts';
 import type { Role } from '../../../libs/model/tenants/roles.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
-import { type Access, READ_VERBS, type Verb } from './access.ts';
+import { READ_VERBS, type ResourceAccess, type Verb } from './access.ts';
 import { type Caller, deny } from './credentials.ts';
 import { allows, clusterRoles, tenantRoleFor } from './roles.ts';
-import { reaches } from './tenant-access.ts';
+import { isOwnersRole, reaches } from './tenant-access.ts';
 
 type Namespaces = ReadonlyMap<string, Namespace | undefined>;
 
 /** Decides what a caller may do. It reads the store only for a tenant. */
 export interface Authorizer {
   /**
-   * Throws PermissionDenied unless one of the caller's roles allows this: see `Access` for the arguments. A tenant may
+   * Throws PermissionDenied unless one of the caller's roles allows this: see `ResourceAccess` for the arguments. A tenant may
    * ask about every namespace, or about a cluster-scoped kind, so filter such an answer with `visibilityFor`.
    */
   authorize(caller: Caller, verb: Verb, resource: string, namespace?: string, name?: string): Promise<void>;
@@ -23,7 +23,7 @@ export interface Authorizer {
    * The same for a batch, reading each namespace once. Those in `known` are not read: a write passes the copies that it
    * will check at its commit, and those that it is about to create.
    */
-  authorizeAll(caller: Caller, wanted: readonly Access[], known?: Namespaces): Promise<void>;
+  authorizeAll(caller: Caller, wanted: readonly ResourceAccess[], known?: Namespaces): Promise<void>;
 }
 
 /** Subresources whose refusal says in words what they stand for. */
@@ -33,18 +33,18 @@ const ACTIONS: ReadonlyMap<string | undefined, string> = new Map([
   ['finalizers', 'force a deletion'],
 ]);
 
-function actionOf({ verb, resource }: Access): string | undefined {
+function actionOf({ verb, resource }: ResourceAccess): string | undefined {
   const [collection = '', subresource] = resource.split('/');
   const isObject = findKind(collection) && (subresource === undefined || subresource === 'status');
   return isObject ? `${READ_VERBS.includes(verb) ? 'read' : 'write'} ${resource}` : ACTIONS.get(subresource);
 }
 
-function denyAdministrative(wanted: Access): never {
+function denyAdministrative(wanted: ResourceAccess): never {
   const action = actionOf(wanted);
   return deny(action ? `only an administrator may ${action}` : "this call needs an administrator's token");
 }
 
-function denyViewer(wanted: Access): never {
+function denyViewer(wanted: ResourceAccess): never {
   return deny(`a viewer may not ${actionOf(wanted) ?? `${wanted.verb} ${wanted.resource}`}; ask an administrator`);
 }
 
@@ -59,11 +59,11 @@ function requireInToken({ roles }: TenantScope, role: Role): void {
   deny(`this needs the role ${role}, and the token has only ${roles.join(', ')}`);
 }
 
-const deletesNamespace = ({ verb, resource }: Access): boolean =>
+const deletesNamespace = ({ verb, resource }: ResourceAccess): boolean =>
   verb === 'delete' && resource === kinds.Namespace.collection;
 
 /** The namespace that a tenant must own, if the access is to one in particular. */
-function namespaceOf(wanted: Access): string | undefined {
+function namespaceOf(wanted: ResourceAccess): string | undefined {
   const { verb, resource, namespace, name } = wanted;
   if (deletesNamespace(wanted)) return name || DEFAULT_NAMESPACE;
   if (findKind(resource.split('/')[0] ?? '')?.namespaced === false) return undefined;
@@ -71,7 +71,7 @@ function namespaceOf(wanted: Access): string | undefined {
 }
 
 export function createAuthorizer(store: Store): Authorizer {
-  async function authorizeAll(caller: Caller, wanted: readonly Access[], known?: Namespaces): Promise<void> {
+  async function authorizeAll(caller: Caller, wanted: readonly ResourceAccess[], known?: Namespaces): Promise<void> {
     caller.authorizations?.push(wanted);
     const namespaces = new Map(known);
     let plans: Plans | undefined;
@@ -90,8 +90,7 @@ export function createAuthorizer(store: Store): Authorizer {
       if (!reaches(scope, namespace)) denyNamespace(scope, name);
       requireInToken(scope, role);
       if (deletesNamespace(each) && scope.namespaces.length > 0) deny('this needs a token for all of the tenant');
-      // An owner always has these two.
-      if (role === 'view' || role === 'base') continue;
+      if (isOwnersRole(role)) continue;
       plans ??= await readPlans(store);
       if (grantedRoles(plans, namespace).includes(role)) continue;
       deny(`this needs the role ${role}, which namespace ${name} does not grant; ask an administrator`);

@@ -9,7 +9,7 @@ import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import { CREDENTIALS, put, remove } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { hashOf, TOKEN } from '../../../libs/transport/trust/token.ts';
-import type { Access } from './access.ts';
+import type { ResourceAccess } from './access.ts';
 
 /** A short-lived token that acts for its parent: a dashboard session, or the code of a sign-in link. */
 export interface DerivedToken {
@@ -29,7 +29,7 @@ export interface Caller {
   /** Set when the request carried this in place of the token itself. */
   readonly derived?: DerivedToken;
   /** When set, `authorize` adds what it is asked, so that an open stream can be checked again. */
-  readonly authorizations?: (readonly Access[])[];
+  readonly authorizations?: (readonly ResourceAccess[])[];
 }
 
 interface StoredCredential {

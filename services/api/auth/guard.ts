@@ -5,7 +5,7 @@ import { hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { CallContext, Handlers, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import { type AuditorOptions, createCallAuditor } from '../audit/rpc-auditor.ts';
 import { splitFirst } from '../streams/split-first.ts';
-import type { Access } from './access.ts';
+import type { ResourceAccess } from './access.ts';
 import type { Authenticator } from './authenticator.ts';
 import type { Authorizer } from './authorizer.ts';
 import { type Caller, deny } from './credentials.ts';
@@ -17,7 +17,8 @@ import { mayDoAnything } from './roles.ts';
  * "checkedInside" is for a handler that calls `authorize` itself, as the resource core does. If it answers without having
  * done so, the call fails. "anyUser" is for calls about the caller's own token.
  */
-type Need<Request> = Access | ((request: Request) => Access | Access[]) | 'checkedInside' | 'anyUser';
+type Need<Request> =
+  ResourceAccess | ((request: Request) => ResourceAccess | ResourceAccess[]) | 'checkedInside' | 'anyUser';
 
 export type Needs<Service extends DescService> = {
   readonly [Name in keyof Service['method']]: Need<MessageShape<Service['method'][Name]['input']>>;

@@ -3,7 +3,7 @@
 import { definitionOf } from '../../../libs/decisions/kinds/definitions.ts';
 import { allKinds, kinds } from '../../../libs/model/resources/kinds.ts';
 import { ROLES, type Role } from '../../../libs/model/tenants/roles.ts';
-import { type Access, READ_VERBS, type Verb, WRITE_VERBS } from './access.ts';
+import { READ_VERBS, type ResourceAccess, type Verb, WRITE_VERBS } from './access.ts';
 import type { Caller } from './credentials.ts';
 
 /** As in Kubernetes' RBAC: it allows each of the verbs on each of the resources, and "pods" does not cover "pods/log". */
@@ -70,7 +70,7 @@ export function allows(rules: readonly PolicyRule[], { verb, resource }: { verb:
 }
 
 /** No two tenant roles overlap, so at most one allows an access. */
-export function tenantRoleFor(wanted: Pick<Access, 'verb' | 'resource'>): Role | undefined {
+export function tenantRoleFor(wanted: Pick<ResourceAccess, 'verb' | 'resource'>): Role | undefined {
   return tenantRoles.find(({ rules }) => allows(rules, wanted))?.role;
 }
 

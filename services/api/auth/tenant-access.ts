@@ -6,21 +6,27 @@ import { type AnyObject, type Kind, kinds } from '../../../libs/model/resources/
 import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../libs/model/tenants/namespaces.ts';
 import { grantedRoles, readPlans } from '../../../libs/model/tenants/plans.ts';
+import type { Role } from '../../../libs/model/tenants/roles.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import type { ApiCaches } from '../resources/reads/cache/caches.ts';
-import type { Caller } from './credentials.ts';
-import { deny } from './credentials.ts';
+import { type Caller, deny } from './credentials.ts';
 
-/** Goes by the stored owner, never by the name. */
+/** True if the tenant owns the namespace and the token covers it. This goes by the stored owner, never by the name. */
 export function reaches({ tenant, namespaces }: TenantScope, namespace: Namespace | undefined): namespace is Namespace {
   if (namespace === undefined || ownerOf(namespace) !== tenant) return false;
   return namespaces.length === 0 || namespaces.includes(metaOf(namespace).name);
 }
 
-/** Whether a caller may know of an object. The object is put together only if its key does not settle that. */
+/** An owner has these roles in each of its namespaces. The others depend on the namespace's plan or grant. */
+export const isOwnersRole = (role: Role): boolean => role === 'view' || role === 'base';
+
+/** Whether a caller may know of an object. `object` is called only when the key does not decide, since it may be costly. */
 type Visibility = (key: string, object: () => AnyObject) => boolean;
 
-/** For a kind that the caller may read. It follows the namespaces, so it stays true for the length of a watch. */
+/**
+ * Narrows a read that `authorize` has allowed to the objects that are the tenant's. Other callers see all of them. The
+ * filter follows changes to namespaces, so it stays right for as long as a watch lasts.
+ */
 export async function visibilityFor(
   api: { readonly store: Store; readonly caches: ApiCaches },
   caller: Caller,
@@ -30,11 +36,11 @@ export async function visibilityFor(
   if (scope === undefined) return () => true;
   const { roles, visibleTo } = definitionOf(kind);
   const role = roles?.read ?? deny(`only an administrator may read ${kind.collection}`);
-  const [namespaces, plans] = await Promise.all([api.caches.informer(kinds.Namespace), readPlans(api.store)]);
+  const namespaces = await api.caches.informer(kinds.Namespace);
+  const plans = isOwnersRole(role) ? undefined : await readPlans(api.store);
   const isOpen = (name: string): boolean => {
     const namespace = namespaces.items.get(name);
-    if (!reaches(scope, namespace)) return false;
-    return role === 'view' || role === 'base' || grantedRoles(plans, namespace).includes(role);
+    return reaches(scope, namespace) && (plans === undefined || grantedRoles(plans, namespace).includes(role));
   };
   const tenant: TenantView = {
     name: scope.tenant,

@@ -69,7 +69,7 @@ async function planApply(
   const changes = items.map(({ kind, key, object, existing, plan }) => ({
     name: { kind: kind.name, ...splitKey(key) },
     outcome: plan?.outcome,
-    // A router port is drawn afresh when the Service is really applied.
+    // A router port is picked again when the Service is really applied.
     fields: existing ? fieldChanges(existing, object).filter(({ field }) => !field.endsWith('].routerPort')) : [],
     resourceVersion: existing?.metadata?.resourceVersion,
   }));

@@ -5,7 +5,7 @@ import {
   PodService,
   type PortForwardRequest,
 } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { type Access, access } from '../auth/access.ts';
+import { access, type ResourceAccess } from '../auth/access.ts';
 import { deny, nodeNameOf } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
@@ -19,7 +19,7 @@ import { serveVolumeData } from './volumes/volume-service.ts';
 /** Streams a pod's log for api's own use. It checks no permission. */
 export type PodLogs = ReturnType<typeof sessionHandlers>['logs'];
 
-function sessionAccess(resource: string, { event }: ExecRequest | AttachRequest | PortForwardRequest): Access {
+function sessionAccess(resource: string, { event }: ExecRequest | AttachRequest | PortForwardRequest): ResourceAccess {
   return event.case === 'start' ? access('create', resource, event.value) : deny('the first message must be "start"');
 }
 

@@ -8,7 +8,7 @@ import type { Draft } from '../../../../libs/decisions/kinds/requests.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { nameIsTaken } from '../../../../libs/model/tenants/namespaces.ts';
-import type { Access } from '../../auth/access.ts';
+import type { ResourceAccess } from '../../auth/access.ts';
 import { access } from '../../auth/access.ts';
 import type { Caller } from '../../auth/credentials.ts';
 import { deny } from '../../auth/credentials.ts';
@@ -49,7 +49,7 @@ export async function authorizeInNamespaces(
   verb: WriteVerb,
   drafts: readonly Draft[],
 ): Promise<{ stored: NamespacesByName; afterwards: NamespacesByName }> {
-  const accessTo = ({ kind, key, existing }: Draft): Access =>
+  const accessTo = ({ kind, key, existing }: Draft): ResourceAccess =>
     access(verb === 'apply' ? (existing ? 'patch' : 'create') : verb, kind.collection, splitKey(key));
   const namespaced = drafts.filter(({ kind }) => kind.namespaced);
   await api.authorizeAll(caller, drafts.filter(({ kind }) => !kind.namespaced).map(accessTo));
