@@ -4,7 +4,8 @@ import { connect } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { closing, startTestServices } from '../../test/support/services.ts';
 import { start } from './main.ts';
-import { createIndexes } from './resources/indexes.ts';
+import { findIn } from './resources/indexes.ts';
+import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { settings as apiSettings } from './settings.ts';
 
 /** The real api on the real storage, with nothing acting on what is stored. */
@@ -19,10 +20,7 @@ export async function startApi() {
 export function indexesOver(store) {
   const following = new AbortController();
   closing({ close: () => following.abort() });
-  return createIndexes(store, (cache) => {
-    void cache.run(following.signal);
-    return cache;
-  });
+  return findIn(createApiCaches({ feedsOf: () => store, lifetime: () => following.signal }));
 }
 
 export const configMap = (name: string, data: Record<string, string> = {}, metadata: object = {}) =>

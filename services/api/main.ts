@@ -39,7 +39,7 @@ import { serveNodes } from './nodes/node-service.ts';
 import { serveRouters } from './nodes/router-service.ts';
 import { serveApps } from './platform/main.ts';
 import { ensureFirstObjects, honourAdminToken } from './resources/first-start.ts';
-import { createIndexes } from './resources/indexes.ts';
+import { findIn } from './resources/indexes.ts';
 import { createApiCaches } from './resources/reads/cache/caches.ts';
 import { serveResources } from './resources/resource-service.ts';
 import { type ApiSettings, httpPortOf } from './settings.ts';
@@ -75,6 +75,11 @@ export async function start(
   const { server } = calls;
   const channels = new Map<string, Channel>();
   const running = createTermSlot<Term>('api');
+  const caches = createApiCaches({
+    feedsOf: (cluster) =>
+      cluster === '' ? store : followPodSource(cluster, { bus, log, podSource: api.channelTo('pod-source') }),
+    lifetime: () => running.get().signal,
+  });
   const api: Api = {
     bus,
     log,
@@ -83,12 +88,8 @@ export async function start(
     authenticate,
     ...authorizer,
     audit,
-    find: createIndexes(store, (cache) => running.get().addCache(cache)),
-    caches: createApiCaches({
-      feedsOf: (cluster) =>
-        cluster === '' ? store : followPodSource(cluster, { bus, log, podSource: api.channelTo('pod-source') }),
-      lifetime: () => running.get().signal,
-    }),
+    caches,
+    find: findIn(caches),
     channelTo(role) {
       const channel = channels.get(role) ?? createLeaderChannel(context, role);
       channels.set(role, channel);

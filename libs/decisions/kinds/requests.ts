@@ -4,6 +4,7 @@ import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import type { Field } from '../../model/resources/field.ts';
 import type { AnyObject, Kind, ObjectOf } from '../../model/resources/kinds.ts';
 import type { Plans } from '../../model/tenants/plans.ts';
+import type { Informer } from '../../transport/feed/informer.ts';
 import type { Store } from '../../transport/store/store.ts';
 
 /** One object of a write. Admission changes it in place. */
@@ -31,6 +32,8 @@ export interface WriteRequest extends ClusterReader {
   declared<Of extends Kind>(kind: Of): ReadonlyMap<string, ObjectOf<Of>>;
   /** Those of the named objects that would exist after the request, as they would then be. */
   getAfterwards<Of extends Kind>(kind: Of, keys: Iterable<string>): Promise<ReadonlyMap<string, ObjectOf<Of>>>;
+  /** The stored objects of a kind, for a check that makes many look-ups. */
+  informer<Of extends Kind>(kind: Of): Promise<Informer<ObjectOf<Of>>>;
   /** As they would be after the request. */
   plans(): Promise<Plans>;
   /** The tenant that owns the draft's namespace. Empty for one of the administrators' namespaces. */

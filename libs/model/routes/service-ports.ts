@@ -3,11 +3,11 @@ import { createServer } from 'node:net';
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
+import { defineIndex } from '../../transport/feed/indexes.ts';
+import type { Informer } from '../../transport/feed/informer.ts';
 import { put } from '../../transport/store/operations.ts';
 import type { Store } from '../../transport/store/store.ts';
 import type { FieldProblem } from '../resources/field.ts';
-import { kinds } from '../resources/kinds.ts';
-import { listAll } from '../resources/list-all.ts';
 import { keyOf, metaOf } from '../resources/metadata.ts';
 
 /** Both lie below the ports that Linux and macOS hand out for outgoing connections. */
@@ -35,20 +35,23 @@ function counterpart(port: ServicePort, existing: Service | undefined): ServiceP
   return ports.find((each) => each.name === port.name) ?? ports.find((each) => each.port === port.port);
 }
 
-export async function createPortAllocator(store: Store): Promise<PortAllocator> {
+const servicesByPort = defineIndex(({ spec }: Service) =>
+  (spec?.ports ?? []).flatMap(({ routerPort, nodePort }) => [routerPort, nodePort]).filter((port) => port !== 0),
+);
+
+export async function createPortAllocator(store: Store, services: Informer<Service>): Promise<PortAllocator> {
   const [guard] = await store.get([GUARD]);
-  const owners = new Map<number, string>();
-  for (const service of await listAll(store, kinds.Service)) {
-    for (const { routerPort, nodePort } of service.spec?.ports ?? []) {
-      for (const port of [routerPort, nodePort]) if (port !== 0) owners.set(port, keyOf(metaOf(service)));
-    }
-  }
+  // Only after the guard is read: a Service that the informer does not show by then has moved the guard.
+  await services.catchUp();
+  /** The ports that this allocator has handed out, with their Services' keys. */
+  const assigned = new Map<number, string>();
+  const ownerOf = (port: number): string | undefined => assigned.get(port) ?? servicesByPort(services, port)[0];
 
   async function pick({ first, count }: typeof ROUTER_PORTS): Promise<number> {
     const start = randomInt(count);
-    for (let step = 0; step < count; step++) {
-      const port = first + ((start + step) % count);
-      if (!owners.has(port) && (await isFreeHere(port))) return port;
+    for (let offset = 0; offset < count; offset++) {
+      const port = first + ((start + offset) % count);
+      if (ownerOf(port) === undefined && (await isFreeHere(port))) return port;
     }
     throw new BerthError('ResourceExhausted', `every port from ${first} to ${first + count - 1} is taken`);
   }
@@ -61,8 +64,8 @@ export async function createPortAllocator(store: Store): Promise<PortAllocator> 
       const problems: FieldProblem[] = [];
       const used = new Set(ports.map((port) => port.nodePort));
       for (const [index, { nodePort }] of ports.entries()) {
-        const owner = owners.get(nodePort) ?? key;
-        if (owner === key && nodePort !== 0) owners.set(nodePort, key);
+        const owner = ownerOf(nodePort) ?? key;
+        if (owner === key && nodePort !== 0) assigned.set(nodePort, key);
         if (owner === key) continue;
         problems.push({
           field: `spec.ports[${index}].nodePort`,
@@ -73,7 +76,7 @@ export async function createPortAllocator(store: Store): Promise<PortAllocator> 
       const keepOrPick = async (kept: number | undefined, range: typeof ROUTER_PORTS): Promise<number> => {
         const port = kept && !used.has(kept) ? kept : await pick(range);
         used.add(port);
-        owners.set(port, key);
+        assigned.set(port, key);
         return port;
       };
       for (const port of ports) {

@@ -1,8 +1,9 @@
 import { deleteOrMark } from '../../../libs/decisions/kinds/definitions.ts';
 import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { metaOf, splitKey } from '../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../libs/model/resources/object-operations.ts';
+import { defineIndex, type Indexable } from '../../../libs/transport/feed/indexes.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
@@ -12,11 +13,10 @@ import { grantWithdrawals } from './grants.ts';
 
 const RECHECK_MS = 250;
 
-function within<Item>(items: ReadonlyMap<string, Item>, namespace: string): Item[] {
-  const prefix = `${namespace}/`;
-  const found: Item[] = [];
-  for (const [key, item] of items) if (key.startsWith(prefix)) found.push(item);
-  return found;
+const keysByNamespace = defineIndex((_item: unknown, key) => [splitKey(key).namespace]);
+
+function within<Item>(source: Indexable<Item>, namespace: string): Item[] {
+  return keysByNamespace(source, namespace).flatMap((key) => source.items.get(key) ?? []);
 }
 
 /** Empties each namespace that is marked for deletion, and then removes it. From the mark on nothing can be created in it. */
@@ -24,18 +24,19 @@ export function startNamespaceCleanup(term: Term, context: ControllerContext): v
   const { pods, store, commit } = context;
   const namespaces = context.informer(kinds.Namespace);
   const informers = objectKinds.filter((kind) => kind.namespaced).map((kind) => context.informer(kind));
+  const podRecords = { items: pods.pods, onChange: pods.onChange };
+  const templates = { items: pods.templates, onChange: pods.onTemplateChange };
 
   function objectRemovals(name: string): Transaction[] {
-    return informers.flatMap(({ items }) => within(items, name)).map(deleteOrMark);
+    return informers.flatMap((informer) => within(informer, name)).map(deleteOrMark);
   }
 
   function podRemovals(name: string): Transaction[] {
-    return within(pods.pods, name).map((pod) => deletePod(pod));
+    return within(podRecords, name).map((pod) => deletePod(pod));
   }
 
   function isEmpty(name: string): boolean {
-    const collections = [pods.pods, pods.templates, ...informers.map(({ items }) => items)];
-    return collections.every((items) => within<unknown>(items, name).length === 0);
+    return [podRecords, templates, ...informers].every((source) => keysByNamespace(source, name).length === 0);
   }
 
   const queue = createTaskQueue({

@@ -57,8 +57,8 @@ function admitService(service: Service, root: Field, existing: Service | undefin
   });
 }
 
-async function assignPorts(drafts: readonly Draft<Service>[], { store }: WriteRequest): Promise<void> {
-  const ports = await createPortAllocator(store);
+async function assignPorts(drafts: readonly Draft<Service>[], { store, informer }: WriteRequest): Promise<void> {
+  const ports = await createPortAllocator(store, await informer(kinds.Service));
   for (const { object, existing, root, guards } of drafts) {
     root.problems.push(...(await ports.assign(object, existing)));
     guards.push(ports.guard);

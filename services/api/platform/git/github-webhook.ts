@@ -7,6 +7,7 @@ import { appNames, githubKeys } from '../../../../libs/model/apps/names.ts';
 import { numberOf, planRelease, siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { defineIndex } from '../../../../libs/transport/feed/indexes.ts';
 import type { HttpAuditSummary } from '../../audit/http-auditor.ts';
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
@@ -18,6 +19,8 @@ import { collectGarbage } from './shallow.ts';
 
 const DELIVERY = { what: 'the delivery', maxBytes: 5 * 1024 * 1024 };
 const FETCH_TIMEOUT_MS = 5 * 60_000;
+
+const appsByRepository = defineIndex(({ spec }: App) => (spec?.github ? [spec.github.repository.toLowerCase()] : []));
 
 interface LinkedApp {
   readonly app: App;
@@ -55,8 +58,8 @@ async function verifiedApps(
 ): Promise<LinkedApp[]> {
   const apps = await platform.caches.informer(kinds.App);
   const linked: LinkedApp[] = [];
-  for (const app of [...apps.items.values()]) {
-    if (app.spec?.github?.repository.toLowerCase() !== repository.toLowerCase()) continue;
+  const keys = appsByRepository(apps, repository.toLowerCase()).sort();
+  for (const app of keys.flatMap((key) => apps.items.get(key) ?? [])) {
     const secret = await platform.store.getObject(kinds.Secret, siblingKey(app, appNames.github(metaOf(app).name)));
     if (secret && isSignedBy(secret, body, signature)) linked.push({ app, secret });
   }

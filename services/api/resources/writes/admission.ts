@@ -43,7 +43,7 @@ export interface AdmittedWrite {
 export type WriteVerb = 'apply' | 'create' | 'update' | 'patch';
 
 function createWriteRequest(
-  { store, find }: Api,
+  { store, find, caches }: Api,
   caller: Caller,
   drafts: readonly Draft[],
   namespaces: NamespacesByName,
@@ -54,6 +54,7 @@ function createWriteRequest(
   return {
     store,
     find,
+    informer: (kind) => caches.informer(kind),
     declared,
     isFromTenant: caller.scope !== undefined,
     tenantOf: (draft) => ownerOf(namespaces.get(namespaceNameOf(draft))),

@@ -50,7 +50,7 @@ async function ensureService(context: ControllerContext, addon: Addon): Promise<
   const [port] = wanted.spec?.ports ?? [];
   if (port && existing) port.routerPort = existing.spec?.ports[0]?.routerPort ?? 0;
   if (port?.routerPort || ensure(wanted, existing, addon).length === 0) return ensure(wanted, existing, addon);
-  const ports = await createPortAllocator(context.store);
+  const ports = await createPortAllocator(context.store, context.informer(kinds.Service));
   await ports.assign(wanted, undefined);
   return [ports.guard, ...ensure(wanted, existing, addon)];
 }

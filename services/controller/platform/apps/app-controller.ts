@@ -137,7 +137,7 @@ async function createService(context: AppContext, app: App): Promise<boolean> {
       ports: [{ name: 'http', protocol: 'TCP', port: 80, targetPort: 'http' }],
     },
   });
-  const ports = await createPortAllocator(context.store);
+  const ports = await createPortAllocator(context.store, context.informer(kinds.Service));
   await ports.assign(service, undefined);
   return context.commit([[ports.guard, ...ensure(service, undefined, app)]]);
 }
