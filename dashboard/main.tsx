@@ -1,9 +1,9 @@
 import { render } from 'preact';
 import { session } from './client/session.ts';
 import { signInByLink } from './client/sign-in.ts';
+import { SignIn } from './pages/sign-in.tsx';
 import { Shell } from './shell.tsx';
 import { restoreTheme } from './theme.ts';
-import { SignIn } from './views/sign-in.tsx';
 
 function Dashboard() {
   const { token, notice } = session.use();

@@ -1,16 +1,16 @@
 import type { ComponentChildren } from 'preact';
-import { AppPage } from './views/app.tsx';
-import { AppsPage } from './views/apps.tsx';
-import { DrainsPage } from './views/drains.tsx';
-import { FleetPage } from './views/fleet.tsx';
-import { NodePage } from './views/node.tsx';
-import { OperationPage } from './views/operation.tsx';
-import { OperationsPage } from './views/operations.tsx';
-import { PodPage } from './views/pod.tsx';
-import { PodsPage } from './views/pods.tsx';
-import { VolumesPage } from './views/volumes.tsx';
-import { WorkloadPage } from './views/workload.tsx';
-import { WorkloadsPage } from './views/workloads.tsx';
+import { AppPage } from './pages/app.tsx';
+import { AppsPage } from './pages/apps.tsx';
+import { DrainsPage } from './pages/drains.tsx';
+import { FleetPage } from './pages/fleet.tsx';
+import { NodePage } from './pages/node.tsx';
+import { OperationPage } from './pages/operation.tsx';
+import { OperationsPage } from './pages/operations.tsx';
+import { PodPage } from './pages/pod.tsx';
+import { PodsPage } from './pages/pods.tsx';
+import { VolumesPage } from './pages/volumes.tsx';
+import { WorkloadPage } from './pages/workload.tsx';
+import { WorkloadsPage } from './pages/workloads.tsx';
 
 export interface Section {
   /** In lower case, it is the path's first segment. After "g", its first letter leads here. */

@@ -1,13 +1,13 @@
 import { useErrorBoundary, useLayoutEffect, useMemo, useRef } from 'preact/hooks';
 import { type TokenInfo, TokenService } from '../gen/berth/v1/token_service_pb.ts';
 import { messageOf } from '../libs/basics/errors/berth-error.ts';
-import { staleSince } from './client/freshness.ts';
 import { signOut } from './client/sign-in.ts';
+import { staleSince } from './client/staleness.ts';
 import { usePoll } from './client/use-poll.ts';
+import { Choice } from './components/controls.tsx';
+import { Await, Empty } from './components/states.tsx';
 import { Identity, mayWrite } from './identity.ts';
 import { linkTo, path } from './location.ts';
-import { Choice } from './parts/controls.tsx';
-import { Await, Empty } from './parts/states.tsx';
 import { SECTIONS, type Section } from './sections.tsx';
 import { useShortcuts } from './shortcuts.ts';
 import { chooseTheme, THEMES, theme } from './theme.ts';

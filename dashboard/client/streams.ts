@@ -5,8 +5,8 @@ import { backoffMs } from '../../libs/basics/async/wait.ts';
 import type { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { JsonError } from '../../libs/basics/errors/json-error.ts';
 import { isPassing, post, readError, unreachable } from './calls.ts';
-import { markStale } from './freshness.ts';
 import { session } from './session.ts';
+import { markStale } from './staleness.ts';
 
 const RETRY = { firstMs: 250, maxMs: 5_000 };
 /** Three of the server's heartbeats. */

@@ -2,7 +2,7 @@ import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/prot
 import { useEffect, useState } from 'preact/hooks';
 import { sleep } from '../../libs/basics/async/wait.ts';
 import { call, encode, isPassing, type Method, unreachable } from './calls.ts';
-import { markStale } from './freshness.ts';
+import { markStale } from './staleness.ts';
 import type { Loaded } from './use-stream.ts';
 
 const PERIOD_MS = 2_000;

@@ -5,12 +5,12 @@ import { keyOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
 import { displayDataState } from '../../libs/model/volumes/volume-state.ts';
-import { HealthBadge } from '../parts/health.tsx';
-import { Card } from '../parts/layout.tsx';
-import { byKey, uidOf } from '../parts/list-page.tsx';
-import { Meter } from '../parts/marks.tsx';
-import { Empty } from '../parts/states.tsx';
-import { Table } from '../parts/table.tsx';
+import { HealthBadge } from '../components/health.tsx';
+import { Meter } from '../components/indicators.tsx';
+import { Card } from '../components/layout.tsx';
+import { byKey, uidOf } from '../components/list-page.tsx';
+import { Empty } from '../components/states.tsx';
+import { Table } from '../components/table.tsx';
 import { describeLoad, shareOf } from './machines.ts';
 
 interface Disk {

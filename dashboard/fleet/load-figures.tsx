@@ -1,6 +1,6 @@
+import { Meter } from '../components/indicators.tsx';
+import { Figure } from '../components/layout.tsx';
 import { countOf, formatNumber, formatPercent } from '../format.ts';
-import { Figure } from '../parts/layout.tsx';
-import { Meter } from '../parts/marks.tsx';
 import { describeLoad, type Load, type Machine, METRICS, type Metric, shareOf, totalOf } from './machines.ts';
 
 function describe(metric: Metric | 'pods', load: Load): { value: string; note: string } {

@@ -2,11 +2,11 @@ import { useMemo, useState } from 'preact/hooks';
 import { chunksOf } from '../../libs/basics/async/chunks.ts';
 import { metaOf, own } from '../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../libs/model/resources/simulated.ts';
+import { moveAmongCells } from '../components/arrow-keys.ts';
+import { HealthBadge } from '../components/health.tsx';
+import { Meter, NEARLY_FULL } from '../components/indicators.tsx';
 import { compareNames, countOf, formatPercent, groupBy } from '../format.ts';
 import { linkTo } from '../location.ts';
-import { moveAmongCells } from '../parts/arrow-keys.ts';
-import { HealthBadge } from '../parts/health.tsx';
-import { Meter, NEARLY_FULL } from '../parts/marks.tsx';
 import { describeLoad, type Machine, METRICS, type Metric, shareOf, totalOf } from './machines.ts';
 
 /** The browser skips a box that is out of sight, so a large rack is drawn as several. */

@@ -4,11 +4,11 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { capacityOfClaim, requestedBytes } from '../../libs/model/volumes/claims.ts';
 import { useWatch } from '../client/use-watch.ts';
+import { HealthCell } from '../components/health.tsx';
+import { NodeLink } from '../components/indicators.tsx';
+import { ageOf, ListPage, linkedName, namespaceOf } from '../components/list-page.tsx';
+import { Empty } from '../components/states.tsx';
 import { chosenNamespace } from '../location.ts';
-import { HealthCell } from '../parts/health.tsx';
-import { ageOf, ListPage, linkedName, namespaceOf } from '../parts/list-page.tsx';
-import { NodeLink } from '../parts/marks.tsx';
-import { Empty } from '../parts/states.tsx';
 
 function sizeOf(claim: PersistentVolumeClaim) {
   const [made, asked] = [capacityOfClaim(claim), requestedBytes(claim.spec)];

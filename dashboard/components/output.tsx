@@ -1,6 +1,6 @@
 import { useLayoutEffect, useRef } from 'preact/hooks';
 import type { Gatherer, Loaded } from '../client/use-stream.ts';
-import { Notice } from './marks.tsx';
+import { Notice } from './indicators.tsx';
 import { asSentence, Failure } from './states.tsx';
 
 const KEPT_CHARACTERS = 256 * 1024;

@@ -1,9 +1,9 @@
 import { useEffect, useState } from 'preact/hooks';
 import { messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { signIn } from '../client/sign-in.ts';
+import { Notice } from '../components/indicators.tsx';
+import { asSentence } from '../components/states.tsx';
 import { chosenNamespace } from '../location.ts';
-import { Notice } from '../parts/marks.tsx';
-import { asSentence } from '../parts/states.tsx';
 
 export function SignIn({ notice }: { notice: string | undefined }) {
   const [token, setToken] = useState('');

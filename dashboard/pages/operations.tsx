@@ -3,11 +3,11 @@ import { runHealth } from '../../libs/model/health/run-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { describeCounts, hasStarted, type ResultCounts, statusOf } from '../../libs/transport/commands/phases.ts';
 import { useWatch } from '../client/use-watch.ts';
+import { HealthBadge } from '../components/health.tsx';
+import { Bar } from '../components/indicators.tsx';
+import { ageOf, ListPage, linkedName } from '../components/list-page.tsx';
+import { Empty } from '../components/states.tsx';
 import { newestFirst } from '../format.ts';
-import { HealthBadge } from '../parts/health.tsx';
-import { ageOf, ListPage, linkedName } from '../parts/list-page.tsx';
-import { Bar } from '../parts/marks.tsx';
-import { Empty } from '../parts/states.tsx';
 
 export function OperationStatus({ of }: { of: Operation }) {
   return <HealthBadge of={runHealth(of)} isTask />;

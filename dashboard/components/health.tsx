@@ -1,5 +1,5 @@
 import type { Health } from '../../libs/model/health/health.ts';
-import { Notice, Status, type Tone } from './marks.tsx';
+import { Notice, Status, type Tone } from './indicators.tsx';
 import { asSentence } from './states.tsx';
 
 const TONES = { degraded: 'warn', failed: 'bad', unknown: 'warn' } as const;

@@ -13,15 +13,15 @@ import {
 import { usePoll } from '../client/use-poll.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { useObject, useWatch } from '../client/use-watch.ts';
+import { EventsCard } from '../components/events.tsx';
+import { Age, chipsOf } from '../components/indicators.tsx';
+import { Card, Facts, Page } from '../components/layout.tsx';
+import { ageOf, linkedName, uidOf } from '../components/list-page.tsx';
+import { PodsCard } from '../components/pods.tsx';
+import { type AnyWorkload, RolloutBar, RolloutStatus } from '../components/rollout.tsx';
+import { Await, Empty } from '../components/states.tsx';
+import { Table } from '../components/table.tsx';
 import { formatNumber, newestFirst } from '../format.ts';
-import { EventsCard } from '../parts/events.tsx';
-import { Card, Facts, Page } from '../parts/layout.tsx';
-import { ageOf, linkedName, uidOf } from '../parts/list-page.tsx';
-import { Age, chipsOf } from '../parts/marks.tsx';
-import { PodsCard } from '../parts/pods.tsx';
-import { type AnyWorkload, RolloutBar, RolloutStatus } from '../parts/rollout.tsx';
-import { Await, Empty } from '../parts/states.tsx';
-import { Table } from '../parts/table.tsx';
 
 const KINDS = [kinds.Deployment, kinds.StatefulSet, kinds.DaemonSet, kinds.Job, kinds.CronJob];
 

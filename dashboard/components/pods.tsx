@@ -3,9 +3,9 @@ import { podHealth } from '../../libs/model/health/pod-health.ts';
 import { readyCount, restartsOf, whyPodWaits } from '../../libs/model/pods/pod-state.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { HealthCell } from './health.tsx';
+import { NodeLink, nowMs } from './indicators.tsx';
 import { Card } from './layout.tsx';
 import { ageOf, byKey, linkedName, namespaceOf, uidOf } from './list-page.tsx';
-import { NodeLink, nowMs } from './marks.tsx';
 import { Await, Empty } from './states.tsx';
 import { Table } from './table.tsx';
 

@@ -1,10 +1,10 @@
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useWatch } from '../client/use-watch.ts';
+import { Choice, NamespaceMenu } from '../components/controls.tsx';
+import { ListPage } from '../components/list-page.tsx';
+import { podColumns, troubledFirst } from '../components/pods.tsx';
+import { Empty } from '../components/states.tsx';
 import { chosenNamespace } from '../location.ts';
-import { Choice, NamespaceMenu } from '../parts/controls.tsx';
-import { ListPage } from '../parts/list-page.tsx';
-import { podColumns, troubledFirst } from '../parts/pods.tsx';
-import { Empty } from '../parts/states.tsx';
 import { sharedValue } from '../shared-value.ts';
 
 const SELECTIONS = ['All', 'Without a node'] as const;

@@ -2,9 +2,9 @@ import { isAbout } from '../../libs/model/resources/event-subject.ts';
 import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { useWatch } from '../client/use-watch.ts';
+import { Age, Status } from './indicators.tsx';
 import { Card } from './layout.tsx';
 import { uidOf } from './list-page.tsx';
-import { Age, Status } from './marks.tsx';
 import { Table } from './table.tsx';
 
 /** Shown only when there are some. */

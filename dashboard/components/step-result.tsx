@@ -3,8 +3,8 @@ import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import { hasEnded } from '../../libs/transport/commands/phases.ts';
 import { usePoll } from '../client/use-poll.ts';
+import { Status, toneOfTask } from './indicators.tsx';
 import { Card } from './layout.tsx';
-import { Status, toneOfTask } from './marks.tsx';
 import { Output } from './output.tsx';
 
 const TAIL_BYTES = 64n * 1024n;

@@ -6,12 +6,12 @@ import { runHealth } from '../../libs/model/health/run-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { useWatch } from '../client/use-watch.ts';
+import { HealthCell, toneOfHealth } from '../components/health.tsx';
+import { Status } from '../components/indicators.tsx';
+import { ageOf, ListPage, linkedName, namespaceOf } from '../components/list-page.tsx';
+import { Empty } from '../components/states.tsx';
 import { keyOfObject } from '../format.ts';
 import { chosenNamespace } from '../location.ts';
-import { HealthCell, toneOfHealth } from '../parts/health.tsx';
-import { ageOf, ListPage, linkedName, namespaceOf } from '../parts/list-page.tsx';
-import { Status } from '../parts/marks.tsx';
-import { Empty } from '../parts/states.tsx';
 
 export function AppsPage() {
   const filter = { namespace: chosenNamespace.use() };

@@ -11,16 +11,16 @@ import { call } from '../client/calls.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { useStream } from '../client/use-stream.ts';
 import { useObject, useWatch } from '../client/use-watch.ts';
+import { Confirm } from '../components/confirm.tsx';
+import { HealthBadge, HealthNotice } from '../components/health.tsx';
+import { Notice } from '../components/indicators.tsx';
+import { Card, Facts, Page } from '../components/layout.tsx';
+import { ageOf, uidOf } from '../components/list-page.tsx';
+import { gatherText, Output } from '../components/output.tsx';
+import { PodsCard } from '../components/pods.tsx';
+import { Await, asSentence, Empty } from '../components/states.tsx';
+import { Table } from '../components/table.tsx';
 import { Identity, mayWrite } from '../identity.ts';
-import { Confirm } from '../parts/confirm.tsx';
-import { HealthBadge, HealthNotice } from '../parts/health.tsx';
-import { Card, Facts, Page } from '../parts/layout.tsx';
-import { ageOf, uidOf } from '../parts/list-page.tsx';
-import { Notice } from '../parts/marks.tsx';
-import { gatherText, Output } from '../parts/output.tsx';
-import { PodsCard } from '../parts/pods.tsx';
-import { Await, asSentence, Empty } from '../parts/states.tsx';
-import { Table } from '../parts/table.tsx';
 
 const SHORT_COMMIT = 8;
 

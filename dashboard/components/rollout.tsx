@@ -4,7 +4,7 @@ import { cronJobHealth, jobHealth, rollingHealth } from '../../libs/model/health
 import { desiredReplicas, progressOf } from '../../libs/model/workloads/rollout-progress.ts';
 import type { Workload } from '../../libs/model/workloads/workload.ts';
 import { HealthBadge } from './health.tsx';
-import { Bar, type Tone } from './marks.tsx';
+import { Bar, type Tone } from './indicators.tsx';
 
 export type AnyWorkload = Workload | CronJob;
 

@@ -1,7 +1,7 @@
 import type { ComponentChildren } from 'preact';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { messageOf } from '../../libs/basics/errors/berth-error.ts';
-import { Notice } from './marks.tsx';
+import { Notice } from './indicators.tsx';
 import { asSentence } from './states.tsx';
 
 interface Props {

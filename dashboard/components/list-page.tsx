@@ -7,8 +7,8 @@ import { matcherFor } from '../filter.ts';
 import { compareNames, keyOfObject } from '../format.ts';
 import { pageOf } from '../location.ts';
 import { Filter, NamespaceMenu } from './controls.tsx';
+import { Age } from './indicators.tsx';
 import { Page } from './layout.tsx';
-import { Age } from './marks.tsx';
 import { Await, Empty } from './states.tsx';
 import { Table, type TableProps } from './table.tsx';
 

@@ -1,10 +1,10 @@
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
+import { ageOf, ListPage, linkedName, namespaceOf } from '../components/list-page.tsx';
+import { type AnyWorkload, RolloutBar, RolloutStatus } from '../components/rollout.tsx';
+import { Empty } from '../components/states.tsx';
 import { useSeesCluster } from '../identity.ts';
 import { chosenNamespace } from '../location.ts';
-import { ageOf, ListPage, linkedName, namespaceOf } from '../parts/list-page.tsx';
-import { type AnyWorkload, RolloutBar, RolloutStatus } from '../parts/rollout.tsx';
-import { Empty } from '../parts/states.tsx';
 
 export function WorkloadsPage() {
   const filter = { namespace: chosenNamespace.use() };

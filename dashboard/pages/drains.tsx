@@ -7,14 +7,14 @@ import { describeBytes } from '../../libs/model/resources/quantity.ts';
 import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../libs/model/volumes/moves.ts';
 import { usePoll } from '../client/use-poll.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
+import { HealthBadge } from '../components/health.tsx';
+import { Bar, NodeLink, Status } from '../components/indicators.tsx';
+import { Card, Page } from '../components/layout.tsx';
+import { ageOf, uidOf } from '../components/list-page.tsx';
+import { Await, Empty } from '../components/states.tsx';
+import { Table } from '../components/table.tsx';
 import { claimOf } from '../fleet/disks.tsx';
 import { compareNames, countOf, groupBy, newestFirst, sumOf } from '../format.ts';
-import { HealthBadge } from '../parts/health.tsx';
-import { Card, Page } from '../parts/layout.tsx';
-import { ageOf, uidOf } from '../parts/list-page.tsx';
-import { Bar, NodeLink, Status } from '../parts/marks.tsx';
-import { Await, Empty } from '../parts/states.tsx';
-import { Table } from '../parts/table.tsx';
 
 const sentBy = ({ status }: VolumeMove): number => Number(status?.sentBytes ?? 0);
 

@@ -3,14 +3,14 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../libs/model/resources/simulated.ts';
 import { useWatch } from '../client/use-watch.ts';
+import { HealthBadge, HealthNotice } from '../components/health.tsx';
+import { Age, chipsOf, Notice, Status } from '../components/indicators.tsx';
+import { Facts, Page } from '../components/layout.tsx';
+import { PodsCard } from '../components/pods.tsx';
+import { Await, asSentence, Empty } from '../components/states.tsx';
 import { DiskCards, VolumesCard } from '../fleet/disks.tsx';
 import { LoadFigures } from '../fleet/load-figures.tsx';
 import { useMachines } from '../fleet/use-machines.ts';
-import { HealthBadge, HealthNotice } from '../parts/health.tsx';
-import { Facts, Page } from '../parts/layout.tsx';
-import { Age, chipsOf, Notice, Status } from '../parts/marks.tsx';
-import { PodsCard } from '../parts/pods.tsx';
-import { Await, asSentence, Empty } from '../parts/states.tsx';
 
 function About({ node }: { node: Node }) {
   const { nodeInfo: info, addresses, runtimes, limitations = [] } = node.status ?? {};
