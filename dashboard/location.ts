@@ -33,5 +33,5 @@ function readPath(): string[] {
 export const path = sharedValue(readPath());
 addEventListener('hashchange', () => path.set(readPath()));
 
-/** What lists keep to. Empty is every namespace. */
+/** The namespace that lists are filtered to. Empty is every namespace. */
 export const chosenNamespace = sharedValue('');

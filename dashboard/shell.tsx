@@ -14,7 +14,7 @@ import { chooseTheme, THEMES, theme } from './theme.ts';
 
 const segmentOf = ({ title }: Section): string => title.toLowerCase();
 
-function Freshness() {
+function LiveIndicator() {
   const since = staleSince.use();
   return (
     <span class={`freshness ${since ? 'warn' : 'good'}`} role="status">
@@ -68,7 +68,7 @@ function Frame({ info }: { info: TokenInfo | undefined }) {
   const address = linkTo(...segments);
   const arrival = useRef<string | undefined>(address);
 
-  // As after a page load, reading and tabbing go on from the top of what is new.
+  // As after a page load, focus moves to the top of the new page, for screen readers and for Tab.
   useLayoutEffect(() => {
     if (arrival.current !== address) main.current?.focus({ preventScroll: true });
     arrival.current = address;
@@ -91,7 +91,7 @@ function Frame({ info }: { info: TokenInfo | undefined }) {
         <div class="brand">
           <img src="icon.svg" alt="" />
           Berth
-          <Freshness />
+          <LiveIndicator />
         </div>
         <nav aria-label="Sections">
           {offered.map((each) => (
@@ -120,7 +120,7 @@ function Frame({ info }: { info: TokenInfo | undefined }) {
 }
 
 export function Shell() {
-  // Every call reads the store, so this also shows when the watches have gone quiet for lack of it.
+  // Every call reads the store. This poll therefore fails when storage is down, while watches would only go quiet.
   const identity = usePoll(TokenService.method.getIdentity, {});
   const frame = useMemo(() => <Frame info={identity.value?.info} />, [identity.value?.info?.id]);
   return <Await for={identity}>{() => frame}</Await>;

@@ -7,7 +7,7 @@ import { createGzip } from 'node:zlib';
 import { pack } from 'tar-stream';
 import { BerthError, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { send } from '../../libs/basics/net/http-transfer.ts';
-import { findCluster } from '../../libs/client/berth/client.ts';
+import { findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { findHttpEndpoint } from '../connection/http-endpoint.ts';
 import { tryGit } from './git-remote.ts';
 

@@ -3,8 +3,8 @@ import { isIP } from 'node:net';
 import { connect } from 'node:tls';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { isLoopback, parseEndpoints } from '../../libs/basics/net/address.ts';
-import { findCluster } from '../../libs/client/berth/client.ts';
 import type { ClusterAccess } from '../../libs/client/berth/contexts.ts';
+import { findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { proveAuthority } from '../../libs/client/berth/proof.ts';
 
 const PROBE_TIMEOUT_MS = 3_000;

@@ -8,9 +8,9 @@ import { BerthError, errnoOf, hasCode, messageOf } from '../../libs/basics/error
 import { ConnectionError } from '../../libs/basics/errors/connection-error.ts';
 import { type Endpoint, formatEndpoint, parseEndpoints } from '../../libs/basics/net/address.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
-import { type BerthClient, connect, findCluster } from '../../libs/client/berth/client.ts';
+import { type BerthClient, connect } from '../../libs/client/berth/client.ts';
 import { LOCAL_CONTEXT } from '../../libs/client/berth/contexts.ts';
-import { chosenContext } from '../../libs/client/berth/find-cluster.ts';
+import { chosenContext, findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { createChannel } from '../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import {

@@ -7,7 +7,7 @@ const IS_PLAIN_LOOPBACK = location.protocol === 'http:' && isSecureContext;
 
 const utf8 = new TextEncoder();
 
-/** The one that served this page. */
+/** The id of the listener that served this page. */
 let ownListener: string | undefined;
 
 async function fetchNonce(signal?: AbortSignal): Promise<string> {
@@ -18,10 +18,10 @@ async function fetchNonce(signal?: AbortSignal): Promise<string> {
   return nonce;
 }
 
-// The first call asks again, and reports a failure.
+// Learns the listener at once. A failure is ignored here, since the first call fetches a nonce again and reports it.
 if (IS_PLAIN_LOOPBACK) fetchNonce().catch(() => {});
 
-/** What to send in place of a token. */
+/** The token, with its secret masked by a nonce if the connection is plain loopback. */
 export async function bearerFor(token: string, signal: AbortSignal): Promise<string> {
   if (!IS_PLAIN_LOOPBACK) return token;
   const salt = utf8.encode(await fetchNonce(signal));

@@ -23,13 +23,13 @@ export function encode<In extends DescMessage>(schema: In, request: MessageInitS
   return toJson(schema, create(schema, request));
 }
 
-/** A page may stay open while the server is upgraded. */
+/** Unknown fields are ignored, since a page may stay open while the server is upgraded. */
 export function decode<Out extends DescMessage>(schema: Out, json: JsonValue): MessageShape<Out> {
   return fromJson(schema, json, { ignoreUnknownFields: true });
 }
 
 /** Whether trying again may help. */
-export function isPassing(error: unknown): boolean {
+export function isTransient(error: unknown): boolean {
   return hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Cancelled', 'Aborted', 'ResourceExhausted', 'Internal');
 }
 
@@ -37,7 +37,7 @@ export function unreachable(cause?: unknown): BerthError {
   return cause instanceof BerthError ? cause : new BerthError('Unavailable', 'Berth cannot be reached', { cause });
 }
 
-/** Signs out if it says that the session's token no longer works. */
+/** Also signs out if the error says that the session's token no longer works. */
 export function readError(json: JsonError, token: string): BerthError {
   const error = fromJsonError(json);
   if (error.code === 'Unauthenticated' && token === session.get().token) {

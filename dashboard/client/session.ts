@@ -2,19 +2,19 @@ import { sharedValue } from '../shared-value.ts';
 
 const KEY = 'berth.session';
 
-export interface Session {
+export interface BrowserSession {
   /** Empty when signed out. */
   readonly token: string;
-  /** Why, if it was not by choice. */
+  /** Why the user was signed out, if not by choice. */
   readonly notice?: string;
 }
 
 // Not a cookie, which the browser would also send to apps on this machine's other ports.
-const stored = (): Session => ({ token: localStorage.getItem(KEY) ?? '' });
+const stored = (): BrowserSession => ({ token: localStorage.getItem(KEY) ?? '' });
 
 export const session = sharedValue(stored());
 
-export function setSession(next: Session): void {
+export function setSession(next: BrowserSession): void {
   if (next.token) localStorage.setItem(KEY, next.token);
   else localStorage.removeItem(KEY);
   session.set(next);

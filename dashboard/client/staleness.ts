@@ -2,7 +2,7 @@ import { sharedValue } from '../shared-value.ts';
 
 const behind = new Set<object>();
 
-/** Since when some of what is shown has not been kept up to date. */
+/** Set while a stream or a poll is failing, to the time at which the first one failed. */
 export const staleSince = sharedValue<Date | undefined>(undefined);
 
 export function markStale(source: object, isStale: boolean): void {

@@ -1,10 +1,10 @@
-// A browser opens six connections to a server, for all of its tabs together. So a tab's streams share one, which is
-// opened anew when they change, and a hidden tab holds none.
+// A browser opens six connections to a server, for all of its tabs together. A tab's streams therefore share one
+// connection, which is opened again whenever a stream is added or removed. A hidden tab holds none.
 import type { JsonValue } from '@bufbuild/protobuf';
 import { backoffMs } from '../../libs/basics/async/wait.ts';
 import type { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { JsonError } from '../../libs/basics/errors/json-error.ts';
-import { isPassing, post, readError, unreachable } from './calls.ts';
+import { isTransient, post, readError, unreachable } from './calls.ts';
 import { session } from './session.ts';
 import { markStale } from './staleness.ts';
 
@@ -69,7 +69,7 @@ function deliver(stream: Stream, { result, error: json }: Line, token: string): 
   if (result !== undefined) {
     markStale(stream, false);
     stream.onResult(result);
-  } else if (stream.isRetried && isPassing(error)) {
+  } else if (stream.isRetried && isTransient(error)) {
     markStale(stream, true);
     connectIn(backoffMs(++failures, RETRY));
   } else drop(stream);
@@ -83,7 +83,7 @@ async function connect(): Promise<void> {
   if (document.hidden || streams.size === 0) return;
   const own = new AbortController();
   connection = own;
-  const carried = [...streams];
+  const bundled = [...streams];
   const { token } = session.get();
   const silence = new AbortController();
   let watchdog: ReturnType<typeof setTimeout> | undefined;
@@ -95,14 +95,14 @@ async function connect(): Promise<void> {
   let failure: unknown;
   try {
     onData();
-    const calls = carried.map(({ method, request }) => ({ method, request: request() }));
+    const calls = bundled.map(({ method, request }) => ({ method, request: request() }));
     const response = await post('calls', calls, token, AbortSignal.any([own.signal, silence.signal]));
     markStale(streams, false);
-    for (const stream of carried) stream.onStart();
+    for (const stream of bundled) stream.onStart();
     let heartbeats = 0;
     for await (const line of linesOf(response, onData)) {
       if (own.signal.aborted) break;
-      const stream = carried[line.call ?? -1];
+      const stream = bundled[line.call ?? -1];
       if (stream && streams.has(stream)) deliver(stream, line, token);
       if (line.call === undefined && ++heartbeats > 1) failures = 0;
     }
@@ -110,7 +110,7 @@ async function connect(): Promise<void> {
     failure = error;
   }
   clearTimeout(watchdog);
-  const cutOff = own.signal.aborted ? [] : carried.filter((stream) => streams.has(stream));
+  const cutOff = own.signal.aborted ? [] : bundled.filter((stream) => streams.has(stream));
   own.abort();
   if (cutOff.length === 0) return;
   markStale(streams, true);

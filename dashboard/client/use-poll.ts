@@ -1,16 +1,16 @@
 import type { DescMessage, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { useEffect, useState } from 'preact/hooks';
 import { sleep } from '../../libs/basics/async/wait.ts';
-import { call, encode, isPassing, type Method, unreachable } from './calls.ts';
+import { call, encode, isTransient, type Method, unreachable } from './calls.ts';
 import { markStale } from './staleness.ts';
 import type { Loaded } from './use-stream.ts';
 
 const PERIOD_MS = 2_000;
 /** A costly answer is asked for less often: the wait is at least this many times what it took. */
-const REST_FACTOR = 8;
-const REST_MAX_MS = 10_000;
+const PAUSE_FACTOR = 8;
+const PAUSE_MAX_MS = 10_000;
 
-/** For what is worked out and not stored, and so has no watch. */
+/** For answers that the server computes and does not store, which cannot be watched. */
 export function usePoll<In extends DescMessage, Out extends DescMessage>(
   method: Method<In, Out>,
   request: MessageInitShape<In>,
@@ -27,15 +27,15 @@ export function usePoll<In extends DescMessage, Out extends DescMessage>(
         const startMs = performance.now();
         if (isFirst || !document.hidden) {
           const answer: Loaded<MessageShape<Out>> = await call(method, request).then(
-            (fresh) => ({ value: fresh }),
-            (error) => ({ error: unreachable(error), value: isPassing(error) ? value : undefined }),
+            (latest) => ({ value: latest }),
+            (error) => ({ error: unreachable(error), value: isTransient(error) ? value : undefined }),
           );
           if (signal.aborted) return;
           value = answer.value;
-          markStale(polling, marksStale && isPassing(answer.error));
+          markStale(polling, marksStale && isTransient(answer.error));
           setState({ key, ...answer });
         }
-        await sleep(Math.min(REST_MAX_MS, Math.max(PERIOD_MS, REST_FACTOR * (performance.now() - startMs))), signal);
+        await sleep(Math.min(PAUSE_MAX_MS, Math.max(PERIOD_MS, PAUSE_FACTOR * (performance.now() - startMs))), signal);
       }
     }
     void poll(polling.signal);

@@ -1,7 +1,7 @@
 import type { DescMessage, JsonObject, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
 import { useLayoutEffect, useState } from 'preact/hooks';
 import { type BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
-import { decode, encode, isPassing, type Method, nameOf, unreachable } from './calls.ts';
+import { decode, encode, isTransient, type Method, nameOf, unreachable } from './calls.ts';
 import { follow } from './streams.ts';
 
 /** However fast things change, a view is drawn no more often than this. */
@@ -14,17 +14,17 @@ export interface Loaded<Value> {
   readonly hasEnded?: boolean;
 }
 
-/** Gathers one run of a stream. */
-export interface Gatherer<Response, Value> {
-  /** Says whether there is something to show. Until then, the run before stays. A throw ends the stream. */
+/** Folds a stream's responses into a value. */
+export interface Accumulator<Response, Value> {
+  /** Returns whether there is something new to show. Until then, the last value stays. A throw ends the stream. */
   add(response: Response): boolean;
   value(): Value;
-  /** The fields that a request needs to go on from what has been gathered, if the stream can resume. */
+  /** The fields that a request needs to go on from what has been received, if the stream can resume. */
   resumeFields?(): JsonObject | undefined;
 }
 
 interface Options<Response, Value> {
-  gather(): Gatherer<Response, Value>;
+  accumulate(): Accumulator<Response, Value>;
   readonly isRetried?: boolean;
   /** The stream starts again when this changes. */
   readonly run?: unknown;
@@ -33,7 +33,7 @@ interface Options<Response, Value> {
 export function useStream<In extends DescMessage, Out extends DescMessage, Value>(
   method: Method<In, Out>,
   init: MessageInitShape<In> | undefined,
-  { gather, isRetried = true, run }: Options<MessageShape<Out>, Value>,
+  { accumulate, isRetried = true, run }: Options<MessageShape<Out>, Value>,
 ): Loaded<Value> {
   const request = init && encode<In>(method.input, init);
   const key = JSON.stringify([request, run]);
@@ -41,31 +41,31 @@ export function useStream<In extends DescMessage, Out extends DescMessage, Value
 
   useLayoutEffect(() => {
     if (request === undefined) return;
-    let gatherer = gather();
+    let accumulator = accumulate();
     let value: Value | undefined;
-    let resting: ReturnType<typeof setTimeout> | undefined;
+    let throttle: ReturnType<typeof setTimeout> | undefined;
     let isDue = false;
     let isResuming = false;
 
     function show(hasEnded = false): void {
-      clearTimeout(resting);
-      [value, isDue] = [gatherer.value(), false];
+      clearTimeout(throttle);
+      [value, isDue] = [accumulator.value(), false];
       setState({ key, value, hasEnded });
-      resting = setTimeout(() => {
-        resting = undefined;
+      throttle = setTimeout(() => {
+        throttle = undefined;
         if (isDue) show();
       }, REDRAW_PERIOD_MS);
     }
 
     function onError(error: BerthError): void {
       if (isDue) show();
-      setState({ key, error, value: isPassing(error) ? value : undefined });
+      setState({ key, error, value: isTransient(error) ? value : undefined });
     }
 
     const stop = follow({
       method: nameOf(method),
       request() {
-        const fields = gatherer.resumeFields?.();
+        const fields = accumulator.resumeFields?.();
         isResuming = fields !== undefined;
         return { ...(request as JsonObject), ...fields };
       },
@@ -73,7 +73,7 @@ export function useStream<In extends DescMessage, Out extends DescMessage, Value
       abandonsResume(error) {
         if (!isResuming || !hasCode(error, 'OutOfRange', 'InvalidArgument')) return false;
         if (isDue) show();
-        gatherer = gather();
+        accumulator = accumulate();
         return true;
       },
       isRetried,
@@ -81,13 +81,13 @@ export function useStream<In extends DescMessage, Out extends DescMessage, Value
       onEnd: () => show(true),
       onStart() {
         if (isDue) show();
-        if (!isResuming) gatherer = gather();
+        if (!isResuming) accumulator = accumulate();
         setState((last) => (last.error ? { ...last, error: undefined } : last));
       },
       onResult(result) {
         try {
-          if (gatherer.add(decode<Out>(method.output, result))) isDue = true;
-          if (isDue && resting === undefined) show();
+          if (accumulator.add(decode<Out>(method.output, result))) isDue = true;
+          if (isDue && throttle === undefined) show();
         } catch (error) {
           stop();
           onError(unreachable(error));
@@ -95,7 +95,7 @@ export function useStream<In extends DescMessage, Out extends DescMessage, Value
       },
     });
     return () => {
-      clearTimeout(resting);
+      clearTimeout(throttle);
       stop();
     };
   }, [key]);

@@ -17,7 +17,7 @@ interface Filter {
 export function useWatch<Of extends Kind>(kind: Of, filter: Filter | false = {}): Loaded<ObjectOf<Of>[]> {
   const request = filter ? { ...filter, kind: kind.name, bookmarks: true } : undefined;
   return useStream(ResourceService.method.watch, request, {
-    gather() {
+    accumulate() {
       const objects = new Map<string, ObjectOf<Of>>();
       let isSynced = false;
       let revision = '';

@@ -47,11 +47,11 @@ export function NamespaceMenu() {
   return <Menu label="Namespace" options={options} value={chosen} onChange={chosenNamespace.set} />;
 }
 
-export function Filter({ value, onChange }: { value: string; onChange(text: string): void }) {
+export function FilterInput({ value, onChange }: { value: string; onChange(text: string): void }) {
   return (
     <input
       type="search"
-      aria-label="Filter"
+      aria-label="FilterInput"
       placeholder="Name or label=value"
       spellcheck={false}
       value={value}

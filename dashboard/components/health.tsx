@@ -19,14 +19,14 @@ const AT_REST = [
 ];
 const HELD = ['Cordoned', 'Paused', 'Suspended', 'SchedulingGated'];
 
-/** Green is for what is healthy and at work, and never for a word alone. */
+/** Green needs a healthy state as well as a settled status. */
 export function toneOfHealth({ state, word }: Health): Tone {
   if (state !== 'healthy') return TONES[state];
   if (HELD.includes(word)) return 'warn';
   return SETTLED.includes(word) ? 'good' : AT_REST.includes(word) ? 'idle' : 'busy';
 }
 
-/** For a task, to be running is not yet to have done well. */
+/** With `isTask`, Running is shown as busy and not as good. */
 export function HealthBadge({ of, isTask }: { of: Health; isTask?: boolean }) {
   const isAtWork = isTask && of.state === 'healthy' && of.word === 'Running';
   return <Status word={of.word} tone={isAtWork ? 'busy' : toneOfHealth(of)} />;

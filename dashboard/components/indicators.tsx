@@ -7,7 +7,7 @@ import { sharedValue } from '../shared-value.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'idle';
 
-const WORDS: Readonly<Record<Tone, string>> = {
+const STATUSES_BY_TONE: Readonly<Record<Tone, string>> = {
   good: 'Running Succeeded',
   busy: 'Draining ContainerCreating PodInitializing Pulling',
   warn: 'Pending Waiting Cordoned Expired OutcomeUnknown Ignored',
@@ -15,12 +15,14 @@ const WORDS: Readonly<Record<Tone, string>> = {
   bad: '',
 };
 
-/** A word that is not known is some container's trouble. */
+/** Any other status is a container's failure reason. */
 function toneOf(word: string): Tone {
-  return (Object.keys(WORDS) as Tone[]).find((tone) => WORDS[tone].split(' ').includes(word)) ?? 'bad';
+  return (
+    (Object.keys(STATUSES_BY_TONE) as Tone[]).find((tone) => STATUSES_BY_TONE[tone].split(' ').includes(word)) ?? 'bad'
+  );
 }
 
-/** For a task, to be running is not yet to have done well. */
+/** A running task is shown as busy. Only one that has succeeded is shown as good. */
 export const toneOfTask = (phase: string): Tone => (phase === 'Running' ? 'busy' : toneOf(phase));
 
 export function Status({ word, tone = toneOf(word) }: { word: string; tone?: Tone }) {
@@ -52,7 +54,7 @@ export function Meter({ share }: { share: number }) {
   );
 }
 
-/** For what changes with time alone. */
+/** Ticks every second, for ages and for health that depends on the time. */
 export const nowMs = sharedValue(Date.now());
 setInterval(() => nowMs.set(Date.now()), 1_000);
 

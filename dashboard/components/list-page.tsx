@@ -6,7 +6,7 @@ import type { Loaded } from '../client/use-stream.ts';
 import { matcherFor } from '../filter.ts';
 import { compareNames, keyOfObject } from '../format.ts';
 import { pageOf } from '../location.ts';
-import { Filter, NamespaceMenu } from './controls.tsx';
+import { FilterInput, NamespaceMenu } from './controls.tsx';
 import { Age } from './indicators.tsx';
 import { Page } from './layout.tsx';
 import { Await, Empty } from './states.tsx';
@@ -35,7 +35,7 @@ export function ListPage<Row extends AnyObject>(props: Props<Row>) {
   const controls = (
     <>
       {tools}
-      <Filter value={filter} onChange={setFilter} />
+      <FilterInput value={filter} onChange={setFilter} />
     </>
   );
   return (

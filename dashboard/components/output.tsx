@@ -1,5 +1,5 @@
 import { useLayoutEffect, useRef } from 'preact/hooks';
-import type { Gatherer, Loaded } from '../client/use-stream.ts';
+import type { Accumulator, Loaded } from '../client/use-stream.ts';
 import { Notice } from './indicators.tsx';
 import { asSentence, Failure } from './states.tsx';
 
@@ -8,9 +8,9 @@ const KEPT_CHARACTERS = 256 * 1024;
 const TERMINAL_CODES = /\x1b\[[\d;?]{0,32}[A-Za-z]/g;
 
 /** Keeps the end of a stream of text, whose pieces need not end where characters do. */
-export function gatherText<Response>(
+export function accumulateText<Response>(
   bytesOf: (response: Response) => Uint8Array | undefined,
-): Gatherer<Response, string> {
+): Accumulator<Response, string> {
   const decoder = new TextDecoder();
   let text = '';
   return {

@@ -23,7 +23,7 @@ export const podColumns = {
   Age: ageOf,
 };
 
-export function troubledFirst(a: Pod, b: Pod): number {
+export function unhealthyFirst(a: Pod, b: Pod): number {
   return Number(!whyPodWaits(a)) - Number(!whyPodWaits(b)) || byKey(a, b);
 }
 
@@ -34,7 +34,12 @@ export function PodsCard({ pods, without }: { pods: Loaded<readonly Pod[]>; with
     <Card title="Pods" count={pods.value?.length}>
       <Await for={pods}>
         {(all) => (
-          <Table rows={all.toSorted(troubledFirst)} columns={columns} keyOf={uidOf} empty={<Empty title="No pods" />} />
+          <Table
+            rows={all.toSorted(unhealthyFirst)}
+            columns={columns}
+            keyOf={uidOf}
+            empty={<Empty title="No pods" />}
+          />
         )}
       </Await>
     </Card>

@@ -13,7 +13,7 @@ function healthOf(workload: AnyWorkload): Health {
   return workload.$typeName === 'berth.v1.Job' ? jobHealth(workload) : rollingHealth(workload);
 }
 
-/** Pods by how they stand, out of `total`. */
+/** Counts of pods by tone, out of `total`. */
 function sharesOf(workload: Workload): { parts: Partial<Record<Tone, number>>; total: number } {
   if (workload.$typeName === 'berth.v1.Job') {
     const { succeeded: good = 0, active: busy = 0 } = workload.status ?? {};

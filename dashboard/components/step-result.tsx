@@ -34,7 +34,7 @@ export function StepResult({ operation, result }: Props) {
   const notes = [message, progress?.message, attempt > 1 && `attempt ${attempt}`].filter(Boolean);
   return (
     <Card title={`${step} on ${node}`} tools={<Status word={phase} tone={toneOfTask(phase)} />}>
-      {notes.length > 0 && <p class="remark">{notes.join(' · ')}</p>}
+      {notes.length > 0 && <p class="step-note">{notes.join(' · ')}</p>}
       {phase === 'Running' ? (
         <RunningOutput key={label} {...{ operation, result, label }} />
       ) : (

@@ -90,7 +90,7 @@ export function claimOf(volume: PersistentVolume): string {
   return volume.spec?.claimRef ? keyOf(volume.spec.claimRef) : metaOf(volume).name;
 }
 
-/** Those that are moving to or from the node count too, since both copies take room. */
+/** Includes volumes that are moving to or from the node, since both copies use space. */
 export function VolumesCard({ volumes, node }: { volumes: readonly PersistentVolume[]; node: string }) {
   const copyOf = ({ spec }: PersistentVolume) =>
     [spec?.allocation, movingCopyOf(spec)?.allocation].find((each) => each?.node === node);

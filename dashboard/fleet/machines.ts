@@ -11,14 +11,14 @@ import { formatNumber, sumOf } from '../format.ts';
 export const METRICS = ['CPU', 'Memory', 'Disk'] as const;
 export type Metric = (typeof METRICS)[number];
 
-/** What is reserved, which is what decides whether more fits. */
+/** Reserved capacity, not measured usage: reservations decide whether another pod fits. */
 export interface Load {
   readonly used: number;
   readonly total: number;
 }
 
 /** A node with what the scheduler and the disk ledger know of it. A load is undefined until the node has offered. */
-export interface Machine extends Readonly<Record<Metric | 'pods', Load | undefined>> {
+export interface FleetMachine extends Readonly<Record<Metric | 'pods', Load | undefined>> {
   readonly node: Node;
   readonly name: string;
   readonly health: Health;
@@ -27,7 +27,7 @@ export interface Machine extends Readonly<Record<Metric | 'pods', Load | undefin
 export const shareOf = (load: Load | undefined): number => (load?.total ? Math.min(1, load.used / load.total) : 0);
 
 /** Of the machines whose load is known, if any is. */
-export function totalOf(machines: readonly Machine[], metric: Metric | 'pods'): Load | undefined {
+export function totalOf(machines: readonly FleetMachine[], metric: Metric | 'pods'): Load | undefined {
   const known = machines.flatMap((each) => each[metric] ?? []);
   if (known.length === 0) return undefined;
   return { used: sumOf(known, ({ used }) => used), total: sumOf(known, ({ total }) => total) };
@@ -47,7 +47,7 @@ export function ledgerOf(objects: readonly StorageObject[]): DiskLedger {
   return ledger;
 }
 
-export function machinesOf(nodes: readonly Node[], offers: readonly NodeOffer[], ledger: DiskLedger): Machine[] {
+export function machinesOf(nodes: readonly Node[], offers: readonly NodeOffer[], ledger: DiskLedger): FleetMachine[] {
   const offerOf = new Map(offers.map((offer) => [offer.node, offer]));
   // A fleet has few distinct quantities, and reading one exactly is slow.
   const amounts = new Map<string, number>();

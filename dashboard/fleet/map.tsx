@@ -7,7 +7,7 @@ import { HealthBadge } from '../components/health.tsx';
 import { Meter, NEARLY_FULL } from '../components/indicators.tsx';
 import { compareNames, countOf, formatPercent, groupBy } from '../format.ts';
 import { linkTo } from '../location.ts';
-import { describeLoad, type Machine, METRICS, type Metric, shareOf, totalOf } from './machines.ts';
+import { describeLoad, type FleetMachine, METRICS, type Metric, shareOf, totalOf } from './machines.ts';
 
 /** The browser skips a box that is out of sight, so a large rack is drawn as several. */
 const BOX_NODES_MAX = 200;
@@ -16,10 +16,10 @@ const TIP = { width: 260, height: 180, gap: 10 };
 interface Box {
   readonly key: string;
   readonly title: string;
-  readonly machines: readonly Machine[];
+  readonly machines: readonly FleetMachine[];
 }
 
-function boxesOf(machines: readonly Machine[], label: string): Box[] {
+function boxesOf(machines: readonly FleetMachine[], label: string): Box[] {
   const racks = groupBy(machines, ({ node }) => own(metaOf(node).labels, label) ?? '');
   return [...racks]
     .sort(([a], [b]) => Number(a === '') - Number(b === '') || compareNames(a, b))
@@ -42,7 +42,7 @@ interface Drawing {
 function Tiles({ machines, metric, size, isFirst }: Drawing & Pick<Box, 'machines'> & { isFirst: boolean }) {
   const tiles = machines.map(({ name, health: { word: state }, [metric]: load }) => {
     const fill = formatPercent(shareOf(load));
-    const look = state !== 'Ready' ? state : !load ? 'unheard' : shareOf(load) >= NEARLY_FULL ? 'full' : '';
+    const look = state !== 'Ready' ? state : !load ? 'no-offer' : shareOf(load) >= NEARLY_FULL ? 'full' : '';
     const amount = !load ? 'no offer' : load.total ? fill : 'none offered';
     return { name, fill, look, words: state === 'Ready' ? amount : `${state}, ${amount}` };
   });
@@ -82,7 +82,7 @@ function Rack({ title, machines, isFirst, ...drawing }: Drawing & Omit<Box, 'key
   );
 }
 
-function Tip({ machine, beside }: { machine: Machine; beside: DOMRect }) {
+function Tip({ machine, beside }: { machine: FleetMachine; beside: DOMRect }) {
   const left = Math.max(0, Math.min(beside.left, innerWidth - TIP.width - 2 * TIP.gap));
   const fitsBelow = beside.bottom + TIP.gap + TIP.height < innerHeight;
   const top = fitsBelow ? beside.bottom + TIP.gap : beside.top - TIP.gap - TIP.height;
@@ -106,7 +106,15 @@ function Tip({ machine, beside }: { machine: Machine; beside: DOMRect }) {
   );
 }
 
-export function FleetMap({ machines, metric, label }: { machines: readonly Machine[]; metric: Metric; label: string }) {
+export function FleetMap({
+  machines,
+  metric,
+  label,
+}: {
+  machines: readonly FleetMachine[];
+  metric: Metric;
+  label: string;
+}) {
   const [pointed, setPointed] = useState<HTMLElement>();
   const size = sizeFor(machines.length);
   const boxes = useMemo(() => boxesOf(machines, label), [machines, label]);
@@ -143,7 +151,7 @@ export function FleetMap({ machines, metric, label }: { machines: readonly Machi
         <span>Cordoned</span>
         <i class="tile NotReady" />
         <span>Not ready</span>
-        <i class="tile unheard" />
+        <i class="tile no-offer" />
         <span>No offer yet</span>
       </footer>
     </>

@@ -8,7 +8,7 @@ import { usePoll } from '../client/use-poll.ts';
 import type { Loaded } from '../client/use-stream.ts';
 import { joined, useWatch } from '../client/use-watch.ts';
 import { compareNames } from '../format.ts';
-import { ledgerOf, type Machine, machinesOf } from './machines.ts';
+import { type FleetMachine, ledgerOf, machinesOf } from './machines.ts';
 
 const byName = (a: Node, b: Node): number => compareNames(metaOf(a).name, metaOf(b).name);
 
@@ -29,6 +29,9 @@ export function useMachines(name = '') {
     () => sorted && ledger && machinesOf(sorted, offers.value?.offers ?? [], ledger),
     [sorted, offers.value, ledger],
   );
-  const machines: Loaded<Machine[]> = { value, error: joined<unknown>([nodes, inventories, volumes, snapshots]).error };
+  const machines: Loaded<FleetMachine[]> = {
+    value,
+    error: joined<unknown>([nodes, inventories, volumes, snapshots]).error,
+  };
   return { machines, ledger, inventories, volumes, hasOffers: offers.value !== undefined };
 }

@@ -16,7 +16,7 @@ import { HealthBadge, HealthNotice } from '../components/health.tsx';
 import { Notice } from '../components/indicators.tsx';
 import { Card, Facts, Page } from '../components/layout.tsx';
 import { ageOf, uidOf } from '../components/list-page.tsx';
-import { gatherText, Output } from '../components/output.tsx';
+import { accumulateText, Output } from '../components/output.tsx';
 import { PodsCard } from '../components/pods.tsx';
 import { Await, asSentence, Empty } from '../components/states.tsx';
 import { Table } from '../components/table.tsx';
@@ -33,7 +33,7 @@ function BuildLog({ target, release }: { target: Target; release: number }) {
   const output = useStream(
     AppService.method.followRelease,
     { ...target, release },
-    { gather: () => gatherText(({ event }) => (event.case === 'output' ? event.value : undefined)) },
+    { accumulate: () => accumulateText(({ event }) => (event.case === 'output' ? event.value : undefined)) },
   );
   return (
     <Card title={`Build log of v${release}`}>

@@ -3,13 +3,13 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../libs/model/resources/simulated.ts';
 import { useWatch } from '../client/use-watch.ts';
-import { Choice, Filter, Menu } from '../components/controls.tsx';
+import { Choice, FilterInput, Menu } from '../components/controls.tsx';
 import { Bar, Status } from '../components/indicators.tsx';
 import { Card, Figure, Page } from '../components/layout.tsx';
 import { Await, Empty } from '../components/states.tsx';
 import { matcherFor } from '../filter.ts';
 import { LoadFigures } from '../fleet/load-figures.tsx';
-import { type Machine, METRICS, type Metric } from '../fleet/machines.ts';
+import { type FleetMachine, METRICS, type Metric } from '../fleet/machines.ts';
 import { FleetMap } from '../fleet/map.tsx';
 import { useMachines } from '../fleet/use-machines.ts';
 import { countOf, formatNumber } from '../format.ts';
@@ -23,14 +23,14 @@ const RACK_LABEL = 'rack';
 const chosenMetric = sharedValue<Metric>('CPU');
 const chosenLabel = sharedValue(RACK_LABEL);
 
-function labelsOf(machines: readonly Machine[]): string[] {
+function labelsOf(machines: readonly FleetMachine[]): string[] {
   const keys = new Set([RACK_LABEL, chosenLabel.get()]);
   for (const { node } of machines) for (const key in metaOf(node).labels) keys.add(key);
   keys.delete('kubernetes.io/hostname');
   return [...keys].sort();
 }
 
-function NodesFigure({ machines }: { machines: readonly Machine[] }) {
+function NodesFigure({ machines }: { machines: readonly FleetMachine[] }) {
   const count = (word: string): number => machines.filter(({ health }) => health.word === word).length;
   const [good, idle] = [count('Ready'), count('Cordoned')];
   const bad = machines.length - good - idle;
@@ -43,7 +43,7 @@ function NodesFigure({ machines }: { machines: readonly Machine[] }) {
   );
 }
 
-function MapCard({ machines }: { machines: readonly Machine[] }) {
+function MapCard({ machines }: { machines: readonly FleetMachine[] }) {
   const [metric, label] = [chosenMetric.use(), chosenLabel.use()];
   const [filter, setFilter] = useState('');
   const labels = useMemo(() => labelsOf(machines), [machines]);
@@ -55,7 +55,7 @@ function MapCard({ machines }: { machines: readonly Machine[] }) {
     <>
       <Choice label="Fill by" options={METRICS} value={metric} onChange={chosenMetric.set} />
       <Menu label="Group by" options={labels} value={label} onChange={chosenLabel.set} />
-      <Filter value={filter} onChange={setFilter} />
+      <FilterInput value={filter} onChange={setFilter} />
     </>
   );
   return (

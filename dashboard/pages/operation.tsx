@@ -6,7 +6,7 @@ import { describeStep } from '../../libs/model/operations/describe.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { countResults, describeCounts, isFinished, statusOf } from '../../libs/transport/commands/phases.ts';
-import { type Gatherer, useStream } from '../client/use-stream.ts';
+import { type Accumulator, useStream } from '../client/use-stream.ts';
 import { useObject } from '../client/use-watch.ts';
 import { moveAmongCells } from '../components/arrow-keys.ts';
 import { Age, Notice, type Tone, toneOfTask } from '../components/indicators.tsx';
@@ -21,7 +21,7 @@ const URGENCY: readonly Tone[] = ['bad', 'busy', 'warn', 'idle', 'good'];
 
 const cellKey = ({ step, node }: NodeResult): string => `${step}/${node}`;
 
-function gatherResults(): Gatherer<WatchOperationResponse, NodeResult[]> {
+function accumulateResults(): Accumulator<WatchOperationResponse, NodeResult[]> {
   const latest = new Map<string, NodeResult>();
   return {
     value: () => [...latest.values()],
@@ -115,7 +115,7 @@ function Details({ operation }: { operation: Operation }) {
   const results = useStream(
     OperationService.method.watchOperation,
     { name, uid },
-    { gather: gatherResults, run: round },
+    { accumulate: accumulateResults, run: round },
   );
   return (
     <>

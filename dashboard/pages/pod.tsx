@@ -15,7 +15,7 @@ import { EventsCard } from '../components/events.tsx';
 import { HealthBadge, toneOfHealth } from '../components/health.tsx';
 import { Age, Bar, chipsOf, NodeLink, Notice, nowMs, Status } from '../components/indicators.tsx';
 import { Card, Facts, Page } from '../components/layout.tsx';
-import { gatherText, Output } from '../components/output.tsx';
+import { accumulateText, Output } from '../components/output.tsx';
 import { Await, asSentence } from '../components/states.tsx';
 import { Table } from '../components/table.tsx';
 import { countOf } from '../format.ts';
@@ -81,7 +81,7 @@ function Logs({ pod }: { pod: Pod }) {
   const previous = run === 'Previous' && restartCount > 0;
   const request = { namespace, name, container, previous, follow: !previous, tailLines: TAIL_LINES };
   const output = useStream(PodService.method.logs, request, {
-    gather: () => gatherText(({ data }) => data),
+    accumulate: () => accumulateText(({ data }) => data),
     isRetried: false,
     run: [uid, restartCount, state?.running?.startedAt, attempt],
   });
@@ -140,7 +140,7 @@ function Badge({ pod }: { pod: Pod }) {
   return <HealthBadge of={podHealth(pod, nowMs.use())} />;
 }
 
-function Trouble({ pod }: { pod: Pod }) {
+function HealthReason({ pod }: { pod: Pod }) {
   const health = podHealth(pod, nowMs.use());
   return health.why ? <Notice tone={toneOfHealth(health)}>{asSentence(health.why)}</Notice> : null;
 }
@@ -152,7 +152,7 @@ function Details({ pod }: { pod: Pod }) {
   return (
     <>
       {!node && <Why pod={pod} />}
-      {node && <Trouble pod={pod} />}
+      {node && <HealthReason pod={pod} />}
       <Facts
         of={{
           Node: node && <NodeLink name={node} />,

@@ -2,7 +2,7 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { Choice, NamespaceMenu } from '../components/controls.tsx';
 import { ListPage } from '../components/list-page.tsx';
-import { podColumns, troubledFirst } from '../components/pods.tsx';
+import { podColumns, unhealthyFirst } from '../components/pods.tsx';
 import { Empty } from '../components/states.tsx';
 import { chosenNamespace } from '../location.ts';
 import { sharedValue } from '../shared-value.ts';
@@ -22,6 +22,6 @@ export function PodsPage() {
   );
   const empty = <Empty title={shown === 'All' ? 'No pods yet' : 'Every pod has a node'} />;
   return (
-    <ListPage title="Pods" objects={pods} columns={podColumns} order={troubledFirst} tools={tools} empty={empty} />
+    <ListPage title="Pods" objects={pods} columns={podColumns} order={unhealthyFirst} tools={tools} empty={empty} />
   );
 }

@@ -10,8 +10,8 @@ import { damaged } from '../../libs/transport/backup/file.ts';
 import { type ClusterKeys, parseKeys } from '../../libs/transport/trust/keys.ts';
 import { type BlobStore, digestIn, isContentKey, withSpooled } from '../../services/api/platform/blobs/blob-store.ts';
 import { openBlobs } from '../../services/api/platform/blobs/open.ts';
-import { openBackend } from '../../services/storage/backends/backend.ts';
-import { beginRestore, type Restoring } from '../../services/storage/backup/restore.ts';
+import { openBackend } from '../../services/storage/backends/open.ts';
+import { beginRestore, type RestoreWriter } from '../../services/storage/backup/restore.ts';
 import type { StoreSettings } from '../../services/storage/settings.ts';
 import { withoutRepeats } from './no-repeats.ts';
 import { type BackupSummary, recordsIn, verifyBackup } from './verify.ts';
@@ -42,7 +42,7 @@ async function foreignFiles(home: string, keysFile: string, keys: ClusterKeys, c
 
 async function copyRecords(
   records: AsyncIterable<BackupRecord['kind']>,
-  store: Restoring,
+  store: RestoreWriter,
   slugs: BlobStore,
   home: string,
 ) {

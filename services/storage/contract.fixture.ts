@@ -11,7 +11,7 @@ import { epochOf } from '../../libs/transport/store/restores.ts';
 import { connectStore, type Store } from '../../libs/transport/store/store.ts';
 import { closing, createTestContext, following } from '../../test/support/services.ts';
 import type { Backend } from './backends/backend.ts';
-import { openBackend } from './backends/backend.ts';
+import { openBackend } from './backends/open.ts';
 import { beginRestore } from './backup/restore.ts';
 import { createEnvelopes } from './contents/envelopes.ts';
 import { FORMAT_VERSION, openHead } from './leases/head.ts';

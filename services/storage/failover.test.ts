@@ -13,7 +13,7 @@ import { connectStore } from '../../libs/transport/store/store.ts';
 import { lacks, type Server, startServer } from '../../test/support/servers.ts';
 import { closing, createTestContext, startTestServices, testLog } from '../../test/support/services.ts';
 import { startRelay } from '../../test/support/tls.ts';
-import { openBackend } from './backends/backend.ts';
+import { openBackend } from './backends/open.ts';
 import { KEY_CHECK } from './contract.fixture.ts';
 import { openHead } from './leases/head.ts';
 

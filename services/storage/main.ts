@@ -3,9 +3,8 @@ import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { StorageService } from '../../gen/berth/internal/v1/storage_pb.ts';
 import { DiagnosisService } from '../../gen/berth/v1/diagnosis_service_pb.ts';
 import { LeaseService } from '../../gen/berth/v1/lease_service_pb.ts';
-import { chunksOf } from '../../libs/basics/async/chunks.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
-import { entryBytes, FEED_BEAT_MS } from '../../libs/transport/feed/feed-source.ts';
+import { FEED_BEAT_MS } from '../../libs/transport/feed/feed-source.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import { announceLeader } from '../../libs/transport/rpc/leader-channel.ts';
 import { createRpcServer } from '../../libs/transport/rpc/server.ts';
@@ -15,19 +14,18 @@ import {
   type ServiceContext,
   servicesOnly,
 } from '../../libs/transport/service/service.ts';
-import { openBackend } from './backends/backend.ts';
 import { diagnoseStore, meterBackend, reportStore } from './backends/metered.ts';
+import { openBackend } from './backends/open.ts';
+import { exportEntries } from './backup/export.ts';
 import { type Commit, createGroupCommit } from './commit/group-commit.ts';
 import { createWriteAhead } from './commit/write-ahead.ts';
 import { type Collections, loadCollections } from './contents/collections.ts';
-import { type Contents, createEnvelopes } from './contents/envelopes.ts';
+import { createEnvelopes, type StoredValue } from './contents/envelopes.ts';
 import { openHead } from './leases/head.ts';
 import { createLeases } from './leases/leases.ts';
 import type { StoreSettings } from './settings.ts';
 
-const EXPORT_CHUNK_BYTES = 1024 * 1024;
-
-interface Active {
+interface LeaderState {
   readonly term: bigint;
   readonly collections: Collections;
   readonly commit: Commit;
@@ -43,8 +41,8 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
     throw error;
   });
 
-  const leader = createTermSlot<Active>('storage');
-  function active(): Active {
+  const leader = createTermSlot<LeaderState>('storage');
+  function active(): LeaderState {
     if (head.isSurelyLeading(leader.get().term)) return leader.get();
     throw new BerthError('Unavailable', `storage has lost touch with ${backend.location}`);
   }
@@ -68,18 +66,7 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
   });
   server.add(ExportService, authenticate, {
     async *export() {
-      const copy = active().collections.copy();
-      // The head's revision may be ahead of the collections, by a commit that nobody has been told of.
-      let revision = 0n;
-      for (const collection of copy.keys()) {
-        const reached = active().collections.feed(collection).revision();
-        if (reached > revision) revision = reached;
-      }
-      for (const [collection, all] of copy) {
-        for (const chunk of chunksOf(all, EXPORT_CHUNK_BYTES, entryBytes)) {
-          yield { revision, entries: chunk.map((entry) => ({ ...entry, collection })) };
-        }
-      }
+      yield* exportEntries(active().collections);
     },
   });
   server.add(LeaseService, authenticate, {
@@ -89,7 +76,7 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
   server.add(DiagnosisService, authenticate, { diagnose: () => ({ findings: diagnoseStore(backend) }) });
   const address = await server.listen(context.host, 0);
 
-  async function* load(): AsyncIterable<[string, Contents]> {
+  async function* load(): AsyncIterable<[string, StoredValue]> {
     for await (const [path, bytes] of backend.load()) yield [path, envelopes.unpack(path, bytes)];
   }
 

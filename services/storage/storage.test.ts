@@ -8,7 +8,7 @@ import { put } from '../../libs/transport/store/operations.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { lacks, type Server, startServer } from '../../test/support/servers.ts';
 import { closing, createTestContext } from '../../test/support/services.ts';
-import { openBackend } from './backends/backend.ts';
+import { openBackend } from './backends/open.ts';
 import { createEnvelopes } from './contents/envelopes.ts';
 import { KEY_CHECK, read, running, set, setUp, testContract, testSharing, watch } from './contract.fixture.ts';
 import { openHead } from './leases/head.ts';

@@ -1,8 +1,8 @@
 import { readFile, stat, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { findCluster } from '../../libs/client/berth/client.ts';
 import { saveContext, useContext } from '../../libs/client/berth/contexts.ts';
+import { findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';
 import { serverSaying, startCheckout } from '../support/apps.ts';
 import { environmentFor, runBerth, useCluster } from '../support/cluster.ts';

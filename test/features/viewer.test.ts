@@ -2,7 +2,7 @@ import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { AppService } from '../../gen/berth/v1/app_service_pb.ts';
-import { findCluster } from '../../libs/client/berth/client.ts';
+import { findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { allKinds, kinds } from '../../libs/model/resources/kinds.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { fingerprintOf } from '../../libs/transport/trust/pinning.ts';

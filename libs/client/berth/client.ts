@@ -4,13 +4,12 @@ import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
 import type { Problem, Resource } from '../../../gen/berth/v1/resource_pb.ts';
 import { type ApplyResult, type DeleteResponse, ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
-import { ConnectionError } from '../../basics/errors/connection-error.ts';
-import { isLoopback, parseEndpoints } from '../../basics/net/address.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../../model/resources/kinds.ts';
 import { metaOf } from '../../model/resources/metadata.ts';
 import type { Fence } from '../../transport/manager/term.ts';
 import { createChannel } from '../../transport/rpc/channel.ts';
 import { type Channel, type Client, createClient } from '../../transport/rpc/client.ts';
+import { explainFailures } from './connection-errors.ts';
 import type { ClusterAccess } from './contexts.ts';
 import { type ClusterChoice, findCluster } from './find-cluster.ts';
 import {
@@ -22,8 +21,6 @@ import {
   watch,
 } from './list-watch.ts';
 import { authorityFor } from './proof.ts';
-
-export { findCluster };
 
 const APPLY_TIMEOUT_MS = 120_000;
 
@@ -103,43 +100,6 @@ export interface BerthClient {
   close(): void;
 }
 
-/** The message for a user, who knows the server as Berth and should not have to read grpc-js's words. */
-function inPlainWords({ fault, reason = 'no connection', message }: ConnectionError, address: string): string {
-  const unknown = 'a change that was asked for may or may not have been made';
-  switch (fault) {
-    case 'dns':
-      return `cannot reach Berth at ${address}: no such host is known`;
-    case 'connect': {
-      const isHere = parseEndpoints(address).every(({ host }) => isLoopback(host));
-      return `cannot reach Berth at ${address}${isHere ? '; is "berth up" running?' : `: ${reason}`}`;
-    }
-    case 'timeout':
-      return `Berth at ${address} did not answer in time; ${unknown}`;
-    case 'dropped':
-      return `the connection to Berth at ${address} broke; ${unknown}`;
-    default:
-      return message;
-  }
-}
-
-function explained(channel: Channel, address: string): Channel {
-  const explain = (cause: unknown): never => {
-    if (!(cause instanceof ConnectionError)) throw cause;
-    throw new ConnectionError(cause.code, inPlainWords(cause, address), { cause, fault: cause.fault });
-  };
-  return {
-    unary: (...call) => channel.unary(...call).catch(explain),
-    async *stream(...call) {
-      try {
-        yield* channel.stream(...call);
-      } catch (error) {
-        explain(error);
-      }
-    },
-    close: channel.close,
-  };
-}
-
 const subjectOf = (object: AnyObject): string => `${kindOf(object).name} ${metaOf(object).name}`;
 
 function throwIfRefused(problems: readonly Problem[], subjects: readonly string[]): void {
@@ -163,7 +123,7 @@ export async function connect(options: ConnectOptions = {}): Promise<BerthClient
 }
 
 export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOptions, 'cluster'> = {}): BerthClient {
-  const channel = explained(createChannel({ ...access, ca: authorityFor(access) }), access.address);
+  const channel = explainFailures(createChannel({ ...access, ca: authorityFor(access) }), access.address);
   const resources = createClient(ResourceService, channel);
   const pods = createClient(PodService, channel);
   let isClosed = false;

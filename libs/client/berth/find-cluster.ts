@@ -55,7 +55,7 @@ function withVariables({ address, token, ca }: ClusterChoice): ClusterChoice {
   return { address: address || BERTH_ADDRESS, token: token || BERTH_TOKEN, ca: ca || BERTH_CA };
 }
 
-/** Whoever runs another cluster could otherwise take the token that was sent there, and administer this one. */
+/** Keeps this home's admin token from being sent to another cluster, whose operator could then administer this one. */
 async function checkIsOwnCluster(home: string, { address, ca }: Omit<ClusterAccess, 'token'>): Promise<void> {
   const file = homeFiles.authority(home);
   if (!(await readIfPresent(file)) || (await resolveAuthority(file, address)) === ca) return;
@@ -79,7 +79,7 @@ async function complete(home: string, given: ClusterChoice): Promise<ClusterAcce
     return { address: overTls(address), token, ca };
   }
   const isOnLoopback = !parseEndpoints(address).some(({ secure }) => secure);
-  // It may be another cluster, as through a tunnel.
+  // The address may be a tunnel to another cluster, so this home's CA is not assumed.
   if (isOnLoopback && given.address && given.token) return { address, token };
   const file = homeFiles.authority(home);
   if (await readIfPresent(file)) return { address, token, ca: await resolveAuthority(file, address) };

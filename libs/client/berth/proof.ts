@@ -6,14 +6,14 @@ import { type AuthoritySource, createChannel } from '../../transport/rpc/channel
 import { createClient } from '../../transport/rpc/client.ts';
 import type { ClusterAccess } from './contexts.ts';
 
-/** The CA of the server on loopback, once that has shown that it knows the token. The token itself is not sent. */
+/** Returns the CA of a server on loopback, once the server has proved that it knows the token. The token is not sent. */
 export async function proveAuthority({ address, token }: ClusterAccess): Promise<string> {
   const [{ peekAuthority }, { hashOf, proofOf, TOKEN }] = await Promise.all([
     import('../../transport/trust/pinning.ts'),
     import('../../transport/trust/token.ts'),
   ]);
   const ca = await peekAuthority(address).catch((cause) => {
-    // Berth may have the port again later.
+    // Another program has the port. Berth may get it back, so the failure is one to retry.
     throw hasCode(cause, 'FailedPrecondition')
       ? new ConnectionError('Unavailable', cause.message, { cause, fault: 'tls' })
       : cause;
@@ -33,7 +33,7 @@ export async function proveAuthority({ address, token }: ClusterAccess): Promise
   throw new BerthError('Unauthenticated', `the token is wrong, or has been revoked, or ${address} is not its cluster`);
 }
 
-/** What a channel checks the server by: the CA that is known, or else the one that the server proves at first use. */
+/** The CA to verify the server with: the configured one, or else the one that the server proves at first use. */
 export function authorityFor(access: ClusterAccess): AuthoritySource {
   if (access.ca !== undefined) return access.ca;
   let proved: Promise<string> | undefined;

@@ -1,7 +1,7 @@
 import type { Probe } from '../../../gen/berth/v1/container_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import { NODE_LOST } from '../pods/pod-marks.ts';
-import { isPodReady, isUnreachable, podStatusWord, ROUTINE_WAITS, whyPodWaits } from '../pods/pod-state.ts';
+import { displayPodStatus, isPodReady, isUnreachable, ROUTINE_WAITS, whyPodWaits } from '../pods/pod-state.ts';
 import { findCondition, metaOf } from '../resources/metadata.ts';
 import { degraded, failed, type Health, healthy, unknown } from './health.ts';
 
@@ -33,7 +33,7 @@ function whileStopping(pod: Pod, word: string, nowMs: number): Health {
 
 export function podHealth(pod: Pod, nowMs: number): Health {
   const { spec, status } = pod;
-  const word = podStatusWord(pod);
+  const word = displayPodStatus(pod);
   if (status?.phase === 'Succeeded') return healthy(word);
   const why = whyPodWaits(pod) ?? '';
   if (status?.phase === 'Failed') return failed(why || 'it has ended', word);

@@ -1,3 +1,4 @@
+// The CPU and memory that a volume holds on its node while its pod is stopped. The API calls this `keptRoom`.
 import { create } from '@bufbuild/protobuf';
 import { type KeptRoom, KeptRoomSchema, type PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
 import { controllerOf, metaOf } from '../resources/metadata.ts';
@@ -7,14 +8,14 @@ import { demandOf } from './demand.ts';
 import type { PodRecord } from './pod-record.ts';
 
 /** "false" on a claim gives the CPU and memory of its stopped pod to others. */
-export const KEEP_ROOM_ANNOTATION = 'berth/keep-room';
+const KEEP_ROOM_ANNOTATION = 'berth/keep-room';
 
-export function keepsRoom(claim: PersistentVolumeClaim): boolean {
+export function holdsCapacityForPod(claim: PersistentVolumeClaim): boolean {
   return metaOf(claim).annotations[KEEP_ROOM_ANNOTATION] !== 'false' && !isEphemeral(claim);
 }
 
-/** What a pod's volumes keep for it. Undefined for a pod that runs to an end, and so is not coming back. */
-export function roomKeptFor({ metadata, spec }: PodRecord): KeptRoom | undefined {
+/** Undefined for a pod that runs to completion, since it is not coming back. */
+export function capacityHeldFor({ metadata, spec }: PodRecord): KeptRoom | undefined {
   if (spec.restartPolicy !== 'Always') return undefined;
   const requests = Array.from(demandOf(spec).amounts, ([resource, amount]) => [
     resource,

@@ -1,9 +1,10 @@
+// The reasons and annotations that controllers put on pods, and the questions that they answer.
 import type { StoredPod } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { findCondition, own } from '../resources/metadata.ts';
 import { usesDisks } from '../volumes/claims.ts';
 import { isFinal, isTerminating, type PodRecord } from './pod-record.ts';
 
-/** The reason on the Ready condition of a pod that was ready until its node went silent, or else in its status. */
+/** The pod's node has gone silent. It is the Ready condition's reason if the pod was ready, and otherwise the status's. */
 export const NODE_UNREACHABLE = 'NodeUnreachable';
 /** The reason in the status of a pod whose node has been silent for long enough to replace it. */
 export const NODE_LOST = 'NodeLost';

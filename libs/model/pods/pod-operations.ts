@@ -33,12 +33,12 @@ export function checkPod(pod: PodRecord): Operation {
   return check({ collection: PODS, key: pod.key, ifRevision: pod.entry.revision });
 }
 
-/** That the pod is bound, or unbound, as it was when read. */
+/** Checks that the pod is still bound, or still unbound, as it was when read. */
 export function checkBinding(pod: PodRecord): Operation {
   return check({ collection: PODS, key: bindingKey(pod.key), ifRevision: pod.bindingRevision });
 }
 
-/** That the pod's resourceVersion is still the one that was read. The transaction may also write these records. */
+/** Checks that the pod's resourceVersion is still the one that was read. The transaction may also write these records. */
 export function checkPodVersion(pod: PodRecord): Transaction {
   const status = check({ collection: PODS, key: statusKey(pod.key), ifRevision: pod.statusRevision });
   return [checkPod(pod), checkBinding(pod), status];
@@ -50,7 +50,7 @@ export function putBinding(pod: ObjectMeta, node: string, time: string): Operati
   return put({ collection: PODS, key: bindingKey(keyOf(pod)), ifRevision: 0n }, binding);
 }
 
-/** Goes with checkPod, so that a status cannot outlive its pod. */
+/** Commit it with `checkPod`, so that a status cannot outlive its pod. */
 export function putStatus(pod: PodRecord, status: PodStatus): Operation {
   const target = { collection: PODS, key: statusKey(pod.key), ifRevision: pod.statusRevision };
   return put(target, toBinary(PodStatusSchema, status));

@@ -26,7 +26,7 @@ export function parseRecordKey(key: string): [part: RecordPart, owner: string] {
   return [key.endsWith('#binding') ? 'binding' : 'status', key.slice(0, mark)];
 }
 
-/** Marks a pod that stands for a static pod, whatever its value. */
+/** Marks the stored mirror of a static pod. Its value does not matter. */
 export const MIRROR_ANNOTATION = 'kubernetes.io/config.mirror';
 
 export interface TemplateRecord {
@@ -72,7 +72,7 @@ export function waitsForNode(pod: PodRecord): boolean {
   return pod.node === '' && !isFinal(pod.status) && !isTerminating(pod);
 }
 
-/** Whether the pod takes up room on a node. One that is being stopped still does. */
+/** Whether the pod uses capacity on a node. A pod that is being stopped still does. */
 export function holdsCapacity(pod: PodRecord): boolean {
   return pod.node !== '' && !isFinal(pod.status);
 }
@@ -87,16 +87,11 @@ export function isMirror(pod: PodRecord): boolean {
 }
 
 /** A pod's resourceVersion: the last revision that wrote its own record, its binding or its status. */
-export function podRevision({ entry, bindingRevision, statusRevision }: PodRecord): bigint {
+function podRevision({ entry, bindingRevision, statusRevision }: PodRecord): bigint {
   let latest = entry.revision;
   if (bindingRevision > latest) latest = bindingRevision;
   if (statusRevision > latest) latest = statusRevision;
   return latest;
-}
-
-/** The precondition of an update: nothing about the pod has changed. Commit the write with `checkPodVersion`. */
-export function isAtVersion(pod: PodRecord, resourceVersion: string): boolean {
-  return resourceVersion === String(podRevision(pod));
 }
 
 /** The precondition of an apply: the pod's own record has not changed, though its binding or its status may have. */

@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { PodSchema } from '../../../gen/berth/v1/pod_pb.ts';
-import { podStatusWord, readyCount } from './pod-state.ts';
+import { displayPodStatus, readyCount } from './pod-state.ts';
 
 test.each([
   [{ status: 'True' }, '', '1/1 Running'],
@@ -17,5 +17,5 @@ test.each([
       containerStatuses: [{ name: 'main', ready: true, state: { running: {} } }],
     },
   });
-  expect(`${readyCount(pod)} ${podStatusWord(pod)}`).toBe(shown);
+  expect(`${readyCount(pod)} ${displayPodStatus(pod)}`).toBe(shown);
 });

@@ -3,10 +3,10 @@ import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import { findCondition, metaOf } from '../resources/metadata.ts';
 import { NODE_UNREACHABLE } from './pod-marks.ts';
 
-/** Waits that are part of every start. */
+/** The reasons for a container's wait that are part of every start. */
 export const ROUTINE_WAITS: ReadonlySet<string> = new Set(['', 'ContainerCreating', 'PodInitializing', 'Pulling']);
 
-function troubleOf({ state }: ContainerStatus): string | undefined {
+function reasonOf({ state }: ContainerStatus): string | undefined {
   if (state?.terminated === undefined) return state?.waiting?.reason || undefined;
   return state.terminated.reason || (state.terminated.exitCode === 0 ? 'Completed' : 'Error');
 }
@@ -21,7 +21,7 @@ export function isPodReady({ status }: Pod): boolean {
   return findCondition(status?.conditions, 'Ready')?.status === 'True';
 }
 
-/** What its containers last said is then no longer known to be true. */
+/** Whether the pod's node has gone silent. Its containers' last reported states may then be out of date. */
 export function isUnreachable({ status }: Pod): boolean {
   return [status?.reason, findCondition(status?.conditions, 'Ready')?.reason].includes(NODE_UNREACHABLE);
 }
@@ -35,24 +35,24 @@ export function readyCount(pod: Pod): string {
   return `${ready}/${(pod.spec?.containers.length ?? 0) + sidecars.size}`;
 }
 
-/** The one word that says most about a pod, as in kubectl's STATUS column. */
-export function podStatusWord(pod: Pod): string {
+/** What kubectl's STATUS column would show. */
+export function displayPodStatus(pod: Pod): string {
   const { phase = '', reason = '', containerStatuses = [], initContainerStatuses = [] } = pod.status ?? {};
   if (phase === 'Succeeded') return 'Completed';
   if (phase !== 'Failed' && metaOf(pod).deletionTimestamp !== '') return 'Terminating';
   if (reason !== '') return reason;
   if (isUnreachable(pod)) return NODE_UNREACHABLE;
   const sidecars = sidecarNames(pod);
-  const step = initContainerStatuses.findIndex(({ name, started, state }) =>
+  const index = initContainerStatuses.findIndex(({ name, started, state }) =>
     sidecars.has(name) ? !started && phase === 'Pending' : state?.terminated?.exitCode !== 0,
   );
-  const initializing = initContainerStatuses[step];
+  const initializing = initContainerStatuses[index];
   if (initializing) {
-    const trouble = troubleOf(initializing);
-    return `Init:${trouble && trouble !== 'PodInitializing' ? trouble : `${step}/${initContainerStatuses.length}`}`;
+    const cause = reasonOf(initializing);
+    return `Init:${cause && cause !== 'PodInitializing' ? cause : `${index}/${initContainerStatuses.length}`}`;
   }
-  const trouble = containerStatuses.map(troubleOf).find((word) => word !== undefined && word !== 'Completed');
-  return trouble ?? (pod.spec?.schedulingGates.length ? 'SchedulingGated' : phase || 'Pending');
+  const cause = containerStatuses.map(reasonOf).find((each) => each !== undefined && each !== 'Completed');
+  return cause ?? (pod.spec?.schedulingGates.length ? 'SchedulingGated' : phase || 'Pending');
 }
 
 function explainContainer({ name, state, lastState }: ContainerStatus): string | undefined {

@@ -24,7 +24,7 @@ export interface PodTable {
 }
 
 /** A pod's records that one batch changed. Null is a deletion. */
-type Changed = Partial<Record<'pod' | 'binding' | 'status', FeedEntry | null>>;
+type ChangedRecords = Partial<Record<'pod' | 'binding' | 'status', FeedEntry | null>>;
 
 function createIndex(groupOf: (pod: PodRecord) => string | undefined) {
   const groups = new Map<string, Map<string, PodRecord>>();
@@ -71,7 +71,7 @@ export function createPodTable(): PodTable {
   }
 
   /** Returns `previous` itself when nothing in it changed. */
-  function assemble(key: string, changed: Changed, previous: PodRecord | undefined): PodRecord | undefined {
+  function assemble(key: string, changed: ChangedRecords, previous: PodRecord | undefined): PodRecord | undefined {
     if (changed.pod === null) return undefined;
     const rewritten = changed.pod && changed.pod.revision !== previous?.entry.revision ? changed.pod : undefined;
     let pod = rewritten ? fromPodEntry(key, rewritten, previous) : previous;
@@ -87,17 +87,17 @@ export function createPodTable(): PodTable {
     return pod;
   }
 
-  function applyTemplate(key: string, entry: FeedEntry | null, notices: (() => void)[]): void {
+  function applyTemplate(key: string, entry: FeedEntry | null, notifications: (() => void)[]): void {
     const previous = templates.get(key);
     if (entry?.revision === previous?.entry.revision) return;
     const next = entry ? { key, entry, stored: fromBinary(StoredTemplateSchema, entry.value) } : undefined;
     if (next) templates.set(key, next);
     else templates.delete(key);
-    notices.push(() => templateListeners.notify(key, next, previous));
+    notifications.push(() => templateListeners.notify(key, next, previous));
   }
 
   const apply: FeedSink = (entries, whole) => {
-    const changedPods = new Map<string, Changed>();
+    const changedPods = new Map<string, ChangedRecords>();
     const changedTemplates = new Map<string, FeedEntry | null>();
     if (whole) {
       for (const key of pods.keys()) changedPods.set(key, { pod: null, binding: null, status: null });
@@ -113,8 +113,8 @@ export function createPodTable(): PodTable {
       }
     }
     // Listeners run last, so that they never see half of a transaction.
-    const notices: (() => void)[] = [];
-    for (const [key, entry] of changedTemplates) applyTemplate(key, entry, notices);
+    const notifications: (() => void)[] = [];
+    for (const [key, entry] of changedTemplates) applyTemplate(key, entry, notifications);
     for (const [key, changed] of changedPods) {
       const previous = pods.get(key);
       const next = assemble(key, changed, previous);
@@ -123,9 +123,9 @@ export function createPodTable(): PodTable {
       else pods.delete(key);
       byNode.update(key, next, previous);
       byOwner.update(key, next, previous);
-      notices.push(() => podListeners.notify(key, next, previous));
+      notifications.push(() => podListeners.notify(key, next, previous));
     }
-    for (const notify of notices) notify();
+    for (const notify of notifications) notify();
   };
 
   return {

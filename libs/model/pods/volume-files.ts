@@ -7,14 +7,14 @@ export interface KeyedFiles {
 }
 
 /** At most one is set. */
-export interface FileSource {
+export interface VolumeFileSource {
   readonly configMap?: KeyedFiles;
   readonly secret?: KeyedFiles;
   readonly downwardApi?: { readonly items: readonly DownwardApiFile[] };
 }
 
 export interface VolumeFiles {
-  readonly sources: readonly FileSource[];
+  readonly sources: readonly VolumeFileSource[];
   readonly defaultMode?: number;
 }
 
@@ -26,6 +26,6 @@ export function volumeFilesOf({ configMap, secret, downwardApi, projected }: Vol
   return projected;
 }
 
-export function fileSourcesOf(volumes: readonly Volume[]): FileSource[] {
+export function fileSourcesOf(volumes: readonly Volume[]): VolumeFileSource[] {
   return volumes.flatMap((volume) => volumeFilesOf(volume)?.sources ?? []);
 }

@@ -1,6 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
-import { podStatusWord, whyPodWaits } from '../pods/pod-state.ts';
+import { displayPodStatus, whyPodWaits } from '../pods/pod-state.ts';
 import { kinds } from '../resources/kinds.ts';
 import { progressOf } from './rollout-progress.ts';
 
@@ -54,5 +54,5 @@ test.each([
   [{ phase: 'Succeeded' }, 'Completed', undefined],
 ])('a pod with %j shows as %s', (status, word, why) => {
   const pod = create(kinds.Pod.schema, { status });
-  expect([podStatusWord(pod), whyPodWaits(pod)]).toEqual([word, why]);
+  expect([displayPodStatus(pod), whyPodWaits(pod)]).toEqual([word, why]);
 });

@@ -3,7 +3,7 @@ import type { Operation } from '../../../gen/berth/v1/operation_pb.ts';
 import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
 import type { Job } from '../../../gen/berth/v1/workload_pb.ts';
 import { isFinished, statusOf } from '../../transport/commands/phases.ts';
-import { isPodReady, podStatusWord, whyPodWaits } from '../pods/pod-state.ts';
+import { displayPodStatus, isPodReady, whyPodWaits } from '../pods/pod-state.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
 import { findCondition, metaOf } from '../resources/metadata.ts';
 import { REVERTED_REASON } from './revert.ts';
@@ -83,7 +83,7 @@ function podProgress(pod: Pod): RolloutProgress {
   const phase = pod.status?.phase;
   if (phase === 'Succeeded') return { state: 'done', message: 'complete' };
   if (phase !== 'Failed' && isPodReady(pod)) return { state: 'done', message: 'ready' };
-  return { state: phase === 'Failed' ? 'failed' : 'moving', message: whyPodWaits(pod) || podStatusWord(pod) };
+  return { state: phase === 'Failed' ? 'failed' : 'moving', message: whyPodWaits(pod) || displayPodStatus(pod) };
 }
 
 function operationProgress(operation: Operation): RolloutProgress {

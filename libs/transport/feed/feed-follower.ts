@@ -18,7 +18,7 @@ import { FEED_BEAT_MS, type FeedEntry, type FeedPosition } from './feed-source.t
 const SILENCE_MAX_MS = 3 * FEED_BEAT_MS;
 const SYNC_TIMEOUT_MS = 60_000;
 const RETRY = { firstMs: 10, maxMs: 500 };
-const HELD_BATCHES_MAX = 256;
+const BUFFERED_BATCHES_MAX = 256;
 /** How long a writer waits for the bus to bring its own write back before it asks over gRPC. */
 const ECHO_WAIT_MS = 100;
 
@@ -32,12 +32,12 @@ export interface FeedFollower extends Cache {
   reach(revision: bigint): Promise<void>;
 }
 
-export interface FollowOptions {
+export interface FeedStartOptions {
   /** Starts from the oldest state that the source can still give, and replays the changes since. */
   readonly withHistory?: boolean;
 }
 
-export interface FeedFollowerOptions extends FollowOptions {
+export interface FeedFollowerOptions extends FeedStartOptions {
   readonly bus: Bus;
   readonly subject: string;
   readonly feed: string;
@@ -55,7 +55,7 @@ export function createFeedFollower(options: FeedFollowerOptions): FeedFollower {
   let lastBatchAtMs = 0;
   let stopped = false;
   /** Batches that came while a sync was due or under way. */
-  let held: Batch[] = [];
+  let buffered: Batch[] = [];
   let awaitingSync: Deferred<void>[] = [];
   const awaitingRevision = new Set<{ revision: bigint; done: Deferred<void> }>();
 
@@ -83,7 +83,7 @@ export function createFeedFollower(options: FeedFollowerOptions): FeedFollower {
     // therefore times out, and syncs.
     if (batch.term > position.term || batch.revision >= position.revision) lastBatchAtMs = performance.now();
     if (behind) {
-      if (held.push(batch) > HELD_BATCHES_MAX) held.shift();
+      if (buffered.push(batch) > BUFFERED_BATCHES_MAX) buffered.shift();
     } else if (batch.term > position.term || batch.previous > position.revision) {
       // A batch without entries is no loss: the source may have kept a secret or large change off the bus.
       if (batch.term === position.term && batch.entries.length > 0) metrics.feedGaps.inc();
@@ -108,8 +108,8 @@ export function createFeedFollower(options: FeedFollowerOptions): FeedFollower {
     for (const part of parts) advance(part, part.entries, part.whole);
     lastBatchAtMs = performance.now();
     behind = false;
-    const replay = held;
-    held = [];
+    const replay = buffered;
+    buffered = [];
     for (const batch of replay) receive(batch);
   }
 

@@ -47,7 +47,7 @@ export function check(target: Required<Target>): Operation {
   return operation(Action.UNSPECIFIED, target);
 }
 
-/** For a write made on another leader's behalf, beside the writer's own fence. */
+/** Checks another leader's fence, for a write made on its behalf. The writer's own fence goes with the commit. */
 export function checkFence({ lease, term }: Fence): Operation {
   return check({ collection: LEASES, key: lease, ifRevision: term });
 }

@@ -1,7 +1,7 @@
 import type { Entry } from '../../../gen/berth/internal/v1/feed_pb.ts';
 import type { Store } from './store.ts';
 
-/** A listing to its end, a page at a time. Each page is read when it is asked for, so they are of different moments. */
+/** Lists to the end, a page at a time. Each page is read when it is asked for, so the pages show different revisions. */
 export async function* pagesOf(store: Store, request: Parameters<Store['list']>[0]): AsyncIterable<Entry[]> {
   for (let after: string | undefined = request.after ?? ''; after !== undefined; ) {
     const { entries, more } = await store.list({ ...request, after });

@@ -6,12 +6,12 @@ import type { Cache, Term } from '../manager/term.ts';
 import type { Authenticate } from '../rpc/server.ts';
 import type { Store } from './store.ts';
 
-/** Holds the last restore, and a key for each node that has since said what it has. */
+/** The collection that holds the last restore, and a key for each node that has reported its state since. */
 export const RESTORES = 'restores';
 export const LAST_RESTORE = { collection: RESTORES, key: 'last' } as const;
-/** On what a node had and the backup had not. Its value is the restore's epoch. */
+/** On an object that a node had and the backup lacked. Its value is the restore's epoch. */
 export const AFTER_BACKUP_LABEL = 'berth/after-backup';
-/** As who cancelled an operation that the backup shows unfinished. No subject has a space in its name. */
+/** The `cancelledBy` of an operation that the backup shows unfinished. No user's name has a space, so none is taken for it. */
 export const CANCELLED_BY_RESTORE = 'a restore';
 
 /**
@@ -34,15 +34,15 @@ export async function readRestore(store: Store): Promise<Restore | undefined> {
 
 export const isHeld = (restore: Restore | undefined): boolean => restore?.releaseTime === '';
 
-/** Keeps a service's work back from a restore until its release. A restore ends every term, so none misses one. */
+/** Pauses a service's work from a restore until its release. A restore ends every term, so no leader can miss one. */
 export interface RestoreHold {
   /** Calls `begin` now, or once the restore is released and `caches` show all that was stored meanwhile. */
   afterRelease(term: Term, caches: readonly Cache[], begin: (term: Term) => void): Promise<void>;
-  /** Refuses calls, with the reason, for as long as the work is kept back. */
+  /** Refuses calls, with the reason, while the work is paused. */
   guard<Caller>(authenticate: Authenticate<Caller>): Authenticate<Caller>;
 }
 
-/** As a term's setup does, it lets the caches that `begin` adds catch up before the work that it adds starts. */
+/** Like a term's setup, this starts the work that `begin` adds only once the caches that it adds have caught up. */
 async function beginLate(term: Term, begin: (term: Term) => void): Promise<void> {
   const added: Cache[] = [];
   const caughtUp = createDeferred();

@@ -11,7 +11,7 @@ import { chunksOf } from '../../basics/async/chunks.ts';
 import { BerthError } from '../../basics/errors/berth-error.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import { subjects } from '../bus/subjects.ts';
-import { createFeedFollower, type FeedFollower, type FeedSink, type FollowOptions } from '../feed/feed-follower.ts';
+import { createFeedFollower, type FeedFollower, type FeedSink, type FeedStartOptions } from '../feed/feed-follower.ts';
 import { createInformer, type Informer } from '../feed/informer.ts';
 import type { LeaseClient } from '../manager/election.ts';
 import type { Fence } from '../manager/term.ts';
@@ -37,7 +37,7 @@ export interface Store {
   commit(transactions: readonly Transaction[], fence?: Fence): Promise<TransactionResult[]>;
   /** Commits one transaction and returns its revision. A conflict fails as Aborted. */
   write(transaction: Transaction, fence?: Fence): Promise<bigint>;
-  follow(collection: string, sink: FeedSink, options?: FollowOptions): FeedFollower;
+  follow(collection: string, sink: FeedSink, options?: FeedStartOptions): FeedFollower;
   /** Any kind but Pod, for which there is createPodCache. Hand it to a manager, which runs it. */
   informer<Of extends StoredKind>(kind: Of): Informer<StoredObject<Of>>;
   close(): void;

@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
 import { ProofService } from '../../../gen/berth/internal/v1/proof_pb.ts';
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
-import { connect, findCluster } from '../../../libs/client/berth/client.ts';
+import { connect } from '../../../libs/client/berth/client.ts';
+import { findCluster } from '../../../libs/client/berth/find-cluster.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';

@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { type Pod, PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { checkPodVersion, putBinding, putStatus } from '../../../libs/model/pods/pod-operations.ts';
-import { isAtVersion, PODS, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
+import { PODS, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -25,8 +25,6 @@ test("a pod's resourceVersion changes with its binding and its status", async ()
   await store.write(checkPodVersion(before));
   const running = await report('Running');
   expect(metaOf(await get()).resourceVersion).toBe(`${running}`);
-  const after = await record();
-  expect([isAtVersion(after, `${bound}`), isAtVersion(after, `${running}`)]).toEqual([false, true]);
   await expect(store.write(checkPodVersion(before))).rejects.toMatchObject({ code: 'Aborted' });
 });
 

@@ -1,5 +1,5 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../../libs/basics/files/private-files.ts';
 import type { KeyPair } from '../../../libs/transport/trust/authority.ts';
 import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
@@ -13,8 +13,8 @@ export interface TlsIdentity extends KeyPair {
   readonly authority: string;
 }
 
-/** Where a store's servers are, and how to be let in. */
-export interface Access {
+/** Where a store's servers are, and how to authenticate to them. */
+export interface BackendAccess {
   readonly kind: 'etcd' | 'zk';
   readonly url: string;
   readonly hosts: readonly string[];
@@ -26,17 +26,13 @@ export interface Access {
   readonly identity?: () => Promise<TlsIdentity>;
 }
 
-function refuse(message: string): never {
-  throw new BerthError('InvalidArgument', message);
-}
-
 async function readPem(flag: string, path: string, parse: (pem: string) => unknown): Promise<string> {
-  const bytes = (await readIfPresent(path)) ?? refuse(`${flag}: there is no file ${path}`);
+  const bytes = (await readIfPresent(path)) ?? invalid(`${flag}: there is no file ${path}`);
   const pem = `${bytes.toString().trim()}\n`;
   try {
     parse(pem);
   } catch {
-    refuse(`${flag}: ${path} is not in PEM, or needs a passphrase`);
+    invalid(`${flag}: ${path} is not in PEM, or needs a passphrase`);
   }
   return pem;
 }
@@ -48,29 +44,29 @@ async function readPair(certificatePath: string, keyPath: string): Promise<KeyPa
   const certificate = await readCertificate('--store-cert', certificatePath);
   const key = await readPem('--store-key', keyPath, createPrivateKey);
   if (new X509Certificate(certificate).checkPrivateKey(createPrivateKey(key))) return { certificate, key };
-  return refuse(`--store-key: ${keyPath} is not the key of ${certificatePath}`);
+  return invalid(`--store-key: ${keyPath} is not the key of ${certificatePath}`);
 }
 
-/** Goes by the wall clock, as the store will. */
+/** Issues storage a certificate, and another each day. It uses the wall clock, as the store does to check one. */
 function selfIssued({ authority }: ClusterKeys): () => Promise<KeyPair> {
   let issued: { pair: KeyPair; atMs: number } | undefined;
   return async () => {
     if (issued && Math.abs(Date.now() - issued.atMs) < LIFETIME_MS / 30) return issued.pair;
     const { issueCertificate } = await import('../../../libs/transport/trust/authority.ts');
-    const order = { commonName: 'berth-storage', names: ['berth-storage'], lifetimeMs: LIFETIME_MS };
-    issued = { pair: await issueCertificate(authority, order), atMs: Date.now() };
+    const request = { commonName: 'berth-storage', names: ['berth-storage'], lifetimeMs: LIFETIME_MS };
+    issued = { pair: await issueCertificate(authority, request), atMs: Date.now() };
     return issued.pair;
   };
 }
 
-export function accessFor(settings: StoreSettings, keys: ClusterKeys): Access {
+export function accessFor(settings: StoreSettings, keys: ClusterKeys): BackendAccess {
   const { store: url, storeCa, storeCert, storeKey, storeUser, storePassword } = settings;
-  if (url.includes('@')) refuse("give the store's user and password as --store-user and $BERTH_STORE_PASSWORD");
+  if (url.includes('@')) invalid("give the store's user and password as --store-user and $BERTH_STORE_PASSWORD");
   const [, kind, secure, hosts, name = 'berth'] = ADDRESS.exec(url) ?? [];
-  if (!hosts) refuse('a store address looks like etcd://host:2379[,host:2379][/name], or etcds://, zk:// or zks://');
-  if (!storeCert !== !storeKey) refuse('--store-cert and --store-key go together');
-  if (!storeUser !== !storePassword) refuse('--store-user and --store-password go together');
-  if (!secure && (storeCa || storeCert)) refuse(`${url} has no TLS to use certificates for; write ${kind}s://`);
+  if (!hosts) invalid('a store address looks like etcd://host:2379[,host:2379][/name], or etcds://, zk:// or zks://');
+  if (!storeCert !== !storeKey) invalid('--store-cert and --store-key go together');
+  if (!storeUser !== !storePassword) invalid('--store-user and --store-password go together');
+  if (!secure && (storeCa || storeCert)) invalid(`${url} has no TLS to use certificates for; write ${kind}s://`);
 
   const pair = storeCert && storeKey ? () => readPair(storeCert, storeKey) : selfIssued(keys);
   const identity = async (): Promise<TlsIdentity> => ({
@@ -78,7 +74,7 @@ export function accessFor(settings: StoreSettings, keys: ClusterKeys): Access {
     authority: storeCa ? await readCertificate('--store-ca', storeCa) : keys.authority.certificate,
   });
   return {
-    kind: kind as Access['kind'],
+    kind: kind as BackendAccess['kind'],
     url,
     hosts: hosts.split(','),
     name,

@@ -1,20 +1,20 @@
-import { join } from 'node:path';
-import type { ServiceContext } from '../../../libs/transport/service/service.ts';
-import type { StoreSettings } from '../settings.ts';
-import { accessFor } from './access.ts';
-
 /** A value of undefined deletes the key. */
-export type Writes = ReadonlyMap<string, Uint8Array | undefined>;
+export type BackendWrites = ReadonlyMap<string, Uint8Array | undefined>;
 
-/** Where the store's bytes live. All logic is above this, so a back end needs only an atomic, guarded write. */
+export interface CompactionProblem {
+  readonly message: string;
+  readonly fix: string;
+}
+
+/** Where the store's bytes live. Storage does the rest, so a back end needs only an atomic, conditional write. */
 export interface Backend {
   /** For messages: "the store at …". */
   readonly location: string;
   /** The most keys one commit may write. */
   readonly maxWrites: number;
-  /** What a commit's values should stay within. Only a single transaction makes one larger. */
+  /** The most bytes that a group of transactions may write. A transaction that is alone may write more. */
   readonly maxBytes: number;
-  /** No other process can have it open, so there are no standbys to keep informed. */
+  /** True if no other process can open it. There are then no standbys, and the head needs no renewal. */
   readonly exclusive: boolean;
   readHead(): Promise<Uint8Array | undefined>;
   /** Every key but the head. */
@@ -24,21 +24,10 @@ export interface Backend {
    * they are on disk. Resolves to false if the head has moved. A full store throws ResourceExhausted, which means that
    * the head still holds `expected` and nothing landed. After any other throw, the writes may or may not have.
    */
-  commit(expected: Uint8Array | undefined, head: Uint8Array, writes: Writes): Promise<boolean>;
-  /** Whether every write is being refused for lack of room, so that a leader cannot show that it lives. */
+  commit(expected: Uint8Array | undefined, head: Uint8Array, writes: BackendWrites): Promise<boolean>;
+  /** Whether every write is being refused for lack of space. A live leader then cannot renew the head. */
   isFull(): Promise<boolean>;
-  /** Set while its history grows and nothing discards it. */
-  neglect?(): { readonly message: string; readonly fix: string } | undefined;
+  /** Set while the back end's own history grows and nothing compacts it. */
+  compactionProblem?(): CompactionProblem | undefined;
   close(): Promise<void>;
-}
-
-/** Without an address it is LMDB, in the home folder. Only the library that is needed gets loaded. */
-export async function openBackend(
-  settings: StoreSettings,
-  { home, keys, log }: Pick<ServiceContext, 'home' | 'keys' | 'log'>,
-): Promise<Backend> {
-  if (settings.store === '') return (await import('./lmdb.ts')).openLmdb(join(home, 'storage'));
-  const access = accessFor(settings, keys);
-  if (access.kind === 'zk') return (await import('./zookeeper/zookeeper.ts')).openZooKeeper(access);
-  return (await import('./etcd/etcd.ts')).openEtcd(access, settings.storeCompaction, log);
 }

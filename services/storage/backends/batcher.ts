@@ -1,7 +1,7 @@
-import type { Backend, Writes } from './backend.ts';
+import type { Backend, BackendWrites } from './backend.ts';
 
 /** Gathers any number of writes into commits that the back end can take. Call `flush` after the last. */
-export function createBatcher({ maxWrites, maxBytes }: Backend, commit: (writes: Writes) => Promise<void>) {
+export function createBatcher({ maxWrites, maxBytes }: Backend, commit: (writes: BackendWrites) => Promise<void>) {
   let writes = new Map<string, Uint8Array | undefined>();
   let bytes = 0;
 

@@ -8,17 +8,17 @@ import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { LEASES } from '../../../libs/transport/store/operations.ts';
 import { epochOf, LAST_RESTORE, RESTORES, startOfEpoch } from '../../../libs/transport/store/restores.ts';
 import type { ClusterKeys } from '../../../libs/transport/trust/keys.ts';
-import type { Backend, Writes } from '../backends/backend.ts';
+import type { Backend, BackendWrites } from '../backends/backend.ts';
 import { createBatcher } from '../backends/batcher.ts';
 import { backendKey } from '../contents/collections.ts';
 import { createEnvelopes } from '../contents/envelopes.ts';
 import { FORMAT_VERSION, readHead } from '../leases/head.ts';
 
-/** A leader on the default lease beats twice in this time. */
+/** A leader on the default lease renews the head twice in this time. */
 const LEADER_WATCH_MS = 2_500;
 const LEADER_POLL_MS = 100;
 
-export interface RestoreOrder {
+export interface StoreRestoreOptions {
   readonly keys: ClusterKeys;
   readonly backup: { readonly time: string; readonly revision: bigint };
   /** Whether what the store holds may be discarded. */
@@ -28,7 +28,7 @@ export interface RestoreOrder {
 }
 
 /** A store that is being filled. Until `finish`, no Berth will open it. */
-export interface Restoring {
+export interface RestoreWriter {
   add(entry: BackupEntry): Promise<void>;
   finish(): Promise<void>;
 }
@@ -42,9 +42,9 @@ async function refuseIfInUse(backend: Backend, { holder, beat }: Head): Promise<
   }
 }
 
-/** Marks the store as not whole, and empties it. */
-export async function beginRestore(backend: Backend, order: RestoreOrder): Promise<Restoring> {
-  const { keys, backup, replace, minEpoch = 0n } = order;
+/** Marks the store as incomplete, and empties it. */
+export async function beginRestore(backend: Backend, options: StoreRestoreOptions): Promise<RestoreWriter> {
+  const { keys, backup, replace, minEpoch = 0n } = options;
   let { head, bytes } = await readHead(backend);
   await refuseIfInUse(backend, head);
   if (bytes && !head.restoring && !replace) {
@@ -56,7 +56,7 @@ export async function beginRestore(backend: Backend, order: RestoreOrder): Promi
   const epochStart = startOfEpoch([BigInt(Date.now()), minEpoch, ...passed].reduce((a, b) => (a > b ? a : b)));
   const envelopes = createEnvelopes(keys);
 
-  async function commit(writes: Writes, restoring = true): Promise<void> {
+  async function commit(writes: BackendWrites, restoring = true): Promise<void> {
     const position = { term: epochStart, revision: epochStart, beat: head.beat + 1n };
     head = create(HeadSchema, { ...position, formatVersion: FORMAT_VERSION, keyCheck: envelopes.keyCheck, restoring });
     const next = toBinary(HeadSchema, head);

@@ -20,30 +20,31 @@ const KEY_MAX_BYTES = 1024;
 const QUEUE_MAX_BYTES = 256 * 1024 * 1024;
 const NO_BYTES = new Uint8Array();
 
-export interface Outcome {
+export interface CommitResult {
+  /** 0 if a precondition failed. `conflict` then names its key. */
   readonly revision: bigint;
   readonly conflict: string;
 }
 
-/** Resolves, with one outcome for each transaction, once all that passed their preconditions are on disk. */
-export type Commit = (transactions: readonly Transaction[], fence?: Fence) => Promise<Outcome[]>;
+/** Resolves, with one result for each transaction, once all that passed their preconditions are on disk. */
+export type Commit = (transactions: readonly Transaction[], fence?: Fence) => Promise<CommitResult[]>;
 
-interface Sized {
+interface SizedTransaction {
   readonly operations: Transaction;
   readonly writes: number;
   readonly bytes: number;
 }
 
-interface Request {
-  readonly transactions: readonly Sized[];
+interface QueuedCommit {
+  readonly transactions: readonly SizedTransaction[];
   readonly fence: Fence | undefined;
-  readonly outcomes: Outcome[];
-  readonly done: Deferred<Outcome[]>;
+  readonly results: CommitResult[];
+  readonly done: Deferred<CommitResult[]>;
 }
 
 const isCreation = ({ action, ifRevision }: Operation): boolean => action === Action.PUT && ifRevision === 0n;
 
-function checkSize({ writes, bytes }: Omit<Sized, 'operations'>, maxWrites: number, maxBytes: number): void {
+function checkSize({ writes, bytes }: Omit<SizedTransaction, 'operations'>, maxWrites: number, maxBytes: number): void {
   if (writes <= maxWrites && bytes <= maxBytes) return;
   throw new BerthError(
     'ResourceExhausted',
@@ -51,10 +52,10 @@ function checkSize({ writes, bytes }: Omit<Sized, 'operations'>, maxWrites: numb
   );
 }
 
-function measure(operations: Transaction): Sized {
+function measure(operations: Transaction): SizedTransaction {
   const written = new Set<string>();
   let bytes = 0;
-  /** What cannot be written ahead. */
+  /** The part that cannot be written ahead, and so must fit in one write to the back end. */
   const last = { writes: 0, bytes: 0 };
   for (const operation of operations) {
     const { collection, key, action } = operation;
@@ -84,7 +85,7 @@ function createGroup({ collections, envelopes, limits }: GroupCommitOptions, sta
   const revisionOf = (collection: string, key: string): bigint =>
     revisions.get(backendKey(collection, key)) ?? collections.get(collection, key)?.revision ?? 0n;
 
-  function stage({ action, collection, key, value, labels }: Operation, isAhead: boolean): void {
+  function addWrite({ action, collection, key, value, labels }: Operation, isAhead: boolean): void {
     const writes = isAhead ? group.ahead : group.writes;
     const { revision } = group;
     const path = backendKey(collection, key);
@@ -104,9 +105,9 @@ function createGroup({ collections, envelopes, limits }: GroupCommitOptions, sta
     writes: new Map<string, Uint8Array | undefined>(),
     ahead: new Map<string, Uint8Array | undefined>(),
     changes: new Map<string, StoredEntry[]>(),
-    admits: (fence: Fence | undefined): boolean =>
+    isFenceCurrent: (fence: Fence | undefined): boolean =>
       fence === undefined || (fence.term !== 0n && revisionOf(LEASES, fence.lease) === fence.term),
-    add({ operations, writes, bytes }: Sized): Outcome {
+    add({ operations, writes, bytes }: SizedTransaction): CommitResult {
       const failed = operations.find(
         ({ collection, key, ifRevision }) => ifRevision !== undefined && ifRevision !== revisionOf(collection, key),
       );
@@ -116,7 +117,7 @@ function createGroup({ collections, envelopes, limits }: GroupCommitOptions, sta
       group.bytes += bytes;
       const isLarge = writes > limits.maxWrites || bytes > TRANSACTION_MAX_BYTES;
       for (const operation of operations) {
-        if (operation.action !== Action.UNSPECIFIED) stage(operation, isLarge && isCreation(operation));
+        if (operation.action !== Action.UNSPECIFIED) addWrite(operation, isLarge && isCreation(operation));
       }
       return { revision: group.revision, conflict: '' };
     },
@@ -139,19 +140,19 @@ export interface GroupCommitOptions {
 export function createGroupCommit(options: GroupCommitOptions): Commit {
   const { collections, revision, limits, persist } = options;
   let committed = revision;
-  let queue: Request[] = [];
+  let queue: QueuedCommit[] = [];
   let queuedBytes = 0;
   let flushing = false;
 
-  /** Adds as many of the request's remaining transactions as there is room for. */
-  function fill(group: ReturnType<typeof createGroup>, { transactions, outcomes }: Request): void {
-    for (let next = transactions[outcomes.length]; next; next = transactions[outcomes.length]) {
+  /** Adds as many of the request's remaining transactions as fit in the group. */
+  function fill(group: ReturnType<typeof createGroup>, { transactions, results }: QueuedCommit): void {
+    for (let next = transactions[results.length]; next; next = transactions[results.length]) {
       const overflows =
         group.ahead.size > 0 ||
         group.writes.size + next.writes > limits.maxWrites ||
         group.bytes + next.bytes > limits.maxBytes;
       if (overflows && group.bytes > 0) return;
-      outcomes.push(group.add(next));
+      results.push(group.add(next));
     }
   }
 
@@ -159,9 +160,9 @@ export function createGroupCommit(options: GroupCommitOptions): Commit {
     const group = createGroup(options, committed);
     const requests = queue;
     queue = [];
-    const isFinished = (request: Request): boolean => request.outcomes.length === request.transactions.length;
+    const isFinished = (request: QueuedCommit): boolean => request.results.length === request.transactions.length;
     const admitted = requests.filter((request) => {
-      if (group.admits(request.fence)) fill(group, request);
+      if (group.isFenceCurrent(request.fence)) fill(group, request);
       else {
         request.done.reject(new BerthError('FailedPrecondition', `the ${request.fence?.lease} lease has moved on`));
         return false;
@@ -178,7 +179,7 @@ export function createGroupCommit(options: GroupCommitOptions): Commit {
     for (const [collection, changes] of group.changes) collections.append(collection, changes);
     for (const request of admitted) {
       // The rest of a large request goes to the back, so that it cannot hold up small ones.
-      if (isFinished(request)) request.done.resolve(request.outcomes);
+      if (isFinished(request)) request.done.resolve(request.results);
       else queue.push(request);
     }
   }
@@ -196,8 +197,8 @@ export function createGroupCommit(options: GroupCommitOptions): Commit {
     const transactions = batch.map(measure);
     const bytes = transactions.reduce((sum, transaction) => sum + transaction.bytes, 0);
     if (queuedBytes + bytes > QUEUE_MAX_BYTES) throw new BerthError('ResourceExhausted', 'too many writes are waiting');
-    const done = createDeferred<Outcome[]>();
-    queue.push({ transactions, fence, outcomes: [], done });
+    const done = createDeferred<CommitResult[]>();
+    queue.push({ transactions, fence, results: [], done });
     queuedBytes += bytes;
     if (!flushing) void flush();
     return done.promise.finally(() => {

@@ -1,8 +1,8 @@
-import type { Backend, Writes } from '../backends/backend.ts';
+import type { Backend, BackendWrites } from '../backends/backend.ts';
 import { createBatcher } from '../backends/batcher.ts';
-import type { Contents } from '../contents/envelopes.ts';
+import type { StoredValue } from '../contents/envelopes.ts';
 
-type Stored = readonly [path: string, contents: Contents];
+type Stored = readonly [path: string, contents: StoredValue];
 
 /**
  * Commits a transaction that is too large for the back end. Its new keys are written ahead, under the revision that it
@@ -13,19 +13,19 @@ export interface WriteAhead {
   /** Leaves out the keys that a former leader wrote ahead. Read it to its end before the first `persist`. */
   committedOf(stored: AsyncIterable<Stored>): AsyncIterable<Stored>;
   /** One call at a time. `ahead` holds only keys that do not exist. */
-  persist(revision: bigint, writes: Writes, ahead: Writes): Promise<void>;
+  persist(revision: bigint, writes: BackendWrites, ahead: BackendWrites): Promise<void>;
 }
 
 /** `commit` writes the head with that revision. */
 export function createWriteAhead(
   backend: Backend,
   startRevision: bigint,
-  commit: (revision: bigint, writes: Writes) => Promise<void>,
+  commit: (revision: bigint, writes: BackendWrites) => Promise<void>,
 ): WriteAhead {
   let committed = startRevision;
   const uncommitted = new Set<string>();
 
-  async function writeInBatches(writes: Writes): Promise<void> {
+  async function writeInBatches(writes: BackendWrites): Promise<void> {
     const batcher = createBatcher(backend, (batch) => commit(committed, batch));
     for (const [path, value] of writes) await batcher.add(path, value);
     await batcher.flush();

@@ -12,9 +12,9 @@ import {
   type FeedPosition,
   type FeedSource,
 } from '../../../libs/transport/feed/feed-source.ts';
-import type { Contents } from './envelopes.ts';
+import type { StoredValue } from './envelopes.ts';
 
-/** Their values never travel on the bus. */
+/** The collections whose values never travel on the bus. */
 const CONFIDENTIAL = new Set(['secrets', 'credentials', 'operation-results', 'audit']);
 const RESPONSE_MAX_BYTES = 4 * 1024 * 1024;
 const DEFAULT_PAGE_SIZE = 500;
@@ -31,11 +31,9 @@ export interface Collections {
   /** Stops early once the answer is large. */
   getMany(keys: readonly Key[]): Partial<FeedEntry>[];
   list(request: ListRequest): { entries: StoredEntry[]; more: boolean; revision: bigint };
-  /** Takes in changes that are on disk, and publishes them. */
+  /** Applies and publishes changes that are already on disk. */
   append(collection: string, changes: readonly StoredEntry[]): void;
   beat(): void;
-  /** Every entry as of this moment, by collection. */
-  copy(): Map<string, StoredEntry[]>;
 }
 
 export function checkCollectionName(collection: string): void {
@@ -56,7 +54,7 @@ function applyTo(map: SortedMap<StoredEntry>, changes: Iterable<StoredEntry>): S
 }
 
 export async function loadCollections(
-  stored: AsyncIterable<readonly [path: string, contents: Contents]>,
+  stored: AsyncIterable<readonly [path: string, contents: StoredValue]>,
   bus: Bus,
   start: FeedPosition,
 ): Promise<Collections> {
@@ -121,7 +119,6 @@ export async function loadCollections(
       if (inOrder) applyTo(inOrder, changes);
       feed(collection).append(changes);
     },
-    copy: () => new Map([...feeds].map(([collection, { entries }]) => [collection, [...entries.values()]])),
     beat() {
       for (const source of feeds.values()) source.beat();
     },

@@ -5,17 +5,17 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Labels } from '../../../libs/model/resources/selectors.ts';
 import { type ClusterKeys, deriveKey } from '../../../libs/transport/trust/keys.ts';
 
-/** What every placement writes is spared the cost. Any other collection is encrypted, so a new one starts safe. */
+/** Every placement writes these two, so they are spared the cost. All others are encrypted, so a new one starts safe. */
 const IN_THE_CLEAR = /^(pods|events)\//;
 const SEAL_VERSION = 1;
 const SALT_BYTES = 24;
 const SALTS_AT_ONCE = 256;
 const TAG_BYTES = 16;
-/** Each value has a key of its own, so the nonce can be fixed and no number of writes wears the cluster's key out. */
+/** Each value has a key of its own. The nonce can therefore be fixed, and GCM's limit on uses of a key is never met. */
 const NONCE = Buffer.alloc(12);
 const NO_BYTES = new Uint8Array();
 
-export interface Contents {
+export interface StoredValue {
   readonly revision: bigint;
   readonly value: Uint8Array;
   readonly labels: Labels;
@@ -25,11 +25,11 @@ export interface Contents {
 export interface Envelopes {
   /** Tells these keys from any others, and reveals nothing of them. */
   readonly keyCheck: Uint8Array;
-  pack(path: string, contents: Contents): Uint8Array;
-  unpack(path: string, bytes: Uint8Array): Contents;
+  pack(path: string, contents: StoredValue): Uint8Array;
+  unpack(path: string, bytes: Uint8Array): StoredValue;
 }
 
-/** Asking for random bytes costs as much as the encryption, however few they are. */
+/** A call for random bytes costs as much as the encryption, however few it asks for, so salts are drawn in bulk. */
 function createSalts(): () => Buffer {
   let stock = Buffer.alloc(0);
   return () => {

@@ -9,39 +9,39 @@ import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { LeaseClient } from '../../../libs/transport/manager/election.ts';
-import type { Backend, Writes } from '../backends/backend.ts';
+import type { Backend, BackendWrites } from '../backends/backend.ts';
 
 /** Raise it when an older release could misread what this one stores. */
 export const FORMAT_VERSION = 2;
 const FIRST_RELEASED_FORMAT = 2;
 
-/** Leases are renewed only this far into storage's own, which is the time for two beats. */
+/** Storage renews others' leases only in this first part of its own lease. That is time for two renewals of the head. */
 const RENEWING_FRACTION = 0.4;
 
 /**
  * The head key is both storage's own lease and the guard on every write. A replica takes over by moving it, after
  * which no write by the last leader can land, however late it arrives.
  */
-export interface HeadKeeper {
+export interface StoreHead {
   /** For storage's manager. The other services' leases are ordinary keys, kept by the leader. */
   readonly leases: LeaseClient;
   revision(): bigint;
   /** Whether no other replica can have taken over yet, so that reading from memory is safe. */
   isSurelyLeading(term: bigint): boolean;
-  /** Stricter, so that a successor knows how long ago the last of the other services' leases was renewed. */
+  /** Stricter than `isSurelyLeading`, so that a successor knows by when this replica stopped renewing leases. */
   mayRenewLeases(): boolean;
-  /** The latest time at which the leader before this one can have renewed one. */
+  /** The latest time at which the previous leader can have renewed a lease. */
   formerRenewalsEndedAtMs(): number;
   /** After any failure but a full store the term is over, since memory may no longer match the disk. */
-  commit(term: bigint, revision: bigint, writes: Writes): Promise<void>;
+  commit(term: bigint, revision: bigint, writes: BackendWrites): Promise<void>;
 }
 
-interface Observed {
+interface HeadReading {
   readonly head: Head;
   readonly bytes: Uint8Array | undefined;
 }
 
-export async function readHead(backend: Backend): Promise<Observed> {
+export async function readHead(backend: Backend): Promise<HeadReading> {
   const bytes = await backend.readHead();
   const head = bytes ? fromBinary(HeadSchema, bytes) : create(HeadSchema);
   if (head.formatVersion <= FORMAT_VERSION) return { head, bytes };
@@ -52,7 +52,7 @@ export async function readHead(backend: Backend): Promise<Observed> {
   );
 }
 
-async function readUsableHead(backend: Backend, keyCheck: Uint8Array): Promise<Observed> {
+async function readUsableHead(backend: Backend, keyCheck: Uint8Array): Promise<HeadReading> {
   const observed = await readHead(backend);
   if (observed.bytes === undefined) return observed;
   const { formatVersion, restoring, keyCheck: stored } = observed.head;
@@ -68,7 +68,7 @@ async function readUsableHead(backend: Backend, keyCheck: Uint8Array): Promise<O
   );
 }
 
-export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8Array): Promise<HeadKeeper> {
+export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8Array): Promise<StoreHead> {
   let seen = await readUsableHead(backend, keyCheck);
   let seenSinceMs = performance.now();
   let leading = false;
@@ -78,8 +78,8 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
   let triedBeat = 0n;
   const oneAtATime = createLimiter(1);
 
-  async function move(change: Partial<Head>, writes: Writes = new Map()): Promise<boolean> {
-    // No two tries have the same head: a copy of a refused write may land late, and must not pass for the next one.
+  async function move(change: Partial<Head>, writes: BackendWrites = new Map()): Promise<boolean> {
+    // Each attempt writes a different head. A copy of a refused write may land late, and must not be taken for this one.
     triedBeat = (triedBeat > seen.head.beat ? triedBeat : seen.head.beat) + 1n;
     const head = { ...seen.head, ...change, keyCheck, formatVersion: FORMAT_VERSION, beat: triedBeat };
     const bytes = toBinary(HeadSchema, head);
@@ -98,7 +98,7 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
     return leading;
   }
 
-  /** A full store cannot take the beat, but has shown that the head is still ours, so reading goes on. */
+  /** A full store refuses the write. Its refusal still proves that the head is ours, so reads can go on. */
   async function renew(): Promise<boolean> {
     const sentAtMs = performance.now();
     try {
@@ -110,7 +110,7 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
     }
   }
 
-  /** Whether the holder may have renewed since the last look. It does so unseen for as long as the store is full. */
+  /** Whether the holder may have renewed since the last read. While the store is full, a renewal leaves no trace. */
   async function mayHaveRenewed(latest: Head): Promise<boolean> {
     const hasMoved = latest.beat !== seen.head.beat;
     const untilNow = wasFull;

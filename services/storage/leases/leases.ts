@@ -7,19 +7,15 @@ import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { LEASES, put, remove } from '../../../libs/transport/store/operations.ts';
 import type { Commit } from '../commit/group-commit.ts';
 import type { Collections } from '../contents/collections.ts';
-import type { HeadKeeper } from './head.ts';
+import type { StoreHead } from './head.ts';
 
 const NAME_MAX_LENGTH = 300;
 
 /**
  * Only a change of holder is written, and the revision that wrote it is the holder's term. Renewals are timed in
- * memory, so a new storage leader counts every lease from the last moment at which the one before could renew it.
+ * memory, so a new storage leader counts every lease from the last moment at which its predecessor could renew it.
  */
-export function createLeases(
-  collections: Collections,
-  commit: Commit,
-  head: HeadKeeper,
-): Handlers<typeof LeaseService> {
+export function createLeases(collections: Collections, commit: Commit, head: StoreHead): Handlers<typeof LeaseService> {
   const startedAtMs = head.formerRenewalsEndedAtMs();
   const renewedAtMs = new Map<string, number>();
   const changing = new Set<string>();

@@ -3,7 +3,7 @@ import { symlink } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import { protoPath } from 'grpc-health-check';
 import { expect, test } from 'vitest';
-import { findCluster } from '../../../libs/client/berth/client.ts';
+import { findCluster } from '../../../libs/client/berth/find-cluster.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { useCluster } from '../../support/cluster.ts';
 import { BERTH } from '../../support/deployments.ts';

@@ -4,8 +4,8 @@ import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { put, remove } from '../../../libs/transport/store/operations.ts';
 import { createKeys } from '../../../libs/transport/trust/keys.ts';
 import { accessFor } from '../../../services/storage/backends/access.ts';
-import { openBackend } from '../../../services/storage/backends/backend.ts';
-import { placeOf } from '../../../services/storage/backends/zookeeper/nodes.ts';
+import { openBackend } from '../../../services/storage/backends/open.ts';
+import { locationOf } from '../../../services/storage/backends/zookeeper/nodes.ts';
 import { openSession } from '../../../services/storage/backends/zookeeper/session.ts';
 import {
   at,
@@ -73,7 +73,7 @@ describe('storage on one ZooKeeper', () => {
     const store = `${server()}/${name}`;
     const [disk, large] = [await open({ store }), randomBytes(1_200_000)];
     const session = closing(await openSession(accessFor({ store }, await testKeys), member.address));
-    const nodes = async () => (await session.list(`/${name}/data/${placeOf('things/a').slice(0, 2)}`)).length;
+    const nodes = async () => (await session.list(`/${name}/data/${locationOf('things/a').slice(0, 2)}`)).length;
     await disk.commit(undefined, head('1'), one(randomBytes(1_200_000)));
     await disk.commit(head('1'), head('2'), one(large));
     expect(await nodes()).toBe(4);

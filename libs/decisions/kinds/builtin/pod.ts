@@ -5,7 +5,7 @@ import { BerthError } from '../../../basics/errors/berth-error.ts';
 import { podHealth } from '../../../model/health/pod-health.ts';
 import { deletePod, removePod } from '../../../model/pods/pod-operations.ts';
 import { isMirror } from '../../../model/pods/pod-record.ts';
-import { podStatusWord, readyCount, restartsOf } from '../../../model/pods/pod-state.ts';
+import { displayPodStatus, readyCount, restartsOf } from '../../../model/pods/pod-state.ts';
 import { formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
@@ -57,7 +57,7 @@ export const podDefinition = defineKind(kinds.Pod, {
   delete: deleteStoredPod,
   roles: TENANTS_WRITE,
   health: podHealth,
-  columns: { READY: readyCount, STATUS: podStatusWord, RESTARTS: restartsOf },
+  columns: { READY: readyCount, STATUS: displayPodStatus, RESTARTS: restartsOf },
   wideColumns: { IP: ({ status }) => status?.podIp, NODE: ({ spec }) => spec?.nodeName, PORTS: hostPorts },
   columnsShowHealth: true,
 });

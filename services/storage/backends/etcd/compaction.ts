@@ -1,9 +1,9 @@
 import { GRPCOutOfRangeError } from 'etcd3';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import type { StoreSettings } from '../../settings.ts';
-import type { Access } from '../access.ts';
-import type { Backend } from '../backend.ts';
-import { type EtcdConnection, saysDenied } from './connection.ts';
+import type { BackendAccess } from '../access.ts';
+import type { CompactionProblem } from '../backend.ts';
+import { type EtcdConnection, isDeniedError } from './connection.ts';
 
 /** History is discarded after this many commits or bytes. An idle leader commits once a second. */
 const COMPACT_AFTER_COMMITS = 300;
@@ -19,7 +19,7 @@ const FUTURE_REVISION = Number.MAX_SAFE_INTEGER;
 const LEAVE_IT_TO_ETCD = 'start etcd with --auto-compaction-retention=1h and Berth with --store-compaction never';
 
 /** Since 3.5.28 and 3.6.9, only root may compact. */
-export const DENIED = {
+export const COMPACTION_DENIED = {
   message: "etcd does not let Berth's user compact it, so its history would fill it",
   fix: `give that user etcd's root role, or ${LEAVE_IT_TO_ETCD}`,
 };
@@ -29,29 +29,30 @@ const UNCOMPACTED = {
 };
 
 /** Keeps etcd's history, which Berth never reads, from filling it. The work is done in the background. */
-export interface EtcdUpkeep extends Required<Pick<Backend, 'neglect'>> {
-  /** True if Berth is not allowed to compact, and has neither the operator's word nor a sign that another does. */
+export interface EtcdCompactor {
+  problem(): CompactionProblem | undefined;
+  /** True if Berth may not compact, unless the operator has turned compaction off or someone else is seen to do it. */
   wouldFill(): Promise<boolean>;
-  committed(bytes: number): void;
-  /** Starts to make room. Resolves to what an operator should know or do. */
-  foundFull(): Promise<string>;
+  onCommit(bytes: number): void;
+  /** Starts to free space, if Berth may. Resolves to what an operator should know or do. */
+  onFull(): Promise<string>;
 }
 
 /** The revision that a call named has been compacted, or lies in the future. */
 const isOutOfRange = (error: unknown): boolean => error instanceof GRPCOutOfRangeError;
 
-export function createEtcdUpkeep(
+export function createEtcdCompactor(
   { client, ask, dial }: EtcdConnection,
-  { hosts, name }: Access,
+  { hosts, name }: BackendAccess,
   { policy = 'auto', log }: { policy: StoreSettings['storeCompaction']; log: Logger },
-): EtcdUpkeep {
+): EtcdCompactor {
   const headKey = Buffer.from(`/${name}/head`);
   const since = { commits: 0, bytes: 0 };
   let recoveredAtMs = -Infinity;
-  let neglect: ReturnType<EtcdUpkeep['neglect']>;
-  /** A revision that others should have compacted away by now, or soon. */
+  let problem: CompactionProblem | undefined;
+  /** When compaction is left to others: a revision to check on, and since when it has been seen uncompacted. */
   let watched: { revision: string; sinceMs: number } | undefined;
-  const slowly = (): { deadline: number } => ({ deadline: Date.now() + SLOW_CALL_TIMEOUT_MS });
+  const longDeadline = (): { deadline: number } => ({ deadline: Date.now() + SLOW_CALL_TIMEOUT_MS });
   const readRevision = async (): Promise<string> =>
     (await ask(({ kv }) => kv.range({ key: headKey, count_only: true }))).header.revision;
 
@@ -67,7 +68,7 @@ export function createEtcdUpkeep(
       );
       return answers.some(({ count }) => Number(count) > 0);
     } catch (error) {
-      if (saysDenied(error)) return true;
+      if (isDeniedError(error)) return true;
       throw error;
     }
   }
@@ -82,7 +83,7 @@ export function createEtcdUpkeep(
     try {
       await ask(({ kv }) => kv.compact({ revision: FUTURE_REVISION }));
     } catch (error) {
-      if (saysDenied(error)) return false;
+      if (isDeniedError(error)) return false;
       if (!isOutOfRange(error)) throw error;
     }
     return true;
@@ -100,18 +101,18 @@ export function createEtcdUpkeep(
 
   async function compact(): Promise<void> {
     try {
-      await client().kv.compact({ revision: await readRevision(), physical: true }, slowly());
+      await client().kv.compact({ revision: await readRevision(), physical: true }, longDeadline());
     } catch (error) {
       if (!isOutOfRange(error)) throw error;
     }
   }
 
-  /** Compacts, or sees that someone else does. Resolves to what is wrong if neither happens. */
-  async function tend(): Promise<typeof neglect> {
+  /** Compacts, or checks that someone else does. Resolves to what is wrong if neither happens. */
+  async function compactOrCheck(): Promise<typeof problem> {
     if (await isOursToCompact()) {
       return compact().then(
         () => undefined,
-        (error) => (saysDenied(error) ? DENIED : Promise.reject(error)),
+        (error) => (isDeniedError(error) ? COMPACTION_DENIED : Promise.reject(error)),
       );
     }
     if (watched === undefined || (await isCompacted(watched.revision))) {
@@ -120,13 +121,13 @@ export function createEtcdUpkeep(
     return performance.now() - watched.sinceMs > RETENTION_MAX_MS ? UNCOMPACTED : undefined;
   }
 
-  /** If there is still no room, etcd raises its alarm again at the next write. */
+  /** If there is still no space, etcd raises its alarm again at the next write. */
   async function recover(): Promise<void> {
     await compact();
     for (const host of hosts) {
       const member = dial(host);
       await member.maintenance
-        .defragment(slowly())
+        .defragment(longDeadline())
         .catch((err) => log.warn({ err, host }, 'cannot defragment a member of etcd'))
         .finally(() => member.close());
     }
@@ -136,25 +137,25 @@ export function createEtcdUpkeep(
   }
 
   return {
-    neglect: () => neglect,
+    problem: () => problem,
     async wouldFill() {
       if (policy === 'never' || (await isAllowedToCompact())) return false;
       return (await isOursToCompact()) || !(await isCompacted('1'));
     },
-    committed(bytes) {
+    onCommit(bytes) {
       since.commits++;
       since.bytes += bytes;
       if (since.commits < COMPACT_AFTER_COMMITS && since.bytes < COMPACT_AFTER_BYTES) return;
       since.commits = since.bytes = 0;
-      tend().then(
+      compactOrCheck().then(
         (found) => {
-          if (found && found !== neglect) log.warn({ fix: found.fix }, found.message);
-          neglect = found;
+          if (found && found !== problem) log.warn({ fix: found.fix }, found.message);
+          problem = found;
         },
         (err) => log.warn({ err }, 'cannot compact etcd'),
       );
     },
-    async foundFull() {
+    async onFull() {
       const mayRecover = isOursToCompact().then((isOurs) => isOurs && isAllowedToCompact());
       if (!(await mayRecover.catch(() => false))) {
         return 'run "etcdctl compact", "etcdctl defrag" and "etcdctl alarm disarm"';

@@ -5,7 +5,7 @@ import { ConsecutiveBreaker, circuitBreaker, handleWhen, retry } from 'cockatiel
 import { Etcd3, EtcdPermissionDeniedError, isRecoverableError } from 'etcd3';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
-import type { Access, TlsIdentity } from '../access.ts';
+import type { BackendAccess, TlsIdentity } from '../access.ts';
 import { createHedge } from './hedge.ts';
 
 const CALL_TIMEOUT_MS = 5_000;
@@ -13,11 +13,11 @@ const HEAD_START_MS = 400;
 const IDENTITY_CHECK_MS = 10_000;
 
 /** etcd gives a full database and a flood of requests the same status, so only the text tells them apart. */
-export const saysFull = (error: unknown): boolean => messageOf(error).includes('database space exceeded');
-export const saysDenied = (error: unknown): boolean => error instanceof EtcdPermissionDeniedError;
-const isOutage = (error: unknown): boolean => isRecoverableError(error as Error) && !saysFull(error);
+export const isFullError = (error: unknown): boolean => messageOf(error).includes('database space exceeded');
+export const isDeniedError = (error: unknown): boolean => error instanceof EtcdPermissionDeniedError;
+const isOutage = (error: unknown): boolean => isRecoverableError(error as Error) && !isFullError(error);
 
-/** etcd3's own policies take a full etcd for a broken one, and shun a member for longer than a lease. */
+/** etcd3's own policies count a full etcd as an outage, and avoid a failed member for longer than a lease lasts. */
 const outages = handleWhen(isOutage);
 const FAULT_HANDLING = {
   global: retry(outages, { maxAttempts: 3 }),
@@ -25,7 +25,7 @@ const FAULT_HANDLING = {
 };
 
 export interface EtcdConnection {
-  /** Of the member that answered last. Ask for it at each use, since it is replaced when a certificate is. */
+  /** The client of the member that answered last. Do not keep it: a renewed certificate replaces every client. */
   client(): Etcd3;
   /** Takes the first answer of any member. `work` may run on several, so it must be safe to repeat. */
   ask<Answer>(work: (client: Etcd3) => Promise<Answer>, headStartMs?: number): Promise<Answer>;
@@ -39,7 +39,7 @@ export interface EtcdConnection {
  * given a name to send, and the certificate is still checked against the address, for which etcd3 has no option.
  * etcd3 logs a user in without these options, so that call still draws the warning.
  */
-function namingFor(host: string, { authority, key, certificate }: TlsIdentity): object {
+function tlsOptionsFor(host: string, { authority, key, certificate }: TlsIdentity): object {
   const ip = host.replace(/:\d+$/, '').replace(/^\[|\]$/g, '');
   if (!isIP(ip)) return {};
   const checked = credentials.createSsl(Buffer.from(authority), Buffer.from(key), Buffer.from(certificate), {
@@ -52,7 +52,7 @@ function namingFor(host: string, { authority, key, certificate }: TlsIdentity): 
   };
 }
 
-function dial({ login, serverName }: Access, host: string, identity: TlsIdentity | undefined): Etcd3 {
+function dial({ login, serverName }: BackendAccess, host: string, identity: TlsIdentity | undefined): Etcd3 {
   return new Etcd3({
     hosts: host,
     auth: login,
@@ -67,12 +67,16 @@ function dial({ login, serverName }: Access, host: string, identity: TlsIdentity
       'grpc.max_receive_message_length': -1,
       'grpc.max_reconnect_backoff_ms': 1_000,
       'grpc.enable_http_proxy': 0,
-      ...(serverName ? { 'grpc.ssl_target_name_override': serverName } : identity && namingFor(host, identity)),
+      ...(serverName ? { 'grpc.ssl_target_name_override': serverName } : identity && tlsOptionsFor(host, identity)),
     },
   });
 }
 
-export async function connectEtcd(access: Access, log: Logger, checkMs = IDENTITY_CHECK_MS): Promise<EtcdConnection> {
+export async function connectEtcd(
+  access: BackendAccess,
+  log: Logger,
+  checkMs = IDENTITY_CHECK_MS,
+): Promise<EtcdConnection> {
   let identity = await access.identity?.();
   const dialEach = (): Etcd3[] => access.hosts.map((host) => dial(access, host, identity));
   let clients = dialEach();
@@ -84,17 +88,17 @@ export async function connectEtcd(access: Access, log: Logger, checkMs = IDENTIT
     isOutage,
   });
 
-  async function followIdentity(): Promise<void> {
+  async function redialIfRenewed(): Promise<void> {
     const latest = await access.identity?.();
-    // They were kept for a round, so that the calls under way on them could end.
+    // Retired clients stay open until the next check, so that their calls can finish.
     for (const client of retired.splice(0)) client.close();
     if (JSON.stringify(latest) === JSON.stringify(identity)) return;
     identity = latest;
     retired = clients;
     clients = dialEach();
   }
-  const keepTheOld = (err: unknown): void => log.warn({ err }, 'cannot renew the certificate for the store');
-  const timer = identity && setInterval(() => followIdentity().catch(keepTheOld), checkMs).unref();
+  const warn = (err: unknown): void => log.warn({ err }, 'cannot renew the certificate for the store');
+  const timer = identity && setInterval(() => redialIfRenewed().catch(warn), checkMs).unref();
 
   return {
     client: () => clients[hedge.preferred()] as Etcd3,

@@ -11,8 +11,9 @@ import { KEY_CHECK } from '../../contract.fixture.ts';
 import { openHead } from '../../leases/head.ts';
 import type { StoreSettings } from '../../settings.ts';
 import { accessFor } from '../access.ts';
-import { type Backend, openBackend } from '../backend.ts';
+import type { Backend } from '../backend.ts';
 import { diagnoseStore, meterBackend } from '../metered.ts';
+import { openBackend } from '../open.ts';
 import { connectEtcd } from './connection.ts';
 import { behindStrictEtcd } from './strict-etcd.fixture.ts';
 

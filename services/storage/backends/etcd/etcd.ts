@@ -11,10 +11,10 @@ import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-erro
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import { TRANSACTION_MAX_BYTES } from '../../../../libs/transport/store/operations.ts';
 import type { StoreSettings } from '../../settings.ts';
-import type { Access } from '../access.ts';
+import type { BackendAccess } from '../access.ts';
 import type { Backend } from '../backend.ts';
-import { createEtcdUpkeep, DENIED } from './compaction.ts';
-import { connectEtcd, saysFull } from './connection.ts';
+import { COMPACTION_DENIED, createEtcdCompactor } from './compaction.ts';
+import { connectEtcd, isFullError } from './connection.ts';
 import { createPager } from './pages.ts';
 
 /** A healthy member takes a while over a large page, and asking again would only double its work. */
@@ -48,14 +48,14 @@ async function probeMaxOperations(client: Etcd3, key: Buffer): Promise<number> {
 
 /** Keys go under "/name/". */
 export async function openEtcd(
-  access: Access,
+  access: BackendAccess,
   policy: StoreSettings['storeCompaction'],
   log: Logger,
 ): Promise<Backend> {
   const { url, hosts, name } = access;
   const connection = await connectEtcd(access, log);
   const { ask } = connection;
-  const upkeep = createEtcdUpkeep(connection, access, { policy, log });
+  const compactor = createEtcdCompactor(connection, access, { policy, log });
   const headKey = Buffer.from(`/${name}/head`);
   const prefix = `/${name}/data/`;
   const prefixEnd = Buffer.from(`/${name}/data0`);
@@ -63,10 +63,10 @@ export async function openEtcd(
   let maxOperations: number;
   let wouldFill: boolean;
   try {
-    // Shows at once whether Berth is let in.
+    // A read shows at once whether etcd accepts Berth's credentials.
     await ask(({ kv }) => kv.range({ key: headKey }));
     maxOperations = await ask((member) => probeMaxOperations(member, headKey));
-    wouldFill = await upkeep.wouldFill();
+    wouldFill = await compactor.wouldFill();
   } catch (cause) {
     connection.close();
     if (LOGIN_REFUSALS.some((refusal) => cause instanceof refusal)) {
@@ -77,7 +77,7 @@ export async function openEtcd(
   }
   if (wouldFill) {
     connection.close();
-    throw new BerthError('PermissionDenied', `at ${hosts}, ${DENIED.message}; ${DENIED.fix}`);
+    throw new BerthError('PermissionDenied', `at ${hosts}, ${COMPACTION_DENIED.message}; ${COMPACTION_DENIED.fix}`);
   }
 
   const readHead = async (): Promise<Buffer | undefined> =>
@@ -114,15 +114,15 @@ export async function openEtcd(
         const { succeeded, responses } = await ask(({ kv }) => kv.txn({ compare: [compare], success, failure }));
         // The same write may have been sent to another member, and have landed there first.
         const landed = succeeded || (responses[0]?.response_range?.kvs[0]?.value.equals(head) ?? false);
-        if (landed) upkeep.committed(bytes);
+        if (landed) compactor.onCommit(bytes);
         return landed;
       } catch (cause) {
-        if (!saysFull(cause)) throw cause;
+        if (!isFullError(cause)) throw cause;
         // etcd may apply the very write that takes it over its quota, and still report this.
         const now = await readHead();
         if (now?.equals(head)) return true;
         if (expected ? !now?.equals(expected) : now !== undefined) return false;
-        throw new BerthError('ResourceExhausted', `etcd at ${hosts} is full; ${await upkeep.foundFull()}`, { cause });
+        throw new BerthError('ResourceExhausted', `etcd at ${hosts} is full; ${await compactor.onFull()}`, { cause });
       }
     },
     async isFull() {
@@ -132,12 +132,12 @@ export async function openEtcd(
         await ask(({ kv }) => kv.txn({ compare: [never], success: [{ request_put: { key: headKey } }] }));
         return false;
       } catch (error) {
-        if (!saysFull(error)) throw error;
-        await upkeep.foundFull();
+        if (!isFullError(error)) throw error;
+        await compactor.onFull();
         return true;
       }
     },
-    neglect: upkeep.neglect,
+    compactionProblem: compactor.problem,
     close: async () => connection.close(),
   };
 }

@@ -18,39 +18,40 @@ export interface Hedge {
 }
 
 /**
- * A member that is frozen or cut off fails no call, and waiting for its deadline would cost a lease. A healthy one
- * that passed a write to a leader which has just died is as silent, so the asking goes round until one answers.
+ * Hedged requests. A member that is frozen or cut off fails no call, and waiting for its deadline would cost a lease, so
+ * the next member is asked too. A healthy member is just as silent if it passed a write to a leader that then died.
+ * The members are therefore asked again, in rotation, until one answers.
  */
 export function createHedge({ members, headStartMs: usualMs, timeoutMs, isOutage }: HedgeOptions): Hedge {
   let preferred = 0;
 
   async function ask<Answer>(work: (member: number) => Promise<Answer>, headStartMs = usualMs): Promise<Answer> {
-    const outcome = createDeferred<{ answer: Answer; member: number }>();
+    const result = createDeferred<{ answer: Answer; member: number }>();
     const first = preferred;
     const failed = new Set<number>();
-    const asking = createScope();
+    const pending = createScope();
 
-    async function goRound(): Promise<void> {
+    async function askInRotation(): Promise<void> {
       const untilMs = performance.now() + timeoutMs;
-      for (let turn = 0; !asking.signal.aborted && performance.now() < untilMs; turn++) {
-        const member = (first + turn) % members;
+      for (let attempt = 0; !pending.signal.aborted && performance.now() < untilMs; attempt++) {
+        const member = (first + attempt) % members;
         if (failed.has(member)) continue;
-        const headStart = createScope(asking.signal);
+        const headStart = createScope(pending.signal);
         work(member).then(
-          (answer) => outcome.resolve({ answer, member }),
+          (answer) => result.resolve({ answer, member }),
           (error) => {
             if (isOutage(error) && failed.add(member).size < members) return headStart.abort();
-            asking.abort();
-            outcome.reject(error);
+            pending.abort();
+            result.reject(error);
           },
         );
-        const waitMs = headStartMs * 2 ** Math.floor(turn / members);
+        const waitMs = headStartMs * 2 ** Math.floor(attempt / members);
         await sleep(Math.min(waitMs, untilMs - performance.now()), headStart.signal);
       }
     }
 
-    void goRound().then(() => outcome.reject(new BerthError('DeadlineExceeded', 'no member answered in time')));
-    const { answer, member } = await outcome.promise.finally(() => asking.abort());
+    void askInRotation().then(() => result.reject(new BerthError('DeadlineExceeded', 'no member answered in time')));
+    const { answer, member } = await result.promise.finally(() => pending.abort());
     preferred = member;
     return answer;
   }

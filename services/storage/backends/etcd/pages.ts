@@ -7,7 +7,8 @@ type Page = Pick<IRangeResponse, 'kvs' | 'more'>;
 
 /**
  * etcd counts all that is left of a range for each page, so small pages take quadratic time. It cannot limit a page's
- * bytes either, so each is sized by the one before, and after a failure the next reading keeps to smaller ones.
+ * bytes either, so each page's key count is worked out from the page before. After a failure, the next load uses
+ * smaller pages.
  */
 export function createPager(
   read: (from: Buffer, limit: number) => Promise<Page>,

@@ -11,19 +11,19 @@ const digestOf = (content: string | Uint8Array): Buffer => createHash('sha256').
 const asName = (digest: Buffer): string => digest.subarray(0, 20).toString('base64url');
 
 /** "bucket/name". It is a digest, since a key may be long and hold characters that a path may not. */
-export function placeOf(key: string): string {
+export function locationOf(key: string): string {
   const digest = digestOf(key);
   return `${digest.toString('hex', 31)}/${asName(digest)}`;
 }
 
-/** Names one state of the head. */
-export const turnOf = (head: Uint8Array): string => asName(digestOf(head));
+/** Identifies one state of the head. */
+export const headDigestOf = (head: Uint8Array): string => asName(digestOf(head));
 
 export const decodeNode = (data: Buffer) => fromBinary(ZooKeeperNodeSchema, data);
 
 export interface EncodedNode {
   readonly data: Buffer;
-  /** By place. They lie beside the node, and are written before it. */
+  /** By location. They are the node's siblings, and are written before it. */
   readonly parts: ReadonlyMap<string, Buffer>;
 }
 
@@ -31,9 +31,12 @@ export function encodeWhole(key: string, value: Uint8Array): EncodedNode {
   return { data: Buffer.from(toBinary(ZooKeeperNodeSchema, { key, value })), parts: new Map() };
 }
 
-/** `turn` is that of the head which the commit expects. Once it has passed, nothing new can come to name the parts. */
-export function encodeInParts(key: string, value: Uint8Array, turn: string): EncodedNode {
-  const stem = `${placeOf(key)}.${turn}.${randomBytes(6).toString('hex')}`;
+/**
+ * `headDigest` is that of the head which the commit expects. Once the head has moved, the commit cannot land, so a part
+ * that no node names by then can be removed.
+ */
+export function encodeInParts(key: string, value: Uint8Array, headDigest: string): EncodedNode {
+  const stem = `${locationOf(key)}.${headDigest}.${randomBytes(6).toString('hex')}`;
   const parts = new Map<string, Buffer>();
   for (let offset = 0; offset < value.length; offset += REQUEST_VALUE_BYTES) {
     parts.set(`${stem}.${parts.size}`, Buffer.from(value.subarray(offset, offset + REQUEST_VALUE_BYTES)));
@@ -41,8 +44,8 @@ export function encodeInParts(key: string, value: Uint8Array, turn: string): Enc
   return { data: Buffer.from(toBinary(ZooKeeperNodeSchema, { key, parts: [...parts.keys()] })), parts };
 }
 
-/** Undefined for the place of a key's own node. */
-export function parsePart(place: string): { owner: string; turn: string } | undefined {
-  const [owner = '', turn] = place.split('.');
-  return turn === undefined ? undefined : { owner, turn };
+/** Undefined for the location of a key's own node. */
+export function parsePart(location: string): { owner: string; headDigest: string } | undefined {
+  const [owner = '', headDigest] = location.split('.');
+  return headDigest === undefined ? undefined : { owner, headDigest };
 }

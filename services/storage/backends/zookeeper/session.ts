@@ -3,33 +3,33 @@ import { connect as connectSecurely } from 'node:tls';
 import zookeeper, { type Client, type Exception, type Transaction } from 'node-zookeeper-client';
 import { createDeferred } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import type { Access, TlsIdentity } from '../access.ts';
+import type { BackendAccess, TlsIdentity } from '../access.ts';
 
 const DEFAULT_PORT = 2181;
 const SESSION_TIMEOUT_MS = 10_000;
-/** A server that owes an answer and is silent for this long is given up on. */
+/** The connection is closed if a call is waiting and the server has sent nothing for this long. */
 const SILENCE_MAX_MS = 5_000;
 const GOODBYE_MS = 500;
 const { NO_NODE, NO_AUTH } = zookeeper.Exception;
 
-export type Step =
+export type ZooKeeperOp =
   | { readonly action: 'create' | 'set'; readonly path: string; readonly data?: Buffer }
   | { readonly action: 'check' | 'remove'; readonly path: string };
 
 /** One connection to one server, which answers in order. It ends with the connection, and never sends a call twice. */
-export interface Session {
+export interface ZooKeeperSession {
   isOpen(): boolean;
   /** Undefined when there is no such node. */
   read(path: string): Promise<Buffer | undefined>;
   list(path: string): Promise<string[]>;
-  /** All the steps or none. Resolves to the step that found its node missing, or there already. */
-  transact(steps: readonly Step[]): Promise<Step | undefined>;
+  /** All the operations or none. Resolves to the one that found its node missing, or there already. */
+  transact(ops: readonly ZooKeeperOp[]): Promise<ZooKeeperOp | undefined>;
   /** Afterwards this server knows every write that was acknowledged before, which a follower otherwise need not. */
   catchUp(): Promise<void>;
   close(): void;
 }
 
-/** The library's insides. It has no way to be handed a socket, so package.json pins its version. */
+/** The library has no option to take a socket, so Berth uses these internals. package.json pins its version. */
 interface ConnectionManager {
   socket: Socket;
   connect(): void;
@@ -48,8 +48,8 @@ function dial(address: string, identity: TlsIdentity | undefined): Socket {
   return connectSecurely({ host, port, ca, cert, key, servername: isIP(host) ? undefined : host });
 }
 
-/** In place of the library's own connecting, which knows no TLS, waits for ever, and sends queued calls late. */
-function speakOver(socket: Socket, client: Client, readyEvent: string): void {
+/** Replaces the library's own connection code, which has no TLS, waits for ever, and sends queued calls late. */
+function attachSocket(socket: Socket, client: Client, readyEvent: string): void {
   const manager = (client as unknown as { connectionManager: ConnectionManager }).connectionManager;
   manager.socket = socket.setNoDelay();
   manager.setState(CONNECTING);
@@ -66,7 +66,10 @@ function speakOver(socket: Socket, client: Client, readyEvent: string): void {
 
 const codeOf = (error: unknown): number | undefined => (error as Partial<Exception> | undefined)?.code;
 
-export async function openSession({ login, identity, name }: Access, address: string): Promise<Session> {
+export async function openSession(
+  { login, identity, name }: BackendAccess,
+  address: string,
+): Promise<ZooKeeperSession> {
   const tls = await identity?.();
   const socket = dial(address, tls);
   const client = zookeeper.createClient('unused', { sessionTimeout: SESSION_TIMEOUT_MS, retries: 0 });
@@ -77,16 +80,16 @@ export async function openSession({ login, identity, name }: Access, address: st
       login ? new zookeeper.Id('auth', '') : new zookeeper.Id('world', 'anyone'),
     ),
   ];
-  speakOver(socket, client, tls ? 'secureConnect' : 'connect');
+  attachSocket(socket, client, tls ? 'secureConnect' : 'connect');
 
   const waiting = new Set<(error: unknown) => void>();
   let failure = new Error('the connection was closed');
-  let owedSinceMs = performance.now();
+  let waitingSinceMs = performance.now();
   const watchdog = setInterval(() => {
-    if (waiting.size > 0 && performance.now() - owedSinceMs > SILENCE_MAX_MS) socket.destroy(new Error('no answer'));
+    if (waiting.size > 0 && performance.now() - waitingSinceMs > SILENCE_MAX_MS) socket.destroy(new Error('no answer'));
   }, 250).unref();
   socket.on('data', () => {
-    owedSinceMs = performance.now();
+    waitingSinceMs = performance.now();
   });
   socket.on('error', (error) => {
     failure = error;
@@ -105,21 +108,21 @@ export async function openSession({ login, identity, name }: Access, address: st
   function call<Result>(send: (settle: (error: unknown, result: Result) => void) => void): Promise<Result> {
     const { promise, resolve, reject } = createDeferred<Result>();
     const fail = (error: unknown): void => reject(explained(error));
-    if (waiting.size === 0) owedSinceMs = performance.now();
+    if (waiting.size === 0) waitingSinceMs = performance.now();
     waiting.add(fail);
     if (socket.destroyed) fail(failure);
     else send((error, result) => (error ? fail(error) : resolve(result)));
     return promise.finally(() => waiting.delete(fail));
   }
 
-  /** No step names a version: the library takes version 0 for "any", and a busy node's version wraps round to it. */
-  function add(transaction: Transaction, step: Step): Transaction {
-    if (step.action === 'create') return transaction.create(step.path, step.data, acls);
-    if (step.action === 'set') return transaction.setData(step.path, step.data ?? null);
-    return transaction[step.action](step.path);
+  /** No operation names a version: the library takes version 0 for "any", and a busy node's version wraps round to it. */
+  function add(transaction: Transaction, op: ZooKeeperOp): Transaction {
+    if (op.action === 'create') return transaction.create(op.path, op.data, acls);
+    if (op.action === 'set') return transaction.setData(op.path, op.data ?? null);
+    return transaction[op.action](op.path);
   }
 
-  const session: Session = {
+  const session: ZooKeeperSession = {
     isOpen: () => !socket.destroyed,
     read: (path) =>
       call((settle) =>
@@ -133,12 +136,12 @@ export async function openSession({ login, identity, name }: Access, address: st
           codeOf(error) === NO_NODE ? settle(undefined, []) : settle(error, names),
         ),
       ),
-    transact: (steps) =>
+    transact: (ops) =>
       call((settle) =>
-        steps.reduce(add, client.transaction()).commit((error, results) => {
+        ops.reduce(add, client.transaction()).commit((error, results) => {
           if (codeOf(error) !== NO_NODE && codeOf(error) !== zookeeper.Exception.NODE_EXISTS)
             return settle(error, undefined);
-          settle(undefined, steps[(results as unknown as { err: number }[]).findIndex(({ err }) => err !== 0)]);
+          settle(undefined, ops[(results as unknown as { err: number }[]).findIndex(({ err }) => err !== 0)]);
         }),
       ),
     // Even a transaction that changes nothing goes through the leader and a quorum.

@@ -1,27 +1,27 @@
 import { BerthError, hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
-import type { Access } from '../access.ts';
-import type { Backend, Writes } from '../backend.ts';
+import type { BackendAccess } from '../access.ts';
+import type { Backend, BackendWrites } from '../backend.ts';
 import {
   BUCKETS,
   decodeNode,
   encodeInParts,
   encodeWhole,
+  headDigestOf,
+  locationOf,
   parsePart,
-  placeOf,
   REQUEST_VALUE_BYTES,
-  turnOf,
 } from './nodes.ts';
-import { openSession, type Session, type Step } from './session.ts';
+import { openSession, type ZooKeeperOp, type ZooKeeperSession } from './session.ts';
 
 /** Berth keeps nothing in a session, so one that is lost is replaced, on the next server that answers. */
-function keepSession(access: Access): { current(): Promise<Session>; close(): Promise<void> } {
+function keepSession(access: BackendAccess): { current(): Promise<ZooKeeperSession>; close(): Promise<void> } {
   const { hosts } = access;
   let next = Math.floor(Math.random() * hosts.length);
-  let session: Session | undefined;
-  let opening: Promise<Session> | undefined;
+  let session: ZooKeeperSession | undefined;
+  let opening: Promise<ZooKeeperSession> | undefined;
   let closed = false;
 
-  async function openAny(): Promise<Session> {
+  async function openAny(): Promise<ZooKeeperSession> {
     const reasons: string[] = [];
     while (reasons.length < hosts.length && !closed) {
       try {
@@ -52,16 +52,16 @@ function keepSession(access: Access): { current(): Promise<Session>; close(): Pr
 }
 
 /**
- * Under "/name" are `head`, `data/<bucket>/<digest of key>`, and one empty node named after the head's content. Each
- * commit removes that node and creates the next, which is how it compares the head.
+ * Under "/name" are `head`, `data/<bucket>/<digest of key>`, and an empty marker node named after the head's digest.
+ * Each commit removes that marker and creates the next, which is how it compares the head.
  */
-export async function openZooKeeper(access: Access): Promise<Backend> {
+export async function openZooKeeper(access: BackendAccess): Promise<Backend> {
   const sessions = keepSession(access);
   await sessions.current();
   const root = `/${access.name}`;
   const headPath = `${root}/head`;
-  const turnPath = (head: Uint8Array): string => `${root}/turn-${turnOf(head)}`;
-  const dataPath = (place: string): string => `${root}/data/${place}`;
+  const markerPath = (head: Uint8Array): string => `${root}/turn-${headDigestOf(head)}`;
+  const dataPath = (location: string): string => `${root}/data/${location}`;
 
   async function readHead(): Promise<Buffer | undefined> {
     const session = await sessions.current();
@@ -69,55 +69,55 @@ export async function openZooKeeper(access: Access): Promise<Backend> {
     return session.read(headPath);
   }
 
-  async function readEntry(session: Session, place: string): Promise<[string, Uint8Array]> {
+  async function readEntry(session: ZooKeeperSession, location: string): Promise<[string, Uint8Array]> {
     async function require(at: string): Promise<Buffer> {
       const data = await session.read(dataPath(at));
       if (data) return data;
       throw new BerthError('Unavailable', `${dataPath(at)} went missing while the store was being read`);
     }
-    const { key, value, parts } = decodeNode(await require(place));
+    const { key, value, parts } = decodeNode(await require(location));
     return [key, parts.length === 0 ? value : Buffer.concat(await Promise.all(parts.map(require)))];
   }
 
-  async function partsNamedAt(session: Session, place: string): Promise<string[] | undefined> {
-    const data = await session.read(dataPath(place));
+  async function partsNamedAt(session: ZooKeeperSession, location: string): Promise<string[] | undefined> {
+    const data = await session.read(dataPath(location));
     return data && decodeNode(data).parts;
   }
 
   /** Removes a part that was written for a commit which never landed. */
-  async function sweep(session: Session, place: string): Promise<void> {
-    const [part, head] = [parsePart(place), await session.read(headPath)];
-    if (!part || !head || part.turn === turnOf(head)) return;
-    if ((await partsNamedAt(session, part.owner))?.includes(place)) return;
-    await session.transact([{ action: 'remove', path: dataPath(place) }]);
+  async function removeIfOrphaned(session: ZooKeeperSession, location: string): Promise<void> {
+    const [part, head] = [parsePart(location), await session.read(headPath)];
+    if (!part || !head || part.headDigest === headDigestOf(head)) return;
+    if ((await partsNamedAt(session, part.owner))?.includes(location)) return;
+    await session.transact([{ action: 'remove', path: dataPath(location) }]);
   }
 
   /** The operator may have made the root, to give it an ACL. */
-  async function makeFolders(session: Session): Promise<void> {
+  async function makeFolders(session: ZooKeeperSession): Promise<void> {
     await session.transact([{ action: 'create', path: root }]);
     const folders = [`${root}/data`, ...BUCKETS.map(dataPath)];
     await session.transact(folders.map((path) => ({ action: 'create', path })));
   }
 
-  /** The steps that make the writes. Values that one request has no room for are first written in parts. */
-  async function prepare(session: Session, writes: Writes, turn: string): Promise<Step[]> {
-    let roomBytes = REQUEST_VALUE_BYTES;
-    const steps = [...writes].map(async ([key, value]): Promise<Step[]> => {
-      const fits = (value?.length ?? 0) <= roomBytes;
-      if (fits) roomBytes -= value?.length ?? 0;
-      const node = value && (fits ? encodeWhole(key, value) : encodeInParts(key, value, turn));
-      for (const [place, data] of node?.parts ?? []) {
-        await session.transact([{ action: 'create', path: dataPath(place), data }]);
+  /** The operations that make the writes. Values that do not fit in one request are first written in parts. */
+  async function prepare(session: ZooKeeperSession, writes: BackendWrites, headDigest: string): Promise<ZooKeeperOp[]> {
+    let freeBytes = REQUEST_VALUE_BYTES;
+    const ops = [...writes].map(async ([key, value]): Promise<ZooKeeperOp[]> => {
+      const fits = (value?.length ?? 0) <= freeBytes;
+      if (fits) freeBytes -= value?.length ?? 0;
+      const node = value && (fits ? encodeWhole(key, value) : encodeInParts(key, value, headDigest));
+      for (const [location, data] of node?.parts ?? []) {
+        await session.transact([{ action: 'create', path: dataPath(location), data }]);
       }
-      const place = placeOf(key);
-      const old = await partsNamedAt(session, place);
-      const removed = [...(old ?? []), ...(old && !node ? [place] : [])];
-      const removals = removed.map((each): Step => ({ action: 'remove', path: dataPath(each) }));
+      const location = locationOf(key);
+      const old = await partsNamedAt(session, location);
+      const removed = [...(old ?? []), ...(old && !node ? [location] : [])];
+      const removals = removed.map((each): ZooKeeperOp => ({ action: 'remove', path: dataPath(each) }));
       return node
-        ? [...removals, { action: old ? 'set' : 'create', path: dataPath(place), data: node.data }]
+        ? [...removals, { action: old ? 'set' : 'create', path: dataPath(location), data: node.data }]
         : removals;
     });
-    return (await Promise.all(steps)).flat();
+    return (await Promise.all(ops)).flat();
   }
 
   return {
@@ -127,27 +127,29 @@ export async function openZooKeeper(access: Access): Promise<Backend> {
     exclusive: false,
     readHead,
     async *load() {
-      // The caller has moved the head, so once this server has caught up, nothing changes under the reading.
+      // The caller has moved the head, so once this server has caught up, nothing changes during the load.
       const session = await sessions.current();
       await session.catchUp();
       for (const bucket of BUCKETS) {
-        const places = (await session.list(dataPath(bucket))).map((name) => `${bucket}/${name}`);
-        yield* await Promise.all(places.filter((place) => !parsePart(place)).map((place) => readEntry(session, place)));
-        for (const place of places.filter(parsePart)) await sweep(session, place);
+        const locations = (await session.list(dataPath(bucket))).map((name) => `${bucket}/${name}`);
+        yield* await Promise.all(
+          locations.filter((location) => !parsePart(location)).map((location) => readEntry(session, location)),
+        );
+        for (const location of locations.filter(parsePart)) await removeIfOrphaned(session, location);
       }
     },
     async commit(expected, head, writes) {
       const session = await sessions.current();
       const data = Buffer.from(head);
       if (expected === undefined) await makeFolders(session);
-      const guard: Step = expected
-        ? { action: 'remove', path: turnPath(expected) }
+      const guard: ZooKeeperOp = expected
+        ? { action: 'remove', path: markerPath(expected) }
         : { action: 'create', path: headPath };
       const failed = await session.transact([
         guard,
-        { action: 'create', path: turnPath(head) },
+        { action: 'create', path: markerPath(head) },
         { action: 'set', path: headPath, data },
-        ...(await prepare(session, writes, turnOf(expected ?? Buffer.of()))),
+        ...(await prepare(session, writes, headDigestOf(expected ?? Buffer.of()))),
       ]);
       if (failed === undefined || failed === guard) return failed === undefined;
       throw new Error(`${failed.path} was changed by something other than Berth`);
