@@ -4,7 +4,7 @@ import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { createLeaderChannel } from '../../../libs/transport/rpc/leader-channel.ts';
 import { closing } from '../../../test/support/services.ts';
-import * as backends from '../backends/backend.ts';
+import * as backends from '../backends/open.ts';
 import { set, setUp } from '../contract.fixture.ts';
 
 const faults = {

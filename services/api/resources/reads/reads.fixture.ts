@@ -71,8 +71,9 @@ export async function startReads() {
     return store.write(await Promise.all(operations));
   }
 
-  async function restartStorage(): Promise<void> {
+  async function restartStorage(meanwhile?: () => Promise<void>): Promise<void> {
     await leader.close();
+    await meanwhile?.();
     leader = await storage.start(context, { store: '' });
     await leader.ready();
   }

@@ -7,6 +7,8 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import { createFeedSource } from '../../../../libs/transport/feed/feed-source.ts';
+import { openBackend } from '../../../storage/backends/open.ts';
+import { beginRestore } from '../../../storage/backup/restore.ts';
 import { createBacklog } from './backlog.ts';
 import { describeEvents, startReads, untilSynced } from './reads.fixture.ts';
 
@@ -91,6 +93,28 @@ test('a revision that a replica skipped is expired there, though the state is th
   await write({ brief: undefined });
   await restartStorage();
   await expect(replica.watch({ revision }).next()).rejects.toMatchObject(EXPIRED);
+});
+
+test('a restore expires the revisions from before it, and ends the watches whose objects it changes', async () => {
+  const { context, store, write, startReplica, restartStorage } = await startReads();
+  const backupRevision = await write({ a: 'backed-up' });
+  const [entry] = (await store.list({ collection: 'configmaps' })).entries;
+  await write({ a: 'lost' });
+  const replica = startReplica();
+  const watch = replica.watch();
+  const { revision } = await untilSynced(watch);
+  await restartStorage(async () => {
+    const backend = await openBackend({ store: '' }, context);
+    const backup = { time: '', revision: backupRevision };
+    const writer = await beginRestore(backend, { keys: context.keys, backup, replace: true });
+    await writer.add({ ...entry, collection: 'configmaps', labels: {} });
+    await writer.finish();
+    await backend.close();
+  });
+  for (const each of [replica, startReplica()])
+    await expect(each.watch({ revision }).next()).rejects.toMatchObject(EXPIRED);
+  await expect(watch.next()).rejects.toMatchObject(EXPIRED);
+  expect(describeEvents(await untilSynced(replica.watch()))).toEqual(['+default/a=backed-up']);
 });
 
 test("an attached cluster's watch resumes, until its feed starts again with other revisions", async () => {
