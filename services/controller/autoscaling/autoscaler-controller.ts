@@ -69,16 +69,14 @@ function statusAfter(
   const limited = capped
     ? ({ status: 'True', reason: 'TooManyReplicas', message: 'the load calls for more than maxReplicas' } as const)
     : ({ status: 'False', reason: 'DesiredWithinRange' } as const);
+  const conditions = withCondition(status.conditions, { type: 'ScalingActive', ...active });
   return {
     ...status,
     currentReplicas: current,
     desiredReplicas: desired,
     currentCpuUtilizationPercentage: reading.utilizationPercent,
     lastScaleTime: desired === current ? status.lastScaleTime : timestamp(),
-    conditions: withCondition(withCondition(status.conditions, { type: 'ScalingActive', ...active }), {
-      type: 'ScalingLimited',
-      ...limited,
-    }),
+    conditions: withCondition(conditions, { type: 'ScalingLimited', ...limited }),
   };
 }
 

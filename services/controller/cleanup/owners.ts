@@ -25,6 +25,8 @@ interface Dependent {
   removal(): Transaction;
 }
 
+const ownersOf = (all: Dependent[]): OwnerReference[] => all.flatMap(({ metadata }) => metadata.ownerReferences);
+
 /** Deletes objects, pods and templates once all of their owners are gone. */
 export function startOwnerCleanup(term: Term, context: ControllerContext): void {
   const { pods } = context;
@@ -106,7 +108,7 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
   async function collect(): Promise<void> {
     const due = [...suspects];
     // Feeds lag each other, so an owner may only seem to be missing. An owner that is missing after a catch-up is gone.
-    const ownerKinds = new Set(due.flatMap(({ metadata }) => metadata.ownerReferences.map(({ kind }) => kind)));
+    const ownerKinds = new Set(ownersOf(due).map(({ kind }) => kind));
     await Promise.all([...ownerKinds].flatMap((name) => findKind(name) ?? []).map((kind) => cacheOf(kind).catchUp()));
     // A workload may have made pods just before it was deleted, and those need their templates too.
     await pods.catchUp();
@@ -115,15 +117,11 @@ export function startOwnerCleanup(term: Term, context: ControllerContext): void 
     try {
       landed = await context.commit(orphans.map((orphan) => orphan.removal()));
     } finally {
-      if (!landed) for (const uid of ownerUidsOf(orphans)) examineDependents(uid);
+      if (!landed) for (const uid of new Set(ownersOf(orphans).map((owner) => owner.uid))) examineDependents(uid);
     }
   }
 
   term.addRunnable('owner clean-up', async (signal) => {
     while (!signal.aborted) await (suspects.size > 0 ? collect() : wakeup.wait(signal));
   });
-}
-
-function ownerUidsOf(dependents: readonly Dependent[]): Set<string> {
-  return new Set(dependents.flatMap(({ metadata }) => metadata.ownerReferences.map(({ uid }) => uid)));
 }

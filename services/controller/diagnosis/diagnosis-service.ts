@@ -50,14 +50,10 @@ const checkClocks: Check = ({ offers }, nowMs) => {
 };
 
 const checkVersions: Check = ({ informer }) => {
-  const agents = [...informer(kinds.Node).items].map(
-    ([name, { status }]) => [name, status?.nodeInfo?.agentVersion ?? ''] as const,
+  const agents = [...informer(kinds.Node).items].flatMap(([name, { status }]) =>
+    status?.nodeInfo?.agentVersion ? [[name, status.nodeInfo.agentVersion] as const] : [],
   );
-  const findings = versionFindings(
-    'node versions',
-    'the controller',
-    agents.filter(([, version]) => version !== ''),
-  );
+  const findings = versionFindings('node versions', 'the controller', agents);
   return findings.length > 0 ? findings : [findingsOf('node versions').ok(`every agent runs ${packageVersion()}`)];
 };
 

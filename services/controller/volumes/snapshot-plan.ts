@@ -6,8 +6,8 @@ import {
 } from '../../../gen/berth/v1/volume_pb.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../libs/model/resources/object-operations.ts';
-import { stateWithoutNode } from './absent-node.ts';
-import type { StoragePlan, StorageView } from './storage-plan.ts';
+
+import { type StoragePlan, type StorageView, stateWithoutNode } from './storage-plan.ts';
 
 /** True if a volume is being filled from the snapshot, or mounts it read-only. */
 function isInUse(snapshot: VolumeSnapshot, { storageIndex }: StorageView): boolean {

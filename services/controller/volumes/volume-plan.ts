@@ -12,8 +12,8 @@ import { capacityHeldFor, holdsCapacityForPod } from '../../../libs/model/pods/h
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { movingCopyOf } from '../../../libs/model/volumes/copies.ts';
-import { stateWithoutNode } from './absent-node.ts';
-import type { StoragePlan, StorageView } from './storage-plan.ts';
+
+import { type StoragePlan, type StorageView, stateWithoutNode } from './storage-plan.ts';
 
 function withStatus(volume: PersistentVolume, change: Partial<VolumeStatus>): PersistentVolume {
   return { ...volume, status: { ...(volume.status ?? create(VolumeStatusSchema)), ...change } };

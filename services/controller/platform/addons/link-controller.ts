@@ -42,15 +42,13 @@ export function startLinkController(term: Term, context: ControllerContext): voi
     },
   });
 
+  function requeueLinksOf(key: string, addon = addons.items.get(key)): void {
+    for (const { app } of addon?.spec?.links ?? []) queue.add(`${splitKey(key).namespace}/${app}`);
+  }
   addons.onChange((key, next, previous) => {
-    for (const { app } of [next, previous].flatMap((addon) => addon?.spec?.links ?? [])) {
-      queue.add(`${splitKey(key).namespace}/${app}`);
-    }
+    for (const addon of [next, previous]) requeueLinksOf(key, addon);
   }, term.signal);
-  const requeueLinksOf = (key: string): void => {
-    for (const { app } of addons.items.get(key)?.spec?.links ?? []) queue.add(`${splitKey(key).namespace}/${app}`);
-  };
-  services.onChange(requeueLinksOf, term.signal);
+  services.onChange((key) => requeueLinksOf(key), term.signal);
   secrets.onChange((key) => {
     if (key.endsWith(CONFIG_SUFFIX)) queue.add(key.slice(0, -CONFIG_SUFFIX.length));
     else requeueLinksOf(key.slice(0, -addonNames.secret('').length));

@@ -6,10 +6,8 @@ import { endOf } from '../../workloads/jobs/job-status.ts';
 
 /** How a container of the pod last failed, as in "exited with code 1". */
 export function describePodFailure({ status }: PodRecord): string | undefined {
-  for (const { name, state, lastState } of [
-    ...(status?.initContainerStatuses ?? []),
-    ...(status?.containerStatuses ?? []),
-  ]) {
+  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
+  for (const { name, state, lastState } of containers) {
     const ended = state?.terminated ?? (state?.waiting && lastState?.terminated);
     if (ended === undefined || (name === 'fetch' && ended.exitCode === 0)) continue;
     if (name === 'fetch') return 'could not fetch its files';

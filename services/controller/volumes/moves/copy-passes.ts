@@ -118,9 +118,7 @@ export async function verify(state: MoveState): Promise<PhaseResult> {
   const volumes = volumesOf(state);
   if (volumes.length < status.volumes.length) throw new BerthError('Aborted', 'a volume has gone');
   const pauseMilliseconds = memory.stoppedAtMs ? Math.ceil(performance.now() - memory.stoppedAtMs) : 0;
-  if (isWithinNode(state)) return enter('Freeing', { ...result.status, pauseMilliseconds });
-  return {
-    ...enter('Starting', { ...result.status, pauseMilliseconds }),
-    writes: volumes.map(switched).map(putObject),
-  };
+  const final = { ...result.status, pauseMilliseconds };
+  if (isWithinNode(state)) return enter('Freeing', final);
+  return { ...enter('Starting', final), writes: volumes.map(switched).map(putObject) };
 }

@@ -125,11 +125,8 @@ async function unseal(state: MoveState): Promise<void> {
 }
 
 function withEndedMove(volume: PersistentVolume, move: string): PersistentVolume {
-  const metadata = metaOf(volume);
-  return {
-    ...volume,
-    metadata: { ...metadata, annotations: { ...metadata.annotations, [ENDED_MOVE_ANNOTATION]: move } },
-  };
+  const annotations = { ...metaOf(volume).annotations, [ENDED_MOVE_ANNOTATION]: move };
+  return { ...volume, metadata: { ...metaOf(volume), annotations } };
 }
 
 /** Has a node wipe its copies, and only then releases their space. A node that has been deleted is not waited for. */

@@ -1,5 +1,5 @@
-import { equals } from '@bufbuild/protobuf';
-import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
+import { create, equals } from '@bufbuild/protobuf';
+import { type Container, ResourceRequirementsSchema } from '../../../../gen/berth/v1/container_pb.ts';
 import { ObjectMetaSchema } from '../../../../gen/berth/v1/meta_pb.ts';
 import { type PodSpec, PodSpecSchema } from '../../../../gen/berth/v1/pod_pb.ts';
 import { putPod, putTemplate } from '../../../../libs/model/pods/pod-operations.ts';
@@ -43,11 +43,7 @@ function withSizes(spec: PodSpec | undefined, sized: PodSpec | undefined): PodSp
   const resize = (containers: readonly Container[], from: readonly Container[] = []): Container[] =>
     containers.map((container) => {
       const { requests = {}, limits = {} } = from.find(({ name }) => name === container.name)?.resources ?? {};
-      const resources = {
-        $typeName: 'berth.v1.ResourceRequirements',
-        limits,
-        requests: { ...limits, ...requests },
-      } as const;
+      const resources = create(ResourceRequirementsSchema, { limits, requests: { ...limits, ...requests } });
       return { ...container, resources };
     });
   return (

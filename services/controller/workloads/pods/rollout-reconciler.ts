@@ -79,13 +79,9 @@ function clearEnded<Owner extends RollingWorkload>(state: WorkloadState<Owner>):
   if (waitMs > 0) return { requeueAfterMs: waitMs };
   memory.failures = { revision, count: count + 1, atMs: nowMs };
   for (const pod of ended) retainNodeFor(pod, pod.spec.retainNodeSeconds, memory);
-  const { reason, message, phase } = ended[0]?.status ?? {};
-  const event = {
-    type: 'Warning',
-    reason: 'PodEnded',
-    message: `replacing a pod: ${message || reason || phase}`,
-  } as const;
-  return { transactions: ended.map(removePod), events: [event] };
+  const status = ended[0]?.status;
+  const message = `replacing a pod: ${status?.message || status?.reason || status?.phase}`;
+  return { transactions: ended.map(removePod), events: [{ type: 'Warning', reason: 'PodEnded', message }] };
 }
 
 /** What Deployments, StatefulSets and DaemonSets share: revision history, availability, and replacing ended pods. */
