@@ -83,3 +83,4 @@ checkCycles(
   imports.filter(({ from }) => inLibs(from)),
   (path) => prefixOf(posix.dirname(path), 3),
 );
+checkCycles('files', imports, (path) => path);

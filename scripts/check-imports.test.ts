@@ -78,3 +78,18 @@ test("a cycle between libs' folders is shown whole, even if no files form one", 
     '  libs/model/pods/c.ts:1 imports libs/model/apps/d.ts',
   ]);
 });
+
+test('a cycle between files is shown whole, and type and dynamic imports count', async () => {
+  const files = {
+    'cli/a.ts': "import './b.ts';",
+    'cli/b.ts': "import type { C } from './deep/c.ts';",
+    'cli/deep/c.ts': "import '../d.ts';",
+    'cli/d.ts': "\nawait import('./b.ts');",
+  };
+  expect(await problemsIn(files)).toEqual([
+    'a cycle between files:',
+    '  cli/b.ts:1 imports cli/deep/c.ts',
+    '  cli/deep/c.ts:1 imports cli/d.ts',
+    '  cli/d.ts:2 imports cli/b.ts',
+  ]);
+});

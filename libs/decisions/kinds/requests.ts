@@ -50,3 +50,5 @@ export interface DeletionRequest extends ClusterReader, DeletionOptions {
   /** Whether the same request deletes the object of this kind and key. */
   deletes(kind: Kind, key: string): boolean;
 }
+
+export type WriteVerb = 'apply' | 'create' | 'update' | 'patch';

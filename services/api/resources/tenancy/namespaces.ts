@@ -4,7 +4,7 @@ import { NamespaceSpecSchema } from '../../../../gen/berth/v1/cluster_pb.ts';
 import type { TenantScope } from '../../../../gen/berth/v1/token_service_pb.ts';
 import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
-import type { Draft } from '../../../../libs/decisions/kinds/requests.ts';
+import type { Draft, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { nameIsTaken } from '../../../../libs/model/tenants/namespaces.ts';
@@ -15,7 +15,6 @@ import { deny } from '../../auth/credentials.ts';
 import { reaches } from '../../auth/tenant-access.ts';
 import type { Api } from '../../context.ts';
 import type { Located } from '../lookup.ts';
-import type { WriteVerb } from '../writes/admission.ts';
 
 export type NamespacesByName = ReadonlyMap<string, Namespace | undefined>;
 

@@ -3,7 +3,7 @@
 import { admit } from '../../../../libs/decisions/kinds/admit.ts';
 import { definitionOf, storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
 import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
-import type { Draft, WriteRequest } from '../../../../libs/decisions/kinds/requests.ts';
+import type { Draft, WriteRequest, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import { MIRROR_ANNOTATION } from '../../../../libs/model/pods/pod-record.ts';
 import { Field } from '../../../../libs/model/resources/field.ts';
 import type { AnyObject, Kind, ObjectOf } from '../../../../libs/model/resources/kinds.ts';
@@ -39,8 +39,6 @@ export interface AdmittedWrite {
   /** Those that the drafts are in, as they were stored when the caller was authorized. */
   readonly namespaces: NamespacesByName;
 }
-
-export type WriteVerb = 'apply' | 'create' | 'update' | 'patch';
 
 function createWriteRequest(
   { store, find, caches }: Api,

@@ -3,6 +3,7 @@
 import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Stored } from '../../../../libs/decisions/kinds/kind-storage.ts';
+import type { WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import type { Field, FieldProblem } from '../../../../libs/model/resources/field.ts';
 import type { AnyObject } from '../../../../libs/model/resources/kinds.ts';
 import { kindOf } from '../../../../libs/model/resources/kinds.ts';
@@ -12,7 +13,7 @@ import { redact } from '../../auth/redaction.ts';
 import type { Api } from '../../context.ts';
 import type { Located } from '../lookup.ts';
 import { locate, lookUp, notFound } from '../lookup.ts';
-import type { Submission, WriteVerb } from './admission.ts';
+import type { Submission } from './admission.ts';
 import type { PlannedDraft, WriteOptions } from './commit.ts';
 import { write } from './write.ts';
 

@@ -3,7 +3,7 @@
 import { ApplyOutcome } from '../../../../gen/berth/v1/resource_service_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../../libs/decisions/kinds/definitions.ts';
-import type { Draft } from '../../../../libs/decisions/kinds/requests.ts';
+import type { Draft, WriteVerb } from '../../../../libs/decisions/kinds/requests.ts';
 import type { FieldProblem } from '../../../../libs/model/resources/field.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
@@ -13,7 +13,7 @@ import type { Api } from '../../context.ts';
 import { backOff } from '../conflicts.ts';
 import { checkBatchSize } from '../limits.ts';
 import { describeLocated, notFound } from '../lookup.ts';
-import type { AdmittedDraft, Submission, WriteVerb } from './admission.ts';
+import type { AdmittedDraft, Submission } from './admission.ts';
 import { admitWrite } from './admission.ts';
 import type { PlannedDraft, WriteOptions } from './commit.ts';
 import { commitDrafts, resizePods } from './commit.ts';
