@@ -19,7 +19,7 @@ const PLAIN_RESOURCES = ['cpu', 'memory', 'ephemeral-storage'];
 const MILLI_SAFE_MAX = Number.MAX_SAFE_INTEGER / 1000;
 
 /** What a container needs to know of its pod. */
-export interface Surroundings {
+export interface PodSettings {
   readonly volumeNames: ReadonlySet<string>;
   readonly hostNetwork: boolean;
 }
@@ -105,7 +105,7 @@ function checkSecurity(context: SecurityContext, field: Field): void {
   }
 }
 
-export function admitContainer(container: Container, field: Field, { volumeNames, hostNetwork }: Surroundings): void {
+export function admitContainer(container: Container, field: Field, { volumeNames, hostNetwork }: PodSettings): void {
   checkName(container.name, field.at('name'), nameForms.label);
   admitImage(container, field);
   field.each('command', container.command, checkNoNul);

@@ -30,7 +30,7 @@ const NODE_OPERATORS = [...SET_OPERATORS, 'Gt', 'Lt'];
 const REQUIRED = 'requiredDuringSchedulingIgnoredDuringExecution';
 const PREFERRED = 'preferredDuringSchedulingIgnoredDuringExecution';
 
-export function checkNodeTerm({ matchExpressions, matchFields }: NodeSelectorTerm, field: Field): void {
+function checkNodeTerm({ matchExpressions, matchFields }: NodeSelectorTerm, field: Field): void {
   field.each('matchExpressions', matchExpressions, (each, item) => checkRequirement(each, item, NODE_OPERATORS));
   field.each('matchFields', matchFields, (each, item) => {
     if (checkChoice(each.key, item.at('key'), ['metadata.name'])) checkRequirement(each, item, ['In', 'NotIn']);

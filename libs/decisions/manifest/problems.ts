@@ -21,12 +21,9 @@ export interface ManifestProblem extends FieldProblem {
   readonly subject: string;
 }
 
-export function locate(
-  { object, file, lineOf }: Manifest,
-  { field, message, warning, isMissing }: FieldProblem,
-): ManifestProblem {
+export function locate({ object, file, lineOf }: Manifest, problem: FieldProblem): ManifestProblem {
   const subject = `${kindOf(object).name} ${metaOf(object).name}`.trim();
-  return { file, line: lineOf(field), subject, field, message, warning, isMissing };
+  return { ...problem, file, line: lineOf(problem.field), subject };
 }
 
 /** Locates the problems in a reply from the API. Each `index` is a position in `manifests`. */
