@@ -36,7 +36,7 @@ export interface ClientWriteOptions {
   readonly fence?: Fence;
 }
 
-export interface ClientDeleteOptions extends ClientWriteOptions {
+export interface ClientDeleteOptions extends Pick<ClientWriteOptions, 'fence'> {
   readonly namespace?: string;
   readonly gracePeriodSeconds?: number;
   readonly force?: boolean;
@@ -172,11 +172,10 @@ export function connectTo(access: ClusterAccess, { cluster }: Pick<ConnectOption
         if (!signal?.aborted) throw error;
       }
     },
-    delete: (kind, name, { namespace = '', preconditions, ...options } = {}) =>
-      resources.delete({
-        ...options,
-        preconditions: preconditions && [preconditions],
-        names: [{ kind: kind.name, namespace, name }],
-      }),
+    delete(kind, objectName, { namespace = '', preconditions, ...options } = {}) {
+      const name = { kind: kind.name, namespace, name: objectName };
+      const target = preconditions ? { conditionalNames: [{ ...preconditions, name }] } : { names: [name] };
+      return resources.delete({ ...options, ...target });
+    },
   };
 }

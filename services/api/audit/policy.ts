@@ -165,9 +165,12 @@ export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
     rule(ResourceService.method.patch, (request, response) =>
       onWrite([objectName(request.name ?? {})], request, response),
     ),
-    rule(ResourceService.method.delete, ({ names, force, deleteData, dryRun }, response) => ({
-      objects: (response?.deleted.length ? response.deleted : names).map(objectName),
-      detail: joinDetails(force && 'forced', deleteData && 'with data', dryRun && 'dry run'),
+    rule(ResourceService.method.delete, ({ names, conditionalNames, force, deleteData }, response) => ({
+      objects: (response?.deleted.length
+        ? response.deleted
+        : [...conditionalNames.map(({ name }) => name ?? {}), ...names]
+      ).map(objectName),
+      detail: joinDetails(force && 'forced', deleteData && 'with data'),
       outcome: response?.deleted.length === 0 ? 'NotFound' : undefined,
     })),
     rule(ResourceService.method.get, ({ name }) => ({

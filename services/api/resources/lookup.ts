@@ -1,4 +1,3 @@
-import type { ResourceName } from '../../../gen/berth/v1/resource_service_pb.ts';
 import { addToGroup } from '../../../libs/basics/collections/maps.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { storageOf } from '../../../libs/decisions/kinds/definitions.ts';
@@ -17,8 +16,8 @@ export function locate(kind: Kind, { namespace, name }: { namespace: string; nam
   return { kind, key: keyOf({ namespace: kind.namespaced ? namespace || DEFAULT_NAMESPACE : '', name }) };
 }
 
-export function locateName(name: ResourceName | undefined): Located {
-  return locate(requireKind(name?.kind ?? ''), name ?? { namespace: '', name: '' });
+export function locateName({ kind = '', namespace = '', name = '' } = {}): Located {
+  return locate(requireKind(kind), { namespace, name });
 }
 
 export function describeLocated({ kind, key }: Located): string {

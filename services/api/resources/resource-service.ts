@@ -1,5 +1,4 @@
 import { ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { unwrap, wrap } from '../../../libs/model/resources/kinds.ts';
 import { splitKey } from '../../../libs/model/resources/metadata.ts';
 import type { Needs } from '../auth/guard.ts';
@@ -48,12 +47,11 @@ export function serveResources(api: Api): void {
       return toResponse(await patchObject(api, caller, locateName(request.name), patch, request));
     },
     ...readHandlers(api),
-    async delete({ names, preconditions, ...options }, { caller }) {
-      if (preconditions.length > 0 && preconditions.length !== names.length) {
-        throw new BerthError('InvalidArgument', 'give one set of preconditions for each name, or none');
-      }
-      const targets = names.map((name, index) => ({ ...locateName(name), preconditions: preconditions[index] }));
-      const existed = await deleteObjects(api, caller, targets, options);
+    async delete(request, { caller }) {
+      const { conditionalNames } = request;
+      const names = [...conditionalNames.map(({ name }) => name ?? {}), ...request.names];
+      const targets = names.map((name, index) => ({ ...locateName(name), preconditions: conditionalNames[index] }));
+      const existed = await deleteObjects(api, caller, targets, request);
       return {
         deleted: names.filter((_, index) => existed[index]),
         notFound: names.filter((_, index) => !existed[index]),

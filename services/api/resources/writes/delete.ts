@@ -23,11 +23,13 @@ export interface DeletionTarget extends Located {
   readonly preconditions?: Pick<ObjectMeta, 'uid' | 'resourceVersion'>;
 }
 
+type FencedDeletion = DeletionOptions & Pick<WriteOptions, 'fence'>;
+
 async function authorizeDeletion(
   api: Api,
   caller: Caller,
   targets: readonly Located[],
-  options: DeletionOptions & WriteOptions,
+  options: FencedDeletion,
 ): Promise<void> {
   const { force, fence, gracePeriodSeconds = 0 } = options;
   if (caller.scope && gracePeriodSeconds > TENANT_GRACE_MAX_SECONDS)
@@ -54,10 +56,10 @@ export async function deleteObjects(
   api: Api,
   caller: Caller,
   targets: readonly DeletionTarget[],
-  options: DeletionOptions & WriteOptions,
+  options: FencedDeletion,
 ): Promise<boolean[]> {
   const { store, find } = api;
-  const { force, deleteData, gracePeriodSeconds, dryRun, fence } = options;
+  const { force, deleteData, gracePeriodSeconds, fence } = options;
   checkBatchSize(targets.length);
   if ((gracePeriodSeconds ?? 0) < 0) throw new BerthError('InvalidArgument', 'a grace period cannot be negative');
   await authorizeDeletion(api, caller, targets, options);
@@ -72,7 +74,7 @@ export async function deleteObjects(
   for (let attempts = 1; ; attempts++) {
     const transactions: Transaction[] = [];
     for (const target of remaining) transactions.push(await planDeletion(target, target.stored, request));
-    const results = await store.commit(dryRun ? [] : transactions, storedFence(fence));
+    const results = await store.commit(transactions, storedFence(fence));
     const lost = remaining.filter((_, index) => results[index]?.revision === 0n);
     if (lost[0] === undefined) return found.map((stored) => stored !== undefined);
     await backOff(attempts, lost[0]);
