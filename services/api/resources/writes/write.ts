@@ -58,7 +58,7 @@ export async function write(
   options: WriteOptions,
 ): Promise<PlannedDraft[]> {
   checkBatchSize(submissions.length);
-  await api.authorizeAll(caller, fenceAccess(options.fence));
+  if (options.fence) await api.authorizeAll(caller, fenceAccess(options.fence));
   const latest: PlannedDraft[] = [];
   let remaining = submissions;
   for (let stalls = 0; ; ) {
