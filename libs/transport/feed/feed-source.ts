@@ -52,8 +52,8 @@ export function entryBytes(entry: FeedEntry): number {
 interface Revision {
   readonly revision: bigint;
   readonly entries: FeedEntry[];
-  /** What each of the keys held before, so that the change can be undone. */
-  readonly replaced: (FeedEntry | undefined)[];
+  /** What the keys that existed held before, so that the change can be undone. */
+  replaced: FeedEntry[] | undefined;
   bytes: number;
   /** Counts the larger of each old and new value, so that history cannot hold on to unlimited deleted ones. */
   historyBytes: number;
@@ -79,16 +79,17 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
     const changes: Revision[] = [];
     for (const entry of changed) {
       let change = changes.at(-1);
-      if (change?.revision !== entry.revision) {
-        change = { revision: entry.revision, entries: [], replaced: [], bytes: 0, historyBytes: 0 };
+      if (change?.revision === entry.revision) change.entries.push(entry);
+      else {
+        change = { revision: entry.revision, entries: [entry], replaced: undefined, bytes: 0, historyBytes: 0 };
         changes.push(change);
       }
       const replaced = entries.get(entry.key);
       if (entry.deleted) entries.delete(entry.key);
       else entries.set(entry.key, entry);
       const bytes = entryBytes(entry);
-      change.entries.push(entry);
-      change.replaced.push(replaced);
+      if (replaced && change.replaced) change.replaced.push(replaced);
+      else if (replaced) change.replaced = [replaced];
       change.bytes += bytes;
       change.historyBytes += Math.max(bytes, replaced?.value.length ?? 0);
     }
@@ -120,9 +121,8 @@ export function createFeedSource<Entry extends FeedEntry>(options: FeedSourceOpt
   function entriesAtHistoryStart(): Iterable<FeedEntry> {
     const undone = new Map<string, FeedEntry | undefined>();
     for (const change of history) {
-      for (const [index, { key }] of change.entries.entries()) {
-        if (!undone.has(key)) undone.set(key, change.replaced[index]);
-      }
+      for (const entry of change.replaced ?? []) if (!undone.has(entry.key)) undone.set(entry.key, entry);
+      for (const { key } of change.entries) if (!undone.has(key)) undone.set(key, undefined);
     }
     const unchanged = [...entries.values()].filter(({ key }) => !undone.has(key));
     return [...unchanged, ...undone.values()].filter((entry) => entry !== undefined);

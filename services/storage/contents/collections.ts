@@ -1,5 +1,4 @@
 import type { Key, ListRequest } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { createSortedMap, rangeOf, type SortedMap } from '../../../libs/basics/collections/sorted-map.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { type Labels, matchesSelector, parseSelector } from '../../../libs/model/resources/selectors.ts';
@@ -18,6 +17,7 @@ import type { StoredValue } from './envelopes.ts';
 const CONFIDENTIAL = new Set(['secrets', 'credentials', 'operation-results', 'audit']);
 const RESPONSE_MAX_BYTES = 4 * 1024 * 1024;
 const DEFAULT_PAGE_SIZE = 500;
+const SORTED_UPDATES_MIN = 1_000;
 
 export interface StoredEntry extends FeedEntry {
   readonly labels: Labels;
@@ -59,8 +59,11 @@ export async function loadCollections(
   start: FeedPosition,
 ): Promise<Collections> {
   const feeds = new Map<string, FeedSource<StoredEntry>>();
-  /** A collection is put in order at its first list, and kept so. Commits to the others pay nothing for it. */
-  const sorted = new Map<string, SortedMap<StoredEntry>>();
+  /**
+   * A collection is put in order when it is listed, and commits keep it so. They stop once that has cost more than sorting
+   * it again would, so a collection that is rarely listed does not slow them.
+   */
+  const sorted = new Map<string, { entries: SortedMap<StoredEntry>; updatesLeft: number }>();
 
   function addFeed(collection: string, initial: readonly StoredEntry[]): FeedSource<StoredEntry> {
     checkCollectionName(collection);
@@ -82,8 +85,11 @@ export async function loadCollections(
 
   const feed = (collection: string): FeedSource<StoredEntry> => feeds.get(collection) ?? addFeed(collection, []);
 
-  const sortedEntriesOf = (collection: string): SortedMap<StoredEntry> =>
-    getOrAdd(sorted, collection, () => applyTo(createSortedMap(), feed(collection).entries.values()));
+  function sortedEntriesOf(collection: string): SortedMap<StoredEntry> {
+    const entries = sorted.get(collection)?.entries ?? applyTo(createSortedMap(), feed(collection).entries.values());
+    sorted.set(collection, { entries, updatesLeft: entries.size + SORTED_UPDATES_MIN });
+    return entries;
+  }
 
   return {
     names: () => [...feeds.keys()],
@@ -116,7 +122,10 @@ export async function loadCollections(
     },
     append(collection, changes) {
       const inOrder = sorted.get(collection);
-      if (inOrder) applyTo(inOrder, changes);
+      if (inOrder && inOrder.updatesLeft >= changes.length) {
+        inOrder.updatesLeft -= changes.length;
+        applyTo(inOrder.entries, changes);
+      } else sorted.delete(collection);
       feed(collection).append(changes);
     },
     beat() {
