@@ -3,7 +3,7 @@ import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../../libs/model/nodes/drain.ts';
+import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../../libs/model/nodes/drain-client.ts';
 import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';

@@ -25,7 +25,7 @@ import {
 } from '../../libs/transport/service/service.ts';
 import { connectStore } from '../../libs/transport/store/store.ts';
 import { bindClaim } from './claims/bind-claim.ts';
-import { chooseDestinations } from './moves/destinations.ts';
+import { chooseDestinations } from './moves/choose-destinations.ts';
 import type { settings } from './settings.ts';
 
 const ROLE = 'storage-extender';

@@ -1,5 +1,5 @@
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
-import { DRAIN_CALL_TIMEOUT_MS } from '../../../libs/model/nodes/drain.ts';
+import { DRAIN_CALL_TIMEOUT_MS } from '../../../libs/model/nodes/drain-client.ts';
 import { DEFAULT_NAMESPACE } from '../../../libs/model/resources/kinds.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { access } from '../auth/access.ts';

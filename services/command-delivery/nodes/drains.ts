@@ -2,7 +2,7 @@ import type { StepDrain } from '../../../gen/berth/v1/operation_pb.ts';
 import { type RemainingPod, WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
-import { drainNode } from '../../../libs/model/nodes/drain.ts';
+import { drainNode } from '../../../libs/model/nodes/drain-client.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { drainNode } from '../../../libs/model/nodes/drain.ts';
+import { drainNode } from '../../../libs/model/nodes/drain-client.ts';
 import { isReady, isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { objectOf, startController, workload } from '../controller.fixture.ts';

@@ -17,11 +17,11 @@ import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import type { ControllerContext } from '../context.ts';
+import { planDrain } from '../drain/evict-pods.ts';
 import { isSilent } from '../nodes/node-status.ts';
 import { withNextGeneration } from '../reconcile/generation.ts';
 import { type ChargeBudgets, createBudgetCharger } from './allowance.ts';
 import { startBudgetController } from './budget-controller.ts';
-import { planDrain } from './drain-plan.ts';
 
 const ATTEMPTS_MAX = 10;
 const ABANDONED_CHECK_MS = 250;

@@ -11,7 +11,7 @@ import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { ControllerContext } from '../context.ts';
 import type { Disruptions } from '../disruption/disruptions.ts';
-import type { DrainNode } from '../volumes/moves/drain.ts';
+import type { DrainNode } from '../drain/drain.ts';
 
 interface WorkloadCalls {
   readonly context: ControllerContext;

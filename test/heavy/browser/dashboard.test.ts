@@ -8,7 +8,7 @@ import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vi
 import { AppService } from '../../../gen/berth/v1/app_service_pb.ts';
 import { TokenService } from '../../../gen/berth/v1/token_service_pb.ts';
 import { WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
-import { drainNode } from '../../../libs/model/nodes/drain.ts';
+import { drainNode } from '../../../libs/model/nodes/drain-client.ts';
 import { type Kind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { startCheckout } from '../../support/apps.ts';

@@ -9,11 +9,11 @@ import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../../../libs/mode
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
+import { createDrain, type DrainNode } from '../../drain/drain.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import type { StorageContext } from '../storage-context.ts';
 import { createDiskStepRunner } from './agent-steps.ts';
-import { createDestinationFinder } from './destinations.ts';
-import { createDrain, type DrainNode } from './drain.ts';
+import { createDestinationFinder } from './destination-client.ts';
 import { afterFailure, afterSuccess } from './failures.ts';
 import type { MoveContext, MoveMemory, MoveState, PhaseResult } from './move-state.ts';
 import { PHASES } from './phases.ts';

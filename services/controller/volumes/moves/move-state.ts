@@ -11,7 +11,7 @@ import type { Disruptions } from '../../disruption/disruptions.ts';
 import { isSilent } from '../../nodes/node-status.ts';
 import type { StorageContext } from '../storage-context.ts';
 import type { RunDiskStep } from './agent-steps.ts';
-import type { DestinationFinder } from './destinations.ts';
+import type { DestinationFinder } from './destination-client.ts';
 import { podsUsing } from './move-group.ts';
 
 const WAIT_MS = 250;

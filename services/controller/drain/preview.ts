@@ -1,15 +1,15 @@
 import { create } from '@bufbuild/protobuf';
-import type { VolumeUse } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
-import { type PlannedMove, PlannedMoveSchema, type VolumeMove } from '../../../../gen/berth/v1/volume_move_pb.ts';
-import type { DrainRequest, RemainingPod } from '../../../../gen/berth/v1/workload_service_pb.ts';
-import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
-import { isTerminating } from '../../../../libs/model/pods/pod-record.ts';
-import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
-import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
-import type { DestinationChoice } from './destinations.ts';
-import { blockerOf, type MoveGroup } from './move-group.ts';
-import type { MoveContext } from './move-state.ts';
+import type { VolumeUse } from '../../../gen/berth/internal/v1/disk_steps_pb.ts';
+import { type PlannedMove, PlannedMoveSchema, type VolumeMove } from '../../../gen/berth/v1/volume_move_pb.ts';
+import type { DrainRequest, RemainingPod } from '../../../gen/berth/v1/workload_service_pb.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import { isTerminating } from '../../../libs/model/pods/pod-record.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { DISK_STEPS } from '../../../libs/model/volumes/disk-steps.ts';
+import type { DestinationChoice } from '../volumes/moves/destination-client.ts';
+import { blockerOf, type MoveGroup } from '../volumes/moves/move-group.ts';
+import type { MoveContext } from '../volumes/moves/move-state.ts';
 
 /** A group that has to leave the node, with its move if it has one already. */
 export interface LeavingGroup {

@@ -13,8 +13,8 @@ import type { PodTable } from '../../../libs/model/pods/pod-table.ts';
 import { controllerOf } from '../../../libs/model/resources/metadata.ts';
 import { countOf } from '../../../libs/model/workloads/replica.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import type { ChargeBudgets } from './allowance.ts';
-import { isHealthy } from './budget-controller.ts';
+import type { ChargeBudgets } from '../disruption/allowance.ts';
+import { isHealthy } from '../disruption/budget-controller.ts';
 
 interface DrainInput {
   readonly node: string;

@@ -1,24 +1,20 @@
 import { create, equals } from '@bufbuild/protobuf';
-import { type PlannedMove, type VolumeMove, VolumeMoveSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
-import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
-import {
-  type DrainRequest,
-  type RemainingPod,
-  RemainingPodSchema,
-} from '../../../../gen/berth/v1/workload_service_pb.ts';
-import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { holderOf } from '../../../../libs/decisions/placement/disks/storage-index.ts';
-import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { keyOf, metaOf, newMetadata } from '../../../../libs/model/resources/metadata.ts';
-import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import { parseQuantity } from '../../../../libs/model/resources/quantity.ts';
-import { describeMove } from '../../../../libs/model/volumes/move-progress.ts';
-import { DRAIN_ANNOTATION, isMoveOver } from '../../../../libs/model/volumes/moves.ts';
-import type { Transaction } from '../../../../libs/transport/store/operations.ts';
-import { withNextGeneration } from '../../reconcile/generation.ts';
-import { type LeavingGroup, previewDrain } from './drain-preview.ts';
-import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from './move-group.ts';
-import type { MoveContext } from './move-state.ts';
+import { type PlannedMove, type VolumeMove, VolumeMoveSchema } from '../../../gen/berth/v1/volume_move_pb.ts';
+import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
+import { type DrainRequest, type RemainingPod, RemainingPodSchema } from '../../../gen/berth/v1/workload_service_pb.ts';
+import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
+import { kinds } from '../../../libs/model/resources/kinds.ts';
+import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { putObject } from '../../../libs/model/resources/object-operations.ts';
+import { parseQuantity } from '../../../libs/model/resources/quantity.ts';
+import { describeMove } from '../../../libs/model/volumes/move-progress.ts';
+import { DRAIN_ANNOTATION, isMoveOver } from '../../../libs/model/volumes/moves.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
+import { withNextGeneration } from '../reconcile/generation.ts';
+import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from '../volumes/moves/move-group.ts';
+import type { MoveContext } from '../volumes/moves/move-state.ts';
+import { type LeavingGroup, previewDrain } from './preview.ts';
 
 /** On a move that was being undone when a new drain began. That drain starts the move again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';
