@@ -5,7 +5,7 @@ import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../libs/basics/files/private-files.ts';
 import { metrics } from '../../libs/basics/metrics/metrics.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
-import { followPodSource } from '../../libs/client/kubernetes/attached.ts';
+import { followPodSource } from '../../libs/client/kubernetes/pod-source-feeds.ts';
 import { DEFAULT_NAMESPACE, kinds } from '../../libs/model/resources/kinds.ts';
 import { createManager } from '../../libs/transport/manager/manager.ts';
 import type { Term } from '../../libs/transport/manager/term.ts';

@@ -40,8 +40,8 @@ import { type PodSnapshotSender, startPodSnapshots } from './node-sync/pod-snaps
 import { startStatusReports } from './node-sync/status-reports.ts';
 import { createVolumeReports } from './node-sync/volume-reports.ts';
 import { attachedFeed, type ClusterAttachment, startAttachments } from './origins/kubernetes/attachments.ts';
-import { createPlacementFeed } from './origins/store/placement-feed.ts';
 import { createPodWriter } from './origins/store/pod-writer.ts';
+import { createPlacementFeed } from './origins/store/scheduler-feed.ts';
 import { createRecovery } from './recovery/recovery.ts';
 import type { settings } from './settings.ts';
 

@@ -1,5 +1,5 @@
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
-import { followPodSource } from '../../libs/client/kubernetes/attached.ts';
+import { followPodSource } from '../../libs/client/kubernetes/pod-source-feeds.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
 import { createManager, type Manager } from '../../libs/transport/manager/manager.ts';

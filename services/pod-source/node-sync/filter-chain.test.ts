@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { MIRROR_ANNOTATION, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { podRecord } from '../pods.fixture.ts';
 import { buildChain, type EnvOverlay, overlayFilter, type PodFilter, runFilters } from './filter-chain.ts';
-import { createRegistry, registeredFilter } from './registry.ts';
+import { createRegistry, registeredFilter } from './pod-registry.ts';
 
 const variables = (...pairs: string[]): EnvOverlay =>
   pairs.map((pair) => ({ name: pair[0] ?? '', value: pair.slice(2) }));

@@ -5,7 +5,7 @@ import { controllerOf } from '../../../libs/model/resources/metadata.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { NO_WRITE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
-import type { RegistryEvent } from './registry.ts';
+import type { RegistryEvent } from './pod-registry.ts';
 
 const SWEEP_PERIOD_MAX_MS = 5_000;
 

@@ -16,7 +16,7 @@ import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { buildChain, type EnvOverlay, type PodFilter, runFilters } from './filter-chain.ts';
-import { createRegistry, type PodRegistry, type RegistryEvent, registeredFilter } from './registry.ts';
+import { createRegistry, type PodRegistry, type RegistryEvent, registeredFilter } from './pod-registry.ts';
 
 const NODES_PER_YIELD = 100;
 /** During a burst, binds go before snapshots. A node never waits longer than this for its snapshot. */

@@ -5,9 +5,9 @@ import { unwrap } from '../../../libs/model/resources/kinds.ts';
 import type { Authenticate, RpcServer } from '../../../libs/transport/rpc/server.ts';
 import type { TermSlot } from '../../../libs/transport/service/service.ts';
 import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
+import { findNode, forecastDrain } from './drains-and-moves.ts';
 import { forecast } from './forecast.ts';
 import { listOffers } from './list-offers.ts';
-import { findNode, forecastDrain } from './relocations.ts';
 import { why } from './why.ts';
 
 /** Serves the queries of other services, and those that api forwards once it has authorized the caller. */

@@ -4,7 +4,7 @@ import type { Cluster, Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { createScope, untilAborted } from '../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
-import { followPodSource } from '../../../libs/client/kubernetes/attached.ts';
+import { followPodSource } from '../../../libs/client/kubernetes/pod-source-feeds.ts';
 import { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { findCondition } from '../../../libs/model/resources/metadata.ts';

@@ -9,7 +9,7 @@ import { isDaemon, type PlacementPod, workloadOf } from '../pod.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import { hasCapacity, type NodeState } from '../state/node-state.ts';
 import { affinityRules } from './affinity-rules.ts';
-import { constraintRules } from './constraint-rules.ts';
+import { constraintRules } from './counting-rules.ts';
 import {
   type DiskRequirements,
   type DiskRules,

@@ -7,7 +7,7 @@ import type { PlacementPod } from '../pod.ts';
 import { narrowed, selectorId } from '../state/affinity-terms.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import type { NodeScope } from '../state/pod-counters.ts';
-import { replicasQuery } from './constraint-rules.ts';
+import { replicasQuery } from './counting-rules.ts';
 import { selectionChecks, taintCheck } from './eligibility.ts';
 import {
   describeDomain,

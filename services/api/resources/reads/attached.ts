@@ -1,5 +1,5 @@
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { PUBLISHED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
+import { PUBLISHED_KINDS } from '../../../../libs/client/kubernetes/pod-source-feeds.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCondition } from '../../../../libs/model/resources/metadata.ts';
 import type { Api } from '../../context.ts';

@@ -2,7 +2,7 @@ import { create } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { SyncResponseSchema } from '../../../../gen/berth/internal/v1/feed_pb.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
-import { feedOf, followPodSource } from '../../../../libs/client/kubernetes/attached.ts';
+import { feedOf, followPodSource } from '../../../../libs/client/kubernetes/pod-source-feeds.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { newMetadata } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';

@@ -1,4 +1,4 @@
-import { feedOf, PUBLISHED_KINDS } from '../../../../libs/client/kubernetes/attached.ts';
+import { feedOf, PUBLISHED_KINDS } from '../../../../libs/client/kubernetes/pod-source-feeds.ts';
 import type { Kind } from '../../../../libs/model/resources/kinds.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { createFeedSource, type FeedEntry, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
