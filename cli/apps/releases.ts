@@ -1,7 +1,8 @@
 import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
 import { APP_LABEL, appNames } from '../../libs/model/apps/names.ts';
-import { isOwnedBy, numberOf } from '../../libs/model/apps/releases.ts';
+import { numberOf } from '../../libs/model/apps/releases.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
+import { isOwnedBy } from '../../libs/model/resources/metadata.ts';
 import { type AppSession, fetchApp } from './app-session.ts';
 
 /** Newest first. */

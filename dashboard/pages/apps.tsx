@@ -1,10 +1,10 @@
 import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
 import { appNames } from '../../libs/model/apps/names.ts';
-import { numberOf, phaseOf, siblingKey } from '../../libs/model/apps/releases.ts';
+import { numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
 import { appHealth } from '../../libs/model/health/platform-health.ts';
 import { runHealth } from '../../libs/model/health/run-health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { metaOf, siblingKey } from '../../libs/model/resources/metadata.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { HealthCell, toneOfHealth } from '../components/health.tsx';
 import { Status } from '../components/indicators.tsx';

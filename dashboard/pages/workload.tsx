@@ -1,8 +1,7 @@
 import type { CronJob } from '../../gen/berth/v1/workload_pb.ts';
 import { WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import { isOwnedBy } from '../../libs/model/apps/releases.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { isOwnedBy, metaOf } from '../../libs/model/resources/metadata.ts';
 import { desiredReplicas } from '../../libs/model/workloads/rollout-progress.ts';
 import {
   isRollingWorkload,

@@ -10,8 +10,8 @@ import {
 import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { check, type Transaction } from '../../transport/store/operations.ts';
-import { type AnyObject, kinds } from '../resources/kinds.ts';
-import { controllerOf, keyOf, metaOf, newMetadata, own, ownerReferenceTo, revisionOf } from '../resources/metadata.ts';
+import { kinds } from '../resources/kinds.ts';
+import { keyOf, siblingKey, metaOf, newMetadata, own, ownerReferenceTo, revisionOf } from '../resources/metadata.ts';
 import { putObject } from '../resources/object-operations.ts';
 import { APP_LABEL, appNames } from './names.ts';
 
@@ -21,15 +21,6 @@ type StatusFields<Status> = Partial<Omit<NonNullable<Status>, '$typeName' | '$un
 
 export const numberOf = (release: Release): number => release.spec?.number ?? 0;
 export const phaseOf = (release: Release): string => release.status?.phase ?? '';
-
-/** The key of the object called `name` in the same namespace as `object`. */
-export function siblingKey(object: AnyObject, name: string): string {
-  return keyOf({ namespace: metaOf(object).namespace, name });
-}
-
-export function isOwnedBy(object: AnyObject, owner: AnyObject): boolean {
-  return controllerOf(metaOf(object))?.uid === metaOf(owner).uid;
-}
 
 /** Metadata for a new object that is deleted together with its App or Release. */
 export function ownedMetadata(owner: App | Release, name: string): ObjectMeta {

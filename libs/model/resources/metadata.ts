@@ -27,6 +27,11 @@ export function splitKey(key: string): { namespace: string; name: string } {
   return { namespace: slash < 0 ? '' : key.slice(0, slash), name: key.slice(slash + 1) };
 }
 
+/** The key of the object called `name` in the same namespace as `object`. */
+export function siblingKey(object: AnyObject, name: string): string {
+  return keyOf({ namespace: metaOf(object).namespace, name });
+}
+
 /** The store revision an object was read at, or 0 for one that is not stored. */
 export function revisionOf(object: AnyObject | undefined): bigint {
   return BigInt(object?.metadata?.resourceVersion ?? 0);
@@ -54,6 +59,10 @@ export function ownerReferenceTo(owner: AnyObject): OwnerReference {
 
 export function controllerOf(metadata: ObjectMeta): OwnerReference | undefined {
   return metadata.ownerReferences.find((owner) => owner.controller);
+}
+
+export function isOwnedBy(object: AnyObject, owner: AnyObject): boolean {
+  return controllerOf(metaOf(object))?.uid === metaOf(owner).uid;
 }
 
 export function findCondition(conditions: readonly Condition[] | undefined, type: string): Condition | undefined {

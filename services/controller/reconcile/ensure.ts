@@ -1,9 +1,8 @@
 import { clone, equals } from '@bufbuild/protobuf';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { admit } from '../../../libs/decisions/kinds/admit.ts';
-import { isOwnedBy } from '../../../libs/model/apps/releases.ts';
 import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { isOwnedBy, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { withNextGeneration } from './generation.ts';

@@ -1,9 +1,9 @@
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { accessKeys, appNames } from '../../../../libs/model/apps/names.ts';
-import { isBeingBuilt, isOwnedBy, siblingKey } from '../../../../libs/model/apps/releases.ts';
+import { isBeingBuilt } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { isOwnedBy, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { secretMatcher } from '../../../../libs/transport/trust/secret-matcher.ts';
 import type { Exchange } from '../../transport/http/server.ts';

@@ -13,12 +13,11 @@ import {
   ownedMetadata,
   phaseOf,
   planRelease,
-  siblingKey,
   withAppStatus,
   withReleaseStatus,
 } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf, revisionOf } from '../../../../libs/model/resources/metadata.ts';
+import { metaOf, revisionOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { checkImageAllowed } from './plan-limits.ts';

@@ -5,12 +5,12 @@ import { createScope, settlesWithin } from '../../../../libs/basics/async/wait.t
 import { createWakeup } from '../../../../libs/basics/async/wakeup.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { appNames, RELEASE_LABEL, RELEASE_STEP, WEB } from '../../../../libs/model/apps/names.ts';
-import { isBeingBuilt, isUnderWay, numberOf, phaseOf, siblingKey } from '../../../../libs/model/apps/releases.ts';
+import { isBeingBuilt, isUnderWay, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { HEALTHY } from '../../../../libs/model/health/health.ts';
 import { isLost, whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
-import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { keyOf, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../platform.ts';
 import { urlsOf } from './urls.ts';
 

@@ -2,16 +2,10 @@ import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
-import {
-  isOwnedBy,
-  type NewReleaseSpec,
-  numberOf,
-  planRelease,
-  siblingKey,
-} from '../../../../libs/model/apps/releases.ts';
+import { type NewReleaseSpec, numberOf, planRelease } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../../libs/model/resources/list-all.ts';
-import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { isOwnedBy, keyOf, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { retryConflicts } from '../../resources/conflicts.ts';

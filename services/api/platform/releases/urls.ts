@@ -2,9 +2,8 @@ import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../../../libs/basics/process/home.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
-import { siblingKey } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../platform.ts';
 
 const USUAL_PORTS = { http: 7401, https: 7443 };

@@ -5,9 +5,15 @@ import { type Ingress, IngressSchema, ServiceSchema } from '../../../../gen/bert
 import { PersistentVolumeClaimSchema } from '../../../../gen/berth/v1/volume_pb.ts';
 import { hasCode } from '../../../../libs/basics/errors/berth-error.ts';
 import { APP_LABEL, appNames, PROCESS_LABEL, WEB } from '../../../../libs/model/apps/names.ts';
-import { isOwnedBy, ownedMetadata, siblingKey, withAppStatus } from '../../../../libs/model/apps/releases.ts';
+import { ownedMetadata, withAppStatus } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { findCondition, metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import {
+  findCondition,
+  isOwnedBy,
+  metaOf,
+  siblingKey,
+  withCondition,
+} from '../../../../libs/model/resources/metadata.ts';
 import { removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { parseAmount } from '../../../../libs/model/resources/quantity.ts';
 import { createPortAllocator } from '../../../../libs/model/routes/service-ports.ts';

@@ -11,7 +11,6 @@ import {
 } from '../../../../libs/model/apps/names.ts';
 import {
   describeConfigChange,
-  isOwnedBy,
   isUnderWay,
   numberOf,
   phaseOf,
@@ -20,7 +19,15 @@ import {
 } from '../../../../libs/model/apps/releases.ts';
 import { isReady, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { findCondition, keyOf, metaOf, own, revisionOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
+import {
+  findCondition,
+  isOwnedBy,
+  keyOf,
+  metaOf,
+  own,
+  revisionOf,
+  timestamp,
+} from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import { templateHash } from '../../../../libs/model/workloads/template.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';

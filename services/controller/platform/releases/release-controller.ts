@@ -2,14 +2,13 @@ import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import {
   describeConfigChange,
-  isOwnedBy,
   isUnderWay,
   planRelease,
   withAppStatus,
   withReleaseStatus,
 } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf, revisionOf } from '../../../../libs/model/resources/metadata.ts';
+import { isOwnedBy, metaOf, revisionOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
