@@ -4,13 +4,13 @@ import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { Verb } from '../auth/access.ts';
 import type { Caller } from '../auth/credentials.ts';
 import type { Needs } from '../auth/guard.ts';
+import type { Platform } from './context.ts';
+import { type AppName, appFor } from './find-app.ts';
 import { WEBHOOK_PATH } from './http-routes.ts';
-import { type AppName, appFor } from './permissions.ts';
-import type { Platform } from './platform.ts';
 import { type AppRequest, cancelRelease, deploy, rollback, setConfig } from './releases/actions.ts';
 import { followRelease } from './releases/follow.ts';
 import { startOneOff } from './releases/one-off.ts';
-import { requireRelease } from './releases/store.ts';
+import { requireRelease } from './releases/store-release.ts';
 import { urlsOf } from './releases/urls.ts';
 
 export function addAppService(platform: Platform): void {

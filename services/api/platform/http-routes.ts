@@ -1,6 +1,6 @@
 import { auditHttpRequest, type HttpAuditRule } from '../audit/http-auditor.ts';
 import type { Exchange, HttpServer } from '../transport/http/server.ts';
-import type { Platform } from './platform.ts';
+import type { Platform } from './context.ts';
 import { PEER_PATH } from './replication/peers.ts';
 
 export const WEBHOOK_PATH = '/hooks/github';
@@ -40,7 +40,7 @@ export function addAppRoutes(http: HttpServer, platform: Platform): void {
   const upload = routesTo(() => import('./sources/upload.ts'));
   upload('POST', `${APP}/releases`, 'uploadFolder', { action: 'http.Upload' });
 
-  const builds = routesTo(() => import('./builds/artifacts.ts'));
+  const builds = routesTo(() => import('./builds/pod-handlers.ts'));
   builds('GET', `${BUILD}/(?<input>builder|source|cache)`, 'getBuildInput', FROM_POD);
   builds('PUT', `${BUILD}/(cache|${SLUG})`, 'putBuildOutput', FROM_POD);
   builds('POST', `${BUILD}/report`, 'postBuildReport', FROM_POD);

@@ -16,8 +16,8 @@ import type { BlobStore } from './blobs/blob-store.ts';
 import { type FolderStore, openFolderStore } from './blobs/folder.ts';
 import { defaultSlugStore, openBlobs } from './blobs/open.ts';
 import { replicate } from './blobs/replicated.ts';
+import type { Platform } from './context.ts';
 import { addAppRoutes } from './http-routes.ts';
-import type { Platform } from './platform.ts';
 import { editReplicaUrls } from './replication/addresses.ts';
 import { createPeers } from './replication/peers.ts';
 

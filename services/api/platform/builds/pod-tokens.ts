@@ -7,7 +7,7 @@ import { isOwnedBy, metaOf, siblingKey } from '../../../../libs/model/resources/
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { secretMatcher } from '../../../../libs/transport/trust/secret-matcher.ts';
 import type { Exchange } from '../../transport/http/server.ts';
-import { readApp } from '../releases/store.ts';
+import { readApp } from '../releases/store-release.ts';
 
 // Checks the tokens that an app's own pods hold. The controller keeps each in a Secret, and it is valid only for the
 // routes of its app or its release.

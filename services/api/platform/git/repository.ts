@@ -8,7 +8,7 @@ import type { App } from '../../../../gen/berth/v1/app_pb.ts';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { Platform } from '../platform.ts';
+import type { Platform } from '../context.ts';
 import { createKeyedState } from './keyed-state.ts';
 
 export const repositoriesFolder = (home: string): string => join(home, 'api', 'repositories');

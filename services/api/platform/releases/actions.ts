@@ -21,7 +21,7 @@ import { metaOf, revisionOf, siblingKey } from '../../../../libs/model/resources
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { checkImageAllowed } from './plan-limits.ts';
-import { createRelease, releasesOf, requireRelease, updateApp } from './store.ts';
+import { createRelease, releasesOf, requireRelease, updateApp } from './store-release.ts';
 
 const VARIABLE_NAME = /^[A-Za-z_]\w{0,199}$/;
 /** Berth sets these, or the shell that starts a process would not pass them on as they are. */

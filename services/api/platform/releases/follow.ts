@@ -11,7 +11,7 @@ import { isLost, whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
-import type { Platform } from '../platform.ts';
+import type { Platform } from '../context.ts';
 import { urlsOf } from './urls.ts';
 
 const KEEP_ALIVE_MS = 10_000;

@@ -8,7 +8,7 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import { createClient } from '../../../../libs/transport/rpc/client.ts';
 import { remove } from '../../../../libs/transport/store/operations.ts';
-import type { Platform } from '../platform.ts';
+import type { Platform } from '../context.ts';
 import { whyWaiting } from './follow.ts';
 import { checkQuotaForOneOff } from './plan-limits.ts';
 

@@ -4,7 +4,7 @@ import { homeFiles } from '../../../../libs/basics/process/home.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
-import type { Platform } from '../platform.ts';
+import type { Platform } from '../context.ts';
 
 const USUAL_PORTS = { http: 7401, https: 7443 };
 const IMPLIED_PORTS = { http: 80, https: 443 };

@@ -5,7 +5,7 @@ import { listAll } from '../../../../libs/model/resources/list-all.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { keysNeededBy } from '../blobs/blob-store.ts';
-import type { Platform } from '../platform.ts';
+import type { Platform } from '../context.ts';
 import { editReplicaUrls, readReplicaUrls } from './addresses.ts';
 import { catchUpRepository } from './shared-refs.ts';
 

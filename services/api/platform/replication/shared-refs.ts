@@ -12,10 +12,10 @@ import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/p
 import { homeFiles } from '../../../../libs/basics/process/home.ts';
 import { appPath } from '../../../../libs/model/apps/names.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Platform } from '../context.ts';
 import { exclusively, folderOf, openRepository, type Repository } from '../git/repository.ts';
 import { collectGarbage } from '../git/shallow.ts';
-import type { Platform } from '../platform.ts';
-import { releasesOf } from '../releases/store.ts';
+import { releasesOf } from '../releases/store-release.ts';
 import { copyToEnoughPeers, PEER_IDLE_TIMEOUT_MS, PEER_PATH } from './peers.ts';
 import { readRefRecord, writeRefRecord } from './ref-records.ts';
 

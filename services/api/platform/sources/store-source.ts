@@ -6,8 +6,8 @@ import { quote } from '../../../../libs/basics/text/wording.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { limited } from '../../transport/http/bodies.ts';
 import { blobKeys, withSpooled } from '../blobs/blob-store.ts';
+import type { Platform } from '../context.ts';
 import type { Repository } from '../git/repository.ts';
-import type { Platform } from '../platform.ts';
 import { type ArchiveContents, inspectArchive } from './inspect-archive.ts';
 
 const NAMES_SHOWN = 3;

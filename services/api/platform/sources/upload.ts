@@ -1,8 +1,8 @@
 import { bodyOf } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
-import { appFor } from '../permissions.ts';
-import type { Platform } from '../platform.ts';
-import { createRelease } from '../releases/store.ts';
+import type { Platform } from '../context.ts';
+import { appFor } from '../find-app.ts';
+import { createRelease } from '../releases/store-release.ts';
 import { storeUpload } from './store-source.ts';
 
 /** `berth app deploy FOLDER`: makes a release from an uploaded archive. */

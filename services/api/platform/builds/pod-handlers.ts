@@ -14,8 +14,8 @@ import { putObject } from '../../../../libs/model/resources/object-operations.ts
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import { blobKeys, DIGEST, withSpooled } from '../blobs/blob-store.ts';
-import type { Platform } from '../platform.ts';
-import { requireRelease, updateApp } from '../releases/store.ts';
+import type { Platform } from '../context.ts';
+import { requireRelease, updateApp } from '../releases/store-release.ts';
 import { builderArchive } from './builder-archive.ts';
 import { hasReported, requireBuildToken, requireSlugToken } from './pod-tokens.ts';
 
