@@ -11,7 +11,7 @@ import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { check, type Transaction } from '../../transport/store/operations.ts';
 import { kinds } from '../resources/kinds.ts';
-import { keyOf, siblingKey, metaOf, newMetadata, own, ownerReferenceTo, revisionOf } from '../resources/metadata.ts';
+import { keyOf, metaOf, newMetadata, own, ownerReferenceTo, revisionOf, siblingKey } from '../resources/metadata.ts';
 import { putObject } from '../resources/object-operations.ts';
 import { APP_LABEL, appNames } from './names.ts';
 
