@@ -51,7 +51,7 @@ export function FilterInput({ value, onChange }: { value: string; onChange(text:
   return (
     <input
       type="search"
-      aria-label="FilterInput"
+      aria-label="Filter"
       placeholder="Name or label=value"
       spellcheck={false}
       value={value}

@@ -41,6 +41,10 @@ function deployWeb(replicas: number, image: string, spec: object = {}, metadata:
   return apply(kinds.Deployment, 'web', { ...wanted, ...spec }, metadata);
 }
 
+const setHidden = (tab: Page, value: boolean) =>
+  tab.evaluate(`Object.defineProperty(document, 'hidden', { value: ${value}, configurable: true });
+    document.dispatchEvent(new Event('visibilitychange'))`);
+
 async function signedInAs(scope: object | 'viewer') {
   const tokens = createClient(TokenService, cluster.client.channel);
   const access = scope === 'viewer' ? { case: 'viewer', value: true } : { case: 'scope', value: scope };
@@ -343,16 +347,13 @@ test('a tab holds one connection for its watches and none while hidden, and reco
   const open = new Set<unknown>();
   page.on('request', (request) => request.url().endsWith('/calls') && open.add(request));
   page.on('requestfailed', (request) => open.delete(request));
-  const setHidden = (value: boolean) =>
-    page.evaluate(`Object.defineProperty(document, 'hidden', { value: ${value}, configurable: true });
-      document.dispatchEvent(new Event('visibilitychange'))`);
   await visit(page, 'workloads');
   await row(page, 'StatefulSet').waitFor();
   await expect.poll(() => open.size).toBe(1);
-  await setHidden(true);
+  await setHidden(page, true);
   await expect.poll(() => open.size).toBe(0);
   await cluster.client.delete(kinds.StatefulSet, 'db');
-  await setHidden(false);
+  await setHidden(page, false);
   await row(page, 'StatefulSet').waitFor({ state: 'detached' });
 
   await cluster.kill('SIGTERM');
@@ -362,6 +363,33 @@ test('a tab holds one connection for its watches and none while hidden, and reco
   await deployWeb(0, 'web:3');
   await page.getByRole('link', { name: 'web', exact: true }).waitFor();
   await shown(page.getByRole('status')).toBe('Live');
+});
+
+test('a tab whose revision has expired lists again, and drops what was deleted meanwhile', async () => {
+  const idle = (name: string) =>
+    apply(kinds.Deployment, name, deploymentManifest(name, 0, [{ name: 'main', image: 'idle:1' }]).spec);
+  await idle('expiry-before');
+  const { tab } = await signedInAs('viewer');
+  await visit(tab, 'workloads');
+  await tab.getByRole('searchbox', { name: 'Filter', exact: true }).fill('expiry-');
+  await shown(tab.locator('tbody a')).toBe('expiry-before');
+
+  await setHidden(tab, true);
+  // A restart of storage expires every revision.
+  await cluster.kill('SIGTERM');
+  await cluster.restart();
+  await cluster.client.delete(kinds.Deployment, 'expiry-before');
+  await idle('expiry-after');
+  const namedRevision: boolean[] = [];
+  tab.on('request', (request) => {
+    if (!request.url().endsWith('/calls')) return;
+    const watch = request.postDataJSON().find((call) => call.request.kind === 'Deployment');
+    namedRevision.push('revision' in watch.request);
+  });
+  await setHidden(tab, false);
+  await shown(tab.locator('tbody a')).toBe('expiry-after');
+  expect([namedRevision[0], namedRevision.at(-1)]).toEqual([true, false]);
+  await shown(tab.getByRole('status')).toBe('Live');
 });
 
 test('an open tab gives a program that has taken the port nothing that Berth accepts', async () => {
