@@ -29,14 +29,21 @@ async function reserveDomain({ client, target }: AppSession, name: string): Prom
 function add(given: string, options: { claim?: boolean }, command: Command): Promise<void> {
   const host = given.toLowerCase();
   return withApp(command, async (session) => {
+    let isNew = false;
     const { status } = await editApp(session, ({ spec }) => {
+      isNew = !spec.domains.includes(host);
       spec.domains = [...new Set([...spec.domains, host])];
     });
     if (!status?.hosts.includes(host)) {
       await removeHost(session, host);
       throw new BerthError('FailedPrecondition', findCondition(status?.conditions, 'Routed')?.message ?? '');
     }
-    if (options.claim) await reserveDomain(session, host);
+    try {
+      if (options.claim) await reserveDomain(session, host);
+    } catch (error) {
+      if (isNew) await removeHost(session, host);
+      throw error;
+    }
     console.log(`${host} leads to ${session.target.app}`);
     console.error('Point its DNS record at a machine that runs a router.');
   });

@@ -109,3 +109,18 @@ test('code that only points to some of its files is refused, unless they are mar
   const marked = { '.gitattributes': 'theme export-ignore\n*.png export-ignore\n' };
   await expectRun(here.push(marked), 0, 'leaving out "logo.png", "theme"', 'Deployed');
 });
+
+test('a refused claim takes back the host that it added, and keeps one that was there before', async () => {
+  await cluster().apply('{apiVersion: berth/v1, kind: App, metadata: {name: claimant}}');
+  await cluster().apply(
+    "{apiVersion: berth/v1, kind: Domain, metadata: {name: lent.test}, spec: {owner: other, delegates: ['*']}}",
+  );
+  const add = (...flags: string[]) => here.berth('app', 'domains', 'add', 'lent.test', '-a', 'claimant', ...flags);
+  const domains = async () => (await cluster().client.get(kinds.App, 'claimant', 'default'))?.spec?.domains;
+
+  await expectRun(add('--claim'), 1, 'another namespace holds the Domain lent.test');
+  expect(await domains()).toEqual([]);
+  await expectRun(add(), 0);
+  await expectRun(add('--claim'), 1, 'another namespace holds the Domain lent.test');
+  expect(await domains()).toEqual(['lent.test']);
+});
