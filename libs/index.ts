@@ -1,7 +1,7 @@
 // The package's public surface. Whatever is exported here keeps working in every later release.
-export { create } from '@bufbuild/protobuf';
+export { create, type JsonObject } from '@bufbuild/protobuf';
 export type { Resource } from '../gen/berth/v1/resource_pb.ts';
-export { ApplyOutcome, type ApplyResult } from '../gen/berth/v1/resource_service_pb.ts';
+export { ApplyOutcome, type ApplyResult, type DeleteResponse } from '../gen/berth/v1/resource_service_pb.ts';
 export { BerthError, type ErrorCode } from './basics/errors/berth-error.ts';
 export {
   type BerthClient,

@@ -83,7 +83,8 @@ export interface BerthClient {
   listWithRevision<Of extends Kind>(kind: Of, filter?: Filter): Promise<ObjectList<ObjectOf<Of>>>;
   /**
    * The present state, or the changes since `revision`, and then each change. Once it is synced, it resumes after a
-   * break of up to a minute. It fails as OutOfRange if its revision has expired; `follow` lists again instead.
+   * break of up to a minute. If it cannot, because its revision has expired, it fails: as OutOfRange if it was given
+   * a revision, and otherwise as Aborted. `follow` lists again instead.
    */
   watch<Of extends Kind>(kind: Of, filter?: WatchFilter): AsyncIterable<WatchUpdate<ObjectOf<Of>>>;
   delete(kind: Kind, name: string, options?: ClientDeleteOptions): Promise<DeleteResponse>;

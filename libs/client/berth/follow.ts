@@ -36,7 +36,7 @@ export async function* follow<Of extends Kind>(
         }
       }
     } catch (error) {
-      if (hasCode(error, 'OutOfRange')) continue;
+      if (wasResumable && hasCode(error, 'Aborted')) continue;
       // A watch that could resume has already tried for as long as it may.
       if (known === undefined || wasResumable || !isTransientBreak(error, ++retries)) throw error;
       if (retries === 1) filter.onInterruption?.(error);

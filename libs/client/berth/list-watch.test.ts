@@ -61,3 +61,15 @@ test('a watch does not outlast its client', async () => {
   const updates = watch({ ...scripted(['Cancelled']), isClosed: () => true }, kinds.ConfigMap, { revision: '1' });
   await expect(updates.next()).rejects.toMatchObject({ code: 'Cancelled' });
 });
+
+test('a watch that was given no revision fails as Aborted when it cannot resume', async () => {
+  const updates = watch(scripted([{ synced: true, revision: '1' }, 'Unavailable'], ['OutOfRange']), kinds.ConfigMap);
+  await updates.next();
+  await expect(updates.next()).rejects.toMatchObject({ code: 'Aborted' });
+});
+
+test('follow does not list again after a refusal of its first list', async () => {
+  const reader = scripted(['OutOfRange'], [{ synced: true, revision: '1' }]);
+  const updates = follow({ watch: (kind, filter) => watch(reader, kind, filter) }, kinds.ConfigMap);
+  await expect(updates.next()).rejects.toMatchObject({ code: 'OutOfRange' });
+});

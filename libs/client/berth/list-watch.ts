@@ -94,6 +94,7 @@ export async function* watch<Of extends Kind>(
   kind: Of,
   { revision = '', bookmarks, signal, onInterruption, ...filter }: WatchFilter = {},
 ): AsyncGenerator<WatchUpdate<ObjectOf<Of>>> {
+  const isFromStart = revision === '';
   let isSynced = false;
   for (let retries = 0; !signal?.aborted; await sleep(RETRY_PERIOD_MS, signal)) {
     const request = { ...filter, cluster, kind: kind.name, revision, bookmarks: true };
@@ -112,6 +113,10 @@ export async function* watch<Of extends Kind>(
       if (revision === '') return;
     } catch (error) {
       if (signal?.aborted) return;
+      // A caller that named no revision knows nothing of expiry. It gets the code for a watch that must start again.
+      if (isFromStart && revision !== '' && hasCode(error, 'OutOfRange')) {
+        throw new BerthError('Aborted', error.message, { cause: error });
+      }
       if (revision === '' || isClosed() || !isTransientBreak(error, ++retries)) throw error;
       if (retries === 1) onInterruption?.(error);
     }
