@@ -74,13 +74,10 @@ function Frame({ info }: { info: TokenInfo | undefined }) {
     arrival.current = address;
     scrollTo(0, 0);
   }, [address]);
-  useShortcuts(
-    (letter) =>
-      offered
-        .map(segmentOf)
-        .filter((each) => each[0] === letter)
-        .map((each) => linkTo(each))[0],
-  );
+  useShortcuts((letter) => {
+    const segment = offered.map(segmentOf).find((each) => each[0] === letter);
+    return segment && linkTo(segment);
+  });
 
   return (
     <div class="shell">

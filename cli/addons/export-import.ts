@@ -1,5 +1,5 @@
 import { open } from 'node:fs/promises';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { type AddonScripts, addonScripts, shell } from '../../libs/model/apps/addon-scripts.ts';
@@ -7,17 +7,16 @@ import { addonNames } from '../../libs/model/apps/addon-types.ts';
 import { isReady } from '../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { deadlineIn, follow } from '../objects/follow.ts';
-import { fetchObject } from '../objects/targets.ts';
+import { fetchObject, type NamespacedName } from '../objects/targets.ts';
 import { cannotRead, writeOutput } from '../output/file.ts';
 import { write } from '../output/write.ts';
-import type { AddonName } from './wait.ts';
 
 const STDERR_MAX_LENGTH = 4_000;
 
 /** Runs the database's own tool in its pod, so that the versions match and this machine needs no tools. */
 async function* execInAddon(
   client: BerthClient,
-  target: AddonName,
+  target: NamespacedName,
   command: string[],
   input?: AsyncIterable<Uint8Array>,
 ): AsyncIterable<Uint8Array> {
@@ -32,49 +31,41 @@ async function* execInAddon(
     else if (event.case === 'stderr') stderr = (stderr + Buffer.from(event.value)).slice(-STDERR_MAX_LENGTH);
     else if (event.case === 'exitCode' && event.value === 0) return;
   }
-  throw new BerthError(
-    'FailedPrecondition',
-    escapeUnsafe(stderr.trim()) || "the server's tool ended without finishing",
-  );
+  refuse(escapeUnsafe(stderr.trim()) || "the server's tool ended without finishing");
 }
 
 async function scriptsOf(
   client: BerthClient,
-  target: AddonName,
+  target: NamespacedName,
 ): Promise<AddonScripts & { dump: string; load: string }> {
   const type = (await fetchObject(client, kinds.Addon, target)).spec?.type ?? '';
   const scripts = addonScripts.get(type);
   if (scripts?.dump && scripts.load) return { ...scripts, dump: scripts.dump, load: scripts.load };
-  throw new BerthError('FailedPrecondition', `a ${type} add-on cannot be exported or imported`);
+  refuse(`a ${type} add-on cannot be exported or imported`);
 }
 
 /** An existing file is replaced only once the dump is complete. "-" is standard output. */
-export async function exportData(client: BerthClient, target: AddonName, path: string): Promise<void> {
+export async function exportData(client: BerthClient, target: NamespacedName, path: string): Promise<void> {
   const dump = execInAddon(client, target, shell((await scriptsOf(client, target)).dump));
   if (path !== '-') return writeOutput(path, dump);
   for await (const piece of dump) await write(process.stdout, piece);
 }
 
-async function restart(client: BerthClient, { namespace, name }: AddonName, timeoutMs: number): Promise<void> {
+async function restart(client: BerthClient, { namespace, name }: NamespacedName, timeoutMs: number): Promise<void> {
   const pod = addonNames.pod(name);
   const before = (await client.get(kinds.Pod, pod, namespace))?.metadata?.uid;
   await client.delete(kinds.Pod, pod, { namespace });
-  for await (const changes of follow(client, kinds.Pod, {
-    namespace,
-    name: pod,
-    signal: deadlineIn(timeoutMs),
-  })) {
+  const filter = { namespace, name: pod, signal: deadlineIn(timeoutMs) };
+  for await (const changes of follow(client, kinds.Pod, filter)) {
     if (changes.some(({ object }) => object.metadata?.uid !== before && isReady(object.status))) return;
   }
-  throw new BerthError(
-    'DeadlineExceeded',
-    `the data is in place, but ${name} has not started again; see "berth logs ${pod}"`,
-  );
+  const message = `the data is in place, but ${name} has not started again; see "berth logs ${pod}"`;
+  throw new BerthError('DeadlineExceeded', message);
 }
 
 export async function importData(
   client: BerthClient,
-  target: AddonName,
+  target: NamespacedName,
   path: string,
   timeoutMs: number,
 ): Promise<void> {

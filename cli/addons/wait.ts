@@ -1,22 +1,18 @@
 import type { Condition } from '../../gen/berth/v1/meta_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { addonNames } from '../../libs/model/apps/addon-types.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { deadlineIn, follow } from '../objects/follow.ts';
+import type { NamespacedName } from '../objects/targets.ts';
 
 const LOG_LINES = 5;
 /** Waiting longer fixes none of these. */
 const TERMINAL_REASONS = ['CrashLoopBackOff', 'ImagePullBackOff', 'NotConfined', 'AppNotFound', 'VariableTaken'];
 
-export interface AddonName {
-  readonly namespace: string;
-  readonly name: string;
-}
-
-async function logTail(client: BerthClient, { namespace, name }: AddonName): Promise<string> {
+async function logTail(client: BerthClient, { namespace, name }: NamespacedName): Promise<string> {
   const pieces: Uint8Array[] = [];
   try {
     for await (const piece of client.logs(addonNames.pod(name), { namespace, tailLines: LOG_LINES }))
@@ -30,7 +26,7 @@ async function logTail(client: BerthClient, { namespace, name }: AddonName): Pro
 /** Resolves once the condition holds for the add-on's latest spec, and reports what it waits for meanwhile. */
 export async function waitForAddon(
   client: BerthClient,
-  target: AddonName,
+  target: NamespacedName,
   type: 'Ready' | 'Linked',
   timeoutMs: number,
 ): Promise<void> {
@@ -47,8 +43,5 @@ export async function waitForAddon(
   }
   const cause = last?.message || `it did not get there in ${timeoutMs / 1000} s`;
   const log = type === 'Ready' ? await logTail(client, target) : '';
-  throw new BerthError(
-    'FailedPrecondition',
-    `add-on ${target.name} is not ${type.toLowerCase()}: ${printable(cause)}${log}`,
-  );
+  refuse(`add-on ${target.name} is not ${type.toLowerCase()}: ${printable(cause)}${log}`);
 }

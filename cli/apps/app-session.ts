@@ -1,16 +1,18 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import type { App } from '../../gen/berth/v1/app_pb.ts';
+import type { App, Release } from '../../gen/berth/v1/app_pb.ts';
 import { AppService } from '../../gen/berth/v1/app_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
-import { phaseOf } from '../../libs/model/apps/releases.ts';
+import { APP_LABEL, appNames } from '../../libs/model/apps/names.ts';
+import { numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
 import { HEALTHY } from '../../libs/model/health/health.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
+import { isOwnedBy } from '../../libs/model/resources/metadata.ts';
 import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
-import { editObject } from '../objects/edit.ts';
 import { follow } from '../objects/follow.ts';
+import { editObject } from '../objects/targets.ts';
 import { addNamespaceOption } from '../options/common.ts';
 import { shortOption } from '../options/values.ts';
 import { write } from '../output/write.ts';
@@ -97,6 +99,20 @@ export function warnOfConditions({ status }: App): void {
   }
 }
 
+/** Newest first. */
+export async function fetchReleases(session: AppSession): Promise<Release[]> {
+  const { namespace, app: name } = session.target;
+  const app = await fetchApp(session);
+  const labelled = await session.client.list(kinds.Release, { namespace, labelSelector: `${APP_LABEL}=${name}` });
+  return labelled.filter((release) => isOwnedBy(release, app)).sort((a, b) => numberOf(b) - numberOf(a));
+}
+
+/** The release that is serving. Undefined before the first deploy. */
+export async function fetchCurrentRelease({ client, target }: AppSession, app: App): Promise<Release | undefined> {
+  const number = app.status?.currentRelease;
+  return number ? client.get(kinds.Release, appNames.release(target.app, number), target.namespace) : undefined;
+}
+
 /** Reads "v12" or "12". */
 export function releaseArgument(text: string): number {
   if (!/^v?[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('expected a release, such as v3');
@@ -112,7 +128,7 @@ export async function followRelease(
   for await (const { event } of apps.followRelease({ ...target, release })) {
     if (event.case === 'output') await write(output, event.value);
     else if (event.case === 'settled' && ['Failed', 'Cancelled'].includes(phaseOf(event.value))) {
-      throw new BerthError('FailedPrecondition', printable(event.value.status?.message ?? ''));
+      refuse(printable(event.value.status?.message ?? ''));
     }
   }
 }

@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import type { Command } from 'commander';
 import { DomainSchema } from '../../gen/berth/v1/app_pb.ts';
-import { BerthError, invalid } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import { kinds, wrap } from '../../libs/model/resources/kinds.ts';
 import { findCondition } from '../../libs/model/resources/metadata.ts';
@@ -36,7 +36,7 @@ function add(given: string, options: { claim?: boolean }, command: Command): Pro
     });
     if (!status?.hosts.includes(host)) {
       await removeHost(session, host);
-      throw new BerthError('FailedPrecondition', findCondition(status?.conditions, 'Routed')?.message ?? '');
+      refuse(findCondition(status?.conditions, 'Routed')?.message ?? '');
     }
     try {
       if (options.claim) await reserveDomain(session, host);

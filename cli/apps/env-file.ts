@@ -1,4 +1,4 @@
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../libs/basics/errors/berth-error.ts';
 import { decodeText, normalizeText } from '../../libs/basics/text/encoding.ts';
 
 const ESCAPES = new Map(Object.entries({ n: '\n', r: '\r', t: '\t', '"': '"', '\\': '\\', $: '$' }));
@@ -18,14 +18,13 @@ function closingQuote(text: string, start: number): number {
  */
 export function parseEnvFile(bytes: Buffer, file: string): Map<string, string> {
   const decoded = decodeText(bytes);
-  if (typeof decoded !== 'string')
-    throw new BerthError('InvalidArgument', `${file}:${decoded.line}: ${decoded.message}`);
+  if (typeof decoded !== 'string') invalid(`${file}:${decoded.line}: ${decoded.message}`);
   const text = `${normalizeText(decoded)}\n`;
   const variables = new Map<string, string>();
   for (let at = 0; at < text.length; at = text.indexOf('\n', at) + 1) {
     const start = at;
     const refuse = (message: string): never => {
-      throw new BerthError('InvalidArgument', `${file}:${text.slice(0, start).split('\n').length}: ${message}`);
+      invalid(`${file}:${text.slice(0, start).split('\n').length}: ${message}`);
     };
     const restOfLine = (): string => text.slice(at, text.indexOf('\n', at));
     if (/^\s*(#|$)/.test(restOfLine())) continue;
@@ -48,10 +47,8 @@ export function parseEnvFile(bytes: Buffer, file: string): Map<string, string> {
     const end = closingQuote(text, at);
     if (end < 0) refuse(`the quote in the value of ${name} is not closed`);
     const quoted = text.slice(at + 1, end);
-    variables.set(
-      name,
-      text[at] === "'" ? quoted : quoted.replace(/\\(.)/g, (whole, next) => ESCAPES.get(next) ?? whole),
-    );
+    const value = text[at] === "'" ? quoted : quoted.replace(/\\(.)/g, (whole, next) => ESCAPES.get(next) ?? whole);
+    variables.set(name, value);
     at = end + 1;
     if (!/^\s*(#|$)/.test(restOfLine())) refuse(`there is text after the closing quote of ${name}`);
   }

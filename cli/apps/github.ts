@@ -20,9 +20,8 @@ function link(repository: string, options: { tokenStdin?: boolean }, command: Co
     });
     const name = appNames.github(target.app);
     const { data = {} } = (await client.get(kinds.Secret, name, target.namespace)) ?? {};
-    const secret = Buffer.from(
-      data[githubKeys.webhookSecret] ?? Buffer.from(randomBytes(32).toString('hex')),
-    ).toString();
+    const stored = data[githubKeys.webhookSecret];
+    const secret = stored ? Buffer.from(stored).toString() : randomBytes(32).toString('hex');
     const stringData = {
       [githubKeys.webhookSecret]: secret,
       ...(token !== undefined && { [githubKeys.token]: token }),
@@ -49,10 +48,8 @@ function unlink(_options: object, command: Command): Promise<void> {
 }
 
 export function addGithubCommands(app: Command): void {
-  const github = addExamples(
-    app.command('github').description('Deploy from pushes to GitHub.'),
-    'berth app github link acme/shop',
-  );
+  const github = app.command('github').description('Deploy from pushes to GitHub.');
+  addExamples(github, 'berth app github link acme/shop');
   const linking = github
     .command('link')
     .description("Link a repository, and print its webhook's URL and secret.")

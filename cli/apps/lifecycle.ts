@@ -1,7 +1,7 @@
 import { create } from '@bufbuild/protobuf';
 import type { Command } from 'commander';
 import { AppSchema, type AppSpec, AppSpecSchema, AppStorageSchema } from '../../gen/berth/v1/app_pb.ts';
-import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { appNames } from '../../libs/model/apps/names.ts';
 import { appHealth } from '../../libs/model/health/platform-health.ts';
 import { formatLabels } from '../../libs/model/resources/cells.ts';
@@ -13,13 +13,13 @@ import {
   addAppOptions,
   editApp,
   fetchApp,
+  fetchCurrentRelease,
   waitUntilObserved,
   warnOfConditions,
   withApp,
   withAppNamed,
 } from './app-session.ts';
 import { appOfUrl, DEFAULT_REMOTE, pathInRepository, refspecFor, setRemote, urlOfRemote } from './git-remote.ts';
-import { fetchCurrentRelease } from './releases.ts';
 
 interface SpecOptions extends Partial<Pick<AppSpec, 'plan' | 'branch' | 'sourcePath' | 'healthPath' | 'autoDeploy'>> {
   readonly buildpack?: string[];
@@ -110,22 +110,18 @@ function info(_options: object, command: Command): Promise<void> {
       Object.entries(release?.status?.build?.processes ?? {}).map(async ([type, line]) => {
         const { spec, status } =
           (await client.get(kinds.Deployment, appNames.deployment(target.app, type), target.namespace)) ?? {};
-        return [
-          `${type}:`,
-          `${spec ? `${status?.readyReplicas ?? 0}/${spec.replicas} ready: ` : ''}${line || "the image's command"}`,
-        ];
+        const ready = spec ? `${status?.readyReplicas ?? 0}/${spec.replicas} ready: ` : '';
+        return [`${type}:`, ready + (line || "the image's command")];
       }),
     );
     const plan = app.status?.allocation;
     const { word, why } = appHealth(app);
+    const serving = release && `v${number} (${release.status?.build?.language}): ${release.spec?.description}`;
     const rows = [
       ['Status:', why ? `${word}: ${why}` : word],
       ...urls.map((url) => ['URL:', url]),
       ['Git:', gitUrl],
-      [
-        'Release:',
-        release ? `v${number} (${release.status?.build?.language}): ${release.spec?.description}` : 'none yet',
-      ],
+      ['Release:', serving || 'none yet'],
       ...(plan?.plan ? [['Plan:', `${plan.plan} (${formatLabels(plan.resources?.limits)})`]] : []),
       ...processes,
     ];
@@ -146,8 +142,7 @@ function deleteApp(name: string, { namespace }: Options): Promise<void> {
 
 function pointRemote({ remote }: Options, command: Command): Promise<void> {
   return withApp(command, async ({ apps, target }) => {
-    if ((await pathInRepository()) === undefined)
-      throw new BerthError('FailedPrecondition', 'this folder is not in a git repository');
+    if ((await pathInRepository()) === undefined) refuse('this folder is not in a git repository');
     const { gitUrl } = await apps.locateApp(target);
     console.log(`The git remote ${remote} is ${await setRemote(remote, gitUrl)}`);
   });

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import type { Deployment } from '../../gen/berth/v1/workload_pb.ts';
-import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { shellQuote } from '../../libs/basics/text/shell-quote.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import {
@@ -19,8 +19,7 @@ import { addExamples } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { asLines, write } from '../output/write.ts';
 import { interact, stdioFor } from '../pods/interact.ts';
-import { type AppSession, addAppOptions, editApp, fetchApp, withApp } from './app-session.ts';
-import { fetchCurrentRelease } from './releases.ts';
+import { type AppSession, addAppOptions, editApp, fetchApp, fetchCurrentRelease, withApp } from './app-session.ts';
 
 const filterFor = ({ target }: AppSession) => ({
   namespace: target.namespace,
@@ -53,7 +52,7 @@ async function waitForPods(
       if (removed) waiting.delete(name);
       if (!type || !hasChange(object, type) || object.status?.observedGeneration !== generation) continue;
       const progress = findCondition(object.status.conditions, 'Progressing');
-      if (progress?.status === 'False') throw new BerthError('FailedPrecondition', `${type}: ${progress.message}`);
+      if (progress?.status === 'False') refuse(`${type}: ${progress.message}`);
       const { currentRevision, updateRevision, availableReplicas } = object.status;
       if (currentRevision === updateRevision && availableReplicas >= (object.spec?.replicas ?? 0)) waiting.delete(name);
     }
@@ -75,7 +74,7 @@ async function scale(words: string[], _options: object, command: Command): Promi
     const autoscalers = await session.client.list(kinds.HorizontalPodAutoscaler, { namespace }).catch(() => []);
     const scaled = new Set(autoscalers.map(({ spec }) => spec?.scaleTargetRef?.name));
     const automatic = [...counts.keys()].find((type) => scaled.has(appNames.deployment(app, type)));
-    if (automatic) throw new BerthError('FailedPrecondition', `an autoscaler decides how many pods ${automatic} has`);
+    if (automatic) refuse(`an autoscaler decides how many pods ${automatic} has`);
     await editApp(session, ({ spec }) => {
       spec.scale = { ...spec.scale, ...Object.fromEntries(counts) };
     });
@@ -87,16 +86,13 @@ async function scale(words: string[], _options: object, command: Command): Promi
 function restart(_options: object, command: Command): Promise<void> {
   return withApp(command, async (session) => {
     const types = await processTypes(session);
-    if (!types) throw new BerthError('FailedPrecondition', `${session.target.app} has not been deployed yet`);
+    if (!types) refuse(`${session.target.app} has not been deployed yet`);
     const now = timestamp();
     await editApp(session, (app) => {
       metaOf(app).annotations[APP_RESTARTED_ANNOTATION] = now;
     });
-    await waitForPods(
-      session,
-      types,
-      ({ spec }) => (spec?.template?.metadata?.annotations[APP_RESTARTED_ANNOTATION] ?? '') >= now,
-    );
+    const restartedAt = ({ spec }: Deployment) => spec?.template?.metadata?.annotations[APP_RESTARTED_ANNOTATION] ?? '';
+    await waitForPods(session, types, (deployment) => restartedAt(deployment) >= now);
     console.log(`Restarted ${session.target.app}`);
   });
 }

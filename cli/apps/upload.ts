@@ -5,7 +5,7 @@ import { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { createGzip } from 'node:zlib';
 import { pack } from 'tar-stream';
-import { BerthError, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { send } from '../../libs/basics/net/http-transfer.ts';
 import { findCluster } from '../../libs/client/berth/find-cluster.ts';
 import { findHttpEndpoint } from '../connection/http-endpoint.ts';
@@ -86,6 +86,6 @@ export async function upload(path: string, advertisedUrl: string): Promise<numbe
   });
   const answer = await text(response);
   body.destroy();
-  if (response.statusCode !== 200) throw new BerthError('InvalidArgument', answer.trim());
+  if (response.statusCode !== 200) invalid(answer.trim());
   return JSON.parse(answer).release;
 }

@@ -1,14 +1,13 @@
 import { create } from '@bufbuild/protobuf';
 import { Argument, type Command, InvalidArgumentError, Option } from 'commander';
-import { AddonLinkSchema, AddonSchema } from '../../gen/berth/v1/addon_pb.ts';
+import { type AddonLink, AddonLinkSchema, AddonSchema } from '../../gen/berth/v1/addon_pb.ts';
 import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { ADDON_LABEL, addonNames, addonTypes } from '../../libs/model/apps/addon-types.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
-import { type AddonName, waitForAddon } from '../addons/wait.ts';
+import { waitForAddon } from '../addons/wait.ts';
 import { withClient } from '../connection/session.ts';
-import { editObject } from '../objects/edit.ts';
-import { fetchObject } from '../objects/targets.ts';
+import { editObject, fetchObject, type NamespacedName } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { countOption, durationOption } from '../options/values.ts';
 
@@ -34,17 +33,15 @@ interface CreateOptions extends Options, Partial<Pick<LinkOptions, 'app' | 'as'>
   readonly port?: number;
 }
 
+type DestroyOptions = Options & { force?: boolean; deleteData?: boolean };
+
 function imageOption(text: string): CreateOptions['image'] {
   const [, image, version] = /^(.+?)(?::([^:/]+))?$/.exec(text) ?? [];
   if (image === undefined) throw new InvalidArgumentError('expected IMAGE or IMAGE:TAG');
   return { image, version };
 }
 
-function removeLinks(
-  client: BerthClient,
-  target: AddonName,
-  isDropped: (link: { app: string; variable: string }) => boolean,
-) {
+function removeLinks(client: BerthClient, target: NamespacedName, isDropped: (link: AddonLink) => boolean) {
   return editObject(client, { kind: kinds.Addon, ...target }, ({ spec }) => {
     if (spec) spec.links = spec.links.filter((link) => !isDropped(link));
   });
@@ -55,7 +52,7 @@ async function link(client: BerthClient, name: string, { namespace, app, as, tim
   await fetchObject(client, kinds.App, { namespace, name: app });
   const variable =
     as ?? addonTypes.get((await fetchObject(client, kinds.Addon, target)).spec?.type ?? '')?.variable ?? '';
-  const isThis = (each: { app: string; variable: string }): boolean => each.app === app && each.variable === variable;
+  const isThis = (each: AddonLink): boolean => each.app === app && each.variable === variable;
   // A link to an app that is gone would keep the add-on from ever counting as linked.
   const apps = new Set((await client.list(kinds.App, { namespace })).map(({ metadata }) => metadata?.name));
   const { changed } = await editObject(client, { kind: kinds.Addon, ...target }, ({ spec }) => {
@@ -87,11 +84,7 @@ async function createAddon(client: BerthClient, type: string, name: string, opti
   if (app) await link(client, name, { ...options, app });
 }
 
-async function destroy(
-  client: BerthClient,
-  name: string,
-  options: Options & { force?: boolean; deleteData?: boolean },
-) {
+async function destroy(client: BerthClient, name: string, options: DestroyOptions): Promise<void> {
   const { namespace, force, deleteData } = options;
   const claim = addonNames.claim(name);
   // The claim may be left from an earlier add-on of this name. The label tells it from a StatefulSet's claim.
@@ -130,18 +123,14 @@ export function register(program: Command): void {
       .argParser(durationOption)
       .default(TIMEOUT_DEFAULT_MS, '5m');
   const as = (): Option => new Option('--as <variable>', "the app's variable, in place of the type's usual one");
+  const runtime = new Option('--runtime <runtime>', 'default: a container, if a node has an engine');
 
   define('create', 'Start an add-on, and wait until it answers.', 'postgres db -a hello --size 10Gi', 'redis')
     .addArgument(new Argument('<type>').choices([...addonTypes.keys()]))
     .argument('[name]', 'default: the type')
     .option('-a, --app <name>', 'link it to this app')
     .addOption(as())
-    .addOption(
-      new Option('--runtime <runtime>', 'default: a container, if a node has an engine').choices([
-        'container',
-        'process',
-      ]),
-    )
+    .addOption(runtime.choices(['container', 'process']))
     .option('--image <image:tag>', "in place of the type's usual one", imageOption)
     .option('--port <port>', "in place of the type's usual one", countOption)
     .option('--plan <name>', "in place of the namespace's")

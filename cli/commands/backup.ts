@@ -2,12 +2,11 @@ import { existsSync } from 'node:fs';
 import { stat } from 'node:fs/promises';
 import type { Command } from 'commander';
 import { BackupService } from '../../gen/berth/v1/backup_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../libs/basics/errors/berth-error.ts';
 import { writeFlushed } from '../../libs/basics/files/durable-files.ts';
 import { encrypted } from '../../libs/transport/backup/passphrase.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
 import { type BackupSummary, describeBackup, verifyBackup } from '../../server/restore/verify.ts';
-import { withClient } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
 import { addExamples } from '../options/common.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../options/passphrase.ts';
 import { replaceOutput } from '../output/file.ts';
@@ -31,20 +30,19 @@ async function backUp(file: string, { passphraseFile, withoutSlugs, overwrite, v
   const passphrase = await readPassphrase(passphraseFile);
   if (verify) return console.log(`${file} is whole: ${describeBackup(await verifyBackup(file, passphrase))}`);
   if (file === '-' || (existsSync(file) && !(await stat(file)).isFile())) {
-    throw new BerthError('InvalidArgument', `a backup is written to a file and read back, which ${file} cannot be`);
+    invalid(`a backup is written to a file and read back, which ${file} cannot be`);
   }
   if (existsSync(file) && !overwrite) throw new BerthError('AlreadyExists', `${file} exists; --overwrite replaces it`);
-  const summary = await withClient(({ channel }) => {
+  const summary = await withService(BackupService, (backups) => {
     async function* chunks(): AsyncIterable<Uint8Array> {
-      for await (const { data } of createClient(BackupService, channel).createBackup({ withoutSlugs })) yield data;
+      for await (const { data } of backups.createBackup({ withoutSlugs })) yield data;
     }
     return save(file, chunks(), passphrase);
   });
   console.log(`Wrote ${describeBackup(summary)} to ${file}`);
   if (!withoutSlugs && summary.incomplete.length > 0) {
-    console.error(
-      `warning: the slugs of ${summary.incomplete.join(', ')} are missing or damaged; deploy that code again`,
-    );
+    const damaged = summary.incomplete.join(', ');
+    console.error(`warning: the slugs of ${damaged} are missing or damaged; deploy that code again`);
   }
   if (passphrase === undefined) console.error("It holds the cluster's keys and every Secret, and is not encrypted.");
 }

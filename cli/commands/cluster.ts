@@ -91,18 +91,14 @@ export function register(program: Command): void {
   const cluster = program.command('cluster').description('Attach to Kubernetes clusters, as a scheduler.');
   addExamples(cluster, 'berth cluster attach prod --kubeconfig berth.kubeconfig', 'berth get clusters');
 
+  const inCluster = new Option('--in-cluster', 'use the service account of the pod that Berth runs in');
   const attaching = cluster
     .command('attach')
     .description("Place a Kubernetes cluster's pods. Run it again to change the credentials or the mode.")
     .argument('<name>', 'what to call the cluster in Berth')
     .option('--kubeconfig <file>', 'the credentials, which are stored as a Secret')
     .option('--kube-context <name>', "the kubeconfig's context to use, if not its current one")
-    .addOption(
-      new Option('--in-cluster', 'use the service account of the pod that Berth runs in').conflicts([
-        'kubeconfig',
-        'kubeContext',
-      ]),
-    )
+    .addOption(inCluster.conflicts(['kubeconfig', 'kubeContext']))
     .option('--scheduler-name <name>', 'place the pods that have this schedulerName (default: berth)')
     .option('--observe', 'decide and report, but write nothing to the cluster')
     .option('--timeout <duration>', 'how long to wait for the first listing (default: 60s)', durationOption)

@@ -2,15 +2,22 @@ import { isUtf8 } from 'node:buffer';
 import { readFile } from 'node:fs/promises';
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
-import { BerthError, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, invalid, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import { appNames } from '../../libs/model/apps/names.ts';
 import { isUnderWay, numberOf } from '../../libs/model/apps/releases.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { own } from '../../libs/model/resources/metadata.ts';
-import { type AppSession, addAppOptions, fetchApp, followRelease, waitForApp, withApp } from '../apps/app-session.ts';
+import {
+  type AppSession,
+  addAppOptions,
+  fetchApp,
+  fetchReleases,
+  followRelease,
+  waitForApp,
+  withApp,
+} from '../apps/app-session.ts';
 import { formatEnvLine, parseEnvFile } from '../apps/env-file.ts';
-import { fetchReleases } from '../apps/releases.ts';
 import { addExamples } from '../options/common.ts';
 import { repeatedOption } from '../options/values.ts';
 
@@ -67,7 +74,7 @@ async function set(words: string[], { envFile = [], fromFile = [] }: SetOptions,
   }
   for (const [name, path] of fromFile.map((word) => split(word, 'NAME=FILE'))) {
     const bytes = await read(path);
-    if (!isUtf8(bytes)) throw new BerthError('InvalidArgument', `${path} is not UTF-8 text; encode it, as with base64`);
+    if (!isUtf8(bytes)) invalid(`${path} is not UTF-8 text; encode it, as with base64`);
     variables.set(name, bytes.toString());
   }
   for (const word of words) variables.set(...split(word, 'NAME=VALUE'));

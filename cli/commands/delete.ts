@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { throwIfRefused } from '../../libs/decisions/manifest/problems.ts';
 import { referenceTo } from '../../libs/model/resources/cells.ts';
@@ -42,7 +42,7 @@ async function chooseFromFiles(words: string[], options: Options, command: Comma
   const { manifests, problems } = await readFiles(command, { skipUnsupported: true });
   // Only what identifies an object matters here: a field that could not be applied is no reason to keep it.
   throwIfRefused(problems.filter(({ field }) => /^(|kind|apiVersion|items|metadata(\.name.*)?)$/.test(field)));
-  if (manifests.length + problems.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
+  if (manifests.length + problems.length === 0) invalid('the input holds no objects');
   return async () => manifests.map(({ object }) => idOf(object));
 }
 

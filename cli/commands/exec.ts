@@ -1,13 +1,10 @@
 import type { Command } from 'commander';
 import { withClient } from '../connection/session.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
-import { addContainerOption, choosePodAndContainer, parsePodTarget } from '../pods/choose.ts';
+import { addContainerOption, type ContainerChoice, choosePodAndContainer, parsePodTarget } from '../pods/choose.ts';
 import { interact, type StdioOptions, stdioFor } from '../pods/interact.ts';
 
-interface Options extends StdioOptions {
-  readonly namespace: string;
-  readonly container?: string;
-}
+type Options = ContainerChoice & StdioOptions;
 
 async function exec(word: string, words: string[], options: Options, command: Command): Promise<void> {
   // Without "--", an option meant for the command, such as -c or -n, would be taken for one of ours.

@@ -1,7 +1,7 @@
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { connectTo } from '../../libs/client/berth/client.ts';
 import type { ClusterAccess } from '../../libs/client/berth/contexts.ts';
 import { findCluster } from '../../libs/client/berth/find-cluster.ts';
@@ -28,10 +28,7 @@ async function checkPlainOrigin(origin: string | undefined, access: ClusterAcces
   if (origin === undefined) return;
   const loopbackAsOne = (url: string): string => new URL(url).origin.replace('//localhost:', '//127.0.0.1:');
   if (!URL.canParse(httpUrl) || loopbackAsOne(httpUrl) !== loopbackAsOne(origin)) {
-    throw new BerthError(
-      'FailedPrecondition',
-      `${origin} is not this cluster's port, so it gets no token; run "berth app remote"`,
-    );
+    refuse(`${origin} is not this cluster's port, so it gets no token; run "berth app remote"`);
   }
   const { ca } = await findHttpEndpoint(origin, access);
   // Git may have connected before Berth had the port. Only TLS rules that out.

@@ -1,6 +1,8 @@
+import { createInterface } from 'node:readline';
+import { Writable } from 'node:stream';
 import type { Command } from 'commander';
 import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
-import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, invalid, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { type Endpoint, formatEndpoint, overTls, parseEndpoints } from '../../libs/basics/net/address.ts';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
@@ -16,7 +18,6 @@ import { resolveAuthority } from '../../libs/client/berth/find-cluster.ts';
 import { proveAuthority } from '../../libs/client/berth/proof.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { fingerprintOf, peekAuthority } from '../../libs/transport/trust/pinning.ts';
-import { prompt } from '../connection/prompt.ts';
 import { addExamples } from '../options/common.ts';
 import { warnOfVariables } from '../options/context.ts';
 
@@ -44,6 +45,20 @@ function nameFor(address: string): string {
     .replace(/^[-_]+/, '');
 }
 
+/** Reads a line from the terminal. With `secret`, the typing is not echoed. */
+function prompt(question: string, { secret = false } = {}): Promise<string> {
+  const output = secret ? new Writable({ write: (_chunk, _encoding, done) => done() }) : process.stderr;
+  const lines = createInterface({ input: process.stdin, output, terminal: true });
+  if (secret) process.stderr.write(question);
+  return new Promise<string>((resolve, reject) => {
+    lines.on('close', () => reject(new BerthError('Cancelled', 'cancelled')));
+    lines.question(question, (answer) => resolve(answer.trim()));
+  }).finally(() => {
+    lines.close();
+    if (secret) process.stderr.write('\n');
+  });
+}
+
 /** `known` was accepted at an earlier login. */
 async function confirmAuthority(address: string, known: string | undefined): Promise<string> {
   const shown = await peekAuthority(address);
@@ -52,7 +67,7 @@ async function confirmAuthority(address: string, known: string | undefined): Pro
   const compare = 'Compare it with what "berth context show" prints on one of the servers';
   if (known !== undefined || !process.stdin.isTTY) {
     const shows = known === undefined ? 'shows the CA' : 'has changed since the last login, and now shows the CA';
-    throw new BerthError('FailedPrecondition', `${address} ${shows} ${fingerprint}\n${compare}, and give it as --ca.`);
+    refuse(`${address} ${shows} ${fingerprint}\n${compare}, and give it as --ca.`);
   }
   console.error(`${address} shows the CA ${fingerprint}\n${compare}.`);
   if (/^y(es)?$/i.test(await prompt('Is it the same? [y/N] '))) return shown;
@@ -63,7 +78,7 @@ async function readInput(): Promise<string> {
   let input = '';
   for await (const chunk of process.stdin.setEncoding('utf8')) {
     input += chunk;
-    if (input.length > TOKEN_MAX_BYTES) throw new BerthError('InvalidArgument', 'the input is too long to be a token');
+    if (input.length > TOKEN_MAX_BYTES) invalid('the input is too long to be a token');
   }
   return input.trim();
 }
@@ -71,7 +86,7 @@ async function readInput(): Promise<string> {
 async function readToken(): Promise<string> {
   const token = await (process.stdin.isTTY ? prompt('Token: ', { secret: true }) : readInput());
   if (/^[!-~]+$/.test(token)) return token;
-  throw new BerthError('InvalidArgument', 'expected a token, on one line; "berth token create" makes one');
+  invalid('expected a token, on one line; "berth token create" makes one');
 }
 
 async function settleAccess(asked: string, named?: string, known?: string): Promise<ClusterAccess> {

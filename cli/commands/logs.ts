@@ -51,13 +51,8 @@ function containersFor(pod: Pod, { allContainers, container }: Options, alone: b
 }
 
 async function printLogs(client: BerthClient, pods: readonly Pod[], options: Options): Promise<void> {
-  const {
-    namespace,
-    follow,
-    previous,
-    selector,
-    tail = selector === undefined ? ALL_LINES : SELECTOR_TAIL_LINES,
-  } = options;
+  const { namespace, follow, previous, selector } = options;
+  const tail = options.tail ?? (selector === undefined ? ALL_LINES : SELECTOR_TAIL_LINES);
   const sources = pods.flatMap((pod) =>
     containersFor(pod, options, pods.length === 1).map((container) => ({ name: metaOf(pod).name, container })),
   );

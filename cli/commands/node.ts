@@ -10,8 +10,7 @@ import { withClient } from '../connection/session.ts';
 import { addDisks } from '../nodes/disks.ts';
 import { type DrainFlags, drain } from '../nodes/drain.ts';
 import { applyKeyEdits, changeTaints, isChange, parseKeyEdit, parseTaintChange } from '../nodes/edits.ts';
-import { editObject } from '../objects/edit.ts';
-import { requireTargets } from '../objects/targets.ts';
+import { editObject, requireTargets } from '../objects/targets.ts';
 import { addExamples, addSelectorOption } from '../options/common.ts';
 import { durationOption, secondsOption, sizeOption } from '../options/values.ts';
 

@@ -44,9 +44,8 @@ function cancel(name: string, options: Options): Promise<void> {
     const state = await watchToEnd(operations, { name, uid: operation?.metadata?.uid });
     printReport(state, options);
     const { phase } = statusOf(state.operation);
-    console.error(
-      `operation/${name} ${phase === 'Cancelled' ? 'cancelled' : `${phase.toLowerCase()} before it could be cancelled`}`,
-    );
+    const outcome = phase === 'Cancelled' ? 'cancelled' : `${phase.toLowerCase()} before it could be cancelled`;
+    console.error(`operation/${name} ${outcome}`);
   });
 }
 

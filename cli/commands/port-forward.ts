@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { type AddressInfo, createServer, isIP, type Server, type Socket } from 'node:net';
 import type { Command } from 'commander';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import { BerthError, errnoOf, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, errnoOf, messageOf, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { joinHostPort } from '../../libs/basics/net/address.ts';
 import { LOOPBACK } from '../../libs/basics/net/listeners.ts';
 import { quote } from '../../libs/basics/text/wording.ts';
@@ -65,7 +65,7 @@ async function portForward(
     const pod = await choosePod(client, object);
     const resolved = forwards.map((each) => ({ ...each, ...resolvePort(object, pod, each.remote) }));
     const phase = pod.status?.phase || 'Pending';
-    if (phase !== 'Running') throw new BerthError('FailedPrecondition', `${referenceOf(pod)} is ${phase}, not Running`);
+    if (phase !== 'Running') refuse(`${referenceOf(pod)} is ${phase}, not Running`);
     const forward = createForwarder(client, object, pod);
     const servers: Server[] = [];
     try {

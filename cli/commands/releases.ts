@@ -1,8 +1,7 @@
 import type { Command } from 'commander';
 import type { Release } from '../../gen/berth/v1/app_pb.ts';
 import { numberOf, phaseOf } from '../../libs/model/apps/releases.ts';
-import { addAppOptions, followRelease, releaseArgument, withApp } from '../apps/app-session.ts';
-import { fetchReleases } from '../apps/releases.ts';
+import { addAppOptions, fetchReleases, followRelease, releaseArgument, withApp } from '../apps/app-session.ts';
 import { addExamples } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { addOutputOptions, formatObjects, type OutputOptions } from '../output/objects.ts';

@@ -9,13 +9,12 @@ import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { withClient } from '../connection/session.ts';
-import { editObject } from '../objects/edit.ts';
 import { followUntil, idOf, withDeadline } from '../objects/follow.ts';
-import { parseTargets, referenceOf, requireTargets } from '../objects/targets.ts';
+import { editObject, parseTargets, referenceOf, requireTargets } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption } from '../options/common.ts';
 import { durationOption } from '../options/values.ts';
+import { listOwnedPods } from '../pods/choose.ts';
 import { containerToResize, isSizeApplied, type ResizeOptions, resizeIn, sizesOption } from '../pods/sizes.ts';
-import { ownedPods } from '../workloads/owned-pods.ts';
 
 const DEFAULT_TIMEOUT_MS = 60_000;
 
@@ -25,8 +24,7 @@ interface Options extends ResizeOptions {
 }
 
 async function resizePod(client: BerthClient, pod: Pod, resize: ResizeOptions, timeoutMs: number): Promise<void> {
-  const { namespace, name } = metaOf(pod);
-  const target = { kind: kinds.Pod, namespace, name };
+  const target = { ...idOf(pod), kind: kinds.Pod };
   await editObject(client, target, (latest) => void resizeIn(latest.spec, resize));
   const isApplied = (latest: Pod): boolean => isSizeApplied(latest, containerToResize(latest.spec, resize.container));
   const unconfirmed = await withDeadline(timeoutMs, (signal) =>
@@ -34,17 +32,13 @@ async function resizePod(client: BerthClient, pod: Pod, resize: ResizeOptions, t
   );
   if (unconfirmed.length > 0) {
     const wait = formatDuration(timeoutMs);
-    throw new BerthError(
-      'DeadlineExceeded',
-      `${pod.spec?.nodeName} has not confirmed the new size of ${name} within ${wait}`,
-    );
+    const message = `${pod.spec?.nodeName} has not confirmed the new size of ${target.name} within ${wait}`;
+    throw new BerthError('DeadlineExceeded', message);
   }
 }
 
 async function livePodsOf(client: BerthClient, workload: RollingWorkload): Promise<Pod[]> {
-  const pods: Pod[] = [];
-  for await (const page of ownedPods(client, workload)) pods.push(...page);
-  return pods
+  return (await listOwnedPods(client, workload))
     .filter((pod) => !metaOf(pod).deletionTimestamp && !isFinal(pod.status))
     .sort((left, right) => Date.parse(metaOf(left).creationTimestamp) - Date.parse(metaOf(right).creationTimestamp));
 }

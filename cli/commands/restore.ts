@@ -10,13 +10,12 @@ import { createLogger } from '../../libs/basics/process/logger.ts';
 import { takeProcessLock } from '../../libs/basics/process/process-lock.ts';
 import { switchSetting, textSetting } from '../../libs/basics/process/settings.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
-import { createClient } from '../../libs/transport/rpc/client.ts';
 import { UP_LOCK } from '../../server/lifecycle/shutdown.ts';
 import { describeBackup } from '../../server/restore/verify.ts';
 import { checkClosed } from '../../server/settings.ts';
 import { settings as apiSettings } from '../../services/api/settings.ts';
 import { settings as storeSettings } from '../../services/storage/settings.ts';
-import { withClient } from '../connection/session.ts';
+import { withService } from '../connection/session.ts';
 import { addExamples, formatOption } from '../options/common.ts';
 import { PASSPHRASE_FLAG, readPassphrase } from '../options/passphrase.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
@@ -50,11 +49,8 @@ async function restore(file: string, { passphraseFile, replace, minEpoch }: Opti
   const passphrase = await readPassphrase(passphraseFile);
   const { restoreBackup } = await import('../../server/restore/restore.ts');
   const [home, log] = [homeOf(), createLogger({ level: 'error' })];
-  const lock = await takeProcessLock(
-    home,
-    UP_LOCK,
-    `Berth is running in ${home}; SIGTERM stops it and leaves its pods`,
-  );
+  const whenHeld = `Berth is running in ${home}; SIGTERM stops it and leaves its pods`;
+  const lock = await takeProcessLock(home, UP_LOCK, whenHeld);
   try {
     const summary = await restoreBackup({ file, passphrase, home, keysFile, store, slugStore, replace, minEpoch, log });
     console.log(`Restored ${describeBackup(summary)} to ${store.store || home}`);
@@ -66,9 +62,8 @@ async function restore(file: string, { passphraseFile, replace, minEpoch }: Opti
 
 function printReport(report: DescribeRestoreResponse, output: string | undefined): void {
   if (output === 'json') {
-    console.log(
-      JSON.stringify(toJson(DescribeRestoreResponseSchema, report, { alwaysEmitImplicit: true }), undefined, 2),
-    );
+    const json = toJson(DescribeRestoreResponseSchema, report, { alwaysEmitImplicit: true });
+    console.log(JSON.stringify(json, undefined, 2));
     return;
   }
   const { backupTime, restoreTime, releaseTime, awaited, findings } = report;
@@ -80,8 +75,7 @@ function printReport(report: DescribeRestoreResponse, output: string | undefined
 }
 
 function reportAndRelease({ release, force, output }: Options): Promise<void> {
-  return withClient(async ({ channel }) => {
-    const backups = createClient(BackupService, channel);
+  return withService(BackupService, async (backups) => {
     printReport(await backups.describeRestore({}), output);
     if (!release) return;
     await backups.releaseRestore({ force });

@@ -7,9 +7,8 @@ import { withRevision } from '../../libs/model/workloads/revert.ts';
 import { isRollingWorkload, type RollingWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withClient } from '../connection/session.ts';
-import { editObject } from '../objects/edit.ts';
 import { idOf } from '../objects/follow.ts';
-import { parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
+import { editObject, parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { formatData } from '../output/objects.ts';
@@ -120,10 +119,8 @@ const showHistory: Work = async (client, workloads, { revision }) => {
     const revisions = await revisionsOf(client, workload);
     if (revision !== undefined) {
       const earlier = withRevision(workload, requireRevision(workload, revisions, revision));
-      process.stdout.write(
-        (index > 0 ? '---\n' : '') +
-          (await formatData(toManifest({ ...earlier, status: undefined } as RollingWorkload), 'yaml')),
-      );
+      const yaml = await formatData(toManifest({ ...earlier, status: undefined } as RollingWorkload), 'yaml');
+      process.stdout.write(index > 0 ? `---\n${yaml}` : yaml);
       continue;
     }
     const rows = revisions.map(({ number, hash, pods, creationTimestamp, changeCause }) => [
@@ -150,11 +147,8 @@ export function register(program: Command): void {
   };
   addTimeoutOption(addSubcommand(rollout, 'status', status, showStatus));
   const history = { description: 'List the revisions that are kept.', example: 'berth rollout history deploy/web' };
-  addSubcommand(rollout, 'history', history, showHistory).option(
-    '--revision <n>',
-    'print the workload as it would be at this revision',
-    countOption,
-  );
+  const listing = addSubcommand(rollout, 'history', history, showHistory);
+  listing.option('--revision <n>', 'print the workload as it would be at this revision', countOption);
   for (const [name, edit] of Object.entries(EDITS)) {
     const command = addSubcommand(rollout, name, edit, editing(edit));
     if (name === 'undo')

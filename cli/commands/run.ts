@@ -1,7 +1,7 @@
 import { type Command, Option } from 'commander';
 import type { Operation } from '../../gen/berth/v1/operation_pb.ts';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../libs/basics/errors/berth-error.ts';
 import { kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { statusOf } from '../../libs/transport/commands/phases.ts';
@@ -21,10 +21,7 @@ async function readOperation(command: Command): Promise<Operation> {
   const { readManifests } = await import('../manifests/input.ts');
   const [first, ...others] = await readManifests(command, { admit: true });
   if (first && others.length === 0 && kindOf(first.object) === kinds.Operation) return first.object as Operation;
-  throw new BerthError(
-    'InvalidArgument',
-    'the file must hold one Operation and nothing else; use "berth apply" for more',
-  );
+  invalid('the file must hold one Operation and nothing else; use "berth apply" for more');
 }
 
 async function draftOf(words: string[], options: Options, command: Command): Promise<Operation> {

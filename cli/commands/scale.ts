@@ -1,12 +1,11 @@
 import type { Command } from 'commander';
 import type { Deployment, StatefulSet } from '../../gen/berth/v1/workload_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { type AnyObject, type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import { withClient } from '../connection/session.ts';
-import { editObject } from '../objects/edit.ts';
 import { idOf } from '../objects/follow.ts';
-import { parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
+import { editObject, parseTargets, referenceOf, requireTargets, type ScopeOptions } from '../objects/targets.ts';
 import { addExamples, addNamespaceOption, addSelectorOption, addTimeoutOption } from '../options/common.ts';
 import { countOption } from '../options/values.ts';
 import { type RolloutTarget, waitForRollouts } from '../workloads/rollout-wait.ts';
@@ -27,7 +26,7 @@ async function scaleOne(client: BerthClient, workload: AnyObject, options: Optio
     const { spec } = latest as Deployment | StatefulSet;
     if (options.currentReplicas !== undefined && spec?.replicas !== options.currentReplicas) {
       const found = `${referenceOf(workload)} has ${spec?.replicas} replicas`;
-      throw new BerthError('FailedPrecondition', `${found}, not ${options.currentReplicas}`);
+      refuse(`${found}, not ${options.currentReplicas}`);
     }
     if (spec) spec.replicas = options.replicas;
   });

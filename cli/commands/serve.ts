@@ -3,8 +3,9 @@ import type { ServiceContext } from '../../libs/transport/service/service.ts';
 import { type ContextMaker, controlPlaneContext, machineContext, runService } from '../../server/run/serve.ts';
 import { controlPlane, type MachineContext, perMachine, type ServiceDefinition } from '../../server/services.ts';
 import { checkClosed, processSettings } from '../../server/settings.ts';
+import { settings as kubernetesSettings } from '../../services/storage-extender/kubernetes/settings.ts';
 import { addExamples } from '../options/common.ts';
-import { kubernetesExtender, kubernetesSettings } from '../options/kubernetes-extender.ts';
+import { kubernetesExtender } from '../options/kubernetes-extender.ts';
 import { addSettings, readSettings } from '../options/settings.ts';
 import { reportFailure } from '../output/failure.ts';
 

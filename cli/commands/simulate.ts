@@ -1,8 +1,7 @@
 import { type Command, Option } from 'commander';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import { explainWait } from '../../libs/decisions/placement/explain/why.ts';
-import type { PlacementStrategy } from '../../libs/decisions/placement/pod.ts';
-import { workloadOf } from '../../libs/decisions/placement/pod.ts';
+import { type PlacementStrategy, workloadOf } from '../../libs/decisions/placement/pod.ts';
 import { reasonsByNode, type Simulation, simulate } from '../../libs/decisions/placement/preview/simulate.ts';
 import { addSkipUnsupportedOption, readManifests } from '../manifests/input.ts';
 import { addExamples, addNamespaceOption, formatOption } from '../options/common.ts';
@@ -56,10 +55,8 @@ function warningsOf({ state, stopped, warnings }: Simulation): string[] {
 
 async function run({ output, placementStrategy }: Options, command: Command): Promise<void> {
   const manifests = await readManifests(command, { admit: true });
-  const simulation = simulate(
-    manifests.map(({ object }) => object),
-    placementStrategy,
-  );
+  const objects = manifests.map(({ object }) => object);
+  const simulation = simulate(objects, placementStrategy);
   for (const warning of warningsOf(simulation)) console.error(`warning: ${printable(warning)}`);
   for (const piece of (output === 'json' ? asJson : asText)(simulation)) await write(process.stdout, piece);
 }

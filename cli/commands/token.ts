@@ -5,10 +5,9 @@ import { isLoopback, parseEndpoints } from '../../libs/basics/net/address.ts';
 import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { formatAge } from '../../libs/model/resources/cells.ts';
 import { ROLES } from '../../libs/model/tenants/roles.ts';
-import { type Client, createClient } from '../../libs/transport/rpc/client.ts';
 import { idOfJoinToken, looksLikeJoinToken, parseJoinToken } from '../../libs/transport/trust/join-token.ts';
-import { withClient } from '../connection/session.ts';
-import { addExamples } from '../options/common.ts';
+import { withService } from '../connection/session.ts';
+import { addExamples, formatOption } from '../options/common.ts';
 import { countOption, durationOption, shortOption } from '../options/values.ts';
 import { formatTable } from '../output/table.ts';
 
@@ -16,6 +15,7 @@ const DAY_SECONDS = 86_400;
 const LIFETIME_DEFAULT_DAYS = 90;
 const LIFETIME_MAX_DAYS = 3_650;
 const JOIN_LIFETIME_DEFAULT_SECONDS = 3_600;
+const SCOPE_OPTIONS = ['tenant', 'namespace', 'role'];
 
 interface CreateOptions {
   readonly admin?: boolean;
@@ -28,10 +28,6 @@ interface CreateOptions {
   /** In seconds; 0 is never. */
   readonly expires: number;
   readonly ttl?: number;
-}
-
-function withTokens<Result>(work: (tokens: Client<typeof TokenService>) => Promise<Result>): Promise<Result> {
-  return withClient(({ channel }) => work(createClient(TokenService, channel)));
 }
 
 function lifetimeOption(text: string): number {
@@ -77,8 +73,8 @@ async function createJoinToken(
   const lifetimeSeconds =
     ttl ?? (command.getOptionValueSource('expires') === 'cli' ? expires : JOIN_LIFETIME_DEFAULT_SECONDS);
   if (uses === 0) command.error('error: --uses must be at least 1');
-  const access = { case: 'join', value: { uses } } as const;
-  const { token } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
+  const request = { subject, lifetimeSeconds, access: { case: 'join', value: { uses } } } as const;
+  const { token } = await withService(TokenService, (tokens) => tokens.createToken(request));
   const where = uses === 1 ? 'the machine that is to join' : `up to ${uses} machines`;
   console.error(
     `It expires in ${formatDuration(lifetimeSeconds * 1000)}. On ${where}, run:\n\n  berth agent --join ${token}\n`,
@@ -101,12 +97,11 @@ async function create(subject: string | undefined, options: CreateOptions, comma
     tenant === undefined
       ? ({ case: admin ? 'administrator' : 'viewer', value: true } as const)
       : ({ case: 'scope', value: { tenant, namespaces, roles } } as const);
-  const { token, info } = await withTokens((tokens) => tokens.createToken({ subject, access, lifetimeSeconds }));
+  const request = { subject, access, lifetimeSeconds };
+  const { token, info } = await withService(TokenService, (tokens) => tokens.createToken(request));
   console.log(token);
   console.error(`Use it as BERTH_TOKEN. It is shown only this once, and expires ${info && describeExpiry(info)}.`);
 }
-
-const outputOption = (): Option => new Option('-o, --output <format>', 'in place of a table').choices(['json']);
 
 export function register(program: Command): void {
   const token = program
@@ -114,6 +109,7 @@ export function register(program: Command): void {
     .description('Issue, list and revoke tokens for administrators, viewers, tenants and joining machines.');
   addExamples(token, 'berth token create ann --tenant acme', 'berth token list');
 
+  const viewer = new Option('--viewer', 'it reads everything but Secrets, and changes nothing');
   const creating = token
     .command('create')
     .description('Print a new token.')
@@ -121,24 +117,14 @@ export function register(program: Command): void {
     .option('--tenant <name>', 'it reaches the namespaces that this tenant owns')
     .option('-n, --namespace <name>', 'only this one of them; may be repeated', collect)
     .option('--role <role>', `only this role; may be repeated (${ROLES.join(', ')})`, collect)
-    .addOption(
-      new Option('--viewer', 'it reads everything but Secrets, and changes nothing').conflicts([
-        'admin',
-        'join',
-        'tenant',
-        'namespace',
-        'role',
-      ]),
-    )
-    .addOption(new Option('--admin', 'it may do everything').conflicts(['tenant', 'namespace', 'role']))
+    .addOption(viewer.conflicts(['admin', 'join', ...SCOPE_OPTIONS]))
+    .addOption(new Option('--admin', 'it may do everything').conflicts(SCOPE_OPTIONS))
     .addOption(
       new Option('--expires <duration>', 'how long it lasts, or "never"')
         .argParser(lifetimeOption)
         .default(LIFETIME_DEFAULT_DAYS * DAY_SECONDS, `${LIFETIME_DEFAULT_DAYS}d`),
     )
-    .addOption(
-      new Option('--join', 'it enrols a machine as a node').conflicts(['admin', 'tenant', 'namespace', 'role']),
-    )
+    .addOption(new Option('--join', 'it enrols a machine as a node').conflicts(['admin', ...SCOPE_OPTIONS]))
     .option('--uses <n>', 'how many machines may join with it (default: 1)', countOption)
     .addOption(
       new Option('--ttl <duration>', 'how long a join token lasts (default: 1h)')
@@ -157,8 +143,11 @@ export function register(program: Command): void {
   const listing = token
     .command('list')
     .description('List the tokens, without their secrets.')
-    .addOption(outputOption())
-    .action(async (options) => print((await withTokens((tokens) => tokens.listTokens({}))).tokens, options));
+    .addOption(formatOption('in place of a table'))
+    .action(async (options) => {
+      const { tokens } = await withService(TokenService, (service) => service.listTokens({}));
+      print(tokens, options);
+    });
   addExamples(listing, 'berth token list -o json');
 
   const revoking = token
@@ -167,7 +156,7 @@ export function register(program: Command): void {
     .argument('<id>', 'from "berth token list", or the whole token')
     .action(async (given: string) => {
       const id = looksLikeJoinToken(given) ? idOfJoinToken(parseJoinToken(given)) : (given.split(':')[0] ?? '');
-      await withTokens((tokens) => tokens.revokeToken({ id }));
+      await withService(TokenService, (tokens) => tokens.revokeToken({ id }));
       console.log(`token ${id} revoked`);
     });
   addExamples(revoking, 'berth token revoke tenant/3f9c2a71b0de');
@@ -175,9 +164,9 @@ export function register(program: Command): void {
   const asking = token
     .command('whoami')
     .description('Describe the token in use.')
-    .addOption(outputOption())
+    .addOption(formatOption('in place of a table'))
     .action(async (options) => {
-      const { info } = await withTokens((tokens) => tokens.getIdentity({}));
+      const { info } = await withService(TokenService, (tokens) => tokens.getIdentity({}));
       print(info ? [info] : [], options);
     });
   addExamples(asking, 'berth token whoami');

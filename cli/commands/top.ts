@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { PodUsage, Usage } from '../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { type Kind, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { parseMilli, parseQuantity } from '../../libs/model/resources/quantity.ts';
@@ -62,7 +62,7 @@ async function topPods(name: string | undefined, options: Options, command: Comm
       rows.push(...pods.flatMap((pod) => podRows(pod, options)));
     }
   });
-  if (name && rows.length === 0) throw new BerthError('FailedPrecondition', `pod ${name} is not running`);
+  if (name && rows.length === 0) refuse(`pod ${name} is not running`);
   const names = [...(options.allNamespaces ? ['NAMESPACE'] : []), ...(options.containers ? ['POD'] : []), 'NAME'];
   print(kinds.Pod, [...names, 'CPU(cores)', 'MEMORY(bytes)'], rows, options);
 }

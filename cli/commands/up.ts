@@ -1,4 +1,4 @@
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import { homeOf } from '../../libs/basics/process/home.ts';
 import { flagOf, type Settings, type ValuesOf } from '../../libs/basics/process/settings.ts';
 import { readServerState } from '../../server/fleet/server-file.ts';
@@ -64,14 +64,10 @@ export function register(program: Command): void {
   addSettings(command, 'Options', upSettings);
   addSettings(command, 'For a fleet', serverSettings);
   // These apply to a single start, so they have no environment variable that could be left set.
-  for (const option of [
-    new Option(
-      '--restore <file>',
-      'with --etcd: found the cluster from a backup, whose passphrase is $BERTH_PASSPHRASE',
-    ),
-    new Option('--force-alone', 'go on without the other servers, once a majority is lost for good'),
-  ])
-    command.addOption(option.helpGroup('For a fleet:'));
+  command
+    .optionsGroup('For a fleet:')
+    .option('--restore <file>', 'with --etcd: found the cluster from a backup, whose passphrase is $BERTH_PASSPHRASE')
+    .option('--force-alone', 'go on without the other servers, once a majority is lost for good');
   for (const [name, { settings }] of services) addSettings(command, `Settings of ${name}`, settings);
   addExamples(
     command,

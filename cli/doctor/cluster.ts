@@ -25,6 +25,7 @@ import { type Enrolment, readEnrolment } from '../../services/agent/protocol/enr
 const DIAGNOSIS_TIMEOUT_MS = 30_000;
 const TOKEN_WARNING_MS = 3 * 86_400_000;
 const START_API = 'start it with "berth up" or "berth serve api", or check the address and any firewall';
+const SET_CLOCK = 'run a time service, such as chrony, here and on the servers';
 const NEEDS_ADMIN = "the other checks need an administrator's token";
 const api = findingsOf('api');
 const token = findingsOf('token');
@@ -61,19 +62,15 @@ function explain(error: unknown, address: string): DoctorFinding {
   }
   const fault = error instanceof ConnectionError ? error.fault : undefined;
   if (fault === 'tls') {
-    return findingsOf('tls').failure(
-      message,
-      'see that this is the right cluster, and use its ca.crt as BERTH_CA or with "berth login"',
-    );
+    const fix = 'see that this is the right cluster, and use its ca.crt as BERTH_CA or with "berth login"';
+    return findingsOf('tls').failure(message, fix);
   }
   if (hasCode(error, 'DeadlineExceeded') || (hasCode(error, 'Unavailable') && fault === undefined)) {
     const fix = "see that storage, its store and NATS are running, and api's /readyz; pods run on meanwhile";
     return api.failure(`${address} takes connections, but did not check the token in time, which takes storage`, fix);
   }
-  return api.failure(
-    `what listens at ${address} does not answer as Berth: ${message}`,
-    'check the address, and whether it needs TLS',
-  );
+  const fix = 'check the address, and whether it needs TLS';
+  return api.failure(`what listens at ${address} does not answer as Berth: ${message}`, fix);
 }
 
 function tokenFinding({ subject, scope, viewer, expiryTimestamp }: TokenInfo): DoctorFinding {
@@ -85,19 +82,14 @@ function tokenFinding({ subject, scope, viewer, expiryTimestamp }: TokenInfo): D
 async function diagnose({ channel }: BerthClient): Promise<DoctorFinding[]> {
   const [clock, versions] = [findingsOf('clock'), findingsOf('version')];
   try {
-    const { findings, version, time } = await createClient(DiagnosisService, channel).diagnose(
-      {},
-      { timeoutMs: DIAGNOSIS_TIMEOUT_MS },
-    );
+    const diagnosis = createClient(DiagnosisService, channel);
+    const { findings, version, time } = await diagnosis.diagnose({}, { timeoutMs: DIAGNOSIS_TIMEOUT_MS });
     const skew = versionFindings('version', 'this machine', [['the cluster', version]]);
     const aheadMs = Date.now() - Date.parse(time);
     return [
       ...(skew.length > 0 ? skew : [versions.ok(version)]),
       Math.abs(aheadMs) > CLOCK_SKEW_MAX_MS
-        ? clock.warning(
-            `this machine is ${describeSkew(aheadMs)}`,
-            'run a time service, such as chrony, here and on the servers',
-          )
+        ? clock.warning(`this machine is ${describeSkew(aheadMs)}`, SET_CLOCK)
         : clock.ok("agrees with this machine's"),
       ...findings.map(({ check, status, message, fix }) => ({ check, status, message, fix })),
     ];
@@ -124,10 +116,8 @@ async function checkAsUser(timeoutMs: number): Promise<ClusterReport> {
     const { info } = await createClient(TokenService, client.channel).getIdentity({}, { timeoutMs });
     const isSecure = parseEndpoints(address).some(({ secure }) => secure);
     findings.push(api.ok(`answers at ${address}, ${isSecure ? 'over TLS' : 'on loopback'}`));
-    return {
-      exists: true,
-      findings: [...findings, ...(info ? [tokenFinding(info)] : []), ...(await diagnose(client))],
-    };
+    if (info) findings.push(tokenFinding(info));
+    return { exists: true, findings: [...findings, ...(await diagnose(client))] };
   } catch (error) {
     return { exists: true, findings: [...findings, explain(error, address)] };
   } finally {
@@ -154,10 +144,8 @@ async function checkAsNode({ name, uplink, ...node }: Enrolment, timeoutMs: numb
     return [...findings, api.ok(`answers at ${address}, and knows this machine as ${name}`), api.note(NEEDS_ADMIN)];
   } catch (error) {
     const isRefused = hasCode(error, 'Unauthenticated', 'PermissionDenied');
-    return [
-      ...findings,
-      isRefused ? token.failure(`the cluster no longer knows ${name}`, joinAgain) : explain(error, address),
-    ];
+    const why = isRefused ? token.failure(`the cluster no longer knows ${name}`, joinAgain) : explain(error, address);
+    return [...findings, why];
   } finally {
     channel.close();
   }

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../libs/basics/errors/berth-error.ts';
 import type { ReadResult } from '../../libs/decisions/manifest/decode/document.ts';
 import {
   formatProblem,
@@ -55,6 +55,6 @@ export async function readManifests(command: Command, { admit = false } = {}): P
   const refused = result.problems.some(({ warning }) => !warning);
   const { manifests, problems } = admit || refused ? admitAll(result) : result;
   reportProblems(problems);
-  if (manifests.length + problems.length === 0) throw new BerthError('InvalidArgument', 'the input holds no objects');
+  if (manifests.length + problems.length === 0) invalid('the input holds no objects');
   return manifests;
 }

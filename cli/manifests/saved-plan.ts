@@ -15,12 +15,8 @@ interface SavedPlan {
 
 /** The file is readable only by its owner, since it holds the manifests' Secrets. */
 export async function savePlan(path: string, { resources, fingerprint }: SavedPlan): Promise<void> {
-  const text = JSON.stringify(
-    { format: FORMAT, fingerprint, resources: resources.map((each) => toJson(ResourceSchema, each)) },
-    null,
-    2,
-  );
-  await writeOutput(path, `${text}\n`);
+  const json = { format: FORMAT, fingerprint, resources: resources.map((each) => toJson(ResourceSchema, each)) };
+  await writeOutput(path, `${JSON.stringify(json, null, 2)}\n`);
 }
 
 export async function loadPlan(path: string): Promise<SavedPlan> {
@@ -39,9 +35,7 @@ export async function loadPlan(path: string): Promise<SavedPlan> {
     return { fingerprint, resources: resources.map((each: JsonValue) => fromJson(ResourceSchema, each)) };
   } catch (cause) {
     // The parser's own message may quote the file, and so a Secret.
-    throw refusal(
-      `${path} is not a plan that this version saved; make one with "berth plan -f FILE --save PLAN"`,
-      cause,
-    );
+    const advice = 'make one with "berth plan -f FILE --save PLAN"';
+    throw refusal(`${path} is not a plan that this version saved; ${advice}`, cause);
   }
 }

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
 import type { NodeLocalStorage } from '../../gen/berth/v1/volume_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
@@ -70,7 +70,7 @@ async function makePool(client: BerthClient, node: string, { makePool: name, dev
   const operations = createClient(OperationService, client.channel);
   const { results } = await operations.runStep({ step, dryRun: !yes }, { timeoutMs: 2000 * POOL_STEP.timeoutSeconds });
   const [result] = results;
-  if (result?.phase !== 'Succeeded') throw new BerthError('FailedPrecondition', `${node}: ${result?.message}`);
+  if (result?.phase !== 'Succeeded') refuse(`${node}: ${result?.message}`);
   const report: string = JSON.parse(Buffer.from(result.output).toString());
   for (const line of report.split('\n')) console.log(printable(line));
   if (!yes) console.error('Nothing was changed. Add --yes to make it.');

@@ -1,16 +1,19 @@
+import type { PlannedMove } from '../../gen/berth/v1/volume_move_pb.ts';
 import { type RemainingPod, WorkloadService } from '../../gen/berth/v1/workload_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { formatDuration } from '../../libs/basics/text/duration.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { DRAIN_CALL_TIMEOUT_MS, drainNode } from '../../libs/model/nodes/drain-client.ts';
 import { referenceTo } from '../../libs/model/resources/cells.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
+import { describeBytes, parseQuantity } from '../../libs/model/resources/quantity.ts';
+import { describeSeconds } from '../../libs/model/volumes/move-progress.ts';
+import { maxPauseMsOf } from '../../libs/model/volumes/moves.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
 import { withDeadline } from '../objects/follow.ts';
 import { createProgressPrinter } from '../output/progress.ts';
 import { formatTable } from '../output/table.ts';
-import { formatMoves } from './drain-plan.ts';
 
 export interface DrainFlags {
   readonly force?: boolean;
@@ -37,6 +40,36 @@ function describeFailure(summary: string, pods: readonly RemainingPod[]): string
   return [summary, ...pods.map(lineAbout)].join('\n  ');
 }
 
+const sizeText = (bytes: bigint | undefined): string =>
+  bytes === undefined ? 'unknown' : describeBytes(Number(bytes));
+const secondsText = (seconds: number): string => formatDuration(Math.max(1, Math.ceil(seconds)) * 1000);
+
+/** A volume's pause can be estimated only once a move has copied it. Until then, only the limit is known. */
+function pauseOf({ claim, estimatedPauseMilliseconds: measuredMs }: PlannedMove, maxPauseMs: number): string {
+  if (claim === '') return 'none';
+  const limit = `--max-pause, ${describeSeconds(maxPauseMs)}`;
+  if (measuredMs === 0) return `restart + at most ${limit}; not measured yet`;
+  const measured = `restart + about ${describeSeconds(measuredMs)}, as its latest move measured`;
+  return measuredMs > maxPauseMs ? `${measured}; that is over ${limit}` : measured;
+}
+
+/** The volumes' part of a drain's plan. */
+function formatMoves(
+  moves: readonly PlannedMove[],
+  { bandwidth, maxPauseSeconds }: { bandwidth?: string; maxPauseSeconds?: number },
+): string {
+  if (moves.length === 0) return '';
+  const rows = moves.map((move) => [
+    move.claim || move.volume,
+    sizeText(move.usedBytes),
+    move.destination || '<none>',
+    move.blocker ? `blocked: ${move.blocker}` : pauseOf(move, maxPauseMsOf(maxPauseSeconds)),
+  ]);
+  const bytes = moves.reduce((sum, { usedBytes = 0n }) => sum + usedBytes, 0n);
+  const time = bandwidth ? `, which takes at least ${secondsText(Number(bytes) / parseQuantity(bandwidth))}` : '';
+  return `${formatTable(['VOLUME', 'DATA', 'TO', 'PAUSE'], rows)}\n${sizeText(bytes)} to copy${time}\n`;
+}
+
 /** Drains one node, with each pod's progress on standard error. */
 export async function drain(
   client: BerthClient,
@@ -57,11 +90,7 @@ export async function drain(
     return;
   }
   const stuck = planned.filter((pod) => pod.needsForce);
-  if (stuck.length > 0)
-    throw new BerthError(
-      'FailedPrecondition',
-      describeFailure(`${reference} needs --force; nothing was changed`, stuck),
-    );
+  if (stuck.length > 0) refuse(describeFailure(`${reference} needs --force; nothing was changed`, stuck));
 
   const progress = createProgressPrinter();
   function onProgress(remaining: readonly RemainingPod[]): void {
@@ -74,7 +103,7 @@ export async function drain(
     const why = left.every((pod) => pod.needsForce)
       ? 'needs --force'
       : `was not drained${left.some((pod) => pod.givenUp) ? '' : ` within ${formatDuration(timeout)}`}`;
-    throw new BerthError('FailedPrecondition', describeFailure(`${reference} ${why}, and stays cordoned`, left));
+    refuse(describeFailure(`${reference} ${why}, and stays cordoned`, left));
   }
   console.log(`${reference} drained`);
 }

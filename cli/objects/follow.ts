@@ -4,6 +4,7 @@ import { follow as followQuietly } from '../../libs/client/berth/follow.ts';
 import { isTransientBreak } from '../../libs/client/berth/list-watch.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
+import type { NamespacedName } from './targets.ts';
 
 const warnOfDisconnect = (): void => console.error('warning: the connection to Berth was lost; trying again');
 
@@ -36,10 +37,8 @@ export async function withDeadline<Result>(
   }
 }
 
-export interface ObjectId {
+export interface ObjectId extends NamespacedName {
   readonly kind: Kind;
-  readonly namespace: string;
-  readonly name: string;
 }
 
 export function idOf(object: AnyObject): ObjectId {

@@ -1,5 +1,8 @@
+// The objects that a command line names: parsing the names, and fetching and editing the objects.
 import type { Command } from 'commander';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { ApplyOutcome } from '../../gen/berth/v1/resource_service_pb.ts';
+import { backoffMs, sleep } from '../../libs/basics/async/wait.ts';
+import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
 import { printable, quote, suggestion } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { referenceTo } from '../../libs/model/resources/cells.ts';
@@ -20,11 +23,19 @@ export interface ObjectTarget {
   readonly name?: string;
 }
 
+export interface NamespacedName {
+  readonly namespace: string;
+  readonly name: string;
+}
+
 export interface ScopeOptions {
   readonly namespace: string;
   readonly allNamespaces?: boolean;
   readonly selector?: string;
 }
+
+const EDIT_ATTEMPTS_MAX = 20;
+const EDIT_RETRY = { firstMs: 10, maxMs: 500 };
 
 const ALL: readonly Kind[] = [
   kinds.Pod,
@@ -99,7 +110,7 @@ export function reportNothingFound(targets: readonly ObjectTarget[], scope: Scop
 export async function fetchObject<Of extends Kind>(
   client: BerthClient,
   kind: Of,
-  { name, namespace }: { name: string; namespace: string },
+  { name, namespace }: NamespacedName,
 ): Promise<ObjectOf<Of>> {
   const object = await client.get(kind, name, namespace);
   if (object === undefined) throw new BerthError('NotFound', describeMissing(kind.name, name, namespace));
@@ -137,4 +148,26 @@ export async function requireTargets(
   throwIfMissing(missing);
   if (objects.length === 0) throw new BerthError('NotFound', whenNone);
   return objects;
+}
+
+/**
+ * Reads an object, and applies what `edit` returns, or the object itself if `edit` changes it in place. If someone else
+ * writes the object meanwhile, it is read and edited again. It uses Apply because a server of 0.2 has no Update.
+ */
+export async function editObject<Of extends Kind>(
+  client: BerthClient,
+  { kind, namespace, name }: NamespacedName & { kind: Of },
+  // biome-ignore lint/suspicious/noConfusingVoidType: an edit in place needs no return statement.
+  edit: (object: ObjectOf<Of>) => AnyObject | void,
+): Promise<{ changed: boolean; generation: number | undefined }> {
+  for (let attempt = 1; ; attempt++) {
+    const object = await fetchObject(client, kind, { name, namespace });
+    try {
+      const [result] = await client.apply([edit(object) ?? object]);
+      return { changed: result?.outcome !== ApplyOutcome.UNCHANGED, generation: result?.generation };
+    } catch (error) {
+      if (!hasCode(error, 'Aborted') || attempt === EDIT_ATTEMPTS_MAX) throw error;
+      await sleep(Math.random() * backoffMs(attempt, EDIT_RETRY));
+    }
+  }
 }

@@ -1,6 +1,6 @@
 import type { NodeResult } from '../../gen/berth/v1/operation_pb.ts';
 import { createDeferred, createScope, sleep } from '../../libs/basics/async/wait.ts';
-import { BerthError, hasCode } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, invalid } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import { compareNodeNames } from '../../libs/model/operations/targets.ts';
 import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
@@ -45,10 +45,7 @@ async function checkChoice(
   const operation = state.operation.metadata?.name;
   const steps = state.operation.spec?.steps.map(({ name }) => name) ?? [];
   if (step !== undefined && !steps.includes(step))
-    throw new BerthError(
-      'InvalidArgument',
-      `${operation} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`,
-    );
+    invalid(`${operation} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`);
   // Fails if there is no such node.
   if (node !== undefined && !state.results.some((result) => result.node === node))
     await operations.readStepLog({ operation, step: steps[0], node, length: 1 });
@@ -63,23 +60,19 @@ export async function printLogs(
   const firstState = createDeferred<OperationState>();
   let state: OperationState | undefined;
   let watchError: unknown;
-  followOperation(
-    operations,
-    { name: operation },
-    {
-      signal: scope.signal,
-      onProgress(latest) {
-        state = latest;
-        firstState.resolve(latest);
-      },
-      onInterruption(error) {
-        if (state === undefined) throw error;
-      },
+  function onProgress(latest: OperationState): void {
+    state = latest;
+    firstState.resolve(latest);
+  }
+  function onInterruption(error: unknown): void {
+    if (state === undefined) throw error;
+  }
+  followOperation(operations, { name: operation }, { signal: scope.signal, onProgress, onInterruption }).catch(
+    (error) => {
+      watchError = error;
+      firstState.reject(error);
     },
-  ).catch((error) => {
-    watchError = error;
-    firstState.reject(error);
-  });
+  );
 
   const print = createWriter();
   const offsets = new Map<string, bigint>();
@@ -89,11 +82,7 @@ export async function printLogs(
   let lastHeading = '';
   let found = false;
 
-  async function printNew(
-    { step, node }: NodeResult,
-    logKey: string,
-    { heading }: { heading: boolean },
-  ): Promise<void> {
+  async function printNew({ step, node }: NodeResult, logKey: string, heading: boolean): Promise<void> {
     for (let offset = offsets.get(logKey) ?? BigInt(options.offset ?? 0); ; ) {
       const { content, size, storedTail } = await operations.readStepLog({ operation, step, node, offset });
       found ||= size > 0n;
@@ -116,8 +105,7 @@ export async function printLogs(
     await checkChoice(operations, first, options);
     const oneStep = options.step !== undefined || first.operation.spec?.steps.length === 1;
     const heading = options.node === undefined || !oneStep;
-    if (heading && options.offset)
-      throw new BerthError('InvalidArgument', 'an offset is into one log; name its --node and --step');
+    if (heading && options.offset) invalid('an offset is into one log; name its --node and --step');
     for (let last = false; !last; await sleep(last ? 0 : POLL_MS)) {
       if (watchError) throw watchError;
       const now = state ?? first;
@@ -126,7 +114,7 @@ export async function printLogs(
         const logKey = `${result.step}/${result.node}`;
         if (complete.get(logKey) === result.attempt) continue;
         try {
-          await printNew(result, logKey, { heading });
+          await printNew(result, logKey, heading);
           if (hasEnded(result)) complete.set(logKey, result.attempt);
         } catch (error) {
           if (!hasCode(error, 'NotFound', 'DeadlineExceeded', 'Unavailable', 'FailedPrecondition')) throw error;

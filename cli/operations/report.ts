@@ -41,11 +41,8 @@ function describeResult({ phase, message }: NodeResult): string {
 function groupResults(results: readonly NodeResult[]): NodeResult[][] {
   const groups = new Map<string, NodeResult[]>();
   for (const result of results.toSorted((left, right) => compareNodeNames(left.node, right.node))) {
-    const key = JSON.stringify([
-      describeResult(result),
-      result.outputDigest,
-      Buffer.from(result.errorOutput).toString('latin1'),
-    ]);
+    const errors = Buffer.from(result.errorOutput).toString('latin1');
+    const key = JSON.stringify([describeResult(result), result.outputDigest, errors]);
     const group = groups.get(key) ?? [];
     group.push(result);
     groups.set(key, group);
@@ -91,13 +88,9 @@ export function formatReport({ operation, results }: OperationState, { dryRun = 
       const own = results.filter(({ step }) => step === name);
       const summary = [phase.toLowerCase(), own.length > 0 && `(${describeCounts(countResults(own))})`];
       const heading = steps.length > 1 ? `Step ${name}: ${summary.filter(Boolean).join(' ')}\n` : '';
-      return (
-        heading +
-        (dryRun ? describeWaves(operation.spec?.steps[index]) : '') +
-        groupResults(own)
-          .map((group) => formatGroup(group, dryRun ? '' : metaOf(operation).name))
-          .join('')
-      );
+      const waves = dryRun ? describeWaves(operation.spec?.steps[index]) : '';
+      const groups = groupResults(own).map((group) => formatGroup(group, dryRun ? '' : metaOf(operation).name));
+      return heading + waves + groups.join('');
     })
     .join('\n');
 }

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import type { OperationService } from '../../gen/berth/v1/operation_service_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { refuse } from '../../libs/basics/errors/berth-error.ts';
 import { escapeUnsafe, printable } from '../../libs/basics/text/wording.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { followOperation, type OperationState } from '../../libs/transport/commands/follow.ts';
@@ -39,11 +39,7 @@ export function reportAndCheck(state: OperationState, options: ReportOptions): v
   const { phase, message } = statusOf(state.operation);
   const subject = options.dryRun ? 'the dry run' : `operation/${metaOf(state.operation).name}`;
   if (phase === 'Succeeded') console.error(`${subject}: ${describeCounts(countResults(state.results))}`);
-  else
-    throw new BerthError(
-      'FailedPrecondition',
-      `${subject} ${phase === 'Failed' ? 'failed' : 'was stopped'}: ${printable(message)}`,
-    );
+  else refuse(`${subject} ${phase === 'Failed' ? 'failed' : 'was stopped'}: ${printable(message)}`);
 }
 
 /** Shows progress until the operation ends. The operation goes on if this process is interrupted. */

@@ -10,8 +10,6 @@ import { readSettings } from './settings.ts';
 /** As for Kubernetes' own components. A busy API server can take seconds, and a lost lease means listing again. */
 const LEASE_TTL = '15s';
 
-export const kubernetesSettings = settings;
-
 /** How to start storage-extender for a Kubernetes cluster, or undefined if it is to serve Berth's own. */
 export function kubernetesExtender(
   command: Command,
@@ -22,9 +20,8 @@ export function kubernetesExtender(
   const choice = readSettings(command, { kubeconfig, inCluster });
   if (choice.kubeconfig === '' && !choice.inCluster) {
     const stray = Object.keys(settings).find(given);
-    return stray === undefined
-      ? undefined
-      : command.error(`error: ${flagOf(stray)} needs --kubeconfig or --in-cluster`);
+    if (stray) command.error(`error: ${flagOf(stray)} needs --kubeconfig or --in-cluster`);
+    return undefined;
   }
   const values = readSettings(command, settings);
   const { tlsCert, tlsKey, tlsClientCa } = values;

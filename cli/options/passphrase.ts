@@ -1,4 +1,4 @@
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../libs/basics/errors/berth-error.ts';
 import { readIfPresent } from '../../libs/basics/files/private-files.ts';
 
 export const PASSPHRASE_FLAG = '--passphrase-file <file>';
@@ -9,8 +9,5 @@ export async function readPassphrase(file: string | undefined): Promise<string |
   const content = await readIfPresent(file);
   const passphrase = content?.toString().trim();
   if (passphrase) return passphrase;
-  throw new BerthError(
-    'InvalidArgument',
-    `--passphrase-file: ${content ? `${file} is empty` : `there is no file ${file}`}`,
-  );
+  invalid(`--passphrase-file: ${content ? `${file} is empty` : `there is no file ${file}`}`);
 }

@@ -6,15 +6,11 @@ export function explanationLines({ nodes, reasons, nearest, advice }: WhyRespons
   const width = String(nodes).length;
   const section = (title: string, lines: readonly string[]): string[] =>
     lines.length === 0 ? [] : [title, ...lines.map((line) => `  ${printable(line)}`)];
+  const countLines = reasons.map((each) => `${String(each.nodes).padStart(width)} ${each.summary}`);
+  const misses = nearest.map(({ message }) => message);
   return [
-    ...section(
-      `Nodes (${nodes}):`,
-      counts ? reasons.map((each) => `${String(each.nodes).padStart(width)} ${each.summary}`) : [],
-    ),
-    ...section(
-      'Nearest misses:',
-      nearest.map(({ message }) => message),
-    ),
+    ...section(`Nodes (${nodes}):`, counts ? countLines : []),
+    ...section('Nearest misses:', misses),
     ...section('Smallest change:', advice === '' ? [] : [advice]),
   ];
 }

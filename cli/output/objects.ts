@@ -1,10 +1,12 @@
 import type { JsonValue } from '@bufbuild/protobuf';
-import { type Command, Option } from 'commander';
+import type { Command } from 'commander';
 import type { Event } from '../../gen/berth/v1/cluster_pb.ts';
 import { escapeUnsafe } from '../../libs/basics/text/wording.ts';
+import type { WatchChange } from '../../libs/client/berth/list-watch.ts';
 import { toManifest } from '../../libs/decisions/manifest/to-manifest.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
 import { referenceOf } from '../objects/targets.ts';
+import { formatOption } from '../options/common.ts';
 import { shortOption } from '../options/values.ts';
 import { layoutFor, problemOf, type TableOptions } from './columns.ts';
 import { createTablePrinter, type TablePrinter } from './table.ts';
@@ -16,13 +18,10 @@ export interface OutputOptions extends Omit<TableOptions, 'wide'> {
   readonly headers?: boolean;
 }
 
-export interface ObjectUpdate {
-  readonly object: AnyObject;
-  readonly removed: boolean;
-}
+type ObjectUpdate = Pick<WatchChange<AnyObject>, 'object' | 'removed'>;
 
 export function addOutputOptions(command: Command): Command {
-  const output = new Option('-o, --output <format>', 'print in this form').choices(FORMATS);
+  const output = formatOption('print in this form', FORMATS);
   const checkChoice = output.parseArg;
   return command
     .addOption(output.argParser((text) => checkChoice?.(shortOption(text), '')))
@@ -60,9 +59,8 @@ export function createChangePrinter(options: OutputOptions): (changes: readonly 
       const last = ofKind.some(({ object }) => problemOf(object)) ? ['PROBLEM'] : [];
       const table = tables.get(kind) ?? createTablePrinter(headers ? [...header, ...last] : undefined);
       tables.set(kind, table);
-      return table.format(
-        ofKind.map(({ object, removed }) => [...rowOf(object), removed ? '(deleted)' : problemOf(object)]),
-      );
+      const rows = ofKind.map(({ object, removed }) => [...rowOf(object), removed ? '(deleted)' : problemOf(object)]);
+      return table.format(rows);
     });
     return parts.join(headers ? '\n' : '');
   };

@@ -37,10 +37,8 @@ function listLines(items: readonly JsonValue[]): string[] {
   const keys = [...new Set(records.flatMap((record) => Object.keys(record)))];
   const flat = records.every((record) => Object.values(record).every((value) => !isBlock(value)));
   if (items.length > 1 && records.length === items.length && flat && keys.length <= TABLE_COLUMNS_MAX) {
-    return tableLines(
-      keys,
-      records.map((record) => keys.map((key) => inline(record[key]))),
-    );
+    const rows = records.map((record) => keys.map((key) => inline(record[key])));
+    return tableLines(keys, rows);
   }
   return items.flatMap((item) => outline(item).map((line, index) => `${index === 0 ? '- ' : INDENT}${line}`));
 }

@@ -2,22 +2,26 @@ import type { Command } from 'commander';
 import type { Container } from '../../gen/berth/v1/container_pb.ts';
 import type { Service } from '../../gen/berth/v1/network_pb.ts';
 import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable, quote } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { containerNamed } from '../../libs/model/pods/default-container.ts';
 import { isPodReady } from '../../libs/model/pods/pod-state.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
-import { isWorkload, rollingKinds } from '../../libs/model/workloads/workload.ts';
+import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
+import { isWorkload, podSelectorOf, rollingKinds, type Workload } from '../../libs/model/workloads/workload.ts';
 import { fetchObject, parseTargets, referenceOf } from '../objects/targets.ts';
-import { ownedPods } from '../workloads/owned-pods.ts';
 
 const WITH_PODS: readonly Kind[] = [kinds.Pod, ...rollingKinds, kinds.Job, kinds.Service];
 
 export interface PodTarget {
   readonly kind: Kind;
   readonly name: string;
+}
+
+export interface ContainerChoice {
+  readonly namespace: string;
+  readonly container?: string;
 }
 
 export function addContainerOption(command: Command): Command {
@@ -39,20 +43,23 @@ export function fetchTarget(client: BerthClient, { kind, name }: PodTarget, name
 
 export function selectorOf(service: Service): string {
   const pairs = Object.entries(service.spec?.selector ?? {});
-  if (pairs.length === 0) throw new BerthError('FailedPrecondition', `${referenceOf(service)} has no selector`);
+  if (pairs.length === 0) refuse(`${referenceOf(service)} has no selector`);
   return pairs.map(([key, value]) => `${key}=${value}`).join(',');
+}
+
+export async function listOwnedPods(client: BerthClient, workload: Workload): Promise<Pod[]> {
+  const { namespace, uid } = metaOf(workload);
+  const selected = await client.list(kinds.Pod, { namespace, labelSelector: podSelectorOf(workload) });
+  return selected.filter((pod) => controllerOf(metaOf(pod))?.uid === uid);
 }
 
 /** The pod itself, or the pods of a workload or Service. Throws NotFound if there are none. */
 export async function podsOf(client: BerthClient, object: AnyObject): Promise<[Pod, ...Pod[]]> {
   if (kindOf(object) === kinds.Pod) return [object as Pod];
-  const pods: Pod[] = [];
-  if (isWorkload(object)) for await (const page of ownedPods(client, object)) pods.push(...page);
-  else {
-    const filter = { namespace: metaOf(object).namespace, labelSelector: selectorOf(object as Service) };
-    for (const pod of await client.list(kinds.Pod, filter)) pods.push(pod);
-  }
-  const [first, ...rest] = pods;
+  const { namespace } = metaOf(object);
+  const [first, ...rest] = isWorkload(object)
+    ? await listOwnedPods(client, object)
+    : await client.list(kinds.Pod, { namespace, labelSelector: selectorOf(object as Service) });
   if (first === undefined) throw new BerthError('NotFound', `${referenceOf(object)} has no pods`);
   return [first, ...rest];
 }
@@ -92,7 +99,7 @@ export function chooseContainer(pod: Pod, asked: string | undefined): Container 
 export async function choosePodAndContainer(
   client: BerthClient,
   target: PodTarget,
-  { namespace, container }: { namespace: string; container?: string },
+  { namespace, container }: ContainerChoice,
 ): Promise<{ namespace: string; name: string; container: string }> {
   const pod = await choosePod(client, await fetchTarget(client, target, namespace));
   return { namespace, name: metaOf(pod).name, container: chooseContainer(pod, container).name };

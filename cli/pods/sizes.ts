@@ -6,7 +6,7 @@ import {
   ResourceRequirementsSchema,
 } from '../../gen/berth/v1/container_pb.ts';
 import type { Pod, PodSpec } from '../../gen/berth/v1/pod_pb.ts';
-import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { invalid, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../libs/basics/text/wording.ts';
 import { parseAmount } from '../../libs/model/resources/quantity.ts';
 
@@ -40,7 +40,7 @@ export function containerToResize(spec: PodSpec | undefined, name: string | unde
   const chosen = name === undefined && containers.length === 1 ? containers[0] : all.find((each) => each.name === name);
   if (chosen) return chosen;
   const problem = name === undefined ? 'say which container with -c' : `there is no container ${quote(name)}`;
-  throw new BerthError('InvalidArgument', `${problem}; there are ${all.map((each) => each.name).join(', ')}`);
+  invalid(`${problem}; there are ${all.map((each) => each.name).join(', ')}`);
 }
 
 /** Changes `spec` in place, and returns the resized container. */

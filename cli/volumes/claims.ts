@@ -6,21 +6,15 @@ import {
   PersistentVolumeClaimSchema,
   VolumeSnapshotSchema,
 } from '../../gen/berth/v1/volume_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
 import { keyOf } from '../../libs/model/resources/metadata.ts';
 import { parseQuantity } from '../../libs/model/resources/quantity.ts';
 import { capacityOfClaim, SELECTED_NODE_ANNOTATION } from '../../libs/model/volumes/claims.ts';
-import { editObject } from '../objects/edit.ts';
 import { follow, withDeadline } from '../objects/follow.ts';
-import { describeMissing, fetchObject } from '../objects/targets.ts';
+import { describeMissing, editObject, fetchObject, type NamespacedName } from '../objects/targets.ts';
 import { createProgressPrinter } from '../output/progress.ts';
-
-export interface NamespacedName {
-  readonly namespace: string;
-  readonly name: string;
-}
 
 export interface NewClaimOptions {
   readonly namespace: string;
@@ -28,6 +22,7 @@ export interface NewClaimOptions {
   readonly class?: string;
   readonly size?: string;
   readonly block?: boolean;
+  readonly dataSource?: MessageInitShape<typeof ClaimSpecSchema>['dataSource'];
   readonly timeout?: number;
 }
 
@@ -37,7 +32,7 @@ export async function fetchVolume(client: BerthClient, { name, namespace }: Name
   const volumeName = claim ? claim.spec?.volumeName : name;
   const volume = volumeName ? await client.get(kinds.PersistentVolume, volumeName) : undefined;
   if (volume) return volume;
-  if (claim) throw new BerthError('FailedPrecondition', `claim ${name} has no volume yet`);
+  if (claim) refuse(`claim ${name} has no volume yet`);
   throw new BerthError('NotFound', describeMissing(kinds.PersistentVolumeClaim.name, name, namespace));
 }
 
@@ -59,10 +54,8 @@ export async function waitWithProgress<Of extends Kind>(
         if (message) progress.show(label, message);
       }
     }
-    throw new BerthError(
-      'DeadlineExceeded',
-      `stopped waiting for ${label}, which goes on${message ? `: ${message}` : ''}`,
-    );
+    const detail = message ? `: ${message}` : '';
+    throw new BerthError('DeadlineExceeded', `stopped waiting for ${label}, which goes on${detail}`);
   }).finally(progress.end);
 }
 
@@ -74,18 +67,8 @@ async function refuseExisting(client: BerthClient, kind: Kind, { name, namespace
 }
 
 /** With a node, waits for the volume to be made there. Otherwise the volume is made when a pod first uses the claim. */
-export async function createClaim(
-  client: BerthClient,
-  name: string,
-  {
-    namespace,
-    node,
-    size = '',
-    block,
-    timeout,
-    ...options
-  }: NewClaimOptions & Pick<MessageInitShape<typeof ClaimSpecSchema>, 'dataSource'>,
-): Promise<void> {
+export async function createClaim(client: BerthClient, name: string, options: NewClaimOptions): Promise<void> {
+  const { namespace, node, size = '', block, timeout } = options;
   const kind = kinds.PersistentVolumeClaim;
   await refuseExisting(client, kind, { namespace, name });
   if (node) await fetchObject(client, kinds.Node, { namespace: '', name: node });
@@ -116,8 +99,7 @@ export async function growClaim(
   });
   await waitWithProgress(client, { kind, ...name }, (claim) => {
     if (capacityOfClaim(claim) >= parseQuantity(size) || claim.status?.phase === 'Pending') return undefined;
-    if (conditionMessageOf(claim))
-      throw new BerthError('FailedPrecondition', `${name.name} has not grown yet: ${conditionMessageOf(claim)}`);
+    if (conditionMessageOf(claim)) refuse(`${name.name} has not grown yet: ${conditionMessageOf(claim)}`);
     return '';
   });
 }
@@ -134,7 +116,7 @@ export async function takeSnapshot(
   await client.apply([create(VolumeSnapshotSchema, { metadata: { namespace, name }, spec })]);
   await waitWithProgress(client, { ...claim, kind: kinds.VolumeSnapshot, name }, ({ status }) => {
     const failure = status?.error?.message;
-    if (failure) throw new BerthError('FailedPrecondition', `snapshot ${name} is not taken yet: ${failure}`);
+    if (failure) refuse(`snapshot ${name} is not taken yet: ${failure}`);
     return status?.readyToUse ? undefined : '';
   });
 }
@@ -147,7 +129,7 @@ export async function restoreSnapshot(
   options: NewClaimOptions,
 ): Promise<void> {
   const { metadata, status } = await fetchObject(client, kinds.VolumeSnapshot, { ...options, name: snapshot });
-  if (!status?.readyToUse) throw new BerthError('FailedPrecondition', `snapshot ${metadata?.name} is not ready`);
+  if (!status?.readyToUse) refuse(`snapshot ${metadata?.name} is not ready`);
   const original = await client.get(kinds.PersistentVolume, status.volume?.name ?? '');
   const inherited = {
     size: status.restoreSize,

@@ -9,8 +9,8 @@ import {
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { createClient } from '../../libs/transport/rpc/client.ts';
+import type { NamespacedName } from '../objects/targets.ts';
 import { cannotRead, writeOutput } from '../output/file.ts';
-import type { NamespacedName } from './claims.ts';
 
 const PIECE_BYTES = 256 * 1024;
 

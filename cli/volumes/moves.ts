@@ -1,15 +1,15 @@
 import { randomBytes } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
 import { type VolumeMove, VolumeMoveSchema } from '../../gen/berth/v1/volume_move_pb.ts';
-import { BerthError } from '../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeMove } from '../../libs/model/volumes/move-progress.ts';
 import { hasSwitched, isMoveOver } from '../../libs/model/volumes/moves.ts';
-import { editObject } from '../objects/edit.ts';
-import { fetchVolume, type NamespacedName, waitWithProgress } from './claims.ts';
+import { editObject, type NamespacedName } from '../objects/targets.ts';
+import { fetchVolume, waitWithProgress } from './claims.ts';
 
 export interface MoveOptions {
   readonly to?: string;
@@ -45,7 +45,7 @@ export async function moveVolume(client: BerthClient, claim: NamespacedName, opt
   const volumeName = metaOf(await fetchVolume(client, claim)).name;
   const running = await findMove(client, volumeName);
   if (running && node && node !== (running.status?.destination || running.spec?.node)) {
-    throw new BerthError('FailedPrecondition', `${claim.name} is already being moved: ${describeMove(running)}`);
+    refuse(`${claim.name} is already being moved: ${describeMove(running)}`);
   }
   if (running) console.error(`following the move ${metaOf(running).name}, which keeps its own settings`);
   const name = `${claim.name.slice(0, 200).replace(/\W+$/, '')}-${randomBytes(3).toString('hex')}`;
@@ -55,7 +55,7 @@ export async function moveVolume(client: BerthClient, claim: NamespacedName, opt
   if (!running) await client.apply([move]);
   if (detach) return console.log(`volumemove/${metaOf(move).name} started`);
   const ended = await waitForEnd(client, move, { subject: claim.name, timeout });
-  if (!hasSwitched(ended)) throw new BerthError('FailedPrecondition', `${claim.name}: ${describeMove(ended)}`);
+  if (!hasSwitched(ended)) refuse(`${claim.name}: ${describeMove(ended)}`);
   console.log(printable(`${claim.name} ${describeMove(ended)}`));
 }
 
@@ -71,6 +71,6 @@ export async function cancelMove(
   });
   const isSettled = (latest: VolumeMove): boolean => isMoveOver(latest) || !latest.spec?.cancel;
   const ended = await waitForEnd(client, move, { subject: claim.name, timeout }, isSettled);
-  if (hasSwitched(ended)) throw new BerthError('FailedPrecondition', `too late: ${claim.name} ${describeMove(ended)}`);
+  if (hasSwitched(ended)) refuse(`too late: ${claim.name} ${describeMove(ended)}`);
   console.log(printable(`${claim.name}: ${describeMove(ended)}`));
 }

@@ -1,15 +1,15 @@
+import type { Pod } from '../../gen/berth/v1/pod_pb.ts';
 import { backoffMs, sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
 import { whyPodWaits } from '../../libs/model/pods/pod-state.ts';
 import { referenceTo } from '../../libs/model/resources/cells.ts';
-import type { AnyObject } from '../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { type AnyObject, kinds, unwrap } from '../../libs/model/resources/kinds.ts';
+import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import { canWaitFor, progressOf, type RolloutProgress } from '../../libs/model/workloads/rollout-progress.ts';
-import { isWorkload, type Workload } from '../../libs/model/workloads/workload.ts';
+import { isWorkload, podSelectorOf, type Workload } from '../../libs/model/workloads/workload.ts';
 import { followUntil, type ObjectId, withDeadline } from '../objects/follow.ts';
-import { ownedPods } from './owned-pods.ts';
 
 /** Pods are polled, after a delay, because watching thousands of them would slow the rollout. */
 const REASON_POLL = { firstMs: 2_000, maxMs: 5_000 };
@@ -31,7 +31,7 @@ interface Rollout extends RolloutTarget {
   progress: RolloutProgress;
   waiting?: WaitingPod;
   shownReason?: string;
-  shown: { message: string; atMs: number };
+  shown?: { message: string; atMs: number };
 }
 
 interface WaitOptions {
@@ -57,18 +57,23 @@ function describeFailure({ progress: { state, message }, waiting }: Rollout, tim
   return details === '' ? outcome : `${outcome}: ${details}`;
 }
 
+/** Reads a page of pods at a time, and stops at the first pod that waits. */
 async function findWaitingPod(
   client: BerthClient,
   workload: Workload,
   signal: AbortSignal,
 ): Promise<WaitingPod | undefined> {
+  const { namespace, uid } = metaOf(workload);
+  const request = { kind: kinds.Pod.name, namespace, labelSelector: podSelectorOf(workload), pageToken: '' };
   try {
-    for await (const pods of ownedPods(client, workload, signal)) {
-      for (const pod of pods) {
-        const reason = whyPodWaits(pod);
+    do {
+      const { resources, nextPageToken } = await client.resources.list(request, { signal });
+      for (const pod of resources.map(unwrap) as Pod[]) {
+        const reason = controllerOf(metaOf(pod))?.uid === uid && whyPodWaits(pod);
         if (reason) return { name: metaOf(pod).name, reason };
       }
-    }
+      request.pageToken = nextPageToken;
+    } while (request.pageToken !== '');
   } catch (error) {
     // The reason is optional. If the API really is unreachable, the watch reports that.
     if (!(error instanceof BerthError)) throw error;
@@ -87,14 +92,11 @@ export async function waitForRollouts(
 ): Promise<void> {
   const rollouts = targets
     .filter(({ kind }) => canWaitFor(kind))
-    .map((target): Rollout => {
-      const shown = { message: '', atMs: -Infinity };
-      return { ...target, progress: { state: 'moving', message: '' }, shown };
-    });
+    .map((target): Rollout => ({ ...target, progress: { state: 'moving', message: '' } }));
   const isMoving = ({ progress }: Rollout): boolean => progress.state === 'moving';
 
   function show(rollout: Rollout): void {
-    const { progress, shown } = rollout;
+    const { progress, shown = { message: '', atMs: -Infinity } } = rollout;
     const tooSoon = isMoving(rollout) && performance.now() - shown.atMs < PROGRESS_PERIOD_MS;
     if (progress.state === 'failed' || progress.message === '' || progress.message === shown.message || tooSoon) return;
     rollout.shown = { message: progress.message, atMs: performance.now() };
@@ -133,9 +135,7 @@ export async function waitForRollouts(
     .filter(({ progress }) => progress.state === 'moving' || progress.state === 'failed')
     .map((rollout) => lineAbout(rollout, describeFailure(rollout, timeoutMs)));
   if (failures.length > 0) {
-    throw new BerthError(
-      rollouts.some(isMoving) ? 'DeadlineExceeded' : 'FailedPrecondition',
-      failures.join('\nerror: '),
-    );
+    const code = rollouts.some(isMoving) ? 'DeadlineExceeded' : 'FailedPrecondition';
+    throw new BerthError(code, failures.join('\nerror: '));
   }
 }

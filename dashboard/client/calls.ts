@@ -48,13 +48,8 @@ export function readError(json: JsonError, token: string): BerthError {
 
 export async function post(path: string, body: unknown, token: string, signal: AbortSignal): Promise<Response> {
   const headers = { authorization: `Bearer ${await bearerFor(token, signal)}`, 'content-type': 'application/json' };
-  const response = await fetch(path, {
-    method: 'POST',
-    body: JSON.stringify(body),
-    headers,
-    signal,
-    credentials: 'omit',
-  });
+  const json = JSON.stringify(body);
+  const response = await fetch(path, { method: 'POST', body: json, headers, signal, credentials: 'omit' });
   if (response.ok) return response;
   throw readError((await response.json()).error, token);
 }

@@ -1,11 +1,11 @@
 import { SessionService } from '../../gen/berth/v1/session_service_pb.ts';
-import { BerthError, hasCode, messageOf } from '../../libs/basics/errors/berth-error.ts';
+import { hasCode, invalid, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import { call } from './calls.ts';
 import { session, setSession } from './session.ts';
 
 /** Only the session's token is kept, and never the one that was given. */
 export async function signIn(token: string): Promise<void> {
-  if (!/^[!-~]+$/.test(token)) throw new BerthError('InvalidArgument', 'that is not a Berth token');
+  if (!/^[!-~]+$/.test(token)) invalid('that is not a Berth token');
   setSession({ token: (await call(SessionService.method.startSession, {}, { token })).token });
 }
 

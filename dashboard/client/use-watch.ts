@@ -33,10 +33,8 @@ export function useWatch<Of extends Kind>(kind: Of, filter: Filter | false = {})
           }
           if (objects.size > OBJECTS_MAX) {
             const count = `more than ${formatNumber(OBJECTS_MAX)} ${kind.collection}`;
-            throw new BerthError(
-              'OutOfRange',
-              `there are ${count}, too many for a page; choose a namespace, or use the CLI`,
-            );
+            const message = `there are ${count}, too many for a page; choose a namespace, or use the CLI`;
+            throw new BerthError('OutOfRange', message);
           }
           isSynced ||= synced;
           return isSynced && (synced || events.length > 0);

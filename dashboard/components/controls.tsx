@@ -1,6 +1,7 @@
 import { useId } from 'preact/hooks';
-import { kinds } from '../../libs/model/resources/kinds.ts';
+import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { matchesSelector, parseSelector } from '../../libs/model/resources/selectors.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { chosenNamespace } from '../location.ts';
 
@@ -45,6 +46,19 @@ export function NamespaceMenu() {
   const names = useWatch(kinds.Namespace).value?.map((each) => metaOf(each).name) ?? [];
   const options = [...new Set(['', chosen, ...names])].sort();
   return <Menu label="Namespace" options={options} value={chosen} onChange={chosenNamespace.set} />;
+}
+
+/** Text with an operator in it is a label selector, and any other is part of a name. */
+export function matcherFor(text: string): (object: AnyObject) => boolean {
+  const wanted = text.trim().toLowerCase();
+  if (!/[=!<>(]/.test(text)) return (object) => metaOf(object).name.includes(wanted);
+  try {
+    const selector = parseSelector(text);
+    return (object) => matchesSelector(selector, metaOf(object).labels);
+  } catch {
+    // It is still being typed.
+    return () => false;
+  }
 }
 
 export function FilterInput({ value, onChange }: { value: string; onChange(text: string): void }) {

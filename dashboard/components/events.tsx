@@ -3,9 +3,8 @@ import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { useWatch } from '../client/use-watch.ts';
 import { Age, Status } from './indicators.tsx';
-import { Card } from './layout.tsx';
 import { uidOf } from './list-page.tsx';
-import { Table } from './table.tsx';
+import { TableCard } from './table.tsx';
 
 /** Shown only when there are some. */
 export function EventsCard({ about }: { about: AnyObject }) {
@@ -15,18 +14,16 @@ export function EventsCard({ about }: { about: AnyObject }) {
     .sort((a, b) => b.lastTimestamp.localeCompare(a.lastTimestamp));
   if (events.length === 0) return null;
   return (
-    <Card title="Events" count={events.length}>
-      <Table
-        rows={events}
-        keyOf={uidOf}
-        empty={null}
-        columns={{
-          Reason: ({ reason, type }) => <Status word={reason} tone={type === 'Warning' ? 'warn' : 'idle'} />,
-          Message: ({ message }) => <span class="prose">{message}</span>,
-          Count: ({ count }) => count,
-          'Last seen': ({ lastTimestamp }) => <Age of={lastTimestamp} suffix=" ago" />,
-        }}
-      />
-    </Card>
+    <TableCard
+      title="Events"
+      rows={events}
+      keyOf={uidOf}
+      columns={{
+        Reason: ({ reason, type }) => <Status word={reason} tone={type === 'Warning' ? 'warn' : 'idle'} />,
+        Message: ({ message }) => <span class="prose">{message}</span>,
+        Count: ({ count }) => count,
+        'Last seen': ({ lastTimestamp }) => <Age of={lastTimestamp} suffix=" ago" />,
+      }}
+    />
   );
 }

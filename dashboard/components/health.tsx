@@ -23,7 +23,8 @@ const HELD = ['Cordoned', 'Paused', 'Suspended', 'SchedulingGated'];
 export function toneOfHealth({ state, word }: Health): Tone {
   if (state !== 'healthy') return TONES[state];
   if (HELD.includes(word)) return 'warn';
-  return SETTLED.includes(word) ? 'good' : AT_REST.includes(word) ? 'idle' : 'busy';
+  if (SETTLED.includes(word)) return 'good';
+  return AT_REST.includes(word) ? 'idle' : 'busy';
 }
 
 /** With `isTask`, Running is shown as busy and not as good. */

@@ -7,19 +7,12 @@ import { sharedValue } from '../shared-value.ts';
 
 export type Tone = 'good' | 'busy' | 'warn' | 'bad' | 'idle';
 
-const STATUSES_BY_TONE: Readonly<Record<Tone, string>> = {
-  good: 'Running Succeeded',
-  busy: 'Draining ContainerCreating PodInitializing Pulling',
-  warn: 'Pending Waiting Cordoned Expired OutcomeUnknown Ignored',
-  idle: 'Completed Cancelled Skipped',
-  bad: '',
-};
-
 /** Any other status is a container's failure reason. */
 function toneOf(word: string): Tone {
-  return (
-    (Object.keys(STATUSES_BY_TONE) as Tone[]).find((tone) => STATUSES_BY_TONE[tone].split(' ').includes(word)) ?? 'bad'
-  );
+  if (['Running', 'Succeeded'].includes(word)) return 'good';
+  if (['Draining', 'ContainerCreating', 'PodInitializing', 'Pulling'].includes(word)) return 'busy';
+  if (['Pending', 'Waiting', 'Cordoned', 'Expired', 'OutcomeUnknown', 'Ignored'].includes(word)) return 'warn';
+  return ['Completed', 'Cancelled', 'Skipped'].includes(word) ? 'idle' : 'bad';
 }
 
 /** A running task is shown as busy. Only one that has succeeded is shown as good. */

@@ -1,6 +1,7 @@
 import type { ComponentChildren } from 'preact';
 import { useState } from 'preact/hooks';
 import { formatNumber } from '../format.ts';
+import { Card } from './layout.tsx';
 
 const PAGE_ROWS = 100;
 
@@ -8,7 +9,7 @@ export interface TableProps<Row> {
   readonly rows: readonly Row[];
   /** By heading. One that is false is left out. */
   readonly columns: Readonly<Record<string, false | ((row: NoInfer<Row>) => ComponentChildren)>>;
-  readonly empty: ComponentChildren;
+  readonly empty?: ComponentChildren;
   keyOf(row: NoInfer<Row>): string;
   isCurrent?(row: Row): boolean;
 }
@@ -27,7 +28,7 @@ export function usePaging<Row>(rows: readonly Row[]): [shown: readonly Row[], fo
   return [rows.slice(0, limit), footer];
 }
 
-export function Table<Row>({ rows, columns, empty, keyOf, isCurrent }: TableProps<Row>) {
+export function Table<Row>({ rows, columns, empty = null, keyOf, isCurrent }: TableProps<Row>) {
   const [shown, footer] = usePaging(rows);
   const present = Object.entries(columns).flatMap(([heading, cell]) => (cell ? [{ heading, cell }] : []));
   if (rows.length === 0) return empty;
@@ -55,5 +56,14 @@ export function Table<Row>({ rows, columns, empty, keyOf, isCurrent }: TableProp
       </table>
       {footer}
     </div>
+  );
+}
+
+/** A card that holds only a table, with the number of rows beside its title. */
+export function TableCard<Row>({ title, ...table }: TableProps<Row> & { title: string }) {
+  return (
+    <Card title={title} count={table.rows.length}>
+      <Table {...table} />
+    </Card>
   );
 }

@@ -7,10 +7,9 @@ import { movingCopyOf } from '../../libs/model/volumes/copies.ts';
 import { displayDataState } from '../../libs/model/volumes/volume-state.ts';
 import { HealthBadge } from '../components/health.tsx';
 import { Meter } from '../components/indicators.tsx';
-import { Card } from '../components/layout.tsx';
 import { byKey, uidOf } from '../components/list-page.tsx';
 import { Empty } from '../components/states.tsx';
-import { Table } from '../components/table.tsx';
+import { TableCard } from '../components/table.tsx';
 import { describeLoad, shareOf } from './machines.ts';
 
 interface Disk {
@@ -35,32 +34,27 @@ function DiskTable({ title, disks, space }: { title: string; disks: readonly Dis
     );
   }
   return (
-    <Card title={title} count={disks.length}>
-      <Table
-        rows={disks}
-        keyOf={({ type, name }) => `${type} ${name}`}
-        empty={<Empty title="None reported" />}
-        columns={{
-          Name: ({ name }) => name,
-          Type: ({ type }) => type,
-          Size: ({ bytes }) => describeBytes(Number(bytes)),
-          Reserved: reserved,
-          Notes: ({ message, notes }) => (
-            <span class={`prose ${message && 'bad'}`}>{message || notes.filter(Boolean).join(', ')}</span>
-          ),
-        }}
-      />
-    </Card>
+    <TableCard
+      title={title}
+      rows={disks}
+      keyOf={({ type, name }) => `${type} ${name}`}
+      empty={<Empty title="None reported" />}
+      columns={{
+        Name: ({ name }) => name,
+        Type: ({ type }) => type,
+        Size: ({ bytes }) => describeBytes(Number(bytes)),
+        Reserved: reserved,
+        Notes: ({ message, notes }) => (
+          <span class={`prose ${message && 'bad'}`}>{message || notes.filter(Boolean).join(', ')}</span>
+        ),
+      }}
+    />
   );
 }
 
 export function DiskCards({ storage, space }: { storage: NodeLocalStorage | undefined; space: NodeSpace }) {
-  const {
-    volumeGroups = [],
-    directories = [],
-    mountPoints = [],
-    deviceInfo = [],
-  } = storage?.status?.nodeStorageInfo ?? {};
+  const info = storage?.status?.nodeStorageInfo;
+  const { volumeGroups = [], directories = [], mountPoints = [], deviceInfo = [] } = info ?? {};
   const shared: Disk[] = [
     ...volumeGroups.map((each) => ({ ...each, type: 'LVM', bytes: each.total, notes: each.physicalVolumes })),
     ...directories.map((each) => {
@@ -96,26 +90,25 @@ export function VolumesCard({ volumes, node }: { volumes: readonly PersistentVol
     [spec?.allocation, movingCopyOf(spec)?.allocation].find((each) => each?.node === node);
   const here = volumes.filter(copyOf).sort(byKey);
   return (
-    <Card title="Volumes" count={here.length}>
-      <Table
-        rows={here}
-        keyOf={uidOf}
-        empty={<Empty title="No volumes" />}
-        columns={{
-          Claim: claimOf,
-          Status: (volume) => <HealthBadge of={volumeHealth(volume)} />,
-          Data: (volume) => (
-            <>
-              {displayDataState(volume).replace(',SizeNotEnforced', ', size not enforced')}
-              {movingCopyOf(volume.spec) && ', moving'}
-              <small>{volume.status?.data?.message}</small>
-            </>
-          ),
-          Size: (volume) => describeBytes(Number(copyOf(volume)?.bytes)),
-          Pool: (volume) => `${copyOf(volume)?.pool} (${copyOf(volume)?.type})`,
-          Volume: (volume) => <code>{metaOf(volume).name}</code>,
-        }}
-      />
-    </Card>
+    <TableCard
+      title="Volumes"
+      rows={here}
+      keyOf={uidOf}
+      empty={<Empty title="No volumes" />}
+      columns={{
+        Claim: claimOf,
+        Status: (volume) => <HealthBadge of={volumeHealth(volume)} />,
+        Data: (volume) => (
+          <>
+            {displayDataState(volume).replace(',SizeNotEnforced', ', size not enforced')}
+            {movingCopyOf(volume.spec) && ', moving'}
+            <small>{volume.status?.data?.message}</small>
+          </>
+        ),
+        Size: (volume) => describeBytes(Number(copyOf(volume)?.bytes)),
+        Pool: (volume) => `${copyOf(volume)?.pool} (${copyOf(volume)?.type})`,
+        Volume: (volume) => <code>{metaOf(volume).name}</code>,
+      }}
+    />
   );
 }

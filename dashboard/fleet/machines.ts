@@ -1,12 +1,17 @@
+import { useMemo } from 'preact/hooks';
 import type { Node } from '../../gen/berth/v1/cluster_pb.ts';
-import type { NodeOffer } from '../../gen/berth/v1/cluster_service_pb.ts';
+import { ClusterService, type NodeOffer } from '../../gen/berth/v1/cluster_service_pb.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
 import type { StorageObject } from '../../libs/decisions/placement/disks/storage-index.ts';
 import { nodeHealth } from '../../libs/model/health/fleet-health.ts';
 import type { Health } from '../../libs/model/health/health.ts';
+import { kinds } from '../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../libs/model/resources/metadata.ts';
 import { describeBytes, parseAmount } from '../../libs/model/resources/quantity.ts';
-import { formatNumber, sumOf } from '../format.ts';
+import { usePoll } from '../client/use-poll.ts';
+import type { Loaded } from '../client/use-stream.ts';
+import { joined, useWatch } from '../client/use-watch.ts';
+import { compareNames, formatNumber, sumOf } from '../format.ts';
 
 export const METRICS = ['CPU', 'Memory', 'Disk'] as const;
 export type Metric = (typeof METRICS)[number];
@@ -41,13 +46,13 @@ export function describeLoad(metric: Metric, load: Load | undefined): string {
   return `${describeBytes(used)} of ${describeBytes(total)}`;
 }
 
-export function ledgerOf(objects: readonly StorageObject[]): DiskLedger {
+function ledgerOf(objects: readonly StorageObject[]): DiskLedger {
   const ledger = new DiskLedger();
   for (const object of objects) ledger.set(object);
   return ledger;
 }
 
-export function machinesOf(nodes: readonly Node[], offers: readonly NodeOffer[], ledger: DiskLedger): FleetMachine[] {
+function machinesOf(nodes: readonly Node[], offers: readonly NodeOffer[], ledger: DiskLedger): FleetMachine[] {
   const offerOf = new Map(offers.map((offer) => [offer.node, offer]));
   // A fleet has few distinct quantities, and reading one exactly is slow.
   const amounts = new Map<string, number>();
@@ -76,4 +81,30 @@ export function machinesOf(nodes: readonly Node[], offers: readonly NodeOffer[],
       pods: offer && { used: offer.pods, total: amountOf('pods', offer.allocatable.pods) },
     };
   });
+}
+
+const byName = (a: Node, b: Node): number => compareNames(metaOf(a).name, metaOf(b).name);
+
+/** Every node, or the one that is named. They are shown even while the scheduler cannot say how full they are. */
+export function useMachines(name = '') {
+  const nodes = useWatch(kinds.Node, { name });
+  const inventories = useWatch(kinds.NodeLocalStorage, { name });
+  const volumes = useWatch(kinds.PersistentVolume);
+  const snapshots = useWatch(kinds.VolumeSnapshot);
+  const offers = usePoll(ClusterService.method.listOffers, {});
+
+  const ledger = useMemo(() => {
+    const { value } = joined<StorageObject>([inventories, volumes, snapshots]);
+    return value && ledgerOf(value);
+  }, [inventories.value, volumes.value, snapshots.value]);
+  const sorted = useMemo(() => nodes.value?.toSorted(byName), [nodes.value]);
+  const value = useMemo(
+    () => sorted && ledger && machinesOf(sorted, offers.value?.offers ?? [], ledger),
+    [sorted, offers.value, ledger],
+  );
+  const machines: Loaded<FleetMachine[]> = {
+    value,
+    error: joined<unknown>([nodes, inventories, volumes, snapshots]).error,
+  };
+  return { machines, ledger, inventories, volumes, hasOffers: offers.value !== undefined };
 }

@@ -106,15 +106,13 @@ function Tip({ machine, beside }: { machine: FleetMachine; beside: DOMRect }) {
   );
 }
 
-export function FleetMap({
-  machines,
-  metric,
-  label,
-}: {
-  machines: readonly FleetMachine[];
-  metric: Metric;
-  label: string;
-}) {
+interface FleetMapProps {
+  readonly machines: readonly FleetMachine[];
+  readonly metric: Metric;
+  readonly label: string;
+}
+
+export function FleetMap({ machines, metric, label }: FleetMapProps) {
   const [pointed, setPointed] = useState<HTMLElement>();
   const size = sizeFor(machines.length);
   const boxes = useMemo(() => boxesOf(machines, label), [machines, label]);

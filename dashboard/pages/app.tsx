@@ -19,7 +19,7 @@ import { ageOf, uidOf } from '../components/list-page.tsx';
 import { accumulateText, Output } from '../components/output.tsx';
 import { PodsCard } from '../components/pods.tsx';
 import { Await, asSentence, Empty } from '../components/states.tsx';
-import { Table } from '../components/table.tsx';
+import { TableCard } from '../components/table.tsx';
 import { Identity, mayWrite } from '../identity.ts';
 
 const SHORT_COMMIT = 8;
@@ -30,11 +30,10 @@ interface Target {
 }
 
 function BuildLog({ target, release }: { target: Target; release: number }) {
-  const output = useStream(
-    AppService.method.followRelease,
-    { ...target, release },
-    { accumulate: () => accumulateText(({ event }) => (event.case === 'output' ? event.value : undefined)) },
-  );
+  const request = { ...target, release };
+  const output = useStream(AppService.method.followRelease, request, {
+    accumulate: () => accumulateText(({ event }) => (event.case === 'output' ? event.value : undefined)),
+  });
   return (
     <Card title={`Build log of v${release}`}>
       <Output label={`Build log of v${release}`} of={output} />
@@ -77,30 +76,29 @@ function Releases({ target, releases }: { target: Target; releases: readonly Rel
 
   return (
     <>
-      <Card title="Releases" count={releases.length}>
-        <Table
-          rows={releases}
-          keyOf={uidOf}
-          isCurrent={(release) => numberOf(release) === shown}
-          empty={<Empty title="No releases yet" command="git push berth main" />}
-          columns={{
-            Release: (release) => `v${numberOf(release)}`,
-            Status: (release) => <HealthBadge of={runHealth(release)} />,
-            Change: ({ spec, status }) => (
-              <span class="prose">
-                {spec?.description}
-                <small>{status?.message}</small>
-              </span>
-            ),
-            Source: ({ spec }) => (
-              <code>{spec?.source?.commit.slice(0, SHORT_COMMIT) || spec?.source?.image || spec?.cause}</code>
-            ),
-            By: ({ spec }) => spec?.author,
-            Age: ageOf,
-            Actions: actionsFor,
-          }}
-        />
-      </Card>
+      <TableCard
+        title="Releases"
+        rows={releases}
+        keyOf={uidOf}
+        isCurrent={(release) => numberOf(release) === shown}
+        empty={<Empty title="No releases yet" command="git push berth main" />}
+        columns={{
+          Release: (release) => `v${numberOf(release)}`,
+          Status: (release) => <HealthBadge of={runHealth(release)} />,
+          Change: ({ spec, status }) => (
+            <span class="prose">
+              {spec?.description}
+              <small>{status?.message}</small>
+            </span>
+          ),
+          Source: ({ spec }) => (
+            <code>{spec?.source?.commit.slice(0, SHORT_COMMIT) || spec?.source?.image || spec?.cause}</code>
+          ),
+          By: ({ spec }) => spec?.author,
+          Age: ageOf,
+          Actions: actionsFor,
+        }}
+      />
       {shown !== undefined && (
         <div ref={log}>
           <BuildLog key={shown} target={target} release={shown} />

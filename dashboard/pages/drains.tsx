@@ -12,7 +12,7 @@ import { Bar, NodeLink, Status } from '../components/indicators.tsx';
 import { Card, Page } from '../components/layout.tsx';
 import { ageOf, uidOf } from '../components/list-page.tsx';
 import { Await, Empty } from '../components/states.tsx';
-import { Table } from '../components/table.tsx';
+import { Table, TableCard } from '../components/table.tsx';
 import { claimOf } from '../fleet/disks.tsx';
 import { compareNames, countOf, groupBy, newestFirst, sumOf } from '../format.ts';
 
@@ -23,12 +23,10 @@ function progressOf(move: VolumeMove) {
   const [done, total] = [Number(checkedBytes), Number(totalBytes)];
   const copying = total > 0 ? `pass ${passes + 1}: ${describeBytes(done)} of ${describeBytes(total)}` : '';
   const words = failure || message || (hasSwitched(move) ? 'copied and verified' : isMoveOver(move) ? '' : copying);
+  const filled = hasSwitched(move) ? { total: 1, parts: { good: 1 } } : { total, parts: { busy: done } };
   return (
     <span class="gauge">
-      <Bar
-        label={words}
-        {...(hasSwitched(move) ? { total: 1, parts: { good: 1 } } : { total, parts: { busy: done } })}
-      />
+      <Bar label={words} {...filled} />
       <span class="prose">{words}</span>
     </span>
   );
@@ -65,7 +63,6 @@ function DrainCard({ node, isCordoned, pods, moves, claims }: Drain & { claims: 
       <Table
         rows={moves}
         keyOf={uidOf}
-        empty={null}
         columns={{
           Volume: volumesOf,
           From: !node && (({ status }) => <NodeLink name={status?.source} />),
@@ -83,14 +80,12 @@ function DrainCard({ node, isCordoned, pods, moves, claims }: Drain & { claims: 
 
 function CordonedCard({ nodes, podsOn }: { nodes: readonly string[]; podsOn: ReadonlyMap<string, number> }) {
   return (
-    <Card title="Cordoned, with no volume moving" count={nodes.length}>
-      <Table
-        rows={nodes}
-        keyOf={(node) => node}
-        empty={null}
-        columns={{ Node: (node) => <NodeLink name={node} />, 'Pods on it': (node) => podsOn.get(node) ?? 'Unknown' }}
-      />
-    </Card>
+    <TableCard
+      title="Cordoned, with no volume moving"
+      rows={nodes}
+      keyOf={(node) => node}
+      columns={{ Node: (node) => <NodeLink name={node} />, 'Pods on it': (node) => podsOn.get(node) ?? 'Unknown' }}
+    />
   );
 }
 

@@ -10,7 +10,7 @@ import { PodsCard } from '../components/pods.tsx';
 import { Await, asSentence, Empty } from '../components/states.tsx';
 import { DiskCards, VolumesCard } from '../fleet/disks.tsx';
 import { LoadFigures } from '../fleet/load-figures.tsx';
-import { useMachines } from '../fleet/use-machines.ts';
+import { useMachines } from '../fleet/machines.ts';
 
 function About({ node }: { node: Node }) {
   const { nodeInfo: info, addresses, runtimes, limitations = [] } = node.status ?? {};

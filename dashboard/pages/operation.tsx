@@ -112,11 +112,8 @@ function Grid({ operation, results }: { operation: Operation; results: readonly 
 function Details({ operation }: { operation: Operation }) {
   const { name, uid } = metaOf(operation);
   const { phase, message, sender, startTime, completionTime, round, cancelledBy } = statusOf(operation);
-  const results = useStream(
-    OperationService.method.watchOperation,
-    { name, uid },
-    { accumulate: accumulateResults, run: round },
-  );
+  const options = { accumulate: accumulateResults, run: round };
+  const results = useStream(OperationService.method.watchOperation, { name, uid }, options);
   return (
     <>
       {message && <Notice tone={toneOfTask(phase)}>{asSentence(message)}</Notice>}

@@ -120,7 +120,6 @@ function Containers({ pod }: { pod: Pod }) {
       <Table
         rows={containersOf(pod)}
         keyOf={({ name }) => name}
-        empty={null}
         columns={{
           Name: ({ name }) => name,
           State: stateOf,

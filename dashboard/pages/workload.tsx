@@ -72,12 +72,8 @@ function Revisions({ of }: { of: RollingWorkload }) {
 }
 
 function countsOf(workload: RollingWorkload): Record<string, number> {
-  const {
-    updatedReplicas: Updated = 0,
-    readyReplicas: Ready = 0,
-    availableReplicas: Available = 0,
-  } = workload.status ?? {};
-  return { Desired: desiredReplicas(workload), Updated, Ready, Available };
+  const { updatedReplicas = 0, readyReplicas: Ready = 0, availableReplicas: Available = 0 } = workload.status ?? {};
+  return { Desired: desiredReplicas(workload), Updated: updatedReplicas, Ready, Available };
 }
 
 function Details({ workload }: { workload: AnyWorkload }) {

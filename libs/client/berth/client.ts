@@ -3,7 +3,7 @@ import { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { PodService } from '../../../gen/berth/v1/pod_service_pb.ts';
 import type { Problem, Resource } from '../../../gen/berth/v1/resource_pb.ts';
 import { type ApplyResult, type DeleteResponse, ResourceService } from '../../../gen/berth/v1/resource_service_pb.ts';
-import { BerthError, hasCode } from '../../basics/errors/berth-error.ts';
+import { hasCode, invalid } from '../../basics/errors/berth-error.ts';
 import { type AnyObject, type Kind, kindOf, type ObjectOf, unwrap, wrap } from '../../model/resources/kinds.ts';
 import { metaOf } from '../../model/resources/metadata.ts';
 import type { Fence } from '../../transport/manager/term.ts';
@@ -107,7 +107,7 @@ function throwIfRefused(problems: readonly Problem[], subjects: readonly string[
   const refusals = problems
     .filter(({ warning }) => !warning)
     .map(({ index, field, message }) => `${subjects[index]}: ${field}: ${message}`);
-  if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+  if (refusals.length > 0) invalid(refusals.join('\n'));
 }
 
 async function written<Item>(

@@ -1,6 +1,6 @@
 import { readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BerthError, errnoOf } from '../../basics/errors/berth-error.ts';
+import { BerthError, errnoOf, invalid, refuse } from '../../basics/errors/berth-error.ts';
 import { readIfPresent, writePrivateFile } from '../../basics/files/private-files.ts';
 
 const FORMAT_VERSION = 1;
@@ -24,11 +24,11 @@ const currentFile = (home: string): string => join(folderOf(home), 'current');
 
 export function checkContextName(name: string): string {
   if (name === LOCAL_CONTEXT) {
-    throw new BerthError('InvalidArgument', `the name ${name} is kept for the cluster that "berth up" runs here`);
+    invalid(`the name ${name} is kept for the cluster that "berth up" runs here`);
   }
   if (NAME.test(name)) return name;
   const rule = 'up to 100 lower-case letters, digits, dots, dashes and underscores';
-  throw new BerthError('InvalidArgument', `${JSON.stringify(name)} cannot name a context; use ${rule}`);
+  invalid(`${JSON.stringify(name)} cannot name a context; use ${rule}`);
 }
 
 const fileOf = (home: string, name: string): string => join(folderOf(home), `${checkContextName(name)}.json`);
@@ -47,12 +47,11 @@ export async function readContext(home: string, name: string): Promise<ClusterAc
     // The parser's message would quote the token.
   }
   const { version, address, token, ca } = saved ?? {};
-  if (typeof version === 'number' && version > FORMAT_VERSION)
-    throw new BerthError('FailedPrecondition', `${path} is from a newer Berth`);
+  if (typeof version === 'number' && version > FORMAT_VERSION) refuse(`${path} is from a newer Berth`);
   if (typeof address === 'string' && typeof token === 'string' && (ca === undefined || typeof ca === 'string')) {
     return { address, token, ca };
   }
-  throw new BerthError('FailedPrecondition', `${path} is damaged; replace it with "berth login --name ${name}"`);
+  refuse(`${path} is damaged; replace it with "berth login --name ${name}"`);
 }
 
 export async function saveContext(home: string, name: string, { address, token, ca }: ClusterAccess): Promise<void> {

@@ -1,6 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
-import { BerthError, messageOf } from '../../basics/errors/berth-error.ts';
+import { BerthError, invalid, messageOf, refuse } from '../../basics/errors/berth-error.ts';
 import { readIfPresent } from '../../basics/files/private-files.ts';
 import { overTls, parseEndpoints } from '../../basics/net/address.ts';
 import { homeFiles, homeOf } from '../../basics/process/home.ts';
@@ -59,10 +59,7 @@ function withVariables({ address, token, ca }: ClusterChoice): ClusterChoice {
 async function checkIsOwnCluster(home: string, { address, ca }: Omit<ClusterAccess, 'token'>): Promise<void> {
   const file = homeFiles.authority(home);
   if (!(await readIfPresent(file)) || (await resolveAuthority(file, address)) === ca) return;
-  throw new BerthError(
-    'FailedPrecondition',
-    `the CA given for ${address} is not that of the cluster in ${home}; set BERTH_TOKEN, or use "berth login"`,
-  );
+  refuse(`the CA given for ${address} is not that of the cluster in ${home}; set BERTH_TOKEN, or use "berth login"`);
 }
 
 /** Whatever is not given comes from the files of the cluster that runs in `home`. */
@@ -84,10 +81,7 @@ async function complete(home: string, given: ClusterChoice): Promise<ClusterAcce
   const file = homeFiles.authority(home);
   if (await readIfPresent(file)) return { address, token, ca: await resolveAuthority(file, address) };
   if (isOnLoopback) return { address, token };
-  throw new BerthError(
-    'FailedPrecondition',
-    `${address} needs TLS; set BERTH_CA to the cluster's ca.crt or its fingerprint, or use "berth login"`,
-  );
+  refuse(`${address} needs TLS; set BERTH_CA to the cluster's ca.crt or its fingerprint, or use "berth login"`);
 }
 
 /** For agents and routers, which must not change clusters when their machine's user does. */
@@ -97,7 +91,7 @@ export function findClusterWithoutContexts(home: string): Promise<ClusterAccess>
 
 export async function findCluster({ home = homeOf(), ...choice }: ClusterChoice): Promise<ClusterAccess> {
   if (choice.context !== undefined && choice.address) {
-    throw new BerthError('InvalidArgument', 'give a context or an address, not both');
+    invalid('give a context or an address, not both');
   }
   const name = await chosenContext({ ...choice, home });
   const given = choice.context === undefined ? withVariables(choice) : choice;
