@@ -82,10 +82,7 @@ async function compilePython(build: BuildContext): Promise<undefined> {
     printHeading('Installing dependencies with pip');
     const wanted = listed ? ['-r', 'requirements.txt'] : ['.'];
     const options = ['--disable-pip-version-check', '--target', '.berth/python'];
-    await run(build, ['python3', '-m', 'pip', 'install', ...options, ...wanted], {
-      variables,
-      label: 'pip install',
-    });
+    await run(build, ['python3', '-m', 'pip', 'install', ...options, ...wanted], { variables, label: 'pip install' });
   }
   await addFile(build, '.berth/python/bin/python', '#!/bin/sh\nexec python3 "$@"\n', 0o755);
   const profile = [
@@ -114,9 +111,7 @@ export async function buildByLanguage(build: BuildContext): Promise<BuildOutput>
     "the Dockerfile needs a node with a container engine, and an app that is not a tenant's";
   if (language === undefined) {
     const markerFiles = LANGUAGES.flatMap((each) => each.markerFiles).join(', ');
-    return refuse(
-      dockerfileUnused || `cannot tell how to build this: it has no Dockerfile, and none of ${markerFiles}`,
-    );
+    refuse(dockerfileUnused || `cannot tell how to build this: it has no Dockerfile, and none of ${markerFiles}`);
   }
   if (dockerfileUnused) console.log(`warning: ${dockerfileUnused}`);
   printHeading(`${language.name} app detected`);

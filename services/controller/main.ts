@@ -32,7 +32,7 @@ import { startAppController } from './platform/apps/app-controller.ts';
 import { startAppHealth } from './platform/apps/app-health.ts';
 import { serveOneOffs } from './platform/apps/one-off-service.ts';
 import { startBuildController } from './platform/releases/build-controller.ts';
-import { startReleaseController } from './platform/releases/config-controller.ts';
+import { startConfigController } from './platform/releases/config-controller.ts';
 import { startDeployController } from './platform/releases/deploy-controller.ts';
 import { startQuotaController } from './platform/tenants/quota-controller.ts';
 import { startSizingController } from './platform/tenants/sizing-controller.ts';
@@ -93,7 +93,7 @@ export async function start(
     const apps = createAppContext(term, context);
     oneOffs.set(term, apps);
     startAppController(term, apps);
-    startReleaseController(term, apps);
+    startConfigController(term, apps);
     startBuildController(term, apps);
     startDeployController(term, apps);
     startAppHealth(term, apps);

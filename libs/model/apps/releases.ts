@@ -11,8 +11,8 @@ import { type Secret, SecretSchema } from '../../../gen/berth/v1/config_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import { check, type Transaction } from '../../transport/store/operations.ts';
 import { kinds } from '../resources/kinds.ts';
-import { keyOf, metaOf, newMetadata, own, ownerReferenceTo, revisionOf, siblingKey } from '../resources/metadata.ts';
-import { putObject } from '../resources/object-operations.ts';
+import { metaOf, newMetadata, own, ownerReferenceTo, revisionOf, siblingKey } from '../resources/metadata.ts';
+import { putObject, targetOf } from '../resources/object-operations.ts';
 import { APP_LABEL, appNames } from './names.ts';
 
 type ConfigData = Secret['data'];
@@ -37,9 +37,8 @@ export function withReleaseStatus(release: Release, changes: StatusFields<Releas
   return { ...release, status: { ...(release.status ?? create(ReleaseStatusSchema)), ...changes } };
 }
 
-export function isBeingBuilt(release: Release): boolean {
-  return ['Pending', 'Building'].includes(phaseOf(release));
-}
+export const isBeingBuilt = (release: Release): boolean => ['Pending', 'Building'].includes(phaseOf(release));
+export const isDeadEnd = (release: Release): boolean => ['Failed', 'Cancelled'].includes(phaseOf(release));
 
 /** True if the release advances by itself. A Built release with a reason, such as AutoDeployOff, stays as it is. */
 export function isUnderWay(release: Release): boolean {
@@ -103,9 +102,7 @@ export function planRelease(request: ReleaseRequest): { number: number; transact
   const configKey = siblingKey(app, appNames.config(appName));
   const transaction = [
     check({ collection: kinds.Secret.collection, key: configKey, ifRevision: revisionOf(config) }),
-    ...(base
-      ? [check({ collection: kinds.Release.collection, key: keyOf(metaOf(base)), ifRevision: revisionOf(base) })]
-      : []),
+    ...(base ? [check(targetOf(base))] : []),
     putObject(withAppStatus(app, { lastRelease: number })),
     putObject(release),
     putObject(copy),

@@ -59,25 +59,11 @@ function sanitize(text = ''): string {
   return safe.length > TEXT_MAX_LENGTH ? `${safe.slice(0, TEXT_MAX_LENGTH)}…` : safe;
 }
 
-function* encodeEntries({
-  atMs,
-  actor,
-  source,
-  action,
-  objects = [],
-  detail,
-  outcome,
-}: AuditEvent): Iterable<Uint8Array> {
+function* encodeEntries(event: AuditEvent): Iterable<Uint8Array> {
+  const { atMs, actor, source, action, objects = [], detail, outcome } = event;
   const { subject, role, tokenId } = actor ?? {};
-  const common = {
-    time: new Date(atMs).toISOString(),
-    subject: sanitize(subject),
-    role,
-    tokenId,
-    source,
-    action,
-    outcome,
-  };
+  const time = new Date(atMs).toISOString();
+  const common = { time, subject: sanitize(subject), role, tokenId, source, action, outcome };
   // A call that failed gets one entry, so that it cannot push others out of the log by naming many objects.
   const listed = outcome === 'Ok' ? objects : objects.slice(0, OBJECTS_PER_ENTRY);
   const omitted = listed.length < objects.length ? [`and ${objects.length - listed.length} more`] : [];

@@ -21,9 +21,7 @@ function filterFor({ sinceSeconds, subject, search, onlyRefused }: ReadAuditLogR
 }
 
 export function serveAudit({ server, store, audit }: Api): void {
-  const needs: Needs<typeof AuditService> = {
-    readAuditLog: access('list', 'auditevents'),
-  };
+  const needs: Needs<typeof AuditService> = { readAuditLog: access('list', 'auditevents') };
   server.add(AuditService, needs, {
     async *readAuditLog(request) {
       await settlesWithin(FLUSH_WAIT_MS, audit.flush());

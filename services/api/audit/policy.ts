@@ -73,27 +73,19 @@ function namesOf(resources: readonly Resource[]): string[] {
   });
 }
 
-function onWrite(objects: string[], { dryRun }: { dryRun: boolean }, response: { problems: Problem[] } | undefined) {
+type WriteResponse = { problems: Problem[] } | undefined;
+
+function onWrite(objects: string[], { dryRun }: { dryRun: boolean }, response: WriteResponse): AuditSummary {
   const isRefused = response?.problems.some(({ warning }) => !warning);
-  return {
-    objects,
-    detail: joinDetails(dryRun && 'dry run'),
-    outcome: isRefused ? ('InvalidArgument' as const) : undefined,
-  };
+  return { objects, detail: dryRun ? 'dry run' : '', outcome: isRefused ? 'InvalidArgument' : undefined };
 }
 
-function onWriteOfOne(
-  request: { resource?: Resource; dryRun: boolean },
-  response: { problems: Problem[] } | undefined,
-) {
+function onWriteOfOne(request: { resource?: Resource; dryRun: boolean }, response: WriteResponse): AuditSummary {
   return onWrite(namesOf(request.resource ? [request.resource] : []), request, response);
 }
 
 function listing({ kind, namespace, name = '' }: { kind: string; namespace: string; name?: string }) {
-  return {
-    objects: [objectName({ kind, namespace: namespace || '*', name: name || '*' })],
-    onlyIfRefused: !isSecret(kind),
-  };
+  return { ...on(kind, { namespace: namespace || '*', name: name || '*' }), onlyIfRefused: !isSecret(kind) };
 }
 
 function stepsOf(steps: readonly Step[]): string {
@@ -106,13 +98,8 @@ function onOperation(operation: Operation | undefined): AuditSummary {
   const { nodes = [], steps = [], nodeSelector } = operation?.spec ?? {};
   const named = new Set([...nodes, ...steps.flatMap((step) => step.nodes)]);
   const objects = [`Operation/${operation?.metadata?.name ?? ''}`, ...[...named].map((node) => `Node/${node}`)];
-  return {
-    objects,
-    detail: joinDetails(
-      stepsOf(steps),
-      ...Object.entries(nodeSelector?.matchLabels ?? {}).map(([key, value]) => `on ${key}=${value}`),
-    ),
-  };
+  const selected = Object.entries(nodeSelector?.matchLabels ?? {}).map(([key, value]) => `on ${key}=${value}`);
+  return { objects, detail: joinDetails(stepsOf(steps), ...selected) };
 }
 
 function onSend({ namespace, workload, labelSelector, pods, payload }: SendRequest): AuditSummary {
@@ -199,15 +186,11 @@ export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
       onlyIfRefused: dryRun,
     })),
 
-    rule(AppService.method.setConfig, (request) =>
-      onApp(
-        request,
-        joinDetails(
-          ...request.set.map(({ name }) => `set ${name}`),
-          ...request.unset.map((name) => `unset ${name.split('=')[0]}`),
-        ),
-      ),
-    ),
+    rule(AppService.method.setConfig, (request) => {
+      const set = request.set.map(({ name }) => `set ${name}`);
+      const unset = request.unset.map((name) => `unset ${name.split('=')[0]}`);
+      return onApp(request, joinDetails(...set, ...unset));
+    }),
     rule(AppService.method.deploy, (request) => onApp(request, `${request.what.case} ${request.what.value}`)),
     rule(AppService.method.rollback, (request) => onApp(request, request.release ? `to v${request.release}` : '')),
     rule(AppService.method.cancelRelease, (request) => onApp(request, request.release ? `v${request.release}` : '')),
@@ -240,13 +223,10 @@ export function createAuditPolicy(): ReadonlyMap<DescMethod, Summarize> {
       on('PersistentVolumeClaim', { namespace, name: claim }, withClaim && `with ${withClaim}`),
     ),
 
-    rule(TokenService.method.createToken, ({ subject, access }, response) =>
-      on(
-        'Token',
-        { name: response?.info?.id },
-        joinDetails(`for ${subject}`, access.case === 'scope' ? `tenant ${access.value.tenant}` : access.case),
-      ),
-    ),
+    rule(TokenService.method.createToken, ({ subject, access }, response) => {
+      const granted = access.case === 'scope' ? `tenant ${access.value.tenant}` : access.case;
+      return on('Token', { name: response?.info?.id }, joinDetails(`for ${subject}`, granted));
+    }),
     rule(TokenService.method.revokeToken, ({ id }) => on('Token', { name: id.split(':')[0] })),
     // Only a change of holder is recorded, not a renewal or a standby's failed attempt.
     rule(LeaseService.method.acquireLease, ({ lease }, response) => {

@@ -2,14 +2,11 @@ const WINDOW_MS = 60_000;
 export const REFUSALS_PER_SOURCE = 10;
 const REFUSALS_IN_ALL = 60;
 
-/** Anyone can cause a refusal, so only so many are recorded each minute. One address cannot use up the whole limit. */
-interface RefusalLimit {
-  admits(source: string): boolean;
-  endWindow(): void;
-}
-
-/** When a window ends, `onSuppressed` gets the number of refusals that were left out. */
-export function createRefusalLimit(onSuppressed: (count: number) => void): RefusalLimit {
+/**
+ * Anyone can cause a refusal, so only so many are recorded each minute. One address cannot use up the whole limit. When
+ * a window ends, `onSuppressed` gets the number of refusals that were left out.
+ */
+export function createRefusalLimit(onSuppressed: (count: number) => void) {
   const bySource = new Map<string, number>();
   let admitted = 0;
   let suppressed = 0;
@@ -24,7 +21,7 @@ export function createRefusalLimit(onSuppressed: (count: number) => void): Refus
 
   return {
     endWindow,
-    admits(source) {
+    admits(source: string): boolean {
       timer ??= setTimeout(endWindow, WINDOW_MS).unref();
       const count = bySource.get(source) ?? 0;
       if (count >= REFUSALS_PER_SOURCE || admitted >= REFUSALS_IN_ALL) {

@@ -63,10 +63,8 @@ export function createCallAuditor({ audit, authenticate }: AuditorOptions) {
     const atMs = Date.now();
     return (ending: CallEnding, request: unknown, response?: unknown): void => {
       const { onlyIfRefused, polled, objects, detail, outcome = ending.outcome } = summarize(method, request, response);
-      if (!isRefusal(outcome)) {
-        if (onlyIfRefused || (polled && isRepeat([caller.tokenId, peer, method.name, objects, detail, outcome])))
-          return;
-      }
+      const isRepeatedPoll = () => polled && isRepeat([caller.tokenId, peer, method.name, objects, detail, outcome]);
+      if (!isRefusal(outcome) && (onlyIfRefused || isRepeatedPoll())) return;
       const details = [detail, ending.detail].filter(Boolean).join('; ');
       audit.record({ atMs, actor: caller, source: peer, action: actionOf(method), objects, detail: details, outcome });
     };

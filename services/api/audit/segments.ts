@@ -15,15 +15,7 @@ const PRUNED_AT_ONCE = 8;
 const keyOf = (number: number): string => prefix + String(number).padStart(12, '0');
 
 /** The log is a sequence of numbered segments in the store. Each is written only by the replica that allocated it. */
-interface SegmentWriter {
-  /**
-   * Stores as many of the encoded entries as fit one segment, and resolves to their count. After a failure, pass the
-   * same entries first again: the retry overwrites whatever the failed write stored.
-   */
-  append(entries: readonly Uint8Array[]): Promise<number>;
-}
-
-export function createSegmentWriter(store: Store, maxBytes: number): SegmentWriter {
+export function createSegmentWriter(store: Store, maxBytes: number) {
   const kept = Math.max(2, Math.floor(maxBytes / SEGMENT_BYTES));
   let open: { number: number; bytes: Uint8Array } | undefined;
 
@@ -48,13 +40,14 @@ export function createSegmentWriter(store: Store, maxBytes: number): SegmentWrit
   const hasFallenBehind = async (number: number): Promise<boolean> => (await readLatest()).number - number > kept / 8;
 
   return {
-    async append(entries) {
-      const firstBytes = entries[0]?.length ?? 0;
-      if (
-        !open ||
-        (open.bytes.length > 0 && open.bytes.length + firstBytes > SEGMENT_BYTES) ||
-        (await hasFallenBehind(open.number))
-      ) {
+    /**
+     * Stores as many of the encoded entries as fit one segment, and resolves to their count. After a failure, pass the
+     * same entries first again: the retry overwrites whatever the failed write stored.
+     */
+    async append(entries: readonly Uint8Array[]): Promise<number> {
+      const usedBytes = open?.bytes.length ?? 0;
+      const isFull = usedBytes > 0 && usedBytes + (entries[0]?.length ?? 0) > SEGMENT_BYTES;
+      if (!open || isFull || (await hasFallenBehind(open.number))) {
         open = { number: await allocateSegment(), bytes: new Uint8Array() };
       }
       let count = 0;

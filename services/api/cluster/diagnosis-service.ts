@@ -59,24 +59,17 @@ async function checkServers(api: Api): Promise<DoctorFinding[]> {
       const fix = `start it, or if it is gone for good, "berth server remove ${name}"`;
       return state === 'Down' ? failure(`${name} is down`, fix) : warning(`${name} has not finished joining`, fix);
     });
-  return [
-    ...(absent.length > 0 ? absent : [ok(`${servers.length} up`)]),
-    ...versionFindings(
-      'versions',
-      'this server',
-      servers.map(({ name, version }) => [name, version]),
-    ),
-  ];
+  const versions = servers.map(({ name, version }): [string, string] => [name, version]);
+  const presence = absent.length > 0 ? absent : [ok(`${servers.length} up`)];
+  return [...presence, ...versionFindings('versions', 'this server', versions)];
 }
 
 async function checkServices(api: Api): Promise<DoctorFinding[]> {
   const [bus, leaders] = [findingsOf('bus'), findingsOf('leaders')];
   const unchecked = findingsOf('objects').note('nodes, disks and pods were not looked at, which takes the controller');
   if (!api.bus.isConnected()) {
-    return [
-      bus.failure('api cannot reach NATS', 'start nats-server, or mend the network to it; pods run on meanwhile'),
-      unchecked,
-    ];
+    const fix = 'start nats-server, or mend the network to it; pods run on meanwhile';
+    return [bus.failure('api cannot reach NATS', fix), unchecked];
   }
   const [missing, servers] = await Promise.all([missingLeaders(api), checkServers(api)]);
   const failures = [...missing].map(([role, effect]) =>
@@ -112,24 +105,17 @@ async function askStorage(api: Api, probed: DoctorFinding): Promise<DoctorFindin
 }
 
 function checkCertificates({ keys, identity }: ServiceContext): DoctorFinding[] {
+  const renewalFix = "it should have renewed itself; see api's log, and restart it";
   const findings = [
     ...certificateFindings("the cluster's authority", keys.authority.certificate, 'move to a cluster with new keys'),
-    ...(identity
-      ? certificateFindings(
-          "api's certificate",
-          identity.current().certificate,
-          "it should have renewed itself; see api's log, and restart it",
-        )
-      : []),
+    ...(identity ? certificateFindings("api's certificate", identity.current().certificate, renewalFix) : []),
   ];
   return findings.length > 0 ? findings : [findingsOf('certificates').ok("the cluster's own are not near expiry")];
 }
 
 /** The cluster's side of `berth doctor`. */
 export function serveDiagnosis(api: Api, context: ServiceContext): void {
-  const needs: Needs<typeof DiagnosisService> = {
-    diagnose: access('get', 'diagnoses'),
-  };
+  const needs: Needs<typeof DiagnosisService> = { diagnose: access('get', 'diagnoses') };
   api.server.add(DiagnosisService, needs, {
     async diagnose() {
       const findings = await Promise.all([

@@ -46,11 +46,10 @@ export function serveOperations({ server, store, channelTo }: Api): void {
     async *watchOperation(request, { caller, signal }) {
       for await (const each of delivery.watchOperation(request, { signal })) yield redactOperationWatch(caller, each);
     },
-    dryRunOperation: (request, { signal }) =>
-      delivery.dryRunOperation(request, {
-        signal,
-        timeoutMs: stepCallTimeoutMs(request.operation?.spec?.steps ?? []),
-      }),
+    dryRunOperation(request, { signal }) {
+      const timeoutMs = stepCallTimeoutMs(request.operation?.spec?.steps ?? []);
+      return delivery.dryRunOperation(request, { signal, timeoutMs });
+    },
     cancelOperation: async ({ name, origin }, { caller }) => ({
       operation: await requestCancel(store, { name, sender: caller.subject, fence: storedFence(origin?.fence) }),
     }),
@@ -64,11 +63,8 @@ export function serveOperations({ server, store, channelTo }: Api): void {
     async runCommand(request, { caller, signal }) {
       const { onRepeat, markUnknown } = watchResends();
       const timeoutMs = stepCallTimeoutMs([request]);
-      const { result } = await delivery.runCommand(withId(fromCaller(request, caller)), {
-        signal,
-        onRepeat,
-        timeoutMs,
-      });
+      const command = withId(fromCaller(request, caller));
+      const { result } = await delivery.runCommand(command, { signal, onRepeat, timeoutMs });
       return { result: result && markUnknown(result) };
     },
     readStepLog: (request, { signal }) => delivery.readStepLog(request, { signal }),

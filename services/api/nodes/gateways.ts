@@ -14,13 +14,7 @@ export interface GatewayAddresses {
 }
 
 /** Where nodes can reach the cluster. Each api replica announces its own addresses to the others. */
-interface Gateways {
-  /** This replica's addresses come first. */
-  all(): GatewayAddresses;
-  run(signal: AbortSignal): Promise<void>;
-}
-
-export function createGateways(bus: Bus, own: () => GatewayAddresses): Gateways {
+export function createGateways(bus: Bus, own: () => GatewayAddresses) {
   const replicas = new Map<string, GatewayAddresses & { seenAtMs: number }>();
   const announce = (): void => bus.publish(subjects.gateways, toBinary(GatewaysSchema, own()));
 
@@ -34,14 +28,15 @@ export function createGateways(bus: Bus, own: () => GatewayAddresses): Gateways 
   }
 
   return {
-    all() {
+    /** This replica's addresses come first. */
+    all(): GatewayAddresses {
       const known = [own(), ...replicas.values()];
       return {
         apiAddresses: [...new Set(known.flatMap(({ apiAddresses }) => apiAddresses))],
         busUrls: [...new Set(known.flatMap(({ busUrls }) => busUrls))],
       };
     },
-    async run(signal) {
+    async run(signal: AbortSignal): Promise<void> {
       const unsubscribe = bus.subscribe(subjects.gateways, ({ data }) => onAnnouncement(data));
       signal.addEventListener('abort', unsubscribe);
       while (!signal.aborted) {

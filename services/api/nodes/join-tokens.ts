@@ -15,7 +15,6 @@ export async function holderOfJoinToken(store: Store, token: string): Promise<Ca
     throw new BerthError('Unauthenticated', 'that token is not for a node; "berth token create --join" makes one');
   }
   const found = await findCredential(store, token);
-  if (found?.credential.role === 'server') deny(`that token is for "berth up --listen ADDRESS --join"; ${ANOTHER}`);
   if (found?.credential.role !== 'join') throw unknownJoinToken();
   return { role: 'join', subject: found.credential.subject, tokenId: found.key };
 }

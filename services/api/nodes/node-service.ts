@@ -11,7 +11,8 @@ import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metada
 import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
 import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { checkNodeSkew } from '../../../libs/transport/service/version-skew.ts';
-import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
+import { decodeObject } from '../../../libs/transport/store/objects.ts';
+import { check } from '../../../libs/transport/store/operations.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { access } from '../auth/access.ts';
 import { deny, newToken, nodeNameOf, putCredential } from '../auth/credentials.ts';
@@ -19,7 +20,6 @@ import type { Needs } from '../auth/guard.ts';
 import type { Api } from '../context.ts';
 import { clusterIdOf } from '../resources/first-start.ts';
 import { CONFLICT_ROUNDS_MAX, checkBatchSize } from '../resources/limits.ts';
-import { lookUp } from '../resources/lookup.ts';
 import { podConfig } from './pod-config.ts';
 
 /** The write that makes a joining machine's Node, or adds its labels to one that exists. */
@@ -37,26 +37,19 @@ export function admitNode(
   return { operation: unchanged ? check(targetOf(node)) : putObject(node), uid: metadata.uid };
 }
 
-function joinTransaction(node: JoiningNode, token: string, existing: Node | undefined): Transaction {
-  const { operation, uid } = admitNode(node, existing);
-  return [operation, putCredential(token, { role: 'node', subject: node.name, subjectUid: uid })];
-}
-
 async function join(store: Store, nodes: readonly JoiningNode[]): Promise<string[]> {
   checkBatchSize(nodes.length);
-  const joining = nodes.map((node) => ({
-    node,
-    kind: kinds.Node,
-    key: node.name,
-    token: newToken(nodeCredentialKey(node.name)),
-  }));
+  const joining = nodes.map((node) => ({ node, token: newToken(nodeCredentialKey(node.name)) }));
   let remaining = joining;
   for (let round = 0; remaining[0] !== undefined; round++) {
-    if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `node ${remaining[0].key} keeps changing`);
-    const found = await lookUp(store, remaining);
-    const results = await store.commit(
-      remaining.map(({ node, token }, index) => joinTransaction(node, token, found[index]?.object as Node | undefined)),
-    );
+    if (round === CONFLICT_ROUNDS_MAX) throw new BerthError('Aborted', `node ${remaining[0].node.name} keeps changing`);
+    const keys = remaining.map(({ node }) => ({ collection: kinds.Node.collection, key: node.name }));
+    const entries = await store.get(keys);
+    const transactions = remaining.map(({ node, token }, index) => {
+      const { operation, uid } = admitNode(node, entries[index] && decodeObject(kinds.Node, entries[index]));
+      return [operation, putCredential(token, { role: 'node', subject: node.name, subjectUid: uid })];
+    });
+    const results = await store.commit(transactions);
     remaining = remaining.filter((_, index) => results[index]?.revision === 0n);
   }
   return joining.map(({ token }) => token);

@@ -12,37 +12,31 @@ import { AFTER_BACKUP_LABEL, isHeld, readRestore, restoreLabelOf } from '../../.
 import type { Store } from '../../../libs/transport/store/store.ts';
 import { deny } from '../auth/credentials.ts';
 
-type Names = (string | undefined)[];
+const distinct = (names: (string | undefined)[]): string[] => [...new Set(names.flatMap((name) => name || []))];
 
-function referencesOf(spec: PodSpec): { configMaps: Names; secrets: Names } {
+function referencesOf(spec: PodSpec): { configMaps: string[]; secrets: string[] } {
   const containers = [...spec.initContainers, ...spec.containers];
   const values = containers.flatMap(({ env }) => env.map(({ valueFrom }) => valueFrom));
   const sources = containers.flatMap(({ envFrom }) => envFrom);
   const files = fileSourcesOf(spec.volumes);
   return {
-    configMaps: [
+    configMaps: distinct([
       ...values.map((value) => value?.configMapKeyRef?.name),
       ...sources.map((source) => source.configMapRef?.name),
       ...files.map((source) => source.configMap?.name),
-    ],
-    secrets: [
+    ]),
+    secrets: distinct([
       ...values.map((value) => value?.secretKeyRef?.name),
       ...sources.map((source) => source.secretRef?.name),
       ...files.map((source) => source.secret?.name),
       ...spec.imagePullSecrets.map(({ name }) => name),
-    ],
+    ]),
   };
 }
 
-async function readNamed<Of extends Kind>(
-  store: Store,
-  kind: Of,
-  pod: PodRecord,
-  names: Names,
-): Promise<ObjectOf<Of>[]> {
-  const keys = [...new Set(names)].flatMap((name) => (name ? [`${pod.metadata.namespace}/${name}`] : []));
-  const entries = await store.get(keys.map((key) => ({ collection: kind.collection, key })));
-  return entries.flatMap((entry) => (entry ? [decodeObject(kind, entry)] : []));
+async function readNamed<Of extends Kind>(store: Store, kind: Of, prefix: string, names: string[]) {
+  const entries = await store.get(names.map((name) => ({ collection: kind.collection, key: prefix + name })));
+  return entries.flatMap((entry): ObjectOf<Of>[] => (entry ? [decodeObject(kind, entry)] : []));
 }
 
 /**
@@ -69,14 +63,15 @@ export async function podConfig(
   // A node writes its own static pods, so it could make one refer to any Secret.
   if (pod?.node !== node || isMirror(pod)) deny(`pod ${key} is not bound to ${node}`);
   const references = referencesOf(pod.spec);
+  const prefix = `${pod.metadata.namespace}/`;
   const [configMaps, secrets, services, namespace] = await Promise.all([
-    readNamed(store, kinds.ConfigMap, pod, references.configMaps),
-    readNamed(store, kinds.Secret, pod, references.secrets),
-    listAll(store, kinds.Service, `${pod.metadata.namespace}/`),
+    readNamed(store, kinds.ConfigMap, prefix, references.configMaps),
+    readNamed(store, kinds.Secret, prefix, references.secrets),
+    listAll(store, kinds.Service, prefix),
     store.getObject(kinds.Namespace, pod.metadata.namespace),
   ]);
   if (namespace === undefined) throw new BerthError('NotFound', `there is no namespace ${pod.metadata.namespace}`);
-  const named = [references.configMaps, references.secrets].flatMap((names) => [...new Set(names.filter(Boolean))]);
-  await checkTrustedAfterRestore(store, pod, configMaps.length + secrets.length < named.length);
+  const lacksConfig = configMaps.length < references.configMaps.length || secrets.length < references.secrets.length;
+  await checkTrustedAfterRestore(store, pod, lacksConfig);
   return { configMaps, secrets, services, tenantUser: namespace.spec?.user };
 }

@@ -14,9 +14,7 @@ import type { Api } from '../context.ts';
 export function serveRouters({ server, store, channelTo }: Api): void {
   const controller = createClient(FeedService, channelTo('controller'));
 
-  const feedNeeds: Needs<typeof FeedService> = {
-    sync: access('get', 'routes'),
-  };
+  const feedNeeds: Needs<typeof FeedService> = { sync: access('get', 'routes') };
   server.add(FeedService, feedNeeds, {
     sync(request, { signal }) {
       if (request.feed !== ROUTES) deny(`only the ${ROUTES} feed is served here`);

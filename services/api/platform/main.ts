@@ -1,8 +1,8 @@
-// api's part of the application platform. A `git push` goes through these folders in order:
+// api's part of the application platform. A `git push` enters at http-routes.ts, and goes through these in order:
 //   git/       receives the push, and holds it open until its release has settled
 //   sources/   checks the commit's files, and puts them in the blob store (blobs/)
-//   releases/  stores a Release, which controller builds and deploys, and streams its progress to the pusher
-//   builds/    gives the build pod its source, and takes its slug and its report
+//   releases/  stores a Release, which controller/platform/releases builds and deploys, and streams its progress
+//   builds/    gives the build pod (builder/) its source, takes its slug and its report, and serves the slug to pods
 // replication/ copies blobs and repositories to api's other replicas.
 import { join } from 'node:path';
 import { settlesWithin, sleep } from '../../../libs/basics/async/wait.ts';

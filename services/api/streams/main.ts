@@ -50,9 +50,7 @@ export function serveStreams(api: Api, options: Omit<StreamBrokerOptions, 'bus'>
   });
   serveVolumeData(api, broker);
   serveTransfers(api, broker);
-  const podAccessNeeds: Needs<typeof PodAccessService> = {
-    answer: access('create', 'nodes/streams'),
-  };
+  const podAccessNeeds: Needs<typeof PodAccessService> = { answer: access('create', 'nodes/streams') };
   server.add(PodAccessService, podAccessNeeds, {
     answer: (messages, { caller }) => broker.acceptAgent(nodeNameOf(caller), messages),
   });

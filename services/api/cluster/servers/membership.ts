@@ -72,10 +72,8 @@ export async function registerServer(
     ),
     putServer({ name, host, ports, version, adminTokenId, httpUrl }),
   ]);
-  term.signal.addEventListener(
-    'abort',
-    bus.subscribe(serverPingSubject(name), ({ respond }) => respond(new Uint8Array())),
-  );
+  const unsubscribe = bus.subscribe(serverPingSubject(name), ({ respond }) => respond(new Uint8Array()));
+  term.signal.addEventListener('abort', unsubscribe);
   const updatePeers = async (): Promise<void> => own.updatePeers(await listServers(store));
   await updatePeers();
   term.addWorkerLoop('servers', PEERS_PERIOD_MS, updatePeers);

@@ -72,10 +72,9 @@ function checkNewcomer(newcomer: StoredServer, own: LocalServer, others: readonl
     ['nats', '--nats'],
     ['etcd', '--store'],
   ] as const) {
-    if (Boolean(ports?.[program]) === Boolean(own.ports?.[program])) continue;
-    refuse(
-      own.ports?.[program] ? `the other servers take no ${flag}` : `give it the same ${flag} as the other servers`,
-    );
+    const isSupervised = Boolean(own.ports?.[program]);
+    if (Boolean(ports?.[program]) === isSupervised) continue;
+    refuse(isSupervised ? `the other servers take no ${flag}` : `give it the same ${flag} as the other servers`);
   }
   if (others.some((other) => other.name === name)) {
     refuse(`there is a server named ${name}; "berth server remove" it, or give this one another --node-name`);

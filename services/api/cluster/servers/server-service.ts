@@ -7,7 +7,7 @@ import type { ServiceContext } from '../../../../libs/transport/service/service.
 import { access } from '../../auth/access.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
-import { forgetReplica } from '../../platform/replication/addresses.ts';
+import { editReplicaUrls } from '../../platform/replication/addresses.ts';
 import { serverRemoval } from './membership.ts';
 import { createServerToken, serveServerJoins } from './server-join.ts';
 
@@ -23,12 +23,8 @@ export async function describeServers({ bus, store }: Api): Promise<Omit<Server,
   return Promise.all(described);
 }
 
-async function removeServer(
-  api: Api,
-  { server: own, identity }: ServiceContext,
-  request: RemoveServerRequest,
-  signal: AbortSignal,
-) {
+async function removeServer(api: Api, context: ServiceContext, request: RemoveServerRequest, signal: AbortSignal) {
+  const { server: own, identity } = context;
   const { name, force } = request;
   const server = (await listServers(api.store)).find((each) => each.name === name);
   if (!server) throw new BerthError('NotFound', `there is no server ${quote(name)}; see "berth server list"`);
@@ -45,7 +41,8 @@ async function removeServer(
       return false;
     });
   }
-  await forgetReplica(api.store, identity?.ca, server.httpUrl);
+  // Pods must not wait for a replica that will not be back.
+  await editReplicaUrls(api.store, identity?.ca, (urls) => urls.filter((url) => url !== server.httpUrl));
 }
 
 export function serveServers(api: Api, context: ServiceContext): void {

@@ -4,7 +4,7 @@ import type { IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
 import { AwsV4Signer } from 'aws4fetch';
 import { ExponentialBackoff, handleWhen, retry } from 'cockatiel';
-import { BerthError, hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { send } from '../../../../libs/basics/net/http-transfer.ts';
 import { type BlobStore, digestIn } from './blob-store.ts';
 
@@ -33,9 +33,7 @@ function textOf(xml: string, element: string): string | undefined {
 /** `url` is "https://HOST/BUCKET/PREFIX". Credentials and the region come from the usual AWS variables. */
 export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff = BACKOFF): BlobStore {
   const { AWS_ACCESS_KEY_ID: accessKeyId, AWS_SECRET_ACCESS_KEY: secretAccessKey } = environment;
-  if (!accessKeyId || !secretAccessKey) {
-    throw new BerthError('FailedPrecondition', 'a slug store on S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY');
-  }
+  if (!accessKeyId || !secretAccessKey) refuse('a slug store on S3 needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY');
   const { AWS_SESSION_TOKEN: sessionToken, AWS_REGION: region = 'us-east-1' } = environment;
   const identity = { accessKeyId, secretAccessKey, sessionToken, region, service: 's3' };
   const { origin, pathname } = new URL(url);
@@ -63,10 +61,8 @@ export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff
       const code = textOf(await text(response).catch(unreachable), 'Code') ?? '';
       if (statusCode === 404 && method !== 'PUT' && code !== 'NoSuchBucket') return undefined;
       const isTransient = TRANSIENT_STATUSES.includes(statusCode) || TRANSIENT_CODES.includes(code);
-      throw new BerthError(
-        isTransient ? 'Unavailable' : 'FailedPrecondition',
-        `the slug store answered ${statusCode} ${code}`.trim(),
-      );
+      const message = `the slug store answered ${statusCode} ${code}`.trim();
+      throw new BerthError(isTransient ? 'Unavailable' : 'FailedPrecondition', message);
     } finally {
       body?.destroy();
     }
@@ -84,11 +80,8 @@ export function openS3Store(url: string, environment: NodeJS.ProcessEnv, backoff
     remove: async (key) => void (await call('DELETE', `/${prefix}${key}`))?.resume(),
     async *list() {
       for (let after: string | undefined = ''; after !== undefined; ) {
-        const query: URLSearchParams = new URLSearchParams({
-          'list-type': '2',
-          prefix,
-          ...(after && { 'start-after': after }),
-        });
+        const query = new URLSearchParams({ 'list-type': '2', prefix });
+        if (after) query.set('start-after', after);
         const xml: string = await policy.execute(async () => {
           const response = await callOnce('GET', `?${query}`);
           return response ? text(response).catch(unreachable) : '';

@@ -1,4 +1,5 @@
 import { readdir, readFile } from 'node:fs/promises';
+import { buffer } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { pack } from 'tar-stream';
 import { packagePath } from '../../../../libs/basics/process/package-path.ts';
@@ -13,9 +14,7 @@ async function assemble(): Promise<Buffer> {
     tar.entry({ name: `libs/build/${name}` }, await readFile(packagePath('dist/build-pod', name)));
   }
   tar.finalize();
-  const chunks: Uint8Array[] = [];
-  for await (const chunk of tar) chunks.push(chunk as Uint8Array);
-  return gzipSync(Buffer.concat(chunks));
+  return gzipSync(await buffer(tar as AsyncIterable<Buffer>));
 }
 
 /** The builder's code. A build fetches it, so that it matches this API and needs nothing of Berth's on its node. */

@@ -2,13 +2,15 @@ import { createHmac, timingSafeEqual } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
 import type { App, Release } from '../../../../gen/berth/v1/app_pb.ts';
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
-import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
+import { invalid, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { appNames, githubKeys } from '../../../../libs/model/apps/names.ts';
 import { numberOf, planRelease } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import { defineIndex } from '../../../../libs/transport/feed/indexes.ts';
 import type { HttpAuditSummary } from '../../audit/http-auditor.ts';
+import { deny } from '../../auth/credentials.ts';
+import type { Api } from '../../context.ts';
 import { bodyOf, parseJson } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import type { Platform } from '../context.ts';
@@ -50,17 +52,12 @@ function isSignedBy({ data }: Secret, body: Buffer, signature: string): boolean 
  * The apps linked to the repository whose webhook secret signed the body. The unverified body is trusted only to name
  * that repository.
  */
-async function verifiedApps(
-  platform: Platform,
-  repository: string,
-  body: Buffer,
-  signature: string,
-): Promise<LinkedApp[]> {
-  const apps = await platform.caches.informer(kinds.App);
+async function verifiedApps(api: Api, repository: string, body: Buffer, signature: string): Promise<LinkedApp[]> {
+  const apps = await api.caches.informer(kinds.App);
   const linked: LinkedApp[] = [];
   const keys = appsByRepository(apps, repository.toLowerCase()).sort();
   for (const app of keys.flatMap((key) => apps.items.get(key) ?? [])) {
-    const secret = await platform.store.getObject(kinds.Secret, siblingKey(app, appNames.github(metaOf(app).name)));
+    const secret = await api.store.getObject(kinds.Secret, siblingKey(app, appNames.github(metaOf(app).name)));
     if (secret && isSignedBy(secret, body, signature)) linked.push({ app, secret });
   }
   return linked;
@@ -90,13 +87,11 @@ async function releaseCommit(platform: Platform, { app, secret }: LinkedApp, eve
   const login = `Authorization: Basic ${Buffer.from(`x-access-token:${token}`).toString('base64')}`;
   const repository = await openRepository(platform, app);
   // The address comes from the link, never from the delivery.
-  await repository.git(
-    ['fetch', '--quiet', '--no-tags', '--no-write-fetch-head', `${settings.githubUrl}/${name}.git`, commit],
-    {
-      config: token ? [[`http.${settings.githubUrl}/.extraHeader`, login]] : [],
-      timeoutMs: FETCH_TIMEOUT_MS,
-    },
-  );
+  const url = `${settings.githubUrl}/${name}.git`;
+  await repository.git(['fetch', '--quiet', '--no-tags', '--no-write-fetch-head', url, commit], {
+    config: token ? [[`http.${settings.githubUrl}/.extraHeader`, login]] : [],
+    timeoutMs: FETCH_TIMEOUT_MS,
+  });
   const { description, source, warning } = await storeCommit(platform, app, repository, commit);
   void collectGarbage(repository);
   const spec = {
@@ -116,19 +111,15 @@ export async function handleWebhook(platform: Platform, { request, response }: E
   const header = (name: string): string => String(request.headers[name] ?? '').slice(0, 100);
   const body = await buffer(bodyOf(request, DELIVERY));
   const asForm = header('content-type').startsWith('application/x-www-form-urlencoded');
-  const payload = parseJson(
-    asForm ? (new URLSearchParams(String(body)).get('payload') ?? '') : String(body),
-    DELIVERY.what,
-  );
+  const json = asForm ? (new URLSearchParams(String(body)).get('payload') ?? '') : String(body);
+  const payload = parseJson(json, DELIVERY.what);
   const repository = textAt(payload, 'repository', 'full_name');
   const linked = await verifiedApps(platform, repository, body, header('x-hub-signature-256'));
-  if (linked.length === 0) {
-    throw new BerthError('PermissionDenied', 'the signature is not that of any app linked to this repository');
-  }
+  if (linked.length === 0) deny('the signature is not that of any app linked to this repository');
   const branch = /^refs\/heads\/(.+)$/.exec(textAt(payload, 'ref'))?.[1];
-  const commit = textAt(payload, 'after');
+  const [commit, pusher] = [textAt(payload, 'after'), textAt(payload, 'pusher', 'name')];
   const signed = {
-    actor: { role: 'webhook', subject: `github:${textAt(payload, 'pusher', 'name')}`, tokenId: '' },
+    actor: { role: 'webhook', subject: `github:${pusher}`, tokenId: '' },
     objects: linked.map(({ app }) => `App/${keyOf(metaOf(app))}`),
   };
   function ignore(why: string): HttpAuditSummary {
@@ -137,10 +128,9 @@ export async function handleWebhook(platform: Platform, { request, response }: E
   }
   if (header('x-github-event') !== 'push' || !branch) return ignore('ignored, since it is no push to a branch');
   if (payload.deleted === true || /^0+$/.test(commit)) return ignore('ignored, since the branch was deleted');
-  if (!/^[0-9a-f]{40}$/.test(commit))
-    throw new BerthError('InvalidArgument', '"after" is not a commit of 40 hex digits');
+  if (!/^[0-9a-f]{40}$/.test(commit)) invalid('"after" is not a commit of 40 hex digits');
 
-  const [compareUrl, pusher] = [textAt(payload, 'compare'), textAt(payload, 'pusher', 'name')];
+  const compareUrl = textAt(payload, 'compare');
   const event = { branch, commit, compareUrl, pusher, delivery: header('x-github-delivery') };
   const outcomes = await Promise.allSettled(linked.map((each) => releaseCommit(platform, each, event)));
   const lines = outcomes.map((outcome, index) => {

@@ -3,11 +3,11 @@ import { chmod } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
-import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { createLimiter, type Limiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { printable } from '../../../../libs/basics/text/wording.ts';
-import { phaseOf } from '../../../../libs/model/apps/releases.ts';
+import { isDeadEnd } from '../../../../libs/model/apps/releases.ts';
 import { keyOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { HttpAuditSummary } from '../../audit/http-auditor.ts';
 import type { Exchange } from '../../transport/http/server.ts';
@@ -17,7 +17,6 @@ import { followRelease } from '../releases/follow.ts';
 import { createRelease } from '../releases/store-release.ts';
 import { replicateRefs, syncRefs } from '../replication/shared-refs.ts';
 import { SEND_FROM_CHECKOUT, storeCommit } from '../sources/store-source.ts';
-import { createKeyedState } from './keyed-state.ts';
 import { answerHook, HOOK_SCRIPT, type RefDecision, type RefUpdate } from './proc-receive-hook.ts';
 import { deployBranchesOf, openRepository, type Repository } from './repository.ts';
 import { collectGarbage, withShallowCommits } from './shallow.ts';
@@ -63,7 +62,7 @@ export async function refuseLfs(_platform: Platform, { request, response }: Exch
 }
 
 /** Shared by overlapping pushes to one branch. `release` is the highest release that has moved the branch. */
-const withBranch = createKeyedState(() => ({ release: 0, queue: createLimiter(1) }));
+const branchesInUse = new Map<string, { pushes: number; release: number; readonly queue: Limiter }>();
 
 interface Push {
   readonly app: App;
@@ -79,21 +78,23 @@ async function deployRefUpdate(platform: Platform, push: Push, { ref, commit }: 
   const { app, author, repository, signal, print } = push;
   const branch = ref.slice(BRANCHES.length);
   if (commit === undefined) return 'fall-through';
-  if (!deployBranchesOf(app).includes(branch)) {
-    await print(
-      `Stored ${branch} without building it; the branch that deploys is ${deployBranchesOf(app).join(' or ')}.\n`,
-    );
+  const deployBranches = deployBranchesOf(app);
+  if (!deployBranches.includes(branch)) {
+    await print(`Stored ${branch} without building it; the branch that deploys is ${deployBranches.join(' or ')}.\n`);
     return 'fall-through';
   }
-  return withBranch(`${repository.folder} ${ref}`, async (shared) => {
+  const key = `${repository.folder} ${ref}`;
+  const shared = branchesInUse.get(key) ?? { pushes: 0, release: 0, queue: createLimiter(1) };
+  branchesInUse.set(key, shared);
+  shared.pushes++;
+  try {
     const { description, source, warning } = await storeCommit(platform, app, repository, commit);
     if (warning) await print(`warning: ${warning}\n`);
     const spec = { cause: 'git', author, description, source: { ...source, branch } };
     const number = await createRelease(platform.store, app, spec);
     for await (const event of followRelease(platform, app, number, signal)) {
       if (event instanceof Uint8Array) await print(event);
-      else if (['Failed', 'Cancelled'].includes(phaseOf(event)))
-        return { refused: event.status?.message || 'cancelled' };
+      else if (isDeadEnd(event)) return { refused: event.status?.message || 'cancelled' };
     }
     // Whichever of several overlapping pushes finishes first, the branch ends at the newest release's commit.
     if (number >= shared.release) {
@@ -101,7 +102,9 @@ async function deployRefUpdate(platform: Platform, push: Push, { ref, commit }: 
       await shared.queue(() => repository.git(['update-ref', ref, commit]));
     }
     return 'accepted';
-  });
+  } finally {
+    if (--shared.pushes === 0) branchesInUse.delete(key);
+  }
 }
 
 async function installHook({ home }: Platform): Promise<string> {
@@ -153,14 +156,11 @@ export async function receivePack(platform: Platform, exchange: Exchange): Promi
   ] as const;
   const push = { app, author: caller.subject, repository, signal: exchange.signal };
   const body = requestBody(exchange);
-  const { connection, auditDetails } = await withShallowCommits(
-    repository,
-    await takeShallowCommits(body),
-    async () => {
-      const connection = connectToGit(exchange, repository, body, { config, stdio: Array(5).fill('pipe') });
-      return { connection, auditDetails: await serveHook(platform, push, connection) };
-    },
-  );
+  const shallow = await takeShallowCommits(body);
+  const { connection, auditDetails } = await withShallowCommits(repository, shallow, async () => {
+    const connection = connectToGit(exchange, repository, body, { config, stdio: Array(5).fill('pipe') });
+    return { connection, auditDetails: await serveHook(platform, push, connection) };
+  });
   await replicateRefs(platform, app, repository).catch(logReplicationFailure(platform, app));
   await connection.end();
   void collectGarbage(repository);

@@ -5,11 +5,10 @@ import { mkdir, rename, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import type { App } from '../../../../gen/berth/v1/app_pb.ts';
-import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
+import { createKeyedLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../context.ts';
-import { createKeyedState } from './keyed-state.ts';
 
 export const repositoriesFolder = (home: string): string => join(home, 'api', 'repositories');
 
@@ -49,11 +48,11 @@ const SETTINGS = [
 ] as const;
 
 /** The operator's own git settings must not change what is accepted, but their proxy and certificates apply. */
+const INHERITED_VARIABLE = /^(PATH|TMPDIR|SSL_CERT_\w+|\w+_proxy)$/i;
+
 function environmentFor({ config: given = [], variables }: GitOptions): NodeJS.ProcessEnv {
   const config = [...SETTINGS, ...given];
-  const inherited = Object.entries(process.env).filter(([name]) =>
-    /^(PATH|TMPDIR|SSL_CERT_\w+|\w+_proxy)$/i.test(name),
-  );
+  const inherited = Object.entries(process.env).filter(([name]) => INHERITED_VARIABLE.test(name));
   const settings = config.flatMap(([key, value], index) => [
     [`GIT_CONFIG_KEY_${index}`, key],
     [`GIT_CONFIG_VALUE_${index}`, value],
@@ -71,9 +70,8 @@ function repositoryAt(folder: string): Repository {
     const stderr = child.stderr ? text(child.stderr).catch(() => '') : Promise.resolve('');
     const ended = new Promise<void>((resolve, reject) => {
       child.on('error', (cause) => {
-        reject(
-          errnoOf(cause) === 'ENOENT' ? new BerthError('Unimplemented', 'git is not installed on the server') : cause,
-        );
+        const isMissing = errnoOf(cause) === 'ENOENT';
+        reject(isMissing ? new BerthError('Unimplemented', 'git is not installed on the server') : cause);
       });
       child.on('exit', async (code, signal) => {
         if (code === 0) return resolve();
@@ -105,11 +103,11 @@ function repositoryAt(folder: string): Repository {
   };
 }
 
-const withQueue = createKeyedState(() => createLimiter(1));
+const queues = createKeyedLimiter(1);
 
 /** Runs `work` after everything that this process has already queued for the repository. */
 export function exclusively<Result>({ folder }: Repository, work: () => Promise<Result>): Promise<Result> {
-  return withQueue(folder, (queue) => queue(work));
+  return queues.run(folder, work);
 }
 
 export const folderOf = ({ home }: Platform, app: App): string => join(repositoriesFolder(home), metaOf(app).uid);

@@ -72,14 +72,10 @@ function checkDeployable(release: Release, phases: readonly string[], advice: st
 export async function deploy({ store, app, author }: AppRequest, { what }: DeployRequest): Promise<number> {
   if (what.case === undefined) return invalid('give an image or a release');
   if (what.case === 'image') {
-    if (!IMAGE.test(what.value)) invalid(`${quote(what.value)} is not the name of an image`);
-    await checkImageAllowed(store, app, what.value);
-    return createRelease(store, app, {
-      cause: 'image',
-      author,
-      description: `Deploy ${what.value}`,
-      source: { image: what.value },
-    });
+    const image = what.value;
+    if (!IMAGE.test(image)) invalid(`${quote(image)} is not the name of an image`);
+    await checkImageAllowed(store, app, image);
+    return createRelease(store, app, { cause: 'image', author, description: `Deploy ${image}`, source: { image } });
   }
   const { number } = await updateApp(store, app, async (current) => {
     const release = await requireRelease(store, app, what.value);
@@ -116,11 +112,7 @@ export async function cancelRelease({ store, app, author }: AppRequest, number: 
   await updateApp(store, app, async () => {
     const release = await requireRelease(store, app, number);
     if (!isUnderWay(release)) refuse(`v${number} is ${phaseOf(release)}, so there is nothing to cancel`);
-    const cancelled = withReleaseStatus(release, {
-      phase: 'Cancelled',
-      reason: 'Cancelled',
-      message: `cancelled by ${author}`,
-    });
-    return { transaction: [putObject(cancelled)] };
+    const cancelled = { phase: 'Cancelled', reason: 'Cancelled', message: `cancelled by ${author}` };
+    return { transaction: [putObject(withReleaseStatus(release, cancelled))] };
   });
 }

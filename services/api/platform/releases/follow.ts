@@ -9,7 +9,7 @@ import { isBeingBuilt, isUnderWay, numberOf, phaseOf } from '../../../../libs/mo
 import { HEALTHY } from '../../../../libs/model/health/health.ts';
 import { isLost, whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import { holdsCapacity, isTerminating, type PodRecord } from '../../../../libs/model/pods/pod-record.ts';
-import { type Kind, kinds } from '../../../../libs/model/resources/kinds.ts';
+import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf, siblingKey } from '../../../../libs/model/resources/metadata.ts';
 import type { Platform } from '../context.ts';
 import { urlsOf } from './urls.ts';
@@ -51,6 +51,10 @@ async function watchRelease({ caches }: Platform, app: App, number: number, sign
   const prefix = siblingKey(app, '');
   const wakeIfOwn = (key: string): void => void (key.startsWith(prefix) && wakeup.notify());
   for (const cache of [pods, releases, jobs, deployments]) cache.onChange(wakeIfOwn, signal);
+  function podsOf(owners: typeof jobs | typeof deployments, owner: string): PodRecord[] {
+    const uid = owners.items.get(prefix + owner)?.metadata?.uid ?? '';
+    return [...pods.ownedBy(uid).values()].filter(({ labels }) => labels[RELEASE_LABEL] === String(number));
+  }
   return {
     name,
     release(): Release {
@@ -58,10 +62,8 @@ async function watchRelease({ caches }: Platform, app: App, number: number, sign
       if (found === undefined) throw new BerthError('NotFound', `${metaOf(app).name} has no release v${number}`);
       return found;
     },
-    podsOf(kind: Kind, owner: string): PodRecord[] {
-      const uid = (kind === kinds.Job ? jobs : deployments).items.get(siblingKey(app, owner))?.metadata?.uid;
-      return [...pods.ownedBy(uid ?? '').values()].filter(({ labels }) => labels[RELEASE_LABEL] === String(number));
-    },
+    podsOfJob: (job: string) => podsOf(jobs, job),
+    podsOfProcess: (type: string) => podsOf(deployments, appNames.deployment(metaOf(app).name, type)),
     async changed(timeoutMs: number): Promise<void> {
       await wakeup.wait(signal, timeoutMs);
       if (signal.aborted) throw new BerthError('Cancelled', 'nobody is following the release');
@@ -101,7 +103,7 @@ async function* outputOf({ podLogs }: Platform, pod: PodRecord, signal: AbortSig
 }
 
 /** Keeps the end of each process's log. It reads during the rollout, since a revert removes the pods. */
-function collectLogTails(platform: Platform, app: App, watched: ReleaseWatch, signal: AbortSignal) {
+function collectLogTails(platform: Platform, watched: ReleaseWatch, signal: AbortSignal) {
   const tails = new Map<string, Buffer>();
   const reads: Promise<void>[] = [];
   async function read(process: string, pod: PodRecord): Promise<void> {
@@ -117,9 +119,7 @@ function collectLogTails(platform: Platform, app: App, watched: ReleaseWatch, si
     },
     startReading(): void {
       for (const process of Object.keys(watched.release().status?.build?.processes ?? {})) {
-        const pod = watched
-          .podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, process))
-          .find(containerToShow);
+        const pod = watched.podsOfProcess(process).find(containerToShow);
         if (pod && !tails.has(process)) reads.push(read(process, pod));
       }
     },
@@ -140,9 +140,8 @@ async function* summaryOf(platform: Platform, requested: App, release: Release):
         yield Buffer.from(`warning: ${condition.message}\n`);
     }
   } else if (phase === 'Built') {
-    yield heading(
-      `Built ${version}, and did not deploy it: ${message}. To deploy it: berth app deploy ${version} -a ${name}`,
-    );
+    const advice = `To deploy it: berth app deploy ${version} -a ${name}`;
+    yield heading(`Built ${version}, and did not deploy it: ${message}. ${advice}`);
   } else {
     const serving = app.status?.currentRelease ? `; v${app.status.currentRelease} keeps serving` : '';
     yield heading(`${version} ${phase === 'Failed' ? 'failed' : 'was cancelled'}${serving}`);
@@ -163,17 +162,14 @@ export async function* followRelease(
     const { name, release } = watched;
 
     async function* jobOutput(job: string, what: string, isOver: () => boolean): AsyncIterable<Uint8Array> {
-      const pod = (): PodRecord | undefined => watched.podsOf(kinds.Job, job)[0];
+      const pod = (): PodRecord | undefined => watched.podsOfJob(job)[0];
       const hasOutput = (found = pod()): boolean => Boolean(found && containerToShow(found));
       // A quick pod may report its result before its node has reported the pod's status.
       const mayStillStart = (found = pod()): boolean =>
         found !== undefined && holdsCapacity(found) && !isTerminating(found) && !isLost(found);
       const isAbandoned = (): boolean => isOver() && (!mayStillStart() || phaseOf(release()) === 'Cancelled');
-      yield* waitWithKeepAlive(
-        watched,
-        () => hasOutput() || isAbandoned(),
-        () => `${what} to start${whyWaiting(pod())}`,
-      );
+      const isDecided = (): boolean => hasOutput() || isAbandoned();
+      yield* waitWithKeepAlive(watched, isDecided, () => `${what} to start${whyWaiting(pod())}`);
       const started = pod();
       if (started && hasOutput(started)) yield* outputOf(platform, started, signal);
       yield* waitWithKeepAlive(watched, isOver, () => `${what} to end`);
@@ -184,30 +180,26 @@ export async function* followRelease(
       yield heading(`Building ${name}`);
       yield* jobOutput(appNames.buildJob(name), 'the build', () => !isBeingBuilt(release()));
     }
-    yield* waitWithKeepAlive(
-      watched,
-      () => phaseOf(release()) !== 'Built' || !isUnderWay(release()),
-      () => 'an earlier release',
-    );
+    const hasLeftQueue = (): boolean => phaseOf(release()) !== 'Built' || !isUnderWay(release());
+    yield* waitWithKeepAlive(watched, hasLeftQueue, () => 'an earlier release');
 
     const releaseJob = appNames.releaseJob(name);
     const isPrepared = (): boolean => !isUnderWay(release()) || Boolean(release().status?.prepared);
     const hasStep = cause !== 'rollback' && Object.hasOwn(release().status?.build?.processes ?? {}, RELEASE_STEP);
-    if (hasStep && (!isPrepared() || watched.podsOf(kinds.Job, releaseJob).length > 0)) {
+    if (hasStep && (!isPrepared() || watched.podsOfJob(releaseJob).length > 0)) {
       yield heading('Running the release step');
       yield* jobOutput(releaseJob, 'the release step', isPrepared);
     }
 
     if (isUnderWay(release())) {
       yield heading(`Starting ${name}`);
-      const { tails, startReading } = collectLogTails(platform, app, watched, signal);
+      const { tails, startReading } = collectLogTails(platform, watched, signal);
       const isSettled = (): boolean => {
         startReading();
         return !isUnderWay(release());
       };
-      const web = (): PodRecord | undefined =>
-        watched.podsOf(kinds.Deployment, appNames.deployment(metaOf(app).name, WEB))[0];
-      yield* waitWithKeepAlive(watched, isSettled, () => `its processes to get ready${whyWaiting(web())}`);
+      const waiting = (): string => `its processes to get ready${whyWaiting(watched.podsOfProcess(WEB)[0])}`;
+      yield* waitWithKeepAlive(watched, isSettled, waiting);
       for (const [process, tail] of phaseOf(release()) === 'Failed' ? await tails() : []) {
         if (tail.length > 0)
           yield* [heading(`The last output of ${process}`), Buffer.from(`${tail.toString().trimEnd()}\n`)];

@@ -10,21 +10,11 @@ import type { Transaction } from '../../../../libs/transport/store/operations.ts
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { retryConflicts } from '../../resources/conflicts.ts';
 
-export function readApp(store: Store, { namespace = '', app: name = '' }): Promise<App | undefined> {
-  return store.getObject(kinds.App, keyOf({ namespace, name }));
-}
-
-/** An app and its config Secret, freshly read from the store. */
-export interface AppState {
-  readonly app: App;
-  readonly config: Secret | undefined;
-}
-
-/** Reads the app, and commits the transaction that `plan` returns. After a conflict it reads and plans again. */
+/** Reads the app and its config, and commits the transaction that `plan` returns. After a conflict it starts again. */
 export async function updateApp<Planned extends { readonly transaction: Transaction }>(
   store: Store,
   target: App,
-  plan: (current: AppState) => Planned | Promise<Planned>,
+  plan: (current: { app: App; config: Secret | undefined }) => Planned | Promise<Planned>,
 ): Promise<Planned & { revision: bigint }> {
   const { name, uid } = metaOf(target);
   return retryConflicts(async () => {

@@ -8,16 +8,14 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 
 const ADDRESSES_MAX = 8;
 
+type EditUrls = (urls: string[]) => string[];
+
 export async function readReplicaUrls(store: Store): Promise<string[]> {
   const [entry] = await store.get([HTTP_ADDRESSES]);
   return entry ? fromBinary(HttpAddressesSchema, entry.value).urls : [];
 }
 
-export async function editReplicaUrls(
-  store: Store,
-  ca: string | undefined,
-  edit: (urls: string[]) => string[],
-): Promise<void> {
+export async function editReplicaUrls(store: Store, ca: string | undefined, edit: EditUrls): Promise<void> {
   for (let committed = false; !committed; ) {
     const [entry] = await store.get([HTTP_ADDRESSES]);
     const urls = edit(entry ? fromBinary(HttpAddressesSchema, entry.value).urls : []).slice(0, ADDRESSES_MAX);
@@ -25,9 +23,4 @@ export async function editReplicaUrls(
     const [result] = await store.commit([[put(target, toBinary(HttpAddressesSchema, { urls, ca }))]]);
     committed = Boolean(result?.revision);
   }
-}
-
-/** Removes a replica that will not be back, so that pods do not wait for it. */
-export function forgetReplica(store: Store, ca: string | undefined, httpUrl: string): Promise<void> {
-  return editReplicaUrls(store, ca, (urls) => urls.filter((url) => url !== httpUrl));
 }

@@ -5,9 +5,9 @@ import { servicesOnly } from '../../../../libs/transport/service/service.ts';
 import { bodyOf } from '../../transport/http/bodies.ts';
 import { type Exchange, reply } from '../../transport/http/server.ts';
 import type { Platform } from '../context.ts';
+import { readApp } from '../find-app.ts';
 import { openRepository } from '../git/repository.ts';
 import { advertiseRefs, serveFetch } from '../git/smart-http.ts';
-import { readApp } from '../releases/store-release.ts';
 import { catchUpRepository } from './shared-refs.ts';
 
 // The HTTP handlers that other replicas of api call. Reads are served from the local disk alone, so requests never

@@ -54,9 +54,8 @@ async function fetchObjects({ peers, home, log }: Platform, app: App, repository
     try {
       const url = peer.url + PEER_PATH + pathOf(app);
       // Git refuses a whole fetch that names one object which the peer lacks.
-      const offered = (await repository.lines(['ls-remote', '--refs', url], { config })).map(
-        (line) => line.split('\t')[0],
-      );
+      const listing = await repository.lines(['ls-remote', '--refs', url], { config });
+      const offered = listing.map((line) => line.split('\t')[0]);
       const wanted = missing.filter((id) => offered.includes(id));
       if (wanted.length > 0) await repository.git([...fetch, '--stdin', url], { config, input: wanted });
       missing = await missingAmong(missing.filter((id) => !wanted.includes(id)));
@@ -84,9 +83,7 @@ async function merge(platform: Platform, app: App, repository: Repository): Prom
   const [ours, mergeBase] = await Promise.all([refsIn(repository), readMergeBase(repository.folder)]);
   const theirs = record?.refs ?? {};
   const base = (record && mergeBase?.id === record.id && mergeBase.refs) || {};
-  const incoming = Object.keys(theirs).flatMap(
-    (ref) => (theirs[ref] !== ours[ref] && theirs[ref] !== base[ref] && theirs[ref]) || [],
-  );
+  const incoming = Object.entries(theirs).flatMap(([ref, id]) => (id === ours[ref] || id === base[ref] ? [] : id));
   const missing = await fetchObjects(platform, app, repository, [...new Set(incoming)]);
 
   const merged = create(SharedRefsSchema, { appUid: metaOf(app).uid, id: record?.id ?? randomUUID() });

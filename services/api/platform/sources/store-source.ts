@@ -75,18 +75,15 @@ export async function storeCommit(platform: Platform, app: App, repository: Repo
 
   const entries = await entriesOf(repository, tree);
   const { source, paths } = await storeSource(platform, app, archive(), ({ paths: archived, lfsPointers }) => {
-    const submodules = entries
-      .filter(({ mode, path }) => mode === SUBMODULE_MODE && archived.has(path))
-      .map(({ path }) => path);
+    const submodules = entries.flatMap(({ mode, path }) => (mode === SUBMODULE_MODE && archived.has(path) ? path : []));
     const missing = [
       ...(submodules.length > 0 ? [`the submodule ${listSome(submodules)}`] : []),
       ...(lfsPointers.length > 0 ? [`the Git LFS file ${listSome(lfsPointers)}`] : []),
     ];
     if (missing.length === 0) return;
     const attributes = posix.join(folder, '.gitattributes');
-    refuse(
-      `a commit does not hold ${missing.join(', or ')}. ${SEND_FROM_CHECKOUT}, or mark what the app does not need as export-ignore in ${attributes}`,
-    );
+    const advice = `${SEND_FROM_CHECKOUT}, or mark what the app does not need as export-ignore in ${attributes}`;
+    refuse(`a commit does not hold ${missing.join(', or ')}. ${advice}`);
   });
   const leftOut = entries.map(({ path }) => path).filter((path) => !paths.has(path));
   return {

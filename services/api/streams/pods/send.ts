@@ -11,7 +11,7 @@ import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.
 import { matchesSelector, parseSelector } from '../../../../libs/model/resources/selectors.ts';
 import { rollingKinds } from '../../../../libs/model/workloads/workload.ts';
 import type { Api } from '../../context.ts';
-import { describeLocated, locate } from '../../resources/lookup.ts';
+import { requireObject } from '../find.ts';
 import type { AgentTask, StreamBroker } from '../stream-broker.ts';
 import { checkCommand, checkFile, signalNamed } from './request-checks.ts';
 import { taskFor } from './sessions.ts';
@@ -44,10 +44,7 @@ async function ownerUidOf({ store }: Api, { workload }: SendRequest, namespace: 
   const kind = requireKind(workload.kind);
   if (kind !== kinds.Job && !rollingKinds.includes(kind)) invalid(`a ${kind.name} has no pods of its own`);
   if (workload.namespace !== '' && workload.namespace !== namespace) invalid('the workload is in another namespace');
-  const located = locate(kind, { namespace, name: workload.name });
-  const found = await store.getObject(kind, located.key);
-  if (found === undefined) throw new BerthError('NotFound', `${describeLocated(located)} not found`);
-  return metaOf(found).uid;
+  return metaOf(await requireObject(store, kind, { namespace, name: workload.name })).uid;
 }
 
 async function recipientsOf(api: Api, request: SendRequest): Promise<PodRecord[]> {

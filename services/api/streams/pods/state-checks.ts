@@ -20,9 +20,8 @@ export function checkPlaced(pod: PodRecord, node: Node | undefined): void {
   const subject = `pod ${pod.metadata.name}`;
   if (pod.node === '') {
     const reason = findCondition(pod.status?.conditions, 'PodScheduled')?.message;
-    refuse(
-      `${subject} is ${isFinal(pod.status) ? 'over, and never had a' : 'pending, and has no'} node${because(reason)}`,
-    );
+    const state = isFinal(pod.status) ? 'over, and never had a node' : 'pending, and has no node';
+    refuse(`${subject} is ${state}${because(reason)}`);
   }
   if (node === undefined) refuse(`${subject} is on node ${pod.node}, which is not in the cluster`);
   if (isSimulated(node.metadata?.labels)) refuse(`${subject} is on ${pod.node}, a simulated node that runs nothing`);

@@ -12,7 +12,7 @@ import { putObject, removeObject } from '../../../../libs/model/resources/object
 import { claimKeysOf, SELECTED_NODE_ANNOTATION } from '../../../../libs/model/volumes/claims.ts';
 import { pagesOf } from '../../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
-import { type BoundClaim, requireBoundClaim } from './find.ts';
+import { type BoundClaim, requireBoundClaim } from '../find.ts';
 
 async function podsUsing(store: Store, { claim }: BoundClaim): Promise<PodRecord[]> {
   const entries = [];

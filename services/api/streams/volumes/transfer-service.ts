@@ -9,12 +9,13 @@ import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 import { access } from '../../auth/access.ts';
-import { nodeNameOf } from '../../auth/credentials.ts';
+import { deny, nodeNameOf } from '../../auth/credentials.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
 import { splitFirst } from '../split-first.ts';
-import type { StreamBroker, StreamInput } from '../stream-broker.ts';
-import { stdoutOf } from '../stream-broker.ts';
+import { type StreamBroker, type StreamInput, stdoutOf } from '../stream-broker.ts';
+
+type EndName = 'source' | 'destination';
 
 interface TransferEnd {
   readonly node: string;
@@ -36,17 +37,11 @@ function transferOf({ metadata, spec, status }: PersistentVolume): Transfer | un
   return { sourceUid: spec.origin.snapshot?.uid ?? '', source: spec.origin, destination: primary };
 }
 
-async function findTransfer(
-  store: Store,
-  name: string,
-  caller: string,
-  ends: ('source' | 'destination')[],
-): Promise<Transfer> {
+async function findTransfer(store: Store, name: string, caller: string, ends: EndName[]): Promise<Transfer> {
   const volume = await store.getObject(kinds.PersistentVolume, name);
   const transfer = volume && transferOf(volume);
-  if (!transfer || !ends.some((end) => transfer[end].node === caller)) {
-    throw new BerthError('PermissionDenied', `${caller} has no part in a transfer of that volume`);
-  }
+  const takesPart = transfer && ends.some((end) => transfer[end].node === caller);
+  if (!takesPart) deny(`${caller} has no part in a transfer of that volume`);
   const withEndpoint = async ({ node }: TransferEnd): Promise<TransferEnd> => ({
     node,
     endpoint: (await store.getObject(kinds.NodeLocalStorage, node))?.status?.transfer,
@@ -54,10 +49,8 @@ async function findTransfer(
   const [source, destination] = await Promise.all([withEndpoint(transfer.source), withEndpoint(transfer.destination)]);
   if (!source.endpoint !== !destination.endpoint) {
     const { node } = source.endpoint ? destination : source;
-    throw new BerthError(
-      'Unimplemented',
-      `the agent on ${node} is too old to copy volumes with a newer one; upgrade it`,
-    );
+    const message = `the agent on ${node} is too old to copy volumes with a newer one; upgrade it`;
+    throw new BerthError('Unimplemented', message);
   }
   return { ...transfer, source, destination };
 }

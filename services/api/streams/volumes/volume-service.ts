@@ -11,10 +11,9 @@ import type { Store } from '../../../../libs/transport/store/store.ts';
 import { access } from '../../auth/access.ts';
 import type { Needs } from '../../auth/guard.ts';
 import type { Api } from '../../context.ts';
+import { requireBoundClaim, requireObject } from '../find.ts';
 import { splitFirst } from '../split-first.ts';
-import type { StreamBroker, StreamInput, StreamTarget } from '../stream-broker.ts';
-import { stdoutOf } from '../stream-broker.ts';
-import { requireBoundClaim, requireObject } from './find.ts';
+import { type StreamBroker, type StreamInput, type StreamTarget, stdoutOf } from '../stream-broker.ts';
 import { replaceVolume } from './replace.ts';
 
 function diskTarget(node: string | undefined, uid: string | undefined, work: Work): StreamTarget {
@@ -36,10 +35,8 @@ async function exportTarget(store: Store, { namespace, source }: ExportVolumeReq
 async function* importInput(requests: AsyncIterable<ImportVolumeRequest>): AsyncIterable<StreamInput> {
   for await (const { event } of requests) {
     if (event.case === 'end') return;
-    yield {
-      case: 'stdin',
-      value: event.case === 'data' ? event.value : invalid('after "target", send "data" or "end"'),
-    };
+    if (event.case !== 'data') invalid('after "target", send "data" or "end"');
+    yield { case: 'stdin', value: event.value };
   }
   invalid('the import ended without "end", so it was dropped');
 }

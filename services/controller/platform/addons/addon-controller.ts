@@ -18,7 +18,7 @@ import type { Transaction } from '../../../../libs/transport/store/operations.ts
 import type { ControllerContext } from '../../context.ts';
 import { ensure } from '../../reconcile/ensure.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
-import { onPlanChange } from '../tenants/plan-changes.ts';
+import { onPlanChange } from '../tenants/sizing-controller.ts';
 import { claimFor, newSecret, passwordIn, serviceFor, statefulSetFor } from './addon-objects.ts';
 import { linkProblems } from './links.ts';
 import { type AddonCondition, falseCondition, readinessOf } from './readiness.ts';
@@ -31,7 +31,7 @@ function chooseRuntime(context: ControllerContext, { spec, status }: Addon): str
   if (chosen) return chosen;
   const real = [...context.informer(kinds.Node).items.values()].filter((node) => !isSimulated(metaOf(node).labels));
   const runtimes = real.flatMap((node) => node.status?.runtimes ?? []);
-  return runtimes.includes('container') ? 'container' : runtimes.includes('process') ? 'process' : '';
+  return ['container', 'process'].find((runtime) => runtimes.includes(runtime)) ?? '';
 }
 
 /** The claim is made or grown, and otherwise left as it is: it may hold the data of an earlier add-on of this name. */
@@ -69,16 +69,11 @@ async function planWrites(context: ControllerContext, addon: Addon, runtime: str
   if (secret === undefined) return ensure(newSecret(addon), undefined, undefined);
   if (!passwordIn(secret))
     refuse(`Secret ${metaOf(secret).name} needs a password of 16 to 128 letters, digits, "-" or "_"`);
-  const set = statefulSetFor(addon, {
-    runtime,
-    secret,
-    resources: resourcesOf(plan),
-    ofTenant: ownerOf(namespace) !== '',
-  });
+  const ofTenant = ownerOf(namespace) !== '';
+  const set = statefulSetFor(addon, { runtime, secret, resources: resourcesOf(plan), ofTenant });
+  const claim = context.sibling(addon, kinds.PersistentVolumeClaim, addonNames.claim(name));
   return [
-    ...(disk
-      ? ensureClaim(addon, disk.size, context.sibling(addon, kinds.PersistentVolumeClaim, addonNames.claim(name)))
-      : []),
+    ...(disk ? ensureClaim(addon, disk.size, claim) : []),
     ...ensure(set, context.sibling(addon, kinds.StatefulSet, name), addon),
     ...(await ensureService(context, addon)),
   ];

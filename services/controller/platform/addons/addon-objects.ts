@@ -60,10 +60,8 @@ export function claimFor(addon: Addon, storage: string): PersistentVolumeClaim {
 export function serviceFor(addon: Addon): Service {
   const { name } = metaOf(addon);
   const ports = [{ name: PORT_NAME, protocol: 'TCP', port: addon.spec?.port, targetPort: PORT_NAME }];
-  return create(ServiceSchema, {
-    metadata: metadataFor(addon, name),
-    spec: { selector: { [ADDON_LABEL]: name }, ports },
-  });
+  const spec = { selector: { [ADDON_LABEL]: name }, ports };
+  return create(ServiceSchema, { metadata: metadataFor(addon, name), spec });
 }
 
 /** The URL has the Service's router port, which is the same on every node, so it holds wherever either end moves. */
@@ -77,10 +75,8 @@ export function urlOf({ spec }: Addon, service: Service | undefined, secret: Sec
   return `${spec?.type}://${ADDON_USER}:${password}@${address}/${ADDON_DATABASE}`;
 }
 
-function variablesFor(
-  { spec }: Addon,
-  { runtime, resources, secret }: AddonEnvironment,
-): MessageInitShape<typeof EnvVarSchema>[] {
+function variablesFor({ spec }: Addon, environment: AddonEnvironment): MessageInitShape<typeof EnvVarSchema>[] {
+  const { runtime, resources, secret } = environment;
   const memory = parseQuantity(resources.limits.memory ?? resources.requests.memory ?? '0');
   const cacheMb = memory && Math.max(1, Math.floor((memory * CACHE_SHARE) / 2 ** 20));
   const nodeAddress = { valueFrom: { fieldRef: { fieldPath: 'status.hostIP' } } };

@@ -1,7 +1,7 @@
 import { addonNames } from '../../../../libs/model/apps/addon-types.ts';
 import { appNames } from '../../../../libs/model/apps/names.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
-import { controllerOf, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
+import { isOwnedBy, metaOf, splitKey } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
@@ -13,8 +13,7 @@ const CONFIG_SUFFIX = appNames.config('');
 
 /**
  * Keeps the URLs of linked add-ons in each app's config. It reconciles apps and not add-ons, so a link is also removed
- * if its add-on was deleted while no controller ran. The release controller then turns the changed config into a
- * release.
+ * if its add-on was deleted while no controller ran. The config controller then releases the changed config.
  */
 export function startLinkController(term: Term, context: ControllerContext): void {
   const addons = context.informer(kinds.Addon);
@@ -23,10 +22,10 @@ export function startLinkController(term: Term, context: ControllerContext): voi
 
   function linksTo(namespace: string, app: string): AddonLink[] {
     return [...addons.items].flatMap(([key, addon]) => {
-      const { name, uid } = metaOf(addon);
+      const { name } = metaOf(addon);
       const links = addon.spec?.links.filter((link) => link.app === app && key.startsWith(`${namespace}/`)) ?? [];
       const service = services.items.get(key);
-      const ours = controllerOf(metaOf(service ?? {}))?.uid === uid ? service : undefined;
+      const ours = service && isOwnedBy(service, addon) ? service : undefined;
       const secret = secrets.items.get(`${namespace}/${addonNames.secret(name)}`);
       return links.map(({ variable }) => ({ addon: name, variable, url: urlOf(addon, ours, secret) }));
     });

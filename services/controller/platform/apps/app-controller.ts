@@ -41,12 +41,8 @@ function chooseHosts(context: AppContext, app: App): { hosts: string[]; obstacle
     const rival = [...context.informer(kinds.Ingress).items.values()].find((each) => routes(each, host));
     return rival && (metaOf(rival).namespace === namespace ? `Ingress ${metaOf(rival).name}` : 'another namespace');
   };
-  const rules = {
-    namespace,
-    rivalFor,
-    needsDomain: context.belongsToTenant(app),
-    domains: context.informer(kinds.Domain).items,
-  };
+  const domains = context.informer(kinds.Domain).items;
+  const rules = { namespace, rivalFor, needsDomain: context.belongsToTenant(app), domains };
   const wanted = [...new Set([defaultHost, ...(app.spec?.domains ?? [])].filter(Boolean))];
   const obstacles = wanted.map((host) => whyHostIsRefused(host, host === defaultHost, rules));
   return { hosts: wanted.filter((_, index) => !obstacles[index]), obstacles: obstacles.flatMap((each) => each ?? []) };

@@ -1,6 +1,6 @@
 import { randomBytes } from 'node:crypto';
 import { OneOffService } from '../../../../gen/berth/internal/v1/apps_pb.ts';
-import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { PROCESS_LABEL } from '../../../../libs/model/apps/names.ts';
 import { ownedMetadata } from '../../../../libs/model/apps/releases.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
@@ -21,7 +21,7 @@ async function createOneOff(context: AppContext, key: string, tries = 1): Promis
   await Promise.all([kinds.App, kinds.Release].map((kind) => context.informer(kind).catchUp()));
   const app = context.informer(kinds.App).items.get(key);
   const release = app && inPhase(context.releasesOf(app), 'Deployed');
-  if (!app || !release) throw new BerthError('FailedPrecondition', `${splitKey(key).name} has not been deployed yet`);
+  if (!app || !release) refuse(`${splitKey(key).name} has not been deployed yet`);
   const name = `${metaOf(app).name}-run-${randomBytes(4).toString('hex')}`;
   // As the first process of a container, sleep alone would ignore SIGTERM.
   const command = `trap exit TERM; sleep ${ONE_OFF_MAX_SECONDS} & wait`;

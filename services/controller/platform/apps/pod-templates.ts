@@ -145,6 +145,8 @@ interface JobOptions {
   readonly deadlineMs: number;
 }
 
+type CommandJobOptions = JobOptions & { readonly process: string; readonly command: string };
+
 function jobOf(pod: AppPod, { name, deadlineMs }: JobOptions): Job {
   const template = podTemplate(pod);
   if (template.spec) template.spec.restartPolicy = 'Never';
@@ -154,11 +156,7 @@ function jobOf(pod: AppPod, { name, deadlineMs }: JobOptions): Job {
   });
 }
 
-export function commandJob(
-  app: App,
-  release: Release,
-  options: JobOptions & { process: string; command: string },
-): Job {
+export function commandJob(app: App, release: Release, options: CommandJobOptions): Job {
   return jobOf(commandPod(app, release, options.process, options.command), options);
 }
 

@@ -66,13 +66,8 @@ function planJob(context: AppContext, app: App, release: Release): Job {
   };
   const image = node ? '' : settings.builderImage;
   const name = appNames.buildJob(metaOf(release).name);
-  const job = buildJob(app, release, {
-    name,
-    spec,
-    image,
-    node: node?.metadata?.name,
-    deadlineMs: settings.buildDeadline,
-  });
+  const deadlineMs = settings.buildDeadline;
+  const job = buildJob(app, release, { name, spec, image, node: node?.metadata?.name, deadlineMs });
   if (node && spec.image) {
     const holder = spec.image.push ? '' : metaOf(node).name;
     Object.assign(metaOf(job).annotations, { [IMAGE_ANNOTATION]: spec.image.name, [NODE_ANNOTATION]: holder });
@@ -122,13 +117,12 @@ function watchBuild(context: AppContext, release: Release, job: Job): ReconcileR
 
 function reconcile(context: AppContext, release: Release): ReconcileResult<Release> {
   const name = appNames.buildJob(metaOf(release).name);
-  const [job, token] = [kinds.Job, kinds.Secret].map((kind) => context.sibling(release, kind, name));
-  const ours = job && isOwnedBy(job, release) ? (job as Job) : undefined;
+  const job = context.sibling(release, kinds.Job, name);
+  const ours = job && isOwnedBy(job, release) ? job : undefined;
   if (!isBeingBuilt(release)) {
     const cancelled = phaseOf(release) === 'Cancelled' && ours && !endOf(ours) && !release.status?.build;
-    const leftovers = [token, cancelled ? job : undefined].flatMap((each) =>
-      each && isOwnedBy(each, release) ? each : [],
-    );
+    const token = context.sibling(release, kinds.Secret, name);
+    const leftovers = [...(token && isOwnedBy(token, release) ? [token] : []), ...(cancelled ? [ours] : [])];
     return { transactions: [leftovers.map(removeObject)] };
   }
   if (ours) return watchBuild(context, release, ours);

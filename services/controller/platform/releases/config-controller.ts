@@ -44,13 +44,8 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
   if (!current || description === '' || hasBeenTried(releases, current, configVersion)) {
     return { transactions: pruning(context, releases), next: seen };
   }
-  const author = app.status?.configAuthor;
-  const { number, transaction } = planRelease({
-    app: seen,
-    config,
-    base: current,
-    spec: { cause: 'config', author, description },
-  });
+  const spec = { cause: 'config', author: app.status?.configAuthor, description };
+  const { number, transaction } = planRelease({ app: seen, config, base: current, spec });
   return {
     transactions: [transaction],
     events: [{ type: 'Normal', reason: 'Created', message: `v${number}: ${description}` }],
@@ -58,7 +53,7 @@ function reconcile(context: AppContext, app: App): ReconcileResult<App> {
 }
 
 /** Turns a change of an app's config into a release of the running build, and keeps its history bounded. */
-export function startReleaseController(term: Term, context: AppContext): void {
+export function startConfigController(term: Term, context: AppContext): void {
   const queue = startReconciler(term, context, { kind: kinds.App, reconcile: (app) => reconcile(context, app) });
   context.requeueOn(queue, kinds.Release, kinds.Secret);
   context.informer(kinds.Secret).onChange((key) => {

@@ -1,7 +1,7 @@
 // Which releases to deploy, and which to keep. Each function takes an app's releases, newest first.
 
 import type { Release } from '../../../../gen/berth/v1/app_pb.ts';
-import { isUnderWay, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
+import { isDeadEnd, isUnderWay, numberOf, phaseOf } from '../../../../libs/model/apps/releases.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 
 /** A client that follows a release must still find it when it ends, and a failed config change must be remembered. */
@@ -10,8 +10,6 @@ const HISTORY_MIN = 3;
 export function inPhase(releases: readonly Release[], phase: string): Release | undefined {
   return releases.find((release) => phaseOf(release) === phase);
 }
-
-const isDeadEnd = (release: Release): boolean => ['Failed', 'Cancelled'].includes(phaseOf(release));
 
 /** Why a built release is not to be deployed, or undefined if it is. */
 export function reasonNotToDeploy(

@@ -11,7 +11,6 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
 import { withNextGeneration } from '../../reconcile/generation.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
-import { onPlanChange } from './plan-changes.ts';
 
 type Resize<Item> = (object: Item, namespace: Namespace, plans: Plans) => ReconcileResult<Item>;
 
@@ -46,6 +45,17 @@ const sizeWorkload: Resize<AnyObject> = (workload, namespace, plans) => {
     events: [{ type: 'Normal', reason: 'ResourceAllocation', message: `sized by plan ${plan?.metadata?.name}` }],
   };
 };
+
+/** Calls `requeue` for each object of a kind whose Plan may have changed, or whose namespace has just become known. */
+export function onPlanChange(term: Term, context: ControllerContext, kind: Kind, requeue: (key: string) => void): void {
+  function requeueUnder(prefix: string): void {
+    for (const key of context.informer(kind).items.keys()) if (key.startsWith(prefix)) requeue(key);
+  }
+  context.informer(kinds.Plan).onChange(() => requeueUnder(''), term.signal);
+  context.informer(kinds.Namespace).onChange((name, next, previous) => {
+    if (next && (!previous || next.spec?.plan !== previous.spec?.plan)) requeueUnder(`${name}/`);
+  }, term.signal);
+}
 
 /** Keeps apps, and tenants' Deployments, StatefulSets and CronJobs, at the sizes that their Plans give. */
 export function startSizingController(term: Term, context: ControllerContext): void {

@@ -1,9 +1,9 @@
-import type { PersistentVolume, PersistentVolumeClaim } from '../../../../gen/berth/v1/volume_pb.ts';
-import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import { type Kind, kinds, type ObjectOf } from '../../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { Store } from '../../../../libs/transport/store/store.ts';
-import { describeLocated, locate } from '../../resources/lookup.ts';
+import type { PersistentVolume, PersistentVolumeClaim } from '../../../gen/berth/v1/volume_pb.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
+import { type Kind, kinds, type ObjectOf } from '../../../libs/model/resources/kinds.ts';
+import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import type { Store } from '../../../libs/transport/store/store.ts';
+import { describeLocated, locate } from '../resources/lookup.ts';
 
 type Name = { namespace: string; name: string };
 
