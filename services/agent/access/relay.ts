@@ -1,5 +1,12 @@
+import { once } from 'node:events';
+import { Socket } from 'node:net';
 import type { Readable, Writable } from 'node:stream';
+import { finished } from 'node:stream/promises';
 import { untilAborted } from '../../../libs/basics/async/wait.ts';
+import { BerthError, errnoOf, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { LOOPBACK } from '../../../libs/basics/net/listeners.ts';
+import { quote } from '../../../libs/basics/text/wording.ts';
+import type { LocalPod } from '../node/local-node.ts';
 import type { ExecSession } from '../runtimes/runtime.ts';
 import type { Tunnel } from './answer.ts';
 
@@ -27,4 +34,34 @@ export async function relaySession(session: ExecSession, tunnel: Tunnel): Promis
   void relayInput(tunnel, session.stdin, session.resize);
   await Promise.all([relayOutput(session.stdout, 'stdout', tunnel), relayOutput(session.stderr, 'stderr', tunnel)]);
   return Promise.race([session.exitCode, untilAborted(tunnel.signal).then(() => 0)]);
+}
+
+async function connect(host: string, port: number, signal: AbortSignal): Promise<Socket> {
+  const socket = new Socket({ allowHalfOpen: true, signal }).setNoDelay().on('error', () => {});
+  await once(socket.connect(port, host), 'connect');
+  return socket;
+}
+
+/** Carries one connection to a port of the pod. The node's other ports are out of reach. */
+export async function forwardPort(host: string, pod: LocalPod, port: string, tunnel: Tunnel): Promise<number> {
+  const hostPort = pod.hostPort(port);
+  if (hostPort === undefined) throw new BerthError('NotFound', `pod ${pod.name} declares no TCP port ${quote(port)}`);
+  const where = `port ${port} of pod ${pod.name}`;
+  const socket = await connect(host, hostPort, tunnel.signal)
+    // A debugging port often listens on loopback alone, which is a reason to forward it.
+    .catch((error) => (host === LOOPBACK ? Promise.reject(error) : connect(LOOPBACK, hostPort, tunnel.signal)))
+    .catch((cause) => {
+      const reason = errnoOf(cause) === 'ECONNREFUSED' ? 'nothing is listening' : messageOf(cause);
+      throw new BerthError('Unavailable', `cannot connect to ${where} (host port ${hostPort}): ${reason}`, { cause });
+    });
+  void tunnel.send({ case: 'started', value: {} });
+  void relayInput(tunnel, socket);
+  try {
+    await relayOutput(socket, 'stdout', tunnel);
+    await tunnel.send({ case: 'endOfOutput', value: true });
+    await finished(socket);
+    return 0;
+  } catch (cause) {
+    throw new BerthError('Aborted', `the connection to ${where} broke: ${messageOf(cause)}`, { cause });
+  }
 }

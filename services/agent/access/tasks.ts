@@ -6,8 +6,7 @@ import { quote } from '../../../libs/basics/text/wording.ts';
 import type { LocalContainer, LocalNode } from '../node/local-node.ts';
 import type { Instance } from '../runtimes/runtime.ts';
 import type { Tunnel } from './answer.ts';
-import { forwardPort } from './forward.ts';
-import { relaySession } from './relay.ts';
+import { forwardPort, relaySession } from './relay.ts';
 import { writeFileInContainer } from './write-file.ts';
 
 async function sendLogs(container: LocalContainer, request: LogsRequest, tunnel: Tunnel): Promise<number> {

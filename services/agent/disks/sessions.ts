@@ -1,8 +1,7 @@
 import { type DiskTask, DiskTask_Work as Work } from '../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Tunnel } from '../access/answer.ts';
-import type { DiskContext } from './context.ts';
-import { readyCopy } from './context.ts';
+import { type DiskContext, readyCopy } from './context.ts';
 import { archiveOf, importDevice, importFolder } from './transfer/archive.ts';
 import { streamOfSession } from './transfer/network/relay.ts';
 

@@ -1,7 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { DataReportSchema, type PodSnapshot } from '../../../gen/berth/internal/v1/node_pb.ts';
-import type { DataState } from '../../../gen/berth/v1/volume_pb.ts';
-import { DataStateSchema, type NodeDisks, NodeDisksSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import { type DataState, DataStateSchema, type NodeDisks, NodeDisksSchema } from '../../../gen/berth/v1/volume_pb.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import type { SimulatedDisk } from '../../../libs/model/volumes/simulated-disk.ts';
 import type { StatusReporter } from '../protocol/status-reporter.ts';

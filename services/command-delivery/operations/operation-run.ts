@@ -7,10 +7,9 @@ import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { countResults, describeCounts, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { put, TRANSACTION_MAX_BYTES, type Transaction } from '../../../libs/transport/store/operations.ts';
 import type { DeliveryContext } from '../context.ts';
-import { monotonicMsOf } from '../steps/clock.ts';
 import { cancellation, OUT_OF_TIME, type StopRequest } from '../steps/endings.ts';
 import { runStep, type StepRunOptions } from '../steps/step-run.ts';
-import { stepNodeKey, TARGETS } from '../store/records.ts';
+import { monotonicMsOf, stepNodeKey, TARGETS } from '../store/records.ts';
 import type { ResultWriter } from '../store/result-writer.ts';
 import type { StatusWriter } from '../store/status-writer.ts';
 import {

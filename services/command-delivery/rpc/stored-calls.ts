@@ -1,19 +1,25 @@
 // The calls that store an Operation, which then runs whether or not the caller stays.
 import { create } from '@bufbuild/protobuf';
-import { type Operation, OperationRetrySchema, type OperationSpec } from '../../../gen/berth/v1/operation_pb.ts';
+import {
+  type Operation,
+  OperationRetrySchema,
+  OperationSchema,
+  type OperationSpec,
+} from '../../../gen/berth/v1/operation_pb.ts';
 import type { RetryOperationRequest, SubmitOperationRequest } from '../../../gen/berth/v1/operation_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { isSameWork } from '../../../libs/decisions/admission/operation.ts';
+import { admit } from '../../../libs/decisions/kinds/admit.ts';
 import { amendStatus, requireOperation } from '../../../libs/model/operations/amend.ts';
-import { metaOf, revisionOf, timestamp } from '../../../libs/model/resources/metadata.ts';
+import type { FieldProblem } from '../../../libs/model/resources/field.ts';
+import { metaOf, newMetadata, revisionOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
-import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
+import { firstStatus, isFinished, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { CANCELLED_BY_RESTORE } from '../../../libs/transport/store/restores.ts';
 import type { DeliveryContext } from '../context.ts';
 import { nextRound, runsAgain, specOf, targetsOf } from '../operations/rounds.ts';
 import { isOlder } from '../operations/runner.ts';
 import { loadRecords } from '../store/records.ts';
-import { admitted } from './admission.ts';
 
 const DEFAULT_TTL_SECONDS = 7 * 24 * 3600;
 
@@ -88,4 +94,20 @@ export async function retryOperation(delivery: DeliveryContext, request: RetryOp
   });
   await operations.reach(revisionOf(retried));
   return retried;
+}
+
+export function throwIfRefused(problems: readonly FieldProblem[]): void {
+  const refusals = problems.filter(({ warning }) => !warning).map(({ field, message }) => `${field}: ${message}`);
+  if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+}
+
+/** Applies defaults to a request's operation, validates it, and returns it as it would first be stored. */
+export function admitted(draft: Operation = create(OperationSchema), sender = ''): Operation {
+  throwIfRefused(admit(draft, undefined).problems);
+  const { name, labels, annotations, ownerReferences } = metaOf(draft);
+  return {
+    ...draft,
+    metadata: newMetadata({ name, labels, annotations, ownerReferences }),
+    status: firstStatus(sender),
+  };
 }

@@ -19,7 +19,7 @@ import { runStep } from '../steps/step-run.ts';
 import { waitingRecord } from '../store/records.ts';
 import { createInMemoryWriter } from '../store/result-writer.ts';
 import type { StatusWriter } from '../store/status-writer.ts';
-import { admitted, throwIfRefused } from './admission.ts';
+import { admitted, throwIfRefused } from './stored-calls.ts';
 
 /** A dry run does not wait for nodes to come back. */
 const DRY_RUN_EXPIRY_SECONDS = 3;

@@ -5,9 +5,8 @@ import { createScope } from '../../../libs/basics/async/wait.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import type { DeliveryContext } from '../context.ts';
 import type { OrderKind } from '../nodes/agent-link.ts';
-import { type AttemptRecord, waitingRecord, withResult } from '../store/records.ts';
+import { type AttemptRecord, monotonicMsOf, waitingRecord, withResult } from '../store/records.ts';
 import type { ResultWriter } from '../store/result-writer.ts';
-import { monotonicMsOf } from './clock.ts';
 import {
   type AttemptEnding,
   EXPIRED,

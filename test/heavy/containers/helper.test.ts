@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { buffer, text } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { sleep } from '../../../libs/basics/async/wait.ts';
-import { startThroughEngine } from '../../../services/agent/disks/tools/through-engine.ts';
+import { startThroughEngine } from '../../../services/agent/disks/tools/file-tools.ts';
 import { findEngine } from '../../../services/agent/runtimes/container/engine/discovery.ts';
 import { connectEngine } from '../../../services/agent/runtimes/container/engine/engine.ts';
 import { runHelper, TOOLS_IMAGE } from '../../../services/agent/runtimes/container/helper.ts';

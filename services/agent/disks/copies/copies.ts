@@ -9,9 +9,8 @@ import { createDirectoryDriver, type DirectoryDriver } from '../drivers/director
 import type { AttachedCopy, VolumeDriver } from '../drivers/driver.ts';
 import { FileSystems } from '../drivers/file-system.ts';
 import { POOL_FILES } from '../drivers/image-pool.ts';
-import { detachLoops } from '../drivers/loop.ts';
 import { createLvmDriver } from '../drivers/lvm.ts';
-import { unmount } from '../drivers/mounts.ts';
+import { detachLoops, unmount } from '../drivers/mounts.ts';
 import { createDeviceDriver, mountPointDriver } from '../drivers/whole-disks.ts';
 import type { DiskSettings } from '../settings.ts';
 import { notFound } from '../tools/disk-tools.ts';

@@ -3,7 +3,7 @@ import { basename } from 'node:path';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { SECTOR_BYTES } from '../../system/paths.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
-import { loopsOf } from './loop.ts';
+import { loopsOf } from './mounts.ts';
 
 const HEAD_BYTES = 1024 * 1024;
 

@@ -14,7 +14,7 @@ import { allocate, createImageFile, freeBytesAt, unallocatedBytes } from './allo
 import type { AttachedCopy, VolumeDriver } from './driver.ts';
 import { canGrowMounted, dataFolderIn, type FileSystems, makeDataFolder } from './file-system.ts';
 import { ImagePool } from './image-pool.ts';
-import { attachLoop, detachLoops, loopsOf } from './loop.ts';
+import { attachLoop, detachLoops, loopsOf } from './mounts.ts';
 
 /** ext4 has no journal in less, and so would not survive a power cut. */
 const IMAGE_MIN_BYTES = 8 * 1024 * 1024;

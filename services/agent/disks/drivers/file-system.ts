@@ -8,8 +8,7 @@ import type { CopyPlace } from '../copies/records.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { isBusy } from './block.ts';
 import type { AttachedCopy, Remounting } from './driver.ts';
-import { loopsOf, mountFile } from './loop.ts';
-import { isMounted, retryBriefly, unmount } from './mounts.ts';
+import { isMounted, loopsOf, mountFile, retryBriefly, unmount } from './mounts.ts';
 
 /**
  * Pods get this subfolder, so a new volume has no lost+found, and an unmounted mount point is never mistaken for it.

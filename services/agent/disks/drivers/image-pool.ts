@@ -6,8 +6,7 @@ import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { SH } from '../../system/shell.ts';
 import { isPresent, run } from '../tools/disk-tools.ts';
 import { allocate, createImageFile } from './allocate.ts';
-import { detachLoops, loopsOf, mountFile } from './loop.ts';
-import { isMounted, unmount } from './mounts.ts';
+import { detachLoops, isMounted, loopsOf, mountFile, unmount } from './mounts.ts';
 
 const MEBIBYTE = 2 ** 20;
 /** The least that mkfs.xfs makes. */

@@ -3,8 +3,7 @@ import { BerthError, refuse } from '../../../../libs/basics/errors/berth-error.t
 import { codeOf } from '../../../../libs/basics/errors/failure.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { findCopy } from '../../../../libs/model/volumes/copies.ts';
-import type { DiskContext } from '../context.ts';
-import { readyCopy } from '../context.ts';
+import { type DiskContext, readyCopy } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import type { TrackedImage } from '../drivers/driver.ts';
 import { syncFileSystem } from '../tools/disk-tools.ts';

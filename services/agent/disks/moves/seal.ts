@@ -1,7 +1,6 @@
 import type { MoveOrder } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
-import type { DiskContext } from '../context.ts';
-import { readyCopy, volumeOfOrder } from '../context.ts';
+import { type DiskContext, readyCopy, volumeOfOrder } from '../context.ts';
 import type { CopyRecord } from '../copies/records.ts';
 import { notFound } from '../tools/disk-tools.ts';
 

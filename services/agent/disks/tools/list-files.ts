@@ -1,7 +1,6 @@
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { SECTOR_BYTES } from '../../system/paths.ts';
-import { startFileTool, summarizeStderr } from './file-tools.ts';
-import type { FileToolOptions } from './tool-process.ts';
+import { type FileToolOptions, startFileTool, summarizeStderr } from './file-tools.ts';
 
 export interface ListedFile {
   /** Relative to the folder, which is itself ''. In Latin-1, which can hold any bytes. */

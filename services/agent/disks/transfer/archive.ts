@@ -10,9 +10,15 @@ import { namesIn } from '../../system/paths.ts';
 import { IS_ROOT } from '../../system/shell.ts';
 import { sizeOf, startsWithZeros } from '../drivers/block.ts';
 import { isPresent, syncFileSystem } from '../tools/disk-tools.ts';
-import { LOCAL_ATTRIBUTES, runFileTool, startFileTool, summarizeStderr } from '../tools/file-tools.ts';
+import {
+  type FileTool,
+  type FileToolOptions,
+  LOCAL_ATTRIBUTES,
+  runFileTool,
+  startFileTool,
+  summarizeStderr,
+} from '../tools/file-tools.ts';
 import { isDeviceNode, listFiles } from '../tools/list-files.ts';
-import type { FileTool, FileToolOptions } from '../tools/tool-process.ts';
 import { writeAll } from './blocks/blocks.ts';
 
 const PIECE_BYTES = 256 * 1024;

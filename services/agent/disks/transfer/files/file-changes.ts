@@ -2,8 +2,8 @@ import { createHash, randomUUID } from 'node:crypto';
 import { constants, statfs } from 'node:fs/promises';
 import { basename, dirname } from 'node:path';
 import { syncFileSystem } from '../../tools/disk-tools.ts';
+import type { FileToolOptions } from '../../tools/file-tools.ts';
 import { isDeviceNode, type ListedFile, listFiles } from '../../tools/list-files.ts';
-import type { FileToolOptions } from '../../tools/tool-process.ts';
 import type { ChangeList } from '../pass.ts';
 import { Fingerprints } from './fingerprints.ts';
 

@@ -6,9 +6,8 @@ import { BerthError } from '../../../../../libs/basics/errors/berth-error.ts';
 import { borrowedRoot } from '../../../system/as-root.ts';
 import { IS_ROOT } from '../../../system/shell.ts';
 import { syncFileSystem } from '../../tools/disk-tools.ts';
-import { runFileTool, runOnPaths } from '../../tools/file-tools.ts';
+import { type FileToolOptions, runFileTool, runOnPaths } from '../../tools/file-tools.ts';
 import { listFiles } from '../../tools/list-files.ts';
-import type { FileToolOptions } from '../../tools/tool-process.ts';
 import { type ChangeList, finishPass, type LatestFile, type PassReceiver, receiveChanges } from '../pass.ts';
 import { LOCK, receiveWithRsync } from './rsync.ts';
 

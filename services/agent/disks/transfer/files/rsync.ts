@@ -2,10 +2,15 @@ import { constants } from 'node:os';
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import { succeeds } from '../../../system/catching.ts';
 import { SH } from '../../../system/shell.ts';
-import { LOCAL_ATTRIBUTES, runFileTool, startFileTool, summarizeStderr } from '../../tools/file-tools.ts';
-import type { FileTool, FileToolOptions } from '../../tools/tool-process.ts';
-import { PeerError, type PeerLink } from '../network/link.ts';
-import { countGarbage } from '../network/minor-gc.ts';
+import {
+  type FileTool,
+  type FileToolOptions,
+  LOCAL_ATTRIBUTES,
+  runFileTool,
+  startFileTool,
+  summarizeStderr,
+} from '../../tools/file-tools.ts';
+import { countGarbage, PeerError, type PeerLink } from '../network/link.ts';
 import type { Pacer } from '../pass.ts';
 
 /** The first version with --fsync. */

@@ -1,10 +1,11 @@
 import type { Duplex } from 'node:stream';
+import { setFlagsFromString } from 'node:v8';
+import { runInNewContext } from 'node:vm';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { type Frame, FrameSchema } from '../../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { fromBinary, toBinary } from '../../../../../libs/basics/codec/codec.ts';
 import { BerthError, messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import { codeOfFailure, failureOf } from '../../../../../libs/basics/errors/failure.ts';
-import { countGarbage } from './minor-gc.ts';
 
 /** Neither a frame nor the bytes that follow it may be larger. */
 export const PIECE_MAX_BYTES = 1024 * 1024;
@@ -98,4 +99,24 @@ export class PeerLink {
     countGarbage(length);
     return this.#buffer.subarray(0, length);
   }
+}
+
+const COLLECT_EVERY_BYTES = 4 * 1024 * 1024;
+
+let collect: ((options: { type: 'minor' }) => void) | undefined;
+let uncollectedBytes = 0;
+
+/**
+ * Streams give each piece a new buffer outside the heap, and V8 lets tens of mebibytes of those pile up before it
+ * collects them. A minor collection takes well under a millisecond, and lets the same memory be reused.
+ */
+export function countGarbage(bytes: number): void {
+  uncollectedBytes += bytes;
+  if (uncollectedBytes < COLLECT_EVERY_BYTES) return;
+  uncollectedBytes = 0;
+  if (collect === undefined) {
+    setFlagsFromString('--expose-gc');
+    collect = runInNewContext('gc');
+  }
+  collect?.({ type: 'minor' });
 }
