@@ -49,11 +49,8 @@ export async function start(context: ServiceContext, settings: DeliverySettings)
     const drainer = createNodeDrainer(term, store, controller);
     const record = startEventRecorder(term, store, DELIVERY_ROLE);
     const delivery: DeliveryContext = { term, store, settings, nodes, operations, agents, drainer, record };
-    leader.set(term, {
-      ...delivery,
-      runner: startRunner(delivery, unfinished),
-      unstored: createUnstoredCalls(delivery),
-    });
+    const runner = startRunner(delivery, unfinished);
+    leader.set(term, { ...delivery, runner, unstored: createUnstoredCalls(delivery) });
   }
 
   const manager = createManager({

@@ -1,5 +1,5 @@
 import type { Operation, OperationStatus } from '../../../gen/berth/v1/operation_pb.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../basics/errors/berth-error.ts';
 import { isFinished, statusOf } from '../../transport/commands/phases.ts';
 import type { Fence } from '../../transport/manager/term.ts';
 import { checkFence } from '../../transport/store/operations.ts';
@@ -14,6 +14,10 @@ export function noSuchOperation(name: string): BerthError {
   return new BerthError('NotFound', `there is no Operation ${name}`);
 }
 
+export function storedAt(operation: Operation, revision: bigint): Operation {
+  return { ...operation, metadata: { ...metaOf(operation), resourceVersion: `${revision}` } };
+}
+
 export async function requireOperation(store: Store, name: string): Promise<Operation> {
   const operation = name === '' ? undefined : await store.getObject(kinds.Operation, name);
   if (operation === undefined) throw noSuchOperation(name);
@@ -23,7 +27,7 @@ export async function requireOperation(store: Store, name: string): Promise<Oper
 /** Throws if the caller no longer holds the lease that its fence names. */
 export async function requireFence(store: Store, fence: Fence | undefined): Promise<void> {
   const [result] = fence ? await store.commit([[checkFence(fence)]]) : [];
-  if (result?.revision === 0n) throw new BerthError('FailedPrecondition', `the ${fence?.lease} lease has moved on`);
+  if (result?.revision === 0n) refuse(`the ${fence?.lease} lease has moved on`);
 }
 
 /** Changes an operation's status on a user's behalf. `change` may throw to refuse. */
@@ -36,8 +40,7 @@ export async function amendStatus(
     const operation = await requireOperation(store, name);
     const amended = { ...operation, status: { ...statusOf(operation), ...change(operation) } };
     const [result] = await store.commit([[putObject(amended)]], fence);
-    if (result?.revision)
-      return { ...amended, metadata: { ...metaOf(amended), resourceVersion: `${result.revision}` } };
+    if (result?.revision) return storedAt(amended, result.revision);
   }
   throw new BerthError('Aborted', `Operation ${name} keeps changing`);
 }
@@ -50,6 +53,6 @@ export function requestCancel(
   return amendStatus(store, request, (operation) => {
     const { phase, cancelledBy } = statusOf(operation);
     if (!isFinished(operation) || phase === 'Cancelled') return { cancelledBy: cancelledBy || request.sender };
-    throw new BerthError('FailedPrecondition', `Operation ${request.name} has already ${phase.toLowerCase()}`);
+    refuse(`Operation ${request.name} has already ${phase.toLowerCase()}`);
   });
 }

@@ -17,10 +17,8 @@ const FINAL_PHASES = new Map([
 ] as const);
 
 export type FinalPhase = typeof FINAL_PHASES extends Map<infer Phase, unknown> ? Phase : never;
-export type ResultCounts = Pick<
-  StepStatus,
-  'nodes' | 'succeeded' | 'failed' | 'expired' | 'cancelled' | 'outcomeUnknown'
->;
+type Counter = typeof FINAL_PHASES extends Map<unknown, infer Name> ? Name : never;
+export type ResultCounts = Pick<StepStatus, 'nodes' | Counter>;
 
 export function hasEnded({ phase }: Pick<NodeResult, 'phase'>): boolean {
   return FINAL_PHASES.has(phase as FinalPhase);

@@ -33,10 +33,8 @@ export async function serveAccess(node: LocalNode, { apiAt, signal, onDisk }: Ac
 
   const perform: PerformTask = async (task, tunnel) => {
     if (sessions >= SESSIONS_MAX) {
-      throw new BerthError(
-        'ResourceExhausted',
-        `node ${node.name} has ${SESSIONS_MAX} sessions open, which is its limit`,
-      );
+      const message = `node ${node.name} has ${SESSIONS_MAX} sessions open, which is its limit`;
+      throw new BerthError('ResourceExhausted', message);
     }
     sessions++;
     try {

@@ -11,11 +11,7 @@ import type { ExecSession } from '../runtimes/runtime.ts';
 import type { Tunnel } from './answer.ts';
 
 /** Feeds the session's input to `target`. Once that is closed, the rest is dropped, as a closed pipe would drop it. */
-export async function relayInput(
-  tunnel: Tunnel,
-  target: Writable | undefined,
-  resize?: ExecSession['resize'],
-): Promise<void> {
+async function relayInput(tunnel: Tunnel, target: Writable | undefined, resize?: ExecSession['resize']): Promise<void> {
   for await (const input of tunnel.input) {
     if (input.case === 'resize') resize?.(input.value);
     else if (input.case === 'endOfInput') target?.end();
@@ -23,7 +19,7 @@ export async function relayInput(
   }
 }
 
-export async function relayOutput(source: Readable, name: 'stdout' | 'stderr', tunnel: Tunnel): Promise<void> {
+async function relayOutput(source: Readable, name: 'stdout' | 'stderr', tunnel: Tunnel): Promise<void> {
   // The default iterator would destroy a socket whose other half is still in use.
   for await (const data of source.iterator({ destroyOnReturn: false })) await tunnel.send({ case: name, value: data });
 }

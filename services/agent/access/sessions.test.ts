@@ -31,7 +31,7 @@ async function plateauOf(count: () => number | Promise<number>) {
   return last;
 }
 
-test('a command runs once though rings are lost and repeated, and none of it crosses the bus', async () => {
+test('a command runs once though dial requests are lost and repeated, and none of it crosses the bus', async () => {
   const heard = new Set<string>();
   const unreliable = (bus: Bus): Bus => ({
     ...bus,

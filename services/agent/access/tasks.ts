@@ -1,7 +1,7 @@
 import { constants } from 'node:os';
 import type { PodTask } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import type { LogsRequest } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import type { LocalContainer, LocalNode } from '../node/local-node.ts';
 import type { Instance } from '../runtimes/runtime.ts';
@@ -13,8 +13,7 @@ async function sendLogs(container: LocalContainer, request: LogsRequest, tunnel:
   const { follow, previous, tailLines } = request;
   const run = previous ? container.previousRun : container.run;
   if (run === undefined || container.runtime === undefined) {
-    const reason = previous ? 'has no previous run' : 'has not started yet';
-    throw new BerthError('FailedPrecondition', `container ${container.name} ${reason}`);
+    refuse(`container ${container.name} ${previous ? 'has no previous run' : 'has not started yet'}`);
   }
   for await (const data of container.runtime.logs(run, { follow, tailLines, signal: tunnel.signal })) {
     await tunnel.send({ case: 'stdout', value: data });
@@ -23,8 +22,7 @@ async function sendLogs(container: LocalContainer, request: LogsRequest, tunnel:
 }
 
 function running({ name, instance }: LocalContainer): Instance {
-  if (instance === undefined) throw new BerthError('FailedPrecondition', `container ${name} is not running`);
-  return instance;
+  return instance ?? refuse(`container ${name} is not running`);
 }
 
 function isSignal(name: string): name is NodeJS.Signals {
@@ -36,12 +34,7 @@ export async function performTask(node: LocalNode, task: PodTask, tunnel: Tunnel
   const { work } = task;
   const { signal } = tunnel;
   const pod = node.pods.find(task.namespace, task.name);
-  if (pod === undefined || pod.uid !== task.uid) {
-    throw new BerthError(
-      'FailedPrecondition',
-      `pod ${task.name} has not reached node ${node.name} yet, or has left it`,
-    );
-  }
+  if (pod?.uid !== task.uid) refuse(`pod ${task.name} has not reached node ${node.name} yet, or has left it`);
   if (work.case === 'forwardPort') return forwardPort(node.host, pod, work.value, tunnel);
   const container = pod.container(task.container);
   if (container === undefined) throw new BerthError('NotFound', `pod ${pod.name} has no container ${task.container}`);
@@ -58,18 +51,14 @@ export async function performTask(node: LocalNode, task: PodTask, tunnel: Tunnel
       return relaySession(await running(container).attach({ stdin, terminal, signal }), tunnel);
     }
     case 'signal':
-      if (!isSignal(work.value)) {
-        throw new BerthError('InvalidArgument', `node ${node.name} has no signal ${quote(work.value)}`);
-      }
+      if (!isSignal(work.value)) invalid(`node ${node.name} has no signal ${quote(work.value)}`);
       await running(container).signal(work.value);
       return 0;
-    case 'file':
-      await writeFileInContainer(
-        { spec: pod.spec, container: container.name, instance: running(container) },
-        work.value,
-        signal,
-      );
+    case 'file': {
+      const target = { spec: pod.spec, container: container.name, instance: running(container) };
+      await writeFileInContainer(target, work.value, signal);
       return 0;
+    }
     default:
       throw new BerthError('Unimplemented', `the agent on node ${node.name} is too old to do this`);
   }

@@ -2,6 +2,7 @@ import { cpus, freemem, totalmem } from 'node:os';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { UsageQuery, UsageReportSchema } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import type { ResourceUse } from '../../../libs/model/nodes/usage.ts';
 import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
 import type { LocalPod, LocalPods } from '../node/local-node.ts';
@@ -12,6 +13,7 @@ const WINDOW_MAX_MS = 30_000;
 /** A reading is kept for longer than a caller waits to ask again, so a slow one is ready for the retry. */
 const CACHE_MS = 2_000;
 
+type UsageReport = MessageInitShape<typeof UsageReportSchema>;
 type Meter = () => Promise<ResourceUse>;
 
 /** Turns a CPU counter into a rate. It reads only when asked, so an idle agent does no work for it. */
@@ -48,15 +50,12 @@ async function machineUsage(): Promise<RunUsage> {
   return { cpuMs, memoryBytes: totalmem() - freemem() };
 }
 
-export function createUsageReader(
-  pods: LocalPods,
-): (query: UsageQuery) => Promise<MessageInitShape<typeof UsageReportSchema>> {
+export function createUsageReader(pods: LocalPods): (query: UsageQuery) => Promise<UsageReport> {
   const meters = new WeakMap<Instance, Meter>();
   const machineMeter = createMeter(machineUsage);
 
   function measure(instance: Instance): Promise<ResourceUse> {
-    const meter = meters.get(instance) ?? createMeter(() => instance.usage());
-    meters.set(instance, meter);
+    const meter = getOrAdd(meters, instance, () => createMeter(() => instance.usage()));
     return meter();
   }
 

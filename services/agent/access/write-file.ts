@@ -2,7 +2,7 @@ import { posix } from 'node:path';
 import { text } from 'node:stream/consumers';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import type { SentFile } from '../../../gen/berth/v1/pod_service_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../../libs/basics/errors/berth-error.ts';
 import { quote } from '../../../libs/basics/text/wording.ts';
 import { volumeFilesOf } from '../../../libs/model/pods/volume-files.ts';
 import { type Instance, runtimeNameOf, variableName } from '../runtimes/runtime.ts';
@@ -51,9 +51,7 @@ export interface FileDestination {
 }
 
 export function fileDestinationOf(spec: PodSpec, containerName: string, path: string): FileDestination {
-  const refuse = (reason: string): never => {
-    throw new BerthError('InvalidArgument', `cannot write ${quote(path)}: ${reason}`);
-  };
+  const refuse = (reason: string): never => invalid(`cannot write ${quote(path)}: ${reason}`);
   const namesOf = (text: string): string[] => text.split('/').filter((name) => name !== '' && name !== '.');
   if (namesOf(path).includes('..')) refuse('".." could lead out of the pod');
   const container =

@@ -79,11 +79,8 @@ async function fetchInput(context: SequenceContext, secrets: StepSecrets): Promi
     return undefined;
   } catch (error) {
     if (signal.reason.reason !== 'TimedOut') return signal.reason;
-    return {
-      phase: 'Failed',
-      reason: 'NoInput',
-      message: `not run: its secret input could not be fetched: ${messageOf(error)}`,
-    };
+    const message = `not run: its secret input could not be fetched: ${messageOf(error)}`;
+    return { phase: 'Failed', reason: 'NoInput', message };
   }
 }
 
@@ -100,12 +97,9 @@ export async function runAttempt(task: AttemptTask, environment: AttemptEnvironm
   const tail = createTail(goAhead.tailLimit);
   const transcript = createTranscript(file ? [file, tail] : []);
   const stop = new AbortController();
-  const timedOut: AttemptEnd = {
-    phase: 'Failed',
-    reason: 'TimedOut',
-    message: `timed out after ${step.timeoutSeconds}s`,
-  };
-  const timer = setTimeout(() => stop.abort(timedOut), step.timeoutSeconds * 1000);
+  const { timeoutSeconds } = step;
+  const timedOut: AttemptEnd = { phase: 'Failed', reason: 'TimedOut', message: `timed out after ${timeoutSeconds}s` };
+  const timer = setTimeout(() => stop.abort(timedOut), timeoutSeconds * 1000);
   const forwardAbort = (): void => stop.abort(task.signal.reason);
   if (task.signal.aborted) forwardAbort();
   else task.signal.addEventListener('abort', forwardAbort);

@@ -28,11 +28,8 @@ export function createHead(limitBytes: number): OutputHead {
   };
 }
 
-interface Tail extends OutputSink {
-  bytes(): Uint8Array;
-}
-
-export function createTail(limitBytes: number): Tail {
+/** Keeps the end of a stream. */
+export function createTail(limitBytes: number): OutputSink & { bytes(): Uint8Array } {
   const lastOf = (bytes: Uint8Array): Uint8Array => bytes.subarray(Math.max(0, bytes.length - limitBytes));
   let kept: Uint8Array = new Uint8Array();
   return {

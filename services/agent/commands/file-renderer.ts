@@ -1,6 +1,5 @@
-import { isAbsolute } from 'node:path';
 import { own } from '../../../libs/model/resources/metadata.ts';
-import type { RenderedFile, Renderer } from './registry.ts';
+import type { Renderer } from './registry.ts';
 
 const PLACEHOLDER = /\{\{\s*([\w.-]+)\s*\}\}/;
 const NEWLINE = 0x0a;
@@ -29,15 +28,6 @@ export const renderFile: Renderer = (call) => {
   // In bytes, since the input need not be text. Every second piece is a placeholder's key.
   const fill = (text: string): Buffer =>
     Buffer.concat(text.split(PLACEHOLDER).map((piece, index) => Buffer.from(index % 2 ? lookUp(piece) : piece)));
-  return [
-    {
-      path: fill(path).toString(),
-      content: fill(content),
-      mode: mode === undefined ? undefined : Number.parseInt(mode, 8),
-    },
-  ];
+  const permissions = mode === undefined ? undefined : Number.parseInt(mode, 8);
+  return [{ path: fill(path).toString(), content: fill(content), mode: permissions }];
 };
-
-export function checkRenderedPath({ path }: RenderedFile): void {
-  if (!isAbsolute(path)) throw new Error(`the path ${JSON.stringify(path)} must start with "/"`);
-}

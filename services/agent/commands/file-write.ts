@@ -9,9 +9,7 @@ import type { RenderedFile } from './registry.ts';
 const PERMISSION_BITS = 0o7777;
 
 /** A rendered file, and what writing it will do. */
-export interface FileWrite {
-  readonly path: string;
-  readonly content: RenderedFile['content'];
+export interface FileWrite extends RenderedFile {
   readonly mode: number;
   readonly before: Stats | undefined;
 }
@@ -26,9 +24,8 @@ export async function planFileWrite({ path: named, content, mode }: RenderedFile
 async function inherit(draft: string, path: string, { uid, gid }: Stats): Promise<void> {
   await runTool(['cp', '-a', path, draft]);
   await chown(draft, uid, gid).catch((cause) => {
-    throw new Error(`${path} belongs to ${uid}:${gid}, which the agent's user cannot give to its new version`, {
-      cause,
-    });
+    const message = `${path} belongs to ${uid}:${gid}, which the agent's user cannot give to its new version`;
+    throw new Error(message, { cause });
   });
   await chmod(draft, 0o600);
 }

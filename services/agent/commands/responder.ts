@@ -11,7 +11,7 @@ import {
 } from '../../../gen/berth/internal/v1/commands_pb.ts';
 import { type StepProgress, StepProgressSchema } from '../../../gen/berth/v1/operation_pb.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { invalid, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -113,11 +113,8 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
 
   function launch(key: string, work: (task: Omit<AttemptTask, 'goAhead'>) => Promise<AttemptOutcome>): void {
     const attempt = attemptOf(key);
-    const run: Run = {
-      attempt,
-      stop: new AbortController(),
-      state: { case: 'running', value: create(StepProgressSchema) },
-    };
+    const stop = new AbortController();
+    const run: Run = { attempt, stop, state: { case: 'running', value: create(StepProgressSchema) } };
     const reportState = (): void => report(attempt, run.state);
     // Reports are also sent unasked, so that the leader learns of an attempt whose operation is gone and kills it.
     const heartbeat = setInterval(reportState, HEARTBEAT_MS);
@@ -142,7 +139,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     }
 
     runs.set(key, run);
-    run.over = work({ attempt, key, signal: run.stop.signal, progress })
+    run.over = work({ attempt, key, signal: stop.signal, progress })
       .catch((error) => outcomeOf({ phase: 'OutcomeUnknown', reason: 'AgentError', message: messageOf(error) }))
       .then(conclude)
       .catch((err) => log.error({ err, attempt: key }, 'outcome of a step not journalled; keeping it in memory'));
@@ -188,7 +185,7 @@ export function createResponder({ bus, node, log, journal, secrets, refusal, exe
     async receive(order) {
       const { term, attempt, kind } = order;
       if (!isWellFormed(attempt) || kind.case === undefined || kind.case === 'readLog')
-        throw new BerthError('InvalidArgument', 'the order is malformed, or of a kind that this agent does not know');
+        invalid('the order is malformed, or of a kind that this agent does not know');
       if (closed || (term < highest.term && performance.now() - highest.seenAtMs < TERM_LIFE_MS)) return;
       highest = { term, seenAtMs: performance.now() };
 

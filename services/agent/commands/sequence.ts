@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { isAbsolute } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import {
   type NodeResult,
@@ -12,7 +13,7 @@ import { commandsOf, describeCommand } from '../../../libs/model/operations/desc
 import { OUTPUT_MAX_BYTES } from '../../../libs/transport/commands/protocol.ts';
 import { SH } from '../system/shell.ts';
 import { createHead, createTail, type OutputHead, type OutputSink } from './capture.ts';
-import { checkRenderedPath, trimmedInput } from './file-renderer.ts';
+import { trimmedInput } from './file-renderer.ts';
 import { performFileWrite, planFileWrite } from './file-write.ts';
 import { StepFailure } from './outcome.ts';
 import type { ProcessFamily } from './process-family.ts';
@@ -54,7 +55,7 @@ function unknown(what: 'Handler' | 'Renderer', name: string, known: ReadonlyMap<
 const amountOf = (value = 0): bigint => BigInt(Number.isFinite(value) ? Math.max(0, Math.round(value)) : 0);
 
 export function createSequence(context: SequenceContext): Sequence {
-  const { node, step, goAhead, registry, transcript, signal } = context;
+  const { node, step, folder, goAhead, registry, family, transcript, signal } = context;
   const { dryRun, input, inputCut } = goAhead;
   const errors = createTail(goAhead.tailLimit);
   const dryRunReport = createHead(goAhead.outputLimit);
@@ -67,9 +68,8 @@ export function createSequence(context: SequenceContext): Sequence {
   function callFor({ data }: RegisteredCall): HandlerCall {
     const progress: HandlerCall['progress'] = ({ message = '', done, total }) => {
       const amounts = { done: amountOf(done), total: amountOf(total) };
-      context.progress(
-        create(StepProgressSchema, { ...amounts, message: message.slice(0, PROGRESS_MESSAGE_MAX_LENGTH) }),
-      );
+      const shown = message.slice(0, PROGRESS_MESSAGE_MAX_LENGTH);
+      context.progress(create(StepProgressSchema, { ...amounts, message: shown }));
     };
     return {
       ...{ node, data, dryRun, signal, progress, log: transcript.note },
@@ -83,9 +83,8 @@ export function createSequence(context: SequenceContext): Sequence {
   function variables(command: readonly string[]): Record<string, string> {
     const fits = !inputCut && input.length <= OUTPUT_MAX_BYTES && isUtf8(input) && !input.includes(0);
     if (!fits && command.some((argument) => argument.includes('BERTH_INPUT'))) {
-      throw new StepFailure('NoInput', `BERTH_INPUT cannot be set: ${inputCut ? INPUT_CUT : INPUT_UNFIT}`, {
-        final: true,
-      });
+      const why = inputCut ? INPUT_CUT : INPUT_UNFIT;
+      throw new StepFailure('NoInput', `BERTH_INPUT cannot be set: ${why}`, { final: true });
     }
     const names = { BERTH_NODE: node, BERTH_OPERATION: goAhead.operationName, BERTH_STEP: step.name };
     return fits ? { ...names, BERTH_INPUT: trimmedInput(input).toString() } : names;
@@ -104,12 +103,7 @@ export function createSequence(context: SequenceContext): Sequence {
     };
     if (inputCut) transcript.note(`standard input cannot be read: ${INPUT_CUT}`);
     const streams = { input: inputCut ? undefined : input, stdout: { write: stdout }, stderr: { write: stderr } };
-    const end = await context.family.run({
-      command,
-      variables: variables(command),
-      folder: context.folder,
-      ...streams,
-    });
+    const end = await family.run({ command, variables: variables(command), folder, ...streams });
     signal.throwIfAborted();
     if (typeof end === 'string') throw new StepFailure('Signal', `killed by ${end}`);
     exitCode = end;
@@ -120,7 +114,8 @@ export function createSequence(context: SequenceContext): Sequence {
     const renderer = registry.renderers.get(template.name);
     if (renderer === undefined) throw unknown('Renderer', template.name, registry.renderers);
     const files = await renderer(callFor(template));
-    for (const file of files) checkRenderedPath(file);
+    const relative = files.find(({ path }) => !isAbsolute(path));
+    if (relative) throw new Error(`the path ${JSON.stringify(relative.path)} must start with "/"`);
     for (const file of files) {
       signal.throwIfAborted();
       const holdsSecret = goAhead.inputWithheld && Buffer.from(file.content).includes(trimmedInput(input));

@@ -55,12 +55,12 @@ async function destroy(context: DiskContext, place: CopyPlace, wasMade: boolean)
 
 /** Each try starts from an empty place, so nothing that a failed one wrote is relied on. */
 function restore(context: DiskContext, volume: string, place: CopyPlace): Promise<void> {
-  const { peers, signal } = context;
+  const { copies, peers, signal } = context;
   return peers.withSource(volume, signal, async (link) => {
     const { value: source } = await link.receive('offer');
     const method = await chooseMethod(context, place, source);
-    await createEmpty(context, place, method);
-    const receiver = await openReceiver(context, place, { method, source });
+    await createEmpty(copies, place, method);
+    const receiver = await openReceiver(copies, place, { method, source });
     await receiver.pull(link, { signal, progress: noProgress(), isSnapshot: true });
   });
 }

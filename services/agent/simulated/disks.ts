@@ -9,49 +9,31 @@ const MESSAGE = 'simulated: there is no data';
 
 export function describeSimulatedDisks(disks: readonly SimulatedDisk[]): NodeDisks | undefined {
   if (disks.length === 0) return undefined;
-  const all = disks.map(({ type, label, bytes }, index) => ({
-    type,
-    label,
-    total: BigInt(bytes),
-    device: `/simulated/disk${index + 1}`,
-  }));
+  const all = disks.map((disk, index) => ({ ...disk, total: BigInt(disk.bytes), name: `/simulated/disk${index + 1}` }));
   const ofType = (...types: string[]) => all.filter(({ type }) => types.includes(type));
   const pools = (type: string) => ofType(type).map(({ label: name, total }) => ({ name, allocatable: total }));
-  const mountPoints = ofType('MountPoint').map(({ device, total }) => ({
-    name: `${device}.mount`,
-    device,
-    total,
-    fsType: 'ext4',
-  }));
+  const mountPoints = ofType('MountPoint').map(({ name, total }) => ({ name: `${name}.mount`, device: name, total }));
   return create(NodeDisksSchema, {
     nodeStorageInfo: {
       volumeGroups: pools('LVM').map((pool) => ({ ...pool, total: pool.allocatable })),
       directories: pools('Directory'),
-      mountPoints,
-      deviceInfo: ofType('MountPoint', 'Device').map(({ device: name, total, label: mediaType }) => ({
-        name,
-        total,
-        mediaType,
-      })),
+      mountPoints: mountPoints.map((mountPoint) => ({ ...mountPoint, fsType: 'ext4' })),
+      deviceInfo: ofType('MountPoint', 'Device').map(({ name, total, label }) => ({ name, total, mediaType: label })),
     },
     filteredStorageInfo: {
       volumeGroups: pools('LVM').map(({ name }) => name),
       directories: pools('Directory').map(({ name }) => name),
       mountPoints: mountPoints.map(({ name }) => name),
-      devices: ofType('Device').map(({ device }) => device),
+      devices: ofType('Device').map(({ name }) => name),
     },
   });
 }
 
 /** Reports each volume and snapshot made, grown or wiped as soon as it is asked to be. */
-export function simulateVolumes(
-  node: string,
-  { volumes, volumeSnapshots }: PodSnapshot,
-  reporter: StatusReporter,
-): void {
+export function simulateVolumes(node: string, wanted: PodSnapshot, reporter: StatusReporter): void {
   const dataOf = (isWiping: boolean, bytes?: bigint): DataState =>
     create(DataStateSchema, { state: isWiping ? 'Wiped' : 'Ready', bytes, message: MESSAGE });
-  for (const volume of volumes) {
+  for (const volume of wanted.volumes) {
     const { allocation, dataGeneration } = volume.spec ?? {};
     const isWiping = volume.status?.phase === 'Wiping';
     const { state, bytes } = volume.status?.data ?? {};
@@ -60,7 +42,7 @@ export function simulateVolumes(
     const data = dataOf(isWiping, allocation.bytes);
     reporter.reportData('volumes', create(DataReportSchema, { key: name, uid, dataGeneration, data }));
   }
-  for (const snapshot of volumeSnapshots) {
+  for (const snapshot of wanted.volumeSnapshots) {
     const { readyToUse, wiping = false } = snapshot.status ?? {};
     if (readyToUse && !wiping) continue;
     const report = { key: keyOf(metaOf(snapshot)), uid: metaOf(snapshot).uid, data: dataOf(wiping) };

@@ -88,10 +88,8 @@ export function parsePs(output: string): ProcessRow[] {
 
 export const readFromPs: ReadProcessTable = async () => {
   const withEnvironment = process.platform === 'darwin' ? '-axwwE' : 'axwwe';
-  const columns = ['pid', 'ppid', 'pgid', 'stat', 'rss', 'time', 'lstart', 'command'].flatMap((name) => [
-    '-o',
-    `${name}=`,
-  ]);
+  const names = ['pid', 'ppid', 'pgid', 'stat', 'rss', 'time', 'lstart', 'command'];
+  const columns = names.flatMap((name) => ['-o', `${name}=`]);
   return parsePs(await runTool(['ps', withEnvironment, ...columns]));
 };
 

@@ -1,14 +1,11 @@
+import { addToGroup } from '../../../libs/basics/collections/maps.ts';
 import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 import type { ProcessRow } from './process-table.ts';
 
 /** Parents come first: a shell that is signalled after its child may run its next command in between. */
 export function withDescendants(table: readonly ProcessRow[], isRoot: (row: ProcessRow) => boolean): ProcessRow[] {
-  const children = new Map<number, ProcessRow[]>();
-  for (const row of table) {
-    const siblings = children.get(row.parent);
-    if (siblings) siblings.push(row);
-    else children.set(row.parent, [row]);
-  }
+  const children = new Map<number, Set<ProcessRow>>();
+  for (const row of table) addToGroup(children, row.parent, row);
   function descend(roots: readonly ProcessRow[]): ProcessRow[] {
     const found = new Set(roots);
     for (const { pid } of found) for (const child of children.get(pid) ?? []) found.add(child);

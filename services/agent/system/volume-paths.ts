@@ -15,11 +15,8 @@ export function requireInside(top: string, resolved: string, below: string): voi
 }
 
 /** Creates `below` in `volume`. It checks one name at a time, since a pod may have left a link that leads out. */
-export async function makeInside(
-  volume: string,
-  below: string,
-  { folderMode, endsInFile }: MissingPath,
-): Promise<void> {
+export async function makeInside(volume: string, below: string, missing: MissingPath): Promise<void> {
+  const { folderMode, endsInFile } = missing;
   const top = await realpath(volume);
   const names = below.split('/').filter(Boolean);
   let path = volume;

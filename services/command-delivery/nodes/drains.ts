@@ -46,12 +46,11 @@ export function createNodeDrainer(term: Term, store: Store, controller: Channel)
       const timer = setTimeout(() => scope.abort(), timeoutSeconds * 1000);
       const onProgress = (remaining: readonly RemainingPod[]): void =>
         watch.onProgress(describeRemaining(remaining) ?? '');
+      const request = { node, force, leaveVolumes: true, signal: scope.signal, onProgress };
       try {
         for (;;) {
           try {
-            return describeRemaining(
-              await drainNode(workloads, { node, force, leaveVolumes: true, signal: scope.signal, onProgress }),
-            );
+            return describeRemaining(await drainNode(workloads, request));
           } catch (error) {
             const isTransient = hasCode(error, 'Unavailable', 'DeadlineExceeded', 'Aborted');
             if (!isTransient || scope.signal.aborted) return messageOf(error);

@@ -117,9 +117,8 @@ export async function runOperation(
     }, COUNTS_PERIOD_MS);
     const { round } = statusOf(operation);
     const options = { uid, operationName: name, step, records, round, dryRun, keepLog: !dryRun, resultWriter, signal };
-    await runStep(delivery, { ...options, ...given, startedAtMs: monotonicMsOf(startTime) }).finally(() =>
-      clearInterval(counter),
-    );
+    const startedAtMs = monotonicMsOf(startTime);
+    await runStep(delivery, { ...options, ...given, startedAtMs }).finally(() => clearInterval(counter));
   }
 
   /** Undefined if every step succeeded, or was skipped or ignored. */
@@ -140,11 +139,8 @@ export async function runOperation(
         const phase = counts.succeeded === nodes.length ? 'Succeeded' : ignored ? 'Ignored' : failed;
         setStep(index, { phase, ...counts });
         if (phase === failed) {
-          const message = `step ${step.name}: ${describeCounts(counts)}`;
-          return {
-            message,
-            retry: !dryRun && !signal.aborted && retriesAutomatically(status.current(), step, results),
-          };
+          const retry = !dryRun && !signal.aborted && retriesAutomatically(status.current(), step, results);
+          return { message: `step ${step.name}: ${describeCounts(counts)}`, retry };
         }
       }
       const [first] = resultsOf(step, nodes.slice(0, 1));
@@ -159,10 +155,8 @@ export async function runOperation(
     const { automaticRetries, retry } = statusOf(status.current());
     const { round } = nextRound(status.current());
     steps = stepsAtStart(spec, steps);
-    const waitMs = backoffMs(automaticRetries + 1, {
-      firstMs: delivery.settings.operationBackoff,
-      maxMs: BACKOFF_MAX_MS,
-    });
+    const backoff = { firstMs: delivery.settings.operationBackoff, maxMs: BACKOFF_MAX_MS };
+    const waitMs = backoffMs(automaticRetries + 1, backoff);
     await write({
       round,
       automaticRetries: automaticRetries + 1,

@@ -45,16 +45,12 @@ export function operationsToDelete(
 }
 
 /** `onOrphan` is called for each operation that was deleted while there was no leader, and so still has results. */
-export function startRetention(
-  { term, store, operations, settings }: DeliveryContext,
-  onOrphan: (uid: string) => void,
-): void {
+export function startRetention(delivery: DeliveryContext, onOrphan: (uid: string) => void): void {
+  const { term, store, operations, settings } = delivery;
   term.addWorkerLoop('operation retention', SWEEP_PERIOD_MS, async () => {
     const due = operationsToDelete(operations.items.values(), { nowMs: Date.now(), kept: settings.operationsMax });
-    await store.commit(
-      due.map((operation) => [removeObject(operation)]),
-      term.fence,
-    );
+    const removals = due.map((operation) => [removeObject(operation)]);
+    await store.commit(removals, term.fence);
   });
   term.addRunnable('orphaned results', async (signal) => {
     for await (const targetRecords of pagesOf(store, { collection: TARGETS, limit: PAGE_SIZE })) {

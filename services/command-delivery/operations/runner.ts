@@ -5,7 +5,7 @@ import { isFinished, statusOf } from '../../../libs/transport/commands/phases.ts
 import { createListeners } from '../../../libs/transport/feed/listeners.ts';
 import { createTaskQueue } from '../../../libs/transport/manager/task-queue.ts';
 import type { DeliveryContext } from '../context.ts';
-import { type AttemptRecord, type LoadedRecords, loadRecords } from '../store/records.ts';
+import { type AttemptRecord, loadRecords } from '../store/records.ts';
 import { createResultWriter, type ResultWriter } from '../store/result-writer.ts';
 import { createStatusWriter } from '../store/status-writer.ts';
 import { DELETED, deadlineMsOf, runOperation, stopAskedFor } from './operation-run.ts';
@@ -61,12 +61,9 @@ export function startRunner(delivery: DeliveryContext, unfinished: Map<string, O
     const stop = createScope();
     stops.set(uid, stop);
     try {
-      const loaded: LoadedRecords = startTime
-        ? await loadRecords(store, uid)
-        : { latest: new Map(), revisions: new Map() };
-      const resultWriter = createResultWriter(delivery, { ...loaded, uid }, (record) =>
-        results.notify(uid, record, undefined),
-      );
+      const loaded = startTime ? await loadRecords(store, uid) : { latest: new Map(), revisions: new Map() };
+      const publish = (record: AttemptRecord): void => results.notify(uid, record, undefined);
+      const resultWriter = createResultWriter(delivery, { ...loaded, uid }, publish);
       resultWriters.set(uid, resultWriter);
       let hasStarted = phase !== 'Pending';
       const status = createStatusWriter(delivery, operation, (stored) => {
@@ -109,13 +106,11 @@ export function startRunner(delivery: DeliveryContext, unfinished: Map<string, O
 
   function track(operation: Operation): void {
     const { uid } = metaOf(operation);
-    if (isFinished(operation)) unfinished.delete(uid);
-    else {
-      unfinished.set(uid, operation);
-      const asked = stopAskedFor(operation);
-      if (asked) stops.get(uid)?.abort(asked);
-      tasks.add(uid);
-    }
+    if (isFinished(operation)) return void unfinished.delete(uid);
+    unfinished.set(uid, operation);
+    const asked = stopAskedFor(operation);
+    if (asked) stops.get(uid)?.abort(asked);
+    tasks.add(uid);
   }
 
   for (const operation of operations.items.values()) {

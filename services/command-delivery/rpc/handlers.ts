@@ -21,17 +21,11 @@ export function handlersFor(leader: () => LeaderContext): Handlers<typeof Operat
   return {
     submitOperation: async (request) => ({ operation: await submitOperation(leader(), request) }),
     watchOperation: (request, { signal }) => watchOperation(leader(), leader().runner, request, signal),
-    async dryRunOperation(request, { signal }) {
-      const { operation, results } = await leader().unstored.dryRun(request.operation, signal);
-      return { operation, results: [...results] };
+    dryRunOperation: async ({ operation }, { signal }) => leader().unstored.dryRun(operation, signal),
+    async cancelOperation({ name, origin }) {
+      const sender = origin?.sender || 'a service';
+      return { operation: await requestCancel(leader().store, { name, sender, fence: origin?.fence }) };
     },
-    cancelOperation: async ({ name, origin }) => ({
-      operation: await requestCancel(leader().store, {
-        name,
-        sender: origin?.sender || 'a service',
-        fence: origin?.fence,
-      }),
-    }),
     retryOperation: async (request) => ({ operation: await retryOperation(leader(), request) }),
     runStep: async (request, { signal }) => ({ results: await leader().unstored.runStep(request, signal) }),
     async runCommand({ id, node, command, timeoutSeconds, origin }, { signal }) {

@@ -1,5 +1,5 @@
 import type { ReadStepLogRequest, ReadStepLogResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
-import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, invalid } from '../../../libs/basics/errors/berth-error.ts';
 import { requireOperation } from '../../../libs/model/operations/amend.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -16,18 +16,14 @@ export async function readStepLog({ store, agents }: DeliveryContext, request: R
   const operation = await requireOperation(store, request.operation);
   const { uid, name } = metaOf(operation);
   const steps = specOf(operation).steps.map((each) => each.name);
-  if (!steps.includes(step))
-    throw new BerthError('InvalidArgument', `${name} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`);
+  if (!steps.includes(step)) invalid(`${name} has no step ${JSON.stringify(step)}; it has ${steps.join(', ')}`);
 
   async function storedTail(): Promise<LogPart | undefined> {
     const key = stepNodeKey({ step, node });
     const tail = (await loadRecords(store, uid, `${key}/`)).latest.get(key)?.logTail;
     if (!tail?.length) return undefined;
-    return {
-      content: tail.subarray(Number(offset), Number(offset) + length),
-      size: BigInt(tail.length),
-      storedTail: true,
-    };
+    const content = tail.subarray(Number(offset), Number(offset) + length);
+    return { content, size: BigInt(tail.length), storedTail: true };
   }
 
   try {

@@ -1,4 +1,5 @@
 // The calls that store an Operation, which then runs whether or not the caller stays.
+
 import { create } from '@bufbuild/protobuf';
 import {
   type Operation,
@@ -7,10 +8,10 @@ import {
   type OperationSpec,
 } from '../../../gen/berth/v1/operation_pb.ts';
 import type { RetryOperationRequest, SubmitOperationRequest } from '../../../gen/berth/v1/operation_service_pb.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { isSameWork } from '../../../libs/decisions/admission/operation.ts';
 import { admit } from '../../../libs/decisions/kinds/admit.ts';
-import { amendStatus, requireOperation } from '../../../libs/model/operations/amend.ts';
+import { amendStatus, requireOperation, storedAt } from '../../../libs/model/operations/amend.ts';
 import type { FieldProblem } from '../../../libs/model/resources/field.ts';
 import { metaOf, newMetadata, revisionOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
@@ -44,7 +45,7 @@ export async function submitOperation(delivery: DeliveryContext, request: Submit
   const [result] = await store.commit([[putObject(operation)]], request.origin?.fence);
   if (result?.revision) {
     await operations.reach(result.revision);
-    return { ...operation, metadata: { ...metaOf(operation), resourceVersion: `${result.revision}` } };
+    return storedAt(operation, result.revision);
   }
   const existing = await requireOperation(store, name);
   if (isSameWork(spec, specOf(existing))) return existing;
@@ -76,20 +77,18 @@ async function hasOnlyUnknownOutcomes({ store }: DeliveryContext, operation: Ope
 export async function retryOperation(delivery: DeliveryContext, request: RetryOperationRequest): Promise<Operation> {
   const { store, operations } = delivery;
   const { name, includeUnknown, origin } = request;
-  const refusal = (why: string): BerthError =>
-    new BerthError('FailedPrecondition', `${name} cannot be retried: ${why}`);
+  const refuseRetry = (why: string): never => refuse(`${name} cannot be retried: ${why}`);
   const [found] = await Promise.all([requireOperation(store, name), operations.catchUp()]);
   const obstacle = whyNoRetry(found, operations.items.values());
-  if (obstacle) throw refusal(obstacle);
+  if (obstacle) refuseRetry(obstacle);
   if (!includeUnknown && (await hasOnlyUnknownOutcomes(delivery, found))) {
-    throw refusal(
-      'the step may already have done its work on every node that is left; check them, then use --include-unknown',
-    );
+    const why = 'the step may already have done its work on every node that is left';
+    refuseRetry(`${why}; check them, then use --include-unknown`);
   }
   const retry = create(OperationRetrySchema, { sender: origin?.sender, time: timestamp(), includeUnknown });
   const retried = await amendStatus(store, { name, fence: origin?.fence }, (operation) => {
     const same = metaOf(operation).uid === metaOf(found).uid && statusOf(operation).round === statusOf(found).round;
-    if (!same) throw refusal('someone else has just retried or replaced it');
+    if (!same) refuseRetry('someone else has just retried or replaced it');
     return { ...nextRound(operation), phase: 'Pending', message: '', retry };
   });
   await operations.reach(revisionOf(retried));
@@ -98,16 +97,13 @@ export async function retryOperation(delivery: DeliveryContext, request: RetryOp
 
 export function throwIfRefused(problems: readonly FieldProblem[]): void {
   const refusals = problems.filter(({ warning }) => !warning).map(({ field, message }) => `${field}: ${message}`);
-  if (refusals.length > 0) throw new BerthError('InvalidArgument', refusals.join('\n'));
+  if (refusals.length > 0) invalid(refusals.join('\n'));
 }
 
 /** Applies defaults to a request's operation, validates it, and returns it as it would first be stored. */
 export function admitted(draft: Operation = create(OperationSchema), sender = ''): Operation {
   throwIfRefused(admit(draft, undefined).problems);
   const { name, labels, annotations, ownerReferences } = metaOf(draft);
-  return {
-    ...draft,
-    metadata: newMetadata({ name, labels, annotations, ownerReferences }),
-    status: firstStatus(sender),
-  };
+  const metadata = newMetadata({ name, labels, annotations, ownerReferences });
+  return { ...draft, metadata, status: firstStatus(sender) };
 }

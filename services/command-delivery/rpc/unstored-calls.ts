@@ -8,7 +8,6 @@ import { requireFence } from '../../../libs/model/operations/amend.ts';
 import { describeStep } from '../../../libs/model/operations/describe.ts';
 import { namesTargets, resolveTargets } from '../../../libs/model/operations/targets.ts';
 import { Field } from '../../../libs/model/resources/field.ts';
-import type { OperationState } from '../../../libs/transport/commands/follow.ts';
 import { describeCounts, statusOf } from '../../../libs/transport/commands/phases.ts';
 import { isUuid } from '../../../libs/transport/commands/protocol.ts';
 import type { DeliveryContext } from '../context.ts';
@@ -35,7 +34,7 @@ interface StepRequest {
 /** Calls whose work is not stored, and is cancelled when the caller goes away. */
 export interface UnstoredCalls {
   runStep(request: StepRequest, caller: AbortSignal): Promise<NodeResult[]>;
-  dryRun(draft: Operation | undefined, caller: AbortSignal): Promise<OperationState>;
+  dryRun(draft: Operation | undefined, caller: AbortSignal): Promise<{ operation: Operation; results: NodeResult[] }>;
 }
 
 function stopWhenGone(caller: AbortSignal): AbortController {
@@ -72,12 +71,10 @@ export function createUnstoredCalls(delivery: DeliveryContext): UnstoredCalls {
     if (!dryRun) {
       const [first = ''] = targets;
       const where = targets.length > 1 ? `${first} and ${targets.length - 1} more` : first;
-      const message = `${origin?.sender} sent to ${where}: ${describeStep(step)}`;
-      term.log.info(
-        { id: uid, sender: origin?.sender, nodes: where, commands: describeStep(step) },
-        'unstored step sent',
-      );
+      const [sender, commands] = [origin?.sender, describeStep(step)];
+      term.log.info({ id: uid, sender, nodes: where, commands }, 'unstored step sent');
       const about = { kind: 'Node', namespace: '', name: first, uid: nodes.items.get(first)?.metadata?.uid ?? '' };
+      const message = `${sender} sent to ${where}: ${commands}`;
       delivery.record({ about, type: 'Normal', reason: 'CommandSent', message });
     }
     const ended = await runStep(delivery, {

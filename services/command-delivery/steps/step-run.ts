@@ -61,10 +61,9 @@ function shareOf({ allBytes, minBytes, maxBytes }: typeof OUTPUT_BUDGET, nodes: 
 function goAheadsOf(options: StepRunOptions): StepScope['goAheadFor'] {
   const { step, records, operationName, input, secretInput, inputCut, dryRun, keepLog } = options;
   const first = records[0]?.result.node;
-  const encoded = toBinary(StepSchema, { ...step, nodes: [], nodeSelector: undefined });
   const common = {
     operationName,
-    step: encoded,
+    step: toBinary(StepSchema, { ...step, nodes: [], nodeSelector: undefined }),
     ...(secretInput && input.length > 0 ? { inputWithheld: true } : { input }),
     inputCut,
     dryRun,
@@ -80,7 +79,7 @@ function goAheadsOf(options: StepRunOptions): StepScope['goAheadFor'] {
 /** Resolves once every node's result is saved. If the term ends it rejects, and the next leader resumes the step. */
 export async function runStep(delivery: DeliveryContext, options: StepRunOptions): Promise<AttemptRecord[]> {
   const { term, agents, drainer, settings } = delivery;
-  const { step, resultWriter, signal } = options;
+  const { uid, step, resultWriter, signal } = options;
   const finished = createDeferred();
   const begunAtMs = performance.now();
   const counts = { nodes: options.records.length, succeeded: 0, failed: 0 };
@@ -157,16 +156,8 @@ export async function runStep(delivery: DeliveryContext, options: StepRunOptions
     step.waves ? begunAtMs + Math.min(settings.commandGrace, step.expirySeconds * 1000) : 0,
   );
   const goAheadFor = goAheadsOf(options);
-  const scope: StepScope = {
-    ...delivery,
-    uid: options.uid,
-    step,
-    resultWriter,
-    expiresAtMs,
-    goAheadFor,
-    onStateChange,
-    onError: finished.reject,
-  };
+  const onError = finished.reject;
+  const scope: StepScope = { ...delivery, uid, step, resultWriter, expiresAtMs, goAheadFor, onStateChange, onError };
   for (const record of options.records) {
     resultWriter.publish(record);
     if (hasEnded(record.result)) count(record);
@@ -177,7 +168,7 @@ export async function runStep(delivery: DeliveryContext, options: StepRunOptions
     if (run.state !== 'unanswered') occupy(run);
   }
 
-  const stopListening = agents.listen(options.uid, step.name, {
+  const stopListening = agents.listen(uid, step.name, {
     onReport: (node, report) => runs.get(node)?.onReport(report),
     inputFor: (node, attempt) => (runs.get(node)?.isRunning(attempt) ? options.input : undefined),
   });

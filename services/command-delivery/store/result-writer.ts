@@ -71,10 +71,8 @@ export function createResultWriter(
       const writes = [...values].map(([key, value]) =>
         put({ collection: RESULTS, key, ifRevision: revisions.get(key) ?? 0n }, value),
       );
-      const results = await store.commit(
-        writes.map((operation) => [operation]),
-        term.fence,
-      );
+      const transactions = writes.map((operation) => [operation]);
+      const results = await store.commit(transactions, term.fence);
       for (const [index, { key }] of writes.entries()) {
         const revision = results[index]?.revision;
         if (revision && values.delete(key)) revisions.set(key, revision);

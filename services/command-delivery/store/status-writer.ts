@@ -1,5 +1,6 @@
 import type { Operation, OperationStatus } from '../../../gen/berth/v1/operation_pb.ts';
 import { createLimiter } from '../../../libs/basics/async/limiter.ts';
+import { storedAt } from '../../../libs/model/operations/amend.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
@@ -29,7 +30,7 @@ export function createStatusWriter(
     const next = { ...current, status: { ...statusOf(current), ...change } };
     const [result] = await store.commit([[putObject(next), ...alongside]], term.fence);
     if (result?.revision) {
-      current = { ...next, metadata: { ...metaOf(next), resourceVersion: `${result.revision}` } };
+      current = storedAt(next, result.revision);
       onStored(current);
       return true;
     }

@@ -1,10 +1,11 @@
-import { mkdir, statfs } from 'node:fs/promises';
+import { mkdir } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { syncPath } from '../../../../libs/basics/files/durable-files.ts';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { own } from '../../../../libs/model/resources/metadata.ts';
 import { describeBytes } from '../../../../libs/model/resources/quantity.ts';
+import { freeBytesAt } from '../drivers/allocate.ts';
 import { checkBlank, deviceFactsOf, findDevice } from '../drivers/block.ts';
 import { findGroup } from '../drivers/lvm.ts';
 import { type DiskSettings, type ListedDirectory, parseDeviceName, parseGroupName } from '../settings.ts';
@@ -12,9 +13,7 @@ import { isPresent, notFound, run } from '../tools/disk-tools.ts';
 import { parseSaved } from './records.ts';
 
 const GIBIBYTE = 2 ** 30;
-/**
- * The share that is offered of a directory's free space at first use. The rest is for logs and the disk's other users.
- */
+/** How much of a directory's free space is offered at first use. The rest is for logs and the disk's other users. */
 const OFFERED_SHARE = 0.9;
 
 interface PoolsFile {
@@ -36,15 +35,12 @@ export interface DiskPools {
   makeGroup(name: string, disks: readonly string[], options: { preview: boolean }): Promise<string>;
 }
 
+const isValid = (file: Partial<PoolsFile>): boolean => file.folders instanceof Object && Array.isArray(file.groups);
+
 async function readPoolsFile(folder: string): Promise<PoolsFile> {
   const path = join(folder, 'pools.json');
   const saved = await readIfPresent(path);
-  if (saved === undefined) return { folders: {}, groups: [] };
-  return parseSaved<PoolsFile>(
-    saved,
-    path,
-    ({ folders, groups }) => folders instanceof Object && Array.isArray(groups),
-  );
+  return saved === undefined ? { folders: {}, groups: [] } : parseSaved(saved, path, isValid);
 }
 
 /** Every folder that has been used for Directory volumes. */
@@ -66,8 +62,7 @@ export async function openPools(node: string, folder: string, settings: DiskSett
       if (given.path && !(await isPresent(given.path))) notFound(`${given.path} does not exist`);
       await mkdir(path, { recursive: true, mode: 0o700 });
       await syncPath(dirname(path));
-      const { bavail, bsize } = await statfs(path);
-      const share = Math.floor(bavail * bsize * OFFERED_SHARE);
+      const share = Math.floor((await freeBytesAt(path)) * OFFERED_SHARE);
       bytes = share > GIBIBYTE ? share - (share % GIBIBYTE) : share;
       known.folders[path] = bytes;
       await save();

@@ -1,5 +1,6 @@
 import { constants, open, readFile, realpath } from 'node:fs/promises';
 import { basename } from 'node:path';
+import type { DeviceInfo } from '../../../../gen/berth/v1/volume_pb.ts';
 import { errnoOf, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { SECTOR_BYTES } from '../../system/paths.ts';
 import { isPresent, notFound, run } from '../tools/disk-tools.ts';
@@ -65,13 +66,7 @@ export async function zero(device: string): Promise<void> {
   await run('blkdiscard', '--force', '--zeroout', device);
 }
 
-interface DeviceFacts {
-  readonly total: bigint;
-  readonly mediaType: string;
-  readonly readOnly: boolean;
-  readonly serial: string;
-  readonly model: string;
-}
+type DeviceFacts = Pick<DeviceInfo, 'total' | 'mediaType' | 'readOnly' | 'serial' | 'model'>;
 
 export async function deviceFactsOf(device: string): Promise<DeviceFacts> {
   const folder = `/sys/class/block/${basename(await realpath(device))}`;

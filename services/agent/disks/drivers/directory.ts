@@ -23,6 +23,8 @@ const PAGE_BYTES = 4096;
 const SPARSE_IMAGE_SHARE = 0.9;
 /** A sparse image that cannot be allocated is repaired once its disk has this much free. */
 const SPARSE_FREE_MIN_BYTES = 32 * 1024 * 1024;
+const GROWS_WHEN_IDLE =
+  'it grows when its pod next starts: the agent lacks CAP_SYS_RESOURCE, which ext4 needs to grow in use';
 
 interface DirectoryOptions {
   readonly fileSystems: FileSystems;
@@ -63,22 +65,16 @@ const growingOf = (image: string): string => `${image}.growing`;
 const FROZEN_COPY = `trap '' HUP INT TERM PIPE; fsfreeze --freeze "$1" || exit
   cp "$2" "$3"; copied=$?; fsfreeze --unfreeze "$1"; exit $copied`;
 
-/**
- * A volume is an image file, which enforces its size, where the agent may mount one. Elsewhere it is a plain folder.
- */
-export function createDirectoryDriver({
-  fileSystems,
-  pools,
-  poolMounts,
-  trialFolder,
-}: DirectoryOptions): DirectoryDriver {
+/** A volume is an image file, which enforces its size, if the agent may mount one. Otherwise it is a plain folder. */
+export function createDirectoryDriver(options: DirectoryOptions): DirectoryDriver {
+  const { fileSystems, pools, poolMounts, trialFolder } = options;
   const imagePools = new Map<string, ImagePool>();
   let poolProblem = '';
   // A guess that costs nothing, until the first volume is made.
   let enforcesSize = trialFolder !== undefined && IS_ROOT && existsSync('/dev/loop-control');
   let trial: Promise<boolean> | undefined;
 
-  async function images(): Promise<boolean> {
+  async function makesImages(): Promise<boolean> {
     if (!enforcesSize || trialFolder === undefined) return false;
     trial ??= canMountImages(fileSystems, trialFolder);
     enforcesSize = await trial.catch((error) => {
@@ -110,7 +106,7 @@ export function createDirectoryDriver({
     if (!image) notFound(`its data is not in ${dirname(folder)}`);
     const pooled = image === inPool;
     if (!place.block) return { path: await fileSystems.attach(place, image), sizeEnforced: true, pooled };
-    if (!(await images())) return { path: image, sizeEnforced: false };
+    if (!(await makesImages())) return { path: image, sizeEnforced: false };
     return { path: await attachLoop(image), sizeEnforced: true, pooled };
   }
 
@@ -119,7 +115,7 @@ export function createDirectoryDriver({
     const { inPool, outside } = await pathsOf(place);
     await fileSystems.unmount(place);
     // A file system's image also has a loop device left if an agent died while mounting it.
-    if (place.block || (await images())) for (const image of [inPool, outside]) await detachLoops(image);
+    if (place.block || (await makesImages())) for (const image of [inPool, outside]) await detachLoops(image);
   }
 
   async function wipe(place: CopyPlace): Promise<void> {
@@ -131,10 +127,7 @@ export function createDirectoryDriver({
     await syncPath(dirname(folder));
   }
 
-  /**
-   * Makes an image of zeros. It goes outside the pool if no pool can be made, or the disk has space for the image
-   * alone.
-   */
+  /** Makes an image of zeros. It goes outside the pool if no pool can be made, or the disk fits only the image. */
   async function newImage(place: CopyPlace, { pooled }: { pooled: boolean }): Promise<string> {
     const { pool, inPool, outside } = await pathsOf(place);
     if (pooled) {
@@ -222,13 +215,13 @@ export function createDirectoryDriver({
 
   return {
     enforcesSize: () => enforcesSize,
-    makesImages: images,
+    makesImages,
     poolProblem: () => poolProblem,
     attach,
     keepAllocated,
     remounting: { canHelp: canRemount, detach },
     wipe,
-    create: async (place) => create(place, await images()),
+    create: async (place) => create(place, await makesImages()),
     deviceOf: async (place) => (await locate(place)).image,
     async checkVacant(place) {
       const { folder, image = folder } = await locate(place);
@@ -240,15 +233,12 @@ export function createDirectoryDriver({
       if (!image) return;
       if (image === inPool) await pool.reserve(image, imageBytes(place));
       await allocate(image, imageBytes(place));
-      for (const loop of !place.block || (await images()) ? await loopsOf(image) : []) {
+      for (const loop of !place.block || (await makesImages()) ? await loopsOf(image) : []) {
         await run('losetup', '--set-capacity', loop);
         if (place.block) continue;
         if (await canGrowMounted(place)) await fileSystems.grow(place, loop);
         else if (idle) await growUnmounted(place, location, image);
-        else
-          refuse(
-            'it grows when its pod next starts: the agent lacks CAP_SYS_RESOURCE, which ext4 needs to grow in use',
-          );
+        else refuse(GROWS_WHEN_IDLE);
       }
     },
     async snapshot(place, copy, signal) {

@@ -10,9 +10,7 @@ import { isBusy } from './block.ts';
 import type { AttachedCopy, Remounting } from './driver.ts';
 import { isMounted, loopsOf, mountFile, retryBriefly, unmount } from './mounts.ts';
 
-/**
- * Pods get this subfolder, so a new volume has no lost+found, and an unmounted mount point is never mistaken for it.
- */
+/** Pods get this subfolder, so a new volume has no lost+found, and a bare mount point is never mistaken for it. */
 const DATA = 'data';
 
 export const WENT_READ_ONLY = 'its file system has gone read-only after an error of its disk';

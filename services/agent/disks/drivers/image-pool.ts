@@ -47,9 +47,7 @@ export class ImagePool {
     this.folder = mountPoint;
   }
 
-  /**
-   * Mounts the pool, and says whether it exists. A failed pool throws DataLoss until it is unused and can be remounted.
-   */
+  /** Mounts the pool, and says whether it exists. A failed pool throws DataLoss until it is free to be remounted. */
   open(): Promise<boolean> {
     return this.#serially(() => this.#open());
   }

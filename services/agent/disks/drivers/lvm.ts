@@ -10,7 +10,6 @@ const PREFIX = 'berth-';
 const SCRATCH_SHARE = 0.25;
 
 interface VolumeGroup {
-  readonly name: string;
   readonly bytes: number;
   readonly freeBytes: number;
   readonly extentBytes: number;
@@ -44,7 +43,6 @@ export async function findGroup(name: string): Promise<VolumeGroup | undefined> 
       : [],
   );
   return {
-    name,
     bytes: Number(group.vg_size),
     freeBytes: Number(group.vg_free),
     extentBytes: Number(group.vg_extent_size),

@@ -1,6 +1,7 @@
 import type { SourceOffer } from '../../../../gen/berth/internal/v1/transfer_pb.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
 import type { DiskContext } from '../context.ts';
+import type { Copies } from '../copies/copies.ts';
 import type { CopyPlace, CopyRecord } from '../copies/records.ts';
 import { imageBytes } from '../drivers/directory.ts';
 import { notFound } from '../tools/disk-tools.ts';
@@ -30,7 +31,7 @@ export async function chooseMethod(context: DiskContext, place: CopyPlace, sourc
 }
 
 /** Makes the place ready to be filled. One that is filled by blocks gets no file system of its own. */
-export function createEmpty({ copies }: DiskContext, place: CopyPlace, method: CopyMethod): Promise<void> {
+export function createEmpty(copies: Copies, place: CopyPlace, method: CopyMethod): Promise<void> {
   const bytes = place.type === 'Directory' ? imageBytes(place) : place.bytes;
   return copies.driverOf(place).create({ ...place, bytes, block: method === 'blocks' });
 }
@@ -42,11 +43,7 @@ interface ReceiverOptions {
   readonly writtenSinceMs?: number;
 }
 
-export async function openReceiver(
-  { copies }: DiskContext,
-  place: CopyPlace,
-  options: ReceiverOptions,
-): Promise<PassReceiver> {
+export async function openReceiver(copies: Copies, place: CopyPlace, options: ReceiverOptions): Promise<PassReceiver> {
   const empty = options.writtenSinceMs === undefined;
   const device = await copies.driverOf(place).deviceOf(place);
   if (options.method === 'files') {

@@ -42,8 +42,8 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
     const place = placeOfVolume(volume, findCopy(volume.spec, 'Incoming')?.allocation);
     const method = await chooseMethod(context, place, source);
     const record = await copies.begin(place, order.generation + 1, order.move);
-    await createEmpty(context, record, method);
-    [receiver, isUntrusted] = [await openReceiver(context, record, { method, source }), false];
+    await createEmpty(copies, record, method);
+    [receiver, isUntrusted] = [await openReceiver(copies, record, { method, source }), false];
     return records.save({ ...record, stage: 'incoming', filling: { method, sinceMs: Date.now() - 2_000 } });
   }
 
@@ -57,7 +57,7 @@ export function receiveMove(context: DiskContext, order: MoveOrder): MakePass {
     const record = old ?? (await begin(source));
     const { method = 'files', sinceMs: writtenSinceMs } = record.filling ?? {};
     try {
-      receiver ??= await openReceiver(context, record, { method, source, writtenSinceMs });
+      receiver ??= await openReceiver(copies, record, { method, source, writtenSinceMs });
       await receiver.pull(link, options);
       if (!options.sealedBy) return;
       // Mounting proves that the file system is whole. It also writes to it, so no further pass can build on the last.

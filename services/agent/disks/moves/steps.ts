@@ -7,6 +7,7 @@ import {
 } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import { settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
+import type { ErrorCode } from '../../../../libs/basics/errors/berth-error.ts';
 import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
 import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/disk-steps.ts';
@@ -20,7 +21,9 @@ import { createPassRunner, STEP_WAIT_MS } from './pass-runner.ts';
 import { seal, unseal } from './seal.ts';
 
 const EXIT_POLL_MS = 10;
+/** A file that changed this recently counts as active. */
 const ACTIVE_MS = 60_000;
+const FAILURE_LEVELS: Partial<Record<ErrorCode, 'error' | 'debug'>> = { Internal: 'error', Aborted: 'debug' };
 
 type Use = Omit<VolumeUse, '$typeName'>;
 
@@ -72,7 +75,7 @@ export function addDiskHandlers(registry: CommandRegistry, disks: Disks): void {
           const value = toBinary(step.report, await work(order, call));
           return toBinary(StepAnswerSchema, { outcome: { case: 'report', value } });
         } catch (err) {
-          const level = codeOf(err) === 'Internal' ? 'error' : codeOf(err) === 'Aborted' ? 'debug' : 'warn';
+          const level = FAILURE_LEVELS[codeOf(err)] ?? 'warn';
           context.log[level]({ err, step: step.handler }, 'disk step failed');
           return toBinary(StepAnswerSchema, { outcome: { case: 'failure', value: failureOf(err) } });
         }

@@ -106,8 +106,6 @@ export async function runFileTool(command: readonly string[], options: FileToolO
   return code === 0 ? output.toString() : refuse(`${command[0]} failed: ${summarizeStderr(stderr)}`);
 }
 
-// An agent without root cannot read a container's private files, nor give a copy its owners. Its engine can.
-
 /**
  * Two seconds after a container ends, Docker drops the output that a slow reader has not taken. So this wrapper prints
  * the tool's exit code and output size, and then waits to be removed.
@@ -149,6 +147,7 @@ function passOutput(session: ExecSession, mark: string, stdout: Writable): Promi
   });
 }
 
+/** An agent without root cannot read a container's private files, nor give a copy its owners. Its engine can. */
 export function startThroughEngine(
   runAsRoot: RunAsRoot,
   command: readonly string[],

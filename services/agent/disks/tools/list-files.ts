@@ -44,8 +44,6 @@ export async function listFiles(
   }
   const { code, stderr } = await find.ended;
   // find exits with 1 for every fault, so only its text, in the C locale, tells a vanished file from a bad one.
-  const faults = stderr.replace(/^.*: (No such file or directory|Not a directory)\n/gm, (line) =>
-    changing ? '' : line,
-  );
+  const faults = changing ? stderr.replace(/^.*: (No such file or directory|Not a directory)\n/gm, '') : stderr;
   if (code === null || (code !== 0 && faults !== '')) refuse(`its files cannot be listed: ${summarizeStderr(faults)}`);
 }

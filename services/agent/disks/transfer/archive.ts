@@ -72,9 +72,7 @@ async function readMark(archive: AsyncIterable<Uint8Array>): Promise<[boolean, A
   return [head.subarray(0, MARK.withinBytes).includes(MARK.text), whole()];
 }
 
-/**
- * Run as root, tar creates device nodes. Unless the folder is mounted nodev, they would give a pod the node's disks.
- */
+/** As root, tar creates device nodes. Unless the folder is mounted nodev, they would give a pod the node's disks. */
 function refuseDeviceNodes(options: FileToolOptions): Promise<void> {
   return listFiles(options, (file) => {
     if (isDeviceNode(file)) refuse(`${JSON.stringify(`/${file.path}`)} is a device node`);

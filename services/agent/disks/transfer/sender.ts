@@ -13,7 +13,7 @@ import { changedSpans, extentsOf } from './blocks/extents.ts';
 import { type FileVersion, findChangedFiles } from './files/file-changes.ts';
 import { sendWithRsync } from './files/rsync.ts';
 import type { PeerLink } from './network/link.ts';
-import { type ChangeList, createPacer, type Pacer, sendChanges } from './pass.ts';
+import { type ChangeList, createPacer, sendChanges } from './pass.ts';
 
 /** A volume or a snapshot, as one pass reads it. */
 export interface PassSource {
@@ -51,11 +51,10 @@ export class PassSender {
     try {
       await link.send({ case: 'offer', value: await source.offer() });
       const { value: pass } = await link.receive('begin');
-      const pace = createPacer(pass.bytesPerSecond, scope.signal);
       source.check(pass);
-      if (pass.method === Method.BLOCKS) await this.#sendBlocks(link, source, pass, pace);
+      if (pass.method === Method.BLOCKS) await this.#sendBlocks(link, source, pass, scope.signal);
       else {
-        if (pass.method === Method.FILES) await this.#sendFiles(link, source, pass, { pace, signal: scope.signal });
+        if (pass.method === Method.FILES) await this.#sendFiles(link, source, pass, scope.signal);
         await link.receive('finish');
       }
       source.check(pass);
@@ -69,22 +68,18 @@ export class PassSender {
     }
   }
 
-  async #sendFiles(
-    link: PeerLink,
-    source: PassSource,
-    pass: BeginPass,
-    { pace, signal }: { pace: Pacer; signal: AbortSignal },
-  ): Promise<void> {
+  async #sendFiles(link: PeerLink, source: PassSource, pass: BeginPass, signal: AbortSignal): Promise<void> {
     const options = { folder: await source.folder(), signal };
     const before = this.#files?.version === pass.since ? this.#files : undefined;
     const { sealedBy, listsReadOnly } = pass;
     const { changes, now } = await findChangedFiles(before, { ...options, changing: !sealedBy, listsReadOnly });
     this.#files = now;
     await sendChanges(link, changes);
-    await sendWithRsync(link, options, pace);
+    await sendWithRsync(link, options, createPacer(pass.bytesPerSecond, signal));
   }
 
-  async #sendBlocks(link: PeerLink, source: PassSource, pass: BeginPass, pace: Pacer): Promise<void> {
+  async #sendBlocks(link: PeerLink, source: PassSource, pass: BeginPass, signal: AbortSignal): Promise<void> {
+    const pace = createPacer(pass.bytesPerSecond, signal);
     const { device, tracked } = await source.flushToDevice(pass);
     const bytes = await sizeOf(device);
     const { file, ...changes } = tracked

@@ -18,12 +18,8 @@ const PIECES_A_REQUEST = 256;
 const FLUSH_BYTES = 64 * 1024 * 1024;
 
 /** The source's answer to one request. */
-export async function sendBlocks(
-  link: PeerLink,
-  reader: BlockReader,
-  { spans, hashes }: ReadBlocks,
-  pace: Pacer,
-): Promise<void> {
+export async function sendBlocks(link: PeerLink, reader: BlockReader, request: ReadBlocks, pace: Pacer): Promise<void> {
+  const { spans, hashes } = request;
   if (spans.some(({ length }) => length > PIECE_MAX_BYTES)) invalid('a span is longer than a piece');
   let index = 0;
   for await (const { offset, bytes } of reader.read(spans)) {
@@ -126,10 +122,8 @@ export function createBlockReceiver(device: string, { empty }: { empty: boolean 
       const changes = await receiveChanges(link);
       const capacityBytes = await sizeOf(device);
       if (capacityBytes < changes.bytes) {
-        throw new BerthError(
-          'Unimplemented',
-          `${describeBytes(changes.bytes)} do not fit in ${describeBytes(capacityBytes)}`,
-        );
+        const message = `${describeBytes(changes.bytes)} do not fit in ${describeBytes(capacityBytes)}`;
+        throw new BerthError('Unimplemented', message);
       }
       pending = changes.unknown ? [{ offset: 0, length: changes.bytes }] : merged([...pending, ...changes.spans]);
       if (pending.some((span) => endOf(span) > capacityBytes))

@@ -45,9 +45,7 @@ export async function findChangedFiles(
   const settledSeconds = changing ? await flushForCtime(options.folder) : Date.now() / 1000;
   const now = { version: randomUUID(), identities: new Fingerprints(), signatures: new Fingerprints() };
   const [paths, readOnly]: [string[], string[]] = [[], []];
-  /**
-   * A changed folder may have been moved away during the last pass and back since, with its files' ctimes unchanged.
-   */
+  /** Such a folder may have been moved away during the last pass and back since, with its files' ctimes unchanged. */
   const changedFolders = new Set<string>();
   let [bytes, deviceNode] = [0, ''];
   let latest = { path: '', mtimeSeconds: 0 };

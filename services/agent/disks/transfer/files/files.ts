@@ -14,6 +14,8 @@ import { LOCK, receiveWithRsync } from './rsync.ts';
 /** Syncs a file and drops its pages, so that what is read next comes from the disk. */
 const EVICT =
   'for file; do dd of="$file" count=0 conv=notrunc,nocreat,fdatasync oflag=nocache status=none || exit; done';
+/** Without root, rsync cannot fill a read-only folder. So all is writable while it runs, and is made read-only after. */
+const MAKE_WRITABLE = ['find', '.', '!', '-type', 'l', '!', '-perm', '-u+w', '-exec', 'chmod', 'u+w', '{}', '+'];
 
 interface FileReceiverOptions {
   readonly empty: boolean;
@@ -44,14 +46,6 @@ async function checkTime(folder: string, { path, mtimeSeconds }: LatestFile): Pr
   if (mtimeMs < 1000 * (mtimeSeconds - 1)) cannotArrive(path, 'has a later time than the file system here can hold');
 }
 
-/** Without root, rsync cannot fill a read-only folder. So all is writable while it runs, and is made read-only after. */
-async function makeWritable(options: FileToolOptions): Promise<void> {
-  await runFileTool(
-    ['find', '.', '!', '-type', 'l', '!', '-perm', '-u+w', '-exec', 'chmod', 'u+w', '{}', '+'],
-    options,
-  );
-}
-
 async function makeReadOnly(paths: readonly string[], options: FileToolOptions): Promise<void> {
   if (paths.length === 0) return;
   const [wanted, found] = [new Set(paths), [] as string[]];
@@ -61,12 +55,8 @@ async function makeReadOnly(paths: readonly string[], options: FileToolOptions):
 }
 
 /** Removes or marks whatever in the copy rsync would wrongly take to be up to date. */
-async function prepare(
-  changes: Required<ChangeList>,
-  unprovedSinceMs: number,
-  options: FileToolOptions,
-): Promise<void> {
-  if (!changes.unknown && changes.paths.length === 0 && unprovedSinceMs === Number.POSITIVE_INFINITY) return;
+async function prepare(changes: ChangeList, unprovedSinceMs: number, options: FileToolOptions): Promise<void> {
+  if (!changes.unknown && !changes.paths?.length && unprovedSinceMs === Number.POSITIVE_INFINITY) return;
   if (unprovedSinceMs !== Number.POSITIVE_INFINITY) await runFileTool([...LOCK, 'true'], options);
   const changed = new Set(changes.paths);
   const [unproved, linked, stale]: [string[], string[], string[]] = [[], [], []];
@@ -99,7 +89,7 @@ export function createFileReceiver(folder: string, given: FileReceiverOptions): 
       }
       await checkTime(folder, changes.latest);
       progress.totalBytes = changes.bytes;
-      if (!empty && !hasRoot) await makeWritable({ folder, signal });
+      if (!empty && !hasRoot) await runFileTool(MAKE_WRITABLE, { folder, signal });
       if (!empty) await prepare(changes, unprovedSinceMs, { folder, signal });
       const flags = [...ownerFlags(given.source), ...(given.takesDeviceNodes ? [] : ['--no-devices'])];
       if (!hasRoot) flags.push('--chmod=u+w');

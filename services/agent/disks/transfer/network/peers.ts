@@ -21,9 +21,7 @@ const DIAL_TIMEOUT_MS = 2_000;
 const OPENING_TIMEOUT_MS = 15_000;
 const CONNECTIONS_MAX = 256;
 const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelay: 10_000, noDelay: true };
-/**
- * An address that timed out is skipped for this long, so that the last pass does not wait for it with the pod stopped.
- */
+/** An address that timed out is skipped this long, so that the last pass does not wait for it with the pod stopped. */
 const UNREACHABLE_MS = 10 * 60_000;
 
 interface PeerOptions {
@@ -66,16 +64,8 @@ async function awaitOpening<Result>(stream: Duplex, signal: AbortSignal, opening
  * The destination dials the source. If it cannot, it asks through api for the source to dial back, and if that fails
  * too, api relays the bytes. TLS runs from agent to agent over all three routes.
  */
-export async function openPeers({
-  node,
-  address,
-  port,
-  api,
-  log,
-  signal,
-  holds,
-  serve,
-}: PeerOptions): Promise<AgentPeers> {
+export async function openPeers(options: PeerOptions): Promise<AgentPeers> {
+  const { node, address, port, api, log, signal, holds, serve } = options;
   const keys = createTransferKeys();
   /** By volume, the transfers to this node that are waiting for their source to dial back. */
   const awaitingCall = new Map<string, { sourceUid: string; caller?: PeerLink }>();
@@ -90,11 +80,7 @@ export async function openPeers({
   }
 
   /** A link on which the other node has answered the hello, or undefined if it cannot be reached. */
-  async function dial(
-    to: TransferEndpoint | undefined,
-    hello: Hello,
-    until: AbortSignal,
-  ): Promise<PeerLink | undefined> {
+  async function dial(hello: Hello, until: AbortSignal, to?: TransferEndpoint): Promise<PeerLink | undefined> {
     const route = `${to?.address} ${to?.port}`;
     if (!to?.port || performance.now() - (failedAtMs.get(route) ?? -Infinity) < UNREACHABLE_MS) return undefined;
     const socket = connect({ host: to.address, port: to.port, timeout: DIAL_TIMEOUT_MS, ...KEEP_ALIVE });
@@ -133,14 +119,10 @@ export async function openPeers({
     }
   }
 
-  async function serveOn(
-    plain: PeerLink,
-    { volume }: Hello,
-    { sourceUid, destination }: DescribeTransferResponse,
-  ): Promise<void> {
-    const secret = keys.secretWith(destination?.endpoint?.publicKey ?? new Uint8Array(), volume);
+  async function serveOn(plain: PeerLink, { volume }: Hello, transfer: DescribeTransferResponse): Promise<void> {
+    const secret = keys.secretWith(transfer.destination?.endpoint?.publicKey ?? new Uint8Array(), volume);
     const link = new PeerLink(await awaitOpening(plain.stream, signal, secureAsSource(plain.release(), secret)));
-    await serve(link, sourceUid);
+    await serve(link, transfer.sourceUid);
   }
 
   async function accept(stream: Duplex, isRelayed: boolean): Promise<void> {
@@ -157,7 +139,7 @@ export async function openPeers({
         throw new BerthError('NotFound', `${node} is the source of no such transfer`);
       }
       const callBack = { ...hello, callBack: true };
-      const direct = isRelayed ? await dial(transfer.destination?.endpoint, callBack, signal) : undefined;
+      const direct = isRelayed ? await dial(callBack, signal, transfer.destination?.endpoint) : undefined;
       await link.send({ case: 'welcome', value: { calledBack: direct !== undefined } });
       await serveOn(direct ?? link, hello, transfer);
     } catch (err) {
@@ -185,7 +167,7 @@ export async function openPeers({
       const { sourceUid, source } = await describe(volume);
       const hello = create(HelloSchema, { volume, sourceUid });
       const secret = keys.secretWith(source?.endpoint?.publicKey ?? new Uint8Array(), volume);
-      const plain = (await dial(source?.endpoint, hello, until)) ?? (await connectThroughApi(hello, until));
+      const plain = (await dial(hello, until, source?.endpoint)) ?? (await connectThroughApi(hello, until));
       try {
         const secure = await awaitOpening(plain.stream, until, secureAsDestination(plain.release(), secret));
         return await work(new PeerLink(secure), !(plain.stream instanceof Socket)).finally(() => secure.destroy());
