@@ -54,8 +54,10 @@ export async function answer(api: Channel, { sessionId, perform, log, signal: cl
     try {
       await tunnel.send({ case: 'exitCode', value: await perform(task, tunnel) });
     } catch (err) {
-      if (!(err instanceof BerthError || signal.aborted)) log.error({ err, pod: task.name }, 'session failed');
-      await tunnel.send({ case: 'failure', value: failureOf(err) });
+      const isExpected = err instanceof BerthError;
+      if (!isExpected && !signal.aborted) log.error({ err, pod: task.name }, 'session failed');
+      // Callers take FailedPrecondition as final, so an error of the operating system is sent as Internal.
+      await tunnel.send({ case: 'failure', value: failureOf(err, isExpected ? err.code : 'Internal') });
     }
     outbox.end();
   }

@@ -1,5 +1,6 @@
+import { createReadStream } from 'node:fs';
 import { fromBinary } from '@bufbuild/protobuf';
-import { expect, test } from 'vitest';
+import { expect, test, vi } from 'vitest';
 import { NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { DialRequestSchema, PodAccessService } from '../../../gen/berth/internal/v1/pod_access_pb.ts';
 import { createScope, untilAborted } from '../../../libs/basics/async/wait.ts';
@@ -156,6 +157,15 @@ test('a session that loses its agent fails, and bad requests are refused by caus
   await expect.poll(() => exec.seen.stdout).toBe('up\n');
   await n.agent().close();
   await expect(exec.done).rejects.toThrow('the connection to node n1 was lost');
+});
+
+test('an error of the operating system ends a session as Internal, which callers may retry', async () => {
+  const n = await withPod();
+  const runtime = n.local('web').container('main')?.runtime ?? expect.unreachable();
+  vi.spyOn(runtime, 'logs').mockImplementationOnce(() => createReadStream(n.folder));
+  const failure = { code: 'Internal', message: expect.stringContaining('EISDIR') };
+  await expect(logsOf(n.client, 'web')).rejects.toMatchObject(failure);
+  expect(String(await logsOf(n.client, 'web'))).toBe('hello\n');
 });
 
 test('a node refuses sessions past its limit, and takes more once some end', async () => {
