@@ -1,5 +1,4 @@
 // The calls that store an Operation, which then runs whether or not the caller stays.
-
 import { create } from '@bufbuild/protobuf';
 import {
   type Operation,

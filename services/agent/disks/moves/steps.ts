@@ -7,8 +7,7 @@ import {
 } from '../../../../gen/berth/internal/v1/disk_steps_pb.ts';
 import { settlesWithin, sleep } from '../../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../../libs/basics/codec/codec.ts';
-import type { ErrorCode } from '../../../../libs/basics/errors/berth-error.ts';
-import { refuse } from '../../../../libs/basics/errors/berth-error.ts';
+import { type ErrorCode, refuse } from '../../../../libs/basics/errors/berth-error.ts';
 import { codeOf, failureOf } from '../../../../libs/basics/errors/failure.ts';
 import { DISK_STEPS, type DiskStep, MAKE_POOL_HANDLER } from '../../../../libs/model/volumes/disk-steps.ts';
 import type { CommandRegistry, HandlerCall } from '../../commands/registry.ts';
