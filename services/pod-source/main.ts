@@ -4,12 +4,7 @@ import { FeedService } from '../../gen/berth/internal/v1/feed_pb.ts';
 import { SnapshotService } from '../../gen/berth/internal/v1/node_pb.ts';
 import type { ValuesOf } from '../../libs/basics/process/settings.ts';
 import { DiskLedger } from '../../libs/decisions/placement/disks/ledger.ts';
-import {
-  catchUpAll,
-  createStorageCaches,
-  feedLedger,
-  listCaches,
-} from '../../libs/decisions/placement/disks/storage-caches.ts';
+import { createStorageCaches, feedLedger, listCaches } from '../../libs/decisions/placement/disks/storage-caches.ts';
 import { createOfferCache } from '../../libs/model/nodes/offer-cache.ts';
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { startEventRecorder } from '../../libs/model/resources/event-recorder.ts';
@@ -33,25 +28,23 @@ import { type BindCommitter, createBindCommitter } from './binding/bind-committe
 import { serveBindRequests } from './binding/bind-requests.ts';
 import { followOccupants } from './binding/disk-capacity.ts';
 import { indexGangs } from './binding/gangs.ts';
-import type { CommittedState } from './binding/node-capacity.ts';
+import type { PodSourceContext } from './context.ts';
 import { startLaunchWatchdog } from './node-sync/launch-watchdog.ts';
-import { createMirrorPodSync } from './node-sync/mirror-pods.ts';
 import { type PodSnapshotSender, startPodSnapshots } from './node-sync/pod-snapshots.ts';
 import { startStatusReports } from './node-sync/status-reports.ts';
-import { createVolumeReports } from './node-sync/volume-reports.ts';
 import { attachedFeed, type ClusterAttachment, startAttachments } from './origins/kubernetes/attachments.ts';
 import { createPodWriter } from './origins/store/pod-writer.ts';
-import { createPlacementFeed } from './origins/store/scheduler-feed.ts';
+import { createSchedulerFeed } from './origins/store/scheduler-feed.ts';
 import { createRecovery } from './recovery/recovery.ts';
 import type { settings } from './settings.ts';
 
 const ROLE = 'pod-source';
 
 /** Feeds the scheduler, commits its binds, sends each node its pods, and stores the status that nodes report. */
-export async function start(context: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
-  const { bus, log } = context;
-  const store = connectStore(context);
-  const { pods, publish } = createPlacementFeed(store, bus);
+export async function start(service: ServiceContext, values: ValuesOf<typeof settings>): Promise<RunningService> {
+  const { bus, log } = service;
+  const store = connectStore(service);
+  const { pods, publish } = createSchedulerFeed(store, bus);
   const clusters = store.informer(kinds.Cluster);
   const nodes = store.informer(kinds.Node);
   const offers = createOfferCache({ bus, cluster: LOCAL_CLUSTER });
@@ -66,16 +59,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     [kinds.PersistentVolume.collection, storage.volumes],
     [kinds.VolumeSnapshot.collection, storage.volumeSnapshots],
   ]);
-  const state: CommittedState = {
-    disks,
-    pod: (key) => pods.pods.get(key),
-    podsOn: (node) => pods.onNode(node).values(),
-    podsOfGang: indexGangs(pods),
-    node: (name) => nodes.items.get(name),
-    offer: (node) => offers.offers.get(node)?.status,
-    catchUpPods: pods.catchUp,
-    catchUpDisks: () => catchUpAll(storage),
-  };
+  const caches = { pods, nodes, offers, storage, disks, podsOfGang: indexGangs(pods) };
 
   const leader = createTermSlot<{
     feed: Pick<FeedSource, 'sync'>;
@@ -83,8 +67,8 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     podSnapshots: PodSnapshotSender;
     recovery: ReturnType<typeof createRecovery>;
   }>(ROLE);
-  const server = createRpcServer(context);
-  const authenticate = servicesOnly(context);
+  const server = createRpcServer(service);
+  const authenticate = servicesOnly(service);
   server.add(FeedService, authenticate, {
     async *sync(request) {
       const { feed } = leader.get();
@@ -102,44 +86,34 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     resize: async (request) => ({ refusals: await leader.get().committer.resize(request) }),
     allocate: async (request) => ({ refusals: await leader.get().committer.allocate(request) }),
   });
-  const address = await server.listen(context.host, 0);
+  const address = await server.listen(service.host, 0);
 
   const manager: Manager<ClusterAttachment> = createManager({
     log,
-    election: electionFor(ROLE, store, context),
+    election: electionFor(ROLE, store, service),
     caches: [pods, clusters, nodes, offers, ...listCaches(storage)],
     async setup(term) {
       const epochStart = (await readRestore(store))?.epochStart ?? 0n;
       let isPaused = true;
       const record = startEventRecorder(term, store, ROLE);
       const writer = createPodWriter(term, { store, pods, followers, record });
-      const committer = createBindCommitter(state, writer);
-      const podSnapshots = startPodSnapshots(term, {
-        bus,
-        pods,
-        offers,
-        storage,
-        storageIndex: disks.storageIndex,
+      const context: PodSourceContext = { ...caches, term, bus, store, writer };
+      const committer = createBindCommitter(context);
+      const podSnapshots = startPodSnapshots(context, {
         overlays: [values.envOverlay],
         epochStart,
         isBinding: committer.isBusy,
-        onRegistryEvent: startLaunchWatchdog(term, {
-          writer,
-          timeoutMs: values.launchTimeout,
-          isPaused: () => isPaused,
-        }),
+        onRegistryEvent: startLaunchWatchdog(context, { timeoutMs: values.launchTimeout, isPaused: () => isPaused }),
       });
-      const syncMirrorPods = createMirrorPodSync(pods, writer, log);
-      const storeVolumeReports = createVolumeReports(disks.storageIndex, writer);
-      startStatusReports(term, { bus, pods, writer, podSnapshots, syncMirrorPods, storeVolumeReports });
+      startStatusReports(context, podSnapshots);
       // After a restore, free capacity is unknown until the nodes have reported what they run, so binds wait.
       await createRestoreHold(store).afterRelease(term, [], () => {
         isPaused = false;
-        term.addRunnable('decisions', serveBindRequests({ bus, committer, writer }));
+        term.addRunnable('decisions', serveBindRequests(context, committer));
       });
-      const recovery = createRecovery(term, { store, pods, nodes, offers, storage, writer, podSnapshots });
+      const recovery = createRecovery(context, podSnapshots);
       const allowExec = values.kubeconfigExec;
-      startAttachments(term, { bus, store, record, clusters, allowExec, clients: manager.clusters });
+      startAttachments(context, { record, clusters, allowExec, clients: manager.clusters });
       leader.set(term, { feed: publish(term), committer, podSnapshots, recovery });
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },

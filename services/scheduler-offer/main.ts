@@ -28,8 +28,9 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
   const { bus, log } = context;
   const store = connectStore(context);
   const podSource = createLeaderChannel(context, 'pod-source');
+  const link = { bus, log, podSource };
   const caches = createSchedulerCaches(store, {
-    podSource: followPodSource(LOCAL_CLUSTER, { bus, log, podSource }),
+    podSource: followPodSource(LOCAL_CLUSTER, link),
     offersOf: () => createOfferPool({ bus, cluster: LOCAL_CLUSTER, lifetimeMs: values.offerLifetime }),
   });
   const clusters = store.informer(kinds.Cluster);
@@ -44,19 +45,9 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     election: electionFor(ROLE, store, context),
     caches: [...Object.values(caches), clusters],
     setup(term) {
-      const own = startClusterScheduler(term, {
-        caches,
-        values,
-        bindClient: createBindClient(term, { bus, cluster: LOCAL_CLUSTER, timeoutMs: values.bindTimeout }),
-      });
-      const attached = scheduleAttachedClusters(term, {
-        bus,
-        log,
-        podSource,
-        clusters,
-        values,
-        clients: manager.clusters,
-      });
+      const bindClient = createBindClient(term, { bus, cluster: LOCAL_CLUSTER, timeoutMs: values.bindTimeout });
+      const own = startClusterScheduler(term, { caches, values, bindClient });
+      const attached = scheduleAttachedClusters(term, { ...link, clusters, values, clients: manager.clusters });
       schedulers.set(term, (cluster) => (cluster === '' ? own : attached(cluster)));
       announceLeader(bus, { role: ROLE, address, term: term.id, signal: term.signal });
     },

@@ -37,10 +37,7 @@ type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
 export interface KubeClient {
   readonly server: string;
   call<Answer>(method: Method, path: string, request?: KubeRequest): Promise<Answer>;
-  /**
-   * Streams a response's lines in batches, as they arrive. The first batch is empty, and shows that the call was
-   * accepted.
-   */
+  /** Streams a response's lines in batches. The first batch is empty, and shows that the call was accepted. */
   lines(path: string, request: KubeRequest): AsyncIterable<string[]>;
   close(): void;
 }
@@ -85,14 +82,9 @@ export function createKubeClient({ cluster, user }: KubeContext): KubeClient {
     return new BerthError('Unavailable', `cannot reach ${server}: ${messageOf(cause)}`, { cause });
   }
 
-  function send(
-    method: Method,
-    path: string,
-    request: KubeRequest,
-    credential: KubeCredential,
-  ): Promise<IncomingMessage> {
+  function send(method: Method, path: string, request: KubeRequest, login: KubeCredential): Promise<IncomingMessage> {
     const { body, patch = 'merge', signal = closed.signal, silenceMaxMs = SILENCE_MAX_MS } = request;
-    const { token, cert, key } = credential;
+    const { token, cert, key } = login;
     const headers = {
       accept: 'application/json',
       'user-agent': 'berth',

@@ -125,8 +125,7 @@ export function followLocalDisks(options: LocalDisksOptions): LocalDisks {
 
   /**
    * Anyone who may edit a claim may write its allocation annotation, and the driver formats the disk that it is given.
-   * So the annotation counts only if the search could have chosen it: the pool is offered, suits the claim, and is
-   * free.
+   * So the annotation counts only if the search could have chosen it: the pool is offered, suitable and free.
    */
   function reserveAnnotated(claim: PersistentVolumeClaim): void {
     const [node, annotated] = [selectedNodeOf(claim), annotatedPool(claim)];

@@ -28,12 +28,17 @@ export function feedOf(cluster: string, collection: string): { feed: string; sub
   return { feed: `${cluster}/${collection}`, subject: subjects.attached(cluster, collection) };
 }
 
+export interface PodSourceLink {
+  readonly bus: Bus;
+  readonly log: Logger;
+  readonly podSource: Channel;
+}
+
 type Followable = Pick<Store, 'follow' | 'informer'>;
 
 /** Follows pod-source's feeds of a cluster as one follows the store. Berth's own cluster has only a feed of pods. */
-export function followPodSource(cluster: string, link: { bus: Bus; log: Logger; podSource: Channel }): Followable {
-  const { bus, log } = link;
-  const client = createClient(FeedService, link.podSource);
+export function followPodSource(cluster: string, { bus, log, podSource }: PodSourceLink): Followable {
+  const client = createClient(FeedService, podSource);
   const follow: Store['follow'] = (collection, sink, options) =>
     createFeedFollower({ ...options, ...feedOf(cluster, collection), bus, client, sink, log });
   return {

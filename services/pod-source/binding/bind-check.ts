@@ -3,9 +3,10 @@ import { toleratesCordon } from '../../../libs/decisions/placement/constraints/t
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
 import { LARGE_TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
+import type { PodSourceContext } from '../context.ts';
 import { createDiskCapacity, type DiskCapacity, type DiskCharge } from './disk-capacity.ts';
 import { gangKeyOf, gangShortfall } from './gangs.ts';
-import { type CommittedState, createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
+import { createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
 
 export interface RequestedBind {
   /** Its position in the scheduler's request. */
@@ -32,7 +33,7 @@ export interface BindCheck {
 }
 
 interface Accounts {
-  readonly state: CommittedState;
+  readonly context: PodSourceContext;
   readonly capacity: NodeCapacity;
   readonly disks: DiskCapacity;
 }
@@ -40,10 +41,10 @@ interface Accounts {
 /** A refusal, a postponement, or a charge that succeeded and can be undone. */
 type Charge = Exclude<DiskCharge, { operations: unknown }> | { undo(): void };
 
-function refusalOf({ node }: RequestedBind, pod: PodRecord, state: CommittedState): string | undefined {
+function refusalOf({ node }: RequestedBind, pod: PodRecord, { pods, nodes }: PodSourceContext): string | undefined {
   if (pod.node !== '') return `the pod is already bound to ${pod.node}`;
   if (isTerminating(pod) || isFinal(pod.status)) return 'the pod has ended';
-  const target = state.node(node);
+  const target = nodes.items.get(node);
   if (target === undefined) return `there is no node ${node}`;
   const pinnedTo = pod.spec.nodeName || (pod.stored.requiredUntil === '' ? pod.stored.requiredNode : '');
   if (pinnedTo !== '' && pinnedTo !== node) return `the pod may run only on ${pinnedTo}`;
@@ -51,12 +52,9 @@ function refusalOf({ node }: RequestedBind, pod: PodRecord, state: CommittedStat
     return `${node} is cordoned`;
   // A lost node that returns must find its pod as it was, and no second copy beside it.
   const { replaces } = pod.stored;
-  if (
-    replaces !== '' &&
-    [...state.podsOn(node)].some((other) => other.metadata.uid === replaces && holdsCapacity(other))
-  )
-    return `the pod it replaces is still on ${node}`;
-  return undefined;
+  if (replaces === '') return undefined;
+  const isThere = [...pods.onNode(node).values()].some((old) => old.metadata.uid === replaces && holdsCapacity(old));
+  return isThere ? `the pod it replaces is still on ${node}` : undefined;
 }
 
 function chargeWithDisks(member: AcceptedBind, group: readonly AcceptedBind[], { capacity, disks }: Accounts): Charge {
@@ -81,8 +79,8 @@ function chargeWithDisks(member: AcceptedBind, group: readonly AcceptedBind[], {
 
 function charge(member: AcceptedBind, group: readonly AcceptedBind[], accounts: Accounts): Charge {
   const { bind, pod } = member;
-  const { state, capacity } = accounts;
-  const ruledOut = refusalOf(bind, pod, state);
+  const { context, capacity } = accounts;
+  const ruledOut = refusalOf(bind, pod, context);
   if (ruledOut === undefined && usesDisks(pod.spec)) return chargeWithDisks(member, group, accounts);
   const refusal = ruledOut ?? capacity.take(bind.node, pod.spec);
   return refusal === undefined ? { undo: () => capacity.release(bind.node, pod.spec) } : { refusal };
@@ -96,18 +94,18 @@ export function writesIn(group: readonly AcceptedBind[]): number {
 }
 
 /** Why a gang is refused although each of its members fits. */
-function refusalOfGang(group: readonly AcceptedBind[], state: CommittedState): string | undefined {
+function refusalOfGang(group: readonly AcceptedBind[], context: PodSourceContext): string | undefined {
   const gang = group[0] && gangKeyOf(group[0].pod);
   if (gang === undefined) return undefined;
   return writesIn(group) > LARGE_TRANSACTION_MAX_WRITES
     ? `a gang's pods and new volumes can number at most ${LARGE_TRANSACTION_MAX_WRITES} together`
-    : gangShortfall(state.podsOfGang(gang), group.length);
+    : gangShortfall(context.podsOfGang(gang), group.length);
 }
 
 function checkGroup(group: AcceptedBind[], accounts: Accounts, check: BindCheck): void {
   const charges = group.map((member) => charge(member, group, accounts));
   const fits = charges.every((each) => 'undo' in each);
-  const gangRefusal = fits ? refusalOfGang(group, accounts.state) : undefined;
+  const gangRefusal = fits ? refusalOfGang(group, accounts.context) : undefined;
   if (fits && gangRefusal === undefined) {
     check.groups.push(group);
     return;
@@ -122,16 +120,14 @@ function checkGroup(group: AcceptedBind[], accounts: Accounts, check: BindCheck)
   }
 }
 
-/**
- * Checks the scheduler's binds against what is committed. A bind that is already stored is accepted without a write.
- */
-export function checkBinds(binds: readonly RequestedBind[], state: CommittedState): BindCheck {
+/** Checks the scheduler's binds against what is committed. A bind that is already stored needs no write. */
+export function checkBinds(binds: readonly RequestedBind[], context: PodSourceContext): BindCheck {
   const check: BindCheck = { groups: [], refusals: [], postponed: [] };
   const groups = new Map<string, AcceptedBind[]>();
   const seen = new Set<string>();
   for (const bind of binds) {
     const { index, key, uid, node } = bind;
-    const pod = state.pod(key);
+    const pod = context.pods.pods.get(key);
     if (pod?.metadata.uid !== uid) check.refusals.push({ index, reason: 'the pod is gone' });
     else if (seen.has(key)) check.refusals.push({ index, reason: 'the request names the pod twice' });
     else if (pod.node !== node) {
@@ -143,10 +139,10 @@ export function checkBinds(binds: readonly RequestedBind[], state: CommittedStat
     seen.add(key);
   }
 
-  const capacity = createNodeCapacity(state);
-  const disks = createDiskCapacity(state.disks);
+  const capacity = createNodeCapacity(context);
+  const disks = createDiskCapacity(context.disks);
   try {
-    for (const group of groups.values()) checkGroup(group, { state, capacity, disks }, check);
+    for (const group of groups.values()) checkGroup(group, { context, capacity, disks }, check);
   } finally {
     disks.close();
   }

@@ -2,15 +2,18 @@ import type { AllocateRequest, ResizeRequest } from '../../../gen/berth/internal
 import { chunksOf } from '../../../libs/basics/async/chunks.ts';
 import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { catchUpAll } from '../../../libs/decisions/placement/disks/storage-caches.ts';
 import { checkPod, putBinding, putPod } from '../../../libs/model/pods/pod-operations.ts';
 import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
 import { keyOf, metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
+import type { Fence } from '../../../libs/transport/manager/term.ts';
+import type { Transaction } from '../../../libs/transport/store/operations.ts';
 import { checkFence, TRANSACTION_MAX_WRITES } from '../../../libs/transport/store/operations.ts';
-import type { PodWriter } from '../origins/store/pod-writer.ts';
+import type { PodSourceContext } from '../context.ts';
 import { type AcceptedBind, type BindCheck, checkBinds, type RequestedBind, writesIn } from './bind-check.ts';
 import { checkDiskChanges } from './disk-changes.ts';
-import { type CommittedState, createNodeCapacity } from './node-capacity.ts';
+import { createNodeCapacity } from './node-capacity.ts';
 
 export const SCHEDULER_LEASE = 'scheduler-offer';
 const WAITING_MAX = 256;
@@ -21,6 +24,8 @@ const ALLOCATE_ROUNDS_MAX = 3;
 const BINDS_PER_TRANSACTION_BY_ROUND = [TRANSACTION_MAX_WRITES, 1, 1];
 
 type Refusals = BindCheck['refusals'];
+
+const checksOf = (fence: Fence | undefined): Transaction => (fence ? [checkFence(fence)] : []);
 
 /**
  * The only place where capacity is committed. It handles one batch at a time, and each batch is back in the caches
@@ -33,7 +38,8 @@ export interface BindCommitter {
   isBusy(): boolean;
 }
 
-export function createBindCommitter(state: CommittedState, writer: PodWriter): BindCommitter {
+export function createBindCommitter(context: PodSourceContext): BindCommitter {
+  const { pods, storage, writer } = context;
   const oneAtATime = createLimiter(1);
   let waiting = 0;
   let burstUntilMs = 0;
@@ -48,11 +54,11 @@ export function createBindCommitter(state: CommittedState, writer: PodWriter): B
     const fence = checkFence({ lease: SCHEDULER_LEASE, term: schedulerTerm });
     const refusals: Refusals = [];
     let remaining = binds;
-    const needsStorage = ({ key }: RequestedBind): boolean => usesDisks(state.pod(key)?.spec ?? { volumes: [] });
+    const needsStorage = ({ key }: RequestedBind): boolean => usesDisks(pods.pods.get(key)?.spec ?? { volumes: [] });
     // The scheduler's caches may have seen a new claim, or freed disk space, before ours.
-    if (binds.some(needsStorage)) await state.catchUpDisks();
+    if (binds.some(needsStorage)) await catchUpAll(storage);
     for (const size of BINDS_PER_TRANSACTION_BY_ROUND) {
-      const check = checkBinds(remaining, state);
+      const check = checkBinds(remaining, context);
       refusals.push(...check.refusals);
       const time = timestamp();
       const operationsOf = ({ pod, bind, volumes = [] }: AcceptedBind) => [
@@ -68,22 +74,22 @@ export function createBindCommitter(state: CommittedState, writer: PodWriter): B
         .concat(check.postponed);
     }
     if (binds.length >= BURST.binds) burstUntilMs = performance.now() + BURST.gapMs;
-    const unbound = remaining.filter(({ key, node }) => state.pod(key)?.node !== node);
+    const unbound = remaining.filter(({ key, node }) => pods.pods.get(key)?.node !== node);
     return [...refusals, ...unbound.map(({ index }) => ({ index, reason: 'the pod keeps changing' }))];
   }
 
-  async function resize({ pods, dryRun, fence }: ResizeRequest): Promise<Refusals> {
-    await state.catchUpPods();
-    const capacity = createNodeCapacity(state);
+  async function resize({ pods: requested, dryRun, fence }: ResizeRequest): Promise<Refusals> {
+    await pods.catchUp();
+    const capacity = createNodeCapacity(context);
     const refusals: Refusals = [];
-    const transactions = pods.map(({ pod: resized, ifRevision }, index) => {
+    const transactions = requested.map(({ pod: resized, ifRevision }, index) => {
       if (!resized?.spec) throw new BerthError('InvalidArgument', 'a resized pod needs its whole spec');
       const key = keyOf(metaOf(resized));
-      const pod = state.pod(key);
+      const pod = pods.pods.get(key);
       if (pod?.entry.revision !== ifRevision) throw new BerthError('Aborted', `pod ${key} was changed by someone else`);
       const reason = holdsCapacity(pod) ? capacity.take(pod.node, resized.spec, pod.spec) : undefined;
       if (reason) refusals.push({ index, reason });
-      return [...(fence ? [checkFence(fence)] : []), putPod(resized, ifRevision)];
+      return [...checksOf(fence), putPod(resized, ifRevision)];
     });
     if (dryRun || refusals.length > 0) return refusals;
     for (const { revision, conflict } of await writer.commit(transactions)) {
@@ -93,23 +99,18 @@ export function createBindCommitter(state: CommittedState, writer: PodWriter): B
   }
 
   async function allocate({ changes, fence }: AllocateRequest): Promise<Refusals> {
-    await Promise.all([state.catchUpPods(), state.catchUpDisks()]);
+    await Promise.all([pods.catchUp(), catchUpAll(storage)]);
     const refusals: Refusals = [];
-    let remaining = changes.map((change, index) => ({ change, index }));
+    let remaining = changes.map(({ change }, index) => ({ change, index }));
     for (let round = 0; round < ALLOCATE_ROUNDS_MAX && remaining.length > 0; round++) {
-      const checks = checkDiskChanges(
-        remaining.map(({ change }) => change),
-        state,
-      );
+      const checks = checkDiskChanges(remaining, context);
       const writing = remaining.flatMap((item, position) => {
         const writes = checks[position] ?? [];
         if (typeof writes !== 'string') return writes.length > 0 ? [{ ...item, writes }] : [];
         refusals.push({ index: item.index, reason: writes });
         return [];
       });
-      const results = await writer.commit(
-        writing.map(({ writes }) => [...(fence ? [checkFence(fence)] : []), ...writes]),
-      );
+      const results = await writer.commit(writing.map(({ writes }) => [...checksOf(fence), ...writes]));
       remaining = writing.filter((_, position) => results[position]?.revision === 0n);
     }
     return [...refusals, ...remaining.map(({ index }) => ({ index, reason: 'the volume keeps changing' }))];

@@ -7,18 +7,12 @@ import { metrics } from '../../../libs/basics/metrics/metrics.ts';
 import { checkBinding, checkPod, deletePod, putStatus } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { findCondition, withCondition } from '../../../libs/model/resources/metadata.ts';
-import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER, subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { Runnable } from '../../../libs/transport/manager/term.ts';
 import { checkFence, type Transaction } from '../../../libs/transport/store/operations.ts';
+import type { PodSourceContext } from '../context.ts';
 import { NO_WRITE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
 import { type BindCommitter, SCHEDULER_LEASE } from './bind-committer.ts';
-
-interface Dependencies {
-  readonly bus: Bus;
-  readonly committer: BindCommitter;
-  readonly writer: PodWriter;
-}
 
 /** Writes nothing if the pod has been bound or has ended. */
 function updatePendingStatus(pod: PodRecord, change: Partial<PodStatus>): Transaction {
@@ -27,7 +21,7 @@ function updatePendingStatus(pod: PodRecord, change: Partial<PodStatus>): Transa
   return [checkPod(pod), checkBinding(pod), putStatus(pod, { ...status, ...change })];
 }
 
-async function explainWaits({ unplaced, term }: BindRequest, { writer }: Dependencies): Promise<void> {
+async function explainWaits({ unplaced, term }: BindRequest, writer: PodWriter): Promise<void> {
   const waits = new Map(unplaced.flatMap(({ pods, message }) => pods.map(({ key, uid }) => [key, { uid, message }])));
   await writer.updatePods(waits.keys(), (pod, key) => {
     const { uid, message = '' } = waits.get(key) ?? {};
@@ -45,7 +39,7 @@ function fenced(term: bigint, transaction: Transaction): Transaction {
   return transaction.length === 0 ? [] : [checkFence({ lease: SCHEDULER_LEASE, term }), ...transaction];
 }
 
-async function preempt({ preemptions, term }: BindRequest, { writer }: Dependencies): Promise<void> {
+async function preempt({ preemptions, term }: BindRequest, writer: PodWriter): Promise<void> {
   const nominated = new Map(preemptions.map((preemption) => [preemption.pod?.key ?? '', preemption]));
   await writer.updatePods(nominated.keys(), (pod, by) => {
     const { node, pod: named } = nominated.get(by) ?? {};
@@ -68,8 +62,7 @@ async function preempt({ preemptions, term }: BindRequest, { writer }: Dependenc
 }
 
 /** Commits the scheduler's requests, and replies only once they are on disk. The scheduler resends until then. */
-export function serveBindRequests(dependencies: Dependencies): Runnable {
-  const { bus, committer } = dependencies;
+export function serveBindRequests({ bus, writer }: PodSourceContext, committer: BindCommitter): Runnable {
   let latestTerm = 0n;
   return async (signal) => {
     const unsubscribe = bus.subscribe(subjects.binds(LOCAL_CLUSTER), async (message) => {
@@ -80,8 +73,8 @@ export function serveBindRequests(dependencies: Dependencies): Runnable {
       const refusals = binds.length > 0 ? await committer.bind(binds, request.term) : [];
       metrics.binds.inc({ outcome: 'accepted' }, binds.length - refusals.length);
       metrics.binds.inc({ outcome: 'refused' }, refusals.length);
-      await preempt(request, dependencies);
-      await explainWaits(request, dependencies);
+      await preempt(request, writer);
+      await explainWaits(request, writer);
       message.respond(toBinary(BindReplySchema, { refusals }));
     });
     await untilAborted(signal);

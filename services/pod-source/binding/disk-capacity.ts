@@ -1,5 +1,5 @@
 import type { Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
-import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import { describeMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
 import { totalOf } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import type { DiskUser } from '../../../libs/decisions/placement/disks/request.ts';
@@ -60,7 +60,7 @@ export function createDiskCapacity(ledger: DiskLedger): DiskCapacity {
     take(pod, { node, binpack }, group) {
       const user = toUser(pod);
       const { request, fit } = ledger.reserve(user, node, binpack ? 'binpack' : 'spread');
-      if (!fit.fits) return { refusal: `${node} ${explainMisfit(request, ledger.spaceOn(node), fit).detail}` };
+      if (!fit.fits) return { refusal: describeMisfit(request, ledger.spaceOn(node), fit) };
       const inPlace = request.inPlace.filter(({ id }) => !groupOfVolume.has(id));
       const made = [...request.needs, ...inPlace].map(({ id }) => id);
       const shared = [...request.reserved, ...request.inPlace.map(({ id }) => id)];

@@ -1,23 +1,15 @@
 import { create } from '@bufbuild/protobuf';
 import type { DiskChange, OnNode } from '../../../gen/berth/internal/v1/binds_pb.ts';
-import {
-  AllocationSchema,
-  type PersistentVolume,
-  type VolumeCopy,
-  VolumeCopySchema,
-  VolumeSnapshotStatusSchema,
-} from '../../../gen/berth/v1/volume_pb.ts';
-import { explainMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
-import { chargeFor, type DiskAllocation } from '../../../libs/decisions/placement/disks/inventory.ts';
+import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
+import type { Allocation } from '../../../gen/berth/v1/volume_pb.ts';
+import { AllocationSchema, VolumeCopySchema, VolumeSnapshotStatusSchema } from '../../../gen/berth/v1/volume_pb.ts';
+import type { CopyShape } from '../../../libs/decisions/placement/disks/copies.ts';
+import { fitCopies, shapeOfCopy } from '../../../libs/decisions/placement/disks/copies.ts';
+import { describeMisfit, POOL_WORDS } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import { chargeFor } from '../../../libs/decisions/placement/disks/inventory.ts';
 import { amountsKeptBy } from '../../../libs/decisions/placement/disks/kept-capacity.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-import {
-  requestFor,
-  shapeOfCopy,
-  userOfClaim,
-  type VolumeNeed,
-} from '../../../libs/decisions/placement/disks/request.ts';
-import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+import { userOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
 import { growthTarget } from '../../../libs/decisions/placement/disks/space.ts';
 import { metaOf } from '../../../libs/model/resources/metadata.ts';
 import { putObject, targetOf } from '../../../libs/model/resources/object-operations.ts';
@@ -27,49 +19,42 @@ import { isShared, type VolumeType } from '../../../libs/model/volumes/classes.t
 import { movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
 import { canEnterPool } from '../../../libs/model/volumes/moves.ts';
 import { check, type Transaction } from '../../../libs/transport/store/operations.ts';
+import type { PodSourceContext } from '../context.ts';
 import { volumeOperations } from './new-volumes.ts';
-import { type CommittedState, createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
+import { createNodeCapacity, type NodeCapacity } from './node-capacity.ts';
 
 /** The reason for a refusal, or the change's writes. A change that is already stored has no writes. */
 type DiskChangeCheck = string | Transaction;
 
+type RequestedChange = Pick<DiskChange, 'change'>;
+
 interface Batch {
   readonly ledger: DiskLedger;
   readonly capacity: NodeCapacity;
-  readonly state: CommittedState;
+  readonly nodes: ReadonlyMap<string, Node>;
   /** The holders of the batch's reservations, which are released after the check. */
   readonly holders: string[];
 }
 
-const toAllocationMessage = (reserved: DiskAllocation) =>
-  create(AllocationSchema, { ...reserved, bytes: BigInt(reserved.bytes) });
-
 /** Reserves space on the node for one more copy of a volume, or says why it does not fit. */
-function reserveCopy(
-  { ledger, holders }: Batch,
-  node: string,
-  shape: Omit<VolumeNeed, 'name' | 'spdk'>,
-): DiskAllocation | string {
-  const space = ledger.spaceOn(node);
-  const request = requestFor({ ...shape, name: shape.id, spdk: space.spdk });
-  const fit = fitDisks(request, space, 'spread');
-  if (!fit.fits) return `${node} ${explainMisfit(request, space, fit).detail}`;
-  const { pool, bytes = 0 } = fit.choices[0] ?? {};
+function reserveCopy({ ledger, holders }: Batch, node: string, shape: CopyShape): Allocation | string {
+  const fit = fitCopies([shape], ledger.spaceOn(node));
+  if (typeof fit === 'string') return fit;
+  const { pool, bytes = 0 } = fit[0] ?? {};
   const reserved = { node, type: shape.type, pool: pool?.name ?? '', bytes };
   ledger.hold(shape.id, [{ ...reserved, id: shape.id }]);
   holders.push(shape.id);
-  return reserved;
+  return create(AllocationSchema, { ...reserved, bytes: BigInt(bytes) });
 }
 
-function bindClaim({ key, node }: OnNode, { ledger, state, holders }: Batch): DiskChangeCheck {
-  if (state.node(node) === undefined) return `there is no node ${node}`;
+function bindClaim({ key, node }: OnNode, { ledger, nodes, holders }: Batch): DiskChangeCheck {
+  if (!nodes.has(node)) return `there is no node ${node}`;
   const user = userOfClaim(key);
   holders.push(user.uid);
   const { request, fit } = ledger.reserve(user, node, 'spread');
-  if (!fit.fits) return request.fault?.message ?? `${node} ${explainMisfit(request, ledger.spaceOn(node), fit).detail}`;
-  return request.volumes.length > 0
-    ? []
-    : volumeOperations(request, fit.choices, { node, storageIndex: ledger.storageIndex });
+  if (!fit.fits) return request.fault?.message ?? describeMisfit(request, ledger.spaceOn(node), fit);
+  if (request.volumes.length > 0) return [];
+  return volumeOperations(request, fit.choices, { node, storageIndex: ledger.storageIndex });
 }
 
 function growClaim(key: string, { ledger }: Batch): DiskChangeCheck {
@@ -90,10 +75,7 @@ function growClaim(key: string, { ledger }: Batch): DiskChangeCheck {
   const lacking = ledger.spaceOn(node).growth.get(metaOf(volume).name);
   if (lacking) return `${node} is ${describeBytes(lacking)} short in ${where}`;
   const allocation = isShared(type) ? { ...spec.allocation, bytes: BigInt(chargeFor(type, target)) } : spec.allocation;
-  const grown: PersistentVolume = {
-    ...volume,
-    spec: { ...spec, allocation, capacity: { storage: formatBytes(target) } },
-  };
+  const grown = { ...volume, spec: { ...spec, allocation, capacity: { storage: formatBytes(target) } } };
   return [check(targetOf(claim)), putObject(grown)];
 }
 
@@ -112,25 +94,17 @@ function takeSnapshot(key: string, batch: Batch): DiskChangeCheck {
   if (!isShared(type)) return `a ${type} volume cannot have snapshots`;
   if (origin?.readOnly) return `claim ${claimName} is itself a snapshot`;
   if (movingCopyOf(volume.spec)) return `the volume of claim ${claimName} is being moved`;
-  const reserved = reserveCopy(batch, node, {
-    id: `snapshot ${key}`,
-    type: type as VolumeType,
-    bytes: Number(bytes),
-    pool,
-    media: '',
-  });
+  const shape = { id: `snapshot ${key}`, type: type as VolumeType, bytes: Number(bytes), pool, media: '' };
+  const reserved = reserveCopy(batch, node, shape);
   if (typeof reserved === 'string') return reserved;
   const { name, uid } = metaOf(volume);
   const source = { volume: { kind: 'PersistentVolume', name, uid }, volumeMode, fsType, restoreSize: capacity.storage };
-  const taken = {
-    ...snapshot,
-    status: create(VolumeSnapshotStatusSchema, { ...source, allocation: toAllocationMessage(reserved) }),
-  };
+  const taken = { ...snapshot, status: create(VolumeSnapshotStatusSchema, { ...source, allocation: reserved }) };
   return [check(targetOf(claim)), check(targetOf(volume)), putObject(taken)];
 }
 
 function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
-  const { ledger, state, capacity } = batch;
+  const { ledger, nodes, capacity } = batch;
   const volume = ledger.storageIndex.volumes.get(key);
   const { spec } = volume ?? {};
   if (!volume || !spec?.allocation || volume.status?.phase === 'Wiping') return `there is no volume ${key}`;
@@ -138,7 +112,7 @@ function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
   if (other) return other.node === node ? [] : `it already has a copy on ${other.node}`;
   if (spec.allocation.node === node && !canEnterPool(volume)) return `it is already on ${node}`;
   if (spec.origin?.readOnly) return 'a mounted snapshot cannot move';
-  if (state.node(node) === undefined) return `there is no node ${node}`;
+  if (!nodes.has(node)) return `there is no node ${node}`;
   const shape = shapeOfCopy(volume, ledger.storageIndex);
   const { allocation: primary, dataGeneration: generation } = spec;
   const isLocal = node === primary.node;
@@ -150,23 +124,18 @@ function copyVolume({ key, node }: OnNode, batch: Batch): DiskChangeCheck {
     ledger.release(shape.id);
     return shortage;
   }
-  const copies: VolumeCopy[] = [
-    create(VolumeCopySchema, {
-      allocation: toAllocationMessage(reserved),
-      role: 'Incoming',
-      generation: isLocal ? generation : generation + 1,
-    }),
-  ];
+  const incoming = { allocation: reserved, role: 'Incoming', generation: isLocal ? generation : generation + 1 };
+  const copies = [create(VolumeCopySchema, incoming)];
   // If a clone does not fit, the move uses rsync.
   const cloneShape = { ...shape, id: `clone ${key}`, pool: primary.pool, bytes: Number(primary.bytes) };
   const clone = volume.status?.data?.pooled ? reserveCopy(batch, primary.node, cloneShape) : '';
   if (typeof clone !== 'string') {
-    copies.push(create(VolumeCopySchema, { allocation: toAllocationMessage(clone), role: 'Clone', generation }));
+    copies.push(create(VolumeCopySchema, { allocation: clone, role: 'Clone', generation }));
   }
   return [putObject(withCopies(volume, copies))];
 }
 
-function checkChange({ change }: DiskChange, batch: Batch): DiskChangeCheck {
+function checkChange({ change }: RequestedChange, batch: Batch): DiskChangeCheck {
   switch (change.case) {
     case 'bindClaim':
       return bindClaim(change.value, batch);
@@ -182,11 +151,12 @@ function checkChange({ change }: DiskChange, batch: Batch): DiskChangeCheck {
 }
 
 /** Checks changes that take disk space against what is committed, and against each other. */
-export function checkDiskChanges(changes: readonly DiskChange[], state: CommittedState): DiskChangeCheck[] {
-  const batch: Batch = { ledger: state.disks, state, capacity: createNodeCapacity(state), holders: [] };
+export function checkDiskChanges(changes: readonly RequestedChange[], context: PodSourceContext): DiskChangeCheck[] {
+  const { disks: ledger, nodes } = context;
+  const batch: Batch = { ledger, nodes: nodes.items, capacity: createNodeCapacity(context), holders: [] };
   try {
     return changes.map((change) => checkChange(change, batch));
   } finally {
-    for (const holder of batch.holders) state.disks.release(holder);
+    for (const holder of batch.holders) ledger.release(holder);
   }
 }

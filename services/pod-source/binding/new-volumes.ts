@@ -21,11 +21,12 @@ interface VolumeTarget {
   readonly storageIndex: StorageIndex;
 }
 
-function claimVolume(
-  need: VolumeNeed,
-  allocation: DiskAllocation,
-  { pod, storageIndex }: VolumeTarget,
-): PersistentVolume {
+interface AllocatedNeed {
+  readonly need: VolumeNeed;
+  readonly allocation: DiskAllocation;
+}
+
+function claimVolume({ need, allocation }: AllocatedNeed, { pod, storageIndex }: VolumeTarget): PersistentVolume {
   const { claim, snapshot } = need;
   const { namespace, name, uid } = metaOf(claim ?? {});
   const storageClass = storageIndex.classNamed(claim?.spec?.storageClassName);
@@ -55,11 +56,8 @@ function claimVolume(
   });
 }
 
-function inlineVolume(
-  { name: podVolume, bytes, inline }: VolumeNeed,
-  allocation: DiskAllocation,
-  pod: PodRecord,
-): PersistentVolume {
+function inlineVolume({ need, allocation }: AllocatedNeed, pod: PodRecord): PersistentVolume {
+  const { name: podVolume, bytes, inline } = need;
   const { namespace, name, uid } = pod.metadata;
   return create(PersistentVolumeSchema, {
     metadata: newMetadata({ name: inlineVolumeName(uid, podVolume) }),
@@ -101,8 +99,6 @@ export function volumeOperations(
   ];
   return [
     ...reliedOn.flatMap((object) => (object ? [check(targetOf(object))] : [])),
-    ...placed.map(({ need, allocation }) =>
-      putObject(need.inline && pod ? inlineVolume(need, allocation, pod) : claimVolume(need, allocation, target)),
-    ),
+    ...placed.map((each) => putObject(each.need.inline && pod ? inlineVolume(each, pod) : claimVolume(each, target))),
   ];
 }

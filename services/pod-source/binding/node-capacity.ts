@@ -1,20 +1,8 @@
 import type { Node, NodeStatus } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
-import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import { type Amounts, allocatableOf, demandOf } from '../../../libs/model/pods/demand.ts';
-import { holdsCapacity, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
-
-/** The stored pods, nodes and volumes, and the nodes' offers, from pod-source's caches. */
-export interface CommittedState {
-  pod(key: string): PodRecord | undefined;
-  podsOn(node: string): Iterable<PodRecord>;
-  podsOfGang(gang: string): PodRecord[];
-  node(name: string): Node | undefined;
-  offer(node: string): NodeStatus | undefined;
-  readonly disks: DiskLedger;
-  catchUpPods(): Promise<void>;
-  catchUpDisks(): Promise<void>;
-}
+import { holdsCapacity } from '../../../libs/model/pods/pod-record.ts';
+import type { PodSourceContext } from '../context.ts';
 
 /** The nodes' free CPU, memory and ports while one batch is checked. It starts from what is committed. */
 export interface NodeCapacity {
@@ -54,22 +42,18 @@ function charge({ free, hostPorts }: Account, spec: PodSpec, sign: 1 | -1): void
   for (const port of demand.hostPorts) hostPorts[sign > 0 ? 'add' : 'delete'](port);
 }
 
-export function createNodeCapacity(state: CommittedState): NodeCapacity {
+export function createNodeCapacity({ pods, nodes, offers, disks }: PodSourceContext): NodeCapacity {
   const accounts = new Map<string, Account>();
 
   function accountOf(name: string): Account | undefined {
     const existing = accounts.get(name);
     if (existing) return existing;
-    const node = state.node(name);
-    const offered = state.offer(name);
+    const node = nodes.items.get(name);
+    const offered = offers.offers.get(name)?.status;
     if (node === undefined || offered === undefined) return undefined;
-    const account = {
-      free: new Map(allocatable(node, offered)),
-      hostPorts: new Set<string>(),
-      keptFor: new Set<string>(),
-    };
-    for (const pod of state.podsOn(name)) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
-    for (const { pod, amounts } of state.disks.keptCapacityOn(name)) {
+    const account: Account = { free: new Map(allocatable(node, offered)), hostPorts: new Set(), keptFor: new Set() };
+    for (const pod of pods.onNode(name).values()) if (holdsCapacity(pod)) charge(account, pod.spec, 1);
+    for (const { pod, amounts } of disks.keptCapacityOn(name)) {
       add(account.free, amounts, -1);
       account.keptFor.add(pod);
     }

@@ -3,8 +3,8 @@ import { deletePod } from '../../../libs/model/pods/pod-operations.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { controllerOf } from '../../../libs/model/resources/metadata.ts';
 import { usesDisks } from '../../../libs/model/volumes/claims.ts';
-import type { Term } from '../../../libs/transport/manager/term.ts';
-import { NO_WRITE, type PodWriter, podWarning } from '../origins/store/pod-writer.ts';
+import type { PodSourceContext } from '../context.ts';
+import { NO_WRITE, podWarning } from '../origins/store/pod-writer.ts';
 import type { RegistryEvent } from './pod-registry.ts';
 
 const SWEEP_PERIOD_MAX_MS = 5_000;
@@ -30,8 +30,8 @@ function hasStarted(status: PodStatus | undefined): boolean {
  * pod without a workload never times out, since nothing would replace it. Returns the registry's listener.
  */
 export function startLaunchWatchdog(
-  term: Term,
-  { writer, timeoutMs, isPaused }: { writer: PodWriter; timeoutMs: number; isPaused(): boolean },
+  { term, writer }: PodSourceContext,
+  { timeoutMs, isPaused }: { timeoutMs: number; isPaused(): boolean },
 ): (event: RegistryEvent, pod: PodRecord) => void {
   const launches = new Map<string, Launch>();
 

@@ -10,9 +10,7 @@ export type RegistryEvent = 'bound' | 'incompatible';
 export interface PodRegistry {
   /** A pod that is already known is ignored. */
   bind(pod: PodRecord): void;
-  /**
-   * Returns the pod with the ports that it was bound with. Undefined if the pod is unknown or its containers differ.
-   */
+  /** The pod with the ports that it was bound with. Undefined if the pod is unknown or its containers differ. */
   update(pod: PodRecord): PodRecord | undefined;
   /** Forgets every other pod. */
   retain(uids: ReadonlySet<string>): void;

@@ -6,15 +6,12 @@ import { PodStatusSchema } from '../../../gen/berth/v1/pod_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { createWakeup } from '../../../libs/basics/async/wakeup.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
-import type { StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
-import { nodesOf, type StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
-import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
+import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { isFinal, isMirror, type PodRecord, statusKey } from '../../../libs/model/pods/pod-record.ts';
-import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
-import { type Bus, MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts';
+import { MESSAGE_MAX_BYTES } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
-import type { Term } from '../../../libs/transport/manager/term.ts';
+import type { PodSourceContext } from '../context.ts';
 import { buildChain, type EnvOverlay, type PodFilter, runFilters } from './filter-chain.ts';
 import { createRegistry, type PodRegistry, type RegistryEvent, registeredFilter } from './pod-registry.ts';
 
@@ -28,12 +25,7 @@ export interface PodSnapshotSender {
   resend(node: string): void;
 }
 
-interface Dependencies {
-  readonly bus: Bus;
-  readonly pods: PodCache;
-  readonly offers: OfferCache;
-  readonly storage: StorageCaches;
-  readonly storageIndex: StorageIndex;
+interface Options {
   readonly overlays: readonly EnvOverlay[];
   /** The first revision after the last restore, or 0. */
   readonly epochStart: bigint;
@@ -57,20 +49,18 @@ function entriesOf(pods: readonly PodRecord[]): FeedEntry[] {
     const edited = spec !== (stored.spec ?? template?.stored.template?.spec);
     entries.push(edited ? { ...entry, value: toBinary(StoredPodSchema, { ...stored, spec }) } : entry);
     if (status && isFinal(status)) {
-      entries.push({
-        key: statusKey(key),
-        value: toBinary(PodStatusSchema, status),
-        revision: statusRevision,
-        deleted: false,
-      });
+      const value = toBinary(PodStatusSchema, status);
+      entries.push({ key: statusKey(key), value, revision: statusRevision, deleted: false });
     }
   }
   return [...templates.values(), ...entries];
 }
 
 /** Sends a node its whole set of pods and volumes when that changes, or when its heartbeat shows an older one. */
-export function startPodSnapshots(term: Term, dependencies: Dependencies): PodSnapshotSender {
-  const { bus, pods, offers, storage, storageIndex, overlays, epochStart, isBinding, onRegistryEvent } = dependencies;
+export function startPodSnapshots(context: PodSourceContext, options: Options): PodSnapshotSender {
+  const { term, bus, pods, offers, storage } = context;
+  const { storageIndex } = context.disks;
+  const { overlays, epochStart, isBinding, onRegistryEvent } = options;
   const sources = new Map<string, NodeSource>();
   /** Each node that is due a snapshot, and since when. The longest due comes first. */
   const due = new Map<string, number>();

@@ -7,17 +7,16 @@ import { sameMessage } from '../../../libs/basics/codec/same.ts';
 import { isOutOfDate, type MessageStamp } from '../../../libs/model/nodes/offer-cache.ts';
 import { checkPod, putStatus, removePod } from '../../../libs/model/pods/pod-operations.ts';
 import { isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
-import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
-import type { Bus, BusMessage } from '../../../libs/transport/bus/bus.ts';
+import type { BusMessage } from '../../../libs/transport/bus/bus.ts';
 import { nodeOfSubject, subjects } from '../../../libs/transport/bus/subjects.ts';
-import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { NO_WRITE, type PodWriter } from '../origins/store/pod-writer.ts';
-import type { SyncMirrorPods } from './mirror-pods.ts';
+import type { PodSourceContext } from '../context.ts';
+import { NO_WRITE } from '../origins/store/pod-writer.ts';
+import { syncMirrorPods } from './mirror-pods.ts';
 import type { PodSnapshotSender } from './pod-snapshots.ts';
 import { eventsOf } from './status-events.ts';
-import type { StoreVolumeReports } from './volume-reports.ts';
+import { storeVolumeReports } from './volume-reports.ts';
 
 /** Reports past these are dropped unanswered, and their senders try again. An agent sends one at a time. */
 const WAITING_MAX = 20_000;
@@ -26,15 +25,6 @@ const REPORTS_PER_COMMIT = 500;
 const ACKNOWLEDGED = new Uint8Array();
 /** An IP address or a host's name. */
 const ADDRESS = /^[\w.:%-]{0,253}$/;
-
-interface Dependencies {
-  readonly bus: Bus;
-  readonly pods: PodCache;
-  readonly writer: PodWriter;
-  readonly podSnapshots: PodSnapshotSender;
-  readonly syncMirrorPods: SyncMirrorPods;
-  readonly storeVolumeReports: StoreVolumeReports;
-}
 
 const isPort = ({ hostPort }: ContainerPort): boolean => hostPort >= 0 && hostPort <= 65_535;
 
@@ -55,8 +45,8 @@ function writesFor(pod: PodRecord, { status, stopped }: PodReport): Transaction 
 }
 
 /** Stores what nodes report, many reports to a commit, and acknowledges each only once it is on disk. */
-export function startStatusReports(term: Term, dependencies: Dependencies): void {
-  const { bus, pods, writer, podSnapshots, syncMirrorPods, storeVolumeReports } = dependencies;
+export function startStatusReports(context: PodSourceContext, podSnapshots: PodSnapshotSender): void {
+  const { term, bus, pods, writer } = context;
   const wakeup = createWakeup();
   const waiting: BusMessage[] = [];
   const waitingBySubject = new Map<string, number>();
@@ -93,7 +83,7 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
       try {
         const report = fromBinary(StatusReportSchema, message.data);
         if (seemsFromEarlierBoot(node, report)) continue;
-        if (report.staticPods && isLatest(node, report)) await syncMirrorPods(node, report.staticPods.pods);
+        if (report.staticPods && isLatest(node, report)) await syncMirrorPods(node, report.staticPods.pods, context);
         for (const about of report.pods) {
           if (about.status) keepDialable(about.status);
           const key = keyOf(about);
@@ -108,15 +98,13 @@ export function startStatusReports(term: Term, dependencies: Dependencies): void
         term.log.warn({ err, node }, 'status report not taken');
       }
     }
-    await storeVolumeReports(volumeReports);
+    await storeVolumeReports(volumeReports, context);
     await writer.updatePods(latest.keys(), (pod, key) => {
       const about = latest.get(key);
       if (pod === undefined || pod.metadata.uid !== about?.uid) return NO_WRITE;
       const writes = writesFor(pod, about);
-      return {
-        writes,
-        events: writes.length > 0 && about.status && !about.stopped ? eventsOf(pod, about.status) : [],
-      };
+      const events = writes.length > 0 && about.status && !about.stopped ? eventsOf(pod, about.status) : [];
+      return { writes, events };
     });
     for (const message of handled) message.respond(ACKNOWLEDGED);
   }

@@ -11,11 +11,10 @@ import type { StorageIndex } from '../../../libs/decisions/placement/disks/stora
 import { metaOf, timestamp } from '../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { NO_WRITE, type PlannedWrite, type PodWriter } from '../origins/store/pod-writer.ts';
+import type { PodSourceContext } from '../context.ts';
+import { NO_WRITE, type PlannedWrite } from '../origins/store/pod-writer.ts';
 
 const FAULT_STATES = ['Missing', 'Failed'];
-
-export type StoreVolumeReports = (reports: readonly { node: string; report: StatusReport }[]) => Promise<void>;
 
 function writesForVolume(volume: PersistentVolume, data: DataState): Transaction {
   const { status } = volume;
@@ -38,36 +37,39 @@ function writesForSnapshot(snapshot: VolumeSnapshot, { state, message }: DataSta
   return sameMessage(next, snapshot) ? [] : [putObject(next)];
 }
 
+function aboutVolume(node: string, { key, uid, dataGeneration, data }: DataReport, stored: StorageIndex): PlannedWrite {
+  const volume = stored.volumes.get(key);
+  const { allocation, claimRef } = volume?.spec ?? {};
+  if (!data || volume?.metadata?.uid !== uid || allocation?.node !== node) return NO_WRITE;
+  if (volume.spec?.dataGeneration !== dataGeneration) return NO_WRITE;
+  const writes = writesForVolume(volume, data);
+  if (!FAULT_STATES.includes(data.state)) return { writes };
+  const about = claimRef ?? { kind: 'PersistentVolume', ...metaOf(volume) };
+  const message = `${key} on ${node}: ${data.message}`;
+  return { writes, events: [{ about, type: 'Warning', reason: `Volume${data.state}`, message }] };
+}
+
+function aboutSnapshot(node: string, { key, uid, data }: DataReport, stored: StorageIndex): PlannedWrite {
+  const snapshot = stored.snapshots.get(key);
+  return data && snapshot?.metadata?.uid === uid && snapshot.status?.allocation?.node === node
+    ? { writes: writesForSnapshot(snapshot, data) }
+    : NO_WRITE;
+}
+
 /**
  * Stores nodes' reports on their volumes and volume snapshots. The reports need no ordering: a node sees the stored
  * state in its next PodSnapshot, and reports again if a late report has set that state back.
  */
-export function createVolumeReports(storageIndex: StorageIndex, writer: PodWriter): StoreVolumeReports {
-  function aboutVolume(node: string, { key, uid, dataGeneration, data }: DataReport): PlannedWrite {
-    const volume = storageIndex.volumes.get(key);
-    const { allocation, claimRef } = volume?.spec ?? {};
-    if (!data || volume?.metadata?.uid !== uid || allocation?.node !== node) return NO_WRITE;
-    if (volume.spec?.dataGeneration !== dataGeneration) return NO_WRITE;
-    const writes = writesForVolume(volume, data);
-    if (!FAULT_STATES.includes(data.state)) return { writes };
-    const about = claimRef ?? { kind: 'PersistentVolume', ...metaOf(volume) };
-    const message = `${key} on ${node}: ${data.message}`;
-    return { writes, events: [{ about, type: 'Warning', reason: `Volume${data.state}`, message }] };
+export async function storeVolumeReports(
+  reports: readonly { node: string; report: StatusReport }[],
+  { disks, writer }: PodSourceContext,
+): Promise<void> {
+  const stored = disks.storageIndex;
+  const latest = new Map<string, () => PlannedWrite>();
+  for (const { node, report } of reports) {
+    const { volumes, volumeSnapshots } = report;
+    for (const each of volumes) latest.set(`${node} ${each.uid}`, () => aboutVolume(node, each, stored));
+    for (const each of volumeSnapshots) latest.set(`${node} ${each.uid}`, () => aboutSnapshot(node, each, stored));
   }
-
-  function aboutSnapshot(node: string, { key, uid, data }: DataReport): PlannedWrite {
-    const snapshot = storageIndex.snapshots.get(key);
-    return data && snapshot?.metadata?.uid === uid && snapshot.status?.allocation?.node === node
-      ? { writes: writesForSnapshot(snapshot, data) }
-      : NO_WRITE;
-  }
-
-  return async (reports) => {
-    const latest = new Map<string, () => PlannedWrite>();
-    for (const { node, report } of reports) {
-      for (const each of report.volumes) latest.set(`${node} ${each.uid}`, () => aboutVolume(node, each));
-      for (const each of report.volumeSnapshots) latest.set(`${node} ${each.uid}`, () => aboutSnapshot(node, each));
-    }
-    await writer.update(latest.keys(), (id) => latest.get(id)?.() ?? NO_WRITE);
-  };
+  await writer.update(latest.keys(), (id) => latest.get(id)?.() ?? NO_WRITE);
 }

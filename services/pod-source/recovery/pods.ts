@@ -25,26 +25,15 @@ export interface WorkloadPresence {
 }
 
 /** A pod whose owner or template is not stored is made self-contained, so that it is not collected as an orphan. */
-function asAdopted(
-  reported: PodRecord,
-  { hasOwner, hasTemplate }: WorkloadPresence,
-  handshake: RestoreHandshake,
-): StoredPod {
-  if (hasOwner && hasTemplate) return { ...reported.stored, metadata: withRestoreLabel(reported.metadata, handshake) };
-  const ownerReferences = hasOwner ? reported.metadata.ownerReferences : [];
-  const metadata = {
-    ...reported.metadata,
-    labels: reported.labels,
-    annotations: annotationsOf(reported),
-    ownerReferences,
-  };
-  return { ...reported.stored, metadata: withRestoreLabel(metadata, handshake), spec: reported.spec, template: '' };
+function asAdopted(reported: PodRecord, presence: WorkloadPresence, handshake: RestoreHandshake): StoredPod {
+  const { stored, metadata, labels, spec } = reported;
+  if (presence.hasOwner && presence.hasTemplate) return { ...stored, metadata: withRestoreLabel(metadata, handshake) };
+  const ownerReferences = presence.hasOwner ? metadata.ownerReferences : [];
+  const whole = { ...metadata, labels, annotations: annotationsOf(reported), ownerReferences };
+  return { ...stored, metadata: withRestoreLabel(whole, handshake), spec, template: '' };
 }
 
-/**
- * True if the reported pod replaces the stored one. Of two with one name, the later was made after the earlier was
- * deleted.
- */
+/** Of two pods with one name, the later replaces the earlier: it was made after the earlier was deleted. */
 function mayReplace(stored: PodRecord, reported: PodRecord, { node, mayOverrule }: RestoreHandshake): boolean {
   if (!mayOverrule) return false;
   if (stored.node === '' || stored.node === node) return true;

@@ -8,26 +8,20 @@ import { assemblePods } from '../../../libs/model/pods/pod-table.ts';
 import { findKind, kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { controllerOf, keyOf } from '../../../libs/model/resources/metadata.ts';
-import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { put, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import { isHeld, RESTORES, readRestore } from '../../../libs/transport/store/restores.ts';
+import type { PodSourceContext } from '../context.ts';
 import type { PodSnapshotSender } from '../node-sync/pod-snapshots.ts';
-import type { PodWriter } from '../origins/store/pod-writer.ts';
 import { adoptPod, type WorkloadPresence, withdrawPod } from './pods.ts';
-import { describeRestore, type RestoredState } from './report.ts';
+import { describeRestore } from './report.ts';
 import type { RestoreHandshake } from './restore-handshake.ts';
 import { adoptSnapshot, adoptVolume } from './volumes.ts';
 
 const HANDSHAKE_PREFIX = 'nodes/';
 const ROUNDS_MAX = 10;
 const NAME = /^[a-z0-9][\w.-]{0,252}$/;
-
-interface RecoverySources extends RestoredState {
-  readonly writer: PodWriter;
-  readonly podSnapshots: PodSnapshotSender;
-}
 
 const isWellNamed = ({ metadata }: { metadata?: ObjectMeta }): boolean =>
   metadata !== undefined && [metadata.name, metadata.namespace || 'none'].every((name) => NAME.test(name));
@@ -36,8 +30,11 @@ const isWellNamed = ({ metadata }: { metadata?: ObjectMeta }): boolean =>
  * After a restore, each node sends the PodSnapshot that it has been running on. What the backup lacks is stored as
  * ordinary pods and volumes, so it is charged, routed to, listed and deleted like any other.
  */
-export function createRecovery(term: Term, sources: RecoverySources): Handlers<typeof RecoveryService> {
-  const { store, pods, nodes, storage, writer, podSnapshots } = sources;
+export function createRecovery(
+  context: PodSourceContext,
+  podSnapshots: PodSnapshotSender,
+): Handlers<typeof RecoveryService> {
+  const { term, store, pods, nodes, storage, disks, writer } = context;
 
   async function presenceOf({ metadata, template }: PodRecord): Promise<WorkloadPresence> {
     const owner = controllerOf(metadata);
@@ -50,24 +47,22 @@ export function createRecovery(term: Term, sources: RecoverySources): Handlers<t
 
   /** The writes that remain. There are none once the store agrees with the node. */
   async function planWrites(held: PodSnapshot | undefined, handshake: RestoreHandshake): Promise<Transaction[]> {
-    const reportedPods = assemblePods(held?.entries ?? []).filter(
-      (pod) => isWellNamed(pod) && pod.key === keyOf(pod.metadata),
-    );
+    const isValid = (pod: PodRecord): boolean => isWellNamed(pod) && pod.key === keyOf(pod.metadata);
+    const reportedPods = assemblePods(held?.entries ?? []).filter(isValid);
     const uids = new Set(reportedPods.map(({ metadata }) => metadata.uid));
-    const presences = await Promise.all(reportedPods.map(presenceOf));
+    const checked = await Promise.all(reportedPods.map(async (pod) => ({ pod, presence: await presenceOf(pod) })));
+    const { volumes, claims, snapshots } = disks.storageIndex;
     const view = {
+      volumes,
+      claims,
+      snapshots,
       moves: held?.volumes.length ? await listAll(store, kinds.VolumeMove) : [],
-      volumes: storage.volumes.items,
-      claims: storage.claims.items,
-      snapshots: storage.volumeSnapshots.items,
     };
     const gone = [...pods.onNode(handshake.node).values()].filter(({ metadata }) => !uids.has(metadata.uid));
     return [
       ...(held?.volumes ?? []).filter(isWellNamed).map((volume) => adoptVolume(volume, view, handshake)),
       ...(held?.volumeSnapshots ?? []).filter(isWellNamed).map((snapshot) => adoptSnapshot(snapshot, view, handshake)),
-      ...reportedPods.map((pod, index) =>
-        adoptPod(pod, pods.pods.get(pod.key), presences[index] as WorkloadPresence, handshake),
-      ),
+      ...checked.map(({ pod, presence }) => adoptPod(pod, pods.pods.get(pod.key), presence, handshake)),
       ...gone.map((pod) => withdrawPod(pod, handshake)),
     ].filter((transaction) => transaction.length > 0);
   }
@@ -104,7 +99,7 @@ export function createRecovery(term: Term, sources: RecoverySources): Handlers<t
     async describe() {
       const [restore, reported] = await Promise.all([readRestore(store), reportedNodes(), nodes.catchUp()]);
       if (restore === undefined) throw new BerthError('NotFound', 'this cluster has not been restored from a backup');
-      return { report: await describeRestore(sources, { restore, reported, term: term.id }) };
+      return { report: await describeRestore(context, { restore, reported }) };
     },
   };
 }

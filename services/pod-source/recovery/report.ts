@@ -1,19 +1,15 @@
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import type { Restore } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { DescribeRestoreResponseSchema } from '../../../gen/berth/v1/backup_service_pb.ts';
-import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import type { ObjectMeta } from '../../../gen/berth/v1/meta_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import type { StorageCaches } from '../../../libs/decisions/placement/disks/storage-caches.ts';
-import type { OfferCache } from '../../../libs/model/nodes/offer-cache.ts';
 import { holdsCapacity, isFinal, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
-import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { type AnyObject, kindOf, kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
+import { countOf } from '../../../libs/model/workloads/replica.ts';
 import { statusOf } from '../../../libs/transport/commands/phases.ts';
-import type { Informer } from '../../../libs/transport/feed/informer.ts';
 import {
   AFTER_BACKUP_LABEL,
   CANCELLED_BY_RESTORE,
@@ -21,16 +17,7 @@ import {
   isHeld,
   restoreLabelOf,
 } from '../../../libs/transport/store/restores.ts';
-import type { Store } from '../../../libs/transport/store/store.ts';
-
-/** The restored store, and the caches that follow it. */
-export interface RestoredState {
-  readonly store: Store;
-  readonly pods: PodCache;
-  readonly nodes: Informer<Node>;
-  readonly offers: OfferCache;
-  readonly storage: StorageCaches;
-}
+import type { PodSourceContext } from '../context.ts';
 
 interface ReportRow {
   readonly kind: string;
@@ -45,13 +32,13 @@ function rowFor(object: AnyObject, outcome: string, node = ''): ReportRow {
   return { kind: kindOf(object).name, namespace, name, node, outcome };
 }
 
-function awaitedNodes({ nodes, offers }: RestoredState, reported: ReadonlySet<string>, term: bigint): ReportRow[] {
+function awaitedNodes({ term, nodes, offers }: PodSourceContext, reported: ReadonlySet<string>): ReportRow[] {
   const names = [...new Set([...nodes.items.keys(), ...offers.offers.keys()])].sort();
   return names.flatMap((name) => {
     const [node, offer] = [nodes.items.get(name), offers.offers.get(name)];
     if (reported.has(name) || isSimulated(node?.metadata?.labels)) return [];
     const row = (outcome: string): ReportRow => ({ kind: kinds.Node.name, name, node: name, outcome });
-    if (offer && offer.applied.term > term) {
+    if (offer && offer.applied.term > term.id) {
       return row(`follows a later restore; restore again with --min-epoch ${epochOf(offer.applied.term) + 1n}`);
     }
     if (!node) return row('joined after the backup; its pods run on, and it needs a new join token');
@@ -60,7 +47,7 @@ function awaitedNodes({ nodes, offers }: RestoredState, reported: ReadonlySet<st
   });
 }
 
-function outcomeOfPod(pod: PodRecord, { pods }: RestoredState, replicas: ReadonlyMap<string, number>): string {
+function outcomeOfPod(pod: PodRecord, { pods }: PodSourceContext, replicas: ReadonlyMap<string, number>): string {
   const owner = controllerOf(pod.metadata);
   if (isTerminating(pod)) return 'was being deleted already, and will be gone';
   if (isFinal(pod.status)) return 'has ended, and does not run again';
@@ -69,9 +56,7 @@ function outcomeOfPod(pod: PodRecord, { pods }: RestoredState, replicas: Readonl
   if (owner.kind === kinds.Job.name) return `goes back to ${workload}, and keeps running`;
   if (!pod.template) return `will be replaced: ${workload} goes back to its revision in the backup`;
   const wanted = replicas.get(owner.uid) ?? Infinity;
-  const count = [...pods.ownedBy(owner.uid).values()].filter(
-    (each) => holdsCapacity(each) && !isTerminating(each),
-  ).length;
+  const count = countOf(pods.ownedBy(owner.uid).values(), (each) => holdsCapacity(each) && !isTerminating(each));
   if (count > wanted) return `may be stopped: ${workload} goes back to ${wanted} of its ${count} pods`;
   return `goes back to ${workload}, which keeps it unless the backup has a rollout to another revision`;
 }
@@ -82,8 +67,8 @@ function outcomeOfVolume({ spec, status }: PersistentVolume): string {
   return `is kept with its data${holder} until you delete it by name`;
 }
 
-async function findings(sources: RestoredState, restore: Restore): Promise<ReportRow[]> {
-  const { store, pods, storage } = sources;
+async function findings(context: PodSourceContext, restore: Restore): Promise<ReportRow[]> {
+  const { store, pods, storage } = context;
   const label = restoreLabelOf(restore);
   const isNewer = ({ metadata }: { metadata?: ObjectMeta }): boolean => metadata?.labels[AFTER_BACKUP_LABEL] === label;
   const [deployments, sets, jobs, operations] = await Promise.all([
@@ -99,7 +84,7 @@ async function findings(sources: RestoredState, restore: Restore): Promise<Repor
   };
   const allPods = [...pods.pods.values()].sort((a, b) => a.key.localeCompare(b.key));
   return [
-    ...allPods.filter(isNewer).map((pod) => ofPod(pod, outcomeOfPod(pod, sources, replicas))),
+    ...allPods.filter(isNewer).map((pod) => ofPod(pod, outcomeOfPod(pod, context, replicas))),
     ...allPods
       .filter((pod) => isHeld(restore) && pod.node === '' && !isFinal(pod.status) && !controllerOf(pod.metadata))
       .map((pod) => ofPod(pod, 'is on no node, and will be started')),
@@ -120,10 +105,10 @@ async function findings(sources: RestoredState, restore: Restore): Promise<Repor
 
 /** Says what releasing the restore will do. `reported` names the nodes that have completed their handshake. */
 export async function describeRestore(
-  sources: RestoredState,
-  { restore, reported, term }: { restore: Restore; reported: ReadonlySet<string>; term: bigint },
+  context: PodSourceContext,
+  { restore, reported }: { restore: Restore; reported: ReadonlySet<string> },
 ): Promise<MessageInitShape<typeof DescribeRestoreResponseSchema>> {
   const { backupTime, restoreTime, releaseTime } = restore;
-  const awaited = awaitedNodes(sources, reported, term);
-  return { backupTime, restoreTime, releaseTime, awaited, findings: await findings(sources, restore) };
+  const awaited = awaitedNodes(context, reported);
+  return { backupTime, restoreTime, releaseTime, awaited, findings: await findings(context, restore) };
 }

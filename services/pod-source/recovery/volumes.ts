@@ -7,6 +7,7 @@ import {
   type VolumeSnapshot,
   type VolumeSpec,
 } from '../../../gen/berth/v1/volume_pb.ts';
+import type { StorageIndex } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { copiesOf, movingCopyOf, withCopies } from '../../../libs/model/volumes/copies.ts';
@@ -15,10 +16,7 @@ import { type RestoreHandshake, withRestoreLabel } from './restore-handshake.ts'
 
 const BEFORE_THE_SWITCH = ['Reserving', 'Copying', 'Stopping', 'Verifying', 'Undoing'];
 
-export interface StoredDisks {
-  readonly volumes: ReadonlyMap<string, PersistentVolume>;
-  readonly claims: ReadonlyMap<string, PersistentVolumeClaim>;
-  readonly snapshots: ReadonlyMap<string, VolumeSnapshot>;
+export interface StoredDisks extends Pick<StorageIndex, 'volumes' | 'claims' | 'snapshots'> {
   readonly moves: readonly VolumeMove[];
 }
 
@@ -29,21 +27,15 @@ const alternativeName = ({ name, uid }: { name: string; uid: string }): string =
 /** Makes the volume's claim again, so that its pods find the volume, as does their workload if it is applied again. */
 function claimFor(volumeName: string, spec: VolumeSpec, handshake: RestoreHandshake): PersistentVolumeClaim {
   const { claimRef, accessModes, storageClassName, volumeMode, capacity } = spec;
-  const metadata = {
-    ...newMetadata({ namespace: claimRef?.namespace, name: claimRef?.name }),
-    uid: claimRef?.uid ?? '',
-  };
+  const { namespace, name, uid = '' } = claimRef ?? {};
   return create(PersistentVolumeClaimSchema, {
-    metadata: withRestoreLabel(metadata, handshake),
+    metadata: withRestoreLabel({ ...newMetadata({ namespace, name }), uid }, handshake),
     spec: { accessModes, storageClassName, volumeMode, volumeName, resources: { requests: capacity } },
   });
 }
 
-function addVolume(
-  { metadata, spec, status, ...reported }: PersistentVolume,
-  view: StoredDisks,
-  handshake: RestoreHandshake,
-): Transaction {
+function addVolume(reported: PersistentVolume, view: StoredDisks, handshake: RestoreHandshake): Transaction {
+  const { metadata, spec, status } = reported;
   if (!metadata || !spec || !status) return [];
   const name = view.volumes.has(metadata.name) ? alternativeName(metadata) : metadata.name;
   const needsClaim = status.phase === 'Bound' && spec.podVolume === '' && spec.claimRef !== undefined;
@@ -60,10 +52,7 @@ function addVolume(
   return [putObject(volume), ...(needsClaim && !claim ? [putObject(claimFor(name, spec, handshake))] : [])];
 }
 
-/**
- * For a volume that has moved or grown since the backup. A move that the backup shows under way resumes after its
- * switch.
- */
+/** For a volume that has moved or grown since the backup. A move that was under way resumes after its switch. */
 function updateVolume(
   reported: VolumeSpec,
   stored: PersistentVolume,
@@ -90,15 +79,11 @@ function updateVolume(
     status: { ...status, provisioned: true, data: undefined },
   };
   const switched = move?.status && { ...move, status: { ...move.status, phase: continues ? 'Starting' : 'Succeeded' } };
-  return [
-    putObject(withCopies(moved, continues ? copiesOf(reported) : [])),
-    ...(switched ? [putObject(switched)] : []),
-  ];
+  const write = putObject(withCopies(moved, continues ? copiesOf(reported) : []));
+  return switched ? [write, putObject(switched)] : [write];
 }
 
-/**
- * For a volume that was set to Retain, or went to another claim, since the backup. The backup's policy would wipe it.
- */
+/** The backup's policy would wipe a volume that has since been set to Retain, or has gone to another claim. */
 function retainVolume(reported: VolumeSpec, stored: PersistentVolume, handshake: RestoreHandshake): Transaction {
   const { spec, status } = stored;
   if (spec?.persistentVolumeReclaimPolicy !== 'Delete' || status?.phase === 'Wiping') return [];
@@ -120,20 +105,16 @@ export function adoptVolume(reported: PersistentVolume, view: StoredDisks, hands
   return update.length > 0 ? update : retainVolume(reported.spec, stored, handshake);
 }
 
-export function adoptSnapshot(
-  reported: VolumeSnapshot,
-  { snapshots }: StoredDisks,
-  handshake: RestoreHandshake,
-): Transaction {
+export function adoptSnapshot(reported: VolumeSnapshot, view: StoredDisks, handshake: RestoreHandshake): Transaction {
   if (reported.status?.allocation?.node !== handshake.node) return [];
   const metadata = { ...metaOf(reported), resourceVersion: '', ownerReferences: [], deletionTimestamp: '' };
   const renamed = { ...metadata, name: alternativeName(metadata) };
-  const stored = snapshots.get(keyOf(metadata));
+  const stored = view.snapshots.get(keyOf(metadata));
   if (stored?.metadata?.uid === metadata.uid) {
     // The snapshot was taken after the backup. Taking it again would overwrite its data.
     const taken = { ...stored, status: reported.status };
     return stored.status?.allocation || !handshake.mayOverrule ? [] : [putObject(taken)];
   }
-  if (snapshots.has(keyOf(renamed))) return [];
+  if (view.snapshots.has(keyOf(renamed))) return [];
   return [putObject({ ...reported, metadata: withRestoreLabel(stored ? renamed : metadata, handshake) })];
 }

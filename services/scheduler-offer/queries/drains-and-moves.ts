@@ -6,11 +6,9 @@ import type {
   ForecastDrainResponseSchema,
 } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
-import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import { fitCopies, missingCopies } from '../../../libs/decisions/placement/disks/copies.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { requestFor, shapeOfCopy } from '../../../libs/decisions/placement/disks/request.ts';
-import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
-import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
+
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';
@@ -30,14 +28,8 @@ function readRelocations(given: FindNodeRequest['relocations'], scheduling: Clus
 /** Why copies of the volumes would not fit beside the binds in flight to the node, which only the scheduler knows. */
 function diskShortageOn(node: string, volumes: readonly string[], ledger: DiskLedger): string | undefined {
   if ([...ledger.reservationsOn(node)].length === 0) return undefined;
-  const space = ledger.spaceOn(node);
-  const shapes = volumes
-    .flatMap((name) => ledger.storageIndex.volumes.get(name) ?? [])
-    .filter((volume) => !nodesOf(volume).includes(node))
-    .map((volume) => shapeOfCopy(volume, ledger.storageIndex));
-  const request = requestFor(...shapes.map((shape) => ({ ...shape, name: shape.id, spdk: space.spdk })));
-  const fit = fitDisks(request, space, 'spread');
-  return fit.fits ? undefined : `${node} ${explainMisfit(request, space, fit).detail}`;
+  const fit = fitCopies(missingCopies(volumes, node, ledger.storageIndex), ledger.spaceOn(node));
+  return typeof fit === 'string' ? fit : undefined;
 }
 
 /** Works on the scheduler's live state. It is synchronous and undoes its changes, so it needs no copy. */

@@ -17,36 +17,23 @@ import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
 import { keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { hashOfTemplate } from '../../../libs/model/workloads/template.ts';
 import { isWorkload } from '../../../libs/model/workloads/workload.ts';
-import type { SchedulerCaches } from '../scheduling/caches.ts';
-import type { StateSync } from '../scheduling/state-sync.ts';
+import type { ClusterScheduler } from '../scheduling/cluster-scheduler.ts';
 
 /** How long a forecast runs before it yields to real scheduling. */
 const SLICE_MS = 10;
 
-interface Dependencies {
-  readonly scheduler: Scheduler;
-  readonly sync: StateSync;
-  readonly caches: SchedulerCaches;
-  /** Aborts when the caller goes away. */
-  readonly signal: AbortSignal;
-}
-
 /** The pods that the objects own or name, as they would be after the apply, and all that are about to exit. */
-function findExistingPods(
-  objects: readonly AnyObject[],
-  scratch: Scheduler,
-  { sync, caches }: Dependencies,
-): ExistingPod[] {
+function findExistingPods(objects: readonly AnyObject[], scratch: Scheduler, live: ClusterScheduler): ExistingPod[] {
   const named = new Map(objectsOf(objects, PodSchema).map((pod) => [keyOf(metaOf(pod)), pod]));
   const apps = new Set(
     objects.filter(isWorkload).map((each) => appName(metaOf(each).namespace, kindOf(each).name, metaOf(each).name)),
   );
   const existingPods: ExistingPod[] = [];
-  for (const record of caches.pods.pods.values()) {
+  for (const record of live.caches.pods.pods.values()) {
     const given = named.get(record.key);
     if (isFinal(record.status) || isLost(record)) continue;
     if (!given && !isTerminating(record) && !apps.has(appOf(record.metadata, record.labels))) continue;
-    let pod = sync.describe(record);
+    let pod = live.sync.describe(record);
     if (given?.spec) {
       pod = { ...pod, spec: given.spec, labels: metaOf(given).labels };
       if (record.node !== '') scratch.markBound(pod, record.node);
@@ -59,9 +46,9 @@ function findExistingPods(
 }
 
 /** Synchronous, so that the copy shows the cluster at one moment. */
-function captureInput(objects: readonly AnyObject[], dependencies: Dependencies): PreviewInput {
-  const { offers, pods, priorityClasses } = dependencies.caches;
-  const scheduler = dependencies.scheduler.clone();
+function captureInput(objects: readonly AnyObject[], live: ClusterScheduler): PreviewInput {
+  const { offers, pods, priorityClasses } = live.caches;
+  const scheduler = live.scheduler.clone();
   for (const node of objectsOf(objects, NodeSchema)) {
     scheduler.state.setNode(toPlacementNode(node, offers.usable(metaOf(node).name)));
   }
@@ -69,7 +56,7 @@ function captureInput(objects: readonly AnyObject[], dependencies: Dependencies)
   return {
     scheduler,
     objects,
-    existingPods: findExistingPods(objects, scheduler, dependencies),
+    existingPods: findExistingPods(objects, scheduler, live),
     newPods: objectsOf(objects, PodSchema).filter((pod) => !pods.pods.has(keyOf(metaOf(pod)))),
     priorities: prioritiesFrom(new Map(classes.map((each) => [metaOf(each).name, each])).values()),
   };
@@ -104,6 +91,10 @@ export async function inSlices<Result>(work: Generator<void, Result>, signal: Ab
 }
 
 /** Where the pods of some admitted objects would go. It works on a copy, and changes nothing. */
-export function forecast(objects: readonly AnyObject[], dependencies: Dependencies): Promise<Forecast> {
-  return inSlices(runForecast(captureInput(objects, dependencies)), dependencies.signal);
+export function forecast(
+  objects: readonly AnyObject[],
+  live: ClusterScheduler,
+  signal: AbortSignal,
+): Promise<Forecast> {
+  return inSlices(runForecast(captureInput(objects, live)), signal);
 }

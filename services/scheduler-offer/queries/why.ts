@@ -24,7 +24,6 @@ export function why(
   const { node, stored } = record;
   if (node !== '') return { pod: key, node, message: stored.hold || `it was placed on ${node}` };
   if (isFinal(record.status) || isTerminating(record)) return { pod: key, message: 'it ended before it was placed' };
-
   if (stored.hold !== '') return { pod: key, message: stored.hold };
 
   const pod = sync.describe(record);

@@ -3,16 +3,14 @@ import { RefusalSchema } from '../../../gen/berth/internal/v1/binds_pb.ts';
 import type { Cluster, Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { createScope, untilAborted } from '../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
-import type { Logger } from '../../../libs/basics/process/logger.ts';
+import type { PodSourceLink } from '../../../libs/client/kubernetes/pod-source-feeds.ts';
 import { followPodSource } from '../../../libs/client/kubernetes/pod-source-feeds.ts';
 import { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
 import { findCondition } from '../../../libs/model/resources/metadata.ts';
-import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Informer } from '../../../libs/transport/feed/informer.ts';
 import type { ClusterClient, ClusterClients } from '../../../libs/transport/manager/cluster-clients.ts';
 import { openTerm, type Term } from '../../../libs/transport/manager/term.ts';
-import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import { type BindClient, createBindClient } from './bind-client.ts';
 import { createSchedulerCaches } from './caches.ts';
 import { type ClusterScheduler, type ClusterSchedulerOptions, startClusterScheduler } from './cluster-scheduler.ts';
@@ -23,10 +21,7 @@ export interface AttachedScheduler extends ClusterClient {
   scheduling?: ClusterScheduler;
 }
 
-interface Options extends Pick<ClusterSchedulerOptions, 'values'> {
-  readonly bus: Bus;
-  readonly log: Logger;
-  readonly podSource: Channel;
+interface Options extends PodSourceLink, Pick<ClusterSchedulerOptions, 'values'> {
   readonly clusters: Informer<Cluster>;
   readonly clients: ClusterClients<AttachedScheduler>;
 }

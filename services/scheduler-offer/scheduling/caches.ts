@@ -24,9 +24,7 @@ export function createSchedulerCaches(
 ): SchedulerCaches {
   const nodes = origin.informer(kinds.Node);
   const offers = offersOf(nodes);
-  nodes.onChange((name, node) => {
-    if (node === undefined) offers.forget(name);
-  });
+  nodes.onChange((name, node) => node ?? offers.forget(name));
   return {
     pods: createPodCache((sink) => podSource.follow(kinds.Pod.collection, sink)),
     ...createStorageCaches(origin),

@@ -9,7 +9,7 @@ import type { BindClient } from './bind-client.ts';
 import type { SchedulerCaches } from './caches.ts';
 import { runSchedulingLoop } from './scheduling-loop.ts';
 import { type StateSync, startStateSync } from './state-sync.ts';
-import { createWaitReporter } from './wait-reporter.ts';
+import { startWaitReporter } from './wait-reporter.ts';
 
 /** One cluster's scheduler for one term, with the caches that feed it. */
 export interface ClusterScheduler {
@@ -26,19 +26,15 @@ export interface ClusterSchedulerOptions {
 }
 
 /** Schedules one cluster's pods until the term ends. The caches must have caught up. */
-export function startClusterScheduler(
-  term: Term,
-  { caches, bindClient, values, ledger }: ClusterSchedulerOptions,
-): ClusterScheduler {
+export function startClusterScheduler(term: Term, options: ClusterSchedulerOptions): ClusterScheduler {
+  const { caches, bindClient, values, ledger } = options;
   const { placementStrategy, diskAntiAffinity, reasonRefresh } = values;
   const scheduler = new Scheduler(new ClusterState(placementStrategy, { diskAntiAffinity, disks: ledger }));
   const wakeup = createWakeup();
   const sync = startStateSync(term, caches, scheduler, wakeup.notify);
-  const reporter = createWaitReporter(
-    { scheduler, sync, bindClient, pods: caches.pods, refreshMs: reasonRefresh },
-    term.signal,
-  );
-  term.addRunnable('decider', (signal) => runSchedulingLoop({ scheduler, sync, reporter, bindClient, wakeup }, signal));
-  term.addRunnable('reporter', reporter.run);
+  const shared = { scheduler, sync, bindClient };
+  const reporter = startWaitReporter(term, { ...shared, pods: caches.pods, refreshMs: reasonRefresh });
+  term.addRunnable('decider', (signal) => runSchedulingLoop({ ...shared, reporter, wakeup }, signal));
+
   return { scheduler, sync, caches };
 }

@@ -93,7 +93,7 @@ export async function runSchedulingLoop(options: LoopOptions, signal: AbortSigna
     pauseUntilMs = nowMs + RETRY_PAUSE_FACTOR * (performance.now() - nowMs);
   }
 
-  /** The batch that these claims go in, all together. */
+  /** The batch that these assignments go in, all together. */
   function batchFor(assignments: readonly Assignment[]): Batch {
     const bytes = bytesOf(assignments);
     const last = batches.at(-1);

@@ -18,9 +18,7 @@ import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { SchedulerCaches } from './caches.ts';
 
 const REFUSAL_BACKOFF = { firstMs: 50, maxMs: 5_000 };
-/**
- * After pod-source accepts a preemption, its victims count as stopping for this long even if the feed does not say so.
- */
+/** The victims of an accepted preemption count as stopping for this long, even if the feed does not say so. */
 const VICTIM_GRACE_MS = 5_000;
 const WARM_UP_POLL_MS = 200;
 /** How long a new pod waits for the controller to make its claims, before it is reported as unschedulable. */
@@ -29,8 +27,8 @@ const CLAIM_WAIT_MS = 3_000;
 /** Keeps a scheduler's state equal to the caches, plus the decisions that the caches do not show yet. */
 export interface StateSync {
   /** The pod stays charged until the feed shows it bound or gone, or the bind is refused. */
-  bindSent(claim: Assignment): void;
-  bindRefused(claim: Assignment, reason: string): void;
+  bindSent(assignment: Assignment): void;
+  bindRefused(assignment: Assignment, reason: string): void;
   preemptionSent(victims: readonly PlacementPod[]): void;
   preemptionAccepted(victims: readonly PlacementPod[]): void;
   /** Why the pod's last bind was refused, while it is still without a node. */
@@ -138,9 +136,7 @@ export function startStateSync(
     changed('sensitive');
   }
 
-  /**
-   * Pods wait in groups with equal requests. A change to a claim changes its pods' requests, so they are read again.
-   */
+  /** Pods wait in groups with equal requests. A claim's change alters its pods' requests, so they are read again. */
   function readStorage(object: StorageObject): void {
     const isVolume = object.$typeName === 'berth.v1.PersistentVolume';
     const claim = isVolume ? holderOf(object) : keyOf(metaOf(object));

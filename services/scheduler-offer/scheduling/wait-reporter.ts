@@ -9,6 +9,7 @@ import type { Scheduler } from '../../../libs/decisions/placement/scheduler.ts';
 import { whyUnplaced } from '../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import type { PodCache } from '../../../libs/model/pods/pod-table.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { BindClient } from './bind-client.ts';
 import type { StateSync } from './state-sync.ts';
 
@@ -23,7 +24,6 @@ const REQUEST_BYTES = 256 * 1024;
 export interface WaitReporter {
   noteParked(group: ParkedGroup): void;
   noteRefusal(pod: PlacementPod): void;
-  run(signal: AbortSignal): Promise<void>;
 }
 
 interface WaitReporterOptions {
@@ -34,7 +34,7 @@ interface WaitReporterOptions {
   readonly refreshMs: number;
 }
 
-export function createWaitReporter(options: WaitReporterOptions, termSignal: AbortSignal): WaitReporter {
+export function startWaitReporter(term: Term, options: WaitReporterOptions): WaitReporter {
   const { scheduler, sync, pods, bindClient, refreshMs } = options;
   const wakeup = createWakeup();
   const explanations = new WeakMap<ParkedGroup, { message: string; obstacle: string; changes: number; atMs: number }>();
@@ -93,7 +93,26 @@ export function createWaitReporter(options: WaitReporterOptions, termSignal: Abo
       outbox.delete(key);
     }
     if (next?.node === '') reportGates(next);
-  }, termSignal);
+  }, term.signal);
+
+  term.addRunnable('reporter', async (signal) => {
+    const { groups } = scheduler.queue;
+    while (!signal.aborted) {
+      if (due.size === 0) await wakeup.wait(signal, groups.size === 0 ? undefined : refreshMs);
+      await sleep(REPORT_DELAY_MS, signal);
+      const startMs = performance.now();
+      if (due.size === 0 && startMs - sweptAtMs >= refreshMs) {
+        sweptAtMs = startMs;
+        for (const group of groups.values()) if (!isCurrent(group)) due.add(group);
+      }
+      for (const group of due) {
+        due.delete(group);
+        report(group);
+        if (performance.now() - startMs > SLICE_MS) break;
+      }
+      await flush();
+    }
+  });
 
   return {
     noteParked(group) {
@@ -101,23 +120,5 @@ export function createWaitReporter(options: WaitReporterOptions, termSignal: Abo
       wakeup.notify();
     },
     noteRefusal: (pod) => setMessage(pod, sync.refusalOf(pod.uid)),
-    async run(signal) {
-      const { groups } = scheduler.queue;
-      while (!signal.aborted) {
-        if (due.size === 0) await wakeup.wait(signal, groups.size === 0 ? undefined : refreshMs);
-        await sleep(REPORT_DELAY_MS, signal);
-        const startMs = performance.now();
-        if (due.size === 0 && startMs - sweptAtMs >= refreshMs) {
-          sweptAtMs = startMs;
-          for (const group of groups.values()) if (!isCurrent(group)) due.add(group);
-        }
-        for (const group of due) {
-          due.delete(group);
-          report(group);
-          if (performance.now() - startMs > SLICE_MS) break;
-        }
-        await flush();
-      }
-    },
   };
 }

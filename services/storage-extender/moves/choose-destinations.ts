@@ -3,16 +3,14 @@ import type { ChooseDestinationsRequest, VolumeGroup } from '../../../gen/berth/
 import type { DestinationSchema, ForecastService } from '../../../gen/berth/internal/v1/forecast_pb.ts';
 import type { Node } from '../../../gen/berth/v1/cluster_pb.ts';
 import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
-import { explainMisfit } from '../../../libs/decisions/placement/disks/explain-misfit.ts';
+import { fitCopies, missingCopies } from '../../../libs/decisions/placement/disks/copies.ts';
 import {
   type DiskLedger,
   type DiskReservation,
   reservationsFor,
 } from '../../../libs/decisions/placement/disks/ledger.ts';
-import { requestFor, shapeOfCopy } from '../../../libs/decisions/placement/disks/request.ts';
-import { fitDisks } from '../../../libs/decisions/placement/disks/search.ts';
+
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
-import { nodesOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
 import type { Client } from '../../../libs/transport/rpc/client.ts';
@@ -73,16 +71,12 @@ function fitOn(node: string, group: VolumeGroup, ledger: DiskLedger, charges: Pl
   const space = charged
     ? spaceOn(node, storageIndex, [...ledger.reservationsOn(node), ...charged])
     : ledger.spaceOn(node);
-  const shapes = group.volumes
-    .flatMap((name) => storageIndex.volumes.get(name) ?? [])
-    .filter((volume) => !nodesOf(volume).includes(node))
-    .map((volume) => shapeOfCopy(volume, storageIndex));
-  const request = requestFor(...shapes.map((shape) => ({ ...shape, name: shape.id, spdk: space.spdk })));
-  const fit = fitDisks(request, space, 'spread');
-  if (!fit.fits) return `${node} ${explainMisfit(request, space, fit).detail}`;
+  const shapes = missingCopies(group.volumes, node, storageIndex);
+  const choices = fitCopies(shapes, space);
+  if (typeof choices === 'string') return choices;
   const pools = space.pools.filter(({ type }) => shapes.some((shape) => shape.type === type));
   const freeBytes = pools.reduce((sum, pool) => sum + freeIn(pool), 0);
-  return { node, reservations: reservationsFor(node, fit.choices), freeBytes };
+  return { node, reservations: reservationsFor(node, choices), freeBytes };
 }
 
 function charge(group: VolumeGroup, node: string, ledger: DiskLedger, charges: PlannedCharges): void {

@@ -108,11 +108,11 @@ test.each(range(WORLDS))(
       manifestOf(`probe-${seed}-${index}`, shape),
     );
     await kube.createAll(probes);
-    const judged = () =>
+    const triedProbes = () =>
       assemblePods(entriesOf(kinds.Pod)).filter(
         ({ key, status }) => key.includes(`/probe-${seed}-`) && status.conditions.length > 0,
       );
-    await expect.poll(() => judged().length, { interval: 200 }).toBe(PROBES);
+    await expect.poll(() => triedProbes().length, { interval: 200 }).toBe(PROBES);
 
     const state = new ClusterState();
     const describe = (record) => toPlacementPod(record, prioritiesFrom([]), 0);
@@ -121,7 +121,7 @@ test.each(range(WORLDS))(
     for (const record of assemblePods(entriesOf(kinds.Pod)).filter(holdsCapacity))
       state.place(describe(record), record.node);
 
-    for (const record of judged()) {
+    for (const record of triedProbes()) {
       const { name } = record.metadata;
       const fits = evaluateNodes(state, describe(record));
       const theirs = feasible.get(name) ?? [];
@@ -132,7 +132,7 @@ test.each(range(WORLDS))(
         ...fits.filter((each) => theirs.includes(each.node)).map((each) => `${each.node} ${describeFit(each)}`),
       ].join('\n');
       expect.soft(ours.toSorted(), evidence).toEqual(theirs);
-      // The indexed search that really places pods is other code than the verdicts.
+      // The indexed search that really places pods is other code than evaluateNodes.
       expect
         .soft(theirs.length > 0 ? theirs : [undefined], evidence)
         .toContain(chooseNode(state, describe(record))?.node.name);

@@ -25,10 +25,8 @@ function spareOf(state: ClusterState, budget: PodDisruptionBudget): number {
       matches: (pod) => test(pod) && covers(budget, pod),
     }).total;
   const healthy = count('healthy', (pod) => pod.ready && !pod.terminating);
-  const expected = Math.max(
-    count('all', () => true),
-    budget.status?.expectedPods ?? 0,
-  );
+  const present = count('all', () => true);
+  const expected = Math.max(present, budget.status?.expectedPods ?? 0);
   if (maxUnavailable !== '') return healthy - expected + resolveCount(maxUnavailable, expected, Math.ceil);
   return healthy - resolveCount(minAvailable || '0', expected, Math.ceil);
 }

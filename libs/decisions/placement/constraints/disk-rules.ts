@@ -4,7 +4,7 @@ import { explainMisfit } from '../disks/explain-misfit.ts';
 import { totalOf } from '../disks/kept-capacity.ts';
 import { type DiskRequest, signatureOf, type VolumeFault } from '../disks/request.ts';
 import { rawScore, scoreDisks } from '../disks/score.ts';
-import { type DiskFit, type DiskReason, fitDisks } from '../disks/search.ts';
+import { type DiskFit, type DiskReason, fitDisks, SHORTAGE_OF } from '../disks/search.ts';
 import type { NodeSpace } from '../disks/space.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod } from '../pod.ts';
@@ -13,12 +13,7 @@ import type { NodeState } from '../state/node-state.ts';
 import type { PlacementRule } from './rule.ts';
 
 const LACKS: readonly DiskReason[] = ['SpdkMismatch', 'NoVolumeGroup', 'NoDirectory'];
-const SHORTAGES: readonly DiskReason[] = [
-  'InsufficientLVM',
-  'InsufficientDirectory',
-  'InsufficientMountPoints',
-  'InsufficientDevices',
-];
+const SHORTAGES: readonly DiskReason[] = Object.values(SHORTAGE_OF);
 
 /** A pod's disk request, read against the ledger as it stands now. */
 export interface DiskRequirements {

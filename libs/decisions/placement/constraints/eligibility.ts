@@ -97,7 +97,7 @@ function attributeCheck(constraint: Constraint): NodeCheck<Labelled> {
   };
 }
 
-function runtimeChecks({ containers, initContainers }: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 'runtimes'>>[] {
+function runtimeChecks({ containers, initContainers }: PodSpec): NodeCheck<PlacementNode>[] {
   const needed = new Set([...initContainers, ...containers].map(({ image }) => (image ? 'container' : 'process')));
   return [...needed].map((runtime) => ({
     reason: 'runtime',
@@ -115,7 +115,7 @@ function runtimeChecks({ containers, initContainers }: PodSpec): NodeCheck<Pick<
 }
 
 /** Only host processes are checked. For a container the engine applies the group, which needs no root. */
-function fsGroupChecks(spec: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 'soleProcessGroup'>>[] {
+function fsGroupChecks(spec: PodSpec): NodeCheck<PlacementNode>[] {
   const group = spec.securityContext?.fsGroup;
   if (group === undefined || [...spec.initContainers, ...spec.containers].every(({ image }) => image)) return [];
   return [
@@ -131,9 +131,7 @@ function fsGroupChecks(spec: PodSpec): NodeCheck<Pick<PlacementNode, 'name' | 's
   ];
 }
 
-export function eligibilityChecks(
-  spec: PodSpec,
-): NodeCheck<Labelled & Pick<PlacementNode, 'runtimes' | 'soleProcessGroup'>>[] {
+export function eligibilityChecks(spec: PodSpec): NodeCheck<PlacementNode>[] {
   return [
     ...selectionChecks(spec),
     ...spec.constraints.map(attributeCheck),

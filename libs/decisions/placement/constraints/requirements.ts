@@ -4,8 +4,8 @@ import { ISOLATED_PROCESS, OWNER_LABEL } from '../../../model/tenants/namespaces
 import { usesDisks } from '../../../model/volumes/claims.ts';
 import type { NodeCheck } from '../check.ts';
 import type { PlacementNode } from '../node.ts';
-import type { PlacementStrategy } from '../pod.ts';
-import { isDaemon, type PlacementPod, workloadOf } from '../pod.ts';
+
+import { isDaemon, type PlacementPod, type PlacementStrategy, workloadOf } from '../pod.ts';
 import type { ClusterState, Derivation } from '../state/cluster-state.ts';
 import { hasCapacity, type NodeState } from '../state/node-state.ts';
 import { affinityRules } from './affinity-rules.ts';
@@ -23,9 +23,7 @@ import type { PlacementRule, Preference, RuleSet } from './rule.ts';
 import { replicasApart, spreadRules } from './spread-rules.ts';
 import { toleratesCordon } from './taints.ts';
 
-/**
- * Pods of one template arrive together, so a small cache is enough. One entry for every pod costs more than it saves.
- */
+/** Pods of one template arrive together, so a small cache is enough. One for every pod costs more than it saves. */
 export const REQUIREMENTS_CACHE_MAX = 64;
 const NO_RULES: RuleSet = { rules: [], preferences: [] };
 

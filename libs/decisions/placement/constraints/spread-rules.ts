@@ -26,17 +26,15 @@ const REPLICA_POINTS = 2 ** -12;
 
 const isRequired = (spread: TopologySpreadConstraint): boolean => spread.whenUnsatisfiable !== 'ScheduleAnyway';
 
-const scopes: Derivation<Map<string, NodeScope & { domains: number }>> = () => new Map();
+type SpreadScope = NodeScope & { domains: number };
+
+const scopes: Derivation<Map<string, SpreadScope>> = () => new Map();
 
 /**
  * The nodes that the spread counts. They have the topology keys of all the pod's required spreads, or of all its
  * preferred ones, and pass nodeAffinityPolicy and nodeTaintsPolicy.
  */
-function scopeOf(
-  state: ClusterState,
-  spec: PodSpec,
-  spread: TopologySpreadConstraint,
-): NodeScope & { domains: number } {
+function scopeOf(state: ClusterState, spec: PodSpec, spread: TopologySpreadConstraint): SpreadScope {
   const keys = spec.topologySpreadConstraints
     .filter((each) => isRequired(each) === isRequired(spread))
     .map((each) => each.topologyKey);

@@ -16,12 +16,15 @@ export const POOL_WORDS: Readonly<Record<VolumeType, string>> = {
   Device: 'device',
 };
 
-function sharedPoolFailure(
-  node: string,
-  type: VolumeType,
-  needs: readonly VolumeNeed[],
-  pools: readonly PoolSpace[],
-): CheckFailure {
+/** A node's pools of one type, and the volumes that need them. */
+interface Shortage {
+  readonly node: string;
+  readonly type: VolumeType;
+  readonly needs: readonly VolumeNeed[];
+  readonly pools: readonly PoolSpace[];
+}
+
+function sharedPoolFailure({ node, type, needs, pools }: Shortage): CheckFailure {
   const word = POOL_WORDS[type];
   const absent = needs.find(({ pool }) => !pools.some(({ name }) => pool === '' || pool === name));
   if (absent) {
@@ -54,12 +57,7 @@ function sharedPoolFailure(
   };
 }
 
-function wholeDiskFailure(
-  node: string,
-  type: VolumeType,
-  needs: readonly VolumeNeed[],
-  pools: readonly PoolSpace[],
-): CheckFailure {
+function wholeDiskFailure({ node, type, needs, pools }: Shortage): CheckFailure {
   const served = new Set(matchDisks(needs, pools).map(({ need }) => need));
   const unserved = needs.filter((need) => !served.has(need));
   const disks = unserved.map(({ media, bytes }) =>
@@ -76,28 +74,26 @@ export function explainMisfit(request: DiskRequest, space: NodeSpace, { reason, 
   if (fault) return { detail: `cannot take it while ${fault.message}`, remedy: fault.remedy };
   if (reason === 'VolumeOnOtherNode') {
     const others = [...new Set(volumeNodes)].filter((volumeNode) => volumeNode !== node).join(' and ');
-    return {
-      detail: `does not have its volume, which is on ${others}`,
-      remedy: `move its volumes from ${others} to ${node}`,
-    };
+    const detail = `does not have its volume, which is on ${others}`;
+    return { detail, remedy: `move its volumes from ${others} to ${node}` };
   }
   if (reason === 'SnapshotOnOtherNode') {
     const source = inPlace.find((each) => each.node !== node)?.node;
-    return {
-      detail: `does not have its snapshot, which is on ${source}`,
-      remedy: 'restore the snapshot into a claim that can be written',
-    };
+    const detail = `does not have its snapshot, which is on ${source}`;
+    return { detail, remedy: 'restore the snapshot into a claim that can be written' };
   }
   if (type === undefined) {
-    return {
-      detail: space.spdk ? 'takes only SPDK volumes' : 'does not use SPDK',
-      remedy: `use a class with spdk: "${space.spdk}"`,
-    };
+    const detail = space.spdk ? 'takes only SPDK volumes' : 'does not use SPDK';
+    return { detail, remedy: `use a class with spdk: "${space.spdk}"` };
   }
   const needs = request.needs.filter((need) => need.type === type);
   const pools = space.pools.filter((pool) => pool.type === type);
-  const failure = (isShared(type) ? sharedPoolFailure : wholeDiskFailure)(node, type, needs, pools);
-  return gaveUp
-    ? { ...failure, detail: `has no packing of its volumes that ${SEARCH_TRIES_MAX} steps could find` }
-    : failure;
+  const failure = (isShared(type) ? sharedPoolFailure : wholeDiskFailure)({ node, type, needs, pools });
+  if (!gaveUp) return failure;
+  return { ...failure, detail: `has no packing of its volumes that ${SEARCH_TRIES_MAX} steps could find` };
+}
+
+/** Such as "n1 is 3 GiB short in directory data". */
+export function describeMisfit(request: DiskRequest, space: NodeSpace, misfit: Misfit): string {
+  return `${space.node} ${explainMisfit(request, space, misfit).detail}`;
 }

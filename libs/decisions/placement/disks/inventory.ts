@@ -1,4 +1,4 @@
-import type { NodeLocalStorage, PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
+import type { Allocation, NodeLocalStorage, PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { capacityBytes } from '../../../model/volumes/claims.ts';
 import { FS_TYPES, isVolumeType, PROVISIONERS, type VolumeType } from '../../../model/volumes/classes.ts';
 
@@ -47,14 +47,13 @@ function usable<Info extends { name: string; condition: string; readOnly?: boole
     .filter(({ readOnly, condition }) => !readOnly && condition !== 'DiskFault');
 }
 
+function pool(type: VolumeType, name: string, bytes: bigint, media = ''): DiskPool {
+  return { type, name, bytes: Number(bytes), media };
+}
+
 export function inventoryOf({ spec, status }: NodeLocalStorage): DiskInventory {
   const { nodeStorageInfo: all, filteredStorageInfo: offered } = status ?? {};
-  const pool = (type: VolumeType, name: string, bytes: bigint, media = ''): DiskPool => ({
-    type,
-    name,
-    bytes: Number(bytes),
-    media,
-  });
+
   const media = new Map(all?.deviceInfo.map(({ name, mediaType }) => [name, mediaType]));
   return {
     spdk: Boolean(spec?.spdkConfig?.deviceType),
@@ -70,10 +69,7 @@ export function inventoryOf({ spec, status }: NodeLocalStorage): DiskInventory {
   };
 }
 
-export function toDiskAllocation(
-  allocation: Omit<DiskAllocation, 'bytes'> & { readonly bytes: bigint },
-): DiskAllocation {
-  const { node, type, pool, bytes } = allocation;
+export function toDiskAllocation({ node, type, pool, bytes }: Allocation): DiskAllocation {
   return { node, type, pool, bytes: Number(bytes) };
 }
 

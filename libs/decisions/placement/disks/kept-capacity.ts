@@ -29,10 +29,8 @@ export function keptCapacityOf(
     const claim = holderOf(volume);
     const kept = volume.status?.keptRoom;
     if (claim === undefined || kept === undefined) continue;
-    getOrAdd(byPod, `${volume.spec?.claimRef?.namespace}/${kept.pod}`, () => ({
-      volume,
-      claims: [] as string[],
-    })).claims.push(claim);
+    const pod = `${volume.spec?.claimRef?.namespace}/${kept.pod}`;
+    getOrAdd(byPod, pod, () => ({ volume, claims: [] as string[] })).claims.push(claim);
   }
   return [...byPod]
     .filter(([, { claims }]) => !claims.some(isUsedHere))

@@ -12,7 +12,6 @@ import { messageOf } from '../../../basics/errors/berth-error.ts';
 import { controllerOf, keyOf, metaOf, splitKey } from '../../../model/resources/metadata.ts';
 import { formatBytes, parseQuantity } from '../../../model/resources/quantity.ts';
 import {
-  capacityBytes,
   claimNameOf,
   INLINE_DEFAULT_SIZE,
   requestedBytes,
@@ -87,7 +86,7 @@ export const idOfClaim = (claim: PersistentVolumeClaim): string => metaOf(claim)
 export const idOfInline = (podUid: string, volume: string): string => `${podUid}/${volume}`;
 
 /** Where a class puts its volumes. Undefined for another provisioner's class. */
-function shapeOf(storageClass: StorageClass): Shape | undefined {
+export function shapeOf(storageClass: StorageClass): Shape | undefined {
   const type = volumeTypeOf(storageClass);
   if (type === undefined) return undefined;
   const { vgName = '', directory = '', mediaType = '', spdk = '' } = storageClass.parameters;
@@ -115,16 +114,8 @@ class RequestReader {
     const { vgName: pool, size = INLINE_DEFAULT_SIZE, spdk = '' } = inline.volumeAttributes;
     if (!pool) return { message: `inline volume ${name} names no volume group`, remedy: 'give it a vgName' };
     const bytes = parseQuantity(size);
-    return this.#addNeed({
-      id: idOfInline(uid, name),
-      name,
-      type: 'LVM',
-      bytes,
-      pool,
-      media: '',
-      spdk: TRUE.test(spdk),
-      inline,
-    });
+    const id = idOfInline(uid, name);
+    return this.#addNeed({ id, name, type: 'LVM', bytes, pool, media: '', spdk: TRUE.test(spdk), inline });
   }
 
   claim(name: string, template: ClaimTemplate | undefined): VolumeFault | undefined {
@@ -195,10 +186,8 @@ class RequestReader {
     }
     if (!status?.readyToUse || !status.allocation) return { message: `snapshot ${name} is not ready`, remedy };
     if (status.volumeMode !== volumeMode) {
-      return {
-        message: `snapshot ${name} is of a ${status.volumeMode} volume`,
-        remedy: `give ${need.name} that volumeMode`,
-      };
+      const message = `snapshot ${name} is of a ${status.volumeMode} volume`;
+      return { message, remedy: `give ${need.name} that volumeMode` };
     }
     if (accessModes.join() === 'ReadOnlyMany') {
       this.request.inPlace.push({ ...need, snapshot, node: status.allocation.node });
@@ -206,10 +195,8 @@ class RequestReader {
     }
     const least = parseQuantity(status.restoreSize || '0');
     if (need.bytes >= least) return this.#addNeed({ ...need, snapshot });
-    return {
-      message: `claim ${need.name} is smaller than snapshot ${name}`,
-      remedy: `raise it to ${formatBytes(least)}`,
-    };
+    const message = `claim ${need.name} is smaller than snapshot ${name}`;
+    return { message, remedy: `raise it to ${formatBytes(least)}` };
   }
 
   #restoreAsOpenLocal(need: VolumeNeed, snapshot: VolumeSnapshot | undefined): VolumeFault | undefined {
@@ -278,15 +265,4 @@ export function signatureOf({ fault, needs, inPlace, volumeNodes }: DiskRequest)
   let signature = `${volumeNodes.join()};${inPlace.map(({ node }) => node).join()}`;
   for (const { type, bytes, pool, media, spdk } of needs) signature += `;${type} ${bytes} ${media} ${spdk} ${pool}`;
   return signature;
-}
-
-/** What a second copy of the volume needs. A block volume may have been written to its very end, past its request. */
-export function shapeOfCopy(volume: PersistentVolume, { classes }: StorageIndex): Omit<VolumeNeed, 'name' | 'spdk'> {
-  const { allocation, storageClassName = '', podVolume, volumeMode } = volume.spec ?? {};
-  const type = allocation?.type as VolumeType;
-  const storageClass = classes.get(storageClassName);
-  const shape = storageClass && shapeOf(storageClass);
-  const { pool, media } = shape?.type === type ? shape : { pool: (podVolume && allocation?.pool) || '', media: '' };
-  const bytes = volumeMode === 'Block' ? Number(allocation?.bytes) : capacityBytes(volume);
-  return { id: `copy ${metaOf(volume).name}`, type, bytes, pool, media };
 }

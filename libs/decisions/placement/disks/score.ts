@@ -10,9 +10,7 @@ const WHOLE_DISKS = ['MountPoint', 'Device'] as const;
 const WEIGHT = /^(MountPoint|Device|LVM|Quota)(?:=(\d|10))?$/;
 const BARE_WEIGHT = 5;
 
-/**
- * By disk type, the points (0 to 10) that a node earns for having no free disk of a type that the pod does not need.
- */
+/** By disk type, the points (0 to 10) for a node that has no free disk of that type, if the pod needs none. */
 export type DiskAntiAffinity = Readonly<Partial<Record<string, number>>>;
 
 export interface DiskPolicy {

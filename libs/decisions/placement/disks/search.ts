@@ -13,11 +13,8 @@ export type DiskReason =
   | 'SnapshotOnOtherNode'
   | 'SpdkMismatch'
   | 'NoVolumeGroup'
-  | 'InsufficientLVM'
   | 'NoDirectory'
-  | 'InsufficientDirectory'
-  | 'InsufficientMountPoints'
-  | 'InsufficientDevices';
+  | (typeof SHORTAGE_OF)[VolumeType];
 
 export interface PoolChoice {
   readonly need: VolumeNeed;
@@ -37,7 +34,7 @@ export interface Misfit {
 
 export type DiskFit = { readonly fits: true; readonly choices: readonly PoolChoice[] } | Misfit;
 
-const SHORTAGES = {
+export const SHORTAGE_OF = {
   LVM: 'InsufficientLVM',
   Directory: 'InsufficientDirectory',
   MountPoint: 'InsufficientMountPoints',
@@ -88,7 +85,7 @@ function pack(
 
   const wanted = needs.reduce((sum, { bytes }) => sum + chargeFor(type, bytes), 0);
   if (wanted <= bins.reduce((sum, { free }) => sum + free, 0) && placeFrom(0)) return { fits: true, choices };
-  return { fits: false, reason: SHORTAGES[type], type, gaveUp: tries > SEARCH_TRIES_MAX };
+  return { fits: false, reason: SHORTAGE_OF[type], type, gaveUp: tries > SEARCH_TRIES_MAX };
 }
 
 /** A fast path for the single volume that most pods have. It chooses what `pack` would. */
@@ -136,7 +133,7 @@ export function fitDisks(request: DiskRequest, space: NodeSpace, strategy: Place
       ? pack(type, wanted, pools, strategy)
       : { fits: true, choices: matchDisks(wanted, pools) };
     if (!fit.fits) return fit;
-    if (fit.choices.length < wanted.length) return { fits: false, reason: SHORTAGES[type], type };
+    if (fit.choices.length < wanted.length) return { fits: false, reason: SHORTAGE_OF[type], type };
     choices.push(...fit.choices);
   }
   return { fits: true, choices };

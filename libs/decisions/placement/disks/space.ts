@@ -23,9 +23,7 @@ export interface NodeSpace {
   readonly node: string;
   readonly spdk: boolean;
   readonly pools: readonly Readonly<PoolSpace>[];
-  /**
-   * For each volume that should grow, by name, the bytes that its pool lacks. At 0, the growth is included in `used`.
-   */
+  /** By name, the bytes that each growing volume's pool lacks. At 0, the growth is included in `used`. */
   readonly growth: ReadonlyMap<string, number>;
 }
 
@@ -39,10 +37,8 @@ export function growthTarget(volume: PersistentVolume, storageIndex: StorageInde
   if (claim === undefined || claim.spec?.resources?.requests.storage === volume.spec?.capacity.storage)
     return undefined;
   const asked = requestedBytes(claim.spec);
-  const allowed = storageIndex.classNamed(
-    claim.spec?.storageClassName ?? volume.spec?.storageClassName,
-  )?.allowVolumeExpansion;
-  return allowed && asked > capacityBytes(volume) ? asked : undefined;
+  const storageClass = storageIndex.classNamed(claim.spec?.storageClassName ?? volume.spec?.storageClassName);
+  return storageClass?.allowVolumeExpansion && asked > capacityBytes(volume) ? asked : undefined;
 }
 
 /** Computed from the allocations every time, so that no repeated or missed event can leave a total wrong. */

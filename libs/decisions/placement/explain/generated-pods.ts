@@ -49,5 +49,6 @@ export function restrictToImageNode(
   const [app, namespace] = [pod.labels[APP_LABEL], pod.namespace];
   const rebuild = `run "berth app deploy -a ${app} -n ${namespace}" in its code, to build it on another node`;
   const registry = 'give the cluster a --build-registry and deploy again, so that the image runs on any node';
-  return { fits: own, alternative: isUnusable ? rebuild : isBuild(pod) ? '' : registry };
+  if (isUnusable) return { fits: own, alternative: rebuild };
+  return { fits: own, alternative: isBuild(pod) ? '' : registry };
 }

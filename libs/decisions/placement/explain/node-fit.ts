@@ -89,9 +89,8 @@ function checksFor(state: ClusterState, pod: PlacementPod): NodeCheck<NodeState>
       explain: (nodeState) => check.explain(nodeState.node),
     }),
   );
-  return [...onNodeState, ...[...demand.amounts].map(resourceCheck), ...rules].map((check) =>
-    rewordForOwner(pod, check),
-  );
+  const all = [...onNodeState, ...[...demand.amounts].map(resourceCheck), ...rules];
+  return all.map((check) => rewordForOwner(pod, check));
 }
 
 /** Runs `evaluate` with the pod's own charge removed, so that a nominated pod does not compete with itself. */
@@ -150,10 +149,8 @@ function fitOn(nodeState: NodeState, checks: readonly NodeCheck<NodeState>[]): N
     ({ reason, summary }, index) =>
       reason !== 'constraint' || failed.findIndex((each) => each.summary === summary) === index,
   );
-  return {
-    node: nodeState.node.name,
-    failures: distinct.map((check) => ({ reason: check.reason, ...check.explain(nodeState) })),
-  };
+  const failures = distinct.map((check) => ({ reason: check.reason, ...check.explain(nodeState) }));
+  return { node: nodeState.node.name, failures };
 }
 
 export function evaluateNode(state: ClusterState, pod: PlacementPod, nodeState: NodeState): NodeFit {

@@ -17,10 +17,7 @@ export function explainWait(state: ClusterState, pod: PlacementPod, obstacle = '
   const nearest = fits.filter(({ failures }) => failures[0] && !NEVER_NEAR.includes(failures[0].reason));
   const gates = gateMessage(pod.spec);
   const remedy = imageNode && fits.length === 0 ? '' : adviceFor(pod, fits[0]);
-  const advice = [
-    gates && 'remove its schedulingGates',
-    [remedy, imageNode?.alternative].filter(Boolean).join('; or '),
-  ];
+  const remedies = [remedy, imageNode?.alternative].filter(Boolean).join('; or ');
   return create(WhyResponseSchema, {
     pod: pod.key,
     message: describeWait(reasons, gates ?? obstacle),
@@ -35,6 +32,6 @@ export function explainWait(state: ClusterState, pod: PlacementPod, obstacle = '
         ),
       ),
     })),
-    advice: advice.filter(Boolean).join(', and '),
+    advice: [gates && 'remove its schedulingGates', remedies].filter(Boolean).join(', and '),
   });
 }

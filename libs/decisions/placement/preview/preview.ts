@@ -41,10 +41,7 @@ export interface Preview {
   readonly warnings: readonly { readonly app: string; readonly message: string }[];
 }
 
-export function objectsOf<Schema extends DescMessage>(
-  objects: readonly AnyObject[],
-  schema: Schema,
-): MessageShape<Schema>[] {
+export function objectsOf<Desc extends DescMessage>(objects: readonly AnyObject[], schema: Desc): MessageShape<Desc>[] {
   return objects.filter((object) => isMessage(object, schema));
 }
 
@@ -64,9 +61,7 @@ export function fromManifest(pod: Pod, priorities: Priorities): PlacementPod {
   };
 }
 
-/**
- * Each kind has its own controller, and the controllers see an apply in the order in which it first names each kind.
- */
+/** Each kind has its own controller, and they see an apply in the order in which it first names each kind. */
 function inOrderOfCreation(objects: readonly AnyObject[]): Workload[] {
   const byKind = new Map<string, Workload[]>();
   for (const workload of objects.filter(isWorkload)) getOrAdd(byKind, workload.$typeName, () => []).push(workload);
@@ -107,7 +102,6 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
   const { state } = scheduler;
   for (const { name, labels } of objectsOf(objects, NamespaceSchema).map(metaOf)) state.setNamespace(name, labels);
   for (const budget of objectsOf(objects, PodDisruptionBudgetSchema)) state.budgets.set(keyOf(metaOf(budget)), budget);
-
   for (const object of objects.filter(isStorageObject)) state.disks.set(object);
 
   const cluster = new PreviewCluster(scheduler, input.existingPods);
@@ -122,13 +116,10 @@ export function* preview(input: PreviewInput): Generator<void, Preview> {
   } while (cluster.finishTransitions() || due.length > 0);
 
   const heldBack = rollouts.flatMap((rollout) => rollout.heldBack?.() ?? []);
+  const waiting = [...cluster.unplaced(), ...heldBack];
   return {
     placed: [...cluster.placed.values()],
-    pending: groupWaiting(
-      scheduler,
-      [...cluster.unplaced(), ...heldBack],
-      'it is started only once the pods before it are ready',
-    ),
+    pending: groupWaiting(scheduler, waiting, 'it is started only once the pods before it are ready'),
     stopped: cluster.stopped,
     warnings: [
       ...growthWarnings(objects, state.disks),

@@ -54,15 +54,8 @@ function prepare(workload: Workload, cluster: PreviewCluster, priorities: Priori
     return { ...NEW_POD, ...identity, ...priorities(spec), labels, spec, requiredNode };
   }
 
-  return {
-    app,
-    revision,
-    spec,
-    podFor,
-    cluster,
-    start: (slot: PodSlot): void => cluster.start(podFor(slot), revision),
-    replicas: () => cluster.replicasOf(app, revision),
-  };
+  const start = (slot: PodSlot): void => cluster.start(podFor(slot), revision);
+  return { app, revision, spec, podFor, cluster, start, replicas: () => cluster.replicasOf(app, revision) };
 }
 
 type WorkloadPods = ReturnType<typeof prepare>;

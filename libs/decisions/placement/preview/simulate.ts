@@ -7,6 +7,7 @@ import type { AnyObject } from '../../../model/resources/kinds.ts';
 import { findCondition, metaOf } from '../../../model/resources/metadata.ts';
 import { ISOLATED_PROCESS } from '../../../model/tenants/namespaces.ts';
 import { builtInClass } from '../../../model/volumes/new-claims.ts';
+import type { NodeFit } from '../check.ts';
 import { DiskLedger } from '../disks/ledger.ts';
 import { isStorageObject } from '../disks/storage-index.ts';
 import { describeFit, evaluateNodes } from '../explain/node-fit.ts';
@@ -69,10 +70,7 @@ export function simulate(objects: readonly AnyObject[], strategy: PlacementStrat
 /** For each node, in order of name, why the group's pods are not on it. */
 export function reasonsByNode(state: ClusterState, { pods: [pod], obstacle }: PendingGroup): Record<string, string> {
   const fits = evaluateNodes(state, pod).sort((a, b) => (a.node < b.node ? -1 : 1));
-  return Object.fromEntries(
-    fits.map((fit) => [
-      fit.node,
-      fit.failures.length === 0 && obstacle !== '' ? obstacle : `${fit.node} ${describeFit(fit)}`,
-    ]),
-  );
+  const reasonOf = (fit: NodeFit): string =>
+    (fit.failures.length === 0 && obstacle) || `${fit.node} ${describeFit(fit)}`;
+  return Object.fromEntries(fits.map((fit) => [fit.node, reasonOf(fit)]));
 }

@@ -3,6 +3,7 @@ import type { Amounts } from '../../../model/pods/demand.ts';
 import type { PlacementRule, Preference } from '../constraints/rule.ts';
 import type { PlacementStrategy } from '../pod.ts';
 import { freeOn, hasCapacity, loadOf, type NodeState } from '../state/node-state.ts';
+import type { FitTest } from './ranking.ts';
 import { type Capacity, capacityOf, isCheaper, RankedNode, Ranking } from './ranking.ts';
 
 /** Waste outweighs any node's load, and one point of disk score outweighs both. */
@@ -111,12 +112,7 @@ export class NodeIndex {
     for (const nodeState of this.nodes) nodeState.watchers.delete(this.#stale);
   }
 
-  #bestIn(
-    ranking: Ranking,
-    need: Capacity,
-    fits: (nodeState: NodeState) => boolean,
-    query: IndexQuery,
-  ): RankedNode | undefined {
+  #bestIn(ranking: Ranking, need: Capacity, fits: FitTest, query: IndexQuery): RankedNode | undefined {
     for (let entry = ranking.first(need, fits); entry; entry = ranking.first(need, fits)) {
       const admitted = admitsAll(query.nodeRules, entry.nodeState);
       if (admitted && pointsFor(query.nodePreferences, entry.nodeState) === entry.points) return entry;
@@ -154,11 +150,8 @@ export class NodeIndex {
     entry.cost = this.#options.strategy === 'spread' ? loadOf(nodeState) : -loadOf(nodeState);
     if (this.#options.wastes(nodeState)) entry.cost += WASTE_COST;
     entry.cost -= DISK_SCORE_COST * (this.#options.diskScore?.(nodeState) ?? 0);
-    entry.free = capacityOf(
-      freeOn(nodeState, 'cpu'),
-      freeOn(nodeState, 'memory'),
-      freeOn(nodeState, this.#options.otherResource),
-    );
+    const otherFree = freeOn(nodeState, this.#options.otherResource);
+    entry.free = capacityOf(freeOn(nodeState, 'cpu'), freeOn(nodeState, 'memory'), otherFree);
     ranking.add(entry);
   }
 }

@@ -13,6 +13,9 @@ export interface Capacity {
   both: number;
 }
 
+/** The exact test of a node, since a Capacity has only some of the resources. */
+export type FitTest = (nodeState: NodeState) => boolean;
+
 export function capacityOf(cpu: number, memory: number, other: number): Capacity {
   return { cpu, memory, other, both: Math.min(cpu, memory / BYTES_PER_MILLI_CPU) };
 }
@@ -98,11 +101,7 @@ function remove(root: RankedNode | undefined, entry: RankedNode): RankedNode | u
   return summarise(root);
 }
 
-function search(
-  root: RankedNode | undefined,
-  need: Capacity,
-  fits: (nodeState: NodeState) => boolean,
-): RankedNode | undefined {
+function search(root: RankedNode | undefined, need: Capacity, fits: FitTest): RankedNode | undefined {
   if (root === undefined || !covers(root.maxFree, need)) return undefined;
   return (
     search(root.left, need, fits) ??
@@ -110,9 +109,7 @@ function search(
   );
 }
 
-/**
- * Nodes, best first, in a treap. Each subtree knows its most free capacity, so a search skips those with too little.
- */
+/** Nodes, best first, in a treap. Each subtree knows its most free capacity, so a search can skip those too full. */
 export class Ranking {
   #root: RankedNode | undefined;
   #head: RankedNode | undefined;
@@ -137,7 +134,7 @@ export class Ranking {
   }
 
   /** The best entry that has `need` free and that `fits` accepts. */
-  first(need: Capacity, fits: (nodeState: NodeState) => boolean): RankedNode | undefined {
+  first(need: Capacity, fits: FitTest): RankedNode | undefined {
     return search(this.#root, need, fits);
   }
 }

@@ -42,12 +42,8 @@ export function selectorId(selector: LabelSelector | undefined): string {
   return selector ? `{${formatSelector(selector)}}` : 'none';
 }
 
-function resolve(
-  term: PodAffinityTerm,
-  { namespace, labels }: PlacementPod,
-  required: boolean,
-  weight: number,
-): AffinityTerm {
+function resolve(term: PodAffinityTerm, owner: PlacementPod, required: boolean, weight: number): AffinityTerm {
+  const { namespace, labels } = owner;
   const { topologyKey, namespaceSelector } = term;
   const matching = narrowed(term.labelSelector, { keys: term.matchLabelKeys, operator: 'In', labels });
   const selector = narrowed(matching, { keys: term.mismatchLabelKeys, operator: 'NotIn', labels });

@@ -10,16 +10,12 @@ import type { DiskAntiAffinity } from '../disks/score.ts';
 import type { PlacementNode } from '../node.ts';
 import type { PlacementPod, PlacementStrategy } from '../pod.ts';
 import { PlacedTerms } from './affinity-terms.ts';
+import type { PlacedPod } from './node-state.ts';
 import { addTo, charge, createNodeState, type NodeState, setKept } from './node-state.ts';
 import { createPodCounters, type PodCounters } from './pod-counters.ts';
 
 /** The counters are rebuilt after this many have been added, which drops those of deleted workloads. */
 const COUNTERS_SLACK = 10_000;
-
-export interface PlacedPod {
-  readonly pod: PlacementPod;
-  readonly nodeState: NodeState;
-}
 
 /** Computes a value from the state. `ClusterState.derived` caches it, by function, until the nodes change. */
 export type Derivation<Value> = (state: ClusterState) => Value;

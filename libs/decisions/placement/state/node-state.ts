@@ -24,6 +24,11 @@ export interface NodeState {
   readonly watchers: Set<Set<NodeState>>;
 }
 
+export interface PlacedPod {
+  readonly pod: PlacementPod;
+  readonly nodeState: NodeState;
+}
+
 export function createNodeState(node: PlacementNode): NodeState {
   const nominal = { cpu: 0, memory: 0 };
   return { node, pods: new Set(), used: new Map(), kept: NOTHING, ports: new Map(), nominal, watchers: new Set() };

@@ -2,6 +2,7 @@ import { addToGroup, getOrAdd, removeFromGroup } from '../../../basics/collectio
 import { own } from '../../../model/resources/metadata.ts';
 import { type Anchor, createSelectorIndex } from '../../../model/resources/selector-index.ts';
 import { gangOf, type PlacementPod } from '../pod.ts';
+import type { PlacedPod } from './node-state.ts';
 import { addTo, type NodeState } from './node-state.ts';
 
 /** The nodes whose pods count. */
@@ -101,9 +102,7 @@ function labelOf(pod: PlacementPod, key: string): string | undefined {
   return key === BY_GANG ? gangOf(pod) : own(pod.labels, key);
 }
 
-export function createPodCounters(
-  placed: ReadonlyMap<string, { pod: PlacementPod; nodeState: NodeState }>,
-): PodCounters {
+export function createPodCounters(placed: ReadonlyMap<string, PlacedPod>): PodCounters {
   const counters = new Map<string, PodCounter>();
   const queries = createSelectorIndex<{ query: PodQuery; counter: PodCounter }>();
   /** Only for the label keys that some query is anchored by. */

@@ -8,13 +8,12 @@ import type { EventRecorder } from '../../../../libs/model/resources/event-recor
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import type { FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
 import type { Informer } from '../../../../libs/transport/feed/informer.ts';
 import type { ClusterClient, ClusterClients } from '../../../../libs/transport/manager/cluster-clients.ts';
 import { createTaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
-import { openTerm, type Term } from '../../../../libs/transport/manager/term.ts';
-import type { Store } from '../../../../libs/transport/store/store.ts';
+import { openTerm } from '../../../../libs/transport/manager/term.ts';
+import type { PodSourceContext } from '../../context.ts';
 import type { ClusterLink } from './link.ts';
 
 /** How soon a new kubeconfig, or a change in a cluster's health, is noticed. */
@@ -26,8 +25,6 @@ export interface ClusterAttachment extends ClusterClient, ClusterLink {
 }
 
 interface AttachmentOptions {
-  readonly bus: Bus;
-  readonly store: Store;
   readonly record: EventRecorder;
   readonly clusters: Informer<Cluster>;
   readonly clients: ClusterClients<ClusterAttachment>;
@@ -41,8 +38,8 @@ export function attachedFeed(clients: ClusterClients<ClusterAttachment>, name: s
 }
 
 /** Keeps a link to each Cluster, and writes the link's health to its status, until the term ends. */
-export function startAttachments(term: Term, options: AttachmentOptions): void {
-  const { store, clusters, clients } = options;
+export function startAttachments({ term, bus, store }: PodSourceContext, options: AttachmentOptions): void {
+  const { clusters, clients } = options;
 
   async function attach(cluster: Cluster, secret: Secret | undefined): Promise<ClusterAttachment> {
     const { name, uid, generation } = metaOf(cluster);
@@ -54,7 +51,7 @@ export function startAttachments(term: Term, options: AttachmentOptions): void {
     const scope = createScope(term.signal);
     const opened = openTerm({ ...term, signal: scope.signal, log: term.log.child({ cluster: name }) });
     await opened.begin();
-    const link = await startLink(opened.term, { ...options, cluster, secret });
+    const link = await startLink(opened.term, { ...options, bus, cluster, secret });
     const attachment = { ...link, revision, close: () => scope.abort() };
     clients.add(name, attachment);
     return attachment;
@@ -64,9 +61,8 @@ export function startAttachments(term: Term, options: AttachmentOptions): void {
     const cluster = clusters.items.get(name);
     if (cluster === undefined) return clients.remove(name);
     const secretName = cluster.spec?.secretName;
-    const secret = secretName
-      ? await store.getObject(kinds.Secret, `${KUBECONFIG_NAMESPACE}/${secretName}`)
-      : undefined;
+    const secretKey = `${KUBECONFIG_NAMESPACE}/${secretName}`;
+    const secret = secretName ? await store.getObject(kinds.Secret, secretKey) : undefined;
     const { ready, ...facts } = (await attach(cluster, secret)).health();
     queue.addAfter(name, ready.status === 'Unknown' ? CHECK_PERIOD_MS.starting : CHECK_PERIOD_MS.settled);
     const status = create(ClusterStatusSchema, {

@@ -1,43 +1,35 @@
 import type { Bind, Preemption } from '../../../../gen/berth/internal/v1/binds_pb.ts';
+import { BindReplySchema, BindRequestSchema } from '../../../../gen/berth/internal/v1/binds_pb.ts';
 import type { Node } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
-import { backoffMs, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
+import { backoffMs, createScope, sleep, untilAborted } from '../../../../libs/basics/async/wait.ts';
+import { fromBinary, toBinary } from '../../../../libs/basics/codec/codec.ts';
 import { hasCode, messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { KubeClient } from '../../../../libs/client/kubernetes/client.ts';
-import { diskUserOf, type LocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
+import { diskUserOf } from '../../../../libs/client/kubernetes/local-disks.ts';
 import { type KubePod, kubeKey, pathOf } from '../../../../libs/client/kubernetes/objects.ts';
 import { mayRunOn } from '../../../../libs/decisions/placement/constraints/eligibility.ts';
 import { demandOf, parseAmounts } from '../../../../libs/model/pods/demand.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import type { Bus, BusMessage } from '../../../../libs/transport/bus/bus.ts';
+import { subjects } from '../../../../libs/transport/bus/subjects.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import { askForVolume, type ClaimBinding, matchClaims, untilBound } from './claim-binding.ts';
-import type { DecisionReporter } from './decision-reporter.ts';
+import type { PodPublisherOptions } from './pod-publisher.ts';
 import { isWaiting, type PodPublisher, type PublishedPod } from './pod-publisher.ts';
-import type { VolumeResolver } from './volume-resolver.ts';
-import type { ClusterWatchers } from './watchers.ts';
 
 const WRITES_AT_ONCE = 32;
 const RESEND = { firstMs: 100, maxMs: 5_000 };
 const FAILURE_BACKOFF = { firstMs: 500, maxMs: 10_000 };
 
-/** Applies the scheduler's decisions to Kubernetes. Neither method waits for the API server. */
-export interface Binder {
-  /**
-   * Returns the reason for a refusal. An accepted pod is charged to the node until it is seen bound or gone, or the
-   * bind fails.
-   */
-  bind(bind: Bind): string | undefined;
-  preempt(preemption: Preemption): void;
-}
-
-interface Options {
+interface Options extends PodPublisherOptions {
+  readonly bus: Bus;
+  readonly cluster: string;
   readonly client: KubeClient;
-  readonly watchers: ClusterWatchers;
   readonly pods: PodPublisher;
-  readonly disks: LocalDisks;
-  readonly volumes: VolumeResolver;
-  readonly reporter: DecisionReporter;
   readonly observe: boolean;
+  /** Why what is known of the cluster may be out of date. */
+  problem(): string | undefined;
 }
 
 /** Rechecks capacity, which another scheduler may have taken since Berth's scheduler decided. */
@@ -54,12 +46,17 @@ function shortageOn(node: Node, { template }: PublishedPod, residents: Iterable<
   return resource && `it has too little ${resource} free`;
 }
 
-export function createBinder(term: Term, options: Options): Binder {
-  const { client, watchers, pods, disks, volumes, reporter, observe } = options;
+/**
+ * Applies the scheduler's requests to Kubernetes. It replies as soon as the binds are accepted, without waiting for the
+ * API server, since a bind may wait minutes for a volume.
+ */
+export function startBinder(term: Term, options: Options): void {
+  const { bus, cluster, feeds, client, watchers, pods, disks, volumes, reporter, observe, problem } = options;
   const limitWrites = createLimiter(WRITES_AT_ONCE);
   /** The binds under way, by pod key. Each is aborted, which releases its disks, when its pod stops waiting. */
   const attempts = new Map<string, AbortController>();
   const failures = new Map<string, number>();
+  let latestTerm = 0n;
 
   watchers.pods.onChange((key, next) => {
     if (isWaiting(next)) return;
@@ -132,28 +129,22 @@ export function createBinder(term: Term, options: Options): Binder {
   }
 
   /** Reserves the volumes and the disk space that the pod needs on the node, until the attempt ends. */
-  function reserveStorage(
-    { pod }: PublishedPod,
-    node: Node,
-    binpack: boolean,
-    attempt: AbortSignal,
-  ): ClaimBinding[] | string {
+  function reserveStorage(pod: KubePod, node: Node, binpack: boolean, attempt: AbortSignal): ClaimBinding[] | string {
     if (pod.spec.volumes === undefined) return [];
     const bindings = matchClaims(volumes.requirementsOf(pod).waiting, node);
     if (typeof bindings === 'string') return bindings;
     const { fit } = disks.ledger.reserve(diskUserOf(pod), metaOf(node).name, binpack ? 'binpack' : 'spread');
     if (!fit.fits) return `its disks do not fit (${fit.reason})`;
-    const taken = bindings.flatMap(({ claim, volume }) =>
-      volume ? [[metaOf(volume).name, metaOf(claim).uid] as const] : [],
-    );
-    for (const [volume, claim] of taken) volumes.assumed.set(volume, claim);
+    const taken = bindings.flatMap(({ claim, volume }) => (volume ? [{ claim, name: metaOf(volume).name }] : []));
+    for (const { name, claim } of taken) volumes.assumed.set(name, metaOf(claim).uid);
     attempt.addEventListener('abort', () => {
       disks.ledger.release(pod.metadata.uid);
-      for (const [volume] of taken) volumes.assumed.delete(volume);
+      for (const { name } of taken) volumes.assumed.delete(name);
     });
     return bindings;
   }
 
+  /** Says why the bind is refused. An accepted pod is charged until it is seen bound or gone, or the bind fails. */
   function bind({ key, uid, node: name, binpack }: Bind): string | undefined {
     const [published, node] = [pods.get(key), volumes.nodeWithSlots(name)];
     if (published?.pod.metadata.uid !== uid) return 'the pod is gone';
@@ -164,7 +155,7 @@ export function createBinder(term: Term, options: Options): Binder {
     const shortage = shortageOn(node, published, pods.on(name));
     if (shortage) return shortage;
     const attempt = createScope(term.signal);
-    const bindings = reserveStorage(published, node, binpack, attempt.signal);
+    const bindings = reserveStorage(published.pod, node, binpack, attempt.signal);
     if (typeof bindings === 'string') {
       attempt.abort();
       return bindings;
@@ -202,11 +193,32 @@ export function createBinder(term: Term, options: Options): Binder {
     await Promise.all(present.map((victim) => evict(victim, pod, node)));
   }
 
-  return {
-    bind,
-    preempt(preemption) {
+  function handle(message: BusMessage): void {
+    const request = fromBinary(BindRequestSchema, message.data);
+    // The scheduler resends an unanswered request, so it is handled once the watches are back.
+    if (request.term < latestTerm || problem() !== undefined) return;
+    latestTerm = request.term;
+    const refusals = request.binds.flatMap((each, index) => {
+      const reason = bind(each);
+      return reason === undefined ? [] : [{ index, reason }];
+    });
+    for (const preemption of request.preemptions) {
       // The scheduler sees that the victims stay, and decides again.
       preempt(preemption).catch((error) => term.log.warn({ reason: messageOf(error) }, 'a preemption failed'));
-    },
-  };
+    }
+    for (const { pods: references, message: reason } of request.unplaced) {
+      for (const { key, uid } of references) {
+        const published = pods.get(key);
+        if (published?.isPlaceable && published.pod.metadata.uid === uid) reporter.unschedulable(key, reason);
+      }
+    }
+    feeds.flush();
+    message.respond(toBinary(BindReplySchema, { refusals }));
+  }
+
+  term.addRunnable('decisions', async (signal) => {
+    const unsubscribe = bus.subscribe(subjects.binds(cluster), handle);
+    await untilAborted(signal);
+    unsubscribe();
+  });
 }

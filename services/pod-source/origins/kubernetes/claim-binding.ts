@@ -42,9 +42,7 @@ export function matchClaims(waiting: readonly WaitingClaim[], node: Node): Claim
   return bindings;
 }
 
-/**
- * Each write names the version that the match was made from, so that another scheduler's choice is never overwritten.
- */
+/** Each write names the version that the match was made from, so it cannot overwrite another scheduler's choice. */
 export async function askForVolume(client: KubeClient, { claim, volume }: ClaimBinding, node: string): Promise<void> {
   const { namespace, name, uid, resourceVersion } = metaOf(claim);
   if (volume && !volume.spec?.claimRef) {
@@ -58,11 +56,8 @@ export async function askForVolume(client: KubeClient, { claim, volume }: ClaimB
   }
 }
 
-function isDone(
-  { claim: asked, volume: chosen }: ClaimBinding,
-  node: Node,
-  { claims, volumes }: ClusterWatchers,
-): boolean {
+function isDone(binding: ClaimBinding, node: Node, { claims, volumes }: ClusterWatchers): boolean {
+  const { claim: asked, volume: chosen } = binding;
   const { name, uid, resourceVersion } = metaOf(asked);
   const fail = (why: string, code: ErrorCode = 'Aborted'): never => {
     throw new BerthError(code, `claim ${name} ${why}`);

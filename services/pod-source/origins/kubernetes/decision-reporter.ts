@@ -17,7 +17,7 @@ export interface DecisionReporter {
   preempted(victim: KubePod, by: KubePod, node: string): void;
 }
 
-export type EventFields = Omit<NewEvent, 'about'>;
+type EventFields = Omit<NewEvent, 'about'>;
 
 /** Writes the PodScheduled condition and events, as kube-scheduler does. */
 export function startDecisionReporter(
@@ -66,11 +66,9 @@ export function startDecisionReporter(
     const earlier = pod.status?.conditions?.find(({ type }) => type === 'PodScheduled');
     if (earlier?.message === message) return;
     const lastTransitionTime = earlier?.lastTransitionTime ?? new Date().toISOString();
-    const conditions = [
-      { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message, lastTransitionTime },
-    ];
+    const condition = { type: 'PodScheduled', status: 'False', reason: 'Unschedulable', message, lastTransitionTime };
     // The patch names the pod's version, so it cannot land after the bind and contradict it.
-    const body = { metadata: { resourceVersion: pod.metadata.resourceVersion }, status: { conditions } };
+    const body = { metadata: { resourceVersion: pod.metadata.resourceVersion }, status: { conditions: [condition] } };
     try {
       await client.call('PATCH', `${pathOf('pods', key)}/status`, { body, patch: 'strategic-merge' });
     } catch (error) {
@@ -103,6 +101,36 @@ export function startDecisionReporter(
     preempted(victim, by, node) {
       const message = `Preempted by pod ${by.metadata.uid} on node ${node}`;
       emit(victim, 'Preempting', { type: 'Normal', reason: 'Preempted', message });
+    },
+  };
+}
+
+/** Reports in Berth's own events what would be done, and then what the cluster's scheduler did. */
+export function startObserveMode(pods: Watcher<KubePod>, report: (report: EventFields) => void): DecisionReporter {
+  const choices = new Map<string, string>();
+  const reasons = new Map<string, string>();
+  pods.onChange((key, next) => {
+    const [ours, theirs] = [choices.get(key), next?.spec.nodeName];
+    if (next !== undefined && !theirs) return;
+    choices.delete(key);
+    reasons.delete(key);
+    if (!ours || !theirs) return;
+    const message = `${key} was bound to ${theirs}, and Berth chose ${ours}`;
+    report({ type: 'Normal', reason: ours === theirs ? 'Agreed' : 'Differed', message });
+  });
+  return {
+    unschedulable(key, message) {
+      if (reasons.get(key) === message) return;
+      reasons.set(key, message);
+      report({ type: 'Warning', reason: 'WouldWait', message: `${key}: ${message}` });
+    },
+    scheduled(pod, node) {
+      choices.set(kubeKey(pod.metadata), node);
+      report({ type: 'Normal', reason: 'WouldBind', message: `${kubeKey(pod.metadata)} would go to ${node}` });
+    },
+    preempted(victim, by, node) {
+      const message = `${kubeKey(victim.metadata)} would be evicted from ${node} for ${kubeKey(by.metadata)}`;
+      report({ type: 'Warning', reason: 'WouldPreempt', message });
     },
   };
 }

@@ -13,9 +13,7 @@ export interface ClusterFeeds {
   /** The changes reach followers together, once the running code yields. A value equal to the last is dropped. */
   put(kind: Kind, changes: readonly FeedChange[]): void;
   flush(): void;
-  /**
-   * Starts to publish. Call it once everything is listed, or a follower would take a part of the cluster for the whole.
-   */
+  /** Starts to publish. Call it once all is listed, or a follower would take a part of the cluster for the whole. */
   open(): void;
   beat(): void;
   source(name: string): FeedSource | undefined;

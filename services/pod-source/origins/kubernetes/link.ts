@@ -19,12 +19,12 @@ import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
-import { serveBindRequests } from './bind-requests.ts';
-import { createBinder } from './binder.ts';
-import { startDecisionReporter } from './decision-reporter.ts';
+
+import { startBinder } from './binder.ts';
+import { startDecisionReporter, startObserveMode } from './decision-reporter.ts';
 import { createFeeds } from './feeds.ts';
 import { publishObjects } from './object-publisher.ts';
-import { startObserveMode } from './observe-mode.ts';
+
 import { startPodPublisher } from './pod-publisher.ts';
 import { createVolumeResolver } from './volume-resolver.ts';
 import { createWatchers } from './watchers.ts';
@@ -78,11 +78,12 @@ function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkO
       ? startObserveMode(watchers.pods, (event) => record({ ...event, about }))
       : startDecisionReporter(term, { client, pods: watchers.pods, schedulerName });
     publishObjects(watchers, feeds, volumes);
-    const pods = startPodPublisher({ watchers, feeds, disks, volumes, reporter, schedulerName });
-    const binder = createBinder(term, { client, watchers, pods, disks, volumes, reporter, observe });
+    const shared = { watchers, feeds, disks, volumes, reporter, schedulerName };
+    const pods = startPodPublisher(shared);
+
     feeds.open();
     term.addWorkerLoop('feed-beat', FEED_BEAT_MS, feeds.beat);
-    term.addRunnable('decisions', serveBindRequests({ bus, cluster: name, feeds, pods, binder, reporter, problem }));
+    startBinder(term, { ...shared, bus, cluster: name, client, pods, observe, problem });
     listed = true;
   }
 
@@ -98,9 +99,8 @@ function connect(term: Term, client: KubeClient, { bus, record, cluster }: LinkO
   function readiness(): LinkHealth['ready'] {
     const message = problem();
     if (message) return { status: 'False', reason: 'CannotWatch', message };
-    return listed
-      ? { status: 'True', reason: 'Watching' }
-      : { status: 'Unknown', reason: 'Listing', message: 'listing' };
+    if (listed) return { status: 'True', reason: 'Watching' };
+    return { status: 'Unknown', reason: 'Listing', message: 'listing' };
   }
   return {
     feed: feeds.source,

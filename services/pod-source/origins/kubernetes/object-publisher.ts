@@ -16,10 +16,8 @@ export function publishObjects(watchers: ClusterWatchers, feeds: ClusterFeeds, v
     const metadata = metaOf(object ?? {});
     const kept = Object.entries(metadata.annotations).filter(([name]) => KEPT_ANNOTATIONS.test(name));
     // The version is blanked, so that a change that placement does not read, such as a heartbeat, publishes nothing.
-    const message = {
-      ...object,
-      metadata: { ...metadata, resourceVersion: '', annotations: Object.fromEntries(kept) },
-    };
+    const trimmed = { ...metadata, resourceVersion: '', annotations: Object.fromEntries(kept) };
+    const message = { ...object, metadata: trimmed };
     feeds.put(kind, [[key, object && toBinary(kind.schema, message as MessageShape<Kind['schema']>)]]);
   }
 

@@ -42,7 +42,7 @@ export interface PodPublisher {
   avoid(key: string, node: string): void;
 }
 
-interface Options {
+export interface PodPublisherOptions {
   readonly watchers: ClusterWatchers;
   readonly feeds: ClusterFeeds;
   readonly disks: LocalDisks;
@@ -55,15 +55,9 @@ export const isWaiting = (pod: KubePod | undefined): pod is KubePod =>
   pod !== undefined && !pod.spec.nodeName && !pod.metadata.deletionTimestamp && !hasEnded(pod);
 
 function recordsOf(key: string, { pod, template, node }: PublishedPod, hold: string): FeedChange[] {
-  const { name, namespace, uid, creationTimestamp, deletionTimestamp, ownerReferences = [] } = pod.metadata;
-  const metadata = {
-    name,
-    namespace,
-    uid,
-    creationTimestamp,
-    deletionTimestamp,
-    ownerReferences: [...ownerReferences],
-  };
+  const { name, namespace, uid, creationTimestamp, deletionTimestamp } = pod.metadata;
+  const ownerReferences = [...(pod.metadata.ownerReferences ?? [])];
+  const metadata = { name, namespace, uid, creationTimestamp, deletionTimestamp, ownerReferences };
   const shownOn = pod.spec.nodeName ?? node;
   return [
     [key, toBinary(StoredPodSchema, { metadata, template: template.name, hold })],
@@ -73,7 +67,8 @@ function recordsOf(key: string, { pod, template, node }: PublishedPod, hold: str
 }
 
 /** Publishes all the cluster's pods, whichever scheduler they name, in the form that Berth stores its own. */
-export function startPodPublisher({ watchers, feeds, disks, volumes, reporter, schedulerName }: Options): PodPublisher {
+export function startPodPublisher(options: PodPublisherOptions): PodPublisher {
+  const { watchers, feeds, disks, volumes, reporter, schedulerName } = options;
   const templates = createTemplates();
   const published = new Map<string, PublishedPod>();
   const byNode = new Map<string, Set<PublishedPod>>();

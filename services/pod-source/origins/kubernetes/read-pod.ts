@@ -75,10 +75,8 @@ export function trimPod({ metadata, spec, status }: KubePod): KubePod {
   const whole = countable(spec.resources?.requests);
   const trimContainer = (container: KubeContainer): KubeContainer => {
     const { name, image = '?', restartPolicy, ports } = container;
-    const requests = requestsOf(
-      container,
-      statuses.find((each) => each.name === name),
-    );
+    const containerStatus = statuses.find((each) => each.name === name);
+    const requests = requestsOf(container, containerStatus);
     for (const resource of Object.keys(whole)) delete requests[resource];
     return { name, image, restartPolicy, resources: { requests }, ports: ports?.filter(({ hostPort }) => hostPort) };
   };

@@ -18,9 +18,7 @@ export interface SharedTemplate {
   users: number;
 }
 
-/**
- * Each Kubernetes pod carries a whole spec. Pods with equal specs share one template here, which keeps placement fast.
- */
+/** Each Kubernetes pod carries a whole spec. Pods with equal specs share a template, which keeps placement fast. */
 interface Templates {
   /** Both methods add the template's creation or deletion to `changes`. */
   acquire(pod: KubePod, needs: VolumeRequirements, changes: FeedChange[]): SharedTemplate;
@@ -32,12 +30,8 @@ export function createTemplates(): Templates {
   return {
     acquire({ metadata, spec }, { topologies, local, slots }, changes) {
       const { namespace = '', labels, annotations } = metadata;
-      const json = {
-        ...spec,
-        nodeName: undefined,
-        volumes: undefined,
-        overhead: addAmounts(spec.overhead ?? {}, slots),
-      };
+      const overhead = addAmounts(spec.overhead ?? {}, slots);
+      const json = { ...spec, nodeName: undefined, volumes: undefined, overhead };
       const volumeAffinity = topologies.flatMap((terms) => (terms ? [{ nodeSelectorTerms: [...terms] }] : []));
       const identity = JSON.stringify([labels, annotations, json, local, volumeAffinity]);
       const name = createHash('sha256').update(identity).digest('base64url').slice(0, 22);

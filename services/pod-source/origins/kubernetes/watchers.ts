@@ -62,9 +62,7 @@ export function createWatchers(connection: KubeConnection) {
     pods: watch('/api/v1/pods', trimPod),
     nodes: watch('/api/v1/nodes', readNode),
     namespaces: watch('/api/v1/namespaces', (object) => toMessage(NamespaceSchema, object)),
-    priorityClasses: watch('/apis/scheduling.k8s.io/v1/priorityclasses', (each) =>
-      toMessage(PriorityClassSchema, each),
-    ),
+    priorityClasses: watch('/apis/scheduling.k8s.io/v1/priorityclasses', (raw) => toMessage(PriorityClassSchema, raw)),
     budgets: watch('/apis/policy/v1/poddisruptionbudgets', readBudget),
     attachLimits: watch('/apis/storage.k8s.io/v1/csinodes', readAttachLimits),
     tracksCapacity: watch('/apis/storage.k8s.io/v1/csidrivers', ({ spec }: CsiDriver) => spec.storageCapacity === true),

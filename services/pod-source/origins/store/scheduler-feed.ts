@@ -13,7 +13,7 @@ import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Store } from '../../../../libs/transport/store/store.ts';
 
 /** The store's pods, as a cache for pod-source and as the feed it sends on to the scheduler. */
-export interface PlacementFeed {
+export interface SchedulerFeed {
   readonly pods: PodCache;
   /** Publishes for as long as the term lasts. */
   publish(term: Term): Pick<FeedSource, 'sync'>;
@@ -24,7 +24,7 @@ function summary(status: PodStatus | undefined): string {
   return `${status?.phase ?? 'Pending'} ${isReady(status)} ${status?.nominatedNodeName ?? ''}`;
 }
 
-export function createPlacementFeed(store: Store, bus: Bus): PlacementFeed {
+export function createSchedulerFeed(store: Store, bus: Bus): SchedulerFeed {
   const table = createPodTable();
   const records = new Map<string, FeedEntry>();
   const summaryChanged = new Set<string>();
@@ -53,15 +53,9 @@ export function createPlacementFeed(store: Store, bus: Bus): PlacementFeed {
   return {
     pods: { ...table, ...follower },
     publish(term) {
-      const subject = subjects.pods(LOCAL_CLUSTER);
+      const channel = { bus, subject: subjects.pods(LOCAL_CLUSTER), term: term.id };
       const open = (): FeedSource =>
-        createFeedSource({
-          bus,
-          subject,
-          term: term.id,
-          revision: follower.position().revision,
-          initial: records.values(),
-        });
+        createFeedSource({ ...channel, revision: follower.position().revision, initial: records.values() });
       let source = open();
       forward = (entries, whole) => {
         if (whole) source = open();
