@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { checkServerIdentity } from 'node:tls';
 import { Channel, type ChannelOptions, credentials } from '@grpc/grpc-js';
-import { ConsecutiveBreaker, circuitBreaker, handleWhen, retry } from 'cockatiel';
+import { handleWhen, noop, retry } from 'cockatiel';
 import { Etcd3, EtcdPermissionDeniedError, isRecoverableError } from 'etcd3';
 import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
@@ -17,12 +17,11 @@ export const isFullError = (error: unknown): boolean => messageOf(error).include
 export const isDeniedError = (error: unknown): boolean => error instanceof EtcdPermissionDeniedError;
 const isOutage = (error: unknown): boolean => isRecoverableError(error as Error) && !isFullError(error);
 
-/** etcd3's own policies count a full etcd as an outage, and avoid a failed member for longer than a lease lasts. */
-const outages = handleWhen(isOutage);
-const FAULT_HANDLING = {
-  global: retry(outages, { maxAttempts: 3 }),
-  host: () => circuitBreaker(outages, { halfOpenAfter: 1_000, breaker: new ConsecutiveBreaker(3) }),
-};
+/**
+ * etcd3's own policies count a full etcd as an outage, and put a circuit breaker before each member. The hedge already
+ * avoids failed members, and it would take an open breaker's error for etcd's answer.
+ */
+const FAULT_HANDLING = { global: retry(handleWhen(isOutage), { maxAttempts: 2 }), host: () => noop };
 
 export interface EtcdConnection {
   /** The client of the member that answered last. Do not keep it: a renewed certificate replaces every client. */

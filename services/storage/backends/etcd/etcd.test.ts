@@ -76,6 +76,20 @@ test('the certificate that storage issues itself is replaced long before it ends
   expect((await identity?.())?.certificate).not.toBe(first?.certificate);
 });
 
+test('every call to members that are down tries them all, and fails with the real reason', async () => {
+  const store = `etcd://127.0.0.1:${await freePort()},127.0.0.1:${await freePort()}`;
+  const { ask } = closing(await connectEtcd(accessFor({ store }, await testKeys), testLog));
+  for (let round = 0; round < 3; round++) {
+    const asked = new Set<Etcd3>();
+    const answer = ask((member) => {
+      asked.add(member);
+      return member.kv.range({ key });
+    });
+    await expect(answer).rejects.toThrow('ECONNREFUSED');
+    expect(asked.size).toBe(2);
+  }
+});
+
 describe.skipIf(await lacks('etcd'))('etcd', () => {
   test("over TLS each end must show a certificate of the cluster's authority", async () => {
     const store = await startSecureEtcd((await testKeys).authority);
