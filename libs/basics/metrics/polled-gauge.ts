@@ -1,4 +1,6 @@
-import { Gauge, type GaugeConfiguration } from 'prom-client';
+/// <reference path="./prom-client.d.ts" />
+import type { GaugeConfiguration } from 'prom-client';
+import Gauge from 'prom-client/lib/gauge.js';
 
 /** A value, followed by one value for each of the gauge's labels, in order. */
 export type Reading<Names extends readonly string[]> = readonly [
