@@ -7,7 +7,7 @@ import { unsafeToSkip } from './kind-support.ts';
 
 const PAGE = fileURLToPath(new URL('../../../../docs/manifests.md', import.meta.url));
 const MARKER =
-  '<!-- The rest is generated: npx vitest run --project unit libs/decisions/manifest/field-support --update -->\n';
+  '<!-- The rest is generated: npx vitest run --project unit libs/decisions/manifest/decode/field-support --update -->\n';
 const ACTIONS = { dropped: 'Dropped', warned: 'Warning', refused: 'Refused' };
 
 const code = (names) => names.map((name) => `\`${name}\``).join(', ');
