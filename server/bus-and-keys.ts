@@ -23,9 +23,7 @@ export async function openBus(url: string, log: Logger, { keys, stop }: BusOptio
   return connecting.catch((error) => (hasCode(error, 'Cancelled') ? exit() : Promise.reject(error)));
 }
 
-/**
- * A file that --keys names must exist. Keys created by mistake would start a cluster that trusts none of the others.
- */
+/** A file that --keys names must exist. Keys made by mistake would start a cluster that trusts none of the others. */
 export async function openKeys(home: string, named: string): Promise<ClusterKeys> {
   if (named === '') return readOrCreateKeys(homeFiles.keys(home));
   const saved = await readIfPresent(named);

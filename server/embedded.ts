@@ -47,25 +47,13 @@ export interface Embedded {
 
 /** Starts every service in this process. They still talk only over the bus and gRPC. Resolves once a pod could run. */
 export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded> {
-  const { bus, log, home, host, listenHost, identity, allowsPlain, keys, leaseTtlMs, server, teardown, valuesFor } =
-    options;
+  const { bus, log, home, host, listenHost, identity, allowsPlain, keys, server, teardown, valuesFor } = options;
   // Holding the home folder's lock proves that the previous process has ended. Using the same seat lets this process
   // take over its leases without waiting for them to expire.
   const seat = `${hostname()} ${await readOrCreateSecret(join(home, 'seat'), randomUUID)}`;
-  const contextFor = (service: string): ServiceContext => ({
-    bus,
-    log: log.child({ service }),
-    home,
-    host,
-    listenHost,
-    identity,
-    allowsPlain,
-    keys,
-    serviceToken: serviceTokenOf(keys),
-    leaseTtlMs,
-    seat,
-    server,
-  });
+  const serving: ServingConfig = { host, listenHost, identity, allowsPlain };
+  const shared = { bus, home, keys, serviceToken: serviceTokenOf(keys), leaseTtlMs: options.leaseTtlMs, seat, server };
+  const contextFor = (service: string): ServiceContext => ({ ...serving, ...shared, log: log.child({ service }) });
 
   const track = <Service extends RunningService>(name: string, service: Service): Service => {
     teardown.add(service);
@@ -83,19 +71,13 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
       apiAddress,
       token,
     });
-    const router = track(
-      'router',
-      await perMachine.router.start(machineFor('router'), valuesFor(perMachine.router.settings)),
-    );
+    const routerValues = valuesFor(perMachine.router.settings);
+    const router = track('router', await perMachine.router.start(machineFor('router'), routerValues));
     const agents: Awaited<ReturnType<typeof perMachine.agent.start>>[] = [];
     for (let number = 1; number <= options.nodes; number++) {
       const nodeName = server ? `${server.name}${number > 1 ? `-${number}` : ''}` : `node-${number}`;
-      agents.push(
-        track(
-          'agent',
-          await perMachine.agent.start(machineFor(nodeName), { ...valuesFor(perMachine.agent.settings), nodeName }),
-        ),
-      );
+      const values = { ...valuesFor(perMachine.agent.settings), nodeName };
+      agents.push(track('agent', await perMachine.agent.start(machineFor(nodeName), values)));
     }
     return { router, agents, machineFor, token };
   }
@@ -122,15 +104,9 @@ export async function startEmbedded(options: EmbeddedOptions): Promise<Embedded>
   if (options.simulatedNodes > 0) {
     const { startSimulatedNodes } = await import('../services/agent/simulated/nodes.ts');
     const context = { ...machineFor('simulated'), joinToken: token };
-    services.push(
-      teardown.add(
-        await startSimulatedNodes(context, {
-          count: options.simulatedNodes,
-          disks: options.simulatedDisk,
-          heartbeatMs: valuesFor(perMachine.agent.settings).heartbeat,
-        }),
-      ),
-    );
+    const heartbeatMs = valuesFor(perMachine.agent.settings).heartbeat;
+    const nodes = { count: options.simulatedNodes, disks: options.simulatedDisk, heartbeatMs };
+    services.push(teardown.add(await startSimulatedNodes(context, nodes)));
   }
   await Promise.all([...services, router, ...agents].map((service) => service.ready()));
 

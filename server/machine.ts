@@ -68,9 +68,8 @@ export async function startMachine(options: MachineOptions): Promise<Machine> {
     nodeApi: uplink.api,
   });
   const router = teardown.add(await perMachine.router.start(contextFor('router'), options.router));
-  const agent = teardown.add(
-    await perMachine.agent.start(contextFor('agent'), { ...options.agent, nodeName: enrolled.name }),
-  );
+  const agentValues = { ...options.agent, nodeName: enrolled.name };
+  const agent = teardown.add(await perMachine.agent.start(contextFor('agent'), agentValues));
   monitor.watch('router', router);
   monitor.watch('agent', {
     ...agent,

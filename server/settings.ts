@@ -39,11 +39,7 @@ export const processSettings = {
   tls: switchSetting('use TLS on loopback too'),
   tlsName: {
     ...listSetting('another name or address by which git and browsers reach the API', 'host'),
-    parse: (text: string) =>
-      text
-        .split(/[\s,]+/)
-        .filter(Boolean)
-        .map(parseName),
+    parse: (text: string) => text.match(/[^\s,]+/g)?.map(parseName) ?? [],
   },
   certificateLifetime: durationSetting('how long a certificate lasts; it is renewed after a third', '30d', {
     minMs: 3_000,

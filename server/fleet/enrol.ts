@@ -64,9 +64,7 @@ async function portsFor(request: ServerRequest, saved: ServerState | undefined, 
   };
 }
 
-/**
- * Decides this server's name and ports, and joins the others if needed. All local checks run before the token is spent.
- */
+/** Decides this server's name and ports, and joins the others if needed. The token is spent after all local checks. */
 export async function enrol(request: ServerRequest): Promise<ServerFile> {
   const { home, listen: host, join: token, forceAlone, restore } = request;
   const found = await readServerState(home);

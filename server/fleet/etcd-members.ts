@@ -75,11 +75,10 @@ export function etcdMembers({ endpoints, files, signal }: Options): EtcdMembers 
 
   return {
     addLearner: (peerUrl) =>
-      retryChange({ what: 'join etcd', timeoutMs: JOIN_TIMEOUT_MS }, async (cluster, members) =>
-        memberAt(members, peerUrl)
-          ? members
-          : (await cluster.memberAdd({ peerURLs: [peerUrl], isLearner: true })).members,
-      ),
+      retryChange({ what: 'join etcd', timeoutMs: JOIN_TIMEOUT_MS }, async (cluster, members) => {
+        if (memberAt(members, peerUrl)) return members;
+        return (await cluster.memberAdd({ peerURLs: [peerUrl], isLearner: true })).members;
+      }),
     promote: (peerUrl) =>
       retryChange({ what: 'finish joining etcd', timeoutMs: Number.POSITIVE_INFINITY }, async (cluster, members) => {
         const member = memberAt(members, peerUrl);

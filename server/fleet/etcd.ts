@@ -56,9 +56,7 @@ function memberFlags(server: ServerInfo, dataFolder: string): string[] {
   ];
 }
 
-/**
- * A peer checks a connection's source address against the certificate, and that may be any of this machine's addresses.
- */
+/** A peer checks a connection's source, which may be any of this machine's addresses, against the certificate. */
 function addressesFor({ host }: ServerInfo): string[] {
   const others = Object.values(networkInterfaces()).flatMap((all = []) => all.map(({ address }) => address));
   return [...new Set([host, ...others])];

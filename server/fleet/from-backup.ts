@@ -24,10 +24,8 @@ interface CheckedBackup {
   restoreInto(store: StoreSettings): Promise<void>;
 }
 
-export async function checkBackup(
-  file: string,
-  { home, keys: keysFile, passphrase, slugStore, log }: Options,
-): Promise<CheckedBackup> {
+export async function checkBackup(file: string, options: Options): Promise<CheckedBackup> {
+  const { home, keys: keysFile, passphrase, slugStore, log } = options;
   const summary = await verifyBackup(file, passphrase);
   const keys = parseKeys(summary.header.keys, file);
   if (existsSync(keysFile || homeFiles.keys(home)) && (await openKeys(home, keysFile)).secret !== keys.secret) {

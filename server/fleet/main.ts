@@ -1,9 +1,13 @@
 import { existsSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
+import { TokenService } from '../../gen/berth/v1/token_service_pb.ts';
 import { createDeferred, createScope } from '../../libs/basics/async/wait.ts';
 import { BerthError, refuse } from '../../libs/basics/errors/berth-error.ts';
+import { readSecret } from '../../libs/basics/files/private-files.ts';
 import { homeFiles } from '../../libs/basics/process/home.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
+import { createChannel } from '../../libs/transport/rpc/channel.ts';
+import { createClient } from '../../libs/transport/rpc/client.ts';
 import {
   type LocalServer,
   removedMessage,
@@ -17,8 +21,9 @@ import type { ServerContext } from './context.ts';
 import { enrol, type ServerRequest } from './enrol.ts';
 import { startEtcd } from './etcd.ts';
 import { startNats } from './nats.ts';
-import { nextSteps } from './next-steps.ts';
 import { findProgram } from './programs.ts';
+
+const JOIN_LIFETIME_SECONDS = 3_600;
 
 export interface ServerOptions extends ServerRequest {
   readonly certificateLifetime: number;
@@ -39,6 +44,16 @@ interface RunningServer {
   readonly storeReady: Promise<void>;
   /** Rejects if the other servers remove this one. */
   readonly removed: Promise<never>;
+}
+
+async function createJoinToken(home: string, address: string, keys: ClusterKeys): Promise<string> {
+  const token = await readSecret(homeFiles.adminToken(home));
+  const channel = createChannel({ address, token, ca: keys.authority.certificate });
+  const access = { case: 'join', value: { uses: 1 } } as const;
+  const created = await createClient(TokenService, channel)
+    .createToken({ subject: 'nodes', access, lifetimeSeconds: JOIN_LIFETIME_SECONDS })
+    .finally(() => channel.close());
+  return created.token;
 }
 
 /** Starts what `berth up --listen` needs before its services: enrols this server, then starts NATS and etcd. */
@@ -95,18 +110,20 @@ export async function startServer(options: ServerOptions): Promise<RunningServer
   }
 
   const store = etcd?.settings.store ?? options.store;
+
+  async function nextSteps(apiAddress: string): Promise<string[]> {
+    if (backup) return ['It stays paused: see "berth restore --status", then "berth restore --release".'];
+    const invite = `"berth token create --join" invites a node${store ? ', and "berth server token" a server' : ''}.`;
+    // Only the first start prints a token, so that restarts do not fill a journal with live ones.
+    if (standing !== 'founding') return [invite];
+    const token = await createJoinToken(home, apiAddress, keys);
+    return ['To add a machine within the hour, run this on it:', `  berth agent --join ${token}`, invite];
+  }
+
   return {
     keys,
     settings: { nats: nats?.url ?? options.nats, store, port: ports.api, ...etcd?.settings },
-    nextSteps: (address) =>
-      nextSteps({
-        home,
-        isRestored: backup !== undefined,
-        address,
-        keys,
-        isNew: standing === 'founding',
-        alone: store === '',
-      }),
+    nextSteps,
     storeReady,
     removed: removed.promise,
     own: {

@@ -9,10 +9,7 @@ import { type Supervised, supervise } from './supervisor.ts';
 interface SupervisedNats {
   /** As `--nats` takes it. */
   readonly url: string;
-  /**
-   * Rewrites the config for NATS's next start. A new server dials the others itself, and a reload would disconnect the
-   * nodes.
-   */
+  /** Rewrites the config for the next start. A new server dials the others itself, and a reload would drop nodes. */
   savePeers(): Promise<void>;
 }
 
@@ -22,15 +19,9 @@ export async function startNats(context: ServerContext, program: string): Promis
   const folder = join(home, 'nats');
   const configFile = join(folder, 'nats.conf');
   let nats: Supervised | undefined;
-  const tls = teardown.add(
-    await keepCertificateFiles({
-      authority: keys.authority,
-      order: { commonName: 'berth-nats', names: [server.host], lifetimeMs },
-      folder,
-      log,
-      reload: () => nats?.signal('SIGHUP'),
-    }),
-  );
+  const order = { commonName: 'berth-nats', names: [server.host], lifetimeMs };
+  const reload = (): void => nats?.signal('SIGHUP');
+  const tls = teardown.add(await keepCertificateFiles({ authority: keys.authority, order, folder, log, reload }));
 
   function writeConfig(): Promise<void> {
     const routes = file.state().peers.map((peer) => addressOf(peer, 'natsRoutes'));
@@ -40,16 +31,9 @@ export async function startNats(context: ServerContext, program: string): Promis
 
   await writeConfig();
   context.signal.throwIfAborted();
-  nats = teardown.add(
-    supervise({
-      name: 'nats-server',
-      program,
-      args: () => ['--config', configFile],
-      logFile: join(folder, 'nats.log'),
-      readyLine: /Server is ready/,
-      log,
-    }),
-  );
+  const args = (): string[] => ['--config', configFile];
+  const logFile = join(folder, 'nats.log');
+  nats = teardown.add(supervise({ name: 'nats-server', program, args, logFile, readyLine: /Server is ready/, log }));
   await nats.ready;
   return { url: `tls://${addressOf(server, 'nats')}`, savePeers: writeConfig };
 }

@@ -22,13 +22,10 @@ export function findProgram(
   name: keyof typeof PACKAGES,
   folders: readonly string[] = [...(process.env.PATH ?? '').split(delimiter), ...ALSO_SEARCHED],
 ): string {
-  const found = folders
-    .filter(Boolean)
-    .map((folder) => resolve(folder, name))
-    .find(isProgram);
+  const candidates = folders.filter(Boolean).map((folder) => resolve(folder, name));
+  const found = candidates.find(isProgram);
   if (found) return found;
   const { debian, homebrew, instead } = PACKAGES[name];
-  refuse(
-    `${name} is not installed; run "apt install ${debian}" or "brew install ${homebrew}", or name your own with ${instead}`,
-  );
+  const install = `run "apt install ${debian}" or "brew install ${homebrew}"`;
+  refuse(`${name} is not installed; ${install}, or name your own with ${instead}`);
 }

@@ -1,9 +1,9 @@
 import { type ChildProcess, spawn } from 'node:child_process';
+import { appendFileSync, renameSync, statSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import { backoffMs, createDeferred, createScope, settlesWithin, sleep } from '../../libs/basics/async/wait.ts';
 import { BerthError, messageOf } from '../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../libs/basics/process/logger.ts';
-import { openBoundedLog } from './bounded-log.ts';
 
 const RESTART_BACKOFF = { firstMs: 100, maxMs: 10_000 };
 /** After a run this long, the restart back-off is reset. */
@@ -34,11 +34,26 @@ interface SuperviseOptions {
 export interface Supervised {
   /** Fails if the program ends before it has ever been ready, and it is then not started again. */
   readonly ready: Promise<void>;
-  /**
-   * Does nothing until the program is serving. An earlier signal could kill it, and it reads its files at start anyway.
-   */
+  /** Does nothing until the program serves. An earlier signal could kill it, and it reads its files at start anyway. */
   signal(signal: NodeJS.Signals): void;
   close(): Promise<void>;
+}
+
+/** Appends lines to `path`, which becomes `path.1` when it passes `maxBytes`. */
+function openBoundedLog(path: string, maxBytes: number): (line: string) => void {
+  let bytes = statSync(path, { throwIfNoEntry: false })?.size ?? 0;
+  return (line) => {
+    try {
+      if (bytes >= maxBytes) {
+        bytes = 0;
+        renameSync(path, `${path}.1`);
+      }
+      appendFileSync(path, `${line}\n`, { mode: 0o600 });
+      bytes += Buffer.byteLength(line) + 1;
+    } catch {
+      // A full disk loses the line, and must not end the server.
+    }
+  };
 }
 
 /** Keeps a program running for as long as this process lives, and no longer. */

@@ -49,9 +49,7 @@ async function answer(request: IncomingMessage, options: EndpointOptions): Promi
   }
 }
 
-/**
- * Any caller may learn whether the process is alive and ready. Only trusted callers get the reasons and the metrics.
- */
+/** Any caller may learn whether the process is alive and ready. Only trusted callers get reasons and metrics. */
 export function createEndpoints(options: EndpointOptions): RequestListener {
   return async (request, response) => {
     const [status, body, headers] = await answer(request, options).catch((err): HttpAnswer => {

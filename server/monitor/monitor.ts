@@ -68,18 +68,14 @@ export async function startMonitor(
     if (phase !== 'running') return { state: phase, details: problems() };
     const isCutOff = isBusDown() && !services.some(({ name }) => SERVE_WITHOUT_BUS.includes(name));
     const reasons = await Promise.all(services.map((watched) => whyNotReady(watched, isCutOff)));
-    const states = services.map(
-      ({ name, service }, index) =>
-        `${name}: ${reasons[index] ?? (service.health().standby ? 'on standby' : 'at work')}`,
-    );
+    const roleOf = (service: RunningService): string => (service.health().standby ? 'on standby' : 'at work');
+    const states = services.map(({ name, service }, index) => `${name}: ${reasons[index] ?? roleOf(service)}`);
     return { state: reasons.some(Boolean) ? 'not ready' : 'ready', details: [...states, ...problems()] };
   }
 
   const endpoints = createEndpoints({ token: values.monitorToken, log, problems, readiness });
-  const listening =
-    values.monitorPort === 0
-      ? undefined
-      : await listen(() => createServer(endpoints), withLoopback(values.host), values.monitorPort);
+  const { host, monitorPort: port } = values;
+  const listening = port === 0 ? undefined : await listen(() => createServer(endpoints), withLoopback(host), port);
   metrics.build.report(open.signal, () => [[1, packageVersion()]]);
 
   return {

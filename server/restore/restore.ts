@@ -66,9 +66,7 @@ async function copyRecords(
   }
 }
 
-/**
- * Verifies the whole file before it writes. After an interrupted restore, no Berth opens the store until this is rerun.
- */
+/** Verifies the whole file before it writes. If it is interrupted, no Berth opens the store until it is rerun. */
 export async function restoreBackup(options: RestoreOptions): Promise<BackupSummary> {
   const { file, passphrase, home, log, minEpoch, replace = false, slugStore = '' } = options;
   const keysFile = options.keysFile || homeFiles.keys(home);

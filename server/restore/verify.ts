@@ -52,9 +52,8 @@ export async function verifyBackup(file: string, passphrase?: string): Promise<B
     if (record.value.collection === kinds.Release.collection) releases.push(Buffer.from(record.value.value));
   }
   if (header === undefined) throw damaged('it has no header');
-  const slugs = new Set(
-    [...hashes].flatMap(([key, each]) => (digestIn(key) === `sha256:${each.digest('hex')}` ? key : [])),
-  );
+  const slugs = new Set<string>();
+  for (const [key, each] of hashes) if (digestIn(key) === `sha256:${each.digest('hex')}`) slugs.add(key);
   const incomplete = releases.map((value) => fromBinary(ReleaseSchema, value)).filter((each) => lacksSlug(each, slugs));
   return { header, entries, slugs: slugs.size, incomplete: incomplete.map((release) => keyOf(metaOf(release))) };
 }

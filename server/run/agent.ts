@@ -8,14 +8,13 @@ export function runNode(options: Omit<MachineOptions, 'log' | 'teardown'> & Host
     const { startMachine } = await import('../machine.ts');
     const starting = startMachine({ ...options, log, teardown });
     const machine = await Promise.race([starting, stop.then(() => undefined)]);
-    if (machine) {
-      announceReady(`${machine.name} has started: HTTP on ${machine.httpAddress}, state in ${options.home}`);
-      if (await Promise.race([machine.ready(), stop.then(() => false)])) console.log(`${machine.name} is ready`);
-      if ((await stop) === 'SIGINT') {
-        console.error("Stopping the node's pods, then its agent.");
-        await machine.stopPods();
-      }
-      await machine.monitor.drain();
+    if (machine === undefined) return;
+    announceReady(`${machine.name} has started: HTTP on ${machine.httpAddress}, state in ${options.home}`);
+    if (await Promise.race([machine.ready(), stop.then(() => false)])) console.log(`${machine.name} is ready`);
+    if ((await stop) === 'SIGINT') {
+      console.error("Stopping the node's pods, then its agent.");
+      await machine.stopPods();
     }
+    await machine.monitor.drain();
   });
 }

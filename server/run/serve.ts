@@ -27,13 +27,8 @@ export const controlPlaneContext: ContextMaker<ServiceContext> = async (basics, 
 
 export const machineContext: ContextMaker<MachineContext> = async (basics, values) => {
   const access = await findClusterWithoutContexts(basics.home);
-  return {
-    ...basics,
-    ...addressesOf(values),
-    apiAddress: access.address,
-    token: access.token,
-    ca: authorityFor(access),
-  };
+  const { address: apiAddress, token } = access;
+  return { ...basics, ...addressesOf(values), apiAddress, token, ca: authorityFor(access) };
 };
 
 interface ServeOptions<Context> extends Pick<HostOptions, 'reportFailure'> {

@@ -42,11 +42,8 @@ export interface UpOptions extends ValuesOf<typeof upSettings>, Pick<HostOptions
 }
 
 /** With --listen, starts NATS and etcd, and takes this server's place among the others. */
-async function openServer(
-  { home, forceAlone, restore, passphrase, valuesFor }: UpOptions,
-  log: Logger,
-  teardown: Teardown,
-) {
+async function openServer(options: UpOptions, log: Logger, teardown: Teardown) {
+  const { home, forceAlone, restore, passphrase, valuesFor } = options;
   if (valuesFor(serverSettings).listen === '') return undefined;
   return (await import('../fleet/main.ts')).startServer({
     ...valuesFor({ ...processSettings, ...serverSettings, ...controlPlane.storage.settings }),

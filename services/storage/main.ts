@@ -52,12 +52,10 @@ export async function start(context: ServiceContext, settings: StoreSettings): P
   server.add(StorageService, authenticate, {
     get: ({ keys }) => ({ entries: active().collections.getMany(keys) }),
     list: (request) => active().collections.list(request),
-    commit: async ({ transactions, fence }) => ({
-      results: await active().commit(
-        transactions.map(({ operations }) => operations),
-        fence,
-      ),
-    }),
+    async commit({ transactions, fence }) {
+      const batch = transactions.map(({ operations }) => operations);
+      return { results: await active().commit(batch, fence) };
+    },
   });
   server.add(FeedService, authenticate, {
     async *sync(request) {

@@ -54,9 +54,7 @@ export class Writer {
     this.end += this.buffer.write(value, this.end);
   }
 
-  /**
-   * Starts a length-delimited field whose length is not known yet. Most are short, so one byte is kept for the length.
-   */
+  /** Starts a field whose length is not known yet. Most are short, so one byte is kept for the length. */
   open(): number {
     this.reserve(1);
     return ++this.end;

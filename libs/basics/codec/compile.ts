@@ -49,10 +49,7 @@ const SCALARS: Partial<Record<ScalarType, ValueCode>> = {
   },
 };
 
-/**
- * Each field has one variable that outlives a call. It caches the codec of a message field, or a string field's last
- * value.
- */
+/** A variable that outlives a call. It caches a message field's codec, or a string field's last value. */
 const memoOf = ({ number }: DescField): string => `memo${number}`;
 
 function valueCodeOf(field: DescField): ValueCode {

@@ -37,10 +37,7 @@ export async function writeFlushed(
   }
 }
 
-/**
- * Renames a flushed draft to `path`. If the rename cannot be flushed, a new file is removed, so that no retry trusts
- * it.
- */
+/** Renames a flushed draft. If the rename cannot be flushed, a new file is removed, so that no retry trusts it. */
 export async function publishDraft(draft: string, path: string): Promise<void> {
   const isNew = !existsSync(path);
   await rename(draft, path);

@@ -39,10 +39,7 @@ async function createUnlessPresent(path: string, content: string): Promise<void>
   }
 }
 
-/**
- * Reads a one-line secret, creating the file if it is missing. Processes that race to create it all get the same
- * secret.
- */
+/** Reads a one-line secret, or creates it. Processes that race to create the file all get the same secret. */
 export async function readOrCreateSecret(path: string, make: () => string): Promise<string> {
   if ((await readIfPresent(path)) === undefined) await createUnlessPresent(path, `${make()}\n`);
   return readSecret(path);

@@ -29,8 +29,7 @@ export function parseEndpoints(addresses: string): Endpoint[] {
     const { scheme, bracketed, name, port } = ADDRESS.exec(address.trim())?.groups ?? {};
     const host = bracketed ?? name;
     if (host === undefined || Number(port) > 65_535) {
-      const expected = 'expected host:port or tls://host:port';
-      invalid(`${JSON.stringify(address)} is not an address; ${expected}`);
+      invalid(`${JSON.stringify(address)} is not an address; expected host:port or tls://host:port`);
     }
     return { host, port: Number(port), secure: scheme !== undefined || !isLoopback(host) };
   });

@@ -5,9 +5,7 @@ import type { RequestOptions } from 'node:https';
 import { Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 
-/**
- * Sends an HTTP request. Resolves when the response's headers arrive, even if the server has not read the whole body.
- */
+/** Resolves when the response's headers arrive, even if the server has not read the whole body. */
 export async function send(
   target: URL | undefined,
   options: RequestOptions,

@@ -33,9 +33,8 @@ function bind(server: Server, host: string, port: number): Promise<number> {
     // The handler stays after listening starts, so that a failure to accept one connection does not end the process.
     server.on('error', (cause) => {
       const reason = REASONS.get(errnoOf(cause) ?? '') ?? messageOf(cause);
-      reject(
-        new BerthError('FailedPrecondition', `cannot listen on ${joinHostPort(host, port)}: ${reason}`, { cause }),
-      );
+      const message = `cannot listen on ${joinHostPort(host, port)}: ${reason}`;
+      reject(new BerthError('FailedPrecondition', message, { cause }));
     });
     server.listen(port, host, () => resolve((server.address() as AddressInfo).port));
   });

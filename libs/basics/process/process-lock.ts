@@ -23,10 +23,8 @@ export function birthOf(pid: number, useProc: boolean = existsSync('/proc/self/s
       return fields[0] === 'Z' ? undefined : `${bootId()} ${fields[19]}`;
     }
     const env = { PATH: process.env.PATH, LC_ALL: 'C', TZ: 'UTC' };
-    const line = execFileSync('ps', ['-o', 'stat=', '-o', 'lstart=', '-p', String(pid)], {
-      env,
-      encoding: 'utf8',
-    }).trim();
+    const args = ['-o', 'stat=', '-o', 'lstart=', '-p', String(pid)];
+    const line = execFileSync('ps', args, { env, encoding: 'utf8' }).trim();
     return line.startsWith('Z') ? undefined : line.replace(/^\S+\s+/, '');
   } catch {
     // Both ways fail when the process is gone.
@@ -47,10 +45,8 @@ const pathOf = (folder: string, name: string, generation: number): string => joi
 
 async function inspect(folder: string, name: string): Promise<LockState> {
   const files = existsSync(folder) ? await readdir(folder) : [];
-  const generations = files.map(
-    (file) => (file.startsWith(`${name}.`) && Number(/\.(\d+)\.lock$/.exec(file)?.[1])) || 0,
-  );
-  const generation = Math.max(0, ...generations);
+  const locks = files.filter((file) => file.startsWith(`${name}.`));
+  const generation = Math.max(0, ...locks.map((file) => Number(/\.(\d+)\.lock$/.exec(file)?.[1] ?? 0)));
   const [pid, birth] = (await readIfPresent(pathOf(folder, name, generation)))?.toString().split('\n') ?? [];
   return { generation, pid: birth && birthOf(Number(pid)) === birth ? Number(pid) : undefined };
 }

@@ -58,13 +58,8 @@ export function secretSetting(description: string, placeholder: string): Setting
 }
 
 export function listSetting(description: string, placeholder: string): Setting<string[]> {
-  return {
-    description,
-    placeholder,
-    fallback: '',
-    repeatable: true,
-    parse: (text) => text.split('\n').filter(Boolean),
-  };
+  const parse = (text: string): string[] => text.split('\n').filter(Boolean);
+  return { ...textSetting(description, placeholder), repeatable: true, parse };
 }
 
 export function switchSetting(description: string): Setting<boolean> {

@@ -1,17 +1,14 @@
-import type { JsonValue } from '@bufbuild/protobuf';
-import { fromJson } from '@bufbuild/protobuf';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { fromJson, type JsonValue } from '@bufbuild/protobuf';
+import { invalid } from '../../basics/errors/berth-error.ts';
 import { normalizeText } from '../../basics/text/encoding.ts';
 import type { Field } from '../../model/resources/field.ts';
-import type { AnyObject } from '../../model/resources/kinds.ts';
-import { kindOf } from '../../model/resources/kinds.ts';
+import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
 import { limits } from '../../model/resources/limits.ts';
 import { describeBytes } from '../../model/resources/quantity.ts';
 import { decodeMessage } from './decode/message.ts';
 import { toManifest } from './to-manifest.ts';
 import { parseDocuments } from './yaml/parse.ts';
-import type { Mapping, Tree } from './yaml/tree.ts';
-import { isNull, textOf } from './yaml/tree.ts';
+import { isNull, type Mapping, type Tree, textOf } from './yaml/tree.ts';
 
 function treeOf(value: JsonValue): Tree {
   if (Array.isArray(value)) return { shape: 'list', line: 0, items: value.map(treeOf) };
@@ -32,15 +29,13 @@ function merge(target: Tree | undefined, patch: Tree): Tree {
 }
 
 function parsePatch(text: string): Mapping {
-  if (Buffer.byteLength(text) > limits.patchBytes) {
-    throw new BerthError('InvalidArgument', `a patch is at most ${describeBytes(limits.patchBytes)}`);
-  }
+  if (Buffer.byteLength(text) > limits.patchBytes) invalid(`a patch is at most ${describeBytes(limits.patchBytes)}`);
   const { documents, problems } = parseDocuments(normalizeText(text));
   const problem = problems.find(({ warning }) => !warning);
-  if (problem) throw new BerthError('InvalidArgument', `line ${problem.line} of the patch: ${problem.message}`);
+  if (problem) invalid(`line ${problem.line} of the patch: ${problem.message}`);
   const [patch, second] = documents;
   if (patch?.shape === 'mapping' && second === undefined) return patch;
-  throw new BerthError('InvalidArgument', 'a merge patch is one object, such as {"spec": {"replicas": 3}}');
+  invalid('a merge patch is one object, such as {"spec": {"replicas": 3}}');
 }
 
 /**

@@ -1,4 +1,4 @@
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { invalid } from '../../basics/errors/berth-error.ts';
 import { printable } from '../../basics/text/wording.ts';
 import type { FieldProblem } from '../../model/resources/field.ts';
 import { type AnyObject, kindOf } from '../../model/resources/kinds.ts';
@@ -54,5 +54,5 @@ export function throwIfRefused(problems: readonly ManifestProblem[]): void {
   const lines = inOrder(problems.filter(({ warning }) => !warning)).map(formatProblem);
   if (lines.length === 0) return;
   const list = lines.length === 1 ? lines : [`${lines.length} mistakes:`, ...lines];
-  throw new BerthError('InvalidArgument', list.join('\n'));
+  invalid(list.join('\n'));
 }

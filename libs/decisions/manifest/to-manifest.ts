@@ -20,9 +20,8 @@ function isNumeric(descriptor: DescField): boolean {
 
 function restyleValue(descriptor: DescField, value: JsonValue): JsonValue {
   if (descriptor.message && isObject(value)) return restyle(descriptor.message, value);
-  return typeof value === 'string' && isNumeric(descriptor) && /^(0|-?[1-9]\d{0,14})$/.test(value)
-    ? Number(value)
-    : value;
+  const isNumber = typeof value === 'string' && isNumeric(descriptor) && /^(0|-?[1-9]\d{0,14})$/.test(value);
+  return isNumber ? Number(value) : value;
 }
 
 /** Protobuf's JSON differs from Kubernetes' in the numbers it writes as text, and in leaving maps unsorted. */

@@ -1,29 +1,22 @@
 import { settlesWithin } from '../../basics/async/wait.ts';
 import { refuse } from '../../basics/errors/berth-error.ts';
-import type { Logger } from '../../basics/process/logger.ts';
 import type { ClusterKeys } from '../trust/keys.ts';
 import type { Bus, NatsAdmin } from './bus.ts';
-import { connectNatsBus, type NatsBus, openNatsBus } from './nats-bus.ts';
+import { type ConnectNatsOptions, connectNatsBus, type NatsBus, openNatsBus } from './nats-bus.ts';
 import { accountUpdateSubject, natsOperatorOf } from './nats-operator.ts';
 
 const UPDATE_TIMEOUT_MS = 2_000;
 
-export interface ControlPlaneBusOptions {
-  readonly url: string;
+interface ControlPlaneBusOptions extends Pick<ConnectNatsOptions, 'url' | 'log' | 'waitUntil'> {
   readonly keys: ClusterKeys;
-  readonly log: Logger;
-  readonly waitUntil?: Promise<unknown>;
 }
 
 /** Connects with the control plane's credential, which is derived from the keys, if the server asks for one. */
-export async function connectControlPlaneBus({
-  keys,
-  ...options
-}: ControlPlaneBusOptions): Promise<Bus & { readonly natsAdmin: NatsAdmin }> {
-  const { url, log } = options;
+export async function connectControlPlaneBus(options: ControlPlaneBusOptions): Promise<Bus & { natsAdmin: NatsAdmin }> {
+  const { url, log, keys, waitUntil } = options;
   const operator = natsOperatorOf(keys);
   const authority = keys.authority.certificate;
-  const bus = await connectNatsBus({ ...options, authority, credential: operator.controlPlaneCredential() });
+  const bus = await connectNatsBus({ url, log, waitUntil, authority, credential: operator.controlPlaneCredential() });
   let adminBus: NatsBus | undefined;
   let last: { signers: readonly string[]; account: Buffer } | undefined;
 

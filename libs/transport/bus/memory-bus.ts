@@ -1,3 +1,4 @@
+import { getOrAdd } from '../../basics/collections/maps.ts';
 import type { Logger } from '../../basics/process/logger.ts';
 import {
   type Bus,
@@ -66,11 +67,7 @@ export function createMemoryBus({ log }: { log: Logger }): Bus {
     },
     subscribe(pattern, handler) {
       let branch = root;
-      for (const token of pattern.split('.')) {
-        const child = branch.next.get(token) ?? createBranch();
-        branch.next.set(token, child);
-        branch = child;
-      }
+      for (const token of pattern.split('.')) branch = getOrAdd(branch.next, token, createBranch);
       const subscription = { handler, active: true };
       branch.subscriptions.add(subscription);
       return () => {

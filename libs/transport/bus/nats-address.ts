@@ -21,10 +21,7 @@ function decode(text: string): string {
   }
 }
 
-/**
- * Parses nats://[user:password@]host:port or tls://…, or several with commas between. The first one's login is the
- * default.
- */
+/** Parses nats://[user:password@]host:port or tls://…, or several with commas. The first login is the default. */
 export function parseNatsServers(urls: string): NatsServer[] {
   const parsed = urls.split(',').map((text) => {
     const url = URL.canParse(text) ? new URL(text) : undefined;

@@ -13,7 +13,7 @@ import {
   nobodyListens,
 } from './bus.ts';
 import { parseNatsServers } from './nats-address.ts';
-import { keepConnected, type NatsAccess } from './nats-reconnect.ts';
+import { keepConnected, type NatsAccess, type ReconnectOptions } from './nats-reconnect.ts';
 
 export interface NatsBus extends Bus {
   /** Resolves at the first connection. */
@@ -24,13 +24,8 @@ export interface NatsBus extends Bus {
   requestLarge: Bus['request'];
 }
 
-export interface NatsBusOptions {
-  /** Called before each attempt to connect. */
-  access(): NatsAccess;
-  readonly log: Logger;
-  /** Called when no server can be reached (Unavailable) or one refuses (Unauthenticated). The bus keeps trying. */
-  onFailure?(failure: BerthError): void;
-}
+/** The bus keeps trying after a failure. */
+type NatsBusOptions = Pick<ReconnectOptions, 'access' | 'log'> & Partial<Pick<ReconnectOptions, 'onFailure'>>;
 
 interface Subscriber {
   readonly pattern: string;
@@ -91,7 +86,7 @@ export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOption
         .finally(() => unanswered.delete(reject));
     });
 
-  const reconnector = keepConnected({
+  const close = keepConnected({
     access,
     log,
     onFailure,
@@ -127,7 +122,7 @@ export function openNatsBus({ access, log, onFailure = () => {} }: NatsBusOption
     requestLarge,
     flush: async () => live()?.flush(),
     isConnected: () => live() !== undefined,
-    close: reconnector.close,
+    close,
   };
 }
 
@@ -141,20 +136,13 @@ export interface ConnectNatsOptions extends NatsAccess {
 export async function connectNatsBus({ log, waitUntil, ...access }: ConnectNatsOptions): Promise<NatsBus> {
   const failed = createDeferred<never>();
   let connecting = true;
-  const bus = openNatsBus({
-    access: () => access,
-    log,
-    onFailure(failure) {
-      if (!connecting || (waitUntil && failure.code === 'Unavailable')) return;
-      void bus.close();
-      failed.reject(failure);
-    },
-  });
-  void waitUntil?.then(() => {
-    if (!connecting) return;
+  function giveUp(failure: BerthError): void {
+    if (!connecting || (waitUntil && failure.code === 'Unavailable')) return;
     void bus.close();
-    failed.reject(new BerthError('Cancelled', 'stopped while waiting for NATS'));
-  });
+    failed.reject(failure);
+  }
+  const bus = openNatsBus({ access: () => access, log, onFailure: giveUp });
+  void waitUntil?.then(() => giveUp(new BerthError('Cancelled', 'stopped while waiting for NATS')));
   await Promise.race([bus.connected, failed.promise]).finally(() => {
     connecting = false;
   });

@@ -21,11 +21,9 @@ function quote(text: string): string {
   invalid(`${JSON.stringify(text)} has a control character, which NATS cannot read`);
 }
 
-const block = (name: string, lines: readonly string[]): string[] => [
-  `${name} {`,
-  ...lines.map((line) => `  ${line}`),
-  '}',
-];
+function block(name: string, lines: readonly string[]): string[] {
+  return [`${name} {`, ...lines.map((line) => `  ${line}`), '}'];
+}
 
 /**
  * A config for nats-server 2.9 or later. It holds no secret, and the server keeps no state. When it starts or reloads,

@@ -4,10 +4,7 @@ import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.
 import type { NatsServer } from './nats-address.ts';
 
 const DIAL_TIMEOUT_MS = 5_000;
-/**
- * A frozen server is abandoned within 4 s. Several pings must fail, so that one local stall is not blamed on the
- * server.
- */
+/** A frozen server is abandoned within 4 s. Several pings must fail, so that one local stall is not blamed on it. */
 const PING_INTERVAL_MS = 1_000;
 const UNANSWERED_PINGS_MAX = 3;
 const UNTRUSTED = /^(UNABLE_TO_(VERIFY|GET)_|SELF_SIGNED_|DEPTH_ZERO_|CERT_SIGNATURE_)/;
@@ -31,10 +28,7 @@ export interface Dialled {
 }
 
 /** Node cannot add one authority to the system's, so each is tried in turn. Undefined lets the server choose TLS. */
-function tlsOptionsToTry(
-  { tls, hostname, advertisedBy }: NatsServer,
-  authority: string | undefined,
-): (TlsOptions | undefined)[] {
+function tlsOptionsToTry({ tls, hostname, advertisedBy }: NatsServer, authority?: string): (TlsOptions | undefined)[] {
   // The client passes on no name for an IP address, and Node would then expect "localhost".
   const system: TlsOptions = {
     checkServerIdentity: (_name, certificate) =>
@@ -45,15 +39,13 @@ function tlsOptionsToTry(
 }
 
 function dialError({ address }: NatsServer, cause: unknown): BerthError {
-  return cause instanceof NatsError && cause.isAuthError()
-    ? new BerthError('Unauthenticated', `NATS at ${address} refused the credential`, { cause })
-    : new BerthError('Unavailable', `cannot reach NATS at ${address}: ${reasonOf(cause)}`, { cause });
-}
-
-function reasonOf(cause: unknown): string {
+  if (cause instanceof NatsError && cause.isAuthError()) {
+    return new BerthError('Unauthenticated', `NATS at ${address} refused the credential`, { cause });
+  }
   // TLS is the only option that Berth asks for and a server may lack.
   const lacksTls = cause instanceof NatsError && cause.code === ErrorCode.ServerOptionNotAvailable;
-  return lacksTls ? 'it does not offer TLS' : messageOf(cause);
+  const reason = lacksTls ? 'it does not offer TLS' : messageOf(cause);
+  return new BerthError('Unavailable', `cannot reach NATS at ${address}: ${reason}`, { cause });
 }
 
 /** Opens one connection to one server, without reconnecting. A refused credential fails as Unauthenticated. */

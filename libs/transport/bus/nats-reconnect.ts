@@ -21,7 +21,7 @@ export interface ReconnectOptions {
   readonly log: Logger;
   onConnect(dialled: Dialled): void;
   onDisconnect(): void;
-  /** Called after each round in which no server accepted the connection. */
+  /** Called after each round in which no server was reached (Unavailable) or one refused (Unauthenticated). */
   onFailure(failure: BerthError): void;
 }
 
@@ -51,10 +51,9 @@ async function dialAny(servers: readonly NatsServer[], identity: BusIdentity): P
   });
 }
 
-/** Keeps a connection to one of a cluster's servers until it is closed. */
-export function keepConnected({ access, log, onConnect, onDisconnect, onFailure }: ReconnectOptions): {
-  close(): Promise<void>;
-} {
+/** Keeps a connection to one of a cluster's servers. Returns the function that closes it. */
+export function keepConnected(options: ReconnectOptions): () => Promise<void> {
+  const { access, log, onConnect, onDisconnect, onFailure } = options;
   const open = createScope();
   let current: NatsConnection | undefined;
   let peers: NatsServer[] = [];
@@ -113,10 +112,8 @@ export function keepConnected({ access, log, onConnect, onDisconnect, onFailure 
   }
 
   void run();
-  return {
-    async close() {
-      open.abort();
-      await current?.close();
-    },
+  return async () => {
+    open.abort();
+    await current?.close();
   };
 }

@@ -71,8 +71,7 @@ export function createElection(options: ElectionOptions, identity: string, log: 
     isTaken: () => taken,
     problem: () => problem,
     async win(signal) {
-      // Each campaign uses a new holder name, so that winning again starts a new term even if the old lease still
-      // stands.
+      // With a new holder name, winning again starts a new term even if the old lease still stands.
       holder = `${identity}/${++campaigns}`;
       while (!signal.aborted) {
         const outcome = await attempt(ttlMs * GIVE_UP_FRACTION, signal);

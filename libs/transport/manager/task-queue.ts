@@ -86,9 +86,7 @@ export function createTaskQueue({ handle, workers = 1, log = silentLogger }: Tas
     }
   }
 
-  /**
-   * Waits for the next event loop iteration, so that a batch of changes adds all its keys first and I/O is not starved.
-   */
+  /** Lets the event loop run first, so that a batch of changes adds all its keys and I/O is not starved. */
   function dispatchSoon(): void {
     if (dispatchDue || waiting.size === 0) return;
     dispatchDue = true;

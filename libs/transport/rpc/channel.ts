@@ -1,15 +1,15 @@
 // The Channel that speaks gRPC to one address, or to several replicas.
 
 import { type ChannelCredentials, connectivityState, credentials, Client as GrpcClient, Metadata } from '@grpc/grpc-js';
-import { createScope } from '../../basics/async/wait.ts';
+import { createScope, settlesWithin } from '../../basics/async/wait.ts';
 import { BerthError, refuse } from '../../basics/errors/berth-error.ts';
+import { ConnectionError } from '../../basics/errors/connection-error.ts';
 import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoints } from '../../basics/net/address.ts';
 import { CONTROL_PLANE_NAME, type Identity } from '../trust/identity.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from './client.ts';
-import { deferChannel } from './deferred-channel.ts';
 import { failOver, type Subchannel } from './failover.ts';
 import { fromStatus } from './status.ts';
-import { mutualCredentials, verifyingCredentials } from './tls.ts';
+import { mutualCredentials } from './tls.ts';
 import { type AnyInit, CHANNEL_OPTIONS, definitionOf, pump } from './wire.ts';
 
 function isStream(request: AnyInit | AsyncIterable<AnyInit>): request is AsyncIterable<AnyInit> {
@@ -23,9 +23,7 @@ export interface ChannelOptions {
   /** See Endpoint. Several, with commas between, are replicas to fail over among. */
   readonly address: string;
   readonly token: string;
-  /**
-   * TLS needs this or `identity`. If it is set, TLS is used on loopback too, where any local user could hold the port.
-   */
+  /** TLS needs this or `identity`. With it, loopback uses TLS too, since any local user could hold the port. */
   readonly ca?: AuthoritySource;
   /** For a call from one control-plane service to another. */
   readonly identity?: Identity;
@@ -33,13 +31,10 @@ export interface ChannelOptions {
 
 type SubchannelOptions = ChannelOptions & { readonly ca?: string };
 
-function credentialsFor(
-  endpoint: Endpoint,
-  { ca, identity }: Pick<SubchannelOptions, 'ca' | 'identity'>,
-): ChannelCredentials {
+function credentialsFor(endpoint: Endpoint, { ca, identity }: SubchannelOptions): ChannelCredentials {
   if (!endpoint.secure) return credentials.createInsecure();
   if (identity) return mutualCredentials(identity);
-  if (ca) return verifyingCredentials(ca);
+  if (ca) return credentials.createSsl(Buffer.from(ca));
   refuse(`${formatEndpoint(endpoint)} needs TLS, and no CA is known to check it by`);
 }
 
@@ -47,19 +42,46 @@ function credentialsFor(
 export function createChannel(options: ChannelOptions): Channel {
   const { ca } = options;
   const endpoints = parseEndpoints(options.address);
-  if (typeof ca === 'function') {
-    return deferChannel(ca, (found) => createChannel({ ...options, ca: found }));
-  }
+  if (typeof ca === 'function') return deferChannel(ca, (found) => createChannel({ ...options, ca: found }));
   const subchannels = endpoints.map((each) =>
     createSubchannel(ca ? { ...each, secure: true } : each, { ...options, ca }),
   );
   return subchannels.length === 1 ? (subchannels[0] as Subchannel) : failOver(subchannels);
 }
 
-function createSubchannel(endpoint: Endpoint, { token, ...trust }: SubchannelOptions): Subchannel {
+/** A channel that opens once its CA is found. If the search fails, that call fails and the next call searches again. */
+function deferChannel(findAuthority: () => Promise<string>, open: (ca: string) => Channel): Channel {
+  let channel: Channel | undefined;
+  let closed = false;
+
+  async function opened({ timeoutMs = CALL_TIMEOUT_MS }: CallOptions): Promise<Channel> {
+    if (channel) return channel;
+    const finding = findAuthority();
+    if (!(await settlesWithin(timeoutMs, finding))) {
+      throw new ConnectionError('DeadlineExceeded', 'Deadline exceeded', { fault: 'timeout' });
+    }
+    const ca = await finding;
+    if (closed) throw new BerthError('Cancelled', 'the call was cancelled');
+    channel ??= open(ca);
+    return channel;
+  }
+
+  return {
+    unary: async (method, request, options) => (await opened(options)).unary(method, request, options),
+    async *stream(method, request, options) {
+      yield* (await opened(options)).stream(method, request, options);
+    },
+    close() {
+      closed = true;
+      channel?.close();
+    },
+  };
+}
+
+function createSubchannel(endpoint: Endpoint, channel: SubchannelOptions): Subchannel {
   // Without "dns:", a host named "unix" would be read as a scheme.
   const target = `dns:${joinHostPort(endpoint.host, endpoint.port)}`;
-  const client = new GrpcClient(target, credentialsFor(endpoint, trust), {
+  const client = new GrpcClient(target, credentialsFor(endpoint, channel), {
     ...CHANNEL_OPTIONS,
     ...(endpoint.secure && { 'grpc.ssl_target_name_override': CONTROL_PLANE_NAME }),
     // A restarted container may come back at another address, and the default is to look again only after 30 s.
@@ -77,22 +99,20 @@ function createSubchannel(endpoint: Endpoint, { token, ...trust }: SubchannelOpt
   function prepare(options: CallOptions): Metadata {
     if (closed || options.signal?.aborted) throw new BerthError('Cancelled', 'the call was cancelled');
     const metadata = new Metadata();
-    metadata.set('authorization', `Bearer ${options.token ?? token}`);
+    metadata.set('authorization', `Bearer ${options.token ?? channel.token}`);
     return metadata;
   }
 
   const stateOf = (connect: boolean): connectivityState => client.getChannel().getConnectivityState(connect);
+  const staysUntil = (state: connectivityState, deadline: number): Promise<unknown> =>
+    new Promise((wake) => client.getChannel().watchConnectivityState(state, deadline, wake));
 
   return {
     isConnected: () => stateOf(false) === connectivityState.READY,
     async connect(timeoutMs) {
       const deadline = Date.now() + timeoutMs;
       for (let state = stateOf(true); state !== connectivityState.READY; state = stateOf(true)) {
-        const failed = closed || state === connectivityState.TRANSIENT_FAILURE;
-        if (
-          failed ||
-          (await new Promise<unknown>((wake) => client.getChannel().watchConnectivityState(state, deadline, wake)))
-        ) {
+        if (closed || state === connectivityState.TRANSIENT_FAILURE || (await staysUntil(state, deadline))) {
           throw new BerthError('Unavailable', `cannot connect to ${formatEndpoint(endpoint)}`);
         }
       }
@@ -103,19 +123,12 @@ function createSubchannel(endpoint: Endpoint, { token, ...trust }: SubchannelOpt
         const { path, requestSerialize: write, responseDeserialize: read } = definitionOf(method);
         const deadline = Date.now() + (options.timeoutMs ?? CALL_TIMEOUT_MS);
         const cancel = (): void => call.cancel();
-        const call = client.makeUnaryRequest(
-          path,
-          write,
-          read,
-          request,
-          prepare(options),
-          { deadline },
-          (error, reply) => {
-            options.signal?.removeEventListener('abort', cancel);
-            if (error) reject(fromStatus(error, endpoint));
-            else resolve(reply);
-          },
-        );
+        const metadata = prepare(options);
+        const call = client.makeUnaryRequest(path, write, read, request, metadata, { deadline }, (error, reply) => {
+          options.signal?.removeEventListener('abort', cancel);
+          if (error) reject(fromStatus(error, endpoint));
+          else resolve(reply);
+        });
         options.signal?.addEventListener('abort', cancel);
       }),
 

@@ -133,11 +133,8 @@ export function createLeaderChannel(caller: ServiceCaller, role: string): Channe
         const { channel, signal, failure, end } = await begin(options.signal);
         if (++sends > 1) options.onRepeat?.();
         try {
-          return await channel.unary(method, request, {
-            ...options,
-            signal,
-            timeoutMs: deadlineMs - performance.now(),
-          });
+          const timeoutMs = deadlineMs - performance.now();
+          return await channel.unary(method, request, { ...options, signal, timeoutMs });
         } catch (error) {
           throw failure(error);
         } finally {

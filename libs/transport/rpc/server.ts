@@ -175,11 +175,8 @@ export function createRpcServer(
         // The default iterator would destroy the whole call once the requests end.
         const input =
           method.methodKind === 'server_streaming' ? call.request : call.iterator({ destroyOnReturn: false });
-        await pump(
-          handler(input, { caller, peer, signal: scope.signal }) as AsyncIterable<AnyInit>,
-          call,
-          scope.signal,
-        );
+        const replies = handler(input, { caller, peer, signal: scope.signal }) as AsyncIterable<AnyInit>;
+        await pump(replies, call, scope.signal);
         if (stopped && scope.signal.aborted) throw shuttingDown();
         call.end();
       } catch (error) {

@@ -1,4 +1,4 @@
-import { type ChannelCredentials, credentials, experimental, ServerCredentials } from '@grpc/grpc-js';
+import { type ChannelCredentials, experimental, ServerCredentials } from '@grpc/grpc-js';
 import { type Identity, serverOptionsOf } from '../trust/identity.ts';
 
 /** New connections get the newest certificate. Open ones are left alone, so a renewal drops no call. */
@@ -37,8 +37,4 @@ function providerOf(identity: Identity): experimental.CertificateProvider {
 export function mutualCredentials(identity: Identity): ChannelCredentials {
   const provider = providerOf(identity);
   return experimental.createCertificateProviderChannelCredentials(provider, provider);
-}
-
-export function verifyingCredentials(ca: string): ChannelCredentials {
-  return credentials.createSsl(Buffer.from(ca));
 }

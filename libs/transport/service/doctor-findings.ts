@@ -42,16 +42,11 @@ export function versionFindings(
   const unfit = differing.filter(([, other]) => !mayMix(version, other));
   const named = (unfit.length > 0 ? unfit : differing).map(([name, other]) => `${name} runs ${other}`);
   const message = `${own} runs ${version}, but ${someOf(named)}`;
-  return [
-    unfit.length > 0
-      ? failure(message, 'upgrade the older, one minor version at a time')
-      : warning(message, 'upgrade the older'),
-  ];
+  if (unfit.length > 0) return [failure(message, 'upgrade the older, one minor version at a time')];
+  return [warning(message, 'upgrade the older')];
 }
 
-/**
- * Reports nothing while a certificate has two weeks or a fifth of its life left, as one that is renewed on time has.
- */
+/** Reports nothing while a certificate has two weeks or a fifth of its life left, as one renewed on time has. */
 export function certificateFindings(
   what: string,
   pem: string | Uint8Array,

@@ -1,7 +1,7 @@
 import { type Restore, RestoreSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { createDeferred, sleep, untilAborted } from '../../basics/async/wait.ts';
 import { fromBinary } from '../../basics/codec/codec.ts';
-import { BerthError } from '../../basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../basics/errors/berth-error.ts';
 import type { Cache, Term } from '../manager/term.ts';
 import type { Authenticate } from '../rpc/server.ts';
 import type { Store } from './store.ts';
@@ -82,10 +82,7 @@ export function createRestoreHold(store: Store): RestoreHold {
         if (!waiting || waiting.signal.aborted) return caller;
         // Just after the release, the caller has only to try again.
         if (!isHeld(await readRestore(store))) throw new BerthError('Unavailable', 'resuming after a restore');
-        throw new BerthError(
-          'FailedPrecondition',
-          'the cluster is paused after a restore; see "berth restore --status"',
-        );
+        refuse('the cluster is paused after a restore; see "berth restore --status"');
       },
   };
 }

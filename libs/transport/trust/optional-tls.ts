@@ -20,9 +20,7 @@ interface OptionalTlsOptions {
   readonly keys: ClusterKeys;
   readonly host: string;
   readonly log: Logger;
-  /**
-   * The process's own identity. Without one, a certificate is issued at the first handshake, which keeps start-up fast.
-   */
+  /** The process's own. Without one, a certificate is issued at the first handshake, which keeps start-up fast. */
   readonly identity?: Identity;
 }
 

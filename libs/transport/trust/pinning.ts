@@ -17,11 +17,8 @@ export function fingerprintOf(certificate: string): string {
 
 /** Also takes the digest alone, and OpenSSL's capitals and colons. */
 export function parseFingerprint(text: string): string {
-  const digest = text
-    .trim()
-    .toLowerCase()
-    .replace(/^sha256:/, '')
-    .replaceAll(':', '');
+  const lowered = text.trim().toLowerCase();
+  const digest = lowered.replace(/^sha256:|:/g, '');
   if (/^[\da-f]{64}$/.test(digest)) return `sha256:${digest}`;
   invalid(`expected sha256: and 64 hex digits, got ${JSON.stringify(text)}`);
 }

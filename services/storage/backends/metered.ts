@@ -50,9 +50,8 @@ export function reportStore(backend: MeteredBackend, collections: Collections, s
     for (const entry of collections.feed(name).entries.values()) bytes += entryBytes(entry);
     return bytes;
   }
-  metrics.storeKeys.report(signal, () =>
-    collections.names().map((name) => [collections.feed(name).entries.size, name]),
-  );
+  const keysIn = (name: string): number => collections.feed(name).entries.size;
+  metrics.storeKeys.report(signal, () => collections.names().map((name) => [keysIn(name), name]));
   metrics.storeBytes.report(signal, () => collections.names().map((name) => [bytesIn(name), name]));
   metrics.storeFull.report(signal, () => [[Number(backend.whyFull() !== undefined)]]);
 }

@@ -3,7 +3,7 @@ import type { BackupEntry } from '../../../gen/berth/internal/v1/backup_pb.ts';
 import { type Head, HeadSchema, RestoreSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { sleep } from '../../../libs/basics/async/wait.ts';
 import { toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import { timestamp } from '../../../libs/model/resources/metadata.ts';
 import { LEASES } from '../../../libs/transport/store/operations.ts';
 import { epochOf, LAST_RESTORE, RESTORES, startOfEpoch } from '../../../libs/transport/store/restores.ts';
@@ -38,7 +38,7 @@ async function refuseIfInUse(backend: Backend, { holder, beat }: Head): Promise<
   for (const untilMs = performance.now() + LEADER_WATCH_MS; performance.now() < untilMs; ) {
     await sleep(LEADER_POLL_MS);
     if ((await readHead(backend)).head.beat === beat) continue;
-    throw new BerthError('FailedPrecondition', `Berth is running on ${backend.location}; stop it before a restore`);
+    refuse(`Berth is running on ${backend.location}; stop it before a restore`);
   }
 }
 
@@ -47,9 +47,8 @@ export async function beginRestore(backend: Backend, options: StoreRestoreOption
   const { keys, backup, replace, minEpoch = 0n } = options;
   let { head, bytes } = await readHead(backend);
   await refuseIfInUse(backend, head);
-  if (bytes && !head.restoring && !replace) {
-    throw new BerthError('FailedPrecondition', `the store at ${backend.location} holds data; --replace discards it`);
-  }
+  if (bytes && !head.restoring && !replace)
+    refuse(`the store at ${backend.location} holds data; --replace discards it`);
 
   // The clock is what orders two restores of one backup, when each finds an empty store.
   const passed = [backup.revision, head.revision, head.term].map((each) => epochOf(each) + 1n);

@@ -1,6 +1,7 @@
 import { Action, type Operation } from '../../../gen/berth/internal/v1/storage_pb.ts';
 import { createDeferred, type Deferred } from '../../../libs/basics/async/wait.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
+import { BerthError, invalid } from '../../../libs/basics/errors/berth-error.ts';
 import type { Fence } from '../../../libs/transport/manager/term.ts';
 import {
   LARGE_TRANSACTION_MAX_BYTES,
@@ -46,10 +47,8 @@ const isCreation = ({ action, ifRevision }: Operation): boolean => action === Ac
 
 function checkSize({ writes, bytes }: Omit<SizedTransaction, 'operations'>, maxWrites: number, maxBytes: number): void {
   if (writes <= maxWrites && bytes <= maxBytes) return;
-  throw new BerthError(
-    'ResourceExhausted',
-    `a transaction writes ${writes} keys, ${bytes} bytes; the limits are ${maxWrites} keys and ${maxBytes} bytes`,
-  );
+  const limits = `the limits are ${maxWrites} keys and ${maxBytes} bytes`;
+  throw new BerthError('ResourceExhausted', `a transaction writes ${writes} keys, ${bytes} bytes; ${limits}`);
 }
 
 function measure(operations: Transaction): SizedTransaction {
@@ -61,11 +60,11 @@ function measure(operations: Transaction): SizedTransaction {
     const { collection, key, action } = operation;
     checkCollectionName(collection);
     if (key === '' || key.includes('\0') || Buffer.byteLength(key) > KEY_MAX_BYTES) {
-      throw new BerthError('InvalidArgument', `a key is 1 to ${KEY_MAX_BYTES} bytes of text`);
+      invalid(`a key is 1 to ${KEY_MAX_BYTES} bytes of text`);
     }
     if (action === Action.UNSPECIFIED) continue;
     const path = backendKey(collection, key);
-    if (written.has(path)) throw new BerthError('InvalidArgument', `a transaction writes ${path} twice`);
+    if (written.has(path)) invalid(`a transaction writes ${path} twice`);
     written.add(path);
     const size = operationBytes(operation);
     bytes += size;
@@ -93,10 +92,9 @@ function createGroup({ collections, envelopes, limits }: GroupCommitOptions, sta
     if (!deleted) writes.set(path, envelopes.pack(path, { revision, value, labels }));
     else if (revisionOf(collection, key) !== 0n) writes.set(path, undefined);
     revisions.set(path, deleted ? 0n : revision);
-    const changes = group.changes.get(collection) ?? [];
+    const changes = getOrAdd(group.changes, collection, () => []);
     // A copy, since the value is a view that would keep its whole request in memory.
     changes.push({ key, value: deleted ? NO_BYTES : Buffer.from(value), revision, labels, deleted });
-    group.changes.set(collection, changes);
   }
 
   const group = {
@@ -162,12 +160,10 @@ export function createGroupCommit(options: GroupCommitOptions): Commit {
     queue = [];
     const isFinished = (request: QueuedCommit): boolean => request.results.length === request.transactions.length;
     const admitted = requests.filter((request) => {
-      if (group.isFenceCurrent(request.fence)) fill(group, request);
-      else {
-        request.done.reject(new BerthError('FailedPrecondition', `the ${request.fence?.lease} lease has moved on`));
-        return false;
-      }
-      return true;
+      const isCurrent = group.isFenceCurrent(request.fence);
+      if (isCurrent) fill(group, request);
+      else request.done.reject(new BerthError('FailedPrecondition', `the ${request.fence?.lease} lease has moved on`));
+      return isCurrent;
     });
     try {
       if (group.revision !== committed) await persist(group.revision, group.writes, group.ahead);

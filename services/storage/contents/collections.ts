@@ -1,6 +1,7 @@
 import type { Key, ListRequest } from '../../../gen/berth/internal/v1/storage_pb.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { createSortedMap, rangeOf, type SortedMap } from '../../../libs/basics/collections/sorted-map.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { invalid } from '../../../libs/basics/errors/berth-error.ts';
 import { type Labels, matchesSelector, parseSelector } from '../../../libs/model/resources/selectors.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import { subjects } from '../../../libs/transport/bus/subjects.ts';
@@ -38,7 +39,7 @@ export interface Collections {
 
 export function checkCollectionName(collection: string): void {
   if (/^[a-z][a-z0-9-]{0,62}$/.test(collection)) return;
-  throw new BerthError('InvalidArgument', `${JSON.stringify(collection)} is not a collection's name`);
+  invalid(`${JSON.stringify(collection)} is not a collection's name`);
 }
 
 export function backendKey(collection: string, key: string): string {
@@ -76,9 +77,8 @@ export async function loadCollections(
   const loaded = new Map<string, StoredEntry[]>();
   for await (const [path, { revision, value, labels }] of stored) {
     const collection = path.slice(0, path.indexOf('/'));
-    const entries = loaded.get(collection) ?? [];
+    const entries = getOrAdd(loaded, collection, () => []);
     entries.push({ key: path.slice(collection.length + 1), value, revision, labels, deleted: false });
-    loaded.set(collection, entries);
   }
   for (const [collection, entries] of loaded) addFeed(collection, entries);
   loaded.clear();

@@ -1,7 +1,7 @@
 import { createCipheriv, createDecipheriv, createHmac, randomBytes } from 'node:crypto';
 import { EnvelopeSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Labels } from '../../../libs/model/resources/selectors.ts';
 import { type ClusterKeys, deriveKey } from '../../../libs/transport/trust/keys.ts';
 
@@ -54,7 +54,7 @@ export function createEnvelopes(keys: ClusterKeys): Envelopes {
   }
 
   function open(path: string, sealed: Uint8Array): Buffer {
-    if ((sealed[0] ?? 0) > SEAL_VERSION) throw new BerthError('FailedPrecondition', `a newer Berth encrypted ${path}`);
+    if ((sealed[0] ?? 0) > SEAL_VERSION) refuse(`a newer Berth encrypted ${path}`);
     try {
       const key = keyFor(sealed.subarray(0, 1 + SALT_BYTES), path);
       const decipher = createDecipheriv('aes-256-gcm', key, NONCE, { authTagLength: TAG_BYTES });

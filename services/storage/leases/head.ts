@@ -1,13 +1,9 @@
-import { create, type MessageInitShape } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import { type Head, HeadSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
-import {
-  type AcquireLeaseRequestSchema,
-  AcquireLeaseResponseSchema,
-  ReleaseLeaseResponseSchema,
-} from '../../../gen/berth/v1/lease_service_pb.ts';
+import { AcquireLeaseResponseSchema, ReleaseLeaseResponseSchema } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { createLimiter } from '../../../libs/basics/async/limiter.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError, hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { LeaseClient } from '../../../libs/transport/manager/election.ts';
 import type { Backend, BackendWrites } from '../backends/backend.ts';
 
@@ -45,26 +41,23 @@ export async function readHead(backend: Backend): Promise<HeadReading> {
   const bytes = await backend.readHead();
   const head = bytes ? fromBinary(HeadSchema, bytes) : create(HeadSchema);
   if (head.formatVersion <= FORMAT_VERSION) return { head, bytes };
-  throw new BerthError(
-    'FailedPrecondition',
-    `the store at ${backend.location} has format version ${head.formatVersion}, and this Berth reads up to ` +
-      `version ${FORMAT_VERSION}; upgrade Berth to open it`,
-  );
+  const versions = `format version ${head.formatVersion}, and this Berth reads up to version ${FORMAT_VERSION}`;
+  refuse(`the store at ${backend.location} has ${versions}; upgrade Berth to open it`);
 }
 
 async function readUsableHead(backend: Backend, keyCheck: Uint8Array): Promise<HeadReading> {
   const observed = await readHead(backend);
   if (observed.bytes === undefined) return observed;
   const { formatVersion, restoring, keyCheck: stored } = observed.head;
-  const refusal = (why: string): BerthError =>
-    new BerthError('FailedPrecondition', `the store at ${backend.location} ${why}`);
-  if (formatVersion < FIRST_RELEASED_FORMAT)
-    throw refusal(`has format version ${formatVersion}; open it once with Berth 0.1`);
-  if (restoring) throw refusal('holds part of a backup; if "berth restore" is not still running, run it again');
+  const store = `the store at ${backend.location}`;
+  if (formatVersion < FIRST_RELEASED_FORMAT) {
+    refuse(`${store} has format version ${formatVersion}; open it once with Berth 0.1`);
+  }
+  if (restoring) refuse(`${store} holds part of a backup; if "berth restore" is not still running, run it again`);
   if (Buffer.compare(stored, keyCheck) === 0) return observed;
-  throw refusal(
-    'belongs to another cluster, or its keys were replaced: it is encrypted with other keys than these. Put its ' +
-      'cluster.keys in the home folder, name that file with --keys, or restore a backup',
+  refuse(
+    `${store} belongs to another cluster, or its keys were replaced: it is encrypted with other keys than these. ` +
+      'Put its cluster.keys in the home folder, name that file with --keys, or restore a backup',
   );
 }
 
@@ -118,10 +111,7 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
     return hasMoved || wasFull || untilNow;
   }
 
-  async function acquire({
-    holder = '',
-    seat = '',
-  }: MessageInitShape<typeof AcquireLeaseRequestSchema>): Promise<boolean> {
+  async function acquire(holder: string, seat: string): Promise<boolean> {
     if (leading && seen.head.holder === holder) return backend.exclusive || renew();
     leading = false;
     const latest = await readUsableHead(backend, keyCheck);
@@ -139,9 +129,9 @@ export async function openHead(backend: Backend, ttlMs: number, keyCheck: Uint8A
 
   return {
     leases: {
-      acquireLease: (request) =>
+      acquireLease: ({ holder = '', seat = '' }) =>
         oneAtATime(async () => {
-          const acquired = await acquire(request);
+          const acquired = await acquire(holder, seat);
           return create(AcquireLeaseResponseSchema, { acquired, holder: seen.head.holder, term: seen.head.term });
         }),
       releaseLease: ({ fence }) =>

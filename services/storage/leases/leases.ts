@@ -1,7 +1,7 @@
 import { LeaseSchema } from '../../../gen/berth/internal/v1/stored_pb.ts';
 import type { LeaseService } from '../../../gen/berth/v1/lease_service_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
-import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
+import { BerthError, invalid } from '../../../libs/basics/errors/berth-error.ts';
 import { checkLeaseTtl } from '../../../libs/transport/manager/election.ts';
 import type { Handlers } from '../../../libs/transport/rpc/server.ts';
 import { LEASES, put, remove } from '../../../libs/transport/store/operations.ts';
@@ -24,10 +24,7 @@ export function createLeases(collections: Collections, commit: Commit, head: Sto
     async acquireLease({ lease, holder, ttlMs, seat }) {
       checkLeaseTtl(ttlMs);
       if (lease === '' || holder === '' || [lease, holder, seat].some((name) => name.length > NAME_MAX_LENGTH)) {
-        throw new BerthError(
-          'InvalidArgument',
-          `a lease and its holder need names of 1 to ${NAME_MAX_LENGTH} characters`,
-        );
+        invalid(`a lease and its holder need names of 1 to ${NAME_MAX_LENGTH} characters`);
       }
       // A renewal granted now could be overtaken by the takeover that is being written.
       if (changing.has(lease)) throw new BerthError('Unavailable', `the ${lease} lease is changing hands`);
@@ -54,7 +51,7 @@ export function createLeases(collections: Collections, commit: Commit, head: Sto
       }
     },
     async releaseLease({ fence }) {
-      if (!fence?.term) throw new BerthError('InvalidArgument', 'releasing a lease takes its name and term');
+      if (!fence?.term) invalid('releasing a lease takes its name and term');
       const [outcome] = await commit([[remove({ collection: LEASES, key: fence.lease, ifRevision: fence.term })]]);
       if (outcome?.revision) renewedAtMs.delete(fence.lease);
       return {};

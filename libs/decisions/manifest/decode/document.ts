@@ -23,11 +23,6 @@ export interface ReadResult {
   readonly problems: ManifestProblem[];
 }
 
-interface TypeName {
-  readonly apiVersion: string;
-  readonly kind: string;
-}
-
 function mappingOf(line: number, fields: Record<string, Tree | string>): Mapping {
   const entries = Object.entries(fields).map(([key, value]): [string, Tree] => [
     key,
@@ -48,7 +43,7 @@ function upgradeAutoscaler(spec: Mapping): Mapping {
   return { ...spec, entries };
 }
 
-function bodyOf(tree: Mapping, { apiVersion }: TypeName): Mapping {
+function bodyOf(tree: Mapping, apiVersion: string): Mapping {
   const entries = new Map(tree.entries);
   entries.delete('apiVersion');
   entries.delete('kind');
@@ -70,7 +65,7 @@ function decodeObject(kind: Kind, body: Mapping, root: Field, { namespace }: Rea
 
 /** Adds a document's object, or the objects of a list, to `result`. */
 export function readDocument(document: Tree, file: string, options: ReadOptions, result: ReadResult): void {
-  function visit(tree: Tree, implied: TypeName): void {
+  function visit(tree: Tree, implied: { apiVersion: string; kind: string }): void {
     if (isNull(tree) || (tree.shape === 'mapping' && isEmpty(tree))) return;
     const apiVersion = textOf(childOf(tree, 'apiVersion')) || implied.apiVersion;
     const kind = textOf(childOf(tree, 'kind')) || implied.kind;
@@ -88,7 +83,7 @@ export function readDocument(document: Tree, file: string, options: ReadOptions,
     } else if (checkHooks(tree, kind, root)) {
       const support = supportFor(apiVersion, kind);
       if (support.status === 'supported') {
-        body = bodyOf(tree, { apiVersion, kind });
+        body = bodyOf(tree, apiVersion);
         const object = decodeObject(support.kind, body, root, options);
         result.manifests.push({ object, file, lineOf: (field) => lineAt(body, field) });
       } else if (support.status === 'mistaken') root.at(support.field).refuse(support.message);

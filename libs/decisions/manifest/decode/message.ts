@@ -1,6 +1,8 @@
 // Decodes a YAML tree against a protobuf schema, and reports each mistake at its field.
+
 import type { DescField, DescMessage, JsonObject, JsonValue } from '@bufbuild/protobuf';
 import { ValueSchema } from '@bufbuild/protobuf/wkt';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import { suggestion } from '../../../basics/text/wording.ts';
 import { Field } from '../../../model/resources/field.ts';
 import { own } from '../../../model/resources/metadata.ts';
@@ -11,9 +13,7 @@ import { decodeScalar, notationOf, refuseShape } from './scalar.ts';
 const fieldsBySchema = new Map<DescMessage, ReadonlyMap<string, DescField>>();
 
 function fieldsByJsonName(schema: DescMessage): ReadonlyMap<string, DescField> {
-  const fields = fieldsBySchema.get(schema) ?? new Map(schema.fields.map((field) => [field.jsonName, field]));
-  fieldsBySchema.set(schema, fields);
-  return fields;
+  return getOrAdd(fieldsBySchema, schema, () => new Map(schema.fields.map((field) => [field.jsonName, field])));
 }
 
 /** For a field that takes any value. */
@@ -64,9 +64,8 @@ function reportUnknown(schema: DescMessage, key: string, tree: Tree, field: Fiel
   if (policy === undefined) {
     const known = [...fieldsByJsonName(schema).keys(), ...Object.keys(policies)];
     const child = schema.fields.find(({ message }) => message && fieldsByJsonName(message).has(key));
-    field.refuse(
-      `is not a field${suggestion(key, known) || (child ? `; does it belong under ${child.jsonName}?` : '')}`,
-    );
+    const hint = suggestion(key, known) || (child ? `; does it belong under ${child.jsonName}?` : '');
+    field.refuse(`is not a field${hint}`);
   } else if (!isEmpty(tree) && !(tree.shape === 'leaf' && tree.value === policy.harmless)) {
     const isUnsafe = tree.shape === 'leaf' && policy.unsafe?.test(tree.text.toLowerCase());
     if (isUnsafe) field.refuse(`names a private class, but ${policy.reason}; remove it if that is what you want`);

@@ -1,5 +1,6 @@
 import { type DescField, getOption, type JsonValue, ScalarType } from '@bufbuild/protobuf';
 import { int_or_string, quantity } from '../../../../gen/berth/v1/meta_pb.ts';
+import { getOrAdd } from '../../../basics/collections/maps.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import type { Leaf, Tree } from '../yaml/tree.ts';
 
@@ -15,13 +16,10 @@ const RANGES = new Map<ScalarType, readonly [bigint, bigint]>([
 const notations = new Map<DescField, Notation>();
 
 export function notationOf(descriptor: DescField): Notation {
-  let notation = notations.get(descriptor);
-  if (notation === undefined) {
-    const intOrString = getOption(descriptor, int_or_string);
-    notation = getOption(descriptor, quantity) ? 'quantity' : intOrString ? 'intOrString' : 'plain';
-    notations.set(descriptor, notation);
-  }
-  return notation;
+  return getOrAdd(notations, descriptor, () => {
+    if (getOption(descriptor, quantity)) return 'quantity';
+    return getOption(descriptor, int_or_string) ? 'intOrString' : 'plain';
+  });
 }
 
 /** Names the type and never the value, which may be a secret. */

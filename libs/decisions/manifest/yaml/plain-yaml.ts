@@ -1,5 +1,5 @@
 import { parse } from 'yaml';
-import { BerthError } from '../../../basics/errors/berth-error.ts';
+import { invalid } from '../../../basics/errors/berth-error.ts';
 import { normalizeText } from '../../../basics/text/encoding.ts';
 import { parseDocuments } from './parse.ts';
 
@@ -10,6 +10,6 @@ import { parseDocuments } from './parse.ts';
 export function parsePlainYaml(written: string): unknown {
   const text = normalizeText(written);
   const [problem] = parseDocuments(text).problems;
-  if (problem) throw new BerthError('InvalidArgument', `line ${problem.line} ${problem.message}`);
+  if (problem) invalid(`line ${problem.line} ${problem.message}`);
   return parse(text, { logLevel: 'error', prettyErrors: false, uniqueKeys: false });
 }

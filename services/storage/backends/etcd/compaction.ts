@@ -1,4 +1,4 @@
-import { GRPCOutOfRangeError } from 'etcd3';
+import { GRPCOutOfRangeError, type IRangeRequest } from 'etcd3';
 import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import type { StoreSettings } from '../../settings.ts';
 import type { BackendAccess } from '../access.ts';
@@ -53,19 +53,16 @@ export function createEtcdCompactor(
   /** When compaction is left to others: a revision to check on, and since when it has been seen uncompacted. */
   let watched: { revision: string; sinceMs: number } | undefined;
   const longDeadline = (): { deadline: number } => ({ deadline: Date.now() + SLOW_CALL_TIMEOUT_MS });
-  const readRevision = async (): Promise<string> =>
-    (await ask(({ kv }) => kv.range({ key: headKey, count_only: true }))).header.revision;
+  const countKeys = (range: IRangeRequest) => ask(({ kv }) => kv.range({ ...range, count_only: true }));
+  const readRevision = async (): Promise<string> => (await countKeys({ key: headKey })).header.revision;
 
   async function holdsOthersKeys(): Promise<boolean> {
-    // As the end of a range, the lowest key means no end.
-    const ranges = [
-      { key: LOWEST_KEY, range_end: Buffer.from(`/${name}/`) },
-      { key: Buffer.from(`/${name}0`), range_end: LOWEST_KEY },
-    ];
     try {
-      const answers = await Promise.all(
-        ranges.map((range) => ask(({ kv }) => kv.range({ ...range, count_only: true }))),
-      );
+      const answers = await Promise.all([
+        countKeys({ key: LOWEST_KEY, range_end: Buffer.from(`/${name}/`) }),
+        // As the end of a range, the lowest key means no end.
+        countKeys({ key: Buffer.from(`/${name}0`), range_end: LOWEST_KEY }),
+      ]);
       return answers.some(({ count }) => Number(count) > 0);
     } catch (error) {
       if (isDeniedError(error)) return true;
@@ -91,7 +88,7 @@ export function createEtcdCompactor(
 
   async function isCompacted(revision: string): Promise<boolean> {
     try {
-      await ask(({ kv }) => kv.range({ key: headKey, revision, count_only: true }));
+      await countKeys({ key: headKey, revision });
       return false;
     } catch (error) {
       if (isOutOfRange(error)) return true;

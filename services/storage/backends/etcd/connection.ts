@@ -80,12 +80,8 @@ export async function connectEtcd(
   const dialEach = (): Etcd3[] => access.hosts.map((host) => dial(access, host, identity));
   let clients = dialEach();
   let retired: Etcd3[] = [];
-  const hedge = createHedge({
-    members: clients.length,
-    headStartMs: HEAD_START_MS,
-    timeoutMs: CALL_TIMEOUT_MS,
-    isOutage,
-  });
+  const members = clients.length;
+  const hedge = createHedge({ members, headStartMs: HEAD_START_MS, timeoutMs: CALL_TIMEOUT_MS, isOutage });
 
   async function redialIfRenewed(): Promise<void> {
     const latest = await access.identity?.();

@@ -59,12 +59,14 @@ export async function openEtcd(
   const headKey = Buffer.from(`/${name}/head`);
   const prefix = `/${name}/data/`;
   const prefixEnd = Buffer.from(`/${name}/data0`);
+  const readHead = async (): Promise<Buffer | undefined> =>
+    (await ask(({ kv }) => kv.range({ key: headKey }))).kvs[0]?.value;
 
   let maxOperations: number;
   let wouldFill: boolean;
   try {
     // A read shows at once whether etcd accepts Berth's credentials.
-    await ask(({ kv }) => kv.range({ key: headKey }));
+    await readHead();
     maxOperations = await ask((member) => probeMaxOperations(member, headKey));
     wouldFill = await compactor.wouldFill();
   } catch (cause) {
@@ -80,8 +82,6 @@ export async function openEtcd(
     throw new BerthError('PermissionDenied', `at ${hosts}, ${COMPACTION_DENIED.message}; ${COMPACTION_DENIED.fix}`);
   }
 
-  const readHead = async (): Promise<Buffer | undefined> =>
-    (await ask(({ kv }) => kv.range({ key: headKey }))).kvs[0]?.value;
   const pagesFrom = createPager((key, limit) =>
     ask(({ kv }) => kv.range({ key, range_end: prefixEnd, limit }), PAGE_HEAD_START_MS),
   );

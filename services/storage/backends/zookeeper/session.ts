@@ -10,7 +10,7 @@ const SESSION_TIMEOUT_MS = 10_000;
 /** The connection is closed if a call is waiting and the server has sent nothing for this long. */
 const SILENCE_MAX_MS = 5_000;
 const GOODBYE_MS = 500;
-const { NO_NODE, NO_AUTH } = zookeeper.Exception;
+const { NO_NODE, NO_AUTH, NODE_EXISTS } = zookeeper.Exception;
 
 export type ZooKeeperOp =
   | { readonly action: 'create' | 'set'; readonly path: string; readonly data?: Buffer }
@@ -66,20 +66,14 @@ function attachSocket(socket: Socket, client: Client, readyEvent: string): void 
 
 const codeOf = (error: unknown): number | undefined => (error as Partial<Exception> | undefined)?.code;
 
-export async function openSession(
-  { login, identity, name }: BackendAccess,
-  address: string,
-): Promise<ZooKeeperSession> {
+export async function openSession(access: BackendAccess, address: string): Promise<ZooKeeperSession> {
+  const { login, identity, name } = access;
   const tls = await identity?.();
   const socket = dial(address, tls);
   const client = zookeeper.createClient('unused', { sessionTimeout: SESSION_TIMEOUT_MS, retries: 0 });
   if (login) client.addAuthInfo('digest', Buffer.from(`${login.username}:${login.password}`));
-  const acls = [
-    new zookeeper.ACL(
-      zookeeper.Permission.ALL,
-      login ? new zookeeper.Id('auth', '') : new zookeeper.Id('world', 'anyone'),
-    ),
-  ];
+  const owner = login ? new zookeeper.Id('auth', '') : new zookeeper.Id('world', 'anyone');
+  const acls = [new zookeeper.ACL(zookeeper.Permission.ALL, owner)];
   attachSocket(socket, client, tls ? 'secureConnect' : 'connect');
 
   const waiting = new Set<(error: unknown) => void>();
@@ -139,8 +133,7 @@ export async function openSession(
     transact: (ops) =>
       call((settle) =>
         ops.reduce(add, client.transaction()).commit((error, results) => {
-          if (codeOf(error) !== NO_NODE && codeOf(error) !== zookeeper.Exception.NODE_EXISTS)
-            return settle(error, undefined);
+          if (codeOf(error) !== NO_NODE && codeOf(error) !== NODE_EXISTS) return settle(error, undefined);
           settle(undefined, ops[(results as unknown as { err: number }[]).findIndex(({ err }) => err !== 0)]);
         }),
       ),

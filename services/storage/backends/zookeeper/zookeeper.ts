@@ -113,9 +113,8 @@ export async function openZooKeeper(access: BackendAccess): Promise<Backend> {
       const old = await partsNamedAt(session, location);
       const removed = [...(old ?? []), ...(old && !node ? [location] : [])];
       const removals = removed.map((each): ZooKeeperOp => ({ action: 'remove', path: dataPath(each) }));
-      return node
-        ? [...removals, { action: old ? 'set' : 'create', path: dataPath(location), data: node.data }]
-        : removals;
+      if (node === undefined) return removals;
+      return [...removals, { action: old ? 'set' : 'create', path: dataPath(location), data: node.data }];
     });
     return (await Promise.all(ops)).flat();
   }
@@ -132,9 +131,8 @@ export async function openZooKeeper(access: BackendAccess): Promise<Backend> {
       await session.catchUp();
       for (const bucket of BUCKETS) {
         const locations = (await session.list(dataPath(bucket))).map((name) => `${bucket}/${name}`);
-        yield* await Promise.all(
-          locations.filter((location) => !parsePart(location)).map((location) => readEntry(session, location)),
-        );
+        const entries = locations.filter((location) => !parsePart(location));
+        yield* await Promise.all(entries.map((location) => readEntry(session, location)));
         for (const location of locations.filter(parsePart)) await removeIfOrphaned(session, location);
       }
     },
