@@ -3,10 +3,11 @@ import { createOfferCache, type OfferCache } from '../../libs/model/nodes/offer-
 import { PODS } from '../../libs/model/pods/pod-record.ts';
 import { createPodCache, type PodCache } from '../../libs/model/pods/pod-table.ts';
 import { type AnyObject, allKinds, type Kind, kinds, type ObjectOf } from '../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../libs/model/resources/metadata.ts';
+import { controllerOf, metaOf } from '../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../libs/transport/bus/bus.ts';
 import { LOCAL_CLUSTER } from '../../libs/transport/bus/subjects.ts';
 import type { FeedFollower } from '../../libs/transport/feed/feed-follower.ts';
+import { defineIndex } from '../../libs/transport/feed/indexes.ts';
 import type { Informer } from '../../libs/transport/feed/informer.ts';
 import type { Cache } from '../../libs/transport/manager/term.ts';
 import type { StoredKind, StoredObject } from '../../libs/transport/store/objects.ts';
@@ -23,11 +24,15 @@ export interface Caches {
   readonly informer: Store['informer'];
   /** The object of this kind and name in the same namespace as `object`. */
   sibling<Of extends Kind>(object: { metadata?: ObjectMeta }, kind: Of, name: string): ObjectOf<Of> | undefined;
+  /** The objects of this kind whose controlling owner is `owner`, without a scan. */
+  owned<Of extends Kind>(owner: AnyObject, kind: Of): ObjectOf<Of>[];
   /** True if any pod, of whatever owner, is made from the template with this key. */
   isTemplateUsed(key: string): boolean;
   followerOf(collection: string): FeedFollower | undefined;
   readonly all: readonly Cache[];
 }
+
+const keysByOwner = defineIndex((object: AnyObject) => [controllerOf(metaOf(object))?.uid]);
 
 function trackTemplateUse(pods: PodCache): Caches['isTemplateUsed'] {
   const users = new Map<string, number>();
@@ -58,6 +63,8 @@ export function createCaches(store: Store, bus: Bus): Caches {
     offers,
     informer,
     sibling: (object, kind, name) => informer(kind).items.get(`${metaOf(object).namespace}/${name}`),
+    owned: (owner, kind) =>
+      keysByOwner(informer(kind), metaOf(owner).uid).flatMap((key) => informer(kind).items.get(key) ?? []),
     isTemplateUsed: trackTemplateUse(pods),
     followerOf: (collection) => (collection === PODS ? pods : informers.get(collection)),
     all: [pods, offers, ...informers.values()],

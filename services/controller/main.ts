@@ -22,6 +22,7 @@ import { type ControllerContext, recordingWith } from './context.ts';
 import { reportClusterMetrics } from './diagnosis/cluster-metrics.ts';
 import { serveDiagnosis } from './diagnosis/diagnosis-service.ts';
 import { startDisruptions } from './disruption/disruptions.ts';
+import { startDrain } from './drain/drain.ts';
 import { startLostPods } from './nodes/lost-pods.ts';
 import { type NodeSilence, startNodeController } from './nodes/node-controller.ts';
 import { startTaintEviction } from './nodes/taint-eviction.ts';
@@ -87,7 +88,7 @@ export async function start(
     startPodClaims(term, storage);
     startNodeStorageSync(term, context);
     startDefaultClass(term, context);
-    const drain = startMoveController(term, storage, disruptions);
+    const drain = startDrain(term, startMoveController(term, storage, disruptions));
     workloadCalls.set(term, { context, disruptions, drain });
 
     const apps = createAppContext(term, context);

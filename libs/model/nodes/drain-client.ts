@@ -1,4 +1,4 @@
-import type { RemainingPod, WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
+import type { DrainRequest, RemainingPod, WorkloadService } from '../../../gen/berth/v1/workload_service_pb.ts';
 import { sleep } from '../../basics/async/wait.ts';
 import { hasCode } from '../../basics/errors/berth-error.ts';
 import type { Client } from '../../transport/rpc/client.ts';
@@ -9,13 +9,8 @@ export const DRAIN_CALL_TIMEOUT_MS = 60_000;
 /** How many calls in a row may find no leader. Volume moves go on meanwhile. */
 const MISSES_MAX = 300;
 
-export interface DrainOptions {
+interface DrainOptions extends Partial<Pick<DrainRequest, 'force' | 'bandwidth' | 'maxPauseSeconds' | 'leaveVolumes'>> {
   readonly node: string;
-  readonly force?: boolean;
-  /** Bytes a second, as a quantity. */
-  readonly bandwidth?: string;
-  readonly maxPauseSeconds?: number;
-  readonly leaveVolumes?: boolean;
   readonly signal: AbortSignal;
   onProgress?(remaining: readonly RemainingPod[]): void;
 }

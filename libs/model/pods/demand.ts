@@ -30,6 +30,11 @@ function addInto(total: Map<string, number>, amounts: Amounts): Map<string, numb
   return total;
 }
 
+/** The sidecars and the main containers. */
+export function longRunningContainers({ initContainers, containers }: PodSpec): Container[] {
+  return [...initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always'), ...containers];
+}
+
 function measure(spec: PodSpec): Demand {
   const amounts = new Map<string, number>();
   // Init containers run one at a time, each beside the sidecars that started before it.
@@ -45,8 +50,7 @@ function measure(spec: PodSpec): Demand {
   addInto(amounts, parseAmounts(spec.overhead)).set('pods', 1);
   for (const [resource, amount] of amounts) if (!(amount > 0)) amounts.delete(resource);
 
-  const lasting = [...spec.initContainers.filter((each) => each.restartPolicy === 'Always'), ...spec.containers];
-  const hostPorts = lasting
+  const hostPorts = longRunningContainers(spec)
     .flatMap((container) => container.ports)
     .flatMap(({ hostPort, containerPort, protocol }) => {
       const port = hostPort || (spec.hostNetwork ? containerPort : 0);

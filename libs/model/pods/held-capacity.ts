@@ -14,16 +14,15 @@ export function holdsCapacityForPod(claim: PersistentVolumeClaim): boolean {
   return metaOf(claim).annotations[KEEP_ROOM_ANNOTATION] !== 'false' && !isEphemeral(claim);
 }
 
+function formatRequest(resource: string, amount: number): string {
+  if (resource === 'cpu') return formatMilli(amount);
+  return resource === 'memory' ? formatBytes(amount) : String(amount);
+}
+
 /** Undefined for a pod that runs to completion, since it is not coming back. */
 export function capacityHeldFor({ metadata, spec }: PodRecord): KeptRoom | undefined {
   if (spec.restartPolicy !== 'Always') return undefined;
-  const requests = Array.from(demandOf(spec).amounts, ([resource, amount]) => [
-    resource,
-    resource === 'cpu' ? formatMilli(amount) : resource === 'memory' ? formatBytes(amount) : String(amount),
-  ]);
-  return create(KeptRoomSchema, {
-    pod: metadata.name,
-    owner: controllerOf(metadata),
-    requests: Object.fromEntries(requests),
-  });
+  const requests: Record<string, string> = {};
+  for (const [resource, amount] of demandOf(spec).amounts) requests[resource] = formatRequest(resource, amount);
+  return create(KeptRoomSchema, { pod: metadata.name, owner: controllerOf(metadata), requests });
 }

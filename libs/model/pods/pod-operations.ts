@@ -23,10 +23,8 @@ export function putPod(stored: StoredPod, ifRevision: bigint): Operation {
 /** Only a template's metadata and revision number may change: pods that are running were made from the rest. */
 export function putTemplate(stored: StoredTemplate, ifRevision: bigint): Operation {
   const { namespace, name } = metaOf(stored);
-  return put(
-    { collection: PODS, key: templateKey(namespace, name), ifRevision },
-    toBinary(StoredTemplateSchema, stored),
-  );
+  const target = { collection: PODS, key: templateKey(namespace, name), ifRevision };
+  return put(target, toBinary(StoredTemplateSchema, stored));
 }
 
 export function checkPod(pod: PodRecord): Operation {

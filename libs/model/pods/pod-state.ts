@@ -1,5 +1,5 @@
 import type { ContainerStatus } from '../../../gen/berth/v1/container_pb.ts';
-import type { Pod } from '../../../gen/berth/v1/pod_pb.ts';
+import type { Pod, PodStatus } from '../../../gen/berth/v1/pod_pb.ts';
 import { findCondition, metaOf } from '../resources/metadata.ts';
 import { NODE_UNREACHABLE } from './pod-marks.ts';
 
@@ -9,6 +9,11 @@ export const ROUTINE_WAITS: ReadonlySet<string> = new Set(['', 'ContainerCreatin
 function reasonOf({ state }: ContainerStatus): string | undefined {
   if (state?.terminated === undefined) return state?.waiting?.reason || undefined;
   return state.terminated.reason || (state.terminated.exitCode === 0 ? 'Completed' : 'Error');
+}
+
+/** Init containers come first. */
+export function containerStatusesOf(status: PodStatus | undefined): ContainerStatus[] {
+  return [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
 }
 
 function sidecarNames({ spec }: Pod): Set<string> {
@@ -70,17 +75,15 @@ export function whyPodWaits(pod: Pod): string | undefined {
   if (spec?.schedulingGates.length) return `held by ${spec.schedulingGates.map(({ name }) => name).join(', ')}`;
   const scheduled = findCondition(status?.conditions, 'PodScheduled');
   if (scheduled?.status === 'False') return scheduled.message || scheduled.reason;
-  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
   const unready = status?.containerStatuses.find(({ ready, state }) => !ready && state?.running);
   return (
     status?.message ||
-    containers.map(explainContainer).find(Boolean) ||
+    containerStatusesOf(status).map(explainContainer).find(Boolean) ||
     findCondition(status?.conditions, 'Ready')?.message ||
     (unready && `container ${unready.name} is running but has not passed its probes`)
   );
 }
 
 export function restartsOf({ status }: Pod): number {
-  const containers = [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])];
-  return containers.reduce((sum, { restartCount }) => sum + restartCount, 0);
+  return containerStatusesOf(status).reduce((sum, { restartCount }) => sum + restartCount, 0);
 }

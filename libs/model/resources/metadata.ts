@@ -42,6 +42,12 @@ export function hasSameSpec(one: AnyObject | undefined, other: AnyObject | undef
   return one?.metadata?.uid === other?.metadata?.uid && one?.metadata?.generation === other?.metadata?.generation;
 }
 
+/** A service that changes a spec raises the generation itself, as api does on an apply. */
+export function withNextGeneration<Item extends AnyObject>(object: Item): Item {
+  const metadata = metaOf(object);
+  return { ...object, metadata: { ...metadata, generation: metadata.generation + 1 } };
+}
+
 export function timestamp(epochMs: number = Date.now()): string {
   return new Date(epochMs).toISOString();
 }

@@ -28,9 +28,8 @@ export function withClaimNames(podName: string, volumes: Volume[]): Volume[] {
   if (!volumes.some(isFromSetTemplate)) return volumes;
   return volumes.map((volume) => {
     const source = volume.persistentVolumeClaim;
-    return source
-      ? { ...volume, persistentVolumeClaim: { ...source, claimName: claimNameOf(podName, volume) ?? '' } }
-      : volume;
+    if (source === undefined) return volume;
+    return { ...volume, persistentVolumeClaim: { ...source, claimName: claimNameOf(podName, volume) ?? '' } };
   });
 }
 

@@ -2,6 +2,7 @@ import { BerthError } from '../../basics/errors/berth-error.ts';
 import { parseQuantity } from '../resources/quantity.ts';
 
 const DISK = /^(?:(LVM|Directory):([\w.+-]+)|(MountPoint|Device):(ssd|hdd))=(.+)$/;
+const EXAMPLES = 'LVM:fast=1Ti or Device:ssd=500Gi';
 
 export interface SimulatedDisk {
   readonly type: string;
@@ -20,11 +21,7 @@ export function parseSimulatedDisks(text: string): SimulatedDisk[] {
       const [, shared, name, whole, media, size = '0'] = DISK.exec(item.trim()) ?? [];
       const bytes = parseQuantity(size);
       const shown = JSON.stringify(item);
-      if (bytes <= 0)
-        throw new BerthError(
-          'InvalidArgument',
-          `expected a disk such as LVM:fast=1Ti or Device:ssd=500Gi, got ${shown}`,
-        );
+      if (bytes <= 0) throw new BerthError('InvalidArgument', `expected a disk such as ${EXAMPLES}, got ${shown}`);
       if (shared && pools.has(`${shared}:${name}`))
         throw new BerthError('InvalidArgument', `${shown} names a pool twice`);
       pools.add(`${shared}:${name}`);

@@ -7,7 +7,7 @@ import { displayPodStatus, isPodReady, whyPodWaits } from '../pods/pod-state.ts'
 import { type AnyObject, type Kind, kindOf, kinds } from '../resources/kinds.ts';
 import { findCondition, metaOf } from '../resources/metadata.ts';
 import { REVERTED_REASON } from './revert.ts';
-import { isRollingWorkload, type RollingWorkload } from './workload.ts';
+import { isRollingWorkload, type RollingWorkload, replicasOf, rollingKinds } from './workload.ts';
 
 /** The reason on the Progressing condition of an update whose bounds let it neither start nor stop a pod. */
 export const BLOCKED_REASON = 'Blocked';
@@ -19,20 +19,12 @@ export interface RolloutProgress {
 }
 
 export function canWaitFor(kind: Kind): boolean {
-  const waitable: Kind[] = [
-    kinds.Deployment,
-    kinds.StatefulSet,
-    kinds.DaemonSet,
-    kinds.Job,
-    kinds.Pod,
-    kinds.Operation,
-  ];
-  return waitable.includes(kind);
+  return [...rollingKinds, kinds.Job, kinds.Pod, kinds.Operation].includes(kind);
 }
 
 export function desiredReplicas(workload: RollingWorkload): number {
   if (workload.$typeName === 'berth.v1.DaemonSet') return workload.status?.desiredReplicas ?? 0;
-  return workload.spec?.replicas ?? 1;
+  return replicasOf(workload);
 }
 
 /** How many pods the controller will update without the operator's help. */
@@ -91,10 +83,8 @@ function operationProgress(operation: Operation): RolloutProgress {
   if (phase === 'Succeeded') return { state: 'done', message: 'succeeded' };
   if (isFinished(operation)) return { state: 'failed', message };
   const step = steps.find((each) => each.phase === 'Running');
-  return {
-    state: 'moving',
-    message: step ? `step ${step.name}: ${step.succeeded} of ${step.nodes} succeeded` : message,
-  };
+  if (step === undefined) return { state: 'moving', message };
+  return { state: 'moving', message: `step ${step.name}: ${step.succeeded} of ${step.nodes} succeeded` };
 }
 
 /** `askedGeneration` is the generation that the caller's own apply produced, if there was one. */

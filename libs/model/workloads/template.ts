@@ -11,6 +11,7 @@ import {
   PodTemplateSpecSchema,
   VolumeSchema,
 } from '../../../gen/berth/v1/pod_pb.ts';
+import { getOrAdd } from '../../basics/collections/maps.ts';
 import { kindOf } from '../resources/kinds.ts';
 import { metaOf, newMetadata, own, ownerReferenceTo } from '../resources/metadata.ts';
 import { isFromSetTemplate } from '../volumes/claims.ts';
@@ -73,12 +74,10 @@ const hashes = new WeakMap<object, string>();
  * was filled.
  */
 export function templateHash(workload: Workload): string {
-  const known = hashes.get(workload);
-  if (known) return known;
-  const text = JSON.stringify(toJson(PodTemplateSpecSchema, completeTemplate(workload)), sortKeys);
-  const hash = createHash('sha256').update(text).digest('hex').slice(0, HASH_LENGTH);
-  hashes.set(workload, hash);
-  return hash;
+  return getOrAdd(hashes, workload, () => {
+    const text = JSON.stringify(toJson(PodTemplateSpecSchema, completeTemplate(workload)), sortKeys);
+    return createHash('sha256').update(text).digest('hex').slice(0, HASH_LENGTH);
+  });
 }
 
 /** The uid tells apart workloads of one name: those of different kinds, or one that was deleted and made again. */

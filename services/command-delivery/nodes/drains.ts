@@ -4,7 +4,7 @@ import { createScope, sleep } from '../../../libs/basics/async/wait.ts';
 import { hasCode, messageOf } from '../../../libs/basics/errors/berth-error.ts';
 import { drainNode } from '../../../libs/model/nodes/drain-client.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import { metaOf } from '../../../libs/model/resources/metadata.ts';
+import { withNextGeneration } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
@@ -66,8 +66,7 @@ export function createNodeDrainer(term: Term, store: Store, controller: Channel)
       await untilStored(term, async () => {
         const node = await store.getObject(kinds.Node, name);
         if (!node?.spec?.unschedulable) return true;
-        const metadata = { ...metaOf(node), generation: metaOf(node).generation + 1 };
-        const open = { ...node, metadata, spec: { ...node.spec, unschedulable: false } };
+        const open = withNextGeneration({ ...node, spec: { ...node.spec, unschedulable: false } });
         const [result] = await store.commit([[putObject(open)]], term.fence);
         return result?.revision ? true : undefined;
       });

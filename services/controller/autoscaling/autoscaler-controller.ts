@@ -8,18 +8,19 @@ import {
   type StatefulSet,
 } from '../../../gen/berth/v1/workload_pb.ts';
 import { readPodUsage } from '../../../libs/model/nodes/usage.ts';
+import { longRunningContainers } from '../../../libs/model/pods/demand.ts';
 import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import { metaOf, timestamp, withCondition } from '../../../libs/model/resources/metadata.ts';
+import { metaOf, timestamp, withCondition, withNextGeneration } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { parseMilli } from '../../../libs/model/resources/quantity.ts';
 import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
-import { withNextGeneration } from '../reconcile/generation.ts';
 import { startKeyQueue } from '../reconcile/key-queue.ts';
 import { type PastRecommendation, type PodLoad, recommend, stabilize } from './recommendation.ts';
 
+const NAME = 'autoscalers';
 const WORKERS = 8;
 const DEFAULT_DOWN_WINDOW_SECONDS = 300;
 
@@ -34,11 +35,7 @@ interface Reading {
 
 /** 0 unless every long-running container has a request. */
 function cpuRequestMilli({ spec }: PodRecord): number {
-  const longRunning = [
-    ...spec.initContainers.filter(({ restartPolicy }) => restartPolicy === 'Always'),
-    ...spec.containers,
-  ];
-  const requests = longRunning.map(({ resources }) =>
+  const requests = longRunningContainers(spec).map(({ resources }) =>
     parseMilli(resources?.requests.cpu ?? resources?.limits.cpu ?? '0'),
   );
   return requests.includes(0) ? 0 : requests.reduce((sum, milli) => sum + milli, 0);
@@ -143,10 +140,5 @@ export function startAutoscalerController(term: Term, context: ControllerContext
     if (desired !== current) context.record(autoscaler, { type: 'Normal', reason: 'Rescaled', message });
   }
 
-  const queue = startKeyQueue(term, autoscalers, {
-    name: 'autoscalers',
-    workers: WORKERS,
-    onlySpecChanges: true,
-    handle,
-  });
+  const queue = startKeyQueue(term, autoscalers, { name: NAME, workers: WORKERS, onlySpecChanges: true, handle });
 }

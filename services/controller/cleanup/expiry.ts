@@ -29,11 +29,8 @@ export function startExpiry(term: Term, { settings, pods, informer, commit }: Co
     const cutoffMs = Date.now() - settings.eventTtl;
     const unexpired = events.filter((event) => lastSeenMs(event) > cutoffMs).length;
     const ended = [...pods.pods.values()].filter(mayBeRemoved);
-    await commit([
-      ...oldestBeyond(events, Math.min(unexpired, settings.eventsMax), lastSeenMs).map((event) => [
-        removeObject(event),
-      ]),
-      ...oldestBeyond(ended, settings.endedPodsMax, (pod) => Number(pod.statusRevision)).map(removePod),
-    ]);
+    const oldEvents = oldestBeyond(events, Math.min(unexpired, settings.eventsMax), lastSeenMs);
+    const oldPods = oldestBeyond(ended, settings.endedPodsMax, (pod) => Number(pod.statusRevision));
+    await commit([...oldEvents.map((event) => [removeObject(event)]), ...oldPods.map(removePod)]);
   });
 }

@@ -3,12 +3,12 @@ import type { Domain } from '../../../gen/berth/v1/app_pb.ts';
 import { fromBinary, toBinary } from '../../../libs/basics/codec/codec.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { listAll } from '../../../libs/model/resources/list-all.ts';
+import { withNextGeneration } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { FeedEntry } from '../../../libs/transport/feed/feed-source.ts';
 import { CREDENTIALS, put, remove, type Transaction } from '../../../libs/transport/store/operations.ts';
 import { pagesOf } from '../../../libs/transport/store/pages.ts';
 import type { Store } from '../../../libs/transport/store/store.ts';
-import { withNextGeneration } from '../reconcile/generation.ts';
 
 /** A token with no namespaces reaches all of its tenant's, so a token that loses its last namespace is revoked. */
 function withdrawFromToken({ key, value, revision }: FeedEntry, namespace: string): Transaction {

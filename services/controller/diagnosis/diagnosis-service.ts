@@ -19,7 +19,7 @@ import {
 } from '../../../libs/transport/service/doctor-findings.ts';
 import { createTermSlot, type TermSlot } from '../../../libs/transport/service/service.ts';
 import type { Caches } from '../caches.ts';
-import { healthChecks } from './health-checks.ts';
+import { checkVolumes, checkWorkloads } from './health-checks.ts';
 import { checkVolumeTools } from './volume-tool-checks.ts';
 
 const LONG_WAIT_MS = 5 * 60_000;
@@ -86,10 +86,8 @@ const checkIngressCertificates: Check = ({ informer }, nowMs) => {
     const pem = informer(kinds.Secret).items.get(key)?.data['tls.crt'];
     const fix = 'apply the Secret with a valid tls.crt and tls.key';
     if (pem) return certificateFindings(`the certificate in Secret ${key}`, pem, fix, nowMs);
-    return findingsOf('certificates').failure(
-      `an Ingress names Secret ${key}, which is missing or has no tls.crt`,
-      fix,
-    );
+    const { failure } = findingsOf('certificates');
+    return failure(`an Ingress names Secret ${key}, which is missing or has no tls.crt`, fix);
   });
 };
 
@@ -122,7 +120,8 @@ const CHECKS = [
   checkVersions,
   checkDisks,
   checkVolumeTools,
-  ...healthChecks,
+  checkVolumes,
+  checkWorkloads,
   checkPods,
   checkIngressCertificates,
   checkRestrictions,
@@ -133,10 +132,8 @@ function worstOf(findings: DoctorFinding[]): DoctorFinding[] {
   const [first] = findings;
   if (first === undefined || findings.length <= FINDINGS_MAX) return findings;
   const ordered = findings.sort((a, b) => Number(b.status === 'failure') - Number(a.status === 'failure'));
-  return [
-    ...ordered.slice(0, FINDINGS_MAX),
-    findingsOf(first.check).note(`and ${findings.length - FINDINGS_MAX} more`),
-  ];
+  const rest = findingsOf(first.check).note(`and ${findings.length - FINDINGS_MAX} more`);
+  return [...ordered.slice(0, FINDINGS_MAX), rest];
 }
 
 export function diagnoseObjects(caches: Caches, nowMs: number): DoctorFinding[] {

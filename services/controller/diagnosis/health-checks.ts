@@ -8,19 +8,13 @@ import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metad
 import { type DoctorFinding, findingsOf } from '../../../libs/transport/service/doctor-findings.ts';
 import type { Caches } from '../caches.ts';
 
-function commandArguments(object: AnyObject): string {
-  const { namespace, name } = metaOf(object);
-  return `${kindOf(object).name.toLowerCase()} ${name}${namespace && ` -n ${namespace}`}`;
-}
-
 function fixFor(object: AnyObject, { word }: Health): string {
-  if (word !== 'Lost') return `see "berth describe ${commandArguments(object)}"`;
-  const rejoin = 'join its machine again under the same name, or';
-  if (kindOf(object) !== kinds.PersistentVolumeClaim)
-    return `${rejoin} "berth delete ${commandArguments(object)} --force"`;
-  if (!(object as PersistentVolumeClaim).status?.node)
-    return `"berth delete ${commandArguments(object)}", and make it again`;
   const { namespace, name } = metaOf(object);
+  const target = `${kindOf(object).name.toLowerCase()} ${name}${namespace && ` -n ${namespace}`}`;
+  if (word !== 'Lost') return `see "berth describe ${target}"`;
+  const rejoin = 'join its machine again under the same name, or';
+  if (kindOf(object) !== kinds.PersistentVolumeClaim) return `${rejoin} "berth delete ${target} --force"`;
+  if (!(object as PersistentVolumeClaim).status?.node) return `"berth delete ${target}", and make it again`;
   return `${rejoin} "berth volume replace ${name} -n ${namespace}", --with a restored claim or --empty`;
 }
 
@@ -36,16 +30,15 @@ function healthFindings(check: string, objects: readonly AnyObject[], nowMs: num
     const make = health.state === 'failed' && kind !== kinds.Job ? failure : warning;
     return make(`${kind.name} ${keyOf(metaOf(object))} ${state}: ${health.why}`, fixFor(object, health));
   });
-  return findings.length > 0
-    ? findings
-    : [ok(objects.length > 0 ? `${objects.length} of ${objects.length} healthy` : 'none')];
+  if (findings.length > 0) return findings;
+  return [ok(objects.length > 0 ? `${objects.length} of ${objects.length} healthy` : 'none')];
 }
 
 const allOf = ({ informer }: Caches, ...wanted: Kind[]): AnyObject[] =>
   wanted.flatMap((kind) => [...informer(kind).items.values()]);
 
 /** A volume that has a claim is reported as that claim, which is the name that people know. */
-function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
+export function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
   const claims = caches.informer(kinds.PersistentVolumeClaim).items;
   const isClaimed = (volume: PersistentVolume): boolean =>
     !volume.spec?.podVolume && claims.has(holderOf(volume) ?? '');
@@ -54,13 +47,10 @@ function checkVolumes(caches: Caches, nowMs: number): DoctorFinding[] {
 }
 
 /** An object or pod that has an owner is reported through that owner. */
-function checkWorkloads(caches: Caches, nowMs: number): DoctorFinding[] {
+export function checkWorkloads(caches: Caches, nowMs: number): DoctorFinding[] {
   const { Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler, App, Addon } = kinds;
   const all = allOf(caches, App, Addon, Deployment, StatefulSet, DaemonSet, Job, CronJob, HorizontalPodAutoscaler);
   const isTopmost = (object: Pick<AnyObject, 'metadata'>): boolean => controllerOf(metaOf(object)) === undefined;
   const pods = [...caches.pods.pods.values()].filter((pod) => isTopmost(pod) && holdsCapacity(pod)).map(wholePod);
   return healthFindings('workloads', [...all.filter(isTopmost), ...pods], nowMs);
 }
-
-/** The checks of `berth doctor` that go by each kind's health. */
-export const healthChecks = [checkVolumes, checkWorkloads];

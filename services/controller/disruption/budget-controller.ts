@@ -4,6 +4,7 @@ import {
   type PodDisruptionBudgetStatus,
   PodDisruptionBudgetStatusSchema,
 } from '../../../gen/berth/v1/scheduling_pb.ts';
+import { getOrAdd } from '../../../libs/basics/collections/maps.ts';
 import { isFinal, isReady, isTerminating, type PodRecord } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
@@ -17,11 +18,8 @@ import { startReconciler } from '../reconcile/reconciler.ts';
 /** Changes are gathered first. A budget's status may lag: people and preemption read it, but evictions recount. */
 const GATHER_MS = 100;
 
-export interface Budgets {
-  covering(pod: PodRecord): PodDisruptionBudget[];
-  /** Counted from the caches now, and not read from the stored status. */
-  statusOf(budget: PodDisruptionBudget): PodDisruptionBudgetStatus;
-}
+/** Charges an eviction to every budget that covers the pod. If one refuses, charges none and returns the reason. */
+export type ChargeBudgets = (pod: PodRecord) => string | undefined;
 
 export function isHealthy(pod: PodRecord): boolean {
   return isReady(pod.status) && !isTerminating(pod);
@@ -33,8 +31,11 @@ function desiredHealthy(spec: PodDisruptionBudget['spec'], expected: number): nu
   return resolveCount(spec?.minAvailable || '0', expected, Math.ceil);
 }
 
-/** Keeps track of the pods that each disruption budget covers, and writes its status. */
-export function startBudgetController(term: Term, context: ControllerContext): Budgets {
+/**
+ * Keeps track of the pods that each disruption budget covers, and writes its status. Returns a function that begins a
+ * batch of evictions. A batch counts each budget once, from the caches, and its later charges see the earlier ones.
+ */
+export function startBudgetController(term: Term, context: ControllerContext): () => ChargeBudgets {
   const { pods } = context;
   const informer = context.informer(kinds.PodDisruptionBudget);
   /** By namespace, then by the budget's key. */
@@ -103,11 +104,24 @@ export function startBudgetController(term: Term, context: ControllerContext): B
     }
   }, term.signal);
 
-  return {
-    statusOf,
-    covering: (pod) =>
-      [...(tracked.get(pod.metadata.namespace)?.values() ?? [])]
-        .filter(({ members }) => members.has(pod.key))
-        .map(({ budget }) => budget),
+  function charge(pod: PodRecord, statuses: Map<PodDisruptionBudget, PodDisruptionBudgetStatus>): string | undefined {
+    if (isTerminating(pod) || pod.status?.phase !== 'Running') return undefined;
+    const cost = isHealthy(pod) ? 1 : 0;
+    const charged = [...(tracked.get(pod.metadata.namespace)?.values() ?? [])]
+      .filter(({ members }) => members.has(pod.key))
+      .filter(({ budget }) => cost > 0 || budget.spec?.unhealthyPodEvictionPolicy !== 'AlwaysAllow')
+      .map(({ budget }) => ({ name: metaOf(budget).name, status: getOrAdd(statuses, budget, () => statusOf(budget)) }));
+    const short = charged.find(({ status }) => status.currentHealthy - cost < status.desiredHealthy);
+    if (short) {
+      const { desiredHealthy, currentHealthy } = short.status;
+      return `the disruption budget ${short.name} needs ${desiredHealthy} ready and has ${currentHealthy}`;
+    }
+    for (const { status } of charged) status.currentHealthy -= cost;
+    return undefined;
+  }
+
+  return () => {
+    const statuses = new Map<PodDisruptionBudget, PodDisruptionBudgetStatus>();
+    return (pod) => charge(pod, statuses);
   };
 }

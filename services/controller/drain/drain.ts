@@ -1,33 +1,33 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
 import { create, equals } from '@bufbuild/protobuf';
-import { type PlannedMove, type VolumeMove, VolumeMoveSchema } from '../../../gen/berth/v1/volume_move_pb.ts';
+import { type VolumeMove, VolumeMoveSchema } from '../../../gen/berth/v1/volume_move_pb.ts';
 import type { PersistentVolume } from '../../../gen/berth/v1/volume_pb.ts';
-import { type DrainRequest, type RemainingPod, RemainingPodSchema } from '../../../gen/berth/v1/workload_service_pb.ts';
+import {
+  type DrainRequest,
+  type DrainResponseSchema,
+  RemainingPodSchema,
+} from '../../../gen/berth/v1/workload_service_pb.ts';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { holderOf } from '../../../libs/decisions/placement/disks/storage-index.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
-import { keyOf, metaOf, newMetadata } from '../../../libs/model/resources/metadata.ts';
+import { keyOf, metaOf, newMetadata, withNextGeneration } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import { parseQuantity } from '../../../libs/model/resources/quantity.ts';
 import { describeMove } from '../../../libs/model/volumes/move-progress.ts';
 import { DRAIN_ANNOTATION, isMoveOver } from '../../../libs/model/volumes/moves.ts';
+import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { withNextGeneration } from '../reconcile/generation.ts';
 import { blockerOf, groupOf, isDaemon, type MoveGroup, outlivesPods } from '../volumes/moves/move-group.ts';
 import type { MoveContext } from '../volumes/moves/move-state.ts';
+import { startPodEviction } from './evict-pods.ts';
 import { type LeavingGroup, previewDrain } from './preview.ts';
 
 /** On a move that was being undone when a new drain began. That drain starts the move again once it has ended. */
 const RETRY_ANNOTATION = 'berth/drain-retry';
 const ATTEMPTS_MAX = 10;
 
-interface DrainResult {
-  readonly remaining: RemainingPod[];
-  readonly moves?: PlannedMove[];
-  readonly warnings?: string[];
-}
-
 /** Advances a drain: evicts pods, and starts a move for each group of volumes. It is called until nothing remains. */
-export type DrainNode = (request: DrainRequest) => Promise<DrainResult>;
+export type DrainNode = (request: DrainRequest) => Promise<MessageInitShape<typeof DrainResponseSchema>>;
 
 const namesOf = (volumes: readonly PersistentVolume[]): string[] => volumes.map((each) => metaOf(each).name);
 
@@ -69,8 +69,9 @@ function checkLimits({ bandwidth: text, maxPauseSeconds }: DrainRequest): void {
   if (text !== '' && parseQuantity(text) <= 0) throw new BerthError('InvalidArgument', 'the bandwidth must be above 0');
 }
 
-export function createDrain(context: MoveContext): DrainNode {
-  const { view, disruptions } = context;
+export function startDrain(term: Term, context: MoveContext): DrainNode {
+  const { view } = context;
+  const evictPods = startPodEviction(term, context, context.disruptions);
   const moves = context.informer(kinds.VolumeMove);
 
   /** For each volume, the move that is taking it, or else a move that is waiting to. */
@@ -137,11 +138,11 @@ export function createDrain(context: MoveContext): DrainNode {
     await Promise.all([moves.catchUp(), context.informer(kinds.PersistentVolume).catchUp()]);
     const podsWithVolumes = (): Set<string> =>
       new Set(groupsOn(node, context).flatMap(({ pods }) => pods.map(({ key }) => key)));
-    const pods = await disruptions.drain(request, leaveVolumes ? () => new Set() : podsWithVolumes);
+    const pods = await evictPods(request, leaveVolumes ? () => new Set() : podsWithVolumes);
     const leaving = leaveVolumes ? [] : await startMoves(request);
     const warnings = leaveVolumes ? [] : leftBehind(node, leaving);
     if (request.plan)
-      return { warnings, ...(await previewDrain(request, { pods, leaving, staying: podsWithVolumes() }, context)) };
+      return { warnings, ...(await previewDrain(request, pods, { leaving, staying: podsWithVolumes() }, context)) };
     return { warnings, remaining: [...pods, ...leaving.map(({ row }) => row)] };
   };
 }

@@ -7,7 +7,7 @@ import { isTerminating } from '../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../libs/model/resources/kinds.ts';
 import { controllerOf, keyOf, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { DISK_STEPS } from '../../../libs/model/volumes/disk-steps.ts';
-import type { DestinationChoice } from '../volumes/moves/destination-client.ts';
+import { type DestinationChoice, forecastDrain } from '../volumes/moves/destination-client.ts';
 import { blockerOf, type MoveGroup } from '../volumes/moves/move-group.ts';
 import type { MoveContext } from '../volumes/moves/move-state.ts';
 
@@ -46,15 +46,14 @@ function plannedMoves(
 ): PlannedMove[] {
   return volumes.map((volume) => {
     const use = uses[metaOf(volume).uid];
-    const sizes = use && { usedBytes: use.usedBytes, activeBytes: use.activeBytes };
-    const block = volume.spec?.volumeMode === 'Block';
     return create(PlannedMoveSchema, {
       volume: metaOf(volume).name,
       claim: holderOf(volume),
-      block,
+      block: volume.spec?.volumeMode === 'Block',
       estimatedPauseMilliseconds: pauses.get(metaOf(volume).uid),
       ...choice,
-      ...sizes,
+      usedBytes: use?.usedBytes,
+      activeBytes: use?.activeBytes,
     });
   });
 }
@@ -67,11 +66,8 @@ function knownChoice({ group, move }: LeavingGroup, force: boolean): Destination
 /** Says where each of a drain's pods and volumes would go, or why none of the other nodes can take it. */
 export async function previewDrain(
   { node, force }: DrainRequest,
-  {
-    pods,
-    leaving,
-    staying,
-  }: { pods: readonly RemainingPod[]; leaving: readonly LeavingGroup[]; staying: ReadonlySet<string> },
+  pods: readonly RemainingPod[],
+  { leaving, staying }: { leaving: readonly LeavingGroup[]; staying: ReadonlySet<string> },
   context: MoveContext,
 ): Promise<{ remaining: RemainingPod[]; moves: PlannedMove[] }> {
   const replaced = pods.map(keyOf).filter((key) => {
@@ -81,7 +77,7 @@ export async function previewDrain(
   const open = leaving.filter((each) => knownChoice(each, force) === undefined).map(({ group }) => group);
   const [uses, forecast] = await Promise.all([
     leaving.length > 0 ? measure(node, context) : {},
-    context.destinations.forecastDrain(node, open, replaced),
+    forecastDrain(context, node, open, replaced),
   ]);
   const choiceOf = (each: LeavingGroup): DestinationChoice | undefined =>
     forecast.groups.get(each.group) ?? knownChoice(each, force);

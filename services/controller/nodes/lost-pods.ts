@@ -57,10 +57,8 @@ export function startLostPods(term: Term, context: ControllerContext, { periodMs
 
   function silentWrites(): Transaction[] {
     const nowMs = performance.now();
-    replaceTokens = Math.min(
-      settings.replaceRate,
-      replaceTokens + ((nowMs - refilledAtMs) * settings.replaceRate) / 1000,
-    );
+    const earned = ((nowMs - refilledAtMs) * settings.replaceRate) / 1000;
+    replaceTokens = Math.min(settings.replaceRate, replaceTokens + earned);
     refilledAtMs = nowMs;
     const readyNodes = nodes.items.size - silentSinceMs.size;
     const windowMs = Math.max(settings.replacePodsAfter, settings.nodeUnknownAfter);

@@ -2,10 +2,9 @@ import { clone, equals } from '@bufbuild/protobuf';
 import { BerthError } from '../../../libs/basics/errors/berth-error.ts';
 import { admit } from '../../../libs/decisions/kinds/admit.ts';
 import { type AnyObject, kindOf } from '../../../libs/model/resources/kinds.ts';
-import { isOwnedBy, metaOf } from '../../../libs/model/resources/metadata.ts';
+import { isOwnedBy, metaOf, withNextGeneration } from '../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../libs/model/resources/object-operations.ts';
 import type { Transaction } from '../../../libs/transport/store/operations.ts';
-import { withNextGeneration } from './generation.ts';
 
 /**
  * The write, if any, that makes the stored object match `wanted`, with the defaults that an apply would give. Throws

@@ -45,11 +45,8 @@ export function endpointFor(service: Service, pod: PodRecord): EndpointResult {
   if (!isReady(pod.status) && !service.spec?.publishNotReadyAddresses) return { endpoint: undefined, undeclared: [] };
   const published = publishedPorts(pod);
   const hostname = hostnameUnder(service, pod);
-  const endpoint = create(EndpointSchema, {
-    address: pod.status?.podIp,
-    hostname,
-    podPorts: hostname ? published : [],
-  });
+  const podPorts = hostname ? published : [];
+  const endpoint = create(EndpointSchema, { address: pod.status?.podIp, hostname, podPorts });
   const undeclared: string[] = [];
   for (const port of service.spec?.ports.filter(isTcp) ?? []) {
     const hostPort = hostPortFor(port, published, pod.spec.hostNetwork);

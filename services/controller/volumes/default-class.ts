@@ -14,9 +14,8 @@ export function startDefaultClass(term: Term, context: ControllerContext): void 
 
   function decide(): Transaction[] {
     const builtIn = builtInClass();
-    return classes.items.has(metaOf(builtIn).name) || defaultClassOf(classes.items.values())
-      ? []
-      : [[putObject(builtIn)]];
+    const isNeeded = !classes.items.has(metaOf(builtIn).name) && !defaultClassOf(classes.items.values());
+    return isNeeded ? [[putObject(builtIn)]] : [];
   }
 
   const markDirty = startBatchWriter(term, context.commit, { name: 'default class', decide });

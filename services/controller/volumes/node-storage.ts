@@ -26,15 +26,12 @@ export function startNodeStorageSync(term: Term, context: ControllerContext): vo
     return [putObject(create(NodeLocalStorageSchema, { metadata, spec: stored?.spec, status }))];
   }
 
-  const markDirty = startBatchWriter(term, context.commit, {
-    name: 'node disks',
-    decide: (names) => names.map(writeFor),
-  });
+  const decide = (names: string[]): Transaction[] => names.map(writeFor);
+  const markDirty = startBatchWriter(term, context.commit, { name: 'node disks', decide });
   for (const name of offers.offers.keys()) markDirty(name);
-  offers.onOffer(
-    ({ node, description }, previous) => description !== previous?.description && markDirty(node),
-    term.signal,
-  );
+  offers.onOffer(({ node, description }, previous) => {
+    if (description !== previous?.description) markDirty(node);
+  }, term.signal);
   nodes.onChange((name, _next, previous) => previous ?? markDirty(name), term.signal);
   inventories.onChange((name, next) => next ?? markDirty(name), term.signal);
 }

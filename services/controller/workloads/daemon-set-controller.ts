@@ -10,6 +10,7 @@ import { readyConditionOf } from '../nodes/node-status.ts';
 import type { ReconcileResult } from '../reconcile/reconciler.ts';
 import {
   countedStatus,
+  isRolledOut,
   type PodReplica,
   type RolloutState,
   startRolloutReconciler,
@@ -45,19 +46,16 @@ function reconcile(rollout: RolloutState<DaemonSet>, nodes: ReadonlyMap<string, 
 
   const counted = [...misplaced, ...[...podsByNode.values()].flat()];
   const status = countedStatus({ ...rollout, replicas: counted }, desired);
-  const isRolledOut = counted.length === desired && counted.every((pod) => pod.revision === revision && pod.available);
+  const currentRevision = isRolledOut(counted, revision, desired) ? revision : status.currentRevision;
   return {
     transactions: [...stopPods([...misplaced, ...stop]), ...rollout.start(revision, slots)],
-    next: { ...workload, status: isRolledOut ? { ...status, currentRevision: revision } : status },
+    next: { ...workload, status: { ...status, currentRevision } },
   };
 }
 
 export function startDaemonSetController(term: Term, context: ControllerContext): void {
   const nodes = context.informer(kinds.Node);
-  const queue = startRolloutReconciler(term, context, {
-    kind: kinds.DaemonSet,
-    reconcile: (rollout) => reconcile(rollout, nodes.items),
-  });
+  const queue = startRolloutReconciler(term, context, kinds.DaemonSet, (rollout) => reconcile(rollout, nodes.items));
   nodes.onChange(() => {
     for (const key of context.informer(kinds.DaemonSet).items.keys()) queue.addAfter(key, NODE_GATHER_MS);
   }, term.signal);

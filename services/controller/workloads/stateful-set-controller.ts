@@ -7,7 +7,13 @@ import { replicasOf } from '../../../libs/model/workloads/workload.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../context.ts';
 import type { ReconcileResult } from '../reconcile/reconciler.ts';
-import { countedStatus, type RolloutState, startRolloutReconciler, stopPods } from './pods/rollout-reconciler.ts';
+import {
+  countedStatus,
+  isRolledOut,
+  type RolloutState,
+  startRolloutReconciler,
+  stopPods,
+} from './pods/rollout-reconciler.ts';
 
 function reconcile(rollout: RolloutState<StatefulSet>): ReconcileResult<StatefulSet> {
   const { workload, replicas, revision, templates } = rollout;
@@ -15,9 +21,8 @@ function reconcile(rollout: RolloutState<StatefulSet>): ReconcileResult<Stateful
   const desired = replicasOf(workload);
   const status = countedStatus(rollout, desired);
   const partition = updateStrategy?.rollingUpdate?.partition ?? 0;
-  const isRolledOut =
-    replicas.length === desired && replicas.every((pod) => pod.revision === revision && pod.available);
-  const currentRevision = isRolledOut || !templates.has(status.currentRevision) ? revision : status.currentRevision;
+  const isCurrent = isRolledOut(replicas, revision, desired) || !templates.has(status.currentRevision);
+  const currentRevision = isCurrent ? revision : status.currentRevision;
 
   const { start, stop } = planStatefulSet(replicas, {
     desired,
@@ -36,5 +41,5 @@ function reconcile(rollout: RolloutState<StatefulSet>): ReconcileResult<Stateful
 }
 
 export function startStatefulSetController(term: Term, context: ControllerContext): void {
-  startRolloutReconciler(term, context, { kind: kinds.StatefulSet, reconcile });
+  startRolloutReconciler(term, context, kinds.StatefulSet, reconcile);
 }

@@ -8,7 +8,6 @@ import type {
 import type { Assignment } from '../../../libs/decisions/placement/assignment/assign.ts';
 import { fitCopies, missingCopies } from '../../../libs/decisions/placement/disks/copies.ts';
 import type { DiskLedger } from '../../../libs/decisions/placement/disks/ledger.ts';
-
 import { type PlacementPod, prioritiesFrom } from '../../../libs/decisions/placement/pod.ts';
 import { previewDrain } from '../../../libs/decisions/placement/preview/drain.ts';
 import { fromManifest } from '../../../libs/decisions/placement/preview/preview.ts';

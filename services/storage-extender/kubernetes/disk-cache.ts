@@ -1,14 +1,15 @@
 import { createScope, sleep, untilAborted } from '../../../libs/basics/async/wait.ts';
+import type { ValuesOf } from '../../../libs/basics/process/settings.ts';
 import type { KubeClient } from '../../../libs/client/kubernetes/client.ts';
 import { followLocalDisks, type LocalDisks, selectedNodeOf } from '../../../libs/client/kubernetes/local-disks.ts';
 import type { KubePod } from '../../../libs/client/kubernetes/objects.ts';
 import { createStorageWatchers, type StorageWatchers } from '../../../libs/client/kubernetes/storage-watchers.ts';
 import { createWatcher, type Watcher } from '../../../libs/client/kubernetes/watcher.ts';
 import { idOfClaim } from '../../../libs/decisions/placement/disks/request.ts';
-import type { DiskPolicy } from '../../../libs/decisions/placement/disks/score.ts';
 import type { Term } from '../../../libs/transport/manager/term.ts';
 import { createHolds } from './holds.ts';
 import type { FilterState } from './node-filter.ts';
+import type { settings } from './settings.ts';
 
 /** What an active replica knows of the Kubernetes cluster's disks. */
 export interface DiskCache extends FilterState {
@@ -20,13 +21,6 @@ export interface DiskCache extends FilterState {
   problem(): string | undefined;
   /** Calls `read` after each change, until its value satisfies or `ms` have passed. Returns the last value. */
   waitUntil<Value>(ms: number, read: () => Value, isSatisfied: (value: Value) => boolean): Promise<Value>;
-}
-
-interface DiskCacheOptions {
-  readonly client: KubeClient;
-  readonly policy: DiskPolicy;
-  readonly holdLifetimeMs: number;
-  readonly schedulerOnly: boolean;
 }
 
 function trimPod({ metadata: { name, namespace, uid, resourceVersion }, spec, status }: KubePod): KubePod {
@@ -41,7 +35,8 @@ function trimPod({ metadata: { name, namespace, uid, resourceVersion }, spec, st
 /** Lists the cluster and builds the cache. Resolves to undefined if the term ends first. */
 export async function loadDiskCache(
   term: Term,
-  { client, policy, holdLifetimeMs, schedulerOnly }: DiskCacheOptions,
+  { client, policy }: Pick<DiskCache, 'client' | 'policy'>,
+  { holdLifetime, schedulerOnly }: ValuesOf<typeof settings>,
 ): Promise<DiskCache | undefined> {
   const connection = { client, log: term.log };
   const storage = createStorageWatchers(connection);
@@ -55,7 +50,7 @@ export async function loadDiskCache(
   function noteChange(): void {
     for (const waiter of waiters) waiter.abort('changed');
   }
-  const holds = createHolds({ lifetimeMs: holdLifetimeMs, onRelease: noteChange });
+  const holds = createHolds({ lifetimeMs: holdLifetime, onRelease: noteChange });
   // With --scheduler-only, another replica answers the driver. That replica has no holds, so its choice of pool is
   // guessed without them.
   const choosing = schedulerOnly ? { onlyGuesses: true } : { choiceOf: holds.choiceOf };

@@ -67,11 +67,10 @@ export function createHolds({ lifetimeMs, onRelease }: { lifetimeMs: number; onR
       byNeed.delete(need);
       if (hold?.open.delete(need) && hold.open.size === 0) release(hold.pod);
     },
-    choiceOf: (need, node) =>
-      byNeed
-        .get(need)
-        ?.choicesByNode.get(node)
-        ?.find((choice) => choice.need.id === need),
+    choiceOf(need, node) {
+      const choices = byNeed.get(need)?.choicesByNode.get(node);
+      return choices?.find((choice) => choice.need.id === need);
+    },
     charged(space) {
       const held = totals.get(space.node);
       if (!held?.size) return space;

@@ -42,7 +42,7 @@ export async function start(
       : { leases: createKubeLeases(client, values.leaseNamespace), lease: LEASE, ttlMs: leaseTtlMs },
     setup(term) {
       term.addRunnable('books', async (signal) => {
-        cache = await loadDiskCache(term, { client, policy, holdLifetimeMs: values.holdLifetime, schedulerOnly });
+        cache = await loadDiskCache(term, { client, policy }, values);
         if (cache === undefined) return;
         if (!schedulerOnly) removeStaleAllocations(term, cache);
         loaded.resolve();

@@ -24,10 +24,8 @@ const annotationOn = (claim: WatchedClaim | undefined): string | undefined =>
 
 /** The patch names the claim's version, so that two replicas cannot store different allocations. */
 async function annotate({ client }: DiskCache, claim: WatchedClaim, annotation: string | null): Promise<void> {
-  const metadata = {
-    resourceVersion: metaOf(claim).resourceVersion,
-    annotations: { [ALLOCATION_ANNOTATION]: annotation },
-  };
+  const { resourceVersion } = metaOf(claim);
+  const metadata = { resourceVersion, annotations: { [ALLOCATION_ANNOTATION]: annotation } };
   await client.call('PATCH', pathOf('persistentvolumeclaims', keyOf(metaOf(claim))), { body: { metadata } });
 }
 

@@ -90,11 +90,10 @@ export function prioritize(args: unknown, cache: DiskCache | undefined): object 
 export function preempt(args: unknown, cache: DiskCache | undefined): object {
   const pod = podOf(args);
   const byNode = field<object>(args, 'NodeNameToMetaVictims') ?? field<object>(args, 'NodeNameToVictims') ?? {};
-  const candidates = Object.entries(byNode);
   const isOurs = mayUseDisks(pod);
   const result = isOurs && cache ? filterNodes(cache, pod, Object.keys(byNode)) : undefined;
   const refused = new Set(result?.refused.map(([node]) => node) ?? (isOurs ? Object.keys(byNode) : []));
-  const kept = candidates
+  const kept = Object.entries(byNode)
     .filter(([node]) => !refused.has(node))
     .map(([node, victims]) => {
       const pods = field<Victims['Pods']>(victims, 'Pods') ?? [];

@@ -9,7 +9,6 @@ import {
   type DiskReservation,
   reservationsFor,
 } from '../../../libs/decisions/placement/disks/ledger.ts';
-
 import { freeIn, spaceOn } from '../../../libs/decisions/placement/disks/space.ts';
 import { findCondition, metaOf } from '../../../libs/model/resources/metadata.ts';
 import { isSimulated } from '../../../libs/model/resources/simulated.ts';
@@ -52,10 +51,7 @@ function whyClosed(node: Node, ledger: DiskLedger): string | undefined {
   return node.spec?.unschedulable ? 'is cordoned' : undefined;
 }
 
-function whyStuck(
-  { source, destination }: VolumeGroup,
-  { nodes, ledger }: Omit<Dependencies, 'findNode'>,
-): string | undefined {
+function whyStuck({ source, destination }: VolumeGroup, { nodes, ledger }: Dependencies): string | undefined {
   if (destination === source) return `it is already on ${source}`;
   if (destination && !nodes.has(destination)) return `there is no node ${destination}`;
   const node = nodes.get(source);
@@ -85,12 +81,9 @@ function charge(group: VolumeGroup, node: string, ledger: DiskLedger, charges: P
   charges.relocations.push(...group.pods.map((pod) => ({ pod, node })));
 }
 
-async function choose(
-  group: VolumeGroup,
-  { ledger, nodes, findNode }: Dependencies,
-  charges: PlannedCharges,
-): Promise<Destination> {
-  const stuck = whyStuck(group, { nodes, ledger });
+async function choose(group: VolumeGroup, dependencies: Dependencies, charges: PlannedCharges): Promise<Destination> {
+  const { ledger, nodes, findNode } = dependencies;
+  const stuck = whyStuck(group, dependencies);
   if (stuck) return { blocker: stuck };
   const { source, destination, volumes, pods, absentPods } = group;
   const results = [...nodes]

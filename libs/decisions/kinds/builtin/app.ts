@@ -9,7 +9,7 @@ import { formatLabels, formatList } from '../../../model/resources/cells.ts';
 import type { Field } from '../../../model/resources/field.ts';
 import { kinds } from '../../../model/resources/kinds.ts';
 import { limits } from '../../../model/resources/limits.ts';
-import { keyOf, metaOf, own } from '../../../model/resources/metadata.ts';
+import { keyOf, metaOf, own, withNextGeneration } from '../../../model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../model/resources/object-operations.ts';
 import type { Transaction } from '../../../transport/store/operations.ts';
 import { checkAppStorage } from '../../admission/app-storage.ts';
@@ -85,8 +85,7 @@ async function deleteApp({ object }: Stored<App>, { find, deletes }: DeletionReq
   const { namespace } = metaOf(object);
   const unlinked = (await find(kinds.Addon, [linkTerm(keyOf(metaOf(object)))])).map((addon) => {
     const links = addon.spec?.links.filter(({ app }) => !deletes(kinds.App, keyOf({ namespace, name: app })));
-    const metadata = { ...metaOf(addon), generation: metaOf(addon).generation + 1 };
-    return { ...addon, metadata, spec: { ...addon.spec, links } };
+    return withNextGeneration({ ...addon, spec: { ...addon.spec, links } });
   });
   return [removeObject(object), ...unlinked.map(putObject)];
 }

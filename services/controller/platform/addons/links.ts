@@ -1,8 +1,7 @@
 import { equals } from '@bufbuild/protobuf';
 import type { Addon } from '../../../../gen/berth/v1/addon_pb.ts';
 import { type Secret, SecretSchema } from '../../../../gen/berth/v1/config_pb.ts';
-import { metaOf, own } from '../../../../libs/model/resources/metadata.ts';
-import { withNextGeneration } from '../../reconcile/generation.ts';
+import { metaOf, own, withNextGeneration } from '../../../../libs/model/resources/metadata.ts';
 
 /** On an app's config: which add-on set which variable, as "VARIABLE=addon,…". It outlives a deleted add-on. */
 const LINKS_ANNOTATION = 'berth/links';

@@ -14,7 +14,6 @@ import { createInformer } from '../../../../libs/transport/feed/informer.ts';
 import type { TaskQueue } from '../../../../libs/transport/manager/task-queue.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
-import { indexByOwner } from '../../reconcile/owner-index.ts';
 
 /** What the controllers of apps and releases share. */
 export interface AppContext extends ControllerContext {
@@ -39,11 +38,10 @@ export function createAppContext(term: Term, context: ControllerContext): AppCon
       ({ value }) => fromBinary(HttpAddressesSchema, value),
     ),
   );
-  const ownedReleases = indexByOwner(context.informer(kinds.Release), term.signal);
   return {
     ...context,
-    deploymentsOf: indexByOwner(context.informer(kinds.Deployment), term.signal),
-    releasesOf: (app) => ownedReleases(app).sort((a, b) => numberOf(b) - numberOf(a)),
+    deploymentsOf: (app) => context.owned(app, kinds.Deployment),
+    releasesOf: (app) => context.owned(app, kinds.Release).sort((a, b) => numberOf(b) - numberOf(a)),
     belongsToTenant(app) {
       const namespace = context.informer(kinds.Namespace).items.get(metaOf(app).namespace);
       return namespace === undefined || ownerOf(namespace) !== '';

@@ -3,13 +3,12 @@ import { type App, AppAllocationSchema } from '../../../../gen/berth/v1/app_pb.t
 import type { Namespace } from '../../../../gen/berth/v1/cluster_pb.ts';
 import { withAppStatus } from '../../../../libs/model/apps/releases.ts';
 import { type AnyObject, type Kind, kindOf, kinds } from '../../../../libs/model/resources/kinds.ts';
-import { controllerOf, metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { controllerOf, metaOf, withNextGeneration } from '../../../../libs/model/resources/metadata.ts';
 import { ownerOf } from '../../../../libs/model/tenants/namespaces.ts';
 import { computePlan, type Plans, resourcesOf, storageSize } from '../../../../libs/model/tenants/plans.ts';
 import { resizeTo } from '../../../../libs/model/tenants/pod-specs.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
-import { withNextGeneration } from '../../reconcile/generation.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 
 type Resize<Item> = (object: Item, namespace: Namespace, plans: Plans) => ReconcileResult<Item>;

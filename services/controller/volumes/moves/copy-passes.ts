@@ -40,10 +40,8 @@ async function advancePass(state: MoveState, final: boolean): Promise<PhaseResul
   let { sentBytes } = status;
   let unfinished: PassReport[] = [];
   for (const volume of status.volumes.filter(({ uid }) => !memory.finished.has(uid))) {
-    const report = await context.runStep(status.destination, DISK_STEPS.copy, {
-      ...pass,
-      order: orderFor(state, volume),
-    });
+    const order = orderFor(state, volume);
+    const report = await context.runStep(status.destination, DISK_STEPS.copy, { ...pass, order });
     sentBytes += BigInt(newlySent(state, volume.uid, report));
     if (!report.done) {
       unfinished = [report];
@@ -55,12 +53,8 @@ async function advancePass(state: MoveState, final: boolean): Promise<PhaseResul
   const sum = (field: 'totalBytes' | 'checkedBytes' | 'tookMs'): number =>
     reports.reduce((all, each) => all + each[field], 0);
   const relayed = status.relayed || reports.some((each) => each.relayed);
-  const progress = {
-    relayed,
-    totalBytes: BigInt(sum('totalBytes')),
-    checkedBytes: BigInt(sum('checkedBytes')),
-    sentBytes,
-  };
+  const [totalBytes, checkedBytes] = [BigInt(sum('totalBytes')), BigInt(sum('checkedBytes'))];
+  const progress = { relayed, totalBytes, checkedBytes, sentBytes };
   if (unfinished.length > 0) return { status: progress };
   memory.finished.clear();
   return { status: { ...progress, passes: status.passes + 1 }, tookMs: sum('tookMs') };

@@ -9,11 +9,9 @@ import { DRAIN_ANNOTATION, hasSwitched, isMoveOver } from '../../../../libs/mode
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
-import { createDrain, type DrainNode } from '../../drain/drain.ts';
 import { startKeyQueue } from '../../reconcile/key-queue.ts';
 import type { StorageContext } from '../storage-context.ts';
 import { createDiskStepRunner } from './agent-steps.ts';
-import { createDestinationFinder } from './destination-client.ts';
 import { afterFailure, afterSuccess } from './failures.ts';
 import type { MoveContext, MoveMemory, MoveState, PhaseResult } from './move-state.ts';
 import { PHASES } from './phases.ts';
@@ -21,6 +19,7 @@ import { PHASES } from './phases.ts';
 const NAME = 'volumemoves';
 const WORKERS = 256;
 const KEPT_MS = 7 * 86_400_000;
+const NOT_BEGUN = create(VolumeMoveStatusSchema, { phase: 'Pending' });
 
 function isCancelled({ move, status, context }: MoveState): boolean {
   const drained = metaOf(move).annotations[DRAIN_ANNOTATION];
@@ -52,19 +51,11 @@ function withStatus({ move, status: before }: MoveState, change: PhaseResult['st
   return next;
 }
 
-/** Drives each VolumeMove through its phases (see phases.ts). Returns the drain that also moves volumes. */
-export function startMoveController(term: Term, storage: StorageContext, disruptions: Disruptions): DrainNode {
+/** Drives each VolumeMove through its phases (see phases.ts). Returns the context that a drain shares with them. */
+export function startMoveController(term: Term, storage: StorageContext, disruptions: Disruptions): MoveContext {
   const moves = storage.informer(kinds.VolumeMove);
-  const underWay = (): VolumeMove[] =>
-    [...moves.items.values()].filter((move) => move.status?.source && !isMoveOver(move));
-  const context: MoveContext = {
-    ...storage,
-    disruptions,
-    underWay,
-    destinations: createDestinationFinder(storage, underWay),
-    runStep: createDiskStepRunner(term),
-    moveLog: term.log.child({ controller: NAME }),
-  };
+  const moveLog = term.log.child({ controller: NAME });
+  const context: MoveContext = { ...storage, disruptions, moveLog, runStep: createDiskStepRunner(term) };
   const memories = new Map<string, MoveMemory>();
   const oneAtATime = createLimiter(1);
 
@@ -76,12 +67,7 @@ export function startMoveController(term: Term, storage: StorageContext, disrupt
     const { uid } = metaOf(move);
     const memory = memories.get(uid) ?? newMemory(move);
     memories.set(uid, memory);
-    const state = {
-      move,
-      memory,
-      context,
-      status: move.status ?? create(VolumeMoveStatusSchema, { phase: 'Pending' }),
-    };
+    const state = { move, memory, context, status: move.status ?? NOT_BEGUN };
     const { status, writes = [], evicts, clearsCancel, waitMs = 0 } = await runPhase(state);
     const next = withStatus(state, status);
     if (clearsCancel && next.spec) next.spec = { ...next.spec, cancel: false };
@@ -113,5 +99,5 @@ export function startMoveController(term: Term, storage: StorageContext, disrupt
   }
 
   const queue = startKeyQueue(term, moves, { name: NAME, workers: WORKERS, onlySpecChanges: true, handle });
-  return createDrain(context);
+  return context;
 }

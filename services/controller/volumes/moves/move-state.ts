@@ -6,23 +6,20 @@ import type { Logger } from '../../../../libs/basics/process/logger.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
+import { isMoveOver } from '../../../../libs/model/volumes/moves.ts';
 import type { Transaction } from '../../../../libs/transport/store/operations.ts';
 import type { Disruptions } from '../../disruption/disruptions.ts';
 import { isSilent } from '../../nodes/node-status.ts';
 import type { StorageContext } from '../storage-context.ts';
 import type { RunDiskStep } from './agent-steps.ts';
-import type { DestinationFinder } from './destination-client.ts';
 import { podsUsing } from './move-group.ts';
 
 const WAIT_MS = 250;
 
 export interface MoveContext extends StorageContext {
   readonly disruptions: Disruptions;
-  readonly destinations: DestinationFinder;
   readonly runStep: RunDiskStep;
   readonly moveLog: Logger;
-  /** The moves that have left Pending and are not over. */
-  underWay(): VolumeMove[];
 }
 
 /** What the leader keeps in memory about a move. Losing it costs time, never data. */
@@ -63,6 +60,11 @@ export const waiting = (message: string, waitMs = WAIT_MS): PhaseResult => ({ st
 export const enter = (phase: string, rest: Partial<VolumeMoveStatus> = {}): PhaseResult => ({
   status: { phase, ...rest },
 });
+
+/** The moves that have left Pending and are not over. */
+export function movesUnderWay({ informer }: StorageContext): VolumeMove[] {
+  return [...informer(kinds.VolumeMove).items.values()].filter((move) => move.status?.source && !isMoveOver(move));
+}
 
 export function storedVolume({ context }: MoveState, { name, uid }: MovedVolume): PersistentVolume | undefined {
   const volume = context.view.storageIndex.volumes.get(name);

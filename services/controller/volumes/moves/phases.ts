@@ -4,29 +4,29 @@
 
 import { create } from '@bufbuild/protobuf';
 import { MovedVolumeSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
-import type { PersistentVolume } from '../../../../gen/berth/v1/volume_pb.ts';
 import { deletePod } from '../../../../libs/model/pods/pod-operations.ts';
 import { isTerminating } from '../../../../libs/model/pods/pod-record.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
-import { findCopy, movingCopyOf, withCopies } from '../../../../libs/model/volumes/copies.ts';
+import { findCopy } from '../../../../libs/model/volumes/copies.ts';
 import { DISK_STEPS } from '../../../../libs/model/volumes/disk-steps.ts';
-import { canEnterPool, DRAIN_ANNOTATION, ENDED_MOVE_ANNOTATION } from '../../../../libs/model/volumes/moves.ts';
+import { canEnterPool, DRAIN_ANNOTATION } from '../../../../libs/model/volumes/moves.ts';
 import { isHealthy } from '../../disruption/budget-controller.ts';
 import { copy, verify } from './copy-passes.ts';
+import { chooseFor } from './destination-client.ts';
+import { free, undo } from './free-copies.ts';
 import { blockerOf, groupOf, outlivesPods } from './move-group.ts';
 import {
   enter,
   isInCluster,
   isNodeSilent,
-  isWithinNode,
   type MoveState,
+  movesUnderWay,
   orderFor,
   type PhaseResult,
   podsOf,
   podsOnSource,
-  storedVolume,
   volumesOf,
   waiting,
 } from './move-state.ts';
@@ -46,15 +46,14 @@ async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const drained = metaOf(move).annotations[DRAIN_ANNOTATION];
   if (drained && drained !== group.node) return enter('Succeeded');
   // One move at a time leaves a node, so that a move's bandwidth cap is also the node's.
-  const ahead = context.underWay().find(({ status }) => {
+  const ahead = movesUnderWay(context).find(({ status }) => {
     const isShared = status?.volumes.some(({ name }) => group.volumes.some((each) => metaOf(each).name === name));
     return isShared || (status?.source === group.node && !['Starting', 'Freeing', 'Undoing'].includes(status.phase));
   });
   if (ahead) return waiting(`waiting for the move ${metaOf(ahead).name}`);
   const entersPool = wanted === group.node && canEnterPool(volume);
   const plan =
-    blockerOf(group, force) ??
-    (entersPool ? { destination: group.node } : await context.destinations.chooseFor(group, wanted));
+    blockerOf(group, force) ?? (entersPool ? { destination: wanted } : await chooseFor(context, group, wanted));
   // A drain's move waits for free space and does not fail, since its operator is waiting for the same.
   if ('blocker' in plan)
     return drained ? waiting(plan.blocker, context.settings.volumeRetry) : enter('Failed', { failure: plan.blocker });
@@ -115,52 +114,6 @@ function start(state: MoveState): PhaseResult {
   if (isNodeSilent(state, status.source)) return waiting(`${status.source} is silent, so its copy cannot be wiped yet`);
   const isExpected = status.stoppedPods > 0 && performance.now() - memory.switchedAtMs < REPLACEMENT_WAIT_MS;
   return pods.length === 0 && isExpected ? waiting('waiting for its pod to be replaced') : enter('Freeing');
-}
-
-/** Unseals all volumes at once, so that one step's failure or unreadable answer keeps no other volume sealed. */
-async function unseal(state: MoveState): Promise<void> {
-  const { status, context } = state;
-  const sealed = isInCluster(state, status.source) ? status.volumes.filter((each) => storedVolume(state, each)) : [];
-  await Promise.all(sealed.map((each) => context.runStep(status.source, DISK_STEPS.unseal, orderFor(state, each))));
-}
-
-function withEndedMove(volume: PersistentVolume, move: string): PersistentVolume {
-  const annotations = { ...metaOf(volume).annotations, [ENDED_MOVE_ANNOTATION]: move };
-  return { ...volume, metadata: { ...metaOf(volume), annotations } };
-}
-
-/** Has a node wipe its copies, and only then releases their space. A node that has been deleted is not waited for. */
-async function dropCopies(state: MoveState, node: string, next: string): Promise<PhaseResult> {
-  const { move, status, context } = state;
-  const maySealRemain = node === status.destination && !isInCluster(state, status.source);
-  await context.informer(kinds.PersistentVolume).catchUp();
-  const withCopyThere = (): PersistentVolume[] =>
-    volumesOf(state).filter(({ spec }) => movingCopyOf(spec)?.allocation?.node === node);
-  for (const { metadata, spec } of isInCluster(state, node) ? withCopyThere() : []) {
-    const order = { volume: metadata?.uid, move: metaOf(move).uid, generation: spec?.dataGeneration };
-    if (!(await context.runStep(node, DISK_STEPS.discard, order)).done) return waiting(`wiping the copy on ${node}`);
-  }
-  const left = withCopyThere().map((volume) => (maySealRemain ? withEndedMove(volume, metaOf(move).uid) : volume));
-  return { ...enter(next), writes: left.map((volume) => putObject(withCopies(volume, []))) };
-}
-
-async function free(state: MoveState): Promise<PhaseResult> {
-  const { source, destination } = state.status;
-  const volumes = volumesOf(state);
-  if (isWithinNode(state)) await unseal(state);
-  else if (!isInCluster(state, destination)) {
-    const failure = `${destination} was deleted after the switch; what ${source} had not yet wiped is left there`;
-    return { ...enter('Failed', { failure }), writes: volumes.map((volume) => putObject(withCopies(volume, []))) };
-  } else if (volumes.some(({ status }) => status?.data?.state !== 'Ready')) {
-    return waiting(`no more is wiped on ${source} until the data on ${destination} is Ready`);
-  }
-  return dropCopies(state, source, 'Succeeded');
-}
-
-async function undo(state: MoveState): Promise<PhaseResult> {
-  // Unsealing lets the pods return. It comes first, since the destination may be what is broken.
-  await unseal(state);
-  return dropCopies(state, state.status.destination, state.status.failure ? 'Failed' : 'Cancelled');
 }
 
 type Phase = (state: MoveState) => PhaseResult | Promise<PhaseResult>;

@@ -8,13 +8,8 @@ function exchanged(volume: PersistentVolume, from: CopyRole, to: CopyRole, dataG
   const { spec, status } = volume;
   const other = findCopy(spec, from);
   if (!spec || !other) throw new BerthError('Aborted', `a volume has lost its ${from.toLowerCase()} copy`);
-  const former = {
-    ...other,
-    allocation: spec.allocation,
-    generation: spec.dataGeneration,
-    role: to,
-    time: timestamp(),
-  };
+  const { allocation, dataGeneration: generation } = spec;
+  const former = { ...other, allocation, generation, role: to, time: timestamp() };
   const next = {
     ...volume,
     spec: { ...spec, allocation: other.allocation, dataGeneration },

@@ -70,5 +70,5 @@ function reconcile(rollout: RolloutState<Deployment>): ReconcileResult<Deploymen
 
 /** A Deployment owns its pods directly. There is no ReplicaSet: each revision is one stored pod template. */
 export function startDeploymentController(term: Term, context: ControllerContext): void {
-  startRolloutReconciler(term, context, { kind: kinds.Deployment, reconcile });
+  startRolloutReconciler(term, context, kinds.Deployment, reconcile);
 }

@@ -3,15 +3,15 @@
 import type { Deployment, WorkloadStatus } from '../../../../gen/berth/v1/workload_pb.ts';
 import { whyUnplaced } from '../../../../libs/model/pods/pod-marks.ts';
 import type { PodRecord, TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
-import { findCondition, metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
+import { containerStatusesOf } from '../../../../libs/model/pods/pod-state.ts';
+import { findCondition, metaOf, withCondition, withNextGeneration } from '../../../../libs/model/resources/metadata.ts';
 import type { DeploymentGoal } from '../../../../libs/model/workloads/deployment-plan.ts';
 import { countOf } from '../../../../libs/model/workloads/replica.ts';
 import { REVERTED_REASON, withRevision } from '../../../../libs/model/workloads/revert.ts';
 import { BLOCKED_REASON } from '../../../../libs/model/workloads/rollout-progress.ts';
 import { changeCauseOf, specTemplateOf } from '../../../../libs/model/workloads/template.ts';
-import { withNextGeneration } from '../../reconcile/generation.ts';
 import type { ReconcileResult } from '../../reconcile/reconciler.ts';
-import { countedStatus, type PodReplica, type RolloutState } from '../pods/rollout-reconciler.ts';
+import { countedStatus, isRolledOut, type PodReplica, type RolloutState } from '../pods/rollout-reconciler.ts';
 import { PAUSED_REASON, type RolloutPace } from './rounds.ts';
 
 const DEFAULT_DEADLINE_SECONDS = 600;
@@ -44,9 +44,8 @@ function whyBlocked({ replicas }: RolloutState<Deployment>, { goal, moving }: Ro
 
 /** The cause that the pod's status gives. Empty for a pod that runs and only fails its readiness probe. */
 export function whyNotReady(pod: PodRecord): string {
-  const { containerStatuses = [], initContainerStatuses = [], message } = pod.status ?? {};
-  const waiting = [...initContainerStatuses, ...containerStatuses].find(({ state }) => state?.waiting)?.state?.waiting;
-  return whyUnplaced(pod) || message || [waiting?.reason, waiting?.message].filter(Boolean).join(': ');
+  const waiting = containerStatusesOf(pod.status).find(({ state }) => state?.waiting)?.state?.waiting;
+  return whyUnplaced(pod) || pod.status?.message || [waiting?.reason, waiting?.message].filter(Boolean).join(': ');
 }
 
 function describeStuckPod({ name, record }: PodReplica): string {
@@ -142,8 +141,7 @@ export function assessProgress(rollout: RolloutState<Deployment>, intent: Rollou
   const { goal, pace } = intent;
   const counted = countedStatus(rollout, goal.desired);
   const staying = replicas.filter((pod) => !pod.stopping && !pod.leaving);
-  const complete =
-    staying.length === goal.desired && staying.every((pod) => pod.revision === revision && pod.available);
+  const complete = isRolledOut(staying, revision, goal.desired);
   const enough = counted.availableReplicas >= goal.desired - goal.maxUnavailable;
   const status: WorkloadStatus = {
     ...counted,

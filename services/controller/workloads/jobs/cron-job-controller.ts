@@ -4,7 +4,6 @@ import { controllerOf, keyOf, metaOf } from '../../../../libs/model/resources/me
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { Term } from '../../../../libs/transport/manager/term.ts';
 import type { ControllerContext } from '../../context.ts';
-import { indexByOwner } from '../../reconcile/owner-index.ts';
 import { type ReconcileResult, startReconciler } from '../../reconcile/reconciler.ts';
 import { planCronJob } from './cron-job-plan.ts';
 
@@ -13,12 +12,11 @@ const WAIT_MAX_MS = 60_000;
 
 export function startCronJobController(term: Term, context: ControllerContext): void {
   const jobs = context.informer(kinds.Job);
-  const jobsOf = indexByOwner(jobs, term.signal);
 
   function reconcile(cronJob: CronJob): ReconcileResult<CronJob> {
     const epochMs = Date.now();
-
-    const { start, remove, status, missed, nextDueEpochMs } = planCronJob(cronJob, jobsOf(cronJob), epochMs);
+    const owned = context.owned(cronJob, kinds.Job);
+    const { start, remove, status, missed, nextDueEpochMs } = planCronJob(cronJob, owned, epochMs);
     const next: CronJob = { ...cronJob, status };
     const removals = remove.map((job) => [removeObject(job)]);
     const requeueAfterMs = Math.min(WAIT_MAX_MS, nextDueEpochMs - epochMs);

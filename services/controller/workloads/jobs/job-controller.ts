@@ -84,12 +84,8 @@ function withSuspension(status: JobStatus, suspend: boolean): JobStatus {
   const startTime = suspend ? '' : status.startTime || timestamp();
   if (!suspend && !findCondition(status.conditions, 'Suspended')) return { ...status, startTime };
   const reason = suspend ? 'JobSuspended' : 'JobResumed';
-  const conditions = withCondition(status.conditions, {
-    type: 'Suspended',
-    status: suspend ? 'True' : 'False',
-    reason,
-  });
-  return { ...status, startTime, conditions };
+  const suspended = { type: 'Suspended', status: suspend ? 'True' : 'False', reason } as const;
+  return { ...status, startTime, conditions: withCondition(status.conditions, suspended) };
 }
 
 function advance(run: JobState, firstBackoffMs: number): ReconcileResult<Job> {
@@ -106,12 +102,9 @@ function advance(run: JobState, firstBackoffMs: number): ReconcileResult<Job> {
   const progress = (pod: PodRecord): number => Number(pod.node !== '') + Number(isReady(pod.status));
   const excess =
     active.length > wanted ? active.toSorted((left, right) => progress(right) - progress(left)).slice(wanted) : [];
+  const stops = excess.map((pod) => deletePod(pod));
   return {
-    transactions: [
-      recordRevision(run),
-      ...excess.map((pod) => deletePod(pod)),
-      ...run.start(templateHash(workload), slots),
-    ],
+    transactions: [recordRevision(run), ...stops, ...run.start(templateHash(workload), slots)],
     next: { ...workload, status: { ...status, active: active.length } },
     requeueAfterMs: Math.min(untilDeadlineMs(spec, status, Date.now()), waitMs > 0 ? waitMs : Infinity),
   };
@@ -135,8 +128,5 @@ function reconcile(state: WorkloadState<Job>, firstBackoffMs: number): Reconcile
 }
 
 export function startJobController(term: Term, context: ControllerContext): void {
-  startWorkloadReconciler(term, context, {
-    kind: kinds.Job,
-    reconcile: (state) => reconcile(state, context.settings.jobBackoff),
-  });
+  startWorkloadReconciler(term, context, kinds.Job, (state) => reconcile(state, context.settings.jobBackoff));
 }

@@ -2,6 +2,7 @@ import type { ContainerStatus } from '../../../../gen/berth/v1/container_pb.ts';
 import type { Condition } from '../../../../gen/berth/v1/meta_pb.ts';
 import type { Job, JobSpec, JobStatus } from '../../../../gen/berth/v1/workload_pb.ts';
 import type { PodRecord } from '../../../../libs/model/pods/pod-record.ts';
+import { containerStatusesOf } from '../../../../libs/model/pods/pod-state.ts';
 import { own } from '../../../../libs/model/resources/metadata.ts';
 import { formatIndexes, parseIndexes } from '../../../../libs/model/workloads/index-set.ts';
 import { COMPLETION_INDEX_ANNOTATION } from '../../../../libs/model/workloads/template.ts';
@@ -44,7 +45,7 @@ function isRetrying({ state }: ContainerStatus): boolean {
 function hasUsedUpRestarts(running: readonly PodRecord[], limit: number): boolean {
   const restarted = running
     .filter(({ spec }) => spec.restartPolicy === 'OnFailure')
-    .flatMap(({ status }) => [...(status?.initContainerStatuses ?? []), ...(status?.containerStatuses ?? [])])
+    .flatMap(({ status }) => containerStatusesOf(status))
     .filter(({ restartCount }) => restartCount > 0);
   const restarts = restarted.reduce((sum, { restartCount }) => sum + restartCount, 0);
   return restarts > limit || (restarts === limit && !restarted.every(isRetrying));

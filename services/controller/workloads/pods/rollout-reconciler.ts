@@ -35,6 +35,11 @@ export function stopPods(replicas: readonly PodReplica[]): Transaction[] {
   return replicas.map(({ record }) => deletePod(record));
 }
 
+/** True if the pods number exactly `desired`, and all are available on the revision. */
+export function isRolledOut(replicas: readonly Replica[], revision: string, desired: number): boolean {
+  return replicas.length === desired && replicas.every((pod) => pod.revision === revision && pod.available);
+}
+
 /** The workload's status with its pods recounted. Its conditions and its current revision stay. */
 export function countedStatus(
   { workload, replicas, revision }: RolloutState<RollingWorkload>,
@@ -88,10 +93,8 @@ function clearEnded<Owner extends RollingWorkload>(state: WorkloadState<Owner>):
 export function startRolloutReconciler<Of extends Kind>(
   term: Term,
   context: ControllerContext,
-  {
-    kind,
-    reconcile,
-  }: { kind: Of; reconcile(rollout: RolloutState<ObjectOf<Of> & RollingWorkload>): ReconcileResult<ObjectOf<Of>> },
+  kind: Of,
+  reconcile: (rollout: RolloutState<ObjectOf<Of> & RollingWorkload>) => ReconcileResult<ObjectOf<Of>>,
 ): TaskQueue {
   const nodes = context.informer(kinds.Node).items;
 
@@ -115,31 +118,28 @@ export function startRolloutReconciler<Of extends Kind>(
     };
   }
 
-  return startWorkloadReconciler(term, context, {
-    kind,
-    reconcile(given) {
-      const state = given as WorkloadState<ObjectOf<Of> & RollingWorkload>;
-      const recorded = recordRevision(state);
-      // Resized pods can move only to a stored template, so it is stored first, before they could be replaced.
-      if (recorded.length > 0 && state.pods.some((pod) => pod.stored.spec))
-        return { transactions: [recorded], requeueAfterMs: 0 };
-      const adopted = adoptResized(state);
-      if (adopted.length > 0) return { transactions: adopted };
-      const cleared = clearEnded(state);
-      if (cleared.transactions) return cleared;
+  return startWorkloadReconciler(term, context, kind, (given) => {
+    const state = given as WorkloadState<ObjectOf<Of> & RollingWorkload>;
+    const recorded = recordRevision(state);
+    // Resized pods can move only to a stored template, so it is stored first, before they could be replaced.
+    if (recorded.length > 0 && state.pods.some((pod) => pod.stored.spec))
+      return { transactions: [recorded], requeueAfterMs: 0 };
+    const adopted = adoptResized(state);
+    if (adopted.length > 0) return { transactions: adopted };
+    const cleared = clearEnded(state);
+    if (cleared.transactions) return cleared;
 
-      let requeueAfterMs = cleared.requeueAfterMs ?? Infinity;
-      const replicas = state.pods.map((pod) => {
-        const waitMs = isReady(pod.status) ? untilAvailableMs(pod, state) : 0;
-        if (waitMs > 0) requeueAfterMs = Math.min(requeueAfterMs, waitMs);
-        return replicaOf(pod, waitMs);
-      });
-      const result = reconcile({ ...state, revision: templateHash(state.workload), replicas });
-      return {
-        ...result,
-        transactions: [recorded, ...(result.transactions ?? []), ...pruneHistory(state, context.isTemplateUsed)],
-        requeueAfterMs: Math.min(requeueAfterMs, result.requeueAfterMs ?? Infinity),
-      };
-    },
+    let requeueAfterMs = cleared.requeueAfterMs ?? Infinity;
+    const replicas = state.pods.map((pod) => {
+      const waitMs = isReady(pod.status) ? untilAvailableMs(pod, state) : 0;
+      if (waitMs > 0) requeueAfterMs = Math.min(requeueAfterMs, waitMs);
+      return replicaOf(pod, waitMs);
+    });
+    const result = reconcile({ ...state, revision: templateHash(state.workload), replicas });
+    return {
+      ...result,
+      transactions: [recorded, ...(result.transactions ?? []), ...pruneHistory(state, context.isTemplateUsed)],
+      requeueAfterMs: Math.min(requeueAfterMs, result.requeueAfterMs ?? Infinity),
+    };
   });
 }

@@ -1,4 +1,5 @@
 import { chunksOf } from '../../../../libs/basics/async/chunks.ts';
+import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
 import { RETAIN_NODE_ANNOTATION } from '../../../../libs/model/pods/pod-marks.ts';
 import { putPod } from '../../../../libs/model/pods/pod-operations.ts';
 import { isReady, type PodRecord, type TemplateRecord } from '../../../../libs/model/pods/pod-record.ts';
@@ -70,10 +71,8 @@ function useRetainedNode(slot: PodSlot, memory: WorkloadMemory, name: string | u
 export function startWorkloadReconciler<Of extends Kind>(
   term: Term,
   context: ControllerContext,
-  {
-    kind,
-    reconcile,
-  }: { kind: Of; reconcile(state: WorkloadState<ObjectOf<Of> & Workload>): ReconcileResult<ObjectOf<Of>> },
+  kind: Of,
+  reconcile: (state: WorkloadState<ObjectOf<Of> & Workload>) => ReconcileResult<ObjectOf<Of>>,
 ): TaskQueue {
   const { pods } = context;
   const memories = new Map<string, WorkloadMemory>();
@@ -118,8 +117,7 @@ export function startWorkloadReconciler<Of extends Kind>(
     reconcile(object) {
       const workload = object as ObjectOf<Of> & Workload;
       const { uid } = metaOf(workload);
-      const memory = memories.get(uid) ?? { retainedNodes: [], readyAtMs: new Map() };
-      memories.set(uid, memory);
+      const memory = getOrAdd(memories, uid, () => ({ retainedNodes: [], readyAtMs: new Map() }));
       // A pod without a template was made by someone else, whatever owner it names.
       const owned = [...pods.ownedBy(uid).values()].filter((pod) => pod.stored.template !== '');
       const nameHolders: PodRecord[] = [];
