@@ -32,7 +32,7 @@ function withEndedMove(volume: PersistentVolume, move: string): PersistentVolume
 }
 
 /** Has a node wipe its copies, and only then releases their space. A node that has been deleted is not waited for. */
-async function dropCopies(state: MoveState, node: string, next: string): Promise<PhaseResult> {
+export async function dropCopies(state: MoveState, node: string, next: PhaseResult): Promise<PhaseResult> {
   const { move, status, context } = state;
   const maySealRemain = node === status.destination && !isInCluster(state, status.source);
   await context.informer(kinds.PersistentVolume).catchUp();
@@ -43,7 +43,7 @@ async function dropCopies(state: MoveState, node: string, next: string): Promise
     if (!(await context.runStep(node, DISK_STEPS.discard, order)).done) return waiting(`wiping the copy on ${node}`);
   }
   const left = withCopyThere().map((volume) => (maySealRemain ? withEndedMove(volume, metaOf(move).uid) : volume));
-  return { ...enter(next), writes: left.map((volume) => putObject(withCopies(volume, []))) };
+  return { ...next, writes: left.map((volume) => putObject(withCopies(volume, []))) };
 }
 
 export async function free(state: MoveState): Promise<PhaseResult> {
@@ -56,11 +56,11 @@ export async function free(state: MoveState): Promise<PhaseResult> {
   } else if (volumes.some(({ status }) => status?.data?.state !== 'Ready')) {
     return waiting(`no more is wiped on ${source} until the data on ${destination} is Ready`);
   }
-  return dropCopies(state, source, 'Succeeded');
+  return dropCopies(state, source, enter('Succeeded'));
 }
 
 export async function undo(state: MoveState): Promise<PhaseResult> {
   // Unsealing lets the pods return. It comes first, since the destination may be what is broken.
   await unseal(state);
-  return dropCopies(state, state.status.destination, state.status.failure ? 'Failed' : 'Cancelled');
+  return dropCopies(state, state.status.destination, enter(state.status.failure ? 'Failed' : 'Cancelled'));
 }

@@ -32,6 +32,8 @@ export interface MoveMemory {
   readonly sentBytes: Map<string, number>;
   /** How long the latest passes took. */
   passesMs: number[];
+  /** How many of the destinations that were chosen have refused the reservation. */
+  refusals?: number;
   stoppedAtMs?: number;
   verifyingSinceMs?: number;
   switchedAtMs?: number;

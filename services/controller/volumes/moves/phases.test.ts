@@ -1,4 +1,4 @@
-import { create } from '@bufbuild/protobuf';
+import { create, fromBinary } from '@bufbuild/protobuf';
 import { expect, test } from 'vitest';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { PHASES } from './phases.ts';
@@ -43,4 +43,31 @@ test.each([
   ['Freeing', { old: 'True' }, { state: 'Lost', cancel: true }, 'Failed', false],
 ])('%s, with the nodes %j and %j, leads to %s (wiping the source: %s)', async (from, nodes, given, phase, wipes) => {
   expect(await stepIn(from, nodes, given)).toEqual({ phase, wipes });
+});
+
+test('a refused group releases what it had reserved and chooses again, but not for ever', async () => {
+  const volumes = [
+    { name: 'a', uid: 'a' },
+    { name: 'b', uid: 'b' },
+  ];
+  const reserved = create(kinds.PersistentVolume.schema, {
+    metadata: volumes[0],
+    spec: { allocation: { node: 'old' }, copies: [{ allocation: { node: 'new' }, role: 'Incoming' }] },
+  });
+  const move = create(kinds.VolumeMove.schema, { status: { source: 'old', destination: 'new', volumes } });
+  const items = new Map(['old', 'new'].map((name) => [name, { status: { transfer: {} } }]));
+  const context = {
+    informer: () => ({ items, catchUp() {} }),
+    view: { storageIndex: { volumes: new Map([['a', reserved]]) } },
+    allocate: ({ value }) => (value.key === 'b' ? 'new is full' : undefined),
+    runStep: () => ({ done: true }),
+  };
+  const state = { move, status: move.status, memory: {}, context };
+  const reserve = () => PHASES.get('Reserving')(state);
+
+  const { status, writes } = await reserve();
+  expect(status).toMatchObject({ phase: 'Pending', source: '', destination: '', volumes: [] });
+  expect(writes.map(({ value }) => fromBinary(kinds.PersistentVolume.schema, value).spec.copies)).toEqual([[]]);
+  for (let refusals = 2; refusals < 5; refusals++) expect((await reserve()).status.phase).toBe('Pending');
+  expect((await reserve()).status).toEqual({ phase: 'Undoing', failure: 'new is full' });
 });

@@ -15,7 +15,7 @@ import { canEnterPool, DRAIN_ANNOTATION } from '../../../../libs/model/volumes/m
 import { isHealthy } from '../../disruption/budget-controller.ts';
 import { copy, verify } from './copy-passes.ts';
 import { chooseFor } from './destination-client.ts';
-import { free, undo } from './free-copies.ts';
+import { dropCopies, free, undo } from './free-copies.ts';
 import { blockerOf, groupOf, outlivesPods } from './move-group.ts';
 import {
   enter,
@@ -34,6 +34,8 @@ import { switchedBack } from './switch.ts';
 
 /** How long to wait for a stopped pod's replacement. None comes if its workload has been scaled down meanwhile. */
 const REPLACEMENT_WAIT_MS = 10_000;
+/** A refusal whose cause the choice cannot see would otherwise repeat for ever. */
+const REFUSALS_MAX = 5;
 
 async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   const { volumeName = '', node: wanted, force = false } = move.spec ?? {};
@@ -67,10 +69,23 @@ async function choose({ move, context }: MoveState): Promise<PhaseResult> {
   return enter('Reserving', { source: group.node, destination: plan.destination, volumes });
 }
 
-async function reserve({ status, context }: MoveState): Promise<PhaseResult> {
+/**
+ * Choosing a destination reserves nothing, so a bind may take its space first. Unless the move names its node, it then
+ * releases what it has reserved there and chooses again.
+ */
+async function afterRefusal(state: MoveState, failure: string): Promise<PhaseResult> {
+  const { move, status, memory } = state;
+  memory.refusals = (memory.refusals ?? 0) + 1;
+  if (move.spec?.node || memory.refusals >= REFUSALS_MAX) return enter('Undoing', { failure });
+  const pending = enter('Pending', { source: '', destination: '', volumes: [], message: failure });
+  return dropCopies(state, status.destination, pending);
+}
+
+async function reserve(state: MoveState): Promise<PhaseResult> {
+  const { status, context } = state;
   for (const { name } of status.volumes) {
     const failure = await context.allocate({ case: 'copyVolume', value: { key: name, node: status.destination } });
-    if (failure) return enter('Undoing', { failure });
+    if (failure) return afterRefusal(state, failure);
   }
   return enter('Copying');
 }
