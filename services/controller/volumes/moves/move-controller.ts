@@ -2,6 +2,7 @@ import { create, equals } from '@bufbuild/protobuf';
 import { type VolumeMove, VolumeMoveSchema, VolumeMoveStatusSchema } from '../../../../gen/berth/v1/volume_move_pb.ts';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
+import { getOrAdd } from '../../../../libs/basics/collections/maps.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
 import { metaOf, timestamp } from '../../../../libs/model/resources/metadata.ts';
 import { putObject, removeObject } from '../../../../libs/model/resources/object-operations.ts';
@@ -41,8 +42,9 @@ async function runPhase(state: MoveState): Promise<PhaseResult> {
   }
 }
 
-function newMemory({ status }: VolumeMove): MoveMemory {
-  return { isInherited: Boolean(status?.sentBytes), finished: new Map(), sentBytes: new Map(), passesMs: [] };
+function newMemory(move: VolumeMove): MoveMemory {
+  const isInherited = Boolean(move.status?.sentBytes);
+  return { uid: metaOf(move).uid, isInherited, finished: new Map(), sentBytes: new Map(), passesMs: [] };
 }
 
 function withStatus({ move, status: before }: MoveState, change: PhaseResult['status']): VolumeMove {
@@ -64,9 +66,7 @@ export function startMoveController(term: Term, storage: StorageContext, disrupt
    * transaction rewrites the move, so a cancellation and the switch cannot both be applied.
    */
   async function advance(move: VolumeMove): Promise<number> {
-    const { uid } = metaOf(move);
-    const memory = memories.get(uid) ?? newMemory(move);
-    memories.set(uid, memory);
+    const memory = getOrAdd(memories, metaOf(move).name, () => newMemory(move));
     const state = { move, memory, context, status: move.status ?? NOT_BEGUN };
     const { status, writes = [], evicts, clearsCancel, waitMs = 0 } = await runPhase(state);
     const next = withStatus(state, status);
@@ -88,9 +88,10 @@ export function startMoveController(term: Term, storage: StorageContext, disrupt
 
   async function handle(name: string): Promise<void> {
     const move = moves.items.get(name);
+    // A move that is deleted, over or replaced by another of its name is forgotten.
+    if (!move || isMoveOver(move) || memories.get(name)?.uid !== metaOf(move).uid) memories.delete(name);
     if (move === undefined) return;
     if (isMoveOver(move)) {
-      memories.delete(metaOf(move).uid);
       const leftMs = Date.parse(move.status?.completionTime ?? '') + KEPT_MS - Date.now();
       return leftMs > 0 ? queue.addAfter(name, leftMs) : void (await context.commit([[removeObject(move)]]));
     }

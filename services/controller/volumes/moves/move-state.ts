@@ -24,6 +24,7 @@ export interface MoveContext extends StorageContext {
 
 /** What the leader keeps in memory about a move. Losing it costs time, never data. */
 export interface MoveMemory {
+  readonly uid: string;
   /** An earlier leader began the move, and has counted what was sent until now. */
   readonly isInherited: boolean;
   /** The volumes that the pass under way has finished with, by uid. */
