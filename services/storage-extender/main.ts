@@ -78,6 +78,7 @@ export async function start(context: ServiceContext, values: ValuesOf<typeof set
     },
   });
   manager.run();
+  server.reportHealth(manager.health);
 
   return {
     ready: manager.leading,
