@@ -97,6 +97,21 @@ test("tokens and Domains lose a deleted namespace, so that its name's next owner
   ]);
 });
 
+test('namespaces that are deleted together leave a token and a Domain that they shared', async () => {
+  const { apply, get, store } = await startController();
+  await apply(objectOf(kinds.Domain, 'shared.example', { spec: { owner: 'a', delegates: ['b', 'other'] } }));
+  const token = toBinary(CredentialSchema, { scope: { namespaces: ['a', 'b'] } });
+  await store.write([put({ collection: CREDENTIALS, key: 'tenant/both' }, token)]);
+  await Promise.all(['a', 'b'].map((name) => apply(objectOf(Namespace, name))));
+  const marked = [await get(Namespace, 'a'), await get(Namespace, 'b')];
+  for (const { metadata } of marked) metadata.deletionTimestamp = timestamp();
+  await store.write(marked.map(putObject));
+  await expect.poll(() => Promise.all([get(Namespace, 'a'), get(Namespace, 'b')])).toEqual([undefined, undefined]);
+
+  expect((await get(kinds.Domain, 'shared.example')).spec).toMatchObject({ owner: '', delegates: ['other'] });
+  expect((await store.list({ collection: CREDENTIALS })).entries).toEqual([]);
+});
+
 test.each([
   [{ eventTtl: '150s' }, ['1', '2']],
   [{ eventsMax: '1' }, ['1']],
