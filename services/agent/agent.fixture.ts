@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished } from 'vitest';
 import { homeFiles } from '../../libs/basics/process/home.ts';
+import { silentLogger } from '../../libs/basics/process/logger.ts';
 import { connect } from '../../libs/client/berth/client.ts';
 import { parseObjects } from '../../libs/decisions/manifest/read.ts';
 import { createOfferCache } from '../../libs/model/nodes/offer-cache.ts';
@@ -30,7 +31,7 @@ export type Flags = Partial<Record<keyof typeof settings, string>>;
 /** Everything that a machine without root, /proc or GNU tools lacks. */
 export const BARE: Flags = { withoutHostFeature: 'cgroups,proc,mounts,setpriv,env-split' };
 /** What this machine has, for the tests that need it. */
-export const host = await inspectHost(tmpdir(), []);
+export const host = await inspectHost({ folder: tmpdir(), host: '127.0.0.1', log: silentLogger, logFileBytes: 0 });
 export const FOREVER = 'exec sleep 600';
 
 export const sh = (script: string, more: object = {}) => ({ name: 'main', command: ['sh', '-c', script], ...more });

@@ -68,7 +68,7 @@ export async function start(context: AgentContext, settings: AgentSettings): Pro
       throw refusal;
     });
     while (!signal.aborted) {
-      sendOffer(describeNode(node, node.runtimes, disks.inventory()), snapshots.applied());
+      sendOffer(describeNode(node, disks.inventory()), snapshots.applied());
       offered.resolve();
       await sleep(settings.heartbeat, signal);
     }

@@ -37,9 +37,8 @@ function parseNodeName(text: string): string {
 
 function parsePortRange(text: string): PortRange {
   const [first = 0, last = 0] = /^\d+-\d+$/.test(text) ? text.split('-').map(Number) : [];
-  return first > 0 && first <= last && last <= 65_535
-    ? { first, last }
-    : refuseValue(text, 'a range such as 10000-19999');
+  const valid = first > 0 && first <= last && last <= 65_535;
+  return valid ? { first, last } : refuseValue(text, 'a range such as 10000-19999');
 }
 
 function parseFeature(name: string): HostFeature {

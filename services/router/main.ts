@@ -43,8 +43,9 @@ export interface RunningRouter extends RunningService {
 /** Sends HTTP by host name, and TCP by port, to ready pods. One runs on every machine, so there is no election. */
 export async function start(context: RouterContext, values: ValuesOf<typeof settings>): Promise<RunningRouter> {
   const { bus, log } = context;
+  const { httpPort, httpsPort, routerHost } = values;
   const folder = join(context.home, 'router');
-  const outward = values.routerHost || context.listenHost || context.host;
+  const outward = routerHost || context.listenHost || context.host;
   const hosts = withLoopback(outward);
   const channel =
     context.nodeApi ?? createChannel({ address: context.apiAddress, token: context.token, ca: context.ca });
@@ -66,22 +67,12 @@ export async function start(context: RouterContext, values: ValuesOf<typeof sett
     writePrivateFile(homeFiles.httpsPort(context.home), `${port}\n`).catch((err) =>
       log.warn({ err }, 'HTTPS port not noted'),
     );
-  const https = createHttpsListener({
-    table,
-    certificates,
-    proxy,
-    hosts,
-    port: values.httpsPort,
-    log,
-    onOpen: notePort,
+  const https = createHttpsListener({ table, certificates, proxy, hosts, port: httpsPort, log, onOpen: notePort });
+  const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, httpPort).catch((error) => {
+    channel.close();
+    throw error;
   });
-  const http = await listen(() => proxyHttp(createServer(SERVER_OPTIONS), proxy), hosts, values.httpPort).catch(
-    (error) => {
-      channel.close();
-      throw error;
-    },
-  );
-  await notePort(values.httpsPort);
+  await notePort(httpsPort);
   const ports = createTcpPorts(table, balancer, outward);
 
   const portsLoop = createReconcileLoop(ports.reconcile, log);

@@ -11,7 +11,6 @@ import { mayReachLocally } from '../../libs/model/routes/tenancy.ts';
 import type { ServiceBackend } from './http/host-rules.ts';
 
 interface WantedPort extends ServiceBackend {
-  readonly hosts: readonly string[];
   /** A node port, which is open to all. */
   readonly toAll: boolean;
 }
@@ -23,13 +22,13 @@ export interface TcpPorts {
   close(): void;
 }
 
-function wantedPorts(services: Iterable<ServiceRoute>, outward: string): Map<number, WantedPort> {
+function wantedPorts(services: Iterable<ServiceRoute>): Map<number, WantedPort> {
   const wanted = new Map<number, WantedPort>();
   for (const route of services) {
     const service = keyOf(route);
     for (const { port, routerPort, nodePort } of route.ports) {
-      if (routerPort) wanted.set(routerPort, { service, port, hosts: [LOOPBACK], toAll: false });
-      if (nodePort && route.outward) wanted.set(nodePort, { service, port, hosts: withLoopback(outward), toAll: true });
+      if (routerPort) wanted.set(routerPort, { service, port, toAll: false });
+      if (nodePort && route.outward) wanted.set(nodePort, { service, port, toAll: true });
     }
   }
   return wanted;
@@ -38,7 +37,7 @@ function wantedPorts(services: Iterable<ServiceRoute>, outward: string): Map<num
 export function createTcpPorts(table: RouteTable, balancer: Balancer, outward: string): TcpPorts {
   const open = new Map<number, { listener: Listener; serving: string }>();
 
-  function serve(number: number, { service, port, hosts, toAll }: WantedPort): Promise<Listener> {
+  function serve(number: number, { service, port, toAll }: WantedPort): Promise<Listener> {
     const options = { allowHalfOpen: true, noDelay: true, keepAlive: true, keepAliveInitialDelay: 60_000 };
     const targets = () => table.targetsOf(service, port);
     async function accept(client: Socket): Promise<void> {
@@ -47,12 +46,12 @@ export function createTcpPorts(table: RouteTable, balancer: Balancer, outward: s
       const allowed = toAll || (await mayReachLocally(table, client, service));
       await forwardConnection(client, balancer, allowed ? targets : () => []);
     }
-    return listen(() => createServer(options, accept), hosts, number);
+    return listen(() => createServer(options, accept), toAll ? withLoopback(outward) : [LOOPBACK], number);
   }
 
   return {
     async reconcile() {
-      const wanted = wantedPorts(table.services.values(), outward);
+      const wanted = wantedPorts(table.services.values());
       for (const [number, { listener, serving }] of open) {
         if (serving === JSON.stringify(wanted.get(number))) continue;
         listener.close();

@@ -1,8 +1,7 @@
-import type { Socket } from 'node:net';
+import { Socket } from 'node:net';
+import { finished } from 'node:stream';
 import { sleep } from '../../basics/async/wait.ts';
-import { BerthError, errnoOf, messageOf } from '../../basics/errors/berth-error.ts';
 import { joinHostPort } from '../../basics/net/address.ts';
-import { PodSocket } from './pod-socket.ts';
 import type { PodAddress } from './route-table.ts';
 
 const CONNECT_TIMEOUT_MS = 2_000;
@@ -76,24 +75,38 @@ export function failOnSilence(socket: Socket): void {
   socket.once('connect', () => clearTimeout(timer)).once('close', () => clearTimeout(timer));
 }
 
+type Done = (error?: Error | null) => void;
+
+/**
+ * A connection to a pod that is read to its end even after a write has failed. A pod may answer and hang up without
+ * reading what it is sent, and Node would destroy the socket at the next write, with that answer unread in it.
+ */
+class PodSocket extends Socket {
+  #hasFailed = false;
+
+  override _write(chunk: unknown, encoding: BufferEncoding, done: Done): void {
+    super._write(chunk, encoding, this.#ignoringError(done));
+  }
+
+  override _writev(chunks: { chunk: unknown; encoding: BufferEncoding }[], done: Done): void {
+    super._writev?.(chunks, this.#ignoringError(done));
+  }
+
+  #ignoringError(done: Done): Done {
+    return (error) => {
+      if (error && !this.#hasFailed) {
+        this.#hasFailed = true;
+        finished(this, { writable: false }, () => this.destroy());
+      }
+      done();
+    };
+  }
+}
+
 export function connectTo(target: PodAddress): Promise<Socket> {
   return new Promise((resolve, reject) => {
     const socket = new PodSocket({ allowHalfOpen: true }).setNoDelay().connect(target);
     failOnSilence(socket);
     socket.on('error', reject).once('connect', () => resolve(socket));
   });
-}
-
-/** A connection to the first of `attempts` that accepts one, or nothing if there was none to try. */
-export async function connectToAny(attempts: AsyncIterable<PodAddress>): Promise<Socket | undefined> {
-  let failure: unknown;
-  for await (const target of attempts) {
-    try {
-      return await connectTo(target);
-    } catch (error) {
-      failure = error;
-    }
-  }
-  if (failure !== undefined) throw new BerthError('Unavailable', errnoOf(failure) ?? messageOf(failure));
-  return undefined;
 }

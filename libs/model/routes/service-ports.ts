@@ -9,6 +9,7 @@ import { put } from '../../transport/store/operations.ts';
 import type { Store } from '../../transport/store/store.ts';
 import type { FieldProblem } from '../resources/field.ts';
 import { keyOf, metaOf } from '../resources/metadata.ts';
+import { facesOutward } from './annotations.ts';
 
 /** Both lie below the ports that Linux and macOS hand out for outgoing connections. */
 const ROUTER_PORTS = { first: 20_000, count: 10_000 };
@@ -60,18 +61,15 @@ export async function createPortAllocator(store: Store, services: Informer<Servi
     guard: put({ ...GUARD, ifRevision: guard?.revision ?? 0n }, new Uint8Array()),
     async assign(service, existing) {
       const key = keyOf(metaOf(service));
-      const { ports = [], type = '' } = service.spec ?? {};
+      const ports = service.spec?.ports ?? [];
       const problems: FieldProblem[] = [];
       const used = new Set(ports.map((port) => port.nodePort));
       for (const [index, { nodePort }] of ports.entries()) {
         const owner = ownerOf(nodePort) ?? key;
         if (owner === key && nodePort !== 0) assigned.set(nodePort, key);
         if (owner === key) continue;
-        problems.push({
-          field: `spec.ports[${index}].nodePort`,
-          message: `${nodePort} is taken by Service ${owner}`,
-          warning: false,
-        });
+        const field = `spec.ports[${index}].nodePort`;
+        problems.push({ field, message: `${nodePort} is taken by Service ${owner}`, warning: false });
       }
       const keepOrPick = async (kept: number | undefined, range: typeof ROUTER_PORTS): Promise<number> => {
         const port = kept && !used.has(kept) ? kept : await pick(range);
@@ -82,8 +80,7 @@ export async function createPortAllocator(store: Store, services: Informer<Servi
       for (const port of ports) {
         const before = counterpart(port, existing);
         port.routerPort = await keepOrPick(before?.routerPort, ROUTER_PORTS);
-        if (type === 'NodePort' || type === 'LoadBalancer')
-          port.nodePort ||= await keepOrPick(before?.nodePort, NODE_PORTS);
+        if (facesOutward(service)) port.nodePort ||= await keepOrPick(before?.nodePort, NODE_PORTS);
       }
       return problems;
     },

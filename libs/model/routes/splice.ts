@@ -1,6 +1,6 @@
 import type { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
-import { type Balancer, connectToAny } from './balancer.ts';
+import { type Balancer, connectTo } from './balancer.ts';
 import type { PodAddress } from './route-table.ts';
 
 /** Joins two connections. Either may finish sending and still receive; a failure of one ends both. */
@@ -24,7 +24,9 @@ export async function forwardConnection(
   targets: () => readonly PodAddress[],
 ): Promise<void> {
   client.on('error', () => client.destroy());
-  const upstream = await connectToAny(balancer.attempts(targets)).catch(() => undefined);
-  if (upstream) splice(client, upstream);
-  else if (!client.destroyed) client.resetAndDestroy();
+  for await (const target of balancer.attempts(targets)) {
+    const upstream = await connectTo(target).catch(() => undefined);
+    if (upstream) return splice(client, upstream);
+  }
+  if (!client.destroyed) client.resetAndDestroy();
 }

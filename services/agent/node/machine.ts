@@ -8,9 +8,9 @@ import type { Amounts } from '../../../libs/model/pods/demand.ts';
 import { formatBytes, formatMilli } from '../../../libs/model/resources/quantity.ts';
 import { ISOLATED_PROCESS } from '../../../libs/model/tenants/namespaces.ts';
 import type { NodeFacts } from '../pod/config/downward.ts';
+import type { NodeContext } from '../pod/pod-context.ts';
 import { VOLUME_LIMITATIONS } from '../pod/volumes/volumes.ts';
 import { ownNodeName, PLATFORM } from '../protocol/join.ts';
-import type { Runtimes } from '../runtimes/open-runtimes.ts';
 import type { AgentSettings } from '../settings.ts';
 import { IS_ROOT } from '../system/shell.ts';
 
@@ -49,11 +49,7 @@ function asQuantities(amounts: Amounts): Record<string, string> {
 }
 
 /** What the node's offers say. */
-export function describeNode(
-  { name, address, allocatable }: NodeFacts,
-  runtimes: Runtimes,
-  disks: NodeDisks,
-): Uint8Array {
+export function describeNode({ name, address, allocatable, runtimes }: NodeContext, disks: NodeDisks): Uint8Array {
   return toBinary(NodeDescriptionSchema, {
     disks,
     status: {

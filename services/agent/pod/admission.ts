@@ -4,7 +4,8 @@ import { describeBytes, formatMilli } from '../../../libs/model/resources/quanti
 import type { PodFailure } from './pod-state.ts';
 
 function describe(resource: string, amount: number): string {
-  return resource === 'cpu' ? formatMilli(amount) : resource === 'memory' ? describeBytes(amount) : String(amount);
+  if (resource === 'cpu') return formatMilli(amount);
+  return resource === 'memory' ? describeBytes(amount) : String(amount);
 }
 
 /** Why a pod cannot run beside `others`, if it cannot. Resources that the operator declares are not checked here. */
@@ -13,10 +14,8 @@ export function refusalOf(spec: PodSpec, others: readonly PodSpec[], allocatable
   const taken = others.map(demandOf);
   for (const [resource, total] of allocatable) {
     const wanted = demand.amounts.get(resource) ?? 0;
-    const free = Math.max(
-      0,
-      taken.reduce((left, { amounts }) => left - (amounts.get(resource) ?? 0), total),
-    );
+    const used = taken.reduce((sum, { amounts }) => sum + (amounts.get(resource) ?? 0), 0);
+    const free = Math.max(0, total - used);
     if (wanted <= free) continue;
     const message = `the pod needs ${describe(resource, wanted)} ${resource}, and the node has ${describe(resource, free)} free`;
     return { reason: `OutOf${resource}`, message };

@@ -2,8 +2,7 @@ import type { PodReport } from '../../../gen/berth/internal/v1/node_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
 import type { Disks } from '../disks/disks.ts';
-import type { Runtimes } from '../runtimes/open-runtimes.ts';
-import type { PodIdentity } from '../runtimes/runtime.ts';
+import type { PodIdentity, Runtimes } from '../runtimes/runtime.ts';
 import type { AgentSettings } from '../settings.ts';
 import type { NodeFacts } from './config/downward.ts';
 import type { PodConfig } from './config/pod-config.ts';
@@ -31,6 +30,8 @@ export interface PodContext {
   readonly state: PodState;
   readonly log: Logger;
   readonly volumes: VolumeManager;
+  /** Aborts once the pod has been told to stop, or has ended. */
+  readonly stopping: AbortSignal;
   config(): Promise<PodConfig>;
   /** Reports the status, and saves the state. Resolves to whether that is on disk. */
   changed(): Promise<boolean>;

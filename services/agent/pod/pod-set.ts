@@ -2,6 +2,7 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { create } from '@bufbuild/protobuf';
 import { PodReportSchema } from '../../../gen/berth/internal/v1/node_pb.ts';
+import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
 import { createDeferred, createScope } from '../../../libs/basics/async/wait.ts';
 import { keyOf } from '../../../libs/model/resources/metadata.ts';
 import { containersOf } from '../../../libs/model/tenants/pod-specs.ts';
@@ -34,9 +35,7 @@ export interface PodSet extends LocalPods {
   settled(): Promise<void>;
 }
 
-/**
- * For a pod folder that an agent died while making or removing. A failure here must not keep the node from starting.
- */
+/** For a pod folder that an agent died while making or removing. A failure must not keep the node from starting. */
 async function removeOrphanedFolder(node: NodeContext, uid: string, folder: string): Promise<void> {
   try {
     for (const runtime of node.runtimes.values()) await runtime.removePod({ namespace: '', name: '', uid, folder });
@@ -46,18 +45,19 @@ async function removeOrphanedFolder(node: NodeContext, uid: string, folder: stri
   }
 }
 
+const specOf = ({ state }: PodWorker): PodSpec => state.pod.spec;
+
 async function loadAll(node: NodeContext): Promise<PodState[]> {
   const pods = join(node.folder, 'pods');
   await mkdir(pods, { recursive: true, mode: 0o700 });
   const states = await Promise.all(
     (await namesIn(pods)).map(async (uid) => {
       const state = await loadPodState(join(pods, uid));
-      if (state) return [state];
-      await removeOrphanedFolder(node, uid, join(pods, uid));
-      return [];
+      if (state === undefined) await removeOrphanedFolder(node, uid, join(pods, uid));
+      return state;
     }),
   );
-  return states.flat();
+  return states.filter((state) => state !== undefined);
 }
 
 /** Takes over the pods that an earlier agent left in the node's folder. */
@@ -76,12 +76,7 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
     while (!admitted.has(state)) {
       const { metadata, spec } = state.pod;
       const others = [...workers.values()].filter((other) => admitted.has(other.state) && !other.isDone());
-      const refusal = (beside: PodWorker[]) =>
-        refusalOf(
-          spec,
-          beside.map((other) => other.state.pod.spec),
-          node.allocatable,
-        );
+      const refusal = (beside: PodWorker[]) => refusalOf(spec, beside.map(specOf), node.allocatable);
       const leaving = others.filter((other) => other.isStopping());
       const lasting = refusal(others.filter((other) => !other.isStopping()));
       if (lasting) return lasting;
@@ -130,7 +125,7 @@ export async function openPodSet(node: NodeContext): Promise<PodSet> {
   /** Like `settled`, but gives up on containers whose engine stays away. The next agent stops those. */
   async function settledOrOutOfReach(): Promise<void> {
     const engine = node.runtimes.get('container');
-    const hasImage = ({ state }: PodWorker): boolean => containersOf(state.pod.spec).some(({ image }) => image);
+    const hasImage = (worker: PodWorker): boolean => containersOf(specOf(worker)).some(({ image }) => image);
     if (!engine?.untilAway || ![...workers.values()].some(hasImage)) return settled();
     const waiting = createScope(node.signal);
     const isAway = await Promise.race([settled().then(() => false), engine.untilAway(waiting.signal).then(() => true)]);

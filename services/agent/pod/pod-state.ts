@@ -84,16 +84,15 @@ function serialize({ pod, ports, containers, conditions, ...rest }: PodState): s
 }
 
 export async function loadPodState(folder: string): Promise<PodState | undefined> {
-  const text = await readIfPresent(join(folder, 'state.json'));
+  const path = join(folder, 'state.json');
+  const text = await readIfPresent(path);
   if (text === undefined) return undefined;
   try {
     return deserialize(text.toString());
   } catch (cause) {
     // Going on without it could start a second copy of a pod that is running.
     const advice = 'removing the file makes the agent stop that pod and run it afresh';
-    throw new BerthError('DataLoss', `cannot read ${join(folder, 'state.json')}: ${messageOf(cause)}; ${advice}`, {
-      cause,
-    });
+    throw new BerthError('DataLoss', `cannot read ${path}: ${messageOf(cause)}; ${advice}`, { cause });
   }
 }
 

@@ -99,6 +99,7 @@ export function podStatusOf(pod: PodView, now: string = timestamp()): PodStatus 
   set('Ready', unready === undefined, unready);
   if (resizeFailure) set('PodResizeInProgress', true, { reason: 'Error', message: resizeFailure });
 
+  const idleReason = initialised ? 'ContainerCreating' : 'PodInitializing';
   return create(PodStatusSchema, {
     phase: phaseOf(pod),
     ...state.failure,
@@ -107,8 +108,6 @@ export function podStatusOf(pod: PodView, now: string = timestamp()): PodStatus 
     podIp: address,
     startTime: timestamp(state.acceptedAtMs),
     initContainerStatuses: init.map((view) => containerStatus(view, pod, 'PodInitializing')),
-    containerStatuses: main.map((view) =>
-      containerStatus(view, pod, initialised ? 'ContainerCreating' : 'PodInitializing'),
-    ),
+    containerStatuses: main.map((view) => containerStatus(view, pod, idleReason)),
   });
 }

@@ -6,14 +6,10 @@ import { StartError } from '../runtimes/runtime.ts';
 import type { PodContainers } from './container/pod-containers.ts';
 import type { PodContext } from './pod-context.ts';
 
-// The loops that run beside a pod's containers, until `stopping` aborts.
+// The loops that run beside a pod's containers, until the pod is stopping.
 
 /** Fails the pod at its activeDeadlineSeconds, or when its Job has failed. `updated` announces a new spec. */
-export async function enforceDeadline(
-  { state, fail }: PodContext,
-  updated: Wakeup,
-  stopping: AbortSignal,
-): Promise<void> {
+export async function enforceDeadline({ state, stopping, fail }: PodContext, updated: Wakeup): Promise<void> {
   const acceptedAtMs = performance.now() - Math.max(0, Date.now() - state.acceptedAtMs);
   while (!stopping.aborted) {
     const seconds = state.pod.spec.activeDeadlineSeconds ?? Number.POSITIVE_INFINITY;
@@ -27,12 +23,8 @@ export async function enforceDeadline(
 }
 
 /** Retries resizes, updates projected volumes, and evicts the pod when an emptyDir outgrows its limit. */
-export async function resyncPeriodically(
-  pod: PodContext,
-  containers: PodContainers,
-  stopping: AbortSignal,
-): Promise<void> {
-  const { node, log, volumes } = pod;
+export async function resyncPeriodically(pod: PodContext, containers: PodContainers): Promise<void> {
+  const { node, log, volumes, stopping } = pod;
   while (true) {
     await sleep(node.settings.volumeRefresh, stopping);
     if (stopping.aborted) return;

@@ -11,8 +11,7 @@ import type { LocalPod } from '../node/local-node.ts';
 import { removeWritten } from '../system/as-root.ts';
 import { createConfigSource } from './config/pod-config.ts';
 import { PodContainers } from './container/pod-containers.ts';
-import { drainTraffic } from './container/termination.ts';
-import { createGracePeriod, graceMsOf } from './grace.ts';
+import { createGracePeriod, drainTraffic, graceMsOf } from './container/termination.ts';
 import type { NodeContext, PodContext } from './pod-context.ts';
 import { createStateSaver, type PodFailure, type PodState, type WantedPod } from './pod-state.ts';
 import { podStatusOf } from './pod-status.ts';
@@ -48,17 +47,14 @@ export interface PodWorker {
 }
 
 /** Resolves once the pod fits on the node, or to the reason why it never will. */
-export type AdmitPod = () => Promise<PodFailure | undefined>;
-
-function podFolder(nodeFolder: string, uid: string): string {
-  return join(nodeFolder, 'pods', encodeURIComponent(uid).replaceAll('.', '%2E'));
-}
+type AdmitPod = () => Promise<PodFailure | undefined>;
 
 export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitPod): PodWorker {
   const { namespace, name, uid } = state.pod.metadata;
-  const identity = { namespace, name, uid, folder: podFolder(node.folder, uid) };
+  const folder = join(node.folder, 'pods', encodeURIComponent(uid).replaceAll('.', '%2E'));
+  const identity = { namespace, name, uid, folder };
   const log = node.log.child({ pod: keyOf(identity) });
-  const save = createStateSaver(identity.folder, state);
+  const save = createStateSaver(folder, state);
   const stopping = createScope(node.signal);
   const retrying = createScope(node.signal);
   const grace = createGracePeriod(node.signal);
@@ -74,8 +70,9 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     identity,
     state,
     log,
-    volumes: createVolumeManager(state, node, identity.folder),
-    config: createConfigSource(node.api, state.pod, identity.folder),
+    volumes: createVolumeManager(state, node, folder),
+    config: createConfigSource(node.api, state.pod, folder),
+    stopping: stopping.signal,
     changed,
     fail,
   };
@@ -135,14 +132,12 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
       // While nothing of the pod ran, another program may have taken a port that it had.
       state.ports = await assignPorts(uid, state.pod.spec, node.settings.podPorts, state.ports);
       // Mode 711 lets another user reach the pod's volumes from a working directory inside.
-      await mkdir(identity.folder, { recursive: true, mode: 0o711 });
+      await mkdir(folder, { recursive: true, mode: 0o711 });
       await save();
-      await syncPath(dirname(identity.folder));
+      await syncPath(dirname(folder));
     } catch (error) {
-      fail({
-        reason: error instanceof PortTaken ? 'NodePorts' : 'UnexpectedAdmissionError',
-        message: messageOf(error),
-      });
+      const reason = error instanceof PortTaken ? 'NodePorts' : 'UnexpectedAdmissionError';
+      fail({ reason, message: messageOf(error) });
     }
   }
 
@@ -163,11 +158,8 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
     }
     phase = 'running';
     if (stopping.signal.aborted) for (const container of all) container.stopRestarting();
-    const upkeep = [
-      enforceDeadline(context, updated, stopping.signal),
-      resyncPeriodically(context, containers, stopping.signal),
-    ];
-    await Promise.race([containers.run(stopping.signal), untilAborted(stopping.signal)]);
+    const upkeep = [enforceDeadline(context, updated), resyncPeriodically(context, containers)];
+    await Promise.race([containers.run(), untilAborted(stopping.signal)]);
     if (!node.signal.aborted) await stopContainers();
     await Promise.all([...upkeep, ...all.map((container) => container.run(Promise.resolve()))]);
     grace.end();
@@ -198,7 +190,7 @@ export function startPodWorker(node: NodeContext, state: PodState, admit: AdmitP
       try {
         for (const runtime of node.runtimes.values()) await runtime.removePod(identity);
         await context.volumes.release();
-        return await removeWritten(node, identity.folder);
+        return await removeWritten(node, folder);
       } catch (err) {
         log.warn({ err }, 'pod not removed yet');
         // What is left must not hold up a shutdown. The next agent removes it.

@@ -28,11 +28,8 @@ function refersToConfig(spec: PodSpec): boolean {
     ({ env, envFrom }) =>
       envFrom.length > 0 || env.some(({ valueFrom }) => valueFrom?.secretKeyRef ?? valueFrom?.configMapKeyRef),
   );
-  return (
-    inVariables ||
-    spec.imagePullSecrets.length > 0 ||
-    fileSourcesOf(spec.volumes).some(({ secret, configMap }) => secret ?? configMap)
-  );
+  const inVolumes = fileSourcesOf(spec.volumes).some(({ secret, configMap }) => secret ?? configMap);
+  return inVariables || inVolumes || spec.imagePullSecrets.length > 0;
 }
 
 /** The uid follows the content, so an edit makes a new pod and a restart of the agent does not. */
@@ -40,20 +37,16 @@ function asStatic(pod: Pod, spec: PodSpec, node: string): ListedPod {
   const digest = createHash('sha256').update(`${node}\n`).update(toBinary(PodSchema, pod)).digest('hex');
   const uid = digest.replace(/^(.{8})(.{4})(.{4})(.{4})(.{12}).*/, '$1-$2-$3-$4-$5');
   const written = metaOf(pod);
-  const metadata = {
-    ...written,
-    namespace: written.namespace || DEFAULT_NAMESPACE,
-    name: `${written.name}-${node}`,
-    uid,
-  };
+  const namespace = written.namespace || DEFAULT_NAMESPACE;
+  const metadata = { ...written, namespace, name: `${written.name}-${node}`, uid };
   return { metadata, spec: { ...spec, nodeName: node }, isStatic: true, ended: false };
 }
 
 async function readFiles(files: readonly string[], node: string): Promise<StaticReading> {
   const { admitAll, readPaths } = await import('../../../libs/decisions/manifest/read.ts');
   const { formatProblem } = await import('../../../libs/decisions/manifest/problems.ts');
-  const { manifests, problems: findings } = admitAll(await readPaths(files));
-  const refusals = findings.filter(({ warning }) => !warning);
+  const { manifests, problems: found } = admitAll(await readPaths(files));
+  const refusals = found.filter(({ warning }) => !warning);
   const problems = refusals.map(formatProblem);
   const pods: ListedPod[] = [];
   let bytes = 0;
@@ -68,7 +61,7 @@ async function readFiles(files: readonly string[], node: string): Promise<Static
       else pods.push(asStatic(object, object.spec, node));
     }
   }
-  return { pods, problems, warnings: findings.filter(({ warning }) => warning).map(formatProblem) };
+  return { pods, problems, warnings: found.filter(({ warning }) => warning).map(formatProblem) };
 }
 
 /** The function it returns reads the folder, and resolves to undefined if nothing in it has changed. */

@@ -4,7 +4,7 @@ import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, type ErrorCode, hasCode, messageOf, refuse } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import { createChannel } from '../../../libs/transport/rpc/channel.ts';
-import { type Channel, createClient } from '../../../libs/transport/rpc/client.ts';
+import { createClient } from '../../../libs/transport/rpc/client.ts';
 import { idOfJoinToken, type JoinToken } from '../../../libs/transport/trust/join-token.ts';
 import { fetchAuthority, fingerprintOf } from '../../../libs/transport/trust/pinning.ts';
 import { type Enrolled, type Enrolment, readEnrolment, saveEnrolment, type Uplink } from './enrolment-file.ts';
@@ -24,24 +24,21 @@ export interface EnrolOptions {
   readonly labels: Readonly<Record<string, string>>;
 }
 
-async function withChannel<Result>(channel: Channel, work: (channel: Channel) => Promise<Result>): Promise<Result> {
-  return work(channel).finally(() => channel.close());
-}
-
 /** Nothing secret is sent before the server has shown the CA that the token pins. */
 async function requestUplink(joinToken: JoinToken, { name, labels, token }: Enrolment): Promise<Uplink> {
   const { addresses: address, fingerprint, bearer } = joinToken;
   const ca = await fetchAuthority(address, fingerprint);
-  return withChannel(createChannel({ address, token, ca }), async (channel) => {
-    const known = { apiAddresses: address.split(','), busUrls: [] };
-    // An earlier try may have got through, and its join token have been revoked since.
-    return fetchUplink(channel, known).catch(async (error) => {
+  const channel = createChannel({ address, token, ca });
+  const known = { apiAddresses: address.split(','), busUrls: [] };
+  // An earlier try may have got through, and its join token have been revoked since.
+  return fetchUplink(channel, known)
+    .catch(async (error) => {
       if (!hasCode(error, 'Unauthenticated')) throw error;
       const request = { node: joiningNode(name, labels), nodeToken: token };
       await createClient(EnrolmentService, channel).enrol(request, { token: bearer });
       return fetchUplink(channel, known);
-    });
-  });
+    })
+    .finally(() => channel.close());
 }
 
 /** Keeps trying while the API cannot answer, and fails if it refuses. */
@@ -49,11 +46,8 @@ async function join({ home, log }: EnrolOptions, joinToken: JoinToken, pending: 
   await saveEnrolment(home, pending);
   for (let failures = 1; ; failures++) {
     try {
-      const enrolled = {
-        ...pending,
-        joinTokenId: idOfJoinToken(joinToken),
-        uplink: await requestUplink(joinToken, pending),
-      };
+      const uplink = await requestUplink(joinToken, pending);
+      const enrolled = { ...pending, joinTokenId: idOfJoinToken(joinToken), uplink };
       await saveEnrolment(home, enrolled);
       return enrolled;
     } catch (cause) {
@@ -76,10 +70,10 @@ function newEnrolment(name: string, { labels }: EnrolOptions): Enrolment {
 
 function isRevoked({ token, uplink }: Enrolled): Promise<boolean> {
   const channel = createChannel({ address: uplink.apiAddresses.join(), token, ca: uplink.authority });
-  return withChannel(channel, () => fetchUplink(channel, uplink, { timeoutMs: STILL_ENROLLED_TIMEOUT_MS })).then(
-    () => false,
-    (error) => hasCode(error, 'Unauthenticated'),
-  );
+  return fetchUplink(channel, uplink, { timeoutMs: STILL_ENROLLED_TIMEOUT_MS })
+    .then(() => false)
+    .catch((error) => hasCode(error, 'Unauthenticated'))
+    .finally(() => channel.close());
 }
 
 /** Continues with a saved enrolment. The join token is used only if the cluster no longer knows the node. */

@@ -1,5 +1,11 @@
 import { hostname } from 'node:os';
-import { type JoinResponse, NodeService } from '../../../gen/berth/internal/v1/node_pb.ts';
+import { create } from '@bufbuild/protobuf';
+import {
+  type JoiningNode,
+  JoiningNodeSchema,
+  type JoinResponse,
+  NodeService,
+} from '../../../gen/berth/internal/v1/node_pb.ts';
 import { backoffMs, sleep } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
@@ -20,12 +26,6 @@ export type AgentContext = Pick<ServiceContext, 'bus' | 'log' | 'home' | 'host'>
   readonly nodeApi?: Channel;
 };
 
-export interface JoiningNode {
-  readonly name: string;
-  readonly labels: Record<string, string>;
-  readonly version?: string;
-}
-
 /** The machine in Kubernetes' words, which are Go's. */
 export const PLATFORM = {
   operatingSystem: process.platform,
@@ -45,7 +45,7 @@ export function joiningNode(name: string, labels: Readonly<Record<string, string
     'kubernetes.io/os': PLATFORM.operatingSystem,
     'kubernetes.io/arch': PLATFORM.architecture,
   };
-  return { name, labels: { ...wellKnown, ...labels }, version: packageVersion() };
+  return create(JoiningNodeSchema, { name, labels: { ...wellKnown, ...labels }, version: packageVersion() });
 }
 
 /** Joins the nodes, which gives each its own token. Keeps trying while `api` cannot answer, and fails if it refuses. */

@@ -1,10 +1,11 @@
 import { join } from 'node:path';
+import type { JoiningNode } from '../../../gen/berth/internal/v1/node_pb.ts';
 import { createScope, settlesWithin } from '../../../libs/basics/async/wait.ts';
 import { BerthError, hasCode } from '../../../libs/basics/errors/berth-error.ts';
 import { readIfPresent, writePrivateFile } from '../../../libs/basics/files/private-files.ts';
 import { createChannel } from '../../../libs/transport/rpc/channel.ts';
 import { CALL_TIMEOUT_MS, type CallOptions, type Channel } from '../../../libs/transport/rpc/client.ts';
-import { type AgentContext, type JoiningNode, joinNodes } from './join.ts';
+import { type AgentContext, joinNodes } from './join.ts';
 
 export interface Membership {
   /** Calls as this node. One that joined with an administrator's token joins again when its own is refused. */
@@ -30,10 +31,8 @@ export function createMembership(context: AgentContext, node: JoiningNode, folde
 
   async function joinAndSave(): Promise<string> {
     const request = { nodes: [node], clusterId: (await readIfPresent(clusterFile))?.toString() };
-    const {
-      tokens: [token = ''],
-      clusterId,
-    } = await joinNodes(request, { channel, log: context.log, signal: open.signal });
+    const { tokens, clusterId } = await joinNodes(request, { channel, log: context.log, signal: open.signal });
+    const [token = ''] = tokens;
     await writePrivateFile(clusterFile, clusterId);
     await writePrivateFile(tokenFile, token);
     // The labels are written last, since they mark the saved token as belonging to this join.

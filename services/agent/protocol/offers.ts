@@ -11,9 +11,8 @@ export interface NodeSender {
   readonly boot: bigint;
 }
 
-export type SendOffer = (description: Uint8Array, applied: FeedPosition) => void;
-
-export function createOfferSender({ bus, node, boot }: NodeSender): SendOffer {
+export function createOfferSender(sender: NodeSender): (description: Uint8Array, applied: FeedPosition) => void {
+  const { bus, node, boot } = sender;
   const subject = subjects.offer(LOCAL_CLUSTER, node);
   let sequence = 0;
   return (description, { term, revision }) => {

@@ -28,10 +28,8 @@ export async function fetchUplink(
   known: Pick<Uplink, 'apiAddresses' | 'busUrls'>,
   options?: CallOptions,
 ): Promise<Uplink> {
-  const { gateways, authority, busJwt, busSeed } = await createClient(UplinkService, api).getUplink(
-    { version: packageVersion() },
-    options,
-  );
+  const { getUplink } = createClient(UplinkService, api);
+  const { gateways, authority, busJwt, busSeed } = await getUplink({ version: packageVersion() }, options);
   return {
     authority,
     apiAddresses: merge(gateways?.apiAddresses ?? [], known.apiAddresses),

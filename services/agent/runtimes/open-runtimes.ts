@@ -3,8 +3,6 @@ import { openContainerRuntime } from './container/container-runtime.ts';
 import { openProcessRuntime } from './process/process-runtime.ts';
 import type { Runtime, RuntimeContext, RuntimeName } from './runtime.ts';
 
-export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;
-
 const ENGINE_POLL = { firstMs: 1_000, maxMs: 15_000 };
 
 /** An engine often starts after the agent when a machine boots. Resolves once it is in `runtimes`, or `signal` aborts. */

@@ -4,6 +4,7 @@ import type { GetPodConfigResponse } from '../../../gen/berth/internal/v1/node_p
 import type { Container, ContainerPort } from '../../../gen/berth/v1/container_pb.ts';
 import type { Service, ServicePort } from '../../../gen/berth/v1/network_pb.ts';
 import type { PodSpec } from '../../../gen/berth/v1/pod_pb.ts';
+import type { TerminalSize } from '../../../gen/berth/v1/pod_service_pb.ts';
 import type { Logger } from '../../../libs/basics/process/logger.ts';
 import type { Bus } from '../../../libs/transport/bus/bus.ts';
 import type { Channel } from '../../../libs/transport/rpc/client.ts';
@@ -123,11 +124,6 @@ export interface RunUsage {
   readonly memoryBytes: number;
 }
 
-export interface TerminalSize {
-  readonly columns: number;
-  readonly rows: number;
-}
-
 /** A command run inside a container, or a connection to its main process. */
 export interface ExecSession {
   /** Missing when input was not asked for, or the container takes none. */
@@ -243,3 +239,5 @@ export interface Runtime {
   /** Stops watching, and leaves everything running. */
   close(): Promise<void>;
 }
+
+export type Runtimes = ReadonlyMap<RuntimeName, Runtime>;

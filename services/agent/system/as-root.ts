@@ -1,8 +1,7 @@
 import { text } from 'node:stream/consumers';
 import { errnoOf } from '../../../libs/basics/errors/berth-error.ts';
 import { trimmedLines } from '../../../libs/basics/text/trim.ts';
-import type { Runtimes } from '../runtimes/open-runtimes.ts';
-import type { Runtime } from '../runtimes/runtime.ts';
+import type { Runtime, Runtimes } from '../runtimes/runtime.ts';
 import { removeFolder } from './paths.ts';
 import { IS_ROOT } from './shell.ts';
 

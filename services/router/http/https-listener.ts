@@ -25,15 +25,8 @@ interface HttpsListenerOptions {
   onOpen(port: number): Promise<void>;
 }
 
-export function createHttpsListener({
-  table,
-  certificates,
-  proxy,
-  hosts,
-  port,
-  log,
-  onOpen,
-}: HttpsListenerOptions): HttpsListener {
+export function createHttpsListener(options: HttpsListenerOptions): HttpsListener {
+  const { table, certificates, proxy, hosts, port, log, onOpen } = options;
   let listener: Listener | undefined;
 
   /** Without a certificate the handshake fails, which is better than showing another host's. */

@@ -56,10 +56,8 @@ export function createUpstream(table: Pick<RouteTable, 'targetsOf'>, balancer: B
   function reservedFor(incoming: IncomingMessage) {
     if (!reserved.has(incoming.socket) && authenticatesConnection(incoming)) {
       const agent = new Agent({ keepAlive: true, maxSockets: 1, noDelay: true });
-      reserved.set(
-        incoming.socket.once('close', () => agent.destroy()),
-        { agent, pods: [] },
-      );
+      reserved.set(incoming.socket, { agent, pods: [] });
+      incoming.socket.once('close', () => agent.destroy());
     }
     return reserved.get(incoming.socket);
   }

@@ -50,11 +50,8 @@ function portVariables(container: Container, ports: readonly ContainerPort[]): M
 const variableText = (bytes: Buffer): string => (isUtf8(bytes) ? bytes.toString() : '\0');
 
 /** Undefined for an optional reference to something that is missing. */
-function resolve(
-  source: EnvVarSource,
-  container: Container,
-  { pod, node, config }: EnvironmentSources,
-): string | undefined {
+function resolve(source: EnvVarSource, container: Container, sources: EnvironmentSources): string | undefined {
+  const { pod, node, config } = sources;
   if (source.fieldRef) return fieldValue(source.fieldRef, pod, node);
   if (source.resourceFieldRef) return resourceValue(source.resourceFieldRef, pod, node, container);
   const kind = source.secretKeyRef ? 'Secret' : 'ConfigMap';
@@ -101,13 +98,11 @@ export function withProbesExpanded(container: Container, ports: readonly Contain
     ...container.env.map(({ name, value }): [string, string] => [name, value]),
     ...portVariables(container, ports),
   ]);
-  const expanded = (probe: Probe | undefined): Probe | undefined =>
-    probe?.exec
-      ? {
-          ...probe,
-          exec: { ...probe.exec, command: probe.exec.command.map((argument) => expand(argument, variables)) },
-        }
-      : probe;
+  const expanded = (probe: Probe | undefined): Probe | undefined => {
+    if (probe?.exec === undefined) return probe;
+    const command = probe.exec.command.map((argument) => expand(argument, variables));
+    return { ...probe, exec: { ...probe.exec, command } };
+  };
   return {
     ...container,
     startupProbe: expanded(container.startupProbe),

@@ -22,23 +22,17 @@ import {
   StartError,
 } from '../../runtimes/runtime.ts';
 import { withProbesExpanded } from '../config/environment.ts';
-import { createGracePeriod, type GracePeriod, graceMsOf } from '../grace.ts';
 import type { PodContext } from '../pod-context.ts';
 import { type ContainerRecord, isSidecar, type PodFailure } from '../pod-state.ts';
 import type { ContainerView } from '../pod-status.ts';
 import { probeTargetOf } from '../probes/actions.ts';
 import { type KillReason, watchHealth } from '../probes/run-health.ts';
 import { prepareLaunch, renewPorts, resourcesOf } from './launch.ts';
-import {
-  crashesAfter,
-  type RestartBackoff,
-  restartBackoffOf,
-  restartDelayMs,
-  restartsAfter,
-} from './restart-policy.ts';
-import { startWithRetries } from './start-retries.ts';
-import { drainTraffic, terminate } from './termination.ts';
+import { crashesAfter, type RestartBackoff, restartDelayMs, restartsAfter } from './restart-policy.ts';
+import { createGracePeriod, drainTraffic, type GracePeriod, graceMsOf, terminate } from './termination.ts';
 
+/** What is missing, such as a Secret, often comes a moment later, and asking again is cheap. */
+const START_RETRY = { firstMs: 100, maxMs: 5_000 };
 const ADOPT_RETRY = { firstMs: 100, maxMs: 1_000 };
 /** Files are stamped by a coarser clock than the one the agent reads. */
 const CLOCK_SLACK_MS = 50;
@@ -74,7 +68,7 @@ export class ContainerWorker implements ContainerView {
     this.state = state;
     this.#pod = pod;
     this.#initialSpec = spec;
-    this.#backoff = restartBackoffOf(pod.node.settings);
+    this.#backoff = { firstMs: pod.node.settings.restartBackoff, maxMs: pod.node.settings.restartBackoffMax };
     this.#noMoreRuns = createScope(pod.node.signal);
   }
 
@@ -212,18 +206,13 @@ export class ContainerWorker implements ContainerView {
 
   async #keepRunning(predecessors: Promise<unknown>): Promise<void> {
     const { state } = this;
-    const noMoreRuns = this.#noMoreRuns.signal;
     if (!(await this.#takeOver())) return;
-    const mayStart = Promise.race([predecessors, untilAborted(noMoreRuns)]);
+    const mayStart = Promise.race([predecessors, untilAborted(this.#noMoreRuns.signal)]);
     while (state.result === undefined) {
       if (this.instance === undefined) {
         await this.#waitOutBackoff();
         await mayStart;
-        const refusal = await startWithRetries(this.#pod, () => this.#launch(noMoreRuns), {
-          container: this.spec.name,
-          signal: noMoreRuns,
-          onWaiting: (reason, message) => this.#setWaiting(reason, message),
-        });
+        const refusal = await this.#startWithRetries();
         if (refusal) {
           await this.#recordRefusal(refusal);
           continue;
@@ -250,6 +239,34 @@ export class ContainerWorker implements ContainerView {
   #setWaiting(reason: string, message: string): void {
     this.waiting = { reason, message };
     void this.#pod.changed();
+  }
+
+  /**
+   * Tries until the container has started, the pod fails or no new run may start. A pod that runs to completion has to
+   * end, so for such a pod a refusal to run the container is returned instead of retried.
+   */
+  async #startWithRetries(): Promise<StartError | undefined> {
+    const { signal } = this.#noMoreRuns;
+    for (let failures = 1; !signal.aborted; failures++) {
+      try {
+        await this.#launch(signal);
+        break;
+      } catch (error) {
+        if (signal.aborted) break;
+        const known = error instanceof StartError ? error : undefined;
+        if (known?.refused && ['Never', 'OnFailure'].includes(this.#pod.state.pod.spec.restartPolicy)) return known;
+        const reason = known?.reason ?? 'CreateContainerError';
+        const message = messageOf(error);
+        if (known?.final) {
+          this.#pod.fail({ reason, message: `${this.spec.name}: ${message}` });
+          break;
+        }
+        const pulling = reason === 'ErrImagePull';
+        this.#setWaiting(pulling && failures > 1 ? 'ImagePullBackOff' : reason, message);
+        await sleep(backoffMs(failures, pulling ? this.#backoff : START_RETRY), signal);
+      }
+    }
+    return undefined;
   }
 
   async #recordRefusal({ message }: StartError): Promise<void> {

@@ -1,13 +1,18 @@
 import { create } from '@bufbuild/protobuf';
-import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
-import { CapabilitiesSchema, SecurityContextSchema } from '../../../../gen/berth/v1/container_pb.ts';
+import { CapabilitiesSchema, type Container, SecurityContextSchema } from '../../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { checkConfined } from '../../../../libs/decisions/admission/confinement.ts';
 import { Field } from '../../../../libs/model/resources/field.ts';
 import { parseMilli, parseQuantity } from '../../../../libs/model/resources/quantity.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
-import type { Launch, Resources, Run, Runtime } from '../../runtimes/runtime.ts';
-import { runtimeNameOf, StartError } from '../../runtimes/runtime.ts';
+import {
+  type Launch,
+  type Resources,
+  type Run,
+  type Runtime,
+  runtimeNameOf,
+  StartError,
+} from '../../runtimes/runtime.ts';
 import { environmentOf, expand } from '../config/environment.ts';
 import type { PodContext } from '../pod-context.ts';
 import { assignContainerPorts, replacePublishedPorts } from '../ports.ts';
@@ -50,7 +55,7 @@ function confine(launch: Launch): Launch {
 
 /** Gathers a run's config, volumes and variables. Fails with a StartError that says what is missing. */
 export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, runtime: Runtime): Promise<Launch> {
-  const { node, state } = pod;
+  const { node, state, identity } = pod;
   const config = await pod.config();
   if (config.tenantUser) requireConfined(state.pod.spec);
   const ports = state.ports ?? new Map();
@@ -64,7 +69,7 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
   const launch = {
     ...run,
     pod: {
-      ...pod.identity,
+      ...identity,
       spec: state.pod.spec,
       config,
       // A getter, since another container's start may replace the ports while this one's image is pulled.
@@ -72,12 +77,7 @@ export async function prepareLaunch(pod: PodContext, spec: Container, run: Run, 
         return state.ports ?? ports;
       },
       async replacePorts() {
-        const replaced = await replacePublishedPorts(
-          pod.identity.uid,
-          state.pod.spec,
-          this.ports,
-          node.settings.podPorts,
-        );
+        const replaced = await replacePublishedPorts(identity.uid, state.pod.spec, this.ports, node.settings.podPorts);
         state.ports = new Map([...this.ports, ...replaced]);
         await pod.changed();
       },

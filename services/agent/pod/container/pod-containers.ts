@@ -5,10 +5,10 @@ import { messageOf } from '../../../../libs/basics/errors/berth-error.ts';
 import { bootId } from '../../../../libs/basics/process/process-lock.ts';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { isPersistent } from '../../../../libs/model/volumes/claims.ts';
-import type { GracePeriod } from '../grace.ts';
 import type { PodContext } from '../pod-context.ts';
 import { isSidecar } from '../pod-state.ts';
 import { ContainerWorker } from './container-worker.ts';
+import type { GracePeriod } from './termination.ts';
 
 // What init containers write, such as an app's unpacked slug, is reused after a reboot, but only if it was flushed. The
 // flush runs while the pod starts. Until it ends, `unflushedInBoot` names the boot whose page cache has the files.
@@ -65,13 +65,13 @@ export class PodContainers {
   }
 
   /** Resolves once the main containers have ended for good, or an init container has failed for good. */
-  run(stopping: AbortSignal): Promise<unknown> {
+  run(): Promise<unknown> {
     let predecessors: Promise<unknown> = Promise.resolve();
     const initFailures = this.init.map(async (container) => {
       const ran = container.run(predecessors);
       predecessors = Promise.all([predecessors, container.unblocksNext]);
       await ran;
-      if (isSidecar(container.spec) || container.state.result?.code === 0) await untilAborted(stopping);
+      if (isSidecar(container.spec) || container.state.result?.code === 0) await untilAborted(this.#pod.stopping);
     });
     void predecessors.then(() => flushInitWork(this.#pod, this.#pod.node.signal));
     return Promise.race([...initFailures, Promise.all(this.main.map((container) => container.run(predecessors)))]);

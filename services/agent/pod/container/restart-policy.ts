@@ -1,18 +1,12 @@
 import type { Container } from '../../../../gen/berth/v1/container_pb.ts';
 import type { PodSpec } from '../../../../gen/berth/v1/pod_pb.ts';
 import { backoffMs } from '../../../../libs/basics/async/wait.ts';
-import type { AgentSettings } from '../../settings.ts';
 import { isSidecar } from '../pod-state.ts';
 
 export interface RestartBackoff {
   readonly firstMs: number;
   readonly maxMs: number;
 }
-
-export const restartBackoffOf = ({ restartBackoff, restartBackoffMax }: AgentSettings): RestartBackoff => ({
-  firstMs: restartBackoff,
-  maxMs: restartBackoffMax,
-});
 
 export function restartsAfter(spec: PodSpec, container: Container, failed: boolean): boolean {
   if (isSidecar(container)) return true;

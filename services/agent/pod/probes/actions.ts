@@ -6,7 +6,8 @@ import type {
   ExecAction,
   GrpcAction,
   HttpGetAction,
-  SleepAction,
+  LifecycleHandler,
+  Probe,
   TcpSocketAction,
 } from '../../../../gen/berth/v1/container_pb.ts';
 import { createScope, settlesWithin, sleep, TIMER_MAX_MS, untilAborted } from '../../../../libs/basics/async/wait.ts';
@@ -20,13 +21,7 @@ const REDIRECTS_MAX = 10;
 const OUTPUT_WAIT_MS = 100;
 
 /** A probe's or a hook's action. One field is set. */
-export interface ProbeAction {
-  readonly exec?: ExecAction;
-  readonly httpGet?: HttpGetAction;
-  readonly tcpSocket?: TcpSocketAction;
-  readonly grpc?: GrpcAction;
-  readonly sleep?: SleepAction;
-}
+type ProbeAction = Partial<Pick<Probe, 'exec' | 'httpGet' | 'tcpSocket' | 'grpc'> & Pick<LifecycleHandler, 'sleep'>>;
 
 export interface ProbeTarget {
   readonly instance: Pick<Instance, 'exec' | 'address' | 'listeningPorts'>;

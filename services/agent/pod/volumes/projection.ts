@@ -52,10 +52,8 @@ export function filesOf(
     });
   });
   const lastOfEachPath = new Map(files.map((file) => [normalize(file.path), file]));
-  return [...lastOfEachPath.values()].map((file) => ({
-    ...file,
-    mode: file.mode ?? wanted.defaultMode ?? DEFAULT_MODE,
-  }));
+  const defaultMode = wanted.defaultMode ?? DEFAULT_MODE;
+  return [...lastOfEachPath.values()].map((file) => ({ ...file, mode: file.mode ?? defaultMode }));
 }
 
 function topName(path: string): string {

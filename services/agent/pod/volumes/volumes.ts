@@ -77,9 +77,7 @@ export function createVolumeManager(
     if (!stats.isDirectory() || stats.uid !== process.getuid?.()) throw new Error(`${inMemory} is someone else's`);
   }
 
-  /**
-   * `fsGroup` is applied once for the pod, not for each container, so a mode that an init container narrows stays so.
-   */
+  /** `fsGroup` is applied once for the whole pod, so a mode that an init container narrows stays narrow. */
   async function shareOnce({ name }: Volume, path: string, { isNew }: { isNew: boolean }): Promise<void> {
     if (fsGroup === undefined || (shared.has(name) && !isNew)) return;
     const trustsTop = state.pod.spec.securityContext?.fsGroupChangePolicy === 'OnRootMismatch';

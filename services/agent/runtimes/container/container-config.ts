@@ -1,4 +1,4 @@
-import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig } from 'dockerode';
+import type { ContainerCreateOptions, ContainerInspectInfo, HostConfig, ImageInspectInfo } from 'dockerode';
 import { containersOf } from '../../../../libs/model/tenants/pod-specs.ts';
 import { type Launch, type Mount, type PodIdentity, type PodSetup, type Resources, StartError } from '../runtime.ts';
 import type { EngineInfo } from './engine/discovery.ts';
@@ -37,10 +37,10 @@ export function limitsOf({ cpuRequestMilli, cpuLimitMilli, memoryLimitBytes }: R
 }
 
 /** An engine without root may be unable to set any, so it is given only those that were asked for. */
-function initialLimits(resources: Resources, rootless: boolean): Partial<Limits> {
+function initialLimits(resources: Resources, { ownerUid }: EngineInfo): Partial<Limits> {
   const { CpuShares, CpuPeriod, CpuQuota, Memory, MemorySwap } = limitsOf(resources);
   return {
-    ...((resources.cpuRequestMilli > 0 || !rootless) && { CpuShares }),
+    ...((resources.cpuRequestMilli > 0 || ownerUid === 0) && { CpuShares }),
     ...(CpuQuota > 0 && { CpuPeriod, CpuQuota }),
     ...(Memory > 0 && { Memory, MemorySwap }),
   };
@@ -147,39 +147,39 @@ function bindOf({ hostPath, mountPath, readOnly }: Omit<Mount, 'volume'>): strin
   return `${hostPath}:${mountPath}:${readOnly ? 'ro' : 'rw'}`;
 }
 
-export interface ContainerSetup {
-  readonly image: { readonly id: string; readonly user: string; readonly hasHealthcheck: boolean };
-  /** The sandbox's id. Missing for a pod on the host's network. */
-  readonly sandbox: string | undefined;
-  /** Missing where the engine's own is used. */
-  readonly hostsFile: string | undefined;
+interface ContainerSetup {
+  readonly engine: EngineInfo;
+  readonly image: ImageInspectInfo;
   readonly logFileBytes: number;
-  readonly rootless: boolean;
-  readonly product: EngineInfo['product'];
+  /** The sandbox's id. Missing for a pod on the host's network. */
+  readonly sandbox?: string;
+  /** Missing where the engine's own is used. */
+  readonly hostsFile?: string;
 }
 
 export function containerConfig(launch: Launch, setup: ContainerSetup): ContainerCreateOptions {
   const { pod, spec, command, args, mounts } = launch;
+  const { engine, image } = setup;
   const shared = setup.sandbox && `container:${setup.sandbox}`;
   const hostsPath = mounts.some(({ mountPath }) => mountPath === '/etc/hosts') ? undefined : setup.hostsFile;
   const hosts = hostsPath ? [{ hostPath: hostsPath, mountPath: '/etc/hosts', readOnly: true }] : [];
   return {
-    Image: setup.image.id,
+    Image: image.Id,
     ...(command.length > 0 && { Entrypoint: [...command] }),
     ...(args.length > 0 && { Cmd: [...args] }),
     Env: [...launch.environment].map(([name, value]) => `${name}=${value}`),
     // Docker takes it from the sandbox, and refuses another.
-    ...(shared && setup.product === 'podman' && { Hostname: hostnameOf(pod) }),
+    ...(shared && engine.product === 'podman' && { Hostname: hostnameOf(pod) }),
     WorkingDir: spec.workingDir,
-    User: userOf(launch, setup.image.user),
+    User: userOf(launch, image.Config?.User ?? ''),
     OpenStdin: spec.stdin,
     Tty: spec.tty,
     Labels: { ...labelsOf(pod), [CONTAINER_LABEL]: spec.name },
     // As in Kubernetes, only the manifest's probes count, and the image's health check is turned off.
-    ...(setup.image.hasHealthcheck && { Healthcheck: { Test: ['NONE'] } }),
+    ...('Healthcheck' in (image.Config ?? {}) && { Healthcheck: { Test: ['NONE'] } }),
     HostConfig: {
       ...privilegesOf(launch),
-      ...initialLimits(launch.resources, setup.rootless),
+      ...initialLimits(launch.resources, engine),
       NetworkMode: shared || 'host',
       ...(shared && { IpcMode: shared }),
       Binds: [...mounts.filter((mount) => !isDevice(mount)), ...hosts].map(bindOf),

@@ -4,13 +4,11 @@ import { join } from 'node:path';
 import { sleep } from '../../../../libs/basics/async/wait.ts';
 import { readIfPresent, writePrivateFile } from '../../../../libs/basics/files/private-files.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
-import type { PodIdentity, Runtime, RuntimeContext } from '../runtime.ts';
-import { runtimeFolderOf } from '../runtime.ts';
+import { type PodIdentity, type Runtime, type RuntimeContext, runtimeFolderOf } from '../runtime.ts';
 import type { Containers } from './containers.ts';
 import { type EngineDiscovery, findEngine } from './engine/discovery.ts';
 import { withReachableUrls } from './network/loopback-urls.ts';
-import { findNameTools } from './network/name-tools.ts';
-import { createVirtualIps } from './network/virtual-ips.ts';
+import { findNameTools } from './network/network-namespace.ts';
 
 const AWAY = { pollMs: 2_000, afterMs: 5_000 };
 const HOST_NAMES = { docker: 'host.docker.internal', podman: 'host.containers.internal' };
@@ -42,11 +40,10 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
 
   const support = context.containers?.names === 'auto' ? findNameTools(info) : { lacking: '--container-names is off' };
   const tools = 'lacking' in support ? undefined : support;
-  const virtualIpOf = createVirtualIps();
   // dockerode is loaded at the first use, so a machine that merely has an engine starts as fast as any other.
   let loading: Promise<Containers> | undefined;
   const containers = (): Promise<Containers> =>
-    (loading ??= import('./containers.ts').then((it) => it.createContainers({ info, context, tools, virtualIpOf })));
+    (loading ??= import('./containers.ts').then((it) => it.createContainers(info, context, tools)));
   // The folder is made before a pod's first container. A pod without one must not need the engine in order to end.
   const usesEngine = (pod: PodIdentity): boolean => existsSync(runtimeFolderOf(pod, 'container'));
 
@@ -58,7 +55,7 @@ export async function openContainerRuntime(context: RuntimeContext): Promise<Run
     serviceAddress(service, { routerPort }, pod) {
       const { name, namespace } = metaOf(service);
       if (pod.hostNetwork) return { host: '127.0.0.1', port: routerPort };
-      return { host: tools ? virtualIpOf(`${name}.${namespace}`) : HOST_NAMES[info.product], port: routerPort };
+      return { host: tools?.virtualIpOf(`${name}.${namespace}`) ?? HOST_NAMES[info.product], port: routerPort };
     },
     async start(launch, options) {
       await mkdir(runtimeFolderOf(launch.pod, 'container'), { recursive: true });

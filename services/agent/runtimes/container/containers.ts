@@ -1,5 +1,4 @@
 import { backoffMs, createScope, sleep } from '../../../../libs/basics/async/wait.ts';
-import type { RoutesCache } from '../../../../libs/model/routes/routes-cache.ts';
 import {
   type Instance,
   type Launch,
@@ -23,12 +22,8 @@ import { readLogs } from './engine/streams.ts';
 import { runHelper } from './helper.ts';
 import { ensureImage } from './images/images.ts';
 import { watchContainer } from './instance.ts';
-import { createGatewayAccess, throughRouter } from './network/gateway-access.ts';
-import type { NameTools } from './network/name-tools.ts';
-import { createNamedAccess } from './network/named-access.ts';
-import { createPodNetworks, type PodNetwork } from './network/pod-networks.ts';
-import type { ServiceAccess } from './network/service-access.ts';
-import type { VirtualIpOf } from './network/virtual-ips.ts';
+import type { NameTools } from './network/network-namespace.ts';
+import { createPodNetworks } from './network/pod-networks.ts';
 
 const ENGINE_RETRY = { firstMs: 50, maxMs: 2_000 };
 
@@ -40,18 +35,7 @@ export type Containers = Required<
   >
 >;
 
-interface ContainersOptions {
-  readonly info: EngineInfo;
-  readonly context: RuntimeContext;
-  /** Missing where containers cannot be given names. */
-  readonly tools: NameTools | undefined;
-  readonly virtualIpOf: VirtualIpOf;
-}
-
-/**
- * Only 400 and 500 mean that the engine refuses the container. No answer, or a lost image or sandbox (404, 409), does
- * not.
- */
+/** Only 400 and 500 mean a refusal of the container. No answer, or a lost image or sandbox (404, 409), does not. */
 function failAs(reason: string): (cause: unknown) => never {
   return (cause) => {
     const refused = [400, 500].includes(httpStatusOf(cause) ?? 0);
@@ -59,45 +43,25 @@ function failAs(reason: string): (cause: unknown) => never {
   };
 }
 
-/** Keeps no record of its own: a container is found again by its name. */
-export function createContainers({ info, context, tools, virtualIpOf }: ContainersOptions): Containers {
+/** Keeps no record of its own: a container is found again by its name. Without `tools`, Services get no names. */
+export function createContainers(info: EngineInfo, context: RuntimeContext, tools: NameTools | undefined): Containers {
   const { log, logFileBytes } = context;
   const closing = createScope();
   const engine = connectEngine(info, context.folder, closing.signal);
-  // Podman and Docker Desktop have a name for the host already.
-  const needsHostName = !tools && info.product === 'docker' && info.sharesKernel;
-  const extraHosts = needsHostName ? ['host.docker.internal:host-gateway'] : [];
-  const rootless = info.ownerUid !== 0;
-  // The bridge of an engine without root, or in a virtual machine, cannot be reached from here.
-  const hasLocalBridge = !rootless && info.sharesKernel;
-  const addressIn = (network: PodNetwork | undefined): string | undefined =>
-    (hasLocalBridge && network?.address) || undefined;
-  const networks = createPodNetworks({ engine, context, extraHosts, createAccess });
-
-  function createAccess(routes: RoutesCache): ServiceAccess {
-    if (tools) return createNamedAccess({ routes, tools, virtualIpOf, log });
-    return hasLocalBridge ? createGatewayAccess(routes, log) : throughRouter;
-  }
+  const networks = createPodNetworks(engine, context, tools);
 
   async function start(launch: Launch, options: StartOptions): Promise<Instance> {
     const name = containerNameOf(launch);
     const image = await ensureImage(engine, launch, options);
     const network = launch.pod.spec.hostNetwork ? undefined : await networks.ensure(launch.pod, options);
-    const config = containerConfig(launch, {
-      image: { id: image.Id, user: image.Config?.User ?? '', hasHealthcheck: 'Healthcheck' in (image.Config ?? {}) },
-      sandbox: network?.sandbox,
-      hostsFile: network?.hostsFile,
-      logFileBytes,
-      rootless,
-      product: info.product,
-    });
+    const config = containerConfig(launch, { engine, image, logFileBytes, ...network });
     options.signal.throwIfAborted();
     // An earlier try at this run may have got as far as creating it.
     await removeContainer(engine, name);
     const id = await createContainer(engine, name, config).catch(failAs('CreateContainerError'));
     const container = engine.docker.getContainer(id);
     await container.start().catch(failAs('RunContainerError'));
-    return watchContainer(engine, await container.inspect(), addressIn(network));
+    return watchContainer(engine, await container.inspect(), network?.address);
   }
 
   /** Waits for an engine that is away, since reporting the container as absent would start a second copy. */
@@ -125,7 +89,7 @@ export function createContainers({ info, context, tools, virtualIpOf }: Containe
         log.error({ pod: run.pod.name, reason: reasonOf(error) }, 'a running pod cannot reach Services');
         return undefined;
       });
-      return watchContainer(engine, found, addressIn(network));
+      return watchContainer(engine, found, network?.address);
     },
     logs: (run, options) => readLogs(engine, containerNameOf(run), options),
     remove: (run) => removeContainer(engine, containerNameOf(run)),

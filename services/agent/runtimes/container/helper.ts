@@ -6,8 +6,7 @@ import { isWithin } from '../../system/paths.ts';
 import { SYSTEM_PATH } from '../../system/shell.ts';
 import { type ExecSession, KILLED, type RootOptions } from '../runtime.ts';
 import { createContainer, type Engine, reasonOf, removeContainer, waitFor } from './engine/engine.ts';
-import { attachSocket, inputTo } from './engine/hijack.ts';
-import { readOutput, splitOutput } from './engine/streams.ts';
+import { attachSocket, inputTo, readOutput, splitOutput } from './engine/streams.ts';
 import { findImage, pull } from './images/images.ts';
 import { ensureSandboxImage } from './images/sandbox-image.ts';
 

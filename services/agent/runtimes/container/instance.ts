@@ -20,9 +20,7 @@ function exitOf(found: Docker.ContainerInspectInfo | undefined): Exit {
   return { code: ExitCode, reason: OOMKilled && ExitCode !== 0 ? 'OOMKilled' : undefined, finishedAtMs };
 }
 
-/**
- * Waits for an engine that does not answer, since its containers may still run. Never resolves once the runtime closes.
- */
+/** Outwaits an engine that is away, since its containers may still run. Never resolves once the runtime closes. */
 export async function waitForExit(engine: Engine, id: string): Promise<Exit> {
   for (let rounds = 1; !engine.closing.aborted; rounds++) {
     const scope = createScope(engine.closing);

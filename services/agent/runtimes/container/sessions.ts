@@ -2,17 +2,16 @@ import type Docker from 'dockerode';
 import { createLimiter } from '../../../../libs/basics/async/limiter.ts';
 import { backoffMs, sleep } from '../../../../libs/basics/async/wait.ts';
 import { BerthError, errnoOf } from '../../../../libs/basics/errors/berth-error.ts';
-import { type ExecSession, type Exit, KILLED, type SessionOptions, type TerminalSize } from '../runtime.ts';
+import { type ExecSession, type Exit, KILLED, type SessionOptions } from '../runtime.ts';
 import { type Engine, reasonOf } from './engine/engine.ts';
-import { attachSocket, hijack, inputTo } from './engine/hijack.ts';
-import { readOutput, splitOutput } from './engine/streams.ts';
+import { attachSocket, hijack, inputTo, readOutput, splitOutput } from './engine/streams.ts';
 import { runHelper } from './helper.ts';
 import { isProcessOf } from './local-process.ts';
 
 const EXIT_POLL = { firstMs: 5, maxMs: 500 };
 
 /** One call at a time, so that the last size wins. A failure means the session has ended, which its exit code reports. */
-function resizer(target: Docker.Exec | Docker.Container): (size: TerminalSize) => void {
+function resizer(target: Docker.Exec | Docker.Container): ExecSession['resize'] {
   const oneAtATime = createLimiter(1);
   return ({ columns, rows }) => {
     oneAtATime(() => target.resize({ w: columns, h: rows })).catch(() => {});

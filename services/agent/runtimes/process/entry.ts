@@ -18,9 +18,7 @@ import { privilegesOf } from './security.ts';
 import { tenantBindings, tenantSetup } from './tenant-mounts.ts';
 import { carry } from './variables.ts';
 
-/**
- * Where a process of another user sees its working folder. The real path leads through folders that are closed to it.
- */
+/** Where a process of another user sees its working folder. The real path leads through folders closed to it. */
 const BORROWED_HOME = '/berth-pod';
 
 /** How to get inside a run: its limits, mounts, folder, user and variables. Saved, so that `exec` can follow later. */
@@ -55,11 +53,8 @@ function workFolderOf({ pod, spec }: Launch): string {
           : isWithin(ours.mountPath, theirs.mountPath) || isWithin(theirs.mountPath, ours.mountPath),
       ),
     );
-  const earlier = all.slice(
-    0,
-    all.findIndex(({ name }) => name === spec.name),
-  );
-  return join(pod.folder, earlier.some(clashes) ? `work.${spec.name}` : 'work');
+  const index = all.findIndex(({ name }) => name === spec.name);
+  return join(pod.folder, all.slice(0, index).some(clashes) ? `work.${spec.name}` : 'work');
 }
 
 async function link(path: string, target: string): Promise<void> {

@@ -4,6 +4,7 @@ import { TENANT_USERS } from '../../../../libs/model/tenants/namespaces.ts';
 import type { HostFeature } from '../../settings.ts';
 import { coalesced, hasProc, type ReadProcessTable, readFromProc, readFromPs } from '../../system/process-table.ts';
 import { runTool } from '../../system/shell.ts';
+import type { RuntimeContext } from '../runtime.ts';
 import { findCgroupParent } from './cgroup-parent.ts';
 import type { Cgroup } from './cgroups.ts';
 import { tryMountNamespace } from './mount-namespace.ts';
@@ -27,11 +28,7 @@ export interface HostCapabilities {
 
 type Trial<Value> = { readonly value: Value; readonly failure?: undefined } | { value?: undefined; failure: string };
 
-export async function inspectHost(
-  folder: string,
-  without: readonly HostFeature[],
-  podCgroup?: string,
-): Promise<HostCapabilities> {
+export async function inspectHost({ folder, without = [], podCgroup }: RuntimeContext): Promise<HostCapabilities> {
   const uid = process.getuid?.() ?? 0;
 
   async function attempt<Value>(feature: HostFeature, trial: () => Promise<Value>): Promise<Trial<Value>> {

@@ -7,14 +7,9 @@ import { before, IS_ROOT, runTool } from '../../system/shell.ts';
 import { makeInside } from '../../system/volume-paths.ts';
 import { type Mount, StartError } from '../runtime.ts';
 
+const USER_NAMESPACE = IS_ROOT ? [] : ['--map-current-user', '--keep-caps'];
 /** The machine's mounts and unmounts reach the pod, and the pod's never reach the machine. */
-const UNSHARE = [
-  'unshare',
-  '--mount',
-  '--propagation',
-  'slave',
-  ...(IS_ROOT ? [] : ['--map-current-user', '--keep-caps']),
-];
+const UNSHARE = ['unshare', '--mount', '--propagation', 'slave', ...USER_NAMESPACE];
 /** Without root, the right to mount is borrowed from a user namespace, and given back before the command runs. */
 const DROP_CAPABILITIES = IS_ROOT ? [] : ['setpriv', '--inh-caps=-all', '--ambient-caps=-all', '--'];
 /** Without root, a mount may not shed a flag that its source has, and these two are common. */
@@ -53,6 +48,11 @@ async function fillShadow(folder: string, shadow: string): Promise<string[]> {
     }),
   );
   return entries.filter((entry) => !entry.isSymbolicLink()).map(({ name }) => join(folder, name));
+}
+
+/** Arguments that run the script `mount` in a new namespace, and then the command that follows them under `root`. */
+function inNamespace(mount: string, root: string): string[] {
+  return [...UNSHARE, ...before(mount), 'chroot', root, ...DROP_CAPABILITIES];
 }
 
 function fstabLine(source: string, target: string, options: string): string {
@@ -95,17 +95,11 @@ export async function prepareMountNamespace(folder: string, bindings: readonly B
   }
   const fstab = join(folder, 'fstab');
   await Promise.all([mkdir(root), writeFile(fstab, table.join(''))]);
-  return [
-    ...UNSHARE,
-    ...before(`mount --no-mtab --all --fstab ${shellQuote(fstab)}`),
-    'chroot',
-    root,
-    ...DROP_CAPABILITIES,
-  ];
+  return inNamespace(`mount --no-mtab --all --fstab ${shellQuote(fstab)}`, root);
 }
 
 /** Fails, with the reason, where the agent may not make a mount namespace. */
 export async function tryMountNamespace(folder: string): Promise<void> {
   const mount = `mount --no-mtab -o ${READ_ONLY} ${shellQuote(folder)} ${shellQuote(folder)}`;
-  await runTool([...UNSHARE, ...before(mount), 'chroot', '/', ...DROP_CAPABILITIES, 'true']);
+  await runTool([...inNamespace(mount, '/'), 'true']);
 }

@@ -27,7 +27,7 @@ const folderOf = ({ pod, container, attempt }: Run): string =>
 
 /** Runs a container that has no image as a process on the node. */
 export async function openProcessRuntime(context: RuntimeContext): Promise<Runtime> {
-  const host = await inspectHost(context.folder, context.without ?? [], context.podCgroup);
+  const host = await inspectHost(context);
   const open = createScope();
   const watched = new Map<string, Instance>();
 

@@ -79,11 +79,8 @@ export async function spawnShim(options: ShimOptions, onExit: () => void): Promi
     stdio: ['ignore', 'ignore', 'ignore', 'pipe'],
   });
   const announced = createDeferred();
-  child
-    .on('error', announced.reject)
-    .on('exit', () => announced.resolve())
-    .on('exit', onExit)
-    .unref();
+  child.on('exit', () => announced.resolve());
+  child.on('exit', onExit).on('error', announced.reject).unref();
   // Missing when the spawn itself failed.
   const announcements = child.stdio?.[3];
   announcements?.on('data', () => announced.resolve()).on('error', announced.reject);

@@ -1,10 +1,11 @@
+import { create } from '@bufbuild/protobuf';
+import { type TerminalSize, TerminalSizeSchema } from '../../../../gen/berth/v1/pod_service_pb.ts';
 import { readIfPresent } from '../../../../libs/basics/files/private-files.ts';
 import { shellQuote } from '../../../../libs/basics/text/shell-quote.ts';
 import { succeeds } from '../../system/catching.ts';
 import { before, runTool, SH } from '../../system/shell.ts';
-import type { TerminalSize } from '../runtime.ts';
 
-export const DEFAULT_SIZE: TerminalSize = { columns: 80, rows: 24 };
+export const DEFAULT_SIZE: TerminalSize = create(TerminalSizeSchema, { columns: 80, rows: 24 });
 
 const stty = ({ columns, rows }: TerminalSize): string => `stty cols ${Math.trunc(columns)} rows ${Math.trunc(rows)}`;
 

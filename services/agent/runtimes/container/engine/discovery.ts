@@ -45,7 +45,7 @@ const DESKTOP_SYSTEM = /^(Docker|Rancher) Desktop/;
 const PODMAN_MACHINE_SOCKET = /podman[-/]machine/;
 
 /** Where Docker, Docker Desktop, Colima, OrbStack, Rancher Desktop and Podman listen, the user's own engines first. */
-function usualSockets(environment: NodeJS.ProcessEnv, root = '/'): string[] {
+function usualSockets(environment: NodeJS.ProcessEnv, root: string): string[] {
   const under = (folder: string | undefined, ...paths: string[]): string[] =>
     folder ? paths.map((path) => join(folder, path)) : [];
   return [
@@ -94,10 +94,6 @@ async function identify(address: string): Promise<EngineInfo> {
   };
 }
 
-function explain(address: string, error: unknown): string {
-  return `cannot use the container engine at ${address}: ${messageOf(error)}`;
-}
-
 /** `setting` is "auto", "off" or a socket, which must then answer. DOCKER_HOST, when set, is the only place tried. */
 export async function findEngine(
   setting: string,
@@ -111,8 +107,9 @@ export async function findEngine(
     try {
       return { engine: await identify(address), problems: [] };
     } catch (cause) {
-      if (setting !== 'auto') throw new BerthError('FailedPrecondition', explain(address, cause), { cause });
-      if (named || errnoOf(cause) !== 'ENOENT') problems.push(explain(address, cause));
+      const problem = `cannot use the container engine at ${address}: ${messageOf(cause)}`;
+      if (setting !== 'auto') throw new BerthError('FailedPrecondition', problem, { cause });
+      if (named || errnoOf(cause) !== 'ENOENT') problems.push(problem);
     }
   }
   return { engine: undefined, problems };

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { Readable } from 'node:stream';
 import { json } from 'node:stream/consumers';
-import Docker from 'dockerode';
+import Docker, { type ContainerCreateOptions } from 'dockerode';
 import { messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
 import type { PodIdentity, Run } from '../../runtime.ts';
 import type { EngineInfo } from './discovery.ts';
@@ -51,13 +51,11 @@ export function reasonOf(error: unknown): string {
     .trim();
 }
 
-export async function unlessMissing<Value>(call: Promise<Value>): Promise<Value | undefined> {
-  try {
-    return await call;
-  } catch (error) {
-    if (httpStatusOf(error) === 404) return undefined;
-    throw error;
-  }
+export function unlessMissing<Value>(call: Promise<Value>): Promise<Value | undefined> {
+  return call.catch((error) => {
+    if (httpStatusOf(error) !== 404) throw error;
+    return undefined;
+  });
 }
 
 export function inspect({ docker }: Engine, name: string): Promise<Docker.ContainerInspectInfo | undefined> {
@@ -65,13 +63,9 @@ export function inspect({ docker }: Engine, name: string): Promise<Docker.Contai
 }
 
 /** Left to itself, dockerode repeats the whole configuration in the URL, where engines log it, Secrets and all. */
-export async function createContainer(
-  engine: Engine,
-  name: string,
-  config: Docker.ContainerCreateOptions,
-): Promise<string> {
+export async function createContainer(engine: Engine, name: string, config: ContainerCreateOptions): Promise<string> {
   const split = { _query: { name }, _body: config };
-  return (await engine.docker.createContainer(split as Docker.ContainerCreateOptions)).id;
+  return (await engine.docker.createContainer(split as ContainerCreateOptions)).id;
 }
 
 /** Does nothing to a container that has already ended, for which engines differ in their error. */
@@ -93,11 +87,8 @@ export async function removeContainer(engine: Engine, name: string): Promise<voi
 }
 
 /** Finds them by label, since an agent that cleans up after a crash may know only a pod's folder and uid. */
-export async function containerIdsOf(
-  { docker }: Engine,
-  pod: PodIdentity,
-): Promise<Record<'own' | 'sandboxes', string[]>> {
-  const found = await docker.listContainers({ all: true, filters: { label: [`${POD_LABEL}=${tagOf(pod)}`] } });
+export async function containerIdsOf(engine: Engine, pod: PodIdentity): Promise<Record<'own' | 'sandboxes', string[]>> {
+  const found = await engine.docker.listContainers({ all: true, filters: { label: [`${POD_LABEL}=${tagOf(pod)}`] } });
   const ids = (own: boolean): string[] =>
     found.filter(({ Labels }) => CONTAINER_LABEL in Labels === own).map(({ Id }) => Id);
   return { own: ids(true), sandboxes: ids(false) };

@@ -1,4 +1,4 @@
-import type Docker from 'dockerode';
+import type { ImageInspectInfo } from 'dockerode';
 import { createScope } from '../../../../../libs/basics/async/wait.ts';
 import { metaOf } from '../../../../../libs/model/resources/metadata.ts';
 import { type Launch, StartError, type StartOptions } from '../../runtime.ts';
@@ -100,16 +100,12 @@ async function pullForPod(engine: Engine, { pod, spec }: Launch, options: StartO
   throw new StartError('ErrImagePull', [`cannot pull ${spec.image}: ${reasonOf(failure)}`, ...notes].join('; '));
 }
 
-export function findImage({ docker }: Engine, image: string): Promise<Docker.ImageInspectInfo | undefined> {
+export function findImage({ docker }: Engine, image: string): Promise<ImageInspectInfo | undefined> {
   return unlessMissing(docker.getImage(image).inspect());
 }
 
 /** Finds or pulls the container's image, as its imagePullPolicy says. */
-export async function ensureImage(
-  engine: Engine,
-  launch: Launch,
-  options: StartOptions,
-): Promise<Docker.ImageInspectInfo> {
+export async function ensureImage(engine: Engine, launch: Launch, options: StartOptions): Promise<ImageInspectInfo> {
   const { image, imagePullPolicy } = launch.spec;
   if (!isImageName(image)) {
     throw new StartError('InvalidImageName', `${JSON.stringify(image)} is not an image's name`, { refused: true });

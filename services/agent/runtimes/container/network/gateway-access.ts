@@ -9,8 +9,7 @@ import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
 import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
 import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
-import type { ServiceAccess } from './service-access.ts';
-import { addressesOf } from './service-access.ts';
+import { addressesOf, type ServiceAccess } from './service-access.ts';
 
 /**
  * Access to Services on a node that cannot enter its pods' networks. Routers serve only loopback, which a container on

@@ -1,20 +1,17 @@
 import { constants, open } from 'node:fs/promises';
 import type { AddressInfo, Socket } from 'node:net';
 import { join } from 'node:path';
-import type Docker from 'dockerode';
+import type { ContainerInspectInfo } from 'dockerode';
 import type { Logger } from '../../../../../libs/basics/process/logger.ts';
 import { createBalancer } from '../../../../../libs/model/routes/balancer.ts';
 import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { forwardConnection } from '../../../../../libs/model/routes/splice.ts';
 import { mayReach } from '../../../../../libs/model/routes/tenancy.ts';
 import { createTaskQueue } from '../../../../../libs/transport/manager/task-queue.ts';
-import type { PodIdentity } from '../../runtime.ts';
-import { runtimeFolderOf } from '../../runtime.ts';
+import { type PodIdentity, runtimeFolderOf } from '../../runtime.ts';
 import { SUBDOMAIN_LABEL } from '../container-config.ts';
-import type { NameTools } from './name-tools.ts';
-import { openNetworkNamespace } from './network-namespace.ts';
-import type { ServiceAccess } from './service-access.ts';
-import { addressesOf } from './service-access.ts';
+import { type NameTools, openNetworkNamespace } from './network-namespace.ts';
+import { addressesOf, type ServiceAccess } from './service-access.ts';
 import {
   createDirectoryBuilder,
   directoryOfNamespace,
@@ -22,7 +19,6 @@ import {
   natRules,
   type ServiceDirectory,
 } from './service-directory.ts';
-import type { VirtualIpOf } from './virtual-ips.ts';
 
 const UPDATE_WORKERS = 2;
 /** A StatefulSet that starts in parallel changes the names many times in a moment. */
@@ -33,16 +29,7 @@ interface ServedPod {
   close(): Promise<void>;
 }
 
-interface NamedAccessOptions {
-  readonly routes: RoutesCache;
-  readonly tools: NameTools;
-  readonly virtualIpOf: VirtualIpOf;
-  readonly log: Logger;
-}
-
-/**
- * Writes in place, since a mounted file cannot be replaced. Emptying it first would fail the look-ups of that moment.
- */
+/** Writes in place, since a mounted file cannot be replaced. Emptying it first would fail look-ups meanwhile. */
 async function overwrite(path: string, text: string): Promise<void> {
   const file = await open(path, constants.O_WRONLY | constants.O_CREAT);
   try {
@@ -59,10 +46,10 @@ async function overwrite(path: string, text: string): Promise<void> {
  * Rules inside the pod's network turn each address and port into a loopback address, where one socket of the agent's
  * accepts them all and passes them to ready pods. So no port of the pod or of the machine is taken up by a Service.
  */
-export function createNamedAccess({ routes, tools, virtualIpOf, log }: NamedAccessOptions): ServiceAccess {
+export function createNamedAccess(routes: RoutesCache, tools: NameTools, log: Logger): ServiceAccess {
   const servedPods = new Map<string, ServedPod>();
   const balancer = createBalancer();
-  const build = createDirectoryBuilder(virtualIpOf);
+  const build = createDirectoryBuilder(tools.virtualIpOf);
   let built: ServiceDirectory | undefined;
   const directory = (): ServiceDirectory => (built ??= build(routes.table));
   const updates = createTaskQueue({ workers: UPDATE_WORKERS, log, handle: (uid) => servedPods.get(uid)?.update() });
@@ -73,13 +60,8 @@ export function createNamedAccess({ routes, tools, virtualIpOf, log }: NamedAcce
     for (const uid of servedPods.keys()) updates.addAfter(uid, UPDATE_DELAY_MS);
   });
 
-  async function servePod(
-    pod: PodIdentity,
-    sandbox: Docker.ContainerInspectInfo,
-    hostsPath: string,
-  ): Promise<ServedPod> {
-    const target = { pid: sandbox.State.Pid, id: sandbox.Id };
-    const network = await openNetworkNamespace(target, tools, `${hostsPath}.lock`);
+  async function servePod(pod: PodIdentity, sandbox: ContainerInspectInfo, hostsPath: string): Promise<ServedPod> {
+    const network = await openNetworkNamespace(sandbox, tools, `${hostsPath}.lock`);
     const server = await network.listen().catch(async (error) => {
       await network.close();
       throw error;
@@ -103,9 +85,8 @@ export function createNamedAccess({ routes, tools, virtualIpOf, log }: NamedAcce
     let applied = { rules: '', hosts: '' };
     return {
       async update() {
-        const seen = routes.table.tenants.has(pod.namespace)
-          ? directoryOfNamespace(directory(), pod.namespace)
-          : directory();
+        const isTenant = routes.table.tenants.has(pod.namespace);
+        const seen = isTenant ? directoryOfNamespace(directory(), pod.namespace) : directory();
         const next = { rules: natRules(seen, port, pod.namespace), hosts: hostsFile(seen, ownNames) };
         // Rules first, so that a name answers as soon as it resolves.
         if (next.rules !== applied.rules) await network.setRules(next.rules);

@@ -3,9 +3,11 @@ import { once } from 'node:events';
 import { type FileHandle, open, stat } from 'node:fs/promises';
 import type { Server } from 'node:net';
 import { text } from 'node:stream/consumers';
-import { IS_ROOT } from '../../../system/shell.ts';
+import type { ContainerInspectInfo } from 'dockerode';
+import { findProgram, IS_ROOT } from '../../../system/shell.ts';
+import type { EngineInfo } from '../engine/discovery.ts';
 import { belongsTo } from '../local-process.ts';
-import type { NameTools } from './name-tools.ts';
+import { createVirtualIps, type VirtualIpOf } from './service-directory.ts';
 
 const PROGRAM_TIMEOUT_MS = 30_000;
 
@@ -14,6 +16,24 @@ const LISTEN_SCRIPT = `
 const server = require('node:net').createServer();
 server.listen(0, '0.0.0.0', () => process.send('listening', server));
 process.on('disconnect', () => process.exit());`;
+
+/** What gives containers the names of Services: two programs, and an address for each name. */
+export interface NameTools {
+  readonly nsenter: string;
+  readonly iptablesRestore: string;
+  readonly virtualIpOf: VirtualIpOf;
+}
+
+/** The tools, or why this node cannot enter its pods' networks. */
+export function findNameTools(engine: EngineInfo): NameTools | { readonly lacking: string } {
+  if (!engine.sharesKernel) return { lacking: 'the engine runs in a virtual machine' };
+  const uid = process.getuid?.();
+  if (uid !== 0 && engine.ownerUid !== uid) return { lacking: 'the engine runs as root and Berth does not' };
+  const path = `${process.env.PATH ?? ''}:/usr/sbin:/sbin`;
+  const [nsenter, iptablesRestore] = [findProgram('nsenter', path), findProgram('iptables-restore', path)];
+  if (nsenter && iptablesRestore) return { nsenter, iptablesRestore, virtualIpOf: createVirtualIps() };
+  return { lacking: `${nsenter ? 'iptables' : 'nsenter'} is not installed` };
+}
 
 /** A pod's network, held open so that a reused process id cannot lead into another. */
 interface NetworkNamespace {
@@ -29,13 +49,12 @@ async function untilSuccess(child: ChildProcess): Promise<void> {
   if (code !== 0) throw new Error(stderr.trim() || `nsenter ended with ${code ?? signal}`);
 }
 
-async function openHandles(sandbox: { pid: number; id: string }, kinds: readonly string[]): Promise<FileHandle[]> {
+async function openHandles({ Id, State }: ContainerInspectInfo, kinds: readonly string[]): Promise<FileHandle[]> {
   const handles: FileHandle[] = [];
   try {
-    for (const kind of kinds) handles.push(await open(`/proc/${sandbox.pid}/ns/${kind}`, 'r'));
+    for (const kind of kinds) handles.push(await open(`/proc/${State.Pid}/ns/${kind}`, 'r'));
     const isOurs = (await handles[0]?.stat())?.ino === (await stat('/proc/self/ns/net')).ino;
-    if (isOurs || !(await belongsTo(sandbox.pid, sandbox.id)))
-      throw new Error("the engine's processes are not visible");
+    if (isOurs || !(await belongsTo(State.Pid, Id))) throw new Error("the engine's processes are not visible");
     return handles;
   } catch (error) {
     await Promise.all(handles.map((handle) => handle.close()));
@@ -44,7 +63,7 @@ async function openHandles(sandbox: { pid: number; id: string }, kinds: readonly
 }
 
 export async function openNetworkNamespace(
-  sandbox: { pid: number; id: string },
+  sandbox: ContainerInspectInfo,
   tools: NameTools,
   lockFile: string,
 ): Promise<NetworkNamespace> {

@@ -1,7 +1,9 @@
+import assert from 'node:assert';
+import { join as joinPath } from 'node:path';
 import { createKeyedLimiter } from '../../../../../libs/basics/async/limiter.ts';
 import { settlesWithin } from '../../../../../libs/basics/async/wait.ts';
 import { messageOf } from '../../../../../libs/basics/errors/berth-error.ts';
-import type { RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
+import { openRoutesCache, type RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
 import { type PodIdentity, type PodSetup, type RuntimeContext, StartError, type StartOptions } from '../../runtime.ts';
 import { publishesPortsOf, sandboxConfig } from '../container-config.ts';
 import {
@@ -17,14 +19,19 @@ import {
 } from '../engine/engine.ts';
 import { ensureSandboxImage } from '../images/sandbox-image.ts';
 import { waitForExit } from '../instance.ts';
-import { addressesOf, type ServiceAccess, startServiceAccess } from './service-access.ts';
+import { createGatewayAccess, throughRouter } from './gateway-access.ts';
+import { createNamedAccess } from './named-access.ts';
+import type { NameTools } from './network-namespace.ts';
+import { addressesOf, type ServiceAccess } from './service-access.ts';
 
 const RELEASE_WAIT_MS = 10_000;
+/** After this wait, a node that has no routes yet starts its pods anyway. They get the names of Services later. */
+const FIRST_ROUTES_WAIT_MS = 3_000;
 
-export interface PodNetwork {
+interface PodNetwork {
   readonly sandbox: string;
-  /** On the engine's network. */
-  readonly address: string;
+  /** On the engine's network, if the node can reach it there. */
+  readonly address: string | undefined;
   readonly hostsFile: string | undefined;
 }
 
@@ -41,22 +48,37 @@ interface PodNetworks {
   closed(): Promise<void>;
 }
 
-interface PodNetworksOptions {
-  readonly engine: Engine;
-  readonly context: RuntimeContext;
-  /** For the sandbox, in the engine's "name:address" form. */
-  readonly extraHosts: string[];
-  createAccess(routes: RoutesCache): ServiceAccess;
-}
-
-export function createPodNetworks({ engine, context, extraHosts, createAccess }: PodNetworksOptions): PodNetworks {
+export function createPodNetworks(engine: Engine, context: RuntimeContext, tools: NameTools | undefined): PodNetworks {
+  // Podman and Docker Desktop have a name for the host already.
+  const needsHostName = !tools && engine.product === 'docker' && engine.sharesKernel;
+  const extraHosts = needsHostName ? ['host.docker.internal:host-gateway'] : [];
+  // The bridge of an engine without root, or in a virtual machine, cannot be reached from here.
+  const hasLocalBridge = engine.ownerUid === 0 && engine.sharesKernel;
   const joined = new Map<string, { network: PodNetwork; startedAt: string }>();
   const perPod = createKeyedLimiter(1);
   const accessClosing = new AbortController();
   // Routes are followed only from the first sandbox on.
-  let started: ReturnType<typeof startServiceAccess> | undefined;
+  let started: Promise<ServiceAccess> | undefined;
+  let stopped: Promise<unknown> | undefined;
   // Shared, so that a burst of pods makes the image once. It is looked for again later, since it may be pruned.
   let image: Promise<string> | undefined;
+
+  function createAccess(routes: RoutesCache): ServiceAccess {
+    if (tools) return createNamedAccess(routes, tools, context.log);
+    return hasLocalBridge ? createGatewayAccess(routes, context.log) : throughRouter;
+  }
+
+  /** Follows the routes, and serves them to containers until the runtime closes. */
+  async function startAccess(): Promise<ServiceAccess> {
+    const { containers, folder, log } = context;
+    assert(containers, 'a node that only stops its pods serves them nothing');
+    const { bus, api } = containers;
+    const routes = await openRoutesCache({ bus, channel: api, file: joinPath(folder, 'routes'), log });
+    const access = createAccess(routes);
+    stopped = Promise.all([routes.run(accessClosing.signal), access.run(accessClosing.signal)]);
+    await settlesWithin(FIRST_ROUTES_WAIT_MS, routes.loaded);
+    return access;
+  }
 
   /** The sandbox may be new, stopped by a reboot, or running already. */
   async function startSandbox(pod: PodSetup, options: StartOptions): Promise<void> {
@@ -73,7 +95,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
   }
 
   async function leave(pod: PodIdentity): Promise<void> {
-    if (joined.delete(pod.uid)) await (await started)?.access.leave(pod);
+    if (joined.delete(pod.uid)) await (await started)?.leave(pod);
   }
 
   /** Containers left in a dead sandbox have no network. Ending them has the agent start them in a new one. */
@@ -97,12 +119,13 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
     await leave(pod);
     if (sandbox === undefined || engine.closing.aborted) return undefined;
     if (!sandbox.State.Running) return void (await killContainers(pod));
-    started ??= startServiceAccess(context, createAccess, accessClosing.signal);
-    const hostsFile = await (await started).access.join(pod, sandbox).catch((cause) => {
+    started ??= startAccess();
+    const hostsFile = await (await started).join(pod, sandbox).catch((cause) => {
       const hint = '--container-names off runs containers without them';
       throw new StartError('NetworkNotReady', `cannot set up Service names: ${messageOf(cause)}; ${hint}`, { cause });
     });
-    const network = { sandbox: sandbox.Id, address: addressesOf(sandbox).address, hostsFile };
+    const address = (hasLocalBridge && addressesOf(sandbox).address) || undefined;
+    const network = { sandbox: sandbox.Id, address, hostsFile };
     joined.set(pod.uid, { network, startedAt: sandbox.State.StartedAt });
     endWithSandbox(pod, network).catch((error) => {
       context.log.warn({ pod: pod.name, reason: reasonOf(error) }, 'cannot end the containers of a dead sandbox');
@@ -138,7 +161,7 @@ export function createPodNetworks({ engine, context, extraHosts, createAccess }:
     async closed() {
       await perPod.idle();
       accessClosing.abort();
-      await (await started)?.stopped;
+      await stopped;
     },
   };
 }

@@ -1,12 +1,5 @@
-import assert from 'node:assert';
-import { join } from 'node:path';
 import type Docker from 'dockerode';
-import { settlesWithin } from '../../../../../libs/basics/async/wait.ts';
-import { openRoutesCache, type RoutesCache } from '../../../../../libs/model/routes/routes-cache.ts';
-import type { PodIdentity, RuntimeContext } from '../../runtime.ts';
-
-/** After this wait, a node that has no routes yet starts its pods anyway. They get the names of Services later. */
-const FIRST_ROUTES_WAIT_MS = 3_000;
+import type { PodIdentity } from '../../runtime.ts';
 
 /** One way for containers to reach Services. */
 export interface ServiceAccess {
@@ -21,19 +14,4 @@ export interface ServiceAccess {
 export function addressesOf({ NetworkSettings }: Docker.ContainerInspectInfo): { address: string; gateway: string } {
   const [network] = Object.values(NetworkSettings.Networks ?? {});
   return { address: network?.IPAddress ?? '', gateway: network?.Gateway ?? '' };
-}
-
-/** Follows the routes until `signal` aborts, and has `create` serve them to containers. */
-export async function startServiceAccess(
-  { containers, folder, log }: RuntimeContext,
-  create: (routes: RoutesCache) => ServiceAccess,
-  signal: AbortSignal,
-): Promise<{ access: ServiceAccess; stopped: Promise<unknown> }> {
-  assert(containers, 'a node that only stops its pods serves them nothing');
-  const { bus, api } = containers;
-  const routes = await openRoutesCache({ bus, channel: api, file: join(folder, 'routes'), log });
-  const access = create(routes);
-  const stopped = Promise.all([routes.run(signal), access.run(signal)]);
-  await settlesWithin(FIRST_ROUTES_WAIT_MS, routes.loaded);
-  return { access, stopped };
 }

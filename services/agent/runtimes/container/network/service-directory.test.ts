@@ -2,8 +2,7 @@ import { expect, test } from 'vitest';
 import { EndpointSchema, ServiceRouteSchema } from '../../../../../gen/berth/internal/v1/routes_pb.ts';
 import { toBinary } from '../../../../../libs/basics/codec/codec.ts';
 import { createRouteTable, routeKeys } from '../../../../../libs/model/routes/route-table.ts';
-import { createDirectoryBuilder, hostsFile } from './service-directory.ts';
-import { createVirtualIps } from './virtual-ips.ts';
+import { createDirectoryBuilder, createVirtualIps, hostsFile } from './service-directory.ts';
 
 const entry = (key: string, value: Uint8Array) => ({ key, value, revision: 1n, deleted: false });
 const service = (namespace: string, name: string) =>

@@ -1,6 +1,8 @@
+import { createHash } from 'node:crypto';
 import type { PodAddress, RouteTable } from '../../../../../libs/model/routes/route-table.ts';
-import { ADDRESS_RANGE, formatAddress, type VirtualIpOf } from './virtual-ips.ts';
 
+/** It is reserved, so no real network is hidden by it. */
+const VIRTUAL_RANGE = { cidr: '240.0.0.0/5', first: 240 * 2 ** 24, count: 2 ** 27 };
 /** The upper half of 127.0.0.0/8. */
 const LOOPBACK_RANGE = { first: 127 * 2 ** 24 + 2 ** 23, count: 2 ** 23 - 1 };
 
@@ -40,6 +42,27 @@ export interface PodHostNames {
   readonly address: string;
 }
 
+function formatAddress(address: number): string {
+  return [24, 16, 8, 0].map((shift) => (address >>> shift) & 255).join('.');
+}
+
+/** The address that a name has inside this node's containers. */
+export type VirtualIpOf = (name: string) => string;
+
+/**
+ * Programs cache what they have resolved, so a name's address must survive a restart of the agent. It is a hash of the
+ * name. Only the second name in a collision depends on the order of the calls.
+ */
+export function createVirtualIps(): VirtualIpOf {
+  const owners = new Map<number, string>();
+  return (name) => {
+    let offset = createHash('sha256').update(name).digest().readUInt32BE() % VIRTUAL_RANGE.count;
+    while ((owners.get(offset) ?? name) !== name) offset = (offset + 1) % VIRTUAL_RANGE.count;
+    owners.set(offset, name);
+    return formatAddress(VIRTUAL_RANGE.first + offset);
+  };
+}
+
 /** Returns the function that builds the directory. A forward keeps its loopback address, since pods' NAT rules lag. */
 export function createDirectoryBuilder(addressOf: VirtualIpOf): (table: RouteTable) => ServiceDirectory {
   let known = new Map<string, string>();
@@ -70,11 +93,9 @@ export function createDirectoryBuilder(addressOf: VirtualIpOf): (table: RouteTab
       for (const { hostname, address, podPorts, hostPorts } of table.endpointsOf(key).values()) {
         if (hostname === '') continue;
         const pairs = [...podPorts.map((each) => [each.containerPort, each.hostPort]), ...Object.entries(hostPorts)];
-        list(
-          namespace,
-          `${hostname}.${name}`,
-          pairs.map(([port, hostPort]) => [Number(port), () => [{ host: address, port: Number(hostPort) }]]),
-        );
+        const toPod = (hostPort: number) => () => [{ host: address, port: hostPort }];
+        const published = pairs.map(([port, hostPort]): PortTargets => [Number(port), toPod(Number(hostPort))]);
+        list(namespace, `${hostname}.${name}`, published);
       }
     }
     known = kept;
@@ -97,10 +118,8 @@ function aliasesOf(name: string, namespace: string, from: string): string[] {
 }
 
 /** A pod's /etc/hosts. Its own names give its own address, which it may want to listen on. */
-export function hostsFile(
-  { hostEntries }: ServiceDirectory,
-  { namespace, hostname, subdomain, address }: PodHostNames,
-): string {
+export function hostsFile({ hostEntries }: ServiceDirectory, pod: PodHostNames): string {
+  const { namespace, hostname, subdomain, address } = pod;
   const own = subdomain && `${hostname}.${subdomain}`;
   const others = hostEntries.filter((entry) => entry.namespace !== namespace || entry.name !== own);
   // A Service named like the pod keeps its name: that is what the pod's neighbours mean by it.
@@ -121,15 +140,15 @@ export function hostsFile(
  */
 export function natRules({ forwards }: ServiceDirectory, listenerPort: number, namespace: string): string {
   const rule = (match: string, to: string): string => `-A OUTPUT -p tcp ${match} -j DNAT --to-destination ${to}`;
+  const redirect = (address: string, { port, loopback }: PortForward): string =>
+    rule(`-d ${address} --dport ${port}`, `${loopback}:${listenerPort}`);
+  const all = [...forwards.values()];
+  const ownRouterPorts = all.filter((forward) => forward.isRouterPort && forward.namespace === namespace);
   return [
     '*nat',
-    ...[...forwards.values()].map((forward) =>
-      rule(`-d ${forward.address} --dport ${forward.port}`, `${forward.loopback}:${listenerPort}`),
-    ),
-    ...[...forwards.values()]
-      .filter((forward) => forward.isRouterPort && forward.namespace === namespace)
-      .map((forward) => rule(`-d 127.0.0.1 --dport ${forward.port}`, `${forward.loopback}:${listenerPort}`)),
-    rule(`-d ${ADDRESS_RANGE}`, '127.0.0.1:1'),
+    ...all.map((forward) => redirect(forward.address, forward)),
+    ...ownRouterPorts.map((forward) => redirect('127.0.0.1', forward)),
+    rule(`-d ${VIRTUAL_RANGE.cidr}`, '127.0.0.1:1'),
     'COMMIT',
     '',
   ].join('\n');
