@@ -5,12 +5,12 @@ import { SecretSchema } from '../../gen/berth/v1/config_pb.ts';
 import { BerthError } from '../../libs/basics/errors/berth-error.ts';
 import { printable } from '../../libs/basics/text/wording.ts';
 import type { BerthClient } from '../../libs/client/berth/client.ts';
+import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
 import {
   KUBECONFIG_KEY,
   KUBECONFIG_NAMESPACE,
   KUBECONFIG_SECRET_TYPE,
-} from '../../libs/client/kubernetes/kubeconfig-secret.ts';
-import { type AnyObject, kinds } from '../../libs/model/resources/kinds.ts';
+} from '../../libs/model/resources/kubeconfig-secret.ts';
 import { findCondition, metaOf } from '../../libs/model/resources/metadata.ts';
 import { withClient } from '../connection/session.ts';
 import { follow, withDeadline } from '../objects/follow.ts';

@@ -8,8 +8,8 @@ import {
   OperationSchema,
 } from '../../../gen/berth/v1/operation_pb.ts';
 import type { WatchOperationResponse } from '../../../gen/berth/v1/operation_service_pb.ts';
-import { KUBECONFIG_SECRET_TYPE } from '../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import type { AnyObject } from '../../../libs/model/resources/kinds.ts';
+import { KUBECONFIG_SECRET_TYPE } from '../../../libs/model/resources/kubeconfig-secret.ts';
 import type { Caller } from './credentials.ts';
 import { allows, clusterRoles } from './roles.ts';
 

@@ -3,9 +3,9 @@ import { type Cluster, ClusterStatusSchema } from '../../../../gen/berth/v1/clus
 import type { Secret } from '../../../../gen/berth/v1/config_pb.ts';
 import { createScope } from '../../../../libs/basics/async/wait.ts';
 import { BerthError } from '../../../../libs/basics/errors/berth-error.ts';
-import { KUBECONFIG_NAMESPACE } from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
 import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
 import { kinds } from '../../../../libs/model/resources/kinds.ts';
+import { KUBECONFIG_NAMESPACE } from '../../../../libs/model/resources/kubeconfig-secret.ts';
 import { metaOf, withCondition } from '../../../../libs/model/resources/metadata.ts';
 import { putObject } from '../../../../libs/model/resources/object-operations.ts';
 import type { FeedSource } from '../../../../libs/transport/feed/feed-source.ts';

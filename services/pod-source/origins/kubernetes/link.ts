@@ -8,13 +8,13 @@ import {
   type KubeContext,
   parseStoredKubeconfig,
 } from '../../../../libs/client/kubernetes/kubeconfig.ts';
+import { followLocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
+import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
 import {
   KUBECONFIG_KEY,
   KUBECONFIG_NAMESPACE,
   KUBECONFIG_SECRET_TYPE,
-} from '../../../../libs/client/kubernetes/kubeconfig-secret.ts';
-import { followLocalDisks } from '../../../../libs/client/kubernetes/local-disks.ts';
-import type { EventRecorder } from '../../../../libs/model/resources/event-recorder.ts';
+} from '../../../../libs/model/resources/kubeconfig-secret.ts';
 import { metaOf } from '../../../../libs/model/resources/metadata.ts';
 import type { Bus } from '../../../../libs/transport/bus/bus.ts';
 import { FEED_BEAT_MS, type FeedSource } from '../../../../libs/transport/feed/feed-source.ts';
